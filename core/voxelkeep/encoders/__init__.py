@@ -1,0 +1,1 @@
+"""Networks from voxels to an embedding, plus the three intermediate features that AFM compares."""

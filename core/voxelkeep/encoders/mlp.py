@@ -1,0 +1,40 @@
+"""MindEye's residual MLP, which BRAIN uses."""
+
+from torch import Tensor, nn
+
+_BLOCKS = 4
+_PROJECTOR_WIDTH = 2048
+
+
+def _layer(inputs: int, width: int, dropout: float) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, width), nn.LayerNorm(width), nn.GELU(), nn.Dropout(dropout))
+
+
+def _token_projector(size: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in (
+        (size, _PROJECTOR_WIDTH),
+        (_PROJECTOR_WIDTH, _PROJECTOR_WIDTH),
+        (_PROJECTOR_WIDTH, size),
+    ):
+        layers += [nn.LayerNorm(inputs), nn.GELU(), nn.Linear(inputs, outputs)]
+    return nn.Sequential(*layers)
+
+
+class MlpEncoder(nn.Module):
+    def __init__(self, voxels: int, tokens: int, size: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.tokens = tokens
+        self.stem = _layer(voxels, width, dropout)
+        self.blocks = nn.ModuleList(_layer(width, width, min(dropout, 0.15)) for _ in range(_BLOCKS))
+        self.head = nn.Linear(width, tokens * size)
+        self.projector = _token_projector(size) if tokens > 1 else nn.Identity()
+
+    def forward(self, betas: Tensor) -> tuple[Tensor, list[Tensor]]:
+        hidden = self.stem(betas)
+        features = []
+        for block in self.blocks:
+            hidden = hidden + block(hidden)
+            features.append(hidden)
+        tokens = self.head(hidden).unflatten(1, (self.tokens, -1))
+        return self.projector(tokens).flatten(1), features[-3:]

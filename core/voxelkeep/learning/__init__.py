@@ -1,0 +1,1 @@
+"""Losses, the training loop and the linear decoder. Tensors in, tensors out."""

@@ -1,0 +1,49 @@
+"""How long work tells its caller where it is, and learns that it should stop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Tick:
+    message: str
+    fraction: float
+    device: str | None = None
+    epoch: int = 0
+    loss: float | None = None
+    validation: float | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Reports to a listener, which may raise `Cancelled`."""
+
+    listener: Callable[[Tick], None] = lambda tick: None
+    start: float = 0.0
+    span: float = 1.0
+    prefix: str = ""
+
+    def __call__(
+        self,
+        message: str,
+        fraction: float,
+        *,
+        device: str | None = None,
+        epoch: int = 0,
+        loss: float | None = None,
+        validation: float | None = None,
+    ) -> None:
+        overall = self.start + self.span * fraction
+        self.listener(Tick(self.prefix + message, overall, device, epoch, loss, validation))
+
+    def part(self, start: float, end: float, prefix: str = "") -> "Progress":
+        """A reporter whose 0 to 1 covers only a part of this one."""
+        return replace(
+            self,
+            start=self.start + self.span * start,
+            span=self.span * (end - start),
+            prefix=self.prefix + prefix,
+        )
+
+
+SILENT = Progress()

@@ -1,0 +1,167 @@
+"""Every setting that decides how a model learns, each with its label, range and help stated once."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError, model_validator
+
+from voxelkeep.errors import InputError
+
+TargetKind = Literal["pooled", "tokens", "class"]
+Encoder = Literal["mlp", "dft"]
+Direction = Literal["brain_to_image", "image_to_brain"]
+DIRECTIONS: tuple[Direction, Direction] = ("brain_to_image", "image_to_brain")
+
+# With fewer validation trials than this, nothing is chosen by them.
+MIN_VALIDATION_TRIALS = 100
+
+
+def _setting(default: Any, title: str, description: str, **limits: Any) -> Any:
+    only_for = {"only_for": title[:3].lower()} if title.startswith(("MLP ", "DFT ")) else {}
+    return Field(default, title=title, description=description, json_schema_extra=dict(only_for), **limits)
+
+
+class _Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    target: TargetKind = _setting(
+        "pooled",
+        "Target",
+        "What is predicted of each image: CLIP's class token, all its tokens, or tokens from its middle and "
+        "last layers pooled on a 3 × 3 grid.",
+    )
+
+
+class LinearRecipe(_Recipe):
+    encoder: Literal["linear"] = "linear"
+    components: int = _setting(
+        512, "Target components", "Principal components of the target that are kept.", ge=1, le=2048
+    )
+    axes: int = _setting(256, "Axes", "Canonical axes that a version keeps.", ge=1, le=2048)
+    penalty: float | None = _setting(None, "Ridge penalty", "Per voxel. Empty: chosen on validation images.", gt=0)
+    whitening: float | None = _setting(
+        None,
+        "Whitening floor",
+        "Multiple of the mean eigenvalue added before whitening. Empty: chosen on validation images.",
+        gt=0,
+    )
+    trust: float | None = _setting(
+        None,
+        "Trust",
+        "Share of the training correlations expected on new trials. Empty: chosen on validation images.",
+        gt=0,
+        le=1,
+    )
+
+
+class NetworkRecipe(_Recipe):
+    encoder: Encoder = "mlp"
+    guide: Literal["shortcut", "teacher", "none"] = _setting(
+        "shortcut",
+        "Use of the linear decoder",
+        "shortcut: the network adds a correction to the linear decoder. teacher: it learns to imitate it, "
+        "and then stands alone. none: it predicts CLIP's embedding directly, as in the papers.",
+    )
+    distillation: float = _setting(
+        1.0, "Pull to the linear decoder", "Weight of the squared distance from its prediction.", ge=0
+    )
+    width: int | None = _setting(None, "MLP width", "Empty: chosen from the number of voxels.", ge=8, le=8192)
+    stages: tuple[tuple[PositiveInt, int], ...] | None = _setting(
+        None, "DFT stages", "Pairs of width and depth. Empty: chosen from the number of voxels."
+    )
+    patches: int = _setting(64, "DFT patches", "The voxels are cut into at most this many.", ge=1, le=4096)
+    filter: Literal["complex", "power"] = _setting(
+        "complex", "DFT filter", "A complex product, or Lite-Mind's equation 4 on the power spectrum."
+    )
+    dropout: float = _setting(0.1, "Dropout", "After the encoder's first layer.", ge=0, lt=1)
+    input_noise: float = _setting(
+        0.0, "Input noise", "Standard deviation of noise added to the z-scored betas in training.", ge=0
+    )
+    batch_size: int = _setting(256, "Batch size", "Trials in one training step.", ge=2)
+    epochs: int = _setting(10, "Epochs", "Passes over the new sessions.", ge=1)
+    replay: float = _setting(
+        0.75, "Replay", "The largest share of a batch that comes from earlier sessions.", ge=0, lt=1
+    )
+    learning_rate: float = _setting(1e-3, "Learning rate", "AdamW's, decayed by a cosine.", gt=0)
+    weight_decay: float = _setting(0.1, "Weight decay", "AdamW's.", ge=0)
+    temperature: float = _setting(1.0, "Temperature", "Divides the similarities in DCL.", gt=0)
+    direction: Direction | Literal["both"] = _setting(
+        "both", "DCL direction", "BRAIN's equation 5 is image_to_brain; Lite-Mind's is brain_to_image."
+    )
+    protection: Literal["afm", "none"] = _setting(
+        "afm", "Protection from forgetting", "What holds the model near its previous version."
+    )
+    protection_weight: float = _setting(1.0, "Protection weight", "BRAIN's lambda.", ge=0)
+    keep_best: bool = _setting(
+        True, "Stop on validation", "Keep the point in training that scored best on validation images."
+    )
+    seed: int = _setting(0, "Seed", "The same inputs, recipe and seed give the same version.", ge=0)
+
+    @model_validator(mode="after")
+    def _stages_have_blocks(self) -> Self:
+        if self.stages is not None and (not self.stages or any(depth < 0 for _, depth in self.stages)):
+            raise ValueError("DFT stages need at least one pair, and no depth below 0")
+        return self
+
+
+Recipe = LinearRecipe | NetworkRecipe
+_ADAPTER: TypeAdapter[Recipe] = TypeAdapter(Annotated[Recipe, Field(discriminator="encoder")])
+
+_PUBLISHED: dict[str, Any] = {
+    "guide": "none",
+    "batch_size": 16,
+    "epochs": 50,
+    "replay": 0.0,
+    "input_noise": 0.0,
+    "learning_rate": 2.5e-4,
+    "weight_decay": 0.01,
+    "temperature": 0.1,
+    "direction": "image_to_brain",
+    "protection_weight": 1.0,
+    "keep_best": False,
+}
+
+RECIPES: dict[str, Recipe] = {
+    "linear": LinearRecipe(),
+    "mlp": NetworkRecipe(encoder="mlp"),
+    "dft": NetworkRecipe(encoder="dft"),
+    "published-mlp": NetworkRecipe(encoder="mlp", target="class", width=4096, dropout=0.5, **_PUBLISHED),
+    "published-dft": NetworkRecipe(
+        encoder="dft",
+        target="tokens",
+        stages=((512, 2), (256, 10), (128, 2), (257, 4)),
+        patches=32,
+        dropout=0.1,
+        **_PUBLISHED,
+    ),
+}
+
+
+def parse_recipe(values: dict[str, Any]) -> Recipe:
+    try:
+        return _ADAPTER.validate_python(values)
+    except ValidationError as error:
+        raise InputError(f"The recipe is not valid. {explain(error)}") from error
+
+
+def explain(error: ValidationError) -> str:
+    return " ".join(
+        f"{problem['loc'][-1]}: {problem['msg']}." if problem["loc"] else f"{problem['msg']}."
+        for problem in error.errors()
+    )
+
+
+def parse_setting(text: str) -> Any:
+    """A setting as typed: nothing, a number, a list or a word."""
+    try:
+        return json.loads(text.strip() or "null")
+    except ValueError:
+        return text.strip()
+
+
+def named_recipe(name: str, encoder: Encoder, changes: dict[str, Any] | None = None) -> Recipe:
+    """A built-in recipe with changes. `published` means the papers' settings for `encoder`."""
+    base = RECIPES.get(f"published-{encoder}" if name == "published" else name)
+    if base is None:
+        raise InputError(f"There is no recipe '{name}'. Choose from: published, {', '.join(RECIPES)}.")
+    return parse_recipe(base.model_dump() | (changes or {}))

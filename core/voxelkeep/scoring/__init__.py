@@ -1,0 +1,1 @@
+"""Retrieval, forgetting and scan quality. Arrays in, figures out."""

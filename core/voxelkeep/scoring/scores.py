@@ -1,0 +1,41 @@
+"""The shapes in which scores are stored and shown."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from voxelkeep.recipes import MIN_VALIDATION_TRIALS
+
+POOL = 200
+Metric = Literal["top1", "top5", "two_way"]
+METRICS: tuple[Metric, ...] = ("top1", "top5", "two_way")
+Verdict = Literal["first", "too_early", "better", "same", "worse"]
+
+
+class Estimate(BaseModel, frozen=True):
+    """A value with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Score(BaseModel, frozen=True):
+    pool: int
+    trials: int
+    top1: Estimate
+    top5: Estimate
+    two_way: Estimate
+
+    def of(self, metric: Metric) -> Estimate:
+        return {"top1": self.top1, "top5": self.top5, "two_way": self.two_way}[metric]
+
+    def chance(self, metric: Metric) -> float:
+        return {"top1": 1 / self.pool, "top5": min(1.0, 5 / self.pool), "two_way": 0.5}[metric]
+
+
+def judge(change: Estimate | None, trials: int) -> Verdict:
+    """What a paired change in two-way score on validation trials says of an update."""
+    if change is None or trials < MIN_VALIDATION_TRIALS:
+        return "too_early"
+    return "worse" if change.high < 0 else "better" if change.low > 0 else "same"

@@ -1,0 +1,93 @@
+"""A study's settings, and what is said when a session is handed over."""
+
+from datetime import date
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from voxelkeep.errors import InputError
+from voxelkeep.recipes import Encoder, explain
+
+CLIP_MODELS = {
+    "ViT-B/32": "ViT-B-32-quickgelu",
+    "ViT-B/16": "ViT-B-16-quickgelu",
+    "ViT-L/14": "ViT-L-14-quickgelu",
+}
+Layout = Literal["trials,voxels", "voxels,trials", "x,y,z,trials", "trials,x,y,z", "trials,z,y,x"]
+Split = Literal["train", "validation", "test"]
+SessionState = Literal["waiting", "held", "learned", "excluded"]
+JobKind = Literal["import", "check", "update", "rank", "inspect", "embed", "report", "demo"]
+JobState = Literal["queued", "running", "done", "refused", "failed", "cancelled"]
+
+
+class Columns(BaseModel, frozen=True, extra="forbid"):
+    """Which column of a trial table holds what."""
+
+    image: str = Field(title="Image", description="The file shown.")
+    correct: str | None = Field(None, title="Correct", description="1 if the response was right, else 0.")
+    press: str | None = Field(None, title="Press", description="The key or its time; empty if none.")
+    old: str | None = Field(None, title="Shown before", description="1 if the image was a repeat.")
+    run: str | None = Field(None, title="Run", description="The run's number.")
+    session: str | None = Field(None, title="Session", description="For a table of many sessions.")
+
+
+class Settings(BaseModel, frozen=True, extra="forbid"):
+    images: str = Field(description="The stimulus folder or NSD's stimulus file; relative if in the study.")
+    encoder: Encoder = "mlp"
+    recipe: Literal["default", "published"] = "default"
+    clip: str = Field("ViT-B/32", description="One of the models on offer, or a folder of weights.")
+    test_images_listed: bool = False
+    simulated: bool = False
+    columns: tuple[Columns, ...] = Field((), description="Mappings that the operator made, newest first.")
+    inbox: str = "inbox"
+    inbox_updates: bool = False
+    inbox_reports: bool = False
+    inbox_skips_missing_images: bool = False
+
+
+class Handover(BaseModel, frozen=True, extra="forbid"):
+    """One session's files, and what the operator says about them."""
+
+    subject: str
+    number: int = Field(ge=1, le=1_000_000)
+    betas: tuple[Path, ...] = Field(min_length=1)
+    trials: tuple[Path, ...] = Field(min_length=1)
+    mask: tuple[Path, ...] = ()
+    labels: tuple[str, ...] = ()
+    confounds: tuple[Path, ...] = ()
+    columns: Columns | None = None
+    array: str | None = None
+    layout: Layout | None = None
+    scan_date: date | None = None
+    notes: str = ""
+    skip_missing_images: bool = False
+    replace: bool = False
+
+    @field_validator("subject")
+    @classmethod
+    def _plain_name(cls, name: str) -> str:
+        return check_name(name)
+
+    @field_validator("betas", "trials", "mask", "confounds", mode="before")
+    @classmethod
+    def _absolute_paths(cls, paths: Any) -> tuple[Path, ...]:
+        paths = [paths] if isinstance(paths, str | Path) else paths or ()
+        return tuple(Path(path).expanduser().absolute() for path in paths)
+
+
+def check_name(name: str) -> str:
+    name = name.strip()
+    if not name.strip(".") or len(name) > 64 or not name.isprintable() or "/" in name or "\\" in name:
+        raise InputError(f"{name!r} cannot be a name. Use 1 to 64 printable characters, without / or \\.")
+    return name
+
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def validated(kind: type[_Model], **values: Any) -> _Model:
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        raise InputError(explain(error)) from error

@@ -1,0 +1,1 @@
+"""A simulated participant for the demo, the tests and the benchmarks."""

@@ -1,0 +1,113 @@
+"""How figures and verdicts are put into words, the same in the window, the terminal and the report."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from voxelkeep.facts import VersionFacts
+from voxelkeep.recipes import MIN_VALIDATION_TRIALS, Direction
+from voxelkeep.scoring.forgetting import Forgetting
+from voxelkeep.scoring.scores import Estimate, Metric, Score, Verdict
+
+NONE = "–"
+SIMULATED = "Simulated participant: no real brain data."
+DIRECTION_NAMES: dict[Direction, str] = {
+    "brain_to_image": "Brain to image",
+    "image_to_brain": "Image to brain",
+}
+METRIC_NAMES: dict[Metric, str] = {"top1": "Top-1", "top5": "Top-5", "two_way": "Two-way"}
+VERDICT_NAMES: dict[Verdict, str] = {
+    "first": "first version",
+    "too_early": "too early to tell",
+    "better": "better",
+    "same": "no clear change",
+    "worse": "worse",
+}
+ROLE_NOTES = {
+    "test": "A test trial: no model was trained or chosen on this image.",
+    "validation": "A validation trial: settings were chosen on this image, so a hit proves less.",
+    "trained": "The model was trained on this trial, so a hit proves nothing.",
+    "training image": "A training image: the model may have learned it in another session.",
+}
+
+
+def percent(value: float | None) -> str:
+    return NONE if value is None else f"{value:.1%}"
+
+
+def decimal(value: float | None, digits: int = 2) -> str:
+    return NONE if value is None else f"{value:.{digits}f}"
+
+
+def with_interval(estimate: Estimate | None) -> str:
+    return f"{estimate.value:.1%} ({100 * estimate.low:.1f} to {100 * estimate.high:.1f})" if estimate else NONE
+
+
+def interval(estimate: Estimate) -> str:
+    return f"95% interval {estimate.low:.1%} to {estimate.high:.1%},"
+
+
+def points(change: Estimate | None) -> str:
+    if change is None:
+        return NONE
+    return f"{100 * change.value:+.1f} points ({100 * change.low:+.1f} to {100 * change.high:+.1f})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """1–3, 5"""
+    spans = [[n for _, n in group] for _, group in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
+    return ", ".join(str(span[0]) if len(span) == 1 else f"{span[0]}–{span[-1]}" for span in spans)
+
+
+def sessions(numbers: Sequence[int]) -> str:
+    return f"session{'s' * (len(numbers) != 1)} {ranges(numbers)}"
+
+
+def score_sentence(score: Score | None) -> str:
+    if score is None:
+        return "There is no test trial to score yet."
+    return (
+        f"It picks the image seen out of {score.pool} on {with_interval(score.top1)} of "
+        f"{counted(score.trials, 'single test trial')}, where chance is {percent(score.chance('top1'))}. "
+        f"Out of two it picks the right one on {with_interval(score.two_way)}."
+    )
+
+
+def forgetting_sentence(found: Forgetting | None) -> str:
+    if found is None:
+        return "Forgetting can be measured from the second version on."
+    change = found.backward_transfer
+    verdict = (
+        "Earlier sessions got worse"
+        if change.high < 0
+        else "Earlier sessions got better"
+        if change.low > 0
+        else "No clear forgetting"
+    )
+    return (
+        f"{verdict}: backward transfer is {points(change)} two-way, over {counted(found.trials, 'test trial')}. "
+        f"“Best minus last”, which noise alone inflates, is {100 * found.best_minus_last:+.1f} points."
+    )
+
+
+def verdict_detail(facts: VersionFacts) -> str:
+    if facts.verdict == "first":
+        return "there is nothing to compare it with"
+    if facts.verdict == "too_early":
+        trials = facts.validation.trials if facts.validation else 0
+        return f"that takes {MIN_VALIDATION_TRIALS} validation trials, and there are {trials}"
+    return f"{points(facts.change)} two-way on validation images"
+
+
+def verdict_sentence(facts: VersionFacts) -> str:
+    opening = {
+        "first": "This is its first version",
+        "too_early": "It is too early to tell if it got better",
+        "better": "It got better",
+        "same": "There is no clear change",
+        "worse": "It got worse, so this version was not made active by itself",
+    }[facts.verdict]
+    return f"{opening}: {verdict_detail(facts)}."
