@@ -1,0 +1,1 @@
+"""Files of a lab become a checked session."""

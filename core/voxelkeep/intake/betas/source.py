@@ -1,0 +1,42 @@
+"""What a reader knows of a file before its betas are read."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxelkeep.intake.space import Grid, Indices
+from voxelkeep.progress import SILENT, Progress
+from voxelkeep.settings import Layout
+
+Matrix = NDArray[np.float32]
+
+NSD_SCALE = 300
+
+
+@dataclass(frozen=True)
+class Hints:
+    array: str | None = None
+    progress: Progress = SILENT
+    mask_grid: Grid | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    trials: int
+    grid: Grid
+    read: Callable[[Indices], Matrix]  # rising C-order indices into the grid -> trials x voxels
+    layout: Layout | None = None  # None where the format leaves no choice
+    divisor: int = 1
+    regions: dict[str, Indices] = field(default_factory=dict)
+
+
+def nsd_divisor(path: Path, dtype: np.dtype[Any]) -> int:
+    """NSD stores percent signal change times 300 as int16, and records that factor nowhere."""
+    is_int16 = dtype.kind == "i" and dtype.itemsize == 2
+    return NSD_SCALE if is_int16 and re.search(r"betas_session\d+", path.name.casefold()) else 1

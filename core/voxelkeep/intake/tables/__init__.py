@@ -1,0 +1,1 @@
+"""Trial tables, as experiment software and spreadsheets save them."""

@@ -1,0 +1,1 @@
+"""The study on disk: SQLite, and files that are written once."""

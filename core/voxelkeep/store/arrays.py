@@ -1,0 +1,128 @@
+"""The formats of stored betas, targets and rankings."""
+
+import io
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxelkeep.errors import DamagedStudy
+from voxelkeep.recipes import Direction
+from voxelkeep.scoring.accuracy import Ranks
+from voxelkeep.store.files import StudyFiles
+
+Integers = NDArray[np.int64]
+
+# Retrieved candidates that a version keeps for each test trial, and that can be asked for at most.
+KEPT_TOP = 20
+MOST_TOP = 1000
+
+
+def write_betas(files: StudyFiles, stem: str, betas: NDArray[np.float32]) -> str:
+    import h5py
+
+    with h5py.File(buffer := io.BytesIO(), "w") as file:
+        file.create_dataset("betas", data=betas, track_times=False)
+    return files.write(stem, ".h5", buffer.getvalue())
+
+
+def read_betas(files: StudyFiles, relative: str) -> NDArray[np.float32]:
+    import h5py
+
+    with h5py.File(io.BytesIO(files.read(relative)), "r") as file:
+        is_own = isinstance(file.get("betas", getlink=True), h5py.HardLink)
+        if not is_own or file["betas"].external or file["betas"].is_virtual:
+            raise DamagedStudy(f"The study's file {relative} does not hold its betas itself.")
+        betas: NDArray[np.float32] = file["betas"][()]
+    return betas
+
+
+@dataclass(frozen=True)
+class _Bundle:
+    """A dataclass of arrays, stored as .npz without pickles."""
+
+    def to_bytes(self) -> bytes:
+        np.savez(buffer := io.BytesIO(), **{field.name: getattr(self, field.name) for field in fields(self)})
+        return buffer.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        with np.load(io.BytesIO(data)) as archive:
+            return cls(**{field.name: archive[field.name] for field in fields(cls)})
+
+    @classmethod
+    def from_cache(cls, path: Path) -> Self | None:
+        """A damaged cache is as good as none."""
+        try:
+            return cls.from_bytes(path.read_bytes())
+        except (OSError, BadZipFile, EOFError, ValueError, KeyError):
+            return None
+
+
+@dataclass(frozen=True)
+class Targets(_Bundle):
+    images: Integers
+    values: NDArray[np.float16]  # images x tokens x size
+
+    @classmethod
+    def of(cls, images: list[int], values: NDArray[np.float16]) -> Self:
+        return cls(np.array(images, np.int64), values)
+
+
+@dataclass(frozen=True)
+class Insight(_Bundle):
+    """A look inside one version."""
+
+    images: Integers  # some test images, each with one of its trials
+    similarity: NDArray[np.float32]  # those trials x those images
+    brain_map: NDArray[np.float32]
+    image_map: NDArray[np.float32]
+    filters: NDArray[np.float32]  # blocks x frequencies x channels; NaN past a narrower block's width
+    voxel_signal: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class _TrialRanks(_Bundle):
+    session: Integers
+    trial: Integers
+    image: Integers
+    rank: Integers
+    candidates: Integers
+
+
+@dataclass(frozen=True)
+class ImageRankings(_TrialRanks):
+    """For each of some trials, the images that a version retrieves."""
+
+    top_images: NDArray[np.int32]
+    top_scores: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class TestRanks(_TrialRanks):
+    """The small part of `TestRankings` that curves need."""
+
+    trial_rank: Integers
+    trial_candidates: Integers
+
+    def ranks(self, direction: Direction) -> Ranks:
+        if direction == "brain_to_image":
+            return Ranks(self.rank, self.candidates, self.image)
+        return Ranks(self.trial_rank, self.trial_candidates, self.image)
+
+
+@dataclass(frozen=True)
+class TestRankings(TestRanks, ImageRankings):
+    """What a version keeps about its test trials, so that curves and reports outlive its weights."""
+
+    pool: Integers
+    # Image to brain. `top_trials` are rows of this bundle, and -1 where there are no more.
+    top_trials: NDArray[np.int32]
+    top_trial_scores: NDArray[np.float32]
+    # Repeats averaged: one row for each of the distinct images, in rising order.
+    averaged_rank: Integers
+    averaged_top_images: NDArray[np.int32]
+    averaged_top_scores: NDArray[np.float32]

@@ -1,0 +1,117 @@
+"""Finds rows by the names that users give, or says what there is instead."""
+
+import getpass
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import func, select
+
+from voxelkeep.errors import InputError
+from voxelkeep.intake.files import some
+from voxelkeep.intake.space import Grid, VoxelSpace
+from voxelkeep.settings import Split
+from voxelkeep.store.database import Db
+from voxelkeep.store.tables import EventRow, ImageRow, ModelRow, SessionRow, SubjectRow, TrialRow, VersionRow
+
+
+def subjects(db: Db) -> Sequence[SubjectRow]:
+    return db.scalars(select(SubjectRow).order_by(SubjectRow.name)).all()
+
+
+def find_subject(db: Db, name: str) -> SubjectRow | None:
+    return db.scalar(select(SubjectRow).where(SubjectRow.name == name))
+
+
+def get_subject(db: Db, name: str) -> SubjectRow:
+    if subject := find_subject(db, name):
+        return subject
+    known = some((subject.name for subject in subjects(db)), 12)
+    raise InputError(f"The study has no subject '{name}'. It has: {known or 'none yet'}.")
+
+
+def find_session(subject: SubjectRow, number: int) -> SessionRow | None:
+    return next((session for session in subject.sessions if session.number == number), None)
+
+
+def session_to_replace(subject: SubjectRow | None, number: int, replace: bool) -> SessionRow | None:
+    existing = find_session(subject, number) if subject else None
+    if existing and not replace:
+        raise InputError(
+            f"{existing.subject.name} already has a session {number}. To put these files in its place, "
+            "replace it (--replace)."
+        )
+    return existing
+
+
+def get_session(db: Db, subject: str, number: int) -> SessionRow:
+    row = get_subject(db, subject)
+    if session := find_session(row, number):
+        return session
+    raise InputError(f"{subject} has no session {number}. It has: {some((s.number for s in row.sessions), 50)}.")
+
+
+def get_model(subject: SubjectRow, name: str) -> ModelRow:
+    for model in subject.models:
+        if model.name == name:
+            return model
+    raise InputError(f"{subject.name} has no model '{name}'. It has: {some(m.name for m in subject.models)}.")
+
+
+def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
+    """The active one, unless a number is given."""
+    if version := model.active if number is None else model.version(number):
+        return version
+    if number is None:
+        raise InputError(f"Model {model.name} of {model.subject.name} has learned nothing yet. Update it first.")
+    raise InputError(f"Model {model.name} has no version {number}. It has {len(model.versions)} versions.")
+
+
+def weights_path(version: VersionRow) -> str:
+    if version.weights_path is None:
+        raise InputError(f"The weights of version {version.number} of {version.model.name} were pruned.")
+    return version.weights_path
+
+
+def session_numbers(subject: SubjectRow) -> dict[int, int]:
+    return {session.id: session.number for session in subject.all_sessions}
+
+
+def voxel_space(subject: SubjectRow) -> VoxelSpace:
+    affine = None if subject.affine is None else np.array(subject.affine)
+    return VoxelSpace(Grid(tuple(subject.grid), affine), np.frombuffer(subject.indices, "<i8"))
+
+
+class StoredTrial(NamedTuple):
+    number: int
+    run: int
+    image_id: int | None
+    image_name: str
+    correct: bool | None
+    pressed: bool | None
+    old: bool | None
+    changed_mind: bool | None
+    exclusion_reason: str | None
+    split: Split | None
+
+    @property
+    def used(self) -> bool:
+        return self.image_id is not None and self.exclusion_reason is None
+
+
+def trials_of(db: Db, session_id: int) -> list[StoredTrial]:
+    columns = [getattr(TrialRow, name) for name in StoredTrial._fields[:-1]]
+    query = select(*columns, ImageRow.split).outerjoin(ImageRow).where(TrialRow.session_id == session_id)
+    return [StoredTrial._make(row) for row in db.execute(query.order_by(TrialRow.number))]
+
+
+def latest_event(db: Db) -> int:
+    return db.scalar(select(func.max(EventRow.id))) or 0
+
+
+def record_event(db: Db, what: str, subject: SubjectRow | None = None) -> None:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = "unknown"
+    db.add(EventRow(user=user, subject_id=subject.id if subject else None, what=what))

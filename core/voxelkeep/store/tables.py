@@ -1,0 +1,241 @@
+"""The study's database."""
+
+from datetime import UTC, date, datetime
+from typing import Any, ClassVar, Literal
+
+from sqlalchemy import JSON, ForeignKey, Index, MetaData, String, UniqueConstraint, text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from voxelkeep.recipes import TargetKind
+from voxelkeep.settings import JobKind, JobState, SessionState, Split
+
+_NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
+
+
+def now() -> datetime:
+    """UTC. SQLite keeps no time zone."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        dict[str, Any]: JSON(none_as_null=True),
+        list[Any]: JSON(none_as_null=True),
+        list[int]: JSON,
+        Literal: String,
+    }
+
+
+class StudyRow(Base):
+    __tablename__ = "study"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    settings: Mapped[dict[str, Any]]
+    # Pins the CLIP weights once the first targets are made.
+    clip_key: Mapped[str | None]
+
+
+class ImageRow(Base):
+    __tablename__ = "image"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    identity: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    split: Mapped[Split]
+
+
+class ThumbnailRow(Base):
+    __tablename__ = "thumbnail"
+
+    image_id: Mapped[int] = mapped_column(ForeignKey("image.id"), primary_key=True)
+    jpeg: Mapped[bytes]
+
+
+class TargetFileRow(Base):
+    __tablename__ = "target_file"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    kind: Mapped[TargetKind]
+    images: Mapped[list[int]]
+    path: Mapped[str]
+
+
+class SubjectRow(Base):
+    __tablename__ = "subject"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    voxels: Mapped[int]
+    grid: Mapped[list[int]]
+    affine: Mapped[list[Any] | None]
+    indices: Mapped[bytes] = mapped_column(deferred=True)
+
+    all_sessions: Mapped[list["SessionRow"]] = relationship(
+        back_populates="subject", order_by="SessionRow.number, SessionRow.id"
+    )
+    models: Mapped[list["ModelRow"]] = relationship(back_populates="subject", order_by="ModelRow.id")
+
+    @property
+    def sessions(self) -> list["SessionRow"]:
+        return [session for session in self.all_sessions if session.current]
+
+
+class SessionRow(Base):
+    """Its betas and trials never change. Replacing it, or excluding trials, makes a new row `current`."""
+
+    __tablename__ = "session"
+    __table_args__ = (
+        Index("ix_session_current", "subject_id", "number", unique=True, sqlite_where=text("current")),
+        _NEVER_REUSE_IDS,
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    subject_id: Mapped[int] = mapped_column(ForeignKey("subject.id"), index=True)
+    number: Mapped[int]
+    current: Mapped[bool] = mapped_column(default=True)
+    state: Mapped[SessionState]
+    accepted: Mapped[bool] = mapped_column(default=False)
+    exclusion_reason: Mapped[str] = mapped_column(default="")
+    path: Mapped[str]
+    betas_hash: Mapped[str]
+    imported: Mapped[dict[str, Any]]
+    quality: Mapped[dict[str, Any]]
+    check: Mapped[dict[str, Any] | None]
+    profile: Mapped[bytes] = mapped_column(deferred=True)
+    scan_date: Mapped[date | None]
+    notes: Mapped[str] = mapped_column(default="")
+    added: Mapped[datetime] = mapped_column(default=now)
+
+    subject: Mapped[SubjectRow] = relationship(back_populates="all_sessions")
+
+
+class TrialRow(Base):
+    __tablename__ = "trial"
+
+    session_id: Mapped[int] = mapped_column(ForeignKey("session.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    run: Mapped[int]
+    image_id: Mapped[int | None] = mapped_column(ForeignKey("image.id"))
+    # The file's name or, where there was none, what the table said.
+    image_name: Mapped[str]
+    correct: Mapped[bool | None]
+    pressed: Mapped[bool | None]
+    old: Mapped[bool | None]
+    changed_mind: Mapped[bool | None]
+    exclusion_reason: Mapped[str | None]
+
+
+class ModelRow(Base):
+    __tablename__ = "model"
+    __table_args__ = (UniqueConstraint("subject_id", "name"), _NEVER_REUSE_IDS)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    subject_id: Mapped[int] = mapped_column(ForeignKey("subject.id"))
+    name: Mapped[str]
+    recipe: Mapped[dict[str, Any]]
+    active_number: Mapped[int | None]
+
+    subject: Mapped[SubjectRow] = relationship(back_populates="models")
+    versions: Mapped[list["VersionRow"]] = relationship(back_populates="model", order_by="VersionRow.number")
+
+    def version(self, number: int | None) -> "VersionRow | None":
+        return next((version for version in self.versions if version.number == number), None)
+
+    @property
+    def active(self) -> "VersionRow | None":
+        return self.version(self.active_number)
+
+    @property
+    def taken(self) -> set[int]:
+        """Sessions that this model has had its turn with, whether or not it kept the result."""
+        return {session for version in self.versions if not version.outdated for session in version.sessions}
+
+
+class VersionRow(Base):
+    __tablename__ = "version"
+    __table_args__ = (UniqueConstraint("model_id", "number"), _NEVER_REUSE_IDS)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    model_id: Mapped[int] = mapped_column(ForeignKey("model.id"))
+    number: Mapped[int]
+    parent_number: Mapped[int | None]
+    sessions: Mapped[list[int]]
+    new_sessions: Mapped[list[int]]
+    # It learned a session that has since been replaced or excluded.
+    outdated: Mapped[bool] = mapped_column(default=False)
+    weights_path: Mapped[str | None]
+    rankings_path: Mapped[str]
+    facts: Mapped[dict[str, Any]]
+    created: Mapped[datetime] = mapped_column(default=now)
+    by_session: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+
+    model: Mapped[ModelRow] = relationship(back_populates="versions")
+
+    @property
+    def lineage(self) -> list["VersionRow"]:
+        """Its ancestors and itself, oldest first."""
+        line = [self]
+        while (parent := self.model.version(line[-1].parent_number)) and parent.number < line[-1].number:
+            line.append(parent)
+        return line[::-1]
+
+
+class JobRow(Base):
+    __tablename__ = "job"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    kind: Mapped[JobKind]
+    title: Mapped[str]
+    subject: Mapped[str | None]
+    arguments: Mapped[dict[str, Any]]
+    state: Mapped[JobState] = mapped_column(default="queued", index=True)
+    fraction: Mapped[float] = mapped_column(default=0.0)
+    message: Mapped[str] = mapped_column(default="")
+    device: Mapped[str | None]
+    curve: Mapped[list[Any]] = mapped_column(default=list)
+    results: Mapped[list[Any]] = mapped_column(default=list)
+    log: Mapped[str] = mapped_column(default="")
+    cancel_requested: Mapped[bool] = mapped_column(default=False)
+    attempt: Mapped[int] = mapped_column(default=0)
+    worker: Mapped[dict[str, Any] | None]
+    heartbeat: Mapped[datetime | None]
+    created: Mapped[datetime] = mapped_column(default=now)
+    started: Mapped[datetime | None]
+    finished: Mapped[datetime | None]
+
+    @property
+    def unattended(self) -> bool:
+        return bool(self.arguments.get("from_inbox"))
+
+
+class InboxRow(Base):
+    __tablename__ = "inbox_entry"
+
+    folder: Mapped[str] = mapped_column(primary_key=True)
+    subject: Mapped[str]
+    number: Mapped[int]
+    signature: Mapped[str]
+    shared_signature: Mapped[str]
+    job_id: Mapped[int] = mapped_column(ForeignKey("job.id"))
+
+    job: Mapped[JobRow] = relationship()
+
+
+class EventRow(Base):
+    __tablename__ = "event"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    time: Mapped[datetime] = mapped_column(default=now)
+    user: Mapped[str]
+    subject_id: Mapped[int | None] = mapped_column(ForeignKey("subject.id"))
+    what: Mapped[str]
