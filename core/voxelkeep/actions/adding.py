@@ -1,0 +1,156 @@
+"""Takes a session in. All of it is read and checked before anything is written."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+import numpy as np
+from sqlalchemy import select
+
+from voxelkeep.actions.assessing import assess, earlier_profiles, insert_session
+from voxelkeep.actions.images import register_pictures, split_by_hash
+from voxelkeep.actions.models import default_models
+from voxelkeep.actions.states import refresh_states, withdraw
+from voxelkeep.errors import InputError
+from voxelkeep.facts import Flag, Imported
+from voxelkeep.intake.session import CheckedSession, read_session
+from voxelkeep.intake.space import VoxelSpace
+from voxelkeep.intake.stimuli import open_stimuli
+from voxelkeep.progress import Progress
+from voxelkeep.scoring.quality import NO_DATA, empty_trials
+from voxelkeep.settings import Handover
+from voxelkeep.store import lookup
+from voxelkeep.store.arrays import write_betas
+from voxelkeep.store.database import Db, Store, read_settings, write_settings
+from voxelkeep.store.files import subject_folder
+from voxelkeep.store.lookup import StoredTrial
+from voxelkeep.store.tables import ImageRow, SessionRow, SubjectRow
+
+Transaction = Callable[[], AbstractContextManager[Db]]
+
+
+def _subject(db: Db, name: str) -> SubjectRow | None:
+    for subject in lookup.subjects(db):
+        if subject.name != name and subject.name.casefold() == name.casefold():
+            raise InputError(f"The study has a subject '{subject.name}'. Did you mean it by '{name}'?")
+    return lookup.find_subject(db, name)
+
+
+def _twin_flags(db: Db, handover: Handover, betas_hash: str) -> Iterator[Flag]:
+    twins = select(SessionRow).where(SessionRow.betas_hash == betas_hash, SessionRow.current)
+    for twin in db.scalars(twins.where(SessionRow.state != "excluded")):
+        message = f"These are the same betas as session {twin.number} of {twin.subject.name}."
+        if twin.subject.name != handover.subject:
+            yield Flag(code="same_betas", message=message)
+        elif twin.number != handover.number:
+            raise InputError(f"{message} They cannot also be session {handover.number}.")
+
+
+def _trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
+    """With stand-in image ids, since nothing is registered yet."""
+    listed = read_settings(db).test_images_listed
+    splits = dict(db.execute(select(ImageRow.identity, ImageRow.split)).tuples().all())
+    ids = {picture.identity: index for index, picture in enumerate(session.pictures) if picture}
+    rows = zip(session.trials, session.pictures, empty_trials(session.betas), strict=True)
+    return [
+        StoredTrial(
+            number=number,
+            run=trial.run or 0,
+            image_id=ids[picture.identity] if picture else None,
+            image_name=picture.name if picture else trial.label,
+            correct=trial.correct,
+            pressed=trial.pressed,
+            old=trial.old,
+            changed_mind=trial.changed_mind,
+            exclusion_reason=NO_DATA if is_empty else None,
+            split=splits.get(picture.identity) or split_by_hash(picture.identity, listed) if picture else None,
+        )
+        for number, (trial, picture, is_empty) in enumerate(rows, 1)
+    ]
+
+
+def _content_hash(session: CheckedSession) -> str:
+    digest = hashlib.sha256()
+    for row in session.betas:
+        digest.update(np.nan_to_num(row + 0).tobytes())  # Zeros and NaNs have several spellings.
+    return digest.hexdigest()
+
+
+def _is_repeat(db: Db, existing: SessionRow, betas_hash: str, trials: list[StoredTrial]) -> bool:
+    stored = lookup.trials_of(db, existing.id)
+    same_table = [(t.image_name, t.correct) for t in stored] == [(t.image_name, t.correct) for t in trials]
+    return existing.betas_hash == betas_hash and same_table
+
+
+def _new_subject(db: Db, name: str, space: VoxelSpace) -> SubjectRow:
+    subject = SubjectRow(
+        name=name,
+        voxels=len(space),
+        grid=list(space.grid.shape),
+        affine=None if space.grid.affine is None else space.grid.affine.tolist(),
+        indices=space.indices.astype("<i8").tobytes(),
+        models=default_models(read_settings(db)),
+    )
+    db.add(subject)
+    db.flush()
+    return subject
+
+
+def _remember_columns(db: Db, handover: Handover) -> None:
+    if handover.columns:
+        settings = read_settings(db)
+        others = [mapping for mapping in settings.columns if mapping.image != handover.columns.image]
+        write_settings(db, settings.model_copy(update={"columns": (handover.columns, *others)}))
+
+
+def add_session(
+    store: Store, handover: Handover, progress: Progress, write: Transaction, may_be_repeat: bool = False
+) -> bool:
+    """False if `may_be_repeat` and the study has this very session already."""
+    with store.read() as db:
+        settings, subject = read_settings(db), _subject(db, handover.subject)
+        if not may_be_repeat:
+            lookup.session_to_replace(subject, handover.number, handover.replace)
+        known = lookup.voxel_space(subject) if subject else None
+        profiles = earlier_profiles(subject, handover.number)
+    stimuli = open_stimuli(store.locate(settings.images))
+    session = read_session(handover, stimuli, known, settings.columns, progress.part(0, 0.85))
+    progress("Checking the scan", 0.85)
+    betas_hash = _content_hash(session)
+    with store.read() as db:
+        trials = _trials(db, session)
+    row = assess(session.betas, trials, profiles)
+
+    progress("Storing the session", 0.95)
+    with write() as db:
+        # Another operator may have added something while the files were read.
+        subject = _subject(db, handover.subject) or _new_subject(db, handover.subject, session.space)
+        if not session.space.same_as(space := lookup.voxel_space(subject)):
+            raise InputError(f"These betas have {session.space}, but subject {subject.name} has {space}.")
+        existing = lookup.find_session(subject, handover.number)
+        if may_be_repeat and existing and _is_repeat(db, existing, betas_hash, trials):
+            return False
+        flags = list(_twin_flags(db, handover, betas_hash))
+        if replaced := lookup.session_to_replace(subject, handover.number, handover.replace):
+            replaced.current = False
+            withdraw(replaced)
+        if session.stated_session not in (None, handover.number):
+            message = f"Its table says session {session.stated_session}, not {handover.number}."
+            flags.append(Flag(code="session_number", message=message))
+
+        ids = register_pictures(db, filter(None, session.pictures))
+        imported = Imported(sources=session.sources, notes=session.notes, motion=session.motion, flags=flags)
+        row.number, row.betas_hash, row.imported = (
+            handover.number,
+            betas_hash,
+            imported.model_dump(mode="json"),
+        )
+        row.scan_date = session.scan_date or (replaced.scan_date if replaced else None)
+        row.notes = handover.notes or (replaced.notes if replaced else "")
+        row.path = write_betas(store.files, f"{subject_folder(subject.id)}/sessions/{row.number}", session.betas)
+        pairs = zip(trials, session.pictures, strict=True)
+        insert_session(db, subject, row, [t._replace(image_id=ids[p.identity] if p else None) for t, p in pairs])
+        refresh_states(subject)
+        _remember_columns(db, handover)
+        lookup.record_event(db, f"{'Replaced' if replaced else 'Added'} session {row.number}", subject)
+    return True

@@ -1,0 +1,43 @@
+"""Assesses a session's quality against the subject's earlier ones, and stores it with its trials."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import insert
+
+from voxelkeep.errors import InputError
+from voxelkeep.scoring.quality import Scan
+from voxelkeep.store.database import Db
+from voxelkeep.store.lookup import StoredTrial
+from voxelkeep.store.tables import SessionRow, SubjectRow, TrialRow
+
+_COMPARED_SESSIONS = 5
+
+Floats = NDArray[np.float32]
+
+
+def earlier_profiles(subject: SubjectRow | None, number: int) -> list[Floats]:
+    """Of the nearest sessions that are not themselves in doubt."""
+    sound = [
+        s for s in (subject.sessions if subject else ()) if s.number != number and s.state in ("waiting", "learned")
+    ]
+    nearest = sorted(sound, key=lambda session: abs(session.number - number))[:_COMPARED_SESSIONS]
+    return [np.frombuffer(session.profile, "<f4") for session in nearest]
+
+
+def assess(betas: Floats, trials: Sequence[StoredTrial], profiles: Sequence[Floats]) -> SessionRow:
+    """A row with what the betas say filled in."""
+    if not any(trial.used for trial in trials):
+        raise InputError("That leaves no trial with both betas and an image.")
+    scan = Scan(betas, trials, profiles)
+    profile = scan.profile.astype("<f4").tobytes()
+    return SessionRow(state="waiting", current=True, quality=scan.quality().model_dump(mode="json"), profile=profile)
+
+
+def insert_session(db: Db, subject: SubjectRow, session: SessionRow, trials: Sequence[StoredTrial]) -> None:
+    db.flush()  # The row that this one replaces must stop being current first.
+    subject.all_sessions.append(session)
+    db.flush()
+    rows = [trial._asdict() | {"session_id": session.id} for trial in trials]
+    db.execute(insert(TrialRow), [{key: value for key, value in row.items() if key != "split"} for row in rows])

@@ -1,0 +1,65 @@
+"""An image is training, validation or test for the life of the study, by its pixels."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from sqlalchemy import func, select
+
+from voxelkeep.errors import InputError
+from voxelkeep.intake.stimuli import Picture, open_stimuli
+from voxelkeep.progress import Progress
+from voxelkeep.scoring.scores import POOL
+from voxelkeep.settings import Split
+from voxelkeep.store.database import Db, Store, read_settings
+from voxelkeep.store.tables import ImageRow, ThumbnailRow
+
+_SHARE = 0.1
+
+
+def split_by_hash(identity: str, test_images_listed: bool) -> Split:
+    draw = int(identity[:12], 16) / 16**12
+    if draw < _SHARE and not test_images_listed:
+        return "test"
+    return "validation" if _SHARE <= draw < 2 * _SHARE else "train"
+
+
+def register_pictures(db: Db, pictures: Iterable[Picture], split: Split | None = None) -> dict[str, int]:
+    """Each picture's id, by identity. One that is known keeps its split."""
+    listed = read_settings(db).test_images_listed
+    distinct = {picture.identity: picture for picture in pictures}
+    rows = {row.identity: row for row in db.scalars(select(ImageRow)) if row.identity in distinct}
+    new = [
+        ImageRow(identity=identity, split=split or split_by_hash(identity, listed))
+        for identity in distinct
+        if identity not in rows
+    ]
+    rows |= {row.identity: row for row in new}
+    for identity, row in rows.items():
+        row.name = distinct[identity].name  # The latest name is the one under which the file can be found.
+    db.add_all(new)
+    db.flush()
+    db.add_all(ThumbnailRow(image_id=row.id, jpeg=distinct[row.identity].thumbnail) for row in new)
+    return {identity: row.id for identity, row in rows.items()}
+
+
+def find_unshown_test_images(store: Store, progress: Progress) -> None:
+    """Looks through the stimuli until there are enough test images for a full pool from the first update."""
+    with store.read() as db:
+        settings = read_settings(db)
+        wanted = POOL - (db.scalar(select(func.count()).where(ImageRow.split == "test")) or 0)
+        known = dict(db.execute(select(ImageRow.name, ImageRow.identity)).tuples().all())
+    if settings.test_images_listed or wanted <= 0 or not store.locate(settings.images).exists():
+        return
+    stimuli = open_stimuli(store.locate(settings.images))
+    identities, found = set(known.values()), list[Picture]()
+    for name in stimuli.names:
+        if len(found) == wanted:
+            break
+        progress("Looking for test images to fill the pool", len(found) / wanted)
+        with suppress(InputError):  # A damaged file matters only if a session shows it.
+            if name not in known and (picture := stimuli.picture(name)).identity not in identities:
+                identities.add(picture.identity)
+                found += [picture] if split_by_hash(picture.identity, False) == "test" else []
+    if found:
+        with store.write() as db:
+            register_pictures(db, found)

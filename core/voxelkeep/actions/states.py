@@ -1,0 +1,21 @@
+"""How a session's state follows from its flags and from the versions that have taken it."""
+
+from voxelkeep.store.tables import SessionRow, SubjectRow
+from voxelkeep.views.sessions import own_flags
+
+
+def refresh_states(subject: SubjectRow) -> None:
+    taken = {session for model in subject.models for session in model.taken}
+    for session in subject.sessions:
+        if session.state != "excluded":
+            held = not session.accepted and any(flag.holds for flag in own_flags(session))
+            session.state = "learned" if session.id in taken else "held" if held else "waiting"
+
+
+def withdraw(session: SessionRow) -> None:
+    """Takes each model back to before it learned the session. The next update rebuilds what came after."""
+    for model in session.subject.models:
+        for version in model.versions:
+            version.outdated = version.outdated or session.id in version.sessions
+        sound = [version.number for version in model.active.lineage if not version.outdated] if model.active else []
+        model.active_number = sound[-1] if sound else None

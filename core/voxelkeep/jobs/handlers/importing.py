@@ -1,0 +1,24 @@
+"""Adds a session, then queues what follows from that."""
+
+from voxelkeep.actions.adding import add_session
+from voxelkeep.jobs.queue import Lease
+from voxelkeep.jobs.submitting import report_name, submit_check, submit_reports, submit_update
+from voxelkeep.progress import Progress
+from voxelkeep.settings import Handover, validated
+from voxelkeep.store.database import read_settings
+
+
+def run(lease: Lease, progress: Progress) -> None:
+    handover, from_inbox = validated(Handover, **lease.arguments["handover"]), lease.arguments["from_inbox"]
+    subject, number = handover.subject, handover.number
+    added = add_session(lease.store, handover, progress, lease.write, from_inbox or lease.attempt > 1)
+    with lease.write() as db:
+        lease.add_result(db, f"{subject}: session {number} was {'added' if added else 'already in the study'}.")
+        submit_check(db, subject, number)
+        settings = read_settings(db)
+        if from_inbox and (added or lease.attempt > 1):
+            if settings.inbox_updates:
+                submit_update(db, subject)
+            if settings.inbox_reports:
+                out = lease.store.root / "reports" / report_name(subject, number, ".html")
+                submit_reports(db, subject, {number: out})

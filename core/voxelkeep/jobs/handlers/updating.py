@@ -1,0 +1,163 @@
+"""Gives each model the sessions that it has not had, and records the versions that result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from voxelkeep import wording
+from voxelkeep.actions.images import find_unshown_test_images
+from voxelkeep.actions.states import refresh_states
+from voxelkeep.jobs.handlers.checking import check
+from voxelkeep.jobs.queue import Lease
+from voxelkeep.jobs.workbench import Workbench, pool_for, session_spec, version_spec
+from voxelkeep.progress import Progress
+from voxelkeep.recipes import LinearRecipe, NetworkRecipe, Recipe, parse_recipe
+from voxelkeep.steps.specs import UpdateResult, UpdateSpec, VersionSpec
+from voxelkeep.steps.update import run_update
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db
+from voxelkeep.store.files import cache_folder, subject_folder
+from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
+
+_FEWEST_TRAINING_TRIALS = 2
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """Some sessions, for some models. Planned at the start, and checked again when its time comes."""
+
+    subject: str
+    numbers: list[int]
+    models: list[str]
+
+
+def _pending(model: ModelRow, again: bool) -> list[SessionRow]:
+    had = set(model.active.sessions if model.active else ()) if again else model.taken
+    return [s for s in model.subject.sessions if s.id not in had and s.state in ("waiting", "learned")]
+
+
+def _plan(db: Db, subject: str | None, model: str | None, together: bool, again: bool) -> list[_Turn]:
+    turns = []
+    for row in [lookup.get_subject(db, subject)] if subject else lookup.subjects(db):
+        pending = {m.name: [s.number for s in _pending(m, again)] for m in row.models if model in (None, m.name)}
+        numbers = sorted({number for wanted in pending.values() for number in wanted})
+        for group in [numbers] if together and numbers else [[number] for number in numbers]:
+            turns.append(_Turn(row.name, group, [name for name, wanted in pending.items() if set(wanted) & set(group)]))
+    return turns
+
+
+def _guide(subject: SubjectRow, recipe: Recipe, sessions: Sequence[int]) -> VersionSpec | None:
+    """A linear version of just these sessions spares a network from fitting its own."""
+    if not isinstance(recipe, NetworkRecipe) or recipe.guide == "none":
+        return None
+    for model in subject.models:
+        if parse_recipe(model.recipe) == LinearRecipe(target=recipe.target):
+            for version in reversed(model.versions):
+                if version.weights_path and set(version.sessions) == set(sessions):
+                    return version_spec(version)
+    return None
+
+
+def _summary(model: ModelRow, version: VersionRow, result: UpdateResult) -> str:
+    numbers, facts = lookup.session_numbers(model.subject), result.facts
+    text = f"{model.subject.name}: {model.name} v{version.number} took "
+    text += f"{wording.sessions([numbers[s] for s in version.new_sessions])} on {facts.device}"
+    if score := facts.test["brain_to_image"]:
+        text += f"; top-1 {wording.percent(score.top1.value)} of {score.pool}"
+        text += f", two-way {wording.percent(score.two_way.value)} over {wording.counted(score.trials, 'test trial')}"
+    return f"{text}; {wording.VERDICT_NAMES[facts.verdict]}{', so not made active' * (facts.verdict == 'worse')}."
+
+
+def _learn(bench: Workbench, turn: _Turn, name: str, again: bool, progress: Progress) -> None:
+    with bench.store.read() as db:
+        subject = lookup.get_subject(db, turn.subject)
+        model = lookup.get_model(subject, name)
+        parent, recipe = model.active, parse_recipe(model.recipe)
+        # A first version needs something to learn from, so sessions before it join its step.
+        new = [
+            s
+            for s in _pending(model, again)
+            if s.number in turn.numbers or (not parent and s.number < turn.numbers[-1])
+        ]
+        if not new or (not parent and sum(s.quality["training_trials"] for s in new) < _FEWEST_TRAINING_TRIALS):
+            return
+        new_ids = [session.id for session in new]
+        ids = [*(parent.sessions if parent else ()), *new_ids]
+        sessions = [session_spec(db, db.get_one(SessionRow, session)) for session in ids]
+        pool, guide = pool_for(db, sessions), _guide(subject, recipe, ids)
+        parent_spec, parent_number = version_spec(parent) if parent else None, model.active_number
+        subject_id, voxels, model_id, number = subject.id, subject.voxels, model.id, len(model.versions) + 1
+
+    spec = UpdateSpec(
+        material=bench.material(voxels, sessions, pool, recipe.target, progress.part(0, 0.02)),
+        recipe=recipe,
+        new_sessions=new_ids,
+        pool=pool,
+        parent=parent_spec,
+        guide=guide,
+        folder=f"{subject_folder(subject_id)}/models/{model_id}/v{number}",
+        cache=f"{cache_folder(subject_id)}/voxel-products",
+    )
+    result = run_update(bench.store.files, spec, bench.device, progress.part(0.02, 1))
+
+    with bench.lease.write() as db:
+        model = db.get_one(ModelRow, model_id)
+        # While this ran, the operator may have withdrawn a session, or gone back to another version.
+        sound = {session.id for session in model.subject.sessions if session.state != "excluded"}
+        version = VersionRow(
+            number=number,
+            parent_number=parent_number,
+            sessions=ids,
+            new_sessions=new_ids,
+            outdated=not sound.issuperset(ids),
+            weights_path=result.weights,
+            rankings_path=result.rankings,
+            **result.model_dump(mode="json", include={"facts", "by_session"}),
+        )
+        model.versions.append(version)
+        if result.facts.verdict != "worse" and not version.outdated and model.active_number == parent_number:
+            model.active_number = number
+        refresh_states(model.subject)
+        lookup.record_event(db, f"Learned version {number} of {name}", model.subject)
+        bench.lease.add_result(db, _summary(model, version, result))
+
+
+def _embed(bench: Workbench, turn: _Turn, progress: Progress) -> float:
+    """Makes the turn's targets first, and returns the share of the progress bar that this took."""
+    with bench.store.read() as db:
+        subject = lookup.get_subject(db, turn.subject)
+        sessions = [session_spec(db, session) for session in subject.sessions if session.number in turn.numbers]
+        pool, voxels = pool_for(db, sessions), subject.voxels
+        kind = parse_recipe(lookup.get_model(subject, turn.models[0]).recipe).target
+    missing = bench.count_unembedded(sessions, pool, kind)
+    # Roughly how many images CLIP embeds in the time that the models take to learn.
+    share = missing / (missing + len(turn.models) * len(turn.numbers) * (20 + voxels / 50))
+    if missing:
+        bench.material(voxels, sessions, pool, kind, progress.part(0, share))
+    return share
+
+
+def update(
+    bench: Workbench,
+    progress: Progress,
+    subject: str | None = None,
+    model: str | None = None,
+    together: bool = False,
+    again: bool = False,
+) -> None:
+    with bench.store.read() as db:
+        turns = _plan(db, subject, model, together, again)
+    if turns:
+        find_unshown_test_images(bench.store, progress.part(0, 0))
+    for index, turn in enumerate(turns):
+        where = f"{turn.subject}, {wording.sessions(turn.numbers)}"
+        part = progress.part(index / len(turns), (index + 1) / len(turns))
+        part = part.part(_embed(bench, turn, part.part(0, 1, f"{where}: ")), 1)
+        for number in turn.numbers:
+            check(bench, turn.subject, number, part.part(0, 0))
+        for place, name in enumerate(turn.models):
+            share = 1 / len(turn.models)
+            _learn(bench, turn, name, again, part.part(place * share, (place + 1) * share, f"{where}, {name}: "))
+
+
+def run(lease: Lease, progress: Progress) -> None:
+    update(Workbench(lease), progress, **lease.arguments)

@@ -1,0 +1,57 @@
+"""Starts a worker whenever there is work and nobody is doing it."""
+
+import subprocess
+import sys
+import tempfile
+import threading
+from typing import IO
+
+from voxelkeep.errors import VoxelkeepError
+from voxelkeep.jobs.queue import needs_worker
+from voxelkeep.store.database import Store
+
+_MOST_FAILED_STARTS = 3
+
+
+class Launcher:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._running: threading.Thread | None = None
+        self._failed_starts = 0
+        self._last_output = ""
+
+    def ensure_worker(self) -> None:
+        with self._lock:
+            if self._running and self._running.is_alive():
+                return
+            if self._failed_starts >= _MOST_FAILED_STARTS:
+                self._failed_starts = 0
+                raise VoxelkeepError(f"The worker process could not run. {self._last_output}")
+            with self._store.read() as db:
+                if not needs_worker(db):
+                    return
+            self._running = self._start()
+
+    def _start(self) -> threading.Thread:
+        """The worker is detached, so that it outlives the window or terminal."""
+        output = tempfile.TemporaryFile()  # noqa: SIM115 (closed once the worker has ended)
+        process = subprocess.Popen(
+            # -P keeps the current folder, which may be someone else's study, off the import path.
+            [sys.executable, "-P", "-m", "voxelkeep.jobs.worker", str(self._store.root)],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+        thread = threading.Thread(target=self._await, args=(process, output), daemon=True)
+        thread.start()
+        return thread
+
+    def _await(self, process: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
+        with output:
+            # A worker that is killed counts against its job instead.
+            self._failed_starts = self._failed_starts + 1 if process.wait() > 0 else 0
+            output.seek(0)
+            self._last_output = "".join(output.read().decode(errors="replace").strip().splitlines()[-1:])

@@ -1,0 +1,131 @@
+"""The job table. One job runs at a time, under a lease that its worker renews."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import psutil
+from sqlalchemy import select
+
+from voxelkeep.errors import InputError, VoxelkeepError
+from voxelkeep.settings import JobKind, JobState
+from voxelkeep.store.database import Db, Store
+from voxelkeep.store.tables import JobRow, now
+from voxelkeep.views.jobs import OPEN_STATES, Job
+
+_SILENCE = timedelta(seconds=60)
+_MOST_ATTEMPTS = 3
+
+
+class LeaseLost(VoxelkeepError):
+    """Another worker took the job over while this one was silent."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    store: Store
+    job: int
+    attempt: int
+    kind: JobKind
+    arguments: dict[str, Any]
+
+    @contextmanager
+    def write(self) -> Iterator[Db]:
+        """A transaction that commits only while the job is still this worker's."""
+        with self.store.write() as db:
+            row = db.get(JobRow, self.job)
+            if row is None or (row.state, row.attempt) != ("running", self.attempt):
+                raise LeaseLost
+            yield db
+
+    def add_result(self, db: Db, text: str) -> None:
+        row = db.get_one(JobRow, self.job)
+        row.results = [*row.results, text]
+
+
+def submit(db: Db, kind: JobKind, title: str, subject: str | None, arguments: dict[str, Any]) -> int:
+    """The same work is not queued twice."""
+    for other in db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES), JobRow.kind == kind)):
+        # Other jobs read the study as it is when they start, so one that has started may miss something.
+        if other.arguments == arguments and (other.state == "queued" or kind in ("rank", "inspect")):
+            return other.id
+    row = JobRow(kind=kind, title=title, subject=subject, arguments=arguments)
+    db.add(row)
+    db.flush()
+    return row.id
+
+
+def get_job(db: Db, job: int) -> JobRow:
+    if row := db.get(JobRow, job):
+        return row
+    raise InputError(f"There is no job {job}.")
+
+
+def recent_jobs(db: Db, count: int) -> list[Job]:
+    """Every open job and the latest of the others, newest first."""
+    latest = select(JobRow.id).order_by(JobRow.id.desc()).limit(count)
+    rows = db.scalars(select(JobRow).where(JobRow.id.in_(latest) | JobRow.state.in_(OPEN_STATES)))
+    return sorted(map(Job.model_validate, rows), key=lambda job: -job.id)
+
+
+def finish(row: JobRow, state: JobState, message: str, log: str = "") -> None:
+    row.state, row.message, row.log, row.finished, row.worker = state, message, log, now(), None
+    row.fraction = 1.0 if state == "done" else row.fraction
+
+
+def cancel(db: Db, job: int) -> None:
+    row = get_job(db, job)
+    row.cancel_requested = row.state in OPEN_STATES
+    if row.state == "queued" or (row.state == "running" and not _is_alive(row)):
+        finish(row, "cancelled", "Cancelled.")
+
+
+def retry(db: Db, job: int) -> None:
+    row = get_job(db, job)
+    if row.state not in OPEN_STATES:
+        row.state, row.message, row.log, row.results, row.fraction = "queued", "", "", [], 0.0
+        row.cancel_requested, row.finished = False, None
+
+
+def _is_alive(row: JobRow) -> bool:
+    if not row.worker or not row.heartbeat or now() - row.heartbeat > _SILENCE:
+        return False
+    if row.worker["host"] != socket.gethostname():
+        return True
+    try:
+        return psutil.Process(row.worker["pid"]).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
+
+
+def _next_in_line(db: Db) -> JobRow | None:
+    rows = db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES)).order_by(JobRow.id)).all()
+    running = next((row for row in rows if row.state == "running"), None)
+    if running:
+        return None if _is_alive(running) else running
+    return rows[0] if rows else None
+
+
+def needs_worker(db: Db) -> bool:
+    return _next_in_line(db) is not None
+
+
+def claim(store: Store) -> Lease | None:
+    """The next job, which may be one whose worker died."""
+    with store.write() as db:
+        while row := _next_in_line(db):
+            deaths = row.worker["deaths"] + 1 if row.worker else 0
+            if row.cancel_requested:
+                finish(row, "cancelled", "Cancelled.")
+            elif deaths >= _MOST_ATTEMPTS:
+                message = f"The worker was stopped {deaths} times during this job, most likely for lack of memory."
+                finish(row, "failed", f"{message} Close other programs, and retry. The active versions stay.")
+            else:
+                row.state, row.attempt, row.started, row.heartbeat = "running", row.attempt + 1, now(), now()
+                row.worker = {"host": socket.gethostname(), "pid": os.getpid(), "deaths": deaths}
+                return Lease(store, row.id, row.attempt, row.kind, row.arguments)
+    return None

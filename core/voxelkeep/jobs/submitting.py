@@ -1,0 +1,112 @@
+"""What can be queued. Each request is checked here, so that a wrong one is refused at once."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import select
+
+from voxelkeep.errors import InputError
+from voxelkeep.intake.files import some
+from voxelkeep.jobs.queue import submit
+from voxelkeep.settings import Handover, JobKind, validated
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db
+from voxelkeep.store.files import plain_file_name, require_suffix
+from voxelkeep.store.tables import JobRow, SessionRow, VersionRow
+from voxelkeep.views.jobs import OPEN_STATES
+from voxelkeep.views.models import choose_version
+
+if TYPE_CHECKING:
+    from voxelkeep.intake.folders import FoundSession
+
+REPORT_SUFFIXES = (".html", ".pdf")
+
+
+def checker_for(session: SessionRow) -> VersionRow | None:
+    """The version that should score a session before it is learned, unless that is done or cannot be."""
+    models = session.subject.models
+    checker = next((model.active for model in models if model.active), None)
+    if checker is None or session.state not in ("waiting", "held"):
+        return None
+    if any(session.id in version.sessions for model in models for version in model.versions):
+        return None
+    done = session.check
+    if done and (done["flags"] or (done["model"], done["version"]) == (checker.model.name, checker.number)):
+        return None
+    return checker
+
+
+def submit_check(db: Db, subject: str, number: int) -> int | None:
+    if checker_for(lookup.get_session(db, subject, number)) is None:
+        return None
+    return submit(db, "check", f"Check session {number} of {subject}", subject, {"subject": subject, "session": number})
+
+
+def submit_import(db: Db, handover: Handover, from_inbox: bool = False) -> int:
+    arguments = {"handover": handover.model_dump(mode="json", exclude_unset=True), "from_inbox": from_inbox}
+    return submit(db, "import", f"Add session {handover.number} of {handover.subject}", handover.subject, arguments)
+
+
+def submit_update(
+    db: Db, subject: str | None, model: str | None = None, together: bool = False, again: bool = False
+) -> int:
+    subjects = [lookup.get_subject(db, subject)] if subject else lookup.subjects(db)
+    if model and not any(known.name == model for row in subjects for known in row.models):
+        if not subjects:
+            raise InputError("The study has no subject yet, and so no model.")
+        lookup.get_model(subjects[0], model)
+    arguments = {"subject": subject, "model": model, "together": together, "again": again}
+    return submit(db, "update", f"Update {subject or 'every subject'}", subject, arguments)
+
+
+def submit_dataset(db: Db, found: Sequence["FoundSession"], options: dict[str, Any]) -> list[int]:
+    have = {(subject.name, session.number) for subject in lookup.subjects(db) for session in subject.sessions}
+    new = [session for session in found if (session.subject, session.number) not in have]
+    if partial := [session.place.name for session in new if not (session.betas and session.trials)]:
+        raise InputError(f"Betas or a trial table are missing for {some(partial)}.")
+    return [submit_import(db, validated(Handover, **session.files() | options)) for session in new]
+
+
+def submit_demo(db: Db) -> int | None:
+    latest = db.scalar(select(JobRow).where(JobRow.kind == "demo").order_by(JobRow.id.desc()))
+    if latest and latest.state in (*OPEN_STATES, "done"):
+        return None if latest.state == "done" else latest.id
+    return submit(db, "demo", "Prepare the demo", None, {})
+
+
+def ranking_request(version: VersionRow, session: SessionRow) -> tuple[JobKind, str, str, dict[str, Any]]:
+    title = f"Run {version.model.name} v{version.number} on session {session.number}"
+    return "rank", title, session.subject.name, {"version": version.id, "session": session.id}
+
+
+def inspection_request(version: VersionRow) -> tuple[JobKind, str, str, dict[str, Any]]:
+    title = f"Look inside {version.model.name} v{version.number}"
+    return "inspect", title, version.model.subject.name, {"version": version.id}
+
+
+def submit_embeddings(db: Db, subject: str, model: str | None, number: int | None, out: Path) -> int:
+    require_suffix(out, ".npz")
+    version = choose_version(lookup.get_subject(db, subject), model, number)
+    return submit(db, "embed", f"Write {out.name}", subject, {"version": version.id, "out": str(out.absolute())})
+
+
+def report_name(subject: str, number: int | None, suffix: str) -> str:
+    return f"{plain_file_name(subject)}_{'summary' if number is None else f'session-{number:02d}'}{suffix}"
+
+
+def submit_all_reports(db: Db, subject: str, folder: Path, suffix: str) -> int:
+    numbers = [*(session.number for session in lookup.get_subject(db, subject).sessions), None]
+    return submit_reports(db, subject, {number: folder / report_name(subject, number, suffix) for number in numbers})
+
+
+def submit_reports(db: Db, subject: str, outputs: dict[int | None, Path]) -> int:
+    """`outputs` is by session number; None is the subject's summary."""
+    for out in outputs.values():
+        require_suffix(out, *REPORT_SUFFIXES)
+    arguments = {
+        "subject": subject,
+        "outputs": [[number, str(out.absolute())] for number, out in outputs.items()],
+    }
+    title = f"Write {next(iter(outputs.values())).name}" if len(outputs) == 1 else f"Write the reports of {subject}"
+    return submit(db, "report", title, subject, arguments)

@@ -1,0 +1,120 @@
+"""Turns rows into the specs that steps take, and makes the targets that they need."""
+
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import select
+
+from voxelkeep.actions.creating import clip_source
+from voxelkeep.errors import InputError
+from voxelkeep.facts import VersionFacts
+from voxelkeep.jobs.queue import Lease
+from voxelkeep.learning.decoders import Decoder
+from voxelkeep.progress import Progress
+from voxelkeep.recipes import TargetKind, parse_recipe
+from voxelkeep.scoring.scores import POOL
+from voxelkeep.settings import Split
+from voxelkeep.steps.embedding import Embedder
+from voxelkeep.steps.loading import Loader, this_device
+from voxelkeep.steps.specs import Material, SessionSpec, VersionSpec
+from voxelkeep.store.arrays import Targets
+from voxelkeep.store.database import Db
+from voxelkeep.store.lookup import trials_of, weights_path
+from voxelkeep.store.tables import ImageRow, SessionRow, StudyRow, TargetFileRow, VersionRow
+
+_IMAGES_PER_FILE = 1024
+_Image = tuple[int, str, str]  # id, identity, name
+
+
+def session_spec(db: Db, session: SessionRow) -> SessionSpec:
+    trials = trials_of(db, session.id)
+    return SessionSpec(
+        id=session.id,
+        path=session.path,
+        weight=session.quality["weight"],
+        images=[trial.image_id for trial in trials],
+        runs=[trial.run for trial in trials],
+        kept=[trial.exclusion_reason is None for trial in trials],
+    )
+
+
+def version_spec(version: VersionRow) -> VersionSpec:
+    recipe = parse_recipe(version.model.recipe)
+    return VersionSpec(recipe=recipe, weights=weights_path(version), facts=VersionFacts(**version.facts))
+
+
+def learned_specs(db: Db, version: VersionRow) -> list[SessionSpec]:
+    return [session_spec(db, db.get_one(SessionRow, session)) for session in version.sessions]
+
+
+def _shown(sessions: Sequence[SessionSpec]) -> set[int]:
+    return {
+        image
+        for session in sessions
+        for image, kept in zip(session.images, session.kept, strict=True)
+        if image and kept
+    }
+
+
+def pool_for(db: Db, sessions: Sequence[SessionSpec]) -> list[int]:
+    """The test images that were shown, filled up with those that were not."""
+    test = db.scalars(select(ImageRow.id).where(ImageRow.split == "test").order_by(ImageRow.identity)).all()
+    shown = _shown(sessions)
+    return sorted(test, key=lambda image: image not in shown)[: max(POOL, len(shown.intersection(test)))]
+
+
+class Workbench:
+    def __init__(self, lease: Lease) -> None:
+        self.lease, self.store = lease, lease.store
+        self.device = this_device()
+        settings = self.store.settings()
+        self._embedder = Embedder(clip_source(self.store, settings), self.store.locate(settings.images), self.device)
+
+    def _survey(self, needed: set[int], kind: TargetKind) -> tuple[dict[int, Split], list[str], list[_Image]]:
+        """The images' splits, the files that hold their targets, and the images that have none yet."""
+        with self.store.read() as db:
+            columns = select(ImageRow.id, ImageRow.identity, ImageRow.name, ImageRow.split)
+            images = [row for row in db.execute(columns.order_by(ImageRow.identity)) if row.id in needed]
+            stored = db.scalars(select(TargetFileRow).where(TargetFileRow.kind == kind)).all()
+        have = {image for file in stored for image in file.images}
+        return (
+            {image.id: image.split for image in images},
+            [file.path for file in stored if not needed.isdisjoint(file.images)],
+            [(image.id, image.identity, image.name) for image in images if image.id not in have],
+        )
+
+    def count_unembedded(self, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind) -> int:
+        return len(self._survey(_shown(sessions).union(pool), kind)[2])
+
+    def material(
+        self, voxels: int, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind, progress: Progress
+    ) -> Material:
+        splits, paths, missing = self._survey(_shown(sessions).union(pool), kind)
+        for start in range(0, len(missing), _IMAGES_PER_FILE):
+            batch = missing[start : start + _IMAGES_PER_FILE]
+            part = progress.part(start / len(missing), (start + len(batch)) / len(missing))
+            paths.append(self._store_targets(kind, batch, part))
+        return Material(voxels=voxels, sessions=list(sessions), splits=splits, target_files=paths)
+
+    def _store_targets(self, kind: TargetKind, images: Sequence[_Image], progress: Progress) -> str:
+        progress("Embedding images with CLIP", 0, device=self.device.name)
+        values = self._embedder.embed(kind, [(identity, name) for _, identity, name in images], progress)
+        ids, key = [image[0] for image in images], self._embedder.key
+        with self.lease.write() as db:
+            study = db.get_one(StudyRow, 1)
+            if study.clip_key not in (None, key):
+                raise InputError("The CLIP weights are not those that this study's targets came from. Put them back.")
+            study.clip_key = key
+            path = self.store.files.write(f"targets/{kind}", ".npz", Targets.of(ids, values).to_bytes())
+            db.add(TargetFileRow(kind=kind, images=ids, path=path))
+        return path
+
+    def load(
+        self,
+        version: VersionSpec,
+        voxels: int,
+        sessions: Sequence[SessionSpec],
+        pool: Collection[int],
+        progress: Progress,
+    ) -> tuple[Decoder, Loader]:
+        loader = Loader(self.store.files, self.material(voxels, sessions, pool, version.recipe.target, progress))
+        return loader.decoder(version, self.device), loader

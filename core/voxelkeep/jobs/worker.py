@@ -1,0 +1,52 @@
+"""The worker process: runs a study's queued jobs in order, then exits."""
+
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+from voxelkeep.errors import Cancelled, InputError, explain_failure
+from voxelkeep.jobs.heartbeat import Heartbeat
+from voxelkeep.jobs.queue import Lease, LeaseLost, claim, finish, get_job
+from voxelkeep.progress import Progress
+from voxelkeep.settings import JobKind, JobState
+from voxelkeep.store.database import Store
+
+# Imported on use: an import or a report should not wait for torch to load.
+_MODULES: dict[JobKind, str] = {
+    "import": "importing",
+    "check": "checking",
+    "update": "updating",
+    "rank": "ranking",
+    "inspect": "inspecting",
+    "embed": "embedding",
+    "report": "reporting",
+    "demo": "demo",
+}
+
+
+def _run(lease: Lease) -> None:
+    state: JobState
+    state, message, log = "done", "Done.", ""
+    try:
+        with Heartbeat(lease) as heartbeat:
+            handler = import_module(f"voxelkeep.jobs.handlers.{_MODULES[lease.kind]}")
+            handler.run(lease, Progress(heartbeat.listen))
+    except Cancelled as error:
+        state, message = "cancelled", str(error)
+    except InputError as error:
+        state, message = "refused", str(error)
+    except Exception as error:
+        state, message, log = "failed", explain_failure(error), traceback.format_exc()
+    with suppress(LeaseLost), lease.write() as db:
+        finish(get_job(db, lease.job), state, message, log)
+
+
+def work(store: Store) -> None:
+    while lease := claim(store):
+        _run(lease)
+
+
+if __name__ == "__main__":
+    work(Store.open(Path(sys.argv[1])))

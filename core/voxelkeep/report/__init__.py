@@ -1,0 +1,1 @@
+"""One set of facts and figures, rendered as a report."""

@@ -1,0 +1,92 @@
+"""Where a report's figures came from, and a paragraph for a paper's methods."""
+
+from collections.abc import Sequence
+
+from voxelkeep.recipes import LinearRecipe, Recipe
+from voxelkeep.report.document import Block, Paragraph, Section, Table
+from voxelkeep.settings import CLIP_MODELS, Settings
+from voxelkeep.views.curves import ModelCurves
+from voxelkeep.views.sessions import SessionStatus
+
+_TARGETS = {
+    "class": "the class token",
+    "tokens": "all tokens",
+    "pooled": "the class token and the spatially pooled middle- and last-layer tokens",
+}
+
+
+def _pairs(values: dict[str, object]) -> str:
+    return ", ".join(
+        f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
+        for key, value in values.items()
+        if value is not None
+    )
+
+
+def _method(recipe: Recipe) -> str:
+    if isinstance(recipe, LinearRecipe):
+        return (
+            "a linear decoder (ridge regression onto whitened principal components of the targets, with pairs scored "
+            "by their Gaussian log-likelihood ratio), refitted on all sessions at each update"
+        )
+    text = "a residual MLP (MindEye)" if recipe.encoder == "mlp" else "a DFT encoder (Lite-Mind)"
+    text += {
+        "shortcut": " that adds a correction to a linear decoder,",
+        "teacher": " distilled from a linear decoder,",
+        "none": "",
+    }[recipe.guide]
+    text += " trained step by step with de-bias contrastive learning"
+    text += " and angular-based forgetting mitigation" * (recipe.protection == "afm") + " (BRAIN)"
+    return text + ", with replay of earlier sessions" * (recipe.replay > 0)
+
+
+def methods_paragraph(settings: Settings, recipe: Recipe, model: ModelCurves) -> str:
+    version = model.versions[-1]
+    clip = f"OpenAI's CLIP {settings.clip}" if settings.clip in CLIP_MODELS else "a locally supplied CLIP model"
+    test = (
+        "A fixed list of images"
+        if settings.test_images_listed
+        else "About 10% of the images, chosen by a hash of their pixels,"
+    )
+    return (
+        f"Single-trial betas from {len(version.sessions)} {'simulated ' * settings.simulated}sessions were "
+        "z-scored by voxel "
+        f"within each session and decoded with Voxelkeep {version.facts.software['voxelkeep']}. Each image was "
+        "represented "
+        f"by {_TARGETS[recipe.target]} of {clip}. The model was {_method(recipe)}. {test} was held out for "
+        "testing, and "
+        "about 10% for validation, on which all settings were chosen. Accuracy is the exact expectation over draws of "
+        f"distractors for {version.brain_to_image.pool or 'N'}-way and two-way retrieval on single trials, with "
+        "95% intervals "
+        "bootstrapped over images."
+    )
+
+
+def provenance_section(
+    settings: Settings,
+    session: SessionStatus | None,
+    models: Sequence[ModelCurves],
+    recipes: dict[str, Recipe],
+    headline: ModelCurves | None,
+) -> Section:
+    blocks: list[Block] = []
+    if headline:
+        blocks.append(Paragraph(methods_paragraph(settings, recipes[headline.name], headline), "plain", "Methods"))
+    for model in models:
+        version = model.versions[-1]
+        rows = [
+            [
+                "Version",
+                f"{version.version}, from {version.parent or 'scratch'}, made {version.created:%Y-%m-%d %H:%M} UTC",
+            ],
+            ["Recipe", _pairs(recipes[model.name].model_dump())],
+            ["Settled on", _pairs(dict(version.facts.chosen))],
+            [
+                "Ran on",
+                f"{version.device} in {version.facts.seconds:.0f} s; {_pairs(dict(version.facts.software))}",
+            ],
+        ]
+        blocks.append(Table(f"Model {model.name}", [], rows))
+    if session:
+        blocks.append(Table("Input files, by SHA-256", [], [list(source) for source in session.imported.sources]))
+    return Section("Provenance", blocks)

@@ -1,0 +1,1 @@
+"""Model work as functions from files to files, with no database."""

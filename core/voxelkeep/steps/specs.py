@@ -1,0 +1,49 @@
+"""Everything that a step needs to know, as plain data. Paths are relative to the study."""
+
+from pydantic import BaseModel
+
+from voxelkeep.facts import Scores, VersionFacts
+from voxelkeep.recipes import Recipe
+from voxelkeep.settings import Split
+
+
+class SessionSpec(BaseModel, frozen=True):
+    id: int
+    path: str
+    weight: float
+    images: list[int | None]
+    runs: list[int]
+    kept: list[bool]
+
+
+class Material(BaseModel, frozen=True):
+    """Sessions and the targets of their images."""
+
+    voxels: int
+    sessions: list[SessionSpec]
+    splits: dict[int, Split]  # ordered by the images' identities, so not by when they were added
+    target_files: list[str]
+
+
+class VersionSpec(BaseModel, frozen=True):
+    recipe: Recipe
+    weights: str
+    facts: VersionFacts
+
+
+class UpdateSpec(BaseModel, frozen=True):
+    material: Material
+    recipe: Recipe
+    new_sessions: list[int]
+    pool: list[int]
+    parent: VersionSpec | None
+    guide: VersionSpec | None  # a linear decoder of the same sessions, if one exists already
+    folder: str
+    cache: str
+
+
+class UpdateResult(BaseModel, frozen=True):
+    weights: str
+    rankings: str
+    facts: VersionFacts
+    by_session: dict[int, Scores]

@@ -1,0 +1,349 @@
+"""The engine's one door. Whatever the window can do is a method here.
+
+Readers of lab formats and the report's libraries are imported where they are used, so that opening a study
+is quick. torch is imported by the worker process alone.
+"""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import platformdirs
+
+from voxelkeep.actions import models
+from voxelkeep.errors import InputError
+from voxelkeep.jobs import queue, submitting
+from voxelkeep.jobs.client import Jobs, Watcher
+from voxelkeep.progress import SILENT, Progress
+from voxelkeep.recipes import Recipe, named_recipe
+from voxelkeep.settings import Handover, Settings, validated
+from voxelkeep.store import lookup
+from voxelkeep.store.database import DATABASE, Store
+from voxelkeep.views import retrieval
+from voxelkeep.views.charts import Chart
+from voxelkeep.views.curves import ModelCurves, model_curves
+from voxelkeep.views.inside import Inside, inside
+from voxelkeep.views.models import choose_version
+from voxelkeep.views.retrieval import Mode, Retrieval, TrialEntry
+from voxelkeep.views.sessions import SessionStatus, session_status
+from voxelkeep.views.status import StudyStatus, study_status
+
+if TYPE_CHECKING:
+    from voxelkeep.intake.masks import Region
+    from voxelkeep.jobs.inbox import Inbox
+    from voxelkeep.views.preview import Preview
+
+PathLike = Path | str
+
+
+class Study:
+    """Opens the study at `path`. Methods named `start_…` queue a job and return its id at once."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._store = Store.open(self.path)
+        self.jobs = Jobs(self._store)
+        self._inbox: Inbox | None = None
+
+    @classmethod
+    def create(
+        cls,
+        path: PathLike,
+        images: PathLike,
+        test_images: PathLike | None = None,
+        progress: Progress = SILENT,
+        **settings: Any,
+    ) -> Self:
+        """`settings` are fields of `Settings`."""
+        from voxelkeep.actions.creating import create_study
+
+        create_study(
+            Path(path).expanduser().resolve(),
+            Path(test_images) if test_images else None,
+            progress,
+            images=images,
+            **settings,
+        )
+        return cls(path)
+
+    @classmethod
+    def demo(cls, path: PathLike | None = None) -> tuple[Self, int | None]:
+        """The simulated participant's study, and the job that is still filling it, if any."""
+        from voxelkeep.simulation.demo import write_stimuli
+
+        root = Path(path or Path(platformdirs.user_data_dir("voxelkeep"), "demo")).expanduser()
+        if (root / DATABASE).exists():
+            study = cls(root)
+            if not study.settings.simulated:
+                raise InputError(f"{root} is a real study. Choose another folder for the demo.")
+        else:
+            study = cls.create(root, *write_stimuli(root), simulated=True)
+        return study, study.jobs.start(submitting.submit_demo)
+
+    @property
+    def settings(self) -> Settings:
+        return self._store.settings()
+
+    def configure(self, **changes: Any) -> None:
+        from voxelkeep.actions.creating import configure
+
+        configure(self._store, **changes)
+
+    def status(self) -> StudyStatus:
+        with self._store.read() as db:
+            return study_status(db)
+
+    def revision(self) -> int:
+        """Rises with every change, so that a client knows when to look again."""
+        with self._store.read() as db:
+            return lookup.latest_event(db)
+
+    def session(self, subject: str, number: int) -> SessionStatus:
+        with self._store.read() as db:
+            return session_status(lookup.get_session(db, subject, number))
+
+    # Taking sessions in
+
+    def preview(self, handover: Handover) -> "Preview":
+        from voxelkeep.views.preview import preview_session
+
+        return preview_session(self._store, handover)
+
+    def add_session(
+        self,
+        subject: str,
+        number: int,
+        betas: PathLike | Sequence[PathLike],
+        trials: PathLike | Sequence[PathLike],
+        progress: Progress = SILENT,
+        **options: Any,
+    ) -> SessionStatus:
+        """`options` are fields of `Handover`. A refusal leaves the study as it was, to the byte."""
+        from voxelkeep.actions.adding import add_session
+
+        handover = validated(Handover, subject=subject, number=number, betas=betas, trials=trials, **options)
+        add_session(self._store, handover, progress, self._store.write)
+        return self.session(handover.subject, number)
+
+    def start_add(self, handover: Handover) -> int:
+        return self.jobs.start(lambda db: submitting.submit_import(db, handover))
+
+    def check(self, subject: str, number: int, watcher: Watcher | None = None) -> SessionStatus:
+        """Scores a waiting session with the current model. `update` does this too, before it learns."""
+        if job := self.jobs.start(lambda db: submitting.submit_check(db, subject, number)):
+            self.jobs.wait(job, watcher)
+        return self.session(subject, number)
+
+    def start_add_dataset(
+        self,
+        folder: PathLike,
+        subjects: Sequence[str] = (),
+        variant: str | None = None,
+        roi: str = "nsdgeneral",
+        **options: Any,
+    ) -> list[int]:
+        """Queues every session of an NSD tree, or of a folder of sessions, that the study does not have."""
+        from voxelkeep.intake.folders import find_dataset
+
+        found = find_dataset(Path(folder).expanduser().absolute(), subjects, variant, roi)
+        return self.jobs.start(lambda db: submitting.submit_dataset(db, found, options))
+
+    def poll_inbox(self) -> list[int]:
+        """Queues the inbox's sessions that are whole, and unchanged since the previous call."""
+        from voxelkeep.jobs.inbox import Inbox
+
+        self._inbox = self._inbox or Inbox(self._store)
+        jobs = self._inbox.poll()
+        self.jobs.resume()
+        return jobs
+
+    @staticmethod
+    def sort_files(paths: Sequence[Path]) -> dict[str, Any]:
+        """Guesses a `Handover`'s fields from the names of files and folders."""
+        from voxelkeep.intake.folders import guess_handover
+
+        return guess_handover(paths)
+
+    @staticmethod
+    def regions(mask: Sequence[PathLike]) -> list["Region"]:
+        from voxelkeep.intake.masks import read_atlas
+
+        return read_atlas([Path(path) for path in mask]).regions()
+
+    # The operator's decisions
+
+    def accept(self, subject: str, number: int) -> None:
+        from voxelkeep.actions.curating import accept_session
+
+        accept_session(self._store, subject, number)
+
+    def exclude(
+        self,
+        subject: str,
+        number: int,
+        reason: str = "",
+        runs: Collection[int] = (),
+        trials: Collection[int] = (),
+    ) -> None:
+        """The whole session, or only some runs or trials. The next update rebuilds what had learned them."""
+        from voxelkeep.actions import curating
+
+        if runs or trials:
+            curating.exclude_trials(self._store, subject, number, runs, trials, reason)
+        else:
+            curating.exclude_session(self._store, subject, number, reason)
+
+    def set_notes(self, subject: str, number: int, notes: str) -> None:
+        from voxelkeep.actions.curating import set_notes
+
+        set_notes(self._store, subject, number, notes)
+
+    # Models
+
+    def create_model(
+        self, subject: str, name: str, recipe: Recipe | str, changes: dict[str, Any] | None = None
+    ) -> None:
+        """From a recipe, or the name of a built-in one. It catches up at the next update."""
+        if isinstance(recipe, str):
+            recipe = named_recipe(recipe, self.settings.encoder, changes)
+        models.create_model(self._store, subject, name, recipe)
+
+    def activate(self, subject: str, model: str, version: int) -> None:
+        models.activate(self._store, subject, model, version)
+
+    def start_update(
+        self,
+        subject: str | None = None,
+        model: str | None = None,
+        together: bool = False,
+        again: bool = False,
+    ) -> int:
+        """`again` also offers the sessions of versions that were rejected or gone back from."""
+        return self.jobs.start(lambda db: submitting.submit_update(db, subject, model, together, again))
+
+    def update(
+        self,
+        subject: str | None = None,
+        model: str | None = None,
+        together: bool = False,
+        again: bool = False,
+        watcher: Watcher | None = None,
+    ) -> list[str]:
+        """Returns a line for each new version."""
+        return self.jobs.wait(self.start_update(subject, model, together, again), watcher).results
+
+    # Results
+
+    def curves(self, subject: str) -> list[ModelCurves]:
+        """For each model that has an active version."""
+        with self._store.read() as db:
+            rows = lookup.get_subject(db, subject).models
+            return [model_curves(self._store.files, row.active) for row in rows if row.active]
+
+    def trials(
+        self,
+        subject: str,
+        model: str | None = None,
+        version: int | None = None,
+        mode: Mode = "brain_to_image",
+    ) -> list[TrialEntry]:
+        with self._store.read() as db:
+            row = choose_version(lookup.get_subject(db, subject), model, version)
+            return retrieval.trial_entries(db, self._store.files, row, mode)
+
+    def try_retrieve(
+        self,
+        subject: str,
+        session: int,
+        trial: int,
+        k: int = 5,
+        model: str | None = None,
+        version: int | None = None,
+        mode: Mode = "brain_to_image",
+    ) -> Retrieval | int:
+        """The retrieval if it is at hand, or else the job after which it will be."""
+        with self._store.read() as db:
+            session_row = lookup.get_session(db, subject, session)
+            version_row = choose_version(session_row.subject, model, version)
+            if found := retrieval.retrieve(db, self._store.files, version_row, session_row, trial, k, mode):
+                return found
+            request = submitting.ranking_request(version_row, session_row)
+        return self.jobs.start(lambda db: queue.submit(db, *request))
+
+    def retrieve(
+        self,
+        subject: str,
+        session: int,
+        trial: int,
+        k: int = 5,
+        model: str | None = None,
+        version: int | None = None,
+        mode: Mode = "brain_to_image",
+    ) -> Retrieval:
+        """With the model that is best on validation, unless one is named."""
+        return self.jobs.obtain(lambda: self.try_retrieve(subject, session, trial, k, model, version, mode))
+
+    def try_inspect(self, subject: str, model: str | None = None, version: int | None = None) -> Inside | int:
+        """A look inside a version if it is at hand, or else the job after which it will be."""
+        with self._store.read() as db:
+            row = choose_version(lookup.get_subject(db, subject), model, version)
+            if found := inside(db, self._store.files, row):
+                return found
+            request = submitting.inspection_request(row)
+        return self.jobs.start(lambda db: queue.submit(db, *request))
+
+    def inspect(self, subject: str, model: str | None = None, version: int | None = None) -> Inside:
+        return self.jobs.obtain(lambda: self.try_inspect(subject, model, version))
+
+    def thumbnails(self, images: Collection[int]) -> dict[int, bytes]:
+        """JPEGs, by the `image_id` of trials and matches."""
+        with self._store.read() as db:
+            return retrieval.thumbnails(db, images)
+
+    # Out of the study
+
+    def report(self, subject: str, session: int | None, out: PathLike) -> None:
+        """HTML or PDF, by the ending of `out`. Without a session, the subject's summary."""
+        from voxelkeep.report.writing import write_report
+
+        write_report(self._store, subject, session, Path(out))
+
+    @staticmethod
+    def report_name(subject: str, session: int | None) -> str:
+        """A file name without its ending."""
+        return submitting.report_name(subject, session, "")
+
+    def start_report(self, subject: str, session: int | None, out: PathLike) -> int:
+        return self.jobs.start(lambda db: submitting.submit_reports(db, subject, {session: Path(out)}))
+
+    def start_all_reports(self, subject: str, folder: PathLike, suffix: str = ".html") -> int:
+        """One for each session, and the summary."""
+        return self.jobs.start(lambda db: submitting.submit_all_reports(db, subject, Path(folder), suffix))
+
+    def export(self, subject: str, session: int, out: PathLike) -> None:
+        from voxelkeep.actions.exporting import export_session
+
+        export_session(self._store, subject, session, Path(out))
+
+    def export_weights(self, subject: str, out: PathLike, model: str | None = None, version: int | None = None) -> None:
+        from voxelkeep.actions.exporting import export_weights
+
+        export_weights(self._store, subject, model, version, Path(out))
+
+    def start_export_embeddings(
+        self, subject: str, out: PathLike, model: str | None = None, version: int | None = None
+    ) -> int:
+        return self.jobs.start(lambda db: submitting.submit_embeddings(db, subject, model, version, Path(out)))
+
+    @staticmethod
+    def export_voxel_map(found: Inside, out: PathLike) -> None:
+        """NIfTI for a volume, and .npy otherwise."""
+        from voxelkeep.actions.exporting import export_voxel_map
+
+        export_voxel_map(found, Path(out))
+
+    def export_chart(self, chart: Chart, out: PathLike) -> None:
+        """PNG, SVG or CSV."""
+        from voxelkeep.report.writing import write_chart
+
+        write_chart(chart, Path(out), self.settings.simulated)

@@ -1,0 +1,1 @@
+"""Read-only answers about a study, as plain data."""

@@ -1,0 +1,73 @@
+#let report = json("report.json")
+#let muted = rgb("#566070")
+#let small(body) = text(size: 8pt, fill: muted, body)
+#let callout(colour, body) = block(
+  width: 100%, inset: 7pt, spacing: 6pt, fill: colour.lighten(90%), stroke: (left: 3pt + colour), body,
+)
+// A hash or a file name has no space at which to wrap.
+#let breakable(cell) = {
+  show regex("\S{66,}"): word => word.text.clusters().join(sym.zws)
+  cell
+}
+
+#set document(title: report.title)
+#set page(paper: "a4", margin: 18mm, footer: context small[
+  #report.title #h(1em) #report.banner #h(1fr) #counter(page).display("1 of 1", both: true)
+])
+#set text(font: ("Noto Sans", "Liberation Sans", "Arial", "Helvetica", "DejaVu Sans"), size: 9.5pt, fill: rgb("#1d2430"), ligatures: false)
+#show heading: it => block(
+  width: 100%, above: 16pt, below: 9pt, inset: (bottom: 4pt), sticky: true, stroke: (bottom: 0.5pt + rgb("#d8dee6")),
+  text(size: 12pt, fill: rgb("#0b5d8f"), it.body),
+)
+
+#let paragraph(item) = {
+  let body = if item.label == "" { item.text } else [*#item.label:* #item.text]
+  if item.tone == "good" { callout(rgb("#009e73"), body) }
+  else if item.tone == "warning" { callout(rgb("#d55e00"), body) }
+  else if item.tone == "note" { block(small(body)) }
+  else { block(sticky: item.label != "", body) }
+}
+
+#let data-table(item) = block(breakable: item.rows.len() > 14, {
+  set text(size: 8.3pt)
+  if item.caption != "" { block(sticky: true, below: 4pt, small(item.caption)) }
+  let pairs = item.header.len() == 0
+  let widths = item.header.map(name => if name in ("Top-1", "Two-way", "Score", "Verdict") { 2.6fr } else { 1.1fr })
+  table(
+    columns: if pairs { (27%, 1fr) } else { widths },
+    inset: (left: 0pt, right: 4pt, y: 3.5pt),
+    stroke: (_, _) => (bottom: 0.4pt + rgb("#e0e5eb")),
+    ..if not pairs { (table.header(..item.header.map(strong)),) },
+    ..item.rows.map(row => if pairs {
+      (text(fill: muted, row.at(0).replace("_", "_" + sym.zws)), breakable(row.at(1)))
+    } else { row }).flatten(),
+  )
+})
+
+#let figures(item) = grid(
+  columns: (1fr, 1fr), gutter: 12pt,
+  ..item.charts.map(chart => block(breakable: false, {
+    image(chart.file, width: 100%, alt: chart.title)
+    block(above: 4pt, small[*#chart.title.* #chart.caption])
+  })),
+)
+
+#let strip(item) = block(breakable: false, {
+  block(below: 6pt, strong(item.caption))
+  let colours = (seen: rgb("#0072b2"), right: rgb("#009e73"), other: white)
+  grid(columns: (1fr,) * 6, gutter: 6pt, align: center, ..item.tiles.map(tile => {
+    let picture = image(str(tile.image) + ".jpg", width: 100%, height: 26mm, fit: "contain", alt: tile.label)
+    block(stroke: 2.5pt + colours.at(tile.mark), inset: 1.2pt, picture)
+    block(above: 5pt, small(tile.label))
+  }))
+})
+
+#block(below: 9pt, text(size: 20pt, weight: "bold", report.title))
+#small(report.subtitle)
+#if report.banner != "" { callout(rgb("#e69f00"), strong(report.banner)) }
+#for section in report.sections {
+  heading(section.title)
+  for item in section.blocks {
+    (paragraph: paragraph, table: data-table, figures: figures, strip: strip).at(item.kind)(item)
+  }
+}
