@@ -1,0 +1,193 @@
+"""Commands that take sessions in, and decide about them."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
+from voxelkeep_app.cli.terminal import (
+    Display,
+    SessionNumber,
+    StudyPath,
+    Subject,
+    display,
+    open_study,
+    pairs,
+    print_session,
+)
+
+if TYPE_CHECKING:
+    from voxelkeep import Study
+
+app = typer.Typer()
+
+_ONCE_SECONDS = 2
+
+SkipMissing = Annotated[bool, typer.Option("--skip-missing-images", help="Leave out trials whose image is not found.")]
+Labels = Annotated[list[str] | None, typer.Option("--label", metavar="N|NAME", help="A region of the mask to use.")]
+Column = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ROLE=NAME", help="Map a column: image, correct, press, old, run or session."),
+]
+
+
+def _columns(texts: list[str] | None) -> dict[str, str | None] | None:
+    return {role: name or None for role, name in pairs(texts).items()} or None
+
+
+@app.command("add")
+def add(
+    study: StudyPath,
+    subject: Subject,
+    session: SessionNumber,
+    betas: Annotated[list[Path], typer.Option(metavar="FILE...", help="Single-trial betas; several are runs.")],
+    trials: Annotated[list[Path], typer.Option(metavar="FILE...", help="The trial table, or one a run.")],
+    mask: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="With a subject's first session.")] = None,
+    label: Labels = None,
+    column: Column = None,
+    confounds: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="fMRIPrep's, one a run.")] = None,
+    array: Annotated[str | None, typer.Option(metavar="NAME", help="Which array of the file, if asked.")] = None,
+    layout: Annotated[str | None, typer.Option(metavar="AXES", help="Such as trials,voxels, if asked.")] = None,
+    date: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="The day of the scan.")] = None,
+    notes: Annotated[str, typer.Option(metavar="TEXT")] = "",
+    skip_missing_images: SkipMissing = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Take the place of a session of that number.")] = False,
+) -> None:
+    """Check one session, and store it."""
+    opened, subject = open_study(study), subject.strip()
+    with display() as shown:
+        added = opened.add_session(
+            subject,
+            session,
+            betas,
+            trials,
+            shown.progress,
+            mask=mask,
+            labels=label or (),
+            columns=_columns(column),
+            confounds=confounds,
+            array=array,
+            layout=layout,
+            scan_date=date,
+            notes=notes,
+            skip_missing_images=skip_missing_images,
+            replace=replace,
+        )
+        try:
+            added = opened.check(subject, session, shown.watch)
+        except VoxelkeepError as error:
+            print(f"The session is stored, but no model could check it yet: {error}", file=sys.stderr)
+    print_session(subject, added)
+
+
+def _follow(study: "Study", jobs: list[int], shown: Display) -> int:
+    """Returns how many did not succeed."""
+    failures = 0
+    for job in jobs:
+        ended = study.jobs.follow(job, shown.watch)
+        if ended.state != "done":
+            print(f"{ended.title}: {ended.message}", file=sys.stderr)
+            failures += 1
+    return failures
+
+
+@app.command("add-dataset")
+def add_dataset(
+    study: StudyPath,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An NSD tree, or a folder of sessions.")],
+    subject: Annotated[list[str] | None, typer.Option(metavar="ID", help="Default: all.")] = None,
+    variant: Annotated[str | None, typer.Option(metavar="SPACE/NAME", help="Which of NSD's betas.")] = None,
+    roi: Annotated[str, typer.Option(metavar="NAME", help="Which of NSD's masks.")] = "nsdgeneral",
+    label: Labels = None,
+    column: Column = None,
+    skip_missing_images: SkipMissing = False,
+) -> None:
+    """Add every session of an existing dataset that the study does not have yet."""
+    opened = open_study(study)
+    jobs = opened.start_add_dataset(
+        folder,
+        subject or (),
+        variant,
+        roi,
+        labels=label or (),
+        columns=_columns(column),
+        skip_missing_images=skip_missing_images,
+    )
+    try:
+        with display() as shown:
+            failures = _follow(opened, jobs, shown)
+    except KeyboardInterrupt:
+        for job in jobs:
+            opened.jobs.cancel(job)
+        raise Cancelled from None
+    if failures:
+        raise InputError(f"{failures} of {len(jobs)} sessions were not added.")
+    print(f"Added {len(jobs)} sessions.")
+
+
+@app.command("watch")
+def watch(
+    study: StudyPath,
+    once: Annotated[bool, typer.Option("--once", help="Take what is there, then stop.")] = False,
+    every: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="Time between looks.")] = 20,
+) -> None:
+    """Import the sessions that appear in the study's inbox."""
+    opened = open_study(study)
+    print(f"Watching {opened.path / opened.settings.inbox}", file=sys.stderr)
+    seen = max((job.id for job in opened.jobs.recent(1) if not job.is_open), default=0)
+    opened.poll_inbox()
+    while True:
+        time.sleep(_ONCE_SECONDS if once else every)
+        opened.poll_inbox()
+        with display() as shown:
+            while jobs := sorted(job.id for job in opened.jobs.recent(1000) if job.id > seen):
+                _follow(opened, jobs, shown)
+                seen = jobs[-1]
+        if once:
+            break
+    status = opened.status()
+    for subject in status.subjects:
+        for session in subject.sessions:
+            if session.state == "held":
+                print_session(subject.id, session)
+
+
+@app.command("accept")
+def accept(study: StudyPath, subject: Subject, session: SessionNumber) -> None:
+    """Let a held or excluded session be learned."""
+    opened = open_study(study)
+    opened.accept(subject, session)
+    print_session(subject, opened.session(subject, session))
+
+
+@app.command("exclude")
+def exclude(
+    study: StudyPath,
+    subject: Subject,
+    session: SessionNumber,
+    run: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this run.")] = None,
+    trial: Annotated[list[int] | None, typer.Option(metavar="K", help="Only this trial.")] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT")] = "",
+) -> None:
+    """Leave out a session, or some of its runs or trials. The next update rebuilds what had learned them."""
+    opened = open_study(study)
+    opened.exclude(subject, session, reason, run or (), trial or ())
+    print_session(subject, opened.session(subject, session))
+
+
+@app.command("note")
+def note(study: StudyPath, subject: Subject, session: SessionNumber, text: Annotated[str, typer.Argument()]) -> None:
+    """Set a session's notes."""
+    open_study(study).set_notes(subject, session, text)
+
+
+@app.command("regions")
+def regions(mask: Annotated[list[Path], typer.Argument(metavar="MASK...")]) -> None:
+    """List an atlas's labels, with their names and voxel counts."""
+    from voxelkeep import Study
+
+    for region in Study.regions(mask):
+        print(f"{region.label}\t{region.name}\t{region.voxels}")

@@ -1,0 +1,69 @@
+"""Commands that make and open studies."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from voxelkeep_app.cli.terminal import StudyPath, display, open_study, pairs
+
+app = typer.Typer()
+
+
+@app.command("open")
+def open_window(study: Annotated[Path | None, typer.Argument(metavar="[STUDY]")] = None) -> None:
+    """Open the window. The word `open` can be left out."""
+    from voxelkeep_app.gui.application import run_window
+
+    run_window(open_study(study) if study else None)
+
+
+@app.command("demo")
+def demo(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: in your user data.")] = None,
+    no_window: Annotated[bool, typer.Option("--no-window", help="Only prepare the study.")] = False,
+) -> None:
+    """Open a study of a simulated participant, whose last session waits to be learned."""
+    from voxelkeep import Study
+
+    if not no_window:
+        from voxelkeep_app.gui.application import run_demo
+
+        run_demo(folder)
+        return
+    study, job = Study.demo(folder)
+    if job:
+        with display() as shown:
+            study.jobs.wait(job, shown.watch)
+    print(f"The demo, with a simulated participant, is in {study.path}")
+
+
+@app.command("init")
+def init(
+    study: StudyPath,
+    images: Annotated[Path, typer.Option(metavar="PATH", help="The stimulus folder, or nsd_stimuli.hdf5.")],
+    test_images: Annotated[Path | None, typer.Option(metavar="LIST.txt", help="One name a line. Default: 10%.")] = None,
+    encoder: Annotated[str, typer.Option(metavar="mlp|dft", help="The network beside the linear decoder.")] = "mlp",
+    recipe: Annotated[str, typer.Option(metavar="default|published", help="The network's settings.")] = "default",
+    clip: Annotated[
+        str, typer.Option(metavar="NAME|DIR", help="ViT-B/32, ViT-B/16, ViT-L/14 or a folder.")
+    ] = "ViT-B/32",
+) -> None:
+    """Make a new study."""
+    from voxelkeep import Study
+
+    with display() as shown:
+        made = Study.create(study, images, test_images, shown.progress, encoder=encoder, recipe=recipe, clip=clip)
+    print(f"Made the study {made.path}")
+
+
+@app.command("settings")
+def settings(
+    study: StudyPath, changes: Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...")] = None
+) -> None:
+    """Show the study's settings, or change some."""
+    opened = open_study(study)
+    if changes:
+        opened.configure(**pairs(changes))
+    print(json.dumps(opened.settings.model_dump(mode="json"), indent=2, ensure_ascii=False))

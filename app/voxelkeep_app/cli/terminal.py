@@ -1,0 +1,95 @@
+"""What the commands share: common options, and progress on stderr."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from voxelkeep.errors import InputError
+from voxelkeep.progress import Progress, Tick
+
+if TYPE_CHECKING:
+    from voxelkeep import Study
+    from voxelkeep.views.jobs import Job
+    from voxelkeep.views.sessions import SessionStatus
+
+NEEDS_A_PERSON = 3
+
+StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
+Subject = Annotated[str, typer.Option(metavar="ID", help="The participant.")]
+SessionNumber = Annotated[int, typer.Option("--session", metavar="N", help="The session, counted from 1.")]
+ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME", help="Default: the best on validation.")]
+VersionNumber = Annotated[int | None, typer.Option("--version", metavar="N", help="Default: the active one.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def open_study(path: Path) -> "Study":
+    from voxelkeep import Study
+
+    return Study(path)
+
+
+def pairs(texts: Sequence[str] | None) -> dict[str, str]:
+    if malformed := [text for text in texts or () if "=" not in text]:
+        raise InputError(f"'{malformed[0]}' should be written NAME=VALUE.")
+    return dict(text.split("=", 1) for text in texts or ())
+
+
+def print_session(subject: str, session: "SessionStatus") -> None:
+    print(
+        f"{subject}, session {session.number}: {session.used_trials:,} of {session.trials:,} trials used, "
+        f"{session.voxels:,} voxels, weight {session.weight:.4f} from {session.weight_source.replace('_', ' ')}. "
+        f"It is {session.state}."
+    )
+    for line in (*session.imported.notes, *(f"{flag.code}: {flag.message}" for flag in session.flags)):
+        print(f"  {line}")
+
+
+class Display:
+    """A bar on a terminal; in a log, a line for each tenth of the work."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
+        from rich.progress import Progress as Bar
+
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+        )
+        self.bar = Bar(
+            *columns,
+            console=Console(stderr=True),
+            transient=True,
+            disable=not sys.stderr.isatty(),
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        self._task = self.bar.add_task("", total=1)
+        self._tenth = 0
+        self._printed: dict[int, int] = {}
+        self.progress = Progress(self._show)
+
+    def _show(self, tick: Tick) -> None:
+        self.bar.update(self._task, description=tick.message, completed=tick.fraction)
+
+    def watch(self, job: "Job") -> None:
+        message = "Waiting for earlier jobs" if job.state == "queued" else job.message
+        self._show(Tick(message, job.fraction))
+        if self.bar.disable and job.state == "running" and int(10 * job.fraction) != self._tenth:
+            self._tenth = int(10 * job.fraction)
+            print(f"{job.fraction:4.0%} {message}", file=sys.stderr)
+        for line in job.results[self._printed.get(job.id, 0) :]:
+            print(line, flush=True)
+        self._printed[job.id] = len(job.results)
+
+
+@contextmanager
+def display() -> Iterator[Display]:
+    shown = Display()
+    with shown.bar:
+        yield shown

@@ -1,0 +1,59 @@
+"""Starts Qt and the window."""
+
+import gc
+import os
+import sys
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from voxelkeep.errors import VoxelkeepError
+
+if TYPE_CHECKING:
+    from PySide6.QtWidgets import QApplication
+
+    from voxelkeep import Study
+    from voxelkeep_app.gui.main_window import MainWindow
+
+
+def prepare(application: "QApplication") -> None:
+    from pyqtgraph.util.garbage_collector import GarbageCollector
+    from PySide6.QtGui import QIcon
+
+    from voxelkeep_app.gui import theme
+
+    application.setOrganizationName("Voxelkeep")
+    application.setApplicationName("Voxelkeep")
+    application.setWindowIcon(QIcon(str(files("voxelkeep_resources") / "icon.svg")))
+    theme.install(application)
+    # Studies are read in threads. They must neither keep the event loop waiting, nor be where Qt objects die.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()
+    application.setProperty("collector", GarbageCollector())
+
+
+def _window() -> tuple["QApplication", "MainWindow"]:
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+        raise VoxelkeepError("There is no display for the window. The command line does the same: voxelkeep --help")
+    from PySide6.QtWidgets import QApplication
+
+    from voxelkeep_app.gui.main_window import MainWindow
+
+    application = QApplication(sys.argv[:1])
+    prepare(application)
+    window = MainWindow()
+    window.show()
+    return application, window
+
+
+def run_window(study: "Study | None") -> None:
+    application, window = _window()
+    if study:
+        window.show_study(study)
+    application.exec()
+
+
+def run_demo(folder: Path | None) -> None:
+    application, window = _window()
+    window.open_demo(folder)
+    application.exec()

@@ -1,0 +1,62 @@
+"""Calls to the study run in threads, so that a slow drive never freezes the window."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from PySide6.QtCore import QObject, Qt, Signal
+
+from voxelkeep.errors import explain_failure
+
+_Result = TypeVar("_Result")
+
+
+class Background(QObject):
+    """Runs calls in order. With `latest_only`, a new call supersedes those before it."""
+
+    failed = Signal(str)
+    _finished = Signal(int, object)
+
+    def __init__(self, parent: QObject, latest_only: bool = True) -> None:
+        super().__init__(parent)
+        self._latest_only, self._asked, self._answered = latest_only, 0, 0
+        self._thread = ThreadPoolExecutor(1, "voxelkeep-background")
+        self._finished.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+        self.destroyed.connect(partial(_shut_down, self._thread))
+
+    @property
+    def is_busy(self) -> bool:
+        return self._answered < self._asked
+
+    def run(self, work: Callable[[], _Result], then: Callable[[_Result], Any] | None = None) -> None:
+        self._asked += 1
+        self._thread.submit(self._work, self._asked, work, then)
+
+    def _is_wanted(self, ticket: int) -> bool:
+        return ticket == self._asked or not self._latest_only
+
+    def _work(self, ticket: int, work: Callable[[], _Result], then: Callable[[_Result], Any] | None) -> None:
+        if not self._is_wanted(ticket):
+            return
+        outcome: Callable[[], Any] | None
+        try:
+            result = work()
+            outcome = partial(then, result) if then else None
+        except Exception as error:
+            outcome = partial(self._fail, explain_failure(error))
+        with suppress(RuntimeError):  # The window has closed.
+            self._finished.emit(ticket, outcome)
+
+    def _fail(self, message: str) -> None:
+        self.failed.emit(message)
+
+    def _deliver(self, ticket: int, outcome: Callable[[], Any] | None) -> None:
+        self._answered = ticket
+        if outcome and self._is_wanted(ticket):
+            outcome()
+
+
+def _shut_down(thread: ThreadPoolExecutor, *_: object) -> None:
+    thread.shutdown(wait=False)

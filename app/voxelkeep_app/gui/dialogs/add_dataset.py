@@ -1,0 +1,41 @@
+"""Adding a whole existing dataset."""
+
+from collections.abc import Callable
+
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QWidget
+
+from voxelkeep import Study
+from voxelkeep.errors import InputError
+from voxelkeep_app.gui.dialogs.dialog import RequestDialog
+from voxelkeep_app.gui.widgets.basics import label
+from voxelkeep_app.gui.widgets.paths import PathField
+
+
+class AddDatasetDialog(RequestDialog):
+    def __init__(self, parent: QWidget, study: Study) -> None:
+        super().__init__(parent, "Add a whole dataset", "Add")
+        self._study = study
+        self.folder = PathField("Dataset", "folder")
+        self.subjects = QLineEdit(placeholderText="All; or some, with commas between")
+        self.variant = QLineEdit(placeholderText="If there are several, such as func1pt8mm/betas_fithrf")
+        self.roi = QLineEdit("nsdgeneral")
+        self.skip_missing = QCheckBox("Skip trials whose image is not found")
+        form = QFormLayout()
+        fields = {
+            "Folder": self.folder,
+            "Subjects": self.subjects,
+            "NSD's betas": self.variant,
+            "NSD's mask": self.roi,
+            "": self.skip_missing,
+        }
+        for name, field in fields.items():
+            form.addRow(name, field)
+        advice = "An NSD tree, or a folder of sub-<id>/ses-<n> folders. Sessions that the study has are passed over."
+        self.set_content(label(advice, "muted"), form)
+
+    def request(self) -> Callable[[], list[int]]:
+        if (folder := self.folder.path) is None:
+            raise InputError("Choose the dataset's folder.")
+        subjects = [name for part in self.subjects.text().split(",") if (name := part.strip())]
+        variant, roi, skip = self.variant.text().strip() or None, self.roi.text().strip(), self.skip_missing.isChecked()
+        return lambda: self._study.start_add_dataset(folder, subjects, variant, roi, skip_missing_images=skip)

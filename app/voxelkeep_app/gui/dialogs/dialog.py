@@ -1,0 +1,57 @@
+"""A dialog that stays open, with everything typed, until the study has taken its request."""
+
+from collections.abc import Callable
+from typing import Any
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QDialog, QProgressBar, QWidget
+
+from voxelkeep.errors import InputError
+from voxelkeep_app.gui.background import Background
+from voxelkeep_app.gui.widgets.basics import STRETCH, Part, button, column, label, row, show_text
+
+
+class RequestDialog(QDialog):
+    succeeded = Signal(object)
+
+    def __init__(self, parent: QWidget, title: str, verb: str) -> None:
+        super().__init__(parent)
+        self.setWindowTitle(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.problem, self._busy = label(role="problem"), QProgressBar(maximum=0)
+        self.problem.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.ok_button = button(verb, self._submit, "primary")
+        self.ok_button.setDefault(True)
+        self._worker = Background(self)
+        self._worker.failed.connect(self._refused)
+
+    def set_content(self, *parts: Part, width: int = 560) -> None:
+        self.setLayout(
+            column(*parts, self.problem, row(self._busy, STRETCH, button("Cancel", self.reject), self.ok_button))
+        )
+        self.problem.hide()
+        self._busy.hide()
+        self.setMinimumWidth(width)
+
+    def request(self) -> Callable[[], Any]:
+        """Reads the fields, and returns the call to make. It runs in a thread."""
+        raise NotImplementedError
+
+    def _submit(self) -> None:
+        try:
+            work = self.request()
+        except InputError as error:
+            self._refused(str(error))
+            return
+        self.ok_button.setEnabled(False)
+        self._busy.show()
+        self._worker.run(work, self._succeeded)
+
+    def _refused(self, message: str) -> None:
+        show_text(self.problem, message)
+        self.ok_button.setEnabled(True)
+        self._busy.hide()
+
+    def _succeeded(self, result: object) -> None:
+        self.accept()
+        self.succeeded.emit(result)

@@ -1,0 +1,113 @@
+"""An open study, as the panels see it: its latest status, its jobs, and what is selected."""
+
+from collections.abc import Callable
+from typing import Any
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from voxelkeep import Study
+from voxelkeep.views.curves import ModelCurves
+from voxelkeep.views.jobs import Job
+from voxelkeep.views.status import StudyStatus, SubjectStatus
+from voxelkeep_app.gui.background import Background
+
+_POLL_MS = 400
+_INBOX_MS = 20_000
+
+
+class LiveStudy(QObject):
+    changed = Signal()
+    jobs_changed = Signal()
+    job_ended = Signal(object)
+    session_chosen = Signal(int)
+    failed = Signal(str)
+    trouble = Signal(str)  # Something that needs no answer, such as a drive that is away.
+
+    def __init__(self, study: Study, parent: QObject) -> None:
+        super().__init__(parent)
+        self.study = study
+        self.status: StudyStatus | None = None
+        self.curves: list[ModelCurves] = []
+        self.jobs: list[Job] = []
+        self._subject: str | None = None
+        self._revision: object = None
+        self._poller, self._reader, self._charter, self._inbox = (Background(self) for _ in range(4))
+        self._actor = Background(self, latest_only=False)
+        self._actor.failed.connect(self.failed)
+        self._charter.failed.connect(self.failed)
+        for background in (self._poller, self._reader, self._inbox):
+            background.failed.connect(self.trouble)
+        self._reader.failed.connect(self._read_again_later)
+        for interval, slot in ((_POLL_MS, self._poll), (_INBOX_MS, self.poll_inbox)):
+            timer = QTimer(self, interval=interval)
+            timer.timeout.connect(slot)
+            timer.start()
+        self._poll()
+
+    @property
+    def subject(self) -> SubjectStatus | None:
+        return self.status.subject(self._subject) if self.status else None
+
+    @property
+    def open_jobs(self) -> list[Job]:
+        """In the order in which they run."""
+        return [job for job in reversed(self.jobs) if job.is_open]
+
+    def select_subject(self, name: str) -> None:
+        if name != self._subject:
+            self._subject, self.curves = name, []
+            self._read_curves()
+            self.changed.emit()
+
+    def act(self, action: Callable[[], Any]) -> None:
+        """Changes the study. A refusal comes back through `failed`."""
+        self._actor.run(action, lambda _: self._poll())
+
+    def poll_inbox(self) -> None:
+        if not self._inbox.is_busy:
+            self._inbox.run(self.study.poll_inbox)
+
+    def _poll(self) -> None:
+        def look() -> tuple[int, list[Job]]:
+            jobs = self.study.jobs.recent()
+            if any(job.is_open for job in jobs):
+                self.study.jobs.resume()
+            return self.study.revision(), jobs
+
+        if not self._poller.is_busy:
+            self._poller.run(look, self._polled)
+
+    def _polled(self, found: tuple[int, list[Job]]) -> None:
+        revision, jobs = found
+        finished_before = {job.id: job.finished for job in self.jobs}
+        ended = [job for job in jobs if not job.is_open and finished_before.get(job.id) != job.finished]
+        if jobs != self.jobs:
+            self.jobs = jobs
+            self.jobs_changed.emit()
+        if self._revision is not None:
+            for job in reversed(ended):
+                self.job_ended.emit(job)
+        # A refused inbox session changes the status without changing the study.
+        stamp = revision, [job.id for job in jobs if job.state in ("refused", "failed")]
+        if stamp != self._revision and not self._reader.is_busy:
+            self._revision = stamp
+            self._reader.run(self.study.status, self._show_status)
+
+    def _read_again_later(self) -> None:
+        self._revision = ()
+
+    def _show_status(self, status: StudyStatus) -> None:
+        before, self.status = self.subject, status
+        if self.subject is None:
+            self._subject, self.curves = status.subjects[0].id if status.subjects else None, []
+        if self.subject and (before is None or before.models != self.subject.models):
+            self._read_curves()
+        self.changed.emit()
+
+    def _read_curves(self) -> None:
+        if subject := self._subject:
+            self._charter.run(lambda: self.study.curves(subject), self._show_curves)
+
+    def _show_curves(self, curves: list[ModelCurves]) -> None:
+        self.curves = curves
+        self.changed.emit()

@@ -1,0 +1,147 @@
+"""The image seen beside what one or two versions retrieve."""
+
+from dataclasses import dataclass
+
+from voxelkeep import wording
+from voxelkeep.views.jobs import Job
+from voxelkeep.views.retrieval import Retrieval
+from voxelkeep.views.status import SubjectStatus
+from voxelkeep_app.gui.background import Background
+from voxelkeep_app.gui.live_study import LiveStudy
+from voxelkeep_app.gui.panels.panel import Panel
+from voxelkeep_app.gui.panels.trial_list import TrialList
+from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, column, holding, label, row, scrolling, side_by_side
+from voxelkeep_app.gui.widgets.pictures import Picture, Shown, Strip
+from voxelkeep_app.gui.widgets.version_choice import VersionChoice
+
+_MODES = [
+    ("Brain to image", "brain_to_image"),
+    ("Repeats averaged", "repeats_averaged"),
+    ("Image to brain", "image_to_brain"),
+]
+
+
+@dataclass(frozen=True)
+class _Question:
+    subject: str
+    session: int
+    trial: int
+    k: int
+    model: str
+    version: int | None
+    mode: str
+
+
+class Result(Card):
+    """One version's answer for the selected trial."""
+
+    def __init__(self, live: LiveStudy) -> None:
+        self.headline, self.note = label(role="answer"), label(role="muted")
+        self.seen, self.matches = Picture(), Strip(5)
+        super().__init__(self.headline, self.note, (row((self.seen, 1), (self.matches, 5)), 1))
+        self.retrieval: Retrieval | None = None
+        self._live, self._reader = live, Background(self)
+        self._question: _Question | None = None
+        self._awaited: int | None = None
+        self._reader.failed.connect(self.say)
+        live.job_ended.connect(self._job_ended)
+
+    def say(self, text: str) -> None:
+        self.retrieval = None
+        self.headline.setText("")
+        self.note.setText(text)
+        self.seen.hide()
+        self.matches.show_pictures([])
+
+    def ask(self, question: _Question) -> None:
+        self._question, self._awaited, study = question, None, self._live.study
+
+        def read() -> tuple[Retrieval | int, dict[int, bytes]]:
+            found = study.try_retrieve(**vars(question))
+            if isinstance(found, int):
+                return found, {}
+            return found, study.thumbnails([found.image_id, *(match.image_id for match in found.top)])
+
+        self._reader.run(read, self._show)
+
+    def _job_ended(self, job: Job) -> None:
+        if job.id == self._awaited and self._question:
+            if job.state == "done":
+                self.ask(self._question)
+            else:
+                self.say(job.message)
+
+    def _show(self, answer: tuple[Retrieval | int, dict[int, bytes]]) -> None:
+        found, jpegs = answer
+        if isinstance(found, int):
+            self._awaited = found
+            self.say("Running the model on this session's trials. This takes a few seconds, once.")
+            return
+        self.retrieval = found
+        what = "trials" if found.mode == "image_to_brain" else "images"
+        outcome = "Hit: first" if found.rank == 1 else f"Rank {found.rank}"
+        self.headline.setText(f"{outcome} of {found.pool} {what}, under {found.model} v{found.version}")
+        self.note.setText(f"Session {found.session}, trial {found.trial}. {wording.ROLE_NOTES[found.role]}")
+        self.seen.show_picture(Shown(jpegs.get(found.image_id), found.shown, "Seen", "plain"))
+        self.seen.show()
+        self.matches.show_pictures(
+            [
+                Shown(
+                    jpegs.get(match.image_id),
+                    f"ses. {match.session}, trial {match.trial}" if match.trial else match.image,
+                    f"{'✓ ' * match.is_shown}#{place}  {match.score:.2f}",
+                    "good" if match.is_shown else None,
+                )
+                for place, match in enumerate(found.top, 1)
+            ]
+        )
+
+
+class RetrievalPanel(Panel):
+    needs_a_model = True
+
+    def __init__(self, live: LiveStudy) -> None:
+        super().__init__(live)
+        self._lister = Background(self)
+        self._lister.failed.connect(live.failed)
+        self._listed: object = None
+        self.trials = TrialList(live.study)
+        self.trials.selected.connect(self._ask)
+        self.version = VersionChoice("Model and version", self.refresh)
+        self.other = VersionChoice("A second one to compare", self._ask, "Compare with…")
+        self.mode = Choice("What is retrieved", self.refresh, _MODES)
+        self.k = Choice("How many to show", self._ask, [(f"Top {k}", k) for k in (5, 10, 20)])
+        self.first, self.second = Result(live), Result(live)
+        results = scrolling(column((self.first, 3), (self.second, 3), STRETCH))
+        right = holding(column(row(self.version, self.other, STRETCH, self.mode, self.k), (results, 1)))
+        splitter = side_by_side("retrieval", self.trials, right, [385, 700])
+        splitter.setStretchFactor(1, 1)
+        self.set_content(column(splitter))
+
+    def show_subject(self, subject: SubjectStatus) -> None:
+        self.version.offer_versions(subject)
+        self.other.offer_versions(subject)
+        self.trials.offer_sessions([session.number for session in subject.sessions])
+        (model, version), mode = self.version.value, self.mode.value
+        state = (
+            subject.id,
+            model,
+            version,
+            mode,
+            [m.active_version for m in subject.models],
+            [s.used_trials for s in subject.sessions],
+        )
+        if state != self._listed:
+            self._listed = state
+            self._lister.run(lambda: self.live.study.trials(subject.id, model, version, mode), self.trials.show_entries)
+
+    def _ask(self) -> None:
+        subject, key = self.live.subject, self.trials.table.key
+        self.second.setVisible(self.other.value is not None and key is not None)
+        if subject is None or key is None:
+            self.first.say("No trial passes these filters.")
+            return
+        for result, choice in ((self.first, self.version), (self.second, self.other)):
+            if choice.value:
+                (session, trial), (model, version) = key, choice.value
+                result.ask(_Question(subject.id, session, trial, self.k.value, model, version, self.mode.value))

@@ -1,0 +1,71 @@
+"""Light and dark, following the system unless the user says otherwise."""
+
+from PySide6.QtCore import QSettings, Qt
+from PySide6.QtGui import QColor, QPalette
+from PySide6.QtWidgets import QApplication
+
+CHOICES = ("System", "Light", "Dark")
+
+_Role = QPalette.ColorRole
+# Light, then dark.
+_COLOURS = {
+    (_Role.Window,): ("#f3f5f8", "#1c2128"),
+    (_Role.Base, _Role.ToolTipBase, _Role.Light): ("#ffffff", "#252b34"),
+    (_Role.AlternateBase,): ("#f7f9fb", "#2a313b"),
+    (_Role.Button,): ("#fbfcfd", "#333b47"),
+    (_Role.WindowText, _Role.Text, _Role.ButtonText, _Role.ToolTipText): ("#1d2430", "#e6eaf0"),
+    (_Role.PlaceholderText,): ("#5b6575", "#a3adbb"),
+    (_Role.Mid, _Role.Dark, _Role.Midlight): ("#d3d9e2", "#414a58"),
+    (_Role.Highlight, _Role.Accent): ("#0b6aa8", "#2176b0"),
+    (_Role.Link,): ("#0b6aa8", "#6cbcf0"),
+    (_Role.HighlightedText,): ("#ffffff", "#ffffff"),
+}
+TONES = {"good": "#009E73", "warning": "#D55E00", "waiting": "#E69F00", "plain": "#3d95cf", "muted": "#8a94a3"}
+
+_STYLE = """
+QLabel[role="title"] { font-size: 17pt; font-weight: 600; }
+QLabel[role="heading"] { font-weight: 600; }
+QLabel[role="answer"] { font-size: 12pt; font-weight: 600; }
+QLabel[role="muted"] { color: palette(placeholder-text); }
+QLabel[role="banner"] { background: rgba(230, 159, 0, 0.22); border-radius: 4px; padding: 3px 9px; }
+QLabel[role="problem"] { background: rgba(213, 94, 0, 0.16); border-radius: 4px; padding: 7px 9px; }
+QFrame[role="card"] { background: palette(base); border: 1px solid palette(mid); border-radius: 6px; }
+QPushButton[role="primary"] {
+    background: palette(highlight); color: palette(highlighted-text); font-weight: 600;
+    border: 2px solid transparent; border-radius: 5px; padding: 5px 16px;
+}
+QPushButton[role="primary"]:focus { border-color: palette(text); }
+QPushButton[role="primary"]:disabled { background: palette(mid); color: palette(placeholder-text); }
+QTabWidget::pane { border: 0; border-top: 1px solid palette(mid); }
+QTabBar::tab { padding: 7px 13px; border: 0; border-bottom: 3px solid transparent; color: palette(placeholder-text); }
+QTabBar::tab:selected { border-bottom-color: palette(link); color: palette(text); }
+QListWidget::item { padding: 6px 4px; }
+QScrollArea { border: 0; }
+"""
+
+
+def current_choice() -> str:
+    return str(QSettings().value("theme", CHOICES[0]))
+
+
+def choose(choice: str) -> None:
+    QSettings().setValue("theme", choice)
+    application = QApplication.instance()
+    assert isinstance(application, QApplication)
+    system_is_dark = application.styleHints().colorScheme() == Qt.ColorScheme.Dark
+    dark = choice == "Dark" or (choice == "System" and system_is_dark)
+    palette = QPalette()
+    for roles, colours in _COLOURS.items():
+        for role in roles:
+            palette.setColor(role, QColor(colours[dark]))
+    for role in (_Role.WindowText, _Role.Text, _Role.ButtonText):
+        palette.setColor(QPalette.ColorGroup.Disabled, role, QColor(TONES["muted"]))
+    application.setStyleSheet("")  # A style sheet holds on to the palette that it was given with.
+    application.setPalette(palette)
+    application.setStyleSheet(_STYLE)
+
+
+def install(application: QApplication) -> None:
+    application.setStyle("Fusion")
+    application.styleHints().colorSchemeChanged.connect(lambda _: choose(current_choice()))
+    choose(current_choice())

@@ -1,0 +1,147 @@
+"""Small widgets. Whatever users wrote is shown as plain text, never as markup."""
+
+import html
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtGui import QIcon
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QComboBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QMessageBox,
+    QPushButton,
+    QScrollArea,
+    QSplitter,
+    QVBoxLayout,
+    QWidget,
+)
+
+from voxelkeep_app.gui.theme import TONES
+
+STRETCH = None
+Part = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
+
+
+def label(text: str = "", role: str = "", wrap: bool = True) -> QLabel:
+    widget = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+    widget.setProperty("role", role)
+    return widget
+
+
+def show_text(widget: QLabel, text: str) -> None:
+    """Hides the label while it has nothing to say."""
+    widget.setText(text)
+    widget.setVisible(bool(text))
+
+
+def tooltip(text: str) -> str:
+    return f"<div style='white-space:pre-wrap'>{html.escape(text)}</div>" if text else ""
+
+
+@cache
+def icon(name: str, tone: str = "muted") -> QIcon:
+    import qtawesome
+
+    made: QIcon = qtawesome.icon(f"mdi6.{name}", color=TONES[tone])
+    return made
+
+
+def button(text: str, clicked: Callable[[], Any], role: str = "") -> QPushButton:
+    widget = QPushButton(text, autoDefault=False)
+    widget.setProperty("role", role)
+    widget.clicked.connect(lambda: clicked())
+    return widget
+
+
+def _fill(layout: QBoxLayout, parts: Iterable[Part]) -> None:
+    for part in parts:
+        item, stretch = part if isinstance(part, tuple) else (part, 0)
+        if item is STRETCH:
+            layout.addStretch(1)
+        elif isinstance(item, QLayout):
+            layout.addLayout(item, stretch)
+        else:
+            layout.addWidget(item, stretch)
+
+
+def row(*parts: Part) -> QHBoxLayout:
+    _fill(layout := QHBoxLayout(), parts)
+    return layout
+
+
+def column(*parts: Part) -> QVBoxLayout:
+    _fill(layout := QVBoxLayout(), parts)
+    return layout
+
+
+def holding(layout: QLayout, margin: int = 0) -> QWidget:
+    layout.setContentsMargins(margin, margin, margin, margin)
+    widget = QWidget()
+    widget.setLayout(layout)
+    return widget
+
+
+def scrolling(layout: QLayout) -> QScrollArea:
+    area = QScrollArea(widgetResizable=True)
+    area.setWidget(holding(layout, 2))
+    return area
+
+
+def side_by_side(name: str, left: QWidget, right: QWidget, widths: list[int]) -> QSplitter:
+    """The window remembers its position under `name`."""
+    splitter = QSplitter(Qt.Orientation.Horizontal, childrenCollapsible=False)
+    splitter.setObjectName(name)
+    splitter.addWidget(left)
+    splitter.addWidget(right)
+    splitter.setSizes(widths)
+    return splitter
+
+
+class Card(QFrame):
+    def __init__(self, *parts: Part) -> None:
+        super().__init__()
+        self.setProperty("role", "card")
+        self.setLayout(column(*parts))
+
+
+class Choice(QComboBox):
+    """A drop-down of values, which keeps its selection when they are offered anew."""
+
+    def __init__(self, name: str, changed: Callable[[], Any], options: Sequence[tuple[str, Any]] = ()) -> None:
+        super().__init__(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.setAccessibleName(name)
+        self.setToolTip(name)
+        self.setMaximumWidth(260)
+        self._options: list[tuple[str, Any]] = []
+        self.offer(options)
+        self.currentIndexChanged.connect(lambda _: changed())
+
+    @property
+    def value(self) -> Any:
+        return self._options[self.currentIndex()][1] if self._options else None
+
+    def offer(self, options: Sequence[tuple[str, Any]]) -> None:
+        if list(options) != self._options:
+            before = self.value
+            with QSignalBlocker(self):
+                self._options = list(options)
+                self.clear()
+                self.addItems([text for text, _ in options])
+                self.select(before)
+
+    def select(self, value: Any) -> None:
+        self.setCurrentIndex(next((place for place, (_, known) in enumerate(self._options) if known == value), 0))
+
+
+def show_message(parent: QWidget, title: str, text: str, details: str = "") -> None:
+    box = QMessageBox(QMessageBox.Icon.Warning, title, text, QMessageBox.StandardButton.Ok, parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setDetailedText(details)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.open()

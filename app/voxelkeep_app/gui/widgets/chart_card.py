@@ -1,0 +1,51 @@
+"""A chart with its title, legend, caption and export button."""
+
+import html
+import re
+
+from PySide6.QtWidgets import QLabel, QToolButton
+
+from voxelkeep.views.charts import Chart
+from voxelkeep_app.gui.live_study import LiveStudy
+from voxelkeep_app.gui.widgets import paths
+from voxelkeep_app.gui.widgets.basics import Card, icon, label, row
+from voxelkeep_app.gui.widgets.plot import Plot
+from voxelkeep_app.gui.widgets.turns import in_turn
+
+
+class ChartCard(Card):
+    def __init__(self, live: LiveStudy) -> None:
+        self.title, self.caption, self.legend, self.plot = label(role="heading"), label(role="muted"), QLabel(), Plot()
+        self.export_button = QToolButton(autoRaise=True)
+        super().__init__(row((self.title, 1), self.legend, self.export_button), (self.plot, 1), self.caption)
+        self._live = live
+        self.chart: Chart | None = None
+        self.export_button.setIcon(icon("tray-arrow-down"))
+        self.export_button.setToolTip("Export as PNG, SVG or CSV")
+        self.export_button.clicked.connect(self._export)
+        self.plot.session_clicked.connect(live.session_chosen)
+
+    def show_chart(self, chart: Chart) -> None:
+        if chart != self.chart:
+            self.chart = chart
+            self.title.setText(chart.title)
+            self.caption.setText(chart.when_empty if chart.is_empty else chart.caption)
+            self.plot.setAccessibleName(chart.title)
+            self.export_button.setAccessibleName(f"Export {chart.title}")
+            self.export_button.setEnabled(not chart.is_empty)
+            in_turn(self, self._draw)
+
+    def _draw(self) -> None:
+        if self.chart:
+            entries = self.plot.draw(self.chart)
+            self.legend.setText(
+                " &nbsp; ".join(
+                    f"<span style='color:{colour}'>{html.escape(text[:24])}</span>" for colour, text in entries
+                )
+            )
+
+    def _export(self) -> None:
+        chart, study = self.chart, self._live.study
+        stem = re.sub(r"\W+", "_", chart.title.lower()) if chart else ""
+        if chart and (out := paths.ask_to_save(self, "Export the chart", stem, (".png", ".svg", ".csv"))):
+            self._live.act(lambda: study.export_chart(chart, out))

@@ -1,0 +1,35 @@
+"""All 40 sessions at NSD's size on a CUDA GPU, and the last step again on the CPU."""
+
+import os
+
+import torch
+
+from tests.benchmarks.measuring import print_row
+from tests.benchmarks.simulated import nsd_sized
+from voxelkeep.recipes import RECIPES
+from voxelkeep.steps.loading import this_device
+
+
+def _step(participant, number, parents):
+    versions = {}
+    for name in ("linear", "mlp", "dft"):
+        guide = versions.get("linear")
+        versions[name] = participant.update(RECIPES[name], number, number, parents.get(name), guide, isolated=False)
+    return versions
+
+
+def main(folder):
+    if not torch.cuda.is_available():
+        print("There is no CUDA GPU, so nothing was measured.")
+        return
+    participant, history = nsd_sized(folder), [{}]
+    print(f"On {this_device().name}\n")
+    for number in range(1, 41):
+        history.append(_step(participant, number, history[-1]))
+    os.environ["VOXELKEEP_DEVICE"] = "cpu"
+    on_cpu = _step(participant, 40, history[39])
+    del os.environ["VOXELKEEP_DEVICE"]
+    print_row("model", "40 sessions", "top-1 on the GPU", "top-1 on the CPU")
+    for name, last in history[40].items():
+        seconds = sum(step[name].seconds for step in history[1:])
+        print_row(name, f"{seconds:.0f} s", f"{last.score.top1.value:.1%}", f"{on_cpu[name].score.top1.value:.1%}")

@@ -1,0 +1,22 @@
+"""Runs a measurement in a process of its own, so that its peak memory is its own."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+
+def _with_peak(function, *arguments):
+    result = function(*arguments)
+    # Unlike getrusage, this starts from zero in a new process.
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return result, int(peak.split()[1]) * 1024 / 1e9
+
+
+def apart(function, *arguments):
+    """The function's result, and the process's peak memory in GB."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, function, *arguments).result()
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

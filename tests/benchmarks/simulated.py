@@ -1,0 +1,115 @@
+"""The simulated participant as a study stores it, updated by the same function that the worker calls."""
+
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tests.benchmarks.measuring import apart
+from voxelkeep.progress import SILENT
+from voxelkeep.recipes import RECIPES, LinearRecipe
+from voxelkeep.simulation.participant import simulate_sessions
+from voxelkeep.simulation.synthetic import synthetic_images
+from voxelkeep.steps.loading import this_device
+from voxelkeep.steps.specs import Material, SessionSpec, UpdateSpec, VersionSpec
+from voxelkeep.steps.update import run_update
+from voxelkeep.store.arrays import Targets, write_betas
+from voxelkeep.store.files import StudyFiles
+
+NSD_VOXELS, TRIALS = 15_724, 750
+POOLED_TARGET = (1, 12_032)
+
+
+def _timed_update(files, spec):
+    started = time.perf_counter()
+    result = run_update(files, spec, this_device(), SILENT)
+    return result, time.perf_counter() - started
+
+
+@dataclass
+class Measured:
+    version: VersionSpec
+    seconds: float
+    peak: float
+    megabytes: float
+
+    @property
+    def score(self):
+        return self.version.facts.test["brain_to_image"]
+
+
+class Participant:
+    def __init__(self, folder: Path, voxels, sessions, images, target=POOLED_TARGET):
+        self.files = StudyFiles(folder / f"{voxels}x{sessions}x{images}")
+        listing = self.files.root / "material.json"
+        if not listing.exists():
+            material = self._simulate(voxels, sessions, images, target)
+            listing.write_text(material.model_dump_json())
+        self.material = Material.model_validate_json(listing.read_text())
+
+    def _simulate(self, voxels, sessions, images, target):
+        features, values = synthetic_images(images, target)
+        ids = list(range(1, images + 1))
+        target_files = [
+            self.files.write("targets", ".npz", Targets.of(ids[at : at + 1024], values[at : at + 1024]).to_bytes())
+            for at in range(0, images, 1024)
+        ]
+        signal = 0.09 * (2000 / voxels) ** 0.35  # Keeps scores clear of both chance and the ceiling.
+        specs = [
+            SessionSpec(
+                id=session.number,
+                path=write_betas(self.files, "session", session.betas),
+                weight=math.exp(1 - session.correct.mean()),
+                images=(session.images + 1).tolist(),
+                runs=session.runs.tolist(),
+                kept=[True] * TRIALS,
+            )
+            for session in simulate_sessions(features, voxels, sessions, TRIALS, signal, runs=12)
+        ]
+        splits = np.random.default_rng(0).choice(["test", "validation", "train"], images, p=[0.1, 0.1, 0.8])
+        splits = dict(zip(ids, splits.tolist(), strict=True))
+        return Material(voxels=voxels, sessions=specs, splits=splits, target_files=target_files)
+
+    def up_to(self, last):
+        """The first sessions' material, and their pool."""
+        sessions = self.material.sessions[:last]
+        shown = {image for session in sessions for image in session.images}
+        test = [image for image, split in self.material.splits.items() if split == "test"]
+        pool = sorted(test, key=lambda image: image not in shown)[: max(200, len(shown.intersection(test)))]
+        splits = {image: self.material.splits[image] for image in sorted(shown.union(pool))}
+        return self.material.model_copy(update={"sessions": sessions, "splits": splits}), pool
+
+    def update(self, recipe, first, last, parent=None, guide=None, isolated=True):
+        material, pool = self.up_to(last)
+        spec = UpdateSpec(
+            material=material,
+            recipe=recipe,
+            new_sessions=list(range(first, last + 1)),
+            pool=pool,
+            parent=parent and parent.version,
+            guide=guide and guide.version,
+            folder="versions",
+            cache="voxel-products",
+        )
+        (result, seconds), peak = (
+            apart(_timed_update, self.files, spec) if isolated else (_timed_update(self.files, spec), 0)
+        )
+        size = sum(self.files.path(path).stat().st_size for path in (result.weights, result.rankings))
+        return Measured(
+            VersionSpec(recipe=recipe, weights=result.weights, facts=result.facts), seconds, peak, size / 1e6
+        )
+
+    def measure_session(self, number, names=("linear", "mlp", "dft")):
+        """Each default model's update for one session. A stand-in for the earlier updates gives it a parent."""
+        earlier = self.update(LinearRecipe(), 1, number - 1)
+        measured = {"linear": self.update(LinearRecipe(), number, number, earlier)}
+        for name in names[1:]:
+            parent = self.update(RECIPES[name].model_copy(update={"epochs": 1}), 1, 1, guide=earlier)
+            measured[name] = self.update(RECIPES[name], number, number, parent, measured["linear"])
+        return measured
+
+
+def nsd_sized(folder):
+    return Participant(folder, NSD_VOXELS, 40, 10_000)
