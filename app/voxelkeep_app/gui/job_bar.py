@@ -40,7 +40,13 @@ class JobBar(QWidget):
             widget.setVisible(bool(jobs))
         if jobs:
             job = jobs[0]
-            self._say("Cancelling…" if job.cancel_requested else f"{job.title}. {job.message}")
+            self._say(
+                "Cancelling…"
+                if job.cancel_requested
+                else job.message
+                if job.kind == "update" and job.message
+                else f"{job.title}. {job.message}"
+            )
             queued = f"{len(jobs) - 1} more queued" * (len(jobs) > 1)
             self.left.setText(" · ".join(filter(None, (job.device, time_left(job), queued))))
             self.bar.setValue(round(1000 * job.fraction))

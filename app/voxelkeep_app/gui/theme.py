@@ -40,7 +40,7 @@ QTabWidget::pane { border: 0; border-top: 1px solid palette(mid); }
 QTabBar::tab { padding: 7px 13px; border: 0; border-bottom: 3px solid transparent; color: palette(placeholder-text); }
 QTabBar::tab:selected { border-bottom-color: palette(link); color: palette(text); }
 QListWidget::item { padding: 6px 4px; }
-QScrollArea { border: 0; }
+QScrollArea, QScrollArea > QWidget > QWidget { border: 0; background: transparent; }
 """
 
 

@@ -40,9 +40,8 @@ def _lines(axes: Axes, chart: Chart) -> None:
             )
             continue
         colour = "black" if sessions else PALETTE[index % len(PALETTE)]
-        lines += axes.plot(
-            x, y, "os^Dv"[index % 5] + "-" * (chart.kind == "lines"), color=colour, linewidth=1.5, markersize=3
-        )
+        style = "" if chart.kind == "scatter" else "--" if index and not sessions and series.points[0].interval else "-"
+        lines += axes.plot(x, y, "os^Dv"[index % 5] + style, color=colour, linewidth=1.5, markersize=3)
         labels.append(series.label)
         if intervals := [point.interval for point in series.points if point.interval]:
             low, high = zip(*intervals, strict=True)

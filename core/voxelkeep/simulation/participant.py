@@ -71,7 +71,7 @@ def simulate_sessions(
 
     for index in range(sessions):
         span = slice(index * trials, (index + 1) * trials)
-        accuracy = 0.93 - 0.3 * index / max(sessions - 1, 5)
+        accuracy = 0.93 - 0.24 * index / max(sessions - 1, 5)
         tuning = np.sqrt(1 - drift**2) * tuning + drift * normal(*tuning.shape)
         response = _standardised(np.tanh(features[order[span]] @ tuning + 0.5))
         noise = 0.8 * normal(trials, voxels) + 0.5 * normal(trials, _NOISE_SOURCES) @ noise_patterns

@@ -44,6 +44,13 @@ def _heat_map(title: str, caption: str, labels: tuple[str, str, str], values: Fl
     return Chart(title, caption, columns, colour, series, is_percent=False, kind="heat_map", row_label=rows)
 
 
+def _above_average(scores: Floats) -> Floats:
+    """Each trial's scores on its own scale. How badly an image fits is of no interest."""
+    if not scores.size:
+        return scores
+    return np.asarray(((scores - scores.mean(1, keepdims=True)) / (scores.std(1, keepdims=True) + 1e-9)).clip(min=0))
+
+
 def _voxel_chart(signal: Floats) -> Chart:
     best = np.sort(np.argsort(-signal)[:_MOST_POINTS])
     points = [Point(int(voxel) + 1, float(signal[voxel])) for voxel in best if np.isfinite(signal[voxel])]
@@ -74,9 +81,9 @@ def inside(db: Db, files: StudyFiles, version: VersionRow) -> Inside | None:
     return Inside(
         _heat_map(
             "Similarity of trials and images",
-            "Test trials against the images that they showed, in the same order. A bright diagonal is good.",
-            ("Trial", "Image", "Score"),
-            insight.similarity,
+            "Test trials against their images, in the same order. A bright diagonal is good.",
+            ("Trial", "Image", "SDs above average"),
+            _above_average(insight.similarity),
             1,
         ),
         Chart(

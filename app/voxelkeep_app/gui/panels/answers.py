@@ -61,8 +61,8 @@ class Answers(QWidget):
         if score:
             self.score.say(
                 ("image-search", "plain"),
-                f"{wording.percent(score.top1.value)} out of {score.pool}",
-                f"{wording.interval(score.top1)} on this session's {wording.counted(score.trials, 'test trial')}; "
+                f"{wording.percent(score.top1.value)} of the time, among {score.pool}",
+                f"{wording.interval(score.top1)} on {wording.counted(score.trials, 'test trial')}; "
                 f"chance is {wording.percent(score.chance('top1'))}.",
             )
         else:

@@ -40,15 +40,18 @@ class _Slices(Card):
         )
         self.plot.setAccessibleName("Slices through the mask")
         self.plot.setAspectLocked()
-        for side in ("left", "bottom"):
-            self.plot.hideAxis(side)
+        self.plot.recoloured.connect(self._draw)
 
     def show_volume(self, volume: Floats, columns: int) -> None:
+        self._shown = _montage(volume, columns)
+        self._draw()
+
+    def _draw(self) -> None:
         self.plot.draw(Chart("", "", "", "", kind="heat_map"))
-        self.plot.chart = None
-        self.plot.setBackground(None)
-        highest = float(np.nanmax(volume))
-        self.plot.show_image(_montage(volume, columns), 0, highest)
+        for side in ("left", "bottom"):
+            self.plot.hideAxis(side)
+        highest = float(np.nanmax(self._shown))
+        self.plot.show_image(self._shown, 0, highest)
         self.plot.show_scale(0, highest, "Correlation")
 
 

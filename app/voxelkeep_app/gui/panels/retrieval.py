@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from PySide6.QtCore import Signal
+
 from voxelkeep import wording
 from voxelkeep.views.jobs import Job
 from voxelkeep.views.retrieval import Retrieval
@@ -10,7 +12,18 @@ from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.panels.trial_list import TrialList
-from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, column, holding, label, row, scrolling, side_by_side
+from voxelkeep_app.gui.widgets.basics import (
+    STRETCH,
+    Card,
+    Choice,
+    column,
+    holding,
+    label,
+    row,
+    scrolling,
+    show_text,
+    side_by_side,
+)
 from voxelkeep_app.gui.widgets.pictures import Picture, Shown, Strip
 from voxelkeep_app.gui.widgets.version_choice import VersionChoice
 
@@ -35,10 +48,11 @@ class _Question:
 class Result(Card):
     """One version's answer for the selected trial."""
 
+    shown = Signal(object, object)  # the retrieval, or None, and the JPEG of the image seen
+
     def __init__(self, live: LiveStudy) -> None:
-        self.headline, self.note = label(role="answer"), label(role="muted")
-        self.seen, self.matches = Picture(), Strip(5)
-        super().__init__(self.headline, self.note, (row((self.seen, 1), (self.matches, 5)), 1))
+        self.headline, self.note, self.matches = label(role="answer"), label(role="muted"), Strip(5)
+        super().__init__(self.headline, self.note, (self.matches, 1))
         self.retrieval: Retrieval | None = None
         self._live, self._reader = live, Background(self)
         self._question: _Question | None = None
@@ -48,10 +62,10 @@ class Result(Card):
 
     def say(self, text: str) -> None:
         self.retrieval = None
-        self.headline.setText("")
-        self.note.setText(text)
-        self.seen.hide()
+        self.headline.hide()
+        show_text(self.note, text)
         self.matches.show_pictures([])
+        self.shown.emit(None, None)
 
     def ask(self, question: _Question) -> None:
         self._question, self._awaited, study = question, None, self._live.study
@@ -80,10 +94,9 @@ class Result(Card):
         self.retrieval = found
         what = "trials" if found.mode == "image_to_brain" else "images"
         outcome = "Hit: first" if found.rank == 1 else f"Rank {found.rank}"
-        self.headline.setText(f"{outcome} of {found.pool} {what}, under {found.model} v{found.version}")
-        self.note.setText(f"Session {found.session}, trial {found.trial}. {wording.ROLE_NOTES[found.role]}")
-        self.seen.show_picture(Shown(jpegs.get(found.image_id), found.shown, "Seen", "plain"))
-        self.seen.show()
+        show_text(self.headline, f"{outcome} of {found.pool} {what}, under {found.model} v{found.version}")
+        self.note.hide()
+        self.shown.emit(found, jpegs.get(found.image_id))
         self.matches.show_pictures(
             [
                 Shown(
@@ -112,7 +125,10 @@ class RetrievalPanel(Panel):
         self.mode = Choice("What is retrieved", self.refresh, _MODES)
         self.k = Choice("How many to show", self._ask, [(f"Top {k}", k) for k in (5, 10, 20)])
         self.first, self.second = Result(live), Result(live)
-        results = scrolling(column((self.first, 3), (self.second, 3), STRETCH))
+        self.first.shown.connect(self._show_seen)
+        self.seen, self.trial, self.role = Picture(380), label(role="answer"), label(role="muted")
+        self.seen_card = Card(row((self.seen, 2), (column(STRETCH, self.trial, self.role, STRETCH), 4)))
+        results = scrolling(column((self.seen_card, 1), (self.first, 1), (self.second, 1)))
         right = holding(column(row(self.version, self.other, STRETCH, self.mode, self.k), (results, 1)))
         splitter = side_by_side("retrieval", self.trials, right, [385, 700])
         splitter.setStretchFactor(1, 1)
@@ -134,6 +150,13 @@ class RetrievalPanel(Panel):
         if state != self._listed:
             self._listed = state
             self._lister.run(lambda: self.live.study.trials(subject.id, model, version, mode), self.trials.show_entries)
+
+    def _show_seen(self, found: Retrieval | None, jpeg: bytes | None) -> None:
+        self.seen_card.setVisible(found is not None)
+        if found:
+            self.seen.show_picture(Shown(jpeg, found.shown, "Seen", "plain"))
+            self.trial.setText(f"Session {found.session}, trial {found.trial}")
+            self.role.setText(wording.ROLE_NOTES[found.role])
 
     def _ask(self) -> None:
         subject, key = self.live.subject, self.trials.table.key

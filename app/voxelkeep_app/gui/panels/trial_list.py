@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QGridLayout, QWidget
 from voxelkeep import Study, wording
 from voxelkeep.views.retrieval import TrialEntry
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.widgets.basics import Choice, column, icon, label
+from voxelkeep_app.gui.widgets.basics import Choice, column, label
 from voxelkeep_app.gui.widgets.pictures import pixmap
 from voxelkeep_app.gui.widgets.table import Cell, Table
 
@@ -55,7 +55,7 @@ class _Rows(Sequence[Sequence[Cell]]):
 
     def __getitem__(self, place: Any) -> Any:
         entry = self._entries[place]
-        rank = (icon("check-bold", "good") if entry.rank == 1 else None, str(entry.rank or wording.NONE))
+        rank = "1 ✓" if entry.rank == 1 else str(entry.rank or wording.NONE)
         return [
             (self._thumbnail(entry.image_id), str(entry.trial)),
             str(entry.session),

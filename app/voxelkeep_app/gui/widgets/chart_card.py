@@ -23,6 +23,7 @@ class ChartCard(Card):
         self.export_button.setIcon(icon("tray-arrow-down"))
         self.export_button.setToolTip("Export as PNG, SVG or CSV")
         self.export_button.clicked.connect(self._export)
+        self.plot.recoloured.connect(self._draw_in_turn)
         self.plot.session_clicked.connect(live.session_chosen)
 
     def show_chart(self, chart: Chart) -> None:
@@ -33,7 +34,10 @@ class ChartCard(Card):
             self.plot.setAccessibleName(chart.title)
             self.export_button.setAccessibleName(f"Export {chart.title}")
             self.export_button.setEnabled(not chart.is_empty)
-            in_turn(self, self._draw)
+            self._draw_in_turn()
+
+    def _draw_in_turn(self) -> None:
+        in_turn(self, self._draw)
 
     def _draw(self) -> None:
         if self.chart:

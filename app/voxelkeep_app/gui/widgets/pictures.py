@@ -30,7 +30,7 @@ class Picture(QAbstractButton):
         super().__init__()
         self.shown = Shown(None, "", "")
         self._pixmap = QPixmap()
-        self.setMinimumSize(70, 100)
+        self.setMinimumSize(70, 120)
         self.setMaximumSize(largest, largest + 2 * self.fontMetrics().height())
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
@@ -77,7 +77,7 @@ class Picture(QAbstractButton):
 
 
 class Strip(QWidget):
-    def __init__(self, columns: int, largest: int = 220) -> None:
+    def __init__(self, columns: int, largest: int = 300) -> None:
         super().__init__()
         self.pictures: list[Picture] = []
         self._columns, self._largest = columns, largest

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, QPointF, Qt, Signal
+from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent
 from PySide6.QtWidgets import QToolTip
 
@@ -34,6 +34,7 @@ class _Axis(pg.AxisItem):  # type: ignore[misc]
 
 class Plot(pg.PlotWidget):  # type: ignore[misc]
     session_clicked = Signal(int)
+    recoloured = Signal()
     chart: Chart | None = None
 
     def __init__(self) -> None:
@@ -49,10 +50,13 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self.plotItem.getAxis("left").enableAutoSIPrefix(False)
         self.plotItem.getAxis("bottom").enableAutoSIPrefix(False)
 
+    def sizeHint(self) -> QSize:
+        return QSize(260, 140)
+
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
         if event.type() == QEvent.Type.PaletteChange and self.chart:
-            self.draw(self.chart)
+            self.recoloured.emit()
 
     def draw(self, chart: Chart) -> list[tuple[str, str]]:
         """Returns the legend: colours and labels."""
@@ -83,6 +87,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         if self._bar is None:
             self._bar = pg.ColorBarItem(colorMap=self._colours, interactive=False, width=10, colorMapMenu=False)
             self.plotItem.layout.addItem(self._bar, 2, 5)
+            self.plotItem.layout.setColumnFixedWidth(4, 10)
         factor = 100 if is_percent else 1
         self._bar.setLevels((factor * low, factor * max(high, low + 1e-6)))
         self._bar.axis.enableAutoSIPrefix(False)
@@ -133,7 +138,11 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             colour = self.palette().text().color() if sessions else QColor(PALETTE[index % len(PALETTE)])
             heights += self._band(x, series, colour)
             if chart.kind == "lines":
-                self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pg.mkPen(colour, width=2), antialias=True))
+                # Models often score alike, and dashes let the one below show through.
+                pen = pg.mkPen(
+                    colour, width=2, dash=[3, 3] if index and not sessions and series.points[0].interval else None
+                )
+                self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pen, antialias=True))
             size = 7 if len(x) < 20 or links else 5
             self.plotItem.addItem(
                 pg.ScatterPlotItem(x, y, symbol=_SYMBOLS[index % 5], size=size, pen=None, brush=colour)
