@@ -28,7 +28,8 @@ class DamagedStudy(VoxelkeepError):
     """A file of the study is not as it was written."""
 
     def __init__(self, problem: str) -> None:
-        super().__init__(f"{problem} Restore it from a backup of the study.")
+        super().__init__(f"{problem} Run `voxelkeep verify`, which rebuilds what it can, or restore a backup.")
+        self.problem = problem
 
 
 def explain_failure(error: Exception) -> str:
@@ -38,6 +39,10 @@ def explain_failure(error: Exception) -> str:
     text = str(error).casefold()
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in text:
         return "The disk is full. Free some space, and try again. Nothing was lost."
+    if "database is locked" in text:
+        return "Another program has kept the study locked for minutes. Close it, and try again. Nothing was lost."
+    if "malformed" in text:
+        return "The study's database is damaged. Restore a backup."
     if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
         return "Memory ran out. Close other programs or use a smaller mask, and try again. Nothing was lost."
     if (

@@ -17,7 +17,7 @@ CLIP_MODELS = {
 Layout = Literal["trials,voxels", "voxels,trials", "x,y,z,trials", "trials,x,y,z", "trials,z,y,x"]
 Split = Literal["train", "validation", "test"]
 SessionState = Literal["waiting", "held", "learned", "excluded"]
-JobKind = Literal["import", "check", "update", "rank", "inspect", "embed", "report", "demo"]
+JobKind = Literal["import", "check", "update", "rank", "inspect", "embed", "report", "repair", "demo"]
 JobState = Literal["queued", "running", "done", "refused", "failed", "cancelled"]
 
 

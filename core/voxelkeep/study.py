@@ -19,6 +19,7 @@ from voxelkeep.recipes import Recipe, named_recipe
 from voxelkeep.settings import Handover, Settings, validated
 from voxelkeep.store import lookup
 from voxelkeep.store.database import DATABASE, Store
+from voxelkeep.store.files import report_name
 from voxelkeep.views import retrieval
 from voxelkeep.views.charts import Chart
 from voxelkeep.views.curves import ModelCurves, model_curves
@@ -27,10 +28,12 @@ from voxelkeep.views.models import choose_version
 from voxelkeep.views.retrieval import Mode, Retrieval, TrialEntry
 from voxelkeep.views.sessions import SessionStatus, session_status
 from voxelkeep.views.status import StudyStatus, study_status
+from voxelkeep.views.upkeep import Event, disk_use, history
 
 if TYPE_CHECKING:
     from voxelkeep.intake.masks import Region
     from voxelkeep.jobs.inbox import Inbox
+    from voxelkeep.jobs.verifying import Damage
     from voxelkeep.views.preview import Preview
 
 PathLike = Path | str
@@ -300,6 +303,52 @@ class Study:
         with self._store.read() as db:
             return retrieval.thumbnails(db, images)
 
+    # Keeping the study safe
+
+    @property
+    def is_read_only(self) -> bool:
+        return self._store.is_read_only
+
+    def history(self) -> list[Event]:
+        """Who did what and when, oldest first."""
+        with self._store.read() as db:
+            return history(db)
+
+    def disk_use(self) -> dict[str, int]:
+        """Bytes, by what they hold."""
+        with self._store.read() as db:
+            return disk_use(db, self._store.files)
+
+    def verify(self, progress: Progress = SILENT, watcher: Watcher | None = None) -> list["Damage"]:
+        """What was found damaged, and whether it could be rebuilt. Empty if the study is sound."""
+        from voxelkeep.jobs.verifying import verify
+
+        return verify(self._store, self.jobs, progress, watcher)
+
+    def backup(self, out: PathLike, progress: Progress = SILENT) -> None:
+        from voxelkeep.actions.backups import write_backup
+
+        write_backup(self._store, Path(out), progress)
+
+    @classmethod
+    def restore(cls, archive: PathLike, path: PathLike, progress: Progress = SILENT) -> Self:
+        from voxelkeep.actions.backups import restore_backup
+
+        restore_backup(Path(archive), Path(path).expanduser().resolve(), progress)
+        return cls(path)
+
+    def prune(self, keep: int = 3, subject: str | None = None) -> int:
+        """Deletes the weights of all but each model's active and `keep` newest versions. Returns the bytes freed."""
+        from voxelkeep.actions.removing import prune
+
+        return prune(self._store, keep, subject, queue.require_idle)
+
+    def remove_subject(self, subject: str) -> None:
+        """Erases everything of a participant who has withdrawn consent. This cannot be undone."""
+        from voxelkeep.actions.removing import remove_subject
+
+        remove_subject(self._store, subject, queue.require_idle)
+
     # Out of the study
 
     def report(self, subject: str, session: int | None, out: PathLike) -> None:
@@ -311,7 +360,7 @@ class Study:
     @staticmethod
     def report_name(subject: str, session: int | None) -> str:
         """A file name without its ending."""
-        return submitting.report_name(subject, session, "")
+        return report_name(subject, session, "")
 
     def start_report(self, subject: str, session: int | None, out: PathLike) -> int:
         return self.jobs.start(lambda db: submitting.submit_reports(db, subject, {session: Path(out)}))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import typer
 
 from voxelkeep.errors import InputError, explain_failure
-from voxelkeep_app.cli import models, results, sessions, studies
+from voxelkeep_app.cli import models, results, sessions, studies, upkeep
 
 _MANY_FILES = ("--betas", "--trials", "--mask", "--confounds")
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (studies, sessions, models, results):
+for group in (studies, sessions, models, results, upkeep):
     app.registered_commands += group.app.registered_commands
 
 

@@ -14,7 +14,10 @@ from voxelkeep import Study
 from voxelkeep_app.gui import theme
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.add_dataset import AddDatasetDialog
+from voxelkeep_app.gui.dialogs.dialog import RequestDialog
+from voxelkeep_app.gui.dialogs.history import HistoryDialog
 from voxelkeep_app.gui.dialogs.study_setup import NewStudyDialog, SettingsDialog
+from voxelkeep_app.gui.dialogs.upkeep import BackupDialog, PruneDialog, RemoveSubjectDialog, RestoreDialog, VerifyDialog
 from voxelkeep_app.gui.study_view import StudyView
 from voxelkeep_app.gui.welcome import Welcome, remember_study
 from voxelkeep_app.gui.widgets import paths
@@ -62,6 +65,7 @@ class MainWindow(QMainWindow):
         )
         self._add(file, "&New study…", self.new_study, "Ctrl+N")
         self._add(file, "&Open a study…", self._choose_study, "Ctrl+O")
+        self._add(file, "&Restore a backup…", lambda: self._open_from(RestoreDialog(self)))
         self._add(file, "Open the &demo", self.open_demo)
         self._add_for_study(file, "&Close the study", lambda _: self.close_study(), "Ctrl+W")
         file.addSeparator()
@@ -74,6 +78,12 @@ class MainWindow(QMainWindow):
         self._add_for_study(
             study, "Update &every subject", lambda v: v.live.act(v.live.study.start_update), "Ctrl+Shift+U"
         )
+        study.addSeparator()
+        self._add_for_study(study, "&History…", lambda v: HistoryDialog(v, v.live.study).open())
+        self._add_for_study(study, "&Verify…", lambda v: VerifyDialog(v, v.live.study).open())
+        self._add_for_study(study, "&Back up…", lambda v: BackupDialog(v, v.live.study).open())
+        self._add_for_study(study, "Disk use and &pruning…", lambda v: PruneDialog(v, v.live.study).open())
+        self._add_for_study(study, "&Remove a subject…", lambda v: RemoveSubjectDialog(v, v.live.study).open())
         study.addSeparator()
         self._add_for_study(study, "&Settings…", lambda v: SettingsDialog(v, v.live.study).open(), "Ctrl+,")
 
@@ -97,7 +107,9 @@ class MainWindow(QMainWindow):
         )
 
     def new_study(self) -> None:
-        dialog = NewStudyDialog(self)
+        self._open_from(NewStudyDialog(self))
+
+    def _open_from(self, dialog: RequestDialog) -> None:
         dialog.succeeded.connect(self.show_study)
         dialog.open()
 
@@ -123,7 +135,7 @@ class MainWindow(QMainWindow):
         self.view = StudyView(study)
         self._pages.addWidget(self.view)
         self._pages.setCurrentWidget(self.view)
-        self.setWindowTitle(f"{study.path.name} – Voxelkeep")
+        self.setWindowTitle(f"{study.path.name}{' (read-only)' * study.is_read_only} – Voxelkeep")
         for action in self._study_actions:
             action.setEnabled(True)
         self._default_sizes = {splitter: splitter.saveState() for splitter in self.view.findChildren(QSplitter)}

@@ -39,17 +39,17 @@ def _subject(db: Db, name: str) -> SubjectRow | None:
 def _twin_flags(db: Db, handover: Handover, betas_hash: str) -> Iterator[Flag]:
     twins = select(SessionRow).where(SessionRow.betas_hash == betas_hash, SessionRow.current)
     for twin in db.scalars(twins.where(SessionRow.state != "excluded")):
-        message = f"These are the same betas as session {twin.number} of {twin.subject.name}."
+        message = f"These are the same betas as session {twin.number}"
         if twin.subject.name != handover.subject:
-            yield Flag(code="same_betas", message=message)
+            yield Flag(code="same_betas", message=f"{message} of another subject.")
         elif twin.number != handover.number:
-            raise InputError(f"{message} They cannot also be session {handover.number}.")
+            raise InputError(f"{message} of {handover.subject}. They cannot also be session {handover.number}.")
 
 
 def _trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
     """With stand-in image ids, since nothing is registered yet."""
     listed = read_settings(db).test_images_listed
-    splits = dict(db.execute(select(ImageRow.identity, ImageRow.split)).tuples().all())
+    splits = dict(db.execute(select(ImageRow.identity, ImageRow.split)).all())
     ids = {picture.identity: index for index, picture in enumerate(session.pictures) if picture}
     rows = zip(session.trials, session.pictures, empty_trials(session.betas), strict=True)
     return [

@@ -1,5 +1,6 @@
 """Makes a study, and changes its settings."""
 
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from voxelkeep.intake.tables.name_list import read_name_list
 from voxelkeep.progress import Progress
 from voxelkeep.settings import CLIP_MODELS, Settings, validated
 from voxelkeep.store.database import DATABASE, Store, read_settings, write_settings
-from voxelkeep.store.files import OWN_FOLDERS, replacing
+from voxelkeep.store.files import OWN_FOLDERS, make_shared_folder
 from voxelkeep.store.lookup import record_event
 from voxelkeep.store.tables import StudyRow
 from voxelkeep.vision.weights import offered_name, require_weights, weights_key
@@ -26,6 +27,8 @@ def clip_source(store: Store, settings: Settings) -> str | Path:
 def _checked(store: Store, values: dict[str, Any]) -> dict[str, Any]:
     """Places become portable, and must exist."""
     places: dict[str, str] = {name: store.portable(values[name]) for name in ("images", "inbox") if name in values}
+    if own := [place for place in places.values() if place.partition("/")[0] in OWN_FOLDERS]:
+        raise InputError(f"{own[0]} lies in a folder that the study manages itself. Choose another place.")
     if "images" in places:
         open_stimuli(store.locate(places["images"]))
     if "clip" in values:
@@ -55,15 +58,17 @@ def create_study(root: Path, test_images: Path | None, progress: Progress, **val
     stimuli = open_stimuli(store.locate(settings.images))
     listed = _test_pictures(stimuli, test_images, progress) if test_images else []
 
-    with replacing(root / DATABASE) as temporary:
+    make_shared_folder(root)
+    with store.files.replacing(DATABASE) as temporary:
         draft = Store(root, temporary.name)
         draft.migrate()
         with draft.write() as db:
-            db.add(StudyRow(id=1, settings={}))
+            db.add(StudyRow(id=1, settings={}, format_written_by=version("voxelkeep"), inbox_place=store.files.place))
             write_settings(db, settings)
             register_pictures(db, listed, "test")
             record_event(db, "Made the study")
-        store.locate(settings.inbox).mkdir(parents=True, exist_ok=True)
+        if store.holds(settings.inbox):
+            store.files.make_folder(settings.inbox)
 
 
 def configure(store: Store, **changes: Any) -> None:
@@ -75,5 +80,7 @@ def configure(store: Store, **changes: Any) -> None:
         pinned = db.get_one(StudyRow, 1).clip_key
         if "clip" in changes and pinned and weights_key(clip_source(store, settings)) != pinned:
             raise InputError("This study's models were trained against other CLIP weights, so they cannot change.")
+        if "inbox" in changes:
+            db.get_one(StudyRow, 1).inbox_place = store.files.place
         write_settings(db, settings)
         record_event(db, f"Changed the settings: {', '.join(changes)}")

@@ -47,7 +47,7 @@ def find_unshown_test_images(store: Store, progress: Progress) -> None:
     with store.read() as db:
         settings = read_settings(db)
         wanted = POOL - (db.scalar(select(func.count()).where(ImageRow.split == "test")) or 0)
-        known = dict(db.execute(select(ImageRow.name, ImageRow.identity)).tuples().all())
+        known = dict(db.execute(select(ImageRow.name, ImageRow.identity)).all())
     if settings.test_images_listed or wanted <= 0 or not store.locate(settings.images).exists():
         return
     stimuli = open_stimuli(store.locate(settings.images))

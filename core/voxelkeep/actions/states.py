@@ -17,5 +17,9 @@ def withdraw(session: SessionRow) -> None:
     for model in session.subject.models:
         for version in model.versions:
             version.outdated = version.outdated or session.id in version.sessions
-        sound = [version.number for version in model.active.lineage if not version.outdated] if model.active else []
-        model.active_number = sound[-1] if sound else None
+        # Nothing can be built on pruned weights, so those versions are learned again too.
+        while (active := model.active) and (active.outdated or active.weights_path is None):
+            model.active_number, active.outdated = active.parent_number, True
+        for version in model.versions:
+            parent = model.version(version.parent_number)
+            version.outdated = version.outdated or (parent is not None and parent.outdated)

@@ -56,6 +56,8 @@ class Jobs:
                     watcher(current)
                 if not current.is_open:
                     return current
+                if self._store.is_read_only:
+                    raise InputError("The study is read-only for you, so its jobs cannot run.")
                 self.resume()
                 time.sleep(_POLL_SECONDS)
         except KeyboardInterrupt:

@@ -1,6 +1,7 @@
 """Carries a running job's progress to the job table, and a request to cancel back."""
 
 import threading
+import time
 from contextlib import suppress
 from types import TracebackType
 from typing import Self
@@ -13,6 +14,8 @@ from voxelkeep.progress import Tick
 from voxelkeep.store.tables import JobRow, now
 
 _SECONDS = 0.4
+# Work that reports nothing for this long is stuck. The lease then lapses, and another worker takes over.
+_STUCK_SECONDS = 30 * 60
 
 
 class Heartbeat:
@@ -21,6 +24,7 @@ class Heartbeat:
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
         self._tick = Tick("Starting", 0)
+        self._heard = time.monotonic()
         self._device: str | None = None
         self._curve: list[tuple[float, float | None]] = []
         self._interruption: Exception | None = None
@@ -30,6 +34,7 @@ class Heartbeat:
     def listen(self, tick: Tick) -> None:
         if self._interruption:
             raise self._interruption
+        self._heard = time.monotonic()
         self._tick, self._device = tick, tick.device or self._device
         if tick.loss is not None:
             self._curve = [*self._curve[: tick.epoch - 1], (tick.loss, tick.validation)]
@@ -47,7 +52,8 @@ class Heartbeat:
 
     def _run(self) -> None:
         while not self._stop.wait(_SECONDS):
-            self._beat()
+            if time.monotonic() - self._heard < _STUCK_SECONDS:
+                self._beat()
 
     def __enter__(self) -> Self:
         self._thread.start()

@@ -10,7 +10,7 @@ from voxelkeep.jobs.queue import finish, get_job, submit
 from voxelkeep.jobs.submitting import submit_import
 from voxelkeep.settings import Handover, validated
 from voxelkeep.store.database import Db, Store, read_settings
-from voxelkeep.store.tables import InboxRow
+from voxelkeep.store.tables import InboxRow, StudyRow
 from voxelkeep.views.jobs import OPEN_STATES
 
 Signatures = tuple[str, str]
@@ -39,7 +39,13 @@ class Inbox:
 
     def poll(self) -> list[int]:
         """Queues the sessions that are complete and have not changed since the last poll."""
-        root = self._store.locate(self._store.settings().inbox)
+        if self._store.is_read_only:
+            return []
+        with self._store.read() as db:
+            inbox, chosen_in = read_settings(db).inbox, db.get_one(StudyRow, 1).inbox_place
+        if not self._store.holds(inbox) and chosen_in != self._store.files.place:
+            raise InputError(f"The inbox {inbox} was chosen in another copy of this study. To watch it, set it again.")
+        root = self._store.locate(inbox)
         try:
             whole = [f for f in session_folders(root) if f.betas and f.trials and not f.still_arriving]
             found = {session.place.relative_to(root).as_posix(): session for session in whole}

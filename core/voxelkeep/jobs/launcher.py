@@ -4,13 +4,15 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from typing import IO
 
 from voxelkeep.errors import VoxelkeepError
 from voxelkeep.jobs.queue import needs_worker
 from voxelkeep.store.database import Store
 
-_MOST_FAILED_STARTS = 3
+_MOST_FAILED_STARTS = 2
+_STARTING_SECONDS = 30
 
 
 class Launcher:
@@ -18,12 +20,15 @@ class Launcher:
         self._store = store
         self._lock = threading.Lock()
         self._running: threading.Thread | None = None
+        self._started = 0.0
         self._failed_starts = 0
         self._last_output = ""
 
     def ensure_worker(self) -> None:
         with self._lock:
-            if self._running and self._running.is_alive():
+            # One that has long been running, while the queue still lacks a worker, has hung.
+            is_starting = time.monotonic() - self._started < _STARTING_SECONDS
+            if (self._running and self._running.is_alive() and is_starting) or self._store.is_read_only:
                 return
             if self._failed_starts >= _MOST_FAILED_STARTS:
                 self._failed_starts = 0
@@ -31,7 +36,7 @@ class Launcher:
             with self._store.read() as db:
                 if not needs_worker(db):
                     return
-            self._running = self._start()
+            self._running, self._started = self._start(), time.monotonic()
 
     def _start(self) -> threading.Thread:
         """The worker is detached, so that it outlives the window or terminal."""

@@ -19,6 +19,7 @@ from voxelkeep.views.jobs import OPEN_STATES, Job
 
 _SILENCE = timedelta(seconds=60)
 _MOST_ATTEMPTS = 3
+_NAMING_OUTSIDE_FILES = ("import", "report", "embed", "demo")
 
 
 class LeaseLost(VoxelkeepError):
@@ -40,6 +41,7 @@ class Lease:
             row = db.get(JobRow, self.job)
             if row is None or (row.state, row.attempt) != ("running", self.attempt):
                 raise LeaseLost
+            db.info["user"] = row.user  # The record names who asked, not whose worker it was.
             yield db
 
     def add_result(self, db: Db, text: str) -> None:
@@ -51,9 +53,13 @@ def submit(db: Db, kind: JobKind, title: str, subject: str | None, arguments: di
     """The same work is not queued twice."""
     for other in db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES), JobRow.kind == kind)):
         # Other jobs read the study as it is when they start, so one that has started may miss something.
-        if other.arguments == arguments and (other.state == "queued" or kind in ("rank", "inspect")):
+        if (
+            other.arguments == arguments
+            and other.place == db.info["place"]
+            and (other.state == "queued" or kind in ("rank", "inspect"))
+        ):
             return other.id
-    row = JobRow(kind=kind, title=title, subject=subject, arguments=arguments)
+    row = JobRow(kind=kind, title=title, subject=subject, arguments=arguments, **db.info)
     db.add(row)
     db.flush()
     return row.id
@@ -88,7 +94,7 @@ def retry(db: Db, job: int) -> None:
     row = get_job(db, job)
     if row.state not in OPEN_STATES:
         row.state, row.message, row.log, row.results, row.fraction = "queued", "", "", [], 0.0
-        row.cancel_requested, row.finished = False, None
+        row.cancel_requested, row.finished, row.place, row.user = False, None, db.info["place"], db.info["user"]
 
 
 def _is_alive(row: JobRow) -> bool:
@@ -110,6 +116,12 @@ def _next_in_line(db: Db) -> JobRow | None:
     return rows[0] if rows else None
 
 
+def require_idle(db: Db) -> None:
+    running = db.scalar(select(JobRow).where(JobRow.state == "running"))
+    if running and _is_alive(running):
+        raise InputError(f"A job is running ({running.title}). Wait for it to end, or cancel it.")
+
+
 def needs_worker(db: Db) -> bool:
     return _next_in_line(db) is not None
 
@@ -121,6 +133,8 @@ def claim(store: Store) -> Lease | None:
             deaths = row.worker["deaths"] + 1 if row.worker else 0
             if row.cancel_requested:
                 finish(row, "cancelled", "Cancelled.")
+            elif row.kind in _NAMING_OUTSIDE_FILES and row.place != db.info["place"]:
+                finish(row, "cancelled", "This was queued in another copy of the study, and names files outside it.")
             elif deaths >= _MOST_ATTEMPTS:
                 message = f"The worker was stopped {deaths} times during this job, most likely for lack of memory."
                 finish(row, "failed", f"{message} Close other programs, and retry. The active versions stay.")

@@ -12,7 +12,7 @@ from voxelkeep.jobs.queue import submit
 from voxelkeep.settings import Handover, JobKind, validated
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
-from voxelkeep.store.files import plain_file_name, require_suffix
+from voxelkeep.store.files import report_name, require_suffix
 from voxelkeep.store.tables import JobRow, SessionRow, VersionRow
 from voxelkeep.views.jobs import OPEN_STATES
 from voxelkeep.views.models import choose_version
@@ -75,6 +75,10 @@ def submit_demo(db: Db) -> int | None:
     return submit(db, "demo", "Prepare the demo", None, {})
 
 
+def submit_repair(db: Db, paths: list[str]) -> int:
+    return submit(db, "repair", "Rebuild damaged files", None, {"paths": paths})
+
+
 def ranking_request(version: VersionRow, session: SessionRow) -> tuple[JobKind, str, str, dict[str, Any]]:
     title = f"Run {version.model.name} v{version.number} on session {session.number}"
     return "rank", title, session.subject.name, {"version": version.id, "session": session.id}
@@ -89,10 +93,6 @@ def submit_embeddings(db: Db, subject: str, model: str | None, number: int | Non
     require_suffix(out, ".npz")
     version = choose_version(lookup.get_subject(db, subject), model, number)
     return submit(db, "embed", f"Write {out.name}", subject, {"version": version.id, "out": str(out.absolute())})
-
-
-def report_name(subject: str, number: int | None, suffix: str) -> str:
-    return f"{plain_file_name(subject)}_{'summary' if number is None else f'session-{number:02d}'}{suffix}"
 
 
 def submit_all_reports(db: Db, subject: str, folder: Path, suffix: str) -> int:

@@ -95,6 +95,11 @@ class Workbench:
             paths.append(self._store_targets(kind, batch, part))
         return Material(voxels=voxels, sessions=list(sessions), splits=splits, target_files=paths)
 
+    def embed_again(self, kind: TargetKind, ids: Sequence[int], progress: Progress) -> str:
+        with self.store.read() as db:
+            images = [(row.id, row.identity, row.name) for row in (db.get_one(ImageRow, image) for image in ids)]
+        return self._store_targets(kind, images, progress)
+
     def _store_targets(self, kind: TargetKind, images: Sequence[_Image], progress: Progress) -> str:
         progress("Embedding images with CLIP", 0, device=self.device.name)
         values = self._embedder.embed(kind, [(identity, name) for _, identity, name in images], progress)
@@ -105,7 +110,8 @@ class Workbench:
                 raise InputError("The CLIP weights are not those that this study's targets came from. Put them back.")
             study.clip_key = key
             path = self.store.files.write(f"targets/{kind}", ".npz", Targets.of(ids, values).to_bytes())
-            db.add(TargetFileRow(kind=kind, images=ids, path=path))
+            if not db.scalar(select(TargetFileRow.id).where(TargetFileRow.path == path)):
+                db.add(TargetFileRow(kind=kind, images=ids, path=path))
         return path
 
     def load(

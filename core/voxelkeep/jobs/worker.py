@@ -12,6 +12,7 @@ from voxelkeep.jobs.queue import Lease, LeaseLost, claim, finish, get_job
 from voxelkeep.progress import Progress
 from voxelkeep.settings import JobKind, JobState
 from voxelkeep.store.database import Store
+from voxelkeep.store.inventory import sweep
 
 # Imported on use: an import or a report should not wait for torch to load.
 _MODULES: dict[JobKind, str] = {
@@ -22,6 +23,7 @@ _MODULES: dict[JobKind, str] = {
     "inspect": "inspecting",
     "embed": "embedding",
     "report": "reporting",
+    "repair": "repairing",
     "demo": "demo",
 }
 
@@ -31,6 +33,9 @@ def _run(lease: Lease) -> None:
     state, message, log = "done", "Done.", ""
     try:
         with Heartbeat(lease) as heartbeat:
+            if lease.kind == "update" or lease.attempt > 1:
+                with lease.write() as db:
+                    sweep(db, lease.store.files)
             handler = import_module(f"voxelkeep.jobs.handlers.{_MODULES[lease.kind]}")
             handler.run(lease, Progress(heartbeat.listen))
     except Cancelled as error:
@@ -49,4 +54,7 @@ def work(store: Store) -> None:
 
 
 if __name__ == "__main__":
-    work(Store.open(Path(sys.argv[1])))
+    try:
+        work(Store.open(Path(sys.argv[1])))
+    except Exception as error:  # Not even the job table could be written.
+        sys.exit(explain_failure(error))

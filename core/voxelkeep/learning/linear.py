@@ -1,5 +1,6 @@
 """Fits the linear decoder. It depends on the sessions only through sums, so it cannot forget."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -20,8 +21,10 @@ _PENALTIES = tuple(3.0**power for power in range(-4, 6))
 _WHITENINGS = (1.0, 3.0, 10.0, 30.0)
 _TRUSTS = (1.0, 0.5, 0.25)
 _DEFAULT_PENALTY = 3.0**-1
-# Above this size a factorisation takes seconds, so the search walks from the last penalty.
+# Above this size a factorisation takes seconds. The search then walks from the last penalty, and only each
+# time the training trials have grown by a quarter: the best penalty hardly depends on their number.
 _FULL_SEARCH_UNKNOWNS = 2048
+_GROWTH = 1.25
 _LARGEST_R2 = 0.95
 
 
@@ -57,6 +60,9 @@ class _Search:
         self.axes = min(recipe.axes, lesson.voxels)
         shown = reduced[torch.cat([session.images for session in lesson.sessions])]
         self.trials = len(shown)
+        earlier = max(1, sum(map(len, lesson.earlier)))
+        could_choose = len(lesson.validation) * earlier >= 2 * MIN_VALIDATION_TRIALS * self.trials
+        self.has_grown = not could_choose or int(math.log(self.trials, _GROWTH)) > int(math.log(earlier, _GROWTH))
         self.variances, self.directions = torch.linalg.eigh((shown.T @ shown).double() / self.trials)
 
     def options(self, fixed: float | None, choices: tuple[float, ...], default: float) -> tuple[float, ...]:
@@ -94,7 +100,7 @@ class _Search:
                 )
                 yield whitening, trust, LinearDecoder(brain, brain.new_zeros(len(brain)), image, r2)
 
-    def run(self, start: float, progress: Progress) -> _Candidate:
+    def run(self, last_penalty: float | None, progress: Progress) -> _Candidate:
         tried: list[_Candidate] = []
 
         def improves(penalty: float) -> bool:
@@ -108,8 +114,10 @@ class _Search:
         elif self.ridge.unknowns <= _FULL_SEARCH_UNKNOWNS:
             for penalty in _PENALTIES:
                 improves(penalty)
+        elif last_penalty and not self.has_grown:
+            improves(last_penalty)
         else:
-            improves(start)
+            improves(start := last_penalty or _DEFAULT_PENALTY)
             if not list(takewhile(improves, [p for p in _PENALTIES if p > start])):
                 list(takewhile(improves, [p for p in reversed(_PENALTIES) if p < start]))
         if not tried:
@@ -134,7 +142,7 @@ def fit_linear(
 
     ridge = Ridge(lesson.sessions, reduced, lesson.voxels, products or VoxelProducts(), progress.part(0.1, 0.4))
     search = _Search(lesson, recipe, ridge, reduced)
-    best = search.run(last_penalty or _DEFAULT_PENALTY, progress.part(0.4, 1))
+    best = search.run(last_penalty, progress.part(0.4, 1))
     decoder = LinearDecoder(
         best.ridge_weights @ best.small.voxel_weights,
         components.mean + components.basis @ centre,

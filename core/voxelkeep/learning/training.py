@@ -1,6 +1,5 @@
 """The one training loop: DCL on the new and replayed trials, AFM against the previous version."""
 
-import copy
 import math
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from voxelkeep.learning.batches import gather
 from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder
 from voxelkeep.learning.device import Device, plan_memory
 from voxelkeep.learning.losses import dcl
+from voxelkeep.learning.state import Checkpoints, TrainingState
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, NetworkRecipe
@@ -41,15 +41,14 @@ class _Validator:
         images, self.shown = self.trials.images.unique(return_inverse=True)
         self.candidates = decoder.embed_images(lesson.targets[images])
         self.choosing = choosing and len(self.trials) >= MIN_VALIDATION_TRIALS
-        self.best: tuple[float, int, dict[str, Tensor]] | None = None
 
-    def check(self, epoch: int) -> float | None:
+    def check(self, state: TrainingState) -> float | None:
         if len(self.candidates) < 2:
             return None
         scores = (self.decoder.embed_trials(self.trials.betas) @ self.candidates.T).cpu()
         loss = mean_log_rank(scores, self.shown)
-        if self.choosing and (self.best is None or loss < self.best[0]):
-            self.best = loss, epoch, copy.deepcopy(self.decoder.encoder.state_dict())
+        if self.choosing and loss < state.best_loss:
+            state.mark_best(loss)
         return two_way(scores, self.shown)
 
 
@@ -84,6 +83,7 @@ def train_network(
     parent: NetworkDecoder | None = None,
     guide: LinearDecoder | None = None,
     progress: Progress = SILENT,
+    checkpoints: Checkpoints | None = None,
 ) -> NetworkFit:
     progress("reading sessions", 0)
     torch.manual_seed(recipe.seed * 100_003 + len(lesson.earlier))
@@ -124,20 +124,23 @@ def train_network(
     optimiser = torch.optim.AdamW(
         decoder.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
     )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     validator = _Validator(decoder, lesson, recipe.keep_best)
-    losses: list[float] = []
-    for epoch in range(1, recipe.epochs + 1):
+    state = TrainingState(decoder.encoder, optimiser, device.torch)
+    if checkpoints and (saved := checkpoints.load()):
+        state.restore(saved)
+    losses = state.losses
+    for epoch in range(len(losses) + 1, recipe.epochs + 1):
         message = f"epoch {epoch} of {recipe.epochs}"
         decoder.train()
         total = torch.zeros((), device=device.torch)
         for batch, (rows, new) in enumerate(data.epoch(plan.batch_size)):
-            progress(message, ((epoch - 1) * batches + batch) / steps)
+            done = ((epoch - 1) * batches + batch) / steps
+            progress(message, done)
+            optimiser.param_groups[0]["lr"] = recipe.learning_rate * (1 + math.cos(math.pi * done)) / 2
             loss = batch_loss(rows, new)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-            schedule.step()
             total += loss.detach()
         losses.append(total.item() / batches)  # The epoch's only wait for the device.
         if not math.isfinite(losses[-1]):
@@ -146,12 +149,12 @@ def train_network(
                 "Make a model with a lower learning rate or a higher temperature."
             )
         due = (recipe.epochs - epoch) % math.ceil(recipe.epochs / _MOST_CHECKS) == 0
-        validation = validator.check(epoch) if due else None
+        validation = validator.check(state) if due else None
+        if checkpoints and checkpoints.is_due():
+            checkpoints.save(state.capture())
         progress(message, epoch / recipe.epochs, epoch=epoch, loss=losses[-1], validation=validation)
 
-    kept_epoch = recipe.epochs
-    if validator.best:
-        _, kept_epoch, weights = validator.best
-        decoder.encoder.load_state_dict(weights)
+    if state.best_weights:
+        decoder.encoder.load_state_dict(state.best_weights)
     optimiser.zero_grad()
-    return NetworkFit(decoder, plan.batch_size, data.new, kept_epoch, losses)
+    return NetworkFit(decoder, plan.batch_size, data.new, state.best_epoch or recipe.epochs, losses)

@@ -51,45 +51,54 @@ class _Pairings:
     def evidence(self, betas: Integers) -> Floats:
         return self._lookup(self.evidences, betas, 0.0)
 
-    def contrast(self, betas: Integers, among: NDArray[np.bool_]) -> str:
+    def gain(self, betas: Integers, tries: int) -> float:
+        """Above zero if this pairing, as one of `tries`, clearly beats both the table as given and chance."""
+        return float(self.evidence(betas).sum() - max(0, self.evidence(self.rows).sum()) - np.log(tries * _ODDS))
+
+    def contrast(self, betas: Integers) -> str:
+        among = betas != self.rows
         after, before = (np.nanmean(self._lookup(self.two_ways, b, np.nan)[among]) for b in (betas, self.rows))
         return f"they score {after:.0%} two-way, against {before:.0%} as handed over"
 
 
+def _stretches(gains: Floats) -> set[tuple[int, int]]:
+    """The whole session, its best tail, and its best stretch anywhere, as starts and ends."""
+    totals = np.concatenate([[0], gains.cumsum()])
+    end = int((totals - np.minimum.accumulate(totals)).argmax())
+    return {(0, len(gains)), (int(totals.argmin()), len(gains)), (int(totals[: end + 1].argmin()), end)}
+
+
 def _shifts(pairings: _Pairings) -> Iterator[_Finding]:
     rows = pairings.rows
-    as_given = pairings.evidence(rows)
     for shift in _SHIFTS:
-        evidence = pairings.evidence(rows + shift)
-        gains = (evidence - as_given)[::-1].cumsum()[::-1]
-        # A slip part way through has more places to appear by chance, so it needs more evidence.
-        penalties = np.log(len(_SHIFTS) * _ODDS) + np.log(len(rows)) * (np.arange(len(rows)) > 0)
-        start = int((gains - penalties).argmax())
-        if gains[start] > penalties[start] and evidence[start:].sum() > 0:
-            size = f"{abs(shift)} row{'s' * (abs(shift) > 1)}"
-            message = (
-                f"The table looks shifted by {size}{f' from about trial {rows[start] + 1}' * (start > 0)}: with "
-                f"each row paired with the beta {abs(shift)} {'later' if shift > 0 else 'earlier'}, "
-                f"{pairings.contrast(rows + shift, rows >= rows[start])}. Mend the table and replace the session."
-            )
-            yield _Finding(gains[start] - penalties[start], Flag(code="shifted_trials", message=message, holds=True))
+        for start, end in _stretches(pairings.evidence(rows + shift) - pairings.evidence(rows)):
+            moved = (start <= np.arange(len(rows))) & (np.arange(len(rows)) < end)
+            # Each free end gives chance more places to appear in.
+            tries = len(_SHIFTS) * len(rows) ** ((start > 0) + (end < len(rows)))
+            if (gain := pairings.gain(betas := rows + shift * moved, tries)) > 0:
+                where = f" from about trial {rows[start] + 1}" * (
+                    start > 0
+                ) + f" up to about trial {rows[end - 1] + 1}" * (end < len(rows))
+                message = (
+                    f"The table looks shifted by {abs(shift)} row{'s' * (abs(shift) > 1)}{where}: with each row paired "
+                    f"with the beta {abs(shift)} {'later' if shift > 0 else 'earlier'}, {pairings.contrast(betas)}. "
+                    "Mend the table and replace the session."
+                )
+                yield _Finding(gain, Flag(code="shifted_trials", message=message, holds=True))
 
 
 def _swaps(pairings: _Pairings, runs: Integers) -> Iterator[_Finding]:
     order = list(dict.fromkeys(runs.tolist()))
     pairs = list(combinations(range(len(order)), 2))
-    as_given = pairings.evidence(pairings.rows)
     for first, second in pairs:
         swapped = order.copy()
         swapped[first], swapped[second] = order[second], order[first]
         # Runs may differ in length, so a swap also moves the runs between the two.
         betas = np.concatenate([np.flatnonzero(runs == run) for run in swapped]).argsort()[pairings.rows]
-        moved, evidence = betas != pairings.rows, pairings.evidence(betas)
-        gain = (evidence - as_given).sum() - np.log(len(pairs) * _ODDS)
-        if gain > 0 and evidence[moved].sum() > 0:
+        if (gain := pairings.gain(betas, len(pairs))) > 0:
             message = (
                 f"Runs {order[first]} and {order[second]} look swapped: with their betas exchanged, "
-                f"{pairings.contrast(betas, moved)}. Put the files in order and replace the session."
+                f"{pairings.contrast(betas)}. Put the files in order and replace the session."
             )
             yield _Finding(gain, Flag(code="swapped_runs", message=message, holds=True))
 

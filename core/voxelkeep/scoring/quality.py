@@ -165,7 +165,9 @@ class Scan:
         ):
             if empty.any():
                 new = int((empty & were_alive).sum())
-                holds = new > max(1, most * voxels) or not self.alive.any()
+                # With no session to compare with, a half-copied file shows as zeros in the last voxels alone.
+                is_tail = not before and empty is self.constant and empty[-empty.sum() :].all()
+                holds = bool((empty.sum() if is_tail else new) > max(1, most * voxels)) or not self.alive.any()
                 message = f"{empty.sum():,} of {voxels:,} voxels {what}, and count as zero."
                 message += f" {new:,} of them are newly empty: earlier sessions had data there." * bool(new)
                 message += " Check that the file was copied whole, and what the scan covered." * holds

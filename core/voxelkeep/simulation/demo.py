@@ -58,9 +58,7 @@ def write_table(path: Path, session: SimulatedSession, names: list[str]) -> None
             )
 
 
-def write_scans(root: Path) -> list[Handover]:
-    scans = root / "simulated_scans"
-    scans.mkdir(exist_ok=True)
+def write_scans(scans: Path) -> list[Handover]:
     scenes, (mask, gain) = choose_scenes(_IMAGES), _brain()
     nibabel.Nifti1Image(mask.astype(np.uint8), _AFFINE).to_filename(scans / "mask.nii.gz")
     handovers = []

@@ -16,6 +16,7 @@ from voxelkeep.intake.stimuli import Stimuli, identity, open_stimuli
 from voxelkeep.learning.device import Device
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import TargetKind
+from voxelkeep.store.arrays import Targets
 from voxelkeep.store.files import replacing
 from voxelkeep.vision.clip import Clip
 from voxelkeep.vision.weights import weights_key
@@ -43,7 +44,7 @@ class Embedder:
 
     def _cache_file(self, kind: TargetKind, pixels: str) -> Path:
         root = Path(os.environ.get("VOXELKEEP_CACHE") or platformdirs.user_cache_dir("voxelkeep"))
-        return root / "targets" / self.key / kind / f"{bytes.fromhex(pixels).hex()}.npy"
+        return root / "targets" / self.key / kind / f"{bytes.fromhex(pixels).hex()}.npz"
 
     def _open(self, pixels: str, name: str) -> Image.Image:
         image = self._stimuli.open(name)
@@ -58,8 +59,8 @@ class Embedder:
         """`images` are pairs of identity and name."""
         targets = {}
         for pixels, _ in images:
-            with suppress(OSError, ValueError, EOFError):
-                targets[pixels] = np.load(self._cache_file(kind, pixels))
+            if cached := Targets.from_cache(self._cache_file(kind, pixels)):
+                targets[pixels] = cached.values[0]
         missing = [image for image in images if image[0] not in targets]
         if missing:
             progress("Loading CLIP (its weights are downloaded the first time)", 0)
@@ -68,11 +69,7 @@ class Embedder:
             opened = [self._open(*image) for image in batch]
             for (pixels, _), target in zip(batch, self._clip.targets(opened)[kind].half().numpy(), strict=True):
                 targets[pixels] = target
-                with (
-                    suppress(OSError),
-                    replacing(self._cache_file(kind, pixels)) as path,
-                    path.open("wb") as stream,
-                ):
-                    np.save(stream, target)
+                with suppress(OSError), replacing(self._cache_file(kind, pixels), durable=False) as path:
+                    path.write_bytes(Targets.of([0], target[None]).to_bytes())
             progress("Embedding images with CLIP", (start + len(batch)) / len(missing))
         return np.stack([targets[pixels] for pixels, _ in images])

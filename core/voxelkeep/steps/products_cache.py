@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from voxelkeep.learning.ridge import VoxelProducts
-from voxelkeep.store.files import replacing
+from voxelkeep.store.files import StudyFiles
 
 # Smaller ones are quicker to compute than to read.
 FEWEST_VOXELS = 2048
@@ -27,12 +27,12 @@ def read_products(path: Path) -> VoxelProducts:
     return VoxelProducts()
 
 
-def write_products(path: Path, products: VoxelProducts) -> None:
+def write_products(files: StudyFiles, relative: str, products: VoxelProducts) -> None:
     """A line of JSON, the lower triangle row by row, and its checksum."""
     if len(products.matrix) < FEWEST_VOXELS:
         return
     header = {"sessions": products.sessions, "voxels": products.voxels, "size": len(products.matrix)}
-    with replacing(path, durable=False) as temporary, temporary.open("wb") as stream:
+    with files.replacing(relative, durable=False) as temporary, temporary.open("wb") as stream:
         stream.write(json.dumps(header).encode() + b"\n")
         checksum = 0
         for index, row in enumerate(products.matrix.cpu().numpy()):

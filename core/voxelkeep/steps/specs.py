@@ -39,7 +39,7 @@ class UpdateSpec(BaseModel, frozen=True):
     parent: VersionSpec | None
     guide: VersionSpec | None  # a linear decoder of the same sessions, if one exists already
     folder: str
-    cache: str
+    cache: str  # a folder
 
 
 class UpdateResult(BaseModel, frozen=True):

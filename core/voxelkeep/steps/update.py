@@ -17,6 +17,7 @@ from voxelkeep.progress import Progress
 from voxelkeep.recipes import DIRECTIONS, LinearRecipe, NetworkRecipe
 from voxelkeep.scoring.accuracy import Ranks, paired_change, score
 from voxelkeep.scoring.scores import judge
+from voxelkeep.steps.checkpoints import CheckpointFile
 from voxelkeep.steps.evaluation import rank_test_trials, validation_ranks
 from voxelkeep.steps.loading import Loader
 from voxelkeep.steps.products_cache import read_products, write_products
@@ -39,13 +40,13 @@ class _Learner:
     device: Device
 
     def linear(self, recipe: LinearRecipe, progress: Progress) -> _Learned:
-        cache = self.loader.files.path(self.spec.cache)
-        products = read_products(cache)
+        cache = f"{self.spec.cache}/voxel-products"
+        products = read_products(self.loader.files.path(cache))
         summed = list(products.sessions)
         last_penalty = self.spec.parent.facts.chosen.get("penalty") if self.spec.parent else None
         fit = fit_linear(self.lesson, recipe, self.device.for_algebra, products, last_penalty, progress)
         if products.sessions != summed:
-            write_products(cache, products)
+            write_products(self.loader.files, cache, products)
         notes = []
         if fit.voxels_used < self.lesson.voxels:
             notes.append(
@@ -63,7 +64,9 @@ class _Learner:
             progress = progress.part(0.4, 1)
         linear = guide.decoder if guide else None
         assert isinstance(linear, LinearDecoder | None) and isinstance(parent, NetworkDecoder | None)
-        fit = train_network(self.lesson, recipe, self.device, parent, linear, progress)
+        checkpoints = CheckpointFile(self.loader.files, self.spec, self.device)
+        fit = train_network(self.lesson, recipe, self.device, parent, linear, progress, checkpoints)
+        checkpoints.discard()
         chosen = {
             "epoch": fit.kept_epoch,
             "batch_size": fit.batch_size,

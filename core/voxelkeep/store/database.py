@@ -1,8 +1,10 @@
 """Opens a study's folder, and hands out transactions."""
 
+import getpass
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +14,29 @@ from sqlalchemy.orm import Session
 
 from voxelkeep.errors import DamagedStudy, InputError
 from voxelkeep.settings import Settings
-from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.files import OLD_FORMATS, StudyFiles
 from voxelkeep.store.tables import StudyRow
 
 Db = Session
 DATABASE = "study.sqlite"
 FORMAT = "0001"
+MIGRATIONS = "voxelkeep.store:migrations"
 
 _PATIENCE_SECONDS = 120
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "unknown"
 
 
 def migration_config(connection: Connection) -> Any:
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "voxelkeep.store:migrations")
+    config.set_main_option("script_location", MIGRATIONS)
     return config
 
 
@@ -34,7 +44,7 @@ class Store:
     def __init__(self, root: Path, database: str = DATABASE) -> None:
         self.root = root
         self.files = StudyFiles(root)
-        self._database = root / database
+        self._database = self.files.path(database)
         # No connection outlives its transaction, so the folder can be copied or moved between them.
         self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool)
         event.listen(self.engine, "begin", self._begin)
@@ -61,17 +71,48 @@ class Store:
         except DatabaseError as error:
             raise DamagedStudy(f"{root / DATABASE} cannot be read ({error.orig}).") from error
         if found != FORMAT:
-            raise InputError(
-                f"{root} has study format {found}, and this Voxelkeep reads format {FORMAT}. "
-                "Install a newer Voxelkeep to open it."
-            )
+            store._upgrade(str(found))
         return store
 
+    def _upgrade(self, found: str) -> None:
+        if not found.isdecimal() or found > FORMAT:
+            with self.read() as db:
+                needed = db.scalar(text("SELECT format_written_by FROM study"))
+            raise InputError(
+                f"{self.root} has study format {found}, and this Voxelkeep reads up to format {FORMAT}. "
+                f"Install Voxelkeep {needed} or newer to open it."
+            )
+        if self.is_read_only:
+            raise InputError(f"{self.root} has an older format, and is read-only. Open a copy, which is then upgraded.")
+        # Migrations change only the database, so that is all that needs keeping.
+        with self.write() as db:
+            if db.scalar(text("SELECT version_num FROM alembic_version")) == found:
+                with self.files.replacing(f"{OLD_FORMATS}/format-{found}.sqlite") as temporary:
+                    self.snapshot(temporary)
+        self.migrate()
+
+    def snapshot(self, path: Path) -> None:
+        """A consistent copy of the database, while it is in use."""
+        with closing(self._connect()) as source, closing(sqlite3.connect(path)) as copy:
+            source.backup(copy)
+
+    def vacuum(self) -> None:
+        with closing(self._connect()) as connection:
+            connection.execute("VACUUM")
+
+    @property
+    def is_read_only(self) -> bool:
+        effective = os.access in os.supports_effective_ids
+        return not all(os.access(path, os.W_OK, effective_ids=effective) for path in (self.root, self._database))
+
     def migrate(self) -> None:
+        from importlib.metadata import version
+
         from alembic import command
 
         with self.write() as db:
             command.upgrade(migration_config(db.connection()), "head")
+            db.execute(text("UPDATE study SET format_written_by = :version"), {"version": version("voxelkeep")})
 
     @contextmanager
     def read(self) -> Iterator[Db]:
@@ -81,7 +122,10 @@ class Store:
     @contextmanager
     def write(self) -> Iterator[Db]:
         """One writer at a time, across processes. All of it is committed, or none."""
-        with Session(self.engine.execution_options(writes=True), expire_on_commit=False) as db, db.begin():
+        if self._database.exists() and self.is_read_only:
+            raise InputError(f"{self.root} is read-only for you. You can look at it, or work on a copy.")
+        engine, info = self.engine.execution_options(writes=True), {"place": self.files.place, "user": _user()}
+        with Session(engine, expire_on_commit=False, info=info) as db, db.begin():
             db.connection()
             yield db
 
@@ -92,6 +136,9 @@ class Store:
     def locate(self, setting: str) -> Path:
         """A path from the settings, which is relative if it lies in the study."""
         return self.root / setting
+
+    def holds(self, setting: str) -> bool:
+        return self.locate(setting).resolve().is_relative_to(self.root.resolve())
 
     def portable(self, path: Path | str) -> str:
         path, root = Path(path).expanduser().resolve(), self.root.resolve()

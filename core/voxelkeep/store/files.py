@@ -3,9 +3,10 @@
 import hashlib
 import os
 import re
+import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from voxelkeep.errors import DamagedStudy, InputError
 
 _HASH_LENGTH = 32
 PARTIAL = ".partial"
-OWN_FOLDERS = ("subjects", "targets", "cache")
+CACHE, REPORTS, OLD_FORMATS = "cache", "reports", "old_formats"
+OWN_FOLDERS = ("subjects", "targets", CACHE)
 
 
 def _digest(data: bytes) -> str:
@@ -52,12 +54,25 @@ def output_file(path: Path, *suffixes: str) -> Iterator[Path]:
 
 
 def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":
+    with suppress(OSError):  # Windows, and some network drives, cannot sync a folder.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    with suppress(OSError):  # Some network drives have no permissions to set.
+        path.chmod(mode)
+
+
+def make_shared_folder(root: Path) -> None:
+    """Where the user's umask lets the group read, it may also write, and new files belong to it."""
+    if not root.exists():
+        root.mkdir(parents=True, exist_ok=True)
+        if (mode := root.stat().st_mode) & stat.S_IRGRP:
+            _set_mode(root, mode | stat.S_IWGRP | stat.S_ISGID)
 
 
 @dataclass(frozen=True)
@@ -70,13 +85,38 @@ class StudyFiles:
             raise DamagedStudy(f"The study names a file outside its folder: {relative}.")
         return path
 
+    @property
+    def place(self) -> str:
+        """Tells this folder from a copy of it, such as one that somebody sent."""
+        return str(self.root.stat().st_ino)
+
+    def make_folder(self, relative: str) -> Path:
+        """Each new folder takes the study's permissions, whatever the user's umask, so that a group can share it."""
+        path = self.path(relative)
+        for folder in (*reversed(path.parents), path):
+            if not folder.exists():
+                folder.mkdir(exist_ok=True)
+                _set_mode(folder, self.root.stat().st_mode & 0o2777)
+        return path
+
+    @contextmanager
+    def replacing(self, relative: str, durable: bool = True) -> Iterator[Path]:
+        self.make_folder(str(Path(relative).parent))
+        with replacing(self.path(relative), durable) as temporary:
+            yield temporary
+            _set_mode(temporary, self.root.stat().st_mode & 0o666)
+        for folder in Path(relative).parents if durable else ():
+            _sync_folder(self.root / folder)
+
+    def write_cache(self, relative: str, data: bytes) -> None:
+        with self.replacing(relative, durable=False) as temporary:
+            temporary.write_bytes(data)
+
     def write(self, stem: str, suffix: str, data: bytes) -> str:
         """Returns the name to record. By then the file is on disk."""
         relative = f"{stem}.{_digest(data)}{suffix}"
-        with replacing(self.path(relative)) as temporary:
+        with self.replacing(relative) as temporary:
             temporary.write_bytes(data)
-        for folder in Path(relative).parents:
-            _sync_folder(self.root / folder)
         return relative
 
     def read(self, relative: str) -> bytes:
@@ -95,9 +135,10 @@ def subject_folder(subject_id: int) -> str:
 
 
 def cache_folder(subject_id: int) -> str:
-    return f"cache/{subject_id}"
+    return f"{CACHE}/{subject_id}"
 
 
-def plain_file_name(name: str) -> str:
-    """A user's name for something, without the characters that some file system refuses."""
-    return re.sub(r'[<>:"/\\|?*%]|^\.', lambda match: f"%{ord(match[0]):02X}", name)
+def report_name(subject: str, number: int | None, suffix: str) -> str:
+    """Without the characters that some file system refuses."""
+    plain = re.sub(r'[<>:"/\\|?*%]|^\.', lambda match: f"%{ord(match[0]):02X}", subject)
+    return f"{plain}_{'summary' if number is None else f'session-{number:02d}'}{suffix}"

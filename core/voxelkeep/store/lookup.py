@@ -1,6 +1,5 @@
 """Finds rows by the names that users give, or says what there is instead."""
 
-import getpass
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -110,8 +109,4 @@ def latest_event(db: Db) -> int:
 
 
 def record_event(db: Db, what: str, subject: SubjectRow | None = None) -> None:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        user = "unknown"
-    db.add(EventRow(user=user, subject_id=subject.id if subject else None, what=what))
+    db.add(EventRow(user=db.info["user"], subject_id=subject.id if subject else None, what=what))

@@ -41,6 +41,10 @@ class StudyRow(Base):
     settings: Mapped[dict[str, Any]]
     # Pins the CLIP weights once the first targets are made.
     clip_key: Mapped[str | None]
+    # The release that brought the study to its format. Older ones read this to say what is needed.
+    format_written_by: Mapped[str]
+    # The copy of the study in which the inbox was chosen.
+    inbox_place: Mapped[str]
 
 
 class ImageRow(Base):
@@ -177,6 +181,7 @@ class VersionRow(Base):
     facts: Mapped[dict[str, Any]]
     created: Mapped[datetime] = mapped_column(default=now)
     by_session: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    pool: Mapped[list[int]] = mapped_column(deferred=True)
 
     model: Mapped[ModelRow] = relationship(back_populates="versions")
 
@@ -198,6 +203,8 @@ class JobRow(Base):
     title: Mapped[str]
     subject: Mapped[str | None]
     arguments: Mapped[dict[str, Any]]
+    user: Mapped[str]
+    place: Mapped[str]
     state: Mapped[JobState] = mapped_column(default="queued", index=True)
     fraction: Mapped[float] = mapped_column(default=0.0)
     message: Mapped[str] = mapped_column(default="")
@@ -233,6 +240,7 @@ class InboxRow(Base):
 
 class EventRow(Base):
     __tablename__ = "event"
+    __table_args__ = _NEVER_REUSE_IDS
 
     id: Mapped[int] = mapped_column(primary_key=True)
     time: Mapped[datetime] = mapped_column(default=now)

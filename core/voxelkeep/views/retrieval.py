@@ -67,7 +67,7 @@ def _role(split: Split | None, learned: bool) -> Role:
 
 def thumbnails(db: Db, images: Collection[int]) -> dict[int, bytes]:
     query = select(ThumbnailRow.image_id, ThumbnailRow.jpeg).where(ThumbnailRow.image_id.in_(images))
-    return dict(db.execute(query).tuples().all())
+    return dict(db.execute(query).all())
 
 
 def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) -> list[TrialEntry]:
@@ -155,7 +155,7 @@ def retrieve(
         return None
 
     images = [image for image in found.images[:k] if image >= 0]
-    names = dict(db.execute(select(ImageRow.id, ImageRow.name).where(ImageRow.id.in_(images))).tuples().all())
+    names = dict(db.execute(select(ImageRow.id, ImageRow.name).where(ImageRow.id.in_(images))).all())
     names[trial.image_id or 0] = trial.image_name
     numbers = session_numbers(session.subject)
     return Retrieval(

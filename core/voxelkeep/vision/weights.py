@@ -1,6 +1,7 @@
 """Tells one set of CLIP weights from another, without loading them."""
 
 import hashlib
+import re
 from pathlib import Path
 
 from voxelkeep.errors import InputError
@@ -21,6 +22,9 @@ def require_weights(folder: Path) -> None:
             f"{folder} is not a folder of CLIP weights: it lacks {' and '.join(missing)}. "
             f"The models on offer are {', '.join(CLIP_MODELS)}."
         )
+    # Towers from other libraries would be fetched from the network, and may bring code.
+    if re.search(r'_model_name"\s*:\s*"|\\u', (folder / _CONFIG).read_text("utf-8", "replace")):
+        raise InputError(f"{folder} is not one of open_clip's own vision transformers.")
 
 
 def weights_key(source: str | Path) -> str:

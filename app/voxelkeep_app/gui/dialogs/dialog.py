@@ -13,6 +13,7 @@ from voxelkeep_app.gui.widgets.basics import STRETCH, Part, button, column, labe
 
 class RequestDialog(QDialog):
     succeeded = Signal(object)
+    shows_result = False
 
     def __init__(self, parent: QWidget, title: str, verb: str) -> None:
         super().__init__(parent)
@@ -27,7 +28,13 @@ class RequestDialog(QDialog):
 
     def set_content(self, *parts: Part, width: int = 560) -> None:
         self.setLayout(
-            column(*parts, self.problem, row(self._busy, STRETCH, button("Cancel", self.reject), self.ok_button))
+            column(
+                *parts,
+                self.problem,
+                row(
+                    self._busy, STRETCH, button("Close" if self.shows_result else "Cancel", self.reject), self.ok_button
+                ),
+            )
         )
         self.problem.hide()
         self._busy.hide()
@@ -53,5 +60,8 @@ class RequestDialog(QDialog):
         self._busy.hide()
 
     def _succeeded(self, result: object) -> None:
-        self.accept()
+        if self.shows_result:
+            self._refused("")
+        else:
+            self.accept()
         self.succeeded.emit(result)

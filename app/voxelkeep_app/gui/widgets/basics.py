@@ -128,7 +128,7 @@ class Choice(QComboBox):
 
     def offer(self, options: Sequence[tuple[str, Any]]) -> None:
         if list(options) != self._options:
-            before = self.value
+            before = self.value if self._options else object()
             with QSignalBlocker(self):
                 self._options = list(options)
                 self.clear()

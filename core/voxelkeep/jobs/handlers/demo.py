@@ -13,7 +13,7 @@ from voxelkeep.store.lookup import find_session, find_subject
 def run(lease: Lease, progress: Progress) -> None:
     store, bench = lease.store, Workbench(lease)
     progress("Scanning the simulated participant", 0)
-    handovers = write_scans(store.root)
+    handovers = write_scans(store.files.make_folder("simulated_scans"))
     # The first session brings the whole pool to CLIP, and the last is left for the newcomer to learn.
     ends = [0.4 + 0.6 * index / (len(handovers) - 1) for index in range(len(handovers))]
     for handover, start, end in zip(handovers, [0, *ends], ends, strict=False):

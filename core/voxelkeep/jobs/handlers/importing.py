@@ -2,10 +2,11 @@
 
 from voxelkeep.actions.adding import add_session
 from voxelkeep.jobs.queue import Lease
-from voxelkeep.jobs.submitting import report_name, submit_check, submit_reports, submit_update
+from voxelkeep.jobs.submitting import submit_check, submit_reports, submit_update
 from voxelkeep.progress import Progress
 from voxelkeep.settings import Handover, validated
 from voxelkeep.store.database import read_settings
+from voxelkeep.store.files import REPORTS, report_name
 
 
 def run(lease: Lease, progress: Progress) -> None:
@@ -20,5 +21,5 @@ def run(lease: Lease, progress: Progress) -> None:
             if settings.inbox_updates:
                 submit_update(db, subject)
             if settings.inbox_reports:
-                out = lease.store.root / "reports" / report_name(subject, number, ".html")
+                out = lease.store.files.make_folder(REPORTS) / report_name(subject, number, ".html")
                 submit_reports(db, subject, {number: out})

@@ -4,7 +4,6 @@ from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.workbench import Workbench, learned_specs, version_spec
 from voxelkeep.progress import Progress
 from voxelkeep.steps.inspection import inspect
-from voxelkeep.store.files import replacing
 from voxelkeep.store.tables import VersionRow
 from voxelkeep.views.inside import insight_cache
 
@@ -20,5 +19,4 @@ def run(lease: Lease, progress: Progress) -> None:
         )
     decoder, loader = Workbench(lease).load(version, voxels, sessions, (), progress.part(0, 0.2))
     insight = inspect(decoder, loader, progress.part(0.2, 1, "Looking inside: "))
-    with replacing(lease.store.files.path(cache)) as temporary:
-        temporary.write_bytes(insight.to_bytes())
+    lease.store.files.write_cache(cache, insight.to_bytes())

@@ -4,9 +4,7 @@ from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.workbench import Workbench, session_spec, version_spec
 from voxelkeep.progress import Progress
 from voxelkeep.steps.evaluation import rank_session
-from voxelkeep.store.files import replacing
 from voxelkeep.store.tables import SessionRow, VersionRow
-from voxelkeep.views.curves import read_rankings
 from voxelkeep.views.retrieval import rankings_cache
 
 
@@ -16,8 +14,7 @@ def run(lease: Lease, progress: Progress) -> None:
         version_row = db.get_one(VersionRow, lease.arguments["version"])
         session_row = db.get_one(SessionRow, lease.arguments["session"])
         version, session = version_spec(version_row), session_spec(db, session_row)
-        pool = read_rankings(files, version_row.rankings_path).pool.tolist()
+        pool = version_row.pool
         voxels, cache = session_row.subject.voxels, rankings_cache(version_row, session_row)
     decoder, loader = Workbench(lease).load(version, voxels, [session], pool, progress)
-    with replacing(files.path(cache)) as temporary:
-        temporary.write_bytes(rank_session(decoder, loader, pool).to_bytes())
+    files.write_cache(cache, rank_session(decoder, loader, pool).to_bytes())

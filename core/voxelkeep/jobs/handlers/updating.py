@@ -1,22 +1,20 @@
 """Gives each model the sessions that it has not had, and records the versions that result."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from voxelkeep import wording
 from voxelkeep.actions.images import find_unshown_test_images
 from voxelkeep.actions.states import refresh_states
 from voxelkeep.jobs.handlers.checking import check
+from voxelkeep.jobs.preparing import prepare_update
 from voxelkeep.jobs.queue import Lease
-from voxelkeep.jobs.workbench import Workbench, pool_for, session_spec, version_spec
+from voxelkeep.jobs.workbench import Workbench, pool_for, session_spec
 from voxelkeep.progress import Progress
-from voxelkeep.recipes import LinearRecipe, NetworkRecipe, Recipe, parse_recipe
-from voxelkeep.steps.specs import UpdateResult, UpdateSpec, VersionSpec
-from voxelkeep.steps.update import run_update
+from voxelkeep.recipes import parse_recipe
+from voxelkeep.steps.specs import UpdateResult
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
-from voxelkeep.store.files import cache_folder, subject_folder
-from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
+from voxelkeep.store.tables import ModelRow, SessionRow, VersionRow
 
 _FEWEST_TRAINING_TRIALS = 2
 
@@ -45,18 +43,6 @@ def _plan(db: Db, subject: str | None, model: str | None, together: bool, again:
     return turns
 
 
-def _guide(subject: SubjectRow, recipe: Recipe, sessions: Sequence[int]) -> VersionSpec | None:
-    """A linear version of just these sessions spares a network from fitting its own."""
-    if not isinstance(recipe, NetworkRecipe) or recipe.guide == "none":
-        return None
-    for model in subject.models:
-        if parse_recipe(model.recipe) == LinearRecipe(target=recipe.target):
-            for version in reversed(model.versions):
-                if version.weights_path and set(version.sessions) == set(sessions):
-                    return version_spec(version)
-    return None
-
-
 def _summary(model: ModelRow, version: VersionRow, result: UpdateResult) -> str:
     numbers, facts = lookup.session_numbers(model.subject), result.facts
     text = f"{model.subject.name}: {model.name} v{version.number} took "
@@ -71,7 +57,7 @@ def _learn(bench: Workbench, turn: _Turn, name: str, again: bool, progress: Prog
     with bench.store.read() as db:
         subject = lookup.get_subject(db, turn.subject)
         model = lookup.get_model(subject, name)
-        parent, recipe = model.active, parse_recipe(model.recipe)
+        parent = model.active
         # A first version needs something to learn from, so sessions before it join its step.
         new = [
             s
@@ -82,22 +68,9 @@ def _learn(bench: Workbench, turn: _Turn, name: str, again: bool, progress: Prog
             return
         new_ids = [session.id for session in new]
         ids = [*(parent.sessions if parent else ()), *new_ids]
-        sessions = [session_spec(db, db.get_one(SessionRow, session)) for session in ids]
-        pool, guide = pool_for(db, sessions), _guide(subject, recipe, ids)
-        parent_spec, parent_number = version_spec(parent) if parent else None, model.active_number
-        subject_id, voxels, model_id, number = subject.id, subject.voxels, model.id, len(model.versions) + 1
-
-    spec = UpdateSpec(
-        material=bench.material(voxels, sessions, pool, recipe.target, progress.part(0, 0.02)),
-        recipe=recipe,
-        new_sessions=new_ids,
-        pool=pool,
-        parent=parent_spec,
-        guide=guide,
-        folder=f"{subject_folder(subject_id)}/models/{model_id}/v{number}",
-        cache=f"{cache_folder(subject_id)}/voxel-products",
-    )
-    result = run_update(bench.store.files, spec, bench.device, progress.part(0.02, 1))
+        model_id, parent_number, number = model.id, model.active_number, len(model.versions) + 1
+        prepared = prepare_update(db, model, number, parent, ids, new_ids)
+    result = prepared.run(bench, progress)
 
     with bench.lease.write() as db:
         model = db.get_one(ModelRow, model_id)
@@ -109,6 +82,7 @@ def _learn(bench: Workbench, turn: _Turn, name: str, again: bool, progress: Prog
             sessions=ids,
             new_sessions=new_ids,
             outdated=not sound.issuperset(ids),
+            pool=prepared.pool,
             weights_path=result.weights,
             rankings_path=result.rankings,
             **result.model_dump(mode="json", include={"facts", "by_session"}),

@@ -24,6 +24,8 @@ def upgrade() -> None:
         sa.Column("title", sa.String(), nullable=False),
         sa.Column("subject", sa.String(), nullable=True),
         sa.Column("arguments", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("user", sa.String(), nullable=False),
+        sa.Column("place", sa.String(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("fraction", sa.Double(), nullable=False),
         sa.Column("message", sa.String(), nullable=False),
@@ -47,6 +49,8 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("settings", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("clip_key", sa.String(), nullable=True),
+        sa.Column("format_written_by", sa.String(), nullable=False),
+        sa.Column("inbox_place", sa.String(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_study")),
     )
     op.create_table(
@@ -78,6 +82,7 @@ def upgrade() -> None:
         sa.Column("what", sa.String(), nullable=False),
         sa.ForeignKeyConstraint(["subject_id"], ["subject.id"], name=op.f("fk_event_subject_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_event")),
+        sqlite_autoincrement=True,
     )
     op.create_table(
         "inbox_entry",
@@ -125,11 +130,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(
-        "ix_session_current",
-        "session",
-        ["subject_id", "number"],
-        unique=True,
-        sqlite_where=sa.text("current"),
+        "ix_session_current", "session", ["subject_id", "number"], unique=True, sqlite_where=sa.text("current")
     )
     op.create_index(op.f("ix_session_subject_id"), "session", ["subject_id"], unique=False)
     op.create_table(
@@ -169,6 +170,7 @@ def upgrade() -> None:
         sa.Column("facts", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("created", sa.DateTime(), nullable=False),
         sa.Column("by_session", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("pool", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["model_id"], ["model.id"], name=op.f("fk_version_model_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_version")),
         sa.UniqueConstraint("model_id", "number", name=op.f("uq_version_model_id")),

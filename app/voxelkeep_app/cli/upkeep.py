@@ -1,0 +1,78 @@
+"""Commands that keep a study safe and small."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from voxelkeep.errors import InputError
+from voxelkeep_app.cli.terminal import StudyPath, Subject, display, open_study
+
+app = typer.Typer()
+
+
+@app.command("verify")
+def verify(study: StudyPath) -> None:
+    """Check every file and the database, and rebuild what can be derived. Exits 1 if anything was damaged."""
+    with display() as shown:
+        damage = open_study(study).verify(shown.progress, shown.watch)
+    print("\n".join(found.message for found in damage) or "The study is sound.")
+    if damage:
+        raise typer.Exit(1)
+
+
+@app.command("backup")
+def backup(study: StudyPath, out: Annotated[Path, typer.Option(metavar="FILE.zip")]) -> None:
+    """Save the study in one archive. It may be in use meanwhile."""
+    with display() as shown:
+        open_study(study).backup(out, shown.progress)
+    print(f"Wrote {out}")
+
+
+@app.command("restore")
+def restore(archive: Annotated[Path, typer.Argument(metavar="FILE.zip")], study: StudyPath) -> None:
+    """Unpack a backup into a new folder, and check it."""
+    from voxelkeep import Study
+
+    with display() as shown:
+        restored = Study.restore(archive, study, shown.progress)
+    print(f"Restored the study {restored.path}")
+
+
+@app.command("disk-use")
+def disk_use(study: StudyPath) -> None:
+    """Show what takes up the study's space."""
+    from voxelkeep import wording
+
+    for kind, size in open_study(study).disk_use().items():
+        print(f"{kind:10}{wording.size(size):>10}")
+
+
+@app.command("prune")
+def prune(
+    study: StudyPath,
+    keep: Annotated[int, typer.Option(metavar="N", help="Newest versions to keep, beside the active one.")] = 3,
+    subject: Annotated[str | None, typer.Option(metavar="ID", help="Default: all.")] = None,
+) -> None:
+    """Delete the weights of old versions. Their scores, curves and reports stay."""
+    from voxelkeep import wording
+
+    print(f"Freed {wording.size(open_study(study).prune(keep, subject))}.")
+
+
+@app.command("remove-subject")
+def remove_subject(
+    study: StudyPath, subject: Subject, yes: Annotated[bool, typer.Option("--yes", help="Confirm it.")] = False
+) -> None:
+    """Erase a participant who has withdrawn consent."""
+    if not yes:
+        raise InputError(f"This erases everything of {subject}, and cannot be undone. Add --yes to go ahead.")
+    open_study(study).remove_subject(subject)
+    print(f"Removed {subject}. Backups, exports and source files outside the study are not touched.")
+
+
+@app.command("history")
+def history(study: StudyPath) -> None:
+    """List who did what, and when."""
+    for event in open_study(study).history():
+        print(f"{event.time:%Y-%m-%d %H:%M:%S %z}\t{event.user}\t{event.subject or ''}\t{event.what}")

@@ -1,0 +1,25 @@
+"""Who did what, and when."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QDialog, QWidget
+
+from voxelkeep import Study
+from voxelkeep.views.upkeep import Event
+from voxelkeep_app.gui.background import Background
+from voxelkeep_app.gui.widgets.basics import STRETCH, button, column, row
+from voxelkeep_app.gui.widgets.table import Table
+
+
+class HistoryDialog(QDialog):
+    def __init__(self, parent: QWidget, study: Study) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("History")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.table = Table("History", ["When", "Who", "Subject", "What"])
+        self.setLayout(column(self.table, row(STRETCH, button("Close", self.accept))))
+        self.resize(820, 520)
+        self._reader = Background(self)
+        self._reader.run(study.history, self._show)
+
+    def _show(self, events: list[Event]) -> None:
+        self.table.show_rows([[f"{e.time:%Y-%m-%d %H:%M}", e.user, e.subject or "", e.what] for e in reversed(events)])

@@ -1,0 +1,51 @@
+"""Rebuilds damaged files that can be derived.
+
+A version is learned again from its parent. Its files are named by their hash, so it is restored only if the
+result is the same to the bit.
+"""
+
+from dataclasses import replace
+
+from sqlalchemy import delete, select
+
+from voxelkeep.errors import DamagedStudy, InputError
+from voxelkeep.jobs.preparing import prepare_update
+from voxelkeep.jobs.queue import Lease
+from voxelkeep.jobs.workbench import Workbench
+from voxelkeep.progress import Progress
+from voxelkeep.store.inventory import sweep
+from voxelkeep.store.lookup import record_event
+from voxelkeep.store.tables import TargetFileRow, VersionRow
+
+
+def _rebuild(bench: Workbench, path: str, progress: Progress) -> None:
+    with bench.store.read() as db:
+        targets = db.scalar(select(TargetFileRow).where(TargetFileRow.path == path))
+        owner = db.scalar(
+            select(VersionRow).where((VersionRow.weights_path == path) | (VersionRow.rankings_path == path))
+        )
+        if owner:
+            parent = owner.model.version(owner.parent_number)
+            update = replace(
+                prepare_update(db, owner.model, owner.number, parent, owner.sessions, owner.new_sessions),
+                pool=owner.pool,
+            )
+    if owner:
+        update.run(bench, progress)
+    elif targets and bench.embed_again(targets.kind, targets.images, progress) != path:
+        # Another device rounds differently. The new file takes the old one's place.
+        with bench.lease.write() as db:
+            db.execute(delete(TargetFileRow).where(TargetFileRow.id == targets.id))
+
+
+def run(lease: Lease, progress: Progress) -> None:
+    bench, paths = Workbench(lease), lease.arguments["paths"]
+    for index, path in enumerate(paths):
+        try:
+            _rebuild(bench, path, progress.part(index / len(paths), (index + 1) / len(paths), "Rebuilding: "))
+        except (DamagedStudy, InputError) as error:
+            with lease.write() as db:
+                lease.add_result(db, f"{path} cannot be rebuilt. {error}")
+    with lease.write() as db:
+        sweep(db, lease.store.files)
+        record_event(db, f"Tried to rebuild {len(paths)} damaged files")

@@ -1,0 +1,64 @@
+"""Gathers from the database all that one update needs, so that it can run without it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from voxelkeep.jobs.workbench import Workbench, pool_for, session_spec, version_spec
+from voxelkeep.progress import Progress
+from voxelkeep.recipes import LinearRecipe, NetworkRecipe, Recipe, parse_recipe
+from voxelkeep.steps.specs import SessionSpec, UpdateResult, UpdateSpec, VersionSpec
+from voxelkeep.steps.update import run_update
+from voxelkeep.store.database import Db
+from voxelkeep.store.files import cache_folder, subject_folder
+from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
+
+
+@dataclass(frozen=True)
+class PreparedUpdate:
+    voxels: int
+    sessions: list[SessionSpec]
+    recipe: Recipe
+    new_sessions: list[int]
+    pool: list[int]
+    parent: VersionSpec | None
+    guide: VersionSpec | None
+    folder: str
+    cache: str
+
+    def run(self, bench: Workbench, progress: Progress) -> UpdateResult:
+        material = bench.material(self.voxels, self.sessions, self.pool, self.recipe.target, progress.part(0, 0.02))
+        spec = UpdateSpec(
+            material=material, **{name: vars(self)[name] for name in UpdateSpec.model_fields.keys() - {"material"}}
+        )
+        return run_update(bench.store.files, spec, bench.device, progress.part(0.02, 1))
+
+
+def _guide(subject: SubjectRow, recipe: Recipe, sessions: Sequence[int]) -> VersionSpec | None:
+    """A linear version of just these sessions spares a network from fitting its own."""
+    if not isinstance(recipe, NetworkRecipe) or recipe.guide == "none":
+        return None
+    for model in subject.models:
+        if parse_recipe(model.recipe) == LinearRecipe(target=recipe.target):
+            for version in reversed(model.versions):
+                if version.weights_path and set(version.sessions) == set(sessions):
+                    return version_spec(version)
+    return None
+
+
+def prepare_update(
+    db: Db, model: ModelRow, number: int, parent: VersionRow | None, ids: list[int], new_ids: list[int]
+) -> PreparedUpdate:
+    """For version `number`, which learns the sessions `new_ids` and then knows all of `ids`."""
+    recipe, subject = parse_recipe(model.recipe), model.subject
+    sessions = [session_spec(db, db.get_one(SessionRow, session)) for session in ids]
+    return PreparedUpdate(
+        voxels=subject.voxels,
+        sessions=sessions,
+        recipe=recipe,
+        new_sessions=new_ids,
+        pool=pool_for(db, sessions),
+        parent=version_spec(parent) if parent else None,
+        guide=_guide(subject, recipe, ids),
+        folder=f"{subject_folder(subject.id)}/models/{model.id}/v{number}",
+        cache=cache_folder(subject.id),
+    )

@@ -1,0 +1,38 @@
+"""The study's record of changes, and its use of the disk."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from voxelkeep.store.database import DATABASE, Db
+from voxelkeep.store.files import CACHE, StudyFiles
+from voxelkeep.store.inventory import files_under, stored_files
+from voxelkeep.store.tables import EventRow, SubjectRow
+
+
+class Event(NamedTuple):
+    time: datetime
+    user: str
+    subject: str | None
+    what: str
+
+
+def history(db: Db) -> list[Event]:
+    query = select(EventRow.time, EventRow.user, SubjectRow.name, EventRow.what).outerjoin(SubjectRow)
+    rows = db.execute(query.order_by(EventRow.id))
+    return [Event(time.replace(tzinfo=UTC).astimezone(), user, name, what) for time, user, name, what in rows]
+
+
+def disk_use(db: Db, files: StudyFiles) -> dict[str, int]:
+    use = dict.fromkeys(("betas", "weights", "rankings", "targets", "cache", "database"), 0)
+    paths = [(str(file.kind), files.path(file.path)) for file in stored_files(db)]
+    for kind, path in (
+        *paths,
+        *(("cache", path) for path in files_under(files, CACHE)),
+        ("database", files.path(DATABASE)),
+    ):
+        with suppress(FileNotFoundError):
+            use[kind] += path.stat().st_size
+    return use
