@@ -49,7 +49,8 @@ def _no_worker_left_behind():
     yield
     for thread in threading.enumerate():
         if thread.name == "worker":
-            thread.join()
+            thread.join(60)
+            assert not thread.is_alive(), "a job is still running"
 
 
 @pytest.fixture

@@ -12,6 +12,9 @@ from voxelkeep.simulation.demo import write_table
 from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
 
+# With these pictures, four sessions have enough validation trials to choose by, and two have not.
+SEED = 2
+
 
 def write_tiny_clip(folder, seed=0):
     import open_clip
@@ -42,7 +45,7 @@ class Lab:
     def __post_init__(self):
         self.images = self.root / "images"
         self.images.mkdir(parents=True)
-        scenes = choose_scenes(self.image_count)
+        scenes = choose_scenes(self.image_count, seed=SEED)
         self.names = [scene.file_name for scene in scenes]
         for scene in scenes:
             scene.draw().resize((48, 48)).save(self.images / scene.file_name)

@@ -32,7 +32,7 @@ def _ridge(participant):
 
 def main(folder):
     participant = nsd_sized(folder)
-    ours = participant.measure_session(40, ["linear"])["linear"]
+    ours = participant.linear_session(40)[1]
     (seconds, theirs), peak = apart(_ridge, participant)
     print_row("decoder", "time", "peak", "top-1", "two-way")
     for name, *found, result in (("linear", ours.seconds, ours.peak, ours.score), ("RidgeCV", seconds, peak, theirs)):

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,7 @@ class Measured:
 class Participant:
     def __init__(self, folder: Path, voxels, sessions, images, target=POOLED_TARGET):
         self.files = StudyFiles(folder / f"{voxels}x{sessions}x{images}")
+        self._linear = {}
         listing = self.files.root / "material.json"
         if not listing.exists():
             material = self._simulate(voxels, sessions, images, target)
@@ -91,7 +93,7 @@ class Participant:
             parent=parent and parent.version,
             guide=guide and guide.version,
             folder="versions",
-            cache="voxel-products",
+            cache="cache",
         )
         (result, seconds), peak = (
             apart(_timed_update, self.files, spec) if isolated else (_timed_update(self.files, spec), 0)
@@ -101,15 +103,23 @@ class Participant:
             VersionSpec(recipe=recipe, weights=result.weights, facts=result.facts), seconds, peak, size / 1e6
         )
 
-    def measure_session(self, number, names=("linear", "mlp", "dft")):
-        """Each default model's update for one session. A stand-in for the earlier updates gives it a parent."""
-        earlier = self.update(LinearRecipe(), 1, number - 1)
-        measured = {"linear": self.update(LinearRecipe(), number, number, earlier)}
-        for name in names[1:]:
-            parent = self.update(RECIPES[name].model_copy(update={"epochs": 1}), 1, 1, guide=earlier)
-            measured[name] = self.update(RECIPES[name], number, number, parent, measured["linear"])
+    def linear_session(self, number):
+        """The linear decoder's parent for one session, learned in one step, and its update for that session."""
+        if number not in self._linear:
+            parent = self.update(LinearRecipe(), 1, number - 1)
+            self._linear[number] = parent, self.update(LinearRecipe(), number, number, parent)
+        return self._linear[number]
+
+    def measure_session(self, number):
+        """Each default model's update for one session. A short training gives each network a parent."""
+        earlier, linear = self.linear_session(number)
+        measured = {"linear": linear}
+        for name in ("mlp", "dft"):
+            parent = self.update(RECIPES[name].model_copy(update={"epochs": 1}), 1, 1, guide=earlier, isolated=False)
+            measured[name] = self.update(RECIPES[name], number, number, parent, linear)
         return measured
 
 
+@cache
 def nsd_sized(folder):
     return Participant(folder, NSD_VOXELS, 40, 10_000)

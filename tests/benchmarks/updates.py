@@ -59,3 +59,7 @@ def main(folder):
             f"{max(early[name].peak, last.peak):.1f} GB",
             f"{last.score.top1.value:.1%}",
         )
+    searching = participant.update(RECIPES["linear"], 40, 40)
+    print(
+        f"\nlinear at session 40 when it also searches for its penalty, with X'X up to date: {searching.seconds:.0f} s"
+    )

@@ -1,0 +1,80 @@
+"""Test scores of the default models on real NSD regions, through a study as a lab would use it."""
+
+import shutil
+from statistics import fmean
+
+import numpy as np
+
+from tests.benchmarks.measuring import print_row
+from tests.benchmarks.real import SUBJECTS, imported, nsd_folder
+from tests.benchmarks.simulated import Participant
+from voxelkeep import Study
+from voxelkeep.recipes import RECIPES
+from voxelkeep.wording import with_interval
+
+MODELS = ("linear", "mlp", "dft")
+
+
+def _scores(study, name):
+    models = [model for subject in study.status().subjects for model in subject.models if model.name == name]
+    return [model.active.facts.test["brain_to_image"] for model in models]
+
+
+def _shuffled(folder, nsd):
+    """subj03 with the betas shuffled among each session's trials."""
+    shutil.rmtree(folder / "shuffled", ignore_errors=True)
+    study, random = Study.create(folder / "shuffled", nsd / "images", nsd / "test_images.txt"), np.random.default_rng(0)
+    for number, path in enumerate(sorted((nsd / "subj03").glob("betas_session*.npy")), 1):
+        np.save(folder / "shuffled.npy", random.permutation(np.load(path)))
+        study.add_session(
+            "subj03", number, folder / "shuffled.npy", nsd / "subj03/responses.tsv", skip_missing_images=True
+        )
+    study.create_model("subj03", "dft", "dft")
+    study.update()
+    return study
+
+
+def _real(folder, nsd):
+    stepwise, at_once = imported(folder, nsd, "stepwise"), imported(folder, nsd, "at-once")
+    stepwise.update()
+    at_once.update(together=True)
+    shuffled = _shuffled(folder, nsd)
+    print_row("model", *(f"{subject} top-1, two-way" for subject in SUBJECTS), "mean", "all at once", "subj03 shuffled")
+    for name in MODELS:
+        scores = _scores(stepwise, name)
+        each = [f"{with_interval(score.top1)}, {score.two_way.value:.1%}" for score in scores]
+        means = [
+            f"{fmean(s.top1.value for s in group):.1%}, {fmean(s.two_way.value for s in group):.1%}"
+            for group in (scores, _scores(at_once, name))
+        ]
+        print_row(name, *each, *means, with_interval(_scores(shuffled, name)[0].two_way))
+    subjects = stepwise.status().subjects
+    verdicts = [version.verdict for subject in subjects for model in subject.models for version in model.versions]
+    held, sessions = (sum(len(getattr(subject, what)) for subject in subjects) for what in ("held", "sessions"))
+    print(
+        f"\n{held} of {sessions} sessions were held, and {verdicts.count('worse')} of {len(verdicts)} updates "
+        "were worse.\n"
+    )
+
+
+def _simulated(folder):
+    participant, stepwise, at_once = Participant(folder, 2000, 10, 2500), {}, {}
+    for name in MODELS:
+        at_once[name] = participant.update(RECIPES[name], 1, 10, guide=at_once.get("linear"), isolated=False)
+    for number in range(1, 11):
+        for name in MODELS:
+            guide = None if name == "linear" else stepwise["linear"]
+            stepwise[name] = participant.update(
+                RECIPES[name], number, number, stepwise.get(name), guide, isolated=False
+            )
+    print_row("simulated, 2,000 voxels", "a session a step", "all at once")
+    for name in MODELS:
+        print_row(
+            name, *(f"{m[name].score.top1.value:.1%}, {m[name].score.two_way.value:.1%}" for m in (stepwise, at_once))
+        )
+
+
+def main(folder):
+    if nsd := nsd_folder():
+        _real(folder, nsd)
+    _simulated(folder)

@@ -1,0 +1,142 @@
+"""How quickly the window answers on a study of 8 subjects x 40 sessions x 750 trials."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.benchmarks.measuring import print_row
+
+_SUBJECTS, _SESSIONS = 8, 40
+
+
+def _copy_subject(db, name):
+    """The first subject's rows again under another name, which spares 560 more updates."""
+    from sqlalchemy import insert, select
+
+    from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, TrialRow, VersionRow
+
+    def copy(kind, where, change):
+        rows = [dict(row) for row in db.execute(select(kind.__table__).where(where)).mappings()]
+        statement = insert(kind.__table__).returning(kind.id)
+        return {row["id"]: db.scalar(statement, row | {"id": None} | change(row)) for row in rows}
+
+    subject = copy(SubjectRow, SubjectRow.id == 1, lambda row: {"name": name})[1]
+    sessions = copy(SessionRow, SessionRow.subject_id == 1, lambda row: {"subject_id": subject})
+    models = copy(ModelRow, ModelRow.subject_id == 1, lambda row: {"subject_id": subject})
+    trials = db.execute(select(TrialRow.__table__).where(TrialRow.session_id.in_(sessions))).mappings().all()
+    db.execute(insert(TrialRow.__table__), [{**trial, "session_id": sessions[trial["session_id"]]} for trial in trials])
+
+    def renumbered(row):
+        lists = {key: [sessions[old] for old in row[key]] for key in ("sessions", "new_sessions")}
+        by_session = {sessions[int(old)]: scores for old, scores in row["by_session"].items()}
+        return lists | {"model_id": models[row["model_id"]], "by_session": by_session}
+
+    copy(VersionRow, VersionRow.model_id.in_(models), renumbered)
+
+
+def _build(folder):
+    from tests.lab import Lab, write_tiny_clip
+    from voxelkeep.store.database import Store
+
+    lab = Lab(
+        folder, write_tiny_clip(folder / "clip"), image_count=1000, voxels=30, session_count=_SESSIONS + 1, trials=750
+    )
+    study = lab.study(folder / "template")
+    lab.add(study, *range(1, _SESSIONS + 1))
+    study.update()
+    with Store.open(study.path).write() as db:
+        for number in range(2, _SUBJECTS + 1):
+            _copy_subject(db, f"s{number}")
+
+
+class _Stopwatch:
+    """Notes the longest gap between turns of the event loop."""
+
+    def __init__(self):
+        from PySide6.QtCore import QTimer
+
+        self.longest, self._last = 0.0, time.perf_counter()
+        self._timer = QTimer(interval=1)
+        self._timer.timeout.connect(self._turn)
+        self._timer.start()
+
+    def _turn(self):
+        now = time.perf_counter()
+        self.longest, self._last = max(self.longest, now - self._last), now
+
+    def until(self, condition):
+        from PySide6.QtCore import QEventLoop
+
+        started, loop = time.perf_counter(), QEventLoop()
+        self._last = started
+        connection = self._timer.timeout.connect(lambda: condition() and loop.quit())
+        loop.exec()
+        self._timer.timeout.disconnect(connection)
+        return time.perf_counter() - started
+
+    def rest(self, seconds=1.5):
+        end = time.perf_counter() + seconds
+        self.until(lambda: time.perf_counter() > end)
+
+
+def _measure(folder, launched):
+    from PySide6.QtCore import QSettings
+    from PySide6.QtWidgets import QApplication
+
+    from voxelkeep import Study
+    from voxelkeep.settings import Handover
+    from voxelkeep_app.gui.application import prepare
+    from voxelkeep_app.gui.main_window import MainWindow
+
+    QSettings.setDefaultFormat(QSettings.Format.IniFormat)
+    QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, str(folder))
+    prepare(QApplication([]))
+    window, watch, study = MainWindow(), _Stopwatch(), Study(folder / "study")
+    window.show()
+    window.show_study(study)
+    view = window.view
+    watch.until(lambda: view.sessions.session)
+    print_row("from launch to the list of sessions", f"{time.time() - launched:.2f} s")
+
+    view.tabs.setCurrentWidget(panel := view.retrieval)
+    watch.until(lambda: panel.first.retrieval)
+    watch.rest()
+    times = []
+    for place in range(1, 5000, 100):
+        started = time.perf_counter()
+        panel.trials.table.selectRow(place)
+        watch.until(lambda: (panel.first.retrieval.session, panel.first.retrieval.trial) == panel.trials.table.key)
+        panel.first.repaint()
+        times.append(1000 * (time.perf_counter() - started))
+    print_row("a selected trial's pictures: median, slowest of 50", f"{sorted(times)[25]:.0f} ms, {max(times):.0f} ms")
+
+    handover = Handover(subject="s1", number=41, betas=folder / "betas41.npy", trials=folder / "trials41.csv")
+    for name, tab, start in (
+        ("an import", view.sessions, lambda: study.start_add(handover)),
+        ("an update", view.curves, lambda: study.start_update("s1")),
+        ("a report", view.jobs, lambda: study.start_report("s1", 41, folder / "report.pdf")),
+    ):
+        view.tabs.setCurrentWidget(tab)
+        watch.rest()
+        watch.longest, newest = 0.0, view.live.jobs[0].id
+        view.live.act(start)
+        watch.until(lambda newest=newest: view.live.jobs[0].id > newest and not view.live.open_jobs)
+        watch.rest(3)
+        assert view.live.jobs[0].state == "done"
+        print_row(f"longest hold of the event loop during {name}", f"{1000 * watch.longest:.0f} ms")
+
+
+def main(folder):
+    if not (folder := folder / "window").exists():
+        _build(folder)
+    shutil.rmtree(folder / "study", ignore_errors=True)
+    shutil.copytree(folder / "template", folder / "study")
+    environment = ({} if "DISPLAY" in os.environ else {"QT_QPA_PLATFORM": "offscreen"}) | dict(os.environ)
+    subprocess.run([sys.executable, "-m", __name__, folder, str(time.time())], env=environment, check=True)
+
+
+if __name__ == "__main__":
+    _measure(Path(sys.argv[1]), float(sys.argv[2]))

@@ -1,0 +1,113 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.lab import states
+from voxelkeep import Study
+from voxelkeep.simulation import demo
+from voxelkeep_app.cli.main import run
+
+
+@pytest.fixture
+def voxelkeep(capsys):
+    def voxelkeep(*arguments, code=0):
+        capsys.readouterr()
+        assert run([str(argument) for argument in arguments]) == code
+        return capsys.readouterr()
+
+    return voxelkeep
+
+
+def test_the_routine(voxelkeep, lab, tmp_path):
+    study, where = tmp_path / "study", ("--subject", "s1", "--session", 1)
+    voxelkeep(
+        "init", study, "--images", lab.images, "--test-images", lab.test_list, "--clip", lab.clip, "--encoder", "dft"
+    )
+    for part, betas in zip("ab", np.split(lab.sessions[1].betas, [100]), strict=True):
+        np.save(tmp_path / f"{part}.npy", betas)
+    voxelkeep("add", study, *where, "--betas", tmp_path / "a.npy", tmp_path / "b.npy", "--trials", lab.table(1))
+    assert "dft v1 took session 1 on CPU" in voxelkeep("update", study).out
+
+    (subject,) = json.loads(voxelkeep("status", study, "--json").out)["subjects"]
+    session = {"number": 1, "trials": 360, "used_trials": 360, "voxels": 120, "state": "learned", "flags": []}
+    assert subject["id"] == "s1" and session.items() <= subject["sessions"][0].items()
+    assert [(model["name"], model["active_version"]) for model in subject["models"]] == [("linear", 1), ("dft", 1)]
+    (version,) = subject["models"][1]["versions"]
+    assert (version["parent"], version["sessions"], version["test_trials"]) == (None, [1], lab.is_test(1).sum())
+    assert all(
+        0 < version[way][key] <= 1 for way in ("brain_to_image", "image_to_brain") for key in ("top5", "two_way")
+    )
+    assert "where chance is 1.7%" in voxelkeep("status", study).out
+
+    found = json.loads(voxelkeep("retrieve", study, *where, "--trial", 3, "-k", 2, "--model", "dft", "--json").out)
+    assert found["shown"] == lab.names[lab.sessions[1].images[2]] and len(found["top"]) == 2
+    voxelkeep("export", study, *where, "--out", tmp_path / "out.npz")
+    assert np.array_equal(np.load(tmp_path / "out.npz")["betas"], lab.sessions[1].betas)
+
+
+def test_a_held_session_makes_update_exit_3_after_learning_the_rest(voxelkeep, learned, lab, tmp_path):
+    np.save(tmp_path / "b.npy", np.roll(lab.sessions[5].betas, 1, 0))
+    where = "--subject", "s1", "--session", 5
+    assert (
+        "It is held"
+        in voxelkeep("add", learned.path, *where, "--betas", tmp_path / "b.npy", "--trials", lab.table(5)).out
+    )
+    lab.add(learned, 6)
+    assert "shifted_trials" in voxelkeep("update", learned.path, code=3).err
+    voxelkeep("exclude", learned.path, *where, "--reason", "wrong table")
+    voxelkeep("update", learned.path)
+    assert states(learned)[4:] == ["excluded", "learned"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("status {tmp}", "is not a study"),
+        ("init {tmp}/new --images {tmp}/nowhere", "not at"),
+        ("init {tmp}/new --images {tmp} --encoder cnn", "'mlp' or 'dft'"),
+        ("update {study} --subject nobody", "no subject 'nobody'"),
+        ("update {study} --model cnn", "no model 'cnn'"),
+        ("add {study} --subject s1 --session 0 --betas b.npy --trials t.csv", "greater than or equal to 1"),
+        ("add {study} --subject s1 --session 9 --betas b.npy --trials t.csv", "There is no file"),
+        ("report {study} --subject s1 --session 1 --out {tmp}/r.docx", ".html or .pdf"),
+        ("activate {study} --subject s1 --model mlp --version 9", "no version 9"),
+        ("settings {study} encoder", "NAME=VALUE"),
+        ("demo {study} --no-window", "a real study"),
+        ("retrieve {study} --subject s1", "Missing option"),
+    ],
+)
+def test_refused_input_exits_2_with_a_message(voxelkeep, learned, tmp_path, command, message):
+    printed = voxelkeep(*command.format(tmp=tmp_path, study=learned.path).split(), code=2)
+    assert message in printed.err and "Traceback" not in printed.err and not printed.out
+
+
+def test_watch_once_takes_what_is_in_the_inbox(voxelkeep, study, lab):
+    (place := study.path / "inbox/sub-s1/ses-1").mkdir(parents=True)
+    for path in (lab.betas(1), lab.table(1)):
+        shutil.copy(path, place)
+    voxelkeep("settings", study.path, "inbox_updates=true")
+    assert "linear v1 took session 1" in voxelkeep("watch", study.path, "--once").out
+    assert voxelkeep("watch", study.path, "--once").out == ""
+
+
+def test_the_demo_is_labelled_and_leaves_its_last_session_waiting(voxelkeep, tmp_path, monkeypatch):
+    for name, value in {"_SESSIONS": 3, "_TRIALS": 60, "_IMAGES": 60, "_TEST_IMAGES": 15, "_SIGNAL": 0.3}.items():
+        monkeypatch.setattr(demo, name, value)
+    voxelkeep("demo", tmp_path / "demo", "--no-window")
+    voxelkeep("demo", tmp_path / "demo", "--no-window")
+    study = Study(tmp_path / "demo")
+    assert states(study, "simulated") == ["learned", "learned", "waiting"]
+    assert 0.6 < study.status().subjects[0].best.active.brain_to_image.two_way < 1
+    study.report("simulated", 2, tmp_path / "r.html")
+    assert "Simulated" in voxelkeep("status", study.path).out and "Simulated" in (tmp_path / "r.html").read_text()
+
+
+def test_without_a_display_it_points_to_the_command_line():
+    result = subprocess.run(
+        [sys.executable, "-c", "from voxelkeep_app.cli.main import main; main()"], env={}, capture_output=True
+    )
+    assert result.returncode == 1 and b"voxelkeep --help" in result.stderr

@@ -1,0 +1,1 @@
+"""Interrupts real work at every step that writes: `python -m tests.faults`."""

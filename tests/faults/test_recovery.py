@@ -1,0 +1,133 @@
+import os
+import signal
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.lab import model, states, weights
+from voxelkeep import Study
+from voxelkeep.errors import Cancelled, InputError
+from voxelkeep.jobs import queue
+from voxelkeep.jobs.handlers import updating
+from voxelkeep.jobs.worker import work
+from voxelkeep.progress import SILENT, Progress
+from voxelkeep.steps import checkpoints
+from voxelkeep.store.database import Store
+
+_ROOT = Path(__file__).parents[2]
+
+
+def test_a_sample_of_kills_and_full_disks_is_recovered_from():
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.faults", "--sample", "4"], cwd=_ROOT, capture_output=True, text=True
+    )
+    assert result.stdout.count("recovered from 4 faults") == 4, result.stderr
+
+
+def test_a_killed_worker_is_replaced_and_its_job_finished(learned, lab, worker_process):
+    lab.add(learned, 5, 6)
+    killed = []
+
+    def kill_once(job):
+        if len(job.results) == 1 and not killed:
+            killed.extend(psutil.Process().children())
+            os.kill(killed[0].pid, signal.SIGKILL)
+
+    learned.update(watcher=kill_once)
+    assert killed and [len(model(learned, name).versions) for name in ("linear", "mlp")] == [6, 6]
+    assert learned.verify() == []
+    psutil.wait_procs(psutil.Process().children())
+
+
+def test_a_worker_that_wakes_after_its_job_was_taken_over_cannot_commit(learned, lab, no_worker, monkeypatch):
+    lab.add(learned, 5)
+    learned.start_update()
+    store = Store.open(learned.path)
+    sleeper = queue.claim(store)
+    assert queue.claim(store) is None
+    monkeypatch.setattr(queue, "_SILENCE", timedelta(0))
+    successor = queue.claim(store)
+    with pytest.raises(queue.LeaseLost):
+        updating.run(sleeper, SILENT)
+    assert model(learned, "linear").active_version == 4
+    updating.run(successor, SILENT)
+    assert [len(model(learned, name).versions) for name in ("linear", "mlp")] == [5, 5]
+
+
+def test_a_job_that_keeps_killing_its_worker_is_given_up(learned, no_worker, monkeypatch):
+    job, store = learned.start_update(), Store.open(learned.path)
+    monkeypatch.setattr(queue, "_SILENCE", timedelta(0))
+    assert [bool(queue.claim(store)) for _ in range(4)] == [True, True, True, False]
+    assert "lack of memory" in learned.jobs.get(job).message
+
+
+def test_a_stopped_update_resumes_from_its_checkpoint_to_the_same_weights(
+    learned, lab, tmp_path, no_worker, monkeypatch
+):
+    lab.add(learned, 5)
+    learned.backup(tmp_path / "before.zip")
+    undisturbed = Study.restore(tmp_path / "before.zip", tmp_path / "undisturbed")
+    undisturbed.start_update()
+    work(Store.open(undisturbed.path))
+
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN", 0)
+    learned.start_update()
+    lease, epochs = queue.claim(Store.open(learned.path)), []
+
+    def stop_after_six(tick):
+        epochs.extend([tick.epoch] if tick.epoch else [])
+        if tick.epoch == 6:
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        updating.run(lease, Progress(stop_after_six))
+    updating.run(lease, Progress(stop_after_six))
+    assert epochs == list(range(1, 11))
+    assert weights(learned) == weights(undisturbed) and not list(learned.path.rglob("checkpoint*"))
+
+
+def test_a_stimulus_drive_that_has_gone_is_named_and_the_active_version_stays(lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("VOXELKEEP_CACHE", str(tmp_path / "empty"))
+    (drive := tmp_path / "drive").mkdir()
+    for name in lab.names:
+        (drive / name).symlink_to(lab.images / name)
+    study = Study.create(tmp_path / "study", drive, clip=lab.clip)
+    lab.add(study, 1)
+    study.update(model="linear")
+    lab.add(study, 2)
+    drive.rename(tmp_path / "elsewhere")
+    with pytest.raises(InputError, match="Connect the drive"):
+        study.update(model="linear")
+    assert model(study, "linear").active_version == 1
+    study.configure(images=tmp_path / "elsewhere")
+    assert len(study.update(model="linear")) == 1
+
+
+def test_four_processes_adding_and_updating_lose_and_duplicate_nothing(study, lab):
+    program = """
+import sys
+from voxelkeep_app.cli.main import run
+study, lab, own = sys.argv[1:]
+codes = []
+for number in (own, "5"):
+    files = ["--betas", f"{lab}/betas{number}.npy", "--trials", f"{lab}/trials{number}.csv"]
+    codes += [run(["add", study, "--subject", "s1", "--session", number, *files]), run(["update", study])]
+print(*codes)
+"""
+    commands = [[sys.executable, "-c", program, study.path, lab.root, str(own)] for own in range(1, 5)]
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
+    codes = sorted(process.communicate()[0].splitlines()[-1] for process in processes)
+    assert codes == ["0 0 0 0", "0 0 2 0", "0 0 2 0", "0 0 2 0"]
+    assert states(study) == ["learned"] * 5 and study.verify() == []
+    for name in ("linear", "mlp"):
+        assert sorted(number for version in model(study, name).versions for number in version.new_sessions) == [
+            1,
+            2,
+            3,
+            4,
+            5,
+        ]

@@ -1,0 +1,110 @@
+import os
+
+import pytest
+from PySide6.QtCore import QEvent, QSettings, Qt
+from PySide6.QtWidgets import QApplication, QDialog
+
+from voxelkeep_app.gui import application
+from voxelkeep_app.gui.main_window import MainWindow
+from voxelkeep_app.gui.widgets import paths
+
+
+@pytest.fixture(scope="session")
+def _prepared(qapp, tmp_path_factory):
+    QSettings.setDefaultFormat(QSettings.Format.IniFormat)
+    QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, str(tmp_path_factory.mktemp("settings")))
+    application.prepare(qapp)
+
+
+class Operator:
+    """Works the window by clicks and keys."""
+
+    def __init__(self, qtbot, monkeypatch):
+        self.qtbot, self._monkeypatch = qtbot, monkeypatch
+        self.start()
+
+    def start(self):
+        self.window = MainWindow()
+        self.window.show()
+        self.window.activateWindow()
+
+    @property
+    def view(self):
+        return self.window.view
+
+    def wait(self, condition):
+        self.qtbot.waitUntil(lambda: bool(condition()), timeout=int(os.environ.get("PATIENCE_MS", 180_000)))
+
+    def open(self, study):
+        self.window.show_study(study)
+        self.wait(lambda: self.view.live.status)
+        return self.view
+
+    def click(self, widget, **where):
+        self.wait(lambda: widget.isVisible() and widget.isEnabled())
+        self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton, **where)
+
+    def type(self, widget, text):
+        widget = widget.focusProxy() or widget
+        self.qtbot.keyClick(widget, Qt.Key.Key_A, Qt.KeyboardModifier.ControlModifier)
+        self.qtbot.keyClicks(widget, str(text))
+
+    def press(self, widget, key):
+        self.qtbot.keyClick(widget, getattr(Qt.Key, f"Key_{key}"))
+
+    def choose(self, choice, text):
+        self.press(choice, "Home")
+        for _ in range(choice.findText(text, Qt.MatchFlag.MatchStartsWith)):
+            self.press(choice, "Down")
+        assert choice.currentText().startswith(text)
+
+    def tab(self, name):
+        bar = self.view.tabs.tabBar()
+        self.click(bar, pos=bar.tabRect(self.view.TABS.index(name)).center())
+        return self.view.tabs.currentWidget()
+
+    def dialogs(self):
+        return [dialog for dialog in self.window.findChildren(QDialog) if dialog.isVisible()]
+
+    def dialog(self):
+        self.wait(self.dialogs)
+        return self.dialogs()[-1]
+
+    def confirm(self, dialog):
+        self.click(dialog.ok_button)
+        self.wait(lambda: not self.dialogs())
+
+    def will_save_as(self, path):
+        """Stands in for the system's file dialog."""
+        self._monkeypatch.setattr(paths, "ask_to_save", lambda *_: path)
+        return path
+
+    def add_session(self, subject, betas, table, skip_missing=False):
+        self.wait(lambda: self.view.live.status)
+        self.click(self.view.add_button if self.view.add_button.isVisible() else self.view.next_button)
+        dialog = self.dialog()
+        self.type(dialog.subject.lineEdit(), subject)
+        self.type(dialog.fields["betas"], betas)
+        self.type(dialog.fields["trials"], table)
+        if skip_missing:
+            self.press(dialog.skip_missing, "Space")
+        self.wait(lambda: dialog.ok_button.isEnabled())
+        shown, number = [picture.shown.name for picture in dialog.pictures.pictures], dialog.number.value()
+        self.confirm(dialog)
+        self.wait(lambda: self.view.live.subject and number in self.view.live.subject.pending)
+        return shown
+
+    def update(self):
+        self.wait(lambda: self.view.next_button.text().startswith("Update:"))
+        self.click(self.view.next_button)
+        self.wait(lambda: not self.view.live.subject.pending and not self.view.live.open_jobs)
+
+
+@pytest.fixture
+def operator(_prepared, qtbot, monkeypatch):
+    QSettings().clear()
+    operator = Operator(qtbot, monkeypatch)
+    yield operator
+    operator.window.close()
+    operator.window.deleteLater()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)

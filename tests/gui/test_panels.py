@@ -1,0 +1,100 @@
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, QComboBox, QHeaderView, QLabel, QToolTip
+
+from voxelkeep_app.gui import theme
+
+
+def test_hovering_gives_values_and_a_click_goes_to_the_session(operator, learned):
+    view = operator.open(learned)
+    plot = operator.tab("Curves").accuracy.plot
+    operator.wait(lambda: plot.chart)
+    point = plot.chart.series[0].points[1]
+    place = plot.mapFromScene(plot.plotItem.getViewBox().mapViewToScene(QPointF(point.x, point.y)))
+    operator.qtbot.mouseMove(plot.viewport(), place)
+    operator.wait(lambda: f"Two-way: {point.y:.1%}" in QToolTip.text())
+    operator.click(plot.viewport(), pos=place)
+    assert (view.tabs.currentWidget(), view.sessions.table.key) == (view.sessions, 2)
+
+
+def test_trials_filter_sort_compare_and_enlarge(operator, learned):
+    operator.open(learned)
+    panel = operator.tab("Retrieval")
+    trials, expected = panel.trials, [e for e in learned.trials("s1") if e.session == 3 and (e.rank or 0) > 1]
+    operator.choose(trials.session, "Session 3")
+    operator.choose(trials.result, "Misses")
+    operator.wait(lambda: trials.count.text().startswith(f"{len(expected)} of 1,440"))
+    trials.table.horizontalHeader().setSortIndicator(2, Qt.SortOrder.DescendingOrder)
+    worst = max(entry.rank for entry in expected)
+    operator.wait(lambda: trials.table.model().index(0, 2).data() == str(worst))
+    trials.table.selectRow(0)
+    operator.choose(panel.other, "linear v1")
+    operator.wait(lambda: f"Rank {worst} of 60" in panel.first.headline.text() and panel.second.retrieval)
+    assert (panel.second.retrieval.version, panel.second.retrieval.trial) == (1, panel.first.retrieval.trial)
+
+    operator.choose(panel.mode, "Image to brain")
+    operator.wait(lambda: "trials, under" in panel.first.headline.text())
+    operator.click(panel.seen)
+    assert operator.dialog().windowTitle() == panel.seen.shown.name
+
+
+def test_a_trained_trial_says_that_it_proves_nothing(operator, learned):
+    operator.open(learned)
+    panel = operator.tab("Retrieval")
+    operator.choose(panel.trials.kind, "Training trials")
+    operator.wait(lambda: "trained on this trial" in panel.role.text())
+
+
+def test_inside_the_model_is_computed_on_first_sight(operator, learned, tmp_path):
+    operator.open(learned)
+    panel = operator.tab("Inside the model")
+    out = operator.will_save_as(tmp_path / "map.npy")
+    operator.click(panel.save_button)
+    operator.wait(out.exists)
+    assert len(panel.similarity.chart.series) == 40 and len(panel.voxels.chart.series[0].points) == 120
+
+
+def test_what_users_wrote_is_never_markup(operator, study, lab):
+    subject, notes = "<b>=1+1 #被试 &amp;", '<script>alert("$x$")</script>'
+    lab.add(study, 1, subject=subject)
+    view = operator.open(study)
+    operator.wait(lambda: view.sessions.session)
+    operator.type(view.sessions.notes, notes)
+    operator.press(view.sessions.notes, "Return")
+    cell = view.sessions.table.model().index(0, 5)
+    operator.wait(lambda: notes in view.sessions.table.model().index(0, 5).data())
+    assert "&lt;script&gt;" in view.sessions.table.model().index(0, cell.column()).data(Qt.ItemDataRole.ToolTipRole)
+    assert view.title.text() == subject and study.session(subject, 1).notes == notes
+    assert all(label.textFormat() == Qt.TextFormat.PlainText for label in view.findChildren(QLabel) if label.text())
+
+
+def test_every_tab_fits_a_small_screen_and_names_its_controls(operator, learned):
+    view = operator.open(learned)
+    operator.wait(lambda: view.live.curves)
+    for name in view.TABS:
+        panel = operator.tab(name)
+        operator.qtbot.wait(150)
+        hint = operator.window.minimumSizeHint()
+        assert hint.width() <= 1280 and hint.height() <= 660, name
+        for kind in (QComboBox, QAbstractItemView, QAbstractButton):
+            for widget in panel.findChildren(kind):
+                is_named = widget.accessibleName() or getattr(widget, "text", str)()
+                assert is_named or not widget.isVisible() or isinstance(widget, QHeaderView), (name, widget)
+    operator.wait(lambda: not view.live.open_jobs)
+
+
+def test_plots_follow_the_theme_and_the_layout_is_remembered(operator, learned):
+    operator.open(learned)
+    plot = operator.tab("Participant").cards[0].plot
+    operator.wait(lambda: plot.chart)
+    theme.choose("Dark")
+    operator.wait(lambda: plot.backgroundBrush().color().lightness() < 60)
+    theme.choose("Light")
+    assert QApplication.palette().base().color().lightness() > 200
+
+    operator.window.resize(700, 500)
+    height = operator.window.height()
+    operator.window.close()
+    operator.start()
+    assert operator.window.height() == height != 720
+    operator.window.reset_layout()
+    assert operator.window.height() == 720

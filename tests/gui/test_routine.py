@@ -1,0 +1,158 @@
+import numpy as np
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDropEvent
+
+from tests.lab import model, states
+from voxelkeep import Study
+from voxelkeep.jobs import preparing
+
+
+def new_study(operator, folder, images, test_images, clip=None):
+    operator.click(operator.window.welcome.new_button)
+    dialog = operator.dialog()
+    operator.type(dialog.folder, folder)
+    operator.type(dialog.images, images)
+    operator.type(dialog.test_images, test_images)
+    operator.type(dialog.weights, clip or "")
+    operator.confirm(dialog)
+    return operator.view
+
+
+def test_the_whole_routine_by_clicks_and_keys(operator, lab, tmp_path):
+    view = new_study(operator, tmp_path / "study", lab.images, lab.test_list, lab.clip)
+    study = view.live.study
+    operator.wait(lambda: "Press Add session" in view.sessions.empty.text())
+    for number in (1, 2):
+        previewed = operator.add_session("s1", lab.betas(number), lab.table(number))
+        assert previewed == [lab.names[image] for image in lab.sessions[number].images[:8]]
+        operator.update()
+    operator.wait(lambda: "among 60" in view.sessions.answers.score.answer.text())
+    assert view.sessions.answers.model.answer.text() == "Too early to tell"
+
+    curves = operator.tab("Curves")
+    operator.wait(lambda: curves.matrix.plot.chart and len(curves.matrix.plot.chart.series) == 2)
+    assert [series.label for series in curves.accuracy.chart.series] == ["linear", "mlp"]
+    chart = operator.will_save_as(tmp_path / "chart.png")
+    operator.click(curves.accuracy.export_button)
+    operator.wait(chart.exists)
+
+    retrieval = operator.tab("Retrieval")
+    operator.wait(lambda: retrieval.first.retrieval)
+    first, second = np.flatnonzero(lab.is_test(2))[:2]
+    assert retrieval.seen.shown.name == lab.names[lab.sessions[2].images[first]]
+    operator.press(retrieval.trials.table, "Down")
+    operator.wait(lambda: retrieval.first.retrieval.trial == second + 1)
+    expected = [match.image for match in study.retrieve("s1", 2, second + 1).top]
+    assert [picture.shown.name for picture in retrieval.first.matches.pictures] == expected
+
+    models = operator.tab("Models")
+    operator.press(models.table, "Down")
+    operator.click(models.activate_button)
+    operator.wait(lambda: model(study, "linear").active_version == 1)
+
+    operator.click(models.new_button)
+    dialog = operator.dialog()
+    operator.type(dialog.name, "slow")
+    operator.type(dialog.editors["epochs"][0], 0)
+    operator.click(dialog.ok_button)
+    operator.wait(lambda: "greater than or equal to 1" in dialog.problem.text())
+    operator.type(dialog.editors["epochs"][0], 100_000)
+    operator.confirm(dialog)
+    operator.wait(lambda: view.next_button.text() == "Update: learn sessions 1–2")
+    operator.click(view.next_button)
+    jobs = operator.tab("Jobs")
+    operator.wait(lambda: jobs.loss.chart and not jobs.loss.chart.is_empty)
+    assert "CPU" in view.job_bar.left.text()
+    operator.click(view.job_bar.cancel_button)
+    operator.wait(lambda: view.live.jobs[0].state == "cancelled")
+    assert model(study, "slow").versions == []
+
+    report = operator.will_save_as(tmp_path / "report.pdf")
+    operator.click(operator.tab("Sessions").report_button)
+    operator.wait(lambda: view.job_bar.message.text() == f"Wrote {report}")
+    assert report.read_bytes().startswith(b"%PDF")
+
+
+def test_real_nsd_sessions_become_curves_retrievals_and_a_report(operator, data, tmp_path):
+    nsd = data / "nsd"
+    view = new_study(operator, tmp_path / "study", nsd / "images", nsd / "test_images.txt")
+    for number in (1, 2, 3):
+        operator.add_session("subj03", nsd / f"subj03/betas_session0{number}.npy", nsd / "subj03/responses.tsv", True)
+        operator.update()
+    curves = operator.tab("Curves")
+    operator.wait(lambda: curves.forgetting.chart and len(curves.forgetting.chart.series[0].points) == 3)
+    assert curves.accuracy.chart.y_label == "Top-1 of 200" and curves.forgetting.chart.series[-1].points[-1].y > 0.7
+    retrieval = operator.tab("Retrieval")
+    operator.wait(lambda: retrieval.first.retrieval)
+    assert retrieval.first.retrieval.pool == 200 and len(retrieval.first.matches.pictures) == 5
+    report = operator.will_save_as(tmp_path / "report.html")
+    operator.click(operator.tab("Sessions").report_button)
+    operator.wait(report.exists)
+    assert "subj03: session 3" in report.read_text()
+    assert view.live.subject.sessions[0].response_accuracy == 0.916
+
+
+def test_dropped_files_with_unknown_columns_are_mapped_over_a_preview(operator, study, lab, tmp_path):
+    (folder := tmp_path / "sub-07_ses-03").mkdir()
+    np.save(folder / "betas.npy", lab.sessions[1].betas)
+    (folder / "log.csv").write_text("\n".join(["Nr;Bild", *(f"1;{lab.names[i][:-4]}" for i in lab.sessions[1].images)]))
+    view, dropped = operator.open(study), QMimeData()
+    dropped.setUrls([QUrl.fromLocalFile(folder)])
+    action, buttons = Qt.DropAction.CopyAction, Qt.MouseButton.LeftButton
+    operator.window.dropEvent(QDropEvent(QPointF(), action, dropped, buttons, Qt.KeyboardModifier.NoModifier))
+    dialog = operator.dialog()
+    operator.wait(lambda: "no column is known" in dialog.problem.text())
+    assert dialog.tabs.currentWidget() is dialog.columns and not dialog.ok_button.isEnabled()
+    operator.choose(dialog.columns.choices["image"], "Bild")
+    operator.confirm(dialog)
+    operator.wait(lambda: view.live.subject)
+    assert (view.live.subject.id, view.live.subject.pending, study.settings.columns[0].image) == ("07", [3], "Bild")
+
+
+def test_a_held_session_is_reviewed_and_a_run_excluded(operator, learned, lab):
+    betas = lab.sessions[5].betas.copy()
+    betas[:30] *= 30
+    lab.add(learned, 5, betas=betas)
+    view = operator.open(learned)
+    operator.tab("Curves")
+    assert view.next_button.text() == "Review session 5"
+    operator.click(view.next_button)
+    assert "in run 1" in view.sessions.problems.text() and view.sessions.accept_button.isVisible()
+    operator.click(view.sessions.exclude_button)
+    dialog = operator.dialog()
+    operator.type(dialog.numbers, "1")
+    operator.type(dialog.reason, "head motion")
+    operator.confirm(dialog)
+    operator.update()
+    assert (states(learned)[-1], learned.session("s1", 5).used_trials) == ("learned", 300)
+
+
+def test_a_failure_shows_its_cause_and_log_and_can_be_retried(operator, learned, lab, monkeypatch):
+    lab.add(learned, 5)
+    view = operator.open(learned)
+    with monkeypatch.context() as patch:
+        patch.setattr(preparing, "run_update", lambda *_: bytearray(2**60))
+        operator.click(view.next_button)
+        message = operator.dialog()
+    assert "Memory ran out" in message.text() and "Traceback" in message.detailedText()
+    message.accept()
+    jobs = operator.tab("Jobs")
+    assert "Traceback" in jobs.log.toPlainText()
+    operator.click(jobs.retry_button)
+    operator.wait(lambda: not view.live.subject.pending)
+
+
+def test_closing_the_window_leaves_the_job_running_and_reopening_picks_it_up(operator, learned):
+    learned.create_model("s1", "slow", "mlp", {"epochs": 100_000})
+    view = operator.open(Study(learned.path))
+    operator.click(view.next_button)
+    operator.wait(lambda: view.live.open_jobs)
+    operator.window.close()
+    operator.start()
+    recent = operator.window.welcome.recent
+    recent.setCurrentRow(0)
+    operator.press(recent, "Return")
+    operator.wait(lambda: operator.view and "slow: epoch" in operator.view.job_bar.message.text())
+    assert operator.view.live.study.path == learned.path
+    operator.click(operator.view.job_bar.cancel_button)
+    operator.wait(lambda: not operator.view.live.open_jobs)

@@ -1,0 +1,83 @@
+import shutil
+
+import numpy as np
+
+from tests.lab import states
+from voxelkeep import Study
+
+
+def deliver(lab, study, folder, number):
+    (place := study.path / "inbox" / folder).mkdir(parents=True)
+    shutil.copy(lab.betas(number), place / "betas.npy")
+    shutil.copy(lab.table(number), place / "trials.csv")
+    return place
+
+
+def poll(study, times=2):
+    jobs = [job for _ in range(times) for job in study.poll_inbox()]
+    while open_jobs := [job for job in study.jobs.recent() if job.is_open]:
+        study.jobs.follow(open_jobs[0].id)
+    return jobs
+
+
+def test_a_session_is_imported_once_it_is_whole_and_has_stopped_changing(study, lab):
+    place = deliver(lab, study, "sub-s1/ses-01", 1)
+    (place / "trials.csv").rename(place / "trials.csv.part")
+    assert poll(study) == []
+    (place / "trials.csv.part").rename(place / "trials.csv")
+    assert poll(study, 1) == []
+    assert len(poll(study, 1)) == 1
+    assert states(study) == ["waiting"]
+
+
+def test_a_half_copied_session_waits_with_its_reason_and_blocks_nobody(study, lab):
+    betas = deliver(lab, study, "sub-s1_ses-1", 1) / "betas.npy"
+    betas.write_bytes(betas.read_bytes()[:50_000].ljust(betas.stat().st_size, b"\0"))
+    deliver(lab, study, "sub-s2_ses-1", 2)
+    poll(study)
+    status = study.status()
+    assert [subject.id for subject in status.subjects] == ["s2"]
+    assert [(problem.folder, "all zeros" in problem.reason) for problem in status.inbox_problems] == [
+        ("sub-s1_ses-1", True)
+    ]
+    assert poll(study) == []
+    shutil.copy(lab.betas(1), betas)
+    poll(study)
+    assert (states(study), study.status().inbox_problems) == (["waiting"], [])
+
+
+def test_an_inbox_that_goes_away_and_returns_imports_nothing_twice(study, lab, tmp_path):
+    deliver(lab, study, "sub-s1/ses-1", 1)
+    poll(study)
+    revision, away = study.revision(), (study.path / "inbox").rename(tmp_path / "away")
+    assert poll(study) == []
+    shutil.copytree(away, study.path / "inbox", copy_function=shutil.copy)
+    poll(study)
+    poll(Study(study.path))
+    assert (study.revision(), study.status().inbox_problems) == (revision, [])
+
+
+def test_changed_files_never_replace_a_session_by_themselves(study, lab):
+    place = deliver(lab, study, "sub-s1/ses-1", 1)
+    poll(study)
+    np.save(place / "betas.npy", lab.sessions[1].betas + 1)
+    poll(study)
+    assert "already has a session 1" in study.status().inbox_problems[0].reason
+
+
+def test_unattended_it_learns_and_reports_but_holds_what_is_flagged(learned, lab):
+    learned.configure(inbox_updates=True, inbox_reports=True)
+    np.save(deliver(lab, learned, "sub-s1/ses-5", 5) / "betas.npy", np.roll(lab.sessions[5].betas, 1, 0))
+    deliver(lab, learned, "sub-s1/ses-6", 6)
+    poll(learned)
+    assert states(learned)[4:] == ["held", "learned"]
+    assert "shifted by 1 row" in (learned.path / "reports/s1_session-05.html").read_text()
+    assert "Example retrievals" in (learned.path / "reports/s1_session-06.html").read_text()
+
+
+def test_a_folder_of_sessions_is_added_in_one_step(study, lab):
+    for number in (1, 2):
+        deliver(lab, study, f"sub-s1/ses-{number}", number)
+    for job in study.start_add_dataset(study.path / "inbox"):
+        study.jobs.wait(job)
+    assert states(study) == ["waiting", "waiting"]

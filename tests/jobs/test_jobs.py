@@ -1,0 +1,61 @@
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.lab import model, states
+from voxelkeep import Study
+from voxelkeep.errors import Cancelled, JobFailed
+from voxelkeep.jobs import preparing
+
+
+def slow_model(study):
+    study.create_model("s1", "slow", "mlp", {"epochs": 100_000})
+    return study.start_update(model="slow")
+
+
+def test_a_worker_process_reports_progress_and_can_be_cancelled(learned, worker_process):
+    job, seen = slow_model(learned), []
+
+    def cancel_once_training(current):
+        seen.append(current)
+        if len(current.curve) > 3:
+            learned.jobs.cancel(job)
+
+    with pytest.raises(Cancelled):
+        learned.jobs.wait(job, cancel_once_training)
+    training = next(current for current in seen if current.curve)
+    assert training.device.startswith("CPU") and "session 1, slow: epoch" in training.message
+    assert model(learned, "slow").versions == []
+    psutil.wait_procs(psutil.Process().children())
+
+
+def test_a_job_outlives_the_program_that_started_it_which_never_loads_torch(learned, lab):
+    lab.add(learned, 5)
+    program = (
+        "import sys, voxelkeep, voxelkeep_app.gui.main_window; study = voxelkeep.Study(sys.argv[1]);"
+        "study.curves('s1'); print(study.start_update()); assert 'torch' not in sys.modules"
+    )
+    job = int(subprocess.run([sys.executable, "-c", program, learned.path], capture_output=True, check=True).stdout)
+    learned.jobs.resume = lambda: None
+    learned.jobs.wait(job)
+    assert states(learned)[-1] == "learned"
+
+
+def test_a_failure_keeps_its_log_and_can_be_retried(learned, lab, monkeypatch):
+    lab.add(learned, 5)
+    with monkeypatch.context() as patch, pytest.raises(JobFailed, match="ZeroDivisionError"):
+        patch.setattr(preparing, "run_update", lambda *_: 1 / 0)
+        learned.update()
+    (job,) = learned.jobs.recent(1)
+    assert "Traceback" in job.log and model(learned, "linear").active_version == 4
+    learned.jobs.retry(job.id)
+    assert len(learned.jobs.wait(job.id).results) == 2
+
+
+def test_the_same_work_is_queued_once_and_a_queued_job_can_be_cancelled(learned, no_worker):
+    job = learned.start_update("s1")
+    assert Study(learned.path).start_update("s1") == job
+    learned.jobs.cancel(job)
+    assert learned.jobs.get(job).state == "cancelled"

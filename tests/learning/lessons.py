@@ -1,0 +1,39 @@
+import torch
+
+from voxelkeep.learning.device import Device
+from voxelkeep.learning.normalise import z_score
+from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
+from voxelkeep.scoring.ranking import two_way
+from voxelkeep.simulation.participant import simulate_sessions
+from voxelkeep.simulation.synthetic import synthetic_images
+
+CPU = Device(torch.device("cpu"), "CPU", 8 * 10**9)
+
+
+class Course:
+    """Simulated sessions as tensors. Of every five images one is for validation, and one is held out."""
+
+    def __init__(self, voxels=60, sessions=4, trials=200, signal=0.7):
+        features, targets = synthetic_images(300, (2, 24))
+        self.targets = torch.from_numpy(targets)
+        self.training, self.validation, held_out = [], [], []
+        for session in simulate_sessions(features, voxels, sessions, trials, signal):
+            every = Trials(
+                z_score(torch.from_numpy(session.betas), torch.arange(trials)), torch.from_numpy(session.images)
+            )
+            training = every[every.images % 5 > 1]
+            self.training.append(TrainingSession(str(session.number), training.images, 1.2, training.betas.detach))
+            self.validation.append(every[every.images % 5 == 1])
+            held_out.append(every[every.images % 5 == 0])
+        self.held_out = Trials.join(held_out)
+
+    def lesson(self, first, last):
+        validation = Trials.join(self.validation[:last])
+        return Lesson(self.training[: first - 1], self.training[first - 1 : last], validation, self.targets)
+
+    def scores(self, decoder):
+        images = self.held_out.images.unique()
+        return (decoder.embed_trials(self.held_out.betas) @ decoder.embed_images(self.targets[images]).T).cpu()
+
+    def two_way(self, decoder):
+        return two_way(self.scores(decoder), self.held_out.images.unique(return_inverse=True)[1])

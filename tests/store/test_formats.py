@@ -1,0 +1,39 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.store.future_format import future_format
+from tests.store.released import FIXTURES, contents
+from voxelkeep import Study
+from voxelkeep.errors import InputError
+from voxelkeep.store import database
+
+
+def test_todays_format_has_a_fixture():
+    assert (FIXTURES / f"format-{database.FORMAT}.zip").exists()
+
+
+@pytest.mark.parametrize("archive", sorted(FIXTURES.glob("*.zip")), ids=lambda path: path.stem)
+def test_every_released_format_opens_whole(archive, tmp_path):
+    study = Study.restore(archive, tmp_path / "study")
+    assert study.verify() == []
+    assert contents(study) == json.loads(archive.with_suffix(".json").read_text())
+    study.report("s1", 3, tmp_path / "report.html")
+    assert "Example retrievals" in (tmp_path / "report.html").read_text()
+
+
+def test_an_older_study_is_backed_up_then_migrated_and_a_newer_one_refused(learned, tmp_path, monkeypatch):
+    before, today = learned.status(), database.FORMAT
+    with monkeypatch.context() as patch:
+        for name, value in future_format(tmp_path / "migrations").items():
+            patch.setattr(database, name, value)
+        patch.setattr("importlib.metadata.version", lambda name: "7.1")
+        assert Study(learned.path).status() == before
+    with closing(sqlite3.connect(learned.path / f"old_formats/format-{today}.sqlite")) as kept:
+        assert kept.execute("SELECT version_num, (SELECT count(*) FROM trial) FROM alembic_version").fetchall() == [
+            (today, 1440)
+        ]
+    with pytest.raises(InputError, match=r"format 9000.*Install Voxelkeep 7\.1 or newer"):
+        Study(learned.path)

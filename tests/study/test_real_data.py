@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+import scipy.io
+from PIL import Image
+
+from tests.lab import codes, model, states
+from voxelkeep import Study
+from voxelkeep_app.cli.main import run
+
+
+def test_nsd_sessions_go_in_one_at_a_time_from_the_command_line(data, tmp_path, capsys):
+    nsd, study = data / "nsd", tmp_path / "study"
+
+    def voxelkeep(*arguments, code=0):
+        capsys.readouterr()
+        assert run([str(argument) for argument in arguments]) == code
+        return capsys.readouterr().out
+
+    def add(subject, number, betas, table):
+        files = "--betas", betas, "--trials", nsd / subject / table, "--skip-missing-images"
+        return voxelkeep("add", study, "--subject", subject, "--session", number, *files)
+
+    voxelkeep("init", study, "--images", nsd / "images", "--test-images", nsd / "test_images.txt")
+    for number in range(1, 11):
+        add("subj03", number, nsd / f"subj03/betas_session{number:02d}.npy", "responses.tsv")
+        voxelkeep("update", study)
+    np.save(tmp_path / "shifted.npy", np.roll(np.load(nsd / "subj03/betas_session11.npy"), 1, axis=0))
+    assert "shifted_trials" in add("subj03", 11, tmp_path / "shifted.npy", "responses.tsv")
+    add("subj01", 1, nsd / "subj01/betas_session01.npy", "trials.tsv")
+    voxelkeep("update", study, code=3)
+
+    subj01, subj03 = json.loads(voxelkeep("status", study, "--json"))["subjects"]
+    first, second = subj03["sessions"][:2]
+    assert (first["trials"], first["used_trials"], first["voxels"], second["used_trials"]) == (750, 62, 25, 80)
+    assert (first["weight_source"], round(first["weight"], 4)) == ("response_accuracy", 1.0876)
+    assert [session["state"] for session in subj03["sessions"]] == ["learned"] * 10 + ["held"]
+    assert (subj01["sessions"][0]["weight_source"], subj01["sessions"][0]["state"]) == ("voxel_activation", "learned")
+    for found in subj03["models"]:
+        score = found["versions"][-1]["brain_to_image"]
+        assert score["pool"] == 200 and score["two_way"] > 0.8
+
+    trial = next(entry for entry in Study(study).trials("subj03") if entry.role == "test")
+    where = "--subject", "subj03", "--session", trial.session
+    retrieval = json.loads(voxelkeep("retrieve", study, *where, "--trial", trial.trial, "--json"))
+    assert (retrieval["shown"], retrieval["rank"], retrieval["pool"]) == (trial.image, trial.rank, 200)
+    voxelkeep("report", study, *where, "--out", tmp_path / "report.html")
+    assert "91.6%" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("encoder", ["mlp", "dft"])
+def test_real_voxels_of_handwritten_digits_are_retrieved(data, tmp_path, encoder):
+    digits = scipy.io.loadmat(data / "digits/digit69_28x28.mat")
+    pictures, betas = (np.vstack([digits[f"{kind}Trn"], digits[f"{kind}Test"]]) for kind in ("stim", "fmri"))
+    (images := tmp_path / "images").mkdir()
+    for index, pixels in enumerate(pictures):
+        Image.fromarray(pixels.reshape(28, 28).T.astype(np.uint8)).save(images / f"{index}.png")
+    (tmp_path / "test.txt").write_text("\n".join(map(str, range(0, 100, 5))))
+    (tmp_path / "trials.csv").write_text("\n".join(["image", *map(str, range(100))]))
+    scipy.io.savemat(tmp_path / "betas.mat", {"fmri": betas})
+    study = Study.create(tmp_path / "study", images, tmp_path / "test.txt", encoder=encoder)
+    assert codes(study.add_session("s1", 1, tmp_path / "betas.mat", tmp_path / "trials.csv")) == []
+    study.update()
+    assert states(study) == ["learned"]
+    for name in ("linear", encoder):
+        score = model(study, name).active.brain_to_image
+        print(name, score)
+        assert score.pool == 20 and score.top1 >= 0.25 and score.two_way > 0.8
