@@ -12,6 +12,7 @@ import platformdirs
 
 from voxelkeep.actions import models
 from voxelkeep.errors import InputError
+from voxelkeep.intake.space import Region
 from voxelkeep.jobs import queue, submitting
 from voxelkeep.jobs.client import Jobs, Watcher
 from voxelkeep.progress import SILENT, Progress
@@ -25,16 +26,15 @@ from voxelkeep.views.charts import Chart
 from voxelkeep.views.curves import ModelCurves, model_curves
 from voxelkeep.views.inside import Inside, inside
 from voxelkeep.views.models import choose_version
+from voxelkeep.views.preview import Preview
 from voxelkeep.views.retrieval import Mode, Retrieval, TrialEntry
-from voxelkeep.views.sessions import SessionStatus, session_status
+from voxelkeep.views.sessions import SessionStatus, session_statuses
 from voxelkeep.views.status import StudyStatus, study_status
 from voxelkeep.views.upkeep import Event, disk_use, history
 
 if TYPE_CHECKING:
-    from voxelkeep.intake.masks import Region
     from voxelkeep.jobs.inbox import Inbox
     from voxelkeep.jobs.verifying import Damage
-    from voxelkeep.views.preview import Preview
 
 PathLike = Path | str
 
@@ -103,12 +103,13 @@ class Study:
 
     def session(self, subject: str, number: int) -> SessionStatus:
         with self._store.read() as db:
-            return session_status(lookup.get_session(db, subject, number))
+            row = lookup.get_session(db, subject, number)
+            return session_statuses(row.subject)[row.subject.sessions.index(row)]
 
     # Taking sessions in
 
-    def preview(self, handover: Handover) -> "Preview":
-        from voxelkeep.views.preview import preview_session
+    def preview(self, handover: Handover) -> Preview:
+        from voxelkeep.actions.previewing import preview_session
 
         return preview_session(self._store, handover)
 
@@ -168,7 +169,7 @@ class Study:
         return guess_handover(paths)
 
     @staticmethod
-    def regions(mask: Sequence[PathLike]) -> list["Region"]:
+    def regions(mask: Sequence[PathLike]) -> list[Region]:
         from voxelkeep.intake.masks import read_atlas
 
         return read_atlas([Path(path) for path in mask]).regions()

@@ -41,7 +41,9 @@ def _nilearn(folder):
     from nilearn.maskers import NiftiMasker
 
     started = time.perf_counter()
-    assert NiftiMasker(folder / "binary.nii.gz").fit_transform(folder / "betas_session01.nii.gz").shape == (
+    assert NiftiMasker(folder / "binary.nii.gz", standardize=None).fit_transform(
+        folder / "betas_session01.nii.gz"
+    ).shape == (
         TRIALS,
         VOXELS,
     )

@@ -1,6 +1,8 @@
 """How quickly the window answers on a study of 8 subjects x 40 sessions x 750 trials."""
 
+import compileall
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -83,19 +85,16 @@ class _Stopwatch:
 
 
 def _measure(folder, launched):
-    from PySide6.QtCore import QSettings
-    from PySide6.QtWidgets import QApplication
+    import gc
 
+    gc.set_threshold(100_000)  # As the `voxelkeep` command does.
     from voxelkeep import Study
     from voxelkeep.settings import Handover
-    from voxelkeep_app.gui.application import prepare
-    from voxelkeep_app.gui.main_window import MainWindow
+    from voxelkeep_app.gui.application import open_window
 
-    QSettings.setDefaultFormat(QSettings.Format.IniFormat)
-    QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, str(folder))
-    prepare(QApplication([]))
-    window, watch, study = MainWindow(), _Stopwatch(), Study(folder / "study")
-    window.show()
+    study = Study(folder / "study")
+    _, window = open_window()
+    watch = _Stopwatch()
     window.show_study(study)
     view = window.view
     watch.until(lambda: view.sessions.session)
@@ -103,7 +102,8 @@ def _measure(folder, launched):
 
     view.tabs.setCurrentWidget(panel := view.retrieval)
     watch.until(lambda: panel.first.retrieval)
-    watch.rest()
+    panel.version.select(("linear", None))
+    watch.rest(3)
     times = []
     for place in range(1, 5000, 100):
         started = time.perf_counter()
@@ -134,7 +134,10 @@ def main(folder):
         _build(folder)
     shutil.rmtree(folder / "study", ignore_errors=True)
     shutil.copytree(folder / "template", folder / "study")
+    # As installing does.
+    compileall.compile_dir(Path(__file__).parents[2], quiet=2, rx=re.compile(r"/\.|/tests/"))
     environment = ({} if "DISPLAY" in os.environ else {"QT_QPA_PLATFORM": "offscreen"}) | dict(os.environ)
+    environment["XDG_CONFIG_HOME"] = str(folder)
     subprocess.run([sys.executable, "-m", __name__, folder, str(time.time())], env=environment, check=True)
 
 

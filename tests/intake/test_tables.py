@@ -116,6 +116,13 @@ def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize(
+    "content", ["\timage_filename\n0\ta.jpg\n1\tb.jpg\n", "nr,kind,Bild\n1,image,a.jpg\n2,image,b.jpg\n"]
+)
+def test_a_first_row_of_values_is_not_taken_for_the_header(read, content):
+    assert [label for label, *_ in facts(read(content))] == ["a.jpg", "b.jpg"]
+
+
 def test_a_column_called_response_is_not_correctness(read):
     assert facts(read("image,Response\na.jpg,1\nb.jpg,0\n")) == [
         ("a.jpg", None, None, None),

@@ -1,5 +1,6 @@
 """The `voxelkeep` command. Exit 0 on success, 2 for input that is refused, 3 if a session waits for a person."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -48,4 +49,5 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Loading libraries makes many objects and no garbage.
     sys.exit(run(sys.argv[1:]))

@@ -138,6 +138,7 @@ def watch(
     opened = open_study(study)
     print(f"Watching {opened.path / opened.settings.inbox}", file=sys.stderr)
     seen = max((job.id for job in opened.jobs.recent(1) if not job.is_open), default=0)
+    told: set[tuple[str, int]] = set()
     opened.poll_inbox()
     while True:
         time.sleep(_ONCE_SECONDS if once else every)
@@ -146,13 +147,12 @@ def watch(
             while jobs := sorted(job.id for job in opened.jobs.recent(1000) if job.id > seen):
                 _follow(opened, jobs, shown)
                 seen = jobs[-1]
+        held = [(subject.id, number) for subject in opened.status().subjects for number in subject.held]
+        for subject, number in sorted(set(held) - told):
+            print_session(subject, opened.session(subject, number))
+        told = set(held)
         if once:
-            break
-    status = opened.status()
-    for subject in status.subjects:
-        for session in subject.sessions:
-            if session.state == "held":
-                print_session(subject.id, session)
+            return
 
 
 @app.command("accept")

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def prepare(application: "QApplication") -> None:
-    from pyqtgraph.util.garbage_collector import GarbageCollector
+    from PySide6.QtCore import QTimer
     from PySide6.QtGui import QIcon
 
     from voxelkeep_app.gui import theme
@@ -29,10 +30,14 @@ def prepare(application: "QApplication") -> None:
     # Studies are read in threads. They must neither keep the event loop waiting, nor be where Qt objects die.
     sys.setswitchinterval(0.0005)
     gc.freeze()
-    application.setProperty("collector", GarbageCollector())
+    gc.disable()
+    for interval, generation in ((1000, 1), (120_000, 2)):
+        timer = QTimer(application, interval=interval)
+        timer.timeout.connect(partial(gc.collect, generation))
+        timer.start()
 
 
-def _window() -> tuple["QApplication", "MainWindow"]:
+def open_window() -> tuple["QApplication", "MainWindow"]:
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
         raise VoxelkeepError("There is no display for the window. The command line does the same: voxelkeep --help")
     from PySide6.QtWidgets import QApplication
@@ -47,13 +52,13 @@ def _window() -> tuple["QApplication", "MainWindow"]:
 
 
 def run_window(study: "Study | None") -> None:
-    application, window = _window()
+    application, window = open_window()
     if study:
         window.show_study(study)
     application.exec()
 
 
 def run_demo(folder: Path | None) -> None:
-    application, window = _window()
+    application, window = open_window()
     window.open_demo(folder)
     application.exec()

@@ -1,9 +1,10 @@
 """An open study, as the panels see it: its latest status, its jobs, and what is selected."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from voxelkeep import Study
 from voxelkeep.views.curves import ModelCurves
@@ -38,6 +39,8 @@ class LiveStudy(QObject):
         for background in (self._poller, self._reader, self._inbox):
             background.failed.connect(self.trouble)
         self._reader.failed.connect(self._read_again_later)
+        # The plots' library loads once the sessions are on screen, before anyone asks for a plot.
+        self.changed.connect(self._load_plots, Qt.ConnectionType.SingleShotConnection)
         for interval, slot in ((_POLL_MS, self._poll), (_INBOX_MS, self.poll_inbox)):
             timer = QTimer(self, interval=interval)
             timer.timeout.connect(slot)
@@ -92,6 +95,9 @@ class LiveStudy(QObject):
         if stamp != self._revision and not self._reader.is_busy:
             self._revision = stamp
             self._reader.run(self.study.status, self._show_status)
+
+    def _load_plots(self) -> None:
+        QTimer.singleShot(200, self, lambda: self._inbox.run(lambda: import_module("voxelkeep_app.gui.widgets.plot")))
 
     def _read_again_later(self) -> None:
         self._revision = ()

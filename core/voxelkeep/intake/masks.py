@@ -14,14 +14,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.intake.betas.neuroimaging import open_neuroimage
 from voxelkeep.intake.betas.source import Hints
 from voxelkeep.intake.files import hemisphere, reading, some
-from voxelkeep.intake.space import Grid, VoxelSpace
-
-
-@dataclass(frozen=True)
-class Region:
-    label: int
-    name: str
-    voxels: int
+from voxelkeep.intake.space import Grid, Region, VoxelSpace
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -127,7 +128,7 @@ def open_session(
     return OpenedSession(table, betas, form, trials, images, motion, notes)
 
 
-def source_hashes(handover: Handover) -> list[tuple[str, str]]:
+def _source_hashes(handover: Handover) -> list[tuple[str, str]]:
     hashes = []
     for path in dict.fromkeys((*_beta_files(handover), *handover.trials, *handover.mask, *handover.confounds)):
         with reading(path), path.open("rb") as stream:
@@ -144,7 +145,9 @@ def read_session(
 ) -> CheckedSession:
     progress("Reading the trial table", 0)
     opened = open_session(handover, stimuli, known, remembered, progress.part(0.05, 0.7))
-    betas = opened.betas.read(opened.form.of_all[1] if opened.form.of_all else None)
+    with ThreadPoolExecutor(1) as beside:
+        hashes = beside.submit(_source_hashes, handover)
+        betas = opened.betas.read(opened.form.of_all[1] if opened.form.of_all else None)
     pictures = stimuli.pictures([name for name in dict.fromkeys(opened.images) if name], progress.part(0.7, 1))
     return CheckedSession(
         betas,
@@ -155,5 +158,5 @@ def read_session(
         handover.scan_date or opened.table.scan_date,
         opened.table.stated_session,
         opened.notes,
-        source_hashes(handover),
+        hashes.result(),
     )

@@ -51,6 +51,15 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Region:
+    """One label of an atlas."""
+
+    label: int
+    name: str
+    voxels: int
+
+
+@dataclass(frozen=True)
 class VoxelSpace:
     grid: Grid
     indices: Indices

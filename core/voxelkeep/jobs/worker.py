@@ -6,6 +6,8 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+import psutil
+
 from voxelkeep.errors import Cancelled, InputError, explain_failure
 from voxelkeep.jobs.heartbeat import Heartbeat
 from voxelkeep.jobs.queue import Lease, LeaseLost, claim, finish, get_job
@@ -54,6 +56,8 @@ def work(store: Store) -> None:
 
 
 if __name__ == "__main__":
+    with suppress(psutil.Error):  # The window must stay quick while every core trains.
+        psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
     try:
         work(Store.open(Path(sys.argv[1])))
     except Exception as error:  # Not even the job table could be written.

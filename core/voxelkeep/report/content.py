@@ -16,7 +16,7 @@ from voxelkeep.views.charts import Cell, participant_charts
 from voxelkeep.views.curves import model_curves, read_rankings
 from voxelkeep.views.models import best_of
 from voxelkeep.views.retrieval import thumbnails
-from voxelkeep.views.sessions import session_status
+from voxelkeep.views.sessions import session_statuses
 
 
 def _version_then(model: ModelRow, session: SessionRow | None) -> VersionRow | None:
@@ -40,7 +40,7 @@ def gather(db: Db, files: StudyFiles, subject_name: str, number: int | None) -> 
     """A session's report or, without a number, the subject's summary."""
     settings, subject = read_settings(db), lookup.get_subject(db, subject_name)
     row = None if number is None else lookup.get_session(db, subject_name, number)
-    so_far = [session_status(s) for s in subject.sessions if number is None or s.number <= number]
+    so_far = [s for s in session_statuses(subject) if number is None or s.number <= number]
     session = so_far[-1] if row else None
     versions = [version for model in subject.models if (version := _version_then(model, row))]
     models = [model_curves(files, version) for version in versions]

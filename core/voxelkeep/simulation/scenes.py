@@ -3,13 +3,13 @@
 import json
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import distribution
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
+
+from voxelkeep_resources import icon_font_file
 
 _SIZE = 224
 _THINGS = {
@@ -51,20 +51,15 @@ class Scene:
         return image
 
 
-def _font_file(pattern: str) -> Path:
-    """Material Design Icons, as QtAwesome ships them. Importing that package would load Qt."""
-    return max(Path(str(distribution("qtawesome").locate_file("qtawesome/fonts"))).glob(pattern))
-
-
 @cache
 def _glyphs() -> dict[str, str]:
-    codes = json.loads(_font_file("materialdesignicons6*charmap*.json").read_bytes())
+    codes = json.loads(icon_font_file(".json").read_bytes())
     return {thing: chr(int(codes[thing], 16)) for thing in _KIND}
 
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(_font_file("materialdesignicons6*.ttf"), size)
+    return ImageFont.truetype(icon_font_file(".ttf"), size)
 
 
 def choose_scenes(count: int, seed: int = 0) -> list[Scene]:

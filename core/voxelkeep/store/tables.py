@@ -152,7 +152,8 @@ class ModelRow(Base):
     versions: Mapped[list["VersionRow"]] = relationship(back_populates="model", order_by="VersionRow.number")
 
     def version(self, number: int | None) -> "VersionRow | None":
-        return next((version for version in self.versions if version.number == number), None)
+        """Versions are numbered from 1, and never deleted."""
+        return self.versions[number - 1] if number and 1 <= number <= len(self.versions) else None
 
     @property
     def active(self) -> "VersionRow | None":

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from voxelkeep.facts import Check, Flag, Imported, Quality
 from voxelkeep.settings import SessionState
-from voxelkeep.store.tables import SessionRow
+from voxelkeep.store.tables import SessionRow, SubjectRow
 from voxelkeep.wording import NONE, percent
 
 _MOST_MOTION = 0.5  # millimetres, a run's mean
@@ -77,31 +77,33 @@ def own_flags(session: SessionRow) -> list[Flag]:
     return [Flag(**flag) for record in records for flag in record["flags"]]
 
 
-def _context_flags(session: SessionRow, imported: Imported) -> Iterator[Flag]:
-    """What depends on other rows, and so is never stored."""
+def _motion_flags(imported: Imported) -> Iterator[Flag]:
     if moving := {run: mean for run, (mean, _) in imported.motion.items() if mean > _MOST_MOTION}:
         runs = ", ".join(f"run {run} ({mean:.2f} mm)" for run, mean in moving.items())
         yield Flag(code="motion", message=f"The head moved much, on average, in {runs}.")
-    sessions = [other for other in session.subject.sessions if other.state != "excluded" or other is session]
-    place, source = sessions.index(session), session.quality["weight_source"]
-    neighbours = sessions[max(0, place - 1) : place] + sessions[place + 1 : place + 2]
-    sources = [other.quality["weight_source"] for other in sessions]
-    if (
-        neighbours
-        and any(n.quality["weight_source"] != source for n in neighbours)
-        and 2 * sources.count(source) <= len(sources)
-    ):
-        message = f"Its weight comes from {source.replace('_', ' ')}, unlike its neighbours', so they do not compare."
-        yield Flag(code="weight_source_differs", message=message)
-    for model in session.subject.models:
-        takers = [v for v in model.versions if session.id in v.new_sessions and not v.outdated]
-        in_use = model.active is not None and session.id in model.active.sessions
-        if takers and takers[-1].facts["verdict"] == "worse" and not in_use:
+
+
+def _context_flags(subject: SubjectRow) -> Iterator[tuple[int, Flag]]:
+    """By session id, what depends on other rows and so is never stored."""
+    sessions = [session for session in subject.sessions if session.state != "excluded"]
+    sources = [session.quality["weight_source"] for session in sessions]
+    for place, (session, source) in enumerate(zip(sessions, sources, strict=True)):
+        if set(sources[max(0, place - 1) : place + 2]) != {source} and 2 * sources.count(source) <= len(sources):
             message = (
-                f"Learning it made {model.name} worse on validation images, so version {takers[-1].number} was "
-                "kept but not made active."
+                f"Its weight comes from {source.replace('_', ' ')}, unlike its neighbours', so they do not compare."
             )
-            yield Flag(code="worse_update", message=message)
+            yield session.id, Flag(code="weight_source_differs", message=message)
+    for model in subject.models:
+        takers = {
+            session: version for version in model.versions if not version.outdated for session in version.new_sessions
+        }
+        for session_id in takers.keys() - (model.active.sessions if model.active else ()):
+            if takers[session_id].facts["verdict"] == "worse":
+                message = (
+                    f"Learning it made {model.name} worse on validation images, so version {takers[session_id].number} "
+                    "was kept but not made active."
+                )
+                yield session_id, Flag(code="worse_update", message=message)
 
 
 def _verdict(session: SessionRow, flags: list[Flag]) -> str:
@@ -114,9 +116,9 @@ def _verdict(session: SessionRow, flags: list[Flag]) -> str:
     return f"Usable, with {len(flags)} remark{'s' * (len(flags) > 1)}" if flags else "No problems found"
 
 
-def session_status(session: SessionRow) -> SessionStatus:
+def _status(session: SessionRow, context: list[Flag]) -> SessionStatus:
     quality, imported = Quality(**session.quality), Imported(**session.imported)
-    flags = sorted([*own_flags(session), *_context_flags(session, imported)], key=lambda flag: not flag.holds)
+    flags = sorted([*own_flags(session), *_motion_flags(imported), *context], key=lambda flag: not flag.holds)
     return SessionStatus(
         number=session.number,
         trials=quality.trials,
@@ -134,3 +136,8 @@ def session_status(session: SessionRow) -> SessionStatus:
         imported=imported,
         check=Check(**session.check) if session.check else None,
     )
+
+
+def session_statuses(subject: SubjectRow) -> list[SessionStatus]:
+    context = list(_context_flags(subject))
+    return [_status(row, [flag for key, flag in context if key == row.id]) for row in subject.sessions]

@@ -7,7 +7,7 @@ from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.lookup import find_session, find_subject, subjects
 from voxelkeep.store.tables import InboxRow, SubjectRow
 from voxelkeep.views.models import ModelStatus, best_version, model_status
-from voxelkeep.views.sessions import SessionStatus, session_status
+from voxelkeep.views.sessions import SessionStatus, session_statuses
 
 
 class SubjectStatus(BaseModel, frozen=True):
@@ -49,7 +49,7 @@ def subject_status(subject: SubjectRow) -> SubjectStatus:
     best = best_version(subject)
     return SubjectStatus(
         id=subject.name,
-        sessions=[session_status(session) for session in subject.sessions],
+        sessions=session_statuses(subject),
         models=[model_status(model) for model in subject.models],
         best_model=best.model.name if best else None,
     )

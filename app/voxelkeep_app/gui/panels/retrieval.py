@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from PySide6.QtCore import Signal
 
 from voxelkeep import wording
-from voxelkeep.views.jobs import Job
 from voxelkeep.views.retrieval import Retrieval
 from voxelkeep.views.status import SubjectStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.panels.trial_list import TrialList
+from voxelkeep_app.gui.widgets.awaiting import Awaiting
 from voxelkeep_app.gui.widgets.basics import (
     STRETCH,
     Card,
@@ -54,11 +54,12 @@ class Result(Card):
         self.headline, self.note, self.matches = label(role="answer"), label(role="muted"), Strip(5)
         super().__init__(self.headline, self.note, (self.matches, 1))
         self.retrieval: Retrieval | None = None
-        self._live, self._reader = live, Background(self)
-        self._question: _Question | None = None
-        self._awaited: int | None = None
-        self._reader.failed.connect(self.say)
-        live.job_ended.connect(self._job_ended)
+        self._study = live.study
+        self._asker = Awaiting(
+            self, live, "Running the model on this session's trials. This takes a few seconds, once."
+        )
+        self._asker.answered.connect(self._show)
+        self._asker.unanswered.connect(self.say)
 
     def say(self, text: str) -> None:
         self.retrieval = None
@@ -68,29 +69,18 @@ class Result(Card):
         self.shown.emit(None, None)
 
     def ask(self, question: _Question) -> None:
-        self._question, self._awaited, study = question, None, self._live.study
+        study = self._study
 
-        def read() -> tuple[Retrieval | int, dict[int, bytes]]:
+        def read() -> tuple[Retrieval, dict[int, bytes]] | int:
             found = study.try_retrieve(**vars(question))
             if isinstance(found, int):
-                return found, {}
+                return found
             return found, study.thumbnails([found.image_id, *(match.image_id for match in found.top)])
 
-        self._reader.run(read, self._show)
+        self._asker.ask(read)
 
-    def _job_ended(self, job: Job) -> None:
-        if job.id == self._awaited and self._question:
-            if job.state == "done":
-                self.ask(self._question)
-            else:
-                self.say(job.message)
-
-    def _show(self, answer: tuple[Retrieval | int, dict[int, bytes]]) -> None:
+    def _show(self, answer: tuple[Retrieval, dict[int, bytes]]) -> None:
         found, jpegs = answer
-        if isinstance(found, int):
-            self._awaited = found
-            self.say("Running the model on this session's trials. This takes a few seconds, once.")
-            return
         self.retrieval = found
         what = "trials" if found.mode == "image_to_brain" else "images"
         outcome = "Hit: first" if found.rank == 1 else f"Rank {found.rank}"

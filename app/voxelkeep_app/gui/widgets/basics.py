@@ -23,6 +23,7 @@ from PySide6.QtWidgets import (
 )
 
 from voxelkeep_app.gui.theme import TONES
+from voxelkeep_resources import icon_font_file
 
 STRETCH = None
 Part = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
@@ -45,10 +46,16 @@ def tooltip(text: str) -> str:
 
 
 @cache
-def icon(name: str, tone: str = "muted") -> QIcon:
-    import qtawesome
+def _icon_font() -> Any:
+    """One of QtAwesome's fonts. Loading all of them would delay the window."""
+    from qtawesome.iconic_font import IconicFont
 
-    made: QIcon = qtawesome.icon(f"mdi6.{name}", color=TONES[tone])
+    return IconicFont(("mdi6", icon_font_file(".ttf").name, icon_font_file(".json").name))
+
+
+@cache
+def icon(name: str, tone: str = "muted") -> QIcon:
+    made: QIcon = _icon_font().icon(f"mdi6.{name}", color=TONES[tone])
     return made
 
 

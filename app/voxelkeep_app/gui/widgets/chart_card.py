@@ -2,36 +2,47 @@
 
 import html
 import re
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QLabel, QToolButton
 
 from voxelkeep.views.charts import Chart
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.basics import Card, icon, label, row
-from voxelkeep_app.gui.widgets.plot import Plot
+from voxelkeep_app.gui.widgets.basics import Card, column, icon, label, row
 from voxelkeep_app.gui.widgets.turns import in_turn
+
+if TYPE_CHECKING:
+    from voxelkeep_app.gui.widgets.plot import Plot
 
 
 class ChartCard(Card):
     def __init__(self, live: LiveStudy) -> None:
-        self.title, self.caption, self.legend, self.plot = label(role="heading"), label(role="muted"), QLabel(), Plot()
-        self.export_button = QToolButton(autoRaise=True)
-        super().__init__(row((self.title, 1), self.legend, self.export_button), (self.plot, 1), self.caption)
+        self.title, self.caption, self.legend = label(role="heading"), label(role="muted"), QLabel()
+        self.export_button, self._slot = QToolButton(autoRaise=True), column()
+        super().__init__(row((self.title, 1), self.legend, self.export_button), (self._slot, 1), self.caption)
         self._live = live
         self.chart: Chart | None = None
         self.export_button.setIcon(icon("tray-arrow-down"))
         self.export_button.setToolTip("Export as PNG, SVG or CSV")
         self.export_button.clicked.connect(self._export)
-        self.plot.recoloured.connect(self._draw_in_turn)
-        self.plot.session_clicked.connect(live.session_chosen)
+
+    @cached_property
+    def plot(self) -> "Plot":
+        """Made when first needed, so that the window opens without waiting for pyqtgraph."""
+        from voxelkeep_app.gui.widgets.plot import Plot
+
+        self._slot.addWidget(plot := Plot())
+        plot.recoloured.connect(self._draw_in_turn)
+        plot.session_clicked.connect(self._live.session_chosen)
+        return plot
 
     def show_chart(self, chart: Chart) -> None:
         if chart != self.chart:
             self.chart = chart
             self.title.setText(chart.title)
             self.caption.setText(chart.when_empty if chart.is_empty else chart.caption)
-            self.plot.setAccessibleName(chart.title)
             self.export_button.setAccessibleName(f"Export {chart.title}")
             self.export_button.setEnabled(not chart.is_empty)
             self._draw_in_turn()
@@ -41,6 +52,7 @@ class ChartCard(Card):
 
     def _draw(self) -> None:
         if self.chart:
+            self.plot.setAccessibleName(self.chart.title)
             entries = self.plot.draw(self.chart)
             self.legend.setText(
                 " &nbsp; ".join(

@@ -39,10 +39,7 @@ def array_sources(path: Path, array: Any, hints: Hints, layout: Layout | None = 
 
 
 def _blocks(array: Any, trial_axis: int, at: dict[int, Indices]) -> Iterator[tuple[slice, Indices, float]]:
-    """Trials and voxels to read together, in the order that the file is laid out.
-
-    NSD's HDF5 has one chunk a voxel, so that reading one trial costs as much as reading them all.
-    """
+    """Trials and voxels to read together, in the order that the file is laid out."""
     trials, voxels = array.shape[trial_axis], np.arange(len(next(iter(at.values()))))
     chunks = getattr(array, "chunks", None)
     if chunks[trial_axis] < trials if chunks else trial_axis == 0:
@@ -60,6 +57,11 @@ def _blocks(array: Any, trial_axis: int, at: dict[int, Indices]) -> Iterator[tup
 def _read(path: Path, array: Any, trial_axis: int, spatial: list[int], hints: Hints, indices: Indices) -> Matrix:
     at = dict(zip(spatial, np.unravel_index(indices, [array.shape[axis] for axis in spatial]), strict=True))
     betas = np.empty((array.shape[trial_axis], len(indices)), np.float32)
+    if trial_axis == 0 and getattr(array, "chunks", None) == (len(betas), 1, 1, 1):
+        # NSD's HDF5 has one chunk a voxel. Reading a box would fetch every chunk in it, also outside the mask.
+        for voxel, place in enumerate(zip(*(at[axis].tolist() for axis in sorted(at)), strict=True)):
+            betas[:, voxel] = array[(slice(None), *place)]
+        return betas
     for trials, voxels, done in _blocks(array, trial_axis, at):
         hints.progress(f"Reading {path.name}", done)
         positions = {axis: at[axis][voxels] for axis in sorted(at)}

@@ -7,6 +7,7 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from isal import igzip
 from nibabel.openers import ImageOpener
 
 from voxelkeep.errors import InputError
@@ -49,7 +50,9 @@ def _volumes(path: Path, image: Any, hints: Hints) -> Source:
         in_file = np.ravel_multi_index(np.unravel_index(indices, shape), shape, order="F")
         betas = np.empty((trials, len(indices)), np.float32)
         size = grid.size * proxy.dtype.itemsize
-        with ImageOpener(proxy.file_like) as stream:
+        # ISA-L inflates over twice as fast as zlib, and inflating is most of an import.
+        opener: Any = igzip.open if str(proxy.file_like).casefold().endswith((".gz", ".mgz")) else ImageOpener
+        with opener(proxy.file_like) as stream:
             stream.seek(proxy.offset)
             for trial in range(trials):
                 hints.progress(f"Reading {path.name}", trial / trials)

@@ -182,10 +182,18 @@ def _raw_sheets(path: Path) -> list[Rows]:
 
 
 def _header_position(rows: Rows, is_landmark: Callable[[list[str]], bool]) -> int:
-    """Titles may stand above the header. They fill fewer cells, and name no known column."""
-    filled = [sum(map(bool, cells)) for _, cells in rows[:_LOOKAHEAD]]
-    marked = [i for i in range(len(filled)) if is_landmark(rows[i][1]) and 2 * filled[i] > max(filled)]
-    return max(marked or range(len(filled)), key=filled.__getitem__)
+    """Titles may stand above the header. They reach less far to the right, and name no known column."""
+    reach = [max(place for place, cell in enumerate(cells, 1) if cell) for _, cells in rows[:_LOOKAHEAD]]
+    marked = [i for i in range(len(reach)) if is_landmark(rows[i][1]) and 2 * reach[i] >= max(reach)]
+    widest = max(marked or range(len(reach)), key=reach.__getitem__)
+    # A value such as "stimulus" can look like a column's name, in a row below a header of unknown names.
+    below_a_header = (
+        marked
+        and reach[0] >= reach[widest]
+        and not any(map(as_number, rows[0][1]))
+        and any(map(as_number, rows[widest][1]))
+    )
+    return 0 if below_a_header else widest
 
 
 def read_sheet(path: Path, landmarks: Collection[str] = ()) -> Sheet:
