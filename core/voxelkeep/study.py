@@ -212,6 +212,10 @@ class Study:
             recipe = named_recipe(recipe, self.settings.encoder, changes)
         models.create_model(self._store, subject, name, recipe)
 
+    def remove_model(self, subject: str, name: str) -> None:
+        """One that has no version, such as one whose recipe cannot train."""
+        models.remove_model(self._store, subject, name)
+
     def activate(self, subject: str, model: str, version: int) -> None:
         models.activate(self._store, subject, model, version)
 

@@ -6,12 +6,15 @@ import torch
 from sklearn.linear_model import RidgeCV
 
 from tests.benchmarks.measuring import apart, print_row
-from tests.benchmarks.simulated import nsd_sized
+from tests.benchmarks.simulated import Participant
 from voxelkeep.learning.components import fit_components
 from voxelkeep.progress import SILENT
 from voxelkeep.scoring.accuracy import score
 from voxelkeep.scoring.ranking import brain_to_image
 from voxelkeep.steps.loading import Loader
+
+# At NSD's 15,724 voxels RidgeCV takes 14 GB, and over ten minutes for its eigendecomposition alone.
+_VOXELS = 8000
 
 
 def _ridge(participant):
@@ -22,7 +25,7 @@ def _ridge(participant):
     betas = torch.cat([session.read_betas() for session in lesson.sessions]).float().numpy()
     del lesson
     started = time.perf_counter()
-    ridge = RidgeCV([betas.shape[1] * 3.0**power for power in range(5)]).fit(betas, reduced[shown].numpy())
+    ridge = RidgeCV([betas.shape[1] * 3.0**power for power in range(-1, 3)]).fit(betas, reduced[shown].numpy())
     seconds = time.perf_counter() - started
     images, column = test.trials.images.unique(return_inverse=True)
     predicted = torch.from_numpy(ridge.predict(test.trials.betas.float().numpy())).float()
@@ -31,7 +34,7 @@ def _ridge(participant):
 
 
 def main(folder):
-    participant = nsd_sized(folder)
+    participant = Participant(folder, _VOXELS, 40, 10_000)
     ours = participant.linear_session(40)[1]
     (seconds, theirs), peak = apart(_ridge, participant)
     print_row("decoder", "time", "peak", "top-1", "two-way")

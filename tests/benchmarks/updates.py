@@ -47,14 +47,13 @@ def main(folder):
     early, late = participant.measure_session(10), participant.measure_session(40)
     print_row("model", "session 10", "session 40", "40 / 10", "published", "published / 40", "version", "peak", "top-1")
     for name, last in late.items():
-        published = apart(_published_seconds, name)[0] if name != "linear" else math.nan
+        published = apart(_published_seconds, name)[0] if name != "linear" else None
         print_row(
             name,
             f"{early[name].seconds:.1f} s",
             f"{last.seconds:.1f} s",
             f"{last.seconds / early[name].seconds:.2f}",
-            f"{published:.0f} s",
-            f"{published / last.seconds:.1f}",
+            *((f"{published:.0f} s", f"{published / last.seconds:.1f}") if published else ("", "")),
             f"{last.megabytes:.0f} MB",
             f"{max(early[name].peak, last.peak):.1f} GB",
             f"{last.score.top1.value:.1%}",

@@ -89,6 +89,9 @@ def test_a_test_image_under_another_name_is_still_a_test_image(scan, tmp_path):
     study = Study.create(tmp_path / "study", images, listing)
     study.add_session("s1", 1, npy(scan.folder / "b.npy", scan.matrix), scan.table)
     assert np.flatnonzero(exported(study)["splits"] == "test").tolist() == [3]
+    Image.open(images / scan.names[3]).resize((4, 3)).save(images / scan.names[3])
+    with pytest.raises(InputError, match=f"other pictures by these names: {scan.names[3]}"):
+        study.add_session("s1", 2, npy(scan.folder / "c.npy", scan.matrix + 1), scan.table)
     listing.write_text("copy\ntypo.png")
     with pytest.raises(InputError, match=r"1 of the 2 names.*typo\.png"):
         Study.create(tmp_path / "other", images, listing)

@@ -1,5 +1,6 @@
 import csv
 import io
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.intake.formats import npy
 from voxelkeep.errors import InputError
+from voxelkeep.intake.files import in_run_order
 from voxelkeep.intake.tables.trials import read_trial_table, without_dead_runs
 from voxelkeep.scoring.behaviour import summarise
 
@@ -121,6 +123,36 @@ def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
 )
 def test_a_first_row_of_values_is_not_taken_for_the_header(read, content):
     assert [label for label, *_ in facts(read(content))] == ["a.jpg", "b.jpg"]
+
+
+def test_a_run_given_only_in_its_first_row_keeps_its_rows_in_order(read):
+    table = read("run,onset,duration,image\n1,0,1,a\n,5,1,b\n,9,1,c\n2,0,1,d\n,4,1,e\n")
+    assert [(label, run) for label, run, *_ in facts(table)] == [("a", 1), ("b", 1), ("c", 1), ("d", 2), ("e", 2)]
+
+
+def test_an_answer_key_or_an_unscored_press_is_not_taken_for_accuracy(read):
+    assert summarise(read("image,correct,key.corr\na,old,1\nb,new,1\n").forms[0].trials).accuracy == 1
+    assert summarise(read("image,correct,rt\na,n/a,0.4\nb,n/a,0.5\nc,1,0.3\n").forms[0].trials).accuracy == 1
+    with pytest.raises(InputError, match="correct holds 'old'"):
+        read("image,correct\na,old\nb,new\n")
+
+
+def test_betas_of_all_sessions_need_none_for_rest_rows(read):
+    form = read("session,image\n1,a\n1,rest\n1,b\n2,c\n2,rest\n2,d\n", 2).form_for(4, "")
+    assert ([trial.label for trial in form.trials], form.of_all[1]) == (["c", "d"], [2, 3])
+
+
+def test_a_table_that_says_it_is_another_session_is_held(study, scan):
+    scan.table.write_text("\n".join(["session,image", *(f"1,{name}" for name in scan.names)]))
+    assert study.add_session("s1", 2, npy(scan.folder / "b.npy", scan.matrix), scan.table).state == "held"
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [([1, 10, 11, 2], [1, 2, 10, 11]), ([10, 11, 1, 2], [1, 2, 10, 11]), ([2, 1, 10], [2, 1, 10])],
+)
+def test_only_a_shells_order_of_files_is_put_right(given, expected):
+    assert in_run_order([Path(f"beta_{n}.nii") for n in given]) == [Path(f"beta_{n}.nii") for n in expected]
 
 
 def test_a_column_called_response_is_not_correctness(read):

@@ -81,3 +81,19 @@ def test_a_folder_of_sessions_is_added_in_one_step(study, lab):
     for job in study.start_add_dataset(study.path / "inbox"):
         study.jobs.wait(job)
     assert states(study) == ["waiting", "waiting"]
+
+
+def test_a_cancelled_import_is_shown_and_tried_again_at_the_next_start(study, lab, monkeypatch):
+    deliver(lab, study, "sub-s1/ses-1", 1)
+    monkeypatch.setattr(study.jobs, "resume", lambda: None)
+    study.jobs.cancel(*study.poll_inbox(), *study.poll_inbox())
+    assert [problem.folder for problem in study.status().inbox_problems] == ["sub-s1/ses-1"]
+    poll(Study(study.path))
+    assert states(study) == ["waiting"]
+
+
+def test_a_problem_that_was_solved_by_hand_stays_solved(study, lab):
+    (deliver(lab, study, "sub-s1/ses-1", 1) / "trials.csv").write_text("image\nunknown.png")
+    poll(study)
+    lab.add(study, 1)
+    assert (poll(Study(study.path)), study.status().inbox_problems) == ([], [])

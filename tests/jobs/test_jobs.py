@@ -8,6 +8,8 @@ from tests.lab import model, states
 from voxelkeep import Study
 from voxelkeep.errors import Cancelled, JobFailed
 from voxelkeep.jobs import preparing
+from voxelkeep.jobs.worker import work
+from voxelkeep.store.database import Store
 
 
 def slow_model(study):
@@ -59,3 +61,24 @@ def test_the_same_work_is_queued_once_and_a_queued_job_can_be_cancelled(learned,
     assert Study(learned.path).start_update("s1") == job
     learned.jobs.cancel(job)
     assert learned.jobs.get(job).state == "cancelled"
+
+
+def test_a_model_that_fails_holds_up_no_other_and_can_be_removed(learned, lab):
+    learned.create_model("s1", "odd", "published", {"width": 8, "temperature": 1e-45})
+    lab.add(learned, 5)
+    with pytest.raises(JobFailed, match="finite"):
+        learned.update()
+    assert [model(learned, name).active_version for name in ("linear", "mlp", "odd")] == [5, 5, None]
+    learned.remove_model("s1", "odd")
+    assert learned.update() == []
+
+
+def test_a_report_is_written_by_the_operator_who_asked_for_it(learned, tmp_path, no_worker, monkeypatch):
+    job = learned.start_report("s1", 1, tmp_path / "r.html")
+    with monkeypatch.context() as patch:
+        patch.setenv("LOGNAME", "colleague")
+        update = learned.start_update()
+        work(Store.open(learned.path))
+    assert (learned.jobs.get(job).state, learned.jobs.get(update).state) == ("queued", "done")
+    work(Store.open(learned.path))
+    assert (tmp_path / "r.html").exists()

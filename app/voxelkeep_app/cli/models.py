@@ -59,3 +59,10 @@ def add_model(
     changes = {name: parse_setting(text) for name, text in pairs(change).items()}
     open_study(study).create_model(subject, model, recipe, changes)
     print(f"Made model {model} for {subject}.")
+
+
+@app.command("remove-model")
+def remove_model(study: StudyPath, subject: Subject, model: Model) -> None:
+    """Remove a model that has no version, such as one whose recipe cannot train."""
+    open_study(study).remove_model(subject, model)
+    print(f"Removed model {model} of {subject}.")

@@ -9,7 +9,6 @@ import typer
 
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
 from voxelkeep_app.cli.terminal import (
-    Display,
     SessionNumber,
     StudyPath,
     Subject,
@@ -20,7 +19,7 @@ from voxelkeep_app.cli.terminal import (
 )
 
 if TYPE_CHECKING:
-    from voxelkeep import Study
+    pass
 
 app = typer.Typer()
 
@@ -83,17 +82,6 @@ def add(
     print_session(subject, added)
 
 
-def _follow(study: "Study", jobs: list[int], shown: Display) -> int:
-    """Returns how many did not succeed."""
-    failures = 0
-    for job in jobs:
-        ended = study.jobs.follow(job, shown.watch)
-        if ended.state != "done":
-            print(f"{ended.title}: {ended.message}", file=sys.stderr)
-            failures += 1
-    return failures
-
-
 @app.command("add-dataset")
 def add_dataset(
     study: StudyPath,
@@ -118,7 +106,7 @@ def add_dataset(
     )
     try:
         with display() as shown:
-            failures = _follow(opened, jobs, shown)
+            failures = sum(opened.jobs.follow(job, shown.tell).state != "done" for job in jobs)
     except KeyboardInterrupt:
         for job in jobs:
             opened.jobs.cancel(job)
@@ -137,16 +125,14 @@ def watch(
     """Import the sessions that appear in the study's inbox."""
     opened = open_study(study)
     print(f"Watching {opened.path / opened.settings.inbox}", file=sys.stderr)
-    seen = max((job.id for job in opened.jobs.recent(1) if not job.is_open), default=0)
+    ended = {job.id for job in opened.jobs.recent(100) if not job.is_open}
     told: set[tuple[str, int]] = set()
     opened.poll_inbox()
     while True:
         time.sleep(_ONCE_SECONDS if once else every)
         opened.poll_inbox()
-        with display() as shown:
-            while jobs := sorted(job.id for job in opened.jobs.recent(1000) if job.id > seen):
-                _follow(opened, jobs, shown)
-                seen = jobs[-1]
+        with display(ended) as shown:
+            opened.jobs.drain(shown.tell)
         held = [(subject.id, number) for subject in opened.status().subjects for number in subject.held]
         for subject, number in sorted(set(held) - told):
             print_session(subject, opened.session(subject, number))

@@ -51,7 +51,7 @@ def print_session(subject: str, session: "SessionStatus") -> None:
 class Display:
     """A bar on a terminal; in a log, a line for each tenth of the work."""
 
-    def __init__(self) -> None:
+    def __init__(self, ended: set[int]) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
         from rich.progress import Progress as Bar
@@ -70,7 +70,7 @@ class Display:
             redirect_stdout=sys.stdout.isatty(),
         )
         self._task = self.bar.add_task("", total=1)
-        self._tenth = 0
+        self._tenth, self._ended = 0, ended
         self._printed: dict[int, int] = {}
         self.progress = Progress(self._show)
 
@@ -87,9 +87,18 @@ class Display:
             print(line, flush=True)
         self._printed[job.id] = len(job.results)
 
+    def tell(self, job: "Job") -> None:
+        """Like `watch`, for one of many jobs: it also says how the job ended, once."""
+        if job.id not in self._ended and job.state != "queued":
+            self.watch(job)
+            if not job.is_open:
+                self._ended.add(job.id)
+                if job.state != "done":
+                    print(f"{job.title}: {job.message}", file=sys.stderr)
+
 
 @contextmanager
-def display() -> Iterator[Display]:
-    shown = Display()
+def display(ended: set[int] | None = None) -> Iterator[Display]:
+    shown = Display(set() if ended is None else ended)
     with shown.bar:
         yield shown

@@ -28,7 +28,7 @@ def prepare(application: "QApplication") -> None:
     application.setWindowIcon(QIcon(str(files("voxelkeep_resources") / "icon.svg")))
     theme.install(application)
     # Studies are read in threads. They must neither keep the event loop waiting, nor be where Qt objects die.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.00005)
     gc.freeze()
     gc.disable()
     for interval, generation in ((1000, 1), (120_000, 2)):

@@ -54,7 +54,7 @@ class LiveStudy(QObject):
     @property
     def open_jobs(self) -> list[Job]:
         """In the order in which they run."""
-        return [job for job in reversed(self.jobs) if job.is_open]
+        return sorted((job for job in self.jobs if job.is_open), key=lambda job: (job.state != "running", job.id))
 
     def select_subject(self, name: str) -> None:
         if name != self._subject:
@@ -91,7 +91,7 @@ class LiveStudy(QObject):
             for job in reversed(ended):
                 self.job_ended.emit(job)
         # A refused inbox session changes the status without changing the study.
-        stamp = revision, [job.id for job in jobs if job.state in ("refused", "failed")]
+        stamp = revision, [job.id for job in jobs if job.state in ("refused", "failed", "cancelled")]
         if stamp != self._revision and not self._reader.is_busy:
             self._revision = stamp
             self._reader.run(self.study.status, self._show_status)

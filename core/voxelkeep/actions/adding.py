@@ -8,7 +8,7 @@ import numpy as np
 from sqlalchemy import select
 
 from voxelkeep.actions.assessing import assess, earlier_profiles, insert_session
-from voxelkeep.actions.images import register_pictures, split_by_hash
+from voxelkeep.actions.images import register_pictures, splits_of
 from voxelkeep.actions.models import default_models
 from voxelkeep.actions.states import refresh_states, withdraw
 from voxelkeep.errors import InputError
@@ -24,7 +24,7 @@ from voxelkeep.store.arrays import write_betas
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
 from voxelkeep.store.files import subject_folder
 from voxelkeep.store.lookup import StoredTrial
-from voxelkeep.store.tables import ImageRow, SessionRow, SubjectRow
+from voxelkeep.store.tables import SessionRow, SubjectRow
 
 Transaction = Callable[[], AbstractContextManager[Db]]
 
@@ -48,8 +48,7 @@ def _twin_flags(db: Db, handover: Handover, betas_hash: str) -> Iterator[Flag]:
 
 def _trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
     """With stand-in image ids, since nothing is registered yet."""
-    listed = read_settings(db).test_images_listed
-    splits = dict(db.execute(select(ImageRow.identity, ImageRow.split)).all())
+    splits = splits_of(db, [picture for picture in session.pictures if picture])
     ids = {picture.identity: index for index, picture in enumerate(session.pictures) if picture}
     rows = zip(session.trials, session.pictures, empty_trials(session.betas), strict=True)
     return [
@@ -63,7 +62,7 @@ def _trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
             old=trial.old,
             changed_mind=trial.changed_mind,
             exclusion_reason=NO_DATA if is_empty else None,
-            split=splits.get(picture.identity) or split_by_hash(picture.identity, listed) if picture else None,
+            split=splits[picture.identity] if picture else None,
         )
         for number, (trial, picture, is_empty) in enumerate(rows, 1)
     ]
@@ -135,8 +134,10 @@ def add_session(
             replaced.current = False
             withdraw(replaced)
         if session.stated_session not in (None, handover.number):
-            message = f"Its table says session {session.stated_session}, not {handover.number}."
-            flags.append(Flag(code="session_number", message=message))
+            message = (
+                f"Its table says session {session.stated_session}, not {handover.number}. It may be the wrong table."
+            )
+            flags.append(Flag(code="session_number", message=message, holds=True))
 
         ids = register_pictures(db, filter(None, session.pictures))
         imported = Imported(sources=session.sources, notes=session.notes, motion=session.motion, flags=flags)

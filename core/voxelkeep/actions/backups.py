@@ -4,18 +4,33 @@ import shutil
 import tempfile
 import uuid
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from sqlalchemy import update
 
 from voxelkeep.errors import DamagedStudy, InputError
 from voxelkeep.intake.files import reading
+from voxelkeep.intake.stimuli import is_image_name
 from voxelkeep.progress import Progress
 from voxelkeep.store.database import DATABASE, Store, read_settings
-from voxelkeep.store.files import PARTIAL, make_shared_folder, output_file
+from voxelkeep.store.files import PARTIAL, REPORTS, make_shared_folder, output_file
 from voxelkeep.store.inventory import files_under, stored_files
 from voxelkeep.store.tables import JobRow
 from voxelkeep.views.jobs import OPEN_STATES
+
+
+def _loose_files(store: Store, places: Iterable[str]) -> set[Path]:
+    """Those of the stimuli, weights and reports that lie in the study."""
+    found: set[Path] = set()
+    for place in filter(store.holds, places):
+        paths = [store.locate(place), *files_under(store.files, place)]
+        found.update(
+            path
+            for path in paths
+            if path.is_file() and not path.is_symlink() and (place != "." or is_image_name(path.name))
+        )
+    return found
 
 
 def write_backup(store: Store, out: Path, progress: Progress) -> None:
@@ -32,10 +47,8 @@ def write_backup(store: Store, out: Path, progress: Progress) -> None:
             for index, file in enumerate(files):
                 progress(f"Saving {file.what}", index / len(files))
                 archive.writestr(file.path, store.files.read(file.path))
-            for folder in {settings.images, settings.clip} - {"."}:
-                for path in files_under(store.files, folder) if store.holds(folder) else ():
-                    if not path.is_symlink():
-                        archive.write(path, path.relative_to(store.root))
+            for path in sorted(_loose_files(store, (settings.images, settings.clip, REPORTS))):
+                archive.write(path, path.relative_to(store.root))
 
 
 def restore_backup(archive_path: Path, root: Path, progress: Progress) -> None:

@@ -1,11 +1,12 @@
 """An image is training, validation or test for the life of the study, by its pixels."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from sqlalchemy import func, select
 
 from voxelkeep.errors import InputError
+from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import Picture, open_stimuli
 from voxelkeep.progress import Progress
 from voxelkeep.scoring.scores import POOL
@@ -23,15 +24,32 @@ def split_by_hash(identity: str, test_images_listed: bool) -> Split:
     return "validation" if _SHARE <= draw < 2 * _SHARE else "train"
 
 
+def splits_of(db: Db, pictures: Collection[Picture]) -> dict[str, Split]:
+    """By identity."""
+    known = db.execute(select(ImageRow.identity, ImageRow.name, ImageRow.split)).all()
+    splits, names = {identity: split for identity, _, split in known}, {name for _, name, _ in known}
+    # Saved again, a test image would count as a new picture, and could be trained on.
+    if changed := sorted(
+        {picture.name for picture in pictures if picture.identity not in splits and picture.name in names}
+    ):
+        raise InputError(
+            f"The study knows other pictures by these names: {some(changed)}. If the files were resized or saved "
+            "again, put the originals back. If they are new pictures, give them new names."
+        )
+    listed = read_settings(db).test_images_listed
+    return {
+        picture.identity: splits.get(picture.identity) or split_by_hash(picture.identity, listed)
+        for picture in pictures
+    }
+
+
 def register_pictures(db: Db, pictures: Iterable[Picture], split: Split | None = None) -> dict[str, int]:
     """Each picture's id, by identity. One that is known keeps its split."""
-    listed = read_settings(db).test_images_listed
     distinct = {picture.identity: picture for picture in pictures}
+    splits = splits_of(db, distinct.values())
     rows = {row.identity: row for row in db.scalars(select(ImageRow)) if row.identity in distinct}
     new = [
-        ImageRow(identity=identity, split=split or split_by_hash(identity, listed))
-        for identity in distinct
-        if identity not in rows
+        ImageRow(identity=identity, split=split or splits[identity]) for identity in distinct if identity not in rows
     ]
     rows |= {row.identity: row for row in new}
     for identity, row in rows.items():

@@ -24,6 +24,15 @@ def create_model(store: Store, subject: str, name: str, recipe: Recipe) -> None:
         record_event(db, f"Made model {name}", row)
 
 
+def remove_model(store: Store, subject: str, name: str) -> None:
+    with store.write() as db:
+        model = get_model(get_subject(db, subject), name)
+        if model.versions or model is model.subject.models[0]:
+            raise InputError("Only a model that has no version yet can be removed, and never `linear`.")
+        record_event(db, f"Removed model {name}", model.subject)
+        db.delete(model)
+
+
 def activate(store: Store, subject: str, model: str, number: int) -> None:
     with store.write() as db:
         row = get_model(get_subject(db, subject), model)

@@ -48,7 +48,9 @@ def natural_key(path: Path | str) -> list[tuple[str, int]]:
 def in_run_order(paths: Sequence[Path]) -> list[Path]:
     """The order given, unless it is a shell's alphabetical one, which puts run 10 before run 2."""
     alike = len({re.sub(r"\d+", "", str(path)) for path in paths}) <= 2
-    if alike and list(paths) == sorted(paths, key=str):
+    # Shells sort by code point, or in most locales without regard to case and punctuation.
+    shell_keys = (str, lambda path: re.sub(r"[\W_]", "", str(path).casefold()))
+    if alike and any(list(paths) == sorted(paths, key=key) for key in shell_keys):
         return sorted(paths, key=natural_key)
     return list(paths)
 

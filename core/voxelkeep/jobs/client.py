@@ -30,6 +30,18 @@ class Jobs:
         """Starts a worker if jobs are queued, or if one's worker has died."""
         self._launcher.ensure_worker()
 
+    def drain(self, watcher: Watcher) -> None:
+        """Returns when nothing is left to run. Meanwhile `watcher` is shown the recent jobs, oldest first."""
+        while True:
+            with self._store.read() as db:
+                busy, jobs = queue.is_busy(db) and not self._store.is_read_only, queue.recent_jobs(db, 100)
+            for job in reversed(jobs):
+                watcher(job)
+            if not busy:
+                return
+            self.resume()
+            time.sleep(5 * _POLL_SECONDS)
+
     def get(self, job: int) -> Job:
         with self._store.read() as db:
             return Job.model_validate(queue.get_job(db, job))
@@ -48,21 +60,17 @@ class Jobs:
         self.resume()
 
     def follow(self, job: int, watcher: Watcher | None = None) -> Job:
-        """Returns when the job has ended, in whatever way. Ctrl-C cancels it."""
-        try:
-            while True:
-                current = self.get(job)
-                if watcher:
-                    watcher(current)
-                if not current.is_open:
-                    return current
-                if self._store.is_read_only:
-                    raise InputError("The study is read-only for you, so its jobs cannot run.")
-                self.resume()
-                time.sleep(_POLL_SECONDS)
-        except KeyboardInterrupt:
-            self.cancel(job)
-            raise
+        """Returns when the job has ended, in whatever way."""
+        while True:
+            current = self.get(job)
+            if watcher:
+                watcher(current)
+            if not current.is_open:
+                return current
+            if self._store.is_read_only:
+                raise InputError("The study is read-only for you, so its jobs cannot run.")
+            self.resume()
+            time.sleep(_POLL_SECONDS)
 
     def obtain(self, attempt: Callable[[], _Submitted | int]) -> _Submitted:
         """`attempt` gives an answer, or the job after which it will."""
@@ -74,8 +82,12 @@ class Jobs:
         raise VoxelkeepError("The answer was computed, but could not be read back from the study's cache.")
 
     def wait(self, job: int, watcher: Watcher | None = None) -> Job:
-        """Like `follow`, but raises unless the job succeeded."""
-        ended = self.follow(job, watcher)
+        """Like `follow`, but raises unless the job succeeded. Ctrl-C cancels the job."""
+        try:
+            ended = self.follow(job, watcher)
+        except KeyboardInterrupt:
+            self.cancel(job)
+            raise
         if ended.state == "refused":
             raise InputError(ended.message)
         if ended.state == "cancelled":

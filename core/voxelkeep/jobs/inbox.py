@@ -12,6 +12,7 @@ from voxelkeep.settings import Handover, validated
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.tables import InboxRow, StudyRow
 from voxelkeep.views.jobs import OPEN_STATES
+from voxelkeep.views.status import waits_for_a_person
 
 Signatures = tuple[str, str]
 
@@ -73,9 +74,7 @@ class Inbox:
         if entry.signature != own:
             return True
         # A refusal may have had its cause elsewhere, such as a missing image, so each start tries once more.
-        return entry.job.state in ("refused", "failed") and (
-            entry.shared_signature != shared or folder not in self._tried
-        )
+        return waits_for_a_person(db, entry) and (entry.shared_signature != shared or folder not in self._tried)
 
     def _queue(self, db: Db, folder: str, found: FoundSession) -> int:
         try:

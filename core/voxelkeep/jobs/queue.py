@@ -56,10 +56,12 @@ def submit(db: Db, kind: JobKind, title: str, subject: str | None, arguments: di
         if (
             other.arguments == arguments
             and other.place == db.info["place"]
-            and (other.state == "queued" or kind in ("rank", "inspect"))
+            and _is_ours_to_run(db, other)
+            and (other.state == "queued" or kind in ("rank", "inspect", "demo"))
         ):
             return other.id
     row = JobRow(kind=kind, title=title, subject=subject, arguments=arguments, **db.info)
+    row.message = f"Queued by {row.user} on {row.host}."
     db.add(row)
     db.flush()
     return row.id
@@ -94,7 +96,8 @@ def retry(db: Db, job: int) -> None:
     row = get_job(db, job)
     if row.state not in OPEN_STATES:
         row.state, row.message, row.log, row.results, row.fraction = "queued", "", "", [], 0.0
-        row.cancel_requested, row.finished, row.place, row.user = False, None, db.info["place"], db.info["user"]
+        row.cancel_requested, row.finished = False, None
+        row.place, row.user, row.host = db.info["place"], db.info["user"], db.info["host"]
 
 
 def _is_alive(row: JobRow) -> bool:
@@ -108,18 +111,29 @@ def _is_alive(row: JobRow) -> bool:
         return isinstance(error, psutil.AccessDenied)
 
 
+def _is_ours_to_run(db: Db, row: JobRow) -> bool:
+    """The files that a job names outside the study may be within reach only of who queued it, where they did."""
+    return row.kind not in _NAMING_OUTSIDE_FILES or (row.user, row.host) == (db.info["user"], db.info["host"])
+
+
 def _next_in_line(db: Db) -> JobRow | None:
     rows = db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES)).order_by(JobRow.id)).all()
     running = next((row for row in rows if row.state == "running"), None)
     if running:
-        return None if _is_alive(running) else running
-    return rows[0] if rows else None
+        if _is_alive(running):
+            return None
+        rows = [running, *rows]
+    return next((row for row in rows if _is_ours_to_run(db, row)), None)
 
 
 def require_idle(db: Db) -> None:
     running = db.scalar(select(JobRow).where(JobRow.state == "running"))
     if running and _is_alive(running):
         raise InputError(f"A job is running ({running.title}). Wait for it to end, or cancel it.")
+
+
+def is_busy(db: Db) -> bool:
+    return needs_worker(db) or db.scalar(select(JobRow.id).where(JobRow.state == "running")) is not None
 
 
 def needs_worker(db: Db) -> bool:
@@ -130,6 +144,8 @@ def claim(store: Store) -> Lease | None:
     """The next job, which may be one whose worker died."""
     with store.write() as db:
         while row := _next_in_line(db):
+            for dead in db.scalars(select(JobRow).where(JobRow.state == "running")):
+                dead.state = "queued"
             deaths = row.worker["deaths"] + 1 if row.worker else 0
             if row.cancel_requested:
                 finish(row, "cancelled", "Cancelled.")
@@ -140,6 +156,7 @@ def claim(store: Store) -> Lease | None:
                 finish(row, "failed", f"{message} Close other programs, and retry. The active versions stay.")
             else:
                 row.state, row.attempt, row.started, row.heartbeat = "running", row.attempt + 1, now(), now()
+                row.message = "Starting"
                 row.worker = {"host": socket.gethostname(), "pid": os.getpid(), "deaths": deaths}
                 return Lease(store, row.id, row.attempt, row.kind, row.arguments)
     return None

@@ -14,7 +14,6 @@ from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.store.files import report_name, require_suffix
 from voxelkeep.store.tables import JobRow, SessionRow, VersionRow
-from voxelkeep.views.jobs import OPEN_STATES
 from voxelkeep.views.models import choose_version
 
 if TYPE_CHECKING:
@@ -69,10 +68,8 @@ def submit_dataset(db: Db, found: Sequence["FoundSession"], options: dict[str, A
 
 
 def submit_demo(db: Db) -> int | None:
-    latest = db.scalar(select(JobRow).where(JobRow.kind == "demo").order_by(JobRow.id.desc()))
-    if latest and latest.state in (*OPEN_STATES, "done"):
-        return None if latest.state == "done" else latest.id
-    return submit(db, "demo", "Prepare the demo", None, {})
+    is_done = db.scalar(select(JobRow.id).where(JobRow.kind == "demo", JobRow.state == "done"))
+    return None if is_done else submit(db, "demo", "Prepare the demo", None, {})
 
 
 def submit_repair(db: Db, paths: list[str]) -> int:

@@ -50,8 +50,7 @@ class Embedder:
         image = self._stimuli.open(name)
         if identity(image) != pixels:
             raise InputError(
-                f"{name} in {self._images} is no longer the picture that was imported. Put the original back, "
-                "or replace the sessions that showed it."
+                f"{name} in {self._images} is no longer the picture that was imported. Put the original back."
             )
         return image
 

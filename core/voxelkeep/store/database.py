@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import socket
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -114,9 +115,14 @@ class Store:
             command.upgrade(migration_config(db.connection()), "head")
             db.execute(text("UPDATE study SET format_written_by = :version"), {"version": version("voxelkeep")})
 
+    @property
+    def _who(self) -> dict[str, str]:
+        """Who is at work, and on which copy of the study."""
+        return {"user": _user(), "host": socket.gethostname(), "place": self.files.place}
+
     @contextmanager
     def read(self) -> Iterator[Db]:
-        with Session(self.engine) as db:
+        with Session(self.engine, info=self._who) as db:
             yield db
 
     @contextmanager
@@ -124,8 +130,10 @@ class Store:
         """One writer at a time, across processes. All of it is committed, or none."""
         if self._database.exists() and self.is_read_only:
             raise InputError(f"{self.root} is read-only for you. You can look at it, or work on a copy.")
-        engine, info = self.engine.execution_options(writes=True), {"place": self.files.place, "user": _user()}
-        with Session(engine, expire_on_commit=False, info=info) as db, db.begin():
+        with (
+            Session(self.engine.execution_options(writes=True), expire_on_commit=False, info=self._who) as db,
+            db.begin(),
+        ):
             db.connection()
             yield db
 

@@ -205,6 +205,7 @@ class JobRow(Base):
     subject: Mapped[str | None]
     arguments: Mapped[dict[str, Any]]
     user: Mapped[str]
+    host: Mapped[str]
     place: Mapped[str]
     state: Mapped[JobState] = mapped_column(default="queued", index=True)
     fraction: Mapped[float] = mapped_column(default=0.0)

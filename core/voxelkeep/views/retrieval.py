@@ -123,10 +123,9 @@ def _kept_row(kept: TestRankings, row: int, mode: Mode) -> _Found:
 
 
 def _usable_trial(db: Db, session: SessionRow, number: int) -> StoredTrial:
-    trials = trials_of(db, session.id)
-    if not 1 <= number <= len(trials):
-        raise InputError(f"Session {session.number} has no trial {number}. Its trials are 1 to {len(trials)}.")
-    trial = trials[number - 1]
+    if not 1 <= number <= (count := session.quality["trials"]):
+        raise InputError(f"Session {session.number} has no trial {number}. Its trials are 1 to {count}.")
+    (trial,) = trials_of(db, session.id, number)
     if trial.exclusion_reason is not None:
         raise InputError(f"Trial {number} was excluded: {trial.exclusion_reason}.")
     if trial.image_id is None:

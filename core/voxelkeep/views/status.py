@@ -55,9 +55,9 @@ def subject_status(subject: SubjectRow) -> SubjectStatus:
     )
 
 
-def _waits_for_a_person(db: Db, entry: InboxRow) -> bool:
+def waits_for_a_person(db: Db, entry: InboxRow) -> bool:
     """Until someone has added that session by hand."""
-    if entry.job.state not in ("refused", "failed"):
+    if entry.job.state not in ("refused", "failed", "cancelled"):
         return False
     subject = find_subject(db, entry.subject)
     session = find_session(subject, entry.number) if subject else None
@@ -71,6 +71,6 @@ def study_status(db: Db) -> StudyStatus:
         inbox_problems=[
             InboxProblem(folder=entry.folder, reason=entry.job.message, job=entry.job_id)
             for entry in db.scalars(select(InboxRow))
-            if _waits_for_a_person(db, entry)
+            if waits_for_a_person(db, entry)
         ],
     )

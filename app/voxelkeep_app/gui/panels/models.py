@@ -45,13 +45,14 @@ class ModelsPanel(Panel):
         self.table = Table("Versions", _HEADER)
         self.table.selected.connect(self._enable_buttons)
         self.new_button = button("New model…", self._new_model)
+        self.remove_button = button("Remove this model", self._remove)
         self.activate_button = button("Make active", self._activate)
         self.again_button = button("Retake left-out sessions", self._retake)
         self.weights_button = button("Export weights…", self._export_weights)
         self.embeddings_button = button("Export embeddings…", self._export_embeddings)
         self.set_content(
             column(
-                row(self.model, (self.summary, 1), self.new_button),
+                row(self.model, (self.summary, 1), self.remove_button, self.new_button),
                 (self.table, 1),
                 row(self.activate_button, self.again_button, STRETCH, self.weights_button, self.embeddings_button),
             )
@@ -79,6 +80,7 @@ class ModelsPanel(Panel):
         self.summary.setText(
             text + (f" Update gives it {wording.sessions(model.pending_sessions)}." if model.pending_sessions else "")
         )
+        self.remove_button.setVisible(not model.versions and model is not subject.models[0])
         learned = {session.number for session in subject.sessions if session.state == "learned"}
         self.again_button.setEnabled(bool(model.active and learned - {*model.active.sessions, *model.pending_sessions}))
         self._enable_buttons()
@@ -95,6 +97,10 @@ class ModelsPanel(Panel):
 
     def _new_model(self) -> None:
         NewModelDialog(self, self.live.study, self._selection()[0]).open()
+
+    def _remove(self) -> None:
+        subject, model = self._selection()
+        self.live.act(lambda: self.live.study.remove_model(subject, model.name))
 
     def _activate(self) -> None:
         subject, model, version = self.table.key

@@ -80,8 +80,8 @@ def find_columns(sheet: Sheet, given: Columns | None = None, remembered: Sequenc
 
     if "correct" not in roles:
         scored = [name for name in sheet.header if column_key(name).endswith((".corr", ".acc"))]
-        plain = sheet.first(*_CORRECT)
-        roles["correct"] = plain or _the_only(sheet, scored, "whether the response was correct")
+        # Beside the program's own scoring, a column called "correct" tends to be the answer key.
+        roles["correct"] = _the_only(sheet, scored, "whether the response was correct") or sheet.first(*_CORRECT)
     component = column_key(roles["correct"] or "").rpartition(".")[0]
     siblings = [f"{component}.{field}" for field in ("keys", "resp", "rt")] if component else _PRESS
     found: dict[str, Any] = {

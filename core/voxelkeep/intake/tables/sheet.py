@@ -16,8 +16,8 @@ from voxelkeep.intake.files import MOST_TABLE_BYTES, reading, refuse_above
 
 _MISSING = {"", "n/a", "na", "#n/a", "nan", "none", "null", ".", "-", "[]"}
 _TRUTH = {
-    **dict.fromkeys(("true", "t", "yes", "y", "correct", "old", "wahr", "vrai"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "incorrect", "wrong", "new", "falsch", "faux"), False),
+    **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "wrong", "falsch", "faux"), False),
 }
 _LOOKAHEAD = 60
 
@@ -77,9 +77,11 @@ class Row:
             raise self.refuse(column, "a whole number")
         return number
 
-    def truth(self, column: str | None) -> bool | None:
+    def truth(self, column: str | None, yes: str = "correct", no: str = "incorrect") -> bool | None:
         if not (text := self.text(column)):
             return None
+        if text.casefold() in (yes, no):
+            return text.casefold() == yes
         if (number := as_number(text)) in (0, 1):
             return number == 1
         if text.casefold() not in _TRUTH:

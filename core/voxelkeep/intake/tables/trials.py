@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
-from itertools import groupby
+from itertools import accumulate, groupby
 from pathlib import Path, PureWindowsPath
 
 from voxelkeep.errors import InputError
@@ -102,25 +102,30 @@ def _pressed(row: Row, column: str | None) -> bool | None:
     return bool(text := row.text(column)) and not (is_time and as_number(text) == 0)
 
 
-def _trials(rows: Sequence[Row], columns: Columns) -> list[Trial]:
+def _carried_down(rows: Sequence[Row], column: str | None) -> list[int | None]:
+    """A spreadsheet may give a run or session only in its first row."""
+    return list(accumulate((row.ordinal(column) for row in rows), lambda above, own: above if own is None else own))
+
+
+def _trials(rows: Sequence[tuple[Row, int | None]], columns: Columns) -> list[Trial]:
     trials: list[Trial] = []
-    run, previous = None, None
-    for row in rows:
-        run = row.ordinal(columns.run) if row.text(columns.run) else run
+    previous = None
+    for row, run in rows:
         label = _label(row, columns.image)
         if _is_rest(row, label):
             trials.append(Trial("", run))
             continue
         one_back = row.text("event_type") and (run, label) == previous
         optional = "catch trials" if _kind(row) == "catch" else "one-back repeats" if one_back else ""
-        trial = Trial(label, run, old=row.truth(columns.old), optional=optional)
+        trial = Trial(label, run, old=row.truth(columns.old, "old", "new"), optional=optional)
         if columns.correct and not (row.truth("missingdata") or row.truth("missing_data")):
             correct = row.truth(columns.correct)
             pressed = _pressed(row, columns.press)
             if pressed is None and correct is None:
                 pressed = False
             changed_mind = row.truth(row.sheet.first("changemind", "change_mind"))
-            trial = replace(trial, correct=bool(correct), pressed=pressed, changed_mind=changed_mind)
+            if correct is not None or not pressed:  # A press that was not scored is neither right nor wrong.
+                trial = replace(trial, correct=bool(correct), pressed=pressed, changed_mind=changed_mind)
         trials.append(trial)
         previous = run, label
     return trials
@@ -139,49 +144,56 @@ def without_dead_runs(trials: Sequence[Trial]) -> list[Trial]:
     return result
 
 
-def _in_time_order(rows: list[Row], columns: Columns) -> list[Row]:
-    """BIDS only recommends sorting by onset, and betas are chronological."""
+def _in_time_order(rows: list[Row], columns: Columns) -> list[tuple[Row, int | None]]:
+    """Each row with its run. BIDS only recommends sorting by onset, and betas are chronological."""
+    runs = _carried_down(rows, columns.run)
+    as_given = list(zip(rows, runs, strict=True))
     if not rows or not {"onset", "duration"} <= set(rows[0].sheet.keys):
-        return rows
+        return as_given
     onsets = [onset for row in rows if (onset := as_number(row.text("onset"))) is not None]
     if len(onsets) < len(rows):
-        return rows
-    runs = [row.ordinal(columns.run) for row in rows]
+        return as_given
     first_seen = {run: place for place, run in enumerate(dict.fromkeys(runs))}
     times = [(first_seen[run], onset) for run, onset in zip(runs, onsets, strict=True)]
     steps_back = [place for place in range(1, len(rows)) if times[place] < times[place - 1]]
-    if not steps_back:
-        return rows
     # Runs pasted under each other go back to their start. Sorting would shuffle them together.
     early = sorted(onsets)[min(len(steps_back) + len(rows) // 10, len(rows) - 1)]
-    if not columns.run and 4 * len(steps_back) < len(rows) and all(onsets[p] <= early for p in [0, *steps_back]):
+    if not columns.run and 0 < 4 * len(steps_back) < len(rows) and all(onsets[p] <= early for p in [0, *steps_back]):
         raise InputError(
             f"{rows[0].sheet.path.name}, line {rows[steps_back[0]].line}: the onsets start again. "
             "If the table holds several runs, add a run column or give one file a run; if not, sort it by onset."
         )
-    return [rows[place] for place in sorted(range(len(rows)), key=times.__getitem__)]
+    return [as_given[place] for place in sorted(range(len(rows)), key=times.__getitem__)]
 
 
 def _session_rows(sheet: Sheet, columns: Columns, number: int) -> tuple[list[int], int | None]:
     """Positions of the session's rows, and the one session that the table says it is, if it says so."""
-    if (
-        len({row.text(columns.session) for row in sheet.rows} - {""}) < 2
-        and column_key(columns.image) not in NSD_IMAGE_COLUMNS
-    ):
+    every = list(range(len(sheet.rows)))
+    labels = {row.text(columns.session) for row in sheet.rows} - {""}
+    if len(labels) < 2 and column_key(columns.image) not in NSD_IMAGE_COLUMNS:
+        # PsychoPy writes session 001 unless someone remembers to change it.
         with suppress(InputError):
-            return list(range(len(sheet.rows))), next(
-                filter(None, (r.ordinal(columns.session) for r in sheet.rows)), None
-            )
-        return list(range(len(sheet.rows))), None
-    sessions: list[int | None] = []
-    for row in sheet.rows:  # A spreadsheet may name the session only in its first row.
-        sessions.append(
-            row.ordinal(columns.session) if row.text(columns.session) else sessions[-1] if sessions else None
-        )
+            return every, None if not labels or "psychopyversion" in sheet.keys else _carried_down(
+                sheet.rows, columns.session
+            )[-1]
+        return every, None
+    sessions = _carried_down(sheet.rows, columns.session)
     known = sorted({session for session in sessions if session is not None})
     if known and number not in known:
         raise InputError(f"{sheet.path.name} has no rows for session {number}. It has sessions {some(known, 8)}.")
-    return [place for place, session in enumerate(sessions) if session == number or not known], None
+    return [place for place in every if sessions[place] == number or not known], None
+
+
+def _forms_of_all_sessions(sheet: Sheet, columns: Columns, places: list[int], trials: list[Trial]) -> list[Form]:
+    """For betas that cover the whole table, with or without its rest rows."""
+    note = "The betas cover all the table's sessions; this session's were taken."
+    shown = [place for place, row in enumerate(sheet.rows) if not _is_rest(row, row.text(columns.image))]
+    own = set(places)
+    without_rest = len(shown), [beta for beta, place in enumerate(shown) if place in own]
+    return [
+        Form([trial for trial in trials if trial.label], note, without_rest),
+        Form(trials, note, (len(sheet.rows), places)),
+    ]
 
 
 def _date(sheet: Sheet, rows: Sequence[Row]) -> date | None:
@@ -226,7 +238,7 @@ def _forms(rows: list[Trial]) -> list[Form]:
 def read_trial_table(
     paths: Sequence[Path], number: int, given: Columns | None = None, remembered: Sequence[Columns] = ()
 ) -> TrialTable:
-    files, dates, stated, of_all = [], [], None, None
+    files, dates, stated, of_all = [], [], None, []
     for path in paths:
         sheet = read_sheet(path, landmarks([given] if given else remembered))
         columns = find_columns(sheet, given, remembered)
@@ -235,12 +247,9 @@ def read_trial_table(
         files.append((path, _trials(_in_time_order(rows, columns), columns)))
         dates.append(_date(sheet, rows))
         if len(paths) == 1 and len(places) < len(sheet.rows):
-            of_all = len(sheet.rows), places
+            of_all = _forms_of_all_sessions(sheet, columns, places, files[0][1])
     name = paths[0].name if len(paths) == 1 else f"the {len(paths)} tables"
     trials = _numbered(files)
     if not any(trial.label for trial in trials):
         raise InputError(f"No row of {name} names an image.")
-    forms = _forms(trials)
-    if of_all:
-        forms.append(Form(trials, "The betas cover all the table's sessions; this session's were taken.", of_all))
-    return TrialTable(name, forms, dates[0], stated)
+    return TrialTable(name, _forms(trials) + of_all, dates[0], stated)

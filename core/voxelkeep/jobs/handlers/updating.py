@@ -1,13 +1,16 @@
 """Gives each model the sessions that it has not had, and records the versions that result."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from voxelkeep import wording
 from voxelkeep.actions.images import find_unshown_test_images
 from voxelkeep.actions.states import refresh_states
+from voxelkeep.errors import Cancelled, explain_failure
 from voxelkeep.jobs.handlers.checking import check
 from voxelkeep.jobs.preparing import prepare_update
-from voxelkeep.jobs.queue import Lease
+from voxelkeep.jobs.queue import Lease, LeaseLost
 from voxelkeep.jobs.workbench import Workbench, pool_for, session_spec
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import parse_recipe
@@ -122,15 +125,42 @@ def update(
         turns = _plan(db, subject, model, together, again)
     if turns:
         find_unshown_test_images(bench.store, progress.part(0, 0))
+    # A model that fails sits out the rest of the job. It must not keep other models and subjects from learning.
+    failures: dict[tuple[str, str], Exception] = {}
+
+    @contextmanager
+    def blaming(subject: str, names: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except (Cancelled, LeaseLost):
+            raise
+        except Exception as error:
+            failures.update(dict.fromkeys(((subject, name) for name in names), error))
+            with bench.lease.write() as db:
+                bench.lease.add_result(db, f"{subject}: {', '.join(names)} stopped. {explain_failure(error)}")
+
+    def sound(turn: _Turn) -> list[str]:
+        return [name for name in turn.models if (turn.subject, name) not in failures]
+
     for index, turn in enumerate(turns):
         where = f"{turn.subject}, {wording.sessions(turn.numbers)}"
         part = progress.part(index / len(turns), (index + 1) / len(turns))
-        part = part.part(_embed(bench, turn, part.part(0, 1, f"{where}: ")), 1)
-        for number in turn.numbers:
-            check(bench, turn.subject, number, part.part(0, 0))
-        for place, name in enumerate(turn.models):
-            share = 1 / len(turn.models)
-            _learn(bench, turn, name, again, part.part(place * share, (place + 1) * share, f"{where}, {name}: "))
+        with blaming(turn.subject, names := sound(turn)):
+            if names:
+                part = part.part(_embed(bench, turn, part.part(0, 1, f"{where}: ")), 1)
+                for number in turn.numbers:
+                    check(bench, turn.subject, number, part.part(0, 0))
+        for place, name in enumerate(names := sound(turn)):
+            with blaming(turn.subject, [name]):
+                _learn(
+                    bench,
+                    turn,
+                    name,
+                    again,
+                    part.part(place / len(names), (place + 1) / len(names), f"{where}, {name}: "),
+                )
+    if failures:
+        raise next(iter(failures.values()))
 
 
 def run(lease: Lease, progress: Progress) -> None:

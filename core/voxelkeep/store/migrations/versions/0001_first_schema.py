@@ -25,6 +25,7 @@ def upgrade() -> None:
         sa.Column("subject", sa.String(), nullable=True),
         sa.Column("arguments", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("user", sa.String(), nullable=False),
+        sa.Column("host", sa.String(), nullable=False),
         sa.Column("place", sa.String(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("fraction", sa.Double(), nullable=False),
