@@ -155,6 +155,21 @@ def test_only_a_shells_order_of_files_is_put_right(given, expected):
     assert in_run_order([Path(f"beta_{n}.nii") for n in given]) == [Path(f"beta_{n}.nii") for n in expected]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        *(
+            (text, "2024-03-13")
+            for text in ("2024/03/13", "13.03.2024", "3/13/2024", "13 Mar 2024", "2024_Mar_13_1431")
+        ),
+        ("2024-03-04 10:00:00", "2024-03-04"),
+        *((text, "None") for text in ("01/02/2024", "45364", "March 2024")),
+    ],
+)
+def test_a_date_is_taken_only_if_it_can_be_read_in_one_way(read, text, expected):
+    assert str(read(f"image,date\na.jpg,{text}\n").scan_date) == expected
+
+
 def test_a_column_called_response_is_not_correctness(read):
     assert facts(read("image,Response\na.jpg,1\nb.jpg,0\n")) == [
         ("a.jpg", None, None, None),

@@ -1,6 +1,7 @@
 """The `voxelkeep` command. Exit 0 on success, 2 for input that is refused, 3 if a session waits for a person."""
 
 import gc
+import io
 import sys
 from collections.abc import Sequence
 
@@ -50,4 +51,6 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     gc.set_threshold(100_000)  # Loading libraries makes many objects and no garbage.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show is no reason to fail.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

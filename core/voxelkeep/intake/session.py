@@ -123,6 +123,11 @@ def open_session(
     motion = read_motion(in_run_order(handover.confounds), runs)
 
     notes = [note for note in (form.note, *betas.describe()) if note]
+    if table.date_text and not (table.scan_date or handover.scan_date):
+        notes.append(
+            f"The table's date '{table.date_text}' can be read in several ways, and was not used. Give it as "
+            "YYYY-MM-DD (--date)."
+        )
     if skipped := sum(bool(trial.label) and image is None for trial, image in zip(trials, images, strict=True)):
         notes.append(f"{skipped:,} of {len(trials):,} trials have no image file, and are not learned or scored.")
     return OpenedSession(table, betas, form, trials, images, motion, notes)

@@ -146,7 +146,7 @@ def _text_rows(path: Path) -> Rows:
         return max(widths.values(), default=0)
 
     delimiter = max("\t;,|", key=regularity)
-    return _split(text, delimiter if regularity(delimiter) > 1 else "\t")
+    return _split(text, delimiter if regularity(delimiter) >= min(2, len(text.strip().splitlines())) else "\t")
 
 
 def _workbook_sheets(path: Path) -> list[Rows]:

@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, datetime
 from itertools import accumulate, groupby
 from pathlib import Path, PureWindowsPath
+
+from dateutil.parser import parse
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
@@ -50,6 +52,7 @@ class TrialTable:
     name: str
     forms: list[Form]
     scan_date: date | None
+    date_text: str
     stated_session: int | None
 
     def form_for(self, betas: int, betas_name: str) -> Form:
@@ -104,7 +107,8 @@ def _pressed(row: Row, column: str | None) -> bool | None:
 
 def _carried_down(rows: Sequence[Row], column: str | None) -> list[int | None]:
     """A spreadsheet may give a run or session only in its first row."""
-    return list(accumulate((row.ordinal(column) for row in rows), lambda above, own: above if own is None else own))
+    cells = [row.ordinal(column) for row in rows]
+    return list(accumulate(cells, lambda above, own: above if own is None else own))
 
 
 def _trials(rows: Sequence[tuple[Row, int | None]], columns: Columns) -> list[Trial]:
@@ -196,11 +200,25 @@ def _forms_of_all_sessions(sheet: Sheet, columns: Columns, places: list[int], tr
     ]
 
 
-def _date(sheet: Sheet, rows: Sequence[Row]) -> date | None:
-    """Only year-month-day is taken: 01/02/2024 could be either month."""
+def _date_text(sheet: Sheet, rows: Sequence[Row]) -> str:
     column = sheet.first("scan_date", "date", "acq_time")
-    with suppress(ValueError):
-        return date.fromisoformat(next((text for row in rows if (text := row.text(column))), "")[:10])
+    return next((text for row in rows if (text := row.text(column))), "")
+
+
+def _date(text: str) -> date | None:
+    """None unless it can be read in one way only, which 01/02/2024 cannot."""
+    text = re.sub(r"_\d+h?\d.*", "", text).replace("_", " ")  # PsychoPy appends the time.
+    orders = [False] if re.match(r"\d{4}", text) else [False, True]
+    with suppress(ValueError, OverflowError):
+        # A part that is left out takes the default's, so two defaults show it.
+        defaults = datetime(1, 1, 1), datetime(2, 2, 2)
+        readings = {
+            parse(text, default=default, ignoretz=True, dayfirst=order).date()
+            for order in orders
+            for default in defaults
+        }
+        if len(readings) == 1 and re.search(r"\d{4}", text) and not re.fullmatch(r"[\d.]{1,7}", text):
+            return readings.pop()
     return None
 
 
@@ -245,11 +263,11 @@ def read_trial_table(
         places, stated = _session_rows(sheet, columns, number)
         rows = [sheet.rows[place] for place in places]
         files.append((path, _trials(_in_time_order(rows, columns), columns)))
-        dates.append(_date(sheet, rows))
+        dates.append(_date_text(sheet, rows))
         if len(paths) == 1 and len(places) < len(sheet.rows):
             of_all = _forms_of_all_sessions(sheet, columns, places, files[0][1])
     name = paths[0].name if len(paths) == 1 else f"the {len(paths)} tables"
     trials = _numbered(files)
     if not any(trial.label for trial in trials):
         raise InputError(f"No row of {name} names an image.")
-    return TrialTable(name, _forms(trials) + of_all, dates[0], stated)
+    return TrialTable(name, _forms(trials) + of_all, _date(dates[0]), dates[0], stated)
