@@ -25,6 +25,7 @@ _DEFAULT_PENALTY = 3.0**-1
 # time the training trials have grown by a quarter: the best penalty hardly depends on their number.
 _FULL_SEARCH_UNKNOWNS = 2048
 _GROWTH = 1.25
+_MOST_VALIDATION_TRIALS = 4096
 _LARGEST_R2 = 0.95
 
 
@@ -55,7 +56,8 @@ def _loss(candidate: _Candidate) -> float:
 
 class _Search:
     def __init__(self, lesson: Lesson, recipe: LinearRecipe, ridge: Ridge, reduced: Tensor) -> None:
-        self.recipe, self.ridge, self.reduced, self.validation = recipe, ridge, reduced, lesson.validation
+        self.recipe, self.ridge, self.reduced = recipe, ridge, reduced
+        self.validation = lesson.validation[:: 1 + len(lesson.validation) // _MOST_VALIDATION_TRIALS]
         self.can_choose = len(lesson.validation) >= MIN_VALIDATION_TRIALS
         self.axes = min(recipe.axes, lesson.voxels)
         shown = reduced[torch.cat([session.images for session in lesson.sessions])]

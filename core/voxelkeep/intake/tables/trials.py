@@ -207,7 +207,7 @@ def _date_text(sheet: Sheet, rows: Sequence[Row]) -> str:
 
 def _date(text: str) -> date | None:
     """None unless it can be read in one way only, which 01/02/2024 cannot."""
-    text = re.sub(r"_\d+h?\d.*", "", text).replace("_", " ")  # PsychoPy appends the time.
+    text = re.sub(r"^(\d{4}.*)_(\d\dh.*|\d{4})$", r"\1", text).replace("_", " ")  # PsychoPy appends the time.
     orders = [False] if re.match(r"\d{4}", text) else [False, True]
     with suppress(ValueError, OverflowError):
         # A part that is left out takes the default's, so two defaults show it.
