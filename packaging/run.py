@@ -35,15 +35,15 @@ QT_LIBRARIES = {
     "xcb-shape": "libxcb-shape0",
     "xcb-xfixes": "libxcb-xfixes0",
 }
-# By Fontconfig's language tag. The window and the PDF draw with the system's fonts.
-FONTS = {"en": "fonts-dejavu-core", "zh-cn": "fonts-droid-fallback"}
+# By a character that each has. The window and the PDF draw with the system's fonts.
+FONTS = {"A": "fonts-dejavu-core", "中": "fonts-droid-fallback"}
 
 
 def missing_packages() -> list[str]:
-    def has_font(language: str) -> bool:
-        return bool(shutil.which("fc-list") and subprocess.check_output(["fc-list", f":lang={language}"]))
+    def has_font(character: str) -> bool:
+        return bool(shutil.which("fc-list") and subprocess.check_output(["fc-list", f":charset={ord(character):x}"]))
 
-    fonts = [package for language, package in FONTS.items() if not has_font(language)]
+    fonts = [package for character, package in FONTS.items() if not has_font(character)]
     libraries = [package for library, package in QT_LIBRARIES.items() if not find_library(library)]
     return libraries + (["fontconfig", *fonts] if fonts else [])
 

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from voxelkeep.views.charts import PALETTE, Chart
 
@@ -20,6 +20,10 @@ _STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9,
 
 def _whole_numbers() -> MaxNLocator:
     return MaxNLocator(nbins=8, integer=True, min_n_ticks=1)
+
+
+def _percent(value: float, _: object) -> str:
+    return f"{round(100 * value, 4):g}%"
 
 
 def _lines(axes: Axes, chart: Chart) -> None:
@@ -66,7 +70,7 @@ def _lines(axes: Axes, chart: Chart) -> None:
     if len(sessions) > 1:
         axes.figure.colorbar(shades, ax=axes, label="Session", ticks=_whole_numbers())
     if chart.is_percent:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(_percent)
     axes.set_ylabel(chart.y_label)
     axes.grid(axis="y", alpha=0.25)
 
@@ -79,7 +83,9 @@ def _heat_map(axes: Axes, chart: Chart) -> None:
         axis.set_ticks(np.arange(len(labels))[::step] + 0.5, [f"{label:g}" for label in labels[::step]])
     axes.invert_yaxis()
     axes.set_ylabel(chart.row_label)
-    axes.figure.colorbar(mesh, ax=axes, label=chart.y_label, format=PercentFormatter(1) if chart.is_percent else None)
+    axes.figure.colorbar(
+        mesh, ax=axes, label=chart.y_label, format=FuncFormatter(_percent) if chart.is_percent else None
+    )
 
 
 def draw(chart: Chart, image_format: str = "svg", with_title: bool = False) -> bytes:

@@ -45,7 +45,7 @@ def _scores(model: ModelCurves, number: int | None) -> list[tuple[str, int, str,
         name = DIRECTION_NAMES[direction]
         rows += [(name, version.version, "all", version.facts.test[direction]) for version in model.versions[-2:]]
         if number in model.matrix[-1]:
-            rows.append((name, now.version, f"session {number}", model.matrix[-1][number][direction]))
+            rows.append((name, now.version, str(number), model.matrix[-1][number][direction]))
     return [*rows, ("Repeats averaged", now.version, "all", now.facts.averaged)]
 
 
