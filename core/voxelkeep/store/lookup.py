@@ -102,7 +102,7 @@ def trials_of(db: Db, session_id: int, number: int | None = None) -> list[Stored
     """All of a session's, or the one with that number."""
     columns = [getattr(TrialRow, name) for name in StoredTrial._fields[:-1]]
     query = select(*columns, ImageRow.split).outerjoin(ImageRow).where(TrialRow.session_id == session_id)
-    query = query if number is None else query.where(TrialRow.number == number)
+    query = query if number is None else query.where(TrialRow.number == int(number))
     return [StoredTrial._make(row) for row in db.execute(query.order_by(TrialRow.number))]
 
 

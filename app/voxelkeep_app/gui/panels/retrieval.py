@@ -118,6 +118,7 @@ class RetrievalPanel(Panel):
         self.first.shown.connect(self._show_seen)
         self.seen, self.trial, self.role = Picture(380), label(role="answer"), label(role="muted")
         self.seen_card = Card(row((self.seen, 2), (column(STRETCH, self.trial, self.role, STRETCH), 4)))
+        self.seen_card.hide()
         results = scrolling(column((self.seen_card, 1), (self.first, 1), (self.second, 1)))
         right = holding(column(row(self.version, self.other, STRETCH, self.mode, self.k), (results, 1)))
         splitter = side_by_side("retrieval", self.trials, right, [385, 700])
