@@ -29,7 +29,7 @@ class AddSessionDialog(RequestDialog):
             parent, f"Replace session {replacing}" if replacing else "Add session", "Replace" if replacing else "Add"
         )
         self._study, self._status, self._replacing = live.study, live.status, replacing
-        self._previewer = Background(self)
+        self._previewer, self._sorter = Background(self), Background(self)
         self._previewer.failed.connect(lambda message: self._show(Preview(problem=message)))
         self._preview_soon = QTimer(self, singleShot=True, interval=250)
         self._preview_soon.timeout.connect(self._preview)
@@ -96,14 +96,14 @@ class AddSessionDialog(RequestDialog):
         self.ok_button.setEnabled(False)
 
     def take_files(self, paths: Sequence[Path]) -> None:
-        self._previewer.run(lambda: Study.sort_files(paths), self._fill)
+        self._sorter.run(lambda: Study.sort_files(paths), self._fill)
 
     def _fill(self, guess: dict[str, Any]) -> None:
         for name, field in self.fields.items():
             field.set_paths(guess[name])
-        if "subject" in guess:
-            self.subject.setCurrentText(guess["subject"])
-        self.number.setValue(guess.get("number", self.number.value()))
+        if not self._replacing:
+            self.subject.setCurrentText(guess.get("subject", self.subject.currentText()))
+            self.number.setValue(guess.get("number", self.number.value()))
 
     def _suggest_number(self) -> None:
         subject = self._status.subject(self.subject.currentText()) if self._status else None

@@ -65,6 +65,8 @@ class Answers(QWidget):
                 f"{wording.interval(score.top1)} on {wording.counted(score.trials, 'test trial')}; "
                 f"chance is {wording.percent(score.chance('top1'))}.",
             )
+        elif best and best.active and session.number in best.active.sessions and session.quality.test_trials:
+            self.score.say(("image-search", "muted"), "…", "Reading the scores.")
         else:
             self.score.say(
                 ("image-search", "muted"), "No score yet", "A session is scored on its test trials, once learned."

@@ -136,6 +136,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
                 self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pg.mkPen(shade, width=1), antialias=True))
                 continue
             colour = self.palette().text().color() if sessions else QColor(PALETTE[index % len(PALETTE)])
+            colour = colour.lighter(135) if self.palette().base().color().lightness() < 128 else colour
             heights += self._band(x, series, colour)
             if chart.kind == "lines":
                 # Models often score alike, and dashes let the one below show through.
