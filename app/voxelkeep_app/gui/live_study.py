@@ -45,7 +45,7 @@ class LiveStudy(QObject):
             timer = QTimer(self, interval=interval)
             timer.timeout.connect(slot)
             timer.start()
-        self._poll()
+        QTimer.singleShot(0, self, self._poll)  # Reading while the panels are built would slow both.
 
     @property
     def subject(self) -> SubjectStatus | None:

@@ -133,7 +133,9 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
                 shade.setAlpha(200 if len(sessions) < 12 else 110)
                 if len(x) == 1:
                     x, y = x + np.array([-0.08, 0.08]), y.repeat(2)
-                self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pg.mkPen(shade, width=1), antialias=True))
+                self.plotItem.addItem(
+                    pg.PlotCurveItem(x, y, pen=pg.mkPen(shade, width=1), antialias=len(sessions) < 12)
+                )
                 continue
             colour = self.palette().text().color() if sessions else QColor(PALETTE[index % len(PALETTE)])
             colour = colour.lighter(135) if self.palette().base().color().lightness() < 128 else colour
