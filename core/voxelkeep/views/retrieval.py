@@ -123,7 +123,8 @@ def _kept_row(kept: TestRankings, row: int, mode: Mode) -> _Found:
 
 
 def _usable_trial(db: Db, session: SessionRow, number: int) -> StoredTrial:
-    if not 1 <= number <= (count := session.quality["trials"]):
+    count = session.quality["trials"]
+    if not 1 <= number <= count:
         raise InputError(f"Session {session.number} has no trial {number}. Its trials are 1 to {count}.")
     (trial,) = trials_of(db, session.id, number)
     if trial.exclusion_reason is not None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from itertools import accumulate, groupby
+from itertools import groupby
 from pathlib import Path, PureWindowsPath
 
 from dateutil.parser import parse
@@ -108,7 +108,10 @@ def _pressed(row: Row, column: str | None) -> bool | None:
 def _carried_down(rows: Sequence[Row], column: str | None) -> list[int | None]:
     """A spreadsheet may give a run or session only in its first row."""
     cells = [row.ordinal(column) for row in rows]
-    return list(accumulate(cells, lambda above, own: above if own is None else own))
+    for place in range(1, len(cells)):
+        if cells[place] is None:
+            cells[place] = cells[place - 1]
+    return cells
 
 
 def _trials(rows: Sequence[tuple[Row, int | None]], columns: Columns) -> list[Trial]:
