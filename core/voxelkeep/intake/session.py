@@ -153,7 +153,7 @@ def read_session(
     with ThreadPoolExecutor(1) as beside:
         hashes = beside.submit(_source_hashes, handover)
         betas = opened.betas.read(opened.form.of_all[1] if opened.form.of_all else None)
-    pictures = stimuli.pictures([name for name in dict.fromkeys(opened.images) if name], progress.part(0.7, 1))
+        pictures = stimuli.pictures([name for name in dict.fromkeys(opened.images) if name], progress.part(0.7, 1))
     return CheckedSession(
         betas,
         opened.betas.space,
