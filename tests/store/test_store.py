@@ -1,13 +1,15 @@
 import pytest
-from alembic import command
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
 from voxelkeep.errors import DamagedStudy, InputError
-from voxelkeep.store.database import Store, migration_config
+from voxelkeep.store.database import Store
+from voxelkeep.store.tables import Base
 
 
 def test_the_migrations_give_the_tables_that_the_code_expects(study):
     with Store.open(study.path).write() as db:
-        command.check(migration_config(db.connection()))  # Raises at any difference.
+        assert compare_metadata(MigrationContext.configure(db.connection()), Base.metadata) == []
         pragmas = [
             db.connection().exec_driver_sql(f"PRAGMA {name}").scalar()
             for name in ("journal_mode", "synchronous", "foreign_keys")
