@@ -33,8 +33,11 @@ class Progress:
         loss: float | None = None,
         validation: float | None = None,
     ) -> None:
-        overall = self.start + self.span * fraction
-        self.listener(Tick(self.prefix + message, overall, device, epoch, loss, validation))
+        self.relay(Tick(message, fraction, device, epoch, loss, validation))
+
+    def relay(self, tick: Tick) -> None:
+        fraction = self.start + self.span * tick.fraction
+        self.listener(Tick(self.prefix + tick.message, fraction, tick.device, tick.epoch, tick.loss, tick.validation))
 
     def part(self, start: float, end: float, prefix: str = "") -> "Progress":
         """A reporter whose 0 to 1 covers only a part of this one."""

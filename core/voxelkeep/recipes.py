@@ -9,6 +9,7 @@ from voxelkeep.errors import InputError
 
 TargetKind = Literal["pooled", "tokens", "class"]
 Encoder = Literal["mlp", "dft"]
+Weighting = Literal["responses", "activation", "none"]
 Direction = Literal["brain_to_image", "image_to_brain"]
 DIRECTIONS: tuple[Direction, Direction] = ("brain_to_image", "image_to_brain")
 
@@ -84,14 +85,26 @@ class NetworkRecipe(_Recipe):
     )
     learning_rate: float = _setting(1e-3, "Learning rate", "AdamW's, decayed by a cosine.", gt=0)
     weight_decay: float = _setting(0.1, "Weight decay", "AdamW's.", ge=0)
-    temperature: float = _setting(1.0, "Temperature", "Divides the similarities in DCL.", gt=0)
-    direction: Direction | Literal["both"] = _setting(
-        "both", "DCL direction", "BRAIN's equation 5 is image_to_brain; Lite-Mind's is brain_to_image."
+    loss: Literal["dcl", "softclip"] = _setting(
+        "dcl", "Loss", "dcl: a trial's own image is the one right answer. softclip: similar images count too."
     )
-    protection: Literal["afm", "none"] = _setting(
+    mixco: float = _setting(0.0, "MixCo", "The share of the epochs that first train on mixed trials.", ge=0, le=1)
+    weighting: Weighting = _setting(
+        "responses",
+        "Weight of a session",
+        "responses: by response accuracy, or by voxel activation where there are none. none: all alike.",
+    )
+    temperature: float = _setting(1.0, "Temperature", "Divides the similarities in the loss.", gt=0)
+    direction: Direction | Literal["both"] = _setting(
+        "both", "Direction of the loss", "BRAIN's equation 5 is image_to_brain; Lite-Mind's is brain_to_image."
+    )
+    protection: Literal["afm", "l2", "lwf", "plop", "none"] = _setting(
         "afm", "Protection from forgetting", "What holds the model near its previous version."
     )
     protection_weight: float = _setting(1.0, "Protection weight", "BRAIN's lambda.", ge=0)
+    rehearsal: float = _setting(
+        0.0, "Rehearsal", "The share of each earlier session that is kept, and learned again at every step.", ge=0, le=1
+    )
     keep_best: bool = _setting(
         True, "Stop on validation", "Keep the point in training that scored best on validation images."
     )
@@ -112,7 +125,6 @@ _PUBLISHED: dict[str, Any] = {
     "batch_size": 16,
     "epochs": 50,
     "replay": 0.0,
-    "input_noise": 0.0,
     "learning_rate": 2.5e-4,
     "weight_decay": 0.01,
     "temperature": 0.1,

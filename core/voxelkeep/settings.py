@@ -17,8 +17,14 @@ CLIP_MODELS = {
 Layout = Literal["trials,voxels", "voxels,trials", "x,y,z,trials", "trials,x,y,z", "trials,z,y,x"]
 Split = Literal["train", "validation", "test"]
 SessionState = Literal["waiting", "held", "learned", "excluded"]
-JobKind = Literal["import", "check", "update", "rank", "inspect", "embed", "report", "repair", "demo"]
+JobKind = Literal[
+    "import", "check", "update", "rank", "inspect", "embed", "report", "repair", "demo", "compare", "index", "search"
+]
 JobState = Literal["queued", "running", "done", "refused", "failed", "cancelled"]
+OPEN_STATES = ("queued", "running")
+
+# These go into a batch script, and a study may be someone else's.
+_SLURM_NAME = r"^[A-Za-z0-9_.,+@-]*$"
 
 
 class Columns(BaseModel, frozen=True, extra="forbid"):
@@ -44,6 +50,13 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     inbox_updates: bool = False
     inbox_reports: bool = False
     inbox_skips_missing_images: bool = False
+    cluster: Literal["none", "slurm"] = Field("none", description="Where updates and comparisons train.")
+    slurm_partition: str = Field("", title="Partition", pattern=_SLURM_NAME)
+    slurm_account: str = Field("", title="Account", pattern=_SLURM_NAME)
+    slurm_gpus: int = Field(1, title="GPUs", ge=0, le=1, description="A task trains on one.")
+    slurm_cpus: int = Field(4, title="CPU cores", ge=1, le=256)
+    slurm_memory_gb: int = Field(32, title="Memory (GB)", ge=1, le=4096)
+    slurm_minutes: int = Field(120, title="Time limit (minutes)", ge=5, le=100_000)
 
 
 class Handover(BaseModel, frozen=True, extra="forbid"):

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 import platformdirs
 
 from voxelkeep.actions import models
+from voxelkeep.compared import Compared
 from voxelkeep.errors import InputError
+from voxelkeep.experiments import Comparison
 from voxelkeep.intake.space import Region
 from voxelkeep.jobs import queue, submitting
 from voxelkeep.jobs.client import Jobs, Watcher
@@ -20,9 +22,10 @@ from voxelkeep.recipes import Recipe, named_recipe
 from voxelkeep.settings import Handover, Settings, validated
 from voxelkeep.store import lookup
 from voxelkeep.store.database import DATABASE, Store
-from voxelkeep.store.files import report_name
+from voxelkeep.store.files import report_name, require_folder
 from voxelkeep.views import retrieval
 from voxelkeep.views.charts import Chart
+from voxelkeep.views.comparisons import ComparisonEntry, comparison_entries, read_comparison
 from voxelkeep.views.curves import ModelCurves, model_curves
 from voxelkeep.views.inside import Inside, inside
 from voxelkeep.views.models import choose_version
@@ -308,6 +311,40 @@ class Study:
         with self._store.read() as db:
             return retrieval.thumbnails(db, images)
 
+    # Comparisons
+
+    def start_compare(self, subject: str, **options: Any) -> int:
+        """`options` are fields of `Comparison`. The job's id is also that of its result."""
+        from voxelkeep.actions.comparing import plan_comparison
+
+        request = validated(Comparison, subject=subject, **options)
+        sessions, arms = plan_comparison(self._store, request)
+        return self.jobs.start(lambda db: submitting.submit_comparison(db, request, sessions, arms))
+
+    def compare(
+        self, subject: str, out: PathLike | None = None, watcher: Watcher | None = None, **options: Any
+    ) -> Compared:
+        """Replays the subject's sessions, and touches no model. With `out`, also writes the tables and the report."""
+        if out is not None:
+            require_folder(Path(out))
+        found = self.comparison(self.jobs.wait(self.start_compare(subject, **options), watcher).id)
+        if out is not None:
+            self.export_comparison(found, out)
+        return found
+
+    def comparisons(self, subject: str) -> list[ComparisonEntry]:
+        with self._store.read() as db:
+            return comparison_entries(db, lookup.get_subject(db, subject))
+
+    def comparison(self, job: int) -> Compared:
+        with self._store.read() as db:
+            return read_comparison(db, job)
+
+    def export_comparison(self, found: Compared, folder: PathLike) -> None:
+        from voxelkeep.report.writing import write_comparison
+
+        write_comparison(self._store, found, Path(folder))
+
     # Keeping the study safe
 
     @property
@@ -346,13 +383,13 @@ class Study:
         """Deletes the weights of all but each model's active and `keep` newest versions. Returns the bytes freed."""
         from voxelkeep.actions.removing import prune
 
-        return prune(self._store, keep, subject, queue.require_idle)
+        return prune(self._store, keep, subject)
 
     def remove_subject(self, subject: str) -> None:
         """Erases everything of a participant who has withdrawn consent. This cannot be undone."""
         from voxelkeep.actions.removing import remove_subject
 
-        remove_subject(self._store, subject, queue.require_idle)
+        remove_subject(self._store, subject)
 
     # Out of the study
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-NAMES = ("updates", "peer", "scaling", "accuracy", "importing", "window", "gpu")
+NAMES = ("updates", "peer", "scaling", "accuracy", "importing", "window", "comparison", "gallery", "search", "gpu")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks")

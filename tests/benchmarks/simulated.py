@@ -64,6 +64,7 @@ class Participant:
                 id=session.number,
                 path=write_betas(self.files, "session", session.betas),
                 weight=math.exp(1 - session.correct.mean()),
+                activation_weight=math.exp(1 - (session.betas > 0).mean()),
                 images=(session.images + 1).tolist(),
                 runs=session.runs.tolist(),
                 kept=[True] * TRIALS,

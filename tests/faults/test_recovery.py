@@ -49,7 +49,7 @@ def test_a_worker_that_wakes_after_its_job_was_taken_over_cannot_commit(learned,
     store = Store.open(learned.path)
     sleeper = queue.claim(store)
     assert queue.claim(store) is None
-    monkeypatch.setattr(queue, "_SILENCE", timedelta(0))
+    monkeypatch.setattr("voxelkeep.views.jobs._SILENCE", timedelta(0))
     successor = queue.claim(store)
     with pytest.raises(queue.LeaseLost):
         updating.run(sleeper, SILENT)
@@ -60,7 +60,7 @@ def test_a_worker_that_wakes_after_its_job_was_taken_over_cannot_commit(learned,
 
 def test_a_job_that_keeps_killing_its_worker_is_given_up(learned, no_worker, monkeypatch):
     job, store = learned.start_update(), Store.open(learned.path)
-    monkeypatch.setattr(queue, "_SILENCE", timedelta(0))
+    monkeypatch.setattr("voxelkeep.views.jobs._SILENCE", timedelta(0))
     assert [bool(queue.claim(store)) for _ in range(4)] == [True, True, True, False]
     assert "lack of memory" in learned.jobs.get(job).message
 

@@ -7,8 +7,8 @@ import pytest
 from tests.lab import model, states
 from voxelkeep import Study
 from voxelkeep.errors import Cancelled, JobFailed
-from voxelkeep.jobs import preparing
 from voxelkeep.jobs.worker import work
+from voxelkeep.steps import tasks
 from voxelkeep.store.database import Store
 
 
@@ -48,7 +48,7 @@ def test_a_job_outlives_the_program_that_started_it_which_never_loads_torch(lear
 def test_a_failure_keeps_its_log_and_can_be_retried(learned, lab, monkeypatch):
     lab.add(learned, 5)
     with monkeypatch.context() as patch, pytest.raises(JobFailed, match="ZeroDivisionError"):
-        patch.setattr(preparing, "run_update", lambda *_: 1 / 0)
+        patch.setattr(tasks, "run_update", lambda *_: 1 / 0)
         learned.update()
     (job,) = learned.jobs.recent(1)
     assert "Traceback" in job.log and model(learned, "linear").active_version == 4

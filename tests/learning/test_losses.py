@@ -3,9 +3,9 @@ from math import exp, log
 import pytest
 import torch
 
-from voxelkeep.learning.afm import afm
 from voxelkeep.learning.losses import dcl
 from voxelkeep.learning.normalise import z_score
+from voxelkeep.learning.protection.afm import afm
 
 LOGITS = torch.tensor([[2.0, 0.0], [1.0, 0.5]])
 WEIGHTS = torch.tensor([exp(1 - 0.9), exp(1 - 0.6)])

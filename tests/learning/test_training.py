@@ -6,11 +6,11 @@ import torch
 
 from tests.learning.lessons import CPU, Course
 from voxelkeep.errors import VoxelkeepError
-from voxelkeep.learning.afm import afm
 from voxelkeep.learning.batches import gather
 from voxelkeep.learning.decoders import NetworkDecoder
 from voxelkeep.learning.device import choose_device, plan_memory
 from voxelkeep.learning.linear import fit_linear
+from voxelkeep.learning.protection.afm import afm
 from voxelkeep.learning.training import train_network
 from voxelkeep.recipes import LinearRecipe, named_recipe
 

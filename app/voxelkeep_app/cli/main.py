@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import typer
 
 from voxelkeep.errors import InputError, explain_failure
-from voxelkeep_app.cli import models, results, sessions, studies, upkeep
+from voxelkeep_app.cli import comparing, models, results, sessions, studies, upkeep
 
-_MANY_FILES = ("--betas", "--trials", "--mask", "--confounds")
+_MANY_VALUES = ("--betas", "--trials", "--mask", "--confounds", "--method", "--class")
 
 app = typer.Typer(
     help="Keeps each participant's brain-to-image model up to date. `voxelkeep [STUDY]` opens the window.",
@@ -18,17 +18,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (studies, sessions, models, results, upkeep):
+for group in (studies, sessions, models, results, comparing, upkeep):
     app.registered_commands += group.app.registered_commands
 
 
-def _one_file_an_option(arguments: Sequence[str]) -> list[str]:
+def _one_value_an_option(arguments: Sequence[str]) -> list[str]:
     """`--betas a b` becomes `--betas a --betas b`, so that a shell's wildcards work."""
     spread: list[str] = []
     option = None
     for argument in arguments:
         if argument.startswith("-"):
-            option = name if (name := argument.partition("=")[0]) in _MANY_FILES else None
+            option = name if (name := argument.partition("=")[0]) in _MANY_VALUES else None
         elif option and spread[-1] != option:
             spread.append(option)
         spread.append(argument)
@@ -40,7 +40,7 @@ def run(arguments: Sequence[str]) -> int:
     if not arguments or (len(arguments) == 1 and arguments[0] not in commands and not arguments[0].startswith("-")):
         arguments = ["open", *arguments]
     try:
-        app(_one_file_an_option(arguments), prog_name="voxelkeep")
+        app(_one_value_an_option(arguments), prog_name="voxelkeep")
     except SystemExit as stop:
         return int(stop.code or 0)
     except Exception as error:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from voxelkeep.recipes import parse_setting
-from voxelkeep_app.cli.terminal import NEEDS_A_PERSON, StudyPath, Subject, display, open_study, pairs
+from voxelkeep_app.cli.terminal import NEEDS_A_PERSON, StudyPath, Subject, display, open_study, recipe_changes
 
 app = typer.Typer()
 
@@ -56,8 +55,7 @@ def add_model(
     change: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")] = None,
 ) -> None:
     """Give a subject another model. It catches up at the next update."""
-    changes = {name: parse_setting(text) for name, text in pairs(change).items()}
-    open_study(study).create_model(subject, model, recipe, changes)
+    open_study(study).create_model(subject, model, recipe, recipe_changes(change))
     print(f"Made model {model} for {subject}.")
 
 

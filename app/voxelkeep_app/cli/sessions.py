@@ -3,7 +3,7 @@
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -17,9 +17,6 @@ from voxelkeep_app.cli.terminal import (
     pairs,
     print_session,
 )
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer()
 

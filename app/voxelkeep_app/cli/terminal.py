@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -36,6 +36,20 @@ def pairs(texts: Sequence[str] | None) -> dict[str, str]:
     if malformed := [text for text in texts or () if "=" not in text]:
         raise InputError(f"'{malformed[0]}' should be written NAME=VALUE.")
     return dict(text.split("=", 1) for text in texts or ())
+
+
+def recipe_changes(texts: Sequence[str] | None) -> dict[str, Any]:
+    from voxelkeep.recipes import parse_setting
+
+    return {name: parse_setting(text) for name, text in pairs(texts).items()}
+
+
+def print_table(caption: str, header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(len, cells)) for cells in zip(header, *rows, strict=True)]
+    for line in (header, *rows):
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    if caption:
+        print(caption)
 
 
 def print_session(subject: str, session: "SessionStatus") -> None:

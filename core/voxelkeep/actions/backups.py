@@ -13,11 +13,11 @@ from voxelkeep.errors import DamagedStudy, InputError
 from voxelkeep.intake.files import reading
 from voxelkeep.intake.stimuli import is_image_name
 from voxelkeep.progress import Progress
+from voxelkeep.settings import OPEN_STATES
 from voxelkeep.store.database import DATABASE, Store, read_settings
 from voxelkeep.store.files import PARTIAL, REPORTS, make_shared_folder, output_file
 from voxelkeep.store.inventory import files_under, stored_files
 from voxelkeep.store.tables import JobRow
-from voxelkeep.views.jobs import OPEN_STATES
 
 
 def _loose_files(store: Store, places: Iterable[str]) -> set[Path]:
@@ -46,7 +46,7 @@ def write_backup(store: Store, out: Path, progress: Progress) -> None:
             archive.write(Path(scratch, DATABASE), DATABASE, zipfile.ZIP_DEFLATED)
             for index, file in enumerate(files):
                 progress(f"Saving {file.what}", index / len(files))
-                archive.writestr(file.path, store.files.read(file.path))
+                archive.write(store.files.checked(file.path), file.path)
             for path in sorted(_loose_files(store, (settings.images, settings.clip, REPORTS))):
                 archive.write(path, path.relative_to(store.root))
 
@@ -70,7 +70,7 @@ def restore_backup(archive_path: Path, root: Path, progress: Progress) -> None:
         store = Store.open(draft)
         with store.read() as db:
             for file in stored_files(db):
-                files.read(file.path)
+                files.checked(file.path)
         if store.holds(inbox := store.settings().inbox):
             files.make_folder(inbox)
         if root.exists():

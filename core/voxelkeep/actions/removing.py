@@ -1,37 +1,51 @@
-"""The only two things that delete: pruning old weights, and removing a subject."""
+"""All that deletes: pruning old weights, and removing a gallery or a subject."""
 
 import re
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 from sqlalchemy import delete, select
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
+from voxelkeep.settings import OPEN_STATES
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings
-from voxelkeep.store.files import OLD_FORMATS, REPORTS, report_name
-from voxelkeep.store.inventory import sweep
-from voxelkeep.store.tables import EventRow, InboxRow, JobRow, ModelRow, SessionRow, SubjectRow, TrialRow, VersionRow
-from voxelkeep.views.jobs import OPEN_STATES
+from voxelkeep.store.files import OLD_FORMATS, REPORTS, StudyFiles, report_name
+from voxelkeep.store.inventory import job_with_nodes, sweep
+from voxelkeep.store.tables import (
+    ComparisonRow,
+    EventRow,
+    InboxRow,
+    JobRow,
+    ModelRow,
+    SessionRow,
+    SubjectRow,
+    TrialRow,
+    VersionRow,
+)
+from voxelkeep.views.jobs import is_alive
 
-RequireIdle = Callable[[Db], None]
+
+def require_idle(db: Db, files: StudyFiles) -> None:
+    running = db.scalar(select(JobRow).where(JobRow.state == "running"))
+    if busy := running if running and is_alive(running) else job_with_nodes(db, files):
+        raise InputError(f"A job is running ({busy.title}). Wait for it to end, or cancel it.")
 
 
-def _sweep_after_commit(store: Store, require_idle: RequireIdle) -> None:
+def _sweep_after_commit(store: Store) -> None:
     """Files go only once no row names them. If this is cut short, the next update finishes it."""
     with store.write() as db:
-        require_idle(db)
+        require_idle(db, store.files)
         sweep(db, store.files)
 
 
-def prune(store: Store, keep: int, subject: str | None, require_idle: RequireIdle) -> int:
+def prune(store: Store, keep: int, subject: str | None) -> int:
     if keep < 0:
         raise InputError(f"The number of versions to keep cannot be {keep}.")
     freed = 0
     with store.write() as db:
-        require_idle(db)
+        require_idle(db, store.files)
         for row in [lookup.get_subject(db, subject)] if subject else lookup.subjects(db):
             for model in row.models:
                 for version in model.versions[: max(0, len(model.versions) - keep)]:
@@ -39,8 +53,16 @@ def prune(store: Store, keep: int, subject: str | None, require_idle: RequireIdl
                         path, version.weights_path = store.files.path(version.weights_path), None
                         freed += path.stat().st_size if path.exists() else 0
             lookup.record_event(db, f"Pruned the weights of all but the active and the {keep} newest versions", row)
-    _sweep_after_commit(store, require_idle)
+    _sweep_after_commit(store)
     return freed
+
+
+def remove_gallery(store: Store, name: str) -> None:
+    with store.write() as db:
+        require_idle(db, store.files)
+        db.delete(lookup.get_gallery(db, name))
+        lookup.record_event(db, f"Removed the gallery {name}")
+    _sweep_after_commit(store)
 
 
 def _loose_files(store: Store, db: Db, subject: SubjectRow) -> list[Path]:
@@ -60,9 +82,9 @@ def _loose_files(store: Store, db: Db, subject: SubjectRow) -> list[Path]:
     return [*in_inbox, *reports, *store.files.path(OLD_FORMATS).glob("*")]
 
 
-def remove_subject(store: Store, name: str, require_idle: RequireIdle) -> None:
+def remove_subject(store: Store, name: str) -> None:
     with store.write() as db:
-        require_idle(db)
+        require_idle(db, store.files)
         subject = lookup.get_subject(db, name)
         for path in _loose_files(store, db, subject):
             if path.is_dir() and not path.is_symlink():
@@ -76,6 +98,7 @@ def remove_subject(store: Store, name: str, require_idle: RequireIdle) -> None:
             delete(InboxRow).where(InboxRow.job_id.in_(jobs)),
             delete(JobRow).where(JobRow.id.in_(jobs)),
             delete(EventRow).where(EventRow.subject_id == subject.id),
+            delete(ComparisonRow).where(ComparisonRow.subject_id == subject.id),
             delete(VersionRow).where(VersionRow.model_id.in_([model.id for model in subject.models])),
             delete(ModelRow).where(ModelRow.subject_id == subject.id),
             delete(TrialRow).where(TrialRow.session_id.in_([session.id for session in subject.all_sessions])),
@@ -86,5 +109,5 @@ def remove_subject(store: Store, name: str, require_idle: RequireIdle) -> None:
         for job in db.scalars(select(JobRow).where(JobRow.subject.is_(None))):
             job.results, job.message = [], ""
         lookup.record_event(db, "Removed a subject")
-    _sweep_after_commit(store, require_idle)
+    _sweep_after_commit(store)
     store.vacuum()

@@ -7,6 +7,7 @@ from typing import TypeVar
 from voxelkeep.errors import Cancelled, InputError, JobFailed, VoxelkeepError
 from voxelkeep.jobs import queue
 from voxelkeep.jobs.launcher import Launcher
+from voxelkeep.jobs.nodes.submissions import withdraw_tasks
 from voxelkeep.store.database import Db, Store
 from voxelkeep.views.jobs import Job
 
@@ -53,6 +54,8 @@ class Jobs:
     def cancel(self, job: int) -> None:
         with self._store.write() as db:
             queue.cancel(db, job)
+        if not self.get(job).is_open:  # No worker is there to do it.
+            withdraw_tasks(self._store.files, job)
 
     def retry(self, job: int) -> None:
         with self._store.write() as db:

@@ -8,10 +8,9 @@ from voxelkeep.errors import InputError
 from voxelkeep.intake.folders import FoundSession, session_folders
 from voxelkeep.jobs.queue import finish, get_job, submit
 from voxelkeep.jobs.submitting import submit_import
-from voxelkeep.settings import Handover, validated
+from voxelkeep.settings import OPEN_STATES, Handover, validated
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.tables import InboxRow, StudyRow
-from voxelkeep.views.jobs import OPEN_STATES
 from voxelkeep.views.status import waits_for_a_person
 
 Signatures = tuple[str, str]

@@ -1,10 +1,12 @@
 """Starts a worker whenever there is work and nobody is doing it."""
 
+import os
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from typing import IO
 
 from voxelkeep.errors import VoxelkeepError
@@ -13,6 +15,20 @@ from voxelkeep.store.database import Store
 
 _MOST_FAILED_STARTS = 2
 _STARTING_SECONDS = 30
+
+
+def start_module(arguments: Sequence[str], output: IO[bytes], **environment: str) -> "subprocess.Popen[bytes]":
+    """Detached, so that it outlives the window or terminal."""
+    return subprocess.Popen(
+        # -P keeps the current folder, which may be someone else's study, off the import path.
+        [sys.executable, "-P", "-m", *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        env={**os.environ, **environment},
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
 
 
 class Launcher:
@@ -39,17 +55,8 @@ class Launcher:
             self._running, self._started = self._start(), time.monotonic()
 
     def _start(self) -> threading.Thread:
-        """The worker is detached, so that it outlives the window or terminal."""
         output = tempfile.TemporaryFile()  # noqa: SIM115 (closed once the worker has ended)
-        process = subprocess.Popen(
-            # -P keeps the current folder, which may be someone else's study, off the import path.
-            [sys.executable, "-P", "-m", "voxelkeep.jobs.worker", str(self._store.root)],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
+        process = start_module(("voxelkeep.jobs.worker", str(self._store.root)), output)
         thread = threading.Thread(target=self._await, args=(process, output), daemon=True)
         thread.start()
         return thread

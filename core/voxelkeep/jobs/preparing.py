@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from voxelkeep.jobs.workbench import Workbench, pool_for, session_spec, version_spec
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import LinearRecipe, NetworkRecipe, Recipe, parse_recipe
-from voxelkeep.steps.specs import SessionSpec, UpdateResult, UpdateSpec, VersionSpec
-from voxelkeep.steps.update import run_update
+from voxelkeep.steps.specs import SessionSpec, UpdateSpec, VersionSpec
 from voxelkeep.store.database import Db
 from voxelkeep.store.files import cache_folder, subject_folder
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
@@ -25,12 +24,11 @@ class PreparedUpdate:
     folder: str
     cache: str
 
-    def run(self, bench: Workbench, progress: Progress) -> UpdateResult:
-        material = bench.material(self.voxels, self.sessions, self.pool, self.recipe.target, progress.part(0, 0.02))
-        spec = UpdateSpec(
-            material=material, **{name: vars(self)[name] for name in UpdateSpec.model_fields.keys() - {"material"}}
-        )
-        return run_update(bench.store.files, spec, bench.device, progress.part(0.02, 1))
+    def spec(self, bench: Workbench, progress: Progress) -> UpdateSpec:
+        """Makes any targets that are missing."""
+        material = bench.material(self.voxels, self.sessions, self.pool, self.recipe.target, progress)
+        fields = UpdateSpec.model_fields.keys() - {"material"}
+        return UpdateSpec(material=material, **{name: getattr(self, name) for name in fields})
 
 
 def _guide(subject: SubjectRow, recipe: Recipe, sessions: Sequence[int]) -> VersionSpec | None:

@@ -2,28 +2,30 @@
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
-import psutil
 from sqlalchemy import select
 
 from voxelkeep.errors import InputError, VoxelkeepError
-from voxelkeep.settings import JobKind, JobState
+from voxelkeep.settings import OPEN_STATES, JobKind, JobState
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.tables import JobRow, now
-from voxelkeep.views.jobs import OPEN_STATES, Job
+from voxelkeep.views.jobs import Job, is_alive
 
-_SILENCE = timedelta(seconds=60)
 _MOST_ATTEMPTS = 3
-_NAMING_OUTSIDE_FILES = ("import", "report", "embed", "demo")
+_NAMING_OUTSIDE_FILES = ("import", "report", "embed", "demo", "index", "search")
+_INDEPENDENT_OF_UPDATES = ("import", "check", "rank", "inspect", "embed", "index", "search")
 
 
 class LeaseLost(VoxelkeepError):
     """Another worker took the job over while this one was silent."""
+
+
+class StepAside(VoxelkeepError):
+    """The job goes back into the queue, to let others by. It resumes afterwards."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Lease:
             db.info["user"] = row.user  # The record names who asked, not whose worker it was.
             yield db
 
+    def step_aside_if_due(self) -> None:
+        with self.store.read() as db:
+            rows = _open_jobs(db)
+            own = next((row for row in rows if row.id == self.job), None)
+            if own and any(_may_overtake(row, own) and _is_ours_to_run(db, row) for row in rows):
+                raise StepAside
+
     def add_result(self, db: Db, text: str) -> None:
         row = db.get_one(JobRow, self.job)
         row.results = [*row.results, text]
@@ -57,7 +66,7 @@ def submit(db: Db, kind: JobKind, title: str, subject: str | None, arguments: di
             other.arguments == arguments
             and other.place == db.info["place"]
             and _is_ours_to_run(db, other)
-            and (other.state == "queued" or kind in ("rank", "inspect", "demo"))
+            and (other.state == "queued" or kind in ("rank", "inspect", "demo", "compare"))
         ):
             return other.id
     row = JobRow(kind=kind, title=title, subject=subject, arguments=arguments, **db.info)
@@ -85,10 +94,14 @@ def finish(row: JobRow, state: JobState, message: str, log: str = "") -> None:
     row.fraction = 1.0 if state == "done" else row.fraction
 
 
+def step_aside(row: JobRow) -> None:
+    row.state, row.message, row.worker = "queued", "Letting other jobs by.", None
+
+
 def cancel(db: Db, job: int) -> None:
     row = get_job(db, job)
     row.cancel_requested = row.state in OPEN_STATES
-    if row.state == "queued" or (row.state == "running" and not _is_alive(row)):
+    if row.state == "queued" or (row.state == "running" and not is_alive(row)):
         finish(row, "cancelled", "Cancelled.")
 
 
@@ -96,19 +109,8 @@ def retry(db: Db, job: int) -> None:
     row = get_job(db, job)
     if row.state not in OPEN_STATES:
         row.state, row.message, row.log, row.results, row.fraction = "queued", "", "", [], 0.0
-        row.cancel_requested, row.finished = False, None
+        row.cancel_requested, row.started, row.finished = False, None, None
         row.place, row.user, row.host = db.info["place"], db.info["user"], db.info["host"]
-
-
-def _is_alive(row: JobRow) -> bool:
-    if not row.worker or not row.heartbeat or now() - row.heartbeat > _SILENCE:
-        return False
-    if row.worker["host"] != socket.gethostname():
-        return True
-    try:
-        return psutil.Process(row.worker["pid"]).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return isinstance(error, psutil.AccessDenied)
 
 
 def _is_ours_to_run(db: Db, row: JobRow) -> bool:
@@ -116,20 +118,27 @@ def _is_ours_to_run(db: Db, row: JobRow) -> bool:
     return row.kind not in _NAMING_OUTSIDE_FILES or (row.user, row.host) == (db.info["user"], db.info["host"])
 
 
+def _open_jobs(db: Db) -> Sequence[JobRow]:
+    return db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES)).order_by(JobRow.id)).all()
+
+
+def _may_overtake(other: JobRow, row: JobRow) -> bool:
+    """A comparison gives way to all else. An update that waits on a cluster, to what does not depend on it."""
+    if row.kind == "compare":
+        return other.kind != "compare"
+    return row.kind == "update" and row.started is not None and other.kind in _INDEPENDENT_OF_UPDATES
+
+
 def _next_in_line(db: Db) -> JobRow | None:
-    rows = db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES)).order_by(JobRow.id)).all()
-    running = next((row for row in rows if row.state == "running"), None)
-    if running:
-        if _is_alive(running):
+    rows = _open_jobs(db)
+    if running := next((row for row in rows if row.state == "running"), None):
+        if is_alive(running):
             return None
-        rows = [running, *rows]
-    return next((row for row in rows if _is_ours_to_run(db, row)), None)
-
-
-def require_idle(db: Db) -> None:
-    running = db.scalar(select(JobRow).where(JobRow.state == "running"))
-    if running and _is_alive(running):
-        raise InputError(f"A job is running ({running.title}). Wait for it to end, or cancel it.")
+        if _is_ours_to_run(db, running):
+            return running
+    ours = [row for row in rows if _is_ours_to_run(db, row)]
+    first = next((row for row in ours if row.kind != "compare"), ours[0] if ours else None)
+    return first and next((row for row in ours if _may_overtake(row, first)), first)
 
 
 def is_busy(db: Db) -> bool:
@@ -155,7 +164,8 @@ def claim(store: Store) -> Lease | None:
                 message = f"The worker was stopped {deaths} times during this job, most likely for lack of memory."
                 finish(row, "failed", f"{message} Close other programs, and retry. The active versions stay.")
             else:
-                row.state, row.attempt, row.started, row.heartbeat = "running", row.attempt + 1, now(), now()
+                row.started = now() if row.worker else row.started or now()
+                row.state, row.attempt, row.heartbeat = "running", row.attempt + 1, now()
                 row.message = "Starting"
                 row.worker = {"host": socket.gethostname(), "pid": os.getpid(), "deaths": deaths}
                 return Lease(store, row.id, row.attempt, row.kind, row.arguments)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import select
 
 from voxelkeep.errors import InputError
+from voxelkeep.experiments import Arm, Comparison
 from voxelkeep.intake.files import some
 from voxelkeep.jobs.queue import submit
 from voxelkeep.settings import Handover, JobKind, validated
@@ -65,6 +66,16 @@ def submit_dataset(db: Db, found: Sequence["FoundSession"], options: dict[str, A
     if partial := [session.place.name for session in new if not (session.betas and session.trials)]:
         raise InputError(f"Betas or a trial table are missing for {some(partial)}.")
     return [submit_import(db, validated(Handover, **session.files() | options)) for session in new]
+
+
+def submit_comparison(db: Db, request: Comparison, sessions: list[int], arms: Sequence[Arm]) -> int:
+    named = request.model_copy(update={"atlas": tuple(Path(path.name) for path in request.atlas)})
+    arguments = {
+        "request": named.model_dump(mode="json"),
+        "sessions": sessions,
+        "arms": [arm.model_dump(mode="json") for arm in arms],
+    }
+    return submit(db, "compare", f"Compare methods on {request.subject}", request.subject, arguments)
 
 
 def submit_demo(db: Db) -> int | None:

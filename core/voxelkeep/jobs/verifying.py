@@ -15,7 +15,11 @@ from voxelkeep.store.inventory import StoredFile, stored_files
 from voxelkeep.store.lookup import subjects
 from voxelkeep.store.tables import ImageRow, ThumbnailRow, TrialRow
 
-_CURES = {"betas": "Restore a backup, or replace the session with its original files."}
+# For the files that cannot be derived from others in the study.
+_CURES = {
+    "betas": "Restore a backup, or replace the session with its original files.",
+    "galleries": "Remove the gallery, and add it again.",
+}
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def _database_problems(db: Db) -> Iterator[str]:
 def _problem(store: Store, file: StoredFile, shapes: dict[str, tuple[int, int]]) -> str | None:
     try:
         if file.kind != "betas":
-            store.files.read(file.path)
+            store.files.checked(file.path)
         elif read_betas(store.files, file.path).shape != shapes[file.path]:
             return f"The study's file {file.path} has another shape than the database records."
     except DamagedStudy as error:
@@ -69,13 +73,13 @@ def verify(store: Store, jobs: Jobs, progress: Progress, watcher: Watcher | None
         if problem := _problem(store, file, shapes):
             problems[file] = problem
 
-    derived = [file.path for file in problems if file.kind != "betas"]
+    derived = [file.path for file in problems if file.kind not in _CURES]
     if derived and not damage and not store.is_read_only:
         jobs.follow(jobs.start(lambda db: submit_repair(db, derived)), watcher)
     with store.read() as db:
         still_named = set(stored_files(db))
     for file, problem in problems.items():
-        rebuilt = file not in still_named or _problem(store, file, shapes) is None
+        rebuilt = file not in still_named or (file.path in derived and _problem(store, file, shapes) is None)
         cure = "It was rebuilt." if rebuilt else _CURES.get(file.kind, "It could not be rebuilt. Restore a backup.")
         damage.append(Damage(f"{problem} It holds {file.what}. {cure}", rebuilt))
     return damage

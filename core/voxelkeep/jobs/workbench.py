@@ -5,12 +5,14 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import select
 
 from voxelkeep.actions.creating import clip_source
+from voxelkeep.actions.images import find_unshown_test_images
 from voxelkeep.errors import InputError
 from voxelkeep.facts import VersionFacts
 from voxelkeep.jobs.queue import Lease
 from voxelkeep.learning.decoders import Decoder
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import TargetKind, parse_recipe
+from voxelkeep.scoring.behaviour import dcl_weight
 from voxelkeep.scoring.scores import POOL
 from voxelkeep.settings import Split
 from voxelkeep.steps.embedding import Embedder
@@ -31,6 +33,7 @@ def session_spec(db: Db, session: SessionRow) -> SessionSpec:
         id=session.id,
         path=session.path,
         weight=session.quality["weight"],
+        activation_weight=dcl_weight(session.quality["activation"]),
         images=[trial.image_id for trial in trials],
         runs=[trial.run for trial in trials],
         kept=[trial.exclusion_reason is None for trial in trials],
@@ -68,6 +71,9 @@ class Workbench:
         self.device = this_device()
         settings = self.store.settings()
         self._embedder = Embedder(clip_source(self.store, settings), self.store.locate(settings.images), self.device)
+
+    def fill_pool(self, progress: Progress) -> None:
+        find_unshown_test_images(self.store, progress)
 
     def _survey(self, needed: set[int], kind: TargetKind) -> tuple[dict[int, Split], list[str], list[_Image]]:
         """The images' splits, the files that hold their targets, and the images that have none yet."""

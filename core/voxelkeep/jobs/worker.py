@@ -10,7 +10,8 @@ import psutil
 
 from voxelkeep.errors import Cancelled, InputError, explain_failure
 from voxelkeep.jobs.heartbeat import Heartbeat
-from voxelkeep.jobs.queue import Lease, LeaseLost, claim, finish, get_job
+from voxelkeep.jobs.nodes.submissions import withdraw_tasks
+from voxelkeep.jobs.queue import Lease, LeaseLost, StepAside, claim, finish, get_job, step_aside
 from voxelkeep.progress import Progress
 from voxelkeep.settings import JobKind, JobState
 from voxelkeep.store.database import Store
@@ -27,6 +28,9 @@ _MODULES: dict[JobKind, str] = {
     "report": "reporting",
     "repair": "repairing",
     "demo": "demo",
+    "compare": "comparing",
+    "index": "indexing",
+    "search": "searching",
 }
 
 
@@ -40,14 +44,22 @@ def _run(lease: Lease) -> None:
                     sweep(db, lease.store.files)
             handler = import_module(f"voxelkeep.jobs.handlers.{_MODULES[lease.kind]}")
             handler.run(lease, Progress(heartbeat.listen))
+    except StepAside:
+        state = "queued"
     except Cancelled as error:
         state, message = "cancelled", str(error)
     except InputError as error:
         state, message = "refused", str(error)
     except Exception as error:
         state, message, log = "failed", explain_failure(error), traceback.format_exc()
-    with suppress(LeaseLost), lease.write() as db:
-        finish(get_job(db, lease.job), state, message, log)
+    with suppress(LeaseLost):
+        with lease.write() as db:
+            if state == "queued":
+                step_aside(get_job(db, lease.job))
+                return
+        withdraw_tasks(lease.store.files, lease.job)
+        with lease.write() as db:
+            finish(get_job(db, lease.job), state, message, log)
 
 
 def work(store: Store) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from voxelkeep.learning.trials import Lesson, TrainingSession
+from voxelkeep.recipes import Weighting
 
 # Betas held for training (3 GB as float16). Past this, each update draws a sample.
 MOST_BETAS = 1_500_000_000
@@ -25,7 +26,7 @@ class TrainingSet:
 
     def to(self, device: torch.device, betas_too: bool) -> "TrainingSet":
         betas = self.betas.to(device) if betas_too else self.betas
-        return TrainingSet(betas, self.images.to(device), self.weights.to(device), self.new, self.replay_share)
+        return TrainingSet(betas, self.images, self.weights.to(device), self.new, self.replay_share)
 
     def batches_per_epoch(self, batch_size: int) -> int:
         return math.ceil(self.new / max(1, round(batch_size * (1 - self.replay_share))))
@@ -44,7 +45,7 @@ def _draw(sessions: Sequence[TrainingSession], most: int) -> list[Tensor]:
     return [torch.randperm(len(session))[: math.ceil(share * len(session))] for session in sessions]
 
 
-def gather(lesson: Lesson, replay: float, epochs: int) -> TrainingSet:
+def gather(lesson: Lesson, replay: float, epochs: int, weighting: Weighting = "responses") -> TrainingSet:
     new, earlier = sum(map(len, lesson.new)), sum(map(len, lesson.earlier))
     share = min(replay, earlier / (earlier + new))
     room = MOST_BETAS // lesson.voxels
@@ -59,5 +60,5 @@ def gather(lesson: Lesson, replay: float, epochs: int) -> TrainingSet:
         if len(rows):
             part.copy_(session.read_betas()[rows])
     images = torch.cat([session.images[rows] for session, rows in drawn])
-    weights = torch.cat([torch.full((len(rows),), session.weight) for session, rows in drawn])
+    weights = torch.cat([torch.full((len(rows),), session.weight_by(weighting)) for session, rows in drawn])
     return TrainingSet(betas, images, weights, sum(map(len, new_rows)), share)

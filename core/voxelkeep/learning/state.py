@@ -19,8 +19,8 @@ def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 
 class TrainingState:
-    def __init__(self, encoder: nn.Module, optimiser: torch.optim.Optimizer, device: torch.device) -> None:
-        self._encoder, self._optimiser = encoder, optimiser
+    def __init__(self, network: nn.Module, optimiser: torch.optim.Optimizer, device: torch.device) -> None:
+        self._network, self._optimiser = network, optimiser
         self._generators = {"cpu": torch} | ({} if device.type == "cpu" else {"device": getattr(torch, device.type)})
         self.losses: list[float] = []
         self.best_loss, self.best_epoch = math.inf, 0
@@ -28,11 +28,11 @@ class TrainingState:
 
     def mark_best(self, loss: float) -> None:
         self.best_loss, self.best_epoch = loss, len(self.losses)
-        self.best_weights = copy.deepcopy(self._encoder.state_dict())
+        self.best_weights = copy.deepcopy(self._network.state_dict())
 
     def capture(self) -> dict[str, Tensor]:
         parts = {
-            "weights": self._encoder.state_dict(),
+            "weights": self._network.state_dict(),
             "best": self.best_weights,
             "random": {name: generator.get_rng_state() for name, generator in self._generators.items()},
             **{f"moments.{index}": moments for index, moments in self._optimiser.state_dict()["state"].items()},
@@ -41,7 +41,7 @@ class TrainingState:
         return tensors | {"record": torch.tensor([self.best_loss, self.best_epoch, *self.losses], dtype=torch.float64)}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        self._encoder.load_state_dict(_part(tensors, "weights."))
+        self._network.load_state_dict(_part(tensors, "weights."))
         saved = self._optimiser.state_dict()
         saved["state"] = {index: _part(tensors, f"moments.{index}.") for index in saved["param_groups"][0]["params"]}
         self._optimiser.load_state_dict(saved)

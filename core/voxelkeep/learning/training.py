@@ -1,18 +1,20 @@
-"""The one training loop: DCL on the new and replayed trials, AFM against the previous version."""
+"""One step of a network: a contrastive loss on new and replayed trials, guarded by the previous version."""
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from voxelkeep.errors import VoxelkeepError
-from voxelkeep.learning.afm import afm
-from voxelkeep.learning.batches import gather
+from voxelkeep.learning.batches import TrainingSet, gather
 from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder
 from voxelkeep.learning.device import Device, plan_memory
-from voxelkeep.learning.losses import dcl
-from voxelkeep.learning.state import Checkpoints, TrainingState
+from voxelkeep.learning.loop import Schedule, Validation, train
+from voxelkeep.learning.losses import Mix, dcl, soft_clip
+from voxelkeep.learning.protection.guard import Guard
+from voxelkeep.learning.protection.rehearsal import with_rehearsal
+from voxelkeep.learning.state import Checkpoints
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, NetworkRecipe
@@ -20,7 +22,6 @@ from voxelkeep.scoring.ranking import mean_log_rank, two_way
 
 # Enough to compare points of one run, and the same cost in every session.
 _MOST_VALIDATION_TRIALS = 768
-_MOST_CHECKS = 10
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,6 @@ class NetworkFit:
 
 
 class _Validator:
-    """Scores the model as training goes, and remembers its best point."""
-
     def __init__(self, decoder: NetworkDecoder, lesson: Lesson, choosing: bool) -> None:
         self.decoder = decoder
         self.trials = lesson.validation[torch.randperm(len(lesson.validation))[:_MOST_VALIDATION_TRIALS]]
@@ -42,14 +41,56 @@ class _Validator:
         self.candidates = decoder.embed_images(lesson.targets[images])
         self.choosing = choosing and len(self.trials) >= MIN_VALIDATION_TRIALS
 
-    def check(self, state: TrainingState) -> float | None:
+    def __call__(self) -> Validation:
         if len(self.candidates) < 2:
-            return None
+            return Validation()
         scores = (self.decoder.embed_trials(self.trials.betas) @ self.candidates.T).cpu()
-        loss = mean_log_rank(scores, self.shown)
-        if self.choosing and loss < state.best_loss:
-            state.mark_best(loss)
-        return two_way(scores, self.shown)
+        return Validation(mean_log_rank(scores, self.shown) if self.choosing else None, two_way(scores, self.shown))
+
+
+@dataclass(frozen=True)
+class _Objective:
+    decoder: NetworkDecoder
+    recipe: NetworkRecipe
+    device: Device
+    data: TrainingSet
+    batch_size: int
+    image_vectors: Tensor
+    image_rows: Tensor  # each trial's, in `image_vectors`
+    guard: Guard | None
+
+    def _forward(self, betas: Tensor, images: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
+        with torch.autocast(self.device.torch.type, torch.bfloat16, enabled=self.device.bfloat16):
+            vectors, features, offsets = self.decoder(betas)
+        return vectors @ self.image_vectors[images].T / self.recipe.temperature, features, offsets
+
+    def _batch_loss(self, rows: Tensor, new: int, is_mixing: bool) -> Tensor:
+        recipe, device = self.recipe, self.device.torch
+        betas = self.data.betas[rows].to(device, non_blocking=True).float()
+        if recipe.input_noise:
+            betas = betas.add_(torch.randn_like(betas), alpha=recipe.input_noise)
+        on_device = rows.to(device, non_blocking=True)
+        images, weights = self.image_rows[on_device], self.data.weights[on_device]
+        mix = Mix.draw(len(rows), device) if is_mixing else None
+        logits, features, offsets = self._forward(mix.apply(betas) if mix else betas, images)
+        if mix:
+            loss = mix.loss(logits, images, weights, recipe.direction)
+        elif recipe.loss == "softclip":
+            unit = normalize(self.image_vectors[images][:, self.decoder.embedding_axes])
+            loss = soft_clip(logits, unit @ unit.T / recipe.temperature, weights, recipe.direction)
+        else:
+            loss = dcl(logits, images, weights, recipe.direction)
+        if self.decoder.guide:
+            loss = loss + recipe.distillation * offsets.square().sum(1).mean()
+        if self.guard:
+            if mix:  # The previous version saw the trials unmixed.
+                logits, features, _ = self._forward(betas[:new], images)
+            loss = loss + self.guard.loss(rows[:new], images, features, logits)
+        return loss
+
+    def __call__(self, epoch: int) -> Iterator[Tensor]:
+        is_mixing = epoch <= round(self.recipe.mixco * self.recipe.epochs)
+        return (self._batch_loss(rows, new, is_mixing) for rows, new in self.data.epoch(self.batch_size))
 
 
 def _bytes_per_trial(decoder: NetworkDecoder, betas: Tensor) -> int:
@@ -66,16 +107,6 @@ def _bytes_per_trial(decoder: NetworkDecoder, betas: Tensor) -> int:
     return 8 * sum(sizes)
 
 
-@torch.no_grad()
-def _frozen_features(parent: NetworkDecoder, betas: Tensor, device: Device) -> list[Tensor]:
-    """The previous version sees the same new trials in every epoch, so it runs once."""
-    parent.eval()
-    chunks = [
-        [layer.to(betas) for layer in parent.encoder(chunk.to(device.torch).float())[1]] for chunk in betas.split(128)
-    ]
-    return [torch.cat(layers) for layers in zip(*chunks, strict=True)]
-
-
 def train_network(
     lesson: Lesson,
     recipe: NetworkRecipe,
@@ -87,7 +118,9 @@ def train_network(
 ) -> NetworkFit:
     progress("reading sessions", 0)
     torch.manual_seed(recipe.seed * 100_003 + len(lesson.earlier))
-    data = gather(lesson, recipe.replay, recipe.epochs)
+    if recipe.rehearsal:
+        lesson = with_rehearsal(lesson, recipe.rehearsal, recipe.seed)
+    data = gather(lesson, recipe.replay, recipe.epochs, recipe.weighting)
     tokens, size = lesson.targets.shape[1:]
     with torch.device("meta"):
         weight_count = sum(p.numel() for p in NetworkDecoder(recipe, lesson.voxels, (tokens, size), guide).parameters())
@@ -95,66 +128,23 @@ def train_network(
 
     decoder = NetworkDecoder(recipe, lesson.voxels, (tokens, size), guide).to(device.torch)
     images, image_rows = data.images.unique(return_inverse=True)
+    targets = lesson.targets[images]
     if parent:
-        decoder.continue_from(parent.to(device.torch), lesson.targets[images[:2048]])
-    image_vectors = decoder.embed_images(lesson.targets[images])
+        decoder.continue_from(parent.to(device.torch), targets[:2048])
     per_trial = _bytes_per_trial(decoder, data.betas[:1])
     plan = plan_memory(device, 4 * weight_count, per_trial, data.betas.nbytes, recipe.batch_size)
-    data, image_rows = data.to(device.torch, plan.data_on_device), image_rows.to(device.torch)
-    protected = parent is not None and recipe.protection == "afm"
-    old_features = _frozen_features(parent, data.betas[: data.new], device) if parent and protected else []
+    data, guard = data.to(device.torch, plan.data_on_device), None
+    if parent and recipe.protection != "none":
+        guard = Guard(parent, recipe, data.betas[: data.new], targets, device.torch)
+    image_vectors = decoder.embed_images(targets)
+    del targets
 
-    def batch_loss(rows: Tensor, new: int) -> Tensor:
-        betas = data.betas[rows].to(device.torch, non_blocking=True).float()
-        if recipe.input_noise:
-            betas = betas.add_(torch.randn_like(betas), alpha=recipe.input_noise)
-        old = [layer[rows[:new]].to(device.torch, non_blocking=True) for layer in old_features]
-        rows = rows.to(device.torch, non_blocking=True)
-        with torch.autocast(device.torch.type, torch.bfloat16, enabled=device.bfloat16):
-            vectors, features, offsets = decoder(betas)
-        logits = vectors @ image_vectors[image_rows[rows]].T / recipe.temperature
-        pull: Tensor = offsets.square().sum(1).mean()
-        loss = dcl(logits, data.images[rows], data.weights[rows], recipe.direction) + recipe.distillation * pull
-        if old:
-            loss = loss + recipe.protection_weight * afm(old, [layer[:new] for layer in features])
-        return loss
-
-    batches = data.batches_per_epoch(plan.batch_size)
-    steps = recipe.epochs * batches
-    optimiser = torch.optim.AdamW(
-        decoder.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+    state = train(
+        decoder.encoder,
+        Schedule(recipe.epochs, data.batches_per_epoch(plan.batch_size), recipe.learning_rate, recipe.weight_decay),
+        _Objective(decoder, recipe, device, data, plan.batch_size, image_vectors, image_rows.to(device.torch), guard),
+        _Validator(decoder, lesson, recipe.keep_best),
+        progress,
+        checkpoints,
     )
-    validator = _Validator(decoder, lesson, recipe.keep_best)
-    state = TrainingState(decoder.encoder, optimiser, device.torch)
-    if checkpoints and (saved := checkpoints.load()):
-        state.restore(saved)
-    losses = state.losses
-    for epoch in range(len(losses) + 1, recipe.epochs + 1):
-        message = f"epoch {epoch} of {recipe.epochs}"
-        decoder.train()
-        total = torch.zeros((), device=device.torch)
-        for batch, (rows, new) in enumerate(data.epoch(plan.batch_size)):
-            done = ((epoch - 1) * batches + batch) / steps
-            progress(message, done)
-            optimiser.param_groups[0]["lr"] = recipe.learning_rate * (1 + math.cos(math.pi * done)) / 2
-            loss = batch_loss(rows, new)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            total += loss.detach()
-        losses.append(total.item() / batches)  # The epoch's only wait for the device.
-        if not math.isfinite(losses[-1]):
-            raise VoxelkeepError(
-                f"The loss stopped being finite in epoch {epoch}. The active version stays. "
-                "Make a model with a lower learning rate or a higher temperature."
-            )
-        due = (recipe.epochs - epoch) % math.ceil(recipe.epochs / _MOST_CHECKS) == 0
-        validation = validator.check(state) if due else None
-        if checkpoints and checkpoints.is_due():
-            checkpoints.save(state.capture())
-        progress(message, epoch / recipe.epochs, epoch=epoch, loss=losses[-1], validation=validation)
-
-    if state.best_weights:
-        decoder.encoder.load_state_dict(state.best_weights)
-    optimiser.zero_grad()
-    return NetworkFit(decoder, plan.batch_size, data.new, state.best_epoch or recipe.epochs, losses)
+    return NetworkFit(decoder, plan.batch_size, data.new, state.best_epoch or recipe.epochs, state.losses)

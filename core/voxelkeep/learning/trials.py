@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from voxelkeep.recipes import Weighting
+
 
 @dataclass(frozen=True)
 class Trials:
@@ -31,9 +33,13 @@ class TrainingSession:
     images: Tensor
     weight: float
     read_betas: Callable[[], Tensor]
+    activation_weight: float = 1.0
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def weight_by(self, weighting: Weighting) -> float:
+        return {"responses": self.weight, "activation": self.activation_weight, "none": 1.0}[weighting]
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,16 @@ _TARGETS = {
     "tokens": "all tokens",
     "pooled": "the class token and the spatially pooled middle- and last-layer tokens",
 }
+_PROTECTIONS = {
+    "afm": " and angular-based forgetting mitigation (BRAIN)",
+    "l2": " and an L2 penalty on the drift of its features",
+    "lwf": " and Learning without Forgetting",
+    "plop": " and an adaptation of PLOP",
+    "none": "",
+}
 
 
-def _pairs(values: dict[str, object]) -> str:
+def settings_text(values: dict[str, object]) -> str:
     return ", ".join(
         f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
         for key, value in values.items()
@@ -35,9 +42,12 @@ def _method(recipe: Recipe) -> str:
         "teacher": " distilled from a linear decoder,",
         "none": "",
     }[recipe.guide]
-    text += " trained step by step with de-bias contrastive learning"
-    text += " and angular-based forgetting mitigation" * (recipe.protection == "afm") + " (BRAIN)"
-    return text + ", with replay of earlier sessions" * (recipe.replay > 0)
+    loss = "a contrastive loss" if recipe.weighting == "none" else "de-bias contrastive learning (BRAIN)"
+    loss = "SoftCLIP (MindEye)" if recipe.loss == "softclip" else loss
+    text += (
+        f" trained step by step with {'MixCo and then ' * (recipe.mixco > 0)}{loss}{_PROTECTIONS[recipe.protection]}"
+    )
+    return text + ", with replay of earlier sessions" * (recipe.replay > 0 or recipe.rehearsal > 0)
 
 
 def methods_paragraph(settings: Settings, recipe: Recipe, model: ModelCurves) -> str:
@@ -79,11 +89,11 @@ def provenance_section(
                 "Version",
                 f"{version.version}, from {version.parent or 'scratch'}, made {version.created:%Y-%m-%d %H:%M} UTC",
             ],
-            ["Recipe", _pairs(recipes[model.name].model_dump())],
-            ["Settled on", _pairs(dict(version.facts.chosen))],
+            ["Recipe", settings_text(recipes[model.name].model_dump())],
+            ["Settled on", settings_text(dict(version.facts.chosen))],
             [
                 "Ran on",
-                f"{version.device} in {version.facts.seconds:.0f} s; {_pairs(dict(version.facts.software))}",
+                f"{version.device} in {version.facts.seconds:.0f} s; {settings_text(dict(version.facts.software))}",
             ],
         ]
         blocks.append(Table(f"Model {model.name}", [], rows))

@@ -1,12 +1,15 @@
 """Puts reports, charts and their tables on disk."""
 
 import csv
+import io
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from voxelkeep import wording
+from voxelkeep.compared import Compared
+from voxelkeep.report.comparison import comparison_document
 from voxelkeep.report.content import gather
 from voxelkeep.report.drawing import draw
 from voxelkeep.report.rendering import as_html, as_pdf
@@ -27,12 +30,10 @@ def _inert(cell: Cell) -> Cell:
 def write_csv(out: Path, rows: Sequence[Sequence[Cell]], simulated: bool) -> None:
     if simulated:
         rows = [[*rows[0], "simulated"], *([*row, True] for row in rows[1:])]
-    # Excel reads UTF-8 only after a byte order mark.
-    with (
-        output_file(out, ".csv") as temporary,
-        temporary.open("w", newline="", encoding="utf-8-sig") as stream,
-    ):
-        csv.writer(stream).writerows(map(_inert, row) for row in rows)
+    csv.writer(text := io.StringIO()).writerows(map(_inert, row) for row in rows)
+    # Excel reads UTF-8 only after a byte order mark, which plain ASCII does without and scripts trip over.
+    with output_file(out, ".csv") as temporary:
+        temporary.write_bytes(text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig"))
 
 
 def write_chart(chart: Chart, out: Path, simulated: bool) -> None:
@@ -55,3 +56,13 @@ def write_report(store: Store, subject: str, number: int | None, out: Path) -> N
         temporary.write_bytes(_RENDERERS[out.suffix.casefold()](document))
     for name, rows in document.tables.items():
         write_csv(out.with_name(f"{out.stem}_tables") / f"{name}.csv", rows, bool(document.banner))
+
+
+def write_comparison(store: Store, found: Compared, folder: Path) -> None:
+    simulated = store.settings().simulated
+    document = comparison_document(found, store.root.name, simulated)
+    for name, rows in document.tables.items():
+        write_csv(folder / f"{name}.csv", rows, simulated)
+    for suffix, render in _RENDERERS.items():
+        with output_file(folder / f"report{suffix}", suffix) as temporary:
+            temporary.write_bytes(render(document))

@@ -1,6 +1,8 @@
 """Exact N-way accuracy from ranks, with intervals bootstrapped over images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,16 +42,25 @@ class Ranks:
         return np.asarray(np.minimum(sum(chances), 1.0))
 
 
+@lru_cache(maxsize=8)
+def _draws(count: int, seed: int) -> NDArray[np.float64]:
+    """How often each of `count` things is drawn, in each resample."""
+    return np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), _RESAMPLES).astype(float)
+
+
 def estimate(values: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate:
-    """The mean over trials. Repeats of an image are not independent, so images are what is resampled."""
+    """The mean of `values`: one for each trial, or a row of them for each seed.
+
+    Repeats of an image are not independent, so images are what is resampled, and seeds with them.
+    """
     _, groups = np.unique(images, return_inverse=True)
-    sums, counts = np.bincount(groups, values), np.bincount(groups)
-    draws = np.random.default_rng(0).integers(len(sums), size=(_RESAMPLES, len(sums)))
-    low, high = np.quantile(sums[draws].sum(1) / counts[draws].sum(1), [0.025, 0.975])
+    sums, counts = np.array([np.bincount(groups, row) for row in np.atleast_2d(values)]), np.bincount(groups)
+    by_image, by_seed = _draws(len(counts), 0), _draws(len(sums), 1) / len(sums)
+    low, high = np.quantile((by_image @ sums.T * by_seed).sum(1) / (by_image @ counts), [0.025, 0.975])
     return Estimate(value=float(values.mean()), low=float(low), high=float(high))
 
 
-def _accuracy(hits: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate:
+def accuracy(hits: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate:
     result = estimate(hits, images)
     # A bootstrap of few images, or of nothing but misses, claims certainty. None is claimed beyond what
     # that many images allow: the exact bounds after all misses and all hits.
@@ -57,18 +68,27 @@ def _accuracy(hits: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate:
     return Estimate(value=result.value, low=min(result.low, all_hits), high=max(result.high, 1 - all_hits))
 
 
-def score(ranks: Ranks, pool: int = POOL) -> Score | None:
-    """None where there is no trial, or nothing to tell a trial from."""
+def hits_by_seed(runs: Sequence[Ranks], pool: int, top: int = 1) -> NDArray[np.float64]:
+    return np.array([ranks.hits(pool, top) for ranks in runs])
+
+
+def mean_score(runs: Sequence[Ranks], pool: int = POOL) -> Score | None:
+    """Of the same trials under each seed. None where there is no trial, or nothing to tell a trial from."""
+    ranks = runs[0]
     if not len(ranks) or ranks.candidates.min() < 2:
         return None
     pool = min(pool, int(ranks.candidates.min()))
     return Score(
         pool=pool,
         trials=len(ranks),
-        top1=_accuracy(ranks.hits(pool), ranks.image),
-        top5=_accuracy(ranks.hits(pool, 5), ranks.image),
-        two_way=_accuracy(ranks.hits(2), ranks.image),
+        top1=accuracy(hits_by_seed(runs, pool), ranks.image),
+        top5=accuracy(hits_by_seed(runs, pool, 5), ranks.image),
+        two_way=accuracy(hits_by_seed(runs, 2), ranks.image),
     )
+
+
+def score(ranks: Ranks, pool: int = POOL) -> Score | None:
+    return mean_score([ranks], pool)
 
 
 def paired_change(before: Ranks, after: Ranks) -> Estimate | None:

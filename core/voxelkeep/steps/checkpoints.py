@@ -1,44 +1,62 @@
-"""Lets a long update go on from where it was stopped."""
+"""Tensors in the study's cache, which let long work go on from where it was stopped."""
 
 import hashlib
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import safetensors.torch
 from torch import Tensor
 
 from voxelkeep.errors import DamagedStudy
 from voxelkeep.learning.device import Device
-from voxelkeep.steps.specs import UpdateSpec
 from voxelkeep.store.files import StudyFiles
 
 SECONDS_BETWEEN = 120.0
 
 
-class CheckpointFile:
-    """A subject has at most one. It serves only the very same update, on the same device."""
+class CachedTensors:
+    """A damaged file is as good as none."""
 
-    def __init__(self, files: StudyFiles, spec: UpdateSpec, device: Device) -> None:
-        self._files, self._folder = files, spec.cache
-        key = hashlib.sha256((spec.model_dump_json() + device.name).encode()).hexdigest()[:16]
-        self._stem = f"checkpoint-{key}"
-        self._saved_at = time.monotonic()
+    def __init__(self, files: StudyFiles, folder: str, stem: str) -> None:
+        self._files, self._folder, self._stem = files, folder, stem
+
+    def _paths(self, pattern: str) -> list[Path]:
+        return list(self._files.path(self._folder).glob(f"{pattern}.*.tensors"))
+
+    def exists(self) -> bool:
+        return bool(self._paths(self._stem))
 
     def load(self) -> dict[str, Tensor] | None:
-        for path in self._files.path(self._folder).glob(f"{self._stem}.*"):
+        for path in self._paths(self._stem):
             with suppress(DamagedStudy):
                 return safetensors.torch.load(self._files.read(f"{self._folder}/{path.name}"))
         return None
+
+    def save(self, tensors: dict[str, Tensor]) -> None:
+        self._write(tensors, self._stem)
+
+    def _write(self, tensors: dict[str, Tensor], replacing: str) -> None:
+        data = safetensors.torch.save({name: value.cpu().contiguous() for name, value in tensors.items()})
+        latest = self._files.write(f"{self._folder}/{self._stem}", ".tensors", data)
+        for path in set(self._paths(replacing)) - {self._files.path(latest)}:
+            path.unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        for path in self._paths(self._stem):
+            path.unlink(missing_ok=True)
+
+
+class CheckpointFile(CachedTensors):
+    """A folder has at most one. It serves only the very same `work`, on the same kind of device."""
+
+    def __init__(self, files: StudyFiles, folder: str, work: str, device: Device) -> None:
+        super().__init__(files, folder, f"checkpoint-{hashlib.sha256((work + device.name).encode()).hexdigest()[:16]}")
+        self._saved_at = time.monotonic()
 
     def is_due(self) -> bool:
         return time.monotonic() - self._saved_at >= SECONDS_BETWEEN
 
     def save(self, tensors: dict[str, Tensor]) -> None:
-        latest = self._files.write(f"{self._folder}/{self._stem}", ".tensors", safetensors.torch.save(tensors))
-        for path in set(self._files.path(self._folder).glob("checkpoint-*")) - {self._files.path(latest)}:
-            path.unlink(missing_ok=True)
+        self._write(tensors, "checkpoint-*")
         self._saved_at = time.monotonic()
-
-    def discard(self) -> None:
-        for path in self._files.path(self._folder).glob(f"{self._stem}.*"):
-            path.unlink(missing_ok=True)

@@ -54,6 +54,17 @@ class Embedder:
             )
         return image
 
+    def _compute(
+        self, kind: TargetKind, images: Sequence[tuple[str, str]], opened: list[Image.Image]
+    ) -> NDArray[np.float16]:
+        """The class token is cached too: it is small, and galleries and comparisons ask for it."""
+        found = {each: values.half().numpy() for each, values in self._clip.targets(opened).items()}
+        for each in (kind,) if kind == "class" else (kind, "class"):
+            for (pixels, _), target in zip(images, found[each], strict=True):
+                with suppress(OSError), replacing(self._cache_file(each, pixels), durable=False) as path:
+                    path.write_bytes(Targets.of([0], target[None]).to_bytes())
+        return found[kind]
+
     def embed(self, kind: TargetKind, images: Sequence[tuple[str, str]], progress: Progress) -> NDArray[np.float16]:
         """`images` are pairs of identity and name."""
         targets = {}
@@ -66,9 +77,6 @@ class Embedder:
         for start in range(0, len(missing), _BATCH):
             batch = missing[start : start + _BATCH]
             opened = [self._open(*image) for image in batch]
-            for (pixels, _), target in zip(batch, self._clip.targets(opened)[kind].half().numpy(), strict=True):
-                targets[pixels] = target
-                with suppress(OSError), replacing(self._cache_file(kind, pixels), durable=False) as path:
-                    path.write_bytes(Targets.of([0], target[None]).to_bytes())
+            targets |= zip((pixels for pixels, _ in batch), self._compute(kind, batch, opened), strict=True)
             progress("Embedding images with CLIP", (start + len(batch)) / len(missing))
         return np.stack([targets[pixels] for pixels, _ in images])

@@ -1,5 +1,7 @@
 """Runs a decoder over trials, and keeps what it retrieved."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -42,39 +44,56 @@ def validation_ranks(decoder: Decoder, trials: Trials, targets: Tensor) -> Ranks
     return brain_to_image(_scores(decoder, trials.betas, targets[images]), shown)
 
 
-def rank_test_trials(decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int]) -> TestRankings:
-    pool_ids = torch.tensor(sorted(pool), dtype=torch.int64)
-    image = loader.image_ids[test.trials.images]
-    shown = torch.searchsorted(pool_ids, image)
-    candidates = loader.targets[loader.rows(pool_ids.tolist())]
-    scores = _scores(decoder, test.trials.betas, candidates)
-    forward, backward = brain_to_image(scores, shown), image_to_brain(scores, shown)
-    top_images, top_scores = _top(scores, pool_ids, KEPT_TOP)
-    top_trials, top_trial_scores = _top_trials(scores, shown)
+class _TestScores:
+    """Test trials against the pool: singly, and with each image's repeats averaged."""
 
-    distinct, group, counts = shown.unique(return_inverse=True, return_counts=True)
-    sums = torch.zeros(len(distinct), test.trials.betas.shape[1])
-    for rows, betas in zip(group.split(256), test.trials.betas.split(256), strict=True):
-        sums.index_add_(0, rows, betas.float())
-    averaged = _scores(decoder, sums / counts[:, None], candidates)
-    averaged_top_images, averaged_top_scores = _top(averaged, pool_ids, KEPT_TOP)
+    def __init__(self, decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int]) -> None:
+        self.pool = torch.tensor(sorted(pool), dtype=torch.int64)
+        image = loader.image_ids[test.trials.images]
+        self.shown = torch.searchsorted(self.pool, image)
+        candidates = loader.targets[loader.rows(self.pool.tolist())]
+        self.single = _scores(decoder, test.trials.betas, candidates)
+
+        self.distinct, group, counts = self.shown.unique(return_inverse=True, return_counts=True)
+        sums = torch.zeros(len(self.distinct), test.trials.betas.shape[1])
+        for rows, betas in zip(group.split(256), test.trials.betas.split(256), strict=True):
+            sums.index_add_(0, rows, betas.float())
+        self.averaged = _scores(decoder, sums / counts[:, None], candidates)
+
+        forward, backward = brain_to_image(self.single, self.shown), image_to_brain(self.single, self.shown)
+        self.ranks: dict[str, Any] = {
+            "session": test.sessions.numpy(),
+            "trial": test.numbers.numpy(),
+            "image": image.numpy(),
+            "rank": forward.rank,
+            "candidates": forward.candidates,
+            "trial_rank": backward.rank,
+            "trial_candidates": backward.candidates,
+            "pool": self.pool.numpy(),
+            "averaged_rank": brain_to_image(self.averaged, self.distinct).rank,
+        }
+
+
+def rank_test_trials(decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int]) -> TestRankings:
+    scores = _TestScores(decoder, loader, test, pool)
+    top_images, top_scores = _top(scores.single, scores.pool, KEPT_TOP)
+    top_trials, top_trial_scores = _top_trials(scores.single, scores.shown)
+    averaged_top_images, averaged_top_scores = _top(scores.averaged, scores.pool, KEPT_TOP)
     return TestRankings(
-        session=test.sessions.numpy(),
-        trial=test.numbers.numpy(),
-        image=image.numpy(),
-        rank=forward.rank,
-        candidates=forward.candidates,
+        **scores.ranks,
         top_images=top_images.numpy(),
         top_scores=top_scores.numpy(),
-        pool=pool_ids.numpy(),
-        trial_rank=backward.rank,
-        trial_candidates=backward.candidates,
         top_trials=top_trials.numpy(),
         top_trial_scores=top_trial_scores.numpy(),
-        averaged_rank=brain_to_image(averaged, distinct).rank,
         averaged_top_images=averaged_top_images.numpy(),
         averaged_top_scores=averaged_top_scores.numpy(),
     )
+
+
+def rank_step(decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int]) -> dict[str, Any]:
+    """The ranks of a comparison's `StepRanks`."""
+    scores = _TestScores(decoder, loader, test, pool)
+    return scores.ranks | {"averaged_trial_rank": image_to_brain(scores.averaged, scores.distinct).rank}
 
 
 def rank_session(decoder: Decoder, loader: Loader, pool: list[int]) -> ImageRankings:

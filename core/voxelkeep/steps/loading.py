@@ -1,6 +1,6 @@
 """Stored sessions, targets and weights become tensors."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -35,6 +35,28 @@ class TestTrials:
     numbers: Tensor
 
 
+@dataclass(frozen=True)
+class Sessions:
+    """Sessions by id, each parted by its images' splits."""
+
+    training: dict[int, TrainingSession]
+    validation: dict[int, Trials]
+    test: dict[int, TestTrials]
+    targets: Tensor
+
+    def lesson(self, earlier: Sequence[int], new: Sequence[int]) -> Lesson:
+        validation = Trials.join([self.validation[session] for session in (*earlier, *new)])
+        return Lesson([self.training[s] for s in earlier], [self.training[s] for s in new], validation, self.targets)
+
+    def test_trials(self, sessions: Sequence[int]) -> TestTrials:
+        parts = [self.test[session] for session in sessions]
+        return TestTrials(
+            Trials.join([part.trials for part in parts]),
+            torch.cat([part.sessions for part in parts]),
+            torch.cat([part.numbers for part in parts]),
+        )
+
+
 class Loader:
     def __init__(self, files: StudyFiles, material: Material) -> None:
         self.files, self.material = files, material
@@ -52,6 +74,10 @@ class Loader:
             targets[rows[rows >= 0]] = torch.from_numpy(stored.values)[rows >= 0]
         return targets
 
+    @property
+    def target_shape(self) -> tuple[int, int]:
+        return self.targets.shape[1], self.targets.shape[2]
+
     def rows(self, images: Collection[int | None]) -> Tensor:
         """Each image's row in the targets, or -1."""
         return torch.tensor([self._row_of.get(image or 0, -1) for image in images], dtype=torch.int64)
@@ -65,34 +91,34 @@ class Loader:
         reference = self.showing(session, "train", "validation", None)
         if reference.sum() < MIN_REFERENCE_TRIALS:
             reference = torch.tensor(session.kept)
-        return z_score(torch.from_numpy(read_betas(self.files, session.path)), reference)
+        betas, columns = torch.from_numpy(read_betas(self.files, session.path)), self.material.columns
+        return z_score(betas if columns is None else betas[:, columns], reference)
 
     def _training_betas(self, session: SessionSpec) -> Tensor:
         return self.z_scored(session)[self.showing(session, "train")]
 
-    def lesson(self, new_sessions: Collection[int], progress: Progress) -> tuple[Lesson, TestTrials]:
-        earlier: list[TrainingSession] = []
-        new: list[TrainingSession] = []
-        validation, test, test_sessions, test_numbers, held = [], [], [], [], 0
+    def sessions(self, progress: Progress) -> Sessions:
+        found, held = Sessions({}, {}, {}, self.targets), 0
         for index, session in enumerate(self.material.sessions):
             progress("reading sessions", index / len(self.material.sessions))
             trials = Trials(self.z_scored(session), self.rows(session.images))
             training = trials[self.showing(session, "train")]
             held += training.betas.nbytes
             read = training.betas.detach if held <= MOST_HELD_BYTES else partial(self._training_betas, session)
-            key = f"{session.id}:{session.path}"
-            (new if session.id in new_sessions else earlier).append(
-                TrainingSession(key, training.images, session.weight, read)
+            found.training[session.id] = TrainingSession(
+                f"{session.id}:{session.path}", training.images, session.weight, read, session.activation_weight
             )
-            validation.append(trials[self.showing(session, "validation")])
-            test_rows = self.showing(session, "test").nonzero()[:, 0]
-            test.append(trials[test_rows])
-            test_numbers.append(test_rows + 1)
-            test_sessions.append(torch.full_like(test_rows, session.id))
-        lesson = Lesson(earlier, new, Trials.join(validation), self.targets)
-        return lesson, TestTrials(Trials.join(test), torch.cat(test_sessions), torch.cat(test_numbers))
+            found.validation[session.id] = trials[self.showing(session, "validation")]
+            rows = self.showing(session, "test").nonzero()[:, 0]
+            found.test[session.id] = TestTrials(trials[rows], torch.full_like(rows, session.id), rows + 1)
+        return found
+
+    def lesson(self, new: Sequence[int], progress: Progress) -> tuple[Lesson, TestTrials]:
+        """Of all the material's sessions."""
+        sessions = self.sessions(progress)
+        every = list(sessions.training)
+        return sessions.lesson([session for session in every if session not in new], new), sessions.test_trials(every)
 
     def decoder(self, version: VersionSpec, device: Device) -> Decoder:
         weights = safetensors.torch.load(self.files.read(version.weights))
-        tokens, size = self.targets.shape[1:]
-        return restore_decoder(version.recipe, weights, self.material.voxels, (tokens, size)).to(device.torch)
+        return restore_decoder(version.recipe, weights, self.material.voxels, self.target_shape).to(device.torch)

@@ -11,6 +11,7 @@ class SessionSpec(BaseModel, frozen=True):
     id: int
     path: str
     weight: float
+    activation_weight: float
     images: list[int | None]
     runs: list[int]
     kept: list[bool]
@@ -23,6 +24,7 @@ class Material(BaseModel, frozen=True):
     sessions: list[SessionSpec]
     splits: dict[int, Split]  # ordered by the images' identities, so not by when they were added
     target_files: list[str]
+    columns: list[int] | None = None  # if only some of the subject's voxels are used, `voxels` of them
 
 
 class VersionSpec(BaseModel, frozen=True):
@@ -47,3 +49,25 @@ class UpdateResult(BaseModel, frozen=True):
     rankings: str
     facts: VersionFacts
     by_session: dict[int, Scores]
+
+
+class ReplayStep(BaseModel, frozen=True):
+    earlier: list[int]  # empty for a model that starts afresh
+    new: list[int]
+    scored: list[int]
+
+
+class ReplaySpec(BaseModel, frozen=True):
+    material: Material
+    recipe: Recipe
+    steps: list[ReplayStep]
+    pool: list[int]
+    folder: str
+
+
+class ReplayResult(BaseModel, frozen=True):
+    ranks: list[str]  # a file for each step
+
+
+Spec = UpdateSpec | ReplaySpec
+Result = UpdateResult | ReplayResult

@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass, field
 from importlib.metadata import version as installed_version
 
-import numpy as np
 import safetensors.torch
 
 from voxelkeep.facts import VersionFacts
@@ -15,7 +14,7 @@ from voxelkeep.learning.training import train_network
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import DIRECTIONS, LinearRecipe, NetworkRecipe
-from voxelkeep.scoring.accuracy import Ranks, paired_change, score
+from voxelkeep.scoring.accuracy import paired_change, score
 from voxelkeep.scoring.scores import judge
 from voxelkeep.steps.checkpoints import CheckpointFile
 from voxelkeep.steps.evaluation import rank_test_trials, validation_ranks
@@ -64,7 +63,7 @@ class _Learner:
             progress = progress.part(0.4, 1)
         linear = guide.decoder if guide else None
         assert isinstance(linear, LinearDecoder | None) and isinstance(parent, NetworkDecoder | None)
-        checkpoints = CheckpointFile(self.loader.files, self.spec, self.device)
+        checkpoints = CheckpointFile(self.loader.files, self.spec.cache, self.spec.model_dump_json(), self.device)
         fit = train_network(self.lesson, recipe, self.device, parent, linear, progress, checkpoints)
         checkpoints.discard()
         chosen = {
@@ -103,8 +102,6 @@ def run_update(files: StudyFiles, spec: UpdateSpec, device: Device, progress: Pr
     validation = validation_ranks(decoder, lesson.validation, lesson.targets)
     change = paired_change(validation_ranks(parent, lesson.validation, lesson.targets), validation) if parent else None
     rankings = rank_test_trials(decoder, loader, test, spec.pool)
-    distinct = np.unique(rankings.image)
-    averaged = Ranks(rankings.averaged_rank, np.full(len(distinct), len(spec.pool)), distinct)
     overall = {direction: score(rankings.ranks(direction)) for direction in DIRECTIONS}
     by_session = {
         session.id: {
@@ -121,7 +118,7 @@ def run_update(files: StudyFiles, spec: UpdateSpec, device: Device, progress: Pr
     facts = VersionFacts(
         test_trials=len(rankings.rank),
         test=overall,
-        averaged=score(averaged),
+        averaged=score(rankings.averaged()),
         validation=score(validation),
         change=change,
         verdict=judge(change, len(validation)) if parent else "first",

@@ -107,6 +107,11 @@ class TestRanks(_TrialRanks):
 
     trial_rank: Integers
     trial_candidates: Integers
+    pool: Integers
+    averaged_rank: Integers  # with repeats averaged: one for each of the distinct images, in rising order
+
+    def averaged(self) -> Ranks:
+        return Ranks(self.averaged_rank, np.full(len(self.averaged_rank), len(self.pool)), np.unique(self.image))
 
     def ranks(self, direction: Direction) -> Ranks:
         if direction == "brain_to_image":
@@ -118,11 +123,23 @@ class TestRanks(_TrialRanks):
 class TestRankings(TestRanks, ImageRankings):
     """What a version keeps about its test trials, so that curves and reports outlive its weights."""
 
-    pool: Integers
     # Image to brain. `top_trials` are rows of this bundle, and -1 where there are no more.
     top_trials: NDArray[np.int32]
     top_trial_scores: NDArray[np.float32]
-    # Repeats averaged: one row for each of the distinct images, in rising order.
-    averaged_rank: Integers
     averaged_top_images: NDArray[np.int32]
     averaged_top_scores: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class StepRanks(TestRanks):
+    """What a comparison keeps of one step."""
+
+    averaged_trial_rank: Integers
+    cost: NDArray[np.float64]  # parameters, operations for one trial, and seconds
+    device: NDArray[np.str_]
+
+    def averaged_ranks(self, direction: Direction) -> Ranks:
+        forward = self.averaged()
+        if direction == "brain_to_image":
+            return forward
+        return Ranks(self.averaged_trial_rank, np.full(len(forward), len(forward)), forward.image)

@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +15,21 @@ from voxelkeep.errors import DamagedStudy, InputError
 _HASH_LENGTH = 32
 PARTIAL = ".partial"
 CACHE, REPORTS, OLD_FORMATS = "cache", "reports", "old_formats"
-OWN_FOLDERS = ("subjects", "targets", CACHE)
+OWN_FOLDERS = ("subjects", "targets", "galleries", CACHE)
 
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:_HASH_LENGTH]
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:_HASH_LENGTH]
+
+
+def _require_digest(relative: str, digest: str) -> None:
+    if digest != relative.split(".")[-2]:
+        raise DamagedStudy(f"The study's file {relative} has changed since it was written.")
 
 
 @contextmanager
@@ -40,6 +50,13 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
 def require_suffix(path: Path, *suffixes: str) -> None:
     if not path.name.casefold().endswith(suffixes) or path.is_dir():
         raise InputError(f"{path} must be a file whose name ends in {' or '.join(suffixes)}.")
+
+
+def require_folder(path: Path) -> None:
+    """Before long work, whose results are to go there."""
+    nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"Nothing can be written in {path}. Choose another folder.")
 
 
 @contextmanager
@@ -119,14 +136,28 @@ class StudyFiles:
             temporary.write_bytes(data)
         return relative
 
+    def write_large(self, stem: str, suffix: str, fill: Callable[[Path], None]) -> str:
+        """Like `write`, for what may not fit in memory."""
+        with self.replacing(draft := f"{stem}{PARTIAL}") as temporary:
+            fill(temporary)
+        relative = f"{stem}.{_file_digest(self.path(draft))}{suffix}"
+        _sync_folder(self.path(draft).replace(self.path(relative)).parent)
+        return relative
+
+    def _existing(self, relative: str) -> Path:
+        if not (path := self.path(relative)).is_file():
+            raise DamagedStudy(f"The study's file {relative} is missing.")
+        return path
+
     def read(self, relative: str) -> bytes:
-        try:
-            data = self.path(relative).read_bytes()
-        except FileNotFoundError:
-            raise DamagedStudy(f"The study's file {relative} is missing.") from None
-        if _digest(data) != relative.split(".")[-2]:
-            raise DamagedStudy(f"The study's file {relative} has changed since it was written.")
+        data = self._existing(relative).read_bytes()
+        _require_digest(relative, _digest(data))
         return data
+
+    def checked(self, relative: str) -> Path:
+        """For a file that is mapped or copied, not read whole."""
+        _require_digest(relative, _file_digest(path := self._existing(relative)))
+        return path
 
 
 def subject_folder(subject_id: int) -> str:
@@ -136,6 +167,10 @@ def subject_folder(subject_id: int) -> str:
 
 def cache_folder(subject_id: int) -> str:
     return f"{CACHE}/{subject_id}"
+
+
+def tasks_folder(job: int) -> str:
+    return f"{CACHE}/tasks/{job}"
 
 
 def report_name(subject: str, number: int | None, suffix: str) -> str:

@@ -8,21 +8,25 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import select
 
+from voxelkeep.settings import OPEN_STATES
 from voxelkeep.store.database import Db
-from voxelkeep.store.files import CACHE, OLD_FORMATS, OWN_FOLDERS, PARTIAL, StudyFiles, cache_folder
+from voxelkeep.store.files import CACHE, OLD_FORMATS, OWN_FOLDERS, PARTIAL, StudyFiles, cache_folder, tasks_folder
 from voxelkeep.store.lookup import subjects
-from voxelkeep.store.tables import TargetFileRow
+from voxelkeep.store.tables import GalleryRow, JobRow, TargetFileRow
 
 
 class StoredFile(NamedTuple):
     path: str
-    kind: Literal["targets", "betas", "weights", "rankings"]
+    kind: Literal["targets", "betas", "weights", "rankings", "galleries"]
     what: str
 
 
 def stored_files(db: Db) -> list[StoredFile]:
     """Each after those that it is derived from."""
     found = [StoredFile(path, "targets", "image targets") for path in db.scalars(select(TargetFileRow.path))]
+    for gallery in db.scalars(select(GalleryRow)):
+        paths = gallery.vectors_path, gallery.names_path
+        found += [StoredFile(path, "galleries", f"the gallery {gallery.name}") for path in paths]
     for subject in subjects(db):
         for session in subject.all_sessions:
             found.append(StoredFile(session.path, "betas", f"the betas of {subject.name}, session {session.number}"))
@@ -41,8 +45,16 @@ def files_under(files: StudyFiles, folder: str) -> Iterator[Path]:
         yield from (Path(parent, name) for parent, _, names in os.walk(files.root / folder) for name in names)
 
 
+def job_with_nodes(db: Db, files: StudyFiles) -> JobRow | None:
+    """An open job whose tasks may be writing files on other computers."""
+    jobs = db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES)))
+    return next((job for job in jobs if files.path(tasks_folder(job.id)).exists()), None)
+
+
 def sweep(db: Db, files: StudyFiles) -> None:
     """Deletes what interrupted work left behind. Call it in a write transaction, with no other job running."""
+    if job_with_nodes(db, files):
+        return
     named = {file.path for file in stored_files(db)}
     caches = tuple(f"{cache_folder(subject.id)}/" for subject in subjects(db))
     for folder in (*OWN_FOLDERS, OLD_FORMATS):

@@ -11,7 +11,16 @@ from voxelkeep.intake.files import some
 from voxelkeep.intake.space import Grid, VoxelSpace
 from voxelkeep.settings import Split
 from voxelkeep.store.database import Db
-from voxelkeep.store.tables import EventRow, ImageRow, ModelRow, SessionRow, SubjectRow, TrialRow, VersionRow
+from voxelkeep.store.tables import (
+    EventRow,
+    GalleryRow,
+    ImageRow,
+    ModelRow,
+    SessionRow,
+    SubjectRow,
+    TrialRow,
+    VersionRow,
+)
 
 
 def subjects(db: Db) -> Sequence[SubjectRow]:
@@ -64,6 +73,16 @@ def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
     if number is None:
         raise InputError(f"Model {model.name} of {model.subject.name} has learned nothing yet. Update it first.")
     raise InputError(f"Model {model.name} has no version {number}. It has {len(model.versions)} versions.")
+
+
+def galleries(db: Db) -> Sequence[GalleryRow]:
+    return db.scalars(select(GalleryRow).order_by(GalleryRow.name)).all()
+
+
+def get_gallery(db: Db, name: str) -> GalleryRow:
+    if gallery := next((row for row in galleries(db) if row.name == name), None):
+        return gallery
+    raise InputError(f"The study has no gallery '{name}'. It has: {some(g.name for g in galleries(db)) or 'none yet'}.")
 
 
 def weights_path(version: VersionRow) -> str:

@@ -195,6 +195,28 @@ class VersionRow(Base):
         return line[::-1]
 
 
+class ComparisonRow(Base):
+    __tablename__ = "comparison"
+
+    id: Mapped[int] = mapped_column(primary_key=True)  # that of its job
+    subject_id: Mapped[int] = mapped_column(ForeignKey("subject.id"))
+    title: Mapped[str]
+    result: Mapped[dict[str, Any]]
+    created: Mapped[datetime] = mapped_column(default=now)
+
+
+class GalleryRow(Base):
+    __tablename__ = "gallery"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    size: Mapped[int]
+    # Where its pictures are, as in the settings. Precomputed embeddings may come without any.
+    images: Mapped[str | None]
+    vectors_path: Mapped[str]
+    names_path: Mapped[str]
+
+
 class JobRow(Base):
     __tablename__ = "job"
     __table_args__ = _NEVER_REUSE_IDS

@@ -1,13 +1,27 @@
 """A job as the operator sees it."""
 
-from datetime import datetime
+import socket
+from datetime import datetime, timedelta
 
+import psutil
 from pydantic import BaseModel
 
-from voxelkeep.settings import JobKind, JobState
-from voxelkeep.store.tables import now
+from voxelkeep.settings import OPEN_STATES, JobKind, JobState
+from voxelkeep.store.tables import JobRow, now
 
-OPEN_STATES = ("queued", "running")
+_SILENCE = timedelta(seconds=60)
+
+
+def is_alive(row: JobRow) -> bool:
+    """Whether a running job's worker is still there."""
+    if not row.worker or not row.heartbeat or now() - row.heartbeat > _SILENCE:
+        return False
+    if row.worker["host"] != socket.gethostname():
+        return True
+    try:
+        return psutil.Process(row.worker["pid"]).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
 
 
 class Job(BaseModel, frozen=True, from_attributes=True):

@@ -26,7 +26,7 @@ def history(db: Db) -> list[Event]:
 
 
 def disk_use(db: Db, files: StudyFiles) -> dict[str, int]:
-    use = dict.fromkeys(("betas", "weights", "rankings", "targets", "cache", "database"), 0)
+    use = dict.fromkeys(("betas", "weights", "rankings", "targets", "galleries", "cache", "database"), 0)
     paths = [(str(file.kind), files.path(file.path)) for file in stored_files(db)]
     for kind, path in (
         *paths,

@@ -13,6 +13,7 @@ from voxelkeep.jobs.preparing import prepare_update
 from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.workbench import Workbench
 from voxelkeep.progress import Progress
+from voxelkeep.steps.update import run_update
 from voxelkeep.store.inventory import sweep
 from voxelkeep.store.lookup import record_event
 from voxelkeep.store.tables import TargetFileRow, VersionRow
@@ -31,7 +32,7 @@ def _rebuild(bench: Workbench, path: str, progress: Progress) -> None:
                 pool=owner.pool,
             )
     if owner:
-        update.run(bench, progress)
+        run_update(bench.store.files, update.spec(bench, progress.part(0, 0)), bench.device, progress)
     elif targets and bench.embed_again(targets.kind, targets.images, progress) != path:
         # Another device rounds differently. The new file takes the old one's place.
         with bench.lease.write() as db:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 
 from voxelkeep import wording
-from voxelkeep.actions.images import find_unshown_test_images
 from voxelkeep.actions.states import refresh_states
 from voxelkeep.errors import Cancelled, explain_failure
 from voxelkeep.jobs.handlers.checking import check
+from voxelkeep.jobs.lanes import Lane, Steps, run_lanes
 from voxelkeep.jobs.preparing import prepare_update
 from voxelkeep.jobs.queue import Lease, LeaseLost
 from voxelkeep.jobs.workbench import Workbench, pool_for, session_spec
@@ -56,7 +58,7 @@ def _summary(model: ModelRow, version: VersionRow, result: UpdateResult) -> str:
     return f"{text}; {wording.VERDICT_NAMES[facts.verdict]}{', so not made active' * (facts.verdict == 'worse')}."
 
 
-def _learn(bench: Workbench, turn: _Turn, name: str, again: bool, progress: Progress) -> None:
+def _learn(bench: Workbench, turn: _Turn, name: str, again: bool, progress: Progress) -> Steps:
     with bench.store.read() as db:
         subject = lookup.get_subject(db, turn.subject)
         model = lookup.get_model(subject, name)
@@ -73,7 +75,8 @@ def _learn(bench: Workbench, turn: _Turn, name: str, again: bool, progress: Prog
         ids = [*(parent.sessions if parent else ()), *new_ids]
         model_id, parent_number, number = model.id, model.active_number, len(model.versions) + 1
         prepared = prepare_update(db, model, number, parent, ids, new_ids)
-    result = prepared.run(bench, progress)
+    result = yield prepared.spec(bench, progress.part(0, 0.02)), progress.part(0.02, 1)
+    assert isinstance(result, UpdateResult)
 
     with bench.lease.write() as db:
         model = db.get_one(ModelRow, model_id)
@@ -113,6 +116,39 @@ def _embed(bench: Workbench, turn: _Turn, progress: Progress) -> float:
     return share
 
 
+def _take_turns(
+    bench: Workbench, turns: Sequence[_Turn], again: bool, failures: list[Exception], progress: Progress
+) -> Steps:
+    """One subject's. A model that fails sits out the rest of the job, and keeps no other from learning."""
+    stopped: set[str] = set()
+
+    @contextmanager
+    def blaming(names: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except (Cancelled, LeaseLost):
+            raise
+        except Exception as error:
+            stopped.update(names)
+            failures.append(error)
+            with bench.lease.write() as db:
+                bench.lease.add_result(db, f"{turns[0].subject}: {', '.join(names)} stopped. {explain_failure(error)}")
+
+    for index, turn in enumerate(turns):
+        where = f"{turn.subject}, {wording.sessions(turn.numbers)}"
+        part = progress.part(index / len(turns), (index + 1) / len(turns))
+        if names := [name for name in turn.models if name not in stopped]:
+            with blaming(names):
+                part = part.part(_embed(bench, turn, part.part(0, 1, f"{where}: ")), 1)
+                for number in turn.numbers:
+                    check(bench, turn.subject, number, part.part(0, 0))
+        for place, name in enumerate(names):
+            if name not in stopped:
+                with blaming([name]):
+                    own = part.part(place / len(names), (place + 1) / len(names), f"{where}, {name}: ")
+                    yield from _learn(bench, turn, name, again, own)
+
+
 def update(
     bench: Workbench,
     progress: Progress,
@@ -124,43 +160,14 @@ def update(
     with bench.store.read() as db:
         turns = _plan(db, subject, model, together, again)
     if turns:
-        find_unshown_test_images(bench.store, progress.part(0, 0))
-    # A model that fails sits out the rest of the job. It must not keep other models and subjects from learning.
-    failures: dict[tuple[str, str], Exception] = {}
-
-    @contextmanager
-    def blaming(subject: str, names: Sequence[str]) -> Iterator[None]:
-        try:
-            yield
-        except (Cancelled, LeaseLost):
-            raise
-        except Exception as error:
-            failures.update(dict.fromkeys(((subject, name) for name in names), error))
-            with bench.lease.write() as db:
-                bench.lease.add_result(db, f"{subject}: {', '.join(names)} stopped. {explain_failure(error)}")
-
-    def sound(turn: _Turn) -> list[str]:
-        return [name for name in turn.models if (turn.subject, name) not in failures]
-
-    for index, turn in enumerate(turns):
-        where = f"{turn.subject}, {wording.sessions(turn.numbers)}"
-        part = progress.part(index / len(turns), (index + 1) / len(turns))
-        with blaming(turn.subject, names := sound(turn)):
-            if names:
-                part = part.part(_embed(bench, turn, part.part(0, 1, f"{where}: ")), 1)
-                for number in turn.numbers:
-                    check(bench, turn.subject, number, part.part(0, 0))
-        for place, name in enumerate(names := sound(turn)):
-            with blaming(turn.subject, [name]):
-                _learn(
-                    bench,
-                    turn,
-                    name,
-                    again,
-                    part.part(place / len(names), (place + 1) / len(names), f"{where}, {name}: "),
-                )
+        bench.fill_pool(progress.part(0, 0))
+    failures: list[Exception] = []
+    by_subject = [list(group) for _, group in groupby(turns, lambda turn: turn.subject)]
+    run_lanes(
+        bench, [Lane(len(own), partial(_take_turns, bench, own, again, failures)) for own in by_subject], progress
+    )
     if failures:
-        raise next(iter(failures.values()))
+        raise failures[0]
 
 
 def run(lease: Lease, progress: Progress) -> None:

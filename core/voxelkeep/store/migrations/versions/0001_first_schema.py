@@ -9,6 +9,17 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "gallery",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("images", sa.String(), nullable=True),
+        sa.Column("vectors_path", sa.String(), nullable=False),
+        sa.Column("names_path", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_gallery")),
+        sa.UniqueConstraint("name", name=op.f("uq_gallery_name")),
+    )
+    op.create_table(
         "image",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("identity", sa.String(), nullable=False),
@@ -73,6 +84,16 @@ def upgrade() -> None:
         sa.Column("images", sa.JSON(), nullable=False),
         sa.Column("path", sa.String(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_target_file")),
+    )
+    op.create_table(
+        "comparison",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("subject_id", sa.Integer(), nullable=False),
+        sa.Column("title", sa.String(), nullable=False),
+        sa.Column("result", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(["subject_id"], ["subject.id"], name=op.f("fk_comparison_subject_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_comparison")),
     )
     op.create_table(
         "event",

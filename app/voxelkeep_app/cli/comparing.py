@@ -1,0 +1,66 @@
+"""The command that compares methods."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from voxelkeep_app.cli.terminal import StudyPath, Subject, display, open_study, print_table, recipe_changes
+
+app = typer.Typer()
+
+
+@app.command("compare")
+def compare(
+    study: StudyPath,
+    subject: Subject,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables and the report.")],
+    protocol: Annotated[
+        str | None, typer.Option(metavar="FIRST,LATER", help="Sessions in the first and in each later step.")
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME...", help="`voxelkeep methods` lists them. The first is the baseline."),
+    ] = None,
+    seeds: Annotated[int, typer.Option(metavar="N")] = 3,
+    experiment: Annotated[
+        str, typer.Option(metavar="NAME", help="continual, windows, losses, depth, target, data or region.")
+    ] = "continual",
+    change: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the papers' methods.")
+    ] = None,
+    published_size: Annotated[bool, typer.Option("--published-size", help="The papers' widths. For a GPU.")] = False,
+    atlas: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="For the experiment `region`.")] = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="N|NAME", help="A region. Default: all.")] = None,
+) -> None:
+    """Replay a subject's sessions with several methods. Run it again to go on after a stop."""
+    from voxelkeep import wording
+    from voxelkeep.views import comparisons
+
+    opened = open_study(study)
+    with display() as shown:
+        found = opened.compare(
+            subject,
+            out,
+            shown.watch,
+            experiment=experiment,
+            protocol=protocol,
+            methods=method or (),
+            seeds=seeds,
+            changes=recipe_changes(change),
+            published_size=published_size,
+            atlas=atlas or (),
+            labels=label or (),
+        )
+    if opened.settings.simulated:
+        print(wording.SIMULATED)
+    print_table(*comparisons.outcome_table(found, "brain_to_image"))
+    print(f"\n{comparisons.verdict(found)}\nWrote {out / 'results.csv'} and the report beside it.")
+
+
+@app.command("methods")
+def methods() -> None:
+    """List the methods that `compare` knows. The name of a subject's model is one too."""
+    from voxelkeep.experiments import METHOD_DESCRIPTIONS
+
+    print_table("", ["Method", "What it is"], [list(pair) for pair in METHOD_DESCRIPTIONS.items()])

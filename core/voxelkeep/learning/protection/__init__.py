@@ -1,0 +1,1 @@
+"""Ways not to forget, one a file."""

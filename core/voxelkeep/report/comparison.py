@@ -1,0 +1,95 @@
+"""A comparison's report, and its figures unrounded."""
+
+from datetime import date
+
+from voxelkeep import wording
+from voxelkeep.compared import Compared
+from voxelkeep.recipes import DIRECTIONS
+from voxelkeep.report.document import Block, Document, Paragraph, Section, Table, figures
+from voxelkeep.report.provenance import settings_text
+from voxelkeep.scoring.scores import METRICS, Estimate
+from voxelkeep.views import comparisons
+from voxelkeep.views.charts import Cell
+
+_STEPS_IN_A_TABLE = 11
+
+
+def _names(*metrics: str) -> list[Cell]:
+    return [f"{metric}{end}" for metric in metrics for end in ("", "_low", "_high")]
+
+
+def _values(*estimates: Estimate | None) -> list[Cell]:
+    return [value for e in estimates for value in ((e.value, e.low, e.high) if e else (None, None, None))]
+
+
+def _result_rows(found: Compared) -> list[list[Cell]]:
+    header: list[Cell] = ["method", "seed", "step", "direction", *_names(*METRICS), "pool", "trials"]
+    header += [*_names("averaged_top1"), "averaged_pool", "first_session", "last_session"]
+    rows = [[*header, "voxels", "parameters", "flops", "seconds"]]
+    for arm in found.arms:
+        for seed in range(found.request.seeds):
+            for number, step in enumerate(arm.steps, 1):
+                run = step.runs[seed]
+                for direction in DIRECTIONS:
+                    score, averaged = run.single[direction], run.averaged[direction]
+                    row: list[Cell] = [arm.label, seed, number, direction]
+                    row += _values(*(score.of(metric) if score else None for metric in METRICS))
+                    row += [score.pool, score.trials] if score else [None, 0]
+                    row += [*_values(averaged.top1 if averaged else None), averaged.pool if averaged else None]
+                    rows.append(
+                        [*row, step.sessions[0], step.sessions[-1], arm.voxels, arm.parameters, arm.flops, run.seconds]
+                    )
+    return rows
+
+
+def _difference_rows(found: Compared) -> list[list[Cell]]:
+    return [
+        ["method", "against", "direction", *_names("top1", "two_way")],
+        *([d.method, d.against, d.direction, *_values(d.top1, d.two_way)] for d in found.differences),
+    ]
+
+
+def _paper_rows(found: Compared) -> list[list[Cell]]:
+    """Top-1, with a column for each step. A bare 1-20 would become a date in a spreadsheet."""
+    steps = found.arms[0].steps
+    names = [wording.sessions(step.sessions) for step in steps] if len(steps) > 1 else ["top1"]
+    return [
+        ["direction", "method", *names],
+        *(
+            [direction, arm.label, *(s.top1.value if (s := step.single[direction]) else None for step in arm.steps)]
+            for direction in DIRECTIONS
+            for arm in found.arms
+        ),
+    ]
+
+
+def _step_blocks(found: Compared) -> list[Block]:
+    blocks = figures(*(comparisons.comparison_chart(found, direction) for direction in DIRECTIONS))
+    for direction in DIRECTIONS:
+        caption, header, rows = comparisons.steps_table(found, direction)
+        for start in range(1, len(header), _STEPS_IN_A_TABLE):
+            head, *body = ([line[0], *line[start : start + _STEPS_IN_A_TABLE]] for line in (header, *rows))
+            blocks.append(Table(caption if start == 1 else "", head, body))
+    return blocks
+
+
+def comparison_document(found: Compared, study: str, simulated: bool) -> Document:
+    methods = [[arm.label, f"{arm.description} {settings_text(arm.recipe.model_dump())}."] for arm in found.arms]
+    note = (
+        f"Ran on {', '.join(found.devices)}. Every method had the same trials, splits and pool, and no update was "
+        "rejected. The intervals make no allowance for the number of methods compared."
+    )
+    sections = [
+        Section("Verdict", [Paragraph(comparisons.verdict(found))]),
+        Section("Outcome", [Table(*comparisons.outcome_table(found, direction)) for direction in DIRECTIONS]),
+        Section("Step by step", _step_blocks(found) if len(found.arms[0].steps) > 1 else []),
+        Section("Beside the papers", [Table(*comparisons.paper_table(found))]),
+        Section("Methods", [Paragraph(note, "note"), Table("", [], methods)]),
+    ]
+    return Document(
+        title=f"{found.request.subject}: {found.title[0].lower()}{found.title[1:]}",
+        subtitle=f"Study {study}. Written by Voxelkeep on {date.today()}.",
+        banner=wording.SIMULATED if simulated else "",
+        sections=[section for section in sections if section.blocks],
+        tables={"results": _result_rows(found), "differences": _difference_rows(found), "table": _paper_rows(found)},
+    )
