@@ -7,34 +7,17 @@ python packaging/run.py lint     ruff, mypy and import-linter
 
 import hashlib
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 import venv
-from ctypes.util import find_library
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = ROOT / ".venv"
 SCRIPTS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
-# What Qt loads from the system on Linux, and the Debian or Ubuntu package of each.
-QT_LIBRARIES = {
-    "EGL": "libegl1",
-    "GL": "libgl1",
-    "dbus-1": "libdbus-1-3",
-    "fontconfig": "libfontconfig1",
-    "glib-2.0": "libglib2.0-0",
-    "xkbcommon": "libxkbcommon0",
-    "xkbcommon-x11": "libxkbcommon-x11-0",
-    "X11-xcb": "libx11-xcb1",
-    "xcb-cursor": "libxcb-cursor0",
-    "xcb-icccm": "libxcb-icccm4",
-    "xcb-keysyms": "libxcb-keysyms1",
-    "xcb-randr": "libxcb-randr0",
-    "xcb-shape": "libxcb-shape0",
-    "xcb-xfixes": "libxcb-xfixes0",
-}
 # By a character that each has. The window and the PDF draw with the system's fonts.
 FONTS = {"A": "fonts-dejavu-core", "中": "fonts-droid-fallback"}
 
@@ -44,7 +27,8 @@ def missing_packages() -> list[str]:
         return bool(shutil.which("fc-list") and subprocess.check_output(["fc-list", f":charset={ord(character):x}"]))
 
     fonts = [package for character, package in FONTS.items() if not has_font(character)]
-    libraries = [package for library, package in QT_LIBRARIES.items() if not find_library(library)]
+    known = runpy.run_path(str(ROOT / "app/voxelkeep_app/system_libraries.py"))
+    libraries: list[str] = known["missing_packages"](known["ALWAYS"] | known["FOR_X11"])
     return libraries + (["fontconfig", *fonts] if fonts else [])
 
 
@@ -74,7 +58,7 @@ def main(arguments: list[str]) -> int:
     install_system_packages()
     install_python_packages()
     if arguments[:1] == ["test"]:
-        commands = [["pytest", *arguments[1:]]]
+        commands = [["pytest", "--numprocesses=2", "--dist=worksteal", *arguments[1:]]]
     elif arguments == ["lint"]:
         commands = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
     else:

@@ -57,9 +57,13 @@ class Compared(BaseModel, frozen=True):
     devices: list[str]
 
     @property
+    def has_steps(self) -> bool:
+        return len(self.arms[0].steps) > 1
+
+    @property
     def title(self) -> str:
         title, steps = EXPERIMENTS[self.request.experiment].title, self.arms[0].steps
-        return f"{title}, protocol ({len(steps[0].sessions)}, {len(steps[1].sessions)})" if len(steps) > 1 else title
+        return f"{title}, protocol ({len(steps[0].sessions)}, {len(steps[1].sessions)})" if self.has_steps else title
 
     def difference(self, method: str, against: str, direction: Direction = "brain_to_image") -> Difference | None:
         """None unless `against` was listed first."""

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, PositiveInt, field_validator
 
 from voxelkeep.errors import InputError
-from voxelkeep.recipes import RECIPES, Encoder, NetworkRecipe, Recipe, parse_recipe, parse_setting
+from voxelkeep.recipes import RECIPES, Encoder, NetworkRecipe, Recipe, parse_changes, parse_recipe
+from voxelkeep.settings import Paths
 
 ExperimentName = Literal["continual", "windows", "losses", "depth", "target", "data", "region"]
 # One model that goes on from step to step, a new one on all sessions so far, or a new one on the step's own.
@@ -87,7 +87,7 @@ class Comparison(BaseModel, frozen=True, extra="forbid"):
     seeds: int = Field(3, ge=1, le=100)
     changes: dict[str, Any] = Field({}, description="To the recipe of each of the papers' methods.")
     published_size: bool = Field(False, description="The papers' widths, not ones that suit the subject's voxels.")
-    atlas: tuple[Path, ...] = ()
+    atlas: Paths = ()
     labels: tuple[str, ...] = ()
 
     @field_validator("protocol", mode="before")
@@ -128,7 +128,7 @@ def _steps(sessions: Sequence[int], protocol: tuple[int, int] | None) -> list[li
 
 def _arm(text: str, request: Comparison, encoder: Encoder, models: Mapping[str, Recipe], steps: list[list[int]]) -> Arm:
     """`text` is a method or a model, then any changes: `brain protection_weight=30`."""
-    name, *settings = re.split(r"\s+(?=\w+=)", text.strip())
+    name, *settings = re.split(r"\s+(?=\w+=)", text.strip(), maxsplit=1)
     training: Training = "continued"
     if method := PAPER_METHODS.get(name):
         sized = {} if request.published_size else {"width": None, "stages": None}
@@ -141,11 +141,10 @@ def _arm(text: str, request: Comparison, encoder: Encoder, models: Mapping[str, 
     else:
         known = ", ".join(dict.fromkeys([*METHOD_DESCRIPTIONS, *models]))
         raise InputError(f"There is no method '{name}'. Choose from: {known}.")
-    changes = {key: parse_setting(value) for key, _, value in (setting.partition("=") for setting in settings)}
     return Arm(
         label=text.strip(),
         description=description,
-        recipe=_changed(recipe, changes),
+        recipe=_changed(recipe, parse_changes("".join(settings))),
         training="window" if request.experiment == "windows" else training,
         steps=steps,
     )

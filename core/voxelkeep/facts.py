@@ -6,9 +6,19 @@ from pydantic import BaseModel
 
 from voxelkeep.recipes import Direction
 from voxelkeep.scoring.scores import Estimate, Score, Verdict
+from voxelkeep.settings import Split
 
 # With fewer trials than this that are not test trials, a session is z-scored over all its trials.
 MIN_REFERENCE_TRIALS = 10
+
+Role = Literal["test", "validation", "trained", "training image", "no image"]
+
+
+def role_of(split: Split | None, learned: bool) -> Role:
+    """What a trial is to a version that has, or has not, learned its session."""
+    if split == "train":
+        return "trained" if learned else "training image"
+    return split or "no image"
 
 
 class Flag(BaseModel, frozen=True):

@@ -1,6 +1,7 @@
 """Every setting that decides how a model learns, each with its label, range and help stated once."""
 
 import json
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError, model_validator
@@ -169,6 +170,14 @@ def parse_setting(text: str) -> Any:
         return json.loads(text.strip() or "null")
     except ValueError:
         return text.strip()
+
+
+def parse_changes(text: str) -> dict[str, Any]:
+    """`width=64 stages=[[8, 1]]`"""
+    parts = [part for part in re.split(r"[\s,;]+(?=\w+=)", text.strip()) if part]
+    if malformed := [part for part in parts if "=" not in part]:
+        raise InputError(f"'{malformed[0]}' should be written NAME=VALUE.")
+    return {name: parse_setting(value) for name, _, value in (part.partition("=") for part in parts)}
 
 
 def named_recipe(name: str, encoder: Encoder, changes: dict[str, Any] | None = None) -> Recipe:

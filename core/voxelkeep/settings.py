@@ -2,9 +2,9 @@
 
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from voxelkeep.errors import InputError
 from voxelkeep.recipes import Encoder, explain
@@ -25,6 +25,21 @@ OPEN_STATES = ("queued", "running")
 
 # These go into a batch script, and a study may be someone else's.
 _SLURM_NAME = r"^[A-Za-z0-9_.,+@-]*$"
+
+
+def check_name(name: str) -> str:
+    name = name.strip()
+    if not name.strip(".") or len(name) > 64 or not name.isprintable() or "/" in name or "\\" in name:
+        raise InputError(f"{name!r} cannot be a name. Use 1 to 64 printable characters, without / or \\.")
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+# A job runs in another process, and so in another folder.
+OnePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Paths = Annotated[
+    tuple[OnePath, ...], BeforeValidator(lambda paths: [paths] if isinstance(paths, str | Path) else paths or ())
+]
 
 
 class Columns(BaseModel, frozen=True, extra="forbid"):
@@ -62,13 +77,13 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 class Handover(BaseModel, frozen=True, extra="forbid"):
     """One session's files, and what the operator says about them."""
 
-    subject: str
+    subject: Name
     number: int = Field(ge=1, le=1_000_000)
-    betas: tuple[Path, ...] = Field(min_length=1)
-    trials: tuple[Path, ...] = Field(min_length=1)
-    mask: tuple[Path, ...] = ()
+    betas: Paths = Field(min_length=1)
+    trials: Paths = Field(min_length=1)
+    mask: Paths = ()
     labels: tuple[str, ...] = ()
-    confounds: tuple[Path, ...] = ()
+    confounds: Paths = ()
     columns: Columns | None = None
     array: str | None = None
     layout: Layout | None = None
@@ -77,23 +92,18 @@ class Handover(BaseModel, frozen=True, extra="forbid"):
     skip_missing_images: bool = False
     replace: bool = False
 
-    @field_validator("subject")
-    @classmethod
-    def _plain_name(cls, name: str) -> str:
-        return check_name(name)
 
-    @field_validator("betas", "trials", "mask", "confounds", mode="before")
-    @classmethod
-    def _absolute_paths(cls, paths: Any) -> tuple[Path, ...]:
-        paths = [paths] if isinstance(paths, str | Path) else paths or ()
-        return tuple(Path(path).expanduser().absolute() for path in paths)
+class GallerySource(BaseModel, frozen=True, extra="forbid"):
+    name: Name
+    images: OnePath | None = None
+    embeddings: OnePath | None = None
+    names: OnePath | None = None
 
-
-def check_name(name: str) -> str:
-    name = name.strip()
-    if not name.strip(".") or len(name) > 64 or not name.isprintable() or "/" in name or "\\" in name:
-        raise InputError(f"{name!r} cannot be a name. Use 1 to 64 printable characters, without / or \\.")
-    return name
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if not (self.embeddings or (self.images and not self.names)):
+            raise InputError("Give a folder of images, or a file of embeddings with its list of names.")
+        return self
 
 
 _Model = TypeVar("_Model", bound=BaseModel)

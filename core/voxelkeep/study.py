@@ -12,18 +12,19 @@ import platformdirs
 
 from voxelkeep.actions import models
 from voxelkeep.compared import Compared
-from voxelkeep.errors import InputError
+from voxelkeep.errors import InputError, VoxelkeepError
 from voxelkeep.experiments import Comparison
 from voxelkeep.intake.space import Region
 from voxelkeep.jobs import queue, submitting
 from voxelkeep.jobs.client import Jobs, Watcher
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import Recipe, named_recipe
-from voxelkeep.settings import Handover, Settings, validated
+from voxelkeep.searches import Found, Search
+from voxelkeep.settings import GallerySource, Handover, Settings, validated
 from voxelkeep.store import lookup
 from voxelkeep.store.database import DATABASE, Store
-from voxelkeep.store.files import report_name, require_folder
-from voxelkeep.views import retrieval
+from voxelkeep.store.files import report_name, require_folder, require_suffix
+from voxelkeep.views import retrieval, searches
 from voxelkeep.views.charts import Chart
 from voxelkeep.views.comparisons import ComparisonEntry, comparison_entries, read_comparison
 from voxelkeep.views.curves import ModelCurves, model_curves
@@ -36,6 +37,7 @@ from voxelkeep.views.status import StudyStatus, study_status
 from voxelkeep.views.upkeep import Event, disk_use, history
 
 if TYPE_CHECKING:
+    from voxelkeep.doctor import Finding
     from voxelkeep.jobs.inbox import Inbox
     from voxelkeep.jobs.verifying import Damage
 
@@ -327,10 +329,10 @@ class Study:
         """Replays the subject's sessions, and touches no model. With `out`, also writes the tables and the report."""
         if out is not None:
             require_folder(Path(out))
-        found = self.comparison(self.jobs.wait(self.start_compare(subject, **options), watcher).id)
+        job = self.jobs.wait(self.start_compare(subject, **options), watcher).id
         if out is not None:
-            self.export_comparison(found, out)
-        return found
+            self.export_comparison(job, out)
+        return self.comparison(job)
 
     def comparisons(self, subject: str) -> list[ComparisonEntry]:
         with self._store.read() as db:
@@ -340,10 +342,77 @@ class Study:
         with self._store.read() as db:
             return read_comparison(db, job)
 
-    def export_comparison(self, found: Compared, folder: PathLike) -> None:
+    def start_export_comparison(self, job: int, folder: PathLike) -> int:
+        return self.jobs.start(lambda db: submitting.submit_comparison_report(db, job, Path(folder)))
+
+    def export_comparison(self, job: int, folder: PathLike) -> None:
         from voxelkeep.report.writing import write_comparison
 
-        write_comparison(self._store, found, Path(folder))
+        write_comparison(self._store, job, Path(folder))
+
+    # Galleries
+
+    def start_add_gallery(
+        self,
+        name: str,
+        images: PathLike | None = None,
+        embeddings: PathLike | None = None,
+        names: PathLike | None = None,
+    ) -> int:
+        source = validated(GallerySource, name=name, images=images, embeddings=embeddings, names=names)
+        return self.jobs.start(lambda db: submitting.submit_index(db, source))
+
+    def add_gallery(
+        self,
+        name: str,
+        images: PathLike | None = None,
+        embeddings: PathLike | None = None,
+        names: PathLike | None = None,
+        watcher: Watcher | None = None,
+    ) -> None:
+        """A folder of images, or an .npy of their class tokens with a list of `names`, or all three."""
+        self.jobs.wait(self.start_add_gallery(name, images, embeddings, names), watcher)
+
+    def galleries(self) -> list[searches.GalleryEntry]:
+        with self._store.read() as db:
+            return searches.gallery_entries(db)
+
+    def remove_gallery(self, name: str) -> None:
+        from voxelkeep.actions.removing import remove_gallery
+
+        remove_gallery(self._store, name)
+
+    def gallery_thumbnails(self, gallery: str | None, names: Collection[str]) -> dict[str, bytes]:
+        """JPEGs by name. Without a gallery, of the study's own images."""
+        return searches.gallery_thumbnails(self._store, gallery, names)
+
+    def start_search(self, subject: str, **options: Any) -> int:
+        """`options` are fields of `Search`."""
+        request = validated(Search, subject=subject, **options)
+        return self.jobs.start(lambda db: submitting.submit_search(db, request))
+
+    def search(
+        self, subject: str, out: PathLike | None = None, watcher: Watcher | None = None, **options: Any
+    ) -> Found:
+        if out is not None:
+            require_suffix(Path(out), ".csv")
+        found = self.found(subject, self.jobs.wait(self.start_search(subject, **options), watcher).id)
+        if found is None:
+            raise VoxelkeepError("The search ended, but could not be read back from the study's cache.")
+        if out is not None:
+            self.export_search(found, out)
+        return found
+
+    def found(self, subject: str, job: int | None = None) -> Found | None:
+        """What a search found: by default, the subject's latest."""
+        with self._store.read() as db:
+            return searches.read_search(db, self._store.files, subject, job)
+
+    @staticmethod
+    def export_search(found: Found, out: PathLike) -> None:
+        from voxelkeep.report.writing import write_csv
+
+        write_csv(Path(out), searches.search_rows(found), found.simulated)
 
     # Keeping the study safe
 
@@ -390,6 +459,21 @@ class Study:
         from voxelkeep.actions.removing import remove_subject
 
         remove_subject(self._store, subject)
+
+    # This computer
+
+    @staticmethod
+    def doctor(study: "Study | None" = None) -> list["Finding"]:
+        from voxelkeep.doctor import examine
+
+        return list(examine(study._store if study else None))
+
+    @staticmethod
+    def save_weights(folder: PathLike, clip: str = "ViT-B/32") -> None:
+        """A folder to give as `clip` on a computer off the network."""
+        from voxelkeep.actions.exporting import save_weights
+
+        save_weights(Path(folder), clip)
 
     # Out of the study
 

@@ -27,6 +27,7 @@ ROLE_NOTES = {
     "validation": "A validation trial: settings were chosen on this image, so a hit proves less.",
     "trained": "The model was trained on this trial, so a hit proves nothing.",
     "training image": "A training image: the model may have learned it in another session.",
+    "no image": "It has no image, so no model has learned from it.",
 }
 
 
@@ -50,6 +51,10 @@ def points(change: Estimate | None) -> str:
     if change is None:
         return NONE
     return f"{100 * change.value:+.1f} points ({100 * change.low:+.1f} to {100 * change.high:+.1f})"
+
+
+def guesses(classes: Sequence[tuple[str, float]]) -> str:
+    return ", ".join(f"{name} {probability:.0%}" for name, probability in classes)
 
 
 def counted(count: int, noun: str) -> str:

@@ -102,13 +102,14 @@ def test_a_stopped_comparison_goes_on_to_the_same_result(learned, trainings, no_
 
 
 def test_a_comparison_lets_the_days_work_by(learned, lab, trainings, no_worker, monkeypatch):
-    monkeypatch.setattr(comparing, "_SECONDS_BETWEEN_LOOKS", 0)
     train, updates = replay.train_network, []
 
     def arriving(*arguments):
         if len(trainings) == 1 and not updates:
             lab.add(learned, 5)
             updates.append(learned.start_update(model="linear"))
+            while True:
+                arguments[5]("training", 0)
         return train(*arguments)
 
     monkeypatch.setattr(replay, "train_network", arriving)

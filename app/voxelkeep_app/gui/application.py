@@ -1,7 +1,6 @@
 """Starts Qt and the window."""
 
 import gc
-import os
 import sys
 from functools import partial
 from importlib.resources import files
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from voxelkeep.errors import VoxelkeepError
+from voxelkeep_app.system_libraries import has_display, libraries_cure
 
 if TYPE_CHECKING:
     from PySide6.QtWidgets import QApplication
@@ -25,6 +25,7 @@ def prepare(application: "QApplication") -> None:
 
     application.setOrganizationName("Voxelkeep")
     application.setApplicationName("Voxelkeep")
+    application.setDesktopFileName("voxelkeep")
     application.setWindowIcon(QIcon(str(files("voxelkeep_resources") / "icon.svg")))
     theme.install(application)
     # Studies are read in threads. They must neither keep the event loop waiting, nor be where Qt objects die.
@@ -38,8 +39,10 @@ def prepare(application: "QApplication") -> None:
 
 
 def open_window() -> tuple["QApplication", "MainWindow"]:
-    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+    if not has_display():
         raise VoxelkeepError("There is no display for the window. The command line does the same: voxelkeep --help")
+    if cure := libraries_cure():
+        raise VoxelkeepError(f"The window needs system libraries that this computer lacks. {cure}")
     from PySide6.QtWidgets import QApplication
 
     from voxelkeep_app.gui.main_window import MainWindow

@@ -44,7 +44,7 @@ class JobBar(QWidget):
                 "Cancelling…"
                 if job.cancel_requested
                 else job.message
-                if job.kind == "update" and job.message
+                if job.kind in ("update", "compare") and job.message
                 else f"{job.title}. {job.message}"
             )
             queued = f"{len(jobs) - 1} more queued" * (len(jobs) > 1)
@@ -53,7 +53,7 @@ class JobBar(QWidget):
 
     def _ended(self, job: Job) -> None:
         if not self._live.open_jobs:
-            wrote = job.state == "done" and job.kind in ("report", "embed", "import") and job.results
+            wrote = job.state == "done" and job.kind in ("report", "embed", "import", "index") and job.results
             self._say(job.results[-1] if wrote else f"{job.title}. {job.message}")
 
     def _cancel(self) -> None:

@@ -8,20 +8,21 @@ from typing import Any
 
 from PySide6.QtCore import QByteArray, QSettings
 from PySide6.QtGui import QAction, QActionGroup, QCloseEvent, QDragEnterEvent, QDropEvent
-from PySide6.QtWidgets import QMainWindow, QMenu, QMessageBox, QSplitter, QStackedWidget
+from PySide6.QtWidgets import QMainWindow, QMenu, QMessageBox, QStackedWidget
 
 from voxelkeep import Study
 from voxelkeep_app.gui import theme
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.add_dataset import AddDatasetDialog
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
+from voxelkeep_app.gui.dialogs.doctor import DoctorDialog
 from voxelkeep_app.gui.dialogs.history import HistoryDialog
 from voxelkeep_app.gui.dialogs.study_setup import NewStudyDialog, SettingsDialog
 from voxelkeep_app.gui.dialogs.upkeep import BackupDialog, PruneDialog, RemoveSubjectDialog, RestoreDialog, VerifyDialog
 from voxelkeep_app.gui.study_view import StudyView
 from voxelkeep_app.gui.welcome import Welcome, remember_study
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.basics import show_message
+from voxelkeep_app.gui.widgets.basics import SideBySide, show_message
 
 _SIZE = (1280, 720)
 _ABOUT = (
@@ -35,7 +36,6 @@ class MainWindow(QMainWindow):
         super().__init__()
         self.view: StudyView | None = None
         self._study_actions: list[QAction] = []
-        self._default_sizes: dict[QSplitter, QByteArray] = {}
         self._opener = Background(self)
         self._opener.failed.connect(self._opening_failed)
         self.welcome = Welcome(self.new_study, self._choose_study, self.open_demo)
@@ -94,7 +94,7 @@ class MainWindow(QMainWindow):
         self._add_for_study(export, "This session's &betas…", StudyView.export_betas)
 
         for place, name in enumerate(StudyView.TABS):
-            self._add_for_study(view, name, partial(_show_tab, place), f"Ctrl+{place + 1}")
+            self._add_for_study(view, name, partial(_show_tab, place), f"Ctrl+{(place + 1) % 10}")
         view.addSeparator()
         group, appearance = QActionGroup(self), view.addMenu("&Appearance")
         for choice in theme.CHOICES:
@@ -102,6 +102,11 @@ class MainWindow(QMainWindow):
             action.setCheckable(True)
             action.setChecked(choice == theme.current_choice())
         self._add(view, "&Reset the layout", self.reset_layout)
+        self._add(
+            about,
+            "&Check this computer…",
+            lambda: DoctorDialog(self, self.view.live.study if self.view else None).open(),
+        )
         self._add(
             about, "&About Voxelkeep", lambda: QMessageBox.about(self, f"Voxelkeep {version('voxelkeep')}", _ABOUT)
         )
@@ -138,19 +143,13 @@ class MainWindow(QMainWindow):
         self.setWindowTitle(f"{study.path.name}{' (read-only)' * study.is_read_only} – Voxelkeep")
         for action in self._study_actions:
             action.setEnabled(True)
-        self._default_sizes = {splitter: splitter.saveState() for splitter in self.view.findChildren(QSplitter)}
-        for splitter in self._default_sizes:
-            if isinstance(state := QSettings().value(f"layout/{splitter.objectName()}"), QByteArray):
-                splitter.restoreState(state)
 
     def close_study(self) -> None:
         """Its jobs go on."""
         if self.view:
-            for splitter in self._default_sizes:
-                QSettings().setValue(f"layout/{splitter.objectName()}", splitter.saveState())
             self._pages.removeWidget(self.view)
             self.view.deleteLater()
-        self.view, self._default_sizes = None, {}
+        self.view = None
         self.welcome.refresh()
         self.setWindowTitle("Voxelkeep")
         for action in self._study_actions:
@@ -160,8 +159,8 @@ class MainWindow(QMainWindow):
         QSettings().remove("layout")
         self.showNormal()
         self.resize(*_SIZE)
-        for splitter, state in self._default_sizes.items():
-            splitter.restoreState(state)
+        for splitter in self.findChildren(SideBySide):
+            splitter.reset()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         QSettings().setValue("layout/geometry", self.saveGeometry())

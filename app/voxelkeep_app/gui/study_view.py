@@ -12,7 +12,9 @@ from voxelkeep.views.jobs import Job
 from voxelkeep_app.gui.dialogs.add_session import AddSessionDialog
 from voxelkeep_app.gui.job_bar import JobBar
 from voxelkeep_app.gui.live_study import LiveStudy
+from voxelkeep_app.gui.panels.compare import ComparePanel
 from voxelkeep_app.gui.panels.curves import CurvesPanel
+from voxelkeep_app.gui.panels.gallery import GalleryPanel
 from voxelkeep_app.gui.panels.inside import InsidePanel
 from voxelkeep_app.gui.panels.jobs import JobsPanel
 from voxelkeep_app.gui.panels.models import ModelsPanel
@@ -25,7 +27,18 @@ from voxelkeep_app.gui.widgets.basics import button, column, label, row, show_me
 
 
 class StudyView(QWidget):
-    TABS = ("Sessions", "Curves", "Retrieval", "Participant", "Inside the model", "Models", "All subjects", "Jobs")
+    TABS = (
+        "Sessions",
+        "Curves",
+        "Retrieval",
+        "Gallery",
+        "Participant",
+        "Inside the model",
+        "Models",
+        "Compare",
+        "All subjects",
+        "Jobs",
+    )
 
     def __init__(self, study: Study) -> None:
         super().__init__()
@@ -51,13 +64,16 @@ class StudyView(QWidget):
         self.retrieval, self.inside, self.models = RetrievalPanel(live), InsidePanel(live), ModelsPanel(live)
         self.overview, self.jobs, self.job_bar = OverviewPanel(live), JobsPanel(live), JobBar(live)
         self.tabs = QTabWidget()
+        self.gallery, self.compare = GalleryPanel(live), ComparePanel(live)
         panels = (
             self.sessions,
             self.curves,
             self.retrieval,
+            self.gallery,
             self.participant,
             self.inside,
             self.models,
+            self.compare,
             self.overview,
             self.jobs,
         )
@@ -143,7 +159,7 @@ class StudyView(QWidget):
 
     def export_report(self, summary: bool = False) -> None:
         if subject := self.live.subject:
-            number = None if summary else (self.sessions.session or subject.sessions[-1]).number
+            number = None if summary else self.sessions.number(subject)
             if out := paths.ask_to_save(
                 self, "Export the report", Study.report_name(subject.id, number), (".pdf", ".html")
             ):
@@ -155,6 +171,6 @@ class StudyView(QWidget):
 
     def export_betas(self) -> None:
         if subject := self.live.subject:
-            number = (self.sessions.session or subject.sessions[-1]).number
+            number = self.sessions.number(subject)
             if out := paths.ask_to_save(self, "Export the session", f"session_{number}", (".npz",)):
                 self.live.act(lambda: self.live.study.export(subject.id, number, out))

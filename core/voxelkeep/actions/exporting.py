@@ -1,16 +1,20 @@
 """Copies out of the study, for a lab's own code."""
 
 import gzip
+import shutil
 from pathlib import Path
 
 import numpy as np
 
+from voxelkeep.errors import InputError
+from voxelkeep.settings import CLIP_MODELS
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Store
 from voxelkeep.store.files import output_file
 from voxelkeep.store.lookup import get_session, get_subject, trials_of, weights_path
 from voxelkeep.views.inside import Inside
 from voxelkeep.views.models import choose_version
+from voxelkeep.vision.weights import CONFIG, WEIGHTS, fetch, offered_name
 
 
 def export_session(store: Store, subject: str, number: int, out: Path) -> None:
@@ -46,3 +50,11 @@ def export_voxel_map(found: Inside, out: Path) -> None:
     image = nibabel.Nifti1Image(found.voxel_map, found.space.grid.affine).to_bytes()
     with output_file(out, ".nii.gz", ".nii") as temporary:
         temporary.write_bytes(gzip.compress(image) if out.suffix.casefold() == ".gz" else image)
+
+
+def save_weights(folder: Path, clip: str) -> None:
+    if (name := offered_name(clip)) is None:
+        raise InputError(f"There is no CLIP model '{clip}'. Those on offer are {', '.join(CLIP_MODELS)}.")
+    for file in (CONFIG, WEIGHTS):
+        with output_file(folder / file, file) as temporary:
+            shutil.copyfile(fetch(name, file), temporary)

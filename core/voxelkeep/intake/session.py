@@ -48,10 +48,10 @@ class CheckedSession:
     sources: list[tuple[str, str]]  # each file's name and SHA-256
 
 
-def _beta_files(handover: Handover) -> list[Path]:
-    paths = [file for path in handover.betas for file in (betas_in(path) if path.is_dir() else [path])]
+def beta_files(given: Sequence[Path]) -> list[Path]:
+    paths = [file for path in given for file in (betas_in(path) if path.is_dir() else [path])]
     if not paths:
-        raise InputError(f"There are no betas in {handover.betas[0]}.")
+        raise InputError(f"There are no betas in {given[0]}.")
     return in_run_order(paths)
 
 
@@ -111,7 +111,7 @@ def open_session(
 ) -> OpenedSession:
     table = read_trial_table(in_run_order(handover.trials), handover.number, handover.columns, remembered)
     space, space_name = _space(handover, known)
-    paths = _beta_files(handover)
+    paths = beta_files(handover.betas)
     counts = {form.betas for form in table.forms}
     own_labels = () if handover.mask else handover.labels
     betas = open_betas(paths, counts, space, space_name, progress, handover.array, handover.layout, own_labels)
@@ -135,7 +135,7 @@ def open_session(
 
 def _source_hashes(handover: Handover) -> list[tuple[str, str]]:
     hashes = []
-    for path in dict.fromkeys((*_beta_files(handover), *handover.trials, *handover.mask, *handover.confounds)):
+    for path in dict.fromkeys((*beta_files(handover.betas), *handover.trials, *handover.mask, *handover.confounds)):
         with reading(path), path.open("rb") as stream:
             hashes.append((path.name, hashlib.file_digest(stream, "sha256").hexdigest()))
     return hashes

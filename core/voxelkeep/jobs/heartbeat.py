@@ -1,4 +1,4 @@
-"""Carries a running job's progress to the job table, and a request to cancel back."""
+"""Carries a running job's progress to the job table, and a request to cancel or to step aside back."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ from typing import Self
 from sqlalchemy.exc import OperationalError
 
 from voxelkeep.errors import Cancelled
-from voxelkeep.jobs.queue import Lease, LeaseLost
+from voxelkeep.jobs.queue import GIVING_WAY, Lease, LeaseLost, StepAside
 from voxelkeep.progress import Tick
 from voxelkeep.store.tables import JobRow, now
 
@@ -47,6 +47,8 @@ class Heartbeat:
                 row.message, row.fraction = self._tick.message, self._tick.fraction
                 if row.cancel_requested:
                     self._interruption = Cancelled()
+                elif row.kind in GIVING_WAY and self._lease.should_step_aside(db):
+                    self._interruption = StepAside()
         except LeaseLost as lost:
             self._interruption = lost
 

@@ -9,6 +9,7 @@ from voxelkeep.errors import JobFailed
 from voxelkeep.jobs.nodes.gpus import Gpus, visible_gpus
 from voxelkeep.jobs.nodes.slurm import Slurm
 from voxelkeep.jobs.nodes.task import Nodes, Task
+from voxelkeep.jobs.queue import StepAside
 from voxelkeep.jobs.workbench import Workbench
 from voxelkeep.progress import Progress, Tick
 from voxelkeep.steps.specs import Result, Spec
@@ -91,8 +92,9 @@ class _SideBySide:
     def run(self) -> None:
         self._post({lane: next(steps, None) for lane, steps in enumerate(self._steps)})
         while self._out:
-            if self._nodes.outlive_the_worker:
-                self._lease.step_aside_if_due()
+            with self._lease.store.read() as db:
+                if self._nodes.outlive_the_worker and self._lease.should_step_aside(db):
+                    raise StepAside
             if not (ended := self._look()):
                 time.sleep(_POLL_SECONDS)
             for lane in ended:

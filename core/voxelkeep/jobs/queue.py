@@ -17,7 +17,9 @@ from voxelkeep.views.jobs import Job, is_alive
 
 _MOST_ATTEMPTS = 3
 _NAMING_OUTSIDE_FILES = ("import", "report", "embed", "demo", "index", "search")
-_INDEPENDENT_OF_UPDATES = ("import", "check", "rank", "inspect", "embed", "index", "search")
+_INDEPENDENT_OF_UPDATES = ("import", "check", "rank", "inspect", "embed", "search")
+# These can take hours, and must not keep the day's session waiting.
+GIVING_WAY = ("compare", "index")
 
 
 class LeaseLost(VoxelkeepError):
@@ -46,12 +48,10 @@ class Lease:
             db.info["user"] = row.user  # The record names who asked, not whose worker it was.
             yield db
 
-    def step_aside_if_due(self) -> None:
-        with self.store.read() as db:
-            rows = _open_jobs(db)
-            own = next((row for row in rows if row.id == self.job), None)
-            if own and any(_may_overtake(row, own) and _is_ours_to_run(db, row) for row in rows):
-                raise StepAside
+    def should_step_aside(self, db: Db) -> bool:
+        rows = _open_jobs(db)
+        own = next((row for row in rows if row.id == self.job), None)
+        return own is not None and any(_may_overtake(row, own) and _is_ours_to_run(db, row) for row in rows)
 
     def add_result(self, db: Db, text: str) -> None:
         row = db.get_one(JobRow, self.job)
@@ -123,9 +123,9 @@ def _open_jobs(db: Db) -> Sequence[JobRow]:
 
 
 def _may_overtake(other: JobRow, row: JobRow) -> bool:
-    """A comparison gives way to all else. An update that waits on a cluster, to what does not depend on it."""
-    if row.kind == "compare":
-        return other.kind != "compare"
+    """An update that waits on a cluster gives way too, to what does not depend on it."""
+    if row.kind in GIVING_WAY:
+        return other.kind not in GIVING_WAY
     return row.kind == "update" and row.started is not None and other.kind in _INDEPENDENT_OF_UPDATES
 
 
@@ -137,7 +137,7 @@ def _next_in_line(db: Db) -> JobRow | None:
         if _is_ours_to_run(db, running):
             return running
     ours = [row for row in rows if _is_ours_to_run(db, row)]
-    first = next((row for row in ours if row.kind != "compare"), ours[0] if ours else None)
+    first = next((row for row in ours if row.kind not in GIVING_WAY), ours[0] if ours else None)
     return first and next((row for row in ours if _may_overtake(row, first)), first)
 
 

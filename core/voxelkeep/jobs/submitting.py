@@ -10,11 +10,13 @@ from voxelkeep.errors import InputError
 from voxelkeep.experiments import Arm, Comparison
 from voxelkeep.intake.files import some
 from voxelkeep.jobs.queue import submit
-from voxelkeep.settings import Handover, JobKind, validated
+from voxelkeep.searches import TEST_IMAGES, Search
+from voxelkeep.settings import GallerySource, Handover, JobKind, validated
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.store.files import report_name, require_suffix
 from voxelkeep.store.tables import JobRow, SessionRow, VersionRow
+from voxelkeep.views.comparisons import read_comparison
 from voxelkeep.views.models import choose_version
 
 if TYPE_CHECKING:
@@ -69,13 +71,32 @@ def submit_dataset(db: Db, found: Sequence["FoundSession"], options: dict[str, A
 
 
 def submit_comparison(db: Db, request: Comparison, sessions: list[int], arms: Sequence[Arm]) -> int:
-    named = request.model_copy(update={"atlas": tuple(Path(path.name) for path in request.atlas)})
     arguments = {
-        "request": named.model_dump(mode="json"),
+        "request": request.model_dump(mode="json", exclude={"atlas"}),
         "sessions": sessions,
         "arms": [arm.model_dump(mode="json") for arm in arms],
     }
     return submit(db, "compare", f"Compare methods on {request.subject}", request.subject, arguments)
+
+
+def submit_comparison_report(db: Db, job: int, folder: Path) -> int:
+    found, arguments = read_comparison(db, job), {"comparison": job, "folder": str(folder.absolute())}
+    return submit(db, "report", "Write the comparison's report", found.request.subject, arguments)
+
+
+def submit_index(db: Db, source: GallerySource) -> int:
+    lookup.require_new_gallery(db, source.name)
+    return submit(db, "index", f"Index the gallery {source.name}", None, source.model_dump(mode="json"))
+
+
+def submit_search(db: Db, request: Search) -> int:
+    lookup.weights_path(choose_version(lookup.get_subject(db, request.subject), request.model, request.version))
+    if request.session is not None:
+        lookup.get_session(db, request.subject, request.session)
+    if request.gallery:
+        lookup.get_gallery(db, request.gallery)
+    title = f"Search {request.gallery or TEST_IMAGES} for {request.subject}"
+    return submit(db, "search", title, request.subject, request.model_dump(mode="json"))
 
 
 def submit_demo(db: Db) -> int | None:

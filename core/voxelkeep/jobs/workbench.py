@@ -70,7 +70,8 @@ class Workbench:
         self.lease, self.store = lease, lease.store
         self.device = this_device()
         settings = self.store.settings()
-        self._embedder = Embedder(clip_source(self.store, settings), self.store.locate(settings.images), self.device)
+        self.images = self.store.locate(settings.images)
+        self.embedder = Embedder(clip_source(self.store, settings), self.device)
 
     def fill_pool(self, progress: Progress) -> None:
         find_unshown_test_images(self.store, progress)
@@ -106,15 +107,18 @@ class Workbench:
             images = [(row.id, row.identity, row.name) for row in (db.get_one(ImageRow, image) for image in ids)]
         return self._store_targets(kind, images, progress)
 
+    def pin_weights(self, db: Db) -> None:
+        study = db.get_one(StudyRow, 1)
+        if study.clip_key not in (None, self.embedder.key):
+            raise InputError("The CLIP weights are not those that this study's targets came from. Put them back.")
+        study.clip_key = self.embedder.key
+
     def _store_targets(self, kind: TargetKind, images: Sequence[_Image], progress: Progress) -> str:
         progress("Embedding images with CLIP", 0, device=self.device.name)
-        values = self._embedder.embed(kind, [(identity, name) for _, identity, name in images], progress)
-        ids, key = [image[0] for image in images], self._embedder.key
+        values = self.embedder.embed(kind, self.images, [(identity, name) for _, identity, name in images], progress)
+        ids = [image[0] for image in images]
         with self.lease.write() as db:
-            study = db.get_one(StudyRow, 1)
-            if study.clip_key not in (None, key):
-                raise InputError("The CLIP weights are not those that this study's targets came from. Put them back.")
-            study.clip_key = key
+            self.pin_weights(db)
             path = self.store.files.write(f"targets/{kind}", ".npz", Targets.of(ids, values).to_bytes())
             if not db.scalar(select(TargetFileRow.id).where(TargetFileRow.path == path)):
                 db.add(TargetFileRow(kind=kind, images=ids, path=path))

@@ -52,7 +52,7 @@ def _difference_rows(found: Compared) -> list[list[Cell]]:
 def _paper_rows(found: Compared) -> list[list[Cell]]:
     """Top-1, with a column for each step. A bare 1-20 would become a date in a spreadsheet."""
     steps = found.arms[0].steps
-    names = [wording.sessions(step.sessions) for step in steps] if len(steps) > 1 else ["top1"]
+    names = [wording.sessions(step.sessions) for step in steps] if found.has_steps else ["top1"]
     return [
         ["direction", "method", *names],
         *(
@@ -82,7 +82,7 @@ def comparison_document(found: Compared, study: str, simulated: bool) -> Documen
     sections = [
         Section("Verdict", [Paragraph(comparisons.verdict(found))]),
         Section("Outcome", [Table(*comparisons.outcome_table(found, direction)) for direction in DIRECTIONS]),
-        Section("Step by step", _step_blocks(found) if len(found.arms[0].steps) > 1 else []),
+        Section("Step by step", _step_blocks(found) if found.has_steps else []),
         Section("Beside the papers", [Table(*comparisons.paper_table(found))]),
         Section("Methods", [Paragraph(note, "note"), Table("", [], methods)]),
     ]

@@ -26,6 +26,11 @@ def _percent(value: float, _: object) -> str:
     return f"{round(100 * value, 4):g}%"
 
 
+def _legend_columns(chart: Chart) -> int:
+    longest = max((len(series.label) for series in chart.series if not series.session), default=0)
+    return max(1, min(4, 60 // (longest + 7)))
+
+
 def _lines(axes: Axes, chart: Chart) -> None:
     sessions = [series.session for series in chart.series if series.session]
     shades = ScalarMappable(Normalize(min(sessions, default=0), max(sessions, default=1) + 0.01), "viridis")
@@ -44,10 +49,10 @@ def _lines(axes: Axes, chart: Chart) -> None:
             )
             continue
         colour = "black" if sessions else PALETTE[index % len(PALETTE)]
-        style = "" if chart.kind == "scatter" else "--" if index and not sessions and series.points[0].interval else "-"
+        style = "" if chart.kind == "scatter" else "--" if chart.is_dashed(index) else "-"
         lines += axes.plot(x, y, "os^Dv"[index % 5] + style, color=colour, linewidth=1.5, markersize=3)
         labels.append(series.label)
-        if intervals := [point.interval for point in series.points if point.interval]:
+        if intervals := [point.interval for point in series.points if point.interval and chart.has_bands]:
             low, high = zip(*intervals, strict=True)
             axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0 if len(x) > 1 else 5)
     for start, end in chart.links:
@@ -60,7 +65,7 @@ def _lines(axes: Axes, chart: Chart) -> None:
             lines,
             labels,
             frameon=False,
-            ncols=4,
+            ncols=_legend_columns(chart),
             loc="lower left",
             bbox_to_anchor=(0, 1),
             borderpad=0,
@@ -91,7 +96,9 @@ def _heat_map(axes: Axes, chart: Chart) -> None:
 def draw(chart: Chart, image_format: str = "svg", with_title: bool = False) -> bytes:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(6.4, 4) if with_title else (4.2, 2.7), layout="constrained")
+        width, height = (6.4, 4) if with_title else (4.2, 2.7)
+        legend_rows = sum(not series.session for series in chart.series) // _legend_columns(chart)
+        figure = Figure(figsize=(width, height + 0.19 * legend_rows), layout="constrained")
         axes = figure.subplots()
         axes.spines[["top", "right"]].set_visible(False)
         axes.xaxis.set_major_locator(_whole_numbers())

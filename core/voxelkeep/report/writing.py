@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from voxelkeep import wording
-from voxelkeep.compared import Compared
 from voxelkeep.report.comparison import comparison_document
 from voxelkeep.report.content import gather
 from voxelkeep.report.drawing import draw
 from voxelkeep.report.rendering import as_html, as_pdf
-from voxelkeep.store.database import Store
+from voxelkeep.store.database import Store, read_settings
 from voxelkeep.store.files import output_file, require_suffix
 from voxelkeep.views.charts import Cell, Chart
+from voxelkeep.views.comparisons import read_comparison
 
 _RENDERERS = {".html": as_html, ".pdf": as_pdf}
 
@@ -58,8 +58,9 @@ def write_report(store: Store, subject: str, number: int | None, out: Path) -> N
         write_csv(out.with_name(f"{out.stem}_tables") / f"{name}.csv", rows, bool(document.banner))
 
 
-def write_comparison(store: Store, found: Compared, folder: Path) -> None:
-    simulated = store.settings().simulated
+def write_comparison(store: Store, job: int, folder: Path) -> None:
+    with store.read() as db:
+        found, simulated = read_comparison(db, job), read_settings(db).simulated
     document = comparison_document(found, store.root.name, simulated)
     for name, rows in document.tables.items():
         write_csv(folder / f"{name}.csv", rows, simulated)

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
+
 from voxelkeep.errors import DamagedStudy, InputError
 
 _HASH_LENGTH = 32
@@ -167,6 +169,10 @@ def subject_folder(subject_id: int) -> str:
 
 def cache_folder(subject_id: int) -> str:
     return f"{CACHE}/{subject_id}"
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("VOXELKEEP_CACHE") or platformdirs.user_cache_dir("voxelkeep"))
 
 
 def tasks_folder(job: int) -> str:

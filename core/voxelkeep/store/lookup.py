@@ -85,6 +85,11 @@ def get_gallery(db: Db, name: str) -> GalleryRow:
     raise InputError(f"The study has no gallery '{name}'. It has: {some(g.name for g in galleries(db)) or 'none yet'}.")
 
 
+def require_new_gallery(db: Db, name: str) -> None:
+    if any(gallery.name.casefold() == name.casefold() for gallery in galleries(db)):
+        raise InputError(f"The study already has a gallery '{name}'. Remove it first, or choose another name.")
+
+
 def weights_path(version: VersionRow) -> str:
     if version.weights_path is None:
         raise InputError(f"The weights of version {version.number} of {version.model.name} were pruned.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from voxelkeep import wording
 from voxelkeep.recipes import Direction
@@ -14,6 +14,12 @@ from voxelkeep.views.sessions import SessionStatus
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 
 Cell = str | int | float | None
+
+
+class TextTable(NamedTuple):
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Chart:
     series: list[Series] = field(default_factory=list)
     chance: float | None = None
     is_percent: bool = True
+    has_bands: bool = True
     # In a heat map each series is a row, numbered by its `session`, and y is the colour.
     kind: Literal["lines", "heat_map", "scatter"] = "lines"
     row_label: str = "Session"
@@ -57,6 +64,13 @@ class Chart:
         """In a scatter of two series, the points that belong together."""
         is_paired = self.kind == "scatter" and len(self.series) == 2
         return list(zip(self.series[0].points, self.series[1].points, strict=True)) if is_paired else []
+
+    def is_dashed(self, index: int) -> bool:
+        """Models often score alike, and dashes let the one below show through. Among many, colours come round again."""
+        if any(series.session for series in self.series):
+            return False
+        has_intervals = any(point.interval for point in self.series[index].points[:1])
+        return index >= len(PALETTE) or (index > 0 and self.has_bands and has_intervals)
 
     def describe(self, series: Series, point: Point) -> str:
         def number(value: float) -> str:

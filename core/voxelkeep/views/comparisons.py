@@ -13,19 +13,15 @@ from voxelkeep.recipes import Direction
 from voxelkeep.scoring.scores import POOL, Estimate, Metric, Score
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import ComparisonRow, SubjectRow
-from voxelkeep.views.charts import Chart, Point, Series
+from voxelkeep.views.charts import Chart, Point, Series, TextTable
+
+_MOST_BANDS = 3
 
 
 class ComparisonEntry(NamedTuple):
     id: int
     title: str
     created: datetime
-
-
-class TextTable(NamedTuple):
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
 
 
 def comparison_entries(db: Db, subject: SubjectRow) -> list[ComparisonEntry]:
@@ -128,30 +124,23 @@ def steps_table(found: Compared, direction: Direction) -> TextTable:
     return TextTable(caption, ["Sessions", *(wording.ranges(step.sessions) for step in steps)], rows)
 
 
-def comparison_chart(found: Compared, direction: Direction, metric: Metric | None = None) -> Chart:
-    """Top-1 only if every point has the same pool."""
+def comparison_chart(found: Compared, direction: Direction) -> Chart:
+    """Top-1 only if every point has the same pool. The bands of many methods would hide their lines."""
     scores = [score for arm in found.arms for step in arm.steps if (score := step.single[direction])]
-    same_pool = len({score.pool for score in scores}) == 1
-    metric = (metric or "top1") if same_pool else "two_way"
-    has_steps = len(found.arms[0].steps) > 1
+    metric: Metric = "top1" if len({score.pool for score in scores}) == 1 else "two_way"
+    has_bands = len(found.arms) <= _MOST_BANDS
 
-    def point(x: int, score: Score) -> Point:
+    def point(session: int, score: Score) -> Point:
         value, pool = score.of(metric), 2 if metric == "two_way" else score.pool
-        return Point(x, value.value, None, (value.low, value.high), score.trials, pool)
+        return Point(session, value.value, None, (value.low, value.high), score.trials, pool)
 
     series = [
-        Series(
-            arm.label,
-            [
-                point(step.sessions[-1] if has_steps else place, s)
-                for step in arm.steps
-                if (s := step.single[direction])
-            ],
-        )
-        for place, arm in enumerate(found.arms, 1)
+        Series(arm.label, [point(step.sessions[-1], s) for step in arm.steps if (s := step.single[direction])])
+        for arm in found.arms
     ]
-    label = "Two-way" if metric == "two_way" else f"{wording.METRIC_NAMES[metric]} of {scores[0].pool}"
+    label = "Two-way" if metric == "two_way" else f"Top-1 of {scores[0].pool}"
     caption = f"Single test trials, mean of {wording.counted(found.request.seeds, 'seed')}."
-    chance = scores[0].chance(metric) if scores and metric != "two_way" else None
-    x_label = "Last session of the step" if has_steps else "Method"
-    return Chart(wording.DIRECTION_NAMES[direction], caption, x_label, label, series, chance)
+    caption += " Bands are 95% intervals." * has_bands + " Chance is 50%." * (metric == "two_way")
+    chance = scores[0].chance(metric) if metric == "top1" else None
+    title = wording.DIRECTION_NAMES[direction]
+    return Chart(title, caption, "Last session of the step", label, series, chance, has_bands=has_bands)

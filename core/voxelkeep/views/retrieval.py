@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 
 from voxelkeep.errors import InputError
+from voxelkeep.facts import Role, role_of
 from voxelkeep.recipes import Direction
-from voxelkeep.settings import Split
 from voxelkeep.store.arrays import KEPT_TOP, MOST_TOP, ImageRankings, TestRankings
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles, cache_folder
@@ -17,7 +17,6 @@ from voxelkeep.store.lookup import StoredTrial, session_numbers, trials_of
 from voxelkeep.store.tables import ImageRow, SessionRow, ThumbnailRow, VersionRow
 from voxelkeep.views.curves import read_rankings
 
-Role = Literal["test", "validation", "trained", "training image"]
 Mode = Direction | Literal["repeats_averaged"]
 
 
@@ -59,12 +58,6 @@ def rankings_cache(version: VersionRow, session: SessionRow) -> str:
     return f"{cache_folder(session.subject_id)}/rankings-{version.id}-{session.id}.npz"
 
 
-def _role(split: Split | None, learned: bool) -> Role:
-    if split in ("test", "validation"):
-        return split
-    return "trained" if learned else "training image"
-
-
 def thumbnails(db: Db, images: Collection[int]) -> dict[int, bytes]:
     query = select(ThumbnailRow.image_id, ThumbnailRow.jpeg).where(ThumbnailRow.image_id.in_(images))
     return dict(db.execute(query).all())
@@ -87,7 +80,7 @@ def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) ->
                 t.number,
                 t.image_id,
                 t.image_name,
-                _role(t.split, learned),
+                role_of(t.split, learned),
                 t.correct,
                 ranks.get((key, t.number)),
             )
@@ -178,7 +171,7 @@ def retrieve(
         model=version.model.name,
         version=version.number,
         mode=mode,
-        role=_role(trial.split, session.id in version.sessions),
+        role=role_of(trial.split, session.id in version.sessions),
         simulated=read_settings(db).simulated,
         image_id=trial.image_id or 0,
     )

@@ -12,6 +12,7 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 from voxelkeep.errors import VoxelkeepError
 from voxelkeep.recipes import TargetKind
 from voxelkeep.settings import CLIP_MODELS
+from voxelkeep.vision.weights import fetch
 
 _POOLED_GRID = 3
 
@@ -22,36 +23,20 @@ def _pooled(patches: Tensor) -> Tensor:
     return adaptive_avg_pool2d(grid, _POOLED_GRID).flatten(1)
 
 
-def _download(name: str) -> str:
-    """With the weights cached, the network is not asked at all."""
-    import huggingface_hub
-    import open_clip
-
-    config = open_clip.get_pretrained_cfg(name, "openai")
-    cached = huggingface_hub.try_to_load_from_cache(config["hf_hub"].strip("/"), "open_clip_model.safetensors")
-    return cached if isinstance(cached, str) else str(open_clip.pretrained.download_pretrained(config))
-
-
 class Clip:
     def __init__(self, source: str | Path, device: torch.device) -> None:
         """`source` is a model on offer, or a folder in open_clip's format."""
         import open_clip
 
+        where = [f"local-dir:{source}"] if isinstance(source, Path) else [CLIP_MODELS[source], str(fetch(source))]
         try:
-            if isinstance(source, Path):
-                model, self._prepare = open_clip.create_model_from_pretrained(f"local-dir:{source}")
-            else:
-                name = CLIP_MODELS[source]
-                model, self._prepare = open_clip.create_model_from_pretrained(name, _download(name))
+            model, self._prepare = open_clip.create_model_from_pretrained(*where)
         except Exception as error:
-            raise VoxelkeepError(
-                f"The CLIP weights {source} could not be loaded. They are downloaded once from huggingface.co; "
-                f"on a machine off the network, point the study to a folder of weights. ({error})"
-            ) from error
+            raise VoxelkeepError(f"The CLIP weights {source} could not be loaded. Get them again. ({error})") from error
         self._visual: Any = model.visual.eval().to(device)
         if not isinstance(self._visual, open_clip.transformer.VisionTransformer):
             raise VoxelkeepError(f"{source} is not one of open_clip's own vision transformers.")
-        self._device = device
+        self._model, self._device = model.eval(), device
 
     @torch.inference_mode()
     def targets(self, images: Sequence[Image.Image]) -> dict[TargetKind, Tensor]:
@@ -71,3 +56,11 @@ class Clip:
         unit = normalize(tokens, dim=2)
         pooled = torch.cat([_pooled(middle), unit[:, 0], _pooled(unit[:, 1:])], 1)
         return {"class": tokens[:, :1], "tokens": tokens, "pooled": pooled[:, None]}
+
+    @torch.inference_mode()
+    def texts(self, prompts: Sequence[str]) -> Tensor:
+        """Of unit length. There are few, so the text tower stays on the CPU."""
+        import open_clip
+
+        tokens = open_clip.tokenize(list(prompts), self._model.context_length)
+        return torch.cat([self._model.encode_text(chunk, normalize=True) for chunk in tokens.split(64)])

@@ -1,16 +1,16 @@
 """Making a study, and changing its settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtWidgets import QCheckBox, QFormLayout, QWidget
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLayout, QLineEdit, QSpinBox, QWidget
 
 from voxelkeep import Study
 from voxelkeep.errors import InputError
-from voxelkeep.settings import CLIP_MODELS
+from voxelkeep.settings import CLIP_MODELS, Settings
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
-from voxelkeep_app.gui.widgets.basics import Card, Choice, label
+from voxelkeep_app.gui.widgets.basics import Card, Choice, Part, column, holding, label, row
 from voxelkeep_app.gui.widgets.paths import PathField
 
 _IMAGES_HINT = "A folder, or the path of nsd_stimuli.hdf5"
@@ -42,6 +42,41 @@ class _InboxFields:
     def values(self) -> dict[str, Any]:
         chosen: dict[str, Any] = {name: switch.isChecked() for name, switch in self.switches.items()}
         return chosen | ({"inbox": self.folder.path} if self.folder.path else {})
+
+
+class _ClusterFields:
+    def __init__(self, settings: Settings) -> None:
+        self.switch = QCheckBox("Train updates and comparisons on Slurm")
+        self.names = {
+            name: QLineEdit(getattr(settings, name), placeholderText="The cluster's default")
+            for name in ("slurm_partition", "slurm_account")
+        }
+        self.numbers = {}
+        for name in ("slurm_gpus", "slurm_cpus", "slurm_memory_gb", "slurm_minutes"):
+            schema = Settings.model_json_schema()["properties"][name]
+            box = self.numbers[name] = QSpinBox(minimum=schema["minimum"], maximum=schema["maximum"])
+            box.setValue(getattr(settings, name))
+        self._fields = holding(column(self._row(self.names), self._row(self.numbers)))
+        self._fields.setEnabled(False)
+        self.switch.toggled.connect(self._fields.setEnabled)
+        self.switch.setChecked(settings.cluster == "slurm")
+
+    @staticmethod
+    def _row(fields: Mapping[str, QWidget]) -> QLayout:
+        parts: list[Part] = []
+        for name, field in fields.items():
+            field.setAccessibleName(title := str(Settings.model_fields[name].title))
+            parts += [label(title, wrap=False), (field, 1)]
+        return row(*parts)
+
+    def card(self) -> Card:
+        advice = "Its nodes must see the study and this installation at the same paths as this computer does."
+        return Card(label("The cluster", "heading"), label(advice, "muted"), self.switch, self._fields)
+
+    def values(self) -> dict[str, Any]:
+        names = {name: line.text().strip() for name, line in self.names.items()}
+        numbers = {name: box.value() for name, box in self.numbers.items()}
+        return {"cluster": "slurm" if self.switch.isChecked() else "none", **names, **numbers}
 
 
 class NewStudyDialog(RequestDialog):
@@ -89,7 +124,7 @@ class SettingsDialog(RequestDialog):
             PathField("Images", "folder", _IMAGES_HINT),
             PathField("Folder of CLIP weights", "folder", settings.clip),
         )
-        self.inbox = _InboxFields()
+        self.inbox, self.cluster = _InboxFields(), _ClusterFields(settings)
         self._before: dict[str, Path | None] = {"images": study.path / settings.images, "clip": None}
         self.images.set_paths([study.path / settings.images])
         self.inbox.folder.set_paths([study.path / settings.inbox])
@@ -98,11 +133,13 @@ class SettingsDialog(RequestDialog):
         places = _step(
             "Places", "Change these if the files have moved.", ("Images", self.images), ("CLIP weights", self.weights)
         )
-        self.set_content(places, self.inbox.card("The inbox"), width=680)
+        self.set_content(places, self.inbox.card("The inbox"), self.cluster.card(), width=680)
 
     def request(self) -> Callable[[], None]:
         places = {"images": self.images.path, "clip": self.weights.path}
-        changes = {
-            name: path for name, path in places.items() if path and path != self._before[name]
-        } | self.inbox.values()
+        changes = (
+            {name: path for name, path in places.items() if path and path != self._before[name]}
+            | self.inbox.values()
+            | self.cluster.values()
+        )
         return lambda: self._study.configure(**changes)

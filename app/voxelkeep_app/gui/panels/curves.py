@@ -3,7 +3,6 @@
 from voxelkeep import wording
 from voxelkeep.views import charts
 from voxelkeep.views.status import SubjectStatus
-from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, column, label, row, scrolling
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
@@ -12,15 +11,14 @@ from voxelkeep_app.gui.widgets.chart_card import ChartCard
 class CurvesPanel(Panel):
     needs_a_model = True
 
-    def __init__(self, live: LiveStudy) -> None:
-        super().__init__(live)
+    def build(self) -> None:
         self.direction = Choice(
             "Direction", self.refresh, [(name, key) for key, name in wording.DIRECTION_NAMES.items()]
         )
         metrics = [(name, key) for key, name in wording.METRIC_NAMES.items()]
         self.score = Choice("Score", self.refresh, [("Most telling score", None), *metrics])
         self.model = Choice("Model for the forgetting charts", self.refresh)
-        self.accuracy, self.forgetting, self.matrix = (ChartCard(live) for _ in range(3))
+        self.accuracy, self.forgetting, self.matrix = (ChartCard(self.live) for _ in range(3))
         self.summary = label()
         summary = Card(label("Forgetting", "heading"), (scrolling(column(self.summary, STRETCH)), 1))
         self.set_content(

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from voxelkeep.views.inside import Inside
 from voxelkeep.views.status import SubjectStatus
-from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.awaiting import Awaiting
@@ -19,16 +18,15 @@ if TYPE_CHECKING:
 class InsidePanel(Panel):
     needs_a_model = True
 
-    def __init__(self, live: LiveStudy) -> None:
-        super().__init__(live)
+    def build(self) -> None:
         self.inside: Inside | None = None
         self._asked: object = None
-        self._asker = Awaiting(self, live, "Looking inside this version. This takes a few seconds, once.")
+        self._asker = Awaiting(self, self.live, "Looking inside this version. This takes a few seconds, once.")
         self.version = VersionChoice("Model and version", self.refresh)
         self.block = Choice("DFT block", self._show_filter)
         self.message = label(role="muted")
         self.save_button = button("Save the voxel map…", self._save)
-        self.similarity, self.embedding_map, self.voxels, self.filters = (ChartCard(live) for _ in range(4))
+        self.similarity, self.embedding_map, self.voxels, self.filters = (ChartCard(self.live) for _ in range(4))
         self.slices: Slices | None = None
         top, bottom = (
             row((self.similarity, 1), (self.embedding_map, 1)),

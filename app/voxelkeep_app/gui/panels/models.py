@@ -4,7 +4,6 @@ from voxelkeep import wording
 from voxelkeep.views.models import ModelStatus, VersionStatus
 from voxelkeep.views.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.new_model import NewModelDialog
-from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, button, column, icon, label, row
@@ -38,8 +37,7 @@ def _row(model: ModelStatus, version: VersionStatus) -> list[Cell]:
 
 
 class ModelsPanel(Panel):
-    def __init__(self, live: LiveStudy) -> None:
-        super().__init__(live)
+    def build(self) -> None:
         self.model = Choice("Model", self.refresh)
         self.summary = label(role="muted")
         self.table = Table("Versions", _HEADER)

@@ -5,7 +5,6 @@ from PySide6.QtGui import QIcon
 
 from voxelkeep import wording
 from voxelkeep.views.status import SubjectStatus
-from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import column, icon, label
 from voxelkeep_app.gui.widgets.table import Cell, Table
@@ -37,12 +36,11 @@ def _row(subject: SubjectStatus) -> list[Cell]:
 class OverviewPanel(Panel):
     opened = Signal()
 
-    def __init__(self, live: LiveStudy) -> None:
-        super().__init__(live)
+    def build(self) -> None:
         self.table = Table(
             "Subjects", ["Subject", "State", "Sessions", "Best model", "Top-1", "Two-way", "Test trials", "Last update"]
         )
-        self.table.selected.connect(lambda: live.select_subject(self.table.key))
+        self.table.selected.connect(lambda: self.live.select_subject(self.table.key))
         self.table.doubleClicked.connect(lambda _: self.opened.emit())
         note = (
             "Brain to image, on single test trials, with 95% intervals. Chance is one in the pool, and 50% for two-way."

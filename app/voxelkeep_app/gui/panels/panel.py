@@ -1,26 +1,25 @@
-"""What the panels share: they refresh only while visible, and say what to do while empty."""
+"""What the panels share: they are built when first seen, refresh only while visible, and say what to do while empty."""
 
-from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QLayout, QStackedWidget
+from PySide6.QtWidgets import QLayout
 
 from voxelkeep.views.status import SubjectStatus
 from voxelkeep_app.gui.live_study import LiveStudy
-from voxelkeep_app.gui.widgets.basics import holding, label
+from voxelkeep_app.gui.widgets.basics import Placeholder, holding
 from voxelkeep_app.gui.widgets.turns import in_turn
 
 
-class Panel(QStackedWidget):
+class Panel(Placeholder):
     needs_a_model = False
 
     def __init__(self, live: LiveStudy) -> None:
-        super().__init__()
-        self.live = live
-        self.empty = label("Opening the study…", "muted")
-        self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.addWidget(self.empty)
+        super().__init__("Opening the study…")
+        self.live, self._is_built = live, False
         live.changed.connect(self._refresh_in_turn)
         live.jobs_changed.connect(self._refresh_if_empty)
+
+    def build(self) -> None:
+        raise NotImplementedError
 
     def set_content(self, layout: QLayout) -> None:
         self.addWidget(holding(layout, 8))
@@ -30,6 +29,9 @@ class Panel(QStackedWidget):
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
+        if not self._is_built:
+            self.build()
+            self._is_built = True
         self.refresh()
 
     def _refresh_in_turn(self) -> None:
@@ -41,10 +43,10 @@ class Panel(QStackedWidget):
 
     def refresh(self) -> None:
         subject = self.live.subject
-        if not self.isVisible() or self.live.status is None:
+        if not (self._is_built and self.isVisible()) or self.live.status is None:
             return
         if subject and (subject.best or not self.needs_a_model):
-            self.setCurrentIndex(1)
+            self.show_content(True)
             self.show_subject(subject)
             return
         if self.live.open_jobs:
@@ -55,4 +57,4 @@ class Panel(QStackedWidget):
             self.empty.setText(
                 "This study has no session yet.\nPress Add session, or drop a session's files on this window."
             )
-        self.setCurrentIndex(0)
+        self.show_content(False)

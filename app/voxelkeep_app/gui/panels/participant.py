@@ -2,16 +2,14 @@
 
 from voxelkeep.views.charts import participant_charts
 from voxelkeep.views.status import SubjectStatus
-from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import column, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 
 
 class ParticipantPanel(Panel):
-    def __init__(self, live: LiveStudy) -> None:
-        super().__init__(live)
-        self.cards = [ChartCard(live) for _ in range(4)]
+    def build(self) -> None:
+        self.cards = [ChartCard(self.live) for _ in range(4)]
         self.set_content(
             column(*((row(*((card, 1) for card in pair)), 1) for pair in (self.cards[:2], self.cards[2:])))
         )

@@ -16,13 +16,13 @@ from voxelkeep_app.gui.widgets.basics import (
     STRETCH,
     Card,
     Choice,
+    SideBySide,
     column,
     holding,
     label,
     row,
     scrolling,
     show_text,
-    side_by_side,
 )
 from voxelkeep_app.gui.widgets.pictures import Picture, Shown, Strip
 from voxelkeep_app.gui.widgets.version_choice import VersionChoice
@@ -89,11 +89,12 @@ class Result(Card):
         self.shown.emit(found, jpegs.get(found.image_id))
         self.matches.show_pictures(
             [
-                Shown(
+                Shown.retrieved(
                     jpegs.get(match.image_id),
                     f"ses. {match.session}, trial {match.trial}" if match.trial else match.image,
-                    f"{'✓ ' * match.is_shown}#{place}  {match.score:.2f}",
-                    "good" if match.is_shown else None,
+                    place,
+                    match.score,
+                    match.is_shown,
                 )
                 for place, match in enumerate(found.top, 1)
             ]
@@ -103,25 +104,24 @@ class Result(Card):
 class RetrievalPanel(Panel):
     needs_a_model = True
 
-    def __init__(self, live: LiveStudy) -> None:
-        super().__init__(live)
+    def build(self) -> None:
         self._lister = Background(self)
-        self._lister.failed.connect(live.failed)
+        self._lister.failed.connect(self.live.failed)
         self._listed: object = None
-        self.trials = TrialList(live.study)
+        self.trials = TrialList(self.live.study)
         self.trials.selected.connect(self._ask)
         self.version = VersionChoice("Model and version", self.refresh)
         self.other = VersionChoice("A second one to compare", self._ask, "Compare with…")
         self.mode = Choice("What is retrieved", self.refresh, _MODES)
         self.k = Choice("How many to show", self._ask, [(f"Top {k}", k) for k in (5, 10, 20)])
-        self.first, self.second = Result(live), Result(live)
+        self.first, self.second = Result(self.live), Result(self.live)
         self.first.shown.connect(self._show_seen)
         self.seen, self.trial, self.role = Picture(380), label(role="answer"), label(role="muted")
         self.seen_card = Card(row((self.seen, 2), (column(STRETCH, self.trial, self.role, STRETCH), 4)))
         self.seen_card.hide()
         results = scrolling(column((self.seen_card, 1), (self.first, 1), (self.second, 1)))
         right = holding(column(row(self.version, self.other, STRETCH, self.mode, self.k), (results, 1)))
-        splitter = side_by_side("retrieval", self.trials, right, [385, 700])
+        splitter = SideBySide("retrieval", self.trials, right, [385, 700])
         splitter.setStretchFactor(1, 1)
         self.set_content(column(splitter))
 

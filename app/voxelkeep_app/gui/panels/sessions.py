@@ -8,11 +8,11 @@ from voxelkeep.scoring.scores import Score
 from voxelkeep.views.sessions import SessionStatus
 from voxelkeep.views.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.exclude import ExcludeDialog
-from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.answers import STATE_ICONS, Answers
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import (
     STRETCH,
+    SideBySide,
     button,
     column,
     holding,
@@ -21,7 +21,6 @@ from voxelkeep_app.gui.widgets.basics import (
     row,
     scrolling,
     show_text,
-    side_by_side,
 )
 from voxelkeep_app.gui.widgets.table import Cell, Table
 
@@ -33,8 +32,7 @@ class SessionsPanel(Panel):
     replacement_wanted = Signal(int)
     report_wanted = Signal()
 
-    def __init__(self, live: LiveStudy) -> None:
-        super().__init__(live)
+    def build(self) -> None:
         self._listed: tuple[str, int] | None = None
         self._noted: tuple[str, int] | None = None
         self.answers = Answers()
@@ -57,13 +55,17 @@ class SessionsPanel(Panel):
         replace = button("Replace…", lambda: self.replacement_wanted.emit(self.table.key))
         details = scrolling(column(self.heading, self.problems, self.remarks, self.checks, self.runs, STRETCH))
         buttons = row(self.trials_button, self.report_button, STRETCH, self.accept_button, replace, self.exclude_button)
-        splitter = side_by_side("sessions", self.table, holding(column((details, 1), self.notes, buttons)), [600, 460])
+        splitter = SideBySide("sessions", self.table, holding(column((details, 1), self.notes, buttons)), [600, 460])
         self.set_content(column(self.answers, (splitter, 1)))
 
     @property
     def session(self) -> SessionStatus | None:
         subject = self.live.subject
         return next((s for s in subject.sessions if s.number == self.table.key), None) if subject else None
+
+    def number(self, subject: SubjectStatus) -> int:
+        """The selected session's, or else the latest's."""
+        return (self.session or subject.sessions[-1]).number
 
     def _score(self, subject: SubjectStatus, session: SessionStatus) -> Score | None:
         best = next((model for model in self.live.curves if model.name == subject.best_model), None)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtCore import QByteArray, QSettings, QSignalBlocker, Qt
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -18,6 +18,7 @@ from PySide6.QtWidgets import (
     QPushButton,
     QScrollArea,
     QSplitter,
+    QStackedWidget,
     QVBoxLayout,
     QWidget,
 )
@@ -100,14 +101,39 @@ def scrolling(layout: QLayout) -> QScrollArea:
     return area
 
 
-def side_by_side(name: str, left: QWidget, right: QWidget, widths: list[int]) -> QSplitter:
-    """The window remembers its position under `name`."""
-    splitter = QSplitter(Qt.Orientation.Horizontal, childrenCollapsible=False)
-    splitter.setObjectName(name)
-    splitter.addWidget(left)
-    splitter.addWidget(right)
-    splitter.setSizes(widths)
-    return splitter
+class SideBySide(QSplitter):
+    """Its position is remembered under `name`."""
+
+    def __init__(self, name: str, left: QWidget, right: QWidget, widths: list[int]) -> None:
+        super().__init__(Qt.Orientation.Horizontal, childrenCollapsible=False)
+        self._key, self._widths = f"layout/{name}", widths
+        self.addWidget(left)
+        self.addWidget(right)
+        self.reset()
+        if isinstance(state := QSettings().value(self._key), QByteArray):
+            self.restoreState(state)
+        self.splitterMoved.connect(self._remember)
+
+    def reset(self) -> None:
+        self.setSizes(self._widths)
+
+    def _remember(self) -> None:
+        QSettings().setValue(self._key, self.saveState())
+
+
+class Placeholder(QStackedWidget):
+    """Says what to do until there is something to show."""
+
+    def __init__(self, text: str, content: QWidget | None = None) -> None:
+        super().__init__()
+        self.empty = label(text, "muted")
+        self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.addWidget(self.empty)
+        if content:
+            self.addWidget(content)
+
+    def show_content(self, shown: bool) -> None:
+        self.setCurrentIndex(int(shown))
 
 
 class Card(QFrame):

@@ -10,18 +10,23 @@ from PySide6.QtWidgets import QLabel, QToolButton
 from voxelkeep.views.charts import Chart
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.basics import Card, column, icon, label, row
+from voxelkeep_app.gui.widgets.basics import Card, column, icon, label, row, show_text
 from voxelkeep_app.gui.widgets.turns import in_turn
 
 if TYPE_CHECKING:
     from voxelkeep_app.gui.widgets.plot import Plot
 
+_SHORT_LEGEND = 36  # characters that fit beside the title
+
 
 class ChartCard(Card):
     def __init__(self, live: LiveStudy) -> None:
         self.title, self.caption, self.legend = label(role="heading"), label(role="muted"), QLabel()
+        self.long_legend = QLabel(wordWrap=True, visible=False)
         self.export_button, self._slot = QToolButton(autoRaise=True), column()
-        super().__init__(row((self.title, 1), self.legend, self.export_button), (self._slot, 1), self.caption)
+        super().__init__(
+            row((self.title, 1), self.legend, self.export_button), (self._slot, 1), self.long_legend, self.caption
+        )
         self._live = live
         self.chart: Chart | None = None
         self.export_button.setIcon(icon("tray-arrow-down"))
@@ -54,11 +59,11 @@ class ChartCard(Card):
         if self.chart:
             self.plot.setAccessibleName(self.chart.title)
             entries = self.plot.draw(self.chart)
-            self.legend.setText(
-                " &nbsp; ".join(
-                    f"<span style='color:{colour}'>{html.escape(text[:24])}</span>" for colour, text in entries
-                )
-            )
+            spans = [(colour, html.escape(text[:32]).replace(" ", "&nbsp;")) for colour, text in entries]
+            legend = " &nbsp; ".join(f"<span style='color:{colour}'>{text}</span>" for colour, text in spans)
+            is_long = sum(len(text) for _, text in entries) > _SHORT_LEGEND
+            self.legend.setText("" if is_long else legend)
+            show_text(self.long_legend, legend if is_long else "")
 
     def _export(self) -> None:
         chart, study = self.chart, self._live.study

@@ -18,6 +18,10 @@ class Shown:
     caption: str
     tone: str | None = None  # of the frame
 
+    @staticmethod
+    def retrieved(jpeg: bytes | None, name: str, place: int, score: float, is_right: bool) -> "Shown":
+        return Shown(jpeg, name, f"{'✓ ' * is_right}#{place}  {score:.2f}", "good" if is_right else None)
+
 
 def pixmap(jpeg: bytes | None) -> QPixmap:
     picture = QPixmap()

@@ -139,12 +139,9 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
                 continue
             colour = self.palette().text().color() if sessions else QColor(PALETTE[index % len(PALETTE)])
             colour = colour.lighter(135) if self.palette().base().color().lightness() < 128 else colour
-            heights += self._band(x, series, colour)
+            heights += self._band(x, series, colour) if chart.has_bands else []
             if chart.kind == "lines":
-                # Models often score alike, and dashes let the one below show through.
-                pen = pg.mkPen(
-                    colour, width=2, dash=[3, 3] if index and not sessions and series.points[0].interval else None
-                )
+                pen = pg.mkPen(colour, width=2, dash=[3, 3] if chart.is_dashed(index) else None)
                 self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pen, antialias=True))
             size = 7 if len(x) < 20 or links else 5
             self.plotItem.addItem(

@@ -1,10 +1,8 @@
 """Replays a subject's sessions under each arm and seed of a comparison, and records how they did."""
 
 import shutil
-import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -14,7 +12,7 @@ from voxelkeep.experiments import Arm, Comparison
 from voxelkeep.jobs.lanes import Lane, Steps, run_lanes
 from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.workbench import Workbench, pool_for, session_spec
-from voxelkeep.progress import Progress, Tick
+from voxelkeep.progress import Progress
 from voxelkeep.recipes import LinearRecipe, NetworkRecipe
 from voxelkeep.steps.replay import guide_spec, read_replay, step_keys
 from voxelkeep.steps.specs import Material, ReplaySpec, ReplayStep
@@ -22,8 +20,6 @@ from voxelkeep.steps.summary import summarise
 from voxelkeep.store import lookup
 from voxelkeep.store.files import cache_folder
 from voxelkeep.store.tables import ComparisonRow
-
-_SECONDS_BETWEEN_LOOKS = 2.0
 
 
 def _steps(arm: Arm, ids: dict[int, int]) -> list[ReplayStep]:
@@ -75,22 +71,8 @@ def _replay(bench: Workbench, name: str, spec: ReplaySpec, progress: Progress) -
         yield spec, progress.part(0, 1, f"Comparing {name}: ")
 
 
-def _giving_way(lease: Lease, progress: Progress) -> Progress:
-    """A comparison can take hours, and must not keep the day's session waiting."""
-    looked = time.monotonic()
-
-    def listen(tick: Tick) -> None:
-        nonlocal looked
-        progress.listener(tick)
-        if time.monotonic() - looked > _SECONDS_BETWEEN_LOOKS:
-            lease.step_aside_if_due()
-            looked = time.monotonic()
-
-    return replace(progress, listener=listen)
-
-
 def run(lease: Lease, progress: Progress) -> None:
-    bench, files, progress = Workbench(lease), lease.store.files, _giving_way(lease, progress)
+    bench, files = Workbench(lease), lease.store.files
     request, arms = Comparison(**lease.arguments["request"]), [Arm(**arm) for arm in lease.arguments["arms"]]
     bench.fill_pool(progress.part(0, 0))
     with lease.store.read() as db:

@@ -4,13 +4,20 @@ from pathlib import Path
 
 from voxelkeep.jobs.queue import Lease
 from voxelkeep.progress import Progress
-from voxelkeep.report.writing import write_report
+from voxelkeep.report.writing import write_comparison, write_report
 
 
 def run(lease: Lease, progress: Progress) -> None:
-    outputs = lease.arguments["outputs"]
-    for index, (number, out) in enumerate(outputs):
-        progress(f"Writing {Path(out).name}", index / len(outputs))
-        write_report(lease.store, lease.arguments["subject"], number, Path(out))
+    def say(what: str) -> None:
         with lease.write() as db:
-            lease.add_result(db, f"Wrote {out}")
+            lease.add_result(db, f"Wrote {what}")
+
+    arguments = lease.arguments
+    if "comparison" in arguments:
+        write_comparison(lease.store, arguments["comparison"], Path(arguments["folder"]))
+        say(f"the tables and the report in {arguments['folder']}")
+        return
+    for index, (number, out) in enumerate(arguments["outputs"]):
+        progress(f"Writing {Path(out).name}", index / len(arguments["outputs"]))
+        write_report(lease.store, arguments["subject"], number, Path(out))
+        say(out)

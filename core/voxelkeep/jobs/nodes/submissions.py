@@ -14,11 +14,16 @@ from voxelkeep.store.files import StudyFiles, tasks_folder
 JOB_NAME = "voxelkeep"
 
 
+def submissions_root() -> Path:
+    return Path(
+        os.environ.get("VOXELKEEP_SLURM_FOLDER") or platformdirs.user_state_path("voxelkeep") / "slurm"
+    ).absolute()
+
+
 class Submissions:
     def __init__(self, files: StudyFiles, job: int) -> None:
-        root = Path(os.environ.get("VOXELKEEP_SLURM_FOLDER") or platformdirs.user_state_path("voxelkeep") / "slurm")
         study = hashlib.sha256(os.fsencode(files.root) + files.place.encode()).hexdigest()[:16]
-        self.folder = root.absolute() / f"{study}-{job}"
+        self.folder = submissions_root() / f"{study}-{job}"
 
     def slurm_id(self, task: str) -> str | None:
         with suppress(FileNotFoundError):

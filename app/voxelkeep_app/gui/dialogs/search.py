@@ -1,0 +1,100 @@
+"""Setting up a search of a gallery."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSpinBox, QWidget
+
+from voxelkeep import Study, wording
+from voxelkeep.errors import InputError
+from voxelkeep.searches import TEST_IMAGES, Search
+from voxelkeep.settings import Layout
+from voxelkeep.views.searches import GalleryEntry
+from voxelkeep.views.status import SubjectStatus
+from voxelkeep_app.gui.dialogs.dialog import RequestDialog
+from voxelkeep_app.gui.widgets.basics import Choice, holding, label, row
+from voxelkeep_app.gui.widgets.paths import PathField
+from voxelkeep_app.gui.widgets.version_choice import VersionChoice
+
+_FILES = "files"
+
+
+class SearchDialog(RequestDialog):
+    def __init__(
+        self, parent: QWidget, study: Study, subject: SubjectStatus, galleries: list[GalleryEntry], last: Search | None
+    ) -> None:
+        super().__init__(parent, "Search a gallery", "Search")
+        self._study, self._subject = study, subject.id
+        named = [(f"{entry.name} ({wording.counted(entry.size, 'image')})", entry.name) for entry in galleries]
+        self.gallery = Choice("Gallery", lambda: None, [*named, (TEST_IMAGES.capitalize(), None)])
+        sessions = [(f"Session {session.number}", session.number) for session in reversed(subject.sessions)]
+        self.source = Choice(
+            "Trials", self._show_rows, [("All test trials", None), ("Betas without images…", _FILES), *sessions]
+        )
+        self.betas = PathField("Betas", "files", "Such as imagery, or a blind test")
+        self.array = QLineEdit(placeholderText="Which array, if asked")
+        layouts = [(f"Axes: {name}", name) for name in get_args(Layout)]
+        self.axes = Choice("Axes of the betas", lambda: None, [("Axes: automatic", None), *layouts])
+        self.version = VersionChoice("Model and version", lambda: None)
+        self.version.offer_versions(subject)
+        self.k = QSpinBox(minimum=1, maximum=100, value=5, maximumWidth=80)
+        self.classes = QLineEdit(placeholderText="Optional: names with commas between, such as cat, dog, train")
+        self.true_classes = PathField("True classes", "file", "Optional: a table of image or trial, and class")
+        self.class_column = QLineEdit(placeholderText="Its column, if asked", maximumWidth=150)
+        self.likeness = QCheckBox("Score how much other retrieved images look like the one seen")
+        self.networks = QLineEdit(placeholderText="Optional, beside CLIP: alexnet2, inception, or NAME=FILE")
+        self.projector = QCheckBox("Use the diffusion projector, which trains for some minutes first")
+        self._reading, self._form = holding(row(self.array, self.axes)), QFormLayout()
+        for name, field in (
+            ("Gallery", self.gallery),
+            ("Trials", self.source),
+            ("Betas", self.betas),
+            ("", self._reading),
+            ("Model", self.version),
+            ("Images to list", self.k),
+            ("Classes", self.classes),
+            ("True classes", holding(row((self.true_classes, 1), self.class_column))),
+            ("", self.likeness),
+            ("Networks", self.networks),
+            ("", self.projector),
+        ):
+            self._form.addRow(name, field)
+        advice = "Finds the images that fit each trial best. With classes, it also says what the first of them shows."
+        self.set_content(label(advice, "muted"), self._form, width=720)
+        if last:
+            self.classes.setText(", ".join(last.classes))
+        self.likeness.toggled.connect(lambda _: self._show_rows())
+        self._show_rows()
+
+    def _show_rows(self) -> None:
+        from_files = self.source.value == _FILES
+        for field in (self.betas, self._reading):
+            self._form.setRowVisible(field, from_files)
+        self._form.setRowVisible(self.likeness, not from_files)
+        self._form.setRowVisible(self.networks, self.likeness.isChecked() and not from_files)
+
+    def request(self) -> Callable[[], int]:
+        model, version = self.version.value
+        options: dict[str, Any] = {
+            "gallery": self.gallery.value,
+            "model": model,
+            "version": version,
+            "k": self.k.value(),
+            "classes": self.classes.text(),
+            "true_classes": self.true_classes.path,
+            "class_column": self.class_column.text().strip() or None,
+            "projector": self.projector.isChecked(),
+        }
+        if self.source.value != _FILES:
+            names = self.networks.text().split(",") if self.likeness.isChecked() else []
+            networks = [name.strip() for name in names if name.strip()]
+            options |= {"session": self.source.value, "likeness": self.likeness.isChecked(), "networks": networks}
+        elif self.betas.paths:
+            options |= {
+                "betas": self.betas.paths,
+                "array": self.array.text().strip() or None,
+                "layout": self.axes.value,
+            }
+        else:
+            raise InputError("Choose the files of betas.")
+        return lambda: self._study.start_search(self._subject, **options)

@@ -1,0 +1,62 @@
+"""Whether the window can open here. Qt aborts the process if it lacks a library, so this is asked before it."""
+
+import ctypes
+import os
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from voxelkeep.doctor import Finding
+
+# What Qt loads from the system on Linux, and the Debian or Ubuntu package of each.
+ALWAYS = {
+    "libEGL.so.1": "libegl1",
+    "libGL.so.1": "libgl1",
+    "libdbus-1.so.3": "libdbus-1-3",
+    "libfontconfig.so.1": "libfontconfig1",
+    "libglib-2.0.so.0": "libglib2.0-0",
+    "libxkbcommon.so.0": "libxkbcommon0",
+}
+FOR_X11 = {
+    "libxkbcommon-x11.so.0": "libxkbcommon-x11-0",
+    "libX11-xcb.so.1": "libx11-xcb1",
+    "libxcb-cursor.so.0": "libxcb-cursor0",
+    "libxcb-icccm.so.4": "libxcb-icccm4",
+    "libxcb-keysyms.so.1": "libxcb-keysyms1",
+    "libxcb-randr.so.0": "libxcb-randr0",
+    "libxcb-shape.so.0": "libxcb-shape0",
+    "libxcb-xfixes.so.0": "libxcb-xfixes0",
+}
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
+def missing_packages(libraries: dict[str, str]) -> list[str]:
+    return [package for library, package in libraries.items() if not _loads(library)] if sys.platform == "linux" else []
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")))
+
+
+def libraries_cure() -> str:
+    """Empty if none is missing."""
+    uses_x11 = os.environ.get("QT_QPA_PLATFORM", "wayland" if "WAYLAND_DISPLAY" in os.environ else "xcb") == "xcb"
+    missing = missing_packages(ALWAYS | FOR_X11 if uses_x11 else ALWAYS)
+    return f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}" if missing else ""
+
+
+def window_finding() -> "Finding":
+    from voxelkeep.doctor import Finding
+
+    if cure := libraries_cure():
+        return Finding("Window", "Qt lacks system libraries.", cure, is_problem=True)
+    if not has_display():
+        return Finding("Window", "There is no display.", "Use the command line, a remote desktop, or ssh -X.")
+    return Finding("Window", "There is a display, and Qt has its system libraries.")

@@ -1,0 +1,221 @@
+"""Searches a gallery with some trials, classifies what was retrieved, and scores both."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from sqlalchemy import select
+from torch import Tensor
+
+from voxelkeep import wording
+from voxelkeep.errors import InputError
+from voxelkeep.intake.tables.classes import read_true_classes
+from voxelkeep.jobs import questions
+from voxelkeep.jobs.queue import Lease
+from voxelkeep.jobs.workbench import Workbench, learned_specs, session_spec, version_spec
+from voxelkeep.progress import Progress
+from voxelkeep.scoring.accuracy import accuracy
+from voxelkeep.scoring.classes import class_scores
+from voxelkeep.searches import CANDIDATES, Figure, Found, FoundTrial, Hit, Search
+from voxelkeep.steps.gallery import Gallery
+from voxelkeep.steps.likeness import Side, likeness
+from voxelkeep.steps.loading import Loader
+from voxelkeep.steps.queries import diffusion_queries, linear_queries, unit_tokens
+from voxelkeep.store import lookup
+from voxelkeep.store.files import cache_folder
+from voxelkeep.store.galleries import Catalogue, read_gallery
+from voxelkeep.store.tables import ImageRow
+from voxelkeep.views.models import choose_version
+from voxelkeep.views.searches import search_cache
+from voxelkeep.vision.networks import FeatureNetwork
+
+_PROMPT = "An image of {}"
+_CLIP_TEMPERATURE = 0.01
+_SHOWN_CLASSES = 5
+
+
+class _Searcher:
+    def __init__(self, bench: Workbench, request: Search, progress: Progress) -> None:
+        self.bench, self.request = bench, request
+        self.figures: list[Figure] = []
+        self.notes: list[str] = []
+        with bench.store.read() as db:
+            subject = lookup.get_subject(db, request.subject)
+            row = choose_version(subject, request.model, request.version)
+            self.row, self.model, self.version, self.pool = row, row.model.name, version_spec(row), row.pool
+            self.subject_id, numbers, learned = subject.id, lookup.session_numbers(subject), learned_specs(db, row)
+            asked = learned
+            if request.session is not None:
+                asked = [session_spec(db, lookup.get_session(db, request.subject, request.session))]
+            self.pictures = {i.id: (i.identity, i.name) for i in db.scalars(select(ImageRow))}
+            self.stored = lookup.get_gallery(db, request.gallery) if request.gallery else None
+        sessions = list({session.id: session for session in (*learned, *asked)}.values())
+        self.decoder, self.loader = bench.load(self.version, subject.voxels, sessions, self.pool, progress.part(0, 0.4))
+        classes = bench.material(subject.voxels, sessions, self.pool, "class", progress.part(0.4, 0.8))
+        self.tokens = unit_tokens(Loader(bench.store.files, classes).targets)
+        if request.betas:
+            self.questions = questions.from_files(bench, request, self.decoder, progress.part(0.8, 1))
+        else:
+            by_number = {numbers[session.id]: session for session in asked}
+            self.questions = questions.from_sessions(
+                by_number, row.sessions, request, self.decoder, self.loader, progress.part(0.8, 1)
+            )
+        self.seen = [self.pictures[each.image] if each.image else (None, None) for each in self.questions.trials]
+        self.gallery = self._gallery()
+
+    def _gallery(self) -> Gallery:
+        store, embedder = self.bench.store, self.bench.embedder
+        if self.stored:
+            vectors, catalogue = read_gallery(store.files, self.stored.vectors_path, self.stored.names_path)
+            images = None if self.stored.images is None else store.locate(self.stored.images)
+            return Gallery(torch.from_numpy(vectors), catalogue, images, embedder)
+        if not self.pool:
+            raise InputError("The study has no test image to search among. Add a gallery.")
+        rows, (identities, names) = (
+            self.loader.rows(self.pool),
+            zip(*map(self.pictures.__getitem__, self.pool), strict=True),
+        )
+        catalogue = Catalogue(names=list(names), identities=list(identities))
+        targets = {self.version.recipe.target: self.loader.targets[rows]}
+        return Gallery(self.tokens[rows], catalogue, self.bench.images, embedder, targets)
+
+    def _queries(self, progress: Progress) -> Tensor:
+        brain = self.questions.brain
+        if not self.request.projector:
+            return linear_queries(self.decoder, self.loader, self.tokens, brain)
+        lesson = self.loader.sessions(progress.part(0, 0)).lesson(self.row.sessions, ())
+        cache = self.bench.store.files, f"{cache_folder(self.subject_id)}/projector-{self.row.id}"
+        return diffusion_queries(self.decoder, lesson, self.tokens, brain, cache, self.bench.device, progress)
+
+    def search(self, progress: Progress) -> tuple[Tensor, Tensor, Tensor]:
+        """The candidates' scores and rows, and which of them is the image seen."""
+        request, gallery = self.request, self.gallery
+        # One more than the top, so that likeness always has an image that is not the one seen.
+        count = max(request.candidates or (CANDIDATES if self.stored else len(self.pool)), request.k, 2)
+        queries, kind = self._queries(progress.part(0, 0.6)), self.version.recipe.target
+        scores, rows = gallery.search(queries, self.questions.brain, self.decoder, kind, count, progress.part(0.6, 1))
+        distinct, names = rows.unique().tolist(), gallery.catalogue.names
+        identities = gallery.identities(distinct)
+        keys = dict(zip(distinct, identities or [names[row] for row in distinct], strict=True))
+        own = [identity if identities else name for identity, name in self.seen]
+        is_shown = torch.tensor(
+            [[keys[row] == key for row in line] for line, key in zip(rows.tolist(), own, strict=True)]
+        )
+        if gallery.images is None:
+            self.notes.append("The gallery has no pictures, so it is ranked by class token alone. Scores are cosines.")
+        self._score_hits(is_shown)
+        return scores, rows, is_shown
+
+    def _test_trials(self) -> list[int]:
+        return [place for place, asked in enumerate(self.questions.trials) if asked.role == "test"]
+
+    def _groups(self, places: Sequence[int]) -> Tensor:
+        """Repeats of an image are one group. A trial without an image is its own."""
+        return torch.tensor([self.questions.trials[place].image or -1 - place for place in places])
+
+    def _score_hits(self, is_shown: Tensor) -> None:
+        catalogue = self.gallery.catalogue
+        held, side = set(catalogue.identities or catalogue.names), 0 if catalogue.identities else 1
+        if places := [place for place in self._test_trials() if self.seen[place][side] in held]:
+            found = accuracy(is_shown[places, 0].double().numpy(), self._groups(places).numpy())
+            self.figures.append(
+                Figure(name="Image seen, top-1", estimate=found, chance=1 / len(held), trials=len(places))
+            )
+
+    def classify(
+        self, first: Tensor, classes: Sequence[str], truth: Sequence[str | None]
+    ) -> list[list[tuple[str, float]]]:
+        """By way of the first image retrieved, as Lite-Mind does."""
+        prompts = self.bench.embedder.clip.texts([_PROMPT.format(name) for name in classes])
+        scores = self.gallery.vectors[first] @ prompts.T / _CLIP_TEMPERATURE
+        column = {name.casefold(): place for place, name in enumerate(classes)}
+        fair = [place for place, asked in enumerate(self.questions.trials) if asked.role in ("test", "no image")]
+        given = {place: column.get(name.casefold()) for place in fair if (name := truth[place])}
+        if known := {place: index for place, index in given.items() if index is not None}:
+            found = class_scores(scores[list(known)], torch.tensor(list(known.values())), self._groups(list(known)))
+            self.figures += [
+                Figure(name=f"Class, {name}", estimate=value, chance=chance, trials=len(known))
+                for name, (value, chance) in found.items()
+            ]
+            self.notes.append("For classes, chance is what always naming the commonest would score.")
+        if self.request.true_classes and len(known) < len(fair):
+            left = wording.counted(len(fair) - len(known), "trial")
+            self.notes.append(f"Not scored, for lack of a true class among those chosen from: {left}.")
+        chances, best = scores.softmax(1).topk(min(_SHOWN_CLASSES, len(classes)))
+        return [
+            [(classes[index], chance) for index, chance in zip(*line, strict=True)]
+            for line in zip(best.tolist(), chances.tolist(), strict=True)
+        ]
+
+    def score_likeness(
+        self, rows: Tensor, is_shown: Tensor, networks: Sequence[FeatureNetwork], progress: Progress
+    ) -> None:
+        gallery, embedder = self.gallery, self.bench.embedder
+        places = [place for place in self._test_trials() if not is_shown[place].all()]
+        images, shown = self._groups(places).unique(return_inverse=True)
+        if gallery.images is None or len(images) < 2:
+            self.notes.append("Likeness needs a gallery with pictures, and test trials of at least two images.")
+            return
+        others, retrieved = rows[places, np.argmin(is_shown[places].numpy(), 1)].unique(return_inverse=True)
+        stimuli, folder = embedder.stimuli(self.bench.images), embedder.stimuli(gallery.images)
+        self.figures += likeness(
+            Side(
+                shown,
+                self.tokens[self.loader.rows(images.tolist())],
+                lambda row: stimuli.open(self.pictures[int(images[row])][1]),
+            ),
+            Side(
+                retrieved, gallery.vectors[others], lambda row: folder.open(gallery.catalogue.names[int(others[row])])
+            ),
+            networks,
+            progress,
+        )
+        self.notes.append("Likeness is that of each test trial's best retrieved image other than the one seen.")
+
+
+def run(lease: Lease, progress: Progress) -> None:
+    bench, request = Workbench(lease), Search(**lease.arguments)
+    progress("Preparing the search", 0, device=bench.device.name)
+    table = request.true_classes and read_true_classes(request.true_classes, request.class_column, not request.betas)
+    if request.gallery or request.classes or table:  # These run CLIP, or read its cache.
+        with lease.write() as db:
+            bench.pin_weights(db)
+    networks = [FeatureNetwork(text, bench.device.torch) for text in request.networks]
+    searched = 0.5 if request.likeness or networks else 0.95
+    searcher = _Searcher(bench, request, progress.part(0, 0.15))
+    trials, shown = searcher.questions.trials, [name for _, name in searcher.seen]
+    truth = questions.true_classes_of(bench, table, trials, shown) if table else [None] * len(trials)
+    scores, rows, is_shown = searcher.search(progress.part(0.15, searched))
+    guesses: list[list[tuple[str, float]]] = [[] for _ in trials]
+    if classes := request.classes or (table.names if table else ()):
+        progress("Classifying the retrieved images", searched)
+        guesses = searcher.classify(rows[:, 0], classes, truth)
+    if request.likeness or networks:
+        searcher.score_likeness(rows, is_shown, networks, progress.part(searched, 1))
+
+    names, top = searcher.gallery.catalogue.names, [part[:, : request.k].tolist() for part in (rows, scores, is_shown)]
+    found = Found(
+        request=request,
+        model=searcher.model,
+        version=searcher.row.number,
+        gallery_size=len(names),
+        trials=[
+            FoundTrial(
+                session=asked.session,
+                trial=asked.trial,
+                shown=shown[place],
+                role=asked.role,
+                top=[
+                    Hit(image=names[row], score=score, is_shown=is_own)
+                    for row, score, is_own in zip(*(part[place] for part in top), strict=True)
+                ],
+                classes=guesses[place],
+                true_class=truth[place],
+            )
+            for place, asked in enumerate(trials)
+        ],
+        figures=searcher.figures,
+        notes=searcher.notes,
+        simulated=lease.store.settings().simulated,
+    )
+    lease.store.files.write_cache(search_cache(searcher.subject_id, lease.job), found.model_dump_json().encode())

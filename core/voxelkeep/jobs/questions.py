@@ -1,0 +1,90 @@
+"""The trials of a search, as brain vectors: a version's test trials, a session's, or betas from files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from voxelkeep import wording
+from voxelkeep.errors import InputError
+from voxelkeep.facts import Role, role_of
+from voxelkeep.intake.files import some
+from voxelkeep.intake.tables.classes import TrueClasses
+from voxelkeep.intake.unlabelled import read_unlabelled
+from voxelkeep.jobs.workbench import Workbench
+from voxelkeep.learning.decoders import Decoder
+from voxelkeep.learning.normalise import z_score
+from voxelkeep.progress import Progress
+from voxelkeep.scoring.quality import empty_trials
+from voxelkeep.searches import Search
+from voxelkeep.steps.loading import Loader
+from voxelkeep.steps.specs import SessionSpec
+from voxelkeep.store import lookup
+
+
+class Asked(NamedTuple):
+    session: int | None
+    trial: int
+    image: int | None
+    role: Role
+
+
+@dataclass(frozen=True)
+class Questions:
+    trials: list[Asked]
+    brain: Tensor
+
+
+def _only(questions: Questions, wanted: Sequence[int]) -> Questions:
+    rows = {asked.trial: row for row, asked in enumerate(questions.trials)}
+    if missing := [number for number in wanted if number not in rows]:
+        raise InputError(f"Trial {some(missing)} cannot be decoded. Those that can: {wording.ranges(list(rows))}.")
+    kept = [rows[number] for number in dict.fromkeys(wanted)]
+    return Questions([questions.trials[row] for row in kept], questions.brain[kept]) if kept else questions
+
+
+def from_files(bench: Workbench, request: Search, decoder: Decoder, progress: Progress) -> Questions:
+    with bench.store.read() as db:
+        space = lookup.voxel_space(lookup.get_subject(db, request.subject))
+    betas = read_unlabelled(request.betas, space, request.subject, request.array, request.layout, progress)
+    kept = ~torch.from_numpy(empty_trials(betas))
+    trials = [Asked(None, row + 1, None, "no image") for row in kept.nonzero()[:, 0].tolist()]
+    return _only(Questions(trials, decoder.embed_trials(z_score(torch.from_numpy(betas), kept)[kept])), request.trials)
+
+
+def from_sessions(
+    sessions: dict[int, SessionSpec],
+    learned: Sequence[int],
+    request: Search,
+    decoder: Decoder,
+    loader: Loader,
+    progress: Progress,
+) -> Questions:
+    """`sessions` are by number, and `learned` are the ids of those that the version knows."""
+    trials, brain = [], []
+    for index, (number, session) in enumerate(sessions.items()):
+        progress(f"Reading session {number}", index / len(sessions))
+        kept = loader.showing(session, "test") if request.session is None else torch.tensor(session.kept)
+        brain.append(decoder.embed_trials(loader.z_scored(session)[kept]))
+        for row in kept.nonzero()[:, 0].tolist():
+            split = loader.material.splits.get((image := session.images[row]) or 0)
+            trials.append(Asked(number, row + 1, image, role_of(split, session.id in learned)))
+    if not trials:
+        raise InputError("The sessions that this version has learned have no test trial. Choose a session.")
+    return _only(Questions(trials, torch.cat(brain)), request.trials)
+
+
+def true_classes_of(
+    bench: Workbench, table: TrueClasses, trials: Sequence[Asked], shown: Sequence[str | None]
+) -> list[str | None]:
+    if table.by_trial:
+        if len({asked.session for asked in trials}) > 1:
+            raise InputError("The true classes are given by trial, so say which session they are for.")
+        return [table.by_trial.get(asked.trial) for asked in trials]
+    stimuli, by_name = bench.embedder.stimuli(bench.images), dict[str | None, str]()
+    for label, name in table.by_label.items():
+        if (file := stimuli.find(label)) and by_name.setdefault(file, name) != name:
+            raise InputError(f"The true classes make {file} both {by_name[file]} and {name}.")
+    return [by_name.get(name) for name in shown]

@@ -1,0 +1,69 @@
+"""Other networks in whose features two pictures can be compared (Lite-Mind's Table 1b)."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import timm.data
+import torch
+import torchvision
+from PIL import Image
+from timm.models import load_state_dict
+from torch import Tensor, nn
+
+from voxelkeep.errors import InputError
+
+# How many of AlexNet's modules lead to the output of its second and of its fifth convolution.
+_ALEXNET = {"alexnet2": 5, "alexnet5": 12}
+_IN_TIMM = {"inception": "inception_v3.tv_in1k", "efficientnet": "efficientnet_b1.ft_in1k", "swav": "resnet50.tv_in1k"}
+
+_Network = tuple[nn.Module, Callable[[Image.Image], Tensor]]
+
+
+def _load(network: nn.Module, path: str) -> None:
+    """The file may have a head that the network lacks, but must fill the network."""
+    if missing := network.load_state_dict(load_state_dict(path, weights_only=True), strict=False).missing_keys:
+        raise InputError(f"{Path(path).name} holds another network's weights: it lacks {missing[0]}.")
+
+
+def _alexnet(modules: int, path: str) -> _Network:
+    known = torchvision.models.AlexNet_Weights.IMAGENET1K_V1
+    network = torchvision.models.alexnet(weights=None if path else known)
+    if path:
+        del network.classifier
+        _load(network, path)
+    return network.features[:modules], known.transforms()
+
+
+def _from_timm(name: str, path: str) -> _Network:
+    if name == "swav" and not path:
+        raise InputError("SwAV's weights cannot be downloaded for you. Give their file: swav=FILE.")
+    name = _IN_TIMM.get(name, name)
+    if not timm.is_model(name):
+        raise InputError(f"There is no network '{name}'. Choose {', '.join([*_ALEXNET, *_IN_TIMM])} or one of timm's.")
+    network = timm.create_model(name, pretrained=not path, num_classes=0)
+    if path:
+        _load(network, path)
+    prepare: Any = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    return network, prepare
+
+
+class FeatureNetwork:
+    def __init__(self, text: str, device: torch.device) -> None:
+        """`text` is NAME, whose weights are downloaded, or NAME=FILE."""
+        self.name, _, path = text.partition("=")
+        try:
+            network, self._prepare = (
+                _alexnet(_ALEXNET[self.name], path) if self.name in _ALEXNET else _from_timm(self.name, path)
+            )
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:
+            cure = "" if path else f" Download them yourself, and give {self.name}=FILE."
+            raise InputError(f"The weights of {self.name} could not be loaded.{cure} ({error})") from error
+        self._network, self._device = network.eval().to(device), device
+
+    @torch.inference_mode()
+    def features(self, images: Sequence[Image.Image]) -> Tensor:
+        found: Tensor = self._network(torch.stack([self._prepare(image) for image in images]).to(self._device))
+        return found.flatten(1).cpu()

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from voxelkeep.scoring import nearest as module
+from voxelkeep.scoring.accuracy import estimate
+from voxelkeep.scoring.classes import class_scores
+from voxelkeep.vision.pixels import pixel_likeness
+
+
+@pytest.mark.parametrize(("rows", "count"), [(1000, 16), (70, 100), (65, 5)])
+def test_chunked_search_is_exact(rows, count, monkeypatch):
+    monkeypatch.setattr(module, "_MOST_ROWS", 64)
+    torch.manual_seed(0)
+    queries, gallery = torch.randn(7, 12), torch.randn(rows, 12)
+    assert torch.equal(
+        module.nearest(queries, gallery, count)[1], (queries @ gallery.T).argsort(descending=True)[:, :count]
+    )
+
+
+def test_always_naming_the_commonest_class_is_at_chance():
+    scores, truth = torch.tensor([[6.0, 5, 4, 3, 2, 1]] * 10), torch.tensor([0] * 7 + [1, 1, 5])
+    found = {
+        name: (value.value, chance) for name, (value, chance) in class_scores(scores, truth, torch.arange(10)).items()
+    }
+    assert found == {
+        "top-1": (0.7, 0.7),
+        "top-5": (0.9, pytest.approx(1)),
+        "balanced top-1": pytest.approx((1 / 3, 1 / 3)),
+    }
+
+
+def test_seeds_that_disagree_widen_an_interval():
+    found = estimate(np.array([[-1.0] * 50, [2.0] * 50, [2.0] * 50]), np.arange(50))
+    assert found.value == 1 and found.low <= 0 and found.high == pytest.approx(2)
+
+
+def test_pixel_likeness_by_hand():
+    ramp = Image.linear_gradient("L").convert("RGB")
+    assert pixel_likeness(ramp, ramp) == pytest.approx((1, 1))
+    assert pixel_likeness(ramp, ramp.rotate(180))[0] == pytest.approx(-1, abs=1e-3)
+    dark, light = (Image.new("RGB", (9, 9), (level,) * 3) for level in (51, 204))
+    assert pixel_likeness(dark, light) == pytest.approx(
+        (0, (2 * 0.2 * 0.8 + 1e-4) / (0.2**2 + 0.8**2 + 1e-4)), abs=1e-3
+    )
