@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from voxelkeep import Study
+from voxelkeep.settings import Handover
 from voxelkeep.simulation.demo import write_table
 from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
@@ -71,6 +72,9 @@ class Lab:
 
     def study(self, path, **settings):
         return Study.create(path, self.images, self.test_list, clip=self.clip, **settings)
+
+    def handover(self, number, subject="s1"):
+        return Handover(subject=subject, number=number, betas=self.betas(number), trials=self.table(number))
 
     def add(self, study, *numbers, subject="s1", betas=None, **options):
         """With `betas`, those take the place of the session's own."""

@@ -16,7 +16,7 @@ from voxelkeep.actions.creating import clip_source
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.launcher import start_module
 from voxelkeep.jobs.nodes.submissions import submissions_root
-from voxelkeep.settings import Settings
+from voxelkeep.settings import DEFAULT_CLIP, Settings
 from voxelkeep.store.database import Store
 from voxelkeep.store.files import user_cache
 from voxelkeep.vision.weights import cached_weights, require_weights
@@ -122,7 +122,7 @@ def examine(store: Store | None) -> Iterator[Finding]:
     versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     yield Finding("Versions", f"{versions}; Python {platform.python_version()} on {platform.platform()}.")
     yield _device()
-    yield _weights(clip_source(store, settings) if store and settings else Settings(images="").clip)
+    yield _weights(clip_source(store, settings) if store and settings else DEFAULT_CLIP)
     yield _space("the cache of targets", user_cache())
     if store and settings:
         yield _space("the study", store.root)

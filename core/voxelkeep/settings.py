@@ -14,6 +14,7 @@ CLIP_MODELS = {
     "ViT-B/16": "ViT-B-16-quickgelu",
     "ViT-L/14": "ViT-L-14-quickgelu",
 }
+DEFAULT_CLIP = "ViT-B/32"
 Layout = Literal["trials,voxels", "voxels,trials", "x,y,z,trials", "trials,x,y,z", "trials,z,y,x"]
 Split = Literal["train", "validation", "test"]
 SessionState = Literal["waiting", "held", "learned", "excluded"]
@@ -57,7 +58,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     images: str = Field(description="The stimulus folder or NSD's stimulus file; relative if in the study.")
     encoder: Encoder = "mlp"
     recipe: Literal["default", "published"] = "default"
-    clip: str = Field("ViT-B/32", description="One of the models on offer, or a folder of weights.")
+    clip: str = Field(DEFAULT_CLIP, description="One of the models on offer, or a folder of weights.")
     test_images_listed: bool = False
     simulated: bool = False
     columns: tuple[Columns, ...] = Field((), description="Mappings that the operator made, newest first.")

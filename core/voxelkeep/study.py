@@ -20,7 +20,7 @@ from voxelkeep.jobs.client import Jobs, Watcher
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import Recipe, named_recipe
 from voxelkeep.searches import Found, Search
-from voxelkeep.settings import GallerySource, Handover, Settings, validated
+from voxelkeep.settings import DEFAULT_CLIP, GallerySource, Handover, Settings, validated
 from voxelkeep.store import lookup
 from voxelkeep.store.database import DATABASE, Store
 from voxelkeep.store.files import report_name, require_folder, require_suffix
@@ -469,7 +469,7 @@ class Study:
         return list(examine(study._store if study else None))
 
     @staticmethod
-    def save_weights(folder: PathLike, clip: str = "ViT-B/32") -> None:
+    def save_weights(folder: PathLike, clip: str = DEFAULT_CLIP) -> None:
         """A folder to give as `clip` on a computer off the network."""
         from voxelkeep.actions.exporting import save_weights
 

@@ -15,7 +15,6 @@ from voxelkeep.jobs import queue
 from voxelkeep.jobs.handlers import updating
 from voxelkeep.jobs.worker import work
 from voxelkeep.progress import SILENT, Progress
-from voxelkeep.steps import checkpoints
 from voxelkeep.store.database import Store
 
 _ROOT = Path(__file__).parents[2]
@@ -74,7 +73,7 @@ def test_a_stopped_update_resumes_from_its_checkpoint_to_the_same_weights(
     undisturbed.start_update()
     work(Store.open(undisturbed.path))
 
-    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN", 0)
+    monkeypatch.setenv("VOXELKEEP_CHECKPOINT_SECONDS", "0")
     learned.start_update()
     lease, epochs = queue.claim(Store.open(learned.path)), []
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from voxelkeep import wording
 from voxelkeep.errors import InputError
-from voxelkeep.facts import Role, role_of
+from voxelkeep.facts import MIN_REFERENCE_TRIALS, Role, role_of
 from voxelkeep.intake.files import some
 from voxelkeep.intake.tables.classes import TrueClasses
 from voxelkeep.intake.unlabelled import read_unlabelled
@@ -50,6 +50,11 @@ def from_files(bench: Workbench, request: Search, decoder: Decoder, progress: Pr
         space = lookup.voxel_space(lookup.get_subject(db, request.subject))
     betas = read_unlabelled(request.betas, space, request.subject, request.array, request.layout, progress)
     kept = ~torch.from_numpy(empty_trials(betas))
+    if kept.sum() < MIN_REFERENCE_TRIALS:
+        raise InputError(
+            f"Voxels are z-scored within a scan, which takes at least {MIN_REFERENCE_TRIALS} trials, and these files "
+            f"have {int(kept.sum())}. Give all of the scan's betas, and pick trials from them."
+        )
     trials = [Asked(None, row + 1, None, "no image") for row in kept.nonzero()[:, 0].tolist()]
     return _only(Questions(trials, decoder.embed_trials(z_score(torch.from_numpy(betas), kept)[kept])), request.trials)
 

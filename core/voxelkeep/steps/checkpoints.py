@@ -1,6 +1,7 @@
 """Tensors in the study's cache, which let long work go on from where it was stopped."""
 
 import hashlib
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +12,6 @@ from torch import Tensor
 from voxelkeep.errors import DamagedStudy
 from voxelkeep.learning.device import Device
 from voxelkeep.store.files import StudyFiles
-
-SECONDS_BETWEEN = 120.0
 
 
 class CachedTensors:
@@ -55,7 +54,7 @@ class CheckpointFile(CachedTensors):
         self._saved_at = time.monotonic()
 
     def is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= SECONDS_BETWEEN
+        return time.monotonic() - self._saved_at >= float(os.environ.get("VOXELKEEP_CHECKPOINT_SECONDS", 120))
 
     def save(self, tensors: dict[str, Tensor]) -> None:
         self._write(tensors, "checkpoint-*")

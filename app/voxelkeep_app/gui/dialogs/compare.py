@@ -30,9 +30,11 @@ class CompareDialog(RequestDialog):
         self._protocol = holding(
             row(self.first, label("sessions first, then", wrap=False), self.later, label("a step"), STRETCH)
         )
-        self.methods = QListWidget(minimumHeight=220)
+        self.methods = QListWidget()
+        self.methods.setMinimumHeight(220)
         self.methods.setStyleSheet("QListWidget::item { padding: 1px 2px; }")
-        self.seeds = QSpinBox(minimum=1, maximum=100, value=3, maximumWidth=80)
+        self.seeds = QSpinBox(minimum=1, maximum=100, value=3)
+        self.seeds.setMaximumWidth(80)
         self.changes = QLineEdit(placeholderText="Optional, for the papers' methods. Such as: epochs=20 width=256")
         self.published_size = QCheckBox("Use the papers' widths, which take days without a GPU")
         self.atlas = PathField("Atlas", "files", "Labelled regions, in the subject's grid")

@@ -22,7 +22,8 @@ _SHORT_LEGEND = 36  # characters that fit beside the title
 class ChartCard(Card):
     def __init__(self, live: LiveStudy) -> None:
         self.title, self.caption, self.legend = label(role="heading"), label(role="muted"), QLabel()
-        self.long_legend = QLabel(wordWrap=True, visible=False)
+        self.long_legend = QLabel(wordWrap=True)
+        self.long_legend.hide()
         self.export_button, self._slot = QToolButton(autoRaise=True), column()
         super().__init__(
             row((self.title, 1), self.legend, self.export_button), (self._slot, 1), self.long_legend, self.caption

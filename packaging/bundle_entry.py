@@ -1,0 +1,15 @@
+"""The bundle's one program. It also stands in for `python -m`, by which workers and cluster jobs are started."""
+
+import runpy
+import sys
+from itertools import dropwhile
+
+if __name__ == "__main__":
+    arguments = list(dropwhile(lambda argument: argument in ("-P", "-u"), sys.argv[1:]))
+    if arguments[:1] == ["-m"]:
+        sys.argv = arguments[1:]
+        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    else:
+        from voxelkeep_app.cli.main import main
+
+        main()

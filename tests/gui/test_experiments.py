@@ -1,0 +1,73 @@
+from PySide6.QtCore import Qt
+
+from voxelkeep_app.gui.dialogs.study_setup import SettingsDialog
+from voxelkeep_app.gui.widgets import paths
+
+
+def test_comparing_and_exporting_by_clicks(operator, learned, tmp_path, monkeypatch):
+    operator.open(learned)
+    panel = operator.tab("Compare")
+    operator.click(panel.new_button)
+    dialog = operator.dialog()
+    for item in map(dialog.methods.item, range(dialog.methods.count())):
+        if (item.checkState() == Qt.CheckState.Checked) != item.text().startswith(("none", "linear")):
+            dialog.methods.setCurrentItem(item)
+            operator.press(dialog.methods, "Space")
+    operator.type(dialog.seeds, 1)
+    operator.type(dialog.changes, "epochs")
+    operator.click(dialog.ok_button)
+    assert "NAME=VALUE" in dialog.problem.text()
+    operator.type(dialog.changes, "epochs=1, width=16")
+    operator.confirm(dialog)
+    operator.wait(lambda: "Better than none: linear" in panel.verdict.text())
+    assert panel.comparison.currentText().startswith("Ways not to forget, protocol (2, 1)")
+    assert [len(series.points) for series in panel.chart.chart.series] == [3, 3]
+    operator.choose(panel.kind, "Step by step")
+    assert panel.table.model().columnCount() == 4
+
+    monkeypatch.setattr(paths, "ask_to_open", lambda *_: [tmp_path])
+    operator.click(panel.export_button)
+    operator.wait((tmp_path / "report.pdf").exists)
+
+
+def test_a_gallery_is_added_and_searched_with_betas_that_have_no_image(operator, learned, lab, tmp_path):
+    operator.open(learned)
+    panel = operator.tab("Gallery")
+    operator.click(panel.add_button)
+    operator.type((dialog := operator.dialog()).images, lab.images)
+    operator.confirm(dialog)
+    operator.wait(panel.remove_button.isVisible)
+
+    operator.click(panel.search_button)
+    dialog = operator.dialog()
+    operator.choose(dialog.source, "Betas without")
+    operator.type(dialog.betas, lab.betas(6))
+    operator.type(dialog.classes, "cat, <b>dog</b>")
+    operator.confirm(dialog)
+    operator.wait(lambda: "360 trials" in panel.summary.text() and "in images (300 images)" in panel.summary.text())
+    operator.press(panel.table, "Down")
+    names = [hit.image for hit in panel.found.trials[1].top]
+    operator.wait(lambda: [each.shown.name for each in panel.pictures.pictures if each.shown.jpeg] == names)
+    assert "<b>dog</b>" in panel.classes.text()
+
+    out = operator.will_save_as(tmp_path / "found.csv")
+    operator.click(panel.export_button)
+    operator.wait(out.exists)
+    assert len(out.read_text().splitlines()) == 1 + 360 * 5
+    operator.click(panel.remove_button)
+    operator.confirm(operator.dialog())
+    assert learned.galleries() == []
+
+
+def test_the_cluster_is_chosen_in_the_settings(operator, study):
+    SettingsDialog(operator.open(study), study).open()
+    dialog = operator.dialog()
+    operator.press(dialog.cluster.switch, "Space")
+    operator.type(dialog.cluster.names["slurm_partition"], "gpu")
+    operator.type(dialog.cluster.numbers["slurm_minutes"], 30)
+    operator.confirm(dialog)
+    assert (study.settings.cluster, study.settings.slurm_partition, study.settings.slurm_minutes) == (
+        "slurm",
+        "gpu",
+        30,
+    )
