@@ -108,7 +108,8 @@ def _slurm(settings: Settings | None) -> Finding:
         return Finding("Slurm", "submitit is not installed.", "Run: pip install submitit", is_needed)
     answers, output = _output("sinfo", "--noheader", "--format=%R")
     if not answers:
-        return Finding("Slurm", f"Its controller does not answer: {output}", "Ask the cluster's staff.", is_needed)
+        last_line = output.rpartition("\n")[2]
+        return Finding("Slurm", f"Its controller does not answer: {last_line}", "Ask the cluster's staff.", is_needed)
     partitions = sorted(set(output.split()))
     if unknown := set(filter(None, settings.slurm_partition.split(",") if settings else ())) - set(partitions):
         cure = f"Choose one of {', '.join(partitions)} in the study's settings."

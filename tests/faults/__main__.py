@@ -107,6 +107,8 @@ def trial(lab, operation, fault, at):
         path = shutil.copytree(lab.root / "template", Path(folder, "study"))
         step, delay = (sys.maxsize, at) if fault == "random kill" else (at, None)
         measured = in_child(partial(interrupted, operation, lab, path, fault, step), delay)
+        if delay and measured:  # It ended before the kill, so that one does not count.
+            return trial(lab, operation, fault, delay * 0.7)
         return measured, in_child(partial(recovered, operation, lab, path))
 
 

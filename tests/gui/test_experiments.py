@@ -19,7 +19,7 @@ def test_comparing_and_exporting_by_clicks(operator, learned, tmp_path, monkeypa
     assert "NAME=VALUE" in dialog.problem.text()
     operator.type(dialog.changes, "epochs=1, width=16")
     operator.confirm(dialog)
-    operator.wait(lambda: "Better than none: linear" in panel.verdict.text())
+    operator.wait(lambda: "Better than “none”: linear" in panel.verdict.text())
     assert panel.comparison.currentText().startswith("Ways not to forget, protocol (2, 1)")
     assert [len(series.points) for series in panel.chart.chart.series] == [3, 3]
     operator.choose(panel.kind, "Step by step")

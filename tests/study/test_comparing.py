@@ -40,7 +40,7 @@ def test_the_command_writes_its_tables_and_report_and_touches_no_model(learned, 
     command = f"compare {learned.path} --subject s1 --protocol 2,1 --method none brain --method linear --seeds 2"
     changes = [part for pair in QUICK.items() for part in ("--set", "{}={}".format(*pair))]
     assert run([*command.split(), *changes, "--out", str(tmp_path / "out")]) == 0
-    assert "Better than none: linear." in capsys.readouterr().out
+    assert "Better than “none”: linear." in capsys.readouterr().out
     assert (fingerprint(learned.path / "subjects"), learned.status()) == (before, status)
 
     with (tmp_path / "out/results.csv").open() as stream:

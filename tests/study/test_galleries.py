@@ -123,7 +123,7 @@ def test_betas_without_images_are_decoded_and_classified(indexed, lab, landscape
     assert (
         np.mean([trial["top"][0]["image"] == name for trial, name in zip(found["trials"], shown, strict=True)]) > 0.05
     )
-    balanced = found["figures"][-1]
+    balanced = found["figures"][0]
     assert (balanced["trials"], balanced["chance"]) == (360, 0.25) and balanced["estimate"]["low"] > 0.5
 
     np.save(tmp_path / "three.npy", lab.sessions[6].betas[:3])

@@ -114,8 +114,11 @@ def search(
         if each.classes:
             print(f"     Classes: {wording.guesses(each.classes)}")
     caption, header, rows = figures_table(found)
-    print()
-    print_table(caption, header if rows else [], rows)
+    if rows:
+        print()
+        print_table(caption, header, rows)
+    elif caption:
+        print(caption)
     if out:
         print(f"Wrote {out}")
     elif len(found.trials) > _MOST_LISTED:

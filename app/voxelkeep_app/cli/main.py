@@ -53,4 +53,6 @@ def main() -> None:
     gc.set_threshold(100_000)  # Loading libraries makes many objects and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show is no reason to fail.
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # Python would otherwise go through them all once more as it exits.
+    sys.exit(code)

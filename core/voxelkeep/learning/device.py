@@ -32,7 +32,8 @@ def choose_device(host_memory: int) -> Device:
             return Device(torch.device("cuda"), name, free + torch.cuda.memory_reserved(), native)
         if torch.backends.mps.is_available():
             return Device(torch.device("mps"), "Apple MPS", torch.mps.recommended_max_memory())
-    name = f"CPU ({torch.get_num_threads()} threads)"
+    threads = torch.get_num_threads()
+    name = f"CPU ({threads} thread{'s' * (threads > 1)})"
     return Device(torch.device("cpu"), name, host_memory, torch.cpu._is_avx512_bf16_supported())
 
 

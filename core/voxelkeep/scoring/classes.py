@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from voxelkeep.scoring.accuracy import Ranks, accuracy
+from voxelkeep.scoring.accuracy import accuracy
 from voxelkeep.scoring.ranking import brain_to_image
 from voxelkeep.scoring.scores import Estimate
 
@@ -13,12 +13,14 @@ def class_scores(scores: Tensor, truth: Tensor, images: Tensor) -> dict[str, tup
 
     Such a guess names the commonest classes, so with uneven classes only the balanced score has a low bar.
     """
-    ranks: Ranks = brain_to_image(scores, truth)
+    ranks = brain_to_image(scores, truth)
     _, group, counts = np.unique(ranks.image, return_inverse=True, return_counts=True)
     shares, is_first = np.sort(counts)[::-1] / len(truth), (ranks.rank == 1).astype(float)
-    found = {"top-1": (accuracy(is_first, images.numpy()), float(shares[0]))}
+    balanced = accuracy(is_first * len(truth) / (len(counts) * counts[group]), images.numpy())
+    found = {
+        "balanced top-1": (balanced.model_copy(update={"high": min(balanced.high, 1.0)}), 1 / len(counts)),
+        "top-1": (accuracy(is_first, images.numpy()), float(shares[0])),
+    }
     if scores.shape[1] > 5:
         found["top-5"] = accuracy((ranks.rank <= 5).astype(float), images.numpy()), float(shares[:5].sum())
-    balanced = accuracy(is_first * len(truth) / (len(counts) * counts[group]), images.numpy())
-    found["balanced top-1"] = balanced.model_copy(update={"high": min(balanced.high, 1.0)}), 1 / len(counts)
     return found

@@ -51,8 +51,11 @@ def verdict(found: Compared) -> str:
             groups["Better than" if low > 0 else "Worse than" if high < 0 else "No clear difference from"].append(
                 arm.label
             )
-    sentences = [f"{name} {first.label}: {'; '.join(labels)}." for name, labels in groups.items() if labels]
-    return " ".join([*sentences, "This is by the two-way score, brain to image, after the last step."])
+    sentences = [f"{name} “{first.label}”: {'; '.join(labels)}." for name, labels in groups.items() if labels]
+    sentences.append("This is by the two-way score, brain to image, after the last step.")
+    if found.request.experiment != "target" and len({arm.recipe.target for arm in found.arms}) > 1:
+        sentences.append("These methods also differ in their target, which can matter more than how they learn.")
+    return " ".join(sentences)
 
 
 def _cell(score: Score | None, metric: Metric) -> str:
@@ -96,7 +99,7 @@ def paper_table(found: Compared) -> TextTable:
 
     def row(arm: ArmResult) -> list[str]:
         averaged = [_cell(score, "top1") for score in arm.steps[-1].averaged.values()]
-        return [arm.label, f"{arm.voxels:,}", f"{arm.parameters:,}", f"{arm.flops / 1e6:,.2f}", *averaged]
+        return [arm.label, f"{arm.voxels:,}", f"{arm.parameters:,}", f"{arm.flops / 1e6:,.3f}", *averaged]
 
     names = [
         f"{wording.DIRECTION_NAMES[direction]}, of {score.pool if score else 0}"

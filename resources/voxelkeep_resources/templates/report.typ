@@ -28,11 +28,15 @@
   else { block(sticky: item.label != "", body) }
 }
 
-#let data-table(item) = block(breakable: item.rows.len() > 14, {
+#let data-table(item) = block(breakable: item.rows.flatten().map(cell => cell.len()).sum(default: 0) > 1500 or item.rows.len() > 16, {
   set text(size: 8.3pt)
   if item.caption != "" { block(sticky: true, below: 4pt, small(item.caption)) }
   let pairs = item.header.len() == 0
-  let widths = item.header.map(name => if name in ("Top-1", "Two-way", "Score", "Verdict") { 2.6fr } else { 1.1fr })
+  // Each column gets room for its longest cell, and a long heading wraps.
+  let widths = item.header.enumerate().map(((place, name)) => {
+    let lengths = item.rows.map(row => row.at(place).clusters().len()) + name.split(" ").map(word => word.len() + 1)
+    (calc.min(calc.max(..lengths), 40) + 2) * 1fr
+  })
   table(
     columns: if pairs { (27%, 1fr) } else { widths },
     inset: (left: 0pt, right: 4pt, y: 3.5pt),

@@ -41,7 +41,7 @@ class SearchDialog(RequestDialog):
         self.k.setMaximumWidth(80)
         self.classes = QLineEdit(placeholderText="Optional: names with commas between, such as cat, dog, train")
         self.true_classes = PathField("True classes", "file", "Optional: a table of image or trial, and class")
-        self.class_column = QLineEdit(placeholderText="Its column, if asked")
+        self.class_column = QLineEdit(placeholderText="Which column")
         self.class_column.setMaximumWidth(150)
         self.likeness = QCheckBox("Score how much other retrieved images look like the one seen")
         self.networks = QLineEdit(placeholderText="Optional, beside CLIP: alexnet2, inception, or NAME=FILE")

@@ -36,10 +36,10 @@ class ComparePanel(Panel):
         self.kind = Choice("Table", self._show, _TABLES)
         self.new_button = button("New comparison…", self._new)
         self.export_button = button("Export…", self._export)
-        self.verdict, self.caption, self.table = label(role="heading"), label(role="muted"), Table("Methods")
+        self.verdict, self.caption, self.table = label(), label(role="muted"), Table("Methods")
         self.chart = ChartCard(self.live)
         self._body = Placeholder(
-            _NONE_YET, holding(column(self.verdict, row((self.chart, 2), (column((self.table, 1), self.caption), 3))))
+            _NONE_YET, holding(column(self.verdict, row((self.chart, 1), (column((self.table, 1), self.caption), 2))))
         )
         controls = self.comparison, self.direction, self.kind, STRETCH, self.export_button, self.new_button
         self.set_content(column(row(*controls), (self._body, 1)))

@@ -60,8 +60,10 @@ class ChartCard(Card):
         if self.chart:
             self.plot.setAccessibleName(self.chart.title)
             entries = self.plot.draw(self.chart)
-            spans = [(colour, html.escape(text[:32]).replace(" ", "&nbsp;")) for colour, text in entries]
-            legend = " &nbsp; ".join(f"<span style='color:{colour}'>{text}</span>" for colour, text in spans)
+            legend = " &nbsp; ".join(
+                f"<span style='color:{colour}; white-space:pre'>{html.escape(text[:32])}</span>"
+                for colour, text in entries
+            )
             is_long = sum(len(text) for _, text in entries) > _SHORT_LEGEND
             self.legend.setText("" if is_long else legend)
             show_text(self.long_legend, legend if is_long else "")

@@ -150,7 +150,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             legend.append((colour.name(), f"{'●■▼◆⬟'[index % 5]} {series.label}"))
         if chart.chance is not None:
             self.plotItem.addItem(pg.InfiniteLine(chart.chance, 0, pg.mkPen(muted, style=Qt.PenStyle.DashLine)))
-            legend.append((muted.name(), "– – chance"))
+            legend.append((muted.name(), "╌ chance"))
             heights.append(chart.chance)
         if len(sessions) > 1:
             self.show_scale(min(sessions), max(sessions), "Session")

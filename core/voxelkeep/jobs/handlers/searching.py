@@ -137,7 +137,10 @@ class _Searcher:
                 Figure(name=f"Class, {name}", estimate=value, chance=chance, trials=len(known))
                 for name, (value, chance) in found.items()
             ]
-            self.notes.append("For classes, chance is what always naming the commonest would score.")
+            self.notes.append(
+                "For classes, chance is what always naming the commonest would score. Balanced top-1 counts "
+                "each class alike."
+            )
         if self.request.true_classes and len(known) < len(fair):
             left = wording.counted(len(fair) - len(known), "trial")
             self.notes.append(f"Not scored, for lack of a true class among those chosen from: {left}.")
