@@ -84,7 +84,7 @@ class Stimuli(ABC):
 
 
 def _parts(label: str) -> list[str]:
-    parts = re.split(r"[\\/]+", unicodedata.normalize("NFC", label))
+    parts = [unicodedata.normalize("NFKC", part) for part in re.split(r"[\\/]+", label)]
     return [part for part in parts if part not in ("", ".", "..")] or [label]
 
 

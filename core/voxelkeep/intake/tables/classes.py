@@ -46,7 +46,9 @@ def read_true_classes(path: Path, column: str | None, has_images: bool) -> TrueC
     classes: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for row in sheet.rows:
-        if (label := row.text(key)) and (name := " ".join(row.text(column).split())):
+        if name := " ".join(row.text(column).split()):
+            if not (label := row.text(key)):
+                raise InputError(f"{path.name}, line {row.line} gives the class {name}, but no {key}.")
             if not image or column_key(key) in NSD_IMAGE_COLUMNS:
                 if not (number := row.ordinal(key)):
                     raise row.refuse(key, "a number from 1")
