@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from voxelkeep import Study
-from voxelkeep.settings import Handover
+from voxelkeep.handover import Handover
 from voxelkeep.simulation.demo import write_table
 from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features

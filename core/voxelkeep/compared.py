@@ -37,11 +37,12 @@ class ArmResult(BaseModel, frozen=True):
     parameters: int
     flops: int
     steps: list[StepResult]
+    outcome: Scores  # after the last step, or over all windows
     backward_transfer: Estimate | None
 
 
 class Difference(BaseModel, frozen=True):
-    """`method` minus `against`, at the last step."""
+    """`method` minus `against`, in the outcome."""
 
     method: str
     against: str
@@ -59,6 +60,10 @@ class Compared(BaseModel, frozen=True):
     @property
     def has_steps(self) -> bool:
         return len(self.arms[0].steps) > 1
+
+    @property
+    def when(self) -> str:
+        return "over all windows" if self.request.experiment == "windows" else "after the last step"
 
     @property
     def title(self) -> str:

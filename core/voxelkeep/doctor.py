@@ -18,12 +18,13 @@ from voxelkeep.jobs.launcher import start_module
 from voxelkeep.jobs.nodes.submissions import submissions_root
 from voxelkeep.settings import DEFAULT_CLIP, Settings
 from voxelkeep.store.database import Store
-from voxelkeep.store.files import user_cache
+from voxelkeep.store.places import user_cache
 from voxelkeep.vision.weights import cached_weights, require_weights
 
 _LIBRARIES = ("voxelkeep", "torch", "open_clip_torch", "numpy", "SQLAlchemy", "PySide6-Essentials")
 _LITTLE_SPACE = 5e9
 _PATIENCE_SECONDS = 120
+_CUDA_CURE = "Install a CUDA build of torch and torchvision, as pytorch.org describes."
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,14 @@ def explain_device(name: str, is_kept_off: bool, cuda_build: str | None, warning
         cure = "If this computer has an NVIDIA GPU, install its driver. For a cluster's, see the study's settings."
         return Finding("Device", f"{text}: no GPU driver answers.", cure)
     if cuda_build is None:
-        cure = "Install a CUDA build of torch and torchvision, as pytorch.org describes."
-        return Finding("Device", f"{text}: there is a GPU ({cards}), but torch is built without CUDA.", cure, True)
+        return Finding(
+            "Device", f"{text}: there is a GPU ({cards}), but torch is built without CUDA.", _CUDA_CURE, True
+        )
     cure = f"Check CUDA_VISIBLE_DEVICES, or update the driver to one for CUDA {cuda_build}."
     return Finding("Device", f"{text}: torch cannot use the GPU ({cards}). {warning}".strip(), cure, True)
 
 
-def _device() -> Finding:
+def _device(settings: Settings | None) -> Iterator[Finding]:
     """Asked of a process like the worker, which also shows that one can start."""
     with tempfile.TemporaryFile() as output:
         process = start_module(["voxelkeep.jobs.probe"], output)
@@ -74,8 +76,12 @@ def _device() -> Finding:
         output.seek(0)
         lines = output.read().decode(errors="replace").strip().splitlines() or ["It gave no answer."]
     if process.wait() != 0:
-        return Finding("Device", f"The worker process cannot start. {lines[-1]}", "Install Voxelkeep again.", True)
-    return explain_device(**json.loads(next(line for line in reversed(lines) if line.startswith("{"))))
+        yield Finding("Device", f"The worker process cannot start. {lines[-1]}", "Install Voxelkeep again.", True)
+        return
+    facts = json.loads(next(line for line in reversed(lines) if line.startswith("{")))
+    yield explain_device(**facts)
+    if settings and settings.cluster == "slurm" and settings.slurm_gpus and not facts["cuda_build"]:
+        yield Finding("Device", "The cluster would run this torch, which is built without CUDA.", _CUDA_CURE, True)
 
 
 def _weights(source: str | Path) -> Finding:
@@ -122,7 +128,7 @@ def examine(store: Store | None) -> Iterator[Finding]:
     settings = store.settings() if store else None
     versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     yield Finding("Versions", f"{versions}; Python {platform.python_version()} on {platform.platform()}.")
-    yield _device()
+    yield from _device(settings)
     yield _weights(clip_source(store, settings) if store and settings else DEFAULT_CLIP)
     yield _space("the cache of targets", user_cache())
     if store and settings:

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, PositiveInt, field_validator
 
 from voxelkeep.errors import InputError
-from voxelkeep.recipes import RECIPES, Encoder, NetworkRecipe, Recipe, parse_changes, parse_recipe
-from voxelkeep.settings import Paths
+from voxelkeep.fields import Paths
+from voxelkeep.recipes import RECIPES, Encoder, NetworkRecipe, Recipe, parse_recipe
+from voxelkeep.typed import parse_changes
 
 ExperimentName = Literal["continual", "windows", "losses", "depth", "target", "data", "region"]
 # One model that goes on from step to step, a new one on all sessions so far, or a new one on the step's own.
@@ -144,7 +145,7 @@ def _arm(text: str, request: Comparison, encoder: Encoder, models: Mapping[str, 
     return Arm(
         label=text.strip(),
         description=description,
-        recipe=_changed(recipe, parse_changes("".join(settings))),
+        recipe=_changed(recipe, parse_changes(*settings)),
         training="window" if request.experiment == "windows" else training,
         steps=steps,
     )

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from voxelkeep.recipes import Direction
 from voxelkeep.scoring.scores import Estimate, Score, Verdict
-from voxelkeep.settings import Split
+from voxelkeep.states import Split
 
 # With fewer trials than this that are not test trials, a session is z-scored over all its trials.
 MIN_REFERENCE_TRIALS = 10

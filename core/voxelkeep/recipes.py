@@ -1,12 +1,11 @@
 """Every setting that decides how a model learns, each with its label, range and help stated once."""
 
-import json
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError, model_validator
 
 from voxelkeep.errors import InputError
+from voxelkeep.fields import explain
 
 TargetKind = Literal["pooled", "tokens", "class"]
 Encoder = Literal["mlp", "dft"]
@@ -155,29 +154,6 @@ def parse_recipe(values: dict[str, Any]) -> Recipe:
         return _ADAPTER.validate_python(values)
     except ValidationError as error:
         raise InputError(f"The recipe is not valid. {explain(error)}") from error
-
-
-def explain(error: ValidationError) -> str:
-    return " ".join(
-        f"{problem['loc'][-1]}: {problem['msg']}." if problem["loc"] else f"{problem['msg']}."
-        for problem in error.errors()
-    )
-
-
-def parse_setting(text: str) -> Any:
-    """A setting as typed: nothing, a number, a list or a word."""
-    try:
-        return json.loads(text.strip() or "null")
-    except ValueError:
-        return text.strip()
-
-
-def parse_changes(text: str) -> dict[str, Any]:
-    """`width=64 stages=[[8, 1]]`"""
-    parts = [part for part in re.split(r"[\s,;]+(?=\w+=)", text.strip()) if part]
-    if malformed := [part for part in parts if "=" not in part]:
-        raise InputError(f"'{malformed[0]}' should be written NAME=VALUE.")
-    return {name: parse_setting(value) for name, _, value in (part.partition("=") for part in parts)}
 
 
 def named_recipe(name: str, encoder: Encoder, changes: dict[str, Any] | None = None) -> Recipe:

@@ -3,12 +3,19 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from voxelkeep.errors import InputError
 from voxelkeep.facts import Role
+from voxelkeep.fields import Name, OnePath, Paths
+from voxelkeep.handover import Layout
 from voxelkeep.scoring.scores import Estimate
-from voxelkeep.settings import Layout, OnePath, Paths
+from voxelkeep.typed import comma_separated
 
 TEST_IMAGES = "the study's test images"
 CANDIDATES = 16
@@ -39,8 +46,7 @@ class Search(BaseModel, frozen=True, extra="forbid"):
     @classmethod
     def _distinct_names(cls, names: Any) -> tuple[str, ...]:
         texts = [names] if isinstance(names, str) else names
-        parts = [name for text in texts for part in text.split(",") if (name := " ".join(part.split()))]
-        return tuple({name.casefold(): name for name in parts}.values())
+        return tuple({name.casefold(): name for text in texts for name in comma_separated(text)}.values())
 
     @field_validator("networks")
     @classmethod
@@ -94,3 +100,16 @@ class Found(BaseModel, frozen=True):
     figures: list[Figure]
     notes: list[str]
     simulated: bool
+
+
+class GallerySource(BaseModel, frozen=True, extra="forbid"):
+    name: Name
+    images: OnePath | None = None
+    embeddings: OnePath | None = None
+    names: OnePath | None = None
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if not (self.embeddings or (self.images and not self.names)):
+            raise InputError("Give a folder of images, or a file of embeddings with its list of names.")
+        return self

@@ -14,16 +14,19 @@ from voxelkeep.actions import models
 from voxelkeep.compared import Compared
 from voxelkeep.errors import InputError, VoxelkeepError
 from voxelkeep.experiments import Comparison
+from voxelkeep.fields import validated
+from voxelkeep.handover import Handover
 from voxelkeep.intake.space import Region
 from voxelkeep.jobs import queue, submitting
 from voxelkeep.jobs.client import Jobs, Watcher
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import Recipe, named_recipe
-from voxelkeep.searches import Found, Search
-from voxelkeep.settings import DEFAULT_CLIP, GallerySource, Handover, Settings, validated
+from voxelkeep.searches import Found, GallerySource, Search
+from voxelkeep.settings import DEFAULT_CLIP, Settings
 from voxelkeep.store import lookup
 from voxelkeep.store.database import DATABASE, Store
-from voxelkeep.store.files import report_name, require_folder, require_suffix
+from voxelkeep.store.outputs import require_folder, require_suffix
+from voxelkeep.store.places import report_name
 from voxelkeep.views import retrieval, searches
 from voxelkeep.views.charts import Chart
 from voxelkeep.views.comparisons import ComparisonEntry, comparison_entries, read_comparison
@@ -114,7 +117,7 @@ class Study:
     # Taking sessions in
 
     def preview(self, handover: Handover) -> Preview:
-        from voxelkeep.actions.previewing import preview_session
+        from voxelkeep.views.previewing import preview_session
 
         return preview_session(self._store, handover)
 
@@ -317,7 +320,7 @@ class Study:
 
     def start_compare(self, subject: str, **options: Any) -> int:
         """`options` are fields of `Comparison`. The job's id is also that of its result."""
-        from voxelkeep.actions.comparing import plan_comparison
+        from voxelkeep.views.comparison_plan import plan_comparison
 
         request = validated(Comparison, subject=subject, **options)
         sessions, arms = plan_comparison(self._store, request)

@@ -1,6 +1,7 @@
 """How figures and verdicts are put into words, the same in the window, the terminal and the report."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import groupby
 
 from voxelkeep.facts import VersionFacts
@@ -55,6 +56,14 @@ def points(change: Estimate | None) -> str:
 
 def guesses(classes: Sequence[tuple[str, float]]) -> str:
     return ", ".join(f"{name} {probability:.0%}" for name, probability in classes)
+
+
+def local_time(stored: datetime) -> datetime:
+    return stored.replace(tzinfo=UTC).astimezone()
+
+
+def moment(stored: datetime) -> str:
+    return f"{local_time(stored):%Y-%m-%d %H:%M}"
 
 
 def counted(count: int, noun: str) -> str:

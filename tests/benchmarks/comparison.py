@@ -46,7 +46,7 @@ def _real(folder, nsd):
         print(f"\nReal regions, protocol {protocol}\n")
         print_row("method", "mean top-1", "mean two-way", *(f"minus none, {s}" for s in SUBJECTS), "backward transfer")
         for arms in zip(*(each.arms for each in found), strict=True):
-            scores = [arm.steps[-1].single["brain_to_image"] for arm in arms]
+            scores = [arm.outcome["brain_to_image"] for arm in arms]
             changes = [each.difference(arms[0].label, "none") for each in found]
             print_row(
                 arms[0].label,

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from tests.benchmarks.measuring import apart
+from tests.synthetic import synthetic_images
 from voxelkeep.progress import SILENT
 from voxelkeep.recipes import RECIPES, LinearRecipe
 from voxelkeep.simulation.participant import simulate_sessions
-from voxelkeep.simulation.synthetic import synthetic_images
 from voxelkeep.steps.loading import this_device
 from voxelkeep.steps.specs import Material, SessionSpec, UpdateSpec, VersionSpec
 from voxelkeep.steps.update import run_update

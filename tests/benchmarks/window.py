@@ -89,7 +89,7 @@ def _measure(folder, launched):
 
     gc.set_threshold(100_000)  # As the `voxelkeep` command does.
     from voxelkeep import Study
-    from voxelkeep.settings import Handover
+    from voxelkeep.handover import Handover
     from voxelkeep_app.gui.application import open_window
 
     study = Study(folder / "study")

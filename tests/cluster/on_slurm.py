@@ -53,7 +53,7 @@ def test_subjects_fan_out_as_an_array_and_get_the_versions_that_they_get_here(tw
     lab.add(study, 2, subject="s2")
     (here := local()).update(model="mlp")
     job = study.jobs.wait(study.start_update(model="mlp"))
-    assert re.fullmatch(r"Submitted to Slurm as (\d+)_0, \1_1\.", *submitted(job))
+    assert re.fullmatch(r"Submitted to Slurm as (\d+)_0, \1_1\. Logs: .*", *submitted(job))
     assert len(weights(study)) == 2 and weights(study) == weights(here) and study.verify() == []
     assert "Its partitions are short." in str(Study.doctor(study)[-1])
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from datetime import timedelta
 
 import psutil
 import pytest
@@ -7,9 +8,11 @@ import pytest
 from tests.lab import model, states
 from voxelkeep import Study
 from voxelkeep.errors import Cancelled, JobFailed
+from voxelkeep.jobs import order, queue
 from voxelkeep.jobs.worker import work
 from voxelkeep.steps import tasks
 from voxelkeep.store.database import Store
+from voxelkeep_app.cli.main import run
 
 
 def slow_model(study):
@@ -82,3 +85,32 @@ def test_a_report_is_written_by_the_operator_who_asked_for_it(learned, tmp_path,
     assert (learned.jobs.get(job).state, learned.jobs.get(update).state) == ("queued", "done")
     work(Store.open(learned.path))
     assert (tmp_path / "r.html").exists()
+
+
+def test_a_comparison_gives_way_to_a_colleague_for_a_while(learned, lab, no_worker, monkeypatch):
+    store = Store.open(learned.path)
+    comparison = learned.start_compare("s1", protocol="2,2", methods=["linear"])
+    lease = queue.claim(store)
+    with monkeypatch.context() as patch:
+        patch.setenv("LOGNAME", "colleague")
+        learned.start_add(lab.handover(5))
+    assert lease.should_step_aside()
+    with lease.write() as db:
+        queue.step_aside(queue.get_job(db, comparison))
+    assert queue.claim(store) is None
+    monkeypatch.setattr(order, "_COURTESY", timedelta(0))
+    assert queue.claim(store).job == comparison
+
+
+def test_a_cluster_job_is_left_to_who_queued_it(learned, no_worker, monkeypatch):
+    learned.configure(cluster="slurm")
+    learned.start_update()
+    monkeypatch.setenv("LOGNAME", "colleague")
+    assert queue.claim(Store.open(learned.path)) is None
+
+
+def test_the_command_lists_cancels_and_explains_jobs(learned, no_worker, capsys):
+    job = learned.start_update("s1")
+    assert run(["jobs", str(learned.path), "--cancel", str(job)]) == 0
+    assert capsys.readouterr().out.splitlines()[1].split()[:4] == [str(job), "Update", "s1", "cancelled"]
+    assert run(["jobs", str(learned.path), "--log", "1"]) == 0 and "linear v4 took" in capsys.readouterr().out

@@ -1,11 +1,11 @@
 import torch
 
+from tests.synthetic import synthetic_images
 from voxelkeep.learning.device import Device
 from voxelkeep.learning.normalise import z_score
 from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.scoring.ranking import two_way
 from voxelkeep.simulation.participant import simulate_sessions
-from voxelkeep.simulation.synthetic import synthetic_images
 
 CPU = Device(torch.device("cpu"), "CPU", 8 * 10**9)
 

@@ -114,3 +114,8 @@ def test_a_gpu_scores_like_the_cpu(course, name, monkeypatch):
     gpu, recipe = choose_device(0), named_recipe(name, "mlp")
     assert gpu.name.startswith("CUDA")
     assert course.two_way(run(course, recipe, gpu)) == pytest.approx(course.two_way(run(course, recipe)), abs=0.02)
+
+
+def test_no_trials_give_no_vectors():
+    decoder = NetworkDecoder(named_recipe("published-dft", "dft", SMALL), 60, (1, 8), None)
+    assert decoder.embed_trials(torch.zeros(0, 60)).shape == (0, 8)

@@ -5,6 +5,8 @@ import os
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from tests.lab import Lab, exported, write_tiny_clip
 from voxelkeep.store.database import FORMAT
 
@@ -30,6 +32,12 @@ def contents(study):
             [m.name, m.active_version, [[v.parent, v.sessions, v.brain_to_image.two_way] for v in m.versions]]
             for m in subject.models
         ],
+        "galleries": [[gallery.name, gallery.size] for gallery in study.galleries()],
+        "compared": [
+            [arm.label, arm.outcome["brain_to_image"].two_way.value]
+            for entry in study.comparisons("s1")
+            for arm in study.comparison(entry.id).arms
+        ],
         # Training trials, so that the stored weights and targets are run.
         "retrieved": [[match.image for match in study.retrieve("s1", 1, 2, 2, m.name).top] for m in subject.models],
     }
@@ -46,6 +54,9 @@ if __name__ == "__main__":
         study.create_model("s1", "mlp", "mlp", {"width": 8})
         study.update()
         study.prune(keep=2)
+        study.compare("s1", protocol="2,1", methods=["linear", "brain width=8 epochs=1"], seeds=1)
+        np.save(Path(folder, "tokens.npy"), np.eye(32)[:3])
+        study.add_gallery("three", embeddings=Path(folder, "tokens.npy"))
         lab.add(study, 4)
         expected = contents(study)
         for extra in (lab.clip, lab.images):

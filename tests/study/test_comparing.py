@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.lab import fingerprint
-from voxelkeep.errors import Cancelled, InputError
+from voxelkeep.errors import Cancelled, InputError, JobFailed
 from voxelkeep.experiments import PAPER_METHODS
 from voxelkeep.jobs import queue
 from voxelkeep.jobs.handlers import comparing
@@ -54,6 +54,18 @@ def test_the_command_writes_its_tables_and_report_and_touches_no_model(learned, 
         )
     assert {"table.csv", "differences.csv", "report.html", "report.pdf"} < set(fingerprint(tmp_path / "out"))
     assert not list(learned.path.rglob("*.tensors"))
+    number = str(learned.comparisons("s1")[0].id)
+    assert run(["comparisons", str(learned.path), "--subject", "s1", "--export", number, str(tmp_path / "again")]) == 0
+    assert (tmp_path / "again/results.csv").read_bytes() == (tmp_path / "out/results.csv").read_bytes()
+
+
+def test_a_method_that_fails_is_named_and_the_others_are_kept(learned, trainings):
+    options = {"protocol": "2,2", "seeds": 1, "changes": QUICK}
+    with pytest.raises(JobFailed, match="finite"):
+        learned.compare("s1", methods=["brain temperature=1e-45", "none"], **options)
+    assert learned.jobs.recent(1)[0].results[0].startswith("brain temperature=1e-45, seed 0 stopped.")
+    learned.compare("s1", methods=["none"], **options)
+    assert trainings == [(0, 2), (2, 2)]
 
 
 def test_methods_share_a_first_step_and_differ_where_they_should(learned, trainings):
@@ -124,7 +136,7 @@ def test_windows_start_afresh_and_are_scored_on_their_own_sessions(learned, trai
     found = learned.compare("s1", experiment="windows", protocol="2,2", methods=["none"], seeds=1, changes=QUICK)
     counts = [session.quality.test_trials for session in learned.status().subjects[0].sessions]
     assert [step.single["brain_to_image"].trials for step in found.arms[0].steps] == [sum(counts[:2]), sum(counts[2:])]
-    assert trainings == [(0, 2), (0, 2)]
+    assert trainings == [(0, 2), (0, 2)] and found.arms[0].outcome["brain_to_image"].trials == sum(counts)
 
 
 def test_depth_adds_parameters_and_operations(learned, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -50,9 +51,10 @@ def test_bad_and_repeated_files_are_left_out_of_a_gallery_by_name(learned, lab, 
     for name, source in (("a.png", 0), ("copy of a.png", 0), ("=1+1.png", 1)):
         shutil.copy(lab.images / lab.names[source], folder / name)
     (folder / "cut.png").write_bytes(b"\x89PNG")
+    shutil.copy(lab.images / lab.names[2], folder / os.fsdecode(b"caf\xe9.png"))
     assert run(["add-gallery", str(learned.path), "--gallery", "few", "--images", str(folder)]) == 0
     said = capsys.readouterr().out
-    assert "has 2 images" in said and "unreadable: cut.png" in said and "another name: 1 file" in said
+    assert "has 2 images" in said and "unreadable: caf?.png, cut.png" in said and "another name: 1 file" in said
     found = learned.search("s1", tmp_path / "found.csv", gallery="few", session=1, trials=[3])
     assert sorted(tops(found)[0]) == ["=1+1.png", "a.png"] and "'=1+1.png" in (tmp_path / "found.csv").read_text()
     assert list(learned.gallery_thumbnails("few", ["a.png", "gone.png"])) == ["a.png"]
@@ -126,6 +128,8 @@ def test_betas_without_images_are_decoded_and_classified(indexed, lab, landscape
     balanced = found["figures"][0]
     assert (balanced["trials"], balanced["chance"]) == (360, 0.25) and balanced["estimate"]["low"] > 0.5
 
+    with pytest.raises(InputError, match="betas of session 2"):
+        indexed.search("s1", betas=lab.betas(2))
     np.save(tmp_path / "three.npy", lab.sessions[6].betas[:3])
     with pytest.raises(InputError, match="at least 10 trials"):
         indexed.search("s1", betas=tmp_path / "three.npy")

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from voxelkeep_app.cli.terminal import StudyPath, Subject, display, open_study, print_table, recipe_changes
+from voxelkeep.typed import parse_changes
+from voxelkeep_app.cli.terminal import StudyPath, Subject, display, open_study, print_table
 
 app = typer.Typer()
 
@@ -35,7 +36,7 @@ def compare(
 ) -> None:
     """Replay a subject's sessions with several methods. Run it again to go on after a stop."""
     from voxelkeep import wording
-    from voxelkeep.views import comparisons
+    from voxelkeep.views.comparisons import outcome_table, verdict
 
     opened = open_study(study)
     with display() as shown:
@@ -47,15 +48,35 @@ def compare(
             protocol=protocol,
             methods=method or (),
             seeds=seeds,
-            changes=recipe_changes(change),
+            changes=parse_changes(*change or ()),
             published_size=published_size,
             atlas=atlas or (),
             labels=label or (),
         )
     if opened.settings.simulated:
         print(wording.SIMULATED)
-    print_table(*comparisons.outcome_table(found, "brain_to_image"))
-    print(f"\n{comparisons.verdict(found)}\nWrote {out / 'results.csv'} and the report beside it.")
+    print_table(*outcome_table(found, "brain_to_image"))
+    print(f"\n{verdict(found)}\nWrote {out / 'results.csv'} and the report beside it.")
+
+
+@app.command("comparisons")
+def comparisons(
+    study: StudyPath,
+    subject: Subject,
+    export: Annotated[
+        tuple[int, Path] | None, typer.Option(metavar="NUMBER DIR", help="Write this one's tables and report.")
+    ] = None,
+) -> None:
+    """List a subject's finished comparisons."""
+    from voxelkeep import wording
+
+    opened = open_study(study)
+    if export:
+        opened.export_comparison(*export)
+        print(f"Wrote the tables and the report in {export[1]}")
+        return
+    rows = [[str(entry.id), wording.moment(entry.created), entry.title] for entry in opened.comparisons(subject)]
+    print_table("", ["Number", "Finished", "What"], rows)
 
 
 @app.command("methods")

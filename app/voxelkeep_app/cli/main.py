@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from voxelkeep.errors import InputError, explain_failure
-from voxelkeep_app.cli import comparing, computer, galleries, models, results, sessions, studies, upkeep
+from voxelkeep_app.cli import comparing, computer, galleries, jobs, models, results, sessions, studies, upkeep
 
 _MANY_VALUES = ("--betas", "--trials", "--mask", "--confounds", "--method", "--class")
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (studies, sessions, models, results, comparing, galleries, upkeep, computer):
+for group in (studies, sessions, models, results, comparing, galleries, jobs, upkeep, computer):
     app.registered_commands += group.app.registered_commands
 
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from voxelkeep_app.cli.terminal import NEEDS_A_PERSON, StudyPath, Subject, display, open_study, recipe_changes
+from voxelkeep.typed import parse_changes
+from voxelkeep_app.cli.terminal import NEEDS_A_PERSON, StudyPath, Subject, display, open_study
 
 app = typer.Typer()
 
@@ -55,7 +56,7 @@ def add_model(
     change: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")] = None,
 ) -> None:
     """Give a subject another model. It catches up at the next update."""
-    open_study(study).create_model(subject, model, recipe, recipe_changes(change))
+    open_study(study).create_model(subject, model, recipe, parse_changes(*change or ()))
     print(f"Made model {model} for {subject}.")
 
 

@@ -8,13 +8,13 @@ from typing import Annotated
 import typer
 
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
+from voxelkeep.typed import pairs
 from voxelkeep_app.cli.terminal import (
     SessionNumber,
     StudyPath,
     Subject,
     display,
     open_study,
-    pairs,
     print_session,
 )
 

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from voxelkeep_app.cli.terminal import StudyPath, display, open_study, pairs
+from voxelkeep.typed import pairs
+from voxelkeep_app.cli.terminal import StudyPath, display, open_study
 
 app = typer.Typer()
 

@@ -1,14 +1,13 @@
 """What the commands share: common options, and progress on stderr."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from voxelkeep.errors import InputError
 from voxelkeep.progress import Progress, Tick
 
 if TYPE_CHECKING:
@@ -30,18 +29,6 @@ def open_study(path: Path) -> "Study":
     from voxelkeep import Study
 
     return Study(path)
-
-
-def pairs(texts: Sequence[str] | None) -> dict[str, str]:
-    if malformed := [text for text in texts or () if "=" not in text]:
-        raise InputError(f"'{malformed[0]}' should be written NAME=VALUE.")
-    return dict(text.split("=", 1) for text in texts or ())
-
-
-def recipe_changes(texts: Sequence[str] | None) -> dict[str, Any]:
-    from voxelkeep.recipes import parse_setting
-
-    return {name: parse_setting(text) for name, text in pairs(texts).items()}
 
 
 def print_table(caption: str, header: list[str], rows: list[list[str]]) -> None:

@@ -1,10 +1,8 @@
 """Takes a session in. All of it is read and checked before anything is written."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
-import numpy as np
 from sqlalchemy import select
 
 from voxelkeep.actions.assessing import assess, earlier_profiles, insert_session
@@ -13,17 +11,17 @@ from voxelkeep.actions.models import default_models
 from voxelkeep.actions.states import refresh_states, withdraw
 from voxelkeep.errors import InputError
 from voxelkeep.facts import Flag, Imported
+from voxelkeep.handover import Handover
 from voxelkeep.intake.session import CheckedSession, read_session
 from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.progress import Progress
 from voxelkeep.scoring.quality import NO_DATA, empty_trials
-from voxelkeep.settings import Handover
 from voxelkeep.store import lookup
-from voxelkeep.store.arrays import write_betas
+from voxelkeep.store.arrays import content_hash, write_betas
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
-from voxelkeep.store.files import subject_folder
 from voxelkeep.store.lookup import StoredTrial
+from voxelkeep.store.places import subject_folder
 from voxelkeep.store.tables import SessionRow, SubjectRow
 
 Transaction = Callable[[], AbstractContextManager[Db]]
@@ -68,13 +66,6 @@ def _trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
     ]
 
 
-def _content_hash(session: CheckedSession) -> str:
-    digest = hashlib.sha256()
-    for row in session.betas:
-        digest.update(np.nan_to_num(row + 0).tobytes())  # Zeros and NaNs have several spellings.
-    return digest.hexdigest()
-
-
 def _is_repeat(db: Db, existing: SessionRow, betas_hash: str, trials: list[StoredTrial]) -> bool:
     stored = lookup.trials_of(db, existing.id)
     same_table = [(t.image_name, t.correct) for t in stored] == [(t.image_name, t.correct) for t in trials]
@@ -115,7 +106,7 @@ def add_session(
     stimuli = open_stimuli(store.locate(settings.images))
     session = read_session(handover, stimuli, known, settings.columns, progress.part(0, 0.85))
     progress("Checking the scan", 0.85)
-    betas_hash = _content_hash(session)
+    betas_hash = content_hash(session.betas)
     with store.read() as db:
         trials = _trials(db, session)
     row = assess(session.betas, trials, profiles)

@@ -8,6 +8,7 @@ from sqlalchemy import insert
 
 from voxelkeep.errors import InputError
 from voxelkeep.scoring.quality import Scan
+from voxelkeep.states import USABLE_STATES
 from voxelkeep.store.database import Db
 from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.tables import SessionRow, SubjectRow, TrialRow
@@ -19,9 +20,7 @@ Floats = NDArray[np.float32]
 
 def earlier_profiles(subject: SubjectRow | None, number: int) -> list[Floats]:
     """Of the nearest sessions that are not themselves in doubt."""
-    sound = [
-        s for s in (subject.sessions if subject else ()) if s.number != number and s.state in ("waiting", "learned")
-    ]
+    sound = [s for s in (subject.sessions if subject else ()) if s.number != number and s.state in USABLE_STATES]
     nearest = sorted(sound, key=lambda session: abs(session.number - number))[:_COMPARED_SESSIONS]
     return [np.frombuffer(session.profile, "<f4") for session in nearest]
 

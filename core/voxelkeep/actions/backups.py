@@ -13,15 +13,18 @@ from voxelkeep.errors import DamagedStudy, InputError
 from voxelkeep.intake.files import reading
 from voxelkeep.intake.stimuli import is_image_name
 from voxelkeep.progress import Progress
-from voxelkeep.settings import OPEN_STATES
+from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import DATABASE, Store, read_settings
-from voxelkeep.store.files import PARTIAL, REPORTS, make_shared_folder, output_file
+from voxelkeep.store.files import PARTIAL, make_shared_folder
 from voxelkeep.store.inventory import files_under, stored_files
+from voxelkeep.store.lookup import galleries
+from voxelkeep.store.outputs import output_file
+from voxelkeep.store.places import REPORTS
 from voxelkeep.store.tables import JobRow
 
 
 def _loose_files(store: Store, places: Iterable[str]) -> set[Path]:
-    """Those of the stimuli, weights and reports that lie in the study."""
+    """Those of the stimuli, galleries, weights and reports that lie in the study."""
     found: set[Path] = set()
     for place in filter(store.holds, places):
         paths = [store.locate(place), *files_under(store.files, place)]
@@ -42,12 +45,13 @@ def write_backup(store: Store, out: Path, progress: Progress) -> None:
         with Store(Path(scratch)).write() as db:
             db.execute(update(JobRow).where(JobRow.state.in_(OPEN_STATES)).values(state="cancelled", worker=None))
             files, settings = stored_files(db), read_settings(db)
+            places = [settings.images, settings.clip, REPORTS, *(row.images for row in galleries(db) if row.images)]
         with zipfile.ZipFile(temporary, "w", strict_timestamps=False) as archive:
             archive.write(Path(scratch, DATABASE), DATABASE, zipfile.ZIP_DEFLATED)
             for index, file in enumerate(files):
                 progress(f"Saving {file.what}", index / len(files))
                 archive.write(store.files.checked(file.path), file.path)
-            for path in sorted(_loose_files(store, (settings.images, settings.clip, REPORTS))):
+            for path in sorted(_loose_files(store, places)):
                 archive.write(path, path.relative_to(store.root))
 
 

@@ -6,14 +6,16 @@ from typing import Any
 
 from voxelkeep.actions.images import register_pictures
 from voxelkeep.errors import InputError
+from voxelkeep.fields import validated
 from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import Picture, Stimuli, open_stimuli
 from voxelkeep.intake.tables.name_list import read_name_list
 from voxelkeep.progress import Progress
-from voxelkeep.settings import CLIP_MODELS, Settings, validated
+from voxelkeep.settings import CLIP_MODELS, Settings
 from voxelkeep.store.database import DATABASE, Store, read_settings, write_settings
-from voxelkeep.store.files import OWN_FOLDERS, make_shared_folder
+from voxelkeep.store.files import make_shared_folder
 from voxelkeep.store.lookup import record_event
+from voxelkeep.store.places import OWN_FOLDERS
 from voxelkeep.store.tables import StudyRow
 from voxelkeep.vision.weights import offered_name, require_weights, weights_key
 

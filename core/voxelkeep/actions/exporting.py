@@ -10,8 +10,8 @@ from voxelkeep.errors import InputError
 from voxelkeep.settings import CLIP_MODELS
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Store
-from voxelkeep.store.files import output_file
 from voxelkeep.store.lookup import get_session, get_subject, trials_of, weights_path
+from voxelkeep.store.outputs import output_file
 from voxelkeep.views.inside import Inside
 from voxelkeep.views.models import choose_version
 from voxelkeep.vision.weights import CONFIG, WEIGHTS, fetch, offered_name

@@ -10,7 +10,7 @@ from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import Picture, open_stimuli
 from voxelkeep.progress import Progress
 from voxelkeep.scoring.scores import POOL
-from voxelkeep.settings import Split
+from voxelkeep.states import Split
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.tables import ImageRow, ThumbnailRow
 

@@ -1,8 +1,9 @@
 """A subject's models, and which version of each is active."""
 
 from voxelkeep.errors import InputError
+from voxelkeep.fields import check_name
 from voxelkeep.recipes import RECIPES, Recipe, named_recipe
-from voxelkeep.settings import Settings, check_name
+from voxelkeep.settings import Settings
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import get_model, get_subject, get_version, record_event, weights_path
 from voxelkeep.store.tables import ModelRow

@@ -8,11 +8,12 @@ from sqlalchemy import delete, select
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
-from voxelkeep.settings import OPEN_STATES
+from voxelkeep.states import OPEN_STATES
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings
-from voxelkeep.store.files import OLD_FORMATS, REPORTS, StudyFiles, report_name
+from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.inventory import job_with_nodes, sweep
+from voxelkeep.store.places import OLD_FORMATS, REPORTS, cache_folder, report_name, subject_folder
 from voxelkeep.store.tables import (
     ComparisonRow,
     EventRow,
@@ -27,17 +28,21 @@ from voxelkeep.store.tables import (
 from voxelkeep.views.jobs import is_alive
 
 
-def require_idle(db: Db, files: StudyFiles) -> None:
+def _busy_job(db: Db, files: StudyFiles) -> JobRow | None:
     running = db.scalar(select(JobRow).where(JobRow.state == "running"))
-    if busy := running if running and is_alive(running) else job_with_nodes(db, files):
+    return running if running and is_alive(running) else job_with_nodes(db, files)
+
+
+def require_idle(db: Db, files: StudyFiles) -> None:
+    if busy := _busy_job(db, files):
         raise InputError(f"A job is running ({busy.title}). Wait for it to end, or cancel it.")
 
 
 def _sweep_after_commit(store: Store) -> None:
     """Files go only once no row names them. If this is cut short, the next update finishes it."""
     with store.write() as db:
-        require_idle(db, store.files)
-        sweep(db, store.files)
+        if not _busy_job(db, store.files):
+            sweep(db, store.files)
 
 
 def prune(store: Store, keep: int, subject: str | None) -> int:
@@ -109,5 +114,8 @@ def remove_subject(store: Store, name: str) -> None:
         for job in db.scalars(select(JobRow).where(JobRow.subject.is_(None))):
             job.results, job.message = [], ""
         lookup.record_event(db, "Removed a subject")
+    for folder in (subject_folder(subject.id), cache_folder(subject.id)):  # Whatever job has started meanwhile.
+        if store.files.path(folder) == store.root / folder:  # Never through a link.
+            shutil.rmtree(store.root / folder, ignore_errors=True)
     _sweep_after_commit(store)
     store.vacuum()

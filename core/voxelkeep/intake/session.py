@@ -9,6 +9,7 @@ from datetime import date
 from pathlib import Path
 
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Columns, Handover
 from voxelkeep.intake.betas.assemble import Betas, open_betas
 from voxelkeep.intake.betas.source import Matrix
 from voxelkeep.intake.files import in_run_order, reading, some
@@ -19,7 +20,6 @@ from voxelkeep.intake.stimuli import Picture, Stimuli
 from voxelkeep.intake.tables.motion import read_motion
 from voxelkeep.intake.tables.trials import Form, Trial, TrialTable, read_trial_table, without_dead_runs
 from voxelkeep.progress import SILENT, Progress
-from voxelkeep.settings import Columns, Handover
 
 
 @dataclass(frozen=True)

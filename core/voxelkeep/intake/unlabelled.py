@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from voxelkeep.handover import Layout
 from voxelkeep.intake.betas.assemble import open_betas
 from voxelkeep.intake.betas.source import Matrix
 from voxelkeep.intake.files import MOST_TRIALS
 from voxelkeep.intake.session import beta_files
 from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.progress import Progress
-from voxelkeep.settings import Layout
 
 
 def read_unlabelled(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from voxelkeep.errors import Cancelled, InputError, JobFailed, VoxelkeepError
-from voxelkeep.jobs import queue
+from voxelkeep.jobs import order, queue
 from voxelkeep.jobs.launcher import Launcher
 from voxelkeep.jobs.nodes.submissions import withdraw_tasks
 from voxelkeep.store.database import Db, Store
@@ -35,7 +35,7 @@ class Jobs:
         """Returns when nothing is left to run. Meanwhile `watcher` is shown the recent jobs, oldest first."""
         while True:
             with self._store.read() as db:
-                busy, jobs = queue.is_busy(db) and not self._store.is_read_only, queue.recent_jobs(db, 100)
+                busy, jobs = order.is_busy(db) and not self._store.is_read_only, queue.recent_jobs(db, 100)
             for job in reversed(jobs):
                 watcher(job)
             if not busy:

@@ -9,7 +9,8 @@ from typing import Self
 from sqlalchemy.exc import OperationalError
 
 from voxelkeep.errors import Cancelled
-from voxelkeep.jobs.queue import GIVING_WAY, Lease, LeaseLost, StepAside
+from voxelkeep.jobs.order import GIVING_WAY
+from voxelkeep.jobs.queue import Lease, LeaseLost, StepAside
 from voxelkeep.progress import Tick
 from voxelkeep.store.tables import JobRow, now
 
@@ -47,7 +48,8 @@ class Heartbeat:
                 row.message, row.fraction = self._tick.message, self._tick.fraction
                 if row.cancel_requested:
                     self._interruption = Cancelled()
-                elif row.kind in GIVING_WAY and self._lease.should_step_aside(db):
+            with suppress(OperationalError):
+                if self._lease.kind in GIVING_WAY and not self._interruption and self._lease.should_step_aside():
                     self._interruption = StepAside()
         except LeaseLost as lost:
             self._interruption = lost

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from voxelkeep.errors import InputError
+from voxelkeep.fields import validated
+from voxelkeep.handover import Handover
 from voxelkeep.intake.folders import FoundSession, session_folders
 from voxelkeep.jobs.queue import finish, get_job, submit
 from voxelkeep.jobs.submitting import submit_import
-from voxelkeep.settings import OPEN_STATES, Handover, validated
+from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.tables import InboxRow, StudyRow
 from voxelkeep.views.status import waits_for_a_person

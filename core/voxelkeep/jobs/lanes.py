@@ -92,9 +92,8 @@ class _SideBySide:
     def run(self) -> None:
         self._post({lane: next(steps, None) for lane, steps in enumerate(self._steps)})
         while self._out:
-            with self._lease.store.read() as db:
-                if self._nodes.outlive_the_worker and self._lease.should_step_aside(db):
-                    raise StepAside
+            if self._nodes.outlive_the_worker and self._lease.should_step_aside():
+                raise StepAside
             if not (ended := self._look()):
                 time.sleep(_POLL_SECONDS)
             for lane in ended:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import IO
 
 from voxelkeep.errors import VoxelkeepError
-from voxelkeep.jobs.queue import needs_worker
+from voxelkeep.jobs.order import next_in_line
 from voxelkeep.store.database import Store
 
 _MOST_FAILED_STARTS = 2
@@ -50,7 +50,7 @@ class Launcher:
                 self._failed_starts = 0
                 raise VoxelkeepError(f"The worker process could not run. {self._last_output}")
             with self._store.read() as db:
-                if not needs_worker(db):
+                if not next_in_line(db):
                     return
             self._running, self._started = self._start(), time.monotonic()
 

@@ -8,7 +8,7 @@ from voxelkeep.progress import Progress
 from voxelkeep.recipes import LinearRecipe, NetworkRecipe, Recipe, parse_recipe
 from voxelkeep.steps.specs import SessionSpec, UpdateSpec, VersionSpec
 from voxelkeep.store.database import Db
-from voxelkeep.store.files import cache_folder, subject_folder
+from voxelkeep.store.places import cache_folder, subject_folder
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 
 

@@ -22,6 +22,7 @@ from voxelkeep.searches import Search
 from voxelkeep.steps.loading import Loader
 from voxelkeep.steps.specs import SessionSpec
 from voxelkeep.store import lookup
+from voxelkeep.store.arrays import content_hash
 
 
 class Asked(NamedTuple):
@@ -36,6 +37,14 @@ class Questions:
     trials: list[Asked]
     brain: Tensor
 
+    def places(self, *roles: Role) -> list[int]:
+        return [place for place, asked in enumerate(self.trials) if asked.role in roles]
+
+    @property
+    def groups(self) -> Tensor:
+        """Repeats of an image are one group. A trial without an image is its own."""
+        return torch.tensor([asked.image or -1 - place for place, asked in enumerate(self.trials)])
+
 
 def _only(questions: Questions, wanted: Sequence[int]) -> Questions:
     rows = {asked.trial: row for row, asked in enumerate(questions.trials)}
@@ -47,8 +56,11 @@ def _only(questions: Questions, wanted: Sequence[int]) -> Questions:
 
 def from_files(bench: Workbench, request: Search, decoder: Decoder, progress: Progress) -> Questions:
     with bench.store.read() as db:
-        space = lookup.voxel_space(lookup.get_subject(db, request.subject))
+        subject = lookup.get_subject(db, request.subject)
+        space, stored = lookup.voxel_space(subject), {row.betas_hash: row.number for row in subject.all_sessions}
     betas = read_unlabelled(request.betas, space, request.subject, request.array, request.layout, progress)
+    if number := stored.get(content_hash(betas)):
+        raise InputError(f"These are the betas of session {number}, which is no blind test. Search with that session.")
     kept = ~torch.from_numpy(empty_trials(betas))
     if kept.sum() < MIN_REFERENCE_TRIALS:
         raise InputError(

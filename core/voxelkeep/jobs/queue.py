@@ -2,24 +2,22 @@
 
 import os
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import select
 
-from voxelkeep.errors import InputError, VoxelkeepError
-from voxelkeep.settings import OPEN_STATES, JobKind, JobState
+from voxelkeep.errors import Cancelled, InputError, VoxelkeepError, explain_failure
+from voxelkeep.jobs.nodes.submissions import withdraw_tasks
+from voxelkeep.jobs.order import NAMING_OUTSIDE_FILES, is_ours_to_run, next_in_line, overtaker
+from voxelkeep.states import OPEN_STATES, JobKind, JobState
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.tables import JobRow, now
 from voxelkeep.views.jobs import Job, is_alive
 
 _MOST_ATTEMPTS = 3
-_NAMING_OUTSIDE_FILES = ("import", "report", "embed", "demo", "index", "search")
-_INDEPENDENT_OF_UPDATES = ("import", "check", "rank", "inspect", "embed", "search")
-# These can take hours, and must not keep the day's session waiting.
-GIVING_WAY = ("compare", "index")
 
 
 class LeaseLost(VoxelkeepError):
@@ -48,10 +46,22 @@ class Lease:
             db.info["user"] = row.user  # The record names who asked, not whose worker it was.
             yield db
 
-    def should_step_aside(self, db: Db) -> bool:
-        rows = _open_jobs(db)
-        own = next((row for row in rows if row.id == self.job), None)
-        return own is not None and any(_may_overtake(row, own) and _is_ours_to_run(db, row) for row in rows)
+    def should_step_aside(self) -> bool:
+        with self.store.read() as db:
+            row = db.get(JobRow, self.job)
+            return row is not None and overtaker(db, row) is not None
+
+    @contextmanager
+    def blaming(self, what: str, failures: list[Exception]) -> Iterator[None]:
+        """Notes a failure of one part of the job, and lets the rest go on."""
+        try:
+            yield
+        except (Cancelled, LeaseLost, StepAside):
+            raise
+        except Exception as error:
+            failures.append(error)
+            with self.write() as db:
+                self.add_result(db, f"{what} stopped. {explain_failure(error)}")
 
     def add_result(self, db: Db, text: str) -> None:
         row = db.get_one(JobRow, self.job)
@@ -65,7 +75,7 @@ def submit(db: Db, kind: JobKind, title: str, subject: str | None, arguments: di
         if (
             other.arguments == arguments
             and other.place == db.info["place"]
-            and _is_ours_to_run(db, other)
+            and is_ours_to_run(db, other)
             and (other.state == "queued" or kind in ("rank", "inspect", "demo", "compare"))
         ):
             return other.id
@@ -113,52 +123,16 @@ def retry(db: Db, job: int) -> None:
         row.place, row.user, row.host = db.info["place"], db.info["user"], db.info["host"]
 
 
-def _is_ours_to_run(db: Db, row: JobRow) -> bool:
-    """The files that a job names outside the study may be within reach only of who queued it, where they did."""
-    return row.kind not in _NAMING_OUTSIDE_FILES or (row.user, row.host) == (db.info["user"], db.info["host"])
-
-
-def _open_jobs(db: Db) -> Sequence[JobRow]:
-    return db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES)).order_by(JobRow.id)).all()
-
-
-def _may_overtake(other: JobRow, row: JobRow) -> bool:
-    """An update that waits on a cluster gives way too, to what does not depend on it."""
-    if row.kind in GIVING_WAY:
-        return other.kind not in GIVING_WAY
-    return row.kind == "update" and row.started is not None and other.kind in _INDEPENDENT_OF_UPDATES
-
-
-def _next_in_line(db: Db) -> JobRow | None:
-    rows = _open_jobs(db)
-    if running := next((row for row in rows if row.state == "running"), None):
-        if is_alive(running):
-            return None
-        if _is_ours_to_run(db, running):
-            return running
-    ours = [row for row in rows if _is_ours_to_run(db, row)]
-    first = next((row for row in ours if row.kind not in GIVING_WAY), ours[0] if ours else None)
-    return first and next((row for row in ours if _may_overtake(row, first)), first)
-
-
-def is_busy(db: Db) -> bool:
-    return needs_worker(db) or db.scalar(select(JobRow.id).where(JobRow.state == "running")) is not None
-
-
-def needs_worker(db: Db) -> bool:
-    return _next_in_line(db) is not None
-
-
 def claim(store: Store) -> Lease | None:
     """The next job, which may be one whose worker died."""
     with store.write() as db:
-        while row := _next_in_line(db):
+        while row := next_in_line(db):
             for dead in db.scalars(select(JobRow).where(JobRow.state == "running")):
                 dead.state = "queued"
             deaths = row.worker["deaths"] + 1 if row.worker else 0
             if row.cancel_requested:
                 finish(row, "cancelled", "Cancelled.")
-            elif row.kind in _NAMING_OUTSIDE_FILES and row.place != db.info["place"]:
+            elif row.kind in NAMING_OUTSIDE_FILES and row.place != db.info["place"]:
                 finish(row, "cancelled", "This was queued in another copy of the study, and names files outside it.")
             elif deaths >= _MOST_ATTEMPTS:
                 message = f"The worker was stopped {deaths} times during this job, most likely for lack of memory."
@@ -169,4 +143,5 @@ def claim(store: Store) -> Lease | None:
                 row.message = "Starting"
                 row.worker = {"host": socket.gethostname(), "pid": os.getpid(), "deaths": deaths}
                 return Lease(store, row.id, row.attempt, row.kind, row.arguments)
+            withdraw_tasks(store.files, row.id)
     return None

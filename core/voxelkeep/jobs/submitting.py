@@ -8,13 +8,16 @@ from sqlalchemy import select
 
 from voxelkeep.errors import InputError
 from voxelkeep.experiments import Arm, Comparison
+from voxelkeep.fields import validated
+from voxelkeep.handover import Handover
 from voxelkeep.intake.files import some
 from voxelkeep.jobs.queue import submit
-from voxelkeep.searches import TEST_IMAGES, Search
-from voxelkeep.settings import GallerySource, Handover, JobKind, validated
+from voxelkeep.searches import TEST_IMAGES, GallerySource, Search
+from voxelkeep.states import JobKind
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
-from voxelkeep.store.files import report_name, require_suffix
+from voxelkeep.store.outputs import require_suffix
+from voxelkeep.store.places import report_name
 from voxelkeep.store.tables import JobRow, SessionRow, VersionRow
 from voxelkeep.views.comparisons import read_comparison
 from voxelkeep.views.models import choose_version

@@ -14,7 +14,7 @@ from voxelkeep.progress import Progress
 from voxelkeep.recipes import TargetKind, parse_recipe
 from voxelkeep.scoring.behaviour import dcl_weight
 from voxelkeep.scoring.scores import POOL
-from voxelkeep.settings import Split
+from voxelkeep.states import Split
 from voxelkeep.steps.embedding import Embedder
 from voxelkeep.steps.loading import Loader, this_device
 from voxelkeep.steps.specs import Material, SessionSpec, VersionSpec
@@ -59,8 +59,8 @@ def _shown(sessions: Sequence[SessionSpec]) -> set[int]:
 
 
 def pool_for(db: Db, sessions: Sequence[SessionSpec]) -> list[int]:
-    """The test images that were shown, filled up with those that were not."""
-    test = db.scalars(select(ImageRow.id).where(ImageRow.split == "test").order_by(ImageRow.identity)).all()
+    """The test images that were shown, filled up with the study's oldest others, so that new ones change nothing."""
+    test = db.scalars(select(ImageRow.id).where(ImageRow.split == "test").order_by(ImageRow.id)).all()
     shown = _shown(sessions)
     return sorted(test, key=lambda image: image not in shown)[: max(POOL, len(shown.intersection(test)))]
 

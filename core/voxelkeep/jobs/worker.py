@@ -1,6 +1,7 @@
 """The worker process: runs a study's queued jobs in order, then exits."""
 
 import sys
+import time
 import traceback
 from contextlib import suppress
 from importlib import import_module
@@ -11,12 +12,14 @@ import psutil
 from voxelkeep.errors import Cancelled, InputError, explain_failure
 from voxelkeep.jobs.heartbeat import Heartbeat
 from voxelkeep.jobs.nodes.submissions import withdraw_tasks
+from voxelkeep.jobs.order import is_waiting
 from voxelkeep.jobs.queue import Lease, LeaseLost, StepAside, claim, finish, get_job, step_aside
 from voxelkeep.progress import Progress
-from voxelkeep.settings import JobKind, JobState
+from voxelkeep.states import JobKind, JobState
 from voxelkeep.store.database import Store
 from voxelkeep.store.inventory import sweep
 
+_WAITING_SECONDS = 1.0
 # Imported on use: an import or a report should not wait for torch to load.
 _MODULES: dict[JobKind, str] = {
     "import": "importing",
@@ -34,7 +37,7 @@ _MODULES: dict[JobKind, str] = {
 }
 
 
-def _run(lease: Lease) -> None:
+def _run(lease: Lease) -> JobState:
     state: JobState
     state, message, log = "done", "Done.", ""
     try:
@@ -56,15 +59,22 @@ def _run(lease: Lease) -> None:
         with lease.write() as db:
             if state == "queued":
                 step_aside(get_job(db, lease.job))
-                return
+                return state
         withdraw_tasks(lease.store.files, lease.job)
         with lease.write() as db:
             finish(get_job(db, lease.job), state, message, log)
+    return state
 
 
 def work(store: Store) -> None:
-    while lease := claim(store):
-        _run(lease)
+    has_given_way = False
+    while True:
+        while lease := claim(store):
+            has_given_way |= _run(lease) == "queued"
+        with store.read() as db:  # Nobody may be left to start another worker, once a colleague's job is done.
+            if not (has_given_way and is_waiting(db)):
+                return
+        time.sleep(_WAITING_SECONDS)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ class Decoder(nn.Module, ABC):
     def _embed(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
         self.eval()
         device = next(iter(self.state_dict().values())).device
+        if not len(rows):  # An FFT refuses no rows.
+            return function(torch.zeros(1, rows.shape[1], device=device))[:0]
         return torch.cat([function(chunk.to(device).float()) for chunk in rows.split(_CHUNK)])
 
 

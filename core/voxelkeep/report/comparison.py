@@ -5,7 +5,7 @@ from datetime import date
 from voxelkeep import wording
 from voxelkeep.compared import Compared
 from voxelkeep.recipes import DIRECTIONS
-from voxelkeep.report.document import Block, Document, Paragraph, Section, Table, figures
+from voxelkeep.report.document import Block, Document, Paragraph, Section, Table, figures, with_bounds
 from voxelkeep.report.provenance import settings_text
 from voxelkeep.scoring.scores import METRICS, Estimate
 from voxelkeep.views import comparisons
@@ -14,17 +14,13 @@ from voxelkeep.views.charts import Cell
 _STEPS_IN_A_TABLE = 11
 
 
-def _names(*metrics: str) -> list[Cell]:
-    return [f"{metric}{end}" for metric in metrics for end in ("", "_low", "_high")]
-
-
 def _values(*estimates: Estimate | None) -> list[Cell]:
     return [value for e in estimates for value in ((e.value, e.low, e.high) if e else (None, None, None))]
 
 
 def _result_rows(found: Compared) -> list[list[Cell]]:
-    header: list[Cell] = ["method", "seed", "step", "direction", *_names(*METRICS), "pool", "trials"]
-    header += [*_names("averaged_top1"), "averaged_pool", "first_session", "last_session"]
+    header: list[Cell] = ["method", "seed", "step", "direction", *with_bounds(*METRICS), "pool", "trials"]
+    header += [*with_bounds("averaged_top1"), "averaged_pool", "first_session", "last_session"]
     rows = [[*header, "voxels", "parameters", "flops", "seconds"]]
     for arm in found.arms:
         for seed in range(found.request.seeds):
@@ -44,7 +40,7 @@ def _result_rows(found: Compared) -> list[list[Cell]]:
 
 def _difference_rows(found: Compared) -> list[list[Cell]]:
     return [
-        ["method", "against", "direction", *_names("top1", "two_way")],
+        ["method", "against", "direction", *with_bounds("top1", "two_way")],
         *([d.method, d.against, d.direction, *_values(d.top1, d.two_way)] for d in found.differences),
     ]
 

@@ -66,3 +66,8 @@ class Document:
 def figures(*charts: Chart) -> list[Block]:
     shown = [chart for chart in charts if not chart.is_empty]
     return [Figures(shown)] if shown else []
+
+
+def with_bounds(*names: str) -> list[Cell]:
+    """The columns of estimates in a CSV file."""
+    return [f"{name}{end}" for name in names for end in ("", "_low", "_high")]

@@ -6,7 +6,7 @@ import numpy as np
 
 from voxelkeep import wording
 from voxelkeep.recipes import DIRECTIONS, MIN_VALIDATION_TRIALS
-from voxelkeep.report.document import Block, Paragraph, Section, Strip, Table, Tile, figures
+from voxelkeep.report.document import Block, Paragraph, Section, Strip, Table, Tile, figures, with_bounds
 from voxelkeep.scoring.scores import METRICS, Score
 from voxelkeep.store.arrays import TestRankings
 from voxelkeep.views import charts
@@ -83,8 +83,7 @@ def scores_section(models: Sequence[ModelCurves], number: int | None) -> Section
 
 def score_rows(models: Sequence[ModelCurves]) -> list[list[Cell]]:
     """The whole matrix. An empty session means all that the version has learned."""
-    bounds = [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
-    rows: list[list[Cell]] = [["model", "version", "session", "direction", "trials", "pool", *bounds]]
+    rows: list[list[Cell]] = [["model", "version", "session", "direction", "trials", "pool", *with_bounds(*METRICS)]]
     for model in models:
         for version, by_session in zip(model.versions, model.matrix, strict=True):
             for session, scores in [(None, version.facts.test), *by_session.items()]:

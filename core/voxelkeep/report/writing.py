@@ -13,7 +13,7 @@ from voxelkeep.report.content import gather
 from voxelkeep.report.drawing import draw
 from voxelkeep.report.rendering import as_html, as_pdf
 from voxelkeep.store.database import Store, read_settings
-from voxelkeep.store.files import output_file, require_suffix
+from voxelkeep.store.outputs import output_file, require_suffix
 from voxelkeep.views.charts import Cell, Chart
 from voxelkeep.views.comparisons import read_comparison
 

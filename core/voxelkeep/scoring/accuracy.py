@@ -25,6 +25,12 @@ class Ranks:
     def __getitem__(self, rows: NDArray[Any]) -> "Ranks":
         return Ranks(self.rank[rows], self.candidates[rows], self.image[rows])
 
+    @staticmethod
+    def join(parts: Sequence["Ranks"]) -> "Ranks":
+        return Ranks(
+            *(np.concatenate([getattr(part, name) for part in parts]) for name in ("rank", "candidates", "image"))
+        )
+
     def hits(self, pool: int, top: int = 1) -> NDArray[np.float64]:
         """Each trial's chance of being in the `top`, over all draws of `pool` - 1 distractors."""
         if (pool, top) == (2, 1):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from voxelkeep.facts import MIN_REFERENCE_TRIALS, Behaviour, Flag, Quality, RunQuality
 from voxelkeep.scoring.behaviour import Response, dcl_weight, summarise
-from voxelkeep.settings import Split
+from voxelkeep.states import Split
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxelkeep.errors import InputError
-from voxelkeep.settings import Handover
+from voxelkeep.handover import Handover
 from voxelkeep.simulation.participant import SimulatedSession, simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
 

@@ -50,7 +50,9 @@ class CheckpointFile(CachedTensors):
     """A folder has at most one. It serves only the very same `work`, on the same kind of device."""
 
     def __init__(self, files: StudyFiles, folder: str, work: str, device: Device) -> None:
-        super().__init__(files, folder, f"checkpoint-{hashlib.sha256((work + device.name).encode()).hexdigest()[:16]}")
+        super().__init__(
+            files, folder, f"checkpoint-{hashlib.sha256((work + device.torch.type).encode()).hexdigest()[:16]}"
+        )
         self._saved_at = time.monotonic()
 
     def is_due(self) -> bool:

@@ -15,7 +15,8 @@ from voxelkeep.learning.device import Device
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import TargetKind
 from voxelkeep.store.arrays import Targets
-from voxelkeep.store.files import replacing, user_cache
+from voxelkeep.store.files import replacing
+from voxelkeep.store.places import user_cache
 from voxelkeep.vision.clip import Clip
 from voxelkeep.vision.weights import class_size, weights_key
 
@@ -41,9 +42,6 @@ class Embedder:
     @cached_property
     def clip(self) -> Clip:
         return Clip(self._source, self._device.torch)
-
-    def identify(self, place: Path, names: Sequence[str]) -> list[str]:
-        return [identity(self.stimuli(place).open(name)) for name in names]
 
     def _cache_file(self, kind: TargetKind, pixels: str) -> Path:
         return user_cache() / "targets" / self.key / kind / f"{bytes.fromhex(pixels).hex()}.npz"

@@ -1,6 +1,5 @@
 """Retrieves from a gallery: first by class token, then among those candidates by the model's own score."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,17 +25,11 @@ class Gallery:
     embedder: Embedder
     stored: dict[TargetKind, Tensor] = field(default_factory=dict)  # targets that the study has itself
 
-    def identities(self, rows: Sequence[int]) -> list[str] | None:
-        if known := self.catalogue.identities:
-            return [known[row] for row in rows]
-        return self.embedder.identify(self.images, [self.catalogue.names[row] for row in rows]) if self.images else None
-
     def targets(self, kind: TargetKind, rows: Tensor, progress: Progress) -> Tensor:
         if kind in self.stored:
             return self.stored[kind][rows]
-        assert self.images
-        names = [self.catalogue.names[row] for row in rows.tolist()]
-        pairs = list(zip(self.identities(rows.tolist()) or (), names, strict=True))
+        assert self.images and self.catalogue.identities
+        pairs = [(self.catalogue.identities[row], self.catalogue.names[row]) for row in rows.tolist()]
         return torch.from_numpy(self.embedder.embed(kind, self.images, pairs, progress))
 
     def search(

@@ -1,5 +1,6 @@
 """Stored sessions, targets and weights become tensors."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from voxelkeep.learning.device import Device, choose_device
 from voxelkeep.learning.normalise import z_score
 from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.progress import Progress
-from voxelkeep.settings import Split
+from voxelkeep.states import Split
 from voxelkeep.steps.specs import Material, SessionSpec, VersionSpec
 from voxelkeep.store.arrays import Targets, read_betas
 from voxelkeep.store.files import StudyFiles
@@ -25,7 +26,8 @@ MOST_HELD_BYTES = 1_500_000_000
 
 
 def this_device() -> Device:
-    return choose_device(psutil.virtual_memory().total)
+    allotted = int(os.environ.get("SLURM_MEM_PER_NODE") or 0) * 2**20
+    return choose_device(allotted or psutil.virtual_memory().total)
 
 
 @dataclass(frozen=True)

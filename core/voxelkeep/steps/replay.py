@@ -23,11 +23,12 @@ from voxelkeep.recipes import LinearRecipe, NetworkRecipe, Recipe
 from voxelkeep.steps.checkpoints import CachedTensors, CheckpointFile
 from voxelkeep.steps.evaluation import rank_step
 from voxelkeep.steps.loading import Loader, Sessions
-from voxelkeep.steps.specs import ReplayResult, ReplaySpec, ReplayStep
+from voxelkeep.steps.specs import ReplaySpec, ReplayStep
 from voxelkeep.store.arrays import StepRanks
 from voxelkeep.store.files import StudyFiles
 
 _PENALTY = "penalty"
+_OF_THE_SCORE = ("target_mean", "target_weights", "r2")
 
 
 def _digest(*parts: object) -> str:
@@ -56,10 +57,11 @@ def guide_spec(spec: ReplaySpec) -> ReplaySpec | None:
 
 
 def _cost(decoder: Decoder, voxels: int) -> tuple[int, int]:
-    """Parameters, and the floating-point operations of the matrix products that embed one trial."""
+    """The parameters that embed one trial, and the floating-point operations of their matrix products."""
     with FlopCounterMode(display=False) as counter:
         decoder.embed_trials(torch.zeros(1, voxels))
-    return sum(value.numel() for value in decoder.state_dict().values()), counter.get_total_flops()
+    weights = [value for name, value in decoder.state_dict().items() if not name.endswith(_OF_THE_SCORE)]
+    return sum(value.numel() for value in weights), counter.get_total_flops()
 
 
 class _Line:
@@ -135,7 +137,7 @@ def read_replay(files: StudyFiles, spec: ReplaySpec) -> list[StepRanks | None]:
     return [StepRanks.from_cache(files.path(path)) for path in _rank_paths(spec)]
 
 
-def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Progress) -> ReplayResult:
+def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Progress) -> None:
     paths = _rank_paths(spec)
     if missing := [index for index, ranks in enumerate(read_replay(files, spec)) if ranks is None]:
         progress("reading sessions", 0, device=device.name)
@@ -149,4 +151,3 @@ def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Pr
             cost = np.array([*_cost(decoder, spec.material.voxels), time.monotonic() - started])
             ranks = rank_step(decoder, loader, sessions.test_trials(spec.steps[index].scored), spec.pool)
             files.write_cache(paths[index], StepRanks(**ranks, cost=cost, device=np.array(device.name)).to_bytes())
-    return ReplayResult(ranks=paths)

@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from voxelkeep.facts import Scores, VersionFacts
 from voxelkeep.recipes import Recipe
-from voxelkeep.settings import Split
+from voxelkeep.states import Split
 
 
 class SessionSpec(BaseModel, frozen=True):
@@ -65,9 +65,5 @@ class ReplaySpec(BaseModel, frozen=True):
     folder: str
 
 
-class ReplayResult(BaseModel, frozen=True):
-    ranks: list[str]  # a file for each step
-
-
 Spec = UpdateSpec | ReplaySpec
-Result = UpdateResult | ReplayResult
+Result = UpdateResult | None  # A replay leaves its ranks in the cache.

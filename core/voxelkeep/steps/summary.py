@@ -7,10 +7,10 @@ import numpy as np
 
 from voxelkeep.compared import PAPER_POOL, ArmResult, Compared, Difference, Run, StepResult
 from voxelkeep.errors import VoxelkeepError
-from voxelkeep.experiments import Arm, Comparison
+from voxelkeep.experiments import Arm, Comparison, Training
 from voxelkeep.progress import Progress
-from voxelkeep.recipes import DIRECTIONS
-from voxelkeep.scoring.accuracy import estimate, hits_by_seed, mean_score, score
+from voxelkeep.recipes import DIRECTIONS, Direction
+from voxelkeep.scoring.accuracy import Ranks, estimate, hits_by_seed, mean_score, score
 from voxelkeep.scoring.scores import Estimate
 from voxelkeep.store.arrays import StepRanks
 
@@ -52,12 +52,20 @@ def _backward_transfer(arm: Arm, replays: Replays) -> Estimate | None:
     return estimate(np.array(changes), last.image[: counts[-1]])
 
 
+def _outcome(training: Training, replays: Replays, direction: Direction) -> list[Ranks]:
+    """By seed."""
+    counted = [
+        [ranks.ranks(direction) for ranks in (steps if training == "window" else steps[-1:])] for steps in replays
+    ]
+    return [Ranks.join([ranks[ranks.candidates > 1] for ranks in steps]) for steps in counted]
+
+
 def _differences(results: Sequence[ArmResult], replays: Sequence[Replays]) -> Iterator[Difference]:
-    """At the last step, paired by trial and by seed."""
+    """Paired by trial and by seed."""
     for (against, before), (method, after) in combinations(zip(results, replays, strict=True), 2):
         for direction in DIRECTIONS:
-            if found := method.steps[-1].single[direction]:
-                old, new = ([steps[-1].ranks(direction) for steps in side] for side in (before, after))
+            if found := method.outcome[direction]:
+                old, new = (_outcome(method.training, side, direction) for side in (before, after))
                 top1, two_way = (
                     estimate(hits_by_seed(new, pool) - hits_by_seed(old, pool), new[0].image)
                     for pool in (found.pool, 2)
@@ -88,6 +96,7 @@ def summarise(
                 parameters=parameters,
                 flops=operations,
                 steps=[_step(*step) for step in zip(arm.steps, zip(*seeds, strict=True), strict=True)],
+                outcome={direction: mean_score(_outcome(arm.training, seeds, direction)) for direction in DIRECTIONS},
                 backward_transfer=_backward_transfer(arm, seeds),
             )
         )

@@ -11,4 +11,5 @@ from voxelkeep.store.files import StudyFiles
 def run_task(files: StudyFiles, spec: Spec, device: Device, progress: Progress) -> Result:
     if isinstance(spec, UpdateSpec):
         return run_update(files, spec, device, progress)
-    return run_replay(files, spec, device, progress)
+    run_replay(files, spec, device, progress)
+    return None

@@ -1,5 +1,6 @@
 """The formats of stored betas, targets and rankings."""
 
+import hashlib
 import io
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -19,6 +20,13 @@ Integers = NDArray[np.int64]
 # Retrieved candidates that a version keeps for each test trial, and that can be asked for at most.
 KEPT_TOP = 20
 MOST_TOP = 1000
+
+
+def content_hash(betas: NDArray[np.float32]) -> str:
+    digest = hashlib.sha256()
+    for row in betas:
+        digest.update(np.nan_to_num(row + 0).tobytes())  # Zeros and NaNs have several spellings.
+    return digest.hexdigest()
 
 
 def write_betas(files: StudyFiles, stem: str, betas: NDArray[np.float32]) -> str:

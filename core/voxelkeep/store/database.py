@@ -15,7 +15,8 @@ from sqlalchemy.orm import Session
 
 from voxelkeep.errors import DamagedStudy, InputError
 from voxelkeep.settings import Settings
-from voxelkeep.store.files import OLD_FORMATS, StudyFiles
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.places import OLD_FORMATS
 from voxelkeep.store.tables import StudyRow
 
 Db = Session

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import stat
 import uuid
 from collections.abc import Callable, Iterator
@@ -10,14 +9,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
-from voxelkeep.errors import DamagedStudy, InputError
+from voxelkeep.errors import DamagedStudy
 
 _HASH_LENGTH = 32
 PARTIAL = ".partial"
-CACHE, REPORTS, OLD_FORMATS = "cache", "reports", "old_formats"
-OWN_FOLDERS = ("subjects", "targets", "galleries", CACHE)
 
 
 def _digest(data: bytes) -> str:
@@ -47,29 +42,6 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def require_suffix(path: Path, *suffixes: str) -> None:
-    if not path.name.casefold().endswith(suffixes) or path.is_dir():
-        raise InputError(f"{path} must be a file whose name ends in {' or '.join(suffixes)}.")
-
-
-def require_folder(path: Path) -> None:
-    """Before long work, whose results are to go there."""
-    nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"Nothing can be written in {path}. Choose another folder.")
-
-
-@contextmanager
-def output_file(path: Path, *suffixes: str) -> Iterator[Path]:
-    """For a file that the user asked for. What was there stays until its replacement is whole."""
-    require_suffix(path, *suffixes)
-    try:
-        with replacing(path) as temporary:
-            yield temporary
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from error
 
 
 def _sync_folder(folder: Path) -> None:
@@ -160,26 +132,3 @@ class StudyFiles:
         """For a file that is mapped or copied, not read whole."""
         _require_digest(relative, _file_digest(path := self._existing(relative)))
         return path
-
-
-def subject_folder(subject_id: int) -> str:
-    """Named by number, so that no subject's id can lead anywhere."""
-    return f"subjects/{subject_id}"
-
-
-def cache_folder(subject_id: int) -> str:
-    return f"{CACHE}/{subject_id}"
-
-
-def user_cache() -> Path:
-    return Path(os.environ.get("VOXELKEEP_CACHE") or platformdirs.user_cache_dir("voxelkeep"))
-
-
-def tasks_folder(job: int) -> str:
-    return f"{CACHE}/tasks/{job}"
-
-
-def report_name(subject: str, number: int | None, suffix: str) -> str:
-    """Without the characters that some file system refuses."""
-    plain = re.sub(r'[<>:"/\\|?*%]|^\.', lambda match: f"%{ord(match[0]):02X}", subject)
-    return f"{plain}_{'summary' if number is None else f'session-{number:02d}'}{suffix}"

@@ -12,7 +12,7 @@ from voxelkeep.store.files import StudyFiles
 
 class Catalogue(BaseModel, frozen=True):
     names: list[str]
-    identities: list[str] | None = None  # known where the pictures were read
+    identities: list[str] | None = None  # None for embeddings that came without pictures
 
 
 def write_gallery(

@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import select
 
-from voxelkeep.settings import OPEN_STATES
+from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Db
-from voxelkeep.store.files import CACHE, OLD_FORMATS, OWN_FOLDERS, PARTIAL, StudyFiles, cache_folder, tasks_folder
+from voxelkeep.store.files import PARTIAL, StudyFiles
 from voxelkeep.store.lookup import subjects
+from voxelkeep.store.places import CACHE, OLD_FORMATS, OWN_FOLDERS, cache_folder, tasks_folder
 from voxelkeep.store.tables import GalleryRow, JobRow, TargetFileRow
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
 from voxelkeep.intake.space import Grid, VoxelSpace
-from voxelkeep.settings import Split
+from voxelkeep.states import Split
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import (
     EventRow,

@@ -7,7 +7,7 @@ from sqlalchemy import JSON, ForeignKey, Index, MetaData, String, UniqueConstrai
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from voxelkeep.recipes import TargetKind
-from voxelkeep.settings import JobKind, JobState, SessionState, Split
+from voxelkeep.states import JobKind, JobState, SessionState, Split
 
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 

@@ -40,10 +40,10 @@ def read_comparison(db: Db, job: int) -> Compared:
 def verdict(found: Compared) -> str:
     """Each method against the first, and only what the paired interval supports."""
     first, *others = found.arms
-    if first.steps[-1].single["brain_to_image"] is None:
+    if first.outcome["brain_to_image"] is None:
         return "These sessions have no test trial to score."
     if not others:
-        return f"{first.label}: {wording.score_sentence(first.steps[-1].single['brain_to_image'])}"
+        return f"{first.label}: {wording.score_sentence(first.outcome['brain_to_image'])}"
     groups: dict[str, list[str]] = {"Better than": [], "Worse than": [], "No clear difference from": []}
     for arm in others:
         if change := found.difference(arm.label, first.label):
@@ -52,7 +52,7 @@ def verdict(found: Compared) -> str:
                 arm.label
             )
     sentences = [f"{name} “{first.label}”: {'; '.join(labels)}." for name, labels in groups.items() if labels]
-    sentences.append("This is by the two-way score, brain to image, after the last step.")
+    sentences.append(f"This is by the two-way score, brain to image, {found.when}.")
     if found.request.experiment != "target" and len({arm.recipe.target for arm in found.arms}) > 1:
         sentences.append("These methods also differ in their target, which can matter more than how they learn.")
     return " ".join(sentences)
@@ -74,16 +74,16 @@ def _intervals(found: Compared) -> str:
 
 def outcome_table(found: Compared, direction: Direction) -> TextTable:
     first = found.arms[0]
-    last = first.steps[-1].single[direction]
+    last = first.outcome[direction]
     rows = []
     for arm in found.arms:
-        score, change = arm.steps[-1].single[direction], found.difference(arm.label, first.label, direction)
+        score, change = arm.outcome[direction], found.difference(arm.label, first.label, direction)
         rows.append(
             [arm.label, _cell(score, "top1"), _cell(score, "two_way"), _short(change.two_way if change else None)]
         )
     header = ["Method", f"Top-1 of {last.pool if last else POOL}", "Two-way", "Minus the first"]
     caption = (
-        f"{wording.DIRECTION_NAMES[direction]} after the last step, on "
+        f"{wording.DIRECTION_NAMES[direction]} {found.when}, on "
         f"{wording.counted(last.trials if last else 0, 'single test trial')}."
     )
     caption += " Differences are paired, in two-way points."

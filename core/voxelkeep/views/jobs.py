@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import psutil
 from pydantic import BaseModel
 
-from voxelkeep.settings import OPEN_STATES, JobKind, JobState
+from voxelkeep.states import OPEN_STATES, JobKind, JobState
 from voxelkeep.store.tables import JobRow, now
 
 _SILENCE = timedelta(seconds=60)
@@ -45,6 +45,10 @@ class Job(BaseModel, frozen=True, from_attributes=True):
     @property
     def is_open(self) -> bool:
         return self.state in OPEN_STATES
+
+    @property
+    def details(self) -> str:
+        return "\n\n".join(filter(None, (self.message, *self.results, self.log)))
 
     @property
     def seconds_left(self) -> float | None:

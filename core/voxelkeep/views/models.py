@@ -9,6 +9,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.facts import VersionFacts
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, Recipe, parse_recipe
 from voxelkeep.scoring.scores import METRICS, Score, Verdict
+from voxelkeep.states import USABLE_STATES
 from voxelkeep.store.lookup import get_model, get_version, session_numbers
 from voxelkeep.store.tables import ModelRow, SubjectRow, VersionRow
 
@@ -97,7 +98,7 @@ def model_status(model: ModelRow) -> ModelStatus:
         name=model.name,
         active_version=model.active_number,
         versions=[version_status(version, numbers) for version in model.versions],
-        pending_sessions=[s.number for s in sessions if s.id not in taken and s.state in ("waiting", "learned")],
+        pending_sessions=[s.number for s in sessions if s.id not in taken and s.state in USABLE_STATES],
         recipe=parse_recipe(model.recipe),
     )
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from voxelkeep.handover import Columns
 from voxelkeep.intake.space import Region
-from voxelkeep.settings import Columns
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from voxelkeep.facts import Role, role_of
 from voxelkeep.recipes import Direction
 from voxelkeep.store.arrays import KEPT_TOP, MOST_TOP, ImageRankings, TestRankings
 from voxelkeep.store.database import Db, read_settings
-from voxelkeep.store.files import StudyFiles, cache_folder
+from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import StoredTrial, session_numbers, trials_of
+from voxelkeep.store.places import cache_folder
 from voxelkeep.store.tables import ImageRow, SessionRow, ThumbnailRow, VersionRow
 from voxelkeep.views.curves import read_rankings
 

@@ -13,7 +13,8 @@ from voxelkeep.errors import InputError
 from voxelkeep.searches import TEST_IMAGES, Figure, Found
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
-from voxelkeep.store.files import StudyFiles, cache_folder
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.places import cache_folder
 from voxelkeep.store.tables import ImageRow, JobRow, ThumbnailRow
 from voxelkeep.views.charts import Cell, TextTable
 

@@ -6,7 +6,7 @@ from datetime import date
 from pydantic import BaseModel
 
 from voxelkeep.facts import Check, Flag, Imported, Quality
-from voxelkeep.settings import SessionState
+from voxelkeep.states import SessionState
 from voxelkeep.store.tables import SessionRow, SubjectRow
 from voxelkeep.wording import NONE, percent
 

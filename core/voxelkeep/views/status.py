@@ -25,6 +25,11 @@ class SubjectStatus(BaseModel, frozen=True):
         """Sessions that an update would give to at least one model."""
         return sorted({number for model in self.models for number in model.pending_sessions})
 
+    def left_out_by(self, model: ModelStatus) -> set[int]:
+        """Learned sessions that its active version lacks, and that it takes only when asked again."""
+        learned = {session.number for session in self.sessions if session.state == "learned"}
+        return learned - {*model.active.sessions, *model.pending_sessions} if model.active else set()
+
     @property
     def best(self) -> ModelStatus | None:
         return next((model for model in self.models if model.name == self.best_model), None)

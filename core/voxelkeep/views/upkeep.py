@@ -1,15 +1,17 @@
 """The study's record of changes, and its use of the disk."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import select
 
 from voxelkeep.store.database import DATABASE, Db
-from voxelkeep.store.files import CACHE, StudyFiles
+from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.inventory import files_under, stored_files
+from voxelkeep.store.places import CACHE
 from voxelkeep.store.tables import EventRow, SubjectRow
+from voxelkeep.wording import local_time
 
 
 class Event(NamedTuple):
@@ -22,7 +24,7 @@ class Event(NamedTuple):
 def history(db: Db) -> list[Event]:
     query = select(EventRow.time, EventRow.user, SubjectRow.name, EventRow.what).outerjoin(SubjectRow)
     rows = db.execute(query.order_by(EventRow.id))
-    return [Event(time.replace(tzinfo=UTC).astimezone(), user, name, what) for time, user, name, what in rows]
+    return [Event(local_time(time), user, name, what) for time, user, name, what in rows]
 
 
 def disk_use(db: Db, files: StudyFiles) -> dict[str, int]:

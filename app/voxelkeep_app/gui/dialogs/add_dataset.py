@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QWidget
 
 from voxelkeep import Study
 from voxelkeep.errors import InputError
+from voxelkeep.typed import comma_separated
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import label
 from voxelkeep_app.gui.widgets.paths import PathField
@@ -36,6 +37,6 @@ class AddDatasetDialog(RequestDialog):
     def request(self) -> Callable[[], list[int]]:
         if (folder := self.folder.path) is None:
             raise InputError("Choose the dataset's folder.")
-        subjects = [name for part in self.subjects.text().split(",") if (name := part.strip())]
+        subjects = comma_separated(self.subjects.text())
         variant, roi, skip = self.variant.text().strip() or None, self.roi.text().strip(), self.skip_missing.isChecked()
         return lambda: self._study.start_add_dataset(folder, subjects, variant, roi, skip_missing_images=skip)

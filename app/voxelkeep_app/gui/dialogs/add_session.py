@@ -9,7 +9,8 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QLineEdit, QSpi
 
 from voxelkeep import Study
 from voxelkeep.errors import InputError
-from voxelkeep.settings import Handover, validated
+from voxelkeep.fields import validated
+from voxelkeep.handover import Handover
 from voxelkeep.views.preview import Preview
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog

@@ -8,7 +8,8 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QListWidget, QL
 from voxelkeep import Study, wording
 from voxelkeep.errors import InputError
 from voxelkeep.experiments import EXPERIMENTS, METHOD_DESCRIPTIONS
-from voxelkeep.recipes import parse_changes
+from voxelkeep.states import USABLE_STATES
+from voxelkeep.typed import comma_separated, parse_changes
 from voxelkeep.views.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, holding, label, row
@@ -21,7 +22,7 @@ class CompareDialog(RequestDialog):
     def __init__(self, parent: QWidget, study: Study, subject: SubjectStatus) -> None:
         super().__init__(parent, "Compare methods", "Compare")
         self._study, self._subject = study, subject
-        self._sessions = max(1, sum(session.state in ("waiting", "learned") for session in subject.sessions))
+        self._sessions = max(1, sum(session.state in USABLE_STATES for session in subject.sessions))
         self.experiment = Choice("Experiment", self._offer, [(each.title, name) for name, each in EXPERIMENTS.items()])
         self.experiment.setMaximumWidth(400)
         self.first, self.later = (QSpinBox(minimum=1, maximum=self._sessions) for _ in range(2))
@@ -91,6 +92,5 @@ class CompareDialog(RequestDialog):
             "published_size": self.published_size.isChecked(),
         }
         if name == "region":
-            labels = [text for part in self.labels.text().split(",") if (text := part.strip())]
-            options |= {"atlas": self.atlas.paths, "labels": labels}
+            options |= {"atlas": self.atlas.paths, "labels": comma_separated(self.labels.text())}
         return lambda: self._study.start_compare(self._subject.id, **options)

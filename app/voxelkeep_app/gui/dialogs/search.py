@@ -7,12 +7,13 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSpinBox, QWidg
 
 from voxelkeep import Study, wording
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Layout
 from voxelkeep.searches import TEST_IMAGES, Search
-from voxelkeep.settings import Layout
+from voxelkeep.typed import comma_separated
 from voxelkeep.views.searches import GalleryEntry
 from voxelkeep.views.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
-from voxelkeep_app.gui.widgets.basics import Choice, holding, label, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, holding, label, row
 from voxelkeep_app.gui.widgets.paths import PathField
 from voxelkeep_app.gui.widgets.version_choice import VersionChoice
 
@@ -38,10 +39,14 @@ class SearchDialog(RequestDialog):
         self.version = VersionChoice("Model and version", lambda: None)
         self.version.offer_versions(subject)
         self.k = QSpinBox(minimum=1, maximum=100, value=5)
-        self.k.setMaximumWidth(80)
+        self.k.setAccessibleName("Images to list")
+        self.candidates = QSpinBox(maximum=1_000_000)
+        self.candidates.setSpecialValueText("automatic")
+        self.candidates.setAccessibleName("Candidates taken by class token")
         self.classes = QLineEdit(placeholderText="Optional: names with commas between, such as cat, dog, train")
         self.true_classes = PathField("True classes", "file", "Optional: a table of image or trial, and class")
         self.class_column = QLineEdit(placeholderText="Which column")
+        self.class_column.setAccessibleName("Column of the true classes")
         self.class_column.setMaximumWidth(150)
         self.likeness = QCheckBox("Score how much other retrieved images look like the one seen")
         self.networks = QLineEdit(placeholderText="Optional, beside CLIP: alexnet2, inception, or NAME=FILE")
@@ -53,7 +58,7 @@ class SearchDialog(RequestDialog):
             ("Betas", self.betas),
             ("", self._reading),
             ("Model", self.version),
-            ("Images to list", self.k),
+            ("Images to list", holding(row(self.k, label("of candidates", wrap=False), self.candidates, STRETCH))),
             ("Classes", self.classes),
             ("True classes", holding(row((self.true_classes, 1), self.class_column))),
             ("", self.likeness),
@@ -82,14 +87,14 @@ class SearchDialog(RequestDialog):
             "model": model,
             "version": version,
             "k": self.k.value(),
+            "candidates": self.candidates.value() or None,
             "classes": self.classes.text(),
             "true_classes": self.true_classes.path,
             "class_column": self.class_column.text().strip() or None,
             "projector": self.projector.isChecked(),
         }
         if self.source.value != _FILES:
-            names = self.networks.text().split(",") if self.likeness.isChecked() else []
-            networks = [name.strip() for name in names if name.strip()]
+            networks = comma_separated(self.networks.text()) if self.likeness.isChecked() else []
             options |= {"session": self.source.value, "likeness": self.likeness.isChecked(), "networks": networks}
         elif self.betas.paths:
             options |= {

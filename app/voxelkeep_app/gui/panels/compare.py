@@ -1,7 +1,5 @@
 """A subject's comparisons of methods."""
 
-from datetime import UTC
-
 from voxelkeep import wording
 from voxelkeep.compared import Compared
 from voxelkeep.views import comparisons
@@ -51,9 +49,7 @@ class ComparePanel(Panel):
     def _offer(self, entries: list[ComparisonEntry]) -> None:
         if entries != self._entries:
             self._entries = entries
-            self.comparison.offer(
-                [(f"{e.title}, {e.created.replace(tzinfo=UTC).astimezone():%Y-%m-%d %H:%M}", e.id) for e in entries]
-            )
+            self.comparison.offer([(f"{e.title}, {wording.moment(e.created)}", e.id) for e in entries])
             self.comparison.setCurrentIndex(0)
             self._read()
 

@@ -1,7 +1,5 @@
 """The queue, with each job's progress, results and log."""
 
-from datetime import UTC
-
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
@@ -32,8 +30,13 @@ def time_left(job: Job) -> str:
 
 def _row(job: Job) -> list[Cell]:
     state = f"{job.fraction:.0%}, {time_left(job)}".strip(", ") if job.state == "running" else job.state
-    queued = f"{job.created.replace(tzinfo=UTC).astimezone():%Y-%m-%d %H:%M}"
-    return [job.title, (icon(*_ICONS[job.state]), state), queued, job.device or wording.NONE, job.message]
+    return [
+        job.title,
+        (icon(*_ICONS[job.state]), state),
+        wording.moment(job.created),
+        job.device or wording.NONE,
+        job.message,
+    ]
 
 
 def _charts(job: Job | None) -> tuple[Chart, Chart]:
@@ -81,7 +84,7 @@ class JobsPanel(QWidget):
 
     def _show_job(self) -> None:
         job = next((job for job in self.live.jobs if job.id == self.table.key), None)
-        text = "\n\n".join(filter(None, (job.message, *job.results, job.log))) if job else ""
+        text = job.details if job else ""
         if text != self.log.toPlainText():
             self.log.setPlainText(text)
         for card, chart in zip((self.loss, self.validation), _charts(job), strict=True):

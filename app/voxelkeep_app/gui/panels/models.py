@@ -79,8 +79,7 @@ class ModelsPanel(Panel):
             text + (f" Update gives it {wording.sessions(model.pending_sessions)}." if model.pending_sessions else "")
         )
         self.remove_button.setVisible(not model.versions and model is not subject.models[0])
-        learned = {session.number for session in subject.sessions if session.state == "learned"}
-        self.again_button.setEnabled(bool(model.active and learned - {*model.active.sessions, *model.pending_sessions}))
+        self.again_button.setEnabled(bool(subject.left_out_by(model)))
         self._enable_buttons()
 
     def _enable_buttons(self) -> None:

@@ -8,9 +8,9 @@ from typing import Any, get_args
 import numpy as np
 
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Layout
 from voxelkeep.intake.betas.source import Hints, Matrix, Source, nsd_divisor
 from voxelkeep.intake.space import Grid, Indices
-from voxelkeep.settings import Layout
 
 _VALUES_AT_ONCE = 8_000_000
 

@@ -8,6 +8,7 @@ from typing import get_args
 import numpy as np
 
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Layout
 from voxelkeep.intake import files
 from voxelkeep.intake.betas.containers import open_hdf5, open_mat, open_npy, open_npz
 from voxelkeep.intake.betas.neuroimaging import open_neuroimage
@@ -15,7 +16,6 @@ from voxelkeep.intake.betas.source import NSD_SCALE, Hints, Matrix, Source
 from voxelkeep.intake.files import hemisphere, reading, refuse_above, some
 from voxelkeep.intake.space import Grid, Indices, VoxelSpace
 from voxelkeep.progress import Progress
-from voxelkeep.settings import Layout
 
 READERS: dict[str, Callable[[Path, Hints], list[Source]]] = {
     **dict.fromkeys((".nii", ".nii.gz", ".hdr", ".head", ".mgh", ".mgz", ".gii"), open_neuroimage),

@@ -10,11 +10,11 @@ import h5py
 import numpy as np
 
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Layout
 from voxelkeep.intake.betas.arrays import array_sources
 from voxelkeep.intake.betas.bdata import bdata_source, is_bdata
 from voxelkeep.intake.betas.source import Hints, Source
 from voxelkeep.intake.files import MOST_BYTES_UNSTREAMED, refuse_above, some
-from voxelkeep.settings import Layout
 
 _GLMSINGLE = ("betasmd", "modelmd")
 _NUMPY_GLOBALS = {

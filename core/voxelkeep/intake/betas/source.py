@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from voxelkeep.handover import Layout
 from voxelkeep.intake.space import Grid, Indices
 from voxelkeep.progress import SILENT, Progress
-from voxelkeep.settings import Layout
 
 Matrix = NDArray[np.float32]
 

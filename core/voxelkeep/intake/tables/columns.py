@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Columns
 from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import is_image_name
 from voxelkeep.intake.tables.sheet import Sheet, column_key
-from voxelkeep.settings import Columns
 
 NSD_IMAGE_COLUMNS = ("73kid", "73k_id")
 # Names that published layouts use, best first.

@@ -12,11 +12,11 @@ from pathlib import Path, PureWindowsPath
 from dateutil.parser import parse
 
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Columns
 from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import NSD_IMAGES, nsd_name
 from voxelkeep.intake.tables.columns import NSD_IMAGE_COLUMNS, find_columns, landmarks
 from voxelkeep.intake.tables.sheet import Row, Sheet, as_number, as_whole_number, column_key, read_sheet
-from voxelkeep.settings import Columns
 
 _REST = {"rest", "blank", "fixation", "null", "baseline", "iti", "instruction", "instructions"}
 _SHORTEST_DEAD_RUN = 10

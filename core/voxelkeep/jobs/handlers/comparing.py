@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import accumulate
 
@@ -18,8 +18,10 @@ from voxelkeep.steps.replay import guide_spec, read_replay, step_keys
 from voxelkeep.steps.specs import Material, ReplaySpec, ReplayStep
 from voxelkeep.steps.summary import summarise
 from voxelkeep.store import lookup
-from voxelkeep.store.files import cache_folder
+from voxelkeep.store.places import cache_folder
 from voxelkeep.store.tables import ComparisonRow
+
+_Named = tuple[str, ReplaySpec]
 
 
 def _steps(arm: Arm, ids: dict[int, int]) -> list[ReplayStep]:
@@ -48,27 +50,32 @@ def _by_seed(
     return [ReplaySpec(material=material, recipe=r, steps=_steps(arm, ids), pool=pool, folder=folder) for r in recipes]
 
 
-def _stages(named: Sequence[tuple[str, ReplaySpec]]) -> list[list[tuple[str, ReplaySpec]]]:
+def _distinct(named: Iterable[_Named]) -> list[_Named]:
+    found: dict[tuple[str, str], _Named] = {}
+    for name, spec in named:
+        found.setdefault((step_keys(spec)[-1], repr(spec.steps)), (name, spec))
+    return list(found.values())
+
+
+def _stages(named: Sequence[_Named]) -> list[list[_Named]]:
     """What several replays need comes before them, so that it is trained once even where they run side by side."""
-    distinct = {(step_keys(spec)[-1], repr(spec.steps)): (name, spec) for name, spec in named}
-    guides = [("linear", guide) for _, spec in distinct.values() if (guide := guide_spec(spec))]
-    linear = [*guides, *(pair for pair in distinct.values() if isinstance(pair[1].recipe, LinearRecipe))]
-    networks = [pair for pair in distinct.values() if isinstance(pair[1].recipe, NetworkRecipe)]
-    firsts = [spec.model_copy(update={"steps": spec.steps[:1]}) for _, spec in networks]
-    keys = [step_keys(spec)[0] for spec in firsts]
-    shared = {
-        key: ("a shared first step", spec) for key, spec in zip(keys, firsts, strict=True) if Counter(keys)[key] > 1
-    }
-    return [list({(step_keys(s)[-1], repr(s.steps)): (n, s) for n, s in linear}.values()), [*shared.values()], networks]
+    networks = _distinct(pair for pair in named if isinstance(pair[1].recipe, NetworkRecipe))
+    guides = [("linear", guide) for _, spec in networks if (guide := guide_spec(spec))]
+    linear = _distinct([*(pair for pair in named if isinstance(pair[1].recipe, LinearRecipe)), *guides])
+    firsts = [(name, spec.model_copy(update={"steps": spec.steps[:1]})) for name, spec in networks]
+    uses = Counter(step_keys(spec)[0] for _, spec in firsts)
+    return [linear, _distinct(pair for pair in firsts if uses[step_keys(pair[1])[0]] > 1), networks]
 
 
 def _size(spec: ReplaySpec) -> int:
     return sum(len(step.new) for step in spec.steps)
 
 
-def _replay(bench: Workbench, name: str, spec: ReplaySpec, progress: Progress) -> Steps:
+def _replay(bench: Workbench, name: str, spec: ReplaySpec, failures: list[Exception], progress: Progress) -> Steps:
+    """One that fails does not stop the others, whose steps are then cached for a comparison without it."""
     if not all(read_replay(bench.store.files, spec)):
-        yield spec, progress.part(0, 1, f"Comparing {name}: ")
+        with bench.lease.blaming(name, failures):
+            yield spec, progress.part(0, 1, f"Comparing {name}: ")
 
 
 def run(lease: Lease, progress: Progress) -> None:
@@ -93,12 +100,16 @@ def run(lease: Lease, progress: Progress) -> None:
         (f"{arm.label}, seed {seed}", s) for arm, line in zip(arms, specs, strict=True) for seed, s in enumerate(line)
     ]
 
+    failures: list[Exception] = []
     stages = [
-        [Lane(_size(spec), partial(_replay, bench, name, spec)) for name, spec in stage] for stage in _stages(named)
+        [Lane(_size(spec), partial(_replay, bench, name, spec, failures)) for name, spec in stage]
+        for stage in _stages(named)
     ]
     ends = [0, *accumulate(sum(lane.size for lane in lanes) for lanes in stages)]
     for lanes, start, end in zip(stages, ends, ends[1:], strict=False):
         run_lanes(bench, lanes, progress.part(0.02, 0.98).part(start / ends[-1], end / ends[-1]))
+    if failures:
+        raise failures[0]
 
     ranks = [[read_replay(files, spec) for spec in line] for line in specs]
     result = summarise(request, arms, ranks, voxels, progress.part(0.98, 1))

@@ -9,8 +9,8 @@ import numpy as np
 from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.workbench import Workbench, learned_specs, version_spec
 from voxelkeep.progress import Progress
-from voxelkeep.store.files import output_file
 from voxelkeep.store.lookup import session_numbers, trials_of
+from voxelkeep.store.outputs import output_file
 from voxelkeep.store.tables import VersionRow
 
 

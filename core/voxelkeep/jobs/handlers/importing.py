@@ -1,12 +1,13 @@
 """Adds a session, then queues what follows from that."""
 
 from voxelkeep.actions.adding import add_session
+from voxelkeep.fields import validated
+from voxelkeep.handover import Handover
 from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.submitting import submit_check, submit_reports, submit_update
 from voxelkeep.progress import Progress
-from voxelkeep.settings import Handover, validated
 from voxelkeep.store.database import read_settings
-from voxelkeep.store.files import REPORTS, report_name
+from voxelkeep.store.places import REPORTS, report_name
 
 
 def run(lease: Lease, progress: Progress) -> None:

@@ -1,6 +1,8 @@
 """Indexes a folder of images, or embeddings that were computed elsewhere, as a gallery."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.workbench import Workbench
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import LinearRecipe
-from voxelkeep.settings import GallerySource
+from voxelkeep.searches import GallerySource
 from voxelkeep.store.galleries import Catalogue, write_gallery
 from voxelkeep.store.lookup import record_event, require_new_gallery
 from voxelkeep.store.tables import GalleryRow
@@ -24,19 +26,39 @@ from voxelkeep.store.tables import GalleryRow
 _IMAGES_AT_ONCE = 256
 
 
-def _catalogue(folder: Path, progress: Progress) -> tuple[Catalogue, list[str]]:
+@lru_cache(maxsize=1)
+def _read_so_far(study: Path, job: int) -> dict[str, str | None]:
+    """Kept by the worker while the job steps aside."""
+    return {}
+
+
+def _identities(lease: Lease, folder: Path, names: Sequence[str] | None, progress: Progress) -> dict[str, str | None]:
+    """None for a file that cannot be read, or whose name is not text."""
+    stimuli, known = open_stimuli(folder), _read_so_far(lease.store.root, lease.job)
+    names = names or stimuli.names
+    for index, name in enumerate(names):
+        progress("Reading images", index / len(names))
+        if known.get(name) is None:
+            known[name] = None
+            with suppress(InputError, UnicodeEncodeError):
+                known[name] = identity(stimuli.open(name.encode().decode()))
+    return {name: known[name] for name in names}
+
+
+def _unreadable(identities: dict[str, str | None]) -> list[str]:
+    return [name.encode(errors="replace").decode() for name, pixels in identities.items() if pixels is None]
+
+
+def _catalogue(folder: Path, identities: dict[str, str | None]) -> tuple[Catalogue, list[str]]:
     """Also what was left out, in words. One bad file among a million must not stop the rest."""
-    stimuli, names, unreadable = open_stimuli(folder), dict[str, str](), []
-    for index, name in enumerate(stimuli.names):
-        progress("Reading images", index / len(stimuli.names))
-        try:
-            names.setdefault(identity(stimuli.open(name)), name)
-        except InputError:
-            unreadable.append(name)
+    names, unreadable = dict[str, str](), _unreadable(identities)
+    for name, pixels in identities.items():
+        if pixels:
+            names.setdefault(pixels, name)
     if not names:
         raise InputError(f"{folder} has no image that can be read.")
     notes = [f"Left out, as unreadable: {some(unreadable)}."] if unreadable else []
-    if copies := len(stimuli.names) - len(unreadable) - len(names):
+    if copies := len(identities) - len(unreadable) - len(names):
         notes.append(f"Left out, as the same picture under another name: {wording.counted(copies, 'file')}.")
     return Catalogue(names=list(names.values()), identities=list(names)), notes
 
@@ -64,11 +86,15 @@ def run(lease: Lease, progress: Progress) -> None:
     size, notes = bench.embedder.class_size, list[str]()
     if source.embeddings:
         embeddings = open_embeddings(source.embeddings, size)
-        catalogue = Catalogue(names=row_names(len(embeddings), source.names, source.images))
-        chunks = _copied(embeddings, source.embeddings.name, progress)
+        rows = row_names(len(embeddings), source.names, source.images)
+        found = _identities(lease, source.images, rows, progress.part(0, 0.9)) if source.images else {}
+        if unreadable := _unreadable(found):
+            raise InputError(f"These images in {source.images} cannot be read: {some(unreadable)}.")
+        catalogue = Catalogue(names=rows, identities=[found[name] or "" for name in rows] if found else None)
+        chunks = _copied(embeddings, source.embeddings.name, progress.part(0.9 * bool(found), 1))
     else:
         assert source.images
-        catalogue, notes = _catalogue(source.images, progress.part(0, 0.05))
+        catalogue, notes = _catalogue(source.images, _identities(lease, source.images, None, progress.part(0, 0.05)))
         chunks = _embedded(bench, source.images, catalogue, progress.part(0.05, 1))
     vectors, names = write_gallery(lease.store.files, catalogue, size, chunks)
     images, count = source.images and lease.store.portable(source.images), len(catalogue.names)

@@ -12,26 +12,24 @@ from voxelkeep.errors import InputError
 from voxelkeep.intake.tables.classes import read_true_classes
 from voxelkeep.jobs import questions
 from voxelkeep.jobs.queue import Lease
-from voxelkeep.jobs.workbench import Workbench, learned_specs, session_spec, version_spec
+from voxelkeep.jobs.workbench import Workbench, learned_specs, pool_for, session_spec, version_spec
 from voxelkeep.progress import Progress
 from voxelkeep.scoring.accuracy import accuracy
-from voxelkeep.scoring.classes import class_scores
 from voxelkeep.searches import CANDIDATES, Figure, Found, FoundTrial, Hit, Search
+from voxelkeep.steps.classifying import Classified
 from voxelkeep.steps.gallery import Gallery
 from voxelkeep.steps.likeness import Side, likeness
 from voxelkeep.steps.loading import Loader
 from voxelkeep.steps.queries import diffusion_queries, linear_queries, unit_tokens
 from voxelkeep.store import lookup
-from voxelkeep.store.files import cache_folder
 from voxelkeep.store.galleries import Catalogue, read_gallery
+from voxelkeep.store.places import cache_folder
 from voxelkeep.store.tables import ImageRow
 from voxelkeep.views.models import choose_version
 from voxelkeep.views.searches import search_cache
 from voxelkeep.vision.networks import FeatureNetwork
 
-_PROMPT = "An image of {}"
-_CLIP_TEMPERATURE = 0.01
-_SHOWN_CLASSES = 5
+_CLASS_NOTE = "For classes, chance is what always naming the commonest would score. Balanced counts each class alike."
 
 
 class _Searcher:
@@ -42,14 +40,15 @@ class _Searcher:
         with bench.store.read() as db:
             subject = lookup.get_subject(db, request.subject)
             row = choose_version(subject, request.model, request.version)
-            self.row, self.model, self.version, self.pool = row, row.model.name, version_spec(row), row.pool
+            self.row, self.model, self.version = row, row.model.name, version_spec(row)
             self.subject_id, numbers, learned = subject.id, lookup.session_numbers(subject), learned_specs(db, row)
             asked = learned
             if request.session is not None:
                 asked = [session_spec(db, lookup.get_session(db, request.subject, request.session))]
             self.pictures = {i.id: (i.identity, i.name) for i in db.scalars(select(ImageRow))}
             self.stored = lookup.get_gallery(db, request.gallery) if request.gallery else None
-        sessions = list({session.id: session for session in (*learned, *asked)}.values())
+            sessions = list({session.id: session for session in (*learned, *asked)}.values())
+            self.pool = row.pool if len(sessions) == len(learned) else pool_for(db, sessions)
         self.decoder, self.loader = bench.load(self.version, subject.voxels, sessions, self.pool, progress.part(0, 0.4))
         classes = bench.material(subject.voxels, sessions, self.pool, "class", progress.part(0.4, 0.8))
         self.tokens = unit_tokens(Loader(bench.store.files, classes).targets)
@@ -94,68 +93,42 @@ class _Searcher:
         count = max(request.candidates or (CANDIDATES if self.stored else len(self.pool)), request.k, 2)
         queries, kind = self._queries(progress.part(0, 0.6)), self.version.recipe.target
         scores, rows = gallery.search(queries, self.questions.brain, self.decoder, kind, count, progress.part(0.6, 1))
-        distinct, names = rows.unique().tolist(), gallery.catalogue.names
-        identities = gallery.identities(distinct)
-        keys = dict(zip(distinct, identities or [names[row] for row in distinct], strict=True))
-        own = [identity if identities else name for identity, name in self.seen]
+        keys = gallery.catalogue.identities or gallery.catalogue.names
+        own = [identity if gallery.catalogue.identities else name for identity, name in self.seen]
         is_shown = torch.tensor(
             [[keys[row] == key for row in line] for line, key in zip(rows.tolist(), own, strict=True)]
         )
         if gallery.images is None:
             self.notes.append("The gallery has no pictures, so it is ranked by class token alone. Scores are cosines.")
-        self._score_hits(is_shown)
+        held = set(keys)
+        self._score_hits(is_shown[:, 0], [key in held for key in own])
         return scores, rows, is_shown
 
-    def _test_trials(self) -> list[int]:
-        return [place for place, asked in enumerate(self.questions.trials) if asked.role == "test"]
+    def _score_hits(self, is_first: Tensor, is_held: Sequence[bool]) -> None:
+        tests = self.questions.places("test")
+        if places := [place for place in tests if is_held[place]]:
+            found = accuracy(is_first[places].double().numpy(), self.questions.groups[places].numpy())
+            chance = 1 / len(self.gallery.vectors)
+            self.figures.append(Figure(name="Image seen, top-1", estimate=found, chance=chance, trials=len(places)))
+            if lacking := len(tests) - len(places):
+                self.notes.append(f"The gallery lacks the image of {wording.counted(lacking, 'other test trial')}.")
 
-    def _groups(self, places: Sequence[int]) -> Tensor:
-        """Repeats of an image are one group. A trial without an image is its own."""
-        return torch.tensor([self.questions.trials[place].image or -1 - place for place in places])
-
-    def _score_hits(self, is_shown: Tensor) -> None:
-        catalogue = self.gallery.catalogue
-        held, side = set(catalogue.identities or catalogue.names), 0 if catalogue.identities else 1
-        if places := [place for place in self._test_trials() if self.seen[place][side] in held]:
-            found = accuracy(is_shown[places, 0].double().numpy(), self._groups(places).numpy())
-            self.figures.append(
-                Figure(name="Image seen, top-1", estimate=found, chance=1 / len(held), trials=len(places))
-            )
-
-    def classify(
-        self, first: Tensor, classes: Sequence[str], truth: Sequence[str | None]
-    ) -> list[list[tuple[str, float]]]:
-        """By way of the first image retrieved, as Lite-Mind does."""
-        prompts = self.bench.embedder.clip.texts([_PROMPT.format(name) for name in classes])
-        scores = self.gallery.vectors[first] @ prompts.T / _CLIP_TEMPERATURE
-        column = {name.casefold(): place for place, name in enumerate(classes)}
-        fair = [place for place, asked in enumerate(self.questions.trials) if asked.role in ("test", "no image")]
-        given = {place: column.get(name.casefold()) for place in fair if (name := truth[place])}
-        if known := {place: index for place, index in given.items() if index is not None}:
-            found = class_scores(scores[list(known)], torch.tensor(list(known.values())), self._groups(list(known)))
-            self.figures += [
-                Figure(name=f"Class, {name}", estimate=value, chance=chance, trials=len(known))
-                for name, (value, chance) in found.items()
-            ]
-            self.notes.append(
-                "For classes, chance is what always naming the commonest would score. Balanced top-1 counts "
-                "each class alike."
-            )
-        if self.request.true_classes and len(known) < len(fair):
-            left = wording.counted(len(fair) - len(known), "trial")
-            self.notes.append(f"Not scored, for lack of a true class among those chosen from: {left}.")
-        chances, best = scores.softmax(1).topk(min(_SHOWN_CLASSES, len(classes)))
-        return [
-            [(classes[index], chance) for index, chance in zip(*line, strict=True)]
-            for line in zip(best.tolist(), chances.tolist(), strict=True)
-        ]
+    def classify(self, first: Tensor, classes: Sequence[str], truth: Sequence[str | None]) -> Classified:
+        classified = Classified(self.bench.embedder.clip, self.gallery.vectors[first], classes)
+        fair = {place: truth[place] for place in self.questions.places("test", "no image")}
+        if figures := classified.figures(fair, self.questions.groups):
+            self.figures += figures
+            self.notes.append(_CLASS_NOTE)
+        if self.request.true_classes and (left := len(fair) - (figures[0].trials if figures else 0)):
+            self.notes.append(f"Not scored, for lack of a class among those named: {wording.counted(left, 'trial')}.")
+        return classified
 
     def score_likeness(
         self, rows: Tensor, is_shown: Tensor, networks: Sequence[FeatureNetwork], progress: Progress
     ) -> None:
         gallery, embedder = self.gallery, self.bench.embedder
-        places = [place for place in self._test_trials() if not is_shown[place].all()]
-        images, shown = self._groups(places).unique(return_inverse=True)
+        places = [place for place in self.questions.places("test") if not is_shown[place].all()]
+        images, shown = self.questions.groups[places].unique(return_inverse=True)
         if gallery.images is None or len(images) < 2:
             self.notes.append("Likeness needs a gallery with pictures, and test trials of at least two images.")
             return
@@ -192,7 +165,7 @@ def run(lease: Lease, progress: Progress) -> None:
     guesses: list[list[tuple[str, float]]] = [[] for _ in trials]
     if classes := request.classes or (table.names if table else ()):
         progress("Classifying the retrieved images", searched)
-        guesses = searcher.classify(rows[:, 0], classes, truth)
+        guesses = searcher.classify(rows[:, 0], classes, truth).guesses()
     if request.likeness or networks:
         searcher.score_likeness(rows, is_shown, networks, progress.part(searched, 1))
 

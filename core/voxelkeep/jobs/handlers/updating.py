@@ -8,14 +8,14 @@ from itertools import groupby
 
 from voxelkeep import wording
 from voxelkeep.actions.states import refresh_states
-from voxelkeep.errors import Cancelled, explain_failure
 from voxelkeep.jobs.handlers.checking import check
 from voxelkeep.jobs.lanes import Lane, Steps, run_lanes
 from voxelkeep.jobs.preparing import prepare_update
-from voxelkeep.jobs.queue import Lease, LeaseLost
+from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.workbench import Workbench, pool_for, session_spec
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import parse_recipe
+from voxelkeep.states import USABLE_STATES
 from voxelkeep.steps.specs import UpdateResult
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
@@ -35,7 +35,7 @@ class _Turn:
 
 def _pending(model: ModelRow, again: bool) -> list[SessionRow]:
     had = set(model.active.sessions if model.active else ()) if again else model.taken
-    return [s for s in model.subject.sessions if s.id not in had and s.state in ("waiting", "learned")]
+    return [s for s in model.subject.sessions if s.id not in had and s.state in USABLE_STATES]
 
 
 def _plan(db: Db, subject: str | None, model: str | None, together: bool, again: bool) -> list[_Turn]:
@@ -120,19 +120,16 @@ def _take_turns(
     bench: Workbench, turns: Sequence[_Turn], again: bool, failures: list[Exception], progress: Progress
 ) -> Steps:
     """One subject's. A model that fails sits out the rest of the job, and keeps no other from learning."""
-    stopped: set[str] = set()
+    stopped, own_failures = set[str](), list[Exception]()
 
     @contextmanager
     def blaming(names: Sequence[str]) -> Iterator[None]:
-        try:
+        before = len(own_failures)
+        with bench.lease.blaming(f"{turns[0].subject}: {', '.join(names)}", own_failures):
             yield
-        except (Cancelled, LeaseLost):
-            raise
-        except Exception as error:
+        if len(own_failures) > before:
             stopped.update(names)
-            failures.append(error)
-            with bench.lease.write() as db:
-                bench.lease.add_result(db, f"{turns[0].subject}: {', '.join(names)} stopped. {explain_failure(error)}")
+            failures.append(own_failures[-1])
 
     for index, turn in enumerate(turns):
         where = f"{turn.subject}, {wording.sessions(turn.numbers)}"

@@ -10,6 +10,8 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
+import torch
+
 from voxelkeep.errors import InputError, JobFailed
 from voxelkeep.jobs.nodes.node import serve
 from voxelkeep.jobs.nodes.submissions import JOB_NAME, Submissions
@@ -57,6 +59,11 @@ class Slurm:
                 "This study trains on Slurm, which cannot be used from this computer. `voxelkeep doctor` says why. "
                 "To train here, set the cluster to none in the study's settings."
             )
+        if settings.slurm_gpus and not (torch.version.cuda or torch.version.hip):
+            raise InputError(
+                "The cluster runs this installation, whose torch is built for the CPU alone and would leave the GPU "
+                "idle. Install a CUDA build, or set the GPUs to 0 in the study's settings."
+            )
         self._lease, self._settings = lease, settings
         self._submissions = Submissions(lease.store.files, lease.job)
         self._queue: dict[str, tuple[str, str]] = {}
@@ -96,7 +103,7 @@ class Slurm:
             self._submissions.record(task.name, job.job_id)
             self._queue[job.job_id] = "PENDING", "None"
         with self._lease.write() as db:
-            self._lease.add_result(db, f"Submitted to Slurm as {', '.join(job.job_id for job in jobs)}.")
+            self._lease.add_result(db, f"Submitted to Slurm as {', '.join(job.job_id for job in jobs)}. Logs: {folder}")
 
     def _look(self) -> bool:
         """False until the controller has answered."""

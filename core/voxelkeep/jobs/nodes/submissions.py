@@ -9,7 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
-from voxelkeep.store.files import StudyFiles, tasks_folder
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.places import tasks_folder
 
 JOB_NAME = "voxelkeep"
 

@@ -10,7 +10,8 @@ from pydantic import BaseModel, TypeAdapter
 from voxelkeep.errors import InputError, JobFailed
 from voxelkeep.progress import Tick
 from voxelkeep.steps.specs import Result, Spec
-from voxelkeep.store.files import StudyFiles, tasks_folder
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.places import tasks_folder
 
 _SPEC: TypeAdapter[Spec] = TypeAdapter(Spec)
 _TICKS = TypeAdapter(list[Tick])
@@ -23,7 +24,7 @@ class Outcome(BaseModel, frozen=True):
     refused: bool = False
 
     def unwrap(self) -> Result:
-        if self.result is None:
+        if self.message:
             raise InputError(self.message) if self.refused else JobFailed(self.message, self.log)
         return self.result
 

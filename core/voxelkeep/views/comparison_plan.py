@@ -7,6 +7,7 @@ from voxelkeep.experiments import Arm, Comparison, plan_arms
 from voxelkeep.intake.masks import read_atlas
 from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.recipes import parse_recipe
+from voxelkeep.states import USABLE_STATES
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Store, read_settings
 
@@ -44,7 +45,7 @@ def plan_comparison(store: Store, request: Comparison) -> tuple[list[int], list[
     """The numbers of the sessions to replay, and the arms."""
     with store.read() as db:
         subject = lookup.get_subject(db, request.subject)
-        sessions = [session.number for session in subject.sessions if session.state in ("waiting", "learned")]
+        sessions = [session.number for session in subject.sessions if session.state in USABLE_STATES]
         models = {model.name: parse_recipe(model.recipe) for model in subject.models}
         space, encoder = lookup.voxel_space(subject), read_settings(db).encoder
     if not sessions:

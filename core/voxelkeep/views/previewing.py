@@ -1,13 +1,13 @@
 """Tries a handover as far as its first trials, without storing anything."""
 
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Handover
 from voxelkeep.intake.files import in_run_order
 from voxelkeep.intake.masks import read_atlas
 from voxelkeep.intake.session import open_session
 from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.intake.tables.columns import find_columns, landmarks
 from voxelkeep.intake.tables.sheet import read_sheet
-from voxelkeep.settings import Handover
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import find_subject, session_to_replace, voxel_space
 from voxelkeep.views.preview import Preview, PreviewTrial
