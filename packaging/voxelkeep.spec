@@ -1,6 +1,6 @@
 # A folder that runs without Python. It holds the build of torch that is installed.
 #   pip install ".[bundle]" && pyinstaller packaging/voxelkeep.spec
-from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
+from PyInstaller.utils.hooks import collect_data_files, collect_dynamic_libs, collect_submodules, copy_metadata
 
 datas = [
     *collect_data_files("voxelkeep_resources"),
@@ -18,6 +18,7 @@ hidden = [
 ]
 analysis = Analysis(
     ["bundle_entry.py"],
+    binaries=collect_dynamic_libs("torchvision", search_patterns=["*.so", "*.pyd"]),  # It loads them by path.
     datas=datas,
     hiddenimports=hidden,
     excludes=["tkinter", "triton", "pytest", "IPython"],

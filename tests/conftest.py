@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.lab import Lab, write_tiny_clip
 from voxelkeep import Study
+from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.launcher import Launcher
 from voxelkeep.jobs.worker import work
 
@@ -22,6 +23,7 @@ _start_process = Launcher._start
 
 def _start_thread(launcher):
     thread = threading.Thread(target=work, args=(launcher._store,), name="worker", daemon=True)
+    thread.store = launcher._store
     thread.start()
     return thread
 
@@ -49,8 +51,11 @@ def _no_worker_left_behind():
     yield
     for thread in threading.enumerate():
         if thread.name == "worker":
-            thread.join(60)
-            assert not thread.is_alive(), "a job is still running"
+            thread.join(20)
+            if thread.is_alive():  # Left alone, it would slow down and fail every later test.
+                for job in (jobs := Jobs(thread.store)).recent():
+                    jobs.cancel(job.id)
+                pytest.fail("a job is still running")
 
 
 @pytest.fixture
