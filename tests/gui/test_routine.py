@@ -61,7 +61,7 @@ def test_the_whole_routine_by_clicks_and_keys(operator, lab, tmp_path):
     operator.wait(lambda: view.next_button.text() == "Update: learn sessions 1–2")
     operator.click(view.next_button)
     jobs = operator.tab("Jobs")
-    operator.wait(lambda: jobs.loss.chart and not jobs.loss.chart.is_empty)
+    operator.wait(lambda: "slow: epoch" in jobs.log.toPlainText() and not jobs.loss.chart.is_empty)
     assert "CPU" in view.job_bar.left.text()
     operator.click(view.job_bar.cancel_button)
     operator.wait(lambda: view.live.jobs[0].state == "cancelled")

@@ -192,9 +192,9 @@ def test_someone_elses_study_touches_nothing_outside_its_folder(learned, lab, tm
 
 
 def test_with_the_weights_cached_nothing_goes_to_the_network(lab, tmp_path, monkeypatch):
-    from voxelkeep.vision.clip import _download
+    from voxelkeep.vision.weights import fetch
 
-    _download("ViT-B-32-quickgelu")
+    fetch("ViT-B/32")
     monkeypatch.setenv("VOXELKEEP_CACHE", str(tmp_path / "empty"))
     attempts = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments, **_: attempts.append(arguments))
