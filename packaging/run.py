@@ -58,6 +58,7 @@ def main(arguments: list[str]) -> int:
     install_system_packages()
     install_python_packages()
     if arguments[:1] == ["test"]:
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests' tensors are small, so two processes do more.
         commands = [["pytest", "--numprocesses=2", "--dist=worksteal", *arguments[1:]]]
     elif arguments == ["lint"]:
         commands = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]

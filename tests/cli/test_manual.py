@@ -1,21 +1,103 @@
 import re
+import shlex
 import shutil
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-from voxelkeep_app.cli.main import app
+import nibabel
+import numpy as np
 
-_COMMANDS = (Path(__file__).parents[2] / "docs/commands.md").read_text("utf-8")
+from tests.lab import Lab
+from voxelkeep import Study
+from voxelkeep.learning import loop, training
+from voxelkeep_app.cli.main import app, run
+
+_ROOT = Path(__file__).parents[2]
+_PAGES = [_ROOT / "README.md", *sorted(_ROOT.glob("docs/*.md"))]
+# Later pages use what earlier ones made.
+_FIRST = ["README", "inputs", "install", "galleries", "comparing"]
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 def test_the_manual_lists_every_command():
-    names = {command.name for command in app.registered_commands} - {"open"}
-    assert {name for name in names if f"`{name}" not in _COMMANDS} == set()
+    names, text = {command.name for command in app.registered_commands}, (_ROOT / "docs/commands.md").read_text("utf-8")
+    assert {name for name in names - {"open"} if f"`{name}" not in text} == set()
+
+
+def test_every_link_leads_somewhere():
+    for page in _PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page.name, target)
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
+                page.name,
+                anchor,
+            )
+
+
+def write_the_examples_files(clip):
+    few = Lab(Path("lab").absolute(), clip, image_count=40, voxels=12, session_count=22, trials=24)
+
+    def volume(name, array):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        nibabel.Nifti1Image(array.astype(np.float32).T.reshape(3, 2, 2, *array.shape[:-1]), np.eye(4)).to_filename(name)
+
+    for folder in ("stimuli", "photos"):
+        shutil.copytree(few.images, folder)
+    for name, number in (
+        ("betas.nii.gz", 1),
+        ("imagery.nii.gz", 22),
+        *((f"sessions/sub-02/ses-{n}/betas.nii", n) for n in range(1, 22)),
+    ):
+        volume(name, few.sessions[number].betas)
+        if number < 22:
+            shutil.copy(few.table(number), Path(name).with_name("trials.csv"))
+    for name in (
+        "mask.nii.gz",
+        "sessions/sub-02/mask.nii.gz",
+        "nsd/nsddata/ppdata/subj01/func1pt8mm/roi/nsdgeneral.nii.gz",
+    ):
+        volume(name, np.repeat([1, 2], 6))
+    volume(
+        "nsd/nsddata_betas/ppdata/subj01/func1pt8mm/betas_fithrf_GLMdenoise_RR/betas_session01.nii.gz",
+        few.sessions[2].betas,
+    )
+    Path("nsd/nsddata/ppdata/subj01/behav").mkdir()
+    shutil.copy(few.table(2), "nsd/nsddata/ppdata/subj01/behav/responses.tsv")
+    few.study(Path("nsd-study"))
+    np.save("tokens.npy", np.eye(512)[:3])
+    Path("names.txt").write_text("a\nb\nc\n")
+    Path("classes.csv").write_text("\n".join(["image,class", *(f"{name},cat" for name in few.names)]))
+
+
+def test_the_shell_examples_run(lab, tmp_path, monkeypatch, capsys):
+    def briefly(network, schedule, batch_losses, *rest):
+        return loop.train(network, replace(schedule, epochs=1), lambda epoch: islice(batch_losses(epoch), 1), *rest)
+
+    monkeypatch.setattr(training, "train", briefly)
+    monkeypatch.chdir(tmp_path)
+    write_the_examples_files(lab.clip)
+    pages = sorted(_PAGES, key=lambda page: _FIRST.index(page.stem) if page.stem in _FIRST else len(_FIRST))
+    lines = [line for page in pages for block in examples(page, "sh") for line in block.splitlines()]
+    for line in [line for line in lines if line.startswith("voxelkeep")]:
+        code, said = run(shlex.split(line, comments=True)[1:]), capsys.readouterr()
+        # What `doctor` finds depends on the computer.
+        assert code == 0 or said.out.startswith("Versions"), (line, said.err)
+    assert Path("paper/results.csv").exists() and Study("memory").settings.cluster == "slurm"
+    shutil.rmtree("clip")
 
 
 def test_the_python_example_runs(lab, tmp_path, monkeypatch):
-    few = type(lab)(tmp_path / "few", lab.clip, image_count=40, voxels=12, session_count=1, trials=60)
+    few = Lab(tmp_path / "few", lab.clip, image_count=40, voxels=12, session_count=1, trials=60)
     monkeypatch.chdir(tmp_path)
     for source, name in ((few.images, "stimuli"), (few.betas(1), "betas.npy"), (few.table(1), "trials.csv")):
         shutil.move(source, name)
-    exec(re.search(r"```python\n(.*?)```", _COMMANDS, re.DOTALL)[1], {})
+    for page in _PAGES:
+        for example in examples(page, "python"):
+            exec(example, {})
     assert (tmp_path / "session1.pdf").read_bytes().startswith(b"%PDF")

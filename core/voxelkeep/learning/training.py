@@ -147,4 +147,4 @@ def train_network(
         progress,
         checkpoints,
     )
-    return NetworkFit(decoder, plan.batch_size, data.new, state.best_epoch or recipe.epochs, state.losses)
+    return NetworkFit(decoder, plan.batch_size, data.new, state.best_epoch or len(state.losses), state.losses)
