@@ -116,6 +116,24 @@ def test_a_gpu_scores_like_the_cpu(course, name, monkeypatch):
     assert course.two_way(run(course, recipe, gpu)) == pytest.approx(course.two_way(run(course, recipe)), abs=0.02)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"protection": "l2"},
+        {"protection": "lwf", "mixco": 0.3},
+        {"protection": "plop"},
+        {"loss": "softclip", "rehearsal": 0.1},
+    ],
+)
+def test_the_other_methods_learn_on_a_gpu(course, changes, monkeypatch):
+    monkeypatch.delenv("VOXELKEEP_DEVICE")
+    recipe = named_recipe("published-mlp", "mlp", SMALL | {"dropout": 0.1} | changes)
+    assert course.two_way(run(course, recipe, choose_device(0))) == pytest.approx(
+        course.two_way(run(course, recipe)), abs=0.06
+    )
+
+
 def test_no_trials_give_no_vectors():
     decoder = NetworkDecoder(named_recipe("published-dft", "dft", SMALL), 60, (1, 8), None)
     assert decoder.embed_trials(torch.zeros(0, 60)).shape == (0, 8)

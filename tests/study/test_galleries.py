@@ -176,3 +176,12 @@ def test_the_diffusion_projector_is_trained_once_and_finds_images(indexed, monke
     trial = found.trials[5]
     alone = indexed.search("s1", gallery="all", projector=True, session=trial.session, trials=[trial.trial])
     assert tops(alone) == [tops(found)[5]]
+
+
+@pytest.mark.gpu
+def test_a_gpu_searches_like_the_cpu(indexed, monkeypatch):
+    on_cpu = indexed.search("s1", gallery="all", likeness=True)
+    monkeypatch.delenv("VOXELKEEP_DEVICE")
+    on_gpu = indexed.search("s1", gallery="all", likeness=True)
+    assert np.mean([a == b for a, b in zip(tops(on_cpu), tops(on_gpu), strict=True)]) > 0.95
+    assert figures(indexed.search("s1", gallery="all", projector=True))["Image seen, top-1"].estimate.low > 5 / 300

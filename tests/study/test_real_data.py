@@ -48,6 +48,11 @@ def test_nsd_sessions_go_in_one_at_a_time_from_the_command_line(data, tmp_path, 
     voxelkeep("report", study, *where, "--out", tmp_path / "report.html")
     assert "91.6%" in (tmp_path / "report.html").read_text()
 
+    classes = "--true-classes", nsd / "categories.csv"
+    figures = json.loads(voxelkeep("search", study, "--subject", "subj03", *classes, "--json"))["figures"]
+    balanced = next(figure for figure in figures if figure["name"] == "Class, balanced top-1")
+    assert balanced["estimate"]["value"] > 2 * balanced["chance"]
+
 
 @pytest.mark.parametrize("encoder", ["mlp", "dft"])
 def test_real_voxels_of_handwritten_digits_are_retrieved(data, tmp_path, encoder):
