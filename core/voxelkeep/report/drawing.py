@@ -28,7 +28,7 @@ def _percent(value: float, _: object) -> str:
 
 def _legend_columns(chart: Chart) -> int:
     longest = max((len(series.label) for series in chart.series if not series.session), default=0)
-    return max(1, min(4, 60 // (longest + 7)))
+    return max(1, min(4, 66 // (longest + 7)))
 
 
 def _lines(axes: Axes, chart: Chart) -> None:

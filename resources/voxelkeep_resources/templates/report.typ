@@ -71,7 +71,9 @@
 #if report.banner != "" { callout(rgb("#e69f00"), strong(report.banner)) }
 #for section in report.sections {
   heading(section.title)
-  for item in section.blocks {
-    (paragraph: paragraph, table: data-table, figures: figures, strip: strip).at(item.kind)(item)
+  for (place, item) in section.blocks.enumerate() {
+    let body = (paragraph: paragraph, table: data-table, figures: figures, strip: strip).at(item.kind)(item)
+    let introduces = place == 0 and item.kind == "paragraph" and section.blocks.len() > 1
+    if introduces { block(width: 100%, sticky: true, spacing: 6pt, body) } else { body }
   }
 }

@@ -61,7 +61,7 @@ class ChartCard(Card):
             self.plot.setAccessibleName(self.chart.title)
             entries = self.plot.draw(self.chart)
             legend = " &nbsp; ".join(
-                f"<span style='color:{colour}; white-space:pre'>{html.escape(text[:32])}</span>"
+                f"<span style='color:{colour}'>{html.escape(text[:32]).replace(' ', '&nbsp;')}</span>"
                 for colour, text in entries
             )
             is_long = sum(len(text) for _, text in entries) > _SHORT_LEGEND
