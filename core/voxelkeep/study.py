@@ -1,8 +1,10 @@
 """The engine's one door. Whatever the window can do is a method here.
 
-Readers of lab formats and the report's libraries are imported where they are used, so that opening a study
+NumPy, readers of lab formats and the report's libraries are imported where they are used, so that opening a study
 is quick. torch is imported by the worker process alone.
 """
+
+from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -16,7 +18,6 @@ from voxelkeep.errors import InputError, VoxelkeepError
 from voxelkeep.experiments import Comparison
 from voxelkeep.fields import validated
 from voxelkeep.handover import Handover
-from voxelkeep.intake.space import Region
 from voxelkeep.jobs import queue, submitting
 from voxelkeep.jobs.client import Jobs, Watcher
 from voxelkeep.progress import SILENT, Progress
@@ -27,22 +28,23 @@ from voxelkeep.store import lookup
 from voxelkeep.store.database import DATABASE, Store
 from voxelkeep.store.outputs import require_folder, require_suffix
 from voxelkeep.store.places import report_name
-from voxelkeep.views import retrieval, searches
+from voxelkeep.views import searches
 from voxelkeep.views.charts import Chart
 from voxelkeep.views.comparisons import ComparisonEntry, comparison_entries, read_comparison
-from voxelkeep.views.curves import ModelCurves, model_curves
-from voxelkeep.views.inside import Inside, inside
 from voxelkeep.views.models import choose_version
-from voxelkeep.views.preview import Preview
-from voxelkeep.views.retrieval import Mode, Retrieval, TrialEntry
 from voxelkeep.views.sessions import SessionStatus, session_statuses
 from voxelkeep.views.status import StudyStatus, study_status
 from voxelkeep.views.upkeep import Event, disk_use, history
 
 if TYPE_CHECKING:
     from voxelkeep.doctor import Finding
+    from voxelkeep.intake.space import Region
     from voxelkeep.jobs.inbox import Inbox
     from voxelkeep.jobs.verifying import Damage
+    from voxelkeep.views.curves import ModelCurves
+    from voxelkeep.views.inside import Inside
+    from voxelkeep.views.preview import Preview
+    from voxelkeep.views.retrieval import Mode, Retrieval, TrialEntry
 
 PathLike = Path | str
 
@@ -252,6 +254,8 @@ class Study:
 
     def curves(self, subject: str) -> list[ModelCurves]:
         """For each model that has an active version."""
+        from voxelkeep.views.curves import model_curves
+
         with self._store.read() as db:
             rows = lookup.get_subject(db, subject).models
             return [model_curves(self._store.files, row.active) for row in rows if row.active]
@@ -263,6 +267,8 @@ class Study:
         version: int | None = None,
         mode: Mode = "brain_to_image",
     ) -> list[TrialEntry]:
+        from voxelkeep.views import retrieval
+
         with self._store.read() as db:
             row = choose_version(lookup.get_subject(db, subject), model, version)
             return retrieval.trial_entries(db, self._store.files, row, mode)
@@ -278,6 +284,8 @@ class Study:
         mode: Mode = "brain_to_image",
     ) -> Retrieval | int:
         """The retrieval if it is at hand, or else the job after which it will be."""
+        from voxelkeep.views import retrieval
+
         with self._store.read() as db:
             session_row = lookup.get_session(db, subject, session)
             version_row = choose_version(session_row.subject, model, version)
@@ -301,6 +309,8 @@ class Study:
 
     def try_inspect(self, subject: str, model: str | None = None, version: int | None = None) -> Inside | int:
         """A look inside a version if it is at hand, or else the job after which it will be."""
+        from voxelkeep.views.inside import inside
+
         with self._store.read() as db:
             row = choose_version(lookup.get_subject(db, subject), model, version)
             if found := inside(db, self._store.files, row):
@@ -313,6 +323,8 @@ class Study:
 
     def thumbnails(self, images: Collection[int]) -> dict[int, bytes]:
         """JPEGs, by the `image_id` of trials and matches."""
+        from voxelkeep.views import retrieval
+
         with self._store.read() as db:
             return retrieval.thumbnails(db, images)
 
@@ -433,7 +445,7 @@ class Study:
         with self._store.read() as db:
             return disk_use(db, self._store.files)
 
-    def verify(self, progress: Progress = SILENT, watcher: Watcher | None = None) -> list["Damage"]:
+    def verify(self, progress: Progress = SILENT, watcher: Watcher | None = None) -> list[Damage]:
         """What was found damaged, and whether it could be rebuilt. Empty if the study is sound."""
         from voxelkeep.jobs.verifying import verify
 
@@ -466,7 +478,7 @@ class Study:
     # This computer
 
     @staticmethod
-    def doctor(study: "Study | None" = None) -> list["Finding"]:
+    def doctor(study: Study | None = None) -> list[Finding]:
         from voxelkeep.doctor import examine
 
         return list(examine(study._store if study else None))

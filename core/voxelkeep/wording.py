@@ -6,8 +6,7 @@ from itertools import groupby
 
 from voxelkeep.facts import VersionFacts
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, Direction
-from voxelkeep.scoring.forgetting import Forgetting
-from voxelkeep.scoring.scores import Estimate, Metric, Score, Verdict
+from voxelkeep.scoring.scores import Estimate, Forgetting, Metric, Score, Verdict
 
 NONE = "–"
 SIMULATED = "Simulated participant: no real brain data."

@@ -48,6 +48,11 @@ def test_a_job_outlives_the_program_that_started_it_which_never_loads_torch(lear
     assert states(learned)[-1] == "learned"
 
 
+def test_status_does_not_wait_for_numpy(learned):
+    program = "import sys; from voxelkeep_app.cli.main import run; run(sys.argv[1:]); sys.exit('numpy' in sys.modules)"
+    assert "linear v4" in subprocess.check_output([sys.executable, "-c", program, "status", learned.path], text=True)
+
+
 def test_a_failure_keeps_its_log_and_can_be_retried(learned, lab, monkeypatch):
     lab.add(learned, 5)
     with monkeypatch.context() as patch, pytest.raises(JobFailed, match="ZeroDivisionError"):

@@ -11,7 +11,7 @@ from voxelkeep.vision.pixels import pixel_likeness
 
 @pytest.mark.parametrize(("rows", "count"), [(1000, 16), (70, 100), (65, 5)])
 def test_chunked_search_is_exact(rows, count, monkeypatch):
-    monkeypatch.setattr(module, "_MOST_ROWS", 64)
+    monkeypatch.setattr(module, "_ROWS_ON_A_CPU", 64)
     torch.manual_seed(0)
     queries, gallery = torch.randn(7, 12), torch.randn(rows, 12)
     assert torch.equal(

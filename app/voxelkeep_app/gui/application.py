@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def prepare(application: "QApplication") -> None:
-    from PySide6.QtCore import QTimer
+    from PySide6.QtCore import Qt, QTimer
     from PySide6.QtGui import QIcon
 
     from voxelkeep_app.gui import theme
@@ -32,9 +32,15 @@ def prepare(application: "QApplication") -> None:
     sys.setswitchinterval(0.00005)
     gc.freeze()
     gc.disable()
-    for interval, generation in ((1000, 1), (120_000, 2)):
+
+    def collect_all_if_away() -> None:
+        if application.applicationState() != Qt.ApplicationState.ApplicationActive:
+            gc.collect()
+
+    # Little and often, since the event loop waits meanwhile.
+    for interval, collect in ((100, partial(gc.collect, 1)), (120_000, collect_all_if_away)):
         timer = QTimer(application, interval=interval)
-        timer.timeout.connect(partial(gc.collect, generation))
+        timer.timeout.connect(collect)
         timer.start()
 
 

@@ -18,7 +18,7 @@ from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.progress import Progress
 from voxelkeep.scoring.quality import NO_DATA, empty_trials
 from voxelkeep.store import lookup
-from voxelkeep.store.arrays import content_hash, write_betas
+from voxelkeep.store.arrays import content_hash, voxel_space, write_betas
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
 from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.places import subject_folder
@@ -101,7 +101,7 @@ def add_session(
         settings, subject = read_settings(db), _subject(db, handover.subject)
         if not may_be_repeat:
             lookup.session_to_replace(subject, handover.number, handover.replace)
-        known = lookup.voxel_space(subject) if subject else None
+        known = voxel_space(subject) if subject else None
         profiles = earlier_profiles(subject, handover.number)
     stimuli = open_stimuli(store.locate(settings.images))
     session = read_session(handover, stimuli, known, settings.columns, progress.part(0, 0.85))
@@ -115,7 +115,7 @@ def add_session(
     with write() as db:
         # Another operator may have added something while the files were read.
         subject = _subject(db, handover.subject) or _new_subject(db, handover.subject, session.space)
-        if not session.space.same_as(space := lookup.voxel_space(subject)):
+        if not session.space.same_as(space := voxel_space(subject)):
             raise InputError(f"These betas have {session.space}, but subject {subject.name} has {space}.")
         existing = lookup.find_session(subject, handover.number)
         if may_be_repeat and existing and _is_repeat(db, existing, betas_hash, trials):

@@ -22,7 +22,7 @@ from voxelkeep.searches import Search
 from voxelkeep.steps.loading import Loader
 from voxelkeep.steps.specs import SessionSpec
 from voxelkeep.store import lookup
-from voxelkeep.store.arrays import content_hash
+from voxelkeep.store.arrays import content_hash, voxel_space
 
 
 class Asked(NamedTuple):
@@ -57,7 +57,7 @@ def _only(questions: Questions, wanted: Sequence[int]) -> Questions:
 def from_files(bench: Workbench, request: Search, decoder: Decoder, progress: Progress) -> Questions:
     with bench.store.read() as db:
         subject = lookup.get_subject(db, request.subject)
-        space, stored = lookup.voxel_space(subject), {row.betas_hash: row.number for row in subject.all_sessions}
+        space, stored = voxel_space(subject), {row.betas_hash: row.number for row in subject.all_sessions}
     betas = read_unlabelled(request.betas, space, request.subject, request.array, request.layout, progress)
     if number := stored.get(content_hash(betas)):
         raise InputError(f"These are the betas of session {number}, which is no blind test. Search with that session.")

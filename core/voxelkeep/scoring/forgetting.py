@@ -1,21 +1,11 @@
 """What later updates did to the sessions that were learned earlier."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from voxelkeep.scoring.accuracy import Ranks, estimate
-from voxelkeep.scoring.scores import Estimate
-
-
-@dataclass(frozen=True)
-class Forgetting:
-    """In two-way score, over the test trials of every session but the last step's."""
-
-    trials: int
-    backward_transfer: Estimate  # last minus first: below zero is forgetting
-    best_minus_last: float  # the usual figure, which noise alone pushes above zero
+from voxelkeep.scoring.scores import Forgetting
 
 
 def forgetting(histories: Sequence[Sequence[Ranks]]) -> Forgetting | None:

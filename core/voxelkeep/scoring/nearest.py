@@ -3,19 +3,20 @@
 import torch
 from torch import Tensor
 
-# Scores of one chunk. For a few queries they then stay in the processor's cache until their best are picked.
-_SCORES_A_CHUNK = 2**21
-_FEWEST_ROWS, _MOST_ROWS = 4096, 2**17
+# A chunk's scores stay in the processor's cache until their best are picked. A GPU wants more at once.
+_ROWS_ON_A_CPU, _ROWS_ON_A_GPU = 4096, 65_536
 
 
 def nearest(queries: Tensor, gallery: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Each query's best scores and their rows, best first. The work is done where the queries are."""
-    size = min(max(_SCORES_A_CHUNK // max(1, len(queries)), _FEWEST_ROWS), _MOST_ROWS)
-    best = queries.new_empty(len(queries), 0)
-    rows = best.long()
+    count, size = min(count, len(gallery)), _ROWS_ON_A_CPU if queries.is_cpu else _ROWS_ON_A_GPU
+    best, columns = queries.new_full((len(queries), count), -torch.inf), queries.T.contiguous()
+    rows = torch.zeros_like(best, dtype=torch.int64)
     for start in range(0, len(gallery), size):
-        scores = queries @ gallery[start : start + size].to(queries.device).T
-        scores, places = scores.topk(min(count, scores.shape[1]), sorted=False)
-        best, kept = torch.cat([best, scores], 1).topk(min(count, best.shape[1] + scores.shape[1]))
-        rows = torch.cat([rows, places + start], 1).gather(1, kept)
+        scores = gallery[start : start + size].to(queries.device) @ columns
+        # Most chunks hold nothing better for most queries, and finding that out is ten times cheaper than sorting.
+        if len(live := (scores.amax(0) > best[:, -1]).nonzero()[:, 0]):
+            scores, places = scores.T[live].topk(min(count, len(scores)), sorted=False)
+            best[live], kept = torch.cat([best[live], scores], 1).topk(count)
+            rows[live] = torch.cat([rows[live], places + start], 1).gather(1, kept)
     return best.cpu(), rows.cpu()

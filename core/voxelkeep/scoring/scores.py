@@ -1,5 +1,6 @@
 """The shapes in which scores are stored and shown."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
@@ -39,3 +40,12 @@ def judge(change: Estimate | None, trials: int) -> Verdict:
     if change is None or trials < MIN_VALIDATION_TRIALS:
         return "too_early"
     return "worse" if change.high < 0 else "better" if change.low > 0 else "same"
+
+
+@dataclass(frozen=True)
+class Forgetting:
+    """In two-way score, over the test trials of every session but the last step's."""
+
+    trials: int
+    backward_transfer: Estimate  # last minus first: below zero is forgetting
+    best_minus_last: float  # the usual figure, which noise alone pushes above zero

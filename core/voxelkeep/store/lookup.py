@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from sqlalchemy import func, select
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
-from voxelkeep.intake.space import Grid, VoxelSpace
 from voxelkeep.states import Split
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import (
@@ -98,11 +96,6 @@ def weights_path(version: VersionRow) -> str:
 
 def session_numbers(subject: SubjectRow) -> dict[int, int]:
     return {session.id: session.number for session in subject.all_sessions}
-
-
-def voxel_space(subject: SubjectRow) -> VoxelSpace:
-    affine = None if subject.affine is None else np.array(subject.affine)
-    return VoxelSpace(Grid(tuple(subject.grid), affine), np.frombuffer(subject.indices, "<i8"))
 
 
 class StoredTrial(NamedTuple):

@@ -1,14 +1,18 @@
 """Charts as plain data, so that the window, the report and a CSV file all show the same."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from voxelkeep import wording
 from voxelkeep.recipes import Direction
 from voxelkeep.scoring.scores import POOL, Metric, Score
-from voxelkeep.views.curves import ModelCurves
 from voxelkeep.views.sessions import SessionStatus
+
+if TYPE_CHECKING:
+    from voxelkeep.views.curves import ModelCurves
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")

@@ -9,6 +9,7 @@ from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.states import USABLE_STATES
 from voxelkeep.store import lookup
+from voxelkeep.store.arrays import voxel_space
 from voxelkeep.store.database import Store, read_settings
 
 _MOST_REGIONS = 40
@@ -47,7 +48,7 @@ def plan_comparison(store: Store, request: Comparison) -> tuple[list[int], list[
         subject = lookup.get_subject(db, request.subject)
         sessions = [session.number for session in subject.sessions if session.state in USABLE_STATES]
         models = {model.name: parse_recipe(model.recipe) for model in subject.models}
-        space, encoder = lookup.voxel_space(subject), read_settings(db).encoder
+        space, encoder = voxel_space(subject), read_settings(db).encoder
     if not sessions:
         raise InputError(f"Every session of {request.subject} is held or excluded.")
     return sessions, plan_arms(request, sessions, encoder, models, _regions(request, space))

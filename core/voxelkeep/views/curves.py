@@ -7,7 +7,8 @@ from pydantic import TypeAdapter
 
 from voxelkeep.facts import Scores
 from voxelkeep.recipes import DIRECTIONS, Direction
-from voxelkeep.scoring.forgetting import Forgetting, forgetting
+from voxelkeep.scoring.forgetting import forgetting
+from voxelkeep.scoring.scores import Forgetting
 from voxelkeep.store.arrays import TestRankings, TestRanks
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import session_numbers

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cached_property
+from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SkipValidation, computed_field
 
 from voxelkeep.errors import InputError
 from voxelkeep.facts import VersionFacts
@@ -41,21 +43,43 @@ class FlatScore(BaseModel, frozen=True):
 
 
 class VersionStatus(BaseModel, frozen=True):
+    """A study has hundreds of these, and few are looked into, so the scores are unpacked on demand."""
+
     version: int
     parent: int | None
     sessions: list[int]
     new_sessions: list[int]
     test_trials: int
-    brain_to_image: FlatScore
-    image_to_brain: FlatScore
-    repeats_averaged: FlatScore
-    validation: FlatScore
     verdict: Verdict
     outdated: bool
     pruned: bool
     device: str
     created: datetime
-    facts: VersionFacts = Field(exclude=True)
+    stored_facts: SkipValidation[dict[str, Any]] = Field(exclude=True, repr=False)
+
+    @cached_property
+    def facts(self) -> VersionFacts:
+        return VersionFacts(**self.stored_facts)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def brain_to_image(self) -> FlatScore:
+        return FlatScore.of(self.facts.test["brain_to_image"])
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def image_to_brain(self) -> FlatScore:
+        return FlatScore.of(self.facts.test["image_to_brain"])
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def repeats_averaged(self) -> FlatScore:
+        return FlatScore.of(self.facts.averaged)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def validation(self) -> FlatScore:
+        return FlatScore.of(self.facts.validation)
 
 
 class ModelStatus(BaseModel, frozen=True):
@@ -71,23 +95,19 @@ class ModelStatus(BaseModel, frozen=True):
 
 
 def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatus:
-    facts = VersionFacts(**version.facts)
+    facts = version.facts
     return VersionStatus(
         version=version.number,
         parent=version.parent_number,
         sessions=sorted(numbers[session] for session in version.sessions),
         new_sessions=sorted(numbers[session] for session in version.new_sessions),
-        test_trials=facts.test_trials,
-        brain_to_image=FlatScore.of(facts.test["brain_to_image"]),
-        image_to_brain=FlatScore.of(facts.test["image_to_brain"]),
-        repeats_averaged=FlatScore.of(facts.averaged),
-        validation=FlatScore.of(facts.validation),
-        verdict=facts.verdict,
+        test_trials=facts["test_trials"],
+        verdict=facts["verdict"],
         outdated=version.outdated,
         pruned=version.weights_path is None,
-        device=facts.device,
+        device=facts["device"],
         created=version.created,
-        facts=facts,
+        stored_facts=facts,
     )
 
 
