@@ -7,7 +7,10 @@ import shutil
 import subprocess
 import sys
 import time
+import timeit
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 from tests.benchmarks.measuring import print_row
 
@@ -139,6 +142,10 @@ def main(folder):
     environment = ({} if "DISPLAY" in os.environ else {"QT_QPA_PLATFORM": "offscreen"}) | dict(os.environ)
     environment["XDG_CONFIG_HOME"] = str(folder)
     subprocess.run([sys.executable, "-m", __name__, folder, str(time.time())], env=environment, check=True)
+    for arguments in (["--help"], ["status", folder / "study"], ["status", "--json", folder / "study"]):
+        command = [Path(sys.executable).with_name("voxelkeep"), *arguments]
+        seconds = timeit.repeat(partial(subprocess.check_output, command), number=1, repeat=9)
+        print_row(f"voxelkeep {' '.join(arguments[:-1] or arguments)}", f"{median(seconds):.2f} s")
 
 
 if __name__ == "__main__":

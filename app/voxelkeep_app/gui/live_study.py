@@ -16,6 +16,10 @@ _POLL_MS = 400
 _INBOX_MS = 20_000
 
 
+def _active_versions(subject: SubjectStatus | None) -> object:
+    return subject and (subject.id, [(model.name, model.active_version) for model in subject.models])
+
+
 class LiveStudy(QObject):
     changed = Signal()
     jobs_changed = Signal()
@@ -106,7 +110,7 @@ class LiveStudy(QObject):
         before, self.status = self.subject, status
         if self.subject is None:
             self._subject, self.curves = status.subjects[0].id if status.subjects else None, []
-        if self.subject and (before is None or before.models != self.subject.models):
+        if self.subject and _active_versions(before) != _active_versions(self.subject):
             self._read_curves()
         self.changed.emit()
 

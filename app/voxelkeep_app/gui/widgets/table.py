@@ -81,6 +81,8 @@ class Table(QTableView):
         header: Sequence[str] | None = None,
     ) -> None:
         """The selection stays on its key if it can, and else goes to `default`. Neither is signalled."""
+        if (rows, keys, header or self._rows.header) == (self._rows.rows, self._keys, self._rows.header):
+            return
         before, scrolled = self.key, self.verticalScrollBar().value()
         with QSignalBlocker(self):
             self._rows.beginResetModel()
