@@ -18,10 +18,11 @@ from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.progress import Progress
 from voxelkeep.scoring.quality import NO_DATA, empty_trials
 from voxelkeep.store import lookup
-from voxelkeep.store.arrays import content_hash, voxel_space, write_betas
+from voxelkeep.store.arrays import content_hash, write_betas
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
 from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.places import subject_folder
+from voxelkeep.store.spaces import voxel_space
 from voxelkeep.store.tables import SessionRow, SubjectRow
 
 Transaction = Callable[[], AbstractContextManager[Db]]

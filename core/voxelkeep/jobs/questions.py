@@ -22,7 +22,8 @@ from voxelkeep.searches import Search
 from voxelkeep.steps.loading import Loader
 from voxelkeep.steps.specs import SessionSpec
 from voxelkeep.store import lookup
-from voxelkeep.store.arrays import content_hash, voxel_space
+from voxelkeep.store.arrays import content_hash
+from voxelkeep.store.spaces import voxel_space
 
 
 class Asked(NamedTuple):

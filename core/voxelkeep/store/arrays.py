@@ -11,13 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxelkeep.errors import DamagedStudy
-from voxelkeep.intake.space import Grid, VoxelSpace
 from voxelkeep.recipes import Direction
 from voxelkeep.scoring.accuracy import Ranks
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.tables import (
-    SubjectRow,
-)
 
 Integers = NDArray[np.int64]
 
@@ -155,8 +151,3 @@ class StepRanks(TestRanks):
         if direction == "brain_to_image":
             return forward
         return Ranks(self.averaged_trial_rank, np.full(len(forward), len(forward)), forward.image)
-
-
-def voxel_space(subject: SubjectRow) -> VoxelSpace:
-    affine = None if subject.affine is None else np.array(subject.affine)
-    return VoxelSpace(Grid(tuple(subject.grid), affine), np.frombuffer(subject.indices, "<i8"))

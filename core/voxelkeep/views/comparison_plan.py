@@ -9,8 +9,8 @@ from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.states import USABLE_STATES
 from voxelkeep.store import lookup
-from voxelkeep.store.arrays import voxel_space
 from voxelkeep.store.database import Store, read_settings
+from voxelkeep.store.spaces import voxel_space
 
 _MOST_REGIONS = 40
 

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxelkeep.intake.space import VoxelSpace
-from voxelkeep.store.arrays import Insight, voxel_space
+from voxelkeep.store.arrays import Insight
 from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.places import cache_folder
+from voxelkeep.store.spaces import voxel_space
 from voxelkeep.store.tables import ImageRow, VersionRow
 from voxelkeep.views.charts import Chart, Point, Series
 

@@ -8,9 +8,9 @@ from voxelkeep.intake.session import open_session
 from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.intake.tables.columns import find_columns, landmarks
 from voxelkeep.intake.tables.sheet import read_sheet
-from voxelkeep.store.arrays import voxel_space
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import find_subject, session_to_replace
+from voxelkeep.store.spaces import voxel_space
 from voxelkeep.views.preview import Preview, PreviewTrial
 from voxelkeep.wording import counted
 
