@@ -42,10 +42,7 @@ class Progress:
     def part(self, start: float, end: float, prefix: str = "") -> "Progress":
         """A reporter whose 0 to 1 covers only a part of this one."""
         return replace(
-            self,
-            start=self.start + self.span * start,
-            span=self.span * (end - start),
-            prefix=self.prefix + prefix,
+            self, start=self.start + self.span * start, span=self.span * (end - start), prefix=self.prefix + prefix
         )
 
 

@@ -3,12 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import (
-    BaseModel,
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from voxelkeep.errors import InputError
 from voxelkeep.facts import Role

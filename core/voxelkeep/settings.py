@@ -7,11 +7,7 @@ from pydantic import BaseModel, Field
 from voxelkeep.handover import Columns
 from voxelkeep.recipes import Encoder
 
-CLIP_MODELS = {
-    "ViT-B/32": "ViT-B-32-quickgelu",
-    "ViT-B/16": "ViT-B-16-quickgelu",
-    "ViT-L/14": "ViT-L-14-quickgelu",
-}
+CLIP_MODELS = {"ViT-B/32": "ViT-B-32-quickgelu", "ViT-B/16": "ViT-B-16-quickgelu", "ViT-L/14": "ViT-L-14-quickgelu"}
 DEFAULT_CLIP = "ViT-B/32"
 
 # These go into a batch script, and a study may be someone else's.

@@ -192,12 +192,7 @@ class Study:
         accept_session(self._store, subject, number)
 
     def exclude(
-        self,
-        subject: str,
-        number: int,
-        reason: str = "",
-        runs: Collection[int] = (),
-        trials: Collection[int] = (),
+        self, subject: str, number: int, reason: str = "", runs: Collection[int] = (), trials: Collection[int] = ()
     ) -> None:
         """The whole session, or only some runs or trials. The next update rebuilds what had learned them."""
         from voxelkeep.actions import curating
@@ -230,11 +225,7 @@ class Study:
         models.activate(self._store, subject, model, version)
 
     def start_update(
-        self,
-        subject: str | None = None,
-        model: str | None = None,
-        together: bool = False,
-        again: bool = False,
+        self, subject: str | None = None, model: str | None = None, together: bool = False, again: bool = False
     ) -> int:
         """`again` also offers the sessions of versions that were rejected or gone back from."""
         return self.jobs.start(lambda db: submitting.submit_update(db, subject, model, together, again))
@@ -261,11 +252,7 @@ class Study:
             return [model_curves(self._store.files, row.active) for row in rows if row.active]
 
     def trials(
-        self,
-        subject: str,
-        model: str | None = None,
-        version: int | None = None,
-        mode: Mode = "brain_to_image",
+        self, subject: str, model: str | None = None, version: int | None = None, mode: Mode = "brain_to_image"
     ) -> list[TrialEntry]:
         from voxelkeep.views import retrieval
 

@@ -10,10 +10,7 @@ from voxelkeep.scoring.scores import Estimate, Forgetting, Metric, Score, Verdic
 
 NONE = "–"
 SIMULATED = "Simulated participant: no real brain data."
-DIRECTION_NAMES: dict[Direction, str] = {
-    "brain_to_image": "Brain to image",
-    "image_to_brain": "Image to brain",
-}
+DIRECTION_NAMES: dict[Direction, str] = {"brain_to_image": "Brain to image", "image_to_brain": "Image to brain"}
 METRIC_NAMES: dict[Metric, str] = {"top1": "Top-1", "top5": "Top-5", "two_way": "Two-way"}
 VERDICT_NAMES: dict[Verdict, str] = {
     "first": "first version",

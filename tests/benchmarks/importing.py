@@ -43,10 +43,7 @@ def _nilearn(folder):
     started = time.perf_counter()
     assert NiftiMasker(folder / "binary.nii.gz", standardize=None).fit_transform(
         folder / "betas_session01.nii.gz"
-    ).shape == (
-        TRIALS,
-        VOXELS,
-    )
+    ).shape == (TRIALS, VOXELS)
     return time.perf_counter() - started
 
 

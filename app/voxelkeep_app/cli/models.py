@@ -30,10 +30,7 @@ def update(
     held = [(each.id, session) for each in subjects for session in each.sessions if session.state == "held"]
     for name, session in held:
         reasons = " ".join(f"{flag.code}: {flag.message}" for flag in session.flags if flag.holds)
-        print(
-            f"{name}, session {session.number} is held. {reasons} Accept, replace or exclude it.",
-            file=sys.stderr,
-        )
+        print(f"{name}, session {session.number} is held. {reasons} Accept, replace or exclude it.", file=sys.stderr)
     if held:
         raise typer.Exit(NEEDS_A_PERSON)
 

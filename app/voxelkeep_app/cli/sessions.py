@@ -9,14 +9,7 @@ import typer
 
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
 from voxelkeep.typed import pairs
-from voxelkeep_app.cli.terminal import (
-    SessionNumber,
-    StudyPath,
-    Subject,
-    display,
-    open_study,
-    print_session,
-)
+from voxelkeep_app.cli.terminal import SessionNumber, StudyPath, Subject, display, open_study, print_session
 
 app = typer.Typer()
 

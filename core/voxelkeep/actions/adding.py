@@ -133,11 +133,7 @@ def add_session(
 
         ids = register_pictures(db, filter(None, session.pictures))
         imported = Imported(sources=session.sources, notes=session.notes, motion=session.motion, flags=flags)
-        row.number, row.betas_hash, row.imported = (
-            handover.number,
-            betas_hash,
-            imported.model_dump(mode="json"),
-        )
+        row.number, row.betas_hash, row.imported = (handover.number, betas_hash, imported.model_dump(mode="json"))
         row.scan_date = session.scan_date or (replaced.scan_date if replaced else None)
         row.notes = handover.notes or (replaced.notes if replaced else "")
         row.path = write_betas(store.files, f"{subject_folder(subject.id)}/sessions/{row.number}", session.betas)

@@ -56,16 +56,7 @@ def exclude_trials(
         session = get_session(db, subject, number)
         if session.id != session_id:
             raise InputError(f"Someone else changed session {number} just now. Look at it again.")
-        for name in (
-            "number",
-            "path",
-            "betas_hash",
-            "imported",
-            "scan_date",
-            "notes",
-            "state",
-            "exclusion_reason",
-        ):
+        for name in ("number", "path", "betas_hash", "imported", "scan_date", "notes", "state", "exclusion_reason"):
             setattr(row, name, getattr(session, name))
         row.accepted = session.accepted
         session.current = False

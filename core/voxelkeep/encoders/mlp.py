@@ -12,11 +12,7 @@ def _layer(inputs: int, width: int, dropout: float) -> nn.Sequential:
 
 def _token_projector(size: int) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for inputs, outputs in (
-        (size, _PROJECTOR_WIDTH),
-        (_PROJECTOR_WIDTH, _PROJECTOR_WIDTH),
-        (_PROJECTOR_WIDTH, size),
-    ):
+    for inputs, outputs in ((size, _PROJECTOR_WIDTH), (_PROJECTOR_WIDTH, _PROJECTOR_WIDTH), (_PROJECTOR_WIDTH, size)):
         layers += [nn.LayerNorm(inputs), nn.GELU(), nn.Linear(inputs, outputs)]
     return nn.Sequential(*layers)
 

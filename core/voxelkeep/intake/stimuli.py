@@ -131,11 +131,7 @@ class Folder(Stimuli):
 
         def closeness(name: str) -> tuple[int, bool, bool]:
             file_name = _parts(name)[-1]
-            return (
-                shared_folders(name),
-                file_name.casefold() == wanted[-1].casefold(),
-                file_name == wanted[-1],
-            )
+            return (shared_folders(name), file_name.casefold() == wanted[-1].casefold(), file_name == wanted[-1])
 
         candidates = [name for name in candidates if shared_folders(name) >= 0]
         best = [name for name in candidates if closeness(name) == max(map(closeness, candidates))]

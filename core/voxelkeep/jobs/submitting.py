@@ -136,9 +136,6 @@ def submit_reports(db: Db, subject: str, outputs: dict[int | None, Path]) -> int
     """`outputs` is by session number; None is the subject's summary."""
     for out in outputs.values():
         require_suffix(out, *REPORT_SUFFIXES)
-    arguments = {
-        "subject": subject,
-        "outputs": [[number, str(out.absolute())] for number, out in outputs.items()],
-    }
+    arguments = {"subject": subject, "outputs": [[number, str(out.absolute())] for number, out in outputs.items()]}
     title = f"Write {next(iter(outputs.values())).name}" if len(outputs) == 1 else f"Write the reports of {subject}"
     return submit(db, "report", title, subject, arguments)

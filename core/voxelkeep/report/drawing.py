@@ -39,13 +39,7 @@ def _lines(axes: Axes, chart: Chart) -> None:
         x, y = [point.x for point in series.points], [point.y for point in series.points]
         if series.session:
             axes.plot(
-                x,
-                y,
-                ".-",
-                color=shades.to_rgba(np.array(series.session)),
-                linewidth=0.8,
-                markersize=2.5,
-                alpha=0.6,
+                x, y, ".-", color=shades.to_rgba(np.array(series.session)), linewidth=0.8, markersize=2.5, alpha=0.6
             )
             continue
         colour = "black" if sessions else PALETTE[index % len(PALETTE)]

@@ -91,15 +91,7 @@ def score_rows(models: Sequence[ModelCurves]) -> list[list[Cell]]:
                     if score:
                         values = [value for metric in METRICS for value in score.of(metric).model_dump().values()]
                         rows.append(
-                            [
-                                model.name,
-                                version.version,
-                                session,
-                                direction,
-                                score.trials,
-                                score.pool,
-                                *values,
-                            ]
+                            [model.name, version.version, session, direction, score.trials, score.pool, *values]
                         )
     return rows
 
@@ -134,11 +126,7 @@ def examples_section(model: ModelCurves, kept: TestRankings, numbers: dict[int, 
         ):
             right = image == kept.image[row]
             tiles.append(
-                Tile(
-                    int(image),
-                    f"{place}: {score:.2f}{', right' * bool(right)}",
-                    "right" if right else "other",
-                )
+                Tile(int(image), f"{place}: {score:.2f}{', right' * bool(right)}", "right" if right else "other")
             )
         where = f"session {numbers[kept.session[row]]}, trial {kept.trial[row]}"
         blocks.append(Strip(f"{name}: {where}, rank {kept.rank[row]} of {kept.candidates[row]}", tiles))

@@ -55,10 +55,7 @@ def as_pdf(document: Document) -> bytes:
     import typst
 
     data, inputs = _as_data(document)
-    inputs |= {
-        "report.json": json.dumps(data).encode(),
-        "report.typ": (_TEMPLATES / "report.typ").read_bytes(),
-    }
+    inputs |= {"report.json": json.dumps(data).encode(), "report.typ": (_TEMPLATES / "report.typ").read_bytes()}
     with tempfile.TemporaryDirectory() as folder:
         for name, content in inputs.items():
             Path(folder, name).write_bytes(content)

@@ -33,10 +33,7 @@ def session_section(session: SessionStatus) -> Section:
 def run_rows(session: SessionStatus) -> list[list[Cell]]:
     header: list[Cell] = [*type(session.quality.runs[0]).model_fields, "mean_motion_mm", "largest_motion_mm"]
     motion = session.imported.motion
-    return [
-        header,
-        *([*run.model_dump().values(), *motion.get(run.run, (None, None))] for run in session.quality.runs),
-    ]
+    return [header, *([*run.model_dump().values(), *motion.get(run.run, (None, None))] for run in session.quality.runs)]
 
 
 def quality_section(session: SessionStatus) -> Section:
@@ -99,7 +96,4 @@ def session_rows(sessions: Sequence[SessionStatus]) -> list[list[Cell]]:
         "weight_source",
         "notes",
     )
-    return [
-        [*names, "scan_date"],
-        *([*(getattr(s, name) for name in names), str(s.scan_date or "")] for s in sessions),
-    ]
+    return [[*names, "scan_date"], *([*(getattr(s, name) for name in names), str(s.scan_date or "")] for s in sessions)]

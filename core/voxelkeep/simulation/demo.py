@@ -49,12 +49,7 @@ def write_table(path: Path, session: SimulatedSession, names: list[str]) -> None
             old, correct = session.old[trial], session.correct[trial]
             answer = ["old" if old == correct else "new", int(correct), int(session.changed_mind[trial])]
             table.writerow(
-                [
-                    session.runs[trial],
-                    names[image],
-                    int(old),
-                    *(answer if session.pressed[trial] else [""] * 3),
-                ]
+                [session.runs[trial], names[image], int(old), *(answer if session.pressed[trial] else [""] * 3)]
             )
 
 
@@ -70,11 +65,7 @@ def write_scans(scans: Path) -> list[Handover]:
         write_table(table, session, [scene.file_name for scene in scenes])
         handovers.append(
             Handover(
-                subject=SUBJECT,
-                number=session.number,
-                betas=(betas,),
-                trials=(table,),
-                mask=(scans / "mask.nii.gz",),
+                subject=SUBJECT, number=session.number, betas=(betas,), trials=(table,), mask=(scans / "mask.nii.gz",)
             )
         )
     return handovers

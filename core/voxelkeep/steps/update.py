@@ -66,11 +66,7 @@ class _Learner:
         checkpoints = CheckpointFile(self.loader.files, self.spec.cache, self.spec.model_dump_json(), self.device)
         fit = train_network(self.lesson, recipe, self.device, parent, linear, progress, checkpoints)
         checkpoints.discard()
-        chosen = {
-            "epoch": fit.kept_epoch,
-            "batch_size": fit.batch_size,
-            "loss": fit.losses[fit.kept_epoch - 1],
-        }
+        chosen = {"epoch": fit.kept_epoch, "batch_size": fit.batch_size, "loss": fit.losses[fit.kept_epoch - 1]}
         notes = list(guide.notes) if guide else []
         if fit.batch_size < recipe.batch_size:
             notes.append(f"Batches were cut to {fit.batch_size} trials to fit in memory.")

@@ -3,9 +3,7 @@
 import numpy as np
 
 from voxelkeep.intake.space import Grid, VoxelSpace
-from voxelkeep.store.tables import (
-    SubjectRow,
-)
+from voxelkeep.store.tables import SubjectRow
 
 
 def voxel_space(subject: SubjectRow) -> VoxelSpace:

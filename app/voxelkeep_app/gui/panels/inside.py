@@ -28,10 +28,7 @@ class InsidePanel(Panel):
         self.save_button = button("Save the voxel map…", self._save)
         self.similarity, self.embedding_map, self.voxels, self.filters = (ChartCard(self.live) for _ in range(4))
         self.slices: Slices | None = None
-        top, bottom = (
-            row((self.similarity, 1), (self.embedding_map, 1)),
-            row((self.voxels, 1), (self.filters, 1)),
-        )
+        top, bottom = (row((self.similarity, 1), (self.embedding_map, 1)), row((self.voxels, 1), (self.filters, 1)))
         self._bottom = bottom
         self.cards = holding(column((top, 1), (bottom, 1)))
         self.set_content(

@@ -158,10 +158,7 @@ def open_betas(
         raise InputError(f"{some(repeated)} is given twice among the betas.")
     paths = list(dict.fromkeys(headers))
     opened = [
-        _open(
-            path,
-            Hints(array, progress.part(i / len(paths), (i + 1) / len(paths)), space.grid if space else None),
-        )
+        _open(path, Hints(array, progress.part(i / len(paths), (i + 1) / len(paths)), space.grid if space else None))
         for i, path in enumerate(paths)
     ]
     layouts = [layout] if layout else get_args(Layout)

@@ -13,16 +13,7 @@ NSD_IMAGE_COLUMNS = ("73kid", "73k_id")
 # Names that published layouts use, best first.
 _SPECIFIC = (*NSD_IMAGE_COLUMNS, "stim_file", "file_path", "stimulus_name", "imgname", "current_image")
 _GENERIC = (
-    *(
-        "image",
-        "images",
-        "image_file",
-        "imagefile",
-        "image_name",
-        "imagename",
-        "image_filename",
-        "image_path",
-    ),
+    *("image", "images", "image_file", "imagefile", "image_name", "imagename", "image_filename", "image_path"),
     *("img", "picture", "stimulus", "stim", "stimulus_file", "stimfile", "file", "filename", "file_name"),
 )
 _LAST_RESORT = ("stimulus_id", "image_id")
