@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from voxelkeep_app.cli.terminal import (
+    ArrayName,
     AsJson,
+    Axes,
     ModelName,
     StudyPath,
     Subject,
@@ -71,8 +73,8 @@ def search(
     candidates: Annotated[int | None, typer.Option(metavar="N", help="Taken by class token. Default: 16.")] = None,
     model: ModelName = None,
     version: VersionNumber = None,
-    array: Annotated[str | None, typer.Option(metavar="NAME", help="Which array of the betas, if asked.")] = None,
-    layout: Annotated[str | None, typer.Option(metavar="AXES", help="Such as trials,voxels, if asked.")] = None,
+    array: ArrayName = None,
+    layout: Axes = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="For every trial's results.")] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -9,7 +9,16 @@ import typer
 
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
 from voxelkeep.typed import pairs
-from voxelkeep_app.cli.terminal import SessionNumber, StudyPath, Subject, display, open_study, print_session
+from voxelkeep_app.cli.terminal import (
+    ArrayName,
+    Axes,
+    SessionNumber,
+    StudyPath,
+    Subject,
+    display,
+    open_study,
+    print_session,
+)
 
 app = typer.Typer()
 
@@ -38,8 +47,8 @@ def add(
     label: Labels = None,
     column: Column = None,
     confounds: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="fMRIPrep's, one a run.")] = None,
-    array: Annotated[str | None, typer.Option(metavar="NAME", help="Which array of the file, if asked.")] = None,
-    layout: Annotated[str | None, typer.Option(metavar="AXES", help="Such as trials,voxels, if asked.")] = None,
+    array: ArrayName = None,
+    layout: Axes = None,
     date: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="The day of the scan.")] = None,
     notes: Annotated[str, typer.Option(metavar="TEXT")] = "",
     skip_missing_images: SkipMissing = False,

@@ -22,6 +22,8 @@ Subject = Annotated[str, typer.Option(metavar="ID", help="The participant.")]
 SessionNumber = Annotated[int, typer.Option("--session", metavar="N", help="The session, counted from 1.")]
 ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME", help="Default: the best on validation.")]
 VersionNumber = Annotated[int | None, typer.Option("--version", metavar="N", help="Default: the active one.")]
+ArrayName = Annotated[str | None, typer.Option("--array", metavar="NAME", help="Which array of the betas, if asked.")]
+Axes = Annotated[str | None, typer.Option("--layout", metavar="AXES", help="Such as trials,voxels, if asked.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -52,14 +52,14 @@ class Lease:
             return row is not None and overtaker(db, row) is not None
 
     @contextmanager
-    def blaming(self, what: str, failures: list[Exception]) -> Iterator[None]:
+    def blaming(self, what: str, on_failure: Callable[[Exception], None]) -> Iterator[None]:
         """Notes a failure of one part of the job, and lets the rest go on."""
         try:
             yield
         except (Cancelled, LeaseLost, StepAside):
             raise
         except Exception as error:
-            failures.append(error)
+            on_failure(error)
             with self.write() as db:
                 self.add_result(db, f"{what} stopped. {explain_failure(error)}")
 

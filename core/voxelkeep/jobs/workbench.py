@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import select
 
 from voxelkeep.actions.creating import clip_source
-from voxelkeep.actions.images import find_unshown_test_images
 from voxelkeep.errors import InputError
 from voxelkeep.facts import VersionFacts
 from voxelkeep.jobs.queue import Lease
@@ -72,9 +71,6 @@ class Workbench:
         settings = self.store.settings()
         self.images = self.store.locate(settings.images)
         self.embedder = Embedder(clip_source(self.store, settings), self.device)
-
-    def fill_pool(self, progress: Progress) -> None:
-        find_unshown_test_images(self.store, progress)
 
     def _survey(self, needed: set[int], kind: TargetKind) -> tuple[dict[int, Split], list[str], list[_Image]]:
         """The images' splits, the files that hold their targets, and the images that have none yet."""

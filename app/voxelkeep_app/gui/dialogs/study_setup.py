@@ -52,8 +52,9 @@ class _ClusterFields:
             for name in ("slurm_partition", "slurm_account")
         }
         self.numbers = {}
+        schemas = Settings.model_json_schema()["properties"]
         for name in ("slurm_gpus", "slurm_cpus", "slurm_memory_gb", "slurm_minutes"):
-            schema = Settings.model_json_schema()["properties"][name]
+            schema = schemas[name]
             box = self.numbers[name] = QSpinBox(minimum=schema["minimum"], maximum=schema["maximum"])
             box.setValue(getattr(settings, name))
         self._fields = holding(column(self._row(self.names), self._row(self.numbers)))

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import accumulate
 
 from voxelkeep import wording
+from voxelkeep.actions.images import find_unshown_test_images
 from voxelkeep.errors import InputError
 from voxelkeep.experiments import Arm, Comparison
 from voxelkeep.jobs.lanes import Lane, Steps, run_lanes
@@ -14,6 +15,7 @@ from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.workbench import Workbench, pool_for, session_spec
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import LinearRecipe, NetworkRecipe
+from voxelkeep.states import USABLE_STATES
 from voxelkeep.steps.replay import guide_spec, read_replay, step_keys
 from voxelkeep.steps.specs import Material, ReplaySpec, ReplayStep
 from voxelkeep.steps.summary import summarise
@@ -74,17 +76,17 @@ def _size(spec: ReplaySpec) -> int:
 def _replay(bench: Workbench, name: str, spec: ReplaySpec, failures: list[Exception], progress: Progress) -> Steps:
     """One that fails does not stop the others, whose steps are then cached for a comparison without it."""
     if not all(read_replay(bench.store.files, spec)):
-        with bench.lease.blaming(name, failures):
+        with bench.lease.blaming(name, failures.append):
             yield spec, progress.part(0, 1, f"Comparing {name}: ")
 
 
 def run(lease: Lease, progress: Progress) -> None:
     bench, files = Workbench(lease), lease.store.files
     request, arms = Comparison(**lease.arguments["request"]), [Arm(**arm) for arm in lease.arguments["arms"]]
-    bench.fill_pool(progress.part(0, 0))
+    find_unshown_test_images(bench.store, progress.part(0, 0))
     with lease.store.read() as db:
         rows = [lookup.get_session(db, request.subject, number) for number in lease.arguments["sessions"]]
-        if withdrawn := [row.number for row in rows if row.state in ("held", "excluded")]:
+        if withdrawn := [row.number for row in rows if row.state not in USABLE_STATES]:
             raise InputError(
                 f"Since this was queued, {wording.sessions(withdrawn)} was held or excluded. Compare again."
             )

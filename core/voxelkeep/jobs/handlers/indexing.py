@@ -13,7 +13,7 @@ from voxelkeep import wording
 from voxelkeep.errors import InputError
 from voxelkeep.intake.embeddings import open_embeddings, row_names, unit_rows
 from voxelkeep.intake.files import some
-from voxelkeep.intake.stimuli import identity, open_stimuli
+from voxelkeep.intake.stimuli import identity
 from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.workbench import Workbench
 from voxelkeep.progress import Progress
@@ -32,9 +32,11 @@ def _read_so_far(study: Path, job: int) -> dict[str, str | None]:
     return {}
 
 
-def _identities(lease: Lease, folder: Path, names: Sequence[str] | None, progress: Progress) -> dict[str, str | None]:
+def _identities(
+    bench: Workbench, folder: Path, names: Sequence[str] | None, progress: Progress
+) -> dict[str, str | None]:
     """None for a file that cannot be read, or whose name is not text."""
-    stimuli, known = open_stimuli(folder), _read_so_far(lease.store.root, lease.job)
+    stimuli, known = bench.embedder.stimuli(folder), _read_so_far(bench.store.root, bench.lease.job)
     names = names or stimuli.names
     for index, name in enumerate(names):
         progress("Reading images", index / len(names))
@@ -87,14 +89,14 @@ def run(lease: Lease, progress: Progress) -> None:
     if source.embeddings:
         embeddings = open_embeddings(source.embeddings, size)
         rows = row_names(len(embeddings), source.names, source.images)
-        found = _identities(lease, source.images, rows, progress.part(0, 0.9)) if source.images else {}
+        found = _identities(bench, source.images, rows, progress.part(0, 0.9)) if source.images else {}
         if unreadable := _unreadable(found):
             raise InputError(f"These images in {source.images} cannot be read: {some(unreadable)}.")
         catalogue = Catalogue(names=rows, identities=[found[name] or "" for name in rows] if found else None)
         chunks = _copied(embeddings, source.embeddings.name, progress.part(0.9 * bool(found), 1))
     else:
         assert source.images
-        catalogue, notes = _catalogue(source.images, _identities(lease, source.images, None, progress.part(0, 0.05)))
+        catalogue, notes = _catalogue(source.images, _identities(bench, source.images, None, progress.part(0, 0.05)))
         chunks = _embedded(bench, source.images, catalogue, progress.part(0.05, 1))
     vectors, names = write_gallery(lease.store.files, catalogue, size, chunks)
     images, count = source.images and lease.store.portable(source.images), len(catalogue.names)

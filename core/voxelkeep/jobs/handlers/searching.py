@@ -89,7 +89,7 @@ class _Searcher:
     def search(self, progress: Progress) -> tuple[Tensor, Tensor, Tensor]:
         """The candidates' scores and rows, and which of them is the image seen."""
         request, gallery = self.request, self.gallery
-        # One more than the top, so that likeness always has an image that is not the one seen.
+        # At least two, so that likeness always has an image that is not the one seen.
         count = max(request.candidates or (CANDIDATES if self.stored else len(self.pool)), request.k, 2)
         queries, kind = self._queries(progress.part(0, 0.6)), self.version.recipe.target
         scores, rows = gallery.search(queries, self.questions.brain, self.decoder, kind, count, progress.part(0.6, 1))

@@ -1,12 +1,13 @@
 """Gives each model the sessions that it has not had, and records the versions that result."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
 from voxelkeep import wording
+from voxelkeep.actions.images import find_unshown_test_images
 from voxelkeep.actions.states import refresh_states
 from voxelkeep.jobs.handlers.checking import check
 from voxelkeep.jobs.lanes import Lane, Steps, run_lanes
@@ -120,16 +121,14 @@ def _take_turns(
     bench: Workbench, turns: Sequence[_Turn], again: bool, failures: list[Exception], progress: Progress
 ) -> Steps:
     """One subject's. A model that fails sits out the rest of the job, and keeps no other from learning."""
-    stopped, own_failures = set[str](), list[Exception]()
+    stopped: set[str] = set()
 
-    @contextmanager
-    def blaming(names: Sequence[str]) -> Iterator[None]:
-        before = len(own_failures)
-        with bench.lease.blaming(f"{turns[0].subject}: {', '.join(names)}", own_failures):
-            yield
-        if len(own_failures) > before:
+    def blaming(names: Sequence[str]) -> AbstractContextManager[None]:
+        def stop(error: Exception) -> None:
             stopped.update(names)
-            failures.append(own_failures[-1])
+            failures.append(error)
+
+        return bench.lease.blaming(f"{turns[0].subject}: {', '.join(names)}", stop)
 
     for index, turn in enumerate(turns):
         where = f"{turn.subject}, {wording.sessions(turn.numbers)}"
@@ -157,7 +156,7 @@ def update(
     with bench.store.read() as db:
         turns = _plan(db, subject, model, together, again)
     if turns:
-        bench.fill_pool(progress.part(0, 0))
+        find_unshown_test_images(bench.store, progress.part(0, 0))
     failures: list[Exception] = []
     by_subject = [list(group) for _, group in groupby(turns, lambda turn: turn.subject)]
     run_lanes(
