@@ -113,3 +113,8 @@ def exported(study, number=1, subject="s1"):
     study.export(subject, number, out)
     with np.load(out, allow_pickle=False) as archive:
         return dict(archive)
+
+
+def without_times(status):
+    times = {"models": {"__all__": {"versions": {"__all__": {"created"}}}}}
+    return status.model_dump(exclude={"subjects": {"__all__": times}})

@@ -27,9 +27,20 @@ class JobFailed(VoxelkeepError):
 class DamagedStudy(VoxelkeepError):
     """A file of the study is not as it was written."""
 
+    cure = "Run `voxelkeep verify`, which rebuilds what it can, or restore a backup."
+
     def __init__(self, problem: str) -> None:
-        super().__init__(f"{problem} Run `voxelkeep verify`, which rebuilds what it can, or restore a backup.")
+        super().__init__(f"{problem} {self.cure}")
         self.problem = problem
+
+
+class DamagedDatabase(DamagedStudy):
+    """The study's database failed its check."""
+
+    cure = (
+        "Nothing more is written to it. Restore your latest backup into a new folder (File, Restore a backup, or "
+        "`voxelkeep restore`), and keep this folder: it has the files of any later sessions."
+    )
 
 
 def explain_failure(error: Exception) -> str:
@@ -41,8 +52,6 @@ def explain_failure(error: Exception) -> str:
         return "The disk is full. Free some space, and try again. Nothing was lost."
     if "database is locked" in text:
         return "Another program has kept the study locked for minutes. Close it, and try again. Nothing was lost."
-    if "malformed" in text:
-        return "The study's database is damaged. Restore a backup."
     if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
         return "Memory ran out. Close other programs or use a smaller mask, and try again. Nothing was lost."
     if (

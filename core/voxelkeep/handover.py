@@ -9,6 +9,9 @@ from voxelkeep.fields import Name, Paths
 
 Layout = Literal["trials,voxels", "voxels,trials", "x,y,z,trials", "trials,x,y,z", "trials,z,y,x"]
 
+# For a session that is replaced: exclude the same run and trial numbers again, or nothing.
+ExclusionChoice = Literal["keep", "drop"]
+
 
 class Columns(BaseModel, frozen=True, extra="forbid"):
     """Which column of a trial table holds what."""
@@ -38,3 +41,4 @@ class Handover(BaseModel, frozen=True, extra="forbid"):
     notes: str = ""
     skip_missing_images: bool = False
     replace: bool = False
+    exclusions: ExclusionChoice | None = None  # Without a choice they are kept if they fit the new files.

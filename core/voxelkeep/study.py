@@ -25,9 +25,11 @@ from voxelkeep.recipes import Recipe, named_recipe
 from voxelkeep.searches import Found, GallerySource, Search
 from voxelkeep.settings import DEFAULT_CLIP, Settings
 from voxelkeep.store import lookup
-from voxelkeep.store.database import DATABASE, Store
-from voxelkeep.store.outputs import require_folder, require_suffix
-from voxelkeep.store.places import report_name
+from voxelkeep.store.database import Store
+from voxelkeep.store.outputs import require_folder, require_replaceable, require_suffix
+from voxelkeep.store.places import COMPARISON_FILES, DATABASE, report_name
+from voxelkeep.upkeep import pruning
+from voxelkeep.upkeep.finishing import finish_removals, try_to_finish_interrupted_commands
 from voxelkeep.views import searches
 from voxelkeep.views.charts import Chart
 from voxelkeep.views.comparisons import ComparisonEntry, comparison_entries, read_comparison
@@ -41,6 +43,8 @@ if TYPE_CHECKING:
     from voxelkeep.intake.space import Region
     from voxelkeep.jobs.inbox import Inbox
     from voxelkeep.jobs.verifying import Damage
+    from voxelkeep.upkeep.backups import Backup
+    from voxelkeep.upkeep.unlisted import Unlisted
     from voxelkeep.views.curves import ModelCurves
     from voxelkeep.views.inside import Inside
     from voxelkeep.views.preview import Preview
@@ -56,7 +60,9 @@ class Study:
         self.path = Path(path).expanduser().resolve()
         self._store = Store.open(self.path)
         self.jobs = Jobs(self._store)
+        self.not_restored: list[str] = []  # after `restore`: what had been lost before the backup was made
         self._inbox: Inbox | None = None
+        try_to_finish_interrupted_commands(self._store)
 
     @classmethod
     def create(
@@ -136,11 +142,13 @@ class Study:
         from voxelkeep.actions.adding import add_session
 
         handover = validated(Handover, subject=subject, number=number, betas=betas, trials=trials, **options)
+        self._store.check()
         add_session(self._store, handover, progress, self._store.write)
         return self.session(handover.subject, number)
 
-    def start_add(self, handover: Handover) -> int:
-        return self.jobs.start(lambda db: submitting.submit_import(db, handover))
+    def start_add(self, handover: Handover, then_update: bool = False) -> int:
+        """Queues an import. With `then_update`, an update of the subject follows if the session was taken."""
+        return self.jobs.start(lambda db: submitting.submit_import(db, handover, then_update=then_update))
 
     def check(self, subject: str, number: int, watcher: Watcher | None = None) -> SessionStatus:
         """Scores a waiting session with the current model. `update` does this too, before it learns."""
@@ -166,6 +174,7 @@ class Study:
         """Queues the inbox's sessions that are whole, and unchanged since the previous call."""
         from voxelkeep.jobs.inbox import Inbox
 
+        finish_removals(self._store)  # Their folders must not be imported again.
         self._inbox = self._inbox or Inbox(self._store)
         jobs = self._inbox.poll()
         self.jobs.resume()
@@ -228,6 +237,7 @@ class Study:
         self, subject: str | None = None, model: str | None = None, together: bool = False, again: bool = False
     ) -> int:
         """`again` also offers the sessions of versions that were rejected or gone back from."""
+        self._store.check()
         return self.jobs.start(lambda db: submitting.submit_update(db, subject, model, together, again))
 
     def update(
@@ -331,6 +341,8 @@ class Study:
         """Replays the subject's sessions, and touches no model. With `out`, also writes the tables and the report."""
         if out is not None:
             require_folder(Path(out))
+            for name in COMPARISON_FILES:
+                require_replaceable(Path(out, name))
         job = self.jobs.wait(self.start_compare(subject, **options), watcher).id
         if out is not None:
             self.export_comparison(job, out)
@@ -380,9 +392,8 @@ class Study:
             return searches.gallery_entries(db)
 
     def remove_gallery(self, name: str) -> None:
-        from voxelkeep.actions.removing import remove_gallery
-
-        remove_gallery(self._store, name)
+        self._prepare_to_delete()
+        pruning.remove_gallery(self._store, name)
 
     def gallery_thumbnails(self, gallery: str | None, names: Collection[str]) -> dict[str, bytes]:
         """JPEGs by name. Without a gallery, of the study's own images."""
@@ -398,6 +409,7 @@ class Study:
     ) -> Found:
         if out is not None:
             require_suffix(Path(out), ".csv")
+            require_replaceable(Path(out))
         found = self.found(subject, self.jobs.wait(self.start_search(subject, **options), watcher).id)
         if found is None:
             raise VoxelkeepError("The search ended, but could not be read back from the study's cache.")
@@ -438,29 +450,51 @@ class Study:
 
         return verify(self._store, self.jobs, progress, watcher)
 
-    def backup(self, out: PathLike, progress: Progress = SILENT) -> None:
-        from voxelkeep.actions.backups import write_backup
+    def unlisted_files(self) -> Unlisted:
+        """Lists the files in the study's own folders that its database does not name. They are never deleted."""
+        from voxelkeep.upkeep.unlisted import unlisted_files
 
-        write_backup(self._store, Path(out), progress)
+        return unlisted_files(self._store)
+
+    def describe_findings(self, damage: Sequence[Damage]) -> list[str]:
+        """Words what `verify` found. It adds remarks on the lab's own files, and on others that no row names."""
+        from voxelkeep.jobs.verifying import describe_findings
+
+        return describe_findings(self._store, damage)
+
+    def backup(self, out: PathLike, progress: Progress = SILENT) -> Backup:
+        """Saves all that is sound in one archive, and checks it. The result says whether anything is missing."""
+        from voxelkeep.upkeep.backups import write_backup
+
+        try_to_finish_interrupted_commands(self._store)
+        return write_backup(self._store, Path(out), progress)
 
     @classmethod
     def restore(cls, archive: PathLike, path: PathLike, progress: Progress = SILENT) -> Self:
-        from voxelkeep.actions.backups import restore_backup
+        """Unpacks a backup into a new folder, if its database and every file in it are sound."""
+        from voxelkeep.upkeep.restoring import restore_backup
 
-        restore_backup(Path(archive), Path(path).expanduser().resolve(), progress)
-        return cls(path)
+        missing = restore_backup(Path(archive), Path(path).expanduser().resolve(), progress)
+        study = cls(path)
+        study.not_restored = missing
+        return study
+
+    def _prepare_to_delete(self) -> None:
+        """Checks the database anew, since its rows decide what goes."""
+        self._store.check()
+        try_to_finish_interrupted_commands(self._store)
 
     def prune(self, keep: int = 3, subject: str | None = None) -> int:
         """Deletes the weights of all but each model's active and `keep` newest versions. Returns the bytes freed."""
-        from voxelkeep.actions.removing import prune
+        self._prepare_to_delete()
+        return pruning.prune(self._store, keep, subject)
 
-        return prune(self._store, keep, subject)
+    def remove_subject(self, subject: str) -> list[str]:
+        """Erases a participant who has withdrawn consent, for good. Returns remarks on what of theirs may remain."""
+        from voxelkeep.upkeep.erasing import remove_subject
 
-    def remove_subject(self, subject: str) -> None:
-        """Erases everything of a participant who has withdrawn consent. This cannot be undone."""
-        from voxelkeep.actions.removing import remove_subject
-
-        remove_subject(self._store, subject)
+        self._prepare_to_delete()
+        return remove_subject(self._store, subject)
 
     # This computer
 

@@ -9,6 +9,7 @@ from voxelkeep.recipes import MIN_VALIDATION_TRIALS, Direction
 from voxelkeep.scoring.scores import Estimate, Forgetting, Metric, Score, Verdict
 
 NONE = "–"
+ERASED_PICTURE = "(erased picture)"
 SIMULATED = "Simulated participant: no real brain data."
 DIRECTION_NAMES: dict[Direction, str] = {"brain_to_image": "Brain to image", "image_to_brain": "Image to brain"}
 METRIC_NAMES: dict[Metric, str] = {"top1": "Top-1", "top5": "Top-5", "two_way": "Two-way"}
@@ -78,6 +79,20 @@ def ranges(numbers: Sequence[int]) -> str:
 
 def sessions(numbers: Sequence[int]) -> str:
     return f"session{'s' * (len(numbers) != 1)} {ranges(numbers)}"
+
+
+def restored_without(missing: Sequence[str]) -> str:
+    named = "; ".join(missing[:20])
+    more = f" and {len(missing) - 20:,} more" if len(missing) > 20 else ""
+    return (
+        f"The backup was not complete. These were already lost when it was made: {named}{more}. "
+        "Verify the study, which says how to mend it."
+    )
+
+
+def removed(subject: str, remarks: Sequence[str]) -> str:
+    done = f"Removed {subject}. Backups, exports and source files outside the study are not touched."
+    return "\n".join([done, *remarks])
 
 
 def score_sentence(score: Score | None) -> str:

@@ -18,6 +18,7 @@ from voxelkeep.steps.specs import Material, SessionSpec, UpdateSpec, VersionSpec
 from voxelkeep.steps.update import run_update
 from voxelkeep.store.arrays import Targets, write_betas
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.places import cache_folder
 
 NSD_VOXELS, TRIALS = 15_724, 750
 POOLED_TARGET = (1, 12_032)
@@ -94,7 +95,7 @@ class Participant:
             parent=parent and parent.version,
             guide=guide and guide.version,
             folder="versions",
-            cache="cache",
+            cache=cache_folder(1),
         )
         (result, seconds), peak = (
             apart(_timed_update, self.files, spec) if isolated else (_timed_update(self.files, spec), 0)

@@ -1,14 +1,13 @@
+"""Kills each operation, and fills the disk under it, at every step that writes: `python -m tests.faults`."""
+
 import argparse
 import multiprocessing
 import os
 import random
-import shutil
-import sqlite3
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -17,54 +16,15 @@ import torch._dynamo  # AdamW would import it anew in every child.
 
 import voxelkeep.jobs.handlers.updating
 import voxelkeep.report.writing  # noqa: F401
+from tests.faults import routine, upkeep
 from tests.faults.injecting import Saboteur
-from tests.lab import Lab, fingerprint, write_tiny_clip
-from tests.store.future_format import future_format
-from voxelkeep import Study
-from voxelkeep.errors import InputError, explain_failure
+from tests.lab import Lab, write_tiny_clip
+from voxelkeep.errors import explain_failure
 from voxelkeep.jobs.launcher import Launcher
 from voxelkeep.jobs.worker import work
-from voxelkeep.store import database
 
 FORK = multiprocessing.get_context("fork")
-
-
-def add(lab, path):
-    try:
-        lab.add(Study(path), 3)
-    except InputError as error:  # It was interrupted after its commit.
-        assert "already has a session 3" in str(error)
-
-
-def update(lab, path):
-    Study(path).update()
-
-
-def report(lab, path):
-    Study(path).report("s1", 1, path.parent / "out/report.html")
-
-
-def migration(lab, path):
-    vars(database).update(lab.future)
-    Study(path)
-
-
-OPERATIONS = (add, update, report, migration)
-
-
-def outcome(path):
-    """Everything that an undisturbed run and a recovered one must share."""
-    study = Study(path)
-    assert study.verify() == []
-    study.jobs.wait(study.start_update("s1", "linear"))  # Any next update clears leftovers.
-    timings = {"models": {"__all__": {"versions": {"__all__": {"created"}}}}}
-    files = {name: digest for name, digest in fingerprint(path).items() if name.startswith(("subjects", "targets"))}
-    assert not list(path.rglob("*.partial*"))
-    with closing(sqlite3.connect(path / database.DATABASE)) as connection:
-        schema = connection.execute("SELECT name, sql FROM sqlite_master ORDER BY name").fetchall()
-    tables = {name: digest for name, digest in fingerprint(path.parent / "out").items() if name.endswith(".csv")}
-    page = [page.read_text().count("<img") for page in path.parent.glob("out/*.html")]
-    return study.status().model_dump(exclude={"subjects": {"__all__": timings}}), files, schema, tables, page
+GROUP_OF = {operation: group for group in (routine, upkeep) for operation in group.OPERATIONS}
 
 
 def in_child(function, kill_after=None):
@@ -85,6 +45,7 @@ def in_child(function, kill_after=None):
 
 
 def interrupted(operation, lab, path, fault, at):
+    GROUP_OF[operation].enter(path)
     (saboteur := Saboteur(fault, at)).install()
     started = time.monotonic()
     try:
@@ -95,61 +56,64 @@ def interrupted(operation, lab, path, fault, at):
 
 
 def recovered(operation, lab, path):
-    if operation is migration:
-        vars(database).update(lab.future)
-    assert Study(path).verify() == []
-    operation(lab, path)
-    return outcome(path)
+    """The state that the next command finds, and the outcome of doing the operation again."""
+    group = GROUP_OF[operation]
+    group.enter(path)
+    return group.state(lab, path), group.recover(operation, lab, path)
 
 
 def trial(lab, operation, fault, at):
     with tempfile.TemporaryDirectory() as folder:
-        path = shutil.copytree(lab.root / "template", Path(folder, "study"))
+        path = GROUP_OF[operation].lay_out(lab, Path(folder))
         step, delay = (sys.maxsize, at) if fault == "random kill" else (at, None)
-        measured = in_child(partial(interrupted, operation, lab, path, fault, step), delay)
+        measured = fault and in_child(partial(interrupted, operation, lab, path, fault, step), delay)
         if delay and measured:  # It ended before the kill, so that one does not count.
             return trial(lab, operation, fault, delay * 0.7)
-        return measured, in_child(partial(recovered, operation, lab, path))
+        return measured, *in_child(partial(recovered, operation, lab, path))
 
 
 def prepare(root):
     lab = Lab(root, write_tiny_clip(root / "clip"), image_count=60, voxels=12, session_count=3, trials=36)
-    lab.future = future_format(root / "migrations")
-    warm = lab.study(root / "warm")  # Fills the user's cache, so that no child has to load CLIP.
-    lab.add(warm, 1, 2, 3)
-    warm.update()
-    study = lab.study(root / "template")
-    lab.add(study, 1)
-    study.update()
-    lab.add(study, 2)
+    routine.prepare(lab)
+    upkeep.prepare(lab)
     return lab
 
 
+def try_faults(pool, lab, operation, sample):
+    """Returns the number of faults that were tried."""
+    _, old_state, _ = trial(lab, operation, None, None)
+    (steps, seconds), new_state, expected = trial(lab, operation, "kill", sys.maxsize)
+    assert old_state is None or old_state != new_state
+    chance = random.Random(0)
+    cases = [(fault, at) for fault in ("kill", "full") for at in range(1, steps + 1)]
+    cases += [("random kill", chance.uniform(0, seconds)) for _ in range(50)]
+    cases = chance.sample(cases, sample) if sample else cases
+    killed = 0
+    results = pool.map(partial(trial, lab, operation), *zip(*cases, strict=True))
+    for case, (measured, state, outcome) in zip(cases, results, strict=True):
+        assert state in (old_state, new_state), f"{operation.__name__} left a mixture after {case}"
+        assert outcome == expected, f"{operation.__name__} differs after {case}"
+        killed += case[0] == "random kill" and measured is None
+    print(
+        f"{operation.__name__}: {steps} write steps; recovered from {len(cases)} faults ({killed} random kills landed)",
+        flush=True,
+    )
+    return len(cases)
+
+
 def main():
+    operations = {operation.__name__: operation for operation in GROUP_OF}
     parser = argparse.ArgumentParser(prog="python -m tests.faults")
     parser.add_argument("--sample", type=int, help="try only this many of the faults, for each operation")
-    sample, chance = parser.parse_args().sample, random.Random(0)
+    parser.add_argument("--only", nargs="+", choices=operations, default=operations, help="try only these operations")
+    arguments = parser.parse_args()
     torch.set_num_threads(1)
     Launcher._start = lambda launcher: work(launcher._store)  # The fault then hits the worker too.
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(2, FORK) as pool:
         os.environ.update(VOXELKEEP_CACHE=f"{folder}/cache", VOXELKEEP_DEVICE="cpu")
         lab = in_child(partial(prepare, Path(folder)))
-        for operation in OPERATIONS:
-            (steps, seconds), expected = trial(lab, operation, "kill", sys.maxsize)
-            cases = [(fault, at) for fault in ("kill", "full") for at in range(1, steps + 1)]
-            cases += [("random kill", chance.uniform(0, seconds)) for _ in range(50)]
-            cases = chance.sample(cases, sample) if sample else cases
-            killed = 0
-            for case, (measured, found) in zip(
-                cases, pool.map(partial(trial, lab, operation), *zip(*cases, strict=True)), strict=True
-            ):
-                assert found == expected, f"{operation.__name__} differs after {case}"
-                killed += case[0] == "random kill" and measured is None
-            print(
-                f"{operation.__name__}: {steps} write steps; recovered from {len(cases)} faults ({killed} "
-                "random kills landed)",
-                flush=True,
-            )
+        total = sum(try_faults(pool, lab, operations[name], arguments.sample) for name in arguments.only)
+    print(f"{total} faults in all")
 
 
 if __name__ == "__main__":

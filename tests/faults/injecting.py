@@ -1,17 +1,41 @@
-"""Counts the steps that write, and makes one of them the last."""
+"""Counts the steps that write or delete, and makes one of them the last."""
 
 import errno
 import os
+import shutil
 import signal
 import sqlite3
 import threading
+import zipfile
 from pathlib import Path
 
 from sqlalchemy import Engine, event
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from voxelkeep.store.database import Store
+
 _CHANGES = ("INSERT", "UPDATE", "DELETE", "CREATE", "ALTER")
+
+
+def _exists(path, *_, dir_fd=None):
+    return os.access(path, os.F_OK, dir_fd=dir_fd)
+
+
+def _is_new(path, *_):
+    return not _exists(path)
+
+
+def _precede(owner, name, step, when=lambda *_, **__: True):
+    """Makes each call of a function take a step first."""
+    function = getattr(owner, name)
+
+    def after_a_step(*arguments, **options):
+        if when(*arguments, **options):
+            step()
+        return function(*arguments, **options)
+
+    setattr(owner, name, after_a_step)
 
 
 class Saboteur:
@@ -39,26 +63,33 @@ class Saboteur:
         if self._is_hit():
             self._strike(OperationalError("", None, sqlite3.OperationalError("database or disk is full")))
 
+    def _step_that_needs_no_room(self, *_):
+        if self._is_hit() and self.fault == "kill":
+            self._strike(None)
+
     def install(self):
-        write_bytes, fsync, replace = Path.write_bytes, os.fsync, Path.replace
+        write_bytes = Path.write_bytes
 
         def half_then_all(path, data):
             write_bytes(path, data[: len(data) // 2])
             self._file_step()
             return write_bytes(path, data)
 
-        def after_a_step(function):
-            return lambda *arguments: (self._file_step(), function(*arguments))[1]
-
         def before_statement(connection, cursor, statement, *_):
             if statement.lstrip().startswith(_CHANGES):
                 self._database_step()
 
-        def after_commit(_):
-            if self.fault == "kill":
-                self._database_step()
-
-        Path.write_bytes, Path.replace, os.fsync = half_then_all, after_a_step(replace), after_a_step(fsync)
+        Path.write_bytes = half_then_all
+        for name in ("replace", "rename", "touch"):
+            _precede(Path, name, self._file_step)
+        _precede(os, "fsync", self._file_step)
+        _precede(os, "mkdir", self._file_step, when=_is_new)
+        _precede(shutil, "copyfileobj", self._file_step)
+        _precede(zipfile.ZipFile, "writestr", self._file_step)
+        for name in ("unlink", "rmdir"):
+            _precede(os, name, self._step_that_needs_no_room, when=_exists)
+        for name in ("snapshot", "vacuum"):
+            _precede(Store, name, self._database_step)
         event.listen(Engine, "before_cursor_execute", before_statement)
         event.listen(Engine, "commit", self._database_step)
-        event.listen(Session, "after_commit", after_commit)
+        event.listen(Session, "after_commit", self._step_that_needs_no_room)

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.damage import sql
 from tests.lab import model, states, weights
 from voxelkeep import Study
 from voxelkeep.errors import Cancelled, InputError
@@ -15,6 +16,7 @@ from voxelkeep.jobs import queue
 from voxelkeep.jobs.handlers import updating
 from voxelkeep.jobs.worker import work
 from voxelkeep.progress import SILENT, Progress
+from voxelkeep.steps import tasks
 from voxelkeep.store.database import Store
 
 _ROOT = Path(__file__).parents[2]
@@ -24,7 +26,7 @@ def test_a_sample_of_kills_and_full_disks_is_recovered_from():
     result = subprocess.run(
         [sys.executable, "-m", "tests.faults", "--sample", "4"], cwd=_ROOT, capture_output=True, text=True
     )
-    assert result.stdout.count("recovered from 4 faults") == 4, result.stderr
+    assert result.stdout.count("recovered from 4 faults") == 9, result.stderr
 
 
 def test_a_killed_worker_is_replaced_and_its_job_finished(learned, lab, worker_process):
@@ -55,6 +57,37 @@ def test_a_worker_that_wakes_after_its_job_was_taken_over_cannot_commit(learned,
     assert model(learned, "linear").active_version == 4
     updating.run(successor, SILENT)
     assert [len(model(learned, name).versions) for name in ("linear", "mlp")] == [5, 5]
+
+
+def test_a_worker_whose_job_was_taken_over_adds_no_image_to_the_pool(lab, tmp_path, no_worker, monkeypatch):
+    study = Study.create(tmp_path / "study", lab.images, clip=lab.clip)
+    lab.add(study, 1)
+    study.start_update()
+    store = Store.open(study.path)
+    sleeper = queue.claim(store)
+    monkeypatch.setattr("voxelkeep.views.jobs._SILENCE", timedelta(0))
+    queue.claim(store)
+    before = sql(study, "SELECT count(*) FROM image")
+    with pytest.raises(queue.LeaseLost):
+        updating.run(sleeper, SILENT)
+    assert sql(study, "SELECT count(*) FROM image") == before
+
+
+def test_a_worker_that_wakes_after_its_files_were_cleared_cannot_record_them(learned, lab, no_worker, monkeypatch):
+    lab.add(learned, 5)
+    learned.start_update(model="linear")
+    sleeper, run_update = queue.claim(Store.open(learned.path)), tasks.run_update
+
+    def then_sleep(*arguments):
+        result = run_update(*arguments)
+        monkeypatch.setattr("voxelkeep.views.jobs._SILENCE", timedelta(0))
+        Study(learned.path)
+        return result
+
+    monkeypatch.setattr(tasks, "run_update", then_sleep)
+    with pytest.raises(queue.LeaseLost):
+        updating.run(sleeper, SILENT)
+    assert model(learned, "linear").active_version == 4 and learned.verify() == []
 
 
 def test_a_job_that_keeps_killing_its_worker_is_given_up(learned, no_worker, monkeypatch):

@@ -1,5 +1,7 @@
 import shutil
 
+import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -11,6 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from tests.foreign import ForeignFiles
 from tests.lab import Lab, exported
 from voxelkeep import Study
 from voxelkeep.errors import InputError
@@ -24,6 +27,9 @@ class Life(RuleBasedStateMachine):
         self.lab, self.folder, self.moves = lab, folder, 0
         self.study = lab.study(folder / "study")
         self.offsets, self.excluded, self.scores = {}, set(), {}
+        self.trimmed = set()  # the sessions whose first trial is excluded
+        self.foreign = ForeignFiles()
+        self.foreign.plant_everywhere(self.study.path)
 
     @property
     def subject(self):
@@ -48,12 +54,63 @@ class Life(RuleBasedStateMachine):
     def replace(self, data):
         number = data.draw(st.sampled_from(sorted(self.offsets)))
         self._add(number, self.offsets[number] + 1, replace=True)
-        self.excluded.discard(number)
 
     @rule(data=st.data())
     def exclude(self, data):
         self.excluded.add(number := data.draw(st.sampled_from(sorted(self.offsets))))
         self.study.exclude("s1", number)
+
+    @precondition(lambda self: self.excluded)
+    @rule(data=st.data())
+    def include(self, data):
+        self.excluded.remove(number := data.draw(st.sampled_from(sorted(self.excluded))))
+        self.study.accept("s1", number)
+
+    @rule(data=st.data())
+    def exclude_a_trial(self, data):
+        self.trimmed.add(number := data.draw(st.sampled_from(sorted(self.offsets))))
+        self.study.exclude("s1", number, trials=[1])
+
+    @rule()
+    def plant_lookalikes(self):
+        self.foreign.plant_beside_ours(self.study.path)
+
+    @rule()
+    def add_and_erase_another_subject(self):
+        self.lab.add(self.study, 1, subject="s2", betas=-self.lab.sessions[1].betas)
+        self.study.update("s2", "linear")
+        self.study.report("s2", 1, self.study.path / "reports/s2_session-01.html")
+        self.study.remove_subject("s2")
+        assert not (self.study.path / "reports/s2_session-01.html").exists()
+
+    @rule()
+    def add_and_remove_a_gallery(self):
+        self.study.add_gallery("all", self.lab.images)
+        self.plant_lookalikes()
+        self.study.remove_gallery("all")
+
+    @precondition(lambda self: self.subject.best)
+    @rule()
+    def fill_the_cache(self):
+        self.study.search("s1")
+        self.study.inspect("s1")
+
+    @precondition(lambda self: not self.excluded)
+    @rule()
+    def compare(self):
+        self.study.compare("s1", protocol="1,1", methods=["linear"], seeds=1)
+
+    @rule()
+    def report_onto_a_foreign_file(self):
+        with pytest.raises(InputError, match="left alone"):
+            self.study.report("s1", None, self.study.path / "reports/s1_summary.html")
+
+    @rule()
+    def back_up_and_restore(self):
+        assert self.study.backup(self.folder / "nightly.zip").is_whole
+        restored = Study.restore(self.folder / "nightly.zip", self.folder / "restored")
+        assert restored.status() == self.study.status()
+        shutil.rmtree(restored.path)
 
     @rule(together=st.booleans())
     def update(self, together):
@@ -96,7 +153,14 @@ class Life(RuleBasedStateMachine):
         assert [session.number for session in subject.sessions] == sorted(self.offsets)
         assert {session.number for session in subject.sessions if session.state == "excluded"} == self.excluded
         for number, offset in self.offsets.items():
-            assert (exported(self.study, number)["betas"] == self.lab.sessions[number].betas + offset).all()
+            expected = self.lab.sessions[number].betas[int(number in self.trimmed) :] + offset
+            assert np.array_equal(exported(self.study, number)["betas"], expected)
+
+    @invariant()
+    def foreign_files_are_untouched_and_none_of_ours_is_left_over(self):
+        assert self.foreign.changed(self.study.path) == []
+        unlisted = self.study.unlisted_files()
+        assert unlisted.own == [] and set(unlisted.foreign) <= self.foreign.contents.keys()
 
     @invariant()
     def versions_never_change_and_the_active_one_is_usable(self):
@@ -116,5 +180,5 @@ class Life(RuleBasedStateMachine):
 def test_any_order_of_actions_keeps_the_study_whole(lab, tmp_path_factory):
     small = Lab(tmp_path_factory.mktemp("small"), lab.clip, image_count=60, voxels=12, session_count=5, trials=36)
     run_state_machine_as_test(
-        lambda: Life(small, tmp_path_factory.mktemp("life")), settings=settings(max_examples=8, stateful_step_count=14)
+        lambda: Life(small, tmp_path_factory.mktemp("life")), settings=settings(max_examples=8, stateful_step_count=18)
     )

@@ -1,7 +1,24 @@
-from PySide6.QtCore import QPointF, Qt
+import re
+
+from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, QComboBox, QHeaderView, QLabel, QToolTip
 
+from voxelkeep.views.charts import Chart, Point, Series
 from voxelkeep_app.gui import theme
+
+
+def hover(operator, plot, point, words):
+    """Follows a point until its tooltip shows. It moves while the cards around it are still being laid out."""
+    places = []
+
+    def shows():
+        places.append(plot.mapFromScene(plot.plotItem.getViewBox().mapViewToScene(QPointF(point.x, point.y))))
+        operator.qtbot.mouseMove(plot.viewport(), QPoint(1, 1))
+        operator.qtbot.mouseMove(plot.viewport(), places[-1])
+        return words in QToolTip.text()
+
+    operator.wait(shows)
+    return places[-1]
 
 
 def test_hovering_gives_values_and_a_click_goes_to_the_session(operator, learned):
@@ -9,11 +26,20 @@ def test_hovering_gives_values_and_a_click_goes_to_the_session(operator, learned
     plot = operator.tab("Curves").accuracy.plot
     operator.wait(lambda: plot.chart)
     point = plot.chart.series[0].points[1]
-    place = plot.mapFromScene(plot.plotItem.getViewBox().mapViewToScene(QPointF(point.x, point.y)))
-    operator.qtbot.mouseMove(plot.viewport(), place)
-    operator.wait(lambda: f"Two-way: {point.y:.1%}" in QToolTip.text())
+    place = hover(operator, plot, point, f"linear, sessions learned 2\nTwo-way: {point.y:.1%}")
     operator.click(plot.viewport(), pos=place)
     assert (view.tabs.currentWidget(), view.sessions.table.key) == (view.sessions, 2)
+
+
+def test_hovering_shows_every_curve_under_the_pointer(operator, learned):
+    operator.open(learned)
+    plot = operator.tab("Curves").accuracy.plot
+    operator.wait(lambda: plot.chart)
+    heights = {"below": 0.96, "above": 0.961, "far away": 0.6}
+    series = [Series(name, [Point(1, y), Point(2, y)]) for name, y in heights.items()]
+    plot.draw(Chart("", "", "Version", "Two-way", series))
+    hover(operator, plot, series[0].points[1], "below, version 2")
+    assert sorted(re.findall(r"Two-way: ([\d.]+)", QToolTip.text())) == ["96.0", "96.1"]
 
 
 def test_trials_filter_sort_compare_and_enlarge(operator, learned):

@@ -1,5 +1,26 @@
+import numpy as np
+import pytest
+from PySide6.QtWidgets import QFileDialog, QMessageBox
+
+from tests.damage import spoil
 from tests.lab import model
+from voxelkeep import Study
+from voxelkeep.errors import VoxelkeepError
 from voxelkeep_app.gui.dialogs import history, upkeep
+from voxelkeep_app.gui.widgets import paths
+
+
+def shows_all_its_text(label):
+    return label.height() >= label.heightForWidth(label.width())
+
+
+def restore_the_backup(operator, tmp_path):
+    operator.window.restore_backup()
+    restore = operator.dialog()
+    operator.type(restore.archive, next((tmp_path / "backups").iterdir()))
+    operator.type(restore.folder, tmp_path / "restored")
+    operator.click(restore.ok_button)
+    return restore
 
 
 def test_back_up_prune_verify_remove_and_restore(operator, learned, tmp_path):
@@ -28,15 +49,95 @@ def test_back_up_prune_verify_remove_and_restore(operator, learned, tmp_path):
     events = use(history.HistoryDialog, learned).table.model()
     operator.wait(lambda: events.rowCount() and events.index(0, 3).data().startswith("Pruned"))
 
-    removal = use(upkeep.RemoveSubjectDialog, learned)
+    removal = use(upkeep.RemoveSubjectDialog, learned, view.live.subject)
     operator.type(removal.name, "s1")
-    operator.confirm(removal)
+    operator.click(removal.ok_button)
     operator.wait(lambda: "no session yet" in view.sessions.empty.text())
 
-    restore = use(upkeep.RestoreDialog)
-    restore.succeeded.connect(operator.window.show_study)
-    operator.type(restore.archive, next((tmp_path / "backups").iterdir()))
-    operator.type(restore.folder, tmp_path / "restored")
-    operator.click(restore.ok_button)
+    removal.reject()
+    restore_the_backup(operator, tmp_path)
     operator.wait(lambda: operator.view is not view and operator.view.live.subject)
     assert len(operator.view.live.subject.sessions) == 4
+
+
+def test_the_selected_subject_is_the_one_that_is_named_and_erased(operator, learned, lab):
+    lab.add(learned, 5, subject="s2")
+    view = operator.open(learned)
+    view.subjects.setCurrentRow(1)
+    view.remove_subject()
+    dialog = operator.dialog()
+    assert dialog.heading.text() == "Erase s2?" and "the 1 session and 0 model versions of s2" in dialog.warning.text()
+    operator.type(dialog.name, "s1")
+    operator.click(dialog.ok_button)
+    assert "Nothing was erased" in dialog.problem.text() and len(learned.status().subjects) == 2
+    operator.wait(lambda: shows_all_its_text(dialog.warning) and shows_all_its_text(dialog.problem))
+    operator.type(dialog.name, "s2")
+    operator.click(dialog.ok_button)
+    operator.wait(lambda: dialog.warning.text().startswith("Removed s2."))
+    assert [subject.id for subject in learned.status().subjects] == ["s1"]
+
+
+def test_a_backup_that_is_not_complete_is_shown_as_a_problem_when_made_and_when_restored(operator, learned, tmp_path):
+    spoil(learned, "subjects/1/sessions/3.*")
+    upkeep.BackupDialog(operator.open(learned), learned).open()
+    backup = operator.dialog()
+    operator.type(backup.folder, tmp_path / "backups")
+    operator.click(backup.ok_button)
+    operator.wait(lambda: "NOT COMPLETE" in backup.problem.text() and shows_all_its_text(backup.problem))
+    backup.reject()
+    restore = restore_the_backup(operator, tmp_path)
+    operator.wait(lambda: restore not in operator.dialogs())
+    assert "the betas of s1, session 3" in operator.dialog().text()
+
+
+def replacement(operator, view, number, betas, table):
+    view.add_session(replacing=number)
+    dialog = operator.dialog()
+    operator.type(dialog.fields["betas"], betas)
+    operator.type(dialog.fields["trials"], table)
+    return dialog
+
+
+def test_a_replacement_asks_about_exclusions_that_do_not_fit(operator, study, lab):
+    lab.add(study, 1)
+    study.exclude("s1", 1, "asleep", runs=[2])
+    dialog = replacement(operator, operator.open(study), 1, lab.betas(2), lab.table(2))
+    operator.wait(lambda: "You had excluded run 2" in dialog.problem.text())
+    assert dialog.exclusions.isVisible() and not dialog.ok_button.isEnabled()
+    operator.choose(dialog.exclusions, "Drop")
+    operator.confirm(dialog)
+    operator.wait(lambda: study.session("s1", 1).used_trials == 360)
+
+
+def test_a_refused_replacement_starts_no_update(operator, learned, lab, tmp_path):
+    lab.add(learned, 5)
+    np.save(tmp_path / "twin.npy", lab.sessions[3].betas)
+    dialog = replacement(operator, operator.open(learned), 4, tmp_path / "twin.npy", lab.table(4))
+    operator.click(dialog.ok_button)
+    operator.wait(lambda: learned.jobs.recent()[0].state == "refused")
+    assert learned.jobs.recent()[0].kind == "import" and learned.session("s1", 5).state == "waiting"
+
+
+@pytest.mark.parametrize(
+    ("method", "dialog"),
+    [("history", history.HistoryDialog), ("disk_use", upkeep.PruneDialog)],
+    ids=["history", "disk"],
+)
+def test_a_read_that_fails_in_the_background_is_shown(operator, study, monkeypatch, method, dialog):
+    def fail(study):
+        raise VoxelkeepError("The drive has gone.")
+
+    monkeypatch.setattr(Study, method, fail)
+    dialog(operator.open(study), study).open()
+    operator.wait(lambda: operator.dialog().problem.text() == "The drive has gone.")
+
+
+@pytest.mark.parametrize(("answer", "is_taken"), [("Yes", True), ("No", False)])
+def test_saving_asks_before_it_replaces_a_file_whose_ending_was_not_typed(
+    operator, tmp_path, monkeypatch, answer, is_taken
+):
+    (tmp_path / "figure.png").write_text("The lab's own")
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "figure"), ""))
+    monkeypatch.setattr(QMessageBox, "exec", lambda box: getattr(QMessageBox.StandardButton, answer))
+    chosen = paths.ask_to_save(operator.window, "Export", "chart", [".png"])
+    assert chosen == (tmp_path / "figure.png" if is_taken else None)

@@ -1,9 +1,11 @@
 import shutil
 
 import numpy as np
+import pytest
 
 from tests.lab import states
 from voxelkeep import Study
+from voxelkeep.errors import InputError
 
 
 def deliver(lab, study, folder, number):
@@ -97,3 +99,46 @@ def test_a_problem_that_was_solved_by_hand_stays_solved(study, lab):
     poll(study)
     lab.add(study, 1)
     assert (poll(Study(study.path)), study.status().inbox_problems) == ([], [])
+
+
+def with_a_missing_image(lab, study):
+    table = deliver(lab, study, "sub-s1/ses-1", 1) / "trials.csv"
+    table.write_text(table.read_text().replace(lab.names[lab.sessions[1].images[0]], "unknown.png"))
+    (job,) = poll(study)
+    assert "unknown.png" in study.status().inbox_problems[0].reason
+    return job
+
+
+def test_a_retry_takes_the_settings_as_they_are_now(study, lab):
+    job = with_a_missing_image(lab, study)
+    study.configure(inbox_skips_missing_images=True)
+    study.jobs.retry(job)
+    study.jobs.wait(job)
+    assert (states(study), poll(study)) == (["waiting"], [])
+
+
+def test_a_changed_setting_makes_the_inbox_try_again_by_itself(study, lab):
+    with_a_missing_image(lab, study)
+    study.configure(inbox_skips_missing_images=True)
+    poll(study)
+    assert states(study) == ["waiting"]
+
+
+def test_a_retry_takes_the_files_that_are_there_now(study, lab):
+    job = with_a_missing_image(lab, study)
+    place = study.path / "inbox/sub-s1/ses-1"
+    (place / "trials.csv").unlink()
+    with pytest.raises(InputError, match="not both there"):
+        study.jobs.retry(job)
+    shutil.copy(lab.table(1), place / "mended.csv")
+    study.jobs.retry(job)
+    assert study.jobs.wait(job).results == ["s1: session 1 was added."]
+
+
+def test_a_retry_of_a_folder_that_is_refused_at_once_keeps_its_reason(study, lab):
+    deliver(lab, study, "sub-s1/ses-0", 1)
+    (job,) = poll(study)
+    (before,) = study.status().inbox_problems
+    with pytest.raises(InputError, match="greater than or equal to 1"):
+        study.jobs.retry(job)
+    assert study.status().inbox_problems == [before] and "greater than or equal to 1" in before.reason

@@ -2,31 +2,18 @@ import getpass
 import os
 import shutil
 import socket
-import sqlite3
 import stat
 import tempfile
-import zipfile
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from tests.lab import fingerprint, model, states, weights
+from tests.damage import spoil, sql
+from tests.lab import fingerprint, states
 from voxelkeep import Study
 from voxelkeep.errors import DamagedStudy, InputError
-from voxelkeep.jobs import queue
 from voxelkeep.store.database import Store
-
-
-def sql(study, statement):
-    with closing(sqlite3.connect(study.path / "study.sqlite")) as connection, connection:
-        connection.execute(statement)
-
-
-def spoil(study, pattern):
-    path = min(study.path.glob(pattern))
-    path.write_bytes(path.read_bytes()[:-4] + b"oops")
-    return path.name
 
 
 @pytest.mark.parametrize("pattern", ["targets/*", "subjects/1/models/1/v3/weights*", "subjects/1/models/2/v2/*"])
@@ -49,71 +36,6 @@ def test_verify_names_lost_betas_and_the_original_files_bring_them_back(learned,
 def test_verify_checks_the_database(learned):
     sql(learned, "DELETE FROM trial WHERE session_id = 2 AND number = 7")
     assert "session 2 of s1 lacks some of its trials" in learned.verify()[0].message
-
-
-def test_a_backup_taken_during_an_update_restores_whole(learned, lab, tmp_path):
-    lab.add(learned, 5, 6)
-    archive = tmp_path / "backup.zip"
-    learned.update(watcher=lambda job: job.results and not archive.exists() and learned.backup(archive))
-    restored = Study.restore(archive, tmp_path / "restored")
-    assert restored.verify() == []
-    restored.update()
-    assert weights(restored) == weights(learned)
-    with pytest.raises(InputError, match="not empty"):
-        Study.restore(archive, learned.path)
-
-
-def test_a_damaged_or_escaping_archive_restores_nothing(learned, tmp_path):
-    learned.backup(archive := tmp_path / "backup.zip")
-    content = bytearray(archive.read_bytes())
-    content[len(content) // 2] ^= 1
-    (flipped := tmp_path / "flipped.zip").write_bytes(content)
-    with zipfile.ZipFile(archive, "a") as opened:
-        opened.writestr("../escaped.txt", "")
-    for bad in (flipped, archive):
-        with pytest.raises(InputError, match="damaged"):
-            Study.restore(bad, tmp_path / "into/restored")
-    assert list((tmp_path / "into").iterdir()) == []
-
-
-def test_pruning_keeps_scores_curves_and_old_reports(learned, tmp_path):
-    learned.activate("s1", "mlp", 2)
-    curves, use = learned.curves("s1")[0].matrix, learned.disk_use()
-    freed = learned.prune(keep=1)
-    assert freed == use["weights"] - learned.disk_use()["weights"] > 0
-    assert [version.pruned for version in model(learned, "mlp").versions] == [True, False, True, False]
-    assert len(weights(learned)) == 3 and learned.curves("s1")[0].matrix == curves
-    learned.report("s1", 1, tmp_path / "r.html")
-    with pytest.raises(InputError, match="pruned"):
-        learned.activate("s1", "linear", 1)
-    learned.exclude("s1", 3)
-    learned.update()
-    assert model(learned, "linear").active.sessions == [1, 2, 4]
-
-
-def test_nothing_is_deleted_under_a_running_job(learned, no_worker):
-    learned.start_update()
-    queue.claim(Store.open(learned.path))
-    with pytest.raises(InputError, match="A job is running"):
-        learned.prune()
-
-
-def test_a_removed_subject_leaves_nothing_behind(learned, lab):
-    before, name = learned.status(), "withdrawn77"
-    (place := learned.path / f"inbox/sub-{name}/ses-1").mkdir(parents=True)
-    for path in (lab.betas(5), lab.table(5)):
-        shutil.copy(path, place)
-    learned.configure(inbox_reports=True)
-    learned.jobs.wait(*learned.poll_inbox(), *learned.poll_inbox())
-    learned.update()
-    learned.set_notes(name, 1, "private remark")
-    learned.retrieve(name, 1, 1, k=30)
-    learned.remove_subject(name)
-    traces = [name.encode(), b"private remark", lab.sessions[5].betas[0].tobytes()]
-    for path in learned.path.rglob("*"):
-        assert name not in str(path) and not (path.is_file() and any(trace in path.read_bytes() for trace in traces))
-    assert not (learned.path / "subjects/2").exists() and not (learned.path / "cache/2").exists()
-    assert learned.status() == before and learned.verify() == []
 
 
 def test_the_record_says_who_did_what(learned):

@@ -21,6 +21,11 @@ def last(arm):
     return arm.steps[-1].single["brain_to_image"]
 
 
+def all_scores(step):
+    """Two models that differ can tie in one score by chance, but hardly in every score and interval."""
+    return repr(step.single)
+
+
 @pytest.fixture
 def trainings(monkeypatch):
     """The number of earlier and of new sessions in each training."""
@@ -46,7 +51,8 @@ def test_the_command_writes_its_tables_and_report_and_touches_no_model(learned, 
     with (tmp_path / "out/results.csv").open() as stream:
         rows = {(r["method"], r["seed"], r["step"], r["direction"]): r for r in csv.DictReader(stream)}
     assert len(rows) == 3 * 2 * 3 * 2
-    assert rows["brain", "0", "3", "brain_to_image"]["top1"] != rows["brain", "1", "3", "brain_to_image"]["top1"]
+    first_seed, second_seed = (rows["brain", seed, "3", "brain_to_image"] for seed in "01")
+    assert any(first_seed[score] != second_seed[score] for score in ("top1", "top5", "two_way"))
     active = status.subjects[0].models[0].active
     for direction in ("brain_to_image", "image_to_brain"):
         assert float(rows["linear", "0", "3", direction]["two_way"]) == pytest.approx(
@@ -72,7 +78,7 @@ def test_methods_share_a_first_step_and_differ_where_they_should(learned, traini
     found = learned.compare("s1", protocol="2,2", methods=list(PAPER_METHODS), seeds=1, changes=QUICK)
     firsts = {}
     for arm in found.arms:
-        firsts.setdefault(arm.steps[0].single["brain_to_image"].two_way.value, []).append(arm.label)
+        firsts.setdefault(all_scores(arm.steps[0]), []).append(arm.label)
     assert list(firsts.values()) == [
         ["none", "l2", "lwf", "plop", "joint"],
         ["rehearsal", "dcl-l2", "brain"],
@@ -82,7 +88,7 @@ def test_methods_share_a_first_step_and_differ_where_they_should(learned, traini
         ["lite-mind"],
     ]
     assert (trainings.count((0, 2)), trainings.count((0, 4)), trainings.count((2, 2))) == (6, 1, len(found.arms) - 1)
-    assert len({(last(arm).two_way.value, last(arm).top1.value) for arm in found.arms}) == len(found.arms)
+    assert len({all_scores(arm.steps[-1]) for arm in found.arms}) == len(found.arms)
 
 
 def test_backward_transfer_and_differences_agree_with_the_studys_own_scores(learned):
@@ -155,7 +161,7 @@ def test_targets_data_and_regions_are_varied(learned, tmp_path):
     def compare(experiment, **options):
         return learned.compare("s1", experiment=experiment, methods=["linear"], seeds=1, **options).arms
 
-    assert len({last(arm).two_way.value for arm in compare("target")}) == 3
+    assert len({all_scores(arm.steps[-1]) for arm in compare("target")}) == 3
     every, half = compare("data")
     assert last(every).trials == last(half).trials and last(every).two_way.value > last(half).two_way.value
     np.save(tmp_path / "atlas.npy", np.repeat([1, 2, 3], [4, 16, 100]))

@@ -43,11 +43,15 @@ def test_weights_that_cannot_be_had_are_an_error(lab, tmp_path):
         Clip(folder, torch.device("cpu"))
 
 
-def test_another_study_takes_its_targets_from_the_cache(learned, study, lab, monkeypatch):
+def test_another_study_takes_its_targets_from_the_cache(study, lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("VOXELKEEP_CACHE", str(tmp_path / "cache"))
+    first = lab.study(tmp_path / "first")
+    lab.add(first, 1)
+    first.update(model="linear")
     monkeypatch.delattr(Clip, "targets")
     lab.add(study, 1)
     study.update(model="linear")
-    assert model(study, "linear").active.brain_to_image == model(learned, "linear").versions[0].brain_to_image
+    assert model(study, "linear").active.brain_to_image == model(first, "linear").active.brain_to_image
 
 
 def test_a_studys_weights_may_move_but_not_change(learned, lab, tmp_path):

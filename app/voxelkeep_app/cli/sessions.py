@@ -53,6 +53,10 @@ def add(
     notes: Annotated[str, typer.Option(metavar="TEXT")] = "",
     skip_missing_images: SkipMissing = False,
     replace: Annotated[bool, typer.Option("--replace", help="Take the place of a session of that number.")] = False,
+    exclusions: Annotated[
+        str | None,
+        typer.Option(metavar="keep|drop", help="For excluded trials that do not fit the new files, if asked."),
+    ] = None,
 ) -> None:
     """Check one session, and store it."""
     opened, subject = open_study(study), subject.strip()
@@ -73,6 +77,7 @@ def add(
             notes=notes,
             skip_missing_images=skip_missing_images,
             replace=replace,
+            exclusions=exclusions,
         )
         try:
             added = opened.check(subject, session, shown.watch)

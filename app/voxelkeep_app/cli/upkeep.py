@@ -14,29 +14,35 @@ app = typer.Typer()
 @app.command("verify")
 def verify(study: StudyPath) -> None:
     """Check every file and the database, and rebuild what can be derived. Exits 1 if anything was damaged."""
+    opened = open_study(study)
     with display() as shown:
-        damage = open_study(study).verify(shown.progress, shown.watch)
-    print("\n".join(found.message for found in damage) or "The study is sound.")
-    if damage:
+        verified = opened.verify(shown.progress, shown.watch)
+    print("\n".join(opened.describe_findings(verified)))
+    if not all(damage.is_harmless for damage in verified):
         raise typer.Exit(1)
 
 
 @app.command("backup")
 def backup(study: StudyPath, out: Annotated[Path, typer.Option(metavar="FILE.zip")]) -> None:
-    """Save the study in one archive. It may be in use meanwhile."""
+    """Save the study in one archive, and check it. Exits 1 if the study has lost a file that the backup then lacks."""
     with display() as shown:
-        open_study(study).backup(out, shown.progress)
-    print(f"Wrote {out}")
+        saved = open_study(study).backup(out, shown.progress)
+    print(saved.summary)
+    if not saved.is_whole:
+        raise typer.Exit(1)
 
 
 @app.command("restore")
 def restore(archive: Annotated[Path, typer.Argument(metavar="FILE.zip")], study: StudyPath) -> None:
-    """Unpack a backup into a new folder, and check it."""
-    from voxelkeep import Study
+    """Check a backup, and unpack it into a new folder. Exits 1 if it was not complete."""
+    from voxelkeep import Study, wording
 
     with display() as shown:
         restored = Study.restore(archive, study, shown.progress)
     print(f"Restored the study {restored.path}")
+    if restored.not_restored:
+        print(wording.restored_without(restored.not_restored))
+        raise typer.Exit(1)
 
 
 @app.command("disk-use")
@@ -65,10 +71,12 @@ def remove_subject(
     study: StudyPath, subject: Subject, yes: Annotated[bool, typer.Option("--yes", help="Confirm it.")] = False
 ) -> None:
     """Erase a participant who has withdrawn consent."""
+    from voxelkeep import wording
+
     if not yes:
         raise InputError(f"This erases everything of {subject}, and cannot be undone. Add --yes to go ahead.")
-    open_study(study).remove_subject(subject)
-    print(f"Removed {subject}. Backups, exports and source files outside the study are not touched.")
+    remarks = open_study(study).remove_subject(subject)
+    print(wording.removed(subject, remarks))
 
 
 @app.command("history")

@@ -14,13 +14,16 @@ _Result = TypeVar("_Result")
 
 
 class Background(QObject):
-    """Runs calls in order. With `latest_only`, a new call supersedes those before it."""
+    """Runs calls in order, and gives the message of one that fails to `on_failure`.
 
-    failed = Signal(str)
+    With `latest_only`, a new call supersedes those before it.
+    """
+
     _finished = Signal(int, object)
 
-    def __init__(self, parent: QObject, latest_only: bool = True) -> None:
+    def __init__(self, parent: QObject, on_failure: Callable[[str], Any], latest_only: bool = True) -> None:
         super().__init__(parent)
+        self._on_failure = on_failure
         self._latest_only, self._asked, self._answered = latest_only, 0, 0
         self._thread = ThreadPoolExecutor(1, "voxelkeep-background")
         self._finished.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
@@ -45,12 +48,9 @@ class Background(QObject):
             result = work()
             outcome = partial(then, result) if then else None
         except Exception as error:
-            outcome = partial(self._fail, explain_failure(error))
+            outcome = partial(self._on_failure, explain_failure(error))
         with suppress(RuntimeError):  # The window has closed.
             self._finished.emit(ticket, outcome)
-
-    def _fail(self, message: str) -> None:
-        self.failed.emit(message)
 
     def _deliver(self, ticket: int, outcome: Callable[[], Any] | None) -> None:
         self._answered = ticket

@@ -36,13 +36,11 @@ class LiveStudy(QObject):
         self.jobs: list[Job] = []
         self._subject: str | None = None
         self._revision: object = None
-        self._poller, self._reader, self._charter, self._inbox = (Background(self) for _ in range(4))
-        self._actor = Background(self, latest_only=False)
-        self._actor.failed.connect(self.failed)
-        self._charter.failed.connect(self.failed)
-        for background in (self._poller, self._reader, self._inbox):
-            background.failed.connect(self.trouble)
-        self._reader.failed.connect(self._read_again_later)
+        self._poller = Background(self, self.trouble.emit)
+        self._inbox = Background(self, self.trouble.emit)
+        self._reader = Background(self, self._read_again_later)
+        self._charter = Background(self, self.failed.emit)
+        self._actor = Background(self, self.failed.emit, latest_only=False)
         # The plots' library loads once the sessions are on screen, before anyone asks for a plot.
         self.changed.connect(self._load_plots, Qt.ConnectionType.SingleShotConnection)
         for interval, slot in ((_POLL_MS, self._poll), (_INBOX_MS, self.poll_inbox)):
@@ -103,7 +101,8 @@ class LiveStudy(QObject):
     def _load_plots(self) -> None:
         QTimer.singleShot(200, self, lambda: self._inbox.run(lambda: import_module("voxelkeep_app.gui.widgets.plot")))
 
-    def _read_again_later(self) -> None:
+    def _read_again_later(self, message: str) -> None:
+        self.trouble.emit(message)
         self._revision = ()
 
     def _show_status(self, status: StudyStatus) -> None:

@@ -10,15 +10,14 @@ from PySide6.QtCore import QByteArray, QSettings
 from PySide6.QtGui import QAction, QActionGroup, QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QMenu, QMessageBox, QStackedWidget
 
-from voxelkeep import Study
+from voxelkeep import Study, wording
 from voxelkeep_app.gui import theme
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.add_dataset import AddDatasetDialog
-from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.dialogs.doctor import DoctorDialog
 from voxelkeep_app.gui.dialogs.history import HistoryDialog
 from voxelkeep_app.gui.dialogs.study_setup import NewStudyDialog, SettingsDialog
-from voxelkeep_app.gui.dialogs.upkeep import BackupDialog, PruneDialog, RemoveSubjectDialog, RestoreDialog, VerifyDialog
+from voxelkeep_app.gui.dialogs.upkeep import BackupDialog, PruneDialog, RestoreDialog, VerifyDialog
 from voxelkeep_app.gui.study_view import StudyView
 from voxelkeep_app.gui.welcome import Welcome, remember_study
 from voxelkeep_app.gui.widgets import paths
@@ -36,8 +35,7 @@ class MainWindow(QMainWindow):
         super().__init__()
         self.view: StudyView | None = None
         self._study_actions: list[QAction] = []
-        self._opener = Background(self)
-        self._opener.failed.connect(self._opening_failed)
+        self._opener = Background(self, self._opening_failed)
         self.welcome = Welcome(self.new_study, self._choose_study, self.open_demo)
         self.welcome.study_chosen.connect(self.open_study)
         self._pages = QStackedWidget()
@@ -65,7 +63,7 @@ class MainWindow(QMainWindow):
         )
         self._add(file, "&New study…", self.new_study, "Ctrl+N")
         self._add(file, "&Open a study…", self._choose_study, "Ctrl+O")
-        self._add(file, "&Restore a backup…", lambda: self._open_from(RestoreDialog(self)))
+        self._add(file, "&Restore a backup…", self.restore_backup)
         self._add(file, "Open the &demo", self.open_demo)
         self._add_for_study(file, "&Close the study", lambda _: self.close_study(), "Ctrl+W")
         file.addSeparator()
@@ -83,7 +81,7 @@ class MainWindow(QMainWindow):
         self._add_for_study(study, "&Verify…", lambda v: VerifyDialog(v, v.live.study).open())
         self._add_for_study(study, "&Back up…", lambda v: BackupDialog(v, v.live.study).open())
         self._add_for_study(study, "Disk use and &pruning…", lambda v: PruneDialog(v, v.live.study).open())
-        self._add_for_study(study, "&Remove a subject…", lambda v: RemoveSubjectDialog(v, v.live.study).open())
+        self._add_for_study(study, "&Remove this subject…", StudyView.remove_subject)
         study.addSeparator()
         self._add_for_study(study, "&Settings…", lambda v: SettingsDialog(v, v.live.study).open(), "Ctrl+,")
 
@@ -112,11 +110,19 @@ class MainWindow(QMainWindow):
         )
 
     def new_study(self) -> None:
-        self._open_from(NewStudyDialog(self))
-
-    def _open_from(self, dialog: RequestDialog) -> None:
+        dialog = NewStudyDialog(self)
         dialog.succeeded.connect(self.show_study)
         dialog.open()
+
+    def restore_backup(self) -> None:
+        dialog = RestoreDialog(self)
+        dialog.succeeded.connect(self._show_restored)
+        dialog.open()
+
+    def _show_restored(self, study: Study) -> None:
+        self.show_study(study)
+        if study.not_restored:
+            show_message(self, "Restored, but not complete", wording.restored_without(study.not_restored))
 
     def _choose_study(self) -> None:
         for folder in paths.ask_to_open(self, "Open a study", "folder"):

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QListWidget, QListWidgetItem, QSizePolicy, QTabWid
 from voxelkeep import Study, wording
 from voxelkeep.views.jobs import Job
 from voxelkeep_app.gui.dialogs.add_session import AddSessionDialog
+from voxelkeep_app.gui.dialogs.upkeep import RemoveSubjectDialog
 from voxelkeep_app.gui.job_bar import JobBar
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.compare import ComparePanel
@@ -156,6 +157,10 @@ class StudyView(QWidget):
     def update_subject(self) -> None:
         if subject := self.live.subject:
             self.live.act(lambda: self.live.study.start_update(subject.id))
+
+    def remove_subject(self) -> None:
+        if subject := self.live.subject:
+            RemoveSubjectDialog(self, self.live.study, subject).open()
 
     def export_report(self, summary: bool = False) -> None:
         if subject := self.live.subject:

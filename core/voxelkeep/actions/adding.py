@@ -1,13 +1,13 @@
 """Takes a session in. All of it is read and checked before anything is written."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 
 from sqlalchemy import select
 
 from voxelkeep.actions.assessing import assess, earlier_profiles, insert_session
 from voxelkeep.actions.images import register_pictures, splits_of
 from voxelkeep.actions.models import default_models
+from voxelkeep.actions.replacing import Earlier, is_same_data, keep_decisions, keep_exclusions
 from voxelkeep.actions.states import refresh_states, withdraw
 from voxelkeep.errors import InputError
 from voxelkeep.facts import Flag, Imported
@@ -18,14 +18,15 @@ from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.progress import Progress
 from voxelkeep.scoring.quality import NO_DATA, empty_trials
 from voxelkeep.store import lookup
-from voxelkeep.store.arrays import content_hash, write_betas
-from voxelkeep.store.database import Db, Store, read_settings, write_settings
+from voxelkeep.store.arrays import content_hash, read_betas, write_betas
+from voxelkeep.store.database import Db, Store, Transaction, read_settings, write_settings
+from voxelkeep.store.deleting import files_in_own_folders
+from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import StoredTrial
+from voxelkeep.store.ownership import has_recorded_name, is_own
 from voxelkeep.store.places import subject_folder
 from voxelkeep.store.spaces import voxel_space
 from voxelkeep.store.tables import SessionRow, SubjectRow
-
-Transaction = Callable[[], AbstractContextManager[Db]]
 
 
 def _subject(db: Db, name: str) -> SubjectRow | None:
@@ -67,14 +68,31 @@ def _trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
     ]
 
 
-def _is_repeat(db: Db, existing: SessionRow, betas_hash: str, trials: list[StoredTrial]) -> bool:
-    stored = lookup.trials_of(db, existing.id)
-    same_table = [(t.image_name, t.correct) for t in stored] == [(t.image_name, t.correct) for t in trials]
-    return existing.betas_hash == betas_hash and same_table
+def _is_someone_elses(files: StudyFiles, subject_id: int, betas_hash: str) -> bool:
+    """Whether the folder that a new subject would get is taken.
+
+    The lab may have made it. Or an older database was put back, and the folder has the sessions of a subject whom that
+    does not know. If the new betas are among those, it is the same person, who gets their folder back.
+    """
+    folder = files.root / subject_folder(subject_id)
+    if folder.exists() and not (folder / "sessions").is_dir():
+        return True
+    unrecorded = files.markers.found("unrecorded")
+    sessions = [
+        name
+        for name in files_in_own_folders(files, f"{subject_folder(subject_id)}/sessions")
+        if has_recorded_name(name) and name not in unrecorded and is_own(files.root, name)
+    ]
+    return bool(sessions) and all(content_hash(read_betas(files, name)) != betas_hash for name in sessions)
 
 
-def _new_subject(db: Db, name: str, space: VoxelSpace) -> SubjectRow:
+def _new_subject(db: Db, files: StudyFiles, name: str, space: VoxelSpace, betas_hash: str) -> SubjectRow:
+    # Two people must never share a folder, or erasing one would take the other's files.
+    subject_id = lookup.last_subject_id(db) + 1
+    while _is_someone_elses(files, subject_id, betas_hash):
+        subject_id += 1
     subject = SubjectRow(
+        id=subject_id,
         name=name,
         voxels=len(space),
         grid=list(space.grid.shape),
@@ -94,37 +112,50 @@ def _remember_columns(db: Db, handover: Handover) -> None:
         write_settings(db, settings.model_copy(update={"columns": (handover.columns, *others)}))
 
 
+def _earlier(db: Db, subject: SubjectRow | None, handover: Handover) -> Earlier | None:
+    session = lookup.find_session(subject, handover.number) if subject and handover.replace else None
+    return Earlier(session.id, session.path, lookup.trials_of(db, session.id)) if session else None
+
+
 def add_session(
     store: Store, handover: Handover, progress: Progress, write: Transaction, may_be_repeat: bool = False
 ) -> bool:
-    """False if `may_be_repeat` and the study has this very session already."""
+    """Stores a session. Returns False if `may_be_repeat` and the study has this very session already."""
     with store.read() as db:
         settings, subject = read_settings(db), _subject(db, handover.subject)
         if not may_be_repeat:
             lookup.session_to_replace(subject, handover.number, handover.replace)
         known = voxel_space(subject) if subject else None
         profiles = earlier_profiles(subject, handover.number)
+        earlier = _earlier(db, subject, handover)
     stimuli = open_stimuli(store.locate(settings.images))
     session = read_session(handover, stimuli, known, settings.columns, progress.part(0, 0.85))
     progress("Checking the scan", 0.85)
     betas_hash = content_hash(session.betas)
     with store.read() as db:
         trials = _trials(db, session)
+    notes = list(session.notes)
+    if earlier:
+        trials, remarks = keep_exclusions(store.files, earlier, trials, session.betas, handover.exclusions)
+        notes += remarks
     row = assess(session.betas, trials, profiles)
 
     progress("Storing the session", 0.95)
     with write() as db:
         # Another operator may have added something while the files were read.
-        subject = _subject(db, handover.subject) or _new_subject(db, handover.subject, session.space)
+        subject = _subject(db, handover.subject)
+        if subject is None:
+            subject = _new_subject(db, store.files, handover.subject, session.space, betas_hash)
         if not session.space.same_as(space := voxel_space(subject)):
             raise InputError(f"These betas have {session.space}, but subject {subject.name} has {space}.")
         existing = lookup.find_session(subject, handover.number)
-        if may_be_repeat and existing and _is_repeat(db, existing, betas_hash, trials):
+        is_same = existing is not None and is_same_data(existing, lookup.trials_of(db, existing.id), betas_hash, trials)
+        if may_be_repeat and is_same and not handover.replace:
             return False
         flags = list(_twin_flags(db, handover, betas_hash))
-        if replaced := lookup.session_to_replace(subject, handover.number, handover.replace):
-            replaced.current = False
-            withdraw(replaced)
+        replaced = lookup.session_to_replace(subject, handover.number, handover.replace)
+        if replaced and (earlier is None or earlier.id != replaced.id):
+            raise InputError(f"Someone else changed session {handover.number} just now. Look at it again.")
         if session.stated_session not in (None, handover.number):
             message = (
                 f"Its table says session {session.stated_session}, not {handover.number}. It may be the wrong table."
@@ -132,14 +163,21 @@ def add_session(
             flags.append(Flag(code="session_number", message=message, holds=True))
 
         ids = register_pictures(db, filter(None, session.pictures))
-        imported = Imported(sources=session.sources, notes=session.notes, motion=session.motion, flags=flags)
-        row.number, row.betas_hash, row.imported = (handover.number, betas_hash, imported.model_dump(mode="json"))
-        row.scan_date = session.scan_date or (replaced.scan_date if replaced else None)
-        row.notes = handover.notes or (replaced.notes if replaced else "")
+        imported = Imported(sources=session.sources, notes=notes, motion=session.motion, flags=flags)
+        row.number = handover.number
+        row.betas_hash = betas_hash
+        row.imported = imported.model_dump(mode="json")
+        row.scan_date = session.scan_date
+        row.notes = handover.notes
+        if replaced:
+            keep_decisions(replaced, row, is_same)
+            replaced.current = False
+            withdraw(replaced)
         row.path = write_betas(store.files, f"{subject_folder(subject.id)}/sessions/{row.number}", session.betas)
         pairs = zip(trials, session.pictures, strict=True)
         insert_session(db, subject, row, [t._replace(image_id=ids[p.identity] if p else None) for t, p in pairs])
         refresh_states(subject)
         _remember_columns(db, handover)
         lookup.record_event(db, f"{'Replaced' if replaced else 'Added'} session {row.number}", subject)
+    store.files.recorded(row.path)
     return True

@@ -12,10 +12,10 @@ from voxelkeep.intake.stimuli import Picture, Stimuli, open_stimuli
 from voxelkeep.intake.tables.name_list import read_name_list
 from voxelkeep.progress import Progress
 from voxelkeep.settings import CLIP_MODELS, Settings
-from voxelkeep.store.database import DATABASE, Store, read_settings, write_settings
+from voxelkeep.store.database import Store, read_settings, write_settings
 from voxelkeep.store.files import make_shared_folder
 from voxelkeep.store.lookup import record_event
-from voxelkeep.store.places import OWN_FOLDERS
+from voxelkeep.store.places import DATABASE, OWN_FOLDERS
 from voxelkeep.store.tables import StudyRow
 from voxelkeep.vision.weights import offered_name, require_weights, weights_key
 

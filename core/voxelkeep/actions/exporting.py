@@ -11,7 +11,7 @@ from voxelkeep.settings import CLIP_MODELS
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import get_session, get_subject, trials_of, weights_path
-from voxelkeep.store.outputs import output_file
+from voxelkeep.store.outputs import output_file, output_files, overwritten_file
 from voxelkeep.views.inside import Inside
 from voxelkeep.views.models import choose_version
 from voxelkeep.vision.weights import CONFIG, WEIGHTS, fetch, offered_name
@@ -44,17 +44,17 @@ def export_voxel_map(found: Inside, out: Path) -> None:
     import nibabel
 
     if not found.space.grid.is_volume:
-        with output_file(out, ".npy") as temporary, temporary.open("wb") as stream:
+        with overwritten_file(out, ".npy") as temporary, temporary.open("wb") as stream:
             np.save(stream, found.voxel_map)
         return
     image = nibabel.Nifti1Image(found.voxel_map, found.space.grid.affine).to_bytes()
-    with output_file(out, ".nii.gz", ".nii") as temporary:
+    with overwritten_file(out, ".nii.gz", ".nii") as temporary:
         temporary.write_bytes(gzip.compress(image) if out.suffix.casefold() == ".gz" else image)
 
 
 def save_weights(folder: Path, clip: str) -> None:
     if (name := offered_name(clip)) is None:
         raise InputError(f"There is no CLIP model '{clip}'. Those on offer are {', '.join(CLIP_MODELS)}.")
-    for file in (CONFIG, WEIGHTS):
-        with output_file(folder / file, file) as temporary:
-            shutil.copyfile(fetch(name, file), temporary)
+    with output_files(folder) as draft:
+        for file in (CONFIG, WEIGHTS):
+            shutil.copyfile(fetch(name, file), draft / file)

@@ -3,16 +3,18 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import Picture, open_stimuli
+from voxelkeep.intake.subject_names import subjects_in
 from voxelkeep.progress import Progress
 from voxelkeep.scoring.scores import POOL
 from voxelkeep.states import Split
-from voxelkeep.store.database import Db, Store, read_settings
-from voxelkeep.store.tables import ImageRow, ThumbnailRow
+from voxelkeep.store.database import Db, Store, Transaction, read_settings
+from voxelkeep.store.lookup import subjects, test_images
+from voxelkeep.store.tables import ERASED, ImageRow, ThumbnailRow
 
 _SHARE = 0.1
 
@@ -51,33 +53,40 @@ def register_pictures(db: Db, pictures: Iterable[Picture], split: Split | None =
     new = [
         ImageRow(identity=identity, split=split or splits[identity]) for identity in distinct if identity not in rows
     ]
+    erased = [row for row in rows.values() if row.name == ERASED]
     rows |= {row.identity: row for row in new}
     for identity, row in rows.items():
         row.name = distinct[identity].name  # The latest name is the one under which the file can be found.
     db.add_all(new)
     db.flush()
     db.add_all(ThumbnailRow(image_id=row.id, jpeg=distinct[row.identity].thumbnail) for row in new)
+    for row in erased:
+        db.get_one(ThumbnailRow, row.id).jpeg = distinct[row.identity].thumbnail
     return {identity: row.id for identity, row in rows.items()}
 
 
-def find_unshown_test_images(store: Store, progress: Progress) -> None:
+def find_unshown_test_images(store: Store, write: Transaction, progress: Progress) -> None:
     """Looks through the stimuli until there are enough test images for a full pool from the first update."""
     with store.read() as db:
         settings = read_settings(db)
-        wanted = POOL - (db.scalar(select(func.count()).where(ImageRow.split == "test")) or 0)
-        known = dict(db.execute(select(ImageRow.name, ImageRow.identity)).all())
+        wanted = POOL - len(test_images(db))
+        known_names = set(db.scalars(select(ImageRow.name)))
+        subject_ids = {subject.name.casefold() for subject in subjects(db)}
+        identities = set(db.scalars(select(ImageRow.identity)))
     if settings.test_images_listed or wanted <= 0 or not store.locate(settings.images).exists():
         return
     stimuli = open_stimuli(store.locate(settings.images))
-    identities, found = set(known.values()), list[Picture]()
+    found: list[Picture] = []
     for name in stimuli.names:
         if len(found) == wanted:
             break
         progress("Looking for test images to fill the pool", len(found) / wanted)
+        if not subjects_in(name) <= subject_ids:  # It may be a personal picture of someone who has withdrawn.
+            continue
         with suppress(InputError):  # A damaged file matters only if a session shows it.
-            if name not in known and (picture := stimuli.picture(name)).identity not in identities:
+            if name not in known_names and (picture := stimuli.picture(name)).identity not in identities:
                 identities.add(picture.identity)
                 found += [picture] if split_by_hash(picture.identity, False) == "test" else []
     if found:
-        with store.write() as db:
+        with write() as db:
             register_pictures(db, found)

@@ -43,6 +43,6 @@ def activate(store: Store, subject: str, model: str, number: int) -> None:
                 f"Version {number} of {model} learned a session that has since been replaced or excluded. "
                 "Its scores can still be seen, but nothing more can be built on it."
             )
-        weights_path(version)
+        store.files.checked(weights_path(version))
         row.active_number = number
         record_event(db, f"Made version {number} of {model} active", row.subject)

@@ -8,6 +8,7 @@ from voxelkeep.errors import Cancelled, InputError, JobFailed, VoxelkeepError
 from voxelkeep.jobs import order, queue
 from voxelkeep.jobs.launcher import Launcher
 from voxelkeep.jobs.nodes.submissions import withdraw_tasks
+from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Db, Store
 from voxelkeep.views.jobs import Job
 
@@ -58,7 +59,13 @@ class Jobs:
             withdraw_tasks(self._store.files, job)
 
     def retry(self, job: int) -> None:
+        """Queues a job again. One from the inbox takes its folder, and the study's settings, as they are now."""
         with self._store.write() as db:
+            row = queue.get_job(db, job)
+            if row.unattended and row.state not in OPEN_STATES:
+                from voxelkeep.jobs.inbox import look_again  # Its readers of lab formats are slow to load.
+
+                look_again(db, self._store, row)
             queue.retry(db, job)
         self.resume()
 

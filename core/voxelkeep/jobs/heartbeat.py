@@ -8,7 +8,7 @@ from typing import Self
 
 from sqlalchemy.exc import OperationalError
 
-from voxelkeep.errors import Cancelled
+from voxelkeep.errors import Cancelled, DamagedDatabase
 from voxelkeep.jobs.order import GIVING_WAY
 from voxelkeep.jobs.queue import Lease, LeaseLost, StepAside
 from voxelkeep.progress import Tick
@@ -51,8 +51,8 @@ class Heartbeat:
             with suppress(OperationalError):
                 if self._lease.kind in GIVING_WAY and not self._interruption and self._lease.should_step_aside():
                     self._interruption = StepAside()
-        except LeaseLost as lost:
-            self._interruption = lost
+        except (LeaseLost, DamagedDatabase) as error:
+            self._interruption = error
 
     def _run(self) -> None:
         while not self._stop.wait(_SECONDS):

@@ -4,15 +4,19 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from sqlalchemy import select
+
 from voxelkeep.errors import InputError
 from voxelkeep.fields import validated
 from voxelkeep.handover import Handover
 from voxelkeep.intake.folders import FoundSession, session_folders
 from voxelkeep.jobs.queue import finish, get_job, submit
-from voxelkeep.jobs.submitting import submit_import
+from voxelkeep.jobs.submitting import import_arguments, submit_import
+from voxelkeep.settings import Settings
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Db, Store, read_settings
-from voxelkeep.store.tables import InboxRow, StudyRow
+from voxelkeep.store.digests import digest
+from voxelkeep.store.tables import InboxRow, JobRow, StudyRow
 from voxelkeep.views.status import waits_for_a_person
 
 Signatures = tuple[str, str]
@@ -23,14 +27,46 @@ def _signature(paths: Iterable[Path]) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def _signatures(found: FoundSession) -> Signatures:
-    """Of the session's own files, and of those that it shares with the subject's other sessions."""
+def _signatures(found: FoundSession, settings: Settings) -> Signatures:
+    """Of the session's own files, and of what else decides its import: files that it shares, and the settings."""
     files = (*found.betas, *found.trials, *found.mask, *found.confounds)
     own = [path for path in files if path.is_relative_to(found.place)]
     halves = sorted(
         path for path in found.place.iterdir() if path.name.casefold().endswith((".brik", ".brik.gz", ".img"))
     )
-    return _signature([*own, *halves]), _signature(path for path in files if path not in own)
+    shared = _signature(path for path in files if path not in own)
+    choices = settings.model_dump_json(include={"images", "columns", "inbox_skips_missing_images"})
+    return _signature([*own, *halves]), digest((shared + choices).encode())
+
+
+def _inbox_folder(db: Db, store: Store) -> Path:
+    inbox = read_settings(db).inbox
+    if not store.holds(inbox) and db.get_one(StudyRow, 1).inbox_place != store.files.place:
+        raise InputError(f"The inbox {inbox} was chosen in another copy of this study. To watch it, set it again.")
+    return store.locate(inbox)
+
+
+def _whole_sessions(root: Path) -> dict[str, FoundSession]:
+    """By their folder in the inbox."""
+    whole = [found for found in session_folders(root) if found.betas and found.trials and not found.still_arriving]
+    return {found.place.relative_to(root).as_posix(): found for found in whole}
+
+
+def _handover(found: FoundSession, settings: Settings) -> Handover:
+    return validated(Handover, **found.files(), skip_missing_images=settings.inbox_skips_missing_images)
+
+
+def look_again(db: Db, store: Store, job: JobRow) -> None:
+    """Gives an inbox's job what its folder holds now. If that is refused at once, the job keeps its reason."""
+    entry = db.scalar(select(InboxRow).where(InboxRow.job_id == job.id))
+    if entry is None:
+        raise InputError("That folder has been tried again since. Retry its latest job instead.")
+    found = _whole_sessions(_inbox_folder(db, store)).get(entry.folder)
+    if found is None:
+        raise InputError(f"{entry.folder} is no longer in the inbox, or its betas and table are not both there yet.")
+    settings = read_settings(db)
+    job.arguments = import_arguments(_handover(found, settings), from_inbox=True)
+    entry.signature, entry.shared_signature = _signatures(found, settings)
 
 
 class Inbox:
@@ -44,14 +80,11 @@ class Inbox:
         if self._store.is_read_only:
             return []
         with self._store.read() as db:
-            inbox, chosen_in = read_settings(db).inbox, db.get_one(StudyRow, 1).inbox_place
-        if not self._store.holds(inbox) and chosen_in != self._store.files.place:
-            raise InputError(f"The inbox {inbox} was chosen in another copy of this study. To watch it, set it again.")
-        root = self._store.locate(inbox)
+            root = _inbox_folder(db, self._store)
+            settings = read_settings(db)
         try:
-            whole = [f for f in session_folders(root) if f.betas and f.trials and not f.still_arriving]
-            found = {session.place.relative_to(root).as_posix(): session for session in whole}
-            seen = {folder: _signatures(session) for folder, session in found.items()}
+            found = _whole_sessions(root)
+            seen = {folder: _signatures(session, settings) for folder, session in found.items()}
         except OSError:  # The drive went away, or a copy is renaming its files.
             found, seen = {}, {}
         settled = [folder for folder in seen if self._last_seen.get(folder) == seen[folder]]
@@ -61,7 +94,9 @@ class Inbox:
         jobs = []
         for folder in settled:
             with self._store.write() as db:
-                if self._is_due(db, folder):  # Another window may have been quicker.
+                # The folder may be that of a subject who is being erased, or another window may have been quicker.
+                may_be_erased = self._store.files.markers.found("removal") or not found[folder].place.exists()
+                if self._is_due(db, folder) and not may_be_erased:
                     jobs.append(self._queue(db, folder, found[folder]))
         return jobs
 
@@ -79,8 +114,7 @@ class Inbox:
 
     def _queue(self, db: Db, folder: str, found: FoundSession) -> int:
         try:
-            skip = read_settings(db).inbox_skips_missing_images
-            job = submit_import(db, validated(Handover, **found.files(), skip_missing_images=skip), from_inbox=True)
+            job = submit_import(db, _handover(found, read_settings(db)), from_inbox=True)
         except InputError as error:
             job = submit(db, "import", f"Add {folder}", None, {"handover": {}, "from_inbox": True})
             finish(get_job(db, job), "refused", str(error))

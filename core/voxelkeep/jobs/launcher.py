@@ -52,6 +52,7 @@ class Launcher:
             with self._store.read() as db:
                 if not next_in_line(db):
                     return
+            self._store.check_if_marked_damaged()
             self._running, self._started = self._start(), time.monotonic()
 
     def _start(self) -> threading.Thread:

@@ -8,7 +8,7 @@ from voxelkeep.progress import Progress
 from voxelkeep.recipes import LinearRecipe, NetworkRecipe, Recipe, parse_recipe
 from voxelkeep.steps.specs import SessionSpec, UpdateSpec, VersionSpec
 from voxelkeep.store.database import Db
-from voxelkeep.store.places import cache_folder, subject_folder
+from voxelkeep.store.places import cache_folder, version_folder
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 
 
@@ -57,6 +57,6 @@ def prepare_update(
         pool=pool_for(db, sessions),
         parent=version_spec(parent) if parent else None,
         guide=_guide(subject, recipe, ids),
-        folder=f"{subject_folder(subject.id)}/models/{model.id}/v{number}",
+        folder=version_folder(subject.id, model.id, number),
         cache=cache_folder(subject.id),
     )

@@ -48,8 +48,13 @@ def submit_check(db: Db, subject: str, number: int) -> int | None:
     return submit(db, "check", f"Check session {number} of {subject}", subject, {"subject": subject, "session": number})
 
 
-def submit_import(db: Db, handover: Handover, from_inbox: bool = False) -> int:
-    arguments = {"handover": handover.model_dump(mode="json", exclude_unset=True), "from_inbox": from_inbox}
+def import_arguments(handover: Handover, from_inbox: bool = False, then_update: bool = False) -> dict[str, Any]:
+    fields = handover.model_dump(mode="json", exclude_unset=True)
+    return {"handover": fields, "from_inbox": from_inbox, "then_update": then_update}
+
+
+def submit_import(db: Db, handover: Handover, from_inbox: bool = False, then_update: bool = False) -> int:
+    arguments = import_arguments(handover, from_inbox, then_update)
     return submit(db, "import", f"Add session {handover.number} of {handover.subject}", handover.subject, arguments)
 
 

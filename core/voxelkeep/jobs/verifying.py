@@ -1,52 +1,37 @@
 """Checks every file against its hash, and the database against itself and the files."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import func, select, text
-
-from voxelkeep.errors import DamagedStudy
+from voxelkeep.errors import DamagedDatabase, DamagedStudy
+from voxelkeep.intake.files import some
 from voxelkeep.jobs.client import Jobs, Watcher
 from voxelkeep.jobs.submitting import submit_repair
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import read_betas
-from voxelkeep.store.database import Db, Store
-from voxelkeep.store.inventory import StoredFile, stored_files
+from voxelkeep.store.database import Store
+from voxelkeep.store.inventory import StoredFile, stored_files, stored_paths
 from voxelkeep.store.lookup import subjects
-from voxelkeep.store.tables import ImageRow, ThumbnailRow, TrialRow
+from voxelkeep.upkeep.finishing import try_to_finish_interrupted_commands
+from voxelkeep.upkeep.loose_files import is_sound, loose_files_in_use
+from voxelkeep.upkeep.unlisted import unlisted_files
 
 # For the files that cannot be derived from others in the study.
 _CURES = {
     "betas": "Restore a backup, or replace the session with its original files.",
     "galleries": "Remove the gallery, and add it again.",
 }
+_UNFINISHED = (
+    "The removal of a subject is not finished, so some of their files are still here. Each command tries again. It "
+    "needs free space, and the right to delete those files."
+)
 
 
 @dataclass(frozen=True)
 class Damage:
     message: str
     rebuilt: bool = False
-
-
-def _database_problems(db: Db) -> Iterator[str]:
-    yield from (str(line) for line in db.scalars(text("PRAGMA integrity_check")) if line != "ok")
-    yield from (
-        f"a row of {table} refers to a missing {parent}"
-        for table, _, parent, _ in db.execute(text("PRAGMA foreign_key_check"))
-    )
-    if db.scalar(select(func.count(ImageRow.id))) != db.scalar(select(func.count(ThumbnailRow.image_id))):
-        yield "some images have no thumbnail"
-    counts = dict(db.execute(select(TrialRow.session_id, func.count()).group_by(TrialRow.session_id)).all())
-    for subject in subjects(db):
-        for session in subject.all_sessions:
-            if counts.get(session.id) != session.quality["trials"]:
-                yield f"session {session.number} of {subject.name} lacks some of its trials"
-        known = {session.id for session in subject.all_sessions}
-        for model in subject.models:
-            if model.active_number is not None and not (model.active and model.active.weights_path):
-                yield f"the active version of {subject.name}'s {model.name} is missing"
-            if any(not known.issuperset(version.sessions) for version in model.versions):
-                yield f"{subject.name}'s {model.name} learned a session that is missing"
+    is_harmless: bool = False  # nothing that the study does today needs the file
 
 
 def _problem(store: Store, file: StoredFile, shapes: dict[str, tuple[int, int]]) -> str | None:
@@ -60,9 +45,23 @@ def _problem(store: Store, file: StoredFile, shapes: dict[str, tuple[int, int]])
     return None
 
 
+def _damage(file: StoredFile, problem: str, rebuilt: bool) -> Damage:
+    found = f"{problem} It holds {file.what}."
+    if rebuilt:
+        return Damage(f"{found} It was rebuilt.", rebuilt=True)
+    if not file.is_needed:
+        return Damage(f"{found} No model in use needs it, so there is nothing to do.", is_harmless=True)
+    return Damage(f"{found} {_CURES.get(file.kind, 'It could not be rebuilt. Restore a backup.')}")
+
+
 def verify(store: Store, jobs: Jobs, progress: Progress, watcher: Watcher | None) -> list[Damage]:
+    try:
+        store.check()
+    except DamagedDatabase as error:  # Its list of files cannot be trusted either.
+        return [Damage(str(error))]
+    try_to_finish_interrupted_commands(store)
+    damage = [Damage(_UNFINISHED) for _ in store.files.markers.found("removal")]
     with store.read() as db:
-        damage = [Damage(f"In the database, {problem}. Restore a backup.") for problem in _database_problems(db)]
         files = stored_files(db)
         shapes = {
             s.path: (s.quality["trials"], subject.voxels) for subject in subjects(db) for s in subject.all_sessions
@@ -74,12 +73,33 @@ def verify(store: Store, jobs: Jobs, progress: Progress, watcher: Watcher | None
             problems[file] = problem
 
     derived = [file.path for file in problems if file.kind not in _CURES]
-    if derived and not damage and not store.is_read_only:
+    if derived and not store.is_read_only:
         jobs.follow(jobs.start(lambda db: submit_repair(db, derived)), watcher)
     with store.read() as db:
-        still_named = set(stored_files(db))
+        still_named = stored_paths(db)
     for file, problem in problems.items():
-        rebuilt = file not in still_named or (file.path in derived and _problem(store, file, shapes) is None)
-        cure = "It was rebuilt." if rebuilt else _CURES.get(file.kind, "It could not be rebuilt. Restore a backup.")
-        damage.append(Damage(f"{problem} It holds {file.what}. {cure}", rebuilt))
+        rebuilt = file.path not in still_named or (file.path in derived and _problem(store, file, shapes) is None)
+        damage.append(_damage(file, problem, rebuilt))
     return damage
+
+
+def _verdict(store: Store) -> str:
+    """Gives the verdict on a study whose own files are sound. The lab's pictures in it may still be lost."""
+    with store.read() as db:
+        in_use = loose_files_in_use(db, store)
+    lost = [file.path for file in in_use if not is_sound(store, file)]
+    if not lost:
+        return "The study is sound."
+    return (
+        "The database and Voxelkeep's own files are sound, but some of your pictures or CLIP weights in the study's "
+        f"folder are missing or damaged: {some(lost)}. Put them back from your own copy or an earlier backup, or set "
+        "their new place. Until then no backup is complete."
+    )
+
+
+def describe_findings(store: Store, damage: Sequence[Damage]) -> list[str]:
+    """Words what `verify` found. If none of it does harm, it adds a verdict, and remarks on files that no row names."""
+    messages = [found.message for found in damage]
+    if not all(found.is_harmless for found in damage):
+        return messages
+    return [_verdict(store), *messages, *unlisted_files(store).remarks]

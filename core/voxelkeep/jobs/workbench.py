@@ -19,7 +19,7 @@ from voxelkeep.steps.loading import Loader, this_device
 from voxelkeep.steps.specs import Material, SessionSpec, VersionSpec
 from voxelkeep.store.arrays import Targets
 from voxelkeep.store.database import Db
-from voxelkeep.store.lookup import trials_of, weights_path
+from voxelkeep.store.lookup import test_images, trials_of, weights_path
 from voxelkeep.store.tables import ImageRow, SessionRow, StudyRow, TargetFileRow, VersionRow
 
 _IMAGES_PER_FILE = 1024
@@ -59,7 +59,7 @@ def _shown(sessions: Sequence[SessionSpec]) -> set[int]:
 
 def pool_for(db: Db, sessions: Sequence[SessionSpec]) -> list[int]:
     """The test images that were shown, filled up with the study's oldest others, so that new ones change nothing."""
-    test = db.scalars(select(ImageRow.id).where(ImageRow.split == "test").order_by(ImageRow.id)).all()
+    test = test_images(db)
     shown = _shown(sessions)
     return sorted(test, key=lambda image: image not in shown)[: max(POOL, len(shown.intersection(test)))]
 
@@ -118,6 +118,7 @@ class Workbench:
             path = self.store.files.write(f"targets/{kind}", ".npz", Targets.of(ids, values).to_bytes())
             if not db.scalar(select(TargetFileRow.id).where(TargetFileRow.path == path)):
                 db.add(TargetFileRow(kind=kind, images=ids, path=path))
+        self.store.files.recorded(path)
         return path
 
     def load(

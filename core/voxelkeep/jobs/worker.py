@@ -17,7 +17,8 @@ from voxelkeep.jobs.queue import Lease, LeaseLost, StepAside, claim, finish, get
 from voxelkeep.progress import Progress
 from voxelkeep.states import JobKind, JobState
 from voxelkeep.store.database import Store
-from voxelkeep.store.inventory import sweep
+from voxelkeep.upkeep.finishing import try_to_finish_interrupted_commands
+from voxelkeep.upkeep.sweeping import sweep
 
 _WAITING_SECONDS = 1.0
 # Imported on use: an import or a report should not wait for torch to load.
@@ -69,6 +70,7 @@ def _run(lease: Lease) -> JobState:
 def work(store: Store) -> None:
     has_given_way = False
     while True:
+        try_to_finish_interrupted_commands(store)
         while lease := claim(store):
             has_given_way |= _run(lease) == "queued"
         with store.read() as db:  # Nobody may be left to start another worker, once a colleague's job is done.

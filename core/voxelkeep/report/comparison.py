@@ -8,6 +8,7 @@ from voxelkeep.recipes import DIRECTIONS
 from voxelkeep.report.document import Block, Document, Paragraph, Section, Table, figures, with_bounds
 from voxelkeep.report.provenance import settings_text
 from voxelkeep.scoring.scores import METRICS, Estimate
+from voxelkeep.store.ownership import SIGNATURE
 from voxelkeep.views import comparisons
 from voxelkeep.views.charts import Cell
 
@@ -84,7 +85,7 @@ def comparison_document(found: Compared, study: str, simulated: bool) -> Documen
     ]
     return Document(
         title=f"{found.request.subject}: {found.title[0].lower()}{found.title[1:]}",
-        subtitle=f"Study {study}. Written by Voxelkeep on {date.today()}.",
+        subtitle=f"Study {study}. {SIGNATURE} {date.today()}.",
         banner=wording.SIMULATED if simulated else "",
         sections=[section for section in sections if section.blocks],
         tables={"results": _result_rows(found), "differences": _difference_rows(found), "table": _paper_rows(found)},

@@ -7,10 +7,12 @@ from voxelkeep import wording
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.report import model_sections, session_sections
 from voxelkeep.report.document import Document, Section, Strip, figures
+from voxelkeep.report.drawing import erased_tile
 from voxelkeep.report.provenance import provenance_section
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.ownership import SIGNATURE
 from voxelkeep.store.tables import ModelRow, SessionRow, VersionRow
 from voxelkeep.views.charts import Cell, participant_charts
 from voxelkeep.views.curves import model_curves, read_rankings
@@ -80,10 +82,12 @@ def gather(db: Db, files: StudyFiles, subject_name: str, number: int | None) -> 
 
     document = Document(
         title=f"{subject.name}: {'summary' if number is None else f'session {number}'}",
-        subtitle=f"Study {files.root.name}. Written by Voxelkeep on {date.today()}.",
+        subtitle=f"Study {files.root.name}. {SIGNATURE} {date.today()}.",
         banner=wording.SIMULATED if settings.simulated else "",
         sections=[section for section in sections if section.blocks],
         tables=tables,
     )
     strips = [block for section in sections for block in section.blocks if isinstance(block, Strip)]
-    return replace(document, thumbnails=thumbnails(db, {tile.image for strip in strips for tile in strip.tiles}))
+    shown = {tile.image for strip in strips for tile in strip.tiles}
+    found = thumbnails(db, shown)
+    return replace(document, thumbnails={image: found.get(image) or erased_tile() for image in shown})

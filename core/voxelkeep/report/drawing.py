@@ -11,6 +11,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from PIL import Image, ImageDraw
 
 from voxelkeep.views.charts import PALETTE, Chart
 
@@ -103,3 +104,12 @@ def draw(chart: Chart, image_format: str = "svg", with_title: bool = False) -> b
             figure.supxlabel(chart.caption, fontsize=7, wrap=True)
         figure.savefig(image := io.BytesIO(), format=image_format, dpi=200)
     return image.getvalue()
+
+
+def erased_tile() -> bytes:
+    """Draws the JPEG that stands in for a picture that was erased with another subject."""
+    tile = Image.new("RGB", (256, 256), "#e7ebf0")
+    ImageDraw.Draw(tile).text((128, 128), "erased", fill="#566070", anchor="mm", font_size=36)
+    jpeg = io.BytesIO()
+    tile.save(jpeg, "JPEG")
+    return jpeg.getvalue()

@@ -10,10 +10,11 @@ from pathlib import Path
 from voxelkeep import wording
 from voxelkeep.report.comparison import comparison_document
 from voxelkeep.report.content import gather
+from voxelkeep.report.document import Document
 from voxelkeep.report.drawing import draw
 from voxelkeep.report.rendering import as_html, as_pdf
 from voxelkeep.store.database import Store, read_settings
-from voxelkeep.store.outputs import output_file, require_suffix
+from voxelkeep.store.outputs import output_file, output_files, overwritten_file, require_suffix
 from voxelkeep.views.charts import Cell, Chart
 from voxelkeep.views.comparisons import read_comparison
 
@@ -27,43 +28,52 @@ def _inert(cell: Cell) -> Cell:
     return int(cell) if isinstance(cell, bool) else cell
 
 
-def write_csv(out: Path, rows: Sequence[Sequence[Cell]], simulated: bool) -> None:
+def _as_csv(rows: Sequence[Sequence[Cell]], simulated: bool) -> bytes:
     if simulated:
         rows = [[*rows[0], "simulated"], *([*row, True] for row in rows[1:])]
     csv.writer(text := io.StringIO()).writerows(map(_inert, row) for row in rows)
     # Excel reads UTF-8 only after a byte order mark, which plain ASCII does without and scripts trip over.
-    with output_file(out, ".csv") as temporary:
-        temporary.write_bytes(text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig"))
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+
+
+def write_csv(out: Path, rows: Sequence[Sequence[Cell]], simulated: bool) -> None:
+    with output_file(out, ".csv") as draft:
+        draft.write_bytes(_as_csv(rows, simulated))
 
 
 def write_chart(chart: Chart, out: Path, simulated: bool) -> None:
     require_suffix(out, ".png", ".svg", ".csv")
     suffix = out.suffix.casefold()
-    if suffix == ".csv":
-        write_csv(out, chart.table(), simulated)
-        return
     chart = replace(chart, caption=f"{wording.SIMULATED} {chart.caption}") if simulated else chart
-    with output_file(out, suffix) as temporary:
-        temporary.write_bytes(draw(chart, suffix[1:], with_title=True))
+    with overwritten_file(out, suffix) as draft:
+        if suffix == ".csv":
+            draft.write_bytes(_as_csv(chart.table(), simulated))
+        else:
+            draft.write_bytes(draw(chart, suffix[1:], with_title=True))
+
+
+def _write_tables(document: Document, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for name, rows in document.tables.items():
+        (folder / f"{name}.csv").write_bytes(_as_csv(rows, simulated=bool(document.banner)))
 
 
 def write_report(store: Store, subject: str, number: int | None, out: Path) -> None:
-    """The report, and its tables in a folder beside it."""
+    """Writes the report, and its tables in a folder beside it."""
     require_suffix(out, *_RENDERERS)
     with store.read() as db:
         document = gather(db, store.files, subject, number)
-    with output_file(out, *_RENDERERS) as temporary:
-        temporary.write_bytes(_RENDERERS[out.suffix.casefold()](document))
-    for name, rows in document.tables.items():
-        write_csv(out.with_name(f"{out.stem}_tables") / f"{name}.csv", rows, bool(document.banner))
+    with output_files(out.parent) as draft:
+        (draft / out.name).write_bytes(_RENDERERS[out.suffix.casefold()](document))
+        _write_tables(document, draft / f"{out.stem}_tables")
 
 
 def write_comparison(store: Store, job: int, folder: Path) -> None:
+    """Writes a comparison's tables, and its report in both formats."""
     with store.read() as db:
         found, simulated = read_comparison(db, job), read_settings(db).simulated
     document = comparison_document(found, store.root.name, simulated)
-    for name, rows in document.tables.items():
-        write_csv(folder / f"{name}.csv", rows, simulated)
-    for suffix, render in _RENDERERS.items():
-        with output_file(folder / f"report{suffix}", suffix) as temporary:
-            temporary.write_bytes(render(document))
+    with output_files(folder) as draft:
+        _write_tables(document, draft)
+        for suffix, render in _RENDERERS.items():
+            (draft / f"report{suffix}").write_bytes(render(document))

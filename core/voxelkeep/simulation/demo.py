@@ -11,10 +11,12 @@ from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.simulation.participant import SimulatedSession, simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
+from voxelkeep.store.outputs import output_files
 
 SUBJECT = "simulated"
 _SESSIONS, _TRIALS, _IMAGES, _TEST_IMAGES = 6, 360, 720, 200
 _SIGNAL = 0.085
+_MASK = "mask.nii.gz"
 _GRID = (26, 18, 14)
 _AFFINE = np.diag([3.0, 3.0, 3.0, 1.0])
 
@@ -25,11 +27,11 @@ def write_stimuli(root: Path) -> tuple[Path, Path]:
     listing = images / "test_images.txt"
     if root.exists() and (root.is_file() or {path.name for path in root.iterdir()} - {images.name}):
         raise InputError(f"{root} is in use for something else. Choose a new or empty folder for the demo.")
-    images.mkdir(parents=True, exist_ok=True)
     scenes = choose_scenes(_IMAGES)
-    for scene in scenes:
-        scene.draw().save(images / scene.file_name, compress_level=1)
-    listing.write_text("".join(f"{scene.file_name}\n" for scene in scenes[:_TEST_IMAGES]))
+    with output_files(images) as draft:
+        for scene in scenes:
+            scene.draw().save(draft / scene.file_name, compress_level=1)
+        (draft / listing.name).write_text("".join(f"{scene.file_name}\n" for scene in scenes[:_TEST_IMAGES]))
     return images, listing
 
 
@@ -55,17 +57,23 @@ def write_table(path: Path, session: SimulatedSession, names: list[str]) -> None
 
 def write_scans(scans: Path) -> list[Handover]:
     scenes, (mask, gain) = choose_scenes(_IMAGES), _brain()
-    nibabel.Nifti1Image(mask.astype(np.uint8), _AFFINE).to_filename(scans / "mask.nii.gz")
     handovers = []
-    for session in simulate_sessions(scene_features(scenes), len(gain), _SESSIONS, _TRIALS, _SIGNAL * gain):
-        betas, table = (scans / f"session{session.number}_{name}" for name in ("betas.nii.gz", "trials.csv"))
-        volumes = np.zeros((*_GRID, _TRIALS), np.float32)
-        volumes[mask] = session.betas.T
-        nibabel.Nifti1Image(volumes, _AFFINE).to_filename(betas)
-        write_table(table, session, [scene.file_name for scene in scenes])
-        handovers.append(
-            Handover(
-                subject=SUBJECT, number=session.number, betas=(betas,), trials=(table,), mask=(scans / "mask.nii.gz",)
+    with output_files(scans) as draft:
+        nibabel.Nifti1Image(mask.astype(np.uint8), _AFFINE).to_filename(draft / _MASK)
+        for session in simulate_sessions(scene_features(scenes), len(gain), _SESSIONS, _TRIALS, _SIGNAL * gain):
+            betas = f"session{session.number}_betas.nii.gz"
+            table = f"session{session.number}_trials.csv"
+            volumes = np.zeros((*_GRID, _TRIALS), np.float32)
+            volumes[mask] = session.betas.T
+            nibabel.Nifti1Image(volumes, _AFFINE).to_filename(draft / betas)
+            write_table(draft / table, session, [scene.file_name for scene in scenes])
+            handovers.append(
+                Handover(
+                    subject=SUBJECT,
+                    number=session.number,
+                    betas=(scans / betas,),
+                    trials=(scans / table,),
+                    mask=(scans / _MASK,),
+                )
             )
-        )
     return handovers

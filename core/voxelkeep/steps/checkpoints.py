@@ -4,13 +4,13 @@ import hashlib
 import os
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import safetensors.torch
 from torch import Tensor
 
 from voxelkeep.errors import DamagedStudy
 from voxelkeep.learning.device import Device
+from voxelkeep.store.deleting import delete_if_own
 from voxelkeep.store.files import StudyFiles
 
 
@@ -20,16 +20,17 @@ class CachedTensors:
     def __init__(self, files: StudyFiles, folder: str, stem: str) -> None:
         self._files, self._folder, self._stem = files, folder, stem
 
-    def _paths(self, pattern: str) -> list[Path]:
-        return list(self._files.path(self._folder).glob(f"{pattern}.*.tensors"))
+    def _names(self, pattern: str) -> list[str]:
+        paths = self._files.path(self._folder).glob(f"{pattern}.*.tensors")
+        return [f"{self._folder}/{path.name}" for path in paths]
 
     def exists(self) -> bool:
-        return bool(self._paths(self._stem))
+        return bool(self._names(self._stem))
 
     def load(self) -> dict[str, Tensor] | None:
-        for path in self._paths(self._stem):
+        for name in self._names(self._stem):
             with suppress(DamagedStudy):
-                return safetensors.torch.load(self._files.read(f"{self._folder}/{path.name}"))
+                return safetensors.torch.load(self._files.read(name))
         return None
 
     def save(self, tensors: dict[str, Tensor]) -> None:
@@ -38,12 +39,12 @@ class CachedTensors:
     def _write(self, tensors: dict[str, Tensor], replacing: str) -> None:
         data = safetensors.torch.save({name: value.cpu().contiguous() for name, value in tensors.items()})
         latest = self._files.write(f"{self._folder}/{self._stem}", ".tensors", data)
-        for path in set(self._paths(replacing)) - {self._files.path(latest)}:
-            path.unlink(missing_ok=True)
+        for name in set(self._names(replacing)) - {latest}:
+            delete_if_own(self._files, name, keep_folder=True)
 
     def discard(self) -> None:
-        for path in self._paths(self._stem):
-            path.unlink(missing_ok=True)
+        for name in self._names(self._stem):
+            delete_if_own(self._files, name, keep_folder=True)
 
 
 class CheckpointFile(CachedTensors):

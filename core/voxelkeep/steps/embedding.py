@@ -15,8 +15,8 @@ from voxelkeep.learning.device import Device
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import TargetKind
 from voxelkeep.store.arrays import Targets
-from voxelkeep.store.files import replacing
-from voxelkeep.store.places import user_cache
+from voxelkeep.store.files import write_whole
+from voxelkeep.store.places import cached_target_name, cached_targets_folder
 from voxelkeep.vision.clip import Clip
 from voxelkeep.vision.weights import class_size, weights_key
 
@@ -44,7 +44,7 @@ class Embedder:
         return Clip(self._source, self._device.torch)
 
     def _cache_file(self, kind: TargetKind, pixels: str) -> Path:
-        return user_cache() / "targets" / self.key / kind / f"{bytes.fromhex(pixels).hex()}.npz"
+        return cached_targets_folder() / self.key / kind / cached_target_name(pixels)
 
     def _open(self, place: Path, pixels: str, name: str) -> Image.Image:
         image = self.stimuli(place).open(name)
@@ -58,8 +58,8 @@ class Embedder:
         found = {each: values.half().numpy() for each, values in self.clip.targets(opened).items()}
         for each in found.keys() & {kind, "class"}:
             for (pixels, _), target in zip(images, found[each], strict=True):
-                with suppress(OSError), replacing(self._cache_file(each, pixels), durable=False) as path:
-                    path.write_bytes(Targets.of([0], target[None]).to_bytes())
+                with suppress(OSError):
+                    write_whole(self._cache_file(each, pixels), Targets.of([0], target[None]).to_bytes())
         return found[kind]
 
     def embed(self, kind: TargetKind, place: Path, images: Sequence[_Named], progress: Progress) -> NDArray[np.float16]:

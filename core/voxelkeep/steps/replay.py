@@ -134,7 +134,7 @@ def _rank_paths(spec: ReplaySpec) -> list[str]:
 
 def read_replay(files: StudyFiles, spec: ReplaySpec) -> list[StepRanks | None]:
     """None for each step that has yet to be run."""
-    return [StepRanks.from_cache(files.path(path)) for path in _rank_paths(spec)]
+    return [StepRanks.from_cache(files.cache_path(path)) for path in _rank_paths(spec)]
 
 
 def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Progress) -> None:

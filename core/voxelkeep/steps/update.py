@@ -39,7 +39,7 @@ class _Learner:
     device: Device
 
     def linear(self, recipe: LinearRecipe, progress: Progress) -> _Learned:
-        cache = f"{self.spec.cache}/voxel-products"
+        cache = self.loader.files.own_name(f"{self.spec.cache}/voxel-products")
         products = read_products(self.loader.files.path(cache))
         summed = list(products.sessions)
         last_penalty = self.spec.parent.facts.chosen.get("penalty") if self.spec.parent else None

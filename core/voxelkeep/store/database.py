@@ -1,11 +1,11 @@
 """Opens a study's folder, and hands out transactions."""
 
 import getpass
-import os
+import json
 import socket
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +13,20 @@ from sqlalchemy import Connection, NullPool, create_engine, event, text
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
-from voxelkeep.errors import DamagedStudy, InputError
+from voxelkeep.errors import DamagedDatabase, InputError, VoxelkeepError
 from voxelkeep.settings import Settings
-from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.places import OLD_FORMATS
+from voxelkeep.store.files import StudyFiles, may_write
+from voxelkeep.store.integrity import UNREADABLE_ROW, database_problems, page_problems
+from voxelkeep.store.places import DATABASE, OLD_FORMATS
 from voxelkeep.store.tables import StudyRow
 
 Db = Session
-DATABASE = "study.sqlite"
+Transaction = Callable[[], AbstractContextManager[Db]]
 FORMAT = "0001"
 MIGRATIONS = "voxelkeep.store:migrations"
 
 _PATIENCE_SECONDS = 120
+_DAMAGE_ERRORS = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 def _user() -> str:
@@ -32,6 +34,10 @@ def _user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
         return "unknown"
+
+
+def _error_name(error: DatabaseError) -> str:
+    return getattr(error.orig, "sqlite_errorname", "")
 
 
 def migration_config(connection: Connection) -> Any:
@@ -47,8 +53,11 @@ class Store:
         self.root = root
         self.files = StudyFiles(root)
         self._database = self.files.path(database)
+        self._was_found_sound = False
         # No connection outlives its transaction, so the folder can be copied or moved between them.
-        self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool)
+        self.engine = create_engine(
+            "sqlite://", creator=self._connect, poolclass=NullPool, json_deserializer=self._from_json
+        )
         event.listen(self.engine, "begin", self._begin)
 
     def _connect(self) -> sqlite3.Connection:
@@ -57,6 +66,12 @@ class Store:
         for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=ON", "trusted_schema=OFF"):
             connection.execute(f"PRAGMA {pragma}")
         return connection
+
+    def _from_json(self, value: str) -> Any:
+        try:
+            return json.loads(value)
+        except ValueError as error:
+            raise self._damaged([UNREADABLE_ROW]) from error
 
     @staticmethod
     def _begin(connection: Connection) -> None:
@@ -71,7 +86,9 @@ class Store:
             with store.read() as db:
                 found = db.scalar(text("SELECT version_num FROM alembic_version"))
         except DatabaseError as error:
-            raise DamagedStudy(f"{root / DATABASE} cannot be read ({error.orig}).") from error
+            if _error_name(error) == "SQLITE_ERROR":  # Such as an emptied file, which has no tables.
+                raise store._damaged([str(error.orig)]) from error
+            raise VoxelkeepError(f"{root / DATABASE} cannot be read ({error.orig}).") from error
         if found != FORMAT:
             store._upgrade(str(found))
         return store
@@ -87,9 +104,12 @@ class Store:
         if self.is_read_only:
             raise InputError(f"{self.root} has an older format, and is read-only. Open a copy, which is then upgraded.")
         # Migrations change only the database, so that is all that needs keeping.
-        with self.write() as db:
+        with self._transaction() as db:
+            if problems := page_problems(db):
+                raise self._damaged(problems)
             if db.scalar(text("SELECT version_num FROM alembic_version")) == found:
-                with self.files.replacing(f"{OLD_FORMATS}/format-{found}.sqlite") as temporary:
+                kept = self.files.own_name(f"{OLD_FORMATS}/format-{found}.sqlite")
+                with self.files.replacing(kept) as temporary:
                     self.snapshot(temporary)
         self.migrate()
 
@@ -104,15 +124,14 @@ class Store:
 
     @property
     def is_read_only(self) -> bool:
-        effective = os.access in os.supports_effective_ids
-        return not all(os.access(path, os.W_OK, effective_ids=effective) for path in (self.root, self._database))
+        return not (may_write(self.root) and may_write(self._database))
 
     def migrate(self) -> None:
         from importlib.metadata import version
 
         from alembic import command
 
-        with self.write() as db:
+        with self._transaction() as db:
             command.upgrade(migration_config(db.connection()), "head")
             db.execute(text("UPDATE study SET format_written_by = :version"), {"version": version("voxelkeep")})
 
@@ -121,20 +140,61 @@ class Store:
         """Who is at work, and on which copy of the study."""
         return {"user": _user(), "host": socket.gethostname(), "place": self.files.place}
 
+    def _damaged(self, problems: list[str]) -> DamagedDatabase:
+        """Makes the damage known to every process that has the study open, and words it."""
+        self._was_found_sound = False
+        with suppress(OSError):  # Whoever cannot write the marker cannot write to the database either.
+            self.files.markers.put("damaged")
+        return DamagedDatabase(f"The study's database is damaged: {'; '.join(problems)}.")
+
+    @contextmanager
+    def _noticing_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except DatabaseError as error:
+            if _error_name(error).startswith(_DAMAGE_ERRORS):
+                raise self._damaged([str(error.orig)]) from error
+            raise
+
+    def check(self) -> None:
+        """Checks the whole database, and raises `DamagedDatabase` unless it is sound."""
+        with self.read() as db:
+            problems = database_problems(db)
+        if problems:
+            raise self._damaged(problems)
+        self._was_found_sound = True
+        with suppress(OSError):
+            self.files.markers.drop("damaged")
+
+    def check_if_marked_damaged(self) -> None:
+        """Checks again after a failed check, since a sound database may have taken the damaged one's place."""
+        if self.files.markers.path("damaged").exists():
+            self.check()
+
     @contextmanager
     def read(self) -> Iterator[Db]:
-        with Session(self.engine, info=self._who) as db:
+        with self._noticing_damage(), Session(self.engine, info=self._who) as db:
             yield db
 
     @contextmanager
     def write(self) -> Iterator[Db]:
-        """One writer at a time, across processes. All of it is committed, or none."""
-        if self._database.exists() and self.is_read_only:
+        """Gives a transaction, to one writer at a time across processes. All of it is committed, or none.
+
+        The database is checked before the first one.
+        """
+        if self.is_read_only:
             raise InputError(f"{self.root} is read-only for you. You can look at it, or work on a copy.")
-        with (
-            Session(self.engine.execution_options(writes=True), expire_on_commit=False, info=self._who) as db,
-            db.begin(),
-        ):
+        if self._was_found_sound:
+            self.check_if_marked_damaged()
+        else:
+            self.check()
+        with self._transaction() as db:
+            yield db
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Db]:
+        engine = self.engine.execution_options(writes=True)
+        with self._noticing_damage(), Session(engine, expire_on_commit=False, info=self._who) as db, db.begin():
             db.connection()
             yield db
 

@@ -30,6 +30,10 @@ def write_gallery(
     return vectors, files.write("galleries/names", ".json", catalogue.model_dump_json().encode())
 
 
+def read_catalogue(files: StudyFiles, names: str) -> Catalogue:
+    return Catalogue.model_validate_json(files.read(names))
+
+
 def read_gallery(files: StudyFiles, vectors: str, names: str) -> tuple[NDArray[np.float32], Catalogue]:
     # Copy on write, since torch takes no read-only array.
-    return np.load(files.checked(vectors), mmap_mode="c"), Catalogue.model_validate_json(files.read(names))
+    return np.load(files.checked(vectors), mmap_mode="c"), read_catalogue(files, names)

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
 from voxelkeep.states import Split
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import (
+    ERASED,
     EventRow,
     GalleryRow,
     ImageRow,
@@ -25,15 +26,24 @@ def subjects(db: Db) -> Sequence[SubjectRow]:
     return db.scalars(select(SubjectRow).order_by(SubjectRow.name)).all()
 
 
+def last_subject_id(db: Db) -> int:
+    """The highest id that the database has given, also if that subject is gone."""
+    return db.scalar(text("SELECT seq FROM sqlite_sequence WHERE name = 'subject'")) or 0
+
+
 def find_subject(db: Db, name: str) -> SubjectRow | None:
     return db.scalar(select(SubjectRow).where(SubjectRow.name == name))
+
+
+def no_such_subject(db: Db, name: str) -> InputError:
+    known = some((subject.name for subject in subjects(db)), 12)
+    return InputError(f"The study has no subject '{name}'. It has: {known or 'none yet'}.")
 
 
 def get_subject(db: Db, name: str) -> SubjectRow:
     if subject := find_subject(db, name):
         return subject
-    known = some((subject.name for subject in subjects(db)), 12)
-    raise InputError(f"The study has no subject '{name}'. It has: {known or 'none yet'}.")
+    raise no_such_subject(db, name)
 
 
 def find_session(subject: SubjectRow, number: int) -> SessionRow | None:
@@ -86,6 +96,12 @@ def get_gallery(db: Db, name: str) -> GalleryRow:
 def require_new_gallery(db: Db, name: str) -> None:
     if any(gallery.name.casefold() == name.casefold() for gallery in galleries(db)):
         raise InputError(f"The study already has a gallery '{name}'. Remove it first, or choose another name.")
+
+
+def test_images(db: Db) -> Sequence[int]:
+    """Lists the ids of the test images that a pool may hold, oldest first."""
+    query = select(ImageRow.id).where(ImageRow.split == "test", ImageRow.name != ERASED)
+    return db.scalars(query.order_by(ImageRow.id)).all()
 
 
 def weights_path(version: VersionRow) -> str:

@@ -2,11 +2,16 @@
 
 import os
 import re
+from datetime import datetime
 from pathlib import Path
 
 import platformdirs
 
-CACHE, REPORTS, OLD_FORMATS = "cache", "reports", "old_formats"
+DATABASE = "study.sqlite"
+CACHE = "cache"
+REPORTS = "reports"
+OLD_FORMATS = "old_formats"
+COMPARISON_FILES = ("results.csv", "differences.csv", "table.csv", "report.html", "report.pdf")
 OWN_FOLDERS = ("subjects", "targets", "galleries", CACHE)
 
 
@@ -15,19 +20,43 @@ def subject_folder(subject_id: int) -> str:
     return f"subjects/{subject_id}"
 
 
+def version_folder(subject_id: int, model_id: int, number: int) -> str:
+    return f"{subject_folder(subject_id)}/models/{model_id}/v{number}"
+
+
 def cache_folder(subject_id: int) -> str:
     return f"{CACHE}/{subject_id}"
+
+
+def row_key(row_id: int, made: datetime) -> str:
+    """Names a row in the cache. Its id is not enough: an older database that is put back gives ids out again."""
+    return f"{row_id}-{made:%Y%m%d%H%M%S%f}"
 
 
 def user_cache() -> Path:
     return Path(os.environ.get("VOXELKEEP_CACHE") or platformdirs.user_cache_dir("voxelkeep"))
 
 
+def cached_targets_folder() -> Path:
+    """Holds `KEY/KIND/IDENTITY.npz`, for each set of CLIP weights, kind of target and picture."""
+    return user_cache() / "targets"
+
+
+def cached_target_name(identity: str) -> str:
+    """Refuses anything but a hash, so that no study's rows can lead out of the cache."""
+    return f"{bytes.fromhex(identity).hex()}.npz"
+
+
 def tasks_folder(job: int) -> str:
     return f"{CACHE}/tasks/{job}"
 
 
-def report_name(subject: str, number: int | None, suffix: str) -> str:
-    """Without the characters that some file system refuses."""
+def report_stem(subject: str) -> str:
+    """Gives the start of a subject's reports' names, without the characters that some file system refuses."""
     plain = re.sub(r'[<>:"/\\|?*%]|^\.', lambda match: f"%{ord(match[0]):02X}", subject)
-    return f"{plain}_{'summary' if number is None else f'session-{number:02d}'}{suffix}"
+    return f"{plain}_"
+
+
+def report_name(subject: str, number: int | None, suffix: str) -> str:
+    which = "summary" if number is None else f"session-{number:02d}"
+    return f"{report_stem(subject)}{which}{suffix}"

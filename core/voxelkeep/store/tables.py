@@ -10,6 +10,8 @@ from voxelkeep.recipes import TargetKind
 from voxelkeep.states import JobKind, JobState, SessionState, Split
 
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
+# The name of a test image that was erased with a subject. Its rows stay, emptied, so that it stays a test image.
+ERASED = ""
 
 
 def now() -> datetime:

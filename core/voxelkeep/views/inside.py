@@ -9,7 +9,7 @@ from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.store.arrays import Insight
 from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.places import cache_folder
+from voxelkeep.store.places import cache_folder, row_key
 from voxelkeep.store.spaces import voxel_space
 from voxelkeep.store.tables import ImageRow, VersionRow
 from voxelkeep.views.charts import Chart, Point, Series
@@ -33,7 +33,7 @@ class Inside:
 
 
 def insight_cache(version: VersionRow) -> str:
-    return f"{cache_folder(version.model.subject_id)}/inside-{version.id}.npz"
+    return f"{cache_folder(version.model.subject_id)}/inside-{row_key(version.id, version.created)}.npz"
 
 
 def _heat_map(title: str, caption: str, labels: tuple[str, str, str], values: Floats, first_column: int) -> Chart:
@@ -69,7 +69,7 @@ def _voxel_chart(signal: Floats) -> Chart:
 
 def inside(db: Db, files: StudyFiles, version: VersionRow) -> Inside | None:
     """None until the version has been inspected."""
-    if (insight := Insight.from_cache(files.path(insight_cache(version)))) is None:
+    if (insight := Insight.from_cache(files.cache_path(insight_cache(version)))) is None:
         return None
     names = [db.get_one(ImageRow, image).name for image in insight.images.tolist()]
     sides = [

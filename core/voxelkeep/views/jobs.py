@@ -3,9 +3,9 @@
 import socket
 from datetime import datetime, timedelta
 
-import psutil
 from pydantic import BaseModel
 
+from voxelkeep.processes import is_running
 from voxelkeep.states import OPEN_STATES, JobKind, JobState
 from voxelkeep.store.tables import JobRow, now
 
@@ -18,10 +18,7 @@ def is_alive(row: JobRow) -> bool:
         return False
     if row.worker["host"] != socket.gethostname():
         return True
-    try:
-        return psutil.Process(row.worker["pid"]).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return isinstance(error, psutil.AccessDenied)
+    return is_running(row.worker["pid"])
 
 
 class Job(BaseModel, frozen=True, from_attributes=True):

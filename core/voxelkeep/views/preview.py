@@ -23,5 +23,6 @@ class Preview:
     columns: Columns | None = None
     regions: list[Region] = field(default_factory=list)
     trials: list[PreviewTrial] = field(default_factory=list)
+    exclusions: str = ""  # what the operator had excluded from the session that is being replaced
     summary: str = ""
     problem: str = ""

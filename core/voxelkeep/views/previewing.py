@@ -9,8 +9,9 @@ from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.intake.tables.columns import find_columns, landmarks
 from voxelkeep.intake.tables.sheet import read_sheet
 from voxelkeep.store.database import Store
-from voxelkeep.store.lookup import find_subject, session_to_replace
+from voxelkeep.store.lookup import find_subject, session_to_replace, trials_of
 from voxelkeep.store.spaces import voxel_space
+from voxelkeep.views.exclusions import Exclusions, NewTrial
 from voxelkeep.views.preview import Preview, PreviewTrial
 from voxelkeep.wording import counted
 
@@ -22,7 +23,9 @@ def _fill(preview: Preview, store: Store, handover: Handover) -> None:
     with store.read() as db:
         subject = find_subject(db, handover.subject)
         known = voxel_space(subject) if subject else None
-        session_to_replace(subject, handover.number, handover.replace)
+        replaced = session_to_replace(subject, handover.number, handover.replace)
+        exclusions = Exclusions(trials_of(db, replaced.id) if replaced else [])
+    preview.exclusions = str(exclusions)
     mappings = [handover.columns] if handover.columns else settings.columns
     sheet = read_sheet(in_run_order(handover.trials)[0], landmarks(mappings))
     preview.header, preview.rows = sheet.header, [row.cells for row in sheet.rows[:_TRIALS]]
@@ -40,6 +43,10 @@ def _fill(preview: Preview, store: Store, handover: Handover) -> None:
     logged = any(trial.correct is not None for trial in opened.trials)
     size = f"{counted(len(opened.trials), 'trial')} in {runs}, {counted(len(opened.betas.space), 'voxel')}"
     preview.summary = " ".join([f"{size}, {'with' if logged else 'without'} responses.", *opened.notes])
+    new = [
+        NewTrial(trial.run or 0, name or trial.label) for trial, name in zip(opened.trials, opened.images, strict=True)
+    ]
+    exclusions.new_numbers(new, handover.exclusions)  # Asks now, and not after the import has started.
 
 
 def preview_session(store: Store, handover: Handover) -> Preview:

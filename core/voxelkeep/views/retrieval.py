@@ -14,9 +14,10 @@ from voxelkeep.store.arrays import KEPT_TOP, MOST_TOP, ImageRankings, TestRankin
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import StoredTrial, session_numbers, trials_of
-from voxelkeep.store.places import cache_folder
+from voxelkeep.store.places import cache_folder, row_key
 from voxelkeep.store.tables import ImageRow, SessionRow, ThumbnailRow, VersionRow
 from voxelkeep.views.curves import read_rankings
+from voxelkeep.wording import ERASED_PICTURE
 
 Mode = Direction | Literal["repeats_averaged"]
 
@@ -56,12 +57,14 @@ class TrialEntry(NamedTuple):
 
 
 def rankings_cache(version: VersionRow, session: SessionRow) -> str:
-    return f"{cache_folder(session.subject_id)}/rankings-{version.id}-{session.id}.npz"
+    version_key = row_key(version.id, version.created)
+    session_key = row_key(session.id, session.added)
+    return f"{cache_folder(session.subject_id)}/rankings-{version_key}-{session_key}.npz"
 
 
 def thumbnails(db: Db, images: Collection[int]) -> dict[int, bytes]:
     query = select(ThumbnailRow.image_id, ThumbnailRow.jpeg).where(ThumbnailRow.image_id.in_(images))
-    return dict(db.execute(query).all())
+    return {image: jpeg for image, jpeg in db.execute(query) if jpeg}  # That of an erased picture is empty.
 
 
 def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) -> list[TrialEntry]:
@@ -143,7 +146,7 @@ def retrieve(
         found = _kept_row(kept, rows[0], mode)
     elif mode != "brain_to_image":
         raise InputError("Image to brain and averaged repeats are kept for the test trials that a version scored.")
-    elif ranked := ImageRankings.from_cache(files.path(rankings_cache(version, session))):
+    elif ranked := ImageRankings.from_cache(files.cache_path(rankings_cache(version, session))):
         found = _image_row(ranked, np.flatnonzero(ranked.trial == number)[0])
     if found is None:
         return None
@@ -158,7 +161,7 @@ def retrieve(
         pool=found.pool,
         top=[
             Match(
-                image=names[image],
+                image=names[image] or ERASED_PICTURE,
                 score=found.scores[place],
                 is_shown=image == trial.image_id,
                 session=numbers[kept.session[found.rows[place]]] if found.rows else None,

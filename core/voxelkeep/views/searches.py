@@ -41,7 +41,8 @@ def read_search(db: Db, files: StudyFiles, subject: str, job: int | None) -> Fou
     done = select(JobRow.id).where(JobRow.kind == "search", JobRow.state == "done", JobRow.subject == subject)
     job = job or db.scalar(done.order_by(JobRow.id.desc())) or 0
     with suppress(OSError, ValueError):
-        return Found.model_validate_json(files.path(search_cache(lookup.get_subject(db, subject).id, job)).read_bytes())
+        path = files.cache_path(search_cache(lookup.get_subject(db, subject).id, job))
+        return Found.model_validate_json(path.read_bytes())
     return None
 
 

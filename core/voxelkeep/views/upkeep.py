@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from voxelkeep.store.database import DATABASE, Db
+from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.inventory import files_under, stored_files
-from voxelkeep.store.places import CACHE
+from voxelkeep.store.places import CACHE, DATABASE
 from voxelkeep.store.tables import EventRow, SubjectRow
 from voxelkeep.wording import local_time
 

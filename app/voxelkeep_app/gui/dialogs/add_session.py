@@ -16,11 +16,16 @@ from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.dialogs.reading_options import ColumnMapper, VoxelOptions
 from voxelkeep_app.gui.live_study import LiveStudy
-from voxelkeep_app.gui.widgets.basics import column, holding, label, row, show_text
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, column, holding, label, row, show_text
 from voxelkeep_app.gui.widgets.paths import PathField
 from voxelkeep_app.gui.widgets.pictures import Shown, Strip
 
 _ANSWERS = {True: ", right", False: ", wrong", None: ""}
+_EXCLUSION_CHOICES = [
+    ("Keep them if they fit the new files", None),
+    ("Keep: exclude the same run and trial numbers", "keep"),
+    ("Drop: exclude nothing", "drop"),
+]
 _NO_FILES = "Choose the betas and the trial table. The first trials then appear here, beside their pictures."
 
 
@@ -30,8 +35,8 @@ class AddSessionDialog(RequestDialog):
             parent, f"Replace session {replacing}" if replacing else "Add session", "Replace" if replacing else "Add"
         )
         self._study, self._status, self._replacing = live.study, live.status, replacing
-        self._previewer, self._sorter = Background(self), Background(self)
-        self._previewer.failed.connect(lambda message: self._show(Preview(problem=message)))
+        self._previewer = Background(self, self._show_problem)
+        self._sorter = Background(self, self._show_problem)
         self._preview_soon = QTimer(self, singleShot=True, interval=250)
         self._preview_soon.timeout.connect(self._preview)
 
@@ -50,6 +55,10 @@ class AddSessionDialog(RequestDialog):
             "confounds": PathField("Confounds", "files", "Optional: fMRIPrep's, to show head motion"),
         }
         self.skip_missing = QCheckBox("Skip trials whose image is not found")
+        self.exclusions = Choice("Earlier exclusions", self._changed, _EXCLUSION_CHOICES)
+        self.exclusions.setMaximumWidth(420)
+        self._excluded = label(role="muted", wrap=False)
+        self._exclusions_row = row(self.exclusions, self._excluded, STRETCH)
         self.summary, self.pictures = label(_NO_FILES), Strip(8, 150)
         self.columns, self.voxels = ColumnMapper(), VoxelOptions()
         self.tabs = QTabWidget()
@@ -57,7 +66,7 @@ class AddSessionDialog(RequestDialog):
         self.tabs.addTab(self.columns, "Columns")
         self.tabs.addTab(self.voxels, "Regions and axes")
 
-        form = QFormLayout()
+        self._form = form = QFormLayout()
         form.addRow(
             "Subject",
             row(
@@ -72,6 +81,8 @@ class AddSessionDialog(RequestDialog):
             form.addRow(field.line.accessibleName(), field)
         form.addRow("Notes", self.notes)
         form.addRow("", self.skip_missing)
+        form.addRow("Earlier exclusions", self._exclusions_row)
+        form.setRowVisible(self._exclusions_row, False)
         self.set_content(form, (self.tabs, 1), width=860)
         self.resize(900, 620)
 
@@ -121,6 +132,7 @@ class AddSessionDialog(RequestDialog):
             notes=self.notes.text(),
             skip_missing_images=self.skip_missing.isChecked(),
             replace=bool(self._replacing),
+            exclusions=self.exclusions.value,
             **{name: field.paths for name, field in self.fields.items()},
             **self.columns.values(),
             **self.voxels.values(),
@@ -137,12 +149,17 @@ class AddSessionDialog(RequestDialog):
         try:
             handover = self._handover()
         except InputError as error:
-            self._show(Preview(problem=str(error)))
+            self._show_problem(str(error))
             return
         self.summary.setText("Reading the files…")
         self._previewer.run(lambda: self._study.preview(handover), self._show)
 
+    def _show_problem(self, message: str) -> None:
+        self._show(Preview(problem=message))
+
     def _show(self, preview: Preview) -> None:
+        self._excluded.setText(f"Excluded so far: {preview.exclusions}")
+        self._form.setRowVisible(self._exclusions_row, bool(preview.exclusions))
         self.summary.setText(preview.summary)
         show_text(self.problem, preview.problem)
         self.pictures.show_pictures(
@@ -155,14 +172,9 @@ class AddSessionDialog(RequestDialog):
             self.tabs.setCurrentWidget(self.columns)
         self.ok_button.setEnabled(bool(preview.trials) and not preview.problem and not self._preview_soon.isActive())
 
-    def request(self) -> Callable[[], None]:
+    def request(self) -> Callable[[], int]:
         handover = self._handover()
         subject = self._status.subject(handover.subject) if self._status else None
-        was_learned = subject and any(s.number == self._replacing and s.state == "learned" for s in subject.sessions)
-
-        def add() -> None:
-            self._study.start_add(handover)
-            if was_learned:
-                self._study.start_update(handover.subject)
-
-        return add
+        sessions = subject.sessions if subject else []
+        was_learned = any(session.number == self._replacing and session.state == "learned" for session in sessions)
+        return lambda: self._study.start_add(handover, then_update=was_learned)

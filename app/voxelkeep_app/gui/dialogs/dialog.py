@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QEvent, Qt, Signal
 from PySide6.QtWidgets import QDialog, QProgressBar, QWidget
 
 from voxelkeep.errors import InputError
@@ -23,8 +23,7 @@ class RequestDialog(QDialog):
         self.problem.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.ok_button = button(verb, self._submit, "primary")
         self.ok_button.setDefault(True)
-        self._worker = Background(self)
-        self._worker.failed.connect(self._refused)
+        self._worker = Background(self, self._refused)
 
     def set_content(self, *parts: Part, width: int = 560) -> None:
         self.setLayout(
@@ -39,6 +38,14 @@ class RequestDialog(QDialog):
         self.problem.hide()
         self._busy.hide()
         self.setMinimumWidth(width)
+
+    def event(self, event: QEvent) -> bool:
+        """Grows with its text, since Qt would cut off wrapped lines that came after it was shown."""
+        layout = self.layout()
+        if event.type() == QEvent.Type.LayoutRequest and layout is not None:
+            needed = layout.totalMinimumHeightForWidth(self.width())
+            self.resize(self.width(), max(self.height(), needed))
+        return super().event(event)
 
     def request(self) -> Callable[[], Any]:
         """Reads the fields, and returns the call to make. It runs in a thread."""

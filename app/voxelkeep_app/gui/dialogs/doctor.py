@@ -20,8 +20,7 @@ class DoctorDialog(QDialog):
         buttons.rejected.connect(self.reject)
         self.setLayout(column(self.findings, buttons))
         self.resize(720, 440)
-        self._checker = Background(self)
-        self._checker.failed.connect(self.findings.setPlainText)
+        self._checker = Background(self, self.findings.setPlainText)
         self._checker.run(
             lambda: "\n\n".join(map(str, [*Study.doctor(study), window_finding()])), self.findings.setPlainText
         )

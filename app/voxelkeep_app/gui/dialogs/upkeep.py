@@ -3,15 +3,20 @@
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QSpinBox, QWidget
 
 from voxelkeep import Study, wording
 from voxelkeep.errors import InputError
+from voxelkeep.views.status import SubjectStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
-from voxelkeep_app.gui.widgets.basics import STRETCH, label, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, label, row, show_text
 from voxelkeep_app.gui.widgets.paths import PathField
+
+if TYPE_CHECKING:
+    from voxelkeep.upkeep.backups import Backup
 
 
 def _chosen(field: PathField) -> Path:
@@ -31,7 +36,7 @@ class VerifyDialog(RequestDialog):
         self.set_content(label("Checks every file and the database, and rebuilds what can be derived."), self.findings)
 
     def request(self) -> Callable[[], str]:
-        return lambda: "\n\n".join(damage.message for damage in self._study.verify()) or "The study is sound."
+        return lambda: "\n\n".join(self._study.describe_findings(self._study.verify()))
 
 
 class BackupDialog(RequestDialog):
@@ -44,19 +49,18 @@ class BackupDialog(RequestDialog):
             PathField("Folder for the backup", "folder", "Best on another drive"),
             label(),
         )
-        self.succeeded.connect(self.outcome.setText)
+        self.succeeded.connect(self._show)
         self.set_content(
             label("Saves the study in one archive. Stimuli outside it are not included."), self.folder, self.outcome
         )
 
-    def request(self) -> Callable[[], str]:
+    def _show(self, saved: "Backup") -> None:
+        self.outcome.setText(saved.summary if saved.is_whole else "")
+        show_text(self.problem, "" if saved.is_whole else saved.summary)
+
+    def request(self) -> Callable[[], "Backup"]:
         out = _chosen(self.folder) / f"{self._study.path.name}_{datetime.now():%Y-%m-%d_%H%M%S}.zip"
-
-        def back_up() -> str:
-            self._study.backup(out)
-            return f"Wrote {out}"
-
-        return back_up
+        return lambda: self._study.backup(out)
 
 
 class RestoreDialog(RequestDialog):
@@ -84,7 +88,7 @@ class PruneDialog(RequestDialog):
         advice = "Scores, curves and reports stay. A pruned version can no longer be made active or exported."
         keep = row(label("Keep the active version of each model, and the newest", wrap=False), self.keep, STRETCH)
         self.set_content(self.use, keep, label(advice, "muted"))
-        self._reader = Background(self)
+        self._reader = Background(self, self._refused)
         self._reader.run(self._describe, self.use.setText)
 
     def _describe(self) -> str:
@@ -96,17 +100,38 @@ class PruneDialog(RequestDialog):
 
 
 class RemoveSubjectDialog(RequestDialog):
-    def __init__(self, parent: QWidget, study: Study) -> None:
-        super().__init__(parent, "Remove a subject", "Erase for good")
-        self._study, self.name = study, QLineEdit(placeholderText="Type the subject's id")
-        self.name.setAccessibleName("Subject to erase")
-        self.ok_button.setDefault(False)
-        warning = (
-            "For a participant who has withdrawn consent. Their sessions, models, reports and inbox files are erased "
-            "from the study, and this cannot be undone. Backups and exports elsewhere are not touched."
-        )
-        self.set_content(label(warning), self.name)
+    """Erases the subject that is selected in the window. Typing their id only confirms it."""
 
-    def request(self) -> Callable[[], None]:
-        name = self.name.text().strip()
-        return lambda: self._study.remove_subject(name)
+    shows_result = True
+
+    def __init__(self, parent: QWidget, study: Study, subject: SubjectStatus) -> None:
+        super().__init__(parent, f"Remove {subject.id}", "Erase for good")
+        self._study = study
+        self._subject = subject.id
+        versions = sum(len(model.versions) for model in subject.models)
+        self.heading = label(f"Erase {subject.id}?", "heading")
+        self.warning = label(
+            f"This is for a participant who has withdrawn consent, and cannot be undone. It erases the "
+            f"{wording.counted(len(subject.sessions), 'session')} and {wording.counted(versions, 'model version')} of "
+            f"{subject.id}, their reports and inbox folders, and the pictures that only they saw. Backups and exports "
+            "elsewhere are not touched."
+        )
+        self.name = QLineEdit(placeholderText=f"To confirm, type {subject.id}")
+        self.name.setAccessibleName("The subject's id, to confirm")
+        self.ok_button.setDefault(False)
+        self.succeeded.connect(self._show_outcome)
+        self.set_content(self.heading, self.warning, self.name)
+
+    def request(self) -> Callable[[], list[str]]:
+        if self.name.text().strip() != self._subject:
+            raise InputError(
+                f"Nothing was erased. To erase {self._subject}, type {self._subject}. To erase someone else, select "
+                "them in the list of subjects first."
+            )
+        return lambda: self._study.remove_subject(self._subject)
+
+    def _show_outcome(self, remarks: list[str]) -> None:
+        self.heading.setText(f"{self._subject} is erased")
+        self.warning.setText(wording.removed(self._subject, remarks))
+        self.name.hide()
+        self.ok_button.hide()

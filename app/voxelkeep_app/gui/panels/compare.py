@@ -24,9 +24,8 @@ _NONE_YET = "Is another method better on this subject's data?\nPress New compari
 class ComparePanel(Panel):
     def build(self) -> None:
         self.found: Compared | None = None
-        self._lister, self._reader = Background(self), Background(self)
-        for background in (self._lister, self._reader):
-            background.failed.connect(self.live.failed)
+        self._lister = Background(self, self.live.failed.emit)
+        self._reader = Background(self, self.live.failed.emit)
         self._entries: list[ComparisonEntry] = []
         self.comparison = Choice("Comparison", self._read)
         self.comparison.setMaximumWidth(420)

@@ -47,8 +47,8 @@ class GalleryPanel(Panel):
     def build(self) -> None:
         self.found: Found | None = None
         self._galleries: list[GalleryEntry] = []
-        self._reader, self._painter = Background(self), Background(self)
-        self._reader.failed.connect(self.live.failed)
+        self._reader = Background(self, self.live.failed.emit)
+        self._painter = Background(self, self.live.trouble.emit)
         self.live.job_ended.connect(self._job_ended)
         self.summary, self.notes = label(role="muted"), label(role="muted")
         self.export_button = button("Export…", self._export)

@@ -105,10 +105,9 @@ class RetrievalPanel(Panel):
     needs_a_model = True
 
     def build(self) -> None:
-        self._lister = Background(self)
-        self._lister.failed.connect(self.live.failed)
+        self._lister = Background(self, self.live.failed.emit)
         self._listed: object = None
-        self.trials = TrialList(self.live.study)
+        self.trials = TrialList(self.live)
         self.trials.selected.connect(self._ask)
         self.version = VersionChoice("Model and version", self.refresh)
         self.other = VersionChoice("A second one to compare", self._ask, "Compare with…")

@@ -7,9 +7,10 @@ from PySide6.QtCore import QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QGridLayout, QWidget
 
-from voxelkeep import Study, wording
+from voxelkeep import wording
 from voxelkeep.views.retrieval import TrialEntry
 from voxelkeep_app.gui.background import Background
+from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import Choice, column, label
 from voxelkeep_app.gui.widgets.pictures import pixmap
 from voxelkeep_app.gui.widgets.table import Cell, Table
@@ -68,13 +69,14 @@ class _Rows(Sequence[Sequence[Cell]]):
 class TrialList(QWidget):
     selected = Signal()
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, live: LiveStudy) -> None:
         super().__init__()
-        self._study = study
+        self._study = live.study
         self._entries: list[TrialEntry] = []
         self._icons: dict[int, QIcon] = {}
         self._wanted: set[int] = set()
-        self._sorter, self._fetcher = Background(self), Background(self, latest_only=False)
+        self._sorter = Background(self, live.failed.emit)
+        self._fetcher = Background(self, live.trouble.emit, latest_only=False)
         self._fetch_soon = QTimer(self, singleShot=True, interval=10)
         self._fetch_soon.timeout.connect(self._fetch)
         self.session = Choice("Session", self._filter, [("All sessions", None)])

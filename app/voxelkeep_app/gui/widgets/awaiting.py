@@ -18,8 +18,7 @@ class Awaiting(QObject):
         self._live, self._meanwhile = live, meanwhile
         self._attempt: Callable[[], Any] = lambda: None
         self._job: int | None = None
-        self._reader = Background(self)
-        self._reader.failed.connect(self.unanswered)
+        self._reader = Background(self, self.unanswered.emit)
         live.jobs_changed.connect(self._look_at_job)
 
     def ask(self, attempt: Callable[[], Any]) -> None:

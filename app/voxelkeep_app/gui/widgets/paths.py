@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from PySide6.QtCore import QSettings, Signal
-from PySide6.QtWidgets import QFileDialog, QLineEdit, QWidget
+from PySide6.QtCore import QSettings, Qt, Signal
+from PySide6.QtWidgets import QFileDialog, QLineEdit, QMessageBox, QWidget
 
 from voxelkeep_app.gui.widgets.basics import button, row, tooltip
 
@@ -32,11 +32,22 @@ def ask_to_open(parent: QWidget, title: str, kind: Kind) -> list[Path]:
     return _remembered(QFileDialog.getOpenFileNames(parent, title, start)[0])
 
 
+def _may_replace(parent: QWidget, path: Path) -> bool:
+    answers = QMessageBox.StandardButton
+    question = f"{path.name} is there already. Replace it?"
+    box = QMessageBox(QMessageBox.Icon.Question, "Voxelkeep", question, answers.Yes | answers.No, parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setDefaultButton(answers.No)
+    return box.exec() == answers.Yes
+
+
 def ask_to_save(parent: QWidget, title: str, stem: str, suffixes: Sequence[str]) -> Path | None:
     filters = {f"{suffix[1:].upper()} (*{suffix})": suffix for suffix in suffixes}
     name, chosen = QFileDialog.getSaveFileName(parent, title, str(_last_folder() / stem), ";;".join(filters))
     if name and not name.casefold().endswith(tuple(suffixes)):
         name += filters.get(chosen, suffixes[0])
+        if Path(name).exists() and not _may_replace(parent, Path(name)):  # The dialog asked about another name.
+            return None
     return next(iter(_remembered([name])), None)
 
 

@@ -15,6 +15,7 @@ from voxelkeep_app.gui.widgets.basics import tooltip
 
 _SYMBOLS = "ostdp"
 _REACH = 18  # pixels
+_MARKER = 7  # pixels
 
 
 class _Axis(pg.AxisItem):  # type: ignore[misc]
@@ -143,7 +144,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             if chart.kind == "lines":
                 pen = pg.mkPen(colour, width=2, dash=[3, 3] if chart.is_dashed(index) else None)
                 self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pen, antialias=True))
-            size = 7 if len(x) < 20 or links else 5
+            size = _MARKER if len(x) < 20 or links else 5
             self.plotItem.addItem(
                 pg.ScatterPlotItem(x, y, symbol=_SYMBOLS[index % 5], size=size, pen=None, brush=colour)
             )
@@ -174,25 +175,36 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self.plotItem.addItem(pg.FillBetweenItem(pg.PlotCurveItem(x, low), pg.PlotCurveItem(x, high), brush=pale))
         return [low.min(), high.max()]
 
-    def _nearest(self, position: QPointF) -> tuple[Series, Point] | None:
+    def _under_pointer(self, position: QPointF) -> list[tuple[Series, Point]]:
+        """Finds the point nearest to the pointer, and then those of other curves that lie under its marker."""
         if not self._points:
-            return None
+            return []
         box = self.plotItem.getViewBox()
         at = box.mapSceneToView(self.mapToScene(position.toPoint()))
         offsets = abs(self._places - (at.x(), at.y()))
         distances = np.hypot(*(offsets / box.viewPixelSize()).T)
         best = int(distances.argmin())
-        in_cell = self.chart is not None and self.chart.kind == "heat_map" and offsets[best].max() <= 0.5
-        return self._points[best] if in_cell or distances[best] < _REACH else None
+        if self.chart is not None and self.chart.kind == "heat_map":
+            return [self._points[best]] if offsets[best].max() <= 0.5 or distances[best] < _REACH else []
+        if distances[best] >= _REACH:
+            return []
+        from_best = np.hypot(*((self._places - self._places[best]) / box.viewPixelSize()).T)
+        by_curve: dict[int, tuple[Series, Point]] = {}
+        for index in distances.argsort():
+            series, point = self._points[index]
+            if from_best[index] <= _MARKER:
+                by_curve.setdefault(id(series), (series, point))
+        return list(by_curve.values())
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         super().mouseMoveEvent(event)
-        found = self._nearest(event.position())
-        self.setCursor(Qt.CursorShape.PointingHandCursor if found and found[1].session else Qt.CursorShape.ArrowCursor)
-        text = tooltip(self.chart.describe(*found)) if found and self.chart else ""
-        QToolTip.showText(event.globalPosition().toPoint(), text, self)
+        found = self._under_pointer(event.position())
+        leads_somewhere = found and found[0][1].session
+        self.setCursor(Qt.CursorShape.PointingHandCursor if leads_somewhere else Qt.CursorShape.ArrowCursor)
+        text = "\n\n".join(self.chart.describe(series, point) for series, point in found) if self.chart else ""
+        QToolTip.showText(event.globalPosition().toPoint(), tooltip(text), self)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         super().mouseReleaseEvent(event)
-        if (found := self._nearest(event.position())) and found[1].session:
-            self.session_clicked.emit(found[1].session)
+        if (found := self._under_pointer(event.position())) and found[0][1].session:
+            self.session_clicked.emit(found[0][1].session)

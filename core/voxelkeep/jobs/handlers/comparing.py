@@ -1,6 +1,5 @@
 """Replays a subject's sessions under each arm and seed of a comparison, and records how they did."""
 
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -20,6 +19,7 @@ from voxelkeep.steps.replay import guide_spec, read_replay, step_keys
 from voxelkeep.steps.specs import Material, ReplaySpec, ReplayStep
 from voxelkeep.steps.summary import summarise
 from voxelkeep.store import lookup
+from voxelkeep.store.deleting import delete_own_under
 from voxelkeep.store.places import cache_folder
 from voxelkeep.store.tables import ComparisonRow
 
@@ -83,7 +83,7 @@ def _replay(bench: Workbench, name: str, spec: ReplaySpec, failures: list[Except
 def run(lease: Lease, progress: Progress) -> None:
     bench, files = Workbench(lease), lease.store.files
     request, arms = Comparison(**lease.arguments["request"]), [Arm(**arm) for arm in lease.arguments["arms"]]
-    find_unshown_test_images(bench.store, progress.part(0, 0))
+    find_unshown_test_images(bench.store, lease.write, progress.part(0, 0))
     with lease.store.read() as db:
         rows = [lookup.get_session(db, request.subject, number) for number in lease.arguments["sessions"]]
         if withdrawn := [row.number for row in rows if row.state not in USABLE_STATES]:
@@ -123,4 +123,4 @@ def run(lease: Lease, progress: Progress) -> None:
             )
         )
         lookup.record_event(db, f"Compared {', '.join(arm.label for arm in arms)}", subject)
-    shutil.rmtree(files.path(f"{folder}/weights"), ignore_errors=True)
+    delete_own_under(files, f"{folder}/weights")

@@ -17,6 +17,8 @@ def run(lease: Lease, progress: Progress) -> None:
     with lease.write() as db:
         lease.add_result(db, f"{subject}: session {number} was {'added' if added else 'already in the study'}.")
         submit_check(db, subject, number)
+        if lease.arguments.get("then_update"):
+            submit_update(db, subject)
         settings = read_settings(db)
         if from_inbox and (added or lease.attempt > 1):
             if settings.inbox_updates:

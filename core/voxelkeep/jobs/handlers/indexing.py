@@ -106,3 +106,4 @@ def run(lease: Lease, progress: Progress) -> None:
         db.add(GalleryRow(name=source.name, size=count, images=images, vectors_path=vectors, names_path=names))
         record_event(db, f"Added the gallery {source.name}")
         lease.add_result(db, " ".join([f"The gallery {source.name} has {wording.counted(count, 'image')}.", *notes]))
+    lease.store.files.recorded(vectors, names)

@@ -14,9 +14,9 @@ from voxelkeep.jobs.queue import Lease
 from voxelkeep.jobs.workbench import Workbench
 from voxelkeep.progress import Progress
 from voxelkeep.steps.update import run_update
-from voxelkeep.store.inventory import sweep
 from voxelkeep.store.lookup import record_event
 from voxelkeep.store.tables import TargetFileRow, VersionRow
+from voxelkeep.upkeep.sweeping import sweep
 
 
 def _rebuild(bench: Workbench, path: str, progress: Progress) -> None:
@@ -36,6 +36,7 @@ def _rebuild(bench: Workbench, path: str, progress: Progress) -> None:
     elif targets and bench.embed_again(targets.kind, targets.images, progress) != path:
         # Another device rounds differently. The new file takes the old one's place.
         with bench.lease.write() as db:
+            bench.store.files.markers.put("unrecorded", path)
             db.execute(delete(TargetFileRow).where(TargetFileRow.id == targets.id))
 
 

@@ -23,7 +23,7 @@ from voxelkeep.steps.loading import Loader
 from voxelkeep.steps.queries import diffusion_queries, linear_queries, unit_tokens
 from voxelkeep.store import lookup
 from voxelkeep.store.galleries import Catalogue, read_gallery
-from voxelkeep.store.places import cache_folder
+from voxelkeep.store.places import cache_folder, row_key
 from voxelkeep.store.tables import ImageRow
 from voxelkeep.views.models import choose_version
 from voxelkeep.views.searches import search_cache
@@ -83,7 +83,8 @@ class _Searcher:
         if not self.request.projector:
             return linear_queries(self.decoder, self.loader, self.tokens, brain)
         lesson = self.loader.sessions(progress.part(0, 0)).lesson(self.row.sessions, ())
-        cache = self.bench.store.files, f"{cache_folder(self.subject_id)}/projector-{self.row.id}"
+        folder = f"{cache_folder(self.subject_id)}/projector-{row_key(self.row.id, self.row.created)}"
+        cache = self.bench.store.files, folder
         return diffusion_queries(self.decoder, lesson, self.tokens, brain, cache, self.bench.device, progress)
 
     def search(self, progress: Progress) -> tuple[Tensor, Tensor, Tensor]:

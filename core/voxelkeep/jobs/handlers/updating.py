@@ -100,6 +100,7 @@ def _learn(bench: Workbench, turn: _Turn, name: str, again: bool, progress: Prog
         refresh_states(model.subject)
         lookup.record_event(db, f"Learned version {number} of {name}", model.subject)
         bench.lease.add_result(db, _summary(model, version, result))
+    bench.store.files.recorded(result.weights, result.rankings)
 
 
 def _embed(bench: Workbench, turn: _Turn, progress: Progress) -> float:
@@ -156,7 +157,7 @@ def update(
     with bench.store.read() as db:
         turns = _plan(db, subject, model, together, again)
     if turns:
-        find_unshown_test_images(bench.store, progress.part(0, 0))
+        find_unshown_test_images(bench.store, bench.lease.write, progress.part(0, 0))
     failures: list[Exception] = []
     by_subject = [list(group) for _, group in groupby(turns, lambda turn: turn.subject)]
     run_lanes(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
+from voxelkeep.store.deleting import delete_own_under
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.places import tasks_folder
 
@@ -40,7 +41,8 @@ class Submissions:
 
 def withdraw_tasks(files: StudyFiles, job: int) -> None:
     """Once a job has ended. A node that Slurm cannot be told about stops when it finds its task gone."""
-    shutil.rmtree(files.path(tasks_folder(job)), ignore_errors=True)
+    with suppress(OSError):  # The next sweep takes what is left.
+        delete_own_under(files, tasks_folder(job))
     folder = Submissions(files, job).folder
     if ids := [path.read_text() for path in folder.glob("*.id")]:
         with suppress(OSError, subprocess.TimeoutExpired):

@@ -50,11 +50,11 @@ class Task:
         self.files.write_cache(f"{self.folder}/{what}.json", data)
 
     def _read(self, what: str) -> bytes:
-        return self.files.path(f"{self.folder}/{what}.json").read_bytes()
+        return self.files.cache_path(f"{self.folder}/{what}.json").read_bytes()
 
     @property
     def is_withdrawn(self) -> bool:
-        return not self.files.path(f"{self.folder}/spec.json").exists()
+        return not self.files.cache_path(f"{self.folder}/spec.json").exists()
 
     def spec(self) -> Spec:
         return _SPEC.validate_json(self._read("spec"))

@@ -1,0 +1,104 @@
+"""Deletes a study's files. Each function says what entitles it to. Other modules remove only their own drafts."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from voxelkeep.errors import InputError
+from voxelkeep.store.files import StudyFiles, may_write
+from voxelkeep.store.ownership import has_recorded_name, is_own, is_own_folder
+from voxelkeep.store.places import CACHE, cached_target_name, cached_targets_folder
+
+
+def _lies_in_the_study(files: StudyFiles, relative: str) -> bool:
+    """A link to a folder may lead out of it, and so may a path in a study that somebody sent."""
+    path = files.root / relative
+    return ".." not in Path(relative).parts and path.parent.resolve().is_relative_to(files.root.resolve())
+
+
+def _own_folders(files: StudyFiles, top: str) -> Iterator[tuple[str, list[str]]]:
+    """Walks the folders in which Voxelkeep writes, outermost first, and gives the names of their files."""
+    if (files.root / top).is_symlink():
+        return
+    for parent, subfolders, names in os.walk(files.root / top):
+        folder = Path(parent).relative_to(files.root)
+        subfolders[:] = [name for name in subfolders if is_own_folder((folder / name).as_posix())]
+        yield folder.as_posix(), names
+
+
+def files_in_own_folders(files: StudyFiles, top: str = ".") -> list[str]:
+    """Lists the files that could be Voxelkeep's, going by where they lie."""
+    return [Path(folder, name).as_posix() for folder, names in _own_folders(files, top) for name in names]
+
+
+def require_deletable(folder: Path) -> None:
+    """Refuses before work that could not be finished."""
+    if not may_write(folder):
+        raise InputError(f"You may not delete what is in {folder}. Ask its owner to, and try again.")
+
+
+def _remove_if_empty(files: StudyFiles, folder: Path) -> None:
+    """Removes a folder, and those around it, as far as they are empty or gone."""
+    with suppress(OSError):
+        for each in (folder, *folder.parents):
+            with suppress(FileNotFoundError):
+                (files.root / each).rmdir()
+
+
+def _delete(files: StudyFiles, relative: str, keep_folder: bool = False) -> None:
+    if _lies_in_the_study(files, relative):
+        (files.root / relative).unlink(missing_ok=True)
+        if not keep_folder:
+            _remove_if_empty(files, Path(relative).parent)
+
+
+def delete_if_own(files: StudyFiles, relative: str, keep_folder: bool = False) -> None:
+    """Deletes a file if its name and content show that Voxelkeep wrote it.
+
+    Its folder goes too if that leaves it empty. Pass `keep_folder` where another process may be about to write there.
+    """
+    if os.path.lexists(files.root / relative):
+        if is_own(files.root, relative):
+            _delete(files, relative, keep_folder)
+    elif not keep_folder and _lies_in_the_study(files, relative):
+        # A kill may have come between the file and its folder, whose name can give a participant away.
+        _remove_if_empty(files, Path(relative).parent)
+
+
+def delete_recorded(files: StudyFiles, relative: str) -> None:
+    """Deletes a file that a row or a marker shows to be Voxelkeep's. Such a file also goes if it is damaged."""
+    if has_recorded_name(relative) and not (files.root / relative).is_dir():
+        _delete(files, relative)
+
+
+def delete_own_under(files: StudyFiles, top: str) -> None:
+    """Deletes all that Voxelkeep wrote under a folder, and leaves the rest."""
+    for relative in files_in_own_folders(files, top):
+        delete_if_own(files, relative)
+    if top.startswith(f"{CACHE}/") and _lies_in_the_study(files, top):  # Finished training leaves empty folders.
+        for folder, _ in list(_own_folders(files, top)):
+            _remove_if_empty(files, Path(folder))
+
+
+def delete_cached_targets(identities: Iterable[str]) -> None:
+    """Deletes some pictures' targets from this user's cache, for every set of CLIP weights."""
+    folders = list(cached_targets_folder().glob("*/*"))
+    for identity in identities:
+        for folder in folders:
+            (folder / cached_target_name(identity)).unlink(missing_ok=True)
+
+
+def delete_handed_over(files: StudyFiles, relative: str) -> None:
+    """Deletes a file or folder in the inbox, with all that it holds.
+
+    This is the one exception to the rule. It is for the data of a participant who is being erased.
+    """
+    path = files.root / relative
+    if not _lies_in_the_study(files, relative):
+        return
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

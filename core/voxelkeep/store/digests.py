@@ -1,0 +1,27 @@
+"""The hash that a stored file carries in its name."""
+
+import hashlib
+from io import BufferedIOBase
+from pathlib import Path
+from typing import IO, cast
+
+_LENGTH = 32
+DIGEST = f"[0-9a-f]{{{_LENGTH}}}"
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:_LENGTH]
+
+
+def stream_digest(stream: IO[bytes]) -> str:
+    return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()[:_LENGTH]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return stream_digest(stream)
+
+
+def digest_in_name(name: str) -> str:
+    """Takes the hash out of `stem.HASH.suffix`."""
+    return name.split(".")[-2]

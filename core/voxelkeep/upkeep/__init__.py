@@ -1,0 +1,1 @@
+"""Looks after a study: backups, pruning, erasing, and clearing up after work that was interrupted."""

@@ -1,0 +1,93 @@
+"""The backup that a new one is about to replace. It may have the last good copy of a file, or of later work."""
+
+import shutil
+import sqlite3
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from voxelkeep.errors import InputError
+from voxelkeep.store.inventory import StoredFile
+from voxelkeep.store.places import DATABASE
+from voxelkeep.upkeep.archives import ARCHIVE_ERRORS, holds_sound_copy, open_archive
+from voxelkeep.upkeep.removals import SUBJECT_REMOVED, removal_event, subject_reference
+
+
+class _Event(NamedTuple):
+    id: int
+    time: str
+    subject_id: int | None
+    what: str
+
+
+def _history(database: Path) -> list[_Event]:
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute("PRAGMA trusted_schema=OFF")
+        rows = connection.execute("SELECT id, time, subject_id, what FROM event ORDER BY id")
+        return [_Event(*row) for row in rows]
+
+
+def _archived_history(archive: zipfile.ZipFile, scratch: Path) -> list[_Event]:
+    """Empty if the archive's database cannot be read."""
+    copy = scratch / "earlier.sqlite"
+    try:
+        with archive.open(DATABASE) as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
+        return _history(copy)
+    except (KeyError, sqlite3.DatabaseError, *ARCHIVE_ERRORS):
+        return []
+
+
+def _require_continuation(out: Path, earlier: list[_Event], history: list[_Event]) -> None:
+    """Refuses unless the history has every event of the earlier backup, but for those of subjects removed since."""
+    if earlier and earlier[0] != history[0]:
+        raise InputError(f"{out} is the backup of another study, so it was left alone. Choose another name.")
+    happened = {event.what for event in history}
+    first_events: dict[int | None, _Event] = {}
+    for event in earlier:
+        first_events.setdefault(event.subject_id, event)
+    for lost in set(earlier) - set(history):
+        reference = subject_reference(datetime.fromisoformat(first_events[lost.subject_id].time))
+        if removal_event(reference) not in happened:
+            raise InputError(
+                f"{out} holds work that the study's database does not, so it was left alone. Restore it, or choose "
+                "another name."
+            )
+
+
+@dataclass(frozen=True)
+class EarlierBackup:
+    archive: zipfile.ZipFile
+    has_removed_subjects: bool
+
+    def copy_file(self, file: StoredFile, into: zipfile.ZipFile) -> bool:
+        """Copies a file into the new archive. Returns False if there is no sound copy that may be kept."""
+        if file.kind == "gallery picture" and self.has_removed_subjects:  # It may have been deleted as theirs.
+            return False
+        if not holds_sound_copy(self.archive, file.path):
+            return False
+        with self.archive.open(file.path) as source, into.open(file.path, "w", force_zip64=True) as target:
+            shutil.copyfileobj(source, target)
+        return True
+
+
+@contextmanager
+def earlier_backup(out: Path, database: Path) -> Iterator[EarlierBackup | None]:
+    """Opens the backup at `out`, if there is one. It refuses if a backup of `database` must not take its place."""
+    try:
+        archive = open_archive(out)
+    except (FileNotFoundError, *ARCHIVE_ERRORS):
+        archive = None
+    if archive is None:
+        yield None
+        return
+    with archive:
+        earlier = _archived_history(archive, database.parent)
+        history = _history(database)
+        _require_continuation(out, earlier, history)
+        since = set(history) - set(earlier)
+        yield EarlierBackup(archive, any(event.what.startswith(SUBJECT_REMOVED) for event in since))

@@ -1,0 +1,79 @@
+"""Finds what is a subject's in the inbox."""
+
+import os
+from pathlib import Path
+
+from voxelkeep.errors import InputError
+from voxelkeep.intake.files import some
+from voxelkeep.intake.folders import identify, session_folders
+from voxelkeep.intake.subject_names import owner_of
+from voxelkeep.store.database import Db, Store, read_settings
+from voxelkeep.store.deleting import require_deletable
+from voxelkeep.store.lookup import galleries
+from voxelkeep.store.tables import StudyRow
+
+
+def _named_after(inbox: Path, subject: str) -> list[Path]:
+    """The subject's outermost files and folders, at any depth, and never behind a link."""
+    found = []
+    for parent, folders, names in os.walk(inbox):
+        found += [Path(parent, name) for name in (*folders, *names) if owner_of(name) == subject]
+        folders[:] = [name for name in folders if owner_of(name) != subject]
+    return found
+
+
+def _require_erasable(entry: Path, subject: str) -> None:
+    """Refuses an entry of the inbox that could not be deleted whole, or that holds another subject's session."""
+    folders = [] if entry.is_symlink() else [Path(parent) for parent, _, _ in os.walk(entry)]
+    for folder in (entry.parent, *folders):
+        require_deletable(folder)
+    for folder in folders:
+        session = identify(folder)
+        if session and session[0].strip().casefold() != subject:
+            raise InputError(f"{folder} is another subject's, and would be erased too. Move it elsewhere first.")
+
+
+def _require_no_gallery(db: Db, store: Store, entry: Path) -> None:
+    for gallery in galleries(db):
+        if gallery.images and store.locate(gallery.images).is_relative_to(entry):
+            raise InputError(
+                f"The pictures of the gallery {gallery.name} lie in {entry}, and would be erased too. Remove that "
+                "gallery first, and move any pictures that you want to keep."
+            )
+
+
+def _is_watched(db: Db, store: Store, inbox: Path) -> bool:
+    """An inbox outside the study is watched only in the copy of the study in which it was chosen."""
+    return store.holds(str(inbox)) or db.get_one(StudyRow, 1).inbox_place == store.files.place
+
+
+def inbox_entries(db: Db, store: Store, name: str) -> list[str]:
+    """Lists what is the subject's in the inbox. It refuses if any of that would stay, and be imported again."""
+    settings = read_settings(db)
+    inbox = store.locate(settings.inbox)
+    subject = name.casefold()
+    if not _is_watched(db, store, inbox):
+        return []
+    is_inside = store.holds(settings.inbox)
+    if not (is_inside or inbox.is_dir()):
+        raise InputError(
+            f"The inbox {inbox} cannot be reached, so it may still hold sessions of {name}. Connect its drive, or "
+            "choose another inbox in the study's settings."
+        )
+    sessions = [found.place for found in session_folders(inbox) if found.subject.strip().casefold() == subject]
+    if not is_inside:
+        entries = []
+    elif inbox == store.root or store.locate(settings.images).is_relative_to(inbox):
+        # Such an inbox holds much else of the lab's, so only what it would import counts as handed over.
+        entries = [place for place in sessions if store.holds(str(place))]
+    else:
+        entries = _named_after(inbox, subject)
+    if outside := [place for place in sessions if not any(place.is_relative_to(entry) for entry in entries)]:
+        raise InputError(
+            f"The inbox still has {some(outside)}, which would be imported again. It lies outside the study, or "
+            "behind a link, so delete or move those yourself first."
+        )
+    for entry in entries:
+        _require_erasable(entry, subject)
+        _require_no_gallery(db, store, entry)
+    return [entry.relative_to(store.root).as_posix() for entry in entries]

@@ -1,0 +1,125 @@
+"""Takes the pictures that only one subject saw out of the database, with their thumbnails and targets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import delete, select, update
+
+from voxelkeep import wording
+from voxelkeep.errors import DamagedStudy
+from voxelkeep.intake.subject_names import subjects_in
+from voxelkeep.store import lookup
+from voxelkeep.store.arrays import Targets
+from voxelkeep.store.database import Db, read_settings
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.galleries import read_catalogue
+from voxelkeep.store.tables import (
+    ERASED,
+    ImageRow,
+    SessionRow,
+    SubjectRow,
+    TargetFileRow,
+    ThumbnailRow,
+    TrialRow,
+    VersionRow,
+)
+
+
+@dataclass(frozen=True)
+class OwnPictures:
+    """The pictures that one subject saw, and nobody else."""
+
+    to_erase: list[ImageRow]
+    listed: list[ImageRow]  # on the study's list of test images, which is everyone's pool
+
+
+def _names_seen(db: Db, subject_id: int | None, by_others: bool) -> dict[int, list[str]]:
+    """By image id, the names under which the subject saw it, or under which the other subjects did."""
+    whose = SessionRow.subject_id != subject_id if by_others else SessionRow.subject_id == subject_id
+    query = select(TrialRow.image_id, TrialRow.image_name).join(SessionRow).where(whose).distinct()
+    names: dict[int, list[str]] = {}
+    for image, name in db.execute(query):
+        if image is not None:
+            names.setdefault(image, []).append(name)
+    return names
+
+
+def find_own_pictures(db: Db, subject_id: int | None, name: str) -> OwnPictures:
+    """Finds what only this subject saw. A file named after them is theirs too, even if listed or never shown."""
+    seen = _names_seen(db, subject_id, by_others=False)
+    seen_by_others = _names_seen(db, subject_id, by_others=True)
+    has_list = read_settings(db).test_images_listed
+    found = OwnPictures([], [])
+    for image in db.scalars(select(ImageRow)):
+        if image.id in seen_by_others:
+            continue
+        if name.casefold() in subjects_in(image.name):
+            found.to_erase.append(image)
+        elif image.id in seen and has_list and image.split == "test":
+            found.listed.append(image)
+        elif image.id in seen or image.split != "test":  # With no trial at all, an earlier removal left it.
+            found.to_erase.append(image)
+    return found
+
+
+def rename_shared_pictures(db: Db, subject: SubjectRow) -> None:
+    """Gives a picture that others saw too one of their names for it, where its name came from this subject alone."""
+    seen_by_others = _names_seen(db, subject.id, by_others=True)
+    for image in db.scalars(select(ImageRow)):
+        names = seen_by_others.get(image.id)
+        if names and image.name not in names:
+            image.name = names[-1]
+
+
+def _rewrite_targets(db: Db, files: StudyFiles, row: TargetFileRow, erased: set[int]) -> None:
+    """Puts a file without the erased pictures in the place of this one."""
+    db.delete(row)
+    try:
+        targets = Targets.from_bytes(files.read(row.path))
+    except DamagedStudy:  # The targets that are still needed are embedded again.
+        return
+    kept = ~np.isin(targets.images, list(erased))
+    if kept.any():
+        images = targets.images[kept].tolist()
+        path = files.write(f"targets/{row.kind}", ".npz", Targets.of(images, targets.values[kept]).to_bytes())
+        db.add(TargetFileRow(kind=row.kind, images=images, path=path))
+
+
+def erase_pictures(db: Db, files: StudyFiles, pictures: list[ImageRow]) -> None:
+    """Erases pictures that no trial shows any more. Old files of targets are left for the caller to delete."""
+    erased = {image.id for image in pictures}
+    for row in db.scalars(select(TargetFileRow)).all():
+        if not erased.isdisjoint(row.images):
+            _rewrite_targets(db, files, row, erased)
+    for version_id, pool in db.execute(select(VersionRow.id, VersionRow.pool)).all():
+        if not erased.isdisjoint(pool):
+            db.get_one(VersionRow, version_id).pool = [image for image in pool if image not in erased]
+    for image in pictures:
+        has_its_id = ThumbnailRow.image_id == image.id
+        if image.split == "test":  # Other subjects' rankings may hold its id, and it must never be trained on.
+            image.name = ERASED
+            db.execute(update(ThumbnailRow).where(has_its_id).values(jpeg=b""))
+        else:
+            db.execute(delete(ThumbnailRow).where(has_its_id))
+            db.delete(image)
+
+
+def remarks_on_pictures(db: Db, files: StudyFiles, pictures: OwnPictures) -> list[str]:
+    """Says where the subject's own pictures remain."""
+    remarks = []
+    if pictures.listed:
+        count = wording.counted(len(pictures.listed), "picture")
+        remarks.append(f"Kept, as part of the study's list of test images: {count} that only they have seen so far.")
+    if pictures.to_erase:
+        count = wording.counted(len(pictures.to_erase), "picture")
+        remarks.append(f"The files of the {count} that only they saw are still in the folder of images.")
+    identities = {image.identity for image in pictures.to_erase}
+    for gallery in lookup.galleries(db) if identities else ():
+        try:
+            held = identities.intersection(read_catalogue(files, gallery.names_path).identities or ())
+        except DamagedStudy:
+            remarks.append(f"The gallery {gallery.name} is damaged, so it could not be checked for their pictures.")
+            continue
+        if held:
+            remarks.append(f"The gallery {gallery.name} has {len(held):,} of those. Remove it if they are personal.")
+    return remarks

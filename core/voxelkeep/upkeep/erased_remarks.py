@@ -1,0 +1,60 @@
+"""Tells the operator what went with a removed subject, and what of theirs may remain."""
+
+from pathlib import PurePosixPath
+
+from voxelkeep.intake.files import some
+from voxelkeep.intake.subject_names import may_name
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Store
+from voxelkeep.store.inventory import files_under
+from voxelkeep.store.places import REPORTS, report_stem
+from voxelkeep.store.tables import ImageRow
+from voxelkeep.upkeep.erased_reports import Outputs
+from voxelkeep.upkeep.unlisted import unlisted_files
+
+# The command cannot be run again to see the rest.
+_MOST_NAMED = 50
+
+
+def remarks_on_reports(outputs: Outputs, pictures: list[ImageRow]) -> list[str]:
+    remarks = []
+    if outputs.showing_their_pictures:
+        remarks.append(f"Also erased, since they showed those pictures: {some(outputs.showing_their_pictures)}.")
+    if outputs.on_others and any(image.split == "test" for image in pictures):
+        remarks.append(f"These reports on others may show those pictures: {some(outputs.on_others, _MOST_NAMED)}.")
+    return remarks
+
+
+def _named_after(store: Store, name: str, own_folders: list[str]) -> set[str]:
+    """Finds the outermost files and folders whose path points to the subject."""
+    with store.read() as db:
+        others = [subject.name for subject in lookup.subjects(db)]
+    # `sub-a_pilot` has `sub-a` in it, and is another subject's all the same.
+    longer = [other for other in others if may_name(f"sub-{other}", name)]
+
+    def points_to(path: str, subject: str) -> bool:
+        return may_name(path, subject) or path.startswith(f"{REPORTS}/{report_stem(subject)}")
+
+    found = set()
+    for file in files_under(store.files, "."):
+        relative = PurePosixPath(file.relative_to(store.root).as_posix())
+        if any(points_to(str(relative), other) for other in longer):
+            continue
+        for path in map(str, (*reversed(relative.parents), relative)):
+            if path in own_folders or points_to(path, name):
+                found.add(path)
+                break
+    return found
+
+
+def remarks_on_what_is_left(store: Store, name: str, own_folders: list[str], outputs: Outputs) -> list[str]:
+    """Says which files were left that may be the subject's. `own_folders` are those that Voxelkeep had given them."""
+    left = _named_after(store, name, own_folders)
+    left.update(relative for relative in outputs.perhaps_theirs if (store.root / relative).exists())
+    remarks = []
+    if left:
+        named = some(sorted(left), _MOST_NAMED)
+        remarks.append(f"Left in the study's folder for you to look at, since they may be theirs: {named}.")
+    if unrecorded := unlisted_files(store).own:
+        remarks.append(f"Also left, since the database does not say whose they are: {some(unrecorded)}.")
+    return remarks

@@ -1,0 +1,182 @@
+"""Erases a participant.
+
+A marker lists their files before their rows are deleted, and goes last. So a removal that is stopped before its commit
+has changed nothing, and one that is stopped after it is finished by the next command.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import delete, select
+from sqlalchemy.exc import OperationalError
+
+from voxelkeep.errors import VoxelkeepError, explain_failure
+from voxelkeep.intake.files import some
+from voxelkeep.intake.subject_names import subjects_in
+from voxelkeep.states import OPEN_STATES
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db, Store
+from voxelkeep.store.deleting import (
+    delete_cached_targets,
+    delete_handed_over,
+    delete_if_own,
+    delete_own_under,
+    delete_recorded,
+)
+from voxelkeep.store.inventory import stored_paths
+from voxelkeep.store.markers import marker_name
+from voxelkeep.store.places import OLD_FORMATS, cache_folder, subject_folder
+from voxelkeep.store.tables import (
+    ComparisonRow,
+    EventRow,
+    ImageRow,
+    InboxRow,
+    JobRow,
+    ModelRow,
+    SessionRow,
+    SubjectRow,
+    ThumbnailRow,
+    TrialRow,
+    VersionRow,
+    now,
+)
+from voxelkeep.upkeep import erased_pictures
+from voxelkeep.upkeep.erased_inbox import inbox_entries
+from voxelkeep.upkeep.erased_remarks import remarks_on_reports, remarks_on_what_is_left
+from voxelkeep.upkeep.erased_reports import sort_outputs
+from voxelkeep.upkeep.idle import require_idle
+from voxelkeep.upkeep.removals import removal_event, subject_reference, was_removed
+from voxelkeep.upkeep.sweeping import delete_unrecorded_if_idle, sweep
+
+
+@dataclass(frozen=True)
+class _Remains:
+    """What is to be deleted once the rows are gone. Paths are relative to the study."""
+
+    recorded: list[str]
+    reports: list[str]
+    inbox: list[str]
+    folders: list[str]  # of these, only Voxelkeep's own files go
+    pictures: list[str]  # identities
+
+
+def _delete_jobs(db: Db, name: str) -> None:
+    # Finished jobs for every subject name this one among their results.
+    for_everyone = JobRow.subject.is_(None) & JobRow.state.not_in(OPEN_STATES) & (JobRow.kind != "demo")
+    jobs = select(JobRow.id).where((JobRow.subject.collate("NOCASE") == name) | for_everyone)
+    db.execute(delete(InboxRow).where(InboxRow.job_id.in_(jobs)))
+    db.execute(delete(JobRow).where(JobRow.id.in_(jobs)))
+    for job in db.scalars(select(JobRow).where(JobRow.subject.is_(None))):
+        job.results = []
+        job.message = ""
+
+
+def _delete_rows(db: Db, subject: SubjectRow) -> None:
+    for statement in (
+        delete(EventRow).where(EventRow.subject_id == subject.id),
+        delete(ComparisonRow).where(ComparisonRow.subject_id == subject.id),
+        delete(VersionRow).where(VersionRow.model_id.in_([model.id for model in subject.models])),
+        delete(ModelRow).where(ModelRow.subject_id == subject.id),
+        delete(TrialRow).where(TrialRow.session_id.in_([session.id for session in subject.all_sessions])),
+        delete(SessionRow).where(SessionRow.subject_id == subject.id),
+        delete(SubjectRow).where(SubjectRow.id == subject.id),
+    ):
+        db.execute(statement)
+
+
+def _test_thumbnails(db: Db, pictures: list[ImageRow]) -> list[bytes]:
+    """Only test images turn up among what another subject's model retrieves."""
+    return [db.get_one(ThumbnailRow, image.id).jpeg for image in pictures if image.split == "test"]
+
+
+def _erase_from_database(
+    db: Db, store: Store, name: str, subject: SubjectRow | None, pictures: list[ImageRow]
+) -> list[str]:
+    """Deletes the rows. Returns the files that no row names any more."""
+    named_before = stored_paths(db)
+    _delete_jobs(db, name)
+    if subject:
+        erased_pictures.rename_shared_pictures(db, subject)
+        _delete_rows(db, subject)
+    erased_pictures.erase_pictures(db, store.files, pictures)
+    return sorted(named_before - stored_paths(db))
+
+
+def _delete_remains(store: Store, reference: str) -> None:
+    files = store.files
+    marker = files.markers.path("removal", reference)
+    with store.write() as db:
+        if not marker.exists():  # Another command was quicker.
+            return
+        if not was_removed(db, reference):
+            files.markers.drop("removal", reference)
+            return
+        remains = _Remains(**json.loads(marker.read_bytes()))
+        for relative in set(remains.recorded) - stored_paths(db):
+            delete_recorded(files, relative)
+        for relative in remains.reports:
+            delete_if_own(files, relative)
+        for folder in remains.folders:
+            delete_own_under(files, folder)
+        delete_cached_targets(remains.pictures)
+        for relative in remains.inbox:
+            delete_handed_over(files, relative)
+    store.vacuum()
+    files.markers.drop("removal", reference)
+
+
+def finish_removal(store: Store, reference: str) -> None:
+    """Deletes the files that a removal's marker lists, if the removal was committed."""
+    try:
+        _delete_remains(store, reference)
+        delete_unrecorded_if_idle(store)
+    except (OSError, OperationalError) as error:
+        raise VoxelkeepError(
+            "The removed subject is out of the study, but erasing their files is not finished. Each command tries "
+            f"again, and the inbox waits until then. {explain_failure(error)}"
+        ) from error
+
+
+def _has_traces(db: Db, name: str, inbox: list[str], pictures: list[ImageRow]) -> bool:
+    """Whether the study holds anything of someone who has no session in it, as when the inbox refused their first."""
+    if any(subject.name.casefold() == name.casefold() for subject in lookup.subjects(db)):
+        return False
+    job = db.scalar(select(JobRow.id).where(JobRow.subject.collate("NOCASE") == name))
+    return bool(inbox or job or any(name.casefold() in subjects_in(image.name) for image in pictures))
+
+
+def _reference(db: Db, subject_id: int | None) -> str:
+    first_event = select(EventRow.time).where(EventRow.subject_id == subject_id).order_by(EventRow.id)
+    time = db.scalar(first_event) if subject_id else None
+    return subject_reference(time or now())
+
+
+def remove_subject(store: Store, name: str) -> list[str]:
+    """Erases a subject. Returns remarks on what else went, and on what of theirs may remain."""
+    with store.write() as db:
+        require_idle(db, store.files)
+        subject = lookup.find_subject(db, name)
+        subject_id = subject.id if subject else None
+        pictures = erased_pictures.find_own_pictures(db, subject_id, name)
+        inbox = inbox_entries(db, store, name)
+        if subject is None and not _has_traces(db, name, inbox, pictures.to_erase):
+            raise lookup.no_such_subject(db, name)
+        outputs = sort_outputs(store.files, name, _test_thumbnails(db, pictures.to_erase))
+        remarks = [f"Erased from the inbox: {some(inbox, 20)}."] if inbox else []
+        remarks += erased_pictures.remarks_on_pictures(db, store.files, pictures)
+        remarks += remarks_on_reports(outputs, pictures.to_erase)
+        sweep(db, store.files)
+
+        own_folders = [subject_folder(subject_id), cache_folder(subject_id)] if subject_id else []
+        folders = [*own_folders, OLD_FORMATS]
+        if pictures.to_erase:  # What a search found is kept by the pictures' names.
+            folders += [f"{cache_folder(other.id)}/searches" for other in lookup.subjects(db)]
+        identities = [image.identity for image in pictures.to_erase]
+        reference = _reference(db, subject_id)
+        recorded = _erase_from_database(db, store, name, subject, pictures.to_erase)
+        lookup.record_event(db, removal_event(reference))
+        remains = _Remains(recorded, outputs.theirs + outputs.showing_their_pictures, inbox, folders, identities)
+        with store.files.replacing(marker_name("removal", reference)) as temporary:
+            temporary.write_bytes(json.dumps(asdict(remains)).encode())
+    finish_removal(store, reference)
+    return remarks + remarks_on_what_is_left(store, name, own_folders, outputs)

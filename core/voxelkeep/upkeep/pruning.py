@@ -1,0 +1,84 @@
+"""Makes room: deletes the weights of old versions, or a gallery's index."""
+
+from voxelkeep.errors import InputError
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db, Store
+from voxelkeep.store.deleting import delete_recorded, require_deletable
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.tables import SubjectRow, VersionRow
+from voxelkeep.upkeep.idle import busy_job, require_idle
+from voxelkeep.upkeep.sweeping import delete_unrecorded_if_idle, sweep
+
+_EVERY_SUBJECT = 0
+
+
+def _chosen_subjects(db: Db, subject_id: int) -> list[SubjectRow]:
+    return [row for row in lookup.subjects(db) if subject_id in (_EVERY_SUBJECT, row.id)]
+
+
+def _old_versions(subjects: list[SubjectRow], keep: int) -> list[VersionRow]:
+    return [
+        version
+        for subject in subjects
+        for model in subject.models
+        for version in model.versions
+        if version.number <= len(model.versions) - keep and version is not model.active
+    ]
+
+
+def _weights_of(versions: list[VersionRow]) -> list[str]:
+    return [version.weights_path for version in versions if version.weights_path]
+
+
+def _prune(db: Db, files: StudyFiles, keep: int, subjects: list[SubjectRow]) -> None:
+    """Deletes every file before it changes any row, since on a full disk the database needs the room."""
+    versions = _old_versions(subjects, keep)
+    for relative in _weights_of(versions):
+        delete_recorded(files, relative)
+    for version in versions:
+        version.weights_path = None
+    for subject in subjects:
+        lookup.record_event(db, f"Pruned the weights of all but the active and the {keep} newest versions", subject)
+
+
+def prune(store: Store, keep: int, subject: str | None) -> int:
+    """Deletes the weights of all but each model's active and `keep` newest versions. Returns the bytes freed."""
+    if keep < 0:
+        raise InputError(f"The number of versions to keep cannot be {keep}.")
+    with store.write() as db, db.no_autoflush:  # No row is written until the room has been made.
+        require_idle(db, store.files)
+        subject_id = lookup.get_subject(db, subject).id if subject else _EVERY_SUBJECT
+        subjects = _chosen_subjects(db, subject_id)
+        paths = [store.files.path(relative) for relative in _weights_of(_old_versions(subjects, keep))]
+        present = [path for path in paths if path.exists()]
+        for path in present:
+            require_deletable(path.parent)
+        freed = sum(path.stat().st_size for path in present)
+        request = f"{keep}-{subject_id}"
+        store.files.markers.put("pruning", request)
+        _prune(db, store.files, keep, subjects)
+        sweep(db, store.files)
+    store.files.markers.drop("pruning", request)
+    return freed
+
+
+def finish_pruning(store: Store, request: str) -> None:
+    """Carries out a pruning that was stopped, unless a job is running."""
+    keep, subject_id = map(int, request.split("-"))
+    with store.write() as db:
+        if busy_job(db, store.files) or request not in store.files.markers.found("pruning"):
+            return
+        _prune(db, store.files, keep, _chosen_subjects(db, subject_id))
+    store.files.markers.drop("pruning", request)
+
+
+def remove_gallery(store: Store, name: str) -> None:
+    """Deletes a gallery's index. Its pictures are not touched."""
+    with store.write() as db:
+        require_idle(db, store.files)
+        gallery = lookup.get_gallery(db, name)
+        for relative in (gallery.vectors_path, gallery.names_path):
+            store.files.markers.put("unrecorded", relative)
+        db.delete(gallery)
+        lookup.record_event(db, f"Removed the gallery {name}")
+    delete_unrecorded_if_idle(store)

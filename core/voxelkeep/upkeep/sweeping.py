@@ -1,0 +1,92 @@
+"""Deletes what interrupted work left in the study, where something shows that it is a leftover.
+
+That the database does not name a file shows nothing: the file may be the lab's, or newer than the database.
+"""
+
+from collections.abc import Iterator
+from datetime import UTC
+from pathlib import PurePosixPath
+
+from sqlalchemy import select
+
+from voxelkeep.states import OPEN_STATES
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db, Store
+from voxelkeep.store.deleting import delete_if_own, delete_own_under, delete_recorded, files_in_own_folders
+from voxelkeep.store.drafts import clear_abandoned_drafts
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.inventory import stored_paths
+from voxelkeep.store.ownership import is_temporary
+from voxelkeep.store.places import REPORTS, cache_folder, subject_folder, tasks_folder, version_folder
+from voxelkeep.store.tables import EventRow, JobRow
+from voxelkeep.upkeep.idle import busy_job, end_silent_lease, job_with_nodes
+from voxelkeep.upkeep.removals import SUBJECT_REMOVED
+
+
+def _delete_unrecorded(db: Db, files: StudyFiles) -> None:
+    """Deletes each marked file whose row was never committed, or has been deleted."""
+    named = stored_paths(db)
+    for relative in files.markers.found("unrecorded"):
+        if relative not in named:
+            delete_recorded(files, relative)
+        files.markers.drop("unrecorded", relative)
+
+
+def delete_unrecorded_if_idle(store: Store) -> None:
+    """Deletes the marked files that no row names, unless a job is running that may be about to record them."""
+    with store.read() as db:
+        if busy_job(db, store.files):
+            return
+    with store.write() as db:
+        if not busy_job(db, store.files):
+            end_silent_lease(db)
+            _delete_unrecorded(db, store.files)
+
+
+def _left_by_unmarked_removals(db: Db, files: StudyFiles, found: list[str]) -> list[str]:
+    """Lists the files of subjects whose removal release 0.1.0 began, without a marker, and did not finish.
+
+    Such a file is older than the removal, and lies under an id that the history shows to have been removed.
+    """
+    removals = db.scalars(select(EventRow).where(EventRow.what.startswith(SUBJECT_REMOVED))).all()
+    unmarked = [event.time for event in removals if event.what == SUBJECT_REMOVED]
+    gone = set(range(1, lookup.last_subject_id(db) + 1)) - {subject.id for subject in lookup.subjects(db)}
+    if not unmarked or len(gone) > len(removals):
+        return []
+    latest = max(unmarked).replace(tzinfo=UTC).timestamp()
+    folders = tuple(f"{folder(subject_id)}/" for subject_id in gone for folder in (subject_folder, cache_folder))
+    theirs = [relative for relative in found if relative.startswith(folders)]
+    return [relative for relative in theirs if (files.root / relative).lstat().st_mtime < latest]
+
+
+def _folders_without_weights(db: Db) -> Iterator[str]:
+    """Those of the pruned versions, and that of each model's next version."""
+    for subject in lookup.subjects(db):
+        for model in subject.models:
+            pruned = [version.number for version in model.versions if version.weights_path is None]
+            for number in (*pruned, len(model.versions) + 1):
+                yield version_folder(subject.id, model.id, number)
+
+
+def _stray_weights(db: Db, found: list[str]) -> list[str]:
+    """Weights that are no version's. Those of a version in a newer database would have its rankings beside them."""
+    unnamed = [PurePosixPath(relative) for relative in set(found) - stored_paths(db)]
+    with_rankings = {str(path.parent) for path in unnamed if path.name.startswith("rankings.")}
+    folders = set(_folders_without_weights(db)) - with_rankings
+    return [str(path) for path in unnamed if str(path.parent) in folders]
+
+
+def sweep(db: Db, files: StudyFiles) -> None:
+    """Deletes all leftovers. Call it in a write transaction, with no other job running."""
+    if job_with_nodes(db, files):
+        return
+    _delete_unrecorded(db, files)
+    found = files_in_own_folders(files)
+    temporary = [relative for relative in found if is_temporary(files.root, relative)]
+    for relative in (*temporary, *_stray_weights(db, found), *_left_by_unmarked_removals(db, files, found)):
+        delete_if_own(files, relative)
+    with_tasks = {str(PurePosixPath(relative).parent.parent) for relative in found}
+    for job in db.scalars(select(JobRow.id).where(JobRow.state.not_in(OPEN_STATES))):
+        if tasks_folder(job) in with_tasks:
+            delete_own_under(files, tasks_folder(job))
+    clear_abandoned_drafts(files.root / REPORTS)
