@@ -16,7 +16,7 @@ from voxelkeep.settings import Settings
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.digests import digest
-from voxelkeep.store.tables import InboxRow, JobRow, StudyRow
+from voxelkeep.store.tables import InboxRow, JobRow
 from voxelkeep.views.status import waits_for_a_person
 
 Signatures = tuple[str, str]
@@ -41,7 +41,7 @@ def _signatures(found: FoundSession, settings: Settings) -> Signatures:
 
 def _inbox_folder(db: Db, store: Store) -> Path:
     inbox = read_settings(db).inbox
-    if not store.holds(inbox) and db.get_one(StudyRow, 1).inbox_place != store.files.place:
+    if not store.watches_inbox(db):
         raise InputError(f"The inbox {inbox} was chosen in another copy of this study. To watch it, set it again.")
     return store.locate(inbox)
 

@@ -209,6 +209,10 @@ class Store:
     def holds(self, setting: str) -> bool:
         return self.locate(setting).resolve().is_relative_to(self.root.resolve())
 
+    def watches_inbox(self, db: Db) -> bool:
+        """Whether the inbox is watched. One outside the study is, only in the copy in which it was chosen."""
+        return self.holds(read_settings(db).inbox) or db.get_one(StudyRow, 1).inbox_place == self.files.place
+
     def portable(self, path: Path | str) -> str:
         path, root = Path(path).expanduser().resolve(), self.root.resolve()
         return path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)

@@ -10,7 +10,6 @@ from voxelkeep.intake.subject_names import owner_of
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.deleting import require_deletable
 from voxelkeep.store.lookup import galleries
-from voxelkeep.store.tables import StudyRow
 
 
 def _named_after(inbox: Path, subject: str) -> list[Path]:
@@ -42,17 +41,12 @@ def _require_no_gallery(db: Db, store: Store, entry: Path) -> None:
             )
 
 
-def _is_watched(db: Db, store: Store, inbox: Path) -> bool:
-    """An inbox outside the study is watched only in the copy of the study in which it was chosen."""
-    return store.holds(str(inbox)) or db.get_one(StudyRow, 1).inbox_place == store.files.place
-
-
 def inbox_entries(db: Db, store: Store, name: str) -> list[str]:
     """Lists what is the subject's in the inbox. It refuses if any of that would stay, and be imported again."""
     settings = read_settings(db)
     inbox = store.locate(settings.inbox)
     subject = name.casefold()
-    if not _is_watched(db, store, inbox):
+    if not store.watches_inbox(db):
         return []
     is_inside = store.holds(settings.inbox)
     if not (is_inside or inbox.is_dir()):
