@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, settings
 
 from tests.lab import Lab, write_tiny_clip
 from voxelkeep import Study
-from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.launcher import Launcher
 from voxelkeep.jobs.worker import work
 
@@ -53,7 +52,7 @@ def _no_worker_left_behind():
         if thread.name == "worker":
             thread.join(20)
             if thread.is_alive():  # Left alone, it would slow down and fail every later test.
-                for job in (jobs := Jobs(thread.store)).recent():
+                for job in (jobs := Study(thread.store.root).jobs).recent():
                     jobs.cancel(job.id)
                 pytest.fail("a job is still running")
 

@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from voxelkeep.doctor import Finding
+    from voxelkeep.upkeep.doctor import Finding
 
 # What Qt loads from the system on Linux, and the Debian or Ubuntu package of each.
 ALWAYS = {
@@ -53,7 +53,7 @@ def libraries_cure() -> str:
 
 
 def window_finding() -> "Finding":
-    from voxelkeep.doctor import Finding
+    from voxelkeep.upkeep.doctor import Finding
 
     if cure := libraries_cure():
         return Finding("Window", "Qt lacks system libraries.", cure, is_problem=True)

@@ -1,14 +1,22 @@
 """Every setting that decides how a model learns, each with its label, range and help stated once."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    SerializeAsAny,
+    ValidationError,
+    model_validator,
+)
 
 from voxelkeep.errors import InputError
 from voxelkeep.fields import explain
 
 TargetKind = Literal["pooled", "tokens", "class"]
-Encoder = Literal["mlp", "dft"]
 Weighting = Literal["responses", "activation", "none"]
 Direction = Literal["brain_to_image", "image_to_brain"]
 DIRECTIONS: tuple[Direction, Direction] = ("brain_to_image", "image_to_brain")
@@ -17,12 +25,50 @@ DIRECTIONS: tuple[Direction, Direction] = ("brain_to_image", "image_to_brain")
 MIN_VALIDATION_TRIALS = 100
 
 
+class EncoderType(NamedTuple):
+    """A network from voxels to an embedding."""
+
+    builder: str  # a function `(recipe, voxels, tokens, size)` that gives an `EncoderNetwork`
+    title: str
+    in_methods: str  # how a report's paragraph of methods names it
+
+
+class ProtectionType(NamedTuple):
+    """A way to hold a network near its previous version."""
+
+    distance: str  # a function `(old, new)` that gives the loss
+    in_methods: str
+    compares: Literal["features", "scores"] = "features"
+
+
+# Code is named here, not imported, since the window reads recipes and never loads torch.
+ENCODERS = {
+    "mlp": EncoderType("voxelkeep.encoders.mlp:build_mlp", "MLP", "a residual MLP (MindEye)"),
+    "dft": EncoderType("voxelkeep.encoders.dft:build_dft", "DFT encoder", "a DFT encoder (Lite-Mind)"),
+}
+PROTECTIONS = {
+    "afm": ProtectionType("voxelkeep.learning.protection.afm:afm", "angular-based forgetting mitigation (BRAIN)"),
+    "l2": ProtectionType("voxelkeep.learning.protection.l2:l2", "an L2 penalty on the drift of its features"),
+    "lwf": ProtectionType("voxelkeep.learning.protection.lwf:lwf", "Learning without Forgetting", "scores"),
+    "plop": ProtectionType("voxelkeep.learning.protection.plop:plop", "an adaptation of PLOP"),
+}
+
+if TYPE_CHECKING:
+    Encoder = str
+    Protection = str
+else:  # Settings and forms offer exactly the names in the tables above.
+    Encoder = Literal[*ENCODERS]
+    Protection = Literal[*PROTECTIONS, "none"]
+
+
 def _setting(default: Any, title: str, description: str, **limits: Any) -> Any:
     only_for = {"only_for": title[:3].lower()} if title.startswith(("MLP ", "DFT ")) else {}
     return Field(default, title=title, description=description, json_schema_extra=dict(only_for), **limits)
 
 
-class _Recipe(BaseModel):
+class Recipe(BaseModel):
+    """What every model's recipe has. A decoder with settings of its own has a subclass."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     target: TargetKind = _setting(
@@ -31,9 +77,15 @@ class _Recipe(BaseModel):
         "What is predicted of each image: CLIP's class token, all its tokens, or tokens from its middle and "
         "last layers pooled on a 3 × 3 grid.",
     )
+    encoder: str  # a name in `DECODERS` or `ENCODERS`
+
+    @property
+    def guide_recipe(self) -> "Recipe | None":
+        """The recipe of the decoder that this one builds on, if there is one."""
+        return None
 
 
-class LinearRecipe(_Recipe):
+class LinearRecipe(Recipe):
     encoder: Literal["linear"] = "linear"
     components: int = _setting(
         512, "Target components", "Principal components of the target that are kept.", ge=1, le=2048
@@ -55,7 +107,7 @@ class LinearRecipe(_Recipe):
     )
 
 
-class NetworkRecipe(_Recipe):
+class NetworkRecipe(Recipe):
     encoder: Encoder = "mlp"
     guide: Literal["shortcut", "teacher", "none"] = _setting(
         "shortcut",
@@ -98,7 +150,7 @@ class NetworkRecipe(_Recipe):
     direction: Direction | Literal["both"] = _setting(
         "both", "Direction of the loss", "BRAIN's equation 5 is image_to_brain; Lite-Mind's is brain_to_image."
     )
-    protection: Literal["afm", "l2", "lwf", "plop", "none"] = _setting(
+    protection: Protection = _setting(
         "afm", "Protection from forgetting", "What holds the model near its previous version."
     )
     protection_weight: float = _setting(1.0, "Protection weight", "BRAIN's lambda.", ge=0)
@@ -110,6 +162,12 @@ class NetworkRecipe(_Recipe):
     )
     seed: int = _setting(0, "Seed", "The same inputs, recipe and seed give the same version.", ge=0)
 
+    @property
+    def guide_recipe(self) -> Recipe | None:
+        if self.guide == "none":
+            return None
+        return LinearRecipe(target=self.target)
+
     @model_validator(mode="after")
     def _stages_have_blocks(self) -> Self:
         if self.stages is not None and (not self.stages or any(depth < 0 for _, depth in self.stages)):
@@ -117,8 +175,28 @@ class NetworkRecipe(_Recipe):
         return self
 
 
-Recipe = LinearRecipe | NetworkRecipe
-_ADAPTER: TypeAdapter[Recipe] = TypeAdapter(Annotated[Recipe, Field(discriminator="encoder")])
+class DecoderType(NamedTuple):
+    """A kind of model."""
+
+    module: str  # it has the functions `learn` and `restore`
+    title: str
+    in_methods: str
+    recipe: type[Recipe] = Recipe
+
+
+_LINEAR_METHOD = (
+    "a linear decoder (ridge regression onto whitened principal components of the targets, with pairs scored "
+    "by their Gaussian log-likelihood ratio), refitted on all sessions at each update"
+)
+DECODERS = {
+    "linear": DecoderType("voxelkeep.learning.linear", "linear decoder", _LINEAR_METHOD, LinearRecipe),
+}
+# Every encoder is trained in the same way.
+_NETWORKS = {
+    name: DecoderType("voxelkeep.learning.network", encoder.title, encoder.in_methods, NetworkRecipe)
+    for name, encoder in ENCODERS.items()
+}
+MODEL_TYPES = DECODERS | _NETWORKS
 
 _PUBLISHED: dict[str, Any] = {
     "guide": "none",
@@ -134,9 +212,7 @@ _PUBLISHED: dict[str, Any] = {
 }
 
 RECIPES: dict[str, Recipe] = {
-    "linear": LinearRecipe(),
-    "mlp": NetworkRecipe(encoder="mlp"),
-    "dft": NetworkRecipe(encoder="dft"),
+    **{name: model_type.recipe(encoder=name) for name, model_type in MODEL_TYPES.items()},
     "published-mlp": NetworkRecipe(encoder="mlp", target="class", width=4096, dropout=0.5, **_PUBLISHED),
     "published-dft": NetworkRecipe(
         encoder="dft",
@@ -150,10 +226,22 @@ RECIPES: dict[str, Recipe] = {
 
 
 def parse_recipe(values: dict[str, Any]) -> Recipe:
+    """Reads a recipe as the class that its `encoder` calls for, or refuses it."""
+    name = str(values.get("encoder"))
+    if name not in MODEL_TYPES:
+        raise InputError(f"The recipe is not valid. encoder: '{name}' is none of {', '.join(MODEL_TYPES)}.")
     try:
-        return _ADAPTER.validate_python(values)
+        return MODEL_TYPES[name].recipe.model_validate(values)
     except ValidationError as error:
         raise InputError(f"The recipe is not valid. {explain(error)}") from error
+
+
+def _as_recipe(value: object) -> object:
+    return parse_recipe(value) if isinstance(value, dict) else value
+
+
+# For a field of another record: it is read and written as its own subclass.
+AnyRecipe = Annotated[SerializeAsAny[Recipe], BeforeValidator(_as_recipe)]
 
 
 def named_recipe(name: str, encoder: Encoder, changes: dict[str, Any] | None = None) -> Recipe:

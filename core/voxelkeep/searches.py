@@ -1,23 +1,24 @@
-"""A search of a gallery with some trials: what is asked, and what is found."""
+"""What is asked in a search of a gallery."""
 
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from voxelkeep.errors import InputError
-from voxelkeep.facts import Role
-from voxelkeep.fields import Name, OnePath, Paths
+from voxelkeep.fields import OnePath, Paths
 from voxelkeep.handover import Layout
-from voxelkeep.scoring.scores import Estimate
-from voxelkeep.typed import comma_separated
+from voxelkeep.job_types import JobRequest
+from voxelkeep.parsing import comma_separated
 
 TEST_IMAGES = "the study's test images"
 CANDIDATES = 16
 
 
-class Search(BaseModel, frozen=True, extra="forbid"):
-    """With neither a session nor betas, the trials are the version's test trials."""
+class Search(JobRequest, frozen=True):
+    """What to search, and with which trials. With neither a session nor betas, those are the version's test trials."""
+
+    kind = "search"
 
     subject: str
     gallery: str | None = Field(None, description="Default: the study's test images.")
@@ -59,52 +60,4 @@ class Search(BaseModel, frozen=True, extra="forbid"):
             raise InputError("Likeness needs the image that was seen, and these betas have none.")
         if len(self.classes) == 1:
             raise InputError("Give at least two classes to choose from.")
-        return self
-
-
-class Hit(BaseModel, frozen=True):
-    image: str
-    score: float
-    is_shown: bool
-
-
-class FoundTrial(BaseModel, frozen=True):
-    session: int | None
-    trial: int
-    shown: str | None
-    role: Role
-    top: list[Hit]
-    classes: list[tuple[str, float]]  # the likeliest for the first image retrieved, with CLIP's probabilities
-    true_class: str | None
-
-
-class Figure(BaseModel, frozen=True):
-    name: str
-    estimate: Estimate
-    chance: float
-    trials: int
-    is_percent: bool = True
-
-
-class Found(BaseModel, frozen=True):
-    request: Search
-    model: str
-    version: int
-    gallery_size: int
-    trials: list[FoundTrial]
-    figures: list[Figure]
-    notes: list[str]
-    simulated: bool
-
-
-class GallerySource(BaseModel, frozen=True, extra="forbid"):
-    name: Name
-    images: OnePath | None = None
-    embeddings: OnePath | None = None
-    names: OnePath | None = None
-
-    @model_validator(mode="after")
-    def _has_a_source(self) -> Self:
-        if not (self.embeddings or (self.images and not self.names)):
-            raise InputError("Give a folder of images, or a file of embeddings with its list of names.")
         return self

@@ -1,4 +1,4 @@
-"""The engine's one door. Whatever the window can do is a method here.
+"""The engine's one door. Whatever the window can do is a method here, and the work is done in a feature's folder.
 
 NumPy, readers of lab formats and the report's libraries are imported where they are used, so that opening a study
 is quick. torch is imported by the worker process alone.
@@ -12,55 +12,78 @@ from typing import TYPE_CHECKING, Any, Self
 
 import platformdirs
 
-from voxelkeep.actions import models
-from voxelkeep.compared import Compared
+from voxelkeep.comparisons.results import ComparisonResult
+from voxelkeep.comparisons.showing import ComparisonEntry, comparison_entries, read_comparison
 from voxelkeep.errors import InputError, VoxelkeepError
 from voxelkeep.experiments import Comparison
 from voxelkeep.fields import validated
+from voxelkeep.galleries.requests import GallerySource, queue_indexing, queue_search
+from voxelkeep.galleries.showing import GalleryEntry, gallery_entries, gallery_thumbnails, read_search, search_rows
 from voxelkeep.handover import Handover
-from voxelkeep.jobs import queue, submitting
+from voxelkeep.inbox.requests import ImportRequest, queue_dataset, queue_import
+from voxelkeep.inbox.retrying import renew_request
 from voxelkeep.jobs.client import Jobs, Watcher
+from voxelkeep.models import managing
+from voxelkeep.models.requests import (
+    InspectRequest,
+    RankRequest,
+    UpdateRequest,
+    queue_embedding,
+    queue_inspection,
+    queue_ranking,
+    queue_update,
+)
+from voxelkeep.models.status import choose_version
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import Recipe, named_recipe
-from voxelkeep.searches import Found, GallerySource, Search
+from voxelkeep.searches import Search
+from voxelkeep.sessions.requests import queue_check
+from voxelkeep.sessions.status import SessionStatus, session_statuses
 from voxelkeep.settings import DEFAULT_CLIP, Settings
+from voxelkeep.status import StudyStatus, study_status
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
 from voxelkeep.store.outputs import require_folder, require_replaceable, require_suffix
 from voxelkeep.store.places import COMPARISON_FILES, DATABASE, report_name
 from voxelkeep.upkeep import pruning
 from voxelkeep.upkeep.finishing import finish_removals, try_to_finish_interrupted_commands
-from voxelkeep.views import searches
-from voxelkeep.views.charts import Chart
-from voxelkeep.views.comparisons import ComparisonEntry, comparison_entries, read_comparison
-from voxelkeep.views.models import choose_version
-from voxelkeep.views.sessions import SessionStatus, session_statuses
-from voxelkeep.views.status import StudyStatus, study_status
-from voxelkeep.views.upkeep import Event, disk_use, history
+from voxelkeep.upkeep.overview import Event, disk_use, history
 
 if TYPE_CHECKING:
-    from voxelkeep.doctor import Finding
+    from voxelkeep.charts import Chart
+    from voxelkeep.galleries.results import SearchResult
+    from voxelkeep.inbox.polling import Inbox
     from voxelkeep.intake.space import Region
-    from voxelkeep.jobs.inbox import Inbox
-    from voxelkeep.jobs.verifying import Damage
+    from voxelkeep.models.curves import ModelCurves
+    from voxelkeep.models.inspection import Inspection
+    from voxelkeep.models.retrieval import Mode, Retrieval, TrialEntry
+    from voxelkeep.sessions.preview import Preview
     from voxelkeep.upkeep.backups import Backup
+    from voxelkeep.upkeep.doctor import Finding
     from voxelkeep.upkeep.unlisted import Unlisted
-    from voxelkeep.views.curves import ModelCurves
-    from voxelkeep.views.inside import Inside
-    from voxelkeep.views.preview import Preview
-    from voxelkeep.views.retrieval import Mode, Retrieval, TrialEntry
+    from voxelkeep.upkeep.verifying import Damage
 
 PathLike = Path | str
 
 
 class Study:
-    """Opens the study at `path`. Methods named `start_…` queue a job and return its id at once."""
+    """A study: a folder with its subjects, their sessions and their models.
+
+    Sessions, trials and versions count from 1. Refused input raises `InputError`, and leaves the study as it was.
+    Methods named `start_…` queue a job and return its id at once.
+
+    Attributes:
+        path: The study's folder.
+        jobs: Follows, waits for, cancels and retries the study's jobs.
+        not_restored: After `restore`, what had been lost before the backup was made.
+    """
 
     def __init__(self, path: PathLike) -> None:
+        """Opens the study in the folder `path`, and finishes any command that was cut short."""
         self.path = Path(path).expanduser().resolve()
         self._store = Store.open(self.path)
-        self.jobs = Jobs(self._store)
-        self.not_restored: list[str] = []  # after `restore`: what had been lost before the backup was made
+        self.jobs = Jobs(self._store, before_retry=renew_request)
+        self.not_restored: list[str] = []
         self._inbox: Inbox | None = None
         try_to_finish_interrupted_commands(self._store)
 
@@ -73,22 +96,26 @@ class Study:
         progress: Progress = SILENT,
         **settings: Any,
     ) -> Self:
-        """`settings` are fields of `Settings`."""
-        from voxelkeep.actions.creating import create_study
+        """Makes a study in the folder `path`, and returns it.
 
-        create_study(
-            Path(path).expanduser().resolve(),
-            Path(test_images) if test_images else None,
-            progress,
-            images=images,
-            **settings,
-        )
+        `images` is the stimulus folder, or NSD's stimulus file. `test_images` is a text file of their names; without
+        it, a hash picks a tenth. `settings` are fields of `Settings`. `progress` is told how far it has got.
+        """
+        from voxelkeep.upkeep.creating import create_study
+
+        root = Path(path).expanduser().resolve()
+        listing = Path(test_images) if test_images else None
+        create_study(root, listing, progress, images=images, **settings)
         return cls(path)
 
     @classmethod
     def demo(cls, path: PathLike | None = None) -> tuple[Self, int | None]:
-        """The simulated participant's study, and the job that is still filling it, if any."""
+        """Opens or makes the simulated participant's study, at `path` or else in the user's data folder.
+
+        Returns the study, and the id of the job that is still filling it, if there is one.
+        """
         from voxelkeep.simulation.demo import write_stimuli
+        from voxelkeep.simulation.requests import queue_demo
 
         root = Path(path or Path(platformdirs.user_data_dir("voxelkeep"), "demo")).expanduser()
         if (root / DATABASE).exists():
@@ -96,36 +123,44 @@ class Study:
             if not study.settings.simulated:
                 raise InputError(f"{root} is a real study. Choose another folder for the demo.")
         else:
-            study = cls.create(root, *write_stimuli(root), simulated=True)
-        return study, study.jobs.start(submitting.submit_demo)
+            images, test_images = write_stimuli(root)
+            study = cls.create(root, images, test_images, simulated=True)
+        with study.jobs.queueing() as db:
+            return study, queue_demo(db)
 
     @property
     def settings(self) -> Settings:
+        """The study's settings, as they are now."""
         return self._store.settings()
 
     def configure(self, **changes: Any) -> None:
-        from voxelkeep.actions.creating import configure
+        """Changes the study's settings. `changes` are fields of `Settings`."""
+        from voxelkeep.upkeep.creating import configure
 
         configure(self._store, **changes)
 
     def status(self) -> StudyStatus:
+        """Returns every subject with their sessions and models, as `voxelkeep status --json` prints them."""
         with self._store.read() as db:
             return study_status(db)
 
     def revision(self) -> int:
-        """Rises with every change, so that a client knows when to look again."""
+        """Returns a number that rises with every change, so that a client knows when to look again."""
         with self._store.read() as db:
             return lookup.latest_event(db)
 
+    # Sessions
+
     def session(self, subject: str, number: int) -> SessionStatus:
+        """Returns the state, quality and flags of session `number` of `subject`."""
         with self._store.read() as db:
             row = lookup.get_session(db, subject, number)
-            return session_statuses(row.subject)[row.subject.sessions.index(row)]
-
-    # Taking sessions in
+            place = row.subject.sessions.index(row)
+            return session_statuses(row.subject)[place]
 
     def preview(self, handover: Handover) -> Preview:
-        from voxelkeep.views.previewing import preview_session
+        """Reads `handover` as far as its first trials, and stores nothing. Returns what it found, or the problem."""
+        from voxelkeep.sessions.previewing import preview_session
 
         return preview_session(self._store, handover)
 
@@ -138,8 +173,12 @@ class Study:
         progress: Progress = SILENT,
         **options: Any,
     ) -> SessionStatus:
-        """`options` are fields of `Handover`. A refusal leaves the study as it was, to the byte."""
-        from voxelkeep.actions.adding import add_session
+        """Adds session `number` of `subject`, and returns its status. A refusal leaves the study as it was.
+
+        `betas` and `trials` are each one file, or one for each run. `options` are further fields of `Handover`.
+        `progress` is told how far it has got.
+        """
+        from voxelkeep.sessions.adding import add_session
 
         handover = validated(Handover, subject=subject, number=number, betas=betas, trials=trials, **options)
         self._store.check()
@@ -147,14 +186,12 @@ class Study:
         return self.session(handover.subject, number)
 
     def start_add(self, handover: Handover, then_update: bool = False) -> int:
-        """Queues an import. With `then_update`, an update of the subject follows if the session was taken."""
-        return self.jobs.start(lambda db: submitting.submit_import(db, handover, then_update=then_update))
+        """Queues the import of `handover`, and returns the job's id.
 
-    def check(self, subject: str, number: int, watcher: Watcher | None = None) -> SessionStatus:
-        """Scores a waiting session with the current model. `update` does this too, before it learns."""
-        if job := self.jobs.start(lambda db: submitting.submit_check(db, subject, number)):
-            self.jobs.wait(job, watcher)
-        return self.session(subject, number)
+        With `then_update`, an update of the subject follows if the session was taken.
+        """
+        with self.jobs.queueing() as db:
+            return queue_import(db, ImportRequest(handover=handover, then_update=then_update))
 
     def start_add_dataset(
         self,
@@ -164,81 +201,114 @@ class Study:
         roi: str = "nsdgeneral",
         **options: Any,
     ) -> list[int]:
-        """Queues every session of an NSD tree, or of a folder of sessions, that the study does not have."""
+        """Queues the import of each session in `folder` that the study does not have. Returns the jobs' ids.
+
+        The folder is an NSD tree, or holds a folder for each session. `subjects` limits it to those. For NSD,
+        `variant` names the kind of betas and `roi` the mask. `options` are fields of `Handover`, for every session.
+        """
         from voxelkeep.intake.folders import find_dataset
 
         found = find_dataset(Path(folder).expanduser().absolute(), subjects, variant, roi)
-        return self.jobs.start(lambda db: submitting.submit_dataset(db, found, options))
+        with self.jobs.queueing() as db:
+            return queue_dataset(db, found, options)
 
     def poll_inbox(self) -> list[int]:
-        """Queues the inbox's sessions that are whole, and unchanged since the previous call."""
-        from voxelkeep.jobs.inbox import Inbox
+        """Queues the inbox's sessions that are whole, and unchanged since the previous call. Returns the jobs' ids."""
+        from voxelkeep.inbox.polling import Inbox
 
         finish_removals(self._store)  # Their folders must not be imported again.
-        self._inbox = self._inbox or Inbox(self._store)
+        if self._inbox is None:
+            self._inbox = Inbox(self._store)
         jobs = self._inbox.poll()
         self.jobs.resume()
         return jobs
 
     @staticmethod
     def sort_files(paths: Sequence[Path]) -> dict[str, Any]:
-        """Guesses a `Handover`'s fields from the names of files and folders."""
+        """Guesses from the names of `paths` what each file or folder is. Returns fields of `Handover`."""
         from voxelkeep.intake.folders import guess_handover
 
         return guess_handover(paths)
 
     @staticmethod
     def regions(mask: Sequence[PathLike]) -> list[Region]:
+        """Returns the labelled regions in the files of `mask`, with their numbers of voxels."""
         from voxelkeep.intake.masks import read_atlas
 
         return read_atlas([Path(path) for path in mask]).regions()
 
-    # The operator's decisions
+    def check(self, subject: str, number: int, watcher: Watcher | None = None) -> SessionStatus:
+        """Scores session `number` of `subject` with the current model, and returns its status.
+
+        An update does this too, before it learns. `watcher` is shown the job while it runs.
+        """
+        with self.jobs.queueing() as db:
+            job = queue_check(db, subject, number)
+        if job:
+            self.jobs.wait(job, watcher)
+        return self.session(subject, number)
 
     def accept(self, subject: str, number: int) -> None:
-        from voxelkeep.actions.curating import accept_session
+        """Lets session `number` of `subject` be learned despite its flags, or brings it back if it was excluded."""
+        from voxelkeep.sessions.deciding import accept_session
 
         accept_session(self._store, subject, number)
 
     def exclude(
         self, subject: str, number: int, reason: str = "", runs: Collection[int] = (), trials: Collection[int] = ()
     ) -> None:
-        """The whole session, or only some runs or trials. The next update rebuilds what had learned them."""
-        from voxelkeep.actions import curating
+        """Excludes session `number` of `subject`, or only its `runs` or `trials`, and records the `reason`.
+
+        The next update rebuilds the versions that had learned them.
+        """
+        from voxelkeep.sessions.deciding import exclude_session, exclude_trials
 
         if runs or trials:
-            curating.exclude_trials(self._store, subject, number, runs, trials, reason)
+            exclude_trials(self._store, subject, number, runs, trials, reason)
         else:
-            curating.exclude_session(self._store, subject, number, reason)
+            exclude_session(self._store, subject, number, reason)
 
     def set_notes(self, subject: str, number: int, notes: str) -> None:
-        from voxelkeep.actions.curating import set_notes
+        """Replaces the operator's `notes` on session `number` of `subject`."""
+        from voxelkeep.sessions.deciding import set_notes
 
         set_notes(self._store, subject, number, notes)
+
+    def export(self, subject: str, session: int, out: PathLike) -> None:
+        """Writes the used trials of a `session` of `subject`, as imported, to the .npz file `out`."""
+        from voxelkeep.sessions.exporting import export_session
+
+        export_session(self._store, subject, session, Path(out))
 
     # Models
 
     def create_model(
         self, subject: str, name: str, recipe: Recipe | str, changes: dict[str, Any] | None = None
     ) -> None:
-        """From a recipe, or the name of a built-in one. It catches up at the next update."""
+        """Gives `subject` a new model called `name`, which catches up at the next update.
+
+        `recipe` is a recipe, or the name of a built-in one. `changes` are settings of a built-in one to change.
+        """
         if isinstance(recipe, str):
             recipe = named_recipe(recipe, self.settings.encoder, changes)
-        models.create_model(self._store, subject, name, recipe)
+        managing.create_model(self._store, subject, name, recipe)
 
     def remove_model(self, subject: str, name: str) -> None:
-        """One that has no version, such as one whose recipe cannot train."""
-        models.remove_model(self._store, subject, name)
+        """Deletes the model `name` of `subject`. It must have no version, as when its recipe cannot train."""
+        managing.remove_model(self._store, subject, name)
 
     def activate(self, subject: str, model: str, version: int) -> None:
-        models.activate(self._store, subject, model, version)
+        """Makes `version` the active one of a `model` of `subject`. The next update builds on it."""
+        managing.activate(self._store, subject, model, version)
 
     def start_update(
         self, subject: str | None = None, model: str | None = None, together: bool = False, again: bool = False
     ) -> int:
-        """`again` also offers the sessions of versions that were rejected or gone back from."""
+        """Queues an update, and returns the job's id. `subject`, `model`, `together` and `again` are as in `update`."""
         self._store.check()
-        return self.jobs.start(lambda db: submitting.submit_update(db, subject, model, together, again))
+        request = validated(UpdateRequest, subject=subject, model=model, together=together, again=again)
+        with self.jobs.queueing() as db:
+            return queue_update(db, request)
 
     def update(
         self,
@@ -248,27 +318,34 @@ class Study:
         again: bool = False,
         watcher: Watcher | None = None,
     ) -> list[str]:
-        """Returns a line for each new version."""
-        return self.jobs.wait(self.start_update(subject, model, together, again), watcher).results
+        """Gives models the sessions that they have not had, each as its own step. Returns a line for each new version.
 
-    # Results
+        `subject` and `model` limit it to that one. `together` makes the sessions one step. `again` also offers the
+        sessions of versions that were rejected or gone back from. `watcher` is shown the job while it runs.
+        """
+        job = self.start_update(subject, model, together, again)
+        return self.jobs.wait(job, watcher).results
 
     def curves(self, subject: str) -> list[ModelCurves]:
-        """For each model that has an active version."""
-        from voxelkeep.views.curves import model_curves
+        """Returns the scores over versions and sessions, for each model of `subject` that has an active version."""
+        from voxelkeep.models.curves import model_curves
 
         with self._store.read() as db:
-            rows = lookup.get_subject(db, subject).models
-            return [model_curves(self._store.files, row.active) for row in rows if row.active]
+            models = lookup.get_subject(db, subject).models
+            return [model_curves(self._store.files, model.active) for model in models if model.active]
 
     def trials(
         self, subject: str, model: str | None = None, version: int | None = None, mode: Mode = "brain_to_image"
     ) -> list[TrialEntry]:
-        from voxelkeep.views import retrieval
+        """Returns the used trials of `subject`, each with its role and, for a test trial, its rank.
+
+        `model`, `version` and `mode` are as in `retrieve`.
+        """
+        from voxelkeep.models.retrieval import trial_entries
 
         with self._store.read() as db:
             row = choose_version(lookup.get_subject(db, subject), model, version)
-            return retrieval.trial_entries(db, self._store.files, row, mode)
+            return trial_entries(db, self._store.files, row, mode)
 
     def try_retrieve(
         self,
@@ -280,16 +357,21 @@ class Study:
         version: int | None = None,
         mode: Mode = "brain_to_image",
     ) -> Retrieval | int:
-        """The retrieval if it is at hand, or else the job after which it will be."""
-        from voxelkeep.views import retrieval
+        """Returns the retrieval if it is at hand, or else the id of the job after which it will be.
+
+        `subject`, `session`, `trial`, `k`, `model`, `version` and `mode` are as in `retrieve`.
+        """
+        from voxelkeep.models.retrieval import retrieve
 
         with self._store.read() as db:
             session_row = lookup.get_session(db, subject, session)
             version_row = choose_version(session_row.subject, model, version)
-            if found := retrieval.retrieve(db, self._store.files, version_row, session_row, trial, k, mode):
-                return found
-            request = submitting.ranking_request(version_row, session_row)
-        return self.jobs.start(lambda db: queue.submit(db, *request))
+            retrieval = retrieve(db, self._store.files, version_row, session_row, trial, k, mode)
+            if retrieval:
+                return retrieval
+            request = RankRequest(version=version_row.id, session=session_row.id)
+        with self.jobs.queueing() as db:
+            return queue_ranking(db, request)
 
     def retrieve(
         self,
@@ -301,66 +383,122 @@ class Study:
         version: int | None = None,
         mode: Mode = "brain_to_image",
     ) -> Retrieval:
-        """With the model that is best on validation, unless one is named."""
+        """Returns the `k` best matches for a `trial` of a `session` of `subject`, and the right one's rank.
+
+        Without a `model` it takes the best on validation, and without a `version` the active one. `mode` is
+        "brain_to_image" or, for a test trial, "image_to_brain" or "repeats_averaged".
+        """
         return self.jobs.obtain(lambda: self.try_retrieve(subject, session, trial, k, model, version, mode))
 
-    def try_inspect(self, subject: str, model: str | None = None, version: int | None = None) -> Inside | int:
-        """A look inside a version if it is at hand, or else the job after which it will be."""
-        from voxelkeep.views.inside import inside
+    def try_inspect(self, subject: str, model: str | None = None, version: int | None = None) -> Inspection | int:
+        """Returns the inspection if it is at hand, or else the id of the job after which it will be.
+
+        `subject`, `model` and `version` are as in `inspect`.
+        """
+        from voxelkeep.models.inspection import read_inspection
 
         with self._store.read() as db:
             row = choose_version(lookup.get_subject(db, subject), model, version)
-            if found := inside(db, self._store.files, row):
-                return found
-            request = submitting.inspection_request(row)
-        return self.jobs.start(lambda db: queue.submit(db, *request))
+            inspection = read_inspection(db, self._store.files, row)
+            if inspection:
+                return inspection
+            request = InspectRequest(version=row.id)
+        with self.jobs.queueing() as db:
+            return queue_inspection(db, request)
 
-    def inspect(self, subject: str, model: str | None = None, version: int | None = None) -> Inside:
+    def inspect(self, subject: str, model: str | None = None, version: int | None = None) -> Inspection:
+        """Returns charts of a version's embeddings and filters, and a map of the voxels that carry its signal.
+
+        Without a `model` it takes the best of `subject` on validation, and without a `version` the active one.
+        """
         return self.jobs.obtain(lambda: self.try_inspect(subject, model, version))
 
     def thumbnails(self, images: Collection[int]) -> dict[int, bytes]:
-        """JPEGs, by the `image_id` of trials and matches."""
-        from voxelkeep.views import retrieval
+        """Returns a JPEG for each of `images`, which are the `image_id` of trials and matches."""
+        from voxelkeep.models.retrieval import thumbnails
 
         with self._store.read() as db:
-            return retrieval.thumbnails(db, images)
+            return thumbnails(db, images)
+
+    def export_weights(self, subject: str, out: PathLike, model: str | None = None, version: int | None = None) -> None:
+        """Writes a version's weights to the .safetensors file `out`.
+
+        `subject`, `model` and `version` are as in `inspect`.
+        """
+        from voxelkeep.models.exporting import export_weights
+
+        export_weights(self._store, subject, model, version, Path(out))
+
+    def start_export_embeddings(
+        self, subject: str, out: PathLike, model: str | None = None, version: int | None = None
+    ) -> int:
+        """Queues writing a version's embeddings of its trials to the .npz file `out`. Returns the job's id.
+
+        `subject`, `model` and `version` are as in `inspect`.
+        """
+        with self.jobs.queueing() as db:
+            return queue_embedding(db, subject, model, version, Path(out))
+
+    @staticmethod
+    def export_voxel_map(found: Inspection, out: PathLike) -> None:
+        """Writes the voxel map of the inspection `found` to `out`: NIfTI for a volume, and .npy otherwise."""
+        from voxelkeep.models.exporting import export_voxel_map
+
+        export_voxel_map(found, Path(out))
 
     # Comparisons
 
     def start_compare(self, subject: str, **options: Any) -> int:
-        """`options` are fields of `Comparison`. The job's id is also that of its result."""
-        from voxelkeep.views.comparison_plan import plan_comparison
+        """Queues a comparison on `subject`. Returns the job's id, which is also that of its result.
 
-        request = validated(Comparison, subject=subject, **options)
-        sessions, arms = plan_comparison(self._store, request)
-        return self.jobs.start(lambda db: submitting.submit_comparison(db, request, sessions, arms))
+        `options` are fields of `Comparison`.
+        """
+        from voxelkeep.comparisons.plan import plan_comparison
+        from voxelkeep.comparisons.requests import queue_comparison
+
+        comparison = validated(Comparison, subject=subject, **options)
+        sessions, arms = plan_comparison(self._store, comparison)
+        with self.jobs.queueing() as db:
+            return queue_comparison(db, comparison, sessions, arms)
 
     def compare(
         self, subject: str, out: PathLike | None = None, watcher: Watcher | None = None, **options: Any
-    ) -> Compared:
-        """Replays the subject's sessions, and touches no model. With `out`, also writes the tables and the report."""
+    ) -> ComparisonResult:
+        """Replays the sessions of `subject` with several methods, and returns how each did. It touches no model.
+
+        `options` are fields of `Comparison`. The tables and the report go to the folder `out`, if one is given.
+        `watcher` is shown the job while it runs.
+        """
         if out is not None:
             require_folder(Path(out))
             for name in COMPARISON_FILES:
                 require_replaceable(Path(out, name))
-        job = self.jobs.wait(self.start_compare(subject, **options), watcher).id
+        job = self.start_compare(subject, **options)
+        self.jobs.wait(job, watcher)
         if out is not None:
             self.export_comparison(job, out)
         return self.comparison(job)
 
     def comparisons(self, subject: str) -> list[ComparisonEntry]:
+        """Returns the id, title and time of each finished comparison on `subject`, newest first."""
         with self._store.read() as db:
             return comparison_entries(db, lookup.get_subject(db, subject))
 
-    def comparison(self, job: int) -> Compared:
+    def comparison(self, job: int) -> ComparisonResult:
+        """Returns the result of the comparison whose id is `job`."""
         with self._store.read() as db:
             return read_comparison(db, job)
 
     def start_export_comparison(self, job: int, folder: PathLike) -> int:
-        return self.jobs.start(lambda db: submitting.submit_comparison_report(db, job, Path(folder)))
+        """Queues writing the tables and the report of the comparison `job` to `folder`. Returns the new job's id."""
+        from voxelkeep.comparisons.requests import queue_comparison_report
+
+        with self.jobs.queueing() as db:
+            return queue_comparison_report(db, job, Path(folder))
 
     def export_comparison(self, job: int, folder: PathLike) -> None:
-        from voxelkeep.report.writing import write_comparison
+        """Writes the tables and the report of the comparison `job` to `folder`."""
+        from voxelkeep.comparisons.report import write_comparison
 
         write_comparison(self._store, job, Path(folder))
 
@@ -373,8 +511,13 @@ class Study:
         embeddings: PathLike | None = None,
         names: PathLike | None = None,
     ) -> int:
+        """Queues the indexing of a gallery, and returns the job's id.
+
+        `name`, `images`, `embeddings` and `names` are as in `add_gallery`.
+        """
         source = validated(GallerySource, name=name, images=images, embeddings=embeddings, names=names)
-        return self.jobs.start(lambda db: submitting.submit_index(db, source))
+        with self.jobs.queueing() as db:
+            return queue_indexing(db, source)
 
     def add_gallery(
         self,
@@ -384,86 +527,150 @@ class Study:
         names: PathLike | None = None,
         watcher: Watcher | None = None,
     ) -> None:
-        """A folder of images, or an .npy of their class tokens with a list of `names`, or all three."""
-        self.jobs.wait(self.start_add_gallery(name, images, embeddings, names), watcher)
+        """Indexes a gallery called `name`.
 
-    def galleries(self) -> list[searches.GalleryEntry]:
+        Give a folder of `images`, or an .npy file of their class tokens (`embeddings`) with a list of their `names`,
+        or all three. `watcher` is shown the job while it runs.
+        """
+        job = self.start_add_gallery(name, images, embeddings, names)
+        self.jobs.wait(job, watcher)
+
+    def galleries(self) -> list[GalleryEntry]:
+        """Returns each gallery's name, size and folder of images."""
         with self._store.read() as db:
-            return searches.gallery_entries(db)
+            return gallery_entries(db)
 
     def remove_gallery(self, name: str) -> None:
+        """Deletes the index of the gallery `name`. Its pictures are not touched."""
+        from voxelkeep.galleries.removing import remove_gallery
+
         self._prepare_to_delete()
-        pruning.remove_gallery(self._store, name)
+        remove_gallery(self._store, name)
 
     def gallery_thumbnails(self, gallery: str | None, names: Collection[str]) -> dict[str, bytes]:
-        """JPEGs by name. Without a gallery, of the study's own images."""
-        return searches.gallery_thumbnails(self._store, gallery, names)
+        """Returns a JPEG for each of `names` that can be had, from `gallery` or else from the study's own images."""
+        return gallery_thumbnails(self._store, gallery, names)
 
     def start_search(self, subject: str, **options: Any) -> int:
-        """`options` are fields of `Search`."""
+        """Queues a search with trials of `subject`, and returns the job's id. `options` are fields of `Search`."""
         request = validated(Search, subject=subject, **options)
-        return self.jobs.start(lambda db: submitting.submit_search(db, request))
+        with self.jobs.queueing() as db:
+            return queue_search(db, request)
 
     def search(
         self, subject: str, out: PathLike | None = None, watcher: Watcher | None = None, **options: Any
-    ) -> Found:
+    ) -> SearchResult:
+        """Searches a gallery with trials of `subject`. Returns what each trial retrieved, and the scores.
+
+        `options` are fields of `Search`. The result also goes to the CSV file `out`, if one is given. `watcher` is
+        shown the job while it runs.
+        """
         if out is not None:
             require_suffix(Path(out), ".csv")
             require_replaceable(Path(out))
-        found = self.found(subject, self.jobs.wait(self.start_search(subject, **options), watcher).id)
-        if found is None:
+        job = self.start_search(subject, **options)
+        self.jobs.wait(job, watcher)
+        result = self.found(subject, job)
+        if result is None:
             raise VoxelkeepError("The search ended, but could not be read back from the study's cache.")
         if out is not None:
-            self.export_search(found, out)
-        return found
+            self.export_search(result, out)
+        return result
 
-    def found(self, subject: str, job: int | None = None) -> Found | None:
-        """What a search found: by default, the subject's latest."""
+    def found(self, subject: str, job: int | None = None) -> SearchResult | None:
+        """Returns the result of the search `job`, or else of the latest of `subject`. None if it is not cached."""
         with self._store.read() as db:
-            return searches.read_search(db, self._store.files, subject, job)
+            return read_search(db, self._store.files, subject, job)
 
     @staticmethod
-    def export_search(found: Found, out: PathLike) -> None:
+    def export_search(found: SearchResult, out: PathLike) -> None:
+        """Writes the search result `found` to the CSV file `out`, with a row for each trial and place."""
         from voxelkeep.report.writing import write_csv
 
-        write_csv(Path(out), searches.search_rows(found), found.simulated)
+        write_csv(Path(out), search_rows(found), found.simulated)
 
-    # Keeping the study safe
+    # Reports
+
+    def report(self, subject: str, session: int | None, out: PathLike) -> None:
+        """Writes the report on a `session` of `subject` or, for None, their summary.
+
+        It is HTML or PDF, by the ending of `out`. Its tables go to a folder beside it.
+        """
+        from voxelkeep.report.writing import write_report
+
+        write_report(self._store, subject, session, Path(out))
+
+    @staticmethod
+    def report_name(subject: str, session: int | None) -> str:
+        """Returns the usual file name, without its ending, of the report on a `session` of `subject`."""
+        return report_name(subject, session, "")
+
+    def start_report(self, subject: str, session: int | None, out: PathLike) -> int:
+        """Queues a report, and returns the job's id. `subject`, `session` and `out` are as in `report`."""
+        from voxelkeep.report.requests import queue_reports
+
+        with self.jobs.queueing() as db:
+            return queue_reports(db, subject, {session: Path(out)})
+
+    def start_all_reports(self, subject: str, folder: PathLike, suffix: str = ".html") -> int:
+        """Queues a report on each session of `subject`, and their summary. Returns the job's id.
+
+        They go to `folder`. `suffix` is ".html" or ".pdf".
+        """
+        from voxelkeep.report.requests import queue_all_reports
+
+        with self.jobs.queueing() as db:
+            return queue_all_reports(db, subject, Path(folder), suffix)
+
+    def export_chart(self, chart: Chart, out: PathLike) -> None:
+        """Writes `chart` as PNG, SVG or CSV, by the ending of `out`."""
+        from voxelkeep.report.writing import write_chart
+
+        write_chart(chart, Path(out), self.settings.simulated)
+
+    # Upkeep
 
     @property
     def is_read_only(self) -> bool:
+        """Whether this user can only look at the study."""
         return self._store.is_read_only
 
     def history(self) -> list[Event]:
-        """Who did what and when, oldest first."""
+        """Returns who did what and when, oldest first."""
         with self._store.read() as db:
             return history(db)
 
     def disk_use(self) -> dict[str, int]:
-        """Bytes, by what they hold."""
+        """Returns the bytes that the study takes, by what they hold."""
         with self._store.read() as db:
             return disk_use(db, self._store.files)
 
     def verify(self, progress: Progress = SILENT, watcher: Watcher | None = None) -> list[Damage]:
-        """What was found damaged, and whether it could be rebuilt. Empty if the study is sound."""
-        from voxelkeep.jobs.verifying import verify
+        """Checks the database and every file, and rebuilds what it can. Returns the damage: none in a sound study.
+
+        `progress` is told how far the check has got, and `watcher` is shown the job that rebuilds.
+        """
+        from voxelkeep.upkeep.verifying import verify
 
         return verify(self._store, self.jobs, progress, watcher)
 
     def unlisted_files(self) -> Unlisted:
-        """Lists the files in the study's own folders that its database does not name. They are never deleted."""
+        """Returns the files in the study's own folders that its database does not name. They are never deleted."""
         from voxelkeep.upkeep.unlisted import unlisted_files
 
         return unlisted_files(self._store)
 
     def describe_findings(self, damage: Sequence[Damage]) -> list[str]:
-        """Words what `verify` found. It adds remarks on the lab's own files, and on others that no row names."""
-        from voxelkeep.jobs.verifying import describe_findings
+        """Returns lines that word the `damage` that `verify` found, with remarks on files that are not Voxelkeep's."""
+        from voxelkeep.upkeep.verifying import describe_findings
 
         return describe_findings(self._store, damage)
 
     def backup(self, out: PathLike, progress: Progress = SILENT) -> Backup:
-        """Saves all that is sound in one archive, and checks it. The result says whether anything is missing."""
+        """Saves all that is sound in the .zip file `out`, and checks it. Returns what was saved, and what is missing.
+
+        `progress` is told how far it has got.
+        """
         from voxelkeep.upkeep.backups import write_backup
 
         try_to_finish_interrupted_commands(self._store)
@@ -471,7 +678,10 @@ class Study:
 
     @classmethod
     def restore(cls, archive: PathLike, path: PathLike, progress: Progress = SILENT) -> Self:
-        """Unpacks a backup into a new folder, if its database and every file in it are sound."""
+        """Unpacks the backup `archive` into the new folder `path`, if all in it is sound. Returns the study.
+
+        `progress` is told how far it has got.
+        """
         from voxelkeep.upkeep.restoring import restore_backup
 
         missing = restore_backup(Path(archive), Path(path).expanduser().resolve(), progress)
@@ -485,76 +695,30 @@ class Study:
         try_to_finish_interrupted_commands(self._store)
 
     def prune(self, keep: int = 3, subject: str | None = None) -> int:
-        """Deletes the weights of all but each model's active and `keep` newest versions. Returns the bytes freed."""
+        """Deletes the weights of all but each model's active and `keep` newest versions. Returns the bytes freed.
+
+        `subject` limits it to that one.
+        """
         self._prepare_to_delete()
         return pruning.prune(self._store, keep, subject)
 
     def remove_subject(self, subject: str) -> list[str]:
-        """Erases a participant who has withdrawn consent, for good. Returns remarks on what of theirs may remain."""
+        """Erases a `subject` who has withdrawn consent, for good. Returns remarks on what of theirs may remain."""
         from voxelkeep.upkeep.erasing import remove_subject
 
         self._prepare_to_delete()
         return remove_subject(self._store, subject)
 
-    # This computer
-
     @staticmethod
     def doctor(study: Study | None = None) -> list[Finding]:
-        from voxelkeep.doctor import examine
+        """Checks this computer, and what a `study` needs of it. Returns the findings, each problem with its cure."""
+        from voxelkeep.upkeep.doctor import examine
 
         return list(examine(study._store if study else None))
 
     @staticmethod
     def save_weights(folder: PathLike, clip: str = DEFAULT_CLIP) -> None:
-        """A folder to give as `clip` on a computer off the network."""
-        from voxelkeep.actions.exporting import save_weights
+        """Saves the weights of the model `clip` in `folder`, which a computer off the network can then use."""
+        from voxelkeep.upkeep.offline import save_weights
 
         save_weights(Path(folder), clip)
-
-    # Out of the study
-
-    def report(self, subject: str, session: int | None, out: PathLike) -> None:
-        """HTML or PDF, by the ending of `out`. Without a session, the subject's summary."""
-        from voxelkeep.report.writing import write_report
-
-        write_report(self._store, subject, session, Path(out))
-
-    @staticmethod
-    def report_name(subject: str, session: int | None) -> str:
-        """A file name without its ending."""
-        return report_name(subject, session, "")
-
-    def start_report(self, subject: str, session: int | None, out: PathLike) -> int:
-        return self.jobs.start(lambda db: submitting.submit_reports(db, subject, {session: Path(out)}))
-
-    def start_all_reports(self, subject: str, folder: PathLike, suffix: str = ".html") -> int:
-        """One for each session, and the summary."""
-        return self.jobs.start(lambda db: submitting.submit_all_reports(db, subject, Path(folder), suffix))
-
-    def export(self, subject: str, session: int, out: PathLike) -> None:
-        from voxelkeep.actions.exporting import export_session
-
-        export_session(self._store, subject, session, Path(out))
-
-    def export_weights(self, subject: str, out: PathLike, model: str | None = None, version: int | None = None) -> None:
-        from voxelkeep.actions.exporting import export_weights
-
-        export_weights(self._store, subject, model, version, Path(out))
-
-    def start_export_embeddings(
-        self, subject: str, out: PathLike, model: str | None = None, version: int | None = None
-    ) -> int:
-        return self.jobs.start(lambda db: submitting.submit_embeddings(db, subject, model, version, Path(out)))
-
-    @staticmethod
-    def export_voxel_map(found: Inside, out: PathLike) -> None:
-        """NIfTI for a volume, and .npy otherwise."""
-        from voxelkeep.actions.exporting import export_voxel_map
-
-        export_voxel_map(found, Path(out))
-
-    def export_chart(self, chart: Chart, out: PathLike) -> None:
-        """PNG, SVG or CSV."""
-        from voxelkeep.report.writing import write_chart
-
-        write_chart(chart, Path(out), self.settings.simulated)

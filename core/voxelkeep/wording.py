@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import groupby
 
-from voxelkeep.facts import VersionFacts
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, Direction
-from voxelkeep.scoring.scores import Estimate, Forgetting, Metric, Score, Verdict
+from voxelkeep.records import VersionRecord
+from voxelkeep.scores import Estimate, Forgetting, Metric, Score, Verdict
 
 NONE = "–"
 ERASED_PICTURE = "(erased picture)"
@@ -122,7 +122,7 @@ def forgetting_sentence(found: Forgetting | None) -> str:
     )
 
 
-def verdict_detail(facts: VersionFacts) -> str:
+def verdict_detail(facts: VersionRecord) -> str:
     if facts.verdict == "first":
         return "there is nothing to compare it with"
     if facts.verdict == "too_early":
@@ -131,7 +131,7 @@ def verdict_detail(facts: VersionFacts) -> str:
     return f"{points(facts.change)} two-way on validation images"
 
 
-def verdict_sentence(facts: VersionFacts) -> str:
+def verdict_sentence(facts: VersionRecord) -> str:
     opening = {
         "first": "This is its first version",
         "too_early": "It is too early to tell if it got better",

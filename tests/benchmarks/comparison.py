@@ -7,10 +7,10 @@ import numpy as np
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import SUBJECTS, imported, nsd_folder
 from voxelkeep import Study, wording
+from voxelkeep.comparisons.showing import outcome_table
 from voxelkeep.simulation.demo import write_table
 from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
-from voxelkeep.views.comparisons import outcome_table
 
 METHODS = ["none", "l2", "lwf", "plop", "rehearsal", "dcl-l2", "activation-afm", "brain", "brain protection_weight=30"]
 METHODS += ["default", "linear"]

@@ -5,8 +5,8 @@ import numpy as np
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import SUBJECTS, imported, nsd_folder
 from voxelkeep import wording
+from voxelkeep.galleries.showing import figures_table
 from voxelkeep.scoring.accuracy import estimate
-from voxelkeep.views.searches import figures_table
 
 
 def _hits(found):

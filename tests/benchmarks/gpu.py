@@ -7,7 +7,7 @@ import torch
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.simulated import nsd_sized
 from voxelkeep.recipes import RECIPES
-from voxelkeep.steps.loading import this_device
+from voxelkeep.tasks.loading import this_device
 
 
 def _step(participant, number, parents):

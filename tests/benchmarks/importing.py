@@ -50,7 +50,7 @@ def _nilearn(folder):
 def _voxelkeep(folder, name):
     import tempfile
 
-    import voxelkeep.actions.adding  # noqa: F401 (libraries load before the clock starts, as for nilearn)
+    import voxelkeep.sessions.adding  # noqa: F401 (libraries load before the clock starts, as for nilearn)
     from voxelkeep import Study
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -11,7 +11,7 @@ from voxelkeep.learning.components import fit_components
 from voxelkeep.progress import SILENT
 from voxelkeep.scoring.accuracy import score
 from voxelkeep.scoring.ranking import brain_to_image
-from voxelkeep.steps.loading import Loader
+from voxelkeep.tasks.loading import Loader
 
 # At NSD's 15,724 voxels RidgeCV takes 14 GB, and over ten minutes for its eigendecomposition alone.
 _VOXELS = 8000
@@ -19,7 +19,7 @@ _VOXELS = 8000
 
 def _ridge(participant):
     """Gets the same z-scored trials and 512 target components ready-made. Only its `fit` is timed."""
-    lesson, test = Loader(participant.files, participant.material).lesson((), SILENT)
+    lesson, test = Loader(participant.files, participant.data).lesson((), SILENT)
     shown = torch.cat([session.images for session in lesson.sessions])
     reduced = fit_components(lesson.targets, shown, 512, torch.device("cpu")).reduce(lesson.targets)
     betas = torch.cat([session.read_betas() for session in lesson.sessions]).float().numpy()

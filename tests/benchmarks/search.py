@@ -6,9 +6,9 @@ from statistics import median
 import numpy as np
 
 from tests.benchmarks.measuring import apart, print_row
+from voxelkeep.galleries.files import Catalogue, read_gallery, write_gallery
 from voxelkeep.intake.embeddings import unit_rows
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.galleries import Catalogue, read_gallery, write_gallery
 
 _ROWS, _SIZE, _TOP, _RUNS = 1_000_000, 512, 16, 7
 

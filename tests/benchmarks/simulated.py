@@ -13,12 +13,12 @@ from tests.synthetic import synthetic_images
 from voxelkeep.progress import SILENT
 from voxelkeep.recipes import RECIPES, LinearRecipe
 from voxelkeep.simulation.participant import simulate_sessions
-from voxelkeep.steps.loading import this_device
-from voxelkeep.steps.specs import Material, SessionSpec, UpdateSpec, VersionSpec
-from voxelkeep.steps.update import run_update
 from voxelkeep.store.arrays import Targets, write_betas
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.places import cache_folder
+from voxelkeep.tasks.loading import this_device
+from voxelkeep.tasks.specs import SessionSpec, TaskData, UpdateSpec, VersionSpec
+from voxelkeep.tasks.update import run_update
 
 NSD_VOXELS, TRIALS = 15_724, 750
 POOLED_TARGET = (1, 12_032)
@@ -46,11 +46,11 @@ class Participant:
     def __init__(self, folder: Path, voxels, sessions, images, target=POOLED_TARGET):
         self.files = StudyFiles(folder / f"{voxels}x{sessions}x{images}")
         self._linear = {}
-        listing = self.files.root / "material.json"
+        listing = self.files.root / "data.json"
         if not listing.exists():
-            material = self._simulate(voxels, sessions, images, target)
-            listing.write_text(material.model_dump_json())
-        self.material = Material.model_validate_json(listing.read_text())
+            data = self._simulate(voxels, sessions, images, target)
+            listing.write_text(data.model_dump_json())
+        self.data = TaskData.model_validate_json(listing.read_text())
 
     def _simulate(self, voxels, sessions, images, target):
         features, values = synthetic_images(images, target)
@@ -74,21 +74,21 @@ class Participant:
         ]
         splits = np.random.default_rng(0).choice(["test", "validation", "train"], images, p=[0.1, 0.1, 0.8])
         splits = dict(zip(ids, splits.tolist(), strict=True))
-        return Material(voxels=voxels, sessions=specs, splits=splits, target_files=target_files)
+        return TaskData(voxels=voxels, sessions=specs, splits=splits, target_files=target_files)
 
     def up_to(self, last):
-        """The first sessions' material, and their pool."""
-        sessions = self.material.sessions[:last]
+        """The first sessions' data, and their pool."""
+        sessions = self.data.sessions[:last]
         shown = {image for session in sessions for image in session.images}
-        test = [image for image, split in self.material.splits.items() if split == "test"]
+        test = [image for image, split in self.data.splits.items() if split == "test"]
         pool = sorted(test, key=lambda image: image not in shown)[: max(200, len(shown.intersection(test)))]
-        splits = {image: self.material.splits[image] for image in sorted(shown.union(pool))}
-        return self.material.model_copy(update={"sessions": sessions, "splits": splits}), pool
+        splits = {image: self.data.splits[image] for image in sorted(shown.union(pool))}
+        return self.data.model_copy(update={"sessions": sessions, "splits": splits}), pool
 
     def update(self, recipe, first, last, parent=None, guide=None, isolated=True):
-        material, pool = self.up_to(last)
+        data, pool = self.up_to(last)
         spec = UpdateSpec(
-            material=material,
+            data=data,
             recipe=recipe,
             new_sessions=list(range(first, last + 1)),
             pool=pool,

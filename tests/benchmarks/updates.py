@@ -10,11 +10,11 @@ from tests.benchmarks.measuring import apart, print_row
 from tests.benchmarks.simulated import NSD_VOXELS, nsd_sized
 from voxelkeep.errors import Cancelled
 from voxelkeep.learning.decoders import NetworkDecoder
-from voxelkeep.learning.training import train_network
+from voxelkeep.learning.network import train_network
 from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import RECIPES
-from voxelkeep.steps.loading import this_device
+from voxelkeep.tasks.loading import this_device
 
 _TRAINING_TRIALS = 600
 _WARM_UP, _TIMED = 4, 16

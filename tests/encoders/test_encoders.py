@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from voxelkeep.encoders.building import build_encoder
 from voxelkeep.encoders.dft import DftEncoder
 from voxelkeep.encoders.mlp import MlpEncoder
-from voxelkeep.encoders.sizing import build_encoder
 from voxelkeep.recipes import RECIPES, named_recipe
 
 

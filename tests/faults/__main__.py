@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 import torch._dynamo  # AdamW would import it anew in every child.
 
-import voxelkeep.jobs.handlers.updating
+import voxelkeep.models.updating
 import voxelkeep.report.writing  # noqa: F401
 from tests.faults import routine, upkeep
 from tests.faults.injecting import Saboteur

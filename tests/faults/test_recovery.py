@@ -13,11 +13,11 @@ from tests.lab import model, states, weights
 from voxelkeep import Study
 from voxelkeep.errors import Cancelled, InputError
 from voxelkeep.jobs import queue
-from voxelkeep.jobs.handlers import updating
-from voxelkeep.jobs.worker import work
+from voxelkeep.jobs.lease import LeaseLost
+from voxelkeep.jobs.worker import run_job, work
 from voxelkeep.progress import SILENT, Progress
-from voxelkeep.steps import tasks
 from voxelkeep.store.database import Store
+from voxelkeep.tasks import running
 
 _ROOT = Path(__file__).parents[2]
 
@@ -50,12 +50,12 @@ def test_a_worker_that_wakes_after_its_job_was_taken_over_cannot_commit(learned,
     store = Store.open(learned.path)
     sleeper = queue.claim(store)
     assert queue.claim(store) is None
-    monkeypatch.setattr("voxelkeep.views.jobs._SILENCE", timedelta(0))
+    monkeypatch.setattr("voxelkeep.jobs.status._SILENCE", timedelta(0))
     successor = queue.claim(store)
-    with pytest.raises(queue.LeaseLost):
-        updating.run(sleeper, SILENT)
+    with pytest.raises(LeaseLost):
+        run_job(sleeper, SILENT)
     assert model(learned, "linear").active_version == 4
-    updating.run(successor, SILENT)
+    run_job(successor, SILENT)
     assert [len(model(learned, name).versions) for name in ("linear", "mlp")] == [5, 5]
 
 
@@ -65,34 +65,34 @@ def test_a_worker_whose_job_was_taken_over_adds_no_image_to_the_pool(lab, tmp_pa
     study.start_update()
     store = Store.open(study.path)
     sleeper = queue.claim(store)
-    monkeypatch.setattr("voxelkeep.views.jobs._SILENCE", timedelta(0))
+    monkeypatch.setattr("voxelkeep.jobs.status._SILENCE", timedelta(0))
     queue.claim(store)
     before = sql(study, "SELECT count(*) FROM image")
-    with pytest.raises(queue.LeaseLost):
-        updating.run(sleeper, SILENT)
+    with pytest.raises(LeaseLost):
+        run_job(sleeper, SILENT)
     assert sql(study, "SELECT count(*) FROM image") == before
 
 
 def test_a_worker_that_wakes_after_its_files_were_cleared_cannot_record_them(learned, lab, no_worker, monkeypatch):
     lab.add(learned, 5)
     learned.start_update(model="linear")
-    sleeper, run_update = queue.claim(Store.open(learned.path)), tasks.run_update
+    sleeper, run_update = queue.claim(Store.open(learned.path)), running.run_update
 
     def then_sleep(*arguments):
         result = run_update(*arguments)
-        monkeypatch.setattr("voxelkeep.views.jobs._SILENCE", timedelta(0))
+        monkeypatch.setattr("voxelkeep.jobs.status._SILENCE", timedelta(0))
         Study(learned.path)
         return result
 
-    monkeypatch.setattr(tasks, "run_update", then_sleep)
-    with pytest.raises(queue.LeaseLost):
-        updating.run(sleeper, SILENT)
+    monkeypatch.setattr(running, "run_update", then_sleep)
+    with pytest.raises(LeaseLost):
+        run_job(sleeper, SILENT)
     assert model(learned, "linear").active_version == 4 and learned.verify() == []
 
 
 def test_a_job_that_keeps_killing_its_worker_is_given_up(learned, no_worker, monkeypatch):
     job, store = learned.start_update(), Store.open(learned.path)
-    monkeypatch.setattr("voxelkeep.views.jobs._SILENCE", timedelta(0))
+    monkeypatch.setattr("voxelkeep.jobs.status._SILENCE", timedelta(0))
     assert [bool(queue.claim(store)) for _ in range(4)] == [True, True, True, False]
     assert "lack of memory" in learned.jobs.get(job).message
 
@@ -116,8 +116,8 @@ def test_a_stopped_update_resumes_from_its_checkpoint_to_the_same_weights(
             raise Cancelled
 
     with pytest.raises(Cancelled):
-        updating.run(lease, Progress(stop_after_six))
-    updating.run(lease, Progress(stop_after_six))
+        run_job(lease, Progress(stop_after_six))
+    run_job(lease, Progress(stop_after_six))
     assert epochs == list(range(1, 11))
     assert weights(learned) == weights(undisturbed) and not list(learned.path.rglob("checkpoint*"))
 

@@ -3,7 +3,7 @@ import re
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, QComboBox, QHeaderView, QLabel, QToolTip
 
-from voxelkeep.views.charts import Chart, Point, Series
+from voxelkeep.charts import Chart, Point, Series
 from voxelkeep_app.gui import theme
 
 

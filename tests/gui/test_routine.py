@@ -4,7 +4,7 @@ from PySide6.QtGui import QDropEvent
 
 from tests.lab import model, states
 from voxelkeep import Study
-from voxelkeep.steps import tasks
+from voxelkeep.tasks import running
 
 
 def new_study(operator, folder, images, test_images, clip=None):
@@ -131,7 +131,7 @@ def test_a_failure_shows_its_cause_and_log_and_can_be_retried(operator, learned,
     lab.add(learned, 5)
     view = operator.open(learned)
     with monkeypatch.context() as patch:
-        patch.setattr(tasks, "run_update", lambda *_: bytearray(2**60))
+        patch.setattr(running, "run_update", lambda *_: bytearray(2**60))
         operator.click(view.next_button)
         message = operator.dialog()
     assert "Memory ran out" in message.text() and "Traceback" in message.detailedText()

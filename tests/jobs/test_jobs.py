@@ -10,8 +10,8 @@ from voxelkeep import Study
 from voxelkeep.errors import Cancelled, JobFailed
 from voxelkeep.jobs import order, queue
 from voxelkeep.jobs.worker import work
-from voxelkeep.steps import tasks
 from voxelkeep.store.database import Store
+from voxelkeep.tasks import running
 from voxelkeep_app.cli.main import run
 
 
@@ -56,7 +56,7 @@ def test_status_does_not_wait_for_numpy(learned):
 def test_a_failure_keeps_its_log_and_can_be_retried(learned, lab, monkeypatch):
     lab.add(learned, 5)
     with monkeypatch.context() as patch, pytest.raises(JobFailed, match="ZeroDivisionError"):
-        patch.setattr(tasks, "run_update", lambda *_: 1 / 0)
+        patch.setattr(running, "run_update", lambda *_: 1 / 0)
         learned.update()
     (job,) = learned.jobs.recent(1)
     assert "Traceback" in job.log and model(learned, "linear").active_version == 4

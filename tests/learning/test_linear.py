@@ -10,8 +10,8 @@ from voxelkeep.learning.linear import fit_linear
 from voxelkeep.learning.ridge import Ridge, VoxelProducts
 from voxelkeep.progress import SILENT
 from voxelkeep.recipes import LinearRecipe
-from voxelkeep.steps import products_cache
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.tasks import products_cache
 
 FIXED = LinearRecipe(penalty=1, whitening=2, trust=1)
 
@@ -70,8 +70,10 @@ def test_when_voxels_and_trials_are_both_many_the_informative_voxels_are_kept(mo
 
 def test_a_damaged_cache_of_products_is_ignored(tmp_path, monkeypatch):
     monkeypatch.setattr(products_cache, "FEWEST_VOXELS", 0)
-    path, products = tmp_path / "cache", VoxelProducts(["a"], "all", torch.rand(9, 9).tril())
-    products_cache.write_products(StudyFiles(tmp_path), "cache", products)
-    assert torch.equal(products_cache.read_products(path).matrix, products.matrix)
+    path = tmp_path / "cache/1/voxel-products"
+    products = VoxelProducts(["a"], "all", torch.rand(9, 9).tril())
+    cache = products_cache.ProductsFile(StudyFiles(tmp_path), "cache/1/voxel-products")
+    cache.save(products)
+    assert torch.equal(cache.load().matrix, products.matrix)
     path.write_bytes(path.read_bytes()[:-20] + bytes(20))
-    assert products_cache.read_products(path).sessions == []
+    assert cache.load().sessions == []

@@ -10,8 +10,8 @@ from voxelkeep.learning.batches import gather
 from voxelkeep.learning.decoders import NetworkDecoder
 from voxelkeep.learning.device import choose_device, plan_memory
 from voxelkeep.learning.linear import fit_linear
+from voxelkeep.learning.network import train_network
 from voxelkeep.learning.protection.afm import afm
-from voxelkeep.learning.training import train_network
 from voxelkeep.recipes import LinearRecipe, named_recipe
 
 SMALL = {"width": 64, "stages": ((16, 1), (8, 2)), "epochs": 8, "learning_rate": 2e-3}

@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.lab import model
 from voxelkeep import Study, wording
-from voxelkeep.views.charts import accuracy_chart, default_metric
+from voxelkeep.models.charts import accuracy_chart, default_metric
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "#set page(fill: red)", "$x^2$", '"it\'s"', "头动 很大"]
 

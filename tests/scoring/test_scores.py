@@ -6,10 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from voxelkeep.scores import Estimate, judge
 from voxelkeep.scoring.accuracy import Ranks, estimate, paired_change, score
 from voxelkeep.scoring.forgetting import forgetting
 from voxelkeep.scoring.ranking import brain_to_image, image_to_brain
-from voxelkeep.scoring.scores import Estimate, judge
 
 
 def ranks(values, candidates, images=None):

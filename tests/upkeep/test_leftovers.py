@@ -12,10 +12,10 @@ from tests.damage import sql
 from tests.foreign import HASH, ForeignFiles, write
 from tests.lab import fingerprint, model, weights
 from voxelkeep import Study
-from voxelkeep.actions import adding
-from voxelkeep.steps import products_cache, update
+from voxelkeep.sessions import adding
 from voxelkeep.store.ownership import is_own
 from voxelkeep.store.tables import now
+from voxelkeep.tasks import checkpoints, products_cache
 
 
 def files_of(study):
@@ -167,8 +167,8 @@ def test_a_repair_that_gives_other_weights_leaves_none_behind(learned, monkeypat
     before = weights(learned)
     lost = next(name for name in before if "models/1/v2" in name)
     (learned.path / lost).unlink()
-    save = update.safetensors.torch.save
-    monkeypatch.setattr(update.safetensors.torch, "save", lambda tensors: save(tensors, {"rounded": "otherwise"}))
+    save = checkpoints.safetensors.torch.save
+    monkeypatch.setattr(checkpoints.safetensors.torch, "save", lambda tensors: save(tensors, {"rounded": "otherwise"}))
     assert not learned.verify()[0].rebuilt
     assert weights(learned).keys() == before.keys() - {lost} and model(learned, "linear").active_version == 4
 
@@ -188,5 +188,5 @@ def test_only_the_modules_that_hold_the_rule_delete_anything():
         "store/files.py",
         "store/markers.py",
         "store/drafts.py",
-        "jobs/nodes/submissions.py",
+        "tasks/submissions.py",
     }

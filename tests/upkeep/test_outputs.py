@@ -10,8 +10,8 @@ from pypdf.annotations import Text
 from tests.foreign import write
 from tests.lab import fingerprint
 from voxelkeep import Study
-from voxelkeep.actions import exporting
 from voxelkeep.errors import InputError
+from voxelkeep.models import exporting
 from voxelkeep.simulation import demo
 from voxelkeep.store import drafts
 from voxelkeep.store.places import COMPARISON_FILES

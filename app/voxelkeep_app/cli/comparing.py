@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from voxelkeep.typed import parse_changes
+from voxelkeep.parsing import parse_changes
 from voxelkeep_app.cli.terminal import StudyPath, Subject, display, open_study, print_table
 
 app = typer.Typer()
@@ -36,7 +36,7 @@ def compare(
 ) -> None:
     """Replay a subject's sessions with several methods. Run it again to go on after a stop."""
     from voxelkeep import wording
-    from voxelkeep.views.comparisons import outcome_table, verdict
+    from voxelkeep.comparisons.showing import outcome_table, verdict
 
     opened = open_study(study)
     with display() as shown:

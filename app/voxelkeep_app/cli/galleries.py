@@ -80,7 +80,7 @@ def search(
 ) -> None:
     """Retrieve from a gallery, and classify, for a subject's trials or for betas that have no image."""
     from voxelkeep import wording
-    from voxelkeep.views.searches import figures_table, search_summary
+    from voxelkeep.galleries.showing import figures_table, search_summary
 
     with display() as shown:
         found = open_study(study).search(

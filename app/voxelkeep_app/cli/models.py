@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from voxelkeep.typed import parse_changes
+from voxelkeep.parsing import parse_changes
 from voxelkeep_app.cli.terminal import NEEDS_A_PERSON, StudyPath, Subject, display, open_study
 
 app = typer.Typer()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
-from voxelkeep.typed import pairs
+from voxelkeep.parsing import pairs
 from voxelkeep_app.cli.terminal import (
     ArrayName,
     Axes,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from voxelkeep.typed import pairs
+from voxelkeep.parsing import pairs
 from voxelkeep_app.cli.terminal import StudyPath, display, open_study
 
 app = typer.Typer()

@@ -12,8 +12,8 @@ from voxelkeep.progress import Progress, Tick
 
 if TYPE_CHECKING:
     from voxelkeep import Study
-    from voxelkeep.views.jobs import Job
-    from voxelkeep.views.sessions import SessionStatus
+    from voxelkeep.jobs.status import Job
+    from voxelkeep.sessions.status import SessionStatus
 
 NEEDS_A_PERSON = 3
 

@@ -3,7 +3,7 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QProgressBar, QSizePolicy, QWidget
 
-from voxelkeep.views.jobs import Job
+from voxelkeep.jobs.status import Job
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.jobs import time_left
 from voxelkeep_app.gui.widgets.basics import button, label, row, tooltip

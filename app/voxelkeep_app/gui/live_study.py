@@ -7,9 +7,9 @@ from typing import Any
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from voxelkeep import Study
-from voxelkeep.views.curves import ModelCurves
-from voxelkeep.views.jobs import Job
-from voxelkeep.views.status import StudyStatus, SubjectStatus
+from voxelkeep.jobs.status import Job
+from voxelkeep.models.curves import ModelCurves
+from voxelkeep.status import StudyStatus, SubjectStatus
 from voxelkeep_app.gui.background import Background
 
 _POLL_MS = 400

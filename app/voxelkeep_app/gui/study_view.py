@@ -8,7 +8,7 @@ from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QSizePolicy, QTabWidget, QWidget
 
 from voxelkeep import Study, wording
-from voxelkeep.views.jobs import Job
+from voxelkeep.jobs.status import Job
 from voxelkeep_app.gui.dialogs.add_session import AddSessionDialog
 from voxelkeep_app.gui.dialogs.upkeep import RemoveSubjectDialog
 from voxelkeep_app.gui.job_bar import JobBar

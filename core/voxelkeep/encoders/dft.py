@@ -7,6 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from voxelkeep.encoders.building import EncoderNetwork
+from voxelkeep.recipes import NetworkRecipe
+
 _LIBRARY_SIZE = 4
 
 
@@ -59,7 +62,7 @@ class FilterBlock(nn.Module):
         return hidden + mixed
 
 
-class DftEncoder(nn.Module):
+class DftEncoder(EncoderNetwork):
     """With token targets the last stage's width is the number of tokens, whatever `stages` says.
 
     A single-vector target is read from the mean over patches, as in the paper, or with `by_patch` from every
@@ -109,3 +112,11 @@ class DftEncoder(nn.Module):
         if self.tokens > 1:
             return self.head(hidden.transpose(1, 2)).flatten(1), features
         return self.head(hidden.flatten(1) if self.by_patch else hidden.mean(1)), features
+
+
+def build_dft(recipe: NetworkRecipe, voxels: int, tokens: int, size: int) -> DftEncoder:
+    """Builds the DFT encoder. Unless the recipe gives stages, it takes one that suits the number of voxels."""
+    channels = 64 if math.ceil(voxels / recipe.patches) > 32 else 32
+    stages = recipe.stages or ((channels, 3),)
+    by_patch = recipe.guide != "none"
+    return DftEncoder(voxels, tokens, size, recipe.patches, stages, recipe.filter, recipe.dropout, by_patch)

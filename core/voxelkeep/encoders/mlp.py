@@ -2,7 +2,11 @@
 
 from torch import Tensor, nn
 
+from voxelkeep.encoders.building import EncoderNetwork
+from voxelkeep.recipes import NetworkRecipe
+
 _BLOCKS = 4
+_FIRST_LAYER_WEIGHTS = 20_000_000
 _PROJECTOR_WIDTH = 2048
 
 
@@ -17,7 +21,7 @@ def _token_projector(size: int) -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
-class MlpEncoder(nn.Module):
+class MlpEncoder(EncoderNetwork):
     def __init__(self, voxels: int, tokens: int, size: int, width: int, dropout: float) -> None:
         super().__init__()
         self.tokens = tokens
@@ -34,3 +38,10 @@ class MlpEncoder(nn.Module):
             features.append(hidden)
         tokens = self.head(hidden).unflatten(1, (self.tokens, -1))
         return self.projector(tokens).flatten(1), features[-3:]
+
+
+def build_mlp(recipe: NetworkRecipe, voxels: int, tokens: int, size: int) -> MlpEncoder:
+    """Builds the MLP. Unless the recipe gives a width, it takes one that suits the number of voxels."""
+    affordable = min(512, voxels, _FIRST_LAYER_WEIGHTS // voxels)
+    width = recipe.width or max(128, affordable // 64 * 64)
+    return MlpEncoder(voxels, tokens, size, width, recipe.dropout)

@@ -1,32 +1,39 @@
 """A study's jobs, as seen from outside the worker."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from voxelkeep.errors import Cancelled, InputError, JobFailed, VoxelkeepError
 from voxelkeep.jobs import order, queue
 from voxelkeep.jobs.launcher import Launcher
-from voxelkeep.jobs.nodes.submissions import withdraw_tasks
+from voxelkeep.jobs.status import Job
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Db, Store
-from voxelkeep.views.jobs import Job
+from voxelkeep.store.tables import JobRow
+from voxelkeep.tasks.submissions import withdraw_tasks
 
 Watcher = Callable[[Job], None]
-_Submitted = TypeVar("_Submitted")
+_Answer = TypeVar("_Answer")
+
 _POLL_SECONDS = 0.1
 
 
 class Jobs:
-    def __init__(self, store: Store) -> None:
+    """Follows, cancels and retries a study's jobs. `before_retry` may renew the request of a job that has ended."""
+
+    def __init__(self, store: Store, before_retry: Callable[[Db, Store, JobRow], None]) -> None:
         self._store = store
+        self._before_retry = before_retry
         self._launcher = Launcher(store)
 
-    def start(self, submit: Callable[[Db], _Submitted]) -> _Submitted:
+    @contextmanager
+    def queueing(self) -> Iterator[Db]:
+        """Gives a transaction in which to queue jobs, and starts a worker once it is committed."""
         with self._store.write() as db:
-            job = submit(db)
+            yield db
         self.resume()
-        return job
 
     def resume(self) -> None:
         """Starts a worker if jobs are queued, or if one's worker has died."""
@@ -36,23 +43,27 @@ class Jobs:
         """Returns when nothing is left to run. Meanwhile `watcher` is shown the recent jobs, oldest first."""
         while True:
             with self._store.read() as db:
-                busy, jobs = order.is_busy(db) and not self._store.is_read_only, queue.recent_jobs(db, 100)
+                is_busy = order.is_busy(db) and not self._store.is_read_only
+                jobs = queue.recent_jobs(db, 100)
             for job in reversed(jobs):
                 watcher(job)
-            if not busy:
+            if not is_busy:
                 return
             self.resume()
             time.sleep(5 * _POLL_SECONDS)
 
     def get(self, job: int) -> Job:
+        """Gives a job as it stands now."""
         with self._store.read() as db:
             return Job.model_validate(queue.get_job(db, job))
 
     def recent(self, count: int = 30) -> list[Job]:
+        """Lists the `count` latest jobs and every open one, newest first."""
         with self._store.read() as db:
             return queue.recent_jobs(db, count)
 
     def cancel(self, job: int) -> None:
+        """Asks a job to stop, and returns at once. Its finished steps are kept."""
         with self._store.write() as db:
             queue.cancel(db, job)
         if not self.get(job).is_open:  # No worker is there to do it.
@@ -60,17 +71,14 @@ class Jobs:
 
     def retry(self, job: int) -> None:
         """Queues a job again. One from the inbox takes its folder, and the study's settings, as they are now."""
-        with self._store.write() as db:
+        with self.queueing() as db:
             row = queue.get_job(db, job)
-            if row.unattended and row.state not in OPEN_STATES:
-                from voxelkeep.jobs.inbox import look_again  # Its readers of lab formats are slow to load.
-
-                look_again(db, self._store, row)
+            if row.state not in OPEN_STATES:
+                self._before_retry(db, self._store, row)
             queue.retry(db, job)
-        self.resume()
 
     def follow(self, job: int, watcher: Watcher | None = None) -> Job:
-        """Returns when the job has ended, in whatever way."""
+        """Waits until a job has ended, in whatever way, and returns it. `watcher` is shown it meanwhile."""
         while True:
             current = self.get(job)
             if watcher:
@@ -82,17 +90,8 @@ class Jobs:
             self.resume()
             time.sleep(_POLL_SECONDS)
 
-    def obtain(self, attempt: Callable[[], _Submitted | int]) -> _Submitted:
-        """`attempt` gives an answer, or the job after which it will."""
-        for _ in range(3):  # An update that ends in between changes which version is asked.
-            answer = attempt()
-            if not isinstance(answer, int):
-                return answer
-            self.wait(answer)
-        raise VoxelkeepError("The answer was computed, but could not be read back from the study's cache.")
-
     def wait(self, job: int, watcher: Watcher | None = None) -> Job:
-        """Like `follow`, but raises unless the job succeeded. Ctrl-C cancels the job."""
+        """Waits like `follow`, but raises unless the job succeeded. Ctrl-C cancels the job."""
         try:
             ended = self.follow(job, watcher)
         except KeyboardInterrupt:
@@ -105,3 +104,12 @@ class Jobs:
         if ended.state == "failed":
             raise JobFailed(ended.message, ended.log)
         return ended
+
+    def obtain(self, attempt: Callable[[], _Answer | int]) -> _Answer:
+        """Waits for an answer. `attempt` gives it, or else the id of the job after which it will."""
+        for _ in range(3):  # An update that ends in between changes which version is asked.
+            answer = attempt()
+            if not isinstance(answer, int):
+                return answer
+            self.wait(answer)
+        raise VoxelkeepError("The answer was computed, but could not be read back from the study's cache.")

@@ -9,8 +9,8 @@ from typing import Self
 from sqlalchemy.exc import OperationalError
 
 from voxelkeep.errors import Cancelled, DamagedDatabase
-from voxelkeep.jobs.order import GIVING_WAY
-from voxelkeep.jobs.queue import Lease, LeaseLost, StepAside
+from voxelkeep.job_types import Trait, has_trait
+from voxelkeep.jobs.lease import Lease, LeaseLost, StepAside
 from voxelkeep.progress import Tick
 from voxelkeep.store.tables import JobRow, now
 
@@ -49,7 +49,8 @@ class Heartbeat:
                 if row.cancel_requested:
                     self._interruption = Cancelled()
             with suppress(OperationalError):
-                if self._lease.kind in GIVING_WAY and not self._interruption and self._lease.should_step_aside():
+                gives_way = has_trait(self._lease.kind, Trait.GIVES_WAY)
+                if gives_way and not self._interruption and self._lease.should_step_aside():
                     self._interruption = StepAside()
         except (LeaseLost, DamagedDatabase) as error:
             self._interruption = error

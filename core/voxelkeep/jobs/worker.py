@@ -3,76 +3,104 @@
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple, get_type_hints
 
 import psutil
+from pydantic import ValidationError
 
 from voxelkeep.errors import Cancelled, InputError, explain_failure
+from voxelkeep.fields import explain
+from voxelkeep.job_types import FINISH_COMMANDS, JOB_TYPES, SWEEP, JobRequest, Trait, has_trait
+from voxelkeep.jobs import queue
 from voxelkeep.jobs.heartbeat import Heartbeat
-from voxelkeep.jobs.nodes.submissions import withdraw_tasks
+from voxelkeep.jobs.lease import Lease, LeaseLost, StepAside
 from voxelkeep.jobs.order import is_waiting
-from voxelkeep.jobs.queue import Lease, LeaseLost, StepAside, claim, finish, get_job, step_aside
 from voxelkeep.progress import Progress
-from voxelkeep.states import JobKind, JobState
+from voxelkeep.states import JobState
 from voxelkeep.store.database import Store
-from voxelkeep.upkeep.finishing import try_to_finish_interrupted_commands
-from voxelkeep.upkeep.sweeping import sweep
+from voxelkeep.tasks.submissions import withdraw_tasks
 
 _WAITING_SECONDS = 1.0
-# Imported on use: an import or a report should not wait for torch to load.
-_MODULES: dict[JobKind, str] = {
-    "import": "importing",
-    "check": "checking",
-    "update": "updating",
-    "rank": "ranking",
-    "inspect": "inspecting",
-    "embed": "embedding",
-    "report": "reporting",
-    "repair": "repairing",
-    "demo": "demo",
-    "compare": "comparing",
-    "index": "indexing",
-    "search": "searching",
-}
+
+JobFunction = Callable[[JobRequest, Lease, Progress], None]
 
 
-def _run(lease: Lease) -> JobState:
+class _Ending(NamedTuple):
     state: JobState
-    state, message, log = "done", "Done.", ""
+    message: str
+    log: str = ""
+
+
+def read_job(kind: str, arguments: dict[str, Any]) -> tuple[JobFunction, JobRequest]:
+    """Imports the function that runs a stored job, and reads the job's arguments into its request."""
+    problem = f"This Voxelkeep has no job of the kind '{kind}'."
+    for job_type in JOB_TYPES:
+        if job_type.kind != kind:
+            continue
+        function = resolve_name(job_type.function)
+        request_type = get_type_hints(function)["request"]
+        try:
+            return function, request_type.model_validate(arguments)
+        except ValidationError as error:
+            problem = explain(error)
+    raise InputError(problem)
+
+
+def run_job(lease: Lease, progress: Progress) -> None:
+    """Runs the function of the job that is leased."""
+    with lease.store.read() as db:
+        arguments = queue.get_job(db, lease.job).arguments
+    function, request = read_job(lease.kind, arguments)
+    function(request, lease, progress)
+
+
+def _attempt(lease: Lease) -> _Ending:
+    """Runs a job under a heartbeat, and says how it ended."""
     try:
         with Heartbeat(lease) as heartbeat:
-            if lease.kind == "update" or lease.attempt > 1:
+            if has_trait(lease.kind, Trait.SWEEPS) or lease.attempt > 1:
+                sweep = resolve_name(SWEEP)
                 with lease.write() as db:
                     sweep(db, lease.store.files)
-            handler = import_module(f"voxelkeep.jobs.handlers.{_MODULES[lease.kind]}")
-            handler.run(lease, Progress(heartbeat.listen))
+            run_job(lease, Progress(heartbeat.listen))
     except StepAside:
-        state = "queued"
+        return _Ending("queued", "")
     except Cancelled as error:
-        state, message = "cancelled", str(error)
+        return _Ending("cancelled", str(error))
     except InputError as error:
-        state, message = "refused", str(error)
+        return _Ending("refused", str(error))
     except Exception as error:
-        state, message, log = "failed", explain_failure(error), traceback.format_exc()
+        return _Ending("failed", explain_failure(error), traceback.format_exc())
+    return _Ending("done", "Done.")
+
+
+def _record(lease: Lease, ending: _Ending) -> None:
+    """Records how a job ended, unless another worker has taken it over."""
     with suppress(LeaseLost):
-        with lease.write() as db:
-            if state == "queued":
-                step_aside(get_job(db, lease.job))
-                return state
+        with lease.write() as db:  # This also makes sure that the tasks are still ours to withdraw.
+            if ending.state == "queued":
+                queue.step_aside(queue.get_job(db, lease.job))
+                return
         withdraw_tasks(lease.store.files, lease.job)
         with lease.write() as db:
-            finish(get_job(db, lease.job), state, message, log)
-    return state
+            queue.finish(queue.get_job(db, lease.job), ending.state, ending.message, ending.log)
 
 
 def work(store: Store) -> None:
+    """Runs jobs until none is left for this worker."""
+    finish_commands = resolve_name(FINISH_COMMANDS)
     has_given_way = False
     while True:
-        try_to_finish_interrupted_commands(store)
-        while lease := claim(store):
-            has_given_way |= _run(lease) == "queued"
+        finish_commands(store)
+        while lease := queue.claim(store):
+            ending = _attempt(lease)
+            _record(lease, ending)
+            if ending.state == "queued":
+                has_given_way = True
         with store.read() as db:  # Nobody may be left to start another worker, once a colleague's job is done.
             if not (has_given_way and is_waiting(db)):
                 return

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from importlib import import_module
 
 import torch
 from torch import Tensor, nn
 
-from voxelkeep.encoders.sizing import build_encoder
-from voxelkeep.recipes import LinearRecipe, NetworkRecipe, Recipe
+from voxelkeep.encoders.building import build_encoder
+from voxelkeep.recipes import MODEL_TYPES, NetworkRecipe, Recipe
 
 _CHUNK = 256
 
@@ -125,10 +126,7 @@ class NetworkDecoder(Decoder):
 
 
 def restore_decoder(recipe: Recipe, weights: dict[str, Tensor], voxels: int, target_shape: tuple[int, int]) -> Decoder:
-    if isinstance(recipe, LinearRecipe):
-        return LinearDecoder(**weights)
-    guide = {name.removeprefix("guide."): value for name, value in weights.items() if name.startswith("guide.")}
-    with torch.device("meta"):
-        decoder = NetworkDecoder(recipe, voxels, target_shape, LinearDecoder(**guide) if guide else None)
-    decoder.load_state_dict(weights, assign=True)
+    """Builds the decoder of a recipe from its `state_dict`. `target_shape` is tokens x size."""
+    decoder_module = import_module(MODEL_TYPES[recipe.encoder].module)
+    decoder: Decoder = decoder_module.restore(recipe, weights, voxels, target_shape)
     return decoder

@@ -12,9 +12,10 @@ from voxelkeep.errors import VoxelkeepError
 from voxelkeep.learning.components import fit_components
 from voxelkeep.learning.decoders import LinearDecoder
 from voxelkeep.learning.ridge import Ridge, VoxelProducts
+from voxelkeep.learning.step import Learned, Step
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import SILENT, Progress
-from voxelkeep.recipes import MIN_VALIDATION_TRIALS, LinearRecipe
+from voxelkeep.recipes import MIN_VALIDATION_TRIALS, LinearRecipe, Recipe
 from voxelkeep.scoring.ranking import mean_log_rank
 
 _PENALTIES = tuple(3.0**power for power in range(-4, 6))
@@ -152,3 +153,28 @@ def fit_linear(
         best.small.r2,
     )
     return LinearFit(decoder, best.penalty, best.whitening, best.trust, ridge.voxels_used)
+
+
+def learn(step: Step, progress: Progress) -> Learned:
+    """Fits the linear decoder on all of the step's sessions."""
+    assert isinstance(step.recipe, LinearRecipe)
+    products = step.products.load()
+    summed_before = list(products.sessions)
+    last_penalty = step.last_chosen.get("penalty")
+    fit = fit_linear(step.lesson, step.recipe, step.device.for_algebra, products, last_penalty, progress)
+    if products.sessions != summed_before:
+        step.products.save(products)
+
+    notes = []
+    if fit.voxels_used < step.lesson.voxels:
+        notes.append(
+            f"Voxels and trials were both too many to solve for, so the {fit.voxels_used:,} most informative "
+            f"of {step.lesson.voxels:,} voxels were used, as judged on training trials."
+        )
+    chosen = {"penalty": fit.penalty, "whitening": fit.whitening, "trust": fit.trust}
+    return Learned(fit.decoder, chosen, notes)
+
+
+def restore(recipe: Recipe, weights: dict[str, Tensor], voxels: int, target_shape: tuple[int, int]) -> LinearDecoder:
+    """Builds a linear decoder from its `state_dict`."""
+    return LinearDecoder(**weights)

@@ -46,15 +46,14 @@ class DiffusionProjector(nn.Module):
     token_mean: Tensor
     spreads: Tensor
 
-    def __init__(self, training: Pairs) -> None:
+    def __init__(self, brain_size: int, token_size: int) -> None:
         super().__init__()
-        brain, tokens = training.brain, training.tokens
         times = torch.arange(1, _NOISE_STEPS + 1) / _NOISE_STEPS
         self.register_buffer("signal", torch.cos(times * math.pi / 2).square().clamp(min=1e-4))
-        self.register_buffer("brain_mean", brain.mean(0))
-        self.register_buffer("token_mean", tokens.mean(0))
-        self.register_buffer("spreads", torch.stack([side.var(0).mean().sqrt() + 1e-9 for side in (brain, tokens)]))
-        self.brain, self.noisy = nn.Linear(brain.shape[1], _WIDTH), nn.Linear(tokens.shape[1], _WIDTH)
+        self.register_buffer("brain_mean", torch.zeros(brain_size))
+        self.register_buffer("token_mean", torch.zeros(token_size))
+        self.register_buffer("spreads", torch.ones(2))
+        self.brain, self.noisy = nn.Linear(brain_size, _WIDTH), nn.Linear(token_size, _WIDTH)
         self.time, self.place = nn.Embedding(_NOISE_STEPS, _WIDTH), nn.Parameter(0.02 * torch.randn(3, _WIDTH))
         self.layers = nn.Sequential(
             *(
@@ -62,7 +61,13 @@ class DiffusionProjector(nn.Module):
                 for _ in range(_LAYERS)
             )
         )
-        self.head = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, tokens.shape[1]))
+        self.head = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, token_size))
+
+    def standardise_by(self, training: Pairs) -> None:
+        """Takes the means and spreads of both sides from the training pairs."""
+        self.brain_mean = training.brain.mean(0)
+        self.token_mean = training.tokens.mean(0)
+        self.spreads = torch.stack([side.var(0).mean().sqrt() + 1e-9 for side in (training.brain, training.tokens)])
 
     def forward(self, brain: Tensor, steps: Tensor, noisy: Tensor) -> Tensor:
         inputs = self.brain((brain - self.brain_mean) / self.spreads[0]), self.time(steps), self.noisy(noisy)
@@ -95,7 +100,9 @@ def train_projector(
     training: Pairs, validation: Pairs, device: torch.device, progress: Progress, checkpoints: Checkpoints | None = None
 ) -> DiffusionProjector:
     torch.manual_seed(0)
-    projector = DiffusionProjector(training).to(device)
+    projector = DiffusionProjector(training.brain.shape[1], training.tokens.shape[1])
+    projector.standardise_by(training)
+    projector.to(device)
     brain, tokens = training.brain.to(device), training.tokens.to(device)
     batches = math.ceil(len(brain) / _BATCH)
 

@@ -13,8 +13,11 @@ class Checkpoints(Protocol):
     def is_due(self) -> bool: ...
     def save(self, tensors: dict[str, Tensor]) -> None: ...
 
+    def discard(self) -> None: ...
 
-def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+
+def with_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """Picks the tensors whose names start with `prefix`, and takes that off."""
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
 
@@ -41,11 +44,13 @@ class TrainingState:
         return tensors | {"record": torch.tensor([self.best_loss, self.best_epoch, *self.losses], dtype=torch.float64)}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        self._network.load_state_dict(_part(tensors, "weights."))
+        self._network.load_state_dict(with_prefix(tensors, "weights."))
         saved = self._optimiser.state_dict()
-        saved["state"] = {index: _part(tensors, f"moments.{index}.") for index in saved["param_groups"][0]["params"]}
+        saved["state"] = {
+            index: with_prefix(tensors, f"moments.{index}.") for index in saved["param_groups"][0]["params"]
+        }
         self._optimiser.load_state_dict(saved)
         for name, generator in self._generators.items():
             generator.set_rng_state(tensors[f"random.{name}"])
         self.best_loss, epoch, *self.losses = tensors["record"].tolist()
-        self.best_epoch, self.best_weights = int(epoch), _part(tensors, "best.")
+        self.best_epoch, self.best_weights = int(epoch), with_prefix(tensors, "best.")

@@ -54,5 +54,9 @@ class Lesson:
         return [session for session in (*self.earlier, *self.new) if len(session)]
 
     @property
+    def new_trials(self) -> int:
+        return sum(len(session) for session in self.new)
+
+    @property
     def voxels(self) -> int:
         return self.validation.betas.shape[1]

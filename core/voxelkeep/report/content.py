@@ -4,21 +4,22 @@ from dataclasses import replace
 from datetime import date
 
 from voxelkeep import wording
+from voxelkeep.charts import Cell
+from voxelkeep.models.curves import model_curves, read_rankings
+from voxelkeep.models.retrieval import thumbnails
+from voxelkeep.models.status import best_of
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.report import model_sections, session_sections
 from voxelkeep.report.document import Document, Section, Strip, figures
 from voxelkeep.report.drawing import erased_tile
 from voxelkeep.report.provenance import provenance_section
+from voxelkeep.sessions.charts import participant_charts
+from voxelkeep.sessions.status import session_statuses
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.ownership import SIGNATURE
 from voxelkeep.store.tables import ModelRow, SessionRow, VersionRow
-from voxelkeep.views.charts import Cell, participant_charts
-from voxelkeep.views.curves import model_curves, read_rankings
-from voxelkeep.views.models import best_of
-from voxelkeep.views.retrieval import thumbnails
-from voxelkeep.views.sessions import session_statuses
 
 
 def _version_then(model: ModelRow, session: SessionRow | None) -> VersionRow | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from voxelkeep.views.charts import Cell, Chart
+from voxelkeep.charts import Cell, Chart
 
 Tone = Literal["plain", "good", "warning", "note"]
 

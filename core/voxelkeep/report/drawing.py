@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from PIL import Image, ImageDraw
 
-from voxelkeep.views.charts import PALETTE, Chart
+from voxelkeep.charts import PALETTE, Chart
 
 # Text stays text: the viewer's fonts draw it, and a $ in a name starts no formula.
 _STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9, "svg.hashsalt": "voxelkeep"}

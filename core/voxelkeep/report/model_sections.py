@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from voxelkeep import wording
+from voxelkeep.charts import Cell
+from voxelkeep.models import charts
+from voxelkeep.models.curves import ModelCurves
 from voxelkeep.recipes import DIRECTIONS, MIN_VALIDATION_TRIALS
 from voxelkeep.report.document import Block, Paragraph, Section, Strip, Table, Tile, figures, with_bounds
-from voxelkeep.scoring.scores import METRICS, Score
+from voxelkeep.scores import METRICS, Score
 from voxelkeep.store.arrays import TestRankings
-from voxelkeep.views import charts
-from voxelkeep.views.charts import Cell
-from voxelkeep.views.curves import ModelCurves
 from voxelkeep.wording import DIRECTION_NAMES, with_interval
 
 _SHOWN = 5

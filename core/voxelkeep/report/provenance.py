@@ -2,23 +2,16 @@
 
 from collections.abc import Sequence
 
-from voxelkeep.recipes import LinearRecipe, Recipe
+from voxelkeep.models.curves import ModelCurves
+from voxelkeep.recipes import MODEL_TYPES, PROTECTIONS, NetworkRecipe, Recipe
 from voxelkeep.report.document import Block, Paragraph, Section, Table
+from voxelkeep.sessions.status import SessionStatus
 from voxelkeep.settings import CLIP_MODELS, Settings
-from voxelkeep.views.curves import ModelCurves
-from voxelkeep.views.sessions import SessionStatus
 
 _TARGETS = {
     "class": "the class token",
     "tokens": "all tokens",
     "pooled": "the class token and the spatially pooled middle- and last-layer tokens",
-}
-_PROTECTIONS = {
-    "afm": " and angular-based forgetting mitigation (BRAIN)",
-    "l2": " and an L2 penalty on the drift of its features",
-    "lwf": " and Learning without Forgetting",
-    "plop": " and an adaptation of PLOP",
-    "none": "",
 }
 
 
@@ -31,23 +24,28 @@ def settings_text(values: dict[str, object]) -> str:
 
 
 def _method(recipe: Recipe) -> str:
-    if isinstance(recipe, LinearRecipe):
-        return (
-            "a linear decoder (ridge regression onto whitened principal components of the targets, with pairs scored "
-            "by their Gaussian log-likelihood ratio), refitted on all sessions at each update"
-        )
-    text = "a residual MLP (MindEye)" if recipe.encoder == "mlp" else "a DFT encoder (Lite-Mind)"
-    text += {
-        "shortcut": " that adds a correction to a linear decoder,",
-        "teacher": " distilled from a linear decoder,",
-        "none": "",
-    }[recipe.guide]
-    loss = "a contrastive loss" if recipe.weighting == "none" else "de-bias contrastive learning (BRAIN)"
-    loss = "SoftCLIP (MindEye)" if recipe.loss == "softclip" else loss
-    text += (
-        f" trained step by step with {'MixCo and then ' * (recipe.mixco > 0)}{loss}{_PROTECTIONS[recipe.protection]}"
-    )
-    return text + ", with replay of earlier sessions" * (recipe.replay > 0 or recipe.rehearsal > 0)
+    """Words what a model is and how it was trained."""
+    text = MODEL_TYPES[recipe.encoder].in_methods
+    if not isinstance(recipe, NetworkRecipe):
+        return text
+    if recipe.guide == "shortcut":
+        text += " that adds a correction to a linear decoder,"
+    elif recipe.guide == "teacher":
+        text += " distilled from a linear decoder,"
+    text += " trained step by step with "
+    if recipe.mixco > 0:
+        text += "MixCo and then "
+    if recipe.loss == "softclip":
+        text += "SoftCLIP (MindEye)"
+    elif recipe.weighting == "none":
+        text += "a contrastive loss"
+    else:
+        text += "de-bias contrastive learning (BRAIN)"
+    if recipe.protection != "none":
+        text += f" and {PROTECTIONS[recipe.protection].in_methods}"
+    if recipe.replay > 0 or recipe.rehearsal > 0:
+        text += ", with replay of earlier sessions"
+    return text
 
 
 def methods_paragraph(settings: Settings, recipe: Recipe, model: ModelCurves) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from voxelkeep import wording
+from voxelkeep.charts import Cell
 from voxelkeep.report.document import Block, Paragraph, Section, Table, figures
-from voxelkeep.views.charts import Cell, participant_charts
-from voxelkeep.views.sessions import SessionStatus
+from voxelkeep.sessions.charts import participant_charts
+from voxelkeep.sessions.status import SessionStatus
 from voxelkeep.wording import decimal, percent
 
 

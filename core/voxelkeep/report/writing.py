@@ -8,17 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from voxelkeep import wording
-from voxelkeep.report.comparison import comparison_document
+from voxelkeep.charts import Cell, Chart
 from voxelkeep.report.content import gather
 from voxelkeep.report.document import Document
 from voxelkeep.report.drawing import draw
 from voxelkeep.report.rendering import as_html, as_pdf
-from voxelkeep.store.database import Store, read_settings
+from voxelkeep.store.database import Store
 from voxelkeep.store.outputs import output_file, output_files, overwritten_file, require_suffix
-from voxelkeep.views.charts import Cell, Chart
-from voxelkeep.views.comparisons import read_comparison
 
-_RENDERERS = {".html": as_html, ".pdf": as_pdf}
+RENDERERS = {".html": as_html, ".pdf": as_pdf}
 
 
 def _inert(cell: Cell) -> Cell:
@@ -52,7 +50,7 @@ def write_chart(chart: Chart, out: Path, simulated: bool) -> None:
             draft.write_bytes(draw(chart, suffix[1:], with_title=True))
 
 
-def _write_tables(document: Document, folder: Path) -> None:
+def write_tables(document: Document, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     for name, rows in document.tables.items():
         (folder / f"{name}.csv").write_bytes(_as_csv(rows, simulated=bool(document.banner)))
@@ -60,20 +58,9 @@ def _write_tables(document: Document, folder: Path) -> None:
 
 def write_report(store: Store, subject: str, number: int | None, out: Path) -> None:
     """Writes the report, and its tables in a folder beside it."""
-    require_suffix(out, *_RENDERERS)
+    require_suffix(out, *RENDERERS)
     with store.read() as db:
         document = gather(db, store.files, subject, number)
     with output_files(out.parent) as draft:
-        (draft / out.name).write_bytes(_RENDERERS[out.suffix.casefold()](document))
-        _write_tables(document, draft / f"{out.stem}_tables")
-
-
-def write_comparison(store: Store, job: int, folder: Path) -> None:
-    """Writes a comparison's tables, and its report in both formats."""
-    with store.read() as db:
-        found, simulated = read_comparison(db, job), read_settings(db).simulated
-    document = comparison_document(found, store.root.name, simulated)
-    with output_files(folder) as draft:
-        _write_tables(document, draft)
-        for suffix, render in _RENDERERS.items():
-            (draft / f"report{suffix}").write_bytes(render(document))
+        (draft / out.name).write_bytes(RENDERERS[out.suffix.casefold()](document))
+        write_tables(document, draft / f"{out.stem}_tables")

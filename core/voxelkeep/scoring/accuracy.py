@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from voxelkeep.scoring.scores import POOL, Estimate, Score
+from voxelkeep.scores import POOL, Estimate, Score
 
 _RESAMPLES = 1000
 

@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from voxelkeep.facts import Flag
+from voxelkeep.records import Flag
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Protocol
 
-from voxelkeep.facts import Behaviour
+from voxelkeep.records import Behaviour
 
 
 class Response(Protocol):

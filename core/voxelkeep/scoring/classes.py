@@ -3,9 +3,9 @@
 import numpy as np
 from torch import Tensor
 
+from voxelkeep.scores import Estimate
 from voxelkeep.scoring.accuracy import accuracy
 from voxelkeep.scoring.ranking import brain_to_image
-from voxelkeep.scoring.scores import Estimate
 
 
 def class_scores(scores: Tensor, truth: Tensor, images: Tensor) -> dict[str, tuple[Estimate, float]]:

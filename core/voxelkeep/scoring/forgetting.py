@@ -4,18 +4,44 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from voxelkeep.scores import Estimate, Forgetting
 from voxelkeep.scoring.accuracy import Ranks, estimate
-from voxelkeep.scoring.scores import Forgetting
+
+# One session's test trials, under each version since the one that learned it.
+History = Sequence[Ranks]
 
 
-def forgetting(histories: Sequence[Sequence[Ranks]]) -> Forgetting | None:
-    """A history is one session's test trials under each version since the one that learned it."""
-    scored = [[ranks for ranks in line if len(ranks) and ranks.candidates.min() > 1] for line in histories]
-    scored = [line for line in scored if len(line) > 1]
-    if not scored:
+def _comparable(histories: Sequence[History]) -> list[History]:
+    """Keeps the versions that had something to rank, and the sessions that have two such versions."""
+    kept: list[History] = []
+    for history in histories:
+        scored = [ranks for ranks in history if len(ranks) and ranks.candidates.min() > 1]
+        if len(scored) > 1:
+            kept.append(scored)
+    return kept
+
+
+def backward_transfer(by_seed: Sequence[Sequence[History]]) -> Estimate | None:
+    """Estimates each trial's last two-way score minus its first, from each seed's histories of the same sessions."""
+    comparable = [_comparable(histories) for histories in by_seed]
+    if not comparable[0]:
         return None
-    two_ways = [[ranks.hits(2) for ranks in line] for line in scored]
-    changes = np.concatenate([line[-1] - line[0] for line in two_ways])
-    images = np.concatenate([line[-1].image for line in scored])
-    drops = [max(hits.mean() for hits in line[:-1]) - line[-1].mean() for line in two_ways]
-    return Forgetting(len(changes), estimate(changes, images), float(np.mean(drops)))
+    changes = []
+    for histories in comparable:
+        changes.append(np.concatenate([history[-1].hits(2) - history[0].hits(2) for history in histories]))
+    images = np.concatenate([history[-1].image for history in comparable[0]])
+    return estimate(np.array(changes), images)
+
+
+def forgetting(histories: Sequence[History]) -> Forgetting | None:
+    """Measures one model's forgetting. None until a session has been scored by two versions."""
+    transfer = backward_transfer([histories])
+    if transfer is None:
+        return None
+    trials = 0
+    drops = []
+    for history in _comparable(histories):
+        *earlier, last = [ranks.hits(2).mean() for ranks in history]
+        drops.append(max(earlier) - last)
+        trials += len(history[-1])
+    return Forgetting(trials, transfer, float(np.mean(drops)))

@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from voxelkeep.facts import MIN_REFERENCE_TRIALS, Behaviour, Flag, Quality, RunQuality
+from voxelkeep.records import MIN_REFERENCE_TRIALS, Behaviour, Flag, Quality, RunQuality
 from voxelkeep.scoring.behaviour import Response, dcl_weight, summarise
 from voxelkeep.states import Split
 

@@ -49,7 +49,7 @@ def read_betas(files: StudyFiles, relative: str) -> NDArray[np.float32]:
 
 
 @dataclass(frozen=True)
-class _Bundle:
+class Bundle:
     """A dataclass of arrays, stored as .npz without pickles."""
 
     def to_bytes(self) -> bytes:
@@ -71,7 +71,7 @@ class _Bundle:
 
 
 @dataclass(frozen=True)
-class Targets(_Bundle):
+class Targets(Bundle):
     images: Integers
     values: NDArray[np.float16]  # images x tokens x size
 
@@ -81,19 +81,7 @@ class Targets(_Bundle):
 
 
 @dataclass(frozen=True)
-class Insight(_Bundle):
-    """A look inside one version."""
-
-    images: Integers  # some test images, each with one of its trials
-    similarity: NDArray[np.float32]  # those trials x those images
-    brain_map: NDArray[np.float32]
-    image_map: NDArray[np.float32]
-    filters: NDArray[np.float32]  # blocks x frequencies x channels; NaN past a narrower block's width
-    voxel_signal: NDArray[np.float32]
-
-
-@dataclass(frozen=True)
-class _TrialRanks(_Bundle):
+class _TrialRanks(Bundle):
     session: Integers
     trial: Integers
     image: Integers

@@ -14,7 +14,7 @@ from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
 from voxelkeep.errors import DamagedDatabase, InputError, VoxelkeepError
-from voxelkeep.settings import Settings
+from voxelkeep.settings import CLIP_MODELS, Settings
 from voxelkeep.store.files import StudyFiles, may_write
 from voxelkeep.store.integrity import UNREADABLE_ROW, database_problems, page_problems
 from voxelkeep.store.places import DATABASE, OLD_FORMATS
@@ -205,6 +205,12 @@ class Store:
     def locate(self, setting: str) -> Path:
         """A path from the settings, which is relative if it lies in the study."""
         return self.root / setting
+
+    def clip_source(self, settings: Settings) -> str | Path:
+        """Gives the name of the study's CLIP model, or the folder of its weights."""
+        if settings.clip in CLIP_MODELS:
+            return settings.clip
+        return self.locate(settings.clip)
 
     def holds(self, setting: str) -> bool:
         return self.locate(setting).resolve().is_relative_to(self.root.resolve())

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import select
 
 from voxelkeep.store.database import Db
+from voxelkeep.store.deleting import delete_recorded
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import subjects
 from voxelkeep.store.tables import GalleryRow, SubjectRow, TargetFileRow
@@ -60,3 +61,12 @@ def files_under(files: StudyFiles, folder: str) -> Iterator[Path]:
     """Never through a link."""
     if not (files.root / folder).is_symlink():
         yield from (Path(parent, name) for parent, _, names in os.walk(files.root / folder) for name in names)
+
+
+def delete_unrecorded(db: Db, files: StudyFiles) -> None:
+    """Deletes each marked file whose row was never committed, or has been deleted."""
+    named = stored_paths(db)
+    for relative in files.markers.found("unrecorded"):
+        if relative not in named:
+            delete_recorded(files, relative)
+        files.markers.drop("unrecorded", relative)

@@ -57,7 +57,7 @@ _UNHASHED = (
     _Kind(r"cache/\d+/inside-[\d-]+\.npz", _zip_of("images.npy")),
     _Kind(r"cache/\d+/replays/[0-9a-f]{24}\.npz", _zip_of("session.npy")),
     _Kind(r"cache/\d+/searches/\d+\.json", rb'\{"request":'),
-    _Kind(rf"{_TASK}/spec\.json", rb'\{"material":'),
+    _Kind(rf"{_TASK}/spec\.json", rb'\{"(data|material)":\{"voxels":'),  # The latter is release 0.1.0's.
     _Kind(rf"{_TASK}/progress\.json", rb'\[\{"message":'),
     _Kind(rf"{_TASK}/outcome\.json", rb'\{"result":'),
     _Kind(r"old_formats/format-\d+\.sqlite", rb"SQLite format 3\x00"),

@@ -7,7 +7,7 @@ from sqlalchemy import JSON, ForeignKey, Index, MetaData, String, UniqueConstrai
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from voxelkeep.recipes import TargetKind
-from voxelkeep.states import JobKind, JobState, SessionState, Split
+from voxelkeep.states import JobState, SessionState, Split
 
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 # The name of a test image that was erased with a subject. Its rows stay, emptied, so that it stays a test image.
@@ -224,7 +224,7 @@ class JobRow(Base):
     __table_args__ = _NEVER_REUSE_IDS
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    kind: Mapped[JobKind]
+    kind: Mapped[str]
     title: Mapped[str]
     subject: Mapped[str | None]
     arguments: Mapped[dict[str, Any]]

@@ -7,12 +7,12 @@ from sqlalchemy import delete, select, update
 
 from voxelkeep import wording
 from voxelkeep.errors import DamagedStudy
+from voxelkeep.galleries.files import read_catalogue
 from voxelkeep.intake.subject_names import subjects_in
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import Targets
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.galleries import read_catalogue
 from voxelkeep.store.tables import (
     ERASED,
     ImageRow,

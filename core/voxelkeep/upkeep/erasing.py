@@ -13,6 +13,7 @@ from sqlalchemy.exc import OperationalError
 from voxelkeep.errors import VoxelkeepError, explain_failure
 from voxelkeep.intake.files import some
 from voxelkeep.intake.subject_names import subjects_in
+from voxelkeep.jobs.idle import delete_unrecorded_if_idle, require_idle
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
@@ -44,9 +45,8 @@ from voxelkeep.upkeep import erased_pictures
 from voxelkeep.upkeep.erased_inbox import inbox_entries
 from voxelkeep.upkeep.erased_remarks import remarks_on_reports, remarks_on_what_is_left
 from voxelkeep.upkeep.erased_reports import sort_outputs
-from voxelkeep.upkeep.idle import require_idle
 from voxelkeep.upkeep.removals import removal_event, subject_reference, was_removed
-from voxelkeep.upkeep.sweeping import delete_unrecorded_if_idle, sweep
+from voxelkeep.upkeep.sweeping import sweep
 
 
 @dataclass(frozen=True)

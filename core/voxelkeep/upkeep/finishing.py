@@ -7,10 +7,10 @@ from pathlib import Path
 from sqlalchemy.exc import OperationalError
 
 from voxelkeep.errors import VoxelkeepError
+from voxelkeep.jobs.idle import delete_unrecorded_if_idle
 from voxelkeep.store.database import Store
 from voxelkeep.store.drafts import clear_if_abandoned
 from voxelkeep.upkeep.pruning import finish_pruning
-from voxelkeep.upkeep.sweeping import delete_unrecorded_if_idle
 
 
 def _clear_drafts(store: Store) -> None:

@@ -11,13 +11,13 @@ from PIL import Image
 from sqlalchemy import select
 
 from voxelkeep.errors import DamagedStudy, InputError
+from voxelkeep.galleries.files import read_catalogue
 from voxelkeep.intake.files import reading
 from voxelkeep.intake.stimuli import is_image_name
 from voxelkeep.settings import CLIP_MODELS
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.digests import file_digest
 from voxelkeep.store.drafts import is_in_a_draft
-from voxelkeep.store.galleries import read_catalogue
 from voxelkeep.store.inventory import StoredFile, files_under
 from voxelkeep.store.lookup import galleries
 from voxelkeep.store.ownership import has_recorded_name

@@ -1,13 +1,13 @@
 """Makes room: deletes the weights of old versions, or a gallery's index."""
 
 from voxelkeep.errors import InputError
+from voxelkeep.jobs.idle import busy_job, require_idle
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.deleting import delete_recorded, require_deletable
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.tables import SubjectRow, VersionRow
-from voxelkeep.upkeep.idle import busy_job, require_idle
-from voxelkeep.upkeep.sweeping import delete_unrecorded_if_idle, sweep
+from voxelkeep.upkeep.sweeping import sweep
 
 _EVERY_SUBJECT = 0
 
@@ -70,15 +70,3 @@ def finish_pruning(store: Store, request: str) -> None:
             return
         _prune(db, store.files, keep, _chosen_subjects(db, subject_id))
     store.files.markers.drop("pruning", request)
-
-
-def remove_gallery(store: Store, name: str) -> None:
-    """Deletes a gallery's index. Its pictures are not touched."""
-    with store.write() as db:
-        require_idle(db, store.files)
-        gallery = lookup.get_gallery(db, name)
-        for relative in (gallery.vectors_path, gallery.names_path):
-            store.files.markers.put("unrecorded", relative)
-        db.delete(gallery)
-        lookup.record_event(db, f"Removed the gallery {name}")
-    delete_unrecorded_if_idle(store)

@@ -9,38 +9,18 @@ from pathlib import PurePosixPath
 
 from sqlalchemy import select
 
+from voxelkeep.jobs.idle import job_with_nodes
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store import lookup
-from voxelkeep.store.database import Db, Store
-from voxelkeep.store.deleting import delete_if_own, delete_own_under, delete_recorded, files_in_own_folders
+from voxelkeep.store.database import Db
+from voxelkeep.store.deleting import delete_if_own, delete_own_under, files_in_own_folders
 from voxelkeep.store.drafts import clear_abandoned_drafts
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.inventory import stored_paths
+from voxelkeep.store.inventory import delete_unrecorded, stored_paths
 from voxelkeep.store.ownership import is_temporary
 from voxelkeep.store.places import REPORTS, cache_folder, subject_folder, tasks_folder, version_folder
 from voxelkeep.store.tables import EventRow, JobRow
-from voxelkeep.upkeep.idle import busy_job, end_silent_lease, job_with_nodes
 from voxelkeep.upkeep.removals import SUBJECT_REMOVED
-
-
-def _delete_unrecorded(db: Db, files: StudyFiles) -> None:
-    """Deletes each marked file whose row was never committed, or has been deleted."""
-    named = stored_paths(db)
-    for relative in files.markers.found("unrecorded"):
-        if relative not in named:
-            delete_recorded(files, relative)
-        files.markers.drop("unrecorded", relative)
-
-
-def delete_unrecorded_if_idle(store: Store) -> None:
-    """Deletes the marked files that no row names, unless a job is running that may be about to record them."""
-    with store.read() as db:
-        if busy_job(db, store.files):
-            return
-    with store.write() as db:
-        if not busy_job(db, store.files):
-            end_silent_lease(db)
-            _delete_unrecorded(db, store.files)
 
 
 def _left_by_unmarked_removals(db: Db, files: StudyFiles, found: list[str]) -> list[str]:
@@ -80,7 +60,7 @@ def sweep(db: Db, files: StudyFiles) -> None:
     """Deletes all leftovers. Call it in a write transaction, with no other job running."""
     if job_with_nodes(db, files):
         return
-    _delete_unrecorded(db, files)
+    delete_unrecorded(db, files)
     found = files_in_own_folders(files)
     temporary = [relative for relative in found if is_temporary(files.root, relative)]
     for relative in (*temporary, *_stray_weights(db, found), *_left_by_unmarked_removals(db, files, found)):

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QWidget
 
 from voxelkeep import Study
 from voxelkeep.errors import InputError
-from voxelkeep.typed import comma_separated
+from voxelkeep.parsing import comma_separated
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import label
 from voxelkeep_app.gui.widgets.paths import PathField

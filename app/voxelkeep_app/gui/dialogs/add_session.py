@@ -11,7 +11,7 @@ from voxelkeep import Study
 from voxelkeep.errors import InputError
 from voxelkeep.fields import validated
 from voxelkeep.handover import Handover
-from voxelkeep.views.preview import Preview
+from voxelkeep.sessions.preview import Preview
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.dialogs.reading_options import ColumnMapper, VoxelOptions

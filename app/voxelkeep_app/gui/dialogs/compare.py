@@ -8,9 +8,9 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QListWidget, QL
 from voxelkeep import Study, wording
 from voxelkeep.errors import InputError
 from voxelkeep.experiments import EXPERIMENTS, METHOD_DESCRIPTIONS
+from voxelkeep.parsing import comma_separated, parse_changes
 from voxelkeep.states import USABLE_STATES
-from voxelkeep.typed import comma_separated, parse_changes
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, holding, label, row
 from voxelkeep_app.gui.widgets.paths import PathField

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QFormLayout, QLineEdit, QWidget
 
 from voxelkeep import Study
 from voxelkeep.errors import InputError
-from voxelkeep.views.sessions import SessionStatus
+from voxelkeep.sessions.status import SessionStatus
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import Choice, label
 

@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QWidget
 
 from voxelkeep import Study
-from voxelkeep.views.upkeep import Event
+from voxelkeep.upkeep.overview import Event
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.widgets.basics import STRETCH, button, column, label, row, show_text
 from voxelkeep_app.gui.widgets.table import Table

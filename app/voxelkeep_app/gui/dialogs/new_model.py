@@ -7,8 +7,8 @@ from typing import Any
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QScrollArea, QWidget
 
 from voxelkeep import Study
+from voxelkeep.parsing import parse_setting
 from voxelkeep.recipes import RECIPES, named_recipe
-from voxelkeep.typed import parse_setting
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import Choice, holding, label, row, tooltip
 

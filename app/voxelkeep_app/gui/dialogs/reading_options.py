@@ -6,7 +6,7 @@ from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QFormLayout, QGridLayout, QLineEdit, QListWidget, QListWidgetItem, QWidget
 
 from voxelkeep.handover import Columns, Layout
-from voxelkeep.views.preview import Preview
+from voxelkeep.sessions.preview import Preview
 from voxelkeep_app.gui.widgets.basics import Choice, column, label
 from voxelkeep_app.gui.widgets.table import Table
 

@@ -7,11 +7,11 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSpinBox, QWidg
 
 from voxelkeep import Study, wording
 from voxelkeep.errors import InputError
+from voxelkeep.galleries.showing import GalleryEntry
 from voxelkeep.handover import Layout
+from voxelkeep.parsing import comma_separated
 from voxelkeep.searches import TEST_IMAGES, Search
-from voxelkeep.typed import comma_separated
-from voxelkeep.views.searches import GalleryEntry
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, holding, label, row
 from voxelkeep_app.gui.widgets.paths import PathField

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLayout, QLineEdit, QSpinB
 
 from voxelkeep import Study
 from voxelkeep.errors import InputError
+from voxelkeep.recipes import ENCODERS
 from voxelkeep.settings import CLIP_MODELS, Settings
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import Card, Choice, Part, column, holding, label, row
@@ -86,7 +87,8 @@ class NewStudyDialog(RequestDialog):
         self.folder = PathField("Study folder", "folder", "A new or empty folder")
         self.images = PathField("Images", "folder", _IMAGES_HINT)
         self.test_images = PathField("Test images", "file", "Optional: a list of names. Otherwise 10% are set aside")
-        self.encoder = Choice("Encoder", lambda: None, [("MLP", "mlp"), ("DFT (fewer weights)", "dft")])
+        titles = {name: encoder.title for name, encoder in ENCODERS.items()} | {"dft": "DFT (fewer weights)"}
+        self.encoder = Choice("Encoder", lambda: None, [(title, name) for name, title in titles.items()])
         self.clip = Choice("CLIP model", lambda: None, [(name, name) for name in CLIP_MODELS])
         self.weights = PathField("Folder of CLIP weights", "folder", "Only for a computer off the network")
         self.inbox = _InboxFields()

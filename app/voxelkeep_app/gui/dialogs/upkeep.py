@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QSpinBox, QWidget
 
 from voxelkeep import Study, wording
 from voxelkeep.errors import InputError
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import STRETCH, label, row, show_text

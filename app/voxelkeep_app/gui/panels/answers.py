@@ -3,9 +3,9 @@
 from PySide6.QtWidgets import QLabel, QWidget
 
 from voxelkeep import wording
-from voxelkeep.scoring.scores import Score
-from voxelkeep.views.sessions import SessionStatus
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.scores import Score
+from voxelkeep.sessions.status import SessionStatus
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.widgets.basics import STRETCH, Card, icon, label, row
 
 STATE_ICONS = {

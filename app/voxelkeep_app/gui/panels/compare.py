@@ -1,10 +1,10 @@
 """A subject's comparisons of methods."""
 
 from voxelkeep import wording
-from voxelkeep.compared import Compared
-from voxelkeep.views import comparisons
-from voxelkeep.views.comparisons import ComparisonEntry
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.comparisons import showing
+from voxelkeep.comparisons.results import ComparisonResult
+from voxelkeep.comparisons.showing import ComparisonEntry
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.compare import CompareDialog
 from voxelkeep_app.gui.panels.panel import Panel
@@ -14,16 +14,16 @@ from voxelkeep_app.gui.widgets.chart_card import ChartCard
 from voxelkeep_app.gui.widgets.table import Table
 
 _TABLES = [
-    ("Outcome", comparisons.outcome_table),
-    ("Step by step", comparisons.steps_table),
-    ("Beside the papers", lambda found, _: comparisons.paper_table(found)),
+    ("Outcome", showing.outcome_table),
+    ("Step by step", showing.steps_table),
+    ("Beside the papers", lambda found, _: showing.paper_table(found)),
 ]
 _NONE_YET = "Is another method better on this subject's data?\nPress New comparison to find out."
 
 
 class ComparePanel(Panel):
     def build(self) -> None:
-        self.found: Compared | None = None
+        self.found: ComparisonResult | None = None
         self._lister = Background(self, self.live.failed.emit)
         self._reader = Background(self, self.live.failed.emit)
         self._entries: list[ComparisonEntry] = []
@@ -56,7 +56,7 @@ class ComparePanel(Panel):
         job = self.comparison.value
         self._reader.run(lambda: job and self.live.study.comparison(job), self._take)
 
-    def _take(self, found: Compared | None) -> None:
+    def _take(self, found: ComparisonResult | None) -> None:
         self.found = found
         self._show()
 
@@ -66,12 +66,12 @@ class ComparePanel(Panel):
         for widget in (self.comparison, self.direction, self.kind, self.export_button):
             widget.setVisible(found is not None)
         if found:
-            self.verdict.setText(comparisons.verdict(found))
+            self.verdict.setText(showing.verdict(found))
             caption, header, rows = self.kind.value(found, self.direction.value)
             self.table.show_rows(rows, header=header)
             self.caption.setText(caption)
             self.chart.setVisible(found.has_steps)
-            self.chart.show_chart(comparisons.comparison_chart(found, self.direction.value))
+            self.chart.show_chart(showing.comparison_chart(found, self.direction.value))
 
     def _new(self) -> None:
         if subject := self.live.subject:

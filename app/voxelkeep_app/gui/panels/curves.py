@@ -1,8 +1,8 @@
 """Accuracy over versions, and what was forgotten."""
 
 from voxelkeep import wording
-from voxelkeep.views import charts
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.models import charts
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, column, label, row, scrolling
 from voxelkeep_app.gui.widgets.chart_card import ChartCard

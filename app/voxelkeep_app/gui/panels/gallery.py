@@ -1,11 +1,11 @@
 """What a subject's latest search of a gallery found."""
 
 from voxelkeep import wording
-from voxelkeep.searches import Found, FoundTrial
-from voxelkeep.views import searches
-from voxelkeep.views.jobs import Job
-from voxelkeep.views.searches import GalleryEntry
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.galleries import showing
+from voxelkeep.galleries.results import FoundTrial, SearchResult
+from voxelkeep.galleries.showing import GalleryEntry
+from voxelkeep.jobs.status import Job
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.galleries import AddGalleryDialog, RemoveGalleryDialog
 from voxelkeep_app.gui.dialogs.search import SearchDialog
@@ -45,7 +45,7 @@ class GalleryPanel(Panel):
     needs_a_model = True
 
     def build(self) -> None:
-        self.found: Found | None = None
+        self.found: SearchResult | None = None
         self._galleries: list[GalleryEntry] = []
         self._reader = Background(self, self.live.failed.emit)
         self._painter = Background(self, self.live.trouble.emit)
@@ -77,17 +77,17 @@ class GalleryPanel(Panel):
         study = self.live.study
         self._reader.run(lambda: (study.galleries(), study.found(subject.id)), self._show)
 
-    def _show(self, read: tuple[list[GalleryEntry], Found | None]) -> None:
+    def _show(self, read: tuple[list[GalleryEntry], SearchResult | None]) -> None:
         self._galleries, found = read
         self.remove_button.setVisible(bool(self._galleries))
         self.export_button.setVisible(found is not None)
         self._body.show_content(found is not None)
-        self.summary.setText(searches.search_summary(found) if found else "")
+        self.summary.setText(showing.search_summary(found) if found else "")
         is_new, self.found = found != self.found, found
         if found and is_new:
             header = ["Trial" if found.request.betas else "Session, trial", "Kind", "Place", "Class"]
             self.table.show_rows([_row(trial) for trial in found.trials], range(len(found.trials)), 0, header)
-            caption, header, rows = searches.figures_table(found)
+            caption, header, rows = showing.figures_table(found)
             self.figures.show_rows(rows, header=header)
             self.figures.fit_height()
             self.figures.setVisible(bool(rows))

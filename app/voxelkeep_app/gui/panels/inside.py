@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from voxelkeep.views.inside import Inside
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.models.inspection import Inspection
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.awaiting import Awaiting
@@ -19,7 +19,7 @@ class InsidePanel(Panel):
     needs_a_model = True
 
     def build(self) -> None:
-        self.inside: Inside | None = None
+        self.inside: Inspection | None = None
         self._asked: object = None
         self._asker = Awaiting(self, self.live, "Looking inside this version. This takes a few seconds, once.")
         self.version = VersionChoice("Model and version", self.refresh)
@@ -52,7 +52,7 @@ class InsidePanel(Panel):
             self._asked = question
             self._asker.ask(lambda: self.live.study.try_inspect(*question))
 
-    def _show(self, found: Inside) -> None:
+    def _show(self, found: Inspection) -> None:
         self.inside = found
         self.message.setText("")
         self.similarity.show_chart(found.similarity)

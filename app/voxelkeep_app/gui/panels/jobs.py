@@ -4,8 +4,8 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
 from voxelkeep import wording
-from voxelkeep.views.charts import Chart, Point, Series
-from voxelkeep.views.jobs import Job
+from voxelkeep.charts import Chart, Point, Series
+from voxelkeep.jobs.status import Job
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import STRETCH, button, column, icon, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard

@@ -1,8 +1,8 @@
 """A subject's models: their versions, which one is active, and their export."""
 
 from voxelkeep import wording
-from voxelkeep.views.models import ModelStatus, VersionStatus
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.models.status import ModelStatus, VersionStatus
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.new_model import NewModelDialog
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths

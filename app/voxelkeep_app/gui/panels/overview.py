@@ -4,7 +4,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QIcon
 
 from voxelkeep import wording
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import column, icon, label
 from voxelkeep_app.gui.widgets.table import Cell, Table

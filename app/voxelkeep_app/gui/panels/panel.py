@@ -3,7 +3,7 @@
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QLayout
 
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import Placeholder, holding
 from voxelkeep_app.gui.widgets.turns import in_turn

@@ -1,7 +1,7 @@
 """The participant over the sessions."""
 
-from voxelkeep.views.charts import participant_charts
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.sessions.charts import participant_charts
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import column, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from PySide6.QtCore import Signal
 
 from voxelkeep import wording
-from voxelkeep.views.retrieval import Retrieval
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.models.retrieval import Retrieval
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel

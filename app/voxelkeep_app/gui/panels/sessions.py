@@ -4,9 +4,9 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit
 
 from voxelkeep import wording
-from voxelkeep.scoring.scores import Score
-from voxelkeep.views.sessions import SessionStatus
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.scores import Score
+from voxelkeep.sessions.status import SessionStatus
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.exclude import ExcludeDialog
 from voxelkeep_app.gui.panels.answers import STATE_ICONS, Answers
 from voxelkeep_app.gui.panels.panel import Panel

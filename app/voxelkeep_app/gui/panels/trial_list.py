@@ -8,7 +8,7 @@ from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QGridLayout, QWidget
 
 from voxelkeep import wording
-from voxelkeep.views.retrieval import TrialEntry
+from voxelkeep.models.retrieval import TrialEntry
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import Choice, column, label

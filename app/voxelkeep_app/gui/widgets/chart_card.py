@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QLabel, QToolButton
 
-from voxelkeep.views.charts import Chart
+from voxelkeep.charts import Chart
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import Card, column, icon, label, row, show_text

@@ -10,7 +10,7 @@ from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent
 from PySide6.QtWidgets import QToolTip
 
-from voxelkeep.views.charts import PALETTE, Chart, Point, Series
+from voxelkeep.charts import PALETTE, Chart, Point, Series
 from voxelkeep_app.gui.widgets.basics import tooltip
 
 _SYMBOLS = "ostdp"

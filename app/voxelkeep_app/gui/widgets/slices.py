@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from voxelkeep.views.charts import Chart
-from voxelkeep.views.inside import VOXEL_CAPTION, Floats
+from voxelkeep.charts import Chart
+from voxelkeep.models.inspection import VOXEL_CAPTION, Floats
 from voxelkeep_app.gui.widgets.basics import Card, label
 from voxelkeep_app.gui.widgets.plot import Plot
 

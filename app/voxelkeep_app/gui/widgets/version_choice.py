@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from voxelkeep.views.status import SubjectStatus
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.widgets.basics import Choice
 
 

@@ -1,1 +1,0 @@
-"""The changes that can be made to a study, each as one transaction."""

@@ -1,0 +1,99 @@
+"""Charts as plain data, so that the window, the report and a CSV file all show the same."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from voxelkeep import wording
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
+
+Cell = str | int | float | None
+
+
+class TextTable(NamedTuple):
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    session: int | None = None
+    interval: tuple[float, float] | None = None
+    trials: int | None = None
+    pool: int | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    points: list[Point]
+    session: int | None = None  # set for one of many alike, which are shaded by it instead of listed
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    x_label: str
+    y_label: str
+    series: list[Series] = field(default_factory=list)
+    chance: float | None = None
+    is_percent: bool = True
+    has_bands: bool = True
+    # In a heat map each series is a row, numbered by its `session`, and y is the colour.
+    kind: Literal["lines", "heat_map", "scatter"] = "lines"
+    row_label: str = "Session"
+    when_empty: str = "There are too few trials to show this yet."
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(series.points for series in self.series)
+
+    @property
+    def links(self) -> list[tuple[Point, Point]]:
+        """In a scatter of two series, the points that belong together."""
+        is_paired = self.kind == "scatter" and len(self.series) == 2
+        return list(zip(self.series[0].points, self.series[1].points, strict=True)) if is_paired else []
+
+    def is_dashed(self, index: int) -> bool:
+        """Models often score alike, and dashes let the one below show through. Among many, colours come round again."""
+        if any(series.session for series in self.series):
+            return False
+        has_intervals = any(point.interval for point in self.series[index].points[:1])
+        return index >= len(PALETTE) or (index > 0 and self.has_bands and has_intervals)
+
+    def describe(self, series: Series, point: Point) -> str:
+        def number(value: float) -> str:
+            return wording.percent(value) if self.is_percent else f"{value:.3f}"
+
+        text = f"{series.label}, {self.x_label.lower()} {point.x:.4g}\n{self.y_label}: {number(point.y)}"
+        if point.interval:
+            text += f" ({' to '.join(map(number, point.interval))})"
+        if point.trials:
+            text += f"\n{wording.counted(point.trials, 'test trial')}"
+        return f"{text}\n{point.note}".strip()
+
+    def grid(self) -> tuple[list[float], list[int], list[list[float | None]]]:
+        """A heat map's columns, rows and values."""
+        columns = sorted({point.x for series in self.series for point in series.points})
+        by_row = [{point.x: point.y for point in series.points} for series in self.series]
+        return (
+            columns,
+            [series.session or 0 for series in self.series],
+            [[row.get(x) for x in columns] for row in by_row],
+        )
+
+    def table(self) -> list[list[Cell]]:
+        rows: list[list[Cell]] = [["series", self.x_label, self.y_label, "low", "high", "trials", "pool", "chance"]]
+        for series in self.series:
+            for point in series.points:
+                low, high = point.interval or (None, None)
+                rows.append([series.label, point.x, point.y, low, high, point.trials, point.pool, self.chance])
+        return rows

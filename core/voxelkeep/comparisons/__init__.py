@@ -1,0 +1,1 @@
+"""Comparisons of methods: their plan, their replays, and the summary and report of how each did."""

@@ -1,0 +1,1 @@
+"""Runs tasks here, on several GPUs or on Slurm, and gathers what they need from the database."""

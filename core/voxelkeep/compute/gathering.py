@@ -1,0 +1,50 @@
+"""Turns rows of the database into the specs that tasks take."""
+
+from collections.abc import Sequence
+
+from voxelkeep.recipes import parse_recipe
+from voxelkeep.records import VersionRecord
+from voxelkeep.scores import POOL
+from voxelkeep.scoring.behaviour import dcl_weight
+from voxelkeep.store.database import Db
+from voxelkeep.store.lookup import test_images, trials_of, weights_path
+from voxelkeep.store.tables import SessionRow, VersionRow
+from voxelkeep.tasks.specs import SessionSpec, VersionSpec
+
+
+def session_spec(db: Db, session: SessionRow) -> SessionSpec:
+    trials = trials_of(db, session.id)
+    return SessionSpec(
+        id=session.id,
+        path=session.path,
+        weight=session.quality["weight"],
+        activation_weight=dcl_weight(session.quality["activation"]),
+        images=[trial.image_id for trial in trials],
+        runs=[trial.run for trial in trials],
+        kept=[trial.exclusion_reason is None for trial in trials],
+    )
+
+
+def version_spec(version: VersionRow) -> VersionSpec:
+    recipe = parse_recipe(version.model.recipe)
+    return VersionSpec(recipe=recipe, weights=weights_path(version), facts=VersionRecord(**version.facts))
+
+
+def learned_specs(db: Db, version: VersionRow) -> list[SessionSpec]:
+    return [session_spec(db, db.get_one(SessionRow, session)) for session in version.sessions]
+
+
+def shown_images(sessions: Sequence[SessionSpec]) -> set[int]:
+    return {
+        image
+        for session in sessions
+        for image, kept in zip(session.images, session.kept, strict=True)
+        if image and kept
+    }
+
+
+def pool_for(db: Db, sessions: Sequence[SessionSpec]) -> list[int]:
+    """The test images that were shown, filled up with the study's oldest others, so that new ones change nothing."""
+    test = test_images(db)
+    shown = shown_images(sessions)
+    return sorted(test, key=lambda image: image not in shown)[: max(POOL, len(shown.intersection(test)))]

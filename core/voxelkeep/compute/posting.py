@@ -1,0 +1,89 @@
+"""The folder through which the worker and a node talk: a spec goes in, and progress and an outcome come back."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from pydantic import BaseModel, TypeAdapter
+
+from voxelkeep.errors import InputError, JobFailed
+from voxelkeep.progress import Tick
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.places import tasks_folder
+from voxelkeep.tasks.specs import Result, Spec
+
+_SPEC: TypeAdapter[Spec] = TypeAdapter(Spec)
+_TICKS = TypeAdapter(list[Tick])
+
+
+class Outcome(BaseModel, frozen=True):
+    result: Result | None = None
+    message: str = ""
+    log: str = ""
+    refused: bool = False
+
+    def unwrap(self) -> Result:
+        if self.message:
+            raise InputError(self.message) if self.refused else JobFailed(self.message, self.log)
+        return self.result
+
+
+@dataclass(frozen=True)
+class Task:
+    files: StudyFiles
+    folder: str
+
+    @classmethod
+    def post(cls, files: StudyFiles, job: int, spec: Spec) -> Self:
+        """The same spec gives the same folder, so a worker that takes a job over finds what is under way."""
+        data = _SPEC.dump_json(spec)
+        task = cls(files, f"{tasks_folder(job)}/{hashlib.sha256(data).hexdigest()[:16]}")
+        task._write("spec", data)
+        return task
+
+    @property
+    def name(self) -> str:
+        return self.folder.rpartition("/")[2]
+
+    def _write(self, what: str, data: bytes) -> None:
+        self.files.write_cache(f"{self.folder}/{what}.json", data)
+
+    def _read(self, what: str) -> bytes:
+        return self.files.cache_path(f"{self.folder}/{what}.json").read_bytes()
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return not self.files.cache_path(f"{self.folder}/spec.json").exists()
+
+    def spec(self) -> Spec:
+        return _SPEC.validate_json(self._read("spec"))
+
+    def report(self, ticks: list[Tick]) -> None:
+        self._write("progress", _TICKS.dump_json(ticks))
+
+    def ticks(self) -> list[Tick]:
+        """One for each epoch of the training under way, then the latest."""
+        with suppress(OSError, ValueError):
+            return _TICKS.validate_json(self._read("progress"))
+        return []
+
+    def finish(self, outcome: Outcome) -> None:
+        self._write("outcome", outcome.model_dump_json().encode())
+
+    def outcome(self) -> Outcome | None:
+        with suppress(OSError, ValueError):
+            return Outcome.model_validate_json(self._read("outcome"))
+        return None
+
+
+class Nodes(Protocol):
+    outlive_the_worker: bool
+
+    def start(self, tasks: list[Task]) -> None: ...
+
+    def waiting(self, task: Task) -> str:
+        """Why the task is not running, or nothing while it is. Raises `JobFailed` once its node has ended."""
+
+    def leave(self) -> None:
+        """The worker stops watching."""

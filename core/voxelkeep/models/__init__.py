@@ -1,0 +1,1 @@
+"""A subject's models: updates, versions, curves, retrieval and inspection."""

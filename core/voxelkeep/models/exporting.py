@@ -1,0 +1,31 @@
+"""Copies out of the study, for a lab's own code."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+
+from voxelkeep.models.inspection import Inspection
+from voxelkeep.models.status import choose_version
+from voxelkeep.store.database import Store
+from voxelkeep.store.lookup import get_subject, weights_path
+from voxelkeep.store.outputs import output_file, overwritten_file
+
+
+def export_weights(store: Store, subject: str, model: str | None, number: int | None, out: Path) -> None:
+    with store.read() as db:
+        path = weights_path(choose_version(get_subject(db, subject), model, number))
+    with output_file(out, ".safetensors") as temporary:
+        temporary.write_bytes(store.files.read(path))
+
+
+def export_voxel_map(found: Inspection, out: Path) -> None:
+    import nibabel
+
+    if not found.space.grid.is_volume:
+        with overwritten_file(out, ".npy") as temporary, temporary.open("wb") as stream:
+            np.save(stream, found.voxel_map)
+        return
+    image = nibabel.Nifti1Image(found.voxel_map, found.space.grid.affine).to_bytes()
+    with overwritten_file(out, ".nii.gz", ".nii") as temporary:
+        temporary.write_bytes(gzip.compress(image) if out.suffix.casefold() == ".gz" else image)

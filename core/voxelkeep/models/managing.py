@@ -1,0 +1,41 @@
+"""A subject's models, and which version of each is active."""
+
+from voxelkeep.errors import InputError
+from voxelkeep.fields import check_name
+from voxelkeep.recipes import Recipe
+from voxelkeep.store.database import Store
+from voxelkeep.store.lookup import get_model, get_subject, get_version, record_event, weights_path
+from voxelkeep.store.tables import ModelRow
+
+
+def create_model(store: Store, subject: str, name: str, recipe: Recipe) -> None:
+    name = check_name(name)
+    with store.write() as db:
+        row = get_subject(db, subject)
+        if any(model.name.casefold() == name.casefold() for model in row.models):
+            raise InputError(f"{subject} already has a model '{name}'.")
+        row.models.append(ModelRow(name=name, recipe=recipe.model_dump(mode="json")))
+        record_event(db, f"Made model {name}", row)
+
+
+def remove_model(store: Store, subject: str, name: str) -> None:
+    with store.write() as db:
+        model = get_model(get_subject(db, subject), name)
+        if model.versions or model is model.subject.models[0]:
+            raise InputError("Only a model that has no version yet can be removed, and never `linear`.")
+        record_event(db, f"Removed model {name}", model.subject)
+        db.delete(model)
+
+
+def activate(store: Store, subject: str, model: str, number: int) -> None:
+    with store.write() as db:
+        row = get_model(get_subject(db, subject), model)
+        version = get_version(row, number)
+        if version.outdated:
+            raise InputError(
+                f"Version {number} of {model} learned a session that has since been replaced or excluded. "
+                "Its scores can still be seen, but nothing more can be built on it."
+            )
+        store.files.checked(weights_path(version))
+        row.active_number = number
+        record_event(db, f"Made version {number} of {model} active", row.subject)

@@ -1,0 +1,63 @@
+"""Gathers from the database all that one update needs, so that it can run without it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from voxelkeep.compute.context import JobContext
+from voxelkeep.compute.gathering import pool_for, session_spec, version_spec
+from voxelkeep.progress import Progress
+from voxelkeep.recipes import Recipe, parse_recipe
+from voxelkeep.store.database import Db
+from voxelkeep.store.places import cache_folder, version_folder
+from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
+from voxelkeep.tasks.specs import SessionSpec, UpdateSpec, VersionSpec
+
+
+@dataclass(frozen=True)
+class PreparedUpdate:
+    voxels: int
+    sessions: list[SessionSpec]
+    recipe: Recipe
+    new_sessions: list[int]
+    pool: list[int]
+    parent: VersionSpec | None
+    guide: VersionSpec | None
+    folder: str
+    cache: str
+
+    def spec(self, context: JobContext, progress: Progress) -> UpdateSpec:
+        """Makes any targets that are missing."""
+        data = context.task_data(self.voxels, self.sessions, self.pool, self.recipe.target, progress)
+        fields = UpdateSpec.model_fields.keys() - {"data"}
+        return UpdateSpec(data=data, **{name: getattr(self, name) for name in fields})
+
+
+def _guide(subject: SubjectRow, recipe: Recipe, sessions: Sequence[int]) -> VersionSpec | None:
+    """A linear version of just these sessions spares a network from fitting its own."""
+    if recipe.guide_recipe is None:
+        return None
+    for model in subject.models:
+        if parse_recipe(model.recipe) == recipe.guide_recipe:
+            for version in reversed(model.versions):
+                if version.weights_path and set(version.sessions) == set(sessions):
+                    return version_spec(version)
+    return None
+
+
+def prepare_update(
+    db: Db, model: ModelRow, number: int, parent: VersionRow | None, ids: list[int], new_ids: list[int]
+) -> PreparedUpdate:
+    """For version `number`, which learns the sessions `new_ids` and then knows all of `ids`."""
+    recipe, subject = parse_recipe(model.recipe), model.subject
+    sessions = [session_spec(db, db.get_one(SessionRow, session)) for session in ids]
+    return PreparedUpdate(
+        voxels=subject.voxels,
+        sessions=sessions,
+        recipe=recipe,
+        new_sessions=new_ids,
+        pool=pool_for(db, sessions),
+        parent=version_spec(parent) if parent else None,
+        guide=_guide(subject, recipe, ids),
+        folder=version_folder(subject.id, model.id, number),
+        cache=cache_folder(subject.id),
+    )

@@ -1,0 +1,149 @@
+"""Models and their versions."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel, Field, SkipValidation, computed_field
+
+from voxelkeep.errors import InputError
+from voxelkeep.recipes import MIN_VALIDATION_TRIALS, AnyRecipe, parse_recipe
+from voxelkeep.records import VersionRecord
+from voxelkeep.scores import METRICS, Score, Verdict
+from voxelkeep.states import USABLE_STATES
+from voxelkeep.store.lookup import get_model, get_version, session_numbers
+from voxelkeep.store.tables import ModelRow, SubjectRow, VersionRow
+
+
+class FlatScore(BaseModel, frozen=True):
+    """Every key is there even with no trial behind it, so that scripts need no special case."""
+
+    pool: int | None = None
+    trials: int = 0
+    top1: float | None = None
+    top5: float | None = None
+    two_way: float | None = None
+    chance: dict[str, float] | None = None
+    intervals: dict[str, tuple[float, float]] | None = None
+
+    @staticmethod
+    def of(score: Score | None) -> "FlatScore":
+        if score is None:
+            return FlatScore()
+        return FlatScore(
+            pool=score.pool,
+            trials=score.trials,
+            top1=score.top1.value,
+            top5=score.top5.value,
+            two_way=score.two_way.value,
+            chance={metric: score.chance(metric) for metric in METRICS},
+            intervals={metric: (score.of(metric).low, score.of(metric).high) for metric in METRICS},
+        )
+
+
+class VersionStatus(BaseModel, frozen=True):
+    """A study has hundreds of these, and few are looked into, so the scores are unpacked on demand."""
+
+    version: int
+    parent: int | None
+    sessions: list[int]
+    new_sessions: list[int]
+    test_trials: int
+    verdict: Verdict
+    outdated: bool
+    pruned: bool
+    device: str
+    created: datetime
+    stored_facts: SkipValidation[dict[str, Any]] = Field(exclude=True, repr=False)
+
+    @cached_property
+    def facts(self) -> VersionRecord:
+        return VersionRecord(**self.stored_facts)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def brain_to_image(self) -> FlatScore:
+        return FlatScore.of(self.facts.test["brain_to_image"])
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def image_to_brain(self) -> FlatScore:
+        return FlatScore.of(self.facts.test["image_to_brain"])
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def repeats_averaged(self) -> FlatScore:
+        return FlatScore.of(self.facts.averaged)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def validation(self) -> FlatScore:
+        return FlatScore.of(self.facts.validation)
+
+
+class ModelStatus(BaseModel, frozen=True):
+    name: str
+    active_version: int | None
+    versions: list[VersionStatus]
+    pending_sessions: list[int]
+    recipe: AnyRecipe
+
+    @property
+    def active(self) -> VersionStatus | None:
+        return next((version for version in self.versions if version.version == self.active_version), None)
+
+
+def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatus:
+    facts = version.facts
+    return VersionStatus(
+        version=version.number,
+        parent=version.parent_number,
+        sessions=sorted(numbers[session] for session in version.sessions),
+        new_sessions=sorted(numbers[session] for session in version.new_sessions),
+        test_trials=facts["test_trials"],
+        verdict=facts["verdict"],
+        outdated=version.outdated,
+        pruned=version.weights_path is None,
+        device=facts["device"],
+        created=version.created,
+        stored_facts=facts,
+    )
+
+
+def model_status(model: ModelRow) -> ModelStatus:
+    numbers, taken = session_numbers(model.subject), model.taken
+    sessions = model.subject.sessions
+    return ModelStatus(
+        name=model.name,
+        active_version=model.active_number,
+        versions=[version_status(version, numbers) for version in model.versions],
+        pending_sessions=[s.number for s in sessions if s.id not in taken and s.state in USABLE_STATES],
+        recipe=parse_recipe(model.recipe),
+    )
+
+
+def best_of(versions: Iterable[VersionRow | None]) -> VersionRow | None:
+    """The best on validation; with too few validation trials, the one that knows most, and `linear` first."""
+    candidates = [version for version in versions if version]
+
+    def merit(version: VersionRow) -> tuple[float, int]:
+        validation = version.facts["validation"]
+        can_tell = validation is not None and validation["trials"] >= MIN_VALIDATION_TRIALS
+        return validation["two_way"]["value"] if can_tell else 0.0, len(version.sessions)
+
+    # A model that is far behind was scored on other trials, so its score does not compare.
+    most = max((len(version.sessions) for version in candidates), default=0)
+    return max((v for v in candidates if len(v.sessions) >= 0.8 * most), key=merit, default=None)
+
+
+def best_version(subject: SubjectRow) -> VersionRow | None:
+    return best_of(model.active for model in subject.models)
+
+
+def choose_version(subject: SubjectRow, model: str | None, number: int | None = None) -> VersionRow:
+    if model is not None:
+        return get_version(get_model(subject, model), number)
+    if (best := best_version(subject)) is None:
+        raise InputError(f"No model of {subject.name} has learned anything yet. Update first.")
+    return get_version(best.model, number)

@@ -1,0 +1,103 @@
+"""What is recorded about a session and about a version."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from voxelkeep.recipes import Direction
+from voxelkeep.scores import Estimate, Score, Verdict
+from voxelkeep.states import Split
+
+# With fewer trials than this that are not test trials, a session is z-scored over all its trials.
+MIN_REFERENCE_TRIALS = 10
+
+Role = Literal["test", "validation", "trained", "training image", "no image"]
+
+
+def role_of(split: Split | None, learned: bool) -> Role:
+    """What a trial is to a version that has, or has not, learned its session."""
+    if split == "train":
+        return "trained" if learned else "training image"
+    return split or "no image"
+
+
+class Flag(BaseModel, frozen=True):
+    code: str
+    message: str
+    holds: bool = False
+
+
+class Behaviour(BaseModel, frozen=True):
+    """Each is None where the table does not say."""
+
+    accuracy: float | None = None
+    response_rate: float | None = None
+    hit_rate: float | None = None
+    false_alarm_rate: float | None = None
+    repeat_share: float | None = None
+    consistency: float | None = None  # the share of answers given without a change of mind
+
+
+class RunQuality(BaseModel, frozen=True):
+    run: int
+    trials: int
+    excluded_trials: int
+    empty_trials: int
+    extreme_trials: int
+    missing_voxels: int
+    constant_voxels: int
+    accuracy: float | None
+
+
+class Quality(BaseModel, frozen=True):
+    trials: int
+    used_trials: int
+    training_trials: int
+    validation_trials: int
+    test_trials: int
+    behaviour: Behaviour
+    activation: float
+    arrived_z_scored: bool
+    weight: float
+    weight_source: Literal["response_accuracy", "voxel_activation"]
+    missing_voxels: int
+    constant_voxels: int
+    extreme_voxels: int
+    reliability: float | None
+    likeness: float | None
+    runs: list[RunQuality]
+    flags: list[Flag]
+
+
+class Imported(BaseModel, frozen=True):
+    sources: list[tuple[str, str]]  # each file's name and SHA-256
+    notes: list[str]
+    motion: dict[int, tuple[float, float]]  # by run: mean and largest framewise displacement
+    flags: list[Flag]
+
+
+class Check(BaseModel, frozen=True):
+    """The session as scored by a model that had not learned it, without its test images."""
+
+    model: str
+    version: int
+    trials: int
+    two_way: float | None
+    flags: list[Flag]
+
+
+Scores = dict[Direction, Score | None]
+
+
+class VersionRecord(BaseModel, frozen=True):
+    test_trials: int
+    test: Scores
+    averaged: Score | None  # brain to image, with each image's repeats averaged
+    validation: Score | None
+    change: Estimate | None  # in two-way score on validation, from the parent
+    verdict: Verdict
+    device: str
+    seconds: float
+    chosen: dict[str, float]  # what the fit settled on
+    notes: list[str]
+    software: dict[str, str]

@@ -1,0 +1,26 @@
+"""Copies a session's betas out of the study, for a lab's own code."""
+
+from pathlib import Path
+
+import numpy as np
+
+from voxelkeep.store.arrays import read_betas
+from voxelkeep.store.database import Store
+from voxelkeep.store.lookup import get_session, trials_of
+from voxelkeep.store.outputs import output_file
+
+
+def export_session(store: Store, subject: str, number: int, out: Path) -> None:
+    with store.read() as db:
+        session = get_session(db, subject, number)
+        path, used = session.path, [trial for trial in trials_of(db, session.id) if trial.used]
+    numbers = np.array([trial.number for trial in used])
+    with output_file(out, ".npz") as temporary, temporary.open("wb") as stream:
+        np.savez(
+            stream,
+            betas=read_betas(store.files, path)[numbers - 1],
+            images=np.array([trial.image_name for trial in used]),
+            trials=numbers,
+            runs=np.array([trial.run for trial in used]),
+            splits=np.array([trial.split for trial in used]),
+        )

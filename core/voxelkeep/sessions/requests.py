@@ -1,0 +1,41 @@
+"""Queues the check of a session."""
+
+from voxelkeep.job_types import JobRequest
+from voxelkeep.jobs.queue import submit
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db
+from voxelkeep.store.tables import SessionRow, VersionRow
+
+
+class CheckRequest(JobRequest, frozen=True):
+    """Score a session with the current model, before it is learned."""
+
+    kind = "check"
+
+    subject: str
+    session: int  # its number
+
+
+def checker_for(session: SessionRow) -> VersionRow | None:
+    """Finds the version that should score a session before it is learned. None if that is done, or cannot be."""
+    models = session.subject.models
+    checker = next((model.active for model in models if model.active), None)
+    if checker is None or session.state not in ("waiting", "held"):
+        return None
+    if any(session.id in version.sessions for model in models for version in model.versions):
+        return None
+    earlier = session.check
+    if not earlier:
+        return checker
+    was_by_this_version = earlier["model"] == checker.model.name and earlier["version"] == checker.number
+    if earlier["flags"] or was_by_this_version:
+        return None
+    return checker
+
+
+def queue_check(db: Db, subject: str, number: int) -> int | None:
+    """Queues a session's check, if one is due. Returns the job's id."""
+    if checker_for(lookup.get_session(db, subject, number)) is None:
+        return None
+    request = CheckRequest(subject=subject, session=number)
+    return submit(db, request, f"Check session {number} of {subject}", subject)

@@ -1,0 +1,27 @@
+"""The one way in which a model learns a step, in an update and in a comparison alike."""
+
+from dataclasses import replace
+from importlib import import_module
+
+from voxelkeep.learning.step import Learned, Step
+from voxelkeep.progress import Progress
+from voxelkeep.recipes import MODEL_TYPES
+
+_GUIDE_SHARE = 0.4  # of the progress bar
+
+
+def learn(step: Step, progress: Progress) -> Learned:
+    """Learns a step with the decoder that its recipe names. A guide that it needs and lacks is learned first."""
+    if step.parent and not step.lesson.new_trials:
+        note = "There was nothing to learn, so the weights are its parent's."
+        return Learned(step.parent, dict(step.last_chosen), [note])
+
+    guide_recipe = step.recipe.guide_recipe
+    if guide_recipe and step.guide is None:
+        guide = learn(replace(step, recipe=guide_recipe, parent=None), progress.part(0, _GUIDE_SHARE))
+        step = replace(step, guide=guide)
+        progress = progress.part(_GUIDE_SHARE, 1)
+
+    decoder_module = import_module(MODEL_TYPES[step.recipe.encoder].module)
+    learned: Learned = decoder_module.learn(step, progress)
+    return learned

@@ -1,0 +1,181 @@
+"""Learns sessions again, step by step, for a comparison. No model of the study is touched.
+
+Each step is cached under a key of all that decides it. So methods that share a step train it once, and a replay
+that was stopped goes on from its last step.
+"""
+
+import hashlib
+import time
+from importlib.metadata import version as installed_version
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from voxelkeep.errors import InputError
+from voxelkeep.learning.decoders import Decoder, restore_decoder
+from voxelkeep.learning.device import Device
+from voxelkeep.learning.state import with_prefix
+from voxelkeep.learning.step import Learned, Step
+from voxelkeep.progress import Progress
+from voxelkeep.recipes import NetworkRecipe, Recipe
+from voxelkeep.store.arrays import StepRanks
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.tasks.checkpoints import CachedTensors, CheckpointFile
+from voxelkeep.tasks.evaluation import rank_step
+from voxelkeep.tasks.learn import learn
+from voxelkeep.tasks.loading import Loader, Sessions
+from voxelkeep.tasks.products_cache import ProductsInMemory
+from voxelkeep.tasks.specs import ReplaySpec, ReplayStep, TaskData
+
+_CACHE_FORMAT = 2  # Raise it when what is cached of a step changes.
+_CHOSEN = "chosen."  # starts the names under which a step's choices are cached beside its weights
+_OF_THE_SCORE = ("target_mean", "target_weights", "r2")
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+def data_key(data: TaskData) -> str:
+    """Hashes a replay's data. That is slow for a year of trials, so a spec carries the result."""
+    return _digest(data.model_dump_json(), installed_version("voxelkeep"), _CACHE_FORMAT)
+
+
+def _as_it_acts(recipe: Recipe, step: ReplayStep) -> Recipe:
+    """Leaves out of a recipe the ways not to forget, where the step has no past."""
+    if step.earlier or not isinstance(recipe, NetworkRecipe):
+        return recipe
+    return recipe.model_copy(update={"protection": "none", "protection_weight": 0.0, "rehearsal": 0.0, "replay": 0.0})
+
+
+def step_keys(spec: ReplaySpec) -> list[str]:
+    """Gives each step the key under which it is cached."""
+    keys: list[str] = []
+    for step in spec.steps:
+        past = keys[-1] if step.earlier else spec.data_key
+        keys.append(_digest(past, _as_it_acts(spec.recipe, step), step.new))
+    return keys
+
+
+def guide_spec(spec: ReplaySpec) -> ReplaySpec | None:
+    """Gives the replay of the decoder that this one builds on, if there is one."""
+    guide_recipe = spec.recipe.guide_recipe
+    if guide_recipe is None:
+        return None
+    return spec.model_copy(update={"recipe": guide_recipe})
+
+
+def _cost(decoder: Decoder, voxels: int) -> tuple[int, int]:
+    """Counts the parameters that embed one trial, and the floating-point operations of their matrix products."""
+    with FlopCounterMode(display=False) as counter:
+        decoder.embed_trials(torch.zeros(1, voxels))
+    weights = [value for name, value in decoder.state_dict().items() if not name.endswith(_OF_THE_SCORE)]
+    return sum(value.numel() for value in weights), counter.get_total_flops()
+
+
+class _Line:
+    """The models of one recipe, one for each step."""
+
+    def __init__(self, spec: ReplaySpec, loader: Loader, sessions: Sessions, device: Device) -> None:
+        self._spec = spec
+        self._loader = loader
+        self._sessions = sessions
+        self._device = device
+        self._keys = step_keys(spec)
+        guide = guide_spec(spec)
+        self._guides = _Line(guide, loader, sessions, device) if guide else None
+        self._products = ProductsInMemory()
+        self._latest: dict[int, Learned] = {}  # at most one, by its step
+
+    def _cached(self, index: int) -> CachedTensors:
+        return CachedTensors(self._loader.files, f"{self._spec.folder}/weights", self._keys[index])
+
+    def learned(self, index: int, progress: Progress) -> Learned:
+        """Gives a step's model. It is learned from the latest step whose weights are still cached."""
+        start = index
+        while self._spec.steps[start].earlier and not self._cached(start).exists():
+            start -= 1
+        for earlier in range(start, index):
+            self._load_or_learn(earlier, progress.part(0, 0))
+        return self._load_or_learn(index, progress)
+
+    def _load_or_learn(self, index: int, progress: Progress) -> Learned:
+        if index in self._latest:
+            return self._latest[index]
+        learned = self._load(index)
+        if learned is None:
+            learned = learn(self._step(index, progress.part(0, 0)), progress)
+            self._save(index, learned)
+        learned.decoder.to(self._device.torch)
+        self._latest = {index: learned}
+        return learned
+
+    def _load(self, index: int) -> Learned | None:
+        tensors = self._cached(index).load()
+        if not tensors:
+            return None
+        chosen = {name: value.item() for name, value in with_prefix(tensors, _CHOSEN).items()}
+        weights = {name: value for name, value in tensors.items() if not name.startswith(_CHOSEN)}
+        decoder = restore_decoder(self._spec.recipe, weights, self._spec.data.voxels, self._loader.target_shape)
+        return Learned(decoder, chosen)
+
+    def _save(self, index: int, learned: Learned) -> None:
+        chosen = {_CHOSEN + name: torch.tensor(value, dtype=torch.float64) for name, value in learned.chosen.items()}
+        self._cached(index).save(learned.decoder.state_dict() | chosen)
+        # Other methods need the first step, and guided networks need every linear one.
+        if index > 1 and isinstance(self._spec.recipe, NetworkRecipe):
+            self._cached(index - 1).discard()
+
+    def _step(self, index: int, progress: Progress) -> Step:
+        """Gathers what a step is learned from, which may mean learning its parent and its guide."""
+        planned = self._spec.steps[index]
+        parent = self._load_or_learn(index - 1, progress) if planned.earlier else None
+        lesson = self._sessions.lesson(planned.earlier, planned.new)
+        if parent is None and lesson.new_trials < 2:
+            raise InputError(
+                f"Step {index + 1} has {lesson.new_trials} training trials. Choose a protocol with longer steps."
+            )
+        key = self._keys[index]
+        return Step(
+            recipe=self._spec.recipe,
+            lesson=lesson,
+            device=self._device,
+            parent=parent.decoder if parent else None,
+            last_chosen=parent.chosen if parent else {},
+            guide=self._guides.learned(index, progress) if self._guides else None,
+            checkpoints=CheckpointFile(self._loader.files, f"{self._spec.folder}/weights/{key}", key, self._device),
+            products=self._products,
+        )
+
+
+def _rank_paths(spec: ReplaySpec) -> list[str]:
+    pairs = zip(step_keys(spec), spec.steps, strict=True)
+    return [f"{spec.folder}/{_digest(key, step.scored, spec.pool)}.npz" for key, step in pairs]
+
+
+def read_replay(files: StudyFiles, spec: ReplaySpec) -> list[StepRanks | None]:
+    """Reads each step's ranks from the cache. None stands for a step that has yet to be run."""
+    return [StepRanks.from_cache(files.cache_path(path)) for path in _rank_paths(spec)]
+
+
+def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Progress) -> None:
+    """Learns and scores the steps that are not cached yet, and caches their ranks."""
+    missing = [index for index, ranks in enumerate(read_replay(files, spec)) if ranks is None]
+    if not missing:
+        return
+    progress("reading sessions", 0, device=device.name)
+    loader = Loader(files, spec.data)
+    sessions = loader.sessions(progress.part(0, 0))
+    line = _Line(spec, loader, sessions, device)
+    paths = _rank_paths(spec)
+    sizes = [len(step.new) for step in spec.steps]
+    for index in missing:
+        started = time.monotonic()
+        start = sum(sizes[:index]) / sum(sizes)
+        end = sum(sizes[: index + 1]) / sum(sizes)
+        decoder = line.learned(index, progress.part(start, end, f"step {index + 1} of {len(paths)}, ")).decoder
+        parameters, operations = _cost(decoder, spec.data.voxels)
+        cost = np.array([parameters, operations, time.monotonic() - started])
+        ranks = rank_step(decoder, loader, sessions.test_trials(spec.steps[index].scored), spec.pool)
+        files.write_cache(paths[index], StepRanks(**ranks, cost=cost, device=np.array(device.name)).to_bytes())

@@ -1,0 +1,15 @@
+"""The work that can run anywhere that sees the study's files: in the worker, on another GPU, or on a cluster."""
+
+from voxelkeep.learning.device import Device
+from voxelkeep.progress import Progress
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.tasks.replay import run_replay
+from voxelkeep.tasks.specs import Result, Spec, UpdateSpec
+from voxelkeep.tasks.update import run_update
+
+
+def run_task(files: StudyFiles, spec: Spec, device: Device, progress: Progress) -> Result:
+    if isinstance(spec, UpdateSpec):
+        return run_update(files, spec, device, progress)
+    run_replay(files, spec, device, progress)
+    return None

@@ -1,0 +1,84 @@
+"""Makes a study, and changes its settings."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from voxelkeep.errors import InputError
+from voxelkeep.fields import validated
+from voxelkeep.intake.files import some
+from voxelkeep.intake.stimuli import Picture, Stimuli, open_stimuli
+from voxelkeep.intake.tables.name_list import read_name_list
+from voxelkeep.progress import Progress
+from voxelkeep.sessions.splits import register_pictures
+from voxelkeep.settings import CLIP_MODELS, Settings
+from voxelkeep.store.database import Store, read_settings, write_settings
+from voxelkeep.store.files import make_shared_folder
+from voxelkeep.store.lookup import record_event
+from voxelkeep.store.places import DATABASE, OWN_FOLDERS
+from voxelkeep.store.tables import StudyRow
+from voxelkeep.vision.weights import offered_name, require_weights, weights_key
+
+_FIXED = {"test_images_listed", "simulated"}
+
+
+def _checked(store: Store, values: dict[str, Any]) -> dict[str, Any]:
+    """Places become portable, and must exist."""
+    places: dict[str, str] = {name: store.portable(values[name]) for name in ("images", "inbox") if name in values}
+    if own := [place for place in places.values() if place.partition("/")[0] in OWN_FOLDERS]:
+        raise InputError(f"{own[0]} lies in a folder that the study manages itself. Choose another place.")
+    if "images" in places:
+        open_stimuli(store.locate(places["images"]))
+    if "clip" in values:
+        places["clip"] = offered_name(str(values["clip"])) or store.portable(values["clip"])
+        if places["clip"] not in CLIP_MODELS:
+            require_weights(store.locate(places["clip"]))
+    return values | places
+
+
+def _test_pictures(stimuli: Stimuli, listing: Path, progress: Progress) -> list[Picture]:
+    found = {label: stimuli.find(label) for label in read_name_list(listing)}
+    if missing := [label for label, name in found.items() if name is None]:
+        raise InputError(
+            f"{len(missing):,} of the {len(found):,} names in {listing.name} are not in {stimuli.path}: "
+            f"{some(missing)}. Test images must be there from the start, so that none is ever trained on."
+        )
+    return list(stimuli.pictures([name for name in found.values() if name], progress).values())
+
+
+def create_study(root: Path, test_images: Path | None, progress: Progress, **values: Any) -> None:
+    if (root / DATABASE).exists():
+        raise InputError(f"{root} is already a study.")
+    if root.is_file() or any((root / name).exists() for name in OWN_FOLDERS):
+        raise InputError(f"{root} is in use for something else. Choose a new or empty folder.")
+    store = Store(root)
+    settings = validated(Settings, **_checked(store, values), test_images_listed=test_images is not None)
+    stimuli = open_stimuli(store.locate(settings.images))
+    listed = _test_pictures(stimuli, test_images, progress) if test_images else []
+
+    make_shared_folder(root)
+    with store.files.replacing(DATABASE) as temporary:
+        draft = Store(root, temporary.name)
+        draft.migrate()
+        with draft.write() as db:
+            db.add(StudyRow(id=1, settings={}, format_written_by=version("voxelkeep"), inbox_place=store.files.place))
+            write_settings(db, settings)
+            register_pictures(db, listed, "test")
+            record_event(db, "Made the study")
+        if store.holds(settings.inbox):
+            store.files.make_folder(settings.inbox)
+
+
+def configure(store: Store, **changes: Any) -> None:
+    if fixed := _FIXED & changes.keys():
+        raise InputError(f"{some(fixed)} is fixed when a study is made.")
+    changes = _checked(store, changes)
+    with store.write() as db:
+        settings = validated(Settings, **dict(read_settings(db)) | changes)
+        pinned = db.get_one(StudyRow, 1).clip_key
+        if "clip" in changes and pinned and weights_key(store.clip_source(settings)) != pinned:
+            raise InputError("This study's models were trained against other CLIP weights, so they cannot change.")
+        if "inbox" in changes:
+            db.get_one(StudyRow, 1).inbox_place = store.files.place
+        write_settings(db, settings)
+        record_event(db, f"Changed the settings: {', '.join(changes)}")

@@ -1,1 +1,0 @@
-"""Read-only answers about a study, as plain data."""

@@ -1,0 +1,32 @@
+import shutil
+
+import torch
+
+from tests.lab import weights
+from voxelkeep import Study
+from voxelkeep.compute import gpus, lanes
+from voxelkeep.learning.device import Device
+
+
+def test_subjects_run_side_by_side_each_on_a_gpu_of_its_own(study, lab, tmp_path, monkeypatch):
+    """The GPUs are only names here: each process trains on the CPU."""
+    lab.add(study, 1)
+    lab.add(study, 2, subject="s2")
+    (one_by_one := Study(shutil.copytree(study.path, tmp_path / "copy"))).update(model="mlp")
+    started, start = {}, gpus.start_module
+
+    def noting(arguments, output, CUDA_VISIBLE_DEVICES):
+        assert all(process.poll() is None for process in started.values())
+        started[CUDA_VISIBLE_DEVICES] = start(arguments, output)
+        return started[CUDA_VISIBLE_DEVICES]
+
+    monkeypatch.setattr(lanes, "visible_gpus", lambda device: ["3", "5"])
+    monkeypatch.setattr(gpus, "start_module", noting)
+    assert len(study.update(model="mlp")) == 2
+    assert list(started) == ["3", "5"] and weights(study) == weights(one_by_one)
+
+
+def test_only_the_gpus_that_the_user_may_see_are_used(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    assert [gpus.visible_gpus(Device(torch.device(kind), "", 0)) for kind in ("cuda", "cpu")] == [["3", "5"], []]
