@@ -14,6 +14,8 @@ Cell = str | int | float | None
 
 
 class TextTable(NamedTuple):
+    """A table whose cells are already in words."""
+
     caption: str
     header: list[str]
     rows: list[list[str]]
@@ -21,6 +23,8 @@ class TextTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Point:
+    """One value of a series, with what a tooltip or a CSV file tells of it."""
+
     x: float
     y: float
     session: int | None = None
@@ -32,6 +36,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Series:
+    """One line of a chart, or one row of a heat map."""
+
     label: str
     points: list[Point]
     session: int | None = None  # set for one of many alike, which are shaded by it instead of listed
@@ -39,6 +45,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
+    """All that is needed to draw a chart."""
+
     title: str
     caption: str
     x_label: str
@@ -59,38 +67,46 @@ class Chart:
     @property
     def links(self) -> list[tuple[Point, Point]]:
         """In a scatter of two series, the points that belong together."""
-        is_paired = self.kind == "scatter" and len(self.series) == 2
-        return list(zip(self.series[0].points, self.series[1].points, strict=True)) if is_paired else []
+        if self.kind != "scatter" or len(self.series) != 2:
+            return []
+        return list(zip(self.series[0].points, self.series[1].points, strict=True))
 
     def is_dashed(self, index: int) -> bool:
-        """Models often score alike, and dashes let the one below show through. Among many, colours come round again."""
+        """Says whether a series is drawn with dashes.
+
+        Models often score alike, and dashes let the one below show through. Among many, colours come round again.
+        """
         if any(series.session for series in self.series):
             return False
         has_intervals = any(point.interval for point in self.series[index].points[:1])
         return index >= len(PALETTE) or (index > 0 and self.has_bands and has_intervals)
 
     def describe(self, series: Series, point: Point) -> str:
+        """Words a point for its tooltip."""
+
         def number(value: float) -> str:
             return wording.percent(value) if self.is_percent else f"{value:.3f}"
 
         text = f"{series.label}, {self.x_label.lower()} {point.x:.4g}\n{self.y_label}: {number(point.y)}"
         if point.interval:
-            text += f" ({' to '.join(map(number, point.interval))})"
+            low, high = point.interval
+            text += f" ({number(low)} to {number(high)})"
         if point.trials:
             text += f"\n{wording.counted(point.trials, 'test trial')}"
         return f"{text}\n{point.note}".strip()
 
     def grid(self) -> tuple[list[float], list[int], list[list[float | None]]]:
-        """A heat map's columns, rows and values."""
+        """Gives a heat map's columns, its rows, and its values (rows x columns)."""
         columns = sorted({point.x for series in self.series for point in series.points})
-        by_row = [{point.x: point.y for point in series.points} for series in self.series]
-        return (
-            columns,
-            [series.session or 0 for series in self.series],
-            [[row.get(x) for x in columns] for row in by_row],
-        )
+        rows = [series.session or 0 for series in self.series]
+        values = []
+        for series in self.series:
+            by_column = {point.x: point.y for point in series.points}
+            values.append([by_column.get(column) for column in columns])
+        return columns, rows, values
 
     def table(self) -> list[list[Cell]]:
+        """Gives a header, and then a row for each point."""
         rows: list[list[Cell]] = [["series", self.x_label, self.y_label, "low", "high", "trials", "pool", "chance"]]
         for series in self.series:
             for point in series.points:

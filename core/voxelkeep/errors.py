@@ -19,6 +19,8 @@ class Cancelled(VoxelkeepError):
 
 
 class JobFailed(VoxelkeepError):
+    """A job ended in an error. Its log is attached as a note."""
+
     def __init__(self, message: str, log: str) -> None:
         super().__init__(message)
         self.add_note(log)
@@ -44,20 +46,17 @@ class DamagedDatabase(DamagedStudy):
 
 
 def explain_failure(error: Exception) -> str:
-    """What happened and what to do, also for failures that come from the system."""
+    """Words what happened and what to do, also for failures that come from the system."""
     if isinstance(error, VoxelkeepError):
         return str(error)
     text = str(error).casefold()
-    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in text:
+    code = getattr(error, "errno", None)
+    if code in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in text:
         return "The disk is full. Free some space, and try again. Nothing was lost."
     if "database is locked" in text:
         return "Another program has kept the study locked for minutes. Close it, and try again. Nothing was lost."
     if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
         return "Memory ran out. Close other programs or use a smaller mask, and try again. Nothing was lost."
-    if (
-        isinstance(error, PermissionError)
-        or getattr(error, "errno", None) == errno.EROFS
-        or "readonly database" in text
-    ):
+    if isinstance(error, PermissionError) or code == errno.EROFS or "readonly database" in text:
         return f"You may not write there. Ask its owner for permission, or work on a copy. ({error})"
     return f"Something unexpected went wrong: {type(error).__name__}: {error}"

@@ -17,7 +17,7 @@ Training = Literal["continued", "joint", "window"]
 
 @dataclass(frozen=True)
 class Method:
-    """`changes` apply to the papers' recipe."""
+    """One of the papers' methods. Its `changes` apply to the papers' recipe."""
 
     description: str
     changes: dict[str, Any] = field(default_factory=dict)
@@ -56,6 +56,8 @@ METHOD_DESCRIPTIONS = {name: method.description for name, method in PAPER_METHOD
 
 @dataclass(frozen=True)
 class Experiment:
+    """One of the papers' experiments, with the methods and protocol that it takes by default."""
+
     title: str
     methods: tuple[str, ...]
     protocol: tuple[int, int] | None = None  # None is all sessions in one step
@@ -92,6 +94,7 @@ class Comparison(BaseModel, frozen=True, extra="forbid"):
     def _two_numbers(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        if not (found := re.fullmatch(r"[\s(]*(\d+)[\s,;]+(\d+)[\s)]*", value)):
+        match = re.fullmatch(r"[\s(]*(\d+)[\s,;]+(\d+)[\s)]*", value)
+        if match is None:
             raise InputError(f"'{value}' is no protocol. Give the sessions of the first and of each later step: 20,5.")
-        return found.groups()
+        return match.groups()

@@ -9,17 +9,24 @@ from voxelkeep.errors import InputError
 
 
 def comma_separated(text: str) -> list[str]:
-    return [name for part in text.split(",") if (name := " ".join(part.split()))]
+    """Splits a list of names at its commas. Extra spaces and empty entries go."""
+    names = [" ".join(part.split()) for part in text.split(",")]
+    return [name for name in names if name]
 
 
 def pairs(texts: Iterable[str] | None) -> dict[str, str]:
-    if malformed := [text for text in texts or () if "=" not in text]:
-        raise InputError(f"'{malformed[0]}' should be written NAME=VALUE.")
-    return dict(text.split("=", 1) for text in texts or ())
+    """Reads texts of the form NAME=VALUE, and refuses any other."""
+    values = {}
+    for text in texts or ():
+        if "=" not in text:
+            raise InputError(f"'{text}' should be written NAME=VALUE.")
+        name, value = text.split("=", 1)
+        values[name] = value
+    return values
 
 
 def parse_setting(text: str) -> Any:
-    """Nothing, a number, a list or a word."""
+    """Reads a setting's value: nothing, a number, a list or a word."""
     try:
         return json.loads(text.strip() or "null")
     except ValueError:
@@ -27,6 +34,6 @@ def parse_setting(text: str) -> Any:
 
 
 def parse_changes(*texts: str) -> dict[str, Any]:
-    """`width=64 stages=[[8, 1]]`"""
+    """Reads changes to settings, such as `width=64 stages=[[8, 1]]`."""
     parts = [part for text in texts for part in re.split(r"[\s,;]+(?=\w+=)", text.strip()) if part]
     return {name: parse_setting(value) for name, value in pairs(parts).items()}

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Tick:
+    """One report of progress. `fraction` is from 0 to 1, and `validation` is a two-way score."""
+
     message: str
     fraction: float
     device: str | None = None
@@ -36,11 +38,12 @@ class Progress:
         self.relay(Tick(message, fraction, device, epoch, loss, validation))
 
     def relay(self, tick: Tick) -> None:
+        """Passes a tick on to the listener, with this reporter's prefix and scale."""
         fraction = self.start + self.span * tick.fraction
         self.listener(Tick(self.prefix + tick.message, fraction, tick.device, tick.epoch, tick.loss, tick.validation))
 
     def part(self, start: float, end: float, prefix: str = "") -> "Progress":
-        """A reporter whose 0 to 1 covers only a part of this one."""
+        """Makes a reporter whose 0 to 1 covers `start` to `end` of this one."""
         return replace(
             self, start=self.start + self.span * start, span=self.span * (end - start), prefix=self.prefix + prefix
         )

@@ -61,9 +61,10 @@ else:  # Settings and forms offer exactly the names in the tables above.
     Protection = Literal[*PROTECTIONS, "none"]
 
 
-def _setting(default: Any, title: str, description: str, **limits: Any) -> Any:
-    only_for = {"only_for": title[:3].lower()} if title.startswith(("MLP ", "DFT ")) else {}
-    return Field(default, title=title, description=description, json_schema_extra=dict(only_for), **limits)
+def _setting(default: Any, title: str, description: str, only_for: str | None = None, **limits: Any) -> Any:
+    """Declares a setting with its label and help. A form shows one that is `only_for` an encoder just for that."""
+    extra: dict[str, Any] = {"only_for": only_for} if only_for else {}
+    return Field(default, title=title, description=description, json_schema_extra=extra, **limits)
 
 
 class Recipe(BaseModel):
@@ -86,6 +87,8 @@ class Recipe(BaseModel):
 
 
 class LinearRecipe(Recipe):
+    """The settings of the linear decoder."""
+
     encoder: Literal["linear"] = "linear"
     components: int = _setting(
         512, "Target components", "Principal components of the target that are kept.", ge=1, le=2048
@@ -108,6 +111,8 @@ class LinearRecipe(Recipe):
 
 
 class NetworkRecipe(Recipe):
+    """The settings of a network, whichever its encoder."""
+
     encoder: Encoder = "mlp"
     guide: Literal["shortcut", "teacher", "none"] = _setting(
         "shortcut",
@@ -118,13 +123,17 @@ class NetworkRecipe(Recipe):
     distillation: float = _setting(
         1.0, "Pull to the linear decoder", "Weight of the squared distance from its prediction.", ge=0
     )
-    width: int | None = _setting(None, "MLP width", "Empty: chosen from the number of voxels.", ge=8, le=8192)
-    stages: tuple[tuple[PositiveInt, int], ...] | None = _setting(
-        None, "DFT stages", "Pairs of width and depth. Empty: chosen from the number of voxels."
+    width: int | None = _setting(
+        None, "MLP width", "Empty: chosen from the number of voxels.", only_for="mlp", ge=8, le=8192
     )
-    patches: int = _setting(64, "DFT patches", "The voxels are cut into at most this many.", ge=1, le=4096)
+    stages: tuple[tuple[PositiveInt, int], ...] | None = _setting(
+        None, "DFT stages", "Pairs of width and depth. Empty: chosen from the number of voxels.", only_for="dft"
+    )
+    patches: int = _setting(
+        64, "DFT patches", "The voxels are cut into at most this many.", only_for="dft", ge=1, le=4096
+    )
     filter: Literal["complex", "power"] = _setting(
-        "complex", "DFT filter", "A complex product, or Lite-Mind's equation 4 on the power spectrum."
+        "complex", "DFT filter", "A complex product, or Lite-Mind's equation 4 on the power spectrum.", only_for="dft"
     )
     dropout: float = _setting(0.1, "Dropout", "After the encoder's first layer.", ge=0, lt=1)
     input_noise: float = _setting(
@@ -213,6 +222,8 @@ _PUBLISHED: dict[str, Any] = {
 
 RECIPES: dict[str, Recipe] = {
     **{name: model_type.recipe(encoder=name) for name, model_type in MODEL_TYPES.items()},
+    **{f"published-{name}": NetworkRecipe(encoder=name, target="class", **_PUBLISHED) for name in ENCODERS},
+    # The papers' own encoders also have their sizes.
     "published-mlp": NetworkRecipe(encoder="mlp", target="class", width=4096, dropout=0.5, **_PUBLISHED),
     "published-dft": NetworkRecipe(
         encoder="dft",
@@ -245,7 +256,7 @@ AnyRecipe = Annotated[SerializeAsAny[Recipe], BeforeValidator(_as_recipe)]
 
 
 def named_recipe(name: str, encoder: Encoder, changes: dict[str, Any] | None = None) -> Recipe:
-    """A built-in recipe with changes. `published` means the papers' settings for `encoder`."""
+    """Gives a built-in recipe with `changes`. The name `published` means the papers' settings for `encoder`."""
     base = RECIPES.get(f"published-{encoder}" if name == "published" else name)
     if base is None:
         raise InputError(f"There is no recipe '{name}'. Choose from: published, {', '.join(RECIPES)}.")

@@ -15,20 +15,22 @@ Role = Literal["test", "validation", "trained", "training image", "no image"]
 
 
 def role_of(split: Split | None, learned: bool) -> Role:
-    """What a trial is to a version that has, or has not, learned its session."""
+    """Says what a trial is to a version that has, or has not, learned its session."""
     if split == "train":
         return "trained" if learned else "training image"
     return split or "no image"
 
 
 class Flag(BaseModel, frozen=True):
+    """A remark on a session. One that `holds` keeps it from being learned until a person decides."""
+
     code: str
     message: str
     holds: bool = False
 
 
 class Behaviour(BaseModel, frozen=True):
-    """Each is None where the table does not say."""
+    """How the participant responded. Each figure is None where the table does not say."""
 
     accuracy: float | None = None
     response_rate: float | None = None
@@ -39,6 +41,8 @@ class Behaviour(BaseModel, frozen=True):
 
 
 class RunQuality(BaseModel, frozen=True):
+    """What was counted in one run."""
+
     run: int
     trials: int
     excluded_trials: int
@@ -50,6 +54,8 @@ class RunQuality(BaseModel, frozen=True):
 
 
 class Quality(BaseModel, frozen=True):
+    """What a session's own betas and table show, before any model sees it."""
+
     trials: int
     used_trials: int
     training_trials: int
@@ -70,6 +76,8 @@ class Quality(BaseModel, frozen=True):
 
 
 class Imported(BaseModel, frozen=True):
+    """Where a session came from, and what was noticed while it was read."""
+
     sources: list[tuple[str, str]]  # each file's name and SHA-256
     notes: list[str]
     motion: dict[int, tuple[float, float]]  # by run: mean and largest framewise displacement
@@ -90,6 +98,8 @@ Scores = dict[Direction, Score | None]
 
 
 class VersionRecord(BaseModel, frozen=True):
+    """How a version scored, and how it was made."""
+
     test_trials: int
     test: Scores
     averaged: Score | None  # brain to image, with each image's repeats averaged

@@ -22,6 +22,8 @@ class Estimate(BaseModel, frozen=True):
 
 
 class Score(BaseModel, frozen=True):
+    """Retrieval accuracy over some trials. Top-1 and top-5 are among `pool` candidates."""
+
     pool: int
     trials: int
     top1: Estimate
@@ -36,15 +38,19 @@ class Score(BaseModel, frozen=True):
 
 
 def judge(change: Estimate | None, trials: int) -> Verdict:
-    """What a paired change in two-way score on validation trials says of an update."""
+    """Says what a paired change in two-way score, on this many validation trials, shows of an update."""
     if change is None or trials < MIN_VALIDATION_TRIALS:
         return "too_early"
-    return "worse" if change.high < 0 else "better" if change.low > 0 else "same"
+    if change.high < 0:
+        return "worse"
+    if change.low > 0:
+        return "better"
+    return "same"
 
 
 @dataclass(frozen=True)
 class Forgetting:
-    """In two-way score, over the test trials of every session but the last step's."""
+    """What later updates did to the two-way score, over the test trials of every session but the last step's."""
 
     trials: int
     backward_transfer: Estimate  # last minus first: below zero is forgetting

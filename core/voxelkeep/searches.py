@@ -42,13 +42,17 @@ class Search(JobRequest, frozen=True):
     @classmethod
     def _distinct_names(cls, names: Any) -> tuple[str, ...]:
         texts = [names] if isinstance(names, str) else names
-        return tuple({name.casefold(): name for text in texts for name in comma_separated(text)}.values())
+        by_spelling = {name.casefold(): name for text in texts for name in comma_separated(text)}
+        return tuple(by_spelling.values())
 
     @field_validator("networks")
     @classmethod
     def _absolute_weights(cls, networks: tuple[str, ...]) -> tuple[str, ...]:
-        pairs = [text.partition("=")[::2] for text in networks]
-        return tuple(f"{name}={Path(path).expanduser().absolute()}" if path else name for name, path in pairs)
+        absolute = []
+        for text in networks:
+            name, _, path = text.partition("=")
+            absolute.append(f"{name}={Path(path).expanduser().absolute()}" if path else name)
+        return tuple(absolute)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

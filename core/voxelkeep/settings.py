@@ -15,6 +15,8 @@ _SLURM_NAME = r"^[A-Za-z0-9_.,+@-]*$"
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
+    """What is chosen for a whole study."""
+
     images: str = Field(description="The stimulus folder or NSD's stimulus file; relative if in the study.")
     encoder: Encoder = "mlp"
     recipe: Literal["default", "published"] = "default"

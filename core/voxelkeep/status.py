@@ -12,6 +12,8 @@ from voxelkeep.store.tables import InboxRow, SubjectRow
 
 
 class SubjectStatus(BaseModel, frozen=True):
+    """A subject's sessions and models."""
+
     id: str
     sessions: list[SessionStatus]
     models: list[ModelStatus]
@@ -27,9 +29,11 @@ class SubjectStatus(BaseModel, frozen=True):
         return sorted({number for model in self.models for number in model.pending_sessions})
 
     def left_out_by(self, model: ModelStatus) -> set[int]:
-        """Learned sessions that its active version lacks, and that it takes only when asked again."""
+        """Finds the learned sessions that a model's active version lacks, and that it takes only when asked again."""
+        if model.active is None:
+            return set()
         learned = {session.number for session in self.sessions if session.state == "learned"}
-        return learned - {*model.active.sessions, *model.pending_sessions} if model.active else set()
+        return learned - {*model.active.sessions, *model.pending_sessions}
 
     @property
     def best(self) -> ModelStatus | None:
@@ -37,6 +41,8 @@ class SubjectStatus(BaseModel, frozen=True):
 
 
 class StudyStatus(BaseModel, frozen=True):
+    """Every subject, and the inbox's folders that wait for a person."""
+
     simulated: bool
     subjects: list[SubjectStatus]
     inbox_problems: list[InboxProblem]
@@ -46,6 +52,7 @@ class StudyStatus(BaseModel, frozen=True):
 
 
 def subject_status(subject: SubjectRow) -> SubjectStatus:
+    """Gathers a subject's sessions and models, and finds the best model."""
     best = best_version(subject)
     return SubjectStatus(
         id=subject.name,
@@ -56,6 +63,7 @@ def subject_status(subject: SubjectRow) -> SubjectStatus:
 
 
 def study_status(db: Db) -> StudyStatus:
+    """Gathers the status of the whole study."""
     return StudyStatus(
         simulated=read_settings(db).simulated,
         subjects=[subject_status(subject) for subject in subjects(db)],

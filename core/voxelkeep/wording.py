@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import groupby
 
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, Direction
 from voxelkeep.records import VersionRecord
@@ -30,58 +29,80 @@ ROLE_NOTES = {
 
 
 def percent(value: float | None) -> str:
+    """Words a fraction: 12.5%."""
     return NONE if value is None else f"{value:.1%}"
 
 
 def decimal(value: float | None, digits: int = 2) -> str:
+    """Words a number, with this many decimals."""
     return NONE if value is None else f"{value:.{digits}f}"
 
 
 def with_interval(estimate: Estimate | None) -> str:
-    return f"{estimate.value:.1%} ({100 * estimate.low:.1f} to {100 * estimate.high:.1f})" if estimate else NONE
+    """Words an estimate: 12.5% (10.0 to 15.0)."""
+    if estimate is None:
+        return NONE
+    return f"{estimate.value:.1%} ({100 * estimate.low:.1f} to {100 * estimate.high:.1f})"
 
 
 def interval(estimate: Estimate) -> str:
+    """Words an estimate's interval, as the start of a line."""
     return f"95% interval {estimate.low:.1%} to {estimate.high:.1%},"
 
 
 def points(change: Estimate | None) -> str:
+    """Words a change: +1.5 points (-0.5 to +3.5)."""
     if change is None:
         return NONE
     return f"{100 * change.value:+.1f} points ({100 * change.low:+.1f} to {100 * change.high:+.1f})"
 
 
 def guesses(classes: Sequence[tuple[str, float]]) -> str:
+    """Words classes with their probabilities: cat 80%, dog 20%."""
     return ", ".join(f"{name} {probability:.0%}" for name, probability in classes)
 
 
 def local_time(stored: datetime) -> datetime:
+    """Turns a stored time, which is UTC, into this computer's."""
     return stored.replace(tzinfo=UTC).astimezone()
 
 
 def moment(stored: datetime) -> str:
+    """Words a stored time, to the minute."""
     return f"{local_time(stored):%Y-%m-%d %H:%M}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Words a count: 1 trial, 2 trials."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
 
 
 def size(count: int) -> str:
+    """Words a number of bytes."""
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
 def ranges(numbers: Sequence[int]) -> str:
-    """1–3, 5"""
-    spans = [[n for _, n in group] for _, group in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
+    """Words numbers as ranges: 1–3, 5."""
+    spans: list[list[int]] = []
+    for number in sorted(numbers):
+        if spans and number == spans[-1][-1] + 1:
+            spans[-1].append(number)
+        else:
+            spans.append([number])
     return ", ".join(str(span[0]) if len(span) == 1 else f"{span[0]}–{span[-1]}" for span in spans)
 
 
 def sessions(numbers: Sequence[int]) -> str:
-    return f"session{'s' * (len(numbers) != 1)} {ranges(numbers)}"
+    """Words session numbers: sessions 1–3, 5."""
+    noun = "session" if len(numbers) == 1 else "sessions"
+    return f"{noun} {ranges(numbers)}"
 
 
 def restored_without(missing: Sequence[str]) -> str:
+    """Words what a restored study lacks."""
     named = "; ".join(missing[:20])
     more = f" and {len(missing) - 20:,} more" if len(missing) > 20 else ""
     return (
@@ -91,11 +112,13 @@ def restored_without(missing: Sequence[str]) -> str:
 
 
 def removed(subject: str, remarks: Sequence[str]) -> str:
+    """Words the end of a subject's removal."""
     done = f"Removed {subject}. Backups, exports and source files outside the study are not touched."
     return "\n".join([done, *remarks])
 
 
 def score_sentence(score: Score | None) -> str:
+    """Words a brain-to-image score, with its pool, its trials and chance."""
     if score is None:
         return "There is no test trial to score yet."
     return (
@@ -105,24 +128,25 @@ def score_sentence(score: Score | None) -> str:
     )
 
 
-def forgetting_sentence(found: Forgetting | None) -> str:
-    if found is None:
+def forgetting_sentence(forgetting: Forgetting | None) -> str:
+    """Words whether a model forgot, claiming no more than the interval shows."""
+    if forgetting is None:
         return "Forgetting can be measured from the second version on."
-    change = found.backward_transfer
-    verdict = (
-        "Earlier sessions got worse"
-        if change.high < 0
-        else "Earlier sessions got better"
-        if change.low > 0
-        else "No clear forgetting"
-    )
+    change = forgetting.backward_transfer
+    if change.high < 0:
+        verdict = "Earlier sessions got worse"
+    elif change.low > 0:
+        verdict = "Earlier sessions got better"
+    else:
+        verdict = "No clear forgetting"
     return (
-        f"{verdict}: backward transfer is {points(change)} two-way, over {counted(found.trials, 'test trial')}. "
-        f"“Best minus last”, which noise alone inflates, is {100 * found.best_minus_last:+.1f} points."
+        f"{verdict}: backward transfer is {points(change)} two-way, over {counted(forgetting.trials, 'test trial')}. "
+        f"“Best minus last”, which noise alone inflates, is {100 * forgetting.best_minus_last:+.1f} points."
     )
 
 
 def verdict_detail(facts: VersionRecord) -> str:
+    """Words the evidence for a version's verdict, as a clause."""
     if facts.verdict == "first":
         return "there is nothing to compare it with"
     if facts.verdict == "too_early":
@@ -132,6 +156,7 @@ def verdict_detail(facts: VersionRecord) -> str:
 
 
 def verdict_sentence(facts: VersionRecord) -> str:
+    """Words whether a version is better than its parent, and why."""
     opening = {
         "first": "This is its first version",
         "too_early": "It is too early to tell if it got better",
