@@ -23,7 +23,8 @@ def _scores(study, name):
 def _shuffled(folder, nsd):
     """subj03 with the betas shuffled among each session's trials."""
     shutil.rmtree(folder / "shuffled", ignore_errors=True)
-    study, random = Study.create(folder / "shuffled", nsd / "images", nsd / "test_images.txt"), np.random.default_rng(0)
+    study = Study.create(folder / "shuffled", nsd / "images", nsd / "test_images.txt")
+    random = np.random.default_rng(0)
     for number, path in enumerate(sorted((nsd / "subj03").glob("betas_session*.npy")), 1):
         np.save(folder / "shuffled.npy", random.permutation(np.load(path)))
         study.add_session(
@@ -35,7 +36,8 @@ def _shuffled(folder, nsd):
 
 
 def _real(folder, nsd):
-    stepwise, at_once = imported(folder, nsd, "stepwise"), imported(folder, nsd, "at-once")
+    stepwise = imported(folder, nsd, "stepwise")
+    at_once = imported(folder, nsd, "at-once")
     stepwise.update()
     at_once.update(together=True)
     shuffled = _shuffled(folder, nsd)
@@ -58,7 +60,9 @@ def _real(folder, nsd):
 
 
 def _simulated(folder):
-    participant, stepwise, at_once = Participant(folder, 2000, 10, 2500), {}, {}
+    participant = Participant(folder, 2000, 10, 2500)
+    stepwise = {}
+    at_once = {}
     for name in MODELS:
         at_once[name] = participant.update(RECIPES[name], 1, 10, guide=at_once.get("linear"), isolated=False)
     for number in range(1, 11):

@@ -16,13 +16,19 @@ METHODS = ["none", "l2", "lwf", "plop", "rehearsal", "dcl-l2", "activation-afm",
 METHODS += ["default", "linear"]
 # All at once ends the same under any protocol, so it runs under the shorter one alone.
 PROTOCOLS = {"20,5": [*METHODS, "joint"], "1,1": METHODS}
-REAL, SIMULATED = {"width": 128, "epochs": 20}, {"width": 128, "epochs": 10}
-_VOXELS, _SESSIONS, _TRIALS, _IMAGES, _SIGNAL = 2000, 40, 100, 1200, 0.07
+REAL = {"width": 128, "epochs": 20}
+SIMULATED = {"width": 128, "epochs": 10}
+_VOXELS = 2000
+_SESSIONS = 40
+_TRIALS = 100
+_IMAGES = 1200
+_SIGNAL = 0.07
 
 
 def _simulated_study(folder):
     if not (root := folder / "compared-simulation").exists():
-        scenes, images = choose_scenes(_IMAGES), folder / "scenes"
+        scenes = choose_scenes(_IMAGES)
+        images = folder / "scenes"
         names = [scene.file_name for scene in scenes]
         images.mkdir(exist_ok=True)
         for scene in scenes:

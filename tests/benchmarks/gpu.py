@@ -22,7 +22,8 @@ def main(folder):
     if not torch.cuda.is_available():
         print("There is no CUDA GPU, so nothing was measured.")
         return
-    participant, history = nsd_sized(folder), [{}]
+    participant = nsd_sized(folder)
+    history = [{}]
     print(f"On {this_device().name}\n")
     for number in range(1, 41):
         history.append(_step(participant, number, history[-1]))

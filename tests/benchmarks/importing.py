@@ -9,13 +9,16 @@ from PIL import Image
 
 from tests.benchmarks.measuring import apart, print_row
 
-GRID, TRIALS, VOXELS = (81, 104, 83), 750, 15_724
+GRID = (81, 104, 83)
+TRIALS = 750
+VOXELS = 15_724
 
 
 def _write(folder):
     """Noise inside a brain-shaped third of the grid, and zeros outside, as in NSD's files."""
     (folder / "images").mkdir(parents=True)
-    random, (x, y, z) = np.random.default_rng(0), np.indices(GRID)
+    random = np.random.default_rng(0)
+    (x, y, z) = np.indices(GRID)
     depth = ((x - 40) / 36) ** 2 + ((y - 52) / 47) ** 2 + ((z - 41) / 34) ** 2
     cortex = np.flatnonzero((depth < 1) & (depth > 0.6) & (y < 36))
     mask = np.where(depth < 1, 0, -1).astype(np.int16)

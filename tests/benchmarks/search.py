@@ -10,7 +10,10 @@ from voxelkeep.galleries.files import Catalogue, read_gallery, write_gallery
 from voxelkeep.intake.embeddings import unit_rows
 from voxelkeep.store.files import StudyFiles
 
-_ROWS, _SIZE, _TOP, _RUNS = 1_000_000, 512, 16, 7
+_ROWS = 1_000_000
+_SIZE = 512
+_TOP = 16
+_RUNS = 7
 
 
 def _ours(vectors):
@@ -29,9 +32,11 @@ def _faiss(vectors):
 
 
 def _timed(searcher, files, paths):
-    search, found = searcher(read_gallery(files, *paths)[0]), {}
+    search = searcher(read_gallery(files, *paths)[0])
+    found = {}
     for count in (1, 100):
-        queries, seconds = np.random.default_rng(count).standard_normal((count, _SIZE), np.float32), []
+        queries = np.random.default_rng(count).standard_normal((count, _SIZE), np.float32)
+        seconds = []
         for _ in range(_RUNS):
             started = time.perf_counter()
             rows = search(queries)
@@ -41,7 +46,8 @@ def _timed(searcher, files, paths):
 
 
 def main(folder):
-    files, random = StudyFiles(folder), np.random.default_rng(0)
+    files = StudyFiles(folder)
+    random = np.random.default_rng(0)
     chunks = (next(unit_rows(random.standard_normal((10_000, _SIZE), np.float32), "")) for _ in range(_ROWS // 10_000))
     paths = write_gallery(files, Catalogue(names=list(map(str, range(_ROWS)))), _SIZE, chunks)
     # Each in a process of its own, since each brings its own threads.

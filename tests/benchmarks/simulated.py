@@ -20,7 +20,8 @@ from voxelkeep.tasks.loading import this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, UpdateSpec, VersionSpec
 from voxelkeep.tasks.update import run_update
 
-NSD_VOXELS, TRIALS = 15_724, 750
+NSD_VOXELS = 15_724
+TRIALS = 750
 POOLED_TARGET = (1, 12_032)
 
 

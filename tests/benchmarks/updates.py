@@ -17,7 +17,8 @@ from voxelkeep.recipes import RECIPES
 from voxelkeep.tasks.loading import this_device
 
 _TRAINING_TRIALS = 600
-_WARM_UP, _TIMED = 4, 16
+_WARM_UP = 4
+_TIMED = 16
 
 
 def _published_seconds(encoder):
@@ -44,7 +45,8 @@ def _published_seconds(encoder):
 def main(folder):
     participant = nsd_sized(folder)
     print(f"On {this_device().name}\n")
-    early, late = participant.measure_session(10), participant.measure_session(40)
+    early = participant.measure_session(10)
+    late = participant.measure_session(40)
     print_row("model", "session 10", "session 40", "40 / 10", "published", "published / 40", "version", "peak", "top-1")
     for name, last in late.items():
         published = apart(_published_seconds, name)[0] if name != "linear" else None

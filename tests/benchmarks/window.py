@@ -14,7 +14,8 @@ from statistics import median
 
 from tests.benchmarks.measuring import print_row
 
-_SUBJECTS, _SESSIONS = 8, 40
+_SUBJECTS = 8
+_SESSIONS = 40
 
 
 def _copy_subject(db, name):
@@ -63,19 +64,22 @@ class _Stopwatch:
     def __init__(self):
         from PySide6.QtCore import QTimer
 
-        self.longest, self._last = 0.0, time.perf_counter()
+        self.longest = 0.0
+        self._last = time.perf_counter()
         self._timer = QTimer(interval=1)
         self._timer.timeout.connect(self._turn)
         self._timer.start()
 
     def _turn(self):
         now = time.perf_counter()
-        self.longest, self._last = max(self.longest, now - self._last), now
+        self.longest = max(self.longest, now - self._last)
+        self._last = now
 
     def until(self, condition):
         from PySide6.QtCore import QEventLoop
 
-        started, loop = time.perf_counter(), QEventLoop()
+        started = time.perf_counter()
+        loop = QEventLoop()
         self._last = started
         connection = self._timer.timeout.connect(lambda: condition() and loop.quit())
         loop.exec()
@@ -124,7 +128,8 @@ def _measure(folder, launched):
     ):
         view.tabs.setCurrentWidget(tab)
         watch.rest()
-        watch.longest, newest = 0.0, view.live.jobs[0].id
+        watch.longest = 0.0
+        newest = view.live.jobs[0].id
         view.live.act(start)
         watch.until(lambda newest=newest: view.live.jobs[0].id > newest and not view.live.open_jobs)
         watch.rest(3)

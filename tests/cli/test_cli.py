@@ -23,7 +23,8 @@ def voxelkeep(capsys):
 
 
 def test_the_routine(voxelkeep, lab, tmp_path):
-    study, where = tmp_path / "study", ("--subject", "s1", "--session", 1)
+    study = tmp_path / "study"
+    where = ("--subject", "s1", "--session", 1)
     voxelkeep(
         "init", study, "--images", lab.images, "--test-images", lab.test_list, "--clip", lab.clip, "--encoder", "dft"
     )

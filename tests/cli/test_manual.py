@@ -24,7 +24,8 @@ def examples(page, language):
 
 
 def test_the_manual_lists_every_command():
-    names, text = {command.name for command in app.registered_commands}, (_ROOT / "docs/commands.md").read_text("utf-8")
+    names = {command.name for command in app.registered_commands}
+    text = (_ROOT / "docs/commands.md").read_text("utf-8")
     assert {name for name in names - {"open"} if f"`{name}" not in text} == set()
 
 
@@ -85,7 +86,8 @@ def test_the_shell_examples_run(lab, tmp_path, monkeypatch, capsys):
     pages = sorted(_PAGES, key=lambda page: _FIRST.index(page.stem) if page.stem in _FIRST else len(_FIRST))
     lines = [line for page in pages for block in examples(page, "sh") for line in block.splitlines()]
     for line in [line for line in lines if line.startswith("voxelkeep")]:
-        code, said = run(shlex.split(line, comments=True)[1:]), capsys.readouterr()
+        code = run(shlex.split(line, comments=True)[1:])
+        said = capsys.readouterr()
         # What `doctor` finds depends on the computer.
         assert code == 0 or said.out.startswith("Versions"), (line, said.err)
     assert Path("paper/results.csv").exists() and Study("memory").settings.cluster == "slurm"

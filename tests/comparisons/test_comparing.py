@@ -29,7 +29,8 @@ def all_scores(step):
 @pytest.fixture
 def trainings(monkeypatch):
     """The number of earlier and of new sessions in each training."""
-    calls, train = [], network.train_network
+    calls = []
+    train = network.train_network
 
     def counting(lesson, *arguments):
         fit = train(lesson, *arguments)
@@ -41,7 +42,8 @@ def trainings(monkeypatch):
 
 
 def test_the_command_writes_its_tables_and_report_and_touches_no_model(learned, tmp_path, capsys):
-    before, status = fingerprint(learned.path / "subjects"), learned.status()
+    before = fingerprint(learned.path / "subjects")
+    status = learned.status()
     command = f"compare {learned.path} --subject s1 --protocol 2,1 --method none brain --method linear --seeds 2"
     changes = [part for pair in QUICK.items() for part in ("--set", "{}={}".format(*pair))]
     assert run([*command.split(), *changes, "--out", str(tmp_path / "out")]) == 0
@@ -120,7 +122,8 @@ def test_a_stopped_comparison_goes_on_to_the_same_result(learned, trainings, no_
 
 
 def test_a_comparison_lets_the_days_work_by(learned, lab, trainings, no_worker, monkeypatch):
-    train, updates = network.train_network, []
+    train = network.train_network
+    updates = []
 
     def arriving(*arguments):
         if len(trainings) == 1 and not updates:

@@ -62,7 +62,8 @@ def test_a_requeued_job_resumes_while_other_work_goes_by(twins, lab, monkeypatch
     study, local = twins
     monkeypatch.setenv("VOXELKEEP_CHECKPOINT_SECONDS", "0.5")
     study.create_model("s1", "slow", "mlp", {"epochs": 300})
-    here, job = local(), study.start_update(model="slow")
+    here = local()
+    job = study.start_update(model="slow")
     wait_for(lambda: study.jobs.get(job).curve and list(study.path.rglob("checkpoint-*")))
     slurm_id = slurm_says("squeue", "--noheader", "--format=%i")
     slurm_says("scancel", "--signal=USR2", slurm_id)  # What Slurm sends before a time limit or a pre-emption.

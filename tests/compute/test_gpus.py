@@ -13,7 +13,8 @@ def test_subjects_run_side_by_side_each_on_a_gpu_of_its_own(study, lab, tmp_path
     lab.add(study, 1)
     lab.add(study, 2, subject="s2")
     (one_by_one := Study(shutil.copytree(study.path, tmp_path / "copy"))).update(model="mlp")
-    started, start = {}, gpus.start_module
+    started = {}
+    start = gpus.start_module
 
     def noting(arguments, output, CUDA_VISIBLE_DEVICES):
         assert all(process.poll() is None for process in started.values())

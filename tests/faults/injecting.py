@@ -42,7 +42,9 @@ class Saboteur:
     """From step `at` on, a "kill" has ended the process, or a "full" disk takes nothing more."""
 
     def __init__(self, fault, at):
-        self.fault, self.at, self.steps = fault, at, 0
+        self.fault = fault
+        self.at = at
+        self.steps = 0
 
     def _is_hit(self):
         # The heartbeat's writes come when they come. The random kills cover those.

@@ -76,7 +76,8 @@ def test_a_worker_whose_job_was_taken_over_adds_no_image_to_the_pool(lab, tmp_pa
 def test_a_worker_that_wakes_after_its_files_were_cleared_cannot_record_them(learned, lab, no_worker, monkeypatch):
     lab.add(learned, 5)
     learned.start_update(model="linear")
-    sleeper, run_update = queue.claim(Store.open(learned.path)), running.run_update
+    sleeper = queue.claim(Store.open(learned.path))
+    run_update = running.run_update
 
     def then_sleep(*arguments):
         result = run_update(*arguments)
@@ -91,7 +92,8 @@ def test_a_worker_that_wakes_after_its_files_were_cleared_cannot_record_them(lea
 
 
 def test_a_job_that_keeps_killing_its_worker_is_given_up(learned, no_worker, monkeypatch):
-    job, store = learned.start_update(), Store.open(learned.path)
+    job = learned.start_update()
+    store = Store.open(learned.path)
     monkeypatch.setattr("voxelkeep.jobs.status._SILENCE", timedelta(0))
     assert [bool(queue.claim(store)) for _ in range(4)] == [True, True, True, False]
     assert "lack of memory" in learned.jobs.get(job).message
@@ -108,7 +110,8 @@ def test_a_stopped_update_resumes_from_its_checkpoint_to_the_same_weights(
 
     monkeypatch.setenv("VOXELKEEP_CHECKPOINT_SECONDS", "0")
     learned.start_update()
-    lease, epochs = queue.claim(Store.open(learned.path)), []
+    lease = queue.claim(Store.open(learned.path))
+    epochs = []
 
     def stop_after_six(tick):
         epochs.extend([tick.epoch] if tick.epoch else [])

@@ -24,9 +24,13 @@ class Life(RuleBasedStateMachine):
 
     def __init__(self, lab, folder):
         super().__init__()
-        self.lab, self.folder, self.moves = lab, folder, 0
+        self.lab = lab
+        self.folder = folder
+        self.moves = 0
         self.study = lab.study(folder / "study")
-        self.offsets, self.excluded, self.scores = {}, set(), {}
+        self.offsets = {}
+        self.excluded = set()
+        self.scores = {}
         self.trimmed = set()  # the sessions whose first trial is excluded
         self.foreign = ForeignFiles()
         self.foreign.plant_everywhere(self.study.path)
@@ -143,7 +147,8 @@ class Life(RuleBasedStateMachine):
 
     @rule()
     def reopen(self):
-        before, self.study = self.study.status(), Study(self.study.path)
+        before = self.study.status()
+        self.study = Study(self.study.path)
         assert self.study.status() == before
 
     @invariant()

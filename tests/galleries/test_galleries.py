@@ -12,6 +12,7 @@ from tests.lab import fingerprint
 from voxelkeep.errors import DamagedStudy, InputError, JobFailed
 from voxelkeep.galleries import queries
 from voxelkeep.learning import projector
+from voxelkeep.tasks.loading import Loader
 from voxelkeep.vision.clip import Clip
 from voxelkeep_app.cli.main import run
 
@@ -102,7 +103,8 @@ def test_a_gallery_is_backed_up_checked_and_removed(indexed, tmp_path):
 @pytest.fixture
 def landscapes(lab, indexed, monkeypatch):
     """The tiny CLIP knows no words, so each prompt stands for the mean of its landscape's pictures."""
-    tokens, names = torch.from_numpy(np.load(next(indexed.path.glob("galleries/vectors.*")))), sorted(lab.names)
+    tokens = torch.from_numpy(np.load(next(indexed.path.glob("galleries/vectors.*"))))
+    names = sorted(lab.names)
 
     def texts(clip, prompts):
         words = [prompt.removeprefix("An image of ") for prompt in prompts]
@@ -173,6 +175,7 @@ def test_the_diffusion_projector_is_trained_once_and_finds_images(indexed, monke
     found = indexed.search("s1", gallery="all", projector=True)
     assert figures(found)["Image seen, top-1"].estimate.low > 5 / 300
     monkeypatch.setattr(queries, "train_projector", None)
+    monkeypatch.setattr(Loader, "sessions", None)  # Nor are its training trials read again.
     trial = found.trials[5]
     alone = indexed.search("s1", gallery="all", projector=True, session=trial.session, trials=[trial.trial])
     assert tops(alone) == [tops(found)[5]]

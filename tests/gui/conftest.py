@@ -20,7 +20,8 @@ class Operator:
     """Works the window by clicks and keys."""
 
     def __init__(self, qtbot, monkeypatch):
-        self.qtbot, self._monkeypatch = qtbot, monkeypatch
+        self.qtbot = qtbot
+        self._monkeypatch = monkeypatch
         self.start()
 
     def start(self):
@@ -89,7 +90,8 @@ class Operator:
         if skip_missing:
             self.press(dialog.skip_missing, "Space")
         self.wait(lambda: dialog.ok_button.isEnabled())
-        shown, number = [picture.shown.name for picture in dialog.pictures.pictures], dialog.number.value()
+        shown = [picture.shown.name for picture in dialog.pictures.pictures]
+        number = dialog.number.value()
         self.confirm(dialog)
         self.wait(lambda: self.view.live.subject and number in self.view.live.subject.pending)
         return shown

@@ -45,7 +45,8 @@ def test_hovering_shows_every_curve_under_the_pointer(operator, learned):
 def test_trials_filter_sort_compare_and_enlarge(operator, learned):
     operator.open(learned)
     panel = operator.tab("Retrieval")
-    trials, expected = panel.trials, [e for e in learned.trials("s1") if e.session == 3 and (e.rank or 0) > 1]
+    trials = panel.trials
+    expected = [e for e in learned.trials("s1") if e.session == 3 and (e.rank or 0) > 1]
     operator.choose(trials.session, "Session 3")
     operator.choose(trials.result, "Misses")
     operator.wait(lambda: trials.count.text().startswith(f"{len(expected)} of 1,440"))

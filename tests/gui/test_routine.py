@@ -96,9 +96,11 @@ def test_dropped_files_with_unknown_columns_are_mapped_over_a_preview(operator, 
     (folder := tmp_path / "sub-07_ses-03").mkdir()
     np.save(folder / "betas.npy", lab.sessions[1].betas)
     (folder / "log.csv").write_text("\n".join(["Nr;Bild", *(f"1;{lab.names[i][:-4]}" for i in lab.sessions[1].images)]))
-    view, dropped = operator.open(study), QMimeData()
+    view = operator.open(study)
+    dropped = QMimeData()
     dropped.setUrls([QUrl.fromLocalFile(folder)])
-    action, buttons = Qt.DropAction.CopyAction, Qt.MouseButton.LeftButton
+    action = Qt.DropAction.CopyAction
+    buttons = Qt.MouseButton.LeftButton
     operator.window.dropEvent(QDropEvent(QPointF(), action, dropped, buttons, Qt.KeyboardModifier.NoModifier))
     dialog = operator.dialog()
     operator.wait(lambda: "no column is known" in dialog.problem.text())

@@ -51,7 +51,8 @@ def test_a_half_copied_session_waits_with_its_reason_and_blocks_nobody(study, la
 def test_an_inbox_that_goes_away_and_returns_imports_nothing_twice(study, lab, tmp_path):
     deliver(lab, study, "sub-s1/ses-1", 1)
     poll(study)
-    revision, away = study.revision(), (study.path / "inbox").rename(tmp_path / "away")
+    revision = study.revision()
+    away = (study.path / "inbox").rename(tmp_path / "away")
     assert poll(study) == []
     shutil.copytree(away, study.path / "inbox", copy_function=shutil.copy)
     poll(study)

@@ -67,7 +67,8 @@ def afni(path, volumes):
 
 def bdata(path, matrix, positions=None, labels=None, regions=None):
     labels = labels or {"Run": np.ones(len(matrix))}
-    voxels, width = matrix.shape[1], matrix.shape[1] + len(labels)
+    voxels = matrix.shape[1]
+    width = matrix.shape[1] + len(labels)
 
     def row(values, start=0):
         return np.r_[np.full(start, np.nan), values, np.full(width - start - len(values), np.nan)]
@@ -102,8 +103,10 @@ def _cifti(path, matrix):
 
 def writers(folder, volumes, mask):
     """By name: what writes the files, and whether they need the mask."""
-    matrix, integers = volumes[mask].T.copy(), (300 * volumes).round().astype(np.int16)
-    half, trials = matrix.shape[1] // 3, volumes.shape[3]
+    matrix = volumes[mask].T.copy()
+    integers = (300 * volumes).round().astype(np.int16)
+    half = matrix.shape[1] // 3
+    trials = volumes.shape[3]
     fortran = np.nonzero(mask.T)[::-1]
     glmsingle = {"glmbadness": volumes[..., :3] + 1, "betasmd": volumes, "R2": volumes[..., 0]}
 

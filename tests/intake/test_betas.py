@@ -151,7 +151,8 @@ def test_a_mask_is_what_lies_above_zero(study, scan, shape):
 
 def test_atlas_labels_are_chosen_by_number_or_name(study, scan):
     values = np.arange(210).reshape(5, 6, 7) % 5 - 1
-    atlas, betas = nifti(scan.folder / "rois.nii.gz", values.astype(float)), nifti(scan.folder / "b.nii", scan.volumes)
+    atlas = nifti(scan.folder / "rois.nii.gz", values.astype(float))
+    betas = nifti(scan.folder / "b.nii", scan.volumes)
     (scan.folder / "rois.mgz.ctab").write_text("0 Unknown\n1 V1v\t \n2 V1d\n3 hV4\n")
     assert [(region.name, region.voxels) for region in study.regions([atlas])] == [
         ("V1v", 42),

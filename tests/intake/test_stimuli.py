@@ -70,7 +70,8 @@ def test_nsds_file_is_read_by_its_ids_which_count_from_one(tmp_path):
 
 def test_an_unknown_or_unreadable_image_is_refused(scan, tmp_path):
     folder_of(tmp_path / "images", *scan.names[:11])
-    study, betas = Study.create(tmp_path / "study", tmp_path / "images"), npy(scan.folder / "b.npy", scan.matrix)
+    study = Study.create(tmp_path / "study", tmp_path / "images")
+    betas = npy(scan.folder / "b.npy", scan.matrix)
     before = fingerprint(study.path)
     with pytest.raises(InputError, match=f"1 of the table's 12 images are not in .*images: {scan.names[11]}"):
         study.add_session("s1", 1, betas, scan.table)
@@ -99,7 +100,8 @@ def test_a_test_image_under_another_name_is_still_a_test_image(scan, tmp_path):
 
 
 def test_an_nsd_tree_goes_in_in_one_step(scan, tmp_path):
-    root, integers = tmp_path / "nsd", (300 * scan.volumes).round().astype(np.int16)
+    root = tmp_path / "nsd"
+    integers = (300 * scan.volumes).round().astype(np.int16)
     own = root / "nsddata/ppdata/subj02"
     variants = [root / "nsddata_betas/ppdata/subj02/func1pt8mm" / name for name in ("betas_fithrf", "betas_assumehrf")]
     for folder in (*variants, own / "behav", own / "func1pt8mm/roi"):

@@ -21,7 +21,8 @@ def slow_model(study):
 
 
 def test_a_worker_process_reports_progress_and_can_be_cancelled(learned, worker_process):
-    job, seen = slow_model(learned), []
+    job = slow_model(learned)
+    seen = []
 
     def cancel_once_training(current):
         seen.append(current)

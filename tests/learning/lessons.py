@@ -16,7 +16,9 @@ class Course:
     def __init__(self, voxels=60, sessions=4, trials=200, signal=0.7):
         features, targets = synthetic_images(300, (2, 24))
         self.targets = torch.from_numpy(targets)
-        self.training, self.validation, held_out = [], [], []
+        self.training = []
+        self.validation = []
+        held_out = []
         for session in simulate_sessions(features, voxels, sessions, trials, signal):
             every = Trials(
                 z_score(torch.from_numpy(session.betas), torch.arange(trials)), torch.from_numpy(session.images)

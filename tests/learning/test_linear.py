@@ -18,7 +18,8 @@ FIXED = LinearRecipe(penalty=1, whitening=2, trust=1)
 
 @pytest.mark.parametrize("voxels", [60, 200, 700], ids=["over voxels", "first over trials", "over trials"])
 def test_session_by_session_equals_all_at_once(voxels):
-    course, products = Course(voxels), VoxelProducts()
+    course = Course(voxels)
+    products = VoxelProducts()
     for number in range(1, 5):
         stepwise = fit_linear(course.lesson(number, number), FIXED, CPU.torch, products)
     at_once = course.lesson(1, 4)
@@ -30,7 +31,8 @@ def test_session_by_session_equals_all_at_once(voxels):
 @pytest.mark.parametrize("voxels", [60, 700])
 def test_both_ways_of_solving_give_ridge_regression(voxels, monkeypatch):
     monkeypatch.setattr(ridge, "_BLOCK", 32)
-    sessions, reduced = Course(voxels).training, torch.randn(300, 5)
+    sessions = Course(voxels).training
+    reduced = torch.randn(300, 5)
     x = torch.cat([session.read_betas() for session in sessions]).double()
     y = torch.cat([reduced[session.images] for session in sessions]).double()
     expected = torch.linalg.solve(x.T @ x + 50 * torch.eye(voxels), x.T @ y)
@@ -39,7 +41,9 @@ def test_both_ways_of_solving_give_ridge_regression(voxels, monkeypatch):
 
 
 def test_the_score_is_the_log_likelihood_ratio():
-    p, v, r2 = 0.3, -1.2, torch.tensor([0.25])
+    p = 0.3
+    v = -1.2
+    r2 = torch.tensor([0.25])
     decoder = LinearDecoder((r2 * (1 - r2)).rsqrt()[None], torch.zeros(1), (r2 / (1 - r2)).sqrt()[None], r2)
     score = decoder.embed_trials(torch.tensor([[p]])) @ decoder.embed_images(torch.tensor([[[v]]])).T
     assert score.item() == pytest.approx((p * v - p**2 / 2 - 0.25 * v**2 / 2) / 0.75)
@@ -47,7 +51,8 @@ def test_the_score_is_the_log_likelihood_ratio():
 
 def test_too_few_validation_trials_choose_nothing():
     lesson = Course().lesson(1, 4)
-    few, scrambled = lesson.validation[:99], replace(lesson.validation[:99], betas=-lesson.validation.betas[:99])
+    few = lesson.validation[:99]
+    scrambled = replace(lesson.validation[:99], betas=-lesson.validation.betas[:99])
     fits = [fit_linear(replace(lesson, validation=trials), LinearRecipe(), CPU.torch) for trials in (few, scrambled)]
     assert torch.equal(*(fit.decoder.voxel_weights for fit in fits))
 

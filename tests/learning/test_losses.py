@@ -40,7 +40,8 @@ def test_afm_by_hand():
 
 
 def test_l2_by_hand_and_unlike_afm_it_minds_length():
-    old, longer = [torch.tensor([[1.0, 0.0], [0.0, 1.0]])], [torch.tensor([[3.0, 0.0], [0.0, 2.0]])]
+    old = [torch.tensor([[1.0, 0.0], [0.0, 1.0]])]
+    longer = [torch.tensor([[3.0, 0.0], [0.0, 2.0]])]
     assert (l2(old, longer).item(), afm(old, longer).item()) == ((2**2 + 1**2) / 4, 0)
 
 
@@ -55,7 +56,8 @@ def test_plop_by_hand_and_unlike_afm_it_ignores_sign():
 
     The top left and the top right share only the mean of the top row.
     """
-    old, new = [torch.tensor([[1.0, 0, 0, 0]])], [torch.tensor([[0, 7.0, 0, 0]])]
+    old = [torch.tensor([[1.0, 0, 0, 0]])]
+    new = [torch.tensor([[0, 7.0, 0, 0]])]
     assert plop(old, new).item() == pytest.approx(sqrt(2 - 2 * 0.25 / 4.5))
     assert (plop(old, [-old[0]]).item(), afm(old, [-old[0]]).item()) == (0, 4)
 
@@ -70,7 +72,8 @@ def test_soft_clip_by_hand():
 
 
 def test_mixco_by_hand():
-    mix, images = Mix(torch.tensor([1, 0]), torch.tensor([0.75, 1.0])), torch.tensor([7, 8])
+    mix = Mix(torch.tensor([1, 0]), torch.tensor([0.75, 1.0]))
+    images = torch.tensor([7, 8])
     assert mix.apply(torch.tensor([[4.0], [8.0]])).tolist() == [[5], [8]]
     over_images = 0.75 * log(1 + exp(-2)) + 0.25 * log(1 + exp(2)) + log(1 + exp(0.5))
     over_trials = 0.75 * log(1 + exp(-1)) + 0.25 * log(1 + exp(0.5)) + log(1 + exp(-0.5))

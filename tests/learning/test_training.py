@@ -61,7 +61,8 @@ def test_afm_holds_features_near_the_previous_version(course):
 
 
 def test_a_sessions_weight_scales_its_loss(course):
-    recipe, lesson = named_recipe("published-dft", "dft", SMALL | {"epochs": 1, "batch_size": 500}), course.lesson(1, 1)
+    recipe = named_recipe("published-dft", "dft", SMALL | {"epochs": 1, "batch_size": 500})
+    lesson = course.lesson(1, 1)
     losses = [
         train_network(replace(lesson, new=[replace(lesson.new[0], weight=weight)]), recipe, CPU).losses[0]
         for weight in (1.0, 1.5)
@@ -111,7 +112,8 @@ def test_bfloat16_scores_like_float32(course, name):
 @pytest.mark.parametrize("name", ["mlp", "dft"])
 def test_a_gpu_scores_like_the_cpu(course, name, monkeypatch):
     monkeypatch.delenv("VOXELKEEP_DEVICE")
-    gpu, recipe = choose_device(0), named_recipe(name, "mlp")
+    gpu = choose_device(0)
+    recipe = named_recipe(name, "mlp")
     assert gpu.name.startswith("CUDA")
     assert course.two_way(run(course, recipe, gpu)) == pytest.approx(course.two_way(run(course, recipe)), abs=0.02)
 

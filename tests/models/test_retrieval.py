@@ -73,7 +73,8 @@ def test_exported_weights_and_embeddings_reproduce_the_scores(learned, tmp_path)
 
 
 def test_the_voxel_map_shows_where_the_signal_is(lab, tmp_path):
-    study, mask = lab.study(tmp_path / "study", encoder="dft"), np.zeros((8, 5, 6), np.uint8)
+    study = lab.study(tmp_path / "study", encoder="dft")
+    mask = np.zeros((8, 5, 6), np.uint8)
     mask[1:7, :4, :5] = 1
     for number in (1, 2, 3):
         betas = lab.sessions[number].betas.copy()

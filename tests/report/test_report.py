@@ -17,7 +17,9 @@ AWKWARD = ["<script>alert(1)</script>", "=1+1", "#set page(fill: red)", "$x^2$",
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.text, self.tags, self.sources = "", set(), []
+        self.text = ""
+        self.tags = set()
+        self.sources = []
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -40,7 +42,8 @@ def table(path):
 def test_html_and_pdf_hold_the_same_report(learned, tmp_path):
     for suffix in ("html", "pdf"):
         learned.report("s1", 4, tmp_path / f"r.{suffix}")
-    page, best = Page(tmp_path / "r.html"), learned.status().subject("s1").best
+    page = Page(tmp_path / "r.html")
+    best = learned.status().subject("s1").best
     assert len(page.sources) > 20 and all(source.startswith("data:image/") for source in page.sources)
     order = [
         "Verdict",

@@ -18,7 +18,8 @@ def ranks(values, candidates, images=None):
 
 @given(st.lists(st.integers(0, 4), min_size=2, max_size=9), st.data())
 def test_n_way_accuracy_equals_brute_force_with_ties_as_misses(scores, data):
-    pool, top = data.draw(st.integers(2, len(scores))), data.draw(st.integers(1, 5))
+    pool = data.draw(st.integers(2, len(scores)))
+    top = data.draw(st.integers(1, 5))
     draws = list(combinations(scores[1:], pool - 1))
     expected = np.mean([sum(rival >= scores[0] for rival in draw) < top for draw in draws])
     found = brain_to_image(torch.tensor([scores]).float(), torch.tensor([0]))
@@ -26,7 +27,8 @@ def test_n_way_accuracy_equals_brute_force_with_ties_as_misses(scores, data):
 
 
 def test_the_two_directions_differ_on_an_asymmetric_matrix():
-    scores, shown = torch.tensor([[1.0, 0, 0], [2, 3, 0], [4, 5, 6]]), torch.arange(3)
+    scores = torch.tensor([[1.0, 0, 0], [2, 3, 0], [4, 5, 6]])
+    shown = torch.arange(3)
     assert brain_to_image(scores, shown).rank.tolist() == [1, 1, 1]
     assert image_to_brain(scores, shown).rank.tolist() == [3, 2, 1]
 
@@ -50,7 +52,8 @@ def test_a_score_states_its_real_pool_and_is_none_without_trials():
 
 
 def test_intervals_resample_images_so_repeats_do_not_narrow_them():
-    values, images = np.arange(30) % 2 * 1.0, np.arange(30)
+    values = np.arange(30) % 2 * 1.0
+    images = np.arange(30)
     assert estimate(values.repeat(5), images.repeat(5)) == estimate(values, images)
 
 

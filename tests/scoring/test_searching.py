@@ -13,14 +13,16 @@ from voxelkeep.vision.pixels import pixel_likeness
 def test_chunked_search_is_exact(rows, count, monkeypatch):
     monkeypatch.setattr(module, "_ROWS_ON_A_CPU", 64)
     torch.manual_seed(0)
-    queries, gallery = torch.randn(7, 12), torch.randn(rows, 12)
+    queries = torch.randn(7, 12)
+    gallery = torch.randn(rows, 12)
     assert torch.equal(
         module.nearest(queries, gallery, count)[1], (queries @ gallery.T).argsort(descending=True)[:, :count]
     )
 
 
 def test_always_naming_the_commonest_class_is_at_chance():
-    scores, truth = torch.tensor([[6.0, 5, 4, 3, 2, 1]] * 10), torch.tensor([0] * 7 + [1, 1, 5])
+    scores = torch.tensor([[6.0, 5, 4, 3, 2, 1]] * 10)
+    truth = torch.tensor([0] * 7 + [1, 1, 5])
     found = {
         name: (value.value, chance) for name, (value, chance) in class_scores(scores, truth, torch.arange(10)).items()
     }

@@ -63,7 +63,9 @@ def test_a_held_session_is_learned_once_accepted_or_replaced(learned, lab):
 
 def test_voxels_missing_in_one_session_are_counted_and_survived(learned, lab):
     betas = lab.sessions[5].betas.copy()
-    betas[:, :7], betas[3, 50], betas[9] = np.nan, np.inf, np.nan
+    betas[:, :7] = np.nan
+    betas[3, 50] = np.inf
+    betas[9] = np.nan
     session = lab.add(learned, 5, betas=betas)
     assert (session.voxels, session.quality.missing_voxels, session.used_trials) == (120, 7, 359)
     learned.update()
@@ -72,7 +74,8 @@ def test_voxels_missing_in_one_session_are_counted_and_survived(learned, lab):
 
 
 def test_a_run_with_motion_is_shown_and_can_be_excluded(study, lab, tmp_path):
-    betas, confounds = lab.sessions[1].betas.copy(), [tmp_path / f"run-{run}_confounds.tsv" for run in range(1, 7)]
+    betas = lab.sessions[1].betas.copy()
+    confounds = [tmp_path / f"run-{run}_confounds.tsv" for run in range(1, 7)]
     betas[120:145] *= 30
     for run, path in enumerate(confounds, 1):
         path.write_text(f"csf\tframewise_displacement\n1\tn/a\n1\t0.1\n1\t{2.9 if run == 3 else 0.1}\n")
@@ -81,7 +84,8 @@ def test_a_run_with_motion_is_shown_and_can_be_excluded(study, lab, tmp_path):
     assert "25 in run 3" in session.flags[0].message and session.imported.motion[3] == pytest.approx((1.5, 2.9))
 
     study.exclude("s1", 1, "head motion", runs=[3], trials=[1])
-    session, kept = study.session("s1", 1), np.r_[1:120, 180:360]
+    session = study.session("s1", 1)
+    kept = np.r_[1:120, 180:360]
     assert (session.state, session.used_trials, str(session.scan_date)) == ("waiting", 299, "2025-02-03")
     assert session.response_accuracy == pytest.approx(lab.sessions[1].correct[kept].mean())
     assert np.array_equal(exported(study)["betas"], betas[kept])

@@ -65,7 +65,8 @@ def test_exclusions_follow_their_runs_when_another_run_changes(curated, lab, tmp
     [([*range(60), *range(120, 360)], "have no run 2"), ([*range(190), *range(191, 360)], "run 4 has other trials")],
 )
 def test_exclusions_that_do_not_fit_are_asked_about(curated, lab, tmp_path, rows, words):
-    before, (betas, table) = curated.status(), files(lab, tmp_path, rows)
+    before = curated.status()
+    (betas, table) = files(lab, tmp_path, rows)
     with pytest.raises(InputError, match=f"had excluded run 2 and trial 200 .*{words}.*--exclusions keep"):
         curated.add_session("s1", 1, betas, table, replace=True)
     assert curated.status() == before

@@ -25,7 +25,8 @@ def test_every_released_format_opens_whole(archive, tmp_path):
 
 
 def test_an_older_study_is_backed_up_then_migrated_and_a_newer_one_refused(learned, tmp_path, monkeypatch):
-    before, today = learned.status(), database.FORMAT
+    before = learned.status()
+    today = database.FORMAT
     with monkeypatch.context() as patch:
         for name, value in future_format(tmp_path / "migrations").items():
             patch.setattr(database, name, value)

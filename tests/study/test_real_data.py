@@ -11,7 +11,8 @@ from voxelkeep_app.cli.main import run
 
 
 def test_nsd_sessions_go_in_one_at_a_time_from_the_command_line(data, tmp_path, capsys):
-    nsd, study = data / "nsd", tmp_path / "study"
+    nsd = data / "nsd"
+    study = tmp_path / "study"
 
     def voxelkeep(*arguments, code=0):
         capsys.readouterr()

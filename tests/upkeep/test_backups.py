@@ -99,7 +99,8 @@ def test_a_damaged_database_never_takes_a_good_backups_place(learned, tmp_path, 
 
 def test_an_archive_that_the_drive_garbles_never_takes_a_good_backups_place(learned, tmp_path, monkeypatch):
     learned.backup(tmp_path / "backups/nightly.zip")
-    before, write_member = fingerprint(tmp_path / "backups"), zipfile.ZipFile.write
+    before = fingerprint(tmp_path / "backups")
+    write_member = zipfile.ZipFile.write
 
     def garbling(archive, path, name, *compression):
         if "sessions/3." in name:
@@ -114,7 +115,8 @@ def test_an_archive_that_the_drive_garbles_never_takes_a_good_backups_place(lear
 
 def test_with_a_lost_file_the_rest_is_saved_and_both_commands_say_what_is_missing(learned, lab, tmp_path, capsys):
     spoil(learned, "subjects/1/sessions/2.*")
-    archive, folder = str(tmp_path / "backup.zip"), str(tmp_path / "restored")
+    archive = str(tmp_path / "backup.zip")
+    folder = str(tmp_path / "restored")
     for arguments in (["backup", str(learned.path), "--out", archive], ["restore", archive, folder]):
         assert run(arguments) == 1
         printed = capsys.readouterr().out

@@ -17,7 +17,8 @@ def contents(study):
 def test_no_command_writes_to_it_and_each_names_the_cure(learned, lab, capsys, table):
     lab.add(learned, 5)
     zero_a_page(learned, table)
-    before, where = contents(learned), ["--subject", "s1", "--session", "1"]
+    before = contents(learned)
+    where = ["--subject", "s1", "--session", "1"]
     for command, *options in (
         ["update"],
         ["add", "--subject", "s1", "--session", "6", "--betas", lab.betas(6), "--trials", lab.table(6)],

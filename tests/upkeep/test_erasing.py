@@ -30,7 +30,8 @@ def look(study):
 
 
 def test_a_removed_subject_leaves_nothing_behind(learned, lab):
-    before, name = learned.status(), "withdrawn77"
+    before = learned.status()
+    name = "withdrawn77"
     (place := learned.path / f"inbox/sub-{name}/ses-1").mkdir(parents=True)
     for path in (lab.betas(5), lab.table(5)):
         shutil.copy(path, place)

@@ -71,7 +71,8 @@ def test_an_older_database_that_is_put_back_costs_no_file(learned, lab, tmp_path
     learned.add_gallery("all", lab.images)
     learned.update()
     newer = shutil.copy(learned.path / "study.sqlite", tmp_path / "newer")
-    files, status = files_of(learned), learned.status()
+    files = files_of(learned)
+    status = learned.status()
 
     shutil.copy(older, learned.path / "study.sqlite")
     study = Study(learned.path)

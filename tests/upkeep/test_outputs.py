@@ -120,7 +120,8 @@ def test_a_draft_is_cleared_only_once_nobody_works_on_it(tmp_path, monkeypatch):
     dead = ours.with_name(ours.name.replace(f"-{os.getpid()}-", "-4194305-"))
     with monkeypatch.context() as patch:
         patch.setattr(drafts.socket, "gethostname", lambda: "elsewhere")
-        recent, stale = drafts.new_draft_path(tmp_path), drafts.new_draft_path(tmp_path)
+        recent = drafts.new_draft_path(tmp_path)
+        stale = drafts.new_draft_path(tmp_path)
     similar = tmp_path / "voxelkeep-unfinished-thesis"
     for folder in (ours, dead, recent, stale, similar):
         write(folder / "file")

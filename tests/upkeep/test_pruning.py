@@ -15,7 +15,8 @@ from voxelkeep.upkeep import pruning
 
 def test_pruning_keeps_scores_curves_and_old_reports(learned, tmp_path):
     learned.activate("s1", "mlp", 2)
-    curves, use = learned.curves("s1")[0].matrix, learned.disk_use()
+    curves = learned.curves("s1")[0].matrix
+    use = learned.disk_use()
     freed = learned.prune(keep=1)
     assert freed == use["weights"] - learned.disk_use()["weights"] > 0
     assert [version.pruned for version in model(learned, "mlp").versions] == [True, False, True, False]

@@ -104,7 +104,8 @@ def test_someone_elses_study_touches_nothing_outside_its_folder(learned, lab, tm
     learned.start_update()
     sql(learned, "UPDATE session SET path = '../outside/sub-x/ses-1/betas5.npy' WHERE id = 1")
     (learned.path / "targets/link").symlink_to(outside)
-    before, received = fingerprint(outside), Study(shutil.copytree(learned.path, tmp_path / "received", symlinks=True))
+    before = fingerprint(outside)
+    received = Study(shutil.copytree(learned.path, tmp_path / "received", symlinks=True))
     work(Store.open(received.path))
     assert received.jobs.get(job).state == "cancelled" and fingerprint(outside) == before
     with pytest.raises(InputError, match="another copy"):

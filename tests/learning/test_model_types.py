@@ -1,0 +1,32 @@
+import inspect
+from importlib import import_module
+from pkgutil import resolve_name
+
+import pytest
+from pydantic import TypeAdapter
+
+from voxelkeep.errors import InputError
+from voxelkeep.recipes import MODEL_TYPES, PROTECTIONS, RECIPES, AnyRecipe, named_recipe
+
+
+@pytest.mark.parametrize("name", MODEL_TYPES)
+def test_a_listed_decoder_can_learn_and_be_restored(name):
+    module = import_module(MODEL_TYPES[name].module)
+    assert list(inspect.signature(module.learn).parameters) == ["step", "progress"]
+    assert list(inspect.signature(module.restore).parameters) == ["recipe", "weights", "voxels", "target_shape"]
+
+
+@pytest.mark.parametrize("name", PROTECTIONS)
+def test_a_listed_protection_compares_old_with_new(name):
+    assert len(inspect.signature(resolve_name(PROTECTIONS[name].distance)).parameters) == 2
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_in_another_record_keeps_all_its_settings(name):
+    field = TypeAdapter(AnyRecipe)
+    assert field.validate_json(field.dump_json(RECIPES[name])) == RECIPES[name]
+
+
+def test_an_unknown_encoder_is_refused_with_the_choices():
+    with pytest.raises(InputError, match="'cnn' is none of linear, mlp, dft"):
+        named_recipe("mlp", "mlp", {"encoder": "cnn"})
