@@ -103,3 +103,10 @@ def test_the_python_example_runs(lab, tmp_path, monkeypatch):
         for example in examples(page, "python"):
             exec(example, {})
     assert (tmp_path / "session1.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_files_that_the_architecture_names_are_there():
+    text = (_ROOT / "docs/architecture.md").read_text("utf-8")
+    paths = re.findall(r"`(\w+/[\w/.]*)`", text)
+    assert paths
+    assert [path for path in paths if not ((_ROOT / path).exists() or (_ROOT / "core/voxelkeep" / path).exists())] == []
