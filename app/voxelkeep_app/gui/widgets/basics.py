@@ -3,7 +3,7 @@
 import html
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from PySide6.QtCore import QByteArray, QSettings, QSignalBlocker, Qt
 from PySide6.QtGui import QIcon
@@ -26,29 +26,41 @@ from PySide6.QtWidgets import (
 from voxelkeep_app.gui.theme import TONES
 from voxelkeep_resources import icon_font_file
 
-STRETCH = None
+STRETCH = None  # in a row or column, empty space that takes up the spare room
+# What a row or column holds. In a pair, the number is the part's share of the spare room.
 Part = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
 
 
+class Sign(NamedTuple):
+    """The arguments of `icon`, for an icon that stands for a state."""
+
+    name: str
+    tone: str
+
+
 def label(text: str = "", role: str = "", wrap: bool = True) -> QLabel:
+    """Makes a label of plain text. The theme styles it by its `role`."""
     widget = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
     widget.setProperty("role", role)
     return widget
 
 
 def show_text(widget: QLabel, text: str) -> None:
-    """Hides the label while it has nothing to say."""
+    """Sets a label's text, and hides the label while it has nothing to say."""
     widget.setText(text)
     widget.setVisible(bool(text))
 
 
 def tooltip(text: str) -> str:
-    return f"<div style='white-space:pre-wrap'>{html.escape(text)}</div>" if text else ""
+    """Escapes text for a tooltip, where Qt would otherwise read it as markup. Line breaks are kept."""
+    if not text:
+        return ""
+    return f"<div style='white-space:pre-wrap'>{html.escape(text)}</div>"
 
 
 @cache
 def _icon_font() -> Any:
-    """One of QtAwesome's fonts. Loading all of them would delay the window."""
+    """Loads one of QtAwesome's fonts. Loading all of them would delay the window."""
     from qtawesome.iconic_font import IconicFont
 
     return IconicFont(("mdi6", icon_font_file(".ttf").name, icon_font_file(".json").name))
@@ -56,11 +68,13 @@ def _icon_font() -> Any:
 
 @cache
 def icon(name: str, tone: str = "muted") -> QIcon:
-    made: QIcon = _icon_font().icon(f"mdi6.{name}", color=TONES[tone])
-    return made
+    """Gives the Material Design icon of that name, in one of the theme's tones."""
+    coloured_icon: QIcon = _icon_font().icon(f"mdi6.{name}", color=TONES[tone])
+    return coloured_icon
 
 
 def button(text: str, clicked: Callable[[], Any], role: str = "") -> QPushButton:
+    """Makes a button that calls `clicked` with no arguments. The theme styles it by its `role`."""
     widget = QPushButton(text, autoDefault=False)
     widget.setProperty("role", role)
     widget.clicked.connect(lambda: clicked())
@@ -79,16 +93,21 @@ def _fill(layout: QBoxLayout, parts: Iterable[Part]) -> None:
 
 
 def row(*parts: Part) -> QHBoxLayout:
-    _fill(layout := QHBoxLayout(), parts)
+    """Lays out parts from left to right."""
+    layout = QHBoxLayout()
+    _fill(layout, parts)
     return layout
 
 
 def column(*parts: Part) -> QVBoxLayout:
-    _fill(layout := QVBoxLayout(), parts)
+    """Lays out parts from top to bottom."""
+    layout = QVBoxLayout()
+    _fill(layout, parts)
     return layout
 
 
 def holding(layout: QLayout, margin: int = 0) -> QWidget:
+    """Wraps a layout in a widget, with `margin` pixels on every side."""
     layout.setContentsMargins(margin, margin, margin, margin)
     widget = QWidget()
     widget.setLayout(layout)
@@ -96,33 +115,37 @@ def holding(layout: QLayout, margin: int = 0) -> QWidget:
 
 
 def scrolling(layout: QLayout) -> QScrollArea:
+    """Wraps a layout in an area that scrolls when the layout does not fit."""
     area = QScrollArea(widgetResizable=True)
     area.setWidget(holding(layout, 2))
     return area
 
 
 class SideBySide(QSplitter):
-    """Its position is remembered under `name`."""
+    """Two widgets with a divider that can be dragged. Its position is remembered under `name`."""
 
     def __init__(self, name: str, left: QWidget, right: QWidget, widths: list[int]) -> None:
         super().__init__(Qt.Orientation.Horizontal, childrenCollapsible=False)
-        self._key, self._widths = f"layout/{name}", widths
+        self._settings_key = f"layout/{name}"
+        self._default_widths = widths
         self.addWidget(left)
         self.addWidget(right)
         self.reset()
-        if isinstance(state := QSettings().value(self._key), QByteArray):
-            self.restoreState(state)
+        saved_state = QSettings().value(self._settings_key)
+        if isinstance(saved_state, QByteArray):
+            self.restoreState(saved_state)
         self.splitterMoved.connect(self._remember)
 
     def reset(self) -> None:
-        self.setSizes(self._widths)
+        """Puts the divider back in its default position."""
+        self.setSizes(self._default_widths)
 
     def _remember(self) -> None:
-        QSettings().setValue(self._key, self.saveState())
+        QSettings().setValue(self._settings_key, self.saveState())
 
 
 class Placeholder(QStackedWidget):
-    """Says what to do until there is something to show."""
+    """A text that says what to do, and gives way to the content once there is something to show."""
 
     def __init__(self, text: str, content: QWidget | None = None) -> None:
         super().__init__()
@@ -133,10 +156,13 @@ class Placeholder(QStackedWidget):
             self.addWidget(content)
 
     def show_content(self, shown: bool) -> None:
-        self.setCurrentIndex(int(shown))
+        """Switches to the content, or back to the text."""
+        self.setCurrentIndex(1 if shown else 0)
 
 
 class Card(QFrame):
+    """A framed column of parts."""
+
     def __init__(self, *parts: Part) -> None:
         super().__init__()
         self.setProperty("role", "card")
@@ -157,22 +183,32 @@ class Choice(QComboBox):
 
     @property
     def value(self) -> Any:
-        return self._options[self.currentIndex()][1] if self._options else None
+        """The value of the selected option, or None if there are no options."""
+        if not self._options:
+            return None
+        _, value = self._options[self.currentIndex()]
+        return value
 
     def offer(self, options: Sequence[tuple[str, Any]]) -> None:
-        if list(options) != self._options:
-            before = self.value if self._options else object()
-            with QSignalBlocker(self):
-                self._options = list(options)
-                self.clear()
-                self.addItems([text for text, _ in options])
-                self.select(before)
+        """Replaces the options, each a text and its value, without signalling a change."""
+        if list(options) == self._options:
+            return
+        # None can be an option's value, so it cannot stand for "nothing was selected".
+        selected_before = self.value if self._options else object()
+        with QSignalBlocker(self):
+            self._options = list(options)
+            self.clear()
+            self.addItems([text for text, _ in options])
+            self.select(selected_before)
 
     def select(self, value: Any) -> None:
-        self.setCurrentIndex(next((place for place, (_, known) in enumerate(self._options) if known == value), 0))
+        """Selects the option that has `value`, or else the first."""
+        values = [option_value for _, option_value in self._options]
+        self.setCurrentIndex(values.index(value) if value in values else 0)
 
 
 def show_message(parent: QWidget, title: str, text: str, details: str = "") -> None:
+    """Opens a warning box, and returns without waiting for it to be closed."""
     box = QMessageBox(QMessageBox.Icon.Warning, title, text, QMessageBox.StandardButton.Ok, parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.setDetailedText(details)

@@ -14,20 +14,32 @@ from voxelkeep_app.gui.widgets.basics import Card, column, icon, label, row, sho
 from voxelkeep_app.gui.widgets.turns import in_turn
 
 if TYPE_CHECKING:
-    from voxelkeep_app.gui.widgets.plot import Plot
+    from voxelkeep_app.gui.widgets.plot import LegendEntry, Plot
 
 _SHORT_LEGEND = 36  # characters that fit beside the title
+_LONGEST_ENTRY = 32  # characters
+
+
+def _entry_markup(entry: "LegendEntry") -> str:
+    """Writes an entry of the legend as HTML, in its colour and with no space at which a line could break."""
+    text = html.escape(entry.text[:_LONGEST_ENTRY]).replace(" ", "&nbsp;")
+    return f"<span style='color:{entry.colour}'>{text}</span>"
 
 
 class ChartCard(Card):
+    """A card for one chart. A short legend goes beside the title, and a long one under the plot."""
+
     def __init__(self, live: LiveStudy) -> None:
-        self.title, self.caption, self.legend = label(role="heading"), label(role="muted"), QLabel()
+        self.title = label(role="heading")
+        self.caption = label(role="muted")
+        self.legend = QLabel()
         self.long_legend = QLabel(wordWrap=True)
         self.long_legend.hide()
-        self.export_button, self._slot = QToolButton(autoRaise=True), column()
-        super().__init__(
-            row((self.title, 1), self.legend, self.export_button), (self._slot, 1), self.long_legend, self.caption
-        )
+        self.export_button = QToolButton(autoRaise=True)
+        self._plot_slot = column()
+        header = row((self.title, 1), self.legend, self.export_button)
+        super().__init__(header, (self._plot_slot, 1), self.long_legend, self.caption)
+
         self._live = live
         self.chart: Chart | None = None
         self.export_button.setIcon(icon("tray-arrow-down"))
@@ -36,40 +48,43 @@ class ChartCard(Card):
 
     @cached_property
     def plot(self) -> "Plot":
-        """Made when first needed, so that the window opens without waiting for pyqtgraph."""
+        """The plot. It is made when first needed, so that the window opens without waiting for pyqtgraph."""
         from voxelkeep_app.gui.widgets.plot import Plot
 
-        self._slot.addWidget(plot := Plot())
+        plot = Plot()
+        self._plot_slot.addWidget(plot)
         plot.recoloured.connect(self._draw_in_turn)
         plot.session_clicked.connect(self._live.session_chosen)
         return plot
 
     def show_chart(self, chart: Chart) -> None:
-        if chart != self.chart:
-            self.chart = chart
-            self.title.setText(chart.title)
-            self.caption.setText(chart.when_empty if chart.is_empty else chart.caption)
-            self.export_button.setAccessibleName(f"Export {chart.title}")
-            self.export_button.setEnabled(not chart.is_empty)
-            self._draw_in_turn()
+        """Shows a chart's title and caption at once, and draws it in a later turn of the event loop."""
+        if chart == self.chart:
+            return
+        self.chart = chart
+        self.title.setText(chart.title)
+        self.caption.setText(chart.when_empty if chart.is_empty else chart.caption)
+        self.export_button.setAccessibleName(f"Export {chart.title}")
+        self.export_button.setEnabled(not chart.is_empty)
+        self._draw_in_turn()
 
     def _draw_in_turn(self) -> None:
         in_turn(self, self._draw)
 
     def _draw(self) -> None:
-        if self.chart:
-            self.plot.setAccessibleName(self.chart.title)
-            entries = self.plot.draw(self.chart)
-            legend = " &nbsp; ".join(
-                f"<span style='color:{colour}'>{html.escape(text[:32]).replace(' ', '&nbsp;')}</span>"
-                for colour, text in entries
-            )
-            is_long = sum(len(text) for _, text in entries) > _SHORT_LEGEND
-            self.legend.setText("" if is_long else legend)
-            show_text(self.long_legend, legend if is_long else "")
+        if self.chart is None:
+            return
+        self.plot.setAccessibleName(self.chart.title)
+        entries = self.plot.draw(self.chart)
+        legend = " &nbsp; ".join(_entry_markup(entry) for entry in entries)
+        is_long = sum(len(entry.text) for entry in entries) > _SHORT_LEGEND
+        self.legend.setText("" if is_long else legend)
+        show_text(self.long_legend, legend if is_long else "")
 
     def _export(self) -> None:
-        chart, study = self.chart, self._live.study
-        stem = re.sub(r"\W+", "_", chart.title.lower()) if chart else ""
-        if chart and (out := paths.ask_to_save(self, "Export the chart", stem, (".png", ".svg", ".csv"))):
-            self._live.act(lambda: study.export_chart(chart, out))
+        chart = self.chart
+        if chart is None:
+            return
+        stem = re.sub(r"\W+", "_", chart.title.lower())
+        if out := paths.ask_to_save(self, "Export the chart", stem, (".png", ".svg", ".csv")):
+            self._live.act(lambda: self._live.study.export_chart(chart, out))

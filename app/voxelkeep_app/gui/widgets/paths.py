@@ -10,13 +10,15 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit, QMessageBox, QWidget
 from voxelkeep_app.gui.widgets.basics import button, row, tooltip
 
 Kind = Literal["folder", "file", "files"]
+_NAMES_IN_TOOLTIP = 30
 
 
 def _last_folder() -> Path:
     return Path(str(QSettings().value("last_folder", Path.home())))
 
 
-def _remembered(names: Sequence[str]) -> list[Path]:
+def _take_chosen(names: Sequence[str]) -> list[Path]:
+    """Turns a file dialog's answer into paths, and remembers their folder for the next dialog."""
     paths = [Path(name) for name in names if name]
     if paths:
         QSettings().setValue("last_folder", str(paths[0].parent))
@@ -24,12 +26,16 @@ def _remembered(names: Sequence[str]) -> list[Path]:
 
 
 def ask_to_open(parent: QWidget, title: str, kind: Kind) -> list[Path]:
+    """Asks for a folder, a file or several files. The list is empty if the user cancels."""
     start = str(_last_folder())
     if kind == "folder":
-        return _remembered([QFileDialog.getExistingDirectory(parent, title, start)])
+        name = QFileDialog.getExistingDirectory(parent, title, start)
+        return _take_chosen([name])
     if kind == "file":
-        return _remembered(QFileDialog.getOpenFileName(parent, title, start)[:1])
-    return _remembered(QFileDialog.getOpenFileNames(parent, title, start)[0])
+        name, _ = QFileDialog.getOpenFileName(parent, title, start)
+        return _take_chosen([name])
+    names, _ = QFileDialog.getOpenFileNames(parent, title, start)
+    return _take_chosen(names)
 
 
 def _may_replace(parent: QWidget, path: Path) -> bool:
@@ -42,28 +48,36 @@ def _may_replace(parent: QWidget, path: Path) -> bool:
 
 
 def ask_to_save(parent: QWidget, title: str, stem: str, suffixes: Sequence[str]) -> Path | None:
-    filters = {f"{suffix[1:].upper()} (*{suffix})": suffix for suffix in suffixes}
-    name, chosen = QFileDialog.getSaveFileName(parent, title, str(_last_folder() / stem), ";;".join(filters))
+    """Asks where to save a file, and sees that its name ends in one of `suffixes`. Gives None if the user cancels."""
+    suffix_by_filter = {f"{suffix[1:].upper()} (*{suffix})": suffix for suffix in suffixes}
+    suggestion = str(_last_folder() / stem)
+    name, chosen_filter = QFileDialog.getSaveFileName(parent, title, suggestion, ";;".join(suffix_by_filter))
     if name and not name.casefold().endswith(tuple(suffixes)):
-        name += filters.get(chosen, suffixes[0])
+        name += suffix_by_filter.get(chosen_filter, suffixes[0])
         if Path(name).exists() and not _may_replace(parent, Path(name)):  # The dialog asked about another name.
             return None
-    return next(iter(_remembered([name])), None)
+    paths = _take_chosen([name])
+    return paths[0] if paths else None
 
 
 class PathField(QWidget):
+    """A line in which to type a path, with a button that opens a file dialog."""
+
     changed = Signal()
 
     def __init__(self, name: str, kind: Kind, hint: str = "") -> None:
         super().__init__()
-        self._name, self._kind = name, kind
-        self._several: list[Path] = []
+        self._name = name
+        self._kind = kind
+        self._several: list[Path] = []  # filled only for two or more paths, which the line then sums up
+
         self.line = QLineEdit(placeholderText=hint)
         self.line.setAccessibleName(name)
-        self.line.textEdited.connect(self._typed)
+        self.line.textEdited.connect(self._forget_several)
         self.line.textChanged.connect(lambda _: self.changed.emit())
         browse = button("Choose…", self._browse)
         browse.setAccessibleName(f"Choose {name}")
+
         layout = row((self.line, 1), browse)
         layout.setContentsMargins(0, 0, 0, 0)
         self.setLayout(layout)
@@ -71,21 +85,29 @@ class PathField(QWidget):
 
     @property
     def paths(self) -> list[Path]:
+        """All that was chosen or typed."""
+        if self._several:
+            return self._several
         text = self.line.text().strip()
-        return self._several or ([Path(text).expanduser()] if text else [])
+        return [Path(text).expanduser()] if text else []
 
     @property
     def path(self) -> Path | None:
-        return next(iter(self.paths), None)
+        """The first path, if there is one."""
+        paths = self.paths
+        return paths[0] if paths else None
 
     def set_paths(self, paths: Sequence[Path]) -> None:
+        """Shows one path in full, or several by their count and their first and last names."""
         self._several = list(paths) if len(paths) > 1 else []
-        self.line.setToolTip(tooltip("\n".join(path.name for path in paths[:30])))
-        self.line.setText(
-            f"{len(paths)} files: {paths[0].name} … {paths[-1].name}" if self._several else "".join(map(str, paths))
-        )
+        names = [path.name for path in paths[:_NAMES_IN_TOOLTIP]]
+        self.line.setToolTip(tooltip("\n".join(names)))
+        if self._several:
+            self.line.setText(f"{len(paths)} files: {paths[0].name} … {paths[-1].name}")
+        else:
+            self.line.setText(str(paths[0]) if paths else "")
 
-    def _typed(self) -> None:
+    def _forget_several(self) -> None:
         self._several = []
 
     def _browse(self) -> None:

@@ -10,9 +10,13 @@ from PySide6.QtWidgets import QAbstractButton, QDialog, QGridLayout, QSizePolicy
 from voxelkeep_app.gui.theme import TONES
 from voxelkeep_app.gui.widgets.basics import column, tooltip
 
+_MARGIN = 4  # pixels around a picture, which leave room for its frame
+
 
 @dataclass(frozen=True)
 class Shown:
+    """A picture to show, and the two lines of text under it."""
+
     jpeg: bytes | None
     name: str
     caption: str
@@ -20,16 +24,23 @@ class Shown:
 
     @staticmethod
     def retrieved(jpeg: bytes | None, name: str, place: int, score: float, is_right: bool) -> "Shown":
-        return Shown(jpeg, name, f"{'✓ ' * is_right}#{place}  {score:.2f}", "good" if is_right else None)
+        """Captions a retrieved picture with its place and score. The right one gets a tick and a frame."""
+        caption = f"#{place}  {score:.2f}"
+        if is_right:
+            return Shown(jpeg, name, f"✓ {caption}", tone="good")
+        return Shown(jpeg, name, caption)
 
 
 def pixmap(jpeg: bytes | None) -> QPixmap:
+    """Decodes a JPEG. Without one, the pixmap is empty."""
     picture = QPixmap()
     picture.loadFromData(jpeg or b"")
     return picture
 
 
 class Picture(QAbstractButton):
+    """A picture above its caption and name, at most `largest` pixels wide."""
+
     def __init__(self, largest: int = 220) -> None:
         super().__init__()
         self.shown = Shown(None, "", "")
@@ -44,35 +55,46 @@ class Picture(QAbstractButton):
         return QSize(110, 140)
 
     def show_picture(self, shown: Shown) -> None:
-        self.shown, self._pixmap = shown, pixmap(shown.jpeg)
+        self.shown = shown
+        self._pixmap = pixmap(shown.jpeg)
         self.setToolTip(tooltip(shown.name))
         self.setAccessibleName(f"{shown.caption}: {shown.name}")
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        line = self.fontMetrics().height()
-        side = min(self.width(), self.height() - 2 * line) - 8
+        """Paints the picture in the middle of the largest square that leaves room for two lines of text."""
+        line_height = self.fontMetrics().height()
+        side = min(self.width(), self.height() - 2 * line_height) - 2 * _MARGIN
         size = self._pixmap.size().scaled(side, side, Qt.AspectRatioMode.KeepAspectRatio)
-        frame = QRectF((self.width() - size.width()) / 2, 4 + (side - size.height()) / 2, size.width(), size.height())
+        left = (self.width() - size.width()) / 2
+        top = _MARGIN + (side - size.height()) / 2
+        frame = QRectF(left, top, size.width(), size.height())
+
         with QPainter(self) as painter:
             painter.setRenderHints(QPainter.RenderHint.SmoothPixmapTransform | QPainter.RenderHint.Antialiasing)
             painter.drawPixmap(frame, self._pixmap, QRectF(self._pixmap.rect()))
             if self.shown.tone or self.hasFocus():
-                painter.setPen(QPen(QColor(TONES[self.shown.tone or "muted"]), 4))
+                frame_colour = QColor(TONES[self.shown.tone or "muted"])
+                painter.setPen(QPen(frame_colour, 4))
                 painter.drawRoundedRect(frame.adjusted(-2, -2, 2, 2), 3, 3)
-            lines = ((self.shown.caption, self.palette().text()), (self.shown.name, self.palette().placeholderText()))
-            for place, (text, brush) in enumerate(lines):
-                painter.setPen(brush.color())
-                short = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, self.width())
-                painter.drawText(
-                    QRectF(0, side + 8 + place * line, self.width(), line), Qt.AlignmentFlag.AlignCenter, short
-                )
+
+            text_top = side + 2 * _MARGIN
+            self._paint_line(painter, self.shown.caption, self.palette().text().color(), text_top)
+            self._paint_line(painter, self.shown.name, self.palette().placeholderText().color(), text_top + line_height)
+
+    def _paint_line(self, painter: QPainter, text: str, colour: QColor, top: int) -> None:
+        """Paints a centred line of text, with its middle left out if it is too long."""
+        painter.setPen(colour)
+        shortened = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, self.width())
+        area = QRectF(0, top, self.width(), self.fontMetrics().height())
+        painter.drawText(area, Qt.AlignmentFlag.AlignCenter, shortened)
 
     def _enlarge(self) -> None:
-        dialog, large = QDialog(self), Picture(1200)
+        dialog = QDialog(self)
+        large = Picture(largest=1200)
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         dialog.setWindowTitle(self.shown.name)
-        large.clicked.disconnect()
+        large.clicked.disconnect()  # A click on the large picture closes it instead.
         large.clicked.connect(dialog.accept)
         large.show_picture(self.shown)
         dialog.setLayout(column(large))
@@ -81,22 +103,28 @@ class Picture(QAbstractButton):
 
 
 class Strip(QWidget):
+    """Pictures in rows of `columns`, each at most `largest` pixels wide."""
+
     def __init__(self, columns: int, largest: int = 300) -> None:
         super().__init__()
         self.pictures: list[Picture] = []
-        self._columns, self._largest = columns, largest
+        self._columns = columns
+        self._largest = largest
         self._grid = QGridLayout(self)
         self._grid.setContentsMargins(0, 0, 0, 0)
-        for place in range(columns):
-            self._grid.setColumnStretch(place, 1)
+        for grid_column in range(columns):
+            self._grid.setColumnStretch(grid_column, 1)
 
     def show_pictures(self, pictures: Sequence[Shown]) -> None:
+        """Replaces the pictures, reusing the widgets that are already there."""
         while len(self.pictures) > len(pictures):
             spare = self.pictures.pop()
             spare.hide()
             spare.deleteLater()
         while len(self.pictures) < len(pictures):
-            self._grid.addWidget(picture := Picture(self._largest), *divmod(len(self.pictures), self._columns))
+            picture = Picture(self._largest)
+            grid_row, grid_column = divmod(len(self.pictures), self._columns)
+            self._grid.addWidget(picture, grid_row, grid_column)
             self.pictures.append(picture)
         for picture, shown in zip(self.pictures, pictures, strict=True):
             picture.show_picture(shown)

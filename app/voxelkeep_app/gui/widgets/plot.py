@@ -2,10 +2,11 @@
 
 import html
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyqtgraph as pg
+from numpy.typing import NDArray
 from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent
 from PySide6.QtWidgets import QToolTip
@@ -13,37 +14,67 @@ from PySide6.QtWidgets import QToolTip
 from voxelkeep.charts import PALETTE, Chart, Point, Series
 from voxelkeep_app.gui.widgets.basics import tooltip
 
-_SYMBOLS = "ostdp"
-_REACH = 18  # pixels
+_SYMBOLS = "ostdp"  # pyqtgraph's letters for the markers
+_LEGEND_SYMBOLS = "●■▼◆⬟"  # the same markers, as text
+_REACH = 18  # pixels from the pointer within which a point is found
 _MARKER = 7  # pixels
+_SMALL_MARKER = 5  # pixels
+_MANY_POINTS = 20
+_MANY_SESSIONS = 12
+_MOST_TICKS = 9  # on a side of a heat map
+
+
+class LegendEntry(NamedTuple):
+    """A marker and a label, in the colour of their series."""
+
+    colour: str  # as #rrggbb
+    text: str
+
+
+class _PlottedPoint(NamedTuple):
+    series: Series
+    point: Point
+
+
+def _coordinates(points: Sequence[Point]) -> NDArray[np.float64]:
+    """Gives the x and y of each point, as (points, 2)."""
+    return np.array([(point.x, point.y) for point in points])
 
 
 class _Axis(pg.AxisItem):  # type: ignore[misc]
+    """An axis that can show shares as percentages, and keep its ticks to whole numbers."""
+
     is_percent = False
     is_whole = False
 
     def tickValues(self, low: float, high: float, size: float) -> Any:
-        levels = super().tickValues(low, high, size)[:2]
-        return [
-            (spacing, [v for v in values if not self.is_whole or abs(v - round(v)) < 1e-6])
-            for spacing, values in levels
-        ]
+        """Gives the spacing and the values of the two coarsest levels of ticks."""
+        levels = []
+        for spacing, values in super().tickValues(low, high, size)[:2]:
+            if self.is_whole:
+                values = [value for value in values if abs(value - round(value)) < 1e-6]
+            levels.append((spacing, values))
+        return levels
 
     def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
-        return [f"{round(100 * value, 4):g}%" if self.is_percent else f"{round(value, 6):g}" for value in values]
+        if self.is_percent:
+            return [f"{round(100 * value, 4):g}%" for value in values]
+        return [f"{round(value, 6):g}" for value in values]
 
 
 class Plot(pg.PlotWidget):  # type: ignore[misc]
+    """The axes and data of a chart, without its title, legend or caption."""
+
     session_clicked = Signal(int)
-    recoloured = Signal()
+    recoloured = Signal()  # The theme has changed, so the chart needs drawing again.
     chart: Chart | None = None
 
     def __init__(self) -> None:
         super().__init__(axisItems={side: _Axis(side) for side in ("left", "bottom")}, enableMenu=False)
-        self._points: list[tuple[Series, Point]] = []
-        self._places = np.zeros((0, 2))
-        self._bar: Any = None
-        self._colours = pg.colormap.get("viridis")
+        self._points: list[_PlottedPoint] = []
+        self._places = np.zeros((0, 2))  # (points, 2): where each of `_points` is drawn, in the axes' units
+        self._colour_bar: Any = None
+        self._colour_map = pg.colormap.get("viridis")
         self.setMinimumSize(200, 130)
         self.setMouseEnabled(False, False)
         self.plotItem.hideButtons()
@@ -59,152 +90,224 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         if event.type() == QEvent.Type.PaletteChange and self.chart:
             self.recoloured.emit()
 
-    def draw(self, chart: Chart) -> list[tuple[str, str]]:
-        """Returns the legend: colours and labels."""
-        self.chart, item, is_heat_map = chart, self.plotItem, chart.kind == "heat_map"
-        item.clear()
-        item.invertY(is_heat_map)
+    def draw(self, chart: Chart) -> list[LegendEntry]:
+        """Draws a chart in place of the last one, and returns its legend."""
+        self.chart = chart
+        is_heat_map = chart.kind == "heat_map"
+        self.plotItem.clear()
+        self.plotItem.invertY(is_heat_map)
         self.setBackground(self.palette().base().color())
-        for side, text in (("bottom", chart.x_label), ("left", chart.row_label if is_heat_map else chart.y_label)):
-            axis = item.getAxis(side)
-            axis.is_percent = side == "left" and chart.is_percent and not is_heat_map
-            axis.is_whole = is_heat_map or (side == "bottom" and chart.kind == "lines")
-            axis.setTicks(None)
-            self._style(axis, text)
-        self._points = [(series, point) for series in chart.series for point in series.points]
-        if self._bar:
-            self._bar.hide()
         if is_heat_map:
-            self._heat_map(chart)
-            return []
-        return self._lines(chart)
+            self._reset_axis("bottom", chart.x_label, is_whole=True)
+            self._reset_axis("left", chart.row_label, is_whole=True)
+        else:
+            self._reset_axis("bottom", chart.x_label, is_whole=chart.kind == "lines")
+            self._reset_axis("left", chart.y_label, is_percent=chart.is_percent)
 
-    def _style(self, axis: Any, text: str) -> None:
+        self._points = [_PlottedPoint(series, point) for series in chart.series for point in series.points]
+        if self._colour_bar:
+            self._colour_bar.hide()
+        if is_heat_map:
+            self._draw_heat_map(chart)
+            return []
+        return self._draw_lines_or_scatter(chart)
+
+    def _reset_axis(self, side: str, text: str, is_percent: bool = False, is_whole: bool = False) -> None:
+        axis = self.plotItem.getAxis(side)
+        axis.is_percent = is_percent
+        axis.is_whole = is_whole
+        axis.setTicks(None)
+        self._style_axis(axis, text)
+
+    def _style_axis(self, axis: Any, text: str) -> None:
         axis.setPen(self.palette().mid().color())
         axis.setTextPen(self.palette().placeholderText().color())
         axis.setLabel(html.escape(text))
 
     def show_scale(self, low: float, high: float, text: str, is_percent: bool = False) -> None:
-        if self._bar is None:
-            self._bar = pg.ColorBarItem(colorMap=self._colours, interactive=False, width=10, colorMapMenu=False)
-            self.plotItem.layout.addItem(self._bar, 2, 5)
+        """Shows a colour bar from `low` to `high`, on the right of the plot."""
+        if self._colour_bar is None:
+            self._colour_bar = pg.ColorBarItem(
+                colorMap=self._colour_map, interactive=False, width=10, colorMapMenu=False
+            )
+            self.plotItem.layout.addItem(self._colour_bar, 2, 5)
             self.plotItem.layout.setColumnFixedWidth(4, 10)
         factor = 100 if is_percent else 1
-        self._bar.setLevels((factor * low, factor * max(high, low + 1e-6)))
-        self._bar.axis.enableAutoSIPrefix(False)
-        self._style(self._bar.axis, f"{text} (%)" if is_percent else text)
-        self._bar.show()
+        self._colour_bar.setLevels((factor * low, factor * max(high, low + 1e-6)))
+        self._colour_bar.axis.enableAutoSIPrefix(False)
+        self._style_axis(self._colour_bar.axis, f"{text} (%)" if is_percent else text)
+        self._colour_bar.show()
 
     def show_image(self, values: Any, low: float, high: float) -> None:
-        """Cell (row, column) is centred on x = column, y = row."""
-        image = pg.ImageItem(values, axisOrder="row-major", levels=(low, max(high, low + 1e-6)), colorMap=self._colours)
+        """Shows `values` (rows, columns) as colours. Cell (row, column) is centred on x = column, y = row."""
+        levels = (low, max(high, low + 1e-6))
+        image = pg.ImageItem(values, axisOrder="row-major", levels=levels, colorMap=self._colour_map)
         image.setPos(-0.5, -0.5)
         self.plotItem.addItem(image)
-        self.plotItem.setRange(xRange=(-0.5, values.shape[1] - 0.5), yRange=(-0.5, values.shape[0] - 0.5), padding=0)
+        rows, columns = values.shape
+        self.plotItem.setRange(xRange=(-0.5, columns - 0.5), yRange=(-0.5, rows - 0.5), padding=0)
 
-    def _heat_map(self, chart: Chart) -> None:
+    def _draw_heat_map(self, chart: Chart) -> None:
         columns, rows, cells = chart.grid()
-        x_of, y_of = ({value: place for place, value in enumerate(labels)} for labels in (columns, rows))
+        x_of = {value: place for place, value in enumerate(columns)}
+        y_of = {value: place for place, value in enumerate(rows)}
         self._places = np.array([(x_of[point.x], y_of[series.session or 0]) for series, point in self._points])
         if not self._points:
             return
+
         values = np.array(cells, float)
-        low, high = float(np.nanmin(values)), float(np.nanmax(values))
+        low = float(np.nanmin(values))
+        high = float(np.nanmax(values))
         self.show_image(values, low, high)
         self.show_scale(low, high, chart.y_label, chart.is_percent)
-        for side, labels in (("bottom", columns), ("left", rows)):
-            ticks = [(place, f"{value:g}") for place, value in enumerate(labels)]
-            self.plotItem.getAxis(side).setTicks([ticks[:: 1 + len(ticks) // 9]])
+        self._number_cells("bottom", columns)
+        self._number_cells("left", rows)
 
-    def _lines(self, chart: Chart) -> list[tuple[str, str]]:
-        self._places = np.array([(point.x, point.y) for _, point in self._points])
+    def _number_cells(self, side: str, numbers: Sequence[float]) -> None:
+        """Writes the numbers of a heat map's columns or rows along a side, skipping some if there are many."""
+        ticks = [(place, f"{number:g}") for place, number in enumerate(numbers)]
+        step = 1 + len(ticks) // _MOST_TICKS
+        self.plotItem.getAxis(side).setTicks([ticks[::step]])
+
+    def _draw_lines_or_scatter(self, chart: Chart) -> list[LegendEntry]:
+        """Draws every series and the level of chance. Returns the legend, unless it has only one entry."""
+        points = [plotted.point for plotted in self._points]
+        self._places = _coordinates(points)
         sessions = [series.session for series in chart.series if series.session]
-        legend, heights, muted = [], [point.y for _, point in self._points], self.palette().placeholderText().color()
+        heights = [point.y for point in points]  # all that must be in view
+        legend = []
+
         if links := chart.links:
-            ends = np.array([(point.x, point.y) for link in links for point in link])
-            self.plotItem.addItem(
-                pg.PlotCurveItem(*ends.T, connect="pairs", pen=self.palette().mid().color(), antialias=True)
-            )
-        for index, series in enumerate(series for series in chart.series if series.points):
-            x, y = np.array([(point.x, point.y) for point in series.points]).T
+            self._draw_links(links)
+        series_with_points = [series for series in chart.series if series.points]
+        for index, series in enumerate(series_with_points):
             if series.session:
-                shade = self._colours.map(
-                    (series.session - min(sessions)) / max(1, max(sessions) - min(sessions)), "qcolor"
-                )
-                shade.setAlpha(200 if len(sessions) < 12 else 110)
-                if len(x) == 1:
-                    x, y = x + np.array([-0.08, 0.08]), y.repeat(2)
-                self.plotItem.addItem(
-                    pg.PlotCurveItem(x, y, pen=pg.mkPen(shade, width=1), antialias=len(sessions) < 12)
-                )
+                self._draw_session_curve(series.points, series.session, sessions)
                 continue
-            colour = self.palette().text().color() if sessions else QColor(PALETTE[index % len(PALETTE)])
-            colour = colour.lighter(135) if self.palette().base().color().lightness() < 128 else colour
-            heights += self._band(x, series, colour) if chart.has_bands else []
-            if chart.kind == "lines":
-                pen = pg.mkPen(colour, width=2, dash=[3, 3] if chart.is_dashed(index) else None)
-                self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pen, antialias=True))
-            size = _MARKER if len(x) < 20 or links else 5
-            self.plotItem.addItem(
-                pg.ScatterPlotItem(x, y, symbol=_SYMBOLS[index % 5], size=size, pen=None, brush=colour)
-            )
-            legend.append((colour.name(), f"{'●■▼◆⬟'[index % 5]} {series.label}"))
+            colour = self._series_colour(index, is_among_sessions=bool(sessions))
+            if chart.has_bands:
+                heights += self._draw_band(series, colour)
+            legend.append(self._draw_series(chart, series, index, colour))
         if chart.chance is not None:
-            self.plotItem.addItem(pg.InfiniteLine(chart.chance, 0, pg.mkPen(muted, style=Qt.PenStyle.DashLine)))
-            legend.append((muted.name(), "╌ chance"))
+            legend.append(self._draw_chance(chart.chance))
             heights.append(chart.chance)
+
         if len(sessions) > 1:
             self.show_scale(min(sessions), max(sessions), "Session")
-        if self._points:
-            left, right = self._places[:, 0].min(), self._places[:, 0].max()
-            room = 0.07 * max(max(heights) - min(heights), 0.05)
-            self.plotItem.setRange(
-                xRange=(left - 0.3, right + 0.3), yRange=(min(heights) - room, max(heights) + room), padding=0
-            )
+        if points:
+            self._fit_view(heights)
         return legend if len(legend) > 1 else []
 
-    def _band(self, x: Any, series: Series, colour: QColor) -> list[float]:
+    def _draw_links(self, links: list[tuple[Point, Point]]) -> None:
+        """Joins each pair of points with a line."""
+        ends = [point for link in links for point in link]
+        x, y = _coordinates(ends).T
+        self.plotItem.addItem(pg.PlotCurveItem(x, y, connect="pairs", pen=self.palette().mid().color(), antialias=True))
+
+    def _draw_session_curve(self, points: list[Point], session: int, sessions: list[int]) -> None:
+        """Draws a thin curve, shaded by where its session lies among all the chart's `sessions`."""
+        x, y = _coordinates(points).T
+        are_few = len(sessions) < _MANY_SESSIONS
+        position = (session - min(sessions)) / max(1, max(sessions) - min(sessions))
+        shade = self._colour_map.map(position, "qcolor")
+        shade.setAlpha(200 if are_few else 110)
+        if len(x) == 1:  # A curve of one point would not show, so it becomes a dash.
+            x = x + np.array([-0.08, 0.08])
+            y = y.repeat(2)
+        self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pg.mkPen(shade, width=1), antialias=are_few))
+
+    def _series_colour(self, index: int, is_among_sessions: bool) -> QColor:
+        """Picks the palette's next colour, or that of text to stand out from the sessions' shades."""
+        colour: QColor = self.palette().text().color() if is_among_sessions else QColor(PALETTE[index % len(PALETTE)])
+        is_dark_theme = self.palette().base().color().lightness() < 128
+        return colour.lighter(135) if is_dark_theme else colour
+
+    def _draw_band(self, series: Series, colour: QColor) -> list[float]:
+        """Shades a series' intervals, if it has any. Returns the band's lowest and highest y."""
         intervals = [point.interval for point in series.points if point.interval]
         if not intervals:
             return []
+        x, _ = _coordinates(series.points).T
         low, high = np.array(intervals).T
-        if len(x) == 1:
-            x, low, high = x + np.array([-0.03, 0.03]), low.repeat(2), high.repeat(2)
+        if len(x) == 1:  # A band at one point would have no width.
+            x = x + np.array([-0.03, 0.03])
+            low = low.repeat(2)
+            high = high.repeat(2)
         pale = QColor(colour)
         pale.setAlpha(38)
-        self.plotItem.addItem(pg.FillBetweenItem(pg.PlotCurveItem(x, low), pg.PlotCurveItem(x, high), brush=pale))
+        lower_edge = pg.PlotCurveItem(x, low)
+        upper_edge = pg.PlotCurveItem(x, high)
+        self.plotItem.addItem(pg.FillBetweenItem(lower_edge, upper_edge, brush=pale))
         return [low.min(), high.max()]
 
-    def _under_pointer(self, position: QPointF) -> list[tuple[Series, Point]]:
+    def _draw_series(self, chart: Chart, series: Series, index: int, colour: QColor) -> LegendEntry:
+        """Draws a series' markers, over a line unless the chart is a scatter."""
+        x, y = _coordinates(series.points).T
+        if chart.kind == "lines":
+            pen = pg.mkPen(colour, width=2, dash=[3, 3] if chart.is_dashed(index) else None)
+            self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pen, antialias=True))
+        size = _MARKER if len(x) < _MANY_POINTS or chart.links else _SMALL_MARKER
+        shape = index % len(_SYMBOLS)
+        self.plotItem.addItem(pg.ScatterPlotItem(x, y, symbol=_SYMBOLS[shape], size=size, pen=None, brush=colour))
+        return LegendEntry(colour.name(), f"{_LEGEND_SYMBOLS[shape]} {series.label}")
+
+    def _draw_chance(self, chance: float) -> LegendEntry:
+        muted = self.palette().placeholderText().color()
+        pen = pg.mkPen(muted, style=Qt.PenStyle.DashLine)
+        self.plotItem.addItem(pg.InfiniteLine(chance, angle=0, pen=pen))
+        return LegendEntry(muted.name(), "╌ chance")
+
+    def _fit_view(self, heights: list[float]) -> None:
+        """Sets the axes' ranges to take in every point and all `heights`, with a little room around them."""
+        left = self._places[:, 0].min()
+        right = self._places[:, 0].max()
+        bottom = min(heights)
+        top = max(heights)
+        room = 0.07 * max(top - bottom, 0.05)
+        self.plotItem.setRange(xRange=(left - 0.3, right + 0.3), yRange=(bottom - room, top + room), padding=0)
+
+    def _in_pixels(self, offsets: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Turns offsets (points, 2) in the axes' units into distances (points,) on the screen."""
+        across, up = (offsets / self.plotItem.getViewBox().viewPixelSize()).T
+        distances: NDArray[np.float64] = np.hypot(across, up)
+        return distances
+
+    def _under_pointer(self, position: QPointF) -> list[_PlottedPoint]:
         """Finds the point nearest to the pointer, and then those of other curves that lie under its marker."""
         if not self._points:
             return []
-        box = self.plotItem.getViewBox()
-        at = box.mapSceneToView(self.mapToScene(position.toPoint()))
-        offsets = abs(self._places - (at.x(), at.y()))
-        distances = np.hypot(*(offsets / box.viewPixelSize()).T)
-        best = int(distances.argmin())
+        pointer = self.plotItem.getViewBox().mapSceneToView(self.mapToScene(position.toPoint()))
+        offsets = abs(self._places - (pointer.x(), pointer.y()))
+        distances = self._in_pixels(offsets)
+        nearest = int(distances.argmin())
         if self.chart is not None and self.chart.kind == "heat_map":
-            return [self._points[best]] if offsets[best].max() <= 0.5 or distances[best] < _REACH else []
-        if distances[best] >= _REACH:
+            is_in_cell = offsets[nearest].max() <= 0.5
+            return [self._points[nearest]] if is_in_cell or distances[nearest] < _REACH else []
+        if distances[nearest] >= _REACH:
             return []
-        from_best = np.hypot(*((self._places - self._places[best]) / box.viewPixelSize()).T)
-        by_curve: dict[int, tuple[Series, Point]] = {}
+
+        from_nearest = self._in_pixels(self._places - self._places[nearest])
+        by_curve: dict[int, _PlottedPoint] = {}
         for index in distances.argsort():
-            series, point = self._points[index]
-            if from_best[index] <= _MARKER:
-                by_curve.setdefault(id(series), (series, point))
+            if from_nearest[index] <= _MARKER:
+                plotted = self._points[index]
+                by_curve.setdefault(id(plotted.series), plotted)
         return list(by_curve.values())
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        """Describes the points under the pointer in a tooltip."""
         super().mouseMoveEvent(event)
-        found = self._under_pointer(event.position())
-        leads_somewhere = found and found[0][1].session
-        self.setCursor(Qt.CursorShape.PointingHandCursor if leads_somewhere else Qt.CursorShape.ArrowCursor)
-        text = "\n\n".join(self.chart.describe(series, point) for series, point in found) if self.chart else ""
+        hovered = self._under_pointer(event.position())
+        leads_to_session = hovered and hovered[0].point.session
+        self.setCursor(Qt.CursorShape.PointingHandCursor if leads_to_session else Qt.CursorShape.ArrowCursor)
+        text = ""
+        if self.chart:
+            text = "\n\n".join(self.chart.describe(series, point) for series, point in hovered)
         QToolTip.showText(event.globalPosition().toPoint(), tooltip(text), self)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        """Signals the session of the point that was clicked, if it has one."""
         super().mouseReleaseEvent(event)
-        if (found := self._under_pointer(event.position())) and found[0][1].session:
-            self.session_clicked.emit(found[0][1].session)
+        clicked = self._under_pointer(event.position())
+        if clicked and clicked[0].point.session:
+            self.session_clicked.emit(clicked[0].point.session)
