@@ -1,6 +1,8 @@
 """What a subject's latest search of a gallery found."""
 
-from voxelkeep import wording
+from typing import NamedTuple
+
+from voxelkeep import Study, wording
 from voxelkeep.galleries import showing
 from voxelkeep.galleries.results import FoundTrial, SearchResult
 from voxelkeep.galleries.showing import GalleryEntry
@@ -33,41 +35,89 @@ _NONE_YET = (
 )
 
 
-def _row(trial: FoundTrial) -> list[str]:
-    place = next((str(place) for place, hit in enumerate(trial.top, 1) if hit.is_shown), wording.NONE)
-    guess = trial.classes[0][0] if trial.classes else ""
-    is_right = guess and guess.casefold() == (trial.true_class or "").casefold()
-    where = f"{trial.session}, {trial.trial}" if trial.session else str(trial.trial)
-    return [where, trial.role, place, f"{guess}{' ✓' * bool(is_right)}"]
+class _Contents(NamedTuple):
+    """What the tab reads from the study."""
+
+    galleries: list[GalleryEntry]
+    latest_search: SearchResult | None
+
+
+def _place_of_image_seen(trial: FoundTrial) -> str:
+    """Says where the image seen came among those retrieved, counting from 1."""
+    for place, hit in enumerate(trial.top, 1):
+        if hit.is_shown:
+            return str(place)
+    return wording.NONE
+
+
+def _likeliest_class(trial: FoundTrial) -> str:
+    """Names the likeliest class, with a tick if it is the true one."""
+    if not trial.classes:
+        return ""
+    guess, _ = trial.classes[0]
+    if trial.true_class and guess.casefold() == trial.true_class.casefold():
+        return f"{guess} ✓"
+    return guess
+
+
+def _trial_row(trial: FoundTrial) -> list[str]:
+    numbers = f"{trial.session}, {trial.trial}" if trial.session else str(trial.trial)
+    return [numbers, trial.role, _place_of_image_seen(trial), _likeliest_class(trial)]
+
+
+def _describe_classes(trial: FoundTrial) -> str:
+    if not trial.classes:
+        return ""
+    text = f"The first image shows: {wording.guesses(trial.classes)}."
+    if trial.true_class:
+        text += f" True class: {trial.true_class}."
+    return text
+
+
+def _read_pictures(study: Study, gallery: str | None, trial: FoundTrial) -> list[Shown]:
+    """Reads the image seen, if there is one, and then those retrieved from the gallery."""
+    retrieved_jpegs = study.gallery_thumbnails(gallery, [hit.image for hit in trial.top])
+    seen_jpegs = study.gallery_thumbnails(None, [trial.shown] if trial.shown else [])
+    pictures = [Shown(jpeg, name, caption="Seen", tone="plain") for name, jpeg in seen_jpegs.items()]
+    for place, hit in enumerate(trial.top, 1):
+        jpeg = retrieved_jpegs.get(hit.image)
+        pictures.append(Shown.retrieved(jpeg, name=hit.image, place=place, score=hit.score, is_right=hit.is_shown))
+    return pictures
 
 
 class GalleryPanel(Panel):
+    """The Gallery tab: the trials of the latest search, the selected trial's pictures, and the scores."""
+
     needs_a_model = True
 
     def build(self) -> None:
         self.found: SearchResult | None = None
         self._galleries: list[GalleryEntry] = []
         self._reader = Background(self, self.live.failed.emit)
-        self._painter = Background(self, self.live.trouble.emit)
+        self._picture_reader = Background(self, self.live.trouble.emit)
         self.live.job_ended.connect(self._job_ended)
-        self.summary, self.notes = label(role="muted"), label(role="muted")
+
+        self.summary = label(role="muted")
+        self.notes = label(role="muted")
         self.export_button = button("Export…", self._export)
-        self.remove_button = button("Remove a gallery…", self._remove)
-        self.add_button = button("Add a gallery…", lambda: AddGalleryDialog(self, self.live.study).open())
+        self.remove_button = button("Remove a gallery…", self._remove_gallery)
+        self.add_button = button("Add a gallery…", self._add_gallery)
         self.search_button = button("Search…", self._search)
-        self.table, self.figures = Table("Trials"), Table("Scores")
+        self.table = Table("Trials")
+        self.figures = Table("Scores")
         self.table.selected.connect(self._show_trial)
-        self.title, self.role, self.classes, self.pictures = (
-            label(role="answer"),
-            label(role="muted"),
-            label(),
-            Strip(6),
-        )
-        trial = Card(self.title, self.role, (self.pictures, 1), self.classes)
-        right = scrolling(column((trial, 3), self.figures, self.notes, STRETCH))
-        self._body = Placeholder(_NONE_YET, SideBySide("gallery", self.table, holding(column(right)), [330, 760]))
-        buttons = self.export_button, self.remove_button, self.add_button, self.search_button
-        self.set_content(column(row((self.summary, 1), *buttons), (self._body, 1)))
+
+        self.title = label(role="answer")
+        self.role = label(role="muted")
+        self.classes = label()
+        self.pictures = Strip(columns=6)
+        trial_card = Card(self.title, self.role, (self.pictures, 1), self.classes)
+
+        details = scrolling(column((trial_card, 3), self.figures, self.notes, STRETCH))
+        splitter = SideBySide("gallery", left=self.table, right=holding(column(details)), widths=[330, 760])
+        self._body = Placeholder(_NONE_YET, splitter)
+        controls = row((self.summary, 1), self.export_button, self.remove_button, self.add_button, self.search_button)
+        self.set_content(column(controls, (self._body, 1)))
 
     def _job_ended(self, job: Job) -> None:
         if job.kind == "search":
@@ -75,58 +125,59 @@ class GalleryPanel(Panel):
 
     def show_subject(self, subject: SubjectStatus) -> None:
         study = self.live.study
-        self._reader.run(lambda: (study.galleries(), study.found(subject.id)), self._show)
+        self._reader.run(lambda: _Contents(study.galleries(), study.found(subject.id)), self._show_contents)
 
-    def _show(self, read: tuple[list[GalleryEntry], SearchResult | None]) -> None:
-        self._galleries, found = read
+    def _show_contents(self, contents: _Contents) -> None:
+        self._galleries = contents.galleries
+        result = contents.latest_search
         self.remove_button.setVisible(bool(self._galleries))
-        self.export_button.setVisible(found is not None)
-        self._body.show_content(found is not None)
-        self.summary.setText(showing.search_summary(found) if found else "")
-        is_new, self.found = found != self.found, found
-        if found and is_new:
-            header = ["Trial" if found.request.betas else "Session, trial", "Kind", "Place", "Class"]
-            self.table.show_rows([_row(trial) for trial in found.trials], range(len(found.trials)), 0, header)
-            caption, header, rows = showing.figures_table(found)
-            self.figures.show_rows(rows, header=header)
-            self.figures.fit_height()
-            self.figures.setVisible(bool(rows))
-            self.notes.setText(caption)
+        self.export_button.setVisible(result is not None)
+        self._body.show_content(result is not None)
+        self.summary.setText(showing.search_summary(result) if result else "")
+
+        is_new = result != self.found
+        self.found = result
+        if result and is_new:
+            self._list_trials(result)
+            self._show_figures(result)
             self._show_trial()
+
+    def _list_trials(self, result: SearchResult) -> None:
+        header = ["Trial" if result.request.betas else "Session, trial", "Kind", "Place", "Class"]
+        rows = [_trial_row(trial) for trial in result.trials]
+        self.table.show_rows(rows, keys=range(len(rows)), default=0, header=header)
+
+    def _show_figures(self, result: SearchResult) -> None:
+        caption, header, rows = showing.figures_table(result)
+        self.figures.show_rows(rows, header=header)
+        self.figures.fit_height()
+        self.figures.setVisible(bool(rows))
+        self.notes.setText(caption)
 
     def _show_trial(self) -> None:
         if self.found is None or self.table.key is None:
             return
-        trial, gallery, study = self.found.trials[self.table.key], self.found.request.gallery, self.live.study
+        trial = self.found.trials[self.table.key]
+        gallery = self.found.request.gallery
         self.title.setText(f"Session {trial.session}, trial {trial.trial}" if trial.session else f"Trial {trial.trial}")
         self.role.setText(wording.ROLE_NOTES[trial.role])
-        truth = f" True class: {trial.true_class}." if trial.true_class else ""
-        show_text(
-            self.classes, f"The first image shows: {wording.guesses(trial.classes)}.{truth}" * bool(trial.classes)
-        )
-
-        def read() -> list[Shown]:
-            jpegs = study.gallery_thumbnails(gallery, [hit.image for hit in trial.top])
-            seen = [trial.shown] if trial.shown else []
-            return [
-                *(Shown(jpeg, name, "Seen", "plain") for name, jpeg in study.gallery_thumbnails(None, seen).items()),
-                *(
-                    Shown.retrieved(jpegs.get(h.image), h.image, at, h.score, h.is_shown)
-                    for at, h in enumerate(trial.top, 1)
-                ),
-            ]
-
-        self._painter.run(read, self.pictures.show_pictures)
+        show_text(self.classes, _describe_classes(trial))
+        self._picture_reader.run(lambda: _read_pictures(self.live.study, gallery, trial), self.pictures.show_pictures)
 
     def _search(self) -> None:
         if subject := self.live.subject:
-            SearchDialog(
-                self, self.live.study, subject, self._galleries, self.found.request if self.found else None
-            ).open()
+            last_request = self.found.request if self.found else None
+            SearchDialog(self, self.live.study, subject, self._galleries, last_request).open()
 
-    def _remove(self) -> None:
+    def _add_gallery(self) -> None:
+        AddGalleryDialog(self, self.live.study).open()
+
+    def _remove_gallery(self) -> None:
         RemoveGalleryDialog(self, self.live.study, [entry.name for entry in self._galleries]).open()
 
     def _export(self) -> None:
-        if (found := self.found) and (out := paths.ask_to_save(self, "Export the search", "search", (".csv",))):
-            self.live.act(lambda: self.live.study.export_search(found, out))
+        result = self.found
+        if result is None:
+            return
+        if out := paths.ask_to_save(self, "Export the search", "search", (".csv",)):
+            self.live.act(lambda: self.live.study.export_search(result, out))

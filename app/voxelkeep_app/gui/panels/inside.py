@@ -16,70 +16,93 @@ if TYPE_CHECKING:
 
 
 class InsidePanel(Panel):
+    """The Inside the model tab: charts of one version, which a job computes when they are first asked for."""
+
     needs_a_model = True
 
     def build(self) -> None:
-        self.inside: Inspection | None = None
-        self._asked: object = None
+        self.inspection: Inspection | None = None
+        self._last_question: object = None
         self._asker = Awaiting(self, self.live, "Looking inside this version. This takes a few seconds, once.")
+
         self.version = VersionChoice("Model and version", self.refresh)
         self.block = Choice("DFT block", self._show_filter)
         self.message = label(role="muted")
-        self.save_button = button("Save the voxel map…", self._save)
-        self.similarity, self.embedding_map, self.voxels, self.filters = (ChartCard(self.live) for _ in range(4))
+        self.save_button = button("Save the voxel map…", self._save_voxel_map)
+
+        self.similarity = ChartCard(self.live)
+        self.embedding_map = ChartCard(self.live)
+        self.voxels = ChartCard(self.live)
+        self.filters = ChartCard(self.live)
         self.slices: Slices | None = None
-        top, bottom = (row((self.similarity, 1), (self.embedding_map, 1)), row((self.voxels, 1), (self.filters, 1)))
-        self._bottom = bottom
-        self.cards = holding(column((top, 1), (bottom, 1)))
-        self.set_content(
-            column(row(self.version, self.block, (self.message, 1), self.save_button), (self.cards, 1000), STRETCH)
-        )
-        self._asker.answered.connect(self._show)
+
+        top_row = row((self.similarity, 1), (self.embedding_map, 1))
+        self._bottom_row = row((self.voxels, 1), (self.filters, 1))
+        self.cards = holding(column((top_row, 1), (self._bottom_row, 1)))
+        controls = row(self.version, self.block, (self.message, 1), self.save_button)
+        # The cards take all the room. While they are hidden, the stretch keeps the controls at the top.
+        self.set_content(column(controls, (self.cards, 1000), STRETCH))
+
+        self._asker.answered.connect(self._show_inspection)
         self._asker.unanswered.connect(self._say)
         self._say("")
 
     def _say(self, text: str) -> None:
-        self.inside = None
+        """Shows a message in place of the charts."""
+        self.inspection = None
         self.message.setText(text)
         for widget in (self.cards, self.block, self.save_button):
             widget.hide()
 
     def show_subject(self, subject: SubjectStatus) -> None:
         self.version.offer_versions(subject)
-        model, version = self.version.value
-        question = subject.id, model, version or next(m.active_version for m in subject.models if m.name == model)
-        if question != self._asked:
-            self._asked = question
-            self._asker.ask(lambda: self.live.study.try_inspect(*question))
+        model_name, version = self.version.value
+        if not version:
+            version = next(model.active_version for model in subject.models if model.name == model_name)
+        question = (subject.id, model_name, version)
+        if question != self._last_question:
+            self._last_question = question
+            self._asker.ask(lambda: self.live.study.try_inspect(subject.id, model_name, version))
 
-    def _show(self, found: Inspection) -> None:
-        self.inside = found
+    def _show_inspection(self, inspection: Inspection) -> None:
+        self.inspection = inspection
         self.message.setText("")
-        self.similarity.show_chart(found.similarity)
-        self.embedding_map.show_chart(found.embedding_map)
-        has_slices = found.space.grid.is_volume and not found.voxels.is_empty
+        self.similarity.show_chart(inspection.similarity)
+        self.embedding_map.show_chart(inspection.embedding_map)
+        has_slices = inspection.space.grid.is_volume and not inspection.voxels.is_empty
         if has_slices:
-            from voxelkeep_app.gui.widgets.slices import Slices
-
-            self.slices = self.slices or Slices()
-            self._bottom.insertWidget(0, self.slices, 1)
-            self.slices.show_volume(found.voxel_map, 4 if found.filters else 6)
+            self._show_slices(inspection)
         else:
-            self.voxels.show_chart(found.voxels)
-        self.block.offer([(f"Block {place + 1}", place) for place in range(len(found.filters))])
+            self.voxels.show_chart(inspection.voxels)
+        self.block.offer([(f"Block {index + 1}", index) for index in range(len(inspection.filters))])
         self._show_filter()
-        visible = {self.cards: True, self.save_button: True, self.voxels: not has_slices}
+
+        has_filters = bool(inspection.filters)
         if self.slices:
             self.slices.setVisible(has_slices)
-        for widget, shown in (visible | dict.fromkeys((self.block, self.filters), bool(found.filters))).items():
-            widget.setVisible(shown)
+        self.cards.setVisible(True)
+        self.save_button.setVisible(True)
+        self.voxels.setVisible(not has_slices)
+        self.block.setVisible(has_filters)
+        self.filters.setVisible(has_filters)
+
+    def _show_slices(self, inspection: Inspection) -> None:
+        # Imported here, so that the window opens without waiting for pyqtgraph.
+        from voxelkeep_app.gui.widgets.slices import Slices
+
+        if self.slices is None:
+            self.slices = Slices()
+        self._bottom_row.insertWidget(0, self.slices, 1)
+        self.slices.show_volume(inspection.voxel_map, columns=4 if inspection.filters else 6)
 
     def _show_filter(self) -> None:
-        if self.inside and self.inside.filters:
-            self.filters.show_chart(self.inside.filters[self.block.value])
+        if self.inspection and self.inspection.filters:
+            self.filters.show_chart(self.inspection.filters[self.block.value])
 
-    def _save(self) -> None:
-        if found := self.inside:
-            suffixes = (".nii.gz", ".nii") if found.space.grid.is_volume else (".npy",)
-            if out := paths.ask_to_save(self, "Save the voxel map", "voxel_signal", suffixes):
-                self.live.act(lambda: self.live.study.export_voxel_map(found, out))
+    def _save_voxel_map(self) -> None:
+        inspection = self.inspection
+        if inspection is None:
+            return
+        suffixes = (".nii.gz", ".nii") if inspection.space.grid.is_volume else (".npy",)
+        if out := paths.ask_to_save(self, "Save the voxel map", "voxel_signal", suffixes):
+            self.live.act(lambda: self.live.study.export_voxel_map(inspection, out))

@@ -7,64 +7,101 @@ from voxelkeep import wording
 from voxelkeep.charts import Chart, Point, Series
 from voxelkeep.jobs.status import Job
 from voxelkeep_app.gui.live_study import LiveStudy
-from voxelkeep_app.gui.widgets.basics import STRETCH, button, column, icon, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, Sign, button, column, icon, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 from voxelkeep_app.gui.widgets.table import Cell, Table
 
-_ICONS = {
-    "queued": ("clock-outline", "waiting"),
-    "running": ("play-circle", "plain"),
-    "done": ("check-circle", "good"),
-    "refused": ("alert", "warning"),
-    "failed": ("alert-octagon", "warning"),
-    "cancelled": ("cancel", "muted"),
+_STATE_SIGNS = {
+    "queued": Sign("clock-outline", "waiting"),
+    "running": Sign("play-circle", "plain"),
+    "done": Sign("check-circle", "good"),
+    "refused": Sign("alert", "warning"),
+    "failed": Sign("alert-octagon", "warning"),
+    "cancelled": Sign("cancel", "muted"),
 }
 _NO_CURVE = "This appears while a network trains."
 
 
 def time_left(job: Job) -> str:
-    if (seconds := job.seconds_left) is None:
+    """Says roughly how long a job has to go, or nothing if that is not known."""
+    seconds = job.seconds_left
+    if seconds is None:
         return ""
-    return f"about {round(seconds / 60)} min left" if seconds > 90 else f"about {5 * (int(seconds) // 5 + 1)} s left"
+    if seconds > 90:
+        return f"about {round(seconds / 60)} min left"
+    next_multiple_of_five = 5 * (int(seconds) // 5 + 1)
+    return f"about {next_multiple_of_five} s left"
 
 
-def _row(job: Job) -> list[Cell]:
-    state = f"{job.fraction:.0%}, {time_left(job)}".strip(", ") if job.state == "running" else job.state
+def _describe_state(job: Job) -> str:
+    """Names a job's state or, while it runs, says how far it has got."""
+    if job.state != "running":
+        return job.state
+    if remaining := time_left(job):
+        return f"{job.fraction:.0%}, {remaining}"
+    return f"{job.fraction:.0%}"
+
+
+def _job_row(job: Job) -> list[Cell]:
     return [
         job.title,
-        (icon(*_ICONS[job.state]), state),
+        (icon(*_STATE_SIGNS[job.state]), _describe_state(job)),
         wording.moment(job.created),
         job.device or wording.NONE,
         job.message,
     ]
 
 
-def _charts(job: Job | None) -> tuple[Chart, Chart]:
-    epochs = list(enumerate(job.curve if job else (), 1))
-    loss = Series("loss", [Point(epoch, value) for epoch, (value, _) in epochs])
-    validation = Series("validation", [Point(epoch, value) for epoch, (_, value) in epochs if value is not None])
-    return (
-        Chart("Training loss", "Of the latest step.", "Epoch", "Loss", [loss], is_percent=False, when_empty=_NO_CURVE),
-        Chart("Validation", "Brain to image.", "Epoch", "Two-way", [validation], when_empty=_NO_CURVE),
+def _loss_chart(job: Job | None) -> Chart:
+    curve = job.curve if job else []
+    points = [Point(epoch, loss) for epoch, (loss, _) in enumerate(curve, 1)]
+    return Chart(
+        title="Training loss",
+        caption="Of the latest step.",
+        x_label="Epoch",
+        y_label="Loss",
+        series=[Series("loss", points)],
+        is_percent=False,
+        when_empty=_NO_CURVE,
+    )
+
+
+def _validation_chart(job: Job | None) -> Chart:
+    curve = job.curve if job else []
+    points = [Point(epoch, two_way) for epoch, (_, two_way) in enumerate(curve, 1) if two_way is not None]
+    return Chart(
+        title="Validation",
+        caption="Brain to image.",
+        x_label="Epoch",
+        y_label="Two-way",
+        series=[Series("validation", points)],
+        when_empty=_NO_CURVE,
     )
 
 
 class JobsPanel(QWidget):
+    """The Jobs tab: the study's recent jobs, and the log and training curves of the selected one."""
+
     def __init__(self, live: LiveStudy) -> None:
         super().__init__()
         self.live = live
-        self._newest = 0
+        self._last_followed_id = 0
+
         self.table = Table("Jobs", ["Job", "State", "Queued", "Device", "Message"])
         self.table.selected.connect(self._show_job)
         self.log = QPlainTextEdit(
             readOnly=True, placeholderText="Updates, imports and reports are listed here as they run."
         )
         self.log.setAccessibleName("The job's results and log")
-        self.loss, self.validation = ChartCard(live), ChartCard(live)
-        self.cancel_button = button("Cancel", lambda: self._act(cancel=True))
-        self.retry_button = button("Retry", lambda: self._act(cancel=False))
-        details = column((self.log, 1), row(self.cancel_button, self.retry_button, STRETCH))
-        self.setLayout(column((self.table, 1), (row((details, 4), (self.loss, 3), (self.validation, 3)), 1)))
+        self.loss = ChartCard(live)
+        self.validation = ChartCard(live)
+        self.cancel_button = button("Cancel", self._cancel)
+        self.retry_button = button("Retry", self._retry)
+
+        buttons = row(self.cancel_button, self.retry_button, STRETCH)
+        log_and_buttons = column((self.log, 1), buttons)
+        details = row((log_and_buttons, 4), (self.loss, 3), (self.validation, 3))
+        self.setLayout(column((self.table, 1), (details, 1)))
         live.jobs_changed.connect(self.refresh)
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -72,26 +109,35 @@ class JobsPanel(QWidget):
         self.refresh()
 
     def refresh(self) -> None:
+        """Lists the jobs again, if the tab is visible."""
         if not self.isVisible():
             return
         jobs = self.live.jobs
-        self.table.show_rows([_row(job) for job in jobs], [job.id for job in jobs])
-        followed = next(iter(self.live.open_jobs or jobs), None)
-        if followed and followed.id > self._newest:
-            self._newest = followed.id
-            self.table.select(followed.id)
+        self.table.show_rows([_job_row(job) for job in jobs], keys=[job.id for job in jobs])
+        self._follow_current_job()
         self._show_job()
+
+    def _follow_current_job(self) -> None:
+        """Selects the first open job, or else the latest. It does so only once, so the user can select another."""
+        jobs = self.live.open_jobs or self.live.jobs
+        if jobs and jobs[0].id > self._last_followed_id:
+            self._last_followed_id = jobs[0].id
+            self.table.select(jobs[0].id)
 
     def _show_job(self) -> None:
         job = next((job for job in self.live.jobs if job.id == self.table.key), None)
         text = job.details if job else ""
         if text != self.log.toPlainText():
             self.log.setPlainText(text)
-        for card, chart in zip((self.loss, self.validation), _charts(job), strict=True):
-            card.show_chart(chart)
+        self.loss.show_chart(_loss_chart(job))
+        self.validation.show_chart(_validation_chart(job))
         self.cancel_button.setEnabled(job is not None and job.is_open and not job.cancel_requested)
         self.retry_button.setEnabled(job is not None and job.state in ("refused", "failed", "cancelled"))
 
-    def _act(self, cancel: bool) -> None:
-        job, jobs = self.table.key, self.live.study.jobs
-        self.live.act(lambda: jobs.cancel(job) if cancel else jobs.retry(job))
+    def _cancel(self) -> None:
+        job_id = self.table.key
+        self.live.act(lambda: self.live.study.jobs.cancel(job_id))
+
+    def _retry(self) -> None:
+        job_id = self.table.key
+        self.live.act(lambda: self.live.study.jobs.retry(job_id))

@@ -1,5 +1,7 @@
 """A subject's models: their versions, which one is active, and their export."""
 
+from typing import NamedTuple
+
 from voxelkeep import wording
 from voxelkeep.models.status import ModelStatus, VersionStatus
 from voxelkeep.status import SubjectStatus
@@ -21,11 +23,30 @@ _HEADER = [
 ]
 
 
-def _row(model: ModelStatus, version: VersionStatus) -> list[Cell]:
-    is_active, score = version.version == model.active_version, version.facts.test["brain_to_image"]
-    state = " (active)" if is_active else " (outdated)" if version.outdated else " (pruned)" if version.pruned else ""
+class _VersionKey(NamedTuple):
+    """The key of a row of the table."""
+
+    subject: str
+    model: str
+    version: int | None
+
+
+def _version_cell(model: ModelStatus, version: VersionStatus) -> Cell:
+    """Gives a version's number, and says whether it is active, outdated or pruned."""
+    if version.version == model.active_version:
+        return icon("check-circle", "good"), f"{version.version} (active)"
+    text = str(version.version)
+    if version.outdated:
+        text += " (outdated)"
+    elif version.pruned:
+        text += " (pruned)"
+    return icon("circle-small"), text
+
+
+def _version_row(model: ModelStatus, version: VersionStatus) -> list[Cell]:
+    score = version.facts.test["brain_to_image"]
     return [
-        (icon("check-circle", "good") if is_active else icon("circle-small"), f"{version.version}{state}"),
+        _version_cell(model, version),
         str(version.parent or wording.NONE),
         wording.ranges(version.new_sessions),
         f"{wording.percent(version.validation.two_way)}, {wording.VERDICT_NAMES[version.verdict]}",
@@ -36,76 +57,91 @@ def _row(model: ModelStatus, version: VersionStatus) -> list[Cell]:
     ]
 
 
+def _summary(subject: SubjectStatus, model: ModelStatus) -> str:
+    """Says what a model has learned, whether it is the best, and what it has yet to learn."""
+    learned = wording.sessions(model.active.sessions) if model.active else "nothing yet"
+    text = f"It has learned {learned}."
+    if model.name == subject.best_model:
+        text += " Retrieval and reports use it."
+    if model.pending_sessions:
+        text += f" Update gives it {wording.sessions(model.pending_sessions)}."
+    return text
+
+
 class ModelsPanel(Panel):
+    """The Models tab: the versions of the chosen model, the newest first."""
+
     def build(self) -> None:
         self.model = Choice("Model", self.refresh)
         self.summary = label(role="muted")
         self.table = Table("Versions", _HEADER)
-        self.table.selected.connect(self._enable_buttons)
+        self.table.selected.connect(self._enable_version_buttons)
         self.new_button = button("New model…", self._new_model)
-        self.remove_button = button("Remove this model", self._remove)
+        self.remove_button = button("Remove this model", self._remove_model)
         self.activate_button = button("Make active", self._activate)
         self.again_button = button("Retake left-out sessions", self._retake)
         self.weights_button = button("Export weights…", self._export_weights)
         self.embeddings_button = button("Export embeddings…", self._export_embeddings)
-        self.set_content(
-            column(
-                row(self.model, (self.summary, 1), self.remove_button, self.new_button),
-                (self.table, 1),
-                row(self.activate_button, self.again_button, STRETCH, self.weights_button, self.embeddings_button),
-            )
-        )
 
-    def _selection(self) -> tuple[str, ModelStatus]:
+        top = row(self.model, (self.summary, 1), self.remove_button, self.new_button)
+        bottom = row(self.activate_button, self.again_button, STRETCH, self.weights_button, self.embeddings_button)
+        self.set_content(column(top, (self.table, 1), bottom))
+
+    def _subject(self) -> SubjectStatus:
         subject = self.live.subject
-        assert subject
-        return subject.id, next((m for m in subject.models if m.name == self.model.value), subject.models[0])
+        assert subject  # Without one, the panel shows none of its controls.
+        return subject
+
+    def _chosen_model(self) -> ModelStatus:
+        """Finds the model that is chosen in the drop-down, or else the subject's first."""
+        models = self._subject().models
+        return next((model for model in models if model.name == self.model.value), models[0])
+
+    def _selected_version(self, model: ModelStatus) -> VersionStatus | None:
+        key = self.table.key
+        if key is None:
+            return None
+        return next((version for version in model.versions if version.version == key.version), None)
 
     def show_subject(self, subject: SubjectStatus) -> None:
         self.model.offer([(model.name, model.name) for model in subject.models])
-        model = self._selection()[1]
-        versions = model.versions[::-1]
-        keys = [(subject.id, model.name, version.version) for version in versions]
+        model = self._chosen_model()
+        newest_first = model.versions[::-1]
         self.table.show_rows(
-            [_row(model, version) for version in versions], keys, (subject.id, model.name, model.active_version)
+            [_version_row(model, version) for version in newest_first],
+            keys=[_VersionKey(subject.id, model.name, version.version) for version in newest_first],
+            default=_VersionKey(subject.id, model.name, model.active_version),
         )
-        text = (
-            f"It has learned {wording.sessions(model.active.sessions)}."
-            if model.active
-            else "It has learned nothing yet."
-        )
-        text += " Retrieval and reports use it." * (model.name == subject.best_model)
-        self.summary.setText(
-            text + (f" Update gives it {wording.sessions(model.pending_sessions)}." if model.pending_sessions else "")
-        )
+        self.summary.setText(_summary(subject, model))
         self.remove_button.setVisible(not model.versions and model is not subject.models[0])
         self.again_button.setEnabled(bool(subject.left_out_by(model)))
-        self._enable_buttons()
+        self._enable_version_buttons()
 
-    def _enable_buttons(self) -> None:
-        model = self._selection()[1]
-        version = next((v for v in model.versions if self.table.key and v.version == self.table.key[2]), None)
+    def _enable_version_buttons(self) -> None:
+        model = self._chosen_model()
+        version = self._selected_version(model)
         has_weights = version is not None and not version.pruned
+        could_be_made_active = version is not None and not version.outdated and version is not model.active
         self.weights_button.setEnabled(has_weights)
         self.embeddings_button.setEnabled(has_weights)
-        self.activate_button.setEnabled(
-            bool(has_weights and version and not version.outdated and version is not model.active)
-        )
+        self.activate_button.setEnabled(has_weights and could_be_made_active)
 
     def _new_model(self) -> None:
-        NewModelDialog(self, self.live.study, self._selection()[0]).open()
+        NewModelDialog(self, self.live.study, self._subject().id).open()
 
-    def _remove(self) -> None:
-        subject, model = self._selection()
-        self.live.act(lambda: self.live.study.remove_model(subject, model.name))
+    def _remove_model(self) -> None:
+        subject = self._subject()
+        model = self._chosen_model()
+        self.live.act(lambda: self.live.study.remove_model(subject.id, model.name))
 
     def _activate(self) -> None:
         subject, model, version = self.table.key
         self.live.act(lambda: self.live.study.activate(subject, model, version))
 
     def _retake(self) -> None:
-        subject, model = self._selection()
-        self.live.act(lambda: self.live.study.start_update(subject, model.name, again=True))
+        subject = self._subject()
+        model = self._chosen_model()
+        self.live.act(lambda: self.live.study.start_update(subject.id, model.name, again=True))
 
     def _export_weights(self) -> None:
         subject, model, version = self.table.key

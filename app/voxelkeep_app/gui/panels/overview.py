@@ -9,8 +9,12 @@ from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import column, icon, label
 from voxelkeep_app.gui.widgets.table import Cell, Table
 
+_HEADER = ["Subject", "State", "Sessions", "Best model", "Top-1", "Two-way", "Test trials", "Last update"]
+_NOTE = "Brain to image, on single test trials, with 95% intervals. Chance is one in the pool, and 50% for two-way."
+
 
 def needs(subject: SubjectStatus) -> tuple[QIcon, str]:
+    """Says what a subject most needs from the operator, as an icon and a few words."""
     if subject.held:
         return icon("alert", "warning"), f"{len(subject.held)} held"
     if subject.pending:
@@ -18,7 +22,7 @@ def needs(subject: SubjectStatus) -> tuple[QIcon, str]:
     return icon("check-circle", "good"), "up to date"
 
 
-def _row(subject: SubjectStatus) -> list[Cell]:
+def _subject_row(subject: SubjectStatus) -> list[Cell]:
     version = subject.best.active if subject.best else None
     score = version.facts.test["brain_to_image"] if version else None
     return [
@@ -34,20 +38,19 @@ def _row(subject: SubjectStatus) -> list[Cell]:
 
 
 class OverviewPanel(Panel):
-    opened = Signal()
+    """The All subjects tab: each subject's state, and the scores of its best model."""
+
+    opened = Signal()  # The selected subject was double-clicked.
 
     def build(self) -> None:
-        self.table = Table(
-            "Subjects", ["Subject", "State", "Sessions", "Best model", "Top-1", "Two-way", "Test trials", "Last update"]
-        )
+        self.table = Table("Subjects", _HEADER)
         self.table.selected.connect(lambda: self.live.select_subject(self.table.key))
         self.table.doubleClicked.connect(lambda _: self.opened.emit())
-        note = (
-            "Brain to image, on single test trials, with 95% intervals. Chance is one in the pool, and 50% for two-way."
-        )
-        self.set_content(column((self.table, 1), label(note, "muted")))
+        self.set_content(column((self.table, 1), label(_NOTE, "muted")))
 
     def show_subject(self, subject: SubjectStatus) -> None:
+        """Lists all subjects, and selects this one."""
         subjects = self.live.status.subjects if self.live.status else []
-        self.table.show_rows([_row(each) for each in subjects], [each.id for each in subjects], subject.id)
+        rows = [_subject_row(status) for status in subjects]
+        self.table.show_rows(rows, keys=[status.id for status in subjects], default=subject.id)
         self.table.select(subject.id)

@@ -10,21 +10,27 @@ from voxelkeep_app.gui.widgets.turns import in_turn
 
 
 class Panel(Placeholder):
-    needs_a_model = False
+    """A tab about the selected subject. A subclass provides `build` and `show_subject`."""
+
+    needs_a_model = False  # whether the tab stays empty until a model has learned a session
 
     def __init__(self, live: LiveStudy) -> None:
         super().__init__("Opening the study…")
-        self.live, self._is_built = live, False
+        self.live = live
+        self._is_built = False
         live.changed.connect(self._refresh_in_turn)
         live.jobs_changed.connect(self._refresh_if_empty)
 
     def build(self) -> None:
+        """Makes the widgets and hands their layout to `set_content`. It runs once, when the tab is first seen."""
         raise NotImplementedError
 
     def set_content(self, layout: QLayout) -> None:
+        """Adds the layout that is shown whenever the panel is not empty."""
         self.addWidget(holding(layout, 8))
 
     def show_subject(self, subject: SubjectStatus) -> None:
+        """Fills the widgets from a subject's latest status. It runs at every refresh."""
         raise NotImplementedError
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -42,19 +48,20 @@ class Panel(Placeholder):
             self.refresh()
 
     def refresh(self) -> None:
-        subject = self.live.subject
-        if not (self._is_built and self.isVisible()) or self.live.status is None:
+        """Shows the selected subject, or says why there is nothing to show. A hidden panel is left as it is."""
+        if not self._is_built or not self.isVisible() or self.live.status is None:
             return
+        subject = self.live.subject
         if subject and (subject.best or not self.needs_a_model):
             self.show_content(True)
             self.show_subject(subject)
-            return
-        if self.live.open_jobs:
-            self.empty.setText(f"{self.live.open_jobs[0].title}…\nResults appear here as they come.")
-        elif subject:
-            self.empty.setText("No model has learned a session yet.\nPress Update, at the top right.")
         else:
-            self.empty.setText(
-                "This study has no session yet.\nPress Add session, or drop a session's files on this window."
-            )
-        self.show_content(False)
+            self.empty.setText(self._why_empty(subject))
+            self.show_content(False)
+
+    def _why_empty(self, subject: SubjectStatus | None) -> str:
+        if self.live.open_jobs:
+            return f"{self.live.open_jobs[0].title}…\nResults appear here as they come."
+        if subject:
+            return "No model has learned a session yet.\nPress Update, at the top right."
+        return "This study has no session yet.\nPress Add session, or drop a session's files on this window."

@@ -8,11 +8,13 @@ from voxelkeep_app.gui.widgets.chart_card import ChartCard
 
 
 class ParticipantPanel(Panel):
+    """The Participant tab: four charts of how the sessions went."""
+
     def build(self) -> None:
         self.cards = [ChartCard(self.live) for _ in range(4)]
-        self.set_content(
-            column(*((row(*((card, 1) for card in pair)), 1) for pair in (self.cards[:2], self.cards[2:])))
-        )
+        top = row((self.cards[0], 1), (self.cards[1], 1))
+        bottom = row((self.cards[2], 1), (self.cards[3], 1))
+        self.set_content(column((top, 1), (bottom, 1)))
 
     def show_subject(self, subject: SubjectStatus) -> None:
         for card, chart in zip(self.cards, participant_charts(subject.sessions), strict=True):
