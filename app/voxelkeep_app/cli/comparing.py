@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from voxelkeep.parsing import parse_changes
-from voxelkeep_app.cli.terminal import StudyPath, Subject, display, open_study, print_table
+from voxelkeep_app.cli.progress import show_progress
+from voxelkeep_app.cli.terminal import StudyPath, Subject, open_study, print_table
 
 app = typer.Typer()
 
@@ -39,24 +40,26 @@ def compare(
     from voxelkeep.comparisons.showing import outcome_table, verdict
 
     opened = open_study(study)
-    with display() as shown:
-        found = opened.compare(
+    with show_progress() as display:
+        result = opened.compare(
             subject,
             out,
-            shown.watch,
+            display.watch,
             experiment=experiment,
             protocol=protocol,
             methods=method or (),
             seeds=seeds,
-            changes=parse_changes(*change or ()),
+            changes=parse_changes(*(change or ())),
             published_size=published_size,
             atlas=atlas or (),
             labels=label or (),
         )
+
     if opened.settings.simulated:
         print(wording.SIMULATED)
-    print_table(*outcome_table(found, "brain_to_image"))
-    print(f"\n{verdict(found)}\nWrote {out / 'results.csv'} and the report beside it.")
+    print_table(*outcome_table(result, "brain_to_image"))
+    print(f"\n{verdict(result)}")
+    print(f"Wrote {out / 'results.csv'} and the report beside it.")
 
 
 @app.command("comparisons")
@@ -72,8 +75,9 @@ def comparisons(
 
     opened = open_study(study)
     if export:
-        opened.export_comparison(*export)
-        print(f"Wrote the tables and the report in {export[1]}")
+        number, folder = export
+        opened.export_comparison(number, folder)
+        print(f"Wrote the tables and the report in {folder}")
         return
     rows = [[str(entry.id), wording.moment(entry.created), entry.title] for entry in opened.comparisons(subject)]
     print_table("", ["Number", "Finished", "What"], rows)
@@ -84,4 +88,5 @@ def methods() -> None:
     """List the methods that `compare` knows. The name of a subject's model is one too."""
     from voxelkeep.experiments import METHOD_DESCRIPTIONS
 
-    print_table("", ["Method", "What it is"], [list(pair) for pair in METHOD_DESCRIPTIONS.items()])
+    rows = [[name, description] for name, description in METHOD_DESCRIPTIONS.items()]
+    print_table("", ["Method", "What it is"], rows)

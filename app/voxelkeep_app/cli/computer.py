@@ -18,8 +18,10 @@ def doctor(
     """Check this computer: the GPU, the window, CLIP's weights, disk space and Slurm. Exits 1 on a problem."""
     from voxelkeep import Study
 
-    findings = [*Study.doctor(open_study(study) if study else None), window_finding()]
-    print(*findings, sep="\n")
+    opened = open_study(study) if study else None
+    findings = [*Study.doctor(opened), window_finding()]
+    for finding in findings:
+        print(finding)
     if any(finding.is_problem for finding in findings):
         raise typer.Exit(1)
 

@@ -1,10 +1,11 @@
 """Commands that index galleries and search them."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from voxelkeep_app.cli.progress import show_progress
 from voxelkeep_app.cli.terminal import (
     ArrayName,
     AsJson,
@@ -13,10 +14,13 @@ from voxelkeep_app.cli.terminal import (
     StudyPath,
     Subject,
     VersionNumber,
-    display,
     open_study,
+    print_match,
     print_table,
 )
+
+if TYPE_CHECKING:
+    from voxelkeep.galleries.results import FoundTrial, SearchResult
 
 app = typer.Typer()
 
@@ -35,14 +39,15 @@ def add_gallery(
     names: Annotated[Path | None, typer.Option(metavar="LIST.txt", help="A line for each row of those.")] = None,
 ) -> None:
     """Index images, or embeddings of them, to retrieve from."""
-    with display() as shown:
-        open_study(study).add_gallery(name, images, embeddings, names, shown.watch)
+    with show_progress() as display:
+        open_study(study).add_gallery(name, images=images, embeddings=embeddings, names=names, watcher=display.watch)
 
 
 @app.command("galleries")
 def galleries(study: StudyPath) -> None:
     """List the study's galleries."""
-    rows = [[entry.name, f"{entry.size:,}", entry.images or "no pictures"] for entry in open_study(study).galleries()]
+    entries = open_study(study).galleries()
+    rows = [[entry.name, f"{entry.size:,}", entry.images or "no pictures"] for entry in entries]
     print_table("", ["Gallery", "Images", "Folder"], rows)
 
 
@@ -79,14 +84,11 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Retrieve from a gallery, and classify, for a subject's trials or for betas that have no image."""
-    from voxelkeep import wording
-    from voxelkeep.galleries.showing import figures_table, search_summary
-
-    with display() as shown:
-        found = open_study(study).search(
+    with show_progress() as display:
+        result = open_study(study).search(
             subject,
             out,
-            shown.watch,
+            display.watch,
             gallery=gallery,
             session=session,
             betas=betas,
@@ -105,23 +107,46 @@ def search(
             layout=layout,
         )
     if as_json:
-        print(found.model_dump_json(indent=2, ensure_ascii=True))
-        return
-    print(f"{wording.SIMULATED}\n" * found.simulated + search_summary(found))
-    for each in found.trials[:_MOST_LISTED] if trial or not (out or found.figures) else ():
-        where = f"Session {each.session}, trial" if each.session else "Trial"
-        print(f"\n{where} {each.trial}{f', shown {each.shown}' if each.shown else ''}. {wording.ROLE_NOTES[each.role]}")
-        for place, hit in enumerate(each.top, 1):
-            print(f"{place:3}  {hit.score:8.3f}  {hit.image}{'  <- shown' * hit.is_shown}")
-        if each.classes:
-            print(f"     Classes: {wording.guesses(each.classes)}")
-    caption, header, rows = figures_table(found)
+        print(result.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        _print_search(result, out, has_chosen_trials=bool(trial))
+
+
+def _print_search(result: "SearchResult", out: Path | None, has_chosen_trials: bool) -> None:
+    """Prints a search's summary and scores. Trials are listed if they were asked for, or are all there is to show."""
+    from voxelkeep import wording
+    from voxelkeep.galleries.showing import figures_table, search_summary
+
+    if result.simulated:
+        print(wording.SIMULATED)
+    print(search_summary(result))
+
+    if has_chosen_trials or not (out or result.figures):
+        for trial in result.trials[:_MOST_LISTED]:
+            _print_trial(trial)
+
+    caption, header, rows = figures_table(result)
     if rows:
         print()
         print_table(caption, header, rows)
     elif caption:
         print(caption)
+
     if out:
         print(f"Wrote {out}")
-    elif len(found.trials) > _MOST_LISTED:
+    elif len(result.trials) > _MOST_LISTED:
         print("For every trial, add --out FILE.csv or --json.")
+
+
+def _print_trial(trial: "FoundTrial") -> None:
+    """Prints the images that one trial retrieved, and its likeliest classes."""
+    from voxelkeep import wording
+
+    heading = f"Session {trial.session}, trial {trial.trial}" if trial.session else f"Trial {trial.trial}"
+    if trial.shown:
+        heading += f", shown {trial.shown}"
+    print(f"\n{heading}. {wording.ROLE_NOTES[trial.role]}")
+    for rank, hit in enumerate(trial.top, 1):
+        print_match(rank, hit.score, hit.image, hit.is_shown)
+    if trial.classes:
+        print(f"     Classes: {wording.guesses(trial.classes)}")

@@ -26,8 +26,9 @@ def jobs(
     if log is not None:
         print(queue.get(log).details)
         return
-    rows = [
-        [str(j.id), j.title, f"{j.fraction:.0%}" if j.state == "running" else j.state, j.message]
-        for j in queue.recent()
-    ]
+
+    rows = []
+    for job in queue.recent():
+        state = f"{job.fraction:.0%}" if job.state == "running" else job.state
+        rows.append([str(job.id), job.title, state, job.message])
     print_table("", ["Job", "What", "State", "Message"], rows)

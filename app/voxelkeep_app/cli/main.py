@@ -10,7 +10,7 @@ import typer
 from voxelkeep.errors import InputError, explain_failure
 from voxelkeep_app.cli import comparing, computer, galleries, jobs, models, results, sessions, studies, upkeep
 
-_MANY_VALUES = ("--betas", "--trials", "--mask", "--confounds", "--method", "--class")
+_OPTIONS_WITH_MANY_VALUES = ("--betas", "--trials", "--mask", "--confounds", "--method", "--class")
 
 app = typer.Typer(
     help="Keeps each participant's brain-to-image model up to date. `voxelkeep [STUDY]` opens the window.",
@@ -22,25 +22,34 @@ for group in (studies, sessions, models, results, comparing, galleries, jobs, up
     app.registered_commands += group.app.registered_commands
 
 
-def _one_value_an_option(arguments: Sequence[str]) -> list[str]:
-    """`--betas a b` becomes `--betas a --betas b`, so that a shell's wildcards work."""
-    spread: list[str] = []
+def _repeat_options(arguments: Sequence[str]) -> list[str]:
+    """Rewrites `--betas a b` as `--betas a --betas b`, so that a shell's wildcards work."""
+    rewritten: list[str] = []
     option = None
     for argument in arguments:
         if argument.startswith("-"):
-            option = name if (name := argument.partition("=")[0]) in _MANY_VALUES else None
-        elif option and spread[-1] != option:
-            spread.append(option)
-        spread.append(argument)
-    return spread
+            name = argument.partition("=")[0]
+            option = name if name in _OPTIONS_WITH_MANY_VALUES else None
+        elif option and rewritten[-1] != option:
+            rewritten.append(option)
+        rewritten.append(argument)
+    return rewritten
+
+
+def _implies_open(arguments: Sequence[str]) -> bool:
+    """Says whether the arguments are those of `voxelkeep [STUDY]`, which leaves out the word `open`."""
+    if not arguments:
+        return True
+    commands = {command.name for command in app.registered_commands}
+    return len(arguments) == 1 and arguments[0] not in commands and not arguments[0].startswith("-")
 
 
 def run(arguments: Sequence[str]) -> int:
-    commands = {command.name for command in app.registered_commands}
-    if not arguments or (len(arguments) == 1 and arguments[0] not in commands and not arguments[0].startswith("-")):
+    """Runs one command, and returns its exit code. A failure is explained on stderr."""
+    if _implies_open(arguments):
         arguments = ["open", *arguments]
     try:
-        app(_one_value_an_option(arguments), prog_name="voxelkeep")
+        app(_repeat_options(arguments), prog_name="voxelkeep")
     except SystemExit as stop:
         return int(stop.code or 0)
     except Exception as error:
@@ -50,6 +59,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    """Runs the command that this process was started with, and exits."""
     gc.set_threshold(100_000)  # Loading libraries makes many objects and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show is no reason to fail.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,12 +1,16 @@
 """Commands that train and choose models."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from voxelkeep.parsing import parse_changes
-from voxelkeep_app.cli.terminal import NEEDS_A_PERSON, StudyPath, Subject, display, open_study
+from voxelkeep_app.cli.progress import show_progress
+from voxelkeep_app.cli.terminal import NEEDS_A_PERSON, StudyPath, Subject, open_study
+
+if TYPE_CHECKING:
+    from voxelkeep.sessions.status import SessionStatus
 
 app = typer.Typer()
 
@@ -23,16 +27,26 @@ def update(
 ) -> None:
     """Learn each waiting session. Exits 3 if a held one stayed behind."""
     opened = open_study(study)
-    with display() as shown:
-        if not opened.update(subject, model, together, again, shown.watch):
+    with show_progress() as display:
+        new_versions = opened.update(subject, model, together=together, again=again, watcher=display.watch)
+        if not new_versions:
             print("Nothing to learn.")
-    subjects = [each for each in opened.status().subjects if subject in (None, each.id)]
-    held = [(each.id, session) for each in subjects for session in each.sessions if session.state == "held"]
-    for name, session in held:
-        reasons = " ".join(f"{flag.code}: {flag.message}" for flag in session.flags if flag.holds)
-        print(f"{name}, session {session.number} is held. {reasons} Accept, replace or exclude it.", file=sys.stderr)
-    if held:
+
+    is_any_held = False
+    for subject_status in opened.status().subjects:
+        if subject is not None and subject_status.id != subject:
+            continue
+        for session in subject_status.sessions:
+            if session.state == "held":
+                _print_why_held(subject_status.id, session)
+                is_any_held = True
+    if is_any_held:
         raise typer.Exit(NEEDS_A_PERSON)
+
+
+def _print_why_held(subject: str, session: "SessionStatus") -> None:
+    reasons = " ".join(f"{flag.code}: {flag.message}" for flag in session.flags if flag.holds)
+    print(f"{subject}, session {session.number} is held. {reasons} Accept, replace or exclude it.", file=sys.stderr)
 
 
 @app.command("activate")
@@ -53,7 +67,9 @@ def add_model(
     change: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")] = None,
 ) -> None:
     """Give a subject another model. It catches up at the next update."""
-    open_study(study).create_model(subject, model, recipe, parse_changes(*change or ()))
+    opened = open_study(study)
+    changes = parse_changes(*(change or ()))
+    opened.create_model(subject, model, recipe, changes)
     print(f"Made model {model} for {subject}.")
 
 

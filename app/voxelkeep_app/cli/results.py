@@ -1,11 +1,12 @@
 """Commands that show and export results."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from voxelkeep.errors import InputError
+from voxelkeep_app.cli.progress import show_progress
 from voxelkeep_app.cli.terminal import (
     AsJson,
     ModelName,
@@ -13,9 +14,13 @@ from voxelkeep_app.cli.terminal import (
     StudyPath,
     Subject,
     VersionNumber,
-    display,
     open_study,
+    print_match,
 )
+
+if TYPE_CHECKING:
+    from voxelkeep.models.retrieval import Mode, Retrieval
+    from voxelkeep.status import SubjectStatus
 
 app = typer.Typer()
 
@@ -27,30 +32,54 @@ def status(study: StudyPath, as_json: AsJson = False) -> None:
     """Show every subject's sessions and models."""
     from voxelkeep import wording
 
-    found = open_study(study).status()
+    study_status = open_study(study).status()
     if as_json:
-        print(found.model_dump_json(indent=2, ensure_ascii=True))
+        print(study_status.model_dump_json(indent=2, ensure_ascii=True))
         return
-    if found.simulated:
+
+    if study_status.simulated:
         print(wording.SIMULATED)
-    if not found.subjects:
+    if not study_status.subjects:
         print("No session yet. Add one with `voxelkeep add`.")
-    for subject in found.subjects:
-        print(f"{subject.id}\n  session  state     used/trials  responses  weight  verdict")
-        for s in subject.sessions:
-            used, responses = f"{s.used_trials}/{s.trials}", wording.percent(s.response_accuracy)
-            print(f"  {s.number:7}  {s.state:8}  {used:>11}  {responses:>9}  {s.weight:6.3f}  {s.verdict}")
-            for flag in s.flags:
-                print(f"{'':11}{flag.code}: {flag.message}")
-        for model in subject.models:
-            if not model.active:
-                print(f"  {model.name}: nothing learned yet")
-                continue
-            facts, used = model.active.facts, " (used for retrieval)" * (model.name == subject.best_model)
-            print(f"  {model.name} v{model.active_version}{used}, {wording.sessions(model.active.sessions)}")
-            print(f"    {wording.score_sentence(facts.test['brain_to_image'])}\n    {wording.verdict_sentence(facts)}")
-    for problem in found.inbox_problems:
+    for subject in study_status.subjects:
+        print(subject.id)
+        _print_sessions(subject)
+        _print_models(subject)
+    for problem in study_status.inbox_problems:
         print(f"Inbox, {problem.folder}: {problem.reason}")
+
+
+def _print_sessions(subject: "SubjectStatus") -> None:
+    """Prints a table of a subject's sessions, each with its flags below it."""
+    from voxelkeep import wording
+
+    print("  session  state     used/trials  responses  weight  verdict")
+    for session in subject.sessions:
+        used = f"{session.used_trials}/{session.trials}"
+        responses = wording.percent(session.response_accuracy)
+        print(
+            f"  {session.number:7}  {session.state:8}  {used:>11}  {responses:>9}  "
+            f"{session.weight:6.3f}  {session.verdict}"
+        )
+        for flag in session.flags:
+            print(f"           {flag.code}: {flag.message}")
+
+
+def _print_models(subject: "SubjectStatus") -> None:
+    """Prints the active version of each of a subject's models, with its score and verdict."""
+    from voxelkeep import wording
+
+    for model in subject.models:
+        if not model.active:
+            print(f"  {model.name}: nothing learned yet")
+            continue
+        heading = f"{model.name} v{model.active_version}"
+        if model.name == subject.best_model:
+            heading += " (used for retrieval)"
+        facts = model.active.facts
+        print(f"  {heading}, {wording.sessions(model.active.sessions)}")
+        print(f"    {wording.score_sentence(facts.test['brain_to_image'])}")
+        print(f"    {wording.verdict_sentence(facts)}")
 
 
 @app.command("retrieve")
@@ -67,29 +96,39 @@ def retrieve(
     as_json: AsJson = False,
 ) -> None:
     """List the images that a model retrieves for one trial."""
-    from voxelkeep import wording
+    mode = _retrieval_mode(averaged, image_to_brain)
+    retrieval = open_study(study).retrieve(subject, session, trial, k=k, model=model, version=version, mode=mode)
+    if as_json:
+        print(retrieval.model_dump_json(indent=2, exclude_none=True, ensure_ascii=True))
+    else:
+        _print_retrieval(retrieval)
 
+
+def _retrieval_mode(averaged: bool, image_to_brain: bool) -> "Mode":
     if averaged and image_to_brain:
         raise InputError("Choose --averaged or --image-to-brain, not both.")
-    found = open_study(study).retrieve(
-        subject,
-        session,
-        trial,
-        k,
-        model,
-        version,
-        "repeats_averaged" if averaged else "image_to_brain" if image_to_brain else "brain_to_image",
-    )
-    if as_json:
-        print(found.model_dump_json(indent=2, exclude_none=True, ensure_ascii=True))
-        return
-    if found.simulated:
+    if averaged:
+        return "repeats_averaged"
+    if image_to_brain:
+        return "image_to_brain"
+    return "brain_to_image"
+
+
+def _print_retrieval(retrieval: "Retrieval") -> None:
+    from voxelkeep import wording
+
+    if retrieval.simulated:
         print(wording.SIMULATED)
-    print(f"Shown: {found.shown}. Rank {found.rank} of {found.pool} under {found.model} v{found.version}.")
-    print(wording.ROLE_NOTES[found.role])
-    for place, match in enumerate(found.top, 1):
-        where = f"session {match.session}, trial {match.trial}: " if match.trial else ""
-        print(f"{place:3}  {match.score:8.3f}  {where}{match.image}{'  <- shown' * match.is_shown}")
+    print(
+        f"Shown: {retrieval.shown}. Rank {retrieval.rank} of {retrieval.pool} "
+        f"under {retrieval.model} v{retrieval.version}."
+    )
+    print(wording.ROLE_NOTES[retrieval.role])
+    for rank, match in enumerate(retrieval.top, 1):
+        name = match.image
+        if match.trial:
+            name = f"session {match.session}, trial {match.trial}: {match.image}"
+        print_match(rank, match.score, name, match.is_shown)
 
 
 @app.command("report")
@@ -113,8 +152,9 @@ def report_all(
 ) -> None:
     """Write every session's report, and the subject's summary."""
     opened = open_study(study)
-    with display() as shown:
-        opened.jobs.wait(opened.start_all_reports(subject, out, ".pdf" if pdf else ".html"), shown.watch)
+    with show_progress() as display:
+        job = opened.start_all_reports(subject, out, suffix=".pdf" if pdf else ".html")
+        opened.jobs.wait(job, display.watch)
 
 
 @app.command("export")
@@ -143,7 +183,9 @@ def export_model(
     if weights:
         opened.export_weights(subject, weights, model, version)
     if embeddings:
-        with display() as shown:
-            opened.jobs.wait(opened.start_export_embeddings(subject, embeddings, model, version), shown.watch)
+        with show_progress() as display:
+            job = opened.start_export_embeddings(subject, embeddings, model, version)
+            opened.jobs.wait(job, display.watch)
     if voxel_map:
-        opened.export_voxel_map(opened.inspect(subject, model, version), voxel_map)
+        inspection = opened.inspect(subject, model, version)
+        opened.export_voxel_map(inspection, voxel_map)

@@ -3,25 +3,29 @@
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
 from voxelkeep.parsing import pairs
+from voxelkeep_app.cli.progress import show_progress
 from voxelkeep_app.cli.terminal import (
     ArrayName,
     Axes,
     SessionNumber,
     StudyPath,
     Subject,
-    display,
     open_study,
     print_session,
 )
 
+if TYPE_CHECKING:
+    from voxelkeep.status import StudyStatus
+
 app = typer.Typer()
 
+# The inbox takes only what is unchanged between two looks, so even `watch --once` looks twice.
 _ONCE_SECONDS = 2
 
 SkipMissing = Annotated[bool, typer.Option("--skip-missing-images", help="Leave out trials whose image is not found.")]
@@ -32,8 +36,10 @@ Column = Annotated[
 ]
 
 
-def _columns(texts: list[str] | None) -> dict[str, str | None] | None:
-    return {role: name or None for role, name in pairs(texts).items()} or None
+def _parse_columns(texts: list[str] | None) -> dict[str, str | None] | None:
+    """Reads the `--column ROLE=NAME` options, if there are any. An empty name leaves its role without a column."""
+    columns = {role: name or None for role, name in pairs(texts).items()}
+    return columns or None
 
 
 @app.command("add")
@@ -59,17 +65,18 @@ def add(
     ] = None,
 ) -> None:
     """Check one session, and store it."""
-    opened, subject = open_study(study), subject.strip()
-    with display() as shown:
+    opened = open_study(study)
+    subject = subject.strip()
+    with show_progress() as display:
         added = opened.add_session(
             subject,
             session,
             betas,
             trials,
-            shown.progress,
+            display.progress,
             mask=mask,
             labels=label or (),
-            columns=_columns(column),
+            columns=_parse_columns(column),
             confounds=confounds,
             array=array,
             layout=layout,
@@ -80,7 +87,7 @@ def add(
             exclusions=exclusions,
         )
         try:
-            added = opened.check(subject, session, shown.watch)
+            added = opened.check(subject, session, display.watch)
         except VoxelkeepError as error:
             print(f"The session is stored, but no model could check it yet: {error}", file=sys.stderr)
     print_session(subject, added)
@@ -101,23 +108,38 @@ def add_dataset(
     opened = open_study(study)
     jobs = opened.start_add_dataset(
         folder,
-        subject or (),
-        variant,
-        roi,
+        subjects=subject or (),
+        variant=variant,
+        roi=roi,
         labels=label or (),
-        columns=_columns(column),
+        columns=_parse_columns(column),
         skip_missing_images=skip_missing_images,
     )
+
+    failures = 0
     try:
-        with display() as shown:
-            failures = sum(opened.jobs.follow(job, shown.tell).state != "done" for job in jobs)
+        with show_progress() as display:
+            for job in jobs:
+                ended = opened.jobs.follow(job, display.watch_one_of_many)
+                if ended.state != "done":
+                    failures += 1
     except KeyboardInterrupt:
         for job in jobs:
             opened.jobs.cancel(job)
         raise Cancelled from None
+
     if failures:
         raise InputError(f"{failures} of {len(jobs)} sessions were not added.")
     print(f"Added {len(jobs)} sessions.")
+
+
+class _HeldSession(NamedTuple):
+    subject: str
+    number: int
+
+
+def _held_sessions(status: "StudyStatus") -> set[_HeldSession]:
+    return {_HeldSession(subject.id, number) for subject in status.subjects for number in subject.held}
 
 
 @app.command("watch")
@@ -129,18 +151,19 @@ def watch(
     """Import the sessions that appear in the study's inbox."""
     opened = open_study(study)
     print(f"Watching {opened.path / opened.settings.inbox}", file=sys.stderr)
-    ended = {job.id for job in opened.jobs.recent(100) if not job.is_open}
-    told: set[tuple[str, int]] = set()
+    ended_jobs = {job.id for job in opened.jobs.recent(100) if not job.is_open}
+    held_before: set[_HeldSession] = set()
     opened.poll_inbox()
     while True:
         time.sleep(_ONCE_SECONDS if once else every)
         opened.poll_inbox()
-        with display(ended) as shown:
-            opened.jobs.drain(shown.tell)
-        held = [(subject.id, number) for subject in opened.status().subjects for number in subject.held]
-        for subject, number in sorted(set(held) - told):
+        with show_progress(ended_jobs) as display:
+            opened.jobs.drain(display.watch_one_of_many)
+
+        held = _held_sessions(opened.status())
+        for subject, number in sorted(held - held_before):
             print_session(subject, opened.session(subject, number))
-        told = set(held)
+        held_before = held
         if once:
             return
 
@@ -164,7 +187,7 @@ def exclude(
 ) -> None:
     """Leave out a session, or some of its runs or trials. The next update rebuilds what had learned them."""
     opened = open_study(study)
-    opened.exclude(subject, session, reason, run or (), trial or ())
+    opened.exclude(subject, session, reason, runs=run or (), trials=trial or ())
     print_session(subject, opened.session(subject, session))
 
 

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from voxelkeep.parsing import pairs
-from voxelkeep_app.cli.terminal import StudyPath, display, open_study
+from voxelkeep_app.cli.progress import show_progress
+from voxelkeep_app.cli.terminal import StudyPath, open_study
 
 app = typer.Typer()
 
@@ -35,8 +36,8 @@ def demo(
         return
     study, job = Study.demo(folder)
     if job:
-        with display() as shown:
-            study.jobs.wait(job, shown.watch)
+        with show_progress() as display:
+            study.jobs.wait(job, display.watch)
     print(f"The demo, with a simulated participant, is in {study.path}")
 
 
@@ -54,9 +55,9 @@ def init(
     """Make a new study."""
     from voxelkeep import Study
 
-    with display() as shown:
-        made = Study.create(study, images, test_images, shown.progress, encoder=encoder, recipe=recipe, clip=clip)
-    print(f"Made the study {made.path}")
+    with show_progress() as display:
+        created = Study.create(study, images, test_images, display.progress, encoder=encoder, recipe=recipe, clip=clip)
+    print(f"Made the study {created.path}")
 
 
 @app.command("settings")

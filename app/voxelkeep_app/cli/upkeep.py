@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from voxelkeep.errors import InputError
-from voxelkeep_app.cli.terminal import StudyPath, Subject, display, open_study
+from voxelkeep_app.cli.progress import show_progress
+from voxelkeep_app.cli.terminal import StudyPath, Subject, open_study
 
 app = typer.Typer()
 
@@ -15,18 +16,18 @@ app = typer.Typer()
 def verify(study: StudyPath) -> None:
     """Check every file and the database, and rebuild what can be derived. Exits 1 if anything was damaged."""
     opened = open_study(study)
-    with display() as shown:
-        verified = opened.verify(shown.progress, shown.watch)
-    print("\n".join(opened.describe_findings(verified)))
-    if not all(damage.is_harmless for damage in verified):
+    with show_progress() as display:
+        damages = opened.verify(display.progress, display.watch)
+    print("\n".join(opened.describe_findings(damages)))
+    if not all(damage.is_harmless for damage in damages):
         raise typer.Exit(1)
 
 
 @app.command("backup")
 def backup(study: StudyPath, out: Annotated[Path, typer.Option(metavar="FILE.zip")]) -> None:
     """Save the study in one archive, and check it. Exits 1 if the study has lost a file that the backup then lacks."""
-    with display() as shown:
-        saved = open_study(study).backup(out, shown.progress)
+    with show_progress() as display:
+        saved = open_study(study).backup(out, display.progress)
     print(saved.summary)
     if not saved.is_whole:
         raise typer.Exit(1)
@@ -37,8 +38,8 @@ def restore(archive: Annotated[Path, typer.Argument(metavar="FILE.zip")], study:
     """Check a backup, and unpack it into a new folder. Exits 1 if it was not complete."""
     from voxelkeep import Study, wording
 
-    with display() as shown:
-        restored = Study.restore(archive, study, shown.progress)
+    with show_progress() as display:
+        restored = Study.restore(archive, study, display.progress)
     print(f"Restored the study {restored.path}")
     if restored.not_restored:
         print(wording.restored_without(restored.not_restored))
@@ -63,7 +64,8 @@ def prune(
     """Delete the weights of old versions. Their scores, curves and reports stay."""
     from voxelkeep import wording
 
-    print(f"Freed {wording.size(open_study(study).prune(keep, subject))}.")
+    freed_bytes = open_study(study).prune(keep, subject)
+    print(f"Freed {wording.size(freed_bytes)}.")
 
 
 @app.command("remove-subject")
