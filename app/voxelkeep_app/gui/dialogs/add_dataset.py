@@ -13,6 +13,8 @@ from voxelkeep_app.gui.widgets.paths import PathField
 
 
 class AddDatasetDialog(RequestDialog):
+    """A form that queues the import of each session of a dataset that the study lacks."""
+
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Add a whole dataset", "Add")
         self._study = study
@@ -21,22 +23,24 @@ class AddDatasetDialog(RequestDialog):
         self.variant = QLineEdit(placeholderText="If there are several, such as func1pt8mm/betas_fithrf")
         self.roi = QLineEdit("nsdgeneral")
         self.skip_missing = QCheckBox("Skip trials whose image is not found")
+
         form = QFormLayout()
-        fields = {
-            "Folder": self.folder,
-            "Subjects": self.subjects,
-            "NSD's betas": self.variant,
-            "NSD's mask": self.roi,
-            "": self.skip_missing,
-        }
-        for name, field in fields.items():
-            form.addRow(name, field)
+        form.addRow("Folder", self.folder)
+        form.addRow("Subjects", self.subjects)
+        form.addRow("NSD's betas", self.variant)
+        form.addRow("NSD's mask", self.roi)
+        form.addRow("", self.skip_missing)
         advice = "An NSD tree, or a folder of sub-<id>/ses-<n> folders. Sessions that the study has are passed over."
         self.set_content(label(advice, "muted"), form)
 
     def request(self) -> Callable[[], list[int]]:
-        if (folder := self.folder.path) is None:
+        folder = self.folder.path
+        if folder is None:
             raise InputError("Choose the dataset's folder.")
         subjects = comma_separated(self.subjects.text())
-        variant, roi, skip = self.variant.text().strip() or None, self.roi.text().strip(), self.skip_missing.isChecked()
-        return lambda: self._study.start_add_dataset(folder, subjects, variant, roi, skip_missing_images=skip)
+        variant = self.variant.text().strip() or None
+        roi = self.roi.text().strip()
+        skip_missing = self.skip_missing.isChecked()
+        return lambda: self._study.start_add_dataset(
+            folder, subjects=subjects, variant=variant, roi=roi, skip_missing_images=skip_missing
+        )

@@ -12,6 +12,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.fields import validated
 from voxelkeep.handover import Handover
 from voxelkeep.sessions.preview import Preview
+from voxelkeep.sessions.status import SessionStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.dialogs.reading_options import ColumnMapper, VoxelOptions
@@ -30,24 +31,42 @@ _NO_FILES = "Choose the betas and the trial table. The first trials then appear 
 
 
 class AddSessionDialog(RequestDialog):
+    """A form for one session's files. It can be confirmed only once they have been previewed without a problem."""
+
     def __init__(self, parent: QWidget, live: LiveStudy, replacing: int | None = None) -> None:
-        super().__init__(
-            parent, f"Replace session {replacing}" if replacing else "Add session", "Replace" if replacing else "Add"
-        )
-        self._study, self._status, self._replacing = live.study, live.status, replacing
+        if replacing:
+            super().__init__(parent, f"Replace session {replacing}", "Replace")
+        else:
+            super().__init__(parent, "Add session", "Add")
+        self._study = live.study
+        self._status = live.status
+        self._replacing = replacing
         self._previewer = Background(self, self._show_problem)
         self._sorter = Background(self, self._show_problem)
         self._preview_soon = QTimer(self, singleShot=True, interval=250)
         self._preview_soon.timeout.connect(self._preview)
 
+        self._build_fields(live)
+        self._build_preview_tabs()
+        self._lay_out()
+        self._connect_signals()
+
+        self._suggest_number()
+        self.subject.setEnabled(not replacing)
+        self.number.setEnabled(not replacing)
+        self.ok_button.setEnabled(False)
+
+    def _build_fields(self, live: LiveStudy) -> None:
         self.subject = QComboBox(editable=True)
         self.subject.setAccessibleName("Subject")
         self.subject.addItems([subject.id for subject in live.status.subjects] if live.status else [])
         self.subject.setCurrentText(live.subject.id if live.subject else "")
         self.number = QSpinBox(minimum=1, maximum=1_000_000)
         self.number.setAccessibleName("Session")
-        self.date, self.notes = QLineEdit(placeholderText="YYYY-MM-DD"), QLineEdit()
+        self.date = QLineEdit(placeholderText="YYYY-MM-DD")
+        self.notes = QLineEdit()
         self.date.setAccessibleName("Scan date")
+
         self.fields = {
             "betas": PathField("Betas", "files", "One file, or one a run"),
             "trials": PathField("Trial table", "files", "One file, or one a run"),
@@ -55,75 +74,81 @@ class AddSessionDialog(RequestDialog):
             "confounds": PathField("Confounds", "files", "Optional: fMRIPrep's, to show head motion"),
         }
         self.skip_missing = QCheckBox("Skip trials whose image is not found")
+
         self.exclusions = Choice("Earlier exclusions", self._changed, _EXCLUSION_CHOICES)
         self.exclusions.setMaximumWidth(420)
         self._excluded = label(role="muted", wrap=False)
         self._exclusions_row = row(self.exclusions, self._excluded, STRETCH)
-        self.summary, self.pictures = label(_NO_FILES), Strip(8, 150)
-        self.columns, self.voxels = ColumnMapper(), VoxelOptions()
+
+    def _build_preview_tabs(self) -> None:
+        self.summary = label(_NO_FILES)
+        self.pictures = Strip(8, 150)
+        self.columns = ColumnMapper()
+        self.voxels = VoxelOptions()
         self.tabs = QTabWidget()
         self.tabs.addTab(holding(column(self.summary, (self.pictures, 1)), 8), "First trials")
         self.tabs.addTab(self.columns, "Columns")
         self.tabs.addTab(self.voxels, "Regions and axes")
 
-        self._form = form = QFormLayout()
-        form.addRow(
-            "Subject",
-            row(
-                (self.subject, 2),
-                label("Session", wrap=False),
-                self.number,
-                label("Scanned", wrap=False),
-                (self.date, 1),
-            ),
+    def _lay_out(self) -> None:
+        self._form = QFormLayout()
+        subject_row = row(
+            (self.subject, 2), label("Session", wrap=False), self.number, label("Scanned", wrap=False), (self.date, 1)
         )
+        self._form.addRow("Subject", subject_row)
         for field in self.fields.values():
-            form.addRow(field.line.accessibleName(), field)
-        form.addRow("Notes", self.notes)
-        form.addRow("", self.skip_missing)
-        form.addRow("Earlier exclusions", self._exclusions_row)
-        form.setRowVisible(self._exclusions_row, False)
-        self.set_content(form, (self.tabs, 1), width=860)
+            self._form.addRow(field.line.accessibleName(), field)
+        self._form.addRow("Notes", self.notes)
+        self._form.addRow("", self.skip_missing)
+        self._form.addRow("Earlier exclusions", self._exclusions_row)
+        self._form.setRowVisible(self._exclusions_row, False)
+        self.set_content(self._form, (self.tabs, 1), width=860)
         self.resize(900, 620)
 
+    def _connect_signals(self) -> None:
         self.subject.currentTextChanged.connect(self._suggest_number)
         self.fields["trials"].changed.connect(self.columns.forget)
         self.fields["mask"].changed.connect(self.voxels.forget)
-        changes = [
-            self.subject.currentTextChanged,
-            self.number.valueChanged,
-            self.date.textChanged,
-            self.skip_missing.toggled,
-        ]
-        for signal in [
-            *changes,
-            self.columns.changed,
-            self.voxels.changed,
-            *(field.changed for field in self.fields.values()),
-        ]:
-            signal.connect(self._changed)
-        self._suggest_number()
-        self.subject.setEnabled(not replacing)
-        self.number.setEnabled(not replacing)
-        self.ok_button.setEnabled(False)
+
+        self.subject.currentTextChanged.connect(self._changed)
+        self.number.valueChanged.connect(self._changed)
+        self.date.textChanged.connect(self._changed)
+        self.skip_missing.toggled.connect(self._changed)
+        self.columns.changed.connect(self._changed)
+        self.voxels.changed.connect(self._changed)
+        for field in self.fields.values():
+            field.changed.connect(self._changed)
 
     def take_files(self, paths: Sequence[Path]) -> None:
-        self._sorter.run(lambda: Study.sort_files(paths), self._fill)
+        """Guesses in the background which of the files is which, and fills in the form."""
+        self._sorter.run(lambda: Study.sort_files(paths), self._fill_in)
 
-    def _fill(self, guess: dict[str, Any]) -> None:
+    def _fill_in(self, guess: dict[str, Any]) -> None:
         for name, field in self.fields.items():
             field.set_paths(guess[name])
         if not self._replacing:
             self.subject.setCurrentText(guess.get("subject", self.subject.currentText()))
             self.number.setValue(guess.get("number", self.number.value()))
 
+    def _sessions_of(self, subject_id: str) -> list[SessionStatus]:
+        """Returns the sessions that a subject had when the dialog was opened. A new subject has none."""
+        subject = self._status.subject(subject_id) if self._status else None
+        return subject.sessions if subject else []
+
     def _suggest_number(self) -> None:
-        subject = self._status.subject(self.subject.currentText()) if self._status else None
-        self.number.setValue(self._replacing or (subject.sessions[-1].number + 1 if subject else 1))
+        sessions = self._sessions_of(self.subject.currentText())
+        if self._replacing:
+            self.number.setValue(self._replacing)
+        elif sessions:
+            self.number.setValue(sessions[-1].number + 1)
+        else:
+            self.number.setValue(1)
 
     def _handover(self) -> Handover:
+        """Reads the form. Raises InputError if it is not valid."""
         if not self.subject.currentText().strip():
             raise InputError("Type the subject's id, or choose one.")
+        files = {name: field.paths for name, field in self.fields.items()}
         return validated(
             Handover,
             subject=self.subject.currentText(),
@@ -133,18 +158,20 @@ class AddSessionDialog(RequestDialog):
             skip_missing_images=self.skip_missing.isChecked(),
             replace=bool(self._replacing),
             exclusions=self.exclusions.value,
-            **{name: field.paths for name, field in self.fields.items()},
+            **files,
             **self.columns.values(),
             **self.voxels.values(),
         )
 
     def _changed(self, *_: object) -> None:
+        """Asks for a new preview once the typing pauses. Until then, the form cannot be confirmed."""
         self.ok_button.setEnabled(False)
         self._preview_soon.start()
 
     def _preview(self) -> None:
+        """Reads the chosen files in the background, as far as their first trials."""
         if not (self.fields["betas"].paths and self.fields["trials"].paths):
-            self._previewer.run(lambda: Preview(summary=_NO_FILES), self._show)
+            self._previewer.run(lambda: Preview(summary=_NO_FILES), self._show_preview)
             return
         try:
             handover = self._handover()
@@ -152,29 +179,35 @@ class AddSessionDialog(RequestDialog):
             self._show_problem(str(error))
             return
         self.summary.setText("Reading the files…")
-        self._previewer.run(lambda: self._study.preview(handover), self._show)
+        self._previewer.run(lambda: self._study.preview(handover), self._show_preview)
 
     def _show_problem(self, message: str) -> None:
-        self._show(Preview(problem=message))
+        self._show_preview(Preview(problem=message))
 
-    def _show(self, preview: Preview) -> None:
+    def _show_preview(self, preview: Preview) -> None:
         self._excluded.setText(f"Excluded so far: {preview.exclusions}")
         self._form.setRowVisible(self._exclusions_row, bool(preview.exclusions))
         self.summary.setText(preview.summary)
         show_text(self.problem, preview.problem)
-        self.pictures.show_pictures(
-            [Shown(t.jpeg, t.name, f"Trial {t.number}{_ANSWERS[t.correct]}") for t in preview.trials]
-        )
+
+        pictures = []
+        for trial in preview.trials:
+            caption = f"Trial {trial.number}{_ANSWERS[trial.correct]}"
+            pictures.append(Shown(trial.jpeg, trial.name, caption))
+        self.pictures.show_pictures(pictures)
+
         if preview.header:
             self.columns.show_preview(preview)
             self.voxels.show_preview(preview)
-        if preview.header and preview.columns is None:
-            self.tabs.setCurrentWidget(self.columns)
-        self.ok_button.setEnabled(bool(preview.trials) and not preview.problem and not self._preview_soon.isActive())
+            if preview.columns is None:
+                self.tabs.setCurrentWidget(self.columns)
+
+        is_readable = bool(preview.trials) and not preview.problem
+        is_out_of_date = self._preview_soon.isActive()
+        self.ok_button.setEnabled(is_readable and not is_out_of_date)
 
     def request(self) -> Callable[[], int]:
         handover = self._handover()
-        subject = self._status.subject(handover.subject) if self._status else None
-        sessions = subject.sessions if subject else []
+        sessions = self._sessions_of(handover.subject)
         was_learned = any(session.number == self._replacing and session.state == "learned" for session in sessions)
         return lambda: self._study.start_add(handover, then_update=was_learned)

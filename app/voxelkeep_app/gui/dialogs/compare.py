@@ -1,6 +1,6 @@
 """Setting up a comparison."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QListWidget, QListWidgetItem, QSpinBox, QWidget
@@ -12,85 +12,113 @@ from voxelkeep.parsing import comma_separated, parse_changes
 from voxelkeep.states import USABLE_STATES
 from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
+from voxelkeep_app.gui.dialogs.tick_lists import ticked_values
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, holding, label, row
 from voxelkeep_app.gui.widgets.paths import PathField
 
-_NAME = Qt.ItemDataRole.UserRole
-
 
 class CompareDialog(RequestDialog):
+    """A form that queues a comparison of methods on one subject's sessions."""
+
     def __init__(self, parent: QWidget, study: Study, subject: SubjectStatus) -> None:
         super().__init__(parent, "Compare methods", "Compare")
-        self._study, self._subject = study, subject
-        self._sessions = max(1, sum(session.state in USABLE_STATES for session in subject.sessions))
-        self.experiment = Choice("Experiment", self._offer, [(each.title, name) for name, each in EXPERIMENTS.items()])
+        self._study = study
+        self._subject = subject
+        usable_sessions = [session for session in subject.sessions if session.state in USABLE_STATES]
+        self._session_count = max(1, len(usable_sessions))
+        self._build_fields()
+        self._lay_out()
+        self._show_experiment()
+
+    def _build_fields(self) -> None:
+        experiments = [(experiment.title, name) for name, experiment in EXPERIMENTS.items()]
+        self.experiment = Choice("Experiment", self._show_experiment, experiments)
         self.experiment.setMaximumWidth(400)
-        self.first, self.later = (QSpinBox(minimum=1, maximum=self._sessions) for _ in range(2))
+
+        self.first = QSpinBox(minimum=1, maximum=self._session_count)
+        self.later = QSpinBox(minimum=1, maximum=self._session_count)
         self.first.setAccessibleName("Sessions in the first step")
         self.later.setAccessibleName("Sessions in each later step")
         self._protocol = holding(
             row(self.first, label("sessions first, then", wrap=False), self.later, label("a step"), STRETCH)
         )
+
         self.methods = QListWidget()
         self.methods.setMinimumHeight(220)
         self.methods.setStyleSheet("QListWidget::item { padding: 1px 2px; }")
+
         self.seeds = QSpinBox(minimum=1, maximum=100, value=3)
         self.seeds.setMaximumWidth(80)
         self.changes = QLineEdit(placeholderText="Optional, for the papers' methods. Such as: epochs=20 width=256")
         self.published_size = QCheckBox("Use the papers' widths, which take days without a GPU")
         self.atlas = PathField("Atlas", "files", "Labelled regions, in the subject's grid")
         self.labels = QLineEdit(placeholderText="All; or some, with commas between. V1v+V1d is one region")
+
+    def _lay_out(self) -> None:
         self._form = QFormLayout()
-        fields: dict[str, QWidget] = {
-            "Experiment": self.experiment,
-            "Protocol": self._protocol,
-            "Methods": self.methods,
-            "Atlas": self.atlas,
-            "Regions": self.labels,
-            "Seeds": self.seeds,
-            "Settings": self.changes,
-            "": self.published_size,
-        }
-        for name, field in fields.items():
-            self._form.addRow(name, field)
+        self._form.addRow("Experiment", self.experiment)
+        self._form.addRow("Protocol", self._protocol)
+        self._form.addRow("Methods", self.methods)
+        self._form.addRow("Atlas", self.atlas)
+        self._form.addRow("Regions", self.labels)
+        self._form.addRow("Seeds", self.seeds)
+        self._form.addRow("Settings", self.changes)
+        self._form.addRow("", self.published_size)
         advice = (
-            f"Learns {subject.id}'s {wording.counted(self._sessions, 'session')} again with each method. No model "
-            "changes, and other work goes first. Differences are from the first method ticked."
+            f"Learns {self._subject.id}'s {wording.counted(self._session_count, 'session')} again with each method. "
+            "No model changes, and other work goes first. Differences are from the first method ticked."
         )
         self.set_content(label(advice, "muted"), self._form, width=760)
-        self._offer()
 
-    def _offer(self) -> None:
+    def _show_experiment(self) -> None:
+        """Fills in the chosen experiment's methods and protocol, and shows only the rows that it needs."""
         experiment = EXPERIMENTS[self.experiment.value]
-        own = {model.name: "The recipe of this subject's model." for model in self._subject.models}
-        known = own | METHOD_DESCRIPTIONS
-        self.methods.clear()
-        for name in dict.fromkeys([*experiment.methods, *METHOD_DESCRIPTIONS, *own]):
-            item = QListWidgetItem(f"{name}: {known[name]}" if name in known else name, self.methods)
-            item.setData(_NAME, name)
-            item.setCheckState(Qt.CheckState.Checked if name in experiment.methods else Qt.CheckState.Unchecked)
+        self._list_methods(ticked=experiment.methods)
         if experiment.protocol:
-            first, later = experiment.protocol
-            fits = first < self._sessions
-            self.first.setValue(first if fits else max(1, self._sessions // 2))
-            self.later.setValue(later if fits else self.first.value() if first == later else 1)
+            self._suggest_protocol(*experiment.protocol)
         self._form.setRowVisible(self._protocol, experiment.protocol is not None)
         for field in (self.atlas, self.labels):
             self._form.setRowVisible(field, self.experiment.value == "region")
 
+    def _list_methods(self, ticked: Sequence[str]) -> None:
+        """Lists the ticked methods, then the other built-in ones, then the subject's models. Each is listed once."""
+        models = {model.name: "The recipe of this subject's model." for model in self._subject.models}
+        descriptions = models | METHOD_DESCRIPTIONS
+        self.methods.clear()
+        for name in dict.fromkeys([*ticked, *METHOD_DESCRIPTIONS, *models]):
+            text = f"{name}: {descriptions[name]}" if name in descriptions else name
+            item = QListWidgetItem(text, self.methods)
+            item.setData(Qt.ItemDataRole.UserRole, name)
+            item.setCheckState(Qt.CheckState.Checked if name in ticked else Qt.CheckState.Unchecked)
+
+    def _suggest_protocol(self, first: int, later: int) -> None:
+        """Fills in a protocol, or a smaller one if its first step would leave no session for a later one."""
+        if first < self._session_count:
+            self.first.setValue(first)
+            self.later.setValue(later)
+        else:
+            half = max(1, self._session_count // 2)
+            self.first.setValue(half)
+            self.later.setValue(half if first == later else 1)
+
     def request(self) -> Callable[[], int]:
-        items = map(self.methods.item, range(self.methods.count()))
-        if not (methods := [item.data(_NAME) for item in items if item.checkState() == Qt.CheckState.Checked]):
+        methods = ticked_values(self.methods)
+        if not methods:
             raise InputError("Tick at least one method.")
-        name = self.experiment.value
+        experiment = self.experiment.value
+        protocol = None
+        if EXPERIMENTS[experiment].protocol:
+            protocol = (self.first.value(), self.later.value())
+
         options = {
-            "experiment": name,
-            "protocol": EXPERIMENTS[name].protocol and (self.first.value(), self.later.value()),
+            "experiment": experiment,
+            "protocol": protocol,
             "methods": methods,
             "seeds": self.seeds.value(),
             "changes": parse_changes(self.changes.text()),
             "published_size": self.published_size.isChecked(),
         }
-        if name == "region":
-            options |= {"atlas": self.atlas.paths, "labels": comma_separated(self.labels.text())}
+        if experiment == "region":
+            options["atlas"] = self.atlas.paths
+            options["labels"] = comma_separated(self.labels.text())
         return lambda: self._study.start_compare(self._subject.id, **options)

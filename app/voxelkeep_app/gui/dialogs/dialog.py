@@ -12,29 +12,30 @@ from voxelkeep_app.gui.widgets.basics import STRETCH, Part, button, column, labe
 
 
 class RequestDialog(QDialog):
-    succeeded = Signal(object)
-    shows_result = False
+    """A form that makes one call to the study in the background, and shows a refusal below its fields.
+
+    A subclass builds its fields, gives them to `set_content`, and implements `request`.
+    """
+
+    succeeded = Signal(object)  # With what the call returned.
+    shows_result = False  # Whether the dialog stays open after the call has succeeded.
 
     def __init__(self, parent: QWidget, title: str, verb: str) -> None:
         super().__init__(parent)
         self.setWindowTitle(title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.problem, self._busy = label(role="problem"), QProgressBar(maximum=0)
+        self.problem = label(role="problem")
+        self._busy = QProgressBar(maximum=0)
         self.problem.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.ok_button = button(verb, self._submit, "primary")
         self.ok_button.setDefault(True)
         self._worker = Background(self, self._refused)
 
     def set_content(self, *parts: Part, width: int = 560) -> None:
-        self.setLayout(
-            column(
-                *parts,
-                self.problem,
-                row(
-                    self._busy, STRETCH, button("Close" if self.shows_result else "Cancel", self.reject), self.ok_button
-                ),
-            )
-        )
+        """Lays out `parts` from top to bottom, above the line for a problem and the buttons."""
+        close_button = button("Close" if self.shows_result else "Cancel", self.reject)
+        buttons = row(self._busy, STRETCH, close_button, self.ok_button)
+        self.setLayout(column(*parts, self.problem, buttons))
         self.problem.hide()
         self._busy.hide()
         self.setMinimumWidth(width)
@@ -48,7 +49,7 @@ class RequestDialog(QDialog):
         return super().event(event)
 
     def request(self) -> Callable[[], Any]:
-        """Reads the fields, and returns the call to make. It runs in a thread."""
+        """Reads the fields, and returns the call to make. That call runs in a thread."""
         raise NotImplementedError
 
     def _submit(self) -> None:
@@ -62,6 +63,7 @@ class RequestDialog(QDialog):
         self._worker.run(work, self._succeeded)
 
     def _refused(self, message: str) -> None:
+        """Shows the message, if it is not empty, and lets the form be confirmed again."""
         show_text(self.problem, message)
         self.ok_button.setEnabled(True)
         self._busy.hide()

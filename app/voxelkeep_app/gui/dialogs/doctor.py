@@ -9,7 +9,14 @@ from voxelkeep_app.gui.widgets.basics import column
 from voxelkeep_app.system_libraries import window_finding
 
 
+def _check_computer(study: Study | None) -> str:
+    findings = [*Study.doctor(study), window_finding()]
+    return "\n\n".join(str(finding) for finding in findings)
+
+
 class DoctorDialog(QDialog):
+    """The findings about this computer and, if one is open, about the study."""
+
     def __init__(self, parent: QWidget, study: Study | None) -> None:
         super().__init__(parent)
         self.setWindowTitle("Check this computer")
@@ -21,6 +28,4 @@ class DoctorDialog(QDialog):
         self.setLayout(column(self.findings, buttons))
         self.resize(720, 440)
         self._checker = Background(self, self.findings.setPlainText)
-        self._checker.run(
-            lambda: "\n\n".join(map(str, [*Study.doctor(study), window_finding()])), self.findings.setPlainText
-        )
+        self._checker.run(lambda: _check_computer(study), self.findings.setPlainText)

@@ -1,6 +1,7 @@
 """Adding and removing galleries."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from PySide6.QtWidgets import QFormLayout, QLineEdit, QWidget
 
@@ -10,7 +11,17 @@ from voxelkeep_app.gui.widgets.basics import Choice, label
 from voxelkeep_app.gui.widgets.paths import PathField
 
 
+def _default_name(images: Path | None, embeddings: Path | None) -> str:
+    if images:
+        return images.name
+    if embeddings:
+        return embeddings.stem
+    return "gallery"
+
+
 class AddGalleryDialog(RequestDialog):
+    """A form that queues the indexing of a folder of images, or of their embeddings."""
+
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Add a gallery", "Index it")
         self._study = study
@@ -18,20 +29,26 @@ class AddGalleryDialog(RequestDialog):
         self.name = QLineEdit(placeholderText="The folder's name")
         self.embeddings = PathField("Embeddings", "file", "Optional: their class tokens as .npy, from the study's CLIP")
         self.names = PathField("Names", "file", "With embeddings: a list with a line for each row")
+
         form = QFormLayout()
-        fields = {"Images": self.images, "Name": self.name, "Embeddings": self.embeddings, "Names": self.names}
-        for name, field in fields.items():
-            form.addRow(name, field)
+        form.addRow("Images", self.images)
+        form.addRow("Name", self.name)
+        form.addRow("Embeddings", self.embeddings)
+        form.addRow("Names", self.names)
         advice = "A gallery is indexed once, and serves every subject. Its images stay where they are."
         self.set_content(label(advice, "muted"), form, width=640)
 
     def request(self) -> Callable[[], int]:
-        images, embeddings, names = self.images.path, self.embeddings.path, self.names.path
-        name = self.name.text().strip() or (images.name if images else embeddings.stem if embeddings else "gallery")
+        images = self.images.path
+        embeddings = self.embeddings.path
+        names = self.names.path
+        name = self.name.text().strip() or _default_name(images, embeddings)
         return lambda: self._study.start_add_gallery(name, images, embeddings, names)
 
 
 class RemoveGalleryDialog(RequestDialog):
+    """A choice of the gallery whose index is to be deleted."""
+
     def __init__(self, parent: QWidget, study: Study, names: list[str]) -> None:
         super().__init__(parent, "Remove a gallery", "Remove")
         self._study = study

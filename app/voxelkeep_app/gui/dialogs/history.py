@@ -13,6 +13,8 @@ from voxelkeep_app.gui.widgets.table import Table
 
 
 class HistoryDialog(QDialog):
+    """A table of the study's events, newest first."""
+
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent)
         self.setWindowTitle("History")
@@ -26,4 +28,7 @@ class HistoryDialog(QDialog):
         self._reader.run(study.history, self._show)
 
     def _show(self, events: list[Event]) -> None:
-        self.table.show_rows([[f"{e.time:%Y-%m-%d %H:%M}", e.user, e.subject or "", e.what] for e in reversed(events)])
+        rows = []
+        for event in reversed(events):
+            rows.append([f"{event.time:%Y-%m-%d %H:%M}", event.user, event.subject or "", event.what])
+        self.table.show_rows(rows)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QScrollArea, QWidget
 
@@ -13,32 +13,57 @@ from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import Choice, holding, label, row, tooltip
 
 
-def _editor(schema: dict[str, Any], value: Any) -> tuple[QWidget, Callable[[], Any]]:
-    """A widget for one setting, and how to read it."""
-    if choices := schema.get("enum") or [
-        c for part in schema.get("anyOf", ()) for c in part.get("enum", [part.get("const")]) if c
-    ]:
-        choice = Choice(schema["title"], lambda: None, [(name.replace("_", " "), name) for name in choices])
+class _Editor(NamedTuple):
+    """The widget for one setting, and a function that reads its value."""
+
+    widget: QWidget
+    read: Callable[[], Any]
+
+
+def _allowed_names(schema: dict[str, Any]) -> list[str]:
+    """Lists the names that a setting chooses between, from its JSON schema. Other kinds of setting have none."""
+    if schema.get("enum"):
+        return list(schema["enum"])
+    names = []
+    for alternative in schema.get("anyOf", ()):
+        if "enum" in alternative:
+            names.extend(alternative["enum"])
+        else:
+            names.append(alternative.get("const"))
+    return [name for name in names if name]
+
+
+def _make_editor(schema: dict[str, Any], value: Any) -> _Editor:
+    """Makes a drop-down, a tick box or a line of text for one setting, and fills in `value`."""
+    if names := _allowed_names(schema):
+        options = [(name.replace("_", " "), name) for name in names]
+        choice = Choice(schema["title"], lambda: None, options)
         choice.select(value)
-        return choice, lambda: choice.value
+        return _Editor(choice, lambda: choice.value)
+
     if schema.get("type") == "boolean":
         box = QCheckBox()
         box.setChecked(value)
-        return box, box.isChecked
-    line = QLineEdit(
-        "" if value is None else json.dumps(value), placeholderText="automatic" * (schema["default"] is None)
-    )
-    return line, lambda: parse_setting(line.text())
+        return _Editor(box, box.isChecked)
+
+    text = "" if value is None else json.dumps(value)
+    hint = "automatic" if schema["default"] is None else ""
+    line = QLineEdit(text, placeholderText=hint)
+    return _Editor(line, lambda: parse_setting(line.text()))
 
 
 class NewModelDialog(RequestDialog):
+    """A form that gives a subject another model, starting from a built-in recipe."""
+
     def __init__(self, parent: QWidget, study: Study, subject: str) -> None:
         super().__init__(parent, "New model", "Make the model")
-        self._study, self._subject = study, subject
-        self.editors: dict[str, tuple[QWidget, Callable[[], Any]]] = {}
+        self._study = study
+        self._subject = subject
+        self.editors: dict[str, _Editor] = {}
         self.name = QLineEdit()
         self.base = Choice("Recipe to start from", self._build_form, [(name, name) for name in RECIPES])
         self._area = QScrollArea(widgetResizable=True)
+
         top = QFormLayout()
         top.addRow("Name", self.name)
         top.addRow("Start from", self.base)
@@ -47,18 +72,25 @@ class NewModelDialog(RequestDialog):
         self.base.select("mlp")
 
     def _build_form(self) -> None:
-        recipe, form = RECIPES[self.base.value], QFormLayout()
+        """Makes a row for each setting of the chosen recipe that applies to its encoder."""
+        recipe = RECIPES[self.base.value]
+        form = QFormLayout()
         self.editors = {}
         for name, schema in recipe.model_json_schema()["properties"].items():
-            if name != "encoder" and schema.get("only_for", recipe.encoder) == recipe.encoder:
-                widget, _ = self.editors[name] = _editor(schema, getattr(recipe, name))
-                widget.setFixedWidth(170)
-                widget.setAccessibleName(schema["title"])
-                widget.setToolTip(tooltip(schema["description"]))
-                form.addRow(schema["title"], row(widget, (label(schema["description"], "muted"), 1)))
+            is_for_another_encoder = schema.get("only_for", recipe.encoder) != recipe.encoder
+            if name == "encoder" or is_for_another_encoder:
+                continue
+            editor = _make_editor(schema, getattr(recipe, name))
+            self.editors[name] = editor
+            editor.widget.setFixedWidth(170)
+            editor.widget.setAccessibleName(schema["title"])
+            editor.widget.setToolTip(tooltip(schema["description"]))
+            description = label(schema["description"], "muted")
+            form.addRow(schema["title"], row(editor.widget, (description, 1)))
         self._area.setWidget(holding(form, 2))
 
     def request(self) -> Callable[[], None]:
-        recipe = named_recipe(self.base.value, "mlp", {name: read() for name, (_, read) in self.editors.items()})
+        settings = {name: editor.read() for name, editor in self.editors.items()}
+        recipe = named_recipe(self.base.value, "mlp", settings)
         name = self.name.text()
         return lambda: self._study.create_model(self._subject, name, recipe)

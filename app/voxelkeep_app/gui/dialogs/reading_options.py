@@ -7,11 +7,25 @@ from PySide6.QtWidgets import QFormLayout, QGridLayout, QLineEdit, QListWidget, 
 
 from voxelkeep.handover import Columns, Layout
 from voxelkeep.sessions.preview import Preview
+from voxelkeep_app.gui.dialogs.tick_lists import ticked_values
 from voxelkeep_app.gui.widgets.basics import Choice, column, label
 from voxelkeep_app.gui.widgets.table import Table
 
+_ROLES_IN_A_ROW = 3
+_MOST_REGIONS = 1000
+
+
+def _find_column(names: list[str], wanted: str) -> str | None:
+    """Returns the first of the columns' names that equals `wanted`, whatever its case."""
+    for name in names:
+        if name.casefold() == wanted.casefold():
+            return name
+    return None
+
 
 class ColumnMapper(QWidget):
+    """A drop-down for each role that a column of the trial table can have, above the table's first rows."""
+
     changed = Signal()
 
     def __init__(self) -> None:
@@ -22,12 +36,16 @@ class ColumnMapper(QWidget):
             role: Choice(f"{field.title}. {field.description}", self._edit)
             for role, field in Columns.model_fields.items()
         }
+
         grid = QGridLayout()
-        for place, (role, choice) in enumerate(self.choices.items()):
-            line, pair = divmod(place, 3)
-            grid.addWidget(label(Columns.model_fields[role].title or role, wrap=False), line, 2 * pair)
-            grid.addWidget(choice, line, 2 * pair + 1)
-            grid.setColumnStretch(2 * pair + 1, 1)
+        for index, (role, choice) in enumerate(self.choices.items()):
+            grid_row, place_in_row = divmod(index, _ROLES_IN_A_ROW)
+            title_column = 2 * place_in_row
+            choice_column = title_column + 1
+            title = Columns.model_fields[role].title or role
+            grid.addWidget(label(title, wrap=False), grid_row, title_column)
+            grid.addWidget(choice, grid_row, choice_column)
+            grid.setColumnStretch(choice_column, 1)
         self.setLayout(column(grid, (self.table, 1), label("The study remembers what you choose here.", "muted")))
 
     def _edit(self) -> None:
@@ -35,23 +53,32 @@ class ColumnMapper(QWidget):
         self.changed.emit()
 
     def forget(self) -> None:
+        """Lets the next preview choose the columns again, as for a new table."""
         self._edited = False
 
     def values(self) -> dict[str, Any]:
-        roles = {role: choice.value for role, choice in self.choices.items()}
-        return {"columns": roles} if self._edited and roles["image"] else {}
+        """Returns the handover's `columns`, if the user has made a choice and the image has a column."""
+        columns = {role: choice.value for role, choice in self.choices.items()}
+        if self._edited and columns["image"]:
+            return {"columns": columns}
+        return {}
 
     def show_preview(self, preview: Preview) -> None:
+        """Shows the table and offers its columns. Until the user has made a choice, the preview's is selected."""
         self.table.show_rows(preview.rows, header=preview.header)
+        names = [name for name in preview.header if name]
+        options = [(name, name) for name in names]
         for role, choice in self.choices.items():
-            choice.offer([("none", None), *((name, name) for name in preview.header if name)])
+            choice.offer([("none", None), *options])
             if not self._edited:
-                found = (getattr(preview.columns, role, None) or "").casefold()
+                previewed_name = getattr(preview.columns, role, None) or ""
                 with QSignalBlocker(choice):
-                    choice.select(next((name for name in preview.header if name and name.casefold() == found), None))
+                    choice.select(_find_column(names, previewed_name))
 
 
 class VoxelOptions(QWidget):
+    """The mask's regions to tick, and the name and axes of the array of betas."""
+
     changed = Signal()
 
     def __init__(self) -> None:
@@ -59,14 +86,12 @@ class VoxelOptions(QWidget):
         self.regions = QListWidget()
         self.regions.setAccessibleName("Regions of the mask")
         self.regions.itemChanged.connect(lambda _: self.changed.emit())
-        self._listed: object = None
+        self._listed_regions: object = None
         self.array = QLineEdit(placeholderText="Only if you are asked which")
         self.array.textChanged.connect(lambda _: self.changed.emit())
-        self.axes = Choice(
-            "Order of the axes",
-            self.changed.emit,
-            [("As the file shows", None), *((name, name) for name in get_args(Layout))],
-        )
+        layouts = [(name, name) for name in get_args(Layout)]
+        self.axes = Choice("Order of the axes", self.changed.emit, [("As the file shows", None), *layouts])
+
         form = QFormLayout()
         form.addRow("Array", self.array)
         form.addRow("Axes", self.axes)
@@ -74,20 +99,26 @@ class VoxelOptions(QWidget):
         self.setLayout(column(label(advice, "muted"), (self.regions, 1), form))
 
     def forget(self) -> None:
-        self._listed = None
+        """Empties the list of regions, as for a new mask."""
+        self._listed_regions = None
         self.regions.clear()
 
     def values(self) -> dict[str, Any]:
-        items = (self.regions.item(place) for place in range(self.regions.count()))
-        labels = [item.data(Qt.ItemDataRole.UserRole) for item in items if item.checkState() == Qt.CheckState.Checked]
-        return {"labels": labels, "array": self.array.text().strip() or None, "layout": self.axes.value}
+        """Returns the handover's `labels`, `array` and `layout`."""
+        return {
+            "labels": ticked_values(self.regions),
+            "array": self.array.text().strip() or None,
+            "layout": self.axes.value,
+        }
 
     def show_preview(self, preview: Preview) -> None:
-        if preview.regions != self._listed:
-            self.forget()
-            self._listed = preview.regions
-            for region in preview.regions[:1000]:
-                item = QListWidgetItem(f"{region.label}  {region.name}  ({region.voxels:,} voxels)")
-                item.setData(Qt.ItemDataRole.UserRole, str(region.label))
-                item.setCheckState(Qt.CheckState.Unchecked)
-                self.regions.addItem(item)
+        """Lists the mask's regions. If they are those listed already, their ticks stay."""
+        if preview.regions == self._listed_regions:
+            return
+        self.forget()
+        self._listed_regions = preview.regions
+        for region in preview.regions[:_MOST_REGIONS]:
+            item = QListWidgetItem(f"{region.label}  {region.name}  ({region.voxels:,} voxels)")
+            item.setData(Qt.ItemDataRole.UserRole, str(region.label))
+            item.setCheckState(Qt.CheckState.Unchecked)
+            self.regions.addItem(item)

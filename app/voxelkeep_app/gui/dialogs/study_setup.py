@@ -1,7 +1,6 @@
 """Making a study, and changing its settings."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QLayout, QLineEdit, QSpinBox, QWidget
@@ -17,7 +16,8 @@ from voxelkeep_app.gui.widgets.paths import PathField
 _IMAGES_HINT = "A folder, or the path of nsd_stimuli.hdf5"
 
 
-def _step(title: str, advice: str, *fields: tuple[str, QWidget]) -> Card:
+def _form_card(title: str, advice: str, *fields: tuple[str, QWidget]) -> Card:
+    """Makes a card with a title, a line of advice, and a row for each pair of a caption and a field."""
     form = QFormLayout()
     for name, field in fields:
         caption = label(name, wrap=False)
@@ -28,6 +28,8 @@ def _step(title: str, advice: str, *fields: tuple[str, QWidget]) -> Card:
 
 
 class _InboxFields:
+    """The inbox's folder, and a tick box for each of its settings."""
+
     def __init__(self) -> None:
         self.folder = PathField("Inbox", "folder", "A folder named inbox in the study")
         self.switches = {
@@ -38,14 +40,20 @@ class _InboxFields:
 
     def card(self, title: str) -> Card:
         advice = "A session copied into sub-<id>/ses-<n> in this folder is imported by itself."
-        return _step(title, advice, ("Inbox", self.folder), *(("", switch) for switch in self.switches.values()))
+        switch_rows = [("", switch) for switch in self.switches.values()]
+        return _form_card(title, advice, ("Inbox", self.folder), *switch_rows)
 
     def values(self) -> dict[str, Any]:
-        chosen: dict[str, Any] = {name: switch.isChecked() for name, switch in self.switches.items()}
-        return chosen | ({"inbox": self.folder.path} if self.folder.path else {})
+        """Returns the inbox's settings by name. An empty folder field is left out."""
+        settings: dict[str, Any] = {name: switch.isChecked() for name, switch in self.switches.items()}
+        if self.folder.path:
+            settings["inbox"] = self.folder.path
+        return settings
 
 
 class _ClusterFields:
+    """A tick box for Slurm, and the settings that it enables."""
+
     def __init__(self, settings: Settings) -> None:
         self.switch = QCheckBox("Train updates and comparisons on Slurm")
         self.names = {
@@ -56,8 +64,10 @@ class _ClusterFields:
         schemas = Settings.model_json_schema()["properties"]
         for name in ("slurm_gpus", "slurm_cpus", "slurm_memory_gb", "slurm_minutes"):
             schema = schemas[name]
-            box = self.numbers[name] = QSpinBox(minimum=schema["minimum"], maximum=schema["maximum"])
+            box = QSpinBox(minimum=schema["minimum"], maximum=schema["maximum"])
             box.setValue(getattr(settings, name))
+            self.numbers[name] = box
+
         self._fields = holding(column(self._row(self.names), self._row(self.numbers)))
         self._fields.setEnabled(False)
         self.switch.toggled.connect(self._fields.setEnabled)
@@ -65,9 +75,11 @@ class _ClusterFields:
 
     @staticmethod
     def _row(fields: Mapping[str, QWidget]) -> QLayout:
+        """Lays out fields side by side, each after the title of its setting."""
         parts: list[Part] = []
         for name, field in fields.items():
-            field.setAccessibleName(title := str(Settings.model_fields[name].title))
+            title = str(Settings.model_fields[name].title)
+            field.setAccessibleName(title)
             parts += [label(title, wrap=False), (field, 1)]
         return row(*parts)
 
@@ -76,73 +88,84 @@ class _ClusterFields:
         return Card(label("The cluster", "heading"), label(advice, "muted"), self.switch, self._fields)
 
     def values(self) -> dict[str, Any]:
+        """Returns the cluster's settings by name."""
+        cluster = "slurm" if self.switch.isChecked() else "none"
         names = {name: line.text().strip() for name, line in self.names.items()}
         numbers = {name: box.value() for name, box in self.numbers.items()}
-        return {"cluster": "slurm" if self.switch.isChecked() else "none", **names, **numbers}
+        return {"cluster": cluster, **names, **numbers}
 
 
 class NewStudyDialog(RequestDialog):
+    """A form in three steps that makes a study."""
+
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "New study", "Make the study")
         self.folder = PathField("Study folder", "folder", "A new or empty folder")
         self.images = PathField("Images", "folder", _IMAGES_HINT)
         self.test_images = PathField("Test images", "file", "Optional: a list of names. Otherwise 10% are set aside")
-        titles = {name: encoder.title for name, encoder in ENCODERS.items()} | {"dft": "DFT (fewer weights)"}
+        titles = {name: encoder.title for name, encoder in ENCODERS.items()}
+        titles["dft"] = "DFT (fewer weights)"
         self.encoder = Choice("Encoder", lambda: None, [(title, name) for name, title in titles.items()])
         self.clip = Choice("CLIP model", lambda: None, [(name, name) for name in CLIP_MODELS])
         self.weights = PathField("Folder of CLIP weights", "folder", "Only for a computer off the network")
         self.inbox = _InboxFields()
-        self.set_content(
-            _step(
-                "1. The study and its images",
-                "The study's folder holds everything. Your images are only read.",
-                ("Study folder", self.folder),
-                ("Images", self.images),
-                ("Test images", self.test_images),
-            ),
-            _step(
-                "2. The model",
-                "Every subject gets the linear decoder and this encoder. The defaults suit most labs.",
-                ("Encoder", self.encoder),
-                ("CLIP", self.clip),
-                ("Own weights", self.weights),
-            ),
-            self.inbox.card("3. The inbox (optional)"),
-            width=680,
+
+        study_card = _form_card(
+            "1. The study and its images",
+            "The study's folder holds everything. Your images are only read.",
+            ("Study folder", self.folder),
+            ("Images", self.images),
+            ("Test images", self.test_images),
         )
+        model_card = _form_card(
+            "2. The model",
+            "Every subject gets the linear decoder and this encoder. The defaults suit most labs.",
+            ("Encoder", self.encoder),
+            ("CLIP", self.clip),
+            ("Own weights", self.weights),
+        )
+        inbox_card = self.inbox.card("3. The inbox (optional)")
+        self.set_content(study_card, model_card, inbox_card, width=680)
 
     def request(self) -> Callable[[], Study]:
-        folder, images, listing = self.folder.path, self.images.path, self.test_images.path
+        folder = self.folder.path
+        images = self.images.path
+        test_images = self.test_images.path
         if folder is None or images is None:
             raise InputError("Choose a folder for the study, and the folder of images.")
-        values = {"encoder": self.encoder.value, "clip": self.weights.path or self.clip.value, **self.inbox.values()}
-        return lambda: Study.create(folder, images, listing, **values)
+        settings = {"encoder": self.encoder.value, "clip": self.weights.path or self.clip.value, **self.inbox.values()}
+        return lambda: Study.create(folder, images, test_images, **settings)
 
 
 class SettingsDialog(RequestDialog):
+    """A form for the places of a study's files, its inbox and its cluster."""
+
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Study settings", "Save")
-        self._study, settings = study, study.settings
-        self.images, self.weights = (
-            PathField("Images", "folder", _IMAGES_HINT),
-            PathField("Folder of CLIP weights", "folder", settings.clip),
-        )
-        self.inbox, self.cluster = _InboxFields(), _ClusterFields(settings)
-        self._before: dict[str, Path | None] = {"images": study.path / settings.images, "clip": None}
-        self.images.set_paths([study.path / settings.images])
+        self._study = study
+        settings = study.settings
+        self.images = PathField("Images", "folder", _IMAGES_HINT)
+        self.weights = PathField("Folder of CLIP weights", "folder", settings.clip)
+        self.inbox = _InboxFields()
+        self.cluster = _ClusterFields(settings)
+
+        self._images_before = study.path / settings.images
+        self.images.set_paths([self._images_before])
         self.inbox.folder.set_paths([study.path / settings.inbox])
         for name, switch in self.inbox.switches.items():
             switch.setChecked(getattr(settings, name))
-        places = _step(
+
+        places = _form_card(
             "Places", "Change these if the files have moved.", ("Images", self.images), ("CLIP weights", self.weights)
         )
         self.set_content(places, self.inbox.card("The inbox"), self.cluster.card(), width=680)
 
     def request(self) -> Callable[[], None]:
-        places = {"images": self.images.path, "clip": self.weights.path}
-        changes = (
-            {name: path for name, path in places.items() if path and path != self._before[name]}
-            | self.inbox.values()
-            | self.cluster.values()
-        )
+        changes: dict[str, Any] = {}
+        if self.images.path and self.images.path != self._images_before:
+            changes["images"] = self.images.path
+        if self.weights.path:
+            changes["clip"] = self.weights.path
+        changes |= self.inbox.values()
+        changes |= self.cluster.values()
         return lambda: self._study.configure(**changes)

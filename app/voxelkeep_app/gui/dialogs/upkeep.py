@@ -19,84 +19,111 @@ if TYPE_CHECKING:
     from voxelkeep.upkeep.backups import Backup
 
 
-def _chosen(field: PathField) -> Path:
+def _required_path(field: PathField) -> Path:
     if field.path is None:
         raise InputError(f"Choose the {field.line.accessibleName().lower()}.")
     return field.path
 
 
 class VerifyDialog(RequestDialog):
+    """A button that checks the study, and a box for what it finds."""
+
     shows_result = True
 
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Verify the study", "Verify")
-        self._study, self.findings = study, QPlainTextEdit(readOnly=True)
+        self._study = study
+        self.findings = QPlainTextEdit(readOnly=True)
         self.findings.setAccessibleName("Findings")
         self.succeeded.connect(self.findings.setPlainText)
         self.set_content(label("Checks every file and the database, and rebuilds what can be derived."), self.findings)
 
     def request(self) -> Callable[[], str]:
-        return lambda: "\n\n".join(self._study.describe_findings(self._study.verify()))
+        def verify() -> str:
+            damages = self._study.verify()
+            return "\n\n".join(self._study.describe_findings(damages))
+
+        return verify
 
 
 class BackupDialog(RequestDialog):
+    """A form that saves the study in a chosen folder, as an archive named after the study and the time."""
+
     shows_result = True
 
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Back up the study", "Back up")
-        self._study, self.folder, self.outcome = (
-            study,
-            PathField("Folder for the backup", "folder", "Best on another drive"),
-            label(),
-        )
+        self._study = study
+        self.folder = PathField("Folder for the backup", "folder", "Best on another drive")
+        self.outcome = label()
         self.succeeded.connect(self._show)
         self.set_content(
             label("Saves the study in one archive. Stimuli outside it are not included."), self.folder, self.outcome
         )
 
     def _show(self, saved: "Backup") -> None:
-        self.outcome.setText(saved.summary if saved.is_whole else "")
-        show_text(self.problem, "" if saved.is_whole else saved.summary)
+        if saved.is_whole:
+            self.outcome.setText(saved.summary)
+            show_text(self.problem, "")
+        else:
+            self.outcome.setText("")
+            show_text(self.problem, saved.summary)
 
     def request(self) -> Callable[[], "Backup"]:
-        out = _chosen(self.folder) / f"{self._study.path.name}_{datetime.now():%Y-%m-%d_%H%M%S}.zip"
+        folder = _required_path(self.folder)
+        out = folder / f"{self._study.path.name}_{datetime.now():%Y-%m-%d_%H%M%S}.zip"
         return lambda: self._study.backup(out)
 
 
 class RestoreDialog(RequestDialog):
+    """A form that unpacks a backup into a new folder."""
+
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "Restore a backup", "Restore")
-        self.archive, self.folder = PathField("Backup", "file"), PathField("Folder to restore into", "folder")
+        self.archive = PathField("Backup", "file")
+        self.folder = PathField("Folder to restore into", "folder")
         self.set_content(
             label("The backup"), self.archive, label("A new or empty folder to restore it into"), self.folder
         )
 
     def request(self) -> Callable[[], Study]:
-        archive, folder = _chosen(self.archive), _chosen(self.folder)
+        archive = _required_path(self.archive)
+        folder = _required_path(self.folder)
         return lambda: Study.restore(archive, folder)
 
 
 class PruneDialog(RequestDialog):
+    """The study's use of the disk, and a form that deletes the weights of old versions."""
+
     shows_result = True
 
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Disk use and pruning", "Delete older weights")
-        self._study, self.use, self.keep = study, label(), QSpinBox(maximum=999, value=3)
+        self._study = study
+        self.use = label()
+        self.keep = QSpinBox(maximum=999, value=3)
         self.keep.setAccessibleName("Newest versions to keep")
         self.ok_button.setDefault(False)
         self.succeeded.connect(self.use.setText)
-        advice = "Scores, curves and reports stay. A pruned version can no longer be made active or exported."
-        keep = row(label("Keep the active version of each model, and the newest", wrap=False), self.keep, STRETCH)
-        self.set_content(self.use, keep, label(advice, "muted"))
-        self._reader = Background(self, self._refused)
-        self._reader.run(self._describe, self.use.setText)
 
-    def _describe(self) -> str:
-        return "\n".join(f"{kind.capitalize()}: {wording.size(size)}" for kind, size in self._study.disk_use().items())
+        advice = "Scores, curves and reports stay. A pruned version can no longer be made active or exported."
+        keep_row = row(label("Keep the active version of each model, and the newest", wrap=False), self.keep, STRETCH)
+        self.set_content(self.use, keep_row, label(advice, "muted"))
+        self._reader = Background(self, self._refused)
+        self._reader.run(self._describe_disk_use, self.use.setText)
+
+    def _describe_disk_use(self) -> str:
+        sizes = self._study.disk_use()
+        return "\n".join(f"{kind.capitalize()}: {wording.size(size)}" for kind, size in sizes.items())
 
     def request(self) -> Callable[[], str]:
         keep = self.keep.value()
-        return lambda: f"Freed {wording.size(self._study.prune(keep))}.\n\n{self._describe()}"
+
+        def prune() -> str:
+            freed_bytes = self._study.prune(keep)
+            return f"Freed {wording.size(freed_bytes)}.\n\n{self._describe_disk_use()}"
+
+        return prune
 
 
 class RemoveSubjectDialog(RequestDialog):
