@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def prepare(application: "QApplication") -> None:
-    from PySide6.QtCore import Qt, QTimer
+    """Gives the application its name, icon and theme, and tunes Python for an event loop."""
     from PySide6.QtGui import QIcon
 
     from voxelkeep_app.gui import theme
@@ -28,8 +28,16 @@ def prepare(application: "QApplication") -> None:
     application.setDesktopFileName("voxelkeep")
     application.setWindowIcon(QIcon(str(files("voxelkeep_resources") / "icon.svg")))
     theme.install(application)
+
     # Studies are read in threads. They must neither keep the event loop waiting, nor be where Qt objects die.
     sys.setswitchinterval(0.00005)
+    _collect_garbage_on_timers(application)
+
+
+def _collect_garbage_on_timers(application: "QApplication") -> None:
+    """Collects garbage in the event loop's thread alone, in place of Python's automatic collection."""
+    from PySide6.QtCore import Qt, QTimer
+
     gc.freeze()
     gc.disable()
 
@@ -45,10 +53,12 @@ def prepare(application: "QApplication") -> None:
 
 
 def open_window() -> tuple["QApplication", "MainWindow"]:
+    """Starts Qt and shows the window, once it is sure that Qt can start here."""
     if not has_display():
         raise VoxelkeepError("There is no display for the window. The command line does the same: voxelkeep --help")
     if cure := libraries_cure():
         raise VoxelkeepError(f"The window needs system libraries that this computer lacks. {cure}")
+
     from PySide6.QtWidgets import QApplication
 
     from voxelkeep_app.gui.main_window import MainWindow
@@ -61,6 +71,7 @@ def open_window() -> tuple["QApplication", "MainWindow"]:
 
 
 def run_window(study: "Study | None") -> None:
+    """Runs the window until it is closed. Without a study, it opens on the welcome screen."""
     application, window = open_window()
     if study:
         window.show_study(study)
@@ -68,6 +79,7 @@ def run_window(study: "Study | None") -> None:
 
 
 def run_demo(folder: Path | None) -> None:
+    """Runs the window on the demo until it is closed. Without a folder, the demo is kept in the user's data."""
     application, window = open_window()
     window.open_demo(folder)
     application.exec()

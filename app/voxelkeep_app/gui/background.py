@@ -24,23 +24,29 @@ class Background(QObject):
     def __init__(self, parent: QObject, on_failure: Callable[[str], Any], latest_only: bool = True) -> None:
         super().__init__(parent)
         self._on_failure = on_failure
-        self._latest_only, self._asked, self._answered = latest_only, 0, 0
+        self._latest_only = latest_only
+        # Each call has a ticket, counted from 1.
+        self._last_asked = 0
+        self._last_answered = 0
         self._thread = ThreadPoolExecutor(1, "voxelkeep-background")
         self._finished.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
         self.destroyed.connect(partial(_shut_down, self._thread))
 
     @property
     def is_busy(self) -> bool:
-        return self._answered < self._asked
+        """Whether the latest call is still to come back."""
+        return self._last_answered < self._last_asked
 
     def run(self, work: Callable[[], _Result], then: Callable[[_Result], Any] | None = None) -> None:
-        self._asked += 1
-        self._thread.submit(self._work, self._asked, work, then)
+        """Calls `work` in the background thread, and gives its result to `then` in the window's thread."""
+        self._last_asked += 1
+        self._thread.submit(self._work, self._last_asked, work, then)
 
     def _is_wanted(self, ticket: int) -> bool:
-        return ticket == self._asked or not self._latest_only
+        return ticket == self._last_asked or not self._latest_only
 
     def _work(self, ticket: int, work: Callable[[], _Result], then: Callable[[_Result], Any] | None) -> None:
+        """Makes one call in the background thread, and sends the window's thread what to do about it."""
         if not self._is_wanted(ticket):
             return
         outcome: Callable[[], Any] | None
@@ -53,7 +59,8 @@ class Background(QObject):
             self._finished.emit(ticket, outcome)
 
     def _deliver(self, ticket: int, outcome: Callable[[], Any] | None) -> None:
-        self._answered = ticket
+        """Acts on a call's outcome in the window's thread, unless a later call has superseded it."""
+        self._last_answered = ticket
         if outcome and self._is_wanted(ticket):
             outcome()
 

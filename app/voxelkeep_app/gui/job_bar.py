@@ -8,16 +8,43 @@ from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.jobs import time_left
 from voxelkeep_app.gui.widgets.basics import button, label, row, tooltip
 
+_BAR_STEPS = 1000
+
+
+def _running_message(job: Job) -> str:
+    if job.cancel_requested:
+        return "Cancelling…"
+    if job.kind in ("update", "compare") and job.message:
+        return job.message
+    return f"{job.title}. {job.message}"
+
+
+def _ended_message(job: Job) -> str:
+    if job.state == "done" and job.kind in ("report", "embed", "import", "index") and job.results:
+        return job.results[-1]
+    return f"{job.title}. {job.message}"
+
+
+def _outlook(job: Job, jobs_behind: int) -> str:
+    """Says where a job runs, how long it still needs, and how many jobs wait behind it, as far as each is known."""
+    remarks = [job.device, time_left(job)]
+    if jobs_behind:
+        remarks.append(f"{jobs_behind} more queued")
+    return " · ".join(remark for remark in remarks if remark)
+
 
 class JobBar(QWidget):
+    """The running job's message and progress, with buttons to cancel it and to see every job."""
+
     details_wanted = Signal()
 
     def __init__(self, live: LiveStudy) -> None:
         super().__init__()
         self._live = live
-        self.message, self.left = label(wrap=False), label(role="muted", wrap=False)
+        self.message = label(wrap=False)
+        self.left = label(role="muted", wrap=False)
         self.message.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-        self.bar = QProgressBar(maximum=1000)
+        self.bar = QProgressBar(maximum=_BAR_STEPS)
         self.bar.setAccessibleName("Progress of the running job")
         self.bar.setFixedWidth(200)
         self.cancel_button = button("Cancel", self._cancel)
@@ -25,8 +52,9 @@ class JobBar(QWidget):
         layout = row((self.message, 1), self.left, self.bar, self.cancel_button, details)
         layout.setContentsMargins(4, 0, 0, 0)
         self.setLayout(layout)
+
         live.jobs_changed.connect(self._refresh)
-        live.job_ended.connect(self._ended)
+        live.job_ended.connect(self._show_ending)
         live.trouble.connect(self._say)
         self._refresh()
 
@@ -40,21 +68,13 @@ class JobBar(QWidget):
             widget.setVisible(bool(jobs))
         if jobs:
             job = jobs[0]
-            self._say(
-                "Cancelling…"
-                if job.cancel_requested
-                else job.message
-                if job.kind in ("update", "compare") and job.message
-                else f"{job.title}. {job.message}"
-            )
-            queued = f"{len(jobs) - 1} more queued" * (len(jobs) > 1)
-            self.left.setText(" · ".join(filter(None, (job.device, time_left(job), queued))))
-            self.bar.setValue(round(1000 * job.fraction))
+            self._say(_running_message(job))
+            self.left.setText(_outlook(job, jobs_behind=len(jobs) - 1))
+            self.bar.setValue(round(_BAR_STEPS * job.fraction))
 
-    def _ended(self, job: Job) -> None:
+    def _show_ending(self, job: Job) -> None:
         if not self._live.open_jobs:
-            wrote = job.state == "done" and job.kind in ("report", "embed", "import", "index") and job.results
-            self._say(job.results[-1] if wrote else f"{job.title}. {job.message}")
+            self._say(_ended_message(job))
 
     def _cancel(self) -> None:
         if jobs := self._live.open_jobs:

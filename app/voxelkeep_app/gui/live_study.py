@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
@@ -14,13 +14,26 @@ from voxelkeep_app.gui.background import Background
 
 _POLL_MS = 400
 _INBOX_MS = 20_000
+_LOAD_PLOTS_MS = 200
+
+
+class _Poll(NamedTuple):
+    """What one quick look at the study gives."""
+
+    revision: int
+    jobs: list[Job]
 
 
 def _active_versions(subject: SubjectStatus | None) -> object:
-    return subject and (subject.id, [(model.name, model.active_version) for model in subject.models])
+    """Returns a value that differs whenever the subject's curves may differ."""
+    if subject is None:
+        return None
+    return subject.id, [(model.name, model.active_version) for model in subject.models]
 
 
 class LiveStudy(QObject):
+    """A study that is polled in the background, and signals what has changed."""
+
     changed = Signal()
     jobs_changed = Signal()
     job_ended = Signal(object)
@@ -34,13 +47,15 @@ class LiveStudy(QObject):
         self.status: StudyStatus | None = None
         self.curves: list[ModelCurves] = []
         self.jobs: list[Job] = []
-        self._subject: str | None = None
-        self._revision: object = None
+        self._subject_id: str | None = None
+        self._status_stamp: object = None  # The study as of the last reading of its status. None before the first.
+
         self._poller = Background(self, self.trouble.emit)
         self._inbox = Background(self, self.trouble.emit)
-        self._reader = Background(self, self._read_again_later)
-        self._charter = Background(self, self.failed.emit)
+        self._status_reader = Background(self, self._read_again_later)
+        self._curve_reader = Background(self, self.failed.emit)
         self._actor = Background(self, self.failed.emit, latest_only=False)
+
         # The plots' library loads once the sessions are on screen, before anyone asks for a plot.
         self.changed.connect(self._load_plots, Qt.ConnectionType.SingleShotConnection)
         for interval, slot in ((_POLL_MS, self._poll), (_INBOX_MS, self.poll_inbox)):
@@ -51,71 +66,89 @@ class LiveStudy(QObject):
 
     @property
     def subject(self) -> SubjectStatus | None:
-        return self.status.subject(self._subject) if self.status else None
+        """The selected subject, if there is one."""
+        return self.status.subject(self._subject_id) if self.status else None
 
     @property
     def open_jobs(self) -> list[Job]:
-        """In the order in which they run."""
-        return sorted((job for job in self.jobs if job.is_open), key=lambda job: (job.state != "running", job.id))
+        """The running and queued jobs, in the order in which they run."""
+        jobs = [job for job in self.jobs if job.is_open]
+        return sorted(jobs, key=lambda job: (job.state != "running", job.id))
 
     def select_subject(self, name: str) -> None:
-        if name != self._subject:
-            self._subject, self.curves = name, []
+        """Makes the panels show another subject."""
+        if name != self._subject_id:
+            self._subject_id = name
+            self.curves = []
             self._read_curves()
             self.changed.emit()
 
     def act(self, action: Callable[[], Any]) -> None:
-        """Changes the study. A refusal comes back through `failed`."""
+        """Changes the study, in the background. A refusal comes back through `failed`."""
         self._actor.run(action, lambda _: self._poll())
 
     def poll_inbox(self) -> None:
+        """Looks for new sessions in the inbox, unless the last look is still going on."""
         if not self._inbox.is_busy:
             self._inbox.run(self.study.poll_inbox)
 
     def _poll(self) -> None:
-        def look() -> tuple[int, list[Job]]:
-            jobs = self.study.jobs.recent()
-            if any(job.is_open for job in jobs):
-                self.study.jobs.resume()
-            return self.study.revision(), jobs
-
         if not self._poller.is_busy:
-            self._poller.run(look, self._polled)
+            self._poller.run(self._look_at_study, self._take_poll)
 
-    def _polled(self, found: tuple[int, list[Job]]) -> None:
-        revision, jobs = found
+    def _look_at_study(self) -> _Poll:
+        """Reads the jobs and the revision, and sees that open jobs have a worker. It runs in a thread."""
+        jobs = self.study.jobs.recent()
+        if any(job.is_open for job in jobs):
+            self.study.jobs.resume()
+        return _Poll(self.study.revision(), jobs)
+
+    def _take_poll(self, poll: _Poll) -> None:
+        self._take_jobs(poll.jobs)
+
+        # A refused inbox session changes the status without changing the study.
+        unsuccessful_jobs = [job.id for job in poll.jobs if job.state in ("refused", "failed", "cancelled")]
+        stamp = (poll.revision, unsuccessful_jobs)
+        if stamp != self._status_stamp and not self._status_reader.is_busy:
+            self._status_stamp = stamp
+            self._status_reader.run(self.study.status, self._show_status)
+
+    def _take_jobs(self, jobs: list[Job]) -> None:
+        """Keeps the latest jobs, and signals each that has ended since the last poll, oldest first."""
         finished_before = {job.id: job.finished for job in self.jobs}
-        ended = [job for job in jobs if not job.is_open and finished_before.get(job.id) != job.finished]
+        newly_ended = [job for job in jobs if not job.is_open and finished_before.get(job.id) != job.finished]
         if jobs != self.jobs:
             self.jobs = jobs
             self.jobs_changed.emit()
-        if self._revision is not None:
-            for job in reversed(ended):
+        is_first_poll = self._status_stamp is None
+        if not is_first_poll:
+            for job in reversed(newly_ended):
                 self.job_ended.emit(job)
-        # A refused inbox session changes the status without changing the study.
-        stamp = revision, [job.id for job in jobs if job.state in ("refused", "failed", "cancelled")]
-        if stamp != self._revision and not self._reader.is_busy:
-            self._revision = stamp
-            self._reader.run(self.study.status, self._show_status)
 
     def _load_plots(self) -> None:
-        QTimer.singleShot(200, self, lambda: self._inbox.run(lambda: import_module("voxelkeep_app.gui.widgets.plot")))
+        def import_in_background() -> None:
+            self._inbox.run(lambda: import_module("voxelkeep_app.gui.widgets.plot"))
+
+        QTimer.singleShot(_LOAD_PLOTS_MS, self, import_in_background)
 
     def _read_again_later(self, message: str) -> None:
         self.trouble.emit(message)
-        self._revision = ()
+        self._status_stamp = ()  # It equals no stamp, so the next poll reads the status.
 
     def _show_status(self, status: StudyStatus) -> None:
-        before, self.status = self.subject, status
+        """Keeps a new status. If the selected subject is not in it, the first one is selected."""
+        subject_before = self.subject
+        self.status = status
         if self.subject is None:
-            self._subject, self.curves = status.subjects[0].id if status.subjects else None, []
-        if self.subject and _active_versions(before) != _active_versions(self.subject):
+            self._subject_id = status.subjects[0].id if status.subjects else None
+            self.curves = []
+        if self.subject and _active_versions(subject_before) != _active_versions(self.subject):
             self._read_curves()
         self.changed.emit()
 
     def _read_curves(self) -> None:
-        if subject := self._subject:
-            self._charter.run(lambda: self.study.curves(subject), self._show_curves)
+        if subject := self._subject_id:
+            self._curve_reader.run(lambda: self.study.curves(subject), self._show_curves)
 
     def _show_curves(self, curves: list[ModelCurves]) -> None:
         self.curves = curves

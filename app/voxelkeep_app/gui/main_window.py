@@ -8,7 +8,7 @@ from typing import Any
 
 from PySide6.QtCore import QByteArray, QSettings
 from PySide6.QtGui import QAction, QActionGroup, QCloseEvent, QDragEnterEvent, QDropEvent
-from PySide6.QtWidgets import QMainWindow, QMenu, QMessageBox, QStackedWidget
+from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QMessageBox, QStackedWidget
 
 from voxelkeep import Study, wording
 from voxelkeep_app.gui import theme
@@ -31,6 +31,8 @@ _ABOUT = (
 
 
 class MainWindow(QMainWindow):
+    """The menus, above either the welcome screen or one open study."""
+
     def __init__(self) -> None:
         super().__init__()
         self.view: StudyView | None = None
@@ -43,78 +45,112 @@ class MainWindow(QMainWindow):
         self.setCentralWidget(self._pages)
         self.setAcceptDrops(True)
         self._build_menus()
+
         self.resize(*_SIZE)
-        if isinstance(geometry := QSettings().value("layout/geometry"), QByteArray):
+        geometry = QSettings().value("layout/geometry")
+        if isinstance(geometry, QByteArray):
             self.restoreGeometry(geometry)
         self.close_study()
 
-    def _add(self, menu: QMenu, text: str, slot: Callable[[], Any], shortcut: str = "") -> QAction:
+    def _add_action(self, menu: QMenu, text: str, slot: Callable[[], Any], shortcut: str = "") -> QAction:
         action = menu.addAction(text)
         action.setShortcut(shortcut)
         action.triggered.connect(lambda: slot())
         return action
 
-    def _add_for_study(self, menu: QMenu, text: str, slot: Callable[[StudyView], Any], shortcut: str = "") -> None:
-        self._study_actions.append(self._add(menu, text, lambda: self.view and slot(self.view), shortcut))
+    def _add_study_action(self, menu: QMenu, text: str, slot: Callable[[StudyView], Any], shortcut: str = "") -> None:
+        """Adds an action that is enabled only while a study is open. `slot` is given that study's view."""
+
+        def call_with_view() -> None:
+            if self.view:
+                slot(self.view)
+
+        action = self._add_action(menu, text, call_with_view, shortcut)
+        self._study_actions.append(action)
+
+    def _add_study_dialog(
+        self, menu: QMenu, text: str, make_dialog: Callable[[StudyView, Study], QDialog], shortcut: str = ""
+    ) -> None:
+        """Adds an action that opens a dialog about the open study."""
+        self._add_study_action(menu, text, lambda view: make_dialog(view, view.live.study).open(), shortcut)
 
     def _build_menus(self) -> None:
-        file, study, export, view, about = (
-            self.menuBar().addMenu(name) for name in ("&File", "&Study", "&Export", "&View", "&Help")
-        )
-        self._add(file, "&New study…", self.new_study, "Ctrl+N")
-        self._add(file, "&Open a study…", self._choose_study, "Ctrl+O")
-        self._add(file, "&Restore a backup…", self.restore_backup)
-        self._add(file, "Open the &demo", self.open_demo)
-        self._add_for_study(file, "&Close the study", lambda _: self.close_study(), "Ctrl+W")
-        file.addSeparator()
-        self._add(file, "&Quit", self.close, "Ctrl+Q")
+        file_menu = self.menuBar().addMenu("&File")
+        study_menu = self.menuBar().addMenu("&Study")
+        export_menu = self.menuBar().addMenu("&Export")
+        view_menu = self.menuBar().addMenu("&View")
+        help_menu = self.menuBar().addMenu("&Help")
+        self._fill_file_menu(file_menu)
+        self._fill_study_menu(study_menu)
+        self._fill_export_menu(export_menu)
+        self._fill_view_menu(view_menu)
+        self._fill_help_menu(help_menu)
 
-        self._add_for_study(study, "&Add session…", StudyView.add_session, "Ctrl+I")
-        self._add_for_study(study, "Add a whole &dataset…", lambda v: AddDatasetDialog(v, v.live.study).open())
-        study.addSeparator()
-        self._add_for_study(study, "&Update this subject", StudyView.update_subject, "Ctrl+U")
-        self._add_for_study(
-            study, "Update &every subject", lambda v: v.live.act(v.live.study.start_update), "Ctrl+Shift+U"
-        )
-        study.addSeparator()
-        self._add_for_study(study, "&History…", lambda v: HistoryDialog(v, v.live.study).open())
-        self._add_for_study(study, "&Verify…", lambda v: VerifyDialog(v, v.live.study).open())
-        self._add_for_study(study, "&Back up…", lambda v: BackupDialog(v, v.live.study).open())
-        self._add_for_study(study, "Disk use and &pruning…", lambda v: PruneDialog(v, v.live.study).open())
-        self._add_for_study(study, "&Remove this subject…", StudyView.remove_subject)
-        study.addSeparator()
-        self._add_for_study(study, "&Settings…", lambda v: SettingsDialog(v, v.live.study).open(), "Ctrl+,")
+    def _fill_file_menu(self, menu: QMenu) -> None:
+        self._add_action(menu, "&New study…", self.new_study, "Ctrl+N")
+        self._add_action(menu, "&Open a study…", self._choose_study, "Ctrl+O")
+        self._add_action(menu, "&Restore a backup…", self.restore_backup)
+        self._add_action(menu, "Open the &demo", self.open_demo)
+        self._add_study_action(menu, "&Close the study", lambda _: self.close_study(), "Ctrl+W")
+        menu.addSeparator()
+        self._add_action(menu, "&Quit", self.close, "Ctrl+Q")
 
-        self._add_for_study(export, "This session's &report…", StudyView.export_report, "Ctrl+E")
-        self._add_for_study(export, "The subject's &summary…", lambda v: v.export_report(summary=True))
-        self._add_for_study(export, "All reports as &PDF…", lambda v: v.export_all_reports(".pdf"))
-        self._add_for_study(export, "All reports as &HTML…", lambda v: v.export_all_reports(".html"))
-        self._add_for_study(export, "This session's &betas…", StudyView.export_betas)
+    def _fill_study_menu(self, menu: QMenu) -> None:
+        self._add_study_action(menu, "&Add session…", StudyView.add_session, "Ctrl+I")
+        self._add_study_dialog(menu, "Add a whole &dataset…", AddDatasetDialog)
+        menu.addSeparator()
+        self._add_study_action(menu, "&Update this subject", StudyView.update_subject, "Ctrl+U")
+        self._add_study_action(menu, "Update &every subject", StudyView.update_every_subject, "Ctrl+Shift+U")
+        menu.addSeparator()
+        self._add_study_dialog(menu, "&History…", HistoryDialog)
+        self._add_study_dialog(menu, "&Verify…", VerifyDialog)
+        self._add_study_dialog(menu, "&Back up…", BackupDialog)
+        self._add_study_dialog(menu, "Disk use and &pruning…", PruneDialog)
+        self._add_study_action(menu, "&Remove this subject…", StudyView.remove_subject)
+        menu.addSeparator()
+        self._add_study_dialog(menu, "&Settings…", SettingsDialog, "Ctrl+,")
 
-        for place, name in enumerate(StudyView.TABS):
-            self._add_for_study(view, name, partial(_show_tab, place), f"Ctrl+{(place + 1) % 10}")
-        view.addSeparator()
-        group, appearance = QActionGroup(self), view.addMenu("&Appearance")
+    def _fill_export_menu(self, menu: QMenu) -> None:
+        self._add_study_action(menu, "This session's &report…", StudyView.export_report, "Ctrl+E")
+        self._add_study_action(menu, "The subject's &summary…", lambda view: view.export_report(summary=True))
+        self._add_study_action(menu, "All reports as &PDF…", lambda view: view.export_all_reports(".pdf"))
+        self._add_study_action(menu, "All reports as &HTML…", lambda view: view.export_all_reports(".html"))
+        self._add_study_action(menu, "This session's &betas…", StudyView.export_betas)
+
+    def _fill_view_menu(self, menu: QMenu) -> None:
+        for index, name in enumerate(StudyView.TABS):
+            digit = (index + 1) % 10  # The tenth tab is Ctrl+0.
+            self._add_study_action(menu, name, partial(_show_tab, index), f"Ctrl+{digit}")
+        menu.addSeparator()
+
+        theme_actions = QActionGroup(self)
+        appearance_menu = menu.addMenu("&Appearance")
         for choice in theme.CHOICES:
-            action = group.addAction(self._add(appearance, choice, partial(theme.choose, choice)))
+            action = self._add_action(appearance_menu, choice, partial(theme.choose, choice))
+            theme_actions.addAction(action)
             action.setCheckable(True)
             action.setChecked(choice == theme.current_choice())
-        self._add(view, "&Reset the layout", self.reset_layout)
-        self._add(
-            about,
-            "&Check this computer…",
-            lambda: DoctorDialog(self, self.view.live.study if self.view else None).open(),
-        )
-        self._add(
-            about, "&About Voxelkeep", lambda: QMessageBox.about(self, f"Voxelkeep {version('voxelkeep')}", _ABOUT)
-        )
+        self._add_action(menu, "&Reset the layout", self.reset_layout)
+
+    def _fill_help_menu(self, menu: QMenu) -> None:
+        self._add_action(menu, "&Check this computer…", self._check_computer)
+        self._add_action(menu, "&About Voxelkeep", self._show_about)
+
+    def _check_computer(self) -> None:
+        study = self.view.live.study if self.view else None
+        DoctorDialog(self, study).open()
+
+    def _show_about(self) -> None:
+        QMessageBox.about(self, f"Voxelkeep {version('voxelkeep')}", _ABOUT)
 
     def new_study(self) -> None:
+        """Opens the dialog that makes a study, and shows the study once it is made."""
         dialog = NewStudyDialog(self)
         dialog.succeeded.connect(self.show_study)
         dialog.open()
 
     def restore_backup(self) -> None:
+        """Opens the dialog that restores a backup, and shows the study once it is restored."""
         dialog = RestoreDialog(self)
         dialog.succeeded.connect(self._show_restored)
         dialog.open()
@@ -129,29 +165,41 @@ class MainWindow(QMainWindow):
             self.open_study(folder)
 
     def open_study(self, path: Path) -> None:
+        """Opens a study in the background, and then shows it."""
         self._opener.run(lambda: Study(path), self.show_study)
 
     def open_demo(self, folder: Path | None = None) -> None:
+        """Opens or makes the demo in the background, and then shows it."""
+
+        def open_or_make() -> Study:
+            study, _job = Study.demo(folder)
+            return study
+
         self.close_study()
         self.welcome.refresh("Drawing the demo's pictures…")
-        self._opener.run(lambda: Study.demo(folder)[0], self.show_study)
+        self._opener.run(open_or_make, self.show_study)
 
     def _opening_failed(self, message: str) -> None:
         self.welcome.refresh()
         show_message(self, "The study cannot be opened", message)
 
     def show_study(self, study: Study) -> None:
+        """Shows a study in place of the one before, and remembers it as recent."""
         self.close_study()
         remember_study(study.path)
         self.view = StudyView(study)
         self._pages.addWidget(self.view)
         self._pages.setCurrentWidget(self.view)
-        self.setWindowTitle(f"{study.path.name}{' (read-only)' * study.is_read_only} – Voxelkeep")
+
+        title = study.path.name
+        if study.is_read_only:
+            title += " (read-only)"
+        self.setWindowTitle(f"{title} – Voxelkeep")
         for action in self._study_actions:
             action.setEnabled(True)
 
     def close_study(self) -> None:
-        """Its jobs go on."""
+        """Goes back to the welcome screen. The study's jobs go on."""
         if self.view:
             self._pages.removeWidget(self.view)
             self.view.deleteLater()
@@ -162,6 +210,7 @@ class MainWindow(QMainWindow):
             action.setEnabled(False)
 
     def reset_layout(self) -> None:
+        """Forgets the remembered layout, and gives the window and its splitters their first sizes."""
         QSettings().remove("layout")
         self.showNormal()
         self.resize(*_SIZE)
@@ -177,6 +226,7 @@ class MainWindow(QMainWindow):
         event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
 
     def dropEvent(self, event: QDropEvent) -> None:
+        """Takes dropped files as a session of the open study. With none open, it takes the first as a study."""
         dropped = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
         if self.view:
             self.view.add_session(dropped)
@@ -184,5 +234,5 @@ class MainWindow(QMainWindow):
             self.open_study(dropped[0])
 
 
-def _show_tab(place: int, view: StudyView) -> None:
-    view.tabs.setCurrentIndex(place)
+def _show_tab(index: int, view: StudyView) -> None:
+    view.tabs.setCurrentIndex(index)

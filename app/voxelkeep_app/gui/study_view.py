@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QListWidget, QListWidgetItem, QSizePolicy, QTabWid
 
 from voxelkeep import Study, wording
 from voxelkeep.jobs.status import Job
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.add_session import AddSessionDialog
 from voxelkeep_app.gui.dialogs.upkeep import RemoveSubjectDialog
 from voxelkeep_app.gui.job_bar import JobBar
@@ -26,8 +27,21 @@ from voxelkeep_app.gui.panels.sessions import SessionsPanel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import button, column, label, row, show_message, show_text
 
+_MOST_INBOX_PROBLEMS = 2
+_LONGEST_BUTTON_TEXT = 35
+
+
+def _update_button_text(pending: list[int]) -> str:
+    """Names the sessions that an update would learn, or only counts them if the text would be too long."""
+    text = f"Update: learn {wording.sessions(pending)}"
+    if len(text) > _LONGEST_BUTTON_TEXT:
+        return f"Update: learn {len(pending)} sessions"
+    return text
+
 
 class StudyView(QWidget):
+    """The list of subjects beside the tabs, with the next action above them and the job bar below."""
+
     TABS = (
         "Sessions",
         "Curves",
@@ -43,8 +57,17 @@ class StudyView(QWidget):
 
     def __init__(self, study: Study) -> None:
         super().__init__()
-        self.live = live = LiveStudy(study, self)
-        self._next: Callable[[], Any] = self.add_session
+        self.live = LiveStudy(study, self)
+        self._next_action: Callable[[], Any] = self.add_session
+        self._build_subject_list()
+        self._build_header()
+        self._build_panels()
+        self._lay_out()
+        self._connect_signals()
+        self._refresh()
+
+    def _build_subject_list(self) -> None:
+        live = self.live
         self.subjects = QListWidget()
         self.subjects.setAccessibleName("Subjects")
         self.subjects.setFixedWidth(150)
@@ -52,20 +75,29 @@ class StudyView(QWidget):
         self.subjects.currentItemChanged.connect(
             lambda item, _: live.select_subject(item.data(Qt.ItemDataRole.UserRole))
         )
-        self.title, self.banner, self.inbox = (
-            label(role="title", wrap=False),
-            label(role="banner", wrap=False),
-            label(role="problem"),
-        )
+
+    def _build_header(self) -> None:
+        self.title = label(role="title", wrap=False)
+        self.banner = label(role="banner", wrap=False)
+        self.inbox = label(role="problem")
         self.title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.add_button = button("Add session…", self.add_session)
-        self.next_button = button("Add session…", lambda: self._next(), "primary")
+        self.next_button = button("Add session…", lambda: self._next_action(), "primary")
 
-        self.sessions, self.curves, self.participant = SessionsPanel(live), CurvesPanel(live), ParticipantPanel(live)
-        self.retrieval, self.inside, self.models = RetrievalPanel(live), InsidePanel(live), ModelsPanel(live)
-        self.overview, self.jobs, self.job_bar = OverviewPanel(live), JobsPanel(live), JobBar(live)
+    def _build_panels(self) -> None:
+        self.sessions = SessionsPanel(self.live)
+        self.curves = CurvesPanel(self.live)
+        self.participant = ParticipantPanel(self.live)
+        self.retrieval = RetrievalPanel(self.live)
+        self.inside = InsidePanel(self.live)
+        self.models = ModelsPanel(self.live)
+        self.overview = OverviewPanel(self.live)
+        self.jobs = JobsPanel(self.live)
+        self.job_bar = JobBar(self.live)
         self.tabs = QTabWidget()
-        self.gallery, self.compare = GalleryPanel(live), ComparePanel(live)
+        self.gallery = GalleryPanel(self.live)
+        self.compare = ComparePanel(self.live)
+
         panels = (
             self.sessions,
             self.curves,
@@ -80,66 +112,90 @@ class StudyView(QWidget):
         )
         for name, panel in zip(self.TABS, panels, strict=True):
             self.tabs.addTab(panel, name)
+
+    def _lay_out(self) -> None:
         header = row((self.title, 1), self.banner, self.add_button, self.next_button)
-        body = row(column(label("Subjects", "muted"), self.subjects), (column(header, self.inbox, (self.tabs, 1)), 1))
+        sidebar = column(label("Subjects", "muted"), self.subjects)
+        content = column(header, self.inbox, (self.tabs, 1))
+        body = row(sidebar, (content, 1))
         self.setLayout(column((body, 1), self.job_bar))
 
-        live.changed.connect(self._refresh)
-        live.jobs_changed.connect(self._offer_next_action)
-        live.job_ended.connect(self._job_ended)
-        live.session_chosen.connect(self.show_session)
-        live.failed.connect(lambda message: show_message(self, "Voxelkeep", message))
+    def _connect_signals(self) -> None:
+        self.live.changed.connect(self._refresh)
+        self.live.jobs_changed.connect(self._offer_next_action)
+        self.live.job_ended.connect(self._job_ended)
+        self.live.session_chosen.connect(self.show_session)
+        self.live.failed.connect(lambda message: show_message(self, "Voxelkeep", message))
         self.sessions.trials_wanted.connect(self._show_trials)
         self.sessions.replacement_wanted.connect(lambda number: self.add_session(replacing=number))
         self.sessions.report_wanted.connect(self.export_report)
         self.overview.opened.connect(lambda: self.tabs.setCurrentWidget(self.sessions))
         self.job_bar.details_wanted.connect(lambda: self.tabs.setCurrentWidget(self.jobs))
-        self._refresh()
 
     def _refresh(self) -> None:
-        status, current = self.live.status, self.live.subject
-        self.title.setText(current.id if current else self.live.study.path.name)
+        status = self.live.status
+        selected = self.live.subject
+        self.title.setText(selected.id if selected else self.live.study.path.name)
         show_text(self.banner, wording.SIMULATED if status and status.simulated else "")
-        problems = [
-            f"In the inbox, {p.folder} waits for you. {p.reason}" for p in (status.inbox_problems if status else ())
-        ]
-        show_text(self.inbox, "\n".join(problems[:2]) + f"\nJobs lists {len(problems) - 2} more." * (len(problems) > 2))
-        with QSignalBlocker(self.subjects):
-            self.subjects.clear()
-            for subject in status.subjects if status else ():
-                sign, text = needs(subject)
-                self.subjects.addItem(item := QListWidgetItem(sign, f"{subject.id}\n{text}"))
-                item.setData(Qt.ItemDataRole.UserRole, subject.id)
-                if subject is current:
-                    self.subjects.setCurrentItem(item)
+        self._show_inbox_problems()
+        self._list_subjects(status.subjects if status else [], selected)
         self._offer_next_action()
 
+    def _show_inbox_problems(self) -> None:
+        problems = self.live.status.inbox_problems if self.live.status else []
+        lines = []
+        for problem in problems[:_MOST_INBOX_PROBLEMS]:
+            lines.append(f"In the inbox, {problem.folder} waits for you. {problem.reason}")
+        if len(problems) > _MOST_INBOX_PROBLEMS:
+            lines.append(f"Jobs lists {len(problems) - _MOST_INBOX_PROBLEMS} more.")
+        show_text(self.inbox, "\n".join(lines))
+
+    def _list_subjects(self, subjects: list[SubjectStatus], selected: SubjectStatus | None) -> None:
+        with QSignalBlocker(self.subjects):
+            self.subjects.clear()
+            for subject in subjects:
+                icon, need = needs(subject)
+                item = QListWidgetItem(icon, f"{subject.id}\n{need}")
+                self.subjects.addItem(item)
+                item.setData(Qt.ItemDataRole.UserRole, subject.id)
+                if subject is selected:
+                    self.subjects.setCurrentItem(item)
+
+    def _is_updating(self, subject: SubjectStatus | None) -> bool:
+        """Says whether an update is queued or running, either of this subject or of every subject."""
+        subject_id = subject.id if subject else None
+        return any(job.kind in ("update", "demo") and job.subject in (None, subject_id) for job in self.live.open_jobs)
+
     def _offer_next_action(self) -> None:
+        """Makes the main button do what the subject needs next: an update, a review, or else another session."""
         subject = self.live.subject
-        busy = [
-            job
-            for job in self.live.open_jobs
-            if job.kind in ("update", "demo") and job.subject in (None, subject and subject.id)
-        ]
-        text, self._next = "Add session…", self.add_session
-        if busy:
+        is_updating = self._is_updating(subject)
+        text = "Add session…"
+        self._next_action = self.add_session
+        if is_updating:
             text = "Updating…"
         elif subject and subject.pending:
-            text, self._next = f"Update: learn {wording.sessions(subject.pending)}", self.update_subject
-            text = text if len(text) < 36 else f"Update: learn {len(subject.pending)} sessions"
+            text = _update_button_text(subject.pending)
+            self._next_action = self.update_subject
         elif subject and subject.held:
-            text, self._next = f"Review session {subject.held[0]}", lambda: self.show_session(subject.held[0])
+            text = f"Review session {subject.held[0]}"
+            self._next_action = lambda: self.show_session(subject.held[0])
+
         self.next_button.setText(text)
-        self.next_button.setEnabled(not busy)
+        self.next_button.setEnabled(not is_updating)
         self.add_button.setVisible(text != self.add_button.text())
 
     def _job_ended(self, job: Job) -> None:
-        if job.kind == "import" and job.state == "done" and job.subject and not job.unattended:
+        """Selects the subject of a finished import, or says why a job failed, if a person asked for the job."""
+        if job.unattended:
+            return
+        if job.kind == "import" and job.state == "done" and job.subject:
             self.live.select_subject(job.subject)
-        elif job.state in ("refused", "failed") and job.kind not in ("rank", "inspect") and not job.unattended:
+        elif job.state in ("refused", "failed") and job.kind not in ("rank", "inspect"):
             show_message(self, job.title, job.message, job.log)
 
     def show_session(self, number: int) -> None:
+        """Goes to the Sessions tab, and selects a session there."""
         self.tabs.setCurrentWidget(self.sessions)
         self.sessions.table.select(number)
 
@@ -149,33 +205,49 @@ class StudyView(QWidget):
         self.retrieval.trials.table.setFocus()
 
     def add_session(self, files: Sequence[Path] = (), replacing: int | None = None) -> None:
+        """Opens the dialog that adds a session, or replaces session `replacing`. Any `files` are filled in."""
         dialog = AddSessionDialog(self, self.live, replacing)
         if files:
             dialog.take_files(files)
         dialog.open()
 
     def update_subject(self) -> None:
+        """Queues an update of the selected subject."""
         if subject := self.live.subject:
             self.live.act(lambda: self.live.study.start_update(subject.id))
 
+    def update_every_subject(self) -> None:
+        """Queues one update for the whole study."""
+        self.live.act(self.live.study.start_update)
+
     def remove_subject(self) -> None:
+        """Opens the dialog that erases the selected subject."""
         if subject := self.live.subject:
             RemoveSubjectDialog(self, self.live.study, subject).open()
 
     def export_report(self, summary: bool = False) -> None:
-        if subject := self.live.subject:
-            number = None if summary else self.sessions.number(subject)
-            if out := paths.ask_to_save(
-                self, "Export the report", Study.report_name(subject.id, number), (".pdf", ".html")
-            ):
-                self.live.act(lambda: self.live.study.start_report(subject.id, number, out))
+        """Asks for a file, and queues the selected session's report or the subject's `summary`."""
+        subject = self.live.subject
+        if subject is None:
+            return
+        number = None if summary else self.sessions.number(subject)
+        name = Study.report_name(subject.id, number)
+        if out := paths.ask_to_save(self, "Export the report", name, (".pdf", ".html")):
+            self.live.act(lambda: self.live.study.start_report(subject.id, number, out))
 
     def export_all_reports(self, suffix: str) -> None:
-        if (subject := self.live.subject) and (folders := paths.ask_to_open(self, "Folder for the reports", "folder")):
+        """Asks for a folder, and queues every report of the selected subject."""
+        subject = self.live.subject
+        if subject is None:
+            return
+        if folders := paths.ask_to_open(self, "Folder for the reports", "folder"):
             self.live.act(lambda: self.live.study.start_all_reports(subject.id, folders[0], suffix))
 
     def export_betas(self) -> None:
-        if subject := self.live.subject:
-            number = self.sessions.number(subject)
-            if out := paths.ask_to_save(self, "Export the session", f"session_{number}", (".npz",)):
-                self.live.act(lambda: self.live.study.export(subject.id, number, out))
+        """Asks for a file, and writes the selected session's used trials to it."""
+        subject = self.live.subject
+        if subject is None:
+            return
+        number = self.sessions.number(subject)
+        if out := paths.ask_to_save(self, "Export the session", f"session_{number}", (".npz",)):
+            self.live.act(lambda: self.live.study.export(subject.id, number, out))

@@ -45,27 +45,36 @@ QScrollArea, QScrollArea > QWidget > QWidget { border: 0; background: transparen
 
 
 def current_choice() -> str:
+    """Returns the one of `CHOICES` that the user chose last, or else "System"."""
     return str(QSettings().value("theme", CHOICES[0]))
 
 
+def _palette(is_dark: bool) -> QPalette:
+    palette = QPalette()
+    for roles, (light, dark) in _COLOURS.items():
+        for role in roles:
+            palette.setColor(role, QColor(dark if is_dark else light))
+    for role in (_Role.WindowText, _Role.Text, _Role.ButtonText):
+        palette.setColor(QPalette.ColorGroup.Disabled, role, QColor(TONES["muted"]))
+    return palette
+
+
 def choose(choice: str) -> None:
+    """Remembers one of `CHOICES`, and colours the application to suit it."""
     QSettings().setValue("theme", choice)
     application = QApplication.instance()
     assert isinstance(application, QApplication)
     system_is_dark = application.styleHints().colorScheme() == Qt.ColorScheme.Dark
-    dark = choice == "Dark" or (choice == "System" and system_is_dark)
-    palette = QPalette()
-    for roles, colours in _COLOURS.items():
-        for role in roles:
-            palette.setColor(role, QColor(colours[dark]))
-    for role in (_Role.WindowText, _Role.Text, _Role.ButtonText):
-        palette.setColor(QPalette.ColorGroup.Disabled, role, QColor(TONES["muted"]))
+    is_dark = choice == "Dark" or (choice == "System" and system_is_dark)
+    palette = _palette(is_dark)
+
     application.setStyleSheet("")  # A style sheet holds on to the palette that it was given with.
     application.setPalette(palette)
     application.setStyleSheet(_STYLE)
 
 
 def install(application: QApplication) -> None:
+    """Applies the remembered theme, and applies it again whenever the system turns light or dark."""
     application.setStyle("Fusion")
     application.styleHints().colorSchemeChanged.connect(lambda _: choose(current_choice()))
     choose(current_choice())
