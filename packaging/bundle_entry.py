@@ -2,10 +2,12 @@
 
 import runpy
 import sys
-from itertools import dropwhile
 
 if __name__ == "__main__":
-    arguments = list(dropwhile(lambda argument: argument in ("-P", "-u"), sys.argv[1:]))
+    arguments = sys.argv[1:]
+    while arguments and arguments[0] in ("-P", "-u"):  # Python's own options, which may come before -m.
+        del arguments[0]
+
     if arguments[:1] == ["-m"]:
         sys.argv = arguments[1:]
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)

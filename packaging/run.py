@@ -22,19 +22,34 @@ SCRIPTS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 FONTS = {"A": "fonts-dejavu-core", "中": "fonts-droid-fallback"}
 
 
-def missing_packages() -> list[str]:
-    def has_font(character: str) -> bool:
-        return bool(shutil.which("fc-list") and subprocess.check_output(["fc-list", f":charset={ord(character):x}"]))
+def _has_font(character: str) -> bool:
+    if not shutil.which("fc-list"):
+        return False
+    fonts = subprocess.check_output(["fc-list", f":charset={ord(character):x}"])
+    return bool(fonts)
 
-    fonts = [package for character, package in FONTS.items() if not has_font(character)]
-    known = runpy.run_path(str(ROOT / "app/voxelkeep_app/system_libraries.py"))
-    libraries: list[str] = known["missing_packages"](known["ALWAYS"] | known["FOR_X11"])
-    return libraries + (["fontconfig", *fonts] if fonts else [])
+
+def missing_packages() -> list[str]:
+    """Lists the Debian packages of the libraries and fonts that this computer lacks."""
+    fonts = [package for character, package in FONTS.items() if not _has_font(character)]
+
+    # It is run by its path, since Voxelkeep may not be installed yet.
+    system_libraries = runpy.run_path(str(ROOT / "app/voxelkeep_app/system_libraries.py"))
+    libraries = system_libraries["ALWAYS"] | system_libraries["FOR_X11"]
+    packages: list[str] = system_libraries["missing_packages"](libraries)
+    if fonts:
+        packages += ["fontconfig", *fonts]
+    return packages
 
 
 def install_system_packages() -> None:
-    if sys.platform != "linux" or not (missing := missing_packages()):
+    """Installs what the window needs on Linux. Without root or apt-get, it prints the command instead."""
+    if sys.platform != "linux":
         return
+    missing = missing_packages()
+    if not missing:
+        return
+
     install = ["apt-get", "install", "--yes", "--no-install-recommends", *missing]
     if os.geteuid() == 0 and shutil.which("apt-get"):
         subprocess.run(["apt-get", "update"], check=True)
@@ -44,27 +59,39 @@ def install_system_packages() -> None:
 
 
 def install_python_packages() -> None:
-    stamp, wanted = ENVIRONMENT / "installed", hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
-    if not stamp.exists() or stamp.read_text() != wanted:
-        print(f"Installing into {ENVIRONMENT}. With PyTorch, this takes a few minutes once.", file=sys.stderr)
-        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-        subprocess.run(
-            [SCRIPTS / "python", "-m", "pip", "install", "--quiet", "--editable", ".[test]"], cwd=ROOT, check=True
-        )
-        stamp.write_text(wanted)
+    """Installs Voxelkeep and its test tools into .venv, unless that was done for the present pyproject.toml."""
+    stamp = ENVIRONMENT / "installed"
+    project_hash = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if stamp.exists() and stamp.read_text() == project_hash:
+        return
+
+    print(f"Installing into {ENVIRONMENT}. With PyTorch, this takes a few minutes once.", file=sys.stderr)
+    venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    subprocess.run(
+        [SCRIPTS / "python", "-m", "pip", "install", "--quiet", "--editable", ".[test]"], cwd=ROOT, check=True
+    )
+    stamp.write_text(project_hash)
+
+
+def run_tools(commands: list[list[str]]) -> int:
+    """Runs every command from .venv, even after one fails. Returns the worst exit code."""
+    worst = 0
+    for tool, *arguments in commands:
+        code = subprocess.call([SCRIPTS / tool, *arguments], cwd=ROOT)
+        worst = max(worst, abs(code))  # A tool that a signal ended has a negative code.
+    return worst
 
 
 def main(arguments: list[str]) -> int:
+    """Installs what is missing, then runs the tests, the linters or a voxelkeep command. Returns the exit code."""
     install_system_packages()
     install_python_packages()
     if arguments[:1] == ["test"]:
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests' tensors are small, so two processes do more.
-        commands = [["pytest", "--numprocesses=2", "--dist=worksteal", *arguments[1:]]]
-    elif arguments == ["lint"]:
-        commands = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
-    else:
-        return subprocess.call([SCRIPTS / "voxelkeep", *arguments])
-    return max(abs(subprocess.call([SCRIPTS / tool, *rest], cwd=ROOT)) for tool, *rest in commands)
+        return run_tools([["pytest", "--numprocesses=2", "--dist=worksteal", *arguments[1:]]])
+    if arguments == ["lint"]:
+        return run_tools([["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]])
+    return subprocess.call([SCRIPTS / "voxelkeep", *arguments])
 
 
 if __name__ == "__main__":

@@ -38,21 +38,32 @@ def _loads(library: str) -> bool:
 
 
 def missing_packages(libraries: dict[str, str]) -> list[str]:
-    return [package for library, package in libraries.items() if not _loads(library)] if sys.platform == "linux" else []
+    """Lists the package of each of `libraries` that does not load. Only Linux is checked."""
+    if sys.platform != "linux":
+        return []
+    return [package for library, package in libraries.items() if not _loads(library)]
 
 
 def has_display() -> bool:
-    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")))
+    """Says whether Qt has somewhere to draw. Only Linux is checked."""
+    if sys.platform != "linux":
+        return True
+    return any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))
 
 
 def libraries_cure() -> str:
-    """Empty if none is missing."""
-    uses_x11 = os.environ.get("QT_QPA_PLATFORM", "wayland" if "WAYLAND_DISPLAY" in os.environ else "xcb") == "xcb"
-    missing = missing_packages(ALWAYS | FOR_X11 if uses_x11 else ALWAYS)
-    return f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}" if missing else ""
+    """Says how to install the libraries that Qt lacks. The text is empty if none is missing."""
+    default_platform = "wayland" if "WAYLAND_DISPLAY" in os.environ else "xcb"
+    uses_x11 = os.environ.get("QT_QPA_PLATFORM", default_platform) == "xcb"
+    needed = (ALWAYS | FOR_X11) if uses_x11 else ALWAYS
+    missing = missing_packages(needed)
+    if not missing:
+        return ""
+    return f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}"
 
 
 def window_finding() -> "Finding":
+    """Checks whether the window can open, for `voxelkeep doctor`."""
     from voxelkeep.upkeep.doctor import Finding
 
     if cure := libraries_cure():
