@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +12,24 @@ from voxelkeep.store.files import StudyFiles
 
 
 class Catalogue(BaseModel, frozen=True):
+    """Which image each row of a gallery is: its name, and the identity of its pixels."""
+
     names: list[str]
     identities: list[str] | None = None  # None for embeddings that came without pictures
 
 
+class GalleryPaths(NamedTuple):
+    """Where a gallery's files are, relative to the study."""
+
+    vectors: str
+    names: str
+
+
 def write_gallery(
     files: StudyFiles, catalogue: Catalogue, size: int, chunks: Iterable[NDArray[np.float32]]
-) -> tuple[str, str]:
+) -> GalleryPaths:
+    """Writes a gallery's files. The class tokens come in `chunks` (rows x `size`), so they need not fit in memory."""
+
     def fill(path: Path) -> None:
         # Written, not mapped: a full disk kills a process that writes through a map.
         with path.open("wb") as stream:
@@ -27,13 +39,17 @@ def write_gallery(
                 stream.write(chunk.astype("<f4").tobytes())
 
     vectors = files.write_large("galleries/vectors", ".npy", fill)
-    return vectors, files.write("galleries/names", ".json", catalogue.model_dump_json().encode())
+    names = files.write("galleries/names", ".json", catalogue.model_dump_json().encode())
+    return GalleryPaths(vectors, names)
 
 
 def read_catalogue(files: StudyFiles, names: str) -> Catalogue:
+    """Reads which images a gallery has, from its file of names alone."""
     return Catalogue.model_validate_json(files.read(names))
 
 
 def read_gallery(files: StudyFiles, vectors: str, names: str) -> tuple[NDArray[np.float32], Catalogue]:
+    """Checks and maps a gallery's class tokens (images x size), and reads its catalogue."""
     # Copy on write, since torch takes no read-only array.
-    return np.load(files.checked(vectors), mmap_mode="c"), read_catalogue(files, names)
+    tokens = np.load(files.checked(vectors), mmap_mode="c")
+    return tokens, read_catalogue(files, names)

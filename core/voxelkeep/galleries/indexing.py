@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,88 +25,126 @@ from voxelkeep.store.tables import GalleryRow
 
 _IMAGES_AT_ONCE = 256
 
+# By the file's name. None for a file that cannot be read, or whose name is not text.
+_Identities = dict[str, str | None]
+
+
+class _Contents(NamedTuple):
+    """What a gallery is written from."""
+
+    catalogue: Catalogue
+    chunks: Iterator[NDArray[np.float32]]  # of class tokens (images x size), each made only when it is written
+    notes: list[str]  # on what was left out
+
 
 @lru_cache(maxsize=1)
-def _read_so_far(study: Path, job: int) -> dict[str, str | None]:
-    """Kept by the worker while the job steps aside."""
+def _read_so_far(study: Path, job: int) -> _Identities:
+    """Gives the identities that a job has read. The worker keeps them while the job steps aside."""
     return {}
 
 
-def _identities(
-    context: JobContext, folder: Path, names: Sequence[str] | None, progress: Progress
-) -> dict[str, str | None]:
-    """None for a file that cannot be read, or whose name is not text."""
-    stimuli, known = context.embedder.stimuli(folder), _read_so_far(context.store.root, context.lease.job)
+def _read_identities(context: JobContext, folder: Path, names: Sequence[str] | None, progress: Progress) -> _Identities:
+    """Identifies the named pictures by their pixels, or all in the folder if none is named."""
+    stimuli = context.embedder.stimuli(folder)
+    known = _read_so_far(context.store.root, context.lease.job)
     names = names or stimuli.names
     for index, name in enumerate(names):
         progress("Reading images", index / len(names))
         if known.get(name) is None:
             known[name] = None
             with suppress(InputError, UnicodeEncodeError):
-                known[name] = identity(stimuli.open(name.encode().decode()))
+                name.encode()  # Raises for a name that is not text.
+                known[name] = identity(stimuli.open(name))
     return {name: known[name] for name in names}
 
 
-def _unreadable(identities: dict[str, str | None]) -> list[str]:
+def _unreadable(identities: _Identities) -> list[str]:
+    """Names the files that could not be read, in text that can be shown."""
     return [name.encode(errors="replace").decode() for name, pixels in identities.items() if pixels is None]
 
 
-def _catalogue(folder: Path, identities: dict[str, str | None]) -> tuple[Catalogue, list[str]]:
-    """Also what was left out, in words. One bad file among a million must not stop the rest."""
-    names, unreadable = dict[str, str](), _unreadable(identities)
+def _embedded_chunks(
+    context: JobContext, folder: Path, catalogue: Catalogue, progress: Progress
+) -> Iterator[NDArray[np.float32]]:
+    """Runs CLIP on the catalogue's pictures, and yields their class tokens (images x size) at unit length."""
+    pictures = list(zip(catalogue.identities or (), catalogue.names, strict=True))
+    for start in range(0, len(pictures), _IMAGES_AT_ONCE):
+        batch = pictures[start : start + _IMAGES_AT_ONCE]
+        batch_progress = progress.part(start / len(pictures), (start + len(batch)) / len(pictures))
+        batch_progress("Embedding images with CLIP", 0, device=context.device.name)
+        # One pass of CLIP gives both, and a search then finds its candidates' targets cached.
+        context.embedder.embed(LinearRecipe().target, folder, batch, batch_progress)
+        class_targets = context.embedder.embed("class", folder, batch, batch_progress.part(1, 1))
+        yield from unit_rows(class_targets[:, 0], folder.name)
+
+
+def _copied_chunks(embeddings: NDArray[Any], file_name: str, progress: Progress) -> Iterator[NDArray[np.float32]]:
+    """Yields `embeddings` (images x size) at unit length, some rows at a time."""
+    done = 0
+    for rows in unit_rows(embeddings, file_name):
+        done += len(rows)
+        progress("Indexing", done / len(embeddings))
+        yield rows
+
+
+def _from_folder(context: JobContext, folder: Path, progress: Progress) -> _Contents:
+    """Takes each distinct picture that can be read. One bad file among a million must not stop the rest."""
+    identities = _read_identities(context, folder, None, progress.part(0, 0.05))
+    first_names: dict[str, str] = {}  # by identity
     for name, pixels in identities.items():
         if pixels:
-            names.setdefault(pixels, name)
-    if not names:
+            first_names.setdefault(pixels, name)
+    if not first_names:
         raise InputError(f"{folder} has no image that can be read.")
-    notes = [f"Left out, as unreadable: {some(unreadable)}."] if unreadable else []
-    if copies := len(identities) - len(unreadable) - len(names):
+
+    unreadable = _unreadable(identities)
+    copies = len(identities) - len(unreadable) - len(first_names)
+    notes = []
+    if unreadable:
+        notes.append(f"Left out, as unreadable: {some(unreadable)}.")
+    if copies:
         notes.append(f"Left out, as the same picture under another name: {wording.counted(copies, 'file')}.")
-    return Catalogue(names=list(names.values()), identities=list(names)), notes
+
+    catalogue = Catalogue(names=list(first_names.values()), identities=list(first_names))
+    return _Contents(catalogue, _embedded_chunks(context, folder, catalogue, progress.part(0.05, 1)), notes)
 
 
-def _embedded(context: JobContext, folder: Path, catalogue: Catalogue, progress: Progress) -> Iterator[NDArray[Any]]:
-    pairs = list(zip(catalogue.identities or (), catalogue.names, strict=True))
-    for start in range(0, len(pairs), _IMAGES_AT_ONCE):
-        batch = pairs[start : start + _IMAGES_AT_ONCE]
-        part = progress.part(start / len(pairs), (start + len(batch)) / len(pairs))
-        part("Embedding images with CLIP", 0, device=context.device.name)
-        # One pass of CLIP gives both, and a search then finds its candidates' targets cached.
-        context.embedder.embed(LinearRecipe().target, folder, batch, part)
-        yield from unit_rows(context.embedder.embed("class", folder, batch, part.part(1, 1))[:, 0], folder.name)
-
-
-def _copied(embeddings: NDArray[Any], name: str, progress: Progress) -> Iterator[NDArray[np.float32]]:
-    done = 0
-    for rows in unit_rows(embeddings, name):
-        progress("Indexing", (done := done + len(rows)) / len(embeddings))
-        yield rows
+def _from_embeddings(context: JobContext, request: GallerySource, size: int, progress: Progress) -> _Contents:
+    """Takes every row of a file of embeddings. If they come with pictures, each must be readable."""
+    assert request.embeddings
+    embeddings = open_embeddings(request.embeddings, size)
+    names = row_names(len(embeddings), request.names, request.images)
+    if request.images:
+        identities = _read_identities(context, request.images, names, progress.part(0, 0.9))
+        if unreadable := _unreadable(identities):
+            raise InputError(f"These images in {request.images} cannot be read: {some(unreadable)}.")
+        catalogue = Catalogue(names=names, identities=[identities[name] or "" for name in names])
+        copying_progress = progress.part(0.9, 1)
+    else:
+        catalogue = Catalogue(names=names)
+        copying_progress = progress
+    return _Contents(catalogue, _copied_chunks(embeddings, request.embeddings.name, copying_progress), notes=[])
 
 
 def run_indexing(request: GallerySource, lease: Lease, progress: Progress) -> None:
     """Indexes a gallery, and records it."""
     context = JobContext(lease)
-    size, notes = context.embedder.class_size, list[str]()
+    size = context.embedder.class_size
     if request.embeddings:
-        embeddings = open_embeddings(request.embeddings, size)
-        rows = row_names(len(embeddings), request.names, request.images)
-        found = _identities(context, request.images, rows, progress.part(0, 0.9)) if request.images else {}
-        if unreadable := _unreadable(found):
-            raise InputError(f"These images in {request.images} cannot be read: {some(unreadable)}.")
-        catalogue = Catalogue(names=rows, identities=[found[name] or "" for name in rows] if found else None)
-        chunks = _copied(embeddings, request.embeddings.name, progress.part(0.9 * bool(found), 1))
+        contents = _from_embeddings(context, request, size, progress)
     else:
         assert request.images
-        catalogue, notes = _catalogue(
-            request.images, _identities(context, request.images, None, progress.part(0, 0.05))
-        )
-        chunks = _embedded(context, request.images, catalogue, progress.part(0.05, 1))
-    vectors, names = write_gallery(lease.store.files, catalogue, size, chunks)
-    images, count = request.images and lease.store.portable(request.images), len(catalogue.names)
+        contents = _from_folder(context, request.images, progress)
+    paths = write_gallery(lease.store.files, contents.catalogue, size, contents.chunks)
+
+    images = lease.store.portable(request.images) if request.images else None
+    count = len(contents.catalogue.names)
+    row = GalleryRow(name=request.name, size=count, images=images, vectors_path=paths.vectors, names_path=paths.names)
+    summary = f"The gallery {request.name} has {wording.counted(count, 'image')}."
     with lease.write() as db:
         require_new_gallery(db, request.name)
         context.pin_weights(db)
-        db.add(GalleryRow(name=request.name, size=count, images=images, vectors_path=vectors, names_path=names))
+        db.add(row)
         record_event(db, f"Added the gallery {request.name}")
-        lease.add_result(db, " ".join([f"The gallery {request.name} has {wording.counted(count, 'image')}.", *notes]))
-    lease.store.files.recorded(vectors, names)
+        lease.add_result(db, " ".join([summary, *contents.notes]))
+    lease.store.files.recorded(paths.vectors, paths.names)

@@ -1,6 +1,6 @@
 """How much retrieved images look like the ones seen (Lite-Mind's Table 1b)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -17,61 +17,95 @@ from voxelkeep.scoring.ranking import brain_to_image
 from voxelkeep.vision.networks import FeatureNetwork
 from voxelkeep.vision.pixels import pixel_likeness
 
-_BATCH = 32
+_PICTURES_AT_ONCE = 32
+_PIXEL_MEASURES = ("Pixel correlation", "SSIM")  # in the order of `pixel_likeness`
 
 
 @dataclass(frozen=True)
 class Side:
     """The distinct pictures that were seen, or those that were retrieved."""
 
-    of_trial: Tensor
-    tokens: Tensor
-    open: Callable[[int], Image.Image]
+    row_of_trial: Tensor  # trials: which of the pictures is each trial's
+    tokens: Tensor  # pictures x size: their class tokens
+    open: Callable[[int], Image.Image]  # opens the picture in a row
 
     def features(self, network: FeatureNetwork, progress: Progress) -> Tensor:
-        found = []
-        for rows in torch.arange(len(self.tokens)).split(_BATCH):
+        """Runs a network on the pictures, and gives pictures x features."""
+        batches = []
+        for rows in torch.arange(len(self.tokens)).split(_PICTURES_AT_ONCE):
             progress(f"Running {network.name}", int(rows[0]) / len(self.tokens))
-            found.append(network.features([self.open(row) for row in rows.tolist()]))
-        return torch.cat(found)
+            batches.append(network.features([self.open(row) for row in rows.tolist()]))
+        return torch.cat(batches)
 
 
-def _in_features(name: str, seen: Side, retrieved: Side, features: Sequence[Tensor]) -> Iterator[Figure]:
-    first, second = (normalize(side - side.mean(1, keepdim=True)) for side in features)
-    correlations = (second @ first.T)[retrieved.of_trial]
-    if found := score(brain_to_image(correlations, seen.of_trial)):
-        yield Figure(name=f"Two-way in {name}", estimate=found.two_way, chance=0.5, trials=found.trials)
-        own = correlations.gather(1, seen.of_trial[:, None])[:, 0]
-        yield Figure(
-            name=f"Correlation distance in {name}",
-            estimate=estimate(1 - own.double().numpy(), seen.of_trial.numpy()),
-            chance=1 - float((correlations.sum(1) - own).mean()) / (len(first) - 1),
-            trials=found.trials,
-            is_percent=False,
-        )
+def _correlations(first: Tensor, second: Tensor) -> Tensor:
+    """Correlates each row of `first` (m x features) with each row of `second` (n x features), and gives m x n."""
+
+    def standardised(rows: Tensor) -> Tensor:
+        return normalize(rows - rows.mean(1, keepdim=True))
+
+    return standardised(first) @ standardised(second).T
 
 
-def _in_pixels(seen: Side, retrieved: Side, progress: Progress) -> Iterator[Figure]:
-    """Chance is the score of the same retrieved images against other seen ones."""
+def _feature_figures(
+    name: str, seen: Side, retrieved: Side, seen_features: Tensor, retrieved_features: Tensor
+) -> list[Figure]:
+    """Scores likeness by the correlation of one network's features, which are pictures x features for each side."""
+    correlations = _correlations(retrieved_features, seen_features)[retrieved.row_of_trial]  # trials x seen pictures
+    identification = score(brain_to_image(correlations, seen.row_of_trial))
+    if identification is None:
+        return []
+    two_way = Figure(
+        name=f"Two-way in {name}", estimate=identification.two_way, chance=0.5, trials=identification.trials
+    )
+
+    with_seen = correlations.gather(1, seen.row_of_trial[:, None])[:, 0]
+    mean_with_others = float((correlations.sum(1) - with_seen).mean()) / (len(seen_features) - 1)
+    distance = Figure(
+        name=f"Correlation distance in {name}",
+        estimate=estimate(1 - with_seen.double().numpy(), seen.row_of_trial.numpy()),
+        chance=1 - mean_with_others,
+        trials=identification.trials,
+        is_percent=False,
+    )
+    return [two_way, distance]
+
+
+def _pixel_figures(seen: Side, retrieved: Side, progress: Progress) -> list[Figure]:
+    """Scores likeness pixel by pixel. Chance is the score of the same retrieved images against other seen ones."""
 
     @cache
-    def compared(first: int, second: int) -> tuple[float, float]:
-        return pixel_likeness(seen.open(first), retrieved.open(second))
+    def compare(seen_row: int, retrieved_row: int) -> tuple[float, float]:
+        return pixel_likeness(seen.open(seen_row), retrieved.open(retrieved_row))
 
-    values, count = [], len(seen.tokens)
-    for trial, (first, second) in enumerate(zip(seen.of_trial.tolist(), retrieved.of_trial.tolist(), strict=True)):
-        progress("Comparing pixels", trial / len(seen.of_trial))
-        values.append((compared(first, second), compared((first + count // 2) % count, second)))
-    for name, (own, other) in zip(("Pixel correlation", "SSIM"), np.array(values).T, strict=True):
-        found = estimate(own, seen.of_trial.numpy())
-        yield Figure(name=name, estimate=found, chance=other.mean(), trials=len(own), is_percent=False)
+    seen_count = len(seen.tokens)
+    trial_count = len(seen.row_of_trial)
+    pairs = zip(seen.row_of_trial.tolist(), retrieved.row_of_trial.tolist(), strict=True)
+    with_seen = []
+    with_other = []
+    for place, (seen_row, retrieved_row) in enumerate(pairs):
+        progress("Comparing pixels", place / trial_count)
+        other_row = (seen_row + seen_count // 2) % seen_count
+        with_seen.append(compare(seen_row, retrieved_row))
+        with_other.append(compare(other_row, retrieved_row))
+
+    figures = []
+    for column, name in enumerate(_PIXEL_MEASURES):
+        values = np.array(with_seen)[:, column]
+        chance = np.array(with_other)[:, column].mean()
+        mean = estimate(values, seen.row_of_trial.numpy())
+        figures.append(Figure(name=name, estimate=mean, chance=chance, trials=trial_count, is_percent=False))
+    return figures
 
 
 def likeness(seen: Side, retrieved: Side, networks: Sequence[FeatureNetwork], progress: Progress) -> list[Figure]:
-    figures = [*_in_pixels(seen, retrieved, progress.part(0, 1 / (1 + len(networks))))]
-    figures += _in_features("CLIP", seen, retrieved, (seen.tokens, retrieved.tokens))
-    for index, network in enumerate(networks, 1):
-        part = progress.part(index / (1 + len(networks)), (index + 1) / (1 + len(networks)))
-        features = seen.features(network, part.part(0, 0.5)), retrieved.features(network, part.part(0.5, 1))
-        figures += _in_features(network.name, seen, retrieved, features)
+    """Scores how alike the two sides are: in pixels, in CLIP's class tokens, and in the features of each network."""
+    stages = 1 + len(networks)
+    figures = _pixel_figures(seen, retrieved, progress.part(0, 1 / stages))
+    figures += _feature_figures("CLIP", seen, retrieved, seen.tokens, retrieved.tokens)
+    for stage, network in enumerate(networks, 1):
+        network_progress = progress.part(stage / stages, (stage + 1) / stages)
+        seen_features = seen.features(network, network_progress.part(0, 0.5))
+        retrieved_features = retrieved.features(network, network_progress.part(0.5, 1))
+        figures += _feature_figures(network.name, seen, retrieved, seen_features, retrieved_features)
     return figures

@@ -20,15 +20,24 @@ _TRIALS_AT_ONCE = 256
 
 
 def unit_tokens(targets: Tensor) -> Tensor:
+    """Takes the class tokens (images x size) of `targets` (images x tokens x size), at unit length."""
     return normalize(targets[:, 0].float())
 
 
 def linear_queries(decoder: Decoder, loader: Loader, tokens: Tensor, brain: Tensor) -> Tensor:
-    training = loader.rows([image for image, split in loader.data.splits.items() if split == "train"])[:_MOST_IMAGES]
-    return brain.cpu() @ linear_projector(tokens[training], decoder.embed_images(loader.targets[training]).cpu())
+    """Maps `brain` (trials x dimensions) to class tokens (trials x size), by a linear map fitted to training images.
+
+    `tokens` (images x size) are the class tokens of the loader's images.
+    """
+    training_images = [image for image, split in loader.data.splits.items() if split == "train"]
+    rows = loader.rows(training_images)[:_MOST_IMAGES]
+    projection = linear_projector(tokens[rows], decoder.embed_images(loader.targets[rows]).cpu())
+    return brain.cpu() @ projection
 
 
 def _pairs(decoder: Decoder, lesson: Lesson, tokens: Tensor) -> tuple[Pairs, Pairs]:
+    """Pairs each trial's embedding with its image's class token: for training, and for validation."""
+
     def embedded(betas: Tensor) -> Tensor:
         return decoder.embed_trials(betas)[:, decoder.embedding_axes].cpu()
 
@@ -36,7 +45,8 @@ def _pairs(decoder: Decoder, lesson: Lesson, tokens: Tensor) -> tuple[Pairs, Pai
         torch.cat([embedded(session.read_betas()) for session in lesson.sessions]),
         tokens[torch.cat([session.images for session in lesson.sessions])],
     )
-    return training, Pairs(embedded(lesson.validation.betas), tokens[lesson.validation.images])
+    validation = Pairs(embedded(lesson.validation.betas), tokens[lesson.validation.images])
+    return training, validation
 
 
 def diffusion_queries(
@@ -62,8 +72,8 @@ def diffusion_queries(
     else:
         training, validation = _pairs(decoder, read_lesson(), tokens)
         checkpoints = CheckpointFile(files, folder, "projector", device)
-        part = progress.part(0, 0.9, "Training the diffusion projector: ")
-        projector = train_projector(training, validation, device.torch, part, checkpoints)
+        training_progress = progress.part(0, 0.9, "Training the diffusion projector: ")
+        projector = train_projector(training, validation, device.torch, training_progress, checkpoints)
         cached.save(projector.state_dict())
         checkpoints.discard()
 

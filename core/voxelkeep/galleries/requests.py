@@ -26,7 +26,8 @@ class GallerySource(JobRequest, frozen=True):
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
-        if not (self.embeddings or (self.images and not self.names)):
+        is_a_folder_alone = self.images and not self.names
+        if not (self.embeddings or is_a_folder_alone):
             raise InputError("Give a folder of images, or a file of embeddings with its list of names.")
         return self
 

@@ -8,13 +8,17 @@ from voxelkeep.searches import Search
 
 
 class Hit(BaseModel, frozen=True):
+    """An image that a trial retrieved."""
+
     image: str
     score: float
-    is_shown: bool
+    is_shown: bool  # whether it is the one that the trial showed
 
 
 class FoundTrial(BaseModel, frozen=True):
-    session: int | None
+    """One trial of a search, with its best images and likeliest classes."""
+
+    session: int | None  # None for betas from files
     trial: int
     shown: str | None
     role: Role
@@ -24,6 +28,8 @@ class FoundTrial(BaseModel, frozen=True):
 
 
 class Figure(BaseModel, frozen=True):
+    """One score of a search, beside what chance would give."""
+
     name: str
     estimate: Estimate
     chance: float
@@ -32,6 +38,8 @@ class Figure(BaseModel, frozen=True):
 
 
 class SearchResult(BaseModel, frozen=True):
+    """All that is kept of a search: what was asked, what each trial found, and how that scored."""
+
     request: Search
     model: str
     version: int

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from voxelkeep import wording
 from voxelkeep.charts import Cell, TextTable
 from voxelkeep.errors import InputError
-from voxelkeep.galleries.results import Figure, SearchResult
+from voxelkeep.galleries.results import Figure, FoundTrial, SearchResult
 from voxelkeep.searches import TEST_IMAGES
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
@@ -24,85 +24,119 @@ if TYPE_CHECKING:
 
 
 class GalleryEntry(NamedTuple):
+    """A gallery, as it is listed."""
+
     name: str
-    size: int
-    images: str | None
+    size: int  # in images
+    images: str | None  # where its pictures are, if it has any
 
 
 def gallery_entries(db: Db) -> list[GalleryEntry]:
+    """Lists the galleries that have been added to the study."""
     return [GalleryEntry(row.name, row.size, row.images) for row in lookup.galleries(db)]
 
 
 def search_cache(subject_id: int, job: int) -> str:
+    """Gives the path, relative to the study, at which a search's result is cached."""
     return f"{cache_folder(subject_id)}/searches/{job}.json"
 
 
 def read_search(db: Db, files: StudyFiles, subject: str, job: int | None) -> SearchResult | None:
-    """That job's, or the subject's latest. None once the cache has been emptied."""
-    done = select(JobRow.id).where(JobRow.kind == "search", JobRow.state == "done", JobRow.subject == subject)
-    job = job or db.scalar(done.order_by(JobRow.id.desc())) or 0
+    """Reads the result of that job, or of the subject's latest search. None once the cache has been emptied."""
+    if not job:
+        done = select(JobRow.id).where(JobRow.kind == "search", JobRow.state == "done", JobRow.subject == subject)
+        job = db.scalar(done.order_by(JobRow.id.desc())) or 0
     with suppress(OSError, ValueError):
-        path = files.cache_path(search_cache(lookup.get_subject(db, subject).id, job))
+        subject_id = lookup.get_subject(db, subject).id
+        path = files.cache_path(search_cache(subject_id, job))
         return SearchResult.model_validate_json(path.read_bytes())
     return None
 
 
 @lru_cache(maxsize=2)
 def _pictures_at(place: Path, names_path: str) -> "Stimuli":
-    """Listing a large folder is slow. `names_path` changes when it is indexed again."""
+    """Opens a gallery's pictures once, because listing a large folder is slow.
+
+    `names_path` is there for the cache's key: it changes when the folder is indexed again.
+    """
     from voxelkeep.intake.stimuli import open_stimuli
 
     return open_stimuli(place)
 
 
 def gallery_thumbnails(store: Store, gallery: str | None, names: Collection[str]) -> dict[str, bytes]:
-    """Pictures that cannot be had are left out."""
+    """Gives JPEG thumbnails by name, from a gallery or else from the study's own images.
+
+    Pictures that cannot be had are left out.
+    """
     with store.read() as db:
         if gallery is None:
             query = select(ImageRow.name, ThumbnailRow.jpeg).join(ThumbnailRow).where(ImageRow.name.in_(names))
             return dict(db.execute(query).all())
         row = next((row for row in lookup.galleries(db) if row.name == gallery), None)
-    found = {}
+    if row is None or row.images is None:
+        return {}
+
+    thumbnails = {}
     for name in names:
-        if row and row.images is not None:
-            with suppress(InputError):
-                found[name] = _pictures_at(store.locate(row.images), row.names_path).picture(name).thumbnail
-    return found
+        with suppress(InputError):
+            pictures = _pictures_at(store.locate(row.images), row.names_path)
+            thumbnails[name] = pictures.picture(name).thumbnail
+    return thumbnails
 
 
-def search_summary(found: SearchResult) -> str:
-    request = found.request
-    return (
-        f"{wording.counted(len(found.trials), 'trial')} under {found.model} v{found.version}, in "
-        f"{request.gallery or TEST_IMAGES} ({wording.counted(found.gallery_size, 'image')})"
-        f"{', through the diffusion projector' * request.projector}."
-    )
+def search_summary(result: SearchResult) -> str:
+    """Says in a sentence what was searched, and with which trials and version."""
+    trials = wording.counted(len(result.trials), "trial")
+    gallery = result.request.gallery or TEST_IMAGES
+    images = wording.counted(result.gallery_size, "image")
+    summary = f"{trials} under {result.model} v{result.version}, in {gallery} ({images})"
+    if result.request.projector:
+        summary += ", through the diffusion projector"
+    return f"{summary}."
 
 
-def figures_table(found: SearchResult) -> TextTable:
-    def row(figure: Figure) -> list[str]:
-        value = figure.estimate
-        if figure.is_percent:
-            texts = wording.with_interval(value), f"{100 * figure.chance:.3g}%"
-        else:
-            texts = f"{value.value:.3f} ({value.low:.3f} to {value.high:.3f})", f"{figure.chance:.3f}"
-        return [figure.name, *texts, f"{figure.trials:,}"]
-
-    basis = ["No trial that a model learned from is scored. Brackets hold 95% intervals."] if found.figures else []
-    return TextTable(
-        " ".join([*basis, *found.notes]), ["Score", "Value", "Chance", "Trials"], list(map(row, found.figures))
-    )
+def _figure_row(figure: Figure) -> list[str]:
+    estimate = figure.estimate
+    if figure.is_percent:
+        value = wording.with_interval(estimate)
+        chance = f"{100 * figure.chance:.3g}%"
+    else:
+        value = f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f})"
+        chance = f"{figure.chance:.3f}"
+    return [figure.name, value, chance, f"{figure.trials:,}"]
 
 
-def search_rows(found: SearchResult) -> list[list[Cell]]:
-    """One for each trial and place."""
-    header: list[Cell] = ["session", "trial", "role", "shown", "true_class", "place", "image", "score", "is_shown"]
-    rows = [[*header, "class", "class_probability"]]
-    for trial in found.trials:
+def figures_table(result: SearchResult) -> TextTable:
+    """Tabulates a search's scores, with its notes as the caption."""
+    sentences = []
+    if result.figures:
+        sentences.append("No trial that a model learned from is scored. Brackets hold 95% intervals.")
+    sentences += result.notes
+    rows = [_figure_row(figure) for figure in result.figures]
+    return TextTable(" ".join(sentences), ["Score", "Value", "Chance", "Trials"], rows)
+
+
+def _hit_cells(trial: FoundTrial, place: int) -> list[Cell]:
+    if place >= len(trial.top):
+        return [None, None, None]
+    hit = trial.top[place]
+    return [hit.image, hit.score, hit.is_shown]
+
+
+def _class_cells(trial: FoundTrial, place: int) -> list[Cell]:
+    if place >= len(trial.classes):
+        return [None, None]
+    name, probability = trial.classes[place]
+    return [name, probability]
+
+
+def search_rows(result: SearchResult) -> list[list[Cell]]:
+    """Lays out a search for a CSV file: a header, then a row for each trial and place in its ranking."""
+    trial_columns = ["session", "trial", "role", "shown", "true_class"]
+    rows: list[list[Cell]] = [[*trial_columns, "place", "image", "score", "is_shown", "class", "class_probability"]]
+    for trial in result.trials:
+        trial_cells = [trial.session, trial.trial, trial.role, trial.shown, trial.true_class]
         for place in range(max(len(trial.top), len(trial.classes))):
-            hit: list[Cell] = [*trial.top[place].model_dump().values()] if place < len(trial.top) else [None] * 3
-            guess = trial.classes[place] if place < len(trial.classes) else (None, None)
-            rows.append(
-                [trial.session, trial.trial, trial.role, trial.shown, trial.true_class, place + 1, *hit, *guess]
-            )
+            rows.append([*trial_cells, place + 1, *_hit_cells(trial, place), *_class_cells(trial, place)])
     return rows

@@ -26,85 +26,109 @@ from voxelkeep.tasks.loading import Loader
 from voxelkeep.tasks.specs import SessionSpec
 
 
-class SearchTrial(NamedTuple):
-    session: int | None
-    trial: int
-    image: int | None
+class TrialEntry(NamedTuple):
+    """Where a trial comes from, and what it showed."""
+
+    session: int | None  # its number, or None for betas from files
+    number: int  # from 1, within the session or the files
+    image: int | None  # its id
     role: Role
 
 
 @dataclass(frozen=True)
 class SearchTrials:
-    trials: list[SearchTrial]
-    brain: Tensor
+    """The trials to search with. A trial's place is its index in both fields."""
+
+    entries: list[TrialEntry]
+    brain: Tensor  # trials x dimensions, as the decoder embeds them
 
     def places(self, *roles: Role) -> list[int]:
-        return [place for place, asked in enumerate(self.trials) if asked.role in roles]
+        """Finds the trials that have one of these roles."""
+        return [place for place, trial in enumerate(self.entries) if trial.role in roles]
 
     @property
     def groups(self) -> Tensor:
-        """Repeats of an image are one group. A trial without an image is its own."""
-        return torch.tensor([asked.image or -1 - place for place, asked in enumerate(self.trials)])
+        """Each trial's group. Repeats of an image share its id. A trial without an image has a negative of its own."""
+        return torch.tensor([trial.image or -1 - place for place, trial in enumerate(self.entries)])
 
 
-def _only(questions: SearchTrials, wanted: Sequence[int]) -> SearchTrials:
-    rows = {asked.trial: row for row, asked in enumerate(questions.trials)}
-    if missing := [number for number in wanted if number not in rows]:
-        raise InputError(f"Trial {some(missing)} cannot be decoded. Those that can: {wording.ranges(list(rows))}.")
-    kept = [rows[number] for number in dict.fromkeys(wanted)]
-    return SearchTrials([questions.trials[row] for row in kept], questions.brain[kept]) if kept else questions
+def _pick(trials: SearchTrials, numbers: Sequence[int]) -> SearchTrials:
+    """Keeps the trials with these numbers, in that order, or all of them if no number is given."""
+    if not numbers:
+        return trials
+    place_of = {trial.number: place for place, trial in enumerate(trials.entries)}
+    if missing := [number for number in numbers if number not in place_of]:
+        raise InputError(f"Trial {some(missing)} cannot be decoded. Those that can: {wording.ranges(list(place_of))}.")
+    places = [place_of[number] for number in dict.fromkeys(numbers)]
+    return SearchTrials([trials.entries[place] for place in places], trials.brain[places])
 
 
-def from_files(context: JobContext, request: Search, decoder: Decoder, progress: Progress) -> SearchTrials:
+def trials_from_files(context: JobContext, request: Search, decoder: Decoder, progress: Progress) -> SearchTrials:
+    """Reads and embeds betas that are no session of the study. Empty trials are left out."""
     with context.store.read() as db:
         subject = lookup.get_subject(db, request.subject)
-        space, stored = voxel_space(subject), {row.betas_hash: row.number for row in subject.all_sessions}
+        space = voxel_space(subject)
+        session_by_hash = {session.betas_hash: session.number for session in subject.all_sessions}
+
     betas = read_unlabelled(request.betas, space, request.subject, request.array, request.layout, progress)
-    if number := stored.get(content_hash(betas)):
+    if number := session_by_hash.get(content_hash(betas)):
         raise InputError(f"These are the betas of session {number}, which is no blind test. Search with that session.")
-    kept = ~torch.from_numpy(empty_trials(betas))
-    if kept.sum() < MIN_REFERENCE_TRIALS:
+    is_usable = ~torch.from_numpy(empty_trials(betas))
+    usable_count = int(is_usable.sum())
+    if usable_count < MIN_REFERENCE_TRIALS:
         raise InputError(
             f"Voxels are z-scored within a scan, which takes at least {MIN_REFERENCE_TRIALS} trials, and these files "
-            f"have {int(kept.sum())}. Give all of the scan's betas, and pick trials from them."
+            f"have {usable_count}. Give all of the scan's betas, and pick trials from them."
         )
-    trials = [SearchTrial(None, row + 1, None, "no image") for row in kept.nonzero()[:, 0].tolist()]
-    return _only(
-        SearchTrials(trials, decoder.embed_trials(z_score(torch.from_numpy(betas), kept)[kept])), request.trials
-    )
+
+    rows = is_usable.nonzero()[:, 0].tolist()
+    entries = [TrialEntry(session=None, number=row + 1, image=None, role="no image") for row in rows]
+    brain = decoder.embed_trials(z_score(torch.from_numpy(betas), is_usable)[is_usable])
+    return _pick(SearchTrials(entries, brain), request.trials)
 
 
-def from_sessions(
+def trials_from_sessions(
     sessions: dict[int, SessionSpec],
-    learned: Sequence[int],
+    learned_ids: Sequence[int],
     request: Search,
     decoder: Decoder,
     loader: Loader,
     progress: Progress,
 ) -> SearchTrials:
-    """`sessions` are by number, and `learned` are the ids of those that the version knows."""
-    trials, brain = [], []
+    """Reads and embeds the sessions' test trials, or every kept trial if the request names a session.
+
+    `sessions` are by number, and `learned_ids` are the ids of those that the version knows.
+    """
+    entries = []
+    brain_by_session = []
     for index, (number, session) in enumerate(sessions.items()):
         progress(f"Reading session {number}", index / len(sessions))
-        kept = loader.showing(session, "test") if request.session is None else torch.tensor(session.kept)
-        brain.append(decoder.embed_trials(loader.z_scored(session)[kept]))
-        for row in kept.nonzero()[:, 0].tolist():
-            split = loader.data.splits.get((image := session.images[row]) or 0)
-            trials.append(SearchTrial(number, row + 1, image, role_of(split, session.id in learned)))
-    if not trials:
+        is_wanted = loader.showing(session, "test") if request.session is None else torch.tensor(session.kept)
+        brain_by_session.append(decoder.embed_trials(loader.z_scored(session)[is_wanted]))
+        for row in is_wanted.nonzero()[:, 0].tolist():
+            image = session.images[row]
+            split = loader.data.splits.get(image or 0)
+            role = role_of(split, session.id in learned_ids)
+            entries.append(TrialEntry(session=number, number=row + 1, image=image, role=role))
+    if not entries:
         raise InputError("The sessions that this version has learned have no test trial. Choose a session.")
-    return _only(SearchTrials(trials, torch.cat(brain)), request.trials)
+    return _pick(SearchTrials(entries, torch.cat(brain_by_session)), request.trials)
 
 
 def true_classes_of(
-    context: JobContext, table: TrueClasses, trials: Sequence[SearchTrial], shown: Sequence[str | None]
+    context: JobContext, table: TrueClasses, trials: SearchTrials, shown_names: Sequence[str | None]
 ) -> list[str | None]:
+    """Looks up each trial's class in the table, by the trial's number or by the image that it showed."""
     if table.by_trial:
-        if len({asked.session for asked in trials}) > 1:
+        if len({trial.session for trial in trials.entries}) > 1:
             raise InputError("The true classes are given by trial, so say which session they are for.")
-        return [table.by_trial.get(asked.trial) for asked in trials]
-    stimuli, by_name = context.embedder.stimuli(context.images), dict[str | None, str]()
-    for label, name in table.by_label.items():
-        if (file := stimuli.find(label)) and by_name.setdefault(file, name) != name:
-            raise InputError(f"The true classes make {file} both {by_name[file]} and {name}.")
-    return [by_name.get(name) for name in shown]
+        return [table.by_trial.get(trial.number) for trial in trials.entries]
+
+    stimuli = context.embedder.stimuli(context.images)
+    class_of: dict[str | None, str] = {}  # by the image's file
+    for label, true_class in table.by_label.items():
+        if file := stimuli.find(label):
+            first_class = class_of.setdefault(file, true_class)
+            if first_class != true_class:
+                raise InputError(f"The true classes make {file} both {first_class} and {true_class}.")
+    return [class_of.get(name) for name in shown_names]
