@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -12,6 +12,8 @@ from voxelkeep.parsing import parse_changes
 from voxelkeep.recipes import RECIPES, AnyRecipe, Encoder, NetworkRecipe, Recipe, parse_recipe
 
 _DEPTHS = (0, 1, 6, 12, 18)
+_PUBLISHED_WIDTH = 257
+_SMALL_WIDTH = 64
 
 
 class Arm(BaseModel, frozen=True):
@@ -26,66 +28,118 @@ class Arm(BaseModel, frozen=True):
     columns: list[int] | None = None  # some of the subject's voxels
 
 
+class _Method(NamedTuple):
+    """What a method's name stands for."""
+
+    recipe: Recipe
+    description: str
+    training: Training = "continued"
+
+
 def _changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    """Copies a recipe with some settings changed, and checks it anew."""
     return parse_recipe({**recipe.model_dump(), **changes})
 
 
-def _steps(sessions: Sequence[int], protocol: tuple[int, int] | None) -> list[list[int]]:
-    first, later = protocol or (len(sessions), 1)
-    if first > len(sessions):
+def _split_into_steps(sessions: Sequence[int], protocol: tuple[int, int] | None) -> list[list[int]]:
+    """Splits sessions by a protocol: how many the first step takes, and each later one. Without one, all are a step."""
+    first_size, later_size = protocol or (len(sessions), 1)
+    if first_size > len(sessions):
         raise InputError(
-            f"The first step takes {first} sessions, and the subject has {len(sessions)} that are neither held nor "
-            "excluded. Choose a shorter protocol."
+            f"The first step takes {first_size} sessions, and the subject has {len(sessions)} that are neither held "
+            "nor excluded. Choose a shorter protocol."
         )
-    return [list(sessions[:first]), *(list(sessions[at : at + later]) for at in range(first, len(sessions), later))]
+    steps = [list(sessions[:first_size])]
+    for start in range(first_size, len(sessions), later_size):
+        steps.append(list(sessions[start : start + later_size]))
+    return steps
 
 
-def _arm(text: str, request: Comparison, encoder: Encoder, models: Mapping[str, Recipe], steps: list[list[int]]) -> Arm:
-    """`text` is a method or a model, then any changes: `brain protection_weight=30`."""
-    name, *settings = re.split(r"\s+(?=\w+=)", text.strip(), maxsplit=1)
-    training: Training = "continued"
+def _find_method(name: str, request: Comparison, encoder: Encoder, models: Mapping[str, Recipe]) -> _Method:
+    """Looks a name up among the papers' methods, then Voxelkeep's own, then the subject's models."""
     if method := PAPER_METHODS.get(name):
-        sized = {} if request.published_size else {"width": None, "stages": None}
-        recipe = _changed(RECIPES[f"published-{method.encoder or encoder}"], sized | method.changes | request.changes)
-        description, training = method.description, method.training
-    elif name in OWN_METHODS:
-        recipe, description = RECIPES[encoder if name == "default" else name], OWN_METHODS[name]
-    elif name in models:
-        recipe, description = models[name], "The recipe of the subject's model."
-    else:
-        known = ", ".join(dict.fromkeys([*METHOD_DESCRIPTIONS, *models]))
-        raise InputError(f"There is no method '{name}'. Choose from: {known}.")
+        published = RECIPES[f"published-{method.encoder or encoder}"]
+        sizes = {} if request.published_size else {"width": None, "stages": None}
+        recipe = _changed(published, sizes | method.changes | request.changes)
+        return _Method(recipe, method.description, method.training)
+    if name in OWN_METHODS:
+        recipe_name = encoder if name == "default" else name
+        return _Method(RECIPES[recipe_name], OWN_METHODS[name])
+    if name in models:
+        return _Method(models[name], "The recipe of the subject's model.")
+    known = ", ".join(dict.fromkeys([*METHOD_DESCRIPTIONS, *models]))
+    raise InputError(f"There is no method '{name}'. Choose from: {known}.")
+
+
+def _parse_arm(
+    text: str, request: Comparison, encoder: Encoder, models: Mapping[str, Recipe], steps: list[list[int]]
+) -> Arm:
+    """Makes an arm of a method or a model, followed by any changes: `brain protection_weight=30`."""
+    label = text.strip()
+    name, *settings = re.split(r"\s+(?=\w+=)", label, maxsplit=1)  # before the first `setting=`
+    method = _find_method(name, request, encoder, models)
     return Arm(
-        label=text.strip(),
-        description=description,
-        recipe=_changed(recipe, parse_changes(*settings)),
-        training="window" if request.experiment == "windows" else training,
+        label=label,
+        description=method.description,
+        recipe=_changed(method.recipe, parse_changes(*settings)),
+        training="window" if request.experiment == "windows" else method.training,
         steps=steps,
     )
 
 
-def _depths(arm: Arm, request: Comparison) -> dict[str, Recipe]:
+def _variant(arm: Arm, name: str, **changes: Any) -> Arm:
+    """Copies an arm with some fields changed, and adds `name` to its label."""
+    return arm.model_copy(update={**changes, "label": f"{arm.label}, {name}"})
+
+
+def _depth_variants(arm: Arm, published_size: bool) -> list[Arm]:
+    """Varies the DFT encoder: one stage of each depth, then the paper's pyramid scaled to the same width."""
     if not isinstance(arm.recipe, NetworkRecipe) or arm.recipe.encoder != "dft":
         raise InputError(f"Depth is varied for the DFT encoder, which {arm.label} does not use.")
-    width = 257 if request.published_size else 64
-    flat = {f"depth {depth}": _changed(arm.recipe, {"stages": [[width, depth]]}) for depth in _DEPTHS}
-    paper = RECIPES["published-dft"].model_dump()["stages"]
-    return flat | {"pyramid": _changed(arm.recipe, {"stages": [[wide * width // 257, deep] for wide, deep in paper]})}
+    width = _PUBLISHED_WIDTH if published_size else _SMALL_WIDTH
+    stages_by_name = {f"depth {depth}": [[width, depth]] for depth in _DEPTHS}
+    published_stages = RECIPES["published-dft"].model_dump()["stages"]
+    stages_by_name["pyramid"] = [
+        [stage_width * width // _PUBLISHED_WIDTH, depth] for stage_width, depth in published_stages
+    ]
+    return [
+        _variant(arm, name, recipe=_changed(arm.recipe, {"stages": stages})) for name, stages in stages_by_name.items()
+    ]
 
 
-def _variants(arm: Arm, request: Comparison, regions: Mapping[str, list[int]]) -> dict[str, dict[str, Any]]:
+def _target_variants(arm: Arm) -> list[Arm]:
+    kinds = ("class", "tokens", "pooled")
+    return [_variant(arm, kind, recipe=_changed(arm.recipe, {"target": kind})) for kind in kinds]
+
+
+def _data_variants(arm: Arm) -> list[Arm]:
+    """Varies what is learned: all sessions, the first half and the first two. Each is scored on all."""
     sessions = [number for step in arm.steps for number in step]
+    total = len(sessions)
+    counts = {total, max(1, total // 2), min(2, total)}
+    return [
+        _variant(arm, f"first {count} of {total}", steps=[sessions[:count]], scored_on_all=True)
+        for count in sorted(counts, reverse=True)
+    ]
+
+
+def _region_variants(arm: Arm, regions: Mapping[str, list[int]]) -> list[Arm]:
+    by_region = [_variant(arm, name, columns=columns) for name, columns in regions.items()]
+    return [_variant(arm, "all voxels"), *by_region]
+
+
+def _variants(arm: Arm, request: Comparison, regions: Mapping[str, list[int]]) -> list[Arm]:
+    """Varies an arm as the experiment asks. One that only compares methods leaves it as it is."""
     match request.experiment:
         case "depth":
-            return {name: {"recipe": recipe} for name, recipe in _depths(arm, request).items()}
+            return _depth_variants(arm, request.published_size)
         case "target":
-            return {kind: {"recipe": _changed(arm.recipe, {"target": kind})} for kind in ("class", "tokens", "pooled")}
+            return _target_variants(arm)
         case "data":
-            counts = sorted({len(sessions), max(1, len(sessions) // 2), min(2, len(sessions))}, reverse=True)
-            return {f"first {n} of {len(sessions)}": {"steps": [sessions[:n]], "scored_on_all": True} for n in counts}
+            return _data_variants(arm)
         case "region":
-            return {"all voxels": {}} | {name: {"columns": columns} for name, columns in regions.items()}
-    return {"": {}}
+            return _region_variants(arm, regions)
+    return [arm]
 
 
 def plan_arms(
@@ -95,14 +149,20 @@ def plan_arms(
     models: Mapping[str, Recipe],
     regions: Mapping[str, list[int]],
 ) -> list[Arm]:
+    """Makes an arm for each method and variant. A label that comes twice gives one arm.
+
+    `sessions` are numbers, `encoder` is the study's, `models` are the subject's recipes by name, and `regions` are
+    places among the subject's voxels.
+    """
     if request.experiment == "data" and request.protocol:
         raise InputError("The amount of data is varied in one step, so it takes no protocol.")
     experiment = EXPERIMENTS[request.experiment]
-    steps = _steps(sessions, request.protocol or experiment.protocol)
-    arms = [_arm(text, request, encoder, models, steps) for text in request.methods or experiment.methods]
-    varied = [
-        arm.model_copy(update=changes | {"label": f"{arm.label}, {name}" if name else arm.label})
-        for arm in arms
-        for name, changes in _variants(arm, request, regions).items()
-    ]
-    return list({arm.label: arm for arm in varied}.values())
+    steps = _split_into_steps(sessions, request.protocol or experiment.protocol)
+    methods = request.methods or experiment.methods
+    arms = [_parse_arm(text, request, encoder, models, steps) for text in methods]
+
+    by_label = {}
+    for arm in arms:
+        for variant in _variants(arm, request, regions):
+            by_label[variant.label] = variant
+    return list(by_label.values())

@@ -1,11 +1,14 @@
 """Turns a request to compare into its arms, or refuses it."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from voxelkeep.comparisons.arms import Arm, plan_arms
 from voxelkeep.errors import InputError
 from voxelkeep.experiments import Comparison
-from voxelkeep.intake.masks import read_atlas
+from voxelkeep.intake.masks import Atlas, read_atlas
 from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.states import USABLE_STATES
@@ -16,40 +19,68 @@ from voxelkeep.store.spaces import voxel_space
 _MOST_REGIONS = 40
 
 
-def _regions(request: Comparison, space: VoxelSpace) -> dict[str, list[int]]:
-    """Each region's places among the subject's voxels. Labels joined by + are one region."""
-    if (request.experiment == "region") != bool(request.atlas) or (request.labels and not request.atlas):
-        raise InputError("The experiment `region` needs an atlas, and no other takes one.")
-    if not request.atlas:
-        return {}
-    atlas = read_atlas(request.atlas)
+class ComparisonPlan(NamedTuple):
+    """What a comparison will replay."""
+
+    sessions: list[int]  # their numbers
+    arms: list[Arm]
+
+
+def _atlas_indices(atlas: Atlas, space: VoxelSpace, subject: str) -> NDArray[Any]:
+    """Finds each of the subject's voxels in an atlas, which has the subject's grid or one label for each voxel."""
     if atlas.grid.matches(space.grid):
-        indices = space.indices
-    elif not atlas.grid.is_volume and atlas.grid.size == len(space):
-        indices = np.arange(len(space))
-    else:
-        raise InputError(f"{atlas.title} has {atlas.grid}, but subject {request.subject} has {space}.")
-    found = {}
-    for label in request.labels or [r.name or str(r.label) for r in atlas.regions() if r.voxels > 1]:
-        is_known = any(label == region.name for region in atlas.regions())
-        selected = atlas.select([label] if is_known else label.split("+")).indices
-        columns = np.flatnonzero(np.isin(indices, selected)).tolist()
+        return space.indices
+    if not atlas.grid.is_volume and atlas.grid.size == len(space):
+        return np.arange(len(space))
+    raise InputError(f"{atlas.title} has {atlas.grid}, but subject {subject} has {space}.")
+
+
+def _region_columns(atlas: Atlas, label: str, atlas_indices: NDArray[Any]) -> list[int]:
+    """Finds one region's places among the subject's voxels. Labels joined by + are one region."""
+    is_one_name = any(label == region.name for region in atlas.regions())  # A name may have a + in it.
+    labels = [label] if is_one_name else label.split("+")
+    is_inside = np.isin(atlas_indices, atlas.select(labels).indices)
+    return np.flatnonzero(is_inside).tolist()
+
+
+def _regions(request: Comparison, space: VoxelSpace) -> dict[str, list[int]]:
+    """Gives each region's places among the subject's voxels, by its name.
+
+    A region with too few of them is refused if it was asked for, and otherwise left out.
+    """
+    needs_atlas = request.experiment == "region"
+    has_atlas = bool(request.atlas)
+    if needs_atlas != has_atlas or (request.labels and not has_atlas):
+        raise InputError("The experiment `region` needs an atlas, and no other takes one.")
+    if not has_atlas:
+        return {}
+
+    atlas = read_atlas(request.atlas)
+    atlas_indices = _atlas_indices(atlas, space, request.subject)
+    labels = request.labels or [region.name or str(region.label) for region in atlas.regions() if region.voxels > 1]
+    regions = {}
+    for label in labels:
+        columns = _region_columns(atlas, label, atlas_indices)
         if len(columns) >= 2:
-            found[f"region {label}" if label[0].isdigit() else label] = columns
+            name = f"region {label}" if label[0].isdigit() else label
+            regions[name] = columns
         elif request.labels:
             raise InputError(f"Region {label} has {len(columns)} of the subject's voxels; at least 2 are needed.")
-    if not 1 <= len(found) <= _MOST_REGIONS:
-        raise InputError(f"{atlas.title} has {len(found)} regions in the subject's mask. Name 1 to {_MOST_REGIONS}.")
-    return found
+    if not 1 <= len(regions) <= _MOST_REGIONS:
+        raise InputError(f"{atlas.title} has {len(regions)} regions in the subject's mask. Name 1 to {_MOST_REGIONS}.")
+    return regions
 
 
-def plan_comparison(store: Store, request: Comparison) -> tuple[list[int], list[Arm]]:
-    """The numbers of the sessions to replay, and the arms."""
+def plan_comparison(store: Store, request: Comparison) -> ComparisonPlan:
+    """Plans the arms of a comparison, over the subject's sessions that are neither held nor excluded."""
     with store.read() as db:
         subject = lookup.get_subject(db, request.subject)
         sessions = [session.number for session in subject.sessions if session.state in USABLE_STATES]
         models = {model.name: parse_recipe(model.recipe) for model in subject.models}
-        space, encoder = voxel_space(subject), read_settings(db).encoder
+        space = voxel_space(subject)
+        encoder = read_settings(db).encoder
     if not sessions:
         raise InputError(f"Every session of {request.subject} is held or excluded.")
-    return sessions, plan_arms(request, sessions, encoder, models, _regions(request, space))
+    regions = _regions(request, space)
+    arms = plan_arms(request, sessions=sessions, encoder=encoder, models=models, regions=regions)
+    return ComparisonPlan(sessions, arms)

@@ -1,21 +1,20 @@
-"""A comparison's report, and its figures unrounded."""
+"""Writes a comparison's report."""
 
 from datetime import date
 from pathlib import Path
 
 from voxelkeep import wording
-from voxelkeep.charts import Cell
+from voxelkeep.charts import TextTable
 from voxelkeep.comparisons import showing
 from voxelkeep.comparisons.requests import ComparisonReportRequest
 from voxelkeep.comparisons.results import ComparisonResult
-from voxelkeep.comparisons.showing import read_comparison
+from voxelkeep.comparisons.unrounded import unrounded_tables
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import DIRECTIONS
-from voxelkeep.report.document import Block, Document, Paragraph, Section, Table, figures, with_bounds
+from voxelkeep.report.document import Block, Document, Paragraph, Section, Table, figures
 from voxelkeep.report.provenance import settings_text
 from voxelkeep.report.writing import RENDERERS, write_tables
-from voxelkeep.scores import METRICS, Estimate
 from voxelkeep.store.database import Store, read_settings
 from voxelkeep.store.outputs import output_files
 from voxelkeep.store.ownership import SIGNATURE
@@ -23,88 +22,63 @@ from voxelkeep.store.ownership import SIGNATURE
 _STEPS_IN_A_TABLE = 11
 
 
-def _values(*estimates: Estimate | None) -> list[Cell]:
-    return [value for e in estimates for value in ((e.value, e.low, e.high) if e else (None, None, None))]
+def _split_to_fit(table: TextTable) -> list[Table]:
+    """Splits a table of many steps into several. Each repeats the first column, and only the first has the caption."""
+    tables = []
+    for start in range(1, len(table.header), _STEPS_IN_A_TABLE):
+        columns = slice(start, start + _STEPS_IN_A_TABLE)
+        caption = table.caption if start == 1 else ""
+        header = [table.header[0], *table.header[columns]]
+        rows = [[row[0], *row[columns]] for row in table.rows]
+        tables.append(Table(caption, header, rows))
+    return tables
 
 
-def _result_rows(found: ComparisonResult) -> list[list[Cell]]:
-    header: list[Cell] = ["method", "seed", "step", "direction", *with_bounds(*METRICS), "pool", "trials"]
-    header += [*with_bounds("averaged_top1"), "averaged_pool", "first_session", "last_session"]
-    rows = [[*header, "voxels", "parameters", "flops", "seconds"]]
-    for arm in found.arms:
-        for seed in range(found.request.seeds):
-            for number, step in enumerate(arm.steps, 1):
-                run = step.runs[seed]
-                for direction in DIRECTIONS:
-                    score, averaged = run.single[direction], run.averaged[direction]
-                    row: list[Cell] = [arm.label, seed, number, direction]
-                    row += _values(*(score.of(metric) if score else None for metric in METRICS))
-                    row += [score.pool, score.trials] if score else [None, 0]
-                    row += [*_values(averaged.top1 if averaged else None), averaged.pool if averaged else None]
-                    rows.append(
-                        [*row, step.sessions[0], step.sessions[-1], arm.voxels, arm.parameters, arm.flops, run.seconds]
-                    )
-    return rows
-
-
-def _difference_rows(found: ComparisonResult) -> list[list[Cell]]:
-    return [
-        ["method", "against", "direction", *with_bounds("top1", "two_way")],
-        *([d.method, d.against, d.direction, *_values(d.top1, d.two_way)] for d in found.differences),
-    ]
-
-
-def _paper_rows(found: ComparisonResult) -> list[list[Cell]]:
-    """Top-1, with a column for each step. A bare 1-20 would become a date in a spreadsheet."""
-    steps = found.arms[0].steps
-    names = [wording.sessions(step.sessions) for step in steps] if found.has_steps else ["top1"]
-    return [
-        ["direction", "method", *names],
-        *(
-            [direction, arm.label, *(s.top1.value if (s := step.single[direction]) else None for step in arm.steps)]
-            for direction in DIRECTIONS
-            for arm in found.arms
-        ),
-    ]
-
-
-def _step_blocks(found: ComparisonResult) -> list[Block]:
-    blocks = figures(*(showing.comparison_chart(found, direction) for direction in DIRECTIONS))
+def _step_blocks(result: ComparisonResult) -> list[Block]:
+    """Gives the charts and tables of the scores after each step, if there is more than one step."""
+    if not result.has_steps:
+        return []
+    charts = [showing.comparison_chart(result, direction) for direction in DIRECTIONS]
+    blocks = figures(*charts)
     for direction in DIRECTIONS:
-        caption, header, rows = showing.steps_table(found, direction)
-        for start in range(1, len(header), _STEPS_IN_A_TABLE):
-            head, *body = ([line[0], *line[start : start + _STEPS_IN_A_TABLE]] for line in (header, *rows))
-            blocks.append(Table(caption if start == 1 else "", head, body))
+        blocks += _split_to_fit(showing.steps_table(result, direction))
     return blocks
 
 
-def comparison_document(found: ComparisonResult, study: str, simulated: bool) -> Document:
-    methods = [[arm.label, f"{arm.description} {settings_text(arm.recipe.model_dump())}."] for arm in found.arms]
+def _method_blocks(result: ComparisonResult) -> list[Block]:
+    """Says how the comparison was run, and what each arm's settings were."""
     note = (
-        f"Ran on {', '.join(found.devices)}. Every method had the same trials, splits and pool, and no update was "
+        f"Ran on {', '.join(result.devices)}. Every method had the same trials, splits and pool, and no update was "
         "rejected. The intervals make no allowance for the number of methods compared."
     )
+    rows = [[arm.label, f"{arm.description} {settings_text(arm.recipe.model_dump())}."] for arm in result.arms]
+    return [Paragraph(note, "note"), Table(caption="", header=[], rows=rows)]
+
+
+def comparison_document(result: ComparisonResult, study: str, simulated: bool) -> Document:
+    """Puts together the report's content, with the tables that go beside it. An empty section is left out."""
     sections = [
-        Section("Verdict", [Paragraph(showing.verdict(found))]),
-        Section("Outcome", [Table(*showing.outcome_table(found, direction)) for direction in DIRECTIONS]),
-        Section("Step by step", _step_blocks(found) if found.has_steps else []),
-        Section("Beside the papers", [Table(*showing.paper_table(found))]),
-        Section("Methods", [Paragraph(note, "note"), Table("", [], methods)]),
+        Section("Verdict", [Paragraph(showing.verdict(result))]),
+        Section("Outcome", [Table(*showing.outcome_table(result, direction)) for direction in DIRECTIONS]),
+        Section("Step by step", _step_blocks(result)),
+        Section("Beside the papers", [Table(*showing.paper_table(result))]),
+        Section("Methods", _method_blocks(result)),
     ]
     return Document(
-        title=f"{found.request.subject}: {found.title[0].lower()}{found.title[1:]}",
+        title=f"{result.request.subject}: {result.title[0].lower()}{result.title[1:]}",
         subtitle=f"Study {study}. {SIGNATURE} {date.today()}.",
         banner=wording.SIMULATED if simulated else "",
         sections=[section for section in sections if section.blocks],
-        tables={"results": _result_rows(found), "differences": _difference_rows(found), "table": _paper_rows(found)},
+        tables=unrounded_tables(result),
     )
 
 
 def write_comparison(store: Store, job: int, folder: Path) -> None:
     """Writes a comparison's tables, and its report in both formats."""
     with store.read() as db:
-        found, simulated = read_comparison(db, job), read_settings(db).simulated
-    document = comparison_document(found, store.root.name, simulated)
+        result = showing.read_comparison(db, job)
+        simulated = read_settings(db).simulated
+    document = comparison_document(result, store.root.name, simulated)
     with output_files(folder) as draft:
         write_tables(document, draft)
         for suffix, render in RENDERERS.items():

@@ -1,6 +1,6 @@
 """A comparison as words, tables and charts, the same in the window, the terminal and the report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,142 +8,202 @@ from sqlalchemy import select
 
 from voxelkeep import wording
 from voxelkeep.charts import Chart, Point, Series, TextTable
-from voxelkeep.comparisons.results import ArmResult, ComparisonResult, StepResult
+from voxelkeep.comparisons.results import ArmResult, ComparisonResult
 from voxelkeep.errors import InputError
 from voxelkeep.recipes import Direction
 from voxelkeep.scores import POOL, Estimate, Metric, Score
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import ComparisonRow, SubjectRow
 
-_MOST_BANDS = 3
+_MOST_BANDS = 3  # The bands of more methods would hide their lines.
+
+_BETTER = "Better than"
+_WORSE = "Worse than"
+_UNCLEAR = "No clear difference from"
 
 
 class ComparisonEntry(NamedTuple):
+    """A finished comparison, as it is listed. Its id is that of its job."""
+
     id: int
     title: str
     created: datetime
 
 
 def comparison_entries(db: Db, subject: SubjectRow) -> list[ComparisonEntry]:
-    """Newest first."""
+    """Lists a subject's finished comparisons, newest first."""
     query = select(ComparisonRow.id, ComparisonRow.title, ComparisonRow.created)
     rows = db.execute(query.where(ComparisonRow.subject_id == subject.id).order_by(ComparisonRow.id.desc()))
     return [ComparisonEntry._make(row) for row in rows]
 
 
 def read_comparison(db: Db, job: int) -> ComparisonResult:
+    """Reads what a job recorded, and refuses if it is no finished comparison."""
     if row := db.get(ComparisonRow, job):
         return ComparisonResult(**row.result)
     raise InputError(f"There is no finished comparison {job}.")
 
 
-def verdict(found: ComparisonResult) -> str:
-    """Each method against the first, and only what the paired interval supports."""
-    first, *others = found.arms
-    if first.outcome["brain_to_image"] is None:
+def _judge(change: Estimate) -> str:
+    """Calls a change better or worse only if its whole interval is on that side of zero."""
+    if change.low > 0:
+        return _BETTER
+    if change.high < 0:
+        return _WORSE
+    return _UNCLEAR
+
+
+def verdict(result: ComparisonResult) -> str:
+    """Says how each method did against the first, and only what the paired interval supports."""
+    first, *others = result.arms
+    first_score = first.outcome["brain_to_image"]
+    if first_score is None:
         return "These sessions have no test trial to score."
     if not others:
-        return f"{first.label}: {wording.score_sentence(first.outcome['brain_to_image'])}"
-    groups: dict[str, list[str]] = {"Better than": [], "Worse than": [], "No clear difference from": []}
+        return f"{first.label}: {wording.score_sentence(first_score)}"
+
+    labels_by_judgement: dict[str, list[str]] = {_BETTER: [], _WORSE: [], _UNCLEAR: []}
     for arm in others:
-        if change := found.difference(arm.label, first.label):
-            low, high = change.two_way.low, change.two_way.high
-            groups["Better than" if low > 0 else "Worse than" if high < 0 else "No clear difference from"].append(
-                arm.label
-            )
-    sentences = [f"{name} “{first.label}”: {'; '.join(labels)}." for name, labels in groups.items() if labels]
-    sentences.append(f"This is by the two-way score, brain to image, {found.when}.")
-    if found.request.experiment != "target" and len({arm.recipe.target for arm in found.arms}) > 1:
+        if difference := result.difference(arm.label, first.label):
+            labels_by_judgement[_judge(difference.two_way)].append(arm.label)
+
+    sentences = []
+    for judgement, labels in labels_by_judgement.items():
+        if labels:
+            sentences.append(f"{judgement} “{first.label}”: {'; '.join(labels)}.")
+    sentences.append(f"This is by the two-way score, brain to image, {result.when}.")
+    targets = {arm.recipe.target for arm in result.arms}
+    if result.request.experiment != "target" and len(targets) > 1:
         sentences.append("These methods also differ in their target, which can matter more than how they learn.")
     return " ".join(sentences)
 
 
-def _cell(score: Score | None, metric: Metric) -> str:
+def _score_text(score: Score | None, metric: Metric) -> str:
     return wording.with_interval(score.of(metric) if score else None)
 
 
-def _short(change: Estimate | None) -> str:
+def _change_text(change: Estimate | None) -> str:
+    """Writes a change without its unit, which the caption gives."""
     return wording.points(change).replace(" points", "")
 
 
-def _intervals(found: ComparisonResult) -> str:
-    seeds = found.request.seeds
+def _intervals_note(seeds: int) -> str:
     over = f"images and {seeds} seeds" if seeds > 1 else "images; one seed cannot show how much training varies"
     return f"Brackets hold 95% intervals, bootstrapped over {over}."
 
 
-def outcome_table(found: ComparisonResult, direction: Direction) -> TextTable:
-    first = found.arms[0]
-    last = first.outcome[direction]
-    rows = []
-    for arm in found.arms:
-        score, change = arm.outcome[direction], found.difference(arm.label, first.label, direction)
-        rows.append(
-            [arm.label, _cell(score, "top1"), _cell(score, "two_way"), _short(change.two_way if change else None)]
-        )
-    header = ["Method", f"Top-1 of {last.pool if last else POOL}", "Two-way", "Minus the first"]
-    caption = (
-        f"{wording.DIRECTION_NAMES[direction]} {found.when}, on "
-        f"{wording.counted(last.trials if last else 0, 'single test trial')}."
-    )
-    caption += " Differences are paired, in two-way points."
-    if direction == "brain_to_image" and any(arm.backward_transfer for arm in found.arms):
-        header.append("Backward transfer")
-        caption += " Backward transfer below zero is forgetting."
-        rows = [[*row, _short(arm.backward_transfer)] for row, arm in zip(rows, found.arms, strict=True)]
-    return TextTable(f"{caption} {_intervals(found)}", header, rows)
+def outcome_table(result: ComparisonResult, direction: Direction) -> TextTable:
+    """Tabulates each method's outcome, its difference from the first, and its backward transfer if any has one."""
+    first = result.arms[0]
+    first_score = first.outcome[direction]
+    pool = first_score.pool if first_score else POOL
+    trials = wording.counted(first_score.trials if first_score else 0, "single test trial")
+    has_transfer = direction == "brain_to_image" and any(arm.backward_transfer for arm in result.arms)
 
-
-def paper_table(found: ComparisonResult) -> TextTable:
-    """The score that MindEye and Lite-Mind print, beside each model's size."""
-
-    def row(arm: ArmResult) -> list[str]:
-        averaged = [_cell(score, "top1") for score in arm.steps[-1].averaged.values()]
-        return [arm.label, f"{arm.voxels:,}", f"{arm.parameters:,}", f"{arm.flops / 1e6:,.3f}", *averaged]
-
-    names = [
-        f"{wording.DIRECTION_NAMES[direction]}, of {score.pool if score else 0}"
-        for direction, score in found.arms[0].steps[-1].averaged.items()
+    header = ["Method", f"Top-1 of {pool}", "Two-way", "Minus the first"]
+    sentences = [
+        f"{wording.DIRECTION_NAMES[direction]} {result.when}, on {trials}.",
+        "Differences are paired, in two-way points.",
     ]
+    if has_transfer:
+        header.append("Backward transfer")
+        sentences.append("Backward transfer below zero is forgetting.")
+    sentences.append(_intervals_note(result.request.seeds))
+
+    rows = []
+    for arm in result.arms:
+        score = arm.outcome[direction]
+        difference = result.difference(arm.label, first.label, direction)
+        change = difference.two_way if difference else None
+        row = [arm.label, _score_text(score, "top1"), _score_text(score, "two_way"), _change_text(change)]
+        if has_transfer:
+            row.append(_change_text(arm.backward_transfer))
+        rows.append(row)
+    return TextTable(" ".join(sentences), header, rows)
+
+
+def _paper_row(arm: ArmResult) -> list[str]:
+    top1_by_direction = [_score_text(score, "top1") for score in arm.steps[-1].averaged.values()]
+    return [arm.label, f"{arm.voxels:,}", f"{arm.parameters:,}", f"{arm.flops / 1e6:,.3f}", *top1_by_direction]
+
+
+def paper_table(result: ComparisonResult) -> TextTable:
+    """Tabulates the score that MindEye and Lite-Mind print, beside each model's size."""
+    header = ["Method", "Voxels", "Parameters", "MFLOPs"]
+    last_step = result.arms[0].steps[-1]
+    for direction, score in last_step.averaged.items():
+        pool = score.pool if score else 0
+        header.append(f"{wording.DIRECTION_NAMES[direction]}, of {pool}")
     caption = (
         "Top-1 after the last step with each image's repeats averaged, out of 300 as in the papers, or out of as many "
         "as there are. MFLOPs count the matrix products that embed one trial."
     )
-    return TextTable(caption, ["Method", "Voxels", "Parameters", "MFLOPs", *names], [row(arm) for arm in found.arms])
+    return TextTable(caption, header, [_paper_row(arm) for arm in result.arms])
 
 
-def steps_table(found: ComparisonResult, direction: Direction) -> TextTable:
-    """BRAIN's layout: a column for each step."""
+def _steps_row(label: str, scores: Sequence[Score | None], text_of: Callable[[Score], str]) -> list[str]:
+    cells = [text_of(score) if score else wording.NONE for score in scores]
+    return [label, *cells]
 
-    def row(label: str, steps: list[StepResult], text: Callable[[Score], str]) -> list[str]:
-        return [label, *(text(score) if (score := step.single[direction]) else wording.NONE for step in steps)]
 
-    steps = found.arms[0].steps
-    rows = [row(arm.label, arm.steps, lambda score: wording.percent(score.top1.value)) for arm in found.arms]
-    rows += [row("pool", steps, lambda s: str(s.pool)), row("test trials", steps, lambda s: f"{s.trials:,}")]
+def steps_table(result: ComparisonResult, direction: Direction) -> TextTable:
+    """Tabulates top-1 in BRAIN's layout: a row for each method, and a column for each step."""
+    rows = []
+    for arm in result.arms:
+        rows.append(_steps_row(arm.label, arm.step_scores(direction), lambda score: wording.percent(score.top1.value)))
+    first = result.arms[0]
+    first_scores = first.step_scores(direction)
+    rows.append(_steps_row("pool", first_scores, lambda score: str(score.pool)))
+    rows.append(_steps_row("test trials", first_scores, lambda score: f"{score.trials:,}"))
+
+    step_names = [wording.ranges(step.sessions) for step in first.steps]
     caption = (
         f"{wording.DIRECTION_NAMES[direction]}: top-1 after each step, on the test trials of the sessions learned."
     )
-    return TextTable(caption, ["Sessions", *(wording.ranges(step.sessions) for step in steps)], rows)
+    return TextTable(caption, ["Sessions", *step_names], rows)
 
 
-def comparison_chart(found: ComparisonResult, direction: Direction) -> Chart:
-    """Top-1 only if every point has the same pool. The bands of many methods would hide their lines."""
-    scores = [score for arm in found.arms for step in arm.steps if (score := step.single[direction])]
-    metric: Metric = "top1" if len({score.pool for score in scores}) == 1 else "two_way"
-    has_bands = len(found.arms) <= _MOST_BANDS
+def _arm_series(arm: ArmResult, direction: Direction, metric: Metric) -> Series:
+    """Makes an arm's line, with a point for each step that has a score."""
+    points = []
+    for step in arm.steps:
+        if score := step.single[direction]:
+            estimate = score.of(metric)
+            point = Point(
+                x=step.sessions[-1],
+                y=estimate.value,
+                interval=(estimate.low, estimate.high),
+                trials=score.trials,
+                pool=2 if metric == "two_way" else score.pool,
+            )
+            points.append(point)
+    return Series(arm.label, points)
 
-    def point(session: int, score: Score) -> Point:
-        value, pool = score.of(metric), 2 if metric == "two_way" else score.pool
-        return Point(session, value.value, None, (value.low, value.high), score.trials, pool)
 
-    series = [
-        Series(arm.label, [point(step.sessions[-1], s) for step in arm.steps if (s := step.single[direction])])
-        for arm in found.arms
-    ]
-    label = "Two-way" if metric == "two_way" else f"Top-1 of {scores[0].pool}"
-    caption = f"Single test trials, mean of {wording.counted(found.request.seeds, 'seed')}."
-    caption += " Bands are 95% intervals." * has_bands + " Chance is 50%." * (metric == "two_way")
-    chance = scores[0].chance(metric) if metric == "top1" else None
-    title = wording.DIRECTION_NAMES[direction]
-    return Chart(title, caption, "Last session of the step", label, series, chance, has_bands=has_bands)
+def comparison_chart(result: ComparisonResult, direction: Direction) -> Chart:
+    """Charts each method from step to step: by top-1 if every point has the same pool, and otherwise by two-way."""
+    scores = [score for arm in result.arms for score in arm.step_scores(direction) if score]
+    pools = {score.pool for score in scores}
+    metric: Metric = "top1" if len(pools) == 1 else "two_way"
+    has_bands = len(result.arms) <= _MOST_BANDS
+
+    caption = f"Single test trials, mean of {wording.counted(result.request.seeds, 'seed')}."
+    if has_bands:
+        caption += " Bands are 95% intervals."
+    if metric == "top1":
+        y_label = f"Top-1 of {scores[0].pool}"
+        chance = scores[0].chance(metric)
+    else:
+        y_label = "Two-way"
+        chance = None
+        caption += " Chance is 50%."
+
+    return Chart(
+        title=wording.DIRECTION_NAMES[direction],
+        caption=caption,
+        x_label="Last session of the step",
+        y_label=y_label,
+        series=[_arm_series(arm, direction, metric) for arm in result.arms],
+        chance=chance,
+        has_bands=has_bands,
+    )

@@ -1,13 +1,13 @@
 """The ranks of a comparison's replays become its scores and paired differences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from voxelkeep.comparisons.arms import Arm
 from voxelkeep.comparisons.results import PAPER_POOL, ArmResult, ComparisonResult, Difference, Run, StepResult
-from voxelkeep.errors import VoxelkeepError
 from voxelkeep.experiments import Comparison, Training
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import DIRECTIONS, Direction
@@ -17,24 +17,33 @@ from voxelkeep.scoring.forgetting import History, backward_transfer
 from voxelkeep.store.arrays import StepRanks
 
 # By seed, then by step.
-Replays = Sequence[Sequence[StepRanks]]
+ArmRanks = Sequence[Sequence[StepRanks]]
 
 
-def _run(ranks: StepRanks) -> Run:
+class _ScoredArm(NamedTuple):
+    result: ArmResult
+    ranks: ArmRanks
+
+
+def _score_run(ranks: StepRanks) -> Run:
+    """Scores one step under one seed."""
+    _, _, seconds = ranks.cost
     return Run(
         single={direction: score(ranks.ranks(direction)) for direction in DIRECTIONS},
         averaged={direction: score(ranks.averaged_ranks(direction), PAPER_POOL) for direction in DIRECTIONS},
-        seconds=ranks.cost[2],
+        seconds=seconds,
     )
 
 
-def _step(sessions: list[int], seeds: Sequence[StepRanks]) -> StepResult:
-    return StepResult(
-        sessions=sessions,
-        single={d: mean_score([ranks.ranks(d) for ranks in seeds]) for d in DIRECTIONS},
-        averaged={d: mean_score([ranks.averaged_ranks(d) for ranks in seeds], PAPER_POOL) for d in DIRECTIONS},
-        runs=[_run(ranks) for ranks in seeds],
-    )
+def _score_step(sessions: list[int], ranks_by_seed: Sequence[StepRanks]) -> StepResult:
+    """Scores one step over all seeds, and under each."""
+    single = {}
+    averaged = {}
+    for direction in DIRECTIONS:
+        single[direction] = mean_score([ranks.ranks(direction) for ranks in ranks_by_seed])
+        averaged[direction] = mean_score([ranks.averaged_ranks(direction) for ranks in ranks_by_seed], PAPER_POOL)
+    runs = [_score_run(ranks) for ranks in ranks_by_seed]
+    return StepResult(sessions=sessions, single=single, averaged=averaged, runs=runs)
 
 
 def _histories(steps: Sequence[StepRanks]) -> list[History]:
@@ -49,61 +58,86 @@ def _histories(steps: Sequence[StepRanks]) -> list[History]:
     return histories
 
 
-def _backward_transfer(arm: Arm, replays: Replays) -> Estimate | None:
+def _backward_transfer(arm: Arm, arm_ranks: ArmRanks) -> Estimate | None:
     if arm.training == "window":  # Its models never see each other's sessions.
         return None
-    return backward_transfer([_histories(steps) for steps in replays])
+    return backward_transfer([_histories(steps) for steps in arm_ranks])
 
 
-def _outcome(training: Training, replays: Replays, direction: Direction) -> list[Ranks]:
-    """By seed."""
-    counted = [
-        [ranks.ranks(direction) for ranks in (steps if training == "window" else steps[-1:])] for steps in replays
-    ]
-    return [Ranks.join([ranks[ranks.candidates > 1] for ranks in steps]) for steps in counted]
+def _outcome_ranks(training: Training, arm_ranks: ArmRanks, direction: Direction) -> list[Ranks]:
+    """Gives, for each seed, the ranks that make an arm's outcome: those of every window, or else of the last step.
+
+    A trial with no other candidate is left out.
+    """
+    ranks_by_seed = []
+    for steps in arm_ranks:
+        counted_steps = steps if training == "window" else steps[-1:]
+        ranks_by_step = [step.ranks(direction) for step in counted_steps]
+        scorable = [ranks[ranks.candidates > 1] for ranks in ranks_by_step]
+        ranks_by_seed.append(Ranks.join(scorable))
+    return ranks_by_seed
 
 
-def _differences(results: Sequence[ArmResult], replays: Sequence[Replays]) -> Iterator[Difference]:
-    """Paired by trial and by seed."""
-    for (against, before), (method, after) in combinations(zip(results, replays, strict=True), 2):
-        for direction in DIRECTIONS:
-            if found := method.outcome[direction]:
-                old, new = (_outcome(method.training, side, direction) for side in (before, after))
-                top1, two_way = (
-                    estimate(hits_by_seed(new, pool) - hits_by_seed(old, pool), new[0].image)
-                    for pool in (found.pool, 2)
-                )
-                yield Difference(
-                    method=method.label, against=against.label, direction=direction, top1=top1, two_way=two_way
-                )
+def _score_arm(arm: Arm, arm_ranks: ArmRanks, subject_voxels: int) -> ArmResult:
+    steps = []
+    for index, sessions in enumerate(arm.steps):
+        ranks_by_seed = [seed_steps[index] for seed_steps in arm_ranks]
+        steps.append(_score_step(sessions, ranks_by_seed))
+    outcome = {direction: mean_score(_outcome_ranks(arm.training, arm_ranks, direction)) for direction in DIRECTIONS}
+    last_step = arm_ranks[0][-1]
+    parameters, operations, _ = last_step.cost
+    return ArmResult(
+        **arm.model_dump(include={"label", "description", "recipe", "training"}),
+        voxels=len(arm.columns) if arm.columns else subject_voxels,
+        parameters=parameters,
+        flops=operations,
+        steps=steps,
+        outcome=outcome,
+        backward_transfer=_backward_transfer(arm, arm_ranks),
+    )
+
+
+def _paired_change(ranks: Sequence[Ranks], against: Sequence[Ranks], pool: int) -> Estimate:
+    """Estimates how much higher top-1 of `pool` is in `ranks` than in `against`, paired by trial and by seed."""
+    changes = hits_by_seed(ranks, pool) - hits_by_seed(against, pool)  # seeds x trials
+    return estimate(changes, ranks[0].image)
+
+
+def _differences(method: _ScoredArm, against: _ScoredArm) -> list[Difference]:
+    """Subtracts one arm's outcome from another's, in each direction that has a score."""
+    training = method.result.training
+    differences = []
+    for direction in DIRECTIONS:
+        outcome = method.result.outcome[direction]
+        if outcome is None:
+            continue
+        method_ranks = _outcome_ranks(training, method.ranks, direction)
+        against_ranks = _outcome_ranks(training, against.ranks, direction)
+        difference = Difference(
+            method=method.result.label,
+            against=against.result.label,
+            direction=direction,
+            top1=_paired_change(method_ranks, against_ranks, outcome.pool),
+            two_way=_paired_change(method_ranks, against_ranks, pool=2),
+        )
+        differences.append(difference)
+    return differences
 
 
 def summarise(
-    request: Comparison,
-    arms: Sequence[Arm],
-    cached: Sequence[Sequence[Sequence[StepRanks | None]]],
-    voxels: int,
-    progress: Progress,
+    request: Comparison, arms: Sequence[Arm], ranks_by_arm: Sequence[ArmRanks], voxels: int, progress: Progress
 ) -> ComparisonResult:
-    if any(ranks is None for seeds in cached for steps in seeds for ranks in steps):
-        raise VoxelkeepError("The study's cache was emptied during the comparison. Retry it.")
-    replays = [[[ranks for ranks in steps if ranks] for steps in seeds] for seeds in cached]
-    results = []
-    for index, (arm, seeds) in enumerate(zip(arms, replays, strict=True)):
+    """Scores each arm, and sets it against every arm before it. `voxels` is how many the subject has."""
+    scored_arms = []
+    devices: set[str] = set()
+    for index, (arm, arm_ranks) in enumerate(zip(arms, ranks_by_arm, strict=True)):
         progress(f"Scoring {arm.label}", index / len(arms))
-        parameters, operations, _ = seeds[0][-1].cost
-        results.append(
-            ArmResult(
-                **arm.model_dump(include={"label", "description", "recipe", "training"}),
-                voxels=len(arm.columns) if arm.columns else voxels,
-                parameters=parameters,
-                flops=operations,
-                steps=[_step(*step) for step in zip(arm.steps, zip(*seeds, strict=True), strict=True)],
-                outcome={direction: mean_score(_outcome(arm.training, seeds, direction)) for direction in DIRECTIONS},
-                backward_transfer=_backward_transfer(arm, seeds),
-            )
-        )
-    devices = {str(ranks.device) for seeds in replays for steps in seeds for ranks in steps}
-    return ComparisonResult(
-        request=request, arms=results, differences=list(_differences(results, replays)), devices=sorted(devices)
-    )
+        scored_arms.append(_ScoredArm(_score_arm(arm, arm_ranks, voxels), arm_ranks))
+        devices.update(str(step.device) for steps in arm_ranks for step in steps)
+
+    differences = []
+    for earlier, later in combinations(scored_arms, 2):
+        differences += _differences(method=later, against=earlier)
+
+    results = [scored.result for scored in scored_arms]
+    return ComparisonResult(request=request, arms=results, differences=differences, devices=sorted(devices))
