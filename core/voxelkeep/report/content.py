@@ -1,94 +1,134 @@
-"""Gathers a report. One of an old session shows things as they stood when it was learned."""
+"""Gathers a report's content. The report on an old session shows things as they stood when it was learned."""
 
-from dataclasses import replace
 from datetime import date
 
 from voxelkeep import wording
 from voxelkeep.charts import Cell
-from voxelkeep.models.curves import model_curves, read_rankings
+from voxelkeep.models.curves import ModelCurves, model_curves, read_rankings
 from voxelkeep.models.retrieval import thumbnails
 from voxelkeep.models.status import best_of
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.report import model_sections, session_sections
 from voxelkeep.report.document import Document, Section, Strip, figures
 from voxelkeep.report.drawing import erased_tile
+from voxelkeep.report.examples import examples_section
 from voxelkeep.report.provenance import provenance_section
 from voxelkeep.sessions.charts import participant_charts
-from voxelkeep.sessions.status import session_statuses
+from voxelkeep.sessions.status import SessionStatus, session_statuses
 from voxelkeep.store import lookup
+from voxelkeep.store.arrays import TestRankings
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.ownership import SIGNATURE
-from voxelkeep.store.tables import ModelRow, SessionRow, VersionRow
+from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 
 
 def _version_then(model: ModelRow, session: SessionRow | None) -> VersionRow | None:
+    """Finds the version that learned a session, preferring the line in use. Without a session, it is the active one."""
     if session is None:
         return model.active
-    in_use = model.active.lineage if model.active else []
-    takers = [version for version in (*model.versions, *in_use) if session.id in version.new_sessions]
-    return next((version for version in reversed(takers) if not version.outdated), None)
+    line_in_use = model.active.lineage if model.active else []
+    for version in reversed([*model.versions, *line_in_use]):
+        if session.id in version.new_sessions and not version.outdated:
+            return version
+    return None
 
 
-def _trial_rows(db: Db, session: SessionRow, ranks: dict[int, int]) -> list[list[Cell]]:
-    header: list[Cell] = ["trial", "run", "image", "split", "correct", "excluded", "rank"]
-    rows: list[list[Cell]] = [
-        [t.number, t.run, t.image_name, t.split, t.correct, t.exclusion_reason, ranks.get(t.number)]
-        for t in lookup.trials_of(db, session.id)
-    ]
-    return [header, *rows]
+def _versions_then(subject: SubjectRow, session: SessionRow | None) -> list[VersionRow]:
+    versions = []
+    for model in subject.models:
+        if version := _version_then(model, session):
+            versions.append(version)
+    return versions
 
 
-def gather(db: Db, files: StudyFiles, subject_name: str, number: int | None) -> Document:
-    """A session's report or, without a number, the subject's summary."""
-    settings, subject = read_settings(db), lookup.get_subject(db, subject_name)
-    row = None if number is None else lookup.get_session(db, subject_name, number)
-    so_far = [s for s in session_statuses(subject) if number is None or s.number <= number]
-    session = so_far[-1] if row else None
-    versions = [version for model in subject.models if (version := _version_then(model, row))]
-    models = [model_curves(files, version) for version in versions]
-    best = best_of([version for version in versions if version.facts["verdict"] != "worse"] or versions)
-    headline = models[versions.index(best)] if best else None
+def _best_version(versions: list[VersionRow]) -> VersionRow | None:
+    """Chooses the version that heads the report. One that was judged worse does so only if all were."""
+    not_worse = [version for version in versions if version.facts["verdict"] != "worse"]
+    return best_of(not_worse or versions)
 
-    verdict = model_sections.model_verdict(headline)
-    tables = {"sessions": session_sections.session_rows(so_far), "scores": model_sections.score_rows(models)}
-    if session:
-        sections = [
-            Section("Verdict", session_sections.session_verdict(session) + verdict),
-            session_sections.session_section(session),
-            session_sections.quality_section(session),
-            session_sections.behaviour_section(session, so_far),
-        ]
-        tables["runs"] = session_sections.run_rows(session)
-    else:
-        sections = [
-            Section("Verdict", verdict),
+
+def _opening_sections(
+    session: SessionStatus | None, so_far: list[SessionStatus], headline: ModelCurves | None
+) -> list[Section]:
+    """Gives the verdict, and then the sections on one session or, in a summary, on all of them."""
+    model_verdict = model_sections.model_verdict(headline)
+    if session is None:
+        return [
+            Section("Verdict", model_verdict),
             Section("Sessions", [session_sections.sessions_table(so_far)]),
             Section("Participant", figures(*participant_charts(so_far))),
         ]
-    ranks: dict[int, int] = {}
-    if best and headline:
-        kept = read_rankings(files, best.rankings_path)
-        own = kept.session == (row.id if row else -1)
-        ranks = dict(zip(kept.trial[own].tolist(), kept.rank[own].tolist(), strict=True))
-        sections += [
-            model_sections.scores_section(models, number),
-            model_sections.forgetting_section(models),
-            model_sections.examples_section(headline, kept, lookup.session_numbers(subject), row.id if row else None),
-        ]
-    if row:
-        tables["trials"] = _trial_rows(db, row, ranks)
-    recipes = {model.name: parse_recipe(model.recipe) for model in subject.models}
-    sections.append(provenance_section(settings, session, models, recipes, headline))
+    return [
+        Section("Verdict", session_sections.session_verdict(session) + model_verdict),
+        session_sections.session_section(session),
+        session_sections.quality_section(session),
+        session_sections.behaviour_section(session, so_far),
+    ]
 
-    document = Document(
-        title=f"{subject.name}: {'summary' if number is None else f'session {number}'}",
+
+def _trial_rows(db: Db, session: SessionRow, rankings: TestRankings | None) -> list[list[Cell]]:
+    """Lists a session's trials for a CSV file. Only test trials have a rank."""
+    rank_of: dict[int, int] = {}
+    if rankings is not None:
+        in_session = rankings.session == session.id
+        rank_of = dict(zip(rankings.trial[in_session].tolist(), rankings.rank[in_session].tolist(), strict=True))
+
+    rows: list[list[Cell]] = [["trial", "run", "image", "split", "correct", "excluded", "rank"]]
+    for trial in lookup.trials_of(db, session.id):
+        rank = rank_of.get(trial.number)
+        rows.append(
+            [trial.number, trial.run, trial.image_name, trial.split, trial.correct, trial.exclusion_reason, rank]
+        )
+    return rows
+
+
+def _tile_pictures(db: Db, sections: list[Section]) -> dict[int, bytes]:
+    """Gives a JPEG for each image that the sections show, by the image's id."""
+    shown: set[int] = set()
+    for section in sections:
+        for block in section.blocks:
+            if isinstance(block, Strip):
+                shown.update(tile.image for tile in block.tiles)
+    stored = thumbnails(db, shown)
+    return {image: stored.get(image) or erased_tile() for image in shown}
+
+
+def gather(db: Db, files: StudyFiles, subject_name: str, number: int | None) -> Document:
+    """Gathers the report on a session or, without a number, the subject's summary."""
+    settings = read_settings(db)
+    subject = lookup.get_subject(db, subject_name)
+    session_row = None if number is None else lookup.get_session(db, subject_name, number)
+    so_far = [status for status in session_statuses(subject) if number is None or status.number <= number]
+    session = so_far[-1] if session_row else None
+
+    versions = _versions_then(subject, session_row)
+    models = [model_curves(files, version) for version in versions]
+    best = _best_version(versions)
+    headline = models[versions.index(best)] if best else None
+
+    sections = _opening_sections(session, so_far, headline)
+    rankings = None
+    if best and headline:
+        rankings = read_rankings(files, best.rankings_path)
+        session_id = session_row.id if session_row else None
+        sections.append(model_sections.scores_section(models, number))
+        sections.append(model_sections.forgetting_section(models))
+        sections.append(examples_section(headline, rankings, lookup.session_numbers(subject), session_id))
+    recipes = {model.name: parse_recipe(model.recipe) for model in subject.models}
+    sections.append(provenance_section(settings, session=session, models=models, recipes=recipes, headline=headline))
+
+    tables = {"sessions": session_sections.session_rows(so_far), "scores": model_sections.score_rows(models)}
+    if session and session_row:
+        tables["runs"] = session_sections.run_rows(session)
+        tables["trials"] = _trial_rows(db, session_row, rankings)
+
+    topic = "summary" if number is None else f"session {number}"
+    return Document(
+        title=f"{subject.name}: {topic}",
         subtitle=f"Study {files.root.name}. {SIGNATURE} {date.today()}.",
         banner=wording.SIMULATED if settings.simulated else "",
         sections=[section for section in sections if section.blocks],
+        thumbnails=_tile_pictures(db, sections),
         tables=tables,
     )
-    strips = [block for section in sections for block in section.blocks if isinstance(block, Strip)]
-    shown = {tile.image for strip in strips for tile in strip.tiles}
-    found = thumbnails(db, shown)
-    return replace(document, thumbnails={image: found.get(image) or erased_tile() for image in shown})

@@ -10,13 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from PIL import Image, ImageDraw
 
-from voxelkeep.charts import PALETTE, Chart
+from voxelkeep.charts import PALETTE, Chart, Series
 
 # Text stays text: the viewer's fonts draw it, and a $ in a name starts no formula.
 _STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9, "svg.hashsalt": "voxelkeep"}
+_MARKERS = "os^Dv"
+_LEGEND_ROW_INCHES = 0.19
 
 
 def _whole_numbers() -> MaxNLocator:
@@ -28,45 +31,79 @@ def _percent(value: float, _: object) -> str:
 
 
 def _legend_columns(chart: Chart) -> int:
+    """Counts how many of the longest label fit side by side, up to four."""
     longest = max((len(series.label) for series in chart.series if not series.session), default=0)
     return max(1, min(4, 66 // (longest + 7)))
 
 
-def _lines(axes: Axes, chart: Chart) -> None:
+def _line_style(chart: Chart, index: int) -> str:
+    if chart.kind == "scatter":
+        return ""
+    return "--" if chart.is_dashed(index) else "-"
+
+
+def _draw_session_series(axes: Axes, series: Series, shades: ScalarMappable) -> None:
+    """Draws one of many series alike, faintly and in its session's shade."""
+    x = [point.x for point in series.points]
+    y = [point.y for point in series.points]
+    shade = shades.to_rgba(np.array(series.session))
+    axes.plot(x, y, ".-", color=shade, linewidth=0.8, markersize=2.5, alpha=0.6)
+
+
+def _draw_named_series(axes: Axes, chart: Chart, series: Series, index: int, colour: str) -> Line2D:
+    """Draws a series and the band of its intervals. Returns its line, for the legend."""
+    x = [point.x for point in series.points]
+    y = [point.y for point in series.points]
+    marker = _MARKERS[index % len(_MARKERS)]
+    (line,) = axes.plot(x, y, marker + _line_style(chart, index), color=colour, linewidth=1.5, markersize=3)
+
+    intervals = [point.interval for point in series.points if point.interval]
+    if chart.has_bands and intervals:
+        lows = [low for low, _ in intervals]
+        highs = [high for _, high in intervals]
+        edge_width = 0 if len(x) > 1 else 5  # The band of a single point has no area.
+        axes.fill_between(x, lows, highs, color=colour, alpha=0.15, linewidth=edge_width)
+    return line
+
+
+def _draw_legend(axes: Axes, chart: Chart, lines: list[Line2D], labels: list[str]) -> None:
+    axes.legend(
+        lines,
+        labels,
+        frameon=False,
+        ncols=_legend_columns(chart),
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        borderpad=0,
+        borderaxespad=0.3,
+        columnspacing=1,
+    )
+
+
+def _draw_lines(axes: Axes, chart: Chart) -> None:
+    """Draws a chart of lines, or a scatter."""
     sessions = [series.session for series in chart.series if series.session]
-    shades = ScalarMappable(Normalize(min(sessions, default=0), max(sessions, default=1) + 0.01), "viridis")
-    lines, labels = [], []
-    for index, series in enumerate(series for series in chart.series if series.points):
-        x, y = [point.x for point in series.points], [point.y for point in series.points]
+    session_range = Normalize(min(sessions, default=0), max(sessions, default=1) + 0.01)
+    shades = ScalarMappable(session_range, "viridis")
+
+    lines = []
+    labels = []
+    with_points = [series for series in chart.series if series.points]
+    for index, series in enumerate(with_points):
         if series.session:
-            axes.plot(
-                x, y, ".-", color=shades.to_rgba(np.array(series.session)), linewidth=0.8, markersize=2.5, alpha=0.6
-            )
-            continue
-        colour = "black" if sessions else PALETTE[index % len(PALETTE)]
-        style = "" if chart.kind == "scatter" else "--" if chart.is_dashed(index) else "-"
-        lines += axes.plot(x, y, "os^Dv"[index % 5] + style, color=colour, linewidth=1.5, markersize=3)
-        labels.append(series.label)
-        if intervals := [point.interval for point in series.points if point.interval and chart.has_bands]:
-            low, high = zip(*intervals, strict=True)
-            axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0 if len(x) > 1 else 5)
+            _draw_session_series(axes, series, shades)
+        else:
+            colour = "black" if sessions else PALETTE[index % len(PALETTE)]
+            lines.append(_draw_named_series(axes, chart, series, index=index, colour=colour))
+            labels.append(series.label)
     for start, end in chart.links:
         axes.plot([start.x, end.x], [start.y, end.y], color="grey", linewidth=0.5, alpha=0.5, zorder=0)
     if chart.chance is not None:
         lines.append(axes.axhline(chart.chance, color="grey", linestyle="--", linewidth=1))
         labels.append("chance")
+
     if len(lines) > 1:
-        axes.legend(
-            lines,
-            labels,
-            frameon=False,
-            ncols=_legend_columns(chart),
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
-            borderpad=0,
-            borderaxespad=0.3,
-            columnspacing=1,
-        )
+        _draw_legend(axes, chart, lines, labels)
     if len(sessions) > 1:
         axes.figure.colorbar(shades, ax=axes, label="Session", ticks=_whole_numbers())
     if chart.is_percent:
@@ -75,34 +112,46 @@ def _lines(axes: Axes, chart: Chart) -> None:
     axes.grid(axis="y", alpha=0.25)
 
 
-def _heat_map(axes: Axes, chart: Chart) -> None:
+def _draw_heat_map(axes: Axes, chart: Chart) -> None:
     columns, rows, values = chart.grid()
     mesh = axes.pcolormesh(np.array(values, float), cmap="viridis", rasterized=True)
     for axis, labels in ((axes.xaxis, columns), (axes.yaxis, rows)):
         step = 1 + len(labels) // 10
-        axis.set_ticks(np.arange(len(labels))[::step] + 0.5, [f"{label:g}" for label in labels[::step]])
+        cell_centres = np.arange(len(labels)) + 0.5
+        axis.set_ticks(cell_centres[::step], [f"{label:g}" for label in labels[::step]])
     axes.invert_yaxis()
     axes.set_ylabel(chart.row_label)
-    axes.figure.colorbar(
-        mesh, ax=axes, label=chart.y_label, format=FuncFormatter(_percent) if chart.is_percent else None
-    )
+    formatter = FuncFormatter(_percent) if chart.is_percent else None
+    axes.figure.colorbar(mesh, ax=axes, label=chart.y_label, format=formatter)
+
+
+def _figure_size(chart: Chart, with_title: bool) -> tuple[float, float]:
+    """Gives the width and the height in inches, with room for the legend."""
+    width, height = (6.4, 4) if with_title else (4.2, 2.7)
+    named_series = [series for series in chart.series if not series.session]
+    legend_rows = len(named_series) // _legend_columns(chart)
+    return width, height + _LEGEND_ROW_INCHES * legend_rows
 
 
 def draw(chart: Chart, image_format: str = "svg", with_title: bool = False) -> bytes:
+    """Draws a chart as an image file's bytes. `with_title` makes it larger, and adds its title and caption."""
+    image = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        width, height = (6.4, 4) if with_title else (4.2, 2.7)
-        legend_rows = sum(not series.session for series in chart.series) // _legend_columns(chart)
-        figure = Figure(figsize=(width, height + 0.19 * legend_rows), layout="constrained")
+        figure = Figure(figsize=_figure_size(chart, with_title), layout="constrained")
         axes = figure.subplots()
         axes.spines[["top", "right"]].set_visible(False)
         axes.xaxis.set_major_locator(_whole_numbers())
         axes.set_xlabel(chart.x_label)
-        (_heat_map if chart.kind == "heat_map" else _lines)(axes, chart)
+
+        if chart.kind == "heat_map":
+            _draw_heat_map(axes, chart)
+        else:
+            _draw_lines(axes, chart)
         if with_title:
             figure.suptitle(chart.title)
             figure.supxlabel(chart.caption, fontsize=7, wrap=True)
-        figure.savefig(image := io.BytesIO(), format=image_format, dpi=200)
+        figure.savefig(image, format=image_format, dpi=200)
     return image.getvalue()
 
 

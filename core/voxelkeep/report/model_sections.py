@@ -1,133 +1,136 @@
-"""The parts of a report about the models: scores, forgetting, and example retrievals."""
+"""The parts of a report about the models: their verdict, scores and forgetting."""
 
 from collections.abc import Sequence
-
-import numpy as np
+from typing import NamedTuple
 
 from voxelkeep import wording
 from voxelkeep.charts import Cell
 from voxelkeep.models import charts
 from voxelkeep.models.curves import ModelCurves
 from voxelkeep.recipes import DIRECTIONS, MIN_VALIDATION_TRIALS
-from voxelkeep.report.document import Block, Paragraph, Section, Strip, Table, Tile, figures, with_bounds
+from voxelkeep.report.document import Block, Paragraph, Section, Table, Tone, figures, with_bounds
 from voxelkeep.scores import METRICS, Score
-from voxelkeep.store.arrays import TestRankings
 from voxelkeep.wording import DIRECTION_NAMES, with_interval
 
-_SHOWN = 5
+_VERDICT_TONES: dict[str, Tone] = {"worse": "warning", "better": "good"}
+
+
+class _ScoreLine(NamedTuple):
+    """What is scored, by which version, on which sessions' trials."""
+
+    what: str
+    version: int
+    sessions: str
+    score: Score | None
 
 
 def model_verdict(headline: ModelCurves | None) -> list[Block]:
+    """Says which model heads the report and why, how its update went, and how it scores."""
     if headline is None:
-        return [Paragraph("No model has learned this yet.", "plain", "The model")]
+        return [Paragraph("No model has learned this yet.", label="The model")]
     version = headline.versions[-1]
-    can_tell = version.validation.trials >= MIN_VALIDATION_TRIALS
-    why = (
-        "the best on validation images"
-        if can_tell
-        else "the default while there are too few validation trials to choose"
-    )
+    if version.validation.trials >= MIN_VALIDATION_TRIALS:
+        why = "the best on validation images"
+    else:
+        why = "the default while there are too few validation trials to choose"
+    text = f"{headline.name}, version {version.version}, is {why}. {wording.verdict_sentence(version.facts)}"
     return [
-        Paragraph(
-            f"{headline.name}, version {version.version}, is {why}. {wording.verdict_sentence(version.facts)}",
-            "warning" if version.verdict == "worse" else "good" if version.verdict == "better" else "plain",
-            "The model",
-        ),
-        Paragraph(wording.score_sentence(version.facts.test["brain_to_image"]), "plain", "Its score"),
+        Paragraph(text, tone=_VERDICT_TONES.get(version.verdict, "plain"), label="The model"),
+        Paragraph(wording.score_sentence(version.facts.test["brain_to_image"]), label="Its score"),
     ]
 
 
-def _scores(model: ModelCurves, number: int | None) -> list[tuple[str, int, str, Score | None]]:
-    """What is scored, by which version, on which trials."""
-    now = model.versions[-1]
-    rows = []
+def _score_lines(model: ModelCurves, number: int | None) -> list[_ScoreLine]:
+    """Lists the last two versions' scores on all sessions, and the last one's on the session `number`."""
+    latest = model.versions[-1]
+    by_session = model.matrix[-1]
+    lines = []
     for direction in DIRECTIONS:
         name = DIRECTION_NAMES[direction]
-        rows += [(name, version.version, "all", version.facts.test[direction]) for version in model.versions[-2:]]
-        if number in model.matrix[-1]:
-            rows.append((name, now.version, str(number), model.matrix[-1][number][direction]))
-    return [*rows, ("Repeats averaged", now.version, "all", now.facts.averaged)]
+        for version in model.versions[-2:]:
+            lines.append(_ScoreLine(name, version.version, "all", version.facts.test[direction]))
+        if number in by_session:
+            lines.append(_ScoreLine(name, latest.version, str(number), by_session[number][direction]))
+    lines.append(_ScoreLine("Repeats averaged", latest.version, "all", latest.facts.averaged))
+    return lines
 
 
-def scores_section(models: Sequence[ModelCurves], number: int | None) -> Section:
+def _scores_table(model: ModelCurves, number: int | None) -> Table:
     header = ["Score", "Version", "Sessions", "Trials", "Pool", "Chance", "Top-1", "Two-way"]
-    blocks: list[Block] = figures(
-        *(charts.accuracy_chart(models, d, charts.default_metric(models, d)) for d in DIRECTIONS)
-    )
-    for model in models:
-        rows = [
+    rows = []
+    for what, version, sessions, score in _score_lines(model, number):
+        if score is None:
+            continue
+        rows.append(
             [
                 what,
                 str(version),
-                which,
-                f"{s.trials:,}",
-                str(s.pool),
-                wording.percent(s.chance("top1")),
-                with_interval(s.top1),
-                with_interval(s.two_way),
+                sessions,
+                f"{score.trials:,}",
+                str(score.pool),
+                wording.percent(score.chance("top1")),
+                with_interval(score.top1),
+                with_interval(score.two_way),
             ]
-            for what, version, which, s in _scores(model, number)
-            if s
-        ]
-        latest = model.versions[-1]
-        blocks.append(
-            Paragraph(" ".join([wording.verdict_sentence(latest.facts), *latest.facts.notes]), "plain", model.name)
         )
-        blocks += [Table("", header, rows)] if rows else []
+    return Table("", header, rows)
+
+
+def scores_section(models: Sequence[ModelCurves], number: int | None) -> Section:
+    """Charts the models' accuracy, and tabulates each one's scores before and after its update."""
+    accuracy_charts = []
+    for direction in DIRECTIONS:
+        metric = charts.default_metric(models, direction)
+        accuracy_charts.append(charts.accuracy_chart(models, direction, metric))
+    blocks = figures(*accuracy_charts)
+
+    for model in models:
+        facts = model.versions[-1].facts
+        sentences = [wording.verdict_sentence(facts), *facts.notes]
+        blocks.append(Paragraph(" ".join(sentences), label=model.name))
+        table = _scores_table(model, number)
+        if table.rows:
+            blocks.append(table)
+
     note = (
         "Scores are on test images, which no model is trained or chosen on. Brackets hold 95% intervals, bootstrapped "
         "over images. Chance for two-way is 50%. Repeats averaged is brain to image, with one entry an image."
     )
-    return Section("Scores before and after", [*blocks, Paragraph(note, "note")])
+    blocks.append(Paragraph(note, tone="note"))
+    return Section("Scores before and after", blocks)
+
+
+def _score_cells(score: Score) -> list[Cell]:
+    """Gives a score's trials and pool, and then each metric with its bounds."""
+    cells: list[Cell] = [score.trials, score.pool]
+    for metric in METRICS:
+        cells += score.of(metric).model_dump().values()
+    return cells
 
 
 def score_rows(models: Sequence[ModelCurves]) -> list[list[Cell]]:
-    """The whole matrix. An empty session means all that the version has learned."""
+    """Lists every version's scores on every session, for a CSV file.
+
+    An empty session means all that the version has learned.
+    """
     rows: list[list[Cell]] = [["model", "version", "session", "direction", "trials", "pool", *with_bounds(*METRICS)]]
     for model in models:
         for version, by_session in zip(model.versions, model.matrix, strict=True):
             for session, scores in [(None, version.facts.test), *by_session.items()]:
                 for direction, score in scores.items():
                     if score:
-                        values = [value for metric in METRICS for value in score.of(metric).model_dump().values()]
-                        rows.append(
-                            [model.name, version.version, session, direction, score.trials, score.pool, *values]
-                        )
+                        rows.append([model.name, version.version, session, direction, *_score_cells(score)])
     return rows
 
 
 def forgetting_section(models: Sequence[ModelCurves]) -> Section:
+    """Says how much each model has forgotten, with charts once it has more than one version."""
     blocks: list[Block] = []
     for model in models:
-        blocks.append(Paragraph(wording.forgetting_sentence(model.forgetting["brain_to_image"]), "plain", model.name))
+        blocks.append(Paragraph(wording.forgetting_sentence(model.forgetting["brain_to_image"]), label=model.name))
         if len(model.versions) > 1:
             blocks += figures(
-                *(chart(model, "brain_to_image", "two_way") for chart in (charts.forgetting_chart, charts.matrix_chart))
+                charts.forgetting_chart(model, "brain_to_image", "two_way"),
+                charts.matrix_chart(model, "brain_to_image", "two_way"),
             )
     return Section("Forgetting", blocks)
-
-
-def examples_section(model: ModelCurves, kept: TestRankings, numbers: dict[int, int], session: int | None) -> Section:
-    rows = np.flatnonzero(kept.session == session) if session else np.arange(len(kept.rank))
-    if not len(rows):
-        return Section("Example retrievals", [Paragraph("There is no test trial to show.")])
-    rows = rows[np.argsort(kept.rank[rows], kind="stable")]
-    rule = (
-        f"Of the {wording.counted(len(rows), 'test trial')}, those with the best, the median and the worst rank under "
-        f"{model.name} v{model.versions[-1].version}. The image seen comes first, then the top {_SHOWN} with "
-        "their scores."
-    )
-    blocks: list[Block] = [Paragraph(rule, "note")]
-    chosen = {int(rows[-1]): "Worst", int(rows[len(rows) // 2]): "Typical", int(rows[0]): "Best"}
-    for row, name in reversed(chosen.items()):
-        tiles = [Tile(int(kept.image[row]), "seen", "seen")]
-        for place, (image, score) in enumerate(
-            zip(kept.top_images[row, :_SHOWN], kept.top_scores[row], strict=False), 1
-        ):
-            right = image == kept.image[row]
-            tiles.append(
-                Tile(int(image), f"{place}: {score:.2f}{', right' * bool(right)}", "right" if right else "other")
-            )
-        where = f"session {numbers[kept.session[row]]}, trial {kept.trial[row]}"
-        blocks.append(Strip(f"{name}: {where}, rank {kept.rank[row]} of {kept.candidates[row]}", tiles))
-    return Section("Example retrievals", blocks)

@@ -16,11 +16,14 @@ _TARGETS = {
 
 
 def settings_text(values: dict[str, object]) -> str:
-    return ", ".join(
-        f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
-        for key, value in values.items()
-        if value is not None
-    )
+    """Words settings as "epochs 30, dropout 0.5". Those that are None are left out."""
+    phrases = []
+    for key, value in values.items():
+        if isinstance(value, float):
+            phrases.append(f"{key} {value:.4g}")
+        elif value is not None:
+            phrases.append(f"{key} {value}")
+    return ", ".join(phrases)
 
 
 def _method(recipe: Recipe) -> str:
@@ -49,25 +52,38 @@ def _method(recipe: Recipe) -> str:
 
 
 def methods_paragraph(settings: Settings, recipe: Recipe, model: ModelCurves) -> str:
+    """Words how a model's latest version was trained and scored, for a paper."""
     version = model.versions[-1]
+    sessions = "simulated sessions" if settings.simulated else "sessions"
     clip = f"OpenAI's CLIP {settings.clip}" if settings.clip in CLIP_MODELS else "a locally supplied CLIP model"
-    test = (
-        "A fixed list of images"
-        if settings.test_images_listed
-        else "About 10% of the images, chosen by a hash of their pixels,"
-    )
+    pool = version.brain_to_image.pool or "N"
+    if settings.test_images_listed:
+        test_images = "A fixed list of images"
+    else:
+        test_images = "About 10% of the images, chosen by a hash of their pixels,"
     return (
-        f"Single-trial betas from {len(version.sessions)} {'simulated ' * settings.simulated}sessions were "
-        "z-scored by voxel "
-        f"within each session and decoded with Voxelkeep {version.facts.software['voxelkeep']}. Each image was "
-        "represented "
-        f"by {_TARGETS[recipe.target]} of {clip}. The model was {_method(recipe)}. {test} was held out for "
-        "testing, and "
-        "about 10% for validation, on which all settings were chosen. Accuracy is the exact expectation over draws of "
-        f"distractors for {version.brain_to_image.pool or 'N'}-way and two-way retrieval on single trials, with "
-        "95% intervals "
-        "bootstrapped over images."
+        f"Single-trial betas from {len(version.sessions)} {sessions} were z-scored by voxel within each session "
+        f"and decoded with Voxelkeep {version.facts.software['voxelkeep']}. "
+        f"Each image was represented by {_TARGETS[recipe.target]} of {clip}. "
+        f"The model was {_method(recipe)}. "
+        f"{test_images} was held out for testing, and about 10% for validation, on which all settings were chosen. "
+        f"Accuracy is the exact expectation over draws of distractors for {pool}-way and two-way retrieval "
+        "on single trials, with 95% intervals bootstrapped over images."
     )
+
+
+def _model_table(model: ModelCurves, recipe: Recipe) -> Table:
+    """Tabulates when, how and where a model's latest version was made."""
+    version = model.versions[-1]
+    parent = version.parent or "scratch"
+    software = settings_text(dict(version.facts.software))
+    rows = [
+        ["Version", f"{version.version}, from {parent}, made {version.created:%Y-%m-%d %H:%M} UTC"],
+        ["Recipe", settings_text(recipe.model_dump())],
+        ["Settled on", settings_text(dict(version.facts.chosen))],
+        ["Ran on", f"{version.device} in {version.facts.seconds:.0f} s; {software}"],
+    ]
+    return Table(f"Model {model.name}", header=[], rows=rows)
 
 
 def provenance_section(
@@ -77,24 +93,14 @@ def provenance_section(
     recipes: dict[str, Recipe],
     headline: ModelCurves | None,
 ) -> Section:
+    """Gives the headline model's methods, each model's origin, and the session's input files."""
     blocks: list[Block] = []
     if headline:
-        blocks.append(Paragraph(methods_paragraph(settings, recipes[headline.name], headline), "plain", "Methods"))
+        methods = methods_paragraph(settings, recipes[headline.name], headline)
+        blocks.append(Paragraph(methods, label="Methods"))
     for model in models:
-        version = model.versions[-1]
-        rows = [
-            [
-                "Version",
-                f"{version.version}, from {version.parent or 'scratch'}, made {version.created:%Y-%m-%d %H:%M} UTC",
-            ],
-            ["Recipe", settings_text(recipes[model.name].model_dump())],
-            ["Settled on", settings_text(dict(version.facts.chosen))],
-            [
-                "Ran on",
-                f"{version.device} in {version.facts.seconds:.0f} s; {settings_text(dict(version.facts.software))}",
-            ],
-        ]
-        blocks.append(Table(f"Model {model.name}", [], rows))
+        blocks.append(_model_table(model, recipes[model.name]))
     if session:
-        blocks.append(Table("Input files, by SHA-256", [], [list(source) for source in session.imported.sources]))
+        sources = [list(source) for source in session.imported.sources]
+        blocks.append(Table("Input files, by SHA-256", header=[], rows=sources))
     return Section("Provenance", blocks)

@@ -18,39 +18,54 @@ from voxelkeep.store.outputs import output_file, output_files, overwritten_file,
 
 RENDERERS = {".html": as_html, ".pdf": as_pdf}
 
+_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 
-def _inert(cell: Cell) -> Cell:
-    """A spreadsheet would run text that starts like a formula."""
-    if isinstance(cell, str):
-        return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
-    return int(cell) if isinstance(cell, bool) else cell
+
+def _csv_cell(cell: Cell) -> Cell:
+    """Makes a boolean 0 or 1, and disarms text that starts like a formula, which a spreadsheet would run."""
+    if isinstance(cell, bool):
+        return int(cell)
+    if isinstance(cell, str) and _FORMULA_START.match(cell):
+        return f"'{cell}"
+    return cell
 
 
 def _as_csv(rows: Sequence[Sequence[Cell]], simulated: bool) -> bytes:
     if simulated:
-        rows = [[*rows[0], "simulated"], *([*row, True] for row in rows[1:])]
-    csv.writer(text := io.StringIO()).writerows(map(_inert, row) for row in rows)
+        header = [*rows[0], "simulated"]
+        marked_rows = [[*row, True] for row in rows[1:]]
+        rows = [header, *marked_rows]
+
+    stream = io.StringIO()
+    writer = csv.writer(stream)
+    for row in rows:
+        writer.writerow([_csv_cell(cell) for cell in row])
+    text = stream.getvalue()
     # Excel reads UTF-8 only after a byte order mark, which plain ASCII does without and scripts trip over.
-    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
 
 
 def write_csv(out: Path, rows: Sequence[Sequence[Cell]], simulated: bool) -> None:
+    """Writes rows, of which the first is the header. Simulated data get a column that says so."""
     with output_file(out, ".csv") as draft:
         draft.write_bytes(_as_csv(rows, simulated))
 
 
 def write_chart(chart: Chart, out: Path, simulated: bool) -> None:
+    """Writes a chart as a picture or as its numbers, by the suffix of `out`."""
     require_suffix(out, ".png", ".svg", ".csv")
     suffix = out.suffix.casefold()
-    chart = replace(chart, caption=f"{wording.SIMULATED} {chart.caption}") if simulated else chart
+    if simulated:
+        chart = replace(chart, caption=f"{wording.SIMULATED} {chart.caption}")
     with overwritten_file(out, suffix) as draft:
         if suffix == ".csv":
             draft.write_bytes(_as_csv(chart.table(), simulated))
         else:
-            draft.write_bytes(draw(chart, suffix[1:], with_title=True))
+            draft.write_bytes(draw(chart, image_format=suffix.removeprefix("."), with_title=True))
 
 
 def write_tables(document: Document, folder: Path) -> None:
+    """Writes each of a document's tables as a CSV file in `folder`."""
     folder.mkdir(exist_ok=True)
     for name, rows in document.tables.items():
         (folder / f"{name}.csv").write_bytes(_as_csv(rows, simulated=bool(document.banner)))
@@ -61,6 +76,7 @@ def write_report(store: Store, subject: str, number: int | None, out: Path) -> N
     require_suffix(out, *RENDERERS)
     with store.read() as db:
         document = gather(db, store.files, subject, number)
+    render = RENDERERS[out.suffix.casefold()]
     with output_files(out.parent) as draft:
-        (draft / out.name).write_bytes(RENDERERS[out.suffix.casefold()](document))
+        (draft / out.name).write_bytes(render(document))
         write_tables(document, draft / f"{out.stem}_tables")

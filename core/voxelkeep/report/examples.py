@@ -1,0 +1,48 @@
+"""The part of a report that shows pictures: what a model retrieved for three test trials."""
+
+import numpy as np
+
+from voxelkeep import wording
+from voxelkeep.models.curves import ModelCurves
+from voxelkeep.report.document import Block, Paragraph, Section, Strip, Tile
+from voxelkeep.store.arrays import TestRankings
+
+_SHOWN = 5
+
+
+def _tiles(rankings: TestRankings, row: int) -> list[Tile]:
+    """Gives the image seen in a trial, and then the best of those retrieved."""
+    seen = rankings.image[row]
+    tiles = [Tile(int(seen), label="seen", mark="seen")]
+    for index, image in enumerate(rankings.top_images[row, :_SHOWN]):
+        label = f"{index + 1}: {rankings.top_scores[row, index]:.2f}"
+        if image == seen:
+            tiles.append(Tile(int(image), label=f"{label}, right", mark="right"))
+        else:
+            tiles.append(Tile(int(image), label=label, mark="other"))
+    return tiles
+
+
+def examples_section(
+    model: ModelCurves, rankings: TestRankings, session_numbers: dict[int, int], session_id: int | None
+) -> Section:
+    """Shows the best, the median and the worst test trial of a session or, without one, of all sessions."""
+    rows = np.flatnonzero(rankings.session == session_id) if session_id else np.arange(len(rankings.rank))
+    if not len(rows):
+        return Section("Example retrievals", [Paragraph("There is no test trial to show.")])
+    rule = (
+        f"Of the {wording.counted(len(rows), 'test trial')}, those with the best, the median and the worst rank under "
+        f"{model.name} v{model.versions[-1].version}. The image seen comes first, then the top {_SHOWN} with "
+        "their scores."
+    )
+    blocks: list[Block] = [Paragraph(rule, tone="note")]
+
+    best_first = rows[np.argsort(rankings.rank[rows], kind="stable")].tolist()
+    median = best_first[len(best_first) // 2]
+    # With fewer than three trials, one that is chosen twice is shown once, under the better name.
+    names = {best_first[-1]: "Worst", median: "Typical", best_first[0]: "Best"}
+    for row, name in reversed(names.items()):
+        where = f"session {session_numbers[rankings.session[row]]}, trial {rankings.trial[row]}"
+        caption = f"{name}: {where}, rank {rankings.rank[row]} of {rankings.candidates[row]}"
+        blocks.append(Strip(caption, _tiles(rankings, row)))
+    return Section("Example retrievals", blocks)
