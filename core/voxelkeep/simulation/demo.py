@@ -14,65 +14,96 @@ from voxelkeep.simulation.scenes import choose_scenes, scene_features
 from voxelkeep.store.outputs import output_files
 
 SUBJECT = "simulated"
-_SESSIONS, _TRIALS, _IMAGES, _TEST_IMAGES = 6, 360, 720, 200
+_SESSIONS = 6
+_TRIALS = 360  # in each session
+_IMAGES = 720
+_TEST_IMAGES = 200
 _SIGNAL = 0.085
 _MASK = "mask.nii.gz"
 _GRID = (26, 18, 14)
 _AFFINE = np.diag([3.0, 3.0, 3.0, 1.0])
 
 
+def _is_in_use(root: Path, images: Path) -> bool:
+    """Says whether `root` is a file, or holds anything besides the demo's pictures."""
+    if not root.exists():
+        return False
+    return root.is_file() or any(path.name != images.name for path in root.iterdir())
+
+
 def write_stimuli(root: Path) -> tuple[Path, Path]:
-    """The folder of pictures, and the list of test images."""
+    """Draws the demo's pictures. Returns their folder, and the file that lists the test images."""
     images = root / "simulated_images"
     listing = images / "test_images.txt"
-    if root.exists() and (root.is_file() or {path.name for path in root.iterdir()} - {images.name}):
+    if _is_in_use(root, images):
         raise InputError(f"{root} is in use for something else. Choose a new or empty folder for the demo.")
+
     scenes = choose_scenes(_IMAGES)
     with output_files(images) as draft:
         for scene in scenes:
             scene.draw().save(draft / scene.file_name, compress_level=1)
-        (draft / listing.name).write_text("".join(f"{scene.file_name}\n" for scene in scenes[:_TEST_IMAGES]))
+        lines = [f"{scene.file_name}\n" for scene in scenes[:_TEST_IMAGES]]
+        (draft / listing.name).write_text("".join(lines))
     return images, listing
 
 
 def _brain() -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
-    """Two lobes, and how strongly each of their voxels responds: most at the back."""
+    """Gives a mask of two lobes (x by y by z), and how strongly each of its voxels responds: most at the back."""
     x, y, z = np.indices(_GRID)
     mask = ((abs(x - 12.5) - 6) / 5.8) ** 2 + ((y - 8.5) / 7) ** 2 + ((z - 6.5) / 5) ** 2 < 1
     gain = np.exp(-y[mask] / 6).astype(np.float32)
     return mask, gain / gain.mean()
 
 
+def _response_cells(session: SimulatedSession, trial: int) -> list[str | int]:
+    """Gives a trial's button, whether that was correct, and whether the participant changed their mind."""
+    if not session.pressed[trial]:
+        return ["", "", ""]
+    correct = session.correct[trial]
+    button = "old" if session.old[trial] == correct else "new"
+    return [button, int(correct), int(session.changed_mind[trial])]
+
+
 def write_table(path: Path, session: SimulatedSession, names: list[str]) -> None:
+    """Writes a session's trials as a CSV file. `names` has the file name of each image."""
     with path.open("w", newline="") as stream:
         table = csv.writer(stream)
         table.writerow(["run", "image", "is_old", "button", "correct", "change_mind"])
         for trial, image in enumerate(session.images):
-            old, correct = session.old[trial], session.correct[trial]
-            answer = ["old" if old == correct else "new", int(correct), int(session.changed_mind[trial])]
-            table.writerow(
-                [session.runs[trial], names[image], int(old), *(answer if session.pressed[trial] else [""] * 3)]
-            )
+            response = _response_cells(session, trial)
+            table.writerow([session.runs[trial], names[image], int(session.old[trial]), *response])
+
+
+def _write_betas(path: Path, session: SimulatedSession, mask: NDArray[np.bool_]) -> None:
+    """Writes a session's betas as NIfTI, with a volume for each trial."""
+    volumes = np.zeros((*_GRID, _TRIALS), np.float32)
+    volumes[mask] = session.betas.T
+    nibabel.Nifti1Image(volumes, _AFFINE).to_filename(path)
 
 
 def write_scans(scans: Path) -> list[Handover]:
-    scenes, (mask, gain) = choose_scenes(_IMAGES), _brain()
+    """Simulates the demo's sessions, and writes their files into `scans`. Returns a handover for each."""
+    scenes = choose_scenes(_IMAGES)
+    image_names = [scene.file_name for scene in scenes]
+    mask, gain = _brain()
+    sessions = simulate_sessions(
+        scene_features(scenes), voxels=len(gain), sessions=_SESSIONS, trials=_TRIALS, signal=_SIGNAL * gain
+    )
+
     handovers = []
     with output_files(scans) as draft:
         nibabel.Nifti1Image(mask.astype(np.uint8), _AFFINE).to_filename(draft / _MASK)
-        for session in simulate_sessions(scene_features(scenes), len(gain), _SESSIONS, _TRIALS, _SIGNAL * gain):
-            betas = f"session{session.number}_betas.nii.gz"
-            table = f"session{session.number}_trials.csv"
-            volumes = np.zeros((*_GRID, _TRIALS), np.float32)
-            volumes[mask] = session.betas.T
-            nibabel.Nifti1Image(volumes, _AFFINE).to_filename(draft / betas)
-            write_table(draft / table, session, [scene.file_name for scene in scenes])
+        for session in sessions:
+            betas_name = f"session{session.number}_betas.nii.gz"
+            table_name = f"session{session.number}_trials.csv"
+            _write_betas(draft / betas_name, session, mask)
+            write_table(draft / table_name, session, image_names)
             handovers.append(
                 Handover(
                     subject=SUBJECT,
                     number=session.number,
-                    betas=(scans / betas,),
-                    trials=(scans / table,),
+                    betas=(scans / betas_name,),
+                    trials=(scans / table_name,),
                     mask=(scans / _MASK,),
                 )
             )

@@ -1,7 +1,9 @@
 """A participant who does a continuous recognition task, and whose voxels are tuned to image features."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,30 +14,83 @@ _SHOWINGS = 3
 
 @dataclass(frozen=True)
 class SimulatedSession:
+    """One scan, with the participant's responses. Each array has an entry for each trial."""
+
     number: int
-    betas: NDArray[np.float32]
-    images: NDArray[np.int64]
+    betas: NDArray[np.float32]  # trials x voxels
+    images: NDArray[np.int64]  # rows of the features
     runs: NDArray[np.int64]
-    old: NDArray[np.bool_]
+    old: NDArray[np.bool_]  # the image has been shown before
     pressed: NDArray[np.bool_]
     correct: NDArray[np.bool_]
     changed_mind: NDArray[np.bool_]
 
 
+class _Brain(NamedTuple):
+    tuning: NDArray[np.float32]  # features x voxels, before it drifts
+    strength: NDArray[np.float32]  # of each voxel's response
+    baseline: NDArray[np.float32]  # of each voxel
+    scale: NDArray[np.float32]  # of each voxel's betas
+    noise_patterns: NDArray[np.float32]  # sources x voxels
+
+
+def _normal(random: np.random.Generator, *shape: int) -> NDArray[np.float32]:
+    return random.standard_normal(shape, dtype=np.float32)
+
+
+def _draw_brain(random: np.random.Generator, features: int, voxels: int, signal: float | NDArray[np.float32]) -> _Brain:
+    """Draws what sets one participant's voxels apart from another's."""
+    tuning = _normal(random, features, voxels)
+    strength = signal * random.gamma(2, 0.5, voxels).astype(np.float32)
+    baseline = 0.4 + 0.5 * _normal(random, voxels)
+    scale = np.exp(0.3 * _normal(random, voxels))
+    source_numbers = np.arange(1, _NOISE_SOURCES + 1, dtype=np.float32)
+    noise_patterns = _normal(random, _NOISE_SOURCES, voxels) / source_numbers[:, None]
+    return _Brain(tuning=tuning, strength=strength, baseline=baseline, scale=scale, noise_patterns=noise_patterns)
+
+
 def _standardised(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Z-scores each voxel of trials x voxels."""
     result: NDArray[np.float32] = (values - values.mean(0)) / (values.std(0) + 1e-6)
     return result
 
 
 def _showings(images: int, total: int, random: np.random.Generator) -> NDArray[np.int64]:
-    """Each image about three times, some repeats soon after the first showing and some months later."""
-    repeats = max(_SHOWINGS, -(-total // images))
-    first = random.uniform(size=(images, 1))
-    later = first + random.exponential(size=(images, repeats - 1)) * random.choice(
-        [0.01, 0.3], size=(images, repeats - 1)
-    )
-    times = np.hstack([first, later % 1]).ravel()
-    return np.repeat(np.arange(images), repeats)[np.argsort(times)][:total]
+    """Chooses the image of each of `total` trials.
+
+    Each is shown about three times, some repeats soon after the first showing and some months later.
+    """
+    showings = max(_SHOWINGS, math.ceil(total / images))
+    # Times run from 0 to 1 over all the sessions, and wrap round.
+    first_times = random.uniform(size=(images, 1))
+    delays = random.exponential(size=(images, showings - 1))
+    delay_scales = random.choice([0.01, 0.3], size=(images, showings - 1))
+    later_times = (first_times + delays * delay_scales) % 1
+
+    times = np.hstack([first_times, later_times]).ravel()
+    shown = np.repeat(np.arange(images), showings)
+    return shown[np.argsort(times)][:total]
+
+
+def _is_repeat(order: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Says for each trial whether an earlier one showed its image."""
+    _, first_showings = np.unique(order, return_index=True)
+    is_repeat = np.ones(len(order), bool)
+    is_repeat[first_showings] = False
+    return is_repeat
+
+
+def _noise(
+    random: np.random.Generator, patterns: NDArray[np.float32], run_of_trial: NDArray[np.int64], runs: int
+) -> NDArray[np.float32]:
+    """Draws a session's noise, as trials x voxels. `patterns` is sources x voxels."""
+    trials = len(run_of_trial)
+    sources, voxels = patterns.shape
+    noise = 0.8 * _normal(random, trials, voxels)  # each voxel's own
+    noise += 0.5 * _normal(random, trials, sources) @ patterns  # shared between voxels
+    noise[1:] += 0.25 * noise[:-1]  # carried over from the trial before
+    noise += 0.15 * _normal(random, runs, voxels)[run_of_trial - 1]  # each run's shift
+    return noise
 
 
 def simulate_sessions(
@@ -47,41 +102,44 @@ def simulate_sessions(
     runs: int = 6,
     seed: int = 0,
 ) -> Iterator[SimulatedSession]:
-    """`features` is images x anything. `signal` is a typical voxel's signal over its noise, in amplitude.
+    """Simulates one participant's sessions, one at a time.
+
+    `features` is images x anything. `signal` is a typical voxel's signal over its noise, in amplitude: one number, or
+    one for each voxel.
 
     Responses saturate, tuning drifts from session to session, and signal fades as recognition gets worse.
     Noise is shared between voxels, carries over between trials, and shifts with each run.
     """
     random = np.random.default_rng(seed)
-
-    def normal(*shape: int) -> NDArray[np.float32]:
-        return random.standard_normal(shape, dtype=np.float32)
-
     features = features - features.mean(0)
     features = features / np.sqrt(np.square(features).sum(1).mean())
-    tuning = normal(features.shape[1], voxels)
-    strength = signal * random.gamma(2, 0.5, voxels).astype(np.float32)
-    baseline, scale = 0.4 + 0.5 * normal(voxels), np.exp(0.3 * normal(voxels))
-    noise_patterns = normal(_NOISE_SOURCES, voxels) / np.arange(1, _NOISE_SOURCES + 1, dtype=np.float32)[:, None]
-    order = _showings(len(features), sessions * trials, random)
-    is_old = np.ones(len(order), bool)
-    is_old[np.unique(order, return_index=True)[1]] = False
-    run_of_trial = 1 + np.arange(trials) * runs // trials
+
+    tuning, strength, baseline, scale, noise_patterns = _draw_brain(random, features.shape[1], voxels, signal)
     drift = np.float32(0.5 / np.sqrt(max(sessions, 10)))
+    order = _showings(len(features), sessions * trials, random)
+    is_old = _is_repeat(order)
+    run_of_trial = 1 + np.arange(trials) * runs // trials
 
     for index in range(sessions):
         span = slice(index * trials, (index + 1) * trials)
         accuracy = 0.93 - 0.24 * index / max(sessions - 1, 5)
-        tuning = np.sqrt(1 - drift**2) * tuning + drift * normal(*tuning.shape)
+
+        tuning = np.sqrt(1 - drift**2) * tuning + drift * _normal(random, *tuning.shape)
         response = _standardised(np.tanh(features[order[span]] @ tuning + 0.5))
-        noise = 0.8 * normal(trials, voxels) + 0.5 * normal(trials, _NOISE_SOURCES) @ noise_patterns
-        noise[1:] += 0.25 * noise[:-1]
-        noise += 0.15 * normal(runs, voxels)[run_of_trial - 1]
+        noise = _noise(random, noise_patterns, run_of_trial, runs)
         engagement = np.float32(0.4 + 0.6 * accuracy)
         betas = scale * (engagement * (baseline + strength * response) + noise)
+
         pressed = random.uniform(size=trials) > 0.02
         correct = pressed & (random.uniform(size=trials) < accuracy)
         changed_mind = random.uniform(size=trials) < 0.3 * (1 - accuracy)
         yield SimulatedSession(
-            index + 1, betas, order[span], run_of_trial, is_old[span], pressed, correct, changed_mind
+            number=index + 1,
+            betas=betas,
+            images=order[span],
+            runs=run_of_trial,
+            old=is_old[span],
+            pressed=pressed,
+            correct=correct,
+            changed_mind=changed_mind,
         )

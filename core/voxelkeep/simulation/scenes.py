@@ -21,17 +21,21 @@ _THINGS = {
 }
 _KIND = {thing: kind for kind, things in _THINGS.items() for thing in things}
 _COLOURS = {"red": "#d62828", "orange": "#f77f00", "purple": "#7b2cbf", "blue": "#1450c8", "black": "#1b1b1b"}
+# The colours of the sky and of the ground.
 _LANDSCAPES = {
     "meadow": ("#cfeaff", "#8fce72"),
     "beach": ("#9fdcea", "#f4e1a6"),
     "snow": ("#d5dbe6", "#ffffff"),
     "sunset": ("#ffd6ba", "#c99a86"),
 }
+# The x and y of the icon's centre, and its size, in pixels.
 _PLACES = {"left": (72, 140, 112), "right": (152, 140, 112), "high": (112, 66, 100), "near": (112, 116, 190)}
 
 
 @dataclass(frozen=True)
 class Scene:
+    """One picture, described by its four traits."""
+
     thing: str
     colour: str
     landscape: str
@@ -42,17 +46,19 @@ class Scene:
         return f"{self.colour}_{self.thing}_{self.landscape}_{self.place}.png"
 
     def draw(self) -> Image.Image:
+        """Draws the sky, a hill, and the icon in front of them."""
         sky, ground = _LANDSCAPES[self.landscape]
         image = Image.new("RGB", (_SIZE, _SIZE), sky)
         canvas = ImageDraw.Draw(image)
-        canvas.ellipse((-_SIZE, 0.62 * _SIZE, 2 * _SIZE, 2 * _SIZE), ground)
+        canvas.ellipse((-_SIZE, 0.62 * _SIZE, 2 * _SIZE, 2 * _SIZE), fill=ground)
         x, y, size = _PLACES[self.place]
-        canvas.text((x, y), _glyphs()[self.thing], _COLOURS[self.colour], _font(size), anchor="mm")
+        canvas.text((x, y), _glyphs()[self.thing], fill=_COLOURS[self.colour], font=_font(size), anchor="mm")
         return image
 
 
 @cache
 def _glyphs() -> dict[str, str]:
+    """Gives each thing's character in the icon font."""
     codes = json.loads(icon_font_file(".json").read_bytes())
     return {thing: chr(int(codes[thing], 16)) for thing in _KIND}
 
@@ -63,12 +69,24 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 
 def choose_scenes(count: int, seed: int = 0) -> list[Scene]:
-    every = [Scene(*parts) for parts in product(_KIND, _COLOURS, _LANDSCAPES, _PLACES)]
-    return [every[index] for index in np.random.default_rng(seed).permutation(len(every))[:count]]
+    """Chooses different scenes at random. The same seed gives the same ones, in the same order."""
+    all_scenes = [Scene(*traits) for traits in product(_KIND, _COLOURS, _LANDSCAPES, _PLACES)]
+    shuffled = np.random.default_rng(seed).permutation(len(all_scenes))
+    return [all_scenes[index] for index in shuffled[:count]]
+
+
+def _traits(scene: Scene) -> set[str]:
+    return {scene.thing, _KIND[scene.thing], scene.colour, scene.landscape, scene.place}
 
 
 def scene_features(scenes: list[Scene]) -> NDArray[np.float32]:
-    """What the simulated brain responds to. It comes from the scene itself, never from CLIP."""
-    traits = [(s.thing, _KIND[s.thing], s.colour, s.landscape, s.place) for s in scenes]
-    names = sorted({name for scene in traits for name in scene})
-    return np.array([[name in scene for name in names] for scene in traits], np.float32)
+    """Gives what the simulated brain responds to, as scenes x traits: 1 where a scene has the trait.
+
+    It comes from the scene itself, never from CLIP.
+    """
+    traits_by_scene = [_traits(scene) for scene in scenes]
+    all_traits = sorted({trait for traits in traits_by_scene for trait in traits})
+    rows = []
+    for traits in traits_by_scene:
+        rows.append([trait in traits for trait in all_traits])
+    return np.array(rows, np.float32)
