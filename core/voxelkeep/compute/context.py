@@ -1,6 +1,7 @@
-"""Turns rows into the specs that steps take, and makes the targets that they need."""
+"""What a job works with, and the making of the targets that its tasks need."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -19,58 +20,84 @@ from voxelkeep.tasks.loading import Loader, this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, VersionSpec
 
 _IMAGES_PER_FILE = 1024
-_Image = tuple[int, str, str]  # id, identity, name
+
+
+class _Image(NamedTuple):
+    id: int
+    identity: str
+    name: str
+
+
+class _Survey(NamedTuple):
+    """What the study has of the images that a task needs."""
+
+    splits: dict[int, Split]
+    target_files: list[str]
+    unembedded: list[_Image]
 
 
 class JobContext:
+    """A running job's lease, store, device and CLIP."""
+
     def __init__(self, lease: Lease) -> None:
-        self.lease, self.store = lease, lease.store
+        self.lease = lease
+        self.store = lease.store
         self.device = this_device()
         settings = self.store.settings()
         self.images = self.store.locate(settings.images)
         self.embedder = Embedder(self.store.clip_source(settings), self.device)
 
-    def _survey(self, needed: set[int], kind: TargetKind) -> tuple[dict[int, Split], list[str], list[_Image]]:
-        """The images' splits, the files that hold their targets, and the images that have none yet."""
+    def _survey(self, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind) -> _Survey:
+        """Looks up the images of the sessions and the pool, and the files that hold their targets."""
+        needed = shown_images(sessions).union(pool)
         with self.store.read() as db:
-            columns = select(ImageRow.id, ImageRow.identity, ImageRow.name, ImageRow.split)
-            images = [row for row in db.execute(columns.order_by(ImageRow.identity)) if row.id in needed]
-            stored = db.scalars(select(TargetFileRow).where(TargetFileRow.kind == kind)).all()
-        have = {image for file in stored for image in file.images}
-        return (
-            {image.id: image.split for image in images},
-            [file.path for file in stored if not needed.isdisjoint(file.images)],
-            [(image.id, image.identity, image.name) for image in images if image.id not in have],
+            query = select(ImageRow.id, ImageRow.identity, ImageRow.name, ImageRow.split).order_by(ImageRow.identity)
+            images = [row for row in db.execute(query) if row.id in needed]
+            target_files = db.scalars(select(TargetFileRow).where(TargetFileRow.kind == kind)).all()
+        embedded = {image for file in target_files for image in file.images}
+        return _Survey(
+            splits={image.id: image.split for image in images},
+            target_files=[file.path for file in target_files if not needed.isdisjoint(file.images)],
+            unembedded=[_Image(image.id, image.identity, image.name) for image in images if image.id not in embedded],
         )
 
     def count_unembedded(self, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind) -> int:
-        return len(self._survey(shown_images(sessions).union(pool), kind)[2])
+        """Counts the images of the sessions and the pool for which the study has no target of this kind yet."""
+        return len(self._survey(sessions, pool, kind).unembedded)
 
     def task_data(
         self, voxels: int, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind, progress: Progress
     ) -> TaskData:
-        splits, paths, missing = self._survey(shown_images(sessions).union(pool), kind)
-        for start in range(0, len(missing), _IMAGES_PER_FILE):
-            batch = missing[start : start + _IMAGES_PER_FILE]
-            part = progress.part(start / len(missing), (start + len(batch)) / len(missing))
-            paths.append(self._store_targets(kind, batch, part))
-        return TaskData(voxels=voxels, sessions=list(sessions), splits=splits, target_files=paths)
+        """Gathers a task's data. Targets that the study lacks are made and stored first."""
+        splits, target_files, unembedded = self._survey(sessions, pool, kind)
+        for start in range(0, len(unembedded), _IMAGES_PER_FILE):
+            batch = unembedded[start : start + _IMAGES_PER_FILE]
+            batch_progress = progress.part(start / len(unembedded), (start + len(batch)) / len(unembedded))
+            target_files.append(self._store_targets(kind, batch, batch_progress))
+        return TaskData(voxels=voxels, sessions=list(sessions), splits=splits, target_files=target_files)
 
     def embed_again(self, kind: TargetKind, ids: Sequence[int], progress: Progress) -> str:
+        """Makes a file of targets anew from its images, and returns its path."""
+        images = []
         with self.store.read() as db:
-            images = [(row.id, row.identity, row.name) for row in (db.get_one(ImageRow, image) for image in ids)]
+            for image_id in ids:
+                row = db.get_one(ImageRow, image_id)
+                images.append(_Image(row.id, row.identity, row.name))
         return self._store_targets(kind, images, progress)
 
     def pin_weights(self, db: Db) -> None:
+        """Ties the study to the CLIP weights in use, or refuses if it is tied to others."""
         study = db.get_one(StudyRow, 1)
         if study.clip_key not in (None, self.embedder.key):
             raise InputError("The CLIP weights are not those that this study's targets came from. Put them back.")
         study.clip_key = self.embedder.key
 
     def _store_targets(self, kind: TargetKind, images: Sequence[_Image], progress: Progress) -> str:
+        """Embeds images, and records their targets as one file of the study. Returns its path."""
         progress("Embedding images with CLIP", 0, device=self.device.name)
-        values = self.embedder.embed(kind, self.images, [(identity, name) for _, identity, name in images], progress)
-        ids = [image[0] for image in images]
+        named_images = [(image.identity, image.name) for image in images]
+        values = self.embedder.embed(kind, self.images, named_images, progress)
+        ids = [image.id for image in images]
         with self.lease.write() as db:
             self.pin_weights(db)
             path = self.store.files.write(f"targets/{kind}", ".npz", Targets.of(ids, values).to_bytes())
@@ -87,5 +114,7 @@ class JobContext:
         pool: Collection[int],
         progress: Progress,
     ) -> tuple[Decoder, Loader]:
-        loader = Loader(self.store.files, self.task_data(voxels, sessions, pool, version.recipe.target, progress))
+        """Loads a version's decoder, and a loader of the sessions and the pool, for use in this process."""
+        data = self.task_data(voxels, sessions, pool, kind=version.recipe.target, progress=progress)
+        loader = Loader(self.store.files, data)
         return loader.decoder(version, self.device), loader

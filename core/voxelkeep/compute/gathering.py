@@ -13,6 +13,7 @@ from voxelkeep.tasks.specs import SessionSpec, VersionSpec
 
 
 def session_spec(db: Db, session: SessionRow) -> SessionSpec:
+    """Describes a session and its trials for a task."""
     trials = trials_of(db, session.id)
     return SessionSpec(
         id=session.id,
@@ -26,25 +27,34 @@ def session_spec(db: Db, session: SessionRow) -> SessionSpec:
 
 
 def version_spec(version: VersionRow) -> VersionSpec:
+    """Describes a version for a task that loads it."""
     recipe = parse_recipe(version.model.recipe)
     return VersionSpec(recipe=recipe, weights=weights_path(version), facts=VersionRecord(**version.facts))
 
 
 def learned_specs(db: Db, version: VersionRow) -> list[SessionSpec]:
+    """Describes every session that a version has learned."""
     return [session_spec(db, db.get_one(SessionRow, session)) for session in version.sessions]
 
 
 def shown_images(sessions: Sequence[SessionSpec]) -> set[int]:
-    return {
-        image
-        for session in sessions
-        for image, kept in zip(session.images, session.kept, strict=True)
-        if image and kept
-    }
+    """Collects the ids of the images shown in trials that are not excluded."""
+    shown = set()
+    for session in sessions:
+        for image, is_kept in zip(session.images, session.kept, strict=True):
+            if image and is_kept:
+                shown.add(image)
+    return shown
 
 
 def pool_for(db: Db, sessions: Sequence[SessionSpec]) -> list[int]:
-    """The test images that were shown, filled up with the study's oldest others, so that new ones change nothing."""
-    test = test_images(db)
+    """Chooses the images among which test trials are ranked.
+
+    They are the test images that were shown, filled up with the study's oldest others, so that new ones change nothing.
+    """
+    candidates = test_images(db)
     shown = shown_images(sessions)
-    return sorted(test, key=lambda image: image not in shown)[: max(POOL, len(shown.intersection(test)))]
+    pool = [image for image in candidates if image in shown]
+    others = [image for image in candidates if image not in shown]
+    room = max(0, POOL - len(pool))
+    return pool + others[:room]

@@ -14,10 +14,11 @@ from voxelkeep.learning.device import Device
 
 
 def visible_gpus(device: Device) -> list[str]:
-    """As `CUDA_VISIBLE_DEVICES` names them."""
+    """Lists the GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
     count = torch.cuda.device_count() if device.torch.type == "cuda" else 0
-    named = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (named.split(",") if named else list(map(str, range(count))))[:count]
+    if names := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return names.split(",")[:count]
+    return [str(index) for index in range(count)]
 
 
 class _Started(NamedTuple):
@@ -26,7 +27,19 @@ class _Started(NamedTuple):
     output: IO[bytes]
 
 
+def _require_running(started: _Started) -> None:
+    """Raises `JobFailed`, with the process's output, if it has ended."""
+    code = started.process.poll()
+    if code is None:
+        return
+    started.output.seek(0)
+    message = f"The process on GPU {started.gpu} ended with code {code}, most likely for lack of memory."
+    raise JobFailed(message, started.output.read().decode(errors="replace"))
+
+
 class Gpus:
+    """Nodes that are processes on this computer, one on each GPU."""
+
     outlive_the_worker = False
 
     def __init__(self, gpus: list[str]) -> None:
@@ -34,24 +47,31 @@ class Gpus:
         self._started: dict[Task, _Started] = {}
 
     def start(self, tasks: list[Task]) -> None:
-        """Each starts in `waiting`, once a GPU is free."""
+        """Does nothing: each task starts in `waiting`, once a GPU is free."""
 
     def waiting(self, task: Task) -> str:
+        """Says why a task is not running, as `Nodes.waiting` does, and starts it if a GPU is free."""
         if started := self._started.get(task):
-            if (code := started.process.poll()) is None:
-                return ""
-            started.output.seek(0)
-            message = f"The process on GPU {started.gpu} ended with code {code}, most likely for lack of memory."
-            raise JobFailed(message, started.output.read().decode(errors="replace"))
-        busy = {started.gpu for started in self._started.values() if started.process.poll() is None}
-        if (gpu := next((gpu for gpu in self._gpus if gpu not in busy), None)) is None:
+            _require_running(started)
+            return ""
+        gpu = self._free_gpu()
+        if gpu is None:
             return "waiting for a GPU"
-        arguments = "voxelkeep.compute.node", str(task.files.root), task.folder, str(os.getpid())
-        output = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `leave`)
-        self._started[task] = _Started(gpu, start_module(arguments, output, CUDA_VISIBLE_DEVICES=gpu), output)
+        self._start_on(gpu, task)
         return ""
 
+    def _free_gpu(self) -> str | None:
+        busy = {started.gpu for started in self._started.values() if started.process.poll() is None}
+        return next((gpu for gpu in self._gpus if gpu not in busy), None)
+
+    def _start_on(self, gpu: str, task: Task) -> None:
+        arguments = ("voxelkeep.compute.node", str(task.files.root), task.folder, str(os.getpid()))
+        output = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `leave`)
+        process = start_module(arguments, output, CUDA_VISIBLE_DEVICES=gpu)
+        self._started[task] = _Started(gpu, process, output)
+
     def leave(self) -> None:
+        """Ends every process that was started."""
         for started in self._started.values():
             started.process.kill()
             started.process.wait()

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from voxelkeep.compute.context import JobContext
 from voxelkeep.compute.gpus import Gpus, visible_gpus
@@ -23,93 +24,157 @@ Steps = Generator[tuple[Spec, Progress], Result, None]
 
 @dataclass(frozen=True)
 class Lane:
-    size: float
+    """Tasks that must run one after another. Different lanes may run side by side."""
+
+    size: float  # decides its share of the progress bar
     steps: Callable[[Progress], Steps]
 
 
-def _advance(steps: Steps, result: Callable[[], Result]) -> tuple[Spec, Progress] | None:
+class _Work(NamedTuple):
+    """What a lane asks to have run next."""
+
+    spec: Spec
+    progress: Progress
+
+
+class _Posted(NamedTuple):
+    """Work that has been handed to a node."""
+
+    task: Task
+    progress: Progress
+
+
+class _News(NamedTuple):
+    """What was last heard of a task that has not ended."""
+
+    progress: Progress
+    ticks: list[Tick]
+
+
+def _first_work(steps: Steps) -> _Work | None:
+    first = next(steps, None)
+    return _Work(*first) if first else None
+
+
+def _next_work(steps: Steps, get_result: Callable[[], Result]) -> _Work | None:
+    """Hands a lane the result or the failure of its last task. Returns its next work, or None at its end."""
     try:
         try:
-            found = result()
+            result = get_result()
         except Exception as error:
-            return steps.throw(error)
-        return steps.send(found)
+            return _Work(*steps.throw(error))
+        return _Work(*steps.send(result))
     except StopIteration:
         return None
 
 
 def _run_here(context: JobContext, lanes: Sequence[Lane], progress: Progress) -> None:
-    total, done = sum(lane.size for lane in lanes), 0.0
+    """Runs one lane after another, in the worker itself."""
+    total = sum(lane.size for lane in lanes)
+    done = 0.0
     for lane in lanes:
         steps = lane.steps(progress.part(done / total, (done + lane.size) / total))
-        work, done = next(steps, None), done + lane.size
+        work = _first_work(steps)
         while work:
-            work = _advance(steps, partial(run_task, context.store.files, work[0], context.device, work[1]))
+            run = partial(run_task, context.store.files, work.spec, context.device, work.progress)
+            work = _next_work(steps, run)
+        done += lane.size
 
 
-class _SideBySide:
-    def __init__(self, context: JobContext, nodes: Nodes, lanes: Sequence[Lane], progress: Progress) -> None:
-        self._lease, self._nodes, self._progress = context.lease, nodes, progress
-        self._shares = [lane.size / sum(each.size for each in lanes) for lane in lanes]
-        self._fractions = [0.0] * len(lanes)
-        self._steps = [lane.steps(Progress(partial(self._hear, index))) for index, lane in enumerate(lanes)]
-        self._out: dict[int, tuple[Task, Progress]] = {}
+def _result_or_raise(task: Task, failure: JobFailed) -> Result:
+    """Gives a task's result if it has one after all.
 
-    def _hear(self, lane: int, tick: Tick) -> None:
-        self._fractions[lane] = max(self._fractions[lane], tick.fraction)
-        done = sum(share * fraction for share, fraction in zip(self._shares, self._fractions, strict=True))
-        others = f" (and {len(self._out) - 1} more)" * (len(self._out) > 1)
-        self._progress.relay(replace(tick, message=tick.message + others, fraction=done))
-
-    def _post(self, works: dict[int, tuple[Spec, Progress] | None]) -> None:
-        posted = {
-            lane: (Task.post(self._lease.store.files, self._lease.job, work[0]), work[1])
-            for lane, work in works.items()
-            if work
-        }
-        self._out |= posted
-        self._nodes.start([task for task, _ in posted.values() if task.outcome() is None])
-
-    def _look(self) -> dict[int, Callable[[], Result]]:
-        """How the tasks that have ended did. The first one that runs has the last word on progress."""
-        ended: dict[int, Callable[[], Result]] = {}
-        heard: list[tuple[Progress, list[Tick]]] = []
-        for lane, (task, progress) in sorted(self._out.items()):
-            try:
-                if outcome := task.outcome():
-                    ended[lane] = outcome.unwrap
-                elif why := self._nodes.waiting(task):
-                    heard.insert(0, (progress, [Tick(why, 0)]))
-                else:
-                    heard.append((progress, task.ticks() or [Tick("starting", 0)]))
-            except JobFailed as failure:
-                ended[lane] = partial(_result_or, task, failure)
-        for place, (progress, ticks) in enumerate(heard, 1):
-            for tick in ticks if place == len(heard) else ticks[-1:]:
-                progress.relay(tick)
-        return ended
-
-    def run(self) -> None:
-        self._post({lane: next(steps, None) for lane, steps in enumerate(self._steps)})
-        while self._out:
-            if self._nodes.outlive_the_worker and self._lease.should_step_aside():
-                raise StepAside
-            if not (ended := self._look()):
-                time.sleep(_POLL_SECONDS)
-            for lane in ended:
-                del self._out[lane]
-            self._post({lane: _advance(self._steps[lane], result) for lane, result in ended.items()})
-
-
-def _result_or(task: Task, failure: JobFailed) -> Result:
-    """A node may have finished between the look at its files and the look at its state."""
+    A node may have finished between the look at its files and the look at its state.
+    """
     if outcome := task.outcome():
         return outcome.unwrap()
     raise failure
 
 
+def _relay(news: list[_News]) -> None:
+    """Passes on each task's latest tick. Only the last task's are all passed on, since a job shows one curve."""
+    if not news:
+        return
+    *others, last = news
+    for progress, ticks in others:
+        progress.relay(ticks[-1])
+    for tick in last.ticks:
+        last.progress.relay(tick)
+
+
+class _SideBySide:
+    """Keeps one task of each lane out on the nodes. A lane is known by its index."""
+
+    def __init__(self, context: JobContext, nodes: Nodes, lanes: Sequence[Lane], progress: Progress) -> None:
+        self._lease = context.lease
+        self._nodes = nodes
+        self._progress = progress
+        total = sum(lane.size for lane in lanes)
+        self._shares = [lane.size / total for lane in lanes]
+        self._fractions = [0.0] * len(lanes)
+        self._steps: list[Steps] = []
+        for index, lane in enumerate(lanes):
+            lane_progress = Progress(partial(self._hear, index))
+            self._steps.append(lane.steps(lane_progress))
+        self._posted: dict[int, _Posted] = {}
+
+    def _hear(self, lane: int, tick: Tick) -> None:
+        """Turns one lane's progress into the whole job's."""
+        self._fractions[lane] = max(self._fractions[lane], tick.fraction)
+        done = sum(share * fraction for share, fraction in zip(self._shares, self._fractions, strict=True))
+        message = tick.message
+        if len(self._posted) > 1:
+            message += f" (and {len(self._posted) - 1} more)"
+        self._progress.relay(replace(tick, message=message, fraction=done))
+
+    def _post(self, work_by_lane: dict[int, _Work | None]) -> None:
+        """Hands work to the nodes, unless an earlier worker of this job has had it done."""
+        tasks = []
+        for lane, work in work_by_lane.items():
+            if work:
+                task = Task.post(self._lease.store.files, self._lease.job, work.spec)
+                self._posted[lane] = _Posted(task, work.progress)
+                tasks.append(task)
+        self._nodes.start([task for task in tasks if task.outcome() is None])
+
+    def _look(self) -> dict[int, Callable[[], Result]]:
+        """Looks at every task, and passes on the progress of those that have not ended.
+
+        Returns, for each lane whose task has ended, a function that gives the result or raises the failure.
+        """
+        ended: dict[int, Callable[[], Result]] = {}
+        news: list[_News] = []  # Waiting tasks come first, so that a running one has the last word.
+        for lane, (task, progress) in sorted(self._posted.items()):
+            try:
+                if outcome := task.outcome():
+                    ended[lane] = outcome.unwrap
+                elif reason := self._nodes.waiting(task):
+                    news.insert(0, _News(progress, [Tick(reason, 0)]))
+                else:
+                    news.append(_News(progress, task.ticks() or [Tick("starting", 0)]))
+            except JobFailed as failure:
+                ended[lane] = partial(_result_or_raise, task, failure)
+        _relay(news)
+        return ended
+
+    def run(self) -> None:
+        """Runs every lane to its end. Where the nodes go on without the worker, it lets other jobs by."""
+        self._post({lane: _first_work(steps) for lane, steps in enumerate(self._steps)})
+        while self._posted:
+            if self._nodes.outlive_the_worker and self._lease.should_step_aside():
+                raise StepAside
+            ended = self._look()
+            if not ended:
+                time.sleep(_POLL_SECONDS)
+            for lane in ended:
+                del self._posted[lane]
+            self._post({lane: _next_work(self._steps[lane], get_result) for lane, get_result in ended.items()})
+
+
 def run_lanes(context: JobContext, lanes: Sequence[Lane], progress: Progress) -> None:
-    settings, gpus = context.store.settings(), visible_gpus(context.device)
+    """Runs lanes on Slurm if the study says so, else on several GPUs if that helps, else in the worker."""
+    settings = context.store.settings()
+    gpus = visible_gpus(context.device)
     nodes: Nodes
     if lanes and settings.cluster == "slurm":
         nodes = Slurm(context.lease, settings)

@@ -20,18 +20,26 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 
 
 def serve(root: str, folder: str, is_wanted: Callable[[], bool] = lambda: True) -> None:
-    task, device = Task(StudyFiles(Path(root)), folder), this_device()
-    spec, epochs, reported = task.spec(), list[Tick](), 0.0
+    """Runs the task that is posted in `folder` of the study at `root`, and leaves its outcome there.
+
+    It stops without an outcome if the task is withdrawn, or once `is_wanted` says no.
+    """
+    task = Task(StudyFiles(Path(root)), folder)
+    device = this_device()
+    spec = task.spec()
+    epochs: list[Tick] = []
+    reported_at = 0.0
 
     def listen(tick: Tick) -> None:
-        nonlocal reported
+        nonlocal reported_at
         if tick.loss is not None:
-            epochs[tick.epoch - 1 :] = [tick]
-        if time.monotonic() - reported >= _SECONDS_BETWEEN_REPORTS:
+            epochs[tick.epoch - 1 :] = [tick]  # A training that starts afresh drops the earlier one's epochs.
+        if time.monotonic() - reported_at >= _SECONDS_BETWEEN_REPORTS:
             if task.is_withdrawn or not is_wanted():
                 raise Cancelled
-            task.report([*epochs, replace(tick, device=device.name, loss=None)])
-            reported = time.monotonic()
+            latest = replace(tick, device=device.name, loss=None)
+            task.report([*epochs, latest])
+            reported_at = time.monotonic()
 
     try:
         outcome = Outcome(result=run_task(task.files, spec, device, Progress(listen)))
@@ -44,4 +52,5 @@ def serve(root: str, folder: str, is_wanted: Callable[[], bool] = lambda: True) 
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], sys.argv[2], psutil.Process(int(sys.argv[3])).is_running)
+    worker = psutil.Process(int(sys.argv[3]))
+    serve(root=sys.argv[1], folder=sys.argv[2], is_wanted=worker.is_running)

@@ -18,33 +18,44 @@ _TICKS = TypeAdapter(list[Tick])
 
 
 class Outcome(BaseModel, frozen=True):
+    """How a task ended: with a result, or with the message and log of a failure."""
+
     result: Result | None = None
     message: str = ""
     log: str = ""
     refused: bool = False
 
     def unwrap(self) -> Result:
-        if self.message:
-            raise InputError(self.message) if self.refused else JobFailed(self.message, self.log)
-        return self.result
+        """Gives the result, or raises the failure."""
+        if not self.message:
+            return self.result
+        if self.refused:
+            raise InputError(self.message)
+        raise JobFailed(self.message, self.log)
 
 
 @dataclass(frozen=True)
 class Task:
+    """One spec's folder in the study's cache."""
+
     files: StudyFiles
     folder: str
 
     @classmethod
     def post(cls, files: StudyFiles, job: int, spec: Spec) -> Self:
-        """The same spec gives the same folder, so a worker that takes a job over finds what is under way."""
+        """Writes a spec where a node can read it.
+
+        The same spec gives the same folder, so a worker that takes a job over finds what is under way.
+        """
         data = _SPEC.dump_json(spec)
-        task = cls(files, f"{tasks_folder(job)}/{hashlib.sha256(data).hexdigest()[:16]}")
+        name = hashlib.sha256(data).hexdigest()[:16]
+        task = cls(files, f"{tasks_folder(job)}/{name}")
         task._write("spec", data)
         return task
 
     @property
     def name(self) -> str:
-        return self.folder.rpartition("/")[2]
+        return self.folder.split("/")[-1]
 
     def _write(self, what: str, data: bytes) -> None:
         self.files.write_cache(f"{self.folder}/{what}.json", data)
@@ -60,30 +71,36 @@ class Task:
         return _SPEC.validate_json(self._read("spec"))
 
     def report(self, ticks: list[Tick]) -> None:
+        """Leaves the node's progress for the worker to read."""
         self._write("progress", _TICKS.dump_json(ticks))
 
     def ticks(self) -> list[Tick]:
-        """One for each epoch of the training under way, then the latest."""
+        """Reads the node's progress: a tick for each epoch of the training under way, then the latest."""
         with suppress(OSError, ValueError):
             return _TICKS.validate_json(self._read("progress"))
         return []
 
     def finish(self, outcome: Outcome) -> None:
+        """Leaves the task's outcome for the worker to read."""
         self._write("outcome", outcome.model_dump_json().encode())
 
     def outcome(self) -> Outcome | None:
+        """Reads how the task ended. None means that nothing can be read yet."""
         with suppress(OSError, ValueError):
             return Outcome.model_validate_json(self._read("outcome"))
         return None
 
 
 class Nodes(Protocol):
+    """Somewhere outside the worker's process that runs tasks."""
+
     outlive_the_worker: bool
 
-    def start(self, tasks: list[Task]) -> None: ...
+    def start(self, tasks: list[Task]) -> None:
+        """Takes on tasks that have been posted."""
 
     def waiting(self, task: Task) -> str:
-        """Why the task is not running, or nothing while it is. Raises `JobFailed` once its node has ended."""
+        """Says why the task is not running, or nothing while it is. Raises `JobFailed` once its node has ended."""
 
     def leave(self) -> None:
-        """The worker stops watching."""
+        """Tells the nodes that the worker stops watching."""

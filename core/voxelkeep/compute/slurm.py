@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -38,8 +38,28 @@ _CURES = {
 }
 
 
+class _QueueEntry(NamedTuple):
+    state: str
+    reason: str  # Slurm writes "None" where there is none
+
+
+def _read_queue() -> dict[str, _QueueEntry]:
+    """Asks `squeue` for this user's jobs, by their Slurm ids."""
+    command = ["squeue", "--me", "--noheader", "--array", "--states=all", "--format=%i|%T|%r"]
+    listing = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
+    queue = {}
+    for line in listing.splitlines():
+        if line.count("|") >= 2:
+            slurm_id, state, reason = line.split("|", 2)
+            queue[slurm_id] = _QueueEntry(state, reason)
+    return queue
+
+
 class _Node:
-    """submitit requeues what has a `checkpoint`. The task then goes on from the checkpoints in the study."""
+    """What submitit calls on a node.
+
+    submitit requeues what has a `checkpoint`. The task then goes on from the checkpoints in the study.
+    """
 
     def __call__(self, root: str, folder: str) -> None:
         serve(root, folder)
@@ -51,6 +71,8 @@ class _Node:
 
 
 class Slurm:
+    """Nodes on a Slurm cluster, with a Slurm job for each task."""
+
     outlive_the_worker = True
 
     def __init__(self, lease: Lease, settings: Settings) -> None:
@@ -64,24 +86,27 @@ class Slurm:
                 "The cluster runs this installation, whose torch is built for the CPU alone and would leave the GPU "
                 "idle. Install a CUDA build, or set the GPUs to 0 in the study's settings."
             )
-        self._lease, self._settings = lease, settings
+        self._lease = lease
+        self._settings = settings
         self._submissions = Submissions(lease.store.files, lease.job)
-        self._queue: dict[str, tuple[str, str]] = {}
-        self._looked = 0.0
-        self._ended: dict[str, float] = {}
+        self._queue: dict[str, _QueueEntry] = {}
+        self._looked_at = 0.0
+        self._ended_at: dict[str, float] = {}  # when each Slurm job was first seen to have ended
         self._resubmissions = Counter[Task]()
 
     def start(self, tasks: list[Task]) -> None:
-        if new := [task for task in tasks if not self._submissions.slurm_id(task.name)]:
-            self._submit(new)
+        """Submits the tasks that have not been submitted before."""
+        if new_tasks := [task for task in tasks if not self._submissions.slurm_id(task.name)]:
+            self._submit(new_tasks)
 
-    def _submit(self, tasks: list[Task]) -> None:
+    def _executor(self) -> Any:
+        """Makes submitit's executor and its folder, with the resources that the study's settings ask for."""
         from submitit import SlurmExecutor
-        from submitit.core.utils import FailedJobError
 
-        settings, folder = self._settings, self._submissions.folder
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        executor = SlurmExecutor(folder, _MOST_TIMEOUTS, python=f"{shlex.quote(sys.executable)} -P")
+        settings = self._settings
+        folder = self._submissions.folder
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        executor = SlurmExecutor(folder, max_num_timeout=_MOST_TIMEOUTS, python=f"{shlex.quote(sys.executable)} -P")
         executor.update_parameters(
             job_name=JOB_NAME,
             partition=settings.slurm_partition or None,
@@ -95,46 +120,69 @@ class Slurm:
             srun_args=[f"--cpus-per-task={settings.slurm_cpus}"],  # Slurm 22.05's srun does not inherit it.
             additional_parameters={"chdir": folder, "requeue": True},
         )
+        return executor
+
+    def _submit(self, tasks: list[Task]) -> None:
+        """Submits tasks as one array, and records their Slurm ids."""
+        from submitit.core.utils import FailedJobError
+
+        executor = self._executor()
+        roots = [str(task.files.root) for task in tasks]
+        folders = [task.folder for task in tasks]
         try:
-            jobs = executor.map_array(_Node(), [str(t.files.root) for t in tasks], [t.folder for t in tasks])
+            slurm_jobs = executor.map_array(_Node(), roots, folders)
         except FailedJobError as error:
             raise InputError(f"Slurm did not take the job. Check the study's settings. {error}".strip()) from error
-        for task, job in zip(tasks, jobs, strict=True):
-            self._submissions.record(task.name, job.job_id)
-            self._queue[job.job_id] = "PENDING", "None"
-        with self._lease.write() as db:
-            self._lease.add_result(db, f"Submitted to Slurm as {', '.join(job.job_id for job in jobs)}. Logs: {folder}")
 
-    def _look(self) -> bool:
-        """False until the controller has answered."""
-        if time.monotonic() - self._looked >= SECONDS_BETWEEN_LOOKS:
-            command = ["squeue", "--me", "--noheader", "--array", "--states=all", "--format=%i|%T|%r"]
-            with suppress(subprocess.SubprocessError):
-                lines = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
-                rows = [line.split("|", 2) for line in lines.splitlines() if line.count("|") >= 2]
-                self._queue = {job: (state, reason) for job, state, reason in rows}
-                self._looked = time.monotonic()
-        return time.monotonic() - self._looked < SECONDS_BETWEEN_LOOKS
+        slurm_ids = [slurm_job.job_id for slurm_job in slurm_jobs]
+        for task, slurm_id in zip(tasks, slurm_ids, strict=True):
+            self._submissions.record(task.name, slurm_id)
+            self._queue[slurm_id] = _QueueEntry("PENDING", "None")
+        with self._lease.write() as db:
+            logs = self._submissions.folder
+            self._lease.add_result(db, f"Submitted to Slurm as {', '.join(slurm_ids)}. Logs: {logs}")
+
+    def _is_queue_fresh(self) -> bool:
+        return time.monotonic() - self._looked_at < SECONDS_BETWEEN_LOOKS
+
+    def _look(self) -> None:
+        """Reads the queue again. It stays stale until the controller has answered."""
+        with suppress(subprocess.SubprocessError):
+            self._queue = _read_queue()
+            self._looked_at = time.monotonic()
 
     def waiting(self, task: Task) -> str:
-        if not self._look():
+        """Says why a task is not running, as `Nodes.waiting` does. One that was interrupted is submitted again."""
+        if not self._is_queue_fresh():
+            self._look()
+        if not self._is_queue_fresh():
             return "waiting for Slurm's controller to answer"
-        job = self._submissions.slurm_id(task.name) or ""
-        state, reason = self._queue.get(job, (_GONE, ""))
+
+        slurm_id = self._submissions.slurm_id(task.name) or ""
+        state, reason = self._queue.get(slurm_id, _QueueEntry(_GONE, ""))
         if state == "RUNNING":
             return ""
-        if state not in (*_INTERRUPTED, *_CURES):
-            return f"Slurm job {job} is {state.lower()}" + f" ({reason})" * (reason != "None")
-        ended = self._ended.setdefault(job, time.monotonic())
-        if state in (_GONE, "COMPLETED") and time.monotonic() - ended < _SECONDS_FOR_FILES:
-            return f"waiting for the files of Slurm job {job}"
+        if state in _INTERRUPTED or state in _CURES:
+            return self._handle_end(task, slurm_id, state)
+        text = f"Slurm job {slurm_id} is {state.lower()}"
+        if reason != "None":
+            text += f" ({reason})"
+        return text
+
+    def _handle_end(self, task: Task, slurm_id: str, state: str) -> str:
+        """Deals with a Slurm job that ended without an outcome: waits for its files, submits it again, or fails."""
+        ended_at = self._ended_at.setdefault(slurm_id, time.monotonic())
+        if state in (_GONE, "COMPLETED") and time.monotonic() - ended_at < _SECONDS_FOR_FILES:
+            return f"waiting for the files of Slurm job {slurm_id}"
         if state in _INTERRUPTED and self._resubmissions[task] < _MOST_RESUBMISSIONS:
             self._resubmissions[task] += 1
             self._submit([task])
             return "submitted again"
-        log = self._submissions.log(job)
-        text = log.read_text("utf-8", "replace")[-_LOG_CHARACTERS:] if log.exists() else ""
-        raise JobFailed(f"Slurm job {job} ended as {state}. {_CURES.get(state, '')} The active versions stay.", text)
+
+        log = self._submissions.log(slurm_id)
+        log_end = log.read_text("utf-8", "replace")[-_LOG_CHARACTERS:] if log.exists() else ""
+        cure = _CURES.get(state, "")
+        raise JobFailed(f"Slurm job {slurm_id} ended as {state}. {cure} The active versions stay.", log_end)
 
     def leave(self) -> None:
-        """They go on until their job ends."""
+        """Does nothing: the Slurm jobs go on until the job that submitted them ends."""
