@@ -14,18 +14,18 @@ from voxelkeep.jobs.lease import Lease, LeaseLost, StepAside
 from voxelkeep.progress import Tick
 from voxelkeep.store.tables import JobRow, now
 
-_SECONDS = 0.4
+_SECONDS_BETWEEN_BEATS = 0.4
 # Work that reports nothing for this long is stuck. The lease then lapses, and another worker takes over.
 _STUCK_SECONDS = 30 * 60
 
 
 class Heartbeat:
-    """Runs in its own thread, so that a long matrix product is not taken for a hang."""
+    """Renews a lease from a thread of its own, so that a long matrix product is not taken for a hang."""
 
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
         self._tick = Tick("Starting", 0)
-        self._heard = time.monotonic()
+        self._heard_at = time.monotonic()
         self._device: str | None = None
         self._curve: list[tuple[float, float | None]] = []
         self._interruption: Exception | None = None
@@ -33,31 +33,46 @@ class Heartbeat:
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def listen(self, tick: Tick) -> None:
+        """Notes the job's progress for the next beat, or raises whatever should interrupt the job."""
         if self._interruption:
             raise self._interruption
-        self._heard = time.monotonic()
-        self._tick, self._device = tick, tick.device or self._device
+        self._heard_at = time.monotonic()
+        self._tick = tick
+        self._device = tick.device or self._device
         if tick.loss is not None:
-            self._curve = [*self._curve[: tick.epoch - 1], (tick.loss, tick.validation)]
+            earlier_epochs = self._curve[: tick.epoch - 1]
+            self._curve = [*earlier_epochs, (tick.loss, tick.validation)]
+
+    def _write_progress(self) -> None:
+        """Renews the lease with the latest progress, and notes a request to cancel."""
+        with self._lease.write() as db:
+            row = db.get_one(JobRow, self._lease.job)
+            row.heartbeat = now()
+            row.device = self._device
+            row.curve = self._curve
+            row.message = self._tick.message
+            row.fraction = self._tick.fraction
+            if row.cancel_requested:
+                self._interruption = Cancelled()
+
+    def _give_way_if_due(self) -> None:
+        gives_way = has_trait(self._lease.kind, Trait.GIVES_WAY)
+        if gives_way and not self._interruption and self._lease.should_step_aside():
+            self._interruption = StepAside()
 
     def _beat(self) -> None:
+        """Talks to the job table once. If the database is busy, the next beat tries again."""
         try:
-            with suppress(OperationalError), self._lease.write() as db:
-                row = db.get_one(JobRow, self._lease.job)
-                row.heartbeat, row.device, row.curve = now(), self._device, self._curve
-                row.message, row.fraction = self._tick.message, self._tick.fraction
-                if row.cancel_requested:
-                    self._interruption = Cancelled()
             with suppress(OperationalError):
-                gives_way = has_trait(self._lease.kind, Trait.GIVES_WAY)
-                if gives_way and not self._interruption and self._lease.should_step_aside():
-                    self._interruption = StepAside()
+                self._write_progress()
+            with suppress(OperationalError):
+                self._give_way_if_due()
         except (LeaseLost, DamagedDatabase) as error:
             self._interruption = error
 
     def _run(self) -> None:
-        while not self._stop.wait(_SECONDS):
-            if time.monotonic() - self._heard < _STUCK_SECONDS:
+        while not self._stop.wait(_SECONDS_BETWEEN_BEATS):
+            if time.monotonic() - self._heard_at < _STUCK_SECONDS:
                 self._beat()
 
     def __enter__(self) -> Self:

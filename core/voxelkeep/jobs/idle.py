@@ -23,8 +23,11 @@ def job_with_nodes(db: Db, files: StudyFiles) -> JobRow | None:
 
 
 def busy_job(db: Db, files: StudyFiles) -> JobRow | None:
+    """Finds a job that may be writing files: in a live worker, or on a node."""
     running = db.scalar(select(JobRow).where(JobRow.state == "running"))
-    return running if running and is_alive(running) else job_with_nodes(db, files)
+    if running and is_alive(running):
+        return running
+    return job_with_nodes(db, files)
 
 
 def end_silent_lease(db: Db) -> None:
@@ -35,6 +38,7 @@ def end_silent_lease(db: Db) -> None:
 
 
 def require_idle(db: Db, files: StudyFiles) -> None:
+    """Refuses while a job is at work, and ends the lease of one that has fallen silent."""
     if busy := busy_job(db, files):
         raise InputError(f"A job is running ({busy.title}). Wait for it to end, or cancel it.")
     end_silent_lease(db)

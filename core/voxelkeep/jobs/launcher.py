@@ -18,7 +18,7 @@ _STARTING_SECONDS = 30
 
 
 def start_module(arguments: Sequence[str], output: IO[bytes], **environment: str) -> "subprocess.Popen[bytes]":
-    """Detached, so that it outlives the window or terminal."""
+    """Starts a Python module in a detached process, so that it outlives the window or terminal."""
     return subprocess.Popen(
         # -P keeps the current folder, which may be someone else's study, off the import path.
         [sys.executable, "-P", "-m", *arguments],
@@ -32,19 +32,28 @@ def start_module(arguments: Sequence[str], output: IO[bytes], **environment: str
 
 
 class Launcher:
+    """Starts a study's worker, and gives up on one that keeps failing."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._running: threading.Thread | None = None
-        self._started = 0.0
+        self._watcher: threading.Thread | None = None  # lives as long as the worker that was last started
+        self._started_at = 0.0
         self._failed_starts = 0
         self._last_output = ""
 
+    def _is_starting(self) -> bool:
+        """Says whether a worker that was started a moment ago is still there.
+
+        One that has long been running, while the queue still lacks a worker, has hung.
+        """
+        is_recent = time.monotonic() - self._started_at < _STARTING_SECONDS
+        return is_recent and self._watcher is not None and self._watcher.is_alive()
+
     def ensure_worker(self) -> None:
+        """Starts a worker if a job is next in line, unless one is starting already."""
         with self._lock:
-            # One that has long been running, while the queue still lacks a worker, has hung.
-            is_starting = time.monotonic() - self._started < _STARTING_SECONDS
-            if (self._running and self._running.is_alive() and is_starting) or self._store.is_read_only:
+            if self._is_starting() or self._store.is_read_only:
                 return
             if self._failed_starts >= _MOST_FAILED_STARTS:
                 self._failed_starts = 0
@@ -53,9 +62,11 @@ class Launcher:
                 if not next_in_line(db):
                     return
             self._store.check_if_marked_damaged()
-            self._running, self._started = self._start(), time.monotonic()
+            self._watcher = self._start()
+            self._started_at = time.monotonic()
 
     def _start(self) -> threading.Thread:
+        """Starts the worker's process, and returns the thread that waits for its end."""
         output = tempfile.TemporaryFile()  # noqa: SIM115 (closed once the worker has ended)
         process = start_module(("voxelkeep.jobs.worker", str(self._store.root)), output)
         thread = threading.Thread(target=self._await, args=(process, output), daemon=True)
@@ -63,8 +74,13 @@ class Launcher:
         return thread
 
     def _await(self, process: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
+        """Waits for a worker to end. Notes whether it failed, and the last line of its output."""
         with output:
-            # A worker that is killed counts against its job instead.
-            self._failed_starts = self._failed_starts + 1 if process.wait() > 0 else 0
+            # A worker that is killed has a negative code, and counts against its job instead.
+            if process.wait() > 0:
+                self._failed_starts += 1
+            else:
+                self._failed_starts = 0
             output.seek(0)
-            self._last_output = "".join(output.read().decode(errors="replace").strip().splitlines()[-1:])
+            lines = output.read().decode(errors="replace").strip().splitlines()
+            self._last_output = lines[-1] if lines else ""

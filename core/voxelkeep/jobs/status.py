@@ -13,7 +13,7 @@ _SILENCE = timedelta(seconds=60)
 
 
 def is_alive(row: JobRow) -> bool:
-    """Whether a running job's worker is still there."""
+    """Says whether a running job's worker is still there. On another computer, only its heartbeat can tell."""
     if not row.worker or not row.heartbeat or now() - row.heartbeat > _SILENCE:
         return False
     if row.worker["host"] != socket.gethostname():
@@ -22,6 +22,8 @@ def is_alive(row: JobRow) -> bool:
 
 
 class Job(BaseModel, frozen=True, from_attributes=True):
+    """A job's row, as it stood when it was read."""
+
     id: int
     kind: str
     title: str
@@ -45,10 +47,14 @@ class Job(BaseModel, frozen=True, from_attributes=True):
 
     @property
     def details(self) -> str:
-        return "\n\n".join(filter(None, (self.message, *self.results, self.log)))
+        """The message, the results and the log, as paragraphs."""
+        paragraphs = [self.message, *self.results, self.log]
+        return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
 
     @property
     def seconds_left(self) -> float | None:
+        """An estimate from the pace so far, once enough is done to make one."""
         if self.state != "running" or self.started is None or self.fraction < 0.03:
             return None
-        return (now() - self.started).total_seconds() * (1 - self.fraction) / self.fraction
+        elapsed = (now() - self.started).total_seconds()
+        return elapsed * (1 - self.fraction) / self.fraction

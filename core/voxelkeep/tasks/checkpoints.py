@@ -20,12 +20,15 @@ def tensors_to_bytes(tensors: dict[str, Tensor]) -> bytes:
 
 
 class CachedTensors:
-    """A damaged file is as good as none."""
+    """Named tensors in one file of the study's cache. A damaged file is as good as none."""
 
     def __init__(self, files: StudyFiles, folder: str, stem: str) -> None:
-        self._files, self._folder, self._stem = files, folder, stem
+        self._files = files
+        self._folder = folder
+        self._stem = stem
 
     def _names(self, pattern: str) -> list[str]:
+        """Lists the folder's files whose stem matches `pattern`, relative to the study."""
         paths = self._files.path(self._folder).glob(f"{pattern}.*.tensors")
         return [f"{self._folder}/{path.name}" for path in paths]
 
@@ -33,15 +36,18 @@ class CachedTensors:
         return bool(self._names(self._stem))
 
     def load(self) -> dict[str, Tensor] | None:
+        """Reads the tensors, or gives None if there is no sound file."""
         for name in self._names(self._stem):
             with suppress(DamagedStudy):
                 return safetensors.torch.load(self._files.read(name))
         return None
 
     def save(self, tensors: dict[str, Tensor]) -> None:
-        self._write(tensors, self._stem)
+        """Writes the tensors in place of those saved before."""
+        self._write(tensors, replacing=self._stem)
 
     def _write(self, tensors: dict[str, Tensor], replacing: str) -> None:
+        """Writes the tensors, and only then deletes the other files whose stem matches `replacing`."""
         latest = self._files.write(f"{self._folder}/{self._stem}", ".tensors", tensors_to_bytes(tensors))
         for name in set(self._names(replacing)) - {latest}:
             delete_if_own(self._files, name, keep_folder=True)
@@ -52,17 +58,22 @@ class CachedTensors:
 
 
 class CheckpointFile(CachedTensors):
-    """A folder has at most one. It serves only the very same `work`, on the same kind of device."""
+    """The state of a training under way.
+
+    A folder has at most one. It serves only the very same `work`, on the same kind of device.
+    """
 
     def __init__(self, files: StudyFiles, folder: str, work: str, device: Device) -> None:
-        super().__init__(
-            files, folder, f"checkpoint-{hashlib.sha256((work + device.torch.type).encode()).hexdigest()[:16]}"
-        )
+        key = hashlib.sha256((work + device.torch.type).encode()).hexdigest()[:16]
+        super().__init__(files, folder, stem=f"checkpoint-{key}")
         self._saved_at = time.monotonic()
 
     def is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= float(os.environ.get("VOXELKEEP_CHECKPOINT_SECONDS", 120))
+        """Says whether enough time has passed to save again."""
+        interval = float(os.environ.get("VOXELKEEP_CHECKPOINT_SECONDS", 120))
+        return time.monotonic() - self._saved_at >= interval
 
     def save(self, tensors: dict[str, Tensor]) -> None:
-        self._write(tensors, "checkpoint-*")
+        """Writes the tensors in place of any checkpoint in the folder, even that of other work."""
+        self._write(tensors, replacing="checkpoint-*")
         self._saved_at = time.monotonic()

@@ -21,57 +21,71 @@ from voxelkeep.vision.clip import Clip
 from voxelkeep.vision.weights import class_size, weights_key
 
 _BATCH = 32
-_Named = tuple[str, str]  # an image's identity and name
+_NamedImage = tuple[str, str]  # an image's identity and name
 
 
 class Embedder:
-    """Loads CLIP, and looks for the images, only when the cache does not have a target."""
+    """Makes targets. It loads CLIP, and looks for the images, only when the cache does not have one."""
 
     def __init__(self, source: str | Path, device: Device) -> None:
-        self._source, self._device = source, device
+        self._source = source
+        self._device = device
         self.stimuli = cache(open_stimuli)
 
     @cached_property
     def key(self) -> str:
+        """What tells these CLIP weights from others."""
         return weights_key(self._source)
 
     @property
     def class_size(self) -> int:
+        """The length of a class token."""
         return class_size(self._source)
 
     @cached_property
     def clip(self) -> Clip:
         return Clip(self._source, self._device.torch)
 
-    def _cache_file(self, kind: TargetKind, pixels: str) -> Path:
-        return cached_targets_folder() / self.key / kind / cached_target_name(pixels)
+    def _cache_file(self, kind: TargetKind, image_identity: str) -> Path:
+        return cached_targets_folder() / self.key / kind / cached_target_name(image_identity)
 
-    def _open(self, place: Path, pixels: str, name: str) -> Image.Image:
+    def _open(self, place: Path, image_identity: str, name: str) -> Image.Image:
+        """Opens an image, and refuses one whose pixels have changed."""
         image = self.stimuli(place).open(name)
-        if identity(image) != pixels:
+        if identity(image) != image_identity:
             raise InputError(f"{name} in {place} is no longer the picture that was imported. Put the original back.")
         return image
 
-    def _compute(self, kind: TargetKind, place: Path, images: Sequence[_Named]) -> NDArray[np.float16]:
-        """The class token is cached too: it is small, and galleries and comparisons ask for it."""
-        opened = [self._open(place, *image) for image in images]
-        found = {each: values.half().numpy() for each, values in self.clip.targets(opened).items()}
-        for each in found.keys() & {kind, "class"}:
-            for (pixels, _), target in zip(images, found[each], strict=True):
-                with suppress(OSError):
-                    write_whole(self._cache_file(each, pixels), Targets.of([0], target[None]).to_bytes())
-        return found[kind]
+    def _compute(self, kind: TargetKind, place: Path, images: Sequence[_NamedImage]) -> NDArray[np.float16]:
+        """Runs CLIP on a batch, and caches its targets. They are images x tokens x size.
 
-    def embed(self, kind: TargetKind, place: Path, images: Sequence[_Named], progress: Progress) -> NDArray[np.float16]:
+        The class token is cached too: it is small, and galleries and comparisons ask for it.
+        """
+        pictures = [self._open(place, image_identity, name) for image_identity, name in images]
+        by_kind = {made_kind: values.half().numpy() for made_kind, values in self.clip.targets(pictures).items()}
+        for cached_kind in by_kind.keys() & {kind, "class"}:
+            for (image_identity, _), target in zip(images, by_kind[cached_kind], strict=True):
+                with suppress(OSError):
+                    path = self._cache_file(cached_kind, image_identity)
+                    write_whole(path, Targets.of([0], target[None]).to_bytes())
+        return by_kind[kind]
+
+    def embed(
+        self, kind: TargetKind, place: Path, images: Sequence[_NamedImage], progress: Progress
+    ) -> NDArray[np.float16]:
+        """Gives the targets of images that are kept at `place`, as images x tokens x size."""
         targets = {}
-        for pixels, _ in images:
-            if cached := Targets.from_cache(self._cache_file(kind, pixels)):
-                targets[pixels] = cached.values[0]
-        missing = [image for image in images if image[0] not in targets]
-        if missing and "clip" not in vars(self):
+        for image_identity, _ in images:
+            if cached := Targets.from_cache(self._cache_file(kind, image_identity)):
+                targets[image_identity] = cached.values[0]
+
+        missing = [(image_identity, name) for image_identity, name in images if image_identity not in targets]
+        is_clip_loaded = "clip" in vars(self)  # That is where a cached property keeps its value.
+        if missing and not is_clip_loaded:
             progress("Loading CLIP (its weights are downloaded the first time)", 0)
         for start in range(0, len(missing), _BATCH):
             batch = missing[start : start + _BATCH]
-            targets |= zip((pixels for pixels, _ in batch), self._compute(kind, place, batch), strict=True)
+            for (image_identity, _), target in zip(batch, self._compute(kind, place, batch), strict=True):
+                targets[image_identity] = target
             progress("Embedding images with CLIP", (start + len(batch)) / len(missing))
-        return np.stack([targets[pixels] for pixels, _ in images])
+        return np.stack([targets[image_identity] for image_identity, _ in images])

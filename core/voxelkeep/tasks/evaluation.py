@@ -12,32 +12,58 @@ from voxelkeep.scoring.ranking import brain_to_image, image_to_brain
 from voxelkeep.store.arrays import KEPT_TOP, TestRankings
 from voxelkeep.tasks.loading import Loader, TestTrials
 
+_TRIALS_AT_ONCE = 256
+
 
 def score_pairs(decoder: Decoder, betas: Tensor, targets: Tensor) -> Tensor:
+    """Scores trials x voxels against images x tokens x size. Gives trials x images, on the CPU."""
     if not len(betas) or not len(targets):
         return torch.zeros(len(betas), len(targets))
     return (decoder.embed_trials(betas) @ decoder.embed_images(targets).T).cpu()
 
 
 def top_columns(scores: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Labels and scores of each row's best columns; -1 where only excluded ones are left."""
-    values, columns = scores.topk(min(count, scores.shape[1]))
-    return labels[columns].masked_fill(values.isneginf(), -1).int(), values
+    """Finds each row's `count` best columns, or all if there are fewer. Gives their labels and scores, as rows x count.
+
+    `labels` has one for each column. A score of minus infinity excludes a column, and the label is -1 where only
+    excluded ones are left.
+    """
+    top_scores, columns = scores.topk(min(count, scores.shape[1]))
+    top_labels = labels[columns].masked_fill(top_scores.isneginf(), -1)
+    return top_labels.int(), top_scores
 
 
 def _top_trials(scores: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
-    """For each trial's image, the best of that trial and those that showed other images."""
+    """Finds, for each trial's image, the best of that trial and those that showed other images.
+
+    `scores` is trials x images, and `shown` has each trial's column. Gives the best trials' rows and their scores,
+    as trials x at most `KEPT_TOP`.
+    """
     rows = torch.arange(len(shown))
-    own = scores[rows, shown]
-    rivals, rival_scores = top_columns(scores.index_put((rows, shown), torch.tensor(-torch.inf)).T, rows, KEPT_TOP)
-    best, places = torch.column_stack([rival_scores[shown], own]).topk(min(KEPT_TOP, rivals.shape[1] + 1))
-    return torch.column_stack([rivals[shown], rows.int()]).gather(1, places), best
+    own_scores = scores[rows, shown]
+    # An image's rivals are the best of the trials that did not show it.
+    excluded = torch.tensor(-torch.inf)
+    rivals, rival_scores = top_columns(scores.index_put((rows, shown), excluded).T, rows, KEPT_TOP)
+
+    contenders = torch.column_stack([rivals[shown], rows.int()])
+    contender_scores = torch.column_stack([rival_scores[shown], own_scores])
+    best_scores, places = contender_scores.topk(min(KEPT_TOP, contenders.shape[1]))
+    return contenders.gather(1, places), best_scores
 
 
 def validation_ranks(decoder: Decoder, trials: Trials, targets: Tensor) -> Ranks:
-    """Among the validation images alone."""
+    """Ranks each validation trial's image among the validation images alone. `targets` is images x tokens x size."""
     images, shown = trials.images.unique(return_inverse=True)
-    return brain_to_image(score_pairs(decoder, trials.betas, targets[images]), shown)
+    scores = score_pairs(decoder, trials.betas, targets[images])
+    return brain_to_image(scores, shown)
+
+
+def _average_repeats(betas: Tensor, image_of_trial: Tensor, counts: Tensor) -> Tensor:
+    """Averages trials x voxels into images x voxels. `counts` has each image's number of trials."""
+    sums = torch.zeros(len(counts), betas.shape[1])
+    for images, batch in zip(image_of_trial.split(_TRIALS_AT_ONCE), betas.split(_TRIALS_AT_ONCE), strict=True):
+        sums.index_add_(0, images, batch.float())
+    return sums / counts[:, None]
 
 
 class _TestScores:
@@ -45,22 +71,21 @@ class _TestScores:
 
     def __init__(self, decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int]) -> None:
         self.pool = torch.tensor(sorted(pool), dtype=torch.int64)
-        image = loader.image_ids[test.trials.images]
-        self.shown = torch.searchsorted(self.pool, image)
+        image_ids = loader.image_ids[test.trials.images]
+        self.shown = torch.searchsorted(self.pool, image_ids)  # each trial's place in the pool
         candidates = loader.targets[loader.rows(self.pool.tolist())]
-        self.single = score_pairs(decoder, test.trials.betas, candidates)
+        self.single = score_pairs(decoder, test.trials.betas, candidates)  # trials x pool
 
-        self.distinct, group, counts = self.shown.unique(return_inverse=True, return_counts=True)
-        sums = torch.zeros(len(self.distinct), test.trials.betas.shape[1])
-        for rows, betas in zip(group.split(256), test.trials.betas.split(256), strict=True):
-            sums.index_add_(0, rows, betas.float())
-        self.averaged = score_pairs(decoder, sums / counts[:, None], candidates)
+        self.distinct, image_of_trial, counts = self.shown.unique(return_inverse=True, return_counts=True)
+        mean_betas = _average_repeats(test.trials.betas, image_of_trial, counts)
+        self.averaged = score_pairs(decoder, mean_betas, candidates)  # distinct images shown x pool
 
-        forward, backward = brain_to_image(self.single, self.shown), image_to_brain(self.single, self.shown)
+        forward = brain_to_image(self.single, self.shown)
+        backward = image_to_brain(self.single, self.shown)
         self.ranks: dict[str, Any] = {
             "session": test.sessions.numpy(),
             "trial": test.numbers.numpy(),
-            "image": image.numpy(),
+            "image": image_ids.numpy(),
             "rank": forward.rank,
             "candidates": forward.candidates,
             "trial_rank": backward.rank,
@@ -71,6 +96,7 @@ class _TestScores:
 
 
 def rank_test_trials(decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int]) -> TestRankings:
+    """Ranks the test trials in both directions, and keeps the best matches of each, as a version stores them."""
     scores = _TestScores(decoder, loader, test, pool)
     top_images, top_scores = top_columns(scores.single, scores.pool, KEPT_TOP)
     top_trials, top_trial_scores = _top_trials(scores.single, scores.shown)
@@ -87,6 +113,6 @@ def rank_test_trials(decoder: Decoder, loader: Loader, test: TestTrials, pool: l
 
 
 def rank_step(decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int]) -> dict[str, Any]:
-    """The ranks of a comparison's `StepRanks`."""
+    """Ranks the test trials for a comparison. Gives the fields of `StepRanks` that are about ranks."""
     scores = _TestScores(decoder, loader, test, pool)
     return scores.ranks | {"averaged_trial_rank": image_to_brain(scores.averaged, scores.distinct).rank}

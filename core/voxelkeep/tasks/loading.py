@@ -26,12 +26,15 @@ MOST_HELD_BYTES = 1_500_000_000
 
 
 def this_device() -> Device:
-    allotted = int(os.environ.get("SLURM_MEM_PER_NODE") or 0) * 2**20
-    return choose_device(allotted or psutil.virtual_memory().total)
+    """Chooses the device to work on, with the memory that Slurm has allotted or else all of this computer's."""
+    allotted_bytes = int(os.environ.get("SLURM_MEM_PER_NODE") or 0) * 2**20
+    return choose_device(allotted_bytes or psutil.virtual_memory().total)
 
 
 @dataclass(frozen=True)
 class TestTrials:
+    """Test trials, each with its session's id and its number in that session."""
+
     trials: Trials
     sessions: Tensor
     numbers: Tensor
@@ -44,83 +47,115 @@ class Sessions:
     training: dict[int, TrainingSession]
     validation: dict[int, Trials]
     test: dict[int, TestTrials]
-    targets: Tensor
+    targets: Tensor  # images x tokens x size
 
     def lesson(self, earlier: Sequence[int], new: Sequence[int]) -> Lesson:
-        validation = Trials.join([self.validation[session] for session in (*earlier, *new)])
-        return Lesson([self.training[s] for s in earlier], [self.training[s] for s in new], validation, self.targets)
+        """Gives the lesson of learning the `new` sessions after the `earlier` ones. It is validated on both."""
+        return Lesson(
+            earlier=[self.training[session] for session in earlier],
+            new=[self.training[session] for session in new],
+            validation=Trials.join([self.validation[session] for session in (*earlier, *new)]),
+            targets=self.targets,
+        )
 
     def test_trials(self, sessions: Sequence[int]) -> TestTrials:
-        parts = [self.test[session] for session in sessions]
+        """Joins the test trials of some sessions, in the order given."""
+        tests = [self.test[session] for session in sessions]
         return TestTrials(
-            Trials.join([part.trials for part in parts]),
-            torch.cat([part.sessions for part in parts]),
-            torch.cat([part.numbers for part in parts]),
+            trials=Trials.join([test.trials for test in tests]),
+            sessions=torch.cat([test.sessions for test in tests]),
+            numbers=torch.cat([test.numbers for test in tests]),
         )
 
 
 class Loader:
+    """Reads a task's data from the study's files. The targets are read at once, and the betas when asked for."""
+
     def __init__(self, files: StudyFiles, data: TaskData) -> None:
-        self.files, self.data = files, data
+        self.files = files
+        self.data = data
         self.image_ids = torch.tensor(list(data.splits))
         self._row_of = {image: row for row, image in enumerate(data.splits)}
         self.targets = self._read_targets()
 
     def _read_targets(self) -> Tensor:
+        """Reads the targets of the task's images, as images x tokens x size, in the order of `image_ids`."""
         targets = torch.empty(0)
         for path in self.data.target_files:
             stored = Targets.from_bytes(self.files.read(path))
             if not targets.numel():
                 targets = torch.zeros(len(self._row_of), *stored.values.shape[1:], dtype=torch.float16)
             rows = self.rows(stored.images.tolist())
-            targets[rows[rows >= 0]] = torch.from_numpy(stored.values)[rows >= 0]
+            is_needed = rows >= 0
+            targets[rows[is_needed]] = torch.from_numpy(stored.values)[is_needed]
         return targets
 
     @property
     def target_shape(self) -> tuple[int, int]:
+        """The tokens and the size of one target."""
         return self.targets.shape[1], self.targets.shape[2]
 
     def rows(self, images: Collection[int | None]) -> Tensor:
-        """Each image's row in the targets, or -1."""
+        """Gives each image's row in the targets, or -1."""
         return torch.tensor([self._row_of.get(image or 0, -1) for image in images], dtype=torch.int64)
 
     def showing(self, session: SessionSpec, *splits: Split | None) -> Tensor:
-        """Which of the session's trials are kept, and show an image of one of `splits`."""
-        found = [self.data.splits.get(image or 0) in splits for image in session.images]
-        return torch.tensor(found) & torch.tensor(session.kept)
+        """Marks the session's trials that are kept, and show an image of one of `splits`."""
+        in_splits = [self.data.splits.get(image or 0) in splits for image in session.images]
+        return torch.tensor(in_splits) & torch.tensor(session.kept)
 
     def z_scored(self, session: SessionSpec) -> Tensor:
+        """Reads a session's betas, as trials x voxels, and z-scores each voxel.
+
+        The mean and the spread come from the kept trials that are not test trials or, if those are too few, from all
+        that are kept.
+        """
         reference = self.showing(session, "train", "validation", None)
         if reference.sum() < MIN_REFERENCE_TRIALS:
             reference = torch.tensor(session.kept)
-        betas, columns = torch.from_numpy(read_betas(self.files, session.path)), self.data.columns
-        return z_score(betas if columns is None else betas[:, columns], reference)
+        betas = torch.from_numpy(read_betas(self.files, session.path))
+        if self.data.columns is not None:
+            betas = betas[:, self.data.columns]
+        return z_score(betas, reference)
 
     def _training_betas(self, session: SessionSpec) -> Tensor:
         return self.z_scored(session)[self.showing(session, "train")]
 
     def sessions(self, progress: Progress) -> Sessions:
-        found, held = Sessions({}, {}, {}, self.targets), 0
+        """Reads every session, and parts its trials into training, validation and test."""
+        loaded = Sessions(training={}, validation={}, test={}, targets=self.targets)
+        training_bytes = 0
         for index, session in enumerate(self.data.sessions):
             progress("reading sessions", index / len(self.data.sessions))
             trials = Trials(self.z_scored(session), self.rows(session.images))
+
             training = trials[self.showing(session, "train")]
-            held += training.betas.nbytes
-            read = training.betas.detach if held <= MOST_HELD_BYTES else partial(self._training_betas, session)
-            found.training[session.id] = TrainingSession(
-                f"{session.id}:{session.path}", training.images, session.weight, read, session.activation_weight
+            training_bytes += training.betas.nbytes
+            is_held = training_bytes <= MOST_HELD_BYTES
+            loaded.training[session.id] = TrainingSession(
+                key=f"{session.id}:{session.path}",
+                images=training.images,
+                weight=session.weight,
+                # `detach` serves as a function that holds the betas and gives them without a copy.
+                read_betas=training.betas.detach if is_held else partial(self._training_betas, session),
+                activation_weight=session.activation_weight,
             )
-            found.validation[session.id] = trials[self.showing(session, "validation")]
-            rows = self.showing(session, "test").nonzero()[:, 0]
-            found.test[session.id] = TestTrials(trials[rows], torch.full_like(rows, session.id), rows + 1)
-        return found
+
+            loaded.validation[session.id] = trials[self.showing(session, "validation")]
+            test_rows = self.showing(session, "test").nonzero()[:, 0]
+            loaded.test[session.id] = TestTrials(
+                trials=trials[test_rows], sessions=torch.full_like(test_rows, session.id), numbers=test_rows + 1
+            )
+        return loaded
 
     def lesson(self, new: Sequence[int], progress: Progress) -> tuple[Lesson, TestTrials]:
         """Gives the lesson and the test trials of all the task's sessions."""
         sessions = self.sessions(progress)
-        every = list(sessions.training)
-        return sessions.lesson([session for session in every if session not in new], new), sessions.test_trials(every)
+        all_ids = list(sessions.training)
+        earlier = [session for session in all_ids if session not in new]
+        return sessions.lesson(earlier, new), sessions.test_trials(all_ids)
 
     def decoder(self, version: VersionSpec, device: Device) -> Decoder:
+        """Restores a version's decoder from its weights, on `device`."""
         weights = safetensors.torch.load(self.files.read(version.weights))
         return restore_decoder(version.recipe, weights, self.data.voxels, self.target_shape).to(device.torch)

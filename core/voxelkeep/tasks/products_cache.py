@@ -17,12 +17,13 @@ FEWEST_VOXELS = 2048
 
 @dataclass(frozen=True)
 class ProductsFile:
-    """Keeps it in the study's cache: a line of JSON, the lower triangle row by row, and that triangle's checksum."""
+    """X'X in the study's cache: a line of JSON, the lower triangle row by row, and that triangle's checksum."""
 
     files: StudyFiles
     relative: str
 
     def load(self) -> VoxelProducts:
+        """Reads the lower triangle of voxels x voxels. A missing or damaged file gives empty products."""
         with suppress(OSError, ValueError, KeyError), self.files.cache_path(self.relative).open("rb") as stream:
             header = json.loads(stream.readline())
             matrix = np.zeros((header["size"], header["size"]), np.float32)
@@ -35,6 +36,7 @@ class ProductsFile:
         return VoxelProducts()
 
     def save(self, products: VoxelProducts) -> None:
+        """Writes the products, unless they are too small to be worth it."""
         if len(products.matrix) < FEWEST_VOXELS:
             return
         header = {"sessions": products.sessions, "voxels": products.voxels, "size": len(products.matrix)}
@@ -49,7 +51,7 @@ class ProductsFile:
 
 
 class ProductsInMemory:
-    """Keeps it for the length of one replay."""
+    """X'X, kept for the length of one replay."""
 
     def __init__(self) -> None:
         self._products = VoxelProducts()

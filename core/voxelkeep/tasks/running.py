@@ -9,6 +9,7 @@ from voxelkeep.tasks.update import run_update
 
 
 def run_task(files: StudyFiles, spec: Spec, device: Device, progress: Progress) -> Result:
+    """Runs an update or a replay, whichever the spec is for."""
     if isinstance(spec, UpdateSpec):
         return run_update(files, spec, device, progress)
     run_replay(files, spec, device, progress)

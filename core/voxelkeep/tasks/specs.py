@@ -8,13 +8,15 @@ from voxelkeep.states import Split
 
 
 class SessionSpec(BaseModel, frozen=True):
+    """A stored session. Each list has an entry for each trial."""
+
     id: int
-    path: str
-    weight: float
-    activation_weight: float
+    path: str  # of its betas
+    weight: float  # for DCL
+    activation_weight: float  # the same, had it come from voxel activation
     images: list[int | None]
     runs: list[int]
-    kept: list[bool]
+    kept: list[bool]  # not excluded
 
 
 class TaskData(BaseModel, frozen=True):
@@ -28,23 +30,29 @@ class TaskData(BaseModel, frozen=True):
 
 
 class VersionSpec(BaseModel, frozen=True):
+    """A stored version, with what it takes to restore its decoder."""
+
     recipe: AnyRecipe
     weights: str
     facts: VersionRecord
 
 
 class UpdateSpec(BaseModel, frozen=True):
+    """An update to run. Sessions and images are given by id."""
+
     data: TaskData
     recipe: AnyRecipe
     new_sessions: list[int]
     pool: list[int]
     parent: VersionSpec | None
     guide: VersionSpec | None  # a linear decoder of the same sessions, if one exists already
-    folder: str
+    folder: str  # for the new version's files
     cache: str  # a folder
 
 
 class UpdateResult(BaseModel, frozen=True):
+    """The paths and scores of the version that an update wrote, for the worker to record."""
+
     weights: str
     rankings: str
     facts: VersionRecord
@@ -52,12 +60,16 @@ class UpdateResult(BaseModel, frozen=True):
 
 
 class ReplayStep(BaseModel, frozen=True):
+    """One step of a replay: the ids of the sessions learned before, learned now, and scored afterwards."""
+
     earlier: list[int]  # empty for a model that starts afresh
     new: list[int]
     scored: list[int]
 
 
 class ReplaySpec(BaseModel, frozen=True):
+    """One recipe's steps in a comparison."""
+
     data: TaskData
     data_key: str  # its hash
     recipe: AnyRecipe

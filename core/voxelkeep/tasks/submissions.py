@@ -17,34 +17,42 @@ JOB_NAME = "voxelkeep"
 
 
 def submissions_root() -> Path:
-    return Path(
-        os.environ.get("VOXELKEEP_SLURM_FOLDER") or platformdirs.user_state_path("voxelkeep") / "slurm"
-    ).absolute()
+    """Gives the folder that holds all of this user's submissions."""
+    root = os.environ.get("VOXELKEEP_SLURM_FOLDER") or platformdirs.user_state_path("voxelkeep") / "slurm"
+    return Path(root).absolute()
 
 
 class Submissions:
+    """One job's folder of Slurm ids, logs and submitit's own files."""
+
     def __init__(self, files: StudyFiles, job: int) -> None:
-        study = hashlib.sha256(os.fsencode(files.root) + files.place.encode()).hexdigest()[:16]
-        self.folder = submissions_root() / f"{study}-{job}"
+        study_key = hashlib.sha256(os.fsencode(files.root) + files.place.encode()).hexdigest()[:16]
+        self.folder = submissions_root() / f"{study_key}-{job}"
 
     def slurm_id(self, task: str) -> str | None:
+        """Gives the id under which a task was last submitted, if it has been."""
         with suppress(FileNotFoundError):
             return (self.folder / f"{task}.id").read_text()
         return None
 
     def record(self, task: str, slurm_id: str) -> None:
+        """Notes the id under which a task was submitted."""
         (self.folder / f"{task}.id").write_text(slurm_id)
 
     def log(self, slurm_id: str) -> Path:
+        """Gives the file into which submitit puts a Slurm job's output."""
         return self.folder / f"{slurm_id}_0_log.out"
 
 
 def withdraw_tasks(files: StudyFiles, job: int) -> None:
-    """Once a job has ended. A node that Slurm cannot be told about stops when it finds its task gone."""
+    """Deletes the tasks of a job that has ended, and cancels its Slurm jobs.
+
+    A node that Slurm cannot be told about stops when it finds its task gone.
+    """
     with suppress(OSError):  # The next sweep takes what is left.
         delete_own_under(files, tasks_folder(job))
     folder = Submissions(files, job).folder
-    if ids := [path.read_text() for path in folder.glob("*.id")]:
+    if slurm_ids := [path.read_text() for path in folder.glob("*.id")]:
         with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(["scancel", "--quiet", f"--name={JOB_NAME}", *ids], capture_output=True, timeout=30)
+            subprocess.run(["scancel", "--quiet", f"--name={JOB_NAME}", *slurm_ids], capture_output=True, timeout=30)
     shutil.rmtree(folder, ignore_errors=True)
