@@ -23,6 +23,7 @@ MOST_TOP = 1000
 
 
 def content_hash(betas: NDArray[np.float32]) -> str:
+    """Hashes the values of betas (trials x voxels), so that the same ones are recognised from any file."""
     digest = hashlib.sha256()
     for row in betas:
         digest.update(np.nan_to_num(row + 0).tobytes())  # Zeros and NaNs have several spellings.
@@ -30,19 +31,22 @@ def content_hash(betas: NDArray[np.float32]) -> str:
 
 
 def write_betas(files: StudyFiles, stem: str, betas: NDArray[np.float32]) -> str:
+    """Stores betas (trials x voxels) as HDF5, and returns the name to record."""
     import h5py
 
-    with h5py.File(buffer := io.BytesIO(), "w") as file:
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
         file.create_dataset("betas", data=betas, track_times=False)
     return files.write(stem, ".h5", buffer.getvalue())
 
 
 def read_betas(files: StudyFiles, relative: str) -> NDArray[np.float32]:
+    """Reads stored betas (trials x voxels). It refuses an HDF5 file that points to others for its values."""
     import h5py
 
     with h5py.File(io.BytesIO(files.read(relative)), "r") as file:
-        is_own = isinstance(file.get("betas", getlink=True), h5py.HardLink)
-        if not is_own or file["betas"].external or file["betas"].is_virtual:
+        is_in_this_file = isinstance(file.get("betas", getlink=True), h5py.HardLink)
+        if not is_in_this_file or file["betas"].external or file["betas"].is_virtual:
             raise DamagedStudy(f"The study's file {relative} does not hold its betas itself.")
         betas: NDArray[np.float32] = file["betas"][()]
     return betas
@@ -53,7 +57,9 @@ class Bundle:
     """A dataclass of arrays, stored as .npz without pickles."""
 
     def to_bytes(self) -> bytes:
-        np.savez(buffer := io.BytesIO(), **{field.name: getattr(self, field.name) for field in fields(self)})
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        buffer = io.BytesIO()
+        np.savez(buffer, **arrays)
         return buffer.getvalue()
 
     @classmethod
@@ -63,7 +69,7 @@ class Bundle:
 
     @classmethod
     def from_cache(cls, path: Path) -> Self | None:
-        """A damaged cache is as good as none."""
+        """Reads a cached bundle. Returns None if it is missing or damaged: a damaged cache is as good as none."""
         try:
             return cls.from_bytes(path.read_bytes())
         except (OSError, BadZipFile, EOFError, ValueError, KeyError):
@@ -72,6 +78,8 @@ class Bundle:
 
 @dataclass(frozen=True)
 class Targets(Bundle):
+    """The targets of some images, with those images' ids."""
+
     images: Integers
     values: NDArray[np.float16]  # images x tokens x size
 
@@ -82,6 +90,8 @@ class Targets(Bundle):
 
 @dataclass(frozen=True)
 class _TrialRanks(Bundle):
+    """For each of some trials, the rank of the image shown among its candidates. Each array has a value a trial."""
+
     session: Integers
     trial: Integers
     image: Integers
@@ -93,23 +103,26 @@ class _TrialRanks(Bundle):
 class ImageRankings(_TrialRanks):
     """For each of some trials, the images that a version retrieves."""
 
-    top_images: NDArray[np.int32]
-    top_scores: NDArray[np.float32]
+    top_images: NDArray[np.int32]  # trials x top
+    top_scores: NDArray[np.float32]  # trials x top
 
 
 @dataclass(frozen=True)
 class TestRanks(_TrialRanks):
     """The small part of `TestRankings` that curves need."""
 
-    trial_rank: Integers
+    trial_rank: Integers  # image to brain: one for each trial
     trial_candidates: Integers
-    pool: Integers
+    pool: Integers  # the ids of the candidate images
     averaged_rank: Integers  # with repeats averaged: one for each of the distinct images, in rising order
 
     def averaged(self) -> Ranks:
-        return Ranks(self.averaged_rank, np.full(len(self.averaged_rank), len(self.pool)), np.unique(self.image))
+        """Gives the brain-to-image rank of each distinct image, with its repeats averaged."""
+        candidates = np.full(len(self.averaged_rank), len(self.pool))
+        return Ranks(self.averaged_rank, candidates, np.unique(self.image))
 
     def ranks(self, direction: Direction) -> Ranks:
+        """Gives the rank of each single trial."""
         if direction == "brain_to_image":
             return Ranks(self.rank, self.candidates, self.image)
         return Ranks(self.trial_rank, self.trial_candidates, self.image)
@@ -120,22 +133,24 @@ class TestRankings(TestRanks, ImageRankings):
     """What a version keeps about its test trials, so that curves and reports outlive its weights."""
 
     # Image to brain. `top_trials` are rows of this bundle, and -1 where there are no more.
-    top_trials: NDArray[np.int32]
-    top_trial_scores: NDArray[np.float32]
-    averaged_top_images: NDArray[np.int32]
-    averaged_top_scores: NDArray[np.float32]
+    top_trials: NDArray[np.int32]  # trials x top
+    top_trial_scores: NDArray[np.float32]  # trials x top
+    averaged_top_images: NDArray[np.int32]  # distinct images x top
+    averaged_top_scores: NDArray[np.float32]  # distinct images x top
 
 
 @dataclass(frozen=True)
 class StepRanks(TestRanks):
     """What a comparison keeps of one step."""
 
-    averaged_trial_rank: Integers
+    averaged_trial_rank: Integers  # image to brain: one for each of the distinct images
     cost: NDArray[np.float64]  # parameters, operations for one trial, and seconds
     device: NDArray[np.str_]
 
     def averaged_ranks(self, direction: Direction) -> Ranks:
+        """Gives the rank of each distinct image, with its repeats averaged."""
         forward = self.averaged()
         if direction == "brain_to_image":
             return forward
-        return Ranks(self.averaged_trial_rank, np.full(len(forward), len(forward)), forward.image)
+        candidates = np.full(len(forward), len(forward))
+        return Ranks(self.averaged_trial_rank, candidates, forward.image)

@@ -37,10 +37,12 @@ def _user() -> str:
 
 
 def _error_name(error: DatabaseError) -> str:
+    """Gives SQLite's name for an error, such as SQLITE_CORRUPT, or nothing if it is not SQLite's own."""
     return getattr(error.orig, "sqlite_errorname", "")
 
 
 def migration_config(connection: Connection) -> Any:
+    """Makes the configuration with which Alembic migrates the database behind `connection`."""
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
@@ -49,6 +51,8 @@ def migration_config(connection: Connection) -> Any:
 
 
 class Store:
+    """A study on disk: its database, and its files."""
+
     def __init__(self, root: Path, database: str = DATABASE) -> None:
         self.root = root
         self.files = StudyFiles(root)
@@ -75,31 +79,35 @@ class Store:
 
     @staticmethod
     def _begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+        """Begins a transaction. One that writes takes the lock at once."""
+        writes = connection.get_execution_options().get("writes")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
 
     @classmethod
     def open(cls, root: Path) -> "Store":
+        """Opens an existing study, and upgrades it if it has an older format."""
         if not (root / DATABASE).is_file():
             raise InputError(f"{root} is not a study: it has no {DATABASE}. Make one with `voxelkeep init`.")
         store = cls(root)
         try:
             with store.read() as db:
-                found = db.scalar(text("SELECT version_num FROM alembic_version"))
+                study_format = db.scalar(text("SELECT version_num FROM alembic_version"))
         except DatabaseError as error:
             if _error_name(error) == "SQLITE_ERROR":  # Such as an emptied file, which has no tables.
                 raise store._damaged([str(error.orig)]) from error
             raise VoxelkeepError(f"{root / DATABASE} cannot be read ({error.orig}).") from error
-        if found != FORMAT:
-            store._upgrade(str(found))
+        if study_format != FORMAT:
+            store._upgrade(str(study_format))
         return store
 
-    def _upgrade(self, found: str) -> None:
-        if not found.isdecimal() or found > FORMAT:
+    def _upgrade(self, study_format: str) -> None:
+        """Brings the study to today's format, and keeps a copy of its old database. It refuses a newer format."""
+        if not study_format.isdecimal() or study_format > FORMAT:
             with self.read() as db:
-                needed = db.scalar(text("SELECT format_written_by FROM study"))
+                needed_release = db.scalar(text("SELECT format_written_by FROM study"))
             raise InputError(
-                f"{self.root} has study format {found}, and this Voxelkeep reads up to format {FORMAT}. "
-                f"Install Voxelkeep {needed} or newer to open it."
+                f"{self.root} has study format {study_format}, and this Voxelkeep reads up to format {FORMAT}. "
+                f"Install Voxelkeep {needed_release} or newer to open it."
             )
         if self.is_read_only:
             raise InputError(f"{self.root} has an older format, and is read-only. Open a copy, which is then upgraded.")
@@ -107,18 +115,19 @@ class Store:
         with self._transaction() as db:
             if problems := page_problems(db):
                 raise self._damaged(problems)
-            if db.scalar(text("SELECT version_num FROM alembic_version")) == found:
-                kept = self.files.own_name(f"{OLD_FORMATS}/format-{found}.sqlite")
-                with self.files.replacing(kept) as temporary:
+            if db.scalar(text("SELECT version_num FROM alembic_version")) == study_format:
+                copy_name = self.files.own_name(f"{OLD_FORMATS}/format-{study_format}.sqlite")
+                with self.files.replacing(copy_name) as temporary:
                     self.snapshot(temporary)
         self.migrate()
 
     def snapshot(self, path: Path) -> None:
-        """A consistent copy of the database, while it is in use."""
+        """Writes a consistent copy of the database to `path`, even while it is in use."""
         with closing(self._connect()) as source, closing(sqlite3.connect(path)) as copy:
             source.backup(copy)
 
     def vacuum(self) -> None:
+        """Rebuilds the database's file, without the room that deleted rows took."""
         with closing(self._connect()) as connection:
             connection.execute("VACUUM")
 
@@ -127,6 +136,7 @@ class Store:
         return not (may_write(self.root) and may_write(self._database))
 
     def migrate(self) -> None:
+        """Runs the migrations that the database lacks, and records which release did so."""
         from importlib.metadata import version
 
         from alembic import command
@@ -149,6 +159,7 @@ class Store:
 
     @contextmanager
     def _noticing_damage(self) -> Iterator[None]:
+        """Turns SQLite's errors for a corrupt file into `DamagedDatabase`."""
         try:
             yield
         except DatabaseError as error:
@@ -173,6 +184,7 @@ class Store:
 
     @contextmanager
     def read(self) -> Iterator[Db]:
+        """Gives a transaction for reading. Nothing in it is committed."""
         with self._noticing_damage(), Session(self.engine, info=self._who) as db:
             yield db
 
@@ -193,9 +205,10 @@ class Store:
 
     @contextmanager
     def _transaction(self) -> Iterator[Db]:
+        """Gives a write transaction, without the checks that `write` makes first."""
         engine = self.engine.execution_options(writes=True)
         with self._noticing_damage(), Session(engine, expire_on_commit=False, info=self._who) as db, db.begin():
-            db.connection()
+            db.connection()  # Takes the lock now, not at the first query.
             yield db
 
     def settings(self) -> Settings:
@@ -203,7 +216,7 @@ class Store:
             return read_settings(db)
 
     def locate(self, setting: str) -> Path:
-        """A path from the settings, which is relative if it lies in the study."""
+        """Gives the full path for a path from the settings, which is relative if it lies in the study."""
         return self.root / setting
 
     def clip_source(self, settings: Settings) -> str | Path:
@@ -213,22 +226,31 @@ class Store:
         return self.locate(settings.clip)
 
     def holds(self, setting: str) -> bool:
+        """Says whether a path from the settings lies in the study, once links are followed."""
         return self.locate(setting).resolve().is_relative_to(self.root.resolve())
 
     def watches_inbox(self, db: Db) -> bool:
-        """Whether the inbox is watched. One outside the study is, only in the copy in which it was chosen."""
-        return self.holds(read_settings(db).inbox) or db.get_one(StudyRow, 1).inbox_place == self.files.place
+        """Says whether the inbox is watched. One outside the study is, only in the copy in which it was chosen."""
+        if self.holds(read_settings(db).inbox):
+            return True
+        return db.get_one(StudyRow, 1).inbox_place == self.files.place
 
     def portable(self, path: Path | str) -> str:
-        path, root = Path(path).expanduser().resolve(), self.root.resolve()
-        return path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
+        """Gives a path as the settings keep it: relative if it lies in the study, and otherwise absolute."""
+        resolved = Path(path).expanduser().resolve()
+        root = self.root.resolve()
+        if resolved.is_relative_to(root):
+            return resolved.relative_to(root).as_posix()
+        return str(resolved)
 
 
 def read_settings(db: Db) -> Settings:
+    """Reads the study's settings from its one `study` row."""
     return Settings(**db.get_one(StudyRow, 1).settings)
 
 
 def write_settings(db: Db, settings: Settings) -> None:
+    """Replaces the study's settings, all at once."""
     # A mapping's unset roles are recognised anew for each table, so they must stay unset.
     columns = [mapping.model_dump(exclude_unset=True) for mapping in settings.columns]
     db.get_one(StudyRow, 1).settings = settings.model_dump(mode="json") | {"columns": columns}

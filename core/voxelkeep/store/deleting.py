@@ -13,7 +13,10 @@ from voxelkeep.store.places import CACHE, cached_target_name, cached_targets_fol
 
 
 def _lies_in_the_study(files: StudyFiles, relative: str) -> bool:
-    """A link to a folder may lead out of it, and so may a path in a study that somebody sent."""
+    """Says whether a path really is inside the study.
+
+    A link to a folder may lead out of it, and so may a path in a study that somebody sent.
+    """
     path = files.root / relative
     return ".." not in Path(relative).parts and path.parent.resolve().is_relative_to(files.root.resolve())
 
@@ -34,7 +37,7 @@ def files_in_own_folders(files: StudyFiles, top: str = ".") -> list[str]:
 
 
 def require_deletable(folder: Path) -> None:
-    """Refuses before work that could not be finished."""
+    """Refuses a folder in which this user may not delete. Call it before work that could then not be finished."""
     if not may_write(folder):
         raise InputError(f"You may not delete what is in {folder}. Ask its owner to, and try again.")
 
@@ -42,12 +45,13 @@ def require_deletable(folder: Path) -> None:
 def _remove_if_empty(files: StudyFiles, folder: Path) -> None:
     """Removes a folder, and those around it, as far as they are empty or gone."""
     with suppress(OSError):
-        for each in (folder, *folder.parents):
+        for level in (folder, *folder.parents):
             with suppress(FileNotFoundError):
-                (files.root / each).rmdir()
+                (files.root / level).rmdir()
 
 
 def _delete(files: StudyFiles, relative: str, keep_folder: bool = False) -> None:
+    """Deletes a file in the study, whoever wrote it, and unless `keep_folder` the folders that this leaves empty."""
     if _lies_in_the_study(files, relative):
         (files.root / relative).unlink(missing_ok=True)
         if not keep_folder:

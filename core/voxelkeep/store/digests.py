@@ -10,14 +10,17 @@ DIGEST = f"[0-9a-f]{{{_LENGTH}}}"
 
 
 def digest(data: bytes) -> str:
+    """Hashes bytes, to the first 32 hexadecimal digits of their SHA-256."""
     return hashlib.sha256(data).hexdigest()[:_LENGTH]
 
 
 def stream_digest(stream: IO[bytes]) -> str:
+    """Hashes the rest of a stream as `digest` would, without holding it in memory."""
     return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()[:_LENGTH]
 
 
 def file_digest(path: Path) -> str:
+    """Hashes a file's content as `digest` would, without holding it in memory."""
     with path.open("rb") as stream:
         return stream_digest(stream)
 

@@ -28,14 +28,17 @@ def _this_host() -> str:
 
 
 def new_draft_path(parent: Path) -> Path:
+    """Gives a path in `parent` for a new draft of this process. It does not make the folder."""
     return parent.absolute() / f"{_PREFIX}{_this_host()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
 
 
 def is_in_a_draft(path: Path) -> bool:
+    """Says whether a path is a draft or lies in one, going by names alone."""
     return any(_NAME.fullmatch(part) for part in path.parts)
 
 
 def _is_stale(draft: Path) -> bool:
+    """Says whether nothing in a draft has changed for a day."""
     try:
         latest = max(path.lstat().st_mtime for path in (draft, *draft.rglob("*")))
     except FileNotFoundError:  # Somebody is at work in it.
@@ -44,6 +47,7 @@ def _is_stale(draft: Path) -> bool:
 
 
 def _is_abandoned(path: Path) -> bool:
+    """Says whether this is a draft whose process has ended, or that has gone stale."""
     name = _NAME.fullmatch(path.name)
     if name is None:
         return False
@@ -61,13 +65,16 @@ def clear_if_abandoned(path: Path) -> bool:
 
 
 def clear_abandoned_drafts(parent: Path) -> None:
+    """Deletes the drafts in a folder at which nobody works any more."""
     for path in parent.glob(f"{_PREFIX}*"):
         clear_if_abandoned(path)
 
 
 def clear_hidden_drafts(parent: Path) -> None:
     """Deletes the copies of a study that a killed backup or restore of release 0.1.0 left in a folder."""
-    for path in filter(is_hidden_draft, list(parent.glob(".*.partial"))):
+    for path in list(parent.glob(".*.partial")):
+        if not is_hidden_draft(path):
+            continue
         with suppress(OSError):  # It may be a colleague's.
             if path.is_dir():
                 shutil.rmtree(path)

@@ -14,13 +14,14 @@ from voxelkeep.store.markers import Markers
 from voxelkeep.store.ownership import SIDESTEP, has_recorded_name, is_own
 
 
-def _require_digest(relative: str, found: str) -> None:
-    if found != digest_in_name(relative):
+def _require_digest(relative: str, actual: str) -> None:
+    if actual != digest_in_name(relative):
         raise DamagedStudy(f"The study's file {relative} has changed since it was written.")
 
 
 @contextmanager
 def _temporary_in(folder: Path) -> Iterator[Path]:
+    """Gives a path for a temporary file, and deletes that afterwards unless it has been renamed."""
     temporary = folder / f".{uuid.uuid4().hex}.partial"
     try:
         yield temporary
@@ -29,6 +30,7 @@ def _temporary_in(folder: Path) -> Iterator[Path]:
 
 
 def sync_file(path: Path) -> None:
+    """Waits until a file's content is on the disk."""
     with path.open("r+b") as stream:
         os.fsync(stream.fileno())
 
@@ -42,6 +44,7 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def sync_folder(folder: Path) -> None:
+    """Waits until the names in a folder are on the disk, where the system allows that."""
     with suppress(OSError):  # Windows, and some network drives, cannot sync a folder.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -56,22 +59,30 @@ def _set_mode(path: Path, mode: int) -> None:
 
 
 def may_write(path: Path) -> bool:
+    """Says whether this process has the right to write to a file or folder."""
     return os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
 
 
 def make_shared_folder(root: Path) -> None:
-    """Where the user's umask lets the group read, it may also write, and new files belong to it."""
+    """Makes a folder that the user's group can share, unless it exists already.
+
+    Where the user's umask lets the group read, it may also write, and new files belong to it.
+    """
     if not root.exists():
         root.mkdir(parents=True, exist_ok=True)
-        if (mode := root.stat().st_mode) & stat.S_IRGRP:
+        mode = root.stat().st_mode
+        if mode & stat.S_IRGRP:
             _set_mode(root, mode | stat.S_IWGRP | stat.S_ISGID)
 
 
 @dataclass(frozen=True)
 class StudyFiles:
+    """Reads and writes the files of the study at `root`, by their paths relative to it."""
+
     root: Path
 
     def path(self, relative: str) -> Path:
+        """Gives a file's full path. It refuses one that leads out of the study, also through a link."""
         path = (self.root / relative).resolve()
         if not path.is_relative_to(self.root.resolve()):
             raise DamagedStudy(f"The study names a file outside its folder: {relative}.")
@@ -87,7 +98,10 @@ class StudyFiles:
         return str(self.root.stat().st_ino)
 
     def make_folder(self, relative: str) -> Path:
-        """Each new folder takes the study's permissions, whatever the user's umask, so that a group can share it."""
+        """Makes a folder in the study, and any above it that are missing.
+
+        Each new folder takes the study's permissions, whatever the user's umask, so that a group can share it.
+        """
         path = self.path(relative)
         for folder in (*reversed(path.parents), path):
             if not folder.exists():
@@ -96,6 +110,7 @@ class StudyFiles:
         return path
 
     def _put_in_place(self, temporary: Path, relative: str, durable: bool = True) -> None:
+        """Gives a finished file the study's permissions, and its name. If `durable`, that survives a power cut."""
         _set_mode(temporary, self.root.stat().st_mode & 0o666)
         if durable:
             sync_file(temporary)
@@ -107,7 +122,8 @@ class StudyFiles:
     @contextmanager
     def replacing(self, relative: str, durable: bool = True) -> Iterator[Path]:
         """Gives a temporary path, which becomes `relative` only once it is whole."""
-        with _temporary_in(self.make_folder(str(Path(relative).parent))) as temporary:
+        folder = self.make_folder(str(Path(relative).parent))
+        with _temporary_in(folder) as temporary:
             yield temporary
             self._put_in_place(temporary, relative, durable)
 
@@ -118,9 +134,11 @@ class StudyFiles:
         return relative
 
     def cache_path(self, relative: str) -> Path:
+        """Gives the full path from which to read what `write_cache` wrote."""
         return self.path(self.own_name(relative))
 
     def write_cache(self, relative: str, data: bytes) -> None:
+        """Writes an unhashed file whole, without waiting for the disk."""
         with self.replacing(self.own_name(relative), durable=False) as temporary:
             temporary.write_bytes(data)
 
@@ -133,8 +151,9 @@ class StudyFiles:
         return relative
 
     def write_large(self, stem: str, suffix: str, fill: Callable[[Path], None]) -> str:
-        """Like `write`, for what may not fit in memory."""
-        with _temporary_in(self.make_folder(str(Path(stem).parent))) as temporary:
+        """Writes a file as `write` does, for what may not fit in memory. `fill` writes it at the path it is given."""
+        folder = self.make_folder(str(Path(stem).parent))
+        with _temporary_in(folder) as temporary:
             fill(temporary)
             relative = f"{stem}.{file_digest(temporary)}{suffix}"
             self._mark_unrecorded(relative)
@@ -142,6 +161,7 @@ class StudyFiles:
         return relative
 
     def _mark_unrecorded(self, relative: str) -> None:
+        """Marks a file that is about to appear, so that it is deleted if its row is never committed."""
         # A file that is there already is no leftover of this work: a newer database may name it.
         if has_recorded_name(relative) and not self.path(relative).exists():
             self.markers.put("unrecorded", relative)
@@ -152,16 +172,19 @@ class StudyFiles:
             self.markers.drop("unrecorded", relative)
 
     def _existing(self, relative: str) -> Path:
-        if not (path := self.path(relative)).is_file():
+        path = self.path(relative)
+        if not path.is_file():
             raise DamagedStudy(f"The study's file {relative} is missing.")
         return path
 
     def read(self, relative: str) -> bytes:
+        """Reads a file whole, and checks it against the hash in its name."""
         data = self._existing(relative).read_bytes()
         _require_digest(relative, digest(data))
         return data
 
     def checked(self, relative: str) -> Path:
-        """For a file that is mapped or copied, not read whole."""
-        _require_digest(relative, file_digest(path := self._existing(relative)))
+        """Checks a file against its hash, and gives its full path, so that it can be mapped or copied."""
+        path = self._existing(relative)
+        _require_digest(relative, file_digest(path))
         return path

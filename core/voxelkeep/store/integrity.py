@@ -15,11 +15,11 @@ _STORED_AS_TEXT = (String, JSON, Date, DateTime)
 
 
 def page_problems(db: Session) -> list[str]:
-    """Lists what SQLite itself finds. This works for a database of any format."""
+    """Lists the problems that SQLite itself finds. This works for a database of any format."""
     if db.scalar(text("PRAGMA integrity_check(1)")) != "ok":
         return ["it fails SQLite's integrity check"]
-    broken = db.execute(text("PRAGMA foreign_key_check"))
-    return sorted({f"a row of {table} refers to a missing {parent}" for table, _, parent, _ in broken})
+    broken_references = db.execute(text("PRAGMA foreign_key_check"))
+    return sorted({f"a row of {table} refers to a missing {parent}" for table, _, parent, _ in broken_references})
 
 
 def _read_every_value(db: Session) -> None:
@@ -34,18 +34,23 @@ def _read_every_value(db: Session) -> None:
 
 
 def _row_problems(db: Session) -> Iterator[str]:
-    if db.scalar(select(func.count(ImageRow.id))) != db.scalar(select(func.count(ThumbnailRow.image_id))):
+    """Yields each way in which the rows contradict each other."""
+    image_count = db.scalar(select(func.count(ImageRow.id)))
+    thumbnail_count = db.scalar(select(func.count(ThumbnailRow.image_id)))
+    if image_count != thumbnail_count:
         yield "some images have no thumbnail"
-    counts = dict(db.execute(select(TrialRow.session_id, func.count()).group_by(TrialRow.session_id)).all())
+
+    trials_by_session = select(TrialRow.session_id, func.count()).group_by(TrialRow.session_id)
+    trial_counts = dict(db.execute(trials_by_session).all())
     for subject in db.scalars(select(SubjectRow)):
         for session in subject.all_sessions:
-            if counts.get(session.id) != session.quality["trials"]:
+            if trial_counts.get(session.id) != session.quality["trials"]:
                 yield f"session {session.number} of {subject.name} lacks some of its trials"
-        known = {session.id for session in subject.all_sessions}
+        session_ids = {session.id for session in subject.all_sessions}
         for model in subject.models:
             if model.active_number is not None and not (model.active and model.active.weights_path):
                 yield f"the active version of {subject.name}'s {model.name} is missing"
-            if any(not known.issuperset(version.sessions) for version in model.versions):
+            if any(not session_ids.issuperset(version.sessions) for version in model.versions):
                 yield f"{subject.name}'s {model.name} learned a session that is missing"
 
 

@@ -15,6 +15,8 @@ from voxelkeep.store.tables import GalleryRow, SubjectRow, TargetFileRow
 
 
 class StoredFile(NamedTuple):
+    """A file in the study: its relative path, its kind, and `what` it holds, in words for a message."""
+
     path: str
     # The last two are the lab's files, which a backup also saves.
     kind: Literal["targets", "betas", "weights", "rankings", "galleries", "gallery picture", "loose"]
@@ -24,43 +26,49 @@ class StoredFile(NamedTuple):
 
 def subject_files(subject: SubjectRow) -> list[StoredFile]:
     """Lists a subject's betas, then their versions' files."""
-    found = []
-    current = {session.path for session in subject.sessions}
+    files = []
+    current_paths = {session.path for session in subject.sessions}
     for session in subject.all_sessions:
         what = f"the betas of {subject.name}, session {session.number}"
-        if session.path in current:
-            found.append(StoredFile(session.path, "betas", what))
+        if session.path in current_paths:
+            files.append(StoredFile(session.path, "betas", what))
         else:
-            found.append(StoredFile(session.path, "betas", f"{what} from before it was replaced", is_needed=False))
+            files.append(StoredFile(session.path, "betas", f"{what} from before it was replaced", is_needed=False))
     for model in subject.models:
         for version in model.versions:
             whose = f"{subject.name}, {model.name} v{version.number}"
             is_needed = not version.outdated
             if version.weights_path:
-                found.append(StoredFile(version.weights_path, "weights", f"the weights of {whose}", is_needed))
-            found.append(StoredFile(version.rankings_path, "rankings", f"the rankings of {whose}", is_needed))
-    return found
+                files.append(StoredFile(version.weights_path, "weights", f"the weights of {whose}", is_needed))
+            files.append(StoredFile(version.rankings_path, "rankings", f"the rankings of {whose}", is_needed))
+    return files
 
 
 def stored_files(db: Db) -> list[StoredFile]:
     """Lists every file once, each after those that it is derived from."""
-    found = [StoredFile(path, "targets", "image targets") for path in db.scalars(select(TargetFileRow.path))]
+    files = [StoredFile(path, "targets", "image targets") for path in db.scalars(select(TargetFileRow.path))]
     for gallery in db.scalars(select(GalleryRow)):
         paths = gallery.vectors_path, gallery.names_path
-        found += [StoredFile(path, "galleries", f"the gallery {gallery.name}") for path in paths]
+        files += [StoredFile(path, "galleries", f"the gallery {gallery.name}") for path in paths]
     for subject in subjects(db):
-        found += subject_files(subject)
-    return list({file.path: file for file in found}.values())
+        files += subject_files(subject)
+    by_path = {file.path: file for file in files}
+    return list(by_path.values())
 
 
 def stored_paths(db: Db) -> set[str]:
+    """Gives the relative path of every file that a row names."""
     return {file.path for file in stored_files(db)}
 
 
 def files_under(files: StudyFiles, folder: str) -> Iterator[Path]:
-    """Never through a link."""
-    if not (files.root / folder).is_symlink():
-        yield from (Path(parent, name) for parent, _, names in os.walk(files.root / folder) for name in names)
+    """Yields every file under one of the study's folders, at any depth, but never through a link."""
+    top = files.root / folder
+    if top.is_symlink():
+        return
+    for parent, _, names in os.walk(top):
+        for name in names:
+            yield Path(parent, name)
 
 
 def delete_unrecorded(db: Db, files: StudyFiles) -> None:

@@ -23,34 +23,40 @@ from voxelkeep.store.tables import (
 
 
 def subjects(db: Db) -> Sequence[SubjectRow]:
+    """Lists the study's subjects, in the order of their names."""
     return db.scalars(select(SubjectRow).order_by(SubjectRow.name)).all()
 
 
 def last_subject_id(db: Db) -> int:
-    """The highest id that the database has given, also if that subject is gone."""
+    """Gives the highest id that any subject has had, also if that subject is gone."""
     return db.scalar(text("SELECT seq FROM sqlite_sequence WHERE name = 'subject'")) or 0
 
 
 def find_subject(db: Db, name: str) -> SubjectRow | None:
+    """Finds the subject of exactly this name, if there is one."""
     return db.scalar(select(SubjectRow).where(SubjectRow.name == name))
 
 
 def no_such_subject(db: Db, name: str) -> InputError:
+    """Makes the error for an unknown subject, which says what subjects there are."""
     known = some((subject.name for subject in subjects(db)), 12)
     return InputError(f"The study has no subject '{name}'. It has: {known or 'none yet'}.")
 
 
 def get_subject(db: Db, name: str) -> SubjectRow:
+    """Gives the subject of this name, or refuses and says what subjects there are."""
     if subject := find_subject(db, name):
         return subject
     raise no_such_subject(db, name)
 
 
 def find_session(subject: SubjectRow, number: int) -> SessionRow | None:
+    """Finds the subject's current session of this number, if there is one."""
     return next((session for session in subject.sessions if session.number == number), None)
 
 
 def session_to_replace(subject: SubjectRow | None, number: int, replace: bool) -> SessionRow | None:
+    """Finds the session that an import would replace. If there is one, it refuses unless `replace` is set."""
     existing = find_session(subject, number) if subject else None
     if existing and not replace:
         raise InputError(
@@ -61,22 +67,27 @@ def session_to_replace(subject: SubjectRow | None, number: int, replace: bool) -
 
 
 def get_session(db: Db, subject: str, number: int) -> SessionRow:
+    """Gives a subject's current session of this number, or refuses and says what sessions there are."""
     row = get_subject(db, subject)
     if session := find_session(row, number):
         return session
-    raise InputError(f"{subject} has no session {number}. It has: {some((s.number for s in row.sessions), 50)}.")
+    known = some((session.number for session in row.sessions), 50)
+    raise InputError(f"{subject} has no session {number}. It has: {known}.")
 
 
 def get_model(subject: SubjectRow, name: str) -> ModelRow:
+    """Gives a subject's model of this name, or refuses and says what models there are."""
     for model in subject.models:
         if model.name == name:
             return model
-    raise InputError(f"{subject.name} has no model '{name}'. It has: {some(m.name for m in subject.models)}.")
+    known = some(model.name for model in subject.models)
+    raise InputError(f"{subject.name} has no model '{name}'. It has: {known}.")
 
 
 def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
-    """The active one, unless a number is given."""
-    if version := model.active if number is None else model.version(number):
+    """Gives a model's active version, or the one with this number. It refuses if there is none."""
+    version = model.active if number is None else model.version(number)
+    if version:
         return version
     if number is None:
         raise InputError(f"Model {model.name} of {model.subject.name} has learned nothing yet. Update it first.")
@@ -84,16 +95,21 @@ def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
 
 
 def galleries(db: Db) -> Sequence[GalleryRow]:
+    """Lists the study's galleries, in the order of their names."""
     return db.scalars(select(GalleryRow).order_by(GalleryRow.name)).all()
 
 
 def get_gallery(db: Db, name: str) -> GalleryRow:
-    if gallery := next((row for row in galleries(db) if row.name == name), None):
-        return gallery
-    raise InputError(f"The study has no gallery '{name}'. It has: {some(g.name for g in galleries(db)) or 'none yet'}.")
+    """Gives the gallery of this name, or refuses and says what galleries there are."""
+    for gallery in galleries(db):
+        if gallery.name == name:
+            return gallery
+    known = some(gallery.name for gallery in galleries(db))
+    raise InputError(f"The study has no gallery '{name}'. It has: {known or 'none yet'}.")
 
 
 def require_new_gallery(db: Db, name: str) -> None:
+    """Refuses a name that a gallery has already, in upper or lower case."""
     if any(gallery.name.casefold() == name.casefold() for gallery in galleries(db)):
         raise InputError(f"The study already has a gallery '{name}'. Remove it first, or choose another name.")
 
@@ -105,16 +121,20 @@ def test_images(db: Db) -> Sequence[int]:
 
 
 def weights_path(version: VersionRow) -> str:
+    """Gives the path of a version's weights in the study. It refuses if they were pruned."""
     if version.weights_path is None:
         raise InputError(f"The weights of version {version.number} of {version.model.name} were pruned.")
     return version.weights_path
 
 
 def session_numbers(subject: SubjectRow) -> dict[int, int]:
+    """Maps the id of each of a subject's sessions, replaced ones too, to its number."""
     return {session.id: session.number for session in subject.all_sessions}
 
 
 class StoredTrial(NamedTuple):
+    """The fields of a trial's row, and last the split of its image."""
+
     number: int
     run: int
     image_id: int | None
@@ -128,20 +148,24 @@ class StoredTrial(NamedTuple):
 
     @property
     def used(self) -> bool:
+        """Whether it has an image, and is not excluded."""
         return self.image_id is not None and self.exclusion_reason is None
 
 
 def trials_of(db: Db, session_id: int, number: int | None = None) -> list[StoredTrial]:
-    """All of a session's, or the one with that number."""
+    """Lists a session's trials in order, or only the one with this number."""
     columns = [getattr(TrialRow, name) for name in StoredTrial._fields[:-1]]
     query = select(*columns, ImageRow.split).outerjoin(ImageRow).where(TrialRow.session_id == session_id)
-    query = query if number is None else query.where(TrialRow.number == int(number))
+    if number is not None:
+        query = query.where(TrialRow.number == int(number))
     return [StoredTrial._make(row) for row in db.execute(query.order_by(TrialRow.number))]
 
 
 def latest_event(db: Db) -> int:
+    """Gives the id of the newest event in the study's history, or 0 if there is none."""
     return db.scalar(select(func.max(EventRow.id))) or 0
 
 
 def record_event(db: Db, what: str, subject: SubjectRow | None = None) -> None:
+    """Adds a line to the study's history, in this user's name."""
     db.add(EventRow(user=db.info["user"], subject_id=subject.id if subject else None, what=what))

@@ -30,11 +30,14 @@ _ABOUT: dict[Kind, str] = {
 
 
 def marker_name(kind: Kind, about: str = "") -> str:
+    """Gives a marker's file name. What it is about may be a path, and so is quoted."""
     return f"{_PREFIX}{kind}-{quote(about, safe='')}"
 
 
 @dataclass(frozen=True)
 class Markers:
+    """The markers of the study at `root`."""
+
     root: Path
 
     def path(self, kind: Kind, about: str = "") -> Path:
@@ -52,5 +55,5 @@ class Markers:
     def found(self, kind: Kind) -> list[str]:
         """Lists what the markers of one kind are about."""
         start = marker_name(kind)
-        found = (unquote(path.name.removeprefix(start)) for path in self.root.glob(f"{start}*"))
-        return sorted(about for about in found if re.fullmatch(_ABOUT[kind], about))
+        candidates = (unquote(path.name.removeprefix(start)) for path in self.root.glob(f"{start}*"))
+        return sorted(about for about in candidates if re.fullmatch(_ABOUT[kind], about))

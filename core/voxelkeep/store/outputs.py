@@ -13,13 +13,15 @@ from voxelkeep.store.ownership import is_own_output
 
 
 def require_suffix(path: Path, *suffixes: str) -> None:
+    """Refuses a folder, or a file whose name ends in none of the suffixes."""
     if not path.name.casefold().endswith(suffixes) or path.is_dir():
         raise InputError(f"{path} must be a file whose name ends in {' or '.join(suffixes)}.")
 
 
 def require_folder(path: Path) -> None:
-    """Before long work, whose results are to go there."""
-    nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+    """Refuses a folder that cannot be written in, or made. Call it before long work whose results go there."""
+    absolute = path.absolute()
+    nearest = next(place for place in (absolute, *absolute.parents) if place.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Nothing can be written in {path}. Choose another folder.")
 
@@ -38,7 +40,7 @@ def require_replaceable(path: Path, by: Path | None = None) -> None:
 
 @contextmanager
 def writing_to(place: Path) -> Iterator[None]:
-    """Words the refusal of a place that cannot be written."""
+    """Turns the system's refusal to write at `place` into an `InputError`."""
     try:
         yield
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
@@ -46,6 +48,7 @@ def writing_to(place: Path) -> Iterator[None]:
 
 
 def move_into_place(draft: Path, path: Path) -> None:
+    """Gives a finished file its name, in a way that survives a power cut. It replaces whatever is there."""
     path.parent.mkdir(parents=True, exist_ok=True)
     sync_file(draft)
     draft.replace(path)
@@ -68,7 +71,7 @@ def output_files(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def output_file(path: Path, *suffixes: str) -> Iterator[Path]:
-    """Like `output_files`, for one file."""
+    """Gives a path at which to write one file. That then goes to `path`, unless someone else's file is there."""
     require_suffix(path, *suffixes)
     with output_files(path.parent) as draft:
         yield draft / path.name
@@ -76,7 +79,10 @@ def output_file(path: Path, *suffixes: str) -> Iterator[Path]:
 
 @contextmanager
 def overwritten_file(path: Path, *suffixes: str) -> Iterator[Path]:
-    """Like `output_file`, for formats that do not show who wrote them. It replaces the file that was named."""
+    """Gives a path at which to write one file. That then replaces the file at `path`, whoever wrote it.
+
+    This is for formats that do not show who wrote them. For the others, use `output_file`.
+    """
     require_suffix(path, *suffixes)
     with writing_to(path), drafting(new_draft_path(path.parent)) as draft:
         yield draft / path.name

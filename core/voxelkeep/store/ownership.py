@@ -20,11 +20,14 @@ _START_BYTES = 131_072
 
 
 class _Kind(NamedTuple):
+    """How to recognise one kind of file that Voxelkeep writes."""
+
     name: str  # a pattern for the path in the study
     start: bytes  # a pattern for the first bytes
 
 
 def _zip_of(first_member: str) -> bytes:
+    """Gives a pattern for the first bytes of a zip archive, or an .npz file, that begins with this member."""
     return rb"PK\x03\x04.{26}" + re.escape(first_member).encode()
 
 
@@ -93,6 +96,7 @@ _EXPORTED_ARRAYS = (
 
 
 def _starts_with(path: Path, pattern: bytes) -> bool:
+    """Says whether a file's first bytes match a pattern. One that is missing, or may not be read, does not."""
     try:
         with path.open("rb") as stream:
             return re.match(pattern, stream.read(_START_BYTES), re.DOTALL) is not None
@@ -101,6 +105,7 @@ def _starts_with(path: Path, pattern: bytes) -> bool:
 
 
 def _is_of_kind(path: Path, relative: str, kinds: tuple[_Kind, ...]) -> bool:
+    """Says whether a file has both the name and the first bytes of one of these kinds."""
     return any(re.fullmatch(kind.name, relative) and _starts_with(path, kind.start) for kind in kinds)
 
 
@@ -109,17 +114,17 @@ def _is_plain_file(path: Path) -> bool:
 
 
 def is_own_folder(relative: str) -> bool:
-    """Whether Voxelkeep writes into a folder of this name. That says nothing about what is in it."""
+    """Says whether Voxelkeep writes into a folder of this name. That says nothing about what is in it."""
     return any(re.fullmatch(pattern, relative) for pattern in _FOLDERS)
 
 
 def has_recorded_name(relative: str) -> bool:
-    """Whether this is a name that Voxelkeep gives to the files that its database lists."""
+    """Says whether this is a name that Voxelkeep gives to the files that its database lists."""
     return any(re.fullmatch(kind.name, relative) for kind in _RECORDED)
 
 
 def is_temporary(root: Path, relative: str) -> bool:
-    """Whether this is a file that Voxelkeep began to write in the study at `root`, and has not given its name."""
+    """Says whether Voxelkeep began to write this file in the study at `root`, and has not given it its name."""
     path = root / relative
     if relative == _GALLERY_DRAFT:
         return _is_plain_file(path) and _starts_with(path, _NPY)
@@ -127,7 +132,7 @@ def is_temporary(root: Path, relative: str) -> bool:
 
 
 def is_own(root: Path, relative: str) -> bool:
-    """Whether Voxelkeep wrote the file at `relative` in the study at `root`."""
+    """Says whether Voxelkeep wrote the file at `relative` in the study at `root`."""
     path = root / relative
     if relative.startswith(f"{REPORTS}/") and is_own_output(path):
         return True
@@ -139,7 +144,7 @@ def is_own(root: Path, relative: str) -> bool:
 
 
 def _is_own_pdf(path: Path) -> bool:
-    """A report that somebody has annotated is theirs now."""
+    """Says whether a PDF is a report as Voxelkeep wrote it. One that somebody has annotated is theirs now."""
     from pypdf import PdfReader
 
     if b"Typst" not in path.read_bytes():
@@ -153,6 +158,7 @@ def _is_own_pdf(path: Path) -> bool:
 
 
 def _is_own_export(path: Path) -> bool:
+    """Says whether an .npz file holds just the arrays of one of Voxelkeep's exports."""
     try:
         with zipfile.ZipFile(path) as archive:
             return [name.removesuffix(".npy") for name in archive.namelist()] in _EXPORTED_ARRAYS
@@ -161,7 +167,7 @@ def _is_own_export(path: Path) -> bool:
 
 
 def _is_own_backup(path: Path) -> bool:
-    """Voxelkeep compresses the database and nothing else, which no other tool does."""
+    """Says whether an archive compresses the database and nothing else, as Voxelkeep does and no other tool."""
     try:
         with zipfile.ZipFile(path) as archive:
             database, *others = archive.infolist()
@@ -171,7 +177,7 @@ def _is_own_backup(path: Path) -> bool:
 
 
 def is_own_output(path: Path) -> bool:
-    """Whether this is a report, a table, a backup, or exported arrays or weights, wherever it lies."""
+    """Says whether this is Voxelkeep's report, table, backup, or exported arrays or weights, wherever it lies."""
     suffix = path.suffix.casefold()
     if suffix not in _OUTPUT_STARTS or not _is_plain_file(path):
         return False
@@ -189,7 +195,7 @@ def is_own_output(path: Path) -> bool:
 
 
 def is_hidden_draft(path: Path) -> bool:
-    """Whether this is what a killed backup or restore of release 0.1.0 left, outside any study."""
+    """Says whether this is what a killed backup or restore of release 0.1.0 left, outside any study."""
     if path.is_symlink() or not re.fullmatch(_TEMPORARY_NAME, path.name):
         return False
     if path.is_dir():

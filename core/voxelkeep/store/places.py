@@ -16,15 +16,17 @@ OWN_FOLDERS = ("subjects", "targets", "galleries", CACHE)
 
 
 def subject_folder(subject_id: int) -> str:
-    """Named by number, so that no subject's id can lead anywhere."""
+    """Gives a subject's folder in the study. It is named by number, so that no subject's name can lead anywhere."""
     return f"subjects/{subject_id}"
 
 
 def version_folder(subject_id: int, model_id: int, number: int) -> str:
+    """Gives the folder in the study that holds a version's weights and rankings."""
     return f"{subject_folder(subject_id)}/models/{model_id}/v{number}"
 
 
 def cache_folder(subject_id: int) -> str:
+    """Gives the folder in the study for what is cached about one subject."""
     return f"{CACHE}/{subject_id}"
 
 
@@ -34,20 +36,25 @@ def row_key(row_id: int, made: datetime) -> str:
 
 
 def user_cache() -> Path:
+    """Gives this user's cache, which all their studies share. VOXELKEEP_CACHE moves it."""
     return Path(os.environ.get("VOXELKEEP_CACHE") or platformdirs.user_cache_dir("voxelkeep"))
 
 
 def cached_targets_folder() -> Path:
-    """Holds `KEY/KIND/IDENTITY.npz`, for each set of CLIP weights, kind of target and picture."""
+    """Gives the folder of `KEY/KIND/IDENTITY.npz`, for each set of CLIP weights, kind of target and picture."""
     return user_cache() / "targets"
 
 
 def cached_target_name(identity: str) -> str:
-    """Refuses anything but a hash, so that no study's rows can lead out of the cache."""
+    """Names a picture's cached target.
+
+    It refuses anything but a hash, so that no study's rows can lead out of the cache.
+    """
     return f"{bytes.fromhex(identity).hex()}.npz"
 
 
 def tasks_folder(job: int) -> str:
+    """Gives the folder in the study through which a job talks to its tasks on a cluster."""
     return f"{CACHE}/tasks/{job}"
 
 
@@ -58,5 +65,6 @@ def report_stem(subject: str) -> str:
 
 
 def report_name(subject: str, number: int | None, suffix: str) -> str:
+    """Gives the default file name of the report on a session or, without a number, of the subject's summary."""
     which = "summary" if number is None else f"session-{number:02d}"
     return f"{report_stem(subject)}{which}{suffix}"

@@ -7,5 +7,8 @@ from voxelkeep.store.tables import SubjectRow
 
 
 def voxel_space(subject: SubjectRow) -> VoxelSpace:
+    """Reads a subject's grid, and which of its voxels are theirs."""
     affine = None if subject.affine is None else np.array(subject.affine)
-    return VoxelSpace(Grid(tuple(subject.grid), affine), np.frombuffer(subject.indices, "<i8"))
+    grid = Grid(tuple(subject.grid), affine)
+    indices = np.frombuffer(subject.indices, "<i8")
+    return VoxelSpace(grid, indices)

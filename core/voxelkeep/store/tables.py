@@ -15,11 +15,13 @@ ERASED = ""
 
 
 def now() -> datetime:
-    """UTC. SQLite keeps no time zone."""
+    """Gives the time in UTC, without a time zone, since SQLite keeps none."""
     return datetime.now(UTC).replace(tzinfo=None)
 
 
 class Base(DeclarativeBase):
+    """What all tables share: how constraints are named, and how Python's types are stored."""
+
     metadata = MetaData(
         naming_convention={
             "ix": "ix_%(table_name)s_%(column_0_name)s",
@@ -37,6 +39,8 @@ class Base(DeclarativeBase):
 
 
 class StudyRow(Base):
+    """What is known of the study as a whole. There is one such row, whose id is 1."""
+
     __tablename__ = "study"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -50,6 +54,8 @@ class StudyRow(Base):
 
 
 class ImageRow(Base):
+    """A picture that the study knows, and the split that it belongs to."""
+
     __tablename__ = "image"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -59,6 +65,8 @@ class ImageRow(Base):
 
 
 class ThumbnailRow(Base):
+    """A small copy of an image. Every image has one."""
+
     __tablename__ = "thumbnail"
 
     image_id: Mapped[int] = mapped_column(ForeignKey("image.id"), primary_key=True)
@@ -66,6 +74,8 @@ class ThumbnailRow(Base):
 
 
 class TargetFileRow(Base):
+    """A file of targets of one kind, and the ids of the images that it has them for."""
+
     __tablename__ = "target_file"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -75,6 +85,8 @@ class TargetFileRow(Base):
 
 
 class SubjectRow(Base):
+    """One participant, with their fixed list of voxels."""
+
     __tablename__ = "subject"
     __table_args__ = _NEVER_REUSE_IDS
 
@@ -92,11 +104,12 @@ class SubjectRow(Base):
 
     @property
     def sessions(self) -> list["SessionRow"]:
+        """Their current sessions, without those that were replaced."""
         return [session for session in self.all_sessions if session.current]
 
 
 class SessionRow(Base):
-    """Its betas and trials never change. Replacing it, or excluding trials, makes a new row `current`."""
+    """One scan. Its betas and trials never change: replacing it, or excluding trials, makes a new row `current`."""
 
     __tablename__ = "session"
     __table_args__ = (
@@ -125,6 +138,8 @@ class SessionRow(Base):
 
 
 class TrialRow(Base):
+    """One trial of a session: the image shown and, if it was recorded, the response."""
+
     __tablename__ = "trial"
 
     session_id: Mapped[int] = mapped_column(ForeignKey("session.id"), primary_key=True)
@@ -141,6 +156,8 @@ class TrialRow(Base):
 
 
 class ModelRow(Base):
+    """A subject's named line of versions under one recipe."""
+
     __tablename__ = "model"
     __table_args__ = (UniqueConstraint("subject_id", "name"), _NEVER_REUSE_IDS)
 
@@ -154,8 +171,10 @@ class ModelRow(Base):
     versions: Mapped[list["VersionRow"]] = relationship(back_populates="model", order_by="VersionRow.number")
 
     def version(self, number: int | None) -> "VersionRow | None":
-        """Versions are numbered from 1, and never deleted."""
-        return self.versions[number - 1] if number and 1 <= number <= len(self.versions) else None
+        """Finds the version with this number, if there is one. Versions are numbered from 1, and never deleted."""
+        if number and 1 <= number <= len(self.versions):
+            return self.versions[number - 1]
+        return None
 
     @property
     def active(self) -> "VersionRow | None":
@@ -168,6 +187,8 @@ class ModelRow(Base):
 
 
 class VersionRow(Base):
+    """The weights and scores after one update. It has no `weights_path` once it is pruned."""
+
     __tablename__ = "version"
     __table_args__ = (UniqueConstraint("model_id", "number"), _NEVER_REUSE_IDS)
 
@@ -192,12 +213,16 @@ class VersionRow(Base):
     def lineage(self) -> list["VersionRow"]:
         """Its ancestors and itself, oldest first."""
         line = [self]
-        while (parent := self.model.version(line[-1].parent_number)) and parent.number < line[-1].number:
+        while parent := self.model.version(line[-1].parent_number):
+            if parent.number >= line[-1].number:  # Such a row could lead round in a circle.
+                break
             line.append(parent)
         return line[::-1]
 
 
 class ComparisonRow(Base):
+    """The result of a finished comparison."""
+
     __tablename__ = "comparison"
 
     id: Mapped[int] = mapped_column(primary_key=True)  # that of its job
@@ -208,6 +233,8 @@ class ComparisonRow(Base):
 
 
 class GalleryRow(Base):
+    """A named collection of embedded pictures, in which trials can be searched for."""
+
     __tablename__ = "gallery"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -220,6 +247,8 @@ class GalleryRow(Base):
 
 
 class JobRow(Base):
+    """A queued piece of long work: what was asked, how far it has come, and which worker has it."""
+
     __tablename__ = "job"
     __table_args__ = _NEVER_REUSE_IDS
 
@@ -248,10 +277,13 @@ class JobRow(Base):
 
     @property
     def unattended(self) -> bool:
+        """Whether the inbox asked for it, and not a person."""
         return bool(self.arguments.get("from_inbox"))
 
 
 class InboxRow(Base):
+    """A session's folder in the inbox, how its files looked when it was queued, and its job."""
+
     __tablename__ = "inbox_entry"
 
     folder: Mapped[str] = mapped_column(primary_key=True)
@@ -265,6 +297,8 @@ class InboxRow(Base):
 
 
 class EventRow(Base):
+    """One line of the study's history."""
+
     __tablename__ = "event"
     __table_args__ = _NEVER_REUSE_IDS
 
