@@ -29,11 +29,13 @@ def open_archive(path: Path) -> zipfile.ZipFile:
 
 
 def declare_missing(archive: zipfile.ZipFile, files: Sequence[StoredFile]) -> None:
+    """Lists in an archive the files that it lacks, if there are any."""
     if files:
         archive.writestr(MISSING, json.dumps([file._asdict() for file in files], indent=2))
 
 
 def declared_missing(archive: zipfile.ZipFile) -> list[StoredFile]:
+    """Reads which files were lost before a backup was made."""
     if MISSING not in archive.namelist():
         return []
     return [StoredFile(**fields) for fields in json.loads(archive.read(MISSING))]
@@ -42,12 +44,13 @@ def declared_missing(archive: zipfile.ZipFile) -> list[StoredFile]:
 def check_member(archive: zipfile.ZipFile, name: str) -> None:
     """Reads a member to its end, which checks its CRC. A file that has a hash in its name must also match that."""
     with archive.open(name) as stream:
-        found = stream_digest(stream)
-    if has_recorded_name(name) and found != digest_in_name(name):
+        actual = stream_digest(stream)
+    if has_recorded_name(name) and actual != digest_in_name(name):
         raise zipfile.BadZipFile(f"{name} does not match its hash.")
 
 
 def holds_sound_copy(archive: zipfile.ZipFile, name: str) -> bool:
+    """Says whether an archive has this member, and it passes `check_member`."""
     try:
         check_member(archive, name)
     except (KeyError, OSError, *ARCHIVE_ERRORS):
@@ -57,7 +60,7 @@ def holds_sound_copy(archive: zipfile.ZipFile, name: str) -> bool:
 
 @contextmanager
 def blaming_the_archive(path: Path) -> Iterator[None]:
-    """Words damage that is found while a backup is unpacked."""
+    """Turns damage that is found while a backup is unpacked into an `InputError` that names the backup."""
     try:
         yield
     except DamagedStudy as error:

@@ -46,12 +46,16 @@ class Backup:
 
     @property
     def summary(self) -> str:
+        needed = [file.what for file in self.missing if file.is_needed]
+        unneeded = [file.what for file in self.missing if not file.is_needed]
+        rescued = [file.what for file in self.rescued]
+
         lines = [f"Wrote {self.path}" if self.is_whole else f"Wrote {self.path}, but it is NOT COMPLETE."]
-        if needed := [file.what for file in self.missing if file.is_needed]:
+        if needed:
             lines.append(f"It lacks what is lost or damaged in the study: {some(needed, _MOST_NAMED)}.")
-        if unneeded := [file.what for file in self.missing if not file.is_needed]:
+        if unneeded:
             lines.append(f"Lost or damaged, but no longer needed: {some(unneeded, _MOST_NAMED)}.")
-        if rescued := [file.what for file in self.rescued]:
+        if rescued:
             lines.append(f"Lost or damaged in the study, but saved from the earlier backup: {some(rescued)}.")
         if needed or rescued:
             lines.append("Verify the study, which says how to mend it, and keep your earlier backups until then.")
@@ -67,6 +71,7 @@ def _take_snapshot(store: Store, database: Path) -> list[StoredFile]:
 
 
 def _is_sound(store: Store, file: StoredFile) -> bool:
+    """Checks one of Voxelkeep's files against its hash, and one of the lab's by reading it."""
     if file.kind in ("loose", "gallery picture"):
         return is_sound(store, file)
     try:
@@ -95,6 +100,7 @@ def _write_archive(store: Store, database: Path, out: Path, draft: Path, progres
 
 
 def _read_back(draft: Path, out: Path, progress: Progress) -> None:
+    """Checks every member of the new archive, before it takes the place of `out`."""
     sync_file(draft)
     try:
         with zipfile.ZipFile(draft) as archive:
@@ -109,7 +115,7 @@ def _read_back(draft: Path, out: Path, progress: Progress) -> None:
 
 
 def _was_overtaken(store: Store, backup: Backup) -> bool:
-    """Whether a file is absent only because somebody deleted it, rows and all, after the snapshot."""
+    """Says whether a file is absent only because somebody deleted it, rows and all, after the snapshot."""
     with store.read() as db:
         named = stored_paths(db)
     absent = backup.missing + backup.rescued
@@ -132,6 +138,7 @@ def _marked_draft(store: Store, parent: Path, mode: int = 0o777) -> Iterator[Pat
 
 
 def write_backup(store: Store, out: Path, progress: Progress) -> Backup:
+    """Saves the study as the archive `out`. It refuses if the database is damaged."""
     require_suffix(out, ".zip")
     if out.resolve().is_relative_to(store.root):
         raise InputError("A backup inside the study would be lost with it. Choose another folder.")
@@ -140,6 +147,7 @@ def write_backup(store: Store, out: Path, progress: Progress) -> Backup:
         store.check()
     except DamagedDatabase as error:
         raise DamagedDatabase(f"No backup was made, and earlier ones are as they were. {error.problem}") from error
+
     # The database is copied to this computer first, since a drive for backups may lack the locks that SQLite needs.
     with (
         _marked_draft(store, Path(tempfile.gettempdir()), mode=0o700) as scratch,
@@ -147,10 +155,12 @@ def write_backup(store: Store, out: Path, progress: Progress) -> Backup:
         _marked_draft(store, out.parent) as draft,
     ):
         clear_hidden_drafts(out.parent)
+        snapshot = scratch / DATABASE
+        archive = draft / out.name
         for _ in range(_MOST_ATTEMPTS):
-            backup = _write_archive(store, scratch / DATABASE, out, draft / out.name, progress.part(0, 0.7))
+            backup = _write_archive(store, database=snapshot, out=out, draft=archive, progress=progress.part(0, 0.7))
             if not _was_overtaken(store, backup):
                 break
-        _read_back(draft / out.name, out, progress.part(0.7, 1))
-        move_into_place(draft / out.name, out)
+        _read_back(archive, out, progress.part(0.7, 1))
+        move_into_place(archive, out)
     return backup

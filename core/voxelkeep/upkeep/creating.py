@@ -23,10 +23,11 @@ _FIXED = {"test_images_listed", "simulated"}
 
 
 def _checked(store: Store, values: dict[str, Any]) -> dict[str, Any]:
-    """Places become portable, and must exist."""
+    """Checks the places among some settings, which must exist. Returns the settings, with those places portable."""
     places: dict[str, str] = {name: store.portable(values[name]) for name in ("images", "inbox") if name in values}
-    if own := [place for place in places.values() if place.partition("/")[0] in OWN_FOLDERS]:
-        raise InputError(f"{own[0]} lies in a folder that the study manages itself. Choose another place.")
+    for place in places.values():
+        if place.partition("/")[0] in OWN_FOLDERS:
+            raise InputError(f"{place} lies in a folder that the study manages itself. Choose another place.")
     if "images" in places:
         open_stimuli(store.locate(places["images"]))
     if "clip" in values:
@@ -37,16 +38,23 @@ def _checked(store: Store, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _test_pictures(stimuli: Stimuli, listing: Path, progress: Progress) -> list[Picture]:
-    found = {label: stimuli.find(label) for label in read_name_list(listing)}
-    if missing := [label for label, name in found.items() if name is None]:
+    """Reads the pictures that a list of test images names. It refuses if any is missing."""
+    names = {label: stimuli.find(label) for label in read_name_list(listing)}
+    missing = [label for label, name in names.items() if name is None]
+    if missing:
         raise InputError(
-            f"{len(missing):,} of the {len(found):,} names in {listing.name} are not in {stimuli.path}: "
+            f"{len(missing):,} of the {len(names):,} names in {listing.name} are not in {stimuli.path}: "
             f"{some(missing)}. Test images must be there from the start, so that none is ever trained on."
         )
-    return list(stimuli.pictures([name for name in found.values() if name], progress).values())
+    pictures = stimuli.pictures([name for name in names.values() if name], progress)
+    return list(pictures.values())
 
 
 def create_study(root: Path, test_images: Path | None, progress: Progress, **values: Any) -> None:
+    """Makes a study at `root`, with the settings in `values`. Its database appears only once it is whole.
+
+    `test_images` is a file that lists the test images by name, if there is one.
+    """
     if (root / DATABASE).exists():
         raise InputError(f"{root} is already a study.")
     if root.is_file() or any((root / name).exists() for name in OWN_FOLDERS):
@@ -70,11 +78,13 @@ def create_study(root: Path, test_images: Path | None, progress: Progress, **val
 
 
 def configure(store: Store, **changes: Any) -> None:
+    """Changes some of a study's settings. It refuses those that are fixed, and other CLIP weights than those in use."""
     if fixed := _FIXED & changes.keys():
         raise InputError(f"{some(fixed)} is fixed when a study is made.")
     changes = _checked(store, changes)
     with store.write() as db:
-        settings = validated(Settings, **dict(read_settings(db)) | changes)
+        values = dict(read_settings(db)) | changes
+        settings = validated(Settings, **values)
         pinned = db.get_one(StudyRow, 1).clip_key
         if "clip" in changes and pinned and weights_key(store.clip_source(settings)) != pinned:
             raise InputError("This study's models were trained against other CLIP weights, so they cannot change.")

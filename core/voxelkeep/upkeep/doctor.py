@@ -28,25 +28,34 @@ _CUDA_CURE = "Install a CUDA build of torch and torchvision, as pytorch.org desc
 
 @dataclass(frozen=True)
 class Finding:
+    """What was found out about one topic, and what the user can do about it."""
+
     topic: str
     text: str
     cure: str = ""
     is_problem: bool = False
 
     def __str__(self) -> str:
-        return f"{self.topic}{' (PROBLEM)' * self.is_problem}: {self.text}" + f"\n    {self.cure}" * bool(self.cure)
+        heading = f"{self.topic} (PROBLEM)" if self.is_problem else self.topic
+        line = f"{heading}: {self.text}"
+        if self.cure:
+            return f"{line}\n    {self.cure}"
+        return line
 
 
 def _output(*command: str) -> tuple[bool, str]:
+    """Runs a command. Returns whether it succeeded, and what it printed or why it failed."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, str(error)
-    return done.returncode == 0, (done.stdout if done.returncode == 0 else done.stderr or done.stdout).strip()
+    if done.returncode == 0:
+        return True, done.stdout.strip()
+    return False, (done.stderr or done.stdout).strip()
 
 
 def explain_device(name: str, is_kept_off: bool, cuda_build: str | None, warning: str) -> Finding:
-    """From what the worker process found."""
+    """Says what training runs on, and why if that is no GPU. The arguments are what the worker process found."""
     if not name.startswith("CPU"):
         return Finding("Device", f"Training runs on {name}.")
     text = f"Training runs on the {name}"
@@ -57,15 +66,15 @@ def explain_device(name: str, is_kept_off: bool, cuda_build: str | None, warning
         cure = "If this computer has an NVIDIA GPU, install its driver. For a cluster's, see the study's settings."
         return Finding("Device", f"{text}: no GPU driver answers.", cure)
     if cuda_build is None:
-        return Finding(
-            "Device", f"{text}: there is a GPU ({cards}), but torch is built without CUDA.", _CUDA_CURE, True
-        )
+        problem = f"{text}: there is a GPU ({cards}), but torch is built without CUDA."
+        return Finding("Device", problem, _CUDA_CURE, is_problem=True)
+    problem = f"{text}: torch cannot use the GPU ({cards}). {warning}".strip()
     cure = f"Check CUDA_VISIBLE_DEVICES, or update the driver to one for CUDA {cuda_build}."
-    return Finding("Device", f"{text}: torch cannot use the GPU ({cards}). {warning}".strip(), cure, True)
+    return Finding("Device", problem, cure, is_problem=True)
 
 
 def _device(settings: Settings | None) -> Iterator[Finding]:
-    """Asked of a process like the worker, which also shows that one can start."""
+    """Asks a process like the worker what it would train on, which also shows that one can start."""
     with tempfile.TemporaryFile() as output:
         process = start_module(["voxelkeep.upkeep.probe"], output)
         try:
@@ -75,20 +84,26 @@ def _device(settings: Settings | None) -> Iterator[Finding]:
         output.seek(0)
         lines = output.read().decode(errors="replace").strip().splitlines() or ["It gave no answer."]
     if process.wait() != 0:
-        yield Finding("Device", f"The worker process cannot start. {lines[-1]}", "Install Voxelkeep again.", True)
+        problem = f"The worker process cannot start. {lines[-1]}"
+        yield Finding("Device", problem, "Install Voxelkeep again.", is_problem=True)
         return
-    facts = json.loads(next(line for line in reversed(lines) if line.startswith("{")))
+
+    answer = next(line for line in reversed(lines) if line.startswith("{"))
+    facts = json.loads(answer)
     yield explain_device(**facts)
     if settings and settings.cluster == "slurm" and settings.slurm_gpus and not facts["cuda_build"]:
-        yield Finding("Device", "The cluster would run this torch, which is built without CUDA.", _CUDA_CURE, True)
+        problem = "The cluster would run this torch, which is built without CUDA."
+        yield Finding("Device", problem, _CUDA_CURE, is_problem=True)
 
 
 def _weights(source: str | Path) -> Finding:
+    """Says where the CLIP weights are, or will come from. `source` is a model's name, or a folder."""
     if isinstance(source, Path):
         try:
             require_weights(source)
         except InputError as error:
-            return Finding("CLIP", str(error), "Connect its drive, or set its place in the study's settings.", True)
+            cure = "Connect its drive, or set its place in the study's settings."
+            return Finding("CLIP", str(error), cure, is_problem=True)
         return Finding("CLIP", f"The weights are in {source}.")
     if cached_weights(source):
         return Finding("CLIP", f"The weights of {source} are on this computer.")
@@ -97,33 +112,48 @@ def _weights(source: str | Path) -> Finding:
 
 
 def _space(what: str, place: Path) -> Finding:
-    free = shutil.disk_usage(next(path for path in (place, *place.parents) if path.exists())).free
+    """Says how much room there is for `what`, on the drive of a place that need not exist yet."""
+    nearest = next(path for path in (place, *place.parents) if path.exists())
+    free = shutil.disk_usage(nearest).free
     text = f"{wording.size(free)} are free for {what}, in {place}."
     if free >= _LITTLE_SPACE:
         return Finding("Disk", text)
-    return Finding("Disk", text, "Free some space. `voxelkeep prune` deletes old weights.", True)
+    return Finding("Disk", text, "Free some space. `voxelkeep prune` deletes old weights.", is_problem=True)
+
+
+def _unknown_partitions(settings: Settings | None, partitions: list[str]) -> set[str]:
+    """Gives the partitions that the study asks for, and the cluster does not have."""
+    if settings is None:
+        return set()
+    wanted = {name for name in settings.slurm_partition.split(",") if name}
+    return wanted - set(partitions)
 
 
 def _slurm(settings: Settings | None) -> Finding:
+    """Says whether jobs can be submitted to Slurm. If not, that is a problem only for a study that uses it."""
     is_needed = settings is not None and settings.cluster == "slurm"
     if not shutil.which("sbatch"):
-        cure = "Work on a computer that can submit jobs, or set the study's cluster to none." * is_needed
-        return Finding("Slurm", "This computer has no sbatch.", cure, is_needed)
+        cure = "Work on a computer that can submit jobs, or set the study's cluster to none." if is_needed else ""
+        return Finding("Slurm", "This computer has no sbatch.", cure, is_problem=is_needed)
     if not find_spec("submitit"):
-        return Finding("Slurm", "submitit is not installed.", "Run: pip install submitit", is_needed)
+        return Finding("Slurm", "submitit is not installed.", "Run: pip install submitit", is_problem=is_needed)
+
     answers, output = _output("sinfo", "--noheader", "--format=%R")
     if not answers:
         last_line = output.rpartition("\n")[2]
-        return Finding("Slurm", f"Its controller does not answer: {last_line}", "Ask the cluster's staff.", is_needed)
+        text = f"Its controller does not answer: {last_line}"
+        return Finding("Slurm", text, "Ask the cluster's staff.", is_problem=is_needed)
+
     partitions = sorted(set(output.split()))
-    if unknown := set(filter(None, settings.slurm_partition.split(",") if settings else ())) - set(partitions):
+    if unknown := _unknown_partitions(settings, partitions):
         cure = f"Choose one of {', '.join(partitions)} in the study's settings."
-        return Finding("Slurm", f"There is no partition {', '.join(unknown)}.", cure, is_needed)
+        return Finding("Slurm", f"There is no partition {', '.join(unknown)}.", cure, is_problem=is_needed)
     text = f"Its partitions are {', '.join(partitions)}. The nodes must see {submissions_root()}."
     return Finding("Slurm", text, "" if is_needed else "To train there, set a study's cluster to slurm.")
 
 
 def examine(store: Store | None) -> Iterator[Finding]:
+    """Checks this computer and, if one is given, what a study needs of it. Each finding comes as it is made."""
     settings = store.settings() if store else None
     versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     yield Finding("Versions", f"{versions}; Python {platform.python_version()} on {platform.platform()}.")
@@ -132,7 +162,8 @@ def examine(store: Store | None) -> Iterator[Finding]:
     yield _space("the cache of targets", user_cache())
     if store and settings:
         yield _space("the study", store.root)
-        if not (images := store.locate(settings.images)).exists():
+        images = store.locate(settings.images)
+        if not images.exists():
             cure = "Connect their drive, or set their place in the study's settings."
-            yield Finding("Images", f"They are not at {images}.", cure, True)
+            yield Finding("Images", f"They are not at {images}.", cure, is_problem=True)
     yield _slurm(settings)

@@ -25,6 +25,7 @@ class _Event(NamedTuple):
 
 
 def _history(database: Path) -> list[_Event]:
+    """Reads the events of a database, oldest first."""
     with closing(sqlite3.connect(database)) as connection:
         connection.execute("PRAGMA trusted_schema=OFF")
         rows = connection.execute("SELECT id, time, subject_id, what FROM event ORDER BY id")
@@ -32,7 +33,7 @@ def _history(database: Path) -> list[_Event]:
 
 
 def _archived_history(archive: zipfile.ZipFile, scratch: Path) -> list[_Event]:
-    """Empty if the archive's database cannot be read."""
+    """Reads the events of an archive's database, through a copy in `scratch`. If it cannot, it gives none."""
     copy = scratch / "earlier.sqlite"
     try:
         with archive.open(DATABASE) as source, copy.open("wb") as target:
@@ -46,12 +47,14 @@ def _require_continuation(out: Path, earlier: list[_Event], history: list[_Event
     """Refuses unless the history has every event of the earlier backup, but for those of subjects removed since."""
     if earlier and earlier[0] != history[0]:
         raise InputError(f"{out} is the backup of another study, so it was left alone. Choose another name.")
+
     happened = {event.what for event in history}
     first_events: dict[int | None, _Event] = {}
     for event in earlier:
         first_events.setdefault(event.subject_id, event)
     for lost in set(earlier) - set(history):
-        reference = subject_reference(datetime.fromisoformat(first_events[lost.subject_id].time))
+        first_time = datetime.fromisoformat(first_events[lost.subject_id].time)
+        reference = subject_reference(first_time)
         if removal_event(reference) not in happened:
             raise InputError(
                 f"{out} holds work that the study's database does not, so it was left alone. Restore it, or choose "
@@ -61,6 +64,8 @@ def _require_continuation(out: Path, earlier: list[_Event], history: list[_Event
 
 @dataclass(frozen=True)
 class EarlierBackup:
+    """The open archive of the earlier backup, and whether any subject has been removed since it was made."""
+
     archive: zipfile.ZipFile
     has_removed_subjects: bool
 
@@ -90,4 +95,5 @@ def earlier_backup(out: Path, database: Path) -> Iterator[EarlierBackup | None]:
         history = _history(database)
         _require_continuation(out, earlier, history)
         since = set(history) - set(earlier)
-        yield EarlierBackup(archive, any(event.what.startswith(SUBJECT_REMOVED) for event in since))
+        has_removed_subjects = any(event.what.startswith(SUBJECT_REMOVED) for event in since)
+        yield EarlierBackup(archive, has_removed_subjects)

@@ -13,12 +13,12 @@ from voxelkeep.store.lookup import galleries
 
 
 def _named_after(inbox: Path, subject: str) -> list[Path]:
-    """The subject's outermost files and folders, at any depth, and never behind a link."""
-    found = []
+    """Lists the subject's outermost files and folders, at any depth, and never behind a link."""
+    entries = []
     for parent, folders, names in os.walk(inbox):
-        found += [Path(parent, name) for name in (*folders, *names) if owner_of(name) == subject]
+        entries += [Path(parent, name) for name in (*folders, *names) if owner_of(name) == subject]
         folders[:] = [name for name in folders if owner_of(name) != subject]
-    return found
+    return entries
 
 
 def _require_erasable(entry: Path, subject: str) -> None:
@@ -28,17 +28,31 @@ def _require_erasable(entry: Path, subject: str) -> None:
         require_deletable(folder)
     for folder in folders:
         session = identify(folder)
-        if session and session[0].strip().casefold() != subject:
+        if session is None:
+            continue
+        owner, _ = session
+        if owner.strip().casefold() != subject:
             raise InputError(f"{folder} is another subject's, and would be erased too. Move it elsewhere first.")
 
 
 def _require_no_gallery(db: Db, store: Store, entry: Path) -> None:
+    """Refuses an entry of the inbox in which a gallery's pictures lie."""
     for gallery in galleries(db):
         if gallery.images and store.locate(gallery.images).is_relative_to(entry):
             raise InputError(
                 f"The pictures of the gallery {gallery.name} lie in {entry}, and would be erased too. Remove that "
                 "gallery first, and move any pictures that you want to keep."
             )
+
+
+def _require_none_left(sessions: list[Path], entries: list[Path]) -> None:
+    """Refuses if a session's folder lies in none of the entries that are to be erased."""
+    left = [place for place in sessions if not any(place.is_relative_to(entry) for entry in entries)]
+    if left:
+        raise InputError(
+            f"The inbox still has {some(left)}, which would be imported again. It lies outside the study, or "
+            "behind a link, so delete or move those yourself first."
+        )
 
 
 def inbox_entries(db: Db, store: Store, name: str) -> list[str]:
@@ -54,7 +68,8 @@ def inbox_entries(db: Db, store: Store, name: str) -> list[str]:
             f"The inbox {inbox} cannot be reached, so it may still hold sessions of {name}. Connect its drive, or "
             "choose another inbox in the study's settings."
         )
-    sessions = [found.place for found in session_folders(inbox) if found.subject.strip().casefold() == subject]
+
+    sessions = [session.place for session in session_folders(inbox) if session.subject.strip().casefold() == subject]
     if not is_inside:
         entries = []
     elif inbox == store.root or store.locate(settings.images).is_relative_to(inbox):
@@ -62,11 +77,8 @@ def inbox_entries(db: Db, store: Store, name: str) -> list[str]:
         entries = [place for place in sessions if store.holds(str(place))]
     else:
         entries = _named_after(inbox, subject)
-    if outside := [place for place in sessions if not any(place.is_relative_to(entry) for entry in entries)]:
-        raise InputError(
-            f"The inbox still has {some(outside)}, which would be imported again. It lies outside the study, or "
-            "behind a link, so delete or move those yourself first."
-        )
+
+    _require_none_left(sessions, entries)
     for entry in entries:
         _require_erasable(entry, subject)
         _require_no_gallery(db, store, entry)

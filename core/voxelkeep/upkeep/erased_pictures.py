@@ -34,7 +34,7 @@ class OwnPictures:
 
 
 def _names_seen(db: Db, subject_id: int | None, by_others: bool) -> dict[int, list[str]]:
-    """By image id, the names under which the subject saw it, or under which the other subjects did."""
+    """Gives, by image id, the names under which the subject saw it, or under which the other subjects did."""
     whose = SessionRow.subject_id != subject_id if by_others else SessionRow.subject_id == subject_id
     query = select(TrialRow.image_id, TrialRow.image_name).join(SessionRow).where(whose).distinct()
     names: dict[int, list[str]] = {}
@@ -49,17 +49,17 @@ def find_own_pictures(db: Db, subject_id: int | None, name: str) -> OwnPictures:
     seen = _names_seen(db, subject_id, by_others=False)
     seen_by_others = _names_seen(db, subject_id, by_others=True)
     has_list = read_settings(db).test_images_listed
-    found = OwnPictures([], [])
+    pictures = OwnPictures(to_erase=[], listed=[])
     for image in db.scalars(select(ImageRow)):
         if image.id in seen_by_others:
             continue
         if name.casefold() in subjects_in(image.name):
-            found.to_erase.append(image)
+            pictures.to_erase.append(image)
         elif image.id in seen and has_list and image.split == "test":
-            found.listed.append(image)
+            pictures.listed.append(image)
         elif image.id in seen or image.split != "test":  # With no trial at all, an earlier removal left it.
-            found.to_erase.append(image)
-    return found
+            pictures.to_erase.append(image)
+    return pictures
 
 
 def rename_shared_pictures(db: Db, subject: SubjectRow) -> None:
@@ -78,10 +78,11 @@ def _rewrite_targets(db: Db, files: StudyFiles, row: TargetFileRow, erased: set[
         targets = Targets.from_bytes(files.read(row.path))
     except DamagedStudy:  # The targets that are still needed are embedded again.
         return
-    kept = ~np.isin(targets.images, list(erased))
-    if kept.any():
-        images = targets.images[kept].tolist()
-        path = files.write(f"targets/{row.kind}", ".npz", Targets.of(images, targets.values[kept]).to_bytes())
+    stays = ~np.isin(targets.images, list(erased))
+    if stays.any():
+        images = targets.images[stays].tolist()
+        data = Targets.of(images, targets.values[stays]).to_bytes()
+        path = files.write(f"targets/{row.kind}", ".npz", data)
         db.add(TargetFileRow(kind=row.kind, images=images, path=path))
 
 
@@ -91,9 +92,11 @@ def erase_pictures(db: Db, files: StudyFiles, pictures: list[ImageRow]) -> None:
     for row in db.scalars(select(TargetFileRow)).all():
         if not erased.isdisjoint(row.images):
             _rewrite_targets(db, files, row, erased)
+
     for version_id, pool in db.execute(select(VersionRow.id, VersionRow.pool)).all():
         if not erased.isdisjoint(pool):
             db.get_one(VersionRow, version_id).pool = [image for image in pool if image not in erased]
+
     for image in pictures:
         has_its_id = ThumbnailRow.image_id == image.id
         if image.split == "test":  # Other subjects' rankings may hold its id, and it must never be trained on.
@@ -102,6 +105,21 @@ def erase_pictures(db: Db, files: StudyFiles, pictures: list[ImageRow]) -> None:
         else:
             db.execute(delete(ThumbnailRow).where(has_its_id))
             db.delete(image)
+
+
+def _remarks_on_galleries(db: Db, files: StudyFiles, pictures: list[ImageRow]) -> list[str]:
+    """Says which galleries have any of these pictures, or cannot be checked for them."""
+    identities = {image.identity for image in pictures}
+    remarks = []
+    for gallery in lookup.galleries(db):
+        try:
+            held = identities.intersection(read_catalogue(files, gallery.names_path).identities or ())
+        except DamagedStudy:
+            remarks.append(f"The gallery {gallery.name} is damaged, so it could not be checked for their pictures.")
+            continue
+        if held:
+            remarks.append(f"The gallery {gallery.name} has {len(held):,} of those. Remove it if they are personal.")
+    return remarks
 
 
 def remarks_on_pictures(db: Db, files: StudyFiles, pictures: OwnPictures) -> list[str]:
@@ -113,13 +131,5 @@ def remarks_on_pictures(db: Db, files: StudyFiles, pictures: OwnPictures) -> lis
     if pictures.to_erase:
         count = wording.counted(len(pictures.to_erase), "picture")
         remarks.append(f"The files of the {count} that only they saw are still in the folder of images.")
-    identities = {image.identity for image in pictures.to_erase}
-    for gallery in lookup.galleries(db) if identities else ():
-        try:
-            held = identities.intersection(read_catalogue(files, gallery.names_path).identities or ())
-        except DamagedStudy:
-            remarks.append(f"The gallery {gallery.name} is damaged, so it could not be checked for their pictures.")
-            continue
-        if held:
-            remarks.append(f"The gallery {gallery.name} has {len(held):,} of those. Remove it if they are personal.")
+        remarks += _remarks_on_galleries(db, files, pictures.to_erase)
     return remarks

@@ -17,6 +17,7 @@ _MOST_NAMED = 50
 
 
 def remarks_on_reports(outputs: Outputs, pictures: list[ImageRow]) -> list[str]:
+    """Says which reports on others were erased for showing the subject's pictures, and which may still show them."""
     remarks = []
     if outputs.showing_their_pictures:
         remarks.append(f"Also erased, since they showed those pictures: {some(outputs.showing_their_pictures)}.")
@@ -25,26 +26,29 @@ def remarks_on_reports(outputs: Outputs, pictures: list[ImageRow]) -> list[str]:
     return remarks
 
 
+def _points_to(path: str, subject: str) -> bool:
+    """Says whether a path may name the subject, or begins like their reports."""
+    return may_name(path, subject) or path.startswith(f"{REPORTS}/{report_stem(subject)}")
+
+
 def _named_after(store: Store, name: str, own_folders: list[str]) -> set[str]:
     """Finds the outermost files and folders whose path points to the subject."""
     with store.read() as db:
         others = [subject.name for subject in lookup.subjects(db)]
     # `sub-a_pilot` has `sub-a` in it, and is another subject's all the same.
-    longer = [other for other in others if may_name(f"sub-{other}", name)]
+    longer_names = [other for other in others if may_name(f"sub-{other}", name)]
 
-    def points_to(path: str, subject: str) -> bool:
-        return may_name(path, subject) or path.startswith(f"{REPORTS}/{report_stem(subject)}")
-
-    found = set()
+    outermost = set()
     for file in files_under(store.files, "."):
         relative = PurePosixPath(file.relative_to(store.root).as_posix())
-        if any(points_to(str(relative), other) for other in longer):
+        if any(_points_to(str(relative), other) for other in longer_names):
             continue
-        for path in map(str, (*reversed(relative.parents), relative)):
-            if path in own_folders or points_to(path, name):
-                found.add(path)
+        for level in (*reversed(relative.parents), relative):
+            path = str(level)
+            if path in own_folders or _points_to(path, name):
+                outermost.add(path)
                 break
-    return found
+    return outermost
 
 
 def remarks_on_what_is_left(store: Store, name: str, own_folders: list[str], outputs: Outputs) -> list[str]:

@@ -19,7 +19,10 @@ _INBOX_REPORT = rf"{REPORTS}/[^/]+_session-\d+\.html"
 
 @dataclass(frozen=True)
 class Outputs:
-    """Paths are relative to the study. Only the first two kinds are erased."""
+    """A study's reports and exports, by what a removal does with them.
+
+    Paths are relative to the study. Only the first two kinds are erased.
+    """
 
     theirs: list[str] = field(default_factory=list)  # in `reports/`, with their tables
     showing_their_pictures: list[str] = field(default_factory=list)  # the inbox's, which can be written again
@@ -30,16 +33,19 @@ class Outputs:
 def _title(report: Path) -> str:
     if report.suffix.casefold() == ".pdf":
         metadata = pypdf.PdfReader(report).metadata
-        return (metadata.title if metadata else None) or ""
+        title = metadata.title if metadata else None
+        return title or ""
     match = re.search(r"<title>(.*)</title>", report.read_text("utf-8", "replace"))
     return html.unescape(match[1]) if match else ""
 
 
 def _subject_of(report: Path) -> str:
+    """Reads whom a report is on from its title."""
     return _title(report).rpartition(": ")[0]
 
 
 def _shows_any(report: Path, pictures: set[bytes]) -> bool:
+    """Says whether an HTML report embeds any of these pictures, which are given in base64."""
     return not pictures.isdisjoint(re.findall(rb'base64,([^"]+)"', report.read_bytes()))
 
 
@@ -52,7 +58,7 @@ def _stem(relative: str) -> str:
 
 
 def _is_on_them(export: str, name: str, subjects_by_stem: dict[str, str]) -> bool | None:
-    """Whether an export is a table of a report on the subject. None if nothing says whose it is."""
+    """Says whether an export is a table of a report on the subject. Returns None if nothing says whose it is."""
     path = PurePosixPath(export)
     if path.name in COMPARISON_FILES:
         stem = str(path.with_name("report"))
@@ -64,25 +70,39 @@ def _is_on_them(export: str, name: str, subjects_by_stem: dict[str, str]) -> boo
         return subjects_by_stem[stem] == name
     # Its report is gone, so only the folder's name can tell.
     default_name = re.fullmatch(r"(.+_)(summary|session-\d+)", PurePosixPath(stem).name)
-    return default_name[1] == report_stem(name) if default_name else None
+    if default_name is None:
+        return None
+    return default_name[1] == report_stem(name)
+
+
+def _own_outputs(files: StudyFiles) -> list[str]:
+    """Lists the reports and exports that Voxelkeep wrote, anywhere in the study."""
+    paths = [path for path in files_under(files, ".") if is_own_output(path)]
+    return sorted(path.relative_to(files.root).as_posix() for path in paths)
 
 
 def sort_outputs(files: StudyFiles, name: str, thumbnails: Iterable[bytes]) -> Outputs:
     """Sorts the outputs for the removal of a subject, whose own pictures have these thumbnails."""
     pictures = {base64.b64encode(jpeg) for jpeg in thumbnails}
-    own = sorted(path.relative_to(files.root).as_posix() for path in files_under(files, ".") if is_own_output(path))
-    reports = {relative: _subject_of(files.root / relative) for relative in own if _is_report(relative)}
-    subjects_by_stem = {_stem(relative): subject for relative, subject in reports.items()}
-    found = Outputs()
-    for relative in own:
-        is_theirs = reports[relative] == name if relative in reports else _is_on_them(relative, name, subjects_by_stem)
+    paths = _own_outputs(files)
+    subjects_by_report = {relative: _subject_of(files.root / relative) for relative in paths if _is_report(relative)}
+    subjects_by_stem = {_stem(relative): subject for relative, subject in subjects_by_report.items()}
+
+    outputs = Outputs()
+    for relative in paths:
+        is_theirs: bool | None
+        if relative in subjects_by_report:
+            is_theirs = subjects_by_report[relative] == name
+        else:
+            is_theirs = _is_on_them(relative, name, subjects_by_stem)
+
         if is_theirs and relative.startswith(f"{REPORTS}/"):
-            found.theirs.append(relative)
+            outputs.theirs.append(relative)
         elif is_theirs or is_theirs is None:
-            found.perhaps_theirs.append(relative)
+            outputs.perhaps_theirs.append(relative)
         elif re.fullmatch(_INBOX_REPORT, relative):
             if _shows_any(files.root / relative, pictures):
-                found.showing_their_pictures.append(relative)
-        elif relative in reports:
-            found.on_others.append(relative)
-    return found
+                outputs.showing_their_pictures.append(relative)
+        elif relative in subjects_by_report:
+            outputs.on_others.append(relative)
+    return outputs

@@ -61,6 +61,7 @@ class _Remains:
 
 
 def _delete_jobs(db: Db, name: str) -> None:
+    """Deletes the subject's jobs, and takes their name out of the jobs that were for everyone."""
     # Finished jobs for every subject name this one among their results.
     for_everyone = JobRow.subject.is_(None) & JobRow.state.not_in(OPEN_STATES) & (JobRow.kind != "demo")
     jobs = select(JobRow.id).where((JobRow.subject.collate("NOCASE") == name) | for_everyone)
@@ -72,12 +73,15 @@ def _delete_jobs(db: Db, name: str) -> None:
 
 
 def _delete_rows(db: Db, subject: SubjectRow) -> None:
+    """Deletes a subject's row, after all the rows that refer to it."""
+    model_ids = [model.id for model in subject.models]
+    session_ids = [session.id for session in subject.all_sessions]
     for statement in (
         delete(EventRow).where(EventRow.subject_id == subject.id),
         delete(ComparisonRow).where(ComparisonRow.subject_id == subject.id),
-        delete(VersionRow).where(VersionRow.model_id.in_([model.id for model in subject.models])),
+        delete(VersionRow).where(VersionRow.model_id.in_(model_ids)),
         delete(ModelRow).where(ModelRow.subject_id == subject.id),
-        delete(TrialRow).where(TrialRow.session_id.in_([session.id for session in subject.all_sessions])),
+        delete(TrialRow).where(TrialRow.session_id.in_(session_ids)),
         delete(SessionRow).where(SessionRow.subject_id == subject.id),
         delete(SubjectRow).where(SubjectRow.id == subject.id),
     ):
@@ -85,7 +89,7 @@ def _delete_rows(db: Db, subject: SubjectRow) -> None:
 
 
 def _test_thumbnails(db: Db, pictures: list[ImageRow]) -> list[bytes]:
-    """Only test images turn up among what another subject's model retrieves."""
+    """Gives the test images' thumbnails. Only those turn up among what another subject's model retrieves."""
     return [db.get_one(ThumbnailRow, image.id).jpeg for image in pictures if image.split == "test"]
 
 
@@ -103,6 +107,7 @@ def _erase_from_database(
 
 
 def _delete_remains(store: Store, reference: str) -> None:
+    """Deletes what a removal's marker lists, and then the marker. If it was not committed, only the marker goes."""
     files = store.files
     marker = files.markers.path("removal", reference)
     with store.write() as db:
@@ -111,6 +116,7 @@ def _delete_remains(store: Store, reference: str) -> None:
         if not was_removed(db, reference):
             files.markers.drop("removal", reference)
             return
+
         remains = _Remains(**json.loads(marker.read_bytes()))
         for relative in set(remains.recorded) - stored_paths(db):
             delete_recorded(files, relative)
@@ -138,17 +144,33 @@ def finish_removal(store: Store, reference: str) -> None:
 
 
 def _has_traces(db: Db, name: str, inbox: list[str], pictures: list[ImageRow]) -> bool:
-    """Whether the study holds anything of someone who has no session in it, as when the inbox refused their first."""
+    """Says whether the study holds anything of someone with no session in it, as when the inbox refused their first."""
     if any(subject.name.casefold() == name.casefold() for subject in lookup.subjects(db)):
         return False
     job = db.scalar(select(JobRow.id).where(JobRow.subject.collate("NOCASE") == name))
-    return bool(inbox or job or any(name.casefold() in subjects_in(image.name) for image in pictures))
+    if inbox or job:
+        return True
+    return any(name.casefold() in subjects_in(image.name) for image in pictures)
 
 
 def _reference(db: Db, subject_id: int | None) -> str:
+    """Gives the reference under which the history records this removal."""
     first_event = select(EventRow.time).where(EventRow.subject_id == subject_id).order_by(EventRow.id)
     time = db.scalar(first_event) if subject_id else None
     return subject_reference(time or now())
+
+
+def _folders_to_clear(db: Db, own_folders: list[str], pictures: list[ImageRow]) -> list[str]:
+    """Lists the subject's own folders, and the others in which Voxelkeep's files may hold something of theirs."""
+    folders = [*own_folders, OLD_FORMATS]
+    if pictures:  # What a search found is kept by the pictures' names.
+        folders += [f"{cache_folder(other.id)}/searches" for other in lookup.subjects(db)]
+    return folders
+
+
+def _write_marker(store: Store, reference: str, remains: _Remains) -> None:
+    with store.files.replacing(marker_name("removal", reference)) as temporary:
+        temporary.write_bytes(json.dumps(asdict(remains)).encode())
 
 
 def remove_subject(store: Store, name: str) -> list[str]:
@@ -162,21 +184,29 @@ def remove_subject(store: Store, name: str) -> list[str]:
         if subject is None and not _has_traces(db, name, inbox, pictures.to_erase):
             raise lookup.no_such_subject(db, name)
         outputs = sort_outputs(store.files, name, _test_thumbnails(db, pictures.to_erase))
-        remarks = [f"Erased from the inbox: {some(inbox, 20)}."] if inbox else []
+
+        remarks = []
+        if inbox:
+            remarks.append(f"Erased from the inbox: {some(inbox, 20)}.")
         remarks += erased_pictures.remarks_on_pictures(db, store.files, pictures)
         remarks += remarks_on_reports(outputs, pictures.to_erase)
         sweep(db, store.files)
 
         own_folders = [subject_folder(subject_id), cache_folder(subject_id)] if subject_id else []
-        folders = [*own_folders, OLD_FORMATS]
-        if pictures.to_erase:  # What a search found is kept by the pictures' names.
-            folders += [f"{cache_folder(other.id)}/searches" for other in lookup.subjects(db)]
+        folders = _folders_to_clear(db, own_folders, pictures.to_erase)
         identities = [image.identity for image in pictures.to_erase]
         reference = _reference(db, subject_id)
-        recorded = _erase_from_database(db, store, name, subject, pictures.to_erase)
+
+        recorded = _erase_from_database(db, store, name=name, subject=subject, pictures=pictures.to_erase)
         lookup.record_event(db, removal_event(reference))
-        remains = _Remains(recorded, outputs.theirs + outputs.showing_their_pictures, inbox, folders, identities)
-        with store.files.replacing(marker_name("removal", reference)) as temporary:
-            temporary.write_bytes(json.dumps(asdict(remains)).encode())
+        remains = _Remains(
+            recorded=recorded,
+            reports=outputs.theirs + outputs.showing_their_pictures,
+            inbox=inbox,
+            folders=folders,
+            pictures=identities,
+        )
+        _write_marker(store, reference, remains)
+
     finish_removal(store, reference)
     return remarks + remarks_on_what_is_left(store, name, own_folders, outputs)

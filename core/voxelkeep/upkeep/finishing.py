@@ -24,7 +24,9 @@ def _clear_drafts(store: Store) -> None:
 
 def finish_removals(store: Store) -> None:
     """Finishes erasing the subjects whose removal was begun."""
-    for reference in () if store.is_read_only else store.files.markers.found("removal"):
+    if store.is_read_only:
+        return
+    for reference in store.files.markers.found("removal"):
         from voxelkeep.upkeep.erasing import finish_removal  # It loads NumPy, which opening a study does without.
 
         finish_removal(store, reference)

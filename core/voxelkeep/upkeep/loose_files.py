@@ -27,6 +27,7 @@ from voxelkeep.vision.weights import CONFIG, WEIGHTS
 
 
 def _stimuli_and_clip(db: Db, store: Store) -> Iterator[Path]:
+    """Yields the files of the images, if their folder lies in the study, and of the study's own CLIP weights."""
     settings = read_settings(db)
     if store.holds(settings.images):
         images = Path(settings.images)
@@ -37,6 +38,7 @@ def _stimuli_and_clip(db: Db, store: Store) -> Iterator[Path]:
 
 
 def _gallery_pictures(db: Db, store: Store) -> Iterator[Path]:
+    """Yields the pictures of the galleries whose folders lie in the study."""
     for gallery in galleries(db):
         if gallery.images and store.holds(gallery.images):
             with suppress(DamagedStudy):  # Which is reported with the gallery's own files.
@@ -49,7 +51,7 @@ def loose_files_in_use(db: Db, store: Store) -> list[StoredFile]:
     essential = {path.as_posix() for path in _stimuli_and_clip(db, store)}
     in_galleries = {path.as_posix() for path in _gallery_pictures(db, store)}
     return [
-        StoredFile(name, "loose" if name in essential else "gallery picture", name)
+        StoredFile(path=name, kind="loose" if name in essential else "gallery picture", what=name)
         for name in sorted(essential | in_galleries)
         if store.holds(name)
     ]
@@ -58,12 +60,16 @@ def loose_files_in_use(db: Db, store: Store) -> list[StoredFile]:
 def _files_beside_them(db: Db, store: Store) -> Iterator[str]:
     """Gives all that is in the folders of the stimuli, the galleries' pictures, the CLIP weights and the reports."""
     settings = read_settings(db)
-    places = [settings.images, settings.clip, REPORTS, *(row.images for row in galleries(db) if row.images)]
-    for place in filter(store.holds, places):
+    gallery_folders = [gallery.images for gallery in galleries(db) if gallery.images]
+    for place in (settings.images, settings.clip, REPORTS, *gallery_folders):
+        if not store.holds(place):
+            continue
         for path in (store.locate(place), *files_under(store.files, place)):
             name = path.relative_to(store.root).as_posix()
             is_ours = has_recorded_name(name) or is_in_a_draft(path)
-            if path.is_file() and store.holds(name) and not is_ours and (place != "." or is_image_name(name)):
+            # Where the place is the study's whole folder, only its pictures count.
+            belongs_to_place = place != "." or is_image_name(name)
+            if path.is_file() and store.holds(name) and not is_ours and belongs_to_place:
                 yield name
 
 
@@ -71,10 +77,11 @@ def loose_files(db: Db, store: Store) -> list[StoredFile]:
     """Lists all that a backup saves beside Voxelkeep's own files."""
     in_use = loose_files_in_use(db, store)
     others = set(_files_beside_them(db, store)) - {file.path for file in in_use}
-    return in_use + [StoredFile(name, "loose", name, is_needed=False) for name in sorted(others)]
+    return in_use + [StoredFile(path=name, kind="loose", what=name, is_needed=False) for name in sorted(others)]
 
 
 def is_sound(store: Store, file: StoredFile) -> bool:
+    """Says whether a file can be read. One that is needed must also not be empty and, if a picture, must decode."""
     path = store.root / file.path
     try:
         with reading(path):

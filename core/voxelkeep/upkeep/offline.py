@@ -10,7 +10,9 @@ from voxelkeep.vision.weights import CONFIG, WEIGHTS, fetch, offered_name
 
 
 def save_weights(folder: Path, clip: str) -> None:
-    if (name := offered_name(clip)) is None:
+    """Copies the files of one of the offered CLIP models into `folder`, downloading them if need be."""
+    name = offered_name(clip)
+    if name is None:
         raise InputError(f"There is no CLIP model '{clip}'. Those on offer are {', '.join(CLIP_MODELS)}.")
     with output_files(folder) as draft:
         for file in (CONFIG, WEIGHTS):

@@ -1,4 +1,4 @@
-"""Makes room: deletes the weights of old versions, or a gallery's index."""
+"""Makes room: deletes the weights of old versions."""
 
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.idle import busy_job, require_idle
@@ -17,13 +17,15 @@ def _chosen_subjects(db: Db, subject_id: int) -> list[SubjectRow]:
 
 
 def _old_versions(subjects: list[SubjectRow], keep: int) -> list[VersionRow]:
-    return [
-        version
-        for subject in subjects
-        for model in subject.models
-        for version in model.versions
-        if version.number <= len(model.versions) - keep and version is not model.active
-    ]
+    """Lists all but each model's active and `keep` newest versions."""
+    old = []
+    for subject in subjects:
+        for model in subject.models:
+            last_old_number = len(model.versions) - keep
+            for version in model.versions:
+                if version.number <= last_old_number and version is not model.active:
+                    old.append(version)
+    return old
 
 
 def _weights_of(versions: list[VersionRow]) -> list[str]:
@@ -31,7 +33,10 @@ def _weights_of(versions: list[VersionRow]) -> list[str]:
 
 
 def _prune(db: Db, files: StudyFiles, keep: int, subjects: list[SubjectRow]) -> None:
-    """Deletes every file before it changes any row, since on a full disk the database needs the room."""
+    """Deletes the old versions' weights, and records that.
+
+    Every file goes before any row changes, since on a full disk the database needs the room.
+    """
     versions = _old_versions(subjects, keep)
     for relative in _weights_of(versions):
         delete_recorded(files, relative)
@@ -49,11 +54,14 @@ def prune(store: Store, keep: int, subject: str | None) -> int:
         require_idle(db, store.files)
         subject_id = lookup.get_subject(db, subject).id if subject else _EVERY_SUBJECT
         subjects = _chosen_subjects(db, subject_id)
-        paths = [store.files.path(relative) for relative in _weights_of(_old_versions(subjects, keep))]
+
+        old_weights = _weights_of(_old_versions(subjects, keep))
+        paths = [store.files.path(relative) for relative in old_weights]
         present = [path for path in paths if path.exists()]
         for path in present:
             require_deletable(path.parent)
         freed = sum(path.stat().st_size for path in present)
+
         request = f"{keep}-{subject_id}"
         store.files.markers.put("pruning", request)
         _prune(db, store.files, keep, subjects)
@@ -64,7 +72,9 @@ def prune(store: Store, keep: int, subject: str | None) -> int:
 
 def finish_pruning(store: Store, request: str) -> None:
     """Carries out a pruning that was stopped, unless a job is running."""
-    keep, subject_id = map(int, request.split("-"))
+    keep_text, subject_text = request.split("-")
+    keep = int(keep_text)
+    subject_id = int(subject_text)
     with store.write() as db:
         if busy_job(db, store.files) or request not in store.files.markers.found("pruning"):
             return

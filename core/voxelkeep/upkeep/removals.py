@@ -18,8 +18,10 @@ def subject_reference(first_event: datetime) -> str:
 
 
 def removal_event(reference: str) -> str:
+    """Words the line that a removal leaves in the history."""
     return f"{SUBJECT_REMOVED} (reference {reference})"
 
 
 def was_removed(db: Db, reference: str) -> bool:
+    """Says whether the removal with this reference was committed."""
     return db.scalar(select(EventRow.id).where(EventRow.what == removal_event(reference))) is not None

@@ -21,32 +21,35 @@ from voxelkeep.upkeep.sweeping import sweep
 
 
 def _rebuild(context: JobContext, path: str, progress: Progress) -> None:
+    """Rebuilds one file: a version's by learning that version again, and one of targets by embedding again."""
     with context.store.read() as db:
         targets = db.scalar(select(TargetFileRow).where(TargetFileRow.path == path))
-        owner = db.scalar(
-            select(VersionRow).where((VersionRow.weights_path == path) | (VersionRow.rankings_path == path))
-        )
-        if owner:
-            parent = owner.model.version(owner.parent_number)
-            update = replace(
-                prepare_update(db, owner.model, owner.number, parent, owner.sessions, owner.new_sessions),
-                pool=owner.pool,
-            )
-    if owner:
-        run_update(context.store.files, update.spec(context, progress.part(0, 0)), context.device, progress)
-    elif targets and context.embed_again(targets.kind, targets.images, progress) != path:
-        # Another device rounds differently. The new file takes the old one's place.
-        with context.lease.write() as db:
-            context.store.files.markers.put("unrecorded", path)
-            db.execute(delete(TargetFileRow).where(TargetFileRow.id == targets.id))
+        names_the_file = (VersionRow.weights_path == path) | (VersionRow.rankings_path == path)
+        version = db.scalar(select(VersionRow).where(names_the_file))
+        if version:
+            parent = version.model.version(version.parent_number)
+            update = prepare_update(db, version.model, version.number, parent, version.sessions, version.new_sessions)
+            update = replace(update, pool=version.pool)
+
+    if version:
+        spec = update.spec(context, progress.part(0, 0))
+        run_update(context.store.files, spec, context.device, progress)
+    elif targets:
+        new_path = context.embed_again(targets.kind, targets.images, progress)
+        if new_path != path:  # Another device rounds differently. The new file takes the old one's place.
+            with context.lease.write() as db:
+                context.store.files.markers.put("unrecorded", path)
+                db.execute(delete(TargetFileRow).where(TargetFileRow.id == targets.id))
 
 
 def run_repair(request: RepairRequest, lease: Lease, progress: Progress) -> None:
     """Rebuilds each of the damaged files that it can."""
-    context, paths = JobContext(lease), request.paths
+    context = JobContext(lease)
+    paths = request.paths
     for index, path in enumerate(paths):
         try:
-            _rebuild(context, path, progress.part(index / len(paths), (index + 1) / len(paths), "Rebuilding: "))
+            file_progress = progress.part(index / len(paths), (index + 1) / len(paths), "Rebuilding: ")
+            _rebuild(context, path, file_progress)
         except (DamagedStudy, InputError) as error:
             with lease.write() as db:
                 lease.add_result(db, f"{path} cannot be rebuilt. {error}")

@@ -26,6 +26,7 @@ def _unpack(archive: zipfile.ZipFile, files: StudyFiles, progress: Progress) -> 
 
 
 def _check(store: Store, lost_before: set[str], progress: Progress) -> None:
+    """Checks the restored database, and every file that it names but those lost before the backup."""
     store.check()
     with store.read() as db:
         expected = sorted(stored_paths(db) - lost_before)
@@ -34,27 +35,36 @@ def _check(store: Store, lost_before: set[str], progress: Progress) -> None:
         store.files.checked(relative)
 
 
-def restore_backup(archive_path: Path, root: Path, progress: Progress) -> list[str]:
-    """Restores a study. Returns what it needs, and had lost before the backup was made."""
+def _require_free(root: Path) -> None:
+    """Refuses a folder whose place the restored study cannot take."""
     if root.exists() and (root.is_file() or any(root.iterdir())):
         raise InputError(f"{root} is not empty. Restore into a new folder, so that nothing is overwritten.")
     if root == Path.cwd().resolve() or os.path.ismount(root):  # Neither can be exchanged for the finished folder.
         raise InputError(f"{root} is the current folder, or a drive's top folder. Restore into a new folder inside it.")
+
+
+def restore_backup(archive_path: Path, root: Path, progress: Progress) -> list[str]:
+    """Restores a study. Returns what it needs, and had lost before the backup was made."""
+    _require_free(root)
     with reading(archive_path):
         archive = open_archive(archive_path)
     with archive, blaming_the_archive(archive_path):
         if DATABASE not in archive.namelist():
             raise InputError(f"{archive_path.name} is not a backup of a study.")
         missing = declared_missing(archive)
+
         with writing_to(root.parent), drafting(new_draft_path(root.parent)) as draft:
             clear_hidden_drafts(root.parent)
             unpacked = draft / "study"
             make_shared_folder(unpacked)
             _unpack(archive, StudyFiles(unpacked), progress.part(0, 0.7))
+
             store = Store.open(unpacked)
             _check(store, {file.path for file in missing}, progress.part(0.7, 1))
-            if store.holds(inbox := store.settings().inbox):
+            inbox = store.settings().inbox
+            if store.holds(inbox):
                 store.files.make_folder(inbox)
+
             if root.exists():
                 root.rmdir()
             unpacked.rename(root)

@@ -23,24 +23,28 @@ from voxelkeep.store.tables import EventRow, JobRow
 from voxelkeep.upkeep.removals import SUBJECT_REMOVED
 
 
-def _left_by_unmarked_removals(db: Db, files: StudyFiles, found: list[str]) -> list[str]:
+def _left_by_unmarked_removals(db: Db, files: StudyFiles, present: list[str]) -> list[str]:
     """Lists the files of subjects whose removal release 0.1.0 began, without a marker, and did not finish.
 
     Such a file is older than the removal, and lies under an id that the history shows to have been removed.
     """
     removals = db.scalars(select(EventRow).where(EventRow.what.startswith(SUBJECT_REMOVED))).all()
     unmarked = [event.time for event in removals if event.what == SUBJECT_REMOVED]
-    gone = set(range(1, lookup.last_subject_id(db) + 1)) - {subject.id for subject in lookup.subjects(db)}
-    if not unmarked or len(gone) > len(removals):
+    all_ids = set(range(1, lookup.last_subject_id(db) + 1))
+    gone_ids = all_ids - {subject.id for subject in lookup.subjects(db)}
+    if not unmarked or len(gone_ids) > len(removals):
         return []
+
     latest = max(unmarked).replace(tzinfo=UTC).timestamp()
-    folders = tuple(f"{folder(subject_id)}/" for subject_id in gone for folder in (subject_folder, cache_folder))
-    theirs = [relative for relative in found if relative.startswith(folders)]
+    folders = []
+    for subject_id in gone_ids:
+        folders += [f"{subject_folder(subject_id)}/", f"{cache_folder(subject_id)}/"]
+    theirs = [relative for relative in present if relative.startswith(tuple(folders))]
     return [relative for relative in theirs if (files.root / relative).lstat().st_mtime < latest]
 
 
 def _folders_without_weights(db: Db) -> Iterator[str]:
-    """Those of the pruned versions, and that of each model's next version."""
+    """Yields the folders of the pruned versions, and that of each model's next version."""
     for subject in lookup.subjects(db):
         for model in subject.models:
             pruned = [version.number for version in model.versions if version.weights_path is None]
@@ -48,12 +52,20 @@ def _folders_without_weights(db: Db) -> Iterator[str]:
                 yield version_folder(subject.id, model.id, number)
 
 
-def _stray_weights(db: Db, found: list[str]) -> list[str]:
-    """Weights that are no version's. Those of a version in a newer database would have its rankings beside them."""
-    unnamed = [PurePosixPath(relative) for relative in set(found) - stored_paths(db)]
+def _stray_weights(db: Db, present: list[str]) -> list[str]:
+    """Lists weights that are no version's. Those of a version in a newer database have its rankings beside them."""
+    unnamed = [PurePosixPath(relative) for relative in set(present) - stored_paths(db)]
     with_rankings = {str(path.parent) for path in unnamed if path.name.startswith("rankings.")}
     folders = set(_folders_without_weights(db)) - with_rankings
     return [str(path) for path in unnamed if str(path.parent) in folders]
+
+
+def _delete_tasks_of_ended_jobs(db: Db, files: StudyFiles, present: list[str]) -> None:
+    # Each task has a folder of its own in its job's.
+    with_tasks = {str(PurePosixPath(relative).parent.parent) for relative in present}
+    for job in db.scalars(select(JobRow.id).where(JobRow.state.not_in(OPEN_STATES))):
+        if tasks_folder(job) in with_tasks:
+            delete_own_under(files, tasks_folder(job))
 
 
 def sweep(db: Db, files: StudyFiles) -> None:
@@ -61,12 +73,13 @@ def sweep(db: Db, files: StudyFiles) -> None:
     if job_with_nodes(db, files):
         return
     delete_unrecorded(db, files)
-    found = files_in_own_folders(files)
-    temporary = [relative for relative in found if is_temporary(files.root, relative)]
-    for relative in (*temporary, *_stray_weights(db, found), *_left_by_unmarked_removals(db, files, found)):
+
+    present = files_in_own_folders(files)
+    temporary = [relative for relative in present if is_temporary(files.root, relative)]
+    stray_weights = _stray_weights(db, present)
+    of_removed_subjects = _left_by_unmarked_removals(db, files, present)
+    for relative in (*temporary, *stray_weights, *of_removed_subjects):
         delete_if_own(files, relative)
-    with_tasks = {str(PurePosixPath(relative).parent.parent) for relative in found}
-    for job in db.scalars(select(JobRow.id).where(JobRow.state.not_in(OPEN_STATES))):
-        if tasks_folder(job) in with_tasks:
-            delete_own_under(files, tasks_folder(job))
+
+    _delete_tasks_of_ended_jobs(db, files, present)
     clear_abandoned_drafts(files.root / REPORTS)

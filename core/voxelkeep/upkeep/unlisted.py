@@ -12,7 +12,7 @@ from voxelkeep.store.places import OWN_FOLDERS
 
 @dataclass(frozen=True)
 class Unlisted:
-    """Paths are relative to the study."""
+    """The files that no row names, by who wrote them. Paths are relative to the study."""
 
     own: list[str]  # Voxelkeep wrote these, perhaps for a newer database
     foreign: list[str]
@@ -34,16 +34,19 @@ class Unlisted:
 
 
 def unlisted_files(store: Store) -> Unlisted:
+    """Finds the files that no row names, apart from caches and those that are about to be recorded."""
     files = store.files
     paths = [path for folder in OWN_FOLDERS for path in files_under(files, folder)]
     # Read after the folders and in this order, so that a file that a job records meanwhile is not missed.
     in_progress = set(files.markers.found("unrecorded"))
     with store.read() as db:
         named = stored_paths(db)
-    found = Unlisted([], [])
-    for relative in sorted({path.relative_to(files.root).as_posix() for path in paths} - named - in_progress):
+
+    present = {path.relative_to(files.root).as_posix() for path in paths}
+    unlisted = Unlisted(own=[], foreign=[])
+    for relative in sorted(present - named - in_progress):
         if not is_own(files.root, relative):
-            found.foreign.append(relative)
+            unlisted.foreign.append(relative)
         elif has_recorded_name(relative):
-            found.own.append(relative)
-    return found
+            unlisted.own.append(relative)
+    return unlisted

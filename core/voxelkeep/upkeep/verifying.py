@@ -8,7 +8,7 @@ from voxelkeep.intake.files import some
 from voxelkeep.jobs.client import Jobs, Watcher
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import read_betas
-from voxelkeep.store.database import Store
+from voxelkeep.store.database import Db, Store
 from voxelkeep.store.inventory import StoredFile, stored_files, stored_paths
 from voxelkeep.store.lookup import subjects
 from voxelkeep.upkeep.finishing import try_to_finish_interrupted_commands
@@ -29,12 +29,24 @@ _UNFINISHED = (
 
 @dataclass(frozen=True)
 class Damage:
+    """One thing that was found to be wrong, in words that say what to do about it."""
+
     message: str
     rebuilt: bool = False
     is_harmless: bool = False  # nothing that the study does today needs the file
 
 
+def _betas_shapes(db: Db) -> dict[str, tuple[int, int]]:
+    """Gives, by path, the shape (trials x voxels) that the database records for each file of betas."""
+    shapes = {}
+    for subject in subjects(db):
+        for session in subject.all_sessions:
+            shapes[session.path] = (session.quality["trials"], subject.voxels)
+    return shapes
+
+
 def _problem(store: Store, file: StoredFile, shapes: dict[str, tuple[int, int]]) -> str | None:
+    """Says what is wrong with a file, if anything is. Betas must also have the shape that `shapes` gives."""
     try:
         if file.kind != "betas":
             store.files.checked(file.path)
@@ -46,26 +58,28 @@ def _problem(store: Store, file: StoredFile, shapes: dict[str, tuple[int, int]])
 
 
 def _damage(file: StoredFile, problem: str, rebuilt: bool) -> Damage:
-    found = f"{problem} It holds {file.what}."
+    """Words a file's problem, with what the file holds and what is left to do."""
+    description = f"{problem} It holds {file.what}."
     if rebuilt:
-        return Damage(f"{found} It was rebuilt.", rebuilt=True)
+        return Damage(f"{description} It was rebuilt.", rebuilt=True)
     if not file.is_needed:
-        return Damage(f"{found} No model in use needs it, so there is nothing to do.", is_harmless=True)
-    return Damage(f"{found} {_CURES.get(file.kind, 'It could not be rebuilt. Restore a backup.')}")
+        return Damage(f"{description} No model in use needs it, so there is nothing to do.", is_harmless=True)
+    cure = _CURES.get(file.kind, "It could not be rebuilt. Restore a backup.")
+    return Damage(f"{description} {cure}")
 
 
 def verify(store: Store, jobs: Jobs, progress: Progress, watcher: Watcher | None) -> list[Damage]:
+    """Checks the database and the files that it names, and rebuilds what can be derived. Returns all damage found."""
     try:
         store.check()
     except DamagedDatabase as error:  # Its list of files cannot be trusted either.
         return [Damage(str(error))]
     try_to_finish_interrupted_commands(store)
     damage = [Damage(_UNFINISHED) for _ in store.files.markers.found("removal")]
+
     with store.read() as db:
         files = stored_files(db)
-        shapes = {
-            s.path: (s.quality["trials"], subject.voxels) for subject in subjects(db) for s in subject.all_sessions
-        }
+        shapes = _betas_shapes(db)
     problems = {}
     for index, file in enumerate(files):
         progress(f"Checking {file.what}", index / len(files))
@@ -77,10 +91,12 @@ def verify(store: Store, jobs: Jobs, progress: Progress, watcher: Watcher | None
         with jobs.queueing() as db:
             job = queue_repair(db, derived)
         jobs.follow(job, watcher)
+
     with store.read() as db:
         still_named = stored_paths(db)
     for file, problem in problems.items():
-        rebuilt = file.path not in still_named or (file.path in derived and _problem(store, file, shapes) is None)
+        was_replaced = file.path not in still_named
+        rebuilt = was_replaced or (file.path in derived and _problem(store, file, shapes) is None)
         damage.append(_damage(file, problem, rebuilt))
     return damage
 
@@ -101,7 +117,7 @@ def _verdict(store: Store) -> str:
 
 def describe_findings(store: Store, damage: Sequence[Damage]) -> list[str]:
     """Words what `verify` found. If none of it does harm, it adds a verdict, and remarks on files that no row names."""
-    messages = [found.message for found in damage]
-    if not all(found.is_harmless for found in damage):
+    messages = [finding.message for finding in damage]
+    if not all(finding.is_harmless for finding in damage):
         return messages
     return [_verdict(store), *messages, *unlisted_files(store).remarks]
