@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from tests.lab import fingerprint
-from voxelkeep.comparisons import comparing as comparing
 from voxelkeep.errors import Cancelled, InputError, JobFailed
 from voxelkeep.experiments import PAPER_METHODS
 from voxelkeep.jobs import queue

@@ -11,10 +11,10 @@ from tests.foreign import write
 from tests.lab import fingerprint
 from voxelkeep import Study
 from voxelkeep.errors import InputError
-from voxelkeep.models import exporting
 from voxelkeep.simulation import demo
 from voxelkeep.store import drafts
 from voxelkeep.store.places import COMPARISON_FILES
+from voxelkeep.upkeep import offline
 
 QUICK = {"protocol": "2,1", "methods": ["linear"], "seeds": 1}
 
@@ -90,7 +90,7 @@ def test_a_search_and_weights_replace_only_earlier_ones(learned, tmp_path):
 
 
 def test_saved_clip_weights_replace_no_others(lab, tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "fetch", lambda name, file: lab.clip / file)
+    monkeypatch.setattr(offline, "fetch", lambda name, file: lab.clip / file)
     for _ in range(2):
         Study.save_weights(tmp_path / "weights")
     write(tmp_path / "weights/open_clip_model.safetensors")
