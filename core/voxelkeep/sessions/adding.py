@@ -1,50 +1,96 @@
-"""Takes a session in. All of it is read and checked before anything is written."""
+"""Takes a session in. All of it is read and checked before anything is written.
 
-from collections.abc import Iterator
+Start at `add_session`, at the end. Its steps come before it, in the order in which it takes them.
+"""
+
+from typing import NamedTuple
 
 from sqlalchemy import select
 
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.intake.session import CheckedSession, read_session
+from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.progress import Progress
 from voxelkeep.records import Flag, Imported
 from voxelkeep.scoring.quality import NO_DATA, empty_trials
-from voxelkeep.sessions.assessing import assess, earlier_profiles, insert_session
+from voxelkeep.sessions.assessing import Floats, assess, earlier_profiles, insert_session
 from voxelkeep.sessions.replacing import Earlier, is_same_data, keep_decisions, keep_exclusions
 from voxelkeep.sessions.splits import register_pictures, splits_of
 from voxelkeep.sessions.states import refresh_states, withdraw
 from voxelkeep.sessions.subjects import known_subject, new_subject
+from voxelkeep.settings import Settings
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import content_hash, write_betas
 from voxelkeep.store.database import Db, Store, Transaction, read_settings, write_settings
+from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.places import subject_folder
 from voxelkeep.store.spaces import voxel_space
 from voxelkeep.store.tables import SessionRow, SubjectRow
 
 
-def _twin_flags(db: Db, handover: Handover, betas_hash: str) -> Iterator[Flag]:
-    twins = select(SessionRow).where(SessionRow.betas_hash == betas_hash, SessionRow.current)
-    for twin in db.scalars(twins.where(SessionRow.state != "excluded")):
-        message = f"These are the same betas as session {twin.number}"
-        if twin.subject.name != handover.subject:
-            yield Flag(code="same_betas", message=f"{message} of another subject.")
-        elif twin.number != handover.number:
-            raise InputError(f"{message} of {handover.subject}. They cannot also be session {handover.number}.")
+class _Background(NamedTuple):
+    """What the study knows before the files are read."""
+
+    settings: Settings
+    space: VoxelSpace | None  # None for a new subject
+    profiles: list[Floats]  # of the sessions with which the new one is compared
+    earlier: Earlier | None  # the session that is being replaced
 
 
-def _trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
-    """With stand-in image ids, since nothing is registered yet."""
+class _Incoming(NamedTuple):
+    """A session that has been read and assessed, and is not stored yet."""
+
+    session: CheckedSession
+    betas_hash: str
+    trials: list[StoredTrial]  # with stand-in image ids
+    notes: list[str]
+    row: SessionRow  # with only what the betas say filled in
+
+
+def _earlier_session(db: Db, subject: SubjectRow | None, handover: Handover) -> Earlier | None:
+    """Finds the session that the handover is to replace, if any."""
+    if subject is None or not handover.replace:
+        return None
+    session = lookup.find_session(subject, handover.number)
+    if session is None:
+        return None
+    return Earlier(id=session.id, path=session.path, trials=lookup.trials_of(db, session.id))
+
+
+def _look_up_background(store: Store, handover: Handover, may_be_repeat: bool) -> _Background:
+    with store.read() as db:
+        settings = read_settings(db)
+        subject = known_subject(db, handover.subject)
+        if not may_be_repeat:
+            # This refuses a number that is taken, before the slow reading starts.
+            lookup.session_to_replace(subject, handover.number, handover.replace)
+        return _Background(
+            settings=settings,
+            space=voxel_space(subject) if subject else None,
+            profiles=earlier_profiles(subject, handover.number),
+            earlier=_earlier_session(db, subject, handover),
+        )
+
+
+def _read_files(store: Store, handover: Handover, background: _Background, progress: Progress) -> CheckedSession:
+    stimuli = open_stimuli(store.locate(background.settings.images))
+    return read_session(handover, stimuli, background.space, background.settings.columns, progress)
+
+
+def _draft_trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
+    """Makes the trials as they will be stored, but with stand-in image ids, since nothing is registered yet."""
     splits = splits_of(db, [picture for picture in session.pictures if picture])
-    ids = {picture.identity: index for index, picture in enumerate(session.pictures) if picture}
+    stand_in_ids = {picture.identity: index for index, picture in enumerate(session.pictures) if picture}
     rows = zip(session.trials, session.pictures, empty_trials(session.betas), strict=True)
-    return [
-        StoredTrial(
+    drafts = []
+    for number, (trial, picture, is_empty) in enumerate(rows, 1):
+        draft = StoredTrial(
             number=number,
             run=trial.run or 0,
-            image_id=ids[picture.identity] if picture else None,
+            image_id=stand_in_ids[picture.identity] if picture else None,
             image_name=picture.name if picture else trial.label,
             correct=trial.correct,
             pressed=trial.pressed,
@@ -53,83 +99,138 @@ def _trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
             exclusion_reason=NO_DATA if is_empty else None,
             split=splits[picture.identity] if picture else None,
         )
-        for number, (trial, picture, is_empty) in enumerate(rows, 1)
-    ]
+        drafts.append(draft)
+    return drafts
+
+
+def _check_scan(store: Store, handover: Handover, background: _Background, session: CheckedSession) -> _Incoming:
+    """Decides which trials are used, and assesses the scan's quality on those."""
+    betas_hash = content_hash(session.betas)
+    with store.read() as db:
+        trials = _draft_trials(db, session)
+    notes = list(session.notes)
+    if background.earlier:
+        trials, remarks = keep_exclusions(store.files, background.earlier, trials, session.betas, handover.exclusions)
+        notes += remarks
+    row = assess(session.betas, trials, background.profiles)
+    return _Incoming(session=session, betas_hash=betas_hash, trials=trials, notes=notes, row=row)
+
+
+def _find_or_make_subject(db: Db, files: StudyFiles, name: str, incoming: _Incoming) -> SubjectRow:
+    """Gives the session's subject. It refuses betas of other voxels than the subject's."""
+    space = incoming.session.space
+    subject = known_subject(db, name)
+    if subject is None:
+        subject = new_subject(db, files, name, space, incoming.betas_hash)
+    subject_space = voxel_space(subject)
+    if not space.same_as(subject_space):
+        raise InputError(f"These betas have {space}, but subject {subject.name} has {subject_space}.")
+    return subject
+
+
+def _is_stored_already(db: Db, subject: SubjectRow, number: int, incoming: _Incoming) -> bool:
+    """Says whether the subject has these very data under this number."""
+    existing = lookup.find_session(subject, number)
+    if existing is None:
+        return False
+    return is_same_data(existing, lookup.trials_of(db, existing.id), incoming.betas_hash, incoming.trials)
+
+
+def _twin_flags(db: Db, handover: Handover, betas_hash: str) -> list[Flag]:
+    """Flags betas that another subject has too. It refuses those that this subject has under another number."""
+    twins = select(SessionRow).where(
+        SessionRow.betas_hash == betas_hash, SessionRow.current, SessionRow.state != "excluded"
+    )
+    flags = []
+    for twin in db.scalars(twins):
+        message = f"These are the same betas as session {twin.number}"
+        if twin.subject.name != handover.subject:
+            flags.append(Flag(code="same_betas", message=f"{message} of another subject."))
+        elif twin.number != handover.number:
+            raise InputError(f"{message} of {handover.subject}. They cannot also be session {handover.number}.")
+    return flags
+
+
+def _number_flags(handover: Handover, session: CheckedSession) -> list[Flag]:
+    """Flags a trial table that states another session's number."""
+    if session.stated_session in (None, handover.number):
+        return []
+    message = f"Its table says session {session.stated_session}, not {handover.number}. It may be the wrong table."
+    return [Flag(code="session_number", message=message, holds=True)]
+
+
+def _confirm_replaced(subject: SubjectRow, handover: Handover, earlier: Earlier | None) -> SessionRow | None:
+    """Finds the row to replace, if any. It refuses unless that is the one that was there when the files were read."""
+    replaced = lookup.session_to_replace(subject, handover.number, handover.replace)
+    if replaced and (earlier is None or earlier.id != replaced.id):
+        raise InputError(f"Someone else changed session {handover.number} just now. Look at it again.")
+    return replaced
+
+
+def _register_images(db: Db, incoming: _Incoming) -> list[StoredTrial]:
+    """Registers the session's pictures, and returns its trials with their real image ids."""
+    pictures = incoming.session.pictures
+    image_ids = register_pictures(db, [picture for picture in pictures if picture])
+    trials = []
+    for trial, picture in zip(incoming.trials, pictures, strict=True):
+        image_id = image_ids[picture.identity] if picture else None
+        trials.append(trial._replace(image_id=image_id))
+    return trials
+
+
+def _fill_in_row(handover: Handover, incoming: _Incoming, flags: list[Flag]) -> SessionRow:
+    """Gives the assessed row what the handover and its files say."""
+    session = incoming.session
+    imported = Imported(sources=session.sources, notes=incoming.notes, motion=session.motion, flags=flags)
+    row = incoming.row
+    row.number = handover.number
+    row.betas_hash = incoming.betas_hash
+    row.imported = imported.model_dump(mode="json")
+    row.scan_date = session.scan_date
+    row.notes = handover.notes
+    return row
 
 
 def _remember_columns(db: Db, handover: Handover) -> None:
+    """Keeps the operator's choice of columns for later tables, in place of any with the same image column."""
     if handover.columns:
         settings = read_settings(db)
         others = [mapping for mapping in settings.columns if mapping.image != handover.columns.image]
         write_settings(db, settings.model_copy(update={"columns": (handover.columns, *others)}))
 
 
-def _earlier(db: Db, subject: SubjectRow | None, handover: Handover) -> Earlier | None:
-    session = lookup.find_session(subject, handover.number) if subject and handover.replace else None
-    return Earlier(session.id, session.path, lookup.trials_of(db, session.id)) if session else None
-
-
 def add_session(
     store: Store, handover: Handover, progress: Progress, write: Transaction, may_be_repeat: bool = False
 ) -> bool:
-    """Stores a session. Returns False if `may_be_repeat` and the study has this very session already."""
-    with store.read() as db:
-        settings, subject = read_settings(db), known_subject(db, handover.subject)
-        if not may_be_repeat:
-            lookup.session_to_replace(subject, handover.number, handover.replace)
-        known = voxel_space(subject) if subject else None
-        profiles = earlier_profiles(subject, handover.number)
-        earlier = _earlier(db, subject, handover)
-    stimuli = open_stimuli(store.locate(settings.images))
-    session = read_session(handover, stimuli, known, settings.columns, progress.part(0, 0.85))
+    """Reads, checks and stores a session. Returns False if `may_be_repeat` and the study has this very one already."""
+    background = _look_up_background(store, handover, may_be_repeat)
+    session = _read_files(store, handover, background, progress.part(0, 0.85))
+
     progress("Checking the scan", 0.85)
-    betas_hash = content_hash(session.betas)
-    with store.read() as db:
-        trials = _trials(db, session)
-    notes = list(session.notes)
-    if earlier:
-        trials, remarks = keep_exclusions(store.files, earlier, trials, session.betas, handover.exclusions)
-        notes += remarks
-    row = assess(session.betas, trials, profiles)
+    incoming = _check_scan(store, handover, background, session)
 
     progress("Storing the session", 0.95)
     with write() as db:
-        # Another operator may have added something while the files were read.
-        subject = known_subject(db, handover.subject)
-        if subject is None:
-            subject = new_subject(db, store.files, handover.subject, session.space, betas_hash)
-        if not session.space.same_as(space := voxel_space(subject)):
-            raise InputError(f"These betas have {session.space}, but subject {subject.name} has {space}.")
-        existing = lookup.find_session(subject, handover.number)
-        is_same = existing is not None and is_same_data(existing, lookup.trials_of(db, existing.id), betas_hash, trials)
+        # Another operator may have added something while the files were read, so the study is asked again.
+        subject = _find_or_make_subject(db, store.files, handover.subject, incoming)
+        is_same = _is_stored_already(db, subject, handover.number, incoming)
         if may_be_repeat and is_same and not handover.replace:
             return False
-        flags = list(_twin_flags(db, handover, betas_hash))
-        replaced = lookup.session_to_replace(subject, handover.number, handover.replace)
-        if replaced and (earlier is None or earlier.id != replaced.id):
-            raise InputError(f"Someone else changed session {handover.number} just now. Look at it again.")
-        if session.stated_session not in (None, handover.number):
-            message = (
-                f"Its table says session {session.stated_session}, not {handover.number}. It may be the wrong table."
-            )
-            flags.append(Flag(code="session_number", message=message, holds=True))
+        flags = _twin_flags(db, handover, incoming.betas_hash) + _number_flags(handover, session)
+        replaced = _confirm_replaced(subject, handover, background.earlier)
 
-        ids = register_pictures(db, filter(None, session.pictures))
-        imported = Imported(sources=session.sources, notes=notes, motion=session.motion, flags=flags)
-        row.number = handover.number
-        row.betas_hash = betas_hash
-        row.imported = imported.model_dump(mode="json")
-        row.scan_date = session.scan_date
-        row.notes = handover.notes
+        trials = _register_images(db, incoming)
+        row = _fill_in_row(handover, incoming, flags)
         if replaced:
             keep_decisions(replaced, row, is_same)
             replaced.current = False
             withdraw(replaced)
         row.path = write_betas(store.files, f"{subject_folder(subject.id)}/sessions/{row.number}", session.betas)
-        pairs = zip(trials, session.pictures, strict=True)
-        insert_session(db, subject, row, [t._replace(image_id=ids[p.identity] if p else None) for t, p in pairs])
+        insert_session(db, subject, row, trials)
+
         refresh_states(subject)
         _remember_columns(db, handover)
-        lookup.record_event(db, f"{'Replaced' if replaced else 'Added'} session {row.number}", subject)
+        action = "Replaced" if replaced else "Added"
+        lookup.record_event(db, f"{action} session {row.number}", subject)
     store.files.recorded(row.path)
     return True

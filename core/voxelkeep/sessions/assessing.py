@@ -19,24 +19,33 @@ Floats = NDArray[np.float32]
 
 
 def earlier_profiles(subject: SubjectRow | None, number: int) -> list[Floats]:
-    """Of the nearest sessions that are not themselves in doubt."""
-    sound = [s for s in (subject.sessions if subject else ()) if s.number != number and s.state in USABLE_STATES]
+    """Gives the profiles, each a value a voxel, of the nearest sessions that are not themselves in doubt."""
+    if subject is None:
+        return []
+    sound = [session for session in subject.sessions if session.number != number and session.state in USABLE_STATES]
     nearest = sorted(sound, key=lambda session: abs(session.number - number))[:_COMPARED_SESSIONS]
     return [np.frombuffer(session.profile, "<f4") for session in nearest]
 
 
 def assess(betas: Floats, trials: Sequence[StoredTrial], profiles: Sequence[Floats]) -> SessionRow:
-    """A row with what the betas say filled in."""
+    """Makes a session's row, with only what the betas (trials x voxels) say filled in."""
     if not any(trial.used for trial in trials):
         raise InputError("That leaves no trial with both betas and an image.")
     scan = Scan(betas, trials, profiles)
     profile = scan.profile.astype("<f4").tobytes()
-    return SessionRow(state="waiting", current=True, quality=scan.quality().model_dump(mode="json"), profile=profile)
+    quality = scan.quality().model_dump(mode="json")
+    return SessionRow(state="waiting", current=True, quality=quality, profile=profile)
 
 
 def insert_session(db: Db, subject: SubjectRow, session: SessionRow, trials: Sequence[StoredTrial]) -> None:
+    """Adds a session's row and its trials to the database."""
     db.flush()  # The row that this one replaces must stop being current first.
     subject.all_sessions.append(session)
     db.flush()
-    rows = [trial._asdict() | {"session_id": session.id} for trial in trials]
-    db.execute(insert(TrialRow), [{key: value for key, value in row.items() if key != "split"} for row in rows])
+    rows = []
+    for trial in trials:
+        row = trial._asdict()
+        del row["split"]  # That is stored with the image.
+        row["session_id"] = session.id
+        rows.append(row)
+    db.execute(insert(TrialRow), rows)

@@ -6,51 +6,69 @@ from voxelkeep.charts import Chart, Point, Series
 from voxelkeep.sessions.status import SessionStatus
 
 
-def participant_charts(sessions: Sequence[SessionStatus]) -> list[Chart]:
-    def series(label: str, value: Callable[[SessionStatus], float | None]) -> Series:
-        values = {session.number: value(session) for session in sessions if session.state != "excluded"}
-        return Series(label, [Point(number, y, number) for number, y in values.items() if y is not None])
+def _series(sessions: Sequence[SessionStatus], label: str, value_of: Callable[[SessionStatus], float | None]) -> Series:
+    """Makes a point for each session that has the value and is not excluded."""
+    points = []
+    for session in sessions:
+        value = value_of(session)
+        if session.state != "excluded" and value is not None:
+            points.append(Point(x=session.number, y=value, session=session.number))
+    return Series(label, points)
 
-    activation = "The share of betas above zero, before z-scoring and without test trials."
+
+def _responses_chart(sessions: Sequence[SessionStatus]) -> Chart:
+    return Chart(
+        title="Responses",
+        caption="No press counts as wrong. Consistency is the share of answers given without a change of mind.",
+        x_label="Session",
+        y_label="Share of trials",
+        series=[
+            _series(sessions, "accuracy", lambda session: session.response_accuracy),
+            _series(sessions, "consistency", lambda session: session.quality.behaviour.consistency),
+        ],
+        when_empty="No responses were recorded.",
+    )
+
+
+def _hits_chart(sessions: Sequence[SessionStatus]) -> Chart:
+    return Chart(
+        title="Hits and false alarms",
+        caption="Repeats get more common over the months, so falling accuracy is not memory decay alone.",
+        x_label="Session",
+        y_label="Share of trials",
+        series=[
+            _series(sessions, "hits", lambda session: session.quality.behaviour.hit_rate),
+            _series(sessions, "false alarms", lambda session: session.quality.behaviour.false_alarm_rate),
+            _series(sessions, "repeats", lambda session: session.quality.behaviour.repeat_share),
+        ],
+        when_empty="The trial tables do not say which images were repeats.",
+    )
+
+
+def _activation_chart(sessions: Sequence[SessionStatus]) -> Chart:
+    caption = "The share of betas above zero, before z-scoring and without test trials."
     if any(session.quality.arrived_z_scored for session in sessions):
-        activation += " These betas arrived z-scored, so it is near 50% and says nothing."
-    return [
-        Chart(
-            "Responses",
-            "No press counts as wrong. Consistency is the share of answers given without a change of mind.",
-            "Session",
-            "Share of trials",
-            [
-                series("accuracy", lambda session: session.response_accuracy),
-                series("consistency", lambda session: session.quality.behaviour.consistency),
-            ],
-            when_empty="No responses were recorded.",
-        ),
-        Chart(
-            "Hits and false alarms",
-            "Repeats get more common over the months, so falling accuracy is not memory decay alone.",
-            "Session",
-            "Share of trials",
-            [
-                series("hits", lambda session: session.quality.behaviour.hit_rate),
-                series("false alarms", lambda session: session.quality.behaviour.false_alarm_rate),
-                series("repeats", lambda session: session.quality.behaviour.repeat_share),
-            ],
-            when_empty="The trial tables do not say which images were repeats.",
-        ),
-        Chart(
-            "Voxel activation",
-            activation,
-            "Session",
-            "Above zero",
-            [series("activation", lambda s: s.quality.activation)],
-        ),
-        Chart(
-            "DCL weight",
-            "exp(1 − r), where r is response accuracy or, without responses, voxel activation.",
-            "Session",
-            "Weight",
-            [series("weight", lambda session: session.weight)],
-            is_percent=False,
-        ),
-    ]
+        caption += " These betas arrived z-scored, so it is near 50% and says nothing."
+    return Chart(
+        title="Voxel activation",
+        caption=caption,
+        x_label="Session",
+        y_label="Above zero",
+        series=[_series(sessions, "activation", lambda session: session.quality.activation)],
+    )
+
+
+def _weight_chart(sessions: Sequence[SessionStatus]) -> Chart:
+    return Chart(
+        title="DCL weight",
+        caption="exp(1 − r), where r is response accuracy or, without responses, voxel activation.",
+        x_label="Session",
+        y_label="Weight",
+        series=[_series(sessions, "weight", lambda session: session.weight)],
+        is_percent=False,
+    )
+
+
+def participant_charts(sessions: Sequence[SessionStatus]) -> list[Chart]:
+    """Charts the responses, the hits and false alarms, the activation and the weight of each session."""
+    return [_responses_chart(sessions), _hits_chart(sessions), _activation_chart(sessions), _weight_chart(sessions)]

@@ -11,8 +11,15 @@ from voxelkeep.store.lookup import StoredTrial
 
 
 class NewTrial(NamedTuple):
+    """A trial in the files that replace a session, as far as it is needed to recognise it."""
+
     run: int
     image_name: str
+
+
+def _numbered(noun: str, numbers: list[int]) -> str:
+    plural = "s" if len(numbers) > 1 else ""
+    return f"{noun}{plural} {wording.ranges(numbers)}"
 
 
 class Exclusions:
@@ -22,25 +29,28 @@ class Exclusions:
         self._trials = trials
         self.excluded = [trial for trial in trials if trial.exclusion_reason not in (None, NO_DATA)]
         runs_in_use = {trial.run for trial in trials if trial.exclusion_reason is None}
-        self._runs = {t.run: t.exclusion_reason for t in self.excluded if t.run not in runs_in_use}
+        self._reason_by_run = {
+            trial.run: trial.exclusion_reason for trial in self.excluded if trial.run not in runs_in_use
+        }
         self._singles = [trial for trial in self.excluded if trial.run in runs_in_use]
 
     def __str__(self) -> str:
-        parts = []
-        for noun, numbers in (("run", list(self._runs)), ("trial", [trial.number for trial in self._singles])):
-            if numbers:
-                plural = "s" if len(numbers) > 1 else ""
-                parts.append(f"{noun}{plural} {wording.ranges(numbers)}")
-        return " and ".join(parts)
+        phrases = []
+        if self._reason_by_run:
+            phrases.append(_numbered("run", list(self._reason_by_run)))
+        if self._singles:
+            phrases.append(_numbered("trial", [trial.number for trial in self._singles]))
+        return " and ".join(phrases)
 
     def question(self, why: str) -> InputError:
+        """Makes the error that asks the operator whether to keep or drop the exclusions."""
         return InputError(
             f"You had excluded {self} of this session, but {why}. Choose “keep” to exclude the same run and trial "
             "numbers again, or “drop” to exclude nothing. On the command line, that is --exclusions keep or drop."
         )
 
     def _in_unchanged_runs(self, new: Sequence[NewTrial]) -> dict[int, int]:
-        """Each excluded trial's new number. It refuses unless their runs show the same pictures as before."""
+        """Finds each excluded trial's new number. It refuses unless their runs show the same pictures as before."""
         new_numbers: dict[int, int] = {}
         for run in sorted({trial.run for trial in self.excluded}):
             before = [trial for trial in self._trials if trial.run == run]
@@ -49,7 +59,8 @@ class Exclusions:
                 raise self.question(f"the new files have no run {run}")
             if [trial.image_name for trial in before] != [trial.image_name for trial in after.values()]:
                 raise self.question(f"run {run} has other trials in the new files")
-            new_numbers |= {trial.number: number for trial, number in zip(before, after, strict=True)}
+            for trial, new_number in zip(before, after, strict=True):
+                new_numbers[trial.number] = new_number
         return {trial.number: new_numbers[trial.number] for trial in self.excluded}
 
     def new_numbers(self, new: Sequence[NewTrial], choice: ExclusionChoice | None) -> dict[int, int]:
@@ -65,5 +76,8 @@ class Exclusions:
         if choice == "drop":
             return [None] * len(new)
         moved_to = self.new_numbers(new, choice)
-        singles = {moved_to[trial.number]: trial.exclusion_reason for trial in self._singles}
-        return [singles.get(number) or self._runs.get(trial.run) for number, trial in enumerate(new, 1)]
+        reason_by_number = {moved_to[trial.number]: trial.exclusion_reason for trial in self._singles}
+        reasons = []
+        for number, trial in enumerate(new, 1):
+            reasons.append(reason_by_number.get(number) or self._reason_by_run.get(trial.run))
+        return reasons

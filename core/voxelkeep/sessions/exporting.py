@@ -11,9 +11,11 @@ from voxelkeep.store.outputs import output_file
 
 
 def export_session(store: Store, subject: str, number: int, out: Path) -> None:
+    """Writes the used trials to an .npz file: their betas (trials x voxels), images, numbers, runs and splits."""
     with store.read() as db:
         session = get_session(db, subject, number)
-        path, used = session.path, [trial for trial in trials_of(db, session.id) if trial.used]
+        path = session.path
+        used = [trial for trial in trials_of(db, session.id) if trial.used]
     numbers = np.array([trial.number for trial in used])
     with output_file(out, ".npz") as temporary, temporary.open("wb") as stream:
         np.savez(

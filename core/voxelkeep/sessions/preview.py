@@ -8,6 +8,8 @@ from voxelkeep.intake.space import Region
 
 @dataclass(frozen=True)
 class PreviewTrial:
+    """One of the first trials, with its image's name and thumbnail."""
+
     number: int
     name: str
     correct: bool | None
@@ -16,7 +18,7 @@ class PreviewTrial:
 
 @dataclass
 class Preview:
-    """As far as reading got. `problem` says why it stopped."""
+    """What a handover holds, as far as reading got. `problem` says why it stopped."""
 
     header: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)

@@ -4,52 +4,79 @@ from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.intake.files import in_run_order
 from voxelkeep.intake.masks import read_atlas
-from voxelkeep.intake.session import open_session
-from voxelkeep.intake.stimuli import open_stimuli
+from voxelkeep.intake.session import OpenedSession, open_session
+from voxelkeep.intake.stimuli import Stimuli, open_stimuli
 from voxelkeep.intake.tables.columns import find_columns, landmarks
 from voxelkeep.intake.tables.sheet import read_sheet
 from voxelkeep.sessions.exclusions import Exclusions, NewTrial
 from voxelkeep.sessions.preview import Preview, PreviewTrial
+from voxelkeep.settings import Settings
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import find_subject, session_to_replace, trials_of
 from voxelkeep.store.spaces import voxel_space
 from voxelkeep.wording import counted
 
-_TRIALS = 8
+_SHOWN_TRIALS = 8
 
 
-def _fill(preview: Preview, store: Store, handover: Handover) -> None:
-    settings = store.settings()
-    with store.read() as db:
-        subject = find_subject(db, handover.subject)
-        known = voxel_space(subject) if subject else None
-        replaced = session_to_replace(subject, handover.number, handover.replace)
-        exclusions = Exclusions(trials_of(db, replaced.id) if replaced else [])
-    preview.exclusions = str(exclusions)
+def _fill_in_choices(preview: Preview, handover: Handover, settings: Settings) -> None:
+    """Fills in what the operator chooses from: the top of the table, the mask's regions, and the columns."""
     mappings = [handover.columns] if handover.columns else settings.columns
-    sheet = read_sheet(in_run_order(handover.trials)[0], landmarks(mappings))
-    preview.header, preview.rows = sheet.header, [row.cells for row in sheet.rows[:_TRIALS]]
+    first_table = in_run_order(handover.trials)[0]
+    sheet = read_sheet(first_table, landmarks(mappings))
+    preview.header = sheet.header
+    preview.rows = [row.cells for row in sheet.rows[:_SHOWN_TRIALS]]
     preview.regions = read_atlas(handover.mask).regions() if handover.mask else []
     preview.columns = find_columns(sheet, handover.columns, settings.columns)
 
-    stimuli = open_stimuli(store.locate(settings.images))
-    opened = open_session(handover, stimuli, known, settings.columns)
+
+def _first_trials(opened: OpenedSession, stimuli: Stimuli) -> list[PreviewTrial]:
+    """Lists the first few trials that showed an image."""
     shown = [(number, name) for number, name in enumerate(opened.images, 1) if name]
-    preview.trials = [
-        PreviewTrial(number, name, opened.trials[number - 1].correct, stimuli.picture(name).thumbnail)
-        for number, name in shown[:_TRIALS]
-    ]
+    trials = []
+    for number, name in shown[:_SHOWN_TRIALS]:
+        correct = opened.trials[number - 1].correct
+        trials.append(PreviewTrial(number=number, name=name, correct=correct, jpeg=stimuli.picture(name).thumbnail))
+    return trials
+
+
+def _summary(opened: OpenedSession) -> str:
+    trials = counted(len(opened.trials), "trial")
     runs = counted(len({trial.run for trial in opened.trials}), "run")
-    logged = any(trial.correct is not None for trial in opened.trials)
-    size = f"{counted(len(opened.trials), 'trial')} in {runs}, {counted(len(opened.betas.space), 'voxel')}"
-    preview.summary = " ".join([f"{size}, {'with' if logged else 'without'} responses.", *opened.notes])
-    new = [
-        NewTrial(trial.run or 0, name or trial.label) for trial, name in zip(opened.trials, opened.images, strict=True)
-    ]
-    exclusions.new_numbers(new, handover.exclusions)  # Asks now, and not after the import has started.
+    voxels = counted(len(opened.betas.space), "voxel")
+    has_responses = any(trial.correct is not None for trial in opened.trials)
+    responses = "with responses" if has_responses else "without responses"
+    return " ".join([f"{trials} in {runs}, {voxels}, {responses}.", *opened.notes])
+
+
+def _new_trials(opened: OpenedSession) -> list[NewTrial]:
+    trials = []
+    for trial, image_name in zip(opened.trials, opened.images, strict=True):
+        trials.append(NewTrial(run=trial.run or 0, image_name=image_name or trial.label))
+    return trials
+
+
+def _fill(preview: Preview, store: Store, handover: Handover) -> None:
+    """Fills the preview in step by step, so that it keeps what was read before a refusal."""
+    settings = store.settings()
+    with store.read() as db:
+        subject = find_subject(db, handover.subject)
+        known_space = voxel_space(subject) if subject else None
+        replaced = session_to_replace(subject, handover.number, handover.replace)
+        exclusions = Exclusions(trials_of(db, replaced.id) if replaced else [])
+    preview.exclusions = str(exclusions)
+    _fill_in_choices(preview, handover, settings)
+
+    stimuli = open_stimuli(store.locate(settings.images))
+    opened = open_session(handover, stimuli, known_space, settings.columns)
+    preview.trials = _first_trials(opened, stimuli)
+    preview.summary = _summary(opened)
+    # If the exclusions need a choice, this asks now, and not after the import has started.
+    exclusions.new_numbers(_new_trials(opened), handover.exclusions)
 
 
 def preview_session(store: Store, handover: Handover) -> Preview:
+    """Shows what a handover would become. A refusal is not raised, but becomes the preview's `problem`."""
     preview = Preview()
     try:
         _fill(preview, store, handover)

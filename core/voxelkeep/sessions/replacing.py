@@ -27,17 +27,42 @@ class Earlier:
 
 
 def _have_moved(files: StudyFiles, earlier: Earlier, betas: NDArray[np.float32], moved_to: dict[int, int]) -> bool:
-    """Whether the very betas that were excluded now belong to other trials, as when runs were put in order."""
+    """Says whether the very betas that were excluded now belong to other trials, as when runs were put in order.
+
+    `betas` are the new ones, trials x voxels. `moved_to` gives each excluded trial's new number by its old one.
+    """
     try:
         old_betas = read_betas(files, earlier.path)
     except DamagedStudy:  # That is why they are being replaced.
         return False
-    places = {hash(row.tobytes()): number for number, row in enumerate(betas, 1)}
+    new_hashes = {hash(row.tobytes()) for row in betas}
     for old_number, new_number in moved_to.items():
         old_row = old_betas[old_number - 1].tobytes()
-        if old_row != betas[new_number - 1].tobytes() and hash(old_row) in places:
+        new_row = betas[new_number - 1].tobytes()
+        if old_row != new_row and hash(old_row) in new_hashes:
             return True
     return False
+
+
+def _exclude_again(earlier: Earlier, trials: list[StoredTrial], reasons: list[str | None]) -> list[StoredTrial]:
+    """Gives each new trial the operator's reason for excluding it, if there is one."""
+    # A trial that is empty only now keeps the operator's reason, or the next files would bring it back.
+    empty_before = {trial.number for trial in earlier.trials if trial.exclusion_reason == NO_DATA}
+    revised = []
+    for trial, reason in zip(trials, reasons, strict=True):
+        stays_empty = trial.exclusion_reason == NO_DATA and trial.number in empty_before
+        if reason and not stays_empty:
+            revised.append(trial._replace(exclusion_reason=reason))
+        else:
+            revised.append(trial)
+    return revised
+
+
+def _remark(before: Exclusions, now: Exclusions) -> str:
+    """Tells the operator what became of the exclusions."""
+    if [trial.number for trial in now.excluded] == [trial.number for trial in before.excluded]:
+        return f"Still excluded, as before it was replaced: {now}."
+    return f"Excluded before it was replaced: {before}. Excluded now: {str(now) or 'nothing'}."
 
 
 def keep_exclusions(
@@ -52,26 +77,21 @@ def keep_exclusions(
     if not exclusions.excluded:
         return trials, []
     new = [NewTrial(trial.run, trial.image_name) for trial in trials]
-    if choice is None and _have_moved(files, earlier, betas, exclusions.new_numbers(new, choice)):
-        raise exclusions.question("those betas belong to other trials in the new files")
-    # A trial that is empty only now keeps the operator's reason, or the next files would bring it back.
-    always_empty = {trial.number for trial in earlier.trials if trial.exclusion_reason == NO_DATA}
-    revised = []
-    for trial, reason in zip(trials, exclusions.reasons(new, choice), strict=True):
-        stays_empty = trial.exclusion_reason == NO_DATA and trial.number in always_empty
-        revised.append(trial._replace(exclusion_reason=reason) if reason and not stays_empty else trial)
-    kept = Exclusions(revised)
-    if [trial.number for trial in kept.excluded] == [trial.number for trial in exclusions.excluded]:
-        return revised, [f"Still excluded, as before it was replaced: {kept}."]
-    return revised, [f"Excluded before it was replaced: {exclusions}. Excluded now: {str(kept) or 'nothing'}."]
+    if choice is None:
+        moved_to = exclusions.new_numbers(new, choice)
+        if _have_moved(files, earlier, betas, moved_to):
+            raise exclusions.question("those betas belong to other trials in the new files")
+    revised = _exclude_again(earlier, trials, exclusions.reasons(new, choice))
+    return revised, [_remark(before=exclusions, now=Exclusions(revised))]
 
 
 def is_same_data(
     session: SessionRow, stored: Sequence[StoredTrial], betas_hash: str, new: Sequence[StoredTrial]
 ) -> bool:
-    """Whether new files hold the very betas, pictures and answers of a stored session."""
-    same_table = [(t.image_name, t.correct) for t in stored] == [(t.image_name, t.correct) for t in new]
-    return same_table and session.betas_hash == betas_hash
+    """Says whether new files hold the very betas, pictures and answers of a stored session."""
+    stored_table = [(trial.image_name, trial.correct) for trial in stored]
+    new_table = [(trial.image_name, trial.correct) for trial in new]
+    return stored_table == new_table and session.betas_hash == betas_hash
 
 
 def keep_decisions(replaced: SessionRow, row: SessionRow, is_same: bool) -> None:

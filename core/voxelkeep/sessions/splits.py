@@ -1,7 +1,6 @@
 """An image is training, validation or test for the life of the study, by its pixels."""
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 
 from sqlalchemy import select
 
@@ -16,52 +15,61 @@ from voxelkeep.store.database import Db, Store, Transaction, read_settings
 from voxelkeep.store.lookup import subjects, test_images
 from voxelkeep.store.tables import ERASED, ImageRow, ThumbnailRow
 
-_SHARE = 0.1
+_SHARE = 0.1  # of the images are test images, and as many are validation images
 
 
 def split_by_hash(identity: str, test_images_listed: bool) -> Split:
-    draw = int(identity[:12], 16) / 16**12
+    """Draws an image's split from the hash of its pixels. No test image is drawn if the study lists its own."""
+    draw = int(identity[:12], 16) / 16**12  # from 0 to 1
     if draw < _SHARE and not test_images_listed:
         return "test"
     return "validation" if _SHARE <= draw < 2 * _SHARE else "train"
 
 
 def splits_of(db: Db, pictures: Collection[Picture]) -> dict[str, Split]:
-    """By identity."""
+    """Gives each picture's split, by identity. It refuses a new picture under a name that the study knows."""
     known = db.execute(select(ImageRow.identity, ImageRow.name, ImageRow.split)).all()
-    splits, names = {identity: split for identity, _, split in known}, {name for _, name, _ in known}
+    known_splits = {image.identity: image.split for image in known}
+    known_names = {image.name for image in known}
+
     # Saved again, a test image would count as a new picture, and could be trained on.
-    if changed := sorted(
-        {picture.name for picture in pictures if picture.identity not in splits and picture.name in names}
-    ):
+    new_names = {picture.name for picture in pictures if picture.identity not in known_splits}
+    if changed := sorted(new_names & known_names):
         raise InputError(
             f"The study knows other pictures by these names: {some(changed)}. If the files were resized or saved "
             "again, put the originals back. If they are new pictures, give them new names."
         )
+
     listed = read_settings(db).test_images_listed
     return {
-        picture.identity: splits.get(picture.identity) or split_by_hash(picture.identity, listed)
+        picture.identity: known_splits.get(picture.identity) or split_by_hash(picture.identity, listed)
         for picture in pictures
     }
 
 
 def register_pictures(db: Db, pictures: Iterable[Picture], split: Split | None = None) -> dict[str, int]:
-    """Each picture's id, by identity. One that is known keeps its split."""
-    distinct = {picture.identity: picture for picture in pictures}
-    splits = splits_of(db, distinct.values())
-    rows = {row.identity: row for row in db.scalars(select(ImageRow)) if row.identity in distinct}
-    new = [
-        ImageRow(identity=identity, split=split or splits[identity]) for identity in distinct if identity not in rows
-    ]
-    erased = [row for row in rows.values() if row.name == ERASED]
-    rows |= {row.identity: row for row in new}
-    for identity, row in rows.items():
-        row.name = distinct[identity].name  # The latest name is the one under which the file can be found.
-    db.add_all(new)
+    """Adds pictures to the study, and returns each one's id by identity.
+
+    A new one gets `split`, if that is given. One that is known keeps its split.
+    """
+    by_identity = {picture.identity: picture for picture in pictures}
+    splits = splits_of(db, by_identity.values())
+    rows = {row.identity: row for row in db.scalars(select(ImageRow)) if row.identity in by_identity}
+    erased_rows = [row for row in rows.values() if row.name == ERASED]
+
+    new_rows = []
+    for identity, picture in by_identity.items():
+        if identity not in rows:
+            rows[identity] = ImageRow(identity=identity, split=split or splits[identity])
+            new_rows.append(rows[identity])
+        rows[identity].name = picture.name  # The latest name is the one under which the file can be found.
+    db.add_all(new_rows)
     db.flush()
-    db.add_all(ThumbnailRow(image_id=row.id, jpeg=distinct[row.identity].thumbnail) for row in new)
-    for row in erased:
-        db.get_one(ThumbnailRow, row.id).jpeg = distinct[row.identity].thumbnail
+
+    for row in new_rows:
+        db.add(ThumbnailRow(image_id=row.id, jpeg=by_identity[row.identity].thumbnail))
+    for row in erased_rows:
+        db.get_one(ThumbnailRow, row.id).jpeg = by_identity[row.identity].thumbnail
     return {identity: row.id for identity, row in rows.items()}
 
 
@@ -71,22 +79,30 @@ def find_unshown_test_images(store: Store, write: Transaction, progress: Progres
         settings = read_settings(db)
         wanted = POOL - len(test_images(db))
         known_names = set(db.scalars(select(ImageRow.name)))
-        subject_ids = {subject.name.casefold() for subject in subjects(db)}
-        identities = set(db.scalars(select(ImageRow.identity)))
+        subject_names = {subject.name.casefold() for subject in subjects(db)}
+        seen_identities = set(db.scalars(select(ImageRow.identity)))
     if settings.test_images_listed or wanted <= 0 or not store.locate(settings.images).exists():
         return
+
     stimuli = open_stimuli(store.locate(settings.images))
-    found: list[Picture] = []
+    test_pictures: list[Picture] = []
     for name in stimuli.names:
-        if len(found) == wanted:
+        if len(test_pictures) == wanted:
             break
-        progress("Looking for test images to fill the pool", len(found) / wanted)
-        if not subjects_in(name) <= subject_ids:  # It may be a personal picture of someone who has withdrawn.
+        progress("Looking for test images to fill the pool", len(test_pictures) / wanted)
+        if not subjects_in(name) <= subject_names:  # It may be a personal picture of someone who has withdrawn.
             continue
-        with suppress(InputError):  # A damaged file matters only if a session shows it.
-            if name not in known_names and (picture := stimuli.picture(name)).identity not in identities:
-                identities.add(picture.identity)
-                found += [picture] if split_by_hash(picture.identity, False) == "test" else []
-    if found:
+        if name in known_names:
+            continue
+        try:
+            picture = stimuli.picture(name)
+        except InputError:  # A damaged file matters only if a session shows it.
+            continue
+        if picture.identity not in seen_identities:
+            seen_identities.add(picture.identity)
+            if split_by_hash(picture.identity, test_images_listed=False) == "test":
+                test_pictures.append(picture)
+
+    if test_pictures:
         with write() as db:
-            register_pictures(db, found)
+            register_pictures(db, test_pictures)

@@ -1,25 +1,47 @@
 """How a session's state follows from its flags and from the versions that have taken it."""
 
 from voxelkeep.sessions.status import own_flags
-from voxelkeep.store.tables import SessionRow, SubjectRow
+from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow
 
 
 def refresh_states(subject: SubjectRow) -> None:
-    taken = {session for model in subject.models for session in model.taken}
+    """Works out anew whether each session is learned, held or waiting. An excluded one stays excluded."""
+    taken_ids = {session_id for model in subject.models for session_id in model.taken}
     for session in subject.sessions:
-        if session.state != "excluded":
-            held = not session.accepted and any(flag.holds for flag in own_flags(session))
-            session.state = "learned" if session.id in taken else "held" if held else "waiting"
+        if session.state == "excluded":
+            continue
+        needs_a_decision = not session.accepted and any(flag.holds for flag in own_flags(session))
+        if session.id in taken_ids:
+            session.state = "learned"
+        elif needs_a_decision:
+            session.state = "held"
+        else:
+            session.state = "waiting"
+
+
+def _go_back_to_a_sound_version(model: ModelRow) -> None:
+    """Makes the nearest ancestor active that can be built on, or none, if the active version cannot."""
+    active = model.active
+    # Nothing can be built on pruned weights, so those versions are learned again too.
+    while active and (active.outdated or active.weights_path is None):
+        active.outdated = True
+        model.active_number = active.parent_number
+        active = model.active
+
+
+def _outdate_descendants(model: ModelRow) -> None:
+    # A parent comes before its children, so one pass reaches them all.
+    for version in model.versions:
+        parent = model.version(version.parent_number)
+        if parent and parent.outdated:
+            version.outdated = True
 
 
 def withdraw(session: SessionRow) -> None:
     """Takes each model back to before it learned the session. The next update rebuilds what came after."""
     for model in session.subject.models:
         for version in model.versions:
-            version.outdated = version.outdated or session.id in version.sessions
-        # Nothing can be built on pruned weights, so those versions are learned again too.
-        while (active := model.active) and (active.outdated or active.weights_path is None):
-            model.active_number, active.outdated = active.parent_number, True
-        for version in model.versions:
-            parent = model.version(version.parent_number)
-            version.outdated = version.outdated or (parent is not None and parent.outdated)
+            if session.id in version.sessions:
+                version.outdated = True
+        _go_back_to_a_sound_version(model)
+        _outdate_descendants(model)

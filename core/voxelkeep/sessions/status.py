@@ -1,19 +1,21 @@
 """A session as the operator sees it."""
 
-from collections.abc import Iterator
+from collections import defaultdict
 from datetime import date
 
 from pydantic import BaseModel
 
 from voxelkeep.records import Check, Flag, Imported, Quality
 from voxelkeep.states import SessionState
-from voxelkeep.store.tables import SessionRow, SubjectRow
-from voxelkeep.wording import NONE, percent
+from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow
+from voxelkeep.wording import NONE, counted, percent
 
 _MOST_MOTION = 0.5  # millimetres, a run's mean
 
 
 class SessionStatus(BaseModel, frozen=True):
+    """A session with its quality, its flags, and the verdict that follows from them."""
+
     number: int
     trials: int
     used_trials: int
@@ -31,79 +33,110 @@ class SessionStatus(BaseModel, frozen=True):
     check: Check | None
 
     def checks(self) -> list[tuple[str, str]]:
-        """What was looked at and what was found, in words."""
-        quality, check = self.quality, self.check
-        scored = "none, for lack of a model or of images"
+        """Lists what was looked at and what was found, in words."""
+        quality = self.quality
+        check = self.check
+        score = "none, for lack of a model or of images"
         if check and check.two_way is not None:
-            scored = (
+            score = (
                 f"{percent(check.two_way)} two-way over {check.trials:,} trials ({check.model} v{check.version}; "
                 "chance 50%)"
             )
         voxels = (
-            f"{quality.missing_voxels:,} missing, {quality.constant_voxels:,} constant, {quality.extreme_voxels:,} "
-            "extreme"
+            f"{quality.missing_voxels:,} missing, {quality.constant_voxels:,} constant, "
+            f"{quality.extreme_voxels:,} extreme, of {self.voxels:,}"
         )
+        reliability = "too few repeats to tell" if quality.reliability is None else f"r = {quality.reliability:.3f}"
+        likeness = "no mean pattern to compare" if quality.likeness is None else f"r = {quality.likeness:.2f}"
         return [
-            ("Score before learning", scored),
-            ("Voxels", f"{voxels}, of {self.voxels:,}"),
-            (
-                "Repeat reliability",
-                "too few repeats to tell" if quality.reliability is None else f"r = {quality.reliability:.3f}",
-            ),
-            (
-                "Likeness to earlier sessions",
-                "no mean pattern to compare" if quality.likeness is None else f"r = {quality.likeness:.2f}",
-            ),
+            ("Score before learning", score),
+            ("Voxels", voxels),
+            ("Repeat reliability", reliability),
+            ("Likeness to earlier sessions", likeness),
         ]
 
     def run_table(self) -> tuple[list[str], list[list[str]]]:
+        """Gives the header and the rows of a table with a row for each run."""
         header = ["Run", "Trials", "Left out", "Extreme", "Empty voxels", "Responses", "Motion (mm)"]
         motion = {run: f"{mean:.2f}, {largest:.2f}" for run, (mean, largest) in self.imported.motion.items()}
         rows = []
         for run in self.quality.runs:
-            counts = (
-                run.run,
-                run.trials,
-                run.excluded_trials,
-                run.extreme_trials,
-                run.missing_voxels + run.constant_voxels,
-            )
-            rows.append([*map(str, counts), percent(run.accuracy), motion.get(run.run, NONE)])
+            row = [
+                str(run.run),
+                str(run.trials),
+                str(run.excluded_trials),
+                str(run.extreme_trials),
+                str(run.missing_voxels + run.constant_voxels),
+                percent(run.accuracy),
+                motion.get(run.run, NONE),
+            ]
+            rows.append(row)
         return header, rows
 
 
 def own_flags(session: SessionRow) -> list[Flag]:
-    records = (session.check or {"flags": []}, session.quality, session.imported)
-    return [Flag(**flag) for record in records for flag in record["flags"]]
+    """Lists the flags that are stored with a session: from its check, its quality and its import."""
+    check_flags = session.check["flags"] if session.check else []
+    stored = [*check_flags, *session.quality["flags"], *session.imported["flags"]]
+    return [Flag(**flag) for flag in stored]
 
 
-def _motion_flags(imported: Imported) -> Iterator[Flag]:
-    if moving := {run: mean for run, (mean, _) in imported.motion.items() if mean > _MOST_MOTION}:
-        runs = ", ".join(f"run {run} ({mean:.2f} mm)" for run, mean in moving.items())
-        yield Flag(code="motion", message=f"The head moved much, on average, in {runs}.")
+def _motion_flags(imported: Imported) -> list[Flag]:
+    moving_runs = []
+    for run, (mean, _largest) in imported.motion.items():
+        if mean > _MOST_MOTION:
+            moving_runs.append(f"run {run} ({mean:.2f} mm)")
+    if not moving_runs:
+        return []
+    return [Flag(code="motion", message=f"The head moved much, on average, in {', '.join(moving_runs)}.")]
 
 
-def _context_flags(subject: SubjectRow) -> Iterator[tuple[int, Flag]]:
-    """By session id, what depends on other rows and so is never stored."""
+def _weight_source_flags(subject: SubjectRow) -> dict[int, Flag]:
+    """Flags, by session id, each weight whose source is not that of a neighbour, nor that of most sessions."""
     sessions = [session for session in subject.sessions if session.state != "excluded"]
     sources = [session.quality["weight_source"] for session in sessions]
-    for place, (session, source) in enumerate(zip(sessions, sources, strict=True)):
-        if set(sources[max(0, place - 1) : place + 2]) != {source} and 2 * sources.count(source) <= len(sources):
+    flags = {}
+    for place, session in enumerate(sessions):
+        source = sources[place]
+        nearby_sources = sources[max(0, place - 1) : place + 2]
+        differs_from_a_neighbour = set(nearby_sources) != {source}
+        is_the_majority = 2 * sources.count(source) > len(sources)
+        if differs_from_a_neighbour and not is_the_majority:
+            source_name = source.replace("_", " ")
+            message = f"Its weight comes from {source_name}, unlike its neighbours', so they do not compare."
+            flags[session.id] = Flag(code="weight_source_differs", message=message)
+    return flags
+
+
+def _worse_update_flags(model: ModelRow) -> dict[int, Flag]:
+    """Flags, by session id, each session that made the model worse, and that its active version does not know."""
+    learned_by = {}  # the latest version that took each session
+    for version in model.versions:
+        if not version.outdated:
+            for session_id in version.new_sessions:
+                learned_by[session_id] = version
+
+    active_ids = model.active.sessions if model.active else []
+    flags = {}
+    for session_id, version in learned_by.items():
+        if session_id not in active_ids and version.facts["verdict"] == "worse":
             message = (
-                f"Its weight comes from {source.replace('_', ' ')}, unlike its neighbours', so they do not compare."
+                f"Learning it made {model.name} worse on validation images, so version {version.number} "
+                "was kept but not made active."
             )
-            yield session.id, Flag(code="weight_source_differs", message=message)
+            flags[session_id] = Flag(code="worse_update", message=message)
+    return flags
+
+
+def _context_flags(subject: SubjectRow) -> dict[int, list[Flag]]:
+    """Gathers, by session id, the flags that depend on other rows and so are never stored."""
+    flags = defaultdict(list)
+    for session_id, flag in _weight_source_flags(subject).items():
+        flags[session_id].append(flag)
     for model in subject.models:
-        takers = {
-            session: version for version in model.versions if not version.outdated for session in version.new_sessions
-        }
-        for session_id in takers.keys() - (model.active.sessions if model.active else ()):
-            if takers[session_id].facts["verdict"] == "worse":
-                message = (
-                    f"Learning it made {model.name} worse on validation images, so version {takers[session_id].number} "
-                    "was kept but not made active."
-                )
-                yield session_id, Flag(code="worse_update", message=message)
+        for session_id, flag in _worse_update_flags(model).items():
+            flags[session_id].append(flag)
+    return flags
 
 
 def _verdict(session: SessionRow, flags: list[Flag]) -> str:
@@ -113,12 +146,16 @@ def _verdict(session: SessionRow, flags: list[Flag]) -> str:
         return "Needs your decision"
     if any(flag.holds for flag in flags):
         return "Accepted despite a problem"
-    return f"Usable, with {len(flags)} remark{'s' * (len(flags) > 1)}" if flags else "No problems found"
+    if flags:
+        return f"Usable, with {counted(len(flags), 'remark')}"
+    return "No problems found"
 
 
-def _status(session: SessionRow, context: list[Flag]) -> SessionStatus:
-    quality, imported = Quality(**session.quality), Imported(**session.imported)
-    flags = sorted([*own_flags(session), *_motion_flags(imported), *context], key=lambda flag: not flag.holds)
+def _status(session: SessionRow, context_flags: list[Flag]) -> SessionStatus:
+    quality = Quality(**session.quality)
+    imported = Imported(**session.imported)
+    flags = [*own_flags(session), *_motion_flags(imported), *context_flags]
+    flags.sort(key=lambda flag: not flag.holds)  # Those that hold the session come first.
     return SessionStatus(
         number=session.number,
         trials=quality.trials,
@@ -139,5 +176,6 @@ def _status(session: SessionRow, context: list[Flag]) -> SessionStatus:
 
 
 def session_statuses(subject: SubjectRow) -> list[SessionStatus]:
-    context = list(_context_flags(subject))
-    return [_status(row, [flag for key, flag in context if key == row.id]) for row in subject.sessions]
+    """Describes each of a subject's current sessions, in the order of their numbers."""
+    context_flags = _context_flags(subject)
+    return [_status(session, context_flags.get(session.id, [])) for session in subject.sessions]

@@ -1,4 +1,4 @@
-"""Makes the row of a new subject, who comes into the study with their first session."""
+"""Finds a session's subject, or makes the row of a new one, who comes into the study with their first session."""
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.space import VoxelSpace
@@ -15,12 +15,15 @@ from voxelkeep.store.tables import ModelRow, SubjectRow
 
 
 def default_models(settings: Settings) -> list[ModelRow]:
-    network = named_recipe("published" if settings.recipe == "published" else settings.encoder, settings.encoder)
+    """Makes the models that every subject starts with: `linear`, and the network that the settings name."""
+    recipe_name = "published" if settings.recipe == "published" else settings.encoder
+    network = named_recipe(recipe_name, settings.encoder)
     recipes = {"linear": RECIPES["linear"], settings.encoder: network}
     return [ModelRow(name=name, recipe=recipe.model_dump(mode="json")) for name, recipe in recipes.items()]
 
 
 def known_subject(db: Db, name: str) -> SubjectRow | None:
+    """Finds a subject, or None for a new one. It refuses a name that differs from a known one only in case."""
     for subject in lookup.subjects(db):
         if subject.name != name and subject.name.casefold() == name.casefold():
             raise InputError(f"The study has a subject '{subject.name}'. Did you mean it by '{name}'?")
@@ -28,7 +31,7 @@ def known_subject(db: Db, name: str) -> SubjectRow | None:
 
 
 def _is_someone_elses(files: StudyFiles, subject_id: int, betas_hash: str) -> bool:
-    """Whether the folder that a new subject would get is taken.
+    """Says whether the folder that a new subject would get is taken.
 
     The lab may have made it. Or an older database was put back, and the folder has the sessions of a subject whom that
     does not know. If the new betas are among those, it is the same person, who gets their folder back.
@@ -37,15 +40,18 @@ def _is_someone_elses(files: StudyFiles, subject_id: int, betas_hash: str) -> bo
     if folder.exists() and not (folder / "sessions").is_dir():
         return True
     unrecorded = files.markers.found("unrecorded")
-    sessions = [
+    session_files = [
         name
         for name in files_in_own_folders(files, f"{subject_folder(subject_id)}/sessions")
         if has_recorded_name(name) and name not in unrecorded and is_own(files.root, name)
     ]
-    return bool(sessions) and all(content_hash(read_betas(files, name)) != betas_hash for name in sessions)
+    if not session_files:
+        return False
+    return all(content_hash(read_betas(files, name)) != betas_hash for name in session_files)
 
 
 def new_subject(db: Db, files: StudyFiles, name: str, space: VoxelSpace, betas_hash: str) -> SubjectRow:
+    """Adds a subject with the default models. `betas_hash` is that of their first session."""
     # Two people must never share a folder, or erasing one would take the other's files.
     subject_id = lookup.last_subject_id(db) + 1
     while _is_someone_elses(files, subject_id, betas_hash):
