@@ -1,93 +1,128 @@
 """Charts of a model's accuracy and forgetting."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from voxelkeep import wording
 from voxelkeep.charts import Chart, Point, Series
 from voxelkeep.models.curves import ModelCurves
+from voxelkeep.models.status import VersionStatus
 from voxelkeep.recipes import Direction
 from voxelkeep.scores import POOL, Metric, Score
 
 
-def _point(x: int, session: int, score: Score, metric: Metric) -> Point:
-    estimate = score.of(metric)
-    pool = 2 if metric == "two_way" else score.pool
-    return Point(x, estimate.value, session, (estimate.low, estimate.high), score.trials, pool)
-
-
-def _overall(models: Sequence[ModelCurves], direction: Direction) -> list[Score]:
-    return [score for model in models for version in model.versions if (score := version.facts.test[direction])]
+def _overall_scores(models: Sequence[ModelCurves], direction: Direction) -> list[Score]:
+    """Lists the test score of each version that has one."""
+    scores = []
+    for model in models:
+        for version in model.versions:
+            if score := version.facts.test[direction]:
+                scores.append(score)
+    return scores
 
 
 def default_metric(models: Sequence[ModelCurves], direction: Direction) -> Metric:
-    """Top-1 only if every point has a full pool."""
-    return "top1" if all(score.pool == POOL for score in _overall(models, direction)) else "two_way"
+    """Chooses top-1 if every version has a full pool, and two-way otherwise."""
+    scores = _overall_scores(models, direction)
+    return "top1" if all(score.pool == POOL for score in scores) else "two_way"
 
 
 class _Scale:
-    """The points of one chart share one pool size. Those with a smaller pool are left out."""
+    """The y axis of a chart. Its points share one pool size, so those with a smaller pool are left out."""
 
     def __init__(self, models: Sequence[ModelCurves], direction: Direction, metric: Metric) -> None:
-        scores = _overall(models, direction)
+        scores = _overall_scores(models, direction)
         largest = max(scores, key=lambda score: score.pool, default=None)
-        self.metric, self.pool = metric, largest.pool if largest else POOL
+        self.direction = direction
+        self.metric = metric
+        self.pool = largest.pool if largest else POOL
         self.chance = largest.chance(metric) if largest else None
         self.label = "Two-way" if metric == "two_way" else f"{wording.METRIC_NAMES[metric]} of {self.pool}"
         self.caption = f"{wording.DIRECTION_NAMES[direction]}, single test trials."
-        if not all(map(self.admits, scores)):
+        if not all(self.admits(score) for score in scores):
             self.caption += f" Versions with a pool below {self.pool} are left out; two-way shows them all."
 
     def admits(self, score: Score) -> bool:
+        """Says whether a score belongs on this axis."""
         return self.metric == "two_way" or score.pool == self.pool
 
 
+def _point(x: int, session: int, score: Score, metric: Metric) -> Point:
+    estimate = score.of(metric)
+    return Point(
+        x=x,
+        y=estimate.value,
+        session=session,
+        interval=(estimate.low, estimate.high),
+        trials=score.trials,
+        pool=2 if metric == "two_way" else score.pool,
+    )
+
+
+def _overall_points(model: ModelCurves, scale: _Scale, x_of: Callable[[VersionStatus], int]) -> list[Point]:
+    """Makes a point for each version, from its score on all the sessions that it has learned."""
+    points = []
+    for version in model.versions:
+        score = version.facts.test[scale.direction]
+        if score and scale.admits(score):
+            points.append(_point(x_of(version), version.new_sessions[-1], score, scale.metric))
+    return points
+
+
+def _session_series(model: ModelCurves, scale: _Scale) -> list[Series]:
+    """Makes a series for each session, with a point for each version that scored it."""
+    series = []
+    for session in model.versions[-1].sessions:
+        points = []
+        for version, by_session in zip(model.versions, model.matrix, strict=True):
+            score = by_session[session][scale.direction] if session in by_session else None
+            if score and scale.admits(score):
+                points.append(_point(version.version, session, score, scale.metric))
+        series.append(Series(f"session {session}", points, session))
+    return series
+
+
 def accuracy_chart(models: Sequence[ModelCurves], direction: Direction, metric: Metric) -> Chart:
+    """Charts each model's test score against the number of sessions that it has learned."""
     scale = _Scale(models, direction, metric)
-    series = [
-        Series(
-            model.name,
-            [
-                _point(len(version.sessions), version.new_sessions[-1], score, metric)
-                for version in model.versions
-                if (score := version.facts.test[direction]) and scale.admits(score)
-            ],
-        )
-        for model in models
-    ]
-    caption = f"{scale.caption} Each version is scored on all the sessions it has learned. Bands are 95% intervals."
-    return Chart("Accuracy over versions", caption, "Sessions learned", scale.label, series, scale.chance)
-
-
-def _session_series(model: ModelCurves, direction: Direction, scale: _Scale) -> list[Series]:
-    return [
-        Series(
-            f"session {session}",
-            [
-                _point(version.version, session, score, scale.metric)
-                for version, row in zip(model.versions, model.matrix, strict=True)
-                if session in row and (score := row[session][direction]) and scale.admits(score)
-            ],
-            session,
-        )
-        for session in model.versions[-1].sessions
-    ]
+    series = []
+    for model in models:
+        points = _overall_points(model, scale, x_of=lambda version: len(version.sessions))
+        series.append(Series(model.name, points))
+    return Chart(
+        title="Accuracy over versions",
+        caption=f"{scale.caption} Each version is scored on all the sessions it has learned. Bands are 95% intervals.",
+        x_label="Sessions learned",
+        y_label=scale.label,
+        series=series,
+        chance=scale.chance,
+    )
 
 
 def forgetting_chart(model: ModelCurves, direction: Direction, metric: Metric) -> Chart:
+    """Charts each session's test score over the versions, as lines."""
     scale = _Scale([model], direction, metric)
-    caption = f"{scale.caption} One line a session, from the version that learned it. A falling line is forgetting."
-    series = _session_series(model, direction, scale)
+    series = _session_series(model, scale)
     # With a handful of test trials a session, the thin lines are mostly noise. This one pools them.
-    overall = [(version, version.facts.test[direction]) for version in model.versions]
-    points = [
-        _point(v.version, v.new_sessions[-1], score, metric) for v, score in overall if score and scale.admits(score)
-    ]
-    series.append(Series("all sessions", points))
-    return Chart(f"Forgetting curves of {model.name}", caption, "Version", scale.label, series, scale.chance)
+    pooled_points = _overall_points(model, scale, x_of=lambda version: version.version)
+    series.append(Series("all sessions", pooled_points))
+    return Chart(
+        title=f"Forgetting curves of {model.name}",
+        caption=f"{scale.caption} One line a session, from the version that learned it. A falling line is forgetting.",
+        x_label="Version",
+        y_label=scale.label,
+        series=series,
+        chance=scale.chance,
+    )
 
 
 def matrix_chart(model: ModelCurves, direction: Direction, metric: Metric) -> Chart:
+    """Charts each session's test score over the versions, as a heat map."""
     scale = _Scale([model], direction, metric)
-    caption = f"{scale.caption} Each row is a session, as scored by each later version."
-    series = _session_series(model, direction, scale)
-    return Chart(f"Version × session for {model.name}", caption, "Version", scale.label, series, kind="heat_map")
+    return Chart(
+        title=f"Version × session for {model.name}",
+        caption=f"{scale.caption} Each row is a session, as scored by each later version.",
+        x_label="Version",
+        y_label=scale.label,
+        series=_session_series(model, scale),
+        kind="heat_map",
+    )

@@ -1,5 +1,6 @@
 """The version x session matrix of a model, along the line that led to one version."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -20,6 +21,8 @@ _BY_SESSION = TypeAdapter(dict[int, Scores])
 
 @dataclass(frozen=True)
 class ModelCurves:
+    """The scores of a line of versions, oldest first."""
+
     name: str
     versions: list[VersionStatus]
     matrix: list[dict[int, Scores]]  # for each version, by session number
@@ -33,26 +36,36 @@ def _read_ranks(files: StudyFiles, path: str) -> TestRanks:
 
 @lru_cache(maxsize=8)
 def read_rankings(files: StudyFiles, path: str) -> TestRankings:
-    """Safe to cache, since a file's name carries its hash."""
+    """Reads what a version keeps about its test trials. Caching is safe, since a file's name carries its hash."""
     return TestRankings.from_bytes(files.read(path))
 
 
 def session_scores(version: VersionRow) -> dict[int, Scores]:
+    """Gives a version's test scores on each session that it has learned, by session number."""
     numbers = session_numbers(version.model.subject)
-    return {numbers[session]: scores for session, scores in _BY_SESSION.validate_python(version.by_session).items()}
+    by_session_id = _BY_SESSION.validate_python(version.by_session)
+    return {numbers[session_id]: scores for session_id, scores in by_session_id.items()}
+
+
+def _measure_forgetting(
+    by_version: Sequence[TestRanks], session_ids: Sequence[int], direction: Direction
+) -> Forgetting | None:
+    """Follows each session's test trials through the versions, oldest first."""
+    histories = []
+    for session_id in session_ids:
+        history = [test.ranks(direction)[test.session == session_id] for test in by_version]
+        histories.append(history)
+    return forgetting(histories)
 
 
 def model_curves(files: StudyFiles, last: VersionRow) -> ModelCurves:
-    line, numbers = last.lineage, session_numbers(last.model.subject)
-    rankings = [_read_ranks(files, version.rankings_path) for version in line]
+    """Gathers the scores of the version `last` and of its ancestors."""
+    lineage = last.lineage
+    numbers = session_numbers(last.model.subject)
+    ranks = [_read_ranks(files, version.rankings_path) for version in lineage]
     return ModelCurves(
-        last.model.name,
-        [version_status(version, numbers) for version in line],
-        [session_scores(version) for version in line],
-        {
-            direction: forgetting(
-                [[kept.ranks(direction)[kept.session == session] for kept in rankings] for session in last.sessions]
-            )
-            for direction in DIRECTIONS
-        },
+        name=last.model.name,
+        versions=[version_status(version, numbers) for version in lineage],
+        matrix=[session_scores(version) for version in lineage],
+        forgetting={direction: _measure_forgetting(ranks, last.sessions, direction) for direction in DIRECTIONS},
     )

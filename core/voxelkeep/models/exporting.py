@@ -1,4 +1,4 @@
-"""Copies out of the study, for a lab's own code."""
+"""Copies a version's weights or its map of voxels out of the study, for a lab's own code."""
 
 import gzip
 from pathlib import Path
@@ -13,13 +13,16 @@ from voxelkeep.store.outputs import output_file, overwritten_file
 
 
 def export_weights(store: Store, subject: str, model: str | None, number: int | None, out: Path) -> None:
+    """Copies a version's weights to a .safetensors file."""
     with store.read() as db:
-        path = weights_path(choose_version(get_subject(db, subject), model, number))
+        version = choose_version(get_subject(db, subject), model, number)
+        path = weights_path(version)
     with output_file(out, ".safetensors") as temporary:
         temporary.write_bytes(store.files.read(path))
 
 
 def export_voxel_map(found: Inspection, out: Path) -> None:
+    """Writes an inspection's map of voxels: as NIfTI if the subject's grid is a volume, and else as .npy."""
     import nibabel
 
     if not found.space.grid.is_volume:
@@ -28,4 +31,6 @@ def export_voxel_map(found: Inspection, out: Path) -> None:
         return
     image = nibabel.Nifti1Image(found.voxel_map, found.space.grid.affine).to_bytes()
     with overwritten_file(out, ".nii.gz", ".nii") as temporary:
-        temporary.write_bytes(gzip.compress(image) if out.suffix.casefold() == ".gz" else image)
+        if out.suffix.casefold() == ".gz":
+            image = gzip.compress(image)
+        temporary.write_bytes(image)

@@ -24,6 +24,8 @@ _MOST_POINTS = 2000
 
 @dataclass(frozen=True)
 class Inspection:
+    """What the operator is shown of the inside of a version."""
+
     similarity: Chart
     embedding_map: Chart
     filters: list[Chart]
@@ -33,80 +35,124 @@ class Inspection:
 
 
 def insight_cache(version: VersionRow) -> str:
-    return f"{cache_folder(version.model.subject_id)}/inside-{row_key(version.id, version.created)}.npz"
+    """Names the file in the study's cache that holds a version's `Insight`."""
+    version_key = row_key(version.id, version.created)
+    return f"{cache_folder(version.model.subject_id)}/inside-{version_key}.npz"
 
 
-def _heat_map(title: str, caption: str, labels: tuple[str, str, str], values: Floats, first_column: int) -> Chart:
-    rows, columns, colour = labels
-    series = [
-        Series(f"{rows.lower()} {row}", [Point(x, y) for x, y in enumerate(line, first_column)], row)
-        for row, line in enumerate(values.tolist(), 1)
-    ]
-    return Chart(title, caption, columns, colour, series, is_percent=False, kind="heat_map", row_label=rows)
+def _heat_map(
+    values: Floats, *, title: str, caption: str, row_label: str, column_label: str, colour_label: str, first_column: int
+) -> Chart:
+    """Charts `values` (rows x columns). Rows are numbered from 1, and columns from `first_column`."""
+    series = []
+    for row, row_values in enumerate(values.tolist(), 1):
+        points = [Point(column, value) for column, value in enumerate(row_values, first_column)]
+        series.append(Series(f"{row_label.lower()} {row}", points, row))
+    return Chart(
+        title=title,
+        caption=caption,
+        x_label=column_label,
+        y_label=colour_label,
+        series=series,
+        is_percent=False,
+        kind="heat_map",
+        row_label=row_label,
+    )
 
 
 def _above_average(scores: Floats) -> Floats:
-    """Each trial's scores on its own scale. How badly an image fits is of no interest."""
+    """Z-scores each trial's row of `scores` (trials x images), and clips at 0: how badly an image fits is no matter."""
     if not scores.size:
         return scores
-    return np.asarray(((scores - scores.mean(1, keepdims=True)) / (scores.std(1, keepdims=True) + 1e-9)).clip(min=0))
+    centred = scores - scores.mean(1, keepdims=True)
+    z_scores = centred / (scores.std(1, keepdims=True) + 1e-9)
+    return np.asarray(z_scores.clip(min=0))
 
 
-def _voxel_chart(signal: Floats) -> Chart:
-    best = np.sort(np.argsort(-signal)[:_MOST_POINTS])
-    points = [Point(int(voxel) + 1, float(signal[voxel])) for voxel in best if np.isfinite(signal[voxel])]
-    caption = VOXEL_CAPTION + f" The best {_MOST_POINTS:,} are shown." * (len(signal) > _MOST_POINTS)
+def _similarity_chart(insight: Insight) -> Chart:
+    return _heat_map(
+        _above_average(insight.similarity),
+        title="Similarity of trials and images",
+        caption="Test trials against their images, in the same order. A bright diagonal is good.",
+        row_label="Trial",
+        column_label="Image",
+        colour_label="SDs above average",
+        first_column=1,
+    )
+
+
+def _named_points(positions: Floats, names: list[str]) -> list[Point]:
+    """Makes a point of each row of `positions` (images x 2). It has no rows if there were too few images."""
+    return [Point(x, y, note=name) for (x, y), name in zip(positions.tolist(), names, strict=False)]
+
+
+def _embedding_chart(insight: Insight, image_names: list[str]) -> Chart:
     return Chart(
-        "Voxels that carry the signal",
-        caption,
-        "Voxel",
-        "Correlation",
-        [Series("voxels", points)],
+        title="Map of embeddings",
+        caption="The same trials and images on the images' two main axes. A line joins each trial to its image.",
+        x_label="First axis",
+        y_label="Second axis",
+        series=[
+            Series("images", _named_points(insight.image_map, image_names)),
+            Series("brain", _named_points(insight.brain_map, image_names)),
+        ],
         is_percent=False,
         kind="scatter",
     )
 
 
+def _filter_chart(block: int, gains: Floats) -> Chart:
+    """Charts one block's `gains` (frequencies x channels), without the NaN channels that pad it."""
+    is_channel = np.isfinite(gains[0])
+    return _heat_map(
+        gains.T[is_channel],
+        title=f"DFT filter of block {block}",
+        caption="The size of the learned gain, for each channel and each frequency over the patches.",
+        row_label="Channel",
+        column_label="Frequency",
+        colour_label="Gain",
+        first_column=0,
+    )
+
+
+def _voxel_chart(signal: Floats) -> Chart:
+    """Charts the best of `signal`, which has a correlation for each voxel."""
+    best_first = np.argsort(-signal)
+    shown = np.sort(best_first[:_MOST_POINTS])
+    points = [Point(int(voxel) + 1, float(signal[voxel])) for voxel in shown if np.isfinite(signal[voxel])]
+    caption = VOXEL_CAPTION
+    if len(signal) > _MOST_POINTS:
+        caption += f" The best {_MOST_POINTS:,} are shown."
+    return Chart(
+        title="Voxels that carry the signal",
+        caption=caption,
+        x_label="Voxel",
+        y_label="Correlation",
+        series=[Series("voxels", points)],
+        is_percent=False,
+        kind="scatter",
+    )
+
+
+def _on_the_grid(signal: Floats, space: VoxelSpace) -> Floats:
+    """Puts each voxel's value in its place in the subject's grid, with NaN outside the mask."""
+    flat = np.full(space.grid.size, np.nan, np.float32)
+    flat[space.indices] = signal
+    return flat.reshape(space.grid.shape)
+
+
 def read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspection | None:
-    """None until the version has been inspected."""
-    if (insight := Insight.from_cache(files.cache_path(insight_cache(version)))) is None:
+    """Turns a version's cached `Insight` into charts. None until the version has been inspected."""
+    insight = Insight.from_cache(files.cache_path(insight_cache(version)))
+    if insight is None:
         return None
-    names = [db.get_one(ImageRow, image).name for image in insight.images.tolist()]
-    sides = [
-        Series(label, [Point(x, y, note=name) for (x, y), name in zip(points.tolist(), names, strict=False)])
-        for label, points in (("images", insight.image_map), ("brain", insight.brain_map))
-    ]
+    image_names = [db.get_one(ImageRow, image).name for image in insight.images.tolist()]
     space = voxel_space(version.model.subject)
-    voxel_map = np.full(space.grid.size, np.nan, np.float32)
-    voxel_map[space.indices] = insight.voxel_signal
     return Inspection(
-        _heat_map(
-            "Similarity of trials and images",
-            "Test trials against their images, in the same order. A bright diagonal is good.",
-            ("Trial", "Image", "SDs above average"),
-            _above_average(insight.similarity),
-            1,
-        ),
-        Chart(
-            "Map of embeddings",
-            "The same trials and images on the images' two main axes. A line joins each trial to its image.",
-            "First axis",
-            "Second axis",
-            sides,
-            is_percent=False,
-            kind="scatter",
-        ),
-        [
-            _heat_map(
-                f"DFT filter of block {block}",
-                "The size of the learned gain, for each channel and each frequency over the patches.",
-                ("Channel", "Frequency", "Gain"),
-                gains.T[np.isfinite(gains[0])],
-                0,
-            )
-            for block, gains in enumerate(insight.filters, 1)
-        ],
-        _voxel_chart(insight.voxel_signal),
-        space,
-        voxel_map.reshape(space.grid.shape),
+        similarity=_similarity_chart(insight),
+        embedding_map=_embedding_chart(insight, image_names),
+        filters=[_filter_chart(block, gains) for block, gains in enumerate(insight.filters, 1)],
+        voxels=_voxel_chart(insight.voxel_signal),
+        space=space,
+        voxel_map=_on_the_grid(insight.voxel_signal, space),
     )

@@ -1,4 +1,4 @@
-"""A subject's models, and which version of each is active."""
+"""Makes and removes a subject's models, and chooses which version of each is active."""
 
 from voxelkeep.errors import InputError
 from voxelkeep.fields import check_name
@@ -9,6 +9,7 @@ from voxelkeep.store.tables import ModelRow
 
 
 def create_model(store: Store, subject: str, name: str, recipe: Recipe) -> None:
+    """Gives a subject another model. It has no version until the next update."""
     name = check_name(name)
     with store.write() as db:
         row = get_subject(db, subject)
@@ -19,6 +20,7 @@ def create_model(store: Store, subject: str, name: str, recipe: Recipe) -> None:
 
 
 def remove_model(store: Store, subject: str, name: str) -> None:
+    """Removes a model that has no version yet. A subject's first model, `linear`, always stays."""
     with store.write() as db:
         model = get_model(get_subject(db, subject), name)
         if model.versions or model is model.subject.models[0]:
@@ -28,6 +30,7 @@ def remove_model(store: Store, subject: str, name: str) -> None:
 
 
 def activate(store: Store, subject: str, model: str, number: int) -> None:
+    """Makes a version the one that its model uses and builds on. It must be up to date, with sound weights."""
     with store.write() as db:
         row = get_model(get_subject(db, subject), model)
         version = get_version(row, number)

@@ -15,6 +15,8 @@ from voxelkeep.tasks.specs import SessionSpec, UpdateSpec, VersionSpec
 
 @dataclass(frozen=True)
 class PreparedUpdate:
+    """All that an update needs but its targets, which are slow to make and so wait until the database is let go."""
+
     voxels: int
     sessions: list[SessionSpec]
     recipe: Recipe
@@ -26,30 +28,40 @@ class PreparedUpdate:
     cache: str
 
     def spec(self, context: JobContext, progress: Progress) -> UpdateSpec:
-        """Makes any targets that are missing."""
+        """Makes any targets that are missing, and gives the spec that the update runs on."""
         data = context.task_data(self.voxels, self.sessions, self.pool, self.recipe.target, progress)
-        fields = UpdateSpec.model_fields.keys() - {"data"}
-        return UpdateSpec(data=data, **{name: getattr(self, name) for name in fields})
+        return UpdateSpec(
+            data=data,
+            recipe=self.recipe,
+            new_sessions=self.new_sessions,
+            pool=self.pool,
+            parent=self.parent,
+            guide=self.guide,
+            folder=self.folder,
+            cache=self.cache,
+        )
 
 
-def _guide(subject: SubjectRow, recipe: Recipe, sessions: Sequence[int]) -> VersionSpec | None:
-    """A linear version of just these sessions spares a network from fitting its own."""
+def _guide(subject: SubjectRow, recipe: Recipe, session_ids: Sequence[int]) -> VersionSpec | None:
+    """Finds a linear version of just these sessions, which spares a network from fitting its own."""
     if recipe.guide_recipe is None:
         return None
     for model in subject.models:
-        if parse_recipe(model.recipe) == recipe.guide_recipe:
-            for version in reversed(model.versions):
-                if version.weights_path and set(version.sessions) == set(sessions):
-                    return version_spec(version)
+        if parse_recipe(model.recipe) != recipe.guide_recipe:
+            continue
+        for version in reversed(model.versions):
+            if version.weights_path and set(version.sessions) == set(session_ids):
+                return version_spec(version)
     return None
 
 
 def prepare_update(
     db: Db, model: ModelRow, number: int, parent: VersionRow | None, ids: list[int], new_ids: list[int]
 ) -> PreparedUpdate:
-    """For version `number`, which learns the sessions `new_ids` and then knows all of `ids`."""
-    recipe, subject = parse_recipe(model.recipe), model.subject
-    sessions = [session_spec(db, db.get_one(SessionRow, session)) for session in ids]
+    """Prepares version `number`, which learns the sessions `new_ids` and then knows all of `ids`."""
+    recipe = parse_recipe(model.recipe)
+    subject = model.subject
+    sessions = [session_spec(db, db.get_one(SessionRow, session_id)) for session_id in ids]
     return PreparedUpdate(
         voxels=subject.voxels,
         sessions=sessions,

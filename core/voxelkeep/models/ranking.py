@@ -17,36 +17,41 @@ from voxelkeep.tasks.evaluation import score_pairs, top_columns
 from voxelkeep.tasks.loading import Loader
 
 
-def run_ranking(request: RankRequest, lease: Lease, progress: Progress) -> None:
-    """Ranks the images for each trial of a session, and caches the rankings."""
-    files = lease.store.files
-    with lease.store.read() as db:
-        version_row = db.get_one(VersionRow, request.version)
-        session_row = db.get_one(SessionRow, request.session)
-        version, session = version_spec(version_row), session_spec(db, session_row)
-        pool = version_row.pool
-        voxels, cache = session_row.subject.voxels, rankings_cache(version_row, session_row)
-    decoder, loader = JobContext(lease).load(version, voxels, [session], pool, progress)
-    files.write_cache(cache, rank_session(decoder, loader, pool).to_bytes())
-
-
 def rank_session(decoder: Decoder, loader: Loader, pool: list[int]) -> ImageRankings:
-    """Every used trial of the loader's one session, among the pool and its own image."""
+    """Ranks the pool's images, and the trial's own, for every used trial of the loader's one session."""
     (session,) = loader.data.sessions
     used = loader.showing(session, "train", "validation", "test")
     shown = loader.rows(session.images)[used]
-    scores = score_pairs(decoder, loader.z_scored(session)[used], loader.targets)
-    allowed = torch.zeros_like(scores, dtype=torch.bool)
-    allowed[:, loader.rows(pool)] = True
-    allowed[torch.arange(len(shown)), shown] = True
-    scores = scores.masked_fill(~allowed, -torch.inf)
-    top_images, top_scores = top_columns(scores, loader.image_ids, min(MOST_TOP, len(pool) + 1))
+    scores = score_pairs(decoder, loader.z_scored(session)[used], loader.targets)  # used trials x images
+
+    is_candidate = torch.zeros_like(scores, dtype=torch.bool)
+    is_candidate[:, loader.rows(pool)] = True
+    is_candidate[torch.arange(len(shown)), shown] = True
+    scores = scores.masked_fill(~is_candidate, -torch.inf)
+
+    top_count = min(MOST_TOP, len(pool) + 1)
+    top_images, top_scores = top_columns(scores, loader.image_ids, top_count)
     return ImageRankings(
         session=np.full(len(shown), session.id),
         trial=used.nonzero()[:, 0].numpy() + 1,
         image=loader.image_ids[shown].numpy(),
         rank=brain_to_image(scores, shown).rank,
-        candidates=allowed.sum(1).numpy(),
+        candidates=is_candidate.sum(1).numpy(),
         top_images=top_images.numpy(),
         top_scores=top_scores.numpy(),
     )
+
+
+def run_ranking(request: RankRequest, lease: Lease, progress: Progress) -> None:
+    """Ranks the images for each trial of a session, and caches the rankings."""
+    with lease.store.read() as db:
+        version_row = db.get_one(VersionRow, request.version)
+        session_row = db.get_one(SessionRow, request.session)
+        version = version_spec(version_row)
+        session = session_spec(db, session_row)
+        pool = version_row.pool
+        voxels = session_row.subject.voxels
+        cache = rankings_cache(version_row, session_row)
+    decoder, loader = JobContext(lease).load(version, voxels, [session], pool, progress)
+    rankings = rank_session(decoder, loader, pool)
+    lease.store.files.write_cache(cache, rankings.to_bytes())

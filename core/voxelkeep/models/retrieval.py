@@ -1,4 +1,4 @@
-"""What a version retrieves for a trial."""
+"""Lists a subject's trials, and looks up what a version retrieves for one of them."""
 
 from collections.abc import Collection
 from typing import Literal, NamedTuple
@@ -16,13 +16,15 @@ from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import StoredTrial, session_numbers, trials_of
 from voxelkeep.store.places import cache_folder, row_key
-from voxelkeep.store.tables import ImageRow, SessionRow, ThumbnailRow, VersionRow
+from voxelkeep.store.tables import ImageRow, SessionRow, SubjectRow, ThumbnailRow, VersionRow
 from voxelkeep.wording import ERASED_PICTURE
 
 Mode = Direction | Literal["repeats_averaged"]
 
 
 class Match(BaseModel, frozen=True):
+    """One candidate that was retrieved."""
+
     image: str
     score: float
     is_shown: bool
@@ -32,6 +34,8 @@ class Match(BaseModel, frozen=True):
 
 
 class Retrieval(BaseModel, frozen=True):
+    """What a version retrieved for a trial, best first, and where the right answer came among `pool` candidates."""
+
     shown: str
     rank: int
     pool: int
@@ -47,6 +51,8 @@ class Retrieval(BaseModel, frozen=True):
 
 
 class TrialEntry(NamedTuple):
+    """One line in the list of a subject's trials."""
+
     session: int
     trial: int
     image_id: int
@@ -57,69 +63,115 @@ class TrialEntry(NamedTuple):
 
 
 def rankings_cache(version: VersionRow, session: SessionRow) -> str:
+    """Names the file in the study's cache that holds a version's rankings for a whole session."""
     version_key = row_key(version.id, version.created)
     session_key = row_key(session.id, session.added)
     return f"{cache_folder(session.subject_id)}/rankings-{version_key}-{session_key}.npz"
 
 
 def thumbnails(db: Db, images: Collection[int]) -> dict[int, bytes]:
+    """Reads the images' thumbnails as JPEG, by id. Erased pictures are left out."""
     query = select(ThumbnailRow.image_id, ThumbnailRow.jpeg).where(ThumbnailRow.image_id.in_(images))
     return {image: jpeg for image, jpeg in db.execute(query) if jpeg}  # That of an erased picture is empty.
 
 
+def _test_ranks(rankings: TestRankings, mode: Mode) -> dict[tuple[int, int], int]:
+    """Gives each test trial's rank, by its session's id and its own number."""
+    _, averaged_rows = np.unique(rankings.image, return_inverse=True)
+    ranks_by_mode = {
+        "brain_to_image": rankings.rank,
+        "image_to_brain": rankings.trial_rank,
+        "repeats_averaged": rankings.averaged_rank[averaged_rows],
+    }
+    trials = zip(rankings.session.tolist(), rankings.trial.tolist(), strict=True)
+    return dict(zip(trials, ranks_by_mode[mode].tolist(), strict=True))
+
+
 def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) -> list[TrialEntry]:
-    kept = read_rankings(files, version.rankings_path)
-    column = {
-        "brain_to_image": kept.rank,
-        "image_to_brain": kept.trial_rank,
-        "repeats_averaged": kept.averaged_rank[np.unique(kept.image, return_inverse=True)[1]],
-    }[mode]
-    ranks = dict(zip(zip(kept.session.tolist(), kept.trial.tolist(), strict=True), column.tolist(), strict=True))
+    """Lists the used trials of all the subject's sessions, with what each is to the version."""
+    ranks = _test_ranks(read_rankings(files, version.rankings_path), mode)
     entries = []
     for session in version.model.subject.sessions:
-        key, number, learned = session.id, session.number, session.id in version.sessions
-        entries += [
-            TrialEntry(
-                number,
-                t.number,
-                t.image_id,
-                t.image_name,
-                role_of(t.split, learned),
-                t.correct,
-                ranks.get((key, t.number)),
-            )
-            for t in trials_of(db, key)
-            if t.image_id and t.used
-        ]
+        # Read once, since a row's attributes are slow and there are many trials.
+        session_id = session.id
+        session_number = session.number
+        is_learned = session_id in version.sessions
+        for trial in trials_of(db, session_id):
+            if trial.image_id and trial.used:
+                entry = TrialEntry(
+                    session=session_number,
+                    trial=trial.number,
+                    image_id=trial.image_id,
+                    image=trial.image_name,
+                    role=role_of(trial.split, is_learned),
+                    correct=trial.correct,
+                    rank=ranks.get((session_id, trial.number)),
+                )
+                entries.append(entry)
     return entries
 
 
-class _Found(NamedTuple):
+class _Ranking(NamedTuple):
+    """The rank of the right answer to one query, and the best candidates, best first."""
+
     rank: int
     pool: int
-    images: list[int]
+    images: list[int]  # ids, and -1 where there are no more
     scores: list[float]
-    rows: list[int] | None = None
+    trial_rows: list[int] | None = None  # for image to brain: the candidates' rows in the version's test rankings
 
 
-def _image_row(rankings: ImageRankings, row: int) -> _Found:
-    top = rankings.top_images[row].tolist(), rankings.top_scores[row].tolist()
-    return _Found(int(rankings.rank[row]), int(rankings.candidates[row]), *top)
+def _brain_to_image(rankings: ImageRankings, row: int) -> _Ranking:
+    return _Ranking(
+        rank=int(rankings.rank[row]),
+        pool=int(rankings.candidates[row]),
+        images=rankings.top_images[row].tolist(),
+        scores=rankings.top_scores[row].tolist(),
+    )
 
 
-def _kept_row(kept: TestRankings, row: int, mode: Mode) -> _Found:
+def _repeats_averaged(rankings: TestRankings, row: int) -> _Ranking:
+    # These arrays have a row for each distinct image, in rising order.
+    image_row = int(np.searchsorted(np.unique(rankings.image), rankings.image[row]))
+    return _Ranking(
+        rank=int(rankings.averaged_rank[image_row]),
+        pool=len(rankings.pool),
+        images=rankings.averaged_top_images[image_row].tolist(),
+        scores=rankings.averaged_top_scores[image_row].tolist(),
+    )
+
+
+def _image_to_brain(rankings: TestRankings, row: int) -> _Ranking:
+    trial_rows = [trial_row for trial_row in rankings.top_trials[row].tolist() if trial_row >= 0]
+    return _Ranking(
+        rank=int(rankings.trial_rank[row]),
+        pool=int(rankings.trial_candidates[row]),
+        images=rankings.image[trial_rows].tolist(),
+        scores=rankings.top_trial_scores[row].tolist(),
+        trial_rows=trial_rows,
+    )
+
+
+def _stored_ranking(rankings: TestRankings, row: int, mode: Mode) -> _Ranking:
+    """Gives the ranking that a version keeps for one of its test trials."""
     if mode == "brain_to_image":
-        return _image_row(kept, row)
+        return _brain_to_image(rankings, row)
     if mode == "repeats_averaged":
-        row = int(np.searchsorted(np.unique(kept.image), kept.image[row]))
-        top = kept.averaged_top_images[row].tolist(), kept.averaged_top_scores[row].tolist()
-        return _Found(int(kept.averaged_rank[row]), len(kept.pool), *top)
-    rows = [place for place in kept.top_trials[row].tolist() if place >= 0]
-    top = kept.image[rows].tolist(), kept.top_trial_scores[row].tolist()
-    return _Found(int(kept.trial_rank[row]), int(kept.trial_candidates[row]), *top, rows)
+        return _repeats_averaged(rankings, row)
+    return _image_to_brain(rankings, row)
+
+
+def _cached_ranking(files: StudyFiles, version: VersionRow, session: SessionRow, number: int) -> _Ranking | None:
+    """Gives any trial's ranking of images, once the version has been run on its session."""
+    rankings = ImageRankings.from_cache(files.cache_path(rankings_cache(version, session)))
+    if rankings is None:
+        return None
+    row = np.flatnonzero(rankings.trial == number)[0]
+    return _brain_to_image(rankings, row)
 
 
 def _usable_trial(db: Db, session: SessionRow, number: int) -> StoredTrial:
+    """Finds a trial, or says why nothing can be retrieved for it."""
     count = session.quality["trials"]
     if not 1 <= number <= count:
         raise InputError(f"Session {session.number} has no trial {number}. Its trials are 1 to {count}.")
@@ -132,44 +184,63 @@ def _usable_trial(db: Db, session: SessionRow, number: int) -> StoredTrial:
     return trial
 
 
+def _matches(
+    db: Db, ranking: _Ranking, count: int, trial: StoredTrial, subject: SubjectRow, test_rankings: TestRankings
+) -> list[Match]:
+    """Names the `count` best candidates of a trial's ranking."""
+    image_ids = [image_id for image_id in ranking.images[:count] if image_id >= 0]
+    query = select(ImageRow.id, ImageRow.name).where(ImageRow.id.in_(image_ids))
+    names = dict(db.execute(query).all())
+    names[trial.image_id or 0] = trial.image_name
+    numbers = session_numbers(subject)
+
+    matches = []
+    for place, image_id in enumerate(image_ids):
+        retrieved_session = None
+        retrieved_trial = None
+        if ranking.trial_rows:
+            row = ranking.trial_rows[place]
+            retrieved_session = numbers[test_rankings.session[row]]
+            retrieved_trial = test_rankings.trial[row]
+        match = Match(
+            image=names[image_id] or ERASED_PICTURE,
+            score=ranking.scores[place],
+            is_shown=image_id == trial.image_id,
+            session=retrieved_session,
+            trial=retrieved_trial,
+            image_id=image_id,
+        )
+        matches.append(match)
+    return matches
+
+
 def retrieve(
     db: Db, files: StudyFiles, version: VersionRow, session: SessionRow, number: int, k: int, mode: Mode
 ) -> Retrieval | None:
-    """None if the version has yet to be run on this session."""
+    """Looks up the `k` best candidates for trial `number`. None if the version has yet to be run on this session."""
     most = MOST_TOP if mode == "brain_to_image" else KEPT_TOP
     if not 1 <= k <= most:
         raise InputError(f"k must be from 1 to {most}, not {k}.")
-    trial, kept = _usable_trial(db, session, number), read_rankings(files, version.rankings_path)
-    rows = np.flatnonzero((kept.session == session.id) & (kept.trial == number))
-    found = None
+    trial = _usable_trial(db, session, number)
+
+    test_rankings = read_rankings(files, version.rankings_path)
+    rows = np.flatnonzero((test_rankings.session == session.id) & (test_rankings.trial == number))
+    ranking: _Ranking | None
     if len(rows) and k <= KEPT_TOP:
-        found = _kept_row(kept, rows[0], mode)
-    elif mode != "brain_to_image":
+        ranking = _stored_ranking(test_rankings, rows[0], mode)
+    elif mode == "brain_to_image":
+        ranking = _cached_ranking(files, version, session, number)
+    else:
         raise InputError("Image to brain and averaged repeats are kept for the test trials that a version scored.")
-    elif ranked := ImageRankings.from_cache(files.cache_path(rankings_cache(version, session))):
-        found = _image_row(ranked, np.flatnonzero(ranked.trial == number)[0])
-    if found is None:
+    if ranking is None:
         return None
 
-    images = [image for image in found.images[:k] if image >= 0]
-    names = dict(db.execute(select(ImageRow.id, ImageRow.name).where(ImageRow.id.in_(images))).all())
-    names[trial.image_id or 0] = trial.image_name
-    numbers = session_numbers(session.subject)
+    matches = _matches(db, ranking, count=k, trial=trial, subject=session.subject, test_rankings=test_rankings)
     return Retrieval(
         shown=trial.image_name,
-        rank=found.rank,
-        pool=found.pool,
-        top=[
-            Match(
-                image=names[image] or ERASED_PICTURE,
-                score=found.scores[place],
-                is_shown=image == trial.image_id,
-                session=numbers[kept.session[found.rows[place]]] if found.rows else None,
-                trial=kept.trial[found.rows[place]] if found.rows else None,
-                image_id=image,
-            )
-            for place, image in enumerate(images)
-        ],
+        rank=ranking.rank,
+        pool=ranking.pool,
+        top=matches,
         session=session.number,
         trial=number,
         model=version.model.name,

@@ -1,4 +1,4 @@
-"""Models and their versions."""
+"""Models and their versions as the operator sees them, and which version is used when none is named."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -13,11 +13,14 @@ from voxelkeep.records import VersionRecord
 from voxelkeep.scores import METRICS, Score, Verdict
 from voxelkeep.states import USABLE_STATES
 from voxelkeep.store.lookup import get_model, get_version, session_numbers
-from voxelkeep.store.tables import ModelRow, SubjectRow, VersionRow
+from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
+
+# To be compared, a version must know this share of the number of sessions that the furthest one knows.
+_COMPARABLE_SHARE = 0.8
 
 
 class FlatScore(BaseModel, frozen=True):
-    """Every key is there even with no trial behind it, so that scripts need no special case."""
+    """A score for scripts. Every key is there even with no trial behind it, so that they need no special case."""
 
     pool: int | None = None
     trials: int = 0
@@ -29,6 +32,7 @@ class FlatScore(BaseModel, frozen=True):
 
     @staticmethod
     def of(score: Score | None) -> "FlatScore":
+        """Flattens a score, or gives the empty one for None."""
         if score is None:
             return FlatScore()
         return FlatScore(
@@ -43,7 +47,7 @@ class FlatScore(BaseModel, frozen=True):
 
 
 class VersionStatus(BaseModel, frozen=True):
-    """A study has hundreds of these, and few are looked into, so the scores are unpacked on demand."""
+    """One version. A study has hundreds, and few are looked into, so the scores are unpacked on demand."""
 
     version: int
     parent: int | None
@@ -83,6 +87,8 @@ class VersionStatus(BaseModel, frozen=True):
 
 
 class ModelStatus(BaseModel, frozen=True):
+    """A model with its versions, and the sessions that it has yet to learn."""
+
     name: str
     active_version: int | None
     versions: list[VersionStatus]
@@ -95,6 +101,7 @@ class ModelStatus(BaseModel, frozen=True):
 
 
 def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatus:
+    """Describes a version. `numbers` gives each session's number by its id."""
     facts = version.facts
     return VersionStatus(
         version=version.number,
@@ -111,39 +118,59 @@ def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatu
     )
 
 
+def pending_sessions(model: ModelRow, again: bool = False) -> list[SessionRow]:
+    """Lists the usable sessions that a model has not had. With `again`, all that its active version does not know."""
+    if not again:
+        had = model.taken
+    elif model.active:
+        had = set(model.active.sessions)
+    else:
+        had = set()
+    return [session for session in model.subject.sessions if session.id not in had and session.state in USABLE_STATES]
+
+
 def model_status(model: ModelRow) -> ModelStatus:
-    numbers, taken = session_numbers(model.subject), model.taken
-    sessions = model.subject.sessions
+    """Describes a model and all its versions."""
+    numbers = session_numbers(model.subject)
     return ModelStatus(
         name=model.name,
         active_version=model.active_number,
         versions=[version_status(version, numbers) for version in model.versions],
-        pending_sessions=[s.number for s in sessions if s.id not in taken and s.state in USABLE_STATES],
+        pending_sessions=[session.number for session in pending_sessions(model)],
         recipe=parse_recipe(model.recipe),
     )
 
 
+def _merit(version: VersionRow) -> tuple[float, int]:
+    """Gives the key by which versions are compared: the validation score, then the number of sessions."""
+    validation = version.facts["validation"]
+    can_tell = validation is not None and validation["trials"] >= MIN_VALIDATION_TRIALS
+    two_way = validation["two_way"]["value"] if can_tell else 0.0
+    return two_way, len(version.sessions)
+
+
 def best_of(versions: Iterable[VersionRow | None]) -> VersionRow | None:
-    """The best on validation; with too few validation trials, the one that knows most, and `linear` first."""
+    """Picks the version that does best on validation.
+
+    With too few validation trials it picks the one that knows most, and among equals the first, which is `linear`.
+    """
     candidates = [version for version in versions if version]
-
-    def merit(version: VersionRow) -> tuple[float, int]:
-        validation = version.facts["validation"]
-        can_tell = validation is not None and validation["trials"] >= MIN_VALIDATION_TRIALS
-        return validation["two_way"]["value"] if can_tell else 0.0, len(version.sessions)
-
     # A model that is far behind was scored on other trials, so its score does not compare.
-    most = max((len(version.sessions) for version in candidates), default=0)
-    return max((v for v in candidates if len(v.sessions) >= 0.8 * most), key=merit, default=None)
+    most_sessions = max((len(version.sessions) for version in candidates), default=0)
+    comparable = [version for version in candidates if len(version.sessions) >= _COMPARABLE_SHARE * most_sessions]
+    return max(comparable, key=_merit, default=None)
 
 
 def best_version(subject: SubjectRow) -> VersionRow | None:
+    """Picks the best of the active versions of a subject's models."""
     return best_of(model.active for model in subject.models)
 
 
 def choose_version(subject: SubjectRow, model: str | None, number: int | None = None) -> VersionRow:
+    """Finds a version, or refuses. The best model stands in for `model`, and the active version for `number`."""
     if model is not None:
         return get_version(get_model(subject, model), number)
-    if (best := best_version(subject)) is None:
+    best = best_version(subject)
+    if best is None:
         raise InputError(f"No model of {subject.name} has learned anything yet. Update first.")
     return get_version(best.model, number)
