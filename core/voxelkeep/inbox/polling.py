@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -19,27 +20,38 @@ from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.digests import digest
 from voxelkeep.store.tables import InboxRow, JobRow
 
-Signatures = tuple[str, str]
+# Some formats keep their data in a second file, beside the header that a session names.
+_DATA_FILE_ENDINGS = (".brik", ".brik.gz", ".img")
+
+
+class Signatures(NamedTuple):
+    """Hashes that change when a folder's import might turn out otherwise."""
+
+    own: str  # of the session's own files
+    shared: str  # of what else decides its import: files that it shares, and the settings
 
 
 def _signature(paths: Iterable[Path]) -> str:
-    facts = [(path.name, (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
+    """Hashes the files' names, sizes and times of change, without reading them."""
+    facts = []
+    for path in paths:
+        stat = path.stat()
+        facts.append((path.name, stat.st_size, stat.st_mtime_ns))
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def _signatures(found: FoundSession, settings: Settings) -> Signatures:
-    """Of the session's own files, and of what else decides its import: files that it shares, and the settings."""
-    files = (*found.betas, *found.trials, *found.mask, *found.confounds)
-    own = [path for path in files if path.is_relative_to(found.place)]
-    halves = sorted(
-        path for path in found.place.iterdir() if path.name.casefold().endswith((".brik", ".brik.gz", ".img"))
-    )
-    shared = _signature(path for path in files if path not in own)
+def _signatures(session: FoundSession, settings: Settings) -> Signatures:
+    files = (*session.betas, *session.trials, *session.mask, *session.confounds)
+    own_files = [path for path in files if path.is_relative_to(session.place)]
+    shared_files = [path for path in files if path not in own_files]
+    data_files = sorted(path for path in session.place.iterdir() if path.name.casefold().endswith(_DATA_FILE_ENDINGS))
     choices = settings.model_dump_json(include={"images", "columns", "inbox_skips_missing_images"})
-    return _signature([*own, *halves]), digest((shared + choices).encode())
+    shared_facts = _signature(shared_files) + choices
+    return Signatures(own=_signature([*own_files, *data_files]), shared=digest(shared_facts.encode()))
 
 
 def _inbox_folder(db: Db, store: Store) -> Path:
+    """Finds the inbox. It refuses one that was chosen in another copy of the study."""
     inbox = read_settings(db).inbox
     if not store.watches_inbox(db):
         raise InputError(f"The inbox {inbox} was chosen in another copy of this study. To watch it, set it again.")
@@ -47,13 +59,17 @@ def _inbox_folder(db: Db, store: Store) -> Path:
 
 
 def _whole_sessions(root: Path) -> dict[str, FoundSession]:
-    """By their folder in the inbox."""
-    whole = [found for found in session_folders(root) if found.betas and found.trials and not found.still_arriving]
-    return {found.place.relative_to(root).as_posix(): found for found in whole}
+    """Finds the sessions whose betas and table have both arrived, by their folder in the inbox."""
+    sessions = {}
+    for session in session_folders(root):
+        if session.betas and session.trials and not session.still_arriving:
+            folder = session.place.relative_to(root).as_posix()
+            sessions[folder] = session
+    return sessions
 
 
-def _request(found: FoundSession, settings: Settings) -> ImportRequest:
-    handover = validated(Handover, **found.files(), skip_missing_images=settings.inbox_skips_missing_images)
+def _request(session: FoundSession, settings: Settings) -> ImportRequest:
+    handover = validated(Handover, **session.files(), skip_missing_images=settings.inbox_skips_missing_images)
     return ImportRequest(handover=handover, from_inbox=True)
 
 
@@ -62,73 +78,93 @@ def look_again(db: Db, store: Store, job: JobRow) -> None:
     entry = db.scalar(select(InboxRow).where(InboxRow.job_id == job.id))
     if entry is None:
         raise InputError("That folder has been tried again since. Retry its latest job instead.")
-    found = _whole_sessions(_inbox_folder(db, store)).get(entry.folder)
-    if found is None:
+    root = _inbox_folder(db, store)
+    session = _whole_sessions(root).get(entry.folder)
+    if session is None:
         raise InputError(f"{entry.folder} is no longer in the inbox, or its betas and table are not both there yet.")
+
     settings = read_settings(db)
-    job.arguments = _request(found, settings).to_arguments()
-    entry.signature, entry.shared_signature = _signatures(found, settings)
+    job.arguments = _request(session, settings).to_arguments()
+    signatures = _signatures(session, settings)
+    entry.signature = signatures.own
+    entry.shared_signature = signatures.shared
 
 
 class Inbox:
+    """A watch on a study's inbox, which remembers what it saw at the last poll."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._last_seen: dict[str, Signatures] = {}
-        self._tried: set[str] = set()
+        self._tried: set[str] = set()  # the folders that have had a job since this watch began
 
     def poll(self) -> list[int]:
-        """Queues the sessions that are complete and have not changed since the last poll."""
+        """Queues the sessions that are complete and have not changed since the last poll. Returns the jobs' ids."""
         if self._store.is_read_only:
             return []
+        settled = self._settled_sessions()
+        with self._store.read() as db:
+            due_folders = [folder for folder in settled if self._is_due(db, folder)]
+
+        jobs = []
+        for folder in due_folders:
+            session = settled[folder]
+            with self._store.write() as db:
+                # The folder may be that of a subject who is being erased, or another window may have been quicker.
+                may_be_erased = self._store.files.markers.found("removal") or not session.place.exists()
+                if self._is_due(db, folder) and not may_be_erased:
+                    jobs.append(self._queue(db, folder, session))
+        return jobs
+
+    def _settled_sessions(self) -> dict[str, FoundSession]:
+        """Looks at the inbox, and gives the whole sessions that are as they were at the last look, by folder."""
         with self._store.read() as db:
             root = _inbox_folder(db, self._store)
             settings = read_settings(db)
         try:
-            found = _whole_sessions(root)
-            seen = {folder: _signatures(session, settings) for folder, session in found.items()}
+            sessions = _whole_sessions(root)
+            seen = {folder: _signatures(session, settings) for folder, session in sessions.items()}
         except OSError:  # The drive went away, or a copy is renaming its files.
-            found, seen = {}, {}
-        settled = [folder for folder in seen if self._last_seen.get(folder) == seen[folder]]
+            self._last_seen = {}
+            return {}
+        settled = {folder: sessions[folder] for folder in seen if self._last_seen.get(folder) == seen[folder]}
         self._last_seen = seen
-        with self._store.read() as db:
-            settled = [folder for folder in settled if self._is_due(db, folder)]
-        jobs = []
-        for folder in settled:
-            with self._store.write() as db:
-                # The folder may be that of a subject who is being erased, or another window may have been quicker.
-                may_be_erased = self._store.files.markers.found("removal") or not found[folder].place.exists()
-                if self._is_due(db, folder) and not may_be_erased:
-                    jobs.append(self._queue(db, folder, found[folder]))
-        return jobs
+        return settled
 
     def _is_due(self, db: Db, folder: str) -> bool:
-        entry, (own, shared) = db.get(InboxRow, folder), self._last_seen[folder]
+        """Says whether a folder needs a job: it is new, it has changed, or its last job is worth another try."""
+        entry = db.get(InboxRow, folder)
+        signatures = self._last_seen[folder]
         if entry is None:
             return True
         if entry.job.state in OPEN_STATES:
             self._tried.add(folder)
             return False
-        if entry.signature != own:
+        if entry.signature != signatures.own:
             return True
+        if not waits_for_a_person(db, entry):
+            return False
         # A refusal may have had its cause elsewhere, such as a missing image, so each start tries once more.
-        return waits_for_a_person(db, entry) and (entry.shared_signature != shared or folder not in self._tried)
+        return entry.shared_signature != signatures.shared or folder not in self._tried
 
-    def _queue(self, db: Db, folder: str, found: FoundSession) -> int:
+    def _queue(self, db: Db, folder: str, session: FoundSession) -> int:
+        """Queues a folder's import, and returns the job's id. If that is refused at once, the job holds the reason."""
         try:
-            job = queue_import(db, _request(found, read_settings(db)))
+            request = _request(session, read_settings(db))
+            job = queue_import(db, request)
         except InputError as error:
             job = submit(db, RefusedImport(), f"Add {folder}")
             finish(get_job(db, job), "refused", str(error))
-        own, shared = self._last_seen[folder]
-        db.merge(
-            InboxRow(
-                folder=folder,
-                subject=found.subject,
-                number=found.number,
-                signature=own,
-                shared_signature=shared,
-                job_id=job,
-            )
+
+        signatures = self._last_seen[folder]
+        entry = InboxRow(
+            folder=folder,
+            subject=session.subject,
+            number=session.number,
+            signature=signatures.own,
+            shared_signature=signatures.shared,
+            job_id=job,
         )
+        db.merge(entry)
         self._tried.add(folder)
         return job

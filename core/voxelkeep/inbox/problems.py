@@ -8,13 +8,15 @@ from voxelkeep.store.tables import InboxRow
 
 
 class InboxProblem(BaseModel, frozen=True):
+    """A folder that was not taken in, with the reason and the job that tried."""
+
     folder: str
     reason: str
     job: int
 
 
 def waits_for_a_person(db: Db, entry: InboxRow) -> bool:
-    """Until someone has added that session by hand."""
+    """Says whether a folder's import came to nothing, and nobody has added that session by hand since."""
     if entry.job.state not in ("refused", "failed", "cancelled"):
         return False
     subject = find_subject(db, entry.subject)

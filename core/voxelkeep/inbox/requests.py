@@ -56,6 +56,7 @@ def queue_dataset(db: Db, found: Sequence["FoundSession"], options: dict[str, An
         raise InputError(f"Betas or a trial table are missing for {some(incomplete)}.")
     jobs = []
     for session in new:
-        handover = validated(Handover, **session.files() | options)
+        fields = session.files() | options
+        handover = validated(Handover, **fields)
         jobs.append(queue_import(db, ImportRequest(handover=handover)))
     return jobs
