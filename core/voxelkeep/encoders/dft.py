@@ -18,12 +18,15 @@ class ComplexFilter(nn.Module):
 
     def __init__(self, patches: int, width: int) -> None:
         super().__init__()
-        self.gain = nn.Parameter(0.02 * torch.randn(patches // 2 + 1, width, 2))
+        frequencies = patches // 2 + 1
+        self.gain = nn.Parameter(0.02 * torch.randn(frequencies, width, 2))  # real and imaginary parts
 
     def response(self) -> Tensor:
+        """Gives the complex gains (frequencies x width)."""
         return torch.view_as_complex(self.gain)
 
     def forward(self, spectrum: Tensor) -> Tensor:
+        """Filters a complex `spectrum` (trials x frequencies x width), which keeps its shape."""
         return spectrum * self.response()
 
 
@@ -32,29 +35,40 @@ class PowerFilter(nn.Module):
 
     def __init__(self, patches: int, width: int) -> None:
         super().__init__()
-        self.gain = nn.Parameter(0.02 * torch.randn(_LIBRARY_SIZE, patches // 2 + 1, width, 2))
+        frequencies = patches // 2 + 1
+        self.gain = nn.Parameter(0.02 * torch.randn(_LIBRARY_SIZE, frequencies, width, 2))  # real and imaginary parts
 
     def response(self) -> Tensor:
+        """Gives the complex gains (frequencies x width), as a weighted sum over the library."""
         order = torch.arange(1, _LIBRARY_SIZE + 1, device=self.gain.device)
         weights = torch.cos((2 * order - 1) * math.pi / (2 * _LIBRARY_SIZE))
-        return torch.view_as_complex((self.gain * weights[:, None, None, None]).sum(0))
+        weighted = self.gain * weights[:, None, None, None]
+        return torch.view_as_complex(weighted.sum(0))
 
     def forward(self, spectrum: Tensor) -> Tensor:
-        return (spectrum.real.square() + spectrum.imag.square()) / spectrum.shape[1] * self.response()
+        """Filters the power of a complex `spectrum` (trials x frequencies x width), which keeps its shape."""
+        frequencies = spectrum.shape[1]
+        power = (spectrum.real.square() + spectrum.imag.square()) / frequencies
+        return power * self.response()
 
 
 class FilterBlock(nn.Module):
+    """A residual block: a filter mixes the patches in the frequency domain, and then an MLP mixes the channels."""
+
     def __init__(self, patches: int, width: int, filter: Literal["complex", "power"]) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.filter: ComplexFilter | PowerFilter = (ComplexFilter if filter == "complex" else PowerFilter)(
-            patches, width
-        )
+        self.filter: ComplexFilter | PowerFilter
+        if filter == "complex":
+            self.filter = ComplexFilter(patches, width)
+        else:
+            self.filter = PowerFilter(patches, width)
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
     def forward(self, hidden: Tensor) -> Tensor:
+        """Maps `hidden` (trials x patches x width) to the same shape."""
         # The FFT has no bfloat16 kernel.
         spectrum = torch.fft.rfft(self.norm(hidden).float(), dim=1, norm="ortho")
         filtered = torch.fft.irfft(self.filter(spectrum), n=hidden.shape[1], dim=1, norm="ortho")
@@ -63,7 +77,9 @@ class FilterBlock(nn.Module):
 
 
 class DftEncoder(EncoderNetwork):
-    """With token targets the last stage's width is the number of tokens, whatever `stages` says.
+    """Stages of filter blocks over patches of voxels. Each of `stages` is a width and a number of blocks.
+
+    With token targets the last stage's width is the number of tokens, whatever `stages` says.
 
     A single-vector target is read from the mean over patches, as in the paper, or with `by_patch` from every
     patch, which keeps where in the brain a response was.
@@ -84,39 +100,68 @@ class DftEncoder(EncoderNetwork):
         self.patch_size = math.ceil(voxels / patches)
         patches = math.ceil(voxels / self.patch_size)
         self.padding = patches * self.patch_size - voxels
-        self.tokens, self.by_patch = tokens, by_patch
+        self.tokens = tokens
+        self.by_patch = by_patch
         if tokens > 1:
-            stages = [*stages[:-1], (tokens, stages[-1][1])]
+            _, last_depth = stages[-1]
+            stages = [*stages[:-1], (tokens, last_depth)]
 
-        width = stages[0][0]
+        width, _ = stages[0]
         self.embed = nn.Linear(self.patch_size, width)
         self.position = nn.Parameter(0.02 * torch.randn(patches, width))
         self.dropout = nn.Dropout(dropout)
         self.layers = nn.ModuleList()
         for index, (stage_width, depth) in enumerate(stages):
-            if index:
+            if index > 0:
                 self.layers.append(nn.Linear(width, stage_width))
             width = stage_width
-            self.layers.extend(FilterBlock(patches, width, filter) for _ in range(depth))
+            for _ in range(depth):
+                self.layers.append(FilterBlock(patches, width, filter))
         self.norm = nn.LayerNorm(width)
-        self.head = nn.Linear(patches if tokens > 1 else width * patches if by_patch else width, size)
+
+        if tokens > 1:
+            head_inputs = patches
+        elif by_patch:
+            head_inputs = width * patches
+        else:
+            head_inputs = width
+        self.head = nn.Linear(head_inputs, size)
 
     def forward(self, betas: Tensor) -> tuple[Tensor, list[Tensor]]:
-        patches = nn.functional.pad(betas, (0, self.padding)).unflatten(1, (-1, self.patch_size))
-        outputs = [self.dropout(self.embed(patches) + self.position)]
+        """Maps `betas` (trials x voxels) to an embedding (trials x tokens·size) and three features.
+
+        The features (each trials x patches·width) are the outputs after a third, two thirds and all of the layers.
+        """
+        padded = nn.functional.pad(betas, (0, self.padding))
+        patches = padded.unflatten(1, (-1, self.patch_size))  # trials x patches x patch size
+        outputs = [self.dropout(self.embed(patches) + self.position)]  # each trials x patches x width
         for layer in self.layers:
             outputs.append(layer(outputs[-1]))
-        features = [outputs[math.ceil(len(self.layers) * third / 3)].flatten(1) for third in (1, 2, 3)]
+        feature_depths = [math.ceil(len(self.layers) * thirds / 3) for thirds in (1, 2, 3)]
+        features = [outputs[depth].flatten(1) for depth in feature_depths]
 
         hidden = self.norm(outputs[-1])
-        if self.tokens > 1:
-            return self.head(hidden.transpose(1, 2)).flatten(1), features
-        return self.head(hidden.flatten(1) if self.by_patch else hidden.mean(1)), features
+        if self.tokens > 1:  # Each channel becomes a token.
+            embedding = self.head(hidden.transpose(1, 2)).flatten(1)
+        elif self.by_patch:
+            embedding = self.head(hidden.flatten(1))
+        else:
+            embedding = self.head(hidden.mean(1))
+        return embedding, features
 
 
 def build_dft(recipe: NetworkRecipe, voxels: int, tokens: int, size: int) -> DftEncoder:
     """Builds the DFT encoder. Unless the recipe gives stages, it takes one that suits the number of voxels."""
-    channels = 64 if math.ceil(voxels / recipe.patches) > 32 else 32
-    stages = recipe.stages or ((channels, 3),)
-    by_patch = recipe.guide != "none"
-    return DftEncoder(voxels, tokens, size, recipe.patches, stages, recipe.filter, recipe.dropout, by_patch)
+    patch_size = math.ceil(voxels / recipe.patches)
+    default_width = 64 if patch_size > 32 else 32
+    default_stage = (default_width, 3)
+    return DftEncoder(
+        voxels,
+        tokens,
+        size,
+        patches=recipe.patches,
+        stages=recipe.stages or [default_stage],
+        filter=recipe.filter,
+        dropout=recipe.dropout,
+        by_patch=recipe.guide != "none",
+    )
