@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,51 +15,89 @@ from voxelkeep.recipes import Weighting
 MOST_BETAS = 1_500_000_000
 
 
+class Batch(NamedTuple):
+    """The trials of one step of the optimiser."""
+
+    rows: Tensor  # each trial's row in the training set, on the same device as the betas
+    new: int  # how many of the leading rows are new trials
+
+
 @dataclass(frozen=True)
 class TrainingSet:
     """The new trials first, then the earlier ones that may be replayed."""
 
-    betas: Tensor
-    images: Tensor
-    weights: Tensor
-    new: int
-    replay_share: float
+    betas: Tensor  # trials x voxels, float16
+    images: Tensor  # each trial's row in the targets
+    weights: Tensor  # each trial's weight in the loss
+    new: int  # how many of the trials are new
+    replay_share: float  # the share of a batch that comes from earlier trials
 
     def to(self, device: torch.device, betas_too: bool) -> "TrainingSet":
+        """Gives the same set with its weights on `device`, and its betas if asked. The images stay where they are."""
         betas = self.betas.to(device) if betas_too else self.betas
-        return TrainingSet(betas, self.images, self.weights.to(device), self.new, self.replay_share)
+        return replace(self, betas=betas, weights=self.weights.to(device))
 
     def batches_per_epoch(self, batch_size: int) -> int:
-        return math.ceil(self.new / max(1, round(batch_size * (1 - self.replay_share))))
+        """Counts the batches that it takes to see every new trial once."""
+        new_per_batch = max(1, round(batch_size * (1 - self.replay_share)))
+        return math.ceil(self.new / new_per_batch)
 
-    def epoch(self, batch_size: int) -> Iterator[tuple[Tensor, int]]:
-        """Each batch's rows, and how many of the leading ones are new."""
-        device, earlier = self.betas.device, len(self.betas) - self.new
-        for fresh in torch.randperm(self.new, device=device).tensor_split(self.batches_per_epoch(batch_size)):
-            replayed = min(earlier, batch_size - len(fresh)) if self.replay_share else 0
-            yield torch.cat([fresh, self.new + torch.randperm(earlier, device=device)[:replayed]]), len(fresh)
+    def epoch(self, batch_size: int) -> Iterator[Batch]:
+        """Deals the new trials into batches at random, and fills each batch up with earlier trials."""
+        device = self.betas.device
+        earlier = len(self.betas) - self.new
+        shuffled = torch.randperm(self.new, device=device)
+        for new_rows in shuffled.tensor_split(self.batches_per_epoch(batch_size)):
+            replayed = min(earlier, batch_size - len(new_rows)) if self.replay_share else 0
+            earlier_rows = self.new + torch.randperm(earlier, device=device)[:replayed]
+            yield Batch(torch.cat([new_rows, earlier_rows]), len(new_rows))
 
 
-def _draw(sessions: Sequence[TrainingSession], most: int) -> list[Tensor]:
-    """The same share of each session's trials, about `most` in all."""
-    share = min(1.0, most / max(1, sum(map(len, sessions))))
-    return [torch.randperm(len(session))[: math.ceil(share * len(session))] for session in sessions]
+class _Sample(NamedTuple):
+    """The trials that were drawn from one session."""
+
+    session: TrainingSession
+    rows: Tensor
+
+
+def _draw(sessions: Sequence[TrainingSession], most: int) -> list[_Sample]:
+    """Draws the same share of each session's trials, about `most` in all."""
+    trials = sum(len(session) for session in sessions)
+    share = min(1.0, most / max(1, trials))
+    samples = []
+    for session in sessions:
+        count = math.ceil(share * len(session))
+        samples.append(_Sample(session, torch.randperm(len(session))[:count]))
+    return samples
+
+
+def _read_betas(samples: Sequence[_Sample], voxels: int) -> Tensor:
+    """Reads the drawn trials into one tensor (trials x voxels), a session at a time."""
+    counts = [len(sample.rows) for sample in samples]
+    betas = torch.empty(sum(counts), voxels, dtype=torch.float16)
+    for (session, rows), destination in zip(samples, betas.split(counts), strict=True):
+        if len(rows):
+            destination.copy_(session.read_betas()[rows])
+    return betas
 
 
 def gather(lesson: Lesson, replay: float, epochs: int, weighting: Weighting = "responses") -> TrainingSet:
-    new, earlier = sum(map(len, lesson.new)), sum(map(len, lesson.earlier))
-    share = min(replay, earlier / (earlier + new))
-    room = MOST_BETAS // lesson.voxels
-    new_rows = _draw(lesson.new, int(room * (1 - share)))
-    # No more earlier trials are read than training will look at, so late updates cost what early ones do.
-    earlier_rows = _draw(lesson.earlier, int(min(room * share, epochs * new * share / (1 - share))))
+    """Reads the trials that a step trains on. `replay` is the largest share of a batch for earlier trials."""
+    new = lesson.new_trials
+    earlier = lesson.earlier_trials
+    replay_share = min(replay, earlier / (earlier + new))
+    most_trials = MOST_BETAS // lesson.voxels
 
-    drawn = list(zip((*lesson.new, *lesson.earlier), new_rows + earlier_rows, strict=True))
-    counts = [len(rows) for _, rows in drawn]
-    betas = torch.empty(sum(counts), lesson.voxels, dtype=torch.float16)
-    for (session, rows), part in zip(drawn, betas.split(counts), strict=True):
-        if len(rows):
-            part.copy_(session.read_betas()[rows])
-    images = torch.cat([session.images[rows] for session, rows in drawn])
-    weights = torch.cat([torch.full((len(rows),), session.weight_by(weighting)) for session, rows in drawn])
-    return TrainingSet(betas, images, weights, sum(map(len, new_rows)), share)
+    new_samples = _draw(lesson.new, int(most_trials * (1 - replay_share)))
+    # No more earlier trials are read than training will look at, so late updates cost what early ones do.
+    looked_at = epochs * new * replay_share / (1 - replay_share)
+    earlier_samples = _draw(lesson.earlier, int(min(most_trials * replay_share, looked_at)))
+
+    samples = new_samples + earlier_samples
+    return TrainingSet(
+        betas=_read_betas(samples, lesson.voxels),
+        images=torch.cat([session.images[rows] for session, rows in samples]),
+        weights=torch.cat([torch.full((len(rows),), session.weight_by(weighting)) for session, rows in samples]),
+        new=sum(len(sample.rows) for sample in new_samples),
+        replay_share=replay_share,
+    )

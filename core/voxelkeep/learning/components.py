@@ -11,21 +11,32 @@ _MOST_IMAGES = 3072
 
 @dataclass(frozen=True)
 class Components:
-    mean: Tensor
+    """The directions in which flattened targets vary most."""
+
+    mean: Tensor  # target size, which is tokens·size
     basis: Tensor  # target size x components
 
     def reduce(self, targets: Tensor) -> Tensor:
+        """Projects `targets` (images x tokens x size) onto the components, which gives images x components."""
         chunks = targets.flatten(1).split(1024)
         return torch.cat([(chunk.to(self.mean) - self.mean) @ self.basis for chunk in chunks])
 
 
 def fit_components(targets: Tensor, images: Tensor, count: int, device: torch.device) -> Components:
-    """Depends only on which `images` there are, not on the order in which they were shown."""
+    """Finds up to `count` components of the rows of `targets` (images x tokens x size) that `images` names.
+
+    They depend only on which `images` there are, not on the order in which they were shown.
+    """
     rows = images.unique()
-    rows = rows[torch.linspace(0, len(rows) - 1, min(len(rows), _MOST_IMAGES)).round().long()]
-    sample = targets[rows].flatten(1).to(device).float()
+    evenly_spaced = torch.linspace(0, len(rows) - 1, min(len(rows), _MOST_IMAGES)).round().long()
+    sample = targets[rows[evenly_spaced]].flatten(1).to(device).float()
     mean = sample.mean(0)
     sample -= mean
-    values, vectors = torch.linalg.eigh(sample @ sample.T)
-    kept = max(1, min(count, int((values > 1e-5 * values[-1]).sum())))
-    return Components(mean, sample.T @ (vectors[:, -kept:] / values[-kept:].clamp(min=1e-12).sqrt()))
+
+    # The matrix is images x images, so its size does not grow with the targets'. The largest eigenvalues come last.
+    eigenvalues, eigenvectors = torch.linalg.eigh(sample @ sample.T)
+    rank = int((eigenvalues > 1e-5 * eigenvalues[-1]).sum())
+    components = max(1, min(count, rank))
+    singular_values = eigenvalues[-components:].clamp(min=1e-12).sqrt()
+    basis = sample.T @ (eigenvectors[:, -components:] / singular_values)
+    return Components(mean, basis)

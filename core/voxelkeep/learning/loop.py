@@ -16,16 +16,37 @@ _MOST_CHECKS = 10
 
 @dataclass(frozen=True)
 class Schedule:
+    """How long a network trains, and AdamW's settings."""
+
     epochs: int
     batches: int  # in an epoch
-    learning_rate: float
+    learning_rate: float  # at the start
     weight_decay: float
+
+    def learning_rate_at(self, done: float) -> float:
+        """Gives the learning rate once the share `done` of the run is over. It falls to zero along a cosine."""
+        return self.learning_rate * (1 + math.cos(math.pi * done)) / 2
+
+    def validates_after(self, epoch: int) -> bool:
+        """Says whether to validate after an epoch. Checks are evenly spaced, and one follows the last epoch."""
+        interval = math.ceil(self.epochs / _MOST_CHECKS)
+        return (self.epochs - epoch) % interval == 0
 
 
 @dataclass(frozen=True)
 class Validation:
+    """How a network does on validation trials after an epoch."""
+
     loss: float | None = None  # None where nothing may be chosen by it
     two_way: float | None = None
+
+
+def _require_finite(loss: float, epoch: int) -> None:
+    if not math.isfinite(loss):
+        raise VoxelkeepError(
+            f"The loss stopped being finite in epoch {epoch}. The active version stays. "
+            "Make a model with a lower learning rate or a higher temperature."
+        )
 
 
 def train(
@@ -36,39 +57,42 @@ def train(
     progress: Progress,
     checkpoints: Checkpoints | None = None,
 ) -> TrainingState:
-    """`batch_losses` yields the losses of an epoch, counted from 1. The network is left at its best point."""
-    device, epochs = next(network.parameters()).device, schedule.epochs
+    """Trains a network, from its checkpoint if there is one, and leaves it at its best point.
+
+    `batch_losses` yields the losses of an epoch, counted from 1.
+    """
+    device = next(network.parameters()).device
     optimiser = torch.optim.AdamW(
-        network.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+        network.parameters(), lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
     state = TrainingState(network, optimiser, device)
-    if checkpoints and (saved := checkpoints.load()):
+    saved = checkpoints.load() if checkpoints else None
+    if saved:
         state.restore(saved)
-    losses = state.losses
-    for epoch in range(len(losses) + 1, epochs + 1):
-        message = f"epoch {epoch} of {epochs}"
+
+    for epoch in range(len(state.losses) + 1, schedule.epochs + 1):
+        message = f"epoch {epoch} of {schedule.epochs}"
         network.train()
-        total = torch.zeros((), device=device)
+        total_loss = torch.zeros((), device=device)
         for batch, loss in enumerate(batch_losses(epoch)):
-            done = (epoch - 1 + batch / schedule.batches) / epochs
+            done = (epoch - 1 + batch / schedule.batches) / schedule.epochs
             progress(message, done)
-            optimiser.param_groups[0]["lr"] = schedule.learning_rate * (1 + math.cos(math.pi * done)) / 2
+            optimiser.param_groups[0]["lr"] = schedule.learning_rate_at(done)
             loss.backward()
             optimiser.step()
             optimiser.zero_grad()
-            total += loss.detach()
-        losses.append(total.item() / schedule.batches)  # The epoch's only wait for the device.
-        if not math.isfinite(losses[-1]):
-            raise VoxelkeepError(
-                f"The loss stopped being finite in epoch {epoch}. The active version stays. "
-                "Make a model with a lower learning rate or a higher temperature."
-            )
-        found = validate() if (epochs - epoch) % math.ceil(epochs / _MOST_CHECKS) == 0 else Validation()
-        if found.loss is not None and found.loss < state.best_loss:
-            state.mark_best(found.loss)
+            total_loss += loss.detach()
+        mean_loss = total_loss.item() / schedule.batches  # The epoch's only wait for the device.
+        state.losses.append(mean_loss)
+        _require_finite(mean_loss, epoch)
+
+        validation = validate() if schedule.validates_after(epoch) else Validation()
+        if validation.loss is not None and validation.loss < state.best_loss:
+            state.mark_best(validation.loss)
         if checkpoints and checkpoints.is_due():
             checkpoints.save(state.capture())
-        progress(message, epoch / epochs, epoch=epoch, loss=losses[-1], validation=found.two_way)
+        progress(message, epoch / schedule.epochs, epoch=epoch, loss=mean_loss, validation=validation.two_way)
+
     if state.best_weights:
         network.load_state_dict(state.best_weights)
     return state

@@ -1,17 +1,15 @@
 """One step of a network: a contrastive loss on new and replayed trials, guarded by the previous version."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from voxelkeep.learning.batches import TrainingSet, gather
+from voxelkeep.learning.batches import gather
 from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder
-from voxelkeep.learning.device import Device, plan_memory
+from voxelkeep.learning.device import Device, MemoryPlan, plan_memory
 from voxelkeep.learning.loop import Schedule, Validation, train
-from voxelkeep.learning.losses import Mix, dcl, soft_clip
+from voxelkeep.learning.objective import Objective
 from voxelkeep.learning.protection.guard import Guard
 from voxelkeep.learning.protection.rehearsal import with_rehearsal
 from voxelkeep.learning.state import Checkpoints, with_prefix
@@ -23,89 +21,103 @@ from voxelkeep.scoring.ranking import mean_log_rank, two_way
 
 # Enough to compare points of one run, and the same cost in every session.
 _MOST_VALIDATION_TRIALS = 768
+_MOST_IMAGES_FOR_TURN = 2048  # on which the parent's head is turned to the new axes
+_FLOAT32_BYTES = 4
 
 
 @dataclass(frozen=True)
 class NetworkFit:
+    """A trained network, and how its training went."""
+
     decoder: NetworkDecoder
-    batch_size: int
-    new_trials: int
-    kept_epoch: int
-    losses: list[float]
+    batch_size: int  # below the recipe's where memory was short
+    new_trials: int  # how many of them were trained on
+    kept_epoch: int  # counted from 1
+    losses: list[float]  # the mean of each epoch
 
 
 class _Validator:
-    def __init__(self, decoder: NetworkDecoder, lesson: Lesson, choosing: bool) -> None:
-        self.decoder = decoder
-        self.trials = lesson.validation[torch.randperm(len(lesson.validation))[:_MOST_VALIDATION_TRIALS]]
-        images, self.shown = self.trials.images.unique(return_inverse=True)
-        self.candidates = decoder.embed_images(lesson.targets[images])
-        self.choosing = choosing and len(self.trials) >= MIN_VALIDATION_TRIALS
+    """Scores a network on the same random sample of validation trials each time."""
 
-    def __call__(self) -> Validation:
-        if len(self.candidates) < 2:
+    def __init__(self, decoder: NetworkDecoder, lesson: Lesson, keep_best: bool) -> None:
+        self._decoder = decoder
+        rows = torch.randperm(len(lesson.validation))[:_MOST_VALIDATION_TRIALS]
+        self._trials = lesson.validation[rows]
+        images, self._shown = self._trials.images.unique(return_inverse=True)
+        self._image_vectors = decoder.embed_images(lesson.targets[images])
+        self._can_choose = keep_best and len(self._trials) >= MIN_VALIDATION_TRIALS
+
+    def validate(self) -> Validation:
+        if len(self._image_vectors) < 2:
             return Validation()
-        scores = (self.decoder.embed_trials(self.trials.betas) @ self.candidates.T).cpu()
-        return Validation(mean_log_rank(scores, self.shown) if self.choosing else None, two_way(scores, self.shown))
+        scores = (self._decoder.embed_trials(self._trials.betas) @ self._image_vectors.T).cpu()  # trials x images
+        loss = mean_log_rank(scores, self._shown) if self._can_choose else None
+        return Validation(loss, two_way(scores, self._shown))
 
 
-@dataclass(frozen=True)
-class _Objective:
-    decoder: NetworkDecoder
-    recipe: NetworkRecipe
-    device: Device
-    data: TrainingSet
-    batch_size: int
-    image_vectors: Tensor
-    image_rows: Tensor  # each trial's, in `image_vectors`
-    guard: Guard | None
+def _new_decoder(recipe: NetworkRecipe, lesson: Lesson, guide: LinearDecoder | None) -> NetworkDecoder:
+    tokens, size = lesson.targets.shape[1:]
+    return NetworkDecoder(recipe, lesson.voxels, (tokens, size), guide)
 
-    def _forward(self, betas: Tensor, images: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
-        with torch.autocast(self.device.torch.type, torch.bfloat16, enabled=self.device.bfloat16):
-            vectors, features, offsets = self.decoder(betas)
-        return vectors @ self.image_vectors[images].T / self.recipe.temperature, features, offsets
 
-    def _batch_loss(self, rows: Tensor, new: int, is_mixing: bool) -> Tensor:
-        recipe, device = self.recipe, self.device.torch
-        betas = self.data.betas[rows].to(device, non_blocking=True).float()
-        if recipe.input_noise:
-            betas = betas.add_(torch.randn_like(betas), alpha=recipe.input_noise)
-        on_device = rows.to(device, non_blocking=True)
-        images, weights = self.image_rows[on_device], self.data.weights[on_device]
-        mix = Mix.draw(len(rows), device) if is_mixing else None
-        logits, features, offsets = self._forward(mix.apply(betas) if mix else betas, images)
-        if mix:
-            loss = mix.loss(logits, images, weights, recipe.direction)
-        elif recipe.loss == "softclip":
-            unit = normalize(self.image_vectors[images][:, self.decoder.embedding_axes])
-            loss = soft_clip(logits, unit @ unit.T / recipe.temperature, weights, recipe.direction)
-        else:
-            loss = dcl(logits, images, weights, recipe.direction)
-        if self.decoder.guide:
-            loss = loss + recipe.distillation * offsets.square().sum(1).mean()
-        if self.guard:
-            if mix:  # The previous version saw the trials unmixed.
-                logits, features, _ = self._forward(betas[:new], images)
-            loss = loss + self.guard.loss(rows[:new], images, features, logits)
-        return loss
-
-    def __call__(self, epoch: int) -> Iterator[Tensor]:
-        is_mixing = epoch <= round(self.recipe.mixco * self.recipe.epochs)
-        return (self._batch_loss(rows, new, is_mixing) for rows, new in self.data.epoch(self.batch_size))
+def _weight_bytes(recipe: NetworkRecipe, lesson: Lesson, guide: LinearDecoder | None) -> int:
+    """Measures the weights of a recipe's network without making them, since they may not fit."""
+    with torch.device("meta"):
+        decoder = _new_decoder(recipe, lesson, guide)
+    return _FLOAT32_BYTES * sum(parameter.numel() for parameter in decoder.parameters())
 
 
 def _bytes_per_trial(decoder: NetworkDecoder, betas: Tensor) -> int:
-    """Activations and their gradients, measured on one trial."""
+    """Measures the activations and their gradients, on one trial (1 x voxels)."""
     sizes = [betas.numel()]
 
-    def count(module: torch.nn.Module, inputs: object, output: object) -> None:
-        sizes.append(output.numel() if isinstance(output, Tensor) else 0)
+    def record_size(module: torch.nn.Module, inputs: object, output: object) -> None:
+        if isinstance(output, Tensor):
+            sizes.append(output.numel())
 
-    hooks = [module.register_forward_hook(count) for module in decoder.encoder.modules()]
+    hooks = [module.register_forward_hook(record_size) for module in decoder.encoder.modules()]
     decoder.embed_trials(betas)
     for hook in hooks:
         hook.remove()
-    return 8 * sum(sizes)
+    return 2 * _FLOAT32_BYTES * sum(sizes)
+
+
+def _prepare(
+    lesson: Lesson, recipe: NetworkRecipe, device: Device, parent: NetworkDecoder | None, guide: LinearDecoder | None
+) -> Objective:
+    """Reads the trials, builds the network, and fits both into the device."""
+    data = gather(lesson, replay=recipe.replay, epochs=recipe.epochs, weighting=recipe.weighting)
+    weight_bytes = _weight_bytes(recipe, lesson, guide)
+
+    def plan_for(per_trial: int) -> MemoryPlan:
+        return plan_memory(
+            device, weights=weight_bytes, per_trial=per_trial, data=data.betas.nbytes, batch_size=recipe.batch_size
+        )
+
+    # Refuses a network that is too large before it is built. Until then, only a trial's betas can be counted.
+    plan_for(_FLOAT32_BYTES * lesson.voxels)
+
+    decoder = _new_decoder(recipe, lesson, guide).to(device.torch)
+    images, image_rows = data.images.unique(return_inverse=True)
+    targets = lesson.targets[images]
+    if parent:
+        decoder.continue_from(parent.to(device.torch), targets[:_MOST_IMAGES_FOR_TURN])
+
+    plan = plan_for(_bytes_per_trial(decoder, data.betas[:1]))
+    data = data.to(device.torch, betas_too=plan.data_on_device)
+    guard = None
+    if parent and recipe.protection != "none":
+        guard = Guard(parent, recipe, betas=data.betas[: data.new], targets=targets, device=device.torch)
+    return Objective(
+        decoder=decoder,
+        recipe=recipe,
+        device=device,
+        data=data,
+        batch_size=plan.batch_size,
+        image_vectors=decoder.embed_images(targets),
+        image_rows=image_rows.to(device.torch),
+        guard=guard,
+    )
 
 
 def train_network(
@@ -117,38 +129,32 @@ def train_network(
     progress: Progress = SILENT,
     checkpoints: Checkpoints | None = None,
 ) -> NetworkFit:
+    """Trains a network on a lesson, from its parent's weights if it has one.
+
+    `guide` is the linear decoder that the recipe builds on, fitted on the same lesson.
+    """
     progress("reading sessions", 0)
     torch.manual_seed(recipe.seed * 100_003 + len(lesson.earlier))
     if recipe.rehearsal:
         lesson = with_rehearsal(lesson, recipe.rehearsal, recipe.seed)
-    data = gather(lesson, recipe.replay, recipe.epochs, recipe.weighting)
-    tokens, size = lesson.targets.shape[1:]
-    with torch.device("meta"):
-        weight_count = sum(p.numel() for p in NetworkDecoder(recipe, lesson.voxels, (tokens, size), guide).parameters())
-    plan_memory(device, 4 * weight_count, 4 * lesson.voxels, data.betas.nbytes, recipe.batch_size)
+    objective = _prepare(lesson, recipe, device, parent, guide)
+    decoder = objective.decoder
 
-    decoder = NetworkDecoder(recipe, lesson.voxels, (tokens, size), guide).to(device.torch)
-    images, image_rows = data.images.unique(return_inverse=True)
-    targets = lesson.targets[images]
-    if parent:
-        decoder.continue_from(parent.to(device.torch), targets[:2048])
-    per_trial = _bytes_per_trial(decoder, data.betas[:1])
-    plan = plan_memory(device, 4 * weight_count, per_trial, data.betas.nbytes, recipe.batch_size)
-    data, guard = data.to(device.torch, plan.data_on_device), None
-    if parent and recipe.protection != "none":
-        guard = Guard(parent, recipe, data.betas[: data.new], targets, device.torch)
-    image_vectors = decoder.embed_images(targets)
-    del targets
-
-    state = train(
-        decoder.encoder,
-        Schedule(recipe.epochs, data.batches_per_epoch(plan.batch_size), recipe.learning_rate, recipe.weight_decay),
-        _Objective(decoder, recipe, device, data, plan.batch_size, image_vectors, image_rows.to(device.torch), guard),
-        _Validator(decoder, lesson, recipe.keep_best),
-        progress,
-        checkpoints,
+    schedule = Schedule(
+        epochs=recipe.epochs,
+        batches=objective.data.batches_per_epoch(objective.batch_size),
+        learning_rate=recipe.learning_rate,
+        weight_decay=recipe.weight_decay,
     )
-    return NetworkFit(decoder, plan.batch_size, data.new, state.best_epoch or len(state.losses), state.losses)
+    validator = _Validator(decoder, lesson, recipe.keep_best)
+    state = train(decoder.encoder, schedule, objective.batch_losses, validator.validate, progress, checkpoints)
+    return NetworkFit(
+        decoder,
+        batch_size=objective.batch_size,
+        new_trials=objective.data.new,
+        kept_epoch=state.best_epoch or len(state.losses),
+        losses=state.losses,
+    )
 
 
 def learn(step: Step, progress: Progress) -> Learned:

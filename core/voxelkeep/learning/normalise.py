@@ -8,13 +8,23 @@ _LARGEST_Z = 8.0
 
 
 def z_score(betas: Tensor, reference_rows: Tensor) -> Tensor:
-    """Scales each voxel by its statistics over `reference_rows`. Missing and constant voxels become 0."""
-    reference = betas[reference_rows]
+    """Scales each voxel of `betas` (trials x voxels) by its mean and spread over the trials `reference_rows`.
+
+    The result has the same shape, in float16. Missing and constant voxels become 0.
+    """
+    reference = betas[reference_rows]  # A copy, so it may be changed in place.
     mean = reference.mean(0)
     if mean.isnan().any():
         mean = reference.nanmean(0)
-        spread = reference.sub_(mean).square_().nanmean(0).sqrt()
+        variance = reference.sub_(mean).square_().nanmean(0)
     else:
-        spread = reference.sub_(mean).square_().mean(0).sqrt()
-    scale = torch.where(spread > 1e-6 * mean.abs(), 1 / spread, 0.0)
-    return (betas - mean).mul_(scale).nan_to_num_(0.0).clamp_(-_LARGEST_Z, _LARGEST_Z).half()
+        variance = reference.sub_(mean).square_().mean(0)
+    spread = variance.sqrt()
+    varies = spread > 1e-6 * mean.abs()
+    scale = torch.where(varies, 1 / spread, 0.0)
+
+    z_scores = betas - mean
+    z_scores.mul_(scale)
+    z_scores.nan_to_num_(0.0)
+    z_scores.clamp_(-_LARGEST_Z, _LARGEST_Z)
+    return z_scores.half()

@@ -1,4 +1,7 @@
-"""Ridge regression from voxels to reduced targets, solved over voxels or over trials, whichever are fewer."""
+"""Ridge regression from voxels to reduced targets, solved over voxels or over trials, whichever are fewer.
+
+X stands for the betas (trials x voxels), and Y for the targets that the trials showed (trials x components).
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -21,19 +24,34 @@ _BLOCK = 1024
 class VoxelProducts:
     """The lower triangle of X'X over some sessions. Dear to compute, so it is carried between updates."""
 
-    sessions: list[str] = field(default_factory=list)
-    voxels: str = ""
-    matrix: Tensor = field(default_factory=lambda: torch.empty(0, 0))
+    sessions: list[str] = field(default_factory=list)  # their keys, in the order in which they were summed
+    voxels: str = ""  # "all", or a hash of the voxels that were used
+    matrix: Tensor = field(default_factory=lambda: torch.empty(0, 0))  # voxels used x voxels used
 
 
 def _add_lower_products(matrix: Tensor, rows: Tensor) -> None:
-    """matrix += rows @ rows', for the lower triangle only, which halves the work."""
+    """Adds `rows @ rows.T` to `matrix` (n x n, for `rows` of n x any).
+
+    Only the lower triangle is done, which halves the work.
+    """
     for start in range(0, len(rows), _BLOCK):
         end = start + _BLOCK
         matrix[start:end, :end].addmm_(rows[start:end], rows[:end].T)
 
 
+def _can_use_all_voxels(trials: int, voxels: int) -> bool:
+    fits_over_voxels = voxels <= MOST_UNKNOWNS
+    fits_over_trials = trials <= MOST_UNKNOWNS and trials * voxels <= MOST_BETAS
+    return fits_over_voxels or fits_over_trials
+
+
 class Ridge:
+    """The equations of a ridge regression, set up once and then solved for any penalty.
+
+    Over voxels they are (X'X + penalty) W = X'Y. Over trials they are (XX' + penalty) A = Y, and W = X'A. Where
+    voxels and trials are both too many, only the most informative voxels are used.
+    """
+
     def __init__(
         self,
         sessions: Sequence[TrainingSession],
@@ -42,36 +60,60 @@ class Ridge:
         products: VoxelProducts,
         progress: Progress,
     ) -> None:
-        """`reduced` holds one centred target per image. `products` is brought up to date in place."""
-        self._sessions, self._device = sessions, reduced.device
-        self.cross = reduced.new_zeros(voxels, reduced.shape[1])  # X'Y
+        """Reads the sessions and sets up the equations.
+
+        `reduced` holds the centred targets (images x components). `products` is brought up to date in place.
+        """
+        self._sessions = sessions
+        self._device = reduced.device
+        self.cross = reduced.new_zeros(voxels, reduced.shape[1])  # X'Y, voxels x components
         for index, session in enumerate(sessions):
             progress("reading sessions", 0.4 * index / len(sessions))
             self.cross.addmm_(session.read_betas().to(reduced).T, reduced[session.images])
 
-        trials = sum(map(len, sessions))
-        fits = voxels <= MOST_UNKNOWNS or (trials <= MOST_UNKNOWNS and trials * voxels <= MOST_BETAS)
-        self._kept = None if fits else self._most_informative_voxels()
-        self.voxels_used = voxels if fits else MOST_UNKNOWNS
-        self._betas: Tensor | None = None
+        trials = sum(len(session) for session in sessions)
+        self._selected_voxels: Tensor | None = None  # None where all are used
+        self.voxels_used = voxels
+        if not _can_use_all_voxels(trials, voxels):
+            self._selected_voxels = self._most_informative_voxels()
+            self.voxels_used = MOST_UNKNOWNS
+
+        self._betas: Tensor | None = None  # X, which only a solution over trials needs
         if trials < self.voxels_used:
             progress("comparing trials", 0.4)
-            self._betas = reduced.new_empty(trials, self.voxels_used)
-            for session, rows in zip(sessions, self._betas.split([len(s) for s in sessions]), strict=True):
-                rows.copy_(self._read(session))
-            self._matrix = reduced.new_zeros(trials, trials)
-            _add_lower_products(self._matrix, self._betas)
-            self._right = torch.cat([reduced[session.images] for session in sessions])
+            self._set_up_over_trials(reduced)
         else:
-            self._matrix = self._update(products, progress.part(0.4, 1))
-            self._right = self.cross if self._kept is None else self.cross[self._kept.to(self._device)]
+            self._set_up_over_voxels(products, progress.part(0.4, 1))
+
+    def _set_up_over_trials(self, reduced: Tensor) -> None:
+        lengths = [len(session) for session in self._sessions]
+        trials = sum(lengths)
+        self._betas = reduced.new_empty(trials, self.voxels_used)
+        for session, destination in zip(self._sessions, self._betas.split(lengths), strict=True):
+            destination.copy_(self._read(session))
+
+        self._matrix = reduced.new_zeros(trials, trials)
+        _add_lower_products(self._matrix, self._betas)
+        self._right_side = torch.cat([reduced[session.images] for session in self._sessions])
+
+    def _set_up_over_voxels(self, products: VoxelProducts, progress: Progress) -> None:
+        self._update_products(products, progress)
+        self._matrix = products.matrix
+        if self._selected_voxels is None:
+            self._right_side = self.cross
+        else:
+            self._right_side = self.cross[self._selected_voxels.to(self._device)]
 
     @property
     def unknowns(self) -> int:
+        """The number of equations: the trials or the voxels used, whichever are fewer."""
         return len(self._matrix)
 
     def solve(self, penalty: float) -> Tensor | None:
-        """Voxels x components; None if the penalty is too small for float32 to factorise."""
+        """Gives the weights W (voxels x components), which are zero for any voxel that is not used.
+
+        None if the penalty is too small for float32 to factorise.
+        """
         # Seen transposed, the lower triangle is an upper one in LAPACK's order, and is factorised in place.
         factor = self._matrix.clone().mT
         factor.diagonal().add_(penalty)
@@ -79,32 +121,48 @@ class Ridge:
         torch.linalg.cholesky_ex(factor, upper=True, out=(factor, failed))
         if failed:
             return None
-        half = torch.linalg.solve_triangular(factor.mT, self._right, upper=False)
-        solution: Tensor = torch.linalg.solve_triangular(factor, half, upper=True)
+
+        half_solved = torch.linalg.solve_triangular(factor.mT, self._right_side, upper=False)
+        solution: Tensor = torch.linalg.solve_triangular(factor, half_solved, upper=True)
         if self._betas is not None:
             solution = self._betas.T @ solution
-        if self._kept is None:
+        if self._selected_voxels is None:
             return solution
-        return torch.zeros_like(self.cross).index_copy_(0, self._kept.to(self._device), solution)
+        weights = torch.zeros_like(self.cross)
+        return weights.index_copy_(0, self._selected_voxels.to(self._device), solution)
 
     def _most_informative_voxels(self) -> Tensor:
-        return self.cross.square().sum(1).topk(MOST_UNKNOWNS).indices.sort().values.cpu()
+        """Lists, in rising order, the voxels that covary most with the targets."""
+        strengths = self.cross.square().sum(1)
+        strongest = strengths.topk(MOST_UNKNOWNS).indices
+        return strongest.sort().values.cpu()
 
     def _read(self, session: TrainingSession) -> Tensor:
+        """Reads a session's betas (trials x voxels used) onto the device, as float32."""
         betas = session.read_betas()
-        return (betas if self._kept is None else betas[:, self._kept]).to(self._device).float()
+        if self._selected_voxels is not None:
+            betas = betas[:, self._selected_voxels]
+        return betas.to(self._device).float()
 
-    def _update(self, products: VoxelProducts, progress: Progress) -> Tensor:
-        voxels = "all" if self._kept is None else hashlib.sha256(self._kept.numpy().tobytes()).hexdigest()
-        keys = [session.key for session in self._sessions]
+    def _voxels_key(self) -> str:
+        if self._selected_voxels is None:
+            return "all"
+        return hashlib.sha256(self._selected_voxels.numpy().tobytes()).hexdigest()
+
+    def _update_products(self, products: VoxelProducts, progress: Progress) -> None:
+        """Adds the sessions that `products` lacks, or sums them all again if it cannot be reused."""
+        voxels_key = self._voxels_key()
+        session_keys = [session.key for session in self._sessions]
         # Only a prefix is reused, so the sum has the same order, and the same rounding, as a rebuilt one.
-        if products.voxels != voxels or products.sessions != keys[: len(products.sessions)]:
-            products.sessions, products.voxels = [], voxels
+        is_prefix = products.sessions == session_keys[: len(products.sessions)]
+        if products.voxels != voxels_key or not is_prefix:
+            products.sessions = []
+            products.voxels = voxels_key
             products.matrix = torch.zeros(self.voxels_used, self.voxels_used, device=self._device)
         products.matrix = products.matrix.to(self._device)
+
         missing = self._sessions[len(products.sessions) :]
         for index, session in enumerate(missing):
             progress("summing voxel products", index / len(missing))
             _add_lower_products(products.matrix, self._read(session).T)
             products.sessions.append(session.key)
-        return products.matrix

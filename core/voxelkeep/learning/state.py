@@ -9,8 +9,14 @@ from torch import Tensor, nn
 
 
 class Checkpoints(Protocol):
-    def load(self) -> dict[str, Tensor] | None: ...
-    def is_due(self) -> bool: ...
+    """Keeps the latest state of one training run."""
+
+    def load(self) -> dict[str, Tensor] | None:
+        """Gives the state that was saved last, if there is one."""
+
+    def is_due(self) -> bool:
+        """Says whether it is time to save again."""
+
     def save(self, tensors: dict[str, Tensor]) -> None: ...
 
     def discard(self) -> None: ...
@@ -22,35 +28,57 @@ def with_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 
 class TrainingState:
+    """A run's weights, optimiser and random generators, with its losses and its best point so far."""
+
     def __init__(self, network: nn.Module, optimiser: torch.optim.Optimizer, device: torch.device) -> None:
-        self._network, self._optimiser = network, optimiser
-        self._generators = {"cpu": torch} | ({} if device.type == "cpu" else {"device": getattr(torch, device.type)})
-        self.losses: list[float] = []
-        self.best_loss, self.best_epoch = math.inf, 0
+        self._network = network
+        self._optimiser = optimiser
+        self._generators = {"cpu": torch}  # modules that have `get_rng_state` and `set_rng_state`
+        if device.type != "cpu":
+            self._generators["device"] = getattr(torch, device.type)
+
+        self.losses: list[float] = []  # the mean training loss of each finished epoch
+        self.best_loss = math.inf  # on validation
+        self.best_epoch = 0  # counted from 1, so 0 stands for none
         self.best_weights: dict[str, Tensor] = {}
 
     def mark_best(self, loss: float) -> None:
-        self.best_loss, self.best_epoch = loss, len(self.losses)
+        """Remembers the present weights as the best, with their `loss` on validation."""
+        self.best_loss = loss
+        self.best_epoch = len(self.losses)
         self.best_weights = copy.deepcopy(self._network.state_dict())
 
     def capture(self) -> dict[str, Tensor]:
-        parts = {
+        """Gives the whole state as named tensors on the CPU."""
+        groups = {
             "weights": self._network.state_dict(),
             "best": self.best_weights,
             "random": {name: generator.get_rng_state() for name, generator in self._generators.items()},
-            **{f"moments.{index}": moments for index, moments in self._optimiser.state_dict()["state"].items()},
         }
-        tensors = {f"{part}.{name}": value.cpu() for part, values in parts.items() for name, value in values.items()}
-        return tensors | {"record": torch.tensor([self.best_loss, self.best_epoch, *self.losses], dtype=torch.float64)}
+        for index, moments in self._optimiser.state_dict()["state"].items():
+            groups[f"moments.{index}"] = moments
+
+        tensors = {}
+        for prefix, group in groups.items():
+            for name, tensor in group.items():
+                tensors[f"{prefix}.{name}"] = tensor.cpu()
+        tensors["record"] = torch.tensor([self.best_loss, self.best_epoch, *self.losses], dtype=torch.float64)
+        return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
+        """Goes back to a state that `capture` gave."""
         self._network.load_state_dict(with_prefix(tensors, "weights."))
-        saved = self._optimiser.state_dict()
-        saved["state"] = {
-            index: with_prefix(tensors, f"moments.{index}.") for index in saved["param_groups"][0]["params"]
-        }
-        self._optimiser.load_state_dict(saved)
+
+        optimiser_state = self._optimiser.state_dict()
+        parameter_indices = optimiser_state["param_groups"][0]["params"]
+        optimiser_state["state"] = {index: with_prefix(tensors, f"moments.{index}.") for index in parameter_indices}
+        self._optimiser.load_state_dict(optimiser_state)
+
         for name, generator in self._generators.items():
             generator.set_rng_state(tensors[f"random.{name}"])
-        self.best_loss, epoch, *self.losses = tensors["record"].tolist()
-        self.best_epoch, self.best_weights = int(epoch), with_prefix(tensors, "best.")
+
+        best_loss, best_epoch, *losses = tensors["record"].tolist()
+        self.losses = losses
+        self.best_loss = best_loss
+        self.best_epoch = int(best_epoch)
+        self.best_weights = with_prefix(tensors, "best.")

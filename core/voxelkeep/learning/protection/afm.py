@@ -7,6 +7,8 @@ from torch import Tensor
 
 
 def afm(old: Sequence[Tensor], new: Sequence[Tensor]) -> Tensor:
-    """The mean, over layers and trials, of (1 - cos(old, new))²."""
-    cosines = [torch.cosine_similarity(a.float(), b.float()) for a, b in zip(old, new, strict=True)]
+    """Gives the mean, over layers and trials, of (1 - cos(old, new))². Each layer is trials x features."""
+    cosines = []
+    for old_layer, new_layer in zip(old, new, strict=True):
+        cosines.append(torch.cosine_similarity(old_layer.float(), new_layer.float()))
     return (1 - torch.stack(cosines)).square().mean()

@@ -7,5 +7,11 @@ from torch import Tensor
 
 
 def l2(old: Sequence[Tensor], new: Sequence[Tensor]) -> Tensor:
-    """A mean over features too, so that one weight suits every width."""
-    return torch.stack([(a.float() - b.float()).square().mean() for a, b in zip(old, new, strict=True)]).mean()
+    """Gives the mean squared difference between the old and the new layers, each trials x features.
+
+    It is a mean over features too, so that one weight suits every width.
+    """
+    distances = []
+    for old_layer, new_layer in zip(old, new, strict=True):
+        distances.append((old_layer.float() - new_layer.float()).square().mean())
+    return torch.stack(distances).mean()

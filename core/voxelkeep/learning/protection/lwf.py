@@ -7,6 +7,10 @@ _TEMPERATURE = 2.0
 
 
 def lwf(old_logits: Tensor, new_logits: Tensor) -> Tensor:
-    """The factor T² keeps the gradient as large as it is without softening."""
-    old, new = ((logits / _TEMPERATURE).log_softmax(1) for logits in (old_logits, new_logits))
-    return _TEMPERATURE**2 * kl_div(new, old, reduction="batchmean", log_target=True)
+    """Gives the KL divergence between the old and the new logits (trials x images), softened by a temperature T.
+
+    The factor T² keeps the gradient as large as it is without softening.
+    """
+    old_log_chances = (old_logits / _TEMPERATURE).log_softmax(1)
+    new_log_chances = (new_logits / _TEMPERATURE).log_softmax(1)
+    return _TEMPERATURE**2 * kl_div(new_log_chances, old_log_chances, reduction="batchmean", log_target=True)
