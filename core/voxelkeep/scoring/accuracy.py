@@ -13,11 +13,24 @@ from voxelkeep.scores import POOL, Estimate, Score
 _RESAMPLES = 1000
 
 
+def _log_choose(counts: NDArray[np.int64], chosen: int, log_factorial: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Gives the log of the number of ways to choose `chosen` from each of `counts`, or -inf where there is none.
+
+    `log_factorial[n]` is log(n!), up to the largest of `counts` at least.
+    """
+    if not 0 <= chosen < len(log_factorial):
+        return np.full(len(counts), -np.inf)
+    log_ways = log_factorial[counts] - log_factorial[chosen] - log_factorial[abs(counts - chosen)]
+    return np.where(counts >= chosen, log_ways, -np.inf)
+
+
 @dataclass(frozen=True)
 class Ranks:
+    """Where the right answer came among the candidates. Each array has an entry for each trial."""
+
     rank: NDArray[np.int64]  # 1 is best
-    candidates: NDArray[np.int64]  # the right answer included
-    image: NDArray[np.int64]
+    candidates: NDArray[np.int64]  # how many there were, the right answer included
+    image: NDArray[np.int64]  # which image the trial showed
 
     def __len__(self) -> int:
         return len(self.rank)
@@ -26,60 +39,83 @@ class Ranks:
         return Ranks(self.rank[rows], self.candidates[rows], self.image[rows])
 
     @staticmethod
-    def join(parts: Sequence["Ranks"]) -> "Ranks":
+    def join(groups: Sequence["Ranks"]) -> "Ranks":
+        """Puts the ranks of groups of trials one after another."""
         return Ranks(
-            *(np.concatenate([getattr(part, name) for part in parts]) for name in ("rank", "candidates", "image"))
+            rank=np.concatenate([group.rank for group in groups]),
+            candidates=np.concatenate([group.candidates for group in groups]),
+            image=np.concatenate([group.image for group in groups]),
         )
 
     def hits(self, pool: int, top: int = 1) -> NDArray[np.float64]:
-        """Each trial's chance of being in the `top`, over all draws of `pool` - 1 distractors."""
-        if (pool, top) == (2, 1):
-            return (self.candidates - self.rank) / (self.candidates - 1)
-        log_factorial = np.concatenate([[0.0], np.log(np.arange(1, self.candidates.max() + 1)).cumsum()])
+        """Gives each trial's chance of being in the `top`, over all draws of `pool` - 1 distractors."""
+        better = self.rank - 1
+        worse = self.candidates - self.rank
+        if pool == 2 and top == 1:
+            return worse / (self.candidates - 1)
 
-        def log_choose(n: NDArray[np.int64], k: int) -> NDArray[np.float64]:
-            if not 0 <= k < len(log_factorial):
-                return np.full(len(n), -np.inf)
-            return np.where(n >= k, log_factorial[n] - log_factorial[k] - log_factorial[abs(n - k)], -np.inf)
+        logs = np.log(np.arange(1, self.candidates.max() + 1))
+        log_factorial = np.concatenate([[0.0], logs.cumsum()])
+        distractors = pool - 1
+        log_all_draws = _log_choose(self.candidates - 1, distractors, log_factorial)
 
-        better, worse = self.rank - 1, self.candidates - self.rank
-        draws = log_choose(self.candidates - 1, pool - 1)
-        chances = [np.exp(log_choose(better, k) + log_choose(worse, pool - 1 - k) - draws) for k in range(top)]
-        return np.asarray(np.minimum(sum(chances), 1.0))
+        # A draw is a hit if fewer than `top` of its distractors beat the right answer.
+        chance = np.zeros(len(self))
+        for better_drawn in range(top):
+            log_better = _log_choose(better, better_drawn, log_factorial)
+            log_worse = _log_choose(worse, distractors - better_drawn, log_factorial)
+            chance += np.exp(log_better + log_worse - log_all_draws)
+        return np.minimum(chance, 1.0)
 
 
 @lru_cache(maxsize=8)
 def _draws(count: int, seed: int) -> NDArray[np.float64]:
-    """How often each of `count` things is drawn, in each resample."""
-    return np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), _RESAMPLES).astype(float)
+    """Counts how often each of `count` things is drawn in each resample (resamples x count)."""
+    equal_chances = np.full(count, 1 / count)
+    return np.random.default_rng(seed).multinomial(count, equal_chances, _RESAMPLES).astype(float)
 
 
 def estimate(values: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate:
-    """The mean of `values`: one for each trial, or a row of them for each seed.
+    """Gives the mean of `values` (trials, or seeds x trials) with its interval. `images` has each trial's image.
 
     Repeats of an image are not independent, so images are what is resampled, and seeds with them.
     """
-    _, groups = np.unique(images, return_inverse=True)
-    sums, counts = np.array([np.bincount(groups, row) for row in np.atleast_2d(values)]), np.bincount(groups)
-    by_image, by_seed = _draws(len(counts), 0), _draws(len(sums), 1) / len(sums)
-    low, high = np.quantile((by_image @ sums.T * by_seed).sum(1) / (by_image @ counts), [0.025, 0.975])
+    _, image_of_trial = np.unique(images, return_inverse=True)
+    sums = np.array([np.bincount(image_of_trial, weights=row) for row in np.atleast_2d(values)])  # seeds x images
+    trials_per_image = np.bincount(image_of_trial)
+
+    image_draws = _draws(len(trials_per_image), seed=0)  # resamples x images
+    seed_shares = _draws(len(sums), seed=1) / len(sums)  # resamples x seeds
+    resampled_sums = (image_draws @ sums.T * seed_shares).sum(1)
+    resampled_trials = image_draws @ trials_per_image
+    low, high = np.quantile(resampled_sums / resampled_trials, [0.025, 0.975])
     return Estimate(value=float(values.mean()), low=float(low), high=float(high))
 
 
 def accuracy(hits: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate:
-    result = estimate(hits, images)
+    """Gives the mean of `hits` (trials, or seeds x trials) with an interval that suits a share."""
+    bootstrapped = estimate(hits, images)
     # A bootstrap of few images, or of nothing but misses, claims certainty. None is claimed beyond what
     # that many images allow: the exact bounds after all misses and all hits.
-    all_hits = 0.025 ** (1 / len(np.unique(images)))
-    return Estimate(value=result.value, low=min(result.low, all_hits), high=max(result.high, 1 - all_hits))
+    low_after_all_hits = 0.025 ** (1 / len(np.unique(images)))
+    high_after_all_misses = 1 - low_after_all_hits
+    return Estimate(
+        value=bootstrapped.value,
+        low=min(bootstrapped.low, low_after_all_hits),
+        high=max(bootstrapped.high, high_after_all_misses),
+    )
 
 
 def hits_by_seed(runs: Sequence[Ranks], pool: int, top: int = 1) -> NDArray[np.float64]:
+    """Gives the hits (seeds x trials) of the same trials, from their ranks under each seed."""
     return np.array([ranks.hits(pool, top) for ranks in runs])
 
 
 def mean_score(runs: Sequence[Ranks], pool: int = POOL) -> Score | None:
-    """Of the same trials under each seed. None where there is no trial, or nothing to tell a trial from."""
+    """Scores the same trials under each seed, and averages. The pool shrinks to the fewest candidates of any trial.
+
+    None where there is no trial, or nothing to tell a trial from.
+    """
     ranks = runs[0]
     if not len(ranks) or ranks.candidates.min() < 2:
         return None
@@ -88,17 +124,18 @@ def mean_score(runs: Sequence[Ranks], pool: int = POOL) -> Score | None:
         pool=pool,
         trials=len(ranks),
         top1=accuracy(hits_by_seed(runs, pool), ranks.image),
-        top5=accuracy(hits_by_seed(runs, pool, 5), ranks.image),
-        two_way=accuracy(hits_by_seed(runs, 2), ranks.image),
+        top5=accuracy(hits_by_seed(runs, pool, top=5), ranks.image),
+        two_way=accuracy(hits_by_seed(runs, pool=2), ranks.image),
     )
 
 
 def score(ranks: Ranks, pool: int = POOL) -> Score | None:
+    """Scores one model's ranks, as `mean_score` does those of several seeds."""
     return mean_score([ranks], pool)
 
 
 def paired_change(before: Ranks, after: Ranks) -> Estimate | None:
-    """The change in two-way score on the same trials."""
+    """Estimates the change in two-way score on the same trials. None where they cannot be scored."""
     if not len(after) or min(before.candidates.min(), after.candidates.min()) < 2:
         return None
-    return estimate(after.hits(2) - before.hits(2), after.image)
+    return estimate(after.hits(pool=2) - before.hits(pool=2), after.image)

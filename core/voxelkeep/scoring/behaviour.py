@@ -9,6 +9,8 @@ from voxelkeep.records import Behaviour
 
 
 class Response(Protocol):
+    """What the table says of one trial's response. Each is None where it does not say."""
+
     @property
     def correct(self) -> bool | None: ...
     @property
@@ -20,24 +22,35 @@ class Response(Protocol):
 
 
 def _share(values: Iterable[object]) -> float | None:
+    """Gives the share of `values` that are true, or None if there are none at all."""
     truths = [bool(value) for value in values]
     return fmean(truths) if truths else None
 
 
+def _is_answered(response: Response) -> bool:
+    # Rightly holding back a press is an answer too.
+    return response.pressed is not False or bool(response.correct)
+
+
+def _is_wrong_press(response: Response) -> bool:
+    return not response.correct and response.pressed is not False
+
+
 def summarise(responses: Sequence[Response]) -> Behaviour:
-    """No press counts as wrong. Trials whose responses were not logged are left out."""
+    """Sums up responses as rates. No press counts as wrong. Trials whose responses were not logged are left out."""
     logged = [response for response in responses if response.correct is not None]
+    to_old_images = [response for response in logged if response.old]
+    to_new_images = [response for response in logged if response.old is False]
     return Behaviour(
-        accuracy=_share(r.correct for r in logged),
-        # Rightly holding back a press is an answer too.
-        response_rate=_share(r.pressed is not False or r.correct for r in logged),
-        hit_rate=_share(r.correct for r in logged if r.old),
-        false_alarm_rate=_share(not r.correct and r.pressed is not False for r in logged if r.old is False),
-        repeat_share=_share(r.old for r in responses if r.old is not None),
-        consistency=_share(not r.changed_mind for r in logged if r.changed_mind is not None),
+        accuracy=_share(response.correct for response in logged),
+        response_rate=_share(_is_answered(response) for response in logged),
+        hit_rate=_share(response.correct for response in to_old_images),
+        false_alarm_rate=_share(_is_wrong_press(response) for response in to_new_images),
+        repeat_share=_share(response.old for response in responses if response.old is not None),
+        consistency=_share(not response.changed_mind for response in logged if response.changed_mind is not None),
     )
 
 
 def dcl_weight(rate: float) -> float:
-    """BRAIN's equation 4."""
+    """Gives a session's weight in the loss, from its response accuracy or voxel activation (BRAIN's equation 4)."""
     return math.exp(1 - rate)

@@ -13,12 +13,12 @@ History = Sequence[Ranks]
 
 def _comparable(histories: Sequence[History]) -> list[History]:
     """Keeps the versions that had something to rank, and the sessions that have two such versions."""
-    kept: list[History] = []
+    comparable: list[History] = []
     for history in histories:
         scored = [ranks for ranks in history if len(ranks) and ranks.candidates.min() > 1]
         if len(scored) > 1:
-            kept.append(scored)
-    return kept
+            comparable.append(scored)
+    return comparable
 
 
 def backward_transfer(by_seed: Sequence[Sequence[History]]) -> Estimate | None:
@@ -26,9 +26,10 @@ def backward_transfer(by_seed: Sequence[Sequence[History]]) -> Estimate | None:
     comparable = [_comparable(histories) for histories in by_seed]
     if not comparable[0]:
         return None
-    changes = []
+    changes = []  # seeds x trials
     for histories in comparable:
-        changes.append(np.concatenate([history[-1].hits(2) - history[0].hits(2) for history in histories]))
+        by_session = [history[-1].hits(pool=2) - history[0].hits(pool=2) for history in histories]
+        changes.append(np.concatenate(by_session))
     images = np.concatenate([history[-1].image for history in comparable[0]])
     return estimate(np.array(changes), images)
 
@@ -41,7 +42,7 @@ def forgetting(histories: Sequence[History]) -> Forgetting | None:
     trials = 0
     drops = []
     for history in _comparable(histories):
-        *earlier, last = [ranks.hits(2).mean() for ranks in history]
-        drops.append(max(earlier) - last)
+        two_ways = [ranks.hits(pool=2).mean() for ranks in history]
+        drops.append(max(two_ways[:-1]) - two_ways[-1])
         trials += len(history[-1])
-    return Forgetting(trials, transfer, float(np.mean(drops)))
+    return Forgetting(trials, backward_transfer=transfer, best_minus_last=float(np.mean(drops)))

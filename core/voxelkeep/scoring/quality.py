@@ -3,15 +3,16 @@
 Test trials are counted in the tables, but never decide whether a session is held.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voxelkeep.records import MIN_REFERENCE_TRIALS, Behaviour, Flag, Quality, RunQuality
+from voxelkeep.scoring import flags
 from voxelkeep.scoring.behaviour import Response, dcl_weight, summarise
 from voxelkeep.states import Split
 
@@ -20,16 +21,12 @@ Mask = NDArray[np.bool_]
 
 NO_DATA = "no data"
 _EXTREME_TRIAL = 3.0  # times the typical trial's spread
-_EXTREME_VOXEL = 20.0  # times the typical voxel's
-_MOST_BAD_TRIALS = 0.05
-_MOST_NEWLY_CONSTANT = 0.02
-_MOST_NEWLY_MISSING = 0.25
-_LEAST_RESPONSE_RATE = 0.5
-_LEAST_LIKENESS = 0.3
-_STEADY_PATTERN = 0.8
+_STEADY_PATTERN = 0.8  # the correlation between the mean patterns of the odd and the even trials
 
 
 class Trial(Response, Protocol):
+    """One row of a session's table."""
+
     @property
     def run(self) -> int: ...
     @property
@@ -40,182 +37,212 @@ class Trial(Response, Protocol):
     def exclusion_reason(self) -> str | None: ...
 
 
+class _Moments(NamedTuple):
+    """Each voxel's mean and standard deviation; NaN where it has no data."""
+
+    mean: NDArray[np.float64]
+    spread: NDArray[np.float64]
+
+
+class _EmptyVoxels(NamedTuple):
+    """Two masks, each with an entry for each voxel."""
+
+    missing: Mask
+    constant: Mask
+
+
 def empty_trials(betas: Floats) -> Mask:
-    """Trials that are missing, or the same in every voxel."""
+    """Marks the trials of `betas` (trials x voxels) that are missing, or the same in every voxel."""
     varies: Mask = np.fmax.reduce(betas, axis=1) > np.fmin.reduce(betas, axis=1)
     return ~varies
 
 
+def _empty_voxels(betas: Floats) -> _EmptyVoxels:
+    """Marks the voxels of `betas` (trials x voxels) that are missing, or the same in every trial."""
+    highest = np.fmax.reduce(betas, axis=0)
+    lowest = np.fmin.reduce(betas, axis=0)
+    return _EmptyVoxels(missing=np.isnan(highest), constant=highest == lowest)
+
+
 def _correlation(first: Floats, second: Floats) -> float | None:
+    """Correlates two patterns over the voxels that both have. None if those are few, or either pattern is flat."""
     both = np.isfinite(first) & np.isfinite(second)
     if both.sum() < 20 or not first[both].std() or not second[both].std():
         return None
     return float(np.corrcoef(first[both], second[both])[0, 1])
 
 
-def _moments(betas: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each voxel's mean and spread; NaN where it has no data. Row by row, to need no copy of the session."""
-    count, total, squares = np.zeros((3, betas.shape[1]))
+def _moments(betas: Floats) -> _Moments:
+    """Measures each voxel of `betas` (trials x voxels). It goes row by row, to need no copy of the session."""
+    voxels = betas.shape[1]
+    count = np.zeros(voxels)
+    total = np.zeros(voxels)
+    squares = np.zeros(voxels)
     for row in betas:
         values = np.nan_to_num(row).astype(np.float64)
         count += ~np.isnan(row)
         total += values
         squares += values**2
+
     count[count == 0] = np.nan
     mean = total / count
-    return mean, np.sqrt(np.maximum(squares / count - mean**2, 0))
+    variance = np.maximum(squares / count - mean**2, 0)
+    return _Moments(mean, np.sqrt(variance))
 
 
-def _empty_voxels(betas: Floats) -> tuple[Mask, Mask]:
-    """Those that are missing, and those that are constant."""
-    highest = np.fmax.reduce(betas, axis=0)
-    return np.isnan(highest), highest == np.fmin.reduce(betas, axis=0)
+def _split_half(betas: Floats) -> float | None:
+    """Correlates the mean patterns of the even and the odd trials of `betas` (trials x voxels)."""
+    even = _moments(betas[0::2]).mean.astype(np.float32)
+    odd = _moments(betas[1::2]).mean.astype(np.float32)
+    return _correlation(even, odd)
+
+
+def _positive_share(betas: Floats) -> float:
+    """Gives the share of the betas that are above zero, among those that are not missing."""
+    positive = (betas > 0).sum()
+    present = (~np.isnan(betas)).sum()
+    return float(positive / max(1, present))
 
 
 @dataclass
 class Scan:
-    betas: Floats
-    trials: Sequence[Trial]
-    earlier_profiles: Sequence[Floats]
+    """A session's betas and table, with what can be measured from them."""
+
+    betas: Floats  # trials x voxels, as they arrived
+    trials: Sequence[Trial]  # one for each row of `betas`
+    earlier_profiles: Sequence[Floats]  # the `profile` of some of the subject's other sessions
 
     def __post_init__(self) -> None:
+        # These have an entry for each trial.
         self.runs = np.array([trial.run for trial in self.trials])
-        self.kept = np.array([trial.exclusion_reason is None for trial in self.trials])
+        self.included = np.array([trial.exclusion_reason is None for trial in self.trials])
         self.empty = np.array([trial.exclusion_reason == NO_DATA for trial in self.trials])
         self.not_test = np.array([trial.split != "test" for trial in self.trials])
-        self.enough_reference = (self.kept & self.not_test).sum() >= MIN_REFERENCE_TRIALS
-        self.reference = self.kept & self.not_test if self.enough_reference else self.kept
-        reference = self.betas[self.reference]
-        self.missing, self.constant = _empty_voxels(reference)
-        self.alive = ~(self.missing | self.constant)
-        self.mean, self.spread = _moments(reference)
-        self.activation = float((reference > 0).sum() / max(1, (~np.isnan(reference)).sum()))
-        self.split_half = _correlation(*(_moments(reference[half::2])[0].astype(np.float32) for half in (0, 1)))
 
-    def _z(self, row: int) -> Floats:
+        # The voxels are measured over the reference trials, which leave out test trials where they can.
+        without_test = self.included & self.not_test
+        self.has_enough_reference = bool(without_test.sum() >= MIN_REFERENCE_TRIALS)
+        self.reference = without_test if self.has_enough_reference else self.included
+        reference_betas = self.betas[self.reference]
+
+        # These have an entry for each voxel.
+        self.missing, self.constant = _empty_voxels(reference_betas)
+        self.alive = ~(self.missing | self.constant)
+        self.mean, self.spread = _moments(reference_betas)
+
+        self.activation = _positive_share(reference_betas)
+        self.split_half = _split_half(reference_betas)
+
+    def _z_scored(self, row: int) -> Floats:
+        """Gives one trial's z-score in each voxel, with 0 in empty voxels."""
         scale = np.where(self.alive & (self.spread > 0), self.spread, np.inf)
         return np.asarray(np.nan_to_num((self.betas[row] - self.mean) / scale), np.float32)
 
+    def _trial_size(self, row: int) -> np.float32:
+        """Gives the root mean square of one trial's z-scores."""
+        z_scores = self._z_scored(row).clip(-1e6, 1e6)
+        size: np.float32 = np.sqrt(np.square(z_scores).mean())
+        return size
+
     @cached_property
     def is_z_scored(self) -> bool:
-        mean, spread = self.mean[self.alive], self.spread[self.alive]
-        return bool(len(mean) and np.median(abs(mean)) < 0.1 and np.median(abs(spread - 1)) < 0.1)
+        """Whether the betas arrived with a mean near 0 and a spread near 1 in the typical voxel."""
+        mean = self.mean[self.alive]
+        spread = self.spread[self.alive]
+        if not len(mean):
+            return False
+        return bool(np.median(abs(mean)) < 0.1 and np.median(abs(spread - 1)) < 0.1)
 
     @cached_property
     def profile(self) -> Floats:
-        """The mean pattern, all zeros if it is no steady one, and NaN in empty voxels."""
-        steady = (self.split_half or 0) > _STEADY_PATTERN and self.alive.sum() >= 100
+        """The mean pattern over the voxels: all zeros if it is no steady one, and NaN in empty voxels."""
         # In units of each voxel's spread, so that a few huge voxels do not decide the likeness.
-        pattern = self.mean / np.where(self.spread > 0, self.spread, np.inf) * steady
+        pattern = self.mean / np.where(self.spread > 0, self.spread, np.inf)
+        is_steady = (self.split_half or 0) > _STEADY_PATTERN and self.alive.sum() >= 100
+        if not is_steady:
+            pattern *= 0
         return np.where(self.alive, pattern, np.nan).astype(np.float32)
 
     @cached_property
     def likeness(self) -> float | None:
-        found = [r for earlier in self.earlier_profiles if (r := _correlation(self.profile, earlier)) is not None]
-        return float(np.median(found)) if found else None
+        """The median correlation of the profile with the earlier ones."""
+        correlations = [_correlation(self.profile, earlier) for earlier in self.earlier_profiles]
+        known = [correlation for correlation in correlations if correlation is not None]
+        return float(np.median(known)) if known else None
 
     @cached_property
     def extreme_trials(self) -> Mask:
-        size = np.array([np.sqrt(np.square(self._z(row).clip(-1e6, 1e6)).mean()) for row in range(len(self.betas))])
+        """A mask of the trials whose z-scores are far larger than the typical trial's."""
+        sizes = np.array([self._trial_size(row) for row in range(len(self.betas))])
+        median, upper_quartile = np.quantile(sizes[self.reference], [0.5, 0.75])
         # Few voxels, or voxels that move together, make sizes vary widely in any scan.
-        typical, upper = np.quantile(size[self.reference], [0.5, 0.75])
-        extreme: Mask = self.kept & (size > max(_EXTREME_TRIAL * typical, upper + 8 * (upper - typical)))
+        beyond_usual_range = upper_quartile + 8 * (upper_quartile - median)
+        limit = max(_EXTREME_TRIAL * median, beyond_usual_range)
+        extreme: Mask = self.included & (sizes > limit)
         return extreme
 
     @cached_property
     def extreme_voxels(self) -> int:
+        """The number of voxels that vary far more than the typical one."""
         spread = self.spread[self.alive]
-        return int((spread > _EXTREME_VOXEL * np.median(spread)).sum()) if len(spread) else 0
+        if not len(spread):
+            return 0
+        return int((spread > flags.EXTREME_VOXEL * np.median(spread)).sum())
 
     @cached_property
     def reliability(self) -> float | None:
-        """The mean correlation between patterns for the same image."""
-        last: dict[int, int] = {}
-        pairs = []
+        """The mean correlation between patterns for the same image. None with fewer than five repeats."""
+        last_row_of_image: dict[int, int] = {}
+        correlations = []
         for row, trial in enumerate(self.trials):
-            if trial.image_id is not None and self.kept[row] and self.not_test[row]:
-                if trial.image_id in last:
-                    pairs.append(_correlation(self._z(last[trial.image_id]), self._z(row)))
-                last[trial.image_id] = row
-        found = [value for value in pairs if value is not None]
-        return float(np.mean(found)) if len(found) >= 5 else None
+            if trial.image_id is None or not self.included[row] or not self.not_test[row]:
+                continue
+            if trial.image_id in last_row_of_image:
+                last_row = last_row_of_image[trial.image_id]
+                correlation = _correlation(self._z_scored(last_row), self._z_scored(row))
+                if correlation is not None:
+                    correlations.append(correlation)
+            last_row_of_image[trial.image_id] = row
+        return float(np.mean(correlations)) if len(correlations) >= 5 else None
 
-    def _run(self, run: int) -> RunQuality:
-        rows = self.runs == run
-        kept = rows & self.kept
-        missing, constant = _empty_voxels(self.betas[kept]) if kept.sum() > 2 else (np.zeros(0, bool),) * 2
+    def _run_quality(self, run: int) -> RunQuality:
+        in_run = self.runs == run
+        included = in_run & self.included
+        missing_voxels = 0
+        constant_voxels = 0
+        if included.sum() > 2:
+            empty_voxels = _empty_voxels(self.betas[included])
+            missing_voxels = int(empty_voxels.missing.sum())
+            constant_voxels = int(empty_voxels.constant.sum())
+
+        behaviour = summarise([trial for trial in self.trials if trial.run == run])
         return RunQuality(
             run=run,
-            trials=rows.sum(),
-            excluded_trials=(rows & ~self.kept).sum(),
-            empty_trials=(rows & self.empty).sum(),
-            extreme_trials=(rows & self.extreme_trials).sum(),
-            missing_voxels=missing.sum(),
-            constant_voxels=constant.sum(),
-            accuracy=summarise([self.trials[row] for row in np.flatnonzero(rows).tolist()]).accuracy,
+            trials=in_run.sum(),
+            excluded_trials=(in_run & ~self.included).sum(),
+            empty_trials=(in_run & self.empty).sum(),
+            extreme_trials=(in_run & self.extreme_trials).sum(),
+            missing_voxels=missing_voxels,
+            constant_voxels=constant_voxels,
+            accuracy=behaviour.accuracy,
         )
 
-    def _voxel_flags(self) -> Iterator[Flag]:
-        voxels = len(self.alive)
-        before = [np.isfinite(profile) for profile in self.earlier_profiles]
-        were_alive = np.mean(before, axis=0) >= 0.5 if before else np.zeros(voxels, bool)
-        for code, what, empty, most in (
-            ("missing_voxels", "have no data (NaN)", self.missing, _MOST_NEWLY_MISSING),
-            ("constant_voxels", "are empty or constant", self.constant, _MOST_NEWLY_CONSTANT),
-        ):
-            if empty.any():
-                new = int((empty & were_alive).sum())
-                # With no session to compare with, a half-copied file shows as zeros in the last voxels alone.
-                is_tail = not before and empty is self.constant and empty[-empty.sum() :].all()
-                holds = bool((empty.sum() if is_tail else new) > max(1, most * voxels)) or not self.alive.any()
-                message = f"{empty.sum():,} of {voxels:,} voxels {what}, and count as zero."
-                message += f" {new:,} of them are newly empty: earlier sessions had data there." * bool(new)
-                message += " Check that the file was copied whole, and what the scan covered." * holds
-                yield Flag(code=code, message=message, holds=holds)
-        if self.extreme_voxels:
-            message = f"{self.extreme_voxels:,} voxels vary over {_EXTREME_VOXEL:g} times as much as a typical one."
-            yield Flag(code="extreme_voxels", message=f"{message} Z-scoring evens them out.")
-        if self.likeness is not None and self.likeness < _LEAST_LIKENESS:
-            message = (
-                f"The mean pattern is unlike this subject's earlier sessions (r = {self.likeness:.2f}). It may be "
-                "another person's scan, not aligned with the others, or have its voxels in another order."
-            )
-            yield Flag(code="unlike_earlier", message=message, holds=True)
-
-    def _trial_flags(self) -> Iterator[Flag]:
-        for code, what, bad in (
-            ("empty_trials", "have no data, and are left out", self.empty),
-            ("extreme_trials", "are extreme, as after head motion", self.extreme_trials),
-        ):
-            if bad.any():
-                runs, counts = np.unique(self.runs[bad], return_counts=True)
-                where = ", ".join(f"{count} in run {run}" for run, count in zip(runs, counts, strict=True))
-                holds = bool((bad & self.not_test).sum() > max(1, _MOST_BAD_TRIALS * self.not_test.sum()))
-                yield Flag(code=code, message=f"{bad.sum()} trials {what}: {where}.", holds=holds)
-        if not any(trial.split == "train" and trial.exclusion_reason is None for trial in self.trials):
-            yield Flag(code="no_training_trials", message="It has no training images: it is scored, not learned.")
-        if not self.enough_reference:
-            message = "Too few trials are not test trials, so it is z-scored over all its trials, without labels."
-            yield Flag(code="z_scored_with_test_trials", message=message)
-
-    def _response_flags(self, behaviour: Behaviour, runs: Sequence[RunQuality]) -> Iterator[Flag]:
-        rate = behaviour.response_rate
-        if rate is not None and rate < _LEAST_RESPONSE_RATE:
-            message = (
-                f"Only {rate:.0%} of the trials have a response, which would give this session a high weight. "
-                "The participant may have dozed, or the button box failed."
-            )
-            yield Flag(code="low_response_rate", message=message, holds=True)
-        if rate is not None and (silent := [str(run.run) for run in runs if run.accuracy is None]):
-            message = f"No response was logged in run {', '.join(silent)}. Accuracy is over the other runs."
-            yield Flag(code="responses_not_logged", message=message)
+    def _flags(self, behaviour: Behaviour, runs: Sequence[RunQuality], has_training_trials: bool) -> list[Flag]:
+        return [
+            *flags.empty_voxel_flags(self.missing, self.constant, self.earlier_profiles),
+            *flags.pattern_flags(self.extreme_voxels, self.likeness),
+            *flags.bad_trial_flags(self.empty, self.extreme_trials, self.runs, self.not_test),
+            *flags.split_flags(has_training_trials, self.has_enough_reference),
+            *flags.response_flags(behaviour, runs),
+        ]
 
     def quality(self) -> Quality:
-        kept = [trial for trial in self.trials if trial.exclusion_reason is None]
+        """Gathers the counts, figures and flags that are stored with the session."""
         # A trial without betas was still answered.
         behaviour = summarise([trial for trial in self.trials if trial.exclusion_reason in (None, NO_DATA)])
-        runs = [self._run(run) for run in dict.fromkeys(self.runs.tolist())]
-        splits = [trial.split for trial in kept if trial.split]
+        run_order = dict.fromkeys(self.runs.tolist())
+        runs = [self._run_quality(run) for run in run_order]
+        splits = [trial.split for trial in self.trials if trial.split and trial.exclusion_reason is None]
         return Quality(
             trials=len(self.trials),
             used_trials=len(splits),
@@ -233,5 +260,5 @@ class Scan:
             reliability=self.reliability,
             likeness=self.likeness,
             runs=runs,
-            flags=[*self._voxel_flags(), *self._trial_flags(), *self._response_flags(behaviour, runs)],
+            flags=self._flags(behaviour, runs, has_training_trials="train" in splits),
         )

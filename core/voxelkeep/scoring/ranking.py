@@ -1,4 +1,7 @@
-"""Ranks from a trials x images matrix of scores. A tie is not a hit."""
+"""Ranks from a matrix of scores. A tie is not a hit.
+
+`scores` is always trials x images, and `shown` holds for each trial the column of the image that it showed.
+"""
 
 import torch
 from torch import Tensor
@@ -7,32 +10,45 @@ from voxelkeep.scoring.accuracy import Ranks
 
 
 def _image_ranks(scores: Tensor, shown: Tensor) -> Tensor:
+    """Gives the rank of each trial's image, on the device of the scores."""
+    shown_scores = scores.gather(1, shown[:, None])
     # Counting what is strictly lower puts a NaN last, not first.
-    return scores.shape[1] - (scores < scores.gather(1, shown[:, None])).sum(1)
+    beaten = (scores < shown_scores).sum(1)
+    return scores.shape[1] - beaten
 
 
 def brain_to_image(scores: Tensor, shown: Tensor) -> Ranks:
-    """For each trial, the place of the image it showed (column `shown`) among all the images."""
+    """Ranks, for each trial, the image that it showed among all the images."""
     rank = _image_ranks(scores, shown).cpu()
-    return Ranks(rank.numpy(), torch.full_like(rank, scores.shape[1]).numpy(), shown.cpu().numpy())
+    candidates = torch.full_like(rank, scores.shape[1])
+    return Ranks(rank.numpy(), candidates.numpy(), shown.cpu().numpy())
 
 
 def image_to_brain(scores: Tensor, shown: Tensor) -> Ranks:
-    """For each trial, its place for its own image among the trials that showed other images."""
-    scores, shown = scores.cpu(), shown.cpu()
-    rank, candidates = torch.ones_like(shown), torch.ones_like(shown)
+    """Ranks each trial, by its score for its own image, among the trials that showed other images."""
+    scores = scores.cpu()
+    shown = shown.cpu()
+    rank = torch.ones_like(shown)
+    candidates = torch.ones_like(shown)
     for image in shown.unique():
-        own = shown == image
-        rivals = scores[~own, image].nan_to_num(torch.inf).sort().values
-        candidates[own] = len(rivals) + 1
-        rank[own] = len(rivals) + 1 - torch.searchsorted(rivals, scores[own, image].nan_to_num(-torch.inf))
+        showed_it = shown == image
+        # A NaN on either side counts against the trial.
+        rival_scores = scores[~showed_it, image].nan_to_num(torch.inf).sort().values
+        right_scores = scores[showed_it, image].nan_to_num(-torch.inf)
+        beaten = torch.searchsorted(rival_scores, right_scores)
+        candidates[showed_it] = len(rival_scores) + 1
+        rank[showed_it] = len(rival_scores) + 1 - beaten
     return Ranks(rank.numpy(), candidates.numpy(), shown.numpy())
 
 
 def two_way(scores: Tensor, shown: Tensor) -> float:
-    return float(brain_to_image(scores, shown).hits(2).mean())
+    """Gives the chance that a trial's image beats one other image, drawn at random."""
+    return float(brain_to_image(scores, shown).hits(pool=2).mean())
 
 
 def mean_log_rank(scores: Tensor, shown: Tensor) -> float:
-    """What settings are chosen by: nearly as steady as two-way, but it cares about the top of the list."""
+    """Gives the mean log of the shown images' ranks, which is lower for a better model.
+
+    Settings are chosen by it: it is nearly as steady as two-way, but it cares about the top of the list.
+    """
     return float(_image_ranks(scores, shown).float().log().mean())
