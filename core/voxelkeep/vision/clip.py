@@ -15,32 +15,46 @@ from voxelkeep.settings import CLIP_MODELS
 from voxelkeep.vision.weights import fetch
 
 _POOLED_GRID = 3
+_PROMPTS_AT_ONCE = 64
 
 
 def _pooled(patches: Tensor) -> Tensor:
+    """Averages the square grid of patches down to 3 x 3: images x patches x size -> images x (size * 9)."""
     side = round(patches.shape[1] ** 0.5)
     grid = patches.transpose(1, 2).unflatten(2, (side, side))
     return adaptive_avg_pool2d(grid, _POOLED_GRID).flatten(1)
 
 
 class Clip:
+    """CLIP's image and text towers. `source` is a model on offer, or a folder in open_clip's format."""
+
     def __init__(self, source: str | Path, device: torch.device) -> None:
-        """`source` is a model on offer, or a folder in open_clip's format."""
         import open_clip
 
-        where = [f"local-dir:{source}"] if isinstance(source, Path) else [CLIP_MODELS[source], str(fetch(source))]
+        if isinstance(source, Path):
+            model_name = f"local-dir:{source}"
+            weights_file = None
+        else:
+            model_name = CLIP_MODELS[source]
+            weights_file = str(fetch(source))
         try:
-            model, self._prepare = open_clip.create_model_from_pretrained(*where)
+            model, self._prepare = open_clip.create_model_from_pretrained(model_name, weights_file)
         except Exception as error:
             raise VoxelkeepError(f"The CLIP weights {source} could not be loaded. Get them again. ({error})") from error
+
         self._visual: Any = model.visual.eval().to(device)
         if not isinstance(self._visual, open_clip.transformer.VisionTransformer):
             raise VoxelkeepError(f"{source} is not one of open_clip's own vision transformers.")
-        self._model, self._device = model.eval(), device
+        self._model = model.eval()
+        self._device = device
 
     @torch.inference_mode()
     def targets(self, images: Sequence[Image.Image]) -> dict[TargetKind, Tensor]:
-        """Every kind of target, as images x tokens x size."""
+        """Computes every kind of target, each as images x tokens x size, on the CPU.
+
+        "tokens" is the class token and then the patches. "class" is the first of them alone. "pooled" is one long
+        token: the middle layer's pooled patches, the class token, and the last layer's pooled patches.
+        """
         depth = len(self._visual.transformer.resblocks)
         layers = self._visual.forward_intermediates(
             torch.stack([self._prepare(image) for image in images]).to(self._device),
@@ -49,18 +63,21 @@ class Clip:
             output_extra_tokens=True,
             intermediates_only=True,
         )
-        middle, last = layers["image_intermediates"]
-        last = torch.cat([layers["image_intermediates_prefix"][-1], last], 1)
-        tokens = (self._visual.ln_post(last) @ self._visual.proj).cpu()
-        middle = normalize(middle - middle.mean(2, keepdim=True), dim=2).cpu()
-        unit = normalize(tokens, dim=2)
-        pooled = torch.cat([_pooled(middle), unit[:, 0], _pooled(unit[:, 1:])], 1)
+        middle_patches, last_patches = layers["image_intermediates"]  # images x patches x width
+        class_token = layers["image_intermediates_prefix"][-1]  # images x 1 x width
+
+        last_layer = torch.cat([class_token, last_patches], 1)
+        tokens = (self._visual.ln_post(last_layer) @ self._visual.proj).cpu()
+
+        unit_middle = normalize(middle_patches - middle_patches.mean(2, keepdim=True), dim=2).cpu()
+        unit_tokens = normalize(tokens, dim=2)
+        pooled = torch.cat([_pooled(unit_middle), unit_tokens[:, 0], _pooled(unit_tokens[:, 1:])], 1)
         return {"class": tokens[:, :1], "tokens": tokens, "pooled": pooled[:, None]}
 
     @torch.inference_mode()
     def texts(self, prompts: Sequence[str]) -> Tensor:
-        """Of unit length. There are few, so the text tower stays on the CPU."""
+        """Embeds prompts, as prompts x size, each of unit length. There are few, so the text tower stays on the CPU."""
         import open_clip
 
         tokens = open_clip.tokenize(list(prompts), self._model.context_length)
-        return torch.cat([self._model.encode_text(chunk, normalize=True) for chunk in tokens.split(64)])
+        return torch.cat([self._model.encode_text(chunk, normalize=True) for chunk in tokens.split(_PROMPTS_AT_ONCE)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm.data
 import torch
@@ -17,25 +17,31 @@ from voxelkeep.errors import InputError
 _ALEXNET = {"alexnet2": 5, "alexnet5": 12}
 _IN_TIMM = {"inception": "inception_v3.tv_in1k", "efficientnet": "efficientnet_b1.ft_in1k", "swav": "resnet50.tv_in1k"}
 
-_Network = tuple[nn.Module, Callable[[Image.Image], Tensor]]
+
+class _Network(NamedTuple):
+    module: nn.Module
+    prepare: Callable[[Image.Image], Tensor]  # an image -> 3 x height x width, as the module was trained on
 
 
-def _load(network: nn.Module, path: str) -> None:
-    """The file may have a head that the network lacks, but must fill the network."""
-    if missing := network.load_state_dict(load_state_dict(path, weights_only=True), strict=False).missing_keys:
+def _load_weights(network: nn.Module, path: str) -> None:
+    """Loads weights from a file. It may have a head that the network lacks, but must fill the network."""
+    weights = load_state_dict(path, weights_only=True)
+    if missing := network.load_state_dict(weights, strict=False).missing_keys:
         raise InputError(f"{Path(path).name} holds another network's weights: it lacks {missing[0]}.")
 
 
 def _alexnet(modules: int, path: str) -> _Network:
-    known = torchvision.models.AlexNet_Weights.IMAGENET1K_V1
-    network = torchvision.models.alexnet(weights=None if path else known)
+    """Builds AlexNet's first `modules` modules, with the weights at `path` or else with downloaded ones."""
+    published = torchvision.models.AlexNet_Weights.IMAGENET1K_V1
+    network = torchvision.models.alexnet(weights=None if path else published)
     if path:
         del network.classifier
-        _load(network, path)
-    return network.features[:modules], known.transforms()
+        _load_weights(network, path)
+    return _Network(network.features[:modules], published.transforms())
 
 
 def _from_timm(name: str, path: str) -> _Network:
+    """Builds one of timm's networks without its head, with the weights at `path` or else with downloaded ones."""
     if name == "swav" and not path:
         raise InputError("SwAV's weights cannot be downloaded for you. Give their file: swav=FILE.")
     name = _IN_TIMM.get(name, name)
@@ -43,27 +49,36 @@ def _from_timm(name: str, path: str) -> _Network:
         raise InputError(f"There is no network '{name}'. Choose {', '.join([*_ALEXNET, *_IN_TIMM])} or one of timm's.")
     network = timm.create_model(name, pretrained=not path, num_classes=0)
     if path:
-        _load(network, path)
+        _load_weights(network, path)
     prepare: Any = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
-    return network, prepare
+    return _Network(network, prepare)
+
+
+def _build(name: str, path: str) -> _Network:
+    if name in _ALEXNET:
+        return _alexnet(_ALEXNET[name], path)
+    return _from_timm(name, path)
 
 
 class FeatureNetwork:
+    """A frozen image network. `text` is NAME, whose weights are downloaded, or NAME=FILE."""
+
     def __init__(self, text: str, device: torch.device) -> None:
-        """`text` is NAME, whose weights are downloaded, or NAME=FILE."""
         self.name, _, path = text.partition("=")
         try:
-            network, self._prepare = (
-                _alexnet(_ALEXNET[self.name], path) if self.name in _ALEXNET else _from_timm(self.name, path)
-            )
+            network = _build(self.name, path)
         except (InputError, MemoryError):
             raise
         except Exception as error:
             cure = "" if path else f" Download them yourself, and give {self.name}=FILE."
             raise InputError(f"The weights of {self.name} could not be loaded.{cure} ({error})") from error
-        self._network, self._device = network.eval().to(device), device
+        self._prepare = network.prepare
+        self._network = network.module.eval().to(device)
+        self._device = device
 
     @torch.inference_mode()
     def features(self, images: Sequence[Image.Image]) -> Tensor:
-        found: Tensor = self._network(torch.stack([self._prepare(image) for image in images]).to(self._device))
-        return found.flatten(1).cpu()
+        """Computes the network's output, as images x features, on the CPU."""
+        batch = torch.stack([self._prepare(image) for image in images]).to(self._device)
+        features: Tensor = self._network(batch)
+        return features.flatten(1).cpu()
