@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Affine = NDArray[np.float64]
+Affine = NDArray[np.float64]  # 4 x 4, from voxel positions to millimetres
 Indices = NDArray[np.int64]
 
-_MILLIMETRES = 0.01
+_AFFINE_TOLERANCE = 0.01  # millimetres
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,11 @@ class Grid:
 
     @staticmethod
     def of(shape: tuple[int, ...], affine: Affine | None = None) -> "Grid":
-        """Surface data is often stored as a volume of V x 1 x 1."""
+        """Makes a grid, taking V x 1 x 1 for a plain list. Surface data is often stored as such a volume."""
         shape = tuple(int(length) for length in shape)
-        return Grid(shape[:1]) if math.prod(shape[1:]) == 1 else Grid(shape, affine)
+        if math.prod(shape[1:]) == 1:
+            return Grid(shape[:1])
+        return Grid(shape, affine)
 
     @property
     def size(self) -> int:
@@ -34,20 +36,24 @@ class Grid:
         return len(self.shape) == 3
 
     def matches(self, other: "Grid") -> bool:
+        """Says whether the shapes are equal, and the affines too where both grids have one."""
         if self.shape != other.shape:
             return False
         if self.affine is None or other.affine is None:
             return True
-        return bool(np.allclose(self.affine, other.affine, rtol=0, atol=_MILLIMETRES))
+        return bool(np.allclose(self.affine, other.affine, rtol=0, atol=_AFFINE_TOLERANCE))
 
     def __str__(self) -> str:
         if not self.is_volume:
             return f"{self.size:,} voxels"
-        text = f"a grid of {' x '.join(map(str, self.shape))}"
+        lengths = " x ".join(str(length) for length in self.shape)
+        text = f"a grid of {lengths}"
         if self.affine is None:
             return text
-        rows = "; ".join(" ".join(f"{value + 0:g}" for value in row) for row in self.affine[:3].round(3))
-        return f"{text} with affine [{rows}]"
+        rows = []
+        for row in self.affine[:3].round(3):
+            rows.append(" ".join(f"{value + 0:g}" for value in row))  # Adding 0 turns -0 into 0.
+        return f"{text} with affine [{'; '.join(rows)}]"
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,8 @@ class Region:
 
 @dataclass(frozen=True)
 class VoxelSpace:
+    """The chosen voxels of a grid, as their rising C-order indices into it."""
+
     grid: Grid
     indices: Indices
 
@@ -68,6 +76,7 @@ class VoxelSpace:
         return len(self.indices)
 
     def same_as(self, other: "VoxelSpace") -> bool:
+        """Says whether both are the same voxels of matching grids."""
         return self.grid.matches(other.grid) and np.array_equal(self.indices, other.indices)
 
     def __str__(self) -> str:

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -23,87 +24,150 @@ from voxelkeep.progress import SILENT, Progress
 NSD_IMAGES = 73_000
 THUMBNAIL_SIZE = 256
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".ppm", ".pgm")
-_BACKGROUND = (128, 128, 128, 255)
+_BACKGROUND = (128, 128, 128, 255)  # grey, behind what is transparent
+_READING_THREADS = 4
+_PICTURES_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
 class Picture:
+    """What a study keeps of an image."""
+
     name: str
-    identity: str
-    thumbnail: bytes
+    identity: str  # a hash of its pixels
+    thumbnail: bytes  # a JPEG
 
 
 def is_image_name(name: str) -> bool:
+    """Says whether a name has the extension of a known image format."""
     return name.casefold().endswith(_SUFFIXES)
 
 
 def nsd_name(number: int) -> str:
+    """Names an NSD image by its id, which counts from 1: nsd00042."""
     return f"nsd{number:05d}"
 
 
 def _nsd_number(name: str) -> int | None:
-    """NSD's file names count from 1. Algonauts' have a hyphen, and count from 0."""
+    """Reads an NSD id from a file's name. NSD's names count from 1. Algonauts' have a hyphen, and count from 0."""
     match = re.search(r"nsd(-?)(\d{5})(?!\d)", name.casefold())
-    return int(match[2]) + bool(match[1]) if match else None
+    if match is None:
+        return None
+    hyphen, digits = match.groups()
+    return int(digits) + 1 if hyphen else int(digits)
 
 
 def identity(image: Image.Image) -> str:
+    """Hashes an image's size and pixels, so that it is known again under any name."""
     return hashlib.sha256(f"{image.width}x{image.height}".encode() + image.tobytes()).hexdigest()
 
 
 class Stimuli(ABC):
+    """A collection of pictures, each with a name."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     @property
     @abstractmethod
-    def names(self) -> Sequence[str]: ...
+    def names(self) -> Sequence[str]:
+        """Every picture's name, as `open` takes it."""
 
     @abstractmethod
     def find(self, label: str) -> str | None:
-        """The name of the picture that a table means by `label`."""
+        """Finds the name of the picture that a table means by `label`."""
 
     @abstractmethod
     def open(self, name: str) -> Image.Image:
-        """Upright, in RGB."""
+        """Reads a picture, upright and in RGB."""
 
     def picture(self, name: str) -> Picture:
+        """Reads a picture, for its identity and its thumbnail."""
         image = self.open(name)
-        pixels = identity(image)
+        pixel_hash = identity(image)  # Before `thumbnail`, which shrinks the image in place.
         image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
-        image.save(jpeg := io.BytesIO(), "JPEG", quality=85)
-        return Picture(name, pixels, jpeg.getvalue())
+        jpeg = io.BytesIO()
+        image.save(jpeg, "JPEG", quality=85)
+        return Picture(name, pixel_hash, jpeg.getvalue())
 
     def pictures(self, names: Sequence[str], progress: Progress = SILENT) -> dict[str, Picture]:
+        """Reads many pictures, several at a time, and gives them by name."""
         pictures: dict[str, Picture] = {}
-        with ThreadPoolExecutor(4) as pool:
-            for start in range(0, len(names), 64):
+        with ThreadPoolExecutor(_READING_THREADS) as pool:
+            for start in range(0, len(names), _PICTURES_AT_ONCE):
                 progress("Reading images", start / len(names))
-                pictures |= {found.name: found for found in pool.map(self.picture, names[start : start + 64])}
+                for picture in pool.map(self.picture, names[start : start + _PICTURES_AT_ONCE]):
+                    pictures[picture.name] = picture
         return pictures
 
 
-def _parts(label: str) -> list[str]:
-    parts = [unicodedata.normalize("NFKC", part) for part in re.split(r"[\\/]+", label)]
-    return [part for part in parts if part not in ("", ".", "..")] or [label]
+def _split_path(label: str) -> list[str]:
+    """Splits a path from any system into its folders and its file's name, in one Unicode form."""
+    steps = [unicodedata.normalize("NFKC", step) for step in re.split(r"[\\/]+", label)]
+    named_steps = [step for step in steps if step not in ("", ".", "..")]
+    return named_steps or [label]
 
 
-def _stem(file_name: str) -> str:
-    stem = (file_name.rpartition(".")[0] if is_image_name(file_name) else file_name).casefold()
+def _stem(label: str) -> str:
+    """Reduces a path to what a table and a folder must agree on: no folders, image extension or letter case."""
+    file_name = _split_path(label)[-1]
+    if is_image_name(file_name):
+        file_name = file_name.rpartition(".")[0]
+    stem = file_name.casefold()
     return stem.lstrip("0") if stem.isdecimal() else stem  # Spreadsheets drop leading zeros.
 
 
+class _Closeness(NamedTuple):
+    """How well a file fits a label of the same stem. Greater is closer, and earlier fields count first."""
+
+    shared_folders: int
+    same_name_but_for_case: bool
+    same_name: bool
+
+
+def _closeness(name: str, label: str) -> _Closeness | None:
+    """Compares a file with a label, from the innermost folder outwards. Gives None if their folders differ."""
+    *folders, file_name = _split_path(name)
+    *wanted_folders, wanted_name = _split_path(label)
+    shared_folders = 0
+    for folder, wanted_folder in zip(reversed(folders), reversed(wanted_folders), strict=False):
+        if folder.casefold() != wanted_folder.casefold():
+            return None
+        shared_folders += 1
+    return _Closeness(
+        shared_folders=shared_folders,
+        same_name_but_for_case=file_name.casefold() == wanted_name.casefold(),
+        same_name=file_name == wanted_name,
+    )
+
+
+def _closest(names: Sequence[str], label: str) -> list[str]:
+    """Picks the files that fit a label best. There are several if they tie."""
+    by_closeness = defaultdict(list)
+    for name in names:
+        closeness = _closeness(name, label)
+        if closeness is not None:
+            by_closeness[closeness].append(name)
+    return by_closeness[max(by_closeness)] if by_closeness else []
+
+
 class Folder(Stimuli):
+    """The image files in a folder and below it. A picture's name is its path from there."""
+
     def _walk(self) -> Iterator[str]:
+        """Yields the name of every image that is not hidden. Links are followed, but into no folder twice."""
         visited = set()
         for folder, subfolders, files in os.walk(self.path, followlinks=True):
-            if (real := Path(folder).resolve()) in visited:
+            real_folder = Path(folder).resolve()
+            if real_folder in visited:
                 subfolders.clear()
                 continue
-            visited.add(real)
+            visited.add(real_folder)
             subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
-            prefix = "".join(f"{part}/" for part in Path(folder).relative_to(self.path).parts)
-            yield from (prefix + name for name in files if is_image_name(name) and not name.startswith("."))
+            prefix = "".join(f"{step}/" for step in Path(folder).relative_to(self.path).parts)
+            for name in files:
+                if is_image_name(name) and not name.startswith("."):
+                    yield prefix + name
 
     @cached_property
     def names(self) -> list[str]:
@@ -111,30 +175,24 @@ class Folder(Stimuli):
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
+        """The names by their stem, and also by NSD's name for them if they have an NSD id."""
         index = defaultdict(list)
         for name in self.names:
-            stem = _stem(_parts(name)[-1])
-            for key in {stem, nsd_name(number) if (number := _nsd_number(stem)) else stem}:
-                index[key].append(name)
+            stem = _stem(name)
+            index[stem].append(name)
+            number = _nsd_number(stem)
+            if number and nsd_name(number) != stem:
+                index[nsd_name(number)].append(name)
         return dict(index)
 
     def find(self, label: str) -> str | None:
-        wanted = _parts(label)
-        stem = _stem(wanted[-1])
+        stem = _stem(label)
         candidates = self._by_stem.get(stem, [])
         if not candidates and re.fullmatch(r"nsd\d{5}", stem):
-            candidates = self._by_stem.get(stem[3:].lstrip("0"), [])
+            bare_id = stem.removeprefix("nsd").lstrip("0")
+            candidates = self._by_stem.get(bare_id, [])
 
-        def shared_folders(name: str) -> int:
-            pairs = list(zip(reversed(_parts(name)[:-1]), reversed(wanted[:-1]), strict=False))
-            return len(pairs) if all(a.casefold() == b.casefold() for a, b in pairs) else -1
-
-        def closeness(name: str) -> tuple[int, bool, bool]:
-            file_name = _parts(name)[-1]
-            return (shared_folders(name), file_name.casefold() == wanted[-1].casefold(), file_name == wanted[-1])
-
-        candidates = [name for name in candidates if shared_folders(name) >= 0]
-        best = [name for name in candidates if closeness(name) == max(map(closeness, candidates))]
+        best = _closest(candidates, label)
         if len(best) > 1 and len({identity(self.open(name)) for name in best}) > 1:
             raise InputError(
                 f"'{label}' is ambiguous: it could mean {some(best)} in {self.path}. "
@@ -143,7 +201,7 @@ class Folder(Stimuli):
         return best[0] if best else None
 
     def open(self, name: str) -> Image.Image:
-        if name not in self._by_stem.get(_stem(_parts(name)[-1]), []):
+        if name not in self._by_stem.get(_stem(name), []):
             raise InputError(f"The image {name} is no longer in {self.path}.")
         with reading(self.path / name), Image.open(self.path / name) as stored:
             image = ImageOps.exif_transpose(stored)
@@ -161,11 +219,13 @@ class NsdFile(Stimuli):
         import h5py
 
         super().__init__(path)
+        images = None
         with reading(path):
-            images = h5py.File(path, "r", locking=False).get("imgBrick") if h5py.is_hdf5(path) else None
+            if h5py.is_hdf5(path):
+                images = h5py.File(path, "r", locking=False).get("imgBrick")
         if images is None or images.shape[3:] != (3,):
             raise InputError(f"{path} is neither a folder of images nor NSD's nsd_stimuli.hdf5.")
-        self._images = images
+        self._images = images  # images x height x width x 3
 
     @cached_property
     def names(self) -> list[str]:
@@ -175,16 +235,21 @@ class NsdFile(Stimuli):
         number = int(label) if label.isdecimal() else _nsd_number(label)
         if number == 0:
             raise InputError(f"'{label}' is no NSD image: their ids count from 1, not 0.")
-        return nsd_name(number) if number and number <= len(self._images) else None
+        if number is None or number > len(self._images):
+            return None
+        return nsd_name(number)
 
     def open(self, name: str) -> Image.Image:
-        if (found := self.find(name)) is None:
+        name_in_file = self.find(name)
+        if name_in_file is None:
             raise InputError(f"The image {name} is not in {self.path}.")
+        row = int(name_in_file.removeprefix("nsd")) - 1
         with reading(self.path):
-            return Image.fromarray(self._images[int(found[3:]) - 1])
+            return Image.fromarray(self._images[row])
 
 
 def open_stimuli(path: Path) -> Stimuli:
+    """Opens a folder of images, or NSD's nsd_stimuli.hdf5."""
     if not path.exists():
         raise InputError(
             f"The images are not at {path}. Connect the drive that holds them, or set their new place in "

@@ -13,9 +13,13 @@ def subjects_in(path: str) -> set[str]:
     """Gives the subjects that a picture's path names: in a folder, or at the start of a file like `sub-ID_cat.png`."""
     *folders, file = path.split("/")
     names = (*folders, re.split(r"[_.]", file)[0])
-    return {subject for name in names if (subject := owner_of(name))}
+    owners = [owner_of(name) for name in names]
+    return {owner for owner in owners if owner}
 
 
 def may_name(path: str, subject: str) -> bool:
-    """Whether a path has `sub-ID` anywhere, as in `sub-ID (copy)`. That is enough for a remark, but not to delete."""
+    """Says whether a path has `sub-ID` anywhere, as in `sub-ID (copy)`.
+
+    That is enough for a remark, but not to delete.
+    """
     return re.search(rf"sub-{re.escape(subject)}(?![^\W_])", path, re.IGNORECASE) is not None

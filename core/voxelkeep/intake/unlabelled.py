@@ -15,5 +15,15 @@ from voxelkeep.progress import Progress
 def read_unlabelled(
     paths: Sequence[Path], space: VoxelSpace, subject: str, array: str | None, layout: Layout | None, progress: Progress
 ) -> Matrix:
+    """Reads the betas at a subject's voxels, as trials x voxels."""
     any_count = range(MOST_TRIALS + 1)
-    return open_betas(beta_files(paths), any_count, space, f"subject {subject}", progress, array, layout).read()
+    betas = open_betas(
+        beta_files(paths),
+        trial_counts=any_count,
+        space=space,
+        space_name=f"subject {subject}",
+        progress=progress,
+        array=array,
+        layout=layout,
+    )
+    return betas.read()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -14,60 +14,119 @@ from voxelkeep.intake.space import Grid, Indices
 
 _VALUES_AT_ONCE = 8_000_000
 
+# For each spatial axis of an array, where along it each of the wanted voxels lies.
+_Positions = dict[int, Indices]
+
+
+class _Block(NamedTuple):
+    """Trials and voxels to read together."""
+
+    trials: slice
+    voxels: Indices  # places among the wanted voxels
+    fraction_done: float  # before this block
+
 
 def array_sources(path: Path, array: Any, hints: Hints, layout: Layout | None = None) -> list[Source]:
-    """`array` is anything sliced like NumPy's. Without a `layout`, every one of its rank is offered."""
+    """Lists the ways to read an array as betas. Without a `layout`, every one of its rank is offered.
+
+    `array` is anything sliced like NumPy's. With one axis or three, and no `layout`, it is a single trial.
+    """
     if array.dtype.kind not in "iuf":
         raise InputError(f"{path.name} holds {array.dtype} values; betas must be real numbers.")
-    if layout is None and len(array.shape) in (1, 3):
-        array = np.asarray(array)
-        array, layout = (array[None], "trials,voxels") if array.ndim == 1 else (array[..., None], "x,y,z,trials")
+    if layout is None and len(array.shape) == 1:
+        array = np.asarray(array)[None]
+        layout = "trials,voxels"
+    elif layout is None and len(array.shape) == 3:
+        array = np.asarray(array)[..., None]
+        layout = "x,y,z,trials"
+
     choices = (layout,) if layout else get_args(Layout)
     sources = []
     for choice in choices:
         axes = choice.split(",")
-        if len(axes) == len(array.shape):
-            spatial = [axes.index(name) for name in ("voxels", "x", "y", "z") if name in axes]
-            trial_axis = axes.index("trials")
-            grid = Grid.of(tuple(array.shape[axis] for axis in spatial))
-            read = partial(_read, path, array, trial_axis, spatial, hints)
-            divisor = nsd_divisor(path, array.dtype)
-            sources.append(Source(path, array.shape[trial_axis], grid, read, None if layout else choice, divisor))
+        if len(axes) != len(array.shape):
+            continue
+        spatial_axes = [axes.index(name) for name in ("voxels", "x", "y", "z") if name in axes]
+        trial_axis = axes.index("trials")
+        source = Source(
+            path=path,
+            trials=array.shape[trial_axis],
+            grid=Grid.of(tuple(array.shape[axis] for axis in spatial_axes)),
+            read=partial(_read, path, array, trial_axis, spatial_axes, hints),
+            layout=None if layout else choice,
+            divisor=nsd_divisor(path, array.dtype),
+        )
+        sources.append(source)
     if not sources:
         raise InputError(f"{path.name} has shape {array.shape}; trials x voxels, or a 4-D volume, is needed.")
     return sources
 
 
-def _blocks(array: Any, trial_axis: int, at: dict[int, Indices]) -> Iterator[tuple[slice, Indices, float]]:
-    """Trials and voxels to read together, in the order that the file is laid out."""
-    trials, voxels = array.shape[trial_axis], np.arange(len(next(iter(at.values()))))
-    chunks = getattr(array, "chunks", None)
-    if chunks[trial_axis] < trials if chunks else trial_axis == 0:
-        box = int(np.prod([np.ptp(positions) + 1 for positions in at.values()]))
-        step = max(chunks[trial_axis] if chunks else 1, _VALUES_AT_ONCE // box)
-        for start in range(0, trials, step):
-            yield slice(start, start + step), voxels, start / trials
-        return
-    slab = at[min(at)] // (1 if len(at) > 1 else max(1, _VALUES_AT_ONCE // trials))
-    slabs = np.unique(slab)
-    for index, value in enumerate(slabs):
-        yield slice(None), voxels[slab == value], index / len(slabs)
+def _blocks_of_trials(trials: int, voxels: Indices, positions: _Positions, trials_a_chunk: int) -> Iterator[_Block]:
+    """Cuts the work into a few trials at a time, each at all the voxels."""
+    box_size = int(np.prod([np.ptp(along_axis) + 1 for along_axis in positions.values()]))
+    step = max(trials_a_chunk, _VALUES_AT_ONCE // box_size)
+    for start in range(0, trials, step):
+        yield _Block(slice(start, start + step), voxels, start / trials)
 
 
-def _read(path: Path, array: Any, trial_axis: int, spatial: list[int], hints: Hints, indices: Indices) -> Matrix:
-    at = dict(zip(spatial, np.unravel_index(indices, [array.shape[axis] for axis in spatial]), strict=True))
-    betas = np.empty((array.shape[trial_axis], len(indices)), np.float32)
-    if trial_axis == 0 and getattr(array, "chunks", None) == (len(betas), 1, 1, 1):
+def _blocks_of_voxels(trials: int, voxels: Indices, positions: _Positions) -> Iterator[_Block]:
+    """Cuts the work into slabs, each with all the trials: one slice of a volume, or a stretch of a list."""
+    is_volume = len(positions) > 1
+    thickness = 1 if is_volume else max(1, _VALUES_AT_ONCE // trials)
+    outermost_axis = min(positions)
+    slab_of_voxel = positions[outermost_axis] // thickness
+    slabs = np.unique(slab_of_voxel)
+    for index, slab in enumerate(slabs):
+        yield _Block(slice(None), voxels[slab_of_voxel == slab], index / len(slabs))
+
+
+def _blocks(array: Any, trial_axis: int, positions: _Positions, voxel_count: int) -> Iterator[_Block]:
+    """Cuts the work into blocks, in the order that the file is laid out."""
+    trials = array.shape[trial_axis]
+    voxels = np.arange(voxel_count)
+    chunks = getattr(array, "chunks", None)  # HDF5's
+    if chunks and chunks[trial_axis] < trials:
+        return _blocks_of_trials(trials, voxels, positions, trials_a_chunk=chunks[trial_axis])
+    if not chunks and trial_axis == 0:
+        return _blocks_of_trials(trials, voxels, positions, trials_a_chunk=1)
+    return _blocks_of_voxels(trials, voxels, positions)
+
+
+def _read_block(array: Any, trial_axis: int, positions: _Positions, block: _Block) -> Any:
+    """Reads the smallest box around a block's voxels, and picks them from it, as trials x voxels."""
+    box = []
+    positions_in_box = []
+    for axis in range(len(array.shape)):
+        if axis == trial_axis:
+            box.append(block.trials)
+            continue
+        along_axis = positions[axis][block.voxels]
+        start = int(along_axis.min())
+        box.append(slice(start, int(along_axis.max()) + 1))
+        positions_in_box.append(along_axis - start)
+    values = np.asarray(array[tuple(box)])
+    trials_first: Any = np.moveaxis(values, trial_axis, 0)
+    return trials_first[:, *positions_in_box]
+
+
+def _read(path: Path, array: Any, trial_axis: int, spatial_axes: list[int], hints: Hints, indices: Indices) -> Matrix:
+    """Reads the voxels at `indices`, as trials x voxels. `spatial_axes` are the array's axes for X, Y and Z, or V."""
+    grid_shape = [array.shape[axis] for axis in spatial_axes]
+    positions = dict(zip(spatial_axes, np.unravel_index(indices, grid_shape), strict=True))
+    trials = array.shape[trial_axis]
+    betas = np.empty((trials, len(indices)), np.float32)
+
+    if trial_axis == 0 and getattr(array, "chunks", None) == (trials, 1, 1, 1):
         # NSD's HDF5 has one chunk a voxel. Reading a box would fetch every chunk in it, also outside the mask.
-        for voxel, place in enumerate(zip(*(at[axis].tolist() for axis in sorted(at)), strict=True)):
-            betas[:, voxel] = array[(slice(None), *place)]
+        places = np.column_stack([positions[axis] for axis in sorted(positions)])  # voxels x 3
+        for voxel, place in enumerate(places):
+            betas[:, voxel] = array[:, *place.tolist()]
         return betas
-    for trials, voxels, done in _blocks(array, trial_axis, at):
-        hints.progress(f"Reading {path.name}", done)
-        positions = {axis: at[axis][voxels] for axis in sorted(at)}
-        box = {axis: slice(int(p.min()), int(p.max()) + 1) for axis, p in positions.items()}
-        block = np.asarray(array[tuple(box.get(axis, trials) for axis in range(len(array.shape)))])
-        inside: Any = (slice(None), *(p - box[axis].start for axis, p in positions.items()))
+
+    for block in _blocks(array, trial_axis, positions, voxel_count=len(indices)):
+        hints.progress(f"Reading {path.name}", block.fraction_done)
+        values = _read_block(array, trial_axis, positions, block)
         with np.errstate(over="ignore"):
-            betas[trials, voxels] = np.moveaxis(block, trial_axis, 0)[inside]
+            betas[block.trials, block.voxels] = values
     return betas

@@ -13,72 +13,114 @@ from voxelkeep.intake.betas.source import Hints, Matrix, Source
 from voxelkeep.intake.files import some
 from voxelkeep.intake.space import Grid, Indices
 
-_IMAGERY = 3
+_IMAGERY = 3  # the DataType of a trial in which nothing was shown
+_IMAGE_KEYS = {"stimulus_id", "stimulus_name", "Label"}
+
+# For each key, a value for each column of the matrix: 1 where the column belongs to the key, or a voxel's coordinate.
+_Metadata = dict[str, NDArray[np.float64]]
 
 
-def _part(file: Any, name: str) -> Any:
-    """Older files spell these dataSet and metaData."""
+def _member(file: Any, name: str) -> Any:
+    """Finds "dataset" or "metadata" in a file. Older files spell these dataSet and metaData."""
     return next((file[key] for key in file if key.casefold() == name), None)
 
 
 def is_bdata(file: Any) -> bool:
-    return _part(file, "dataset") is not None and _part(file, "metadata") is not None
+    """Says whether an open HDF5 file is laid out as BData."""
+    return _member(file, "dataset") is not None and _member(file, "metadata") is not None
 
 
-def _metadata(file: Any) -> dict[str, NDArray[np.float64]]:
-    metadata = _part(file, "metadata")
-    return dict(zip(metadata["key"].asstr("utf-8")[()], metadata["value"][()], strict=True))
+def _read_metadata(file: Any) -> _Metadata:
+    metadata = _member(file, "metadata")
+    keys = metadata["key"].asstr("utf-8")[()]
+    values = metadata["value"][()]
+    return dict(zip(keys, values, strict=True))
 
 
-def _positions(keys: dict[str, NDArray[np.float64]], columns: Indices, grid: Grid | None) -> Indices | None:
-    """Each voxel's i, j, k, where the file says."""
-    if all(f"voxel_{axis}" in keys for axis in "ijk"):
-        positions = np.stack([keys[f"voxel_{axis}"][columns] for axis in "ijk"])
-    elif all(f"voxel_{axis}" in keys for axis in "xyz") and grid and grid.affine is not None:
-        millimetres = np.stack([*(keys[f"voxel_{axis}"][columns] for axis in "xyz"), np.ones(len(columns))])
-        positions = (np.linalg.inv(grid.affine) @ millimetres)[:3]
+def _voxel_columns(path: Path, metadata: _Metadata, wanted: str | None) -> Indices:
+    """Finds the columns of the matrix that hold betas: those of the key `wanted`, or else of the usual one."""
+    usual = next((key for key in ("VoxelData", "VertexData") if key in metadata), "VoxelData")
+    name = wanted or usual
+    if name not in metadata:
+        raise InputError(f"{path.name} has no key '{name}'. It has: {some(metadata, 20)}. Name one with --array.")
+    return np.flatnonzero(metadata[name] == 1)  # NaN, which marks the other columns, is truthy.
+
+
+def _positions(metadata: _Metadata, columns: Indices, grid: Grid | None) -> Indices | None:
+    """Gives each voxel's i, j, k, as 3 x voxels, where the file says. Millimetres need the affine of `grid`."""
+    has_indices = all(f"voxel_{axis}" in metadata for axis in "ijk")
+    has_millimetres = all(f"voxel_{axis}" in metadata for axis in "xyz")
+    if has_indices:
+        positions = np.stack([metadata[f"voxel_{axis}"][columns] for axis in "ijk"])
+    elif has_millimetres and grid and grid.affine is not None:
+        millimetres = [metadata[f"voxel_{axis}"][columns] for axis in "xyz"]
+        homogeneous = np.stack([*millimetres, np.ones(len(columns))])
+        positions = (np.linalg.inv(grid.affine) @ homogeneous)[:3]
     else:
         return None
-    return positions.round().astype(np.int64) if np.isfinite(positions).all() else None
+    if not np.isfinite(positions).all():
+        return None
+    return positions.round().astype(np.int64)
 
 
 def bdata_source(path: Path, file: Any, hints: Hints) -> Source:
-    keys = _metadata(file)
-    name = hints.array or next((key for key in ("VoxelData", "VertexData") if key in keys), "VoxelData")
-    if name not in keys:
-        raise InputError(f"{path.name} has no key '{name}'. It has: {some(keys, 20)}. Name one with --array.")
-    columns = np.flatnonzero(keys[name] == 1)  # NaN, which marks the other columns, is truthy.
+    """Offers the voxels of an open BData file.
+
+    Where it gives their positions, they are put in C order, and on the mask's grid if that is a volume.
+    """
+    metadata = _read_metadata(file)
+    columns = _voxel_columns(path, metadata, hints.array)
     mask_grid = hints.mask_grid if hints.mask_grid and hints.mask_grid.is_volume else None
-    positions = _positions(keys, columns, mask_grid)
-    grid, places = Grid.of(columns.shape), np.arange(len(columns))
+    positions = _positions(metadata, columns, mask_grid)
+
+    grid = Grid.of(columns.shape)
+    grid_indices = np.arange(len(columns))  # for each of `columns`, its voxel's index into `grid`
     if positions is not None:
-        order = np.lexsort(positions[::-1])
-        columns = columns[order]
+        c_order = np.lexsort(positions[::-1])
+        columns = columns[c_order]
         if mask_grid:
             if (positions < 0).any() or (positions.max(1) >= mask_grid.shape).any():
                 raise InputError(f"{path.name} has voxels outside the mask's grid, which is {mask_grid}.")
-            grid, places = mask_grid, np.ravel_multi_index(tuple(positions[:, order]), mask_grid.shape)
-    whole = array_sources(path, _part(file, "dataset"), hints, "trials,voxels")[0]
+            grid = mask_grid
+            grid_indices = np.ravel_multi_index(tuple(positions[:, c_order]), mask_grid.shape)
+
+    whole_matrix = array_sources(path, _member(file, "dataset"), hints, "trials,voxels")[0]
 
     def read(indices: Indices) -> Matrix:
-        if (absent := int((~np.isin(indices, places)).sum())) > 0:
+        absent = np.count_nonzero(~np.isin(indices, grid_indices))
+        if absent:
             raise InputError(f"{path.name} lacks {absent:,} of the mask's {len(indices):,} voxels.")
-        return whole.read(columns[np.searchsorted(places, indices)])
+        return whole_matrix.read(columns[np.searchsorted(grid_indices, indices)])
 
-    regions = {key: places[row[columns] == 1] for key, row in keys.items() if key.startswith("ROI_")}
-    return replace(whole, grid=grid, read=read, regions=regions)
+    regions = {key: grid_indices[marks[columns] == 1] for key, marks in metadata.items() if key.startswith("ROI_")}
+    return replace(whole_matrix, grid=grid, read=read, regions=regions)
+
+
+def _label_columns(file: Any) -> dict[str, list[str]]:
+    """Reads each key that has a single column, as a text for each trial. The file's vmap may name its numbers."""
+    dataset = _member(file, "dataset")
+    table = {}
+    for key, marks in _read_metadata(file).items():
+        columns = np.flatnonzero(marks == 1)
+        if len(columns) != 1 or key.startswith(("voxel_", "ROI_")):
+            continue
+        value_map = file.get(f"vmap/{key}", {})
+        names = {float(number): text.asstr("utf-8")[()] for number, text in value_map.items()}
+        values = dataset[:, columns[0]].tolist()
+        table[key] = [names.get(value, repr(value)) for value in values]
+    return table
 
 
 def bdata_rows(file: Any) -> list[list[str]]:
-    """The labels as a trial table, header first."""
-    dataset, table = _part(file, "dataset"), {}
-    for key, row in _metadata(file).items():
-        columns = np.flatnonzero(row == 1)
-        if len(columns) == 1 and not key.startswith(("voxel_", "ROI_")):
-            names = {float(n): text.asstr("utf-8")[()] for n, text in file.get(f"vmap/{key}", {}).items()}
-            table[key] = [names.get(value, repr(value)) for value in dataset[:, columns[0]].tolist()]
-    for row_index, kind in enumerate(table.get("DataType", [])):
-        if kind == repr(float(_IMAGERY)):
-            for key in table.keys() & {"stimulus_id", "stimulus_name", "Label"}:
-                table[key][row_index] = ""
-    return [list(table), *map(list, zip(*table.values(), strict=True))]
+    """Reads the labels as a trial table, header first. An imagery trial names no image."""
+    table = _label_columns(file)
+    for trial, data_type in enumerate(table.get("DataType", [])):
+        if data_type == repr(float(_IMAGERY)):
+            for key in table.keys() & _IMAGE_KEYS:
+                table[key][trial] = ""
+
+    trials = max((len(column) for column in table.values()), default=0)
+    rows = [list(table)]
+    for trial in range(trials):
+        rows.append([column[trial] for column in table.values()])
+    return rows

@@ -4,7 +4,7 @@ import math
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -16,16 +16,20 @@ from voxelkeep.intake.betas.bdata import bdata_source, is_bdata
 from voxelkeep.intake.betas.source import Hints, Source
 from voxelkeep.intake.files import MOST_BYTES_UNSTREAMED, refuse_above, some
 
-_GLMSINGLE = ("betasmd", "modelmd")
+_GLMSINGLE_ARRAYS = ("betasmd", "modelmd")
+_MATLAB_USERBLOCK_BYTES = 512
 _NUMPY_GLOBALS = {
     ("numpy", "ndarray"),
     ("numpy", "dtype"),
-    *((f"numpy.{core}.multiarray", name) for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
+    ("numpy.core.multiarray", "_reconstruct"),
+    ("numpy.core.multiarray", "scalar"),
+    ("numpy._core.multiarray", "_reconstruct"),
+    ("numpy._core.multiarray", "scalar"),
 }
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """GLMsingle pickles its output. This rebuilds NumPy arrays and can call nothing else."""
+    """An unpickler that rebuilds NumPy arrays and can call nothing else. GLMsingle pickles its output."""
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) not in _NUMPY_GLOBALS:
@@ -36,103 +40,150 @@ class _ArraysOnly(pickle.Unpickler):
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
 
 
-def _choose(path: Path, shapes: Mapping[str, tuple[int, ...]], wanted: str | None) -> str:
+def _has_several_long_axes(shape: tuple[int, ...]) -> bool:
+    return sum(length > 1 for length in shape) >= 2
+
+
+def _choose_array(path: Path, shapes: Mapping[str, tuple[int, ...]], wanted: str | None) -> str:
+    """Names the array that holds the betas: the one `wanted`, else one with a known name, else the only matrix."""
     listed = some((f"{name} {shape}" for name, shape in shapes.items()), 12) or "no arrays"
     if wanted:
         if wanted not in shapes:
             raise InputError(f"{path.name} has no array '{wanted}'. It has: {listed}.")
         return wanted
-    named = [name for name in shapes if name.casefold() in (*_GLMSINGLE, "betas")]
-    candidates = named or [name for name, shape in shapes.items() if sum(n > 1 for n in shape) >= 2]
+    candidates = [name for name in shapes if name.casefold() in (*_GLMSINGLE_ARRAYS, "betas")]
+    if not candidates:
+        candidates = [name for name, shape in shapes.items() if _has_several_long_axes(shape)]
     if len(candidates) != 1:
         raise InputError(f"Which array of {path.name} holds the betas? It has: {listed}. Name it with --array.")
     return candidates[0]
 
 
+def _glmsingle_layout(path: Path, shape: tuple[int, ...], reversed_axes: bool) -> Layout:
+    """Gives the layout of GLMsingle's betas, whose trials come last. Refuses its model that has no single trials."""
+    trials = shape[0] if reversed_axes else shape[-1]
+    if "TYPEA" in path.name.upper() or len(shape) == 3 or trials == 1:
+        raise InputError(
+            f"{path.name} is GLMsingle's TYPEA (on-off) model, with one beta for all trials. "
+            "Hand over the TYPED file, or else TYPEC or TYPEB."
+        )
+    is_volume = len(shape) == 4
+    if reversed_axes:
+        return "trials,z,y,x" if is_volume else "trials,voxels"
+    return "x,y,z,trials" if is_volume else "voxels,trials"
+
+
+def _is_nsd(name: str, array: Any) -> bool:
+    return name == "betas" and isinstance(array, h5py.Dataset) and array.dtype.kind == "i" and len(array.shape) == 4
+
+
 def _sources(path: Path, name: str, array: Any, hints: Hints, reversed_axes: bool = False) -> list[Source]:
-    """`reversed_axes`: MATLAB wrote it, so HDF5 shows the axes back to front."""
+    """Lists the ways to read a named array. GLMsingle's and NSD's have a known layout.
+
+    With `reversed_axes`, MATLAB wrote it, so HDF5 shows the axes back to front.
+    """
     layout: Layout | None = None
-    rank = len(array.shape)
-    if name in _GLMSINGLE:
-        trials = array.shape[0 if reversed_axes else -1]
-        if "TYPEA" in path.name.upper() or rank == 3 or trials == 1:
-            raise InputError(
-                f"{path.name} is GLMsingle's TYPEA (on-off) model, with one beta for all trials. "
-                "Hand over the TYPED file, or else TYPEC or TYPEB."
-            )
-        if reversed_axes:
-            layout = "trials,z,y,x" if rank == 4 else "trials,voxels"
-        else:
-            layout = "x,y,z,trials" if rank == 4 else "voxels,trials"
-    elif name == "betas" and isinstance(array, h5py.Dataset) and array.dtype.kind == "i" and rank == 4:
-        layout = "trials,z,y,x"  # NSD
+    if name in _GLMSINGLE_ARRAYS:
+        layout = _glmsingle_layout(path, array.shape, reversed_axes)
+    elif _is_nsd(name, array):
+        layout = "trials,z,y,x"
     elif reversed_axes:
         refuse_above(MOST_BYTES_UNSTREAMED, array.nbytes, path, "bytes of betas")
         array = array[()].T
     return array_sources(path, array, hints, layout)
 
 
-def _from_mapping(path: Path, arrays: Mapping[str, Any], hints: Hints, matlab: bool = False) -> list[Source]:
+def _from_mapping(path: Path, arrays: Mapping[str, Any], hints: Hints, reversed_axes: bool = False) -> list[Source]:
+    """Chooses the betas among a file's arrays of numbers, and lists the ways to read them."""
     shapes = {name: array.shape for name, array in arrays.items() if array.shape and array.dtype.kind in "iuf"}
-    name = _choose(path, shapes, hints.array)
-    return _sources(path, name, arrays[name], hints, matlab)
+    name = _choose_array(path, shapes, hints.array)
+    return _sources(path, name, arrays[name], hints, reversed_axes)
 
 
-def _npy_header(stream: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    old = np.lib.format.read_magic(stream) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
-    return shape, dtype
+class _NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+def _read_npy_header(stream: Any) -> _NpyHeader:
+    version = np.lib.format.read_magic(stream)
+    if version == (1, 0):
+        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    else:
+        shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
+    return _NpyHeader(shape, dtype)
 
 
 def open_npy(path: Path, hints: Hints) -> list[Source]:
+    """Opens a plain NumPy array, which is mapped, or GLMsingle's pickled dictionary, which is loaded whole."""
     with path.open("rb") as stream:
-        if not _npy_header(stream)[1].hasobject:
+        header = _read_npy_header(stream)
+        if not header.dtype.hasobject:
             return array_sources(path, np.load(path, mmap_mode="r"), hints)
         refuse_above(MOST_BYTES_UNSTREAMED, path.stat().st_size, path, "bytes")
         try:
             content = _ArraysOnly(stream).load()
         except InputError as error:
             raise InputError(f"{path.name}: {error}") from error
-    if not (isinstance(content, np.ndarray) and content.size == 1 and isinstance(content.item(), dict)):
+
+    is_dictionary = isinstance(content, np.ndarray) and content.size == 1 and isinstance(content.item(), dict)
+    if not is_dictionary:
         raise InputError(f"{path.name} holds Python objects, not betas or GLMsingle's output.")
     arrays = {str(name): value for name, value in content.item().items() if isinstance(value, np.ndarray)}
     return _from_mapping(path, arrays, hints)
 
 
 def open_npz(path: Path, hints: Hints) -> list[Source]:
+    """Opens a NumPy archive. The betas are chosen by the arrays' headers, and only they are loaded."""
     with np.load(path) as archive:
         headers = {}
         for name in archive.files:
             with archive.zip.open(f"{name}.npy") as stream:
-                headers[name] = _npy_header(stream)
-        name = _choose(path, {n: shape for n, (shape, dtype) in headers.items() if dtype.kind in "iuf"}, hints.array)
+                headers[name] = _read_npy_header(stream)
+        shapes = {name: header.shape for name, header in headers.items() if header.dtype.kind in "iuf"}
+        name = _choose_array(path, shapes, hints.array)
+
         shape, dtype = headers[name]
         refuse_above(MOST_BYTES_UNSTREAMED, math.prod(shape) * dtype.itemsize, path, "bytes of betas")
         return _sources(path, name, archive[name], hints)
 
 
-def open_hdf5(path: Path, hints: Hints) -> list[Source]:
-    # Stays open for as long as its datasets are referenced. Network drives often cannot lock.
-    file = h5py.File(path, "r", locking=False)
-    if is_bdata(file):
-        return [bdata_source(path, file, hints)]
-    datasets: dict[str, Any] = {}
+def _datasets(file: Any) -> dict[str, Any]:
+    """Finds an HDF5 file's datasets at any depth, but not MATLAB's "#refs#", nor those stored in other files."""
+    datasets = {}
 
     def collect(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and not name.startswith("#") and not item.external:
             datasets[name] = item
 
     file.visititems(collect)
-    matlab = file.userblock_size == 512 or any("MATLAB_class" in item.attrs for item in datasets.values())
-    return _from_mapping(path, datasets, hints, matlab or path.suffix.casefold() == ".mat")
+    return datasets
+
+
+def open_hdf5(path: Path, hints: Hints) -> list[Source]:
+    """Opens an HDF5 file: BData, NSD's, MATLAB's from version 7.3, or any other with an array of betas."""
+    # Stays open for as long as its datasets are referenced. Network drives often cannot lock.
+    file = h5py.File(path, "r", locking=False)
+    if is_bdata(file):
+        return [bdata_source(path, file, hints)]
+
+    datasets = _datasets(file)
+    is_from_matlab = (
+        file.userblock_size == _MATLAB_USERBLOCK_BYTES
+        or any("MATLAB_class" in dataset.attrs for dataset in datasets.values())
+        or path.suffix.casefold() == ".mat"
+    )
+    return _from_mapping(path, datasets, hints, reversed_axes=is_from_matlab)
 
 
 def open_mat(path: Path, hints: Hints) -> list[Source]:
+    """Opens a MATLAB file. From version 7.3 it is HDF5; of an older one, only the betas are loaded."""
     if h5py.is_hdf5(path):
         return open_hdf5(path, hints)
     from scipy.io import loadmat, whosmat
 
     shapes = {name: shape for name, shape, kind in whosmat(path) if kind not in ("cell", "struct", "char")}
-    name = _choose(path, shapes, hints.array)
+    name = _choose_array(path, shapes, hints.array)
     refuse_above(MOST_BYTES_UNSTREAMED, 4 * math.prod(shapes[name]), path, "bytes of betas")
-    return _sources(path, name, loadmat(path, variable_names=[name])[name], hints)
+    array = loadmat(path, variable_names=[name])[name]
+    return _sources(path, name, array, hints)

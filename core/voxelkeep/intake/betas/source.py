@@ -13,30 +13,39 @@ from voxelkeep.handover import Layout
 from voxelkeep.intake.space import Grid, Indices
 from voxelkeep.progress import SILENT, Progress
 
-Matrix = NDArray[np.float32]
+Matrix = NDArray[np.float32]  # trials x voxels
 
 NSD_SCALE = 300
 
 
 @dataclass(frozen=True)
 class Hints:
-    array: str | None = None
+    """What a reader is told beside the file's path."""
+
+    array: str | None = None  # which of the file's arrays holds the betas
     progress: Progress = SILENT
     mask_grid: Grid | None = None
 
 
 @dataclass(frozen=True)
 class Source:
+    """One way in which a file could be read as betas."""
+
     path: Path
     trials: int
     grid: Grid
     read: Callable[[Indices], Matrix]  # rising C-order indices into the grid -> trials x voxels
     layout: Layout | None = None  # None where the format leaves no choice
-    divisor: int = 1
-    regions: dict[str, Indices] = field(default_factory=dict)
+    divisor: int = 1  # what `read` gives is still to be divided by it
+    regions: dict[str, Indices] = field(default_factory=dict)  # those that the file names, as indices into the grid
 
 
 def nsd_divisor(path: Path, dtype: np.dtype[Any]) -> int:
-    """NSD stores percent signal change times 300 as int16, and records that factor nowhere."""
+    """Gives the number by which a file's values must be divided.
+
+    NSD stores percent signal change times 300 as int16, and records that factor nowhere.
+    """
     is_int16 = dtype.kind == "i" and dtype.itemsize == 2
-    return NSD_SCALE if is_int16 and re.search(r"betas_session\d+", path.name.casefold()) else 1
+    if is_int16 and re.search(r"betas_session\d+", path.name.casefold()):
+        return NSD_SCALE
+    return 1

@@ -7,7 +7,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import nsd_name
 from voxelkeep.intake.tables.columns import NSD_IMAGE_COLUMNS, landmarks
-from voxelkeep.intake.tables.sheet import Sheet, column_key, read_sheet
+from voxelkeep.intake.tables.sheet import Row, Sheet, column_key, read_sheet
 
 _CLASS = ("class", "true_class", "class_name", "category", "label")
 _TRIAL = ("trial", "trial_number")
@@ -15,47 +15,82 @@ _TRIAL = ("trial", "trial_number")
 
 @dataclass(frozen=True)
 class TrueClasses:
-    """One of the two is filled."""
+    """The class of each image, by its label, or of each trial, by its number. One of the two is filled."""
 
     by_label: dict[str, str]
     by_trial: dict[int, str]
 
     @property
     def names(self) -> list[str]:
+        """The classes, each once, in alphabetical order."""
         return sorted({*self.by_label.values(), *self.by_trial.values()}, key=str.casefold)
 
 
-def _class_column(sheet: Sheet, key: str, wanted: str | None) -> str:
-    others = [name for name in sheet.header if name and name != key]
-    found = sheet.first(column_key(wanted)) if wanted else sheet.first(*_CLASS) or (len(others) == 1 and others[0])
-    if not found:
+def _class_column(sheet: Sheet, label_column: str, wanted: str | None) -> str:
+    """Finds the column of classes: the one `wanted`, else one with a known name, else the only other one."""
+    if wanted:
+        column = sheet.first(column_key(wanted))
+    else:
+        column = sheet.first(*_CLASS)
+        others = [name for name in sheet.header if name and name != label_column]
+        if not column and len(others) == 1:
+            column = others[0]
+    if not column:
         raise InputError(
             f"{sheet.path.name} has no column named {wanted or 'class or category'}. It has: {some(sheet.header, 12)}. "
             "Say which holds the classes (--class-column)."
         )
-    return found
+    return column
 
 
-def read_true_classes(path: Path, column: str | None, has_images: bool) -> TrueClasses:
-    sheet = read_sheet(path, {*landmarks(()), *_TRIAL, *_CLASS})
-    image = sheet.first(*(key for key in sheet.keys if key in landmarks(()))) if has_images else None
-    if (key := image or sheet.first(*_TRIAL)) is None:
-        needed = "image or trial" if has_images else "trial, which counts from 1"
-        raise InputError(f"{path.name} needs a column named {needed}. It has: {some(sheet.header, 12)}.")
-    column = _class_column(sheet, key, column)
+def _label(row: Row, column: str, is_by_image: bool) -> str:
+    """Reads what a row gives the class of: an image's label, or a trial's number as text."""
+    if is_by_image and column_key(column) not in NSD_IMAGE_COLUMNS:
+        return row.text(column)
+    number = row.ordinal(column)
+    if not number:
+        raise row.refuse(column, "a number from 1")
+    return nsd_name(number) if is_by_image else str(number)
+
+
+def _read_classes(sheet: Sheet, label_column: str, class_column: str, is_by_image: bool) -> dict[str, str]:
+    """Reads each label's class. Classes that differ only in letter case are one, spelled as it first was."""
     classes: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for row in sheet.rows:
-        if name := " ".join(row.text(column).split()):
-            if not (label := row.text(key)):
-                raise InputError(f"{path.name}, line {row.line} gives the class {name}, but no {key}.")
-            if not image or column_key(key) in NSD_IMAGE_COLUMNS:
-                if not (number := row.ordinal(key)):
-                    raise row.refuse(key, "a number from 1")
-                label = nsd_name(number) if image else str(number)
-            name = spellings.setdefault(name.casefold(), name)
-            if classes.setdefault(label, name) != name:
-                raise InputError(f"{path.name}, line {row.line}: {key} {label} is both {classes[label]} and {name}.")
+        name = " ".join(row.text(class_column).split())
+        if not name:
+            continue
+        where = f"{sheet.path.name}, line {row.line}"
+        if not row.text(label_column):
+            raise InputError(f"{where} gives the class {name}, but no {label_column}.")
+        label = _label(row, label_column, is_by_image)
+        name = spellings.setdefault(name.casefold(), name)
+        if label in classes and classes[label] != name:
+            raise InputError(f"{where}: {label_column} {label} is both {classes[label]} and {name}.")
+        classes[label] = name
+    return classes
+
+
+def read_true_classes(path: Path, column: str | None, has_images: bool) -> TrueClasses:
+    """Reads classes by image, if the trials have images and the table names them, and otherwise by trial.
+
+    `column` names the column of classes, where it cannot be recognised.
+    """
+    image_keys = landmarks(())
+    sheet = read_sheet(path, {*image_keys, *_TRIAL, *_CLASS})
+    image_column = None
+    if has_images:
+        image_column = sheet.first(*(key for key in sheet.keys if key in image_keys))
+    label_column = image_column or sheet.first(*_TRIAL)
+    if label_column is None:
+        needed = "image or trial" if has_images else "trial, which counts from 1"
+        raise InputError(f"{path.name} needs a column named {needed}. It has: {some(sheet.header, 12)}.")
+    class_column = _class_column(sheet, label_column, column)
+
+    classes = _read_classes(sheet, label_column, class_column, is_by_image=bool(image_column))
     if not classes:
         raise InputError(f"{path.name} gives no class.")
-    return TrueClasses(classes, {}) if image else TrueClasses({}, {int(label): name for label, name in classes.items()})
+    if image_column:
+        return TrueClasses(by_label=classes, by_trial={})
+    return TrueClasses(by_label={}, by_trial={int(label): name for label, name in classes.items()})

@@ -1,68 +1,49 @@
 """The rows of a session's tables become its trials."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from itertools import groupby
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
+from typing import NamedTuple
 
 from dateutil.parser import parse
 
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Columns
 from voxelkeep.intake.files import some
-from voxelkeep.intake.stimuli import NSD_IMAGES, nsd_name
 from voxelkeep.intake.tables.columns import NSD_IMAGE_COLUMNS, find_columns, landmarks
-from voxelkeep.intake.tables.sheet import Row, Sheet, as_number, as_whole_number, column_key, read_sheet
+from voxelkeep.intake.tables.forms import Form, forms_of_all_sessions, forms_of_one_session
+from voxelkeep.intake.tables.sheet import Row, Sheet, column_key, read_sheet
+from voxelkeep.intake.tables.trial_rows import Trial, carried_down, read_trials
 
-_REST = {"rest", "blank", "fixation", "null", "baseline", "iti", "instruction", "instructions"}
 _SHORTEST_DEAD_RUN = 10
-
-
-@dataclass(frozen=True)
-class Trial:
-    label: str  # the image as the table names it; empty if none was shown
-    run: int | None = None
-    correct: bool | None = None  # None: responses were not logged
-    pressed: bool | None = None
-    old: bool | None = None
-    changed_mind: bool | None = None
-    optional: str = ""  # why some pipelines fit no beta for it
-
-
-@dataclass(frozen=True)
-class Form:
-    """One way in which the table's rows may pair with betas."""
-
-    trials: list[Trial]
-    note: str = ""
-    # For a file of betas that covers every session in the table: its length, and this session's rows.
-    of_all: tuple[int, list[int]] | None = None
-
-    @property
-    def betas(self) -> int:
-        return self.of_all[0] if self.of_all else len(self.trials)
+# A part of a date that is left out takes the default's, so two defaults show it.
+_DEFAULT_DATES = (datetime(1, 1, 1), datetime(2, 2, 2))
 
 
 @dataclass(frozen=True)
 class TrialTable:
-    name: str
-    forms: list[Form]
+    """What a session's tables say, before the number of its betas has chosen among the forms."""
+
+    name: str  # for messages
+    forms: list[Form]  # the most usual first
     scan_date: date | None
-    date_text: str
-    stated_session: int | None
+    date_text: str  # the date as it was written
+    stated_session: int | None  # the session that the table says it is, if it says so
 
     def form_for(self, betas: int, betas_name: str) -> Form:
+        """Picks the first form that pairs with this many betas. If none does, the error suggests why."""
         for form in self.forms:
             if form.betas == betas:
                 return form
-        rows = len(self.forms[0].trials)
+
+        usual = self.forms[0]
+        rows = len(usual.trials)
         message = f"{betas_name} has {betas:,} trials, but {self.name} has {rows:,} rows for this session."
-        if self.forms[0].note:
-            message += f" {self.forms[0].note}"
+        if usual.note:
+            message += f" {usual.note}"
         if betas % rows == 0:
             message += (
                 f" {betas:,} is a multiple of {rows:,} ({betas // rows} times): the betas may hold several "
@@ -73,204 +54,153 @@ class TrialTable:
         raise InputError(message)
 
 
-def _label(row: Row, column: str) -> str:
-    text, key = row.text(column), column_key(column)
-    if text and key in NSD_IMAGE_COLUMNS:
-        number = as_whole_number(text)
-        if number is None or not 1 <= number <= NSD_IMAGES:
-            raise row.refuse(column, f"an NSD image id from 1 to {NSD_IMAGES} (they count from 1, not 0)")
-        return nsd_name(number)
-    code = as_number(text)
-    if code and key in ("stimulus_id", "label") and code > 1e6 and not code.is_integer():
-        synset, image = f"{code:.6f}".split(".")  # Generic Object Decoding: exactly six decimals.
-        return f"n{int(synset):08d}_{int(image)}"
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
-
-
-def _kind(row: Row) -> str:
-    return (row.text("event_type") or row.text("trial_type")).casefold()
-
-
-def _is_rest(row: Row, label: str) -> bool:
-    negative = (as_number(row.text("event_type")) or 0) < 0
-    named = PureWindowsPath(label).stem.casefold() in _REST or _kind(row) in _REST
-    return not label or named or negative or bool(row.truth("is_blank_trial"))
-
-
-def _pressed(row: Row, column: str | None) -> bool | None:
-    if column is None:
-        return None
-    # Several programs write a time of 0 when nothing was pressed.
-    is_time = re.search(r"(^|[._])rt($|_)|time", column_key(column))
-    return bool(text := row.text(column)) and not (is_time and as_number(text) == 0)
-
-
-def _carried_down(rows: Sequence[Row], column: str | None) -> list[int | None]:
-    """A spreadsheet may give a run or session only in its first row."""
-    cells = [row.ordinal(column) for row in rows]
-    for place in range(1, len(cells)):
-        if cells[place] is None:
-            cells[place] = cells[place - 1]
-    return cells
-
-
-def _trials(rows: Sequence[tuple[Row, int | None]], columns: Columns) -> list[Trial]:
-    trials: list[Trial] = []
-    previous = None
-    for row, run in rows:
-        label = _label(row, columns.image)
-        if _is_rest(row, label):
-            trials.append(Trial("", run))
-            continue
-        one_back = row.text("event_type") and (run, label) == previous
-        optional = "catch trials" if _kind(row) == "catch" else "one-back repeats" if one_back else ""
-        trial = Trial(label, run, old=row.truth(columns.old, "old", "new"), optional=optional)
-        if columns.correct and not (row.truth("missingdata") or row.truth("missing_data")):
-            correct = row.truth(columns.correct)
-            pressed = _pressed(row, columns.press)
-            if pressed is None and correct is None:
-                pressed = False
-            changed_mind = row.truth(row.sheet.first("changemind", "change_mind"))
-            if correct is not None or not pressed:  # A press that was not scored is neither right nor wrong.
-                trial = replace(trial, correct=bool(correct), pressed=pressed, changed_mind=changed_mind)
-        trials.append(trial)
-        previous = run, label
-    return trials
+def _is_dead(run: Sequence[Trial]) -> bool:
+    """Says whether a run had no press or, if it is long, no sign of one: no recorded press and no right answer."""
+    logged = [trial for trial in run if trial.correct is not None]
+    if all(trial.pressed is False for trial in logged):
+        return True
+    return len(logged) >= _SHORTEST_DEAD_RUN and not any(trial.pressed or trial.correct for trial in logged)
 
 
 def without_dead_runs(trials: Sequence[Trial]) -> list[Trial]:
-    """A run with no press at all is a dead button box, not a participant who got everything wrong."""
-    result: list[Trial] = []
+    """Marks the responses of a run with no press at all as not logged. Its trials stay.
+
+    Such a run is a dead button box, not a participant who got everything wrong.
+    """
+    cleaned: list[Trial] = []
     for _, group in groupby(trials, lambda trial: trial.run):
         run = list(group)
-        logged = [trial for trial in run if trial.correct is not None]
-        dead = all(trial.pressed is False for trial in logged) or (
-            len(logged) >= _SHORTEST_DEAD_RUN and not any(trial.pressed or trial.correct for trial in logged)
-        )
-        result += [replace(trial, correct=None, pressed=None) for trial in run] if dead else run
-    return result
+        if _is_dead(run):
+            run = [replace(trial, correct=None, pressed=None) for trial in run]
+        cleaned += run
+    return cleaned
 
 
-def _in_time_order(rows: list[Row], columns: Columns) -> list[tuple[Row, int | None]]:
-    """Each row with its run. BIDS only recommends sorting by onset, and betas are chronological."""
-    runs = _carried_down(rows, columns.run)
-    as_given = list(zip(rows, runs, strict=True))
-    if not rows or not {"onset", "duration"} <= set(rows[0].sheet.keys):
-        return as_given
-    onsets = [onset for row in rows if (onset := as_number(row.text("onset"))) is not None]
-    if len(onsets) < len(rows):
-        return as_given
-    first_seen = {run: place for place, run in enumerate(dict.fromkeys(runs))}
-    times = [(first_seen[run], onset) for run, onset in zip(runs, onsets, strict=True)]
-    steps_back = [place for place in range(1, len(rows)) if times[place] < times[place - 1]]
-    # Runs pasted under each other go back to their start. Sorting would shuffle them together.
-    early = sorted(onsets)[min(len(steps_back) + len(rows) // 10, len(rows) - 1)]
-    if not columns.run and 0 < 4 * len(steps_back) < len(rows) and all(onsets[p] <= early for p in [0, *steps_back]):
-        raise InputError(
-            f"{rows[0].sheet.path.name}, line {rows[steps_back[0]].line}: the onsets start again. "
-            "If the table holds several runs, add a run column or give one file a run; if not, sort it by onset."
-        )
-    return [as_given[place] for place in sorted(range(len(rows)), key=times.__getitem__)]
+class _SessionRows(NamedTuple):
+    places: list[int]  # among the sheet's rows
+    stated_session: int | None  # the one session that the table says it is, if it says so
 
 
-def _session_rows(sheet: Sheet, columns: Columns, number: int) -> tuple[list[int], int | None]:
-    """Positions of the session's rows, and the one session that the table says it is, if it says so."""
-    every = list(range(len(sheet.rows)))
-    labels = {row.text(columns.session) for row in sheet.rows} - {""}
-    if len(labels) < 2 and column_key(columns.image) not in NSD_IMAGE_COLUMNS:
-        # PsychoPy writes session 001 unless someone remembers to change it.
-        with suppress(InputError):
-            return every, None if not labels or "psychopyversion" in sheet.keys else _carried_down(
-                sheet.rows, columns.session
-            )[-1]
-        return every, None
-    sessions = _carried_down(sheet.rows, columns.session)
+def _stated_session(sheet: Sheet, column: str | None) -> int | None:
+    """Reads which session a table of one session says it is. Gives None if that is no number."""
+    if "psychopyversion" in sheet.keys:  # PsychoPy writes session 001 unless someone remembers to change it.
+        return None
+    try:
+        return carried_down(sheet.rows, column)[-1]
+    except InputError:
+        return None
+
+
+def _session_rows(sheet: Sheet, columns: Columns, number: int) -> _SessionRows:
+    """Finds the rows of session `number`. A table of one session is taken whole, unless it is NSD's."""
+    all_places = list(range(len(sheet.rows)))
+    session_labels = {row.text(columns.session) for row in sheet.rows} - {""}
+    if not session_labels:
+        return _SessionRows(all_places, None)
+    if len(session_labels) == 1 and column_key(columns.image) not in NSD_IMAGE_COLUMNS:
+        return _SessionRows(all_places, _stated_session(sheet, columns.session))
+
+    sessions = carried_down(sheet.rows, columns.session)
     known = sorted({session for session in sessions if session is not None})
-    if known and number not in known:
+    if number not in known:
         raise InputError(f"{sheet.path.name} has no rows for session {number}. It has sessions {some(known, 8)}.")
-    return [place for place in every if sessions[place] == number or not known], None
-
-
-def _forms_of_all_sessions(sheet: Sheet, columns: Columns, places: list[int], trials: list[Trial]) -> list[Form]:
-    """For betas that cover the whole table, with or without its rest rows."""
-    note = "The betas cover all the table's sessions; this session's were taken."
-    shown = [place for place, row in enumerate(sheet.rows) if not _is_rest(row, row.text(columns.image))]
-    own = set(places)
-    without_rest = len(shown), [beta for beta, place in enumerate(shown) if place in own]
-    return [
-        Form([trial for trial in trials if trial.label], note, without_rest),
-        Form(trials, note, (len(sheet.rows), places)),
-    ]
+    return _SessionRows([place for place in all_places if sessions[place] == number], None)
 
 
 def _date_text(sheet: Sheet, rows: Sequence[Row]) -> str:
+    """Finds the first date in the rows, as it was written."""
     column = sheet.first("scan_date", "date", "acq_time")
-    return next((text for row in rows if (text := row.text(column))), "")
+    for row in rows:
+        if text := row.text(column):
+            return text
+    return ""
 
 
-def _date(text: str) -> date | None:
-    """None unless it can be read in one way only, which 01/02/2024 cannot."""
-    text = re.sub(r"^(\d{4}.*)_(\d\dh.*|\d{4})$", r"\1", text).replace("_", " ")  # PsychoPy appends the time.
-    orders = [False] if re.match(r"\d{4}", text) else [False, True]
-    with suppress(ValueError, OverflowError):
-        # A part that is left out takes the default's, so two defaults show it.
-        defaults = datetime(1, 1, 1), datetime(2, 2, 2)
-        readings = {
-            parse(text, default=default, ignoretz=True, dayfirst=order).date()
-            for order in orders
-            for default in defaults
-        }
-        if len(readings) == 1 and re.search(r"\d{4}", text) and not re.fullmatch(r"[\d.]{1,7}", text):
-            return readings.pop()
+def _parse_date(text: str) -> date | None:
+    """Reads a date. Gives None unless it can be read in one way only, which 01/02/2024 cannot."""
+    text = re.sub(r"^(\d{4}.*)_(\d\dh.*|\d{4})$", r"\1", text)  # PsychoPy appends the time.
+    text = text.replace("_", " ")
+    starts_with_year = re.match(r"\d{4}", text)
+    day_first_choices = [False] if starts_with_year else [False, True]
+
+    readings = set()
+    try:
+        for day_first in day_first_choices:
+            for default in _DEFAULT_DATES:
+                readings.add(parse(text, default=default, ignoretz=True, dayfirst=day_first).date())
+    except (ValueError, OverflowError):
+        return None
+
+    has_full_year = re.search(r"\d{4}", text)
+    is_bare_number = re.fullmatch(r"[\d.]{1,7}", text)
+    if len(readings) == 1 and has_full_year and not is_bare_number:
+        return readings.pop()
     return None
 
 
-def _numbered(files: list[tuple[Path, list[Trial]]]) -> list[Trial]:
-    """With a file a run, the runs keep their own numbers where those tell them apart."""
-    if len(files) == 1:
-        return files[0][1]
-    own = [{trial.run for trial in trials if trial.label} for _, trials in files]
-    if None not in (every := set().union(*own)) and len(every) == sum(map(len, own)):
-        return [trial for _, trials in files for trial in trials]
-    named = [int(match[1]) for path, _ in files if (match := re.search(r"run[-_]?(\d{1,6})", path.name.casefold()))]
-    numbers = named if len(set(named)) == len(files) else range(1, len(files) + 1)
-    return [replace(trial, run=run) for run, (_, trials) in zip(numbers, files, strict=True) for trial in trials]
+def _runs_tell_files_apart(trials_by_file: list[list[Trial]]) -> bool:
+    """Says whether every trial with an image has a run, and no two files share one."""
+    earlier_runs: set[int | None] = set()
+    for trials in trials_by_file:
+        runs = {trial.run for trial in trials if trial.label}
+        if None in runs or runs & earlier_runs:
+            return False
+        earlier_runs |= runs
+    return True
 
 
-def _forms(rows: list[Trial]) -> list[Form]:
-    shown = [trial for trial in rows if trial.label]
-    rest = len(rows) - len(shown)
-    dropped = f"{rest:,} rest or blank rows were dropped." if rest else ""
-    forms = [Form(shown, dropped)]
-    if optional := Counter(trial.optional for trial in shown if trial.optional):
-        what = " and ".join(f"{count:,} {kind}" for kind, count in optional.items())
-        forms = [
-            Form(shown, f"{dropped} The table's {what} are counted as trials.".strip()),
-            Form(
-                [t for t in shown if not t.optional],
-                f"{dropped} The table's {what} have no betas, and were dropped.".strip(),
-            ),
-        ]
-    if rest:
-        forms.append(Form(rows, f"{rest:,} rest or blank rows have betas. They are kept as trials without an image."))
-    return forms
+def _runs_of_files(paths: Sequence[Path]) -> Sequence[int]:
+    """Gives each file a run: the one in its name, if all have different ones, and otherwise its place from 1."""
+    named_runs = []
+    for path in paths:
+        if match := re.search(r"run[-_]?(\d{1,6})", path.name.casefold()):
+            named_runs.append(int(match[1]))
+    if len(set(named_runs)) == len(paths):
+        return named_runs
+    return range(1, len(paths) + 1)
+
+
+def _join_files(paths: Sequence[Path], trials_by_file: list[list[Trial]]) -> list[Trial]:
+    """Joins the trials of a file a run. The runs keep their own numbers where those tell them apart."""
+    if len(paths) == 1 or _runs_tell_files_apart(trials_by_file):
+        return [trial for trials in trials_by_file for trial in trials]
+    joined = []
+    for run, trials in zip(_runs_of_files(paths), trials_by_file, strict=True):
+        joined += [replace(trial, run=run) for trial in trials]
+    return joined
 
 
 def read_trial_table(
     paths: Sequence[Path], number: int, given: Columns | None = None, remembered: Sequence[Columns] = ()
 ) -> TrialTable:
-    files, dates, stated, of_all = [], [], None, []
+    """Reads session `number` from one table, or from a table a run.
+
+    `given` is the operator's mapping of columns, and `remembered` the study's earlier ones.
+    """
+    header_keys = landmarks([given] if given else remembered)
+    trials_by_file = []
+    date_texts = []
+    stated_session = None
+    forms_of_all = []
     for path in paths:
-        sheet = read_sheet(path, landmarks([given] if given else remembered))
+        sheet = read_sheet(path, header_keys)
         columns = find_columns(sheet, given, remembered)
-        places, stated = _session_rows(sheet, columns, number)
+        places, stated_session = _session_rows(sheet, columns, number)
         rows = [sheet.rows[place] for place in places]
-        files.append((path, _trials(_in_time_order(rows, columns), columns)))
-        dates.append(_date_text(sheet, rows))
+        file_trials = read_trials(rows, columns)
+        trials_by_file.append(file_trials)
+        date_texts.append(_date_text(sheet, rows))
         if len(paths) == 1 and len(places) < len(sheet.rows):
-            of_all = _forms_of_all_sessions(sheet, columns, places, files[0][1])
+            forms_of_all = forms_of_all_sessions(sheet, columns, places, file_trials)
+
     name = paths[0].name if len(paths) == 1 else f"the {len(paths)} tables"
-    trials = _numbered(files)
+    trials = _join_files(paths, trials_by_file)
     if not any(trial.label for trial in trials):
         raise InputError(f"No row of {name} names an image.")
-    return TrialTable(name, _forms(trials) + of_all, _date(dates[0]), dates[0], stated)
+    return TrialTable(
+        name=name,
+        forms=forms_of_one_session(trials) + forms_of_all,
+        scan_date=_parse_date(date_texts[0]),
+        date_text=date_texts[0],
+        stated_session=stated_session,
+    )

@@ -1,0 +1,78 @@
+"""Tells by their names which of a session's files are betas, trial tables, masks and confounds."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from voxelkeep.intake.betas.assemble import READERS, ending
+from voxelkeep.intake.files import natural_key
+
+_TABLE_ENDINGS = (".tsv", ".csv", ".xlsx")
+_GLMSINGLE_BEST_FIRST = ("TYPED", "TYPEC", "TYPEB", "TYPEA")
+_NOT_BETAS = re.compile(r"^(designinfo|runwisefir|meanbeta|r2|spm\.mat|resms|rpv|valid_)", re.IGNORECASE)
+_NOT_TRIALS = re.compile("confounds|readme|notes|_scans")
+_MASK = re.compile(r"(^|[._-])(brain)?(mask|roi|atlas)([._-]|$)|nsdgeneral\.", re.IGNORECASE)
+
+
+class FilesByRole(NamedTuple):
+    """A session's files, under the names that `Handover` gives them."""
+
+    betas: tuple[Path, ...]
+    trials: tuple[Path, ...]
+    mask: tuple[Path, ...]
+    confounds: tuple[Path, ...]
+
+
+def visible_files(folder: Path, pattern: str = "*") -> list[Path]:
+    """Lists a folder's files in natural order, without hidden ones and Office's lock files."""
+    visible = (path for path in folder.glob(pattern) if not path.name.startswith((".", "~$")))
+    return sorted((path for path in visible if path.is_file()), key=natural_key)
+
+
+def _is_mask(path: Path) -> bool:
+    return bool(ending(path, READERS) and _MASK.search(path.name) and "beta" not in path.name.casefold())
+
+
+def _is_confounds(path: Path) -> bool:
+    return bool("confounds" in path.name.casefold() and ending(path, _TABLE_ENDINGS))
+
+
+def _may_be_betas(path: Path) -> bool:
+    return bool(ending(path, READERS)) and not _NOT_BETAS.match(path.name) and not _is_mask(path)
+
+
+def _betas(files: Sequence[Path]) -> list[Path]:
+    """Picks GLMsingle's best model, else the files with "beta" in their name, else all that could be betas."""
+    candidates = [path for path in files if _may_be_betas(path)]
+    for model in _GLMSINGLE_BEST_FIRST:
+        if of_model := [path for path in candidates if path.name.upper().startswith(model)]:
+            return of_model
+    named_beta = [path for path in candidates if "beta" in path.name.casefold()]
+    return named_beta or candidates
+
+
+def _trial_tables(files: Sequence[Path]) -> list[Path]:
+    """Picks BIDS events, else all tables. Text files count only where there is no other table."""
+    candidates = [path for path in files if not _NOT_TRIALS.search(path.name.casefold())]
+    tables = [path for path in candidates if ending(path, _TABLE_ENDINGS)]
+    if not tables:
+        tables = [path for path in candidates if ending(path, (".txt",))]
+    events = [path for path in tables if "_events." in path.name]
+    return events or tables
+
+
+def betas_in(folder: Path) -> list[Path]:
+    """Lists the files of betas that lie directly in a folder."""
+    return _betas(visible_files(folder))
+
+
+def sort_files(files: Sequence[Path]) -> FilesByRole:
+    """Tells betas, trial tables, masks and confounds apart by their names."""
+    files = sorted(files, key=natural_key)
+    return FilesByRole(
+        betas=tuple(_betas(files)),
+        trials=tuple(_trial_tables(files)),
+        mask=tuple(path for path in files if _is_mask(path)),
+        confounds=tuple(path for path in files if _is_confounds(path)),
+    )
