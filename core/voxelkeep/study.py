@@ -147,7 +147,7 @@ class Study:
     def revision(self) -> int:
         """Returns a number that rises with every change, so that a client knows when to look again."""
         with self._store.read() as db:
-            return lookup.latest_event(db)
+            return lookup.latest_event_id(db)
 
     # Sessions
 

@@ -145,17 +145,17 @@ def forgetting_sentence(forgetting: Forgetting | None) -> str:
     )
 
 
-def verdict_detail(facts: VersionRecord) -> str:
+def verdict_detail(record: VersionRecord) -> str:
     """Words the evidence for a version's verdict, as a clause."""
-    if facts.verdict == "first":
+    if record.verdict == "first":
         return "there is nothing to compare it with"
-    if facts.verdict == "too_early":
-        trials = facts.validation.trials if facts.validation else 0
+    if record.verdict == "too_early":
+        trials = record.validation.trials if record.validation else 0
         return f"that takes {MIN_VALIDATION_TRIALS} validation trials, and there are {trials}"
-    return f"{points(facts.change)} two-way on validation images"
+    return f"{points(record.change)} two-way on validation images"
 
 
-def verdict_sentence(facts: VersionRecord) -> str:
+def verdict_sentence(record: VersionRecord) -> str:
     """Words whether a version is better than its parent, and why."""
     opening = {
         "first": "This is its first version",
@@ -163,5 +163,5 @@ def verdict_sentence(facts: VersionRecord) -> str:
         "better": "It got better",
         "same": "There is no clear change",
         "worse": "It got worse, so this version was not made active by itself",
-    }[facts.verdict]
-    return f"{opening}: {verdict_detail(facts)}."
+    }[record.verdict]
+    return f"{opening}: {verdict_detail(record)}."

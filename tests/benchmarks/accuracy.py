@@ -17,7 +17,7 @@ MODELS = ("linear", "mlp", "dft")
 
 def _scores(study, name):
     models = [model for subject in study.status().subjects for model in subject.models if model.name == name]
-    return [model.active.facts.test["brain_to_image"] for model in models]
+    return [model.active.record.test["brain_to_image"] for model in models]
 
 
 def _shuffled(folder, nsd):

@@ -40,7 +40,7 @@ class Measured:
 
     @property
     def score(self):
-        return self.version.facts.test["brain_to_image"]
+        return self.version.record.test["brain_to_image"]
 
 
 class Participant:
@@ -103,7 +103,7 @@ class Participant:
         )
         size = sum(self.files.path(path).stat().st_size for path in (result.weights, result.rankings))
         return Measured(
-            VersionSpec(recipe=recipe, weights=result.weights, facts=result.facts), seconds, peak, size / 1e6
+            VersionSpec(recipe=recipe, weights=result.weights, record=result.record), seconds, peak, size / 1e6
         )
 
     def linear_session(self, number):

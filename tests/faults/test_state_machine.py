@@ -170,7 +170,7 @@ class Life(RuleBasedStateMachine):
     @invariant()
     def versions_never_change_and_the_active_one_is_usable(self):
         models = self.subject.models
-        now = {(m.name, v.version): (v.parent, v.sessions, v.facts) for m in models for v in m.versions}
+        now = {(m.name, v.version): (v.parent, v.sessions, v.record) for m in models for v in m.versions}
         assert self.scores.items() <= now.items()
         self.scores = now
         for model in models:

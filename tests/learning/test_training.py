@@ -6,7 +6,7 @@ import torch
 
 from tests.learning.lessons import CPU, Course
 from voxelkeep.errors import VoxelkeepError
-from voxelkeep.learning.batches import gather
+from voxelkeep.learning.batches import gather_training_set
 from voxelkeep.learning.decoders import NetworkDecoder
 from voxelkeep.learning.device import choose_device, plan_memory
 from voxelkeep.learning.linear import fit_linear
@@ -71,11 +71,11 @@ def test_a_sessions_weight_scales_its_loss(course):
 
 
 def test_batches_cover_the_new_trials_once_and_mix_in_earlier_ones(course):
-    data = gather(course.lesson(4, 4), replay=0.5, epochs=3)
+    data = gather_training_set(course.lesson(4, 4), replay=0.5, epochs=3)
     batches = list(data.epoch(40))
     assert sorted(torch.cat([rows[:new] for rows, new in batches]).tolist()) == list(range(len(course.training[3])))
     assert all(len(rows) == 40 and new <= 20 and (rows[new:] >= data.new).all() for rows, new in batches)
-    assert len(gather(course.lesson(4, 4), replay=0, epochs=3).betas) == data.new
+    assert len(gather_training_set(course.lesson(4, 4), replay=0, epochs=3).betas) == data.new
 
 
 def test_scores_carry_over_when_the_axes_change(course):

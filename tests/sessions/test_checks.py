@@ -70,7 +70,7 @@ def test_voxels_missing_in_one_session_are_counted_and_survived(learned, lab):
     assert (session.voxels, session.quality.missing_voxels, session.used_trials) == (120, 7, 359)
     learned.update()
     version = model(learned, "mlp").active
-    assert version.version == 5 and np.isfinite(version.facts.chosen["loss"])
+    assert version.version == 5 and np.isfinite(version.record.chosen["loss"])
 
 
 def test_a_run_with_motion_is_shown_and_can_be_excluded(study, lab, tmp_path):

@@ -20,7 +20,7 @@ from voxelkeep_app.cli.terminal import (
 )
 
 if TYPE_CHECKING:
-    from voxelkeep.galleries.results import FoundTrial, SearchResult
+    from voxelkeep.galleries.results import SearchResult, TrialResult
 
 app = typer.Typer()
 
@@ -138,7 +138,7 @@ def _print_search(result: "SearchResult", out: Path | None, has_chosen_trials: b
         print("For every trial, add --out FILE.csv or --json.")
 
 
-def _print_trial(trial: "FoundTrial") -> None:
+def _print_trial(trial: "TrialResult") -> None:
     """Prints the images that one trial retrieved, and its likeliest classes."""
     from voxelkeep import wording
 

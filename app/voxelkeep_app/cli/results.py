@@ -76,10 +76,10 @@ def _print_models(subject: "SubjectStatus") -> None:
         heading = f"{model.name} v{model.active_version}"
         if model.name == subject.best_model:
             heading += " (used for retrieval)"
-        facts = model.active.facts
+        record = model.active.record
         print(f"  {heading}, {wording.sessions(model.active.sessions)}")
-        print(f"    {wording.score_sentence(facts.test['brain_to_image'])}")
-        print(f"    {wording.verdict_sentence(facts)}")
+        print(f"    {wording.score_sentence(record.test['brain_to_image'])}")
+        print(f"    {wording.verdict_sentence(record)}")
 
 
 @app.command("retrieve")

@@ -29,7 +29,7 @@ def session_spec(db: Db, session: SessionRow) -> SessionSpec:
 def version_spec(version: VersionRow) -> VersionSpec:
     """Describes a version for a task that loads it."""
     recipe = parse_recipe(version.model.recipe)
-    return VersionSpec(recipe=recipe, weights=weights_path(version), facts=VersionRecord(**version.facts))
+    return VersionSpec(recipe=recipe, weights=weights_path(version), record=VersionRecord(**version.record))
 
 
 def learned_specs(db: Db, version: VersionRow) -> list[SessionSpec]:

@@ -15,7 +15,7 @@ class Hit(BaseModel, frozen=True):
     is_shown: bool  # whether it is the one that the trial showed
 
 
-class FoundTrial(BaseModel, frozen=True):
+class TrialResult(BaseModel, frozen=True):
     """One trial of a search, with its best images and likeliest classes."""
 
     session: int | None  # None for betas from files
@@ -44,7 +44,7 @@ class SearchResult(BaseModel, frozen=True):
     model: str
     version: int
     gallery_size: int
-    trials: list[FoundTrial]
+    trials: list[TrialResult]
     figures: list[Figure]
     notes: list[str]
     simulated: bool

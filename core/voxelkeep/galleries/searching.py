@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from voxelkeep.compute.context import JobContext
 from voxelkeep.galleries.classes import Classification, Guess
 from voxelkeep.galleries.preparing import PreparedSearch, prepare_search
-from voxelkeep.galleries.results import FoundTrial, Hit, SearchResult
+from voxelkeep.galleries.results import Hit, SearchResult, TrialResult
 from voxelkeep.galleries.retrieving import Retrieved, retrieve
 from voxelkeep.galleries.scoresheet import Scoresheet
 from voxelkeep.galleries.showing import search_cache
@@ -30,15 +30,15 @@ def _top_hits(search: PreparedSearch, retrieved: Retrieved, place: int) -> list[
     ]
 
 
-def _found_trials(
+def _trial_results(
     search: PreparedSearch, retrieved: Retrieved, guesses: Sequence[list[Guess]], true_classes: Sequence[str | None]
-) -> list[FoundTrial]:
+) -> list[TrialResult]:
     """Puts together what is recorded of each trial."""
     shown_names = search.shown_names()
-    found_trials = []
+    results = []
     for place, trial in enumerate(search.trials.entries):
-        found_trials.append(
-            FoundTrial(
+        results.append(
+            TrialResult(
                 session=trial.session,
                 trial=trial.number,
                 shown=shown_names[place],
@@ -48,7 +48,7 @@ def _found_trials(
                 true_class=true_classes[place],
             )
         )
-    return found_trials
+    return results
 
 
 def run_search(request: Search, lease: Lease, progress: Progress) -> None:
@@ -91,7 +91,7 @@ def run_search(request: Search, lease: Lease, progress: Progress) -> None:
         model=search.records.model,
         version=search.records.version_row.number,
         gallery_size=len(search.gallery.catalogue.names),
-        trials=_found_trials(search, retrieved, guesses, true_classes),
+        trials=_trial_results(search, retrieved, guesses, true_classes),
         figures=scoresheet.figures,
         notes=scoresheet.notes,
         simulated=lease.store.settings().simulated,

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from voxelkeep import wording
 from voxelkeep.charts import Cell, TextTable
 from voxelkeep.errors import InputError
-from voxelkeep.galleries.results import Figure, FoundTrial, SearchResult
+from voxelkeep.galleries.results import Figure, SearchResult, TrialResult
 from voxelkeep.searches import TEST_IMAGES
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
@@ -117,14 +117,14 @@ def figures_table(result: SearchResult) -> TextTable:
     return TextTable(" ".join(sentences), ["Score", "Value", "Chance", "Trials"], rows)
 
 
-def _hit_cells(trial: FoundTrial, place: int) -> list[Cell]:
+def _hit_cells(trial: TrialResult, place: int) -> list[Cell]:
     if place >= len(trial.top):
         return [None, None, None]
     hit = trial.top[place]
     return [hit.image, hit.score, hit.is_shown]
 
 
-def _class_cells(trial: FoundTrial, place: int) -> list[Cell]:
+def _class_cells(trial: TrialResult, place: int) -> list[Cell]:
     if place >= len(trial.classes):
         return [None, None]
     name, probability = trial.classes[place]

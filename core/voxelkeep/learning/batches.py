@@ -81,7 +81,7 @@ def _read_betas(samples: Sequence[_Sample], voxels: int) -> Tensor:
     return betas
 
 
-def gather(lesson: Lesson, replay: float, epochs: int, weighting: Weighting = "responses") -> TrainingSet:
+def gather_training_set(lesson: Lesson, replay: float, epochs: int, weighting: Weighting = "responses") -> TrainingSet:
     """Reads the trials that a step trains on. `replay` is the largest share of a batch for earlier trials."""
     new = lesson.new_trials
     earlier = lesson.earlier_trials

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from voxelkeep.learning.batches import gather
+from voxelkeep.learning.batches import gather_training_set
 from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder
 from voxelkeep.learning.device import Device, MemoryPlan, plan_memory
 from voxelkeep.learning.loop import Schedule, Validation, train
 from voxelkeep.learning.objective import Objective
 from voxelkeep.learning.protection.guard import Guard
 from voxelkeep.learning.protection.rehearsal import with_rehearsal
-from voxelkeep.learning.state import Checkpoints, with_prefix
+from voxelkeep.learning.state import Checkpoints, under_prefix
 from voxelkeep.learning.step import Learned, Step
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import SILENT, Progress
@@ -86,7 +86,7 @@ def _prepare(
     lesson: Lesson, recipe: NetworkRecipe, device: Device, parent: NetworkDecoder | None, guide: LinearDecoder | None
 ) -> Objective:
     """Reads the trials, builds the network, and fits both into the device."""
-    data = gather(lesson, replay=recipe.replay, epochs=recipe.epochs, weighting=recipe.weighting)
+    data = gather_training_set(lesson, replay=recipe.replay, epochs=recipe.epochs, weighting=recipe.weighting)
     weight_bytes = _weight_bytes(recipe, lesson, guide)
 
     def plan_for(per_trial: int) -> MemoryPlan:
@@ -183,7 +183,7 @@ def restore(
     recipe: NetworkRecipe, weights: dict[str, Tensor], voxels: int, target_shape: tuple[int, int]
 ) -> NetworkDecoder:
     """Builds a network, with its guide if it has one, from its `state_dict`."""
-    guide_weights = with_prefix(weights, "guide.")
+    guide_weights = under_prefix(weights, "guide.")
     guide = LinearDecoder(**guide_weights) if guide_weights else None
     with torch.device("meta"):  # Spares making weights that are replaced at once.
         decoder = NetworkDecoder(recipe, voxels, target_shape, guide)

@@ -22,7 +22,7 @@ class Checkpoints(Protocol):
     def discard(self) -> None: ...
 
 
-def with_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+def under_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     """Picks the tensors whose names start with `prefix`, and takes that off."""
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
@@ -67,11 +67,11 @@ class TrainingState:
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         """Goes back to a state that `capture` gave."""
-        self._network.load_state_dict(with_prefix(tensors, "weights."))
+        self._network.load_state_dict(under_prefix(tensors, "weights."))
 
         optimiser_state = self._optimiser.state_dict()
         parameter_indices = optimiser_state["param_groups"][0]["params"]
-        optimiser_state["state"] = {index: with_prefix(tensors, f"moments.{index}.") for index in parameter_indices}
+        optimiser_state["state"] = {index: under_prefix(tensors, f"moments.{index}.") for index in parameter_indices}
         self._optimiser.load_state_dict(optimiser_state)
 
         for name, generator in self._generators.items():
@@ -81,4 +81,4 @@ class TrainingState:
         self.losses = losses
         self.best_loss = best_loss
         self.best_epoch = int(best_epoch)
-        self.best_weights = with_prefix(tensors, "best.")
+        self.best_weights = under_prefix(tensors, "best.")

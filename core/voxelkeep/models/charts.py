@@ -15,7 +15,7 @@ def _overall_scores(models: Sequence[ModelCurves], direction: Direction) -> list
     scores = []
     for model in models:
         for version in model.versions:
-            if score := version.facts.test[direction]:
+            if score := version.record.test[direction]:
                 scores.append(score)
     return scores
 
@@ -62,7 +62,7 @@ def _overall_points(model: ModelCurves, scale: _Scale, x_of: Callable[[VersionSt
     """Makes a point for each version, from its score on all the sessions that it has learned."""
     points = []
     for version in model.versions:
-        score = version.facts.test[scale.direction]
+        score = version.record.test[scale.direction]
         if score and scale.admits(score):
             points.append(_point(x_of(version), version.new_sessions[-1], score, scale.metric))
     return points

@@ -20,7 +20,7 @@ from voxelkeep.tasks.loading import Loader
 def rank_session(decoder: Decoder, loader: Loader, pool: list[int]) -> ImageRankings:
     """Ranks the pool's images, and the trial's own, for every used trial of the loader's one session."""
     (session,) = loader.data.sessions
-    used = loader.showing(session, "train", "validation", "test")
+    used = loader.trial_mask(session, "train", "validation", "test")
     shown = loader.rows(session.images)[used]
     scores = score_pairs(decoder, loader.z_scored(session)[used], loader.targets)  # used trials x images
 

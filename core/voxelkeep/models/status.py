@@ -59,31 +59,31 @@ class VersionStatus(BaseModel, frozen=True):
     pruned: bool
     device: str
     created: datetime
-    stored_facts: SkipValidation[dict[str, Any]] = Field(exclude=True, repr=False)
+    stored_record: SkipValidation[dict[str, Any]] = Field(exclude=True, repr=False)
 
     @cached_property
-    def facts(self) -> VersionRecord:
-        return VersionRecord(**self.stored_facts)
+    def record(self) -> VersionRecord:
+        return VersionRecord(**self.stored_record)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def brain_to_image(self) -> FlatScore:
-        return FlatScore.of(self.facts.test["brain_to_image"])
+        return FlatScore.of(self.record.test["brain_to_image"])
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def image_to_brain(self) -> FlatScore:
-        return FlatScore.of(self.facts.test["image_to_brain"])
+        return FlatScore.of(self.record.test["image_to_brain"])
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def repeats_averaged(self) -> FlatScore:
-        return FlatScore.of(self.facts.averaged)
+        return FlatScore.of(self.record.averaged)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def validation(self) -> FlatScore:
-        return FlatScore.of(self.facts.validation)
+        return FlatScore.of(self.record.validation)
 
 
 class ModelStatus(BaseModel, frozen=True):
@@ -102,19 +102,19 @@ class ModelStatus(BaseModel, frozen=True):
 
 def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatus:
     """Describes a version. `numbers` gives each session's number by its id."""
-    facts = version.facts
+    record = version.record
     return VersionStatus(
         version=version.number,
         parent=version.parent_number,
         sessions=sorted(numbers[session] for session in version.sessions),
         new_sessions=sorted(numbers[session] for session in version.new_sessions),
-        test_trials=facts["test_trials"],
-        verdict=facts["verdict"],
+        test_trials=record["test_trials"],
+        verdict=record["verdict"],
         outdated=version.outdated,
         pruned=version.weights_path is None,
-        device=facts["device"],
+        device=record["device"],
         created=version.created,
-        stored_facts=facts,
+        stored_record=record,
     )
 
 
@@ -143,7 +143,7 @@ def model_status(model: ModelRow) -> ModelStatus:
 
 def _merit(version: VersionRow) -> tuple[float, int]:
     """Gives the key by which versions are compared: the validation score, then the number of sessions."""
-    validation = version.facts["validation"]
+    validation = version.record["validation"]
     can_tell = validation is not None and validation["trials"] >= MIN_VALIDATION_TRIALS
     two_way = validation["two_way"]["value"] if can_tell else 0.0
     return two_way, len(version.sessions)

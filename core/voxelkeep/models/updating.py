@@ -74,10 +74,10 @@ def _record_version(db: Db, planned: _NextVersion, result: UpdateResult) -> Vers
         pool=planned.prepared.pool,
         weights_path=result.weights,
         rankings_path=result.rankings,
-        **result.model_dump(mode="json", include={"facts", "by_session"}),
+        **result.model_dump(mode="json", include={"record", "by_session"}),
     )
     model.versions.append(version)
-    if result.facts.verdict != "worse" and not is_outdated and parent_is_still_active:
+    if result.record.verdict != "worse" and not is_outdated and parent_is_still_active:
         model.active_number = planned.number
     refresh_states(model.subject)
     lookup.record_event(db, f"Learned version {planned.number} of {model.name}", model.subject)
@@ -87,15 +87,15 @@ def _record_version(db: Db, planned: _NextVersion, result: UpdateResult) -> Vers
 def _summary(version: VersionRow, result: UpdateResult) -> str:
     """Words what a new version learned, and how well, for the job's results."""
     model = version.model
-    facts = result.facts
+    record = result.record
     numbers = lookup.session_numbers(model.subject)
     sessions = wording.sessions([numbers[session_id] for session_id in version.new_sessions])
-    text = f"{model.subject.name}: {model.name} v{version.number} took {sessions} on {facts.device}"
-    if score := facts.test["brain_to_image"]:
+    text = f"{model.subject.name}: {model.name} v{version.number} took {sessions} on {record.device}"
+    if score := record.test["brain_to_image"]:
         text += f"; top-1 {wording.percent(score.top1.value)} of {score.pool}"
         text += f", two-way {wording.percent(score.two_way.value)} over {wording.counted(score.trials, 'test trial')}"
-    text += f"; {wording.VERDICT_NAMES[facts.verdict]}"
-    if facts.verdict == "worse":
+    text += f"; {wording.VERDICT_NAMES[record.verdict]}"
+    if record.verdict == "worse":
         text += ", so not made active"
     return f"{text}."
 

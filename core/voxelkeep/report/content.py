@@ -44,7 +44,7 @@ def _versions_then(subject: SubjectRow, session: SessionRow | None) -> list[Vers
 
 def _best_version(versions: list[VersionRow]) -> VersionRow | None:
     """Chooses the version that heads the report. One that was judged worse does so only if all were."""
-    not_worse = [version for version in versions if version.facts["verdict"] != "worse"]
+    not_worse = [version for version in versions if version.record["verdict"] != "worse"]
     return best_of(not_worse or versions)
 
 
@@ -94,7 +94,7 @@ def _tile_pictures(db: Db, sections: list[Section]) -> dict[int, bytes]:
     return {image: stored.get(image) or erased_tile() for image in shown}
 
 
-def gather(db: Db, files: StudyFiles, subject_name: str, number: int | None) -> Document:
+def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | None) -> Document:
     """Gathers the report on a session or, without a number, the subject's summary."""
     settings = read_settings(db)
     subject = lookup.get_subject(db, subject_name)

@@ -33,10 +33,10 @@ def model_verdict(headline: ModelCurves | None) -> list[Block]:
         why = "the best on validation images"
     else:
         why = "the default while there are too few validation trials to choose"
-    text = f"{headline.name}, version {version.version}, is {why}. {wording.verdict_sentence(version.facts)}"
+    text = f"{headline.name}, version {version.version}, is {why}. {wording.verdict_sentence(version.record)}"
     return [
         Paragraph(text, tone=_VERDICT_TONES.get(version.verdict, "plain"), label="The model"),
-        Paragraph(wording.score_sentence(version.facts.test["brain_to_image"]), label="Its score"),
+        Paragraph(wording.score_sentence(version.record.test["brain_to_image"]), label="Its score"),
     ]
 
 
@@ -48,10 +48,10 @@ def _score_lines(model: ModelCurves, number: int | None) -> list[_ScoreLine]:
     for direction in DIRECTIONS:
         name = DIRECTION_NAMES[direction]
         for version in model.versions[-2:]:
-            lines.append(_ScoreLine(name, version.version, "all", version.facts.test[direction]))
+            lines.append(_ScoreLine(name, version.version, "all", version.record.test[direction]))
         if number in by_session:
             lines.append(_ScoreLine(name, latest.version, str(number), by_session[number][direction]))
-    lines.append(_ScoreLine("Repeats averaged", latest.version, "all", latest.facts.averaged))
+    lines.append(_ScoreLine("Repeats averaged", latest.version, "all", latest.record.averaged))
     return lines
 
 
@@ -85,8 +85,8 @@ def scores_section(models: Sequence[ModelCurves], number: int | None) -> Section
     blocks = figures(*accuracy_charts)
 
     for model in models:
-        facts = model.versions[-1].facts
-        sentences = [wording.verdict_sentence(facts), *facts.notes]
+        record = model.versions[-1].record
+        sentences = [wording.verdict_sentence(record), *record.notes]
         blocks.append(Paragraph(" ".join(sentences), label=model.name))
         table = _scores_table(model, number)
         if table.rows:
@@ -116,7 +116,7 @@ def score_rows(models: Sequence[ModelCurves]) -> list[list[Cell]]:
     rows: list[list[Cell]] = [["model", "version", "session", "direction", "trials", "pool", *with_bounds(*METRICS)]]
     for model in models:
         for version, by_session in zip(model.versions, model.matrix, strict=True):
-            for session, scores in [(None, version.facts.test), *by_session.items()]:
+            for session, scores in [(None, version.record.test), *by_session.items()]:
                 for direction, score in scores.items():
                     if score:
                         rows.append([model.name, version.version, session, direction, *_score_cells(score)])

@@ -63,7 +63,7 @@ def methods_paragraph(settings: Settings, recipe: Recipe, model: ModelCurves) ->
         test_images = "About 10% of the images, chosen by a hash of their pixels,"
     return (
         f"Single-trial betas from {len(version.sessions)} {sessions} were z-scored by voxel within each session "
-        f"and decoded with Voxelkeep {version.facts.software['voxelkeep']}. "
+        f"and decoded with Voxelkeep {version.record.software['voxelkeep']}. "
         f"Each image was represented by {_TARGETS[recipe.target]} of {clip}. "
         f"The model was {_method(recipe)}. "
         f"{test_images} was held out for testing, and about 10% for validation, on which all settings were chosen. "
@@ -76,12 +76,12 @@ def _model_table(model: ModelCurves, recipe: Recipe) -> Table:
     """Tabulates when, how and where a model's latest version was made."""
     version = model.versions[-1]
     parent = version.parent or "scratch"
-    software = settings_text(dict(version.facts.software))
+    software = settings_text(dict(version.record.software))
     rows = [
         ["Version", f"{version.version}, from {parent}, made {version.created:%Y-%m-%d %H:%M} UTC"],
         ["Recipe", settings_text(recipe.model_dump())],
-        ["Settled on", settings_text(dict(version.facts.chosen))],
-        ["Ran on", f"{version.device} in {version.facts.seconds:.0f} s; {software}"],
+        ["Settled on", settings_text(dict(version.record.chosen))],
+        ["Ran on", f"{version.device} in {version.record.seconds:.0f} s; {software}"],
     ]
     return Table(f"Model {model.name}", header=[], rows=rows)
 

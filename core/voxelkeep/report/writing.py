@@ -9,7 +9,7 @@ from pathlib import Path
 
 from voxelkeep import wording
 from voxelkeep.charts import Cell, Chart
-from voxelkeep.report.content import gather
+from voxelkeep.report.content import gather_report
 from voxelkeep.report.document import Document
 from voxelkeep.report.drawing import draw
 from voxelkeep.report.rendering import as_html, as_pdf
@@ -75,7 +75,7 @@ def write_report(store: Store, subject: str, number: int | None, out: Path) -> N
     """Writes the report, and its tables in a folder beside it."""
     require_suffix(out, *RENDERERS)
     with store.read() as db:
-        document = gather(db, store.files, subject, number)
+        document = gather_report(db, store.files, subject, number)
     render = RENDERERS[out.suffix.casefold()]
     with output_files(out.parent) as draft:
         (draft / out.name).write_bytes(render(document))

@@ -22,15 +22,15 @@ from voxelkeep.tasks.specs import VersionSpec
 def check_session(decoder: Decoder, loader: Loader, version: VersionSpec, model: str, number: int) -> Check:
     """Scores the loader's one session, without its test trials. `model` and `number` name the version."""
     (session,) = loader.data.sessions
-    labelled = loader.showing(session, "train", "validation")
+    labelled = loader.trial_mask(session, "train", "validation")
     target_rows = loader.rows(session.images)[labelled]
     images, columns = target_rows.unique(return_inverse=True)
     scores = score_pairs(decoder, loader.z_scored(session), loader.targets[images])  # trials x images
     shown = np.full(len(labelled), -1)  # each trial's column in `scores`, or -1
     shown[labelled.numpy()] = columns.numpy()
 
-    usable = loader.showing(session, "train", "validation", None).numpy()
-    validation = version.facts.validation
+    usable = loader.trial_mask(session, "train", "validation", None).numpy()
+    validation = version.record.validation
     expected = validation.two_way.low if validation else 0.5
     two_way, flags = check_alignment(scores.numpy(), shown, usable, np.array(session.runs), expected)
     return Check(model=model, version=number, trials=len(columns), two_way=two_way, flags=flags)

@@ -10,7 +10,7 @@ from voxelkeep.errors import DamagedStudy
 from voxelkeep.handover import ExclusionChoice
 from voxelkeep.scoring.quality import NO_DATA
 from voxelkeep.sessions.exclusions import Exclusions, NewTrial
-from voxelkeep.sessions.status import own_flags
+from voxelkeep.sessions.status import stored_flags
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import StoredTrial
@@ -104,5 +104,5 @@ def keep_decisions(replaced: SessionRow, row: SessionRow, is_same: bool) -> None
     if is_same:
         row.check = replaced.check
     # What was accepted is those problems. With any other, the session is held, and so the operator is asked again.
-    accepted_flags = own_flags(replaced)
-    row.accepted = replaced.accepted and all(flag in accepted_flags for flag in own_flags(row) if flag.holds)
+    accepted_flags = stored_flags(replaced)
+    row.accepted = replaced.accepted and all(flag in accepted_flags for flag in stored_flags(row) if flag.holds)

@@ -1,6 +1,6 @@
 """How a session's state follows from its flags and from the versions that have taken it."""
 
-from voxelkeep.sessions.status import own_flags
+from voxelkeep.sessions.status import stored_flags
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow
 
 
@@ -10,7 +10,7 @@ def refresh_states(subject: SubjectRow) -> None:
     for session in subject.sessions:
         if session.state == "excluded":
             continue
-        needs_a_decision = not session.accepted and any(flag.holds for flag in own_flags(session))
+        needs_a_decision = not session.accepted and any(flag.holds for flag in stored_flags(session))
         if session.id in taken_ids:
             session.state = "learned"
         elif needs_a_decision:

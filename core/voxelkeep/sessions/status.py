@@ -74,7 +74,7 @@ class SessionStatus(BaseModel, frozen=True):
         return header, rows
 
 
-def own_flags(session: SessionRow) -> list[Flag]:
+def stored_flags(session: SessionRow) -> list[Flag]:
     """Lists the flags that are stored with a session: from its check, its quality and its import."""
     check_flags = session.check["flags"] if session.check else []
     stored = [*check_flags, *session.quality["flags"], *session.imported["flags"]]
@@ -119,7 +119,7 @@ def _worse_update_flags(model: ModelRow) -> dict[int, Flag]:
     active_ids = model.active.sessions if model.active else []
     flags = {}
     for session_id, version in learned_by.items():
-        if session_id not in active_ids and version.facts["verdict"] == "worse":
+        if session_id not in active_ids and version.record["verdict"] == "worse":
             message = (
                 f"Learning it made {model.name} worse on validation images, so version {version.number} "
                 "was kept but not made active."
@@ -154,7 +154,7 @@ def _verdict(session: SessionRow, flags: list[Flag]) -> str:
 def _status(session: SessionRow, context_flags: list[Flag]) -> SessionStatus:
     quality = Quality(**session.quality)
     imported = Imported(**session.imported)
-    flags = [*own_flags(session), *_motion_flags(imported), *context_flags]
+    flags = [*stored_flags(session), *_motion_flags(imported), *context_flags]
     flags.sort(key=lambda flag: not flag.holds)  # Those that hold the session come first.
     return SessionStatus(
         number=session.number,

@@ -161,7 +161,7 @@ def trials_of(db: Db, session_id: int, number: int | None = None) -> list[Stored
     return [StoredTrial._make(row) for row in db.execute(query.order_by(TrialRow.number))]
 
 
-def latest_event(db: Db) -> int:
+def latest_event_id(db: Db) -> int:
     """Gives the id of the newest event in the study's history, or 0 if there is none."""
     return db.scalar(select(func.max(EventRow.id))) or 0
 

@@ -202,7 +202,7 @@ class VersionRow(Base):
     outdated: Mapped[bool] = mapped_column(default=False)
     weights_path: Mapped[str | None]
     rankings_path: Mapped[str]
-    facts: Mapped[dict[str, Any]]
+    record: Mapped[dict[str, Any]] = mapped_column("facts")  # a `VersionRecord`
     created: Mapped[datetime] = mapped_column(default=now)
     by_session: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     pool: Mapped[list[int]] = mapped_column(deferred=True)

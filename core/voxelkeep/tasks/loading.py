@@ -99,7 +99,7 @@ class Loader:
         """Gives each image's row in the targets, or -1."""
         return torch.tensor([self._row_of.get(image or 0, -1) for image in images], dtype=torch.int64)
 
-    def showing(self, session: SessionSpec, *splits: Split | None) -> Tensor:
+    def trial_mask(self, session: SessionSpec, *splits: Split | None) -> Tensor:
         """Marks the session's trials that are kept, and show an image of one of `splits`."""
         in_splits = [self.data.splits.get(image or 0) in splits for image in session.images]
         return torch.tensor(in_splits) & torch.tensor(session.kept)
@@ -110,7 +110,7 @@ class Loader:
         The mean and the spread come from the kept trials that are not test trials or, if those are too few, from all
         that are kept.
         """
-        reference = self.showing(session, "train", "validation", None)
+        reference = self.trial_mask(session, "train", "validation", None)
         if reference.sum() < MIN_REFERENCE_TRIALS:
             reference = torch.tensor(session.kept)
         betas = torch.from_numpy(read_betas(self.files, session.path))
@@ -119,7 +119,7 @@ class Loader:
         return z_score(betas, reference)
 
     def _training_betas(self, session: SessionSpec) -> Tensor:
-        return self.z_scored(session)[self.showing(session, "train")]
+        return self.z_scored(session)[self.trial_mask(session, "train")]
 
     def sessions(self, progress: Progress) -> Sessions:
         """Reads every session, and parts its trials into training, validation and test."""
@@ -129,7 +129,7 @@ class Loader:
             progress("reading sessions", index / len(self.data.sessions))
             trials = Trials(self.z_scored(session), self.rows(session.images))
 
-            training = trials[self.showing(session, "train")]
+            training = trials[self.trial_mask(session, "train")]
             training_bytes += training.betas.nbytes
             is_held = training_bytes <= MOST_HELD_BYTES
             loaded.training[session.id] = TrainingSession(
@@ -141,8 +141,8 @@ class Loader:
                 activation_weight=session.activation_weight,
             )
 
-            loaded.validation[session.id] = trials[self.showing(session, "validation")]
-            test_rows = self.showing(session, "test").nonzero()[:, 0]
+            loaded.validation[session.id] = trials[self.trial_mask(session, "validation")]
+            test_rows = self.trial_mask(session, "test").nonzero()[:, 0]
             loaded.test[session.id] = TestTrials(
                 trials=trials[test_rows], sessions=torch.full_like(test_rows, session.id), numbers=test_rows + 1
             )

@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from voxelkeep.errors import InputError
 from voxelkeep.learning.decoders import Decoder, restore_decoder
 from voxelkeep.learning.device import Device
-from voxelkeep.learning.state import with_prefix
+from voxelkeep.learning.state import under_prefix
 from voxelkeep.learning.step import Learned, Step
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import NetworkRecipe, Recipe
@@ -115,7 +115,7 @@ class _Line:
         tensors = self._cached(index).load()
         if not tensors:
             return None
-        chosen = {name: value.item() for name, value in with_prefix(tensors, _CHOSEN).items()}
+        chosen = {name: value.item() for name, value in under_prefix(tensors, _CHOSEN).items()}
         weights = {name: value for name, value in tensors.items() if not name.startswith(_CHOSEN)}
         decoder = restore_decoder(self._spec.recipe, weights, self._spec.data.voxels, self._loader.target_shape)
         return Learned(decoder, chosen)

@@ -34,7 +34,7 @@ class VersionSpec(BaseModel, frozen=True):
 
     recipe: AnyRecipe
     weights: str
-    facts: VersionRecord
+    record: VersionRecord
 
 
 class UpdateSpec(BaseModel, frozen=True):
@@ -55,7 +55,7 @@ class UpdateResult(BaseModel, frozen=True):
 
     weights: str
     rankings: str
-    facts: VersionRecord
+    record: VersionRecord
     by_session: dict[int, Scores]
 
 

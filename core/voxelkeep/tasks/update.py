@@ -25,13 +25,13 @@ def _step(spec: UpdateSpec, loader: Loader, lesson: Lesson, device: Device) -> S
     """Loads the versions that the update builds on."""
     guide = None
     if spec.guide:
-        guide = Learned(loader.decoder(spec.guide, device), notes=spec.guide.facts.notes)
+        guide = Learned(loader.decoder(spec.guide, device), notes=spec.guide.record.notes)
     return Step(
         recipe=spec.recipe,
         lesson=lesson,
         device=device,
         parent=loader.decoder(spec.parent, device) if spec.parent else None,
-        last_chosen=spec.parent.facts.chosen if spec.parent else {},
+        last_chosen=spec.parent.record.chosen if spec.parent else {},
         guide=guide,
         checkpoints=CheckpointFile(loader.files, spec.cache, spec.model_dump_json(), device),
         products=ProductsFile(loader.files, f"{spec.cache}/voxel-products"),
@@ -69,7 +69,7 @@ def run_update(files: StudyFiles, spec: UpdateSpec, device: Device, progress: Pr
     progress("saving", 0.97)
     weights_path = files.write(f"{spec.folder}/weights", ".safetensors", tensors_to_bytes(decoder.state_dict()))
     rankings_path = files.write(f"{spec.folder}/rankings", ".npz", rankings.to_bytes())
-    facts = VersionRecord(
+    record = VersionRecord(
         test_trials=len(rankings.rank),
         test=overall,
         averaged=score(rankings.averaged()),
@@ -82,4 +82,4 @@ def run_update(files: StudyFiles, spec: UpdateSpec, device: Device, progress: Pr
         notes=learned.notes,
         software={name: installed_version(name) for name in ("voxelkeep", "torch", "open_clip_torch")},
     )
-    return UpdateResult(weights=weights_path, rankings=rankings_path, facts=facts, by_session=by_session)
+    return UpdateResult(weights=weights_path, rankings=rankings_path, record=record, by_session=by_session)

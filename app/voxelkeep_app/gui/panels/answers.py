@@ -77,7 +77,7 @@ class Answers(QWidget):
     def _say_if_model_got_better(self, best: ModelStatus | None, session: SessionStatus) -> None:
         version = _version_that_learned(best, session) if best else None
         if best and version:
-            change = wording.verdict_detail(version.facts)
+            change = wording.verdict_detail(version.record)
             sign = _VERDICT_SIGNS.get(version.verdict, _NO_CHANGE)
             self.model.say(sign, wording.VERDICT_NAMES[version.verdict], f"{best.name} v{version.version}: {change}.")
         else:

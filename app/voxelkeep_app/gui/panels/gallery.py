@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from voxelkeep import Study, wording
 from voxelkeep.galleries import showing
-from voxelkeep.galleries.results import FoundTrial, SearchResult
+from voxelkeep.galleries.results import SearchResult, TrialResult
 from voxelkeep.galleries.showing import GalleryEntry
 from voxelkeep.jobs.status import Job
 from voxelkeep.status import SubjectStatus
@@ -42,7 +42,7 @@ class _Contents(NamedTuple):
     latest_search: SearchResult | None
 
 
-def _place_of_image_seen(trial: FoundTrial) -> str:
+def _place_of_image_seen(trial: TrialResult) -> str:
     """Says where the image seen came among those retrieved, counting from 1."""
     for place, hit in enumerate(trial.top, 1):
         if hit.is_shown:
@@ -50,7 +50,7 @@ def _place_of_image_seen(trial: FoundTrial) -> str:
     return wording.NONE
 
 
-def _likeliest_class(trial: FoundTrial) -> str:
+def _likeliest_class(trial: TrialResult) -> str:
     """Names the likeliest class, with a tick if it is the true one."""
     if not trial.classes:
         return ""
@@ -60,12 +60,12 @@ def _likeliest_class(trial: FoundTrial) -> str:
     return guess
 
 
-def _trial_row(trial: FoundTrial) -> list[str]:
+def _trial_row(trial: TrialResult) -> list[str]:
     numbers = f"{trial.session}, {trial.trial}" if trial.session else str(trial.trial)
     return [numbers, trial.role, _place_of_image_seen(trial), _likeliest_class(trial)]
 
 
-def _describe_classes(trial: FoundTrial) -> str:
+def _describe_classes(trial: TrialResult) -> str:
     if not trial.classes:
         return ""
     text = f"The first image shows: {wording.guesses(trial.classes)}."
@@ -74,7 +74,7 @@ def _describe_classes(trial: FoundTrial) -> str:
     return text
 
 
-def _read_pictures(study: Study, gallery: str | None, trial: FoundTrial) -> list[Shown]:
+def _read_pictures(study: Study, gallery: str | None, trial: TrialResult) -> list[Shown]:
     """Reads the image seen, if there is one, and then those retrieved from the gallery."""
     retrieved_jpegs = study.gallery_thumbnails(gallery, [hit.image for hit in trial.top])
     seen_jpegs = study.gallery_thumbnails(None, [trial.shown] if trial.shown else [])

@@ -44,7 +44,7 @@ def _version_cell(model: ModelStatus, version: VersionStatus) -> Cell:
 
 
 def _version_row(model: ModelStatus, version: VersionStatus) -> list[Cell]:
-    score = version.facts.test["brain_to_image"]
+    score = version.record.test["brain_to_image"]
     return [
         _version_cell(model, version),
         str(version.parent or wording.NONE),
@@ -53,7 +53,7 @@ def _version_row(model: ModelStatus, version: VersionStatus) -> list[Cell]:
         f"{wording.with_interval(score.top1)} of {score.pool}" if score else wording.NONE,
         wording.with_interval(score.two_way if score else None),
         f"{version.test_trials:,}",
-        f"{version.device}, {version.facts.seconds:.0f} s",
+        f"{version.device}, {version.record.seconds:.0f} s",
     ]
 
 

@@ -24,7 +24,7 @@ def needs(subject: SubjectStatus) -> tuple[QIcon, str]:
 
 def _subject_row(subject: SubjectStatus) -> list[Cell]:
     version = subject.best.active if subject.best else None
-    score = version.facts.test["brain_to_image"] if version else None
+    score = version.record.test["brain_to_image"] if version else None
     return [
         subject.id,
         needs(subject),
