@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from voxelkeep import wording
+from voxelkeep.scores import Metric, Score
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
@@ -32,6 +33,19 @@ class Point:
     trials: int | None = None
     pool: int | None = None
     note: str = ""
+
+
+def score_point(x: int, score: Score, metric: Metric, session: int | None = None) -> Point:
+    """Makes a point of one metric of a score, with its interval, trials and pool. A click leads to `session`."""
+    estimate = score.of(metric)
+    return Point(
+        x=x,
+        y=estimate.value,
+        session=session,
+        interval=(estimate.low, estimate.high),
+        trials=score.trials,
+        pool=2 if metric == "two_way" else score.pool,
+    )
 
 
 @dataclass(frozen=True)

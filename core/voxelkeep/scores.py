@@ -10,6 +10,7 @@ from voxelkeep.recipes import MIN_VALIDATION_TRIALS
 POOL = 200
 Metric = Literal["top1", "top5", "two_way"]
 METRICS: tuple[Metric, ...] = ("top1", "top5", "two_way")
+Trend = Literal["better", "same", "worse"]
 Verdict = Literal["first", "too_early", "better", "same", "worse"]
 
 
@@ -19,6 +20,15 @@ class Estimate(BaseModel, frozen=True):
     value: float
     low: float
     high: float
+
+    @property
+    def trend(self) -> Trend:
+        """For a change, what its interval shows. One that includes zero shows none."""
+        if self.high < 0:
+            return "worse"
+        if self.low > 0:
+            return "better"
+        return "same"
 
 
 class Score(BaseModel, frozen=True):
@@ -41,11 +51,7 @@ def judge(change: Estimate | None, trials: int) -> Verdict:
     """Says what a paired change in two-way score, on this many validation trials, shows of an update."""
     if change is None or trials < MIN_VALIDATION_TRIALS:
         return "too_early"
-    if change.high < 0:
-        return "worse"
-    if change.low > 0:
-        return "better"
-    return "same"
+    return change.trend
 
 
 @dataclass(frozen=True)

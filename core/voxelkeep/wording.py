@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, Direction
 from voxelkeep.records import VersionRecord
-from voxelkeep.scores import Estimate, Forgetting, Metric, Score, Verdict
+from voxelkeep.scores import Estimate, Forgetting, Metric, Score, Trend, Verdict
 
 NONE = "–"
 ERASED_PICTURE = "(erased picture)"
@@ -18,6 +18,11 @@ VERDICT_NAMES: dict[Verdict, str] = {
     "better": "better",
     "same": "no clear change",
     "worse": "worse",
+}
+_FORGETTING_NAMES: dict[Trend, str] = {
+    "worse": "Earlier sessions got worse",
+    "better": "Earlier sessions got better",
+    "same": "No clear forgetting",
 }
 ROLE_NOTES = {
     "test": "A test trial: no model was trained or chosen on this image.",
@@ -95,10 +100,16 @@ def ranges(numbers: Sequence[int]) -> str:
     return ", ".join(str(span[0]) if len(span) == 1 else f"{span[0]}–{span[-1]}" for span in spans)
 
 
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    """Words things by their numbers: run 2, runs 1–3, 5."""
+    if len(numbers) == 1:
+        return f"{noun} {numbers[0]}"
+    return f"{noun}s {ranges(numbers)}"
+
+
 def sessions(numbers: Sequence[int]) -> str:
     """Words session numbers: sessions 1–3, 5."""
-    noun = "session" if len(numbers) == 1 else "sessions"
-    return f"{noun} {ranges(numbers)}"
+    return numbered("session", numbers)
 
 
 def restored_without(missing: Sequence[str]) -> str:
@@ -133,12 +144,7 @@ def forgetting_sentence(forgetting: Forgetting | None) -> str:
     if forgetting is None:
         return "Forgetting can be measured from the second version on."
     change = forgetting.backward_transfer
-    if change.high < 0:
-        verdict = "Earlier sessions got worse"
-    elif change.low > 0:
-        verdict = "Earlier sessions got better"
-    else:
-        verdict = "No clear forgetting"
+    verdict = _FORGETTING_NAMES[change.trend]
     return (
         f"{verdict}: backward transfer is {points(change)} two-way, over {counted(forgetting.trials, 'test trial')}. "
         f"“Best minus last”, which noise alone inflates, is {100 * forgetting.best_minus_last:+.1f} points."

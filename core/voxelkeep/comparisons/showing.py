@@ -7,19 +7,17 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from voxelkeep import wording
-from voxelkeep.charts import Chart, Point, Series, TextTable
+from voxelkeep.charts import Chart, Series, TextTable, score_point
 from voxelkeep.comparisons.results import ArmResult, ComparisonResult
 from voxelkeep.errors import InputError
 from voxelkeep.recipes import Direction
-from voxelkeep.scores import POOL, Estimate, Metric, Score
+from voxelkeep.scores import POOL, Estimate, Metric, Score, Trend
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import ComparisonRow, SubjectRow
 
 _MOST_BANDS = 3  # The bands of more methods would hide their lines.
 
-_BETTER = "Better than"
-_WORSE = "Worse than"
-_UNCLEAR = "No clear difference from"
+_JUDGEMENTS: dict[Trend, str] = {"better": "Better than", "worse": "Worse than", "same": "No clear difference from"}
 
 
 class ComparisonEntry(NamedTuple):
@@ -44,15 +42,6 @@ def read_comparison(db: Db, job: int) -> ComparisonResult:
     raise InputError(f"There is no finished comparison {job}.")
 
 
-def _judge(change: Estimate) -> str:
-    """Calls a change better or worse only if its whole interval is on that side of zero."""
-    if change.low > 0:
-        return _BETTER
-    if change.high < 0:
-        return _WORSE
-    return _UNCLEAR
-
-
 def verdict(result: ComparisonResult) -> str:
     """Says how each method did against the first, and only what the paired interval supports."""
     first, *others = result.arms
@@ -62,15 +51,15 @@ def verdict(result: ComparisonResult) -> str:
     if not others:
         return f"{first.label}: {wording.score_sentence(first_score)}"
 
-    labels_by_judgement: dict[str, list[str]] = {_BETTER: [], _WORSE: [], _UNCLEAR: []}
+    labels_by_trend: dict[Trend, list[str]] = {trend: [] for trend in _JUDGEMENTS}
     for arm in others:
         if difference := result.difference(arm.label, first.label):
-            labels_by_judgement[_judge(difference.two_way)].append(arm.label)
+            labels_by_trend[difference.two_way.trend].append(arm.label)
 
     sentences = []
-    for judgement, labels in labels_by_judgement.items():
+    for trend, labels in labels_by_trend.items():
         if labels:
-            sentences.append(f"{judgement} “{first.label}”: {'; '.join(labels)}.")
+            sentences.append(f"{_JUDGEMENTS[trend]} “{first.label}”: {'; '.join(labels)}.")
     sentences.append(f"This is by the two-way score, brain to image, {result.when}.")
     targets = {arm.recipe.target for arm in result.arms}
     if result.request.experiment != "target" and len(targets) > 1:
@@ -168,15 +157,7 @@ def _arm_series(arm: ArmResult, direction: Direction, metric: Metric) -> Series:
     points = []
     for step in arm.steps:
         if score := step.single[direction]:
-            estimate = score.of(metric)
-            point = Point(
-                x=step.sessions[-1],
-                y=estimate.value,
-                interval=(estimate.low, estimate.high),
-                trials=score.trials,
-                pool=2 if metric == "two_way" else score.pool,
-            )
-            points.append(point)
+            points.append(score_point(step.sessions[-1], score, metric))
     return Series(arm.label, points)
 
 

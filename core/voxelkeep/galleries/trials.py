@@ -26,7 +26,7 @@ from voxelkeep.tasks.loading import Loader
 from voxelkeep.tasks.specs import SessionSpec
 
 
-class TrialEntry(NamedTuple):
+class SearchTrial(NamedTuple):
     """Where a trial comes from, and what it showed."""
 
     session: int | None  # its number, or None for betas from files
@@ -39,7 +39,7 @@ class TrialEntry(NamedTuple):
 class SearchTrials:
     """The trials to search with. A trial's place is its index in both fields."""
 
-    entries: list[TrialEntry]
+    entries: list[SearchTrial]
     brain: Tensor  # trials x dimensions, as the decoder embeds them
 
     def places(self, *roles: Role) -> list[int]:
@@ -82,7 +82,7 @@ def trials_from_files(context: JobContext, request: Search, decoder: Decoder, pr
         )
 
     rows = is_usable.nonzero()[:, 0].tolist()
-    entries = [TrialEntry(session=None, number=row + 1, image=None, role="no image") for row in rows]
+    entries = [SearchTrial(session=None, number=row + 1, image=None, role="no image") for row in rows]
     brain = decoder.embed_trials(z_score(torch.from_numpy(betas), is_usable)[is_usable])
     return _pick(SearchTrials(entries, brain), request.trials)
 
@@ -109,7 +109,7 @@ def trials_from_sessions(
             image = session.images[row]
             split = loader.data.splits.get(image or 0)
             role = role_of(split, session.id in learned_ids)
-            entries.append(TrialEntry(session=number, number=row + 1, image=image, role=role))
+            entries.append(SearchTrial(session=number, number=row + 1, image=image, role=role))
     if not entries:
         raise InputError("The sessions that this version has learned have no test trial. Choose a session.")
     return _pick(SearchTrials(entries, torch.cat(brain_by_session)), request.trials)

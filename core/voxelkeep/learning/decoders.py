@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from importlib import import_module
+from types import ModuleType
 from typing import NamedTuple
 
 import torch
@@ -156,8 +157,12 @@ class NetworkDecoder(Decoder):
             parameter.copy_(turn @ parameter)
 
 
+def decoder_module(recipe: Recipe) -> ModuleType:
+    """Imports the module that learns and restores a recipe's decoder."""
+    return import_module(MODEL_TYPES[recipe.encoder].module)
+
+
 def restore_decoder(recipe: Recipe, weights: dict[str, Tensor], voxels: int, target_shape: tuple[int, int]) -> Decoder:
     """Builds the decoder of a recipe from its `state_dict`. `target_shape` is tokens x size."""
-    decoder_module = import_module(MODEL_TYPES[recipe.encoder].module)
-    decoder: Decoder = decoder_module.restore(recipe, weights, voxels, target_shape)
+    decoder: Decoder = decoder_module(recipe).restore(recipe, weights, voxels, target_shape)
     return decoder

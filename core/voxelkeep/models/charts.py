@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from voxelkeep import wording
-from voxelkeep.charts import Chart, Point, Series
+from voxelkeep.charts import Chart, Point, Series, score_point
 from voxelkeep.models.curves import ModelCurves
 from voxelkeep.models.status import VersionStatus
 from voxelkeep.recipes import Direction
@@ -46,25 +46,13 @@ class _Scale:
         return self.metric == "two_way" or score.pool == self.pool
 
 
-def _point(x: int, session: int, score: Score, metric: Metric) -> Point:
-    estimate = score.of(metric)
-    return Point(
-        x=x,
-        y=estimate.value,
-        session=session,
-        interval=(estimate.low, estimate.high),
-        trials=score.trials,
-        pool=2 if metric == "two_way" else score.pool,
-    )
-
-
 def _overall_points(model: ModelCurves, scale: _Scale, x_of: Callable[[VersionStatus], int]) -> list[Point]:
     """Makes a point for each version, from its score on all the sessions that it has learned."""
     points = []
     for version in model.versions:
         score = version.record.test[scale.direction]
         if score and scale.admits(score):
-            points.append(_point(x_of(version), version.new_sessions[-1], score, scale.metric))
+            points.append(score_point(x_of(version), score, scale.metric, session=version.new_sessions[-1]))
     return points
 
 
@@ -76,7 +64,7 @@ def _session_series(model: ModelCurves, scale: _Scale) -> list[Series]:
         for version, by_session in zip(model.versions, model.matrix, strict=True):
             score = by_session[session][scale.direction] if session in by_session else None
             if score and scale.admits(score):
-                points.append(_point(version.version, session, score, scale.metric))
+                points.append(score_point(version.version, score, scale.metric, session=session))
         series.append(Series(f"session {session}", points, session))
     return series
 

@@ -17,11 +17,6 @@ class NewTrial(NamedTuple):
     image_name: str
 
 
-def _numbered(noun: str, numbers: list[int]) -> str:
-    plural = "s" if len(numbers) > 1 else ""
-    return f"{noun}{plural} {wording.ranges(numbers)}"
-
-
 class Exclusions:
     """What the operator excluded from a session's trials. Reasons are by run, or by trial number."""
 
@@ -37,9 +32,9 @@ class Exclusions:
     def __str__(self) -> str:
         phrases = []
         if self._reason_by_run:
-            phrases.append(_numbered("run", list(self._reason_by_run)))
+            phrases.append(wording.numbered("run", list(self._reason_by_run)))
         if self._singles:
-            phrases.append(_numbered("trial", [trial.number for trial in self._singles]))
+            phrases.append(wording.numbered("trial", [trial.number for trial in self._singles]))
         return " and ".join(phrases)
 
     def question(self, why: str) -> InputError:

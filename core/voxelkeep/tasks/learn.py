@@ -1,11 +1,10 @@
 """The one way in which a model learns a step, in an update and in a comparison alike."""
 
 from dataclasses import replace
-from importlib import import_module
 
+from voxelkeep.learning.decoders import decoder_module
 from voxelkeep.learning.step import Learned, Step
 from voxelkeep.progress import Progress
-from voxelkeep.recipes import MODEL_TYPES
 
 _GUIDE_SHARE = 0.4  # of the progress bar
 
@@ -22,6 +21,5 @@ def learn(step: Step, progress: Progress) -> Learned:
         step = replace(step, guide=guide)
         progress = progress.part(_GUIDE_SHARE, 1)
 
-    decoder_module = import_module(MODEL_TYPES[step.recipe.encoder].module)
-    learned: Learned = decoder_module.learn(step, progress)
+    learned: Learned = decoder_module(step.recipe).learn(step, progress)
     return learned

@@ -28,7 +28,7 @@ from voxelkeep.tasks.loading import Loader, Sessions
 from voxelkeep.tasks.products_cache import ProductsInMemory
 from voxelkeep.tasks.specs import ReplaySpec, ReplayStep, TaskData
 
-_CACHE_FORMAT = 2  # Raise it when what is cached of a step changes.
+_CACHE_FORMAT = 2  # Raise it when a step is learned, or cached, in another way.
 _CHOSEN = "chosen."  # starts the names under which a step's choices are cached beside its weights
 _OF_THE_SCORE = ("target_mean", "target_weights", "r2")
 
