@@ -57,6 +57,13 @@ class Series:
     session: int | None = None  # set for one of many alike, which are shaded by it instead of listed
 
 
+class Mark(NamedTuple):
+    """A named place on the x axis, which is drawn as an upright line."""
+
+    x: float
+    label: str
+
+
 @dataclass(frozen=True)
 class Chart:
     """All that is needed to draw a chart."""
@@ -72,6 +79,7 @@ class Chart:
     # In a heat map each series is a row, numbered by its `session`, and y is the colour.
     kind: Literal["lines", "heat_map", "scatter"] = "lines"
     row_label: str = "Session"
+    marks: list[Mark] = field(default_factory=list)
     when_empty: str = "There are too few trials to show this yet."
 
     @property

@@ -16,7 +16,7 @@ from pydantic import (
 from voxelkeep.errors import InputError
 from voxelkeep.fields import explain
 
-TargetKind = Literal["pooled", "tokens", "class"]
+TargetKind = Literal["layered", "pooled", "tokens", "class"]
 Weighting = Literal["responses", "activation", "none"]
 Direction = Literal["brain_to_image", "image_to_brain"]
 DIRECTIONS: tuple[Direction, Direction] = ("brain_to_image", "image_to_brain")
@@ -73,10 +73,10 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     target: TargetKind = _setting(
-        "pooled",
+        "layered",
         "Target",
-        "What is predicted of each image: CLIP's class token, all its tokens, or tokens from its middle and "
-        "last layers pooled on a 3 × 3 grid.",
+        "How an image is described. layered: CLIP's early, middle and late layers by place, and local contrast. "
+        "pooled: its middle and last layers on a 3 × 3 grid. tokens: its last layer. class: its class token.",
     )
     encoder: str  # a name in `DECODERS` or `ENCODERS`
 
@@ -84,6 +84,11 @@ class Recipe(BaseModel):
     def guide_recipe(self) -> "Recipe | None":
         """The recipe of the decoder that this one builds on, if there is one."""
         return None
+
+    @property
+    def linear_recipe(self) -> "Recipe | None":
+        """The recipe of the linear decoder that this one is or builds on, if there is one."""
+        return self if isinstance(self, LinearRecipe) else self.guide_recipe
 
 
 class LinearRecipe(Recipe):
@@ -93,20 +98,21 @@ class LinearRecipe(Recipe):
     components: int = _setting(
         512, "Target components", "Principal components of the target that are kept.", ge=1, le=2048
     )
-    axes: int = _setting(256, "Axes", "Canonical axes that a version keeps.", ge=1, le=2048)
-    penalty: float | None = _setting(None, "Ridge penalty", "Per voxel. Empty: chosen on validation images.", gt=0)
+    axes: int = _setting(128, "Axes", "The most axes on which trials and images are compared.", ge=1, le=2048)
+    penalty: float | None = _setting(
+        None, "Ridge penalty", "Of the regression from images to voxels. Empty: chosen by cross-validation.", gt=0
+    )
     whitening: float | None = _setting(
         None,
         "Whitening floor",
-        "Multiple of the mean eigenvalue added before whitening. Empty: chosen on validation images.",
+        "Added to the voxels' noise before whitening, as a multiple of it. Empty: chosen by cross-validation.",
         gt=0,
     )
     trust: float | None = _setting(
         None,
         "Trust",
-        "Share of the training correlations expected on new trials. Empty: chosen on validation images.",
+        "Share of a predicted response that is expected of a new trial. Empty: chosen by cross-validation.",
         gt=0,
-        le=1,
     )
 
 
@@ -120,8 +126,12 @@ class NetworkRecipe(Recipe):
         "shortcut: the network adds a correction to the linear decoder. teacher: it learns to imitate it, "
         "and then stands alone. none: it predicts CLIP's embedding directly, as in the papers.",
     )
-    distillation: float = _setting(
-        1.0, "Pull to the linear decoder", "Weight of the squared distance from its prediction.", ge=0
+    distillation: float | None = _setting(
+        None,
+        "Pull to the linear decoder",
+        "Weight of the squared distance from its prediction. Empty: 0.03 for a shortcut that stops on validation, "
+        "and else 1.",
+        ge=0,
     )
     width: int | None = _setting(
         None, "MLP width", "Empty: chosen from the number of voxels.", only_for="mlp", ge=8, le=8192
@@ -169,6 +179,9 @@ class NetworkRecipe(Recipe):
     keep_best: bool = _setting(
         True, "Stop on validation", "Keep the point in training that scored best on validation images."
     )
+    patience: int = _setting(
+        2, "Patience", "Epochs after which a correction that gains nothing on validation stops training.", ge=1
+    )
     seed: int = _setting(0, "Seed", "The same inputs, recipe and seed give the same version.", ge=0)
 
     @property
@@ -176,6 +189,18 @@ class NetworkRecipe(Recipe):
         if self.guide == "none":
             return None
         return LinearRecipe(target=self.target)
+
+    @property
+    def must_beat_guide(self) -> bool:
+        """Whether it is a correction that is used only if validation shows it to help."""
+        return self.guide == "shortcut" and self.keep_best
+
+    @property
+    def pull_to_guide(self) -> float:
+        """The weight of the squared distance from the guide. Where validation guards a correction, it can be light."""
+        if self.distillation is not None:
+            return self.distillation
+        return 0.03 if self.must_beat_guide else 1.0
 
     @model_validator(mode="after")
     def _stages_have_blocks(self) -> Self:
@@ -194,11 +219,12 @@ class DecoderType(NamedTuple):
 
 
 _LINEAR_METHOD = (
-    "a linear decoder (ridge regression onto whitened principal components of the targets, with pairs scored "
-    "by their Gaussian log-likelihood ratio), refitted on all sessions at each update"
+    "a linear decoder (ridge regression from principal components of the image features to each voxel, with a "
+    "low-rank model of the noise, voxels weighted by their predictability, and pairs scored by their Gaussian "
+    "log-likelihood ratio), refitted on all sessions at each update"
 )
 DECODERS = {
-    "linear": DecoderType("voxelkeep.learning.linear", "linear decoder", _LINEAR_METHOD, LinearRecipe),
+    "linear": DecoderType("voxelkeep.learning.linear.fitting", "linear decoder", _LINEAR_METHOD, LinearRecipe),
 }
 # Every encoder is trained in the same way.
 _NETWORKS = {

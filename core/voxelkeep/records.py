@@ -14,9 +14,9 @@ MIN_REFERENCE_TRIALS = 10
 Role = Literal["test", "validation", "trained", "training image", "no image"]
 
 
-def role_of(split: Split | None, learned: bool) -> Role:
+def role_of(split: Split | None, learned: bool, learns_validation: bool) -> Role:
     """Says what a trial is to a version that has, or has not, learned its session."""
-    if split == "train":
+    if split == "train" or (split == "validation" and learns_validation):
         return "trained" if learned else "training image"
     return split or "no image"
 
@@ -97,17 +97,28 @@ class Check(BaseModel, frozen=True):
 Scores = dict[Direction, Score | None]
 
 
+class Donor(BaseModel, frozen=True):
+    """Another subject, and the version of their model `linear` that was borrowed from."""
+
+    subject_id: int
+    version: int
+
+
 class VersionRecord(BaseModel, frozen=True):
     """How a version scored, and how it was made."""
 
     test_trials: int
     test: Scores
     averaged: Score | None  # brain to image, with each image's repeats averaged
-    validation: Score | None
+    validation: Score | None  # by a fit that left the validation images out
+    cross_validation: Score | None  # of a linear decoder, over all its trials that are not test trials
     change: Estimate | None  # in two-way score on validation, from the parent
     verdict: Verdict
     device: str
     seconds: float
     chosen: dict[str, float]  # what the fit settled on
+    # It is, or builds on, the encoding model, and so has learned its validation images too. Format 0001 had none.
+    encoding_model: bool
+    donors: list[Donor]
     notes: list[str]
     software: dict[str, str]

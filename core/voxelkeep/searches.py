@@ -12,7 +12,10 @@ from voxelkeep.job_types import JobRequest
 from voxelkeep.parsing import comma_separated
 
 TEST_IMAGES = "the study's test images"
-CANDIDATES = 16
+# The model scores every picture of a gallery up to this size. From a larger one, the class token picks candidates.
+MOST_SCORED_WHOLE = 100_000
+CANDIDATES = 1000
+PAPER_CANDIDATES = 16
 
 
 class Search(JobRequest, frozen=True):
@@ -30,7 +33,7 @@ class Search(JobRequest, frozen=True):
     layout: Layout | None = None
     trials: tuple[int, ...] = Field((), description="Only these, of the session or the betas.")
     k: int = Field(5, ge=1, le=1000)
-    candidates: int | None = Field(None, ge=1, description="Taken by class token. Default: 16, or all test images.")
+    candidates: int | None = Field(None, ge=1, description="Taken by class token. Default: every picture.")
     projector: bool = Field(False, description="Lite-Mind's diffusion projector makes the query, not a linear map.")
     classes: tuple[str, ...] = Field((), description="Default: those in `true_classes`.")
     true_classes: OnePath | None = None

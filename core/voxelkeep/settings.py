@@ -21,6 +21,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     encoder: Encoder = "mlp"
     recipe: Literal["default", "published"] = "default"
     clip: str = Field(DEFAULT_CLIP, description="One of the models on offer, or a folder of weights.")
+    borrow: bool = Field(True, description="Whether a subject's models may be helped by the other subjects'.")
     test_images_listed: bool = False
     simulated: bool = False
     columns: tuple[Columns, ...] = Field((), description="Mappings that the operator made, newest first.")

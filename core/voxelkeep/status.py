@@ -28,6 +28,10 @@ class SubjectStatus(BaseModel, frozen=True):
         """Sessions that an update would give to at least one model."""
         return sorted({number for model in self.models for number in model.pending_sessions})
 
+    @property
+    def awaits_new_decoder(self) -> bool:
+        return any(model.awaits_new_decoder for model in self.models)
+
     def left_out_by(self, model: ModelStatus) -> set[int]:
         """Finds the learned sessions that a model's active version lacks, and that it takes only when asked again."""
         if model.active is None:

@@ -702,12 +702,24 @@ class Study:
         self._prepare_to_delete()
         return pruning.prune(self._store, keep, subject)
 
-    def remove_subject(self, subject: str) -> list[str]:
-        """Erases a `subject` who has withdrawn consent, for good. Returns remarks on what of theirs may remain."""
+    def remove_subject(self, subject: str, wait: bool = True, watcher: Watcher | None = None) -> list[str]:
+        """Erases a `subject` who has withdrawn consent, for good. Returns remarks on what of theirs may remain.
+
+        Models that borrowed from them are learned again. With `wait` it returns only when that has ended, and shows
+        those jobs to `watcher` meanwhile.
+        """
         from voxelkeep.upkeep.erasing import remove_subject
 
         self._prepare_to_delete()
-        return remove_subject(self._store, subject)
+        remarks, relearning = remove_subject(self._store, subject)
+        if relearning:
+            self.jobs.resume()
+        if wait:
+            for job in relearning:
+                ended = self.jobs.follow(job, watcher)
+                if ended.state != "done":
+                    remarks.append(f"The models of {ended.subject} wait for the next update. {ended.message}")
+        return remarks
 
     @staticmethod
     def doctor(study: Study | None = None) -> list[Finding]:

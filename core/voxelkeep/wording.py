@@ -14,6 +14,7 @@ DIRECTION_NAMES: dict[Direction, str] = {"brain_to_image": "Brain to image", "im
 METRIC_NAMES: dict[Metric, str] = {"top1": "Top-1", "top5": "Top-5", "two_way": "Two-way"}
 VERDICT_NAMES: dict[Verdict, str] = {
     "first": "first version",
+    "new_decoder": "new decoder",
     "too_early": "too early to tell",
     "better": "better",
     "same": "no clear change",
@@ -139,6 +140,10 @@ def score_sentence(score: Score | None) -> str:
     )
 
 
+def borrowed(donors: Sequence[str]) -> str:
+    return f"It borrowed from the models of {', '.join(donors)}."
+
+
 def forgetting_sentence(forgetting: Forgetting | None) -> str:
     """Words whether a model forgot, claiming no more than the interval shows."""
     if forgetting is None:
@@ -155,6 +160,8 @@ def verdict_detail(record: VersionRecord) -> str:
     """Words the evidence for a version's verdict, as a clause."""
     if record.verdict == "first":
         return "there is nothing to compare it with"
+    if record.verdict == "new_decoder":
+        return "the versions before it used an earlier one"
     if record.verdict == "too_early":
         trials = record.validation.trials if record.validation else 0
         return f"that takes {MIN_VALIDATION_TRIALS} validation trials, and there are {trials}"
@@ -165,6 +172,7 @@ def verdict_sentence(record: VersionRecord) -> str:
     """Words whether a version is better than its parent, and why."""
     opening = {
         "first": "This is its first version",
+        "new_decoder": "It has moved on to a new linear decoder",
         "too_early": "It is too early to tell if it got better",
         "better": "It got better",
         "same": "There is no clear change",

@@ -163,7 +163,7 @@ def test_targets_data_and_regions_are_varied(learned, tmp_path):
     def compare(experiment, **options):
         return learned.compare("s1", experiment=experiment, methods=["linear"], seeds=1, **options).arms
 
-    assert len({all_scores(arm.steps[-1]) for arm in compare("target")}) == 3
+    assert len({all_scores(arm.steps[-1]) for arm in compare("target")}) == 4
     every, half = compare("data")
     assert last(every).trials == last(half).trials and last(every).two_way.value > last(half).two_way.value
     np.save(tmp_path / "atlas.npy", np.repeat([1, 2, 3], [4, 16, 100]))

@@ -113,15 +113,15 @@ def test_a_stopped_update_resumes_from_its_checkpoint_to_the_same_weights(
     lease = queue.claim(Store.open(learned.path))
     epochs = []
 
-    def stop_after_six(tick):
+    def stop_after_one(tick):
         epochs.extend([tick.epoch] if tick.epoch else [])
-        if tick.epoch == 6:
+        if tick.epoch == 1:
             raise Cancelled
 
     with pytest.raises(Cancelled):
-        run_job(lease, Progress(stop_after_six))
-    run_job(lease, Progress(stop_after_six))
-    assert epochs == list(range(1, 11))
+        run_job(lease, Progress(stop_after_one))
+    run_job(lease, Progress(stop_after_one))
+    assert epochs == list(range(1, 3))
     assert weights(learned) == weights(undisturbed) and not list(learned.path.rglob("checkpoint*"))
 
 

@@ -10,7 +10,7 @@ import torch
 
 from tests.lab import fingerprint
 from voxelkeep.errors import DamagedStudy, InputError, JobFailed
-from voxelkeep.galleries import queries
+from voxelkeep.galleries import queries, retrieving
 from voxelkeep.learning import projector
 from voxelkeep.tasks.loading import Loader
 from voxelkeep.vision.clip import Clip
@@ -41,10 +41,29 @@ def test_searching_the_test_images_is_the_studys_own_retrieval(learned):
 
 
 def test_two_stages_find_most_of_what_scoring_every_image_finds(indexed):
-    staged, every = (indexed.search("s1", gallery="all", candidates=count) for count in (None, 300))
-    assert np.mean([a[0] == b[0] for a, b in zip(tops(staged), tops(every), strict=True)]) > 0.6
+    staged, every = (indexed.search("s1", gallery="all", candidates=count) for count in (16, None))
+    assert np.mean([a[0] == b[0] for a, b in zip(tops(staged), tops(every), strict=True)]) > 0.5
+    assert "only the 16 nearest" in staged.notes[0] and every.notes == []
+    assert tops(every) == tops(indexed.search("s1", gallery="all", candidates=300))
     hit = figures(staged)["Image seen, top-1"]
     assert hit.chance == 1 / 300 and hit.estimate.low > 10 * hit.chance
+
+
+def test_a_gallery_too_large_to_score_whole_goes_by_class_token(indexed, monkeypatch):
+    monkeypatch.setattr(retrieving, "MOST_SCORED_WHOLE", 299)
+    assert "nearest by class token" in indexed.search("s1", gallery="all").notes[0]
+
+
+@pytest.mark.parametrize("name", ["linear", "mlp"])
+def test_a_learned_image_is_scored_without_its_own_trials(indexed, name):
+    searched = indexed.search("s1", gallery="all", model=name, session=1, k=300).trials
+    for role, is_lower in (("trained", True), ("test", False)):
+        gaps = []
+        for trial in [trial for trial in searched if trial.role == role][:20]:
+            as_learned = indexed.retrieve("s1", 1, trial.trial, k=100, model=name).top
+            (learned_score,) = [match.score for match in as_learned if match.is_shown]
+            gaps.append(learned_score - next(hit.score for hit in trial.top if hit.is_shown))
+        assert np.mean(gaps) > 0.1 if is_lower else np.allclose(gaps, 0, atol=1e-3)
 
 
 def test_bad_and_repeated_files_are_left_out_of_a_gallery_by_name(learned, lab, tmp_path, capsys):
@@ -68,7 +87,8 @@ def test_precomputed_embeddings_search_like_their_images(indexed, lab, tmp_path)
     indexed.add_gallery("bare", None, tmp_path / "tokens.npy", tmp_path / "names.txt")
     folder, both, bare = (indexed.search("s1", gallery=name, k=16) for name in ("all", "with", "bare"))
     assert tops(both) == tops(folder) and both.figures == folder.figures
-    assert list(map(set, tops(bare))) == list(map(set, tops(folder))) and "class token alone" in bare.notes[0]
+    nearest = indexed.search("s1", gallery="all", k=16, candidates=16)
+    assert list(map(set, tops(bare))) == list(map(set, tops(nearest))) and "class token alone" in bare.notes[0]
     assert figures(bare)["Image seen, top-1"].estimate.low > 1 / 300
 
 

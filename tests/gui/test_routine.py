@@ -57,6 +57,7 @@ def test_the_whole_routine_by_clicks_and_keys(operator, lab, tmp_path):
     operator.click(dialog.ok_button)
     operator.wait(lambda: "greater than or equal to 1" in dialog.problem.text())
     operator.type(dialog.editors["epochs"].widget, 100_000)
+    operator.type(dialog.editors["patience"].widget, 100_000)
     operator.confirm(dialog)
     operator.wait(lambda: view.next_button.text() == "Update: learn sessions 1–2")
     operator.click(view.next_button)
@@ -145,7 +146,7 @@ def test_a_failure_shows_its_cause_and_log_and_can_be_retried(operator, learned,
 
 
 def test_closing_the_window_leaves_the_job_running_and_reopening_picks_it_up(operator, learned):
-    learned.create_model("s1", "slow", "mlp", {"epochs": 100_000})
+    learned.create_model("s1", "slow", "mlp", {"epochs": 100_000, "patience": 100_000})
     view = operator.open(Study(learned.path))
     operator.click(view.next_button)
     operator.wait(lambda: view.live.open_jobs)

@@ -7,6 +7,7 @@ from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.scoring.ranking import two_way
 from voxelkeep.simulation.participant import simulate_sessions
 
+KEYS = torch.randperm(300, generator=torch.Generator().manual_seed(0))
 CPU = Device(torch.device("cpu"), "CPU", 8 * 10**9)
 
 
@@ -24,14 +25,14 @@ class Course:
                 z_score(torch.from_numpy(session.betas), torch.arange(trials)), torch.from_numpy(session.images)
             )
             training = every[every.images % 5 > 1]
-            self.training.append(TrainingSession(str(session.number), training.images, 1.2, training.betas.detach))
+            self.training.append(TrainingSession(training.images, 1.2, training.betas.detach))
             self.validation.append(every[every.images % 5 == 1])
             held_out.append(every[every.images % 5 == 0])
         self.held_out = Trials.join(held_out)
 
     def lesson(self, first, last):
         validation = Trials.join(self.validation[:last])
-        return Lesson(self.training[: first - 1], self.training[first - 1 : last], validation, self.targets)
+        return Lesson(self.training[: first - 1], self.training[first - 1 : last], validation, self.targets, KEYS)
 
     def scores(self, decoder):
         images = self.held_out.images.unique()

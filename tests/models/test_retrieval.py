@@ -28,9 +28,13 @@ def test_retrievals_agree_with_the_versions_score(learned, lab):
 
 def test_trained_and_unlearned_trials_are_marked(learned, lab):
     lab.add(learned, 5)
-    for role in ("trained", "validation", "training image"):
-        entry = first(learned.trials("s1"), role)
-        found = learned.retrieve("s1", entry.session, entry.trial)
+    learned.create_model("s1", "paper", "published", {"width": 16, "epochs": 1})
+    learned.update(model="paper", together=True)
+    # Only a network without the linear decoder leaves the validation images unlearned.
+    assert "validation" not in {entry.role for entry in learned.trials("s1", "linear")}
+    for name, role in (("linear", "trained"), ("paper", "validation"), ("linear", "training image")):
+        entry = first(learned.trials("s1", name), role)
+        found = learned.retrieve("s1", entry.session, entry.trial, model=name)
         assert (found.role, found.pool, entry.session == 5) == (role, 61, role == "training image")
 
 

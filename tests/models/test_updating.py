@@ -6,6 +6,7 @@ import pytest
 from tests.lab import codes, exported, fingerprint, model, states, weights
 from voxelkeep import Study
 from voxelkeep.errors import InputError
+from voxelkeep.store.arrays import HeldOutRanks
 from voxelkeep.tasks import loading
 
 
@@ -22,6 +23,27 @@ def test_each_session_is_one_step_for_every_model(learned):
         assert version.repeats_averaged.two_way > version.brain_to_image.two_way
         assert version.device.startswith("CPU")
     assert learned.update() == []
+
+
+def test_every_trial_that_is_not_a_test_trial_has_a_held_out_rank(learned):
+    (path,) = learned.path.glob("subjects/1/models/1/v4/rankings.*")
+    held_out = HeldOutRanks.from_bytes(path.read_bytes())
+    trained = {(trial.session, trial.trial, trial.image_id) for trial in learned.trials("s1") if trial.role != "test"}
+    assert {trial.role for trial in learned.trials("s1")} == {"test", "trained"}
+    assert set(zip(held_out.held_out_session, held_out.held_out_trial, held_out.held_out_image, strict=True)) == trained
+    version = model(learned, "linear").active
+    assert version.cross_validation.two_way == pytest.approx(held_out.ranks().hits(pool=2).mean())
+    assert version.cross_validation.two_way == pytest.approx(version.brain_to_image.two_way, abs=0.04)
+
+
+def test_a_network_is_the_same_whether_it_fits_its_guide_or_is_handed_it(learned, lab, tmp_path):
+    twin = Study(shutil.copytree(learned.path, tmp_path / "twin"))
+    for study in (learned, twin):
+        lab.add(study, 5)
+    learned.update()
+    twin.update(model="mlp")
+    twin.update()
+    assert weights(learned) == weights(twin)
 
 
 def test_every_version_has_the_same_pool_and_a_row_of_the_matrix(learned, lab):

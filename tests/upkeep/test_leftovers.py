@@ -15,7 +15,7 @@ from voxelkeep import Study
 from voxelkeep.sessions import adding
 from voxelkeep.store.ownership import is_own
 from voxelkeep.store.tables import now
-from voxelkeep.tasks import checkpoints, products_cache
+from voxelkeep.tasks import checkpoints
 
 
 def files_of(study):
@@ -39,8 +39,7 @@ def test_a_labs_pictures_and_betas_in_the_studys_folders_outlive_everything(stud
     assert remarks[-1].endswith("may be theirs: subjects/sub-s1.")
 
 
-def test_every_kind_of_file_that_it_writes_is_known_for_its_own(learned, lab, monkeypatch):
-    monkeypatch.setattr(products_cache, "FEWEST_VOXELS", 0)
+def test_every_kind_of_file_that_it_writes_is_known_for_its_own(learned, lab):
     lab.add(learned, 5)
     learned.update(model="linear")
     learned.retrieve("s1", 1, 1, k=30)
@@ -50,7 +49,7 @@ def test_every_kind_of_file_that_it_writes_is_known_for_its_own(learned, lab, mo
     learned.compare("s1", protocol="4,1", methods=["linear"], seeds=1)
     learned.jobs.wait(learned.start_all_reports("s1", learned.path / "reports"))
     written = files_of(learned)
-    assert {"cache/1/voxel-products", "reports/s1_summary_tables/scores.csv"} <= written.keys()
+    assert "reports/s1_summary_tables/scores.csv" in written
     assert [name for name in written if not is_own(learned.path, name)] == []
 
 

@@ -15,10 +15,11 @@ from voxelkeep.vision.clip import Clip
 def test_real_weights_give_tokens_whose_first_is_the_image_embedding():
     images = [Scene(thing, "black", "meadow", "near").draw() for thing in ("elephant", "bicycle")]
     targets = Clip("ViT-B/32", torch.device("cpu")).targets(images)
-    assert [tuple(targets[kind].shape) for kind in ("class", "tokens", "pooled")] == [
+    assert [tuple(targets[kind].shape) for kind in ("class", "tokens", "pooled", "layered")] == [
         (2, 1, 512),
         (2, 50, 512),
         (2, 1, 12_032),
+        (2, 1, 35_792),
     ]
     reference, prepare = open_clip.create_model_from_pretrained("ViT-B-32-quickgelu", "openai")
     with torch.no_grad():

@@ -75,7 +75,7 @@ def search(
     likeness: Annotated[bool, typer.Option("--likeness", help="Score retrieved images against the seen.")] = False,
     network: Annotated[list[str] | None, typer.Option(metavar="NAME[=FILE]", help="For likeness, beside CLIP.")] = None,
     projector: Annotated[bool, typer.Option("--projector", help="Through the diffusion projector.")] = False,
-    candidates: Annotated[int | None, typer.Option(metavar="N", help="Taken by class token. Default: 16.")] = None,
+    candidates: Annotated[int | None, typer.Option(metavar="N", help="Taken by class token. Default: all.")] = None,
     model: ModelName = None,
     version: VersionNumber = None,
     array: ArrayName = None,

@@ -80,6 +80,8 @@ def _print_models(subject: "SubjectStatus") -> None:
         print(f"  {heading}, {wording.sessions(model.active.sessions)}")
         print(f"    {wording.score_sentence(record.test['brain_to_image'])}")
         print(f"    {wording.verdict_sentence(record)}")
+        if model.active.donors:
+            print(f"    {wording.borrowed(model.active.donors)}")
 
 
 @app.command("retrieve")

@@ -77,7 +77,8 @@ def remove_subject(
 
     if not yes:
         raise InputError(f"This erases everything of {subject}, and cannot be undone. Add --yes to go ahead.")
-    remarks = open_study(study).remove_subject(subject)
+    with show_progress() as display:
+        remarks = open_study(study).remove_subject(subject, watcher=display.watch)
     print(wording.removed(subject, remarks))
 
 

@@ -177,6 +177,9 @@ class StudyView(QWidget):
         elif subject and subject.pending:
             text = _update_button_text(subject.pending)
             self._next_action = self.update_subject
+        elif subject and subject.awaits_new_decoder:
+            text = "Update to the new decoder"
+            self._next_action = self.update_subject
         elif subject and subject.held:
             text = f"Review session {subject.held[0]}"
             self._next_action = lambda: self.show_session(subject.held[0])

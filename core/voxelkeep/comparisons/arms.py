@@ -108,7 +108,7 @@ def _depth_variants(arm: Arm, published_size: bool) -> list[Arm]:
 
 
 def _target_variants(arm: Arm) -> list[Arm]:
-    kinds = ("class", "tokens", "pooled")
+    kinds = ("class", "tokens", "pooled", "layered")
     return [_variant(arm, kind, recipe=_changed(arm.recipe, {"target": kind})) for kind in kinds]
 
 

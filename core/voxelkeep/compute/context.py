@@ -9,6 +9,7 @@ from voxelkeep.compute.gathering import shown_images
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.learning.decoders import Decoder
+from voxelkeep.learning.left_out import image_key
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import TargetKind
 from voxelkeep.states import Split
@@ -32,6 +33,7 @@ class _Survey(NamedTuple):
     """What the study has of the images that a task needs."""
 
     splits: dict[int, Split]
+    keys: list[int]
     target_files: list[str]
     unembedded: list[_Image]
 
@@ -57,6 +59,7 @@ class JobContext:
         embedded = {image for file in target_files for image in file.images}
         return _Survey(
             splits={image.id: image.split for image in images},
+            keys=[image_key(image.identity) for image in images],
             target_files=[file.path for file in target_files if not needed.isdisjoint(file.images)],
             unembedded=[_Image(image.id, image.identity, image.name) for image in images if image.id not in embedded],
         )
@@ -69,12 +72,14 @@ class JobContext:
         self, voxels: int, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind, progress: Progress
     ) -> TaskData:
         """Gathers a task's data. Targets that the study lacks are made and stored first."""
-        splits, target_files, unembedded = self._survey(sessions, pool, kind)
+        splits, keys, target_files, unembedded = self._survey(sessions, pool, kind)
         for start in range(0, len(unembedded), _IMAGES_PER_FILE):
             batch = unembedded[start : start + _IMAGES_PER_FILE]
             batch_progress = progress.part(start / len(unembedded), (start + len(batch)) / len(unembedded))
             target_files.append(self._store_targets(kind, batch, batch_progress))
-        return TaskData(voxels=voxels, sessions=list(sessions), splits=splits, target_files=target_files)
+        return TaskData(
+            voxels=voxels, sessions=list(sessions), splits=splits, keys=keys, target=kind, target_files=target_files
+        )
 
     def embed_again(self, kind: TargetKind, ids: Sequence[int], progress: Progress) -> str:
         """Makes a file of targets anew from its images, and returns its path."""

@@ -28,7 +28,7 @@ def session_spec(db: Db, session: SessionRow) -> SessionSpec:
 
 def version_spec(version: VersionRow) -> VersionSpec:
     """Describes a version for a task that loads it."""
-    recipe = parse_recipe(version.model.recipe)
+    recipe = parse_recipe(version.recipe)
     return VersionSpec(recipe=recipe, weights=weights_path(version), record=VersionRecord(**version.record))
 
 

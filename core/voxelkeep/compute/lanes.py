@@ -13,6 +13,7 @@ from voxelkeep.compute.slurm import Slurm
 from voxelkeep.errors import JobFailed
 from voxelkeep.jobs.lease import StepAside
 from voxelkeep.progress import Progress, Tick
+from voxelkeep.tasks.last_read import LastRead
 from voxelkeep.tasks.running import run_task
 from voxelkeep.tasks.specs import Result, Spec
 
@@ -72,11 +73,12 @@ def _run_here(context: JobContext, lanes: Sequence[Lane], progress: Progress) ->
     """Runs one lane after another, in the worker itself."""
     total = sum(lane.size for lane in lanes)
     done = 0.0
+    last_read = LastRead()
     for lane in lanes:
         steps = lane.steps(progress.part(done / total, (done + lane.size) / total))
         work = _first_work(steps)
         while work:
-            run = partial(run_task, context.store.files, work.spec, context.device, work.progress)
+            run = partial(run_task, context.store.files, work.spec, context.device, work.progress, last_read)
             work = _next_work(steps, run)
         done += lane.size
 

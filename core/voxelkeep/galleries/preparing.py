@@ -147,7 +147,7 @@ def prepare_search(context: JobContext, request: Search, progress: Progress) -> 
     else:
         trials = trials_from_sessions(
             sessions={records.session_numbers[session.id]: session for session in records.searched_sessions},
-            learned_ids=records.version_row.sessions,
+            version=records.version_row,
             request=request,
             decoder=decoder,
             loader=loader,

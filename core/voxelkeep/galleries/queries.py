@@ -38,14 +38,14 @@ def linear_queries(decoder: Decoder, loader: Loader, tokens: Tensor, brain: Tens
 def _pairs(decoder: Decoder, lesson: Lesson, tokens: Tensor) -> tuple[Pairs, Pairs]:
     """Pairs each trial's embedding with its image's class token: for training, and for validation."""
 
-    def embedded(betas: Tensor) -> Tensor:
+    def embedded(decoder: Decoder, betas: Tensor) -> Tensor:
         return decoder.embed_trials(betas)[:, decoder.embedding_axes].cpu()
 
     training = Pairs(
-        torch.cat([embedded(session.read_betas()) for session in lesson.sessions]),
+        torch.cat([embedded(decoder, session.read_betas()) for session in lesson.sessions]),
         tokens[torch.cat([session.images for session in lesson.sessions])],
     )
-    validation = Pairs(embedded(lesson.validation.betas), tokens[lesson.validation.images])
+    validation = Pairs(embedded(decoder.for_validation(), lesson.validation.betas), tokens[lesson.validation.images])
     return training, validation
 
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from voxelkeep.galleries.gallery import Candidates
 from voxelkeep.galleries.preparing import PreparedSearch
 from voxelkeep.galleries.queries import diffusion_queries, linear_queries
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import Progress
-from voxelkeep.searches import CANDIDATES
+from voxelkeep.searches import CANDIDATES, MOST_SCORED_WHOLE, PAPER_CANDIDATES
 from voxelkeep.store.places import cache_folder, row_key
 
 
@@ -22,11 +23,17 @@ class Retrieved(NamedTuple):
     gallery_has_shown: list[bool]  # for each trial, whether that image is in the gallery at all
 
 
-def _candidate_count(search: PreparedSearch) -> int:
-    """Decides how many images each trial takes by class token."""
-    default = CANDIDATES if search.records.gallery_row else len(search.records.pool)
-    # At least two, so that likeness always has an image that is not the one seen.
-    return max(search.request.candidates or default, search.request.k, 2)
+def first_stage_count(search: PreparedSearch) -> int | None:
+    """Decides how many images each trial takes by class token. None if the model scores every picture instead."""
+    request = search.request
+    if request.candidates:
+        return request.candidates
+    is_paper_way = request.projector and search.records.gallery_row
+    if is_paper_way or search.gallery.images is None:
+        return PAPER_CANDIDATES
+    if len(search.gallery.vectors) > MOST_SCORED_WHOLE:
+        return CANDIDATES
+    return None
 
 
 def _queries(search: PreparedSearch, progress: Progress) -> Tensor:
@@ -53,21 +60,29 @@ def _queries(search: PreparedSearch, progress: Progress) -> Tensor:
     )
 
 
+def _candidates(search: PreparedSearch, progress: Progress) -> Candidates:
+    kind = search.records.version.recipe.target
+    # At least two, so that likeness always has an image that is not the one seen.
+    kept = max(search.request.k, 2)
+    taken = first_stage_count(search)
+    if taken is None:
+        return search.gallery.search_whole(search.trials.brain, search.decoder, kind, kept, progress)
+    return search.gallery.search(
+        queries=_queries(search, progress.part(0, 0.6)),
+        brain=search.trials.brain,
+        decoder=search.decoder,
+        kind=kind,
+        count=max(taken, kept),
+        progress=progress.part(0.6, 1),
+    )
+
+
 def retrieve(search: PreparedSearch, progress: Progress) -> Retrieved:
     """Searches the gallery with every trial.
 
     The image that was seen is recognised by its pixels, or by its name in a gallery without pictures.
     """
-    queries = _queries(search, progress.part(0, 0.6))
-    candidates = search.gallery.search(
-        queries=queries,
-        brain=search.trials.brain,
-        decoder=search.decoder,
-        kind=search.records.version.recipe.target,
-        count=_candidate_count(search),
-        progress=progress.part(0.6, 1),
-    )
-
+    candidates = _candidates(search, progress)
     catalogue = search.gallery.catalogue
     if catalogue.identities:
         gallery_keys = catalogue.identities

@@ -11,7 +11,7 @@ from voxelkeep.galleries.classes import Classification
 from voxelkeep.galleries.likeness import Side, likeness
 from voxelkeep.galleries.preparing import PreparedSearch
 from voxelkeep.galleries.results import Figure
-from voxelkeep.galleries.retrieving import Retrieved
+from voxelkeep.galleries.retrieving import Retrieved, first_stage_count
 from voxelkeep.progress import Progress
 from voxelkeep.scoring.accuracy import accuracy
 from voxelkeep.vision.networks import FeatureNetwork
@@ -37,6 +37,8 @@ class Scoresheet:
         gallery = self._search.gallery
         if gallery.images is None:
             self.notes.append("The gallery has no pictures, so it is ranked by class token alone. Scores are cosines.")
+        elif taken := first_stage_count(self._search):
+            self.notes.append(f"The model ranked only the {taken:,} nearest by class token, which may miss its best.")
         test_places = trials.places("test")
         places = [place for place in test_places if self._retrieved.gallery_has_shown[place]]
         if not places:

@@ -22,6 +22,7 @@ from voxelkeep.searches import Search
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import content_hash
 from voxelkeep.store.spaces import voxel_space
+from voxelkeep.store.tables import VersionRow
 from voxelkeep.tasks.loading import Loader
 from voxelkeep.tasks.specs import SessionSpec
 
@@ -89,7 +90,7 @@ def trials_from_files(context: JobContext, request: Search, decoder: Decoder, pr
 
 def trials_from_sessions(
     sessions: dict[int, SessionSpec],
-    learned_ids: Sequence[int],
+    version: VersionRow,
     request: Search,
     decoder: Decoder,
     loader: Loader,
@@ -97,7 +98,7 @@ def trials_from_sessions(
 ) -> SearchTrials:
     """Reads and embeds the sessions' test trials, or every kept trial if the request names a session.
 
-    `sessions` are by number, and `learned_ids` are the ids of those that the version knows.
+    `sessions` are by number.
     """
     entries = []
     brain_by_session = []
@@ -108,7 +109,7 @@ def trials_from_sessions(
         for row in is_wanted.nonzero()[:, 0].tolist():
             image = session.images[row]
             split = loader.data.splits.get(image or 0)
-            role = role_of(split, session.id in learned_ids)
+            role = role_of(split, session.id in version.sessions, version.record["encoding_model"])
             entries.append(SearchTrial(session=number, number=row + 1, image=image, role=role))
     if not entries:
         raise InputError("The sessions that this version has learned have no test trial. Choose a session.")

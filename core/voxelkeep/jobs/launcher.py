@@ -16,6 +16,9 @@ from voxelkeep.store.database import Store
 _MOST_FAILED_STARTS = 2
 _STARTING_SECONDS = 30
 
+# Has glibc reuse freed blocks of up to 256 MB. Getting each array fresh from the system slows an update down.
+REUSING_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+
 
 def start_module(arguments: Sequence[str], output: IO[bytes], **environment: str) -> "subprocess.Popen[bytes]":
     """Starts a Python module in a detached process, so that it outlives the window or terminal."""
@@ -25,7 +28,7 @@ def start_module(arguments: Sequence[str], output: IO[bytes], **environment: str
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
-        env={**os.environ, **environment},
+        env={**REUSING_MEMORY, **os.environ, **environment},
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
     )

@@ -22,6 +22,7 @@ class Schedule:
     batches: int  # in an epoch
     learning_rate: float  # at the start
     weight_decay: float
+    patience: int | None = None  # From this epoch on, a run that has nothing to keep stops once it shows no promise.
 
     def learning_rate_at(self, done: float) -> float:
         """Gives the learning rate once the share `done` of the run is over. It falls to zero along a cosine."""
@@ -30,15 +31,19 @@ class Schedule:
     def validates_after(self, epoch: int) -> bool:
         """Says whether to validate after an epoch. Checks are evenly spaced, and one follows the last epoch."""
         interval = math.ceil(self.epochs / _MOST_CHECKS)
-        return (self.epochs - epoch) % interval == 0
+        return (self.epochs - epoch) % interval == 0 or epoch == self.patience
+
+    def is_out_of_patience(self, epoch: int) -> bool:
+        return self.patience is not None and epoch >= self.patience
 
 
 @dataclass(frozen=True)
 class Validation:
     """How a network does on validation trials after an epoch."""
 
-    loss: float | None = None  # None where nothing may be chosen by it
+    loss: float | None = None  # None where this point may not be chosen
     two_way: float | None = None
+    shows_promise: bool = True
 
 
 def _require_finite(loss: float, epoch: int) -> None:
@@ -89,9 +94,12 @@ def train(
         validation = validate() if schedule.validates_after(epoch) else Validation()
         if validation.loss is not None and validation.loss < state.best_loss:
             state.mark_best(validation.loss)
-        if checkpoints and checkpoints.is_due():
+        gives_up = schedule.is_out_of_patience(epoch) and not state.best_epoch and not validation.shows_promise
+        if checkpoints and checkpoints.is_due() and not gives_up:
             checkpoints.save(state.capture())
         progress(message, epoch / schedule.epochs, epoch=epoch, loss=mean_loss, validation=validation.two_way)
+        if gives_up:
+            break
 
     if state.best_weights:
         network.load_state_dict(state.best_weights)

@@ -1,12 +1,13 @@
 """One step of a network: a contrastive loss on new and replayed trials, guarded by the previous version."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from voxelkeep.learning.batches import gather_training_set
-from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder
+from voxelkeep.learning.decoders import Decoder, LinearDecoder, NetworkDecoder
 from voxelkeep.learning.device import Device, MemoryPlan, plan_memory
 from voxelkeep.learning.loop import Schedule, Validation, train
 from voxelkeep.learning.objective import Objective
@@ -17,12 +18,16 @@ from voxelkeep.learning.step import Learned, Step
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, NetworkRecipe
-from voxelkeep.scoring.ranking import mean_log_rank, two_way
+from voxelkeep.scoring.accuracy import rank_gain
+from voxelkeep.scoring.ranking import brain_to_image, mean_log_rank, two_way
 
 # Enough to compare points of one run, and the same cost in every session.
 _MOST_VALIDATION_TRIALS = 768
 _MOST_IMAGES_FOR_TURN = 2048  # on which the parent's head is turned to the new axes
 _FLOAT32_BYTES = 4
+# By how many standard errors a correction must beat its guide: to be kept, and to be trained further.
+_EVIDENCE_TO_CORRECT = 2.0
+_EVIDENCE_TO_GO_ON = 1.0
 
 
 @dataclass(frozen=True)
@@ -40,19 +45,33 @@ class _Validator:
     """Scores a network on the same random sample of validation trials each time."""
 
     def __init__(self, decoder: NetworkDecoder, lesson: Lesson, keep_best: bool) -> None:
-        self._decoder = decoder
+        self._decoder = decoder.for_validation()
         rows = torch.randperm(len(lesson.validation))[:_MOST_VALIDATION_TRIALS]
         self._trials = lesson.validation[rows]
         images, self._shown = self._trials.images.unique(return_inverse=True)
-        self._image_vectors = decoder.embed_images(lesson.targets[images])
-        self._can_choose = keep_best and len(self._trials) >= MIN_VALIDATION_TRIALS
+        self._image_vectors = self._decoder.embed_images(lesson.targets[images])
+        self._keep_best = keep_best
+        self._guide_scores = None
+        if decoder.guide and decoder.shortcut:
+            self._guide_scores = self._scores(decoder.guide.for_validation())
+
+    def _scores(self, decoder: Decoder) -> Tensor:
+        """Gives trials x images."""
+        return (decoder.embed_trials(self._trials.betas) @ self._image_vectors.T).cpu()
 
     def validate(self) -> Validation:
+        """Scores the network as it is now. A correction may be kept only if it clearly beats the guide alone."""
         if len(self._image_vectors) < 2:
-            return Validation()
-        scores = (self._decoder.embed_trials(self._trials.betas) @ self._image_vectors.T).cpu()  # trials x images
-        loss = mean_log_rank(scores, self._shown) if self._can_choose else None
-        return Validation(loss, two_way(scores, self._shown))
+            return Validation(shows_promise=False)
+        scores = self._scores(self._decoder)
+        may_be_kept = len(self._trials) >= MIN_VALIDATION_TRIALS
+        shows_promise = True
+        if self._guide_scores is not None:
+            gain = rank_gain(brain_to_image(self._guide_scores, self._shown), brain_to_image(scores, self._shown))
+            may_be_kept = gain.is_clear(_EVIDENCE_TO_CORRECT)
+            shows_promise = gain.is_clear(_EVIDENCE_TO_GO_ON)
+        loss = mean_log_rank(scores, self._shown) if self._keep_best and may_be_kept else None
+        return Validation(loss, two_way(scores, self._shown), shows_promise)
 
 
 def _new_decoder(recipe: NetworkRecipe, lesson: Lesson, guide: LinearDecoder | None) -> NetworkDecoder:
@@ -82,11 +101,21 @@ def _bytes_per_trial(decoder: NetworkDecoder, betas: Tensor) -> int:
     return 2 * _FLOAT32_BYTES * sum(sizes)
 
 
+def _out_of_fold_vectors(fold_guides: Sequence[LinearDecoder], targets: Tensor, folds: Tensor) -> Tensor:
+    """Embeds each of `targets` (images x tokens x size) with the guide that left its fold out."""
+    by_fold = [guide.embed_images(targets[folds == fold]) for fold, guide in enumerate(fold_guides)]
+    places = folds.argsort(stable=True).argsort()
+    return torch.cat(by_fold)[places]
+
+
 def _prepare(
-    lesson: Lesson, recipe: NetworkRecipe, device: Device, parent: NetworkDecoder | None, guide: LinearDecoder | None
+    lesson: Lesson, recipe: NetworkRecipe, device: Device, parent: NetworkDecoder | None, linear: Learned | None
 ) -> Objective:
     """Reads the trials, builds the network, and fits both into the device."""
-    data = gather_training_set(lesson, replay=recipe.replay, epochs=recipe.epochs, weighting=recipe.weighting)
+    guide = linear.decoder if linear else None
+    assert isinstance(guide, LinearDecoder | None)
+    fold_guides = [fold.to(device.torch) for fold in linear.folds] if linear else []
+    data = gather_training_set(lesson, recipe.replay, recipe.epochs, recipe.weighting, by_fold=bool(fold_guides))
     weight_bytes = _weight_bytes(recipe, lesson, guide)
 
     def plan_for(per_trial: int) -> MemoryPlan:
@@ -108,13 +137,18 @@ def _prepare(
     guard = None
     if parent and recipe.protection != "none":
         guard = Guard(parent, recipe, betas=data.betas[: data.new], targets=targets, device=device.torch)
+    if fold_guides:
+        image_vectors = _out_of_fold_vectors(fold_guides, targets, lesson.folds[images])
+    else:
+        image_vectors = decoder.embed_images(targets)
     return Objective(
         decoder=decoder,
         recipe=recipe,
         device=device,
         data=data,
         batch_size=plan.batch_size,
-        image_vectors=decoder.embed_images(targets),
+        image_vectors=image_vectors,
+        fold_guides=fold_guides,
         image_rows=image_rows.to(device.torch),
         guard=guard,
     )
@@ -125,7 +159,7 @@ def train_network(
     recipe: NetworkRecipe,
     device: Device,
     parent: NetworkDecoder | None = None,
-    guide: LinearDecoder | None = None,
+    guide: Learned | None = None,
     progress: Progress = SILENT,
     checkpoints: Checkpoints | None = None,
 ) -> NetworkFit:
@@ -145,9 +179,12 @@ def train_network(
         batches=objective.data.batches_per_epoch(objective.batch_size),
         learning_rate=recipe.learning_rate,
         weight_decay=recipe.weight_decay,
+        patience=recipe.patience if recipe.must_beat_guide else None,
     )
     validator = _Validator(decoder, lesson, recipe.keep_best)
     state = train(decoder.encoder, schedule, objective.batch_losses, validator.validate, progress, checkpoints)
+    if recipe.must_beat_guide:
+        decoder.corrects.fill_(state.best_epoch > 0)
     return NetworkFit(
         decoder,
         batch_size=objective.batch_size,
@@ -160,11 +197,10 @@ def train_network(
 def learn(step: Step, progress: Progress) -> Learned:
     """Trains the step's network, going on from its parent."""
     recipe = step.recipe
-    guide = step.guide.decoder if step.guide else None
+    parent = step.parent.decoder if step.parent else None
     assert isinstance(recipe, NetworkRecipe)
-    assert isinstance(guide, LinearDecoder | None)
-    assert isinstance(step.parent, NetworkDecoder | None)
-    fit = train_network(step.lesson, recipe, step.device, step.parent, guide, progress, step.checkpoints)
+    assert isinstance(parent, NetworkDecoder | None)
+    fit = train_network(step.lesson, recipe, step.device, parent, step.guide, progress, step.checkpoints)
     step.checkpoints.discard()
 
     chosen = {"epoch": fit.kept_epoch, "batch_size": fit.batch_size, "loss": fit.losses[fit.kept_epoch - 1]}
@@ -174,8 +210,10 @@ def learn(step: Step, progress: Progress) -> Learned:
     offered = step.lesson.new_trials
     if fit.new_trials < offered:
         notes.append(f"A sample of {fit.new_trials:,} of the {offered:,} new trials was trained on, to fit in memory.")
+    if fit.decoder.shortcut and not fit.decoder.corrects:
+        notes.append("Its correction did not clearly help on validation images, so it scores as the linear decoder.")
     if step.guide:
-        return Learned(fit.decoder, step.guide.chosen | chosen, step.guide.notes + notes)
+        return Learned(fit.decoder, step.guide.chosen | chosen, notes, step.guide.donors)
     return Learned(fit.decoder, chosen, notes)
 
 
@@ -184,8 +222,10 @@ def restore(
 ) -> NetworkDecoder:
     """Builds a network, with its guide if it has one, from its `state_dict`."""
     guide_weights = under_prefix(weights, "guide.")
-    guide = LinearDecoder(**guide_weights) if guide_weights else None
+    guide = LinearDecoder.from_weights(guide_weights) if guide_weights else None
     with torch.device("meta"):  # Spares making weights that are replaced at once.
         decoder = NetworkDecoder(recipe, voxels, target_shape, guide)
+    if decoder.shortcut:  # In a study of format 0001, every correction is on.
+        weights = {"corrects": torch.tensor(True)} | weights
     decoder.load_state_dict(weights, assign=True)
     return decoder

@@ -1,6 +1,6 @@
 """What a network is trained to lower: a contrastive loss, a pull to its guide, and a guard against forgetting."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from voxelkeep.learning.batches import Batch, TrainingSet
-from voxelkeep.learning.decoders import NetworkDecoder
+from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder
 from voxelkeep.learning.device import Device
 from voxelkeep.learning.losses import Mix, dcl, soft_clip
 from voxelkeep.learning.protection.guard import Guard
@@ -26,7 +26,11 @@ class _Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    """The loss of each batch of a training set."""
+    """The loss of each batch of a training set.
+
+    A guide that has fitted a trial makes no error on it, and leaves a network nothing to learn. So each batch is
+    scored with the guide that left its fold out, in its brain vectors and in its image vectors.
+    """
 
     decoder: NetworkDecoder
     recipe: NetworkRecipe
@@ -35,6 +39,7 @@ class Objective:
     batch_size: int
     image_vectors: Tensor  # images x entries
     image_rows: Tensor  # each trial's row in `image_vectors`
+    fold_guides: Sequence[LinearDecoder]  # empty for a network without a guide
     guard: Guard | None
 
     def batch_losses(self, epoch: int) -> Iterator[Tensor]:
@@ -54,24 +59,25 @@ class Objective:
 
         if is_mixing:
             mix = Mix.draw(len(batch.rows), device)
-            scored = self._score(mix.apply(betas), images)
+            scored = self._score(mix.apply(betas), images, batch.fold)
             loss = mix.loss(scored.logits, images, weights, self.recipe.direction)
         else:
-            scored = self._score(betas, images)
+            scored = self._score(betas, images, batch.fold)
             loss = self._unmixed_loss(scored.logits, images, weights)
 
         if self.decoder.guide:
-            loss = loss + self.recipe.distillation * scored.offsets.square().sum(1).mean()
+            loss = loss + self.recipe.pull_to_guide * scored.offsets.square().sum(1).mean()
         if self.guard:
             if is_mixing:  # The previous version saw the trials unmixed.
-                scored = self._score(betas[: batch.new], images)
+                scored = self._score(betas[: batch.new], images, batch.fold)
             loss = loss + self.guard.loss(batch.rows[: batch.new], images, scored.features, scored.logits)
         return loss
 
-    def _score(self, betas: Tensor, images: Tensor) -> _Scored:
+    def _score(self, betas: Tensor, images: Tensor, fold: int) -> _Scored:
         """Scores `betas` (trials x voxels) against `images`, which are rows of `image_vectors`."""
+        guide = self.fold_guides[fold] if self.fold_guides else None
         with torch.autocast(self.device.torch.type, torch.bfloat16, enabled=self.device.bfloat16):
-            output = self.decoder(betas)
+            output = self.decoder(betas, guide)
         logits = output.vectors @ self.image_vectors[images].T / self.recipe.temperature
         return _Scored(logits, output.features, output.offsets)
 

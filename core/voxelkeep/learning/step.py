@@ -1,12 +1,11 @@
 """What any kind of decoder is given to learn one step, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
-from voxelkeep.learning.decoders import Decoder
+from voxelkeep.learning.decoders import Decoder, LinearDecoder
 from voxelkeep.learning.device import Device
-from voxelkeep.learning.ridge import VoxelProducts
+from voxelkeep.learning.loans import Loan
 from voxelkeep.learning.state import Checkpoints
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.recipes import Recipe
@@ -19,14 +18,9 @@ class Learned:
     decoder: Decoder
     chosen: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-
-
-class ProductsKeeper(Protocol):
-    """Carries a subject's X'X from one step to the next."""
-
-    def load(self) -> VoxelProducts: ...
-
-    def save(self, products: VoxelProducts) -> None: ...
+    donors: list[int] = field(default_factory=list)  # the ids of the subjects that it borrowed from
+    # For each of the lesson's folds, a decoder on the same axes that never saw it. Only the linear decoder has them.
+    folds: Sequence[LinearDecoder] = ()
 
 
 @dataclass(frozen=True)
@@ -36,8 +30,7 @@ class Step:
     recipe: Recipe
     lesson: Lesson
     device: Device
-    parent: Decoder | None  # None in the first step
-    last_chosen: Mapping[str, float]  # what the step before settled on
+    parent: Learned | None  # None in the first step
     guide: Learned | None  # the decoder that the recipe builds on, learned on the same sessions
     checkpoints: Checkpoints
-    products: ProductsKeeper
+    loans: Mapping[int, Loan] = field(default_factory=dict)  # by the ids of their donors

@@ -1,12 +1,16 @@
 """What a learner is given. Test trials are never among it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from voxelkeep.layered_target import WHOLE_TARGET, Group
 from voxelkeep.recipes import Weighting
+
+FOLDS = 5
+VALIDATION_FOLD = 0
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,6 @@ class Trials:
 class TrainingSession:
     """One session's training trials. The betas are read on demand: a year of them may not fit in memory."""
 
-    key: str  # names the session in sums that are carried between updates
     images: Tensor  # each trial's row in the targets
     weight: float  # from response accuracy, or from voxel activation where there are no responses
     read_betas: Callable[[], Tensor]  # gives trials x voxels, z-scored
@@ -57,11 +60,35 @@ class Lesson:
     new: Sequence[TrainingSession]
     validation: Trials
     targets: Tensor  # images x tokens x size
+    keys: Tensor  # for each image, a number that comes from its identity
+    groups: Sequence[Group] = WHOLE_TARGET
 
     @property
     def sessions(self) -> list[TrainingSession]:
         """The sessions that have training trials, the earlier ones first."""
         return [session for session in (*self.earlier, *self.new) if len(session)]
+
+    def read_trials(self) -> Iterator[Trials]:
+        """Yields each session's training trials, and then the validation trials."""
+        for session in self.sessions:
+            yield Trials(session.read_betas(), session.images)
+        yield self.validation
+
+    @property
+    def shown(self) -> Tensor:
+        """Each trial's row in the targets, in the order of `read_trials`."""
+        return torch.cat([*(session.images for session in self.sessions), self.validation.images])
+
+    @property
+    def folds(self) -> Tensor:
+        """Each image's fold in cross-validation. It follows from the image alone, so it is the same in every step.
+
+        The validation images, which are a ninth, all lie in one fold. A ninth of the others fills that up.
+        """
+        ninths = self.keys % (2 * FOLDS - 1)
+        folds = (ninths + 1) // 2
+        folds[self.validation.images] = VALIDATION_FOLD
+        return folds
 
     @property
     def earlier_trials(self) -> int:

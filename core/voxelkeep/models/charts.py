@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from voxelkeep import wording
-from voxelkeep.charts import Chart, Point, Series, score_point
+from voxelkeep.charts import Chart, Mark, Point, Series, score_point
 from voxelkeep.models.curves import ModelCurves
 from voxelkeep.models.status import VersionStatus
 from voxelkeep.recipes import Direction
@@ -52,8 +52,15 @@ def _overall_points(model: ModelCurves, scale: _Scale, x_of: Callable[[VersionSt
     for version in model.versions:
         score = version.record.test[scale.direction]
         if score and scale.admits(score):
-            points.append(score_point(x_of(version), score, scale.metric, session=version.new_sessions[-1]))
+            sessions = version.new_sessions or version.sessions
+            points.append(score_point(x_of(version), score, scale.metric, session=sessions[-1]))
     return points
+
+
+def _marks(models: Sequence[ModelCurves], x_of: Callable[[VersionStatus], int]) -> list[Mark]:
+    """Marks where the models moved on to a new decoder."""
+    places = {x_of(model.new_decoder) for model in models if model.new_decoder}
+    return [Mark(x, wording.VERDICT_NAMES["new_decoder"]) for x in sorted(places)]
 
 
 def _session_series(model: ModelCurves, scale: _Scale) -> list[Series]:
@@ -83,6 +90,7 @@ def accuracy_chart(models: Sequence[ModelCurves], direction: Direction, metric: 
         y_label=scale.label,
         series=series,
         chance=scale.chance,
+        marks=_marks(models, x_of=lambda version: len(version.sessions)),
     )
 
 
@@ -100,15 +108,19 @@ def forgetting_chart(model: ModelCurves, direction: Direction, metric: Metric) -
         y_label=scale.label,
         series=series,
         chance=scale.chance,
+        marks=_marks([model], x_of=lambda version: version.version),
     )
 
 
 def matrix_chart(model: ModelCurves, direction: Direction, metric: Metric) -> Chart:
     """Charts each session's test score over the versions, as a heat map."""
     scale = _Scale([model], direction, metric)
+    caption = f"{scale.caption} Each row is a session, as scored by each later version."
+    if model.new_decoder:
+        caption += f" The decoder is new from version {model.new_decoder.version} on."
     return Chart(
         title=f"Version × session for {model.name}",
-        caption=f"{scale.caption} Each row is a session, as scored by each later version.",
+        caption=caption,
         x_label="Version",
         y_label=scale.label,
         series=_session_series(model, scale),

@@ -28,6 +28,11 @@ class ModelCurves:
     matrix: list[dict[int, Scores]]  # for each version, by session number
     forgetting: dict[Direction, Forgetting | None]
 
+    @property
+    def new_decoder(self) -> VersionStatus | None:
+        """The version with which the line moved on to a new decoder, if it did."""
+        return next((version for version in self.versions if version.verdict == "new_decoder"), None)
+
 
 @lru_cache(maxsize=400)
 def _read_ranks(files: StudyFiles, path: str) -> TestRanks:
@@ -62,7 +67,9 @@ def model_curves(files: StudyFiles, last: VersionRow) -> ModelCurves:
     """Gathers the scores of the version `last` and of its ancestors."""
     lineage = last.lineage
     numbers = session_numbers(last.model.subject)
-    ranks = [_read_ranks(files, version.rankings_path) for version in lineage]
+    # What a new decoder gained must not hide what was forgotten since.
+    alike = [version for version in lineage if version.record["encoding_model"] == last.record["encoding_model"]]
+    ranks = [_read_ranks(files, version.rankings_path) for version in alike]
     return ModelCurves(
         name=last.model.name,
         versions=[version_status(version, numbers) for version in lineage],

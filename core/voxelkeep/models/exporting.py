@@ -1,10 +1,12 @@
 """Copies a version's weights or its map of voxels out of the study, for a lab's own code."""
 
 import gzip
+import json
 from pathlib import Path
 
 import numpy as np
 
+from voxelkeep.models.donors import donor_names
 from voxelkeep.models.inspection import Inspection
 from voxelkeep.models.status import choose_version
 from voxelkeep.store.database import Store
@@ -13,12 +15,16 @@ from voxelkeep.store.outputs import output_file, overwritten_file
 
 
 def export_weights(store: Store, subject: str, model: str | None, number: int | None, out: Path) -> None:
-    """Copies a version's weights to a .safetensors file."""
+    """Copies a version's weights to a .safetensors file, whose metadata names its donors."""
+    import safetensors.numpy
+
     with store.read() as db:
         version = choose_version(get_subject(db, subject), model, number)
         path = weights_path(version)
+        donors = donor_names(version)
+    weights = safetensors.numpy.load(store.files.read(path))
     with output_file(out, ".safetensors") as temporary:
-        temporary.write_bytes(store.files.read(path))
+        temporary.write_bytes(safetensors.numpy.save(weights, metadata={"donors": json.dumps(donors)}))
 
 
 def export_voxel_map(found: Inspection, out: Path) -> None:

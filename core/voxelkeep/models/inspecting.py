@@ -85,12 +85,13 @@ def _voxel_signal(lesson: Lesson, image_vectors: Tensor) -> Tensor:
 @torch.no_grad()
 def inspect(decoder: Decoder, loader: Loader, progress: Progress) -> Insight:
     """Measures how a decoder embeds a few test trials, what its filters pass, and which voxels carry the signal."""
-    lesson, test = loader.lesson((), progress)
+    lesson, test = loader.sessions(progress).parted(new=())
     sample = _one_trial_an_image(test.trials)
     image_vectors = decoder.embed_images(lesson.targets).cpu()
     brain = decoder.embed_trials(sample.betas).cpu() if len(sample) else image_vectors[:0]
     image = image_vectors[sample.images]
     axes = decoder.embedding_axes
+    unvalidated_vectors = decoder.for_validation().embed_images(lesson.targets).cpu()
     brain_map, image_map = _maps(brain[:, axes], image[:, axes])
     return Insight(
         images=loader.image_ids[sample.images].numpy(),
@@ -98,7 +99,7 @@ def inspect(decoder: Decoder, loader: Loader, progress: Progress) -> Insight:
         brain_map=brain_map.numpy(),
         image_map=image_map.numpy(),
         filters=_filters(decoder).numpy(),
-        voxel_signal=_voxel_signal(lesson, image_vectors[:, axes]).numpy(),
+        voxel_signal=_voxel_signal(lesson, unvalidated_vectors[:, axes]).numpy(),
     )
 
 

@@ -1,16 +1,17 @@
 """Gathers from the database all that one update needs, so that it can run without it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from voxelkeep.compute.context import JobContext
 from voxelkeep.compute.gathering import pool_for, session_spec, version_spec
+from voxelkeep.models.donors import offered_donors
+from voxelkeep.models.status import has_earlier_decoder
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import Recipe, parse_recipe
 from voxelkeep.store.database import Db
 from voxelkeep.store.places import cache_folder, version_folder
-from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
-from voxelkeep.tasks.specs import SessionSpec, UpdateSpec, VersionSpec
+from voxelkeep.store.tables import ModelRow, SessionRow, VersionRow
+from voxelkeep.tasks.specs import DonorSpec, SessionSpec, UpdateSpec, VersionSpec
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class PreparedUpdate:
     new_sessions: list[int]
     pool: list[int]
     parent: VersionSpec | None
-    guide: VersionSpec | None
+    donors: list[DonorSpec]
     folder: str
     cache: str
 
@@ -36,29 +37,22 @@ class PreparedUpdate:
             new_sessions=self.new_sessions,
             pool=self.pool,
             parent=self.parent,
-            guide=self.guide,
+            donors=self.donors,
             folder=self.folder,
             cache=self.cache,
         )
 
 
-def _guide(subject: SubjectRow, recipe: Recipe, session_ids: Sequence[int]) -> VersionSpec | None:
-    """Finds a linear version of just these sessions, which spares a network from fitting its own."""
-    if recipe.guide_recipe is None:
-        return None
-    for model in subject.models:
-        if parse_recipe(model.recipe) != recipe.guide_recipe:
-            continue
-        for version in reversed(model.versions):
-            if version.weights_path and set(version.sessions) == set(session_ids):
-                return version_spec(version)
-    return None
-
-
 def prepare_update(
     db: Db, model: ModelRow, number: int, parent: VersionRow | None, ids: list[int], new_ids: list[int]
 ) -> PreparedUpdate:
-    """Prepares version `number`, which learns the sessions `new_ids` and then knows all of `ids`."""
+    """Prepares version `number`, which learns the sessions `new_ids` and then knows all of `ids`.
+
+    Nothing can be built on a parent with an earlier decoder, so all the sessions are then learned afresh.
+    """
+    if parent and has_earlier_decoder(parent):
+        parent = None
+        new_ids = ids
     recipe = parse_recipe(model.recipe)
     subject = model.subject
     sessions = [session_spec(db, db.get_one(SessionRow, session_id)) for session_id in ids]
@@ -69,7 +63,7 @@ def prepare_update(
         new_sessions=new_ids,
         pool=pool_for(db, sessions),
         parent=version_spec(parent) if parent else None,
-        guide=_guide(subject, recipe, ids),
+        donors=offered_donors(db, subject, recipe.target) if recipe.linear_recipe else [],
         folder=version_folder(subject.id, model.id, number),
         cache=cache_folder(subject.id),
     )

@@ -90,6 +90,7 @@ def _test_ranks(rankings: TestRankings, mode: Mode) -> dict[tuple[int, int], int
 def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) -> list[TrialEntry]:
     """Lists the used trials of all the subject's sessions, with what each is to the version."""
     ranks = _test_ranks(read_rankings(files, version.rankings_path), mode)
+    learns_validation = version.record["encoding_model"]
     entries = []
     for session in version.model.subject.sessions:
         # Read once, since a row's attributes are slow and there are many trials.
@@ -103,7 +104,7 @@ def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) ->
                     trial=trial.number,
                     image_id=trial.image_id,
                     image=trial.image_name,
-                    role=role_of(trial.split, is_learned),
+                    role=role_of(trial.split, is_learned, learns_validation),
                     correct=trial.correct,
                     rank=ranks.get((session_id, trial.number)),
                 )
@@ -246,7 +247,7 @@ def retrieve(
         model=version.model.name,
         version=version.number,
         mode=mode,
-        role=role_of(trial.split, session.id in version.sessions),
+        role=role_of(trial.split, session.id in version.sessions, version.record["encoding_model"]),
         simulated=read_settings(db).simulated,
         image_id=trial.image_id or 0,
     )

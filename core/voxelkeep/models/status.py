@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field, SkipValidation, computed_field
 
 from voxelkeep.errors import InputError
+from voxelkeep.models.donors import donor_names
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, AnyRecipe, parse_recipe
 from voxelkeep.records import VersionRecord
 from voxelkeep.scores import METRICS, Score, Verdict
@@ -57,6 +58,7 @@ class VersionStatus(BaseModel, frozen=True):
     verdict: Verdict
     outdated: bool
     pruned: bool
+    donors: list[str]  # the subjects that it borrowed from
     device: str
     created: datetime
     stored_record: SkipValidation[dict[str, Any]] = Field(exclude=True, repr=False)
@@ -85,6 +87,11 @@ class VersionStatus(BaseModel, frozen=True):
     def validation(self) -> FlatScore:
         return FlatScore.of(self.record.validation)
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def cross_validation(self) -> FlatScore:
+        return FlatScore.of(self.record.cross_validation)
+
 
 class ModelStatus(BaseModel, frozen=True):
     """A model with its versions, and the sessions that it has yet to learn."""
@@ -93,6 +100,7 @@ class ModelStatus(BaseModel, frozen=True):
     active_version: int | None
     versions: list[VersionStatus]
     pending_sessions: list[int]
+    awaits_new_decoder: bool  # The next update moves it on, with or without a new session.
     recipe: AnyRecipe
 
     @property
@@ -112,6 +120,7 @@ def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatu
         verdict=record["verdict"],
         outdated=version.outdated,
         pruned=version.weights_path is None,
+        donors=donor_names(version),
         device=record["device"],
         created=version.created,
         stored_record=record,
@@ -129,6 +138,18 @@ def pending_sessions(model: ModelRow, again: bool = False) -> list[SessionRow]:
     return [session for session in model.subject.sessions if session.id not in had and session.state in USABLE_STATES]
 
 
+def has_earlier_decoder(version: VersionRow) -> bool:
+    """Says whether a version has the linear decoder of format 0001, which is still run but no longer learned."""
+    return not version.record["encoding_model"] and parse_recipe(version.recipe).linear_recipe is not None
+
+
+def awaits_new_decoder(model: ModelRow) -> bool:
+    """Says whether a model has yet to move on from an earlier decoder. Not if the operator went back to that."""
+    if model.active is None or not has_earlier_decoder(model.active):
+        return False
+    return all(version.outdated or has_earlier_decoder(version) for version in model.versions)
+
+
 def model_status(model: ModelRow) -> ModelStatus:
     """Describes a model and all its versions."""
     numbers = session_numbers(model.subject)
@@ -137,6 +158,7 @@ def model_status(model: ModelRow) -> ModelStatus:
         active_version=model.active_number,
         versions=[version_status(version, numbers) for version in model.versions],
         pending_sessions=[session.number for session in pending_sessions(model)],
+        awaits_new_decoder=awaits_new_decoder(model),
         recipe=parse_recipe(model.recipe),
     )
 

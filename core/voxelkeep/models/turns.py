@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from voxelkeep.models.requests import UpdateRequest
-from voxelkeep.models.status import pending_sessions
+from voxelkeep.models.status import awaits_new_decoder, pending_sessions
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow
@@ -16,22 +16,28 @@ class Turn:
     """Some sessions, for some models. Planned at the start, and checked again when its time comes."""
 
     subject: str
-    numbers: list[int]  # of the sessions, in rising order
+    numbers: list[int]  # of the sessions, in rising order. With none, the models only move on to a new decoder
     models: list[str]
 
 
 def _turns_of(subject: SubjectRow, request: UpdateRequest) -> list[Turn]:
-    """Plans a turn for each session that some model has not had, or one turn for all of them together."""
+    """Plans a turn for each session that some model has not had, or one turn for all of them together.
+
+    A move to a new decoder comes first and alone, so that the curves tell its effect from a session's.
+    """
     pending: dict[str, set[int]] = {}  # session numbers, by model
-    for model in subject.models:
-        if request.model in (None, model.name):
-            pending[model.name] = {session.number for session in pending_sessions(model, request.again)}
+    wanted_models = [model for model in subject.models if request.model in (None, model.name)]
+    for model in wanted_models:
+        pending[model.name] = {session.number for session in pending_sessions(model, request.again)}
+
+    turns = []
+    if moving := [model.name for model in wanted_models if awaits_new_decoder(model)]:
+        turns.append(Turn(subject=subject.name, numbers=[], models=moving))
     numbers = sorted({number for wanted in pending.values() for number in wanted})
     if not numbers:
-        return []
+        return turns
 
     groups = [numbers] if request.together else [[number] for number in numbers]
-    turns = []
     for group in groups:
         models = [name for name, wanted in pending.items() if wanted.intersection(group)]
         turns.append(Turn(subject=subject.name, numbers=group, models=models))
@@ -53,6 +59,8 @@ def sessions_to_learn(model: ModelRow, turn: Turn, again: bool) -> list[SessionR
     pending = pending_sessions(model, again)
     if model.active:
         return [session for session in pending if session.number in turn.numbers]
+    if not turn.numbers:
+        return []
     # A first version needs something to learn from, so sessions before it join its step.
     sessions = [session for session in pending if session.number <= turn.numbers[-1]]
     training_trials = sum(session.quality["training_trials"] for session in sessions)

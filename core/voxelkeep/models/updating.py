@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from voxelkeep import wording
 from voxelkeep.compute.context import JobContext
-from voxelkeep.compute.gathering import pool_for, session_spec
+from voxelkeep.compute.gathering import learned_specs, pool_for, session_spec
 from voxelkeep.compute.lanes import Lane, Steps, run_lanes
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.models.preparing import PreparedUpdate, prepare_update
 from voxelkeep.models.requests import UpdateRequest
+from voxelkeep.models.status import awaits_new_decoder
 from voxelkeep.models.turns import Turn, plan_turns, sessions_to_learn
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import parse_recipe
@@ -23,6 +24,7 @@ from voxelkeep.sessions.splits import find_unshown_test_images
 from voxelkeep.sessions.states import refresh_states
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
+from voxelkeep.store.deleting import delete_if_own
 from voxelkeep.store.tables import ModelRow, VersionRow
 from voxelkeep.tasks.specs import UpdateResult
 
@@ -34,6 +36,7 @@ class _NextVersion(NamedTuple):
     number: int
     parent_number: int | None
     session_ids: list[int]  # all that it will know
+    new_ids: list[int]
     prepared: PreparedUpdate
 
 
@@ -42,7 +45,7 @@ def _prepare_version(db: Db, turn: Turn, model_name: str, again: bool) -> _NextV
     subject = lookup.get_subject(db, turn.subject)
     model = lookup.get_model(subject, model_name)
     new_ids = [session.id for session in sessions_to_learn(model, turn, again)]
-    if not new_ids:
+    if not new_ids and not awaits_new_decoder(model):
         return None
     parent = model.active
     learned_ids = parent.sessions if parent else []
@@ -53,6 +56,7 @@ def _prepare_version(db: Db, turn: Turn, model_name: str, again: bool) -> _NextV
         number=number,
         parent_number=model.active_number,
         session_ids=session_ids,
+        new_ids=new_ids,
         prepared=prepare_update(db, model, number=number, parent=parent, ids=session_ids, new_ids=new_ids),
     )
 
@@ -68,8 +72,9 @@ def _record_version(db: Db, planned: _NextVersion, result: UpdateResult) -> Vers
     version = VersionRow(
         number=planned.number,
         parent_number=planned.parent_number,
+        recipe=model.recipe,
         sessions=planned.session_ids,
-        new_sessions=planned.prepared.new_sessions,
+        new_sessions=planned.new_ids,
         outdated=is_outdated,
         pool=planned.prepared.pool,
         weights_path=result.weights,
@@ -89,7 +94,7 @@ def _summary(version: VersionRow, result: UpdateResult) -> str:
     model = version.model
     record = result.record
     numbers = lookup.session_numbers(model.subject)
-    sessions = wording.sessions([numbers[session_id] for session_id in version.new_sessions])
+    sessions = wording.sessions([numbers[session_id] for session_id in version.new_sessions or version.sessions])
     text = f"{model.subject.name}: {model.name} v{version.number} took {sessions} on {record.device}"
     if score := record.test["brain_to_image"]:
         text += f"; top-1 {wording.percent(score.top1.value)} of {score.pool}"
@@ -111,6 +116,10 @@ def _learn(context: JobContext, turn: Turn, model_name: str, again: bool, progre
     # `run_lanes` runs the spec, here or on another device, and sends the result back.
     result = yield spec, progress.part(0.02, 1)
     assert isinstance(result, UpdateResult)
+    if planned.parent_number and spec.parent is None:
+        record = result.record.model_copy(update={"verdict": "new_decoder"})
+        result = result.model_copy(update={"record": record})
+        delete_if_own(context.store.files, f"{spec.cache}/voxel-products")  # Only the earlier decoder had a use for it.
 
     with context.lease.write() as db:
         version = _record_version(db, planned, result)
@@ -122,14 +131,16 @@ def _make_targets(context: JobContext, turn: Turn, progress: Progress) -> float:
     """Makes the targets that a turn lacks, and returns the share of the progress bar that this took."""
     with context.store.read() as db:
         subject = lookup.get_subject(db, turn.subject)
+        first_model = lookup.get_model(subject, turn.models[0])
         sessions = [session_spec(db, session) for session in subject.sessions if session.number in turn.numbers]
+        if first_model.active and not turn.numbers:
+            sessions = learned_specs(db, first_model.active)
         pool = pool_for(db, sessions)
         voxels = subject.voxels
-        first_model = lookup.get_model(subject, turn.models[0])
         kind = parse_recipe(first_model.recipe).target
     missing = context.count_unembedded(sessions, pool, kind)
     # Roughly how many images CLIP embeds in the time that the models take to learn.
-    cost_of_learning = len(turn.models) * len(turn.numbers) * (20 + voxels / 50)
+    cost_of_learning = len(turn.models) * max(1, len(turn.numbers)) * (20 + voxels / 50)
     share = missing / (missing + cost_of_learning)
     if missing:
         context.task_data(voxels, sessions, pool, kind, progress.part(0, share))
@@ -156,7 +167,8 @@ def _take_turns(
         model_names = [name for name in turn.models if name not in stopped]
         if not model_names:
             continue
-        title = f"{turn.subject}, {wording.sessions(turn.numbers)}"
+        topic = wording.sessions(turn.numbers) if turn.numbers else "new decoder"
+        title = f"{turn.subject}, {topic}"
         turn_progress = progress.part(index / len(turns), (index + 1) / len(turns))
 
         with stopping_on_failure(model_names):

@@ -115,7 +115,7 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
         sections.append(model_sections.scores_section(models, number))
         sections.append(model_sections.forgetting_section(models))
         sections.append(examples_section(headline, rankings, lookup.session_numbers(subject), session_id))
-    recipes = {model.name: parse_recipe(model.recipe) for model in subject.models}
+    recipes = {version.model.name: parse_recipe(version.recipe) for version in versions}
     sections.append(provenance_section(settings, session=session, models=models, recipes=recipes, headline=headline))
 
     tables = {"sessions": session_sections.session_rows(so_far), "scores": model_sections.score_rows(models)}

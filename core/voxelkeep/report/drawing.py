@@ -101,6 +101,9 @@ def _draw_lines(axes: Axes, chart: Chart) -> None:
     if chart.chance is not None:
         lines.append(axes.axhline(chart.chance, color="grey", linestyle="--", linewidth=1))
         labels.append("chance")
+    for mark in chart.marks:
+        lines.append(axes.axvline(mark.x, color="grey", linestyle=":", linewidth=1.2))
+        labels.append(mark.label)
 
     if len(lines) > 1:
         _draw_legend(axes, chart, lines, labels)

@@ -87,6 +87,8 @@ def scores_section(models: Sequence[ModelCurves], number: int | None) -> Section
     for model in models:
         record = model.versions[-1].record
         sentences = [wording.verdict_sentence(record), *record.notes]
+        if donors := model.versions[-1].donors:
+            sentences.append(wording.borrowed(donors))
         blocks.append(Paragraph(" ".join(sentences), label=model.name))
         table = _scores_table(model, number)
         if table.rows:

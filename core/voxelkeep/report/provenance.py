@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from voxelkeep import wording
 from voxelkeep.models.curves import ModelCurves
-from voxelkeep.recipes import MODEL_TYPES, PROTECTIONS, NetworkRecipe, Recipe
+from voxelkeep.recipes import MODEL_TYPES, PROTECTIONS, LinearRecipe, NetworkRecipe, Recipe
 from voxelkeep.report.document import Block, Paragraph, Section, Table
 from voxelkeep.sessions.status import SessionStatus
 from voxelkeep.settings import CLIP_MODELS, Settings
@@ -12,7 +13,12 @@ _TARGETS = {
     "class": "the class token",
     "tokens": "all tokens",
     "pooled": "the class token and the spatially pooled middle- and last-layer tokens",
+    "layered": "its local contrast, and the class token and the spatially pooled early, middle and late layers",
 }
+_EARLIER_DECODER = (
+    "a linear decoder (ridge regression onto whitened principal components of the targets, with pairs scored "
+    "by their Gaussian log-likelihood ratio), refitted on all sessions at each update"
+)
 
 
 def settings_text(values: dict[str, object]) -> str:
@@ -61,12 +67,22 @@ def methods_paragraph(settings: Settings, recipe: Recipe, model: ModelCurves) ->
         test_images = "A fixed list of images"
     else:
         test_images = "About 10% of the images, chosen by a hash of their pixels,"
+    method = _method(recipe)
+    if version.record.encoding_model:
+        validation = ". Settings were chosen by cross-validation over the other images"
+    else:
+        validation = ", and about 10% for validation, on which all settings were chosen"
+        if isinstance(recipe, LinearRecipe):
+            method = _EARLIER_DECODER
+    if version.donors:
+        others = wording.counted(len(version.donors), "other participant")
+        method += f". The responses predicted for {others} served as further image features"
     return (
         f"Single-trial betas from {len(version.sessions)} {sessions} were z-scored by voxel within each session "
         f"and decoded with Voxelkeep {version.record.software['voxelkeep']}. "
         f"Each image was represented by {_TARGETS[recipe.target]} of {clip}. "
-        f"The model was {_method(recipe)}. "
-        f"{test_images} was held out for testing, and about 10% for validation, on which all settings were chosen. "
+        f"The model was {method}. "
+        f"{test_images} was held out for testing{validation}. "
         f"Accuracy is the exact expectation over draws of distractors for {pool}-way and two-way retrieval "
         "on single trials, with 95% intervals bootstrapped over images."
     )
@@ -83,6 +99,8 @@ def _model_table(model: ModelCurves, recipe: Recipe) -> Table:
         ["Settled on", settings_text(dict(version.record.chosen))],
         ["Ran on", f"{version.device} in {version.record.seconds:.0f} s; {software}"],
     ]
+    if version.donors:
+        rows.append(["Borrowed from", ", ".join(version.donors)])
     return Table(f"Model {model.name}", header=[], rows=rows)
 
 

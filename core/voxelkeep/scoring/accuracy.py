@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from voxelkeep.scores import POOL, Estimate, Score
 
 _RESAMPLES = 1000
+_FEWEST_IMAGES_TO_CHOOSE = 20
 
 
 def _log_choose(counts: NDArray[np.int64], chosen: int, log_factorial: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -139,3 +140,24 @@ def paired_change(before: Ranks, after: Ranks) -> Estimate | None:
     if not len(after) or min(before.candidates.min(), after.candidates.min()) < 2:
         return None
     return estimate(after.hits(pool=2) - before.hits(pool=2), after.image)
+
+
+class RankGain(NamedTuple):
+    """How far the mean log rank fell. Its error is infinite where there are too few images to tell."""
+
+    mean: float
+    standard_error: float
+
+    def is_clear(self, standard_errors: float) -> bool:
+        return self.mean > standard_errors * self.standard_error
+
+
+def rank_gain(before: Ranks, after: Ranks) -> RankGain:
+    """Compares two rankings of the same trials. Repeats are not independent, so the error is taken over images."""
+    _, image_of_trial = np.unique(after.image, return_inverse=True)
+    sums = np.bincount(image_of_trial, weights=np.log(before.rank / after.rank))
+    if len(sums) < _FEWEST_IMAGES_TO_CHOOSE:
+        return RankGain(0.0, np.inf)
+    trials_per_image = len(after) / len(sums)
+    gains = sums / trials_per_image
+    return RankGain(float(gains.mean()), float(gains.std(ddof=1) / np.sqrt(len(gains))))

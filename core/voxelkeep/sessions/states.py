@@ -19,7 +19,7 @@ def refresh_states(subject: SubjectRow) -> None:
             session.state = "waiting"
 
 
-def _go_back_to_a_sound_version(model: ModelRow) -> None:
+def go_back_to_a_sound_version(model: ModelRow) -> None:
     """Makes the nearest ancestor active that can be built on, or none, if the active version cannot."""
     active = model.active
     # Nothing can be built on pruned weights, so those versions are learned again too.
@@ -43,5 +43,5 @@ def withdraw(session: SessionRow) -> None:
         for version in model.versions:
             if session.id in version.sessions:
                 version.outdated = True
-        _go_back_to_a_sound_version(model)
+        go_back_to_a_sound_version(model)
         _outdate_descendants(model)

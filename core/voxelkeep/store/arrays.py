@@ -56,8 +56,9 @@ def read_betas(files: StudyFiles, relative: str) -> NDArray[np.float32]:
 class Bundle:
     """A dataclass of arrays, stored as .npz without pickles."""
 
-    def to_bytes(self) -> bytes:
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+    def to_bytes(self, *others: "Bundle") -> bytes:
+        """Stores its arrays, and after them those of `others`, which must have other names."""
+        arrays = {field.name: getattr(bundle, field.name) for bundle in (self, *others) for field in fields(bundle)}
         buffer = io.BytesIO()
         np.savez(buffer, **arrays)
         return buffer.getvalue()
@@ -137,6 +138,23 @@ class TestRankings(TestRanks, ImageRankings):
     top_trial_scores: NDArray[np.float32]  # trials x top
     averaged_top_images: NDArray[np.int32]  # distinct images x top
     averaged_top_scores: NDArray[np.float32]  # distinct images x top
+
+
+@dataclass(frozen=True)
+class HeldOutRanks(Bundle):
+    """How each trial that a version learned was ranked by a fit that left its image out, among the images left out.
+
+    It is stored with the version's `TestRankings`. Each array has a value a trial.
+    """
+
+    held_out_session: Integers
+    held_out_trial: Integers
+    held_out_image: Integers
+    held_out_rank: Integers
+    held_out_candidates: Integers
+
+    def ranks(self) -> Ranks:
+        return Ranks(self.held_out_rank, self.held_out_candidates, self.held_out_image)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import getpass
 import json
 import socket
 import sqlite3
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
@@ -22,7 +23,7 @@ from voxelkeep.store.tables import StudyRow
 
 Db = Session
 Transaction = Callable[[], AbstractContextManager[Db]]
-FORMAT = "0001"
+FORMAT = "0002"
 MIGRATIONS = "voxelkeep.store:migrations"
 
 _PATIENCE_SECONDS = 120
@@ -58,6 +59,7 @@ class Store:
         self.files = StudyFiles(root)
         self._database = self.files.path(database)
         self._was_found_sound = False
+        self._upgraded_copy: tempfile.TemporaryDirectory[str] | None = None
         # No connection outlives its transaction, so the folder can be copied or moved between them.
         self.engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=NullPool, json_deserializer=self._from_json
@@ -110,7 +112,8 @@ class Store:
                 f"Install Voxelkeep {needed_release} or newer to open it."
             )
         if self.is_read_only:
-            raise InputError(f"{self.root} has an older format, and is read-only. Open a copy, which is then upgraded.")
+            self._upgrade_a_copy()
+            return
         # Migrations change only the database, so that is all that needs keeping.
         with self._transaction() as db:
             if problems := page_problems(db):
@@ -119,6 +122,15 @@ class Store:
                 copy_name = self.files.own_name(f"{OLD_FORMATS}/format-{study_format}.sqlite")
                 with self.files.replacing(copy_name) as temporary:
                     self.snapshot(temporary)
+        self.migrate()
+
+    def _upgrade_a_copy(self) -> None:
+        """Reads from now on from a temporary, migrated copy of the database, which lasts as long as this object."""
+        folder = tempfile.TemporaryDirectory()
+        copy = Path(folder.name, DATABASE)
+        self.snapshot(copy)
+        self._upgraded_copy = folder
+        self._database = copy
         self.migrate()
 
     def snapshot(self, path: Path) -> None:
@@ -133,6 +145,8 @@ class Store:
 
     @property
     def is_read_only(self) -> bool:
+        if self._upgraded_copy:
+            return True
         return not (may_write(self.root) and may_write(self._database))
 
     def migrate(self) -> None:

@@ -55,7 +55,7 @@ _RECORDED = (
 )
 _HASHED = (*_RECORDED, _Kind(rf"cache/\d+/(.+/)?[\w-]+\.{DIGEST}\.tensors", _TENSORS))
 _UNHASHED = (
-    _Kind(r"cache/\d+/voxel-products", rb'\{"sessions": '),
+    _Kind(r"cache/\d+/voxel-products", rb'\{"sessions": '),  # Release 0.1.0's.
     _Kind(r"cache/\d+/rankings-[\d-]+\.npz", _zip_of("session.npy")),
     _Kind(r"cache/\d+/inside-[\d-]+\.npz", _zip_of("images.npy")),
     _Kind(r"cache/\d+/replays/[0-9a-f]{24}\.npz", _zip_of("session.npy")),

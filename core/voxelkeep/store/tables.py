@@ -171,7 +171,7 @@ class ModelRow(Base):
     versions: Mapped[list["VersionRow"]] = relationship(back_populates="model", order_by="VersionRow.number")
 
     def version(self, number: int | None) -> "VersionRow | None":
-        """Finds the version with this number, if there is one. Versions are numbered from 1, and never deleted."""
+        """Finds the version with this number, if there is one. Versions are numbered from 1, without gaps."""
         if number and 1 <= number <= len(self.versions):
             return self.versions[number - 1]
         return None
@@ -196,6 +196,8 @@ class VersionRow(Base):
     model_id: Mapped[int] = mapped_column(ForeignKey("model.id"))
     number: Mapped[int]
     parent_number: Mapped[int | None]
+    # Its model's, when it was learned. A migration may have changed that since.
+    recipe: Mapped[dict[str, Any]] = mapped_column(server_default="{}")
     sessions: Mapped[list[int]]
     new_sessions: Mapped[list[int]]
     # It learned a session that has since been replaced or excluded.

@@ -1,15 +1,16 @@
 """Runs a decoder over trials, and keeps what it retrieved."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from voxelkeep.learning.decoders import Decoder
-from voxelkeep.learning.trials import Trials
+from voxelkeep.learning.trials import Lesson, Trials
 from voxelkeep.scoring.accuracy import Ranks
 from voxelkeep.scoring.ranking import brain_to_image, image_to_brain
-from voxelkeep.store.arrays import KEPT_TOP, TestRankings
+from voxelkeep.store.arrays import KEPT_TOP, HeldOutRanks, TestRankings
 from voxelkeep.tasks.loading import Loader, TestTrials
 
 _TRIALS_AT_ONCE = 256
@@ -54,8 +55,53 @@ def _top_trials(scores: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
 def validation_ranks(decoder: Decoder, trials: Trials, targets: Tensor) -> Ranks:
     """Ranks each validation trial's image among the validation images alone. `targets` is images x tokens x size."""
     images, shown = trials.images.unique(return_inverse=True)
-    scores = score_pairs(decoder, trials.betas, targets[images])
+    scores = score_pairs(decoder.for_validation(), trials.betas, targets[images])
     return brain_to_image(scores, shown)
+
+
+def _trial_places(loader: Loader) -> Tensor:
+    """Gives the session's id and the number (trials x 2) of each trial that is learned.
+
+    They are in the order of a lesson whose new sessions are the task's last.
+    """
+    places = []
+    for split in ("train", "validation"):
+        for session in loader.data.sessions:
+            numbers = loader.trial_mask(session, split).nonzero()[:, 0] + 1
+            places.append(torch.column_stack([torch.full_like(numbers, session.id), numbers]))
+    return torch.cat(places)
+
+
+def rank_held_out(folds: Sequence[Decoder], loader: Loader, lesson: Lesson) -> HeldOutRanks:
+    """Ranks each of a lesson's trials among its fold's images, with the decoder that left that fold out.
+
+    A trial whose fold has a single image is not ranked.
+    """
+    shown = lesson.shown
+    fold_of_image = lesson.folds
+    brain_by_fold: list[list[Tensor]] = [[] for _ in folds]
+    for trials in lesson.read_trials():
+        for fold, decoder in enumerate(folds):
+            brain_by_fold[fold].append(decoder.embed_trials(trials.betas[fold_of_image[trials.images] == fold]))
+
+    rank = torch.zeros_like(shown)
+    candidates = torch.zeros_like(shown)
+    for fold, decoder in enumerate(folds):
+        is_in_fold = fold_of_image[shown] == fold
+        images, columns = shown[is_in_fold].unique(return_inverse=True)
+        scores = torch.cat(brain_by_fold[fold]) @ decoder.embed_images(lesson.targets[images]).T
+        rank[is_in_fold] = torch.from_numpy(brain_to_image(scores.cpu(), columns).rank)
+        candidates[is_in_fold] = len(images)
+
+    is_ranked = candidates > 1
+    sessions, numbers = _trial_places(loader)[is_ranked].T
+    return HeldOutRanks(
+        held_out_session=sessions.numpy(),
+        held_out_trial=numbers.numpy(),
+        held_out_image=loader.image_ids[shown[is_ranked]].numpy(),
+        held_out_rank=rank[is_ranked].numpy(),
+        held_out_candidates=candidates[is_ranked].numpy(),
+    )
 
 
 def _average_repeats(betas: Tensor, image_of_trial: Tensor, counts: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ def learn(step: Step, progress: Progress) -> Learned:
     """Learns a step with the decoder that its recipe names. A guide that it needs and lacks is learned first."""
     if step.parent and not step.lesson.new_trials:
         note = "There was nothing to learn, so the weights are its parent's."
-        return Learned(step.parent, dict(step.last_chosen), [note])
+        return replace(step.parent, notes=[note])
 
     guide_recipe = step.recipe.guide_recipe
     if guide_recipe and step.guide is None:

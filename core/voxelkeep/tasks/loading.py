@@ -10,9 +10,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from voxelkeep.layered_target import WHOLE_TARGET, Group, layered_groups
 from voxelkeep.learning.decoders import Decoder, restore_decoder
 from voxelkeep.learning.device import Device, choose_device
+from voxelkeep.learning.loans import Loan
 from voxelkeep.learning.normalise import z_score
+from voxelkeep.learning.state import under_prefix
 from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.progress import Progress
 from voxelkeep.records import MIN_REFERENCE_TRIALS
@@ -48,6 +51,8 @@ class Sessions:
     validation: dict[int, Trials]
     test: dict[int, TestTrials]
     targets: Tensor  # images x tokens x size
+    keys: Tensor  # of the images
+    groups: Sequence[Group]
 
     def lesson(self, earlier: Sequence[int], new: Sequence[int]) -> Lesson:
         """Gives the lesson of learning the `new` sessions after the `earlier` ones. It is validated on both."""
@@ -56,6 +61,8 @@ class Sessions:
             new=[self.training[session] for session in new],
             validation=Trials.join([self.validation[session] for session in (*earlier, *new)]),
             targets=self.targets,
+            keys=self.keys,
+            groups=self.groups,
         )
 
     def test_trials(self, sessions: Sequence[int]) -> TestTrials:
@@ -66,6 +73,12 @@ class Sessions:
             sessions=torch.cat([test.sessions for test in tests]),
             numbers=torch.cat([test.numbers for test in tests]),
         )
+
+    def parted(self, new: Sequence[int]) -> tuple[Lesson, TestTrials]:
+        """Gives the lesson of learning the `new` sessions after all the others, and the test trials of them all."""
+        all_ids = list(self.training)
+        earlier = [session for session in all_ids if session not in new]
+        return self.lesson(earlier, new), self.test_trials(all_ids)
 
 
 class Loader:
@@ -123,7 +136,9 @@ class Loader:
 
     def sessions(self, progress: Progress) -> Sessions:
         """Reads every session, and parts its trials into training, validation and test."""
-        loaded = Sessions(training={}, validation={}, test={}, targets=self.targets)
+        groups = layered_groups(self.target_shape[1]) if self.data.target == "layered" else WHOLE_TARGET
+        keys = torch.tensor(self.data.keys)
+        loaded = Sessions(training={}, validation={}, test={}, targets=self.targets, keys=keys, groups=groups)
         training_bytes = 0
         for index, session in enumerate(self.data.sessions):
             progress("reading sessions", index / len(self.data.sessions))
@@ -133,7 +148,6 @@ class Loader:
             training_bytes += training.betas.nbytes
             is_held = training_bytes <= MOST_HELD_BYTES
             loaded.training[session.id] = TrainingSession(
-                key=f"{session.id}:{session.path}",
                 images=training.images,
                 weight=session.weight,
                 # `detach` serves as a function that holds the betas and gives them without a copy.
@@ -148,14 +162,12 @@ class Loader:
             )
         return loaded
 
-    def lesson(self, new: Sequence[int], progress: Progress) -> tuple[Lesson, TestTrials]:
-        """Gives the lesson and the test trials of all the task's sessions."""
-        sessions = self.sessions(progress)
-        all_ids = list(sessions.training)
-        earlier = [session for session in all_ids if session not in new]
-        return sessions.lesson(earlier, new), sessions.test_trials(all_ids)
-
     def decoder(self, version: VersionSpec, device: Device) -> Decoder:
         """Restores a version's decoder from its weights, on `device`."""
         weights = safetensors.torch.load(self.files.read(version.weights))
         return restore_decoder(version.recipe, weights, self.data.voxels, self.target_shape).to(device.torch)
+
+    def loan(self, weights_path: str) -> Loan:
+        """Reads what a version of another subject's linear decoder lends."""
+        weights = safetensors.torch.load(self.files.read(weights_path))
+        return Loan.from_weights(under_prefix(weights, "loan."))

@@ -1,4 +1,4 @@
-"""Learns sessions again, step by step, for a comparison. No model of the study is touched.
+"""Learns sessions again, step by step, for a comparison. No model of the study is touched, or borrowed from.
 
 Each step is cached under a key of all that decides it. So methods that share a step train it once, and a replay
 that was stopped goes on from its last step.
@@ -13,24 +13,23 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from voxelkeep.errors import InputError
-from voxelkeep.learning.decoders import Decoder, restore_decoder
+from voxelkeep.learning.decoders import Decoder
 from voxelkeep.learning.device import Device
-from voxelkeep.learning.state import under_prefix
 from voxelkeep.learning.step import Learned, Step
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import NetworkRecipe, Recipe
 from voxelkeep.store.arrays import StepRanks
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.tasks.cached_steps import as_tensors, load_learned
 from voxelkeep.tasks.checkpoints import CachedTensors, CheckpointFile
 from voxelkeep.tasks.evaluation import rank_step
 from voxelkeep.tasks.learn import learn
 from voxelkeep.tasks.loading import Loader, Sessions
-from voxelkeep.tasks.products_cache import ProductsInMemory
 from voxelkeep.tasks.specs import ReplaySpec, ReplayStep, TaskData
 
-_CACHE_FORMAT = 2  # Raise it when a step is learned, or cached, in another way.
-_CHOSEN = "chosen."  # starts the names under which a step's choices are cached beside its weights
-_OF_THE_SCORE = ("target_mean", "target_weights", "r2")
+_CACHE_FORMAT = 3  # Raise it when a step is learned, or cached, in another way.
+# Weights that do not embed a trial.
+_OF_THE_SCORE = {"target_mean", "target_weights", "r2", "corrects", "own_shares", "unvalidated"}
 
 
 def _digest(*parts: object) -> str:
@@ -70,7 +69,7 @@ def _cost(decoder: Decoder, voxels: int) -> tuple[int, int]:
     """Counts the parameters that embed one trial, and the floating-point operations of their matrix products."""
     with FlopCounterMode(display=False) as counter:
         decoder.embed_trials(torch.zeros(1, voxels))
-    weights = [value for name, value in decoder.state_dict().items() if not name.endswith(_OF_THE_SCORE)]
+    weights = [value for name, value in decoder.state_dict().items() if _OF_THE_SCORE.isdisjoint(name.split("."))]
     return sum(value.numel() for value in weights), counter.get_total_flops()
 
 
@@ -85,7 +84,6 @@ class _Line:
         self._keys = step_keys(spec)
         guide = guide_spec(spec)
         self._guides = _Line(guide, loader, sessions, device) if guide else None
-        self._products = ProductsInMemory()
         self._latest: dict[int, Learned] = {}  # at most one, by its step
 
     def _cached(self, index: int) -> CachedTensors:
@@ -103,7 +101,7 @@ class _Line:
     def _load_or_learn(self, index: int, progress: Progress) -> Learned:
         if index in self._latest:
             return self._latest[index]
-        learned = self._load(index)
+        learned = load_learned(self._cached(index), self._spec.recipe, self._loader)
         if learned is None:
             learned = learn(self._step(index, progress.part(0, 0)), progress)
             self._save(index, learned)
@@ -111,18 +109,8 @@ class _Line:
         self._latest = {index: learned}
         return learned
 
-    def _load(self, index: int) -> Learned | None:
-        tensors = self._cached(index).load()
-        if not tensors:
-            return None
-        chosen = {name: value.item() for name, value in under_prefix(tensors, _CHOSEN).items()}
-        weights = {name: value for name, value in tensors.items() if not name.startswith(_CHOSEN)}
-        decoder = restore_decoder(self._spec.recipe, weights, self._spec.data.voxels, self._loader.target_shape)
-        return Learned(decoder, chosen)
-
     def _save(self, index: int, learned: Learned) -> None:
-        chosen = {_CHOSEN + name: torch.tensor(value, dtype=torch.float64) for name, value in learned.chosen.items()}
-        self._cached(index).save(learned.decoder.state_dict() | chosen)
+        self._cached(index).save(as_tensors(learned))
         # Other methods need the first step, and guided networks need every linear one.
         if index > 1 and isinstance(self._spec.recipe, NetworkRecipe):
             self._cached(index - 1).discard()
@@ -141,11 +129,9 @@ class _Line:
             recipe=self._spec.recipe,
             lesson=lesson,
             device=self._device,
-            parent=parent.decoder if parent else None,
-            last_chosen=parent.chosen if parent else {},
+            parent=parent,
             guide=self._guides.learned(index, progress) if self._guides else None,
             checkpoints=CheckpointFile(self._loader.files, f"{self._spec.folder}/weights/{key}", key, self._device),
-            products=self._products,
         )
 
 

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel
 
-from voxelkeep.recipes import AnyRecipe
-from voxelkeep.records import Scores, VersionRecord
+from voxelkeep.recipes import AnyRecipe, TargetKind
+from voxelkeep.records import Donor, Scores, VersionRecord
 from voxelkeep.states import Split
 
 
@@ -25,6 +25,8 @@ class TaskData(BaseModel, frozen=True):
     voxels: int
     sessions: list[SessionSpec]
     splits: dict[int, Split]  # ordered by the images' identities, so not by when they were added
+    keys: list[int]  # for each image of `splits`, a number that comes from its identity
+    target: TargetKind
     target_files: list[str]
     columns: list[int] | None = None  # if only some of the subject's voxels are used, `voxels` of them
 
@@ -37,6 +39,13 @@ class VersionSpec(BaseModel, frozen=True):
     record: VersionRecord
 
 
+class DonorSpec(BaseModel, frozen=True):
+    """Another subject's version that may be borrowed from."""
+
+    donor: Donor
+    weights: str
+
+
 class UpdateSpec(BaseModel, frozen=True):
     """An update to run. Sessions and images are given by id."""
 
@@ -45,7 +54,7 @@ class UpdateSpec(BaseModel, frozen=True):
     new_sessions: list[int]
     pool: list[int]
     parent: VersionSpec | None
-    guide: VersionSpec | None  # a linear decoder of the same sessions, if one exists already
+    donors: list[DonorSpec]
     folder: str  # for the new version's files
     cache: str  # a folder
 

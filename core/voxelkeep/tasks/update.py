@@ -1,41 +1,63 @@
 """One update: a version plus new sessions gives the next version's files."""
 
 import time
+from contextlib import suppress
 from importlib.metadata import version as installed_version
 
+from voxelkeep.errors import DamagedStudy
 from voxelkeep.learning.device import Device
+from voxelkeep.learning.loans import Loan
 from voxelkeep.learning.step import Learned, Step
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import DIRECTIONS
-from voxelkeep.records import Scores, VersionRecord
-from voxelkeep.scores import judge
+from voxelkeep.records import Donor, Scores, VersionRecord
+from voxelkeep.scores import Score, judge
 from voxelkeep.scoring.accuracy import paired_change, score
-from voxelkeep.store.arrays import TestRankings
+from voxelkeep.store.arrays import HeldOutRanks, TestRankings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.tasks.checkpoints import CheckpointFile, tensors_to_bytes
-from voxelkeep.tasks.evaluation import rank_test_trials, validation_ranks
+from voxelkeep.tasks.evaluation import rank_held_out, rank_test_trials, validation_ranks
+from voxelkeep.tasks.last_read import LastRead, ReadData
 from voxelkeep.tasks.learn import learn
 from voxelkeep.tasks.loading import Loader
-from voxelkeep.tasks.products_cache import ProductsFile
 from voxelkeep.tasks.specs import UpdateResult, UpdateSpec
 
 
-def _step(spec: UpdateSpec, loader: Loader, lesson: Lesson, device: Device) -> Step:
-    """Loads the versions that the update builds on."""
+def _read_loans(spec: UpdateSpec, loader: Loader) -> dict[int, Loan]:
+    """Reads what the donors lend, by their ids. One subject's damaged file does not stop another's update."""
+    loans = {}
+    for offer in spec.donors:
+        with suppress(DamagedStudy):
+            loans[offer.donor.subject_id] = loader.loan(offer.weights)
+    return loans
+
+
+def _step(spec: UpdateSpec, data: ReadData, lesson: Lesson, device: Device) -> Step:
+    """Loads what the update builds on."""
+    loader = data.loader
+    parent = None
+    if spec.parent:
+        parent = Learned(loader.decoder(spec.parent, device), spec.parent.record.chosen)
     guide = None
-    if spec.guide:
-        guide = Learned(loader.decoder(spec.guide, device), notes=spec.guide.record.notes)
+    if guide_recipe := spec.recipe.guide_recipe:
+        guide = data.linear_fits.get((guide_recipe, tuple(spec.donors)))
     return Step(
         recipe=spec.recipe,
         lesson=lesson,
         device=device,
-        parent=loader.decoder(spec.parent, device) if spec.parent else None,
-        last_chosen=spec.parent.record.chosen if spec.parent else {},
+        parent=parent,
         guide=guide,
         checkpoints=CheckpointFile(loader.files, spec.cache, spec.model_dump_json(), device),
-        products=ProductsFile(loader.files, f"{spec.cache}/voxel-products"),
+        loans=_read_loans(spec, loader),
     )
+
+
+def _donors(spec: UpdateSpec, step: Step, learned: Learned) -> list[Donor]:
+    """Lists those whom a result borrowed from. Weights that are the parent's have the parent's donors."""
+    if spec.parent and step.parent and learned.decoder is step.parent.decoder:
+        return spec.parent.record.donors
+    return [offer.donor for offer in spec.donors if offer.donor.subject_id in learned.donors]
 
 
 def _session_scores(rankings: TestRankings, session: int, overall: Scores) -> Scores:
@@ -47,38 +69,58 @@ def _session_scores(rankings: TestRankings, session: int, overall: Scores) -> Sc
     return scores
 
 
-def run_update(files: StudyFiles, spec: UpdateSpec, device: Device, progress: Progress) -> UpdateResult:
+def _cross_validation(spec: UpdateSpec, held_out: HeldOutRanks | None) -> Score | None:
+    """Scores the held-out ranks. A step that had nothing to learn has none, and keeps its parent's score."""
+    if held_out:
+        return score(held_out.ranks())
+    return spec.parent.record.cross_validation if spec.parent else None
+
+
+def run_update(
+    files: StudyFiles, spec: UpdateSpec, device: Device, progress: Progress, last_read: LastRead | None = None
+) -> UpdateResult:
     """Learns, scores and writes the next version. Recording it is left to the caller."""
     started = time.monotonic()
     progress("reading sessions", 0, device=device.name)
-    loader = Loader(files, spec.data)
-    lesson, test = loader.lesson(spec.new_sessions, progress.part(0, 0.1))
-    step = _step(spec, loader, lesson, device)
+    last_read = last_read or LastRead()
+    data = last_read.read(files, spec.data, progress.part(0, 0.1))
+    loader = data.loader
+    lesson, test = data.sessions.parted(spec.new_sessions)
+    step = _step(spec, data, lesson, device)
     learned = learn(step, progress.part(0.1, 0.9))
+    if learned.folds:
+        data.linear_fits[spec.recipe, tuple(spec.donors)] = learned
 
     progress("scoring", 0.9)
     decoder = learned.decoder.to(device.torch)
     validation = validation_ranks(decoder, lesson.validation, lesson.targets)
     change = None
     if step.parent:
-        change = paired_change(validation_ranks(step.parent, lesson.validation, lesson.targets), validation)
+        change = paired_change(validation_ranks(step.parent.decoder, lesson.validation, lesson.targets), validation)
+    held_out = None
+    if learned.folds:
+        held_out = rank_held_out([fold.to(device.torch) for fold in learned.folds], loader, lesson)
     rankings = rank_test_trials(decoder, loader, test, spec.pool)
     overall = {direction: score(rankings.ranks(direction)) for direction in DIRECTIONS}
     by_session = {session.id: _session_scores(rankings, session.id, overall) for session in spec.data.sessions}
 
     progress("saving", 0.97)
     weights_path = files.write(f"{spec.folder}/weights", ".safetensors", tensors_to_bytes(decoder.state_dict()))
-    rankings_path = files.write(f"{spec.folder}/rankings", ".npz", rankings.to_bytes())
+    rankings_bytes = rankings.to_bytes(held_out) if held_out else rankings.to_bytes()
+    rankings_path = files.write(f"{spec.folder}/rankings", ".npz", rankings_bytes)
     record = VersionRecord(
         test_trials=len(rankings.rank),
         test=overall,
         averaged=score(rankings.averaged()),
         validation=score(validation),
+        cross_validation=_cross_validation(spec, held_out),
         change=change,
         verdict=judge(change, len(validation)) if step.parent else "first",
         device=device.name,
         seconds=time.monotonic() - started,
         chosen=learned.chosen,
+        encoding_model=spec.recipe.linear_recipe is not None,
+        donors=_donors(spec, step, learned),
         notes=learned.notes,
         software={name: installed_version(name) for name in ("voxelkeep", "torch", "open_clip_torch")},
     )

@@ -6,6 +6,7 @@ has changed nothing, and one that is stopped after it is finished by the next co
 
 import json
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from sqlalchemy import delete, select
 from sqlalchemy.exc import OperationalError
@@ -14,6 +15,7 @@ from voxelkeep.errors import VoxelkeepError, explain_failure
 from voxelkeep.intake.files import some
 from voxelkeep.intake.subject_names import subjects_in
 from voxelkeep.jobs.idle import delete_unrecorded_if_idle, require_idle
+from voxelkeep.models.requests import UpdateRequest, queue_update
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
@@ -41,7 +43,7 @@ from voxelkeep.store.tables import (
     VersionRow,
     now,
 )
-from voxelkeep.upkeep import erased_pictures
+from voxelkeep.upkeep import erased_loans, erased_pictures
 from voxelkeep.upkeep.erased_inbox import inbox_entries
 from voxelkeep.upkeep.erased_remarks import remarks_on_reports, remarks_on_what_is_left
 from voxelkeep.upkeep.erased_reports import sort_outputs
@@ -58,6 +60,13 @@ class _Remains:
     inbox: list[str]
     folders: list[str]  # of these, only Voxelkeep's own files go
     pictures: list[str]  # identities
+
+
+class Removal(NamedTuple):
+    """What a removal has to tell, and the jobs that it has queued."""
+
+    remarks: list[str]  # on what else went, and on what of the subject's may remain
+    relearning: list[int]  # an update for each subject who had borrowed from them
 
 
 def _delete_jobs(db: Db, name: str) -> None:
@@ -100,6 +109,8 @@ def _erase_from_database(
     named_before = stored_paths(db)
     _delete_jobs(db, name)
     if subject:
+        for borrower in erased_loans.find_borrowers(db, subject.id):
+            erased_loans.erase_borrowed(db, borrower, subject.id)
         erased_pictures.rename_shared_pictures(db, subject)
         _delete_rows(db, subject)
     erased_pictures.erase_pictures(db, store.files, pictures)
@@ -173,8 +184,8 @@ def _write_marker(store: Store, reference: str, remains: _Remains) -> None:
         temporary.write_bytes(json.dumps(asdict(remains)).encode())
 
 
-def remove_subject(store: Store, name: str) -> list[str]:
-    """Erases a subject. Returns remarks on what else went, and on what of theirs may remain."""
+def remove_subject(store: Store, name: str) -> Removal:
+    """Erases a subject, and all that others' models derived from them."""
     with store.write() as db:
         require_idle(db, store.files)
         subject = lookup.find_subject(db, name)
@@ -184,8 +195,10 @@ def remove_subject(store: Store, name: str) -> list[str]:
         if subject is None and not _has_traces(db, name, inbox, pictures.to_erase):
             raise lookup.no_such_subject(db, name)
         outputs = sort_outputs(store.files, name, _test_thumbnails(db, pictures.to_erase))
+        borrowers = erased_loans.find_borrowers(db, subject_id) if subject_id else []
+        reports_on_borrowers = erased_loans.reports_on(store.files, borrowers)
 
-        remarks = []
+        remarks = erased_loans.remarks_on_borrowers(borrowers, reports_on_borrowers)
         if inbox:
             remarks.append(f"Erased from the inbox: {some(inbox, 20)}.")
         remarks += erased_pictures.remarks_on_pictures(db, store.files, pictures)
@@ -194,14 +207,16 @@ def remove_subject(store: Store, name: str) -> list[str]:
 
         own_folders = [subject_folder(subject_id), cache_folder(subject_id)] if subject_id else []
         folders = _folders_to_clear(db, own_folders, pictures.to_erase)
+        folders += [cache_folder(borrower.id) for borrower in borrowers]
         identities = [image.identity for image in pictures.to_erase]
         reference = _reference(db, subject_id)
 
         recorded = _erase_from_database(db, store, name=name, subject=subject, pictures=pictures.to_erase)
         lookup.record_event(db, removal_event(reference))
+        relearning = [queue_update(db, UpdateRequest(subject=borrower.name)) for borrower in borrowers]
         remains = _Remains(
             recorded=recorded,
-            reports=outputs.theirs + outputs.showing_their_pictures,
+            reports=outputs.theirs + outputs.showing_their_pictures + reports_on_borrowers,
             inbox=inbox,
             folders=folders,
             pictures=identities,
@@ -209,4 +224,4 @@ def remove_subject(store: Store, name: str) -> list[str]:
         _write_marker(store, reference, remains)
 
     finish_removal(store, reference)
-    return remarks + remarks_on_what_is_left(store, name, own_folders, outputs)
+    return Removal(remarks + remarks_on_what_is_left(store, name, own_folders, outputs), relearning)

@@ -11,7 +11,9 @@ from sqlalchemy import delete, select
 from voxelkeep.compute.context import JobContext
 from voxelkeep.errors import DamagedStudy, InputError
 from voxelkeep.jobs.lease import Lease
+from voxelkeep.models.donors import recorded_donors
 from voxelkeep.models.preparing import prepare_update
+from voxelkeep.models.status import has_earlier_decoder
 from voxelkeep.progress import Progress
 from voxelkeep.store.lookup import record_event
 from voxelkeep.store.tables import TargetFileRow, VersionRow
@@ -27,9 +29,11 @@ def _rebuild(context: JobContext, path: str, progress: Progress) -> None:
         names_the_file = (VersionRow.weights_path == path) | (VersionRow.rankings_path == path)
         version = db.scalar(select(VersionRow).where(names_the_file))
         if version:
+            if has_earlier_decoder(version):
+                raise InputError("It was learned by an earlier decoder.")
             parent = version.model.version(version.parent_number)
             update = prepare_update(db, version.model, version.number, parent, version.sessions, version.new_sessions)
-            update = replace(update, pool=version.pool)
+            update = replace(update, pool=version.pool, donors=recorded_donors(db, version))
 
     if version:
         spec = update.spec(context, progress.part(0, 0))

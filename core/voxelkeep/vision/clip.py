@@ -12,6 +12,7 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 from voxelkeep.errors import VoxelkeepError
 from voxelkeep.recipes import TargetKind
 from voxelkeep.settings import CLIP_MODELS
+from voxelkeep.vision.layered import layered_target
 from voxelkeep.vision.weights import fetch
 
 _POOLED_GRID = 3
@@ -53,26 +54,28 @@ class Clip:
         """Computes every kind of target, each as images x tokens x size, on the CPU.
 
         "tokens" is the class token and then the patches. "class" is the first of them alone. "pooled" is one long
-        token: the middle layer's pooled patches, the class token, and the last layer's pooled patches.
+        token: the middle layer's pooled patches, the class token, and the last layer's pooled patches. "layered"
+        is one long token too.
         """
-        depth = len(self._visual.transformer.resblocks)
+        pixels = torch.stack([self._prepare(image) for image in images])
         layers = self._visual.forward_intermediates(
-            torch.stack([self._prepare(image) for image in images]).to(self._device),
-            indices=[depth // 2 - 1, depth - 1],
+            pixels.to(self._device),
             output_fmt="NLC",
             output_extra_tokens=True,
             intermediates_only=True,
         )
-        middle_patches, last_patches = layers["image_intermediates"]  # images x patches x width
+        patches = layers["image_intermediates"]  # after each layer: images x patches x width
+        middle_patches = patches[len(patches) // 2 - 1]
         class_token = layers["image_intermediates_prefix"][-1]  # images x 1 x width
 
-        last_layer = torch.cat([class_token, last_patches], 1)
+        last_layer = torch.cat([class_token, patches[-1]], 1)
         tokens = (self._visual.ln_post(last_layer) @ self._visual.proj).cpu()
 
         unit_middle = normalize(middle_patches - middle_patches.mean(2, keepdim=True), dim=2).cpu()
         unit_tokens = normalize(tokens, dim=2)
         pooled = torch.cat([_pooled(unit_middle), unit_tokens[:, 0], _pooled(unit_tokens[:, 1:])], 1)
-        return {"class": tokens[:, :1], "tokens": tokens, "pooled": pooled[:, None]}
+        layered = layered_target(pixels, patches, self._visual.ln_post(class_token[:, 0]))
+        return {"class": tokens[:, :1], "tokens": tokens, "pooled": pooled[:, None], "layered": layered[:, None]}
 
     @torch.inference_mode()
     def texts(self, prompts: Sequence[str]) -> Tensor:

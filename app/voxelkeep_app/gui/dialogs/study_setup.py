@@ -138,7 +138,7 @@ class NewStudyDialog(RequestDialog):
 
 
 class SettingsDialog(RequestDialog):
-    """A form for the places of a study's files, its inbox and its cluster."""
+    """A form for the places of a study's files, borrowing, its inbox and its cluster."""
 
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Study settings", "Save")
@@ -146,6 +146,8 @@ class SettingsDialog(RequestDialog):
         settings = study.settings
         self.images = PathField("Images", "folder", _IMAGES_HINT)
         self.weights = PathField("Folder of CLIP weights", "folder", settings.clip)
+        self.borrow = QCheckBox("Let a participant's models borrow from the other participants'")
+        self.borrow.setChecked(settings.borrow)
         self.inbox = _InboxFields()
         self.cluster = _ClusterFields(settings)
 
@@ -158,10 +160,11 @@ class SettingsDialog(RequestDialog):
         places = _form_card(
             "Places", "Change these if the files have moved.", ("Images", self.images), ("CLIP weights", self.weights)
         )
-        self.set_content(places, self.inbox.card("The inbox"), self.cluster.card(), width=680)
+        borrowing = _form_card("Borrowing", "It helps most in a participant's first sessions.", ("", self.borrow))
+        self.set_content(places, borrowing, self.inbox.card("The inbox"), self.cluster.card(), width=680)
 
     def request(self) -> Callable[[], None]:
-        changes: dict[str, Any] = {}
+        changes: dict[str, Any] = {"borrow": self.borrow.isChecked()}
         if self.images.path and self.images.path != self._images_before:
             changes["images"] = self.images.path
         if self.weights.path:

@@ -140,8 +140,8 @@ class RemoveSubjectDialog(RequestDialog):
         self.warning = label(
             f"This is for a participant who has withdrawn consent, and cannot be undone. It erases the "
             f"{wording.counted(len(subject.sessions), 'session')} and {wording.counted(versions, 'model version')} of "
-            f"{subject.id}, their reports and inbox folders, and the pictures that only they saw. Backups and exports "
-            "elsewhere are not touched."
+            f"{subject.id}, their reports and inbox folders, and the pictures that only they saw. Models that borrowed "
+            "from them are learned again. Backups and exports elsewhere are not touched."
         )
         self.name = QLineEdit(placeholderText=f"To confirm, type {subject.id}")
         self.name.setAccessibleName("The subject's id, to confirm")
@@ -155,7 +155,7 @@ class RemoveSubjectDialog(RequestDialog):
                 f"Nothing was erased. To erase {self._subject}, type {self._subject}. To erase someone else, select "
                 "them in the list of subjects first."
             )
-        return lambda: self._study.remove_subject(self._subject)
+        return lambda: self._study.remove_subject(self._subject, wait=False)
 
     def _show_outcome(self, remarks: list[str]) -> None:
         self.heading.setText(f"{self._subject} is erased")

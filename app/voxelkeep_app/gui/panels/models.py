@@ -48,7 +48,7 @@ def _version_row(model: ModelStatus, version: VersionStatus) -> list[Cell]:
     return [
         _version_cell(model, version),
         str(version.parent or wording.NONE),
-        wording.ranges(version.new_sessions),
+        wording.ranges(version.new_sessions) or wording.NONE,
         f"{wording.percent(version.validation.two_way)}, {wording.VERDICT_NAMES[version.verdict]}",
         f"{wording.with_interval(score.top1)} of {score.pool}" if score else wording.NONE,
         wording.with_interval(score.two_way if score else None),
@@ -63,6 +63,10 @@ def _summary(subject: SubjectStatus, model: ModelStatus) -> str:
     text = f"It has learned {learned}."
     if model.name == subject.best_model:
         text += " Retrieval and reports use it."
+    if model.active and model.active.donors:
+        text += f" {wording.borrowed(model.active.donors)}"
+    if model.awaits_new_decoder:
+        text += " Update moves it on to the new linear decoder."
     if model.pending_sessions:
         text += f" Update gives it {wording.sessions(model.pending_sessions)}."
     return text

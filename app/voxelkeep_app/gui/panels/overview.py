@@ -19,6 +19,8 @@ def needs(subject: SubjectStatus) -> tuple[QIcon, str]:
         return icon("alert", "warning"), f"{len(subject.held)} held"
     if subject.pending:
         return icon("clock-outline", "waiting"), f"{len(subject.pending)} to learn"
+    if subject.awaits_new_decoder:
+        return icon("clock-outline", "waiting"), "to update"
     return icon("check-circle", "good"), "up to date"
 
 

@@ -11,7 +11,7 @@ from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent
 from PySide6.QtWidgets import QToolTip
 
-from voxelkeep.charts import PALETTE, Chart, Point, Series
+from voxelkeep.charts import PALETTE, Chart, Mark, Point, Series
 from voxelkeep_app.gui.widgets.basics import tooltip
 
 _SYMBOLS = "ostdp"  # pyqtgraph's letters for the markers
@@ -191,6 +191,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         if chart.chance is not None:
             legend.append(self._draw_chance(chart.chance))
             heights.append(chart.chance)
+        legend += [self._draw_mark(mark) for mark in chart.marks]
 
         if len(sessions) > 1:
             self.show_scale(min(sessions), max(sessions), "Session")
@@ -256,6 +257,12 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         pen = pg.mkPen(muted, style=Qt.PenStyle.DashLine)
         self.plotItem.addItem(pg.InfiniteLine(chance, angle=0, pen=pen))
         return LegendEntry(muted.name(), "╌ chance")
+
+    def _draw_mark(self, mark: Mark) -> LegendEntry:
+        muted = self.palette().placeholderText().color()
+        pen = pg.mkPen(muted, width=2, style=Qt.PenStyle.DotLine)
+        self.plotItem.addItem(pg.InfiniteLine(mark.x, angle=90, pen=pen))
+        return LegendEntry(muted.name(), f"┊ {mark.label}")
 
     def _fit_view(self, heights: list[float]) -> None:
         """Sets the axes' ranges to take in every point and all `heights`, with a little room around them."""

@@ -1,0 +1,41 @@
+"""Ways to work through large matrices."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+_BLOCK_ROWS = 256
+
+
+def evenly_spaced(values: Tensor, most: int) -> Tensor:
+    """Picks up to `most` of `values`, at even steps from the first to the last."""
+    places = torch.linspace(0, len(values) - 1, min(len(values), most), dtype=torch.float64)
+    return values[places.round().long()]
+
+
+def in_blocks(rows: Tensor, device: torch.device) -> Iterator[Tensor]:
+    """Yields some of `rows` at a time, as float32 on `device`. Each block may be changed, and lasts until the next.
+
+    They share one buffer, since fresh memory can cost more than the arithmetic that is done on it.
+    """
+    buffer = torch.empty(min(len(rows), _BLOCK_ROWS), rows.shape[1], device=device)
+    for block in rows.split(_BLOCK_ROWS):
+        yield buffer[: len(block)].copy_(block)
+
+
+def row_products(rows: Tensor) -> Tensor:
+    """Gives `rows @ rows.T` for half the work, by mirroring its lower triangle."""
+    products = rows.new_zeros(len(rows), len(rows))
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        end = start + _BLOCK_ROWS
+        products[start:end, :end] = rows[start:end] @ rows[:end].T
+    return products.tril() + products.tril(-1).T
+
+
+def column_squares(rows: Tensor) -> Tensor:
+    """Sums the squares of each column."""
+    sums = torch.zeros(rows.shape[1], device=rows.device)
+    for block in in_blocks(rows, rows.device):
+        sums += block.square_().sum(0)
+    return sums

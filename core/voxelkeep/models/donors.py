@@ -1,0 +1,61 @@
+"""Which of the other subjects a model may borrow from, and which a version did."""
+
+from sqlalchemy.orm import object_session
+
+from voxelkeep.errors import InputError
+from voxelkeep.records import Donor
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db, read_settings
+from voxelkeep.store.tables import SubjectRow, VersionRow
+from voxelkeep.tasks.specs import DonorSpec
+
+
+def _has_something_to_lend(version: VersionRow, target: str) -> bool:
+    """Says whether a linear version describes images by `target`, and decodes its own subject above chance."""
+    cross_validation = version.record["cross_validation"]
+    if cross_validation is None or version.recipe["target"] != target:
+        return False
+    return bool(cross_validation["two_way"]["low"] > 0.5)
+
+
+def _donor_spec(version: VersionRow) -> DonorSpec:
+    donor = Donor(subject_id=version.model.subject_id, version=version.number)
+    return DonorSpec(donor=donor, weights=lookup.weights_path(version))
+
+
+def offered_donors(db: Db, subject: SubjectRow, target: str) -> list[DonorSpec]:
+    """Lists the active versions of the other subjects' `linear` that can lend. There are none if borrowing is off."""
+    if not read_settings(db).borrow:
+        return []
+    donors = []
+    for other in sorted(lookup.subjects(db), key=lambda row: row.id):
+        version = other.models[0].active
+        if other is not subject and version and _has_something_to_lend(version, target):
+            donors.append(_donor_spec(version))
+    return donors
+
+
+def _donors(version: VersionRow) -> list[Donor]:
+    return [Donor(**donor) for donor in version.record["donors"]]
+
+
+def recorded_donors(db: Db, version: VersionRow) -> list[DonorSpec]:
+    """Lists the versions that a version borrowed from, or refuses if one of them is gone."""
+    specs = []
+    for donor in _donors(version):
+        lender = db.get_one(SubjectRow, donor.subject_id).models[0].version(donor.version)
+        if lender is None:
+            raise InputError("A version that it borrowed from is gone.")
+        specs.append(_donor_spec(lender))
+    return specs
+
+
+def borrowed_from(version: VersionRow, subject_id: int) -> bool:
+    return any(donor.subject_id == subject_id for donor in _donors(version))
+
+
+def donor_names(version: VersionRow) -> list[str]:
+    """Names the subjects that a version borrowed from."""
+    db = object_session(version)
+    assert db
+    return sorted(db.get_one(SubjectRow, donor.subject_id).name for donor in _donors(version))

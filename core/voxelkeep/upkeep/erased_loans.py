@@ -1,0 +1,83 @@
+"""Erases what other subjects' models derived from a participant who is removed, and has it learned again."""
+
+from pathlib import PurePosixPath
+
+from sqlalchemy import select
+
+from voxelkeep.intake.files import some
+from voxelkeep.models.donors import borrowed_from
+from voxelkeep.sessions.states import go_back_to_a_sound_version, refresh_states
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.places import COMPARISON_FILES
+from voxelkeep.store.tables import JobRow, ModelRow, SubjectRow, VersionRow
+from voxelkeep.upkeep.erased_reports import sort_outputs
+
+
+def _derived_versions(model: ModelRow, donor_id: int) -> list[VersionRow]:
+    """Lists a model's first version that borrowed from the donor, and all later ones, which may build on it."""
+    for place, version in enumerate(model.versions):
+        if borrowed_from(version, donor_id):
+            return model.versions[place:]
+    return []
+
+
+def find_borrowers(db: Db, donor_id: int) -> list[SubjectRow]:
+    """Lists the subjects with a version that borrowed from the donor."""
+    subjects = lookup.subjects(db)
+    return [subject for subject in subjects if any(_derived_versions(model, donor_id) for model in subject.models)]
+
+
+def reports_on(files: StudyFiles, borrowers: list[SubjectRow]) -> list[str]:
+    """Lists the borrowers' reports in `reports/`, with their tables. Comparisons stay: they never borrow."""
+    outputs = [path for borrower in borrowers for path in sort_outputs(files, borrower.name, thumbnails=()).theirs]
+    folders_of_comparisons = {PurePosixPath(path).parent for path in outputs if path.endswith("/differences.csv")}
+
+    reports = []
+    for path in map(PurePosixPath, outputs):
+        if not (path.parent in folders_of_comparisons and path.name in COMPARISON_FILES):
+            reports.append(str(path))
+    return reports
+
+
+def _erase_versions(db: Db, model: ModelRow, versions: list[VersionRow]) -> None:
+    """Deletes a model's last versions, and the checks of sessions that they made."""
+    for version in versions:
+        version.outdated = True
+    go_back_to_a_sound_version(model)
+
+    first_number = versions[0].number
+    for session in model.subject.all_sessions:
+        check = session.check
+        if check and check["model"] == model.name and check["version"] >= first_number:
+            session.check = None
+    for version in versions:
+        db.delete(version)
+    db.flush()
+    db.expire(model, ["versions"])
+    lookup.record_event(db, f"Erased {model.name} from version {first_number} on, as it had borrowed", model.subject)
+
+
+def erase_borrowed(db: Db, borrower: SubjectRow, donor_id: int) -> None:
+    """Takes each of a subject's models back to before it borrowed from the donor."""
+    for model in borrower.models:
+        if versions := _derived_versions(model, donor_id):
+            _erase_versions(db, model, versions)
+    refresh_states(borrower)
+    for job in db.scalars(select(JobRow).where(JobRow.subject == borrower.name, JobRow.kind != "compare")):
+        job.results = []
+        job.curve = []
+
+
+def remarks_on_borrowers(borrowers: list[SubjectRow], reports: list[str]) -> list[str]:
+    if not borrowers:
+        return []
+    names = some((borrower.name for borrower in borrowers), 50)
+    remarks = [
+        f"The models of {names} had borrowed from them. Those versions are erased, and are learned again. "
+        "What you exported from them, or saved outside reports/, is yours to clear."
+    ]
+    if reports:
+        remarks.append(f"Also erased, since they may show those versions: {some(reports)}.")
+    return remarks

@@ -1,0 +1,150 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors
+
+from tests.lab import SEED, fingerprint, model, states
+from voxelkeep import Study
+from voxelkeep.simulation.demo import write_table
+from voxelkeep.simulation.participant import simulate_sessions
+from voxelkeep.simulation.scenes import choose_scenes, scene_features
+from voxelkeep.store.tables import VersionRow
+from voxelkeep_app.cli.main import run
+
+
+def add_newcomer(study, lab, *numbers):
+    """Another brain, with other voxels, less signal and short sessions."""
+    features = scene_features(choose_scenes(lab.image_count, seed=SEED))
+    for session in simulate_sessions(features, voxels=70, sessions=3, trials=60, signal=0.6, seed=5):
+        if session.number in numbers:
+            np.save(betas := study.path.parent / "new.npy", session.betas)
+            write_table(table := study.path.parent / "new.csv", session, lab.names)
+            study.add_session("new", session.number, betas, table)
+            study.accept("new", session.number)
+
+
+def newcomers_weights(study):
+    files = fingerprint(study.path).items()
+    return sorted(digest for name, digest in files if name.startswith("subjects/2/") and name.endswith(".safetensors"))
+
+
+@pytest.fixture(scope="module")
+def _helped_once(_learned_once, lab, tmp_path_factory):
+    study = Study(shutil.copytree(_learned_once, tmp_path_factory.mktemp("helped") / "study"))
+    add_newcomer(study, lab, 1, 2)
+    study.update()
+    return study.path
+
+
+@pytest.fixture
+def helped(_helped_once, tmp_path):
+    """The subject `new` has borrowed from s1."""
+    return Study(shutil.copytree(_helped_once, tmp_path / "helped"))
+
+
+@pytest.fixture
+def alone(learned, lab):
+    assert run(["settings", str(learned.path), "borrow=false"]) == 0
+    add_newcomer(learned, lab, 1, 2)
+    learned.update()
+    return learned
+
+
+def test_a_newcomer_gains_unless_borrowing_is_off(helped, alone):
+    assert [version.donors for version in model(alone, "linear", "new").versions] == [[], []]
+    for name in ("linear", "mlp"):
+        assert [version.donors for version in model(helped, name, "new").versions] == [["s1"], ["s1"]]
+    with_help, without = (model(study, "linear", "new").active.brain_to_image for study in (helped, alone))
+    assert with_help.two_way > without.two_way + 0.01
+
+
+def test_the_report_and_the_exported_weights_name_the_donors(helped, tmp_path):
+    helped.export_weights("new", tmp_path / "weights.safetensors", "mlp")
+    helped.export_weights("new", tmp_path / "weights.safetensors", "linear")
+    with safetensors.safe_open(tmp_path / "weights.safetensors", "numpy") as exported:
+        assert json.loads(exported.metadata()["donors"]) == ["s1"]
+    helped.report("new", 2, tmp_path / "report.html")
+    assert "borrowed from the models of s1" in (tmp_path / "report.html").read_text()
+
+
+def test_a_donor_of_noise_changes_nothing(study, lab, alone):
+    lab.add(study, 1, betas=np.random.default_rng(0).normal(size=lab.sessions[1].betas.shape))
+    study.accept("s1", 1)
+    study.update()
+    assert states(study) == ["learned"]
+    add_newcomer(study, lab, 1, 2)
+    study.update()
+    assert newcomers_weights(study) == newcomers_weights(alone)
+
+
+def test_a_donors_test_trials_change_no_weight_of_the_newcomers(lab, tmp_path):
+    studies = [lab.study(tmp_path / name) for name in ("plain", "changed")]
+    for study, sign in zip(studies, (1, -1), strict=True):
+        for number in range(1, 5):
+            lab.add(study, number, betas=np.where(lab.is_test(number)[:, None], sign, 1) * lab.sessions[number].betas)
+            study.accept("s1", number)
+        study.update(model="linear", together=True)
+        add_newcomer(study, lab, 1)
+        study.update("new")
+        assert model(study, "linear", "new").active.donors == ["s1"]
+    assert newcomers_weights(studies[0]) == newcomers_weights(studies[1])
+
+
+def test_what_was_borrowed_is_not_lent_on(helped, alone):
+    def loan(study):
+        (path,) = study.path.glob("subjects/2/models/3/v2/weights.*")
+        with safetensors.safe_open(path, "numpy") as weights:
+            return weights.get_tensor("loan.target_weights")
+
+    assert np.array_equal(loan(helped), loan(alone))
+
+
+def test_erasing_a_donor_leaves_the_models_that_never_having_borrowed_gives(helped, alone):
+    helped.jobs.wait(helped.start_all_reports("new", helped.path / "reports"))
+    helped.retrieve("new", 1, 1, k=30)
+    derived = {
+        name for name in fingerprint(helped.path) if name.startswith(("subjects/2/models", "cache/2", "reports"))
+    }
+
+    remarks = helped.remove_subject("s1")
+    assert "The models of new had borrowed from them" in remarks[0]
+    assert derived.isdisjoint(fingerprint(helped.path))
+    assert newcomers_weights(helped) == newcomers_weights(alone)
+    assert states(helped, "new") == ["learned", "learned"]
+    assert [version.donors for version in model(helped, "mlp", "new").versions] == [[], []]
+    assert helped.verify() == []
+
+
+def test_erasing_a_donor_keeps_the_versions_from_before_borrowing(alone, lab):
+    before = newcomers_weights(alone)
+    alone.configure(borrow=True)
+    add_newcomer(alone, lab, 3)
+    alone.update()
+    assert model(alone, "linear", "new").versions[-1].donors == ["s1"]
+    first_made = model(alone, "linear", "new").versions[0].created
+    alone.remove_subject("s1")
+    assert set(before) < set(newcomers_weights(alone))
+    assert model(alone, "linear", "new").versions[0].created == first_made
+    assert [version.donors for version in model(alone, "linear", "new").versions] == [[], [], []]
+
+
+def test_a_damaged_version_is_rebuilt_with_the_donors_that_it_had(helped, lab):
+    lab.add(helped, 5)
+    helped.update()
+    before = newcomers_weights(helped)
+    for path in helped.path.glob("subjects/2/models/*/v1/weights.*"):
+        path.unlink()
+    helped.verify()
+    assert newcomers_weights(helped) == before
+
+
+def test_a_donors_damaged_weights_stop_no_other_update(learned, lab):
+    with learned._store.read() as db:
+        paths = [version.weights_path for version in db.query(VersionRow)]
+    for path in paths:
+        (learned.path / path).write_bytes(b"damaged")
+    add_newcomer(learned, lab, 1)
+    learned.update("new")
+    assert model(learned, "linear", "new").active.donors == []
