@@ -7,7 +7,10 @@ from pathlib import Path
 
 import psutil
 
-NAMES = ("updates", "peer", "scaling", "accuracy", "importing", "window", "comparison", "gallery", "search", "gpu")
+NAMES = (
+    *("vertices", "accuracy", "borrowing", "gallery", "forgetting"),
+    *("updates", "peer", "scaling", "importing", "window", "search", "gpu"),
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks")
@@ -15,6 +18,8 @@ if __name__ == "__main__":
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the simulated data here, and reuse it")
     arguments = parser.parse_args()
     print(f"{platform.platform()}, {psutil.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB")
+    if arguments.keep:
+        arguments.keep.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.names or NAMES:
             started = time.monotonic()

@@ -7,9 +7,7 @@ import numpy as np
 
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import SUBJECTS, imported, nsd_folder
-from tests.benchmarks.simulated import Participant
 from voxelkeep import Study
-from voxelkeep.recipes import RECIPES
 from voxelkeep.wording import with_interval
 
 MODELS = ("linear", "mlp", "dft")
@@ -31,13 +29,15 @@ def _shuffled(folder, nsd):
             "subj03", number, folder / "shuffled.npy", nsd / "subj03/responses.tsv", skip_missing_images=True
         )
     study.create_model("subj03", "dft", "dft")
-    study.update()
+    study.update(together=True)
     return study
 
 
 def _real(folder, nsd):
     stepwise = imported(folder, nsd, "stepwise")
     at_once = imported(folder, nsd, "at-once")
+    for study in (stepwise, at_once):  # They saw the same images, and the figures are to be each one's own.
+        study.configure(borrow=False)
     stepwise.update()
     at_once.update(together=True)
     shuffled = _shuffled(folder, nsd)
@@ -59,26 +59,6 @@ def _real(folder, nsd):
     )
 
 
-def _simulated(folder):
-    participant = Participant(folder, 2000, 10, 2500)
-    stepwise = {}
-    at_once = {}
-    for name in MODELS:
-        at_once[name] = participant.update(RECIPES[name], 1, 10, guide=at_once.get("linear"), isolated=False)
-    for number in range(1, 11):
-        for name in MODELS:
-            guide = None if name == "linear" else stepwise["linear"]
-            stepwise[name] = participant.update(
-                RECIPES[name], number, number, stepwise.get(name), guide, isolated=False
-            )
-    print_row("simulated, 2,000 voxels", "a session a step", "all at once")
-    for name in MODELS:
-        print_row(
-            name, *(f"{m[name].score.top1.value:.1%}, {m[name].score.two_way.value:.1%}" for m in (stepwise, at_once))
-        )
-
-
 def main(folder):
     if nsd := nsd_folder():
         _real(folder, nsd)
-    _simulated(folder)

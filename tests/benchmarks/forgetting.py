@@ -1,75 +1,205 @@
-"""The papers' methods and our defaults under two protocols, on real NSD regions and on the simulated participant."""
+"""DCL, AFM and their rivals where there is something to forget, on real vertices and in simulation.
 
-from statistics import fmean
+Each session shows another kind of picture, the voxels drift, and two sessions are inattentive. Every protection gets
+the weight that does best on validation images, from the same list. Test images are scored once, with that weight.
+"""
+
+import csv
+import math
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+import torch
+from PIL import Image
 
 from tests.benchmarks.measuring import print_row
-from tests.benchmarks.real import SUBJECTS, imported, nsd_folder
-from voxelkeep import Study, wording
-from voxelkeep.comparisons.showing import outcome_table
-from voxelkeep.simulation.demo import write_table
+from tests.benchmarks.real import VERTEX_SUBJECTS, nsd_folder, vertex_rows
+from tests.synthetic import synthetic_images
+from voxelkeep import wording
+from voxelkeep.learning.linear.fitting import fit_linear
+from voxelkeep.learning.network import train_network
+from voxelkeep.learning.normalise import z_score
+from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
+from voxelkeep.recipes import LinearRecipe, named_recipe
+from voxelkeep.scoring.accuracy import estimate
+from voxelkeep.scoring.behaviour import dcl_weight
+from voxelkeep.scoring.ranking import brain_to_image
 from voxelkeep.simulation.participant import simulate_sessions
-from voxelkeep.simulation.scenes import choose_scenes, scene_features
+from voxelkeep.tasks.loading import this_device
+from voxelkeep.vision.clip import Clip
 
-METHODS = ["none", "l2", "lwf", "plop", "rehearsal", "dcl-l2", "activation-afm", "brain", "brain protection_weight=30"]
-METHODS += ["default", "linear"]
-# All at once ends the same under any protocol, so it runs under the shorter one alone.
-PROTOCOLS = {"20,5": [*METHODS, "joint"], "1,1": METHODS}
-REAL = {"width": 128, "epochs": 20}
-SIMULATED = {"width": 128, "epochs": 10}
-_VOXELS = 2000
-_SESSIONS = 40
-_TRIALS = 100
-_IMAGES = 1200
-_SIGNAL = 0.07
-
-
-def _simulated_study(folder):
-    if not (root := folder / "compared-simulation").exists():
-        scenes = choose_scenes(_IMAGES)
-        images = folder / "scenes"
-        names = [scene.file_name for scene in scenes]
-        images.mkdir(exist_ok=True)
-        for scene in scenes:
-            scene.draw().save(images / scene.file_name)
-        (folder / "test.txt").write_text("\n".join(names[:200]))
-        study = Study.create(root, images, folder / "test.txt", simulated=True)
-        for session in simulate_sessions(scene_features(scenes), _VOXELS, _SESSIONS, _TRIALS, _SIGNAL, runs=2):
-            np.save(folder / "betas.npy", session.betas)
-            write_table(folder / "trials.csv", session, names)
-            study.add_session("simulated", session.number, folder / "betas.npy", folder / "trials.csv")
-    return Study(root)
+_WEIGHTS = (0.1, 1, 10, 100, 1000)
+_DCL = {"weighting": "responses"}
+_METHODS = {
+    "none": {},
+    "DCL": _DCL,
+    "AFM": {"protection": "afm"},
+    "DCL and AFM": {"protection": "afm"} | _DCL,
+    "L2": {"protection": "l2"},
+    "LwF": {"protection": "lwf"},
+    "PLOP": {"protection": "plop"},
+    "rehearsal": {"rehearsal": 0.1},
+    "rehearsal and DCL": {"rehearsal": 0.1} | _DCL,
+}
+_SESSIONS = 5
+_SESSION_OF_KIND = {"person": 0, "animal": 1, "vehicle": 2, "outdoor": 2, "kitchen": 3, "food": 3}  # the rest are last
+_INATTENTIVE = (2, 4)
+_SIGNAL_WHEN_INATTENTIVE = 0.5
+_DRIFT_DEGREES = 12  # a session
 
 
-def _real(folder, nsd):
-    study = imported(folder, nsd, "compared")
-    for protocol, methods in PROTOCOLS.items():
-        found = [
-            study.compare(subject, folder / f"{subject}-{protocol}", protocol=protocol, methods=methods, changes=REAL)
-            for subject in SUBJECTS
-        ]
-        print(f"\nReal regions, protocol {protocol}\n")
-        print_row("method", "mean top-1", "mean two-way", *(f"minus none, {s}" for s in SUBJECTS), "backward transfer")
-        for arms in zip(*(each.arms for each in found), strict=True):
-            scores = [arm.outcome["brain_to_image"] for arm in arms]
-            changes = [each.difference(arms[0].label, "none") for each in found]
-            print_row(
-                arms[0].label,
-                *(wording.percent(fmean(s.of(metric).value for s in scores)) for metric in ("top1", "two_way")),
-                *(wording.points(change and change.two_way) for change in changes),
-                f"{100 * fmean(arm.backward_transfer.value for arm in arms):+.1f}",
-            )
+@dataclass(frozen=True, eq=False)
+class _Course:
+    """One participant's sessions. Of every five images, one is for testing and one for validation."""
+
+    sessions: list[Trials]
+    targets: torch.Tensor
+
+    def lesson(self, first, last):
+        training = []
+        for index, trials in enumerate(self.sessions[: last + 1]):
+            own = trials[trials.images % 5 > 1]
+            accuracy = 0.55 if index in _INATTENTIVE else 0.9
+            training.append(TrainingSession(own.images, dcl_weight(accuracy), own.betas.detach))
+        no_validation = self.sessions[0][:0]
+        return Lesson(training[:first], training[first:], no_validation, self.targets, torch.arange(len(self.targets)))
+
+    def hits(self, decoder, remainder):
+        """Each session's two-way hits on its test (0) or validation (1) trials, among all such images."""
+        groups = [trials[trials.images % 5 == remainder] for trials in self.sessions]
+        trials = Trials.join(groups)
+        images, shown = trials.images.unique(return_inverse=True)
+        scores = decoder.embed_trials(trials.betas) @ decoder.embed_images(self.targets[images]).T
+        return np.split(brain_to_image(scores, shown).hits(pool=2), np.cumsum([len(group) for group in groups[:-1]]))
+
+    def test_images(self, sessions):
+        images = Trials.join(self.sessions[:sessions]).images
+        return images[images % 5 == 0].numpy()
+
+
+def _spoiled(betas, images, kinds, targets, seed):
+    """Sorts trials into sessions by the kinds of their images, and lays drift and inattention over them."""
+    generator = torch.Generator().manual_seed(seed)
+    betas = z_score(betas, images % 5 > 0).float()
+    other_voxels = torch.randperm(betas.shape[1], generator=generator)
+    sessions = []
+    for index in range(_SESSIONS):
+        is_own = kinds[images] == index
+        values = betas[is_own]
+        angle = math.radians(_DRIFT_DEGREES * index)
+        values = math.cos(angle) * values + math.sin(angle) * values[:, other_voxels]
+        if index in _INATTENTIVE:
+            # The rest is a mixture of other trials, so it looks like them and says nothing of this image.
+            others = betas[images % 5 > 1]
+            noise = torch.randn(len(values), len(others), generator=generator) @ others / len(others) ** 0.5
+            values = _SIGNAL_WHEN_INATTENTIVE * values + math.sqrt(1 - _SIGNAL_WHEN_INATTENTIVE**2) * noise
+        sessions.append(Trials(z_score(values, images[is_own] % 5 > 0), images[is_own]))
+    return _Course(sessions, targets)
+
+
+def _real_courses(nsd):
+    with (nsd / "categories.csv").open() as table:
+        kind_of = {row["image"]: row["supercategory"] for row in csv.DictReader(table)}
+    names = sorted(kind_of)
+    kinds = torch.tensor([_SESSION_OF_KIND.get(kind_of[name], _SESSIONS - 1) for name in names])
+    clip = Clip("ViT-B/32", this_device().torch)
+    batches = [names[start : start + 50] for start in range(0, len(names), 50)]
+    targets = torch.cat(
+        [clip.targets([Image.open(nsd / "images" / name) for name in batch])["class"] for batch in batches]
+    )
+
+    courses = []
+    for seed, subject in enumerate(VERTEX_SUBJECTS):
+        rows = vertex_rows(nsd, subject)
+        images = torch.tensor([names.index(name) for name in rows.images])
+        courses.append(_spoiled(torch.from_numpy(rows.betas).float(), images, kinds, targets.clone(), seed))
+    return courses
+
+
+def _simulated_courses():
+    features, targets = synthetic_images(1000, (1, 512))
+    kinds = torch.from_numpy((features / features.std(0))[:, :_SESSIONS].argmax(1))
+    courses = []
+    for seed in range(3):
+        (session,) = simulate_sessions(features, voxels=500, sessions=1, trials=3000, signal=0.35, seed=seed)
+        _, first_showings = np.unique(session.images, return_index=True)
+        betas = torch.from_numpy(session.betas[first_showings])
+        courses.append(_spoiled(betas, torch.arange(1000), kinds, torch.from_numpy(targets), seed))
+    return courses
+
+
+def _recipe(**changes):
+    return named_recipe("published", "mlp", {"width": 256, "weighting": "none", "protection": "none"} | changes)
+
+
+@cache
+def _first_step(course, weighting):
+    return train_network(course.lesson(0, 0), _recipe(weighting=weighting), this_device()).decoder
+
+
+def _line(course, recipe):
+    """The decoder after each session."""
+    decoders = [_first_step(course, recipe.weighting)]
+    for index in range(1, _SESSIONS):
+        decoders.append(train_network(course.lesson(index, index), recipe, this_device(), decoders[-1]).decoder)
+    return decoders
+
+
+def _tuned(courses, changes):
+    """The weight that ends best on validation, over all the courses, and each course's line with it."""
+    weights = _WEIGHTS if "protection" in changes else (0,)
+    lines = {
+        weight: [_line(course, _recipe(**changes, protection_weight=weight)) for course in courses]
+        for weight in weights
+    }
+
+    def validation(weight):
+        pairs = zip(courses, lines[weight], strict=True)
+        return np.mean([np.concatenate(course.hits(line[-1], 1)).mean() for course, line in pairs])
+
+    best = max(weights, key=validation)
+    return best, lines[best]
+
+
+def _final_hits(courses, decoders):
+    return np.array([np.concatenate(course.hits(last, 0)) for course, last in zip(courses, decoders, strict=True)])
+
+
+def _backward_transfer(courses, lines):
+    changes = []
+    for course, line in zip(courses, lines, strict=True):
+        first = [course.hits(decoder, 0)[index] for index, decoder in enumerate(line[:-1])]
+        changes.append(np.concatenate(course.hits(line[-1], 0)[:-1]) - np.concatenate(first))
+    return estimate(np.array(changes), courses[0].test_images(_SESSIONS - 1))
+
+
+def _trial(title, courses):
+    images = courses[0].test_images(_SESSIONS)
+    print_row(title, "weight", "two-way", "minus none", "backward transfer")
+    unprotected = None
+
+    def report(name, weight, decoders, transfer=None):
+        hits = _final_hits(courses, decoders)
+        change = None if unprotected is None else estimate(hits - unprotected, images)
+        print_row(name, weight or "", wording.percent(hits.mean()), wording.points(change), wording.points(transfer))
+        return hits
+
+    for name, changes in _METHODS.items():
+        weight, lines = _tuned(courses, changes)
+        hits = report(name, weight, [line[-1] for line in lines], _backward_transfer(courses, lines))
+        if name == "none":
+            unprotected = hits
+
+    device = this_device()
+    lessons = [course.lesson(0, _SESSIONS - 1) for course in courses]
+    for name, changes in (("all at once", {}), ("all at once with DCL", _DCL)):
+        report(name, None, [train_network(lesson, _recipe(**changes), device).decoder for lesson in lessons])
+    report("linear", None, [fit_linear(lesson, LinearRecipe(), device.for_algebra).decoder for lesson in lessons])
+    print()
 
 
 def main(folder):
     if nsd := nsd_folder():
-        _real(folder, nsd)
-    study = _simulated_study(folder)
-    for protocol, methods in PROTOCOLS.items():
-        out = folder / f"simulated-{protocol}"
-        found = study.compare("simulated", out, protocol=protocol, methods=methods, changes=SIMULATED)
-        caption, *rows = outcome_table(found, "brain_to_image")
-        print(f"\nSimulated, protocol {protocol}. {caption}\n")
-        for row in (rows[0], *rows[1]):
-            print_row(*row)
+        _trial("real vertices", _real_courses(nsd))
+    _trial("simulated", _simulated_courses())

@@ -1,35 +1,58 @@
-"""Gallery search, zero-shot classes and likeness on real NSD regions, with and without the diffusion projector."""
+"""Gallery search, zero-shot classes and likeness on real NSD data, with and without the diffusion projector."""
 
 import numpy as np
 
 from tests.benchmarks.measuring import print_row
-from tests.benchmarks.real import SUBJECTS, imported, nsd_folder
+from tests.benchmarks.real import SUBJECTS, VERTEX_SUBJECTS, add_rows, fold_study, imported, nsd_folder, vertex_rows
 from voxelkeep import wording
 from voxelkeep.galleries.showing import figures_table
-from voxelkeep.scoring.accuracy import estimate
 
 
 def _hits(found):
     return np.array([trial.top[0].is_shown for trial in found.trials], float)
 
 
+def _compare_ways(title, study, subjects, learned_names):
+    """Prints top-1 for each way to search, and the learned images' share of the gallery and of wrong first places."""
+    ways = ({}, {"candidates": 16}, {"candidates": 16, "projector": True})
+    found = [[study.search(subject, gallery="all", **way) for subject in subjects] for way in ways]
+    means = [wording.percent(np.concatenate([_hits(each) for each in way]).mean()) for way in found]
+    firsts = [
+        (trial.top[0], learned_names[subject])
+        for subject, each in zip(subjects, found[0], strict=True)
+        for trial in each.trials
+    ]
+    print_row(
+        title,
+        *means,
+        wording.percent(np.mean([len(learned_names[subject]) / 1000 for subject in subjects])),
+        wording.percent(np.mean([hit.image in learned for hit, learned in firsts])),
+        wording.percent(np.mean([hit.image in learned for hit, learned in firsts if not hit.is_shown])),
+    )
+
+
+def _search_all_images(title, study, nsd, subjects):
+    study.update(model="linear", together=True)
+    study.add_gallery("all", nsd / "images")
+    trials = {subject: study.trials(subject) for subject in subjects}
+    learned = {subject: {trial.image for trial in own if trial.role == "trained"} for subject, own in trials.items()}
+    _compare_ways(title, study, subjects, learned)
+
+
 def main(folder):
     if not (nsd := nsd_folder()):
         return
-    study = imported(folder, nsd, "searched")
-    study.update(model="linear", together=True)
-    study.add_gallery("all", nsd / "images")
-
     print_row(
-        "gallery", "every image scored", "linear map, 16", "diffusion projector, 16", "projector minus linear map"
+        "among all 1,000 images",
+        *("every image scored", "16 by the linear map", "16 by the projector"),
+        *("learned images", "their first places", "of the wrong ones"),
     )
-    for name, gallery in (("the 200 test images", None), ("all 1,000 images", "all")):
-        ways = ({"candidates": 1000}, {"candidates": 16}, {"candidates": 16, "projector": True})
-        found = [[study.search(subject, gallery=gallery, **way) for subject in SUBJECTS] for way in ways]
-        every, linear, diffusion = (np.concatenate([_hits(each) for each in way]) for way in found)
-        images = np.array([trial.shown for each in found[0] for trial in each.trials])
-        means = [wording.percent(hits.mean()) for hits in (every, linear, diffusion)]
-        print_row(name, *means, wording.points(estimate(diffusion - linear, images)))
+    study = fold_study(folder, nsd, fold=0)
+    for subject in VERTEX_SUBJECTS:
+        add_rows(study, subject, vertex_rows(nsd, subject))
+    _search_all_images("vertices", study, nsd, VERTEX_SUBJECTS)
+    study = imported(folder, nsd, "searched")
+    _search_all_images("regions", study, nsd, SUBJECTS)
 
     for subject in SUBJECTS:
         for options in (

@@ -5,17 +5,8 @@ import os
 import torch
 
 from tests.benchmarks.measuring import print_row
-from tests.benchmarks.simulated import nsd_sized
-from voxelkeep.recipes import RECIPES
+from tests.benchmarks.simulated import MODELS, nsd_sized
 from voxelkeep.tasks.loading import this_device
-
-
-def _step(participant, number, parents):
-    versions = {}
-    for name in ("linear", "mlp", "dft"):
-        guide = versions.get("linear")
-        versions[name] = participant.update(RECIPES[name], number, number, parents.get(name), guide, isolated=False)
-    return versions
 
 
 def main(folder):
@@ -26,9 +17,9 @@ def main(folder):
     history = [{}]
     print(f"On {this_device().name}\n")
     for number in range(1, 41):
-        history.append(_step(participant, number, history[-1]))
+        history.append(participant.update(MODELS, number, number, history[-1], isolated=False))
     os.environ["VOXELKEEP_DEVICE"] = "cpu"
-    on_cpu = _step(participant, 40, history[39])
+    on_cpu = participant.update(MODELS, 40, 40, history[39], isolated=False)
     del os.environ["VOXELKEEP_DEVICE"]
     print_row("model", "40 sessions", "top-1 on the GPU", "top-1 on the CPU")
     for name, last in history[40].items():

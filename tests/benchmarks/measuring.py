@@ -1,8 +1,12 @@
 """Runs a measurement in a process of its own, so that its peak memory is its own."""
 
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
+
+from voxelkeep.jobs.launcher import REUSING_MEMORY
 
 
 def _with_peak(function, *arguments):
@@ -13,8 +17,8 @@ def _with_peak(function, *arguments):
 
 
 def apart(function, *arguments):
-    """The function's result, and the process's peak memory in GB."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    """The function's result, and the process's peak memory in GB. The process is started as a worker is."""
+    with patch.dict(os.environ, REUSING_MEMORY), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_with_peak, function, *arguments).result()
 
 

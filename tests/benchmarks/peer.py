@@ -19,10 +19,10 @@ _VOXELS = 8000
 
 def _ridge(participant):
     """Gets the same z-scored trials and 512 target components ready-made. Only its `fit` is timed."""
-    lesson, test = Loader(participant.files, participant.data).lesson((), SILENT)
-    shown = torch.cat([session.images for session in lesson.sessions])
+    lesson, test = Loader(participant.files, participant.data).sessions(SILENT).parted(new=())
+    shown = lesson.shown
     reduced = fit_components(lesson.targets, shown, 512, torch.device("cpu")).reduce(lesson.targets)
-    betas = torch.cat([session.read_betas() for session in lesson.sessions]).float().numpy()
+    betas = torch.cat([trials.betas for trials in lesson.read_trials()]).float().numpy()
     del lesson
     started = time.perf_counter()
     ridge = RidgeCV([betas.shape[1] * 3.0**power for power in range(-1, 3)]).fit(betas, reduced[shown].numpy())
@@ -35,7 +35,7 @@ def _ridge(participant):
 
 def main(folder):
     participant = Participant(folder, _VOXELS, 40, 10_000)
-    ours = participant.linear_session(40)[1]
+    ours = participant.update(["linear"], 1, 40)["linear"]
     (seconds, theirs), peak = apart(_ridge, participant)
     print_row("decoder", "time", "peak", "top-1", "two-way")
     for name, *found, result in (("linear", ours.seconds, ours.peak, ours.score), ("RidgeCV", seconds, peak, theirs)):

@@ -1,12 +1,19 @@
 """Real NSD sessions in a study, for the accuracy benchmarks."""
 
+import csv
 import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
+
+import numpy as np
 
 from voxelkeep import Study
 
 SUBJECTS = ("subj01", "subj03", "subj05")
+VERTEX_SUBJECTS = ("subj03", "subj05", "subj07")
+FOLDS = 5
 
 
 def nsd_folder():
@@ -27,3 +34,57 @@ def imported(folder, nsd, name):
             study.create_model(subject, "dft", "dft")
     shutil.rmtree(folder / name, ignore_errors=True)
     return Study(shutil.copytree(template, folder / name))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One participant's responses in hV4, a row for each image."""
+
+    betas: np.ndarray
+    images: np.ndarray  # names
+    sessions: np.ndarray
+
+    def __getitem__(self, rows):
+        return Rows(self.betas[rows], self.images[rows], self.sessions[rows])
+
+
+def vertex_rows(nsd, subject):
+    folder = nsd.with_name("nsd_hv4") / subject
+    with (folder / "trials.csv").open() as table:
+        trials = list(csv.DictReader(table))
+    images = np.array([trial["image"] for trial in trials])
+    return Rows(np.load(folder / "betas.npy"), images, np.array([int(trial["session"]) for trial in trials]))
+
+
+def fold_test_images(nsd, fold):
+    """Every fifth image in order of name, of those that were shown."""
+    shown = set(vertex_rows(nsd, VERTEX_SUBJECTS[0]).images)
+    names = sorted(path.name for path in (nsd / "images").iterdir())
+    return [name for name in names[fold::FOLDS] if name in shown]
+
+
+def fold_study(folder, nsd, fold, **settings):
+    """A new, empty study with a fold's test images."""
+    shutil.rmtree(folder / "fold", ignore_errors=True)
+    (folder / "test.txt").write_text("\n".join(fold_test_images(nsd, fold)))
+    return Study.create(folder / "fold", nsd / "images", folder / "test.txt", **settings)
+
+
+def add_rows(study, subject, rows):
+    """Adds each of the rows' sessions."""
+    folder = study.path.parent
+    for number in np.unique(rows.sessions).tolist():
+        session = rows[rows.sessions == number]
+        np.save(folder / "betas.npy", session.betas)
+        (folder / "trials.csv").write_text("\n".join(["image", *session.images]))
+        study.add_session(subject, number, folder / "betas.npy", folder / "trials.csv")
+
+
+def score_of(study, subject, name):
+    """A model's test score, brain to image."""
+    (model,) = [model for model in study.status().subject(subject).models if model.name == name]
+    return model.active.record.test["brain_to_image"]
+
+
+def mean_scores(scores):
+    return f"{fmean(score.top1.value for score in scores):.1%}, {fmean(score.two_way.value for score in scores):.1%}"

@@ -3,7 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,24 +11,30 @@ import numpy as np
 from tests.benchmarks.measuring import apart
 from tests.synthetic import synthetic_images
 from voxelkeep.progress import SILENT
-from voxelkeep.recipes import RECIPES, LinearRecipe
+from voxelkeep.recipes import RECIPES
 from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.store.arrays import Targets, write_betas
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.places import cache_folder
+from voxelkeep.tasks.last_read import LastRead
 from voxelkeep.tasks.loading import this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, UpdateSpec, VersionSpec
 from voxelkeep.tasks.update import run_update
 
 NSD_VOXELS = 15_724
 TRIALS = 750
-POOLED_TARGET = (1, 12_032)
+MODELS = ("linear", "mlp", "dft")
+LAYERED_TARGET = (1, 35_792)  # of ViT-B/32
 
 
-def _timed_update(files, spec):
-    started = time.perf_counter()
-    result = run_update(files, spec, this_device(), SILENT)
-    return result, time.perf_counter() - started
+def _timed_updates(files, specs):
+    last_read = LastRead()
+    timed = []
+    for spec in specs:
+        started = time.perf_counter()
+        result = run_update(files, spec, this_device(), SILENT, last_read)
+        timed.append((result, time.perf_counter() - started))
+    return timed
 
 
 @dataclass
@@ -44,11 +50,11 @@ class Measured:
 
 
 class Participant:
-    def __init__(self, folder: Path, voxels, sessions, images, target=POOLED_TARGET):
+    def __init__(self, folder: Path, voxels, sessions, images, target=LAYERED_TARGET):
         self.files = StudyFiles(folder / f"{voxels}x{sessions}x{images}")
-        self._linear = {}
         listing = self.files.root / "data.json"
         if not listing.exists():
+            self.files.root.mkdir(parents=True, exist_ok=True)
             data = self._simulate(voxels, sessions, images, target)
             listing.write_text(data.model_dump_json())
         self.data = TaskData.model_validate_json(listing.read_text())
@@ -75,7 +81,9 @@ class Participant:
         ]
         splits = np.random.default_rng(0).choice(["test", "validation", "train"], images, p=[0.1, 0.1, 0.8])
         splits = dict(zip(ids, splits.tolist(), strict=True))
-        return TaskData(voxels=voxels, sessions=specs, splits=splits, target_files=target_files)
+        return TaskData(
+            voxels=voxels, sessions=specs, splits=splits, keys=ids, target="layered", target_files=target_files
+        )
 
     def up_to(self, last):
         """The first sessions' data, and their pool."""
@@ -84,43 +92,39 @@ class Participant:
         test = [image for image, split in self.data.splits.items() if split == "test"]
         pool = sorted(test, key=lambda image: image not in shown)[: max(200, len(shown.intersection(test)))]
         splits = {image: self.data.splits[image] for image in sorted(shown.union(pool))}
-        return self.data.model_copy(update={"sessions": sessions, "splits": splits}), pool
+        return self.data.model_copy(update={"sessions": sessions, "splits": splits, "keys": list(splits)}), pool
 
-    def update(self, recipe, first, last, parent=None, guide=None, isolated=True):
+    def update(self, names, first, last, parents=None, isolated=True):
+        """One step of each of some built-in models, in turn and in one process, as a study's update takes them."""
         data, pool = self.up_to(last)
-        spec = UpdateSpec(
-            data=data,
-            recipe=recipe,
-            new_sessions=list(range(first, last + 1)),
-            pool=pool,
-            parent=parent and parent.version,
-            guide=guide and guide.version,
-            folder="versions",
-            cache=cache_folder(1),
-        )
-        (result, seconds), peak = (
-            apart(_timed_update, self.files, spec) if isolated else (_timed_update(self.files, spec), 0)
-        )
-        size = sum(self.files.path(path).stat().st_size for path in (result.weights, result.rankings))
-        return Measured(
-            VersionSpec(recipe=recipe, weights=result.weights, record=result.record), seconds, peak, size / 1e6
-        )
-
-    def linear_session(self, number):
-        """The linear decoder's parent for one session, learned in one step, and its update for that session."""
-        if number not in self._linear:
-            parent = self.update(LinearRecipe(), 1, number - 1)
-            self._linear[number] = parent, self.update(LinearRecipe(), number, number, parent)
-        return self._linear[number]
-
-    def measure_session(self, number):
-        """Each default model's update for one session. A short training gives each network a parent."""
-        earlier, linear = self.linear_session(number)
-        measured = {"linear": linear}
-        for name in ("mlp", "dft"):
-            parent = self.update(RECIPES[name].model_copy(update={"epochs": 1}), 1, 1, guide=earlier, isolated=False)
-            measured[name] = self.update(RECIPES[name], number, number, parent, linear)
+        specs = [
+            UpdateSpec(
+                data=data,
+                recipe=RECIPES[name],
+                new_sessions=list(range(first, last + 1)),
+                pool=pool,
+                parent=parents[name].version if parents else None,
+                donors=[],
+                folder="versions",
+                cache=cache_folder(1),
+            )
+            for name in names
+        ]
+        timed, peak = apart(_timed_updates, self.files, specs) if isolated else (_timed_updates(self.files, specs), 0)
+        measured = {}
+        for name, (result, seconds) in zip(names, timed, strict=True):
+            size = sum(self.files.path(path).stat().st_size for path in (result.weights, result.rankings))
+            version = VersionSpec(recipe=RECIPES[name], weights=result.weights, record=result.record)
+            measured[name] = Measured(version, seconds, peak, size / 1e6)
         return measured
+
+    @cached_property
+    def first_versions(self):
+        """Parents for any later session. What a parent has learned makes no difference to the time."""
+        return self.update(MODELS, 1, 1)
+
+    def measure_session(self, number, names=MODELS):
+        return self.update(names, number, number, self.first_versions)
 
 
 @cache

@@ -1,8 +1,14 @@
-"""Default updates at NSD's size, against the published recipe."""
+"""Default updates at NSD's size, against release 0.1.0 and against the published recipe."""
 
+import io
 import math
+import os
+import subprocess
+import sys
+import tarfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import torch
 
@@ -16,6 +22,7 @@ from voxelkeep.progress import Progress
 from voxelkeep.recipes import RECIPES
 from voxelkeep.tasks.loading import this_device
 
+_RELEASE = "1605c52"
 _TRAINING_TRIALS = 600
 _WARM_UP = 4
 _TIMED = 16
@@ -26,8 +33,9 @@ def _published_seconds(encoder):
     recipe = RECIPES[f"published-{encoder}"]
     shape = (1, 512) if recipe.target == "class" else (50, 512)
     betas = torch.randn(_TRAINING_TRIALS, NSD_VOXELS).half()
-    session = TrainingSession("", torch.arange(_TRAINING_TRIALS), 1.0, lambda: betas)
-    lesson = Lesson([], [session], Trials(betas[:0], session.images[:0]), torch.randn(_TRAINING_TRIALS, *shape))
+    session = TrainingSession(torch.arange(_TRAINING_TRIALS), 1.0, lambda: betas)
+    targets = torch.randn(_TRAINING_TRIALS, *shape)
+    lesson = Lesson([], [session], Trials(betas[:0], session.images[:0]), targets, keys=session.images)
     times = []
 
     def listen(tick):
@@ -42,25 +50,44 @@ def _published_seconds(encoder):
     return steps * (times[-1] - times[_WARM_UP]) / _TIMED
 
 
+def _released_code(folder):
+    """Unpacks the release from this clone's history."""
+    archive = subprocess.run(
+        ["git", "archive", _RELEASE], cwd=Path(__file__).parents[2], capture_output=True, check=True
+    )
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(folder / "released-code", filter="data")
+    return folder / "released-code"
+
+
+def _run_released(code, stage, folder, number):
+    path = os.pathsep.join(str(code / part) for part in (".", "core", "resources"))
+    script = Path(__file__).with_name("released_update.py")
+    command = [sys.executable, "-P", script, stage, folder / "released-data", str(number)]
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, stdout=subprocess.PIPE, check=True)
+    return [float(word) for word in done.stdout.split()]
+
+
 def main(folder):
     participant = nsd_sized(folder)
+    code = _released_code(folder)
     print(f"On {this_device().name}\n")
-    early = participant.measure_session(10)
-    late = participant.measure_session(40)
-    print_row("model", "session 10", "session 40", "40 / 10", "published", "published / 40", "version", "peak", "top-1")
-    for name, last in late.items():
-        published = apart(_published_seconds, name)[0] if name != "linear" else None
+    print_row("session", "linear", "mlp", "both", "released", "ratio", "dft", "peak", "top-1", "released top-1")
+    for number in (6, 40):
+        _run_released(code, "prepare", folder, number)
+        linear_seconds, mlp_seconds, released_top1 = _run_released(code, "measure", folder, number)
+        released = linear_seconds + mlp_seconds
+        measured = participant.measure_session(number)
+        linear, mlp, dft = measured.values()
+        both = linear.seconds + mlp.seconds
         print_row(
-            name,
-            f"{early[name].seconds:.1f} s",
-            f"{last.seconds:.1f} s",
-            f"{last.seconds / early[name].seconds:.2f}",
-            *((f"{published:.0f} s", f"{published / last.seconds:.1f}") if published else ("", "")),
-            f"{last.megabytes:.0f} MB",
-            f"{max(early[name].peak, last.peak):.1f} GB",
-            f"{last.score.top1.value:.1%}",
+            number,
+            *(f"{seconds:.1f} s" for seconds in (linear.seconds, mlp.seconds, both, released)),
+            f"{both / released:.2f}",
+            f"{dft.seconds:.1f} s",
+            f"{linear.peak:.1f} GB",
+            f"{linear.score.top1.value:.1%}",
+            f"{released_top1:.1%}",
         )
-    searching = participant.update(RECIPES["linear"], 40, 40)
-    print(
-        f"\nlinear at session 40 when it also searches for its penalty, with X'X up to date: {searching.seconds:.0f} s"
-    )
+    print("\nA version:", ", ".join(f"{name} {each.megabytes:.0f} MB" for name, each in measured.items()))
+    print("As published:", ", ".join(f"{name} {apart(_published_seconds, name)[0]:.0f} s" for name in ("mlp", "dft")))

@@ -1,0 +1,70 @@
+"""Test scores of the default models on real vertices of hV4, in five folds, through a study as a lab would use it."""
+
+import shutil
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from tests.benchmarks import real
+from tests.benchmarks.measuring import print_row
+from tests.benchmarks.real import FOLDS, VERTEX_SUBJECTS
+from voxelkeep import Study
+
+_MODELS = ("linear", "mlp", "dft")
+
+
+def _copy(study, name):
+    path = study.path.with_name(name)
+    shutil.rmtree(path, ignore_errors=True)
+    return Study(shutil.copytree(study.path, path))
+
+
+def _learned_studies(folder, nsd, fold):
+    """Yields each way of learning, with its study and the models that have learned."""
+    study = real.fold_study(folder, nsd, fold, borrow=False)
+    for subject in VERTEX_SUBJECTS:
+        real.add_rows(study, subject, real.vertex_rows(nsd, subject))
+        study.create_model(subject, "dft", "dft")
+
+    stepwise = _copy(study, "stepwise")
+    stepwise.update()
+    yield "a session a step", stepwise, _MODELS
+
+    borrowing = _copy(study, "borrowing")
+    borrowing.configure(borrow=True)
+    borrowing.update(model="linear", together=True)
+    yield "all at once, borrowing from those before", borrowing, ["linear"]
+
+    study.update(together=True)
+    yield "all at once", study, _MODELS
+
+    shuffled = real.fold_study(folder, nsd, fold, borrow=False)
+    random = np.random.default_rng(fold)
+    for subject in VERTEX_SUBJECTS:
+        rows = real.vertex_rows(nsd, subject)
+        real.add_rows(shuffled, subject, replace(rows, betas=random.permutation(rows.betas)))
+    shuffled.update(model="linear", together=True)
+    yield "shuffled rows", shuffled, ["linear"]
+
+
+def main(folder):
+    if not (nsd := real.nsd_folder()):
+        return
+    scores = defaultdict(lambda: defaultdict(list))
+    corrections = []
+    for fold in range(FOLDS):
+        for way, study, models in _learned_studies(folder, nsd, fold):
+            for subject in study.status().subjects:
+                for model in subject.models:
+                    if model.name in models:
+                        scores[way, model.name][subject.id].append(model.active.record.test["brain_to_image"])
+                    if model.name in models and model.name != "linear":
+                        corrections.append(not model.active.record.notes)
+
+    print_row("learned", "model", *VERTEX_SUBJECTS, "mean")
+    for (way, name), by_subject in scores.items():
+        everyone = [score for own in by_subject.values() for score in own]
+        print_row(way, name, *map(real.mean_scores, by_subject.values()), real.mean_scores(everyone))
+    pools = [score.pool for score in everyone]
+    print(f"\nPools of {min(pools)} to {max(pools)}. {sum(corrections)} of {len(corrections)} corrections were on.")
