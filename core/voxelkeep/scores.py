@@ -11,7 +11,7 @@ POOL = 200
 Metric = Literal["top1", "top5", "two_way"]
 METRICS: tuple[Metric, ...] = ("top1", "top5", "two_way")
 Trend = Literal["better", "same", "worse"]
-Verdict = Literal["first", "new_decoder", "too_early", "better", "same", "worse"]
+Verdict = Literal["first", "new_decoder", "stopped_borrowing", "too_early", "better", "same", "worse"]
 
 
 class Estimate(BaseModel, frozen=True):

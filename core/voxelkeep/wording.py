@@ -15,6 +15,7 @@ METRIC_NAMES: dict[Metric, str] = {"top1": "Top-1", "top5": "Top-5", "two_way": 
 VERDICT_NAMES: dict[Verdict, str] = {
     "first": "first version",
     "new_decoder": "new decoder",
+    "stopped_borrowing": "no longer borrows",
     "too_early": "too early to tell",
     "better": "better",
     "same": "no clear change",
@@ -162,6 +163,8 @@ def verdict_detail(record: VersionRecord) -> str:
         return "there is nothing to compare it with"
     if record.verdict == "new_decoder":
         return "the versions before it used an earlier one"
+    if record.verdict == "stopped_borrowing":
+        return "the version before it had help, so the two do not compare"
     if record.verdict == "too_early":
         trials = record.validation.trials if record.validation else 0
         return f"that takes {MIN_VALIDATION_TRIALS} validation trials, and there are {trials}"
@@ -173,6 +176,7 @@ def verdict_sentence(record: VersionRecord) -> str:
     opening = {
         "first": "This is its first version",
         "new_decoder": "It has moved on to a new linear decoder",
+        "stopped_borrowing": "It no longer borrows from other subjects",
         "too_early": "It is too early to tell if it got better",
         "better": "It got better",
         "same": "There is no clear change",

@@ -29,7 +29,7 @@ from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.tasks.loading import this_device
 from voxelkeep.vision.clip import Clip
 
-_WEIGHTS = (0.1, 1, 10, 100, 1000)
+_WEIGHTS = (0.1, 1, 10, 100, 1000, 10_000)
 _DCL = {"weighting": "responses"}
 _METHODS = {
     "none": {},
@@ -42,6 +42,7 @@ _METHODS = {
     "rehearsal": {"rehearsal": 0.1},
     "rehearsal and DCL": {"rehearsal": 0.1} | _DCL,
 }
+_SIMULATED_IMAGES = 750
 _SESSIONS = 5
 _SESSION_OF_KIND = {"person": 0, "animal": 1, "vehicle": 2, "outdoor": 2, "kitchen": 3, "food": 3}  # the rest are last
 _INATTENTIVE = (2, 4)
@@ -118,19 +119,22 @@ def _real_courses(nsd):
 
 
 def _simulated_courses():
-    features, targets = synthetic_images(1000, (1, 512))
+    features, targets = synthetic_images(_SIMULATED_IMAGES, (1, 512))
     kinds = torch.from_numpy((features / features.std(0))[:, :_SESSIONS].argmax(1))
     courses = []
     for seed in range(3):
-        (session,) = simulate_sessions(features, voxels=500, sessions=1, trials=3000, signal=0.35, seed=seed)
+        (session,) = simulate_sessions(
+            features, voxels=500, sessions=1, trials=3 * _SIMULATED_IMAGES, signal=0.35, seed=seed
+        )
         _, first_showings = np.unique(session.images, return_index=True)
         betas = torch.from_numpy(session.betas[first_showings])
-        courses.append(_spoiled(betas, torch.arange(1000), kinds, torch.from_numpy(targets), seed))
+        courses.append(_spoiled(betas, torch.arange(_SIMULATED_IMAGES), kinds, torch.from_numpy(targets), seed))
     return courses
 
 
 def _recipe(**changes):
-    return named_recipe("published", "mlp", {"width": 256, "weighting": "none", "protection": "none"} | changes)
+    unprotected = {"width": 256, "epochs": 25, "weighting": "none", "protection": "none"}
+    return named_recipe("published", "mlp", unprotected | changes)
 
 
 @cache

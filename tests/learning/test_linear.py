@@ -14,6 +14,7 @@ from voxelkeep.learning.linear.features import own_features
 from voxelkeep.learning.linear.fitting import fit_linear
 from voxelkeep.learning.linear.noise import Noise
 from voxelkeep.learning.linear.sums import sum_trials
+from voxelkeep.learning.normalise import z_score
 from voxelkeep.learning.trials import FOLDS, VALIDATION_FOLD, TrainingSession, Trials
 from voxelkeep.progress import SILENT
 from voxelkeep.recipes import LinearRecipe
@@ -158,3 +159,14 @@ def test_the_least_data_gives_finite_scores(images, betas):
 def test_settings_near_zero_are_still_solved():
     course = Course(25)
     assert course.two_way(fit(course.lesson(1, 4), penalty=1e-30, whitening=1e-30).decoder) > 0.7
+
+
+@pytest.mark.parametrize("voxels", [30, 2000])
+def test_voxels_without_noise_are_decoded_without_fault(voxels):
+    course = Course(voxels)
+    tuning = torch.randn(48, voxels, generator=torch.Generator().manual_seed(0))
+    responses = z_score(course.targets.flatten(1).float() @ tuning, torch.arange(300))
+    course.training = [replace(each, read_betas=responses[each.images].detach) for each in course.training]
+    course.validation = [replace(each, betas=responses[each.images]) for each in course.validation]
+    course.held_out = replace(course.held_out, betas=responses[course.held_out.images])
+    assert course.two_way(fit(course.lesson(1, 4)).decoder) == 1

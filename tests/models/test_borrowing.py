@@ -148,3 +148,12 @@ def test_a_donors_damaged_weights_stop_no_other_update(learned, lab):
     add_newcomer(learned, lab, 1)
     learned.update("new")
     assert model(learned, "linear", "new").active.donors == []
+
+
+def test_a_version_that_is_worse_for_lack_of_donors_is_made_active(helped, lab, monkeypatch):
+    monkeypatch.setattr("voxelkeep.tasks.update.judge", lambda change, trials: "worse")
+    helped.configure(borrow=False)
+    add_newcomer(helped, lab, 3)
+    helped.update(model="linear")
+    active = model(helped, "linear", "new").active
+    assert (active.version, active.verdict, active.donors) == (3, "stopped_borrowing", [])

@@ -12,7 +12,7 @@ from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import DIRECTIONS
 from voxelkeep.records import Donor, Scores, VersionRecord
-from voxelkeep.scores import Score, judge
+from voxelkeep.scores import Estimate, Score, Verdict, judge
 from voxelkeep.scoring.accuracy import paired_change, score
 from voxelkeep.store.arrays import HeldOutRanks, TestRankings
 from voxelkeep.store.files import StudyFiles
@@ -58,6 +58,16 @@ def _donors(spec: UpdateSpec, step: Step, learned: Learned) -> list[Donor]:
     if spec.parent and step.parent and learned.decoder is step.parent.decoder:
         return spec.parent.record.donors
     return [offer.donor for offer in spec.donors if offer.donor.subject_id in learned.donors]
+
+
+def _verdict(spec: UpdateSpec, change: Estimate | None, trials: int) -> Verdict:
+    """Judges a version against its parent. A session is not blamed if there are no donors any more."""
+    if spec.parent is None:
+        return "first"
+    verdict = judge(change, trials)
+    if verdict == "worse" and spec.parent.record.donors and not spec.donors:
+        return "stopped_borrowing"
+    return verdict
 
 
 def _session_scores(rankings: TestRankings, session: int, overall: Scores) -> Scores:
@@ -115,7 +125,7 @@ def run_update(
         validation=score(validation),
         cross_validation=_cross_validation(spec, held_out),
         change=change,
-        verdict=judge(change, len(validation)) if step.parent else "first",
+        verdict=_verdict(spec, change, len(validation)),
         device=device.name,
         seconds=time.monotonic() - started,
         chosen=learned.chosen,
