@@ -148,7 +148,7 @@ def borrowed(donors: Sequence[str]) -> str:
 def forgetting_sentence(forgetting: Forgetting | None) -> str:
     """Words whether a model forgot, claiming no more than the interval shows."""
     if forgetting is None:
-        return "Forgetting can be measured from the second version on."
+        return "Forgetting can be measured from the second version on, or the second with a new decoder."
     change = forgetting.backward_transfer
     verdict = _FORGETTING_NAMES[change.trend]
     return (

@@ -15,7 +15,6 @@ from PIL import Image
 
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import VERTEX_SUBJECTS, nsd_folder, vertex_rows
-from tests.synthetic import synthetic_images
 from voxelkeep import wording
 from voxelkeep.learning.linear.fitting import fit_linear
 from voxelkeep.learning.network import train_network
@@ -119,8 +118,13 @@ def _real_courses(nsd):
 
 
 def _simulated_courses():
-    features, targets = synthetic_images(_SIMULATED_IMAGES, (1, 512))
-    kinds = torch.from_numpy((features / features.std(0))[:, :_SESSIONS].argmax(1))
+    """Each kind of picture lies round a centre of its own, in features that the voxels and the targets both reflect."""
+    random = np.random.default_rng(0)
+    kinds = torch.arange(_SIMULATED_IMAGES) * _SESSIONS // _SIMULATED_IMAGES
+    centres = random.standard_normal((_SESSIONS, 32), dtype=np.float32)
+    features = centres[kinds] + random.standard_normal((_SIMULATED_IMAGES, 32), dtype=np.float32)
+    targets = features @ random.standard_normal((32, 512), dtype=np.float32)
+    targets = (targets + 4 * random.standard_normal(targets.shape, dtype=np.float32))[:, None]
     courses = []
     for seed in range(3):
         (session,) = simulate_sessions(

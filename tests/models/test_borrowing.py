@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 import safetensors
 
-from tests.lab import SEED, fingerprint, model, states
+from tests.lab import SEED, codes, fingerprint, model, states
 from voxelkeep import Study
+from voxelkeep.models.requests import InspectRequest, queue_inspection
 from voxelkeep.simulation.demo import write_table
 from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
+from voxelkeep.store.lookup import get_session
 from voxelkeep.store.tables import VersionRow
 from voxelkeep_app.cli.main import run
 
@@ -130,6 +132,19 @@ def test_erasing_a_donor_keeps_the_versions_from_before_borrowing(alone, lab):
     assert [version.donors for version in model(alone, "linear", "new").versions] == [[], [], []]
 
 
+def test_erasing_a_donor_keeps_decisions_and_drops_work_on_the_erased_versions(helped):
+    flag = {"code": "shifted_trials", "message": "It fits 1234 times better.", "holds": True}
+    with helped._store.write() as db:
+        session = get_session(db, "new", 2)
+        session.check = {"model": "linear", "version": 1, "trials": 9, "two_way": 0.4, "flags": [flag]}
+        session.accepted = True
+        waiting = queue_inspection(db, InspectRequest(version=session.subject.models[0].active.id))
+    helped.remove_subject("s1")
+    assert helped.jobs.get(waiting).state == "cancelled"
+    session = helped.session("new", 2)
+    assert session.state == "learned" and "shifted_trials" in codes(session) and "1234" not in session.model_dump_json()
+
+
 def test_a_damaged_version_is_rebuilt_with_the_donors_that_it_had(helped, lab):
     lab.add(helped, 5)
     helped.update()
@@ -154,6 +169,7 @@ def test_a_version_that_is_worse_for_lack_of_donors_is_made_active(helped, lab, 
     monkeypatch.setattr("voxelkeep.tasks.update.judge", lambda change, trials: "worse")
     helped.configure(borrow=False)
     add_newcomer(helped, lab, 3)
-    helped.update(model="linear")
+    helped.update()
+    assert model(helped, "mlp", "new").versions[-1].donors == ["s1"]  # Its encoder goes on from weights that borrowed.
     active = model(helped, "linear", "new").active
     assert (active.version, active.verdict, active.donors) == (3, "stopped_borrowing", [])

@@ -15,7 +15,7 @@ from voxelkeep.learning.protection.guard import Guard
 from voxelkeep.learning.protection.rehearsal import with_rehearsal
 from voxelkeep.learning.state import Checkpoints, under_prefix
 from voxelkeep.learning.step import Learned, Step
-from voxelkeep.learning.trials import Lesson
+from voxelkeep.learning.trials import VALIDATION_FOLD, Lesson
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, NetworkRecipe
 from voxelkeep.scoring.accuracy import rank_gain
@@ -101,6 +101,15 @@ def _bytes_per_trial(decoder: NetworkDecoder, betas: Tensor) -> int:
     return 2 * _FLOAT32_BYTES * sum(sizes)
 
 
+def _training_guides(recipe: NetworkRecipe, linear: Learned, device: Device) -> list[LinearDecoder]:
+    """Gives the guide for each fold's batches.
+
+    A network that imitates its guide gets only the one without the validation images, or it would learn those too.
+    """
+    folds = linear.folds if recipe.guide == "shortcut" else [linear.folds[VALIDATION_FOLD]]
+    return [fold.to(device.torch) for fold in folds]
+
+
 def _out_of_fold_vectors(fold_guides: Sequence[LinearDecoder], targets: Tensor, folds: Tensor) -> Tensor:
     """Embeds each of `targets` (images x tokens x size) with the guide that left its fold out."""
     by_fold = [guide.embed_images(targets[folds == fold]) for fold, guide in enumerate(fold_guides)]
@@ -114,8 +123,8 @@ def _prepare(
     """Reads the trials, builds the network, and fits both into the device."""
     guide = linear.decoder if linear else None
     assert isinstance(guide, LinearDecoder | None)
-    fold_guides = [fold.to(device.torch) for fold in linear.folds] if linear else []
-    data = gather_training_set(lesson, recipe.replay, recipe.epochs, recipe.weighting, by_fold=bool(fold_guides))
+    fold_guides = _training_guides(recipe, linear, device) if linear else []
+    data = gather_training_set(lesson, recipe.replay, recipe.epochs, recipe.weighting, by_fold=len(fold_guides) > 1)
     weight_bytes = _weight_bytes(recipe, lesson, guide)
 
     def plan_for(per_trial: int) -> MemoryPlan:
@@ -138,7 +147,8 @@ def _prepare(
     if parent and recipe.protection != "none":
         guard = Guard(parent, recipe, betas=data.betas[: data.new], targets=targets, device=device.torch)
     if fold_guides:
-        image_vectors = _out_of_fold_vectors(fold_guides, targets, lesson.folds[images])
+        fold_of_image = torch.zeros_like(images).scatter_(0, image_rows, data.folds)
+        image_vectors = _out_of_fold_vectors(fold_guides, targets, fold_of_image)
     else:
         image_vectors = decoder.embed_images(targets)
     return Objective(

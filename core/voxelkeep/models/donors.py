@@ -3,6 +3,7 @@
 from sqlalchemy.orm import object_session
 
 from voxelkeep.errors import InputError
+from voxelkeep.recipes import ENCODERS
 from voxelkeep.records import Donor
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, read_settings
@@ -44,8 +45,8 @@ def recorded_donors(db: Db, version: VersionRow) -> list[DonorSpec]:
     specs = []
     for donor in _donors(version):
         lender = db.get_one(SubjectRow, donor.subject_id).models[0].version(donor.version)
-        if lender is None:
-            raise InputError("A version that it borrowed from is gone.")
+        if lender is None or lender.weights_path is None:
+            raise InputError("A version that it borrowed from was pruned or erased.")
         specs.append(_donor_spec(lender))
     return specs
 
@@ -55,7 +56,9 @@ def borrowed_from(version: VersionRow, subject_id: int) -> bool:
 
 
 def donor_names(version: VersionRow) -> list[str]:
-    """Names the subjects that a version borrowed from."""
+    """Names the subjects that a version borrowed from. A network also holds what its ancestors borrowed."""
     db = object_session(version)
     assert db
-    return sorted(db.get_one(SubjectRow, donor.subject_id).name for donor in _donors(version))
+    sources = version.lineage if version.recipe["encoder"] in ENCODERS else [version]
+    subject_ids = {donor["subject_id"] for source in sources for donor in source.record["donors"]}
+    return sorted(db.get_one(SubjectRow, subject_id).name for subject_id in subject_ids)

@@ -11,6 +11,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.models.curves import read_rankings
 from voxelkeep.recipes import Direction
 from voxelkeep.records import Role, role_of
+from voxelkeep.states import Split
 from voxelkeep.store.arrays import KEPT_TOP, MOST_TOP, ImageRankings, TestRankings
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
@@ -60,6 +61,7 @@ class TrialEntry(NamedTuple):
     role: Role
     correct: bool | None
     rank: int | None  # known without further work for the version's test trials
+    split: Split | None
 
 
 def rankings_cache(version: VersionRow, session: SessionRow) -> str:
@@ -107,6 +109,7 @@ def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) ->
                     role=role_of(trial.split, is_learned, learns_validation),
                     correct=trial.correct,
                     rank=ranks.get((session_id, trial.number)),
+                    split=trial.split,
                 )
                 entries.append(entry)
     return entries

@@ -70,12 +70,14 @@ def methods_paragraph(settings: Settings, recipe: Recipe, model: ModelCurves) ->
     method = _method(recipe)
     if version.record.encoding_model:
         validation = ". Settings were chosen by cross-validation over the other images"
+        if isinstance(recipe, NetworkRecipe) and recipe.keep_best:
+            validation += ", and the network's epoch and use on about 10% of all images, which it was not trained on"
     else:
         validation = ", and about 10% for validation, on which all settings were chosen"
         if isinstance(recipe, LinearRecipe):
             method = _EARLIER_DECODER
-    if version.donors:
-        others = wording.counted(len(version.donors), "other participant")
+    if version.record.donors:
+        others = wording.counted(len(version.record.donors), "other participant")
         method += f". The responses predicted for {others} served as further image features"
     return (
         f"Single-trial betas from {len(version.sessions)} {sessions} were z-scored by voxel within each session "

@@ -1,7 +1,9 @@
 """How a session's state follows from its flags and from the versions that have taken it."""
 
+from collections.abc import Iterable
+
 from voxelkeep.sessions.status import stored_flags
-from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow
+from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 
 
 def refresh_states(subject: SubjectRow) -> None:
@@ -19,7 +21,7 @@ def refresh_states(subject: SubjectRow) -> None:
             session.state = "waiting"
 
 
-def go_back_to_a_sound_version(model: ModelRow) -> None:
+def _go_back_to_a_sound_version(model: ModelRow) -> None:
     """Makes the nearest ancestor active that can be built on, or none, if the active version cannot."""
     active = model.active
     # Nothing can be built on pruned weights, so those versions are learned again too.
@@ -37,11 +39,15 @@ def _outdate_descendants(model: ModelRow) -> None:
             version.outdated = True
 
 
+def outdate(model: ModelRow, versions: Iterable[VersionRow]) -> None:
+    """Takes a model back to before some of its versions. The next update rebuilds what came after."""
+    for version in versions:
+        version.outdated = True
+    _go_back_to_a_sound_version(model)
+    _outdate_descendants(model)
+
+
 def withdraw(session: SessionRow) -> None:
-    """Takes each model back to before it learned the session. The next update rebuilds what came after."""
+    """Takes each model back to before it learned the session."""
     for model in session.subject.models:
-        for version in model.versions:
-            if session.id in version.sessions:
-                version.outdated = True
-        go_back_to_a_sound_version(model)
-        _outdate_descendants(model)
+        outdate(model, [version for version in model.versions if session.id in version.sessions])

@@ -5,13 +5,14 @@ from dataclasses import replace
 from voxelkeep.learning.decoders import decoder_module
 from voxelkeep.learning.step import Learned, Step
 from voxelkeep.progress import Progress
+from voxelkeep.recipes import NetworkRecipe
 
 _GUIDE_SHARE = 0.4  # of the progress bar
 
 
 def learn(step: Step, progress: Progress) -> Learned:
     """Learns a step with the decoder that its recipe names. A guide that it needs and lacks is learned first."""
-    if step.parent and not step.lesson.new_trials:
+    if isinstance(step.recipe, NetworkRecipe) and step.parent and not step.lesson.new_trials:
         note = "There was nothing to learn, so the weights are its parent's."
         return replace(step.parent, notes=[note])
 

@@ -12,9 +12,9 @@ from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import DIRECTIONS
 from voxelkeep.records import Donor, Scores, VersionRecord
-from voxelkeep.scores import Estimate, Score, Verdict, judge
+from voxelkeep.scores import Estimate, Verdict, judge
 from voxelkeep.scoring.accuracy import paired_change, score
-from voxelkeep.store.arrays import HeldOutRanks, TestRankings
+from voxelkeep.store.arrays import TestRankings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.tasks.checkpoints import CheckpointFile, tensors_to_bytes
 from voxelkeep.tasks.evaluation import rank_held_out, rank_test_trials, validation_ranks
@@ -79,13 +79,6 @@ def _session_scores(rankings: TestRankings, session: int, overall: Scores) -> Sc
     return scores
 
 
-def _cross_validation(spec: UpdateSpec, held_out: HeldOutRanks | None) -> Score | None:
-    """Scores the held-out ranks. A step that had nothing to learn has none, and keeps its parent's score."""
-    if held_out:
-        return score(held_out.ranks())
-    return spec.parent.record.cross_validation if spec.parent else None
-
-
 def run_update(
     files: StudyFiles, spec: UpdateSpec, device: Device, progress: Progress, last_read: LastRead | None = None
 ) -> UpdateResult:
@@ -123,7 +116,7 @@ def run_update(
         test=overall,
         averaged=score(rankings.averaged()),
         validation=score(validation),
-        cross_validation=_cross_validation(spec, held_out),
+        cross_validation=score(held_out.ranks()) if held_out else None,
         change=change,
         verdict=_verdict(spec, change, len(validation)),
         device=device.name,

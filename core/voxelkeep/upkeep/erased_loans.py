@@ -1,18 +1,23 @@
 """Erases what other subjects' models derived from a participant who is removed, and has it learned again."""
 
 from pathlib import PurePosixPath
+from typing import Any
 
 from sqlalchemy import select
 
 from voxelkeep.intake.files import some
+from voxelkeep.jobs import queue
 from voxelkeep.models.donors import borrowed_from
-from voxelkeep.sessions.states import go_back_to_a_sound_version, refresh_states
+from voxelkeep.records import Check
+from voxelkeep.sessions.states import outdate, refresh_states
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.places import COMPARISON_FILES
+from voxelkeep.store.places import COMPARISON_FILES, cache_folder
 from voxelkeep.store.tables import JobRow, ModelRow, SubjectRow, VersionRow
 from voxelkeep.upkeep.erased_reports import sort_outputs
+
+_JOBS_ON_A_VERSION = ("rank", "inspect", "embed")
 
 
 def _derived_versions(model: ModelRow, donor_id: int) -> list[VersionRow]:
@@ -29,6 +34,13 @@ def find_borrowers(db: Db, donor_id: int) -> list[SubjectRow]:
     return [subject for subject in subjects if any(_derived_versions(model, donor_id) for model in subject.models)]
 
 
+def caches_to_clear(db: Db, donor: SubjectRow) -> list[str]:
+    """Lists the other subjects' caches, if the donor ever could lend. An update that was stopped may have borrowed."""
+    if not any(version.record["encoding_model"] for version in donor.models[0].versions):
+        return []
+    return [cache_folder(subject.id) for subject in lookup.subjects(db) if subject is not donor]
+
+
 def reports_on(files: StudyFiles, borrowers: list[SubjectRow]) -> list[str]:
     """Lists the borrowers' reports in `reports/`, with their tables. Comparisons stay: they never borrow."""
     outputs = [path for borrower in borrowers for path in sort_outputs(files, borrower.name, thumbnails=()).theirs]
@@ -41,17 +53,26 @@ def reports_on(files: StudyFiles, borrowers: list[SubjectRow]) -> list[str]:
     return reports
 
 
+def _without_figures(check: Check) -> dict[str, Any] | None:
+    """Gives what stays of a check by an erased version. Only a doubt does, since an operator's decision rests on it."""
+    if not check.flags:
+        return None
+    flags = []
+    for flag in check.flags:
+        message = f"A model that has since been erased raised this doubt: {flag.code.replace('_', ' ')}."
+        flags.append(flag.model_copy(update={"message": message}))
+    return check.model_copy(update={"two_way": None, "flags": flags}).model_dump(mode="json")
+
+
 def _erase_versions(db: Db, model: ModelRow, versions: list[VersionRow]) -> None:
-    """Deletes a model's last versions, and the checks of sessions that they made."""
-    for version in versions:
-        version.outdated = True
-    go_back_to_a_sound_version(model)
+    """Deletes a model's last versions, and what they found when they checked sessions."""
+    outdate(model, versions)
 
     first_number = versions[0].number
     for session in model.subject.all_sessions:
         check = session.check
         if check and check["model"] == model.name and check["version"] >= first_number:
-            session.check = None
+            session.check = _without_figures(Check(**check))
     for version in versions:
         db.delete(version)
     db.flush()
@@ -65,7 +86,11 @@ def erase_borrowed(db: Db, borrower: SubjectRow, donor_id: int) -> None:
         if versions := _derived_versions(model, donor_id):
             _erase_versions(db, model, versions)
     refresh_states(borrower)
+
+    version_ids = {version.id for model in borrower.models for version in model.versions}
     for job in db.scalars(select(JobRow).where(JobRow.subject == borrower.name, JobRow.kind != "compare")):
+        if job.kind in _JOBS_ON_A_VERSION and job.arguments["version"] not in version_ids:
+            queue.cancel(db, job.id)
         job.results = []
         job.curve = []
 

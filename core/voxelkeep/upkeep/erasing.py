@@ -207,7 +207,8 @@ def remove_subject(store: Store, name: str) -> Removal:
 
         own_folders = [subject_folder(subject_id), cache_folder(subject_id)] if subject_id else []
         folders = _folders_to_clear(db, own_folders, pictures.to_erase)
-        folders += [cache_folder(borrower.id) for borrower in borrowers]
+        if subject:
+            folders += erased_loans.caches_to_clear(db, subject)
         identities = [image.identity for image in pictures.to_erase]
         reference = _reference(db, subject_id)
 

@@ -28,9 +28,9 @@ _SORT_KEYS: dict[str, Callable[[TrialEntry], Any]] = {
 }
 _Filters = list[tuple[str, Callable[[TrialEntry], bool]]]
 _KINDS: _Filters = [
-    ("Test trials", lambda entry: entry.role == "test"),
-    ("Validation trials", lambda entry: entry.role == "validation"),
-    ("Training trials", lambda entry: entry.role not in ("test", "validation")),
+    ("Test trials", lambda entry: entry.split == "test"),
+    ("Validation trials", lambda entry: entry.split == "validation"),
+    ("Training trials", lambda entry: entry.split == "train"),
     ("All trials", lambda entry: True),
 ]
 _RESULTS: _Filters = [
