@@ -41,7 +41,7 @@ _METHODS = {
     "rehearsal": {"rehearsal": 0.1},
     "rehearsal and DCL": {"rehearsal": 0.1} | _DCL,
 }
-_SIMULATED_IMAGES = 750
+_SIMULATED_SESSIONS = (330, 150, 100, 100, 70)  # images, about as the real kinds have
 _SESSIONS = 5
 _SESSION_OF_KIND = {"person": 0, "animal": 1, "vehicle": 2, "outdoor": 2, "kitchen": 3, "food": 3}  # the rest are last
 _INATTENTIVE = (2, 4)
@@ -118,21 +118,20 @@ def _real_courses(nsd):
 
 
 def _simulated_courses():
-    """Each kind of picture lies round a centre of its own, in features that the voxels and the targets both reflect."""
+    """Each kind of picture has its own centre, and varies most in eight features of its own."""
     random = np.random.default_rng(0)
-    kinds = torch.arange(_SIMULATED_IMAGES) * _SESSIONS // _SIMULATED_IMAGES
-    centres = random.standard_normal((_SESSIONS, 32), dtype=np.float32)
-    features = centres[kinds] + random.standard_normal((_SIMULATED_IMAGES, 32), dtype=np.float32)
-    targets = features @ random.standard_normal((32, 512), dtype=np.float32)
-    targets = (targets + 4 * random.standard_normal(targets.shape, dtype=np.float32))[:, None]
+    kinds = torch.arange(_SESSIONS).repeat_interleave(torch.tensor(_SIMULATED_SESSIONS))
+    centres = random.standard_normal((_SESSIONS, 40), dtype=np.float32)
+    spreads = np.where(np.arange(40) // 8 == np.arange(_SESSIONS)[:, None], 1, 0.3).astype(np.float32)
+    features = centres[kinds] + spreads[kinds] * random.standard_normal((len(kinds), 40), dtype=np.float32)
+    targets = features @ random.standard_normal((40, 512), dtype=np.float32)
+    targets = (targets + 2 * random.standard_normal(targets.shape, dtype=np.float32))[:, None]
     courses = []
     for seed in range(3):
-        (session,) = simulate_sessions(
-            features, voxels=500, sessions=1, trials=3 * _SIMULATED_IMAGES, signal=0.35, seed=seed
-        )
+        (session,) = simulate_sessions(features, voxels=500, sessions=1, trials=3 * len(kinds), signal=0.35, seed=seed)
         _, first_showings = np.unique(session.images, return_index=True)
         betas = torch.from_numpy(session.betas[first_showings])
-        courses.append(_spoiled(betas, torch.arange(_SIMULATED_IMAGES), kinds, torch.from_numpy(targets), seed))
+        courses.append(_spoiled(betas, torch.arange(len(kinds)), kinds, torch.from_numpy(targets), seed))
     return courses
 
 

@@ -10,13 +10,16 @@ from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.tables import SubjectRow, VersionRow
 from voxelkeep.tasks.specs import DonorSpec
 
+# Chance is a half. The margin is for the settings, which were chosen on the same trials.
+_LEAST_TWO_WAY = 0.55
+
 
 def _has_something_to_lend(version: VersionRow, target: str) -> bool:
-    """Says whether a linear version describes images by `target`, and decodes its own subject above chance."""
+    """Says whether a linear version describes images by `target`, and decodes its own subject clearly."""
     cross_validation = version.record["cross_validation"]
     if cross_validation is None or version.recipe["target"] != target:
         return False
-    return bool(cross_validation["two_way"]["low"] > 0.5)
+    return bool(cross_validation["two_way"]["low"] > _LEAST_TWO_WAY)
 
 
 def _donor_spec(version: VersionRow) -> DonorSpec:
