@@ -7,14 +7,15 @@ from tests.benchmarks.real import SUBJECTS, VERTEX_SUBJECTS, add_rows, fold_stud
 from voxelkeep import wording
 from voxelkeep.galleries.showing import figures_table
 
+_WAYS = ({}, {"candidates": 16}, {"candidates": 16, "projector": True})
+
 
 def _hits(found):
     return np.array([trial.top[0].is_shown for trial in found.trials], float)
 
 
-def _compare_ways(title, study, subjects, learned_names):
+def _compare_ways(title, study, subjects, learned_names, ways):
     """Prints top-1 for each way to search, and the learned images' share of the gallery and of wrong first places."""
-    ways = ({}, {"candidates": 16}, {"candidates": 16, "projector": True})
     found = [[study.search(subject, gallery="all", **way) for subject in subjects] for way in ways]
     means = [wording.percent(np.concatenate([_hits(each) for each in way]).mean()) for way in found]
     firsts = [
@@ -24,19 +25,19 @@ def _compare_ways(title, study, subjects, learned_names):
     ]
     print_row(
         title,
-        *means,
         wording.percent(np.mean([len(learned_names[subject]) / 1000 for subject in subjects])),
         wording.percent(np.mean([hit.image in learned for hit, learned in firsts])),
         wording.percent(np.mean([hit.image in learned for hit, learned in firsts if not hit.is_shown])),
+        *means,
     )
 
 
-def _search_all_images(title, study, nsd, subjects):
+def _search_all_images(title, study, nsd, subjects, ways):
     study.update(model="linear", together=True)
     study.add_gallery("all", nsd / "images")
     trials = {subject: study.trials(subject) for subject in subjects}
     learned = {subject: {trial.image for trial in own if trial.role == "trained"} for subject, own in trials.items()}
-    _compare_ways(title, study, subjects, learned)
+    _compare_ways(title, study, subjects, learned, ways)
 
 
 def main(folder):
@@ -44,15 +45,15 @@ def main(folder):
         return
     print_row(
         "among all 1,000 images",
-        *("every image scored", "16 by the linear map", "16 by the projector"),
         *("learned images", "their first places", "of the wrong ones"),
+        *("every image scored", "16 by the linear map", "16 by the projector"),
     )
     study = fold_study(folder, nsd, fold=0)
     for subject in VERTEX_SUBJECTS:
         add_rows(study, subject, vertex_rows(nsd, subject))
-    _search_all_images("vertices", study, nsd, VERTEX_SUBJECTS)
+    _search_all_images("vertices", study, nsd, VERTEX_SUBJECTS, _WAYS)
     study = imported(folder, nsd, "searched")
-    _search_all_images("regions", study, nsd, SUBJECTS)
+    _search_all_images("regions", study, nsd, SUBJECTS, _WAYS[:2])  # The projector would take three times as long.
 
     for subject in SUBJECTS:
         for options in (
