@@ -3,7 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +52,7 @@ class Measured:
 class Participant:
     def __init__(self, folder: Path, voxels, sessions, images, target=LAYERED_TARGET):
         self.files = StudyFiles(folder / f"{voxels}x{sessions}x{images}")
+        self._parents = {}
         listing = self.files.root / "data.json"
         if not listing.exists():
             self.files.root.mkdir(parents=True, exist_ok=True)
@@ -118,13 +119,11 @@ class Participant:
             measured[name] = Measured(version, seconds, peak, size / 1e6)
         return measured
 
-    @cached_property
-    def first_versions(self):
-        """Parents for any later session. What a parent has learned makes no difference to the time."""
-        return self.update(MODELS, 1, 1)
-
     def measure_session(self, number, names=MODELS):
-        return self.update(names, number, number, self.first_versions)
+        """The parents know only the first session, which makes no difference to the time."""
+        if names not in self._parents:
+            self._parents[names] = self.update(names, 1, 1, isolated=False)
+        return self.update(names, number, number, self._parents[names])
 
 
 @cache

@@ -23,7 +23,7 @@ from voxelkeep.scoring.ranking import brain_to_image, mean_log_rank, two_way
 
 # Enough to compare points of one run, and the same cost in every session.
 _MOST_VALIDATION_TRIALS = 768
-_MOST_IMAGES_FOR_TURN = 2048  # on which the parent's head is turned to the new axes
+_MOST_IMAGES_FOR_TURN = 1024  # on which the parent's head is turned to the new axes
 _FLOAT32_BYTES = 4
 # By how many standard errors a correction must beat its guide: to be kept, and to be trained further.
 _EVIDENCE_TO_CORRECT = 2.0

@@ -62,7 +62,7 @@ class Encoding:
         self._gram_root = (directions * variances.clamp(min=0).sqrt()).T
 
     def noise(self, sample: Sample, uses: Tensor, settings: FitSettings) -> Noise:
-        """Models what the regression leaves unexplained. `uses` marks the sample's trials that it is fitted on."""
+        """Models what the regression leaves unexplained. `uses` picks trials of the sample that it has fitted."""
         inverse = self._inverse(settings)
         weights = inverse.float() @ self._sums.cross  # features x voxels
         return Noise(self._errors(sample, uses, weights, settings), self._correlations(weights, inverse))

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 import torch
 from torch import Tensor
 
+from voxelkeep.learning.algebra import evenly_spaced
 from voxelkeep.learning.decoders import LinearDecoder
 from voxelkeep.learning.left_out import OwnShares
 from voxelkeep.learning.linear.assembling import Fit, own_shares, signal_shares
@@ -24,6 +25,9 @@ from voxelkeep.recipes import LinearRecipe, Recipe
 
 # Of F'X, which is held once for each fold. With very many voxels, fewer components are kept.
 _MOST_SUMS = 50_000_000
+# A fold only judges, so its noise is modelled on fewer trials where they are slow: the more of these two limits.
+_FOLD_NOISE_TRIALS = 768
+_FOLD_NOISE_BETAS = 10_000_000
 _LENT_AXES = 64
 _SMALLEST_SOLVABLE = 1e-4  # of the penalty, and of the floor under the noise
 
@@ -46,10 +50,12 @@ class _Fitter:
 
     def model_noise(self, settings: FitSettings, progress: Progress) -> list[Noise]:
         """Models the noise without each fold."""
+        most_trials = max(_FOLD_NOISE_TRIALS, _FOLD_NOISE_BETAS // self._lesson.voxels)
         noises = []
         for fold, encoding in enumerate(self._without_folds):
             progress("modelling the noise", fold / FOLDS)
-            noises.append(encoding.noise(self._sample, self._fold_of_trial != fold, settings))
+            others = (self._fold_of_trial != fold).nonzero()[:, 0]
+            noises.append(encoding.noise(self._sample, evenly_spaced(others, most_trials), settings))
         return noises
 
     def search(self, noises: Sequence[Noise], start: FitSettings, progress: Progress) -> Search:
@@ -63,7 +69,7 @@ class _Fitter:
         """Fits every trial under the settings that a search chose, and turns its folds into decoders."""
         features = self._features
         gain = search.gain()
-        noise = self._whole.noise(self._sample, torch.ones_like(self._sample.shown, dtype=torch.bool), noise_settings)
+        noise = self._whole.noise(self._sample, torch.arange(len(self._sample.shown)), noise_settings)
         whole = Fit.of(self._whole, noise, search.best, self._width, gain)
         r2 = signal_shares(whole, self._lesson, features)
 
