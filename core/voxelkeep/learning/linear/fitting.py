@@ -24,7 +24,7 @@ from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import LinearRecipe, Recipe
 
 # Of F'X, which is held once for each fold. With very many voxels, fewer components are kept.
-_MOST_SUMS = 50_000_000
+_MOST_SUMS = 36_000_000
 # A fold only judges, so its noise is modelled on fewer trials where they are slow: the more of these two limits.
 _FOLD_NOISE_TRIALS = 768
 _FOLD_NOISE_BETAS = 10_000_000
