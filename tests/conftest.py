@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.lab import Lab, write_tiny_clip
+from tests.lab import Lab, start_worker_thread, write_tiny_clip
 from voxelkeep import Study
 from voxelkeep.jobs.launcher import Launcher
-from voxelkeep.jobs.worker import work
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile(
@@ -18,13 +17,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _start_process = Launcher._start
-
-
-def _start_thread(launcher):
-    thread = threading.Thread(target=work, args=(launcher._store,), name="worker", daemon=True)
-    thread.store = launcher._store
-    thread.start()
-    return thread
 
 
 def pytest_runtest_setup(item):
@@ -41,7 +33,7 @@ def _isolated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VOXELKEEP_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("VOXELKEEP_DEVICE", "cpu")
-        patch.setattr(Launcher, "_start", _start_thread)
+        patch.setattr(Launcher, "_start", start_worker_thread)
         yield
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +10,20 @@ import numpy as np
 
 from voxelkeep import Study
 from voxelkeep.handover import Handover
+from voxelkeep.jobs.worker import work
 from voxelkeep.simulation.demo import write_table
 from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
 
 # With these pictures, four sessions have enough validation trials to choose by, and two have not.
 SEED = 2
+
+
+def start_worker_thread(launcher):
+    thread = threading.Thread(target=work, args=(launcher._store,), name="worker", daemon=True)
+    thread.store = launcher._store
+    thread.start()
+    return thread
 
 
 def write_tiny_clip(folder, seed=0):

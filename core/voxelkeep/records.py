@@ -6,10 +6,14 @@ from pydantic import BaseModel
 
 from voxelkeep.recipes import Direction
 from voxelkeep.scores import Estimate, Score, Verdict
-from voxelkeep.states import Split
+from voxelkeep.states import Signal, Split
 
 # With fewer trials than this that are not test trials, a session is z-scored over all its trials.
 MIN_REFERENCE_TRIALS = 10
+
+# A signal is present from this many standard deviations above chance, and may be called absent from this many trials.
+PRESENT_STRENGTH = 3.3
+ENOUGH_TRIALS = 400
 
 Role = Literal["test", "validation", "trained", "training image", "no image"]
 
@@ -27,6 +31,7 @@ class Flag(BaseModel, frozen=True):
     code: str
     message: str
     holds: bool = False
+    accepted: bool = False  # by an operator
 
 
 class Behaviour(BaseModel, frozen=True):
@@ -51,6 +56,7 @@ class RunQuality(BaseModel, frozen=True):
     missing_voxels: int
     constant_voxels: int
     accuracy: float | None
+    spread: float | None = None  # as a multiple of the typical run's
 
 
 class Quality(BaseModel, frozen=True):
@@ -82,6 +88,9 @@ class Imported(BaseModel, frozen=True):
     notes: list[str]
     motion: dict[int, tuple[float, float]]  # by run: mean and largest framewise displacement
     flags: list[Flag]
+    # What the files' names and folders say.
+    named_subjects: list[str] = []
+    named_numbers: list[int] = []
 
 
 class Check(BaseModel, frozen=True):
@@ -91,7 +100,25 @@ class Check(BaseModel, frozen=True):
     version: int
     trials: int
     two_way: float | None
+    strength: float = 0.0  # in standard deviations above chance
     flags: list[Flag]
+
+
+# What a signal was found by, or why it is absent or unknown. `together` is that it was found only with other sessions.
+Basis = Literal["pictures", "repeats", "doubt", "together", "too_few", "faint", "regular_order", "only_test"]
+
+
+class Evidence(BaseModel, frozen=True):
+    """What a session's own betas and table show of a response to the pictures, without its test trials."""
+
+    signal: Signal
+    basis: Basis
+    strength: float  # in standard deviations above chance
+    trials: int  # that have a picture, or are repeats
+    picture_trials: int
+    flags: list[Flag]
+    judged_with: list[int] = []  # the numbers of all the sessions, where several were judged as one
+    is_blocked: bool = False  # Similar pictures follow each other, so its drift is taken out.
 
 
 Scores = dict[Direction, Score | None]
@@ -119,6 +146,7 @@ class VersionRecord(BaseModel, frozen=True):
     chosen: dict[str, float]  # what the fit settled on
     # It is, or builds on, the encoding model, and so has learned its validation images too. Format 0001 had none.
     encoding_model: bool
+    drift_removed: bool = False  # from its blocked sessions
     donors: list[Donor]
     notes: list[str]
     software: dict[str, str]

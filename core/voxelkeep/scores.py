@@ -5,9 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from voxelkeep.recipes import MIN_VALIDATION_TRIALS
-
 POOL = 200
+_FEWEST_IMAGES_TO_JUDGE = 5
+_STRICTER = 1.7  # widens a 95% interval to 99.9%
+_LEAST_LOSS = 0.005
 Metric = Literal["top1", "top5", "two_way"]
 METRICS: tuple[Metric, ...] = ("top1", "top5", "two_way")
 Trend = Literal["better", "same", "worse"]
@@ -47,11 +48,19 @@ class Score(BaseModel, frozen=True):
         return {"top1": 1 / self.pool, "top5": min(1.0, 5 / self.pool), "two_way": 0.5}[metric]
 
 
-def judge(change: Estimate | None, trials: int) -> Verdict:
-    """Says what a paired change in two-way score, on this many validation trials, shows of an update."""
-    if change is None or trials < MIN_VALIDATION_TRIALS:
+def is_really_worse(change: Estimate) -> bool:
+    """Says whether a change in two-way score is a loss that chance would not bring in a whole study of updates."""
+    highest = change.value + _STRICTER * (change.high - change.value)
+    return highest < -_LEAST_LOSS
+
+
+def judge(change: Estimate | None, images: int) -> Verdict:
+    """Says what a paired change in two-way score, on this many validation images, shows of an update."""
+    if change is None or images < _FEWEST_IMAGES_TO_JUDGE:
         return "too_early"
-    return change.trend
+    if is_really_worse(change):
+        return "worse"
+    return "better" if change.trend == "better" else "same"
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,11 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from voxelkeep.inbox.problems import InboxProblem, waits_for_a_person
-from voxelkeep.models.status import ModelStatus, best_version, model_status
+from voxelkeep.models.headline import Headline, headlines
+from voxelkeep.models.status import ModelStatus, VersionStatus, best_version, model_status
+from voxelkeep.sessions.signal import subject_signal
 from voxelkeep.sessions.status import SessionStatus, session_statuses
+from voxelkeep.states import Signal
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.lookup import subjects
 from voxelkeep.store.tables import InboxRow, SubjectRow
@@ -15,13 +18,31 @@ class SubjectStatus(BaseModel, frozen=True):
     """A subject's sessions and models."""
 
     id: str
+    signal: Signal
+    signal_reason: str
     sessions: list[SessionStatus]
     models: list[ModelStatus]
     best_model: str | None
+    headlines: dict[int, Headline]  # by session: the version that its cards and its report speak of
 
     @property
     def held(self) -> list[int]:
         return [session.number for session in self.sessions if session.state == "held"]
+
+    @property
+    def undecided(self) -> list[int]:
+        """Sessions with a doubt that waits for a person: the held ones, and any that was learned before it arose."""
+        return [session.number for session in self.sessions if session.needs_decision]
+
+    @property
+    def unchecked(self) -> list[int]:
+        """Sessions that an update would check."""
+        return [session.number for session in self.sessions if not session.is_checked and session.state != "excluded"]
+
+    @property
+    def is_good(self) -> bool:
+        """Whether they were shown to hold a signal, and no session in use is in doubt."""
+        return self.signal == "present" and not any(session.is_in_doubt for session in self.sessions)
 
     @property
     def pending(self) -> list[int]:
@@ -33,11 +54,16 @@ class SubjectStatus(BaseModel, frozen=True):
         return any(model.awaits_new_decoder for model in self.models)
 
     def left_out_by(self, model: ModelStatus) -> set[int]:
-        """Finds the learned sessions that a model's active version lacks, and that it takes only when asked again."""
+        """Finds the sessions that a model's active version lacks, and that it takes only when asked again."""
         if model.active is None:
             return set()
-        learned = {session.number for session in self.sessions if session.state == "learned"}
-        return learned - {*model.active.sessions, *model.pending_sessions}
+        waiting = {session.number for session in self.sessions if session.state == "waiting"}
+        return waiting - {*model.active.sessions, *model.pending_sessions}
+
+    def version(self, headline: Headline) -> VersionStatus:
+        """Finds the version that a headline names."""
+        (model,) = [model for model in self.models if model.name == headline.model]
+        return model.versions[headline.version - 1]
 
     @property
     def best(self) -> ModelStatus | None:
@@ -58,11 +84,15 @@ class StudyStatus(BaseModel, frozen=True):
 def subject_status(subject: SubjectRow) -> SubjectStatus:
     """Gathers a subject's sessions and models, and finds the best model."""
     best = best_version(subject)
+    signal = subject_signal(subject)
     return SubjectStatus(
         id=subject.name,
+        signal=signal.signal,
+        signal_reason=signal.reason,
         sessions=session_statuses(subject),
         models=[model_status(model) for model in subject.models],
         best_model=best.model.name if best else None,
+        headlines=headlines(subject),
     )
 
 

@@ -238,7 +238,7 @@ class Study:
         return read_atlas([Path(path) for path in mask]).regions()
 
     def check(self, subject: str, number: int, watcher: Watcher | None = None) -> SessionStatus:
-        """Scores session `number` of `subject` with the current model, and returns its status.
+        """Looks for a signal in session `number` of `subject`, by itself and with any model. Returns its status.
 
         An update does this too, before it learns. `watcher` is shown the job while it runs.
         """

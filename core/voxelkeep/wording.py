@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from voxelkeep.recipes import MIN_VALIDATION_TRIALS, Direction
+from voxelkeep.recipes import Direction
 from voxelkeep.records import VersionRecord
 from voxelkeep.scores import Estimate, Forgetting, Metric, Score, Trend, Verdict
 
@@ -166,8 +166,7 @@ def verdict_detail(record: VersionRecord) -> str:
     if record.verdict == "stopped_borrowing":
         return "the version before it had help, so the two do not compare"
     if record.verdict == "too_early":
-        trials = record.validation.trials if record.validation else 0
-        return f"that takes {MIN_VALIDATION_TRIALS} validation trials, and there are {trials}"
+        return "too few validation images had been shown"
     return f"{points(record.change)} two-way on validation images"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 NAMES = (
-    *("vertices", "accuracy", "borrowing", "gallery", "forgetting"),
+    *("vertices", "accuracy", "calibration", "power", "checking", "borrowing", "gallery", "forgetting"),
     *("updates", "peer", "scaling", "importing", "window", "search", "gpu"),
 )
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import SUBJECTS, imported, nsd_folder
+from tests.nothing import learn_despite_doubts
 from voxelkeep import Study
 from voxelkeep.wording import with_interval
 
@@ -29,7 +30,7 @@ def _shuffled(folder, nsd):
             "subj03", number, folder / "shuffled.npy", nsd / "subj03/responses.tsv", skip_missing_images=True
         )
     study.create_model("subj03", "dft", "dft")
-    study.update(together=True)
+    learn_despite_doubts(study, together=True)
     return study
 
 
@@ -53,9 +54,16 @@ def _real(folder, nsd):
     subjects = stepwise.status().subjects
     verdicts = [version.verdict for subject in subjects for model in subject.models for version in model.versions]
     held, sessions = (sum(len(getattr(subject, what)) for subject in subjects) for what in ("held", "sessions"))
+    present = sum(session.signal == "present" for subject in subjects for session in subject.sessions)
+    lacking = sum(
+        session.state != "held" and session.number not in model.active.sessions
+        for subject in subjects
+        for model in subject.models
+        for session in subject.sessions
+    )
     print(
-        f"\n{held} of {sessions} sessions were held, and {verdicts.count('worse')} of {len(verdicts)} updates "
-        "were worse.\n"
+        f"\n{held} of {sessions} sessions were held, {present} have a signal, and the models lack {lacking} others. "
+        f"{verdicts.count('worse')} of {len(verdicts)} updates were worse.\n"
     )
 
 

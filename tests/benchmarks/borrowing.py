@@ -8,6 +8,7 @@ import numpy as np
 from tests.benchmarks import real
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import FOLDS, VERTEX_SUBJECTS
+from tests.nothing import learn_despite_doubts
 
 _ROWS = 150
 
@@ -19,7 +20,7 @@ def _score(folder, nsd, fold, rows, donors):
     for name, donor_rows in donors.items():
         real.add_rows(study, name, donor_rows)
     if donors:
-        study.update(model="linear", together=True)
+        learn_despite_doubts(study, model="linear", together=True)
     study.configure(borrow=True)
     real.add_rows(study, "newcomer", rows)
     study.update("newcomer", model="linear")

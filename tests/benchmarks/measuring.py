@@ -6,7 +6,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
 
-from voxelkeep.jobs.launcher import REUSING_MEMORY
+from tests.lab import start_worker_thread
+from voxelkeep.jobs.launcher import REUSING_MEMORY, Launcher
 
 
 def _with_peak(function, *arguments):
@@ -20,6 +21,11 @@ def apart(function, *arguments):
     """The function's result, and the process's peak memory in GB. The process is started as a worker is."""
     with patch.dict(os.environ, REUSING_MEMORY), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_with_peak, function, *arguments).result()
+
+
+def worker_in_this_process():
+    """A context in which jobs run in a thread, so that hundreds of small ones load torch once."""
+    return patch.object(Launcher, "_start", start_worker_thread)
 
 
 def print_row(*cells):

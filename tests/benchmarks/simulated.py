@@ -68,6 +68,8 @@ class Participant:
             for at in range(0, images, 1024)
         ]
         signal = 0.09 * (2000 / voxels) ** 0.35  # Keeps scores clear of both chance and the ceiling.
+        splits = np.random.default_rng(0).choice(["test", "validation", "train"], images, p=[0.1, 0.1, 0.8])
+        splits = dict(zip(ids, splits.tolist(), strict=True))
         specs = [
             SessionSpec(
                 id=session.number,
@@ -77,11 +79,10 @@ class Participant:
                 images=(session.images + 1).tolist(),
                 runs=session.runs.tolist(),
                 kept=[True] * TRIALS,
+                reference=[splits[image + 1] != "test" for image in session.images],
             )
             for session in simulate_sessions(features, voxels, sessions, TRIALS, signal, runs=12)
         ]
-        splits = np.random.default_rng(0).choice(["test", "validation", "train"], images, p=[0.1, 0.1, 0.8])
-        splits = dict(zip(ids, splits.tolist(), strict=True))
         return TaskData(
             voxels=voxels, sessions=specs, splits=splits, keys=ids, target="layered", target_files=target_files
         )

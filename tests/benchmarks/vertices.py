@@ -9,6 +9,7 @@ import numpy as np
 from tests.benchmarks import real
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import FOLDS, VERTEX_SUBJECTS
+from tests.nothing import learn_despite_doubts
 from voxelkeep import Study
 
 _MODELS = ("linear", "mlp", "dft")
@@ -44,7 +45,7 @@ def _learned_studies(folder, nsd, fold):
     for subject in VERTEX_SUBJECTS:
         rows = real.vertex_rows(nsd, subject)
         real.add_rows(shuffled, subject, replace(rows, betas=random.permutation(rows.betas)))
-    shuffled.update(model="linear", together=True)
+    learn_despite_doubts(shuffled, model="linear", together=True)
     yield "shuffled rows", shuffled, ["linear"]
 
 

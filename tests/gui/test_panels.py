@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, 
 
 from voxelkeep.charts import Chart, Point, Series
 from voxelkeep_app.gui import theme
+from voxelkeep_app.gui.panels.answers import session_sign
 
 
 def hover(operator, plot, point, words):
@@ -87,8 +88,8 @@ def test_what_users_wrote_is_never_markup(operator, study, lab):
     operator.wait(lambda: view.sessions.session)
     operator.type(view.sessions.notes, notes)
     operator.press(view.sessions.notes, "Return")
-    cell = view.sessions.table.model().index(0, 5)
-    operator.wait(lambda: notes in view.sessions.table.model().index(0, 5).data())
+    cell = view.sessions.table.model().index(0, 6)
+    operator.wait(lambda: notes in view.sessions.table.model().index(0, 6).data())
     assert "&lt;script&gt;" in view.sessions.table.model().index(0, cell.column()).data(Qt.ItemDataRole.ToolTipRole)
     assert view.title.text() == subject and study.session(subject, 1).notes == notes
     assert all(label.textFormat() == Qt.TextFormat.PlainText for label in view.findChildren(QLabel) if label.text())
@@ -125,3 +126,21 @@ def test_plots_follow_the_theme_and_the_layout_is_remembered(operator, learned):
     assert operator.window.height() == height != 720
     operator.window.reset_layout()
     assert operator.window.height() == 720
+
+
+def test_the_cards_of_an_old_session_speak_of_its_own_version_and_green_is_earned(operator, learned, lab):
+    lab.add(learned, 5)
+    view = operator.open(learned)
+    cards = view.sessions.answers
+    operator.wait(lambda: cards.session.answer.text() == "Not checked yet")
+    subject = view.live.subject
+    assert [session_sign(session).tone for session in subject.sessions] == ["good"] * 4 + ["muted"]
+
+    view.show_session(2)
+    score = subject.version(subject.headlines[2]).brain_to_image
+    assert cards.session.answer.text() == "No problems found"
+    assert cards.score.answer.text().startswith(f"{score.top1:.1%}")
+    assert (
+        " v2: " in cards.model.detail.text()
+        and f"{score.trials} test trials of sessions 1–2" in cards.score.detail.text()
+    )

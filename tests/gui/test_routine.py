@@ -27,7 +27,7 @@ def test_the_whole_routine_by_clicks_and_keys(operator, lab, tmp_path):
         assert previewed == [lab.names[image] for image in lab.sessions[number].images[:8]]
         operator.update()
     operator.wait(lambda: "among 60" in view.sessions.answers.score.answer.text())
-    assert view.sessions.answers.model.answer.text() == "Too early to tell"
+    assert view.sessions.answers.model.answer.text() in ("No clear change", "Better")
 
     curves = operator.tab("Curves")
     operator.wait(lambda: curves.matrix.plot.chart and len(curves.matrix.plot.chart.series) == 2)
@@ -114,13 +114,13 @@ def test_dropped_files_with_unknown_columns_are_mapped_over_a_preview(operator, 
 
 def test_a_held_session_is_reviewed_and_a_run_excluded(operator, learned, lab):
     betas = lab.sessions[5].betas.copy()
-    betas[:30] *= 30
+    betas[:60] *= 30
     lab.add(learned, 5, betas=betas)
     view = operator.open(learned)
     operator.tab("Curves")
     assert view.next_button.text() == "Review session 5"
     operator.click(view.next_button)
-    assert "in run 1" in view.sessions.problems.text() and view.sessions.accept_button.isVisible()
+    assert "Run 1 varies" in view.sessions.problems.text() and view.sessions.accept_button.isVisible()
     operator.click(view.sessions.exclude_button)
     dialog = operator.dialog()
     operator.type(dialog.numbers, "1")

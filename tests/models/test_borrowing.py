@@ -137,7 +137,7 @@ def test_erasing_a_donor_keeps_decisions_and_drops_work_on_the_erased_versions(h
     with helped._store.write() as db:
         session = get_session(db, "new", 2)
         session.check = {"model": "linear", "version": 1, "trials": 9, "two_way": 0.4, "flags": [flag]}
-        session.accepted = True
+        session.accepted_flags = [flag]
         waiting = queue_inspection(db, InspectRequest(version=session.subject.models[0].active.id))
     helped.remove_subject("s1")
     assert helped.jobs.get(waiting).state == "cancelled"

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.lab import Lab, fingerprint, model, states, write_tiny_clip
+from tests.lab import Lab, codes, fingerprint, model, states, write_tiny_clip
 from tests.store.released import FIXTURES, contents
 from voxelkeep import Study
 from voxelkeep.errors import InputError
@@ -83,3 +83,43 @@ def test_a_backup_of_the_older_format_is_replaced_by_a_new_one(released, tmp_pat
     (tmp_path / "backup.zip").write_bytes((FIXTURES / "format-0001.zip").read_bytes())
     assert released.backup(tmp_path / "backup.zip").is_whole
     assert contents(Study.restore(tmp_path / "backup.zip", tmp_path / "restored")) == EXPECTED
+
+
+def change_released(path, *statements):
+    with closing(sqlite3.connect(path / "study.sqlite")) as connection, connection:
+        for statement in statements:
+            connection.execute(statement)
+
+
+def test_a_test_image_that_a_released_study_also_trained_on_is_told_and_mended(unpacked, request):
+    shown = "SELECT min(id) FROM image WHERE id IN (SELECT image_id FROM trial WHERE session_id = 1) AND split = "
+    change_released(
+        unpacked,
+        f"UPDATE thumbnail SET jpeg = (SELECT jpeg FROM thumbnail WHERE image_id = ({shown} 'test'))"
+        f" WHERE image_id = ({shown} 'train')",
+    )
+    study = request.getfixturevalue("released")
+    before = study.session("s1", 1)
+    assert before.state == "waiting" and "test_image_copies" in codes(before)
+    assert study.status().subject("s1").best is None and len(model(study, "linear").versions) == 3
+
+    study.update(together=True)
+    assert study.session("s1", 1).quality.test_trials > before.quality.test_trials
+    assert [model(study, name).active.parent for name in ("linear", "dft", "mlp")] == [None] * 3
+    assert study.verify() == []
+
+
+def test_a_session_that_a_released_model_dropped_for_one_noisy_comparison_is_learned(unpacked, request):
+    change = json.dumps({"value": -0.02, "low": -0.038, "high": -0.002})
+    change_released(
+        unpacked,
+        f"UPDATE version SET facts = json_set(facts, '$.verdict', 'worse', '$.change', json('{change}'))"
+        " WHERE model_id = 1 AND number = 3",
+        "UPDATE model SET active_number = 2 WHERE id = 1",
+    )
+    study = request.getfixturevalue("released")
+    assert states(study) == ["learned", "learned", "waiting", "waiting"]
+    assert {session.signal for session in study.status().subject("s1").sessions} == {"unknown"}
+    study.update()
+    assert model(study, "linear").active.sessions == [1, 2, 3, 4]
+    assert study.status().subject("s1").unchecked == []

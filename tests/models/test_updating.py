@@ -118,7 +118,7 @@ def test_a_session_of_test_images_is_scored_and_not_learned(study, lab, tmp_path
     assert len(set(weights(study).values())) == 2
 
 
-def test_a_worse_update_is_kept_but_not_active_until_the_operator_says_so(learned, lab):
+def learn_harmful_sessions(learned, lab):
     for number in (5, 6, 7, 8):
         lab.add(learned, number)
         sign = np.where(exported(learned, number)["splits"] == "train", -1, 1)[:, None]
@@ -126,9 +126,24 @@ def test_a_worse_update_is_kept_but_not_active_until_the_operator_says_so(learne
         learned.check("s1", number)
         learned.accept("s1", number)
     learned.update(model="linear", together=True)
+
+
+def test_a_session_that_made_a_model_worse_is_learned_once_accepted(learned, lab):
+    learn_harmful_sessions(learned, lab)
+    for number in (5, 6, 7, 8):
+        learned.accept("s1", number)
+    learned.update(model="linear", together=True)
+    version = model(learned, "linear").active
+    assert (version.version, version.verdict, len(version.sessions)) == (6, "worse", 8)
+    assert ("worse_update", True) in [(flag.code, flag.accepted) for flag in learned.session("s1", 5).flags]
+
+
+def test_a_worse_update_is_kept_but_not_active_until_the_operator_says_so(learned, lab):
+    learn_harmful_sessions(learned, lab)
     linear = model(learned, "linear")
     assert (linear.active_version, linear.versions[-1].verdict) == (4, "worse")
     assert "worse_update" in codes(learned.session("s1", 5))
+    assert states(learned)[4:] == ["held"] * 4
     assert learned.update(model="linear") == []
     learned.activate("s1", "linear", 5)
     assert model(learned, "linear").active_version == 5
@@ -137,12 +152,13 @@ def test_a_worse_update_is_kept_but_not_active_until_the_operator_says_so(learne
 
 def test_after_going_back_sessions_are_retaken_only_when_asked(learned, lab):
     learned.activate("s1", "mlp", 3)
+    assert (states(learned)[3], codes(learned.session("s1", 4))) == ("waiting", ["gone_back"])
     lab.add(learned, 5)
     learned.update()
     assert lines(learned, "mlp")[-1] == (3, [1, 2, 3, 5])
     learned.update(again=True)
     assert lines(learned, "mlp")[-1] == (5, [1, 2, 3, 4, 5])
-    assert len(lines(learned)) == 5
+    assert len(lines(learned)) == 5 and states(learned) == ["learned"] * 5
 
 
 def test_a_new_model_catches_up_and_the_best_on_validation_answers(learned):

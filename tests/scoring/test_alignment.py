@@ -8,7 +8,8 @@ def codes(signal, expected, seed):
     random = np.random.default_rng(seed)
     scores = (random.normal(size=(24, 24)) + signal * np.eye(24)).astype(np.float32)
     return [
-        flag.code for flag in check_alignment(scores, np.arange(24), np.ones(24, bool), np.arange(24) // 4, expected)[1]
+        flag.code
+        for flag in check_alignment(scores, np.arange(24), np.ones(24, bool), np.arange(24) // 4, expected).flags
     ]
 
 

@@ -61,11 +61,25 @@ def test_nothing_but_misses_still_has_an_interval():
     assert score(ranks([50] * 10, 200)).top1.high == pytest.approx(0.3085, abs=1e-4)
 
 
-def test_an_update_is_worse_only_if_its_whole_interval_is_below_zero():
+def test_an_update_is_worse_only_if_it_is_so_beyond_doubt():
     change = paired_change(ranks([1] * 100, 11), ranks([2, 4] * 50, 11))
     assert change.value == pytest.approx(-0.2)
-    assert (judge(change, 100), judge(change, 99)) == ("worse", "too_early")
+    assert (judge(change, images=5), judge(change, images=4)) == ("worse", "too_early")
     assert judge(Estimate(value=-0.1, low=-0.3, high=0.01), 500) == "same"
+    assert judge(Estimate(value=-0.02, low=-0.035, high=-0.005), 500) == "same"
+    assert judge(Estimate(value=-0.002, low=-0.0021, high=-0.0019), 500) == "same"
+
+
+@pytest.mark.parametrize("images", [3, 5, 8, 30])
+def test_an_interval_keeps_its_error_rate_with_few_images(images):
+    random = np.random.default_rng(images)
+    of_trial = np.repeat(np.arange(images), 20)
+    changes = [estimate(random.normal(size=images)[of_trial], of_trial) for _ in range(600)]
+    assert 0.02 < np.mean([change.trend != "same" for change in changes]) < 0.075
+
+
+def test_best_minus_last_is_never_below_zero():
+    assert forgetting([[ranks([4], 11), ranks([1], 11)]]).best_minus_last == 0
 
 
 def test_backward_transfer_is_last_minus_first_and_leaves_out_the_newest_session():

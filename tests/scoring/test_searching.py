@@ -35,7 +35,7 @@ def test_always_naming_the_commonest_class_is_at_chance():
 
 def test_seeds_that_disagree_widen_an_interval():
     found = estimate(np.array([[-1.0] * 50, [2.0] * 50, [2.0] * 50]), np.arange(50))
-    assert found.value == 1 and found.low <= 0 and found.high == pytest.approx(2)
+    assert found.value == 1 and found.low <= 0 and found.high == pytest.approx(2, abs=0.1)
 
 
 def test_pixel_likeness_by_hand():

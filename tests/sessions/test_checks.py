@@ -11,7 +11,7 @@ def held_for(study, lab, betas):
     lab.add(study, 5, betas=betas)
     lab.add(study, 6)
     study.update(model="linear")
-    assert states(study)[4:] == ["held", "learned"]
+    assert states(study)[4:] == ["held", "waiting"]  # for the other model
     assert model(study, "linear").active.sessions == [1, 2, 3, 4, 6]
     (flag,) = [flag for flag in study.session("s1", 5).flags if flag.holds]
     return f"{flag.code}: {flag.message}"
@@ -56,7 +56,7 @@ def test_a_held_session_is_learned_once_accepted_or_replaced(learned, lab):
         assert learned.check("s1", number).state == "held"
     learned.accept("s1", 5)
     lab.add(learned, 6, replace=True)
-    learned.update(model="linear")
+    learned.update()
     assert states(learned)[4:] == ["learned", "learned"]
     assert codes(learned.session("s1", 6)) == []
 

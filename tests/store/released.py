@@ -62,5 +62,6 @@ if __name__ == "__main__":
         for extra in (lab.clip, lab.images):
             extra.rename(Path(folder, extra.name))
         FIXTURES.mkdir(exist_ok=True)
+        (FIXTURES / f"format-{FORMAT}.zip").unlink(missing_ok=True)
         study.backup(FIXTURES / f"format-{FORMAT}.zip")
         (FIXTURES / f"format-{FORMAT}.json").write_text(json.dumps(expected) + "\n")

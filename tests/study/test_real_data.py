@@ -5,7 +5,9 @@ import pytest
 import scipy.io
 from PIL import Image
 
+from tests.benchmarks.real import vertex_rows
 from tests.lab import codes, model, states
+from tests.nothing import add
 from voxelkeep import Study
 from voxelkeep_app.cli.main import run
 
@@ -73,3 +75,38 @@ def test_real_voxels_of_handwritten_digits_are_retrieved(data, tmp_path, encoder
         score = model(study, name).active.brain_to_image
         print(name, score)
         assert score.pool == 20 and score.top1 >= 0.25 and score.two_way > 0.8
+
+
+@pytest.fixture
+def nsd_study(data, tmp_path):
+    return Study.create(tmp_path / "study", data / "nsd/images", data / "nsd/test_images.txt")
+
+
+def test_a_first_session_of_real_vertices_is_judged_by_itself(data, nsd_study):
+    rows = vertex_rows(data / "nsd", "subj03")[:600]
+    noise = np.random.default_rng(0).normal(size=rows.betas.shape) * rows.betas.std(0) + rows.betas.mean(0)
+    in_run_2 = (np.arange(600) // 150 == 1)[:, None]
+    cases = [(np.roll(rows.betas, shift, 0), "shifted_trials") for shift in (1, -2, 3, -4, 5)]
+    cases += [(noise, "no_signal"), (np.where(in_run_2, noise, rows.betas), "run_at_chance")]
+    cases += [(np.where(in_run_2, 12 * noise, rows.betas), "ruined_run")]
+    for betas, code in cases:
+        add(nsd_study, 1, betas, rows.images, runs=4, replace=True)
+        session = nsd_study.check("s1", 1)
+        assert session.state == "held" and code in codes(session), code
+
+    add(nsd_study, 1, rows.betas, rows.images, runs=4, replace=True)
+    nsd_study.update(model="linear")
+    session = nsd_study.session("s1", 1)
+    assert (session.state, session.signal, session.flags) == ("learned", "present", [])
+
+
+def test_real_sessions_whose_tables_are_all_shifted_are_never_green(data, nsd_study, tmp_path):
+    folder = data / "nsd/subj05"
+    for number in (1, 2, 3, 4):
+        np.save(tmp_path / "b.npy", np.roll(np.load(folder / f"betas_session{number:02d}.npy"), 1, 0))
+        added = nsd_study.add_session("s1", number, tmp_path / "b.npy", folder / "trials.tsv", skip_missing_images=True)
+        assert not added.is_good
+    assert nsd_study.update() == []
+    subject = nsd_study.status().subject("s1")
+    assert subject.signal == "absent"
+    assert [(session.signal, codes(session)) for session in subject.sessions] == [("absent", ["shifted_trials"])] * 4

@@ -25,7 +25,7 @@ def update(
     together: Annotated[bool, typer.Option("--together", help="Take the waiting sessions as one step.")] = False,
     again: Annotated[bool, typer.Option("--again", help="Also retake sessions that the active version lacks.")] = False,
 ) -> None:
-    """Learn each waiting session. Exits 3 if a held one stayed behind."""
+    """Learn each waiting session. Exits 3 if one is held, or in doubt."""
     opened = open_study(study)
     with show_progress() as display:
         new_versions = opened.update(subject, model, together=together, again=again, watcher=display.watch)
@@ -37,16 +37,17 @@ def update(
         if subject is not None and subject_status.id != subject:
             continue
         for session in subject_status.sessions:
-            if session.state == "held":
-                _print_why_held(subject_status.id, session)
+            if session.needs_decision:
+                _print_doubts(subject_status.id, session)
                 is_any_held = True
     if is_any_held:
         raise typer.Exit(NEEDS_A_PERSON)
 
 
-def _print_why_held(subject: str, session: "SessionStatus") -> None:
+def _print_doubts(subject: str, session: "SessionStatus") -> None:
     reasons = " ".join(f"{flag.code}: {flag.message}" for flag in session.flags if flag.holds)
-    print(f"{subject}, session {session.number} is held. {reasons} Accept, replace or exclude it.", file=sys.stderr)
+    state = "was learned, and is now in doubt" if session.state == "learned" else "is held"
+    print(f"{subject}, session {session.number} {state}. {reasons} Accept, replace or exclude it.", file=sys.stderr)
 
 
 @app.command("activate")

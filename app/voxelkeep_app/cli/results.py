@@ -42,7 +42,7 @@ def status(study: StudyPath, as_json: AsJson = False) -> None:
     if not study_status.subjects:
         print("No session yet. Add one with `voxelkeep add`.")
     for subject in study_status.subjects:
-        print(subject.id)
+        print(f"{subject.id}, signal {subject.signal}. {subject.signal_reason}")
         _print_sessions(subject)
         _print_models(subject)
     for problem in study_status.inbox_problems:
@@ -53,14 +53,16 @@ def _print_sessions(subject: "SubjectStatus") -> None:
     """Prints a table of a subject's sessions, each with its flags below it."""
     from voxelkeep import wording
 
-    print("  session  state     used/trials  responses  weight  verdict")
+    print("  session  state     signal   used/trials  responses  weight  verdict")
     for session in subject.sessions:
         used = f"{session.used_trials}/{session.trials}"
         responses = wording.percent(session.response_accuracy)
         print(
-            f"  {session.number:7}  {session.state:8}  {used:>11}  {responses:>9}  "
+            f"  {session.number:7}  {session.state:8}  {session.signal:7}  {used:>11}  {responses:>9}  "
             f"{session.weight:6.3f}  {session.verdict}"
         )
+        if session.signal == "unknown" and session.state != "excluded":
+            print(f"           {session.signal_reason}")
         for flag in session.flags:
             print(f"           {flag.code}: {flag.message}")
 

@@ -86,11 +86,23 @@ def add(
             replace=replace,
             exclusions=exclusions,
         )
-        try:
-            added = opened.check(subject, session, display.watch)
-        except VoxelkeepError as error:
-            print(f"The session is stored, but no model could check it yet: {error}", file=sys.stderr)
+        # Before any model, the check would first have to fetch CLIP. That is left to the update.
+        subject_status = opened.status().subject(subject)
+        if subject_status and subject_status.best:
+            try:
+                added = opened.check(subject, session, display.watch)
+            except VoxelkeepError as error:
+                print(f"The session is stored, but could not be checked yet: {error}", file=sys.stderr)
     print_session(subject, added)
+
+
+@app.command("check")
+def check(study: StudyPath, subject: Subject, session: SessionNumber) -> None:
+    """Look for a session's signal now. An update does this too."""
+    opened = open_study(study)
+    with show_progress() as display:
+        checked = opened.check(subject, session, display.watch)
+    print_session(subject, checked)
 
 
 @app.command("add-dataset")
@@ -139,7 +151,7 @@ class _HeldSession(NamedTuple):
 
 
 def _held_sessions(status: "StudyStatus") -> set[_HeldSession]:
-    return {_HeldSession(subject.id, number) for subject in status.subjects for number in subject.held}
+    return {_HeldSession(subject.id, number) for subject in status.subjects for number in subject.undecided}
 
 
 @app.command("watch")

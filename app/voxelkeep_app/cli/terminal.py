@@ -51,12 +51,13 @@ def print_match(rank: int, score: float, name: str, is_shown: bool) -> None:
 
 
 def print_session(subject: str, session: "SessionStatus") -> None:
-    """Prints a session's size, weight and state, then the notes from its import and its flags."""
+    """Prints a session's size, weight, state and signal, then the notes from its import and its flags."""
     print(
         f"{subject}, session {session.number}: {session.used_trials:,} of {session.trials:,} trials used, "
         f"{session.voxels:,} voxels, weight {session.weight:.4f} from {session.weight_source.replace('_', ' ')}. "
         f"It is {session.state}."
     )
+    print(f"  Signal: {session.signal}. {session.signal_reason}")
     for note in session.imported.notes:
         print(f"  {note}")
     for flag in session.flags:

@@ -180,9 +180,12 @@ class StudyView(QWidget):
         elif subject and subject.awaits_new_decoder:
             text = "Update to the new decoder"
             self._next_action = self.update_subject
-        elif subject and subject.held:
-            text = f"Review session {subject.held[0]}"
-            self._next_action = lambda: self.show_session(subject.held[0])
+        elif subject and subject.undecided:
+            text = f"Review session {subject.undecided[0]}"
+            self._next_action = lambda: self.show_session(subject.undecided[0])
+        elif subject and subject.unchecked:
+            text = "Check the sessions"
+            self._next_action = self.update_subject
 
         self.next_button.setText(text)
         self.next_button.setEnabled(not is_updating)

@@ -100,7 +100,14 @@ class JobContext:
     def _store_targets(self, kind: TargetKind, images: Sequence[_Image], progress: Progress) -> str:
         """Embeds images, and records their targets as one file of the study. Returns its path."""
         progress("Embedding images with CLIP", 0, device=self.device.name)
-        named_images = [(image.identity, image.name) for image in images]
+        with self.store.read() as db:
+            query = select(ImageRow.copy_of, ImageRow.identity, ImageRow.name).where(ImageRow.copy_of.is_not(None))
+            copies = db.execute(query.order_by(ImageRow.id)).all()
+        files = {image.id: [(image.identity, image.name)] for image in images}
+        for copy in copies:
+            if copy.copy_of in files:
+                files[copy.copy_of].append((copy.identity, copy.name))
+        named_images = [self.embedder.at_hand(self.images, files[image.id]) for image in images]
         values = self.embedder.embed(kind, self.images, named_images, progress)
         ids = [image.id for image in images]
         with self.lease.write() as db:

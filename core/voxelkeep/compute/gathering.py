@@ -6,6 +6,7 @@ from voxelkeep.recipes import parse_recipe
 from voxelkeep.records import VersionRecord
 from voxelkeep.scores import POOL
 from voxelkeep.scoring.behaviour import dcl_weight
+from voxelkeep.scoring.reference import reference_trials
 from voxelkeep.store.database import Db
 from voxelkeep.store.lookup import test_images, trials_of, weights_path
 from voxelkeep.store.tables import SessionRow, VersionRow
@@ -23,6 +24,7 @@ def session_spec(db: Db, session: SessionRow) -> SessionSpec:
         images=[trial.image_id for trial in trials],
         runs=[trial.run for trial in trials],
         kept=[trial.exclusion_reason is None for trial in trials],
+        reference=reference_trials(trials).tolist(),
     )
 
 
@@ -39,12 +41,7 @@ def learned_specs(db: Db, version: VersionRow) -> list[SessionSpec]:
 
 def shown_images(sessions: Sequence[SessionSpec]) -> set[int]:
     """Collects the ids of the images shown in trials that are not excluded."""
-    shown = set()
-    for session in sessions:
-        for image, is_kept in zip(session.images, session.kept, strict=True):
-            if image and is_kept:
-                shown.add(image)
-    return shown
+    return {image for session in sessions for image in session.shown}
 
 
 def pool_for(db: Db, sessions: Sequence[SessionSpec]) -> list[int]:

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from torch import Tensor
 
 from voxelkeep.compute.context import JobContext
-from voxelkeep.compute.gathering import learned_specs, pool_for, session_spec, version_spec
+from voxelkeep.compute.gathering import learned_specs, pool_for, session_spec, shown_images, version_spec
 from voxelkeep.errors import InputError
 from voxelkeep.galleries.files import Catalogue, read_gallery
 from voxelkeep.galleries.gallery import Gallery
@@ -86,8 +86,10 @@ def _read_records(db: Db, request: Search) -> SearchRecords:
 
     images = {image.id: StudyImage(image.identity, image.name) for image in db.scalars(select(ImageRow))}
     gallery_row = lookup.get_gallery(db, request.gallery) if request.gallery else None
-    has_unlearned_session = len(sessions) != len(learned)
-    pool = pool_for(db, sessions) if has_unlearned_session else version_row.pool
+    pool = version_row.pool
+    if len(sessions) != len(learned):  # The session's own test images join those that the version was scored among.
+        allowed = shown_images(sessions).union(pool)
+        pool = [image for image in pool_for(db, sessions) if image in allowed]
 
     return SearchRecords(
         subject_id=subject.id,

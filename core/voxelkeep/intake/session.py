@@ -15,6 +15,7 @@ from voxelkeep.intake.betas.source import Matrix
 from voxelkeep.intake.file_roles import betas_in
 from voxelkeep.intake.files import in_run_order, reading, some
 from voxelkeep.intake.masks import read_atlas
+from voxelkeep.intake.naming import Named, read_names
 from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.intake.stimuli import Picture, Stimuli
 from voxelkeep.intake.tables.forms import Form
@@ -48,6 +49,7 @@ class CheckedSession:
     motion: MotionByRun
     scan_date: date | None
     stated_session: int | None  # the session that the table says it is, if it says so
+    named: Named  # the subjects and sessions in the files' names
     notes: list[str]
     sources: list[tuple[str, str]]  # each file's name and SHA-256
 
@@ -226,6 +228,7 @@ def read_session(
         motion=opened.motion,
         scan_date=handover.scan_date or opened.table.scan_date,
         stated_session=opened.table.stated_session,
+        named=read_names([*beta_files(handover.betas), *handover.trials, *handover.confounds]),
         notes=opened.notes,
         sources=hashes.result(),
     )

@@ -18,6 +18,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from voxelkeep.errors import InputError
+from voxelkeep.intake.copies import look_of
 from voxelkeep.intake.files import reading, some
 from voxelkeep.progress import SILENT, Progress
 
@@ -36,6 +37,7 @@ class Picture:
     name: str
     identity: str  # a hash of its pixels
     thumbnail: bytes  # a JPEG
+    look: bytes  # by which its copies are found
 
 
 def is_image_name(name: str) -> bool:
@@ -88,7 +90,7 @@ class Stimuli(ABC):
         image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
         jpeg = io.BytesIO()
         image.save(jpeg, "JPEG", quality=85)
-        return Picture(name, pixel_hash, jpeg.getvalue())
+        return Picture(name, pixel_hash, jpeg.getvalue(), look_of(jpeg.getvalue()))
 
     def pictures(self, names: Sequence[str], progress: Progress = SILENT) -> dict[str, Picture]:
         """Reads many pictures, several at a time, and gives them by name."""

@@ -1,10 +1,21 @@
 """Z-scoring within a session."""
 
+import math
+
 import torch
 from torch import Tensor
 
 # One spike must not outweigh a session.
 _LARGEST_Z = 8.0
+_TRIALS_FOR_UNIT = 8
+
+
+def _unit(reference: Tensor) -> float:
+    """Finds a power of two near the size of the betas. Dividing by it is exact, and keeps their squares in range."""
+    size = float(reference[:_TRIALS_FOR_UNIT].double().abs().nanmean())
+    if not 0 < size < math.inf:
+        return 1.0
+    return 2.0 ** min(max(round(math.log2(size)), -126), 126)
 
 
 def z_score(betas: Tensor, reference_rows: Tensor) -> Tensor:
@@ -13,6 +24,8 @@ def z_score(betas: Tensor, reference_rows: Tensor) -> Tensor:
     The result has the same shape, in float16. Missing and constant voxels become 0.
     """
     reference = betas[reference_rows]  # A copy, so it may be changed in place.
+    unit = _unit(reference)
+    reference.div_(unit)
     mean = reference.mean(0)
     if mean.isnan().any():
         mean = reference.nanmean(0)
@@ -23,7 +36,8 @@ def z_score(betas: Tensor, reference_rows: Tensor) -> Tensor:
     varies = spread > 1e-6 * mean.abs()
     scale = torch.where(varies, 1 / spread, 0.0)
 
-    z_scores = betas - mean
+    z_scores = betas / unit
+    z_scores.sub_(mean)
     z_scores.mul_(scale)
     z_scores.nan_to_num_(0.0)
     z_scores.clamp_(-_LARGEST_Z, _LARGEST_Z)

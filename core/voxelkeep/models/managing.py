@@ -3,6 +3,7 @@
 from voxelkeep.errors import InputError
 from voxelkeep.fields import check_name
 from voxelkeep.recipes import Recipe
+from voxelkeep.sessions.states import refresh_states
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import get_model, get_subject, get_version, record_event, weights_path
 from voxelkeep.store.tables import ModelRow
@@ -41,4 +42,5 @@ def activate(store: Store, subject: str, model: str, number: int) -> None:
             )
         store.files.checked(weights_path(version))
         row.active_number = number
+        refresh_states(row.subject)
         record_event(db, f"Made version {number} of {model} active", row.subject)

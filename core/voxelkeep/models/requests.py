@@ -1,5 +1,6 @@
 """Queues the jobs that train or run a model. Each request is checked here, so that a wrong one is refused at once."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from voxelkeep.errors import InputError
@@ -9,7 +10,7 @@ from voxelkeep.models.status import choose_version
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.store.outputs import require_suffix
-from voxelkeep.store.tables import SessionRow, VersionRow
+from voxelkeep.store.tables import SessionRow, SubjectRow, VersionRow
 
 
 class UpdateRequest(JobRequest, frozen=True):
@@ -49,9 +50,14 @@ class EmbedRequest(JobRequest, frozen=True):
     out: Path
 
 
+def subjects_of(db: Db, request: UpdateRequest) -> Sequence[SubjectRow]:
+    """Lists the subjects that an update is for."""
+    return [lookup.get_subject(db, request.subject)] if request.subject else lookup.subjects(db)
+
+
 def queue_update(db: Db, request: UpdateRequest) -> int:
     """Queues an update, and returns the job's id."""
-    subjects = [lookup.get_subject(db, request.subject)] if request.subject else lookup.subjects(db)
+    subjects = subjects_of(db, request)
     known_models = {model.name for subject in subjects for model in subject.models}
     if request.model and request.model not in known_models:
         if not subjects:

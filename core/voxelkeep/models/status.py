@@ -12,7 +12,8 @@ from voxelkeep.models.donors import donor_names
 from voxelkeep.recipes import MIN_VALIDATION_TRIALS, AnyRecipe, parse_recipe
 from voxelkeep.records import VersionRecord
 from voxelkeep.scores import METRICS, Score, Verdict
-from voxelkeep.states import USABLE_STATES
+from voxelkeep.sessions.doubts import may_be_learned
+from voxelkeep.sessions.left_out import left_out_by
 from voxelkeep.store.lookup import get_model, get_version, session_numbers
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 
@@ -129,13 +130,10 @@ def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatu
 
 def pending_sessions(model: ModelRow, again: bool = False) -> list[SessionRow]:
     """Lists the usable sessions that a model has not had. With `again`, all that its active version does not know."""
+    had = set(model.active.sessions) if model.active else set()
     if not again:
-        had = model.taken
-    elif model.active:
-        had = set(model.active.sessions)
-    else:
-        had = set()
-    return [session for session in model.subject.sessions if session.id not in had and session.state in USABLE_STATES]
+        had.update(left_out_by(model))
+    return [session for session in model.subject.sessions if session.id not in had and may_be_learned(session)]
 
 
 def has_earlier_decoder(version: VersionRow) -> bool:

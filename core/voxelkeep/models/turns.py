@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from voxelkeep.models.requests import UpdateRequest
+from voxelkeep.models.requests import UpdateRequest, subjects_of
 from voxelkeep.models.status import awaits_new_decoder, pending_sessions
-from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow
 
@@ -46,9 +45,8 @@ def _turns_of(subject: SubjectRow, request: UpdateRequest) -> list[Turn]:
 
 def plan_turns(db: Db, request: UpdateRequest) -> list[list[Turn]]:
     """Plans a list of turns for each subject who has something to learn."""
-    subjects = [lookup.get_subject(db, request.subject)] if request.subject else lookup.subjects(db)
     turns_by_subject = []
-    for subject in subjects:
+    for subject in subjects_of(db, request):
         if turns := _turns_of(subject, request):
             turns_by_subject.append(turns)
     return turns_by_subject

@@ -14,18 +14,19 @@ from voxelkeep.compute.gathering import learned_specs, pool_for, session_spec
 from voxelkeep.compute.lanes import Lane, Steps, run_lanes
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.models.preparing import PreparedUpdate, prepare_update
-from voxelkeep.models.requests import UpdateRequest
+from voxelkeep.models.requests import UpdateRequest, subjects_of
 from voxelkeep.models.status import awaits_new_decoder
 from voxelkeep.models.turns import Turn, plan_turns, sessions_to_learn
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.sessions.checking import check
+from voxelkeep.sessions.doubts import WORSE_UPDATE, is_accepted
 from voxelkeep.sessions.splits import find_unshown_test_images
 from voxelkeep.sessions.states import refresh_states
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.store.deleting import delete_if_own
-from voxelkeep.store.tables import ModelRow, VersionRow
+from voxelkeep.store.tables import ModelRow, SessionRow, VersionRow
 from voxelkeep.tasks.specs import UpdateResult
 
 
@@ -76,13 +77,15 @@ def _record_version(db: Db, planned: _NextVersion, result: UpdateResult) -> Vers
         sessions=planned.session_ids,
         new_sessions=planned.new_ids,
         outdated=is_outdated,
-        pool=planned.prepared.pool,
+        pool=result.pool,
         weights_path=result.weights,
         rankings_path=result.rankings,
         **result.model_dump(mode="json", include={"record", "by_session"}),
     )
     model.versions.append(version)
-    if result.record.verdict != "worse" and not is_outdated and parent_is_still_active:
+    new_sessions = [db.get_one(SessionRow, session_id) for session_id in planned.new_ids]
+    is_wanted = result.record.verdict != "worse" or all(is_accepted(session, WORSE_UPDATE) for session in new_sessions)
+    if is_wanted and not is_outdated and parent_is_still_active:
         model.active_number = planned.number
     refresh_states(model.subject)
     lookup.record_event(db, f"Learned version {planned.number} of {model.name}", model.subject)
@@ -100,7 +103,7 @@ def _summary(version: VersionRow, result: UpdateResult) -> str:
         text += f"; top-1 {wording.percent(score.top1.value)} of {score.pool}"
         text += f", two-way {wording.percent(score.two_way.value)} over {wording.counted(score.trials, 'test trial')}"
     text += f"; {wording.VERDICT_NAMES[record.verdict]}"
-    if record.verdict == "worse":
+    if record.verdict == "worse" and model.active is not version:
         text += ", so not made active"
     return f"{text}."
 
@@ -186,17 +189,32 @@ def _take_turns(
                 yield from _learn(context, turn, name, again, turn_progress.part(start, end, f"{title}, {name}: "))
 
 
+def _check_the_rest(context: JobContext, request: UpdateRequest, failures: list[Exception], progress: Progress) -> None:
+    """Checks the sessions that no turn will: those that are held, or were learned before there were such checks."""
+    with context.store.read() as db:
+        unchecked = [
+            (subject.name, session.number)
+            for subject in subjects_of(db, request)
+            for session in subject.sessions
+            if session.evidence is None and session.state in ("held", "learned")
+        ]
+    for subject_name, number in unchecked:
+        with context.lease.blaming(f"{subject_name}, session {number}", failures.append):
+            check(context, subject_name, number, progress)
+
+
 def update(context: JobContext, request: UpdateRequest, progress: Progress) -> None:
     """Plans the turns, fills the pool of test images, and takes each subject's turns in a lane of their own.
 
     If a model fails, the others go on, and the first failure is raised at the end.
     """
+    failures: list[Exception] = []
+    _check_the_rest(context, request, failures, progress.part(0, 0))
     with context.store.read() as db:
         turns_by_subject = plan_turns(db, request)
     if turns_by_subject:
         find_unshown_test_images(context.store, context.lease.write, progress.part(0, 0))
 
-    failures: list[Exception] = []
     lanes = []
     for turns in turns_by_subject:
         steps = partial(_take_turns, context, turns, request.again, failures)

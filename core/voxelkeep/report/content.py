@@ -5,6 +5,7 @@ from datetime import date
 from voxelkeep import wording
 from voxelkeep.charts import Cell
 from voxelkeep.models.curves import ModelCurves, model_curves, read_rankings
+from voxelkeep.models.headline import headline_of, versions_by_session
 from voxelkeep.models.retrieval import thumbnails
 from voxelkeep.models.status import best_of
 from voxelkeep.recipes import parse_recipe
@@ -12,50 +13,34 @@ from voxelkeep.report import model_sections, session_sections
 from voxelkeep.report.document import Document, Section, Strip, figures
 from voxelkeep.report.drawing import erased_tile
 from voxelkeep.report.examples import examples_section
+from voxelkeep.report.methods import methods_paragraph
 from voxelkeep.report.provenance import provenance_section
 from voxelkeep.sessions.charts import participant_charts
+from voxelkeep.sessions.signal import subject_signal
 from voxelkeep.sessions.status import SessionStatus, session_statuses
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import TestRankings
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.ownership import SIGNATURE
-from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
-
-
-def _version_then(model: ModelRow, session: SessionRow | None) -> VersionRow | None:
-    """Finds the version that learned a session, preferring the line in use. Without a session, it is the active one."""
-    if session is None:
-        return model.active
-    line_in_use = model.active.lineage if model.active else []
-    for version in reversed([*model.versions, *line_in_use]):
-        if session.id in version.new_sessions and not version.outdated:
-            return version
-    return None
+from voxelkeep.store.tables import SessionRow, SubjectRow, VersionRow
 
 
 def _versions_then(subject: SubjectRow, session: SessionRow | None) -> list[VersionRow]:
-    versions = []
-    for model in subject.models:
-        if version := _version_then(model, session):
-            versions.append(version)
-    return versions
-
-
-def _best_version(versions: list[VersionRow]) -> VersionRow | None:
-    """Chooses the version that heads the report. One that was judged worse does so only if all were."""
-    not_worse = [version for version in versions if version.record["verdict"] != "worse"]
-    return best_of(not_worse or versions)
+    """Finds each model's version that learned a session. Without a session, they are the active ones."""
+    if session is None:
+        return [model.active for model in subject.models if model.active]
+    return versions_by_session(subject)[session.id]
 
 
 def _opening_sections(
-    session: SessionStatus | None, so_far: list[SessionStatus], headline: ModelCurves | None
+    subject: SubjectRow, session: SessionStatus | None, so_far: list[SessionStatus], headline: ModelCurves | None
 ) -> list[Section]:
     """Gives the verdict, and then the sections on one session or, in a summary, on all of them."""
     model_verdict = model_sections.model_verdict(headline)
     if session is None:
         return [
-            Section("Verdict", model_verdict),
+            Section("Verdict", session_sections.subject_verdict(subject_signal(subject), so_far) + model_verdict),
             Section("Sessions", [session_sections.sessions_table(so_far)]),
             Section("Participant", figures(*participant_charts(so_far))),
         ]
@@ -99,15 +84,16 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
     settings = read_settings(db)
     subject = lookup.get_subject(db, subject_name)
     session_row = None if number is None else lookup.get_session(db, subject_name, number)
-    so_far = [status for status in session_statuses(subject) if number is None or status.number <= number]
+    statuses = session_statuses(subject)
+    so_far = [status for status in statuses if number is None or status.number <= number]
     session = so_far[-1] if session_row else None
 
     versions = _versions_then(subject, session_row)
     models = [model_curves(files, version) for version in versions]
-    best = _best_version(versions)
+    best = headline_of(versions) if session_row else best_of(versions)
     headline = models[versions.index(best)] if best else None
 
-    sections = _opening_sections(session, so_far, headline)
+    sections = _opening_sections(subject, session, so_far, headline)
     rankings = None
     if best and headline:
         rankings = read_rankings(files, best.rankings_path)
@@ -116,7 +102,8 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
         sections.append(model_sections.forgetting_section(models))
         sections.append(examples_section(headline, rankings, lookup.session_numbers(subject), session_id))
     recipes = {version.model.name: parse_recipe(version.recipe) for version in versions}
-    sections.append(provenance_section(settings, session=session, models=models, recipes=recipes, headline=headline))
+    methods = methods_paragraph(settings, recipes[headline.name], headline, statuses) if headline else ""
+    sections.append(provenance_section(methods, session=session, models=models, recipes=recipes))
 
     tables = {"sessions": session_sections.session_rows(so_far), "scores": model_sections.score_rows(models)}
     if session and session_row:

@@ -32,11 +32,14 @@ def model_verdict(headline: ModelCurves | None) -> list[Block]:
     if version.validation.trials >= MIN_VALIDATION_TRIALS:
         why = "the best on validation images"
     else:
-        why = "the default while there are too few validation trials to choose"
+        why = "the default while there are too few validation trials to choose a model"
     text = f"{headline.name}, version {version.version}, is {why}. {wording.verdict_sentence(version.record)}"
     return [
         Paragraph(text, tone=_VERDICT_TONES.get(version.verdict, "plain"), label="The model"),
-        Paragraph(wording.score_sentence(version.record.test["brain_to_image"]), label="Its score"),
+        Paragraph(
+            wording.score_sentence(version.record.test["brain_to_image"]),
+            label=f"Its score on {wording.sessions(version.sessions)}",
+        ),
     ]
 
 

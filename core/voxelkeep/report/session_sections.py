@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from voxelkeep import wording
 from voxelkeep.charts import Cell
-from voxelkeep.report.document import Block, Paragraph, Section, Table, figures
+from voxelkeep.records import RunQuality
+from voxelkeep.report.document import Block, Paragraph, Section, Table, Tone, figures
 from voxelkeep.sessions.charts import participant_charts
+from voxelkeep.sessions.signal import SignalStatus
 from voxelkeep.sessions.status import SessionStatus
 from voxelkeep.wording import decimal, percent
 
@@ -23,12 +25,29 @@ _SESSION_COLUMNS = (
 )
 
 
+def _tone(is_good: bool, is_troubled: bool) -> Tone:
+    if is_good:
+        return "good"
+    return "warning" if is_troubled else "plain"
+
+
 def session_verdict(session: SessionStatus) -> list[Block]:
-    """Gives the verdict on a session, and a warning for each flag that would hold it back."""
+    """Gives the verdict on a session, its signal, and a warning for each doubt that stands."""
+    tone = _tone(session.is_good, is_troubled=session.is_in_doubt or session.state == "excluded")
+    text = f"{session.verdict}. Signal: {session.signal}. {session.signal_reason}"
     warnings = [Paragraph(flag.message, tone="warning") for flag in session.flags if flag.holds]
-    is_troubled = session.state in ("held", "excluded") or bool(warnings)
-    verdict = Paragraph(f"{session.verdict}.", tone="warning" if is_troubled else "good", label="The session")
-    return [verdict, *warnings]
+    return [Paragraph(text, tone=tone, label="The session"), *warnings]
+
+
+def subject_verdict(signal: SignalStatus, sessions: Sequence[SessionStatus]) -> list[Block]:
+    """Gives a subject's signal, and names the sessions that are in doubt."""
+    text = f"Signal: {signal.signal}. {signal.reason}"
+    in_doubt = [session.number for session in sessions if session.is_in_doubt]
+    if in_doubt:
+        text += f" In doubt: {wording.sessions(in_doubt)}."
+    is_troubled = bool(in_doubt) or signal.signal == "absent"
+    tone = _tone(signal.signal == "present" and not is_troubled, is_troubled)
+    return [Paragraph(text, tone=tone, label="The subject")]
 
 
 def session_section(session: SessionStatus) -> Section:
@@ -52,11 +71,11 @@ def session_section(session: SessionStatus) -> Section:
 def run_rows(session: SessionStatus) -> list[list[Cell]]:
     """Lists each run's quality and head motion, for a CSV file."""
     runs = session.quality.runs
-    quality_columns = type(runs[0]).model_fields
-    rows: list[list[Cell]] = [[*quality_columns, "mean_motion_mm", "largest_motion_mm"]]
+    quality_columns = [name for name in RunQuality.model_fields if name != "spread"]
+    rows: list[list[Cell]] = [[*quality_columns, "mean_motion_mm", "largest_motion_mm", "spread"]]
     for run in runs:
         mean_motion, largest_motion = session.imported.motion.get(run.run, (None, None))
-        rows.append([*run.model_dump().values(), mean_motion, largest_motion])
+        rows.append([*run.model_dump(exclude={"spread"}).values(), mean_motion, largest_motion, run.spread])
     return rows
 
 
@@ -67,7 +86,13 @@ def quality_section(session: SessionStatus) -> Section:
         blocks.append(Paragraph(flag.message, tone="warning" if flag.holds else "plain"))
     blocks.append(Table("", header=[], rows=[list(check) for check in session.checks()]))
     header, rows = session.run_table()
-    blocks.append(Table("By run. Motion is framewise displacement: mean, and largest.", header, rows))
+    blocks.append(
+        Table(
+            "By run. Spread is a multiple of the typical run's. Motion is framewise displacement: mean, and largest.",
+            header,
+            rows,
+        )
+    )
     return Section("Quality", blocks)
 
 
@@ -101,7 +126,7 @@ def behaviour_section(session: SessionStatus, so_far: Sequence[SessionStatus]) -
 
 def sessions_table(sessions: Sequence[SessionStatus]) -> Table:
     """Tabulates the sessions for a subject's summary, a line each."""
-    header = ["Session", "Scanned", "State", "Verdict", "Used trials", "Responses", "Weight"]
+    header = ["Session", "Scanned", "State", "Signal", "Verdict", "Used trials", "Responses", "Weight"]
     rows = []
     for session in sessions:
         rows.append(
@@ -109,6 +134,7 @@ def sessions_table(sessions: Sequence[SessionStatus]) -> Table:
                 str(session.number),
                 str(session.scan_date or wording.NONE),
                 session.state,
+                session.signal,
                 session.verdict,
                 f"{session.used_trials:,}",
                 percent(session.response_accuracy),
@@ -120,8 +146,8 @@ def sessions_table(sessions: Sequence[SessionStatus]) -> Table:
 
 def session_rows(sessions: Sequence[SessionStatus]) -> list[list[Cell]]:
     """Lists the sessions for a CSV file, unrounded."""
-    rows: list[list[Cell]] = [[*_SESSION_COLUMNS, "scan_date"]]
+    rows: list[list[Cell]] = [[*_SESSION_COLUMNS, "scan_date", "signal"]]
     for session in sessions:
         values = [getattr(session, column) for column in _SESSION_COLUMNS]
-        rows.append([*values, str(session.scan_date or "")])
+        rows.append([*values, str(session.scan_date or ""), session.signal])
     return rows

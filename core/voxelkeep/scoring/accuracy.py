@@ -76,6 +76,15 @@ def _draws(count: int, seed: int) -> NDArray[np.float64]:
     return np.random.default_rng(seed).multinomial(count, equal_chances, _RESAMPLES).astype(float)
 
 
+def _extra_errors(trials_per_image: NDArray[np.int64]) -> float:
+    """Gives the standard errors that make a bootstrap's interval, too narrow with few images, as wide as Student's."""
+    # A few images with many of the trials count as fewer.
+    images = max(2.0, float(trials_per_image.sum() ** 2 / np.square(trials_per_image).sum()))
+    degrees = images - 1
+    student_quantile = 1.96 + 2.37 / degrees + 2.82 / degrees**2 + 5.55 / degrees**3  # to within 8%
+    return float(student_quantile * np.sqrt(images / degrees) - 1.96)
+
+
 def estimate(values: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate:
     """Gives the mean of `values` (trials, or seeds x trials) with its interval. `images` has each trial's image.
 
@@ -89,8 +98,13 @@ def estimate(values: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate
     seed_shares = _draws(len(sums), seed=1) / len(sums)  # resamples x seeds
     resampled_sums = (image_draws @ sums.T * seed_shares).sum(1)
     resampled_trials = image_draws @ trials_per_image
-    low, high = np.quantile(resampled_sums / resampled_trials, [0.025, 0.975])
-    return Estimate(value=float(values.mean()), low=float(low), high=float(high))
+    resampled = resampled_sums / resampled_trials
+    low, high = np.quantile(resampled, [0.025, 0.975])
+    value = float(values.mean())
+    if len(trials_per_image) == 1:  # One image says nothing of others.
+        return Estimate(value=value, low=min(value, -1), high=max(value, 1))
+    margin = _extra_errors(trials_per_image) * resampled.std()
+    return Estimate(value=value, low=float(low - margin), high=float(high + margin))
 
 
 def accuracy(hits: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate:
@@ -102,8 +116,8 @@ def accuracy(hits: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate:
     high_after_all_misses = 1 - low_after_all_hits
     return Estimate(
         value=bootstrapped.value,
-        low=min(bootstrapped.low, low_after_all_hits),
-        high=max(bootstrapped.high, high_after_all_misses),
+        low=max(0.0, min(bootstrapped.low, low_after_all_hits)),
+        high=min(1.0, max(bootstrapped.high, high_after_all_misses)),
     )
 
 

@@ -4,7 +4,7 @@ Each way of pairing rows with betas is weighed by how much likelier it makes the
 chance would. By chance alone, that log-likelihood ratio passes t at most once in e^t tries.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -18,11 +18,14 @@ from voxelkeep.wording import counted
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
-_SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4, 5, -5)
+SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4, 5, -5)
 _FEWEST_IMAGES = 10
 _LAPSES = 0.1  # Even in a good session, some trials say nothing about their image.
 _ODDS = 300  # against raising a flag by chance
 _CLEARLY_ABOVE_CHANCE = 0.6
+_MOST_RUNS = 40  # whose swaps are tried
+_ROTATIONS = 100
+_FEWEST_ROTATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -79,14 +82,26 @@ class _Pairings:
     def two_way_as_given(self) -> float:
         return float(self._two_ways[self.rows, self._columns].mean())
 
+    def strength(self) -> float:
+        """Says by how many standard deviations the table as given beats its rotations."""
+        trials = len(self._usable)
+        orders = rotations([np.arange(trials)], trials)
+        if not orders:
+            return 0.0
+        by_chance = [self._look_up(self._two_ways, order[self.rows], fill=0.5).mean() for order in orders]
+        # Some rotated rows land on trials that are not usable, and so vary less than the table as given would.
+        spread = np.std(by_chance, ddof=1) / np.sqrt(self._usable.mean())
+        return float((self.two_way_as_given() - np.mean(by_chance)) / (spread + 1e-6))
+
     def evidence(self, pairing: Integers) -> Floats:
         """Gives each pair's log-likelihood ratio against chance."""
         return self._look_up(self._evidences, pairing, fill=0.0)
 
     def gain(self, pairing: Integers, tries: int) -> float:
         """Gives a figure above zero if this pairing, as one of `tries`, clearly beats the table as given and chance."""
-        best_rival = max(0, self.evidence(self.rows).sum())
-        return float(self.evidence(pairing).sum() - best_rival - np.log(tries * _ODDS))
+        moved = pairing != self.rows
+        best_rival = max(0, self.evidence(self.rows)[moved].sum())
+        return float(self.evidence(pairing)[moved].sum() - best_rival - np.log(tries * _ODDS))
 
     def contrast(self, pairing: Integers) -> str:
         """Says how the rows that a pairing moves score with it, and without."""
@@ -108,12 +123,18 @@ def _stretches(gains: Floats) -> set[_Stretch]:
     return {whole, best_tail, _Stretch(best_start, best_end)}
 
 
-def _shift_flag(shift: int, stretch: _Stretch, rows: Integers, contrast: str) -> Flag:
+def _where(stretch: _Stretch, rows: Integers) -> str:
+    """Words which trials a stretch covers, or nothing if it covers all."""
     where = ""
     if stretch.start > 0:
         where += f" from about trial {rows[stretch.start] + 1}"
     if stretch.end < len(rows):
         where += f" up to about trial {rows[stretch.end - 1] + 1}"
+    return where
+
+
+def shift_flag(shift: int, where: str, contrast: str) -> Flag:
+    """Makes the flag for a table whose rows go with the betas `shift` later."""
     direction = "later" if shift > 0 else "earlier"
     message = (
         f"The table looks shifted by {counted(abs(shift), 'row')}{where}: with each row paired "
@@ -122,17 +143,26 @@ def _shift_flag(shift: int, stretch: _Stretch, rows: Integers, contrast: str) ->
     return Flag(code="shifted_trials", message=message, holds=True)
 
 
+def swap_flag(first: int, second: int, contrast: str) -> Flag:
+    """Makes the flag for two runs whose betas are in each other's place."""
+    message = (
+        f"Runs {first} and {second} look swapped: with their betas exchanged, {contrast}. "
+        "Put the files in order and replace the session."
+    )
+    return Flag(code="swapped_runs", message=message, holds=True)
+
+
 def _shifts(pairings: _Pairings) -> Iterator[_Finding]:
     """Finds stretches of the table that fit the betas better when moved by a few rows."""
     rows = pairings.rows
-    for shift in _SHIFTS:
+    for shift in SHIFTS:
         row_gains = pairings.evidence(rows + shift) - pairings.evidence(rows)
         for stretch in _stretches(row_gains):
             pairing = rows.copy()
             pairing[stretch.start : stretch.end] += shift
 
             # Each free end gives chance more places to appear in.
-            tries = len(_SHIFTS)
+            tries = len(SHIFTS)
             if stretch.start > 0:
                 tries *= len(rows)
             if stretch.end < len(rows):
@@ -140,28 +170,53 @@ def _shifts(pairings: _Pairings) -> Iterator[_Finding]:
 
             gain = pairings.gain(pairing, tries)
             if gain > 0:
-                yield _Finding(gain, _shift_flag(shift, stretch, rows, pairings.contrast(pairing)))
+                yield _Finding(gain, shift_flag(shift, _where(stretch, rows), pairings.contrast(pairing)))
 
 
-def _swaps(pairings: _Pairings, runs: Integers) -> Iterator[_Finding]:
-    """Finds pairs of runs that fit the betas better when exchanged."""
+def run_swaps(runs: Integers) -> list[tuple[int, int, Integers]]:
+    """Lists every two runs, each with the trial that every row of the table goes with if those two are exchanged."""
     run_order = list(dict.fromkeys(runs.tolist()))
-    run_pairs = list(combinations(run_order, 2))
-    for first, second in run_pairs:
+    if len(run_order) > _MOST_RUNS:
+        return []
+    swaps = []
+    for first, second in combinations(run_order, 2):
         exchange = {first: second, second: first}
         swapped_order = [exchange.get(run, run) for run in run_order]
         # Runs may differ in length, so a swap also moves the runs between the two.
         row_of_trial = np.concatenate([np.flatnonzero(runs == run) for run in swapped_order])
-        trial_of_row = row_of_trial.argsort()
-        pairing = trial_of_row[pairings.rows]
+        swaps.append((first, second, row_of_trial.argsort()))
+    return swaps
 
-        gain = pairings.gain(pairing, tries=len(run_pairs))
+
+def _swaps(pairings: _Pairings, runs: Integers) -> Iterator[_Finding]:
+    """Finds pairs of runs that fit the betas better when exchanged."""
+    swaps = run_swaps(runs)
+    for first, second, trial_of_row in swaps:
+        pairing = trial_of_row[pairings.rows]
+        gain = pairings.gain(pairing, tries=len(swaps))
         if gain > 0:
-            message = (
-                f"Runs {first} and {second} look swapped: with their betas exchanged, "
-                f"{pairings.contrast(pairing)}. Put the files in order and replace the session."
-            )
-            yield _Finding(gain, Flag(code="swapped_runs", message=message, holds=True))
+            yield _Finding(gain, swap_flag(first, second, pairings.contrast(pairing)))
+
+
+def rotations(sessions: Sequence[Integers], trials: int) -> list[Integers]:
+    """Draws orders of `trials` trials in which each session's rows are rotated, forwards or reversed.
+
+    They show what chance does. None is as near to the table as a slip would be. Very short sessions give none.
+    """
+    random = np.random.default_rng(0)
+    orders = np.tile(np.arange(trials), (_ROTATIONS, 1))
+    possible = 1
+    for rows in sessions:
+        forwards = [(rows, steps) for steps in range(max(SHIFTS) + 1, len(rows) - max(SHIFTS))]
+        reversals = [(rows[::-1], steps) for steps in range(len(rows))]
+        choices = forwards + reversals
+        possible *= len(choices)
+        drawn = np.concatenate([random.permutation(len(choices)) for _ in range(1 + _ROTATIONS // len(choices))])
+        for order, choice in zip(orders, drawn, strict=False):
+            order[rows] = np.roll(*choices[choice])
+    if possible < _FEWEST_ROTATIONS:
+        return []
+    return list(orders[:possible])
 
 
 def _chance_flags(two_way: float, trials: int, expected: float) -> list[Flag]:
@@ -183,6 +238,7 @@ class Alignment(NamedTuple):
     """How well a session's table goes with its betas."""
 
     two_way: float | None  # None where there are too few images to tell
+    strength: float  # in standard deviations above chance
     flags: list[Flag]
 
 
@@ -196,12 +252,12 @@ def check_alignment(
     two-way score for earlier sessions.
     """
     if scores.shape[1] < _FEWEST_IMAGES:
-        return Alignment(two_way=None, flags=[])
+        return Alignment(two_way=None, strength=0.0, flags=[])
     pairings = _Pairings(scores, shown, usable, expected)
     two_way = pairings.two_way_as_given()
 
     findings = [*_shifts(pairings), *_swaps(pairings, runs)]
     if findings:
         likeliest = max(findings, key=lambda finding: finding.gain)
-        return Alignment(two_way, [likeliest.flag])
-    return Alignment(two_way, _chance_flags(two_way, len(pairings.rows), expected))
+        return Alignment(two_way, pairings.strength(), [likeliest.flag])
+    return Alignment(two_way, pairings.strength(), _chance_flags(two_way, len(pairings.rows), expected))

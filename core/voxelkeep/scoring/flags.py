@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxelkeep.records import Behaviour, Flag, RunQuality
+from voxelkeep.scoring.outliers import MOST_BAD_TRIALS, Outliers
+from voxelkeep.wording import counted
 
 Mask = NDArray[np.bool_]
 
 EXTREME_VOXEL = 20.0  # times the typical voxel's spread
-_MOST_BAD_TRIALS = 0.05
 _MOST_NEWLY_CONSTANT = 0.02
 _MOST_NEWLY_MISSING = 0.25
 _LEAST_RESPONSE_RATE = 0.5
@@ -80,11 +81,23 @@ def pattern_flags(extreme_voxels: int, likeness: float | None) -> Iterator[Flag]
         yield Flag(code="unlike_earlier", message=message, holds=True)
 
 
+def ruined_run_flags(outliers: Outliers) -> Iterator[Flag]:
+    """Flags the runs that vary far more, or far less, than the others."""
+    if not outliers.ruined_runs:
+        return
+    findings = [
+        f"Run {run} varies {outliers.run_spreads[run]:.2g} times as much as the typical run."
+        for run in outliers.ruined_runs
+    ]
+    advice = "Look for head motion, a scanner fault, or betas in other units. Exclude what is ruined."
+    yield Flag(code="ruined_run", message=" ".join([*findings, advice]), holds=True)
+
+
 def _bad_trial_flag(code: str, problem: str, bad: Mask, runs: NDArray[np.int64], not_test: Mask) -> Flag:
     bad_runs, counts = np.unique(runs[bad], return_counts=True)
     where = ", ".join(f"{count} in run {run}" for run, count in zip(bad_runs, counts, strict=True))
-    holds = _is_too_many(int((bad & not_test).sum()), int(not_test.sum()), _MOST_BAD_TRIALS)
-    return Flag(code=code, message=f"{bad.sum()} trials {problem}: {where}.", holds=holds)
+    holds = _is_too_many(int((bad & not_test).sum()), int(not_test.sum()), MOST_BAD_TRIALS)
+    return Flag(code=code, message=f"Left out {counted(int(bad.sum()), 'trial')} {problem}: {where}.", holds=holds)
 
 
 def bad_trial_flags(empty: Mask, extreme: Mask, runs: NDArray[np.int64], not_test: Mask) -> Iterator[Flag]:
@@ -93,9 +106,9 @@ def bad_trial_flags(empty: Mask, extreme: Mask, runs: NDArray[np.int64], not_tes
     Test trials are counted in the message, but do not decide whether the session is held.
     """
     if empty.any():
-        yield _bad_trial_flag("empty_trials", "have no data, and are left out", empty, runs, not_test)
+        yield _bad_trial_flag("empty_trials", "with no data", empty, runs, not_test)
     if extreme.any():
-        yield _bad_trial_flag("extreme_trials", "are extreme, as after head motion", extreme, runs, not_test)
+        yield _bad_trial_flag("extreme_trials", "with extreme betas, as after head motion", extreme, runs, not_test)
 
 
 def split_flags(has_training_trials: bool, has_enough_reference: bool) -> Iterator[Flag]:
@@ -103,7 +116,10 @@ def split_flags(has_training_trials: bool, has_enough_reference: bool) -> Iterat
     if not has_training_trials:
         yield Flag(code="no_training_trials", message="It has no training images: it is scored, not learned.")
     if not has_enough_reference:
-        message = "Too few trials are not test trials, so it is z-scored over all its trials, without labels."
+        message = (
+            "Its trials that are not test trials are too few, or too alike, to stand for it. So it is z-scored over "
+            "all its trials, without their labels."
+        )
         yield Flag(code="z_scored_with_test_trials", message=message)
 
 

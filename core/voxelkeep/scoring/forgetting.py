@@ -43,6 +43,6 @@ def forgetting(histories: Sequence[History]) -> Forgetting | None:
     drops = []
     for history in _comparable(histories):
         two_ways = [ranks.hits(pool=2).mean() for ranks in history]
-        drops.append(max(two_ways[:-1]) - two_ways[-1])
+        drops.append(max(two_ways) - two_ways[-1])
         trials += len(history[-1])
     return Forgetting(trials, backward_transfer=transfer, best_minus_last=float(np.mean(drops)))

@@ -11,30 +11,26 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from voxelkeep.records import MIN_REFERENCE_TRIALS, Behaviour, Flag, Quality, RunQuality
+from voxelkeep.records import Behaviour, Flag, Quality, RunQuality
 from voxelkeep.scoring import flags
 from voxelkeep.scoring.behaviour import Response, dcl_weight, summarise
-from voxelkeep.states import Split
+from voxelkeep.scoring.outliers import Outliers
+from voxelkeep.scoring.reference import Shown, has_own_reference, reference_trials
+from voxelkeep.states import AUTOMATIC_REASONS, EXTREME, NO_DATA
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
-NO_DATA = "no data"
-_EXTREME_TRIAL = 3.0  # times the typical trial's spread
 _STEADY_PATTERN = 0.8  # the correlation between the mean patterns of the odd and the even trials
 
 
-class Trial(Response, Protocol):
+class Trial(Response, Shown, Protocol):
     """One row of a session's table."""
 
     @property
     def run(self) -> int: ...
     @property
     def image_id(self) -> int | None: ...
-    @property
-    def split(self) -> Split | None: ...
-    @property
-    def exclusion_reason(self) -> str | None: ...
 
 
 class _Moments(NamedTuple):
@@ -67,7 +63,7 @@ def _empty_voxels(betas: Floats) -> _EmptyVoxels:
 def _correlation(first: Floats, second: Floats) -> float | None:
     """Correlates two patterns over the voxels that both have. None if those are few, or either pattern is flat."""
     both = np.isfinite(first) & np.isfinite(second)
-    if both.sum() < 20 or not first[both].std() or not second[both].std():
+    if both.sum() < 20 or not np.ptp(first[both]) or not np.ptp(second[both]):
         return None
     return float(np.corrcoef(first[both], second[both])[0, 1])
 
@@ -111,19 +107,18 @@ class Scan:
     betas: Floats  # trials x voxels, as they arrived
     trials: Sequence[Trial]  # one for each row of `betas`
     earlier_profiles: Sequence[Floats]  # the `profile` of some of the subject's other sessions
+    outliers: Outliers
 
     def __post_init__(self) -> None:
         # These have an entry for each trial.
         self.runs = np.array([trial.run for trial in self.trials])
         self.included = np.array([trial.exclusion_reason is None for trial in self.trials])
         self.empty = np.array([trial.exclusion_reason == NO_DATA for trial in self.trials])
+        self.extreme_trials = np.array([trial.exclusion_reason == EXTREME for trial in self.trials])
         self.not_test = np.array([trial.split != "test" for trial in self.trials])
 
         # The voxels are measured over the reference trials, which leave out test trials where they can.
-        without_test = self.included & self.not_test
-        self.has_enough_reference = bool(without_test.sum() >= MIN_REFERENCE_TRIALS)
-        self.reference = without_test if self.has_enough_reference else self.included
-        reference_betas = self.betas[self.reference]
+        reference_betas = self.betas[reference_trials(self.trials)]
 
         # These have an entry for each voxel.
         self.missing, self.constant = _empty_voxels(reference_betas)
@@ -137,12 +132,6 @@ class Scan:
         """Gives one trial's z-score in each voxel, with 0 in empty voxels."""
         scale = np.where(self.alive & (self.spread > 0), self.spread, np.inf)
         return np.asarray(np.nan_to_num((self.betas[row] - self.mean) / scale), np.float32)
-
-    def _trial_size(self, row: int) -> np.float32:
-        """Gives the root mean square of one trial's z-scores."""
-        z_scores = self._z_scored(row).clip(-1e6, 1e6)
-        size: np.float32 = np.sqrt(np.square(z_scores).mean())
-        return size
 
     @cached_property
     def is_z_scored(self) -> bool:
@@ -169,17 +158,6 @@ class Scan:
         correlations = [_correlation(self.profile, earlier) for earlier in self.earlier_profiles]
         known = [correlation for correlation in correlations if correlation is not None]
         return float(np.median(known)) if known else None
-
-    @cached_property
-    def extreme_trials(self) -> Mask:
-        """A mask of the trials whose z-scores are far larger than the typical trial's."""
-        sizes = np.array([self._trial_size(row) for row in range(len(self.betas))])
-        median, upper_quartile = np.quantile(sizes[self.reference], [0.5, 0.75])
-        # Few voxels, or voxels that move together, make sizes vary widely in any scan.
-        beyond_usual_range = upper_quartile + 8 * (upper_quartile - median)
-        limit = max(_EXTREME_TRIAL * median, beyond_usual_range)
-        extreme: Mask = self.included & (sizes > limit)
-        return extreme
 
     @cached_property
     def extreme_voxels(self) -> int:
@@ -222,6 +200,7 @@ class Scan:
             excluded_trials=(in_run & ~self.included).sum(),
             empty_trials=(in_run & self.empty).sum(),
             extreme_trials=(in_run & self.extreme_trials).sum(),
+            spread=self.outliers.run_spreads.get(run),
             missing_voxels=missing_voxels,
             constant_voxels=constant_voxels,
             accuracy=behaviour.accuracy,
@@ -231,15 +210,16 @@ class Scan:
         return [
             *flags.empty_voxel_flags(self.missing, self.constant, self.earlier_profiles),
             *flags.pattern_flags(self.extreme_voxels, self.likeness),
+            *flags.ruined_run_flags(self.outliers),
             *flags.bad_trial_flags(self.empty, self.extreme_trials, self.runs, self.not_test),
-            *flags.split_flags(has_training_trials, self.has_enough_reference),
+            *flags.split_flags(has_training_trials, has_own_reference(self.trials)),
             *flags.response_flags(behaviour, runs),
         ]
 
     def quality(self) -> Quality:
         """Gathers the counts, figures and flags that are stored with the session."""
-        # A trial without betas was still answered.
-        behaviour = summarise([trial for trial in self.trials if trial.exclusion_reason in (None, NO_DATA)])
+        # A trial without sound betas was still answered.
+        behaviour = summarise([trial for trial in self.trials if trial.exclusion_reason in (None, *AUTOMATIC_REASONS)])
         run_order = dict.fromkeys(self.runs.tolist())
         runs = [self._run_quality(run) for run in run_order]
         splits = [trial.split for trial in self.trials if trial.split and trial.exclusion_reason is None]

@@ -5,8 +5,6 @@ Start at `add_session`, at the end. Its steps come before it, in the order in wh
 
 from typing import NamedTuple
 
-from sqlalchemy import select
-
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.intake.session import CheckedSession, read_session
@@ -14,13 +12,15 @@ from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.progress import Progress
 from voxelkeep.records import Flag, Imported
-from voxelkeep.scoring.quality import NO_DATA, empty_trials
+from voxelkeep.scoring.quality import empty_trials
 from voxelkeep.sessions.assessing import Floats, assess, earlier_profiles, insert_session
 from voxelkeep.sessions.replacing import Earlier, is_same_data, keep_decisions, keep_exclusions
-from voxelkeep.sessions.splits import register_pictures, splits_of
+from voxelkeep.sessions.slips import flag_twins, name_flags, refuse_exact_copy, release_twins, twins_of
+from voxelkeep.sessions.splits import place_pictures, register_pictures
 from voxelkeep.sessions.states import refresh_states, withdraw
 from voxelkeep.sessions.subjects import known_subject, new_subject
 from voxelkeep.settings import Settings
+from voxelkeep.states import NO_DATA
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import content_hash, write_betas
 from voxelkeep.store.database import Db, Store, Transaction, read_settings, write_settings
@@ -82,22 +82,23 @@ def _read_files(store: Store, handover: Handover, background: _Background, progr
 
 def _draft_trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
     """Makes the trials as they will be stored, but with stand-in image ids, since nothing is registered yet."""
-    splits = splits_of(db, [picture for picture in session.pictures if picture])
-    stand_in_ids = {picture.identity: index for index, picture in enumerate(session.pictures) if picture}
+    placements = place_pictures(db, [picture for picture in session.pictures if picture])
+    stand_in_ids = {placement.original: index for index, placement in enumerate(placements.values())}
     rows = zip(session.trials, session.pictures, empty_trials(session.betas), strict=True)
     drafts = []
     for number, (trial, picture, is_empty) in enumerate(rows, 1):
+        placement = placements[picture.identity] if picture else None
         draft = StoredTrial(
             number=number,
             run=trial.run or 0,
-            image_id=stand_in_ids[picture.identity] if picture else None,
+            image_id=stand_in_ids[placement.original] if placement else None,
             image_name=picture.name if picture else trial.label,
             correct=trial.correct,
             pressed=trial.pressed,
             old=trial.old,
             changed_mind=trial.changed_mind,
             exclusion_reason=NO_DATA if is_empty else None,
-            split=splits[picture.identity] if picture else None,
+            split=placement.split if placement else None,
         )
         drafts.append(draft)
     return drafts
@@ -112,7 +113,7 @@ def _check_scan(store: Store, handover: Handover, background: _Background, sessi
     if background.earlier:
         trials, remarks = keep_exclusions(store.files, background.earlier, trials, session.betas, handover.exclusions)
         notes += remarks
-    row = assess(session.betas, trials, background.profiles)
+    row, trials = assess(session.betas, trials, background.profiles)
     return _Incoming(session=session, betas_hash=betas_hash, trials=trials, notes=notes, row=row)
 
 
@@ -134,29 +135,6 @@ def _is_stored_already(db: Db, subject: SubjectRow, number: int, incoming: _Inco
     if existing is None:
         return False
     return is_same_data(existing, lookup.trials_of(db, existing.id), incoming.betas_hash, incoming.trials)
-
-
-def _twin_flags(db: Db, handover: Handover, betas_hash: str) -> list[Flag]:
-    """Flags betas that another subject has too. It refuses those that this subject has under another number."""
-    twins = select(SessionRow).where(
-        SessionRow.betas_hash == betas_hash, SessionRow.current, SessionRow.state != "excluded"
-    )
-    flags = []
-    for twin in db.scalars(twins):
-        message = f"These are the same betas as session {twin.number}"
-        if twin.subject.name != handover.subject:
-            flags.append(Flag(code="same_betas", message=f"{message} of another subject."))
-        elif twin.number != handover.number:
-            raise InputError(f"{message} of {handover.subject}. They cannot also be session {handover.number}.")
-    return flags
-
-
-def _number_flags(handover: Handover, session: CheckedSession) -> list[Flag]:
-    """Flags a trial table that states another session's number."""
-    if session.stated_session in (None, handover.number):
-        return []
-    message = f"Its table says session {session.stated_session}, not {handover.number}. It may be the wrong table."
-    return [Flag(code="session_number", message=message, holds=True)]
 
 
 def _confirm_replaced(subject: SubjectRow, handover: Handover, earlier: Earlier | None) -> SessionRow | None:
@@ -181,7 +159,14 @@ def _register_images(db: Db, incoming: _Incoming) -> list[StoredTrial]:
 def _fill_in_row(handover: Handover, incoming: _Incoming, flags: list[Flag]) -> SessionRow:
     """Gives the assessed row what the handover and its files say."""
     session = incoming.session
-    imported = Imported(sources=session.sources, notes=incoming.notes, motion=session.motion, flags=flags)
+    imported = Imported(
+        sources=session.sources,
+        notes=incoming.notes,
+        motion=session.motion,
+        flags=flags,
+        named_subjects=session.named.subjects,
+        named_numbers=session.named.numbers,
+    )
     row = incoming.row
     row.number = handover.number
     row.betas_hash = incoming.betas_hash
@@ -216,17 +201,22 @@ def add_session(
         is_same = _is_stored_already(db, subject, handover.number, incoming)
         if may_be_repeat and is_same and not handover.replace:
             return False
-        flags = _twin_flags(db, handover, incoming.betas_hash) + _number_flags(handover, session)
         replaced = _confirm_replaced(subject, handover, background.earlier)
 
+        row = _fill_in_row(handover, incoming, name_flags(db, subject, handover, session))
+        twins = [twin for twin in twins_of(db, row) if twin is not replaced]
+        refuse_exact_copy(row, subject, twins)
+        flag_twins(row, subject, twins)
+
         trials = _register_images(db, incoming)
-        row = _fill_in_row(handover, incoming, flags)
         if replaced:
             keep_decisions(replaced, row, is_same)
             replaced.current = False
             withdraw(replaced)
         row.path = write_betas(store.files, f"{subject_folder(subject.id)}/sessions/{row.number}", session.betas)
         insert_session(db, subject, row, trials)
+        if replaced:
+            release_twins(db, replaced)
 
         refresh_states(subject)
         _remember_columns(db, handover)

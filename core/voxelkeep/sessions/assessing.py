@@ -1,14 +1,17 @@
 """Assesses a session's quality against the subject's earlier ones, and stores it with its trials."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import insert
 
 from voxelkeep.errors import InputError
+from voxelkeep.scoring.outliers import find_outliers
 from voxelkeep.scoring.quality import Scan
-from voxelkeep.states import USABLE_STATES
+from voxelkeep.scoring.reference import reference_trials
+from voxelkeep.scoring.signature import signature
+from voxelkeep.states import EXTREME, USABLE_STATES
 from voxelkeep.store.database import Db
 from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.tables import SessionRow, SubjectRow, TrialRow
@@ -27,14 +30,42 @@ def earlier_profiles(subject: SubjectRow | None, number: int) -> list[Floats]:
     return [np.frombuffer(session.profile, "<f4") for session in nearest]
 
 
-def assess(betas: Floats, trials: Sequence[StoredTrial], profiles: Sequence[Floats]) -> SessionRow:
-    """Makes a session's row, with only what the betas (trials x voxels) say filled in."""
+def _require_a_used_trial(trials: Sequence[StoredTrial]) -> None:
     if not any(trial.used for trial in trials):
         raise InputError("That leaves no trial with both betas and an image.")
-    scan = Scan(betas, trials, profiles)
-    profile = scan.profile.astype("<f4").tobytes()
-    quality = scan.quality().model_dump(mode="json")
-    return SessionRow(state="waiting", current=True, quality=quality, profile=profile)
+
+
+def _with_reason(trials: Sequence[StoredTrial], chosen: Iterable[bool], reason: str | None) -> list[StoredTrial]:
+    """Gives the chosen trials a reason for being left out, or takes theirs away."""
+    pairs = zip(trials, chosen, strict=True)
+    return [trial._replace(exclusion_reason=reason) if is_chosen else trial for trial, is_chosen in pairs]
+
+
+def assess(
+    betas: Floats, trials: Sequence[StoredTrial], profiles: Sequence[Floats]
+) -> tuple[SessionRow, list[StoredTrial]]:
+    """Makes a session's row, with only what the betas (trials x voxels) say filled in.
+
+    It also returns the trials, with the wild ones left out.
+    """
+    trials = _with_reason(trials, [trial.exclusion_reason == EXTREME for trial in trials], None)
+    _require_a_used_trial(trials)
+    runs = np.array([trial.run for trial in trials])
+    kept = np.array([trial.exclusion_reason is None for trial in trials])
+    outliers = find_outliers(betas, runs, kept, reference_trials(trials))
+    trials = _with_reason(trials, outliers.wild_trials, EXTREME)
+    _require_a_used_trial(trials)
+
+    scan = Scan(betas, trials, profiles, outliers)
+    row = SessionRow(
+        state="waiting",
+        current=True,
+        quality=scan.quality().model_dump(mode="json"),
+        profile=scan.profile.astype("<f4").tobytes(),
+        signature=signature(betas).astype("<f4").tobytes(),
+        accepted_flags=[],
+    )
+    return row, trials
 
 
 def insert_session(db: Db, subject: SubjectRow, session: SessionRow, trials: Sequence[StoredTrial]) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from voxelkeep.charts import Chart, Point, Series
 from voxelkeep.sessions.status import SessionStatus
 
+_CLEAR_RISE = 0.1
+
 
 def _series(sessions: Sequence[SessionStatus], label: str, value_of: Callable[[SessionStatus], float | None]) -> Series:
     """Makes a point for each session that has the value and is not excluded."""
@@ -31,15 +33,22 @@ def _responses_chart(sessions: Sequence[SessionStatus]) -> Chart:
 
 
 def _hits_chart(sessions: Sequence[SessionStatus]) -> Chart:
+    repeats = _series(sessions, "repeats", lambda session: session.quality.behaviour.repeat_share)
+    caption = "A hit is a repeat that was called old, and a false alarm a new image that was."
+    if repeats.points and repeats.points[-1].y - repeats.points[0].y > _CLEAR_RISE:
+        caption += (
+            f" Repeats rose from {repeats.points[0].y:.0%} to {repeats.points[-1].y:.0%} of the trials, which changes "
+            "accuracy by itself."
+        )
     return Chart(
         title="Hits and false alarms",
-        caption="Repeats get more common over the months, so falling accuracy is not memory decay alone.",
+        caption=caption,
         x_label="Session",
         y_label="Share of trials",
         series=[
             _series(sessions, "hits", lambda session: session.quality.behaviour.hit_rate),
             _series(sessions, "false alarms", lambda session: session.quality.behaviour.false_alarm_rate),
-            _series(sessions, "repeats", lambda session: session.quality.behaviour.repeat_share),
+            repeats,
         ],
         when_empty="The trial tables do not say which images were repeats.",
     )

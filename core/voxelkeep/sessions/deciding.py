@@ -4,25 +4,32 @@ from collections.abc import Collection
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
-from voxelkeep.sessions.assessing import assess, earlier_profiles, insert_session
+from voxelkeep.sessions.assessing import assess
+from voxelkeep.sessions.doubts import open_doubts, stored_flags
+from voxelkeep.sessions.left_out import left_out_flags
+from voxelkeep.sessions.revising import read_stored, store_revision
+from voxelkeep.sessions.slips import flag_twins, release_twins, twins_of
 from voxelkeep.sessions.states import refresh_states, withdraw
+from voxelkeep.states import EXTREME
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Store
-from voxelkeep.store.lookup import StoredTrial, get_session, record_event, trials_of
-from voxelkeep.store.tables import SessionRow
+from voxelkeep.store.lookup import StoredTrial, get_session, record_event
 
 
 def accept_session(store: Store, subject: str, number: int) -> None:
-    """Accepts a held session despite its flags, or brings an excluded one back."""
+    """Accepts a session despite the doubts that there are now, or brings an excluded one back."""
     with store.write() as db:
         session = get_session(db, subject, number)
-        # Bringing back an excluded session does not also wave its flags through.
-        if session.state == "held":
-            session.accepted = True
-        session.state = "waiting"
-        session.exclusion_reason = ""
+        event = f"Accepted session {number}"
+        if session.state == "excluded":  # Bringing it back does not also wave its flags through.
+            session.state = "waiting"
+            session.exclusion_reason = ""
+            flag_twins(session, session.subject, twins_of(db, session))
+        elif doubts := open_doubts(session, stored_flags(session) + left_out_flags(session.subject)[session.id]):
+            session.accepted_flags = [*session.accepted_flags, *(flag.model_dump() for flag in doubts)]
+            event += f" despite {some(dict.fromkeys(flag.code for flag in doubts))}"
         refresh_states(session.subject)
-        record_event(db, f"Accepted session {number}", session.subject)
+        record_event(db, event, session.subject)
 
 
 def exclude_session(store: Store, subject: str, number: int, reason: str) -> None:
@@ -32,6 +39,7 @@ def exclude_session(store: Store, subject: str, number: int, reason: str) -> Non
         session.state = "excluded"
         session.exclusion_reason = reason
         withdraw(session)
+        release_twins(db, session)
         refresh_states(session.subject)
         record_event(db, f"Excluded session {number}. {reason}".strip(), session.subject)
 
@@ -49,28 +57,15 @@ def _refuse_unknown(
 def _with_exclusions(
     trials: list[StoredTrial], runs: Collection[int], trial_numbers: Collection[int], reason: str
 ) -> list[StoredTrial]:
-    """Gives the chosen trials the reason. One that is excluded already keeps its own."""
+    """Gives the chosen trials the reason. One that is empty, or excluded by an operator, keeps its own."""
     revised = []
     for trial in trials:
         is_chosen = trial.run in runs or trial.number in trial_numbers
-        if is_chosen and not trial.exclusion_reason:
+        if is_chosen and trial.exclusion_reason in (None, EXTREME):
             revised.append(trial._replace(exclusion_reason=reason or "no reason given"))
         else:
             revised.append(trial)
     return revised
-
-
-def _carry_over(session: SessionRow, row: SessionRow) -> None:
-    """Gives a session's new row all that does not depend on which trials are used."""
-    row.number = session.number
-    row.path = session.path
-    row.betas_hash = session.betas_hash
-    row.imported = session.imported
-    row.scan_date = session.scan_date
-    row.notes = session.notes
-    row.state = session.state
-    row.exclusion_reason = session.exclusion_reason
-    row.accepted = session.accepted
 
 
 def _in_words(runs: Collection[int], trial_numbers: Collection[int]) -> str:
@@ -89,30 +84,17 @@ def exclude_trials(
 
     A stored session never changes, so it is assessed again and gets a new row, which the models then learn.
     """
-    with store.read() as db:
-        session = get_session(db, subject, number)
-        session_id = session.id
-        path = session.path
-        trials = trials_of(db, session.id)
-        profiles = earlier_profiles(session.subject, number)
-
-    _refuse_unknown(number, trials, runs, numbers)
-    revised = _with_exclusions(trials, runs, numbers, reason)
-    if revised == trials:
+    stored = read_stored(store, subject, number)
+    _refuse_unknown(number, stored.trials, runs, numbers)
+    revised = _with_exclusions(stored.trials, runs, numbers, reason)
+    if revised == stored.trials:
         return
-    row = assess(read_betas(store.files, path), revised, profiles)
+    row, revised = assess(read_betas(store.files, stored.path), revised, stored.profiles)
 
     with store.write() as db:
-        session = get_session(db, subject, number)
-        if session.id != session_id:
-            raise InputError(f"Someone else changed session {number} just now. Look at it again.")
-        _carry_over(session, row)
-        session.current = False
-        withdraw(session)
-        insert_session(db, session.subject, row, revised)
-        refresh_states(session.subject)
+        store_revision(db, stored, row, revised)
         event = f"Excluded {_in_words(runs, numbers)} of session {number}. {reason}"
-        record_event(db, event.strip(), session.subject)
+        record_event(db, event.strip(), row.subject)
 
 
 def set_notes(store: Store, subject: str, number: int, notes: str) -> None:

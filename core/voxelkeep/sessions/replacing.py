@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from voxelkeep.errors import DamagedStudy
 from voxelkeep.handover import ExclusionChoice
-from voxelkeep.scoring.quality import NO_DATA
+from voxelkeep.sessions.doubts import accepted_flags, stored_flags
 from voxelkeep.sessions.exclusions import Exclusions, NewTrial
-from voxelkeep.sessions.status import stored_flags
+from voxelkeep.states import NO_DATA
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import StoredTrial
@@ -103,6 +103,8 @@ def keep_decisions(replaced: SessionRow, row: SessionRow, is_same: bool) -> None
         row.exclusion_reason = replaced.exclusion_reason
     if is_same:
         row.check = replaced.check
-    # What was accepted is those problems. With any other, the session is held, and so the operator is asked again.
-    accepted_flags = stored_flags(replaced)
-    row.accepted = replaced.accepted and all(flag in accepted_flags for flag in stored_flags(row) if flag.holds)
+        row.accepted_flags = replaced.accepted_flags
+    else:
+        # What was accepted is those very problems. With any other, the operator is asked again.
+        still_found = [flag for flag in accepted_flags(replaced) if flag in stored_flags(row)]
+        row.accepted_flags = [flag.model_dump() for flag in still_found]

@@ -8,7 +8,7 @@ from voxelkeep.store.tables import SessionRow, VersionRow
 
 
 class CheckRequest(JobRequest, frozen=True):
-    """Score a session with the current model, before it is learned."""
+    """Look for a session's signal, and score it with the current model before it is learned."""
 
     kind = "check"
 
@@ -33,9 +33,16 @@ def checker_for(session: SessionRow) -> VersionRow | None:
     return checker
 
 
+def is_check_due(session: SessionRow) -> bool:
+    """Says whether a session has yet to be judged by itself, or to be scored by the current model."""
+    if session.state == "excluded":
+        return False
+    return session.evidence is None or checker_for(session) is not None
+
+
 def queue_check(db: Db, subject: str, number: int) -> int | None:
     """Queues a session's check, if one is due. Returns the job's id."""
-    if checker_for(lookup.get_session(db, subject, number)) is None:
+    if not is_check_due(lookup.get_session(db, subject, number)):
         return None
     request = CheckRequest(subject=subject, session=number)
     return submit(db, request, f"Check session {number} of {subject}", subject)

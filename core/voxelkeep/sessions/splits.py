@@ -1,10 +1,12 @@
-"""An image is training, validation or test for the life of the study, by its pixels."""
+"""An image is training, validation or test for the life of the study, and so are its copies."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import select
 
 from voxelkeep.errors import InputError
+from voxelkeep.intake.copies import Originals
 from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import Picture, open_stimuli
 from voxelkeep.intake.subject_names import subjects_in
@@ -26,51 +28,94 @@ def split_by_hash(identity: str, test_images_listed: bool) -> Split:
     return "validation" if _SHARE <= draw < 2 * _SHARE else "train"
 
 
-def splits_of(db: Db, pictures: Collection[Picture]) -> dict[str, Split]:
-    """Gives each picture's split, by identity. It refuses a new picture under a name that the study knows."""
-    known = db.execute(select(ImageRow.identity, ImageRow.name, ImageRow.split)).all()
-    known_splits = {image.identity: image.split for image in known}
-    known_names = {image.name for image in known}
+class Placement(NamedTuple):
+    """Where a picture belongs in the study."""
 
-    # Saved again, a test image would count as a new picture, and could be trained on.
-    new_names = {picture.name for picture in pictures if picture.identity not in known_splits}
-    if changed := sorted(new_names & known_names):
+    original: str  # the identity of the picture that it is a copy of, or else its own
+    split: Split
+
+
+def _find_originals(db: Db, new: Sequence[Picture]) -> dict[str, str]:
+    """Gives each new picture's original, by identity: one that the study knows, an earlier new one, or itself."""
+    if not new:
+        return {}
+    new_thumbnails = {picture.identity: picture.thumbnail for picture in new}
+
+    def read_thumbnail(identity: str) -> bytes:
+        stored = select(ThumbnailRow.jpeg).join(ImageRow).where(ImageRow.identity == identity)
+        return new_thumbnails.get(identity) or db.execute(stored).scalar_one()
+
+    known = db.execute(select(ImageRow.identity, ImageRow.look).where(ImageRow.copy_of.is_(None))).all()
+    originals = Originals(len(known) + len(new), read_thumbnail)
+    for identity, look in known:
+        if look:
+            originals.add(identity, look)
+
+    original_of = {}
+    for picture in new:
+        found = originals.find(picture.look, picture.thumbnail)
+        original_of[picture.identity] = found or picture.identity
+        if not found:
+            originals.add(picture.identity, picture.look)
+    return original_of
+
+
+def place_pictures(db: Db, pictures: Iterable[Picture], split: Split | None = None) -> dict[str, Placement]:
+    """Gives each picture's original and split, by identity. A new one that is no copy gets `split`, if that is given.
+
+    It refuses such a picture under a name that the study knows.
+    """
+    known = db.execute(select(ImageRow.id, ImageRow.identity, ImageRow.name, ImageRow.split, ImageRow.copy_of)).all()
+    identity_of = {image.id: image.identity for image in known}
+    placements = {image.identity: Placement(identity_of[image.copy_of or image.id], image.split) for image in known}
+    by_identity = {picture.identity: picture for picture in pictures}
+    new = [picture for identity, picture in by_identity.items() if identity not in placements]
+    original_of = _find_originals(db, new)
+
+    # Changed beyond recognition, a test image would count as a new picture, and could be trained on.
+    new_names = {picture.name for picture in new if original_of[picture.identity] not in placements}
+    if changed := sorted(new_names & {image.name for image in known}):
         raise InputError(
-            f"The study knows other pictures by these names: {some(changed)}. If the files were resized or saved "
-            "again, put the originals back. If they are new pictures, give them new names."
+            f"The study knows other pictures by these names: {some(changed)}. If the files were edited, put the "
+            "originals back. If they are new pictures, give them new names."
         )
 
     listed = read_settings(db).test_images_listed
-    return {
-        picture.identity: known_splits.get(picture.identity) or split_by_hash(picture.identity, listed)
-        for picture in pictures
-    }
+    for identity, original in original_of.items():
+        if original == identity:
+            placements[identity] = Placement(identity, split or split_by_hash(identity, listed))
+        else:
+            placements[identity] = placements[original]
+    return {identity: placements[identity] for identity in by_identity}
 
 
 def register_pictures(db: Db, pictures: Iterable[Picture], split: Split | None = None) -> dict[str, int]:
-    """Adds pictures to the study, and returns each one's id by identity.
+    """Adds pictures to the study. Returns, by identity, each one's id or that of its original.
 
-    A new one gets `split`, if that is given. One that is known keeps its split.
+    A new one gets `split`, if that is given. One that is known, or a copy, keeps the split that it has.
     """
     by_identity = {picture.identity: picture for picture in pictures}
-    splits = splits_of(db, by_identity.values())
-    rows = {row.identity: row for row in db.scalars(select(ImageRow)) if row.identity in by_identity}
-    erased_rows = [row for row in rows.values() if row.name == ERASED]
-
-    new_rows = []
-    for identity, picture in by_identity.items():
+    placements = place_pictures(db, by_identity.values(), split)
+    rows = {row.identity: row for row in db.scalars(select(ImageRow))}
+    for identity, placement in placements.items():
         if identity not in rows:
-            rows[identity] = ImageRow(identity=identity, split=split or splits[identity])
-            new_rows.append(rows[identity])
-        rows[identity].name = picture.name  # The latest name is the one under which the file can be found.
-    db.add_all(new_rows)
+            rows[identity] = ImageRow(identity=identity, name=ERASED, split=placement.split)
+            db.add(rows[identity])
     db.flush()
 
-    for row in new_rows:
-        db.add(ThumbnailRow(image_id=row.id, jpeg=by_identity[row.identity].thumbnail))
-    for row in erased_rows:
-        db.get_one(ThumbnailRow, row.id).jpeg = by_identity[row.identity].thumbnail
-    return {identity: row.id for identity, row in rows.items()}
+    for identity, picture in by_identity.items():
+        row = rows[identity]
+        original = rows[placements[identity].original]
+        if original is not row:
+            row.copy_of = original.id
+        # A new row starts out as an erased one does. A copy that is shown again brings its original back too.
+        for emptied in (row, original):
+            if emptied.name == ERASED:
+                db.merge(ThumbnailRow(image_id=emptied.id, jpeg=picture.thumbnail))
+                emptied.look = picture.look
+                emptied.name = picture.name
+        row.name = picture.name  # The latest name is the one under which the file can be found.
+    return {identity: rows[placement.original].id for identity, placement in placements.items()}
 
 
 def find_unshown_test_images(store: Store, write: Transaction, progress: Progress) -> None:

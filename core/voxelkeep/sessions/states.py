@@ -1,21 +1,26 @@
-"""How a session's state follows from its flags and from the versions that have taken it."""
+"""How a session's state follows from its flags and from the versions that know it."""
 
 from collections.abc import Iterable
 
-from voxelkeep.sessions.status import stored_flags
+from voxelkeep.sessions.doubts import open_doubts, stored_flags
+from voxelkeep.sessions.left_out import left_out_flags
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 
 
 def refresh_states(subject: SubjectRow) -> None:
-    """Works out anew whether each session is learned, held or waiting. An excluded one stays excluded."""
-    taken_ids = {session_id for model in subject.models for session_id in model.taken}
+    """Works out anew whether each session is learned, held or waiting. An excluded one stays excluded.
+
+    A session is learned when every active version knows it.
+    """
+    known_by_model = [set(model.active.sessions) for model in subject.models if model.active]
+    known_to_all = set.intersection(*known_by_model) if known_by_model else set()
+    from_models = left_out_flags(subject)
     for session in subject.sessions:
         if session.state == "excluded":
             continue
-        needs_a_decision = not session.accepted and any(flag.holds for flag in stored_flags(session))
-        if session.id in taken_ids:
+        if session.id in known_to_all:
             session.state = "learned"
-        elif needs_a_decision:
+        elif open_doubts(session, stored_flags(session) + from_models[session.id]):
             session.state = "held"
         else:
             session.state = "waiting"

@@ -1,16 +1,19 @@
 """A session as the operator sees it."""
 
-from collections import defaultdict
 from datetime import date
 
 from pydantic import BaseModel
 
 from voxelkeep.records import Check, Flag, Imported, Quality
-from voxelkeep.states import SessionState
-from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow
-from voxelkeep.wording import NONE, counted, percent
+from voxelkeep.sessions.doubts import open_doubts, stored_flags, with_acceptance
+from voxelkeep.sessions.left_out import left_out_flags
+from voxelkeep.sessions.signal import session_signal
+from voxelkeep.states import SessionState, Signal
+from voxelkeep.store.tables import SessionRow, SubjectRow
+from voxelkeep.wording import NONE, counted, decimal, percent
 
 _MOST_MOTION = 0.5  # millimetres, a run's mean
+_TRIALS_TO_EXPECT_A_TEST = 50
 
 
 class SessionStatus(BaseModel, frozen=True):
@@ -24,6 +27,9 @@ class SessionStatus(BaseModel, frozen=True):
     weight: float
     weight_source: str
     state: SessionState
+    signal: Signal
+    signal_reason: str
+    is_checked: bool
     flags: list[Flag]
     verdict: str
     scan_date: date | None
@@ -31,6 +37,21 @@ class SessionStatus(BaseModel, frozen=True):
     quality: Quality
     imported: Imported
     check: Check | None
+
+    @property
+    def needs_decision(self) -> bool:
+        """Whether a doubt waits for a person. One may be raised after the session was learned."""
+        return self.state != "excluded" and any(flag.holds and not flag.accepted for flag in self.flags)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether any doubt stands, accepted or not."""
+        return self.state != "excluded" and any(flag.holds for flag in self.flags)
+
+    @property
+    def is_good(self) -> bool:
+        """Whether it was shown to hold a signal, and no doubt stands. Nothing else is shown in green."""
+        return self.signal == "present" and self.state != "excluded" and not self.is_in_doubt
 
     def checks(self) -> list[tuple[str, str]]:
         """Lists what was looked at and what was found, in words."""
@@ -49,6 +70,7 @@ class SessionStatus(BaseModel, frozen=True):
         reliability = "too few repeats to tell" if quality.reliability is None else f"r = {quality.reliability:.3f}"
         likeness = "no mean pattern to compare" if quality.likeness is None else f"r = {quality.likeness:.2f}"
         return [
+            ("Signal", f"{self.signal}. {self.signal_reason}"),
             ("Score before learning", score),
             ("Voxels", voxels),
             ("Repeat reliability", reliability),
@@ -57,7 +79,7 @@ class SessionStatus(BaseModel, frozen=True):
 
     def run_table(self) -> tuple[list[str], list[list[str]]]:
         """Gives the header and the rows of a table with a row for each run."""
-        header = ["Run", "Trials", "Left out", "Extreme", "Empty voxels", "Responses", "Motion (mm)"]
+        header = ["Run", "Trials", "Left out", "Extreme", "Spread", "Empty voxels", "Responses", "Motion (mm)"]
         motion = {run: f"{mean:.2f}, {largest:.2f}" for run, (mean, largest) in self.imported.motion.items()}
         rows = []
         for run in self.quality.runs:
@@ -66,19 +88,13 @@ class SessionStatus(BaseModel, frozen=True):
                 str(run.trials),
                 str(run.excluded_trials),
                 str(run.extreme_trials),
+                decimal(run.spread),
                 str(run.missing_voxels + run.constant_voxels),
                 percent(run.accuracy),
                 motion.get(run.run, NONE),
             ]
             rows.append(row)
         return header, rows
-
-
-def stored_flags(session: SessionRow) -> list[Flag]:
-    """Lists the flags that are stored with a session: from its check, its quality and its import."""
-    check_flags = session.check["flags"] if session.check else []
-    stored = [*check_flags, *session.quality["flags"], *session.imported["flags"]]
-    return [Flag(**flag) for flag in stored]
 
 
 def _motion_flags(imported: Imported) -> list[Flag]:
@@ -108,53 +124,58 @@ def _weight_source_flags(subject: SubjectRow) -> dict[int, Flag]:
     return flags
 
 
-def _worse_update_flags(model: ModelRow) -> dict[int, Flag]:
-    """Flags, by session id, each session that made the model worse, and that its active version does not know."""
-    learned_by = {}  # the latest version that took each session
-    for version in model.versions:
-        if not version.outdated:
-            for session_id in version.new_sessions:
-                learned_by[session_id] = version
-
-    active_ids = model.active.sessions if model.active else []
-    flags = {}
-    for session_id, version in learned_by.items():
-        if session_id not in active_ids and version.record["verdict"] == "worse":
-            message = (
-                f"Learning it made {model.name} worse on validation images, so version {version.number} "
-                "was kept but not made active."
-            )
-            flags[session_id] = Flag(code="worse_update", message=message)
-    return flags
+def _design_flags(session: SessionRow, subject_has_test_trials: bool) -> list[Flag]:
+    """Tells what the order of the pictures, and their splits, mean for the scores."""
+    flags = []
+    if session.evidence and session.evidence["is_blocked"]:
+        message = (
+            "Similar pictures follow each other, so the noise that neighbouring trials share is taken out before "
+            "learning and scoring. Noise that starts and ends with a block cannot be told from a response."
+        )
+        flags.append(Flag(code="blocked_design", message=message))
+    if session.quality["test_trials"] or session.quality["used_trials"] < _TRIALS_TO_EXPECT_A_TEST:
+        return flags
+    if subject_has_test_trials:
+        message = "It shows no test image, so it has no score of its own."
+    else:
+        message = (
+            "No session of this subject shows a test image, so there is no score. Plan a session with some, or make "
+            "the study with a list of test images (--test-images)."
+        )
+    message += " Where the study has such a list, new pictures never become test images."
+    return [*flags, Flag(code="no_test_trials", message=message)]
 
 
 def _context_flags(subject: SubjectRow) -> dict[int, list[Flag]]:
     """Gathers, by session id, the flags that depend on other rows and so are never stored."""
-    flags = defaultdict(list)
+    flags = left_out_flags(subject)
     for session_id, flag in _weight_source_flags(subject).items():
         flags[session_id].append(flag)
-    for model in subject.models:
-        for session_id, flag in _worse_update_flags(model).items():
-            flags[session_id].append(flag)
+    has_test_trials = any(session.quality["test_trials"] for session in subject.sessions if session.state != "excluded")
+    for session in subject.sessions:
+        flags[session.id] += _design_flags(session, has_test_trials)
     return flags
 
 
-def _verdict(session: SessionRow, flags: list[Flag]) -> str:
+def _verdict(session: SessionRow, flags: list[Flag], signal: Signal) -> str:
     if session.state == "excluded":
         return f"Excluded: {session.exclusion_reason}" if session.exclusion_reason else "Excluded"
-    if session.state == "held":
-        return "Needs your decision"
+    if open_doubts(session, flags):
+        return "Learned, but now in doubt" if session.state == "learned" else "Needs your decision"
     if any(flag.holds for flag in flags):
         return "Accepted despite a problem"
+    if signal != "present":
+        return "Cannot tell yet" if session.evidence else "Not checked yet"
     if flags:
-        return f"Usable, with {counted(len(flags), 'remark')}"
+        return f"Good, with {counted(len(flags), 'remark')}"
     return "No problems found"
 
 
 def _status(session: SessionRow, context_flags: list[Flag]) -> SessionStatus:
     quality = Quality(**session.quality)
     imported = Imported(**session.imported)
-    flags = [*stored_flags(session), *_motion_flags(imported), *context_flags]
+    signal = session_signal(session)
+    flags = with_acceptance(session, [*stored_flags(session), *_motion_flags(imported), *context_flags])
     flags.sort(key=lambda flag: not flag.holds)  # Those that hold the session come first.
     return SessionStatus(
         number=session.number,
@@ -165,8 +186,11 @@ def _status(session: SessionRow, context_flags: list[Flag]) -> SessionStatus:
         weight=quality.weight,
         weight_source=quality.weight_source,
         state=session.state,
+        signal=signal.signal,
+        signal_reason=signal.reason,
+        is_checked=session.evidence is not None,
         flags=flags,
-        verdict=_verdict(session, flags),
+        verdict=_verdict(session, flags, signal.signal),
         scan_date=session.scan_date,
         notes=session.notes,
         quality=quality,

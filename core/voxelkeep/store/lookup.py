@@ -116,7 +116,7 @@ def require_new_gallery(db: Db, name: str) -> None:
 
 def test_images(db: Db) -> Sequence[int]:
     """Lists the ids of the test images that a pool may hold, oldest first."""
-    query = select(ImageRow.id).where(ImageRow.split == "test", ImageRow.name != ERASED)
+    query = select(ImageRow.id).where(ImageRow.split == "test", ImageRow.name != ERASED, ImageRow.copy_of.is_(None))
     return db.scalars(query.order_by(ImageRow.id)).all()
 
 

@@ -62,6 +62,9 @@ class ImageRow(Base):
     identity: Mapped[str] = mapped_column(unique=True)
     name: Mapped[str]
     split: Mapped[Split]
+    look: Mapped[bytes | None]  # by which its copies are found. None once it is erased
+    # The id of the picture that this one is a copy of. Trials and targets are that one's.
+    copy_of: Mapped[int | None]
 
 
 class ThumbnailRow(Base):
@@ -122,13 +125,17 @@ class SessionRow(Base):
     number: Mapped[int]
     current: Mapped[bool] = mapped_column(default=True)
     state: Mapped[SessionState]
+    accepted_flags: Mapped[list[Any]] = mapped_column(default=list, server_default="[]")
+    # No longer read. SQLite before 3.35, as on many clusters, cannot drop a column.
     accepted: Mapped[bool] = mapped_column(default=False)
     exclusion_reason: Mapped[str] = mapped_column(default="")
     path: Mapped[str]
     betas_hash: Mapped[str]
     imported: Mapped[dict[str, Any]]
     quality: Mapped[dict[str, Any]]
-    check: Mapped[dict[str, Any] | None]
+    check: Mapped[dict[str, Any] | None]  # by a model
+    evidence: Mapped[dict[str, Any] | None]  # None until it has been checked
+    signature: Mapped[bytes | None] = mapped_column(deferred=True)  # None if it was last assessed under format 0001
     profile: Mapped[bytes] = mapped_column(deferred=True)
     scan_date: Mapped[date | None]
     notes: Mapped[str] = mapped_column(default="")
@@ -179,11 +186,6 @@ class ModelRow(Base):
     @property
     def active(self) -> "VersionRow | None":
         return self.version(self.active_number)
-
-    @property
-    def taken(self) -> set[int]:
-        """Sessions that this model has had its turn with, whether or not it kept the result."""
-        return {session for version in self.versions if not version.outdated for session in version.sessions}
 
 
 class VersionRow(Base):

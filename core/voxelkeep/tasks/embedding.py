@@ -56,6 +56,15 @@ class Embedder:
             raise InputError(f"{name} in {place} is no longer the picture that was imported. Put the original back.")
         return image
 
+    def at_hand(self, place: Path, copies: Sequence[_NamedImage]) -> _NamedImage:
+        """Chooses the first of a picture's copies whose file is still there, or else the first."""
+        if len(copies) > 1:
+            for image_identity, name in copies:
+                with suppress(InputError):
+                    self._open(place, image_identity, name)
+                    return image_identity, name
+        return copies[0]
+
     def _compute(self, kind: TargetKind, place: Path, images: Sequence[_NamedImage]) -> NDArray[np.float16]:
         """Runs CLIP on a batch, and caches its targets. They are images x tokens x size.
 

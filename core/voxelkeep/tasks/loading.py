@@ -13,12 +13,12 @@ from torch import Tensor
 from voxelkeep.layered_target import WHOLE_TARGET, Group, layered_groups
 from voxelkeep.learning.decoders import Decoder, restore_decoder
 from voxelkeep.learning.device import Device, choose_device
+from voxelkeep.learning.drift import Drift, is_blocked
 from voxelkeep.learning.loans import Loan
 from voxelkeep.learning.normalise import z_score
 from voxelkeep.learning.state import under_prefix
 from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.progress import Progress
-from voxelkeep.records import MIN_REFERENCE_TRIALS
 from voxelkeep.states import Split
 from voxelkeep.store.arrays import Targets, read_betas
 from voxelkeep.store.files import StudyFiles
@@ -26,6 +26,7 @@ from voxelkeep.tasks.specs import SessionSpec, TaskData, VersionSpec
 
 # Training trials held in memory. The rest are read again when they are needed.
 MOST_HELD_BYTES = 1_500_000_000
+_SAMPLED_ENTRIES = 2048  # of a target: enough to tell how alike two pictures are
 
 
 def this_device() -> Device:
@@ -90,6 +91,7 @@ class Loader:
         self.image_ids = torch.tensor(list(data.splits))
         self._row_of = {image: row for row, image in enumerate(data.splits)}
         self.targets = self._read_targets()
+        self._drifts: dict[int, Drift | None] = {}  # by session
 
     def _read_targets(self) -> Tensor:
         """Reads the targets of the task's images, as images x tokens x size, in the order of `image_ids`."""
@@ -112,33 +114,58 @@ class Loader:
         """Gives each image's row in the targets, or -1."""
         return torch.tensor([self._row_of.get(image or 0, -1) for image in images], dtype=torch.int64)
 
+    def sampled_targets(self, rows: Tensor) -> Tensor:
+        """Gives an even sample of the entries of some rows of the targets, as rows x entries."""
+        flat = self.targets.flatten(1)
+        step = 1 + flat.shape[1] // _SAMPLED_ENTRIES
+        return flat[:, ::step][rows].float()
+
     def trial_mask(self, session: SessionSpec, *splits: Split | None) -> Tensor:
         """Marks the session's trials that are kept, and show an image of one of `splits`."""
         in_splits = [self.data.splits.get(image or 0) in splits for image in session.images]
         return torch.tensor(in_splits) & torch.tensor(session.kept)
 
-    def z_scored(self, session: SessionSpec) -> Tensor:
-        """Reads a session's betas, as trials x voxels, and z-scores each voxel.
+    def _fit_drift(self, session: SessionSpec, z_scores: Tensor) -> Drift | None:
+        """Fits the drift of a blocked session, on trials that are not test trials. Other sessions need none."""
+        places = self.trial_mask(session, "train", "validation").nonzero()[:, 0]
+        targets = self.sampled_targets(self.rows(session.images)[places])
+        if not is_blocked(targets):
+            return None
+        return Drift.fit(z_scores[places], places, torch.tensor(session.runs)[places], targets)
 
-        The mean and the spread come from the kept trials that are not test trials or, if those are too few, from all
-        that are kept.
-        """
-        reference = self.trial_mask(session, "train", "validation", None)
-        if reference.sum() < MIN_REFERENCE_TRIALS:
-            reference = torch.tensor(session.kept)
+    def z_scored(self, session: SessionSpec) -> Tensor:
+        """Reads a session's betas, as trials x voxels, and z-scores each voxel. A blocked session loses its drift."""
         betas = torch.from_numpy(read_betas(self.files, session.path))
         if self.data.columns is not None:
             betas = betas[:, self.data.columns]
-        return z_score(betas, reference)
+        z_scores = z_score(betas, torch.tensor(session.reference))
+
+        if session.id not in self._drifts:
+            self._drifts[session.id] = self._fit_drift(session, z_scores)
+        drift = self._drifts[session.id]
+        if drift is None:
+            return z_scores
+        not_test = self.trial_mask(session, "train", "validation", None).nonzero()[:, 0]
+        test = self.trial_mask(session, "test").nonzero()[:, 0]
+        return drift.removed(z_scores, torch.cat([not_test, test]), torch.tensor(session.runs))
+
+    @property
+    def blocked_sessions(self) -> list[int]:
+        """The ids of the sessions read so far whose drift was taken out."""
+        return [session for session, drift in self._drifts.items() if drift]
+
+    @property
+    def groups(self) -> Sequence[Group]:
+        """The groups of a flattened target's entries."""
+        return layered_groups(self.target_shape[1]) if self.data.target == "layered" else WHOLE_TARGET
 
     def _training_betas(self, session: SessionSpec) -> Tensor:
         return self.z_scored(session)[self.trial_mask(session, "train")]
 
     def sessions(self, progress: Progress) -> Sessions:
         """Reads every session, and parts its trials into training, validation and test."""
-        groups = layered_groups(self.target_shape[1]) if self.data.target == "layered" else WHOLE_TARGET
         keys = torch.tensor(self.data.keys)
-        loaded = Sessions(training={}, validation={}, test={}, targets=self.targets, keys=keys, groups=groups)
+        loaded = Sessions(training={}, validation={}, test={}, targets=self.targets, keys=keys, groups=self.groups)
         training_bytes = 0
         for index, session in enumerate(self.data.sessions):
             progress("reading sessions", index / len(self.data.sessions))

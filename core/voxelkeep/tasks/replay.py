@@ -25,9 +25,10 @@ from voxelkeep.tasks.checkpoints import CachedTensors, CheckpointFile
 from voxelkeep.tasks.evaluation import rank_step
 from voxelkeep.tasks.learn import learn
 from voxelkeep.tasks.loading import Loader, Sessions
+from voxelkeep.tasks.pool import fair_pool
 from voxelkeep.tasks.specs import ReplaySpec, ReplayStep, TaskData
 
-_CACHE_FORMAT = 3  # Raise it when a step is learned, or cached, in another way.
+_CACHE_FORMAT = 4  # Raise it when a step is learned, or cached, in another way.
 # Weights that do not embed a trial.
 _OF_THE_SCORE = {"target_mean", "target_weights", "r2", "corrects", "own_shares", "unvalidated"}
 
@@ -154,6 +155,7 @@ def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Pr
     loader = Loader(files, spec.data)
     sessions = loader.sessions(progress.part(0, 0))
     line = _Line(spec, loader, sessions, device)
+    pool = fair_pool(loader, spec.pool)
     paths = _rank_paths(spec)
     sizes = [len(step.new) for step in spec.steps]
     for index in missing:
@@ -163,5 +165,5 @@ def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Pr
         decoder = line.learned(index, progress.part(start, end, f"step {index + 1} of {len(paths)}, ")).decoder
         parameters, operations = _cost(decoder, spec.data.voxels)
         cost = np.array([parameters, operations, time.monotonic() - started])
-        ranks = rank_step(decoder, loader, sessions.test_trials(spec.steps[index].scored), spec.pool)
+        ranks = rank_step(decoder, loader, sessions.test_trials(spec.steps[index].scored), pool)
         files.write_cache(paths[index], StepRanks(**ranks, cost=cost, device=np.array(device.name)).to_bytes())

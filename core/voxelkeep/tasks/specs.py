@@ -17,6 +17,12 @@ class SessionSpec(BaseModel, frozen=True):
     images: list[int | None]
     runs: list[int]
     kept: list[bool]  # not excluded
+    reference: list[bool]  # Voxels are z-scored over these trials.
+
+    @property
+    def shown(self) -> set[int]:
+        """The ids of the images in the trials that are kept."""
+        return {image for image, is_kept in zip(self.images, self.kept, strict=True) if image and is_kept}
 
 
 class TaskData(BaseModel, frozen=True):
@@ -64,6 +70,7 @@ class UpdateResult(BaseModel, frozen=True):
 
     weights: str
     rankings: str
+    pool: list[int]
     record: VersionRecord
     by_session: dict[int, Scores]
 

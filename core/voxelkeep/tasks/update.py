@@ -21,7 +21,10 @@ from voxelkeep.tasks.evaluation import rank_held_out, rank_test_trials, validati
 from voxelkeep.tasks.last_read import LastRead, ReadData
 from voxelkeep.tasks.learn import learn
 from voxelkeep.tasks.loading import Loader
+from voxelkeep.tasks.pool import fair_pool
 from voxelkeep.tasks.specs import UpdateResult, UpdateSpec
+
+_UNFILLED_POOL = "The test images not yet shown are unlike those that were, so they do not fill the pool."
 
 
 def _read_loans(spec: UpdateSpec, loader: Loader) -> dict[int, Loan]:
@@ -60,11 +63,11 @@ def _donors(spec: UpdateSpec, step: Step, learned: Learned) -> list[Donor]:
     return [offer.donor for offer in spec.donors if offer.donor.subject_id in learned.donors]
 
 
-def _verdict(spec: UpdateSpec, change: Estimate | None, trials: int) -> Verdict:
+def _verdict(spec: UpdateSpec, change: Estimate | None, images: int) -> Verdict:
     """Judges a version against its parent. A session is not blamed if there are no donors any more."""
     if spec.parent is None:
         return "first"
-    verdict = judge(change, trials)
+    verdict = judge(change, images)
     if verdict == "worse" and spec.parent.record.donors and not spec.donors:
         return "stopped_borrowing"
     return verdict
@@ -103,7 +106,8 @@ def run_update(
     held_out = None
     if learned.folds:
         held_out = rank_held_out([fold.to(device.torch) for fold in learned.folds], loader, lesson)
-    rankings = rank_test_trials(decoder, loader, test, spec.pool)
+    pool = fair_pool(loader, spec.pool)
+    rankings = rank_test_trials(decoder, loader, test, pool)
     overall = {direction: score(rankings.ranks(direction)) for direction in DIRECTIONS}
     by_session = {session.id: _session_scores(rankings, session.id, overall) for session in spec.data.sessions}
 
@@ -118,13 +122,14 @@ def run_update(
         validation=score(validation),
         cross_validation=score(held_out.ranks()) if held_out else None,
         change=change,
-        verdict=_verdict(spec, change, len(validation)),
+        verdict=_verdict(spec, change, len(lesson.validation.images.unique())),
         device=device.name,
         seconds=time.monotonic() - started,
         chosen=learned.chosen,
         encoding_model=spec.recipe.linear_recipe is not None,
         donors=_donors(spec, step, learned),
-        notes=learned.notes,
+        notes=learned.notes if pool == spec.pool else [*learned.notes, _UNFILLED_POOL],
+        drift_removed=bool(loader.blocked_sessions),
         software={name: installed_version(name) for name in ("voxelkeep", "torch", "open_clip_torch")},
     )
-    return UpdateResult(weights=weights_path, rankings=rankings_path, record=record, by_session=by_session)
+    return UpdateResult(weights=weights_path, rankings=rankings_path, pool=pool, record=record, by_session=by_session)

@@ -1,20 +1,20 @@
 """Erases what other subjects' models derived from a participant who is removed, and has it learned again."""
 
 from pathlib import PurePosixPath
-from typing import Any
 
 from sqlalchemy import select
 
 from voxelkeep.intake.files import some
 from voxelkeep.jobs import queue
 from voxelkeep.models.donors import borrowed_from
-from voxelkeep.records import Check
+from voxelkeep.records import Check, Flag
+from voxelkeep.sessions.doubts import accepted_flags
 from voxelkeep.sessions.states import outdate, refresh_states
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.places import COMPARISON_FILES, cache_folder
-from voxelkeep.store.tables import JobRow, ModelRow, SubjectRow, VersionRow
+from voxelkeep.store.tables import JobRow, ModelRow, SessionRow, SubjectRow, VersionRow
 from voxelkeep.upkeep.erased_reports import sort_outputs
 
 _JOBS_ON_A_VERSION = ("rank", "inspect", "embed")
@@ -53,15 +53,19 @@ def reports_on(files: StudyFiles, borrowers: list[SubjectRow]) -> list[str]:
     return reports
 
 
-def _without_figures(check: Check) -> dict[str, Any] | None:
-    """Gives what stays of a check by an erased version. Only a doubt does, since an operator's decision rests on it."""
-    if not check.flags:
-        return None
-    flags = []
-    for flag in check.flags:
-        message = f"A model that has since been erased raised this doubt: {flag.code.replace('_', ' ')}."
-        flags.append(flag.model_copy(update={"message": message}))
-    return check.model_copy(update={"two_way": None, "flags": flags}).model_dump(mode="json")
+def _without_figures(flag: Flag) -> Flag:
+    message = f"A model that has since been erased raised this doubt: {flag.code.replace('_', ' ')}."
+    return flag.model_copy(update={"message": message})
+
+
+def _forget_check(session: SessionRow, check: Check) -> None:
+    """Erases a check by an erased version. Only its doubt stays, since an operator's decision rests on it."""
+    flags = [_without_figures(flag) for flag in check.flags]
+    emptied = check.model_copy(update={"two_way": None, "strength": 0.0, "flags": flags})
+    session.check = emptied.model_dump(mode="json") if flags else None
+    codes = {flag.code for flag in flags}
+    accepted = [_without_figures(flag) if flag.code in codes else flag for flag in accepted_flags(session)]
+    session.accepted_flags = [flag.model_dump() for flag in accepted]
 
 
 def _erase_versions(db: Db, model: ModelRow, versions: list[VersionRow]) -> None:
@@ -72,7 +76,7 @@ def _erase_versions(db: Db, model: ModelRow, versions: list[VersionRow]) -> None
     for session in model.subject.all_sessions:
         check = session.check
         if check and check["model"] == model.name and check["version"] >= first_number:
-            session.check = _without_figures(Check(**check))
+            _forget_check(session, Check(**check))
     for version in versions:
         db.delete(version)
     db.flush()

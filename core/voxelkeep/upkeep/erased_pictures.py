@@ -51,7 +51,7 @@ def find_own_pictures(db: Db, subject_id: int | None, name: str) -> OwnPictures:
     has_list = read_settings(db).test_images_listed
     pictures = OwnPictures(to_erase=[], listed=[])
     for image in db.scalars(select(ImageRow)):
-        if image.id in seen_by_others:
+        if image.id in seen_by_others or image.copy_of:
             continue
         if name.casefold() in subjects_in(image.name):
             pictures.to_erase.append(image)
@@ -59,6 +59,13 @@ def find_own_pictures(db: Db, subject_id: int | None, name: str) -> OwnPictures:
             pictures.listed.append(image)
         elif image.id in seen or image.split != "test":  # With no trial at all, an earlier removal left it.
             pictures.to_erase.append(image)
+
+    erased_ids = {image.id for image in pictures.to_erase}
+    for copy in db.scalars(select(ImageRow).where(ImageRow.copy_of.is_not(None))):
+        is_others_file = copy.name in seen_by_others.get(copy.copy_of or 0, ())
+        is_own_file = copy.name in seen.get(copy.copy_of or 0, ()) or name.casefold() in subjects_in(copy.name)
+        if copy.copy_of in erased_ids or (is_own_file and not is_others_file):
+            pictures.to_erase.append(copy)
     return pictures
 
 
@@ -101,6 +108,7 @@ def erase_pictures(db: Db, files: StudyFiles, pictures: list[ImageRow]) -> None:
         has_its_id = ThumbnailRow.image_id == image.id
         if image.split == "test":  # Other subjects' rankings may hold its id, and it must never be trained on.
             image.name = ERASED
+            image.look = None
             db.execute(update(ThumbnailRow).where(has_its_id).values(jpeg=b""))
         else:
             db.execute(delete(ThumbnailRow).where(has_its_id))

@@ -3,18 +3,14 @@
 from PySide6.QtWidgets import QLabel, QWidget
 
 from voxelkeep import wording
-from voxelkeep.models.status import ModelStatus, VersionStatus
-from voxelkeep.scores import Score
+from voxelkeep.models.status import VersionStatus
 from voxelkeep.sessions.status import SessionStatus
 from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Sign, icon, label, row
 
-STATE_SIGNS = {
-    "learned": Sign("check-circle", "good"),
-    "waiting": Sign("clock-outline", "waiting"),
-    "held": Sign("alert", "warning"),
-    "excluded": Sign("cancel", "muted"),
-}
+GOOD = Sign("check-circle", "good")
+IN_DOUBT = Sign("alert", "warning")
+UNKNOWN = Sign("help-circle-outline", "muted")
 _VERDICT_SIGNS = {"better": Sign("trending-up", "good"), "worse": Sign("trending-down", "warning")}
 _NO_CHANGE = Sign("trending-neutral", "plain")
 _NOT_LEARNED = Sign("clock-outline", "muted")
@@ -23,12 +19,13 @@ _NOT_SCORED = Sign("image-search", "muted")
 _WHY_NOT_LEARNED = {"held": "Accept, replace or exclude it first.", "excluded": "It is left out."}
 
 
-def _version_that_learned(model: ModelStatus, session: SessionStatus) -> VersionStatus | None:
-    """Finds the latest version to which the session was new, passing over outdated ones."""
-    for version in reversed(model.versions):
-        if session.number in version.new_sessions and not version.outdated:
-            return version
-    return None
+def session_sign(session: SessionStatus) -> Sign:
+    """Gives the sign that stands for a session. It is green only if the session was shown to be good."""
+    if session.is_good:
+        return GOOD
+    if session.state == "excluded":
+        return Sign("cancel", "muted")
+    return IN_DOUBT if session.is_in_doubt else UNKNOWN
 
 
 class Answer(Card):
@@ -59,40 +56,41 @@ class Answers(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         self.setLayout(layout)
 
-    def show_session(self, subject: SubjectStatus, session: SessionStatus, score: Score | None) -> None:
-        """Answers the questions. `score` is the best model's on the session's test trials, once that has been read."""
+    def show_session(self, subject: SubjectStatus, session: SessionStatus) -> None:
+        """Answers the questions, for the model as it stood when it had learned the session."""
         self._say_if_session_was_good(session)
-        self._say_if_model_got_better(subject.best, session)
-        self._say_score(subject.best, session, score)
+        headline = subject.headlines.get(session.number)
+        if headline is None:
+            self.model.say(
+                _NOT_LEARNED, "Not learned", _WHY_NOT_LEARNED.get(session.state, "Press Update to learn it.")
+            )
+            self.score.say(_NOT_SCORED, "No score yet", "The model is scored once it has learned the session.")
+            return
+        version = subject.version(headline)
+        name = f"{headline.model} v{headline.version}"
+        sign = _VERDICT_SIGNS.get(version.verdict, _NO_CHANGE)
+        change = wording.verdict_detail(version.record)
+        self.model.say(sign, wording.VERDICT_NAMES[version.verdict], f"{name}: {change}.")
+        self._say_score(name, version)
 
     def _say_if_session_was_good(self, session: SessionStatus) -> None:
         detail = f"Session {session.number}: {session.used_trials:,} of {session.trials:,} trials used"
         if session.response_accuracy is not None:
             detail += f", {wording.percent(session.response_accuracy)} answered correctly"
-        # A session that waits to be learned is as good as one that has been.
-        sign = STATE_SIGNS["learned" if session.state == "waiting" else session.state]
+        detail += f". Signal: {session.signal}."
+        if session.signal == "unknown":
+            detail += f" {session.signal_reason}"
         short_verdict, _, _ = session.verdict.partition(":")
-        self.session.say(sign, short_verdict, f"{detail}.")
+        self.session.say(session_sign(session), short_verdict, detail)
 
-    def _say_if_model_got_better(self, best: ModelStatus | None, session: SessionStatus) -> None:
-        version = _version_that_learned(best, session) if best else None
-        if best and version:
-            change = wording.verdict_detail(version.record)
-            sign = _VERDICT_SIGNS.get(version.verdict, _NO_CHANGE)
-            self.model.say(sign, wording.VERDICT_NAMES[version.verdict], f"{best.name} v{version.version}: {change}.")
-        else:
-            advice = _WHY_NOT_LEARNED.get(session.state, "Press Update to learn it.")
-            self.model.say(_NOT_LEARNED, "Not learned", advice)
-
-    def _say_score(self, best: ModelStatus | None, session: SessionStatus, score: Score | None) -> None:
-        if score:
-            answer = f"{wording.percent(score.top1.value)} of the time, among {score.pool}"
-            trials = wording.counted(score.trials, "test trial")
-            chance = wording.percent(score.chance("top1"))
-            self.score.say(_SCORED, answer, f"{wording.interval(score.top1)} on {trials}; chance is {chance}.")
+    def _say_score(self, name: str, version: VersionStatus) -> None:
+        score = version.record.test["brain_to_image"]
+        sessions = wording.sessions(version.sessions)
+        if score is None:
+            self.score.say(_NOT_SCORED, "No score yet", f"There is no test trial to score in {sessions}.")
             return
-        is_learned = best and best.active and session.number in best.active.sessions
-        if is_learned and session.quality.test_trials:
-            self.score.say(_NOT_SCORED, "…", "Reading the scores.")
-        else:
-            self.score.say(_NOT_SCORED, "No score yet", "A session is scored on its test trials, once learned.")
+        answer = f"{wording.percent(score.top1.value)} of the time, among {score.pool}"
+        trials = wording.counted(score.trials, "test trial")
+        chance = wording.percent(score.chance("top1"))
+        detail = f"{name}: {wording.interval(score.top1)} on the {trials} of {sessions}; chance is {chance}."
+        self.score.say(_SCORED, answer, detail)

@@ -10,7 +10,7 @@ from voxelkeep.scores import Score
 from voxelkeep.sessions.status import SessionStatus
 from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.exclude import ExcludeDialog
-from voxelkeep_app.gui.panels.answers import STATE_SIGNS, Answers
+from voxelkeep_app.gui.panels.answers import Answers, session_sign
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import (
     STRETCH,
@@ -26,7 +26,7 @@ from voxelkeep_app.gui.widgets.basics import (
 )
 from voxelkeep_app.gui.widgets.table import Cell, Table
 
-_HEADER = ["Session", "State", "Responses", "DCL weight", "Two-way", "Verdict and notes"]
+_HEADER = ["Session", "State", "Signal", "Responses", "DCL weight", "Two-way now", "Verdict and notes"]
 
 
 class _SessionKey(NamedTuple):
@@ -37,8 +37,9 @@ class _SessionKey(NamedTuple):
 def _session_row(session: SessionStatus, score: Score | None) -> list[Cell]:
     weighted_by = "responses" if session.response_accuracy is not None else "activation"
     return [
-        str(session.number),
-        (icon(*STATE_SIGNS[session.state]), session.state),
+        (icon(*session_sign(session)), str(session.number)),
+        session.state,
+        session.signal,
         wording.percent(session.response_accuracy),
         f"{session.weight:.3f} ({weighted_by})",
         wording.percent(score.two_way.value if score else None),
@@ -119,11 +120,11 @@ class SessionsPanel(Panel):
         session = self.session
         if subject is None or session is None:
             return
-        self.answers.show_session(subject, session, self._score(subject, session))
+        self.answers.show_session(subject, session)
         self._show_checks(session)
         self._show_notes(subject, session)
-        self.accept_button.setVisible(session.state in ("held", "excluded"))
-        self.accept_button.setText("Accept" if session.state == "held" else "Include")
+        self.accept_button.setVisible(session.needs_decision or session.state == "excluded")
+        self.accept_button.setText("Include" if session.state == "excluded" else "Accept")
         self.exclude_button.setEnabled(session.state != "excluded")
         self.trials_button.setEnabled(subject.best is not None)
 

@@ -1,14 +1,21 @@
-"""Gives each version its own recipe, so that its model can go on with the encoding model and the `layered` target."""
+"""Moves models on to the encoding model and the `layered` target, and adds what sessions are now judged by."""
 
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
 
+from voxelkeep.store.migrations.merging_copies import merge_copies
+
 revision = "0002"
 down_revision = "0001"
 
 _MODEL = sa.table("model", sa.column("id"), sa.column("recipe", sa.JSON))
+_SESSION = sa.table(
+    "session",
+    *(sa.column(name) for name in ("id", "subject_id", "state", "accepted")),
+    *(sa.column(name, sa.JSON) for name in ("check", "quality", "imported", "accepted_flags")),
+)
 _VERSION = sa.table("version", sa.column("id"), sa.column("facts", sa.JSON))
 
 
@@ -27,13 +34,47 @@ def _moved_on(recipe: dict[str, Any]) -> dict[str, Any]:
     return moved
 
 
-def upgrade() -> None:
+def _move_models_on(connection: sa.Connection) -> None:
+    """Gives each version its own recipe, so that its model can go on with another."""
     op.add_column("version", sa.Column("recipe", sa.JSON(), nullable=False, server_default="{}"))
     op.execute("UPDATE version SET recipe = (SELECT recipe FROM model WHERE model.id = version.model_id)")
 
-    connection = op.get_bind()
     for model_id, recipe in connection.execute(sa.select(_MODEL)).all():
         connection.execute(sa.update(_MODEL).where(_MODEL.c.id == model_id).values(recipe=_moved_on(recipe)))
     for version_id, record in connection.execute(sa.select(_VERSION)).all():
         completed = record | {"encoding_model": False, "cross_validation": None, "donors": []}
         connection.execute(sa.update(_VERSION).where(_VERSION.c.id == version_id).values(facts=completed))
+
+
+def _list_accepted_flags(connection: sa.Connection) -> None:
+    """Records which doubts each accepted session was accepted with."""
+    op.add_column("session", sa.Column("accepted_flags", sa.JSON(), nullable=False, server_default="[]"))
+    for session in connection.execute(sa.select(_SESSION).where(_SESSION.c.accepted)).all():
+        records = [record for record in (session.check, session.quality, session.imported) if record]
+        doubts = [flag for record in records for flag in record["flags"] if flag["holds"]]
+        connection.execute(sa.update(_SESSION).where(_SESSION.c.id == session.id).values(accepted_flags=doubts))
+
+
+def _correct_states(connection: sa.Connection) -> None:
+    """Lets a session that was called learned wait again, unless every active version knows it."""
+    active_versions = sa.text(
+        "SELECT subject_id, sessions FROM version JOIN model ON model.id = model_id AND number = active_number"
+    ).columns(sessions=sa.JSON)
+    known: dict[int, set[int]] = {}  # by subject
+    for subject_id, sessions in connection.execute(active_versions).all():
+        known[subject_id] = known.get(subject_id, set(sessions)) & set(sessions)
+    for session in connection.execute(sa.select(_SESSION).where(_SESSION.c.state == "learned")).all():
+        if session.id not in known.get(session.subject_id, ()):
+            connection.execute(sa.update(_SESSION).where(_SESSION.c.id == session.id).values(state="waiting"))
+
+
+def upgrade() -> None:
+    op.add_column("session", sa.Column("evidence", sa.JSON(), nullable=True))
+    op.add_column("session", sa.Column("signature", sa.LargeBinary(), nullable=True))
+    op.add_column("image", sa.Column("look", sa.LargeBinary(), nullable=True))
+    op.add_column("image", sa.Column("copy_of", sa.Integer(), nullable=True))
+    connection = op.get_bind()
+    _move_models_on(connection)
+    _list_accepted_flags(connection)
+    merge_copies(connection)
+    _correct_states(connection)

@@ -1,0 +1,124 @@
+"""A paragraph for a paper's methods. Each sentence is true of the version that it describes."""
+
+from collections.abc import Sequence
+
+from voxelkeep import wording
+from voxelkeep.models.curves import ModelCurves
+from voxelkeep.models.status import VersionStatus
+from voxelkeep.recipes import MIN_VALIDATION_TRIALS, MODEL_TYPES, PROTECTIONS, LinearRecipe, NetworkRecipe, Recipe
+from voxelkeep.sessions.status import SessionStatus
+from voxelkeep.settings import CLIP_MODELS, Settings
+
+_LINEAR_SETTINGS = {"penalty": "ridge penalty", "whitening": "whitening floor", "trust": "trust"}
+_TARGETS = {
+    "class": "the class token",
+    "tokens": "all tokens",
+    "pooled": "the class token and the spatially pooled middle- and last-layer tokens",
+    "layered": "its local contrast, and the class token and the spatially pooled early, middle and late layers",
+}
+_EARLIER_DECODER = (
+    "a linear decoder (ridge regression onto whitened principal components of the targets, with pairs scored "
+    "by their Gaussian log-likelihood ratio), refitted on all sessions at each update"
+)
+
+
+def _method(recipe: Recipe) -> str:
+    """Words what a model is and how it was trained."""
+    text = MODEL_TYPES[recipe.encoder].in_methods
+    if not isinstance(recipe, NetworkRecipe):
+        return text
+    if recipe.guide == "shortcut":
+        text += " that adds a correction to a linear decoder,"
+    elif recipe.guide == "teacher":
+        text += " distilled from a linear decoder,"
+    text += " trained step by step with "
+    if recipe.mixco > 0:
+        text += "MixCo and then "
+    if recipe.loss == "softclip":
+        text += "SoftCLIP (MindEye)"
+    elif recipe.weighting == "none":
+        text += "a contrastive loss"
+    else:
+        text += "de-bias contrastive learning (BRAIN)"
+    if recipe.protection != "none":
+        text += f" and {PROTECTIONS[recipe.protection].in_methods}"
+    if recipe.replay > 0 or recipe.rehearsal > 0:
+        text += ", with replay of earlier sessions"
+    return text
+
+
+def _preparation(version: VersionStatus, sessions: Sequence[SessionStatus], is_simulated: bool) -> str:
+    """Words what was done to the betas before they were decoded."""
+    count = wording.counted(len(version.sessions), "simulated session" if is_simulated else "session")
+    text = f"Betas from {count} were z-scored by voxel within each session, over the trials that were not test trials"
+    learned = [session for session in sessions if session.number in version.sessions]
+    over_all = [each.number for each in learned if any(f.code == "z_scored_with_test_trials" for f in each.flags)]
+    if over_all:
+        text += f" (in {wording.sessions(over_all)}, over all trials, without their labels)"
+    text += "."
+    if left_out := sum(run.excluded_trials for session in learned for run in session.quality.runs):
+        text += f" Left out as empty, as extreme or by the operator: {wording.counted(left_out, 'trial')}."
+    if version.record.drift_removed:
+        text += " In blocked sessions, the noise that a trial's neighbours predict was taken from it."
+    return text
+
+
+def _linear_settings(recipe: LinearRecipe, version: VersionStatus) -> str:
+    """Words how the linear decoder came by its settings."""
+    if not version.record.encoding_model:
+        if version.validation.trials < MIN_VALIDATION_TRIALS:
+            return "There were too few validation trials to choose by, so the linear decoder had fixed settings."
+        return "The linear decoder's settings were chosen on the validation images, unless its recipe fixed them."
+    fixed = [title for name, title in _LINEAR_SETTINGS.items() if getattr(recipe, name) is not None]
+    text = (
+        "The linear decoder's settings kept their starting values unless cross-validation over the images that were "
+        "not test images showed a clear gain."
+    )
+    if fixed:
+        text += f" Fixed in advance: {', '.join(fixed)}."
+    return text
+
+
+def _network_settings(recipe: NetworkRecipe, version: VersionStatus) -> str:
+    """Words how a network came by its settings."""
+    text = "The network's settings were fixed in advance"
+    if recipe.must_beat_guide and version.record.encoding_model:
+        return f"{text}, and its correction was used only if it clearly helped on the validation images."
+    if recipe.keep_best and version.validation.trials >= MIN_VALIDATION_TRIALS:
+        return f"{text}, and its epoch was chosen on the validation images."
+    return f"{text}."
+
+
+def _splits(settings: Settings) -> str:
+    if settings.test_images_listed:
+        test_images = "A fixed list of images was"
+    else:
+        test_images = "About 10% of the images, chosen by a hash of their pixels, were"
+    return f"{test_images} held out for testing, and about 10% served as validation images."
+
+
+def methods_paragraph(settings: Settings, recipe: Recipe, model: ModelCurves, sessions: Sequence[SessionStatus]) -> str:
+    """Words how a model's latest version was trained and scored. `sessions` are all of its subject's."""
+    version = model.versions[-1]
+    clip = f"OpenAI's CLIP {settings.clip}" if settings.clip in CLIP_MODELS else "a locally supplied CLIP model"
+    has_earlier_decoder = isinstance(recipe, LinearRecipe) and not version.record.encoding_model
+    sentences = [
+        _preparation(version, sessions, settings.simulated),
+        f"They were decoded with Voxelkeep {version.record.software['voxelkeep']}.",
+        f"Each image was represented by {_TARGETS[recipe.target]} of {clip}.",
+        f"The model was {_EARLIER_DECODER if has_earlier_decoder else _method(recipe)}.",
+    ]
+    if version.record.donors:
+        others = wording.counted(len(version.record.donors), "other participant")
+        sentences.append(f"The responses predicted for {others} served as further image features.")
+    sentences.append(_splits(settings))
+    if isinstance(recipe.linear_recipe, LinearRecipe):
+        sentences.append(_linear_settings(recipe.linear_recipe, version))
+    if isinstance(recipe, NetworkRecipe):
+        sentences.append(_network_settings(recipe, version))
+    if pool := version.brain_to_image.pool:
+        sentences.append(
+            f"Accuracy is the exact expectation over draws of distractors for {pool}-way and two-way retrieval "
+            "on single trials, with 95% intervals bootstrapped over images."
+        )
+    return " ".join(sentences)

@@ -1,0 +1,157 @@
+"""Judges a session by its own betas and table. Where that settles nothing, the sessions around it add theirs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from voxelkeep import wording
+from voxelkeep.compute.gathering import session_spec
+from voxelkeep.records import ENOUGH_TRIALS, Evidence, Flag
+from voxelkeep.scoring.signal.judging import Judge
+from voxelkeep.scoring.signal.showings import Showings
+from voxelkeep.sessions.doubts import may_be_learned
+from voxelkeep.store.database import Db
+from voxelkeep.store.lookup import trials_of
+from voxelkeep.store.tables import SessionRow
+from voxelkeep.tasks.loading import Loader
+from voxelkeep.tasks.specs import SessionSpec
+
+# Judged at once. The work grows with the square of the pictures, and the cube of the trials.
+MOST_TRIALS = 3000
+_MOST_POOLED_PICTURES = 1200
+
+
+class Member(NamedTuple):
+    """A session that is judged, or that helps to judge another."""
+
+    number: int
+    spec: SessionSpec
+    labels: list[int | str]  # for each trial, its image's id or, without a file, what the table calls it
+    evidence: Evidence | None  # so far
+
+
+def member(db: Db, session: SessionRow) -> Member:
+    """Reads what it takes to judge a session."""
+    labels = [trial.image_id or trial.image_name for trial in trials_of(db, session.id)]
+    evidence = Evidence(**session.evidence) if session.evidence else None
+    return Member(session.number, session_spec(db, session), labels, evidence)
+
+
+def is_unsettled(evidence: Evidence) -> bool:
+    """Says whether other sessions may yet change what is known of a session."""
+    if evidence.basis == "repeats":  # They would agree even if every name led to the wrong picture.
+        return evidence.picture_trials < ENOUGH_TRIALS
+    if evidence.basis == "only_test":
+        return False
+    return evidence.signal == "unknown" or bool(evidence.judged_with)
+
+
+def neighbours(db: Db, session: SessionRow) -> list[Member]:
+    """Chooses the nearest checked sessions that are sound or unsettled, as many as can be judged with this one."""
+    others = [other for other in session.subject.sessions if other is not session and other.state != "excluded"]
+    others.sort(key=lambda other: abs(other.number - session.number))
+    trials = session.quality["trials"]
+    pictures = session.quality["used_trials"]
+    chosen = []
+    for other in others:
+        if not other.evidence or not (may_be_learned(other) or other.evidence["judged_with"]):
+            continue
+        trials += other.quality["trials"]
+        pictures += other.quality["used_trials"]
+        if trials > MOST_TRIALS or pictures > _MOST_POOLED_PICTURES:
+            break
+        chosen.append(member(db, other))
+    return chosen
+
+
+def _image_products(loader: Loader, images: torch.Tensor) -> torch.Tensor:
+    """Multiplies the centred targets of `images`, with each group of entries at its share. Gives images x images."""
+    products = torch.zeros(len(images), len(images))
+    for group in loader.groups:
+        entries = loader.targets.flatten(1)[images, group.entries].float()
+        entries -= entries.mean(0)
+        group_products = entries @ entries.T
+        products += group.share * group_products / (group_products.diagonal().mean() + 1e-20)
+    return products
+
+
+def _showings(loader: Loader, members: Sequence[Member]) -> Showings:
+    """Puts the members' trials one after another. Of a very long session, only the start is taken."""
+    specs = [each.spec for each in members]
+    taken = slice(MOST_TRIALS)
+    usable = torch.cat([loader.trial_mask(spec, "train", "validation", None) for spec in specs])[taken]
+    has_picture = torch.cat([loader.trial_mask(spec, "train", "validation") for spec in specs])[taken]
+    target_rows = torch.cat([loader.rows(spec.images) for spec in specs])[taken]
+    distinct_images, image_of_trial = target_rows[has_picture].unique(return_inverse=True)
+    images = torch.full_like(target_rows, -1)
+    images[has_picture] = image_of_trial
+
+    labels = [label for each in members for label in each.labels][taken]
+    codes = {label: code for code, label in enumerate(labels) if label}
+    z_scores = torch.cat([loader.z_scored(spec) for spec in specs])[taken]
+    return Showings(
+        z_scores=z_scores.float().numpy(),
+        usable=usable.numpy(),
+        sessions=np.concatenate([np.full(len(each.labels), each.number) for each in members])[taken],
+        runs=np.concatenate([spec.runs for spec in specs])[taken],
+        labels=np.array([codes.get(label, -1) for label in labels]),
+        images=images.numpy(),
+        image_products=_image_products(loader, distinct_images).numpy(),
+        is_blocked=bool(loader.blocked_sessions),
+    )
+
+
+def judge_alone(loader: Loader, session: Member) -> Evidence:
+    """Judges one session by itself."""
+    showings = _showings(loader, [session])
+    if not (showings.usable & (showings.labels >= 0)).any():
+        return Evidence(signal="unknown", basis="only_test", strength=0, trials=0, picture_trials=0, flags=[])
+    evidence = Judge(showings).judge([session.number])
+    return evidence.model_copy(update={"is_blocked": showings.is_blocked})
+
+
+def _shared(own: Evidence, joint: Evidence, numbers: list[int]) -> Evidence:
+    """Gives one of several sessions what they show as one."""
+    if joint.flags:
+        (flag,) = joint.flags
+        if own.signal == "present" and flag.code != "wrong_pictures":
+            return own
+        message = f"{wording.sessions(numbers).capitalize()} were judged together. {flag.message}"
+        flags = [Flag(code=flag.code, message=message, holds=True)]
+        return own.model_copy(update={"signal": "absent", "basis": "doubt", "flags": flags, "judged_with": numbers})
+    if joint.signal == "present" and own.signal == "unknown":
+        return own.model_copy(update={"basis": "together", "judged_with": numbers})
+    return own
+
+
+def _stands(earlier: Evidence, now: Evidence) -> bool:
+    """Says whether what was found earlier still stands, though other neighbours no longer show it."""
+    if now.signal == "absent" or now.basis == "pictures":
+        return False
+    if [flag.code for flag in earlier.flags] == ["no_signal"]:
+        return now.signal != "present" and now.basis != "together"
+    if earlier.flags or earlier.signal == "present":
+        return True
+    return earlier.basis == "together" and now.signal == "unknown" and now.basis != "together"
+
+
+def judge_together(loader: Loader, members: Sequence[Member]) -> dict[int, Evidence]:
+    """Judges each unsettled member with the others' help, and then those that are left as one. Gives them by number."""
+    members = sorted(members, key=lambda each: each.number)
+    judge = Judge(_showings(loader, members))
+    earlier = {each.number: each.evidence for each in members if each.evidence and is_unsettled(each.evidence)}
+    found = {number: judge.judge([number]) for number in earlier}
+
+    left = [number for number, evidence in found.items() if evidence.basis != "pictures" and not evidence.flags]
+    if len(left) > 1:
+        joint = judge.judge(left)
+        for number in left:
+            found[number] = _shared(found[number], joint, left)
+
+    revised = {}
+    for number, evidence in found.items():
+        if not _stands(earlier[number], evidence):
+            revised[number] = evidence.model_copy(update={"is_blocked": earlier[number].is_blocked})
+    return revised

@@ -1,0 +1,117 @@
+"""Flags a session that was plainly handed over by mistake: the same betas again, or files named for another."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from sqlalchemy import select
+
+from voxelkeep.errors import InputError
+from voxelkeep.handover import Handover
+from voxelkeep.intake.files import some
+from voxelkeep.intake.session import CheckedSession
+from voxelkeep.records import Flag, Imported
+from voxelkeep.scoring.signature import is_same_scan
+from voxelkeep.sessions.doubts import open_doubts, stored_flags
+from voxelkeep.sessions.states import refresh_states
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db
+from voxelkeep.store.tables import SessionRow, SubjectRow
+
+_SAME_BETAS = "same_betas"
+
+
+def twins_of(db: Db, row: SessionRow) -> list[SessionRow]:
+    """Finds the study's other sessions that have the same betas, in any units, and are not excluded."""
+    query = select(SessionRow.id, SessionRow.betas_hash, SessionRow.signature).where(
+        SessionRow.current, SessionRow.state != "excluded"
+    )
+    own_signature = np.frombuffer(row.signature or b"", "<f4")
+    twins = []
+    for other in db.execute(query).all():
+        other_signature = np.frombuffer(other.signature or b"", "<f4")
+        is_twin = other.betas_hash == row.betas_hash or is_same_scan(own_signature, other_signature)
+        if is_twin and other.id != row.id:
+            twins.append(db.get_one(SessionRow, other.id))
+    return twins
+
+
+def refuse_exact_copy(row: SessionRow, subject: SubjectRow, twins: Sequence[SessionRow]) -> None:
+    """Refuses the very betas that the subject has under another number."""
+    for twin in twins:
+        if twin.subject is subject and twin.betas_hash == row.betas_hash:
+            raise InputError(
+                f"These are the same betas as session {twin.number} of {subject.name}. "
+                f"They cannot also be session {row.number}."
+            )
+
+
+def flag_twins(row: SessionRow, subject: SubjectRow, twins: Sequence[SessionRow]) -> None:
+    """Gives a session a flag for each of its `twins`, in place of those that it had."""
+    flags = [flag for flag in row.imported["flags"] if flag["code"] != _SAME_BETAS]
+    for twin in twins:
+        whose = "" if twin.subject is subject else " of another subject"
+        units = "" if twin.betas_hash == row.betas_hash else ", in other units or saved again"
+        message = f"These are the same betas as session {twin.number}{whose}{units}. Exclude the one that is wrong."
+        flags.append(Flag(code=_SAME_BETAS, message=message, holds=True).model_dump())
+    row.imported = row.imported | {"flags": flags}
+
+
+def release_twins(db: Db, gone: SessionRow) -> None:
+    """Looks again at the sessions that were flagged as copies of one that is now excluded or replaced."""
+    for twin in twins_of(db, gone):
+        if any(flag["code"] == _SAME_BETAS for flag in twin.imported["flags"]):
+            flag_twins(twin, twin.subject, twins_of(db, twin))
+            refresh_states(twin.subject)
+
+
+def _bare(subject: str) -> str:
+    """Reduces an id to what tells it from others: sub-03, subj3 and S03 are all 3."""
+    plain = re.sub(r"[\W_]", "", subject.casefold())
+    return re.sub(r"^(?:subject|subj|sub|s|p)?0*(?=\d)|^sub(?=\D)", "", plain)
+
+
+def _contradicts(named: str, subject: str) -> bool:
+    """Says whether two bare ids are of one kind, and differ. A number says nothing about initials."""
+    named_digits = [int(digits) for digits in re.findall(r"\d+", named)]
+    own_digits = [int(digits) for digits in re.findall(r"\d+", subject)]
+    if named_digits and own_digits:
+        return named_digits != own_digits
+    return not named_digits and not own_digits and named != subject
+
+
+def _other_subjects(db: Db, subject: SubjectRow, named: Sequence[str], earlier: Sequence[Imported]) -> Iterator[str]:
+    """Yields the ids in file names that are someone else's. A lab's own way to name them is asked about once."""
+    own = _bare(subject.name)
+    vouched = {_bare(name) for imported in earlier for name in imported.named_subjects}
+    study_ids = {_bare(other.name) for other in lookup.subjects(db)}
+    for name in named:
+        bare = _bare(name)
+        if bare == own or bare in vouched:
+            continue
+        if vouched or bare in study_ids or _contradicts(bare, own):
+            yield name
+
+
+def name_flags(db: Db, subject: SubjectRow, handover: Handover, session: CheckedSession) -> list[Flag]:
+    """Flags files, and a trial table, that say that they are of another subject or session."""
+    earlier = {
+        row.number: Imported(**row.imported)
+        for row in subject.sessions
+        if row.number != handover.number and row.state != "excluded" and not open_doubts(row, stored_flags(row))
+    }
+    flags = []
+    if others := list(_other_subjects(db, subject, session.named.subjects, list(earlier.values()))):
+        message = f"The files' names say subject {some(others)}, not {subject.name}. They may be someone else's."
+        flags.append(Flag(code="other_subject", message=message, holds=True))
+
+    # A lab may count its visits otherwise than its sessions, as when the first was for anatomy.
+    offsets = {0} | {named - number for number, imported in earlier.items() for named in imported.named_numbers}
+    if numbers := [named for named in session.named.numbers if named - handover.number not in offsets]:
+        message = f"The files' names say session {some(numbers)}, not {handover.number}. They may be the wrong files."
+        flags.append(Flag(code="other_session", message=message, holds=True))
+
+    if session.stated_session not in (None, handover.number):
+        message = f"Its table says session {session.stated_session}, not {handover.number}. It may be the wrong table."
+        flags.append(Flag(code="session_number", message=message, holds=True))
+    return flags
