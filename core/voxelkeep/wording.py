@@ -167,7 +167,10 @@ def verdict_detail(record: VersionRecord) -> str:
         return "the version before it had help, so the two do not compare"
     if record.verdict == "too_early":
         return "too few validation images had been shown"
-    return f"{points(record.change)} two-way on validation images"
+    change = f"{points(record.change)} two-way on validation images"
+    if record.verdict == "same" and record.change and record.change.trend == "worse":
+        return f"{change}, a dip too slight to set the version aside"
+    return change
 
 
 def verdict_sentence(record: VersionRecord) -> str:

@@ -57,7 +57,7 @@ class SessionStatus(BaseModel, frozen=True):
         """Lists what was looked at and what was found, in words."""
         quality = self.quality
         check = self.check
-        score = "none, for lack of a model or of images"
+        score = "none, for lack of a model or of images" if self.is_checked else "not checked yet"
         if check and check.two_way is not None:
             score = (
                 f"{percent(check.two_way)} two-way over {check.trials:,} trials ({check.model} v{check.version}; "
@@ -79,7 +79,7 @@ class SessionStatus(BaseModel, frozen=True):
 
     def run_table(self) -> tuple[list[str], list[list[str]]]:
         """Gives the header and the rows of a table with a row for each run."""
-        header = ["Run", "Trials", "Left out", "Extreme", "Spread", "Empty voxels", "Responses", "Motion (mm)"]
+        header = ["Run", "Trials", "Left out", "Spread", "Empty voxels", "Responses", "Motion (mm)"]
         motion = {run: f"{mean:.2f}, {largest:.2f}" for run, (mean, largest) in self.imported.motion.items()}
         rows = []
         for run in self.quality.runs:
@@ -87,7 +87,6 @@ class SessionStatus(BaseModel, frozen=True):
                 str(run.run),
                 str(run.trials),
                 str(run.excluded_trials),
-                str(run.extreme_trials),
                 decimal(run.spread),
                 str(run.missing_voxels + run.constant_voxels),
                 percent(run.accuracy),
