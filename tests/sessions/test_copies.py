@@ -78,7 +78,7 @@ def test_a_folder_with_every_picture_twice_scores_chance_and_is_erased_whole(lab
     study = Study.create(tmp_path / "study", images, clip=lab.clip)
     add(study, 1, unrelated_to_content + 0.5 * random.normal(size=(400, 100)), names + copies)
     splits = exported(study)["splits"].tolist()
-    assert splits[:200] == splits[200:]
+    assert splits[:200] == splits[200:] and "im0000_b.jpg" in study.session("s1", 1).imported.notes[-1]
     study.update(model="linear")
     low, high = model(study, "linear").active.brain_to_image.intervals["two_way"]
     assert low < 0.5 < high

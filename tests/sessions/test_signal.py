@@ -154,3 +154,52 @@ def test_accepting_one_doubt_does_not_wave_a_later_one_through(study, lab):
         ("ruined_run", False, True),
     ]
     assert session.state == "held"
+
+
+def test_a_one_back_task_is_no_blocked_design(scanner):
+    shown = np.repeat(scanner.random.permutation(540), [2 if index % 9 == 0 else 1 for index in range(540)])
+    betas = scanner.responses[shown] + scanner.random.normal(size=(600, 100))
+    betas[330:] = np.roll(betas[330:], 1, 0)
+    add(scanner.study, 1, betas, scanner.names[shown])
+    assert codes(scanner.study.check("s1", 1)) == ["shifted_trials"]
+
+
+def test_a_run_for_each_trial_hides_no_signal(scanner):
+    add(scanner.study, 1, scanner.responses + scanner.random.normal(size=(600, 100)), scanner.names, runs=600)
+    assert scanner.study.check("s1", 1).is_good
+
+
+def test_leaving_out_trials_does_not_clear_a_doubt(scanner):
+    assert codes(scanner.add(1, 540, signal=0)) == ["no_signal"]
+    scanner.study.exclude("s1", 1, runs=[1])
+    assert scanner.study.update() == [] and codes(scanner.subject.sessions[0]) == ["no_signal"]
+
+
+def test_a_models_doubt_outlives_that_model_unless_all_that_it_learned_is_excluded(scanner):
+    study = scanner.study
+    scanner.add(1, 300)
+    study.update(model="linear")
+    assert codes(scanner.add(2, 300, change=lambda betas: betas[:, ::-1])) == ["at_chance"]
+    for number in (1, 2):
+        study.exclude("s1", number, trials=[1])
+    study.update(model="linear", together=True)
+    assert states(study) == ["learned", "held"]
+
+    study.check("s1", 2)
+    study.exclude("s1", 1)
+    assert states(study) == ["excluded", "waiting"]
+
+
+@pytest.mark.parametrize(("shift", "signal"), [(0, "present"), (1, "absent")])
+def test_a_large_session_settles_a_small_one_before_it(scanner, shift, signal):
+    assert scanner.add(1, 24, noise=3.5, shift=shift).signal == "unknown"
+    scanner.add(2, 500)
+    assert scanner.subject.sessions[0].signal == signal
+
+
+def test_a_joint_verdict_goes_with_the_session_that_it_came_from(scanner):
+    scanner.add(1, 60, signal=0)
+    scanner.add(2, 420, signal=0)
+    assert states(scanner.study) == ["held", "held"]
+    scanner.study.exclude("s1", 2)
+    assert scanner.study.check("s1", 1).verdict == "Cannot tell yet"

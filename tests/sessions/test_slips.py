@@ -71,3 +71,17 @@ def test_a_labs_own_way_of_naming_is_asked_about_once(study, lab):
     study.accept("01", 1)
     assert add_named(study, lab, "sub-117_ses-3.npy", "01", 2) == []
     assert add_named(study, lab, "sub-118_ses-7.npy", "01", 3) == ["other_subject", "other_session"]
+
+
+def test_another_subjects_id_is_never_taken_for_a_way_of_naming(study, lab):
+    add_named(study, lab, "sub-05.npy", "05", 3)
+    assert add_named(study, lab, "sub-05.npy", "03", 1) == ["other_subject"]
+    study.accept("03", 1)
+    assert add_named(study, lab, "sub-05.npy", "03", 2) == ["other_subject"]
+
+
+def test_erasing_a_subject_names_the_copies_of_their_betas(study, lab):
+    for subject in ("s1", "s2"):
+        lab.add(study, 1, subject=subject)
+    assert any("session 1 of s2" in remark for remark in study.remove_subject("s1"))
+    assert states(study, "s2") == ["held"]

@@ -1,6 +1,6 @@
 """Recognises a picture that was saved again, converted or resized, and tells it from one that only looks alike.
 
-A perceptual hash and a few mean colours find the candidates. Their thumbnails then decide.
+A few mean colours find the candidates, and a perceptual hash helps to put them in order. Their thumbnails then decide.
 """
 
 import io
@@ -14,7 +14,7 @@ from PIL import Image
 _HASH_BYTES = 8
 _COLOUR_GRID = (4, 4)
 _LOOK_BYTES = _HASH_BYTES + 3 * 4 * 4
-_MOST_HASH_BITS = 18  # of 64 that differ
+_CHANNELS_AT_ONCE = 6
 _MOST_CANDIDATES = 12
 # Differences are in levels of 255.
 _MOST_COLOUR_DIFFERENCE = 8
@@ -22,11 +22,12 @@ _COMPRESSION_ERROR = 26  # of a cell's brightness, times its side in pixels
 _RESIZING_ERROR = 90
 _SHARE_OF_CONTRAST = 0.03
 _MOST_LOCAL_COLOUR = 12
-_LOCAL_CELLS = 16  # along a side
+_LOCAL_CELLS = 32  # along a side
 _SMALLEST_CELL = 4  # pixels
 _MOST_RESIDUAL = 0.2  # of the pictures' own contrast
-_LEAST_CONTRAST = 4
-_MOST_ASPECT_CHANGE = 0.03
+_MOST_CONTRAST_RATIO = 1.05
+_LEAST_RANGE = 20
+_LARGEST_MARK = 36
 
 
 def _opened(thumbnail: bytes) -> Image.Image:
@@ -36,7 +37,7 @@ def _opened(thumbnail: bytes) -> Image.Image:
 def look_of(thumbnail: bytes) -> bytes:
     """Sums a picture up in a few bytes that saving it again hardly changes."""
     image = _opened(thumbnail)
-    perceptual_hash = np.packbits(imagehash.average_hash(image).hash).tobytes()
+    perceptual_hash = np.packbits(imagehash.phash(image).hash).tobytes()
     return perceptual_hash + image.resize(_COLOUR_GRID, Image.Resampling.BILINEAR).tobytes()
 
 
@@ -46,9 +47,13 @@ def _levels(image: Image.Image, width: int, height: int) -> NDArray[np.float64]:
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR).convert("YCbCr"), np.float64)
 
 
+def _common_size(first: Image.Image, second: Image.Image) -> tuple[int, int]:
+    return min(first.width, second.width), min(first.height, second.height)
+
+
 def _agree_in_every_part(first: Image.Image, second: Image.Image) -> bool:
     """Compares two pictures cell by cell. Over a cell, compression's noise averages out, and a real change stays."""
-    width, height = min(first.size, second.size)
+    width, height = _common_size(first, second)
     cell = max(_SMALLEST_CELL, max(width, height) // _LOCAL_CELLS)
     first_cells, second_cells = (_levels(image, width // cell, height // cell) for image in (first, second))
     brightness, *colours = abs(first_cells - second_cells).max(axis=(0, 1))
@@ -59,19 +64,23 @@ def _agree_in_every_part(first: Image.Image, second: Image.Image) -> bool:
 
 def _agree_in_detail(first: Image.Image, second: Image.Image) -> bool:
     """Compares two pictures' brightness against their own contrast. Fine or faint patterns all average to grey."""
-    width, height = min(first.size, second.size)
-    first_detail, second_detail = (_levels(image, width // 2, height // 2)[:, :, 0] for image in (first, second))
-    contrast = min(first_detail.std(), second_detail.std())
-    return bool(contrast > _LEAST_CONTRAST and (first_detail - second_detail).std() < _MOST_RESIDUAL * contrast)
+    width, height = _common_size(first, second)
+    details = [_levels(image, width // 2, height // 2)[:, :, 0] for image in (first, second)]
+    if min(np.ptp(detail) for detail in details) < _LEAST_RANGE:
+        return False
+    lower_contrast, higher_contrast = sorted(detail.std() for detail in details)
+    differences = details[0] - details[1]
+    if first.size == second.size:  # Without resizing, neither the contrast nor any small mark can change much.
+        has_other_contrast = higher_contrast > _MOST_CONTRAST_RATIO * lower_contrast
+        if has_other_contrast or abs(differences).max() > _LARGEST_MARK:
+            return False
+    return bool(differences.std() < _MOST_RESIDUAL * lower_contrast)
 
 
 def is_copy(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
     """Says whether two pictures differ by no more than compression and resizing explain."""
     first = _opened(first_thumbnail)
     second = _opened(second_thumbnail)
-    aspect_change = (first.width / first.height) / (second.width / second.height) - 1
-    if abs(aspect_change) > _MOST_ASPECT_CHANGE:
-        return False
     return _agree_in_every_part(first, second) and _agree_in_detail(first, second)
 
 
@@ -92,13 +101,14 @@ class Originals:
 
     def find(self, look: bytes, thumbnail: bytes) -> str | None:
         """Gives the key of the picture of which this one is a copy, if there is one."""
+        colours = np.frombuffer(look[_HASH_BYTES:], np.uint8)
+        near = np.arange(len(self._keys))
+        for channel in range(0, len(colours), _CHANNELS_AT_ONCE):  # Most pictures drop out at the first few.
+            part = slice(channel, channel + _CHANNELS_AT_ONCE)
+            near = near[abs(self._colours[near, part] - colours[part]).max(axis=1) <= _MOST_COLOUR_DIFFERENCE]
         own_hash = np.uint64(int.from_bytes(look[:_HASH_BYTES]))
-        bits = np.bitwise_count(self._hashes[: len(self._keys)] ^ own_hash)
-        near = np.flatnonzero(bits <= _MOST_HASH_BITS)
-        differences = abs(self._colours[near] - np.frombuffer(look[_HASH_BYTES:], np.uint8)).max(axis=1)
-        candidates = near[differences <= _MOST_COLOUR_DIFFERENCE]
-        distances = bits[candidates] + differences[differences <= _MOST_COLOUR_DIFFERENCE]
-        for place in candidates[distances.argsort(kind="stable")][:_MOST_CANDIDATES].tolist():
+        distances = np.bitwise_count(self._hashes[near] ^ own_hash) + abs(self._colours[near] - colours).sum(axis=1)
+        for place in near[distances.argsort(kind="stable")][:_MOST_CANDIDATES].tolist():
             key: str = self._keys[place]
             if is_copy(self._read_thumbnail(key), thumbnail):
                 return key

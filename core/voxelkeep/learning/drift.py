@@ -24,14 +24,24 @@ def _unit_rows(targets: Tensor) -> Tensor:
     return torch.nn.functional.normalize(targets - targets.mean(0), dim=1)
 
 
-def is_blocked(targets: Tensor) -> bool:
-    """Says whether trials close in time show more alike pictures than others do. `targets` is trials x entries."""
+def is_blocked(images: Tensor, targets: Tensor) -> bool:
+    """Says whether trials close in time show more alike pictures than others do.
+
+    `images` has each trial's image, and `targets` is trials x entries. Repeats, as in a one-back task, do not count:
+    they are never on both sides of the split.
+    """
+    if len(targets) <= _FEWEST_PAIRS:
+        return False
     rows = _unit_rows(targets)
-    usual = -1 / max(1, len(rows) - 1)  # Centring leaves this much between any two rows.
+    _, counts = images.unique(return_counts=True)
+    # Centring makes all the cosines add up to about nothing, and those of repeats are 1.
+    same_pairs = counts.square().sum()
+    usual = -same_pairs / (len(rows) ** 2 - same_pairs).clamp(min=1)
     for lag in _LAGS:
-        cosines = (rows[lag:] * rows[:-lag]).sum(1)
+        differ = images[lag:] != images[:-lag]
+        cosines = (rows[lag:] * rows[:-lag]).sum(1)[differ]
         if len(cosines) < _FEWEST_PAIRS:
-            return False
+            continue
         standard_error = cosines.std() / len(cosines) ** 0.5
         if cosines.mean() - usual > _CLEARLY_ALIKE * standard_error + 1e-6:
             return True

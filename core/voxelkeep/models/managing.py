@@ -37,7 +37,8 @@ def activate(store: Store, subject: str, model: str, number: int) -> None:
         version = get_version(row, number)
         if version.outdated:
             raise InputError(
-                f"Version {number} of {model} learned a session that has since been replaced or excluded. "
+                f"Version {number} of {model} learned a session that has since been replaced or excluded, or a "
+                "copy of a test image. "
                 "Its scores can still be seen, but nothing more can be built on it."
             )
         store.files.checked(weights_path(version))

@@ -19,8 +19,9 @@ from voxelkeep.models.status import awaits_new_decoder
 from voxelkeep.models.turns import Turn, plan_turns, sessions_to_learn
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import parse_recipe
-from voxelkeep.sessions.checking import check
+from voxelkeep.sessions.checking import check, check_by_itself
 from voxelkeep.sessions.doubts import WORSE_UPDATE, is_accepted
+from voxelkeep.sessions.requests import is_check_due
 from voxelkeep.sessions.splits import find_unshown_test_images
 from voxelkeep.sessions.states import refresh_states
 from voxelkeep.store import lookup
@@ -130,6 +131,11 @@ def _learn(context: JobContext, turn: Turn, model_name: str, again: bool, progre
     context.store.files.recorded(result.weights, result.rankings)
 
 
+def _cost_of_a_step(voxels: int) -> float:
+    """Estimates how many images CLIP embeds in the time that one model takes to learn one session."""
+    return 20 + voxels / 50
+
+
 def _make_targets(context: JobContext, turn: Turn, progress: Progress) -> float:
     """Makes the targets that a turn lacks, and returns the share of the progress bar that this took."""
     with context.store.read() as db:
@@ -142,8 +148,7 @@ def _make_targets(context: JobContext, turn: Turn, progress: Progress) -> float:
         voxels = subject.voxels
         kind = parse_recipe(first_model.recipe).target
     missing = context.count_unembedded(sessions, pool, kind)
-    # Roughly how many images CLIP embeds in the time that the models take to learn.
-    cost_of_learning = len(turn.models) * max(1, len(turn.numbers)) * (20 + voxels / 50)
+    cost_of_learning = len(turn.models) * max(1, len(turn.numbers)) * _cost_of_a_step(voxels)
     share = missing / (missing + cost_of_learning)
     if missing:
         context.task_data(voxels, sessions, pool, kind, progress.part(0, share))
@@ -189,27 +194,42 @@ def _take_turns(
                 yield from _learn(context, turn, name, again, turn_progress.part(start, end, f"{title}, {name}: "))
 
 
-def _check_the_rest(context: JobContext, request: UpdateRequest, failures: list[Exception], progress: Progress) -> None:
-    """Checks the sessions that no turn will: those that are held, or were learned before there were such checks."""
+def _check_sessions(
+    context: JobContext, request: UpdateRequest, failures: list[Exception], progress: Progress
+) -> float:
+    """Checks every new session by itself before any is learned, so that small ones can be judged together.
+
+    Held sessions, which get no turn, are also scored by the model. Returns the share of the progress bar that it took.
+    """
+    due = []
+    images = 0.0
+    cost_of_learning = 1.0
     with context.store.read() as db:
-        unchecked = [
-            (subject.name, session.number)
-            for subject in subjects_of(db, request)
-            for session in subject.sessions
-            if session.evidence is None and session.state in ("held", "learned")
-        ]
-    for subject_name, number in unchecked:
+        for subject in subjects_of(db, request):
+            for session in filter(is_check_due, subject.sessions):
+                due.append((subject.name, session.number, session.state == "held"))
+                cost_of_learning += len(subject.models) * _cost_of_a_step(subject.voxels)
+                images += session.quality["used_trials"] if session.evidence is None else 0
+    share = images / (images + cost_of_learning)
+
+    for index, (subject_name, number, is_held) in enumerate(due):
+        start = share * index / len(due)
+        part = progress.part(start, start + share / len(due), f"{subject_name}, session {number}: ")
         with context.lease.blaming(f"{subject_name}, session {number}", failures.append):
-            check(context, subject_name, number, progress)
+            if is_held:
+                check(context, subject_name, number, part)
+            else:
+                check_by_itself(context, subject_name, number, part)
+    return share
 
 
 def update(context: JobContext, request: UpdateRequest, progress: Progress) -> None:
-    """Plans the turns, fills the pool of test images, and takes each subject's turns in a lane of their own.
+    """Checks the sessions, plans the turns, and takes each subject's turns in a lane of their own.
 
     If a model fails, the others go on, and the first failure is raised at the end.
     """
     failures: list[Exception] = []
-    _check_the_rest(context, request, failures, progress.part(0, 0))
+    progress = progress.part(_check_sessions(context, request, failures, progress), 1)
     with context.store.read() as db:
         turns_by_subject = plan_turns(db, request)
     if turns_by_subject:

@@ -86,9 +86,12 @@ def ruined_run_flags(outliers: Outliers) -> Iterator[Flag]:
     if not outliers.ruined_runs:
         return
     findings = [
-        f"Run {run} varies {outliers.run_spreads[run]:.2g} times as much as the typical run."
+        f"Run {run} varies {outliers.run_spreads[run]:.3g} times as much as the typical run."
         for run in outliers.ruined_runs
     ]
+    if len(outliers.run_spreads) == 2:  # Neither is more typical than the other.
+        calm, lively = sorted(outliers.run_spreads, key=outliers.run_spreads.__getitem__)
+        findings = [f"Run {lively} varies {outliers.run_spreads[lively]:.3g} times as much as run {calm}."]
     advice = "Look for head motion, a scanner fault, or betas in other units. Exclude what is ruined."
     yield Flag(code="ruined_run", message=" ".join([*findings, advice]), holds=True)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
+from voxelkeep.intake.files import some
 from voxelkeep.intake.session import CheckedSession, read_session
 from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.intake.stimuli import open_stimuli
@@ -16,7 +17,7 @@ from voxelkeep.scoring.quality import empty_trials
 from voxelkeep.sessions.assessing import Floats, assess, earlier_profiles, insert_session
 from voxelkeep.sessions.replacing import Earlier, is_same_data, keep_decisions, keep_exclusions
 from voxelkeep.sessions.slips import flag_twins, name_flags, refuse_exact_copy, release_twins, twins_of
-from voxelkeep.sessions.splits import place_pictures, register_pictures
+from voxelkeep.sessions.splits import Placement, place_pictures, register_pictures
 from voxelkeep.sessions.states import refresh_states, withdraw
 from voxelkeep.sessions.subjects import known_subject, new_subject
 from voxelkeep.settings import Settings
@@ -80,9 +81,8 @@ def _read_files(store: Store, handover: Handover, background: _Background, progr
     return read_session(handover, stimuli, background.space, background.settings.columns, progress)
 
 
-def _draft_trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
+def _draft_trials(session: CheckedSession, placements: dict[str, Placement]) -> list[StoredTrial]:
     """Makes the trials as they will be stored, but with stand-in image ids, since nothing is registered yet."""
-    placements = place_pictures(db, [picture for picture in session.pictures if picture])
     stand_in_ids = {placement.original: index for index, placement in enumerate(placements.values())}
     rows = zip(session.trials, session.pictures, empty_trials(session.betas), strict=True)
     drafts = []
@@ -104,12 +104,22 @@ def _draft_trials(db: Db, session: CheckedSession) -> list[StoredTrial]:
     return drafts
 
 
+def _copy_notes(session: CheckedSession, placements: dict[str, Placement]) -> list[str]:
+    """Tells which pictures were taken for copies of others."""
+    pictures = [picture for picture in session.pictures if picture]
+    copies = {picture.name for picture in pictures if placements[picture.identity].original != picture.identity}
+    if not copies:
+        return []
+    return [f"Saved again or resized, and so counted as the same image as the original: {some(sorted(copies))}."]
+
+
 def _check_scan(store: Store, handover: Handover, background: _Background, session: CheckedSession) -> _Incoming:
     """Decides which trials are used, and assesses the scan's quality on those."""
     betas_hash = content_hash(session.betas)
     with store.read() as db:
-        trials = _draft_trials(db, session)
-    notes = list(session.notes)
+        placements = place_pictures(db, [picture for picture in session.pictures if picture])
+    trials = _draft_trials(session, placements)
+    notes = [*session.notes, *_copy_notes(session, placements)]
     if background.earlier:
         trials, remarks = keep_exclusions(store.files, background.earlier, trials, session.betas, handover.exclusions)
         notes += remarks

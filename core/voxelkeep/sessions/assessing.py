@@ -64,6 +64,7 @@ def assess(
         profile=scan.profile.astype("<f4").tobytes(),
         signature=signature(betas).astype("<f4").tobytes(),
         accepted_flags=[],
+        earlier_flags=[],
     )
     return row, trials
 

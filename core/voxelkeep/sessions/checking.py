@@ -13,7 +13,7 @@ from voxelkeep.recipes import parse_recipe
 from voxelkeep.records import Check
 from voxelkeep.scoring.alignment import check_alignment
 from voxelkeep.sessions.evidence import Member, is_unsettled, judge_alone, judge_together, member, neighbours
-from voxelkeep.sessions.requests import CheckRequest, checker_for, is_check_due
+from voxelkeep.sessions.requests import CheckRequest, checker_for
 from voxelkeep.sessions.revising import assess_again
 from voxelkeep.sessions.states import refresh_states
 from voxelkeep.store.lookup import get_session, get_subject, record_event
@@ -58,17 +58,17 @@ def _check_with_model(context: JobContext, subject: str, number: int, progress: 
     result = check_session(decoder, loader, version, model=model_name, number=version_number)
     with context.lease.write() as db:
         row = db.get_one(SessionRow, session.id)
+        if row.check:
+            row.earlier_flags = [*row.check["flags"], *row.earlier_flags]
         row.check = result.model_dump(mode="json")
         refresh_states(row.subject)
         record_event(db, f"Checked session {number} with {model_name} v{version_number}", row.subject)
 
 
 def _look_for_signal(context: JobContext, subject: str, number: int, progress: Progress) -> None:
-    """Judges a session that has not been yet, and records what that shows of it and of its unsettled neighbours."""
+    """Judges a session, and records what that shows of it and of its unsettled neighbours."""
     with context.store.read() as db:
         row = get_session(db, subject, number)
-        if row.evidence:
-            return
         session = member(db, row)
         voxels = row.subject.voxels
         kind = parse_recipe(row.subject.models[0].recipe).target
@@ -82,10 +82,9 @@ def _look_for_signal(context: JobContext, subject: str, number: int, progress: P
     own = judge_alone(loader, session)
     found = {number: own}
     members = [session._replace(evidence=own)]
-    if is_unsettled(own):
-        with context.store.read() as db:
-            members += neighbours(db, db.get_one(SessionRow, session.spec.id))
-    if len(members) > 1:
+    with context.store.read() as db:
+        members += neighbours(db, db.get_one(SessionRow, session.spec.id))
+    if len(members) > 1 and any(each.evidence and is_unsettled(each.evidence) for each in members):
         found |= judge_together(loader_of(members, progress.part(0.9, 0.9)), members)
 
     with context.lease.write() as db:
@@ -97,16 +96,21 @@ def _look_for_signal(context: JobContext, subject: str, number: int, progress: P
         record_event(db, f"Looked for a signal in session {number}", subject_row)
 
 
-def check(context: JobContext, subject: str, number: int, progress: Progress) -> None:
-    """Does whichever of a session's checks are due."""
+def check_by_itself(context: JobContext, subject: str, number: int, progress: Progress) -> None:
+    """Does the checks of a session that need no model, if they are due."""
     with context.store.read() as db:
         row = get_session(db, subject, number)
-        if not is_check_due(row):
+        if row.evidence or row.state == "excluded":
             return
         is_assessed = row.signature is not None
     if not is_assessed:
         assess_again(context.store, context.lease.write, subject, number)
-    _look_for_signal(context, subject, number, progress.part(0, 0.9))
+    _look_for_signal(context, subject, number, progress)
+
+
+def check(context: JobContext, subject: str, number: int, progress: Progress) -> None:
+    """Does whichever of a session's checks are due."""
+    check_by_itself(context, subject, number, progress.part(0, 0.9))
     _check_with_model(context, subject, number, progress.part(0.9, 1))
 
 

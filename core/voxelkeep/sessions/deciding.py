@@ -9,7 +9,7 @@ from voxelkeep.sessions.doubts import open_doubts, stored_flags
 from voxelkeep.sessions.left_out import left_out_flags
 from voxelkeep.sessions.revising import read_stored, store_revision
 from voxelkeep.sessions.slips import flag_twins, release_twins, twins_of
-from voxelkeep.sessions.states import refresh_states, withdraw
+from voxelkeep.sessions.states import forget_baseless_checks, refresh_states, withdraw
 from voxelkeep.states import EXTREME
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Store
@@ -39,6 +39,7 @@ def exclude_session(store: Store, subject: str, number: int, reason: str) -> Non
         session.state = "excluded"
         session.exclusion_reason = reason
         withdraw(session)
+        forget_baseless_checks(session.subject)
         release_twins(db, session)
         refresh_states(session.subject)
         record_event(db, f"Excluded session {number}. {reason}".strip(), session.subject)

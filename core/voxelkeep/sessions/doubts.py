@@ -14,6 +14,17 @@ def is_decoded_by_model(session: SessionRow) -> bool:
     return bool(check and not check["flags"] and check.get("strength", 0) >= PRESENT_STRENGTH)
 
 
+def _is_disproved(session: SessionRow, flag: Flag) -> bool:
+    """Says whether the session's checks show an earlier doubt to be wrong. Fewer trials that show nothing do not."""
+    if is_decoded_by_model(session):
+        return True
+    if flag.code == "at_chance" or session.evidence is None:  # Only a model can tell that it is this subject's.
+        return False
+    if flag.code == "wrong_pictures":
+        return bool(session.evidence["basis"] == "pictures")
+    return bool(session.evidence["signal"] == "present")
+
+
 def check_flags(session: SessionRow) -> list[Flag]:
     """Gives the one most telling cause that the session's checks found, if they found any."""
     by_model = session.check["flags"] if session.check else []
@@ -22,7 +33,20 @@ def check_flags(session: SessionRow) -> list[Flag]:
     if is_decoded_by_model(session):  # A model sees fainter signals than the session alone shows.
         flags = [flag for flag in flags if flag.code not in ("no_signal", "wrong_pictures")]
     flags.sort(key=lambda flag: _CAUSES.index(flag.code))
+    if session.evidence:  # Until it has been checked, it is not learned anyway.
+        earlier = [Flag(**flag) for flag in session.earlier_flags]
+        flags += [flag for flag in earlier if not _is_disproved(session, flag)]
     return flags[:1]
+
+
+def carry_doubts(session: SessionRow, row: SessionRow) -> None:
+    """Gives a new row with the same betas and table the doubts about a session, and which of them were accepted."""
+    row.accepted_flags = session.accepted_flags
+    by_model = session.check["flags"] if session.check else []
+    is_own_doubt = session.evidence and not session.evidence["judged_with"] and not is_decoded_by_model(session)
+    own = session.evidence["flags"] if session.evidence and is_own_doubt else []
+    standing = [flag for flag in session.earlier_flags if not _is_disproved(session, Flag(**flag))]
+    row.earlier_flags = [*by_model, *own, *standing]
 
 
 def stored_flags(session: SessionRow) -> list[Flag]:

@@ -20,7 +20,7 @@ from voxelkeep.tasks.specs import SessionSpec
 
 # Judged at once. The work grows with the square of the pictures, and the cube of the trials.
 MOST_TRIALS = 3000
-_MOST_POOLED_PICTURES = 1200
+_MOST_POOLED_PICTURES = 1600
 
 
 class Member(NamedTuple):
@@ -116,6 +116,7 @@ def _shared(own: Evidence, joint: Evidence, numbers: list[int]) -> Evidence:
     """Gives one of several sessions what they show as one."""
     if joint.flags:
         (flag,) = joint.flags
+        # Repeats that agree clear a session of every doubt but that about its pictures.
         if own.signal == "present" and flag.code != "wrong_pictures":
             return own
         message = f"{wording.sessions(numbers).capitalize()} were judged together. {flag.message}"
@@ -127,14 +128,12 @@ def _shared(own: Evidence, joint: Evidence, numbers: list[int]) -> Evidence:
 
 
 def _stands(earlier: Evidence, now: Evidence) -> bool:
-    """Says whether what was found earlier still stands, though other neighbours no longer show it."""
-    if now.signal == "absent" or now.basis == "pictures":
+    """Says whether to keep what was found earlier. Neighbours change, and showing nothing refutes nothing."""
+    if now.signal != "unknown":
         return False
-    if [flag.code for flag in earlier.flags] == ["no_signal"]:
-        return now.signal != "present" and now.basis != "together"
-    if earlier.flags or earlier.signal == "present":
-        return True
-    return earlier.basis == "together" and now.signal == "unknown" and now.basis != "together"
+    if now.basis == "together":  # That refutes only the doubt that these sessions have no signal.
+        return earlier.signal == "present" or any(flag.code != "no_signal" for flag in earlier.flags)
+    return earlier.signal != "unknown" or earlier.basis == "together"
 
 
 def judge_together(loader: Loader, members: Sequence[Member]) -> dict[int, Evidence]:

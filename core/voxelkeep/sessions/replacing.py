@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from voxelkeep.errors import DamagedStudy
 from voxelkeep.handover import ExclusionChoice
-from voxelkeep.sessions.doubts import accepted_flags, stored_flags
+from voxelkeep.sessions.doubts import accepted_flags, carry_doubts, stored_flags
 from voxelkeep.sessions.exclusions import Exclusions, NewTrial
 from voxelkeep.states import NO_DATA
 from voxelkeep.store.arrays import read_betas
@@ -102,8 +102,7 @@ def keep_decisions(replaced: SessionRow, row: SessionRow, is_same: bool) -> None
         row.state = "excluded"
         row.exclusion_reason = replaced.exclusion_reason
     if is_same:
-        row.check = replaced.check
-        row.accepted_flags = replaced.accepted_flags
+        carry_doubts(replaced, row)
     else:
         # What was accepted is those very problems. With any other, the operator is asked again.
         still_found = [flag for flag in accepted_flags(replaced) if flag in stored_flags(row)]

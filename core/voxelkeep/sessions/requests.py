@@ -27,10 +27,11 @@ def checker_for(session: SessionRow) -> VersionRow | None:
     earlier = session.check
     if not earlier:
         return checker
+    if earlier["flags"]:  # A doubt is not tried again with each new version, only if its own is out of date.
+        raised_by = lookup.find_checker(session)
+        return checker if raised_by and raised_by.outdated else None
     was_by_this_version = earlier["model"] == checker.model.name and earlier["version"] == checker.number
-    if earlier["flags"] or was_by_this_version:
-        return None
-    return checker
+    return None if was_by_this_version else checker
 
 
 def is_check_due(session: SessionRow) -> bool:

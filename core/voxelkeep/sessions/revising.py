@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from voxelkeep.errors import InputError
 from voxelkeep.sessions.assessing import Floats, assess, earlier_profiles, insert_session
+from voxelkeep.sessions.doubts import carry_doubts
 from voxelkeep.sessions.slips import flag_twins, twins_of
 from voxelkeep.sessions.states import refresh_states, withdraw
 from voxelkeep.store.arrays import read_betas
@@ -46,7 +47,7 @@ def store_revision(db: Db, stored: Stored, row: SessionRow, trials: list[StoredT
     row.notes = session.notes
     row.state = session.state
     row.exclusion_reason = session.exclusion_reason
-    row.accepted_flags = session.accepted_flags
+    carry_doubts(session, row)
 
     session.current = False
     withdraw(session)

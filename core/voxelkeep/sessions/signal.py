@@ -27,10 +27,10 @@ def _why_unknown(evidence: Evidence) -> str:
     return {
         "only_test": "It has only test trials, which decide nothing. Its test score shows whether it is decoded.",
         "too_few": (
-            f"It can be judged on {trials}, which show no signal, but it takes {ENOUGH_TRIALS} to rule one out. "
-            "Later sessions add their evidence to it."
+            f"No signal shows in the {trials} that can be judged, but it takes {ENOUGH_TRIALS} to rule one out. "
+            "The next sessions may settle it."
         ),
-        "faint": f"Its {trials} show a hint of a signal, and no more. Later sessions add their evidence to it.",
+        "faint": f"Its {trials} show a hint of a signal, and no more. The next sessions may settle it.",
         "regular_order": (
             "Its pictures come in blocks or in a fixed order, so a response cannot be told from slow changes in the "
             "noise. Sessions in another order would settle it."

@@ -87,9 +87,10 @@ def _other_subjects(db: Db, subject: SubjectRow, named: Sequence[str], earlier: 
     study_ids = {_bare(other.name) for other in lookup.subjects(db)}
     for name in named:
         bare = _bare(name)
-        if bare == own or bare in vouched:
+        if bare == own:
             continue
-        if vouched or bare in study_ids or _contradicts(bare, own):
+        is_new_here = bare not in vouched and (vouched or _contradicts(bare, own))
+        if bare in study_ids or is_new_here:
             yield name
 
 

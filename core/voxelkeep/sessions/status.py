@@ -129,7 +129,8 @@ def _design_flags(session: SessionRow, subject_has_test_trials: bool) -> list[Fl
     if session.evidence and session.evidence["is_blocked"]:
         message = (
             "Similar pictures follow each other, so the noise that neighbouring trials share is taken out before "
-            "learning and scoring. Noise that starts and ends with a block cannot be told from a response."
+            "learning and scoring. Noise that starts and ends with a block cannot be told from a response, "
+            "and a slip in only part of the session may go unseen."
         )
         flags.append(Flag(code="blocked_design", message=message))
     if session.quality["test_trials"] or session.quality["used_trials"] < _TRIALS_TO_EXPECT_A_TEST:

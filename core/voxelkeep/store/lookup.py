@@ -84,6 +84,14 @@ def get_model(subject: SubjectRow, name: str) -> ModelRow:
     raise InputError(f"{subject.name} has no model '{name}'. It has: {known}.")
 
 
+def find_checker(session: SessionRow) -> VersionRow | None:
+    """Finds the version that scored a session before it was learned, if one did and it has not been erased."""
+    if not session.check:
+        return None
+    model = next((model for model in session.subject.models if model.name == session.check["model"]), None)
+    return model.version(session.check["version"]) if model else None
+
+
 def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
     """Gives a model's active version, or the one with this number. It refuses if there is none."""
     version = model.active if number is None else model.version(number)

@@ -135,6 +135,8 @@ class SessionRow(Base):
     quality: Mapped[dict[str, Any]]
     check: Mapped[dict[str, Any] | None]  # by a model
     evidence: Mapped[dict[str, Any] | None]  # None until it has been checked
+    # What was found before its trials or its model changed. Each stands until a check shows it to be wrong.
+    earlier_flags: Mapped[list[Any]] = mapped_column(default=list, server_default="[]")
     signature: Mapped[bytes | None] = mapped_column(deferred=True)  # None if it was last assessed under format 0001
     profile: Mapped[bytes] = mapped_column(deferred=True)
     scan_date: Mapped[date | None]

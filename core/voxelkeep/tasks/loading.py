@@ -128,8 +128,9 @@ class Loader:
     def _fit_drift(self, session: SessionSpec, z_scores: Tensor) -> Drift | None:
         """Fits the drift of a blocked session, on trials that are not test trials. Other sessions need none."""
         places = self.trial_mask(session, "train", "validation").nonzero()[:, 0]
-        targets = self.sampled_targets(self.rows(session.images)[places])
-        if not is_blocked(targets):
+        images = self.rows(session.images)[places]
+        targets = self.sampled_targets(images)
+        if not is_blocked(images, targets):
             return None
         return Drift.fit(z_scores[places], places, torch.tensor(session.runs)[places], targets)
 

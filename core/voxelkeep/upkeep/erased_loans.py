@@ -77,6 +77,7 @@ def _erase_versions(db: Db, model: ModelRow, versions: list[VersionRow]) -> None
         check = session.check
         if check and check["model"] == model.name and check["version"] >= first_number:
             _forget_check(session, Check(**check))
+        session.earlier_flags = [_without_figures(Flag(**flag)).model_dump() for flag in session.earlier_flags]
     for version in versions:
         db.delete(version)
     db.flush()

@@ -16,6 +16,7 @@ from voxelkeep.intake.files import some
 from voxelkeep.intake.subject_names import subjects_in
 from voxelkeep.jobs.idle import delete_unrecorded_if_idle, require_idle
 from voxelkeep.models.requests import UpdateRequest, queue_update
+from voxelkeep.sessions.slips import twins_of
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
@@ -179,6 +180,15 @@ def _folders_to_clear(db: Db, own_folders: list[str], pictures: list[ImageRow]) 
     return folders
 
 
+def _remarks_on_copies(db: Db, subject: SubjectRow) -> list[str]:
+    """Names the other subjects' sessions that have the same betas as one of this subject's."""
+    twins = [twin for session in subject.sessions for twin in twins_of(db, session) if twin.subject is not subject]
+    if not twins:
+        return []
+    names = some(f"session {twin.number} of {twin.subject.name}" for twin in twins)
+    return [f"The study still has some of the same betas, as {names}. Check whose they are."]
+
+
 def _write_marker(store: Store, reference: str, remains: _Remains) -> None:
     with store.files.replacing(marker_name("removal", reference)) as temporary:
         temporary.write_bytes(json.dumps(asdict(remains)).encode())
@@ -201,6 +211,8 @@ def remove_subject(store: Store, name: str) -> Removal:
         remarks = erased_loans.remarks_on_borrowers(borrowers, reports_on_borrowers)
         if inbox:
             remarks.append(f"Erased from the inbox: {some(inbox, 20)}.")
+        if subject:
+            remarks += _remarks_on_copies(db, subject)
         remarks += erased_pictures.remarks_on_pictures(db, store.files, pictures)
         remarks += remarks_on_reports(outputs, pictures.to_erase)
         sweep(db, store.files)

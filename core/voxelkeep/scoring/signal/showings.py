@@ -9,6 +9,8 @@ Integers = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
+_SHORTEST_RUN = 4  # Taking out the mean of a shorter one would leave little of its trials.
+
 
 @dataclass(frozen=True)
 class Showings:
@@ -25,8 +27,11 @@ class Showings:
 
     @property
     def run_codes(self) -> Integers:
-        """A number for each trial's run, which no run of another session shares."""
-        _, codes = np.unique(np.column_stack([self.sessions, self.runs]), axis=0, return_inverse=True)
+        """A number for each trial's run, which no run of another session shares. Very short runs count as one."""
+        sessions_and_runs = np.column_stack([self.sessions, self.runs])
+        _, codes, lengths = np.unique(sessions_and_runs, axis=0, return_inverse=True, return_counts=True)
+        sessions_and_runs[lengths[codes.ravel()] < _SHORTEST_RUN, 1] = -1
+        _, codes = np.unique(sessions_and_runs, axis=0, return_inverse=True)
         return codes.ravel()
 
     def without_lag_means(self, pairs: Floats, is_pair: Mask) -> Floats:

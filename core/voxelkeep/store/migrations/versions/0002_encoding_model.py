@@ -70,6 +70,7 @@ def _correct_states(connection: sa.Connection) -> None:
 
 def upgrade() -> None:
     op.add_column("session", sa.Column("evidence", sa.JSON(), nullable=True))
+    op.add_column("session", sa.Column("earlier_flags", sa.JSON(), nullable=False, server_default="[]"))
     op.add_column("session", sa.Column("signature", sa.LargeBinary(), nullable=True))
     op.add_column("image", sa.Column("look", sa.LargeBinary(), nullable=True))
     op.add_column("image", sa.Column("copy_of", sa.Integer(), nullable=True))
