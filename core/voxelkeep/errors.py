@@ -2,6 +2,8 @@
 
 import errno
 
+_TORCH_ALLOCATORS = ("DefaultCPUAllocator", "MPS backend out of memory")
+
 
 class VoxelkeepError(Exception):
     """Something failed, and the message says what to do about it."""
@@ -45,18 +47,27 @@ class DamagedDatabase(DamagedStudy):
     )
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    """Says whether memory ran out. torch has a type for that on CUDA, and elsewhere only its allocators' names."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return type(error) is RuntimeError and any(name in str(error) for name in _TORCH_ALLOCATORS)
+
+
 def explain_failure(error: Exception) -> str:
     """Words what happened and what to do, also for failures that come from the system."""
     if isinstance(error, VoxelkeepError):
         return str(error)
-    text = str(error).casefold()
     code = getattr(error, "errno", None)
-    if code in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in text:
+    database_error = getattr(getattr(error, "orig", error), "sqlite_errorname", "")  # SQLAlchemy wraps SQLite's.
+    if code in (errno.ENOSPC, errno.EDQUOT) or database_error == "SQLITE_FULL":
         return "The disk is full. Free some space, and try again. Nothing was lost."
-    if "database is locked" in text:
+    if database_error.startswith("SQLITE_BUSY"):
         return "Another program has kept the study locked for minutes. Close it, and try again. Nothing was lost."
-    if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
+    if _is_out_of_memory(error):
         return "Memory ran out. Close other programs or use a smaller mask, and try again. Nothing was lost."
-    if isinstance(error, PermissionError) or code == errno.EROFS or "readonly database" in text:
+    if code in (errno.EMFILE, errno.ENFILE):
+        return "This computer's limit on open files was reached. Close other programs, or raise it (ulimit -n)."
+    if isinstance(error, PermissionError) or code == errno.EROFS or database_error.startswith("SQLITE_READONLY"):
         return f"You may not write there. Ask its owner for permission, or work on a copy. ({error})"
     return f"Something unexpected went wrong: {type(error).__name__}: {error}"

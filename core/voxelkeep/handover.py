@@ -14,14 +14,44 @@ ExclusionChoice = Literal["keep", "drop"]
 
 
 class Columns(BaseModel, frozen=True, extra="forbid"):
-    """Which column of a trial table holds what."""
+    """Which column of a trial table holds what, and which of its rows are trials. What is not set is recognised."""
 
-    image: str = Field(title="Image", description="The file shown.")
+    image: str | None = Field(None, title="Image", description="The file shown.")
     correct: str | None = Field(None, title="Correct", description="1 if the response was right, else 0.")
     press: str | None = Field(None, title="Press", description="The key or its time; empty if none.")
+    error: str | None = Field(None, title="Error", description="In place of Correct: 1 if the response was wrong.")
+    answer: str | None = Field(None, title="Answer", description="In place of Correct: what was answered.")
+    answer_key: str | None = Field(None, title="Answer key", description="What should have been answered.")
     old: str | None = Field(None, title="Shown before", description="1 if the image was a repeat.")
     run: str | None = Field(None, title="Run", description="The run's number.")
     session: str | None = Field(None, title="Session", description="For a table of many sessions.")
+
+    more_images: tuple[str, ...] = ()  # columns that have the image where `image` is empty
+    ids_from: Literal[0, 1] | None = None  # The images are given as places among the pictures, counted from this.
+    # Values by column. A row is a trial if it has one to keep in each column of `keep`, and none to drop.
+    keep: dict[str, tuple[str, ...]] = {}
+    drop: dict[str, tuple[str, ...]] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """Every column that is named."""
+        named = [getattr(self, role) for role in ROLES]
+        return [name for name in (*named, *self.more_images, *self.keep, *self.drop) if name]
+
+
+# The fields of `Columns` that each name one column.
+ROLES = tuple(name for name, field in Columns.model_fields.items() if field.title)
+
+
+class RowChoice(BaseModel, frozen=True):
+    """One value by which rows could be kept or dropped. An empty one stands for empty cells."""
+
+    action: Literal["keep", "drop"]
+    column: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.action} the rows where {self.column} is {self.value or 'empty'}"
 
 
 class Handover(BaseModel, frozen=True, extra="forbid"):
@@ -33,7 +63,10 @@ class Handover(BaseModel, frozen=True, extra="forbid"):
     trials: Paths = Field(min_length=1)
     mask: Paths = ()
     labels: tuple[str, ...] = ()
+    threshold: float | None = Field(default=None, allow_inf_nan=False)  # A mask's voxels are those above it.
+    resample_mask: bool = False  # Put a mask of another grid onto the betas' grid.
     confounds: Paths = ()
+    in_order: bool = False  # Pair the files in the order given, whatever they say of themselves.
     columns: Columns | None = None
     array: str | None = None
     layout: Layout | None = None

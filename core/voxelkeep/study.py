@@ -237,6 +237,18 @@ class Study:
 
         return read_atlas([Path(path) for path in mask]).regions()
 
+    @staticmethod
+    def draw_mask(mask: Sequence[PathLike], betas: Sequence[PathLike], out: PathLike, **options: Any) -> int:
+        """Draws `mask`, put onto the grid of `betas`, over them in the PNG file `out`. Returns its number of voxels.
+
+        `options` are fields of `Handover`, such as `labels` and `threshold`.
+        """
+        from voxelkeep.sessions.previewing import write_mask_picture
+
+        files = {"mask": mask, "betas": betas, "trials": betas}  # No table is read.
+        handover = validated(Handover, subject="this", number=1, resample_mask=True, **files, **options)
+        return write_mask_picture(handover, Path(out))
+
     def check(self, subject: str, number: int, watcher: Watcher | None = None) -> SessionStatus:
         """Looks for a signal in session `number` of `subject`, by itself and with any model. Returns its status.
 

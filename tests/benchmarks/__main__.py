@@ -9,7 +9,7 @@ import psutil
 
 NAMES = (
     *("vertices", "accuracy", "calibration", "power", "checking", "borrowing", "gallery", "forgetting"),
-    *("updates", "peer", "scaling", "importing", "window", "search", "gpu"),
+    *("updates", "peer", "scaling", "importing", "inputs", "window", "search", "gpu"),
 )
 
 if __name__ == "__main__":

@@ -63,7 +63,9 @@ class Saboteur:
 
     def _database_step(self, *_):
         if self._is_hit():
-            self._strike(OperationalError("", None, sqlite3.OperationalError("database or disk is full")))
+            full = sqlite3.OperationalError("database or disk is full")
+            full.sqlite_errorname = "SQLITE_FULL"
+            self._strike(OperationalError("", None, full))
 
     def _step_that_needs_no_room(self, *_):
         if self._is_hit() and self.fault == "kill":

@@ -2,6 +2,7 @@ import numpy as np
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
 
+from tests.intake.formats import nifti
 from tests.lab import model, states
 from voxelkeep import Study
 from voxelkeep.tasks import running
@@ -159,3 +160,31 @@ def test_closing_the_window_leaves_the_job_running_and_reopening_picks_it_up(ope
     assert operator.view.live.study.path == learned.path
     operator.click(operator.view.job_bar.cancel_button)
     operator.wait(lambda: not operator.view.live.open_jobs)
+
+
+def test_rows_and_a_masks_grid_are_settled_in_the_preview(operator, study, lab, tmp_path):
+    names = lab.names[100:112]
+    volumes = np.random.default_rng(0).normal(size=(6, 6, 6, 12)).astype(np.float32)
+    (tmp_path / "t.csv").write_text("\n".join(["image,phase", *(f"{n},{p}" for n in names for p in ("look", "rate"))]))
+    mask = np.zeros((12, 12, 12), np.uint8)
+    mask[2:8, 2:8, 2:8] = 1
+    view = operator.open(study)
+    operator.wait(lambda: view.live.status)
+    operator.click(view.next_button)
+    dialog = operator.dialog()
+    operator.type(dialog.subject.lineEdit(), "s1")
+    operator.type(dialog.fields["betas"], nifti(tmp_path / "b.nii", volumes, np.diag([2, 2, 2, 1])))
+    operator.type(dialog.fields["trials"], tmp_path / "t.csv")
+    operator.type(dialog.fields["mask"], nifti(tmp_path / "m.nii", mask, np.eye(4)))
+    operator.wait(lambda: "onto the betas' grid" in dialog.problem.text())
+    dialog.tabs.setCurrentWidget(dialog.voxels)
+    operator.press(dialog.voxels.resample, "Space")
+
+    operator.wait(lambda: dialog.tabs.currentWidget() is dialog.rows)
+    assert dialog.rows.offers.currentText() == "keep the rows where phase is look"
+    operator.click(dialog.rows.offer_button)
+    operator.wait(dialog.ok_button.isEnabled)
+    assert not dialog.voxels.picture.pixmap().isNull() and "12 rows not chosen" in dialog.reading_notes.text()
+    operator.confirm(dialog)
+    operator.wait(lambda: view.live.subject)
+    assert (study.session("s1", 1).voxels, study.settings.columns[0].keep) == (27, {"phase": ("look",)})

@@ -36,3 +36,8 @@ def test_a_doubtful_table_is_refused(tmp_path, text, message):
 def test_a_no_break_space_in_a_name_is_a_space(tmp_path):
     (tmp_path / "a b.jpg").touch()
     assert Folder(tmp_path).find("a\xa0b.jpg") == "a b.jpg"
+
+
+def test_a_class_may_be_named_none(tmp_path):
+    (tmp_path / "classes.csv").write_text("image,class\na,None\nb,cat\nc,n/a\n")
+    assert read_true_classes(tmp_path / "classes.csv", None, has_images=True).by_label == {"a": "None", "b": "cat"}

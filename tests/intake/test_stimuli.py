@@ -76,7 +76,7 @@ def test_an_unknown_or_unreadable_image_is_refused(scan, tmp_path):
     with pytest.raises(InputError, match=f"1 of the table's 12 images are not in .*images: {scan.names[11]}"):
         study.add_session("s1", 1, betas, scan.table)
     (tmp_path / "images" / scan.names[11]).write_text("not a picture")
-    with pytest.raises(InputError, match=f"{scan.names[11]} could not be read"):
+    with pytest.raises(InputError, match=f"{scan.names[11]} is not a picture"):
         study.add_session("s1", 1, betas, scan.table)
     assert fingerprint(study.path) == before
     (tmp_path / "images" / scan.names[11]).unlink()

@@ -1,6 +1,5 @@
 import csv
 import io
-from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -10,7 +9,6 @@ from hypothesis import strategies as st
 
 from tests.intake.formats import npy
 from voxelkeep.errors import InputError
-from voxelkeep.intake.files import in_run_order
 from voxelkeep.intake.tables.trials import read_trial_table, without_dead_runs
 from voxelkeep.scoring.behaviour import summarise
 
@@ -145,14 +143,6 @@ def test_betas_of_all_sessions_need_none_for_rest_rows(read):
 def test_a_table_that_says_it_is_another_session_is_held(study, scan):
     scan.table.write_text("\n".join(["session,image", *(f"1,{name}" for name in scan.names)]))
     assert study.add_session("s1", 2, npy(scan.folder / "b.npy", scan.matrix), scan.table).state == "held"
-
-
-@pytest.mark.parametrize(
-    ("given", "expected"),
-    [([1, 10, 11, 2], [1, 2, 10, 11]), ([10, 11, 1, 2], [1, 2, 10, 11]), ([2, 1, 10], [2, 1, 10])],
-)
-def test_only_a_shells_order_of_files_is_put_right(given, expected):
-    assert in_run_order([Path(f"beta_{n}.nii") for n in given]) == [Path(f"beta_{n}.nii") for n in expected]
 
 
 @pytest.mark.parametrize(

@@ -32,13 +32,38 @@ SkipMissing = Annotated[bool, typer.Option("--skip-missing-images", help="Leave 
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="N|NAME", help="A region of the mask to use.")]
 Column = Annotated[
     list[str] | None,
-    typer.Option(metavar="ROLE=NAME", help="Map a column: image, correct, press, old, run or session."),
+    typer.Option(
+        metavar="ROLE=NAME", help="Map a column: image, correct, error, answer, answer_key, press, old, run or session."
+    ),
 ]
+Keep = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE,...", help="Only such rows are trials.")]
+Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE,...", help="Such rows are no trials.")]
+IdsFrom = Annotated[int | None, typer.Option(metavar="0|1", help="The images are ids, which count from this.")]
+Threshold = Annotated[float | None, typer.Option(metavar="VALUE", help="The mask is what lies above this.")]
+Resample = Annotated[bool, typer.Option("--resample-mask", help="Put the mask onto the betas' grid.")]
 
 
-def _parse_columns(texts: list[str] | None) -> dict[str, str | None] | None:
-    """Reads the `--column ROLE=NAME` options, if there are any. An empty name leaves its role without a column."""
-    columns = {role: name or None for role, name in pairs(texts).items()}
+def _values_by_column(texts: list[str]) -> dict[str, list[str]]:
+    """Reads `COLUMN=VALUE,VALUE` options. An empty option names no column, and so clears an earlier choice."""
+    values: dict[str, list[str]] = {}
+    for text in filter(None, texts):
+        ((column, listed),) = pairs([text]).items()
+        values.setdefault(column, []).extend(listed.split(","))
+    return values
+
+
+def _parse_columns(
+    texts: list[str] | None, keep: list[str] | None, drop: list[str] | None, ids_from: int | None
+) -> dict[str, object] | None:
+    """Reads the options about the table, if there are any. An empty name leaves its role without a column."""
+    columns: dict[str, object] = {role: name or None for role, name in pairs(texts).items()}
+    images = [text.removeprefix("image=") for text in texts or () if text.startswith("image=")]
+    if len(images) > 1:
+        columns |= {"image": images[0], "more_images": images[1:]}
+    if keep or drop:
+        columns |= {"keep": _values_by_column(keep or []), "drop": _values_by_column(drop or [])}
+    if ids_from is not None:
+        columns["ids_from"] = ids_from
     return columns or None
 
 
@@ -51,7 +76,15 @@ def add(
     trials: Annotated[list[Path], typer.Option(metavar="FILE...", help="The trial table, or one a run.")],
     mask: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="With a subject's first session.")] = None,
     label: Labels = None,
+    threshold: Threshold = None,
+    resample_mask: Resample = False,
     column: Column = None,
+    keep: Keep = None,
+    drop: Drop = None,
+    ids_from: IdsFrom = None,
+    in_order: Annotated[
+        bool, typer.Option("--in-order", help="Pair the files as given, whatever their names.")
+    ] = False,
     confounds: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="fMRIPrep's, one a run.")] = None,
     array: ArrayName = None,
     layout: Axes = None,
@@ -76,7 +109,10 @@ def add(
             display.progress,
             mask=mask,
             labels=label or (),
-            columns=_parse_columns(column),
+            threshold=threshold,
+            resample_mask=resample_mask,
+            columns=_parse_columns(column, keep, drop, ids_from),
+            in_order=in_order,
             confounds=confounds,
             array=array,
             layout=layout,
@@ -113,7 +149,12 @@ def add_dataset(
     variant: Annotated[str | None, typer.Option(metavar="SPACE/NAME", help="Which of NSD's betas.")] = None,
     roi: Annotated[str, typer.Option(metavar="NAME", help="Which of NSD's masks.")] = "nsdgeneral",
     label: Labels = None,
+    threshold: Threshold = None,
+    resample_mask: Resample = False,
     column: Column = None,
+    keep: Keep = None,
+    drop: Drop = None,
+    ids_from: IdsFrom = None,
     skip_missing_images: SkipMissing = False,
 ) -> None:
     """Add every session of an existing dataset that the study does not have yet."""
@@ -124,7 +165,9 @@ def add_dataset(
         variant=variant,
         roi=roi,
         labels=label or (),
-        columns=_parse_columns(column),
+        threshold=threshold,
+        resample_mask=resample_mask,
+        columns=_parse_columns(column, keep, drop, ids_from),
         skip_missing_images=skip_missing_images,
     )
 
@@ -216,3 +259,18 @@ def regions(mask: Annotated[list[Path], typer.Argument(metavar="MASK...")]) -> N
 
     for region in Study.regions(mask):
         print(f"{region.label}\t{region.name}\t{region.voxels}")
+
+
+@app.command("draw-mask")
+def draw_mask(
+    mask: Annotated[list[Path], typer.Option(metavar="FILE", help="One file, or one a hemisphere.")],
+    betas: Annotated[list[Path], typer.Option(metavar="FILE...", help="Volumes of betas.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.png")],
+    label: Labels = None,
+    threshold: Threshold = None,
+) -> None:
+    """Draw a mask over the betas, on their grid, to check it before it fixes a subject's voxels."""
+    from voxelkeep import Study
+
+    voxels = Study.draw_mask(mask, betas, out, labels=label or (), threshold=threshold)
+    print(f"Wrote {out}. The mask has {voxels:,} voxels on the betas' grid.")

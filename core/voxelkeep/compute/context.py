@@ -15,7 +15,7 @@ from voxelkeep.recipes import TargetKind
 from voxelkeep.states import Split
 from voxelkeep.store.arrays import Targets
 from voxelkeep.store.database import Db
-from voxelkeep.store.tables import ImageRow, StudyRow, TargetFileRow
+from voxelkeep.store.tables import ImageRow, StudyRow, TargetFileRow, ThumbnailRow
 from voxelkeep.tasks.embedding import Embedder
 from voxelkeep.tasks.loading import Loader, this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, VersionSpec
@@ -47,7 +47,11 @@ class JobContext:
         self.device = this_device()
         settings = self.store.settings()
         self.images = self.store.locate(settings.images)
-        self.embedder = Embedder(self.store.clip_source(settings), self.device)
+        self.embedder = Embedder(self.store.clip_source(settings), self.device, self._read_thumbnail)
+
+    def _read_thumbnail(self, identity: str) -> bytes | None:
+        with self.store.read() as db:
+            return db.scalar(select(ThumbnailRow.jpeg).join(ImageRow).where(ImageRow.identity == identity))
 
     def _survey(self, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind) -> _Survey:
         """Looks up the images of the sessions and the pool, and the files that hold their targets."""

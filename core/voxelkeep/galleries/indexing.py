@@ -43,6 +43,11 @@ def _read_so_far(study: Path, job: int) -> _Identities:
     return {}
 
 
+def _as_text(name: str) -> str:
+    """Gives a file's name with a question mark for each byte that is not text."""
+    return name.encode(errors="replace").decode()
+
+
 def _read_identities(context: JobContext, folder: Path, names: Sequence[str] | None, progress: Progress) -> _Identities:
     """Identifies the named pictures by their pixels, or all in the folder if none is named."""
     stimuli = context.embedder.stimuli(folder)
@@ -52,15 +57,14 @@ def _read_identities(context: JobContext, folder: Path, names: Sequence[str] | N
         progress("Reading images", index / len(names))
         if known.get(name) is None:
             known[name] = None
-            with suppress(InputError, UnicodeEncodeError):
-                name.encode()  # Raises for a name that is not text.
-                known[name] = identity(stimuli.open(name))
+            with suppress(InputError):
+                known[name] = identity(stimuli.open(name)) if name == _as_text(name) else None
     return {name: known[name] for name in names}
 
 
 def _unreadable(identities: _Identities) -> list[str]:
     """Names the files that could not be read, in text that can be shown."""
-    return [name.encode(errors="replace").decode() for name, pixels in identities.items() if pixels is None]
+    return [_as_text(name) for name, pixels in identities.items() if pixels is None]
 
 
 def _embedded_chunks(

@@ -1,6 +1,7 @@
 """Polls the inbox. Native file events miss what other machines write to a network drive."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from voxelkeep.settings import Settings
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.digests import digest
+from voxelkeep.store.lookup import find_subject
 from voxelkeep.store.tables import InboxRow, JobRow
 
 # Some formats keep their data in a second file, beside the header that a session names.
@@ -40,13 +42,22 @@ def _signature(paths: Iterable[Path]) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def _signatures(session: FoundSession, settings: Settings) -> Signatures:
-    files = (*session.betas, *session.trials, *session.mask, *session.confounds)
+def _pictures_signature(place: Path) -> str:
+    """Hashes when the folders of pictures last changed, so that a session that lacked a picture is tried again."""
+    if not place.is_dir():
+        return ""
+    with os.scandir(place) as entries:
+        subfolders = sorted(Path(entry.path) for entry in entries if entry.is_dir())
+    return _signature([place, *subfolders])
+
+
+def _signatures(session: FoundSession, settings: Settings, pictures: str) -> Signatures:
+    files = (*session.betas, *session.trials, *session.mask, *session.confounds, *session.unplaced)
     own_files = [path for path in files if path.is_relative_to(session.place)]
     shared_files = [path for path in files if path not in own_files]
     data_files = sorted(path for path in session.place.iterdir() if path.name.casefold().endswith(_DATA_FILE_ENDINGS))
     choices = settings.model_dump_json(include={"images", "columns", "inbox_skips_missing_images"})
-    shared_facts = _signature(shared_files) + choices
+    shared_facts = _signature(shared_files) + choices + pictures
     return Signatures(own=_signature([*own_files, *data_files]), shared=digest(shared_facts.encode()))
 
 
@@ -68,7 +79,10 @@ def _whole_sessions(root: Path) -> dict[str, FoundSession]:
     return sessions
 
 
-def _request(session: FoundSession, settings: Settings) -> ImportRequest:
+def _request(db: Db, session: FoundSession) -> ImportRequest:
+    settings = read_settings(db)
+    if find_subject(db, session.subject) is None:
+        session.refuse_unplaced()
     handover = validated(Handover, **session.files(), skip_missing_images=settings.inbox_skips_missing_images)
     return ImportRequest(handover=handover, from_inbox=True)
 
@@ -84,8 +98,8 @@ def look_again(db: Db, store: Store, job: JobRow) -> None:
         raise InputError(f"{entry.folder} is no longer in the inbox, or its betas and table are not both there yet.")
 
     settings = read_settings(db)
-    job.arguments = _request(session, settings).to_arguments()
-    signatures = _signatures(session, settings)
+    job.arguments = _request(db, session).to_arguments()
+    signatures = _signatures(session, settings, _pictures_signature(store.locate(settings.images)))
     entry.signature = signatures.own
     entry.shared_signature = signatures.shared
 
@@ -123,7 +137,8 @@ class Inbox:
             settings = read_settings(db)
         try:
             sessions = _whole_sessions(root)
-            seen = {folder: _signatures(session, settings) for folder, session in sessions.items()}
+            pictures = _pictures_signature(self._store.locate(settings.images)) if sessions else ""
+            seen = {folder: _signatures(session, settings, pictures) for folder, session in sessions.items()}
         except OSError:  # The drive went away, or a copy is renaming its files.
             self._last_seen = {}
             return {}
@@ -150,7 +165,7 @@ class Inbox:
     def _queue(self, db: Db, folder: str, session: FoundSession) -> int:
         """Queues a folder's import, and returns the job's id. If that is refused at once, the job holds the reason."""
         try:
-            request = _request(session, read_settings(db))
+            request = _request(db, session)
             job = queue_import(db, request)
         except InputError as error:
             job = submit(db, RefusedImport(), f"Add {folder}")

@@ -54,6 +54,10 @@ def queue_dataset(db: Db, found: Sequence["FoundSession"], options: dict[str, An
     incomplete = [session.place.name for session in new if not (session.betas and session.trials)]
     if incomplete:
         raise InputError(f"Betas or a trial table are missing for {some(incomplete)}.")
+    if not options.get("mask"):
+        for session in new:
+            if lookup.find_subject(db, session.subject) is None:
+                session.refuse_unplaced()
     jobs = []
     for session in new:
         fields = session.files() | options

@@ -26,6 +26,7 @@ _LOCAL_CELLS = 32  # along a side
 _SMALLEST_CELL = 4  # pixels
 _MOST_RESIDUAL = 0.2  # of the pictures' own contrast
 _MOST_CONTRAST_RATIO = 1.05
+_MOST_DECODING_NOISE = 3
 _LEAST_RANGE = 20
 _LARGEST_MARK = 36
 
@@ -82,6 +83,18 @@ def is_copy(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
     first = _opened(first_thumbnail)
     second = _opened(second_thumbnail)
     return _agree_in_every_part(first, second) and _agree_in_detail(first, second)
+
+
+def is_same_picture(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
+    """Says whether a file still holds its picture: as a copy does, or as another build of a JPEG library reads it."""
+    if is_copy(first_thumbnail, second_thumbnail):
+        return True
+    first = _opened(first_thumbnail)
+    second = _opened(second_thumbnail)
+    if first.size != second.size:
+        return False
+    differences = _levels(first, *first.size) - _levels(second, *second.size)
+    return _agree_in_every_part(first, second) and bool(differences.std() < _MOST_DECODING_NOISE)
 
 
 class Originals:

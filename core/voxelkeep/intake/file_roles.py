@@ -1,18 +1,22 @@
 """Tells by their names which of a session's files are betas, trial tables, masks and confounds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from voxelkeep.intake.betas.assemble import READERS, ending
 from voxelkeep.intake.files import natural_key
+from voxelkeep.intake.tables.formats import WORKBOOK_ENDINGS
 
-_TABLE_ENDINGS = (".tsv", ".csv", ".xlsx")
+_TABLE_ENDINGS = (".tsv", ".csv", *WORKBOOK_ENDINGS)
 _GLMSINGLE_BEST_FIRST = ("TYPED", "TYPEC", "TYPEB", "TYPEA")
 _NOT_BETAS = re.compile(r"^(designinfo|runwisefir|meanbeta|r2|spm\.mat|resms|rpv|valid_)", re.IGNORECASE)
 _NOT_TRIALS = re.compile("confounds|readme|notes|_scans")
-_MASK = re.compile(r"(^|[._-])(brain)?(mask|roi|atlas)([._-]|$)|nsdgeneral\.", re.IGNORECASE)
+_NOT_A_MASK = re.compile(r"^(type[a-d]_|con_|spm[tf]_|ess_)|beta|bold|t[12]w|anat|\.surf\.", re.IGNORECASE)
+_MASK = re.compile(
+    r"(mask|roi|atlas)(e?s)?(?![a-z])|(?<![a-z])(mask|atlas)(?!ed)|nsdgeneral\.|\.d?label\.", re.IGNORECASE
+)
 
 
 class FilesByRole(NamedTuple):
@@ -57,7 +61,7 @@ def _trial_tables(files: Sequence[Path]) -> list[Path]:
     candidates = [path for path in files if not _NOT_TRIALS.search(path.name.casefold())]
     tables = [path for path in candidates if ending(path, _TABLE_ENDINGS)]
     if not tables:
-        tables = [path for path in candidates if ending(path, (".txt",))]
+        tables = [path for path in candidates if ending(path, (".txt", ".log"))]
     events = [path for path in tables if "_events." in path.name]
     return events or tables
 
@@ -65,6 +69,12 @@ def _trial_tables(files: Sequence[Path]) -> list[Path]:
 def betas_in(folder: Path) -> list[Path]:
     """Lists the files of betas that lie directly in a folder."""
     return _betas(visible_files(folder))
+
+
+def unplaced_files(files: Sequence[Path], betas: Collection[Path]) -> list[Path]:
+    """Lists the files of voxels that are not the `betas`, nor known to come with them. One may be the mask."""
+    of_voxels = [path for path in files if _may_be_betas(path) and not _NOT_A_MASK.search(path.name)]
+    return [path for path in of_voxels if path not in betas]
 
 
 def sort_files(files: Sequence[Path]) -> FilesByRole:

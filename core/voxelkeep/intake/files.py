@@ -1,10 +1,11 @@
-"""What every reader of a lab's files shares: limits, order, and how a failure is worded."""
+"""What every reader of a lab's files shares: limits, and how a failure is worded."""
 
+import errno
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
 from voxelkeep.errors import InputError, VoxelkeepError
 
@@ -14,8 +15,12 @@ MOST_BETAS = 1_000_000_000
 MOST_GRID_POINTS = 512**3
 MOST_BYTES_UNSTREAMED = 8_000_000_000
 MOST_TABLE_BYTES = 100_000_000
+MOST_TABLE_LINES = 300_000
+MOST_TABLE_CELLS = 20_000_000
 
-Hemisphere = Literal["left", "right"]
+_FIRST_BYTES = 512
+_SYSTEM_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_DRIVE_FAULTS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN)
 
 
 def refuse_above(limit: int, size: int, path: Path, what: str) -> None:
@@ -24,59 +29,56 @@ def refuse_above(limit: int, size: int, path: Path, what: str) -> None:
         raise InputError(f"{path.name} has {size:,} {what}; the limit is {limit:,}.")
 
 
+def wrong_kind(path: Path, kind: str) -> InputError:
+    """Words the error for a file that does not begin as `kind` does. The caller raises it."""
+    with path.open("rb") as stream:
+        start = stream.read(_FIRST_BYTES)
+    if not start.strip(b"\0"):
+        return InputError(f"{path.name} is empty, or starts with nothing but zeros. It may still be being copied.")
+    return InputError(f"{path.name} is not {kind}, whatever its name says.")
+
+
+def require_start(path: Path, start: bytes, kind: str) -> None:
+    """Refuses a file that does not begin with the bytes that every file of its `kind` does."""
+    with path.open("rb") as stream:
+        if stream.read(len(start)) != start:
+            raise wrong_kind(path, kind)
+
+
+def _why_unreadable(path: Path, error: Exception) -> str:
+    """Words a failure to read a file, by the error's type. Format libraries fail in many ways on a damaged one."""
+    code = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, PermissionError):
+        return f"You do not have permission to read {path}."
+    if isinstance(error, FileNotFoundError):
+        return f"{path.name} needs a file that is not there: {error.filename or error}."
+    if code in _SYSTEM_LIMITS:
+        return f"{path.name} could not be opened, since this computer is at a limit: {os.strerror(code)}."
+    if code in _DRIVE_FAULTS:
+        return f"The drive that holds {path} failed to deliver it: {os.strerror(code)}. Check its connection."
+    return (
+        f"{path.name} could not be read to its end: it is cut short, damaged, or still being copied "
+        f"({error or type(error).__name__})."
+    )
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turns a failure to read a file into an `InputError` that names it.
-
-    Format libraries fail in many ways on a damaged file. All mean the same to the operator.
-    """
+    """Turns a failure to read a file into an `InputError` that names it, and says why."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
         yield
     except (VoxelkeepError, MemoryError):
         raise
-    except PermissionError as error:
-        raise InputError(f"You do not have permission to read {path}.") from error
     except Exception as error:
-        raise InputError(
-            f"{path.name} could not be read to its end: it is cut short, damaged, or still being copied "
-            f"({error or type(error).__name__})."
-        ) from error
+        raise InputError(_why_unreadable(path, error)) from error
 
 
 def natural_key(path: Path | str) -> list[tuple[str, int]]:
     """Gives a sort key that ignores case and compares digits as numbers, so that run 2 comes before run 10."""
     pieces = re.findall(r"(\D*)(\d*)", str(path).casefold())
     return [(text, int(digits or -1)) for text, digits in pieces]
-
-
-def _letters_and_digits(path: Path) -> str:
-    return re.sub(r"[\W_]", "", str(path).casefold())
-
-
-def _is_in_shell_order(paths: list[Path]) -> bool:
-    # Shells sort by code point, or in most locales without regard to case and punctuation.
-    return paths == sorted(paths, key=str) or paths == sorted(paths, key=_letters_and_digits)
-
-
-def in_run_order(paths: Sequence[Path]) -> list[Path]:
-    """Keeps the order given, unless it is a shell's alphabetical one, which puts run 10 before run 2."""
-    given = list(paths)
-    names_without_numbers = {re.sub(r"\d+", "", str(path)) for path in given}
-    if len(names_without_numbers) <= 2 and _is_in_shell_order(given):
-        return sorted(given, key=natural_key)
-    return given
-
-
-def hemisphere(path: Path) -> Hemisphere | None:
-    """Reads the hemisphere from a file's name, as in `lh.betas.mgh` or `sub-01_hemi-L_betas.gii`."""
-    name = path.name.casefold()
-    if re.search(r"(^|[._-])(lh|left|hemi-l)[._-]|\.l\.", name):
-        return "left"
-    if re.search(r"(^|[._-])(rh|right|hemi-r)[._-]|\.r\.", name):
-        return "right"
-    return None
 
 
 def some(items: Iterable[object], most: int = 5) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.betas.assemble import READERS, ending
-from voxelkeep.intake.file_roles import FilesByRole, sort_files, visible_files
+from voxelkeep.intake.file_roles import FilesByRole, sort_files, unplaced_files, visible_files
 from voxelkeep.intake.files import natural_key, some
 
 _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
@@ -27,6 +27,15 @@ class FoundSession:
     mask: tuple[Path, ...] = ()
     confounds: tuple[Path, ...] = ()
     still_arriving: bool = False
+    unplaced: tuple[Path, ...] = ()  # files of voxels that are of no known use
+
+    def refuse_unplaced(self) -> None:
+        """Refuses a subject's first session that has no mask, beside a file that may be it. Its voxels are for good."""
+        if self.unplaced and not self.mask:
+            raise InputError(
+                f"{some(path.name for path in self.unplaced)} may be the mask of {self.subject}. If so, put “mask” in "
+                "its name. If not, move it away, and every voxel is used."
+            )
 
     def files(self) -> dict[str, Any]:
         """Gives the subject, the number and the files, as `Handover` takes them."""
@@ -82,7 +91,13 @@ def session_folders(root: Path) -> list[FoundSession]:
         subject, number = subject_and_number
         files = _session_files(folder)
         still_arriving = any(ending(path, _UNFINISHED) for path in folder.rglob("*"))
-        sessions.append(FoundSession(subject, number, place=folder, still_arriving=still_arriving, **files._asdict()))
+        nearby = visible_files(folder, "**/*")
+        if not folder.name.casefold().startswith("sub-"):
+            nearby += visible_files(folder.parent)
+        unplaced = tuple(unplaced_files(nearby, set(files.betas)))
+        sessions.append(
+            FoundSession(subject, number, folder, still_arriving=still_arriving, unplaced=unplaced, **files._asdict())
+        )
     return sessions
 
 
@@ -147,7 +162,8 @@ def _flat_sessions(root: Path) -> Iterator[FoundSession]:
             continue
         shared = sort_files(visible_files(folder))
         for number, betas in numbered.items():
-            yield FoundSession(folder.name, number, place=betas[0], betas=betas, trials=shared.trials, mask=shared.mask)
+            unplaced = tuple(unplaced_files(visible_files(folder), betas))
+            yield FoundSession(folder.name, number, betas[0], betas, shared.trials, shared.mask, unplaced=unplaced)
 
 
 def find_dataset(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,11 @@ from numpy.typing import NDArray
 from voxelkeep.errors import InputError
 from voxelkeep.intake.betas.neuroimaging import open_neuroimage
 from voxelkeep.intake.betas.source import Hints
-from voxelkeep.intake.files import hemisphere, reading, some
+from voxelkeep.intake.files import reading, require_start, some
+from voxelkeep.intake.naming import Hemisphere, hemisphere
 from voxelkeep.intake.space import Grid, Region, VoxelSpace
+
+_ROUNDING = 1e-3  # what a header's scale factor may leave of a whole number
 
 
 @dataclass(frozen=True)
@@ -28,37 +31,63 @@ class Atlas:
     grid: Grid
     values: NDArray[np.float32]  # one for each voxel of the grid, in C order
     names: dict[int, str]  # by label
+    sides: "tuple[Atlas, Atlas] | None" = None  # its hemispheres on its own grid, if they name a label differently
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether it is a mask or an atlas, and not a map of probabilities or one that was interpolated."""
+        above_zero = np.unique(self.values[self.values > 0])
+        is_whole = (abs(above_zero - above_zero.round()) < _ROUNDING) & (above_zero > 0.5)
+        return len(above_zero) == 1 or bool(is_whole.all())
 
     def regions(self) -> list[Region]:
         """Lists the labels above zero. Values that are not all whole numbers are no labels, and give none."""
+        if self.sides:
+            return [replace(region, key=region.name or region.key) for side in self.sides for region in side.regions()]
         labels, counts = np.unique(self.values[self.values > 0], return_counts=True)
         if (labels % 1).any():
             return []
         regions = []
-        for label, count in zip(labels, counts, strict=True):
-            name = self.names.get(int(label), "")
-            regions.append(Region(int(label), name, int(count)))
+        for label, count in zip(labels.astype(int).tolist(), counts.tolist(), strict=True):
+            regions.append(Region(label, self.names.get(label, ""), count, key=str(label)))
         return regions
 
-    def select(self, labels: Sequence[str] = ()) -> VoxelSpace:
-        """Chooses the voxels of `labels`, given by number or name. Without any, it chooses all above zero."""
+    def _labelled(self, text: str) -> NDArray[np.bool_]:
+        """Marks the voxels of a label. A number is that of both hemispheres, and a name of whichever has it."""
+        wanted = text.strip().casefold()
+        chosen = np.zeros(len(self.values), bool)
+        for part in self.sides or (self,):
+            for region in part.regions():
+                if wanted == str(region.label) or (region.name and wanted == region.name.casefold()):
+                    chosen |= part.values == region.label
+        if not chosen.any():
+            listed = some((_describe(region) for region in self.regions()), 30)
+            raise InputError(f"The mask {self.title} has no label '{text}'. It has: {listed or 'no labels'}.")
+        return chosen
+
+    def select(self, labels: Sequence[str] = (), threshold: float | None = None) -> VoxelSpace:
+        """Chooses the voxels of `labels`, given by number or name, or else those above `threshold`, or above zero."""
         if labels:
-            numbers = [self._label_number(text) for text in labels]
-            chosen = np.isin(self.values, numbers)
+            chosen = np.any([self._labelled(text) for text in labels], axis=0)
+        elif threshold is not None or self.has_labels:
+            chosen = self.values > (threshold or 0)
         else:
-            chosen = self.values > 0
+            highest = np.nanmax(self.values)
+            raise InputError(
+                f"The mask {self.title} is not binary: its values run up to {highest:.3g}. It has "
+                f"{(self.values > 0).sum():,} voxels above 0, and {(self.values > highest / 2).sum():,} above "
+                f"{highest / 2:.2g}. Say above which value a voxel is inside (--threshold)."
+            )
         if chosen.sum() < 2:
             raise InputError(f"The mask {self.title} selects {chosen.sum()} voxels; at least 2 are needed.")
         return VoxelSpace(self.grid, np.flatnonzero(chosen))
 
-    def _label_number(self, text: str) -> int:
-        wanted = text.strip().casefold()
-        regions = self.regions()
-        for region in regions:
-            if wanted == str(region.label) or (region.name and wanted == region.name.casefold()):
-                return region.label
-        listed = some((_describe(region) for region in regions), 30)
-        raise InputError(f"The mask {self.title} has no label '{text}'. It has: {listed or 'no labels'}.")
+    def gives(self, space: VoxelSpace) -> bool:
+        """Says whether it is not binary, and some threshold chooses exactly this space."""
+        if self.has_labels or not self.grid.matches(space.grid):
+            return False
+        values = np.nan_to_num(self.values)
+        return bool(values[space.indices].min() > np.delete(values, space.indices).max(initial=-np.inf))
 
 
 def _describe(region: Region) -> str:
@@ -105,6 +134,7 @@ def _embedded_names(path: Path) -> dict[int, str]:
 
 
 def _read_npy(path: Path) -> Atlas:
+    require_start(path, np.lib.format.MAGIC_PREFIX, "a NumPy array")
     array = np.load(path)
     if array.ndim == 4 and array.shape[3] == 1:
         array = array[..., 0]
@@ -134,21 +164,35 @@ def _read_one(path: Path) -> Atlas:
 
 def _join_hemispheres(left: Atlas, right: Atlas) -> Atlas:
     """Puts two surfaces end to end, or lays two volumes over each other."""
-    title = f"{left.title} + {right.title}"
-    names = right.names | left.names
     if not left.grid.is_volume and not right.grid.is_volume:
-        values = np.concatenate([left.values, right.values])
-        return Atlas(title, Grid.of(values.shape), values, names)
-    if not left.grid.matches(right.grid):
+        grid = Grid.of((left.grid.size + right.grid.size,))
+        left = replace(left, grid=grid, values=np.pad(left.values, (0, len(right.values))))
+        right = replace(right, grid=grid, values=np.pad(right.values, (grid.size - len(right.values), 0)))
+    elif not left.grid.matches(right.grid):
         raise InputError(f"{left.title} has {left.grid}, but {right.title} has {right.grid}.")
-    return Atlas(title, left.grid, np.fmax(left.values, right.values), names)
+    names_differ = any(left.names[label] != right.names[label] for label in left.names.keys() & right.names.keys())
+    return Atlas(
+        title=f"{left.title} + {right.title}",
+        grid=left.grid,
+        values=np.fmax(left.values, right.values),
+        names=right.names | left.names,
+        sides=(left, right) if names_differ else None,
+    )
+
+
+def _side_of(path: Path) -> Hemisphere | None:
+    """Reads the hemisphere that a mask's file says it is, or else that its name does."""
+    if path.suffix.casefold() != ".gii":
+        return hemisphere(path)
+    with reading(path):
+        return open_neuroimage(path, Hints())[0].side or hemisphere(path)
 
 
 def read_atlas(paths: Sequence[Path]) -> Atlas:
     """Reads a mask or an atlas from one file, or from one for each hemisphere."""
     if len(paths) == 1:
         return _read_one(paths[0])
-    by_side = {hemisphere(path): path for path in paths}
+    by_side = {_side_of(path): path for path in paths}
     if len(paths) != 2 or set(by_side) != {"left", "right"}:
         raise InputError(f"Give one mask, or one for each hemisphere (lh and rh), not {some(paths)}.")
     left = _read_one(by_side["left"])

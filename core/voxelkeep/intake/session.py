@@ -10,14 +10,16 @@ from pathlib import Path
 
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Columns, Handover
-from voxelkeep.intake.betas.assemble import Betas, open_betas
+from voxelkeep.intake.betas.assemble import Betas, grid_of, open_betas
 from voxelkeep.intake.betas.source import Matrix
 from voxelkeep.intake.file_roles import betas_in
-from voxelkeep.intake.files import in_run_order, reading, some
-from voxelkeep.intake.masks import read_atlas
-from voxelkeep.intake.naming import Named, read_names
-from voxelkeep.intake.space import VoxelSpace
-from voxelkeep.intake.stimuli import Picture, Stimuli
+from voxelkeep.intake.files import reading
+from voxelkeep.intake.labels import find_pictures, label_of_id, refuse_missing
+from voxelkeep.intake.masks import Atlas, read_atlas
+from voxelkeep.intake.naming import Named, in_named_order, read_names
+from voxelkeep.intake.pairing import Pairing, confounds_by_run, pair_betas, refuse_other_files
+from voxelkeep.intake.space import Indices, VoxelSpace
+from voxelkeep.intake.stimuli import NsdFile, Picture, Stimuli
 from voxelkeep.intake.tables.forms import Form
 from voxelkeep.intake.tables.motion import MotionByRun, read_motion
 from voxelkeep.intake.tables.trial_rows import Trial
@@ -31,7 +33,7 @@ class OpenedSession:
 
     table: TrialTable
     betas: Betas
-    form: Form
+    rows: list[int]  # for each trial, the place of its beta
     trials: list[Trial]
     images: list[str | None]  # for each trial, the name of its picture
     motion: MotionByRun
@@ -44,6 +46,7 @@ class CheckedSession:
 
     betas: Matrix  # trials x voxels
     space: VoxelSpace
+    places: Indices | None  # of the space's grid, if a CIFTI file says them
     trials: list[Trial]
     pictures: list[Picture | None]  # one for each trial
     motion: MotionByRun
@@ -55,7 +58,7 @@ class CheckedSession:
 
 
 def beta_files(given: Sequence[Path]) -> list[Path]:
-    """Lists the files of betas in the order of their runs. A folder stands for the betas in it."""
+    """Lists the files of betas. A folder stands for the betas in it."""
     paths = []
     for path in given:
         if path.is_dir():
@@ -64,17 +67,33 @@ def beta_files(given: Sequence[Path]) -> list[Path]:
             paths.append(path)
     if not paths:
         raise InputError(f"There are no betas in {given[0]}.")
-    return in_run_order(paths)
+    return paths
 
 
-def _choose_voxels(handover: Handover, known: VoxelSpace | None) -> tuple[VoxelSpace | None, str]:
-    """Gives the mask's voxels or else the subject's, and what messages call the one that they came from."""
+def _is_on_another_grid(atlas: Atlas, known: VoxelSpace | None) -> bool:
+    if known is None or atlas.grid.affine is None or known.grid.affine is None:
+        return False
+    return not atlas.grid.matches(known.grid)
+
+
+def choose_voxels(handover: Handover, known: VoxelSpace | None) -> tuple[VoxelSpace | None, str]:
+    """Gives the mask's voxels or else the subject's, and what messages call the one that they came from.
+
+    A subject's mask may come again with each session. What was said about it the first time need not be.
+    """
     if not handover.mask:
         return known, f"subject {handover.subject}"
     atlas = read_atlas(handover.mask)
-    space = atlas.select(handover.labels)
+    name = f"the mask {atlas.title}"
+    if handover.resample_mask or _is_on_another_grid(atlas, known):
+        from voxelkeep.intake.resampling import on_grid  # SciPy is slow to load.
+
+        atlas = on_grid(atlas, known.grid if known else grid_of(beta_files(handover.betas), handover.array))
+    if known and handover.threshold is None and atlas.gives(known):
+        return known, name
+    space = atlas.select(handover.labels, handover.threshold)
     _refuse_other_voxels(space, known, handover, f"The mask {atlas.title}")
-    return space, f"the mask {atlas.title}"
+    return space, name
 
 
 def _refuse_other_voxels(space: VoxelSpace, known: VoxelSpace | None, handover: Handover, chooser: str) -> None:
@@ -89,22 +108,21 @@ def _refuse_other_voxels(space: VoxelSpace, known: VoxelSpace | None, handover: 
     )
 
 
-def _with_runs(trials: list[Trial], betas: Betas) -> list[Trial]:
-    """Gives every trial a run. Files of betas are runs; where the table has runs too, the two must agree."""
-    has_a_file_a_trial = len(betas.sources) == len(trials)
-    covers_other_sessions = betas.trials != len(trials)
-    if has_a_file_a_trial or covers_other_sessions:
-        return [replace(trial, run=1 if trial.run is None else trial.run) for trial in trials]
+def _with_runs(trials: list[Trial], betas: Betas, pairing: Pairing) -> list[Trial]:
+    """Gives every trial a run. Files of betas may be runs; where the table has runs too, the two must agree."""
+    if not pairing.has_a_file_a_run:
+        has_runs = any(trial.run is not None for trial in trials)
+        return [replace(trial, run=(trial.run or 0) if has_runs else 1) for trial in trials]
 
+    file_of_beta = [place for place, source in enumerate(betas.sources) for _ in range(source.trials)]
+    files = [file_of_beta[row] for row in pairing.rows]
     rows_by_run = Counter(trial.run for trial in trials)
     if set(rows_by_run) == {None}:
-        runs = []
-        for number, source in enumerate(betas.sources, 1):
-            runs += [number] * source.trials
-        return [replace(trial, run=run) for trial, run in zip(trials, runs, strict=True)]
+        return [replace(trial, run=file + 1) for trial, file in zip(trials, files, strict=True)]
 
     if len(rows_by_run) == len(betas.sources):
-        for (run, rows), source in zip(rows_by_run.items(), betas.sources, strict=True):
+        for (run, rows), file in zip(rows_by_run.items(), dict.fromkeys(files), strict=True):
+            source = betas.sources[file]
             if rows != source.trials:
                 raise InputError(
                     f"{source.path.name} has {source.trials} trials, but run {run} has {rows} rows. "
@@ -113,21 +131,34 @@ def _with_runs(trials: list[Trial], betas: Betas) -> list[Trial]:
     return [replace(trial, run=trial.run or 0) for trial in trials]
 
 
-def _image_names(trials: Sequence[Trial], stimuli: Stimuli, skip_missing: bool) -> list[str | None]:
-    """Finds each trial's picture. Some may be missing with `skip_missing`, but never all."""
-    labels = dict.fromkeys(trial.label for trial in trials if trial.label)
-    names_by_label = {label: stimuli.find(label) for label in labels}
-    missing = [label for label, name in names_by_label.items() if name is None]
-    has_any = len(missing) < len(labels)
-    if missing and not (skip_missing and has_any):
-        message = (
-            f"{len(missing):,} of the table's {len(labels):,} images are not in {stimuli.path}: {some(missing)}. "
-            f"It holds {len(stimuli.names):,} images, such as {some(stimuli.names[:2]) or 'none'}."
-        )
-        if has_any:
-            message += " Add them, or skip their trials (--skip-missing-images)."
-        raise InputError(message)
-    return [names_by_label.get(trial.label) for trial in trials]
+def _with_ids_as_labels(table: TrialTable, stimuli: Stimuli) -> TrialTable:
+    """Turns ids into labels, if the table was said to give places among the pictures."""
+    if table.ids_from is None:
+        return table
+    ids = {trial.label for form in table.forms for trial in form.trials if trial.label}
+    labels = {"": ""} | {own: label_of_id(own, table.ids_from, stimuli) for own in ids}
+    forms = []
+    for form in table.forms:
+        forms.append(replace(form, trials=[replace(trial, label=labels[trial.label]) for trial in form.trials]))
+    return replace(table, forms=forms)
+
+
+def _with_form_of_found_pictures(table: TrialTable, names: dict[str, str | None]) -> TrialTable:
+    """Adds the form in which the rows without a picture have no betas, unless another form has its length."""
+    usual = table.forms[0]
+    found = [trial for trial in usual.trials if names[trial.label]]
+    if not found or any(form.betas == len(found) for form in table.forms):
+        return table
+    note = f"{usual.note} {usual.betas - len(found):,} rows without an image file have no betas, and were dropped."
+    return replace(table, forms=[*table.forms, Form(found, note.strip())])
+
+
+def _ids_note(table: TrialTable, names: dict[str, str | None], stimuli: Stimuli) -> str:
+    if table.ids_from is not None:
+        return f"The table's ids were read as places among the pictures, counted from {table.ids_from}."
+    if isinstance(stimuli, NsdFile) and all(label.isdecimal() for label in names):
+        return "The table's ids were read as counting from 1. If they count from 0, say so (--ids-from 0)."
+    return ""
 
 
 def _date_note(table: TrialTable, handover: Handover) -> str:
@@ -146,6 +177,18 @@ def _skipped_note(trials: Sequence[Trial], images: Sequence[str | None]) -> str:
     return f"{len(skipped):,} of {len(trials):,} trials have no image file, and are not learned or scored."
 
 
+def _pair(table: TrialTable, betas: Betas, in_order: bool) -> tuple[Form, Pairing]:
+    """Chooses the form of the table that has as many rows as there are betas, and pairs the two."""
+    sources = betas.sources
+    if not in_order and all(form.betas != betas.trials for form in table.forms):
+        refuse_other_files(sources, table.forms[0].trials)  # That is a better reason than their lengths.
+    betas_name = sources[0].path.name if len(sources) == 1 else f"The set of {len(sources):,} files"
+    form = table.form_for(betas.trials, betas_name)
+    if form.of_all:
+        return form, Pairing(form.of_all.session_rows, notes=[], has_a_file_a_run=False)
+    return form, pair_betas(sources, form.trials, in_order)
+
+
 def open_session(
     handover: Handover,
     stimuli: Stimuli,
@@ -157,8 +200,12 @@ def open_session(
 
     `known` is the subject's voxels, if a session has fixed them. `remembered` is the study's mappings of columns.
     """
-    table = read_trial_table(in_run_order(handover.trials), handover.number, handover.columns, remembered)
-    space, space_name = _choose_voxels(handover, known)
+    table = read_trial_table(handover.trials, handover.number, handover.columns, remembered, handover.in_order)
+    table = _with_ids_as_labels(table, stimuli)
+    names = find_pictures((trial.label for trial in table.forms[0].trials), stimuli, table.ids_from is not None)
+    if handover.skip_missing_images:
+        table = _with_form_of_found_pictures(table, names)
+    space, space_name = choose_voxels(handover, known)
 
     paths = beta_files(handover.betas)
     betas = open_betas(
@@ -170,21 +217,28 @@ def open_session(
         array=handover.array,
         layout=handover.layout,
         labels=() if handover.mask else handover.labels,  # Without a mask, they name regions in the betas' file.
+        in_order=handover.in_order,
     )
     _refuse_other_voxels(betas.space, known, handover, "The choice of regions")
 
-    betas_name = paths[0].name if len(paths) == 1 else f"The set of {len(paths)} files"
-    form = table.form_for(betas.trials, betas_name)
-    trials = without_dead_runs(_with_runs(form.trials, betas))
-    images = _image_names(trials, stimuli, handover.skip_missing_images)
-    runs = list(dict.fromkeys(trial.run or 0 for trial in trials))
-    motion = read_motion(in_run_order(handover.confounds), runs)
+    form, pairing = _pair(table, betas, handover.in_order)
+    trials = without_dead_runs(_with_runs(form.trials, betas, pairing))
+    names = {trial.label: names[trial.label] for trial in trials if trial.label}
+    refuse_missing(names, stimuli, may_skip=handover.skip_missing_images)
+    images = [names.get(trial.label) for trial in trials]
+    confounds = (
+        in_named_order(handover.confounds) if handover.confounds and not handover.in_order else handover.confounds
+    )
+    motion = read_motion(confounds_by_run(confounds, trials, handover.in_order))
 
-    notes = [form.note, *betas.describe(), _date_note(table, handover), _skipped_note(trials, images)]
+    notes = [form.note, *table.notes, _ids_note(table, names, stimuli), *betas.describe(), *pairing.notes]
+    if handover.mask and handover.resample_mask:
+        notes.append("The mask was put onto the betas' grid, by its nearest voxels.")
+    notes += [_date_note(table, handover), _skipped_note(trials, images)]
     return OpenedSession(
         table=table,
         betas=betas,
-        form=form,
+        rows=pairing.rows,
         trials=trials,
         images=images,
         motion=motion,
@@ -212,17 +266,17 @@ def read_session(
     """Opens a session as `open_session` does, then reads its betas and pictures and hashes its files."""
     progress("Reading the trial table", 0)
     opened = open_session(handover, stimuli, known, remembered, progress.part(0.05, 0.7))
-    session_rows = opened.form.of_all.session_rows if opened.form.of_all else None
     image_names = [name for name in dict.fromkeys(opened.images) if name]
 
     with ThreadPoolExecutor(1) as background:
         hashes = background.submit(_source_hashes, handover)
-        betas = opened.betas.read(session_rows)
+        betas = opened.betas.read(opened.rows)
         pictures = stimuli.pictures(image_names, progress.part(0.7, 1))
 
     return CheckedSession(
         betas=betas,
         space=opened.betas.space,
+        places=opened.betas.places,
         trials=opened.trials,
         pictures=[pictures[name] if name else None for name in opened.images],
         motion=opened.motion,

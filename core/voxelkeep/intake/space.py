@@ -18,6 +18,7 @@ class Grid:
 
     shape: tuple[int, ...]
     affine: Affine | None = None
+    places: Indices | None = None  # of a CIFTI file: a number for each entry, which says which vertex or voxel it is
 
     @staticmethod
     def of(shape: tuple[int, ...], affine: Affine | None = None) -> "Grid":
@@ -36,9 +37,11 @@ class Grid:
         return len(self.shape) == 3
 
     def matches(self, other: "Grid") -> bool:
-        """Says whether the shapes are equal, and the affines too where both grids have one."""
+        """Says whether the shapes are equal, and the affines and places too where both grids have them."""
         if self.shape != other.shape:
             return False
+        if self.places is not None and other.places is not None:
+            return bool(np.array_equal(self.places, other.places))
         if self.affine is None or other.affine is None:
             return True
         return bool(np.allclose(self.affine, other.affine, rtol=0, atol=_AFFINE_TOLERANCE))
@@ -63,6 +66,7 @@ class Region:
     label: int
     name: str
     voxels: int
+    key: str  # chooses it, and no other region
 
 
 @dataclass(frozen=True)

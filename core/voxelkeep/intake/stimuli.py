@@ -12,14 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.copies import look_of
-from voxelkeep.intake.files import reading, some
+from voxelkeep.intake.files import natural_key, reading, some, wrong_kind
 from voxelkeep.progress import SILENT, Progress
 
 NSD_IMAGES = 73_000
@@ -27,6 +28,8 @@ THUMBNAIL_SIZE = 256
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".ppm", ".pgm")
 _BACKGROUND = (128, 128, 128, 255)  # grey, behind what is transparent
 _READING_THREADS = 4
+_FLOAT_RANGES = ((0, 1), (-1, 1), (0, 256))
+_WHOLE_RANGES = ((0, 256), (0, 1024), (0, 4096), (0, 65536))
 _PICTURES_AT_ONCE = 64
 
 
@@ -64,6 +67,15 @@ def identity(image: Image.Image) -> str:
     return hashlib.sha256(f"{image.width}x{image.height}".encode() + image.tobytes()).hexdigest()
 
 
+def thumbnail_of(image: Image.Image) -> bytes:
+    """Makes the small JPEG that a study keeps of an image."""
+    small = image.copy()
+    small.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+    jpeg = io.BytesIO()
+    small.save(jpeg, "JPEG", quality=85)
+    return jpeg.getvalue()
+
+
 class Stimuli(ABC):
     """A collection of pictures, each with a name."""
 
@@ -83,14 +95,15 @@ class Stimuli(ABC):
     def open(self, name: str) -> Image.Image:
         """Reads a picture, upright and in RGB."""
 
+    @abstractmethod
+    def label_at(self, place: int) -> str:
+        """Gives a label for the picture at a place, counted from 0. There may be no such picture."""
+
     def picture(self, name: str) -> Picture:
         """Reads a picture, for its identity and its thumbnail."""
         image = self.open(name)
-        pixel_hash = identity(image)  # Before `thumbnail`, which shrinks the image in place.
-        image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
-        jpeg = io.BytesIO()
-        image.save(jpeg, "JPEG", quality=85)
-        return Picture(name, pixel_hash, jpeg.getvalue(), look_of(jpeg.getvalue()))
+        thumbnail = thumbnail_of(image)
+        return Picture(name, identity(image), thumbnail, look_of(thumbnail))
 
     def pictures(self, names: Sequence[str], progress: Progress = SILENT) -> dict[str, Picture]:
         """Reads many pictures, several at a time, and gives them by name."""
@@ -153,6 +166,26 @@ def _closest(names: Sequence[str], label: str) -> list[str]:
     return by_closeness[max(by_closeness)] if by_closeness else []
 
 
+def _open_file(path: Path) -> Image.Image:
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError as error:
+        raise wrong_kind(path, "a picture in a known format") from error
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path.name} has more pixels than the limit of 178 million. Make it smaller.") from error
+
+
+def _eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """Scales 16-bit or float grey to 0 to 255, from the smallest usual range that holds it, or else from its own."""
+    values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+    are_whole = not (values % 1).any()
+    ranges = _WHOLE_RANGES if are_whole and values.max() > 1 else _FLOAT_RANGES
+    fitting = [(low, high) for low, high in ranges if low <= values.min() and values.max() <= high]
+    low, high = fitting[0] if fitting else (values.min(), values.max())
+    levels: NDArray[np.uint8] = (256 * (values - low) / ((high - low) or 1)).clip(0, 255).astype(np.uint8)
+    return levels
+
+
 class Folder(Stimuli):
     """The image files in a folder and below it. A picture's name is its path from there."""
 
@@ -202,13 +235,25 @@ class Folder(Stimuli):
             )
         return best[0] if best else None
 
+    @cached_property
+    def _in_natural_order(self) -> list[str]:
+        return sorted(self.names, key=natural_key)
+
+    def label_at(self, place: int) -> str:
+        if _nsd_number(self.names[0] if self.names else ""):
+            return nsd_name(place + 1)
+        if "1" in self._by_stem or (self.names and _stem(self.names[0]).isdecimal()):
+            has_file_zero = "" in self._by_stem
+            return str(place if has_file_zero else place + 1)
+        return self._in_natural_order[place] if place < len(self.names) else f"place {place + 1}"
+
     def open(self, name: str) -> Image.Image:
         if name not in self._by_stem.get(_stem(name), []):
             raise InputError(f"The image {name} is no longer in {self.path}.")
-        with reading(self.path / name), Image.open(self.path / name) as stored:
+        with reading(self.path / name), _open_file(self.path / name) as stored:
             image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            if image.mode.startswith(("I", "F")):
+                image = Image.fromarray(_eight_bits(np.asarray(image)))
             if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, _BACKGROUND), image.convert("RGBA"))
             return image.convert("RGB")
@@ -220,11 +265,13 @@ class NsdFile(Stimuli):
     def __init__(self, path: Path) -> None:
         import h5py
 
+        from voxelkeep.intake.betas.hdf5_files import open_for_reading
+
         super().__init__(path)
         images = None
         with reading(path):
             if h5py.is_hdf5(path):
-                images = h5py.File(path, "r", locking=False).get("imgBrick")
+                images = open_for_reading(path).get("imgBrick")
         if images is None or images.shape[3:] != (3,):
             raise InputError(f"{path} is neither a folder of images nor NSD's nsd_stimuli.hdf5.")
         self._images = images  # images x height x width x 3
@@ -236,10 +283,15 @@ class NsdFile(Stimuli):
     def find(self, label: str) -> str | None:
         number = int(label) if label.isdecimal() else _nsd_number(label)
         if number == 0:
-            raise InputError(f"'{label}' is no NSD image: their ids count from 1, not 0.")
+            raise InputError(
+                f"'{label}' is no NSD image: their ids count from 1, not 0. If yours do, say so (--ids-from 0)."
+            )
         if number is None or number > len(self._images):
             return None
         return nsd_name(number)
+
+    def label_at(self, place: int) -> str:
+        return nsd_name(place + 1)
 
     def open(self, name: str) -> Image.Image:
         name_in_file = self.find(name)

@@ -21,6 +21,7 @@ from voxelkeep.progress import Progress
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.sessions.checking import check, check_by_itself
 from voxelkeep.sessions.doubts import WORSE_UPDATE, is_accepted
+from voxelkeep.sessions.late_pictures import pick_up_late_pictures
 from voxelkeep.sessions.requests import is_check_due
 from voxelkeep.sessions.splits import find_unshown_test_images
 from voxelkeep.sessions.states import refresh_states
@@ -194,6 +195,15 @@ def _take_turns(
                 yield from _learn(context, turn, name, again, turn_progress.part(start, end, f"{title}, {name}: "))
 
 
+def _pick_up_pictures(context: JobContext, request: UpdateRequest) -> None:
+    with context.store.read() as db:
+        names = [subject.name for subject in subjects_of(db, request)]
+    for name in names:
+        for problem in pick_up_late_pictures(context.store, context.lease.write, name):
+            with context.lease.write() as db:
+                context.lease.add_result(db, problem)
+
+
 def _check_sessions(
     context: JobContext, request: UpdateRequest, failures: list[Exception], progress: Progress
 ) -> float:
@@ -229,6 +239,7 @@ def update(context: JobContext, request: UpdateRequest, progress: Progress) -> N
     If a model fails, the others go on, and the first failure is raised at the end.
     """
     failures: list[Exception] = []
+    _pick_up_pictures(context, request)
     progress = progress.part(_check_sessions(context, request, failures, progress), 1)
     with context.store.read() as db:
         turns_by_subject = plan_turns(db, request)

@@ -40,9 +40,7 @@ def _as_csv(rows: Sequence[Sequence[Cell]], simulated: bool) -> bytes:
     writer = csv.writer(stream)
     for row in rows:
         writer.writerow([_csv_cell(cell) for cell in row])
-    text = stream.getvalue()
-    # Excel reads UTF-8 only after a byte order mark, which plain ASCII does without and scripts trip over.
-    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+    return stream.getvalue().encode()
 
 
 def write_csv(out: Path, rows: Sequence[Sequence[Cell]], simulated: bool) -> None:

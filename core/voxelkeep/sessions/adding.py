@@ -136,6 +136,9 @@ def _find_or_make_subject(db: Db, files: StudyFiles, name: str, incoming: _Incom
     subject_space = voxel_space(subject)
     if not space.same_as(subject_space):
         raise InputError(f"These betas have {space}, but subject {subject.name} has {subject_space}.")
+    places = incoming.session.places
+    if subject.places is None and places is not None:
+        subject.places = places.astype("<i8").tobytes()
     return subject
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from voxelkeep.handover import Columns
+from voxelkeep.handover import Columns, RowChoice
 from voxelkeep.intake.space import Region
 
 
@@ -23,8 +23,12 @@ class Preview:
     header: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
     columns: Columns | None = None
+    values: dict[str, dict[str, int]] = field(default_factory=dict)  # rows by value, for columns with few values
+    offers: list[RowChoice] = field(default_factory=list)  # that would make the table as long as the betas
+    mask_picture: bytes | None = None  # a PNG, if the mask was put onto the betas' grid
     regions: list[Region] = field(default_factory=list)
     trials: list[PreviewTrial] = field(default_factory=list)
     exclusions: str = ""  # what the operator had excluded from the session that is being replaced
     summary: str = ""
+    notes: list[str] = field(default_factory=list)  # what was assumed, and which file went with which rows
     problem: str = ""

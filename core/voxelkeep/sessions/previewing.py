@@ -1,18 +1,25 @@
 """Tries a handover as far as its first trials, without storing anything."""
 
+from pathlib import Path
+
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
-from voxelkeep.intake.files import in_run_order
+from voxelkeep.intake.betas.assemble import Betas, open_betas
+from voxelkeep.intake.files import natural_key
 from voxelkeep.intake.masks import read_atlas
-from voxelkeep.intake.session import OpenedSession, open_session
+from voxelkeep.intake.session import OpenedSession, beta_files, choose_voxels, open_session
 from voxelkeep.intake.stimuli import Stimuli, open_stimuli
+from voxelkeep.intake.tables.choosing import MOST_VALUES, rows_by_value
 from voxelkeep.intake.tables.columns import find_columns, landmarks
 from voxelkeep.intake.tables.sheet import read_sheet
+from voxelkeep.intake.tables.trials import CountsDiffer
+from voxelkeep.progress import SILENT
 from voxelkeep.sessions.exclusions import Exclusions, NewTrial
 from voxelkeep.sessions.preview import Preview, PreviewTrial
 from voxelkeep.settings import Settings
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import find_subject, session_to_replace, trials_of
+from voxelkeep.store.outputs import overwritten_file
 from voxelkeep.store.spaces import voxel_space
 from voxelkeep.wording import counted
 
@@ -21,11 +28,14 @@ _SHOWN_TRIALS = 8
 
 def _fill_in_choices(preview: Preview, handover: Handover, settings: Settings) -> None:
     """Fills in what the operator chooses from: the top of the table, the mask's regions, and the columns."""
-    mappings = [handover.columns] if handover.columns else settings.columns
-    first_table = in_run_order(handover.trials)[0]
-    sheet = read_sheet(first_table, landmarks(mappings))
+    mappings = [handover.columns, *settings.columns] if handover.columns else settings.columns
+    sheet = read_sheet(min(handover.trials, key=natural_key), landmarks(mappings))
     preview.header = sheet.header
     preview.rows = [row.cells for row in sheet.rows[:_SHOWN_TRIALS]]
+    for name in filter(None, sheet.header):
+        by_value = rows_by_value(sheet.rows, name)
+        if len(by_value) <= MOST_VALUES:
+            preview.values[name] = {value: len(places) for value, places in by_value.items()}
     preview.regions = read_atlas(handover.mask).regions() if handover.mask else []
     preview.columns = find_columns(sheet, handover.columns, settings.columns)
 
@@ -46,7 +56,7 @@ def _summary(opened: OpenedSession) -> str:
     voxels = counted(len(opened.betas.space), "voxel")
     has_responses = any(trial.correct is not None for trial in opened.trials)
     responses = "with responses" if has_responses else "without responses"
-    return " ".join([f"{trials} in {runs}, {voxels}, {responses}.", *opened.notes])
+    return f"{trials} in {runs}, {voxels}, {responses}."
 
 
 def _new_trials(opened: OpenedSession) -> list[NewTrial]:
@@ -54,6 +64,14 @@ def _new_trials(opened: OpenedSession) -> list[NewTrial]:
     for trial, image_name in zip(opened.trials, opened.images, strict=True):
         trials.append(NewTrial(run=trial.run or 0, image_name=image_name or trial.label))
     return trials
+
+
+def _mask_picture(betas: Betas) -> bytes | None:
+    """Draws the mask over the betas, if they are a volume."""
+    from voxelkeep.intake.resampling import mask_picture
+
+    source = betas.sources[0]
+    return mask_picture(source, betas.space) if source.grid.is_volume else None
 
 
 def _fill(preview: Preview, store: Store, handover: Handover) -> None:
@@ -71,6 +89,9 @@ def _fill(preview: Preview, store: Store, handover: Handover) -> None:
     opened = open_session(handover, stimuli, known_space, settings.columns)
     preview.trials = _first_trials(opened, stimuli)
     preview.summary = _summary(opened)
+    preview.notes = opened.notes
+    if handover.mask and (handover.resample_mask or handover.threshold is not None):
+        preview.mask_picture = _mask_picture(opened.betas)
     # If the exclusions need a choice, this asks now, and not after the import has started.
     exclusions.new_numbers(_new_trials(opened), handover.exclusions)
 
@@ -82,4 +103,17 @@ def preview_session(store: Store, handover: Handover) -> Preview:
         _fill(preview, store, handover)
     except InputError as error:
         preview.problem = str(error)
+        preview.offers = error.offers if isinstance(error, CountsDiffer) else []
     return preview
+
+
+def write_mask_picture(handover: Handover, out: Path) -> int:
+    """Draws a handover's mask, as it would be used, over its betas. Returns the number of its voxels."""
+    space, name = choose_voxels(handover, known=None)
+    betas = open_betas(beta_files(handover.betas), (), space, name, SILENT, handover.array, handover.layout)
+    picture = _mask_picture(betas)
+    if picture is None:
+        raise InputError("Only a mask over a volume of betas can be drawn.")
+    with overwritten_file(out, ".png") as draft:
+        draft.write_bytes(picture)
+    return len(betas.space)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from voxelkeep.errors import InputError
-from voxelkeep.intake.copies import Originals
+from voxelkeep.intake.copies import Originals, is_same_picture
 from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import Picture, open_stimuli
 from voxelkeep.intake.subject_names import subjects_in
@@ -45,15 +45,18 @@ def _find_originals(db: Db, new: Sequence[Picture]) -> dict[str, str]:
         stored = select(ThumbnailRow.jpeg).join(ImageRow).where(ImageRow.identity == identity)
         return new_thumbnails.get(identity) or db.execute(stored).scalar_one()
 
-    known = db.execute(select(ImageRow.identity, ImageRow.look).where(ImageRow.copy_of.is_(None))).all()
+    known = db.execute(select(ImageRow.identity, ImageRow.look, ImageRow.name).where(ImageRow.copy_of.is_(None))).all()
+    namesakes = {image.name: image.identity for image in known if image.look}
     originals = Originals(len(known) + len(new), read_thumbnail)
-    for identity, look in known:
-        if look:
-            originals.add(identity, look)
+    for image in known:
+        if image.look:
+            originals.add(image.identity, image.look)
 
     original_of = {}
     for picture in new:
-        found = originals.find(picture.look, picture.thumbnail)
+        found = namesakes.get(picture.name)
+        if not found or not is_same_picture(read_thumbnail(found), picture.thumbnail):
+            found = originals.find(picture.look, picture.thumbnail)
         original_of[picture.identity] = found or picture.identity
         if not found:
             originals.add(picture.identity, picture.look)

@@ -266,5 +266,5 @@ def read_settings(db: Db) -> Settings:
 def write_settings(db: Db, settings: Settings) -> None:
     """Replaces the study's settings, all at once."""
     # A mapping's unset roles are recognised anew for each table, so they must stay unset.
-    columns = [mapping.model_dump(exclude_unset=True) for mapping in settings.columns]
+    columns = [mapping.model_dump(mode="json", exclude_unset=True) for mapping in settings.columns]
     db.get_one(StudyRow, 1).settings = settings.model_dump(mode="json") | {"columns": columns}

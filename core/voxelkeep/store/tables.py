@@ -99,6 +99,7 @@ class SubjectRow(Base):
     grid: Mapped[list[int]]
     affine: Mapped[list[Any] | None]
     indices: Mapped[bytes] = mapped_column(deferred=True)
+    places: Mapped[bytes | None] = mapped_column(deferred=True)  # of a CIFTI grid
 
     all_sessions: Mapped[list["SessionRow"]] = relationship(
         back_populates="subject", order_by="SessionRow.number, SessionRow.id"

@@ -1,6 +1,6 @@
 """Images become targets. A per-user cache spares other studies the work."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from voxelkeep.errors import InputError
-from voxelkeep.intake.stimuli import identity, open_stimuli
+from voxelkeep.intake.copies import is_same_picture
+from voxelkeep.intake.stimuli import identity, open_stimuli, thumbnail_of
 from voxelkeep.learning.device import Device
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import TargetKind
@@ -27,7 +28,9 @@ _NamedImage = tuple[str, str]  # an image's identity and name
 class Embedder:
     """Makes targets. It loads CLIP, and looks for the images, only when the cache does not have one."""
 
-    def __init__(self, source: str | Path, device: Device) -> None:
+    def __init__(self, source: str | Path, device: Device, read_thumbnail: Callable[[str], bytes | None]) -> None:
+        """Takes the CLIP to use. `read_thumbnail` gives the study's thumbnail of an identity, if it has one."""
+        self._read_thumbnail = read_thumbnail
         self._source = source
         self._device = device
         self.stimuli = cache(open_stimuli)
@@ -50,9 +53,12 @@ class Embedder:
         return cached_targets_folder() / self.key / kind / cached_target_name(image_identity)
 
     def _open(self, place: Path, image_identity: str, name: str) -> Image.Image:
-        """Opens an image, and refuses one whose pixels have changed."""
+        """Opens an image, and refuses one that has become another picture."""
         image = self.stimuli(place).open(name)
-        if identity(image) != image_identity:
+        if identity(image) == image_identity:
+            return image
+        thumbnail = self._read_thumbnail(image_identity)
+        if not thumbnail or not is_same_picture(thumbnail, thumbnail_of(image)):
             raise InputError(f"{name} in {place} is no longer the picture that was imported. Put the original back.")
         return image
 

@@ -16,8 +16,9 @@ from voxelkeep.sessions.status import SessionStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.dialogs.reading_options import ColumnMapper, VoxelOptions
+from voxelkeep_app.gui.dialogs.row_chooser import RowChooser
 from voxelkeep_app.gui.live_study import LiveStudy
-from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, column, holding, label, row, show_text
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, column, holding, label, row, scrolling, show_text
 from voxelkeep_app.gui.widgets.paths import PathField
 from voxelkeep_app.gui.widgets.pictures import Shown, Strip
 
@@ -74,6 +75,7 @@ class AddSessionDialog(RequestDialog):
             "confounds": PathField("Confounds", "files", "Optional: fMRIPrep's, to show head motion"),
         }
         self.skip_missing = QCheckBox("Skip trials whose image is not found")
+        self.in_order = QCheckBox("Pair the files in the order given, whatever their names")
 
         self.exclusions = Choice("Earlier exclusions", self._changed, _EXCLUSION_CHOICES)
         self.exclusions.setMaximumWidth(420)
@@ -82,13 +84,17 @@ class AddSessionDialog(RequestDialog):
 
     def _build_preview_tabs(self) -> None:
         self.summary = label(_NO_FILES)
+        self.reading_notes = label(role="muted")
         self.pictures = Strip(8, 150)
         self.columns = ColumnMapper()
+        self.rows = RowChooser()
         self.voxels = VoxelOptions()
         self.tabs = QTabWidget()
-        self.tabs.addTab(holding(column(self.summary, (self.pictures, 1)), 8), "First trials")
+        notes = scrolling(column(self.reading_notes, STRETCH))
+        self.tabs.addTab(holding(column(self.summary, (self.pictures, 2), (notes, 1)), 8), "First trials")
         self.tabs.addTab(self.columns, "Columns")
-        self.tabs.addTab(self.voxels, "Regions and axes")
+        self.tabs.addTab(self.rows, "Rows")
+        self.tabs.addTab(self.voxels, "Mask and axes")
 
     def _lay_out(self) -> None:
         self._form = QFormLayout()
@@ -99,7 +105,7 @@ class AddSessionDialog(RequestDialog):
         for field in self.fields.values():
             self._form.addRow(field.line.accessibleName(), field)
         self._form.addRow("Notes", self.notes)
-        self._form.addRow("", self.skip_missing)
+        self._form.addRow("", row(self.skip_missing, self.in_order, STRETCH))
         self._form.addRow("Earlier exclusions", self._exclusions_row)
         self._form.setRowVisible(self._exclusions_row, False)
         self.set_content(self._form, (self.tabs, 1), width=860)
@@ -108,12 +114,15 @@ class AddSessionDialog(RequestDialog):
     def _connect_signals(self) -> None:
         self.subject.currentTextChanged.connect(self._suggest_number)
         self.fields["trials"].changed.connect(self.columns.forget)
+        self.fields["trials"].changed.connect(self.rows.forget)
         self.fields["mask"].changed.connect(self.voxels.forget)
 
         self.subject.currentTextChanged.connect(self._changed)
         self.number.valueChanged.connect(self._changed)
         self.date.textChanged.connect(self._changed)
         self.skip_missing.toggled.connect(self._changed)
+        self.in_order.toggled.connect(self._changed)
+        self.rows.changed.connect(self._changed)
         self.columns.changed.connect(self._changed)
         self.voxels.changed.connect(self._changed)
         for field in self.fields.values():
@@ -149,6 +158,8 @@ class AddSessionDialog(RequestDialog):
         if not self.subject.currentText().strip():
             raise InputError("Type the subject's id, or choose one.")
         files = {name: field.paths for name, field in self.fields.items()}
+        columns = self.columns.values()
+        columns |= self.rows.values(is_needed=bool(columns))
         return validated(
             Handover,
             subject=self.subject.currentText(),
@@ -158,8 +169,9 @@ class AddSessionDialog(RequestDialog):
             skip_missing_images=self.skip_missing.isChecked(),
             replace=bool(self._replacing),
             exclusions=self.exclusions.value,
+            in_order=self.in_order.isChecked(),
+            columns=columns or None,
             **files,
-            **self.columns.values(),
             **self.voxels.values(),
         )
 
@@ -188,6 +200,7 @@ class AddSessionDialog(RequestDialog):
         self._excluded.setText(f"Excluded so far: {preview.exclusions}")
         self._form.setRowVisible(self._exclusions_row, bool(preview.exclusions))
         self.summary.setText(preview.summary)
+        self.reading_notes.setText("\n".join(preview.notes))
         show_text(self.problem, preview.problem)
 
         pictures = []
@@ -198,9 +211,12 @@ class AddSessionDialog(RequestDialog):
 
         if preview.header:
             self.columns.show_preview(preview)
+            self.rows.show_preview(preview)
             self.voxels.show_preview(preview)
             if preview.columns is None:
                 self.tabs.setCurrentWidget(self.columns)
+            elif preview.offers:
+                self.tabs.setCurrentWidget(self.rows)
 
         is_readable = bool(preview.trials) and not preview.problem
         is_out_of_date = self._preview_soon.isActive()

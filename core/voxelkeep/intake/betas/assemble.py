@@ -1,7 +1,10 @@
 """A session's files, whatever their format, become one trials x voxels matrix."""
 
+import hashlib
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -13,7 +16,8 @@ from voxelkeep.intake import files
 from voxelkeep.intake.betas.containers import open_hdf5, open_mat, open_npy, open_npz
 from voxelkeep.intake.betas.neuroimaging import open_neuroimage
 from voxelkeep.intake.betas.source import NSD_SCALE, Hints, Matrix, Source
-from voxelkeep.intake.files import hemisphere, reading, refuse_above, some
+from voxelkeep.intake.files import reading, refuse_above, some
+from voxelkeep.intake.naming import FileName, hemisphere, in_named_order
 from voxelkeep.intake.space import Grid, Indices, VoxelSpace
 from voxelkeep.progress import Progress
 
@@ -27,6 +31,7 @@ READERS: dict[str, Callable[[Path, Hints], list[Source]]] = {
 # The data halves of two-file formats, and the header that goes with each.
 COMPANIONS = {".brik": ".HEAD", ".brik.gz": ".HEAD", ".img": ".hdr"}
 _SHORTEST_ZERO_TAIL = 8
+_MOST_OPEN_FILES = 100
 
 
 def ending(path: Path, endings: Collection[str]) -> str | None:
@@ -41,10 +46,19 @@ class Betas:
     sources: list[Source]  # in the order of their trials
     space: VoxelSpace
     columns: Indices  # where the space's voxels are in each source's grid
+    others: list[str]  # the regressors and statistics in the files that are no trials
 
     @property
     def trials(self) -> int:
         return sum(source.trials for source in self.sources)
+
+    @property
+    def places(self) -> Indices | None:
+        """The places of the space's grid, if it or the files say them."""
+        grid = self.sources[0].grid
+        if self.space.grid.places is None and grid.shape == self.space.grid.shape:
+            return grid.places
+        return self.space.grid.places
 
     def describe(self) -> list[str]:
         """Notes for the operator what was assumed about the files."""
@@ -54,21 +68,26 @@ class Betas:
             notes.append(f"The betas' axes were read as {first.layout}.")
         if first.divisor != 1:
             notes.append(f"NSD's integers were divided by {NSD_SCALE}, to percent signal change.")
+        if self.others:
+            notes.append(f"Other regressors and statistics were left out: {some(dict.fromkeys(self.others), 8)}.")
         return notes
 
     def read(self, rows: Sequence[int] | None = None) -> Matrix:
         """Reads all trials, or those at `rows`, as trials x voxels. Infinities become NaN."""
-        refuse_above(files.MOST_BETAS, self.trials * len(self.space), self.sources[0].path, "betas in the mask")
         matrices = []
         for source in self.sources:
             with reading(source.path):
                 matrix = source.read(self.columns)
-            _refuse_zero_tail(source.path, matrix)
+            _refuse_zero_tail(source, matrix)
             matrix /= np.float32(source.divisor)
             matrices.append(matrix)
+        if len(matrices) > 1:
+            _refuse_copies(self.sources, matrices)
         betas = matrices[0] if len(matrices) == 1 else np.concatenate(matrices)
         betas[np.isinf(betas)] = np.nan
-        return betas if rows is None else betas[list(rows)]
+        if rows is None or list(rows) == list(range(len(betas))):
+            return betas
+        return betas[list(rows)]
 
 
 def _last_trial_ends_in_zeros(matrix: Matrix) -> bool:
@@ -77,21 +96,34 @@ def _last_trial_ends_in_zeros(matrix: Matrix) -> bool:
     return bool(len(tails) > 2 and not tails[-1].any() and tails[-3:-1].all())
 
 
-def _refuse_zero_tail(path: Path, matrix: Matrix) -> None:
-    """Refuses trials x voxels that end in zeros.
+def _refuse_zero_tail(source: Source, matrix: Matrix) -> None:
+    """Refuses trials x voxels that end in zeros, unless the file's checksum shows it to be whole.
 
-    Some copies reserve the whole size first, and most formats then load without complaint.
+    Some copies reserve the whole size first, and most formats then load without complaint. One last trial of zeros
+    is no sign of that: a GLM gives it for a trial that came too late to be estimated.
     """
+    if source.has_checksum:
+        return
     filled_trials = np.flatnonzero(matrix.any(axis=1))
     end_of_filled = filled_trials[-1] + 1 if len(filled_trials) else 0
     empty_trials = len(matrix) - end_of_filled
-    if empty_trials:
+    if empty_trials > 1:
         symptom = f"its last {empty_trials} of {len(matrix)} trials are all zeros"
-    elif _last_trial_ends_in_zeros(matrix):
+    elif _last_trial_ends_in_zeros(matrix[:end_of_filled]):
         symptom = "its last trial ends in zeros"
     else:
         return
-    raise InputError(f"{path.name} looks incomplete: {symptom}. It may still be being copied.")
+    raise InputError(f"{source.path.name} looks incomplete: {symptom}. It may still be being copied.")
+
+
+def _refuse_copies(sources: Sequence[Source], matrices: Sequence[Matrix]) -> None:
+    """Refuses two files with the same betas. One of them stands in for a file that is missing."""
+    first_with: dict[bytes, Path] = {}
+    for source, matrix in zip(sources, matrices, strict=True):
+        if np.nan_to_num(matrix[0]).any():
+            first = first_with.setdefault(hashlib.sha256(np.ascontiguousarray(matrix).data).digest(), source.path)
+            if first != source.path:
+                raise InputError(f"{first.name} and {source.path.name} hold the same betas. Leave the copy out.")
 
 
 def _file_to_open(path: Path) -> Path:
@@ -104,7 +136,7 @@ def _file_to_open(path: Path) -> Path:
 
 def _files_to_open(paths: Sequence[Path]) -> list[Path]:
     """Refuses a file that is given twice. Both halves of a two-file format may be given, and count once."""
-    if repeated := [path.name for index, path in enumerate(paths) if path in paths[:index]]:
+    if repeated := [path.name for path, count in Counter(paths).items() if count > 1]:
         raise InputError(f"{some(repeated)} is given twice among the betas.")
     return list(dict.fromkeys(_file_to_open(path) for path in paths))
 
@@ -117,9 +149,20 @@ def _open(path: Path, hints: Hints) -> list[Source]:
             raise InputError(f"{path.name} is in no format known for betas: {', '.join(READERS)}.")
         reader = READERS[end]
         sources = reader(path, hints)
-    if sources[0].trials == 0 or sources[0].grid.size == 0:
+    if (sources[0].trials == 0 and not sources[0].others) or sources[0].grid.size == 0:
         raise InputError(f"{path.name} holds no betas.")
     return sources
+
+
+def _read_again(path: Path, hints: Hints, place: int, indices: Indices) -> Matrix:
+    return _open(path, hints)[place].read(indices)
+
+
+def _closed(sources: list[Source], hints: Hints) -> list[Source]:
+    """Lets go of a file until it is read, since a system allows only so many to be open."""
+    return [
+        replace(source, read=partial(_read_again, source.path, hints, place)) for place, source in enumerate(sources)
+    ]
 
 
 def _side_by_side(left: Source, right: Source) -> Source | None:
@@ -136,23 +179,37 @@ def _side_by_side(left: Source, right: Source) -> Source | None:
             if len(half_indices):
                 with reading(half.path):
                     matrix = half.read(half_indices) / np.float32(half.divisor)
-                _refuse_zero_tail(half.path, matrix)
+                _refuse_zero_tail(half, matrix)
                 matrices.append(matrix)
         return np.hstack(matrices)
 
-    return replace(left, grid=Grid.of((left.grid.size + right.grid.size,)), read=read, divisor=1)
+    return replace(left, grid=Grid.of((left.grid.size + right.grid.size,)), read=read, divisor=1, has_checksum=True)
+
+
+def _are_named_apart(lefts: list[Source], rights: list[Source]) -> bool:
+    """Says whether several files that are each one trial have names that differ in more than their side."""
+    if len(lefts) < 2 or any(source.side or source.trials > 1 for source in (*lefts, *rights)):
+        return False
+    return {FileName(left.path).template for left in lefts} != {FileName(right.path).template for right in rights}
 
 
 def _join_hemispheres(sources: list[Source]) -> list[Source] | None:
     """Joins each left hemisphere to its right one, if there are both. Gives None if some file has no partner."""
-    lefts = [source for source in sources if hemisphere(source.path) == "left"]
-    rights = [source for source in sources if hemisphere(source.path) == "right"]
-    if not lefts or not rights:
+    lefts = [source for source in sources if (source.side or hemisphere(source.path)) == "left"]
+    rights = [source for source in sources if (source.side or hemisphere(source.path)) == "right"]
+    # Among files named for their pictures, "left" and "right" are just words.
+    are_words = 2 * (len(lefts) + len(rights)) <= len(sources) or _are_named_apart(lefts, rights)
+    if not lefts or not rights or are_words:
         return sources
     if len(lefts) != len(rights) or len(lefts) + len(rights) != len(sources):
         return None
     joined = []
     for left, right in zip(lefts, rights, strict=True):
+        left_name = FileName(left.path)
+        right_name = FileName(right.path)
+        are_named_alike = len(lefts) > 1 and left_name.template == right_name.template
+        if left_name.run != right_name.run or (are_named_alike and left_name.numbers != right_name.numbers):
+            raise InputError(f"{left.path.name} and {right.path.name} are not the two hemispheres of one run or trial.")
         both = _side_by_side(left, right)
         if both is None:
             return None
@@ -215,12 +272,25 @@ def _select_regions(source: Source, labels: Sequence[str]) -> VoxelSpace:
     return VoxelSpace(source.grid, np.unique(chosen))
 
 
+def _among_more_places(places: Indices, known_places: Indices, wanted: Indices) -> Indices | None:
+    """Finds the `wanted` entries of one CIFTI layout in another that has all of it, in order, as 91k has the cortex."""
+    shared = np.flatnonzero(np.isin(places, known_places))
+    if np.array_equal(places[shared], known_places):
+        return shared[wanted]
+    # A subject's voxels alone, or the cortex where the atlas has the whole brain, will do too.
+    shared = np.flatnonzero(np.isin(places, known_places[wanted]))
+    is_smaller = len(places) < len(known_places)
+    return shared if is_smaller and np.array_equal(places[shared], known_places[wanted]) else None
+
+
 def _columns(grid: Grid, space: VoxelSpace | None) -> Indices | None:
     """Finds the space's voxels in a file's grid. Gives None if the two do not fit."""
     if space is None:
         return np.arange(min(grid.size, files.MOST_VOXELS + 1))  # One too many is enough to be refused.
     if grid.matches(space.grid):
         return space.indices
+    if grid.places is not None and space.grid.places is not None:
+        return _among_more_places(grid.places, space.grid.places, space.indices)
     already_masked = not grid.is_volume and grid.size == len(space)
     return np.arange(grid.size) if already_masked else None
 
@@ -236,6 +306,15 @@ class _Fit(NamedTuple):
         return sum(source.trials for source in self.sources)
 
 
+def _advice(grid: Grid, space: VoxelSpace | None) -> str:
+    """Words why a file's grid does not fit the space, or what may be done about it."""
+    if space and grid.places is not None and space.grid.places is not None:
+        return " Their brain models list other vertices or voxels, or list them in another order."
+    if space and grid.affine is not None and space.grid.affine is not None:
+        return " A new subject's mask in the same space can be put onto the betas' grid (--resample-mask)."
+    return ""
+
+
 def _fits(arrangements: list[list[Source]], space: VoxelSpace | None, space_name: str) -> list[_Fit]:
     """Keeps the arrangements whose grid fits the space. There must be one."""
     fits = []
@@ -245,7 +324,9 @@ def _fits(arrangements: list[list[Source]], space: VoxelSpace | None, space_name
             fits.append(_Fit(sources, columns))
     if not fits:
         first = arrangements[0][0]
-        raise InputError(f"{first.path.name} has {first.grid}, but {space_name} has {space}.")
+        raise InputError(
+            f"{first.path.name} has {first.grid}, but {space_name} has {space}.{_advice(first.grid, space)}"
+        )
     return fits
 
 
@@ -258,6 +339,18 @@ def _choose_fit(fits: list[_Fit], trial_counts: Collection[int], file_name: str)
     return matching[0] if matching else fits[0]
 
 
+def _ordered(paths: Sequence[Path], in_order: bool) -> list[Path]:
+    if len(paths) > 2 * files.MOST_TRIALS:
+        raise InputError(f"There are {len(paths):,} files of betas; the limit is {files.MOST_TRIALS:,} trials.")
+    to_open = _files_to_open(paths)
+    return to_open if in_order else in_named_order(to_open)
+
+
+def grid_of(paths: Sequence[Path], array: str | None) -> Grid:
+    """Gives the grid of the first file of betas."""
+    return _open(_file_to_open(paths[0]), Hints(array))[0].grid
+
+
 def open_betas(
     paths: Sequence[Path],
     trial_counts: Collection[int],
@@ -267,18 +360,26 @@ def open_betas(
     array: str | None = None,
     layout: Layout | None = None,
     labels: Sequence[str] = (),
+    in_order: bool = False,
 ) -> Betas:
     """Opens a session's files of betas, and settles how they are to be read.
 
     Where the axes could mean several things, the mask and the table's `trial_counts` decide, or nobody.
-    The voxels are those of the file's own regions `labels`, else those of `space`, else all.
+    The voxels are those of the file's own regions `labels`, else those of `space`, else all. The files are put in the
+    order of their names, unless they are `in_order` as given.
     """
-    paths = _files_to_open(paths)
+    paths = _ordered(paths, in_order)
     mask_grid = space.grid if space else None
     offers = []
     for index, path in enumerate(paths):
         file_progress = progress.part(index / len(paths), (index + 1) / len(paths))
-        offers.append(_open(path, Hints(array, file_progress, mask_grid)))
+        hints = Hints(array, file_progress, mask_grid)
+        offer = _open(path, hints)
+        offers.append(_closed(offer, hints) if len(paths) > _MOST_OPEN_FILES else offer)
+    others = [name for offer in offers for name in offer[0].others]
+    offers = [offer for offer in offers if offer[0].trials]
+    if not offers:
+        raise InputError(f"{paths[0].name} holds no trials, only other regressors or statistics: {some(others)}.")
 
     arrangements = _arrangements(offers, layout)
     if labels:
@@ -294,6 +395,7 @@ def open_betas(
         )
     if len(columns) < 2:
         raise InputError(f"{paths[0].name} has {len(columns)} voxel; at least 2 are needed.")
-    betas = Betas(sources, space or VoxelSpace(grid, columns), columns)
+    betas = Betas(sources, space or VoxelSpace(grid, columns), columns, others)
     refuse_above(files.MOST_TRIALS, betas.trials, paths[0], "trials")
+    refuse_above(files.MOST_BETAS, betas.trials * len(columns), paths[0], "betas in the mask")
     return betas

@@ -4,10 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Layout
 from voxelkeep.intake.betas.arrays import array_sources
 from voxelkeep.intake.betas.source import Hints, Matrix, Source
 from voxelkeep.intake.files import some
@@ -30,8 +32,16 @@ def is_bdata(file: Any) -> bool:
     return _member(file, "dataset") is not None and _member(file, "metadata") is not None
 
 
+def _is_from_matlab(file: Any) -> bool:
+    """Says whether MATLAB saved it. Its keys are then references to text, and its matrices are transposed."""
+    return h5py.check_dtype(ref=_member(file, "metadata")["key"].dtype) is not None
+
+
 def _read_metadata(file: Any) -> _Metadata:
     metadata = _member(file, "metadata")
+    if _is_from_matlab(file):
+        keys = ["".join(map(chr, file[reference][()].ravel())) for reference in metadata["key"][()].ravel()]
+        return dict(zip(keys, metadata["value"][()].T, strict=True))
     keys = metadata["key"].asstr("utf-8")[()]
     values = metadata["value"][()]
     return dict(zip(keys, values, strict=True))
@@ -84,7 +94,8 @@ def bdata_source(path: Path, file: Any, hints: Hints) -> Source:
             grid = mask_grid
             grid_indices = np.ravel_multi_index(tuple(positions[:, c_order]), mask_grid.shape)
 
-    whole_matrix = array_sources(path, _member(file, "dataset"), hints, "trials,voxels")[0]
+    layout: Layout = "voxels,trials" if _is_from_matlab(file) else "trials,voxels"
+    whole_matrix = array_sources(path, _member(file, "dataset"), hints, layout)[0]
 
     def read(indices: Indices) -> Matrix:
         absent = np.count_nonzero(~np.isin(indices, grid_indices))
@@ -106,8 +117,8 @@ def _label_columns(file: Any) -> dict[str, list[str]]:
             continue
         value_map = file.get(f"vmap/{key}", {})
         names = {float(number): text.asstr("utf-8")[()] for number, text in value_map.items()}
-        values = dataset[:, columns[0]].tolist()
-        table[key] = [names.get(value, repr(value)) for value in values]
+        values = dataset[columns[0]] if _is_from_matlab(file) else dataset[:, columns[0]]
+        table[key] = [names.get(value, repr(value)) for value in values.tolist()]
     return table
 
 

@@ -13,8 +13,9 @@ from voxelkeep.errors import InputError
 from voxelkeep.handover import Layout
 from voxelkeep.intake.betas.arrays import array_sources
 from voxelkeep.intake.betas.bdata import bdata_source, is_bdata
+from voxelkeep.intake.betas.hdf5_files import open_for_reading
 from voxelkeep.intake.betas.source import Hints, Source
-from voxelkeep.intake.files import MOST_BYTES_UNSTREAMED, refuse_above, some
+from voxelkeep.intake.files import MOST_BYTES_UNSTREAMED, refuse_above, require_start, some, wrong_kind
 
 _GLMSINGLE_ARRAYS = ("betasmd", "modelmd")
 _MATLAB_USERBLOCK_BYTES = 512
@@ -116,6 +117,7 @@ def _read_npy_header(stream: Any) -> _NpyHeader:
 
 def open_npy(path: Path, hints: Hints) -> list[Source]:
     """Opens a plain NumPy array, which is mapped, or GLMsingle's pickled dictionary, which is loaded whole."""
+    require_start(path, np.lib.format.MAGIC_PREFIX, "a NumPy array")
     with path.open("rb") as stream:
         header = _read_npy_header(stream)
         if not header.dtype.hasobject:
@@ -125,6 +127,11 @@ def open_npy(path: Path, hints: Hints) -> list[Source]:
             content = _ArraysOnly(stream).load()
         except InputError as error:
             raise InputError(f"{path.name}: {error}") from error
+        except (EOFError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"{path.name} is cut short, or still being copied. GLMsingle leaves such a file when its output is too "
+                "large to pickle: run it again with wanthdf5=1."
+            ) from error
 
     is_dictionary = isinstance(content, np.ndarray) and content.size == 1 and isinstance(content.item(), dict)
     if not is_dictionary:
@@ -135,6 +142,7 @@ def open_npy(path: Path, hints: Hints) -> list[Source]:
 
 def open_npz(path: Path, hints: Hints) -> list[Source]:
     """Opens a NumPy archive. The betas are chosen by the arrays' headers, and only they are loaded."""
+    require_start(path, b"PK", "a NumPy archive")
     with np.load(path) as archive:
         headers = {}
         for name in archive.files:
@@ -162,8 +170,7 @@ def _datasets(file: Any) -> dict[str, Any]:
 
 def open_hdf5(path: Path, hints: Hints) -> list[Source]:
     """Opens an HDF5 file: BData, NSD's, MATLAB's from version 7.3, or any other with an array of betas."""
-    # Stays open for as long as its datasets are referenced. Network drives often cannot lock.
-    file = h5py.File(path, "r", locking=False)
+    file = open_for_reading(path)  # It stays open for as long as its datasets are referenced.
     if is_bdata(file):
         return [bdata_source(path, file, hints)]
 
@@ -181,7 +188,12 @@ def open_mat(path: Path, hints: Hints) -> list[Source]:
     if h5py.is_hdf5(path):
         return open_hdf5(path, hints)
     from scipy.io import loadmat, whosmat
+    from scipy.io.matlab import MatReadError, matfile_version
 
+    try:
+        matfile_version(path)
+    except (MatReadError, ValueError) as error:
+        raise wrong_kind(path, "a MATLAB file") from error
     shapes = {name: shape for name, shape, kind in whosmat(path) if kind not in ("cell", "struct", "char")}
     name = _choose_array(path, shapes, hints.array)
     refuse_above(MOST_BYTES_UNSTREAMED, 4 * math.prod(shapes[name]), path, "bytes of betas")

@@ -1,41 +1,69 @@
 """NIfTI, AFNI, MGH, GIFTI and CIFTI."""
 
 import math
-import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
 from isal import igzip
+from nibabel.filebasedimages import ImageFileError
 from nibabel.openers import ImageOpener
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.betas.arrays import array_sources
+from voxelkeep.intake.betas.describing import cifti_places, gifti_side, with_afni_labels, with_spm_regressor
 from voxelkeep.intake.betas.source import Hints, Matrix, Source, nsd_divisor
-from voxelkeep.intake.files import MOST_BYTES_UNSTREAMED, MOST_GRID_POINTS, refuse_above
+from voxelkeep.intake.files import MOST_BYTES_UNSTREAMED, MOST_GRID_POINTS, refuse_above, require_start, wrong_kind
 from voxelkeep.intake.space import Affine, Grid, Indices
+
+_FIRST_BYTES = 1 << 20
+_MESH_INTENTS = (1008, 1009)  # GIFTI's points and triangles
+
+
+def _load(path: Path) -> Any:
+    if _is_gzipped(path):
+        require_start(path, b"\x1f\x8b", "a compressed neuroimaging file")
+    try:
+        return nibabel.load(path)
+    except ImageFileError as error:
+        with _open_stream(path) as stream:
+            stream.read(_FIRST_BYTES)  # A compressed file that is cut short raises here.
+        raise wrong_kind(path, "a neuroimaging file") from error
+
+
+def _surface(path: Path, image: Any, hints: Hints) -> Source:
+    if any(array.intent in _MESH_INTENTS for array in image.darrays) or not image.darrays:
+        raise InputError(f"{path.name} holds the shape of a surface, and no values on it.")
+    maps = np.column_stack([array.data for array in image.darrays])
+    (source,) = array_sources(path, maps, hints, "voxels,trials")
+    labels = tuple(array.meta.get("Name", "") for array in image.darrays)
+    return replace(source, side=gifti_side(path, image), labels=labels if len(labels) == source.trials else ())
+
+
+def _grayordinates(path: Path, image: Any, hints: Hints) -> Source:
+    (source,) = array_sources(path, image.dataobj, hints, "trials,voxels")
+    grid = replace(source.grid, places=cifti_places(image.header.get_axis(1)))
+    labels = getattr(image.header.get_axis(0), "name", ())
+    return replace(source, grid=grid, labels=tuple(map(str, labels)))
 
 
 def open_neuroimage(path: Path, hints: Hints) -> list[Source]:
     """Opens any file that nibabel reads. These formats fix their axes, so there is one way to read each."""
     if path.suffix.casefold() == ".gii":
         refuse_above(MOST_BYTES_UNSTREAMED, path.stat().st_size, path, "bytes")
-    image: Any = nibabel.load(path)
+    image = _load(path)
     if isinstance(image, nibabel.GiftiImage):
-        maps = np.column_stack([array.data for array in image.darrays])
-        return array_sources(path, maps, hints, "voxels,trials")
+        return [_surface(path, image, hints)]
     if isinstance(image, nibabel.Cifti2Image):
-        return array_sources(path, image.dataobj, hints, "trials,voxels")
+        return [_grayordinates(path, image, hints)]
+    source = _volumes(path, image, hints)
     if isinstance(image, nibabel.brikhead.AFNIImage):
-        _refuse_afni_statistics(path, image)
-    return [_volumes(path, image, hints)]
-
-
-def _refuse_afni_statistics(path: Path, image: Any) -> None:
-    for label in image.header.get_volume_labels() or []:
-        if re.search("[TF]stat", label):
-            raise InputError(f"{path.name} mixes betas with statistics such as '{label}'. Hand over the betas alone.")
+        return [with_afni_labels(source, image.header.get_volume_labels() or [])]
+    if isinstance(image, nibabel.AnalyzeImage):  # NIfTI is one of its kinds.
+        return [with_spm_regressor(source, image.header["descrip"].item().decode("latin-1"))]
+    return [source]
 
 
 def _affine(image: Any) -> Affine | None:
@@ -47,10 +75,13 @@ def _affine(image: Any) -> Affine | None:
     return affine
 
 
+def _is_gzipped(file_name: Any) -> bool:
+    return str(file_name).casefold().endswith((".gz", ".mgz"))
+
+
 def _open_stream(file_name: Any) -> Any:
-    is_gzipped = str(file_name).casefold().endswith((".gz", ".mgz"))
     # ISA-L inflates over twice as fast as zlib, and inflating is most of an import.
-    opener: Any = igzip.open if is_gzipped else ImageOpener
+    opener: Any = igzip.open if _is_gzipped(file_name) else ImageOpener
     return opener(file_name)
 
 
@@ -93,4 +124,6 @@ def _volumes(path: Path, image: Any, hints: Hints) -> Source:
         return betas
 
     divisor = nsd_divisor(path, proxy.dtype) if proxy.slope == 1 else 1
-    return Source(path=path, trials=trials, grid=grid, read=read, divisor=divisor)
+    return Source(
+        path=path, trials=trials, grid=grid, read=read, divisor=divisor, has_checksum=_is_gzipped(proxy.file_like)
+    )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxelkeep.handover import Layout
+from voxelkeep.intake.naming import Hemisphere
 from voxelkeep.intake.space import Grid, Indices
 from voxelkeep.progress import SILENT, Progress
 
@@ -38,6 +39,11 @@ class Source:
     layout: Layout | None = None  # None where the format leaves no choice
     divisor: int = 1  # what `read` gives is still to be divided by it
     regions: dict[str, Indices] = field(default_factory=dict)  # those that the file names, as indices into the grid
+    has_checksum: bool = False  # So if it can be read, it was copied whole.
+    labels: tuple[str, ...] = ()  # what the file calls each trial, if it does
+    others: tuple[str, ...] = ()  # the regressors and statistics in it that are no trials, and are not read
+    run: int | None = None  # if the file itself says
+    side: Hemisphere | None = None  # likewise
 
 
 def nsd_divisor(path: Path, dtype: np.dtype[Any]) -> int:

@@ -7,9 +7,10 @@ from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import nsd_name
 from voxelkeep.intake.tables.columns import NSD_IMAGE_COLUMNS, landmarks
-from voxelkeep.intake.tables.sheet import Row, Sheet, column_key, read_sheet
+from voxelkeep.intake.tables.sheet import Row, Sheet, column_key, is_missing, read_sheet
 
 _CLASS = ("class", "true_class", "class_name", "category", "label")
+_WORDS_THAT_MAY_BE_CLASSES = ("none", "null")
 _TRIAL = ("trial", "trial_number")
 
 
@@ -47,10 +48,11 @@ def _label(row: Row, column: str, is_by_image: bool) -> str:
     """Reads what a row gives the class of: an image's label, or a trial's number as text."""
     if is_by_image and column_key(column) not in NSD_IMAGE_COLUMNS:
         return row.text(column)
+    first = NSD_IMAGE_COLUMNS.get(column_key(column), 1)
     number = row.ordinal(column)
-    if not number:
-        raise row.refuse(column, "a number from 1")
-    return nsd_name(number) if is_by_image else str(number)
+    if number is None or number < first:
+        raise row.refuse(column, f"a number from {first}")
+    return nsd_name(number + 1 - first) if is_by_image else str(number)
 
 
 def _read_classes(sheet: Sheet, label_column: str, class_column: str, is_by_image: bool) -> dict[str, str]:
@@ -58,8 +60,8 @@ def _read_classes(sheet: Sheet, label_column: str, class_column: str, is_by_imag
     classes: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for row in sheet.rows:
-        name = " ".join(row.text(class_column).split())
-        if not name:
+        name = " ".join(row.written(class_column).split())
+        if is_missing(name) and name.casefold() not in _WORDS_THAT_MAY_BE_CLASSES:
             continue
         where = f"{sheet.path.name}, line {row.line}"
         if not row.text(label_column):

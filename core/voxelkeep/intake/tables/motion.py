@@ -1,6 +1,6 @@
 """Head motion by run, from fMRIPrep's confounds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 
@@ -13,12 +13,10 @@ _COLUMNS = ("framewise_displacement", "framewisedisplacement")
 MotionByRun = dict[int, tuple[float, float]]
 
 
-def read_motion(paths: Sequence[Path], runs: Sequence[int]) -> MotionByRun:
-    """Reads each run's mean and largest framewise displacement, in millimetres, from a file a run or from none."""
-    if paths and len(paths) != len(runs):
-        raise InputError(f"There are {len(paths)} confounds files, but the session has {len(runs)} runs.")
+def read_motion(paths: Mapping[int, Path]) -> MotionByRun:
+    """Reads each run's mean and largest framewise displacement, in millimetres. `paths` are by run."""
     motion = {}
-    for path, run in zip(paths, runs, strict=False):
+    for run, path in paths.items():
         sheet = read_sheet(path, _COLUMNS)
         column = sheet.first(*_COLUMNS)
         cells = [row.number(column) for row in sheet.rows]

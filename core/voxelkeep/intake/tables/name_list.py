@@ -18,7 +18,7 @@ def read_name_list(path: Path) -> list[str]:
     if header in landmarks(()):
         names = names[1:]
     if header in NSD_IMAGE_COLUMNS:
-        names = [nsd_name(int(name)) if name.isdecimal() else name for name in names]
+        names = [nsd_name(int(name) + 1 - NSD_IMAGE_COLUMNS[header]) if name.isdecimal() else name for name in names]
 
     if not names:
         raise InputError(f"{path.name} names no image.")

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import reading
+from voxelkeep.intake.stimuli import is_image_name
 from voxelkeep.intake.tables.formats import LOOKAHEAD, Line, read_raw_sheets
 
 _MISSING = {"", "n/a", "na", "#n/a", "nan", "none", "null", ".", "-", "[]"}
@@ -14,6 +16,7 @@ _TRUE = {"true", "t", "yes", "y", "wahr", "vrai"}
 _FALSE = {"false", "f", "no", "n", "wrong", "falsch", "faux"}
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """Reduces a column's name to a key that ignores letter case, spaces, and E-Prime's [Trial] suffixes."""
     without_suffix = re.sub(r"\[\w+\]$", "", name.strip())
@@ -55,6 +58,11 @@ class Row:
     def cell(self, index: int) -> str:
         """Gives a cell as it was written. It is empty if the row stops short of it."""
         return self.cells[index] if index < len(self.cells) else ""
+
+    def written(self, column: str) -> str:
+        """Gives the first cell under this name as it was written, or nothing if there is no such column."""
+        place = self.sheet.first_places.get(column)
+        return "" if place is None else self.cell(place)
 
     def text(self, column: str | None) -> str:
         """Reads a cell. It is empty for any of the ways to write "nothing", and where there is no such column."""
@@ -109,6 +117,7 @@ class Sheet:
         self.path = path
         self.header = header
         self.keys = [column_key(name) for name in header]
+        self.first_places = {name: header.index(name) for name in header}
         self.rows = [Row(self, line.number, line.cells) for line in lines]
         self._indices: dict[str, int | None] = {}
 
@@ -124,7 +133,7 @@ class Sheet:
         wanted = column_key(column)
         indices = [index for index, key in enumerate(self.keys) if key == wanted]
         contents = set()
-        for index in indices:
+        for index in indices if len(indices) > 1 else ():
             contents.add(tuple(row.cell(index) for row in self.rows))
         if len(contents) > 1:
             raise InputError(f"{self.path.name} has {len(indices)} different columns named {column}.")
@@ -224,4 +233,7 @@ def read_sheet(path: Path, landmarks: Collection[str] = ()) -> Sheet:
     lines = _choose_sheet(path, raw_sheets, landmarks)
     position = _header_position(lines, landmarks)
     header = lines[position].cells
+    if any(is_image_name(cell) for cell in header) and not _has_landmark(lines[position], landmarks):
+        header = [f"column {place}" for place in range(1, len(header) + 1)]  # That line is a row: there is no header.
+        position -= 1
     return Sheet(path, header, _body(path, header, lines[position + 1 :]))

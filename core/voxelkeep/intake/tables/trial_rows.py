@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Columns
+from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import NSD_IMAGES, nsd_name
+from voxelkeep.intake.tables.choosing import are_equal, is_chosen
 from voxelkeep.intake.tables.columns import NSD_IMAGE_COLUMNS
 from voxelkeep.intake.tables.sheet import Row, as_number, as_whole_number, column_key
 
 _REST = {"rest", "blank", "fixation", "null", "baseline", "iti", "instruction", "instructions"}
+_REST_KINDS = _REST - {"baseline"}  # A picture may be shown as a baseline.
 
 
 @dataclass(frozen=True)
@@ -26,17 +29,34 @@ class Trial:
     old: bool | None = None
     changed_mind: bool | None = None
     optional: str = ""  # why some pipelines fit no beta for it
+    is_dropped: bool = False  # by the operator's choice of rows. It then has no label
+    stated_run: int | None = None  # what its run column says. `run` may come from elsewhere
+    row: Row | None = field(default=None, compare=False, repr=False)
 
 
-def _label(row: Row, column: str) -> str:
+def _image_column(row: Row, columns: Columns) -> str:
+    """Finds the column that has a row's image. Of several, only one may be filled."""
+    assert columns.image
+    filled = {row.text(name): name for name in (columns.image, *columns.more_images) if row.text(name)}
+    if len(filled) > 1:
+        raise InputError(
+            f"{row.sheet.path.name}, line {row.line} has an image in each of {some(filled.values())}. A trial has one."
+        )
+    return next(iter(filled.values()), columns.image)
+
+
+def _label(row: Row, columns: Columns) -> str:
     """Reads a row's image. The ids of NSD and of Generic Object Decoding become their images' names."""
+    column = _image_column(row, columns)
     text = row.text(column)
     key = column_key(column)
     if text and key in NSD_IMAGE_COLUMNS:
+        first = NSD_IMAGE_COLUMNS[key] if columns.ids_from is None else columns.ids_from
         number = as_whole_number(text)
-        if number is None or not 1 <= number <= NSD_IMAGES:
-            raise row.refuse(column, f"an NSD image id from 1 to {NSD_IMAGES} (they count from 1, not 0)")
-        return nsd_name(number)
+        if number is None or not first <= number < NSD_IMAGES + first:
+            last = NSD_IMAGES + first - 1
+            raise row.refuse(column, f"an NSD image id from {first} to {last} (they count from {first})")
+        return nsd_name(number + 1 - first)
     code = as_number(text)
     if code and key in ("stimulus_id", "label") and code > 1e6 and not code.is_integer():
         synset, image = f"{code:.6f}".split(".")  # Generic Object Decoding: exactly six decimals.
@@ -48,19 +68,25 @@ def _event_kind(row: Row) -> str:
     return (row.text("event_type") or row.text("trial_type")).casefold()
 
 
-def is_rest(row: Row, label: str) -> bool:
+def _is_rest(row: Row, label: str) -> bool:
     """Says whether a row showed no image: it names none, or is marked as rest, a blank or an instruction."""
     event_code = as_number(row.text("event_type"))
     has_negative_code = event_code is not None and event_code < 0
-    is_named_rest = PureWindowsPath(label).stem.casefold() in _REST or _event_kind(row) in _REST
+    is_named_rest = PureWindowsPath(label).stem.casefold() in _REST or _event_kind(row) in _REST_KINDS
     return not label or is_named_rest or has_negative_code or bool(row.truth("is_blank_trial"))
 
 
-def _why_optional(row: Row, repeats_last_image: bool) -> str:
-    """Names the kind of trial, if it is one for which some pipelines fit no beta."""
-    if _event_kind(row) == "catch":
-        return "catch trials"
-    if repeats_last_image and row.text("event_type"):
+def _why_optional(row: Row, repeated: Row | None, is_before_first_run: bool) -> str:
+    """Names the kind of trial, if it is one for which some pipelines fit no beta.
+
+    `repeated` is the row just before it, if that showed the same image.
+    """
+    kind = _event_kind(row)
+    if kind in ("catch", "baseline"):
+        return f"{kind} trials"
+    if is_before_first_run:
+        return "rows before its first run"
+    if repeated and (row.text("event_type") or kind != _event_kind(repeated)):
         return "one-back repeats"
     return ""
 
@@ -76,11 +102,22 @@ def _pressed(row: Row, column: str | None) -> bool | None:
     return bool(text)
 
 
+def _is_correct(row: Row, columns: Columns) -> bool | None:
+    """Reads whether a response was right: by the answer key, a column of errors, or one that says so."""
+    if columns.answer:
+        return are_equal(row.text(columns.answer), row.text(columns.answer_key))
+    if columns.error:
+        is_error = row.truth(columns.error, yes="error", no="correct")
+        return None if is_error is None else not is_error
+    return row.truth(columns.correct)
+
+
 def _with_response(trial: Trial, row: Row, columns: Columns) -> Trial:
     """Adds a row's response to its trial, if one was logged. No press at all counts as wrong."""
-    if not columns.correct or row.truth("missingdata") or row.truth("missing_data"):
+    is_scored = columns.correct or columns.error or row.text(columns.answer_key)
+    if not is_scored or row.truth("missingdata") or row.truth("missing_data"):
         return trial
-    correct = row.truth(columns.correct)
+    correct = _is_correct(row, columns)
     pressed = _pressed(row, columns.press)
     if pressed is None and correct is None:
         pressed = False
@@ -100,15 +137,17 @@ def carried_down(rows: Sequence[Row], column: str | None) -> list[int | None]:
 
 
 def _onsets(rows: Sequence[Row]) -> list[float] | None:
-    """Reads the onsets of BIDS events. Gives None for another kind of table, or if a row lacks its onset."""
+    """Reads the onsets of BIDS events. A row without one gets that of the row above. Other tables give None."""
     if not rows or not {"onset", "duration"} <= set(rows[0].sheet.keys):
         return None
+    written = [as_number(row.text("onset")) for row in rows]
+    latest = next((onset for onset in written if onset is not None), None)
+    if latest is None:
+        return None
     onsets = []
-    for row in rows:
-        onset = as_number(row.text("onset"))
-        if onset is None:
-            return None
-        onsets.append(onset)
+    for onset in written:
+        latest = latest if onset is None else onset
+        onsets.append(latest)
     return onsets
 
 
@@ -139,7 +178,7 @@ def _refuse_pasted_runs(rows: Sequence[Row], times: list[_Time]) -> None:
         )
 
 
-def _time_order(rows: Sequence[Row], runs: list[int | None], has_run_column: bool) -> Sequence[int]:
+def _time_order(rows: Sequence[Row], runs: list[int | None], labels: list[str], has_runs: bool) -> Sequence[int]:
     """Gives the rows' places by run and onset. BIDS only recommends sorting by onset, and betas are chronological."""
     places = range(len(rows))
     onsets = _onsets(rows)
@@ -147,26 +186,46 @@ def _time_order(rows: Sequence[Row], runs: list[int | None], has_run_column: boo
         return places
     run_ranks = {run: rank for rank, run in enumerate(dict.fromkeys(runs))}
     times = [_Time(run_ranks[run], onset) for run, onset in zip(runs, onsets, strict=True)]
-    if not has_run_column:
+    if not has_runs:
         _refuse_pasted_runs(rows, times)
+
+    timed = [place for place in places if as_number(rows[place].text("onset")) is not None]
+    timed_in_order = [times[place] for place in timed] == sorted(times[place] for place in timed)
+    if timed_in_order:
+        return places
+    if untimed := [place for place in sorted(set(places).difference(timed)) if labels[place]]:
+        row = rows[untimed[0]]
+        raise InputError(
+            f"{row.sheet.path.name}, line {row.line} has an image but no onset, and the rows are not in order of "
+            "time. Give it its onset, or sort the table."
+        )
     return sorted(places, key=lambda place: times[place])
+
+
+def shown_label(row: Row, columns: Columns) -> str:
+    """Reads the image of a row that is a trial. It is empty for rest, and for a row that the operator dropped."""
+    if not is_chosen(row, columns):
+        return ""
+    label = _label(row, columns)
+    return "" if _is_rest(row, label) else label
 
 
 def read_trials(rows: Sequence[Row], columns: Columns) -> list[Trial]:
     """Makes a trial of each row, in the order of time. A rest row becomes a trial without a label."""
     runs = carried_down(rows, columns.run)
+    labels = [shown_label(row, columns) for row in rows]
+    has_runs = any(run is not None for run in runs)
     trials = []
-    last_shown = None
-    for place in _time_order(rows, runs, has_run_column=bool(columns.run)):
+    last_shown = Trial("")
+    for place in _time_order(rows, runs, labels, has_runs=bool(columns.run)):
         row = rows[place]
         run = runs[place]
-        label = _label(row, columns.image)
-        if is_rest(row, label):
-            trials.append(Trial("", run))
-            continue
-        optional = _why_optional(row, repeats_last_image=(run, label) == last_shown)
-        old = row.truth(columns.old, yes="old", no="new")
-        trial = Trial(label, run, old=old, optional=optional)
-        trials.append(_with_response(trial, row, columns))
-        last_shown = (run, label)
+        trial = Trial(labels[place], run, is_dropped=not is_chosen(row, columns), stated_run=run, row=row)
+        if trial.label:
+            repeated = last_shown.row if (last_shown.run, last_shown.label) == (run, trial.label) else None
+            optional = _why_optional(row, repeated, is_before_first_run=has_runs and run is None)
+            trial = replace(trial, old=row.truth(columns.old, yes="old", no="new"), optional=optional)
+            trial = _with_response(trial, row, columns)
+            last_shown = trial
+        trials.append(trial)
     return trials

@@ -1,0 +1,355 @@
+"""Decides which beta goes with which row of the table. All pairing of a session's files is done here.
+
+Each beta and each row gets a key, from all that both sides say of themselves: subject, session, task, run, and
+condition or picture. Those with one key go together, in order. Where nothing is said, all have the same key.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple, TypeVar
+
+from voxelkeep import wording
+from voxelkeep.errors import InputError
+from voxelkeep.intake.betas.source import Source
+from voxelkeep.intake.files import some
+from voxelkeep.intake.naming import IN_ORDER, FileName, counting_numbers, file_names, refuse_strays
+from voxelkeep.intake.tables.trial_rows import Trial
+
+Key = tuple[str, ...]  # such as ("task-view", "run 2", "face")
+_Item = TypeVar("_Item")
+
+_MOST_CONDITIONS = 200
+_MOST_WORDS = 8  # in a condition or in a picture's name
+_MOST_LINES = 24
+
+
+class Pairing(NamedTuple):
+    """For each trial, the place of its beta among the files' betas. The notes say how that was decided."""
+
+    rows: list[int]
+    notes: list[str]
+    has_a_file_a_run: bool
+
+
+class _Runs(NamedTuple):
+    """The run of each of some files. Numbers that are not called runs may be anything else, such as a scan's."""
+
+    numbers: list[int]
+    are_certain: bool
+
+
+def _runs_of(names: Sequence[FileName]) -> _Runs | None:
+    runs = [name.run for name in names if name.run is not None]
+    if len(runs) == len(names):
+        return _Runs(runs, are_certain=True)
+    numbers = counting_numbers(names)
+    return _Runs(numbers, are_certain=False) if numbers else None
+
+
+def _renumbering(first: _Runs, second: _Runs, sides: tuple[str, str]) -> dict[int, int]:
+    """Gives the second side's number for each of the first's. It refuses runs that only one side has."""
+    first_runs = sorted(set(first.numbers))
+    second_runs = sorted(set(second.numbers))
+    from_zero = list(range(len(first_runs)))
+    from_one = [run + 1 for run in from_zero]
+    count_alike = first_runs in (from_zero, from_one) and second_runs in (from_zero, from_one)
+    are_unrelated = not (first.are_certain and second.are_certain) and set(first_runs).isdisjoint(second_runs)
+    if first_runs == second_runs or count_alike or (are_unrelated and len(first_runs) == len(second_runs)):
+        return dict(zip(first_runs, second_runs, strict=True))
+    raise InputError(
+        f"The {sides[0]} are of {wording.numbered('run', first_runs)}, but the {sides[1]} of "
+        f"{wording.numbered('run', second_runs)}. Hand over the same runs of both. {IN_ORDER}"
+    )
+
+
+def _entity_keys(first: Sequence[FileName], second: Sequence[FileName]) -> tuple[list[Key], list[Key]]:
+    """Gives the files of two sides their subject, session, task and acquisition, as far as all of them say."""
+    shared = []
+    for entity in ("sub", "ses", "task", "acq"):
+        if not all(entity in name.entities for name in (*first, *second)):
+            continue
+        # One file for a whole session may be named for several tasks together.
+        is_of_one_task = first[0].run is not None or len({name.entities[entity] for name in first}) > 1
+        if entity in ("sub", "ses") or is_of_one_task:
+            shared.append(entity)
+
+    def keys(names: Sequence[FileName]) -> list[Key]:
+        return [tuple(f"{entity}-{name.entities[entity]}" for entity in shared) for name in names]
+
+    return keys(first), keys(second)
+
+
+def _words(key: Key) -> str:
+    return " ".join(key)
+
+
+def _refuse_unmatched(first: Sequence[Key], second: Sequence[Key], sides: tuple[str, str]) -> None:
+    """Refuses keys that only one side has, and shows both sides."""
+    first_keys = dict.fromkeys(first)
+    second_keys = dict.fromkeys(second)
+    if first_keys.keys() != second_keys.keys():
+        only_first = some(_words(key) for key in first_keys if key not in second_keys)
+        only_second = some(_words(key) for key in second_keys if key not in first_keys)
+        raise InputError(
+            f"The files do not belong together. Only among the {sides[0]}: {only_first or 'nothing'}. "
+            f"Only among the {sides[1]}: {only_second or 'nothing'}. {IN_ORDER}"
+        )
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.casefold())
+
+
+def _phrases(text: str) -> set[str]:
+    """Lists every stretch of words in a name or a label, without what separates them."""
+    words = re.findall(r"[^\W_]+", text.casefold())
+    starts = range(len(words))
+    return {"".join(words[start : start + count]) for start in starts for count in range(1, _MOST_WORDS + 1)}
+
+
+def _columns_of_words(trials: Sequence[Trial]) -> list[list[str]]:
+    """Lists what betas may be named for: the trials' pictures, and then each column with a few different words."""
+    columns = [[_squeezed(PureWindowsPath(trial.label).stem) for trial in trials]]
+    rows = [trial.row for trial in trials if trial.row]
+    if len(rows) == len(trials):
+        for place, name in enumerate(rows[0].sheet.header):
+            texts = [row.cell(place) if row.sheet is rows[0].sheet else row.written(name) for row in rows]
+            if 1 < len(set(texts)) <= _MOST_CONDITIONS:
+                columns.append([_squeezed(text) for text in texts])
+    return columns
+
+
+def _match_words(texts: Sequence[str], trials: Sequence[Trial]) -> tuple[list[str], list[str]] | None:
+    """Finds the column whose values the betas' `texts` name. Gives each beta's value, and each trial's."""
+    phrases = {text: _phrases(text) for text in texts}
+    if len(phrases) < 2:
+        return None
+    in_all = set.intersection(*phrases.values())
+    for column in _columns_of_words(trials):
+        # A bare number in a name counts files. It is no condition or picture.
+        values = {value for value in column if value and not value.isdecimal()} - in_all
+        value_of = {text: max(sorted(own & values), key=len, default="") for text, own in phrases.items()}
+        named = [value for value in value_of.values() if value]
+        if 2 * len(named) > len(phrases) and len(set(named)) > 1:
+            return [value_of[text] or text for text in texts], column
+    return None
+
+
+class _Matching:
+    """The keys of a session's betas and trials, and what they were made from."""
+
+    def __init__(self, sources: Sequence[Source], trials: Sequence[Trial]) -> None:
+        self._sources = sources
+        self._trials = trials
+        self._names = file_names([source.path for source in sources])
+        self._table_of_trial = [trial.row.sheet.path for trial in trials if trial.row]
+        self._tables = list(dict.fromkeys(self._table_of_trial))
+        self._table_names = file_names(self._tables)
+        self._has_a_file_a_trial = all(source.trials == 1 for source in sources)
+        self.grounds: list[str] = []
+        self.is_by_words = False
+
+        self.source_keys, table_keys = _entity_keys(self._names, self._table_names)
+        key_of_table = dict(zip(self._tables, table_keys, strict=True))
+        self.trial_keys = [key_of_table[table] for table in self._table_of_trial]
+        if len(set(table_keys)) > 1:
+            self.grounds.append("the task or session in their names")
+        self._add_runs()
+        _refuse_unmatched(self.source_keys, self.trial_keys, ("betas", "tables"))
+
+    def _beta_runs(self) -> _Runs | None:
+        stated = [source.run for source in self._sources if source.run is not None]
+        if len(stated) == len(self._sources) and len(set(stated)) > 1:
+            # SPM counts the runs that it was given, whatever their numbers were.
+            table_runs = self._trial_runs()
+            in_order = list(dict.fromkeys(table_runs.numbers)) if table_runs else []
+            if len(in_order) == max(stated):
+                return _Runs([in_order[run - 1] for run in stated], are_certain=True)
+            return None
+        runs = _runs_of(self._names)
+        if runs and not runs.are_certain and self._has_a_file_a_trial:
+            return None
+        return runs
+
+    def _trial_runs(self) -> _Runs | None:
+        by_name = _runs_of(self._table_names)
+        in_column = [trial.stated_run for trial in self._trials if trial.stated_run is not None]
+        has_column = len(in_column) == len(self._trials) and len(set(in_column)) >= len(self._tables)
+        has_a_table_a_run = len(set(in_column)) <= len(self._tables)
+        if by_name and has_a_table_a_run and (by_name.are_certain or not has_column):
+            run_of_table = dict(zip(self._tables, by_name.numbers, strict=True))
+            return _Runs([run_of_table[table] for table in self._table_of_trial], by_name.are_certain)
+        if has_column and len(self._sources) > 1:
+            return _Runs(in_column, are_certain=True)
+        return None
+
+    def _add_runs(self) -> None:
+        beta_runs = self._beta_runs()
+        trial_runs = self._trial_runs()
+        if beta_runs is None or trial_runs is None:
+            return
+        are_certain = beta_runs.are_certain and trial_runs.are_certain
+        if not are_certain and len(set(beta_runs.numbers)) != len(set(trial_runs.numbers)):
+            return  # They are parts, and not runs.
+        run_in_table = _renumbering(beta_runs, trial_runs, ("betas", "trials"))
+        source_runs = [run_in_table[run] for run in beta_runs.numbers]
+        self.source_keys = [(*key, f"run {run}") for key, run in zip(self.source_keys, source_runs, strict=True)]
+        self.trial_keys = [(*key, f"run {run}") for key, run in zip(self.trial_keys, trial_runs.numbers, strict=True)]
+        is_renumbered = any(own != other for own, other in run_in_table.items())
+        self.grounds.append("the order of their numbers, which differ" if is_renumbered else "their runs")
+
+    def _for_each_beta(self, by_source: Sequence[_Item]) -> list[_Item]:
+        return [item for source, item in zip(self._sources, by_source, strict=True) for _ in range(source.trials)]
+
+    def _with_words(self, texts: Sequence[str], where: str) -> list[Key] | None:
+        """Adds the condition or picture that `texts` name, one for each beta, to both sides' keys. Gives the betas'."""
+        keys = self._for_each_beta(self.source_keys)
+        matched = _match_words(texts, self._trials) if len(texts) == len(keys) else None
+        if matched is None:
+            return None
+        beta_values, trial_values = matched
+        self.trial_keys = [(*key, value) for key, value in zip(self.trial_keys, trial_values, strict=True)]
+        self.grounds.append(f"the condition or picture in their {where}")
+        self.is_by_words = True
+        return [(*key, value) for key, value in zip(keys, beta_values, strict=True)]
+
+    def beta_keys(self) -> dict[int, Key]:
+        """Gives each beta's key by its place. Those with one key come in the order in which they are to be paired."""
+        if keys := self._with_words([label for source in self._sources for label in source.labels], "labels"):
+            return dict(enumerate(keys))
+        names = self._for_each_beta(self._names)
+        if keys := self._with_words([name.stem for name in names], "names"):
+            if any(name.run is not None for name in self._names):
+                refuse_strays(self._names)
+            by_number = sorted(range(len(keys)), key=lambda place: names[place].numbers)
+            return {place: keys[place] for place in by_number}
+        refuse_strays(self._names)
+        self._refuse_unplaced()
+        return dict(enumerate(self._for_each_beta(self.source_keys)))
+
+    def _refuse_unplaced(self) -> None:
+        """Refuses files of one key whose order would be a guess: conditions that no column has, or a number twice."""
+        names_by_key = defaultdict(list)
+        for name, key in zip(self._names, self.source_keys, strict=True):
+            names_by_key[key].append(name)
+        for names in names_by_key.values():
+            conditions = {name.entities.get("cond") or name.entities.get("desc") or "" for name in names}
+            if len({re.sub(r"\d", "", condition) for condition in conditions}) > 1 and not self._has_a_file_a_trial:
+                raise InputError(
+                    f"The betas have a file for each of {some(sorted(conditions))}, but no column of the table says "
+                    f"which rows those are. Add one, such as trial_type. {IN_ORDER}"
+                )
+            stems = Counter((name.template, name.numbers) for name in names)
+            if twins := [name.path.name for name in names if stems[name.template, name.numbers] > 1]:
+                raise InputError(f"{some(twins)} have the same number. Leave one out. {IN_ORDER}")
+        if self._has_a_file_a_trial and not any(source.labels for source in self._sources):
+            for key, names in names_by_key.items():
+                own_trials = [trial for trial, own in zip(self._trials, self.trial_keys, strict=True) if own == key]
+                _refuse_gaps(names, own_trials)
+
+
+def _refuse_gaps(names: Sequence[FileName], trials: Sequence[Trial]) -> None:
+    """Refuses a gap in the numbers of one file a trial. Between runs there may be one, for other regressors."""
+    numbers = counting_numbers(names)
+    if numbers is None or len(names) != len(trials):
+        return
+    steps = [later - earlier for earlier, later in pairwise(numbers)]
+    usual = min(steps)
+    has_runs = len({trial.run for trial in trials}) > 1
+    for place, step in enumerate(steps):
+        may_be_between_runs = trials[place].run != trials[place + 1].run if has_runs else step > 2 * usual
+        if step != usual and not may_be_between_runs:
+            between = f"{names[place].path.name} and {names[place + 1].path.name}"
+            raise InputError(f"A file seems to be missing between {between}. {IN_ORDER}")
+
+
+def _join(beta_keys: dict[int, Key], trial_keys: list[Key], files: list[Path]) -> list[int]:
+    """Gives each trial the next beta that has its key. `files` has each beta's file, for the message."""
+    _refuse_unmatched(list(beta_keys.values()), trial_keys, ("betas", "tables"))
+    places = defaultdict(list)
+    for place, key in beta_keys.items():
+        places[key].append(place)
+    for key, rows in Counter(trial_keys).items():
+        if rows != len(places[key]):
+            names = some(dict.fromkeys(files[place].name for place in places[key]), 3)
+            raise InputError(f"{names} has {len(places[key]):,} trials, but {_words(key)} has {rows:,} rows.")
+    remaining = {key: iter(own) for key, own in places.items()}
+    return [next(remaining[key]) for key in trial_keys]
+
+
+def _describe(grounds: list[str], files: list[Path], trials: Sequence[Trial]) -> list[str]:
+    """Says how the files were paired, and which went with which rows. `files` has each trial's file of betas."""
+    tables = [trial.row.sheet.path if trial.row else Path() for trial in trials]
+    numbers_by_files = defaultdict(list)
+    for number, both in enumerate(zip(files, tables, strict=True), 1):
+        numbers_by_files[both].append(number)
+    if len(numbers_by_files) == 1:
+        return []
+
+    if not grounds and counting_numbers(file_names(list(dict.fromkeys(files)))):
+        grounds = ["the order of the numbers in their names"]
+    if grounds:
+        notes = [f"The betas were paired with the rows by {' and '.join(grounds)}."]
+    else:
+        notes = ["The betas do not say which rows they go with, so they were paired in order."]
+    lines = []
+    for (betas, table), numbers in numbers_by_files.items():
+        is_one_stretch = numbers[-1] - numbers[0] + 1 == len(numbers)
+        which = wording.numbered("trial", numbers) if is_one_stretch else f"trials {some(numbers, 4)}"
+        lines.append(f"{betas.name} went with {table.name}: {which}.")
+    if len(lines) > _MOST_LINES:
+        lines = [*lines[:3], f"{len(lines) - 4:,} more files follow.", lines[-1]]
+    return notes + lines
+
+
+def refuse_other_files(sources: Sequence[Source], trials: Sequence[Trial]) -> None:
+    """Refuses betas and tables that say they are of different runs or scans, whatever their lengths."""
+    _Matching(sources, trials)
+
+
+def pair_betas(sources: Sequence[Source], trials: Sequence[Trial], in_order: bool) -> Pairing:
+    """Pairs as many betas as trials. With `in_order`, what the files say of themselves is not looked at."""
+    files = [source.path for source in sources for _ in range(source.trials)]
+    rows = list(range(len(trials)))
+    grounds = []
+    has_a_file_a_run = len(sources) < len(trials)
+    if not in_order:
+        matching = _Matching(sources, trials)
+        beta_keys = matching.beta_keys()
+        rows = _join(beta_keys, matching.trial_keys, files)
+        grounds = matching.grounds
+        has_a_file_a_run &= not matching.is_by_words
+
+    notes = _describe(grounds, [files[row] for row in rows], trials)
+    if notes and in_order:
+        notes[0] = "The files were paired in the order given, as you asked."
+    return Pairing(rows, notes, has_a_file_a_run)
+
+
+def confounds_by_run(paths: Sequence[Path], trials: Sequence[Trial], in_order: bool) -> dict[int, Path]:
+    """Gives each run its file of confounds. `paths` are in the order of their names."""
+    first_of_run: dict[int, Trial] = {}
+    for trial in trials:
+        first_of_run.setdefault(trial.run or 0, trial)
+    runs = list(first_of_run)
+    if paths and len(paths) != len(runs):
+        raise InputError(f"There are {len(paths)} confounds files, but the session has {len(runs)} runs.")
+
+    if not paths:
+        return {}
+    if not in_order:
+        refuse_strays(file_names(paths))
+    own_runs = _runs_of(file_names(paths))
+    tables = [trial.row.sheet.path for trial in first_of_run.values() if trial.row]
+    table_runs = _runs_of(file_names(tables)) if len(set(tables)) == len(runs) else None
+    if table_runs is None and all(trial.stated_run is not None for trial in first_of_run.values()):
+        table_runs = _Runs(runs, are_certain=True)
+    if in_order or own_runs is None or table_runs is None or len(set(own_runs.numbers)) < len(paths):
+        return dict(zip(runs, paths, strict=False))
+
+    run_in_table = _renumbering(own_runs, table_runs, ("confounds", "trials"))
+    path_of = {run_in_table[own]: path for own, path in zip(own_runs.numbers, paths, strict=True)}
+    return {run: path_of[named] for run, named in zip(runs, table_runs.numbers, strict=True)}
