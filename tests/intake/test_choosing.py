@@ -58,7 +58,7 @@ def test_real_layouts_give_their_trials(read, content):
 
 def test_names_with_spaces_are_not_split(read):
     assert [trial.label for trial in read("my a.png\nmy b.png\nmy c.png\n")] == [f"my {name}" for name in ABC]
-    assert read("image file\nmy a.png\nmy b.png\nmy c.png\n")[0].label == "my a.png"
+    assert read("Stimulus Image\nmy a.png\nmy b.png\nmy c.png\n")[0].label == "my a.png"
 
 
 @pytest.mark.parametrize(
@@ -66,13 +66,14 @@ def test_names_with_spaces_are_not_split(read):
     [
         ('image,note\na.png,"oops\nb.png,x\nc.png,y"\nd.png,z\ne.png,z\n', "line 2 has a quotation mark"),
         ('image\na.png\n"b.png\nc.png\nd.png\n', "line 3 has a quotation mark"),
+        ('image,x,y\na,"oops,1\nb\nc,1,1\n', "line 2 has a quotation mark"),
         ("onset,duration,image\n9,1,c.png\nn/a,1,b.png\n1,1,a.png\n", "line 3 has an image but no onset"),
         ("image\na.png\nb.png\n", "3 trials, but t.csv has 2 rows.*repeats too"),
         ("image\na.png\na.png\nb.png\nc.png\n", "repeats may have been averaged"),
         ("image,trial_type\na.png,x\nb.png,catch\nc.png,x\nc.png,y\n", "in several ways"),
         ("image\n" + "a.png\n" * 300_001, "300,002 lines; the limit is 300,000"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_would_be_misread_is_refused(read, content, words):
     with pytest.raises(InputError, match=words):
@@ -82,7 +83,7 @@ def test_what_would_be_misread_is_refused(read, content, words):
 @pytest.mark.parametrize(
     ("content", "columns", "expected"),
     [
-        ("image,said,due\na,1.0,1\nb,L,r\nc,,r\n", {"answer": "said", "answer_key": "due"}, [True, False, False]),
+        ("image,said,due\na,['l'],L\nb,L,r\nc,,r\n", {"answer": "said", "answer_key": "due"}, [True, False, False]),
         ("image,error\na,0\nb,1\nc,False\n", {"error": "error"}, [True, False, True]),
         ("image,R.ACC,R.CRESP,R.RESP\na,0,,3\nb,1,,\nc,0,,5\n", {}, [None] * 3),
         ("image,R.ACC,R.RESP\na,0,3\nb,1,\nc,0,5\n", {}, [None] * 3),
@@ -126,7 +127,7 @@ def test_a_choice_of_rows_is_offered_then_remembered_and_used_by_the_inbox(study
 
 
 def test_rows_that_were_not_chosen_may_have_betas(read):
-    trials = read("image,phase\na.png,0\nb.png,1\nc.png,1.0\n", drop={"phase": ["0"]})
+    trials = read("image,run\na.png,practice\nb.png,1\nc.png,1.0\n", drop={"run": ["Practice"]})
     assert [trial.label for trial in trials] == ["", "b.png", "c.png"]
 
 

@@ -148,6 +148,9 @@ def test_files_that_say_nothing_go_by_order_and_that_is_said(lab, scan):
         (["task-a_run-1"], ["task-b_run-1"], "task-a run 1.*task-b run 1"),
         (["betas_1", "betas_3"], ["trials_1", "trials_2"], "runs 1, 3, but"),
         (["desc-face", "desc-house"], ["events"], "no column of the table says"),
+        (["cond-1", "cond-2"], ["events"], "no column of the table says"),
+        (["dir-AP_run-1"], ["dir-PA_run-1"], "dir-ap run 1.*dir-pa run 1"),
+        (["task-a_hemi-L_b", "task-b_hemi-R_b"], ["events"], "not two hemispheres"),
     ],
 )
 def test_files_of_different_things_are_refused_though_their_counts_agree(lab, scan, betas, tables, words):
@@ -209,6 +212,8 @@ def test_an_afni_bucket_gives_its_coefficients_by_their_labels(study, scan):
     text = "~".join(labels) + "~"
     with path.open("a") as header:
         header.write(f"\ntype = string-attribute\nname = BRICK_LABS\ncount = {len(text)}\n'{text}\n")
+    with pytest.raises(InputError, match="come by condition"):
+        study.add_session("s1", 1, path, scan.table, mask=scan.mask_file)
     study.add_session("s1", 1, path, table(scan.table, scan.names, trial_type=KINDS), mask=scan.mask_file)
     np.testing.assert_allclose(exported(study)["betas"], scan.matrix, rtol=2e-7)
 
@@ -217,3 +222,43 @@ def test_a_last_trial_of_zeros_is_left_out(study, scan):
     scan.volumes[..., -1] = 0
     study.add_session("s1", 1, nifti(scan.folder / "b.nii", scan.volumes), scan.table, mask=scan.mask_file)
     assert exported(study)["images"].tolist() == scan.names[:-1]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda row: f"stim-{row * 5 % 12:03d}_trial-{row + 1:03d}",
+        lambda row: f"beta_{row + 1:03d}_{KINDS[row]}",
+        lambda row: f"run{RUNS[row]}_tool_{row % 4}",
+        lambda row: f"run-{RUNS[row]}/beta_{row}",
+    ],
+    ids=["an id before the trial", "a word that two columns have", "a word like to", "runs as folders"],
+)
+def test_one_file_a_trial_is_ordered_by_the_trials_number(lab, scan, name):
+    paths = [scan.folder / f"{name(row)}.npy" for row in range(12)]
+    for path, values in zip(paths, BETAS, strict=True):
+        path.parent.mkdir(exist_ok=True)
+        npy(path, values)
+    trials = table(scan.table, scan.names, run=RUNS, response=KINDS[::-1], trial_type=KINDS)
+    assert_right(opened(lab, np.random.default_rng(0).permutation(paths).tolist(), [trials]), scan.names)
+
+
+def test_counterbalanced_lists_stay_in_the_order_given(lab, scan):
+    betas = [npy(scan.folder / f"run{run}.npy", part) for run, part in enumerate(np.split(BETAS, 3), 1)]
+    lists = [table(scan.folder / f"order{n}.tsv", scan.names[4 * at : 4 * at + 4]) for at, n in enumerate((3, 1, 2))]
+    assert_right(opened(lab, betas, lists), scan.names)
+
+
+def test_conditions_may_be_numbers(lab, scan):
+    codes = np.arange(12) % 3 + 1
+    betas = [npy(scan.folder / f"cond-{code}_betas.npy", BETAS[code == codes]) for code in (1, 2, 3)]
+    assert_right(opened(lab, betas, [table(scan.table, scan.names, run=RUNS, trial_type=codes)]), scan.names)
+
+
+def test_numbers_that_show_no_one_order_are_refused(lab, scan):
+    by_trial = [npy(scan.folder / f"trial{row}.npy", BETAS[row]) for row in range(12)]
+    with pytest.raises(InputError, match="not in the order of its column trial"):
+        opened(lab, by_trial, [table(scan.table, scan.names, trial=range(11, -1, -1))])
+    with_gap = [npy(scan.folder / f"{KINDS[row]}__{row // 3 + (row == 9)}.npy", BETAS[row]) for row in range(12)]
+    with pytest.raises(InputError, match=r"missing between face__2\.npy and face__4"):
+        opened(lab, with_gap, [table(scan.table, scan.names, trial_type=KINDS)])

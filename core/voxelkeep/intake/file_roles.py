@@ -60,8 +60,8 @@ def _trial_tables(files: Sequence[Path]) -> list[Path]:
     """Picks BIDS events, else all tables. Text files count only where there is no other table."""
     candidates = [path for path in files if not _NOT_TRIALS.search(path.name.casefold())]
     tables = [path for path in candidates if ending(path, _TABLE_ENDINGS)]
-    if not tables:
-        tables = [path for path in candidates if ending(path, (".txt", ".log"))]
+    for text_ending in (".txt", ".log"):
+        tables = tables or [path for path in candidates if ending(path, (text_ending,))]
     events = [path for path in tables if "_events." in path.name]
     return events or tables
 

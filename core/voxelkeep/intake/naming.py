@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import natural_key, some
 
 Hemisphere = Literal["left", "right"]
 
+SERIES_ENTITIES = ("task", "acq", "dir")
 IN_ORDER = "If the names mislead, have the files paired in the order given (--in-order)."
 
 _SUBJECT = re.compile(r"(?<![a-z0-9])(?:sub-([a-z0-9]+)|(subj\d+)(?![a-z0-9]))", re.IGNORECASE)
@@ -19,10 +20,15 @@ _SESSION_IN_FILE = re.compile(r"(?<![a-z])ses(?:s|sion)?[-_]?(\d{1,3})(?![a-z0-9
 _SUBJECT_FOLDER = re.compile(r"sub-([a-z0-9]+)(?:_ses-.*)?|(subj\d+)", re.IGNORECASE)
 _SESSION_FOLDER = re.compile(r"(?:sub-[a-z0-9]+_)?ses-(\d{1,3})", re.IGNORECASE)
 _NEAREST_FOLDERS = 3  # as in sub-01/ses-1/func
-_LEFT = r"(^|[._-])(lh|left|hemi-l)(?=[._-])|\.l(?=\.)"
-_RIGHT = r"(^|[._-])(rh|right|hemi-r)(?=[._-])|\.r(?=\.)"
-_ENTITY = re.compile(r"(?<![a-z])(sub|ses|task|acq|desc|cond|trial)-([a-z0-9]+)")
-_RUN = re.compile(r"run[-_ ]?(\d{1,6})(?!\d|-\d\d?(?!\d)|_?to)")  # run1-8 is several
+_LEFT = r"(?<!desc)(?<!cond)(^|[._-])(lh|left|hemi-l)(?=[._-])|\.l(?=\.)"
+_RIGHT = r"(?<!desc)(?<!cond)(^|[._-])(rh|right|hemi-r)(?=[._-])|\.r(?=\.)"
+_ENTITY = re.compile(r"(?<![a-z])(sub|ses|task|acq|dir|desc|cond)-([a-z0-9]+)")
+_RUN = re.compile(r"run[-_ ]?(\d{1,6})(?!\d|-\d\d?(?!\d)|_?to[-_]?\d)")  # run1-8 is several
+_TRIAL = re.compile(r"trial[-_ ]?(\d{1,6})")
+# A number after one of these words says which of several kinds a file is, and not when it came.
+_KINDS = ("order", "list", "seed", "version", "seq", "sequence", "cond", "condition", "desc")
+_AFTER_NO_KIND = "".join(f"(?<!{kind})(?<!{kind}[-_ ])" for kind in _KINDS)
+_COUNTING_NUMBER = re.compile(rf"(?<!\d){_AFTER_NO_KIND}\d+")
 _ENDINGS = r"\.\w+(\.gz)?$"
 _LARGEST_COUNT = 100_000  # Larger numbers are dates or times.
 
@@ -71,25 +77,33 @@ def _plain(value: str) -> str:
 class FileName:
     """What a file's name says of its place among a session's files."""
 
-    def __init__(self, path: Path, with_folders: bool = False) -> None:
+    def __init__(self, path: Path, with_folders: bool = False, run_in_folder: bool = False) -> None:
         """Reads the name. `with_folders` is for files that only their folders tell apart."""
         self.path = path
         name = path.name.casefold()
         self.entities = {key: _plain(value) for key, value in _ENTITY.findall(name)}
-        run = _RUN.search(name) or _RUN.search(path.parent.name.casefold() if with_folders else "")
+        run = _RUN.search(name) or _RUN.search(path.parent.name.casefold() if run_in_folder else "")
         self.run = int(run[1]) if run else None
+        trial = _TRIAL.search(name)
+        self.trial = int(trial[1]) if trial else None
 
         folders = f"{path.parent.as_posix().casefold()}/" if with_folders else ""
         self.stem = folders + re.sub(_ENDINGS, "", name)
-        without_side = re.sub(_ENDINGS, "", re.sub(f"{_LEFT}|{_RIGHT}", "_", name))
-        self.template = re.sub(r"\d+", "#", folders + without_side)
-        self.numbers = tuple(int(digits) for digits in re.findall(r"\d+", self.stem))
+        without_side = folders + re.sub(_ENDINGS, "", re.sub(f"{_LEFT}|{_RIGHT}", "_", name))
+        self.template = _COUNTING_NUMBER.sub("#", without_side)
+        self.numbers = tuple(int(digits) for digits in _COUNTING_NUMBER.findall(without_side))
+
+    @property
+    def series(self) -> tuple[str | None, ...]:
+        """The task, acquisition and direction, each of which may count its own runs."""
+        return tuple(self.entities.get(entity) for entity in SERIES_ENTITIES)
 
 
 def file_names(paths: Sequence[Path]) -> list[FileName]:
     """Reads the names of files of one kind."""
-    with_folders = len({path.name for path in paths}) < len(paths)
-    return [FileName(path, with_folders) for path in paths]
+    with_folders = len({path.name for path in paths}) < len(set(paths))
+    run_in_folder = len({path.parent for path in paths}) > 1
+    return [FileName(path, with_folders, run_in_folder) for path in paths]
 
 
 def counting_numbers(names: Sequence[FileName]) -> list[int] | None:
@@ -134,36 +148,40 @@ def refuse_strays(names: Sequence[FileName]) -> None:
         )
 
 
-def _by_run(names: Sequence[FileName]) -> list[FileName]:
-    """Sorts by session and run. Where each task counts its own runs, the tasks stay in the order given."""
-    tasks = [(name.entities.get("task"), name.entities.get("acq")) for name in names]
-    runs_repeat = len(set(zip(tasks, (name.run for name in names), strict=True))) > len({name.run for name in names})
-    task_ranks = {task: rank if runs_repeat else 0 for rank, task in enumerate(dict.fromkeys(tasks))}
-
-    def place(task_and_name: tuple[tuple[str | None, str | None], FileName]) -> tuple[Any, ...]:
-        task, name = task_and_name
-        return natural_key(name.entities.get("ses", "")), task_ranks[task], name.run, name.numbers
-
-    return [name for _, name in sorted(zip(tasks, names, strict=True), key=place)]
-
-
 def _is_in_shell_order(paths: list[Path]) -> bool:
     """Says whether files are sorted by code point or, as in most locales, without regard to case and punctuation."""
     by_letters = sorted(paths, key=lambda path: re.sub(r"[\W_]", "", str(path).casefold()))
     return paths in (sorted(paths, key=str), by_letters)
 
 
+def by_number(names: Sequence[FileName]) -> list[FileName]:
+    """Sorts files by their trial's number, or by the one number in which they differ. Else the order given stands."""
+    trials = [(hemisphere(name.path), name.trial) for name in names if name.trial is not None]
+    if len(set(trials)) == len(names):
+        return sorted(names, key=lambda name: name.trial or 0)
+    if counting_numbers(names):
+        return sorted(names, key=lambda name: name.numbers)
+    kinds = {re.sub(r"\d+", "", name.template) for name in names}
+    if len(kinds) <= 2 and _is_in_shell_order([name.path for name in names]):  # A shell puts 10 before 2.
+        return sorted(names, key=lambda name: natural_key(name.path))
+    return list(names)
+
+
+def _by_run(names: Sequence[FileName]) -> list[FileName]:
+    """Sorts by session and run. Where each task counts its own runs, the tasks stay in the order given."""
+    runs_repeat = len({(name.series, name.run) for name in names}) > len({name.run for name in names})
+    all_series = list(dict.fromkeys(name.series for name in names))
+    by_place = defaultdict(list)
+    for name in names:
+        session = tuple(natural_key(name.entities.get("ses", "")))
+        by_place[session, all_series.index(name.series) if runs_repeat else 0, name.run or 0].append(name)
+    return [name for place in sorted(by_place) for name in by_number(by_place[place])]
+
+
 def in_named_order(paths: Sequence[Path]) -> list[Path]:
     """Sorts files by their runs, or by the numbers in their names. Without those, the order given stands."""
+    if len(set(paths)) < len(paths):
+        return list(paths)
     names = file_names(paths)
-    if all(name.run is not None for name in names):
-        return [name.path for name in _by_run(names)]
-
-    templates = {name.template for name in names}
-    varying = [column for column in zip(*(name.numbers for name in names), strict=False) if len(set(column)) > 1]
-    has_dates = any(max(column) > _LARGEST_COUNT for column in varying)
-    if all("trial" in name.entities for name in names) or (len(templates) == 1 and not has_dates):
-        return [name.path for name in sorted(names, key=lambda name: name.numbers)]
-    if len(templates) <= 2 and _is_in_shell_order(list(paths)):  # A shell puts 10 before 2.
-        return sorted(paths, key=natural_key)
-    return list(paths)
+    ordered = _by_run(names) if all(name.run is not None for name in names) else by_number(names)
+    return [name.path for name in ordered]

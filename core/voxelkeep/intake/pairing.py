@@ -4,25 +4,32 @@ Each beta and each row gets a key, from all that both sides say of themselves: s
 condition or picture. Those with one key go together, in order. Where nothing is said, all have the same key.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
+from string import digits
 from typing import NamedTuple, TypeVar
 
 from voxelkeep import wording
 from voxelkeep.errors import InputError
 from voxelkeep.intake.betas.source import Source
 from voxelkeep.intake.files import some
-from voxelkeep.intake.naming import IN_ORDER, FileName, counting_numbers, file_names, refuse_strays
+from voxelkeep.intake.named_for import match_column, no_column_for, refuse_sorted_by_condition
+from voxelkeep.intake.naming import (
+    IN_ORDER,
+    SERIES_ENTITIES,
+    FileName,
+    by_number,
+    counting_numbers,
+    file_names,
+    refuse_strays,
+)
+from voxelkeep.intake.numbering import refuse_gaps, refuse_twins, refuse_unsorted_table
 from voxelkeep.intake.tables.trial_rows import Trial
 
 Key = tuple[str, ...]  # such as ("task-view", "run 2", "face")
 _Item = TypeVar("_Item")
 
-_MOST_CONDITIONS = 200
-_MOST_WORDS = 8  # in a condition or in a picture's name
 _MOST_LINES = 24
 
 
@@ -68,7 +75,7 @@ def _renumbering(first: _Runs, second: _Runs, sides: tuple[str, str]) -> dict[in
 def _entity_keys(first: Sequence[FileName], second: Sequence[FileName]) -> tuple[list[Key], list[Key]]:
     """Gives the files of two sides their subject, session, task and acquisition, as far as all of them say."""
     shared = []
-    for entity in ("sub", "ses", "task", "acq"):
+    for entity in ("sub", "ses", *SERIES_ENTITIES):
         if not all(entity in name.entities for name in (*first, *second)):
             continue
         # One file for a whole session may be named for several tasks together.
@@ -99,45 +106,6 @@ def _refuse_unmatched(first: Sequence[Key], second: Sequence[Key], sides: tuple[
         )
 
 
-def _squeezed(text: str) -> str:
-    return re.sub(r"[\W_]", "", text.casefold())
-
-
-def _phrases(text: str) -> set[str]:
-    """Lists every stretch of words in a name or a label, without what separates them."""
-    words = re.findall(r"[^\W_]+", text.casefold())
-    starts = range(len(words))
-    return {"".join(words[start : start + count]) for start in starts for count in range(1, _MOST_WORDS + 1)}
-
-
-def _columns_of_words(trials: Sequence[Trial]) -> list[list[str]]:
-    """Lists what betas may be named for: the trials' pictures, and then each column with a few different words."""
-    columns = [[_squeezed(PureWindowsPath(trial.label).stem) for trial in trials]]
-    rows = [trial.row for trial in trials if trial.row]
-    if len(rows) == len(trials):
-        for place, name in enumerate(rows[0].sheet.header):
-            texts = [row.cell(place) if row.sheet is rows[0].sheet else row.written(name) for row in rows]
-            if 1 < len(set(texts)) <= _MOST_CONDITIONS:
-                columns.append([_squeezed(text) for text in texts])
-    return columns
-
-
-def _match_words(texts: Sequence[str], trials: Sequence[Trial]) -> tuple[list[str], list[str]] | None:
-    """Finds the column whose values the betas' `texts` name. Gives each beta's value, and each trial's."""
-    phrases = {text: _phrases(text) for text in texts}
-    if len(phrases) < 2:
-        return None
-    in_all = set.intersection(*phrases.values())
-    for column in _columns_of_words(trials):
-        # A bare number in a name counts files. It is no condition or picture.
-        values = {value for value in column if value and not value.isdecimal()} - in_all
-        value_of = {text: max(sorted(own & values), key=len, default="") for text, own in phrases.items()}
-        named = [value for value in value_of.values() if value]
-        if 2 * len(named) > len(phrases) and len(set(named)) > 1:
-            return [value_of[text] or text for text in texts], column
-    return None
-
-
 class _Matching:
     """The keys of a session's betas and trials, and what they were made from."""
 
@@ -165,7 +133,7 @@ class _Matching:
         if len(stated) == len(self._sources) and len(set(stated)) > 1:
             # SPM counts the runs that it was given, whatever their numbers were.
             table_runs = self._trial_runs()
-            in_order = list(dict.fromkeys(table_runs.numbers)) if table_runs else []
+            in_order = sorted(set(table_runs.numbers)) if table_runs else []
             if len(in_order) == max(stated):
                 return _Runs([in_order[run - 1] for run in stated], are_certain=True)
             return None
@@ -177,8 +145,9 @@ class _Matching:
     def _trial_runs(self) -> _Runs | None:
         by_name = _runs_of(self._table_names)
         in_column = [trial.stated_run for trial in self._trials if trial.stated_run is not None]
-        has_column = len(in_column) == len(self._trials) and len(set(in_column)) >= len(self._tables)
-        has_a_table_a_run = len(set(in_column)) <= len(self._tables)
+        runs_in_tables = set(zip(self._table_of_trial, in_column, strict=False))
+        has_column = len(in_column) == len(self._trials) and len(set(in_column)) == len(runs_in_tables)
+        has_a_table_a_run = not has_column or len(runs_in_tables) == len(self._tables)
         if by_name and has_a_table_a_run and (by_name.are_certain or not has_column):
             run_of_table = dict(zip(self._tables, by_name.numbers, strict=True))
             return _Runs([run_of_table[table] for table in self._table_of_trial], by_name.are_certain)
@@ -207,68 +176,68 @@ class _Matching:
     def _with_words(self, texts: Sequence[str], where: str) -> list[Key] | None:
         """Adds the condition or picture that `texts` name, one for each beta, to both sides' keys. Gives the betas'."""
         keys = self._for_each_beta(self.source_keys)
-        matched = _match_words(texts, self._trials) if len(texts) == len(keys) else None
-        if matched is None:
+        match = match_column(texts, self._trials) if len(texts) == len(keys) and len(set(texts)) > 1 else None
+        if match is None:
             return None
-        beta_values, trial_values = matched
-        self.trial_keys = [(*key, value) for key, value in zip(self.trial_keys, trial_values, strict=True)]
-        self.grounds.append(f"the condition or picture in their {where}")
+        self.trial_keys = [(*key, value) for key, value in zip(self.trial_keys, match.of_trials, strict=True)]
+        self.grounds.append(f"{match.column} in their {where}")
         self.is_by_words = True
-        return [(*key, value) for key, value in zip(keys, beta_values, strict=True)]
+        return [(*key, value) for key, value in zip(keys, match.of_betas, strict=True)]
+
+    def _in_order_of_numbers(self, keys: list[Key]) -> dict[int, Key]:
+        """Gives each beta's key by its place, with the files of each key in the order of their numbers."""
+        places_by_key: dict[Key, dict[FileName, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for place, (key, name) in enumerate(zip(keys, self._for_each_beta(self._names), strict=True)):
+            places_by_key[key][name].append(place)
+        numbers = [name.numbers for name in self._names]
+        counts_by_condition = self._has_a_file_a_trial and len(set(numbers)) < len(numbers)
+        ordered: dict[int, Key] = {}
+        for key, places_by_name in places_by_key.items():
+            names = by_number(list(places_by_name))
+            if self._has_a_file_a_trial and len({name.template for name in names}) > 1:
+                # Their numbers, if they have any, are then all that there is to go by.
+                names = sorted(names, key=lambda name: (name.run or 0, name.trial or 0, name.numbers))
+            refuse_twins(names)
+            if counts_by_condition:
+                refuse_gaps(names, trials=())
+            ordered |= {place: key for name in names for place in places_by_name[name]}
+        return ordered
 
     def beta_keys(self) -> dict[int, Key]:
         """Gives each beta's key by its place. Those with one key come in the order in which they are to be paired."""
-        if keys := self._with_words([label for source in self._sources for label in source.labels], "labels"):
+        labels = [label for source in self._sources for label in source.labels]
+        if keys := self._with_words(labels, "labels"):
             return dict(enumerate(keys))
-        names = self._for_each_beta(self._names)
-        if keys := self._with_words([name.stem for name in names], "names"):
+        if keys := self._with_words([name.stem for name in self._for_each_beta(self._names)], "names"):
             if any(name.run is not None for name in self._names):
                 refuse_strays(self._names)
-            by_number = sorted(range(len(keys)), key=lambda place: names[place].numbers)
-            return {place: keys[place] for place in by_number}
+            return self._in_order_of_numbers(keys)
         refuse_strays(self._names)
         self._refuse_unplaced()
         return dict(enumerate(self._for_each_beta(self.source_keys)))
 
     def _refuse_unplaced(self) -> None:
-        """Refuses files of one key whose order would be a guess: conditions that no column has, or a number twice."""
+        """Refuses betas of one key whose order would be a guess: unknown conditions, or a number twice or missing."""
         names_by_key = defaultdict(list)
-        for name, key in zip(self._names, self.source_keys, strict=True):
+        labels_by_key: dict[Key, list[str]] = defaultdict(list)
+        for source, name, key in zip(self._sources, self._names, self.source_keys, strict=True):
             names_by_key[key].append(name)
-        for names in names_by_key.values():
-            conditions = {name.entities.get("cond") or name.entities.get("desc") or "" for name in names}
-            if len({re.sub(r"\d", "", condition) for condition in conditions}) > 1 and not self._has_a_file_a_trial:
-                raise InputError(
-                    f"The betas have a file for each of {some(sorted(conditions))}, but no column of the table says "
-                    f"which rows those are. Add one, such as trial_type. {IN_ORDER}"
-                )
-            stems = Counter((name.template, name.numbers) for name in names)
-            if twins := [name.path.name for name in names if stems[name.template, name.numbers] > 1]:
-                raise InputError(f"{some(twins)} have the same number. Leave one out. {IN_ORDER}")
-        if self._has_a_file_a_trial and not any(source.labels for source in self._sources):
-            for key, names in names_by_key.items():
+            labels_by_key[key] += source.labels
+        for key, names in names_by_key.items():
+            refuse_sorted_by_condition(labels_by_key[key])
+            conditions = {name.entities.get("cond") or name.entities.get("desc", "").strip(digits) for name in names}
+            if len(conditions) > 1 and not self._has_a_file_a_trial:
+                raise no_column_for(sorted(conditions))
+            refuse_twins(names)
+            if self._has_a_file_a_trial and not labels_by_key[key]:
                 own_trials = [trial for trial, own in zip(self._trials, self.trial_keys, strict=True) if own == key]
-                _refuse_gaps(names, own_trials)
+                refuse_gaps(names, own_trials)
+                refuse_unsorted_table(names, own_trials)
 
 
-def _refuse_gaps(names: Sequence[FileName], trials: Sequence[Trial]) -> None:
-    """Refuses a gap in the numbers of one file a trial. Between runs there may be one, for other regressors."""
-    numbers = counting_numbers(names)
-    if numbers is None or len(names) != len(trials):
-        return
-    steps = [later - earlier for earlier, later in pairwise(numbers)]
-    usual = min(steps)
-    has_runs = len({trial.run for trial in trials}) > 1
-    for place, step in enumerate(steps):
-        may_be_between_runs = trials[place].run != trials[place + 1].run if has_runs else step > 2 * usual
-        if step != usual and not may_be_between_runs:
-            between = f"{names[place].path.name} and {names[place + 1].path.name}"
-            raise InputError(f"A file seems to be missing between {between}. {IN_ORDER}")
-
-
-def _join(beta_keys: dict[int, Key], trial_keys: list[Key], files: list[Path]) -> list[int]:
+def _join(beta_keys: dict[int, Key], trial_keys: list[Key], files: list[Path], side: str = "betas") -> list[int]:
     """Gives each trial the next beta that has its key. `files` has each beta's file, for the message."""
-    _refuse_unmatched(list(beta_keys.values()), trial_keys, ("betas", "tables"))
+    _refuse_unmatched(list(beta_keys.values()), trial_keys, (side, "tables"))
     places = defaultdict(list)
     for place, key in beta_keys.items():
         places[key].append(place)
@@ -280,13 +249,13 @@ def _join(beta_keys: dict[int, Key], trial_keys: list[Key], files: list[Path]) -
     return [next(remaining[key]) for key in trial_keys]
 
 
-def _describe(grounds: list[str], files: list[Path], trials: Sequence[Trial]) -> list[str]:
+def _describe(grounds: list[str], files: list[Path], trials: Sequence[Trial], is_reordered: bool) -> list[str]:
     """Says how the files were paired, and which went with which rows. `files` has each trial's file of betas."""
     tables = [trial.row.sheet.path if trial.row else Path() for trial in trials]
     numbers_by_files = defaultdict(list)
     for number, both in enumerate(zip(files, tables, strict=True), 1):
         numbers_by_files[both].append(number)
-    if len(numbers_by_files) == 1:
+    if len(numbers_by_files) == 1 and not is_reordered:
         return []
 
     if not grounds and counting_numbers(file_names(list(dict.fromkeys(files)))):
@@ -323,10 +292,23 @@ def pair_betas(sources: Sequence[Source], trials: Sequence[Trial], in_order: boo
         grounds = matching.grounds
         has_a_file_a_run &= not matching.is_by_words
 
-    notes = _describe(grounds, [files[row] for row in rows], trials)
+    notes = _describe(grounds, [files[row] for row in rows], trials, is_reordered=rows != sorted(rows))
     if notes and in_order:
         notes[0] = "The files were paired in the order given, as you asked."
     return Pairing(rows, notes, has_a_file_a_run)
+
+
+def pair_one_of_all_sessions(sources: Sequence[Source], trials: Sequence[Trial], rows: list[int]) -> Pairing:
+    """Takes a session's `rows` from betas of all sessions, in the order that their labels give if they name any."""
+    labels = [label for source in sources for label in source.labels]
+    has_labels = len(labels) == sum(source.trials for source in sources)
+    match = match_column([labels[row] for row in rows], trials) if has_labels else None
+    if match is None:
+        return Pairing(rows, notes=[], has_a_file_a_run=False)
+    files = [source.path for source in sources for _ in range(source.trials)]
+    beta_keys: dict[int, Key] = {row: (value,) for row, value in zip(rows, match.of_betas, strict=True)}
+    rows = _join(beta_keys, [(value,) for value in match.of_trials], files)
+    return Pairing(rows, [f"The betas were paired with the rows by {match.column} in their labels."], False)
 
 
 def confounds_by_run(paths: Sequence[Path], trials: Sequence[Trial], in_order: bool) -> dict[int, Path]:
@@ -347,9 +329,12 @@ def confounds_by_run(paths: Sequence[Path], trials: Sequence[Trial], in_order: b
     table_runs = _runs_of(file_names(tables)) if len(set(tables)) == len(runs) else None
     if table_runs is None and all(trial.stated_run is not None for trial in first_of_run.values()):
         table_runs = _Runs(runs, are_certain=True)
-    if in_order or own_runs is None or table_runs is None or len(set(own_runs.numbers)) < len(paths):
-        return dict(zip(runs, paths, strict=False))
+    if in_order or own_runs is None or table_runs is None:
+        return dict(zip(runs, paths, strict=True))
 
     run_in_table = _renumbering(own_runs, table_runs, ("confounds", "trials"))
-    path_of = {run_in_table[own]: path for own, path in zip(own_runs.numbers, paths, strict=True)}
-    return {run: path_of[named] for run, named in zip(runs, table_runs.numbers, strict=True)}
+    own_keys, table_keys = _entity_keys(file_names(paths), file_names(tables))
+    own_keys = [(*key, f"run {run_in_table[run]}") for key, run in zip(own_keys, own_runs.numbers, strict=True)]
+    table_keys = [(*key, f"run {run}") for key, run in zip(table_keys, table_runs.numbers, strict=True)]
+    places = _join(dict(enumerate(own_keys)), table_keys, list(paths), "confounds")
+    return {run: paths[place] for run, place in zip(runs, places, strict=True)}

@@ -17,7 +17,7 @@ from voxelkeep.intake.files import reading
 from voxelkeep.intake.labels import find_pictures, label_of_id, refuse_missing
 from voxelkeep.intake.masks import Atlas, read_atlas
 from voxelkeep.intake.naming import Named, in_named_order, read_names
-from voxelkeep.intake.pairing import Pairing, confounds_by_run, pair_betas, refuse_other_files
+from voxelkeep.intake.pairing import Pairing, confounds_by_run, pair_betas, pair_one_of_all_sessions, refuse_other_files
 from voxelkeep.intake.space import Indices, VoxelSpace
 from voxelkeep.intake.stimuli import NsdFile, Picture, Stimuli
 from voxelkeep.intake.tables.forms import Form
@@ -185,7 +185,7 @@ def _pair(table: TrialTable, betas: Betas, in_order: bool) -> tuple[Form, Pairin
     betas_name = sources[0].path.name if len(sources) == 1 else f"The set of {len(sources):,} files"
     form = table.form_for(betas.trials, betas_name)
     if form.of_all:
-        return form, Pairing(form.of_all.session_rows, notes=[], has_a_file_a_run=False)
+        return form, pair_one_of_all_sessions(sources, form.trials, form.of_all.session_rows)
     return form, pair_betas(sources, form.trials, in_order)
 
 

@@ -1,6 +1,5 @@
 """A session's files, whatever their format, become one trials x voxels matrix."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +13,12 @@ from voxelkeep.errors import InputError
 from voxelkeep.handover import Layout
 from voxelkeep.intake import files
 from voxelkeep.intake.betas.containers import open_hdf5, open_mat, open_npy, open_npz
+from voxelkeep.intake.betas.hemispheres import join_hemispheres
 from voxelkeep.intake.betas.neuroimaging import open_neuroimage
 from voxelkeep.intake.betas.source import NSD_SCALE, Hints, Matrix, Source
+from voxelkeep.intake.betas.wholeness import refuse_copies, refuse_zero_tail
 from voxelkeep.intake.files import reading, refuse_above, some
-from voxelkeep.intake.naming import FileName, hemisphere, in_named_order
+from voxelkeep.intake.naming import in_named_order
 from voxelkeep.intake.space import Grid, Indices, VoxelSpace
 from voxelkeep.progress import Progress
 
@@ -30,7 +31,6 @@ READERS: dict[str, Callable[[Path, Hints], list[Source]]] = {
 }
 # The data halves of two-file formats, and the header that goes with each.
 COMPANIONS = {".brik": ".HEAD", ".brik.gz": ".HEAD", ".img": ".hdr"}
-_SHORTEST_ZERO_TAIL = 8
 _MOST_OPEN_FILES = 100
 
 
@@ -78,52 +78,16 @@ class Betas:
         for source in self.sources:
             with reading(source.path):
                 matrix = source.read(self.columns)
-            _refuse_zero_tail(source, matrix)
+            refuse_zero_tail(source, matrix)
             matrix /= np.float32(source.divisor)
             matrices.append(matrix)
         if len(matrices) > 1:
-            _refuse_copies(self.sources, matrices)
+            refuse_copies(self.sources, matrices)
         betas = matrices[0] if len(matrices) == 1 else np.concatenate(matrices)
         betas[np.isinf(betas)] = np.nan
         if rows is None or list(rows) == list(range(len(betas))):
             return betas
         return betas[list(rows)]
-
-
-def _last_trial_ends_in_zeros(matrix: Matrix) -> bool:
-    """Says whether the last voxels are all zeros in the last trial, but never zero in the two trials before it."""
-    tails = matrix[:, -_SHORTEST_ZERO_TAIL:]
-    return bool(len(tails) > 2 and not tails[-1].any() and tails[-3:-1].all())
-
-
-def _refuse_zero_tail(source: Source, matrix: Matrix) -> None:
-    """Refuses trials x voxels that end in zeros, unless the file's checksum shows it to be whole.
-
-    Some copies reserve the whole size first, and most formats then load without complaint. One last trial of zeros
-    is no sign of that: a GLM gives it for a trial that came too late to be estimated.
-    """
-    if source.has_checksum:
-        return
-    filled_trials = np.flatnonzero(matrix.any(axis=1))
-    end_of_filled = filled_trials[-1] + 1 if len(filled_trials) else 0
-    empty_trials = len(matrix) - end_of_filled
-    if empty_trials > 1:
-        symptom = f"its last {empty_trials} of {len(matrix)} trials are all zeros"
-    elif _last_trial_ends_in_zeros(matrix[:end_of_filled]):
-        symptom = "its last trial ends in zeros"
-    else:
-        return
-    raise InputError(f"{source.path.name} looks incomplete: {symptom}. It may still be being copied.")
-
-
-def _refuse_copies(sources: Sequence[Source], matrices: Sequence[Matrix]) -> None:
-    """Refuses two files with the same betas. One of them stands in for a file that is missing."""
-    first_with: dict[bytes, Path] = {}
-    for source, matrix in zip(sources, matrices, strict=True):
-        if np.nan_to_num(matrix[0]).any():
-            first = first_with.setdefault(hashlib.sha256(np.ascontiguousarray(matrix).data).digest(), source.path)
-            if first != source.path:
-                raise InputError(f"{first.name} and {source.path.name} hold the same betas. Leave the copy out.")
 
 
 def _file_to_open(path: Path) -> Path:
@@ -165,56 +129,14 @@ def _closed(sources: list[Source], hints: Hints) -> list[Source]:
     ]
 
 
-def _side_by_side(left: Source, right: Source) -> Source | None:
-    """Joins two hemispheres into one list of vertices, the left first. Gives None if they do not belong together."""
-    if left.trials != right.trials or left.grid.is_volume or right.grid.is_volume:
-        return None
-
-    def read(indices: Indices) -> Matrix:
-        on_left = indices < left.grid.size
-        left_indices = indices[on_left]
-        right_indices = indices[~on_left] - left.grid.size
-        matrices = []
-        for half, half_indices in ((left, left_indices), (right, right_indices)):
-            if len(half_indices):
-                with reading(half.path):
-                    matrix = half.read(half_indices) / np.float32(half.divisor)
-                _refuse_zero_tail(half, matrix)
-                matrices.append(matrix)
-        return np.hstack(matrices)
-
-    return replace(left, grid=Grid.of((left.grid.size + right.grid.size,)), read=read, divisor=1, has_checksum=True)
-
-
-def _are_named_apart(lefts: list[Source], rights: list[Source]) -> bool:
-    """Says whether several files that are each one trial have names that differ in more than their side."""
-    if len(lefts) < 2 or any(source.side or source.trials > 1 for source in (*lefts, *rights)):
-        return False
-    return {FileName(left.path).template for left in lefts} != {FileName(right.path).template for right in rights}
-
-
-def _join_hemispheres(sources: list[Source]) -> list[Source] | None:
-    """Joins each left hemisphere to its right one, if there are both. Gives None if some file has no partner."""
-    lefts = [source for source in sources if (source.side or hemisphere(source.path)) == "left"]
-    rights = [source for source in sources if (source.side or hemisphere(source.path)) == "right"]
-    # Among files named for their pictures, "left" and "right" are just words.
-    are_words = 2 * (len(lefts) + len(rights)) <= len(sources) or _are_named_apart(lefts, rights)
-    if not lefts or not rights or are_words:
-        return sources
-    if len(lefts) != len(rights) or len(lefts) + len(rights) != len(sources):
-        return None
-    joined = []
-    for left, right in zip(lefts, rights, strict=True):
-        left_name = FileName(left.path)
-        right_name = FileName(right.path)
-        are_named_alike = len(lefts) > 1 and left_name.template == right_name.template
-        if left_name.run != right_name.run or (are_named_alike and left_name.numbers != right_name.numbers):
-            raise InputError(f"{left.path.name} and {right.path.name} are not the two hemispheres of one run or trial.")
-        both = _side_by_side(left, right)
-        if both is None:
-            return None
-        joined.append(both)
-    return joined
+def _open_all(paths: Sequence[Path], hints: Hints) -> list[list[Source]]:
+    """Lists, for each file, the ways in which it could be read."""
+    offers = []
+    for index, path in enumerate(paths):
+        file_hints = replace(hints, progress=hints.progress.part(index / len(paths), (index + 1) / len(paths)))
+        offer = _open(path, file_hints)
+        offers.append(_closed(offer, file_hints) if len(paths) > _MOST_OPEN_FILES else offer)
+    return offers
 
 
 def _arrangement(offers: list[list[Source]], layout: Layout) -> list[Source] | None:
@@ -224,7 +146,7 @@ def _arrangement(offers: list[list[Source]], layout: Layout) -> list[Source] | N
         picked += [source for source in offer if source.layout in (None, layout)]
     if len(picked) != len(offers):
         return None
-    sources = _join_hemispheres(picked)
+    sources = join_hemispheres(picked)
     if sources is None or not all(source.grid.matches(sources[0].grid) for source in sources):
         return None
     return sources
@@ -369,13 +291,10 @@ def open_betas(
     order of their names, unless they are `in_order` as given.
     """
     paths = _ordered(paths, in_order)
-    mask_grid = space.grid if space else None
-    offers = []
-    for index, path in enumerate(paths):
-        file_progress = progress.part(index / len(paths), (index + 1) / len(paths))
-        hints = Hints(array, file_progress, mask_grid)
-        offer = _open(path, hints)
-        offers.append(_closed(offer, hints) if len(paths) > _MOST_OPEN_FILES else offer)
+    hints = Hints(array, progress, mask_grid=space.grid if space else None)
+    offers = _open_all(paths, hints)
+    if not any(offer[0].trials for offer in offers):
+        offers = _open_all(paths, replace(hints, has_own_regressors=True))
     others = [name for offer in offers for name in offer[0].others]
     offers = [offer for offer in offers if offer[0].trials]
     if not offers:

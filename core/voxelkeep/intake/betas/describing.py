@@ -40,15 +40,19 @@ def _only_trials(source: Source, labels: Sequence[str], is_trial: Sequence[bool]
     )
 
 
-def with_spm_regressor(source: Source, description: str) -> Source:
-    """Adds the run and the regressor that SPM wrote into a beta's header, if it did."""
+def with_spm_regressor(source: Source, description: str, has_own_regressors: bool) -> Source:
+    """Adds the run and the regressor that SPM wrote into a beta's header, if it did.
+
+    With `has_own_regressors`, the trials are regressors that the user made, and not conditions.
+    """
     match = _SPM_DESCRIPTION.match(description)
     if match is None or source.trials != 1:
         return source
     regressor = match[2]
     trial = _SPM_TRIAL.fullmatch(regressor)
     is_cut_short = len(description) >= _SPM_LONGEST_DESCRIPTION
-    described = _only_trials(source, [trial[1] if trial else regressor], [bool(trial) or is_cut_short])
+    is_own = has_own_regressors and not re.fullmatch(r"R\d+|constant", regressor)
+    described = _only_trials(source, [trial[1] if trial else regressor], [bool(trial) or is_cut_short or is_own])
     return replace(described, run=int(match[1]))
 
 
@@ -57,7 +61,8 @@ def with_afni_labels(source: Source, labels: Sequence[str]) -> Source:
     if len(labels) != source.trials:
         return source
     is_trial = [not (_AFNI_OTHER.search(label) or _AFNI_MOTION.match(label)) for label in labels]
-    return _only_trials(source, labels, is_trial)
+    conditions = [re.sub(r"#\d+(_Coef)?$", "", label) for label in labels]  # That number only counts the trials.
+    return _only_trials(source, conditions, is_trial)
 
 
 def gifti_side(path: Path, image: Any) -> Hemisphere | None:

@@ -62,7 +62,8 @@ def open_neuroimage(path: Path, hints: Hints) -> list[Source]:
     if isinstance(image, nibabel.brikhead.AFNIImage):
         return [with_afni_labels(source, image.header.get_volume_labels() or [])]
     if isinstance(image, nibabel.AnalyzeImage):  # NIfTI is one of its kinds.
-        return [with_spm_regressor(source, image.header["descrip"].item().decode("latin-1"))]
+        description = image.header["descrip"].item().decode("latin-1")
+        return [with_spm_regressor(source, description, hints.has_own_regressors)]
     return [source]
 
 

@@ -26,6 +26,7 @@ class Hints:
     array: str | None = None  # which of the file's arrays holds the betas
     progress: Progress = SILENT
     mask_grid: Grid | None = None
+    has_own_regressors: bool = False  # in a model of SPM that has no conditions
 
 
 @dataclass(frozen=True)

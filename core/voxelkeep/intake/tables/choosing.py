@@ -1,5 +1,6 @@
 """Which rows of a table are trials: the operator's choice, and choices that would fit the betas."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +13,7 @@ _MOST_OFFERS = 6
 
 def _comparable(text: str) -> str | float:
     """Gives the form in which 1 and 1.0, or Image and image, or all ways to write "nothing", are one value."""
-    text = text.strip()
+    text = re.sub(r"^\['([^']*)'\]$", r"\1", text.strip())  # PsychoPy may write one key as a list.
     if is_missing(text):
         return ""
     number = as_number(text)

@@ -25,7 +25,6 @@ from voxelkeep.intake.stimuli import is_image_name
 
 LOOKAHEAD = 60  # how many lines are searched for the delimiter, and for the header
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_ONE_NAME = r"\S+ (file|name|filename|path|id)"  # of a single column
 _LONGEST_LINE = 100_000
 _EPRIME_TYPES = {"STRING", "INTEGER", "FLOAT", "DOUBLE", "LONG", "DATE", "TIME"}
 
@@ -72,40 +71,46 @@ def _find_delimiter(text_lines: list[str]) -> str:
     best = max("\t;,|", key=lambda delimiter: _regularity(lines, delimiter))
     if _regularity(lines, best) >= min(2, len(lines)):
         return best
-    # Spaces are also found in names, so they count only if they split every line alike, below a header.
-    has_header = len(lines) > 2 and not is_image_name(lines[0]) and not is_image_name(lines[0].split()[0])
-    if has_header and _regularity(lines, " ") == len(lines) and not re.fullmatch(_ONE_NAME, lines[0].casefold()):
-        return " "
+    # Spaces are also found in names, so they count only if they part every line alike, and set some numbers apart.
+    if len(lines) > 2 and _regularity(lines, " ") == len(lines):
+        columns = zip(*(split.cells for line in lines[1:] for split in _split(line, " ")), strict=True)
+        has_numbers = any(all(re.fullmatch(r"-?[\d.,]+", cell) for cell in column) for column in columns)
+        if has_numbers and not is_image_name(lines[0]):
+            return " "
     return "\t"
 
 
-def _has_swallowed_rows(covered: list[str], delimiter: str, width: int) -> bool:
-    """Says whether the lines of text that one row covers are each a whole row. Text in a quoted cell is not."""
-    filled = [line for line in covered if line.strip()]
-    return len(filled) > 1 and all(line.count(delimiter) >= width - 1 for line in filled)
+def _has_swallowed_rows(line: Line, covered: list[str], delimiter: str, usual_delimiters: int) -> bool:
+    """Says whether the lines of text that one row covers are rows themselves, and not text in a quoted cell."""
+    later_parts = [cell.partition("\n")[2] for cell in line.cells]
+    if any(is_image_name(piece.strip()) for part in later_parts for piece in re.split(f"[\n{delimiter}]", part)):
+        return True
+    filled = [text for text in covered if text.strip()]
+    return len(filled) > 1 and all(text.count(delimiter) == usual_delimiters for text in filled)
 
 
 def _delimited_lines(path: Path, text: str) -> list[Line]:
     """Splits a table at its delimiter. It refuses a quote that is not closed, and takes the rows below for a cell."""
     text_lines = io.StringIO(text, newline="").readlines()
     delimiter = _find_delimiter(text_lines)
-    counts = Counter(
-        line.rstrip(f"{delimiter}\r\n").count(delimiter) for line in text_lines[:LOOKAHEAD] if line.strip()
-    )
-    width = 1 + min((count for count, lines in counts.items() if 4 * lines >= counts.total()), default=0)
+    counts = Counter(line.count(delimiter) for line in text_lines[:LOOKAHEAD] if line.strip())
+    usual_delimiters = max(counts, key=counts.__getitem__, default=0)
 
     lines: list[Line] = []
     start = 0
     with suppress(csv.Error):  # A cell of over 128 kB ends the reading, and is refused below.
-        for line in _split(text, delimiter):
-            if line.number > start + 1 and _has_swallowed_rows(text_lines[start : line.number], delimiter, width):
+        # A quote that is still open at the end takes the two added lines too.
+        for line in _split(f"{text}\n\n", delimiter):
+            covered = text_lines[start : line.number]
+            is_open_at_end = line.number > len(text_lines)
+            if len(covered) > 1 and (is_open_at_end or _has_swallowed_rows(line, covered, delimiter, usual_delimiters)):
                 break
             lines.append(line)
             start = line.number
     if start < len(text_lines):
         raise InputError(
-            f"{path.name}, line {start + 1} has a quotation mark that is not closed, so the rows below it would be "
-            "lost in one cell. Remove or close it."
+            f"{path.name}, line {start + 1} has a quotation mark that takes the rows below it into one cell. "
+            "Remove or close it."
         )
     return lines
 

@@ -233,7 +233,7 @@ def read_sheet(path: Path, landmarks: Collection[str] = ()) -> Sheet:
     lines = _choose_sheet(path, raw_sheets, landmarks)
     position = _header_position(lines, landmarks)
     header = lines[position].cells
-    if any(is_image_name(cell) for cell in header) and not _has_landmark(lines[position], landmarks):
+    if any(is_image_name(cell) for cell in header):
         header = [f"column {place}" for place in range(1, len(header) + 1)]  # That line is a row: there is no header.
         position -= 1
     return Sheet(path, header, _body(path, header, lines[position + 1 :]))

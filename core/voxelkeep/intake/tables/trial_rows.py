@@ -210,9 +210,15 @@ def shown_label(row: Row, columns: Columns) -> str:
     return "" if _is_rest(row, label) else label
 
 
+def _without_odd_run(row: Row, columns: Columns) -> Row:
+    """Empties a row that is not chosen and has no number for its run, but a word such as "practice"."""
+    is_readable = is_chosen(row, columns) or as_number(row.text(columns.run)) is not None
+    return row if is_readable else replace(row, cells=[])
+
+
 def read_trials(rows: Sequence[Row], columns: Columns) -> list[Trial]:
     """Makes a trial of each row, in the order of time. A rest row becomes a trial without a label."""
-    runs = carried_down(rows, columns.run)
+    runs = carried_down([_without_odd_run(row, columns) for row in rows], columns.run)
     labels = [shown_label(row, columns) for row in rows]
     has_runs = any(run is not None for run in runs)
     trials = []
