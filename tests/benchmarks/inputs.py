@@ -63,7 +63,7 @@ def _growth(folder, names):
 def _limits(folder, names):
     np.save(betas := folder / "betas.npy", np.ones((750, 20)))
     _row("a table of 8 MB", folder, betas, _table(folder / "long.csv", names, 480_000))
-    _row("a table of 150,000 rows", folder, betas, _table(folder / "long.csv", names, 150_000))
+    _row("a table of 149,000 rows", folder, betas, _table(folder / "long.csv", names, 149_000))
     _row("a table of 99 MB", folder, betas, _table(folder / "long.csv", names, 5_800_000))
 
     book = openpyxl.Workbook()

@@ -71,7 +71,7 @@ def test_names_with_spaces_are_not_split(read):
         ("image\na.png\nb.png\n", "3 trials, but t.csv has 2 rows.*repeats too"),
         ("image\na.png\na.png\nb.png\nc.png\n", "repeats may have been averaged"),
         ("image,trial_type\na.png,x\nb.png,catch\nc.png,x\nc.png,y\n", "in several ways"),
-        ("image\n" + "a.png\n" * 300_001, "300,002 lines; the limit is 300,000"),
+        ("image\n" + "a.png\n" * 150_001, "150,002 lines; the limit is 150,000"),
     ],
     ids=range(8),
 )
