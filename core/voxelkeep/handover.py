@@ -1,10 +1,11 @@
 """What is said when a session is handed over."""
 
 from datetime import date
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
+from voxelkeep.errors import InputError
 from voxelkeep.fields import Name, Paths
 
 Layout = Literal["trials,voxels", "voxels,trials", "x,y,z,trials", "trials,x,y,z", "trials,z,y,x"]
@@ -54,12 +55,27 @@ class RowChoice(BaseModel, frozen=True):
         return f"{self.action} the rows where {self.column} is {self.value or 'empty'}"
 
 
+class SeriesOffer(NamedTuple):
+    """The tasks and the spaces of some time series, to choose from."""
+
+    tasks: list[str]
+    spaces: list[str]
+
+
+class SeriesChoice(NamedTuple):
+    """Which of a pipeline's time series are meant. What is empty has not been chosen."""
+
+    tasks: tuple[str, ...] = ()
+    space: str | None = None
+
+
 class Handover(BaseModel, frozen=True, extra="forbid"):
     """One session's files, and what the operator says about them."""
 
     subject: Name
     number: int = Field(ge=1, le=1_000_000)
-    betas: Paths = Field(min_length=1)
+    betas: Paths = ()
+    bold: Paths = ()  # preprocessed time series, in place of betas
     trials: Paths = Field(min_length=1)
     mask: Paths = ()
     labels: tuple[str, ...] = ()
@@ -67,6 +83,10 @@ class Handover(BaseModel, frozen=True, extra="forbid"):
     resample_mask: bool = False  # Put a mask of another grid onto the betas' grid.
     confounds: Paths = ()
     in_order: bool = False  # Pair the files in the order given, whatever they say of themselves.
+    tasks: tuple[str, ...] = ()  # where the time series are of several
+    space: str | None = None  # likewise
+    repetition_time: float | None = Field(default=None, gt=0, le=30)  # in seconds, in place of what the files say
+    shift_events: float = Field(default=0, ge=-600, le=600)  # seconds to add to every onset
     columns: Columns | None = None
     array: str | None = None
     layout: Layout | None = None
@@ -75,3 +95,16 @@ class Handover(BaseModel, frozen=True, extra="forbid"):
     skip_missing_images: bool = False
     replace: bool = False
     exclusions: ExclusionChoice | None = None  # Without a choice they are kept if they fit the new files.
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_data(self) -> Self:
+        if bool(self.betas) == bool(self.bold):
+            raise InputError("Hand over either betas (--betas) or time series (--bold).")
+        if self.betas and (self.repetition_time or self.shift_events):
+            raise InputError("Betas have no repetition time, and no events to move. Those are for time series.")
+        return self
+
+    @property
+    def series_choice(self) -> SeriesChoice:
+        """The tasks and the space that were asked for."""
+        return SeriesChoice(self.tasks, self.space)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from voxelkeep.handover import Columns
+from voxelkeep.handover import Columns, SeriesChoice
 from voxelkeep.recipes import Encoder
 
 CLIP_MODELS = {"ViT-B/32": "ViT-B-32-quickgelu", "ViT-B/16": "ViT-B-16-quickgelu", "ViT-L/14": "ViT-L-14-quickgelu"}
@@ -25,6 +25,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     test_images_listed: bool = False
     simulated: bool = False
     columns: tuple[Columns, ...] = Field((), description="Mappings that the operator made, newest first.")
+    tasks: tuple[str, ...] = Field((), description="The tasks to fit, where time series are of several.")
+    space: str | None = Field(None, description="The space to take, where time series are in several.")
     inbox: str = "inbox"
     inbox_updates: bool = False
     inbox_reports: bool = False
@@ -36,3 +38,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     slurm_cpus: int = Field(4, title="CPU cores", ge=1, le=256)
     slurm_memory_gb: int = Field(32, title="Memory (GB)", ge=1, le=4096)
     slurm_minutes: int = Field(120, title="Time limit (minutes)", ge=5, le=100_000)
+
+    @property
+    def series_choice(self) -> SeriesChoice:
+        """The tasks and the space that were last chosen."""
+        return SeriesChoice(self.tasks, self.space)

@@ -20,7 +20,7 @@ from voxelkeep.fields import validated
 from voxelkeep.galleries.requests import GallerySource, queue_indexing, queue_search
 from voxelkeep.galleries.showing import GalleryEntry, gallery_entries, gallery_thumbnails, read_search, search_rows
 from voxelkeep.handover import Handover
-from voxelkeep.inbox.requests import ImportRequest, queue_dataset, queue_import
+from voxelkeep.inbox.requests import ImportRequest, queue_import
 from voxelkeep.inbox.retrying import renew_request
 from voxelkeep.jobs.client import Jobs, Watcher
 from voxelkeep.models import managing
@@ -57,7 +57,7 @@ if TYPE_CHECKING:
     from voxelkeep.models.curves import ModelCurves
     from voxelkeep.models.inspection import Inspection
     from voxelkeep.models.retrieval import Mode, Retrieval, TrialEntry
-    from voxelkeep.sessions.preview import Preview
+    from voxelkeep.sessions.preview import DatasetPreview, Preview
     from voxelkeep.upkeep.backups import Backup
     from voxelkeep.upkeep.doctor import Finding
     from voxelkeep.upkeep.unlisted import Unlisted
@@ -168,15 +168,15 @@ class Study:
         self,
         subject: str,
         number: int,
-        betas: PathLike | Sequence[PathLike],
-        trials: PathLike | Sequence[PathLike],
+        betas: PathLike | Sequence[PathLike] = (),
+        trials: PathLike | Sequence[PathLike] = (),
         progress: Progress = SILENT,
         **options: Any,
     ) -> SessionStatus:
         """Adds session `number` of `subject`, and returns its status. A refusal leaves the study as it was.
 
-        `betas` and `trials` are each one file, or one for each run. `options` are further fields of `Handover`.
-        `progress` is told how far it has got.
+        `betas` and `trials` are each one file, or one for each run. `options` are further fields of `Handover`, such
+        as `bold` for time series in place of betas. `progress` is told how far it has got.
         """
         from voxelkeep.sessions.adding import add_session
 
@@ -203,14 +203,28 @@ class Study:
     ) -> list[int]:
         """Queues the import of each session in `folder` that the study does not have. Returns the jobs' ids.
 
-        The folder is an NSD tree, or holds a folder for each session. `subjects` limits it to those. For NSD,
-        `variant` names the kind of betas and `roi` the mask. `options` are fields of `Handover`, for every session.
+        The folder is a BIDS dataset or an NSD tree, or holds a folder for each session. `subjects` limits it to those.
+        For NSD, `variant` names the kind of betas and `roi` the mask. `options` are `derivatives`, if fMRIPrep's
+        output lies elsewhere, and fields of `Handover`, for every session.
         """
-        from voxelkeep.intake.folders import find_dataset
+        from voxelkeep.inbox.datasets import open_dataset, queue_dataset
 
-        found = find_dataset(Path(folder).expanduser().absolute(), subjects, variant, roi)
+        dataset = open_dataset(folder, {"subjects": subjects, "variant": variant, "roi": roi, **options})
         with self.jobs.queueing() as db:
-            return queue_dataset(db, found, options)
+            return queue_dataset(db, dataset, options)
+
+    def preview_dataset(self, folder: PathLike, **options: Any) -> DatasetPreview:
+        """Returns the sessions in `folder`, or the problem. `options` are the arguments of `start_add_dataset`."""
+        from voxelkeep.inbox.datasets import preview_dataset
+
+        return preview_dataset(self._store, folder, options)
+
+    @staticmethod
+    def is_dataset(folder: PathLike) -> bool:
+        """Returns whether `folder` is the top of a BIDS dataset or an NSD tree."""
+        from voxelkeep.intake.folders import is_dataset
+
+        return is_dataset(Path(folder))
 
     def poll_inbox(self) -> list[int]:
         """Queues the inbox's sessions that are whole, and unchanged since the previous call. Returns the jobs' ids."""

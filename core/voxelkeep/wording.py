@@ -86,6 +86,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}s"
 
 
+def earlier_or_later(seconds: float) -> str:
+    """Words a shift in time: 2.5 s earlier."""
+    return f"{abs(seconds):g} s {'later' if seconds > 0 else 'earlier'}"
+
+
 def size(count: int) -> str:
     """Words a number of bytes."""
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

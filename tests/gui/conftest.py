@@ -1,7 +1,8 @@
 import os
 
 import pytest
-from PySide6.QtCore import QEvent, QSettings, Qt
+from PySide6.QtCore import QEvent, QMimeData, QPointF, QSettings, Qt, QUrl
+from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QApplication, QDialog
 
 from voxelkeep_app.gui import application
@@ -59,6 +60,12 @@ class Operator:
             self.press(choice, "Down")
         assert choice.currentText().startswith(text)
 
+    def drop(self, *paths, onto=None):
+        mime = QMimeData()
+        mime.setUrls([QUrl.fromLocalFile(path) for path in paths])
+        buttons = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+        (onto or self.window).dropEvent(QDropEvent(QPointF(9, 9), Qt.DropAction.CopyAction, mime, *buttons))
+
     def tab(self, name):
         bar = self.view.tabs.tabBar()
         self.click(bar, pos=bar.tabRect(self.view.TABS.index(name)).center())
@@ -85,6 +92,7 @@ class Operator:
         self.click(self.view.add_button if self.view.add_button.isVisible() else self.view.next_button)
         dialog = self.dialog()
         self.type(dialog.subject.lineEdit(), subject)
+        self.choose(dialog.kind, "Betas")
         self.type(dialog.fields["betas"], betas)
         self.type(dialog.fields["trials"], table)
         if skip_missing:

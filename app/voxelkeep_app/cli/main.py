@@ -10,7 +10,7 @@ import typer
 from voxelkeep.errors import InputError, explain_failure
 from voxelkeep_app.cli import comparing, computer, galleries, jobs, models, results, sessions, studies, upkeep
 
-_OPTIONS_WITH_MANY_VALUES = ("--betas", "--trials", "--mask", "--confounds", "--method", "--class")
+_OPTIONS_WITH_MANY_VALUES = ("--betas", "--bold", "--trials", "--mask", "--confounds", "--method", "--class")
 
 app = typer.Typer(
     help="Keeps each participant's brain-to-image model up to date. `voxelkeep [STUDY]` opens the window.",

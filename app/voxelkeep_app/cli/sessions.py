@@ -40,7 +40,11 @@ Keep = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE,...", help
 Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE,...", help="Such rows are no trials.")]
 IdsFrom = Annotated[int | None, typer.Option(metavar="0|1", help="The images are ids, which count from this.")]
 Threshold = Annotated[float | None, typer.Option(metavar="VALUE", help="The mask is what lies above this.")]
-Resample = Annotated[bool, typer.Option("--resample-mask", help="Put the mask onto the betas' grid.")]
+Resample = Annotated[bool, typer.Option("--resample-mask", help="Put the mask onto the data's grid.")]
+Tasks = Annotated[list[str] | None, typer.Option("--task", metavar="NAME", help="Which time series, if asked.")]
+Space = Annotated[str | None, typer.Option(metavar="NAME", help="In which space, if asked.")]
+RepetitionTime = Annotated[float | None, typer.Option("--tr", metavar="SECONDS", help="If the files have it wrong.")]
+ShiftEvents = Annotated[float, typer.Option(metavar="SECONDS", help="Add this to every onset.")]
 
 
 def _values_by_column(texts: list[str]) -> dict[str, list[str]]:
@@ -72,8 +76,9 @@ def add(
     study: StudyPath,
     subject: Subject,
     session: SessionNumber,
-    betas: Annotated[list[Path], typer.Option(metavar="FILE...", help="Single-trial betas; several are runs.")],
-    trials: Annotated[list[Path], typer.Option(metavar="FILE...", help="The trial table, or one a run.")],
+    trials: Annotated[list[Path], typer.Option(metavar="FILE...", help="The trial table or events, or one a run.")],
+    bold: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="Preprocessed time series.")] = None,
+    betas: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="Or single-trial betas.")] = None,
     mask: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="With a subject's first session.")] = None,
     label: Labels = None,
     threshold: Threshold = None,
@@ -86,6 +91,10 @@ def add(
         bool, typer.Option("--in-order", help="Pair the files as given, whatever their names.")
     ] = False,
     confounds: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="fMRIPrep's, one a run.")] = None,
+    task: Tasks = None,
+    space: Space = None,
+    tr: RepetitionTime = None,
+    shift_events: ShiftEvents = 0,
     array: ArrayName = None,
     layout: Axes = None,
     date: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="The day of the scan.")] = None,
@@ -104,9 +113,14 @@ def add(
         added = opened.add_session(
             subject,
             session,
-            betas,
+            betas or (),
             trials,
             display.progress,
+            bold=bold,
+            tasks=task or (),
+            space=space,
+            repetition_time=tr,
+            shift_events=shift_events,
             mask=mask,
             labels=label or (),
             threshold=threshold,
@@ -144,10 +158,16 @@ def check(study: StudyPath, subject: Subject, session: SessionNumber) -> None:
 @app.command("add-dataset")
 def add_dataset(
     study: StudyPath,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An NSD tree, or a folder of sessions.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A BIDS dataset, an NSD tree, or sessions.")],
     subject: Annotated[list[str] | None, typer.Option(metavar="ID", help="Default: all.")] = None,
     variant: Annotated[str | None, typer.Option(metavar="SPACE/NAME", help="Which of NSD's betas.")] = None,
     roi: Annotated[str, typer.Option(metavar="NAME", help="Which of NSD's masks.")] = "nsdgeneral",
+    derivatives: Annotated[Path | None, typer.Option(metavar="DIR", help="fMRIPrep's output, if elsewhere.")] = None,
+    task: Tasks = None,
+    space: Space = None,
+    tr: RepetitionTime = None,
+    shift_events: ShiftEvents = 0,
+    mask: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="One mask for every subject.")] = None,
     label: Labels = None,
     threshold: Threshold = None,
     resample_mask: Resample = False,
@@ -164,6 +184,12 @@ def add_dataset(
         subjects=subject or (),
         variant=variant,
         roi=roi,
+        derivatives=derivatives,
+        tasks=task or (),
+        space=space,
+        repetition_time=tr,
+        shift_events=shift_events,
+        mask=mask,
         labels=label or (),
         threshold=threshold,
         resample_mask=resample_mask,

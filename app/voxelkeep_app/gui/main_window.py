@@ -226,9 +226,11 @@ class MainWindow(QMainWindow):
         event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        """Takes dropped files as a session of the open study. With none open, it takes the first as a study."""
+        """Takes dropped files as a session or a dataset. With no study open, it takes the first as a study."""
         dropped = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
-        if self.view:
+        if self.view and len(dropped) == 1 and Study.is_dataset(dropped[0]):
+            AddDatasetDialog(self.view, self.view.live.study, dropped[0]).open()
+        elif self.view:
             self.view.add_session(dropped)
         else:
             self.open_study(dropped[0])

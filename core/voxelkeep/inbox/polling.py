@@ -13,7 +13,9 @@ from voxelkeep.fields import validated
 from voxelkeep.handover import Handover
 from voxelkeep.inbox.problems import waits_for_a_person
 from voxelkeep.inbox.requests import ImportRequest, RefusedImport, queue_import
-from voxelkeep.intake.folders import FoundSession, session_folders
+from voxelkeep.intake.folders import session_folders
+from voxelkeep.intake.found import FoundSession
+from voxelkeep.intake.series.sampling import sidecars_of
 from voxelkeep.jobs.queue import finish, get_job, submit
 from voxelkeep.settings import Settings
 from voxelkeep.states import OPEN_STATES
@@ -52,11 +54,12 @@ def _pictures_signature(place: Path) -> str:
 
 
 def _signatures(session: FoundSession, settings: Settings, pictures: str) -> Signatures:
-    files = (*session.betas, *session.trials, *session.mask, *session.confounds, *session.unplaced)
+    series = [path for bold in session.bold for path in (bold, *sidecars_of(bold))]
+    files = (*session.betas, *series, *session.trials, *session.mask, *session.confounds, *session.unplaced)
     own_files = [path for path in files if path.is_relative_to(session.place)]
     shared_files = [path for path in files if path not in own_files]
     data_files = sorted(path for path in session.place.iterdir() if path.name.casefold().endswith(_DATA_FILE_ENDINGS))
-    choices = settings.model_dump_json(include={"images", "columns", "inbox_skips_missing_images"})
+    choices = settings.model_dump_json(include={"images", "columns", "tasks", "space", "inbox_skips_missing_images"})
     shared_facts = _signature(shared_files) + choices + pictures
     return Signatures(own=_signature([*own_files, *data_files]), shared=digest(shared_facts.encode()))
 
@@ -70,10 +73,10 @@ def _inbox_folder(db: Db, store: Store) -> Path:
 
 
 def _whole_sessions(root: Path) -> dict[str, FoundSession]:
-    """Finds the sessions whose betas and table have both arrived, by their folder in the inbox."""
+    """Finds the sessions whose data and table have both arrived, by their folder in the inbox."""
     sessions = {}
     for session in session_folders(root):
-        if session.betas and session.trials and not session.still_arriving:
+        if session.is_complete and not session.still_arriving:
             folder = session.place.relative_to(root).as_posix()
             sessions[folder] = session
     return sessions
@@ -95,7 +98,7 @@ def look_again(db: Db, store: Store, job: JobRow) -> None:
     root = _inbox_folder(db, store)
     session = _whole_sessions(root).get(entry.folder)
     if session is None:
-        raise InputError(f"{entry.folder} is no longer in the inbox, or its betas and table are not both there yet.")
+        raise InputError(f"{entry.folder} is no longer in the inbox, or its data and table are not both there yet.")
 
     settings = read_settings(db)
     job.arguments = _request(db, session).to_arguments()

@@ -1,4 +1,4 @@
-"""Tells by their names which of a session's files are betas, trial tables, masks and confounds."""
+"""Tells by their names which of a session's files are betas, time series, trial tables, masks and confounds."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from voxelkeep.intake.betas.assemble import READERS, ending
 from voxelkeep.intake.files import natural_key
+from voxelkeep.intake.series.names import is_time_series, task_of
 from voxelkeep.intake.tables.formats import WORKBOOK_ENDINGS
 
 _TABLE_ENDINGS = (".tsv", ".csv", *WORKBOOK_ENDINGS)
@@ -23,6 +24,7 @@ class FilesByRole(NamedTuple):
     """A session's files, under the names that `Handover` gives them."""
 
     betas: tuple[Path, ...]
+    bold: tuple[Path, ...]
     trials: tuple[Path, ...]
     mask: tuple[Path, ...]
     confounds: tuple[Path, ...]
@@ -46,14 +48,23 @@ def _may_be_betas(path: Path) -> bool:
     return bool(ending(path, READERS)) and not _NOT_BETAS.match(path.name) and not _is_mask(path)
 
 
+def _is_pipelines_own(path: Path) -> bool:
+    """Says whether a file beside time series is one of fMRIPrep's many others, such as a run's brain mask."""
+    is_of_a_run = task_of(path) is not None and ("desc-brain_mask" in path.name or not _is_mask(path))
+    return is_of_a_run or path.parent.name in ("anat", "fmap")
+
+
 def _betas(files: Sequence[Path]) -> list[Path]:
-    """Picks GLMsingle's best model, else the files with "beta" in their name, else all that could be betas."""
+    """Picks GLMsingle's best model, else the files with "beta" in their name, else all that could be betas.
+
+    Beside time series, only files that are named as betas are.
+    """
     candidates = [path for path in files if _may_be_betas(path)]
     for model in _GLMSINGLE_BEST_FIRST:
         if of_model := [path for path in candidates if path.name.upper().startswith(model)]:
             return of_model
     named_beta = [path for path in candidates if "beta" in path.name.casefold()]
-    return named_beta or candidates
+    return named_beta if named_beta or any(map(is_time_series, files)) else candidates
 
 
 def _trial_tables(files: Sequence[Path]) -> list[Path]:
@@ -74,15 +85,23 @@ def betas_in(folder: Path) -> list[Path]:
 def unplaced_files(files: Sequence[Path], betas: Collection[Path]) -> list[Path]:
     """Lists the files of voxels that are not the `betas`, nor known to come with them. One may be the mask."""
     of_voxels = [path for path in files if _may_be_betas(path) and not _NOT_A_MASK.search(path.name)]
+    if not betas:
+        return [path for path in of_voxels if not _is_pipelines_own(path)]
     return [path for path in of_voxels if path not in betas]
 
 
 def sort_files(files: Sequence[Path]) -> FilesByRole:
-    """Tells betas, trial tables, masks and confounds apart by their names."""
+    """Tells betas, time series, trial tables, masks and confounds apart by their names."""
     files = sorted(files, key=natural_key)
+    betas = _betas(files)
+    bold = [path for path in files if is_time_series(path)]
+    masks = [path for path in files if _is_mask(path)]
+    if bold and not betas:
+        masks = [path for path in masks if not _is_pipelines_own(path)]
     return FilesByRole(
-        betas=tuple(_betas(files)),
+        betas=tuple(betas),
+        bold=tuple(bold),
         trials=tuple(_trial_tables(files)),
-        mask=tuple(path for path in files if _is_mask(path)),
+        mask=tuple(masks),
         confounds=tuple(path for path in files if _is_confounds(path)),
     )

@@ -1,46 +1,22 @@
-"""Finds sessions in folders: an inbox, a folder of sessions, or an NSD tree."""
+"""Finds sessions in folders: an inbox, a folder of sessions, a BIDS dataset or an NSD tree."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from voxelkeep.errors import InputError
+from voxelkeep.handover import SeriesChoice, SeriesOffer
 from voxelkeep.intake.betas.assemble import READERS, ending
 from voxelkeep.intake.file_roles import FilesByRole, sort_files, unplaced_files, visible_files
 from voxelkeep.intake.files import natural_key, some
+from voxelkeep.intake.found import FoundSession
+from voxelkeep.intake.series.bids import find_bids, is_bids, numbered
+from voxelkeep.intake.series.choosing import choose, of_tasks, offer
 
 _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
-
-
-@dataclass(frozen=True)
-class FoundSession:
-    """A session's files, of which none has been opened yet."""
-
-    subject: str
-    number: int
-    place: Path  # the session's folder, or its first file of betas if it has no folder to itself
-    betas: tuple[Path, ...]
-    trials: tuple[Path, ...]
-    mask: tuple[Path, ...] = ()
-    confounds: tuple[Path, ...] = ()
-    still_arriving: bool = False
-    unplaced: tuple[Path, ...] = ()  # files of voxels that are of no known use
-
-    def refuse_unplaced(self) -> None:
-        """Refuses a subject's first session that has no mask, beside a file that may be it. Its voxels are for good."""
-        if self.unplaced and not self.mask:
-            raise InputError(
-                f"{some(path.name for path in self.unplaced)} may be the mask of {self.subject}. If so, put “mask” in "
-                "its name. If not, move it away, and every voxel is used."
-            )
-
-    def files(self) -> dict[str, Any]:
-        """Gives the subject, the number and the files, as `Handover` takes them."""
-        names = ("subject", "number", "betas", "trials", "mask", "confounds")
-        return {name: getattr(self, name) for name in names}
 
 
 def identify(folder: Path) -> tuple[str, int] | None:
@@ -60,7 +36,7 @@ def guess_handover(paths: Sequence[Path]) -> dict[str, Any]:
     by_role = sort_files(files)
     guess: dict[str, Any] = by_role._asdict()
 
-    telling_files = by_role.betas or files
+    telling_files = by_role.bold or by_role.betas or files
     first_path = telling_files[0].as_posix() if telling_files else ""
     if subjects := re.findall(r"sub-([^\W_]+)|(subj\d+)", first_path):
         bids_id, nsd_id = subjects[-1]
@@ -73,6 +49,8 @@ def guess_handover(paths: Sequence[Path]) -> dict[str, Any]:
 def _session_files(folder: Path) -> FilesByRole:
     """Sorts a session folder's files. If it lies in a subject's folder, that may hold a shared mask or table."""
     files = sort_files(visible_files(folder, "**/*"))
+    if files.betas:
+        files = files._replace(bold=())
     if folder.name.casefold().startswith("sub-"):
         return files
     shared = sort_files(visible_files(folder.parent))
@@ -166,22 +144,59 @@ def _flat_sessions(root: Path) -> Iterator[FoundSession]:
             yield FoundSession(folder.name, number, betas[0], betas, shared.trials, shared.mask, unplaced=unplaced)
 
 
-def find_dataset(
-    root: Path, subjects: Sequence[str] = (), variant: str | None = None, roi: str = "nsdgeneral"
-) -> list[FoundSession]:
-    """Finds the sessions of `subjects`, or of everybody, in any known layout. `variant` and `roi` are for NSD's."""
+class DatasetOptions(NamedTuple):
+    """What is said about a whole dataset."""
+
+    subjects: Sequence[str] = ()  # none for everybody
+    variant: str | None = None  # of NSD's betas
+    roi: str = "nsdgeneral"  # NSD's mask
+    derivatives: Path | None = None  # fMRIPrep's output, for a BIDS dataset
+
+
+def is_dataset(folder: Path) -> bool:
+    """Says whether a folder is the top of a BIDS dataset or an NSD tree, and so not one session."""
+    return is_bids(folder) or (folder / "nsddata_betas").is_dir()
+
+
+def _sessions_in(root: Path, options: DatasetOptions) -> list[FoundSession]:
+    """Finds the sessions in any known layout. Those of a BIDS dataset have no numbers yet."""
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
     if (root / "nsddata_betas").is_dir():
-        sessions = list(_nsd_sessions(root, variant, roi, subjects))
+        sessions = list(_nsd_sessions(root, options.variant, options.roi, options.subjects))
     else:
         sessions = session_folders(root) or list(_flat_sessions(root))
-    if subjects:
-        sessions = [session for session in sessions if session.subject in subjects]
+        if options.derivatives or (is_bids(root) and not any(session.betas for session in sessions)):
+            sessions = find_bids(root, options.derivatives)
+    if options.subjects:
+        sessions = [session for session in sessions if session.subject in options.subjects]
     if not sessions:
-        of_subjects = f" of {some(subjects)}" if subjects else ""
+        of_subjects = f" of {some(options.subjects)}" if options.subjects else ""
         raise InputError(
-            f"No session{of_subjects} was found in {root}. Expected are "
-            "sub-<id>/ses-<n> folders, an NSD tree, or a folder a subject with betas_sessionNN files."
+            f"No session{of_subjects} was found in {root}. Expected are sub-<id>/ses-<n> folders, a BIDS dataset with "
+            "fMRIPrep's output, an NSD tree, or a folder a subject with betas_sessionNN files."
         )
     return sessions
+
+
+class Dataset:
+    """The sessions in a folder, and the tasks and spaces that their time series offer."""
+
+    def __init__(self, root: Path, options: DatasetOptions) -> None:
+        self._sessions = _sessions_in(root, options)
+        bold = [path for session in self._sessions for path in session.bold]
+        events = [path for session in self._sessions if session.bold for path in session.trials]
+        self.offer = offer(bold, events) if bold else SeriesOffer([], [])
+
+    def sessions(self, said: SeriesChoice, remembered: SeriesChoice) -> list[FoundSession]:
+        """Lists the sessions, without those that have none of the chosen tasks. It asks if a choice is needed."""
+        if not self.offer.spaces:
+            return self._sessions
+        tasks = choose(self.offer, said, remembered).tasks
+        kept = []
+        for session in self._sessions:
+            if not session.bold:
+                kept.append(session)
+            elif bold := of_tasks(session.bold, tasks):
+                kept.append(replace(session, bold=tuple(bold)))
+        return numbered(kept)

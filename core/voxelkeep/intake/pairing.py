@@ -22,6 +22,7 @@ from voxelkeep.intake.naming import (
     by_number,
     counting_numbers,
     file_names,
+    in_named_order,
     refuse_strays,
 )
 from voxelkeep.intake.numbering import refuse_gaps, refuse_twins, refuse_unsorted_table
@@ -311,30 +312,40 @@ def pair_one_of_all_sessions(sources: Sequence[Source], trials: Sequence[Trial],
     return Pairing(rows, [f"The betas were paired with the rows by {match.column} in their labels."], False)
 
 
-def confounds_by_run(paths: Sequence[Path], trials: Sequence[Trial], in_order: bool) -> dict[int, Path]:
-    """Gives each run its file of confounds. `paths` are in the order of their names."""
+def _runs_of_tables(first_of_run: dict[int, Trial], tables: Sequence[Path]) -> _Runs | None:
+    """Gives the runs that the tables' names say or else their run column, if either does."""
+    by_name = _runs_of(file_names(tables)) if len(set(tables)) == len(tables) else None
+    if by_name is None and all(trial.stated_run is not None for trial in first_of_run.values()):
+        return _Runs(list(first_of_run), are_certain=True)
+    return by_name
+
+
+def files_by_run(paths: Sequence[Path], trials: Sequence[Trial], in_order: bool, side: str) -> dict[int, Path]:
+    """Gives each run of `trials` its one file, such as of confounds. `side` is what messages call the files."""
+    if not paths:
+        return {}
     first_of_run: dict[int, Trial] = {}
     for trial in trials:
         first_of_run.setdefault(trial.run or 0, trial)
-    runs = list(first_of_run)
-    if paths and len(paths) != len(runs):
-        raise InputError(f"There are {len(paths)} confounds files, but the session has {len(runs)} runs.")
+    own_keys: list[Key] = [()] * len(paths)
+    table_keys: list[Key] = [()] * len(first_of_run)
 
-    if not paths:
-        return {}
     if not in_order:
-        refuse_strays(file_names(paths))
-    own_runs = _runs_of(file_names(paths))
-    tables = [trial.row.sheet.path for trial in first_of_run.values() if trial.row]
-    table_runs = _runs_of(file_names(tables)) if len(set(tables)) == len(runs) else None
-    if table_runs is None and all(trial.stated_run is not None for trial in first_of_run.values()):
-        table_runs = _Runs(runs, are_certain=True)
-    if in_order or own_runs is None or table_runs is None:
-        return dict(zip(runs, paths, strict=True))
+        paths = in_named_order(paths)
+        names = file_names(paths)
+        refuse_strays(names)
+        tables = [trial.row.sheet.path for trial in first_of_run.values() if trial.row]
+        own_keys, table_keys = _entity_keys(names, file_names(tables))
+        own_runs = _runs_of(names)
+        table_runs = _runs_of_tables(first_of_run, tables)
+        if own_runs and table_runs:
+            run_in_table = _renumbering(own_runs, table_runs, (side, "trials"))
+            own_keys = [(*key, f"run {run_in_table[run]}") for key, run in zip(own_keys, own_runs.numbers, strict=True)]
+            table_keys = [(*key, f"run {run}") for key, run in zip(table_keys, table_runs.numbers, strict=True)]
+        _refuse_unmatched(own_keys, table_keys, (side, "tables"))
 
-    run_in_table = _renumbering(own_runs, table_runs, ("confounds", "trials"))
-    own_keys, table_keys = _entity_keys(file_names(paths), file_names(tables))
-    own_keys = [(*key, f"run {run_in_table[run]}") for key, run in zip(own_keys, own_runs.numbers, strict=True)]
-    table_keys = [(*key, f"run {run}") for key, run in zip(table_keys, table_runs.numbers, strict=True)]
-    places = _join(dict(enumerate(own_keys)), table_keys, list(paths), "confounds")
-    return {run: paths[place] for run, place in zip(runs, places, strict=True)}
+    if Counter(own_keys) != Counter(table_keys):
+        runs = wording.counted(len(first_of_run), "run")
+        raise InputError(f"There are {len(paths)} {side} files, but the session has {runs}. Each run needs its own.")
+    places = _join(dict(enumerate(own_keys)), table_keys, list(paths), side)
+    return {run: paths[place] for run, place in zip(first_of_run, places, strict=True)}

@@ -7,24 +7,29 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
+from typing import NamedTuple
 
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Columns, Handover
-from voxelkeep.intake.betas.assemble import Betas, grid_of, open_betas
+from voxelkeep.intake.betas.assemble import Betas, grid_of, open_betas, open_time_series
 from voxelkeep.intake.betas.source import Matrix
 from voxelkeep.intake.file_roles import betas_in
 from voxelkeep.intake.files import reading
 from voxelkeep.intake.labels import find_pictures, label_of_id, refuse_missing
 from voxelkeep.intake.masks import Atlas, read_atlas
-from voxelkeep.intake.naming import Named, in_named_order, read_names
-from voxelkeep.intake.pairing import Pairing, confounds_by_run, pair_betas, pair_one_of_all_sessions, refuse_other_files
+from voxelkeep.intake.naming import Named, read_names
+from voxelkeep.intake.pairing import Pairing, files_by_run, pair_betas, pair_one_of_all_sessions, refuse_other_files
+from voxelkeep.intake.series.names import is_time_series
+from voxelkeep.intake.series.opening import Series, open_series
+from voxelkeep.intake.series.sampling import sidecars_of
 from voxelkeep.intake.space import Indices, VoxelSpace
 from voxelkeep.intake.stimuli import NsdFile, Picture, Stimuli
+from voxelkeep.intake.tables.confounds import MotionByRun, read_confounds
 from voxelkeep.intake.tables.forms import Form
-from voxelkeep.intake.tables.motion import MotionByRun, read_motion
 from voxelkeep.intake.tables.trial_rows import Trial
 from voxelkeep.intake.tables.trials import TrialTable, read_trial_table, without_dead_runs
 from voxelkeep.progress import SILENT, Progress
+from voxelkeep.records import Fitting
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,8 @@ class OpenedSession:
     """Files that fit together, before the slow part of reading them."""
 
     table: TrialTable
-    betas: Betas
+    betas: Betas  # or the files of the time series
+    series: Series | None
     rows: list[int]  # for each trial, the place of its beta
     trials: list[Trial]
     images: list[str | None]  # for each trial, the name of its picture
@@ -55,6 +61,18 @@ class CheckedSession:
     named: Named  # the subjects and sessions in the files' names
     notes: list[str]
     sources: list[tuple[str, str]]  # each file's name and SHA-256
+    fitting: Fitting | None
+
+
+class _Data(NamedTuple):
+    """A session's betas or time series, paired with its trials."""
+
+    files: Betas
+    series: Series | None
+    rows: list[int]
+    trials: list[Trial]
+    motion: MotionByRun
+    notes: list[str]
 
 
 def beta_files(given: Sequence[Path]) -> list[Path]:
@@ -68,6 +86,11 @@ def beta_files(given: Sequence[Path]) -> list[Path]:
     if not paths:
         raise InputError(f"There are no betas in {given[0]}.")
     return paths
+
+
+def data_files(handover: Handover) -> list[Path]:
+    """Lists the files of time series, or else of betas."""
+    return list(handover.bold) or beta_files(handover.betas)
 
 
 def _is_on_another_grid(atlas: Atlas, known: VoxelSpace | None) -> bool:
@@ -88,7 +111,7 @@ def choose_voxels(handover: Handover, known: VoxelSpace | None) -> tuple[VoxelSp
     if handover.resample_mask or _is_on_another_grid(atlas, known):
         from voxelkeep.intake.resampling import on_grid  # SciPy is slow to load.
 
-        atlas = on_grid(atlas, known.grid if known else grid_of(beta_files(handover.betas), handover.array))
+        atlas = on_grid(atlas, known.grid if known else grid_of(data_files(handover), handover.array))
     if known and handover.threshold is None and atlas.gives(known):
         return known, name
     space = atlas.select(handover.labels, handover.threshold)
@@ -182,11 +205,50 @@ def _pair(table: TrialTable, betas: Betas, in_order: bool) -> tuple[Form, Pairin
     sources = betas.sources
     if not in_order and all(form.betas != betas.trials for form in table.forms):
         refuse_other_files(sources, table.forms[0].trials)  # That is a better reason than their lengths.
+        if is_time_series(sources[0].path):
+            raise InputError(f"{sources[0].path.name} is a time series, and not betas. Hand it over as one (--bold).")
     betas_name = sources[0].path.name if len(sources) == 1 else f"The set of {len(sources):,} files"
     form = table.form_for(betas.trials, betas_name)
     if form.of_all:
         return form, pair_one_of_all_sessions(sources, form.trials, form.of_all.session_rows)
     return form, pair_betas(sources, form.trials, in_order)
+
+
+def _open_betas(handover: Handover, table: TrialTable, known: VoxelSpace | None, progress: Progress) -> _Data:
+    space, space_name = choose_voxels(handover, known)
+    betas = open_betas(
+        beta_files(handover.betas),
+        trial_counts={form.betas for form in table.forms},
+        space=space,
+        space_name=space_name,
+        progress=progress,
+        array=handover.array,
+        layout=handover.layout,
+        labels=() if handover.mask else handover.labels,  # Without a mask, they name regions in the betas' file.
+        in_order=handover.in_order,
+    )
+    _refuse_other_voxels(betas.space, known, handover, "The choice of regions")
+
+    form, pairing = _pair(table, betas, handover.in_order)
+    trials = _with_runs(form.trials, betas, pairing)
+    confounds = files_by_run(handover.confounds, trials, handover.in_order, "confounds")
+    motion = {run: read_confounds(path).motion for run, path in confounds.items()}
+    return _Data(betas, None, pairing.rows, trials, motion, [form.note, *betas.describe(), *pairing.notes])
+
+
+def _open_series(handover: Handover, table: TrialTable, known: VoxelSpace | None, progress: Progress) -> _Data:
+    if handover.labels and not handover.mask:
+        raise InputError("Regions are chosen from a mask, and none was given.")
+    space, space_name = choose_voxels(handover, known)
+    files = open_time_series(handover.bold, space, space_name, progress.part(0, 0.4), handover.in_order)
+    if all(row.run is None for row in table.rows):
+        rows = [replace(row, run=1) for row in table.rows]
+    else:
+        rows = [replace(row, run=row.run or 0) for row in table.rows if row.label or row.run is not None]
+    series = open_series(handover, files, rows)
+    trials = [row for row in rows if row.label]
+    motion = {run.number: run.confounds.motion for run in series.runs if run.confounds}
+    return _Data(files, series, list(range(len(trials))), trials, motion, series.notes)
 
 
 def open_session(
@@ -205,55 +267,48 @@ def open_session(
     names = find_pictures((trial.label for trial in table.forms[0].trials), stimuli, table.ids_from is not None)
     if handover.skip_missing_images:
         table = _with_form_of_found_pictures(table, names)
-    space, space_name = choose_voxels(handover, known)
+    open_data = _open_series if handover.bold else _open_betas
+    data = open_data(handover, table, known, progress)
 
-    paths = beta_files(handover.betas)
-    betas = open_betas(
-        paths,
-        trial_counts={form.betas for form in table.forms},
-        space=space,
-        space_name=space_name,
-        progress=progress,
-        array=handover.array,
-        layout=handover.layout,
-        labels=() if handover.mask else handover.labels,  # Without a mask, they name regions in the betas' file.
-        in_order=handover.in_order,
-    )
-    _refuse_other_voxels(betas.space, known, handover, "The choice of regions")
-
-    form, pairing = _pair(table, betas, handover.in_order)
-    trials = without_dead_runs(_with_runs(form.trials, betas, pairing))
+    trials = without_dead_runs(data.trials)
     names = {trial.label: names[trial.label] for trial in trials if trial.label}
     refuse_missing(names, stimuli, may_skip=handover.skip_missing_images)
     images = [names.get(trial.label) for trial in trials]
-    confounds = (
-        in_named_order(handover.confounds) if handover.confounds and not handover.in_order else handover.confounds
-    )
-    motion = read_motion(confounds_by_run(confounds, trials, handover.in_order))
 
-    notes = [form.note, *table.notes, _ids_note(table, names, stimuli), *betas.describe(), *pairing.notes]
+    notes = [*table.notes, _ids_note(table, names, stimuli), *data.notes]
     if handover.mask and handover.resample_mask:
-        notes.append("The mask was put onto the betas' grid, by its nearest voxels.")
+        notes.append("The mask was put onto the data's grid, by its nearest voxels.")
     notes += [_date_note(table, handover), _skipped_note(trials, images)]
     return OpenedSession(
         table=table,
-        betas=betas,
-        rows=pairing.rows,
+        betas=data.files,
+        series=data.series,
+        rows=data.rows,
         trials=trials,
         images=images,
-        motion=motion,
+        motion=data.motion,
         notes=[note for note in notes if note],
     )
 
 
 def _source_hashes(handover: Handover) -> list[tuple[str, str]]:
     """Gives the name and SHA-256 of each file that was handed over."""
-    paths = [*beta_files(handover.betas), *handover.trials, *handover.mask, *handover.confounds]
+    sidecars = [sidecar for path in handover.bold for sidecar in sidecars_of(path)]
+    paths = [*data_files(handover), *sidecars, *handover.trials, *handover.mask, *handover.confounds]
     hashes = []
     for path in dict.fromkeys(paths):
         with reading(path), path.open("rb") as stream:
             hashes.append((path.name, hashlib.file_digest(stream, "sha256").hexdigest()))
     return hashes
+
+
+def _betas_of(opened: OpenedSession, progress: Progress) -> tuple[Matrix, Fitting | None]:
+    """Reads the betas, or fits them to the time series."""
+    if opened.series is None:
+        return opened.betas.read(opened.rows), None
+    from voxelkeep.intake.series.fitting import fit_runs, read_runs  # nilearn is slow to load.
+
+    return fit_runs(opened.series, read_runs(opened.series), progress.part(0.4, 1))
 
 
 def read_session(
@@ -263,14 +318,15 @@ def read_session(
     remembered: Sequence[Columns] = (),
     progress: Progress = SILENT,
 ) -> CheckedSession:
-    """Opens a session as `open_session` does, then reads its betas and pictures and hashes its files."""
+    """Opens a session as `open_session` does, then reads or fits its betas, reads its pictures and hashes its files."""
     progress("Reading the trial table", 0)
-    opened = open_session(handover, stimuli, known, remembered, progress.part(0.05, 0.7))
+    reading_progress = progress.part(0.05, 0.7)
+    opened = open_session(handover, stimuli, known, remembered, reading_progress)
     image_names = [name for name in dict.fromkeys(opened.images) if name]
 
     with ThreadPoolExecutor(1) as background:
         hashes = background.submit(_source_hashes, handover)
-        betas = opened.betas.read(opened.rows)
+        betas, fitting = _betas_of(opened, reading_progress)
         pictures = stimuli.pictures(image_names, progress.part(0.7, 1))
 
     return CheckedSession(
@@ -282,7 +338,8 @@ def read_session(
         motion=opened.motion,
         scan_date=handover.scan_date or opened.table.scan_date,
         stated_session=opened.table.stated_session,
-        named=read_names([*beta_files(handover.betas), *handover.trials, *handover.confounds]),
+        named=read_names([*data_files(handover), *handover.trials, *handover.confounds]),
         notes=opened.notes,
         sources=hashes.result(),
+        fitting=fitting,
     )

@@ -47,6 +47,19 @@ def _method(recipe: Recipe) -> str:
     return text
 
 
+def _fitting(version: VersionStatus, sessions: Sequence[SessionStatus]) -> list[str]:
+    """Words how the betas were made, if Voxelkeep fitted any of those that the version learned."""
+    fitted = [each for each in sessions if each.number in version.sessions and each.imported.fitting]
+    if not fitted:
+        return []
+    which = "" if len(fitted) == len(version.sessions) else f" of {wording.sessions([each.number for each in fitted])}"
+    return [
+        f"Single-trial betas{which} were fitted without the pictures' identities, as Gaussian deviations from each "
+        "voxel's mean response, with polynomial drift and AR(1) noise. The HRF's peak, the shrinkage and the share of "
+        "any confounds and noise components were set for each voxel by marginal likelihood."
+    ]
+
+
 def _preparation(version: VersionStatus, sessions: Sequence[SessionStatus], is_simulated: bool) -> str:
     """Words what was done to the betas before they were decoded."""
     count = wording.counted(len(version.sessions), "simulated session" if is_simulated else "session")
@@ -103,6 +116,7 @@ def methods_paragraph(settings: Settings, recipe: Recipe, model: ModelCurves, se
     clip = f"OpenAI's CLIP {settings.clip}" if settings.clip in CLIP_MODELS else "a locally supplied CLIP model"
     has_earlier_decoder = isinstance(recipe, LinearRecipe) and not version.record.encoding_model
     sentences = [
+        *_fitting(version, sessions),
         _preparation(version, sessions, settings.simulated),
         f"They were decoded with Voxelkeep {version.record.software['voxelkeep']}.",
         f"Each image was represented by {_TARGETS[recipe.target]} of {clip}.",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from voxelkeep import wording
 from voxelkeep.charts import Cell
-from voxelkeep.records import RunQuality
+from voxelkeep.records import RunFit, RunQuality
 from voxelkeep.report.document import Block, Paragraph, Section, Table, Tone, figures
 from voxelkeep.sessions.charts import participant_charts
 from voxelkeep.sessions.signal import SignalStatus
@@ -69,13 +69,15 @@ def session_section(session: SessionStatus) -> Section:
 
 
 def run_rows(session: SessionStatus) -> list[list[Cell]]:
-    """Lists each run's quality and head motion, for a CSV file."""
-    runs = session.quality.runs
+    """Lists each run's quality, head motion and, for time series, fit, for a CSV file."""
+    fitting = session.imported.fitting
     quality_columns = [name for name in RunQuality.model_fields if name != "spread"]
-    rows: list[list[Cell]] = [[*quality_columns, "mean_motion_mm", "largest_motion_mm", "spread"]]
-    for run in runs:
-        mean_motion, largest_motion = session.imported.motion.get(run.run, (None, None))
-        rows.append([*run.model_dump(exclude={"spread"}).values(), mean_motion, largest_motion, run.spread])
+    fit_columns = list(RunFit.model_fields) if fitting else []
+    rows: list[list[Cell]] = [[*quality_columns, "mean_motion_mm", "largest_motion_mm", "spread", *fit_columns]]
+    for run in session.quality.runs:
+        motion = session.imported.motion.get(run.run, (None, None))
+        fit = fitting.runs[run.run].model_dump().values() if fitting else ()
+        rows.append([*run.model_dump(exclude={"spread"}).values(), *motion, run.spread, *fit])
     return rows
 
 
@@ -85,14 +87,13 @@ def quality_section(session: SessionStatus) -> Section:
     for flag in session.flags:
         blocks.append(Paragraph(flag.message, tone="warning" if flag.holds else "plain"))
     blocks.append(Table("", header=[], rows=[list(check) for check in session.checks()]))
-    header, rows = session.run_table()
-    blocks.append(
-        Table(
-            "By run. Spread is a multiple of the typical run's. Motion is framewise displacement: mean, and largest.",
-            header,
-            rows,
+    caption = "By run. Spread is a multiple of the typical run's. Motion is framewise displacement: mean, and largest."
+    if session.imported.fitting:
+        caption += (
+            " tSNR is the typical voxel's mean over its spread in time. Explained is the share of the variance that "
+            "the fitted responses account for, in the tenth of the voxels that are fitted best."
         )
-    )
+    blocks.append(Table(caption, *session.run_table()))
     return Section("Quality", blocks)
 
 

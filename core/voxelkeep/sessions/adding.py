@@ -3,11 +3,13 @@
 Start at `add_session`, at the end. Its steps come before it, in the order in which it takes them.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.intake.files import some
+from voxelkeep.intake.series.choosing import choose_series
 from voxelkeep.intake.session import CheckedSession, read_session
 from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.intake.stimuli import open_stimuli
@@ -77,8 +79,11 @@ def _look_up_background(store: Store, handover: Handover, may_be_repeat: bool) -
 
 
 def _read_files(store: Store, handover: Handover, background: _Background, progress: Progress) -> CheckedSession:
-    stimuli = open_stimuli(store.locate(background.settings.images))
-    return read_session(handover, stimuli, background.space, background.settings.columns, progress)
+    settings = background.settings
+    stimuli = open_stimuli(store.locate(settings.images))
+    chosen = choose_series(handover, settings.series_choice, subject_has_voxels=background.space is not None)
+    session = read_session(chosen.handover, stimuli, background.space, settings.columns, progress)
+    return replace(session, notes=[*chosen.notes, *session.notes])
 
 
 def _draft_trials(session: CheckedSession, placements: dict[str, Placement]) -> list[StoredTrial]:
@@ -179,6 +184,7 @@ def _fill_in_row(handover: Handover, incoming: _Incoming, flags: list[Flag]) -> 
         flags=flags,
         named_subjects=session.named.subjects,
         named_numbers=session.named.numbers,
+        fitting=session.fitting,
     )
     row = incoming.row
     row.number = handover.number
@@ -189,12 +195,14 @@ def _fill_in_row(handover: Handover, incoming: _Incoming, flags: list[Flag]) -> 
     return row
 
 
-def _remember_columns(db: Db, handover: Handover) -> None:
-    """Keeps the operator's choice of columns for later tables, in place of any with the same image column."""
+def _remember_choices(db: Db, handover: Handover) -> None:
+    """Keeps the operator's choices for later sessions. Columns take the place of any with the same image column."""
+    settings = read_settings(db)
+    choices: dict[str, object] = {"tasks": handover.tasks or settings.tasks, "space": handover.space or settings.space}
     if handover.columns:
-        settings = read_settings(db)
         others = [mapping for mapping in settings.columns if mapping.image != handover.columns.image]
-        write_settings(db, settings.model_copy(update={"columns": (handover.columns, *others)}))
+        choices["columns"] = (handover.columns, *others)
+    write_settings(db, settings.model_copy(update=choices))
 
 
 def add_session(
@@ -232,7 +240,7 @@ def add_session(
             release_twins(db, replaced)
 
         refresh_states(subject)
-        _remember_columns(db, handover)
+        _remember_choices(db, handover)
         action = "Replaced" if replaced else "Added"
         lookup.record_event(db, f"{action} session {row.number}", subject)
     store.files.recorded(row.path)

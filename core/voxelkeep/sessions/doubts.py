@@ -1,6 +1,7 @@
 """A session's flags, gathered from wherever they are found, and which of them an operator has accepted."""
 
 from voxelkeep.records import PRESENT_STRENGTH, Flag
+from voxelkeep.sessions.fit_flags import fit_flags
 from voxelkeep.store.tables import SessionRow
 
 WORSE_UPDATE = "worse_update"
@@ -50,9 +51,9 @@ def carry_doubts(session: SessionRow, row: SessionRow) -> None:
 
 
 def stored_flags(session: SessionRow) -> list[Flag]:
-    """Lists the flags that are stored with a session: from its checks, its quality and its import."""
+    """Lists the flags that are stored with a session: from its fit, its checks, its quality and its import."""
     others = [Flag(**flag) for flag in (*session.quality["flags"], *session.imported["flags"])]
-    return [*check_flags(session), *others]
+    return [*fit_flags(session), *check_flags(session), *others]
 
 
 def accepted_flags(session: SessionRow) -> list[Flag]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from voxelkeep.handover import Columns, RowChoice
+from voxelkeep.handover import Columns, RowChoice, SeriesChoice, SeriesOffer
 from voxelkeep.intake.space import Region
 
 
@@ -28,7 +28,31 @@ class Preview:
     mask_picture: bytes | None = None  # a PNG, if the mask was put onto the betas' grid
     regions: list[Region] = field(default_factory=list)
     trials: list[PreviewTrial] = field(default_factory=list)
+    offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], []))
+    remembered: SeriesChoice = field(default_factory=SeriesChoice)
     exclusions: str = ""  # what the operator had excluded from the session that is being replaced
     summary: str = ""
     notes: list[str] = field(default_factory=list)  # what was assumed, and which file went with which rows
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class DatasetEntry:
+    """One session of a dataset."""
+
+    subject: str
+    number: int
+    place: str  # the name of its folder or its first file
+    is_time_series: bool
+    mask: str
+    is_new: bool  # to the study
+
+
+@dataclass
+class DatasetPreview:
+    """What a dataset holds, as far as looking got. `problem` says why it stopped."""
+
+    offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], []))
+    remembered: SeriesChoice = field(default_factory=SeriesChoice)
+    sessions: list[DatasetEntry] = field(default_factory=list)
     problem: str = ""

@@ -7,6 +7,7 @@ from voxelkeep.handover import Handover
 from voxelkeep.intake.betas.assemble import Betas, open_betas
 from voxelkeep.intake.files import natural_key
 from voxelkeep.intake.masks import read_atlas
+from voxelkeep.intake.series.choosing import choose_series, offer_of
 from voxelkeep.intake.session import OpenedSession, beta_files, choose_voxels, open_session
 from voxelkeep.intake.stimuli import Stimuli, open_stimuli
 from voxelkeep.intake.tables.choosing import MOST_VALUES, rows_by_value
@@ -83,13 +84,17 @@ def _fill(preview: Preview, store: Store, handover: Handover) -> None:
         replaced = session_to_replace(subject, handover.number, handover.replace)
         exclusions = Exclusions(trials_of(db, replaced.id) if replaced else [])
     preview.exclusions = str(exclusions)
+    if handover.bold:
+        preview.offer = offer_of(handover)
+        preview.remembered = settings.series_choice
+    handover, choice_notes = choose_series(handover, settings.series_choice, subject_has_voxels=subject is not None)
     _fill_in_choices(preview, handover, settings)
 
     stimuli = open_stimuli(store.locate(settings.images))
     opened = open_session(handover, stimuli, known_space, settings.columns)
     preview.trials = _first_trials(opened, stimuli)
     preview.summary = _summary(opened)
-    preview.notes = opened.notes
+    preview.notes = [*choice_notes, *opened.notes]
     if handover.mask and (handover.resample_mask or handover.threshold is not None):
         preview.mask_picture = _mask_picture(opened.betas)
     # If the exclusions need a choice, this asks now, and not after the import has started.

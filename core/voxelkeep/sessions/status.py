@@ -4,16 +4,37 @@ from datetime import date
 
 from pydantic import BaseModel
 
-from voxelkeep.records import Check, Flag, Imported, Quality
+from voxelkeep.records import Check, Fitting, Flag, Imported, Quality
 from voxelkeep.sessions.doubts import open_doubts, stored_flags, with_acceptance
+from voxelkeep.sessions.fit_flags import mixed_betas_flags
 from voxelkeep.sessions.left_out import left_out_flags
 from voxelkeep.sessions.signal import session_signal
 from voxelkeep.states import SessionState, Signal
 from voxelkeep.store.tables import SessionRow, SubjectRow
-from voxelkeep.wording import NONE, counted, decimal, percent
+from voxelkeep.wording import NONE, counted, decimal, earlier_or_later, percent
 
 _MOST_MOTION = 0.5  # millimetres, a run's mean
 _TRIALS_TO_EXPECT_A_TEST = 50
+
+
+def _fit_checks(fitting: Fitting | None) -> list[tuple[str, str]]:
+    """Words how the betas were fitted, and what the check of the timing found."""
+    if fitting is None:
+        return []
+    runs = fitting.runs.values()
+    betas = (
+        f"fitted by Voxelkeep {fitting.software}, with {counted(fitting.noise_components, 'noise component')} and "
+        f"{counted(len(fitting.confounds), 'confound')}; {sum(run.censored_volumes for run in runs):,} of "
+        f"{sum(run.volumes for run in runs):,} volumes were left out"
+    )
+    if fitting.best_shift is None:
+        timing = "could not be checked: the response is too faint, or the events too regular"
+    elif fitting.best_shift == 0:
+        timing = "the events fit best where they are"
+    else:
+        judgement = "which is too much" if fitting.is_timing_off else "which is no clear sign of a fault"
+        timing = f"the events fit best {earlier_or_later(fitting.best_shift)}, {judgement}"
+    return [("Betas", betas), ("Timing", timing)]
 
 
 class SessionStatus(BaseModel, frozen=True):
@@ -71,6 +92,7 @@ class SessionStatus(BaseModel, frozen=True):
         likeness = "no mean pattern to compare" if quality.likeness is None else f"r = {quality.likeness:.2f}"
         return [
             ("Signal", f"{self.signal}. {self.signal_reason}"),
+            *_fit_checks(self.imported.fitting),
             ("Score before learning", score),
             ("Voxels", voxels),
             ("Repeat reliability", reliability),
@@ -81,6 +103,9 @@ class SessionStatus(BaseModel, frozen=True):
         """Gives the header and the rows of a table with a row for each run."""
         header = ["Run", "Trials", "Left out", "Spread", "Empty voxels", "Responses", "Motion (mm)"]
         motion = {run: f"{mean:.2f}, {largest:.2f}" for run, (mean, largest) in self.imported.motion.items()}
+        fitting = self.imported.fitting
+        if fitting:
+            header += ["tSNR", "Explained"]
         rows = []
         for run in self.quality.runs:
             row = [
@@ -92,6 +117,8 @@ class SessionStatus(BaseModel, frozen=True):
                 percent(run.accuracy),
                 motion.get(run.run, NONE),
             ]
+            if fitting:
+                row += [decimal(fitting.runs[run.run].tsnr, 0), percent(fitting.runs[run.run].explained)]
             rows.append(row)
         return header, rows
 
@@ -149,7 +176,7 @@ def _design_flags(session: SessionRow, subject_has_test_trials: bool) -> list[Fl
 def _context_flags(subject: SubjectRow) -> dict[int, list[Flag]]:
     """Gathers, by session id, the flags that depend on other rows and so are never stored."""
     flags = left_out_flags(subject)
-    for session_id, flag in _weight_source_flags(subject).items():
+    for session_id, flag in (*_weight_source_flags(subject).items(), *mixed_betas_flags(subject).items()):
         flags[session_id].append(flag)
     has_test_trials = any(session.quality["test_trials"] for session in subject.sessions if session.state != "excluded")
     for session in subject.sessions:

@@ -17,6 +17,7 @@ from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.dialogs.reading_options import ColumnMapper, VoxelOptions
 from voxelkeep_app.gui.dialogs.row_chooser import RowChooser
+from voxelkeep_app.gui.dialogs.series_options import SeriesOptions
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, column, holding, label, row, scrolling, show_text
 from voxelkeep_app.gui.widgets.paths import PathField
@@ -28,7 +29,11 @@ _EXCLUSION_CHOICES = [
     ("Keep: exclude the same run and trial numbers", "keep"),
     ("Drop: exclude nothing", "drop"),
 ]
-_NO_FILES = "Choose the betas and the trial table. The first trials then appear here, beside their pictures."
+_KINDS_OF_DATA = [("Time series", "bold"), ("Betas", "betas")]
+_NO_FILES = (
+    "Drop the session's folder here, or choose its data and its trial table. The first trials then appear, beside "
+    "their pictures."
+)
 
 
 class AddSessionDialog(RequestDialog):
@@ -53,6 +58,8 @@ class AddSessionDialog(RequestDialog):
         self._connect_signals()
 
         self._suggest_number()
+        self.kind.select(self._usual_kind())
+        self._show_kind()
         self.subject.setEnabled(not replacing)
         self.number.setEnabled(not replacing)
         self.ok_button.setEnabled(False)
@@ -68,11 +75,13 @@ class AddSessionDialog(RequestDialog):
         self.notes = QLineEdit()
         self.date.setAccessibleName("Scan date")
 
+        self.kind = Choice("Preprocessed time series, or betas made elsewhere", self._show_kind, _KINDS_OF_DATA)
         self.fields = {
+            "bold": PathField("Time series", "files", "fMRIPrep's folder for the session, or a file a run"),
             "betas": PathField("Betas", "files", "One file, or one a run"),
-            "trials": PathField("Trial table", "files", "One file, or one a run"),
+            "trials": PathField("Trial table", "files", "The events or a table: one file, or one a run"),
             "mask": PathField("Mask", "files", "For volumes, with a subject's first session"),
-            "confounds": PathField("Confounds", "files", "Optional: fMRIPrep's, to show head motion"),
+            "confounds": PathField("Confounds", "files", "Optional: fMRIPrep's, one file a run"),
         }
         self.skip_missing = QCheckBox("Skip trials whose image is not found")
         self.in_order = QCheckBox("Pair the files in the order given, whatever their names")
@@ -89,12 +98,14 @@ class AddSessionDialog(RequestDialog):
         self.columns = ColumnMapper()
         self.rows = RowChooser()
         self.voxels = VoxelOptions()
+        self.series = SeriesOptions()
         self.tabs = QTabWidget()
         notes = scrolling(column(self.reading_notes, STRETCH))
         self.tabs.addTab(holding(column(self.summary, (self.pictures, 2), (notes, 1)), 8), "First trials")
         self.tabs.addTab(self.columns, "Columns")
         self.tabs.addTab(self.rows, "Rows")
         self.tabs.addTab(self.voxels, "Mask and axes")
+        self.tabs.addTab(self.series, "Task and timing")
 
     def _lay_out(self) -> None:
         self._form = QFormLayout()
@@ -102,8 +113,9 @@ class AddSessionDialog(RequestDialog):
             (self.subject, 2), label("Session", wrap=False), self.number, label("Scanned", wrap=False), (self.date, 1)
         )
         self._form.addRow("Subject", subject_row)
-        for field in self.fields.values():
-            self._form.addRow(field.line.accessibleName(), field)
+        self._form.addRow(self.kind, row(self.fields["bold"], self.fields["betas"]))
+        for name in ("trials", "mask", "confounds"):
+            self._form.addRow(self.fields[name].line.accessibleName(), self.fields[name])
         self._form.addRow("Notes", self.notes)
         self._form.addRow("", row(self.skip_missing, self.in_order, STRETCH))
         self._form.addRow("Earlier exclusions", self._exclusions_row)
@@ -115,6 +127,7 @@ class AddSessionDialog(RequestDialog):
         self.subject.currentTextChanged.connect(self._suggest_number)
         self.fields["trials"].changed.connect(self.columns.forget)
         self.fields["trials"].changed.connect(self.rows.forget)
+        self.fields["bold"].changed.connect(self.series.forget)
         self.fields["mask"].changed.connect(self.voxels.forget)
 
         self.subject.currentTextChanged.connect(self._changed)
@@ -125,6 +138,7 @@ class AddSessionDialog(RequestDialog):
         self.rows.changed.connect(self._changed)
         self.columns.changed.connect(self._changed)
         self.voxels.changed.connect(self._changed)
+        self.series.changed.connect(self._changed)
         for field in self.fields.values():
             field.changed.connect(self._changed)
 
@@ -138,6 +152,21 @@ class AddSessionDialog(RequestDialog):
         if not self._replacing:
             self.subject.setCurrentText(guess.get("subject", self.subject.currentText()))
             self.number.setValue(guess.get("number", self.number.value()))
+        found = [kind for _, kind in _KINDS_OF_DATA if guess[kind]]
+        self.kind.select(found[0] if len(found) == 1 else self._usual_kind())
+
+    def _usual_kind(self) -> str:
+        """Names the kind of data that the subject's latest session came as, or else any subject's."""
+        everybodys = [each for subject in self._status.subjects for each in subject.sessions] if self._status else []
+        sessions = self._sessions_of(self.subject.currentText()) or everybodys
+        return "betas" if sessions and not sessions[-1].imported.fitting else "bold"
+
+    def _show_kind(self) -> None:
+        """Shows the field and the options of the chosen kind of data."""
+        for _, kind in _KINDS_OF_DATA:
+            self.fields[kind].setVisible(kind == self.kind.value)
+        self.tabs.setTabVisible(self.tabs.indexOf(self.series), self.kind.value == "bold")
+        self._changed()
 
     def _sessions_of(self, subject_id: str) -> list[SessionStatus]:
         """Returns the sessions that a subject had when the dialog was opened. A new subject has none."""
@@ -157,7 +186,8 @@ class AddSessionDialog(RequestDialog):
         """Reads the form. Raises InputError if it is not valid."""
         if not self.subject.currentText().strip():
             raise InputError("Type the subject's id, or choose one.")
-        files = {name: field.paths for name, field in self.fields.items()}
+        files = {name: self.fields[name].paths for name in (self.kind.value, "trials", "mask", "confounds")}
+        series = self.series.values() if self.kind.value == "bold" else {}
         columns = self.columns.values()
         columns |= self.rows.values(is_needed=bool(columns))
         return validated(
@@ -172,6 +202,7 @@ class AddSessionDialog(RequestDialog):
             in_order=self.in_order.isChecked(),
             columns=columns or None,
             **files,
+            **series,
             **self.voxels.values(),
         )
 
@@ -182,7 +213,7 @@ class AddSessionDialog(RequestDialog):
 
     def _preview(self) -> None:
         """Reads the chosen files in the background, as far as their first trials."""
-        if not (self.fields["betas"].paths and self.fields["trials"].paths):
+        if not (self.fields[self.kind.value].paths and self.fields["trials"].paths):
             self._previewer.run(lambda: Preview(summary=_NO_FILES), self._show_preview)
             return
         try:
@@ -209,6 +240,10 @@ class AddSessionDialog(RequestDialog):
             pictures.append(Shown(trial.jpeg, trial.name, caption))
         self.pictures.show_pictures(pictures)
 
+        if preview.offer.spaces:
+            self.series.show_offer(preview.offer, preview.remembered)
+            if preview.problem and self.series.needs_choice:
+                self.tabs.setCurrentWidget(self.series)
         if preview.header:
             self.columns.show_preview(preview)
             self.rows.show_preview(preview)

@@ -124,7 +124,7 @@ class VoxelOptions(QWidget):
         self.array.textChanged.connect(lambda _: self.changed.emit())
         self.threshold = QLineEdit(placeholderText="For a mask that is not binary: it is what lies above this")
         self.threshold.textChanged.connect(lambda _: self.changed.emit())
-        self.resample = QCheckBox("Put the mask onto the betas' grid. It must be in the same space")
+        self.resample = QCheckBox("Put the mask onto the data's grid. It must be in the same space")
         self.resample.toggled.connect(lambda _: self.changed.emit())
         self.picture = QLabel()
         self.picture.setAccessibleName("The mask's outline over the betas")

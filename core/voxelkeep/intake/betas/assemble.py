@@ -101,7 +101,7 @@ def _file_to_open(path: Path) -> Path:
 def _files_to_open(paths: Sequence[Path]) -> list[Path]:
     """Refuses a file that is given twice. Both halves of a two-file format may be given, and count once."""
     if repeated := [path.name for path, count in Counter(paths).items() if count > 1]:
-        raise InputError(f"{some(repeated)} is given twice among the betas.")
+        raise InputError(f"{some(repeated)} is given twice.")
     return list(dict.fromkeys(_file_to_open(path) for path in paths))
 
 
@@ -129,13 +129,13 @@ def _closed(sources: list[Source], hints: Hints) -> list[Source]:
     ]
 
 
-def _open_all(paths: Sequence[Path], hints: Hints) -> list[list[Source]]:
-    """Lists, for each file, the ways in which it could be read."""
+def _open_all(paths: Sequence[Path], hints: Hints, most_open: int = _MOST_OPEN_FILES) -> list[list[Source]]:
+    """Lists, for each file, the ways in which it could be read. With over `most_open` files, none is kept open."""
     offers = []
     for index, path in enumerate(paths):
         file_hints = replace(hints, progress=hints.progress.part(index / len(paths), (index + 1) / len(paths)))
         offer = _open(path, file_hints)
-        offers.append(_closed(offer, file_hints) if len(paths) > _MOST_OPEN_FILES else offer)
+        offers.append(_closed(offer, file_hints) if len(paths) > most_open else offer)
     return offers
 
 
@@ -152,17 +152,17 @@ def _arrangement(offers: list[list[Source]], layout: Layout) -> list[Source] | N
     return sources
 
 
-def _describe_shapes(offers: list[list[Source]]) -> str:
+def _describe_shapes(offers: list[list[Source]], unit: str) -> str:
     """Describes the first file of each shape, for a message."""
     examples: dict[str, str] = {}
     for offer in offers:
         source = offer[0]
-        shape = f"{source.trials} trials of {source.grid}"
+        shape = f"{source.trials} {unit} of {source.grid}"
         examples.setdefault(shape, f"{source.path.name} has {shape}")
     return some(examples.values())
 
 
-def _arrangements(offers: list[list[Source]], layout: Layout | None) -> list[list[Source]]:
+def _arrangements(offers: list[list[Source]], layout: Layout | None, unit: str = "trials") -> list[list[Source]]:
     """Lists the ways in which the files fit together. `offers` has, for each file, the ways to read it."""
     layouts = [layout] if layout else get_args(Layout)
     is_open_to_choice = any(offer[0].layout for offer in offers)
@@ -175,7 +175,7 @@ def _arrangements(offers: list[list[Source]], layout: Layout | None) -> list[lis
             arrangements.append(sources)
     if not arrangements:
         as_layout = f" as {layout}" if layout else ""
-        raise InputError(f"The betas do not fit together{as_layout}: {_describe_shapes(offers)}.")
+        raise InputError(f"The files do not fit together{as_layout}: {_describe_shapes(offers, unit)}.")
     return arrangements
 
 
@@ -233,7 +233,7 @@ def _advice(grid: Grid, space: VoxelSpace | None) -> str:
     if space and grid.places is not None and space.grid.places is not None:
         return " Their brain models list other vertices or voxels, or list them in another order."
     if space and grid.affine is not None and space.grid.affine is not None:
-        return " A new subject's mask in the same space can be put onto the betas' grid (--resample-mask)."
+        return " A new subject's mask in the same space can be put onto the data's grid (--resample-mask)."
     return ""
 
 
@@ -273,6 +273,21 @@ def grid_of(paths: Sequence[Path], array: str | None) -> Grid:
     return _open(_file_to_open(paths[0]), Hints(array))[0].grid
 
 
+def _within_limits(betas: Betas, asked_for: VoxelSpace | None) -> Betas:
+    first = betas.sources[0]
+    voxels = len(betas.columns)
+    if voxels > files.MOST_VOXELS:
+        raise InputError(
+            f"{first.path.name} has {asked_for or first.grid}; the limit is {files.MOST_VOXELS:,} voxels. "
+            "Give a mask of the voxels to use."
+        )
+    if voxels < 2:
+        raise InputError(f"{first.path.name} has {voxels} voxel; at least 2 are needed.")
+    refuse_above(files.MOST_TRIALS, betas.trials, first.path, "trials")
+    refuse_above(files.MOST_BETAS, betas.trials * voxels, first.path, "values in the mask")
+    return betas
+
+
 def open_betas(
     paths: Sequence[Path],
     trial_counts: Collection[int],
@@ -306,15 +321,17 @@ def open_betas(
     fits = _fits(arrangements, space, space_name)
     sources, columns = _choose_fit(fits, trial_counts, paths[0].name)
 
-    grid = sources[0].grid
-    if len(columns) > files.MOST_VOXELS:
-        raise InputError(
-            f"{paths[0].name} has {space or grid}; the limit is {files.MOST_VOXELS:,} voxels. "
-            "Give a mask of the voxels to use."
-        )
-    if len(columns) < 2:
-        raise InputError(f"{paths[0].name} has {len(columns)} voxel; at least 2 are needed.")
-    betas = Betas(sources, space or VoxelSpace(grid, columns), columns, others)
-    refuse_above(files.MOST_TRIALS, betas.trials, paths[0], "trials")
-    refuse_above(files.MOST_BETAS, betas.trials * len(columns), paths[0], "betas in the mask")
-    return betas
+    return _within_limits(Betas(sources, space or VoxelSpace(sources[0].grid, columns), columns, others), space)
+
+
+def open_time_series(
+    paths: Sequence[Path], space: VoxelSpace | None, space_name: str, progress: Progress, in_order: bool
+) -> Betas:
+    """Opens a session's time series as `open_betas` opens its betas. Each volume stands in a trial's place."""
+    paths = _ordered(paths, in_order)
+    for path in paths:
+        if READERS.get(ending(path, READERS) or "") is not open_neuroimage:
+            raise InputError(f"{path.name} is in no format known for time series, such as NIfTI, CIFTI or GIFTI.")
+    offers = _open_all(paths, Hints(progress=progress), most_open=0)  # An open GIFTI file is all in memory.
+    sources, columns = _fits(_arrangements(offers, None, "volumes"), space, space_name)[0]
+    return _within_limits(Betas(sources, space or VoxelSpace(sources[0].grid, columns), columns, []), space)

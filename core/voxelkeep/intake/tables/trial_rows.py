@@ -76,6 +76,16 @@ def _is_rest(row: Row, label: str) -> bool:
     return not label or is_named_rest or has_negative_code or bool(row.truth("is_blank_trial"))
 
 
+def other_event(trial: Trial) -> str:
+    """Names the kind of a row that is no trial, and in which something happened. It is empty for a trial or rest."""
+    if trial.label or trial.row is None:
+        return ""
+    kind = _event_kind(trial.row)
+    if kind in _REST - {"instruction", "instructions"} or trial.row.truth("is_blank_trial"):
+        return ""
+    return kind or ("rows not chosen" if trial.is_dropped else "")
+
+
 def _why_optional(row: Row, repeated: Row | None, is_before_first_run: bool) -> str:
     """Names the kind of trial, if it is one for which some pipelines fit no beta.
 
@@ -187,7 +197,8 @@ def _time_order(rows: Sequence[Row], runs: list[int | None], labels: list[str], 
     run_ranks = {run: rank for rank, run in enumerate(dict.fromkeys(runs))}
     times = [_Time(run_ranks[run], onset) for run, onset in zip(runs, onsets, strict=True)]
     if not has_runs:
-        _refuse_pasted_runs(rows, times)
+        shown = [place for place in places if labels[place]]  # Other events are often listed after the pictures.
+        _refuse_pasted_runs([rows[place] for place in shown], [times[place] for place in shown])
 
     timed = [place for place in places if as_number(rows[place].text("onset")) is not None]
     timed_in_order = [times[place] for place in timed] == sorted(times[place] for place in timed)

@@ -67,6 +67,7 @@ class TrialTable:
 
     name: str  # for messages
     forms: list[Form]  # the most usual first
+    rows: list[Trial]  # all of the session's, also those that are no trials
     scan_date: date | None
     date_text: str  # the date as it was written
     stated_session: int | None  # the session that the table says it is, if it says so
@@ -292,6 +293,7 @@ def read_trial_table(
     has_nsd_ids = column_key(columns.image or "") in NSD_IMAGE_COLUMNS  # Those have become names already.
     return TrialTable(
         name=name,
+        rows=trials,
         forms=forms_of_one_session(trials) + forms_of_all,
         scan_date=_parse_date(date_texts[0]),
         date_text=date_texts[0],

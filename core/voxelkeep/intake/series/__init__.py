@@ -1,0 +1,1 @@
+"""Preprocessed time series with their events and confounds, on their way to the GLM."""
