@@ -9,6 +9,7 @@ import nibabel
 import numpy as np
 
 from tests.lab import Lab
+from tests.scanner import lab_scan
 from voxelkeep import Study
 from voxelkeep.learning import loop, network
 from voxelkeep_app.cli.main import app, run
@@ -46,12 +47,17 @@ def write_the_examples_files(clip):
 
     def volume(name, array):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
-        nibabel.Nifti1Image(array.astype(np.float32).T.reshape(3, 2, 2, *array.shape[:-1]), np.eye(4)).to_filename(name)
+        nibabel.Nifti1Image(array.astype(np.float32).T.reshape(2, 2, 3, *array.shape[:-1]), np.eye(4)).to_filename(name)
 
     for folder in ("stimuli", "photos"):
         shutil.copytree(few.images, folder)
+    scan, names = lab_scan(few, quiet=0, runs=1)
+    for root in ("fmriprep", "bids"):
+        Path(root).mkdir()
+        Path(root, "dataset_description.json").write_text("{}")
+    within = "sub-01/ses-1/func"
+    scan.write(Path("fmriprep", within), names, "sub-01_ses-1_task-view", events_folder=Path("bids", within))
     for name, number in (
-        ("betas.nii.gz", 1),
         ("imagery.nii.gz", 22),
         *((f"sessions/sub-02/ses-{n}/betas.nii", n) for n in range(1, 22)),
     ):

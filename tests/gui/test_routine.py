@@ -176,7 +176,7 @@ def test_rows_and_a_masks_grid_are_settled_in_the_preview(operator, study, lab, 
     operator.type(dialog.fields["betas"], nifti(tmp_path / "b.nii", volumes, np.diag([2, 2, 2, 1])))
     operator.type(dialog.fields["trials"], tmp_path / "t.csv")
     operator.type(dialog.fields["mask"], nifti(tmp_path / "m.nii", mask, np.eye(4)))
-    operator.wait(lambda: "onto the betas' grid" in dialog.problem.text())
+    operator.wait(lambda: "onto the data's grid" in dialog.problem.text())
     dialog.tabs.setCurrentWidget(dialog.voxels)
     operator.press(dialog.voxels.resample, "Space")
 

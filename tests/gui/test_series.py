@@ -30,7 +30,7 @@ def test_a_dropped_bids_dataset_asks_for_task_and_space(operator, lab, study, tm
     operator.drop(tmp_path / "bids")
     dialog = operator.dialog()
     operator.wait(lambda: dialog.tabs.currentWidget() is dialog.series)
-    for key in ("End", "Space"):
+    for key in ("Home", "End", "Space"):
         operator.press(dialog.series.tasks, key)
     operator.choose(dialog.series.space, "T1w")
     operator.confirm(dialog)

@@ -104,9 +104,9 @@ def test_real_sessions_whose_tables_are_all_shifted_are_never_green(data, nsd_st
     folder = data / "nsd/subj05"
     for number in (1, 2, 3, 4):
         np.save(tmp_path / "b.npy", np.roll(np.load(folder / f"betas_session{number:02d}.npy"), 1, 0))
-        added = nsd_study.add_session("s1", number, tmp_path / "b.npy", folder / "trials.tsv", skip_missing_images=True)
+        added = nsd_study.add_session("05", number, tmp_path / "b.npy", folder / "trials.tsv", skip_missing_images=True)
         assert not added.is_good
     assert nsd_study.update() == []
-    subject = nsd_study.status().subject("s1")
+    subject = nsd_study.status().subject("05")
     assert subject.signal == "absent"
     assert [(session.signal, codes(session)) for session in subject.sessions] == [("absent", ["shifted_trials"])] * 4

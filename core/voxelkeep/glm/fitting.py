@@ -23,6 +23,7 @@ _VOXELS_AT_ONCE = 2048
 _MOST_CANDIDATES = 3000  # for being quiet, inside the mask and outside it each
 _QUIET_T = 2.0
 _QUIET_VARIANCE = 0.4
+_ENOUGH_OUTSIDE = 48
 # A trial is given no beta if the scan caught less than this share of a typical trial's response.
 _LEAST_CAUGHT = 0.1
 _BEST_SHARE = 0.1
@@ -127,6 +128,8 @@ def _quiet_voxels(session: _Session, wanted: int, progress: Progress) -> Mask:
     quiet: Mask = none.copy()
     for part, estimates in session.fit(candidates, none, progress):
         quiet[part] = (abs(estimates.t_values) < _QUIET_T) & (estimates.variances < _QUIET_VARIANCE)
+    if quiet[wanted:].sum() >= _ENOUGH_OUTSIDE:
+        quiet[:wanted] = False  # A faint response in the mask would pass for noise.
     return quiet
 
 

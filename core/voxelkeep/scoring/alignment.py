@@ -6,7 +6,7 @@ chance would. By chance alone, that log-likelihood ratio passes t at most once i
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -152,23 +152,30 @@ def swap_flag(first: int, second: int, contrast: str) -> Flag:
     return Flag(code="swapped_runs", message=message, holds=True)
 
 
-def _shifts(pairings: _Pairings) -> Iterator[_Finding]:
+def _run_stretches(runs_of_rows: Integers) -> set[_Stretch]:
+    starts = [0, *(np.flatnonzero(np.diff(runs_of_rows)) + 1).tolist()]
+    return {_Stretch(start, end) for start, end in pairwise([*starts, len(runs_of_rows)])}
+
+
+def _tries(stretch: _Stretch, rows: int, whole_runs: set[_Stretch]) -> int:
+    """Counts the stretches of its sort in which chance could appear: the runs, or each place of each free end."""
+    if stretch in whole_runs:
+        return len(whole_runs)
+    starts = rows if stretch.start > 0 else 1
+    ends = rows if stretch.end < rows else 1
+    return starts * ends
+
+
+def _shifts(pairings: _Pairings, runs: Integers) -> Iterator[_Finding]:
     """Finds stretches of the table that fit the betas better when moved by a few rows."""
     rows = pairings.rows
+    whole_runs = _run_stretches(runs[rows])
     for shift in SHIFTS:
         row_gains = pairings.evidence(rows + shift) - pairings.evidence(rows)
-        for stretch in _stretches(row_gains):
+        for stretch in _stretches(row_gains) | whole_runs:
             pairing = rows.copy()
             pairing[stretch.start : stretch.end] += shift
-
-            # Each free end gives chance more places to appear in.
-            tries = len(SHIFTS)
-            if stretch.start > 0:
-                tries *= len(rows)
-            if stretch.end < len(rows):
-                tries *= len(rows)
-
-            gain = pairings.gain(pairing, tries)
+            gain = pairings.gain(pairing, len(SHIFTS) * _tries(stretch, len(rows), whole_runs))
             if gain > 0:
                 yield _Finding(gain, shift_flag(shift, _where(stretch, rows), pairings.contrast(pairing)))
 
@@ -256,7 +263,7 @@ def check_alignment(
     pairings = _Pairings(scores, shown, usable, expected)
     two_way = pairings.two_way_as_given()
 
-    findings = [*_shifts(pairings), *_swaps(pairings, runs)]
+    findings = [*_shifts(pairings, runs), *_swaps(pairings, runs)]
     if findings:
         likeliest = max(findings, key=lambda finding: finding.gain)
         return Alignment(two_way, pairings.strength(), [likeliest.flag])
