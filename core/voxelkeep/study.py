@@ -23,6 +23,7 @@ from voxelkeep.handover import Handover
 from voxelkeep.inbox.requests import ImportRequest, queue_import
 from voxelkeep.inbox.retrying import renew_request
 from voxelkeep.jobs.client import Jobs, Watcher
+from voxelkeep.maps.client import Maps
 from voxelkeep.models import managing
 from voxelkeep.models.requests import (
     InspectRequest,
@@ -34,6 +35,7 @@ from voxelkeep.models.requests import (
     queue_update,
 )
 from voxelkeep.models.status import choose_version
+from voxelkeep.outlook.client import Outlooks
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import Recipe, named_recipe
 from voxelkeep.searches import Search
@@ -75,6 +77,8 @@ class Study:
     Attributes:
         path: The study's folder.
         jobs: Follows, waits for, cancels and retries the study's jobs.
+        maps: Gives noise ceilings, and maps of the brain.
+        outlook: Says whether a subject is worth more sessions.
         not_restored: After `restore`, what had been lost before the backup was made.
     """
 
@@ -83,6 +87,8 @@ class Study:
         self.path = Path(path).expanduser().resolve()
         self._store = Store.open(self.path)
         self.jobs = Jobs(self._store, before_retry=renew_request)
+        self.maps = Maps(self._store, self.jobs)
+        self.outlook = Outlooks(self._store)
         self.not_restored: list[str] = []
         self._inbox: Inbox | None = None
         try_to_finish_interrupted_commands(self._store)
@@ -625,6 +631,19 @@ class Study:
         from voxelkeep.report.writing import write_report
 
         write_report(self._store, subject, session, Path(out))
+
+    def report_study(self, out: PathLike) -> None:
+        """Writes the report on the whole study to `out`: who is on track, and what waits for a decision."""
+        from voxelkeep.report.writing import write_study_report
+
+        write_study_report(self._store, Path(out))
+
+    def start_report_study(self, out: PathLike) -> int:
+        """Queues the report on the whole study, to the file `out`. Returns the job's id."""
+        from voxelkeep.report.requests import queue_study_report
+
+        with self.jobs.queueing() as db:
+            return queue_study_report(db, Path(out))
 
     @staticmethod
     def report_name(subject: str, session: int | None) -> str:

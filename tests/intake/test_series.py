@@ -44,6 +44,7 @@ def test_time_series_become_betas_with_a_record_of_how(lab, study, scan, files):
     assert 40 < fitting.runs[1].tsnr < 100 and 0.3 < fitting.runs[1].explained < 1
     assert session.run_table()[0][-3:] == ["Motion (mm)", "tSNR", "Explained"]
     study.report("s1", 1, out := study.path.parent / "report.html")
+    study.report("s1", 1, out)  # It knows its own tables, and so may replace them.
     assert "tSNR" in out.read_text() and "fitted by Voxelkeep" in out.read_text()
 
 

@@ -8,7 +8,19 @@ from collections.abc import Sequence
 import typer
 
 from voxelkeep.errors import InputError, explain_failure
-from voxelkeep_app.cli import comparing, computer, galleries, jobs, models, results, sessions, studies, upkeep
+from voxelkeep_app.cli import (
+    comparing,
+    computer,
+    galleries,
+    jobs,
+    maps,
+    models,
+    outlook,
+    results,
+    sessions,
+    studies,
+    upkeep,
+)
 
 _OPTIONS_WITH_MANY_VALUES = ("--betas", "--bold", "--trials", "--mask", "--confounds", "--method", "--class")
 
@@ -18,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (studies, sessions, models, results, comparing, galleries, jobs, upkeep, computer):
+for group in (studies, sessions, models, results, outlook, maps, comparing, galleries, jobs, upkeep, computer):
     app.registered_commands += group.app.registered_commands
 
 

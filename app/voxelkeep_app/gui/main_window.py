@@ -119,8 +119,8 @@ class MainWindow(QMainWindow):
 
     def _fill_view_menu(self, menu: QMenu) -> None:
         for index, name in enumerate(StudyView.TABS):
-            digit = (index + 1) % 10  # The tenth tab is Ctrl+0.
-            self._add_study_action(menu, name, partial(_show_tab, index), f"Ctrl+{digit}")
+            shortcut = f"Ctrl+{(index + 1) % 10}" if index < 10 else ""  # The tenth tab is Ctrl+0.
+            self._add_study_action(menu, name, partial(_show_tab, index), shortcut)
         menu.addSeparator()
 
         theme_actions = QActionGroup(self)

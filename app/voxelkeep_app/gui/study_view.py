@@ -14,12 +14,14 @@ from voxelkeep_app.gui.dialogs.add_session import AddSessionDialog
 from voxelkeep_app.gui.dialogs.upkeep import RemoveSubjectDialog
 from voxelkeep_app.gui.job_bar import JobBar
 from voxelkeep_app.gui.live_study import LiveStudy
+from voxelkeep_app.gui.panels.brain import BrainPanel
 from voxelkeep_app.gui.panels.compare import ComparePanel
 from voxelkeep_app.gui.panels.curves import CurvesPanel
 from voxelkeep_app.gui.panels.gallery import GalleryPanel
 from voxelkeep_app.gui.panels.inside import InsidePanel
 from voxelkeep_app.gui.panels.jobs import JobsPanel
 from voxelkeep_app.gui.panels.models import ModelsPanel
+from voxelkeep_app.gui.panels.outlook import OutlookPanel
 from voxelkeep_app.gui.panels.overview import OverviewPanel, needs
 from voxelkeep_app.gui.panels.participant import ParticipantPanel
 from voxelkeep_app.gui.panels.retrieval import RetrievalPanel
@@ -44,10 +46,12 @@ class StudyView(QWidget):
 
     TABS = (
         "Sessions",
+        "Outlook",
         "Curves",
         "Retrieval",
         "Gallery",
         "Participant",
+        "Brain",
         "Inside the model",
         "Models",
         "Compare",
@@ -86,6 +90,8 @@ class StudyView(QWidget):
 
     def _build_panels(self) -> None:
         self.sessions = SessionsPanel(self.live)
+        self.outlook = OutlookPanel(self.live)
+        self.brain = BrainPanel(self.live)
         self.curves = CurvesPanel(self.live)
         self.participant = ParticipantPanel(self.live)
         self.retrieval = RetrievalPanel(self.live)
@@ -100,10 +106,12 @@ class StudyView(QWidget):
 
         panels = (
             self.sessions,
+            self.outlook,
             self.curves,
             self.retrieval,
             self.gallery,
             self.participant,
+            self.brain,
             self.inside,
             self.models,
             self.compare,

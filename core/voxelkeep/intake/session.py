@@ -62,6 +62,7 @@ class CheckedSession:
     notes: list[str]
     sources: list[tuple[str, str]]  # each file's name and SHA-256
     fitting: Fitting | None
+    geometry: bytes | None = None
 
 
 class _Data(NamedTuple):

@@ -144,6 +144,7 @@ def _find_or_make_subject(db: Db, files: StudyFiles, name: str, incoming: _Incom
     places = incoming.session.places
     if subject.places is None and places is not None:
         subject.places = places.astype("<i8").tobytes()
+    subject.geometry = subject.geometry or incoming.session.geometry
     return subject
 
 

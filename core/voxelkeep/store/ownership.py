@@ -74,7 +74,7 @@ _GALLERY_DRAFT = "galleries/vectors.partial"
 _TABLE_HEADERS = (
     rb"number,state,verdict,trials,used_trials,[\w,]+,scan_date(,signal)?",
     rb"model,version,session,direction,trials,pool,[\w,]+,two_way_high",
-    rb"run,trials,excluded_trials,empty_trials,[\w,]+,largest_motion_mm(,spread)?",
+    rb"run,trials,excluded_trials,empty_trials,[\w,]+,largest_motion_mm(,spread(,volumes,[\w,]+,best_shift)?)?",
     rb"trial,run,image,split,correct,excluded,rank",
     rb"method,seed,step,direction,top1,top1_low,[\w,]+,flops,seconds",
     rb"method,against,direction,top1,top1_low,[\w,]+,two_way_high",

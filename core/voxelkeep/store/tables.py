@@ -100,6 +100,9 @@ class SubjectRow(Base):
     affine: Mapped[list[Any] | None]
     indices: Mapped[bytes] = mapped_column(deferred=True)
     places: Mapped[bytes | None] = mapped_column(deferred=True)  # of a CIFTI grid
+    # What it takes to write a map in the form of their files, and the regions of their atlas.
+    geometry: Mapped[bytes | None] = mapped_column(deferred=True)
+    map_files: Mapped[dict[str, Any] | None]  # where their anatomy and atlas lie
 
     all_sessions: Mapped[list["SessionRow"]] = relationship(
         back_populates="subject", order_by="SessionRow.number, SessionRow.id"

@@ -73,6 +73,8 @@ def upgrade() -> None:
     op.add_column("session", sa.Column("earlier_flags", sa.JSON(), nullable=False, server_default="[]"))
     op.add_column("session", sa.Column("signature", sa.LargeBinary(), nullable=True))
     op.add_column("subject", sa.Column("places", sa.LargeBinary(), nullable=True))
+    op.add_column("subject", sa.Column("geometry", sa.LargeBinary(), nullable=True))
+    op.add_column("subject", sa.Column("map_files", sa.JSON(), nullable=True))
     op.add_column("image", sa.Column("look", sa.LargeBinary(), nullable=True))
     op.add_column("image", sa.Column("copy_of", sa.Integer(), nullable=True))
     connection = op.get_bind()
