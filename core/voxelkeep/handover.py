@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field, model_validator
 from voxelkeep.errors import InputError
 from voxelkeep.fields import Name, Paths
 
+MOST_SESSIONS = 1_000_000
+
 Layout = Literal["trials,voxels", "voxels,trials", "x,y,z,trials", "trials,x,y,z", "trials,z,y,x"]
 
 # For a session that is replaced: exclude the same run and trial numbers again, or nothing.
@@ -69,11 +71,33 @@ class SeriesChoice(NamedTuple):
     space: str | None = None
 
 
+class MaskChoice(BaseModel, frozen=True, extra="forbid"):
+    """A mask that is to take the place of a subject's. The fields are as in `Handover`."""
+
+    mask: Paths = Field(min_length=1)
+    labels: tuple[str, ...] = ()
+    threshold: float | None = Field(default=None, allow_inf_nan=False)
+    resample_mask: bool = False
+
+
+class Place(BaseModel, frozen=True):
+    """Where a session is to go."""
+
+    subject: Name
+    number: int = Field(ge=1, le=MOST_SESSIONS)
+
+
+class ScanDate(BaseModel, frozen=True):
+    """The day of a scan, if it is known."""
+
+    scan_date: date | None
+
+
 class Handover(BaseModel, frozen=True, extra="forbid"):
     """One session's files, and what the operator says about them."""
 
     subject: Name
-    number: int = Field(ge=1, le=1_000_000)
+    number: int = Field(ge=1, le=MOST_SESSIONS)
     betas: Paths = ()
     bold: Paths = ()  # preprocessed time series, in place of betas
     trials: Paths = Field(min_length=1)

@@ -1,5 +1,6 @@
 """What is recorded about a session and about a version."""
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
@@ -32,6 +33,17 @@ class Flag(BaseModel, frozen=True):
     message: str
     holds: bool = False
     accepted: bool = False  # by an operator
+
+
+class Decision(BaseModel, frozen=True):
+    """What an operator decided, and who, when (in UTC) and why."""
+
+    id: int
+    time: datetime
+    user: str
+    what: str
+    reason: str
+    undone: bool
 
 
 class Behaviour(BaseModel, frozen=True):
@@ -117,6 +129,7 @@ class Imported(BaseModel, frozen=True):
     # What the files' names and folders say.
     named_subjects: list[str] = []
     named_numbers: list[int] = []
+    stated_session: int | None = None  # by the table
     fitting: Fitting | None = None  # None for betas that were handed over
 
 

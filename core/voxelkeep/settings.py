@@ -27,6 +27,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     columns: tuple[Columns, ...] = Field((), description="Mappings that the operator made, newest first.")
     tasks: tuple[str, ...] = Field((), description="The tasks to fit, where time series are of several.")
     space: str | None = Field(None, description="The space to take, where time series are in several.")
+    skipped_missing_images: bool = Field(False, description="What the last session did. The window offers it again.")
     inbox: str = "inbox"
     inbox_updates: bool = False
     inbox_reports: bool = False

@@ -1,15 +1,19 @@
 """The whole study at a glance. Its JSON is what `voxelkeep status --json` prints."""
 
+from collections.abc import Collection
+
 from pydantic import BaseModel
 from sqlalchemy import select
 
 from voxelkeep.inbox.problems import InboxProblem, waits_for_a_person
 from voxelkeep.models.headline import Headline, headlines
 from voxelkeep.models.status import ModelStatus, VersionStatus, best_version, model_status
+from voxelkeep.records import Decision
 from voxelkeep.sessions.signal import subject_signal
 from voxelkeep.sessions.status import SessionStatus, session_statuses
 from voxelkeep.states import Signal
 from voxelkeep.store.database import Db, read_settings
+from voxelkeep.store.journal import decision_rows, described
 from voxelkeep.store.lookup import subjects
 from voxelkeep.store.tables import InboxRow, SubjectRow
 
@@ -53,6 +57,16 @@ class SubjectStatus(BaseModel, frozen=True):
     def awaits_new_decoder(self) -> bool:
         return any(model.awaits_new_decoder for model in self.models)
 
+    def learned_since(self, numbers: Collection[int]) -> list[int]:
+        """Lists the sessions that the models lose if they go back to before any of `numbers`, with those."""
+        lost: set[int] = set()
+        for model in self.models:
+            version = model.active
+            while version and set(numbers) & set(version.sessions):
+                lost.update(version.new_sessions or version.sessions)
+                version = model.versions[version.parent - 1] if version.parent else None
+        return sorted(lost)
+
     def left_out_by(self, model: ModelStatus) -> set[int]:
         """Finds the sessions that a model's active version lacks, and that it takes only when asked again."""
         if model.active is None:
@@ -76,6 +90,7 @@ class StudyStatus(BaseModel, frozen=True):
     simulated: bool
     subjects: list[SubjectStatus]
     inbox_problems: list[InboxProblem]
+    last_decision: Decision | None  # what `undo` would undo
 
     def subject(self, name: str | None) -> SubjectStatus | None:
         return next((subject for subject in self.subjects if subject.id == name), None)
@@ -98,7 +113,9 @@ def subject_status(subject: SubjectRow) -> SubjectStatus:
 
 def study_status(db: Db) -> StudyStatus:
     """Gathers the status of the whole study."""
+    standing = [row for row in decision_rows(db) if not row.undone]
     return StudyStatus(
+        last_decision=described(standing[-1]) if standing else None,
         simulated=read_settings(db).simulated,
         subjects=[subject_status(subject) for subject in subjects(db)],
         inbox_problems=[

@@ -7,6 +7,7 @@ is quick. torch is imported by the worker process alone.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,7 +20,7 @@ from voxelkeep.experiments import Comparison
 from voxelkeep.fields import validated
 from voxelkeep.galleries.requests import GallerySource, queue_indexing, queue_search
 from voxelkeep.galleries.showing import GalleryEntry, gallery_entries, gallery_thumbnails, read_search, search_rows
-from voxelkeep.handover import Handover
+from voxelkeep.handover import Handover, MaskChoice, Place, ScanDate
 from voxelkeep.inbox.requests import ImportRequest, queue_import
 from voxelkeep.inbox.retrying import renew_request
 from voxelkeep.jobs.client import Jobs, Watcher
@@ -38,6 +39,7 @@ from voxelkeep.models.status import choose_version
 from voxelkeep.outlook.client import Outlooks
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.recipes import Recipe, named_recipe
+from voxelkeep.records import Decision
 from voxelkeep.searches import Search
 from voxelkeep.sessions.requests import queue_check
 from voxelkeep.sessions.status import SessionStatus, session_statuses
@@ -45,6 +47,7 @@ from voxelkeep.settings import DEFAULT_CLIP, Settings
 from voxelkeep.status import StudyStatus, study_status
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
+from voxelkeep.store.journal import decision_rows, described
 from voxelkeep.store.outputs import require_folder, require_replaceable, require_suffix
 from voxelkeep.store.places import COMPARISON_FILES, DATABASE, report_name
 from voxelkeep.upkeep import pruning
@@ -53,6 +56,7 @@ from voxelkeep.upkeep.overview import Event, disk_use, history
 
 if TYPE_CHECKING:
     from voxelkeep.charts import Chart
+    from voxelkeep.decisions.undoing import Undone
     from voxelkeep.galleries.results import SearchResult
     from voxelkeep.inbox.polling import Inbox
     from voxelkeep.intake.space import Region
@@ -280,11 +284,22 @@ class Study:
             self.jobs.wait(job, watcher)
         return self.session(subject, number)
 
-    def accept(self, subject: str, number: int) -> None:
-        """Lets session `number` of `subject` be learned despite its flags, or brings it back if it was excluded."""
+    def export(self, subject: str, session: int, out: PathLike) -> None:
+        """Writes the used trials of a `session` of `subject`, as imported, to the .npz file `out`."""
+        from voxelkeep.sessions.exporting import export_session
+
+        export_session(self._store, subject, session, Path(out))
+
+    # Decisions. Each is recorded with who, when and its `reason`, and can be undone.
+
+    def accept(self, subject: str, number: int, reason: str = "") -> None:
+        """Lets session `number` of `subject` be learned despite its flags, or brings it back if it was excluded.
+
+        The `reason` is recorded.
+        """
         from voxelkeep.sessions.deciding import accept_session
 
-        accept_session(self._store, subject, number)
+        accept_session(self._store, subject, number, reason)
 
     def exclude(
         self, subject: str, number: int, reason: str = "", runs: Collection[int] = (), trials: Collection[int] = ()
@@ -306,11 +321,100 @@ class Study:
 
         set_notes(self._store, subject, number, notes)
 
-    def export(self, subject: str, session: int, out: PathLike) -> None:
-        """Writes the used trials of a `session` of `subject`, as imported, to the .npz file `out`."""
-        from voxelkeep.sessions.exporting import export_session
+    def include(
+        self, subject: str, number: int, reason: str = "", runs: Collection[int] = (), trials: Collection[int] = ()
+    ) -> None:
+        """Brings back session `number` of `subject`, or its excluded `runs` or `trials`, for a `reason`."""
+        from voxelkeep.sessions.deciding import include_session, include_trials
 
-        export_session(self._store, subject, session, Path(out))
+        if runs or trials:
+            include_trials(self._store, subject, number, runs, trials, reason)
+        else:
+            include_session(self._store, subject, number, reason)
+
+    def set_date(self, subject: str, number: int, day: date | str | None, reason: str = "") -> None:
+        """Corrects the `day` on which session `number` of `subject` was scanned, for a `reason`. None clears it."""
+        from voxelkeep.sessions.deciding import set_date
+
+        set_date(self._store, subject, number, validated(ScanDate, scan_date=day).scan_date, reason)
+
+    def move(
+        self,
+        subject: str,
+        number: int,
+        to_subject: str | None = None,
+        to_session: int | None = None,
+        reason: str = "",
+        progress: Progress = SILENT,
+    ) -> SessionStatus:
+        """Gives session `number` of `subject` to `to_subject`, or the number `to_session`. Returns its new status.
+
+        The `reason` is recorded. If the subjects' voxels differ, its files are read again, and `progress` is told.
+        """
+        from voxelkeep.decisions.moving import move_session
+
+        new_subject = subject if to_subject is None else to_subject
+        place = validated(Place, subject=new_subject, number=number if to_session is None else to_session)
+        move_session(self._store, subject, number, place.subject, place.number, reason, progress)
+        return self.session(place.subject, place.number)
+
+    def remove_session(self, subject: str, number: int, reason: str = "") -> None:
+        """Takes session `number` of `subject` out of the study, for a `reason`. Its betas are kept for `undo`."""
+        from voxelkeep.decisions.moving import remove_session
+
+        remove_session(self._store, subject, number, reason)
+
+    def rename_subject(self, subject: str, to: str, reason: str = "") -> None:
+        """Gives `subject` the id `to`, for a `reason`."""
+        from voxelkeep.decisions.subjects import rename_subject
+
+        rename_subject(self._store, subject, to, reason)
+
+    def set_mask(
+        self,
+        subject: str,
+        mask: PathLike | Sequence[PathLike],
+        reason: str = "",
+        progress: Progress = SILENT,
+        **options: Any,
+    ) -> None:
+        """Gives `subject` the voxels of another `mask`, for a `reason`. The next update learns every session again.
+
+        Voxels that were not stored are read from the sessions' files, and `progress` is told. `options` are `labels`,
+        `threshold` and `resample_mask`, as in `Handover`.
+        """
+        from voxelkeep.decisions.masks import change_mask
+
+        change_mask(self._store, subject, validated(MaskChoice, mask=mask, **options), reason, progress)
+
+    def set_test_images(self, listing: PathLike | None, reason: str = "", progress: Progress = SILENT) -> None:
+        """Takes the test images from the text file `listing`, or from a hash for None. Only before the first update.
+
+        The `reason` is recorded, and `progress` is told how far it has got.
+        """
+        from voxelkeep.decisions.listing import change_test_images
+
+        change_test_images(self._store, Path(listing) if listing else None, reason, progress)
+
+    def decisions(self) -> list[Decision]:
+        """Returns every decision, oldest first, also those that were undone."""
+        with self._store.read() as db:
+            return [described(row) for row in decision_rows(db)]
+
+    def undo(self, decision: int | None = None, reason: str = "") -> Undone:
+        """Undoes the latest decision that stands, or the one whose id is `decision`, for a `reason`.
+
+        Returns which it was, and what the next update has to learn.
+        """
+        from voxelkeep.decisions.undoing import undo
+
+        return undo(self._store, decision, reason)
+
+    def preview_undo(self, decision: int | None = None) -> Undone:
+        """Returns what `undo` would return for `decision`, and changes nothing."""
+        from voxelkeep.decisions.undoing import preview_undo
+
+        return preview_undo(self._store, decision)
 
     # Models
 
@@ -329,9 +433,9 @@ class Study:
         """Deletes the model `name` of `subject`. It must have no version, as when its recipe cannot train."""
         managing.remove_model(self._store, subject, name)
 
-    def activate(self, subject: str, model: str, version: int) -> None:
-        """Makes `version` the active one of a `model` of `subject`. The next update builds on it."""
-        managing.activate(self._store, subject, model, version)
+    def activate(self, subject: str, model: str, version: int, reason: str = "") -> None:
+        """Makes `version` the active one of a `model` of `subject`, for a `reason`. The next update builds on it."""
+        managing.activate(self._store, subject, model, version, reason)
 
     def start_update(
         self, subject: str | None = None, model: str | None = None, together: bool = False, again: bool = False

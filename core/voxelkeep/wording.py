@@ -1,10 +1,10 @@
 """How figures and verdicts are put into words, the same in the window, the terminal and the report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from voxelkeep.recipes import Direction
-from voxelkeep.records import VersionRecord
+from voxelkeep.records import Decision, VersionRecord
 from voxelkeep.scores import Estimate, Forgetting, Metric, Score, Trend, Verdict
 
 NONE = "–"
@@ -77,6 +77,20 @@ def local_time(stored: datetime) -> datetime:
 def moment(stored: datetime) -> str:
     """Words a stored time, to the minute."""
     return f"{local_time(stored):%Y-%m-%d %H:%M}"
+
+
+def decision(made: Decision) -> str:
+    """Words a decision: when, who, what and why."""
+    why = f" Reason: {made.reason}" if made.reason else ""
+    return f"{moment(made.time)}, {made.user}: {made.what}.{why}"
+
+
+def to_be_learned(numbers_by_subject: Mapping[str, Sequence[int]]) -> str:
+    """Words which sessions the models will have to learn after a change."""
+    phrases = [f"{sessions(numbers)} of {subject}" for subject, numbers in numbers_by_subject.items() if numbers]
+    if not phrases:
+        return "Nothing has to be learned again."
+    return f"The models will have to learn {' and '.join(phrases)}."
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from nibabel.cifti2.cifti2_axes import BrainModelAxis, SeriesAxis
 
+from tests import scanner
 from tests.lab import codes, exported, fingerprint
 from tests.scanner import change_column, correlation, lab_scan, read_tsv, sidecar_of, write_tsv, write_volumes
 from voxelkeep.errors import Cancelled, InputError
@@ -139,6 +140,10 @@ SLIPS = {
     "nor a JSON file gives its repetition time": without_repetition_time,
     "onsets .* seem to be in milliseconds": change("onset", lambda onset: 1000 * onset),
     "durations seem to be in milliseconds": change("duration", lambda _: 250),
+    "far better as numbers of volumes": lambda files: [
+        change_column(path, "onset", lambda onset: onset / 2) for path in files["trials"]
+    ],
+    "has no events. Leave that run": rewrite("trials", lambda rows: rows[:1]),
     "is past the end of": change("onset", lambda onset: onset + 40),
     "long before the start": change("onset", lambda onset: onset - 100),
     "an image but no onset": change("onset", lambda onset: "n/a" if onset > 100 else onset),
@@ -287,3 +292,53 @@ def test_the_inbox_takes_time_series(lab, study):
     (job,) = study.poll_inbox()
     study.jobs.wait(job)
     assert scan.agreement(exported(study)["betas"]) > 0.7
+
+
+def test_a_strong_response_to_a_later_event_does_not_pass_for_a_shift(lab, study, tmp_path):
+    scan, names = lab_scan(lab, trials=75, spacing=12)
+    hrf = scanner.glover(np.random.default_rng(0))
+    for series, onsets in zip(scan.series, scan.onsets, strict=True):
+        series[:, :60] += 60 * scanner.responses(onsets + 6, 1, 2.0 * np.arange(len(series)), hrf).sum(1, keepdims=True)
+    files = scan.write(tmp_path / "func", names)
+    for path in files["trials"]:
+        header, *rows = read_tsv(path)
+        write_tsv(path, [header, *rows, *([float(row[0]) + 6, 1, "response", row[3]] for row in rows)])
+        write_tsv(path, [header, *sorted(read_tsv(path)[1:], key=lambda row: float(row[0]))])
+    with pytest.raises(InputError, match="--drop trial_type=response"):
+        study.add_session("s1", 1, **files)
+    session = study.add_session("s1", 1, **files, columns={"drop": {"trial_type": ["response"]}})
+    assert session.trials == 75 and abs(session.imported.fitting.best_shift) <= 1 and not session.is_in_doubt
+
+
+def test_brief_pictures_among_long_ones_keep_their_betas(study, files):
+    change_column(files["trials"][0], "duration", lambda _: "n/a")
+    assert study.add_session("s1", 1, **files).used_trials == 150
+
+
+@pytest.mark.parametrize("second", ["task-view_rec-b_run-01", "task-view_acq-mb4_run-01", "task-more"])
+def test_runs_that_only_some_names_tell_apart_are_paired_rightly(study, scan, files, second):
+    for role in ("bold", "trials", "confounds"):
+        path = files[role][1]
+        files[role][1] = path.rename(path.with_name(path.name.replace("task-view_run-02", second)))
+    files["bold"].reverse()
+    notes = study.add_session("s1", 1, **files, tasks={"view", "more"} if "more" in second else ()).imported.notes
+    pairs = [note.split(": ")[1].split(" went with ") for note in notes if " went with " in note]
+    assert len(pairs) == 3 and all(bold.startswith(events.removesuffix("events.tsv.")) for bold, events in pairs)
+
+
+def test_another_task_than_the_studys_is_asked_about(study, files):
+    study.configure(tasks=["faces"])
+    with pytest.raises(InputError, match="takes task faces, but these time series are of view"):
+        study.add_session("s1", 1, **files)
+
+
+def test_a_dated_session_is_new_whatever_became_of_the_earlier_ones(lab, study, tmp_path):
+    pipeline = write_bids(lab, tmp_path / "bids", ("20240131", "20240207"))
+    (tmp_path / "bids/sub-s1/ses-20240101/anat").mkdir(parents=True)
+    (tmp_path / "bids/sub-s1/ses-20240101/anat/sub-s1_T1w.nii.gz").touch()
+    later = shutil.move(pipeline / "sub-s1/ses-20240207", tmp_path)
+    (job,) = study.start_add_dataset(tmp_path / "bids", tasks=["view"], space="T1w")
+    study.jobs.wait(job)
+    shutil.rmtree(pipeline / "sub-s1/ses-20240131")
+    shutil.move(later, pipeline / "sub-s1")
+    assert [(entry.number, entry.is_new) for entry in study.preview_dataset(tmp_path / "bids").sessions] == [(2, True)]

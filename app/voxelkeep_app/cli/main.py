@@ -11,6 +11,7 @@ from voxelkeep.errors import InputError, explain_failure
 from voxelkeep_app.cli import (
     comparing,
     computer,
+    decisions,
     galleries,
     jobs,
     maps,
@@ -30,7 +31,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (studies, sessions, models, results, outlook, maps, comparing, galleries, jobs, upkeep, computer):
+for group in (
+    studies,
+    sessions,
+    decisions,
+    models,
+    results,
+    outlook,
+    maps,
+    comparing,
+    galleries,
+    jobs,
+    upkeep,
+    computer,
+):
     app.registered_commands += group.app.registered_commands
 
 

@@ -1,4 +1,4 @@
-"""Commands that take sessions in, and decide about them."""
+"""Commands that take sessions in."""
 
 import sys
 import time
@@ -247,35 +247,6 @@ def watch(
         held_before = held
         if once:
             return
-
-
-@app.command("accept")
-def accept(study: StudyPath, subject: Subject, session: SessionNumber) -> None:
-    """Let a held or excluded session be learned."""
-    opened = open_study(study)
-    opened.accept(subject, session)
-    print_session(subject, opened.session(subject, session))
-
-
-@app.command("exclude")
-def exclude(
-    study: StudyPath,
-    subject: Subject,
-    session: SessionNumber,
-    run: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this run.")] = None,
-    trial: Annotated[list[int] | None, typer.Option(metavar="K", help="Only this trial.")] = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT")] = "",
-) -> None:
-    """Leave out a session, or some of its runs or trials. The next update rebuilds what had learned them."""
-    opened = open_study(study)
-    opened.exclude(subject, session, reason, runs=run or (), trials=trial or ())
-    print_session(subject, opened.session(subject, session))
-
-
-@app.command("note")
-def note(study: StudyPath, subject: Subject, session: SessionNumber, text: Annotated[str, typer.Argument()]) -> None:
-    """Set a session's notes."""
-    open_study(study).set_notes(subject, session, text)
 
 
 @app.command("regions")

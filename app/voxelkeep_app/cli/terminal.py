@@ -18,6 +18,7 @@ ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME", help="
 VersionNumber = Annotated[int | None, typer.Option("--version", metavar="N", help="Default: the active one.")]
 ArrayName = Annotated[str | None, typer.Option("--array", metavar="NAME", help="Which array of the betas, if asked.")]
 Axes = Annotated[str | None, typer.Option("--layout", metavar="AXES", help="Such as trials,voxels, if asked.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is recorded with who and when.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -14,7 +14,7 @@ from voxelkeep.glm import responses
 from voxelkeep.glm.cleaning import Run
 from voxelkeep.glm.noise import NOISE_MODELS, NoiseModel, Whitening, component_count, noise_levels, shared_noise
 from voxelkeep.glm.regression import DEVIATION_VARIANCES, Regression, make_regressors
-from voxelkeep.glm.runs import Doubles, Floats, Mask
+from voxelkeep.glm.runs import Design, Doubles, Floats, Mask
 from voxelkeep.progress import SILENT, Progress
 
 Indices = NDArray[np.int64]
@@ -24,8 +24,9 @@ _MOST_CANDIDATES = 3000  # for being quiet, inside the mask and outside it each
 _QUIET_T = 2.0
 _QUIET_VARIANCE = 0.4
 _ENOUGH_OUTSIDE = 48
-# A trial is given no beta if the scan caught less than this share of a typical trial's response.
+# A trial is given no beta if the scan caught less than this share of its response.
 _LEAST_CAUGHT = 0.1
+_RESPONSE_SECONDS = 32.0
 _BEST_SHARE = 0.1
 
 
@@ -149,14 +150,22 @@ def _explained_shares(session: _Session, betas_by_run: Sequence[Floats], hrfs: I
     return [float(share) for share in shares[:, best].mean(1)]
 
 
-def _blank_what_was_not_scanned(session: _Session, betas_by_run: Sequence[Floats]) -> None:
+def _caught_shares(design: Design) -> Doubles:
+    """Gives the share of each picture's response that falls on volumes that were scanned and kept."""
+    seconds = design.times[1] - design.times[0]
+    margin = seconds * np.arange(1, _RESPONSE_SECONDS / seconds)
+    times = np.concatenate([design.times[~design.censored], design.times[design.censored]])
+    times = np.concatenate([times, design.times[0] - margin, design.times[-1] + margin])
+    energies = np.square(responses.USUAL.regressors(design.pictures, times, usual_duration=1.0))
+    shares: Doubles = energies[: (~design.censored).sum()].sum(0) / energies.sum(0).clip(min=1e-30)
+    return shares
+
+
+def _blank_what_was_not_scanned(runs: Sequence[Run], betas_by_run: Sequence[Floats]) -> None:
     """Sets to NaN the voxels without data in a run, and the trials whose response the scan hardly caught."""
-    pairs = zip(session.runs, session.usual_regressors, strict=True)
-    caught = [np.square(regressors.trials[~run.design.censored]).sum(0) for run, regressors in pairs]
-    typical = np.median(np.concatenate(caught))
-    for run, betas, own in zip(session.runs, betas_by_run, caught, strict=True):
+    for run, betas in zip(runs, betas_by_run, strict=True):
         betas[:, ~run.has_data[: betas.shape[1]]] = np.nan
-        betas[own <= _LEAST_CAUGHT * typical] = np.nan
+        betas[_caught_shares(run.design) <= _LEAST_CAUGHT] = np.nan
 
 
 def fit_betas(runs: Sequence[Run], wanted: int, progress: Progress = SILENT) -> Fit:
@@ -173,5 +182,5 @@ def fit_betas(runs: Sequence[Run], wanted: int, progress: Progress = SILENT) -> 
 
     betas_by_run = np.split(betas, run_ends[:-1])  # These are views.
     explained = _explained_shares(session, betas_by_run, hrfs)
-    _blank_what_was_not_scanned(session, betas_by_run)
+    _blank_what_was_not_scanned(runs, betas_by_run)
     return Fit(betas, component_count(quiet), session.levels.tolist(), explained)

@@ -1,6 +1,8 @@
 """Checks that the events are where the time series has its responses."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +11,12 @@ from scipy.special import chdtri
 from voxelkeep.glm.cleaning import Run
 from voxelkeep.glm.noise import NoiseModel, Whitening
 from voxelkeep.glm.responses import USUAL, usual_duration
-from voxelkeep.glm.runs import Doubles, Floats
+from voxelkeep.glm.runs import Doubles, Events, Floats
 
 _SHIFTS = np.arange(-30, 30.1, 0.5)  # seconds
 _UNMOVED = int(abs(_SHIFTS).argmin())
 _MOST_VOXELS = 8000
+_MOST_OTHER_KINDS = 3
 _USUAL_NOISE = NoiseModel(carry_over=0.3, shared_variance=0.0)
 # Brains differ by this much in how late they respond.
 _NATURAL_SECONDS = 2.0
@@ -34,29 +37,64 @@ class Timing(NamedTuple):
 
 
 class _Response(NamedTuple):
-    """One run's voxels against its pictures' mean response."""
+    """One run's voxels against the mean responses to its pictures, and to its commonest other events."""
 
     series: Floats  # volumes x voxels: whitened, each of unit length
-    regressors: Floats  # shifts x volumes: likewise
+    regressors: Floats  # shifts x kinds x volumes: whitened, and at each shift orthonormal or zero
     freedom: int
 
     @property
     def z_scores(self) -> Floats:
-        """shifts x voxels"""
-        return np.float32(self.freedom**0.5) * (self.regressors @ self.series)
+        """shifts x kinds x voxels"""
+        return np.float32(self.freedom**0.5) * np.tensordot(self.regressors, self.series, axes=1)
 
 
-def _response(run: Run, voxels: slice, duration: float) -> _Response:
-    design = run.design
-    whitening = Whitening(run, _USUAL_NOISE, shared=np.zeros((len(design.times), 0))).matrix
-    shifted = [USUAL.regressors(design.pictures.moved(shift), design.times, duration).sum(1) for shift in _SHIFTS]
-    regressors = np.array(shifted, np.float32) @ whitening.T
-    series = whitening @ run.series[:, voxels]
-    return _Response(
-        series=series / np.linalg.norm(series, axis=0).clip(min=1e-9),
-        regressors=regressors / np.linalg.norm(regressors, axis=1, keepdims=True).clip(min=1e-9),
-        freedom=run.freedom,
-    )
+def _orthonormal(regressors: Floats) -> Floats:
+    """Takes from each kind what those before it explain, and gives it unit length. It overwrites `regressors`."""
+    for kind in range(regressors.shape[1]):
+        own = regressors[:, kind]
+        for earlier in range(kind):
+            own -= regressors[:, earlier] * (own * regressors[:, earlier]).sum(1, keepdims=True)
+        lengths = np.linalg.norm(own, axis=1, keepdims=True)
+        own /= np.where(lengths > 1e-4, lengths, np.inf)
+    return regressors
+
+
+def _responses(runs: Sequence[Run], wanted: int) -> list[_Response]:
+    """Moves all events together. Otherwise a response to a button press would pass for a late one to the picture."""
+    counts: Counter[str] = Counter()
+    for run in runs:
+        counts.update({kind: len(events) for kind, events in run.design.others.items()})
+    kinds = [kind for kind, _ in counts.most_common(_MOST_OTHER_KINDS)]
+    duration = usual_duration([run.design.pictures for run in runs])
+    no_events = Events(np.zeros(0), np.zeros(0))
+
+    responses = []
+    for run in runs:
+        design = run.design
+        whitening = Whitening(run, _USUAL_NOISE, shared=np.zeros((len(design.times), 0))).matrix
+        by_kind = [design.pictures, *(design.others.get(kind, no_events) for kind in kinds)]
+        shifted = [
+            [USUAL.regressors(events.moved(shift), design.times, duration).sum(1) for events in by_kind]
+            for shift in _SHIFTS
+        ]
+        series = whitening @ run.series[:, : wanted : 1 + wanted // _MOST_VOXELS]
+        series /= np.linalg.norm(series, axis=0).clip(min=1e-9)
+        responses.append(_Response(series, _orthonormal(np.array(shifted, np.float32) @ whitening.T), run.freedom))
+    return responses
+
+
+def _summed_z_scores(responses: Sequence[_Response]) -> Floats:
+    summed = responses[0].z_scores
+    for response in responses[1:]:
+        summed += response.z_scores
+    return summed
+
+
+def _scores(summed: Floats, runs: int) -> Doubles:
+    """Gives each shift's mean squared z-score. It is about 1 where there is no response."""
+    scores: Doubles = np.square(summed, dtype=np.float64).mean((1, 2)) / runs
+    return scores
 
 
 def _best_place(scores: Doubles) -> int:
@@ -83,7 +121,7 @@ def _clear_gain(responses: Sequence[_Response], scores: Doubles) -> float:
     """Gives the rise in `scores`, from one shift to another, that noise does not explain."""
     # Real noise is stronger at the design's pace than the usual noise is. The runs' differences show by how much.
     if len(responses) > 1:
-        level = float(np.var([response.z_scores for response in responses], axis=0, ddof=1).mean())
+        level = float(np.var([response.z_scores[::4, 0] for response in responses], axis=0, ddof=1).mean())
     else:
         level = float(np.quantile(scores, 0.25))
     spread = _chance_spread(responses)
@@ -98,8 +136,8 @@ def _is_natural(shift: float, early_slack: float) -> bool:
 
 def _run_shift(response: _Response, pattern: Floats, session_place: int) -> float | None:
     """Gives the shift at which a run shows the other runs' `pattern` clearly better than where they show it."""
-    course = response.series @ pattern
-    correlations = response.regressors @ course / max(float(np.linalg.norm(course)), 1e-9)
+    courses = pattern @ response.series.T  # kinds x volumes
+    correlations = (response.regressors * courses).sum((1, 2)) / max(float(np.linalg.norm(courses)), 1e-9)
     shares = np.square(correlations.clip(0, 0.999), dtype=np.float64)
     squared_t = response.freedom * shares / (1 - shares)
     place = _best_place(squared_t)
@@ -113,11 +151,9 @@ def check_timing(runs: Sequence[Run], wanted: int, early_slack: float) -> Timing
 
     `early_slack` is by how much a response may seem early, because its slice was scanned after its volume's time.
     """
-    voxels = slice(0, wanted, 1 + wanted // _MOST_VOXELS)
-    duration = usual_duration([run.design.pictures for run in runs])
-    responses = [_response(run, voxels, duration) for run in runs]
-    summed = np.sum([response.z_scores for response in responses], axis=0)
-    scores = np.square(summed, dtype=np.float64).mean(1) / len(runs)  # About 1 where there is no response.
+    responses = _responses(runs, wanted)
+    summed = _summed_z_scores(responses)
+    scores = _scores(summed, len(runs))
 
     clear_gain = _clear_gain(responses, scores)
     place = _best_place(scores)
@@ -132,3 +168,23 @@ def check_timing(runs: Sequence[Run], wanted: int, early_slack: float) -> Timing
         if len(runs) > 1 and (own_shift := _run_shift(response, pattern, place)):
             runs_off[run] = own_shift
     return Timing(shift, is_off=bool(is_better) and not _is_natural(shift, early_slack), runs_off=runs_off)
+
+
+def _counted_in_volumes(run: Run) -> Run:
+    """Reads a run's onsets as numbers of volumes."""
+    design = run.design
+    seconds = design.times[1] - design.times[0]
+    pictures = replace(design.pictures, onsets=seconds * design.pictures.onsets)
+    others = {kind: replace(events, onsets=seconds * events.onsets) for kind, events in design.others.items()}
+    return replace(run, design=replace(design, pictures=pictures, others=others))
+
+
+def onsets_count_volumes(runs: Sequence[Run], wanted: int) -> bool:
+    """Says whether the onsets fit the first `wanted` voxels clearly better as numbers of volumes than as seconds."""
+    rescaled = [_counted_in_volumes(run) for run in runs]
+    if any(run.design.pictures.onsets.max() > run.design.times[-1] for run in rescaled):
+        return False
+    as_seconds = _scores(_summed_z_scores(_responses(runs, wanted)), len(runs)).max()
+    responses = _responses(rescaled, wanted)
+    scores = _scores(_summed_z_scores(responses), len(runs))
+    return bool(scores.max() > max(_CLEAR_RATIO * as_seconds, as_seconds + _clear_gain(responses, scores)))

@@ -1,5 +1,6 @@
 """Previews and queues the import of a whole dataset."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from voxelkeep.intake.folders import Dataset, DatasetOptions
 from voxelkeep.intake.found import FoundSession
 from voxelkeep.sessions.preview import DatasetEntry, DatasetPreview
 from voxelkeep.store import lookup
-from voxelkeep.store.database import Db, Store, read_settings
+from voxelkeep.store.database import Db, Store, read_settings, write_settings
 
 
 def open_dataset(folder: Path | str, options: dict[str, Any]) -> Dataset:
@@ -23,24 +24,44 @@ def open_dataset(folder: Path | str, options: dict[str, Any]) -> Dataset:
     return Dataset(Path(folder).expanduser().absolute(), own)
 
 
-def _chosen_sessions(db: Db, dataset: Dataset, options: dict[str, Any]) -> list[FoundSession]:
-    said = SeriesChoice(tuple(options.get("tasks") or ()), options.get("space"))
-    if unknown := [task for task in said.tasks if task not in dataset.offer.tasks]:
+def _said(options: dict[str, Any]) -> SeriesChoice:
+    return SeriesChoice(tuple(options.get("tasks") or ()), options.get("space"))
+
+
+def _place_sessions(db: Db, dataset: Dataset, options: dict[str, Any]) -> dict[FoundSession, bool]:
+    """Gives the chosen sessions, each with whether it is new to the study.
+
+    Time series are known by their files' names, whatever their number is by now. A new dated one gets the next number.
+    """
+    if unknown := [task for task in _said(options).tasks if task not in dataset.offer.tasks]:
         raise InputError(f"No time series with events is of task {some(unknown)}.")
-    return dataset.sessions(said, read_settings(db).series_choice)
+    rows = [session for subject in lookup.subjects(db) for session in subject.sessions]
+    taken = {(row.subject.name, row.number) for row in rows}
+    number_of_file = {name: row.number for row in rows for name, _ in row.imported["sources"] if "_ses-" in name}
+
+    placed = {}
+    for session in dataset.sessions(_said(options), read_settings(db).series_choice):
+        stored = [number_of_file[path.name] for path in session.bold if path.name in number_of_file]
+        if stored:
+            session = replace(session, number=stored[0])
+        elif session.is_dated:
+            last = max((number for subject, number in taken if subject == session.subject), default=0)
+            session = replace(session, number=last + 1)
+        placed[session] = not stored and (session.subject, session.number) not in taken
+        if session.is_dated:
+            taken.add((session.subject, session.number))
+    return placed
 
 
-def _is_new(db: Db, session: FoundSession) -> bool:
-    subject = lookup.find_subject(db, session.subject)
-    return subject is None or lookup.find_session(subject, session.number) is None
-
-
-def _handovers(db: Db, sessions: list[FoundSession], options: dict[str, Any]) -> list[Handover]:
+def _handovers(db: Db, sessions: dict[FoundSession, bool], options: dict[str, Any]) -> list[Handover]:
     """Makes a handover of each session that the study does not have."""
-    new = [session for session in sessions if _is_new(db, session)]
+    new = [session for session, is_new in sessions.items() if is_new]
+    if without_events := [session.place.name for session in new if session.bold and not session.trials]:
+        raise InputError(f"There are no events for {some(without_events)}. Each run needs its own, in its func folder.")
     if incomplete := [session.place.name for session in new if not session.is_complete]:
         raise InputError(f"Betas or a trial table are missing for {some(incomplete)}.")
-    said = {name: value for name, value in options.items() if name not in DatasetOptions._fields}
+    # Not every session need have every task, so the tasks reach them as the study's choice.
+    said = {name: value for name, value in options.items() if name not in (*DatasetOptions._fields, "tasks")}
     if not said.get("mask"):
         said.pop("mask", None)
         for session in new:
@@ -51,18 +72,20 @@ def _handovers(db: Db, sessions: list[FoundSession], options: dict[str, Any]) ->
 
 def queue_dataset(db: Db, dataset: Dataset, options: dict[str, Any]) -> list[int]:
     """Queues the import of each session that the study does not have. Returns the jobs' ids."""
-    handovers = _handovers(db, _chosen_sessions(db, dataset, options), options)
+    handovers = _handovers(db, _place_sessions(db, dataset, options), options)
+    if tasks := _said(options).tasks:
+        write_settings(db, read_settings(db).model_copy(update={"tasks": tasks}))
     return [queue_import(db, ImportRequest(handover=handover)) for handover in handovers]
 
 
-def _entry(db: Db, session: FoundSession) -> DatasetEntry:
+def _entry(session: FoundSession, is_new: bool) -> DatasetEntry:
     return DatasetEntry(
         subject=session.subject,
         number=session.number,
         place=session.place.name,
         is_time_series=bool(session.bold),
         mask=some(path.name for path in session.mask),
-        is_new=_is_new(db, session),
+        is_new=is_new,
     )
 
 
@@ -74,8 +97,8 @@ def preview_dataset(store: Store, folder: Path | str, options: dict[str, Any]) -
         preview.offer = dataset.offer
         with store.read() as db:
             preview.remembered = read_settings(db).series_choice
-            sessions = _chosen_sessions(db, dataset, options)
-            preview.sessions = [_entry(db, session) for session in sessions]
+            sessions = _place_sessions(db, dataset, options)
+            preview.sessions = [_entry(session, is_new) for session, is_new in sessions.items()]
             _handovers(db, sessions, options)
     except InputError as error:
         preview.problem = str(error)

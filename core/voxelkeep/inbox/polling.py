@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from voxelkeep.errors import InputError
 from voxelkeep.fields import validated
-from voxelkeep.handover import Handover
+from voxelkeep.handover import MOST_SESSIONS, Handover
 from voxelkeep.inbox.problems import waits_for_a_person
 from voxelkeep.inbox.requests import ImportRequest, RefusedImport, queue_import
 from voxelkeep.intake.folders import session_folders
@@ -84,6 +84,8 @@ def _whole_sessions(root: Path) -> dict[str, FoundSession]:
 
 def _request(db: Db, session: FoundSession) -> ImportRequest:
     settings = read_settings(db)
+    if session.number > MOST_SESSIONS:
+        raise InputError(f"{session.place.name} is named by a date. Name it by the session's number, as in ses-3.")
     if find_subject(db, session.subject) is None:
         session.refuse_unplaced()
     handover = validated(Handover, **session.files(), skip_missing_images=settings.inbox_skips_missing_images)

@@ -13,6 +13,8 @@ from voxelkeep.intake.tables.formats import WORKBOOK_ENDINGS
 _TABLE_ENDINGS = (".tsv", ".csv", *WORKBOOK_ENDINGS)
 _GLMSINGLE_BEST_FIRST = ("TYPED", "TYPEC", "TYPEB", "TYPEA")
 _NOT_BETAS = re.compile(r"^(designinfo|runwisefir|meanbeta|r2|spm\.mat|resms|rpv|valid_)", re.IGNORECASE)
+_NOT_FUNCTIONAL = ("anat", "fmap", "dwi")  # folders of BIDS
+_RUNS_MASK = re.compile(r"desc-(brain|goodvoxels)_mask")
 _NOT_TRIALS = re.compile("confounds|readme|notes|_scans")
 _NOT_A_MASK = re.compile(r"^(type[a-d]_|con_|spm[tf]_|ess_)|beta|bold|t[12]w|anat|\.surf\.", re.IGNORECASE)
 _MASK = re.compile(
@@ -37,7 +39,8 @@ def visible_files(folder: Path, pattern: str = "*") -> list[Path]:
 
 
 def _is_mask(path: Path) -> bool:
-    return bool(ending(path, READERS) and _MASK.search(path.name) and "beta" not in path.name.casefold())
+    name = re.sub(r"task-[a-z0-9]+(?=_.*\.)", "", path.name, flags=re.IGNORECASE)  # A task may be called "masking".
+    return bool(ending(path, READERS) and _MASK.search(name) and "beta" not in name.casefold())
 
 
 def _is_confounds(path: Path) -> bool:
@@ -50,8 +53,8 @@ def _may_be_betas(path: Path) -> bool:
 
 def _is_pipelines_own(path: Path) -> bool:
     """Says whether a file beside time series is one of fMRIPrep's many others, such as a run's brain mask."""
-    is_of_a_run = task_of(path) is not None and ("desc-brain_mask" in path.name or not _is_mask(path))
-    return is_of_a_run or path.parent.name in ("anat", "fmap")
+    is_of_a_run = task_of(path) is not None and (bool(_RUNS_MASK.search(path.name)) or not _is_mask(path))
+    return is_of_a_run or path.parent.name in _NOT_FUNCTIONAL
 
 
 def _betas(files: Sequence[Path]) -> list[Path]:
@@ -59,7 +62,7 @@ def _betas(files: Sequence[Path]) -> list[Path]:
 
     Beside time series, only files that are named as betas are.
     """
-    candidates = [path for path in files if _may_be_betas(path)]
+    candidates = [path for path in files if _may_be_betas(path) and path.parent.name not in _NOT_FUNCTIONAL]
     for model in _GLMSINGLE_BEST_FIRST:
         if of_model := [path for path in candidates if path.name.upper().startswith(model)]:
             return of_model
@@ -78,8 +81,9 @@ def _trial_tables(files: Sequence[Path]) -> list[Path]:
 
 
 def betas_in(folder: Path) -> list[Path]:
-    """Lists the files of betas that lie directly in a folder."""
-    return _betas(visible_files(folder))
+    """Lists the files of betas that lie directly in a folder. It is said to hold betas, whatever their names."""
+    files = visible_files(folder)
+    return _betas(files) or [path for path in files if is_time_series(path)]
 
 
 def unplaced_files(files: Sequence[Path], betas: Collection[Path]) -> list[Path]:

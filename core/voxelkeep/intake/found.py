@@ -20,6 +20,7 @@ class FoundSession:
     mask: tuple[Path, ...] = ()
     confounds: tuple[Path, ...] = ()
     bold: tuple[Path, ...] = ()  # only where there are no betas
+    is_dated: bool = False  # Its number is then only its place among those that were found.
     still_arriving: bool = False
     unplaced: tuple[Path, ...] = ()  # files of voxels that are of no known use
 

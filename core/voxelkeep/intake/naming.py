@@ -11,7 +11,7 @@ from voxelkeep.intake.files import natural_key, some
 
 Hemisphere = Literal["left", "right"]
 
-SERIES_ENTITIES = ("task", "acq", "dir")
+SERIES_ENTITIES = ("task", "acq", "ce", "rec", "dir")
 IN_ORDER = "If the names mislead, have the files paired in the order given (--in-order)."
 
 _SUBJECT = re.compile(r"(?<![a-z0-9])(?:sub-([a-z0-9]+)|(subj\d+)(?![a-z0-9]))", re.IGNORECASE)
@@ -22,7 +22,7 @@ _SESSION_FOLDER = re.compile(r"(?:sub-[a-z0-9]+_)?ses-(\d{1,3})", re.IGNORECASE)
 _NEAREST_FOLDERS = 3  # as in sub-01/ses-1/func
 _LEFT = r"(?<!desc)(?<!cond)(^|[._-])(lh|left|hemi-l)(?=[._-])|\.l(?=\.)"
 _RIGHT = r"(?<!desc)(?<!cond)(^|[._-])(rh|right|hemi-r)(?=[._-])|\.r(?=\.)"
-_ENTITY = re.compile(r"(?<![a-z])(sub|ses|task|acq|dir|desc|cond)-([a-z0-9]+)")
+_ENTITY = re.compile(r"(?<![a-z])(sub|ses|task|acq|ce|rec|dir|desc|cond)-([a-z0-9]+)")
 _RUN = re.compile(r"run[-_ ]?(\d{1,6})(?!\d|-\d\d?(?!\d)|_?to[-_]?\d)")  # run1-8 is several
 _TRIAL = re.compile(r"trial[-_ ]?(\d{1,6})")
 # A number after one of these words says which of several kinds a file is, and not when it came.
@@ -103,7 +103,12 @@ def file_names(paths: Sequence[Path]) -> list[FileName]:
     """Reads the names of files of one kind."""
     with_folders = len({path.name for path in paths}) < len(set(paths))
     run_in_folder = len({path.parent for path in paths}) > 1
-    return [FileName(path, with_folders, run_in_folder) for path in paths]
+    names = [FileName(path, with_folders, run_in_folder) for path in paths]
+    numbered_series = {name.series for name in names if name.run is not None}
+    for name in names:
+        if numbered_series and "task" in name.entities and name.series not in numbered_series:
+            name.run = 1  # BIDS leaves the number out where a task has one run.
+    return names
 
 
 def counting_numbers(names: Sequence[FileName]) -> list[int] | None:

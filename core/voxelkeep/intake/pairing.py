@@ -77,15 +77,18 @@ def _entity_keys(first: Sequence[FileName], second: Sequence[FileName]) -> tuple
     """Gives the files of two sides their subject, session, task and acquisition, as far as all of them say."""
     shared = []
     for entity in ("sub", "ses", *SERIES_ENTITIES):
-        if not all(entity in name.entities for name in (*first, *second)):
+        has_it = [[entity in name.entities for name in side] for side in (first, second)]
+        # Where both sides tell some of their files by it, its absence tells the others.
+        tells_some_apart = all(any(side) and not all(side) for side in has_it)
+        if not tells_some_apart and not all(map(all, has_it)):
             continue
         # One file for a whole session may be named for several tasks together.
-        is_of_one_task = first[0].run is not None or len({name.entities[entity] for name in first}) > 1
+        is_of_one_task = first[0].run is not None or len({name.entities.get(entity) for name in first}) > 1
         if entity in ("sub", "ses") or is_of_one_task:
             shared.append(entity)
 
     def keys(names: Sequence[FileName]) -> list[Key]:
-        return [tuple(f"{entity}-{name.entities[entity]}" for entity in shared) for name in names]
+        return [tuple(f"{key}-{name.entities[key]}" for key in shared if key in name.entities) for name in names]
 
     return keys(first), keys(second)
 

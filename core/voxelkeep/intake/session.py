@@ -19,6 +19,7 @@ from voxelkeep.intake.labels import find_pictures, label_of_id, refuse_missing
 from voxelkeep.intake.masks import Atlas, read_atlas
 from voxelkeep.intake.naming import Named, read_names
 from voxelkeep.intake.pairing import Pairing, files_by_run, pair_betas, pair_one_of_all_sessions, refuse_other_files
+from voxelkeep.intake.series.events import refuse_doubled_trials
 from voxelkeep.intake.series.names import is_time_series
 from voxelkeep.intake.series.opening import Series, open_series
 from voxelkeep.intake.series.sampling import sidecars_of
@@ -246,8 +247,10 @@ def _open_series(handover: Handover, table: TrialTable, known: VoxelSpace | None
         rows = [replace(row, run=1) for row in table.rows]
     else:
         rows = [replace(row, run=row.run or 0) for row in table.rows if row.label or row.run is not None]
-    series = open_series(handover, files, rows)
     trials = [row for row in rows if row.label]
+    if not table.has_chosen_rows:
+        refuse_doubled_trials(trials)
+    series = open_series(handover, files, rows)
     motion = {run.number: run.confounds.motion for run in series.runs if run.confounds}
     return _Data(files, series, list(range(len(trials))), trials, motion, series.notes)
 

@@ -39,23 +39,20 @@ def offered_donors(db: Db, subject: SubjectRow, target: str) -> list[DonorSpec]:
     return donors
 
 
-def _donors(version: VersionRow) -> list[Donor]:
+def donors_of(version: VersionRow) -> list[Donor]:
+    """Lists whom a version borrowed from."""
     return [Donor(**donor) for donor in version.record["donors"]]
 
 
 def recorded_donors(db: Db, version: VersionRow) -> list[DonorSpec]:
     """Lists the versions that a version borrowed from, or refuses if one of them is gone."""
     specs = []
-    for donor in _donors(version):
+    for donor in donors_of(version):
         lender = db.get_one(SubjectRow, donor.subject_id).models[0].version(donor.version)
         if lender is None or lender.weights_path is None:
             raise InputError("A version that it borrowed from was pruned or erased.")
         specs.append(_donor_spec(lender))
     return specs
-
-
-def borrowed_from(version: VersionRow, subject_id: int) -> bool:
-    return any(donor.subject_id == subject_id for donor in _donors(version))
 
 
 def donor_names(version: VersionRow) -> list[str]:
@@ -64,4 +61,4 @@ def donor_names(version: VersionRow) -> list[str]:
     assert db
     sources = version.lineage if version.recipe["encoder"] in ENCODERS else [version]
     subject_ids = {donor["subject_id"] for source in sources for donor in source.record["donors"]}
-    return sorted(db.get_one(SubjectRow, subject_id).name for subject_id in subject_ids)
+    return sorted({db.get_one(SubjectRow, subject_id).plain_name for subject_id in subject_ids})

@@ -5,6 +5,7 @@ from voxelkeep.fields import check_name
 from voxelkeep.recipes import Recipe
 from voxelkeep.sessions.states import refresh_states
 from voxelkeep.store.database import Store
+from voxelkeep.store.journal import deciding
 from voxelkeep.store.lookup import get_model, get_subject, get_version, record_event, weights_path
 from voxelkeep.store.tables import ModelRow
 
@@ -30,7 +31,7 @@ def remove_model(store: Store, subject: str, name: str) -> None:
         db.delete(model)
 
 
-def activate(store: Store, subject: str, model: str, number: int) -> None:
+def activate(store: Store, subject: str, model: str, number: int, reason: str) -> None:
     """Makes a version the one that its model uses and builds on. It must be up to date, with sound weights."""
     with store.write() as db:
         row = get_model(get_subject(db, subject), model)
@@ -38,10 +39,10 @@ def activate(store: Store, subject: str, model: str, number: int) -> None:
         if version.outdated:
             raise InputError(
                 f"Version {number} of {model} learned a session that has since been replaced or excluded, or a "
-                "copy of a test image. "
+                "copy of a test image, or rests on a decision that was undone. "
                 "Its scores can still be seen, but nothing more can be built on it."
             )
         store.files.checked(weights_path(version))
-        row.active_number = number
-        refresh_states(row.subject)
-        record_event(db, f"Made version {number} of {model} active", row.subject)
+        with deciding(db, f"Made version {number} of {model} active", reason, [row.subject]):
+            row.active_number = number
+            refresh_states(row.subject)

@@ -9,15 +9,16 @@ from typing import NamedTuple
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.intake.files import some
-from voxelkeep.intake.series.choosing import choose_series
+from voxelkeep.intake.series.choosing import ChosenSeries, choose_series
 from voxelkeep.intake.session import CheckedSession, read_session
 from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.progress import Progress
-from voxelkeep.records import Flag, Imported
+from voxelkeep.records import Imported
 from voxelkeep.scoring.quality import empty_trials
 from voxelkeep.sessions.assessing import Floats, assess, earlier_profiles, insert_session
 from voxelkeep.sessions.replacing import Earlier, is_same_data, keep_decisions, keep_exclusions
+from voxelkeep.sessions.rereading import stored_handover
 from voxelkeep.sessions.slips import flag_twins, name_flags, refuse_exact_copy, release_twins, twins_of
 from voxelkeep.sessions.splits import Placement, place_pictures, register_pictures
 from voxelkeep.sessions.states import refresh_states, withdraw
@@ -28,6 +29,7 @@ from voxelkeep.store import lookup
 from voxelkeep.store.arrays import content_hash, write_betas
 from voxelkeep.store.database import Db, Store, Transaction, read_settings, write_settings
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.journal import deciding
 from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.places import subject_folder
 from voxelkeep.store.spaces import voxel_space
@@ -78,10 +80,9 @@ def _look_up_background(store: Store, handover: Handover, may_be_repeat: bool) -
         )
 
 
-def _read_files(store: Store, handover: Handover, background: _Background, progress: Progress) -> CheckedSession:
+def _read_files(store: Store, chosen: ChosenSeries, background: _Background, progress: Progress) -> CheckedSession:
     settings = background.settings
     stimuli = open_stimuli(store.locate(settings.images))
-    chosen = choose_series(handover, settings.series_choice, subject_has_voxels=background.space is not None)
     session = read_session(chosen.handover, stimuli, background.space, settings.columns, progress)
     return replace(session, notes=[*chosen.notes, *session.notes])
 
@@ -175,31 +176,47 @@ def _register_images(db: Db, incoming: _Incoming) -> list[StoredTrial]:
     return trials
 
 
-def _fill_in_row(handover: Handover, incoming: _Incoming, flags: list[Flag]) -> SessionRow:
+def _fill_in_row(db: Db, subject: SubjectRow, handover: Handover, incoming: _Incoming) -> SessionRow:
     """Gives the assessed row what the handover and its files say."""
     session = incoming.session
     imported = Imported(
         sources=session.sources,
         notes=incoming.notes,
         motion=session.motion,
-        flags=flags,
+        flags=[],
         named_subjects=session.named.subjects,
         named_numbers=session.named.numbers,
+        stated_session=session.stated_session,
         fitting=session.fitting,
     )
+    flags = name_flags(db, subject, handover.number, imported)
     row = incoming.row
     row.number = handover.number
     row.betas_hash = incoming.betas_hash
-    row.imported = imported.model_dump(mode="json")
+    row.imported = imported.model_copy(update={"flags": flags}).model_dump(mode="json")
     row.scan_date = session.scan_date
     row.notes = handover.notes
     return row
 
 
+def _replace(db: Db, replaced: SessionRow, row: SessionRow, trials: list[StoredTrial]) -> None:
+    """Puts a new row in a session's place. That is a decision, which can be undone."""
+    with deciding(db, f"Replaced session {row.number}", "", [replaced]):
+        row.scan = replaced.scan
+        replaced.current = False
+        withdraw(replaced)
+        insert_session(db, replaced.subject, row, trials)
+        release_twins(db, replaced)
+
+
 def _remember_choices(db: Db, handover: Handover) -> None:
     """Keeps the operator's choices for later sessions. Columns take the place of any with the same image column."""
     settings = read_settings(db)
-    choices: dict[str, object] = {"tasks": handover.tasks or settings.tasks, "space": handover.space or settings.space}
+    choices: dict[str, object] = {
+        "tasks": handover.tasks or settings.tasks,
+        "space": handover.space or settings.space,
+        "skipped_missing_images": handover.skip_missing_images,
+    }
     if handover.columns:
         others = [mapping for mapping in settings.columns if mapping.image != handover.columns.image]
         choices["columns"] = (handover.columns, *others)
@@ -211,7 +228,8 @@ def add_session(
 ) -> bool:
     """Reads, checks and stores a session. Returns False if `may_be_repeat` and the study has this very one already."""
     background = _look_up_background(store, handover, may_be_repeat)
-    session = _read_files(store, handover, background, progress.part(0, 0.85))
+    chosen = choose_series(handover, background.settings.series_choice, subject_has_voxels=background.space is not None)
+    session = _read_files(store, chosen, background, progress.part(0, 0.85))
 
     progress("Checking the scan", 0.85)
     incoming = _check_scan(store, handover, background, session)
@@ -225,24 +243,21 @@ def add_session(
             return False
         replaced = _confirm_replaced(subject, handover, background.earlier)
 
-        row = _fill_in_row(handover, incoming, name_flags(db, subject, handover, session))
+        row = _fill_in_row(db, subject, handover, incoming)
+        row.handover = stored_handover(store, chosen.handover)
         twins = [twin for twin in twins_of(db, row) if twin is not replaced]
         refuse_exact_copy(row, subject, twins)
         flag_twins(row, subject, twins)
 
         trials = _register_images(db, incoming)
+        row.path = write_betas(store.files, f"{subject_folder(subject.id)}/sessions/{row.number}", session.betas)
         if replaced:
             keep_decisions(replaced, row, is_same)
-            replaced.current = False
-            withdraw(replaced)
-        row.path = write_betas(store.files, f"{subject_folder(subject.id)}/sessions/{row.number}", session.betas)
-        insert_session(db, subject, row, trials)
-        if replaced:
-            release_twins(db, replaced)
-
+            _replace(db, replaced, row, trials)
+        else:
+            insert_session(db, subject, row, trials)
+            lookup.record_event(db, f"Added session {row.number}", subject)
         refresh_states(subject)
         _remember_choices(db, handover)
-        action = "Replaced" if replaced else "Added"
-        lookup.record_event(db, f"{action} session {row.number}", subject)
     store.files.recorded(row.path)
     return True

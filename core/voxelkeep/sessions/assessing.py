@@ -16,9 +16,14 @@ from voxelkeep.store.database import Db
 from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.tables import SessionRow, SubjectRow, TrialRow
 
-_COMPARED_SESSIONS = 5
+COMPARED_SESSIONS = 5
 
 Floats = NDArray[np.float32]
+
+
+def profile_of(session: SessionRow) -> Floats:
+    """Gives a session's mean pattern, with a value a voxel."""
+    return np.frombuffer(session.profile, "<f4")
 
 
 def earlier_profiles(subject: SubjectRow | None, number: int) -> list[Floats]:
@@ -26,8 +31,8 @@ def earlier_profiles(subject: SubjectRow | None, number: int) -> list[Floats]:
     if subject is None:
         return []
     sound = [session for session in subject.sessions if session.number != number and session.state in USABLE_STATES]
-    nearest = sorted(sound, key=lambda session: abs(session.number - number))[:_COMPARED_SESSIONS]
-    return [np.frombuffer(session.profile, "<f4") for session in nearest]
+    nearest = sorted(sound, key=lambda session: abs(session.number - number))[:COMPARED_SESSIONS]
+    return [profile_of(session) for session in nearest]
 
 
 def _require_a_used_trial(trials: Sequence[StoredTrial]) -> None:
@@ -74,6 +79,7 @@ def insert_session(db: Db, subject: SubjectRow, session: SessionRow, trials: Seq
     db.flush()  # The row that this one replaces must stop being current first.
     subject.all_sessions.append(session)
     db.flush()
+    session.scan = session.scan or session.id
     rows = []
     for trial in trials:
         row = trial._asdict()

@@ -1,48 +1,70 @@
 """The operator's decisions about a session."""
 
 from collections.abc import Collection
+from datetime import date
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
 from voxelkeep.sessions.assessing import assess
 from voxelkeep.sessions.doubts import open_doubts, stored_flags
 from voxelkeep.sessions.left_out import left_out_flags
-from voxelkeep.sessions.revising import read_stored, store_revision
+from voxelkeep.sessions.revising import Stored, read_stored, still_current, store_revision
 from voxelkeep.sessions.slips import flag_twins, release_twins, twins_of
 from voxelkeep.sessions.states import forget_baseless_checks, refresh_states, withdraw
-from voxelkeep.states import EXTREME
+from voxelkeep.states import AUTOMATIC_REASONS, EXTREME
 from voxelkeep.store.arrays import read_betas
-from voxelkeep.store.database import Store
-from voxelkeep.store.lookup import StoredTrial, get_session, record_event
+from voxelkeep.store.database import Db, Store
+from voxelkeep.store.journal import deciding
+from voxelkeep.store.lookup import StoredTrial, get_session
+from voxelkeep.store.tables import SessionRow
 
 
-def accept_session(store: Store, subject: str, number: int) -> None:
+def _bring_back(db: Db, session: SessionRow, reason: str) -> None:
+    """Ends a session's exclusion. That does not also wave its flags through."""
+    with deciding(db, f"Included session {session.number}", reason, [session]):
+        session.state = "waiting"
+        session.exclusion_reason = ""
+        flag_twins(session, session.subject, twins_of(db, session))
+        refresh_states(session.subject)
+
+
+def accept_session(store: Store, subject: str, number: int, reason: str) -> None:
     """Accepts a session despite the doubts that there are now, or brings an excluded one back."""
     with store.write() as db:
         session = get_session(db, subject, number)
-        event = f"Accepted session {number}"
-        if session.state == "excluded":  # Bringing it back does not also wave its flags through.
-            session.state = "waiting"
-            session.exclusion_reason = ""
-            flag_twins(session, session.subject, twins_of(db, session))
-        elif doubts := open_doubts(session, stored_flags(session) + left_out_flags(session.subject)[session.id]):
-            session.accepted_flags = [*session.accepted_flags, *(flag.model_dump() for flag in doubts)]
-            event += f" despite {some(dict.fromkeys(flag.code for flag in doubts))}"
-        refresh_states(session.subject)
-        record_event(db, event, session.subject)
+        if session.state == "excluded":
+            _bring_back(db, session, reason)
+            return
+        with deciding(db, f"Accepted session {number}", reason, [session]) as decision:
+            if doubts := open_doubts(session, stored_flags(session) + left_out_flags(session.subject)[session.id]):
+                session.accepted_flags = [*session.accepted_flags, *(flag.model_dump() for flag in doubts)]
+                decision.what += f" despite {some(dict.fromkeys(flag.code for flag in doubts))}"
+            refresh_states(session.subject)
 
 
 def exclude_session(store: Store, subject: str, number: int, reason: str) -> None:
     """Excludes a session, and takes each model back to before it learned it."""
     with store.write() as db:
         session = get_session(db, subject, number)
-        session.state = "excluded"
-        session.exclusion_reason = reason
-        withdraw(session)
-        forget_baseless_checks(session.subject)
-        release_twins(db, session)
-        refresh_states(session.subject)
-        record_event(db, f"Excluded session {number}. {reason}".strip(), session.subject)
+        with deciding(db, f"Excluded session {number}", reason, [session]):
+            session.state = "excluded"
+            session.exclusion_reason = reason
+            withdraw(session)
+            forget_baseless_checks(session.subject)
+            release_twins(db, session)
+            refresh_states(session.subject)
+
+
+def include_session(store: Store, subject: str, number: int, reason: str) -> None:
+    """Brings an excluded session back."""
+    with store.write() as db:
+        session = get_session(db, subject, number)
+        if session.state != "excluded":
+            raise InputError(
+                f"Session {number} of {subject} is not excluded. To bring back a part of it, say which (--run or "
+                "--trial)."
+            )
+        _bring_back(db, session, reason)
 
 
 def _refuse_unknown(
@@ -78,29 +100,58 @@ def _in_words(runs: Collection[int], trial_numbers: Collection[int]) -> str:
     return " and ".join(phrases)
 
 
-def exclude_trials(
-    store: Store, subject: str, number: int, runs: Collection[int], numbers: Collection[int], reason: str
-) -> None:
-    """Excludes whole `runs`, and the trials with these `numbers`, from session `number`.
+def _revise(store: Store, stored: Stored, trials: list[StoredTrial], what: str, reason: str) -> None:
+    """Records a decision to use other trials of a session.
 
     A stored session never changes, so it is assessed again and gets a new row, which the models then learn.
     """
+    assessed = (
+        assess(read_betas(store.files, stored.path), trials, stored.profiles) if trials != stored.trials else None
+    )
+    with store.write() as db, deciding(db, what, reason, [still_current(db, stored)]):
+        if assessed:
+            store_revision(db, stored, *assessed)
+
+
+def exclude_trials(
+    store: Store, subject: str, number: int, runs: Collection[int], numbers: Collection[int], reason: str
+) -> None:
+    """Excludes whole `runs`, and the trials with these `numbers`, from session `number`."""
     stored = read_stored(store, subject, number)
     _refuse_unknown(number, stored.trials, runs, numbers)
     revised = _with_exclusions(stored.trials, runs, numbers, reason)
-    if revised == stored.trials:
-        return
-    row, revised = assess(read_betas(store.files, stored.path), revised, stored.profiles)
+    _revise(store, stored, revised, f"Excluded {_in_words(runs, numbers)} of session {number}", reason)
 
-    with store.write() as db:
-        store_revision(db, stored, row, revised)
-        event = f"Excluded {_in_words(runs, numbers)} of session {number}. {reason}"
-        record_event(db, event.strip(), row.subject)
+
+def include_trials(
+    store: Store, subject: str, number: int, runs: Collection[int], numbers: Collection[int], reason: str
+) -> None:
+    """Brings back what an operator had excluded of some `runs`, and of the trials with these `numbers`."""
+    stored = read_stored(store, subject, number)
+    _refuse_unknown(number, stored.trials, runs, numbers)
+    revised = []
+    for trial in stored.trials:
+        is_chosen = trial.run in runs or trial.number in numbers
+        comes_back = is_chosen and trial.exclusion_reason not in AUTOMATIC_REASONS
+        revised.append(trial._replace(exclusion_reason=None) if comes_back else trial)
+    which = f"{_in_words(runs, numbers)} of session {number}"
+    if revised == stored.trials:
+        raise InputError(f"Nobody excluded {which} by itself. Empty and extreme trials are always left out.")
+    _revise(store, stored, revised, f"Included {which}", reason)
 
 
 def set_notes(store: Store, subject: str, number: int, notes: str) -> None:
     """Replaces the operator's notes on a session."""
     with store.write() as db:
         session = get_session(db, subject, number)
-        session.notes = notes
-        record_event(db, f"Changed the notes of session {number}", session.subject)
+        with deciding(db, f"Changed the notes of session {number}", "", [session]):
+            session.notes = notes
+
+
+def set_date(store: Store, subject: str, number: int, day: date | None, reason: str) -> None:
+    """Corrects or clears the day on which a session was scanned."""
+    with store.write() as db:
+        session = get_session(db, subject, number)
+        what = f"Dated session {number} {day}" if day else f"Cleared the date of session {number}"
+        with deciding(db, what, reason, [session]):
+            session.scan_date = day

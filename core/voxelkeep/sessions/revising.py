@@ -29,24 +29,32 @@ def read_stored(store: Store, subject: str, number: int) -> Stored:
         return Stored(session.id, session.path, trials_of(db, session.id), earlier_profiles(session.subject, number))
 
 
-def _still_current(db: Db, stored: Stored) -> SessionRow:
+def still_current(db: Db, stored: Stored) -> SessionRow:
+    """Gives the row that was read. It refuses if another has taken its place since."""
     session = db.get_one(SessionRow, stored.id)
     if not session.current:
         raise InputError(f"Someone else changed session {session.number} just now. Look at it again.")
     return session
 
 
-def store_revision(db: Db, stored: Stored, row: SessionRow, trials: list[StoredTrial]) -> None:
-    """Puts a newly assessed `row` in a session's place, with all that does not depend on which trials are used."""
-    session = _still_current(db, stored)
+def carry_over(session: SessionRow, row: SessionRow) -> None:
+    """Gives a newly assessed `row` what a session has, whichever trials and voxels are used."""
+    row.scan = session.scan
     row.number = session.number
-    row.path = session.path
-    row.betas_hash = session.betas_hash
     row.imported = session.imported
+    row.handover = session.handover
     row.scan_date = session.scan_date
     row.notes = session.notes
     row.state = session.state
     row.exclusion_reason = session.exclusion_reason
+
+
+def store_revision(db: Db, stored: Stored, row: SessionRow, trials: list[StoredTrial]) -> None:
+    """Puts a newly assessed `row` of the same betas in a session's place."""
+    session = still_current(db, stored)
+    carry_over(session, row)
+    row.path = session.path
+    row.betas_hash = session.betas_hash
     carry_doubts(session, row)
 
     session.current = False
@@ -60,7 +68,7 @@ def assess_again(store: Store, write: Transaction, subject: str, number: int) ->
     stored = read_stored(store, subject, number)
     row, trials = assess(read_betas(store.files, stored.path), stored.trials, stored.profiles)
     with write() as db:
-        session = _still_current(db, stored)
+        session = still_current(db, stored)
         session.signature = row.signature
         earlier_twins = [twin for twin in twins_of(db, session) if twin.id < session.id]
         if earlier_twins:

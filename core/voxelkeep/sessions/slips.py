@@ -7,9 +7,7 @@ import numpy as np
 from sqlalchemy import select
 
 from voxelkeep.errors import InputError
-from voxelkeep.handover import Handover
 from voxelkeep.intake.files import some
-from voxelkeep.intake.session import CheckedSession
 from voxelkeep.records import Flag, Imported
 from voxelkeep.scoring.signature import is_same_scan
 from voxelkeep.sessions.doubts import open_doubts, stored_flags
@@ -58,7 +56,7 @@ def flag_twins(row: SessionRow, subject: SubjectRow, twins: Sequence[SessionRow]
 
 
 def release_twins(db: Db, gone: SessionRow) -> None:
-    """Looks again at the sessions that were flagged as copies of one that is now excluded or replaced."""
+    """Looks again at the sessions that were flagged as copies of one that was excluded, replaced or moved."""
     for twin in twins_of(db, gone):
         if any(flag["code"] == _SAME_BETAS for flag in twin.imported["flags"]):
             flag_twins(twin, twin.subject, twins_of(db, twin))
@@ -94,25 +92,39 @@ def _other_subjects(db: Db, subject: SubjectRow, named: Sequence[str], earlier: 
             yield name
 
 
-def name_flags(db: Db, subject: SubjectRow, handover: Handover, session: CheckedSession) -> list[Flag]:
+def name_flags(db: Db, subject: SubjectRow, number: int, imported: Imported) -> list[Flag]:
     """Flags files, and a trial table, that say that they are of another subject or session."""
     earlier = {
         row.number: Imported(**row.imported)
         for row in subject.sessions
-        if row.number != handover.number and row.state != "excluded" and not open_doubts(row, stored_flags(row))
+        if row.number != number and row.state != "excluded" and not open_doubts(row, stored_flags(row))
     }
     flags = []
-    if others := list(_other_subjects(db, subject, session.named.subjects, list(earlier.values()))):
+    if others := list(_other_subjects(db, subject, imported.named_subjects, list(earlier.values()))):
         message = f"The files' names say subject {some(others)}, not {subject.name}. They may be someone else's."
         flags.append(Flag(code="other_subject", message=message, holds=True))
 
     # A lab may count its visits otherwise than its sessions, as when the first was for anatomy.
-    offsets = {0} | {named - number for number, imported in earlier.items() for named in imported.named_numbers}
-    if numbers := [named for named in session.named.numbers if named - handover.number not in offsets]:
-        message = f"The files' names say session {some(numbers)}, not {handover.number}. They may be the wrong files."
+    offsets = {0} | {named - other for other, record in earlier.items() for named in record.named_numbers}
+    if numbers := [named for named in imported.named_numbers if named - number not in offsets]:
+        message = f"The files' names say session {some(numbers)}, not {number}. They may be the wrong files."
         flags.append(Flag(code="other_session", message=message, holds=True))
 
-    if session.stated_session not in (None, handover.number):
-        message = f"Its table says session {session.stated_session}, not {handover.number}. It may be the wrong table."
+    if imported.stated_session not in (None, number):
+        message = f"Its table says session {imported.stated_session}, not {number}. It may be the wrong table."
         flags.append(Flag(code="session_number", message=message, holds=True))
     return flags
+
+
+def review_slips(db: Db, row: SessionRow) -> None:
+    """Drops or rewords the flags of a session that has another number or subject now.
+
+    None is added, since the operator has just said where it belongs.
+    """
+    imported = Imported(**row.imported)
+    codes = {flag.code for flag in imported.flags}
+    still_found = [flag for flag in name_flags(db, row.subject, row.number, imported) if flag.code in codes]
+    row.imported = row.imported | {"flags": [flag.model_dump() for flag in still_found]}
+    if _SAME_BETAS in codes:
+        flag_twins(row, row.subject, twins_of(db, row))
+    release_twins(db, row)

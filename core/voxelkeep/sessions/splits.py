@@ -1,6 +1,7 @@
 """An image is training, validation or test for the life of the study, and so are its copies."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -8,8 +9,9 @@ from sqlalchemy import select
 from voxelkeep.errors import InputError
 from voxelkeep.intake.copies import Originals, is_same_picture
 from voxelkeep.intake.files import some
-from voxelkeep.intake.stimuli import Picture, open_stimuli
+from voxelkeep.intake.stimuli import Picture, Stimuli, open_stimuli
 from voxelkeep.intake.subject_names import subjects_in
+from voxelkeep.intake.tables.name_list import read_name_list
 from voxelkeep.progress import Progress
 from voxelkeep.scores import POOL
 from voxelkeep.states import Split
@@ -26,6 +28,19 @@ def split_by_hash(identity: str, test_images_listed: bool) -> Split:
     if draw < _SHARE and not test_images_listed:
         return "test"
     return "validation" if _SHARE <= draw < 2 * _SHARE else "train"
+
+
+def listed_pictures(stimuli: Stimuli, listing: Path, progress: Progress) -> list[Picture]:
+    """Reads the pictures that a list of test images names. It refuses if any is missing."""
+    names = {label: stimuli.find(label) for label in read_name_list(listing)}
+    missing = [label for label, name in names.items() if name is None]
+    if missing:
+        raise InputError(
+            f"{len(missing):,} of the {len(names):,} names in {listing.name} are not in {stimuli.path}: "
+            f"{some(missing)}. Test images must be there from the start, so that none is ever trained on."
+        )
+    pictures = stimuli.pictures([name for name in names.values() if name], progress)
+    return list(pictures.values())
 
 
 class Placement(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from voxelkeep.sessions.doubts import open_doubts, stored_flags
 from voxelkeep.sessions.left_out import left_out_flags
-from voxelkeep.store.lookup import find_checker, session_numbers
+from voxelkeep.store.lookup import find_checker
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 
 
@@ -53,21 +53,26 @@ def outdate(model: ModelRow, versions: Iterable[VersionRow]) -> None:
     _outdate_descendants(model)
 
 
-def withdraw(session: SessionRow) -> None:
-    """Takes each model back to before it learned the session. Sessions that were judged with it are judged anew."""
+def judge_company_anew(session: SessionRow) -> None:
+    """Has the sessions that were judged together with this one, and so name its number, checked again."""
     for other in session.subject.sessions:
         if other.evidence and session.number in other.evidence["judged_with"]:
             other.evidence = None
+
+
+def withdraw(session: SessionRow) -> None:
+    """Takes each model back to before it learned the session. Sessions that were judged with it are judged anew."""
+    judge_company_anew(session)
     for model in session.subject.models:
         outdate(model, [version for version in model.versions if session.id in version.sessions])
 
 
 def forget_baseless_checks(subject: SubjectRow) -> None:
-    """Drops the checks by versions that had learned nothing but sessions that are now excluded."""
-    numbers = session_numbers(subject)
-    excluded = {session.number for session in subject.sessions if session.state == "excluded"}
+    """Drops the checks by versions that had learned nothing but sessions that are now excluded or gone."""
+    scans = {session.id: session.scan for session in subject.all_sessions}
+    in_use = {session.scan for session in subject.sessions if session.state != "excluded"}
     for session in subject.sessions:
         version = find_checker(session)
-        if version and all(numbers[learned] in excluded for learned in version.sessions):
+        if version and not any(scans[learned] in in_use for learned in version.sessions):
             session.check = None
             session.earlier_flags = [flag for flag in session.earlier_flags if flag["code"] != "at_chance"]

@@ -3,13 +3,15 @@
 from datetime import date
 
 from pydantic import BaseModel
+from sqlalchemy.orm import object_session
 
-from voxelkeep.records import Check, Fitting, Flag, Imported, Quality
+from voxelkeep.records import Check, Decision, Fitting, Flag, Imported, Quality
 from voxelkeep.sessions.doubts import open_doubts, stored_flags, with_acceptance
 from voxelkeep.sessions.fit_flags import mixed_betas_flags
 from voxelkeep.sessions.left_out import left_out_flags
 from voxelkeep.sessions.signal import session_signal
 from voxelkeep.states import SessionState, Signal
+from voxelkeep.store.journal import decision_rows, described
 from voxelkeep.store.tables import SessionRow, SubjectRow
 from voxelkeep.wording import NONE, counted, decimal, earlier_or_later, percent
 
@@ -58,6 +60,7 @@ class SessionStatus(BaseModel, frozen=True):
     quality: Quality
     imported: Imported
     check: Check | None
+    decisions: list[Decision]  # those that stand, oldest first
 
     @property
     def needs_decision(self) -> bool:
@@ -198,7 +201,7 @@ def _verdict(session: SessionRow, flags: list[Flag], signal: Signal) -> str:
     return "No problems found"
 
 
-def _status(session: SessionRow, context_flags: list[Flag]) -> SessionStatus:
+def _status(session: SessionRow, context_flags: list[Flag], decisions: list[Decision]) -> SessionStatus:
     quality = Quality(**session.quality)
     imported = Imported(**session.imported)
     signal = session_signal(session)
@@ -223,10 +226,18 @@ def _status(session: SessionRow, context_flags: list[Flag]) -> SessionStatus:
         quality=quality,
         imported=imported,
         check=Check(**session.check) if session.check else None,
+        decisions=decisions,
     )
 
 
 def session_statuses(subject: SubjectRow) -> list[SessionStatus]:
     """Describes each of a subject's current sessions, in the order of their numbers."""
     context_flags = _context_flags(subject)
-    return [_status(session, context_flags.get(session.id, [])) for session in subject.sessions]
+    db = object_session(subject)
+    assert db
+    standing = [row for row in decision_rows(db) if not row.undone]
+    statuses = []
+    for session in subject.sessions:
+        decisions = [described(row) for row in standing if session.scan in row.scans]
+        statuses.append(_status(session, context_flags.get(session.id, []), decisions))
+    return statuses

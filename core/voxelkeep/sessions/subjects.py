@@ -50,8 +50,10 @@ def _is_someone_elses(files: StudyFiles, subject_id: int, betas_hash: str) -> bo
     return all(content_hash(read_betas(files, name)) != betas_hash for name in session_files)
 
 
-def new_subject(db: Db, files: StudyFiles, name: str, space: VoxelSpace, betas_hash: str) -> SubjectRow:
-    """Adds a subject with the default models. `betas_hash` is that of their first session."""
+def new_subject(
+    db: Db, files: StudyFiles, name: str, space: VoxelSpace, betas_hash: str, models: list[ModelRow] | None = None
+) -> SubjectRow:
+    """Adds a subject, with the default `models` unless given others. `betas_hash` is that of their first session."""
     # Two people must never share a folder, or erasing one would take the other's files.
     subject_id = lookup.last_subject_id(db) + 1
     while _is_someone_elses(files, subject_id, betas_hash):
@@ -63,7 +65,7 @@ def new_subject(db: Db, files: StudyFiles, name: str, space: VoxelSpace, betas_h
         grid=list(space.grid.shape),
         affine=None if space.grid.affine is None else space.grid.affine.tolist(),
         indices=space.indices.astype("<i8").tobytes(),
-        models=default_models(read_settings(db)),
+        models=models or default_models(read_settings(db)),
     )
     db.add(subject)
     db.flush()

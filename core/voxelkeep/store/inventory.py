@@ -10,7 +10,7 @@ from sqlalchemy import select
 from voxelkeep.store.database import Db
 from voxelkeep.store.deleting import delete_recorded
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.lookup import subjects
+from voxelkeep.store.lookup import all_subjects
 from voxelkeep.store.tables import GalleryRow, SubjectRow, TargetFileRow
 
 
@@ -29,14 +29,18 @@ def subject_files(subject: SubjectRow) -> list[StoredFile]:
     files = []
     current_paths = {session.path for session in subject.sessions}
     for session in subject.all_sessions:
-        what = f"the betas of {subject.name}, session {session.number}"
+        what = f"the betas of {subject.plain_name}, session {session.number}"
         if session.path in current_paths:
             files.append(StoredFile(session.path, "betas", what))
         else:
-            files.append(StoredFile(session.path, "betas", f"{what} from before it was replaced", is_needed=False))
+            files.append(
+                StoredFile(
+                    session.path, "betas", f"{what} from before it was replaced, moved or removed", is_needed=False
+                )
+            )
     for model in subject.models:
         for version in model.versions:
-            whose = f"{subject.name}, {model.name} v{version.number}"
+            whose = f"{subject.plain_name}, {model.name} v{version.number}"
             is_needed = not version.outdated
             if version.weights_path:
                 files.append(StoredFile(version.weights_path, "weights", f"the weights of {whose}", is_needed))
@@ -50,7 +54,7 @@ def stored_files(db: Db) -> list[StoredFile]:
     for gallery in db.scalars(select(GalleryRow)):
         paths = gallery.vectors_path, gallery.names_path
         files += [StoredFile(path, "galleries", f"the gallery {gallery.name}") for path in paths]
-    for subject in subjects(db):
+    for subject in all_subjects(db):
         files += subject_files(subject)
     by_path = {file.path: file for file in files}
     return list(by_path.values())

@@ -11,6 +11,7 @@ from voxelkeep.states import Split
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import (
     ERASED,
+    SET_ASIDE,
     EventRow,
     GalleryRow,
     ImageRow,
@@ -24,6 +25,11 @@ from voxelkeep.store.tables import (
 
 def subjects(db: Db) -> Sequence[SubjectRow]:
     """Lists the study's subjects, in the order of their names."""
+    return [subject for subject in all_subjects(db) if not subject.is_set_aside]
+
+
+def all_subjects(db: Db) -> Sequence[SubjectRow]:
+    """Lists the subjects, with those who have no session left and are kept for undo."""
     return db.scalars(select(SubjectRow).order_by(SubjectRow.name)).all()
 
 
@@ -34,7 +40,7 @@ def last_subject_id(db: Db) -> int:
 
 def find_subject(db: Db, name: str) -> SubjectRow | None:
     """Finds the subject of exactly this name, if there is one."""
-    return db.scalar(select(SubjectRow).where(SubjectRow.name == name))
+    return db.scalar(select(SubjectRow).where(SubjectRow.name == name, ~SubjectRow.name.contains(SET_ASIDE)))
 
 
 def no_such_subject(db: Db, name: str) -> InputError:

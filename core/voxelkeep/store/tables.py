@@ -12,6 +12,8 @@ from voxelkeep.states import JobState, SessionState, Split
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 # The name of a test image that was erased with a subject. Its rows stay, emptied, so that it stays a test image.
 ERASED = ""
+# A subject with no session left is kept for undo under "NAME/ID", which frees the name. No name has this in it.
+SET_ASIDE = "/"
 
 
 def now() -> datetime:
@@ -95,6 +97,7 @@ class SubjectRow(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
+    former_names: Mapped[list[Any]] = mapped_column(default=list, server_default="[]")  # Old reports have them.
     voxels: Mapped[int]
     grid: Mapped[list[int]]
     affine: Mapped[list[Any] | None]
@@ -108,6 +111,15 @@ class SubjectRow(Base):
         back_populates="subject", order_by="SessionRow.number, SessionRow.id"
     )
     models: Mapped[list["ModelRow"]] = relationship(back_populates="subject", order_by="ModelRow.id")
+
+    @property
+    def plain_name(self) -> str:
+        """Their name, also if they are set aside."""
+        return self.name.partition(SET_ASIDE)[0]
+
+    @property
+    def is_set_aside(self) -> bool:
+        return SET_ASIDE in self.name
 
     @property
     def sessions(self) -> list["SessionRow"]:
@@ -128,6 +140,9 @@ class SessionRow(Base):
     subject_id: Mapped[int] = mapped_column(ForeignKey("subject.id"), index=True)
     number: Mapped[int]
     current: Mapped[bool] = mapped_column(default=True)
+    # The id of the first row of this session, which later ones share, whatever their number and subject.
+    scan: Mapped[int] = mapped_column(default=0, server_default="0")
+    removed: Mapped[bool] = mapped_column(default=False, server_default="0")  # It was current until it was removed.
     state: Mapped[SessionState]
     accepted_flags: Mapped[list[Any]] = mapped_column(default=list, server_default="[]")
     # No longer read. SQLite before 3.35, as on many clusters, cannot drop a column.
@@ -136,6 +151,7 @@ class SessionRow(Base):
     path: Mapped[str]
     betas_hash: Mapped[str]
     imported: Mapped[dict[str, Any]]
+    handover: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # with which to read its files again
     quality: Mapped[dict[str, Any]]
     check: Mapped[dict[str, Any] | None]  # by a model
     evidence: Mapped[dict[str, Any] | None]  # None until it has been checked
@@ -306,6 +322,23 @@ class InboxRow(Base):
     job: Mapped[JobRow] = relationship()
 
 
+class DecisionRow(Base):
+    """Something that an operator decided or corrected, and what it takes to undo it."""
+
+    __tablename__ = "decision"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    time: Mapped[datetime] = mapped_column(default=now)
+    user: Mapped[str]
+    what: Mapped[str]
+    reason: Mapped[str]
+    subjects: Mapped[list[int]]  # the ids of those whom it concerns
+    scans: Mapped[list[int]]  # likewise, of the sessions
+    undone: Mapped[bool] = mapped_column(default=False)
+    journal: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+
+
 class EventRow(Base):
     """One line of the study's history."""
 
@@ -317,3 +350,4 @@ class EventRow(Base):
     user: Mapped[str]
     subject_id: Mapped[int | None] = mapped_column(ForeignKey("subject.id"))
     what: Mapped[str]
+    decision_id: Mapped[int | None]

@@ -7,10 +7,9 @@ from typing import Any
 from voxelkeep.errors import InputError
 from voxelkeep.fields import validated
 from voxelkeep.intake.files import some
-from voxelkeep.intake.stimuli import Picture, Stimuli, open_stimuli
-from voxelkeep.intake.tables.name_list import read_name_list
+from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.progress import Progress
-from voxelkeep.sessions.splits import register_pictures
+from voxelkeep.sessions.splits import listed_pictures, register_pictures
 from voxelkeep.settings import CLIP_MODELS, Settings
 from voxelkeep.store.database import Store, read_settings, write_settings
 from voxelkeep.store.files import make_shared_folder
@@ -37,19 +36,6 @@ def _checked(store: Store, values: dict[str, Any]) -> dict[str, Any]:
     return values | places
 
 
-def _test_pictures(stimuli: Stimuli, listing: Path, progress: Progress) -> list[Picture]:
-    """Reads the pictures that a list of test images names. It refuses if any is missing."""
-    names = {label: stimuli.find(label) for label in read_name_list(listing)}
-    missing = [label for label, name in names.items() if name is None]
-    if missing:
-        raise InputError(
-            f"{len(missing):,} of the {len(names):,} names in {listing.name} are not in {stimuli.path}: "
-            f"{some(missing)}. Test images must be there from the start, so that none is ever trained on."
-        )
-    pictures = stimuli.pictures([name for name in names.values() if name], progress)
-    return list(pictures.values())
-
-
 def create_study(root: Path, test_images: Path | None, progress: Progress, **values: Any) -> None:
     """Makes a study at `root`, with the settings in `values`. Its database appears only once it is whole.
 
@@ -62,7 +48,7 @@ def create_study(root: Path, test_images: Path | None, progress: Progress, **val
     store = Store(root)
     settings = validated(Settings, **_checked(store, values), test_images_listed=test_images is not None)
     stimuli = open_stimuli(store.locate(settings.images))
-    listed = _test_pictures(stimuli, test_images, progress) if test_images else []
+    listed = listed_pictures(stimuli, test_images, progress) if test_images else []
 
     make_shared_folder(root)
     with store.files.replacing(DATABASE) as temporary:

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from sqlalchemy import select
+
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
 from voxelkeep.intake.folders import identify, session_folders
@@ -10,6 +12,7 @@ from voxelkeep.intake.subject_names import owner_of
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.deleting import require_deletable
 from voxelkeep.store.lookup import galleries
+from voxelkeep.store.tables import InboxRow
 
 
 def _named_after(inbox: Path, subject: str) -> list[Path]:
@@ -21,14 +24,21 @@ def _named_after(inbox: Path, subject: str) -> list[Path]:
     return entries
 
 
-def _require_erasable(entry: Path, subject: str) -> None:
-    """Refuses an entry of the inbox that could not be deleted whole, or that holds another subject's session."""
+def _under_other_names(db: Db, inbox: Path, subject: str) -> list[Path]:
+    """Lists the folders of the sessions that became the subject's when they were moved, or the subject renamed."""
+    folders = [inbox / entry.folder for entry in db.scalars(select(InboxRow)) if entry.subject.casefold() == subject]
+    named = {folder: identify(folder) for folder in folders if folder.is_dir()}
+    return [folder for folder, session in named.items() if session and session[0].strip().casefold() != subject]
+
+
+def _require_erasable(entry: Path, subject: str | None) -> None:
+    """Refuses an entry of the inbox that could not be deleted whole, or that holds another than `subject`'s session."""
     folders = [] if entry.is_symlink() else [Path(parent) for parent, _, _ in os.walk(entry)]
     for folder in (entry.parent, *folders):
         require_deletable(folder)
     for folder in folders:
         session = identify(folder)
-        if session is None:
+        if session is None or subject is None:
             continue
         owner, _ = session
         if owner.strip().casefold() != subject:
@@ -70,6 +80,7 @@ def inbox_entries(db: Db, store: Store, name: str) -> list[str]:
         )
 
     sessions = [session.place for session in session_folders(inbox) if session.subject.strip().casefold() == subject]
+    renamed = _under_other_names(db, inbox, subject)
     if not is_inside:
         entries = []
     elif inbox == store.root or store.locate(settings.images).is_relative_to(inbox):
@@ -78,8 +89,11 @@ def inbox_entries(db: Db, store: Store, name: str) -> list[str]:
     else:
         entries = _named_after(inbox, subject)
 
-    _require_none_left(sessions, entries)
+    named_entries = list(entries)
+    entries += [place for place in renamed if is_inside and store.holds(str(place))]
+
+    _require_none_left([*sessions, *renamed], entries)
     for entry in entries:
-        _require_erasable(entry, subject)
+        _require_erasable(entry, subject if entry in named_entries else None)
         _require_no_gallery(db, store, entry)
     return [entry.relative_to(store.root).as_posix() for entry in entries]

@@ -1,12 +1,13 @@
 """Erases what other subjects' models derived from a participant who is removed, and has it learned again."""
 
+from math import inf
 from pathlib import PurePosixPath
 
 from sqlalchemy import select
 
 from voxelkeep.intake.files import some
 from voxelkeep.jobs import queue
-from voxelkeep.models.donors import borrowed_from
+from voxelkeep.models.donors import donors_of
 from voxelkeep.records import Check, Flag
 from voxelkeep.sessions.doubts import accepted_flags
 from voxelkeep.sessions.states import outdate, refresh_states
@@ -15,35 +16,51 @@ from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.places import COMPARISON_FILES, cache_folder
 from voxelkeep.store.tables import JobRow, ModelRow, SessionRow, SubjectRow, VersionRow
+from voxelkeep.upkeep.erased_person import Person
 from voxelkeep.upkeep.erased_reports import sort_outputs
 
 _JOBS_ON_A_VERSION = ("rank", "inspect", "embed")
 
 
-def _derived_versions(model: ModelRow, donor_id: int) -> list[VersionRow]:
-    """Lists a model's first version that borrowed from the donor, and all later ones, which may build on it."""
-    for place, version in enumerate(model.versions):
-        if borrowed_from(version, donor_id):
-            return model.versions[place:]
-    return []
+def _first_lending_versions(person: Person) -> dict[int, int]:
+    """Gives, by subject id, the number of the first version of `linear` that holds something of the person's."""
+    first = dict.fromkeys(person.subject_ids, 1)
+    stray_ids = {session.id for session in person.strays}
+    for holder in {session.subject for session in person.strays}:
+        numbers = [version.number for version in holder.models[0].versions if stray_ids & set(version.sessions)]
+        if numbers:
+            first[holder.id] = numbers[0]
+    return first
 
 
-def find_borrowers(db: Db, donor_id: int) -> list[SubjectRow]:
-    """Lists the subjects with a version that borrowed from the donor."""
-    subjects = lookup.subjects(db)
-    return [subject for subject in subjects if any(_derived_versions(model, donor_id) for model in subject.models)]
+def derived_versions(db: Db, person: Person) -> dict[ModelRow, list[VersionRow]]:
+    """Finds each other model's first version that learned or borrowed from the person, and all later ones."""
+    first_lending = _first_lending_versions(person)
+    stray_ids = {session.id for session in person.strays}
+    others = [subject for subject in lookup.all_subjects(db) if subject not in person.subjects]
+    derived = {}
+    for model in (model for subject in others for model in subject.models):
+        for place, version in enumerate(model.versions):
+            borrowed = any(donor.version >= first_lending.get(donor.subject_id, inf) for donor in donors_of(version))
+            if borrowed or stray_ids & set(version.sessions):
+                derived[model] = model.versions[place:]
+                break
+    return derived
 
 
-def caches_to_clear(db: Db, donor: SubjectRow) -> list[str]:
-    """Lists the other subjects' caches, if the donor ever could lend. An update that was stopped may have borrowed."""
-    if not any(version.record["encoding_model"] for version in donor.models[0].versions):
+def caches_to_clear(db: Db, person: Person) -> list[str]:
+    """Lists the other subjects' caches, if the person ever could lend. An update that was stopped may have borrowed."""
+    versions = [version for subject in person.subjects for version in subject.models[0].versions]
+    if not person.strays and not any(version.record["encoding_model"] for version in versions):
         return []
-    return [cache_folder(subject.id) for subject in lookup.subjects(db) if subject is not donor]
+    return [cache_folder(subject.id) for subject in lookup.all_subjects(db) if subject not in person.subjects]
 
 
 def reports_on(files: StudyFiles, borrowers: list[SubjectRow]) -> list[str]:
     """Lists the borrowers' reports in `reports/`, with their tables. Comparisons stay: they never borrow."""
-    outputs = [path for borrower in borrowers for path in sort_outputs(files, borrower.name, thumbnails=()).theirs]
+    outputs = [
+        path for borrower in borrowers for path in sort_outputs(files, borrower.plain_name, thumbnails=()).theirs
+    ]
     folders_of_comparisons = {PurePosixPath(path).parent for path in outputs if path.endswith("/differences.csv")}
 
     reports = []
@@ -82,14 +99,16 @@ def _erase_versions(db: Db, model: ModelRow, versions: list[VersionRow]) -> None
         db.delete(version)
     db.flush()
     db.expire(model, ["versions"])
-    lookup.record_event(db, f"Erased {model.name} from version {first_number} on, as it had borrowed", model.subject)
+    lookup.record_event(
+        db, f"Erased {model.name} from version {first_number} on, as it held erased data", model.subject
+    )
 
 
-def erase_borrowed(db: Db, borrower: SubjectRow, donor_id: int) -> None:
-    """Takes each of a subject's models back to before it borrowed from the donor."""
+def erase_borrowed(db: Db, borrower: SubjectRow, derived: dict[ModelRow, list[VersionRow]]) -> None:
+    """Takes each of a subject's models back to before its `derived` versions."""
     for model in borrower.models:
-        if versions := _derived_versions(model, donor_id):
-            _erase_versions(db, model, versions)
+        if model in derived:
+            _erase_versions(db, model, derived[model])
     refresh_states(borrower)
 
     version_ids = {version.id for model in borrower.models for version in model.versions}
@@ -103,10 +122,10 @@ def erase_borrowed(db: Db, borrower: SubjectRow, donor_id: int) -> None:
 def remarks_on_borrowers(borrowers: list[SubjectRow], reports: list[str]) -> list[str]:
     if not borrowers:
         return []
-    names = some((borrower.name for borrower in borrowers), 50)
+    names = some(dict.fromkeys(borrower.plain_name for borrower in borrowers), 50)
     remarks = [
-        f"The models of {names} had borrowed from them. Those versions are erased, and are learned again. "
-        "What you exported from them, or saved outside reports/, is yours to clear."
+        f"The models of {names} had borrowed from them, or had one of their sessions. Those versions are erased, "
+        "and are learned again. What you exported from them, or saved outside reports/, is yours to clear."
     ]
     if reports:
         remarks.append(f"Also erased, since they may show those versions: {some(reports)}.")

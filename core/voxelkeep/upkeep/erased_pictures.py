@@ -17,12 +17,12 @@ from voxelkeep.store.tables import (
     ERASED,
     ImageRow,
     SessionRow,
-    SubjectRow,
     TargetFileRow,
     ThumbnailRow,
     TrialRow,
     VersionRow,
 )
+from voxelkeep.upkeep.erased_person import Person
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,10 @@ class OwnPictures:
     listed: list[ImageRow]  # on the study's list of test images, which is everyone's pool
 
 
-def _names_seen(db: Db, subject_id: int | None, by_others: bool) -> dict[int, list[str]]:
+def _names_seen(db: Db, person: Person, by_others: bool) -> dict[int, list[str]]:
     """Gives, by image id, the names under which the subject saw it, or under which the other subjects did."""
-    whose = SessionRow.subject_id != subject_id if by_others else SessionRow.subject_id == subject_id
+    is_theirs = SessionRow.id.in_([session.id for session in person.sessions])
+    whose = ~is_theirs if by_others else is_theirs
     query = select(TrialRow.image_id, TrialRow.image_name).join(SessionRow).where(whose).distinct()
     names: dict[int, list[str]] = {}
     for image, name in db.execute(query):
@@ -44,10 +45,11 @@ def _names_seen(db: Db, subject_id: int | None, by_others: bool) -> dict[int, li
     return names
 
 
-def find_own_pictures(db: Db, subject_id: int | None, name: str) -> OwnPictures:
+def find_own_pictures(db: Db, person: Person) -> OwnPictures:
     """Finds what only this subject saw. A file named after them is theirs too, even if listed or never shown."""
-    seen = _names_seen(db, subject_id, by_others=False)
-    seen_by_others = _names_seen(db, subject_id, by_others=True)
+    name = person.name
+    seen = _names_seen(db, person, by_others=False)
+    seen_by_others = _names_seen(db, person, by_others=True)
     has_list = read_settings(db).test_images_listed
     pictures = OwnPictures(to_erase=[], listed=[])
     for image in db.scalars(select(ImageRow)):
@@ -69,9 +71,9 @@ def find_own_pictures(db: Db, subject_id: int | None, name: str) -> OwnPictures:
     return pictures
 
 
-def rename_shared_pictures(db: Db, subject: SubjectRow) -> None:
+def rename_shared_pictures(db: Db, person: Person) -> None:
     """Gives a picture that others saw too one of their names for it, where its name came from this subject alone."""
-    seen_by_others = _names_seen(db, subject.id, by_others=True)
+    seen_by_others = _names_seen(db, person, by_others=True)
     for image in db.scalars(select(ImageRow)):
         names = seen_by_others.get(image.id)
         if names and image.name not in names:

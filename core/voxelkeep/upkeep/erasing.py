@@ -46,8 +46,9 @@ from voxelkeep.store.tables import (
 )
 from voxelkeep.upkeep import erased_loans, erased_pictures
 from voxelkeep.upkeep.erased_inbox import inbox_entries
+from voxelkeep.upkeep.erased_person import Person, clear_journals, erase_decisions, find_person, imports_of_strays
 from voxelkeep.upkeep.erased_remarks import remarks_on_reports, remarks_on_what_is_left
-from voxelkeep.upkeep.erased_reports import sort_outputs
+from voxelkeep.upkeep.erased_reports import Outputs, sort_outputs
 from voxelkeep.upkeep.removals import removal_event, subject_reference, was_removed
 from voxelkeep.upkeep.sweeping import sweep
 
@@ -70,11 +71,12 @@ class Removal(NamedTuple):
     relearning: list[int]  # an update for each subject who had borrowed from them
 
 
-def _delete_jobs(db: Db, name: str) -> None:
+def _delete_jobs(db: Db, person: Person) -> None:
     """Deletes the subject's jobs, and takes their name out of the jobs that were for everyone."""
     # Finished jobs for every subject name this one among their results.
     for_everyone = JobRow.subject.is_(None) & JobRow.state.not_in(OPEN_STATES) & (JobRow.kind != "demo")
-    jobs = select(JobRow.id).where((JobRow.subject.collate("NOCASE") == name) | for_everyone)
+    is_theirs = JobRow.subject.collate("NOCASE").in_([person.name, *person.former_names])
+    jobs = select(JobRow.id).where(is_theirs | for_everyone | JobRow.id.in_(imports_of_strays(db, person)))
     db.execute(delete(InboxRow).where(InboxRow.job_id.in_(jobs)))
     db.execute(delete(JobRow).where(JobRow.id.in_(jobs)))
     for job in db.scalars(select(JobRow).where(JobRow.subject.is_(None))):
@@ -98,23 +100,39 @@ def _delete_rows(db: Db, subject: SubjectRow) -> None:
         db.execute(statement)
 
 
+def _delete_strays(db: Db, person: Person) -> None:
+    """Deletes the person's sessions under other subjects, and the comparisons that may have used them."""
+    for session in person.strays:
+        may_have_used_it = (ComparisonRow.subject_id == session.subject_id) & (ComparisonRow.created > session.added)
+        db.execute(delete(ComparisonRow).where(may_have_used_it))
+        db.execute(delete(TrialRow).where(TrialRow.session_id == session.id))
+        db.execute(delete(SessionRow).where(SessionRow.id == session.id))
+
+
 def _test_thumbnails(db: Db, pictures: list[ImageRow]) -> list[bytes]:
     """Gives the test images' thumbnails. Only those turn up among what another subject's model retrieves."""
     return [db.get_one(ThumbnailRow, image.id).jpeg for image in pictures if image.split == "test"]
 
 
 def _erase_from_database(
-    db: Db, store: Store, name: str, subject: SubjectRow | None, pictures: list[ImageRow]
+    db: Db, store: Store, person: Person, derived: dict[ModelRow, list[VersionRow]], pictures: list[ImageRow]
 ) -> list[str]:
     """Deletes the rows. Returns the files that no row names any more."""
     named_before = stored_paths(db)
-    _delete_jobs(db, name)
-    if subject:
-        for borrower in erased_loans.find_borrowers(db, subject.id):
-            erased_loans.erase_borrowed(db, borrower, subject.id)
-        erased_pictures.rename_shared_pictures(db, subject)
+    borrowers = {model.subject for model in derived}
+    _delete_jobs(db, person)
+    erase_decisions(db, person)
+    for borrower in borrowers:
+        erased_loans.erase_borrowed(db, borrower, derived)
+    if person.subjects:
+        erased_pictures.rename_shared_pictures(db, person)
+    _delete_strays(db, person)
+    for subject in person.subjects:
         _delete_rows(db, subject)
     erased_pictures.erase_pictures(db, store.files, pictures)
+    clear_journals(db, {borrower.id for borrower in borrowers})
+    db.flush()
+    db.expire_all()
     return sorted(named_before - stored_paths(db))
 
 
@@ -172,11 +190,21 @@ def _reference(db: Db, subject_id: int | None) -> str:
     return subject_reference(time or now())
 
 
+def _outputs_on(store: Store, person: Person, thumbnails: list[bytes]) -> Outputs:
+    """Sorts the reports and exports, with those under the person's former names as theirs."""
+    outputs = sort_outputs(store.files, person.name, thumbnails)
+    for name in person.former_names:
+        earlier = sort_outputs(store.files, name, thumbnails=())
+        outputs.theirs.extend(earlier.theirs)
+        outputs.perhaps_theirs.extend(earlier.perhaps_theirs)
+    return outputs
+
+
 def _folders_to_clear(db: Db, own_folders: list[str], pictures: list[ImageRow]) -> list[str]:
     """Lists the subject's own folders, and the others in which Voxelkeep's files may hold something of theirs."""
     folders = [*own_folders, OLD_FORMATS]
     if pictures:  # What a search found is kept by the pictures' names.
-        folders += [f"{cache_folder(other.id)}/searches" for other in lookup.subjects(db)]
+        folders += [f"{cache_folder(other.id)}/searches" for other in lookup.all_subjects(db)]
     return folders
 
 
@@ -198,35 +226,35 @@ def remove_subject(store: Store, name: str) -> Removal:
     """Erases a subject, and all that others' models derived from them."""
     with store.write() as db:
         require_idle(db, store.files)
-        subject = lookup.find_subject(db, name)
-        subject_id = subject.id if subject else None
-        pictures = erased_pictures.find_own_pictures(db, subject_id, name)
+        person = find_person(db, name)
+        pictures = erased_pictures.find_own_pictures(db, person)
         inbox = inbox_entries(db, store, name)
-        if subject is None and not _has_traces(db, name, inbox, pictures.to_erase):
+        if not person.subjects and not _has_traces(db, name, inbox, pictures.to_erase):
             raise lookup.no_such_subject(db, name)
-        outputs = sort_outputs(store.files, name, _test_thumbnails(db, pictures.to_erase))
-        borrowers = erased_loans.find_borrowers(db, subject_id) if subject_id else []
+        outputs = _outputs_on(store, person, _test_thumbnails(db, pictures.to_erase))
+        derived = erased_loans.derived_versions(db, person)
+        affected = {model.subject for model in derived} | {session.subject for session in person.strays}
+        borrowers = sorted(affected, key=lambda subject: subject.name)
         reports_on_borrowers = erased_loans.reports_on(store.files, borrowers)
 
         remarks = erased_loans.remarks_on_borrowers(borrowers, reports_on_borrowers)
         if inbox:
             remarks.append(f"Erased from the inbox: {some(inbox, 20)}.")
-        if subject:
+        for subject in person.subjects:
             remarks += _remarks_on_copies(db, subject)
         remarks += erased_pictures.remarks_on_pictures(db, store.files, pictures)
         remarks += remarks_on_reports(outputs, pictures.to_erase)
         sweep(db, store.files)
 
-        own_folders = [subject_folder(subject_id), cache_folder(subject_id)] if subject_id else []
-        folders = _folders_to_clear(db, own_folders, pictures.to_erase)
-        if subject:
-            folders += erased_loans.caches_to_clear(db, subject)
+        own_folders = [folder(each) for each in sorted(person.subject_ids) for folder in (subject_folder, cache_folder)]
+        folders = _folders_to_clear(db, own_folders, pictures.to_erase) + erased_loans.caches_to_clear(db, person)
         identities = [image.identity for image in pictures.to_erase]
-        reference = _reference(db, subject_id)
+        reference = _reference(db, person.subjects[-1].id if person.subjects else None)
 
-        recorded = _erase_from_database(db, store, name=name, subject=subject, pictures=pictures.to_erase)
+        recorded = _erase_from_database(db, store, person, derived, pictures.to_erase)
         lookup.record_event(db, removal_event(reference))
-        relearning = [queue_update(db, UpdateRequest(subject=borrower.name)) for borrower in borrowers]
+        in_study = [borrower.name for borrower in borrowers if not borrower.is_set_aside]
+        relearning = [queue_update(db, UpdateRequest(subject=borrower)) for borrower in in_study]
         remains = _Remains(
             recorded=recorded,
             reports=outputs.theirs + outputs.showing_their_pictures + reports_on_borrowers,

@@ -10,7 +10,7 @@ from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.inventory import files_under, stored_files
 from voxelkeep.store.places import CACHE, DATABASE
-from voxelkeep.store.tables import EventRow, SubjectRow
+from voxelkeep.store.tables import SET_ASIDE, EventRow, SubjectRow
 from voxelkeep.wording import local_time
 
 
@@ -27,7 +27,9 @@ def history(db: Db) -> list[Event]:
     """Lists all that has been done to the study, oldest first."""
     query = select(EventRow.time, EventRow.user, SubjectRow.name, EventRow.what).outerjoin(SubjectRow)
     rows = db.execute(query.order_by(EventRow.id))
-    return [Event(local_time(time), user, name, what) for time, user, name, what in rows]
+    return [
+        Event(local_time(time), user, name and name.partition(SET_ASIDE)[0], what) for time, user, name, what in rows
+    ]
 
 
 def disk_use(db: Db, files: StudyFiles) -> dict[str, int]:

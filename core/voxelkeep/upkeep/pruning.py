@@ -13,7 +13,7 @@ _EVERY_SUBJECT = 0
 
 
 def _chosen_subjects(db: Db, subject_id: int) -> list[SubjectRow]:
-    return [row for row in lookup.subjects(db) if subject_id in (_EVERY_SUBJECT, row.id)]
+    return [row for row in lookup.all_subjects(db) if subject_id in (_EVERY_SUBJECT, row.id)]
 
 
 def _old_versions(subjects: list[SubjectRow], keep: int) -> list[VersionRow]:

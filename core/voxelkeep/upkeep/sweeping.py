@@ -31,7 +31,7 @@ def _left_by_unmarked_removals(db: Db, files: StudyFiles, present: list[str]) ->
     removals = db.scalars(select(EventRow).where(EventRow.what.startswith(SUBJECT_REMOVED))).all()
     unmarked = [event.time for event in removals if event.what == SUBJECT_REMOVED]
     all_ids = set(range(1, lookup.last_subject_id(db) + 1))
-    gone_ids = all_ids - {subject.id for subject in lookup.subjects(db)}
+    gone_ids = all_ids - {subject.id for subject in lookup.all_subjects(db)}
     if not unmarked or len(gone_ids) > len(removals):
         return []
 
@@ -45,7 +45,7 @@ def _left_by_unmarked_removals(db: Db, files: StudyFiles, present: list[str]) ->
 
 def _folders_without_weights(db: Db) -> Iterator[str]:
     """Yields the folders of the pruned versions, and that of each model's next version."""
-    for subject in lookup.subjects(db):
+    for subject in lookup.all_subjects(db):
         for model in subject.models:
             pruned = [version.number for version in model.versions if version.weights_path is None]
             for number in (*pruned, len(model.versions) + 1):

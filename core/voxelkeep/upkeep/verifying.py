@@ -10,7 +10,7 @@ from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.inventory import StoredFile, stored_files, stored_paths
-from voxelkeep.store.lookup import subjects
+from voxelkeep.store.lookup import all_subjects
 from voxelkeep.upkeep.finishing import try_to_finish_interrupted_commands
 from voxelkeep.upkeep.loose_files import is_sound, loose_files_in_use
 from voxelkeep.upkeep.requests import queue_repair
@@ -39,7 +39,7 @@ class Damage:
 def _betas_shapes(db: Db) -> dict[str, tuple[int, int]]:
     """Gives, by path, the shape (trials x voxels) that the database records for each file of betas."""
     shapes = {}
-    for subject in subjects(db):
+    for subject in all_subjects(db):
         for session in subject.all_sessions:
             shapes[session.path] = (session.quality["trials"], subject.voxels)
     return shapes

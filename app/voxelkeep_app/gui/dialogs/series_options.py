@@ -41,7 +41,7 @@ class SeriesOptions(QWidget):
         self._show_only_real_choices()
 
     def _show_only_real_choices(self) -> None:
-        self._form.setRowVisible(self.tasks, len(self._offer.tasks) > 1)
+        self._form.setRowVisible(self.tasks, bool(self._offer.tasks))
         self._form.setRowVisible(self.space, len(self._offer.spaces) > 1)
 
     @property
@@ -53,7 +53,7 @@ class SeriesOptions(QWidget):
     def values(self) -> dict[str, Any]:
         """Returns the handover's fields about time series."""
         return {
-            "tasks": ticked_values(self.tasks) if len(self._offer.tasks) > 1 else (),
+            "tasks": ticked_values(self.tasks),
             "space": self.space.value if len(self._offer.spaces) > 1 else None,
             "repetition_time": self.repetition_time.value() or None,
             "shift_events": self.shift.value(),

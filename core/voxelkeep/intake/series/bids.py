@@ -68,6 +68,7 @@ def find_bids(root: Path, derivatives: Path | None) -> list[FoundSession]:
             bold=tuple(bold),
             trials=tuple(next(filter(None, events), [])),
             mask=next(filter(None, masks), ()),
+            is_dated=_is_date(folder.parent.name.removeprefix("ses-")),
             confounds=sort_files(visible_files(folder)).confounds,
         )
         sessions.append(session)

@@ -54,9 +54,14 @@ def offer(bold: Sequence[Path], events: Sequence[Path]) -> SeriesOffer:
 
 
 def _choose_tasks(offered: list[str], said: Sequence[str], remembered: Sequence[str]) -> tuple[str, ...]:
-    if offered and said and set(said).isdisjoint(offered):
-        raise InputError(f"No time series with events is of task {some(said)}. There are: {some(offered, 20)}.")
+    if offered and (unknown := [task for task in said if task not in offered]):
+        raise InputError(f"No time series with events is of task {some(unknown)}. There are: {some(offered, 20)}.")
     chosen = [task for task in offered if task in (said or remembered)]
+    if offered and remembered and not chosen:
+        raise InputError(
+            f"The study takes task {some(remembered)}, but these time series are of {some(offered, 20)}. If that shows "
+            "the pictures too, choose it (--task)."
+        )
     if not chosen and len(offered) > 1:
         raise InputError(
             f"The time series are of several tasks: {some(offered, 20)}. Choose those that show the pictures (--task), "

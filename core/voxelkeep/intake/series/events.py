@@ -1,5 +1,6 @@
 """A run's rows become the events that the GLM models."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,11 +9,14 @@ import numpy as np
 
 from voxelkeep.errors import InputError
 from voxelkeep.glm.runs import Events
+from voxelkeep.handover import RowChoice
 from voxelkeep.intake.files import some
 from voxelkeep.intake.tables.sheet import Row
-from voxelkeep.intake.tables.trial_rows import Trial, other_event
+from voxelkeep.intake.tables.trial_rows import ONE_BACK, Trial, other_event
+from voxelkeep.intake.tables.trials import CountsDiffer
 
 _MOST_KINDS = 12
+_MOST_ONE_BACK = 0.3
 _FURTHER_KINDS = "other events"
 _FAR_TOO_LONG = 10  # times as long as seconds could be
 _LONGEST_RESPONSE_SECONDS = 15.0
@@ -73,6 +77,23 @@ def _refuse_overlaps(rows: Sequence[Row], events: Events, scanned: Scanned) -> N
             f"The pictures in {table} last {duration:,.0f}, far longer than there is time for. The durations seem to "
             "be in milliseconds, and must be in seconds."
         )
+
+
+def refuse_doubled_trials(trials: Sequence[Trial]) -> None:
+    """Refuses tables in which most pictures are named again in a row of another kind, such as that of the response."""
+    again = [trial for trial in trials if trial.optional == ONE_BACK and trial.row]
+    if len(again) <= _MOST_ONE_BACK * len(trials):
+        return
+    row = again[0].row
+    assert row
+    column = row.sheet.first("event_type", "trial_type") or ""
+    kind = Counter(trial.row.text(column) for trial in again if trial.row).most_common(1)[0][0]
+    raise CountsDiffer(
+        f"{len(again):,} of the {len(trials):,} rows with an image name that of the row before, as in line {row.line} "
+        f"of {row.sheet.path.name}. If the rows where {column} is {kind} are no trials, drop them (--drop "
+        f"{shlex.quote(f'{column}={kind}')}). If they are, keep their kinds (--keep).",
+        [RowChoice(action="drop", column=column, value=kind)],
+    )
 
 
 def picture_events(trials: Sequence[Trial], scanned: Scanned, shift: float) -> Events:

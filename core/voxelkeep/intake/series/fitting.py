@@ -8,7 +8,7 @@ import numpy as np
 from voxelkeep.errors import InputError
 from voxelkeep.glm.cleaning import Run, clean_run
 from voxelkeep.glm.fitting import fit_betas
-from voxelkeep.glm.timing import check_timing
+from voxelkeep.glm.timing import check_timing, onsets_count_volumes
 from voxelkeep.intake.betas.source import Matrix
 from voxelkeep.intake.files import reading
 from voxelkeep.intake.series.opening import Series, SeriesRun
@@ -61,6 +61,8 @@ def fit_runs(series: Series, runs: list[Run], progress: Progress) -> tuple[Matri
     """Fits the `runs` that were read. Gives the betas, as the session's trials x voxels, and how they were made."""
     wanted = len(series.files.columns)
     progress("Checking the timing", 0)
+    if onsets_count_volumes(runs, wanted):
+        raise InputError("The onsets fit the time series far better as numbers of volumes. They must be in seconds.")
     samplings = [run.sampling for run in series.runs]
     slack = max(0 if each.is_slice_time_corrected else each.repetition_time / 2 for each in samplings)
     timing = check_timing(runs, wanted, early_slack=slack)

@@ -130,8 +130,15 @@ def _pairing_notes(paths: Mapping[int, Path], rows: Sequence[Trial]) -> list[str
     return notes
 
 
+def _refuse_empty_tables(paths: Sequence[Path], rows: Sequence[Trial]) -> None:
+    with_rows = {row.row.sheet.path for row in rows if row.row}
+    if empty := [path.name for path in paths if path not in with_rows]:
+        raise InputError(f"{some(empty)} has no events. Leave that run's files out.")
+
+
 def open_series(handover: Handover, files: Betas, rows: Sequence[Trial]) -> Series:
     """Pairs the opened `files` with the runs of the events' `rows`, and with the handover's confounds."""
+    _refuse_empty_tables(handover.trials, rows)
     source_of = {source.path: source for source in files.sources}
     paths = files_by_run(list(source_of), rows, handover.in_order, "time series")
     confounds = files_by_run(handover.confounds, rows, handover.in_order, "confounds")

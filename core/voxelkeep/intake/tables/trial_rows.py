@@ -14,6 +14,8 @@ from voxelkeep.intake.tables.choosing import are_equal, is_chosen
 from voxelkeep.intake.tables.columns import NSD_IMAGE_COLUMNS
 from voxelkeep.intake.tables.sheet import Row, as_number, as_whole_number, column_key
 
+ONE_BACK = "one-back repeats"
+
 _REST = {"rest", "blank", "fixation", "null", "baseline", "iti", "instruction", "instructions"}
 _REST_KINDS = _REST - {"baseline"}  # A picture may be shown as a baseline.
 
@@ -97,7 +99,7 @@ def _why_optional(row: Row, repeated: Row | None, is_before_first_run: bool) -> 
     if is_before_first_run:
         return "rows before its first run"
     if repeated and (row.text("event_type") or kind != _event_kind(repeated)):
-        return "one-back repeats"
+        return ONE_BACK
     return ""
 
 

@@ -72,6 +72,7 @@ class TrialTable:
     date_text: str  # the date as it was written
     stated_session: int | None  # the session that the table says it is, if it says so
     ids_from: int | None  # what its labels count from, if they are places among the pictures
+    has_chosen_rows: bool  # by the operator
     notes: list[str]
 
     def form_for(self, betas: int, betas_name: str) -> Form:
@@ -299,5 +300,6 @@ def read_trial_table(
         date_text=date_texts[0],
         stated_session=stated_sessions[paths[-1]] if in_order else _one_session(stated_sessions),
         ids_from=None if has_nsd_ids else columns.ids_from,
+        has_chosen_rows=bool(columns.keep or columns.drop),
         notes=list(dict.fromkeys(notes)),
     )

@@ -1,4 +1,4 @@
-"""Moves models on to the encoding model and the `layered` target, and adds what sessions are now judged by."""
+"""Moves models on to the encoding model, and adds what sessions are judged and undone by."""
 
 from typing import Any
 
@@ -68,6 +68,32 @@ def _correct_states(connection: sa.Connection) -> None:
             connection.execute(sa.update(_SESSION).where(_SESSION.c.id == session.id).values(state="waiting"))
 
 
+def _add_decisions() -> None:
+    op.create_table(
+        "decision",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("time", sa.DateTime(), nullable=False),
+        sa.Column("user", sa.String(), nullable=False),
+        sa.Column("what", sa.String(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("subjects", sa.JSON(), nullable=False),
+        sa.Column("scans", sa.JSON(), nullable=False),
+        sa.Column("undone", sa.Boolean(), nullable=False),
+        sa.Column("journal", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_decision"),
+        sqlite_autoincrement=True,
+    )
+    op.add_column("event", sa.Column("decision_id", sa.Integer(), nullable=True))
+    op.add_column("subject", sa.Column("former_names", sa.JSON(), nullable=False, server_default="[]"))
+    op.add_column("session", sa.Column("handover", sa.JSON(), nullable=True))
+    op.add_column("session", sa.Column("removed", sa.Boolean(), nullable=False, server_default="0"))
+    op.add_column("session", sa.Column("scan", sa.Integer(), nullable=False, server_default="0"))
+    op.execute(
+        "UPDATE session SET scan = (SELECT min(id) FROM session AS first"
+        " WHERE first.subject_id = session.subject_id AND first.number = session.number)"
+    )
+
+
 def upgrade() -> None:
     op.add_column("session", sa.Column("evidence", sa.JSON(), nullable=True))
     op.add_column("session", sa.Column("earlier_flags", sa.JSON(), nullable=False, server_default="[]"))
@@ -77,6 +103,7 @@ def upgrade() -> None:
     op.add_column("subject", sa.Column("map_files", sa.JSON(), nullable=True))
     op.add_column("image", sa.Column("look", sa.LargeBinary(), nullable=True))
     op.add_column("image", sa.Column("copy_of", sa.Integer(), nullable=True))
+    _add_decisions()
     connection = op.get_bind()
     _move_models_on(connection)
     _list_accepted_flags(connection)

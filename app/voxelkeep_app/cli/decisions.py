@@ -1,0 +1,167 @@
+"""Commands that decide about sessions, correct slips, and undo either."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from voxelkeep.errors import InputError
+from voxelkeep_app.cli.progress import show_progress
+from voxelkeep_app.cli.sessions import Labels, Resample, Threshold
+from voxelkeep_app.cli.terminal import Reason, SessionNumber, StudyPath, Subject, open_study, print_session
+
+app = typer.Typer()
+
+Runs = Annotated[list[int] | None, typer.Option("--run", metavar="N", help="Only this run.")]
+Trials = Annotated[list[int] | None, typer.Option("--trial", metavar="K", help="Only this trial.")]
+
+
+@app.command("accept")
+def accept(study: StudyPath, subject: Subject, session: SessionNumber, reason: Reason = "") -> None:
+    """Let a held or excluded session be learned."""
+    opened = open_study(study)
+    opened.accept(subject, session, reason)
+    print_session(subject, opened.session(subject, session))
+
+
+@app.command("exclude")
+def exclude(
+    study: StudyPath,
+    subject: Subject,
+    session: SessionNumber,
+    run: Runs = None,
+    trial: Trials = None,
+    reason: Reason = "",
+) -> None:
+    """Leave out a session, or some of its runs or trials. The next update rebuilds what had learned them."""
+    opened = open_study(study)
+    opened.exclude(subject, session, reason, runs=run or (), trials=trial or ())
+    print_session(subject, opened.session(subject, session))
+
+
+@app.command("include")
+def include(
+    study: StudyPath,
+    subject: Subject,
+    session: SessionNumber,
+    run: Runs = None,
+    trial: Trials = None,
+    reason: Reason = "",
+) -> None:
+    """Bring back a session, or runs or trials, that were excluded."""
+    opened = open_study(study)
+    opened.include(subject, session, reason, runs=run or (), trials=trial or ())
+    print_session(subject, opened.session(subject, session))
+
+
+@app.command("note")
+def note(study: StudyPath, subject: Subject, session: SessionNumber, text: Annotated[str, typer.Argument()]) -> None:
+    """Set a session's notes."""
+    open_study(study).set_notes(subject, session, text)
+
+
+@app.command("set-date")
+def set_date(
+    study: StudyPath,
+    subject: Subject,
+    session: SessionNumber,
+    date: Annotated[str, typer.Option(metavar="YYYY-MM-DD", help="The day of the scan. An empty one clears it.")],
+    reason: Reason = "",
+) -> None:
+    """Correct the day on which a session was scanned."""
+    open_study(study).set_date(subject, session, date or None, reason)
+
+
+@app.command("move")
+def move(
+    study: StudyPath,
+    subject: Subject,
+    session: SessionNumber,
+    to_subject: Annotated[str | None, typer.Option(metavar="ID", help="Whose it really is.")] = None,
+    to_session: Annotated[int | None, typer.Option(metavar="N", help="Its right number.")] = None,
+    reason: Reason = "",
+) -> None:
+    """Give a session to another subject, or another number."""
+    with show_progress() as display:
+        moved = open_study(study).move(subject, session, to_subject, to_session, reason, display.progress)
+    print_session(to_subject or subject, moved)
+
+
+@app.command("remove-session")
+def remove_session(
+    study: StudyPath,
+    subject: Subject,
+    session: SessionNumber,
+    yes: Annotated[bool, typer.Option("--yes", help="Confirm it.")] = False,
+    reason: Reason = "",
+) -> None:
+    """Take a session out of the study. Its betas are kept, so that this can be undone."""
+    if not yes:
+        raise InputError(f"This takes session {session} of {subject} out of the study. Add --yes to go ahead.")
+    open_study(study).remove_session(subject, session, reason)
+    print(f"Removed session {session} of {subject}. `voxelkeep undo` brings it back.")
+
+
+@app.command("rename-subject")
+def rename_subject(
+    study: StudyPath,
+    subject: Subject,
+    to: Annotated[str, typer.Option(metavar="ID", help="Their right id.")],
+    reason: Reason = "",
+) -> None:
+    """Give a subject another id."""
+    open_study(study).rename_subject(subject, to, reason)
+    print(f"{subject} is now {to.strip()}.")
+
+
+@app.command("set-mask")
+def set_mask(
+    study: StudyPath,
+    subject: Subject,
+    mask: Annotated[list[Path], typer.Option(metavar="FILE", help="One file, or one a hemisphere.")],
+    label: Labels = None,
+    threshold: Threshold = None,
+    resample_mask: Resample = False,
+    reason: Reason = "",
+) -> None:
+    """Give a subject other voxels, in all their sessions. The next update learns those again."""
+    opened = open_study(study)
+    options = {"labels": label or (), "threshold": threshold, "resample_mask": resample_mask}
+    with show_progress() as display:
+        opened.set_mask(subject, mask, reason, display.progress, **options)
+    print(f"{opened.decisions()[-1].what}.")
+
+
+@app.command("set-test-images")
+def set_test_images(
+    study: StudyPath,
+    test_images: Annotated[Path | None, typer.Option(metavar="LIST.txt", help="Default: a hash picks 10%.")] = None,
+    reason: Reason = "",
+) -> None:
+    """Choose other test images, as long as nothing has been learned."""
+    opened = open_study(study)
+    with show_progress() as display:
+        opened.set_test_images(test_images, reason, display.progress)
+    print(f"{opened.decisions()[-1].what}.")
+
+
+@app.command("decisions")
+def decisions(study: StudyPath) -> None:
+    """List what was decided, each with its id."""
+    from voxelkeep import wording
+
+    for decision in open_study(study).decisions():
+        print(f"{decision.id}\t{'undone' if decision.undone else 'stands'}\t{wording.decision(decision)}")
+
+
+@app.command("undo")
+def undo(
+    study: StudyPath,
+    decision: Annotated[int | None, typer.Option(metavar="ID", help="Default: the latest that stands.")] = None,
+    reason: Reason = "",
+) -> None:
+    """Undo a decision."""
+    from voxelkeep import wording
+
+    undone = open_study(study).undo(decision, reason)
+    print(f"Undid “{undone.decision.what}”. {wording.to_be_learned(undone.to_learn)}")

@@ -1,0 +1,83 @@
+"""Gives a subject other voxels. They get a new row, since every stored file and version rests on the old ones."""
+
+from voxelkeep import wording
+from voxelkeep.decisions.subjects import set_aside_if_empty, stop_jobs_of
+from voxelkeep.decisions.transferring import Transfer, prepare_transfer, put_in, take_out
+from voxelkeep.errors import InputError
+from voxelkeep.handover import MaskChoice
+from voxelkeep.intake.masks import read_atlas
+from voxelkeep.intake.resampling import on_grid
+from voxelkeep.intake.space import VoxelSpace
+from voxelkeep.progress import Progress
+from voxelkeep.sessions.assessing import COMPARED_SESSIONS, Floats, profile_of
+from voxelkeep.sessions.revising import read_stored, still_current
+from voxelkeep.sessions.subjects import new_subject
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db, Store
+from voxelkeep.store.journal import deciding
+from voxelkeep.store.spaces import voxel_space
+from voxelkeep.store.tables import ModelRow, SubjectRow
+
+
+def _new_space(choice: MaskChoice, old: VoxelSpace, subject: str) -> VoxelSpace:
+    atlas = read_atlas(choice.mask)
+    if choice.resample_mask:
+        atlas = on_grid(atlas, old.grid)
+    space = atlas.select(choice.labels, choice.threshold)
+    if space.same_as(old):
+        raise InputError(f"{subject} has just those voxels already.")
+    if old.grid.affine is not None and not old.grid.matches(space.grid):
+        raise InputError(
+            f"The mask has {space.grid}, but {subject} has {old.grid}. A mask in the same space can be put onto the "
+            "data's grid (--resample-mask)."
+        )
+    return space
+
+
+def _successor(db: Db, store: Store, old: SubjectRow, space: VoxelSpace, first: Transfer) -> SubjectRow:
+    """Makes the subject's new row, with the same models and nothing learned."""
+    models = [ModelRow(name=model.name, recipe=model.recipe) for model in old.models]
+    subject = new_subject(db, store.files, old.plain_name, space, first.row.betas_hash, models)
+    subject.former_names = old.former_names
+    subject.map_files = old.map_files
+    subject.geometry = first.reread.geometry
+    if space.grid.places is not None:
+        subject.places = space.grid.places.astype("<i8").tobytes()
+    return subject
+
+
+def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progress: Progress) -> None:
+    """Gives a subject the voxels of another mask, in all their sessions. Every model then starts afresh."""
+    with store.read() as db:
+        subject = lookup.get_subject(db, name)
+        old_space = voxel_space(subject)
+        numbers = [session.number for session in subject.sessions]
+        in_use = {session.number for session in subject.sessions if session.state != "excluded"}
+    space = _new_space(choice, old_space, name)
+
+    transfers: list[Transfer] = []
+    profiles: list[Floats] = []
+    for place, number in enumerate(numbers):
+        part = progress.part(place / len(numbers), (place + 1) / len(numbers), f"Session {number}: ")
+        part("Reading it again", 0)
+        transfer = prepare_transfer(store, read_stored(store, name, number), space, profiles[-COMPARED_SESSIONS:], part)
+        transfers.append(transfer)
+        if number in in_use:
+            profiles.append(profile_of(transfer.row))
+
+    with store.write() as db:
+        old = lookup.get_subject(db, name)
+        sessions = [still_current(db, transfer.stored) for transfer in transfers]
+        if sessions != old.sessions:
+            raise InputError(f"Someone else changed the sessions of {name} just now. Look at them again.")
+        stop_jobs_of(db, old)
+        what = f"Changed the mask of {name} to {choice.mask[0].name}, with {wording.counted(len(space), 'voxel')}"
+        with deciding(db, what, reason, sessions) as decision:
+            for session in sessions:
+                take_out(db, session)
+            set_aside_if_empty(db, old)
+            subject = _successor(db, store, old, space, transfers[0])
+            decision.subjects.append(subject)
+            for session, transfer in zip(sessions, transfers, strict=True):
+                put_in(db, store, transfer, subject, session.number)
+    store.files.recorded(*(transfer.row.path for transfer in transfers))
