@@ -7,6 +7,7 @@ datas = [
     # Alembic reads migrations as files.
     *collect_data_files("voxelkeep.store", include_py_files=True, includes=["migrations/**/*.py"]),
     *collect_data_files("open_clip"),
+    *collect_data_files("nilearn", excludes=["**/tests"]),
     *collect_data_files("qtawesome", includes=["fonts/materialdesignicons6*"]),
     *copy_metadata("voxelkeep", recursive=True),
 ]

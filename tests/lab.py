@@ -125,5 +125,8 @@ def exported(study, number=1, subject="s1"):
 
 
 def without_times(status):
-    times = {"models": {"__all__": {"versions": {"__all__": {"created"}}}}}
-    return status.model_dump(exclude={"subjects": {"__all__": times}})
+    times = {
+        "models": {"__all__": {"versions": {"__all__": {"created"}}}},
+        "sessions": {"__all__": {"decisions": {"__all__": {"time"}}}},
+    }
+    return status.model_dump(exclude={"subjects": {"__all__": times}, "last_decision": {"time"}})

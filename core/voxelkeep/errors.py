@@ -31,7 +31,7 @@ class JobFailed(VoxelkeepError):
 class DamagedStudy(VoxelkeepError):
     """A file of the study is not as it was written."""
 
-    cure = "Run `voxelkeep verify`, which rebuilds what it can, or restore a backup."
+    cure = "Verify the study (`voxelkeep verify`), which rebuilds what it can, or restore a backup."
 
     def __init__(self, problem: str) -> None:
         super().__init__(f"{problem} {self.cure}")

@@ -14,6 +14,12 @@ def comma_separated(text: str) -> list[str]:
     return [name for name in names if name]
 
 
+def bare_id(subject: str) -> str:
+    """Reduces a subject's id to what tells it from others: sub-03, subj3 and S03 are all 3."""
+    plain = re.sub(r"[\W_]", "", subject.casefold())
+    return re.sub(r"^(?:subject|subj|sub|s|p)?0*(?=\d)|^sub(?=\D)", "", plain)
+
+
 def pairs(texts: Iterable[str] | None) -> dict[str, str]:
     """Reads texts of the form NAME=VALUE, and refuses any other."""
     values = {}

@@ -8,6 +8,7 @@ from sqlalchemy import select
 from voxelkeep.inbox.problems import InboxProblem, waits_for_a_person
 from voxelkeep.models.headline import Headline, headlines
 from voxelkeep.models.status import ModelStatus, VersionStatus, best_version, model_status
+from voxelkeep.parsing import bare_id
 from voxelkeep.records import Decision
 from voxelkeep.sessions.signal import subject_signal
 from voxelkeep.sessions.status import SessionStatus, session_statuses
@@ -94,6 +95,11 @@ class StudyStatus(BaseModel, frozen=True):
 
     def subject(self, name: str | None) -> SubjectStatus | None:
         return next((subject for subject in self.subjects if subject.id == name), None)
+
+    def look_alike(self, name: str) -> str | None:
+        """Finds the subject whom a new id may be meant for, as subj3 is for subj03."""
+        alike = [subject.id for subject in self.subjects if bare_id(subject.id) == bare_id(name)]
+        return alike[0] if alike and name not in alike else None
 
 
 def subject_status(subject: SubjectRow) -> SubjectStatus:

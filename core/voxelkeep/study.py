@@ -195,6 +195,13 @@ class Study:
         add_session(self._store, handover, progress, self._store.write)
         return self.session(handover.subject, number)
 
+    def handover(self, subject: str, number: int) -> Handover | None:
+        """Returns how session `number` of `subject` was handed over, without its mask. None if that is not recorded."""
+        from voxelkeep.sessions.rereading import recorded_handover
+
+        with self._store.read() as db:
+            return recorded_handover(self._store, lookup.get_session(db, subject, number))
+
     def start_add(self, handover: Handover, then_update: bool = False) -> int:
         """Queues the import of `handover`, and returns the job's id.
 

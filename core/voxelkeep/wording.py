@@ -9,7 +9,7 @@ from voxelkeep.scores import Estimate, Forgetting, Metric, Score, Trend, Verdict
 
 NONE = "–"
 ERASED_PICTURE = "(erased picture)"
-SIMULATED = "Simulated participant: no real brain data."
+SIMULATED = "Simulated subject: no real brain data."
 DIRECTION_NAMES: dict[Direction, str] = {"brain_to_image": "Brain to image", "image_to_brain": "Image to brain"}
 METRIC_NAMES: dict[Metric, str] = {"top1": "Top-1", "top5": "Top-5", "two_way": "Two-way"}
 VERDICT_NAMES: dict[Verdict, str] = {

@@ -133,7 +133,7 @@ def test_a_removed_session_frees_its_number_and_its_subject(study, lab):
     assert lab.add(study, 1, betas=lab.sessions[1].betas[:, :50]).voxels == 50
     with pytest.raises(InputError, match="already has a subject 's1'"):
         study.undo()
-    study.rename_subject("s1", "s2")
+    study.move("s1", 1, "s2")
     study.undo(study.decisions()[0].id)
     assert numbers(study) == {"s1": [1], "s2": [1]} and study.verify() == []
 
@@ -238,7 +238,7 @@ def test_the_inbox_does_not_bring_back_what_was_moved(study, lab):
     shutil.copy(lab.table(1), folder / "trials.csv")
     study.poll_inbox()
     study.poll_inbox()
-    study.jobs.drain()
+    study.jobs.drain(lambda job: None)
     study.move("s1", 1, "s2")
     again = Study(study.path)
     assert again.poll_inbox() + again.poll_inbox() == []

@@ -16,7 +16,7 @@ import torch._dynamo  # AdamW would import it anew in every child.
 
 import voxelkeep.models.updating
 import voxelkeep.report.writing  # noqa: F401
-from tests.faults import routine, upkeep
+from tests.faults import deciding, routine, upkeep
 from tests.faults.injecting import Saboteur
 from tests.lab import Lab, write_tiny_clip
 from voxelkeep.errors import explain_failure
@@ -24,7 +24,7 @@ from voxelkeep.jobs.launcher import Launcher
 from voxelkeep.jobs.worker import work
 
 FORK = multiprocessing.get_context("fork")
-GROUP_OF = {operation: group for group in (routine, upkeep) for operation in group.OPERATIONS}
+GROUP_OF = {operation: group for group in (routine, upkeep, deciding) for operation in group.OPERATIONS}
 
 
 def in_child(function, kill_after=None):
@@ -75,6 +75,7 @@ def trial(lab, operation, fault, at):
 def prepare(root):
     lab = Lab(root, write_tiny_clip(root / "clip"), image_count=60, voxels=12, session_count=3, trials=36)
     routine.prepare(lab)
+    deciding.prepare(lab)
     upkeep.prepare(lab)
     return lab
 

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from PySide6.QtCore import QEvent, QMimeData, QPointF, QSettings, Qt, QUrl
+from PySide6.QtCore import QEvent, QMimeData, QPoint, QPointF, QSettings, Qt, QUrl
 from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QApplication, QDialog
 
@@ -78,6 +78,22 @@ class Operator:
         self.wait(self.dialogs)
         return self.dialogs()[-1]
 
+    def tick(self, tick_list, place):
+        box = tick_list.visualItemRect(tick_list.item(place))
+        self.click(tick_list.viewport(), pos=box.topLeft() + QPoint(11, box.height() // 2))
+
+    def edit(self, text):
+        """Clicks the entry of the Edit menu that has this text, and gives the dialog that opens."""
+        menu = self.window.edit_menu
+
+        def entries():
+            return [entry for entry in menu.actions() if text in entry.text().replace("&", "") and entry.isEnabled()]
+
+        self.wait(entries)
+        menu.popup(self.window.pos())
+        self.click(menu, pos=menu.actionGeometry(entries()[0]).center())
+        return self.dialog()
+
     def confirm(self, dialog):
         self.click(dialog.ok_button)
         self.wait(lambda: not self.dialogs())
@@ -95,7 +111,7 @@ class Operator:
         self.choose(dialog.kind, "Betas")
         self.type(dialog.fields["betas"], betas)
         self.type(dialog.fields["trials"], table)
-        if skip_missing:
+        if skip_missing != dialog.skip_missing.isChecked():
             self.press(dialog.skip_missing, "Space")
         self.wait(lambda: dialog.ok_button.isEnabled())
         shown = [picture.shown.name for picture in dialog.pictures.pictures]

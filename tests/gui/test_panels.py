@@ -112,7 +112,7 @@ def test_every_tab_fits_a_small_screen_and_names_its_controls(operator, learned)
 
 def test_plots_follow_the_theme_and_the_layout_is_remembered(operator, learned):
     operator.open(learned)
-    plot = operator.tab("Participant").cards[0].plot
+    plot = operator.tab("Behaviour").cards[0].plot
     operator.wait(lambda: plot.chart)
     theme.choose("Dark")
     operator.wait(lambda: plot.backgroundBrush().color().lightness() < 60)

@@ -46,7 +46,7 @@ def test_back_up_prune_verify_remove_and_restore(operator, learned, tmp_path):
     operator.click(verify.ok_button)
     operator.wait(lambda: verify.findings.toPlainText() == "The study is sound.")
 
-    events = use(history.HistoryDialog, learned).table.model()
+    events = use(history.HistoryDialog, view.live).table.model()
     operator.wait(lambda: events.rowCount() and events.index(0, 3).data().startswith("Pruned"))
 
     removal = use(upkeep.RemoveSubjectDialog, learned, view.live.subject)
@@ -128,7 +128,8 @@ def test_a_read_that_fails_in_the_background_is_shown(operator, study, monkeypat
         raise VoxelkeepError("The drive has gone.")
 
     monkeypatch.setattr(Study, method, fail)
-    dialog(operator.open(study), study).open()
+    view = operator.open(study)
+    dialog(view, view.live if method == "history" else study).open()
     operator.wait(lambda: operator.dialog().problem.text() == "The drive has gone.")
 
 

@@ -26,7 +26,7 @@ from voxelkeep_app.cli import (
 _OPTIONS_WITH_MANY_VALUES = ("--betas", "--bold", "--trials", "--mask", "--confounds", "--method", "--class")
 
 app = typer.Typer(
-    help="Keeps each participant's brain-to-image model up to date. `voxelkeep [STUDY]` opens the window.",
+    help="Keeps each subject's brain-to-image model up to date. `voxelkeep [STUDY]` opens the window.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

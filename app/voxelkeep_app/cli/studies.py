@@ -26,7 +26,7 @@ def demo(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: in your user data.")] = None,
     no_window: Annotated[bool, typer.Option("--no-window", help="Only prepare the study.")] = False,
 ) -> None:
-    """Open a study of a simulated participant, whose last session waits to be learned."""
+    """Open a study of a simulated subject, whose last session waits to be learned."""
     from voxelkeep import Study
 
     if not no_window:
@@ -38,7 +38,7 @@ def demo(
     if job:
         with show_progress() as display:
             study.jobs.wait(job, display.watch)
-    print(f"The demo, with a simulated participant, is in {study.path}")
+    print(f"The demo, with a simulated subject, is in {study.path}")
 
 
 @app.command("init")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 NEEDS_A_PERSON = 3  # An exit code.
 
 StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
-Subject = Annotated[str, typer.Option(metavar="ID", help="The participant.")]
+Subject = Annotated[str, typer.Option(metavar="ID", help="The subject's id.")]
 SessionNumber = Annotated[int, typer.Option("--session", metavar="N", help="The session, counted from 1.")]
 ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME", help="Default: the best on validation.")]
 VersionNumber = Annotated[int | None, typer.Option("--version", metavar="N", help="Default: the active one.")]

@@ -72,7 +72,7 @@ def prune(
 def remove_subject(
     study: StudyPath, subject: Subject, yes: Annotated[bool, typer.Option("--yes", help="Confirm it.")] = False
 ) -> None:
-    """Erase a participant who has withdrawn consent."""
+    """Erase a subject who has withdrawn consent."""
     from voxelkeep import wording
 
     if not yes:

@@ -7,6 +7,8 @@ from voxelkeep.jobs.status import Job
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.jobs import time_left
 from voxelkeep_app.gui.widgets.basics import button, label, row, tooltip
+from voxelkeep_app.gui.widgets.open_saved import OpenSavedButton
+from voxelkeep_app.gui.words import for_the_window
 
 _BAR_STEPS = 1000
 
@@ -49,7 +51,8 @@ class JobBar(QWidget):
         self.bar.setFixedWidth(200)
         self.cancel_button = button("Cancel", self._cancel)
         details = button("Jobs", self.details_wanted.emit)
-        layout = row((self.message, 1), self.left, self.bar, self.cancel_button, details)
+        self.open_button = OpenSavedButton()
+        layout = row((self.message, 1), self.open_button, self.left, self.bar, self.cancel_button, details)
         layout.setContentsMargins(4, 0, 0, 0)
         self.setLayout(layout)
 
@@ -59,6 +62,7 @@ class JobBar(QWidget):
         self._refresh()
 
     def _say(self, text: str) -> None:
+        text = for_the_window(text)
         self.message.setText(text)
         self.message.setToolTip(tooltip(text))
 

@@ -28,7 +28,8 @@ def _active_versions(subject: SubjectStatus | None) -> object:
     """Returns a value that differs whenever the subject's curves may differ."""
     if subject is None:
         return None
-    return subject.id, [(model.name, model.active_version) for model in subject.models]
+    active = [model.active for model in subject.models]
+    return subject.id, [version and (version.created, version.sessions) for version in active]
 
 
 class LiveStudy(QObject):
@@ -48,6 +49,7 @@ class LiveStudy(QObject):
         self.curves: list[ModelCurves] = []
         self.jobs: list[Job] = []
         self._subject_id: str | None = None
+        self._awaited_subject: str | None = None
         self._status_stamp: object = None  # The study as of the last reading of its status. None before the first.
 
         self._poller = Background(self, self.trouble.emit)
@@ -75,9 +77,16 @@ class LiveStudy(QObject):
         jobs = [job for job in self.jobs if job.is_open]
         return sorted(jobs, key=lambda job: (job.state != "running", job.id))
 
+    @property
+    def is_updating(self) -> bool:
+        """Whether an update is queued or running, of the selected subject or of every subject."""
+        return any(job.kind in ("update", "demo") and job.subject in (None, self._subject_id) for job in self.open_jobs)
+
     def select_subject(self, name: str) -> None:
         """Makes the panels show another subject."""
-        if name != self._subject_id:
+        if self.status and self.status.subject(name) is None:
+            self._awaited_subject = name  # They are new or renamed, and the next status will have them.
+        elif name != self._subject_id:
             self._subject_id = name
             self.curves = []
             self._read_curves()
@@ -139,6 +148,10 @@ class LiveStudy(QObject):
         """Keeps a new status. If the selected subject is not in it, the first one is selected."""
         subject_before = self.subject
         self.status = status
+        if status.subject(self._awaited_subject):
+            self._subject_id = self._awaited_subject
+            self._awaited_subject = None
+            self.curves = []
         if self.subject is None:
             self._subject_id = status.subjects[0].id if status.subjects else None
             self.curves = []

@@ -16,6 +16,7 @@ from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.add_dataset import AddDatasetDialog
 from voxelkeep_app.gui.dialogs.doctor import DoctorDialog
 from voxelkeep_app.gui.dialogs.history import HistoryDialog
+from voxelkeep_app.gui.dialogs.manual import ManualDialog
 from voxelkeep_app.gui.dialogs.study_setup import NewStudyDialog, SettingsDialog
 from voxelkeep_app.gui.dialogs.upkeep import BackupDialog, PruneDialog, RestoreDialog, VerifyDialog
 from voxelkeep_app.gui.study_view import StudyView
@@ -25,7 +26,7 @@ from voxelkeep_app.gui.widgets.basics import SideBySide, show_message
 
 _SIZE = (1280, 720)
 _ABOUT = (
-    "Keeps each participant's brain-to-image model up to date.\n\nDCL and AFM are from BRAIN, the DFT encoder is from "
+    "Keeps each subject's brain-to-image model up to date.\n\nDCL and AFM are from BRAIN, the DFT encoder is from "
     "Lite-Mind, and the MLP is from MindEye. Targets come from OpenAI's CLIP, through OpenCLIP."
 )
 
@@ -76,8 +77,9 @@ class MainWindow(QMainWindow):
 
     def _build_menus(self) -> None:
         file_menu = self.menuBar().addMenu("&File")
+        self.edit_menu = self.menuBar().addMenu("&Edit")
         study_menu = self.menuBar().addMenu("&Study")
-        export_menu = self.menuBar().addMenu("&Export")
+        export_menu = self.menuBar().addMenu("E&xport")
         view_menu = self.menuBar().addMenu("&View")
         help_menu = self.menuBar().addMenu("&Help")
         self._fill_file_menu(file_menu)
@@ -102,17 +104,18 @@ class MainWindow(QMainWindow):
         self._add_study_action(menu, "&Update this subject", StudyView.update_subject, "Ctrl+U")
         self._add_study_action(menu, "Update &every subject", StudyView.update_every_subject, "Ctrl+Shift+U")
         menu.addSeparator()
-        self._add_study_dialog(menu, "&History…", HistoryDialog)
+        self._add_study_action(menu, "&History…", lambda view: HistoryDialog(view, view.live).open())
         self._add_study_dialog(menu, "&Verify…", VerifyDialog)
         self._add_study_dialog(menu, "&Back up…", BackupDialog)
         self._add_study_dialog(menu, "Disk use and &pruning…", PruneDialog)
-        self._add_study_action(menu, "&Remove this subject…", StudyView.remove_subject)
+        self._add_study_action(menu, "E&rase this subject…", StudyView.remove_subject)
         menu.addSeparator()
         self._add_study_dialog(menu, "&Settings…", SettingsDialog, "Ctrl+,")
 
     def _fill_export_menu(self, menu: QMenu) -> None:
         self._add_study_action(menu, "This session's &report…", StudyView.export_report, "Ctrl+E")
         self._add_study_action(menu, "The subject's &summary…", lambda view: view.export_report(summary=True))
+        self._add_study_action(menu, "The &whole study's report…", StudyView.export_study_report)
         self._add_study_action(menu, "All reports as &PDF…", lambda view: view.export_all_reports(".pdf"))
         self._add_study_action(menu, "All reports as &HTML…", lambda view: view.export_all_reports(".html"))
         self._add_study_action(menu, "This session's &betas…", StudyView.export_betas)
@@ -133,6 +136,7 @@ class MainWindow(QMainWindow):
         self._add_action(menu, "&Reset the layout", self.reset_layout)
 
     def _fill_help_menu(self, menu: QMenu) -> None:
+        self._add_action(menu, "&Manual", lambda: ManualDialog(self).show(), "F1")
         self._add_action(menu, "&Check this computer…", self._check_computer)
         self._add_action(menu, "&About Voxelkeep", self._show_about)
 
@@ -190,6 +194,8 @@ class MainWindow(QMainWindow):
         self.view = StudyView(study)
         self._pages.addWidget(self.view)
         self._pages.setCurrentWidget(self.view)
+        self.view.sessions.corrections.fill(self.edit_menu)
+        self.edit_menu.setEnabled(not study.is_read_only)
 
         title = study.path.name
         if study.is_read_only:
@@ -204,6 +210,8 @@ class MainWindow(QMainWindow):
             self._pages.removeWidget(self.view)
             self.view.deleteLater()
         self.view = None
+        self.edit_menu.clear()
+        self.edit_menu.setEnabled(False)
         self.welcome.refresh()
         self.setWindowTitle("Voxelkeep")
         for action in self._study_actions:
@@ -223,11 +231,11 @@ class MainWindow(QMainWindow):
         super().closeEvent(event)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+        event.setAccepted(bool(paths.dropped_paths(event)))
 
     def dropEvent(self, event: QDropEvent) -> None:
         """Takes dropped files as a session or a dataset. With no study open, it takes the first as a study."""
-        dropped = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        dropped = paths.dropped_paths(event)
         if self.view and len(dropped) == 1 and Study.is_dataset(dropped[0]):
             AddDatasetDialog(self.view, self.view.live.study, dropped[0]).open()
         elif self.view:

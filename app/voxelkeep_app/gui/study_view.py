@@ -27,7 +27,7 @@ from voxelkeep_app.gui.panels.participant import ParticipantPanel
 from voxelkeep_app.gui.panels.retrieval import RetrievalPanel
 from voxelkeep_app.gui.panels.sessions import SessionsPanel
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.basics import button, column, label, row, show_message, show_text
+from voxelkeep_app.gui.widgets.basics import button, column, label, row, show_message, show_problem, show_text
 
 _MOST_INBOX_PROBLEMS = 2
 _LONGEST_BUTTON_TEXT = 35
@@ -50,7 +50,7 @@ class StudyView(QWidget):
         "Curves",
         "Retrieval",
         "Gallery",
-        "Participant",
+        "Behaviour",
         "Brain",
         "Inside the model",
         "Models",
@@ -84,6 +84,7 @@ class StudyView(QWidget):
         self.title = label(role="title", wrap=False)
         self.banner = label(role="banner", wrap=False)
         self.inbox = label(role="problem")
+        self.inbox_button = button("Look at it…", self._open_inbox_problem)
         self.title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.add_button = button("Add session…", self.add_session)
         self.next_button = button("Add session…", lambda: self._next_action(), "primary")
@@ -124,7 +125,7 @@ class StudyView(QWidget):
     def _lay_out(self) -> None:
         header = row((self.title, 1), self.banner, self.add_button, self.next_button)
         sidebar = column(label("Subjects", "muted"), self.subjects)
-        content = column(header, self.inbox, (self.tabs, 1))
+        content = column(header, row((self.inbox, 1), self.inbox_button), (self.tabs, 1))
         body = row(sidebar, (content, 1))
         self.setLayout(column((body, 1), self.job_bar))
 
@@ -156,7 +157,18 @@ class StudyView(QWidget):
             lines.append(f"In the inbox, {problem.folder} waits for you. {problem.reason}")
         if len(problems) > _MOST_INBOX_PROBLEMS:
             lines.append(f"Jobs lists {len(problems) - _MOST_INBOX_PROBLEMS} more.")
-        show_text(self.inbox, "\n".join(lines))
+        show_problem(self.inbox, "\n".join(lines))
+        self.inbox_button.setVisible(bool(problems))
+
+    def _open_inbox_problem(self) -> None:
+        """Opens the first folder that waits in the form, where each refusal has its cure."""
+        if self.live.status and self.live.status.inbox_problems:
+            study = self.live.study
+            folder = study.path / study.settings.inbox / self.live.status.inbox_problems[0].folder
+            shared = (
+                [path for path in folder.parent.iterdir() if path.is_file()] if folder.name.startswith("ses") else []
+            )
+            self.add_session([folder, *shared])
 
     def _list_subjects(self, subjects: list[SubjectStatus], selected: SubjectStatus | None) -> None:
         with QSignalBlocker(self.subjects):
@@ -169,15 +181,10 @@ class StudyView(QWidget):
                 if subject is selected:
                     self.subjects.setCurrentItem(item)
 
-    def _is_updating(self, subject: SubjectStatus | None) -> bool:
-        """Says whether an update is queued or running, either of this subject or of every subject."""
-        subject_id = subject.id if subject else None
-        return any(job.kind in ("update", "demo") and job.subject in (None, subject_id) for job in self.live.open_jobs)
-
     def _offer_next_action(self) -> None:
         """Makes the main button do what the subject needs next: an update, a review, or else another session."""
         subject = self.live.subject
-        is_updating = self._is_updating(subject)
+        is_updating = self.live.is_updating
         text = "Add session…"
         self._next_action = self.add_session
         if is_updating:
@@ -249,13 +256,18 @@ class StudyView(QWidget):
         if out := paths.ask_to_save(self, "Export the report", name, (".pdf", ".html")):
             self.live.act(lambda: self.live.study.start_report(subject.id, number, out))
 
+    def export_study_report(self) -> None:
+        """Asks for a file, and queues the report on the whole study."""
+        if out := paths.ask_to_save(self, "Export the study's report", "study", (".pdf", ".html")):
+            self.live.act(lambda: self.live.study.start_report_study(out))
+
     def export_all_reports(self, suffix: str) -> None:
         """Asks for a folder, and queues every report of the selected subject."""
         subject = self.live.subject
         if subject is None:
             return
-        if folders := paths.ask_to_open(self, "Folder for the reports", "folder"):
-            self.live.act(lambda: self.live.study.start_all_reports(subject.id, folders[0], suffix))
+        if folder := paths.ask_for_output_folder(self, "Folder for the reports"):
+            self.live.act(lambda: self.live.study.start_all_reports(subject.id, folder, suffix))
 
     def export_betas(self) -> None:
         """Asks for a file, and writes the selected session's used trials to it."""

@@ -37,8 +37,11 @@ QPushButton[role="primary"] {
 QPushButton[role="primary"]:focus { border-color: palette(text); }
 QPushButton[role="primary"]:disabled { background: palette(mid); color: palette(placeholder-text); }
 QTabWidget::pane { border: 0; border-top: 1px solid palette(mid); }
-QTabBar::tab { padding: 7px 13px; border: 0; border-bottom: 3px solid transparent; color: palette(placeholder-text); }
+QTabBar::tab { padding: 7px 11px; border: 0; border-bottom: 3px solid transparent; color: palette(placeholder-text); }
 QTabBar::tab:selected { border-bottom-color: palette(link); color: palette(text); }
+QCheckBox::indicator:unchecked, QListWidget::indicator:unchecked {
+    width: 12px; height: 12px; border: 1px solid palette(placeholder-text); background: palette(base);
+}
 QListWidget::item { padding: 6px 4px; }
 QScrollArea, QScrollArea > QWidget > QWidget { border: 0; background: transparent; }
 """

@@ -42,7 +42,7 @@ class Welcome(QWidget):
         self.bar = QProgressBar(maximum=0)
 
         logo = QLabel(pixmap=QApplication.windowIcon().pixmap(64))
-        about = label("Keeps each participant's brain-to-image model up to date, scan after scan.", "muted")
+        about = label("Keeps each subject's brain-to-image model up to date, scan after scan.", "muted")
         heading = row(logo, (column(label("Voxelkeep", "title"), about), 1))
         gap = label()
         buttons = row(self.new_button, button("Open a study…", open_other), self.demo_button, STRETCH)
@@ -59,5 +59,5 @@ class Welcome(QWidget):
             widget.setVisible(self.recent.count() > 0)
         self.bar.setVisible(bool(working_on))
         self.message.setText(
-            working_on or "New here? The demo has a simulated participant, with one session left to learn."
+            working_on or "New here? The demo has a simulated subject, with one session left to learn."
         )

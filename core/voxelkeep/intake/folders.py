@@ -105,7 +105,7 @@ def _nsd_betas_folder(subject_folder: Path, variant: str | None) -> Path:
             variants[f"{folder.parent.name}/{folder.name}"] = folder
     chosen = [folder for name, folder in variants.items() if variant in (None, name, *name.split("/"))]
     if len(chosen) != 1:
-        raise InputError(f"Which betas of {subject_folder.name}: {some(variants, 12)}? Name one with --variant.")
+        raise InputError(f"Which betas of {subject_folder.name}: {some(variants, 12)}? Name one (--variant).")
     return chosen[0]
 
 

@@ -87,7 +87,10 @@ def _record(lease: Lease, ending: _Ending) -> None:
                 return
         withdraw_tasks(lease.store.files, lease.job)
         with lease.write() as db:
-            queue.finish(queue.get_job(db, lease.job), ending.state, ending.message, ending.log)
+            row = queue.get_job(db, lease.job)
+            if row.cancel_requested and ending.state == "refused":  # What it worked on was moved or renamed.
+                ending = _Ending("cancelled", str(Cancelled()))
+            queue.finish(row, ending.state, ending.message, ending.log)
 
 
 def work(store: Store) -> None:

@@ -69,7 +69,7 @@ def pattern_flags(extreme_voxels: int, likeness: float | None) -> Iterator[Flag]
     """Flags voxels that vary extremely, and a mean pattern that is unlike the subject's earlier ones."""
     if extreme_voxels:
         message = (
-            f"{extreme_voxels:,} voxels vary over {EXTREME_VOXEL:g} times as much as a typical one. "
+            f"In {counted(extreme_voxels, 'voxel')}, the betas vary over {EXTREME_VOXEL:g} times as much as usual. "
             "Z-scoring evens them out."
         )
         yield Flag(code="extreme_voxels", message=message)
@@ -134,7 +134,7 @@ def response_flags(behaviour: Behaviour, runs: Sequence[RunQuality]) -> Iterator
     if rate < _LEAST_RESPONSE_RATE:
         message = (
             f"Only {rate:.0%} of the trials have a response, which would give this session a high weight. "
-            "The participant may have dozed, or the button box failed."
+            "The subject may have dozed, or the button box failed."
         )
         yield Flag(code="low_response_rate", message=message, holds=True)
     silent_runs = [str(run.run) for run in runs if run.accuracy is None]

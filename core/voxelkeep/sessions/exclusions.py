@@ -41,7 +41,7 @@ class Exclusions:
         """Makes the error that asks the operator whether to keep or drop the exclusions."""
         return InputError(
             f"You had excluded {self} of this session, but {why}. Choose “keep” to exclude the same run and trial "
-            "numbers again, or “drop” to exclude nothing. On the command line, that is --exclusions keep or drop."
+            "numbers again, or “drop” to exclude nothing (--exclusions keep or drop)."
         )
 
     def _in_unchanged_runs(self, new: Sequence[NewTrial]) -> dict[int, int]:

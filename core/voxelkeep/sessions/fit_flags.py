@@ -56,7 +56,7 @@ def mixed_betas_flags(subject: SubjectRow) -> dict[int, Flag]:
     message = (
         f"Voxelkeep fitted the betas of {wording.sessions([session.number for session in fitted])}, but those of "
         f"{wording.sessions([session.number for session in handed_over])} were made elsewhere. Their noise differs, so "
-        "a change in the scores may come from the method and not from the participant."
+        "a change in the scores may come from the method and not from the subject."
     )
     fewer = min(fitted, handed_over, key=lambda kind: (len(kind), -kind[0].number))
     return {session.id: Flag(code="mixed_betas", message=message) for session in fewer}

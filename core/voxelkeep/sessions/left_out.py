@@ -47,7 +47,7 @@ def _flag(version: VersionRow) -> Flag:
         return Flag(code=WORSE_UPDATE, message=message, holds=True)
     message = (
         f"The active version of {model} is from before it was learned. Make version {version.number} active, or "
-        "have the model learn it again (update --again)."
+        "have the model learn it again (--again)."
     )
     return Flag(code="gone_back", message=message)
 

@@ -55,8 +55,8 @@ def _summary(opened: OpenedSession) -> str:
     trials = counted(len(opened.trials), "trial")
     runs = counted(len({trial.run for trial in opened.trials}), "run")
     voxels = counted(len(opened.betas.space), "voxel")
-    has_responses = any(trial.correct is not None for trial in opened.trials)
-    responses = "with responses" if has_responses else "without responses"
+    answers = [trial.correct for trial in opened.trials if trial.correct is not None]
+    responses = f"with responses, {sum(answers) / len(answers):.0%} of them correct" if answers else "without responses"
     return f"{trials} in {runs}, {voxels}, {responses}."
 
 

@@ -40,23 +40,24 @@ def stored_handover(store: Store, handover: Handover) -> dict[str, Any]:
     return fields
 
 
-def recorded_handover(store: Store, session_id: int) -> Handover:
-    """Gives the handover that a session came from, without a mask. It refuses if that was not recorded."""
-    with store.read() as db:
-        session = db.get_one(SessionRow, session_id)
-        if session.handover is None:
-            raise InputError("An earlier release added it, and did not record where its files are.")
-        files = {role: [store.locate(path) for path in session.handover[role]] for role in _FILES}
-        return Handover(subject=session.subject.name, **(session.handover | files))
+def recorded_handover(store: Store, session: SessionRow) -> Handover | None:
+    """Gives the handover that a session came from, without a mask. Format 0001 did not record it."""
+    if session.handover is None:
+        return None
+    files = {role: [store.locate(path) for path in session.handover[role]] for role in _FILES}
+    return Handover.model_validate(session.handover | files | {"subject": session.subject.name})
 
 
 def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Progress) -> Reread:
-    handover = recorded_handover(store, session_id)
+    with store.read() as db:
+        session = db.get_one(SessionRow, session_id)
+        handover = recorded_handover(store, session)
+        imported = Imported(**session.imported)
+        trials = trials_of(db, session_id)
+    if handover is None:
+        raise InputError("An earlier release added it, and did not record where its files are.")
     settings = store.settings()
     read = read_session(handover, open_stimuli(store.locate(settings.images)), space, settings.columns, progress)
-    with store.read() as db:
-        imported = Imported(**db.get_one(SessionRow, session_id).imported)
-        trials = trials_of(db, session_id)
     if changed := [name for name, digest in read.sources if (name, digest) not in imported.sources]:
         raise InputError(f"{changed[0]} has changed since it was added.")
     pairs = zip(trials, read.pictures, strict=False)

@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
+from voxelkeep.parsing import bare_id
 from voxelkeep.records import Flag, Imported
 from voxelkeep.scoring.signature import is_same_scan
 from voxelkeep.sessions.doubts import open_doubts, stored_flags
@@ -63,12 +64,6 @@ def release_twins(db: Db, gone: SessionRow) -> None:
             refresh_states(twin.subject)
 
 
-def _bare(subject: str) -> str:
-    """Reduces an id to what tells it from others: sub-03, subj3 and S03 are all 3."""
-    plain = re.sub(r"[\W_]", "", subject.casefold())
-    return re.sub(r"^(?:subject|subj|sub|s|p)?0*(?=\d)|^sub(?=\D)", "", plain)
-
-
 def _contradicts(named: str, subject: str) -> bool:
     """Says whether two bare ids are of one kind, and differ. A number says nothing about initials."""
     named_digits = [int(digits) for digits in re.findall(r"\d+", named)]
@@ -80,11 +75,11 @@ def _contradicts(named: str, subject: str) -> bool:
 
 def _other_subjects(db: Db, subject: SubjectRow, named: Sequence[str], earlier: Sequence[Imported]) -> Iterator[str]:
     """Yields the ids in file names that are someone else's. A lab's own way to name them is asked about once."""
-    own = _bare(subject.name)
-    vouched = {_bare(name) for imported in earlier for name in imported.named_subjects}
-    study_ids = {_bare(other.name) for other in lookup.subjects(db)}
+    own = bare_id(subject.name)
+    vouched = {bare_id(name) for imported in earlier for name in imported.named_subjects}
+    study_ids = {bare_id(other.name) for other in lookup.subjects(db)}
     for name in named:
-        bare = _bare(name)
+        bare = bare_id(name)
         if bare == own:
             continue
         is_new_here = bare not in vouched and (vouched or _contradicts(bare, own))

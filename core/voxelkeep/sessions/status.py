@@ -5,7 +5,7 @@ from datetime import date
 from pydantic import BaseModel
 from sqlalchemy.orm import object_session
 
-from voxelkeep.records import Check, Decision, Fitting, Flag, Imported, Quality
+from voxelkeep.records import Check, Decision, Fitting, Flag, Imported, Quality, RunQuality
 from voxelkeep.sessions.doubts import open_doubts, stored_flags, with_acceptance
 from voxelkeep.sessions.fit_flags import mixed_betas_flags
 from voxelkeep.sessions.left_out import left_out_flags
@@ -76,6 +76,11 @@ class SessionStatus(BaseModel, frozen=True):
     def is_good(self) -> bool:
         """Whether it was shown to hold a signal, and no doubt stands. Nothing else is shown in green."""
         return self.signal == "present" and self.state != "excluded" and not self.is_in_doubt
+
+    @property
+    def runs_with_exclusions(self) -> list[RunQuality]:
+        """The runs of which an operator has excluded some or all trials."""
+        return [run for run in self.quality.runs if run.excluded_trials > run.empty_trials + run.extreme_trials]
 
     def checks(self) -> list[tuple[str, str]]:
         """Lists what was looked at and what was found, in words."""
@@ -169,8 +174,8 @@ def _design_flags(session: SessionRow, subject_has_test_trials: bool) -> list[Fl
         message = "It shows no test image, so it has no score of its own."
     else:
         message = (
-            "No session of this subject shows a test image, so there is no score. Plan a session with some, or make "
-            "the study with a list of test images (--test-images)."
+            "No session of this subject shows a test image, so there is no score. Plan a session with some or, before "
+            "the first update, choose other test images (`voxelkeep set-test-images`)."
         )
     message += " Where the study has such a list, new pictures never become test images."
     return [*flags, Flag(code="no_test_trials", message=message)]

@@ -1,4 +1,4 @@
-"""Scans the simulated participant, and takes the sessions in and learns them as a lab would."""
+"""Scans the simulated subject, and takes the sessions in and learns them as a lab would."""
 
 from voxelkeep.compute.context import JobContext
 from voxelkeep.jobs.lease import Lease
@@ -24,7 +24,7 @@ def run_demo(request: DemoRequest, lease: Lease, progress: Progress) -> None:
     """Fills the demo's study. The last session is checked, and left for the newcomer to learn."""
     store = lease.store
     context = JobContext(lease)
-    progress("Scanning the simulated participant", 0)
+    progress("Scanning the simulated subject", 0)
     handovers = write_scans(store.files.make_folder("simulated_scans"))
 
     start = 0.0

@@ -89,7 +89,7 @@ class Store:
     def open(cls, root: Path) -> "Store":
         """Opens an existing study, and upgrades it if it has an older format."""
         if not (root / DATABASE).is_file():
-            raise InputError(f"{root} is not a study: it has no {DATABASE}. Make one with `voxelkeep init`.")
+            raise InputError(f"{root} is not a study: it has no {DATABASE}. Make a new one (`voxelkeep init`).")
         store = cls(root)
         try:
             with store.read() as db:

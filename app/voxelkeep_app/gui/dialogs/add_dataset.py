@@ -12,9 +12,9 @@ from voxelkeep.errors import InputError
 from voxelkeep.parsing import comma_separated
 from voxelkeep.sessions.preview import DatasetEntry, DatasetPreview
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.dialogs.dialog import RequestDialog
+from voxelkeep_app.gui.dialogs.dialog import Cure, RequestDialog
 from voxelkeep_app.gui.dialogs.series_options import SeriesOptions
-from voxelkeep_app.gui.widgets.basics import column, holding, label, show_text
+from voxelkeep_app.gui.widgets.basics import column, holding, label
 from voxelkeep_app.gui.widgets.paths import PathField
 from voxelkeep_app.gui.widgets.table import Table
 
@@ -46,6 +46,7 @@ class AddDatasetDialog(RequestDialog):
         self.subjects = QLineEdit(placeholderText="All; or some, with commas between")
         self.mask_files = PathField("Mask", "files", "Optional: one for every subject")
         self.skip_missing = QCheckBox("Skip trials whose image is not found")
+        self.skip_missing.setChecked(study.settings.skipped_missing_images)
         self.summary = label(_NO_FOLDER)
         self.sessions = Table("Sessions", ["Subject", "Session", "From", "Data", "Mask", "It"])
         self.series = SeriesOptions()
@@ -76,7 +77,11 @@ class AddDatasetDialog(RequestDialog):
         self.tabs = QTabWidget()
         self.tabs.addTab(holding(column(self.summary, (self.sessions, 1)), 8), "Sessions")
         self.tabs.addTab(self.series, "Task and timing")
-        self.tabs.addTab(holding(places, 8), "Where the data are")
+        places_page = holding(places, 8)
+        self.tabs.addTab(places_page, "Where the data are")
+        say_where = Cure("Say where the data are", lambda: self.tabs.setCurrentWidget(places_page))
+        choose = Cure("Choose task and space", lambda: self.tabs.setCurrentWidget(self.series))
+        self.offer_cures({"derivatives": say_where, "variant": say_where, "task": choose, "space": choose})
         self.set_content(form, (self.tabs, 1), width=760)
         self.resize(800, 560)
 
@@ -109,7 +114,7 @@ class AddDatasetDialog(RequestDialog):
         found = f"Found {wording.counted(len(preview.sessions), 'session')}. New to the study: {new:,}."
         self.summary.setText(found if preview.sessions else _NO_FOLDER)
         self.sessions.show_rows([_session_row(session) for session in preview.sessions])
-        show_text(self.problem, preview.problem)
+        self.show_problem(preview.problem)
         self.series.show_offer(preview.offer, preview.remembered)
         if preview.problem and self.series.needs_choice:
             self.tabs.setCurrentWidget(self.series)

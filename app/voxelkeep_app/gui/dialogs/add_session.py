@@ -4,26 +4,28 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QLineEdit, QSpinBox, QTabWidget, QWidget
+from PySide6.QtCore import QSignalBlocker, QTimer
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSpinBox, QTabWidget, QWidget
 
-from voxelkeep import Study
+from voxelkeep import Study, wording
 from voxelkeep.errors import InputError
 from voxelkeep.fields import validated
 from voxelkeep.handover import Handover
 from voxelkeep.sessions.preview import Preview
 from voxelkeep.sessions.status import SessionStatus
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.dialogs.dialog import RequestDialog
+from voxelkeep_app.gui.dialogs.dialog import Cure, RequestDialog
 from voxelkeep_app.gui.dialogs.reading_options import ColumnMapper, VoxelOptions
 from voxelkeep_app.gui.dialogs.row_chooser import RowChooser
 from voxelkeep_app.gui.dialogs.series_options import SeriesOptions
+from voxelkeep_app.gui.dialogs.subject_field import SubjectField
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, column, holding, label, row, scrolling, show_text
-from voxelkeep_app.gui.widgets.paths import PathField
+from voxelkeep_app.gui.widgets.paths import PathField, dropped_paths
 from voxelkeep_app.gui.widgets.pictures import Shown, Strip
+from voxelkeep_app.gui.words import for_the_window
 
-_ANSWERS = {True: ", right", False: ", wrong", None: ""}
 _EXCLUSION_CHOICES = [
     ("Keep them if they fit the new files", None),
     ("Keep: exclude the same run and trial numbers", "keep"),
@@ -40,13 +42,11 @@ class AddSessionDialog(RequestDialog):
     """A form for one session's files. It can be confirmed only once they have been previewed without a problem."""
 
     def __init__(self, parent: QWidget, live: LiveStudy, replacing: int | None = None) -> None:
-        if replacing:
-            super().__init__(parent, f"Replace session {replacing}", "Replace")
-        else:
-            super().__init__(parent, "Add session", "Add")
+        super().__init__(parent, "Add session", "Add")
         self._study = live.study
         self._status = live.status
         self._replacing = replacing
+        self._is_number_chosen = False  # by the operator or by the files' names, and not just suggested
         self._previewer = Background(self, self._show_problem)
         self._sorter = Background(self, self._show_problem)
         self._preview_soon = QTimer(self, singleShot=True, interval=250)
@@ -56,19 +56,20 @@ class AddSessionDialog(RequestDialog):
         self._build_preview_tabs()
         self._lay_out()
         self._connect_signals()
+        self._offer_cures()
+        self.setAcceptDrops(True)
 
         self._suggest_number()
         self.kind.select(self._usual_kind())
         self._show_kind()
-        self.subject.setEnabled(not replacing)
-        self.number.setEnabled(not replacing)
         self.ok_button.setEnabled(False)
+        if replacing:
+            self._replace(replacing)
+            subject = self.subject.currentText()
+            self._sorter.run(lambda: self._study.handover(subject, replacing), self._fill_in_earlier)
 
     def _build_fields(self, live: LiveStudy) -> None:
-        self.subject = QComboBox(editable=True)
-        self.subject.setAccessibleName("Subject")
-        self.subject.addItems([subject.id for subject in live.status.subjects] if live.status else [])
-        self.subject.setCurrentText(live.subject.id if live.subject else "")
+        self.subject = SubjectField(live.status, live.subject.id if live.subject else "")
         self.number = QSpinBox(minimum=1, maximum=1_000_000)
         self.number.setAccessibleName("Session")
         self.date = QLineEdit(placeholderText="YYYY-MM-DD")
@@ -84,6 +85,7 @@ class AddSessionDialog(RequestDialog):
             "confounds": PathField("Confounds", "files", "Optional: fMRIPrep's, one file a run"),
         }
         self.skip_missing = QCheckBox("Skip trials whose image is not found")
+        self.skip_missing.setChecked(live.study.settings.skipped_missing_images)
         self.in_order = QCheckBox("Pair the files in the order given, whatever their names")
 
         self.exclusions = Choice("Earlier exclusions", self._changed, _EXCLUSION_CHOICES)
@@ -93,6 +95,8 @@ class AddSessionDialog(RequestDialog):
 
     def _build_preview_tabs(self) -> None:
         self.summary = label(_NO_FILES)
+        self.consequence = label(role="muted")
+        self.consequence.hide()
         self.reading_notes = label(role="muted")
         self.pictures = Strip(8, 150)
         self.columns = ColumnMapper()
@@ -113,6 +117,7 @@ class AddSessionDialog(RequestDialog):
             (self.subject, 2), label("Session", wrap=False), self.number, label("Scanned", wrap=False), (self.date, 1)
         )
         self._form.addRow("Subject", subject_row)
+        self._form.addRow(self.subject.question)
         self._form.addRow(self.kind, row(self.fields["bold"], self.fields["betas"]))
         for name in ("trials", "mask", "confounds"):
             self._form.addRow(self.fields[name].line.accessibleName(), self.fields[name])
@@ -120,7 +125,7 @@ class AddSessionDialog(RequestDialog):
         self._form.addRow("", row(self.skip_missing, self.in_order, STRETCH))
         self._form.addRow("Earlier exclusions", self._exclusions_row)
         self._form.setRowVisible(self._exclusions_row, False)
-        self.set_content(self._form, (self.tabs, 1), width=860)
+        self.set_content(self._form, (self.tabs, 1), self.consequence, width=860)
         self.resize(900, 620)
 
     def _connect_signals(self) -> None:
@@ -131,7 +136,8 @@ class AddSessionDialog(RequestDialog):
         self.fields["mask"].changed.connect(self.voxels.forget)
 
         self.subject.currentTextChanged.connect(self._changed)
-        self.number.valueChanged.connect(self._changed)
+        self.subject.answered.connect(self._changed)
+        self.number.valueChanged.connect(self._number_chosen)
         self.date.textChanged.connect(self._changed)
         self.skip_missing.toggled.connect(self._changed)
         self.in_order.toggled.connect(self._changed)
@@ -142,18 +148,82 @@ class AddSessionDialog(RequestDialog):
         for field in self.fields.values():
             field.changed.connect(self._changed)
 
+    def _offer_cures(self) -> None:
+        def page(text: str, widget: QWidget) -> Cure:
+            return Cure(text, lambda: self.tabs.setCurrentWidget(widget))
+
+        self.offer_cures(
+            {
+                "replace": Cure("Replace it", lambda: self._replace(self.number.value())),
+                "skip-missing-images": Cure("Skip those trials", self.skip_missing.click),
+                "in-order": Cure("Pair them in the order given", self.in_order.click),
+                "resample-mask": Cure("Put the mask onto the data's grid", self._resample),
+                "bold": Cure("Take them as time series", self._take_as_time_series),
+                "exclusions": Cure("Choose", self.exclusions.showPopup),
+                **dict.fromkeys(("column", "ids-from"), page("Choose the columns", self.columns)),
+                **dict.fromkeys(("keep", "drop"), page("Choose the rows", self.rows)),
+                **dict.fromkeys(("threshold", "array", "layout"), page("Open Mask and axes", self.voxels)),
+                **dict.fromkeys(("task", "space", "tr"), page("Open Task and timing", self.series)),
+            }
+        )
+
+    def _replace(self, number: int) -> None:
+        """Turns the form into one that replaces a session, and says what that costs."""
+        self._replacing = number
+        self.number.setValue(number)
+        self.subject.setEnabled(False)
+        self.number.setEnabled(False)
+        self.setWindowTitle(f"Replace session {number}")
+        self.ok_button.setText("Replace")
+        if subject := self._status.subject(self.subject.currentText().strip()) if self._status else None:
+            show_text(self.consequence, wording.to_be_learned({subject.id: subject.learned_since([number])}))
+        self._changed()
+
+    def _resample(self) -> None:
+        self.voxels.resample.setChecked(True)
+        self.tabs.setCurrentWidget(self.voxels)
+
+    def _take_as_time_series(self) -> None:
+        self.fields["bold"].set_paths(self.fields["betas"].paths)
+        self.kind.select("bold")
+
+    def _fill_in_earlier(self, handover: Handover | None) -> None:
+        """Starts from the files that the session came from, since mostly only one of them was wrong."""
+        if handover is None or any(field.paths for field in self.fields.values()):
+            return
+        for name, field in self.fields.items():
+            field.set_paths(getattr(handover, name))
+        self.kind.select("bold" if handover.bold else "betas")
+        self.skip_missing.setChecked(handover.skip_missing_images)
+        self.in_order.setChecked(handover.in_order)
+        self.voxels.array.setText(handover.array or "")
+        self.voxels.axes.select(handover.layout)
+        self.series.repetition_time.setValue(handover.repetition_time or 0)
+        self.series.shift.setValue(handover.shift_events)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(bool(dropped_paths(event)))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.take_files(dropped_paths(event))
+
     def take_files(self, paths: Sequence[Path]) -> None:
         """Guesses in the background which of the files is which, and fills in the form."""
         self._sorter.run(lambda: Study.sort_files(paths), self._fill_in)
 
     def _fill_in(self, guess: dict[str, Any]) -> None:
+        """Fills in what was found among dropped files. Unless they are a whole session, other fields stay."""
+        is_whole = (guess["bold"] or guess["betas"]) and guess["trials"]
         for name, field in self.fields.items():
-            field.set_paths(guess[name])
+            if guess[name] or (is_whole and name != "mask"):
+                field.set_paths(guess[name])
         if not self._replacing:
             self.subject.setCurrentText(guess.get("subject", self.subject.currentText()))
+            self._is_number_chosen |= "number" in guess
             self.number.setValue(guess.get("number", self.number.value()))
         found = [kind for _, kind in _KINDS_OF_DATA if guess[kind]]
-        self.kind.select(found[0] if len(found) == 1 else self._usual_kind())
+        if found:
+            self.kind.select(found[0] if len(found) == 1 else self._usual_kind())
 
     def _usual_kind(self) -> str:
         """Names the kind of data that the subject's latest session came as, or else any subject's."""
@@ -174,25 +244,25 @@ class AddSessionDialog(RequestDialog):
         return subject.sessions if subject else []
 
     def _suggest_number(self) -> None:
-        sessions = self._sessions_of(self.subject.currentText())
-        if self._replacing:
-            self.number.setValue(self._replacing)
-        elif sessions:
-            self.number.setValue(sessions[-1].number + 1)
-        else:
-            self.number.setValue(1)
+        """Suggests the subject's next number, unless one has been chosen."""
+        if not self._is_number_chosen:
+            sessions = self._sessions_of(self.subject.currentText())
+            with QSignalBlocker(self.number):
+                self.number.setValue(sessions[-1].number + 1 if sessions else 1)
+
+    def _number_chosen(self) -> None:
+        self._is_number_chosen = True
+        self._changed()
 
     def _handover(self) -> Handover:
         """Reads the form. Raises InputError if it is not valid."""
-        if not self.subject.currentText().strip():
-            raise InputError("Type the subject's id, or choose one.")
         files = {name: self.fields[name].paths for name in (self.kind.value, "trials", "mask", "confounds")}
         series = self.series.values() if self.kind.value == "bold" else {}
         columns = self.columns.values()
         columns |= self.rows.values(is_needed=bool(columns))
         return validated(
             Handover,
-            subject=self.subject.currentText(),
+            subject=self.subject.value(),
             number=self.number.value(),
             scan_date=self.date.text().strip() or None,
             notes=self.notes.text(),
@@ -231,13 +301,12 @@ class AddSessionDialog(RequestDialog):
         self._excluded.setText(f"Excluded so far: {preview.exclusions}")
         self._form.setRowVisible(self._exclusions_row, bool(preview.exclusions))
         self.summary.setText(preview.summary)
-        self.reading_notes.setText("\n".join(preview.notes))
-        show_text(self.problem, preview.problem)
+        self.reading_notes.setText(for_the_window("\n".join(preview.notes)))
+        self.show_problem(preview.problem)
 
         pictures = []
         for trial in preview.trials:
-            caption = f"Trial {trial.number}{_ANSWERS[trial.correct]}"
-            pictures.append(Shown(trial.jpeg, trial.name, caption))
+            pictures.append(Shown(trial.jpeg, trial.name, f"Trial {trial.number}"))
         self.pictures.show_pictures(pictures)
 
         if preview.offer.spaces:

@@ -44,7 +44,7 @@ class CompareDialog(RequestDialog):
         )
 
         self.methods = QListWidget()
-        self.methods.setMinimumHeight(220)
+        self.methods.setMinimumHeight(140)
         self.methods.setStyleSheet("QListWidget::item { padding: 1px 2px; }")
 
         self.seeds = QSpinBox(minimum=1, maximum=100, value=3)
@@ -68,7 +68,8 @@ class CompareDialog(RequestDialog):
             f"Learns {self._subject.id}'s {wording.counted(self._session_count, 'session')} again with each method. "
             "No model changes, and other work goes first. Differences are from the first method ticked."
         )
-        self.set_content(label(advice, "muted"), self._form, width=760)
+        self.set_content(label(advice, "muted"), (self._form, 1), width=760)
+        self.resize(780, 560)
 
     def _show_experiment(self) -> None:
         """Fills in the chosen experiment's methods and protocol, and shows only the rows that it needs."""

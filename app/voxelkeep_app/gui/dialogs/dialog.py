@@ -1,14 +1,22 @@
 """A dialog that stays open, with everything typed, until the study has taken its request."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtWidgets import QDialog, QProgressBar, QWidget
+from PySide6.QtWidgets import QDialog, QProgressBar, QPushButton, QWidget
 
 from voxelkeep.errors import InputError
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.widgets.basics import STRETCH, Part, button, column, label, row, show_text
+from voxelkeep_app.gui.widgets.basics import STRETCH, Part, button, column, label, row, show_problem
+from voxelkeep_app.gui.words import options_in
+
+
+class Cure(NamedTuple):
+    """A button that does in the window what a refusal's option does on the command line."""
+
+    text: str
+    action: Callable[[], Any]
 
 
 class RequestDialog(QDialog):
@@ -30,11 +38,30 @@ class RequestDialog(QDialog):
         self.ok_button = button(verb, self._submit, "primary")
         self.ok_button.setDefault(True)
         self._worker = Background(self, self._refused)
+        self.cure_buttons: dict[str, QPushButton] = {}  # by option
+        self._cures_row = row()
+
+    def offer_cures(self, cures: dict[str, Cure]) -> None:
+        """Makes a button for each option. It is shown beside any refusal that names the option."""
+        by_text: dict[str, QPushButton] = {}
+        for option, cure in cures.items():
+            if cure.text not in by_text:
+                by_text[cure.text] = button(cure.text, cure.action)
+                self._cures_row.addWidget(by_text[cure.text])
+                by_text[cure.text].hide()
+            self.cure_buttons[option] = by_text[cure.text]
+
+    def show_problem(self, message: str) -> None:
+        """Shows a refusal with the buttons for its cures, or hides them all if the message is empty."""
+        show_problem(self.problem, message)
+        wanted = [self.cure_buttons[option] for option in options_in(message) if option in self.cure_buttons]
+        for cure_button in self.cure_buttons.values():
+            cure_button.setVisible(cure_button in wanted)
 
     def set_content(self, *parts: Part, width: int = 560) -> None:
         """Lays out `parts` from top to bottom, above the line for a problem and the buttons."""
         close_button = button("Close" if self.shows_result else "Cancel", self.reject)
-        buttons = row(self._busy, STRETCH, close_button, self.ok_button)
+        buttons = row(self._cures_row, self._busy, STRETCH, close_button, self.ok_button)
         self.setLayout(column(*parts, self.problem, buttons))
         self.problem.hide()
         self._busy.hide()
@@ -64,7 +91,7 @@ class RequestDialog(QDialog):
 
     def _refused(self, message: str) -> None:
         """Shows the message, if it is not empty, and lets the form be confirmed again."""
-        show_text(self.problem, message)
+        self.show_problem(message)
         self.ok_button.setEnabled(True)
         self._busy.hide()
 

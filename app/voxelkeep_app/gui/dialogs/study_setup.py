@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from PySide6.QtWidgets import QCheckBox, QFormLayout, QLayout, QLineEdit, QSpinBox, QWidget
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLayout, QLineEdit, QSpinBox, QTabWidget, QWidget
 
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 from voxelkeep.recipes import ENCODERS
 from voxelkeep.settings import CLIP_MODELS, Settings
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
-from voxelkeep_app.gui.widgets.basics import Card, Choice, Part, column, holding, label, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, Part, column, holding, label, row
 from voxelkeep_app.gui.widgets.paths import PathField
 
 _IMAGES_HINT = "A folder, or the path of nsd_stimuli.hdf5"
@@ -96,7 +96,7 @@ class _ClusterFields:
 
 
 class NewStudyDialog(RequestDialog):
-    """A form in three steps that makes a study."""
+    """A form that makes a study. What most labs leave alone is on a second page."""
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "New study", "Make the study")
@@ -111,21 +111,28 @@ class NewStudyDialog(RequestDialog):
         self.inbox = _InboxFields()
 
         study_card = _form_card(
-            "1. The study and its images",
+            "The study and its images",
             "The study's folder holds everything. Your images are only read.",
             ("Study folder", self.folder),
             ("Images", self.images),
-            ("Test images", self.test_images),
+        )
+        test_card = _form_card(
+            "Test images",
+            "No model ever learns these, so that its scores are honest. From the first update on, they are fixed for "
+            "the life of the study.",
+            ("List", self.test_images),
         )
         model_card = _form_card(
-            "2. The model",
-            "Every subject gets the linear decoder and this encoder. The defaults suit most labs.",
-            ("Encoder", self.encoder),
+            "The model",
+            "Every subject gets the linear decoder and this network. The defaults suit most labs.",
+            ("Network", self.encoder),
             ("CLIP", self.clip),
             ("Own weights", self.weights),
         )
-        inbox_card = self.inbox.card("3. The inbox (optional)")
-        self.set_content(study_card, model_card, inbox_card, width=680)
+        self.tabs = QTabWidget()
+        self.tabs.addTab(holding(column(study_card, test_card, STRETCH), 6), "Study")
+        self.tabs.addTab(holding(column(self.inbox.card("The inbox"), model_card, STRETCH), 6), "More options")
+        self.set_content(self.tabs, width=680)
 
     def request(self) -> Callable[[], Study]:
         folder = self.folder.path
@@ -146,7 +153,7 @@ class SettingsDialog(RequestDialog):
         settings = study.settings
         self.images = PathField("Images", "folder", _IMAGES_HINT)
         self.weights = PathField("Folder of CLIP weights", "folder", settings.clip)
-        self.borrow = QCheckBox("Let a participant's models borrow from the other participants'")
+        self.borrow = QCheckBox("Let a subject's models borrow from the other subjects'")
         self.borrow.setChecked(settings.borrow)
         self.inbox = _InboxFields()
         self.cluster = _ClusterFields(settings)
@@ -160,7 +167,7 @@ class SettingsDialog(RequestDialog):
         places = _form_card(
             "Places", "Change these if the files have moved.", ("Images", self.images), ("CLIP weights", self.weights)
         )
-        borrowing = _form_card("Borrowing", "It helps most in a participant's first sessions.", ("", self.borrow))
+        borrowing = _form_card("Borrowing", "It helps most in a subject's first sessions.", ("", self.borrow))
         self.set_content(places, borrowing, self.inbox.card("The inbox"), self.cluster.card(), width=680)
 
     def request(self) -> Callable[[], None]:

@@ -12,7 +12,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
-from voxelkeep_app.gui.widgets.basics import STRETCH, label, row, show_text
+from voxelkeep_app.gui.widgets.basics import STRETCH, label, row
 from voxelkeep_app.gui.widgets.paths import PathField
 
 if TYPE_CHECKING:
@@ -58,16 +58,18 @@ class BackupDialog(RequestDialog):
         self.outcome = label()
         self.succeeded.connect(self._show)
         self.set_content(
-            label("Saves the study in one archive. Stimuli outside it are not included."), self.folder, self.outcome
+            label("Saves the study in one archive. Stimuli outside it are not included."),
+            row(label("Save it in", wrap=False), (self.folder, 1)),
+            self.outcome,
         )
 
     def _show(self, saved: "Backup") -> None:
         if saved.is_whole:
             self.outcome.setText(saved.summary)
-            show_text(self.problem, "")
+            self.show_problem("")
         else:
             self.outcome.setText("")
-            show_text(self.problem, saved.summary)
+            self.show_problem(saved.summary)
 
     def request(self) -> Callable[[], "Backup"]:
         folder = _required_path(self.folder)
@@ -100,7 +102,7 @@ class PruneDialog(RequestDialog):
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Disk use and pruning", "Delete older weights")
         self._study = study
-        self.use = label()
+        self.use = label(wrap=False)
         self.keep = QSpinBox(maximum=999, value=3)
         self.keep.setAccessibleName("Newest versions to keep")
         self.ok_button.setDefault(False)
@@ -132,13 +134,13 @@ class RemoveSubjectDialog(RequestDialog):
     shows_result = True
 
     def __init__(self, parent: QWidget, study: Study, subject: SubjectStatus) -> None:
-        super().__init__(parent, f"Remove {subject.id}", "Erase for good")
+        super().__init__(parent, f"Erase {subject.id}", "Erase for good")
         self._study = study
         self._subject = subject.id
         versions = sum(len(model.versions) for model in subject.models)
         self.heading = label(f"Erase {subject.id}?", "heading")
         self.warning = label(
-            f"This is for a participant who has withdrawn consent, and cannot be undone. It erases the "
+            f"This is for a subject who has withdrawn consent, and cannot be undone. It erases the "
             f"{wording.counted(len(subject.sessions), 'session')} and {wording.counted(versions, 'model version')} of "
             f"{subject.id}, their reports and inbox folders, and the pictures that only they saw. Models that borrowed "
             "from them are learned again. Backups and exports elsewhere are not touched."

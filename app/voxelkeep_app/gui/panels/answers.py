@@ -56,14 +56,13 @@ class Answers(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         self.setLayout(layout)
 
-    def show_session(self, subject: SubjectStatus, session: SessionStatus) -> None:
+    def show_session(self, subject: SubjectStatus, session: SessionStatus, is_updating: bool) -> None:
         """Answers the questions, for the model as it stood when it had learned the session."""
         self._say_if_session_was_good(session)
         headline = subject.headlines.get(session.number)
         if headline is None:
-            self.model.say(
-                _NOT_LEARNED, "Not learned", _WHY_NOT_LEARNED.get(session.state, "Press Update to learn it.")
-            )
+            next_step = "An update is under way." if is_updating else "Press Update to learn it."
+            self.model.say(_NOT_LEARNED, "Not learned", _WHY_NOT_LEARNED.get(session.state, next_step))
             self.score.say(_NOT_SCORED, "No score yet", "The model is scored once it has learned the session.")
             return
         version = subject.version(headline)

@@ -94,5 +94,5 @@ class ComparePanel(Panel):
         job_id = self.comparison.value
         if not job_id:
             return
-        if folders := paths.ask_to_open(self, "Folder for the tables and report", "folder"):
-            self.live.act(lambda: self.live.study.start_export_comparison(job_id, folders[0]))
+        if folder := paths.ask_for_output_folder(self, "Folder for the tables and report"):
+            self.live.act(lambda: self.live.study.start_export_comparison(job_id, folder))

@@ -30,7 +30,7 @@ from voxelkeep_app.gui.widgets.pictures import Shown, Strip
 from voxelkeep_app.gui.widgets.table import Table
 
 _NONE_YET = (
-    "What did the participant see, out of any pictures you like?\n"
+    "What did the subject see, out of any pictures you like?\n"
     "Add a gallery and press Search. It also names classes, and decodes betas that have no image."
 )
 

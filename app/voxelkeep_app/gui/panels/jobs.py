@@ -1,5 +1,6 @@
 """The queue, with each job's progress, results and log."""
 
+from PySide6.QtCore import QEvent, QObject
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
@@ -10,6 +11,8 @@ from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import STRETCH, Sign, button, column, icon, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 from voxelkeep_app.gui.widgets.table import Cell, Table
+from voxelkeep_app.gui.widgets.turns import in_turn
+from voxelkeep_app.gui.words import for_the_window
 
 _STATE_SIGNS = {
     "queued": Sign("clock-outline", "waiting"),
@@ -48,7 +51,7 @@ def _job_row(job: Job) -> list[Cell]:
         (icon(*_STATE_SIGNS[job.state]), _describe_state(job)),
         wording.moment(job.created),
         job.device or wording.NONE,
-        job.message,
+        for_the_window(job.message),
     ]
 
 
@@ -86,9 +89,11 @@ class JobsPanel(QWidget):
         super().__init__()
         self.live = live
         self._last_followed_id = 0
+        self._listed_ids: list[int] = []
 
         self.table = Table("Jobs", ["Job", "State", "Queued", "Device", "Message"])
         self.table.selected.connect(self._show_job)
+        self.table.installEventFilter(self)
         self.log = QPlainTextEdit(
             readOnly=True, placeholderText="Updates, imports and reports are listed here as they run."
         )
@@ -109,13 +114,22 @@ class JobsPanel(QWidget):
         self.refresh()
 
     def refresh(self) -> None:
-        """Lists the jobs again, if the tab is visible."""
+        """Lists the jobs again, if the tab is visible. No row moves while the pointer is on the table."""
         if not self.isVisible():
             return
-        jobs = self.live.jobs
-        self.table.show_rows([_job_row(job) for job in jobs], keys=[job.id for job in jobs])
-        self._follow_current_job()
+        is_pointed_at = self.table.underMouse() and self._listed_ids
+        jobs = [job for job in self.live.jobs if job.id in self._listed_ids or not is_pointed_at]
+        self._listed_ids = [job.id for job in jobs]
+        self.table.show_rows([_job_row(job) for job in jobs], keys=self._listed_ids)
+        if not is_pointed_at:
+            self._follow_current_job()
         self._show_job()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """Lists the new jobs once the pointer has left the table."""
+        if event.type() == QEvent.Type.Leave:
+            in_turn(self, self.refresh)
+        return False
 
     def _follow_current_job(self) -> None:
         """Selects the first open job, or else the latest. It does so only once, so the user can select another."""
@@ -126,7 +140,7 @@ class JobsPanel(QWidget):
 
     def _show_job(self) -> None:
         job = next((job for job in self.live.jobs if job.id == self.table.key), None)
-        text = job.details if job else ""
+        text = for_the_window(job.details) if job else ""
         if text != self.log.toPlainText():
             self.log.setPlainText(text)
         self.loss.show_chart(_loss_chart(job))

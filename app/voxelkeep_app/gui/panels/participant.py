@@ -1,4 +1,4 @@
-"""The participant over the sessions."""
+"""The subject's behaviour over the sessions."""
 
 from voxelkeep.sessions.charts import participant_charts
 from voxelkeep.status import SubjectStatus
@@ -8,7 +8,7 @@ from voxelkeep_app.gui.widgets.chart_card import ChartCard
 
 
 class ParticipantPanel(Panel):
-    """The Participant tab: four charts of how the sessions went."""
+    """The Behaviour tab: four charts of how the sessions went."""
 
     def build(self) -> None:
         self.cards = [ChartCard(self.live) for _ in range(4)]

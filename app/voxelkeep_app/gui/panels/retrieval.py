@@ -27,6 +27,7 @@ from voxelkeep_app.gui.widgets.basics import (
 from voxelkeep_app.gui.widgets.pictures import Picture, Shown, Strip
 from voxelkeep_app.gui.widgets.version_choice import VersionChoice
 
+_ABOUT_SCORES = "Under each picture: its place, and the model's score for the match. Only the scores' order counts."
 _MODES = [
     ("Brain to image", "brain_to_image"),
     ("Repeats averaged", "repeats_averaged"),
@@ -109,7 +110,7 @@ class RetrievalCard(Card):
         retrieval, jpegs = answer
         self.retrieval = retrieval
         show_text(self.headline, _headline(retrieval))
-        self.note.hide()
+        show_text(self.note, _ABOUT_SCORES)
         self.shown.emit(retrieval, jpegs.get(retrieval.image_id))
         pictures = [_match_picture(match, place, jpegs) for place, match in enumerate(retrieval.top, 1)]
         self.matches.show_pictures(pictures)

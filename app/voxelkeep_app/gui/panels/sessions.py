@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QLineEdit
+from PySide6.QtWidgets import QLineEdit, QMenu, QPushButton
 
 from voxelkeep import wording
 from voxelkeep.scores import Score
 from voxelkeep.sessions.status import SessionStatus
 from voxelkeep.status import SubjectStatus
-from voxelkeep_app.gui.dialogs.exclude import ExcludeDialog
+from voxelkeep_app.gui.decisions.menu import Corrections
+from voxelkeep_app.gui.decisions.sessions import AcceptDialog
+from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.answers import Answers, session_sign
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import (
@@ -22,11 +24,18 @@ from voxelkeep_app.gui.widgets.basics import (
     label,
     row,
     scrolling,
+    show_problem,
     show_text,
 )
 from voxelkeep_app.gui.widgets.table import Cell, Table
 
-_HEADER = ["Session", "State", "Signal", "Responses", "DCL weight", "Two-way now", "Verdict and notes"]
+_HEADER = ["Session", "Scanned", "State", "Signal", "Responses", "Weight", "Two-way now", "Verdict and notes"]
+
+
+_ABOUT_TERMS = (
+    "Two-way is how often the model prefers the image seen to one other; chance is 50%. Point at a column's title "
+    "to have it explained."
+)
 
 
 class _SessionKey(NamedTuple):
@@ -35,13 +44,13 @@ class _SessionKey(NamedTuple):
 
 
 def _session_row(session: SessionStatus, score: Score | None) -> list[Cell]:
-    weighted_by = "responses" if session.response_accuracy is not None else "activation"
     return [
         (icon(*session_sign(session)), str(session.number)),
+        str(session.scan_date or wording.NONE),
         session.state,
         session.signal,
         wording.percent(session.response_accuracy),
-        f"{session.weight:.3f} ({weighted_by})",
+        f"{session.weight:.3f}",
         wording.percent(score.two_way.value if score else None),
         ". ".join(text for text in (session.verdict, session.notes) if text),
     ]
@@ -54,43 +63,54 @@ class SessionsPanel(Panel):
     replacement_wanted = Signal(int)
     report_wanted = Signal()
 
+    def __init__(self, live: LiveStudy) -> None:
+        super().__init__(live)
+        self.table = Table("Sessions", _HEADER)
+        self.corrections = Corrections(self, live, lambda: self.session)
+
     def build(self) -> None:
         self._listed_for: tuple[str, int] | None = None  # the subject, and how many sessions it had
         self._notes_belong_to: _SessionKey | None = None
         self.answers = Answers()
-        self.table = Table("Sessions", _HEADER)
         self.table.selected.connect(self._show_details)
 
         self.heading = label(role="heading")
         self.problems = label(role="problem")
+        self.decisions = label()
         self.remarks = label()
+        self.import_notes = label(role="muted")
         self.checks = label(role="muted")
         self.runs = Table("Runs")
         self.notes = QLineEdit(placeholderText="Your notes on this session")
         self.notes.setAccessibleName("Notes")
         self.notes.editingFinished.connect(self._save_notes)
 
-        self.accept_button = button("Accept", self._accept)
-        self.exclude_button = button("Exclude…", self._exclude)
+        self.accept_button = button("Accept…", lambda: self.corrections.open_for_session(AcceptDialog))
+        self.exclude_button = button("Exclude…", self.corrections.exclude.trigger)
+        self.include_button = button("Include…", self.corrections.include.trigger)
+        self.correct_button = QPushButton("Correct")
+        self.correct_button.setMenu(QMenu(self))
+        self.corrections.fill(self.correct_button.menu())
         self.trials_button = button("See its trials", lambda: self.trials_wanted.emit(self.table.key))
         self.report_button = button("Report…", self.report_wanted.emit)
-        replace_button = button("Replace…", lambda: self.replacement_wanted.emit(self.table.key))
+        self.replace_button = button("Replace…", lambda: self.replacement_wanted.emit(self.table.key))
 
-        details = scrolling(column(self.heading, self.problems, self.remarks, self.checks, self.runs, STRETCH))
-        buttons = row(
-            self.trials_button, self.report_button, STRETCH, self.accept_button, replace_button, self.exclude_button
-        )
-        right = holding(column((details, 1), self.notes, buttons))
-        splitter = SideBySide("sessions", left=self.table, right=right, widths=[600, 460])
-        self.set_content(column(self.answers, (splitter, 1)))
+        about = (self.heading, self.problems, self.decisions, self.remarks, self.checks, self.runs, self.import_notes)
+        right = holding(column((scrolling(column(*about, STRETCH)), 1), self.notes))
+        left = holding(column((self.table, 1), label(_ABOUT_TERMS, "muted")))
+        splitter = SideBySide("sessions", left=left, right=right, widths=[640, 480])
+        deciding = (self.accept_button, self.include_button, self.exclude_button, self.replace_button)
+        buttons = row(self.trials_button, self.report_button, STRETCH, *deciding, self.correct_button)
+        self.set_content(column(self.answers, (splitter, 1), buttons))
+        self.live.jobs_changed.connect(self._show_answers)
 
     @property
     def session(self) -> SessionStatus | None:
-        """The selected session, if there is one."""
+        """The selected session or else the latest, if there is a subject."""
         subject = self.live.subject
         if subject is None:
             return None
-        return next((session for session in subject.sessions if session.number == self.table.key), None)
+        return next((session for session in subject.sessions if session.number == self.table.key), subject.sessions[-1])
 
     def number(self, subject: SubjectStatus) -> int:
         """Gives the number of the selected session, or else of the latest."""
@@ -115,17 +135,23 @@ class SessionsPanel(Panel):
             self.table.select(numbers[-1])
         self._show_details()
 
+    def _show_answers(self) -> None:
+        subject = self.live.subject
+        if subject and self.session:
+            self.answers.show_session(subject, self.session, is_updating=self.live.is_updating)
+
     def _show_details(self) -> None:
         subject = self.live.subject
         session = self.session
         if subject is None or session is None:
             return
-        self.answers.show_session(subject, session)
+        self._show_answers()
+        self.corrections.refresh()
         self._show_checks(session)
         self._show_notes(subject, session)
-        self.accept_button.setVisible(session.needs_decision or session.state == "excluded")
-        self.accept_button.setText("Include" if session.state == "excluded" else "Accept")
-        self.exclude_button.setEnabled(session.state != "excluded")
+        self.accept_button.setVisible(session.needs_decision)
+        self.include_button.setVisible(self.corrections.include.isEnabled())
+        self.exclude_button.setEnabled(self.corrections.exclude.isEnabled())
         self.trials_button.setEnabled(subject.best is not None)
 
     def _show_checks(self, session: SessionStatus) -> None:
@@ -136,11 +162,14 @@ class SessionsPanel(Panel):
         self.heading.setText(heading)
 
         problems = [flag.message for flag in session.flags if flag.holds]
-        show_text(self.problems, "\n\n".join(problems))
+        show_problem(self.problems, "\n\n".join(problems))
+        show_text(self.decisions, "\n".join(wording.decision(decision) for decision in session.decisions))
         remarks = [flag.message for flag in session.flags if not flag.holds]
-        remarks.extend(session.imported.notes)
-        show_text(self.remarks, "\n".join(f"• {remark}" for remark in remarks))
-        self.checks.setText("\n".join(f"{check}: {outcome}" for check, outcome in session.checks()))
+        show_problem(self.remarks, "\n".join(f"• {remark}" for remark in remarks))
+        show_problem(self.import_notes, "\n".join(f"• {note}" for note in session.imported.notes))
+        weight = f"{session.weight:.3f}, from {session.weight_source.replace('_', ' ')}"
+        checks = [*session.checks(), ("Weight in learning", weight)]
+        show_problem(self.checks, "\n".join(f"{check}: {outcome}" for check, outcome in checks))
 
         header, rows = session.run_table()
         self.runs.show_rows(rows, header=header)
@@ -162,15 +191,3 @@ class SessionsPanel(Panel):
         text = self.notes.text()
         self.notes.setModified(False)
         self.live.act(lambda: self.live.study.set_notes(key.subject, key.number, text))
-
-    def _accept(self) -> None:
-        subject = self.live.subject
-        session = self.session
-        if subject and session:
-            self.live.act(lambda: self.live.study.accept(subject.id, session.number))
-
-    def _exclude(self) -> None:
-        subject = self.live.subject
-        session = self.session
-        if subject and session:
-            ExcludeDialog(self, self.live.study, subject.id, session).open()

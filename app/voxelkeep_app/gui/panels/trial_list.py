@@ -17,13 +17,13 @@ from voxelkeep_app.gui.widgets.table import Cell, Table
 
 _ICON_SIDE = 40  # pixels
 _MOST_ICONS = 2000
-_RESPONSES = {True: "right", False: "wrong", None: wording.NONE}
+_RESPONSES = {True: "correct", False: "incorrect", None: wording.NONE}
 # The table's columns, each with what it sorts by.
 _SORT_KEYS: dict[str, Callable[[TrialEntry], Any]] = {
     "Trial": lambda entry: entry.trial,
     "Session": lambda entry: entry.session,
     "Rank": lambda entry: (entry.rank is None, entry.rank),
-    "Answer": lambda entry: _RESPONSES[entry.correct],
+    "Button": lambda entry: _RESPONSES[entry.correct],
     "Kind": lambda entry: entry.role,
 }
 _Filters = list[tuple[str, Callable[[TrialEntry], bool]]]
@@ -40,9 +40,9 @@ _RESULTS: _Filters = [
     ("Misses", lambda entry: entry.rank is not None and entry.rank > 1),
 ]
 _ANSWERS: _Filters = [
-    ("Any answer", lambda entry: True),
-    ("Answered right", lambda entry: entry.correct is True),
-    ("Answered wrong", lambda entry: entry.correct is False),
+    ("Any button press", lambda entry: True),
+    ("Correct button", lambda entry: entry.correct is True),
+    ("Incorrect button", lambda entry: entry.correct is False),
 ]
 
 
@@ -94,7 +94,7 @@ class TrialList(QWidget):
         self.session = Choice("Session", self._filter_and_sort, [("All sessions", None)])
         self.kind = Choice("Kind of trial", self._filter_and_sort, _KINDS)
         self.result = Choice("Result", self._filter_and_sort, _RESULTS)
-        self.answer = Choice("Participant's answer", self._filter_and_sort, _ANSWERS)
+        self.answer = Choice("The button that the subject pressed", self._filter_and_sort, _ANSWERS)
         self.count = label(role="muted")
 
         self.table = Table("Trials", list(_SORT_KEYS))

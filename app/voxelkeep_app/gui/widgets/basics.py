@@ -24,6 +24,7 @@ from PySide6.QtWidgets import (
 )
 
 from voxelkeep_app.gui.theme import TONES
+from voxelkeep_app.gui.words import for_the_window
 from voxelkeep_resources import icon_font_file
 
 STRETCH = None  # in a row or column, empty space that takes up the spare room
@@ -51,6 +52,11 @@ def show_text(widget: QLabel, text: str) -> None:
     widget.setVisible(bool(text))
 
 
+def show_problem(widget: QLabel, message: str) -> None:
+    """Shows a message of the engine in a label, in the window's words."""
+    show_text(widget, for_the_window(message))
+
+
 def tooltip(text: str) -> str:
     """Escapes text for a tooltip, where Qt would otherwise read it as markup. Line breaks are kept."""
     if not text:
@@ -69,7 +75,7 @@ def _icon_font() -> Any:
 @cache
 def icon(name: str, tone: str = "muted") -> QIcon:
     """Gives the Material Design icon of that name, in one of the theme's tones."""
-    coloured_icon: QIcon = _icon_font().icon(f"mdi6.{name}", color=TONES[tone])
+    coloured_icon: QIcon = _icon_font().icon(f"mdi6.{name}", color=TONES[tone], color_selected="white")
     return coloured_icon
 
 
@@ -209,7 +215,7 @@ class Choice(QComboBox):
 
 def show_message(parent: QWidget, title: str, text: str, details: str = "") -> None:
     """Opens a warning box, and returns without waiting for it to be closed."""
-    box = QMessageBox(QMessageBox.Icon.Warning, title, text, QMessageBox.StandardButton.Ok, parent)
+    box = QMessageBox(QMessageBox.Icon.Warning, title, for_the_window(text), QMessageBox.StandardButton.Ok, parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.setDetailedText(details)
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)

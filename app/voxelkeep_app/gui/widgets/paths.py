@@ -4,13 +4,41 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from PySide6.QtCore import QSettings, Qt, Signal
+from PySide6.QtCore import QObject, QSettings, QStandardPaths, Qt, Signal
+from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QMessageBox, QWidget
 
 from voxelkeep_app.gui.widgets.basics import button, row, tooltip
 
 Kind = Literal["folder", "file", "files"]
 _NAMES_IN_TOOLTIP = 30
+
+
+class _Outputs(QObject):
+    chosen = Signal(object)  # With the file or folder that is about to be written.
+
+
+outputs = _Outputs()
+
+
+def _output_folder() -> Path:
+    """Gives where the user last saved something, which is apart from where their raw data lie."""
+    documents = QStandardPaths.writableLocation(QStandardPaths.StandardLocation.DocumentsLocation)
+    return Path(str(QSettings().value("output_folder", documents if Path(documents).is_dir() else Path.home())))
+
+
+def _take_output(name: str, is_folder: bool) -> Path | None:
+    if not name:
+        return None
+    path = Path(name)
+    QSettings().setValue("output_folder", str(path if is_folder else path.parent))
+    outputs.chosen.emit(path)
+    return path
+
+
+def ask_for_output_folder(parent: QWidget, title: str) -> Path | None:
+    """Asks in which folder to save files. Gives None if the user cancels."""
+    return _take_output(QFileDialog.getExistingDirectory(parent, title, str(_output_folder())), is_folder=True)
 
 
 def _last_folder() -> Path:
@@ -38,6 +66,11 @@ def ask_to_open(parent: QWidget, title: str, kind: Kind) -> list[Path]:
     return _take_chosen(names)
 
 
+def dropped_paths(event: QDropEvent) -> list[Path]:
+    """Lists the files and folders that are being dragged or dropped."""
+    return [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+
+
 def _may_replace(parent: QWidget, path: Path) -> bool:
     answers = QMessageBox.StandardButton
     question = f"{path.name} is there already. Replace it?"
@@ -50,14 +83,13 @@ def _may_replace(parent: QWidget, path: Path) -> bool:
 def ask_to_save(parent: QWidget, title: str, stem: str, suffixes: Sequence[str]) -> Path | None:
     """Asks where to save a file, and sees that its name ends in one of `suffixes`. Gives None if the user cancels."""
     suffix_by_filter = {f"{suffix[1:].upper()} (*{suffix})": suffix for suffix in suffixes}
-    suggestion = str(_last_folder() / stem)
+    suggestion = str(_output_folder() / stem)
     name, chosen_filter = QFileDialog.getSaveFileName(parent, title, suggestion, ";;".join(suffix_by_filter))
     if name and not name.casefold().endswith(tuple(suffixes)):
         name += suffix_by_filter.get(chosen_filter, suffixes[0])
         if Path(name).exists() and not _may_replace(parent, Path(name)):  # The dialog asked about another name.
             return None
-    paths = _take_chosen([name])
-    return paths[0] if paths else None
+    return _take_output(name, is_folder=False)
 
 
 class PathField(QWidget):
@@ -73,6 +105,7 @@ class PathField(QWidget):
 
         self.line = QLineEdit(placeholderText=hint)
         self.line.setAccessibleName(name)
+        self.line.setAcceptDrops(False)  # It would take a file as the text of its URL.
         self.line.textEdited.connect(self._forget_several)
         self.line.textChanged.connect(lambda _: self.changed.emit())
         browse = button("Choose…", self._browse)

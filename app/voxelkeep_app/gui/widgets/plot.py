@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,13 @@ def _coordinates(points: Sequence[Point]) -> NDArray[np.float64]:
     return np.array([(point.x, point.y) for point in points])
 
 
+@cache
+def _viridis(start: float, end: float) -> Any:
+    """Gives a stretch of the colour map."""
+    colours = pg.colormap.get("viridis").map(np.linspace(start, end, 32))
+    return pg.ColorMap(None, colours)
+
+
 class _Axis(pg.AxisItem):  # type: ignore[misc]
     """An axis that can show shares as percentages, and keep its ticks to whole numbers."""
 
@@ -74,7 +82,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self._points: list[_PlottedPoint] = []
         self._places = np.zeros((0, 2))  # (points, 2): where each of `_points` is drawn, in the axes' units
         self._colour_bar: Any = None
-        self._colour_map = pg.colormap.get("viridis")
+        self._colour_map = _viridis(0, 1)
         self.setMinimumSize(200, 130)
         self.setMouseEnabled(False, False)
         self.plotItem.hideButtons()
@@ -84,6 +92,10 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
 
     def sizeHint(self) -> QSize:
         return QSize(260, 140)
+
+    @property
+    def _is_dark(self) -> bool:
+        return bool(self.palette().base().color().lightness() < 128)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
@@ -96,6 +108,10 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         is_heat_map = chart.kind == "heat_map"
         self.plotItem.clear()
         self.plotItem.invertY(is_heat_map)
+        self.plotItem.setVisible(not chart.is_empty)  # Its axes would be those of the chart before.
+        # Thin lines would vanish in the map's darkest colours on a dark ground, and in its palest on a light one.
+        lines_stretch = (0.35, 1.0) if self._is_dark else (0.0, 0.85)
+        self._colour_map = _viridis(0, 1) if is_heat_map else _viridis(*lines_stretch)
         self.setBackground(self.palette().base().color())
         if is_heat_map:
             self._reset_axis("bottom", chart.x_label, is_whole=True)
@@ -132,6 +148,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             )
             self.plotItem.layout.addItem(self._colour_bar, 2, 5)
             self.plotItem.layout.setColumnFixedWidth(4, 10)
+        self._colour_bar.setColorMap(self._colour_map)
         factor = 100 if is_percent else 1
         self._colour_bar.setLevels((factor * low, factor * max(high, low + 1e-6)))
         self._colour_bar.axis.enableAutoSIPrefix(False)
@@ -180,13 +197,15 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         if links := chart.links:
             self._draw_links(links)
         series_with_points = [series for series in chart.series if series.points]
+        banded = [series for series in series_with_points if not series.session and series.points[0].interval]
+        grey = self.palette().placeholderText().color()  # Bands of several colours would mix into mud.
         for index, series in enumerate(series_with_points):
             if series.session:
                 self._draw_session_curve(series.points, series.session, sessions)
                 continue
             colour = self._series_colour(index, is_among_sessions=bool(sessions))
             if chart.has_bands:
-                heights += self._draw_band(series, colour)
+                heights += self._draw_band(series, colour if len(banded) == 1 else grey)
             legend.append(self._draw_series(chart, series, index, colour))
         if chart.chance is not None:
             legend.append(self._draw_chance(chart.chance))
@@ -211,7 +230,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         are_few = len(sessions) < _MANY_SESSIONS
         position = (session - min(sessions)) / max(1, max(sessions) - min(sessions))
         shade = self._colour_map.map(position, "qcolor")
-        shade.setAlpha(200 if are_few else 110)
+        shade.setAlpha(220 if are_few else 150)
         if len(x) == 1:  # A curve of one point would not show, so it becomes a dash.
             x = x + np.array([-0.08, 0.08])
             y = y.repeat(2)
@@ -220,8 +239,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
     def _series_colour(self, index: int, is_among_sessions: bool) -> QColor:
         """Picks the palette's next colour, or that of text to stand out from the sessions' shades."""
         colour: QColor = self.palette().text().color() if is_among_sessions else QColor(PALETTE[index % len(PALETTE)])
-        is_dark_theme = self.palette().base().color().lightness() < 128
-        return colour.lighter(135) if is_dark_theme else colour
+        return colour.lighter(135) if self._is_dark else colour
 
     def _draw_band(self, series: Series, colour: QColor) -> list[float]:
         """Shades a series' intervals, if it has any. Returns the band's lowest and highest y."""
@@ -235,7 +253,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             low = low.repeat(2)
             high = high.repeat(2)
         pale = QColor(colour)
-        pale.setAlpha(38)
+        pale.setAlpha(30)
         lower_edge = pg.PlotCurveItem(x, low)
         upper_edge = pg.PlotCurveItem(x, high)
         self.plotItem.addItem(pg.FillBetweenItem(lower_edge, upper_edge, brush=pale))

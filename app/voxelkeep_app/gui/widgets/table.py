@@ -8,6 +8,7 @@ from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QTableView
 
 from voxelkeep_app.gui.widgets.basics import tooltip
+from voxelkeep_app.gui.words import TERMS
 
 Index = QModelIndex | QPersistentModelIndex
 Cell = str | tuple[QIcon | None, str]  # a text, or an icon and a text
@@ -36,9 +37,11 @@ class _Rows(QAbstractTableModel):
         return len(self.header)
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = _DISPLAY) -> Any:
-        if role == _DISPLAY and orientation == Qt.Orientation.Horizontal:
-            return self.header[section]
-        return None
+        """Gives a column's title, and as its tooltip what the term means."""
+        if orientation != Qt.Orientation.Horizontal or role not in (_DISPLAY, _TOOLTIP):
+            return None
+        title = self.header[section]
+        return title if role == _DISPLAY else tooltip(TERMS.get(title, ""))
 
     def data(self, index: Index, role: int = _DISPLAY) -> Any:
         """Gives a cell's text, icon or tooltip. A row that is too short ends in empty cells."""

@@ -257,7 +257,7 @@ def _choose_fit(fits: list[_Fit], trial_counts: Collection[int], file_name: str)
     matching = [fit for fit in fits if fit.trials in trial_counts]
     if len(matching) > 1:
         options = " or ".join(str(fit.sources[0].layout) for fit in matching)
-        raise InputError(f"The axes of {file_name} could be {options}. Which is it? Say so with --layout.")
+        raise InputError(f"The axes of {file_name} could be {options}. Say which it is (--layout).")
     return matching[0] if matching else fits[0]
 
 

@@ -52,7 +52,7 @@ def _voxel_columns(path: Path, metadata: _Metadata, wanted: str | None) -> Indic
     usual = next((key for key in ("VoxelData", "VertexData") if key in metadata), "VoxelData")
     name = wanted or usual
     if name not in metadata:
-        raise InputError(f"{path.name} has no key '{name}'. It has: {some(metadata, 20)}. Name one with --array.")
+        raise InputError(f"{path.name} has no key '{name}'. It has: {some(metadata, 20)}. Name one (--array).")
     return np.flatnonzero(metadata[name] == 1)  # NaN, which marks the other columns, is truthy.
 
 

@@ -56,7 +56,7 @@ def _choose_array(path: Path, shapes: Mapping[str, tuple[int, ...]], wanted: str
     if not candidates:
         candidates = [name for name, shape in shapes.items() if _has_several_long_axes(shape)]
     if len(candidates) != 1:
-        raise InputError(f"Which array of {path.name} holds the betas? It has: {listed}. Name it with --array.")
+        raise InputError(f"Which array of {path.name} holds the betas? It has: {listed}. Name it (--array).")
     return candidates[0]
 
 

@@ -56,7 +56,7 @@ def _dead_run_flags(own_scores: Floats, runs: Integers) -> list[Flag]:
         return []
     message = (
         f"There is no response to the pictures in {numbered('run', dead)}, though there is in other runs. The "
-        "participant may have slept, or those rows of the table may be another run's. Mend or exclude them."
+        "subject may have slept, or those rows of the table may be another run's. Mend or exclude them."
     )
     return [Flag(code="run_at_chance", message=message, holds=True)]
 

@@ -1,0 +1,122 @@
+import numpy as np
+from PySide6.QtCore import QUrl
+
+from tests.decisions.test_slips import numbers, volumes
+from tests.lab import exported, states
+from voxelkeep_app.gui.dialogs.manual import ManualDialog
+from voxelkeep_app.gui.widgets import paths
+from voxelkeep_app.gui.words import for_the_window, options_in
+
+
+def test_five_slips_are_made_and_mended_by_clicks(operator, study, lab, tmp_path):
+    betas, masks = volumes(lab, tmp_path)
+    view = operator.open(study)
+
+    def settle(expected):
+        def shown():
+            return {subject.id: [each.number for each in subject.sessions] for subject in view.live.status.subjects}
+
+        operator.wait(lambda: shown() == expected and view.live.status == study.status() and not view.live.open_jobs)
+
+    def add(subject, number, files, mask):
+        operator.drop(betas[files], lab.table(files))
+        dialog = operator.dialog()
+        operator.wait(lambda: dialog.fields["betas"].paths)
+        operator.type(dialog.number, number)
+        operator.type(dialog.subject.lineEdit(), subject)
+        operator.type(dialog.fields["mask"], masks[mask])
+        operator.confirm(dialog)
+
+    add("adda", 1, files=1, mask="back")  # a mistyped id, and the wrong mask
+    settle({"adda": [1]})
+    operator.update()
+    dialog = operator.edit("Rename")
+    operator.type(dialog.name, "ada")
+    operator.confirm(dialog)
+    settle({"ada": [1]})
+    dialog = operator.edit("mask")
+    assert "learn session 1 of ada" in dialog.consequence.text()
+    operator.type(dialog.mask_files, masks["front"])
+    operator.confirm(dialog)
+    settle({"ada": [1]})
+
+    add("bo", 12, files=2, mask="back")  # the wrong subject, and the wrong number
+    settle({"ada": [1], "bo": [12]})
+    dialog = operator.edit("Move")
+    operator.type(dialog.subject.lineEdit(), "ada")
+    operator.confirm(dialog)
+    settle({"ada": [1, 12]})
+    dialog = operator.edit("Move")
+    operator.type(dialog.number, 2)
+    operator.type(dialog.reason, "a typo")
+    operator.confirm(dialog)
+    settle({"ada": [1, 2]})
+    assert "Moved session 12 to number 2. Reason: a typo" in view.sessions.decisions.text()
+
+    def exclude(run):
+        operator.click(view.sessions.exclude_button)
+        dialog = operator.dialog()
+        operator.tick(dialog.runs, run - 1)
+        operator.type(dialog.reason, "motion")
+        operator.confirm(dialog)
+        settle({"ada": [1, 2]})
+
+    exclude(run=1)  # the wrong run, twice
+    operator.click(view.sessions.include_button)
+    dialog = operator.dialog()
+    operator.tick(dialog.runs, 0)
+    operator.confirm(dialog)
+    settle({"ada": [1, 2]})
+    exclude(run=5)
+    operator.confirm(operator.edit("Undo: Excluded run 5 of session 2"))
+    operator.wait(lambda: states(study, "ada") == ["learned"] * 2)
+
+    assert numbers(study) == {"ada": [1, 2]} and study.verify() == []
+    for number in (1, 2):
+        assert np.array_equal(exported(study, number, "ada")["betas"], lab.sessions[number].betas[:, :80])
+
+
+def test_a_near_miss_of_an_id_is_asked_about_and_a_taken_number_has_its_cure(operator, learned, lab):
+    operator.open(learned)
+    operator.drop(lab.betas(5), lab.table(5))
+    dialog = operator.dialog()
+    operator.type(dialog.number, 4)
+    operator.type(dialog.subject.lineEdit(), "S01")
+    operator.wait(lambda: "which subject you mean" in dialog.problem.text())
+    operator.click(dialog.subject.same_button)
+    operator.click(dialog.cure_buttons["replace"])
+    assert dialog.number.value() == 4 and "learn session 4 of s1" in dialog.consequence.text()
+    operator.confirm(dialog)
+    operator.wait(lambda: learned.decisions() and states(learned) == ["learned"] * 4)
+    assert np.array_equal(exported(learned, 4)["betas"], lab.sessions[5].betas)
+
+
+def test_replace_starts_from_the_sessions_files_and_takes_a_drop(operator, learned, lab):
+    view = operator.open(learned)
+    operator.click(view.sessions.replace_button)
+    dialog = operator.dialog()
+    operator.wait(lambda: dialog.fields["betas"].paths == [lab.betas(4)])
+    operator.drop(lab.table(5), onto=dialog)
+    operator.wait(lambda: dialog.fields["trials"].paths == [lab.table(5)])
+    assert dialog.fields["betas"].paths == [lab.betas(4)]
+
+
+def test_what_was_saved_can_be_opened(operator, learned, tmp_path, monkeypatch):
+    view = operator.open(learned)
+    monkeypatch.setattr(paths.QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "r.html"), ""))
+    operator.click(view.sessions.report_button)
+    operator.wait(view.job_bar.open_button.isVisible)
+    assert view.job_bar.open_button.target.read_text().startswith("<!doctype html>")
+
+
+def test_the_manual_opens_and_its_links_lead_on(operator):
+    manual = ManualDialog(operator.window)
+    assert manual.page.toPlainText().startswith("After each scan")
+    manual.follow(QUrl("inputs.md#the-inbox"))
+    assert manual.page.textCursor().block().text() == "The inbox"
+
+
+def test_a_message_loses_its_options_and_keeps_the_users_text():
+    message = "a (b).tsv: drop the rows (--drop 'kind=x (y)'), or choose (--keep or --drop)."
+    assert for_the_window(message) == "a (b).tsv: drop the rows, or choose."
+    assert options_in(message) == ["drop", "keep", "drop"]
