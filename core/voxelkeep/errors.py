@@ -3,6 +3,7 @@
 import errno
 
 _TORCH_ALLOCATORS = ("DefaultCPUAllocator", "MPS backend out of memory")
+_GPU_IS_FULL = ("MPS backend out of memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
 
 
 class VoxelkeepError(Exception):
@@ -11,6 +12,10 @@ class VoxelkeepError(Exception):
 
 class InputError(VoxelkeepError):
     """The input was refused, and the study is as it was."""
+
+
+class DoesNotFit(VoxelkeepError):
+    """A run was found to need more memory than its device has, before it began."""
 
 
 class Cancelled(VoxelkeepError):
@@ -52,6 +57,13 @@ def _is_out_of_memory(error: Exception) -> bool:
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
     return type(error) is RuntimeError and any(name in str(error) for name in _TORCH_ALLOCATORS)
+
+
+def is_short_of_gpu_memory(error: Exception) -> bool:
+    """Says whether work failed for lack of a GPU's memory. CUDA's libraries report that only in words."""
+    if type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _GPU_IS_FULL)
 
 
 def explain_failure(error: Exception) -> str:

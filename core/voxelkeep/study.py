@@ -878,11 +878,15 @@ class Study:
         return remarks
 
     @staticmethod
-    def doctor(study: Study | None = None) -> list[Finding]:
-        """Checks this computer, and what a `study` needs of it. Returns the findings, each problem with its cure."""
-        from voxelkeep.upkeep.doctor import examine
+    def doctor(study: Study | None = None, benchmark: bool = False) -> list[Finding]:
+        """Checks this computer, and what a `study` needs of it. Returns the findings, each problem with its cure.
 
-        return list(examine(study._store if study else None))
+        With `benchmark` it also runs a small update on each device, and compares their scores.
+        """
+        from voxelkeep.upkeep.doctor import examine, run_benchmark
+
+        findings = list(examine(study._store if study else None))
+        return [*findings, *run_benchmark()] if benchmark else findings
 
     @staticmethod
     def save_weights(folder: PathLike, clip: str = DEFAULT_CLIP) -> None:

@@ -25,7 +25,7 @@ from voxelkeep.scoring.accuracy import estimate
 from voxelkeep.scoring.behaviour import dcl_weight
 from voxelkeep.scoring.ranking import brain_to_image
 from voxelkeep.simulation.participant import simulate_sessions
-from voxelkeep.tasks.loading import this_device
+from voxelkeep.tasks.devices import this_device
 from voxelkeep.vision.clip import Clip
 
 _WEIGHTS = (0.1, 1, 10, 100, 1000, 10_000)

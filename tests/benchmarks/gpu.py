@@ -6,7 +6,7 @@ import torch
 
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.simulated import MODELS, nsd_sized
-from voxelkeep.tasks.loading import this_device
+from voxelkeep.tasks.devices import this_device
 
 
 def main(folder):

@@ -16,8 +16,8 @@ from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.store.arrays import Targets, write_betas
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.places import cache_folder
+from voxelkeep.tasks.devices import this_device
 from voxelkeep.tasks.last_read import LastRead
-from voxelkeep.tasks.loading import this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, UpdateSpec, VersionSpec
 from voxelkeep.tasks.update import run_update
 

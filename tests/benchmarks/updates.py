@@ -20,7 +20,7 @@ from voxelkeep.learning.network import train_network
 from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import RECIPES
-from voxelkeep.tasks.loading import this_device
+from voxelkeep.tasks.devices import this_device
 
 _RELEASE = "1605c52"
 _TRAINING_TRIALS = 600

@@ -34,7 +34,7 @@ def test_each_problem_of_a_study_comes_with_its_cure(lab, tmp_path, capsys, monk
 )
 def test_why_a_gpu_is_not_used(driver, build, cure, monkeypatch):
     monkeypatch.setattr(doctor, "_output", lambda *command: driver)
-    finding = doctor.explain_device("CPU (2 threads)", False, build, "")
+    finding = doctor.explain_device("CPU (2 threads)", "", build, "", None, [])
     assert cure in finding.cure and finding.is_problem == driver[0]
 
 

@@ -1,6 +1,7 @@
 """Run inside `with_slurm.sh`, by test_slurm.py."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -55,7 +56,7 @@ def test_subjects_fan_out_as_an_array_and_get_the_versions_that_they_get_here(tw
     job = study.jobs.wait(study.start_update(model="mlp"))
     assert re.fullmatch(r"Submitted to Slurm as (\d+)_0, \1_1\. Logs: .*", *submitted(job))
     assert len(weights(study)) == 2 and weights(study) == weights(here) and study.verify() == []
-    assert "Its partitions are short." in str(Study.doctor(study)[-1])
+    assert "Its partitions are secret, short." in str(Study.doctor(study)[-1])
 
 
 def test_a_requeued_job_resumes_while_other_work_goes_by(twins, lab, monkeypatch):
@@ -101,6 +102,20 @@ def test_seeds_of_a_comparison_fan_out(twins):
         == study.compare("s1", **options).arms[0].steps[0].single
     )
     assert "_1" in submitted(study.jobs.recent(1)[0])[0]
+
+
+def test_from_inside_an_allocation_in_a_hidden_partition_and_with_squeues_defaults_set(twins, monkeypatch):
+    study, _ = twins
+    command = ["salloc", "--quiet", "--mem-per-cpu=100M", "--ntasks=2", "env", "--null"]
+    inside = dict(line.split("=", 1) for line in slurm_says(*command).split("\0") if line)
+    defaults = {"SQUEUE_PARTITION": "short", "SQUEUE_STATES": "PD", "SQUEUE_NAMES": "other", "SBATCH_PARTITION": "long"}
+    assert "SLURM_MEM_PER_CPU" in inside
+    for name, value in (inside | defaults).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(slurm, "_SECONDS_FOR_FILES", 0)  # A job that is not listed would be submitted again at once.
+    study.configure(slurm_partition="secret")
+    job = study.jobs.wait(study.start_update(model="linear"))
+    assert len(submitted(job)) == 1 and model(study, "linear").active and os.environ["SLURM_JOB_ID"]
 
 
 def test_a_partition_that_is_not_there_is_named(twins):

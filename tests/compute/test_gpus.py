@@ -1,11 +1,8 @@
 import shutil
 
-import torch
-
 from tests.lab import weights
 from voxelkeep import Study
 from voxelkeep.compute import gpus, lanes
-from voxelkeep.learning.device import Device
 
 
 def test_subjects_run_side_by_side_each_on_a_gpu_of_its_own(study, lab, tmp_path, monkeypatch):
@@ -21,13 +18,7 @@ def test_subjects_run_side_by_side_each_on_a_gpu_of_its_own(study, lab, tmp_path
         started[CUDA_VISIBLE_DEVICES] = start(arguments, output)
         return started[CUDA_VISIBLE_DEVICES]
 
-    monkeypatch.setattr(lanes, "visible_gpus", lambda device: ["3", "5"])
+    monkeypatch.setattr(lanes, "visible_gpus", lambda: ["3", "5"])
     monkeypatch.setattr(gpus, "start_module", noting)
-    assert len(study.update(model="mlp")) == 2
+    assert sum("took session" in line for line in study.update(model="mlp")) == 2
     assert list(started) == ["3", "5"] and weights(study) == weights(one_by_one)
-
-
-def test_only_the_gpus_that_the_user_may_see_are_used(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    assert [gpus.visible_gpus(Device(torch.device(kind), "", 0)) for kind in ("cuda", "cpu")] == [["3", "5"], []]

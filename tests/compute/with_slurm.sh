@@ -40,6 +40,7 @@ SlurmctldLogFile=$here/slurmctld.log
 SlurmdLogFile=$here/slurmd.log
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
 PartitionName=short Nodes=localhost Default=YES State=UP
+PartitionName=secret Nodes=localhost Hidden=YES State=UP
 CONF
 
 mungekey --create --keyfile="$here/munge.key"

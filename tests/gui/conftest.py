@@ -87,7 +87,11 @@ class Operator:
         menu = self.window.edit_menu
 
         def entries():
-            return [entry for entry in menu.actions() if text in entry.text().replace("&", "") and entry.isEnabled()]
+            return [
+                entry
+                for entry in menu.actions()
+                if entry.text().replace("&", "").startswith(text) and entry.isEnabled()
+            ]
 
         self.wait(entries)
         menu.popup(self.window.pos())

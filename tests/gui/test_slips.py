@@ -34,7 +34,7 @@ def test_five_slips_are_made_and_mended_by_clicks(operator, study, lab, tmp_path
     operator.type(dialog.name, "ada")
     operator.confirm(dialog)
     settle({"ada": [1]})
-    dialog = operator.edit("mask")
+    dialog = operator.edit("Change their mask")
     assert "learn session 1 of ada" in dialog.consequence.text()
     operator.type(dialog.mask_files, masks["front"])
     operator.confirm(dialog)

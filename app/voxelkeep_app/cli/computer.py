@@ -14,12 +14,13 @@ app = typer.Typer()
 @app.command("doctor")
 def doctor(
     study: Annotated[Path | None, typer.Argument(metavar="[STUDY]", help="Also check what it needs.")] = None,
+    benchmark: Annotated[bool, typer.Option("--benchmark", help="Time a small update on each device.")] = False,
 ) -> None:
     """Check this computer: the GPU, the window, CLIP's weights, disk space and Slurm. Exits 1 on a problem."""
     from voxelkeep import Study
 
     opened = open_study(study) if study else None
-    findings = [*Study.doctor(opened), window_finding()]
+    findings = [*Study.doctor(opened, benchmark), window_finding()]
     for finding in findings:
         print(finding)
     if any(finding.is_problem for finding in findings):

@@ -1,9 +1,11 @@
 """The `voxelkeep` command. Exit 0 on success, 2 for input that is refused, 3 if a session waits for a person."""
 
 import gc
+import glob
 import io
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import typer
 
@@ -23,7 +25,8 @@ from voxelkeep_app.cli import (
     upkeep,
 )
 
-_OPTIONS_WITH_MANY_VALUES = ("--betas", "--bold", "--trials", "--mask", "--confounds", "--method", "--class")
+_OPTIONS_WITH_FILES = ("--betas", "--bold", "--trials", "--mask", "--confounds")
+_OPTIONS_WITH_MANY_VALUES = (*_OPTIONS_WITH_FILES, "--method", "--class")
 
 app = typer.Typer(
     help="Keeps each subject's brain-to-image model up to date. `voxelkeep [STUDY]` opens the window.",
@@ -48,17 +51,27 @@ for group in (
     app.registered_commands += group.app.registered_commands
 
 
+def _matching_files(pattern: str) -> list[str]:
+    """Expands the wildcards that a shell has left, as Windows' do. Anything else stays as it is."""
+    if Path(pattern).exists() or not any(wildcard in pattern for wildcard in "*?"):
+        return [pattern]
+    return sorted(glob.glob(pattern.replace("[", "[[]"))) or [pattern]  # noqa: PTH207 (it may be absolute)
+
+
 def _repeat_options(arguments: Sequence[str]) -> list[str]:
-    """Rewrites `--betas a b` as `--betas a --betas b`, so that a shell's wildcards work."""
+    """Rewrites `--betas a b` as `--betas a --betas b`, so that wildcards work."""
     rewritten: list[str] = []
     option = None
     for argument in arguments:
         if argument.startswith("-"):
             name = argument.partition("=")[0]
             option = name if name in _OPTIONS_WITH_MANY_VALUES else None
-        elif option and rewritten[-1] != option:
-            rewritten.append(option)
-        rewritten.append(argument)
+            rewritten.append(argument)
+            continue
+        for value in _matching_files(argument) if option in _OPTIONS_WITH_FILES else [argument]:
+            if option and rewritten[-1] != option:
+                rewritten.append(option)
+            rewritten.append(value)
     return rewritten
 
 

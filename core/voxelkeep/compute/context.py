@@ -1,6 +1,7 @@
 """What a job works with, and the making of the targets that its tasks need."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -9,6 +10,7 @@ from voxelkeep.compute.gathering import shown_images
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.learning.decoders import Decoder
+from voxelkeep.learning.device import Device
 from voxelkeep.learning.left_out import image_key
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import TargetKind
@@ -16,8 +18,9 @@ from voxelkeep.states import Split
 from voxelkeep.store.arrays import Targets
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import ImageRow, StudyRow, TargetFileRow, ThumbnailRow
+from voxelkeep.tasks.devices import this_cpu, this_device
 from voxelkeep.tasks.embedding import Embedder
-from voxelkeep.tasks.loading import Loader, this_device
+from voxelkeep.tasks.loading import Loader
 from voxelkeep.tasks.specs import SessionSpec, TaskData, VersionSpec
 
 _IMAGES_PER_FILE = 1024
@@ -44,10 +47,18 @@ class JobContext:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         self.store = lease.store
-        self.device = this_device()
         settings = self.store.settings()
         self.images = self.store.locate(settings.images)
-        self.embedder = Embedder(self.store.clip_source(settings), self.device, self._read_thumbnail)
+        source = self.store.clip_source(settings)
+        self.embedder = Embedder(source, lambda: self.device, self._read_thumbnail)
+
+    @cached_property
+    def device(self) -> Device:
+        """The device. It is chosen at its first use, so that a job whose work is elsewhere opens no GPU here."""
+        device = this_cpu() if self.lease.keeps_off_the_gpu else this_device()
+        if device.gpu_problem:
+            self.lease.warn(f"{device.gpu_problem} The CPU was used. Checking this computer shows the cure.")
+        return device
 
     def _read_thumbnail(self, identity: str) -> bytes | None:
         with self.store.read() as db:

@@ -5,17 +5,15 @@ import subprocess
 import tempfile
 from typing import IO, NamedTuple
 
-import torch
-
 from voxelkeep.compute.posting import Task
 from voxelkeep.errors import JobFailed
 from voxelkeep.jobs.launcher import start_module
-from voxelkeep.learning.device import Device
+from voxelkeep.learning.device import cuda_count
 
 
-def visible_gpus(device: Device) -> list[str]:
+def visible_gpus() -> list[str]:
     """Lists the GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
-    count = torch.cuda.device_count() if device.torch.type == "cuda" else 0
+    count = cuda_count()
     if names := os.environ.get("CUDA_VISIBLE_DEVICES"):
         return names.split(",")[:count]
     return [str(index) for index in range(count)]

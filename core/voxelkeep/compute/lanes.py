@@ -74,11 +74,12 @@ def _run_here(context: JobContext, lanes: Sequence[Lane], progress: Progress) ->
     total = sum(lane.size for lane in lanes)
     done = 0.0
     last_read = LastRead()
+    files = context.store.files
     for lane in lanes:
         steps = lane.steps(progress.part(done / total, (done + lane.size) / total))
         work = _first_work(steps)
         while work:
-            run = partial(run_task, context.store.files, work.spec, context.device, work.progress, last_read)
+            run = partial(run_task, files, work.spec, context.device, work.progress, context.lease.warn, last_read)
             work = _next_work(steps, run)
         done += lane.size
 
@@ -150,6 +151,8 @@ class _SideBySide:
             try:
                 if outcome := task.outcome():
                     ended[lane] = outcome.unwrap
+                    for warning in outcome.warnings:
+                        self._lease.warn(warning)
                 elif reason := self._nodes.waiting(task):
                     news.insert(0, _News(progress, [Tick(reason, 0)]))
                 else:
@@ -176,7 +179,7 @@ class _SideBySide:
 def run_lanes(context: JobContext, lanes: Sequence[Lane], progress: Progress) -> None:
     """Runs lanes on Slurm if the study says so, else on several GPUs if that helps, else in the worker."""
     settings = context.store.settings()
-    gpus = visible_gpus(context.device)
+    gpus = visible_gpus()
     nodes: Nodes
     if lanes and settings.cluster == "slurm":
         nodes = Slurm(context.lease, settings)

@@ -24,6 +24,7 @@ class Outcome(BaseModel, frozen=True):
     message: str = ""
     log: str = ""
     refused: bool = False
+    warnings: list[str] = []
 
     def unwrap(self) -> Result:
         """Gives the result, or raises the failure."""

@@ -1,12 +1,14 @@
 """Submits tasks to Slurm through submitit, and follows them in `squeue`, which needs no accounting."""
 
+import os
 import shlex
 import shutil
 import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -17,7 +19,7 @@ from voxelkeep.compute.posting import Task
 from voxelkeep.errors import InputError, JobFailed
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.settings import Settings
-from voxelkeep.tasks.submissions import JOB_NAME, Submissions
+from voxelkeep.tasks.submissions import JOB_NAME, Submissions, slurm_environment
 
 SECONDS_BETWEEN_LOOKS = 5.0
 # A network drive can show a node's files this long after they were written.
@@ -45,8 +47,10 @@ class _QueueEntry(NamedTuple):
 
 def _read_queue() -> dict[str, _QueueEntry]:
     """Asks `squeue` for this user's jobs, by their Slurm ids."""
-    command = ["squeue", "--me", "--noheader", "--array", "--states=all", "--format=%i|%T|%r"]
-    listing = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
+    command = ["squeue", "--me", "--all", "--noheader", "--array", "--states=all", "--format=%i|%T|%r"]
+    listing = subprocess.run(
+        command, capture_output=True, text=True, timeout=30, check=True, env=slurm_environment()
+    ).stdout
     queue = {}
     for line in listing.splitlines():
         if line.count("|") >= 2:
@@ -55,14 +59,29 @@ def _read_queue() -> dict[str, _QueueEntry]:
     return queue
 
 
+@contextmanager
+def _environment_to_submit(settings: Settings) -> Iterator[None]:
+    """Hides what would mislead `sbatch` and the job. submitit takes no environment of its own."""
+    wanted = slurm_environment()
+    overruled = {"SBATCH_PARTITION": settings.slurm_partition, "SBATCH_ACCOUNT": settings.slurm_account}
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name not in wanted or overruled.get(name)}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
 class _Node:
     """What submitit calls on a node.
 
     submitit requeues what has a `checkpoint`. The task then goes on from the checkpoints in the study.
     """
 
+    def __init__(self, has_a_gpu: bool) -> None:
+        self._has_a_gpu = has_a_gpu
+
     def __call__(self, root: str, folder: str) -> None:
-        serve(root, folder)
+        serve(root, folder, self._has_a_gpu)
 
     def checkpoint(self, root: str, folder: str) -> Any:
         from submitit.helpers import DelayedSubmission
@@ -130,7 +149,8 @@ class Slurm:
         roots = [str(task.files.root) for task in tasks]
         folders = [task.folder for task in tasks]
         try:
-            slurm_jobs = executor.map_array(_Node(), roots, folders)
+            with _environment_to_submit(self._settings):
+                slurm_jobs = executor.map_array(_Node(self._settings.slurm_gpus > 0), roots, folders)
         except FailedJobError as error:
             raise InputError(f"Slurm did not take the job. Check the study's settings. {error}".strip()) from error
 

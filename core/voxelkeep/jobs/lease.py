@@ -9,6 +9,8 @@ from voxelkeep.jobs.order import overtaker
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.tables import JobRow
 
+WARNING = "Warning: "  # starts a line of a job's results
+
 
 class LeaseLost(VoxelkeepError):
     """Another worker took the job over while this one was silent."""
@@ -26,6 +28,7 @@ class Lease:
     job: int
     attempt: int
     kind: str
+    keeps_off_the_gpu: bool = False  # It ran out of memory there.
 
     @contextmanager
     def write(self) -> Iterator[Db]:
@@ -59,3 +62,9 @@ class Lease:
         """Adds a line to what the operator is shown of the job."""
         row = db.get_one(JobRow, self.job)
         row.results = [*row.results, text]
+
+    def warn(self, text: str) -> None:
+        """Adds a line to the job's results, once, that its last message will repeat."""
+        with self.write() as db:
+            if WARNING + text not in db.get_one(JobRow, self.job).results:
+                self.add_result(db, WARNING + text)

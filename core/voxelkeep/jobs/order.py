@@ -20,7 +20,8 @@ def is_ours_to_run(db: Db, row: JobRow) -> bool:
 
     Files outside the study, and a cluster, may be within reach only of who queued the job, where they did.
     """
-    if row.user == db.info["user"] and row.host == db.info["host"]:
+    is_at_home = row.home is not None and row.home == db.info["home"]
+    if row.user == db.info["user"] and (is_at_home or row.host == db.info["host"]):
         return True
     if has_trait(row.kind, Trait.ON_CLUSTER) and read_settings(db).cluster != "none":
         return False

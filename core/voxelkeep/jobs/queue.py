@@ -13,13 +13,14 @@ from voxelkeep.jobs.status import Job, is_alive
 from voxelkeep.states import OPEN_STATES, JobState
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.tables import JobRow, now
+from voxelkeep.store.whereabouts import is_same_place
 from voxelkeep.tasks.submissions import withdraw_tasks
 
 _MOST_ATTEMPTS = 3
 
 
 def _can_be_joined(db: Db, other: JobRow) -> bool:
-    if other.place != db.info["place"] or not is_ours_to_run(db, other):
+    if not is_same_place(other.place, db.info["place"]) or not is_ours_to_run(db, other):
         return False
     # Most jobs read the study as it is when they start, so one that has started may miss something.
     return other.state == "queued" or has_trait(other.kind, Trait.JOINABLE)
@@ -96,6 +97,7 @@ def retry(db: Db, job: int) -> None:
     row.place = db.info["place"]
     row.user = db.info["user"]
     row.host = db.info["host"]
+    row.home = db.info["home"]
 
 
 def _start(row: JobRow, deaths: int) -> None:
@@ -118,7 +120,7 @@ def claim(store: Store) -> Lease | None:
             deaths = row.worker["deaths"] + 1 if row.worker else 0
             if row.cancel_requested:
                 finish(row, "cancelled", "Cancelled.")
-            elif has_trait(row.kind, Trait.OUTSIDE_FILES) and row.place != db.info["place"]:
+            elif has_trait(row.kind, Trait.OUTSIDE_FILES) and not is_same_place(row.place, db.info["place"]):
                 finish(row, "cancelled", "This was queued in another copy of the study, and names files outside it.")
             elif deaths >= _MOST_ATTEMPTS:
                 message = f"The worker was stopped {deaths} times during this job, most likely for lack of memory."

@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, get_type_hints
@@ -12,12 +13,12 @@ from typing import Any, NamedTuple, get_type_hints
 import psutil
 from pydantic import ValidationError
 
-from voxelkeep.errors import Cancelled, InputError, explain_failure
+from voxelkeep.errors import Cancelled, InputError, explain_failure, is_short_of_gpu_memory
 from voxelkeep.fields import explain
 from voxelkeep.job_types import FINISH_COMMANDS, JOB_TYPES, SWEEP, JobRequest, Trait, has_trait
 from voxelkeep.jobs import queue
 from voxelkeep.jobs.heartbeat import Heartbeat
-from voxelkeep.jobs.lease import Lease, LeaseLost, StepAside
+from voxelkeep.jobs.lease import WARNING, Lease, LeaseLost, StepAside
 from voxelkeep.jobs.order import is_waiting
 from voxelkeep.progress import Progress
 from voxelkeep.states import JobState
@@ -74,8 +75,13 @@ def _attempt(lease: Lease) -> _Ending:
     except InputError as error:
         return _Ending("refused", str(error))
     except Exception as error:
-        return _Ending("failed", explain_failure(error), traceback.format_exc())
-    return _Ending("done", "Done.")
+        if lease.keeps_off_the_gpu or not is_short_of_gpu_memory(error):
+            return _Ending("failed", explain_failure(error), traceback.format_exc())
+    else:
+        return _Ending("done", "Done.")
+    with suppress(LeaseLost):
+        lease.warn("The GPU's memory ran out, so the job went on on the CPU.")
+    return _attempt(replace(lease, keeps_off_the_gpu=True))
 
 
 def _record(lease: Lease, ending: _Ending) -> None:
@@ -90,6 +96,9 @@ def _record(lease: Lease, ending: _Ending) -> None:
             row = queue.get_job(db, lease.job)
             if row.cancel_requested and ending.state == "refused":  # What it worked on was moved or renamed.
                 ending = _Ending("cancelled", str(Cancelled()))
+            if ending.state == "done":
+                warnings = [line for line in row.results if line.startswith(WARNING)]
+                ending = ending._replace(message=" ".join([ending.message, *warnings]))
             queue.finish(row, ending.state, ending.message, ending.log)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-_BLOCK_ROWS = 256
+BLOCK_ROWS = 256
 
 
 def evenly_spaced(values: Tensor, most: int) -> Tensor:
@@ -19,16 +19,16 @@ def in_blocks(rows: Tensor, device: torch.device) -> Iterator[Tensor]:
 
     They share one buffer, since fresh memory can cost more than the arithmetic that is done on it.
     """
-    buffer = torch.empty(min(len(rows), _BLOCK_ROWS), rows.shape[1], device=device)
-    for block in rows.split(_BLOCK_ROWS):
+    buffer = torch.empty(min(len(rows), BLOCK_ROWS), rows.shape[1], device=device)
+    for block in rows.split(BLOCK_ROWS):
         yield buffer[: len(block)].copy_(block)
 
 
 def row_products(rows: Tensor) -> Tensor:
     """Gives `rows @ rows.T` for half the work, by mirroring its lower triangle."""
     products = rows.new_zeros(len(rows), len(rows))
-    for start in range(0, len(rows), _BLOCK_ROWS):
-        end = start + _BLOCK_ROWS
+    for start in range(0, len(rows), BLOCK_ROWS):
+        end = start + BLOCK_ROWS
         products[start:end, :end] = rows[start:end] @ rows[:end].T
     return products.tril() + products.tril(-1).T
 

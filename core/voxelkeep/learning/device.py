@@ -1,12 +1,17 @@
 """Where learning runs, and what fits there."""
 
 import os
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import device as TorchDevice
 
-from voxelkeep.errors import VoxelkeepError
+from voxelkeep.errors import DoesNotFit
+
+_USABLE_SHARE = 0.8  # of a device's memory. The rest is for the allocator's gaps and the libraries' own room.
 
 
 @dataclass(frozen=True)
@@ -17,34 +22,95 @@ class Device:
     name: str
     memory: int  # bytes that training may count on
     bfloat16: bool = False  # whether it computes in bfloat16 natively
+    gpu_problem: str = ""  # why it is the CPU, although there is a GPU
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.torch.type == "cpu"
 
     @property
     def for_algebra(self) -> TorchDevice:
         """Where the linear decoder is fitted. MPS lacks float64 and the large factorisations."""
         return torch.device("cpu") if self.torch.type == "mps" else self.torch
 
+    @property
+    def room(self) -> int:
+        """The bytes that a run may plan to use."""
+        return int(_USABLE_SHARE * self.memory)
 
-def _cuda() -> Device:
-    free, _ = torch.cuda.mem_get_info()
-    name = f"CUDA ({torch.cuda.get_device_name()})"
-    bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    return Device(torch.device("cuda"), name, memory=free + torch.cuda.memory_reserved(), bfloat16=bfloat16)
+    def too_small_for(self, needed: int) -> DoesNotFit:
+        """Makes the error for a run that needs this many bytes."""
+        return DoesNotFit(
+            f"This model needs about {needed / _USABLE_SHARE / 1e9:.1f} GB to train, and {self.name} has "
+            f"{self.memory / 1e9:.1f} GB. Choose a narrower recipe, or a machine with more memory."
+        )
 
 
-def _cpu(memory: int) -> Device:
+def cpu(memory: int) -> Device:
+    """Describes the CPU, with the host's `memory`."""
     threads = torch.get_num_threads()
     name = f"CPU ({threads} threads)" if threads > 1 else "CPU (1 thread)"
     return Device(torch.device("cpu"), name, memory, bfloat16=torch.cpu._is_avx512_bf16_supported())
 
 
+def _run_a_kernel(device: TorchDevice) -> None:
+    """Raises if a GPU cannot compute. That torch lists one shows only that there is a driver."""
+    ones = torch.ones(8, 8, device=device)
+    if (ones @ ones).sum().item() != 8**3:
+        raise RuntimeError("it gave a wrong sum")
+
+
+def cuda_gpu(index: int) -> Device:
+    """Turns to one CUDA GPU, and describes it. It raises `RuntimeError` if no kernel runs there."""
+    device = torch.device("cuda", index)
+    torch.cuda.set_device(device)
+    _run_a_kernel(device)
+    free, _ = torch.cuda.mem_get_info(device)
+    name = f"CUDA ({torch.cuda.get_device_name(device)})"
+    bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return Device(device, name, memory=free + torch.cuda.memory_reserved(device), bfloat16=bfloat16)
+
+
+def _mps() -> Device:
+    _run_a_kernel(torch.device("mps"))
+    return Device(torch.device("mps"), "Apple MPS", memory=torch.mps.recommended_max_memory())
+
+
+def _first_line(error: object) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+def why_kept_off_the_gpu() -> str:
+    """Says why this process may use no GPU, or nothing if it may. Slurm need not hide the GPUs of other jobs."""
+    if os.environ.get("VOXELKEEP_DEVICE") == "cpu":
+        return "VOXELKEEP_DEVICE is cpu"
+    if "SLURM_JOB_ID" in os.environ and not any(map(os.environ.get, ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"))):
+        return "this Slurm job was given no GPU"
+    return ""
+
+
+def cuda_count() -> int:
+    """Counts the CUDA GPUs that this process may use, without opening any."""
+    return 0 if why_kept_off_the_gpu() else torch.cuda.device_count()
+
+
 def choose_device(host_memory: int) -> Device:
-    """Chooses CUDA, else MPS, else the CPU. `VOXELKEEP_DEVICE=cpu` keeps off the GPU."""
-    if os.environ.get("VOXELKEEP_DEVICE") != "cpu":
-        if torch.cuda.is_available():
-            return _cuda()
+    """Chooses the first CUDA GPU on which a kernel runs, else MPS, else the CPU."""
+    if why_kept_off_the_gpu():
+        return cpu(host_memory)
+    problems = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # What torch warns of here, the kernel's failure says too.
+        candidates: list[Callable[[], Device]] = [partial(cuda_gpu, index) for index in range(cuda_count())]
         if torch.backends.mps.is_available():
-            return Device(torch.device("mps"), "Apple MPS", memory=torch.mps.recommended_max_memory())
-    return _cpu(host_memory)
+            candidates.append(_mps)
+        for describe in candidates:
+            try:
+                return describe()
+            except RuntimeError as error:
+                problems.append(_first_line(error))
+    problem = f"The GPU cannot be used ({problems[0]})." if problems else ""
+    return replace(cpu(host_memory), gpu_problem=problem)
 
 
 @dataclass(frozen=True)
@@ -55,19 +121,21 @@ class MemoryPlan:
     data_on_device: bool  # If not, the betas are moved there a batch at a time.
 
 
-def plan_memory(device: Device, weights: int, per_trial: int, data: int, batch_size: int) -> MemoryPlan:
-    """Fits a run into the device before it starts. `weights`, `per_trial` and `data` are sizes in bytes."""
-    # Weights, gradients, AdamW's two moments, the previous version and the best point so far.
-    fixed = 6 * weights
-    if device.torch.type == "cpu":
+def plan_memory(
+    device: Device, weights: int, per_trial: int, data: int, batch_size: int, others: int = 0
+) -> MemoryPlan:
+    """Fits a run into the device before it starts. All but `batch_size` are bytes.
+
+    `others` is all else that must be there, such as the guides and the images' vectors.
+    """
+    # Weights, gradients, AdamW's two moments, the previous version, the best point so far and its successor.
+    fixed = 7 * weights + others
+    if device.is_cpu:
         fixed += data
-    room = int(0.8 * device.memory) - fixed
+    room = device.room - fixed
     smallest_batch = 2 * per_trial
     if room < smallest_batch:
-        raise VoxelkeepError(
-            f"This model needs about {(fixed + smallest_batch) / 0.8e9:.1f} GB to train, and {device.name} "
-            f"has {device.memory / 1e9:.1f} GB. Choose a narrower recipe, or a machine with more memory."
-        )
+        raise device.too_small_for(fixed + smallest_batch)
 
     batch_size = min(batch_size, room // per_trial)
     room_for_data = room - batch_size * per_trial

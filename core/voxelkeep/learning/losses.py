@@ -63,13 +63,15 @@ class Mix:
     shares: Tensor  # how much of itself each trial keeps
 
     @staticmethod
-    def draw(count: int, device: torch.device) -> "Mix":
-        """Draws a mix for a batch of `count` trials. About half of them stay as they are."""
-        shares = torch.distributions.Beta(_CONCENTRATION, _CONCENTRATION).sample((count,))
-        is_mixed = torch.rand(count) < _MIXED_SHARE
-        shares = torch.where(is_mixed, shares, 1.0)
-        partners = torch.randperm(count)
-        return Mix(partners.to(device, non_blocking=True), shares.to(device, non_blocking=True))
+    def draw_shares(batches: int, batch_size: int) -> Tensor:
+        """Draws each trial's own share for a whole epoch, as batches x trials. About half stay as they are."""
+        shares = torch.distributions.Beta(_CONCENTRATION, _CONCENTRATION).sample((batches, batch_size))
+        return torch.where(torch.rand(batches, batch_size) < _MIXED_SHARE, shares, 1.0)
+
+    @staticmethod
+    def of(shares: Tensor) -> "Mix":
+        """Draws a partner for each trial of a batch, on the device of their `shares`."""
+        return Mix(torch.randperm(len(shares), device=shares.device), shares)
 
     def apply(self, rows: Tensor) -> Tensor:
         """Blends each of `rows` (trials x any) with its partner's."""

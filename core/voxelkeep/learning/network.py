@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from voxelkeep.learning.algebra import BLOCK_ROWS
 from voxelkeep.learning.batches import gather_training_set
 from voxelkeep.learning.decoders import Decoder, LinearDecoder, NetworkDecoder
 from voxelkeep.learning.device import Device, MemoryPlan, plan_memory
@@ -25,6 +26,7 @@ from voxelkeep.scoring.ranking import brain_to_image, mean_log_rank, two_way
 _MOST_VALIDATION_TRIALS = 768
 _MOST_IMAGES_FOR_TURN = 1024  # on which the parent's head is turned to the new axes
 _FLOAT32_BYTES = 4
+_LAYERS_TO_OUTPUTS = 16  # at least this many times as large
 # By how many standard errors a correction must beat its guide: to be kept, and to be trained further.
 _EVIDENCE_TO_CORRECT = 2.0
 _EVIDENCE_TO_GO_ON = 1.0
@@ -88,7 +90,7 @@ def _weight_bytes(recipe: NetworkRecipe, lesson: Lesson, guide: LinearDecoder | 
 
 def _bytes_per_trial(decoder: NetworkDecoder, betas: Tensor) -> int:
     """Measures the activations and their gradients, on one trial (1 x voxels)."""
-    sizes = [betas.numel()]
+    sizes = [2 * betas.numel()]
 
     def record_size(module: torch.nn.Module, inputs: object, output: object) -> None:
         if isinstance(output, Tensor):
@@ -101,13 +103,28 @@ def _bytes_per_trial(decoder: NetworkDecoder, betas: Tensor) -> int:
     return 2 * _FLOAT32_BYTES * sum(sizes)
 
 
-def _training_guides(recipe: NetworkRecipe, linear: Learned, device: Device) -> list[LinearDecoder]:
+def _other_bytes(
+    recipe: NetworkRecipe, lesson: Lesson, images: int, guides: Sequence[LinearDecoder], has_parent: bool
+) -> int:
+    """Estimates what lies on the device besides the network and its trials."""
+    target_size = lesson.targets[0].numel()
+    entries = len(guides[0].r2) + 2 if guides else target_size
+    validated = min(len(lesson.validation), _MOST_VALIDATION_TRIALS)
+    # Vectors are made in blocks and then joined, so for a moment each is there twice.
+    vectors = 2 * (images + 2 * validated) * entries
+    block = 2 * BLOCK_ROWS * max(target_size, lesson.voxels)
+    logits = 12 * min(recipe.batch_size, lesson.new_trials + lesson.earlier_trials) ** 2
+    of_guides = sum(buffer.nbytes for guide in guides for buffer in guide.buffers())
+    of_parents_guide = sum(buffer.nbytes for buffer in guides[0].buffers()) if guides and has_parent else 0
+    return _FLOAT32_BYTES * (vectors + block + logits) + of_guides + of_parents_guide
+
+
+def _training_guides(recipe: NetworkRecipe, linear: Learned) -> list[LinearDecoder]:
     """Gives the guide for each fold's batches.
 
     A network that imitates its guide gets only the one without the validation images, or it would learn those too.
     """
-    folds = linear.folds if recipe.guide == "shortcut" else [linear.folds[VALIDATION_FOLD]]
-    return [fold.to(device.torch) for fold in folds]
+    return list(linear.folds) if recipe.guide == "shortcut" else [linear.folds[VALIDATION_FOLD]]
 
 
 def _out_of_fold_vectors(fold_guides: Sequence[LinearDecoder], targets: Tensor, folds: Tensor) -> Tensor:
@@ -123,20 +140,24 @@ def _prepare(
     """Reads the trials, builds the network, and fits both into the device."""
     guide = linear.decoder if linear else None
     assert isinstance(guide, LinearDecoder | None)
-    fold_guides = _training_guides(recipe, linear, device) if linear else []
+    fold_guides = _training_guides(recipe, linear) if linear else []
     data = gather_training_set(lesson, recipe.replay, recipe.epochs, recipe.weighting, by_fold=len(fold_guides) > 1)
     weight_bytes = _weight_bytes(recipe, lesson, guide)
 
+    images, image_rows = data.images.unique(return_inverse=True)
+    guides = [guide, *linear.folds] if guide and linear else []
+    other_bytes = _other_bytes(recipe, lesson, len(images), guides, has_parent=parent is not None)
+
     def plan_for(per_trial: int) -> MemoryPlan:
-        return plan_memory(
-            device, weights=weight_bytes, per_trial=per_trial, data=data.betas.nbytes, batch_size=recipe.batch_size
-        )
+        # The previous version's outputs lie where the betas do. They are three of its layers, in float16.
+        data_bytes = data.betas.nbytes + (data.new * per_trial // _LAYERS_TO_OUTPUTS if parent else 0)
+        return plan_memory(device, weight_bytes, per_trial, data_bytes, recipe.batch_size, other_bytes)
 
     # Refuses a network that is too large before it is built. Until then, only a trial's betas can be counted.
     plan_for(_FLOAT32_BYTES * lesson.voxels)
 
     decoder = _new_decoder(recipe, lesson, guide).to(device.torch)
-    images, image_rows = data.images.unique(return_inverse=True)
+    fold_guides = [fold.to(device.torch) for fold in fold_guides]
     targets = lesson.targets[images]
     if parent:
         decoder.continue_from(parent.to(device.torch), targets[:_MOST_IMAGES_FOR_TURN])

@@ -45,20 +45,23 @@ class Objective:
     def batch_losses(self, epoch: int) -> Iterator[Tensor]:
         """Yields the loss of each batch of an epoch, counted from 1."""
         is_mixing = epoch <= round(self.recipe.mixco * self.recipe.epochs)
-        for batch in self.data.epoch(self.batch_size):
-            yield self._batch_loss(batch, is_mixing)
+        shares = None
+        if is_mixing:  # They are drawn on the host, and sent once.
+            batches = self.data.batches_per_epoch(self.batch_size)
+            shares = Mix.draw_shares(batches, min(self.batch_size, len(self.image_rows))).to(self.device.torch)
+        for place, batch in enumerate(self.data.epoch(self.batch_size)):
+            yield self._batch_loss(batch, None if shares is None else Mix.of(shares[place, : len(batch.rows)]))
 
-    def _batch_loss(self, batch: Batch, is_mixing: bool) -> Tensor:
+    def _batch_loss(self, batch: Batch, mix: Mix | None) -> Tensor:
         device = self.device.torch
-        betas = self.data.betas[batch.rows].to(device, non_blocking=True).float()
+        betas = self.data.betas[batch.rows].to(device).float()
         if self.recipe.input_noise:
             betas.add_(torch.randn_like(betas), alpha=self.recipe.input_noise)
-        rows_on_device = batch.rows.to(device, non_blocking=True)
+        rows_on_device = batch.rows.to(device)
         images = self.image_rows[rows_on_device]
         weights = self.data.weights[rows_on_device]
 
-        if is_mixing:
-            mix = Mix.draw(len(batch.rows), device)
+        if mix:
             scored = self._score(mix.apply(betas), images, batch.fold)
             loss = mix.loss(scored.logits, images, weights, self.recipe.direction)
         else:
@@ -68,7 +71,7 @@ class Objective:
         if self.decoder.guide:
             loss = loss + self.recipe.pull_to_guide * scored.offsets.square().sum(1).mean()
         if self.guard:
-            if is_mixing:  # The previous version saw the trials unmixed.
+            if mix:  # The previous version saw the trials unmixed.
                 scored = self._score(betas[: batch.new], images, batch.fold)
             loss = loss + self.guard.loss(batch.rows[: batch.new], images, scored.features, scored.logits)
         return loss

@@ -20,6 +20,7 @@ from voxelkeep.store.files import StudyFiles, may_write
 from voxelkeep.store.integrity import UNREADABLE_ROW, database_problems, page_problems
 from voxelkeep.store.places import DATABASE, OLD_FORMATS
 from voxelkeep.store.tables import StudyRow
+from voxelkeep.store.whereabouts import home_id, is_same_place
 
 Db = Session
 Transaction = Callable[[], AbstractContextManager[Db]]
@@ -160,9 +161,9 @@ class Store:
             db.execute(text("UPDATE study SET format_written_by = :version"), {"version": version("voxelkeep")})
 
     @property
-    def _who(self) -> dict[str, str]:
+    def _who(self) -> dict[str, str | None]:
         """Who is at work, and on which copy of the study."""
-        return {"user": _user(), "host": socket.gethostname(), "place": self.files.place}
+        return {"user": _user(), "host": socket.gethostname(), "home": home_id(), "place": self.files.place}
 
     def _damaged(self, problems: list[str]) -> DamagedDatabase:
         """Makes the damage known to every process that has the study open, and words it."""
@@ -247,7 +248,7 @@ class Store:
         """Says whether the inbox is watched. One outside the study is, only in the copy in which it was chosen."""
         if self.holds(read_settings(db).inbox):
             return True
-        return db.get_one(StudyRow, 1).inbox_place == self.files.place
+        return is_same_place(db.get_one(StudyRow, 1).inbox_place, self.files.place)
 
     def portable(self, path: Path | str) -> str:
         """Gives a path as the settings keep it: relative if it lies in the study, and otherwise absolute."""

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,10 @@ from voxelkeep.errors import DamagedStudy
 from voxelkeep.store.digests import digest, digest_in_name, file_digest
 from voxelkeep.store.markers import Markers
 from voxelkeep.store.ownership import SIDESTEP, has_recorded_name, is_own
+from voxelkeep.store.whereabouts import place_of
+
+IS_WINDOWS = os.name == "nt"
+_WAITS_FOR_A_READER = (0.05, 0.2, 0.5, 1.0, 2.0)  # seconds
 
 
 def _require_digest(relative: str, actual: str) -> None:
@@ -35,12 +40,22 @@ def sync_file(path: Path) -> None:
         os.fsync(stream.fileno())
 
 
+def rename_over(finished: Path, path: Path) -> None:
+    """Gives a finished file its name. Windows refuses while another process reads the old file, so it waits."""
+    for seconds in _WAITS_FOR_A_READER if IS_WINDOWS else ():
+        with suppress(PermissionError):
+            finished.replace(path)
+            return
+        time.sleep(seconds)
+    finished.replace(path)
+
+
 def write_whole(path: Path, data: bytes) -> None:
     """Writes a file of the user's cache, so that no reader sees half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with _temporary_in(path.parent) as temporary:
         temporary.write_bytes(data)
-        temporary.replace(path)
+        rename_over(temporary, path)
 
 
 def sync_folder(folder: Path) -> None:
@@ -54,6 +69,8 @@ def sync_folder(folder: Path) -> None:
 
 
 def _set_mode(path: Path, mode: int) -> None:
+    if IS_WINDOWS:  # There a folder's "read-only" mark means nothing, and a file's would keep it from being replaced.
+        return
     with suppress(OSError):  # Some network drives have no permissions to set.
         path.chmod(mode)
 
@@ -95,7 +112,7 @@ class StudyFiles:
     @property
     def place(self) -> str:
         """Tells this folder from a copy of it, such as one that somebody sent."""
-        return str(self.root.stat().st_ino)
+        return place_of(self.root)
 
     def make_folder(self, relative: str) -> Path:
         """Makes a folder in the study, and any above it that are missing.
@@ -114,7 +131,7 @@ class StudyFiles:
         _set_mode(temporary, self.root.stat().st_mode & 0o666)
         if durable:
             sync_file(temporary)
-        temporary.replace(self.path(relative))
+        rename_over(temporary, self.path(relative))
         if durable:
             for folder in Path(relative).parents:
                 sync_folder(self.root / folder)

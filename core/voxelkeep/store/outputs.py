@@ -8,7 +8,7 @@ from pathlib import Path
 
 from voxelkeep.errors import InputError
 from voxelkeep.store.drafts import drafting, new_draft_path
-from voxelkeep.store.files import sync_file, sync_folder
+from voxelkeep.store.files import rename_over, sync_file, sync_folder
 from voxelkeep.store.ownership import is_own_output
 
 
@@ -51,7 +51,10 @@ def move_into_place(draft: Path, path: Path) -> None:
     """Gives a finished file its name, in a way that survives a power cut. It replaces whatever is there."""
     path.parent.mkdir(parents=True, exist_ok=True)
     sync_file(draft)
-    draft.replace(path)
+    try:
+        rename_over(draft, path)
+    except PermissionError as error:
+        raise InputError(f"{path} cannot be replaced. If another program has it open, close it there.") from error
     sync_folder(path.parent)
 
 

@@ -285,6 +285,7 @@ class JobRow(Base):
     arguments: Mapped[dict[str, Any]]
     user: Mapped[str]
     host: Mapped[str]
+    home: Mapped[str | None]
     place: Mapped[str]
     state: Mapped[JobState] = mapped_column(default="queued", index=True)
     fraction: Mapped[float] = mapped_column(default=0.0)

@@ -28,7 +28,9 @@ _NamedImage = tuple[str, str]  # an image's identity and name
 class Embedder:
     """Makes targets. It loads CLIP, and looks for the images, only when the cache does not have one."""
 
-    def __init__(self, source: str | Path, device: Device, read_thumbnail: Callable[[str], bytes | None]) -> None:
+    def __init__(
+        self, source: str | Path, device: Callable[[], Device], read_thumbnail: Callable[[str], bytes | None]
+    ) -> None:
         """Takes the CLIP to use. `read_thumbnail` gives the study's thumbnail of an identity, if it has one."""
         self._read_thumbnail = read_thumbnail
         self._source = source
@@ -47,7 +49,7 @@ class Embedder:
 
     @cached_property
     def clip(self) -> Clip:
-        return Clip(self._source, self._device.torch)
+        return Clip(self._source, self._device().torch)
 
     def _cache_file(self, kind: TargetKind, image_identity: str) -> Path:
         return cached_targets_folder() / self.key / kind / cached_target_name(image_identity)

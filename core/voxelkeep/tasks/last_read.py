@@ -25,6 +25,9 @@ class LastRead:
     def __init__(self) -> None:
         self._last: ReadData | None = None
 
+    def forget(self) -> None:
+        self._last = None
+
     def read(self, files: StudyFiles, data: TaskData, progress: Progress) -> ReadData:
         if self._last is None or self._last.loader.data != data:
             self._last = None  # Two would not fit in memory.

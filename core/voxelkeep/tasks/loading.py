@@ -1,18 +1,16 @@
 """Stored sessions, targets and weights become tensors."""
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import psutil
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from voxelkeep.layered_target import WHOLE_TARGET, Group, layered_groups
 from voxelkeep.learning.decoders import Decoder, restore_decoder
-from voxelkeep.learning.device import Device, choose_device
+from voxelkeep.learning.device import Device
 from voxelkeep.learning.drift import Drift, is_blocked
 from voxelkeep.learning.loans import Loan
 from voxelkeep.learning.normalise import z_score
@@ -27,12 +25,6 @@ from voxelkeep.tasks.specs import SessionSpec, TaskData, VersionSpec
 # Training trials held in memory. The rest are read again when they are needed.
 MOST_HELD_BYTES = 1_500_000_000
 _SAMPLED_ENTRIES = 2048  # of a target: enough to tell how alike two pictures are
-
-
-def this_device() -> Device:
-    """Chooses the device to work on, with the memory that Slurm has allotted or else all of this computer's."""
-    allotted_bytes = int(os.environ.get("SLURM_MEM_PER_NODE") or 0) * 2**20
-    return choose_device(allotted_bytes or psutil.virtual_memory().total)
 
 
 @dataclass(frozen=True)

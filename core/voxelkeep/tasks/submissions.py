@@ -15,6 +15,23 @@ from voxelkeep.store.places import tasks_folder
 
 JOB_NAME = "voxelkeep"
 
+# These describe an allocation that this process runs in, or change what Slurm's commands do and print.
+_MISLEADING = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "SQUEUE_", "SINFO_", "SCANCEL_", "SUBMITIT_")
+_OF_AN_ALLOCATION = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+# These say how to reach the cluster, or are the user's defaults.
+_NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+_DEFAULTS = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
+
+
+def slurm_environment() -> dict[str, str]:
+    """Gives this process's environment as Slurm's commands are to have it."""
+    environment = {}
+    for name, value in os.environ.items():
+        is_misleading = name.startswith(_MISLEADING) or name in _OF_AN_ALLOCATION
+        if not is_misleading or name in (*_NEEDED, *_DEFAULTS):
+            environment[name] = value
+    return environment
+
 
 def submissions_root() -> Path:
     """Gives the folder that holds all of this user's submissions."""
@@ -26,7 +43,7 @@ class Submissions:
     """One job's folder of Slurm ids, logs and submitit's own files."""
 
     def __init__(self, files: StudyFiles, job: int) -> None:
-        study_key = hashlib.sha256(os.fsencode(files.root) + files.place.encode()).hexdigest()[:16]
+        study_key = hashlib.sha256(os.fsencode(files.root)).hexdigest()[:16]
         self.folder = submissions_root() / f"{study_key}-{job}"
 
     def slurm_id(self, task: str) -> str | None:
@@ -54,5 +71,6 @@ def withdraw_tasks(files: StudyFiles, job: int) -> None:
     folder = Submissions(files, job).folder
     if slurm_ids := [path.read_text() for path in folder.glob("*.id")]:
         with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(["scancel", "--quiet", f"--name={JOB_NAME}", *slurm_ids], capture_output=True, timeout=30)
+            command = ["scancel", "--quiet", f"--name={JOB_NAME}", *slurm_ids]
+            subprocess.run(command, capture_output=True, timeout=30, env=slurm_environment())
     shutil.rmtree(folder, ignore_errors=True)

@@ -5,25 +5,40 @@ import platform
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from voxelkeep import wording
-from voxelkeep.errors import InputError
+from voxelkeep.errors import InputError, VoxelkeepError
 from voxelkeep.jobs.launcher import start_module
 from voxelkeep.settings import DEFAULT_CLIP, Settings
 from voxelkeep.store.database import Store
 from voxelkeep.store.places import user_cache
-from voxelkeep.tasks.submissions import submissions_root
+from voxelkeep.tasks.submissions import slurm_environment, submissions_root
 from voxelkeep.vision.weights import cached_weights, require_weights
 
 _LIBRARIES = ("voxelkeep", "torch", "open_clip_torch", "numpy", "SQLAlchemy", "PySide6-Essentials")
 _LITTLE_SPACE = 5e9
 _PATIENCE_SECONDS = 120
 _CUDA_CURE = "Install a CUDA build of torch and torchvision, as pytorch.org describes."
+# The builds for CUDA 12.6 are the last with kernels for Maxwell, Pascal and Volta.
+_INSTALL_FOR_OLD_CARDS = (
+    "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
+)
+_AGREEMENT = 0.04  # in two-way score. Devices draw other random numbers, so networks never end quite alike.
+
+
+class DeviceTrial(NamedTuple):
+    """How a device did in the benchmark, by model."""
+
+    device: str
+    seconds: dict[str, float]
+    two_ways: dict[str, float]
+    failure: str
 
 
 @dataclass(frozen=True)
@@ -46,7 +61,9 @@ class Finding:
 def _output(*command: str) -> tuple[bool, str]:
     """Runs a command. Returns whether it succeeded, and what it printed or why it failed."""
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=30)
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=30, env=slurm_environment()
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, str(error)
     if done.returncode == 0:
@@ -54,46 +71,91 @@ def _output(*command: str) -> tuple[bool, str]:
     return False, (done.stderr or done.stdout).strip()
 
 
-def explain_device(name: str, is_kept_off: bool, cuda_build: str | None, warning: str) -> Finding:
+def _torch_that_fits(capability: int | None, kernels: Sequence[int], cuda_build: str) -> str:
+    """Words how to get a torch that can use a card. `kernels` are the capabilities that this one was built for."""
+    if capability and kernels and capability < min(kernels):
+        return f"This torch has no kernels for so old a card. Install one that has: {_INSTALL_FOR_OLD_CARDS}"
+    if capability and kernels and capability // 10 > max(kernels) // 10:
+        return "This torch has no kernels for so new a card. Run: pip install --upgrade torch torchvision"
+    if capability:
+        return "See with nvidia-smi whether another program fills the card, or has it to itself."
+    return (
+        f"Check CUDA_VISIBLE_DEVICES. If the driver is too old for CUDA {cuda_build}, update it, or run: "
+        f"{_INSTALL_FOR_OLD_CARDS}"
+    )
+
+
+def explain_device(
+    name: str, why_kept_off: str, cuda_build: str | None, problem: str, capability: int | None, kernels: Sequence[int]
+) -> Finding:
     """Says what training runs on, and why if that is no GPU. The arguments are what the worker process found."""
     if not name.startswith("CPU"):
         return Finding("Device", f"Training runs on {name}.")
     text = f"Training runs on the {name}"
-    if is_kept_off:
-        return Finding("Device", f"{text}, since VOXELKEEP_DEVICE is cpu.", "Unset it to use a GPU.")
+    if why_kept_off:
+        return Finding("Device", f"{text}, since {why_kept_off}.")
     has_driver, cards = _output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
     if not (has_driver and cards):
+        if problem:
+            return Finding("Device", f"{text}. {problem}", "Install torch and torchvision anew.", is_problem=True)
         cure = "If this computer has an NVIDIA GPU, install its driver. For a cluster's, see the study's settings."
         return Finding("Device", f"{text}: no GPU driver answers.", cure)
     if cuda_build is None:
-        problem = f"{text}: there is a GPU ({cards}), but torch is built without CUDA."
-        return Finding("Device", problem, _CUDA_CURE, is_problem=True)
-    problem = f"{text}: torch cannot use the GPU ({cards}). {warning}".strip()
-    cure = f"Check CUDA_VISIBLE_DEVICES, or update the driver to one for CUDA {cuda_build}."
-    return Finding("Device", problem, cure, is_problem=True)
+        finding = f"{text}: there is a GPU ({cards}), but torch is built without CUDA."
+        return Finding("Device", finding, _CUDA_CURE, is_problem=True)
+    finding = f"{text}, and not on the GPU ({cards}). {problem or 'torch does not find it.'}"
+    return Finding("Device", finding, _torch_that_fits(capability, kernels, cuda_build), is_problem=True)
 
 
-def _device(settings: Settings | None) -> Iterator[Finding]:
-    """Asks a process like the worker what it would train on, which also shows that one can start."""
+def _probe(*arguments: str, patience: float = _PATIENCE_SECONDS) -> Any:
+    """Asks a process like the worker, and gives its answer. Raises `VoxelkeepError` if that process fails."""
     with tempfile.TemporaryFile() as output:
-        process = start_module(["voxelkeep.upkeep.probe"], output)
+        process = start_module(["voxelkeep.upkeep.probe", *arguments], output)
         try:
-            process.wait(_PATIENCE_SECONDS)
+            process.wait(patience)
         except subprocess.TimeoutExpired:
             process.kill()
         output.seek(0)
         lines = output.read().decode(errors="replace").strip().splitlines() or ["It gave no answer."]
     if process.wait() != 0:
-        problem = f"The worker process cannot start. {lines[-1]}"
-        yield Finding("Device", problem, "Install Voxelkeep again.", is_problem=True)
-        return
+        raise VoxelkeepError(f"The worker process cannot run. {lines[-1]}")
+    return json.loads(next(line for line in reversed(lines) if line.startswith("{")))
 
-    answer = next(line for line in reversed(lines) if line.startswith("{"))
-    facts = json.loads(answer)
+
+def _device(settings: Settings | None) -> Iterator[Finding]:
+    """Finds out what the worker would train on, which also shows that one can start."""
+    try:
+        facts = _probe()
+    except VoxelkeepError as error:
+        yield Finding("Device", str(error), "Install Voxelkeep again.", is_problem=True)
+        return
     yield explain_device(**facts)
     if settings and settings.cluster == "slurm" and settings.slurm_gpus and not facts["cuda_build"]:
         problem = "The cluster would run this torch, which is built without CUDA."
         yield Finding("Device", problem, _CUDA_CURE, is_problem=True)
+
+
+def judge_trials(trials: Sequence[DeviceTrial]) -> Iterator[Finding]:
+    """Words each device's times, and whether its scores agree with those of the CPU, which comes first."""
+    cure = "Set VOXELKEEP_DEVICE=cpu until another driver or build of torch passes this."
+    for trial in trials:
+        if trial.failure:
+            yield Finding("Benchmark", f"{trial.device} failed. {trial.failure}", cure, is_problem=True)
+            continue
+        results = [f"{name} {trial.seconds[name]:.1f} s, {score:.1%} two-way" for name, score in trial.two_ways.items()]
+        text = f"{trial.device}, on simulated sessions: {'; '.join(results)}."
+        if trial is trials[0] or trials[0].failure:
+            yield Finding("Benchmark", text)
+        elif all(abs(score - trials[0].two_ways[name]) <= _AGREEMENT for name, score in trial.two_ways.items()):
+            yield Finding("Benchmark", f"{text} These scores agree with the CPU's.")
+        else:
+            yield Finding("Benchmark", f"{text} These scores differ from the CPU's.", cure, is_problem=True)
+
+
+def run_benchmark() -> Iterator[Finding]:
+    """Runs a small update on each device."""
+    trials = _probe("benchmark", patience=10 * _PATIENCE_SECONDS)["trials"]
+    return judge_trials([DeviceTrial(**trial) for trial in trials])
 
 
 def _weights(source: str | Path) -> Finding:
@@ -138,7 +200,7 @@ def _slurm(settings: Settings | None) -> Finding:
     if not find_spec("submitit"):
         return Finding("Slurm", "submitit is not installed.", "Run: pip install submitit", is_problem=is_needed)
 
-    answers, output = _output("sinfo", "--noheader", "--format=%R")
+    answers, output = _output("sinfo", "--all", "--noheader", "--format=%R")
     if not answers:
         last_line = output.rpartition("\n")[2]
         text = f"Its controller does not answer: {last_line}"

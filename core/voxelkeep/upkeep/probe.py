@@ -1,21 +1,37 @@
-"""Prints what a worker process would train on, for `voxelkeep doctor`."""
+"""Prints what a worker process would train on, for `voxelkeep doctor`. With `benchmark`, it also tries each device."""
 
 import json
-import os
-import warnings
+import sys
+from contextlib import suppress
 
 import torch
 
-from voxelkeep.tasks.loading import this_device
+from voxelkeep.learning.device import why_kept_off_the_gpu
+from voxelkeep.tasks.devices import this_device
+
+
+def device_facts() -> dict[str, object]:
+    """Gathers what `doctor.explain_device` takes."""
+    device = this_device()
+    capability = None
+    if device.gpu_problem:
+        with suppress(RuntimeError, AssertionError):
+            major, minor = torch.cuda.get_device_capability()
+            capability = 10 * major + minor
+    return {
+        "name": device.name,
+        "why_kept_off": why_kept_off_the_gpu(),
+        "cuda_build": torch.version.cuda,
+        "problem": device.gpu_problem,
+        "capability": capability,
+        "kernels": [int(name[3:]) for name in torch.cuda.get_arch_list() if name[3:].isdecimal()] if capability else [],
+    }
+
 
 if __name__ == "__main__":
-    with warnings.catch_warnings(record=True) as caught:  # torch warns of a driver that it cannot use.
-        warnings.simplefilter("always")
-        name = this_device().name
-    facts = {
-        "name": name,
-        "is_kept_off": os.environ.get("VOXELKEEP_DEVICE") == "cpu",
-        "cuda_build": torch.version.cuda,
-        "warning": " ".join(str(warning.message) for warning in caught),
-    }
-    print(json.dumps(facts))
+    if sys.argv[1:] == ["benchmark"]:
+        from voxelkeep.upkeep.benchmark import try_every_device
+
+        print(json.dumps({"trials": [trial._asdict() for trial in try_every_device()]}))
+    else:
+        print(json.dumps(device_facts()))

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
-from voxelkeep.errors import VoxelkeepError
+from voxelkeep.errors import VoxelkeepError, is_short_of_gpu_memory
 from voxelkeep.recipes import TargetKind
 from voxelkeep.settings import CLIP_MODELS
 from voxelkeep.vision.layered import layered_target
@@ -55,8 +55,18 @@ class Clip:
 
         "tokens" is the class token and then the patches. "class" is the first of them alone. "pooled" is one long
         token: the middle layer's pooled patches, the class token, and the last layer's pooled patches. "layered"
-        is one long token too.
+        is one long token too. Images that do not fit on the GPU together go in halves.
         """
+        try:
+            return self._targets_at_once(images)
+        except RuntimeError as error:
+            if len(images) == 1 or not is_short_of_gpu_memory(error):
+                raise
+        first = self.targets(images[: len(images) // 2])
+        second = self.targets(images[len(images) // 2 :])
+        return {kind: torch.cat([first[kind], second[kind]]) for kind in first}
+
+    def _targets_at_once(self, images: Sequence[Image.Image]) -> dict[TargetKind, Tensor]:
         pixels = torch.stack([self._prepare(image) for image in images])
         layers = self._visual.forward_intermediates(
             pixels.to(self._device),

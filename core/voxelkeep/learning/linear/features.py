@@ -11,7 +11,7 @@ from voxelkeep.learning.left_out import OwnShares
 from voxelkeep.learning.loans import Loan
 from voxelkeep.learning.trials import Lesson
 
-_MOST_BORROWED = 128
+MOST_BORROWED = 128
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def with_loans(features: Features, lesson: Lesson, loans: Sequence[Loan]) -> Fea
         scales.split(axes_per_donor), responses[lesson.shown].split(axes_per_donor, 1), strict=True
     ):
         donor_scales /= (len(loans) * donor_responses.square().sum(1).mean() + 1e-12).sqrt()
-    basis = fit_components(responses, lesson.shown, _MOST_BORROWED, device, scales).basis
+    basis = fit_components(responses, lesson.shown, MOST_BORROWED, device, scales).basis
 
     shares = []
     for loan, donor_basis in zip(loans, basis.split(axes_per_donor), strict=True):

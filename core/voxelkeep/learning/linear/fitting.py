@@ -6,15 +6,15 @@ from dataclasses import asdict, replace
 import torch
 from torch import Tensor
 
-from voxelkeep.learning.algebra import evenly_spaced
+from voxelkeep.learning.algebra import BLOCK_ROWS, evenly_spaced
 from voxelkeep.learning.decoders import LinearDecoder
 from voxelkeep.learning.left_out import OwnShares
 from voxelkeep.learning.linear.assembling import Fit, own_shares, signal_shares
 from voxelkeep.learning.linear.encoding import Encoding, FitSettings
-from voxelkeep.learning.linear.features import Features, own_features, with_loans
+from voxelkeep.learning.linear.features import MOST_BORROWED, Features, own_features, with_loans
 from voxelkeep.learning.linear.group_weights import weigh_groups
 from voxelkeep.learning.linear.noise import Noise
-from voxelkeep.learning.linear.sample import Sample, draw_sample
+from voxelkeep.learning.linear.sample import Sample, draw_sample, sample_rows
 from voxelkeep.learning.linear.search import FIRST_BORROWING, Fold, Search
 from voxelkeep.learning.linear.sums import sum_trials
 from voxelkeep.learning.loans import Loan
@@ -146,9 +146,28 @@ def fit_linear(
     return learned
 
 
+def bytes_to_fit(lesson: Lesson, recipe: LinearRecipe, has_loans: bool) -> int:
+    """Estimates, from above, how much a fit holds on its device at once."""
+    voxels = lesson.voxels
+    target_size = lesson.targets[0].numel()
+    images = len(lesson.shown.unique())
+    rows = min(len(lesson.shown), sample_rows(voxels))
+    features = min(recipe.components, _MOST_SUMS // voxels, images, target_size) + (MOST_BORROWED if has_loans else 0)
+    axes = min(recipe.axes, voxels)
+
+    reducing = (2 * min(images, rows) + 2 * features + BLOCK_ROWS) * target_size + 24 * min(images, rows) ** 2
+    sums = (3 * FOLDS + 6) * features * (voxels + 4 * features)
+    noise = (5 * rows + 12 * axes) * voxels + rows * rows
+    decoders = 2 * (FOLDS + 2) * axes * (voxels + target_size) * (2 if has_loans else 1)
+    return 4 * (reducing + sums + noise + decoders + 4 * len(lesson.targets) * features)
+
+
 def learn(step: Step, progress: Progress) -> Learned:
     """Fits the linear decoder on all of the step's sessions."""
     assert isinstance(step.recipe, LinearRecipe)
+    needed = bytes_to_fit(step.lesson, step.recipe, has_loans=bool(step.loans))
+    if step.device.for_algebra.type != "cpu" and needed > step.device.room:
+        raise step.device.too_small_for(needed)
     return fit_linear(step.lesson, step.recipe, step.device.for_algebra, step.loans, progress)
 
 

@@ -24,9 +24,14 @@ class Sample:
     shown: Tensor  # each trial's place in `images`
 
 
+def sample_rows(voxels: int) -> int:
+    """Gives the most images, and the most trials, that a sample holds."""
+    return min(_MOST_ROWS, _MOST_BETAS // voxels)
+
+
 def draw_sample(lesson: Lesson, device: torch.device) -> Sample:
     """Reads an even sample of a lesson's training and validation trials onto `device`."""
-    most_rows = min(_MOST_ROWS, _MOST_BETAS // lesson.voxels)
+    most_rows = sample_rows(lesson.voxels)
     all_shown = lesson.shown
     images = evenly_spaced(all_shown.unique(), most_rows)
     place_of_image = torch.full((len(lesson.targets),), -1)

@@ -54,7 +54,7 @@ class Guard:
         `rows` are the batch's new trials, which lead it. `images` are the columns of `logits` (trials x trials).
         `features` are the encoder's layers, each trials x any.
         """
-        old_outputs = [output[rows].to(self._device, non_blocking=True) for output in self._old_outputs]
+        old_outputs = [output[rows].to(self._device) for output in self._old_outputs]
         new_trials = len(rows)
         if self._compares_features:
             distance = self._distance(old_outputs, [layer[:new_trials] for layer in features])

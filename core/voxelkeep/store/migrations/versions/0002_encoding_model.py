@@ -103,6 +103,7 @@ def upgrade() -> None:
     op.add_column("subject", sa.Column("map_files", sa.JSON(), nullable=True))
     op.add_column("image", sa.Column("look", sa.LargeBinary(), nullable=True))
     op.add_column("image", sa.Column("copy_of", sa.Integer(), nullable=True))
+    op.add_column("job", sa.Column("home", sa.String(), nullable=True))
     _add_decisions()
     connection = op.get_bind()
     _move_models_on(connection)

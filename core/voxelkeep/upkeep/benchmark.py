@@ -1,0 +1,91 @@
+"""Learns two small simulated sessions on each device, so that a lab can check its own GPU against the CPU."""
+
+import time
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from voxelkeep.errors import explain_failure
+from voxelkeep.learning.device import Device, cuda_count, cuda_gpu
+from voxelkeep.learning.step import Learned, Step
+from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
+from voxelkeep.progress import SILENT
+from voxelkeep.recipes import named_recipe
+from voxelkeep.scoring.ranking import two_way
+from voxelkeep.tasks.devices import this_cpu, this_device
+from voxelkeep.tasks.learn import learn
+from voxelkeep.upkeep.doctor import DeviceTrial
+
+_IMAGES = 2000  # Each is shown once. Three tenths are a session, twice. The rest are for validation and test.
+_TARGET_SIZE = 256
+_CAUSES = 32
+_MODELS = {"linear": {}, "mlp": {"guide": "teacher"}, "dft": {"guide": "teacher"}}  # Each network then stands alone.
+
+
+class _NoCheckpoints:
+    def load(self) -> None:
+        return None
+
+    def is_due(self) -> bool:
+        return False
+
+    def save(self, tensors: dict[str, Tensor]) -> None: ...
+
+    def discard(self) -> None: ...
+
+
+class Course:
+    """Trials whose betas are a faint linear response to their targets, in white noise."""
+
+    def __init__(self, voxels: int = 4000, images: int = _IMAGES) -> None:
+        random = torch.Generator().manual_seed(0)
+        causes = torch.randn(images, _CAUSES, generator=random) / _CAUSES**0.5
+        self._targets = (causes @ torch.randn(_CAUSES, _TARGET_SIZE, generator=random))[:, None].half()
+        responses = causes @ torch.randn(_CAUSES, voxels, generator=random)
+        betas = 8 / voxels**0.5 * responses + torch.randn(images, voxels, generator=random)
+        trials = Trials(betas.half(), torch.arange(images))
+        parts = torch.arange(images).split([images * tenths // 10 for tenths in (3, 3, 1, 3)])
+        first, second, self._validation, self._test = (trials[rows] for rows in parts)
+        self._sessions = [TrainingSession(each.images, 1.0, each.betas.detach) for each in (first, second)]
+
+    def score(self, model: str, device: Device) -> float:
+        """Learns the sessions one after the other, and gives the two-way score on the test trials."""
+        recipe = named_recipe(model, "mlp", dict(_MODELS[model]))
+        keys = torch.arange(len(self._targets))
+        learned: Learned | None = None
+        for done, session in enumerate(self._sessions):
+            lesson = Lesson(self._sessions[:done], [session], self._validation, self._targets, keys)
+            learned = learn(Step(recipe, lesson, device, learned, None, _NoCheckpoints()), SILENT)
+        assert learned
+        decoder = learned.decoder
+        scores = decoder.embed_trials(self._test.betas) @ decoder.embed_images(self._targets[self._test.images]).T
+        return two_way(scores.cpu(), torch.arange(len(scores)))
+
+
+def try_device(course: Course, device: Device) -> DeviceTrial:
+    """Times each model on a device. A failure is part of the result."""
+    trial = DeviceTrial(device.name, seconds={}, two_ways={}, failure="")
+    try:
+        for model in _MODELS:
+            started = time.perf_counter()
+            trial.two_ways[model] = course.score(model, device)
+            trial.seconds[model] = time.perf_counter() - started
+    except Exception as error:
+        return trial._replace(failure=explain_failure(error))
+    return trial
+
+
+def try_every_device() -> Iterator[DeviceTrial]:
+    """Tries the CPU first, and then each GPU that this process may use."""
+    course = Course()
+    yield try_device(course, this_cpu())
+    for index in range(cuda_count()):
+        try:
+            gpu = cuda_gpu(index)
+        except RuntimeError as error:
+            yield DeviceTrial(f"GPU {index}", seconds={}, two_ways={}, failure=explain_failure(error))
+            continue
+        yield try_device(course, gpu)
+    if not cuda_count() and not (device := this_device()).is_cpu:
+        yield try_device(course, device)
