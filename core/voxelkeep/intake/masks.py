@@ -32,6 +32,8 @@ class Atlas:
     values: NDArray[np.float32]  # one for each voxel of the grid, in C order
     names: dict[int, str]  # by label
     sides: "tuple[Atlas, Atlas] | None" = None  # its hemispheres on its own grid, if they name a label differently
+    left_size: int | None = None  # of two surfaces that were joined: how many vertices the left has
+    brain_models: Any = None  # of a CIFTI file: nibabel's axis
 
     @property
     def has_labels(self) -> bool:
@@ -152,7 +154,7 @@ def _read_neuroimage(path: Path) -> Atlas:
         raise InputError(f"The mask {path.name} holds {source.trials} volumes; a mask has one.")
     values = source.read(np.arange(source.grid.size))[0]
     names = _embedded_names(path) | _colour_table_names(path)
-    return Atlas(path.name, source.grid, values, names)
+    return Atlas(path.name, source.grid, values, names, brain_models=source.brain_models)
 
 
 def _read_one(path: Path) -> Atlas:
@@ -164,7 +166,9 @@ def _read_one(path: Path) -> Atlas:
 
 def _join_hemispheres(left: Atlas, right: Atlas) -> Atlas:
     """Puts two surfaces end to end, or lays two volumes over each other."""
+    left_size = None
     if not left.grid.is_volume and not right.grid.is_volume:
+        left_size = left.grid.size
         grid = Grid.of((left.grid.size + right.grid.size,))
         left = replace(left, grid=grid, values=np.pad(left.values, (0, len(right.values))))
         right = replace(right, grid=grid, values=np.pad(right.values, (grid.size - len(right.values), 0)))
@@ -177,6 +181,7 @@ def _join_hemispheres(left: Atlas, right: Atlas) -> Atlas:
         values=np.fmax(left.values, right.values),
         names=right.names | left.names,
         sides=(left, right) if names_differ else None,
+        left_size=left_size,
     )
 
 

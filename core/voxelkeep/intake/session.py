@@ -15,6 +15,7 @@ from voxelkeep.intake.betas.assemble import Betas, grid_of, open_betas, open_tim
 from voxelkeep.intake.betas.source import Matrix
 from voxelkeep.intake.file_roles import betas_in
 from voxelkeep.intake.files import reading
+from voxelkeep.intake.geometry import geometry_of
 from voxelkeep.intake.labels import find_pictures, label_of_id, refuse_missing
 from voxelkeep.intake.masks import Atlas, read_atlas
 from voxelkeep.intake.naming import Named, read_names
@@ -62,7 +63,7 @@ class CheckedSession:
     notes: list[str]
     sources: list[tuple[str, str]]  # each file's name and SHA-256
     fitting: Fitting | None
-    geometry: bytes | None = None
+    geometry: bytes | None  # a `Geometry`, if the files say any of it
 
 
 class _Data(NamedTuple):
@@ -312,6 +313,12 @@ def _betas_of(opened: OpenedSession, progress: Progress) -> tuple[Matrix, Fittin
     return fit_runs(opened.series, read_runs(opened.series), progress.part(0.4, 1))
 
 
+def _geometry(handover: Handover, betas: Betas) -> bytes | None:
+    """Keeps what the files say about hemispheres and regions, for the subject's maps."""
+    mask = read_atlas(handover.mask) if handover.mask else None
+    return geometry_of(betas.sources[0], mask, betas.space).to_bytes()
+
+
 def read_session(
     handover: Handover,
     stimuli: Stimuli,
@@ -343,4 +350,5 @@ def read_session(
         notes=opened.notes,
         sources=hashes.result(),
         fitting=fitting,
+        geometry=_geometry(handover, opened.betas),
     )

@@ -79,6 +79,12 @@ class VoxelSpace:
     def __len__(self) -> int:
         return len(self.indices)
 
+    def on_grid(self, values: NDArray[np.floating]) -> NDArray[np.float32]:
+        """Puts each voxel's value in its place in the grid, with NaN outside the mask."""
+        flat = np.full(self.grid.size, np.nan, np.float32)
+        flat[self.indices] = values
+        return flat.reshape(self.grid.shape)
+
     def same_as(self, other: "VoxelSpace") -> bool:
         """Says whether both are the same voxels of matching grids."""
         return self.grid.matches(other.grid) and np.array_equal(self.indices, other.indices)

@@ -1,7 +1,27 @@
-"""What `Study.maps` does."""
+"""What `Study.maps` does. The work is imported when it is asked for, so that a study opens quickly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from voxelkeep.jobs.client import Jobs
+from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
+
+if TYPE_CHECKING:
+    from voxelkeep.maps.figures import Ceiling
+    from voxelkeep.maps.look import Look
+    from voxelkeep.maps.showing import BrainMaps
+
+Files = Path | str | Sequence[Path | str] | None
+
+
+def _paths(files: Files) -> list[Path]:
+    if isinstance(files, Path | str):
+        files = [files]
+    return [Path(file).expanduser() for file in files or ()]
 
 
 class Maps:
@@ -10,3 +30,74 @@ class Maps:
     def __init__(self, store: Store, jobs: Jobs) -> None:
         self._store = store
         self._jobs = jobs
+
+    def try_measure(self, subject: str, model: str | None = None, version: int | None = None) -> BrainMaps | int:
+        """Returns the figures and maps if they are at hand, or else the id of the job after which they will be.
+
+        `subject`, `model` and `version` are as in `measure`.
+        """
+        from voxelkeep.maps import requests, showing
+        from voxelkeep.maps.brain import Brain
+
+        store = self._store
+        with store.read() as db:
+            row = lookup.get_subject(db, subject)
+            request = requests.plan(row, model, version)
+            measures = showing.cached_measures(db, store.files, request)
+            if measures is None and store.is_read_only:
+                measures = showing.measure_here(db, store.files, row, request)
+            if measures:
+                figures = showing.subject_figures(db, row, request, measures)
+                brain = Brain.of(store, row)
+        if measures:
+            return showing.brain_maps(figures, measures, brain)
+        with self._jobs.queueing() as db:
+            return requests.queue_measuring(db, request, subject)
+
+    def measure(self, subject: str, model: str | None = None, version: int | None = None) -> BrainMaps:
+        """Returns the noise ceiling of `subject` and what a model explains of it, as figures and as maps of voxels.
+
+        Without a `model` it takes the best on validation, and without a `version` the active one. Before any has
+        learned, there is the ceiling alone.
+        """
+        return self._jobs.obtain(lambda: self.try_measure(subject, model, version))
+
+    def ceiling(self, subject: str, model: str | None = None, version: int | None = None) -> Ceiling:
+        """Returns the figures alone: of `subject`, each region and each session.
+
+        `model` and `version` are as in `measure`.
+        """
+        return self.measure(subject, model, version).figures
+
+    def set_anatomy(self, subject: str, files: Files) -> None:
+        """Remembers what the maps of `subject` are drawn over.
+
+        `files` is a volume in the betas' space, or a surface for each hemisphere. None forgets it.
+        """
+        from voxelkeep.maps.remembering import remember
+
+        remember(self._store, subject, "anatomy", _paths(files))
+
+    def set_atlas(self, subject: str, files: Files) -> None:
+        """Remembers the regions of `subject`. `files` is an atlas, or one for each hemisphere. None forgets it."""
+        from voxelkeep.maps.remembering import remember
+
+        remember(self._store, subject, "atlas", _paths(files))
+
+    @staticmethod
+    def draw(found: BrainMaps, name: str = "ceiling", look: Look | None = None) -> bytes:
+        """Returns a PNG of the map `name` of `found`, in the size and colours of `look`."""
+        from voxelkeep.maps.drawing import draw
+        from voxelkeep.maps.look import Look
+
+        return draw(found.named(name), found.brain, look or Look())
+
+    @staticmethod
+    def export(found: BrainMaps, out: Path | str, name: str = "ceiling") -> list[Path]:
+        """Writes the map `name` of `found`, and returns the files written.
+
+        The ending of `out` decides: that of the subject's own files, .npy, .png, or .csv for the tables.
+        """
+        from voxelkeep.maps.exporting import export
+
+        return export(found, name, Path(out))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from voxelkeep.intake.space import Affine
 from voxelkeep.models.donors import donor_names
 from voxelkeep.models.inspection import Inspection
 from voxelkeep.models.status import choose_version
@@ -27,16 +28,26 @@ def export_weights(store: Store, subject: str, model: str | None, number: int | 
         temporary.write_bytes(safetensors.numpy.save(weights, metadata={"donors": json.dumps(donors)}))
 
 
-def export_voxel_map(found: Inspection, out: Path) -> None:
-    """Writes an inspection's map of voxels: as NIfTI if the subject's grid is a volume, and else as .npy."""
+def write_npy(values: np.ndarray, out: Path) -> None:
+    """Writes a map as a NumPy array."""
+    with overwritten_file(out, ".npy") as temporary, temporary.open("wb") as stream:
+        np.save(stream, values)
+
+
+def write_nifti(volume: np.ndarray, affine: Affine | None, out: Path) -> None:
+    """Writes a map as a NIfTI volume, which is compressed if its name says so."""
     import nibabel
 
-    if not found.space.grid.is_volume:
-        with overwritten_file(out, ".npy") as temporary, temporary.open("wb") as stream:
-            np.save(stream, found.voxel_map)
-        return
-    image = nibabel.Nifti1Image(found.voxel_map, found.space.grid.affine).to_bytes()
+    image = nibabel.Nifti1Image(volume, affine).to_bytes()
     with overwritten_file(out, ".nii.gz", ".nii") as temporary:
         if out.suffix.casefold() == ".gz":
             image = gzip.compress(image)
         temporary.write_bytes(image)
+
+
+def export_voxel_map(found: Inspection, out: Path) -> None:
+    """Writes an inspection's map of voxels: as NIfTI if the subject's grid is a volume, and else as .npy."""
+    if found.space.grid.is_volume:
+        write_nifti(found.voxel_map, found.space.grid.affine, out)
+    else:
+        write_npy(found.voxel_map, out)

@@ -134,13 +134,6 @@ def _voxel_chart(signal: Floats) -> Chart:
     )
 
 
-def _on_the_grid(signal: Floats, space: VoxelSpace) -> Floats:
-    """Puts each voxel's value in its place in the subject's grid, with NaN outside the mask."""
-    flat = np.full(space.grid.size, np.nan, np.float32)
-    flat[space.indices] = signal
-    return flat.reshape(space.grid.shape)
-
-
 def read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspection | None:
     """Turns a version's cached `Insight` into charts. None until the version has been inspected."""
     insight = Insight.from_cache(files.cache_path(insight_cache(version)))
@@ -154,5 +147,5 @@ def read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspectio
         filters=[_filter_chart(block, gains) for block, gains in enumerate(insight.filters, 1)],
         voxels=_voxel_chart(insight.voxel_signal),
         space=space,
-        voxel_map=_on_the_grid(insight.voxel_signal, space),
+        voxel_map=space.on_grid(insight.voxel_signal),
     )

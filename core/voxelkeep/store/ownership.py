@@ -58,6 +58,7 @@ _UNHASHED = (
     _Kind(r"cache/\d+/voxel-products", rb'\{"sessions": '),  # Release 0.1.0's.
     _Kind(r"cache/\d+/rankings-[\d-]+\.npz", _zip_of("session.npy")),
     _Kind(r"cache/\d+/inside-[\d-]+\.npz", _zip_of("images.npy")),
+    _Kind(r"cache/\d+/maps-[0-9a-f]{24}\.npz", _zip_of("showings.npy")),
     _Kind(r"cache/\d+/replays/[0-9a-f]{24}\.npz", _zip_of("session.npy")),
     _Kind(r"cache/\d+/searches/\d+\.json", rb'\{"request":'),
     _Kind(rf"{_TASK}/spec\.json", rb'\{"(data|material)":\{"voxels":'),  # The latter is release 0.1.0's.

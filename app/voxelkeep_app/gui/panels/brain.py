@@ -1,15 +1,174 @@
-"""The Brain tab."""
+"""The noise ceiling and each voxel's contribution: in words, on the brain, and by region and session."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QMenu, QPushButton
 
 from voxelkeep.status import SubjectStatus
+from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.panels.panel import Panel
-from voxelkeep_app.gui.widgets.basics import column
+from voxelkeep_app.gui.widgets import paths
+from voxelkeep_app.gui.widgets.awaiting import Awaiting
+from voxelkeep_app.gui.widgets.basics import (
+    STRETCH,
+    Card,
+    Choice,
+    Placeholder,
+    SideBySide,
+    button,
+    column,
+    holding,
+    label,
+    row,
+    show_text,
+    tooltip,
+)
+from voxelkeep_app.gui.widgets.map_picture import MapPicture
+from voxelkeep_app.gui.widgets.table import Table
+
+if TYPE_CHECKING:
+    from voxelkeep.maps.showing import BrainMaps
+
+_MEASURING = "Comparing the repeats of each image.\nThis is done once for each new session."
+_NO_REGIONS = "There are no regions yet. Give an atlas, under Anatomy and atlas."
+_Setter = Callable[[str, Sequence[Path]], None]
 
 
 class BrainPanel(Panel):
-    """The Brain tab."""
+    """The Brain tab: the subject's ceiling and their best model, which a job measures when they are first asked for."""
 
     def build(self) -> None:
-        self.set_content(column())
+        self.found: BrainMaps | None = None
+        self._asked_about: SubjectStatus | None = None
+        self._asker = Awaiting(self, self.live, _MEASURING)
+        self._actor = Background(self, self.live.failed.emit, latest_only=False)
+
+        self.ceiling = label(role="heading")
+        self.share = label()
+        self.terms = label(role="muted")
+        self.problems = label(role="problem")
+        cards = SideBySide("brain", self._build_map_card(), self._build_table_card(), [520, 520])
+        content = holding(column(self.ceiling, self.share, self.problems, (cards, 1), self.terms))
+        self.message = Placeholder(_MEASURING, content)
+        self.set_content(column(self.message))
+
+        self._asker.answered.connect(self._show_found)
+        self._asker.unanswered.connect(self._say)
+
+    def _build_map_card(self) -> Card:
+        self.map_choice = Choice("Map", self._show_map)
+        self.picture = MapPicture()
+        self.map_caption = label(role="muted")
+        self.save_map_button = button("Save the map…", self._save_map)
+
+        maps = self.live.study.maps
+        menu = QMenu(self)
+        self.choose_anatomy = menu.addAction("Choose the anatomy…")
+        self.choose_atlas = menu.addAction("Choose the atlas…")
+        self.forget_anatomy = menu.addAction("Forget the anatomy")
+        self.forget_atlas = menu.addAction("Forget the atlas")
+        self.choose_anatomy.triggered.connect(lambda: self._choose_files("The subject's anatomy", maps.set_anatomy))
+        self.choose_atlas.triggered.connect(lambda: self._choose_files("The subject's atlas", maps.set_atlas))
+        self.forget_anatomy.triggered.connect(lambda: self._set_files(maps.set_anatomy, []))
+        self.forget_atlas.triggered.connect(lambda: self._set_files(maps.set_atlas, []))
+        self.files_button = QPushButton("Anatomy and atlas", autoDefault=False)
+        self.files_button.setMenu(menu)
+
+        controls = row(self.map_choice, STRETCH, self.files_button, self.save_map_button)
+        return Card(controls, (self.picture, 1), self.map_caption)
+
+    def _build_table_card(self) -> Card:
+        self.table_choice = Choice("Table", self._show_table)
+        self.table = Table("Noise ceilings")
+        self.table_caption = label(role="muted")
+        self.save_table_button = button("Save the tables…", self._save_tables)
+        return Card(row(self.table_choice, STRETCH, self.save_table_button), (self.table, 1), self.table_caption)
 
     def show_subject(self, subject: SubjectStatus) -> None:
-        pass
+        if subject == self._asked_about:
+            return
+        if self._asked_about and self._asked_about.id != subject.id:
+            self._say("")
+        self._asked_about = subject
+        self._ask()
+
+    def _ask(self) -> None:
+        if subject := self._asked_about:
+            self._asker.ask(lambda: self.live.study.maps.try_measure(subject.id))
+
+    def _say(self, text: str) -> None:
+        """Shows a message in place of the figures."""
+        self.found = None
+        self.message.empty.setText(text)
+        self.message.show_content(False)
+
+    def _show_found(self, found: "BrainMaps") -> None:
+        from voxelkeep.maps import wording  # The background thread has loaded it by now.
+
+        self.found = found
+        self.ceiling.setText(wording.ceiling_sentence(found.figures))
+        self.share.setText(f"{wording.share_sentence(found.figures)} {wording.details_sentence(found.figures)}")
+        self.terms.setText(wording.TERMS)
+        show_text(self.problems, " ".join(found.problems))
+        self._show_files(found)
+
+        self.map_choice.offer([(voxel_map.kind.title, name) for name, voxel_map in found.maps.items()])
+        tables = [("By region", "regions"), ("By session", "sessions")]
+        self.table_choice.offer(tables if found.figures.regions else tables[::-1])
+        self.message.show_content(True)
+        self._show_map()
+        self._show_table()
+
+    def _show_files(self, found: "BrainMaps") -> None:
+        anatomy = ", ".join(path.name for path in found.brain.anatomy)
+        atlas = ", ".join(path.name for path in found.brain.atlas)
+        self.forget_anatomy.setEnabled(bool(anatomy))
+        self.forget_atlas.setEnabled(bool(atlas))
+        explanation = (
+            f"Anatomy, a T1 or each hemisphere's surface, to draw the map on: {anatomy or 'none'}\n"
+            f"Atlas, a number for each region, for the table: {atlas or 'none'}"
+        )
+        self.files_button.setToolTip(tooltip(explanation))
+
+    def _show_map(self) -> None:
+        if self.found is None:
+            return
+        voxel_map = self.found.maps[self.map_choice.value]
+        self.picture.show_map(self.found, self.map_choice.value)
+        self.map_caption.setText(voxel_map.kind.meaning if voxel_map.is_empty else voxel_map.caption)
+        self.save_map_button.setEnabled(not voxel_map.is_empty)
+
+    def _show_table(self) -> None:
+        from voxelkeep.maps import wording
+
+        if self.found is None:
+            return
+        make_table = wording.region_table if self.table_choice.value == "regions" else wording.session_table
+        table = make_table(self.found.figures)
+        self.table.show_rows(table.rows, header=table.header)
+        self.table_caption.setText(table.caption if table.rows else _NO_REGIONS)
+
+    def _choose_files(self, title: str, setter: _Setter) -> None:
+        if files := paths.ask_to_open(self, title, "files"):
+            self._set_files(setter, files)
+
+    def _set_files(self, setter: _Setter, files: Sequence[Path]) -> None:
+        if subject := self._asked_about:
+            self._actor.run(lambda: setter(subject.id, files), lambda _: self._ask())
+        if files and setter == self.live.study.maps.set_atlas:
+            self.table_choice.select("regions")
+
+    def _save(self, title: str, stem: str, suffixes: Sequence[str]) -> None:
+        found = self.found
+        name = self.map_choice.value
+        if found and (out := paths.ask_to_save(self, title, stem, suffixes)):
+            self.live.act(lambda: self.live.study.maps.export(found, out, name))
+
+    def _save_map(self) -> None:
+        if self.found:
+            self._save("Save the map", self.map_choice.value, (*self.found.brain.suffixes, ".png"))
+
+    def _save_tables(self) -> None:
+        self._save("Save the tables", "noise_ceiling", (".csv",))

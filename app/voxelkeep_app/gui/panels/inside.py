@@ -93,7 +93,7 @@ class InsidePanel(Panel):
         if self.slices is None:
             self.slices = Slices()
         self._bottom_row.insertWidget(0, self.slices, 1)
-        self.slices.show_volume(inspection.voxel_map, columns=4 if inspection.filters else 6)
+        self.slices.show_volume(inspection, columns=4 if inspection.filters else 6)
 
     def _show_filter(self) -> None:
         if self.inspection and self.inspection.filters:

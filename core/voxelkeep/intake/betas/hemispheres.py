@@ -41,7 +41,8 @@ def _side_by_side(left: Source, right: Source) -> Source | None:
                 matrices.append(matrix)
         return np.hstack(matrices)
 
-    return replace(left, grid=Grid.of((left.grid.size + right.grid.size,)), read=read, divisor=1, has_checksum=True)
+    grid = Grid.of((left.grid.size + right.grid.size,))
+    return replace(left, grid=grid, read=read, divisor=1, has_checksum=True, left_size=left.grid.size)
 
 
 def _are_named_apart(lefts: list[Source], rights: list[Source]) -> bool:

@@ -45,6 +45,8 @@ class Source:
     others: tuple[str, ...] = ()  # the regressors and statistics in it that are no trials, and are not read
     run: int | None = None  # if the file itself says
     side: Hemisphere | None = None  # likewise
+    left_size: int | None = None  # of two hemispheres that were joined: how many vertices the left has
+    brain_models: Any = field(default=None, compare=False)  # of a CIFTI file: nibabel's axis
 
 
 def nsd_divisor(path: Path, dtype: np.dtype[Any]) -> int:

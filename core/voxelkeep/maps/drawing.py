@@ -1,0 +1,189 @@
+"""Draws a map with its colour bar. The subject's left is always on the left. nilearn takes seconds to load."""
+
+import io
+import threading
+from typing import Any
+
+import matplotlib
+import nibabel
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgb
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from voxelkeep.maps import anatomy
+from voxelkeep.maps.brain import LEFT, RIGHT, Brain
+from voxelkeep.maps.look import Look
+from voxelkeep.maps.slices import montage, sides_caption
+from voxelkeep.maps.voxel_maps import VoxelMap
+from voxelkeep.scoring.ceiling import Floats
+
+_COLOURS = "viridis"
+_CUTS = 4
+_DPI = 100
+_MAP_WIDTH = 0.86  # of the picture; the rest is the colour bar's
+# nilearn leaves zeros out, so the voxels of the mask are kept just above.
+_JUST_ABOVE_ZERO = 1e-6
+_ONE_AT_A_TIME = threading.Lock()  # matplotlib's settings are global
+
+
+def _style(look: Look) -> Any:
+    of_text = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
+    plain = {"font.size": 9, "text.parse_math": False, "axes.facecolor": look.background}
+    return plain | dict.fromkeys(of_text, look.text)
+
+
+def _cuts(positions: np.ndarray, values: Floats) -> list[float]:
+    """Spreads slices over the voxels' `positions` along one axis. One goes through the most signal."""
+    planes, plane_of_voxel = np.unique(positions.round(1), return_inverse=True)
+    cuts = np.quantile(planes[plane_of_voxel], (np.arange(_CUTS) + 0.5) / _CUTS, method="nearest")
+    strongest = planes[np.bincount(plane_of_voxel, weights=np.nan_to_num(values) ** 2).argmax()]
+    cuts[abs(cuts - strongest).argmin()] = strongest
+    return [float(cut) for cut in np.unique(cuts)]
+
+
+def _plain_background(brain: Brain) -> Any:
+    """Makes an even grey of the whole grid, which shows where the voxels lie in it."""
+    return nibabel.Nifti1Image(np.ones(brain.space.grid.shape, np.float32), brain.affine)
+
+
+def _draw_volume(figure: Figure, values: Floats, brain: Brain, scale: Normalize, look: Look) -> None:
+    """Draws a row of axial slices, and one of coronal slices."""
+    from nilearn.plotting import plot_anat
+
+    is_dark = sum(to_rgb(look.background)) < 1.5
+    has_anatomy = bool(brain.anatomy) and not brain.missing_anatomy
+    background = anatomy.read_volume(brain.anatomy, brain) if has_anatomy else _plain_background(brain)
+    darkest, brightest = (0, 4) if is_dark else (-8, 2)
+    if has_anatomy:
+        darkest, brightest = 0, np.quantile(background.dataobj, 0.995) or 1
+    volume = np.nan_to_num(brain.space.on_grid(values.clip(min=_JUST_ABOVE_ZERO)))
+    overlay = nibabel.Nifti1Image(volume, brain.affine)
+    positions = anatomy.positions(brain)
+
+    for axis, direction, bottom in ((2, "z", 0.48), (1, "y", 0.02)):
+        display = plot_anat(
+            background,
+            display_mode=direction,
+            cut_coords=_cuts(positions[:, axis], values),
+            figure=figure,
+            axes=figure.add_axes((0.005, bottom, _MAP_WIDTH, 0.45)),
+            black_bg=has_anatomy or is_dark,
+            vmin=darkest,
+            vmax=brightest,
+            annotate=False,
+            colorbar=False,
+            radiological=False,
+        )
+        display.add_overlay(overlay, threshold=_JUST_ABOVE_ZERO / 2, cmap=_COLOURS, vmin=scale.vmin, vmax=scale.vmax)
+        display.annotate(size=9)
+
+
+def _draw_unplaced_volume(figure: Figure, values: Floats, brain: Brain, scale: Normalize) -> None:
+    """Draws slices as they are stored. Marking a side would be a guess."""
+    axes = figure.add_axes((0.01, 0.08, _MAP_WIDTH, 0.84))
+    axes.imshow(montage(brain.space.on_grid(values), None, columns=4), cmap=_COLOURS, norm=scale)
+    axes.set_axis_off()
+    figure.text(0.01, 0.02, sides_caption(None))
+
+
+def _draw_meshes(figure: Figure, values: Floats, brain: Brain, scale: Normalize) -> None:
+    """Draws each hemisphere in a column of its own: from its side, from the middle and from below."""
+    from nilearn.plotting import plot_surf
+
+    meshes = anatomy.read_meshes(brain.anatomy, brain)
+    views = {"left": ("lateral", "medial"), "right": ("medial", "lateral")}
+    width = _MAP_WIDTH / len(meshes)
+    for place, mesh in enumerate(meshes):
+        on_mesh = np.zeros(len(mesh.points))
+        on_mesh[mesh.vertices] = np.nan_to_num(values[mesh.voxels].clip(min=_JUST_ABOVE_ZERO))
+        left = place * width
+        boxes = {
+            views[mesh.side][0]: (left, 0.42, width / 2, 0.46),
+            views[mesh.side][1]: (left + width / 2, 0.42, width / 2, 0.46),
+            "ventral": (left, 0, width, 0.46),
+        }
+        for view, box in boxes.items():
+            plot_surf(
+                (mesh.points, mesh.triangles),
+                on_mesh,
+                hemi=mesh.side,
+                view=view,
+                cmap=_COLOURS,
+                threshold=_JUST_ABOVE_ZERO / 2,
+                vmin=scale.vmin,
+                vmax=scale.vmax,
+                colorbar=False,
+                axes=figure.add_axes(box, projection="3d"),
+                figure=figure,
+            )
+        figure.text(left + width / 2, 0.89, LEFT if mesh.side == "left" else RIGHT, ha="center")
+
+
+def _panels(brain: Brain) -> dict[str, np.ndarray]:
+    """Parts the voxels into the left hemisphere, the right, and whatever else there is."""
+    structures = brain.structures()
+    panels = {}
+    rest = np.ones(len(brain.space), bool)
+    for side in (LEFT, RIGHT):
+        if side in structures.names:
+            panels[side] = structures.of_voxel == structures.names.index(side)
+            rest &= ~panels[side]
+    if rest.any():
+        panels["Other structures" if structures.names else "The files do not say where these voxels lie"] = rest
+    return panels
+
+
+def _draw_lists(figure: Figure, values: Floats, brain: Brain, scale: Normalize, is_fraction: bool) -> None:
+    """Draws each voxel's value against its number, with a panel for each hemisphere."""
+    panels = _panels(brain)
+    margins = {"left": 0.08, "right": _MAP_WIDTH, "bottom": 0.14, "top": 0.86, "wspace": 0.06}
+    all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False, gridspec_kw=margins)[0]
+    size = float(np.clip(4000 / len(values), 2, 36))
+    for axes, (title, inside) in zip(all_axes, panels.items(), strict=True):
+        numbers = np.flatnonzero(inside) + 1
+        axes.scatter(numbers, values[inside], c=values[inside], s=size, cmap=_COLOURS, norm=scale, linewidths=0)
+        axes.axhline(0, color="grey", linewidth=0.5)
+        axes.set_title(title, fontsize=10)
+        axes.set_xlabel("Voxel")
+        axes.xaxis.set_major_locator(MaxNLocator(nbins=4, integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+        if is_fraction:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _scale(values: Floats) -> Normalize:
+    """Runs the colours from zero to nearly the highest value, so that one stray voxel does not darken the rest."""
+    highest = float(np.nanquantile(values, 0.999, method="higher"))
+    return Normalize(0, max(highest, 0.01))
+
+
+def draw_figure(voxel_map: VoxelMap, brain: Brain, look: Look) -> Figure:
+    """Draws a map in the way that the subject's voxels allow."""
+    figure = Figure((look.width / _DPI, look.height / _DPI), dpi=_DPI)
+    values = voxel_map.values
+    scale = _scale(values)
+    if brain.space.grid.is_volume and brain.affine is not None:
+        _draw_volume(figure, values, brain, scale, look)
+    elif brain.space.grid.is_volume:
+        _draw_unplaced_volume(figure, values, brain, scale)
+    elif brain.anatomy and not brain.missing_anatomy:
+        _draw_meshes(figure, values, brain, scale)
+    else:
+        _draw_lists(figure, values, brain, scale, voxel_map.kind.is_fraction)
+
+    bar_axes = figure.add_axes((_MAP_WIDTH + 0.02, 0.14, 0.018, 0.72))
+    ticks = PercentFormatter(1) if voxel_map.kind.is_fraction else None
+    figure.colorbar(ScalarMappable(scale, _COLOURS), cax=bar_axes, format=ticks, label=voxel_map.kind.unit)
+    figure.text(0.01, 0.98, look.heading, va="top", fontsize=11)
+    return figure
+
+
+def draw(voxel_map: VoxelMap, brain: Brain, look: Look) -> bytes:
+    """Draws a map as a PNG."""
+    png = io.BytesIO()
+    with _ONE_AT_A_TIME, matplotlib.rc_context(_style(look)):
+        figure = draw_figure(voxel_map, brain, look)
+        figure.savefig(png, format="png", dpi=_DPI * look.pixel_ratio, facecolor=look.background)
+    return png.getvalue()

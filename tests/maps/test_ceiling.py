@@ -1,0 +1,103 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from voxelkeep.maps.figures import figures_of
+from voxelkeep.scoring.ceiling import (
+    GROUPS,
+    Repeats,
+    Variance,
+    ceiling_of_averages,
+    independent_showings,
+    ncsnr,
+    z_scores,
+)
+
+
+def measure(*sessions):
+    """Each session is its betas, and the image of each trial."""
+    showings = Counter(image for _, images in sessions for image in images if image is not None)
+    groups = {image: place % GROUPS for place, image in enumerate(showings)}
+    repeats = Repeats(showings, groups, sessions[0][0].shape[1])
+    for betas, images in sessions:
+        repeats.add(z_scores(betas.astype(np.float32), np.ones(len(betas), bool)), images)
+    return repeats.variance
+
+
+def simulate(random, ceilings, images=600, sessions=3):
+    """Shows each image once a session. Every session has its own gain and offset."""
+    responses = random.normal(size=(images, len(ceilings))) * np.sqrt(ceilings)
+    for session in range(sessions):
+        noise = random.normal(size=responses.shape) * np.sqrt(1 - ceilings)
+        yield (responses + noise) * (1 + session) + 10 * session, list(range(images))
+
+
+def test_a_case_worked_by_hand():
+    # The betas have mean 10 and variance 32/8 = 4, so a z-score is (beta - 10) / 2.
+    betas = np.array([[13], [13], [11], [7], [9], [9], [9], [9]])
+    assert (betas.mean(), betas.var()) == (10, 4)
+    # Image a: 1.5, 1.5, 0.5 has variance 1/3. Image b: -1.5, -0.5 has 1/2. Image c has 0, and d is shown once.
+    # The noise is (1/3 + 1/2 + 0) / 3 = 5/18, the signal 13/18, and so ncsnr² = 13/5.
+    single = measure((betas, list("aaabbccd"))).explained().value
+    ratio = ncsnr(single)
+    assert single == pytest.approx([13 / 18])
+    assert ratio**2 == pytest.approx([13 / 5])
+    assert ceiling_of_averages(ratio, [1]) == pytest.approx([2.6 / (2.6 + 1)])
+    assert ceiling_of_averages(ratio, [3]) == pytest.approx([2.6 / (2.6 + 1 / 3)])
+    # A = 1, B = 2 and C = 1, so 1/n = (1/3 + 2/2 + 1) / 4 = 7/12.
+    assert ceiling_of_averages(ratio, [3, 2, 2, 1]) == pytest.approx([2.6 / (2.6 + 7 / 12)])
+
+
+def test_a_known_ceiling_is_found_in_each_voxel():
+    truth = np.linspace(0, 0.8, 200)
+    found = measure(*simulate(np.random.default_rng(0), truth)).explained()
+    assert abs((found.value - truth).mean()) < 0.005
+    assert abs(found.value - truth).max() < 0.1
+    assert (abs(found.value - truth) <= found.margin).mean() > 0.92
+
+
+def test_noise_alone_has_no_ceiling_though_half_the_voxels_seem_to():
+    noise = measure(*simulate(np.random.default_rng(1), np.zeros(2000), images=60, sessions=2))
+    assert noise.explained().value.clip(min=0).mean() > 0.04
+    assert figures_of(noise.pooled(), 60).ceiling.value < 0.01
+
+
+def test_noise_that_a_run_shares_does_not_pass_for_signal():
+    random = np.random.default_rng(2)
+    runs = np.repeat(np.arange(12), 40)
+    images = [f"{run // 2}-{trial // 2}" for run in range(12) for trial in range(40)]  # Twice in each of two runs.
+    carried_over = np.repeat(random.normal(size=(240, 300)), 2, axis=0)
+    betas = carried_over + random.normal(size=(480, 300))
+    assert measure((betas, images)).pooled().explained().value > 0.12
+    counted = independent_showings(images, runs.tolist())
+    assert abs(measure((betas, counted)).pooled().explained().value) < 0.02
+
+
+def test_without_runs_only_distant_repeats_count():
+    images = ["a", "a", *range(40), "a"]
+    counted = independent_showings(images, [1] * len(images))
+    assert (counted[:2], counted[-1]) == (["a", None], "a")
+
+
+def test_a_voxel_without_data_in_a_session_is_judged_on_the_others():
+    sessions = list(simulate(np.random.default_rng(3), np.full(4, 0.5)))
+    sessions[0][0][:, 0] = 0
+    sessions[1][0][::2, 1] = np.nan
+    for betas, _ in sessions:
+        betas[:, 3] = np.nan
+    found = measure(*sessions).explained().value
+    assert found[:3] == pytest.approx([0.5] * 3, abs=0.08)
+    assert np.isnan(found[3])
+
+
+def test_no_share_is_given_of_a_ceiling_that_may_be_zero():
+    random = np.random.default_rng(4)
+    total = np.ones((GROUPS, 1))
+    errors = Variance(0.9 * total + random.normal(0, 0.01, total.shape), total)
+    clear = Variance(0.6 * total + random.normal(0, 0.01, total.shape), total)
+    unclear = Variance(0.97 * total + random.normal(0, 0.3, total.shape), total)
+    assert figures_of(clear, 100, errors, 100).share.value == pytest.approx(0.25, abs=0.02)
+    assert figures_of(unclear, 100, errors, 100).share is None
+    assert figures_of(clear, 100, errors, 19).share is None
+    assert figures_of(clear, 19, errors, 100).ceiling is None

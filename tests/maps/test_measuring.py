@@ -1,0 +1,182 @@
+import csv
+import inspect
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.lab import fingerprint
+from tests.maps import blobs
+from voxelkeep import Study
+from voxelkeep.errors import InputError
+from voxelkeep.maps import repeats
+from voxelkeep.maps.client import Maps
+from voxelkeep.maps.summary import session_ceiling_in_words, subject_ceiling_in_words
+from voxelkeep.store.database import Store
+from voxelkeep.store.lookup import get_subject
+from voxelkeep.store.ownership import is_own
+from voxelkeep_app.cli.main import run
+
+
+def cached(study):
+    return [path.relative_to(study.path).as_posix() for path in study.path.glob("cache/*/maps-*")]
+
+
+def test_a_model_is_held_against_the_ceiling_of_the_sessions_that_it_learned(lab, learned):
+    found = learned.maps.measure("s1", "linear")
+    figures = found.figures
+    assert (figures.model, figures.version, figures.pooled_sessions) == ("linear", 4, [1, 2, 3, 4])
+    assert figures.test_trials == sum(lab.is_test(number).sum() for number in (1, 2, 3, 4))
+    assert 0 < figures.explained.low < figures.explained.value < figures.ceiling.value
+    assert figures.share.value == pytest.approx(figures.explained.value / figures.ceiling.value)
+    assert found.maps["contribution"].values.mean() == pytest.approx(1)
+    assert np.corrcoef(found.maps["contribution"].values, found.maps["ceiling"].values)[0, 1] > 0.5
+
+    lab.add(learned, 5)
+    later = learned.maps.ceiling("s1", "linear")
+    assert (later.ceiling, later.share) == (figures.ceiling, figures.share)
+    assert later.sessions[4].ceiling and later.sessions[4].explained is None
+    assert learned.maps.ceiling("s1", "linear", 2).pooled_sessions == [1, 2]
+
+
+def test_a_model_explains_nothing_of_test_trials_that_hold_only_noise(lab, study):
+    random = np.random.default_rng(0)
+    for number in (1, 2):
+        betas = lab.sessions[number].betas.copy()
+        is_test = lab.is_test(number)
+        betas[is_test] = betas[random.choice(np.flatnonzero(~is_test), is_test.sum())]
+        lab.add(study, number, betas=betas)
+    study.update(model="linear")
+    found = study.maps.measure("s1")
+    assert found.figures.explained.value < 0 < found.figures.ceiling.low
+    with pytest.raises(InputError, match="beats chance"):
+        found.named("contribution")
+
+
+def test_trials_without_an_image_file_are_repeats_by_their_names(lab, study, tmp_path):
+    betas, table = blobs.trials(lab, tmp_path, np.ones(40))
+    np.save(tmp_path / "betas.npy", betas)
+    text = table.read_text()
+    for name in lab.names[10:]:
+        text = text.replace(name, f"lost-{name}")
+    table.write_text(text)
+    study.add_session("s1", 1, tmp_path / "betas.npy", table, skip_missing_images=True)
+    figures = study.maps.ceiling("s1")
+    assert (figures.repeated_images, figures.model, figures.share) == (100, None, None)
+    assert figures.ceiling.low < 0.8 < figures.ceiling.high
+    assert figures.sessions[0].ceiling == figures.ceiling
+    assert figures.averaged_ceiling == pytest.approx(4 / (4 + 1 / 3), abs=0.01)
+
+
+def test_excluded_trials_do_not_count_and_too_few_repeats_say_so(lab, study, capsys):
+    blobs.add_surface(lab, study)
+    assert study.maps.ceiling("s1").ceiling
+    study.exclude("s1", 1, trials=range(106, 301))
+    assert run(["ceiling", str(study.path), "--subject", "s1"]) == 0
+    assert "5 images came back in another run, and 20 would settle it" in capsys.readouterr().out
+    assert run(["maps", str(study.path), "--subject", "s1", "--out", str(study.path.parent / "map.png")]) == 2
+    assert "It needs 20 images" in capsys.readouterr().err
+
+    study.exclude("s1", 1)
+    with pytest.raises(InputError, match="no session that is not excluded"):
+        study.maps.ceiling("s1")
+
+
+def test_reading_the_voxels_in_blocks_changes_nothing(lab, study, monkeypatch):
+    lab.add(study, 1, 2)
+    with study._store.read() as db:
+        scans = repeats.read_scans(db, [1, 2])
+    whole = repeats.measure_repeats(study._store.files, scans, [1, 2], lab.voxels)
+    monkeypatch.setattr(repeats, "_MOST_HELD_BETAS", 20_000)
+    in_blocks = repeats.measure_repeats(study._store.files, scans, [1, 2], lab.voxels)
+    assert in_blocks.noise == pytest.approx(whole.noise)
+    assert in_blocks.session_noise == pytest.approx(whole.session_noise)
+
+
+def test_the_cache_stays_small_is_made_again_and_goes_with_the_subject(lab, study):
+    for number in range(1, 7):
+        lab.add(study, number)
+        figures = study.maps.ceiling("s1")
+    assert len(cached(study)) == 4
+    assert all(is_own(study.path, name) for name in cached(study))
+
+    for name in cached(study):
+        (study.path / name).write_bytes((study.path / name).read_bytes()[:500])
+    assert study.maps.ceiling("s1") == figures
+    study.remove_subject("s1")
+    assert cached(study) == []
+
+
+def test_a_report_and_a_reader_get_the_ceiling_without_writing(learned, monkeypatch):
+    def in_words():
+        with learned._store.read() as db:
+            subject = get_subject(db, "s1")
+            files = learned._store.files
+            return subject_ceiling_in_words(db, files, subject), session_ceiling_in_words(
+                db, files, subject.sessions[1]
+            )
+
+    before = fingerprint(learned.path)
+    of_subject, of_session = in_words()
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "is_read_only", True)
+        read_only = learned.maps.ceiling("s1")
+    assert fingerprint(learned.path) == before
+
+    figures = learned.maps.ceiling("s1")
+    assert read_only.ceiling == figures.ceiling
+    assert f"{figures.ceiling.value:.1%}" in of_subject and "of the ceiling" not in of_subject
+    assert f"{figures.sessions[1].ceiling.value:.1%}" in of_session
+    assert f"{figures.share.value:.1%}" in in_words()[0]
+
+
+def test_the_command_line_gives_the_figures_and_writes_the_maps(lab, study, tmp_path, capsys):
+    def voxelkeep(command, *arguments):
+        code = run([command, str(study.path), "--subject", "s1", *map(str, arguments)])
+        said = capsys.readouterr()
+        return said.err if code else said.out
+
+    blobs.add_surface(lab, study)
+    np.save(tmp_path / "atlas.npy", 2 - blobs.SURFACE_BLOB)
+    outputs = ("--out", tmp_path / "map.png", "--out", tmp_path / "map.gii", "--out", tmp_path / "tables.csv")
+    assert voxelkeep("maps", "--atlas", tmp_path / "atlas.npy", "--map", "ncsnr", *outputs).count("Wrote") == 4
+    regions = json.loads(voxelkeep("ceiling", "--json"))["regions"]
+    assert [(region["name"], region["voxels"]) for region in regions] == [("Label 1", 15), ("Label 2", 125)]
+    rows = list(csv.DictReader((tmp_path / "tables.csv").read_text().splitlines()))
+    assert [row["level"] for row in rows] == ["subject", "region", "region", "session"]
+    assert float(rows[1]["ceiling"]) == regions[0]["ceiling"]["value"]
+
+    voxelkeep("maps", "--forget")
+    assert "Left hemisphere" in voxelkeep("ceiling")
+    assert "There is no map 'nice'" in voxelkeep("maps", "--map", "nice", "--out", tmp_path / "map.png")
+    assert "Name a file to write (--out)" in voxelkeep("maps")
+
+
+def test_the_figures_load_neither_torch_nor_nilearn(learned):
+    learned.maps.measure("s1")
+    code = (
+        "import sys, voxelkeep, voxelkeep_app.gui.panels.brain; assert 'nibabel' not in sys.modules;"
+        f"voxelkeep.Study({str(learned.path)!r}).maps.ceiling('s1');"
+        "print(sorted({'torch', 'nilearn', 'matplotlib'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("name", [name for name in vars(Maps) if not name.startswith("_")])
+def test_a_public_member_documents_its_arguments(name):
+    member = getattr(Maps, name)
+    arguments = set(inspect.signature(member).parameters) - {"self"}
+    assert {argument for argument in arguments if f"`{argument}`" not in member.__doc__} == set()
+
+
+def test_real_sessions_have_a_ceiling_though_most_of_their_pictures_are_missing(data, lab, tmp_path):
+    nsd = data / "nsd"
+    study = Study.create(tmp_path / "study", nsd / "images", nsd / "test_images.txt", clip=lab.clip)
+    for number in (1, 2):
+        betas = nsd / f"subj01/betas_session{number:02d}.npy"
+        study.add_session("subj01", number, betas, nsd / "subj01/trials.tsv", skip_missing_images=True)
+    figures = study.maps.ceiling("subj01")
+    assert figures.repeated_images > 200
+    assert 0.1 < figures.ceiling.low < figures.ceiling.high < 0.4
