@@ -55,3 +55,13 @@ def test_the_tab_follows_the_sessions_and_the_theme(operator, lab, learned):
         theme.choose("System")
     lab.add(learned, 5)
     operator.wait(lambda: cell(panel, 4, 0) == "5")
+
+
+def test_inside_the_model_says_which_side_of_its_slices_is_left(operator, lab, study):
+    blobs.add_volume(lab, study, blobs.RIGHT_FIRST)
+    study.accept("s1", 1)
+    study.update(model="linear")
+    operator.open(study)
+    panel = operator.tab("Inside the model")
+    operator.wait(lambda: panel.slices)
+    assert "left is on the left" in panel.slices.caption.text()

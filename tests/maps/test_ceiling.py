@@ -22,7 +22,7 @@ def measure(*sessions):
     repeats = Repeats(showings, groups, sessions[0][0].shape[1])
     for betas, images in sessions:
         repeats.add(z_scores(betas.astype(np.float32), np.ones(len(betas), bool)), images)
-    return repeats.variance
+    return repeats.variance()
 
 
 def simulate(random, ceilings, images=600, sessions=3):
@@ -55,6 +55,12 @@ def test_a_known_ceiling_is_found_in_each_voxel():
     assert abs((found.value - truth).mean()) < 0.005
     assert abs(found.value - truth).max() < 0.1
     assert (abs(found.value - truth) <= found.margin).mean() > 0.92
+
+
+@pytest.mark.parametrize("truth", [0.1, 0.8])
+def test_the_interval_holds_a_known_ceiling_about_as_often_as_it_says(truth):
+    found = measure(*simulate(np.random.default_rng(5), np.full(1000, truth), images=100)).explained()
+    assert 0.92 < (abs(found.value - truth) <= found.margin).mean() < 0.98
 
 
 def test_noise_alone_has_no_ceiling_though_half_the_voxels_seem_to():

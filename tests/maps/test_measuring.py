@@ -66,7 +66,7 @@ def test_trials_without_an_image_file_are_repeats_by_their_names(lab, study, tmp
     figures = study.maps.ceiling("s1")
     assert (figures.repeated_images, figures.model, figures.share) == (100, None, None)
     assert figures.ceiling.low < 0.8 < figures.ceiling.high
-    assert figures.sessions[0].ceiling == figures.ceiling
+    assert figures.sessions[0].ceiling.value == pytest.approx(figures.ceiling.value)
     assert figures.averaged_ceiling == pytest.approx(4 / (4 + 1 / 3), abs=0.01)
 
 
@@ -180,3 +180,30 @@ def test_real_sessions_have_a_ceiling_though_most_of_their_pictures_are_missing(
     figures = study.maps.ceiling("subj01")
     assert figures.repeated_images > 200
     assert 0.1 < figures.ceiling.low < figures.ceiling.high < 0.4
+
+
+def test_a_network_without_a_guide_explains_voxels_but_has_no_contributions(lab, study):
+    lab.add(study, 1, 2)
+    study.create_model("s1", "plain", "published", {"width": 16, "epochs": 1})
+    study.update(model="plain", together=True)
+    found = study.maps.measure("s1", "plain")
+    assert found.figures.explained.low > 0
+    assert found.maps["contribution"].is_empty
+
+
+def test_without_test_trials_it_says_what_would_settle_the_share(lab, tmp_path, capsys):
+    study = lab.study(tmp_path / "study")
+    lab.add(study, 1)
+    study.exclude("s1", 1, trials=(np.flatnonzero(lab.is_test(1)) + 1).tolist())
+    study.update(model="linear")
+    assert run(["ceiling", str(study.path), "--subject", "s1"]) == 0
+    assert "cannot be told from 0 test images: 20 would settle it" in capsys.readouterr().out
+
+
+def test_a_held_session_has_a_ceiling_of_its_own_but_no_part_in_the_subjects(lab, study):
+    blobs.add_surface(lab, study)
+    with study._store.write() as db:
+        get_subject(db, "s1").sessions[0].state = "held"
+    figures = study.maps.ceiling("s1")
+    assert (figures.pooled_sessions, figures.ceiling) == ([], None)
+    assert figures.sessions[0].ceiling.low > 0

@@ -19,7 +19,7 @@ ORDERS = pytest.mark.parametrize("affine", [blobs.LEFT_FIRST, blobs.RIGHT_FIRST]
 def bright_columns(study, found):
     """Gives the x of each pixel in the top colours of the scale, but for those of the colour bar."""
     pixels = np.array(Image.open(io.BytesIO(study.maps.draw(found))).convert("RGB")).astype(int)
-    is_bright = (pixels[..., 1] - pixels[..., 2] > 100)[:, :865]
+    is_bright = (pixels[..., 1] - pixels[..., 2] > 100)[:, :825]
     return np.nonzero(is_bright)[1]
 
 
@@ -44,6 +44,14 @@ def test_a_blob_on_the_left_is_drawn_on_the_left(lab, study, tmp_path, affine, o
     assert len(columns) > 1000
     assert all(any(start - 1 <= column < end for start, end in left_halves) for column in set(columns))
     assert figure.axes[-1].get_ylabel() == "of the variance"
+
+
+def test_a_single_tilted_slice_is_drawn(lab, study, tmp_path):
+    tilted = blobs.LEFT_FIRST.copy()
+    tilted[1, 2], tilted[2, 1] = 0.8, -0.8
+    betas, table = blobs.trials(lab, tmp_path, blobs.x_of_voxels(tilted)[..., :1] < -8)
+    study.add_session("s1", 1, nifti(tmp_path / "betas.nii", betas.T.reshape(12, 10, 1, -1), tilted), table)
+    assert len(bright_columns(study, study.maps.measure("s1"))) > 100
 
 
 @ORDERS
@@ -128,11 +136,11 @@ def test_cifti_keeps_its_brain_models_and_is_drawn_left_first(lab, study, tmp_pa
     image = nibabel.load(study.maps.export(found, tmp_path / "ceiling.dscalar.nii")[0])
     assert image.header.get_axis(1) == axis
     assert np.array_equal(image.get_fdata()[0] > 0.5, in_blob)
-    assert 0 < bright_columns(study, found).max() < 865 / 3
+    assert 0 < bright_columns(study, found).max() < 825 / 3
 
     meshes = [blobs.write_sphere(tmp_path / "rh.pial", 80), blobs.write_sphere(tmp_path / "lh.pial", 60)]
     study.maps.set_anatomy("s1", meshes)
-    assert 0 < bright_columns(study, study.maps.measure("s1")).max() < 865 / 2
+    assert 0 < bright_columns(study, study.maps.measure("s1")).max() < 825 / 2
 
 
 def test_a_surface_is_drawn_on_meshes_that_fit_it(lab, study, tmp_path):
@@ -143,7 +151,7 @@ def test_a_surface_is_drawn_on_meshes_that_fit_it(lab, study, tmp_path):
         study.maps.set_anatomy("s1", nifti(tmp_path / "T1.nii", np.ones(blobs.SHAPE)))
     meshes = [blobs.write_sphere(tmp_path / "rh.pial", 80), blobs.write_sphere(tmp_path / "lh.pial", 60)]
     study.maps.set_anatomy("s1", meshes)
-    assert 0 < bright_columns(study, study.maps.measure("s1")).max() < 865 / 2
+    assert 0 < bright_columns(study, study.maps.measure("s1")).max() < 825 / 2
 
 
 def test_a_subject_from_before_hemispheres_were_kept_is_a_plain_list(lab, study, tmp_path):

@@ -1,18 +1,22 @@
 """What a subject's files say beyond their grid: the hemispheres, CIFTI's brain models, and the regions of the mask."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import nibabel
 import numpy as np
-from nibabel import cifti2
+from nibabel.cifti2.cifti2 import Cifti2Header
+from nibabel.cifti2.parse_cifti2 import Cifti2Parser
 
 from voxelkeep.errors import InputError
-from voxelkeep.intake.betas.describing import cifti_places
 from voxelkeep.intake.betas.source import Source
-from voxelkeep.intake.masks import Atlas
+from voxelkeep.intake.files import reading
+from voxelkeep.intake.masks import Atlas, read_atlas
 from voxelkeep.intake.naming import hemisphere
-from voxelkeep.intake.space import Affine, Indices, VoxelSpace
+from voxelkeep.intake.space import Affine, Grid, Indices, VoxelSpace
 
 
 class Regions(NamedTuple):
@@ -39,7 +43,7 @@ class Geometry:
         if self.left_size is not None:
             arrays["left_size"] = self.left_size
         if self.brain_models is not None:
-            header = cifti2.Cifti2Header.from_axes([self.brain_models])
+            header = Cifti2Header.from_axes([self.brain_models])
             arrays["brain_models"] = np.frombuffer(header.to_xml(), np.uint8)
         if self.regions:
             arrays["names"] = self.regions.names
@@ -64,7 +68,7 @@ class Geometry:
 
 
 def _read_axis(xml: bytes) -> Any:
-    parser: Any = cifti2.parse_cifti2.Cifti2Parser()
+    parser: Any = Cifti2Parser()
     parser.parse(string=xml)
     return parser.header.get_axis(0)
 
@@ -115,24 +119,27 @@ def _left_size(source: Source, mask: Atlas | None, space: VoxelSpace) -> int | N
     return space.grid.size if side == "left" else 0
 
 
-def _brain_models(source: Source, mask: Atlas | None, space: VoxelSpace) -> Any:
-    """Finds the CIFTI axis that describes the space's grid: that of the betas, or else of the mask."""
-    for axis in (source.brain_models, mask.brain_models if mask else None):
-        if axis is None or (len(axis),) != space.grid.shape:
-            continue
-        places = cifti_places(axis)
-        if places is not None and (space.grid.places is None or np.array_equal(places, space.grid.places)):
-            return axis
+def _brain_models(grids: dict[Path, Grid], space: VoxelSpace) -> Any:
+    """Reads the axis of the first of some files that is CIFTI, and has the space's grid."""
+    for path, grid in grids.items():
+        if grid.places is not None and grid.matches(space.grid):
+            with reading(path):
+                image: Any = nibabel.load(path)
+                return image.header.get_axis(1)
     return None
 
 
-def geometry_of(source: Source, mask: Atlas | None, space: VoxelSpace) -> Geometry:
+def geometry_of(source: Source, mask_files: Sequence[Path], space: VoxelSpace) -> Geometry:
     """Gathers what a session's first file of data, and its mask if it has one, say about the space."""
+    mask = read_atlas(mask_files) if mask_files else None
+    grids = {source.path: source.grid}
+    if mask:
+        grids[mask_files[0]] = mask.grid
     regions = regions_in(mask, space) if mask and mask.has_labels else None
     lacks_affine = space.grid.affine is None and source.grid.matches(space.grid)
     return Geometry(
         affine=source.grid.affine if lacks_affine else None,
         left_size=_left_size(source, mask, space),
-        brain_models=_brain_models(source, mask, space),
+        brain_models=_brain_models(grids, space),
         regions=regions if regions and len(regions.names) > 1 else None,
     )

@@ -33,7 +33,6 @@ class Atlas:
     names: dict[int, str]  # by label
     sides: "tuple[Atlas, Atlas] | None" = None  # its hemispheres on its own grid, if they name a label differently
     left_size: int | None = None  # of two surfaces that were joined: how many vertices the left has
-    brain_models: Any = None  # of a CIFTI file: nibabel's axis
 
     @property
     def has_labels(self) -> bool:
@@ -154,7 +153,7 @@ def _read_neuroimage(path: Path) -> Atlas:
         raise InputError(f"The mask {path.name} holds {source.trials} volumes; a mask has one.")
     values = source.read(np.arange(source.grid.size))[0]
     names = _embedded_names(path) | _colour_table_names(path)
-    return Atlas(path.name, source.grid, values, names, brain_models=source.brain_models)
+    return Atlas(path.name, source.grid, values, names)
 
 
 def _read_one(path: Path) -> Atlas:

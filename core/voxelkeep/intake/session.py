@@ -313,12 +313,6 @@ def _betas_of(opened: OpenedSession, progress: Progress) -> tuple[Matrix, Fittin
     return fit_runs(opened.series, read_runs(opened.series), progress.part(0.4, 1))
 
 
-def _geometry(handover: Handover, betas: Betas) -> bytes | None:
-    """Keeps what the files say about hemispheres and regions, for the subject's maps."""
-    mask = read_atlas(handover.mask) if handover.mask else None
-    return geometry_of(betas.sources[0], mask, betas.space).to_bytes()
-
-
 def read_session(
     handover: Handover,
     stimuli: Stimuli,
@@ -350,5 +344,5 @@ def read_session(
         notes=opened.notes,
         sources=hashes.result(),
         fitting=fitting,
-        geometry=_geometry(handover, opened.betas),
+        geometry=geometry_of(opened.betas.sources[0], handover.mask, opened.betas.space).to_bytes(),
     )

@@ -8,6 +8,7 @@ import nibabel
 import numpy as np
 from nibabel.affines import apply_affine
 from nibabel.cifti2.cifti2_axes import BrainModelAxis
+from nibabel.freesurfer.io import read_geometry
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.betas.describing import gifti_side
@@ -85,7 +86,7 @@ def _read_mesh(path: Path, brain: Brain) -> Mesh:
         elif path.name.casefold().endswith((".nii", ".gz", ".mgz", ".mgh")):
             points, triangles = (), ()
         else:
-            points, triangles = nibabel.freesurfer.read_geometry(path)[:2]
+            points, triangles = read_geometry(path)[:2]
     if not len(points) or not len(triangles) or side is None:
         raise InputError(
             f"{path.name} is not the surface of a left or right hemisphere. This subject's anatomy is a file such as "

@@ -10,7 +10,8 @@ import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from nibabel.affines import from_matvec
 
 from voxelkeep.maps import anatomy
 from voxelkeep.maps.brain import LEFT, RIGHT, Brain
@@ -22,7 +23,7 @@ from voxelkeep.scoring.ceiling import Floats
 _COLOURS = "viridis"
 _CUTS = 4
 _DPI = 100
-_MAP_WIDTH = 0.86  # of the picture; the rest is the colour bar's
+_MAP_WIDTH = 0.82  # of the picture; the rest is the colour bar's
 # nilearn leaves zeros out, so the voxels of the mask are kept just above.
 _JUST_ABOVE_ZERO = 1e-6
 _ONE_AT_A_TIME = threading.Lock()  # matplotlib's settings are global
@@ -34,6 +35,10 @@ def _style(look: Look) -> Any:
     return plain | dict.fromkeys(of_text, look.text)
 
 
+def _percent(value: float, _: object) -> str:
+    return f"{round(100 * value, 4):g}%"
+
+
 def _cuts(positions: np.ndarray, values: Floats) -> list[float]:
     """Spreads slices over the voxels' `positions` along one axis. One goes through the most signal."""
     planes, plane_of_voxel = np.unique(positions.round(1), return_inverse=True)
@@ -43,23 +48,30 @@ def _cuts(positions: np.ndarray, values: Floats) -> list[float]:
     return [float(cut) for cut in np.unique(cuts)]
 
 
-def _plain_background(brain: Brain) -> Any:
-    """Makes an even grey of the whole grid, which shows where the voxels lie in it."""
-    return nibabel.Nifti1Image(np.ones(brain.space.grid.shape, np.float32), brain.affine)
+def _as_image(volume: np.ndarray, brain: Brain) -> Any:
+    """Gives a volume a border of zeros, without which nilearn loses the outer slices of a tilted one."""
+    one_voxel_back = from_matvec(np.eye(3), [-1, -1, -1])
+    return nibabel.Nifti1Image(np.pad(volume, 1), brain.affine @ one_voxel_back)
+
+
+def _background(brain: Brain, is_dark: bool) -> tuple[Any, dict[str, Any]]:
+    """Gives the anatomy or else an even grey over the whole grid, and the options with which nilearn draws it."""
+    if brain.anatomy and not brain.missing_anatomy:
+        image = anatomy.read_volume(brain.anatomy, brain)
+        return image, {"black_bg": True, "vmin": 0, "vmax": np.quantile(image.dataobj, 0.995) or 1}
+    grey = _as_image(np.ones(brain.space.grid.shape, np.float32), brain)
+    if is_dark:
+        return grey, {"black_bg": True, "vmin": 0, "vmax": 4}
+    return grey, {"black_bg": False, "vmin": -8, "vmax": 2}
 
 
 def _draw_volume(figure: Figure, values: Floats, brain: Brain, scale: Normalize, look: Look) -> None:
     """Draws a row of axial slices, and one of coronal slices."""
     from nilearn.plotting import plot_anat
 
-    is_dark = sum(to_rgb(look.background)) < 1.5
-    has_anatomy = bool(brain.anatomy) and not brain.missing_anatomy
-    background = anatomy.read_volume(brain.anatomy, brain) if has_anatomy else _plain_background(brain)
-    darkest, brightest = (0, 4) if is_dark else (-8, 2)
-    if has_anatomy:
-        darkest, brightest = 0, np.quantile(background.dataobj, 0.995) or 1
+    background, shades = _background(brain, is_dark=sum(to_rgb(look.background)) < 1.5)
     volume = np.nan_to_num(brain.space.on_grid(values.clip(min=_JUST_ABOVE_ZERO)))
-    overlay = nibabel.Nifti1Image(volume, brain.affine)
+    overlay = _as_image(volume, brain)
     positions = anatomy.positions(brain)
 
     for axis, direction, bottom in ((2, "z", 0.48), (1, "y", 0.02)):
@@ -69,14 +81,19 @@ def _draw_volume(figure: Figure, values: Floats, brain: Brain, scale: Normalize,
             cut_coords=_cuts(positions[:, axis], values),
             figure=figure,
             axes=figure.add_axes((0.005, bottom, _MAP_WIDTH, 0.45)),
-            black_bg=has_anatomy or is_dark,
-            vmin=darkest,
-            vmax=brightest,
             annotate=False,
             colorbar=False,
             radiological=False,
+            **shades,
         )
-        display.add_overlay(overlay, threshold=_JUST_ABOVE_ZERO / 2, cmap=_COLOURS, vmin=scale.vmin, vmax=scale.vmax)
+        display.add_overlay(
+            overlay,
+            threshold=_JUST_ABOVE_ZERO / 2,
+            cmap=_COLOURS,
+            vmin=scale.vmin,
+            vmax=scale.vmax,
+            resampling_interpolation="nearest",
+        )
         display.annotate(size=9)
 
 
@@ -138,24 +155,24 @@ def _panels(brain: Brain) -> dict[str, np.ndarray]:
 def _draw_lists(figure: Figure, values: Floats, brain: Brain, scale: Normalize, is_fraction: bool) -> None:
     """Draws each voxel's value against its number, with a panel for each hemisphere."""
     panels = _panels(brain)
-    margins = {"left": 0.08, "right": _MAP_WIDTH, "bottom": 0.14, "top": 0.86, "wspace": 0.06}
+    margins = {"left": 0.1, "right": _MAP_WIDTH, "bottom": 0.14, "top": 0.86, "wspace": 0.06}
     all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False, gridspec_kw=margins)[0]
     size = float(np.clip(4000 / len(values), 2, 36))
     for axes, (title, inside) in zip(all_axes, panels.items(), strict=True):
         numbers = np.flatnonzero(inside) + 1
         axes.scatter(numbers, values[inside], c=values[inside], s=size, cmap=_COLOURS, norm=scale, linewidths=0)
         axes.axhline(0, color="grey", linewidth=0.5)
-        axes.set_title(title, fontsize=10)
+        axes.set_title(title, fontsize=9)
         axes.set_xlabel("Voxel")
         axes.xaxis.set_major_locator(MaxNLocator(nbins=4, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         if is_fraction:
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(FuncFormatter(_percent))
 
 
 def _scale(values: Floats) -> Normalize:
     """Runs the colours from zero to nearly the highest value, so that one stray voxel does not darken the rest."""
-    highest = float(np.nanquantile(values, 0.999, method="higher"))
+    highest = float(np.nanquantile(values, 0.995, method="higher"))
     return Normalize(0, max(highest, 0.01))
 
 
@@ -174,7 +191,7 @@ def draw_figure(voxel_map: VoxelMap, brain: Brain, look: Look) -> Figure:
         _draw_lists(figure, values, brain, scale, voxel_map.kind.is_fraction)
 
     bar_axes = figure.add_axes((_MAP_WIDTH + 0.02, 0.14, 0.018, 0.72))
-    ticks = PercentFormatter(1) if voxel_map.kind.is_fraction else None
+    ticks = FuncFormatter(_percent) if voxel_map.kind.is_fraction else None
     figure.colorbar(ScalarMappable(scale, _COLOURS), cax=bar_axes, format=ticks, label=voxel_map.kind.unit)
     figure.text(0.01, 0.98, look.heading, va="top", fontsize=11)
     return figure

@@ -7,11 +7,14 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from nibabel.cifti2.cifti2_axes import ScalarAxis
+from nibabel.gifti.gifti import GiftiDataArray, GiftiMetaData
 
 from voxelkeep import wording
 from voxelkeep.errors import InputError
 from voxelkeep.maps.brain import Brain
 from voxelkeep.maps.figures import Ceiling, Figures
+from voxelkeep.maps.look import Look
 from voxelkeep.maps.showing import BrainMaps
 from voxelkeep.maps.voxel_maps import VoxelMap
 from voxelkeep.models.exporting import write_nifti, write_npy
@@ -22,7 +25,7 @@ _ESTIMATES = ("ceiling", "explained", "share")
 
 
 def _write_cifti(values: np.ndarray, brain: Brain, title: str, out: Path) -> None:
-    axes = (nibabel.cifti2.ScalarAxis([title]), brain.geometry.brain_models)
+    axes = (ScalarAxis([title]), brain.geometry.brain_models)
     image = nibabel.Cifti2Image(brain.space.on_grid(values)[None], axes)
     image.nifti_header.set_intent("ConnDenseScalar" if brain.suffixes == (".dscalar.nii",) else "ConnParcelScalr")
     with overwritten_file(out, *brain.suffixes) as temporary:
@@ -44,8 +47,8 @@ def _write_gifti(values: np.ndarray, brain: Brain, title: str, out: Path) -> lis
     images = {}
     for side, half in (("Left", left), ("Right", right)):
         if len(half):
-            meta = nibabel.gifti.GiftiMetaData(AnatomicalStructurePrimary=f"Cortex{side}", WrittenBy=_WRITER)
-            array = nibabel.gifti.GiftiDataArray(half, meta={"Name": title})
+            meta = GiftiMetaData(AnatomicalStructurePrimary=f"Cortex{side}", WrittenBy=_WRITER)
+            array = GiftiDataArray(half, meta={"Name": title})
             images[out.with_name(f"{stem}_hemi-{side[0]}.func.gii")] = nibabel.GiftiImage(meta=meta, darrays=[array])
 
     for path in images:
@@ -65,7 +68,7 @@ def _title(found: BrainMaps, voxel_map: VoxelMap) -> str:
 
 
 def _write_picture(found: BrainMaps, voxel_map: VoxelMap, out: Path) -> None:
-    from voxelkeep.maps.drawing import Look, draw
+    from voxelkeep.maps.drawing import draw
 
     look = Look(pixel_ratio=2, heading=f"{found.figures.subject}: {_title(found, voxel_map)}")
     png = draw(voxel_map, found.brain, look)

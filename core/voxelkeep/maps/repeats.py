@@ -73,9 +73,10 @@ def _measure_block(
             across.add(scores, scan.counted)
         within = _repeats([scan], len(block))
         within.add(scores, scan.counted)
-        by_session.left[:, place] = within.variance.left.sum(1)
-        by_session.total[:, place] = within.variance.total.sum(1)
-    return across.variance, by_session
+        noise = within.variance()
+        by_session.left[:, place] = noise.left.sum(1)
+        by_session.total[:, place] = noise.total.sum(1)
+    return across.variance(), by_session
 
 
 def measure_repeats(

@@ -2,14 +2,15 @@
 
 from voxelkeep import wording
 from voxelkeep.charts import TextTable
+from voxelkeep.maps.brain import Brain
 from voxelkeep.maps.figures import Ceiling, Figures, SessionFigures
 from voxelkeep.scoring.ceiling import FEWEST_IMAGES
 
 TERMS = (
-    "Ceiling: how much of a single trial's variance the image decides, judged from repeats. No model can explain "
-    "more. Explained: how much the model predicts, on test trials. Share: the one over the other."
+    "Ceiling: the part of a single trial's variance that the image decides, and so the most that a model can explain. "
+    "Explained: the part that the model predicts, on test trials. Share: explained, divided by the ceiling."
 )
-_INTERVALS = f"In brackets, 95% intervals. {wording.NONE} means too few images to tell."
+_INTERVALS = "In brackets, 95% intervals. A dash means that the data cannot tell yet."
 _HEADER = ["Ceiling", "Explained", "Share"]
 
 
@@ -72,6 +73,15 @@ def details_sentence(found: Ceiling) -> str:
     if found.close_repeats:
         parts.append(f"Left out, as trials of one run share noise: {wording.counted(found.close_repeats, 'repeat')}.")
     return " ".join(parts)
+
+
+def view_sentence(brain: Brain) -> str:
+    """Words how to read the picture of a subject's map. It is empty where the picture says it all."""
+    if brain.space.grid.is_volume and brain.affine is not None:
+        return "L is the subject's left. z and y are each slice's place, in millimetres."
+    if brain.structures().names and not brain.anatomy:
+        return "To see it on the cortex, give each hemisphere's surface as the anatomy."
+    return ""
 
 
 def _cells(figures: Figures) -> list[str]:

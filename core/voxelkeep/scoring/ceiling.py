@@ -30,8 +30,7 @@ def z_scores(betas: Floats, rows: NDArray[np.bool_]) -> Floats:
     mean = np.ma.filled(reference.mean(0, dtype=np.float64), np.nan)
     spread = np.ma.filled(reference.std(0, dtype=np.float64), np.nan)
     spread[spread <= 1e-6 * abs(mean)] = np.nan
-    scores: Floats = (betas - mean.astype(np.float32)) / spread.astype(np.float32)
-    return scores
+    return np.asarray((betas - mean.astype(np.float32)) / spread.astype(np.float32))
 
 
 def independent_showings(images: Sequence[Hashable | None], runs: Sequence[int]) -> list[Hashable | None]:
@@ -56,7 +55,7 @@ def ncsnr(single_trial_ceiling: Floats) -> Floats:
     """Gives NSD's "noise ceiling signal-to-noise ratio": the signal's standard deviation over the noise's."""
     signal = single_trial_ceiling.clip(min=0)
     noise = (1 - signal).clip(min=_LEAST_NOISE)
-    return np.sqrt(signal / noise)
+    return np.asarray(np.sqrt(signal / noise))
 
 
 def ceiling_of_averages(ratio: Floats, showings: Sequence[int]) -> Floats:
@@ -132,10 +131,20 @@ class Repeats:
         self._showings = showings
         self._groups = groups
         self._held: dict[Hashable, list[Floats]] = {}
-        self.variance = Variance.empty(voxels)
+        # Each is groups x voxels.
+        self._noise = np.zeros((GROUPS, voxels))
+        self._repeated_images = np.zeros((GROUPS, voxels))
+        self._squares = np.zeros((GROUPS, voxels))
+        self._trials = np.zeros((GROUPS, voxels))
 
     def add(self, scores: Floats, images: Sequence[Hashable | None]) -> None:
         """Takes a session's z-scores (trials x voxels), and each trial's image or None."""
+        groups = np.array([self._groups.get(image, -1) for image in images])
+        for group in range(GROUPS):
+            squares = np.square(scores[groups == group])
+            self._squares[group] += np.nansum(squares, 0)
+            self._trials[group] += np.isfinite(squares).sum(0)
+
         for trial, image in zip(scores, images, strict=True):
             if self._showings[image] < 2:
                 continue
@@ -150,5 +159,16 @@ class Repeats:
         counts = is_present.sum(0, dtype=np.float32)
         values = np.where(is_present, trials, 0)
         deviations = (values - values.sum(0) / counts.clip(min=1)) * is_present
-        self.variance.left[group] += np.square(deviations).sum(0) / (counts - 1).clip(min=1)
-        self.variance.total[group] += counts > 1
+        self._noise[group] += np.square(deviations).sum(0) / (counts - 1).clip(min=1)
+        self._repeated_images[group] += counts > 1
+
+    def variance(self) -> Variance:
+        """Gives the noise, out of a variance of 1 for each repeated image.
+
+        Other images would have been z-scored by another spread. So that the intervals allow for it, a group's total
+        follows how much its own trials vary. The sum over the groups stays as it is.
+        """
+        part_of_squares = _divide(self._squares, self._squares.sum(0))
+        part_of_trials = _divide(self._trials, self._trials.sum(0))
+        excess = np.nan_to_num(part_of_squares - part_of_trials)
+        return Variance(self._noise, self._repeated_images + excess * self._repeated_images.sum(0))

@@ -49,7 +49,7 @@ class BrainPanel(Panel):
         self.share = label()
         self.terms = label(role="muted")
         self.problems = label(role="problem")
-        cards = SideBySide("brain", self._build_map_card(), self._build_table_card(), [520, 520])
+        cards = SideBySide("brain", self._build_map_card(), self._build_table_card(), [460, 640])
         content = holding(column(self.ceiling, self.share, self.problems, (cards, 1), self.terms))
         self.message = Placeholder(_MEASURING, content)
         self.set_content(column(self.message))
@@ -133,11 +133,14 @@ class BrainPanel(Panel):
         self.files_button.setToolTip(tooltip(explanation))
 
     def _show_map(self) -> None:
+        from voxelkeep.maps import wording
+
         if self.found is None:
             return
         voxel_map = self.found.maps[self.map_choice.value]
         self.picture.show_map(self.found, self.map_choice.value)
-        self.map_caption.setText(voxel_map.kind.meaning if voxel_map.is_empty else voxel_map.caption)
+        caption = f"{voxel_map.caption} {wording.view_sentence(self.found.brain)}"
+        self.map_caption.setText(voxel_map.kind.meaning if voxel_map.is_empty else caption)
         self.save_map_button.setEnabled(not voxel_map.is_empty)
 
     def _show_table(self) -> None:

@@ -44,10 +44,9 @@ def _surface(path: Path, image: Any, hints: Hints) -> Source:
 
 def _grayordinates(path: Path, image: Any, hints: Hints) -> Source:
     (source,) = array_sources(path, image.dataobj, hints, "trials,voxels")
-    brain_models = image.header.get_axis(1)
-    grid = replace(source.grid, places=cifti_places(brain_models))
+    grid = replace(source.grid, places=cifti_places(image.header.get_axis(1)))
     labels = getattr(image.header.get_axis(0), "name", ())
-    return replace(source, grid=grid, labels=tuple(map(str, labels)), brain_models=brain_models)
+    return replace(source, grid=grid, labels=tuple(map(str, labels)))
 
 
 def open_neuroimage(path: Path, hints: Hints) -> list[Source]:

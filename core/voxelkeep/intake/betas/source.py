@@ -46,7 +46,6 @@ class Source:
     run: int | None = None  # if the file itself says
     side: Hemisphere | None = None  # likewise
     left_size: int | None = None  # of two hemispheres that were joined: how many vertices the left has
-    brain_models: Any = field(default=None, compare=False)  # of a CIFTI file: nibabel's axis
 
 
 def nsd_divisor(path: Path, dtype: np.dtype[Any]) -> int:
