@@ -32,6 +32,7 @@ class Atlas:
     values: NDArray[np.float32]  # one for each voxel of the grid, in C order
     names: dict[int, str]  # by label
     sides: "tuple[Atlas, Atlas] | None" = None  # its hemispheres on its own grid, if they name a label differently
+    left_size: int | None = None  # of two surfaces that were joined: how many vertices the left has
 
     @property
     def has_labels(self) -> bool:
@@ -164,7 +165,9 @@ def _read_one(path: Path) -> Atlas:
 
 def _join_hemispheres(left: Atlas, right: Atlas) -> Atlas:
     """Puts two surfaces end to end, or lays two volumes over each other."""
+    left_size = None
     if not left.grid.is_volume and not right.grid.is_volume:
+        left_size = left.grid.size
         grid = Grid.of((left.grid.size + right.grid.size,))
         left = replace(left, grid=grid, values=np.pad(left.values, (0, len(right.values))))
         right = replace(right, grid=grid, values=np.pad(right.values, (grid.size - len(right.values), 0)))
@@ -177,6 +180,7 @@ def _join_hemispheres(left: Atlas, right: Atlas) -> Atlas:
         values=np.fmax(left.values, right.values),
         names=right.names | left.names,
         sides=(left, right) if names_differ else None,
+        left_size=left_size,
     )
 
 

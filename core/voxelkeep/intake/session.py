@@ -15,6 +15,7 @@ from voxelkeep.intake.betas.assemble import Betas, grid_of, open_betas, open_tim
 from voxelkeep.intake.betas.source import Matrix
 from voxelkeep.intake.file_roles import betas_in
 from voxelkeep.intake.files import reading
+from voxelkeep.intake.geometry import geometry_of
 from voxelkeep.intake.labels import find_pictures, label_of_id, refuse_missing
 from voxelkeep.intake.masks import Atlas, read_atlas
 from voxelkeep.intake.naming import Named, read_names
@@ -63,7 +64,7 @@ class CheckedSession:
     notes: list[str]
     sources: list[tuple[str, str]]  # each file's name and SHA-256
     fitting: Fitting | None
-    geometry: bytes | None = None
+    geometry: bytes | None  # a `Geometry`, if the files say any of it
 
 
 class _Data(NamedTuple):
@@ -346,4 +347,5 @@ def read_session(
         notes=opened.notes,
         sources=hashes.result(),
         fitting=fitting,
+        geometry=geometry_of(opened.betas.sources[0], handover.mask, opened.betas.space).to_bytes(),
     )

@@ -45,6 +45,7 @@ class Source:
     others: tuple[str, ...] = ()  # the regressors and statistics in it that are no trials, and are not read
     run: int | None = None  # if the file itself says
     side: Hemisphere | None = None  # likewise
+    left_size: int | None = None  # of two hemispheres that were joined: how many vertices the left has
 
 
 def nsd_divisor(path: Path, dtype: np.dtype[Any]) -> int:
