@@ -10,7 +10,7 @@ import psutil
 NAMES = (
     *("vertices", "accuracy", "calibration", "power", "checking", "borrowing", "gallery", "forgetting"),
     *("updates", "peer", "scaling", "importing", "inputs", "window", "search", "gpu"),
-    *("glm", "fitting"),
+    *("glm", "fitting", "forecast"),
 )
 
 if __name__ == "__main__":

@@ -47,10 +47,10 @@ def test_html_and_pdf_hold_the_same_report(learned, tmp_path):
     assert len(page.sources) > 20 and all(source.startswith("data:image/") for source in page.sources)
     order = [
         "Verdict",
+        "Example retrievals",
         "Quality",
         "Behaviour and weight",
         "Scores before and after",
-        "Example retrievals",
         "Provenance",
     ]
     for text in (page.text, pdf_text(tmp_path / "r.pdf")):

@@ -138,12 +138,17 @@ def _print_retrieval(retrieval: "Retrieval") -> None:
 @app.command("report")
 def report(
     study: StudyPath,
-    subject: Subject,
     out: Annotated[Path, typer.Option(metavar="FILE.html|FILE.pdf")],
+    subject: Annotated[str | None, typer.Option(metavar="ID", help="Without it, the whole study.")] = None,
     session: Annotated[int | None, typer.Option(metavar="N", help="Without it, the subject's summary.")] = None,
 ) -> None:
-    """Write a session's report, with its tables as CSV beside it."""
-    open_study(study).report(subject, session, out)
+    """Write the report on a session, a subject or the whole study, with its tables as CSV beside it."""
+    if subject is not None:
+        open_study(study).report(subject, session, out)
+    elif session is None:
+        open_study(study).report_study(out)
+    else:
+        raise InputError(f"Name the subject whose session {session} is meant (--subject).")
     print(f"Wrote {out}")
 
 

@@ -1,5 +1,8 @@
 """What `Study.outlook` does."""
 
+from voxelkeep.outlook.gathering import study_outlooks, subject_outlook
+from voxelkeep.outlook.results import Outlook
+from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
 
 
@@ -8,3 +11,13 @@ class Outlooks:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+
+    def of(self, subject: str) -> Outlook:
+        """Returns the outlook of `subject`: a verdict, its evidence, and a forecast unless it is too early for one."""
+        with self._store.read() as db:
+            return subject_outlook(db, lookup.get_subject(db, subject))
+
+    def of_all(self) -> list[Outlook]:
+        """Returns every subject's outlook, in the order of their names."""
+        with self._store.read() as db:
+            return study_outlooks(db)

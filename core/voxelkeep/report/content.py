@@ -1,20 +1,24 @@
 """Gathers a report's content. The report on an old session shows things as they stood when it was learned."""
 
+from dataclasses import replace
 from datetime import date
 
 from voxelkeep import wording
 from voxelkeep.charts import Cell
-from voxelkeep.models.curves import ModelCurves, model_curves, read_rankings
+from voxelkeep.models.curves import model_curves, read_rankings
 from voxelkeep.models.headline import headline_of, versions_by_session
 from voxelkeep.models.retrieval import thumbnails
 from voxelkeep.models.status import best_of
+from voxelkeep.outlook.gathering import subject_outlook
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.report import model_sections, session_sections
-from voxelkeep.report.document import Document, Section, Strip, figures
+from voxelkeep.report.document import Block, Document, Section, Strip, figures
 from voxelkeep.report.drawing import erased_tile
 from voxelkeep.report.examples import examples_section
 from voxelkeep.report.methods import methods_paragraph
+from voxelkeep.report.outlook_sections import outlook_section, outlook_verdict
 from voxelkeep.report.provenance import provenance_section
+from voxelkeep.report.twins import ShownModels, sort_models
 from voxelkeep.sessions.charts import participant_charts
 from voxelkeep.sessions.signal import subject_signal
 from voxelkeep.sessions.status import SessionStatus, session_statuses
@@ -33,23 +37,36 @@ def _versions_then(subject: SubjectRow, session: SessionRow | None) -> list[Vers
     return versions_by_session(subject)[session.id]
 
 
-def _opening_sections(
-    subject: SubjectRow, session: SessionStatus | None, so_far: list[SessionStatus], headline: ModelCurves | None
+def _session_report(
+    session: SessionStatus, so_far: list[SessionStatus], models: ShownModels | None, examples: Section | None
 ) -> list[Section]:
-    """Gives the verdict, and then the sections on one session or, in a summary, on all of them."""
-    model_verdict = model_sections.model_verdict(headline)
-    if session is None:
-        return [
-            Section("Verdict", session_sections.subject_verdict(subject_signal(subject), so_far) + model_verdict),
-            Section("Sessions", [session_sections.sessions_table(so_far)]),
-            Section("Participant", figures(*participant_charts(so_far))),
-        ]
-    return [
-        Section("Verdict", session_sections.session_verdict(session) + model_verdict),
-        session_sections.session_section(session),
-        session_sections.quality_section(session),
-        session_sections.behaviour_section(session, so_far),
-    ]
+    """Gives a first page that stands by itself, with the verdict, the curve and pictures, and then the scan."""
+    verdict = session_sections.session_verdict(session) + model_sections.model_verdict(models)
+    sections = [Section("Verdict", verdict)]
+    if models and examples:
+        sections.append(model_sections.curve_section(models.distinct))
+        sections.append(replace(examples, ends_front_page=True))
+    sections.append(session_sections.session_section(session))
+    sections.append(session_sections.quality_section(session))
+    sections.append(session_sections.behaviour_section(session, so_far))
+    return sections
+
+
+def _summary(
+    db: Db, subject: SubjectRow, sessions: list[SessionStatus], models: ShownModels | None, examples: Section | None
+) -> list[Section]:
+    """Gives a first page with the verdict and the outlook, and then the curve, pictures and every session."""
+    outlook = subject_outlook(db, subject)
+    verdict: list[Block] = [outlook_verdict(outlook)]
+    verdict += session_sections.subject_verdict(subject_signal(subject), sessions)
+    verdict += model_sections.model_verdict(models)
+    sections = [Section("Verdict", verdict), outlook_section(outlook)]
+    if models and examples:
+        sections.append(model_sections.curve_section(models.distinct))
+        sections.append(examples)
+    sections.append(Section("Sessions", [session_sections.sessions_table(sessions)]))
+    sections.append(Section("Behaviour and weight", figures(*participant_charts(sessions))))
+    return sections
 
 
 def _trial_rows(db: Db, session: SessionRow, rankings: TestRankings | None) -> list[list[Cell]]:
@@ -93,14 +110,22 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
     best = headline_of(versions) if session_row else best_of(versions)
     headline = models[versions.index(best)] if best else None
 
-    sections = _opening_sections(subject, session, so_far, headline)
+    shown = None
     rankings = None
+    examples = None
     if best and headline:
+        shown = sort_models(models, headline)
         rankings = read_rankings(files, best.rankings_path)
         session_id = session_row.id if session_row else None
-        sections.append(model_sections.scores_section(models, number))
-        sections.append(model_sections.forgetting_section(models))
-        sections.append(examples_section(headline, rankings, lookup.session_numbers(subject), session_id))
+        examples = examples_section(headline, rankings, lookup.session_numbers(subject), session_id)
+
+    if session:
+        sections = _session_report(session, so_far, shown, examples)
+    else:
+        sections = _summary(db, subject, so_far, shown, examples)
+    if shown:
+        sections.append(model_sections.scores_section(shown, number))
+        sections.append(model_sections.forgetting_section(shown.distinct))
     recipes = {version.model.name: parse_recipe(version.recipe) for version in versions}
     methods = methods_paragraph(settings, recipes[headline.name], headline, statuses) if headline else ""
     sections.append(provenance_section(methods, session=session, models=models, recipes=recipes))

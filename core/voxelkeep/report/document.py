@@ -5,7 +5,10 @@ from typing import Literal
 
 from voxelkeep.charts import Cell, Chart
 
-Tone = Literal["plain", "good", "warning", "note"]
+Tone = Literal["plain", "neutral", "good", "warning", "note"]
+
+# Every other report's title has a subject's name and a colon, so this one tells a study's report from those.
+STUDY_TITLE = "All subjects"
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Tile:
 class Strip:
     """A row of pictures that shows one retrieval."""
 
+    name: str
     caption: str
     tiles: list[Tile]
     kind: str = "strip"
@@ -63,6 +67,7 @@ class Section:
 
     title: str
     blocks: list[Block]
+    ends_front_page: bool = False  # In print, what follows starts on the second page.
 
 
 @dataclass(frozen=True)

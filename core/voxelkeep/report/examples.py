@@ -17,7 +17,7 @@ def _tiles(rankings: TestRankings, row: int) -> list[Tile]:
     for index, image in enumerate(rankings.top_images[row, :_SHOWN]):
         label = f"{index + 1}: {rankings.top_scores[row, index]:.2f}"
         if image == seen:
-            tiles.append(Tile(int(image), label=f"{label}, right", mark="right"))
+            tiles.append(Tile(int(image), label=f"{label}, seen", mark="right"))
         else:
             tiles.append(Tile(int(image), label=label, mark="other"))
     return tiles
@@ -32,8 +32,8 @@ def examples_section(
         return Section("Example retrievals", [Paragraph("There is no test trial to show.")])
     rule = (
         f"Of the {wording.counted(len(rows), 'test trial')}, those with the best, the median and the worst rank under "
-        f"{model.name} v{model.versions[-1].version}. The image seen comes first, then the top {_SHOWN} with "
-        "their scores."
+        f"{model.name} v{model.versions[-1].version}. The image seen comes first, then the model's top {_SHOWN}. "
+        "A higher score is a better match."
     )
     blocks: list[Block] = [Paragraph(rule, tone="note")]
 
@@ -42,7 +42,7 @@ def examples_section(
     # With fewer than three trials, one that is chosen twice is shown once, under the better name.
     names = {best_first[-1]: "Worst", median: "Typical", best_first[0]: "Best"}
     for row, name in reversed(names.items()):
-        where = f"session {session_numbers[rankings.session[row]]}, trial {rankings.trial[row]}"
-        caption = f"{name}: {where}, rank {rankings.rank[row]} of {rankings.candidates[row]}"
-        blocks.append(Strip(caption, _tiles(rankings, row)))
+        where = f"Session {session_numbers[rankings.session[row]]}, trial {rankings.trial[row]}"
+        name_and_rank = f"{name}: rank {rankings.rank[row]} of {rankings.candidates[row]}"
+        blocks.append(Strip(name_and_rank, where, _tiles(rankings, row)))
     return Section("Example retrievals", blocks)

@@ -1,6 +1,7 @@
 """The parts of a report about the models: their verdict, scores and forgetting."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from voxelkeep import wording
@@ -9,10 +10,12 @@ from voxelkeep.models import charts
 from voxelkeep.models.curves import ModelCurves
 from voxelkeep.recipes import DIRECTIONS, MIN_VALIDATION_TRIALS
 from voxelkeep.report.document import Block, Paragraph, Section, Table, Tone, figures, with_bounds
-from voxelkeep.scores import METRICS, Score
+from voxelkeep.report.twins import ShownModels, Twin
+from voxelkeep.scores import METRICS, Score, Trend
 from voxelkeep.wording import DIRECTION_NAMES, with_interval
 
 _VERDICT_TONES: dict[str, Tone] = {"worse": "warning", "better": "good"}
+_FORGETTING_ANSWERS: dict[Trend, str] = {"worse": "Yes", "same": "None is clear", "better": "None"}
 
 
 class _ScoreLine(NamedTuple):
@@ -24,10 +27,11 @@ class _ScoreLine(NamedTuple):
     score: Score | None
 
 
-def model_verdict(headline: ModelCurves | None) -> list[Block]:
-    """Says which model heads the report and why, how its update went, and how it scores."""
-    if headline is None:
+def model_verdict(models: ShownModels | None) -> list[Block]:
+    """Says which model heads the report and why, how its update went, how it scores, and whether it forgot."""
+    if models is None:
         return [Paragraph("No model has learned this yet.", label="The model")]
+    headline = models.distinct[0]
     version = headline.versions[-1]
     if version.validation.trials >= MIN_VALIDATION_TRIALS:
         why = "the best on validation images"
@@ -40,7 +44,34 @@ def model_verdict(headline: ModelCurves | None) -> list[Block]:
             wording.score_sentence(version.record.test["brain_to_image"]),
             label=f"Its score on {wording.sessions(version.sessions)}",
         ),
+        _forgetting_verdict(headline),
     ]
+
+
+def _forgetting_verdict(model: ModelCurves) -> Paragraph:
+    """Says in plain words what later updates did to the earlier sessions."""
+    forgetting = model.forgetting["brain_to_image"]
+    if forgetting is None:
+        return Paragraph("It cannot be measured yet.", label="Forgetting")
+    change = forgetting.backward_transfer
+    text = (
+        f"{_FORGETTING_ANSWERS[change.trend]}. Since they were learned, two-way on the earlier sessions has changed by "
+        f"{wording.points(change)}, over {wording.counted(forgetting.trials, 'test trial')}."
+    )
+    return Paragraph(text, tone="warning" if change.trend == "worse" else "plain", label="Forgetting")
+
+
+def curve_section(models: Sequence[ModelCurves]) -> Section:
+    """Charts how often the models find the image: among the whole pool, and out of two."""
+    among_all = charts.accuracy_chart(models, "brain_to_image", "top1")
+    of_two = charts.accuracy_chart(models, "brain_to_image", "two_way")
+    blocks = figures(
+        replace(among_all, title="How often the image seen comes first"),
+        replace(
+            of_two, title="How often it beats one other image", caption="The same trials. It is the steadier score."
+        ),
+    )
+    return Section("Test scores so far", blocks)
 
 
 def _score_lines(model: ModelCurves, number: int | None) -> list[_ScoreLine]:
@@ -79,27 +110,34 @@ def _scores_table(model: ModelCurves, number: int | None) -> Table:
     return Table("", header, rows)
 
 
-def scores_section(models: Sequence[ModelCurves], number: int | None) -> Section:
-    """Charts the models' accuracy, and tabulates each one's scores before and after its update."""
-    accuracy_charts = []
-    for direction in DIRECTIONS:
-        metric = charts.default_metric(models, direction)
-        accuracy_charts.append(charts.accuracy_chart(models, direction, metric))
-    blocks = figures(*accuracy_charts)
+def _model_paragraph(model: ModelCurves, opening: str) -> Paragraph:
+    """Follows an opening sentence with the notes on a model's latest version, and whom it borrowed from."""
+    version = model.versions[-1]
+    sentences = [opening, *version.record.notes]
+    if version.donors:
+        sentences.append(wording.borrowed(version.donors))
+    return Paragraph(" ".join(sentences), label=model.name)
 
-    for model in models:
-        record = model.versions[-1].record
-        sentences = [wording.verdict_sentence(record), *record.notes]
-        if donors := model.versions[-1].donors:
-            sentences.append(wording.borrowed(donors))
-        blocks.append(Paragraph(" ".join(sentences), label=model.name))
+
+def _twin_paragraph(twin: Twin) -> Paragraph:
+    opening = f"It says the same as {twin.same_as.name}, to within a point, so its scores are only in scores.csv."
+    return _model_paragraph(twin.model, opening)
+
+
+def scores_section(models: ShownModels, number: int | None) -> Section:
+    """Tabulates each model's scores before and after its update. One that says the same as another is only named."""
+    blocks: list[Block] = []
+    for model in models.distinct:
+        blocks.append(_model_paragraph(model, wording.verdict_sentence(model.versions[-1].record)))
         table = _scores_table(model, number)
         if table.rows:
             blocks.append(table)
+    blocks += [_twin_paragraph(twin) for twin in models.twins]
 
     note = (
         "Scores are on test images, which no model is trained or chosen on. Brackets hold 95% intervals, bootstrapped "
-        "over images. Chance for two-way is 50%. Repeats averaged is brain to image, with one entry an image."
+        "over images. Chance for two-way is 50%. Repeats averaged is brain to image, with one entry an image. "
+        "Brain to image ranks images for a trial, and image to brain ranks trials for an image."
     )
     blocks.append(Paragraph(note, tone="note"))
     return Section("Scores before and after", blocks)
@@ -129,13 +167,14 @@ def score_rows(models: Sequence[ModelCurves]) -> list[list[Cell]]:
 
 
 def forgetting_section(models: Sequence[ModelCurves]) -> Section:
-    """Says how much each model has forgotten, with charts once it has more than one version."""
+    """Says how much each model has forgotten, with charts. One with a single version is left out."""
     blocks: list[Block] = []
     for model in models:
+        if len(model.versions) == 1:
+            continue
         blocks.append(Paragraph(wording.forgetting_sentence(model.forgetting["brain_to_image"]), label=model.name))
-        if len(model.versions) > 1:
-            blocks += figures(
-                charts.forgetting_chart(model, "brain_to_image", "two_way"),
-                charts.matrix_chart(model, "brain_to_image", "two_way"),
-            )
+        blocks += figures(
+            charts.forgetting_chart(model, "brain_to_image", "two_way"),
+            charts.matrix_chart(model, "brain_to_image", "two_way"),
+        )
     return Section("Forgetting", blocks)

@@ -37,7 +37,7 @@ def _template_input(document: Document) -> _TemplateInput:
     sections = []
     for section in document.sections:
         blocks = [_block_data(block, images) for block in section.blocks]
-        sections.append({"title": section.title, "blocks": blocks})
+        sections.append({"title": section.title, "blocks": blocks, "ends_front_page": section.ends_front_page})
     data = {"title": document.title, "subtitle": document.subtitle, "banner": document.banner, "sections": sections}
     return _TemplateInput(data, images)
 

@@ -1,15 +1,18 @@
-"""The job that writes a subject's reports, away from the window's event loop."""
+"""The job that writes reports, away from the window's event loop."""
 
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.progress import Progress
 from voxelkeep.report.requests import ReportRequest
-from voxelkeep.report.writing import write_report
+from voxelkeep.report.writing import write_report, write_study_report
 
 
 def run_reports(request: ReportRequest, lease: Lease, progress: Progress) -> None:
     """Writes each report that was asked for."""
     for index, (number, out) in enumerate(request.outputs):
         progress(f"Writing {out.name}", index / len(request.outputs))
-        write_report(lease.store, request.subject, number, out)
+        if request.subject is None:
+            write_study_report(lease.store, out)
+        else:
+            write_report(lease.store, request.subject, number, out)
         with lease.write() as db:
             lease.add_result(db, f"Wrote {out}")

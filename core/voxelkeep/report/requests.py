@@ -1,4 +1,4 @@
-"""Queues the writing of a subject's reports."""
+"""Queues the writing of reports."""
 
 from pathlib import Path
 
@@ -13,11 +13,11 @@ REPORT_SUFFIXES = (".html", ".pdf")
 
 
 class ReportRequest(JobRequest, frozen=True):
-    """Write reports on a subject."""
+    """Write reports on a subject, or on the whole study."""
 
     kind = "report"
 
-    subject: str
+    subject: str | None  # None is the whole study
     outputs: list[tuple[int | None, Path]]  # each session's number and file; None is the subject's summary
 
 
@@ -29,6 +29,13 @@ def queue_reports(db: Db, subject: str, outputs: dict[int | None, Path]) -> int:
     request = ReportRequest(subject=subject, outputs=[(number, path.absolute()) for number, path in outputs.items()])
     title = f"Write {paths[0].name}" if len(paths) == 1 else f"Write the reports of {subject}"
     return submit(db, request, title, subject)
+
+
+def queue_study_report(db: Db, out: Path) -> int:
+    """Queues the report on the whole study, and returns the job's id."""
+    require_suffix(out, *REPORT_SUFFIXES)
+    request = ReportRequest(subject=None, outputs=[(None, out.absolute())])
+    return submit(db, request, f"Write {out.name}")
 
 
 def queue_all_reports(db: Db, subject: str, folder: Path, suffix: str) -> int:

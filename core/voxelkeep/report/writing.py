@@ -13,6 +13,7 @@ from voxelkeep.report.content import gather_report
 from voxelkeep.report.document import Document
 from voxelkeep.report.drawing import draw
 from voxelkeep.report.rendering import as_html, as_pdf
+from voxelkeep.report.whole_study import gather_study_report
 from voxelkeep.store.database import Store
 from voxelkeep.store.outputs import output_file, output_files, overwritten_file, require_suffix
 
@@ -69,12 +70,25 @@ def write_tables(document: Document, folder: Path) -> None:
         (folder / f"{name}.csv").write_bytes(_as_csv(rows, simulated=bool(document.banner)))
 
 
-def write_report(store: Store, subject: str, number: int | None, out: Path) -> None:
-    """Writes the report, and its tables in a folder beside it."""
-    require_suffix(out, *RENDERERS)
-    with store.read() as db:
-        document = gather_report(db, store.files, subject, number)
+def _write_document(document: Document, out: Path) -> None:
+    """Writes a report, and its tables in a folder beside it."""
     render = RENDERERS[out.suffix.casefold()]
     with output_files(out.parent) as draft:
         (draft / out.name).write_bytes(render(document))
         write_tables(document, draft / f"{out.stem}_tables")
+
+
+def write_report(store: Store, subject: str, number: int | None, out: Path) -> None:
+    """Writes the report on a session or, without a number, the subject's summary."""
+    require_suffix(out, *RENDERERS)
+    with store.read() as db:
+        document = gather_report(db, store.files, subject, number)
+    _write_document(document, out)
+
+
+def write_study_report(store: Store, out: Path) -> None:
+    """Writes the report on the whole study."""
+    require_suffix(out, *RENDERERS)
+    with store.read() as db:
+        document = gather_study_report(db, store.root.name)
+    _write_document(document, out)

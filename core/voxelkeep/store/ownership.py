@@ -76,6 +76,8 @@ _TABLE_HEADERS = (
     rb"model,version,session,direction,trials,pool,[\w,]+,two_way_high",
     rb"run,trials,excluded_trials,empty_trials,[\w,]+,largest_motion_mm(,spread(,volumes,[\w,]+,best_shift)?)?",
     rb"trial,run,image,split,correct,excluded,rank",
+    rb"subject,outlook,signal,sessions,[\w,]+,forecast_high",
+    rb"subject,session,inbox_folder,waits_because",
     rb"method,seed,step,direction,top1,top1_low,[\w,]+,flops,seconds",
     rb"method,against,direction,top1,top1_low,[\w,]+,two_way_high",
     rb"session,trial,role,shown,true_class,place,[\w,]+,class_probability",

@@ -17,8 +17,10 @@ _MOST_NAMED = 50
 
 
 def remarks_on_reports(outputs: Outputs, pictures: list[ImageRow]) -> list[str]:
-    """Says which reports on others were erased for showing the subject's pictures, and which may still show them."""
+    """Says which reports were erased besides the subject's own, and which may still show their pictures."""
     remarks = []
+    if outputs.on_everyone:
+        remarks.append(f"Also erased, since a report on the whole study names everyone: {some(outputs.on_everyone)}.")
     if outputs.showing_their_pictures:
         remarks.append(f"Also erased, since they showed those pictures: {some(outputs.showing_their_pictures)}.")
     if outputs.on_others and any(image.split == "test" for image in pictures):

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import pypdf
 
+from voxelkeep.report.document import STUDY_TITLE
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.inventory import files_under
 from voxelkeep.store.ownership import is_own_output
@@ -21,10 +22,11 @@ _INBOX_REPORT = rf"{REPORTS}/[^/]+_session-\d+\.html"
 class Outputs:
     """A study's reports and exports, by what a removal does with them.
 
-    Paths are relative to the study. Only the first two kinds are erased.
+    Paths are relative to the study. Only `theirs` and `showing_their_pictures` are erased.
     """
 
     theirs: list[str] = field(default_factory=list)  # in `reports/`, with their tables
+    on_everyone: list[str] = field(default_factory=list)  # those of `theirs` that are on the whole study
     showing_their_pictures: list[str] = field(default_factory=list)  # the inbox's, which can be written again
     on_others: list[str] = field(default_factory=list)  # saved by hand
     perhaps_theirs: list[str] = field(default_factory=list)  # reports elsewhere, and exports that name nobody
@@ -39,9 +41,17 @@ def _title(report: Path) -> str:
     return html.unescape(match[1]) if match else ""
 
 
-def _subject_of(report: Path) -> str:
+def _subject_of(title: str) -> str:
     """Reads whom a report is on from its title."""
-    return _title(report).rpartition(": ")[0]
+    return title.rpartition(": ")[0]
+
+
+def _is_table_of_everyone(export: Path) -> bool:
+    """Says whether one of Voxelkeep's exports is a table of the study's report. Only those begin with the subject."""
+    if export.suffix.casefold() != ".csv":
+        return False
+    with export.open(encoding="utf-8-sig", errors="replace") as table:
+        return table.readline().startswith("subject,")
 
 
 def _shows_any(report: Path, pictures: set[bytes]) -> bool:
@@ -85,19 +95,25 @@ def sort_outputs(files: StudyFiles, name: str, thumbnails: Iterable[bytes]) -> O
     """Sorts the outputs for the removal of a subject, whose own pictures have these thumbnails."""
     pictures = {base64.b64encode(jpeg) for jpeg in thumbnails}
     paths = _own_outputs(files)
-    subjects_by_report = {relative: _subject_of(files.root / relative) for relative in paths if _is_report(relative)}
+    titles = {relative: _title(files.root / relative) for relative in paths if _is_report(relative)}
+    subjects_by_report = {relative: _subject_of(title) for relative, title in titles.items() if title != STUDY_TITLE}
     subjects_by_stem = {_stem(relative): subject for relative, subject in subjects_by_report.items()}
 
     outputs = Outputs()
     for relative in paths:
+        is_on_everyone = titles.get(relative) == STUDY_TITLE or _is_table_of_everyone(files.root / relative)
         is_theirs: bool | None
-        if relative in subjects_by_report:
+        if is_on_everyone:
+            is_theirs = True
+        elif relative in subjects_by_report:
             is_theirs = subjects_by_report[relative] == name
         else:
             is_theirs = _is_on_them(relative, name, subjects_by_stem)
 
         if is_theirs and relative.startswith(f"{REPORTS}/"):
             outputs.theirs.append(relative)
+            if is_on_everyone:
+                outputs.on_everyone.append(relative)
         elif is_theirs or is_theirs is None:
             outputs.perhaps_theirs.append(relative)
         elif re.fullmatch(_INBOX_REPORT, relative):

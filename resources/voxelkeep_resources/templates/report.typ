@@ -24,6 +24,7 @@
   let body = if item.label == "" { item.text } else [*#item.label:* #item.text]
   if item.tone == "good" { callout(rgb("#009e73"), body) }
   else if item.tone == "warning" { callout(rgb("#d55e00"), body) }
+  else if item.tone == "neutral" { callout(rgb("#8a94a3"), body) }
   else if item.tone == "note" { block(small(body)) }
   else { block(sticky: item.label != "", body) }
 }
@@ -49,21 +50,22 @@
 })
 
 #let figures(item) = grid(
-  columns: (1fr, 1fr), gutter: 12pt,
+  columns: if item.charts.len() == 1 { (62%,) } else { (1fr, 1fr) }, gutter: 12pt,
   ..item.charts.map(chart => block(breakable: false, {
     image(chart.file, width: 100%, alt: chart.title)
     block(above: 4pt, small[*#chart.title.* #chart.caption])
   })),
 )
 
-#let strip(item) = block(breakable: false, {
-  block(below: 6pt, strong(item.caption))
+#let strip(item) = block(breakable: false, spacing: 7pt, {
   let colours = (seen: rgb("#0072b2"), right: rgb("#009e73"), other: white)
-  grid(columns: (1fr,) * 6, gutter: 6pt, align: center, ..item.tiles.map(tile => {
-    let picture = image(str(tile.image) + ".jpg", width: 100%, height: 26mm, fit: "contain", alt: tile.label)
+  let tiles = item.tiles.map(tile => align(center, {
+    let picture = image(str(tile.image) + ".jpg", width: 19mm, height: 19mm, fit: "contain", alt: tile.label)
     block(stroke: 2.5pt + colours.at(tile.mark), inset: 1.2pt, picture)
-    block(above: 5pt, small(tile.label))
+    block(above: 4pt, small(tile.label))
   }))
+  let caption = align(horizon, [#text(size: 8.5pt, strong(item.name)) \ #small(item.caption)])
+  grid(columns: (1fr,) + (22mm,) * 6, gutter: 3pt, caption, ..tiles)
 })
 
 #block(below: 9pt, text(size: 20pt, weight: "bold", report.title))
@@ -75,5 +77,9 @@
     let body = (paragraph: paragraph, table: data-table, figures: figures, strip: strip).at(item.kind)(item)
     let introduces = place == 0 and item.kind == "paragraph" and section.blocks.len() > 1
     if introduces { block(width: 100%, sticky: true, spacing: 6pt, body) } else { body }
+  }
+  // If many warnings have already pushed the front page on to a second, that one is filled.
+  if section.ends_front_page {
+    context if here().page() == 1 { pagebreak(weak: true) }
   }
 }

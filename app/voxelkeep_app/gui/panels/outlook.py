@@ -1,15 +1,103 @@
-"""The Outlook tab."""
+"""Whether a subject is worth more sessions: the verdict, its evidence, and the forecast."""
 
-from voxelkeep.status import SubjectStatus
+from PySide6.QtWidgets import QLabel, QWidget
+
+from voxelkeep.outlook.charts import outlook_chart
+from voxelkeep.outlook.results import GRADE_NAMES, SCORE_NOTE, TOPIC_NAMES, Grade, Outlook, Topic
+from voxelkeep.status import StudyStatus, SubjectStatus
+from voxelkeep_app.gui.background import Background
+from voxelkeep_app.gui.panels.answers import GOOD, IN_DOUBT, UNKNOWN, Answer
 from voxelkeep_app.gui.panels.panel import Panel
-from voxelkeep_app.gui.widgets.basics import column
+from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Sign, column, icon, label, row, scrolling, tooltip
+from voxelkeep_app.gui.widgets.chart_card import ChartCard
+
+_REMARK = Sign("information-outline", "plain")
+_GRADE_SIGNS: dict[Grade, Sign] = {"good": GOOD, "remark": _REMARK, "warning": IN_DOUBT, "missing": UNKNOWN}
+_QUESTIONS: dict[Topic, str] = {
+    "signal": "Do the scans hold a response to the pictures?",
+    "attention": "Do they still do the task?",
+    "motion": "Do they keep still?",
+    "learning": "Does the model find the image?",
+    "others": "With as much data, do they score as well?",
+}
+
+
+def verdict_sign(outlook: Outlook) -> Sign:
+    """Chooses the icon of a verdict. It is green only where that was earned."""
+    if outlook.is_good:
+        return GOOD
+    if outlook.is_troubled:
+        return IN_DOUBT
+    return UNKNOWN if outlook.verdict == "too_early" else _REMARK
+
+
+class _Evidence(QWidget):
+    """One finding, under its topic and the question that it answers."""
+
+    def __init__(self, topic: Topic) -> None:
+        super().__init__()
+        self._topic = topic
+        self.sign = QLabel()
+        self.heading = label(role="heading", wrap=False)
+        self.text = label()
+        question = label(_QUESTIONS[topic], "muted")
+        layout = column(row(self.sign, self.heading, (question, 1)), self.text)
+        layout.setContentsMargins(0, 0, 0, 6)
+        layout.setSpacing(4)
+        self.setLayout(layout)
+
+    def say(self, grade: Grade, text: str) -> None:
+        self.sign.setPixmap(icon(*_GRADE_SIGNS[grade]).pixmap(18))
+        self.heading.setText(f"{TOPIC_NAMES[self._topic]}: {GRADE_NAMES[grade]}")
+        self.text.setText(text)
 
 
 class OutlookPanel(Panel):
-    """The Outlook tab."""
+    """The Outlook tab: the verdict and the forecast, above the evidence and the learning curves."""
 
     def build(self) -> None:
-        self.set_content(column())
+        self._reader = Background(self, self._show_failure)
+        self._outlooks: dict[str, Outlook] = {}
+        self._read_for: StudyStatus | None = None
+        self._meanwhile = "Weighing the evidence…"
+
+        self.verdict = Answer("Is this subject worth more sessions?")
+        self.forecast = label()
+        self.forecast.setToolTip(tooltip(SCORE_NOTE))
+        forecast_card = Card(label("What would more sessions bring?", "muted"), self.forecast, STRETCH)
+        self.evidence = {topic: _Evidence(topic) for topic in TOPIC_NAMES}
+        evidence_card = Card((scrolling(column(*self.evidence.values(), STRETCH)), 1))
+        self.curve = ChartCard(self.live)
+
+        top = row((self.verdict, 1), (forecast_card, 1))
+        bottom = row((evidence_card, 1), (self.curve, 1))
+        self.set_content(column(top, (bottom, 1), label(SCORE_NOTE, "muted")))
 
     def show_subject(self, subject: SubjectStatus) -> None:
-        pass
+        """Shows the subject's outlook, and reads all outlooks again if the study has changed."""
+        if self._read_for is not self.live.status:
+            self._read_for = self.live.status
+            self._reader.run(self.live.study.outlook.of_all, self._take_outlooks)
+        if outlook := self._outlooks.get(subject.id):
+            self._show_outlook(outlook)
+        else:
+            self.empty.setText(self._meanwhile)
+            self.show_content(False)
+
+    def _take_outlooks(self, outlooks: list[Outlook]) -> None:
+        self._outlooks = {outlook.subject: outlook for outlook in outlooks}
+        self.refresh()
+
+    def _show_failure(self, message: str) -> None:
+        self._meanwhile = message
+        self._take_outlooks([])
+
+    def _show_outlook(self, outlook: Outlook) -> None:
+        self.verdict.say(verdict_sign(outlook), outlook.verdict_name, outlook.reason)
+        self.forecast.setText(outlook.forecast.text)
+        for finding in outlook.findings:
+            text = finding.text
+            if finding.topic == "others" and outlook.others:
+                text += f" {outlook.others_sentence()}"
+            self.evidence[finding.topic].say(finding.grade, text)
+        self.curve.show_chart(outlook_chart(outlook, with_others=True))

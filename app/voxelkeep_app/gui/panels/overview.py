@@ -4,14 +4,32 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QIcon
 
 from voxelkeep import wording
-from voxelkeep.status import SubjectStatus
+from voxelkeep.outlook.results import Outlook
+from voxelkeep.status import StudyStatus, SubjectStatus
+from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.panels.answers import GOOD, IN_DOUBT, UNKNOWN
+from voxelkeep_app.gui.panels.outlook import verdict_sign
 from voxelkeep_app.gui.panels.panel import Panel
-from voxelkeep_app.gui.widgets.basics import column, icon, label
+from voxelkeep_app.gui.widgets import paths
+from voxelkeep_app.gui.widgets.basics import button, column, icon, label, row
 from voxelkeep_app.gui.widgets.table import Cell, Table
 
-_HEADER = ["Subject", "State", "Signal", "Sessions", "Best model", "Top-1", "Two-way", "Test trials", "Last update"]
-_NOTE = "Brain to image, on single test trials, with 95% intervals. Chance is one in the pool, and 50% for two-way."
+_HEADER = [
+    "Subject",
+    "Outlook",
+    "State",
+    "Signal",
+    "Sessions",
+    "Best model",
+    "Top-1",
+    "Two-way",
+    "Test trials",
+    "Last update",
+]
+_NOTE = (
+    "Outlook says whether more sessions are worth it. Top-1 is how often the image seen comes first in a pool, and "
+    "two-way how often it beats one other image (chance is 50%). Both are on single test trials, with 95% intervals."
+)
 
 
 def needs(subject: SubjectStatus) -> tuple[QIcon, str]:
@@ -31,11 +49,12 @@ def needs(subject: SubjectStatus) -> tuple[QIcon, str]:
     return icon(*(GOOD if subject.is_good else UNKNOWN)), "up to date"
 
 
-def _subject_row(subject: SubjectStatus) -> list[Cell]:
+def _subject_row(subject: SubjectStatus, outlook: Outlook | None) -> list[Cell]:
     version = subject.best.active if subject.best else None
     score = version.record.test["brain_to_image"] if version else None
     return [
         subject.id,
+        (icon(*verdict_sign(outlook)), outlook.verdict_name) if outlook else wording.NONE,
         needs(subject),
         subject.signal,
         str(len(subject.sessions)),
@@ -48,21 +67,42 @@ def _subject_row(subject: SubjectStatus) -> list[Cell]:
 
 
 class OverviewPanel(Panel):
-    """The All subjects tab: each subject's state, and the scores of its best model."""
+    """The All subjects tab: each subject's outlook and state, and the scores of its best model."""
 
     opened = Signal()  # The selected subject was double-clicked.
 
     def build(self) -> None:
+        self._reader = Background(self, self.live.trouble.emit)
+        self._outlooks: dict[str, Outlook] = {}
+        self._read_for: StudyStatus | None = None
+
         self.table = Table("Subjects", _HEADER)
         self.table.selected.connect(lambda: self.live.select_subject(self.table.key))
         self.table.doubleClicked.connect(lambda _: self.opened.emit())
         self.signal = label()
-        self.set_content(column((self.table, 1), self.signal, label(_NOTE, "muted")))
+        self.outlook = label()
+        self.report_button = button("Report on the study…", self._export_report)
+        footer = row((label(_NOTE, "muted"), 1), self.report_button)
+        self.set_content(column((self.table, 1), self.outlook, self.signal, footer))
 
     def show_subject(self, subject: SubjectStatus) -> None:
         """Lists all subjects, and selects this one."""
+        if self._read_for is not self.live.status:
+            self._read_for = self.live.status
+            self._reader.run(self.live.study.outlook.of_all, self._take_outlooks)
         subjects = self.live.status.subjects if self.live.status else []
-        rows = [_subject_row(status) for status in subjects]
+        rows = [_subject_row(status, self._outlooks.get(status.id)) for status in subjects]
         self.table.show_rows(rows, keys=[status.id for status in subjects], default=subject.id)
         self.table.select(subject.id)
         self.signal.setText(f"Signal of {subject.id}: {subject.signal}. {subject.signal_reason}")
+        outlook = self._outlooks.get(subject.id)
+        self.outlook.setText(f"Outlook of {subject.id}: {outlook.reason}" if outlook else "")
+
+    def _take_outlooks(self, outlooks: list[Outlook]) -> None:
+        self._outlooks = {outlook.subject: outlook for outlook in outlooks}
+        self.refresh()
+
+    def _export_report(self) -> None:
+        """Asks for a file, and queues the report on the whole study."""
+        if out := paths.ask_to_save(self, "Export the study's report", "all_subjects", (".pdf", ".html")):
+            self.live.act(lambda: self.live.study.start_report_study(out))

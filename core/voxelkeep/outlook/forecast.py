@@ -1,0 +1,108 @@
+"""Forecasts the cross-validated two-way score after more sessions.
+
+A learning curve is steepest at its start, so one that is fitted and drawn on overshoots. This starts from the latest
+score, and asks only how much the errors shrank when the data last doubled. Each further doubling is expected to bring
+half of what the one before it brought. The interval runs from no gain at all to a gain that never slows.
+`python -m tests.benchmarks forecast` tests it backwards.
+"""
+
+import math
+from collections.abc import Sequence
+
+from voxelkeep import wording
+from voxelkeep.outlook.results import SCORE_NAME, CurvePoint, Forecast
+from voxelkeep.scores import Estimate
+
+_MORE_SESSIONS = (5, 10, 20)
+_SLOWING = 0.5
+# A curve that looks flat may only be noisy, so the interval allows at least this pace.
+_LEAST_BEST_PACE = 0.1
+_FEWEST_ERRORS = 0.001  # keeps the logarithm of a perfect score finite
+
+# The limits within which the forecast is given.
+_FEWEST_SESSIONS = 5
+_MOST_GROWTH = 5  # times the data so far
+_WIDEST_INTERVAL = 0.10
+
+
+def _errors(score: float) -> float:
+    return max(1 - score, _FEWEST_ERRORS)
+
+
+def _pace(curve: Sequence[CurvePoint]) -> float | None:
+    """Measures how far the log of the errors fell for a doubling of the data, since there was about half as much.
+
+    Returns None if the curve has no such point.
+    """
+    now = curve[-1]
+    about_half = [point for point in curve if now.trials / 3 <= point.trials <= now.trials * 2 / 3]
+    if not about_half:
+        return None
+    then = min(about_half, key=lambda point: abs(point.trials - now.trials / 2))
+    fall = math.log(_errors(then.two_way.value) / _errors(now.two_way.value))
+    return max(0.0, fall / math.log2(now.trials / then.trials))
+
+
+def _improved(score: float, fall: float) -> float:
+    """Gives the score after the log of its errors has fallen."""
+    return 1 - (1 - score) * math.exp(-fall)
+
+
+def project(curve: Sequence[CurvePoint], sessions: int) -> CurvePoint | None:
+    """Projects a curve to a total number of sessions like those so far, whether or not that is reliable.
+
+    Returns None if the curve has too few points to show its pace.
+    """
+    pace = _pace(curve)
+    if pace is None:
+        return None
+    now = curve[-1]
+    growth = sessions / now.sessions
+    doublings = math.log2(growth)
+    likely_fall = pace * _SLOWING * (1 - _SLOWING**doublings) / (1 - _SLOWING)
+    best_fall = max(pace, _LEAST_BEST_PACE) * doublings
+    two_way = Estimate(
+        value=_improved(now.two_way.value, likely_fall),
+        low=now.two_way.low,
+        high=_improved(now.two_way.high, best_fall),
+    )
+    return CurvePoint(sessions=sessions, trials=round(growth * now.trials), two_way=two_way)
+
+
+def reliable_projection(curve: Sequence[CurvePoint], sessions: int) -> CurvePoint | None:
+    """Projects a curve as `project` does. Returns None where it is too early for that."""
+    now = curve[-1]
+    if now.sessions < _FEWEST_SESSIONS or sessions > _MOST_GROWTH * now.sessions or now.two_way.low <= 0.5:
+        return None
+    point = project(curve, sessions)
+    if point is None or point.two_way.high - point.two_way.low > _WIDEST_INTERVAL:
+        return None
+    return point
+
+
+def no_forecast(why: str) -> Forecast:
+    """Makes the forecast that gives no number."""
+    return Forecast(points=[], text=f"Too early for a forecast. {why}")
+
+
+def _why_too_early(curve: Sequence[CurvePoint]) -> str:
+    if curve[-1].sessions < _FEWEST_SESSIONS:
+        return f"It takes at least {_FEWEST_SESSIONS} learned sessions: from fewer, forecasts overshoot."
+    if _pace(curve) is None:
+        return "No version had learned about half as much, so the curve does not show its pace."
+    return "The curve is still too steep or too noisy to say where it leads."
+
+
+def forecast_of(curve: Sequence[CurvePoint]) -> Forecast:
+    """Forecasts the score after a few and after many more sessions, as far as that is reliable."""
+    if not curve:
+        return no_forecast("No model has a cross-validated score yet.")
+    now = curve[-1]
+    projections = [reliable_projection(curve, now.sessions + more) for more in _MORE_SESSIONS]
+    points = [point for point in projections if point]
+    if not points:
+        return no_forecast(_why_too_early(curve))
+    lines = [f"{SCORE_NAME} is now {wording.percent(now.two_way.value)}."]
+    for point in points:
+        lines.append(f"With {point.sessions - now.sessions} more sessions: {wording.with_interval(point.two_way)}.")
+    return Forecast(points=points, text="\n".join(lines))

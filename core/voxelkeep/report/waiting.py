@@ -1,0 +1,47 @@
+"""Lists what waits for a person's decision, in the whole study."""
+
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from voxelkeep.sessions.status import session_statuses
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db
+from voxelkeep.store.tables import InboxRow
+
+
+class Waiting(NamedTuple):
+    """A session in doubt, or a folder that the inbox did not take in."""
+
+    subject: str
+    session: int
+    inbox_folder: str | None
+    waits_because: str
+
+
+def _sessions_in_doubt(db: Db) -> list[Waiting]:
+    waiting = []
+    for subject in lookup.subjects(db):
+        for session in session_statuses(subject):
+            if session.needs_decision:
+                doubts = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
+                waiting.append(Waiting(subject.name, session.number, None, " ".join(doubts)))
+    return waiting
+
+
+def _is_left_in_inbox(db: Db, entry: InboxRow) -> bool:
+    """Says whether a folder's import came to nothing, and nobody has added that session by hand since."""
+    if entry.job.state not in ("refused", "failed", "cancelled"):
+        return False
+    subject = lookup.find_subject(db, entry.subject)
+    session = lookup.find_session(subject, entry.number) if subject else None
+    return session is None or session.added < entry.job.created
+
+
+def waiting_for_a_decision(db: Db) -> list[Waiting]:
+    """Lists the sessions in doubt, and then the inbox's folders that were not taken in."""
+    waiting = _sessions_in_doubt(db)
+    for entry in db.scalars(select(InboxRow)):
+        if _is_left_in_inbox(db, entry):
+            waiting.append(Waiting(entry.subject, entry.number, entry.folder, entry.job.message))
+    return waiting

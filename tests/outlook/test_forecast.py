@@ -1,0 +1,85 @@
+import re
+
+import pytest
+
+from voxelkeep.outlook.curve import score_at
+from voxelkeep.outlook.forecast import forecast_of, project
+from voxelkeep.outlook.learning import standing
+from voxelkeep.outlook.results import TOPIC_NAMES, CurvePoint, Finding
+from voxelkeep.outlook.verdict import FAVOURABLE, judge
+from voxelkeep.scores import Estimate
+
+
+def curve(scores, margin=0.01):
+    """Takes the scores by the number of sessions, of 100 trials each."""
+    points = []
+    for sessions, score in scores.items():
+        two_way = Estimate(value=score, low=score - margin, high=min(1, score + margin))
+        points.append(CurvePoint(sessions=sessions, trials=100 * sessions, two_way=two_way))
+    return points
+
+
+def findings(**grades):
+    return [Finding(topic=topic, grade=grades.get(topic, "good"), text="") for topic in TOPIC_NAMES]
+
+
+def test_a_projection_agrees_with_a_case_worked_by_hand():
+    # The errors fell to 0.81 of what they were. The next doubling leaves 0.9 of them, or at best 0.81 again.
+    point = project(curve({4: 0.8, 8: 0.838}), 16)
+    assert (point.sessions, point.trials) == (16, 1600)
+    assert point.two_way.value == pytest.approx(1 - 0.162 * 0.9)
+    assert (point.two_way.low, point.two_way.high) == pytest.approx((0.828, 1 - 0.152 * 0.81))
+
+
+@pytest.mark.parametrize("scores", [{4: 0.9, 8: 0.88}, {4: 1.0, 8: 1.0}])
+def test_a_falling_or_perfect_curve_is_forecast_to_stay(scores):
+    points = forecast_of(curve(scores)).points
+    assert [point.sessions for point in points] == [13, 18, 28]
+    assert all(point.two_way.value == pytest.approx(scores[8]) and point.two_way.high <= 1 for point in points)
+
+
+@pytest.mark.parametrize(
+    ("points", "why"),
+    [
+        ([], "No model"),
+        (curve({2: 0.9, 4: 0.91}), "learned sessions"),
+        (curve({1: 0.7, 20: 0.9}), "half as much"),
+        (curve({4: 0.55, 8: 0.75}), "too steep"),
+        (curve({4: 0.8, 8: 0.8}, margin=0.08), "too noisy"),
+        (curve({4: 0.5, 8: 0.5}), "too noisy"),
+    ],
+)
+def test_where_it_is_unreliable_it_says_too_early_and_gives_no_number(points, why):
+    forecast = forecast_of(points)
+    assert forecast.points == [] and forecast.text.startswith("Too early") and why in forecast.text
+    assert not re.search(r"\d%", forecast.text)
+
+
+def test_subjects_are_compared_at_the_same_amount_of_data():
+    veteran = curve({1: 0.7, 4: 0.8, 16: 0.95})
+    assert score_at(veteran, 200).value == pytest.approx(0.75) and score_at(veteran, 1800) is None
+    newcomer = curve({1: 0.7, 2: 0.75})
+    for own, other in ((newcomer, veteran), (veteran, newcomer)):
+        result = standing(own, {"other": other})
+        assert (result.trials, result.finding.grade) == (200, "good") and "level with" in result.finding.text
+
+
+@pytest.mark.parametrize(("score", "grade"), [(0.95, "good"), (0.85, "remark"), (0.7, "warning")])
+def test_only_a_subject_far_behind_is_a_worry(score, grade):
+    assert standing(curve({4: score}), {"a": curve({4: 0.9}), "b": curve({4: 0.91})}).finding.grade == grade
+
+
+@pytest.mark.parametrize(
+    ("scores", "verdict"),
+    [({2: 0.8, 4: 0.9}, "on_track"), ({5: 0.9, 10: 0.93}, "worth_more"), ({20: 0.93, 40: 0.931}, "little_to_gain")],
+)
+def test_the_forecast_decides_when_nothing_speaks_against_a_subject(scores, verdict):
+    points = curve(scores)
+    assert judge("present", findings(), points, forecast_of(points))[0] == verdict
+
+
+def test_no_verdict_is_favourable_without_a_signal_or_with_a_warning():
+    points = curve({5: 0.9, 10: 0.93})
+    cases = [("absent", findings()), ("unknown", findings()), ("present", findings(learning="missing"))]
+    cases += [("present", findings(**{topic: "warning"})) for topic in ("signal", "attention", "motion", "others")]
+    assert not [case for case in cases if judge(*case, points, forecast_of(points))[0] in FAVOURABLE]

@@ -1,0 +1,52 @@
+from dataclasses import replace
+
+import pypdf
+
+from tests.report.test_report import Page, table
+from voxelkeep import wording
+from voxelkeep.report.twins import sort_models
+
+
+def pages(path):
+    return pypdf.PdfReader(path).pages
+
+
+def words(page):
+    return " ".join(page.extract_text().split())
+
+
+def test_a_sessions_first_page_has_the_verdict_the_curve_and_pictures_and_no_details(learned, tmp_path):
+    learned.report("s1", 4, tmp_path / "r.pdf")
+    first, second, *_ = pages(tmp_path / "r.pdf")
+    best = learned.status().subject("s1").best_model
+    (curves,) = [curves for curves in learned.curves("s1") if curves.name == best]
+    forgetting = wording.points(curves.forgetting["brain_to_image"].backward_transfer)
+    for text in ("The session:", "Forgetting:", forgetting, "Sessions learned", "Best: rank", "Worst: rank"):
+        assert text in words(first)
+    assert len(first.images) >= 6
+    assert "Scanned" not in words(first) and "Scanned" in words(second)
+
+
+def test_a_summarys_first_page_has_the_outlook(learned, tmp_path):
+    learned.report("s1", None, tmp_path / "r.pdf")
+    text = words(pages(tmp_path / "r.pdf")[0])
+    assert "On track so far" in text and "Motion: not known" in text and "Too early for a forecast" in text
+
+
+def test_a_model_that_says_the_same_is_only_named_and_stays_in_the_tables(study, lab, tmp_path):
+    lab.add(study, 1, 2)
+    study.create_model("s1", "copy", "linear")
+    for name in ("linear", "copy"):
+        study.update(model=name)
+    study.report("s1", 2, tmp_path / "r.html")
+    text = Page(tmp_path / "r.html").text
+    assert "copy: It says the same as linear" in text and text.count("Forgetting curves of") == 1
+    assert {row["model"] for row in table(tmp_path / "r_tables/scores.csv")} == {"linear", "copy"}
+
+
+def test_a_model_that_differs_is_shown(learned):
+    linear = learned.curves("s1")[0]
+    behind = replace(linear, name="behind", versions=linear.versions[:-1])
+    shown = sort_models([behind, linear, replace(behind, name="copy")], headline=linear)
+    assert [model.name for model in shown.distinct] == ["linear", "behind"]
+    assert [(twin.model.name, twin.same_as.name) for twin in shown.twins] == [("copy", "behind")]
