@@ -74,7 +74,7 @@ def test_only_a_subject_far_behind_is_a_worry(score, grade):
     [({2: 0.8, 4: 0.9}, "on_track"), ({5: 0.9, 10: 0.93}, "worth_more"), ({20: 0.93, 40: 0.931}, "little_to_gain")],
 )
 def test_the_forecast_decides_when_nothing_speaks_against_a_subject(scores, verdict):
-    points = curve(scores)
+    points = curve(scores, margin=0.005)
     assert judge("present", findings(), points, forecast_of(points))[0] == verdict
 
 

@@ -60,7 +60,7 @@ def test_a_subject_without_a_signal_gets_no_forecast_and_is_nobodys_yardstick(le
 
 
 def responding(session, number, **rates):
-    quality = session.quality.model_copy(update={"behaviour": Behaviour(**rates)})
+    quality = session.quality.model_copy(update={"behaviour": Behaviour(**({"repeat_share": 0.5} | rates))})
     return session.model_copy(update={"number": number, "quality": quality, "response_accuracy": rates.get("accuracy")})
 
 
@@ -71,14 +71,17 @@ def responding(session, number, **rates):
         ({"accuracy": 0.88, "response_rate": 1}, "good"),
         ({"accuracy": 0.7, "response_rate": 1}, "warning"),
         ({"accuracy": 0.6, "response_rate": 1, "hit_rate": 0.55, "false_alarm_rate": 0.2}, "good"),
+        ({"accuracy": 0.5, "response_rate": 1, "hit_rate": 0.45, "false_alarm_rate": 0.3}, "remark"),
+        ({"accuracy": 0.8, "response_rate": 1, "hit_rate": 0.8, "false_alarm_rate": 1, "repeat_share": 0.99}, "good"),
         ({"accuracy": 0.8, "response_rate": 1, "hit_rate": 0.98, "false_alarm_rate": 0.97}, "warning"),
         ({"accuracy": 0.6, "response_rate": 0.6, "hit_rate": 0.6, "false_alarm_rate": 0.1}, "warning"),
     ],
 )
 def test_attention_is_judged_by_the_latest_sessions(learned, rates, grade):
     session = learned.session("s1", 1)
-    first = responding(session, 1, accuracy=0.9, response_rate=1)
-    assert attention_finding([first, *(responding(session, number, **rates) for number in (2, 3, 4))]).grade == grade
+    at_first = {"accuracy": 0.9, "response_rate": 1, "hit_rate": 0.8, "false_alarm_rate": 0.2}
+    sessions = [responding(session, number, **(at_first if number < 4 else rates)) for number in range(1, 7)]
+    assert attention_finding(sessions).grade == grade
 
 
 def test_motion_is_a_warning_once_it_is_a_habit(study, lab, tmp_path):

@@ -21,7 +21,7 @@ def test_a_sessions_first_page_has_the_verdict_the_curve_and_pictures_and_no_det
     best = learned.status().subject("s1").best_model
     (curves,) = [curves for curves in learned.curves("s1") if curves.name == best]
     forgetting = wording.points(curves.forgetting["brain_to_image"].backward_transfer)
-    for text in ("The session:", "Forgetting:", forgetting, "Sessions learned", "Best: rank", "Worst: rank"):
+    for text in ("The session:", "Forgetting:", forgetting, "Sessions learned", "Best Rank", "Worst Rank"):
         assert text in words(first)
     assert len(first.images) >= 6
     assert "Scanned" not in words(first) and "Scanned" in words(second)

@@ -10,6 +10,7 @@ from voxelkeep.outlook.results import SCORE_NAME, CurvePoint, OtherSubject, Outl
 
 # The subject and the forecast take two of the colours.
 _MOST_OTHERS = len(PALETTE) - 2
+_NEAR_CHANCE = 0.6
 
 
 def _series(label: str, curve: Sequence[CurvePoint], with_band: bool) -> Series:
@@ -22,13 +23,15 @@ def _series(label: str, curve: Sequence[CurvePoint], with_band: bool) -> Series:
 
 
 def _chart(title: str, caption: str, series: list[Series]) -> Chart:
+    # Far below the curves, the line of chance would only squeeze them together.
+    is_near_chance = any(point.y < _NEAR_CHANCE for each in series for point in each.points)
     return Chart(
         title=title,
         caption=caption,
         x_label="Trials learned",
         y_label=SCORE_NAME,
         series=[each for each in series if each.points],
-        chance=0.5,
+        chance=0.5 if is_near_chance else None,
         when_empty="The curve begins once a model has learned a session.",
     )
 
@@ -57,7 +60,7 @@ def outlook_chart(outlook: Outlook, with_others: bool) -> Chart:
 def study_charts(outlooks: Sequence[Outlook]) -> list[Chart]:
     """Charts every subject's learning curve, with as many to a chart as there are colours."""
     series = [_series(outlook.subject, outlook.curve, with_band=False) for outlook in outlooks if outlook.curve]
-    caption = "Compare subjects at the same number of trials. Their voxels differ too, and so do their scores for that."
+    caption = "Compare subjects at the same number of trials. Other masks give other scores too."
     charts = []
     for start in range(0, len(series), len(PALETTE)):
         charts.append(_chart("Learning curves", caption, series[start : start + len(PALETTE)]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from voxelkeep import wording
 from voxelkeep.outlook.results import Finding, Grade
@@ -11,7 +12,8 @@ from voxelkeep.sessions.status import SessionStatus
 # The next sessions are likeliest to go as the last ones did.
 _RECENT_SESSIONS = 3
 _LEAST_ANSWERED = 0.8
-_LEAST_HITS_OVER_FALSE_ALARMS = 0.05
+_LEAST_RECOGNITION = 0.05
+_FEWEST_NEW_TRIALS = 30
 _LEAST_ACCURACY = 0.55
 _LARGEST_FALL_IN_ACCURACY = 0.15
 
@@ -42,41 +44,65 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _lapses(recent: Sequence[SessionStatus], earlier: Sequence[SessionStatus]) -> list[str]:
-    """Lists the signs that a subject has stopped attending. Every one of the sessions has responses."""
-    behaviours = [session.quality.behaviour for session in recent]
-    answered = _mean(behaviour.response_rate for behaviour in behaviours)
-    hits = _mean(behaviour.hit_rate for behaviour in behaviours)
-    false_alarms = _mean(behaviour.false_alarm_rate for behaviour in behaviours)
-    accuracy = _mean(behaviour.accuracy for behaviour in behaviours)
-    first_accuracy = _mean(session.response_accuracy for session in earlier[:_RECENT_SESSIONS])
+class _Responses(NamedTuple):
+    """The mean rates of some sessions. Hits and false alarms are known only where the tables mark the repeats."""
 
-    lapses = []
-    if answered is not None and answered < _LEAST_ANSWERED:
-        lapses.append("Many trials went unanswered.")
-    # In a memory task accuracy falls as repeats get more common and older, however well the subject attends.
-    if hits is not None and false_alarms is not None:
-        if hits - false_alarms < _LEAST_HITS_OVER_FALSE_ALARMS:
-            lapses.append("That is hardly better than guessing.")
-    elif accuracy is not None and accuracy < _LEAST_ACCURACY:
-        lapses.append("That is hardly better than guessing between two answers.")
-    elif accuracy is not None and first_accuracy is not None and first_accuracy - accuracy > _LARGEST_FALL_IN_ACCURACY:
-        lapses.append(f"At first {first_accuracy:.0%} were right.")
-    return lapses
+    answered: float
+    accuracy: float
+    hits: float | None
+    false_alarms: float | None
+
+    @property
+    def recognition(self) -> float | None:
+        """Hits less false alarms, which is zero for a guess."""
+        if self.hits is None or self.false_alarms is None:
+            return None
+        return self.hits - self.false_alarms
 
 
-def _responses_sentence(sessions: Sequence[SessionStatus]) -> str:
+def _new_trials(sessions: Sequence[SessionStatus]) -> float:
+    """Counts the trials that the tables mark as showing a new image."""
+    count = 0.0
+    for session in sessions:
+        repeat_share = session.quality.behaviour.repeat_share
+        if repeat_share is not None:
+            count += session.trials * (1 - repeat_share)
+    return count
+
+
+def _responses(sessions: Sequence[SessionStatus]) -> _Responses | None:
+    """Averages the sessions' responses. Returns None if none were recorded."""
     behaviours = [session.quality.behaviour for session in sessions]
     answered = _mean(behaviour.response_rate for behaviour in behaviours)
     accuracy = _mean(behaviour.accuracy for behaviour in behaviours)
+    if answered is None or accuracy is None:
+        return None
     hits = _mean(behaviour.hit_rate for behaviour in behaviours)
     false_alarms = _mean(behaviour.false_alarm_rate for behaviour in behaviours)
+    if _new_trials(sessions) < _FEWEST_NEW_TRIALS:  # A share of so few is noise.
+        false_alarms = None
+    return _Responses(answered, accuracy, hits, false_alarms)
 
-    where = wording.sessions([session.number for session in sessions])
-    text = f"In {where}, {answered:.0%} of the trials were answered, and {accuracy:.0%} rightly."
-    if hits is not None and false_alarms is not None:
-        text += f" They called {hits:.0%} of the repeats old, and {false_alarms:.0%} of the new images."
-    return text
+
+def _judge_responses(now: _Responses, at_first: _Responses) -> tuple[Grade, str]:
+    """Grades the latest responses, with a sentence on what is amiss.
+
+    A memory task gets harder as its repeats get older, however well the subject attends, so a fall is only a remark.
+    """
+    if now.answered < _LEAST_ANSWERED:
+        return "warning", "Many trials went unanswered."
+    if now.recognition is None:
+        if now.accuracy < _LEAST_ACCURACY:
+            return "warning", "That is hardly better than guessing between two answers."
+        if at_first.accuracy - now.accuracy > _LARGEST_FALL_IN_ACCURACY:
+            is_memory_task = now.hits is not None
+            return "remark" if is_memory_task else "warning", f"At first {at_first.accuracy:.0%} were right."
+        return "good", ""
+    if now.recognition < _LEAST_RECOGNITION:
+        return "warning", "That is hardly better than guessing."
+    if at_first.recognition is not None and now.recognition < at_first.recognition / 2:
+        return "remark", "They told the two apart over twice as well at first, but older repeats are harder."
+    return "good", ""
 
 
 def _not_recorded(what: str, sessions: Sequence[SessionStatus]) -> str:
@@ -89,12 +115,17 @@ def attention_finding(sessions: Sequence[SessionStatus]) -> Finding:
     """Judges the responses of the latest of the sessions in use."""
     recent = sessions[-_RECENT_SESSIONS:]
     with_responses = [session for session in recent if session.response_accuracy is not None]
-    if not with_responses:
+    now = _responses(with_responses)
+    if now is None:
         return Finding(topic="attention", grade="missing", text=_not_recorded("responses", recent))
-    earlier = [session for session in sessions[:-_RECENT_SESSIONS] if session.response_accuracy is not None]
-    lapses = _lapses(with_responses, earlier)
-    text = " ".join([_responses_sentence(with_responses), *lapses])
-    return Finding(topic="attention", grade="warning" if lapses else "good", text=text)
+    at_first = _responses(sessions[:_RECENT_SESSIONS]) or now
+    grade, comment = _judge_responses(now, at_first)
+
+    where = wording.sessions([session.number for session in with_responses])
+    text = f"In {where}, {now.answered:.0%} of the trials were answered, and {now.accuracy:.0%} rightly."
+    if now.recognition is not None:
+        text += f" They called {now.hits:.0%} of the repeats old, and {now.false_alarms:.0%} of the new images."
+    return Finding(topic="attention", grade=grade, text=f"{text} {comment}".strip())
 
 
 def motion_finding(sessions: Sequence[SessionStatus]) -> Finding:

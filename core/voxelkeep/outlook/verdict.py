@@ -8,8 +8,9 @@ from voxelkeep.states import Signal
 
 FAVOURABLE: tuple[Verdict, ...] = ("worth_more", "on_track")
 
-# Taken as a share of the errors, a gain still counts when the score is near 100%.
-_LEAST_SHARE_OF_ERRORS = 0.1
+# In two-way score, over the furthest forecast.
+_WORTHWHILE_GAIN = 0.01
+_SMALL_BEST_GAIN = 0.02
 
 _WARNINGS: dict[Topic, str] = {
     "signal": "a doubt waits for a decision",
@@ -37,14 +38,17 @@ def _by_forecast(now: CurvePoint, forecast: Forecast) -> tuple[Verdict, str]:
         return "on_track", "The pictures are decoded, but it is too early to say what more sessions would bring."
     furthest = forecast.points[-1]
     more = wording.counted(furthest.sessions - now.sessions, "more session")
-    errors = 1 - now.two_way.value
-    gain = furthest.two_way.value - now.two_way.value
-    if gain <= _LEAST_SHARE_OF_ERRORS * errors:
-        return (
-            "little_to_gain",
-            f"The pictures are decoded, but {more} would likely remove under a tenth of the errors.",
-        )
-    return "worth_more", f"The pictures are decoded, and {more} would likely remove over a tenth of the errors."
+    likely_gain = furthest.two_way.value - now.two_way.value
+    best_gain = furthest.two_way.high - now.two_way.value
+    reason = (
+        f"The pictures are decoded. {more} would likely add {100 * likely_gain:.1f} points of two-way, "
+        f"and at best {100 * best_gain:.1f}."
+    )
+    if likely_gain >= _WORTHWHILE_GAIN:
+        return "worth_more", reason
+    if best_gain < _SMALL_BEST_GAIN:
+        return "little_to_gain", f"{reason} Top-1 may gain more, and is not forecast."
+    return "on_track", reason
 
 
 def judge(

@@ -42,7 +42,7 @@ def examples_section(
     # With fewer than three trials, one that is chosen twice is shown once, under the better name.
     names = {best_first[-1]: "Worst", median: "Typical", best_first[0]: "Best"}
     for row, name in reversed(names.items()):
-        where = f"Session {session_numbers[rankings.session[row]]}, trial {rankings.trial[row]}"
-        name_and_rank = f"{name}: rank {rankings.rank[row]} of {rankings.candidates[row]}"
-        blocks.append(Strip(name_and_rank, where, _tiles(rankings, row)))
+        rank = f"Rank {rankings.rank[row]} of {rankings.candidates[row]}."
+        where = f"Session {session_numbers[rankings.session[row]]}, trial {rankings.trial[row]}."
+        blocks.append(Strip(name, f"{rank}\n{where}", _tiles(rankings, row)))
     return Section("Example retrievals", blocks)

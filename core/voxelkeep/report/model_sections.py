@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from voxelkeep import wording
-from voxelkeep.charts import Cell
+from voxelkeep.charts import Cell, Chart
 from voxelkeep.models import charts
 from voxelkeep.models.curves import ModelCurves
 from voxelkeep.recipes import DIRECTIONS, MIN_VALIDATION_TRIALS
@@ -61,15 +61,20 @@ def _forgetting_verdict(model: ModelCurves) -> Paragraph:
     return Paragraph(text, tone="warning" if change.trend == "worse" else "plain", label="Forgetting")
 
 
+def _point_count(chart: Chart) -> int:
+    return sum(len(series.points) for series in chart.series)
+
+
 def curve_section(models: Sequence[ModelCurves]) -> Section:
     """Charts how often the models find the image: among the whole pool, and out of two."""
     among_all = charts.accuracy_chart(models, "brain_to_image", "top1")
     of_two = charts.accuracy_chart(models, "brain_to_image", "two_way")
+    among_all_caption = "Single test trials, of all the sessions learned by then. Bands are 95% intervals."
+    if _point_count(among_all) < _point_count(of_two):
+        among_all_caption += " Versions with a smaller pool are left out."
     blocks = figures(
-        replace(among_all, title="How often the image seen comes first"),
-        replace(
-            of_two, title="How often it beats one other image", caption="The same trials. It is the steadier score."
-        ),
+        replace(among_all, title="The image seen comes first", caption=among_all_caption),
+        replace(of_two, title="It beats one other image", caption="The same trials. This is the steadier score."),
     )
     return Section("Test scores so far", blocks)
 
@@ -140,6 +145,9 @@ def scores_section(models: ShownModels, number: int | None) -> Section:
         "Brain to image ranks images for a trial, and image to brain ranks trials for an image."
     )
     blocks.append(Paragraph(note, tone="note"))
+    if len(models.distinct[0].versions) > 1:
+        metric = charts.default_metric(models.distinct, "image_to_brain")
+        blocks += figures(charts.accuracy_chart(models.distinct, "image_to_brain", metric))
     return Section("Scores before and after", blocks)
 
 

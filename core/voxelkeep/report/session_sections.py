@@ -23,6 +23,15 @@ _SESSION_COLUMNS = (
     "weight_source",
     "notes",
 )
+_RUN_COLUMNS = {
+    "Spread": "Spread is a multiple of the typical run's.",
+    "Motion (mm)": "Motion is framewise displacement: mean, and largest.",
+    "tSNR": "tSNR is the typical voxel's mean over its spread in time.",
+    "Explained": (
+        "Explained is the share of the variance that the fitted responses account for, in the tenth of the voxels "
+        "that are fitted best."
+    ),
+}
 
 
 def _tone(is_good: bool, is_troubled: bool) -> Tone:
@@ -64,8 +73,10 @@ def session_section(session: SessionStatus) -> Section:
     ]
     if session.notes:
         rows.append(["Notes", session.notes])
-    import_notes = [Paragraph(note, tone="note") for note in session.imported.notes]
-    return Section("Session", [Table("", header=[], rows=rows), *import_notes])
+    blocks: list[Block] = [Table("", header=[], rows=rows)]
+    if session.imported.notes:
+        blocks.append(Paragraph("\n".join(session.imported.notes), tone="note"))
+    return Section("Session", blocks)
 
 
 def run_rows(session: SessionStatus) -> list[list[Cell]]:
@@ -81,19 +92,28 @@ def run_rows(session: SessionStatus) -> list[list[Cell]]:
     return rows
 
 
+def _run_table(session: SessionStatus) -> Table:
+    """Tabulates a session's quality run by run. A column with nothing in it is only named."""
+    header, rows = session.run_table()
+    filled = []
+    for place in range(len(header)):
+        if any(row[place] not in ("0", wording.NONE) for row in rows):
+            filled.append(place)
+    shown = [header[place] for place in filled]
+
+    sentences = ["By run.", *(_RUN_COLUMNS[name] for name in shown if name in _RUN_COLUMNS)]
+    if empty := [name for name in header if name not in shown]:
+        sentences.append(f"No run has anything under: {', '.join(empty)}.")
+    return Table(" ".join(sentences), shown, [[row[place] for place in filled] for row in rows])
+
+
 def quality_section(session: SessionStatus) -> Section:
     """Shows a session's flags, what its checks found, and its quality run by run."""
     blocks: list[Block] = []
     for flag in session.flags:
         blocks.append(Paragraph(flag.message, tone="warning" if flag.holds else "plain"))
     blocks.append(Table("", header=[], rows=[list(check) for check in session.checks()]))
-    caption = "By run. Spread is a multiple of the typical run's. Motion is framewise displacement: mean, and largest."
-    if session.imported.fitting:
-        caption += (
-            " tSNR is the typical voxel's mean over its spread in time. Explained is the share of the variance that "
-            "the fitted responses account for, in the tenth of the voxels that are fitted best."
-        )
-    blocks.append(Table(caption, *session.run_table()))
+    blocks.append(_run_table(session))
     return Section("Quality", blocks)
 
 

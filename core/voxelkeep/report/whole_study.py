@@ -9,7 +9,7 @@ from voxelkeep.charts import Cell
 from voxelkeep.models.status import best_version, pending_sessions, version_status
 from voxelkeep.outlook.charts import study_charts
 from voxelkeep.outlook.gathering import study_outlooks
-from voxelkeep.outlook.results import SCORE_NOTE, TOPIC_NAMES, Outlook
+from voxelkeep.outlook.results import SCORE_NAME, SCORE_NOTE, TOPIC_NAMES, Outlook
 from voxelkeep.report.document import STUDY_TITLE, Block, Document, Paragraph, Section, Table, figures, with_bounds
 from voxelkeep.report.outlook_sections import outlook_tone
 from voxelkeep.report.waiting import Waiting, waiting_for_a_decision
@@ -21,7 +21,8 @@ from voxelkeep.store.tables import SubjectRow
 
 _GROUPS = {
     "Needs attention": ("no_signal", "needs_attention"),
-    "On track": ("worth_more", "on_track", "little_to_gain"),
+    "On track": ("worth_more", "on_track"),
+    "Little left to gain": ("little_to_gain",),
     "Too early to tell": ("too_early",),
 }
 
@@ -75,7 +76,12 @@ def _subject_paragraph(subject: _Subject) -> Paragraph:
         if finding.grade in ("warning", "remark"):
             lines.append(f"{TOPIC_NAMES[finding.topic]}: {finding.text}")
     if outlook.forecast.points:
-        lines.append(f"Forecast: {outlook.forecast.text}")
+        now = outlook.curve[-1]
+        furthest = outlook.forecast.points[-1]
+        lines.append(
+            f"{SCORE_NAME}: {wording.percent(now.two_way.value)} now, and {wording.with_interval(furthest.two_way)} "
+            f"forecast for {furthest.sessions} sessions."
+        )
     if subject.to_learn:
         lines.append(f"An update has yet to learn {wording.sessions(subject.to_learn)}.")
     return Paragraph("\n".join(lines), tone=outlook_tone(outlook), label=outlook.subject)
@@ -135,6 +141,14 @@ def _subject_rows(subjects: Sequence[_Subject]) -> list[list[Cell]]:
     return rows
 
 
+def _waiting_rows(waiting: Sequence[Waiting]) -> list[list[Cell]]:
+    """Lists what waits for a decision, for a CSV file."""
+    rows: list[list[Cell]] = [list(Waiting._fields)]
+    for item in waiting:
+        rows.append(list(item))
+    return rows
+
+
 def gather_study_report(db: Db, study_name: str) -> Document:
     """Gathers the report on the whole study. An empty section is left out."""
     rows = lookup.subjects(db)
@@ -151,5 +165,5 @@ def gather_study_report(db: Db, study_name: str) -> Document:
         subtitle=f"Study {study_name}. {SIGNATURE} {date.today()}.",
         banner=wording.SIMULATED if read_settings(db).simulated else "",
         sections=[section for section in sections if section.blocks],
-        tables={"subjects": _subject_rows(subjects), "waiting": [list(Waiting._fields), *map(list, waiting)]},
+        tables={"subjects": _subject_rows(subjects), "waiting": _waiting_rows(waiting)},
     )

@@ -11,7 +11,7 @@
 }
 
 #set document(title: report.title)
-#set page(paper: "a4", margin: 18mm, footer: context small[
+#set page(paper: "a4", margin: (x: 18mm, y: 15mm), footer: context small[
   #report.title #h(1em) #report.banner #h(1fr) #counter(page).display("1 of 1", both: true)
 ])
 #set text(font: ("Noto Sans", "Liberation Sans", "Arial", "Helvetica", "DejaVu Sans"), size: 9.5pt, fill: rgb("#1d2430"), ligatures: false)
@@ -29,17 +29,20 @@
   else { block(sticky: item.label != "", body) }
 }
 
-#let data-table(item) = block(breakable: item.rows.flatten().map(cell => cell.len()).sum(default: 0) > 1500 or item.rows.len() > 16, {
+#let data-table(item) = block(above: 10pt, breakable: item.rows.flatten().map(cell => cell.len()).sum(default: 0) > 1500 or item.rows.len() > 16, {
   set text(size: 8.3pt)
   if item.caption != "" { block(sticky: true, below: 4pt, small(item.caption)) }
   let pairs = item.header.len() == 0
+  // Long file names and their hashes fit side by side only in small type.
+  let has-long-names = pairs and item.rows.any(row => row.at(0).len() > 40 and row.at(1).len() == 64)
+  set text(size: 6.5pt) if has-long-names
   // Each column gets room for its longest cell, and a long heading wraps.
   let widths = item.header.enumerate().map(((place, name)) => {
     let lengths = item.rows.map(row => row.at(place).clusters().len()) + name.split(" ").map(word => word.len() + 1)
     (calc.min(calc.max(..lengths), 40) + 2) * 1fr
   })
   table(
-    columns: if pairs { (27%, 1fr) } else { widths },
+    columns: if has-long-names { (1fr, auto) } else if pairs { (27%, 1fr) } else { widths },
     inset: (left: 0pt, right: 4pt, y: 3.5pt),
     stroke: (_, _) => (bottom: 0.4pt + rgb("#e0e5eb")),
     ..if not pairs { (table.header(..item.header.map(strong)),) },
@@ -50,7 +53,7 @@
 })
 
 #let figures(item) = grid(
-  columns: if item.charts.len() == 1 { (62%,) } else { (1fr, 1fr) }, gutter: 12pt,
+  columns: if item.charts.len() == 1 { (60%,) } else { (1fr, 1fr) }, gutter: 12pt,
   ..item.charts.map(chart => block(breakable: false, {
     image(chart.file, width: 100%, alt: chart.title)
     block(above: 4pt, small[*#chart.title.* #chart.caption])
@@ -60,7 +63,7 @@
 #let strip(item) = block(breakable: false, spacing: 7pt, {
   let colours = (seen: rgb("#0072b2"), right: rgb("#009e73"), other: white)
   let tiles = item.tiles.map(tile => align(center, {
-    let picture = image(str(tile.image) + ".jpg", width: 19mm, height: 19mm, fit: "contain", alt: tile.label)
+    let picture = image(str(tile.image) + ".jpg", width: 17.5mm, height: 17.5mm, fit: "contain", alt: tile.label)
     block(stroke: 2.5pt + colours.at(tile.mark), inset: 1.2pt, picture)
     block(above: 4pt, small(tile.label))
   }))
@@ -76,7 +79,11 @@
   for (place, item) in section.blocks.enumerate() {
     let body = (paragraph: paragraph, table: data-table, figures: figures, strip: strip).at(item.kind)(item)
     let introduces = place == 0 and item.kind == "paragraph" and section.blocks.len() > 1
-    if introduces { block(width: 100%, sticky: true, spacing: 6pt, body) } else { body }
+    // The report's last block never gets a page to itself.
+    let is_last_but_one = section == report.sections.last() and place == section.blocks.len() - 2
+    if introduces { block(width: 100%, sticky: true, spacing: 6pt, body) }
+    else if is_last_but_one { block(width: 100%, sticky: true, body) }
+    else { body }
   }
   // If many warnings have already pushed the front page on to a second, that one is filled.
   if section.ends_front_page {

@@ -31,6 +31,35 @@ def verdict_sign(outlook: Outlook) -> Sign:
     return UNKNOWN if outlook.verdict == "too_early" else _REMARK
 
 
+class OutlookReader:
+    """Keeps the outlooks for a panel. They are read in the background, once for each change of the study."""
+
+    def __init__(self, panel: Panel) -> None:
+        self.failure = ""  # why the last reading gave nothing
+        self._panel = panel
+        self._reader = Background(panel, self._take_failure)
+        self._outlooks: dict[str, Outlook] = {}
+        self._read_for: StudyStatus | None = None
+
+    def of(self, subject: str) -> Outlook | None:
+        """Gives a subject's outlook as last read. If that is out of date, the panel is refreshed once it is not."""
+        live = self._panel.live
+        if self._read_for is not live.status:
+            self._read_for = live.status
+            self._reader.run(live.study.outlook.of_all, self._take_outlooks)
+        return self._outlooks.get(subject)
+
+    def _take_outlooks(self, outlooks: list[Outlook]) -> None:
+        self.failure = ""
+        self._outlooks = {outlook.subject: outlook for outlook in outlooks}
+        self._panel.refresh()
+
+    def _take_failure(self, message: str) -> None:
+        self.failure = message
+        self._outlooks = {}
+        self._panel.refresh()
+
+
 class _Evidence(QWidget):
     """One finding, under its topic and the question that it answers."""
 
@@ -56,11 +85,7 @@ class OutlookPanel(Panel):
     """The Outlook tab: the verdict and the forecast, above the evidence and the learning curves."""
 
     def build(self) -> None:
-        self._reader = Background(self, self._show_failure)
-        self._outlooks: dict[str, Outlook] = {}
-        self._read_for: StudyStatus | None = None
-        self._meanwhile = "Weighing the evidence…"
-
+        self._outlooks = OutlookReader(self)
         self.verdict = Answer("Is this subject worth more sessions?")
         self.forecast = label()
         self.forecast.setToolTip(tooltip(SCORE_NOTE))
@@ -74,23 +99,11 @@ class OutlookPanel(Panel):
         self.set_content(column(top, (bottom, 1), label(SCORE_NOTE, "muted")))
 
     def show_subject(self, subject: SubjectStatus) -> None:
-        """Shows the subject's outlook, and reads all outlooks again if the study has changed."""
-        if self._read_for is not self.live.status:
-            self._read_for = self.live.status
-            self._reader.run(self.live.study.outlook.of_all, self._take_outlooks)
-        if outlook := self._outlooks.get(subject.id):
+        if outlook := self._outlooks.of(subject.id):
             self._show_outlook(outlook)
         else:
-            self.empty.setText(self._meanwhile)
+            self.empty.setText(self._outlooks.failure or "Weighing the evidence…")
             self.show_content(False)
-
-    def _take_outlooks(self, outlooks: list[Outlook]) -> None:
-        self._outlooks = {outlook.subject: outlook for outlook in outlooks}
-        self.refresh()
-
-    def _show_failure(self, message: str) -> None:
-        self._meanwhile = message
-        self._take_outlooks([])
 
     def _show_outlook(self, outlook: Outlook) -> None:
         self.verdict.say(verdict_sign(outlook), outlook.verdict_name, outlook.reason)

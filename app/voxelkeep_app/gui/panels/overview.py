@@ -5,10 +5,9 @@ from PySide6.QtGui import QIcon
 
 from voxelkeep import wording
 from voxelkeep.outlook.results import Outlook
-from voxelkeep.status import StudyStatus, SubjectStatus
-from voxelkeep_app.gui.background import Background
+from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.panels.answers import GOOD, IN_DOUBT, UNKNOWN
-from voxelkeep_app.gui.panels.outlook import verdict_sign
+from voxelkeep_app.gui.panels.outlook import OutlookReader, verdict_sign
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import button, column, icon, label, row
@@ -72,10 +71,7 @@ class OverviewPanel(Panel):
     opened = Signal()  # The selected subject was double-clicked.
 
     def build(self) -> None:
-        self._reader = Background(self, self.live.trouble.emit)
-        self._outlooks: dict[str, Outlook] = {}
-        self._read_for: StudyStatus | None = None
-
+        self._outlooks = OutlookReader(self)
         self.table = Table("Subjects", _HEADER)
         self.table.selected.connect(lambda: self.live.select_subject(self.table.key))
         self.table.doubleClicked.connect(lambda _: self.opened.emit())
@@ -87,20 +83,13 @@ class OverviewPanel(Panel):
 
     def show_subject(self, subject: SubjectStatus) -> None:
         """Lists all subjects, and selects this one."""
-        if self._read_for is not self.live.status:
-            self._read_for = self.live.status
-            self._reader.run(self.live.study.outlook.of_all, self._take_outlooks)
         subjects = self.live.status.subjects if self.live.status else []
-        rows = [_subject_row(status, self._outlooks.get(status.id)) for status in subjects]
+        rows = [_subject_row(status, self._outlooks.of(status.id)) for status in subjects]
         self.table.show_rows(rows, keys=[status.id for status in subjects], default=subject.id)
         self.table.select(subject.id)
         self.signal.setText(f"Signal of {subject.id}: {subject.signal}. {subject.signal_reason}")
-        outlook = self._outlooks.get(subject.id)
-        self.outlook.setText(f"Outlook of {subject.id}: {outlook.reason}" if outlook else "")
-
-    def _take_outlooks(self, outlooks: list[Outlook]) -> None:
-        self._outlooks = {outlook.subject: outlook for outlook in outlooks}
-        self.refresh()
+        outlook = self._outlooks.of(subject.id)
+        self.outlook.setText(f"Outlook of {subject.id}: {outlook.reason}" if outlook else self._outlooks.failure)
 
     def _export_report(self) -> None:
         """Asks for a file, and queues the report on the whole study."""
