@@ -94,6 +94,8 @@ def _backtest(name, study):
         cases = [case for curve in curves.values() for case in cases_from(curve, start)]
         _print_summary(start, "given", [case for case in cases if case.is_given])
         _print_summary(start, "too early", [case for case in cases if not case.is_given])
+    every_case = [case for curve in curves.values() for point in curve for case in cases_from(curve, point.sessions)]
+    _print_summary("any", "given", [case for case in every_case if case.is_given])
 
     print("\nThe furthest of them:\n")
     print_row("subject", "from", "to", "at the start", "forecast", "reached", "given")

@@ -57,16 +57,19 @@ def test_where_it_is_unreliable_it_says_too_early_and_gives_no_number(points, wh
 
 def test_subjects_are_compared_at_the_same_amount_of_data():
     veteran = curve({1: 0.7, 4: 0.8, 16: 0.95})
-    assert score_at(veteran, 200).value == pytest.approx(0.75) and score_at(veteran, 1800) is None
+    assert score_at(veteran, 200).value == pytest.approx(0.75) and score_at(veteran, 2000) is None
     newcomer = curve({1: 0.7, 2: 0.75})
     for own, other in ((newcomer, veteran), (veteran, newcomer)):
         result = standing(own, {"other": other})
         assert (result.trials, result.finding.grade) == (200, "good") and "level with" in result.finding.text
 
 
-@pytest.mark.parametrize(("score", "grade"), [(0.95, "good"), (0.85, "remark"), (0.7, "warning")])
-def test_only_a_subject_far_behind_is_a_worry(score, grade):
-    assert standing(curve({4: score}), {"a": curve({4: 0.9}), "b": curve({4: 0.91})}).finding.grade == grade
+@pytest.mark.parametrize(
+    ("sessions", "score", "grade"), [(4, 0.95, "good"), (4, 0.85, "remark"), (4, 0.7, "warning"), (1, 0.7, "remark")]
+)
+def test_only_a_subject_far_behind_on_enough_data_is_a_worry(sessions, score, grade):
+    others = {"a": curve({sessions: 0.9}), "b": curve({sessions: 0.91})}
+    assert standing(curve({sessions: score}), others).finding.grade == grade
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from voxelkeep.scores import Estimate
 from voxelkeep.store.tables import SubjectRow, VersionRow
 
 # Sessions are never of quite the same size, so amounts of data this near count as the same.
-_NEAR = 1.1
+_NEAR = 1.2
 
 
 def curve_version(subject: SubjectRow) -> VersionRow | None:

@@ -12,6 +12,8 @@ from voxelkeep.scores import Estimate
 _CHANCE = 0.5
 # Someone is always last. Only a subject with less than this share of the others' lead over chance is a worry.
 _FAR_BEHIND = 2 / 3
+# With fewer trials, a score jumps from one session to the next by more than its interval.
+_FEWEST_TRIALS_TO_WORRY = 200
 
 
 class Standing(NamedTuple):
@@ -44,10 +46,10 @@ def _others_at(curves: Mapping[str, list[CurvePoint]], trials: int) -> list[Othe
     return others
 
 
-def _place(own: Estimate, others: Sequence[OtherSubject]) -> tuple[Grade, str]:
+def _place(own: Estimate, others: Sequence[OtherSubject], trials: int) -> tuple[Grade, str]:
     """Places a score beside the typical one of the others."""
     typical = median(other.two_way for other in others)
-    if own.high - _CHANCE < _FAR_BEHIND * (typical - _CHANCE):
+    if trials >= _FEWEST_TRIALS_TO_WORRY and own.high - _CHANCE < _FAR_BEHIND * (typical - _CHANCE):
         return "warning", "far behind"
     if own.high < typical:
         return "remark", "behind"
@@ -66,7 +68,7 @@ def standing(curve: Sequence[CurvePoint], other_curves: Mapping[str, list[CurveP
         others = _others_at(other_curves, trials)
         if own is None or not others:
             continue
-        grade, place = _place(own, others)
+        grade, place = _place(own, others, trials)
         whom = "the one other subject" if len(others) == 1 else f"the median of {len(others)} other subjects"
         text = f"With about {wording.counted(trials, 'trial')} each, {wording.percent(own.value)} is {place} {whom}."
         return Standing(Finding(topic="others", grade=grade, text=text), trials, others)
