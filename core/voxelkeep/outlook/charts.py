@@ -46,10 +46,10 @@ def _spread_of(others: Sequence[OtherSubject]) -> list[OtherSubject]:
 def outlook_chart(outlook: Outlook, with_others: bool) -> Chart:
     """Charts a subject's learning curve, its forecast if there is one, and perhaps other subjects' curves."""
     series = [_series(outlook.subject, outlook.curve, with_band=True)]
-    caption = f"Brain to image, by {outlook.model}. The band is a 95% interval."
+    caption = f"Brain to image, by {outlook.model}. The curve's band is a 95% interval."
     if outlook.forecast.points:
         series.append(_series("forecast", [outlook.curve[-1], *outlook.forecast.points], with_band=True))
-        caption += " The forecast takes later sessions to be like those so far."
+        caption += " The forecast's runs from no gain to a gain that never slows, for sessions like those so far."
     if with_others:
         series += [_series(other.subject, other.curve, with_band=False) for other in _spread_of(outlook.others)]
         if len(outlook.others) > _MOST_OTHERS:

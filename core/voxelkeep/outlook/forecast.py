@@ -87,7 +87,7 @@ def no_forecast(why: str) -> Forecast:
 
 def _why_too_early(curve: Sequence[CurvePoint]) -> str:
     if curve[-1].sessions < _FEWEST_SESSIONS:
-        return f"It takes at least {_FEWEST_SESSIONS} learned sessions: from fewer, forecasts overshoot."
+        return f"It takes at least {_FEWEST_SESSIONS} learned sessions: from fewer, it can be far off."
     if _pace(curve) is None:
         return "No version had learned about half as much, so the curve does not show its pace."
     return "The curve is still too steep or too noisy to say where it leads."

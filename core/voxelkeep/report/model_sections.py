@@ -88,7 +88,7 @@ def _score_lines(model: ModelCurves, number: int | None) -> list[_ScoreLine]:
         name = DIRECTION_NAMES[direction]
         for version in model.versions[-2:]:
             lines.append(_ScoreLine(name, version.version, "all", version.record.test[direction]))
-        if number in by_session:
+        if number in by_session and len(latest.sessions) > 1:
             lines.append(_ScoreLine(name, latest.version, str(number), by_session[number][direction]))
     lines.append(_ScoreLine("Repeats averaged", latest.version, "all", latest.record.averaged))
     return lines

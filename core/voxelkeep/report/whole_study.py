@@ -83,7 +83,7 @@ def _subject_paragraph(subject: _Subject) -> Paragraph:
             f"forecast for {furthest.sessions} sessions."
         )
     if subject.to_learn:
-        lines.append(f"An update has yet to learn {wording.sessions(subject.to_learn)}.")
+        lines.append(f"A model has yet to learn {wording.sessions(subject.to_learn)}.")
     return Paragraph("\n".join(lines), tone=outlook_tone(outlook), label=outlook.subject)
 
 

@@ -53,7 +53,7 @@
 })
 
 #let figures(item) = grid(
-  columns: if item.charts.len() == 1 { (60%,) } else { (1fr, 1fr) }, gutter: 12pt,
+  columns: if item.charts.len() == 1 { (56%,) } else { (1fr, 1fr) }, gutter: 12pt,
   ..item.charts.map(chart => block(breakable: false, {
     image(chart.file, width: 100%, alt: chart.title)
     block(above: 4pt, small[*#chart.title.* #chart.caption])
@@ -81,7 +81,7 @@
     let introduces = place == 0 and item.kind == "paragraph" and section.blocks.len() > 1
     // The report's last block never gets a page to itself.
     let is_last_but_one = section == report.sections.last() and place == section.blocks.len() - 2
-    if introduces { block(width: 100%, sticky: true, spacing: 6pt, body) }
+    if introduces { block(width: 100%, sticky: true, above: 6pt, below: 9pt, body) }
     else if is_last_but_one { block(width: 100%, sticky: true, body) }
     else { body }
   }
