@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from voxelkeep.inbox.problems import InboxProblem, waits_for_a_person
+from voxelkeep.inbox.problems import InboxProblem
 from voxelkeep.models.headline import Headline, headlines
 from voxelkeep.models.status import ModelStatus, VersionStatus, best_version, model_status
 from voxelkeep.parsing import bare_id
@@ -15,7 +15,7 @@ from voxelkeep.sessions.status import SessionStatus, session_statuses
 from voxelkeep.states import Signal
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.journal import decision_rows, described
-from voxelkeep.store.lookup import subjects
+from voxelkeep.store.lookup import subjects, waits_for_a_person
 from voxelkeep.store.tables import InboxRow, SubjectRow
 
 

@@ -61,7 +61,7 @@ def points(change: Estimate | None) -> str:
     """Words a change: +1.5 points (-0.5 to +3.5)."""
     if change is None:
         return NONE
-    return f"{100 * change.value:+.1f} points ({100 * change.low:+.1f} to {100 * change.high:+.1f})"
+    return f"{100 * change.value:+z.1f} points ({100 * change.low:+z.1f} to {100 * change.high:+z.1f})"
 
 
 def guesses(classes: Sequence[tuple[str, float]]) -> str:
@@ -172,7 +172,7 @@ def forgetting_sentence(forgetting: Forgetting | None) -> str:
     verdict = _FORGETTING_NAMES[change.trend]
     return (
         f"{verdict}: backward transfer is {points(change)} two-way, over {counted(forgetting.trials, 'test trial')}. "
-        f"“Best minus last”, which noise alone inflates, is {100 * forgetting.best_minus_last:+.1f} points."
+        f"“Best minus last”, which noise alone inflates, is {100 * forgetting.best_minus_last:+z.1f} points."
     )
 
 

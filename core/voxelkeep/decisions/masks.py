@@ -1,11 +1,14 @@
 """Gives a subject other voxels. They get a new row, since every stored file and version rests on the old ones."""
 
+from dataclasses import replace
+
 from voxelkeep import wording
 from voxelkeep.decisions.subjects import set_aside_if_empty, stop_jobs_of
 from voxelkeep.decisions.transferring import Transfer, prepare_transfer, put_in, take_out
 from voxelkeep.errors import InputError
 from voxelkeep.handover import MaskChoice
-from voxelkeep.intake.masks import read_atlas
+from voxelkeep.intake.geometry import Geometry, regions_in
+from voxelkeep.intake.masks import Atlas, read_atlas
 from voxelkeep.intake.resampling import on_grid
 from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.progress import Progress
@@ -19,8 +22,7 @@ from voxelkeep.store.spaces import voxel_space
 from voxelkeep.store.tables import ModelRow, SubjectRow
 
 
-def _new_space(choice: MaskChoice, old: VoxelSpace, subject: str) -> VoxelSpace:
-    atlas = read_atlas(choice.mask)
+def _new_space(atlas: Atlas, choice: MaskChoice, old: VoxelSpace, subject: str) -> VoxelSpace:
     if choice.resample_mask:
         atlas = on_grid(atlas, old.grid)
     space = atlas.select(choice.labels, choice.threshold)
@@ -34,13 +36,20 @@ def _new_space(choice: MaskChoice, old: VoxelSpace, subject: str) -> VoxelSpace:
     return space
 
 
+def _new_geometry(old: SubjectRow, atlas: Atlas, space: VoxelSpace) -> Geometry:
+    """Keeps what is known of the grid, if that stays, and takes the regions from the new mask."""
+    has_same_grid = voxel_space(old).grid.matches(space.grid)
+    geometry = Geometry.from_bytes(old.geometry if has_same_grid else None)
+    regions = regions_in(atlas, space) if atlas.has_labels else None
+    return replace(geometry, regions=regions if regions and len(regions.names) > 1 else None)
+
+
 def _successor(db: Db, store: Store, old: SubjectRow, space: VoxelSpace, first: Transfer) -> SubjectRow:
     """Makes the subject's new row, with the same models and nothing learned."""
     models = [ModelRow(name=model.name, recipe=model.recipe) for model in old.models]
     subject = new_subject(db, store.files, old.plain_name, space, first.row.betas_hash, models)
     subject.former_names = old.former_names
     subject.map_files = old.map_files
-    subject.geometry = first.reread.geometry
     if space.grid.places is not None:
         subject.places = space.grid.places.astype("<i8").tobytes()
     return subject
@@ -53,7 +62,8 @@ def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progre
         old_space = voxel_space(subject)
         numbers = [session.number for session in subject.sessions]
         in_use = {session.number for session in subject.sessions if session.state != "excluded"}
-    space = _new_space(choice, old_space, name)
+    atlas = read_atlas(choice.mask)
+    space = _new_space(atlas, choice, old_space, name)
 
     transfers: list[Transfer] = []
     profiles: list[Floats] = []
@@ -77,6 +87,7 @@ def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progre
                 take_out(db, session)
             set_aside_if_empty(db, old)
             subject = _successor(db, store, old, space, transfers[0])
+            subject.geometry = _new_geometry(old, atlas, space).to_bytes()
             decision.subjects.append(subject)
             for session, transfer in zip(sessions, transfers, strict=True):
                 put_in(db, store, transfer, subject, session.number)

@@ -11,7 +11,6 @@ from sqlalchemy import select
 from voxelkeep.errors import InputError
 from voxelkeep.fields import validated
 from voxelkeep.handover import MOST_SESSIONS, Handover
-from voxelkeep.inbox.problems import waits_for_a_person
 from voxelkeep.inbox.requests import ImportRequest, RefusedImport, queue_import
 from voxelkeep.intake.folders import session_folders
 from voxelkeep.intake.found import FoundSession
@@ -21,7 +20,7 @@ from voxelkeep.settings import Settings
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.digests import digest
-from voxelkeep.store.lookup import find_subject
+from voxelkeep.store.lookup import find_subject, waits_for_a_person
 from voxelkeep.store.tables import InboxRow, JobRow
 
 # Some formats keep their data in a second file, beside the header that a session names.

@@ -130,7 +130,7 @@ def _refuse_other_voxels(space: VoxelSpace, known: VoxelSpace | None, handover: 
         known_text = f"other ones: {known_text}"
     raise InputError(
         f"{chooser} selects {space}, but subject {handover.subject} has {known_text}. "
-        "A subject's voxels are fixed by their first session."
+        "A subject's voxels are fixed by their first session, until their mask is changed (`voxelkeep set-mask`)."
     )
 
 

@@ -1,10 +1,13 @@
 """Gathers a report's content. The report on an old session shows things as they stood when it was learned."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 
 from voxelkeep import wording
 from voxelkeep.charts import Cell
+from voxelkeep.errors import DamagedStudy
+from voxelkeep.maps.summary import session_ceiling_in_words, subject_ceiling_in_words
 from voxelkeep.models.curves import model_curves, read_rankings
 from voxelkeep.models.headline import headline_of, versions_by_session
 from voxelkeep.models.retrieval import thumbnails
@@ -12,7 +15,7 @@ from voxelkeep.models.status import best_of
 from voxelkeep.outlook.gathering import subject_outlook
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.report import model_sections, session_sections
-from voxelkeep.report.document import Block, Document, Section, Strip, figures
+from voxelkeep.report.document import Block, Document, Paragraph, Section, Strip, figures
 from voxelkeep.report.drawing import erased_tile
 from voxelkeep.report.examples import examples_section
 from voxelkeep.report.methods import methods_paragraph
@@ -69,6 +72,14 @@ def _summary(
     return sections
 
 
+def _ceiling_section(db: Db, files: StudyFiles, subject: SubjectRow, session: SessionRow | None) -> Section:
+    """Gives the noise ceiling of a session, or else of the subject."""
+    text = "It cannot be measured, since a file of betas is damaged."
+    with suppress(DamagedStudy):
+        text = session_ceiling_in_words(db, files, session) if session else subject_ceiling_in_words(db, files, subject)
+    return Section("Noise ceiling", [Paragraph(text)] if text else [])
+
+
 def _trial_rows(db: Db, session: SessionRow, rankings: TestRankings | None) -> list[list[Cell]]:
     """Lists a session's trials for a CSV file. Only test trials have a rank."""
     rank_of: dict[int, int] = {}
@@ -123,6 +134,7 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
         sections = _session_report(session, so_far, shown, examples)
     else:
         sections = _summary(db, subject, so_far, shown, examples)
+    sections.append(_ceiling_section(db, files, subject, session_row))
     if shown:
         sections.append(model_sections.scores_section(shown, number))
         sections.append(model_sections.forgetting_section(shown.distinct))

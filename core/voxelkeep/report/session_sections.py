@@ -73,6 +73,7 @@ def session_section(session: SessionStatus) -> Section:
     ]
     if session.notes:
         rows.append(["Notes", session.notes])
+    rows += [["Decision", wording.decision(decision)] for decision in session.decisions]
     blocks: list[Block] = [Table("", header=[], rows=rows)]
     if session.imported.notes:
         blocks.append(Paragraph("\n".join(session.imported.notes), tone="note"))

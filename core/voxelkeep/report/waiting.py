@@ -29,19 +29,10 @@ def _sessions_in_doubt(db: Db) -> list[Waiting]:
     return waiting
 
 
-def _is_left_in_inbox(db: Db, entry: InboxRow) -> bool:
-    """Says whether a folder's import came to nothing, and nobody has added that session by hand since."""
-    if entry.job.state not in ("refused", "failed", "cancelled"):
-        return False
-    subject = lookup.find_subject(db, entry.subject)
-    session = lookup.find_session(subject, entry.number) if subject else None
-    return session is None or session.added < entry.job.created
-
-
 def waiting_for_a_decision(db: Db) -> list[Waiting]:
     """Lists the sessions in doubt, and then the inbox's folders that were not taken in."""
     waiting = _sessions_in_doubt(db)
     for entry in db.scalars(select(InboxRow)):
-        if _is_left_in_inbox(db, entry):
+        if lookup.waits_for_a_person(db, entry):
             waiting.append(Waiting(entry.subject, entry.number, entry.folder, entry.job.message))
     return waiting

@@ -27,7 +27,6 @@ class Reread(NamedTuple):
 
     betas: Matrix
     imported: Imported
-    geometry: bytes | None
 
 
 def stored_handover(store: Store, handover: Handover) -> dict[str, Any]:
@@ -64,7 +63,7 @@ def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Prog
     has_other_pictures = any(old.image_id and new and old.image_name != new.name for old, new in pairs)
     if len(trials) != len(read.trials) or has_other_pictures:
         raise InputError("Its table now gives other trials, since other rows or columns were chosen.")
-    return Reread(read.betas, imported.model_copy(update={"fitting": read.fitting}), read.geometry)
+    return Reread(read.betas, imported.model_copy(update={"fitting": read.fitting}))
 
 
 def betas_in_space(store: Store, session_id: int, space: VoxelSpace, progress: Progress) -> Reread:
@@ -77,7 +76,7 @@ def betas_in_space(store: Store, session_id: int, space: VoxelSpace, progress: P
         name = f"session {session.number} of {session.subject.name}"
     if own.grid.matches(space.grid) and np.isin(space.indices, own.indices).all():
         columns = np.searchsorted(own.indices, space.indices)
-        return Reread(np.ascontiguousarray(read_betas(store.files, path)[:, columns]), imported, geometry=None)
+        return Reread(np.ascontiguousarray(read_betas(store.files, path)[:, columns]), imported)
     try:
         return _from_files(store, session_id, space, progress)
     except InputError as error:

@@ -15,6 +15,7 @@ from voxelkeep.store.tables import (
     EventRow,
     GalleryRow,
     ImageRow,
+    InboxRow,
     ModelRow,
     SessionRow,
     SubjectRow,
@@ -106,6 +107,15 @@ def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
     if number is None:
         raise InputError(f"Model {model.name} of {model.subject.name} has learned nothing yet. Update it first.")
     raise InputError(f"Model {model.name} has no version {number}. It has {len(model.versions)} versions.")
+
+
+def waits_for_a_person(db: Db, entry: InboxRow) -> bool:
+    """Says whether an inbox folder's import came to nothing, and nobody has added that session by hand since."""
+    if entry.job.state not in ("refused", "failed", "cancelled"):
+        return False
+    subject = find_subject(db, entry.subject)
+    session = find_session(subject, entry.number) if subject else None
+    return session is None or session.added < entry.job.created
 
 
 def galleries(db: Db) -> Sequence[GalleryRow]:
