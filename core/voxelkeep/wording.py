@@ -79,10 +79,14 @@ def moment(stored: datetime) -> str:
     return f"{local_time(stored):%Y-%m-%d %H:%M}"
 
 
+def what_and_why(made: Decision) -> str:
+    """Words what was decided, and the reason if one was given."""
+    return f"{made.what}. Reason: {made.reason}" if made.reason else f"{made.what}."
+
+
 def decision(made: Decision) -> str:
     """Words a decision: when, who, what and why."""
-    why = f" Reason: {made.reason}" if made.reason else ""
-    return f"{moment(made.time)}, {made.user}: {made.what}.{why}"
+    return f"{moment(made.time)}, {made.user}: {what_and_why(made)}"
 
 
 def to_be_learned(numbers_by_subject: Mapping[str, Sequence[int]]) -> str:

@@ -11,8 +11,10 @@ from tests.learning.lessons import CPU, Course
 from tests.pretend_gpu import PretendGpu, run_jobs_on
 from voxelkeep import Study
 from voxelkeep.learning import decoders, network
+from voxelkeep.learning.linear import fitting
 from voxelkeep.learning.linear.fitting import bytes_to_fit, fit_linear
 from voxelkeep.recipes import named_recipe
+from voxelkeep.tasks import loading
 from voxelkeep.upkeep import benchmark, doctor
 from voxelkeep.vision.clip import Clip
 
@@ -58,6 +60,28 @@ def test_clip_every_decoder_comparisons_and_search_run_on_it(fresh, small, tmp_p
     assert ours.brain_to_image.two_way == pytest.approx(expected.brain_to_image.two_way, abs=0.01)
     assert ours.device.startswith("CPU" if kind == "mps" else "Pretend")
     assert model(fresh, "dft").active.device == gpu.device.name
+
+
+def test_a_session_is_read_once_and_then_stays_on_it(fresh, small, monkeypatch):
+    small.add(fresh, 3)
+    for number in (1, 2, 3):
+        fresh.check("s1", number)
+    gpu = run_jobs_on(PretendGpu(), monkeypatch)
+    read, is_there = [], []
+    parted, sum_trials = loading.SessionBetas.__init__, fitting.sum_trials
+
+    def note_a_read(betas, **parts):
+        read.append(parts["training"].is_cpu)
+        parted(betas, **parts)
+
+    def note_where_they_are(lesson, *rest):
+        is_there.extend(gpu.holds(session.read_betas()) for session in lesson.sessions)
+        return sum_trials(lesson, *rest)
+
+    monkeypatch.setattr(loading.SessionBetas, "__init__", note_a_read)
+    monkeypatch.setattr(fitting, "sum_trials", note_where_they_are)
+    fresh.update()
+    assert read.count(True) == 3 and is_there == [True] * 6
 
 
 def test_the_diffusion_projector_runs_on_it():

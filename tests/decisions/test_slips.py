@@ -217,7 +217,7 @@ def test_an_earlier_decision_is_undone_unless_a_later_one_builds_on_it(learned):
     learned.exclude("s1", 4)
     learned.exclude("s1", 2, runs=[2])
     first, second, _ = learned.decisions()
-    with pytest.raises(InputError, match="builds on it: “Excluded run 2 of session 2”"):
+    with pytest.raises(InputError, match="builds on it: “Excluded run 2 in session 2 of s1”"):
         learned.undo(first.id)
     learned.undo(second.id)
     learned.update()

@@ -1,9 +1,11 @@
+import gc
 import os
+import sys
 
 import pytest
 from PySide6.QtCore import QEvent, QMimeData, QPoint, QPointF, QSettings, Qt, QUrl
 from PySide6.QtGui import QDropEvent
-from PySide6.QtWidgets import QApplication, QDialog
+from PySide6.QtWidgets import QApplication, QDialog, QFileDialog
 
 from voxelkeep_app.gui import application
 from voxelkeep_app.gui.main_window import MainWindow
@@ -14,7 +16,23 @@ from voxelkeep_app.gui.widgets import paths
 def _prepared(qapp, tmp_path_factory):
     QSettings.setDefaultFormat(QSettings.Format.IniFormat)
     QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, str(tmp_path_factory.mktemp("settings")))
+    usual_interval = sys.getswitchinterval()
     application.prepare(qapp)
+    return usual_interval, sys.getswitchinterval()
+
+
+@pytest.fixture
+def _as_in_the_window(_prepared, monkeypatch):
+    """The window collects garbage by timers and switches threads often. Later tests would bloat and crawl under that."""
+    usual_interval, windows_interval = _prepared
+    gc.disable()
+    sys.setswitchinterval(windows_interval)
+    for name in ("getExistingDirectory", "getOpenFileName", "getOpenFileNames", "getSaveFileName"):
+        monkeypatch.setattr(QFileDialog, name, lambda *_, **__: pytest.fail("a file dialog would wait for ever"))
+    yield
+    sys.setswitchinterval(usual_interval)
+    gc.collect()
+    gc.enable()
 
 
 class Operator:
@@ -131,7 +149,7 @@ class Operator:
 
 
 @pytest.fixture
-def operator(_prepared, qtbot, monkeypatch):
+def operator(_as_in_the_window, qtbot, monkeypatch):
     QSettings().clear()
     operator = Operator(qtbot, monkeypatch)
     yield operator

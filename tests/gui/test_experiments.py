@@ -25,7 +25,7 @@ def test_comparing_and_exporting_by_clicks(operator, learned, tmp_path, monkeypa
     operator.choose(panel.kind, "Step by step")
     assert panel.table.model().columnCount() == 4
 
-    monkeypatch.setattr(paths, "ask_to_open", lambda *_: [tmp_path])
+    monkeypatch.setattr(paths, "ask_for_output_folder", lambda *_: tmp_path)
     operator.click(panel.export_button)
     operator.wait((tmp_path / "report.pdf").exists)
 

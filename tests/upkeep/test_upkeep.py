@@ -42,7 +42,7 @@ def test_the_record_says_who_did_what(learned):
     learned.exclude("s1", 4, "asleep")
     events = [(event.user, event.subject, event.what) for event in learned.history()]
     assert (getpass.getuser(), "s1", "Learned version 4 of mlp") in events
-    assert events[-1] == (getpass.getuser(), "s1", "Excluded session 4. asleep")
+    assert events[-1] == (getpass.getuser(), "s1", "Excluded session 4 of s1. asleep")
 
 
 def test_files_are_shared_with_the_group_whatever_the_second_operators_umask(lab, tmp_path):

@@ -38,7 +38,7 @@ def _renumber(store: Store, name: str, number: int, to: int, reason: str) -> Non
         subject = session.subject
         _require_free_number(subject, to)
         stop_jobs_of(db, subject)
-        with deciding(db, f"Moved session {number} to number {to}", reason, [session]):
+        with deciding(db, f"Moved session {number} of {subject.name} to number {to}", reason, [session]):
             passed = [other for other in subject.sessions if min(number, to) < other.number < max(number, to)]
             if passed and session.state == "learned":
                 for each in (session, *passed):

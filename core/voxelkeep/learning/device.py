@@ -38,6 +38,10 @@ class Device:
         """The bytes that a run may plan to use."""
         return int(_USABLE_SHARE * self.memory)
 
+    def without(self, taken: int) -> "Device":
+        """Describes the same device with less room, by the bytes that are `taken`."""
+        return replace(self, memory=self.memory - int(taken / _USABLE_SHARE))
+
     def too_small_for(self, needed: int) -> DoesNotFit:
         """Makes the error for a run that needs this many bytes."""
         return DoesNotFit(

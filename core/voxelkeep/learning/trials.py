@@ -40,7 +40,7 @@ class TrainingSession:
 
     images: Tensor  # each trial's row in the targets
     weight: float  # from response accuracy, or from voxel activation where there are no responses
-    read_betas: Callable[[], Tensor]  # gives trials x voxels, z-scored
+    read_betas: Callable[[], Tensor]  # gives trials x voxels, z-scored, on the host or on the device
     activation_weight: float = 1.0  # from voxel activation alone
 
     def __len__(self) -> int:

@@ -43,6 +43,6 @@ def activate(store: Store, subject: str, model: str, number: int, reason: str) -
                 "Its scores can still be seen, but nothing more can be built on it."
             )
         store.files.checked(weights_path(version))
-        with deciding(db, f"Made version {number} of {model} active", reason, [row.subject]):
+        with deciding(db, f"Made version {number} of {model} active for {subject}", reason, [row.subject]):
             row.active_number = number
             refresh_states(row.subject)

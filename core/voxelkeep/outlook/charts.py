@@ -61,6 +61,8 @@ def study_charts(outlooks: Sequence[Outlook]) -> list[Chart]:
     """Charts every subject's learning curve, with as many to a chart as there are colours."""
     series = [_series(outlook.subject, outlook.curve, with_band=False) for outlook in outlooks if outlook.curve]
     caption = "Compare subjects at the same number of trials. Other masks give other scores too."
+    if len(series) == 1:  # One line gets no legend.
+        caption = f"Only {series[0].label} has one so far."
     charts = []
     for start in range(0, len(series), len(PALETTE)):
         charts.append(_chart("Learning curves", caption, series[start : start + len(PALETTE)]))

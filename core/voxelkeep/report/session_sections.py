@@ -109,10 +109,8 @@ def _run_table(session: SessionStatus) -> Table:
 
 
 def quality_section(session: SessionStatus) -> Section:
-    """Shows a session's flags, what its checks found, and its quality run by run."""
-    blocks: list[Block] = []
-    for flag in session.flags:
-        blocks.append(Paragraph(flag.message, tone="warning" if flag.holds else "plain"))
+    """Shows the remarks on a session, what its checks found, and its quality run by run."""
+    blocks: list[Block] = [Paragraph(flag.message) for flag in session.flags if not flag.holds]
     blocks.append(Table("", header=[], rows=[list(check) for check in session.checks()]))
     blocks.append(_run_table(session))
     return Section("Quality", blocks)

@@ -201,7 +201,7 @@ def _fill_in_row(db: Db, subject: SubjectRow, handover: Handover, incoming: _Inc
 
 def _replace(db: Db, replaced: SessionRow, row: SessionRow, trials: list[StoredTrial]) -> None:
     """Puts a new row in a session's place. That is a decision, which can be undone."""
-    with deciding(db, f"Replaced session {row.number}", "", [replaced]):
+    with deciding(db, f"Replaced session {row.number} of {replaced.subject.name}", "", [replaced]):
         row.scan = replaced.scan
         replaced.current = False
         withdraw(replaced)

@@ -21,7 +21,7 @@ from voxelkeep.store.tables import SessionRow
 
 def _bring_back(db: Db, session: SessionRow, reason: str) -> None:
     """Ends a session's exclusion. That does not also wave its flags through."""
-    with deciding(db, f"Included session {session.number}", reason, [session]):
+    with deciding(db, f"Included session {session.number} of {session.subject.name}", reason, [session]):
         session.state = "waiting"
         session.exclusion_reason = ""
         flag_twins(session, session.subject, twins_of(db, session))
@@ -35,7 +35,7 @@ def accept_session(store: Store, subject: str, number: int, reason: str) -> None
         if session.state == "excluded":
             _bring_back(db, session, reason)
             return
-        with deciding(db, f"Accepted session {number}", reason, [session]) as decision:
+        with deciding(db, f"Accepted session {number} of {subject}", reason, [session]) as decision:
             if doubts := open_doubts(session, stored_flags(session) + left_out_flags(session.subject)[session.id]):
                 session.accepted_flags = [*session.accepted_flags, *(flag.model_dump() for flag in doubts)]
                 decision.what += f" despite {some(dict.fromkeys(flag.code for flag in doubts))}"
@@ -46,7 +46,7 @@ def exclude_session(store: Store, subject: str, number: int, reason: str) -> Non
     """Excludes a session, and takes each model back to before it learned it."""
     with store.write() as db:
         session = get_session(db, subject, number)
-        with deciding(db, f"Excluded session {number}", reason, [session]):
+        with deciding(db, f"Excluded session {number} of {subject}", reason, [session]):
             session.state = "excluded"
             session.exclusion_reason = reason
             withdraw(session)
@@ -120,7 +120,7 @@ def exclude_trials(
     stored = read_stored(store, subject, number)
     _refuse_unknown(number, stored.trials, runs, numbers)
     revised = _with_exclusions(stored.trials, runs, numbers, reason)
-    _revise(store, stored, revised, f"Excluded {_in_words(runs, numbers)} of session {number}", reason)
+    _revise(store, stored, revised, f"Excluded {_in_words(runs, numbers)} in session {number} of {subject}", reason)
 
 
 def include_trials(
@@ -134,7 +134,7 @@ def include_trials(
         is_chosen = trial.run in runs or trial.number in numbers
         comes_back = is_chosen and trial.exclusion_reason not in AUTOMATIC_REASONS
         revised.append(trial._replace(exclusion_reason=None) if comes_back else trial)
-    which = f"{_in_words(runs, numbers)} of session {number}"
+    which = f"{_in_words(runs, numbers)} in session {number} of {subject}"
     if revised == stored.trials:
         raise InputError(f"Nobody excluded {which} by itself. Empty and extreme trials are always left out.")
     _revise(store, stored, revised, f"Included {which}", reason)
@@ -144,7 +144,7 @@ def set_notes(store: Store, subject: str, number: int, notes: str) -> None:
     """Replaces the operator's notes on a session."""
     with store.write() as db:
         session = get_session(db, subject, number)
-        with deciding(db, f"Changed the notes of session {number}", "", [session]):
+        with deciding(db, f"Changed the notes on session {number} of {subject}", "", [session]):
             session.notes = notes
 
 
@@ -152,6 +152,6 @@ def set_date(store: Store, subject: str, number: int, day: date | None, reason: 
     """Corrects or clears the day on which a session was scanned."""
     with store.write() as db:
         session = get_session(db, subject, number)
-        what = f"Dated session {number} {day}" if day else f"Cleared the date of session {number}"
+        what = f"Set the date of session {number} of {subject} to {day or 'none'}"
         with deciding(db, what, reason, [session]):
             session.scan_date = day

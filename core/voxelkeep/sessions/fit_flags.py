@@ -13,10 +13,12 @@ _RUINED = 3.0
 def _timing_flags(fitting: Fitting, runs_in_use: set[int]) -> Iterator[Flag]:
     if fitting.is_timing_off and fitting.best_shift:
         total = fitting.shift_events + fitting.best_shift
+        cure = "without moving its events"
+        if total:
+            cure = f"with mended onsets, or with its events moved by {total:+g} s (--shift-events {total:g})"
         message = (
             f"The events fit the time series clearly better when moved {wording.earlier_or_later(fitting.best_shift)}. "
-            "Their clock may not start at the first volume. Find the cause, and replace the session with mended "
-            f"onsets, or with its events moved by {total:+g} s (--shift-events {total:g})."
+            f"Their clock may not start at the first volume. Find the cause, and replace the session {cure}."
         )
         yield Flag(code="events_shifted", message=message, holds=True)
     findings = [

@@ -1,7 +1,8 @@
-"""Keeps the data of one update for the next. A subject's models learn the same sessions, one after another."""
+"""Keeps the data of one update for the next, which is another model's on the same sessions, or has one session more."""
 
 from typing import NamedTuple
 
+from voxelkeep.learning.device import Device
 from voxelkeep.learning.step import Learned
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import Recipe
@@ -20,7 +21,7 @@ class ReadData(NamedTuple):
 
 
 class LastRead:
-    """Reads a task's data, unless it is what was read last."""
+    """Reads a task's data, as far as the last task did not read it."""
 
     def __init__(self) -> None:
         self._last: ReadData | None = None
@@ -28,9 +29,13 @@ class LastRead:
     def forget(self) -> None:
         self._last = None
 
-    def read(self, files: StudyFiles, data: TaskData, progress: Progress) -> ReadData:
-        if self._last is None or self._last.loader.data != data:
-            self._last = None  # Two would not fit in memory.
-            loader = Loader(files, data)
-            self._last = ReadData(loader, loader.sessions(progress), linear_fits={})
+    def read(self, files: StudyFiles, data: TaskData, device: Device, progress: Progress) -> ReadData:
+        if self._last and self._last.loader.data == data:
+            return self._last
+        earlier = self._last.sessions.betas if self._last else {}
+        known = {session.id: earlier[session.id] for session in data.sessions if session.id in earlier}
+        del earlier  # Two tasks' data would not fit in memory.
+        self.forget()
+        loader = Loader(files, data)
+        self._last = ReadData(loader, loader.sessions(progress, device, known), linear_fits={})
         return self._last

@@ -1,7 +1,7 @@
 """Stored sessions, targets and weights become tensors."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import safetensors.torch
@@ -24,6 +24,7 @@ from voxelkeep.tasks.specs import SessionSpec, TaskData, VersionSpec
 
 # Training trials held in memory. The rest are read again when they are needed.
 MOST_HELD_BYTES = 1_500_000_000
+_SHARE_OF_A_GPU = 0.25  # of its room, for the training trials that are held there
 _SAMPLED_ENTRIES = 2048  # of a target: enough to tell how alike two pictures are
 
 
@@ -37,15 +38,32 @@ class TestTrials:
 
 
 @dataclass(frozen=True)
+class SessionBetas:
+    """A session's z-scored betas, each part as trials x voxels. A later step can use them again."""
+
+    basis: tuple[object, ...]  # all that decides their values
+    training: Tensor | None  # None if there was no room to hold them
+    validation: Tensor
+    test: Tensor
+    drift: Drift | None
+
+
+@dataclass(frozen=True)
 class Sessions:
     """Sessions by id, each parted by its images' splits."""
 
+    betas: dict[int, SessionBetas]
     training: dict[int, TrainingSession]
     validation: dict[int, Trials]
     test: dict[int, TestTrials]
     targets: Tensor  # images x tokens x size
     keys: Tensor  # of the images
     groups: Sequence[Group]
+
+    def beside_them(self, device: Device) -> Device:
+        """Describes a device without the memory that these sessions take there."""
+        held = [betas.training for betas in self.betas.values() if betas.training is not None]
+        return device.without(sum(training.nbytes for training in held if not training.is_cpu))
 
     def lesson(self, earlier: Sequence[int], new: Sequence[int]) -> Lesson:
         """Gives the lesson of learning the `new` sessions after the `earlier` ones. It is validated on both."""
@@ -72,6 +90,13 @@ class Sessions:
         all_ids = list(self.training)
         earlier = [session for session in all_ids if session not in new]
         return self.lesson(earlier, new), self.test_trials(all_ids)
+
+
+def _held(betas: Tensor, bytes_so_far: int, device: Device | None) -> Tensor | None:
+    """Puts a session's training trials where there is still room for them, or gives None."""
+    if device and device.for_algebra.type != "cpu" and bytes_so_far <= _SHARE_OF_A_GPU * device.room:
+        return betas.to(device.torch)
+    return betas.cpu() if bytes_so_far <= MOST_HELD_BYTES else None
 
 
 class Loader:
@@ -155,31 +180,58 @@ class Loader:
     def _training_betas(self, session: SessionSpec) -> Tensor:
         return self.z_scored(session)[self.trial_mask(session, "train")]
 
-    def sessions(self, progress: Progress) -> Sessions:
-        """Reads every session, and parts its trials into training, validation and test."""
+    def _session_betas(self, session: SessionSpec, known: SessionBetas | None) -> SessionBetas:
+        """Reads a session and parts its betas, unless those that are `known` still hold."""
+        splits = [self.data.splits.get(image or 0) for image in session.images]
+        basis = (session, splits, self.data.target, self.data.columns)
+        if known and known.basis == basis:
+            self._drifts[session.id] = known.drift
+            return known
+        z_scores = self.z_scored(session)
+        return SessionBetas(
+            basis=basis,
+            training=z_scores[self.trial_mask(session, "train")],
+            validation=z_scores[self.trial_mask(session, "validation")],
+            test=z_scores[self.trial_mask(session, "test")],
+            drift=self._drifts[session.id],
+        )
+
+    def _add(self, loaded: Sessions, session: SessionSpec, betas: SessionBetas) -> None:
+        """Adds a session's training, validation and test trials to those that are `loaded`."""
+        images = self.rows(session.images)
+        loaded.betas[session.id] = betas
+        loaded.training[session.id] = TrainingSession(
+            images=images[self.trial_mask(session, "train")],
+            weight=session.weight,
+            # `detach` serves as a function that holds the betas and gives them without a copy.
+            read_betas=partial(self._training_betas, session) if betas.training is None else betas.training.detach,
+            activation_weight=session.activation_weight,
+        )
+        loaded.validation[session.id] = Trials(betas.validation, images[self.trial_mask(session, "validation")])
+        test_rows = self.trial_mask(session, "test").nonzero()[:, 0]
+        loaded.test[session.id] = TestTrials(
+            trials=Trials(betas.test, images[test_rows]),
+            sessions=torch.full_like(test_rows, session.id),
+            numbers=test_rows + 1,
+        )
+
+    def sessions(
+        self, progress: Progress, device: Device | None = None, known: Mapping[int, SessionBetas] | None = None
+    ) -> Sessions:
+        """Reads every session that is not `known`, and parts its trials into training, validation and test.
+
+        Training trials are held on the `device` as far as they fit, and then on the host.
+        """
         keys = torch.tensor(self.data.keys)
-        loaded = Sessions(training={}, validation={}, test={}, targets=self.targets, keys=keys, groups=self.groups)
+        loaded = Sessions({}, training={}, validation={}, test={}, targets=self.targets, keys=keys, groups=self.groups)
         training_bytes = 0
         for index, session in enumerate(self.data.sessions):
             progress("reading sessions", index / len(self.data.sessions))
-            trials = Trials(self.z_scored(session), self.rows(session.images))
-
-            training = trials[self.trial_mask(session, "train")]
-            training_bytes += training.betas.nbytes
-            is_held = training_bytes <= MOST_HELD_BYTES
-            loaded.training[session.id] = TrainingSession(
-                images=training.images,
-                weight=session.weight,
-                # `detach` serves as a function that holds the betas and gives them without a copy.
-                read_betas=training.betas.detach if is_held else partial(self._training_betas, session),
-                activation_weight=session.activation_weight,
-            )
-
-            loaded.validation[session.id] = trials[self.trial_mask(session, "validation")]
-            test_rows = self.trial_mask(session, "test").nonzero()[:, 0]
-            loaded.test[session.id] = TestTrials(
-                trials=trials[test_rows], sessions=torch.full_like(test_rows, session.id), numbers=test_rows + 1
-            )
+            betas = self._session_betas(session, known.get(session.id) if known else None)
+            if betas.training is not None:
+                training_bytes += betas.training.nbytes
+                betas = replace(betas, training=_held(betas.training, training_bytes, device))
+            self._add(loaded, session, betas)
         return loaded
 
     def decoder(self, version: VersionSpec, device: Device) -> Decoder:

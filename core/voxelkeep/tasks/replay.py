@@ -153,8 +153,8 @@ def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Pr
         return
     progress("reading sessions", 0, device=device.name)
     loader = Loader(files, spec.data)
-    sessions = loader.sessions(progress.part(0, 0))
-    line = _Line(spec, loader, sessions, device)
+    sessions = loader.sessions(progress.part(0, 0), device)
+    line = _Line(spec, loader, sessions, sessions.beside_them(device))
     pool = fair_pool(loader, spec.pool)
     paths = _rank_paths(spec)
     sizes = [len(step.new) for step in spec.steps]

@@ -48,7 +48,7 @@ def _step(spec: UpdateSpec, data: ReadData, lesson: Lesson, device: Device) -> S
     return Step(
         recipe=spec.recipe,
         lesson=lesson,
-        device=device,
+        device=data.sessions.beside_them(device),
         parent=parent,
         guide=guide,
         checkpoints=CheckpointFile(loader.files, spec.cache, spec.model_dump_json(), device),
@@ -89,7 +89,7 @@ def run_update(
     started = time.monotonic()
     progress("reading sessions", 0, device=device.name)
     last_read = last_read or LastRead()
-    data = last_read.read(files, spec.data, progress.part(0, 0.1))
+    data = last_read.read(files, spec.data, device, progress.part(0, 0.1))
     loader = data.loader
     lesson, test = data.sessions.parted(spec.new_sessions)
     step = _step(spec, data, lesson, device)

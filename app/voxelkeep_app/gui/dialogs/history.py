@@ -17,7 +17,7 @@ from voxelkeep_app.gui.widgets.table import Table
 
 def _decision_row(decision: Decision) -> list[str]:
     state = "was undone" if decision.undone else "stands"
-    return [wording.moment(decision.time), decision.user, state, f"{decision.what}. {decision.reason}"]
+    return [wording.moment(decision.time), decision.user, state, wording.what_and_why(decision)]
 
 
 class HistoryDialog(QDialog):
@@ -29,7 +29,7 @@ class HistoryDialog(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._live = live
         self._decisions: dict[int, Decision] = {}
-        self.decisions = Table("Decisions", ["When", "Who", "It", "What and why"])
+        self.decisions = Table("Decisions", ["When", "Who", "Decision", "What and why"])
         self.decisions.selected.connect(self._enable_undo)
         self.undo_button = button("Undo this one…", self._undo)
         self.table = Table("History", ["When", "Who", "Subject", "What"])

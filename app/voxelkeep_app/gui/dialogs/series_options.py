@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QDoubleSpinBox, QFormLayout, QListWidget, QListWid
 
 from voxelkeep.handover import SeriesChoice, SeriesOffer
 from voxelkeep_app.gui.dialogs.tick_lists import ticked_values
-from voxelkeep_app.gui.widgets.basics import Choice, label, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, column, label, row
 
 _LIST_HEIGHT = 76
 
@@ -31,7 +31,8 @@ class SeriesOptions(QWidget):
         self.shift = QDoubleSpinBox(decimals=2, minimum=-600, maximum=600, suffix=" s")
         self.shift.valueChanged.connect(lambda _: self.changed.emit())
 
-        self._form = QFormLayout(self)
+        self._form = QFormLayout()
+        self.setLayout(column(self._form, STRETCH))
         self._form.addRow("Tasks with pictures", self.tasks)
         self._form.addRow("Space", self.space)
         self._form.addRow("Repetition time", row(self.repetition_time, (label("From volume to volume.", "muted"), 1)))

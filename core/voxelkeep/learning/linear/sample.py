@@ -47,8 +47,8 @@ def draw_sample(lesson: Lesson, device: torch.device) -> Sample:
     for trials in lesson.read_trials():
         span = slice(start, start + len(trials))
         is_sampled = places[span] >= 0
-        sums.index_add_(0, places[span][is_sampled], trials.betas[is_sampled].float())
-        drawn_betas.append(trials.betas[is_drawn[span]])
+        sums.index_add_(0, places[span][is_sampled], trials.betas[is_sampled].cpu().float())
+        drawn_betas.append(trials.betas[is_drawn[span]].to(device))
         start = span.stop
 
     counts = places[places >= 0].bincount().float()
@@ -56,6 +56,6 @@ def draw_sample(lesson: Lesson, device: torch.device) -> Sample:
         images=images.to(device),
         counts=counts.to(device),
         means=sums.div_(counts[:, None]).half().to(device),
-        betas=torch.cat(drawn_betas).to(device),
+        betas=torch.cat(drawn_betas),
         shown=places[is_drawn].to(device),
     )
