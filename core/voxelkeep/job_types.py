@@ -52,7 +52,7 @@ JOB_TYPES = (
     JobType("update", "voxelkeep.models.updating:run_updates", Trait.ON_CLUSTER | Trait.SWEEPS),
     JobType("rank", "voxelkeep.models.ranking:run_ranking", Trait.PASSES_UPDATE | Trait.JOINABLE),
     JobType("inspect", "voxelkeep.models.inspecting:run_inspection", Trait.PASSES_UPDATE | Trait.JOINABLE),
-    JobType("inspect", "voxelkeep.maps.measuring:run_measuring", Trait.PASSES_UPDATE | Trait.JOINABLE),
+    JobType("measure", "voxelkeep.maps.measuring:run_measuring", Trait.PASSES_UPDATE | Trait.JOINABLE),
     JobType("embed", "voxelkeep.models.embedding:run_embedding", Trait.OUTSIDE_FILES | Trait.PASSES_UPDATE),
     JobType("report", "voxelkeep.report.reporting:run_reports", Trait.OUTSIDE_FILES),
     JobType("report", "voxelkeep.comparisons.report:run_comparison_report", Trait.OUTSIDE_FILES),

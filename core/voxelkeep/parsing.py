@@ -7,11 +7,30 @@ from typing import Any
 
 from voxelkeep.errors import InputError
 
+# One number, or the first and the last of a range.
+_SPAN = re.compile(r"\s*(\d{1,6})\s*(?:[-–]\s*(\d{1,6})\s*)?")
+_HOW_TO_TYPE = "Give the numbers like this: 3, 7-9."
+
 
 def comma_separated(text: str) -> list[str]:
     """Splits a list of names at its commas. Extra spaces and empty entries go."""
     names = [" ".join(part.split()) for part in text.split(",")]
     return [name for name in names if name]
+
+
+def parse_numbers(text: str) -> list[int]:
+    """Reads "3, 7-9" as [3, 7, 8, 9]."""
+    spans = []
+    for entry in re.split("[,;]", text):
+        match = _SPAN.fullmatch(entry)
+        if not match:
+            raise InputError(_HOW_TO_TYPE)
+        first = int(match[1])
+        last = int(match[2]) if match[2] else first
+        if last < first:
+            raise InputError(_HOW_TO_TYPE)
+        spans.append(range(first, last + 1))
+    return [number for span in spans for number in span]
 
 
 def bare_id(subject: str) -> str:

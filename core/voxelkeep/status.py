@@ -68,6 +68,23 @@ class SubjectStatus(BaseModel, frozen=True):
                 version = model.versions[version.parent - 1] if version.parent else None
         return sorted(lost)
 
+    def to_learn_without(self, session: SessionStatus) -> list[int]:
+        """Lists the sessions that have to be learned again if this one goes."""
+        return [number for number in self.learned_since([session.number]) if number != session.number]
+
+    def to_learn_after_moving(self, session: SessionStatus, to_subject: str, to_number: int) -> dict[str, list[int]]:
+        """Gives, by subject, the sessions that have to be learned again if this one is moved."""
+        is_learned = session.state == "learned"
+        if to_subject != self.id:
+            return {
+                self.id: self.to_learn_without(session),
+                to_subject: [to_number] if is_learned and to_subject else [],
+            }
+        low, high = sorted((session.number, to_number))
+        passed = [other.number for other in self.sessions if low < other.number < high]
+        again = self.learned_since([session.number, *passed]) if passed and is_learned else []
+        return {self.id: [to_number if number == session.number else number for number in again]}
+
     def left_out_by(self, model: ModelStatus) -> set[int]:
         """Finds the sessions that a model's active version lacks, and that it takes only when asked again."""
         if model.active is None:

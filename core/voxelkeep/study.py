@@ -304,7 +304,7 @@ class Study:
 
         The `reason` is recorded.
         """
-        from voxelkeep.sessions.deciding import accept_session
+        from voxelkeep.decisions.sessions import accept_session
 
         accept_session(self._store, subject, number, reason)
 
@@ -315,7 +315,7 @@ class Study:
 
         The next update rebuilds the versions that had learned them.
         """
-        from voxelkeep.sessions.deciding import exclude_session, exclude_trials
+        from voxelkeep.decisions.sessions import exclude_session, exclude_trials
 
         if runs or trials:
             exclude_trials(self._store, subject, number, runs, trials, reason)
@@ -324,7 +324,7 @@ class Study:
 
     def set_notes(self, subject: str, number: int, notes: str) -> None:
         """Replaces the operator's `notes` on session `number` of `subject`."""
-        from voxelkeep.sessions.deciding import set_notes
+        from voxelkeep.decisions.sessions import set_notes
 
         set_notes(self._store, subject, number, notes)
 
@@ -332,7 +332,7 @@ class Study:
         self, subject: str, number: int, reason: str = "", runs: Collection[int] = (), trials: Collection[int] = ()
     ) -> None:
         """Brings back session `number` of `subject`, or its excluded `runs` or `trials`, for a `reason`."""
-        from voxelkeep.sessions.deciding import include_session, include_trials
+        from voxelkeep.decisions.sessions import include_session, include_trials
 
         if runs or trials:
             include_trials(self._store, subject, number, runs, trials, reason)
@@ -341,7 +341,7 @@ class Study:
 
     def set_date(self, subject: str, number: int, day: date | str | None, reason: str = "") -> None:
         """Corrects the `day` on which session `number` of `subject` was scanned, for a `reason`. None clears it."""
-        from voxelkeep.sessions.deciding import set_date
+        from voxelkeep.decisions.sessions import set_date
 
         set_date(self._store, subject, number, validated(ScanDate, scan_date=day).scan_date, reason)
 
@@ -399,7 +399,7 @@ class Study:
 
         The `reason` is recorded, and `progress` is told how far it has got.
         """
-        from voxelkeep.decisions.listing import change_test_images
+        from voxelkeep.decisions.choosing_test_images import change_test_images
 
         change_test_images(self._store, Path(listing) if listing else None, reason, progress)
 
@@ -728,7 +728,7 @@ class Study:
     @staticmethod
     def export_search(found: SearchResult, out: PathLike) -> None:
         """Writes the search result `found` to the CSV file `out`, with a row for each trial and place."""
-        from voxelkeep.report.writing import write_csv
+        from voxelkeep.store.csv_files import write_csv
 
         write_csv(Path(out), search_rows(found), found.simulated)
 

@@ -57,7 +57,7 @@ def test_a_card_without_kernels_leaves_the_update_to_the_cpu_and_the_doctor_has_
     assert "no kernel image" in job.message and model(study, "linear").active.device.startswith("CPU")
 
     monkeypatch.setattr(doctor, "_output", lambda *command: (True, "Tesla V100, 570"))
-    finding = doctor.explain_device(**probe.device_facts() | {"cuda_build": "13.0"})
+    finding = doctor.explain_device(**probe.describe_device() | {"cuda_build": "13.0"})
     assert finding.is_problem and "Tesla V100" in finding.text and "no kernel image" in finding.text
     assert "so old a card" in finding.cure and "pip install" in finding.cure
 

@@ -186,12 +186,12 @@ def test_no_step_of_training_waits_for_the_host(name, changes):
 
 
 def test_the_doctors_benchmark_compares_each_device_with_the_cpu():
-    course = benchmark.Course(voxels=100, images=400)
+    course = benchmark.SimulatedSessions(voxels=100, images=400)
     on_cpu = benchmark.try_device(course, CPU)
     with PretendGpu().running() as gpu:
         on_gpu = benchmark.try_device(course, gpu.device)
         failed = benchmark.try_device(course, replace(gpu.device, memory=1000))
     wrong = on_gpu._replace(two_ways=on_gpu.two_ways | {"dft": 0.5})
-    findings = list(doctor.judge_trials([on_cpu, on_gpu, wrong, failed]))
+    findings = list(doctor.judge_devices([on_cpu, on_gpu, wrong, failed]))
     assert [finding.is_problem for finding in findings] == [False, False, True, True]
     assert min(on_cpu.two_ways.values()) > 0.7 and "agree with the CPU's" in findings[1].text

@@ -10,6 +10,7 @@ from tests.intake.formats import nifti
 from tests.lab import codes, exported, fingerprint, model, states
 from tests.scanner import lab_scan
 from voxelkeep import Study
+from voxelkeep.compute import lanes
 from voxelkeep.errors import InputError
 from voxelkeep_app.cli.main import run
 
@@ -245,3 +246,33 @@ def test_the_inbox_does_not_bring_back_what_was_moved(study, lab):
 
     again.remove_subject("s2")
     assert not folder.exists() and again.poll_inbox() + again.poll_inbox() == []
+
+
+def test_an_acceptance_that_is_undone_while_it_is_learned_leaves_the_session_held(study, lab, tmp_path, monkeypatch):
+    study.add_session("s1", 1, shutil.copy(lab.betas(1), tmp_path / "ses-9_betas.npy"), lab.table(1))
+    study.accept("s1", 1)
+    run_task = lanes.run_task
+
+    def undo_first(*arguments):
+        study.undo()
+        return run_task(*arguments)
+
+    monkeypatch.setattr(lanes, "run_task", undo_first)
+    study.update("s1", model="linear")
+    assert states(study) == ["held"] and model(study, "linear").active is None
+
+
+def test_renaming_cancels_an_update_of_everyone(study, lab, no_worker):
+    lab.add(study, 1)
+    job = study.start_update()
+    study.rename_subject("s1", "p7")
+    assert study.jobs.get(job).state == "cancelled"
+
+
+def test_undoing_a_removal_brings_back_a_subject_whose_other_session_is_erased(study, lab):
+    lab.add(study, 1, 2)
+    study.remove_session("s1", 1)
+    study.move("s1", 2, "s2")
+    study.remove_subject("s2")
+    study.undo()
+    assert numbers(study) == {"s1": [1]} and study.verify() == []

@@ -70,8 +70,9 @@ def state(lab, path):
     study = Study(path)  # The next command.
     assert study.verify() == [] and study.unlisted_files().own == []
     # A temporary file in the study waits for the next update.
-    files = {name for name in fingerprint(path) if name.startswith("subjects") and not name.endswith(".partial")}
-    return without_times(study.status()), files
+    files = [name for name in fingerprint(path) if name.startswith("subjects") and not name.endswith(".partial")]
+    # A new subject passes over the number of a folder that an interrupted try has made.
+    return without_times(study.status()), sorted(name.split("/", 2)[2] for name in files)
 
 
 def recover(operation, lab, path):

@@ -23,7 +23,7 @@ def _prepared(qapp, tmp_path_factory):
 
 @pytest.fixture
 def _as_in_the_window(_prepared, monkeypatch):
-    """The window collects garbage by timers and switches threads often. Later tests would bloat and crawl under that."""
+    """The window collects garbage by timers and switches threads often. That must not outlast a test."""
     usual_interval, windows_interval = _prepared
     gc.disable()
     sys.setswitchinterval(windows_interval)

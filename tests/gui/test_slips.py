@@ -46,12 +46,13 @@ def test_five_slips_are_made_and_mended_by_clicks(operator, study, lab, tmp_path
     operator.type(dialog.subject.lineEdit(), "ada")
     operator.confirm(dialog)
     settle({"ada": [1, 12]})
+    operator.wait(lambda: view.sessions.table.key == 12)
     dialog = operator.edit("Move")
     operator.type(dialog.number, 2)
     operator.type(dialog.reason, "a typo")
     operator.confirm(dialog)
     settle({"ada": [1, 2]})
-    assert "Moved session 12 of s1 to number 2. Reason: a typo" in view.sessions.decisions.text()
+    operator.wait(lambda: "Moved session 12 of ada to number 2. Reason: a typo" in view.sessions.decisions.text())
 
     def exclude(run):
         operator.click(view.sessions.exclude_button)
@@ -68,7 +69,7 @@ def test_five_slips_are_made_and_mended_by_clicks(operator, study, lab, tmp_path
     operator.confirm(dialog)
     settle({"ada": [1, 2]})
     exclude(run=5)
-    operator.confirm(operator.edit("Undo: Excluded run 5 in session 2 of s1"))
+    operator.confirm(operator.edit("Undo: Excluded run 5 in session 2 of ada"))
     operator.wait(lambda: states(study, "ada") == ["learned"] * 2)
 
     assert numbers(study) == {"ada": [1, 2]} and study.verify() == []

@@ -9,8 +9,8 @@ from tests.intake.formats import nifti, npy
 from tests.maps import blobs
 from voxelkeep.errors import InputError
 from voxelkeep.maps.drawing import draw_figure
-from voxelkeep.maps.look import Look
 from voxelkeep.maps.slices import montage
+from voxelkeep.maps.style import MapStyle
 from voxelkeep.store.lookup import get_subject
 
 ORDERS = pytest.mark.parametrize("affine", [blobs.LEFT_FIRST, blobs.RIGHT_FIRST], ids=["left first", "right first"])
@@ -32,7 +32,7 @@ def test_a_blob_on_the_left_is_drawn_on_the_left(lab, study, tmp_path, affine, o
         study.maps.set_anatomy("s1", nifti(tmp_path / "T1.nii.gz", head, blobs.RIGHT_FIRST))
     found = study.maps.measure("s1")
 
-    figure = draw_figure(found.maps["ceiling"], found.brain, Look())
+    figure = draw_figure(found.maps["ceiling"], found.brain, MapStyle())
     figure.savefig(io.BytesIO())
     slices = [axes for axes in figure.axes if axes.images and axes.texts]
     assert len(slices) == 8
@@ -105,7 +105,7 @@ def test_no_side_is_marked_where_the_files_do_not_say(lab, study, tmp_path):
     betas, table = blobs.trials(lab, tmp_path, np.ones(blobs.SHAPE))
     study.add_session("s1", 1, npy(tmp_path / "betas.npy", betas.T.reshape(*blobs.SHAPE, -1)), table)
     found = study.maps.measure("s1")
-    figure = draw_figure(found.maps["ceiling"], found.brain, Look())
+    figure = draw_figure(found.maps["ceiling"], found.brain, MapStyle())
     assert "The files do not say which side is left." in [text.get_text() for text in figure.texts]
     with pytest.raises(InputError, match="do not say where their voxels are"):
         study.maps.set_anatomy("s1", nifti(tmp_path / "T1.nii", np.ones(blobs.SHAPE)))

@@ -4,7 +4,7 @@ import pypdf
 
 from tests.report.test_report import Page, table
 from voxelkeep import wording
-from voxelkeep.report.twins import sort_models
+from voxelkeep.report.alike_models import sort_models
 
 
 def pages(path):

@@ -23,14 +23,14 @@ _ATLAS_HELP = "One file, or one for each hemisphere. It is remembered."
 
 def _measure(study: "Study", subject: str, model: str | None, version: int | None) -> "BrainMaps":
     """Gives a subject's maps. It shows progress if they must be measured, and any problem with their files."""
-    found = study.maps.try_measure(subject, model, version)
-    if isinstance(found, int):
+    measured = study.maps.try_measure(subject, model, version)
+    if isinstance(measured, int):
         with show_progress() as display:
-            study.jobs.wait(found, display.watch)
-        found = study.maps.measure(subject, model, version)
-    for problem in found.problems:
+            study.jobs.wait(measured, display.watch)
+        measured = study.maps.measure(subject, model, version)
+    for problem in measured.problems:
         typer.echo(problem, err=True)
-    return found
+    return measured
 
 
 @app.command("ceiling")
@@ -84,7 +84,7 @@ def maps(
     if not out:
         return
 
-    found = _measure(opened, subject, model, version)
+    measured = _measure(opened, subject, model, version)
     for path in out:
-        for written in opened.maps.export(found, path, name):
+        for written in opened.maps.export(measured, path, name):
             print(f"Wrote {written}")

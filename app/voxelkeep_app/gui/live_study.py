@@ -48,6 +48,7 @@ class LiveStudy(QObject):
         self.status: StudyStatus | None = None
         self.curves: list[ModelCurves] = []
         self.jobs: list[Job] = []
+        self.moved_to: tuple[str, int] | None = None  # where a session has just gone, until the list has followed it
         self._subject_id: str | None = None
         self._awaited_subject: str | None = None
         self._status_stamp: object = None  # The study as of the last reading of its status. None before the first.
@@ -91,6 +92,12 @@ class LiveStudy(QObject):
             self.curves = []
             self._read_curves()
             self.changed.emit()
+
+    def follow_session(self, subject: str, number: int) -> None:
+        """Has a session that was moved stay selected, once the status shows it in its new place."""
+        self.moved_to = subject, number
+        self.select_subject(subject)
+        self.changed.emit()
 
     def act(self, action: Callable[[], Any]) -> None:
         """Changes the study, in the background. A refusal comes back through `failed`."""

@@ -212,7 +212,7 @@ class StudyView(QWidget):
             return
         if job.kind == "import" and job.state == "done" and job.subject:
             self.live.select_subject(job.subject)
-        elif job.state in ("refused", "failed") and job.kind not in ("rank", "inspect"):
+        elif job.state in ("refused", "failed") and job.kind not in ("rank", "inspect", "measure"):
             show_message(self, job.title, job.message, job.log)
 
     def show_session(self, number: int) -> None:

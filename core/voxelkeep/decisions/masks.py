@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from voxelkeep import wording
-from voxelkeep.decisions.subjects import set_aside_if_empty, stop_jobs_of
+from voxelkeep.decisions.stopping import stop_jobs_of
+from voxelkeep.decisions.subjects import set_aside_if_empty
 from voxelkeep.decisions.transferring import Transfer, prepare_transfer, put_in, take_out
 from voxelkeep.errors import InputError
 from voxelkeep.handover import MaskChoice
@@ -17,7 +18,7 @@ from voxelkeep.sessions.revising import read_stored, still_current
 from voxelkeep.sessions.subjects import new_subject
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
-from voxelkeep.store.journal import deciding
+from voxelkeep.store.journal import recording_decision
 from voxelkeep.store.spaces import voxel_space
 from voxelkeep.store.tables import ModelRow, SubjectRow
 
@@ -82,7 +83,7 @@ def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progre
             raise InputError(f"Someone else changed the sessions of {name} just now. Look at them again.")
         stop_jobs_of(db, old)
         what = f"Changed the mask of {name} to {choice.mask[0].name}, with {wording.counted(len(space), 'voxel')}"
-        with deciding(db, what, reason, sessions) as decision:
+        with recording_decision(db, what, reason, sessions) as decision:
             for session in sessions:
                 take_out(db, session)
             set_aside_if_empty(db, old)

@@ -2,18 +2,19 @@
 
 from sqlalchemy import select
 
-from voxelkeep.decisions.subjects import set_aside_if_empty, stop_jobs_of
+from voxelkeep.decisions.stopping import stop_jobs_of
+from voxelkeep.decisions.subjects import set_aside_if_empty
 from voxelkeep.decisions.transferring import prepare_transfer, put_in, take_out
 from voxelkeep.errors import InputError
 from voxelkeep.progress import Progress
 from voxelkeep.sessions.assessing import earlier_profiles
 from voxelkeep.sessions.revising import read_stored, still_current
 from voxelkeep.sessions.slips import refuse_exact_copy, review_slips, twins_of
-from voxelkeep.sessions.states import judge_company_anew, refresh_states, withdraw
+from voxelkeep.sessions.states import forget_joint_checks, refresh_states, withdraw
 from voxelkeep.sessions.subjects import known_subject, new_subject
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
-from voxelkeep.store.journal import deciding
+from voxelkeep.store.journal import recording_decision
 from voxelkeep.store.spaces import voxel_space
 from voxelkeep.store.tables import InboxRow, SessionRow, SubjectRow
 
@@ -38,12 +39,12 @@ def _renumber(store: Store, name: str, number: int, to: int, reason: str) -> Non
         subject = session.subject
         _require_free_number(subject, to)
         stop_jobs_of(db, subject)
-        with deciding(db, f"Moved session {number} of {subject.name} to number {to}", reason, [session]):
+        with recording_decision(db, f"Moved session {number} of {subject.name} to number {to}", reason, [session]):
             passed = [other for other in subject.sessions if min(number, to) < other.number < max(number, to)]
             if passed and session.state == "learned":
                 for each in (session, *passed):
                     withdraw(each)
-            judge_company_anew(session)
+            forget_joint_checks(session)
             _redirect_inbox(db, session, name, to)
             for row in subject.all_sessions:
                 if row.scan == session.scan:
@@ -67,7 +68,7 @@ def _hand_to(store: Store, name: str, number: int, to_name: str, to: int, reason
         source = session.subject
         stop_jobs_of(db, source)
         what = f"Moved session {number} of {name} to {to_name}, as session {to}"
-        with deciding(db, what, reason, [session]) as decision:
+        with recording_decision(db, what, reason, [session]) as decision:
             target = known_subject(db, to_name)
             if target is None:
                 target = new_subject(db, store.files, to_name, space, transfer.row.betas_hash)
@@ -103,7 +104,7 @@ def remove_session(store: Store, subject: str, number: int, reason: str) -> None
     with store.write() as db:
         session = lookup.get_session(db, subject, number)
         stop_jobs_of(db, session.subject)
-        with deciding(db, f"Removed session {number} of {subject}", reason, [session]):
+        with recording_decision(db, f"Removed session {number} of {subject}", reason, [session]):
             session.removed = True
             take_out(db, session)
             set_aside_if_empty(db, session.subject)

@@ -2,27 +2,15 @@
 
 from sqlalchemy import select, update
 
+from voxelkeep.decisions.stopping import stop_jobs_of
 from voxelkeep.errors import InputError
 from voxelkeep.fields import check_name
-from voxelkeep.jobs import queue
 from voxelkeep.sessions.slips import review_slips
 from voxelkeep.sessions.states import refresh_states
-from voxelkeep.states import OPEN_STATES
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
-from voxelkeep.store.journal import deciding
+from voxelkeep.store.journal import recording_decision
 from voxelkeep.store.tables import SET_ASIDE, InboxRow, JobRow, SubjectRow
-
-# The next update, or the next look at a tab, asks for these again.
-_REPEATABLE_JOBS = ("check", "update", "rank", "inspect")
-
-
-def stop_jobs_of(db: Db, subject: SubjectRow) -> None:
-    """Cancels a subject's jobs, which know sessions by name and number. It refuses if one would be missed."""
-    for job in db.scalars(select(JobRow).where(JobRow.subject == subject.name, JobRow.state.in_(OPEN_STATES))):
-        if job.kind not in _REPEATABLE_JOBS:
-            raise InputError(f"A job of {subject.name} is not finished ({job.title}). Wait for it, or cancel it.")
-        queue.cancel(db, job.id)
 
 
 def set_aside_if_empty(db: Db, subject: SubjectRow) -> None:
@@ -63,7 +51,7 @@ def rename_subject(store: Store, name: str, to: str, reason: str) -> None:
         except InputError as error:
             raise InputError(f"{error} If both are one person, move the sessions of {name} there.") from error
         stop_jobs_of(db, subject)
-        with deciding(db, f"Renamed {name} to {to}", reason, [subject]):
+        with recording_decision(db, f"Renamed {name} to {to}", reason, [subject]):
             subject.name = to
             follow_new_name(db, subject, old=name)
             for session in subject.sessions:

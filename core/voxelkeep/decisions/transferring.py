@@ -9,7 +9,7 @@ from voxelkeep.scoring.quality import empty_trials
 from voxelkeep.sessions.assessing import Floats, assess, insert_session
 from voxelkeep.sessions.replacing import keep_decisions
 from voxelkeep.sessions.rereading import Reread, betas_in_space
-from voxelkeep.sessions.revising import Stored, carry_over
+from voxelkeep.sessions.revising import SessionAsRead, carry_over
 from voxelkeep.sessions.slips import release_twins, review_slips
 from voxelkeep.sessions.states import forget_baseless_checks, refresh_states, withdraw
 from voxelkeep.states import AUTOMATIC_REASONS, NO_DATA
@@ -23,14 +23,14 @@ from voxelkeep.store.tables import SessionRow, SubjectRow
 class Transfer(NamedTuple):
     """A session that has been assessed in another subject's voxels, and is not stored there yet."""
 
-    stored: Stored
+    stored: SessionAsRead
     reread: Reread
     row: SessionRow
     trials: list[StoredTrial]
 
 
 def prepare_transfer(
-    store: Store, stored: Stored, space: VoxelSpace, profiles: Sequence[Floats], progress: Progress
+    store: Store, stored: SessionAsRead, space: VoxelSpace, profiles: Sequence[Floats], progress: Progress
 ) -> Transfer:
     """Gets a session's betas in `space`, and assesses them beside the new subject's `profiles`."""
     reread = betas_in_space(store, stored.id, space, progress)

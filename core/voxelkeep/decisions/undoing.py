@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from voxelkeep.decisions.listing import require_nothing_learned, set_is_listed
-from voxelkeep.decisions.subjects import follow_new_name, require_free_name, set_aside_if_empty, stop_jobs_of
+from voxelkeep.decisions.choosing_test_images import require_nothing_learned, set_is_listed
+from voxelkeep.decisions.stopping import stop_jobs_of
+from voxelkeep.decisions.subjects import follow_new_name, require_free_name, set_aside_if_empty
 from voxelkeep.errors import InputError
 from voxelkeep.models.status import pending_sessions
 from voxelkeep.records import Decision
 from voxelkeep.sessions.slips import flag_twins, release_twins, twins_of
-from voxelkeep.sessions.states import judge_company_anew, outdate, refresh_states, withdraw
+from voxelkeep.sessions.states import forget_joint_checks, outdate, refresh_states, withdraw
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.journal import Journal, decision_rows, described, put_back, record_events
@@ -92,8 +93,6 @@ def _refuse_taken_places(db: Db, journal: Journal) -> None:
         other = lookup.find_session(session.subject, number)
         if other and other.scan != session.scan:
             raise InputError(f"{session.subject.name} has another session {number} now. Move or remove that one first.")
-        if session.subject.is_set_aside and session.subject_id not in journal.keys("subject", "name"):
-            raise InputError(f"{session.subject.plain_name} has no session left. Undo their removal first.")
     for change in journal.changes:
         if change.table == "subject" and SET_ASIDE not in change.before:
             try:
@@ -122,7 +121,38 @@ def _flag_later_copies(db: Db, journal: Journal) -> None:
             flag_twins(session, session.subject, copies)
 
 
+def _take_out_what_it_added(db: Db, decision: DecisionRow, journal: Journal, subjects: list[SubjectRow]) -> None:
+    """Takes out the decision's rows of sessions, and the subjects who are left with none."""
+    _retire_newer_rows(db, decision, journal)
+    for session_id in journal.keys("session", "number"):
+        forget_joint_checks(db.get_one(SessionRow, session_id))
+    returning_to = {db.get_one(SessionRow, key).subject_id for key in journal.keys("session", "current")}
+    for subject in subjects:
+        if subject.id not in returning_to:
+            set_aside_if_empty(db, subject)
+
+
+def _bring_back_owners(db: Db, subjects: list[SubjectRow]) -> None:
+    """Brings back a subject who has a session again, and who lost their last one by another decision."""
+    for subject in subjects:
+        if subject.is_set_aside and subject.sessions:
+            if lookup.find_subject(db, subject.plain_name):
+                raise InputError(f"{subject.plain_name} has another mask now, or is someone else. Undo that first.")
+            require_free_name(db, subject.plain_name, subject)
+            subject.name = subject.plain_name
+
+
+def _sessions_to_learn(subjects: list[SubjectRow]) -> dict[str, list[int]]:
+    to_learn = {}
+    for subject in subjects:
+        numbers = {session.number for model in subject.models for session in pending_sessions(model)}
+        if numbers:
+            to_learn[subject.name] = sorted(numbers)
+    return to_learn
+
+
 def _undo(db: Db, decision: DecisionRow) -> Undone:
+    """Takes out what a decision added, puts back what it changed, and works out anew what follows from that."""
     journal = Journal(**decision.journal)
     _refuse_if_built_on(db, decision, journal)
     _undo_test_list(db, decision, journal)
@@ -132,15 +162,10 @@ def _undo(db: Db, decision: DecisionRow) -> Undone:
         for subject in subjects:
             stop_jobs_of(db, subject)
 
-    _retire_newer_rows(db, decision, journal)
-    for session_id in journal.keys("session", "number"):
-        judge_company_anew(db.get_one(SessionRow, session_id))
-    returning_to = {db.get_one(SessionRow, key).subject_id for key in journal.keys("session", "current")}
-    for subject in subjects:
-        if subject.id not in returning_to:
-            set_aside_if_empty(db, subject)
+    _take_out_what_it_added(db, decision, journal, subjects)
     _refuse_taken_places(db, journal)
     put_back(db, journal.changes)
+    _bring_back_owners(db, subjects)
 
     _flag_later_copies(db, journal)
     for subject, name in zip(subjects, names, strict=True):
@@ -150,13 +175,7 @@ def _undo(db: Db, decision: DecisionRow) -> Undone:
     for subject in lookup.subjects(db):
         refresh_states(subject)
     decision.undone = True
-
-    to_learn = {}
-    for subject in subjects:
-        numbers = {session.number for model in subject.models for session in pending_sessions(model)}
-        if numbers:
-            to_learn[subject.name] = sorted(numbers)
-    return Undone(described(decision), to_learn)
+    return Undone(described(decision), _sessions_to_learn(subjects))
 
 
 def undo(store: Store, decision_id: int | None, reason: str) -> Undone:

@@ -59,8 +59,8 @@ def run_job(lease: Lease, progress: Progress) -> None:
     function(request, lease, progress)
 
 
-def _attempt(lease: Lease) -> _Ending:
-    """Runs a job under a heartbeat, and says how it ended."""
+def _run_once(lease: Lease) -> _Ending | None:
+    """Runs a job under a heartbeat, and says how it ended. None means that the GPU's memory ran out."""
     try:
         with Heartbeat(lease) as heartbeat:
             if has_trait(lease.kind, Trait.SWEEPS) or lease.attempt > 1:
@@ -75,10 +75,16 @@ def _attempt(lease: Lease) -> _Ending:
     except InputError as error:
         return _Ending("refused", str(error))
     except Exception as error:
-        if lease.keeps_off_the_gpu or not is_short_of_gpu_memory(error):
-            return _Ending("failed", explain_failure(error), traceback.format_exc())
-    else:
-        return _Ending("done", "Done.")
+        if is_short_of_gpu_memory(error) and not lease.keeps_off_the_gpu:
+            return None
+        return _Ending("failed", explain_failure(error), traceback.format_exc())
+    return _Ending("done", "Done.")
+
+
+def _attempt(lease: Lease) -> _Ending:
+    """Runs a job, and runs it again on the CPU if the GPU's memory ran out."""
+    if ending := _run_once(lease):
+        return ending
     with suppress(LeaseLost):
         lease.warn("The GPU's memory ran out, so the job went on on the CPU.")
     return _attempt(replace(lease, keeps_off_the_gpu=True))

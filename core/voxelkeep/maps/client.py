@@ -12,8 +12,8 @@ from voxelkeep.store.database import Store
 
 if TYPE_CHECKING:
     from voxelkeep.maps.figures import Ceiling
-    from voxelkeep.maps.look import Look
     from voxelkeep.maps.showing import BrainMaps
+    from voxelkeep.maps.style import MapStyle
 
 Files = Path | str | Sequence[Path | str] | None
 
@@ -85,19 +85,19 @@ class Maps:
         remember(self._store, subject, "atlas", _paths(files))
 
     @staticmethod
-    def draw(found: BrainMaps, name: str = "ceiling", look: Look | None = None) -> bytes:
-        """Returns a PNG of the map `name` of `found`, in the size and colours of `look`."""
+    def draw(measured: BrainMaps, name: str = "ceiling", style: MapStyle | None = None) -> bytes:
+        """Returns a PNG of the map `name` of `measured`, in the size and colours of `style`."""
         from voxelkeep.maps.drawing import draw
-        from voxelkeep.maps.look import Look
+        from voxelkeep.maps.style import MapStyle
 
-        return draw(found.named(name), found.brain, look or Look())
+        return draw(measured.named(name), measured.brain, style or MapStyle())
 
     @staticmethod
-    def export(found: BrainMaps, out: Path | str, name: str = "ceiling") -> list[Path]:
-        """Writes the map `name` of `found`, and returns the files written.
+    def export(measured: BrainMaps, out: Path | str, name: str = "ceiling") -> list[Path]:
+        """Writes the map `name` of `measured`, and returns the files written.
 
         The ending of `out` decides: that of the subject's own files, .npy, .png, or .csv for the tables.
         """
         from voxelkeep.maps.exporting import export
 
-        return export(found, name, Path(out))
+        return export(measured, name, Path(out))

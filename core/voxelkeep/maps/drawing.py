@@ -15,8 +15,8 @@ from nibabel.affines import from_matvec
 
 from voxelkeep.maps import anatomy
 from voxelkeep.maps.brain import LEFT, RIGHT, Brain
-from voxelkeep.maps.look import Look
 from voxelkeep.maps.slices import montage, sides_caption
+from voxelkeep.maps.style import MapStyle
 from voxelkeep.maps.voxel_maps import VoxelMap
 from voxelkeep.scoring.ceiling import Floats
 
@@ -29,10 +29,10 @@ _JUST_ABOVE_ZERO = 1e-6
 _ONE_AT_A_TIME = threading.Lock()  # matplotlib's settings are global
 
 
-def _style(look: Look) -> Any:
+def _style(style: MapStyle) -> Any:
     of_text = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
-    plain = {"font.size": 9, "text.parse_math": False, "axes.facecolor": look.background}
-    return plain | dict.fromkeys(of_text, look.text)
+    plain = {"font.size": 9, "text.parse_math": False, "axes.facecolor": style.background}
+    return plain | dict.fromkeys(of_text, style.text)
 
 
 def _percent(value: float, _: object) -> str:
@@ -65,11 +65,11 @@ def _background(brain: Brain, is_dark: bool) -> tuple[Any, dict[str, Any]]:
     return grey, {"black_bg": False, "vmin": -8, "vmax": 2}
 
 
-def _draw_volume(figure: Figure, values: Floats, brain: Brain, scale: Normalize, look: Look) -> None:
+def _draw_volume(figure: Figure, values: Floats, brain: Brain, scale: Normalize, style: MapStyle) -> None:
     """Draws a row of axial slices, and one of coronal slices."""
     from nilearn.plotting import plot_anat
 
-    background, shades = _background(brain, is_dark=sum(to_rgb(look.background)) < 1.5)
+    background, shades = _background(brain, is_dark=sum(to_rgb(style.background)) < 1.5)
     volume = np.nan_to_num(brain.space.on_grid(values.clip(min=_JUST_ABOVE_ZERO)))
     overlay = _as_image(volume, brain)
     positions = anatomy.positions(brain)
@@ -176,13 +176,13 @@ def _scale(values: Floats) -> Normalize:
     return Normalize(0, max(highest, 0.01))
 
 
-def draw_figure(voxel_map: VoxelMap, brain: Brain, look: Look) -> Figure:
+def draw_figure(voxel_map: VoxelMap, brain: Brain, style: MapStyle) -> Figure:
     """Draws a map in the way that the subject's voxels allow."""
-    figure = Figure((look.width / _DPI, look.height / _DPI), dpi=_DPI)
+    figure = Figure((style.width / _DPI, style.height / _DPI), dpi=_DPI)
     values = voxel_map.values
     scale = _scale(values)
     if brain.space.grid.is_volume and brain.affine is not None:
-        _draw_volume(figure, values, brain, scale, look)
+        _draw_volume(figure, values, brain, scale, style)
     elif brain.space.grid.is_volume:
         _draw_unplaced_volume(figure, values, brain, scale)
     elif brain.anatomy and not brain.missing_anatomy:
@@ -193,14 +193,14 @@ def draw_figure(voxel_map: VoxelMap, brain: Brain, look: Look) -> Figure:
     bar_axes = figure.add_axes((_MAP_WIDTH + 0.02, 0.14, 0.018, 0.72))
     ticks = FuncFormatter(_percent) if voxel_map.kind.is_fraction else None
     figure.colorbar(ScalarMappable(scale, _COLOURS), cax=bar_axes, format=ticks, label=voxel_map.kind.unit)
-    figure.text(0.01, 0.98, look.heading, va="top", fontsize=11)
+    figure.text(0.01, 0.98, style.heading, va="top", fontsize=11)
     return figure
 
 
-def draw(voxel_map: VoxelMap, brain: Brain, look: Look) -> bytes:
+def draw(voxel_map: VoxelMap, brain: Brain, style: MapStyle) -> bytes:
     """Draws a map as a PNG."""
     png = io.BytesIO()
-    with _ONE_AT_A_TIME, matplotlib.rc_context(_style(look)):
-        figure = draw_figure(voxel_map, brain, look)
-        figure.savefig(png, format="png", dpi=_DPI * look.pixel_ratio, facecolor=look.background)
+    with _ONE_AT_A_TIME, matplotlib.rc_context(_style(style)):
+        figure = draw_figure(voxel_map, brain, style)
+        figure.savefig(png, format="png", dpi=_DPI * style.pixel_ratio, facecolor=style.background)
     return png.getvalue()

@@ -1,6 +1,5 @@
 """Writes a map in the form of the subject's own files, as a picture, or the figures as a table."""
 
-import csv
 import re
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,15 @@ from nibabel.cifti2.cifti2_axes import ScalarAxis
 from nibabel.gifti.gifti import GiftiDataArray, GiftiMetaData
 
 from voxelkeep import wording
+from voxelkeep.charts import Cell
 from voxelkeep.errors import InputError
 from voxelkeep.maps.brain import Brain
 from voxelkeep.maps.figures import Ceiling, Figures
-from voxelkeep.maps.look import Look
 from voxelkeep.maps.showing import BrainMaps
+from voxelkeep.maps.style import MapStyle
 from voxelkeep.maps.voxel_maps import VoxelMap
 from voxelkeep.models.exporting import write_nifti, write_npy
+from voxelkeep.store.csv_files import bounded_cells, write_csv
 from voxelkeep.store.outputs import overwritten_file
 
 _WRITER = "Voxelkeep"
@@ -60,70 +61,60 @@ def _write_gifti(values: np.ndarray, brain: Brain, title: str, out: Path) -> lis
     return list(images)
 
 
-def _title(found: BrainMaps, voxel_map: VoxelMap) -> str:
-    title = f"{voxel_map.kind.title}, {wording.sessions(found.figures.pooled_sessions)}"
-    if found.figures.simulated:
+def _title(measured: BrainMaps, voxel_map: VoxelMap) -> str:
+    title = f"{voxel_map.kind.title}, {wording.sessions(measured.figures.pooled_sessions)}"
+    if measured.figures.simulated:
         return f"{title}. {wording.SIMULATED}"
     return title
 
 
-def _write_picture(found: BrainMaps, voxel_map: VoxelMap, out: Path) -> None:
+def _write_picture(measured: BrainMaps, voxel_map: VoxelMap, out: Path) -> None:
     from voxelkeep.maps.drawing import draw
 
-    look = Look(pixel_ratio=2, heading=f"{found.figures.subject}: {_title(found, voxel_map)}")
-    png = draw(voxel_map, found.brain, look)
+    style = MapStyle(pixel_ratio=2, heading=f"{measured.figures.subject}: {_title(measured, voxel_map)}")
+    png = draw(voxel_map, measured.brain, style)
     with overwritten_file(out, ".png") as temporary:
         temporary.write_bytes(png)
 
 
-def _cells(figures: Figures) -> list[float | None]:
-    cells: list[float | None] = []
-    for name in _ESTIMATES:
-        estimate = getattr(figures, name)
-        cells += [estimate.value, estimate.low, estimate.high] if estimate else [None, None, None]
-    return cells
+def _cells(figures: Figures) -> list[Cell]:
+    return [cell for name in _ESTIMATES for cell in bounded_cells(getattr(figures, name))]
 
 
-def _plain_text(name: str) -> str:
-    """Keeps a spreadsheet from running a name as a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name
-
-
-def _write_table(found: Ceiling, out: Path) -> None:
+def _write_table(ceiling: Ceiling, out: Path) -> None:
     """Writes a row for the subject, for each region and for each session, as fractions."""
     estimates = [f"{name}{part}" for name in _ESTIMATES for part in ("", "_low", "_high")]
-    rows: list[list[Any]] = [["subject", _plain_text(found.subject), None, found.repeated_images, *_cells(found), None]]
-    for region in found.regions:
-        name = _plain_text(region.name)
-        rows.append(["region", name, region.voxels, found.repeated_images, *_cells(region), region.contribution])
-    for session in found.sessions:
+    rows: list[list[Cell]] = [["level", "name", "voxels", "repeated_images", *estimates, "contribution"]]
+    rows.append(["subject", ceiling.subject, None, ceiling.repeated_images, *_cells(ceiling), None])
+    for region in ceiling.regions:
+        rows.append(
+            ["region", region.name, region.voxels, ceiling.repeated_images, *_cells(region), region.contribution]
+        )
+    for session in ceiling.sessions:
         rows.append(["session", session.number, None, session.repeated_images, *_cells(session), None])
-    with overwritten_file(out, ".csv") as temporary, temporary.open("w", newline="", encoding="utf-8") as stream:
-        writer = csv.writer(stream)
-        writer.writerow(["level", "name", "voxels", "repeated_images", *estimates, "contribution", "simulated"])
-        writer.writerows([*row, found.simulated] for row in rows)
+    write_csv(out, rows, ceiling.simulated)
 
 
-def export(found: BrainMaps, name: str, out: Path) -> list[Path]:
+def export(measured: BrainMaps, name: str, out: Path) -> list[Path]:
     """Writes the map `name` in the form that the ending of `out` asks for, and lists the files written."""
-    brain = found.brain
+    brain = measured.brain
     suffix = out.suffix.casefold()
     if suffix == ".csv":
-        _write_table(found.figures, out)
+        _write_table(measured.figures, out)
         return [out]
 
-    voxel_map = found.named(name)
+    voxel_map = measured.named(name)
     if suffix == ".png":
-        _write_picture(found, voxel_map, out)
+        _write_picture(measured, voxel_map, out)
     elif suffix == ".npy":
         write_npy(voxel_map.values, out)
     elif suffix == ".gii" and ".func.gii" in brain.suffixes:
-        return _write_gifti(voxel_map.values, brain, _title(found, voxel_map), out)
+        return _write_gifti(voxel_map.values, brain, _title(measured, voxel_map), out)
     elif not out.name.casefold().endswith(brain.suffixes):
         endings = ", ".join(dict.fromkeys((*brain.suffixes, ".npy", ".png")))
         raise InputError(f"This subject's maps can be written as {endings} or .csv, and {out.name} is none of those.")
     elif brain.space.grid.is_volume:
         write_nifti(brain.space.on_grid(voxel_map.values), brain.affine, out)
     else:
-        _write_cifti(voxel_map.values, brain, _title(found, voxel_map), out)
+        _write_cifti(voxel_map.values, brain, _title(measured, voxel_map), out)
     return [out]

@@ -18,7 +18,7 @@ _CACHE_FORMAT = 1
 class MeasureRequest(JobRequest, frozen=True):
     """Measure a subject's noise ceiling, and what a version explains of it. All are ids of rows."""
 
-    kind = "inspect"
+    kind = "measure"
 
     sessions: list[int]  # each gets a ceiling of its own
     pooled: list[int]  # those of them that the subject's ceiling is over

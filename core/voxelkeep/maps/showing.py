@@ -94,10 +94,10 @@ def _regions(brain: Brain) -> tuple[Regions, list[str]]:
         return brain.own_regions(), [f"The atlas was not used. {error}"]
 
 
-def brain_maps(found: Ceiling, measures: Measures, brain: Brain) -> BrainMaps:
+def brain_maps(ceiling: Ceiling, measures: Measures, brain: Brain) -> BrainMaps:
     """Adds the regions to a subject's figures, and makes their maps."""
     regions, problems = _regions(brain)
     if brain.missing_anatomy:
         problems.append(f"The anatomy was not used: {brain.missing_anatomy} is no longer there.")
-    with_regions = found.model_copy(update={"regions": figures.by_region(*measures, regions)})
+    with_regions = ceiling.model_copy(update={"regions": figures.by_region(*measures, regions)})
     return BrainMaps(with_regions, voxel_maps(*measures), brain, problems)

@@ -12,8 +12,8 @@ from voxelkeep.store.tables import SessionRow, SubjectRow
 def session_ceiling_in_words(db: Db, files: StudyFiles, session: SessionRow) -> str:
     """Words one session's noise ceiling. It reads that session's betas, and no others."""
     repeats = measure_repeats(files, read_scans(db, [session.id]), pooled_ids=(), voxels=session.subject.voxels)
-    (found,) = figures.by_session(repeats, None, [session.number])
-    return wording.session_sentence(found)
+    (ceiling,) = figures.by_session(repeats, None, [session.number])
+    return wording.session_sentence(ceiling)
 
 
 def subject_ceiling_in_words(db: Db, files: StudyFiles, subject: SubjectRow) -> str:
@@ -25,7 +25,7 @@ def subject_ceiling_in_words(db: Db, files: StudyFiles, subject: SubjectRow) -> 
         return ""
     request = plan(subject)
     measures = cached_measures(db, files, request) or measure_here(db, files, subject, request)
-    found = subject_figures(db, subject, request, measures)
-    if found.model is None:
-        return wording.ceiling_sentence(found)
-    return f"{wording.ceiling_sentence(found)} {wording.share_sentence(found)}"
+    ceiling = subject_figures(db, subject, request, measures)
+    if ceiling.model is None:
+        return wording.ceiling_sentence(ceiling)
+    return f"{wording.ceiling_sentence(ceiling)} {wording.share_sentence(ceiling)}"

@@ -21,15 +21,15 @@ def _too_few_repeats(repeated_images: int) -> str:
     )
 
 
-def ceiling_sentence(found: Ceiling) -> str:
+def ceiling_sentence(figures: Ceiling) -> str:
     """Words a subject's noise ceiling, or what it would take to measure it."""
-    if not found.pooled_sessions:
+    if not figures.pooled_sessions:
         return "Every session is held. There will be a noise ceiling once one is accepted."
-    if found.ceiling is None:
-        return _too_few_repeats(found.repeated_images)
+    if figures.ceiling is None:
+        return _too_few_repeats(figures.repeated_images)
     return (
-        f"The noise ceiling is {wording.with_interval(found.ceiling)} of a single trial's variance, in the average "
-        f"voxel, from {found.repeated_images:,} repeated images in {wording.sessions(found.pooled_sessions)}."
+        f"The noise ceiling is {wording.with_interval(figures.ceiling)} of a single trial's variance, in the average "
+        f"voxel, from {figures.repeated_images:,} repeated images in {wording.sessions(figures.pooled_sessions)}."
     )
 
 
@@ -43,35 +43,35 @@ def session_sentence(session: SessionFigures) -> str:
     )
 
 
-def share_sentence(found: Ceiling) -> str:
+def share_sentence(figures: Ceiling) -> str:
     """Words the share of the ceiling that the model explains, or what it would take to measure it."""
-    if found.model is None:
+    if figures.model is None:
         return "No model has been held against it yet."
-    name = f"{found.model} v{found.version}"
-    if found.explained is None:
-        shown = wording.counted(found.test_images, "test image")
+    name = f"{figures.model} v{figures.version}"
+    if figures.explained is None:
+        shown = wording.counted(figures.test_images, "test image")
         return f"What {name} explains cannot be told from {shown}: {FEWEST_IMAGES} would settle it."
-    trials = wording.counted(found.test_trials, "test trial")
-    explains = f"On {trials}, {name} explains {wording.with_interval(found.explained)} of the variance"
-    if found.share:
-        return f"{explains}, which is {wording.with_interval(found.share)} of the ceiling."
-    if found.ceiling is None:
+    trials = wording.counted(figures.test_trials, "test trial")
+    explains = f"On {trials}, {name} explains {wording.with_interval(figures.explained)} of the variance"
+    if figures.share:
+        return f"{explains}, which is {wording.with_interval(figures.share)} of the ceiling."
+    if figures.ceiling is None:
         return f"{explains}."
-    if found.ceiling.low <= 0:
+    if figures.ceiling.low <= 0:
         return f"{explains}. The ceiling is not clearly above zero, so there is no share of it to give."
     return f"{explains}. Its share of the ceiling is too uncertain to give: more test images and repeats would tell."
 
 
-def details_sentence(found: Ceiling) -> str:
+def details_sentence(figures: Ceiling) -> str:
     """Words the ceiling in NSD's other terms, and the repeats that were left out. It may be empty."""
     parts = []
-    if found.ncsnr is not None:
+    if figures.ncsnr is not None:
         parts.append(
-            f"That ceiling means a signal-to-noise ratio (NSD's ncsnr) of {found.ncsnr:.2f}, and "
-            f"{wording.percent(found.averaged_ceiling)} with each image's repeats averaged."
+            f"That ceiling means a signal-to-noise ratio (NSD's ncsnr) of {figures.ncsnr:.2f}, and "
+            f"{wording.percent(figures.averaged_ceiling)} with each image's repeats averaged."
         )
-    if found.close_repeats:
-        parts.append(f"Left out, as trials of one run share noise: {wording.counted(found.close_repeats, 'repeat')}.")
+    if figures.close_repeats:
+        parts.append(f"Left out, as trials of one run share noise: {wording.counted(figures.close_repeats, 'repeat')}.")
     return " ".join(parts)
 
 
@@ -88,17 +88,17 @@ def _cells(figures: Figures) -> list[str]:
     return [wording.with_interval(estimate) for estimate in (figures.ceiling, figures.explained, figures.share)]
 
 
-def region_table(found: Ceiling) -> TextTable:
+def region_table(figures: Ceiling) -> TextTable:
     """Gives a row for each region."""
     rows = []
-    for region in found.regions:
+    for region in figures.regions:
         rows.append([region.name, f"{region.voxels:,}", *_cells(region), wording.percent(region.contribution)])
     caption = f"Contribution: the region's part in telling the image seen from others. {_INTERVALS}"
     return TextTable(caption, ["Region", "Voxels", *_HEADER, "Contribution"], rows)
 
 
-def session_table(found: Ceiling) -> TextTable:
+def session_table(figures: Ceiling) -> TextTable:
     """Gives a row for each session."""
-    rows = [[str(session.number), f"{session.repeated_images:,}", *_cells(session)] for session in found.sessions]
+    rows = [[str(session.number), f"{session.repeated_images:,}", *_cells(session)] for session in figures.sessions]
     caption = f"Repeated: the images that came back in another run of the same session. {_INTERVALS}"
     return TextTable(caption, ["Session", "Repeated", *_HEADER], rows)

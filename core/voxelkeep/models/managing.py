@@ -5,7 +5,7 @@ from voxelkeep.fields import check_name
 from voxelkeep.recipes import Recipe
 from voxelkeep.sessions.states import refresh_states
 from voxelkeep.store.database import Store
-from voxelkeep.store.journal import deciding
+from voxelkeep.store.journal import recording_decision
 from voxelkeep.store.lookup import get_model, get_subject, get_version, record_event, weights_path
 from voxelkeep.store.tables import ModelRow
 
@@ -43,6 +43,6 @@ def activate(store: Store, subject: str, model: str, number: int, reason: str) -
                 "Its scores can still be seen, but nothing more can be built on it."
             )
         store.files.checked(weights_path(version))
-        with deciding(db, f"Made version {number} of {model} active for {subject}", reason, [row.subject]):
+        with recording_decision(db, f"Made version {number} of {model} active for {subject}", reason, [row.subject]):
             row.active_number = number
             refresh_states(row.subject)

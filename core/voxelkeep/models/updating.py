@@ -20,7 +20,7 @@ from voxelkeep.models.turns import Turn, plan_turns, sessions_to_learn
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.sessions.checking import check, check_by_itself
-from voxelkeep.sessions.doubts import WORSE_UPDATE, is_accepted
+from voxelkeep.sessions.doubts import WORSE_UPDATE, is_accepted, may_be_learned
 from voxelkeep.sessions.late_pictures import pick_up_late_pictures
 from voxelkeep.sessions.requests import is_check_due
 from voxelkeep.sessions.splits import find_unshown_test_images
@@ -67,9 +67,11 @@ def _prepare_version(db: Db, turn: Turn, model_name: str, again: bool) -> _NextV
 def _record_version(db: Db, planned: _NextVersion, result: UpdateResult) -> VersionRow:
     """Adds a learned version to its model, and makes it active unless it is worse or out of date."""
     model = db.get_one(ModelRow, planned.model_id)
-    # While it learned, the operator may have withdrawn a session, or gone back to another version.
+    # While it learned, the operator may have withdrawn a session or its acceptance, or gone back to another version.
     sound_ids = {session.id for session in model.subject.sessions if session.state != "excluded"}
-    is_outdated = not sound_ids.issuperset(planned.session_ids)
+    new_sessions = [db.get_one(SessionRow, session_id) for session_id in planned.new_ids]
+    is_in_doubt = not all(may_be_learned(session) for session in new_sessions)
+    is_outdated = is_in_doubt or not sound_ids.issuperset(planned.session_ids)
     parent_is_still_active = model.active_number == planned.parent_number
 
     version = VersionRow(
@@ -85,7 +87,6 @@ def _record_version(db: Db, planned: _NextVersion, result: UpdateResult) -> Vers
         **result.model_dump(mode="json", include={"record", "by_session"}),
     )
     model.versions.append(version)
-    new_sessions = [db.get_one(SessionRow, session_id) for session_id in planned.new_ids]
     is_wanted = result.record.verdict != "worse" or all(is_accepted(session, WORSE_UPDATE) for session in new_sessions)
     if is_wanted and not is_outdated and parent_is_still_active:
         model.active_number = planned.number
@@ -240,7 +241,8 @@ def update(context: JobContext, request: UpdateRequest, progress: Progress) -> N
     """
     failures: list[Exception] = []
     _pick_up_pictures(context, request)
-    progress = progress.part(_check_sessions(context, request, failures, progress), 1)
+    share_taken = _check_sessions(context, request, failures, progress)
+    progress = progress.part(share_taken, 1)
     with context.store.read() as db:
         turns_by_subject = plan_turns(db, request)
     if turns_by_subject:

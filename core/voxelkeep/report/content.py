@@ -15,13 +15,13 @@ from voxelkeep.models.status import best_of
 from voxelkeep.outlook.gathering import subject_outlook
 from voxelkeep.recipes import parse_recipe
 from voxelkeep.report import model_sections, session_sections
+from voxelkeep.report.alike_models import ShownModels, sort_models
 from voxelkeep.report.document import Block, Document, Paragraph, Section, Strip, figures
 from voxelkeep.report.drawing import erased_tile
 from voxelkeep.report.examples import examples_section
 from voxelkeep.report.methods import methods_paragraph
 from voxelkeep.report.outlook_sections import outlook_section, outlook_verdict
 from voxelkeep.report.provenance import provenance_section
-from voxelkeep.report.twins import ShownModels, sort_models
 from voxelkeep.sessions.charts import participant_charts
 from voxelkeep.sessions.signal import subject_signal
 from voxelkeep.sessions.status import SessionStatus, session_statuses

@@ -9,8 +9,8 @@ from voxelkeep.charts import Cell, Chart
 from voxelkeep.models import charts
 from voxelkeep.models.curves import ModelCurves
 from voxelkeep.recipes import DIRECTIONS, MIN_VALIDATION_TRIALS
+from voxelkeep.report.alike_models import ShownModels, Twin
 from voxelkeep.report.document import Block, Paragraph, Section, Table, Tone, figures, with_bounds
-from voxelkeep.report.twins import ShownModels, Twin
 from voxelkeep.scores import METRICS, Score, Trend
 from voxelkeep.wording import DIRECTION_NAMES, with_interval
 

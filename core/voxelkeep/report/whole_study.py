@@ -12,9 +12,10 @@ from voxelkeep.outlook.gathering import study_outlooks
 from voxelkeep.outlook.results import SCORE_NAME, SCORE_NOTE, TOPIC_NAMES, Outlook
 from voxelkeep.report.document import STUDY_TITLE, Block, Document, Paragraph, Section, Table, figures, with_bounds
 from voxelkeep.report.outlook_sections import outlook_tone
-from voxelkeep.report.waiting import Waiting, waiting_for_a_decision
-from voxelkeep.scores import Estimate, Score
+from voxelkeep.report.undecided import Undecided, waiting_for_a_decision
+from voxelkeep.scores import Score
 from voxelkeep.store import lookup
+from voxelkeep.store.csv_files import bounded_cells
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.ownership import SIGNATURE
 from voxelkeep.store.tables import SubjectRow
@@ -52,7 +53,7 @@ def _grouped(subjects: Sequence[_Subject]) -> dict[str, list[_Subject]]:
     return groups
 
 
-def _glance_section(subjects: Sequence[_Subject], waiting: Sequence[Waiting]) -> Section:
+def _glance_section(subjects: Sequence[_Subject], waiting: Sequence[Undecided]) -> Section:
     rows = []
     for title, members in _grouped(subjects).items():
         rows.append([title, ", ".join(member.outlook.subject for member in members) or "nobody"])
@@ -60,7 +61,7 @@ def _glance_section(subjects: Sequence[_Subject], waiting: Sequence[Waiting]) ->
     return Section("At a glance", [Table("", header=[], rows=rows)])
 
 
-def _waiting_section(waiting: Sequence[Waiting]) -> Section:
+def _waiting_section(waiting: Sequence[Undecided]) -> Section:
     rows = []
     for item in waiting:
         what = f"In the inbox: {item.inbox_folder}" if item.inbox_folder else f"{item.subject}, session {item.session}"
@@ -116,10 +117,6 @@ def _curves_section(outlooks: Sequence[Outlook]) -> Section:
     return Section("Learning curves", blocks)
 
 
-def _bounds(estimate: Estimate | None) -> list[Cell]:
-    return [estimate.value, estimate.low, estimate.high] if estimate else [None, None, None]
-
-
 def _subject_rows(subjects: Sequence[_Subject]) -> list[list[Cell]]:
     """Lists the subjects for a CSV file, unrounded. The forecast is the furthest one."""
     header: list[Cell] = ["subject", "outlook", "signal", "sessions", "best_model", "test_trials", "pool"]
@@ -132,18 +129,18 @@ def _subject_rows(subjects: Sequence[_Subject]) -> list[list[Cell]]:
         furthest = outlook.forecast.points[-1] if outlook.forecast.points else None
         row: list[Cell] = [outlook.subject, outlook.verdict, outlook.signal, subject.sessions, subject.best_model]
         row += [score.trials, score.pool] if score else [0, None]
-        row += _bounds(score.top1 if score else None)
-        row += _bounds(score.two_way if score else None)
-        row += _bounds(outlook.curve[-1].two_way if outlook.curve else None)
+        row += bounded_cells(score.top1 if score else None)
+        row += bounded_cells(score.two_way if score else None)
+        row += bounded_cells(outlook.curve[-1].two_way if outlook.curve else None)
         row.append(furthest.sessions if furthest else None)
-        row += _bounds(furthest.two_way if furthest else None)
+        row += bounded_cells(furthest.two_way if furthest else None)
         rows.append(row)
     return rows
 
 
-def _waiting_rows(waiting: Sequence[Waiting]) -> list[list[Cell]]:
+def _waiting_rows(waiting: Sequence[Undecided]) -> list[list[Cell]]:
     """Lists what waits for a decision, for a CSV file."""
-    rows: list[list[Cell]] = [list(Waiting._fields)]
+    rows: list[list[Cell]] = [list(Undecided._fields)]
     for item in waiting:
         rows.append(list(item))
     return rows

@@ -1,53 +1,20 @@
 """Puts reports, charts and their tables on disk."""
 
-import csv
-import io
-import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from voxelkeep import wording
-from voxelkeep.charts import Cell, Chart
+from voxelkeep.charts import Chart
 from voxelkeep.report.content import gather_report
 from voxelkeep.report.document import Document
 from voxelkeep.report.drawing import draw
 from voxelkeep.report.rendering import as_html, as_pdf
 from voxelkeep.report.whole_study import gather_study_report
+from voxelkeep.store.csv_files import as_csv
 from voxelkeep.store.database import Store
-from voxelkeep.store.outputs import output_file, output_files, overwritten_file, require_suffix
+from voxelkeep.store.outputs import output_files, overwritten_file, require_suffix
 
 RENDERERS = {".html": as_html, ".pdf": as_pdf}
-
-_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
-
-
-def _csv_cell(cell: Cell) -> Cell:
-    """Makes a boolean 0 or 1, and disarms text that starts like a formula, which a spreadsheet would run."""
-    if isinstance(cell, bool):
-        return int(cell)
-    if isinstance(cell, str) and _FORMULA_START.match(cell):
-        return f"'{cell}"
-    return cell
-
-
-def _as_csv(rows: Sequence[Sequence[Cell]], simulated: bool) -> bytes:
-    if simulated:
-        header = [*rows[0], "simulated"]
-        marked_rows = [[*row, True] for row in rows[1:]]
-        rows = [header, *marked_rows]
-
-    stream = io.StringIO()
-    writer = csv.writer(stream)
-    for row in rows:
-        writer.writerow([_csv_cell(cell) for cell in row])
-    return stream.getvalue().encode()
-
-
-def write_csv(out: Path, rows: Sequence[Sequence[Cell]], simulated: bool) -> None:
-    """Writes rows, of which the first is the header. Simulated data get a column that says so."""
-    with output_file(out, ".csv") as draft:
-        draft.write_bytes(_as_csv(rows, simulated))
 
 
 def write_chart(chart: Chart, out: Path, simulated: bool) -> None:
@@ -58,7 +25,7 @@ def write_chart(chart: Chart, out: Path, simulated: bool) -> None:
         chart = replace(chart, caption=f"{wording.SIMULATED} {chart.caption}")
     with overwritten_file(out, suffix) as draft:
         if suffix == ".csv":
-            draft.write_bytes(_as_csv(chart.table(), simulated))
+            draft.write_bytes(as_csv(chart.table(), simulated))
         else:
             draft.write_bytes(draw(chart, image_format=suffix.removeprefix("."), with_title=True))
 
@@ -67,7 +34,7 @@ def write_tables(document: Document, folder: Path) -> None:
     """Writes each of a document's tables as a CSV file in `folder`."""
     folder.mkdir(exist_ok=True)
     for name, rows in document.tables.items():
-        (folder / f"{name}.csv").write_bytes(_as_csv(rows, simulated=bool(document.banner)))
+        (folder / f"{name}.csv").write_bytes(as_csv(rows, simulated=bool(document.banner)))
 
 
 def _write_document(document: Document, out: Path) -> None:

@@ -29,7 +29,7 @@ from voxelkeep.store import lookup
 from voxelkeep.store.arrays import content_hash, write_betas
 from voxelkeep.store.database import Db, Store, Transaction, read_settings, write_settings
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.journal import deciding
+from voxelkeep.store.journal import recording_decision
 from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.places import subject_folder
 from voxelkeep.store.spaces import voxel_space
@@ -201,7 +201,7 @@ def _fill_in_row(db: Db, subject: SubjectRow, handover: Handover, incoming: _Inc
 
 def _replace(db: Db, replaced: SessionRow, row: SessionRow, trials: list[StoredTrial]) -> None:
     """Puts a new row in a session's place. That is a decision, which can be undone."""
-    with deciding(db, f"Replaced session {row.number} of {replaced.subject.name}", "", [replaced]):
+    with recording_decision(db, f"Replaced session {row.number} of {replaced.subject.name}", "", [replaced]):
         row.scan = replaced.scan
         replaced.current = False
         withdraw(replaced)

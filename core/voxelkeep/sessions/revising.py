@@ -13,7 +13,7 @@ from voxelkeep.store.lookup import StoredTrial, get_session, record_event, trial
 from voxelkeep.store.tables import SessionRow
 
 
-class Stored(NamedTuple):
+class SessionAsRead(NamedTuple):
     """A session as it was read, before the slow work on its betas."""
 
     id: int
@@ -22,14 +22,16 @@ class Stored(NamedTuple):
     profiles: list[Floats]  # of the sessions with which it is compared
 
 
-def read_stored(store: Store, subject: str, number: int) -> Stored:
+def read_stored(store: Store, subject: str, number: int) -> SessionAsRead:
     """Reads what it takes to assess a session again."""
     with store.read() as db:
         session = get_session(db, subject, number)
-        return Stored(session.id, session.path, trials_of(db, session.id), earlier_profiles(session.subject, number))
+        return SessionAsRead(
+            session.id, session.path, trials_of(db, session.id), earlier_profiles(session.subject, number)
+        )
 
 
-def still_current(db: Db, stored: Stored) -> SessionRow:
+def still_current(db: Db, stored: SessionAsRead) -> SessionRow:
     """Gives the row that was read. It refuses if another has taken its place since."""
     session = db.get_one(SessionRow, stored.id)
     if not session.current:
@@ -49,7 +51,7 @@ def carry_over(session: SessionRow, row: SessionRow) -> None:
     row.exclusion_reason = session.exclusion_reason
 
 
-def store_revision(db: Db, stored: Stored, row: SessionRow, trials: list[StoredTrial]) -> None:
+def store_revision(db: Db, stored: SessionAsRead, row: SessionRow, trials: list[StoredTrial]) -> None:
     """Puts a newly assessed `row` of the same betas in a session's place."""
     session = still_current(db, stored)
     carry_over(session, row)

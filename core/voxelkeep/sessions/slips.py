@@ -18,6 +18,7 @@ from voxelkeep.store.database import Db
 from voxelkeep.store.tables import SessionRow, SubjectRow
 
 _SAME_BETAS = "same_betas"
+_OF_ITS_PLACE = ("other_subject", "other_session", "session_number", _SAME_BETAS)
 
 
 def twins_of(db: Db, row: SessionRow) -> list[SessionRow]:
@@ -119,7 +120,8 @@ def review_slips(db: Db, row: SessionRow) -> None:
     imported = Imported(**row.imported)
     codes = {flag.code for flag in imported.flags}
     still_found = [flag for flag in name_flags(db, row.subject, row.number, imported) if flag.code in codes]
-    row.imported = row.imported | {"flags": [flag.model_dump() for flag in still_found]}
+    unconcerned = [flag for flag in imported.flags if flag.code not in _OF_ITS_PLACE]
+    row.imported = row.imported | {"flags": [flag.model_dump() for flag in (*unconcerned, *still_found)]}
     if _SAME_BETAS in codes:
         flag_twins(row, row.subject, twins_of(db, row))
     release_twins(db, row)

@@ -53,7 +53,7 @@ def outdate(model: ModelRow, versions: Iterable[VersionRow]) -> None:
     _outdate_descendants(model)
 
 
-def judge_company_anew(session: SessionRow) -> None:
+def forget_joint_checks(session: SessionRow) -> None:
     """Has the sessions that were judged together with this one, and so name its number, checked again."""
     for other in session.subject.sessions:
         if other.evidence and session.number in other.evidence["judged_with"]:
@@ -62,7 +62,7 @@ def judge_company_anew(session: SessionRow) -> None:
 
 def withdraw(session: SessionRow) -> None:
     """Takes each model back to before it learned the session. Sessions that were judged with it are judged anew."""
-    judge_company_anew(session)
+    forget_joint_checks(session)
     for model in session.subject.models:
         outdate(model, [version for version in model.versions if session.id in version.sessions])
 

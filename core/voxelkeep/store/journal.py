@@ -49,13 +49,17 @@ class Journal(BaseModel):
     last_session: int  # likewise, of the newest row of a session
     test_images_listed: bool | None  # before it, if it changed the test images
 
+    @property
+    def changed_test_images(self) -> bool:
+        return self.test_images_listed is not None
+
     def keys(self, table: str, *columns: str) -> set[int | str]:
         """Gives the keys of a table's rows in which any of these columns changed."""
         return {change.key for change in self.changes if change.table == table and change.column in columns}
 
 
 @dataclass
-class Deciding:
+class OpenDecision:
     """A decision that is being made. `what` may be reworded, and more subjects may join."""
 
     what: str
@@ -76,6 +80,7 @@ def _changes(before: _Snapshot, after: _Snapshot) -> Iterator[Change]:
     for table, rows in before.items():
         for key, old_row in rows.items():
             for column, old, new in zip(_TRACKED[table], old_row, after[table][key], strict=True):
+                # Only an exclusion is decided. The other states are worked out.
                 follows_from_others = column == "state" and "excluded" not in (old, new)
                 if old != new and not follows_from_others:
                     yield Change(table, key, column, old)
@@ -90,11 +95,13 @@ def record_events(db: Db, decision: DecisionRow, text: str) -> None:
 
 
 @contextmanager
-def deciding(db: Db, what: str, reason: str, about: Iterable[SubjectRow | SessionRow]) -> Iterator[Deciding]:
+def recording_decision(
+    db: Db, what: str, reason: str, about: Iterable[SubjectRow | SessionRow]
+) -> Iterator[OpenDecision]:
     """Records what is done inside as one decision `about` some subjects or sessions."""
     about = list(about)
     scans = [row.scan for row in about if isinstance(row, SessionRow)]
-    made = Deciding(what, [row.subject if isinstance(row, SessionRow) else row for row in about])
+    made = OpenDecision(what, [row.subject if isinstance(row, SessionRow) else row for row in about])
     was_listed = read_settings(db).test_images_listed
     before = _snapshot(db)
     yield made

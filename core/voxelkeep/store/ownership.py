@@ -71,13 +71,14 @@ _TEMPORARY_NAME = r"\.[0-9a-f]{32}\.partial(-journal)?"
 # Release 0.1.0 gave a gallery this name until it knew the hash.
 _GALLERY_DRAFT = "galleries/vectors.partial"
 
-# As written by a report, a comparison and a search. A test shows that every one of those is recognised.
+# As written by a report, a comparison, a search and the maps. A test shows that every one of those is recognised.
 _TABLE_HEADERS = (
     rb"number,state,verdict,trials,used_trials,[\w,]+,scan_date(,signal)?",
     rb"model,version,session,direction,trials,pool,[\w,]+,two_way_high",
     rb"run,trials,excluded_trials,empty_trials,[\w,]+,largest_motion_mm(,spread(,volumes,[\w,]+,best_shift)?)?",
     rb"trial,run,image,split,correct,excluded,rank",
     rb"subject,outlook,signal,sessions,[\w,]+,forecast_high",
+    rb"level,name,voxels,repeated_images,[\w,]+,share_high,contribution",
     rb"subject,session,inbox_folder,waits_because",
     rb"method,seed,step,direction,top1,top1_low,[\w,]+,flops,seconds",
     rb"method,against,direction,top1,top1_low,[\w,]+,two_way_high",

@@ -15,7 +15,7 @@ from voxelkeep.recipes import named_recipe
 from voxelkeep.scoring.ranking import two_way
 from voxelkeep.tasks.devices import this_cpu, this_device
 from voxelkeep.tasks.learn import learn
-from voxelkeep.upkeep.doctor import DeviceTrial
+from voxelkeep.upkeep.device_results import DeviceResult
 
 _IMAGES = 2000  # Each is shown once. Three tenths are a session, twice. The rest are for validation and test.
 _TARGET_SIZE = 256
@@ -35,7 +35,7 @@ class _NoCheckpoints:
     def discard(self) -> None: ...
 
 
-class Course:
+class SimulatedSessions:
     """Trials whose betas are a faint linear response to their targets, in white noise."""
 
     def __init__(self, voxels: int = 4000, images: int = _IMAGES) -> None:
@@ -63,29 +63,29 @@ class Course:
         return two_way(scores.cpu(), torch.arange(len(scores)))
 
 
-def try_device(course: Course, device: Device) -> DeviceTrial:
+def try_device(sessions: SimulatedSessions, device: Device) -> DeviceResult:
     """Times each model on a device. A failure is part of the result."""
-    trial = DeviceTrial(device.name, seconds={}, two_ways={}, failure="")
+    result = DeviceResult(device.name, seconds={}, two_ways={}, failure="")
     try:
         for model in _MODELS:
             started = time.perf_counter()
-            trial.two_ways[model] = course.score(model, device)
-            trial.seconds[model] = time.perf_counter() - started
+            result.two_ways[model] = sessions.score(model, device)
+            result.seconds[model] = time.perf_counter() - started
     except Exception as error:
-        return trial._replace(failure=explain_failure(error))
-    return trial
+        return result._replace(failure=explain_failure(error))
+    return result
 
 
-def try_every_device() -> Iterator[DeviceTrial]:
+def try_every_device() -> Iterator[DeviceResult]:
     """Tries the CPU first, and then each GPU that this process may use."""
-    course = Course()
-    yield try_device(course, this_cpu())
+    sessions = SimulatedSessions()
+    yield try_device(sessions, this_cpu())
     for index in range(cuda_count()):
         try:
             gpu = cuda_gpu(index)
         except RuntimeError as error:
-            yield DeviceTrial(f"GPU {index}", seconds={}, two_ways={}, failure=explain_failure(error))
+            yield DeviceResult(f"GPU {index}", seconds={}, two_ways={}, failure=explain_failure(error))
             continue
-        yield try_device(course, gpu)
+        yield try_device(sessions, gpu)
     if not cuda_count() and not (device := this_device()).is_cpu:
-        yield try_device(course, device)
+        yield try_device(sessions, device)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from voxelkeep import wording
 from voxelkeep.errors import InputError, VoxelkeepError
@@ -19,6 +19,7 @@ from voxelkeep.settings import DEFAULT_CLIP, Settings
 from voxelkeep.store.database import Store
 from voxelkeep.store.places import user_cache
 from voxelkeep.tasks.submissions import slurm_environment, submissions_root
+from voxelkeep.upkeep.device_results import DeviceResult
 from voxelkeep.vision.weights import cached_weights, require_weights
 
 _LIBRARIES = ("voxelkeep", "torch", "open_clip_torch", "numpy", "SQLAlchemy", "PySide6-Essentials")
@@ -29,16 +30,6 @@ _CUDA_CURE = "Install a CUDA build of torch and torchvision, as pytorch.org desc
 _INSTALL_FOR_OLD_CARDS = (
     "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
 )
-_AGREEMENT = 0.04  # in two-way score. Devices draw other random numbers, so networks never end quite alike.
-
-
-class DeviceTrial(NamedTuple):
-    """How a device did in the benchmark, by model."""
-
-    device: str
-    seconds: dict[str, float]
-    two_ways: dict[str, float]
-    failure: str
 
 
 @dataclass(frozen=True)
@@ -125,28 +116,27 @@ def _probe(*arguments: str, patience: float = _PATIENCE_SECONDS) -> Any:
 def _device(settings: Settings | None) -> Iterator[Finding]:
     """Finds out what the worker would train on, which also shows that one can start."""
     try:
-        facts = _probe()
+        description = _probe()
     except VoxelkeepError as error:
         yield Finding("Device", str(error), "Install Voxelkeep again.", is_problem=True)
         return
-    yield explain_device(**facts)
-    if settings and settings.cluster == "slurm" and settings.slurm_gpus and not facts["cuda_build"]:
+    yield explain_device(**description)
+    if settings and settings.cluster == "slurm" and settings.slurm_gpus and not description["cuda_build"]:
         problem = "The cluster would run this torch, which is built without CUDA."
         yield Finding("Device", problem, _CUDA_CURE, is_problem=True)
 
 
-def judge_trials(trials: Sequence[DeviceTrial]) -> Iterator[Finding]:
+def judge_devices(results: Sequence[DeviceResult]) -> Iterator[Finding]:
     """Words each device's times, and whether its scores agree with those of the CPU, which comes first."""
     cure = "Set VOXELKEEP_DEVICE=cpu until another driver or build of torch passes this."
-    for trial in trials:
-        if trial.failure:
-            yield Finding("Benchmark", f"{trial.device} failed. {trial.failure}", cure, is_problem=True)
-            continue
-        results = [f"{name} {trial.seconds[name]:.1f} s, {score:.1%} two-way" for name, score in trial.two_ways.items()]
-        text = f"{trial.device}, on simulated sessions: {'; '.join(results)}."
-        if trial is trials[0] or trials[0].failure:
+    on_cpu = results[0]
+    for result in results:
+        text = result.in_words()
+        if result.failure:
+            yield Finding("Benchmark", text, cure, is_problem=True)
+        elif result is on_cpu or on_cpu.failure:
             yield Finding("Benchmark", text)
-        elif all(abs(score - trials[0].two_ways[name]) <= _AGREEMENT for name, score in trial.two_ways.items()):
+        elif result.agrees_with(on_cpu):
             yield Finding("Benchmark", f"{text} These scores agree with the CPU's.")
         else:
             yield Finding("Benchmark", f"{text} These scores differ from the CPU's.", cure, is_problem=True)
@@ -154,8 +144,12 @@ def judge_trials(trials: Sequence[DeviceTrial]) -> Iterator[Finding]:
 
 def run_benchmark() -> Iterator[Finding]:
     """Runs a small update on each device."""
-    trials = _probe("benchmark", patience=10 * _PATIENCE_SECONDS)["trials"]
-    return judge_trials([DeviceTrial(**trial) for trial in trials])
+    try:
+        results = _probe("benchmark", patience=10 * _PATIENCE_SECONDS)["results"]
+    except VoxelkeepError as error:
+        yield Finding("Benchmark", str(error), "Try it with VOXELKEEP_DEVICE=cpu.", is_problem=True)
+        return
+    yield from judge_devices([DeviceResult(**result) for result in results])
 
 
 def _weights(source: str | Path) -> Finding:

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import NoReturn
 
 from sqlalchemy import select
 
@@ -11,8 +12,9 @@ from voxelkeep.intake.folders import identify, session_folders
 from voxelkeep.intake.subject_names import owner_of
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.deleting import require_deletable
-from voxelkeep.store.lookup import galleries
+from voxelkeep.store.lookup import galleries, subjects
 from voxelkeep.store.tables import InboxRow
+from voxelkeep.upkeep.erased_person import Person
 
 
 def _named_after(inbox: Path, subject: str) -> list[Path]:
@@ -31,6 +33,28 @@ def _under_other_names(db: Db, inbox: Path, subject: str) -> list[Path]:
     return [folder for folder, session in named.items() if session and session[0].strip().casefold() != subject]
 
 
+def _others_folders(db: Db, inbox: Path, subject: str) -> list[Path]:
+    """Lists the folders whose sessions another subject has now, whatever their names say."""
+    others = {other.name for other in subjects(db) if other.name.casefold() != subject}
+    folders = [inbox / entry.folder for entry in db.scalars(select(InboxRow)) if entry.subject in others]
+    return [folder for folder in folders if folder.exists()]
+
+
+def _refuse_as_anothers(folder: Path) -> NoReturn:
+    raise InputError(f"{folder} is another subject's, and would be erased too. Move it elsewhere first.")
+
+
+def _require_none_under_former_names(inbox: Path, person: Person, accounted_for: list[Path]) -> None:
+    """Refuses if a session waits under an id that the person once had. It may be theirs, or its rightful owner's."""
+    former = {name.casefold() for name in person.former_names}
+    places = [session.place for session in session_folders(inbox) if session.subject.strip().casefold() in former]
+    if unclear := [place for place in places if place not in accounted_for]:
+        raise InputError(
+            f"The inbox has {some(unclear)}, under an id that {person.name} once had. Delete what is theirs, and move "
+            "anyone else's away until they are erased."
+        )
+
+
 def _require_erasable(entry: Path, subject: str | None) -> None:
     """Refuses an entry of the inbox that could not be deleted whole, or that holds another than `subject`'s session."""
     folders = [] if entry.is_symlink() else [Path(parent) for parent, _, _ in os.walk(entry)]
@@ -42,7 +66,7 @@ def _require_erasable(entry: Path, subject: str | None) -> None:
             continue
         owner, _ = session
         if owner.strip().casefold() != subject:
-            raise InputError(f"{folder} is another subject's, and would be erased too. Move it elsewhere first.")
+            _refuse_as_anothers(folder)
 
 
 def _require_no_gallery(db: Db, store: Store, entry: Path) -> None:
@@ -65,8 +89,9 @@ def _require_none_left(sessions: list[Path], entries: list[Path]) -> None:
         )
 
 
-def inbox_entries(db: Db, store: Store, name: str) -> list[str]:
+def inbox_entries(db: Db, store: Store, person: Person) -> list[str]:
     """Lists what is the subject's in the inbox. It refuses if any of that would stay, and be imported again."""
+    name = person.name
     settings = read_settings(db)
     inbox = store.locate(settings.inbox)
     subject = name.casefold()
@@ -79,8 +104,11 @@ def inbox_entries(db: Db, store: Store, name: str) -> list[str]:
             "choose another inbox in the study's settings."
         )
 
-    sessions = [session.place for session in session_folders(inbox) if session.subject.strip().casefold() == subject]
+    of_others = _others_folders(db, inbox, subject)
+    named = [session.place for session in session_folders(inbox) if session.subject.strip().casefold() == subject]
+    sessions = [place for place in named if place not in of_others]
     renamed = _under_other_names(db, inbox, subject)
+    _require_none_under_former_names(inbox, person, accounted_for=[*renamed, *of_others])
     if not is_inside:
         entries = []
     elif inbox == store.root or store.locate(settings.images).is_relative_to(inbox):
@@ -96,4 +124,7 @@ def inbox_entries(db: Db, store: Store, name: str) -> list[str]:
     for entry in entries:
         _require_erasable(entry, subject if entry in named_entries else None)
         _require_no_gallery(db, store, entry)
+        for folder in of_others:
+            if folder.is_relative_to(entry):
+                _refuse_as_anothers(folder)
     return [entry.relative_to(store.root).as_posix() for entry in entries]

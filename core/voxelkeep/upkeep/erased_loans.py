@@ -19,7 +19,7 @@ from voxelkeep.store.tables import JobRow, ModelRow, SessionRow, SubjectRow, Ver
 from voxelkeep.upkeep.erased_person import Person
 from voxelkeep.upkeep.erased_reports import sort_outputs
 
-_JOBS_ON_A_VERSION = ("rank", "inspect", "embed")
+_JOBS_ON_A_VERSION = ("rank", "inspect", "measure", "embed")
 
 
 def _first_lending_versions(person: Person) -> dict[int, int]:
@@ -56,17 +56,24 @@ def caches_to_clear(db: Db, person: Person) -> list[str]:
     return [cache_folder(subject.id) for subject in lookup.all_subjects(db) if subject not in person.subjects]
 
 
-def reports_on(files: StudyFiles, borrowers: list[SubjectRow]) -> list[str]:
-    """Lists the borrowers' reports in `reports/`, with their tables. Comparisons stay: they never borrow."""
-    outputs = [
-        path for borrower in borrowers for path in sort_outputs(files, borrower.plain_name, thumbnails=()).theirs
-    ]
+def _without_comparisons(outputs: list[str]) -> list[str]:
     folders_of_comparisons = {PurePosixPath(path).parent for path in outputs if path.endswith("/differences.csv")}
-
     reports = []
     for path in map(PurePosixPath, outputs):
         if not (path.parent in folders_of_comparisons and path.name in COMPARISON_FILES):
             reports.append(str(path))
+    return reports
+
+
+def reports_on(files: StudyFiles, affected: list[SubjectRow], holders: set[SubjectRow]) -> list[str]:
+    """Lists these subjects' reports in `reports/`, with their tables.
+
+    Comparisons never borrow, so they go only for the `holders`, who had one of the person's sessions.
+    """
+    reports = []
+    for subject in affected:
+        outputs = sort_outputs(files, subject.plain_name, thumbnails=()).theirs
+        reports += outputs if subject in holders else _without_comparisons(outputs)
     return reports
 
 
@@ -119,10 +126,11 @@ def erase_borrowed(db: Db, borrower: SubjectRow, derived: dict[ModelRow, list[Ve
         job.curve = []
 
 
-def remarks_on_borrowers(borrowers: list[SubjectRow], reports: list[str]) -> list[str]:
-    if not borrowers:
+def remarks_on_affected(affected: list[SubjectRow], reports: list[str]) -> list[str]:
+    """Says whose versions and reports were erased too."""
+    if not affected:
         return []
-    names = some(dict.fromkeys(borrower.plain_name for borrower in borrowers), 50)
+    names = some(dict.fromkeys(subject.plain_name for subject in affected), 50)
     remarks = [
         f"The models of {names} had borrowed from them, or had one of their sessions. Those versions are erased, "
         "and are learned again. What you exported from them, or saved outside reports/, is yours to clear."

@@ -2,15 +2,11 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
-from voxelkeep.store.journal import Journal, decision_rows, existing_rows
-from voxelkeep.store.tables import DecisionRow, EventRow, JobRow, SessionRow, SubjectRow
-
-# What a version found, or which version was active. Neither can be put back once versions are erased.
-_OF_VERSIONS = ("active_number", "outdated", "check", "earlier_flags")
+from voxelkeep.store.tables import JobRow, SessionRow, SubjectRow
 
 
 @dataclass(frozen=True)
@@ -21,6 +17,12 @@ class Person:
     subjects: list[SubjectRow]  # the current one last
     strays: list[SessionRow]  # their sessions that were once another subject's
     former_names: list[str]  # that nobody has now
+    reused_names: list[str]  # former ones that another subject has now
+
+    @property
+    def names(self) -> list[str]:
+        """Their id, and the former ones that nobody has now."""
+        return [self.name, *self.former_names]
 
     @property
     def subject_ids(self) -> set[int]:
@@ -63,8 +65,14 @@ def find_person(db: Db, name: str) -> Person:
 
     in_use = {subject.plain_name.casefold() for subject in everybody if subject not in own}
     names = [each for subject in own for each in (subject.plain_name, *subject.former_names)]
-    former = [each for each in dict.fromkeys(names) if each != name and each.casefold() not in in_use]
-    return Person(name, own, [session for session in strays if session.subject not in own], former)
+    former = [each for each in dict.fromkeys(names) if each != name]
+    return Person(
+        name=name,
+        subjects=own,
+        strays=[session for session in strays if session.subject not in own],
+        former_names=[each for each in former if each.casefold() not in in_use],
+        reused_names=[each for each in former if each.casefold() in in_use],
+    )
 
 
 def imports_of_strays(db: Db, person: Person) -> list[int]:
@@ -72,24 +80,3 @@ def imports_of_strays(db: Db, person: Person) -> list[int]:
     places = {(session.subject.plain_name, session.handover["number"]) for session in person.strays if session.handover}
     jobs = db.scalars(select(JobRow).where(JobRow.kind == "import", JobRow.state == "done"))
     return [job.id for job in jobs if (job.subject, job.arguments["handover"]["number"]) in places]
-
-
-def erase_decisions(db: Db, person: Person) -> None:
-    """Deletes the decisions about a person, with their lines in the history."""
-    scans = {session.scan for session in person.sessions}
-    for decision in decision_rows(db):
-        if person.subject_ids & set(decision.subjects) or scans & set(decision.scans):
-            db.execute(delete(EventRow).where(EventRow.decision_id == decision.id))
-            db.execute(delete(DecisionRow).where(DecisionRow.id == decision.id))
-
-
-def clear_journals(db: Db, borrower_ids: set[int]) -> None:
-    """Takes from the remaining decisions what they kept of erased rows, and of the borrowers' erased versions."""
-    rows = existing_rows(db)
-    for decision in decision_rows(db):
-        journal = Journal(**decision.journal)
-        changes = [change for change in journal.changes if (change.table, change.key) in rows]
-        if borrower_ids & set(decision.subjects):
-            changes = [change for change in changes if change.column not in _OF_VERSIONS]
-        if changes != journal.changes:
-            decision.journal = journal.model_copy(update={"changes": changes}).model_dump(mode="json")

@@ -47,7 +47,7 @@ def _names_seen(db: Db, person: Person, by_others: bool) -> dict[int, list[str]]
 
 def find_own_pictures(db: Db, person: Person) -> OwnPictures:
     """Finds what only this subject saw. A file named after them is theirs too, even if listed or never shown."""
-    name = person.name
+    names = {name.casefold() for name in person.names}
     seen = _names_seen(db, person, by_others=False)
     seen_by_others = _names_seen(db, person, by_others=True)
     has_list = read_settings(db).test_images_listed
@@ -55,7 +55,7 @@ def find_own_pictures(db: Db, person: Person) -> OwnPictures:
     for image in db.scalars(select(ImageRow)):
         if image.id in seen_by_others or image.copy_of:
             continue
-        if name.casefold() in subjects_in(image.name):
+        if names.intersection(subjects_in(image.name)):
             pictures.to_erase.append(image)
         elif image.id in seen and has_list and image.split == "test":
             pictures.listed.append(image)
@@ -65,7 +65,7 @@ def find_own_pictures(db: Db, person: Person) -> OwnPictures:
     erased_ids = {image.id for image in pictures.to_erase}
     for copy in db.scalars(select(ImageRow).where(ImageRow.copy_of.is_not(None))):
         is_others_file = copy.name in seen_by_others.get(copy.copy_of or 0, ())
-        is_own_file = copy.name in seen.get(copy.copy_of or 0, ()) or name.casefold() in subjects_in(copy.name)
+        is_own_file = copy.name in seen.get(copy.copy_of or 0, ()) or names.intersection(subjects_in(copy.name))
         if copy.copy_of in erased_ids or (is_own_file and not is_others_file):
             pictures.to_erase.append(copy)
     return pictures

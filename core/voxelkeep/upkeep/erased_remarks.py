@@ -53,9 +53,9 @@ def _named_after(store: Store, name: str, own_folders: list[str]) -> set[str]:
     return outermost
 
 
-def remarks_on_what_is_left(store: Store, name: str, own_folders: list[str], outputs: Outputs) -> list[str]:
+def remarks_on_what_is_left(store: Store, names: list[str], own_folders: list[str], outputs: Outputs) -> list[str]:
     """Says which files were left that may be the subject's. `own_folders` are those that Voxelkeep had given them."""
-    left = _named_after(store, name, own_folders)
+    left = {path for name in names for path in _named_after(store, name, own_folders)}
     left.update(relative for relative in outputs.perhaps_theirs if (store.root / relative).exists())
     remarks = []
     if left:

@@ -45,8 +45,9 @@ from voxelkeep.store.tables import (
     now,
 )
 from voxelkeep.upkeep import erased_loans, erased_pictures
+from voxelkeep.upkeep.erased_decisions import clear_journals, erase_decisions
 from voxelkeep.upkeep.erased_inbox import inbox_entries
-from voxelkeep.upkeep.erased_person import Person, clear_journals, erase_decisions, find_person, imports_of_strays
+from voxelkeep.upkeep.erased_person import Person, find_person, imports_of_strays
 from voxelkeep.upkeep.erased_remarks import remarks_on_reports, remarks_on_what_is_left
 from voxelkeep.upkeep.erased_reports import Outputs, sort_outputs
 from voxelkeep.upkeep.removals import removal_event, subject_reference, was_removed
@@ -75,7 +76,7 @@ def _delete_jobs(db: Db, person: Person) -> None:
     """Deletes the subject's jobs, and takes their name out of the jobs that were for everyone."""
     # Finished jobs for every subject name this one among their results.
     for_everyone = JobRow.subject.is_(None) & JobRow.state.not_in(OPEN_STATES) & (JobRow.kind != "demo")
-    is_theirs = JobRow.subject.collate("NOCASE").in_([person.name, *person.former_names])
+    is_theirs = JobRow.subject.collate("NOCASE").in_(person.names)
     jobs = select(JobRow.id).where(is_theirs | for_everyone | JobRow.id.in_(imports_of_strays(db, person)))
     db.execute(delete(InboxRow).where(InboxRow.job_id.in_(jobs)))
     db.execute(delete(JobRow).where(JobRow.id.in_(jobs)))
@@ -197,6 +198,8 @@ def _outputs_on(store: Store, person: Person, thumbnails: list[bytes]) -> Output
         earlier = sort_outputs(store.files, name, thumbnails=())
         outputs.theirs.extend(earlier.theirs)
         outputs.perhaps_theirs.extend(earlier.perhaps_theirs)
+    for name in person.reused_names:  # A report does not say which of the two it is on.
+        outputs.perhaps_theirs.extend(sort_outputs(store.files, name, thumbnails=()).theirs)
     return outputs
 
 
@@ -227,17 +230,19 @@ def remove_subject(store: Store, name: str) -> Removal:
     with store.write() as db:
         require_idle(db, store.files)
         person = find_person(db, name)
+        names = person.names
         pictures = erased_pictures.find_own_pictures(db, person)
-        inbox = inbox_entries(db, store, name)
+        inbox = inbox_entries(db, store, person)
         if not person.subjects and not _has_traces(db, name, inbox, pictures.to_erase):
             raise lookup.no_such_subject(db, name)
         outputs = _outputs_on(store, person, _test_thumbnails(db, pictures.to_erase))
         derived = erased_loans.derived_versions(db, person)
-        affected = {model.subject for model in derived} | {session.subject for session in person.strays}
-        borrowers = sorted(affected, key=lambda subject: subject.name)
-        reports_on_borrowers = erased_loans.reports_on(store.files, borrowers)
+        borrowers = {model.subject for model in derived}
+        holders = {session.subject for session in person.strays}  # They once had a session of the person's.
+        affected = sorted(borrowers | holders, key=lambda subject: subject.name)
+        reports_on_affected = erased_loans.reports_on(store.files, affected, holders)
 
-        remarks = erased_loans.remarks_on_borrowers(borrowers, reports_on_borrowers)
+        remarks = erased_loans.remarks_on_affected(affected, reports_on_affected)
         if inbox:
             remarks.append(f"Erased from the inbox: {some(inbox, 20)}.")
         for subject in person.subjects:
@@ -253,11 +258,11 @@ def remove_subject(store: Store, name: str) -> Removal:
 
         recorded = _erase_from_database(db, store, person, derived, pictures.to_erase)
         lookup.record_event(db, removal_event(reference))
-        in_study = [borrower.name for borrower in borrowers if not borrower.is_set_aside]
-        relearning = [queue_update(db, UpdateRequest(subject=borrower)) for borrower in in_study]
+        in_study = [subject.name for subject in affected if not subject.is_set_aside]
+        relearning = [queue_update(db, UpdateRequest(subject=subject)) for subject in in_study]
         remains = _Remains(
             recorded=recorded,
-            reports=outputs.theirs + outputs.showing_their_pictures + reports_on_borrowers,
+            reports=outputs.theirs + outputs.showing_their_pictures + reports_on_affected,
             inbox=inbox,
             folders=folders,
             pictures=identities,
@@ -265,4 +270,4 @@ def remove_subject(store: Store, name: str) -> Removal:
         _write_marker(store, reference, remains)
 
     finish_removal(store, reference)
-    return Removal(remarks + remarks_on_what_is_left(store, name, own_folders, outputs), relearning)
+    return Removal(remarks + remarks_on_what_is_left(store, names, own_folders, outputs), relearning)

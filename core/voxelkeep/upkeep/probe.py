@@ -10,7 +10,7 @@ from voxelkeep.learning.device import why_kept_off_the_gpu
 from voxelkeep.tasks.devices import this_device
 
 
-def device_facts() -> dict[str, object]:
+def describe_device() -> dict[str, object]:
     """Gathers what `doctor.explain_device` takes."""
     device = this_device()
     capability = None
@@ -32,6 +32,6 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["benchmark"]:
         from voxelkeep.upkeep.benchmark import try_every_device
 
-        print(json.dumps({"trials": [trial._asdict() for trial in try_every_device()]}))
+        print(json.dumps({"results": [result._asdict() for result in try_every_device()]}))
     else:
-        print(json.dumps(device_facts()))
+        print(json.dumps(describe_device()))

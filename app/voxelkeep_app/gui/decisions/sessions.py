@@ -13,11 +13,6 @@ from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.words import for_the_window
 
 
-def _learned_without(subject: SubjectStatus, session: SessionStatus) -> list[int]:
-    """Lists the sessions that have to be learned again if this one goes."""
-    return [number for number in subject.learned_since([session.number]) if number != session.number]
-
-
 class AcceptDialog(DecisionDialog):
     """A form that lets a session be learned despite its doubts."""
 
@@ -46,22 +41,13 @@ class MoveDialog(DecisionDialog):
         self.form.addRow("Session", self.number)
         self.subject.currentTextChanged.connect(self._show_consequence)
         self.number.valueChanged.connect(self._show_consequence)
-        self.succeeded.connect(lambda _: live.select_subject(self.subject.value()))
+        self.succeeded.connect(lambda moved: live.follow_session(self.subject.value(), moved.number))
         self._show_consequence()
         self.finish("Whose session is it, and which? Its notes and exclusions go with it.")
 
     def _show_consequence(self) -> None:
         to_subject = self.subject.currentText().strip()
-        old = self._session.number
-        new = self.number.value()
-        is_learned = self._session.state == "learned"
-        if to_subject != self._from.id:
-            others = _learned_without(self._from, self._session)
-            self.will_learn({self._from.id: others, to_subject: [new] if is_learned and to_subject else []})
-            return
-        passed = [other.number for other in self._from.sessions if min(old, new) < other.number < max(old, new)]
-        again = self._from.learned_since([old, *passed]) if passed and is_learned else []
-        self.will_learn({to_subject: [new if number == old else number for number in again]})
+        self.will_learn(self._from.to_learn_after_moving(self._session, to_subject, self.number.value()))
 
     def decision(self, reason: str) -> Callable[[], SessionStatus]:
         to_subject = self.subject.value()
@@ -91,7 +77,7 @@ class RemoveSessionDialog(DecisionDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, f"Remove session {session.number} of {subject.id}", "Remove")
         self._place = subject.id, session.number
-        self.will_learn({subject.id: _learned_without(subject, session)})
+        self.will_learn({subject.id: subject.to_learn_without(session)})
         advice = "This is for a session that should not have been added. It leaves the list, and its number is free."
         if len(subject.sessions) == 1:
             advice += f" {subject.id} has no other, and leaves the list too."

@@ -76,7 +76,8 @@ class ChangeTestImagesDialog(DecisionDialog):
         self.listing = PathField("Test images", "file", "A list of names. Without one, 10% are set aside")
         self.form.addRow("List", self.listing)
         self.will_learn({})
-        self.finish("No model ever learns the test images. They can be changed only until the first update.")
+        advice = "No model ever learns the test images. They can be changed, and changed back, until the first update."
+        self.finish(advice, can_be_undone=False)
 
     def decision(self, reason: str) -> Callable[[], None]:
         listing = self.listing.path

@@ -1,6 +1,5 @@
 """Excluding a session, or some of its runs or trials, and bringing them back."""
 
-import re
 from collections.abc import Callable
 
 from PySide6.QtCore import Qt
@@ -8,6 +7,7 @@ from PySide6.QtWidgets import QLineEdit, QListWidget, QListWidgetItem, QWidget
 
 from voxelkeep import wording
 from voxelkeep.errors import InputError
+from voxelkeep.parsing import parse_numbers
 from voxelkeep.records import RunQuality
 from voxelkeep.sessions.status import SessionStatus
 from voxelkeep.status import SubjectStatus
@@ -16,26 +16,8 @@ from voxelkeep_app.gui.dialogs.tick_lists import ticked_values
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import Choice
 
-# One number, or the first and the last of a range.
-_SPAN = re.compile(r"\s*(\d{1,6})\s*(?:[-–]\s*(\d{1,6})\s*)?")
-_HOW_TO_TYPE = "Give the numbers like this: 3, 7-9."
 _PARTS = [("Some runs", "runs"), ("Some trials", "trials")]
 _WHOLE = ("The whole session", None)
-
-
-def _parse_numbers(text: str) -> list[int]:
-    """Reads "3, 7-9" as [3, 7, 8, 9]."""
-    spans = []
-    for entry in re.split("[,;]", text):
-        match = _SPAN.fullmatch(entry)
-        if not match:
-            raise InputError(_HOW_TO_TYPE)
-        first = int(match[1])
-        last = int(match[2]) if match[2] else first
-        if last < first:
-            raise InputError(_HOW_TO_TYPE)
-        spans.append(range(first, last + 1))
-    return [number for span in spans for number in span]
 
 
 def _run_text(run: RunQuality, session: SessionStatus) -> str:
@@ -88,7 +70,7 @@ class _PartsDialog(DecisionDialog):
     def chosen(self) -> dict[str, list[int]]:
         """Returns the runs or the trials, as `Study.exclude` takes them. For the whole session there are none."""
         if self.what.value == "trials":
-            return {"trials": _parse_numbers(self.numbers.text())}
+            return {"trials": parse_numbers(self.numbers.text())}
         if self.what.value is None:
             return {}
         if runs := ticked_values(self.runs):

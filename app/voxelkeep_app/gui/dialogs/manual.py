@@ -26,7 +26,8 @@ class ManualDialog(QDialog):
         texts = {path.stem: path.read_text("utf-8") for path in sorted(manual_folder().glob("*.md"))}
         self._texts = {name: texts[name] for name in _FIRST_PAGES if name in texts} | texts
 
-        self.pages = QListWidget(self, wordWrap=True)
+        self.pages = QListWidget(self)
+        self.pages.setWordWrap(True)
         self.pages.setAccessibleName("Pages")
         self.pages.setFixedWidth(220)
         self.pages.ensurePolished()  # Otherwise its rows are measured without the theme's padding.

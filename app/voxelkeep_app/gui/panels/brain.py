@@ -40,7 +40,7 @@ class BrainPanel(Panel):
     """The Brain tab: the subject's ceiling and their best model, which a job measures when they are first asked for."""
 
     def build(self) -> None:
-        self.found: BrainMaps | None = None
+        self.measured: BrainMaps | None = None
         self._asked_about: SubjectStatus | None = None
         self._asker = Awaiting(self, self.live, _MEASURING)
         self._actor = Background(self, self.live.failed.emit, latest_only=False)
@@ -54,7 +54,7 @@ class BrainPanel(Panel):
         self.message = Placeholder(_MEASURING, content)
         self.set_content(column(self.message))
 
-        self._asker.answered.connect(self._show_found)
+        self._asker.answered.connect(self._show_measured)
         self._asker.unanswered.connect(self._say)
 
     def _build_map_card(self) -> Card:
@@ -100,30 +100,30 @@ class BrainPanel(Panel):
 
     def _say(self, text: str) -> None:
         """Shows a message in place of the figures."""
-        self.found = None
+        self.measured = None
         self.message.empty.setText(text)
         self.message.show_content(False)
 
-    def _show_found(self, found: "BrainMaps") -> None:
+    def _show_measured(self, measured: "BrainMaps") -> None:
         from voxelkeep.maps import wording  # The background thread has loaded it by now.
 
-        self.found = found
-        self.ceiling.setText(wording.ceiling_sentence(found.figures))
-        self.share.setText(f"{wording.share_sentence(found.figures)} {wording.details_sentence(found.figures)}")
+        self.measured = measured
+        self.ceiling.setText(wording.ceiling_sentence(measured.figures))
+        self.share.setText(f"{wording.share_sentence(measured.figures)} {wording.details_sentence(measured.figures)}")
         self.terms.setText(wording.TERMS)
-        show_text(self.problems, " ".join(found.problems))
-        self._show_files(found)
+        show_text(self.problems, " ".join(measured.problems))
+        self._show_files(measured)
 
-        self.map_choice.offer([(voxel_map.kind.title, name) for name, voxel_map in found.maps.items()])
+        self.map_choice.offer([(voxel_map.kind.title, name) for name, voxel_map in measured.maps.items()])
         tables = [("By region", "regions"), ("By session", "sessions")]
-        self.table_choice.offer(tables if found.figures.regions else tables[::-1])
+        self.table_choice.offer(tables if measured.figures.regions else tables[::-1])
         self.message.show_content(True)
         self._show_map()
         self._show_table()
 
-    def _show_files(self, found: "BrainMaps") -> None:
-        anatomy = ", ".join(path.name for path in found.brain.anatomy)
-        atlas = ", ".join(path.name for path in found.brain.atlas)
+    def _show_files(self, measured: "BrainMaps") -> None:
+        anatomy = ", ".join(path.name for path in measured.brain.anatomy)
+        atlas = ", ".join(path.name for path in measured.brain.atlas)
         self.forget_anatomy.setEnabled(bool(anatomy))
         self.forget_atlas.setEnabled(bool(atlas))
         explanation = (
@@ -135,21 +135,21 @@ class BrainPanel(Panel):
     def _show_map(self) -> None:
         from voxelkeep.maps import wording
 
-        if self.found is None:
+        if self.measured is None:
             return
-        voxel_map = self.found.maps[self.map_choice.value]
-        self.picture.show_map(self.found, self.map_choice.value)
-        caption = f"{voxel_map.caption} {wording.view_sentence(self.found.brain)}"
+        voxel_map = self.measured.maps[self.map_choice.value]
+        self.picture.show_map(self.measured, self.map_choice.value)
+        caption = f"{voxel_map.caption} {wording.view_sentence(self.measured.brain)}"
         self.map_caption.setText(voxel_map.kind.meaning if voxel_map.is_empty else caption)
         self.save_map_button.setEnabled(not voxel_map.is_empty)
 
     def _show_table(self) -> None:
         from voxelkeep.maps import wording
 
-        if self.found is None:
+        if self.measured is None:
             return
         make_table = wording.region_table if self.table_choice.value == "regions" else wording.session_table
-        table = make_table(self.found.figures)
+        table = make_table(self.measured.figures)
         self.table.show_rows(table.rows, header=table.header)
         self.table_caption.setText(table.caption if table.rows else _NO_REGIONS)
 
@@ -164,14 +164,14 @@ class BrainPanel(Panel):
             self.table_choice.select("regions")
 
     def _save(self, title: str, stem: str, suffixes: Sequence[str]) -> None:
-        found = self.found
+        measured = self.measured
         name = self.map_choice.value
-        if found and (out := paths.ask_to_save(self, title, stem, suffixes)):
-            self.live.act(lambda: self.live.study.maps.export(found, out, name))
+        if measured and (out := paths.ask_to_save(self, title, stem, suffixes)):
+            self.live.act(lambda: self.live.study.maps.export(measured, out, name))
 
     def _save_map(self) -> None:
-        if self.found:
-            self._save("Save the map", self.map_choice.value, (*self.found.brain.suffixes, ".png"))
+        if self.measured:
+            self._save("Save the map", self.map_choice.value, (*self.measured.brain.suffixes, ".png"))
 
     def _save_tables(self) -> None:
         self._save("Save the tables", "noise_ceiling", (".csv",))

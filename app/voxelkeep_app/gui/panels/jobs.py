@@ -111,6 +111,7 @@ class JobsPanel(QWidget):
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
+        self._listed_ids = []  # No row was under the pointer.
         self.refresh()
 
     def refresh(self) -> None:

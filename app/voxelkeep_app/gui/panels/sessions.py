@@ -133,6 +133,10 @@ class SessionsPanel(Panel):
         if state != self._listed_for:  # The newest session is what the operator came for.
             self._listed_for = state
             self.table.select(numbers[-1])
+        for number in numbers:
+            if self.live.moved_to == (subject.id, number):
+                self.live.moved_to = None
+                self.table.select(number)
         self._show_details()
 
     def _show_answers(self) -> None:

@@ -7,7 +7,7 @@ from PySide6.QtGui import QPixmap, QResizeEvent
 from PySide6.QtWidgets import QLabel, QSizePolicy
 
 from voxelkeep.maps.client import Maps
-from voxelkeep.maps.look import Look
+from voxelkeep.maps.style import MapStyle
 from voxelkeep_app.gui.background import Background
 
 if TYPE_CHECKING:
@@ -52,14 +52,14 @@ class MapPicture(QLabel):
             return
         found, name = self._shown
         palette = self.window().palette()
-        look = Look(
+        style = MapStyle(
             width=self.width(),
             height=self.height(),
             pixel_ratio=self.devicePixelRatioF(),
             background=palette.base().color().name(),
             text=palette.text().color().name(),
         )
-        self._drawer.run(lambda: Maps.draw(found, name, look), self._show_png)
+        self._drawer.run(lambda: Maps.draw(found, name, style), self._show_png)
 
     def _show_png(self, png: bytes) -> None:
         picture = QPixmap()

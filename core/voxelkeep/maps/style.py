@@ -1,9 +1,9 @@
-"""How a map is to look."""
+"""How a map is drawn."""
 
 from typing import NamedTuple
 
 
-class Look(NamedTuple):
+class MapStyle(NamedTuple):
     """The size and the colours of a picture."""
 
     width: int = 1000  # before `pixel_ratio`

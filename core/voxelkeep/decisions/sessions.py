@@ -8,20 +8,20 @@ from voxelkeep.intake.files import some
 from voxelkeep.sessions.assessing import assess
 from voxelkeep.sessions.doubts import open_doubts, stored_flags
 from voxelkeep.sessions.left_out import left_out_flags
-from voxelkeep.sessions.revising import Stored, read_stored, still_current, store_revision
+from voxelkeep.sessions.revising import SessionAsRead, read_stored, still_current, store_revision
 from voxelkeep.sessions.slips import flag_twins, release_twins, twins_of
 from voxelkeep.sessions.states import forget_baseless_checks, refresh_states, withdraw
 from voxelkeep.states import AUTOMATIC_REASONS, EXTREME
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Db, Store
-from voxelkeep.store.journal import deciding
+from voxelkeep.store.journal import recording_decision
 from voxelkeep.store.lookup import StoredTrial, get_session
 from voxelkeep.store.tables import SessionRow
 
 
 def _bring_back(db: Db, session: SessionRow, reason: str) -> None:
     """Ends a session's exclusion. That does not also wave its flags through."""
-    with deciding(db, f"Included session {session.number} of {session.subject.name}", reason, [session]):
+    with recording_decision(db, f"Included session {session.number} of {session.subject.name}", reason, [session]):
         session.state = "waiting"
         session.exclusion_reason = ""
         flag_twins(session, session.subject, twins_of(db, session))
@@ -35,7 +35,7 @@ def accept_session(store: Store, subject: str, number: int, reason: str) -> None
         if session.state == "excluded":
             _bring_back(db, session, reason)
             return
-        with deciding(db, f"Accepted session {number} of {subject}", reason, [session]) as decision:
+        with recording_decision(db, f"Accepted session {number} of {subject}", reason, [session]) as decision:
             if doubts := open_doubts(session, stored_flags(session) + left_out_flags(session.subject)[session.id]):
                 session.accepted_flags = [*session.accepted_flags, *(flag.model_dump() for flag in doubts)]
                 decision.what += f" despite {some(dict.fromkeys(flag.code for flag in doubts))}"
@@ -46,7 +46,7 @@ def exclude_session(store: Store, subject: str, number: int, reason: str) -> Non
     """Excludes a session, and takes each model back to before it learned it."""
     with store.write() as db:
         session = get_session(db, subject, number)
-        with deciding(db, f"Excluded session {number} of {subject}", reason, [session]):
+        with recording_decision(db, f"Excluded session {number} of {subject}", reason, [session]):
             session.state = "excluded"
             session.exclusion_reason = reason
             withdraw(session)
@@ -100,7 +100,7 @@ def _in_words(runs: Collection[int], trial_numbers: Collection[int]) -> str:
     return " and ".join(phrases)
 
 
-def _revise(store: Store, stored: Stored, trials: list[StoredTrial], what: str, reason: str) -> None:
+def _revise(store: Store, stored: SessionAsRead, trials: list[StoredTrial], what: str, reason: str) -> None:
     """Records a decision to use other trials of a session.
 
     A stored session never changes, so it is assessed again and gets a new row, which the models then learn.
@@ -108,7 +108,7 @@ def _revise(store: Store, stored: Stored, trials: list[StoredTrial], what: str, 
     assessed = (
         assess(read_betas(store.files, stored.path), trials, stored.profiles) if trials != stored.trials else None
     )
-    with store.write() as db, deciding(db, what, reason, [still_current(db, stored)]):
+    with store.write() as db, recording_decision(db, what, reason, [still_current(db, stored)]):
         if assessed:
             store_revision(db, stored, *assessed)
 
@@ -144,7 +144,7 @@ def set_notes(store: Store, subject: str, number: int, notes: str) -> None:
     """Replaces the operator's notes on a session."""
     with store.write() as db:
         session = get_session(db, subject, number)
-        with deciding(db, f"Changed the notes on session {number} of {subject}", "", [session]):
+        with recording_decision(db, f"Changed the notes on session {number} of {subject}", "", [session]):
             session.notes = notes
 
 
@@ -153,5 +153,5 @@ def set_date(store: Store, subject: str, number: int, day: date | None, reason: 
     with store.write() as db:
         session = get_session(db, subject, number)
         what = f"Set the date of session {number} of {subject} to {day or 'none'}"
-        with deciding(db, what, reason, [session]):
+        with recording_decision(db, what, reason, [session]):
             session.scan_date = day

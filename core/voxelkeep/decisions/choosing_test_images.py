@@ -9,13 +9,13 @@ from voxelkeep.errors import InputError
 from voxelkeep.intake.stimuli import Picture, open_stimuli
 from voxelkeep.progress import Progress
 from voxelkeep.sessions.assessing import assess, earlier_profiles
-from voxelkeep.sessions.revising import Stored, store_revision
+from voxelkeep.sessions.revising import SessionAsRead, store_revision
 from voxelkeep.sessions.splits import listed_pictures, register_pictures, split_by_hash
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
-from voxelkeep.store.journal import deciding
+from voxelkeep.store.journal import recording_decision
 from voxelkeep.store.tables import ERASED, ComparisonRow, ImageRow, JobRow, SessionRow, VersionRow
 
 
@@ -49,7 +49,7 @@ def _split_anew(db: Db, listed_ids: set[int]) -> None:
 def _assess_anew(db: Db, store: Store, session: SessionRow) -> None:
     """Gives a session a new row, since its quality is measured without its test trials."""
     profiles = earlier_profiles(session.subject, session.number)
-    stored = Stored(session.id, session.path, lookup.trials_of(db, session.id), profiles)
+    stored = SessionAsRead(session.id, session.path, lookup.trials_of(db, session.id), profiles)
     store_revision(db, stored, *assess(read_betas(store.files, stored.path), stored.trials, profiles))
 
 
@@ -68,7 +68,7 @@ def change_test_images(store: Store, listing: Path | None, reason: str, progress
         what = "Let a hash pick the test images"
         if listing:
             what = f"Took {wording.counted(len(listed_ids), 'test image')} from {listing.name}"
-        with deciding(db, what, reason, sessions):
+        with recording_decision(db, what, reason, sessions):
             _split_anew(db, listed_ids)
             for session in sessions:
                 _assess_anew(db, store, session)

@@ -10,7 +10,7 @@ from voxelkeep.store.database import Db
 from voxelkeep.store.tables import InboxRow
 
 
-class Waiting(NamedTuple):
+class Undecided(NamedTuple):
     """A session in doubt, or a folder that the inbox did not take in."""
 
     subject: str
@@ -19,20 +19,20 @@ class Waiting(NamedTuple):
     waits_because: str
 
 
-def _sessions_in_doubt(db: Db) -> list[Waiting]:
+def _sessions_in_doubt(db: Db) -> list[Undecided]:
     waiting = []
     for subject in lookup.subjects(db):
         for session in session_statuses(subject):
             if session.needs_decision:
                 doubts = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
-                waiting.append(Waiting(subject.name, session.number, None, " ".join(doubts)))
+                waiting.append(Undecided(subject.name, session.number, None, " ".join(doubts)))
     return waiting
 
 
-def waiting_for_a_decision(db: Db) -> list[Waiting]:
+def waiting_for_a_decision(db: Db) -> list[Undecided]:
     """Lists the sessions in doubt, and then the inbox's folders that were not taken in."""
     waiting = _sessions_in_doubt(db)
     for entry in db.scalars(select(InboxRow)):
         if lookup.waits_for_a_person(db, entry):
-            waiting.append(Waiting(entry.subject, entry.number, entry.folder, entry.job.message))
+            waiting.append(Undecided(entry.subject, entry.number, entry.folder, entry.job.message))
     return waiting
