@@ -87,8 +87,11 @@ def main(arguments: list[str]) -> int:
     install_system_packages()
     install_python_packages()
     if arguments[:1] == ["test"]:
-        os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests' tensors are small, so two processes do more.
-        return run_tools([["pytest", "--numprocesses=2", "--dist=worksteal", *arguments[1:]]])
+        os.environ.setdefault(
+            "OMP_NUM_THREADS", "1"
+        )  # The tests' tensors are small, so processes do more than threads.
+        compile_once = ["python", "-m", "compileall", "-q", "core", "app"]  # The tests start many processes.
+        return run_tools([compile_once, ["pytest", "--numprocesses=3", "--dist=worksteal", *arguments[1:]]])
     if arguments == ["lint"]:
         return run_tools([["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]])
     return subprocess.call([SCRIPTS / "voxelkeep", *arguments])

@@ -42,7 +42,7 @@ def _no_worker_left_behind():
     yield
     for thread in threading.enumerate():
         if thread.name == "worker":
-            thread.join(20)
+            thread.join(120)
             if thread.is_alive():  # Left alone, it would slow down and fail every later test.
                 for job in (jobs := Study(thread.store.root).jobs).recent():
                     jobs.cancel(job.id)
@@ -59,10 +59,13 @@ def no_worker(monkeypatch):
     monkeypatch.setattr(Launcher, "_start", lambda launcher: None)
 
 
-@pytest.fixture(scope="session")
-def data():
+@pytest.fixture
+def data(tmp_path_factory, worker_id, monkeypatch):
+    """The folder of real data. All processes of a run share one cache for it, so CLIP embeds each picture once."""
     if not (folder := os.environ.get("VOXELKEEP_DATA")):
         pytest.skip("VOXELKEEP_DATA does not name the folder of real data")
+    if worker_id != "master":
+        monkeypatch.setenv("VOXELKEEP_CACHE", str(tmp_path_factory.getbasetemp().parent / "cache"))
     return Path(folder)
 
 

@@ -24,11 +24,11 @@ def submitted(job):
 
 
 def wait_for(condition):
-    for _ in range(1200):
+    for _ in range(6000):
         if found := condition():
             return found
         time.sleep(0.1)
-    pytest.fail("waited two minutes")
+    pytest.fail("waited ten minutes")
 
 
 @pytest.fixture

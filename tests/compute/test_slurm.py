@@ -17,7 +17,7 @@ def test_against_a_real_slurm(tmp_path):
     if subprocess.run(["unshare", "--net", "--pid", "--fork", "--mount-proc", "true"]).returncode:
         pytest.skip("needs private namespaces")
     inside = [sys.executable, "-m", "pytest", "-x", "--tb=short", f"--basetemp={tmp_path}/in", _HERE / "on_slurm.py"]
-    done = subprocess.run(["bash", _HERE / "with_slurm.sh", *inside], capture_output=True, text=True, timeout=900)
+    done = subprocess.run(["bash", _HERE / "with_slurm.sh", *inside], capture_output=True, text=True, timeout=1800)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

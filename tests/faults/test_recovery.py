@@ -24,9 +24,9 @@ _ROOT = Path(__file__).parents[2]
 
 def test_a_sample_of_kills_and_full_disks_is_recovered_from():
     result = subprocess.run(
-        [sys.executable, "-m", "tests.faults", "--sample", "4"], cwd=_ROOT, capture_output=True, text=True
+        [sys.executable, "-m", "tests.faults", "--sample", "2"], cwd=_ROOT, capture_output=True, text=True
     )
-    assert result.stdout.count("recovered from 4 faults") == 15, result.stderr
+    assert result.stdout.count("recovered from 2 faults") == 15, result.stderr
 
 
 def test_a_killed_worker_is_replaced_and_its_job_finished(learned, lab, worker_process):

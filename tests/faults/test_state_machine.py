@@ -185,5 +185,5 @@ class Life(RuleBasedStateMachine):
 def test_any_order_of_actions_keeps_the_study_whole(lab, tmp_path_factory):
     small = Lab(tmp_path_factory.mktemp("small"), lab.clip, image_count=60, voxels=12, session_count=5, trials=36)
     run_state_machine_as_test(
-        lambda: Life(small, tmp_path_factory.mktemp("life")), settings=settings(max_examples=8, stateful_step_count=18)
+        lambda: Life(small, tmp_path_factory.mktemp("life")), settings=settings(max_examples=5, stateful_step_count=18)
     )

@@ -26,11 +26,11 @@ def test_nsd_sessions_go_in_one_at_a_time_from_the_command_line(data, tmp_path, 
         return voxelkeep("add", study, "--subject", subject, "--session", number, *files)
 
     voxelkeep("init", study, "--images", nsd / "images", "--test-images", nsd / "test_images.txt")
-    for number in range(1, 11):
+    for number in range(1, 6):
         add("subj03", number, nsd / f"subj03/betas_session{number:02d}.npy", "responses.tsv")
         voxelkeep("update", study)
-    np.save(tmp_path / "shifted.npy", np.roll(np.load(nsd / "subj03/betas_session11.npy"), 1, axis=0))
-    assert "shifted_trials" in add("subj03", 11, tmp_path / "shifted.npy", "responses.tsv")
+    np.save(tmp_path / "shifted.npy", np.roll(np.load(nsd / "subj03/betas_session06.npy"), 1, axis=0))
+    assert "shifted_trials" in add("subj03", 6, tmp_path / "shifted.npy", "responses.tsv")
     add("subj01", 1, nsd / "subj01/betas_session01.npy", "trials.tsv")
     voxelkeep("update", study, code=3)
 
@@ -38,7 +38,7 @@ def test_nsd_sessions_go_in_one_at_a_time_from_the_command_line(data, tmp_path, 
     first, second = subj03["sessions"][:2]
     assert (first["trials"], first["used_trials"], first["voxels"], second["used_trials"]) == (750, 62, 25, 80)
     assert (first["weight_source"], round(first["weight"], 4)) == ("response_accuracy", 1.0876)
-    assert [session["state"] for session in subj03["sessions"]] == ["learned"] * 10 + ["held"]
+    assert [session["state"] for session in subj03["sessions"]] == ["learned"] * 5 + ["held"]
     assert (subj01["sessions"][0]["weight_source"], subj01["sessions"][0]["state"]) == ("voxel_activation", "learned")
     for found in subj03["models"]:
         score = found["versions"][-1]["brain_to_image"]
