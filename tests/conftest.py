@@ -19,6 +19,11 @@ settings.load_profile("seeded")
 _start_process = Launcher._start
 
 
+def pytest_collection_modifyitems(items):
+    """Real data comes first, so that one process embeds its pictures. Other long tests must not come last."""
+    items.sort(key=lambda item: ("data" not in item.fixturenames, item.path.parent.name not in ("compute", "faults")))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

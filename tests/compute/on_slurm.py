@@ -92,6 +92,7 @@ def test_cancelling_stops_the_slurm_job(twins):
         study.jobs.wait(job)
     wait_for(lambda: not slurm_says("squeue", "--noheader"))
     assert model(study, "endless").versions == []
+    study.prune()  # It clears what the node wrote between the cancelling and its end.
 
 
 def test_seeds_of_a_comparison_fan_out(twins):

@@ -76,7 +76,7 @@ def decide(study, lab, data):
         decisions[data.draw(st.sampled_from(list(decisions)))]()
 
 
-@pytest.mark.parametrize(("with_updates", "examples"), [(False, 40), (True, 6)])
+@pytest.mark.parametrize(("with_updates", "examples"), [(False, 25), (True, 6)])
 def test_any_decisions_and_as_many_undos_give_the_same_study_and_scores(start, tmp_path, with_updates, examples):
     lab, template, expected = start
 

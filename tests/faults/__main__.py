@@ -1,21 +1,23 @@
 """Kills each operation, and fills the disk under it, at every step that writes: `python -m tests.faults`."""
 
 import argparse
+import gc
 import multiprocessing
 import os
+import pkgutil
 import random
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import torch
-import torch._dynamo  # AdamW would import it anew in every child.
+from sqlalchemy.orm import configure_mappers
 
-import voxelkeep.models.updating
-import voxelkeep.report.writing  # noqa: F401
+import voxelkeep
 from tests.faults import deciding, routine, upkeep
 from tests.faults.injecting import Saboteur
 from tests.lab import Lab, write_tiny_clip
@@ -102,6 +104,16 @@ def try_faults(pool, lab, operation, sample):
     return len(cases)
 
 
+def load_once():
+    """Spares every child the imports."""
+    modules = [module.name for module in pkgutil.walk_packages(voxelkeep.__path__, "voxelkeep.")]
+    for name in ("h5py", "torch._dynamo", "alembic.command", *modules):
+        if not name.endswith(("__main__", ".env")):
+            import_module(name)
+    configure_mappers()
+    gc.freeze()
+
+
 def main():
     operations = {operation.__name__: operation for operation in GROUP_OF}
     parser = argparse.ArgumentParser(prog="python -m tests.faults")
@@ -109,6 +121,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=operations, default=operations, help="try only these operations")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    load_once()
     Launcher._start = lambda launcher: work(launcher._store)  # The fault then hits the worker too.
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(2, FORK) as pool:
         os.environ.update(VOXELKEEP_CACHE=f"{folder}/cache", VOXELKEEP_DEVICE="cpu")

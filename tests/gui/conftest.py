@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from PySide6.QtCore import QEvent, QMimeData, QPoint, QPointF, QSettings, Qt, QUrl
-from PySide6.QtGui import QDropEvent
+from PySide6.QtGui import QCursor, QDropEvent
 from PySide6.QtWidgets import QApplication, QDialog, QFileDialog
 
 from voxelkeep_app.gui import application
@@ -44,6 +44,7 @@ class Operator:
         self.start()
 
     def start(self):
+        QCursor.setPos(-9, -9)  # An earlier test may have left it where it would point at something.
         self.window = MainWindow()
         self.window.show()
         self.window.activateWindow()

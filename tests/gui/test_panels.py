@@ -89,7 +89,7 @@ def test_what_users_wrote_is_never_markup(operator, study, lab):
     operator.type(view.sessions.notes, notes)
     operator.press(view.sessions.notes, "Return")
     cell = view.sessions.table.model().index(0, 6)
-    operator.wait(lambda: notes in view.sessions.table.model().index(0, 7).data())
+    operator.wait(lambda: notes in str(view.sessions.table.model().index(0, 7).data()))
     assert "&lt;script&gt;" in view.sessions.table.model().index(0, cell.column()).data(Qt.ItemDataRole.ToolTipRole)
     assert view.title.text() == subject and study.session(subject, 1).notes == notes
     assert all(label.textFormat() == Qt.TextFormat.PlainText for label in view.findChildren(QLabel) if label.text())

@@ -5,6 +5,7 @@ A few mean colours find the candidates, and a perceptual hash helps to put them 
 
 import io
 from collections.abc import Callable
+from functools import lru_cache
 
 import imagehash
 import numpy as np
@@ -35,6 +36,7 @@ def _opened(thumbnail: bytes) -> Image.Image:
     return Image.open(io.BytesIO(thumbnail)).convert("RGB")
 
 
+@lru_cache(maxsize=2048)  # Sessions show many of the same pictures.
 def look_of(thumbnail: bytes) -> bytes:
     """Sums a picture up in a few bytes that saving it again hardly changes."""
     image = _opened(thumbnail)

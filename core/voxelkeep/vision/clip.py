@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.overrides import TorchFunctionMode
 
 from voxelkeep.errors import VoxelkeepError, is_short_of_gpu_memory
 from voxelkeep.recipes import TargetKind
@@ -26,6 +27,15 @@ def _pooled(patches: Tensor) -> Tensor:
     return adaptive_avg_pool2d(grid, _POOLED_GRID).flatten(1)
 
 
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Skips drawing a new network's weights. That takes seconds, and the stored ones replace them all."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("kaiming_uniform_", "uniform_", "normal_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
 class Clip:
     """CLIP's image and text towers. `source` is a model on offer, or a folder in open_clip's format."""
 
@@ -39,7 +49,8 @@ class Clip:
             model_name = CLIP_MODELS[source]
             weights_file = str(fetch(source))
         try:
-            model, self._prepare = open_clip.create_model_from_pretrained(model_name, weights_file)
+            with _WithoutRandomWeights():
+                model, self._prepare = open_clip.create_model_from_pretrained(model_name, weights_file)
         except Exception as error:
             raise VoxelkeepError(f"The CLIP weights {source} could not be loaded. Get them again. ({error})") from error
 

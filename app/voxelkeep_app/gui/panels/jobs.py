@@ -119,7 +119,10 @@ class JobsPanel(QWidget):
         if not self.isVisible():
             return
         is_pointed_at = self.table.underMouse() and self._listed_ids
-        jobs = [job for job in self.live.jobs if job.id in self._listed_ids or not is_pointed_at]
+        jobs = self.live.jobs
+        if is_pointed_at:  # New jobs go to the end for now.
+            places = {job_id: place for place, job_id in enumerate(self._listed_ids)}
+            jobs = sorted(jobs, key=lambda job: places.get(job.id, len(places)))
         self._listed_ids = [job.id for job in jobs]
         self.table.show_rows([_job_row(job) for job in jobs], keys=self._listed_ids)
         if not is_pointed_at:
@@ -127,7 +130,7 @@ class JobsPanel(QWidget):
         self._show_job()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """Lists the new jobs once the pointer has left the table."""
+        """Puts the new jobs on top once the pointer has left the table."""
         if event.type() == QEvent.Type.Leave:
             in_turn(self, self.refresh)
         return False
