@@ -17,6 +17,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _start_process = Launcher._start
+_NOT_ABOUT_SCORES = (
+    "cli",
+    "comparisons",
+    "compute",
+    "decisions",
+    "faults",
+    "galleries",
+    "gui",
+    "inbox",
+    "jobs",
+    "upkeep",
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -75,9 +87,25 @@ def data(tmp_path_factory, worker_id, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def lab(tmp_path_factory):
-    root = tmp_path_factory.mktemp("lab")
-    return Lab(root, write_tiny_clip(root / "clip"))
+def tiny_clip(tmp_path_factory):
+    return write_tiny_clip(tmp_path_factory.mktemp("clip") / "clip")
+
+
+@pytest.fixture(scope="session")
+def full_lab(tiny_clip, tmp_path_factory):
+    return Lab(tmp_path_factory.mktemp("lab"), tiny_clip)
+
+
+@pytest.fixture(scope="session")
+def small_lab(tiny_clip, tmp_path_factory):
+    return Lab(tmp_path_factory.mktemp("lab"), tiny_clip, image_count=100, voxels=48, trials=120)
+
+
+@pytest.fixture
+def lab(request):
+    """The simulated lab. Tests that are not about scores get a small one, unless they use `full_lab`."""
+    needs_scores = request.path.parent.name not in _NOT_ABOUT_SCORES or "full_lab" in request.fixturenames
+    return request.getfixturevalue("full_lab" if needs_scores else "small_lab")
 
 
 @pytest.fixture
@@ -86,14 +114,22 @@ def study(lab, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def _learned_once(lab, tmp_path_factory):
-    study = lab.study(tmp_path_factory.mktemp("learned") / "study")
-    lab.add(study, 1, 2, 3, 4)
-    study.update()
-    return study.path
+def learned_once(tmp_path_factory):
+    """Gives the path of a study whose subject s1 has learned four of a lab's sessions. Change only a copy."""
+    paths = {}
+
+    def path_for(lab):
+        if lab.root not in paths:
+            study = lab.study(tmp_path_factory.mktemp("learned") / "study")
+            lab.add(study, 1, 2, 3, 4)
+            study.update()
+            paths[lab.root] = study.path
+        return paths[lab.root]
+
+    return path_for
 
 
 @pytest.fixture
-def learned(_learned_once, tmp_path):
+def learned(learned_once, lab, tmp_path):
     """A study whose subject s1 has learned four sessions."""
-    return Study(shutil.copytree(_learned_once, tmp_path / "learned"))
+    return Study(shutil.copytree(learned_once(lab), tmp_path / "learned"))

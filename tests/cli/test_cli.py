@@ -22,6 +22,7 @@ def voxelkeep(capsys):
     return voxelkeep
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_the_routine(voxelkeep, lab, tmp_path):
     study = tmp_path / "study"
     where = ("--subject", "s1", "--session", 1)

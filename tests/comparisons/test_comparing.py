@@ -159,6 +159,7 @@ def test_depth_adds_parameters_and_operations(learned, tmp_path):
     assert found.arms[1].flops - found.arms[0].flops == 2 * patches * 8 * width**2
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_targets_data_and_regions_are_varied(learned, tmp_path):
     def compare(experiment, **options):
         return learned.compare("s1", experiment=experiment, methods=["linear"], seeds=1, **options).arms

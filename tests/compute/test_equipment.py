@@ -125,7 +125,7 @@ def test_wildcards_that_no_shell_expanded_are_expanded(study, lab, tmp_path):
         shutil.copy(lab.table(number), folder / f"run-{number}.csv")
     patterns = ["--betas", str(folder / "run-*.npy"), "--trials", str(folder / "run-?.csv")]
     assert run(["add", str(study.path), "--subject", "s1", "--session", "1", *patterns]) == 0
-    assert study.session("s1", 1).trials == 720
+    assert study.session("s1", 1).trials == 2 * lab.trials
 
 
 def test_on_windows_a_read_only_mark_on_the_folder_does_not_reach_the_files(tmp_path, monkeypatch):

@@ -22,8 +22,8 @@ SMALL = {"epochs": 2, "width": 16, "patches": 4}
 
 
 @pytest.fixture(scope="module")
-def small(lab, tmp_path_factory):
-    return Lab(tmp_path_factory.mktemp("small"), lab.clip, image_count=100, voxels=24, session_count=3, trials=120)
+def small(tiny_clip, tmp_path_factory):
+    return Lab(tmp_path_factory.mktemp("small"), tiny_clip, image_count=100, voxels=24, session_count=3, trials=120)
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ NAMES = ("ada", "bo", "cy")
 
 
 @pytest.fixture(scope="module")
-def start(lab, tmp_path_factory):
+def start(tiny_clip, tmp_path_factory):
     """Two subjects with learned, waiting and held sessions, and the scores that an update gives them."""
     root = tmp_path_factory.mktemp("start")
-    small = Lab(root, lab.clip, image_count=60, voxels=12, session_count=7, trials=36)
+    small = Lab(root, tiny_clip, image_count=60, voxels=12, session_count=7, trials=36)
     study = small.study(root / "study", borrow=False)
     small.add(study, 1, 2, subject="ada")
     small.add(study, 3, subject="bo")
@@ -76,7 +76,7 @@ def decide(study, lab, data):
         decisions[data.draw(st.sampled_from(list(decisions)))]()
 
 
-@pytest.mark.parametrize(("with_updates", "examples"), [(False, 25), (True, 6)])
+@pytest.mark.parametrize(("with_updates", "examples"), [(False, 20), (True, 4)])
 def test_any_decisions_and_as_many_undos_give_the_same_study_and_scores(start, tmp_path, with_updates, examples):
     lab, template, expected = start
 

@@ -43,6 +43,7 @@ def test_a_session_that_passes_others_is_learned_again_in_order(learned):
         learned.move("s1", 7, to_session=3)
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_a_moved_session_takes_its_decisions_along_and_both_subjects_are_as_if_it_had_never_strayed(
     learned, lab, tmp_path
 ):
@@ -81,6 +82,7 @@ def volumes(lab, folder):
     return betas, masks
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_a_session_of_a_subject_with_other_voxels_is_read_again(study, lab, tmp_path):
     betas, masks = volumes(lab, tmp_path)
     study.add_session("s1", 1, betas[1], lab.table(1), mask=masks["front"])
@@ -96,6 +98,7 @@ def test_a_session_of_a_subject_with_other_voxels_is_read_again(study, lab, tmp_
         study.move("wrong", 1, "s1", 2)
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_a_wrong_mask_is_mended_in_every_session(study, lab, tmp_path):
     betas, masks = volumes(lab, tmp_path)
     for number in (1, 2):
@@ -117,6 +120,7 @@ def test_a_wrong_mask_is_mended_in_every_session(study, lab, tmp_path):
     assert np.array_equal(exported(study, 1)["betas"], lab.sessions[1].betas[:, :30])
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_time_series_are_fitted_again_for_another_mask(study, lab, tmp_path):
     scan, names = lab_scan(lab)
     files = scan.write(tmp_path / "func", names)
@@ -126,6 +130,7 @@ def test_time_series_are_fitted_again_for_another_mask(study, lab, tmp_path):
     assert scan.agreement(exported(study)["betas"]) > 0.7
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_a_removed_session_frees_its_number_and_its_subject(study, lab):
     lab.add(study, 1)
     assert command(study, "remove-session", "--subject", "s1", "--session", 1) == 2
@@ -148,6 +153,7 @@ def test_a_renamed_subject_keeps_their_models(learned, lab, tmp_path):
         learned.rename_subject("S1", "S2")
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_excluded_runs_and_trials_come_back(learned, lab):
     learned.exclude("s1", 2, runs=[1, 3], trials=[70])
     assert command(learned, "include", "--subject", "s1", "--session", 2, "--run", 1, "--trial", 70) == 0
@@ -213,6 +219,7 @@ def test_a_replacement_is_undone_also_after_pruning(learned, lab):
     assert np.array_equal(exported(learned, 4)["betas"], lab.sessions[4].betas) and learned.verify() == []
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_an_earlier_decision_is_undone_unless_a_later_one_builds_on_it(learned):
     learned.exclude("s1", 2, runs=[1])
     learned.exclude("s1", 4)

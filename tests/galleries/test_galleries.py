@@ -40,6 +40,7 @@ def test_searching_the_test_images_is_the_studys_own_retrieval(learned):
     assert figures(found)["Image seen, top-1"].estimate.value == pytest.approx(score.top1)
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_two_stages_find_most_of_what_scoring_every_image_finds(indexed):
     staged, every = (indexed.search("s1", gallery="all", candidates=count) for count in (16, None))
     assert np.mean([a[0] == b[0] for a, b in zip(tops(staged), tops(every), strict=True)]) > 0.5
@@ -49,6 +50,7 @@ def test_two_stages_find_most_of_what_scoring_every_image_finds(indexed):
     assert hit.chance == 1 / 300 and hit.estimate.low > 10 * hit.chance
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_a_gallery_too_large_to_score_whole_goes_by_class_token(indexed, monkeypatch):
     monkeypatch.setattr(retrieving, "MOST_SCORED_WHOLE", 299)
     assert "nearest by class token" in indexed.search("s1", gallery="all").notes[0]
@@ -80,6 +82,7 @@ def test_bad_and_repeated_files_are_left_out_of_a_gallery_by_name(learned, lab, 
     assert list(learned.gallery_thumbnails("few", ["a.png", "gone.png"])) == ["a.png"]
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_precomputed_embeddings_search_like_their_images(indexed, lab, tmp_path):
     np.save(tmp_path / "tokens.npy", 3 * np.load(next(indexed.path.glob("galleries/vectors.*"))))
     (tmp_path / "names.txt").write_text("\n".join(sorted(lab.names)))
@@ -135,6 +138,7 @@ def landscapes(lab, indexed, monkeypatch):
     return {name: name.split("_")[2] for name in names}
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_betas_without_images_are_decoded_and_classified(indexed, lab, landscapes, tmp_path, capsys):
     shown = [lab.names[image] for image in lab.sessions[6].images]
     rows = [
@@ -160,6 +164,7 @@ def test_betas_without_images_are_decoded_and_classified(indexed, lab, landscape
         indexed.search("s1", betas=tmp_path / "other.npy")
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_classes_are_scored_on_test_trials_of_the_typed_classes_alone(indexed, lab, landscapes, tmp_path):
     (tmp_path / "truth.csv").write_text(
         "\n".join(["image,category", *(f"{n[:-4]},{c}" for n, c in landscapes.items())])
@@ -171,6 +176,7 @@ def test_classes_are_scored_on_test_trials_of_the_typed_classes_alone(indexed, l
     assert figures(found)["Class, top-1"].estimate.value == pytest.approx(right)
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_likeness_leaves_out_the_image_seen_and_takes_a_users_network(learned, tmp_path):
     torch.manual_seed(0)
     safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), weights := tmp_path / "net.safetensors")

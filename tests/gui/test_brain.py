@@ -1,5 +1,6 @@
 import nibabel
 import numpy as np
+import pytest
 
 from tests.intake.formats import nifti
 from tests.maps import blobs
@@ -44,6 +45,7 @@ def test_the_ceiling_is_drawn_parted_into_regions_and_saved(operator, lab, study
     assert "is not one volume" in operator.dialog().text()
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_the_tab_follows_the_sessions_and_the_theme(operator, lab, learned):
     operator.open(learned)
     panel = operator.tab("Brain")

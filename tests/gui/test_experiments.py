@@ -1,3 +1,4 @@
+import pytest
 from PySide6.QtCore import Qt
 
 from voxelkeep_app.gui.dialogs.study_setup import SettingsDialog
@@ -30,6 +31,7 @@ def test_comparing_and_exporting_by_clicks(operator, learned, tmp_path, monkeypa
     operator.wait((tmp_path / "report.pdf").exists)
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_a_gallery_is_added_and_searched_with_betas_that_have_no_image(operator, learned, lab, tmp_path):
     operator.open(learned)
     panel = operator.tab("Gallery")

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, QComboBox, QHeaderView, QLabel, QToolTip
 
@@ -43,6 +44,7 @@ def test_hovering_shows_every_curve_under_the_pointer(operator, learned):
     assert sorted(re.findall(r"Two-way: ([\d.]+)", QToolTip.text())) == ["96.0", "96.1"]
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_trials_filter_sort_compare_and_enlarge(operator, learned):
     operator.open(learned)
     panel = operator.tab("Retrieval")
@@ -72,6 +74,7 @@ def test_a_trained_trial_says_that_it_proves_nothing(operator, learned):
     operator.wait(lambda: "trained on this trial" in panel.role.text())
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_inside_the_model_is_computed_on_first_sight(operator, learned, tmp_path):
     operator.open(learned)
     panel = operator.tab("Inside the model")
@@ -88,7 +91,7 @@ def test_what_users_wrote_is_never_markup(operator, study, lab):
     operator.wait(lambda: view.sessions.session)
     operator.type(view.sessions.notes, notes)
     operator.press(view.sessions.notes, "Return")
-    cell = view.sessions.table.model().index(0, 6)
+    cell = view.sessions.table.model().index(0, 7)
     operator.wait(lambda: notes in str(view.sessions.table.model().index(0, 7).data()))
     assert "&lt;script&gt;" in view.sessions.table.model().index(0, cell.column()).data(Qt.ItemDataRole.ToolTipRole)
     assert view.title.text() == subject and study.session(subject, 1).notes == notes

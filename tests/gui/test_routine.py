@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
 
@@ -19,6 +20,7 @@ def new_study(operator, folder, images, test_images, clip=None):
     return operator.view
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_the_whole_routine_by_clicks_and_keys(operator, lab, tmp_path):
     view = new_study(operator, tmp_path / "study", lab.images, lab.test_list, lab.clip)
     study = view.live.study
@@ -113,6 +115,7 @@ def test_dropped_files_with_unknown_columns_are_mapped_over_a_preview(operator, 
     assert (view.live.subject.id, view.live.subject.pending, study.settings.columns[0].image) == ("07", [3], "Bild")
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_a_held_session_is_reviewed_and_a_run_excluded(operator, learned, lab):
     betas = lab.sessions[5].betas.copy()
     betas[:60] *= 30
@@ -162,6 +165,7 @@ def test_closing_the_window_leaves_the_job_running_and_reopening_picks_it_up(ope
     operator.wait(lambda: not operator.view.live.open_jobs)
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_rows_and_a_masks_grid_are_settled_in_the_preview(operator, study, lab, tmp_path):
     names = lab.names[100:112]
     volumes = np.random.default_rng(0).normal(size=(6, 6, 6, 12)).astype(np.float32)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from PySide6.QtCore import QUrl
 
 from tests.decisions.test_slips import numbers, volumes
@@ -8,6 +9,7 @@ from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.words import for_the_window, options_in
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_five_slips_are_made_and_mended_by_clicks(operator, study, lab, tmp_path):
     betas, masks = volumes(lab, tmp_path)
     view = operator.open(study)

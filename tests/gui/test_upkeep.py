@@ -98,6 +98,7 @@ def replacement(operator, view, number, betas, table):
     return dialog
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_a_replacement_asks_about_exclusions_that_do_not_fit(operator, study, lab):
     lab.add(study, 1)
     study.exclude("s1", 1, "asleep", runs=[2])

@@ -32,6 +32,7 @@ def test_a_session_is_imported_once_it_is_whole_and_has_stopped_changing(study, 
     assert states(study) == ["waiting"]
 
 
+@pytest.mark.usefixtures("full_lab")
 def test_a_half_copied_session_waits_with_its_reason_and_blocks_nobody(study, lab):
     betas = deliver(lab, study, "sub-s1_ses-1", 1) / "betas.npy"
     betas.write_bytes(betas.read_bytes()[:50_000].ljust(betas.stat().st_size, b"\0"))

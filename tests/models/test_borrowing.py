@@ -33,9 +33,9 @@ def newcomers_weights(study):
 
 
 @pytest.fixture(scope="module")
-def _helped_once(_learned_once, lab, tmp_path_factory):
-    study = Study(shutil.copytree(_learned_once, tmp_path_factory.mktemp("helped") / "study"))
-    add_newcomer(study, lab, 1, 2)
+def _helped_once(learned_once, full_lab, tmp_path_factory):
+    study = Study(shutil.copytree(learned_once(full_lab), tmp_path_factory.mktemp("helped") / "study"))
+    add_newcomer(study, full_lab, 1, 2)
     study.update()
     return study.path
 

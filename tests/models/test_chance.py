@@ -9,8 +9,8 @@ from voxelkeep import Study
 
 
 @pytest.fixture(scope="module")
-def null_studies(lab, tmp_path_factory):
-    return NullStudies(tmp_path_factory.mktemp("nothing"), lab.clip)
+def null_studies(tiny_clip, tmp_path_factory):
+    return NullStudies(tmp_path_factory.mktemp("nothing"), tiny_clip)
 
 
 def covers_chance(version):

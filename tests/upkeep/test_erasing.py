@@ -16,10 +16,23 @@ from voxelkeep.store.database import Store
 from voxelkeep.upkeep import erasing
 
 
+@pytest.fixture(scope="module")
+def _two_once(tiny_clip, tmp_path_factory):
+    root = tmp_path_factory.mktemp("two")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VOXELKEEP_CACHE", str(root / "user cache"))
+        _, traces = study_of_two(root, tiny_clip)
+    return root, traces
+
+
 @pytest.fixture
-def two(lab, tmp_path, monkeypatch):
+def two(_two_once, tmp_path, monkeypatch):
+    root, traces = _two_once
+    shutil.copytree(root, tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("VOXELKEEP_CACHE", str(tmp_path / "user cache"))
-    return study_of_two(tmp_path, lab.clip)
+    study = Study(tmp_path / "study")
+    study.configure(images=tmp_path / "images")
+    return study, traces
 
 
 def look(study):

@@ -1,4 +1,6 @@
+import gc
 import shutil
+import weakref
 
 import open_clip
 import pytest
@@ -60,3 +62,22 @@ def test_a_studys_weights_may_move_but_not_change(learned, lab, tmp_path):
     with pytest.raises(InputError, match="other CLIP weights"):
         learned.configure(clip=write_tiny_clip(tmp_path / "other", seed=1))
     assert learned.settings.clip == str(tmp_path / "moved")
+
+
+def test_clip_leaves_the_memory_with_its_job(study, lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("VOXELKEEP_CACHE", str(tmp_path / "cache"))
+    loaded = []
+    load = Clip.__init__
+
+    def note(clip, *arguments):
+        load(clip, *arguments)
+        loaded.append(weakref.ref(clip))
+
+    monkeypatch.setattr(Clip, "__init__", note)
+    lab.add(study, 1)
+    gc.disable()
+    try:
+        study.check("s1", 1)
+        assert [clip() for clip in loaded] == [None]
+    finally:
+        gc.enable()

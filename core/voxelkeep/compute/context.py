@@ -1,7 +1,7 @@
 """What a job works with, and the making of the targets that its tasks need."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cache, partial
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -16,7 +16,7 @@ from voxelkeep.progress import Progress
 from voxelkeep.recipes import TargetKind
 from voxelkeep.states import Split
 from voxelkeep.store.arrays import Targets
-from voxelkeep.store.database import Db
+from voxelkeep.store.database import Db, Store
 from voxelkeep.store.tables import ImageRow, StudyRow, TargetFileRow, ThumbnailRow
 from voxelkeep.tasks.devices import this_cpu, this_device
 from voxelkeep.tasks.embedding import Embedder
@@ -41,6 +41,18 @@ class _Survey(NamedTuple):
     unembedded: list[_Image]
 
 
+def _choose_device(lease: Lease) -> Device:
+    device = this_cpu() if lease.keeps_off_the_gpu else this_device()
+    if device.gpu_problem:
+        lease.warn(f"{device.gpu_problem} The CPU was used. Checking this computer shows the cure.")
+    return device
+
+
+def _read_thumbnail(store: Store, identity: str) -> bytes | None:
+    with store.read() as db:
+        return db.scalar(select(ThumbnailRow.jpeg).join(ImageRow).where(ImageRow.identity == identity))
+
+
 class JobContext:
     """A running job's lease, store, device and CLIP."""
 
@@ -49,20 +61,15 @@ class JobContext:
         self.store = lease.store
         settings = self.store.settings()
         self.images = self.store.locate(settings.images)
+        self._device = cache(partial(_choose_device, lease))
+        # The embedder must not refer back to this, or CLIP would stay in memory after the job.
         source = self.store.clip_source(settings)
-        self.embedder = Embedder(source, lambda: self.device, self._read_thumbnail)
+        self.embedder = Embedder(source, self._device, partial(_read_thumbnail, self.store))
 
-    @cached_property
+    @property
     def device(self) -> Device:
         """The device. It is chosen at its first use, so that a job whose work is elsewhere opens no GPU here."""
-        device = this_cpu() if self.lease.keeps_off_the_gpu else this_device()
-        if device.gpu_problem:
-            self.lease.warn(f"{device.gpu_problem} The CPU was used. Checking this computer shows the cure.")
-        return device
-
-    def _read_thumbnail(self, identity: str) -> bytes | None:
-        with self.store.read() as db:
-            return db.scalar(select(ThumbnailRow.jpeg).join(ImageRow).where(ImageRow.identity == identity))
+        return self._device()
 
     def _survey(self, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind) -> _Survey:
         """Looks up the images of the sessions and the pool, and the files that hold their targets."""
