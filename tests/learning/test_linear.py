@@ -12,10 +12,11 @@ from voxelkeep.learning.linear.assembling import Fit, own_shares
 from voxelkeep.learning.linear.encoding import Encoding, FitSettings
 from voxelkeep.learning.linear.features import own_features
 from voxelkeep.learning.linear.fitting import fit_linear
+from voxelkeep.learning.linear.group_weights import weigh_groups
 from voxelkeep.learning.linear.noise import Noise
 from voxelkeep.learning.linear.sums import sum_trials
 from voxelkeep.learning.normalise import z_score
-from voxelkeep.learning.trials import FOLDS, VALIDATION_FOLD, TrainingSession, Trials
+from voxelkeep.learning.trials import FOLDS, VALIDATION_FOLD, Lesson, TrainingSession, Trials
 from voxelkeep.progress import SILENT
 from voxelkeep.recipes import LinearRecipe
 from voxelkeep.scoring.ranking import two_way
@@ -47,6 +48,16 @@ def test_the_order_of_the_sessions_does_not_matter(voxels):
     backwards = fit(replace(at_once, new=at_once.new[::-1])).decoder
     assert course.two_way(stepwise) == pytest.approx(course.two_way(backwards), abs=0.003)
     assert course.two_way(stepwise) > {2: 0.52, 25: 0.75, 700: 0.97}[voxels]
+
+
+def test_on_few_images_of_noise_the_penalty_does_not_collapse():
+    random = torch.Generator().manual_seed(0)
+    targets = torch.randn(40, 1, 10, generator=random) @ torch.randn(10, 400, generator=random)
+    targets += torch.randn(40, 1, 400, generator=random)
+    trials = Trials(z_score(torch.randn(40, 100, generator=random), torch.arange(40)), torch.arange(40))
+    session = TrainingSession(trials.images[4:], 1.0, trials.betas[4:].detach)
+    lesson = Lesson([], [session], trials[:4], targets, keys=torch.arange(40))
+    assert weigh_groups(lesson, sampling.draw_sample(lesson, CPU.torch)).penalty > 1
 
 
 def test_the_score_is_the_log_likelihood_ratio():

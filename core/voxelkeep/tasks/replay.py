@@ -28,7 +28,7 @@ from voxelkeep.tasks.loading import Loader, Sessions
 from voxelkeep.tasks.pool import fair_pool
 from voxelkeep.tasks.specs import ReplaySpec, ReplayStep, TaskData
 
-_CACHE_FORMAT = 5  # Raise it when a step is learned, or cached, in another way.
+_CACHE_FORMAT = 6  # Raise it when a step is learned, or cached, in another way.
 # Weights that do not embed a trial.
 _OF_THE_SCORE = {"target_mean", "target_weights", "r2", "corrects", "own_shares", "unvalidated"}
 

@@ -14,6 +14,7 @@ _MOST_IMAGES = 896
 _MOST_VOXELS = 20_000
 _MOST_STEPS = 8
 _FIRST_PENALTY = 2.0
+_INTERCEPT = 1.0  # added to every product of two images, whose targets have a squared length of about 1
 # How far the logs of the weights and of the penalty are expected to stray. It holds them in place on little data.
 _WEIGHT_SPREAD = 1.0
 _PENALTY_SPREAD = 2.0
@@ -50,7 +51,8 @@ def _whitened_responses(means: Tensor) -> Tensor:
 
 def _leave_one_out_error(kernel: Tensor, noise: Tensor, responses: Tensor) -> Tensor:
     """Gives the squared error of kernel ridge for each image, when it is fitted on the others."""
-    inverse = torch.linalg.inv(kernel + noise.diag())
+    # Centred responses sum to zero, so the others give each one away unless every fit has an intercept of its own.
+    inverse = torch.linalg.inv(kernel + _INTERCEPT + noise.diag())
     errors: Tensor = inverse @ responses / inverse.diagonal()[:, None]
     return errors.square().sum(1)
 
