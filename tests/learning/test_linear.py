@@ -7,16 +7,16 @@ from tests.learning.lessons import CPU, KEYS, Course
 from voxelkeep.layered_target import Group
 from voxelkeep.learning.algebra import row_products
 from voxelkeep.learning.decoders import LinearDecoder
+from voxelkeep.learning.linear import group_weights
 from voxelkeep.learning.linear import sample as sampling
 from voxelkeep.learning.linear.assembling import Fit, own_shares
 from voxelkeep.learning.linear.encoding import Encoding, FitSettings
 from voxelkeep.learning.linear.features import own_features
 from voxelkeep.learning.linear.fitting import fit_linear
-from voxelkeep.learning.linear.group_weights import weigh_groups
 from voxelkeep.learning.linear.noise import Noise
 from voxelkeep.learning.linear.sums import sum_trials
 from voxelkeep.learning.normalise import z_score
-from voxelkeep.learning.trials import FOLDS, VALIDATION_FOLD, Lesson, TrainingSession, Trials
+from voxelkeep.learning.trials import FOLDS, VALIDATION_FOLD, TrainingSession, Trials
 from voxelkeep.progress import SILENT
 from voxelkeep.recipes import LinearRecipe
 from voxelkeep.scoring.ranking import two_way
@@ -50,14 +50,14 @@ def test_the_order_of_the_sessions_does_not_matter(voxels):
     assert course.two_way(stepwise) > {2: 0.52, 25: 0.75, 700: 0.97}[voxels]
 
 
-def test_on_few_images_of_noise_the_penalty_does_not_collapse():
+def test_a_left_out_image_is_not_given_away_by_the_others_sum():
     random = torch.Generator().manual_seed(0)
-    targets = torch.randn(40, 1, 10, generator=random) @ torch.randn(10, 400, generator=random)
-    targets += torch.randn(40, 1, 400, generator=random)
-    trials = Trials(z_score(torch.randn(40, 100, generator=random), torch.arange(40)), torch.arange(40))
-    session = TrainingSession(trials.images[4:], 1.0, trials.betas[4:].detach)
-    lesson = Lesson([], [session], trials[:4], targets, keys=torch.arange(40))
-    assert weigh_groups(lesson, sampling.draw_sample(lesson, CPU.torch)).penalty > 1
+    kernel = group_weights._kernel(torch.randn(40, 400, generator=random) / 20)
+    noise = torch.randn(40, 30, generator=random)
+    noise -= noise.mean(0)
+    for penalty in (0.001, 0.1, 10):
+        errors = group_weights._leave_one_out_error(kernel, torch.full((40,), penalty), noise)
+        assert errors.sum() > noise.square().sum(), penalty
 
 
 def test_the_score_is_the_log_likelihood_ratio():
