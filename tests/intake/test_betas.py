@@ -166,7 +166,7 @@ def test_atlas_labels_are_chosen_by_number_or_name(study, scan):
 
 def test_a_mask_of_another_grid_or_affine_is_refused_showing_both(study, scan):
     betas = nifti(scan.folder / "b.nii", scan.volumes)
-    flipped = nibabel.load(scan.mask_file).slicer[::-1]
+    flipped = nibabel.load(scan.mask_file).as_reoriented([[0, -1], [1, 1], [2, 1]])
     flipped.to_filename(scan.folder / "flipped.nii")
     refused(study, r"affine \[2 0 0 -8.*affine \[-2 0 0 0", betas, scan.table, mask=scan.folder / "flipped.nii")
     refused(study, "5 x 6 x 7.*5 x 6 x 8", betas, scan.table, mask=nifti(scan.folder / "m.nii", np.ones((5, 6, 8))))

@@ -120,6 +120,15 @@ def test_mishandled_files_pair_rightly_or_are_refused(lab, tmp_path_factory, lay
     assert_right(session, names)
 
 
+def test_a_second_table_of_a_run_does_not_stand_in_for_a_lost_one(lab, scan):
+    names = ("run-1_events.tsv", "run-2_events.tsv", "run-2_events_old.tsv")
+    tables = [
+        table(scan.folder / name, scan.names[start : start + 4]) for name, start in zip(names, (0, 4, 4), strict=True)
+    ]
+    with pytest.raises(InputError, match="tables of the same run"):
+        opened(lab, [npy(scan.folder / "betas.npy", BETAS)], tables)
+
+
 def test_runs_that_only_one_side_has_are_refused_showing_both(lab, scan):
     betas = [npy(scan.folder / f"run-{run}.npy", part) for run, part in zip((1, 2, 4), np.split(BETAS, 3), strict=True)]
     tables = [table(scan.folder / f"run-{run}.tsv", scan.names[4 * run - 4 : 4 * run]) for run in (1, 2, 3)]

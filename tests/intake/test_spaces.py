@@ -17,7 +17,8 @@ VALUES = np.random.default_rng(0).normal(size=(12, 28)).astype(np.float32)
 def test_a_finer_flipped_mask_is_put_onto_the_betas_grid_when_asked(study, scan):
     fine = scan.mask.repeat(2, 0).repeat(2, 1).repeat(2, 2).astype(np.uint8)
     affine = AFFINE @ np.array([[0.5, 0, 0, -0.25], [0, 0.5, 0, -0.25], [0, 0, 0.5, -0.25], [0, 0, 0, 1]])
-    nibabel.Nifti1Image(fine, affine).slicer[::-1].to_filename(mask := scan.folder / "fine.nii")
+    flipped = nibabel.Nifti1Image(fine, affine).as_reoriented([[0, -1], [1, 1], [2, 1]])
+    flipped.to_filename(mask := scan.folder / "fine.nii")
     betas = nifti(scan.folder / "b.nii", scan.volumes)
     with pytest.raises(InputError, match="--resample-mask"):
         study.add_session("s1", 1, betas, scan.table, mask=mask)
@@ -37,7 +38,8 @@ def test_a_finer_flipped_mask_is_put_onto_the_betas_grid_when_asked(study, scan)
 def test_a_mask_on_the_left_is_drawn_on_the_left(scan, step):
     left = np.zeros((5, 6, 7), np.uint8)
     left[:2, 2:4, 2:5] = 1
-    nibabel.Nifti1Image(scan.volumes, AFFINE).slicer[::step].to_filename(betas := scan.folder / "b.nii")
+    stored = nibabel.Nifti1Image(scan.volumes, AFFINE).as_reoriented([[0, step], [1, 1], [2, 1]])
+    stored.to_filename(betas := scan.folder / "b.nii")
     files = ["--mask", str(nifti(scan.folder / "left.nii", left)), "--betas", str(betas)]
     assert run(["draw-mask", *files, "--out", str(scan.folder / "mask.png")]) == 0
     with Image.open(scan.folder / "mask.png") as picture:

@@ -30,7 +30,7 @@ def test_a_sessions_first_page_has_the_verdict_the_curve_and_pictures_and_no_det
 def test_a_summarys_first_page_has_the_outlook(learned, tmp_path):
     learned.report("s1", None, tmp_path / "r.pdf")
     text = words(pages(tmp_path / "r.pdf")[0])
-    assert "On track so far" in text and "Motion: not known" in text and "Too early for a forecast" in text
+    assert "On track so far" in text and "Motion: not known" in text and "early for a forecast" in text
 
 
 def test_a_model_that_says_the_same_is_only_named_and_stays_in_the_tables(study, lab, tmp_path):

@@ -153,6 +153,18 @@ def refuse_strays(names: Sequence[FileName]) -> None:
         )
 
 
+def refuse_two_of_a_run(names: Sequence[FileName]) -> None:
+    """Refuses tables that name the same run, unless they are its numbered parts."""
+    by_run = defaultdict(list)
+    for name in names:
+        if name.run is not None:
+            by_run[name.path.parent, tuple(name.entities.items()), name.run].append(name)
+    for alike in by_run.values():
+        if len({name.template for name in alike}) > 1:
+            files = some(name.path.name for name in alike)
+            raise InputError(f"{files} are tables of the same run. Leave one out. {IN_ORDER}")
+
+
 def _is_in_shell_order(paths: list[Path]) -> bool:
     """Says whether files are sorted by code point or, as in most locales, without regard to case and punctuation."""
     by_letters = sorted(paths, key=lambda path: re.sub(r"[\W_]", "", str(path).casefold()))

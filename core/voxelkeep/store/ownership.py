@@ -155,8 +155,8 @@ def _is_own_pdf(path: Path) -> bool:
         return False
     try:
         pages = PdfReader(path).pages
-        first_page = " ".join(pages[0].extract_text().split())
-        return SIGNATURE in first_page and not any(page.annotations for page in pages)
+        first_page = "".join(pages[0].extract_text().split())  # Kerning can read as a space.
+        return SIGNATURE.replace(" ", "") in first_page and not any(page.annotations for page in pages)
     except Exception:  # Someone else's PDF can fail in many ways, and none of ours does.
         return False
 

@@ -15,7 +15,7 @@ from dateutil.parser import parse
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Columns, RowChoice
 from voxelkeep.intake.files import MOST_TRIALS, refuse_above, some
-from voxelkeep.intake.naming import IN_ORDER, file_names, in_named_order, refuse_strays
+from voxelkeep.intake.naming import IN_ORDER, file_names, in_named_order, refuse_strays, refuse_two_of_a_run
 from voxelkeep.intake.tables.choosing import offer_choices
 from voxelkeep.intake.tables.columns import NSD_IMAGE_COLUMNS, find_columns, landmarks, unscored_columns
 from voxelkeep.intake.tables.forms import Form, forms_of_all_sessions, forms_of_one_session
@@ -267,6 +267,7 @@ def read_trial_table(
     if not in_order:
         paths = in_named_order(paths)
         refuse_strays(file_names(paths))
+        refuse_two_of_a_run(file_names(paths))
     header_keys = landmarks([given, *remembered] if given else remembered)
     trials_by_file = []
     date_texts = []
