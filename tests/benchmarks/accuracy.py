@@ -5,7 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
-from tests.benchmarks.measuring import print_row
+from tests.benchmarks.measuring import print_row, worker_in_this_process
 from tests.benchmarks.real import SUBJECTS, imported, nsd_folder
 from tests.nothing import learn_despite_doubts
 from voxelkeep import Study
@@ -67,6 +67,7 @@ def _real(folder, nsd):
     )
 
 
+@worker_in_this_process()
 def main(folder):
     if nsd := nsd_folder():
         _real(folder, nsd)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.benchmarks import real
-from tests.benchmarks.measuring import print_row
+from tests.benchmarks.measuring import print_row, worker_in_this_process
 from tests.benchmarks.real import FOLDS, VERTEX_SUBJECTS
 from tests.nothing import learn_despite_doubts
 
@@ -27,6 +27,7 @@ def _score(folder, nsd, fold, rows, donors):
     return real.score_of(study, "newcomer", "linear")
 
 
+@worker_in_this_process()
 def main(folder):
     if not (nsd := real.nsd_folder()):
         return

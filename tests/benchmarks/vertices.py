@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.benchmarks import real
-from tests.benchmarks.measuring import print_row
+from tests.benchmarks.measuring import print_row, worker_in_this_process
 from tests.benchmarks.real import FOLDS, VERTEX_SUBJECTS
 from tests.nothing import learn_despite_doubts
 from voxelkeep import Study
@@ -49,6 +49,7 @@ def _learned_studies(folder, nsd, fold):
     yield "shuffled rows", shuffled, ["linear"]
 
 
+@worker_in_this_process()
 def main(folder):
     if not (nsd := real.nsd_folder()):
         return
