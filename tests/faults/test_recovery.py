@@ -34,9 +34,10 @@ def test_a_killed_worker_is_replaced_and_its_job_finished(learned, lab, worker_p
     killed = []
 
     def kill_once(job):
-        if len(job.results) == 1 and not killed:
-            killed.extend(psutil.Process().children())
-            os.kill(killed[0].pid, signal.SIGKILL)
+        if job.results and not killed:
+            [(pid,)] = sql(learned, f"SELECT json_extract(worker, '$.pid') FROM job WHERE id = {job.id}")
+            os.kill(pid, signal.SIGKILL)
+            killed.append(pid)
 
     learned.update(watcher=kill_once)
     assert killed and [len(model(learned, name).versions) for name in ("linear", "mlp")] == [6, 6]
