@@ -1,12 +1,32 @@
-"""All 40 sessions at NSD's size on a CUDA GPU, and the last step again on the CPU."""
+"""A year of sessions at NSD's size on a CUDA GPU, and its last step again on the CPU."""
 
 import os
+from unittest.mock import patch
 
 import torch
 
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.simulated import MODELS, nsd_sized
-from voxelkeep.tasks.devices import this_device
+from voxelkeep.tasks.devices import this_cpu, this_device
+from voxelkeep.tasks.last_read import LastRead
+
+_SESSIONS = 40
+
+
+def _step_by_step(participant):
+    """Learns a session a step, as one job does. Gives each step's versions."""
+    last_read = LastRead()
+    steps = []
+    for number in range(1, _SESSIONS + 1):
+        parents = steps[-1] if steps else None
+        steps.append(participant.update(MODELS, number, number, parents, isolated=False, last_read=last_read))
+    return steps
+
+
+def _print_times(what, *steps):
+    seconds = [sum(step[name].seconds for step in steps) for name in MODELS]
+    scores = [steps[-1][name].score.top1.value for name in MODELS]
+    print_row(what, *(f"{each:.1f} s" for each in seconds), " / ".join(f"{each:.1%}" for each in scores))
 
 
 def main(folder):
@@ -14,14 +34,13 @@ def main(folder):
         print("There is no CUDA GPU, so nothing was measured.")
         return
     participant = nsd_sized(folder)
-    history = [{}]
-    print(f"On {this_device().name}\n")
-    for number in range(1, 41):
-        history.append(participant.update(MODELS, number, number, history[-1], isolated=False))
-    os.environ["VOXELKEEP_DEVICE"] = "cpu"
-    on_cpu = participant.update(MODELS, 40, 40, history[39], isolated=False)
-    del os.environ["VOXELKEEP_DEVICE"]
-    print_row("model", "40 sessions", "top-1 on the GPU", "top-1 on the CPU")
-    for name, last in history[40].items():
-        seconds = sum(step[name].seconds for step in history[1:])
-        print_row(name, f"{seconds:.0f} s", f"{last.score.top1.value:.1%}", f"{on_cpu[name].score.top1.value:.1%}")
+    print(f"On {this_device().name}, with torch {torch.__version__} and the {this_cpu().name}\n")
+    print_row("what", *MODELS, "top-1")
+
+    steps = _step_by_step(participant)
+    _print_times("40 sessions, a step each", *steps)
+    print(f"Peak on the GPU: {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
+    _print_times("40 sessions together", participant.update(MODELS, 1, _SESSIONS, isolated=False))
+    _print_times("session 40, in a new process", participant.update(MODELS, _SESSIONS, _SESSIONS, steps[-2]))
+    with patch.dict(os.environ, VOXELKEEP_DEVICE="cpu"):
+        _print_times("the same on the CPU", participant.update(MODELS, _SESSIONS, _SESSIONS, steps[-2]))

@@ -27,8 +27,7 @@ MODELS = ("linear", "mlp", "dft")
 LAYERED_TARGET = (1, 35_792)  # of ViT-B/32
 
 
-def _timed_updates(files, specs):
-    last_read = LastRead()
+def _timed_updates(files, specs, last_read):
     timed = []
     for spec in specs:
         started = time.perf_counter()
@@ -96,8 +95,11 @@ class Participant:
         splits = {image: self.data.splits[image] for image in sorted(shown.union(pool))}
         return self.data.model_copy(update={"sessions": sessions, "splits": splits, "keys": list(splits)}), pool
 
-    def update(self, names, first, last, parents=None, isolated=True):
-        """One step of each of some built-in models, in turn and in one process, as a study's update takes them."""
+    def update(self, names, first, last, parents=None, isolated=True, last_read=None):
+        """One step of each of some built-in models, in turn and in one process, as a study's update takes them.
+
+        The steps of one job share a `last_read`.
+        """
         data, pool = self.up_to(last)
         specs = [
             UpdateSpec(
@@ -112,7 +114,8 @@ class Participant:
             )
             for name in names
         ]
-        timed, peak = apart(_timed_updates, self.files, specs) if isolated else (_timed_updates(self.files, specs), 0)
+        arguments = (self.files, specs, last_read or LastRead())
+        timed, peak = apart(_timed_updates, *arguments) if isolated else (_timed_updates(*arguments), 0)
         measured = {}
         for name, (result, seconds) in zip(names, timed, strict=True):
             size = sum(self.files.path(path).stat().st_size for path in (result.weights, result.rankings))

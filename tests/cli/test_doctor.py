@@ -13,10 +13,12 @@ def test_each_problem_of_a_study_comes_with_its_cure(lab, tmp_path, capsys, monk
     (tmp_path / "images").rmdir()
     monkeypatch.setattr(doctor.shutil, "which", lambda name: None)
     monkeypatch.setitem(system_libraries.ALWAYS, "libabsent.so.0", "libabsent0")
+    monkeypatch.setattr(doctor, "_LIBRARIES", ("torch", "an-absent-library"))
     assert run(["doctor", str(study.path)]) == 1
     said = capsys.readouterr().out
     assert "since VOXELKEEP_DEVICE is cpu" in said and f"The weights are in {lab.clip}" in said
     for problem, cure in (
+        ("Versions", "Install Voxelkeep again"),
         ("Images", "Connect their drive"),
         ("Slurm", "cluster to none"),
         ("Window", "install libabsent0"),

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -14,7 +15,9 @@ from voxelkeep.learning import decoders, network
 from voxelkeep.learning.linear import fitting
 from voxelkeep.learning.linear.fitting import bytes_to_fit, fit_linear
 from voxelkeep.recipes import named_recipe
-from voxelkeep.tasks import loading
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.tasks import holding
+from voxelkeep.tasks.last_read import LastRead
 from voxelkeep.upkeep import benchmark, doctor
 from voxelkeep.vision.clip import Clip
 
@@ -38,9 +41,9 @@ def fresh(small, tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
 def test_clip_every_decoder_comparisons_and_search_run_on_it(fresh, small, tmp_path, monkeypatch, kind):
     on_cpu = Study(shutil.copytree(fresh.path, tmp_path / "copy"))
-    with monkeypatch.context() as patch:
-        gpu = run_jobs_on(PretendGpu(kind), patch)
-        patch.setenv("VOXELKEEP_CHECKPOINT_SECONDS", "0")
+    with monkeypatch.context() as for_now:
+        gpu = run_jobs_on(PretendGpu(kind), for_now)
+        for_now.setenv("VOXELKEEP_CHECKPOINT_SECONDS", "0")
         fresh.create_model("s1", "dft", "dft", {"epochs": 2})
         assert not [line for line in fresh.update() if line.startswith("Warning")]
         small.add(fresh, 3, subject="s2")
@@ -62,26 +65,44 @@ def test_clip_every_decoder_comparisons_and_search_run_on_it(fresh, small, tmp_p
     assert model(fresh, "dft").active.device == gpu.device.name
 
 
-def test_a_session_is_read_once_and_then_stays_on_it(fresh, small, monkeypatch):
+def test_sessions_and_targets_are_read_once_and_then_stay_on_it(fresh, small, monkeypatch):
     small.add(fresh, 3)
     for number in (1, 2, 3):
         fresh.check("s1", number)
     gpu = run_jobs_on(PretendGpu(), monkeypatch)
     read, is_there = [], []
-    parted, sum_trials = loading.SessionBetas.__init__, fitting.sum_trials
+    read_data, sum_trials = LastRead.read, fitting.sum_trials
 
-    def note_a_read(betas, **parts):
-        read.append(parts["training"].is_cpu)
-        parted(betas, **parts)
+    def note_the_files_read(*arguments):
+        with patch.object(StudyFiles, "read", autospec=True, side_effect=StudyFiles.read) as reads:
+            data = read_data(*arguments)
+        read.extend(call.args[1] for call in reads.call_args_list)
+        return data
 
     def note_where_they_are(lesson, *rest):
         is_there.extend(gpu.holds(session.read_betas()) for session in lesson.sessions)
+        assert gpu.holds(lesson.targets) and gpu.holds(lesson.validation.betas)
         return sum_trials(lesson, *rest)
 
-    monkeypatch.setattr(loading.SessionBetas, "__init__", note_a_read)
+    monkeypatch.setattr(LastRead, "read", note_the_files_read)
     monkeypatch.setattr(fitting, "sum_trials", note_where_they_are)
     fresh.update()
-    assert read.count(True) == 3 and is_there == [True] * 6
+    assert is_there == [True] * 6
+    assert len(read) == len(set(read)) and {path.rpartition(".")[2] for path in read} == {"h5", "npz"}
+
+
+def test_data_that_outgrow_their_share_move_to_the_host(fresh, monkeypatch):
+    run_jobs_on(PretendGpu(), monkeypatch)
+    places, choose = [], holding.Holding.choose
+
+    def with_room_for_one_session(files, data, device, earlier):
+        chosen = choose(files, data, device if len(data.sessions) == 1 else replace(device, memory=1), earlier)
+        places.append(chosen.device.type)
+        return chosen
+
+    monkeypatch.setattr(holding.Holding, "choose", with_room_for_one_session)
+    assert not [line for line in fresh.update() if line.startswith("Warning")]
+    assert places == ["cuda", "cpu"] and model(fresh, "mlp").active.device == "Pretend cuda"
 
 
 def test_the_diffusion_projector_runs_on_it():

@@ -7,7 +7,7 @@ from tests.lab import codes, exported, fingerprint, model, states, weights
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 from voxelkeep.store.arrays import HeldOutRanks
-from voxelkeep.tasks import loading
+from voxelkeep.tasks import holding
 
 
 def lines(study, name="linear"):
@@ -99,7 +99,7 @@ def test_versions_never_change_and_streaming_gives_the_same_ones(learned, lab, t
     for study in (learned, twin):
         lab.add(study, 5)
         study.update()
-        monkeypatch.setattr(loading, "MOST_HELD_BYTES", 0)
+        monkeypatch.setattr(holding, "_MOST_HOST_BYTES", 0)
     assert before.items() <= fingerprint(learned.path).items()
     assert weights(learned) == weights(twin)
 

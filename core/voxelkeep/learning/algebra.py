@@ -21,7 +21,17 @@ def in_blocks(rows: Tensor, device: torch.device) -> Iterator[Tensor]:
     """
     buffer = torch.empty(min(len(rows), BLOCK_ROWS), rows.shape[1], device=device)
     for block in rows.split(BLOCK_ROWS):
-        yield buffer[: len(block)].copy_(block)
+        yield buffer[: len(block)].copy_(block.to(device))  # Else the host would widen it, and send twice the bytes.
+
+
+def add_to_rows(sums: Tensor, rows: Tensor, values: Tensor) -> None:
+    """Adds each of `values` to its row of `sums`, in a fixed order, so that a second run gives the same."""
+    rows = rows.to(sums.device)
+    values = values.to(sums.device).to(sums.dtype)
+    if sums.is_cpu:
+        sums.index_add_(0, rows, values)
+    else:  # Each of the two has a fixed order only on its own kind of device.
+        sums.index_put_((rows,), values, accumulate=True)
 
 
 def row_products(rows: Tensor) -> Tensor:

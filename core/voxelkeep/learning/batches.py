@@ -46,8 +46,8 @@ class TrainingSet:
     replay_share: float  # the share of a batch that comes from earlier trials
 
     def to(self, device: torch.device, betas_too: bool) -> "TrainingSet":
-        """Gives the same set with its weights on `device`, and its betas if asked. The images stay where they are."""
-        betas = self.betas.to(device) if betas_too else self.betas
+        """Gives the same set with its weights on `device`, and its betas there or on the host. The images stay put."""
+        betas = self.betas.to(device) if betas_too else self.betas.cpu()
         return replace(self, betas=betas, weights=self.weights.to(device))
 
     @cached_property
@@ -93,10 +93,10 @@ def _draw(sessions: Sequence[TrainingSession], most: int) -> list[_Sample]:
     return samples
 
 
-def _read_betas(samples: Sequence[_Sample], voxels: int) -> Tensor:
-    """Reads the drawn trials into one tensor (trials x voxels), a session at a time."""
+def _read_betas(samples: Sequence[_Sample], lesson: Lesson) -> Tensor:
+    """Reads the drawn trials, a session at a time, into one tensor (trials x voxels) where the lesson's data lie."""
     counts = [len(sample.rows) for sample in samples]
-    betas = torch.empty(sum(counts), voxels, dtype=torch.float16)
+    betas = torch.empty(sum(counts), lesson.voxels, dtype=torch.float16, device=lesson.validation.betas.device)
     for (session, rows), destination in zip(samples, betas.split(counts), strict=True):
         if len(rows):
             destination.copy_(session.read_betas()[rows])
@@ -123,7 +123,7 @@ def gather_training_set(
     samples = new_samples + earlier_samples
     images = torch.cat([session.images[rows] for session, rows in samples])
     return TrainingSet(
-        betas=_read_betas(samples, lesson.voxels),
+        betas=_read_betas(samples, lesson),
         images=images,
         folds=lesson.folds[images] if by_fold else torch.zeros_like(images),
         weights=torch.cat([torch.full((len(rows),), session.weight_by(weighting)) for session, rows in samples]),

@@ -72,8 +72,8 @@ class Ranks:
 @lru_cache(maxsize=8)
 def _draws(count: int, seed: int) -> NDArray[np.float64]:
     """Counts how often each of `count` things is drawn in each resample (resamples x count)."""
-    equal_chances = np.full(count, 1 / count)
-    return np.random.default_rng(seed).multinomial(count, equal_chances, _RESAMPLES).astype(float)
+    drawn = np.random.default_rng(seed).integers(count, size=(_RESAMPLES, count))
+    return np.array([np.bincount(resample, minlength=count) for resample in drawn], float)
 
 
 def _extra_errors(trials_per_image: NDArray[np.int64]) -> float:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from voxelkeep.scoring.accuracy import Ranks
 
+_TRIALS_AT_ONCE = 256
+
 
 def _image_ranks(scores: Tensor, shown: Tensor) -> Tensor:
     """Gives the rank of each trial's image, on the device of the scores."""
@@ -28,17 +30,17 @@ def image_to_brain(scores: Tensor, shown: Tensor) -> Ranks:
     """Ranks each trial, by its score for its own image, among the trials that showed other images."""
     scores = scores.cpu()
     shown = shown.cpu()
-    rank = torch.ones_like(shown)
-    candidates = torch.ones_like(shown)
-    for image in shown.unique():
-        showed_it = shown == image
-        # A NaN on either side counts against the trial.
-        rival_scores = scores[~showed_it, image].nan_to_num(torch.inf).sort().values
-        right_scores = scores[showed_it, image].nan_to_num(-torch.inf)
-        beaten = torch.searchsorted(rival_scores, right_scores)
-        candidates[showed_it] = len(rival_scores) + 1
-        rank[showed_it] = len(rival_scores) + 1 - beaten
-    return Ranks(rank.numpy(), candidates.numpy(), shown.numpy())
+    trials = torch.arange(len(shown))
+    right_scores = scores[trials, shown]
+    rival_scores = scores.T.clone(memory_format=torch.contiguous_format)  # images x trials
+    rival_scores[shown, trials] = torch.inf
+
+    beaten = torch.zeros_like(shown)
+    for rows in trials.split(_TRIALS_AT_ONCE):
+        # Counting what is strictly lower makes a NaN on either side count against the trial.
+        beaten[rows] = (rival_scores[shown[rows]] < right_scores[rows, None]).sum(1)
+    candidates = len(shown) - shown.bincount()[shown] + 1
+    return Ranks((candidates - beaten).numpy(), candidates.numpy(), shown.numpy())
 
 
 def two_way(scores: Tensor, shown: Tensor) -> float:

@@ -194,6 +194,10 @@ class StudyFiles:
             raise DamagedStudy(f"The study's file {relative} is missing.")
         return path
 
+    def size(self, relative: str) -> int:
+        """Gives a file's size in bytes."""
+        return self._existing(relative).stat().st_size
+
     def read(self, relative: str) -> bytes:
         """Reads a file whole, and checks it against the hash in its name."""
         data = self._existing(relative).read_bytes()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from voxelkeep.learning.algebra import add_to_rows
 from voxelkeep.learning.decoders import Decoder
 from voxelkeep.learning.trials import Lesson, Trials
 from voxelkeep.scoring.accuracy import Ranks
@@ -90,7 +91,7 @@ def rank_held_out(folds: Sequence[Decoder], loader: Loader, lesson: Lesson) -> H
         is_in_fold = fold_of_image[shown] == fold
         images, columns = shown[is_in_fold].unique(return_inverse=True)
         scores = torch.cat(brain_by_fold[fold]) @ decoder.embed_images(lesson.targets[images]).T
-        rank[is_in_fold] = torch.from_numpy(brain_to_image(scores.cpu(), columns).rank)
+        rank[is_in_fold] = torch.from_numpy(brain_to_image(scores, columns.to(scores.device)).rank)
         candidates[is_in_fold] = len(images)
 
     is_ranked = candidates > 1
@@ -106,10 +107,10 @@ def rank_held_out(folds: Sequence[Decoder], loader: Loader, lesson: Lesson) -> H
 
 def _average_repeats(betas: Tensor, image_of_trial: Tensor, counts: Tensor) -> Tensor:
     """Averages trials x voxels into images x voxels. `counts` has each image's number of trials."""
-    sums = torch.zeros(len(counts), betas.shape[1])
+    sums = torch.zeros(len(counts), betas.shape[1], device=betas.device)
     for images, batch in zip(image_of_trial.split(_TRIALS_AT_ONCE), betas.split(_TRIALS_AT_ONCE), strict=True):
-        sums.index_add_(0, images, batch.float())
-    return sums / counts[:, None]
+        add_to_rows(sums, images, batch)
+    return sums / counts[:, None].to(sums.device)
 
 
 class _TestScores:

@@ -7,6 +7,7 @@ from voxelkeep.learning.step import Learned
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import Recipe
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.tasks.holding import Holding
 from voxelkeep.tasks.loading import Loader, Sessions
 from voxelkeep.tasks.specs import DonorSpec, TaskData
 
@@ -34,8 +35,9 @@ class LastRead:
             return self._last
         earlier = self._last.sessions.betas if self._last else {}
         known = {session.id: earlier[session.id] for session in data.sessions if session.id in earlier}
+        holding = Holding.choose(files, data, device, self._last.loader.holding if self._last else None)
         del earlier  # Two tasks' data would not fit in memory.
         self.forget()
-        loader = Loader(files, data)
-        self._last = ReadData(loader, loader.sessions(progress, device, known), linear_fits={})
+        loader = Loader(files, data, holding)
+        self._last = ReadData(loader, loader.sessions(progress, known), linear_fits={})
         return self._last

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -18,13 +19,11 @@ from voxelkeep.learning.state import under_prefix
 from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.progress import Progress
 from voxelkeep.states import Split
-from voxelkeep.store.arrays import Targets, read_betas
+from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.tasks.holding import Holding
 from voxelkeep.tasks.specs import SessionSpec, TaskData, VersionSpec
 
-# Training trials held in memory. The rest are read again when they are needed.
-MOST_HELD_BYTES = 1_500_000_000
-_SHARE_OF_A_GPU = 0.25  # of its room, for the training trials that are held there
 _SAMPLED_ENTRIES = 2048  # of a target: enough to tell how alike two pictures are
 
 
@@ -47,6 +46,11 @@ class SessionBetas:
     test: Tensor
     drift: Drift | None
 
+    def to(self, device: torch.device) -> "SessionBetas":
+        """Gives the same betas on `device`."""
+        training = None if self.training is None else self.training.to(device)
+        return replace(self, training=training, validation=self.validation.to(device), test=self.test.to(device))
+
 
 @dataclass(frozen=True)
 class Sessions:
@@ -59,11 +63,6 @@ class Sessions:
     targets: Tensor  # images x tokens x size
     keys: Tensor  # of the images
     groups: Sequence[Group]
-
-    def beside_them(self, device: Device) -> Device:
-        """Describes a device without the memory that these sessions take there."""
-        held = [betas.training for betas in self.betas.values() if betas.training is not None]
-        return device.without(sum(training.nbytes for training in held if not training.is_cpu))
 
     def lesson(self, earlier: Sequence[int], new: Sequence[int]) -> Lesson:
         """Gives the lesson of learning the `new` sessions after the `earlier` ones. It is validated on both."""
@@ -92,19 +91,14 @@ class Sessions:
         return self.lesson(earlier, new), self.test_trials(all_ids)
 
 
-def _held(betas: Tensor, bytes_so_far: int, device: Device | None) -> Tensor | None:
-    """Puts a session's training trials where there is still room for them, or gives None."""
-    if device and device.for_algebra.type != "cpu" and bytes_so_far <= _SHARE_OF_A_GPU * device.room:
-        return betas.to(device.torch)
-    return betas.cpu() if bytes_so_far <= MOST_HELD_BYTES else None
-
-
 class Loader:
     """Reads a task's data from the study's files. The targets are read at once, and the betas when asked for."""
 
-    def __init__(self, files: StudyFiles, data: TaskData) -> None:
+    def __init__(self, files: StudyFiles, data: TaskData, holding: Holding | None = None) -> None:
+        """`holding` says where the targets and the sessions will lie. Without one, that is the host."""
         self.files = files
         self.data = data
+        self.holding = holding or Holding()
         self.image_ids = torch.tensor(list(data.splits))
         self._row_of = {image: row for row, image in enumerate(data.splits)}
         self.targets = self._read_targets()
@@ -114,12 +108,12 @@ class Loader:
         """Reads the targets of the task's images, as images x tokens x size, in the order of `image_ids`."""
         targets = torch.empty(0)
         for path in self.data.target_files:
-            stored = Targets.from_bytes(self.files.read(path))
+            images, values = self.holding.read_targets(self.files, path)
             if not targets.numel():
-                targets = torch.zeros(len(self._row_of), *stored.values.shape[1:], dtype=torch.float16)
-            rows = self.rows(stored.images.tolist())
+                targets = values.new_zeros(len(self._row_of), *values.shape[1:], dtype=torch.float16)
+            rows = self.rows(images)
             is_needed = rows >= 0
-            targets[rows[is_needed]] = torch.from_numpy(stored.values)[is_needed]
+            targets[rows[is_needed]] = values[is_needed]
         return targets
 
     @property
@@ -129,18 +123,18 @@ class Loader:
 
     def rows(self, images: Collection[int | None]) -> Tensor:
         """Gives each image's row in the targets, or -1."""
-        return torch.tensor([self._row_of.get(image or 0, -1) for image in images], dtype=torch.int64)
+        return torch.from_numpy(np.array([self._row_of.get(image or 0, -1) for image in images], np.int64))
 
     def sampled_targets(self, rows: Tensor) -> Tensor:
-        """Gives an even sample of the entries of some rows of the targets, as rows x entries."""
+        """Gives an even sample of the entries of some rows of the targets, as rows x entries, on the host."""
         flat = self.targets.flatten(1)
         step = 1 + flat.shape[1] // _SAMPLED_ENTRIES
-        return flat[:, ::step][rows].float()
+        return flat[:, ::step][rows].cpu().float()
 
     def trial_mask(self, session: SessionSpec, *splits: Split | None) -> Tensor:
         """Marks the session's trials that are kept, and show an image of one of `splits`."""
         in_splits = [self.data.splits.get(image or 0) in splits for image in session.images]
-        return torch.tensor(in_splits) & torch.tensor(session.kept)
+        return torch.from_numpy(np.logical_and(in_splits, session.kept))
 
     def _fit_drift(self, session: SessionSpec, z_scores: Tensor) -> Drift | None:
         """Fits the drift of a blocked session, on trials that are not test trials. Other sessions need none."""
@@ -215,13 +209,8 @@ class Loader:
             numbers=test_rows + 1,
         )
 
-    def sessions(
-        self, progress: Progress, device: Device | None = None, known: Mapping[int, SessionBetas] | None = None
-    ) -> Sessions:
-        """Reads every session that is not `known`, and parts its trials into training, validation and test.
-
-        Training trials are held on the `device` as far as they fit, and then on the host.
-        """
+    def sessions(self, progress: Progress, known: Mapping[int, SessionBetas] | None = None) -> Sessions:
+        """Reads every session that is not `known`, and parts its trials into training, validation and test."""
         keys = torch.tensor(self.data.keys)
         loaded = Sessions({}, training={}, validation={}, test={}, targets=self.targets, keys=keys, groups=self.groups)
         training_bytes = 0
@@ -230,8 +219,9 @@ class Loader:
             betas = self._session_betas(session, known.get(session.id) if known else None)
             if betas.training is not None:
                 training_bytes += betas.training.nbytes
-                betas = replace(betas, training=_held(betas.training, training_bytes, device))
-            self._add(loaded, session, betas)
+            if not self.holding.has_room_for(training_bytes):
+                betas = replace(betas, training=None)
+            self._add(loaded, session, betas.to(self.holding.device))
         return loaded
 
     def decoder(self, version: VersionSpec, device: Device) -> Decoder:

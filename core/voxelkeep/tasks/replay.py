@@ -23,6 +23,7 @@ from voxelkeep.store.files import StudyFiles
 from voxelkeep.tasks.cached_steps import as_tensors, load_learned
 from voxelkeep.tasks.checkpoints import CachedTensors, CheckpointFile
 from voxelkeep.tasks.evaluation import rank_step
+from voxelkeep.tasks.holding import Holding
 from voxelkeep.tasks.learn import learn
 from voxelkeep.tasks.loading import Loader, Sessions
 from voxelkeep.tasks.pool import fair_pool
@@ -152,9 +153,10 @@ def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Pr
     if not missing:
         return
     progress("reading sessions", 0, device=device.name)
-    loader = Loader(files, spec.data)
-    sessions = loader.sessions(progress.part(0, 0), device)
-    line = _Line(spec, loader, sessions, sessions.beside_them(device))
+    holding = Holding.choose(files, spec.data, device)
+    loader = Loader(files, spec.data, holding)
+    sessions = loader.sessions(progress.part(0, 0))
+    line = _Line(spec, loader, sessions, device.without(holding.gpu_bytes))
     pool = fair_pool(loader, spec.pool)
     paths = _rank_paths(spec)
     sizes = [len(step.new) for step in spec.steps]

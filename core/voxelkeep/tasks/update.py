@@ -48,11 +48,11 @@ def _step(spec: UpdateSpec, data: ReadData, lesson: Lesson, device: Device) -> S
     return Step(
         recipe=spec.recipe,
         lesson=lesson,
-        device=data.sessions.beside_them(device),
+        device=device.without(loader.holding.gpu_bytes),
         parent=parent,
         guide=guide,
         checkpoints=CheckpointFile(loader.files, spec.cache, spec.model_dump_json(), device),
-        loans=_read_loans(spec, loader),
+        loans={} if guide else _read_loans(spec, loader),
     )
 
 

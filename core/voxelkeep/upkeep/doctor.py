@@ -6,8 +6,9 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -208,11 +209,24 @@ def _slurm(settings: Settings | None) -> Finding:
     return Finding("Slurm", text, "" if is_needed else "To train there, set a study's cluster to slurm.")
 
 
+def _versions() -> Finding:
+    """Lists the versions of the main libraries, and names any that is not installed."""
+    versions = {}
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    listed = ", ".join(f"{name} {number}" for name, number in versions.items())
+    text = f"{listed}; Python {platform.python_version()} on {platform.platform()}."
+    if missing := [name for name in _LIBRARIES if name not in versions]:
+        text += f" Missing: {', '.join(missing)}."
+        return Finding("Versions", text, "Install Voxelkeep again.", is_problem=True)
+    return Finding("Versions", text)
+
+
 def examine(store: Store | None) -> Iterator[Finding]:
     """Checks this computer and, if one is given, what a study needs of it. Each finding comes as it is made."""
     settings = store.settings() if store else None
-    versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
-    yield Finding("Versions", f"{versions}; Python {platform.python_version()} on {platform.platform()}.")
+    yield _versions()
     yield from _device(settings)
     yield _weights(store.clip_source(settings) if store and settings else DEFAULT_CLIP)
     yield _space("the cache of targets", user_cache())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from voxelkeep.learning.algebra import add_to_rows
 from voxelkeep.learning.decoders import LinearDecoder
 from voxelkeep.learning.left_out import OwnShares
 from voxelkeep.learning.linear.encoding import Encoding, FitSettings
@@ -49,14 +50,13 @@ class Fit:
 
 def _mean_responses(lesson: Lesson, voxel_weights: Tensor) -> Tensor:
     """Averages the trials of each image on the axes of `voxel_weights`. It gives images x axes, in rising rows."""
-    # Summed on the CPU, where the order of the additions is fixed.
-    sums = torch.zeros(len(lesson.targets), voxel_weights.shape[1])
+    sums = voxel_weights.new_zeros(len(lesson.targets), voxel_weights.shape[1])
     for trials in lesson.read_trials():
         responses = trials.betas.to(voxel_weights.device).float() @ voxel_weights
-        sums.index_add_(0, trials.images, responses.cpu())
+        add_to_rows(sums, trials.images, responses)
     images, counts = lesson.shown.unique(return_counts=True)
-    means: Tensor = sums[images] / counts[:, None]
-    return means.to(voxel_weights.device)
+    means: Tensor = sums[images] / counts[:, None].to(sums.device)
+    return means
 
 
 def own_shares(fit: Fit, lesson: Lesson, features: Features) -> OwnShares:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from voxelkeep.learning.algebra import evenly_spaced
+from voxelkeep.learning.algebra import add_to_rows, evenly_spaced
 from voxelkeep.learning.trials import Lesson
 
 # Of images, and of trials. A subject with no more than this is sampled whole.
@@ -41,21 +41,21 @@ def draw_sample(lesson: Lesson, device: torch.device) -> Sample:
     is_drawn = torch.zeros(len(all_shown), dtype=torch.bool)
     is_drawn[evenly_spaced((places >= 0).nonzero()[:, 0], most_rows)] = True
 
-    sums = torch.zeros(len(images), lesson.voxels)
+    sums = torch.zeros(len(images), lesson.voxels, device=device)
     drawn_betas = []
     start = 0
     for trials in lesson.read_trials():
         span = slice(start, start + len(trials))
         is_sampled = places[span] >= 0
-        sums.index_add_(0, places[span][is_sampled], trials.betas[is_sampled].cpu().float())
+        add_to_rows(sums, places[span][is_sampled], trials.betas[is_sampled])
         drawn_betas.append(trials.betas[is_drawn[span]].to(device))
         start = span.stop
 
-    counts = places[places >= 0].bincount().float()
+    counts = places[places >= 0].bincount().float().to(device)
     return Sample(
         images=images.to(device),
-        counts=counts.to(device),
-        means=sums.div_(counts[:, None]).half().to(device),
+        counts=counts,
+        means=sums.div_(counts[:, None]).half(),
         betas=torch.cat(drawn_betas),
         shown=places[is_drawn].to(device),
     )
