@@ -26,14 +26,14 @@ def start_worker_thread(launcher):
     return thread
 
 
-def write_tiny_clip(folder, seed=0):
+def write_tiny_clip(folder, seed=0, **vision):
     import open_clip
     import safetensors.torch
     import torch
 
     config = {
         "embed_dim": 32,
-        "vision_cfg": {"image_size": 32, "layers": 2, "width": 64, "patch_size": 8},
+        "vision_cfg": {"image_size": 32, "layers": 2, "width": 64, "patch_size": 8} | vision,
         "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 8, "heads": 1, "layers": 1},
     }
     torch.manual_seed(seed)

@@ -1,14 +1,21 @@
 """A year of sessions at NSD's size on a CUDA GPU, and its last step again on the CPU."""
 
 import os
+import tempfile
+import time
+from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import torch
+from PIL import Image
 
 from tests.benchmarks.measuring import print_row
-from tests.benchmarks.simulated import MODELS, nsd_sized
+from tests.benchmarks.simulated import MODELS, TRIALS, nsd_sized
+from tests.lab import write_tiny_clip
 from voxelkeep.tasks.devices import this_cpu, this_device
 from voxelkeep.tasks.last_read import LastRead
+from voxelkeep.vision.clip import Clip
 
 _SESSIONS = 40
 
@@ -29,6 +36,20 @@ def _print_times(what, *steps):
     print_row(what, *(f"{each:.1f} s" for each in seconds), " / ".join(f"{each:.1%}" for each in scores))
 
 
+def _print_clips_times():
+    """Embeds a session's pictures with a network of ViT-B/32's shape. Its weights are random, which takes as long."""
+    random = np.random.default_rng(0)
+    batch = [Image.fromarray(random.integers(256, size=(425, 425, 3), dtype=np.uint8)) for _ in range(30)]
+    with tempfile.TemporaryDirectory() as scratch:
+        source = write_tiny_clip(Path(scratch) / "clip", image_size=224, layers=12, width=768, patch_size=32)
+        for device in (this_device(), this_cpu()):
+            clip = Clip(source, device.torch)
+            started = time.perf_counter()
+            for _ in range(TRIALS // len(batch)):
+                clip.targets(batch)
+            print(f"CLIP, {TRIALS} pictures on {device.name}: {time.perf_counter() - started:.1f} s")
+
+
 def main(folder):
     if not torch.cuda.is_available():
         print("There is no CUDA GPU, so nothing was measured.")
@@ -44,3 +65,4 @@ def main(folder):
     _print_times("session 40, in a new process", participant.update(MODELS, _SESSIONS, _SESSIONS, steps[-2]))
     with patch.dict(os.environ, VOXELKEEP_DEVICE="cpu"):
         _print_times("the same on the CPU", participant.update(MODELS, _SESSIONS, _SESSIONS, steps[-2]))
+    _print_clips_times()

@@ -73,7 +73,9 @@ class Ranks:
 def _draws(count: int, seed: int) -> NDArray[np.float64]:
     """Counts how often each of `count` things is drawn in each resample (resamples x count)."""
     drawn = np.random.default_rng(seed).integers(count, size=(_RESAMPLES, count))
-    return np.array([np.bincount(resample, minlength=count) for resample in drawn], float)
+    drawn += count * np.arange(_RESAMPLES)[:, None]  # Each resample gets bins of its own.
+    times_drawn = np.bincount(drawn.ravel(), minlength=drawn.size)
+    return times_drawn.reshape(drawn.shape).astype(float)
 
 
 def _extra_errors(trials_per_image: NDArray[np.int64]) -> float:
