@@ -61,16 +61,22 @@ class Operator:
         self.wait(lambda: self.view.live.status)
         return self.view
 
-    def click(self, widget, **where):
+    def reach(self, widget):
+        """Waits until a user could work the widget. Qt's test events would also go to one that is hidden."""
         self.wait(lambda: widget.isVisible() and widget.isEnabled())
+
+    def click(self, widget, **where):
+        self.reach(widget)
         self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton, **where)
 
     def type(self, widget, text):
+        self.reach(widget)
         widget = widget.focusProxy() or widget
         self.qtbot.keyClick(widget, Qt.Key.Key_A, Qt.KeyboardModifier.ControlModifier)
         self.qtbot.keyClicks(widget, str(text))
 
     def press(self, widget, key):
+        self.reach(widget)
         self.qtbot.keyClick(widget, getattr(Qt.Key, f"Key_{key}"))
 
     def choose(self, choice, text):

@@ -15,7 +15,10 @@ def new_study(operator, folder, images, test_images, clip=None):
     operator.type(dialog.folder, folder)
     operator.type(dialog.images, images)
     operator.type(dialog.test_images, test_images)
-    operator.type(dialog.weights, clip or "")
+    if clip:
+        bar = dialog.tabs.tabBar()
+        operator.click(bar, pos=bar.tabRect(1).center())
+        operator.type(dialog.weights, clip)
     operator.confirm(dialog)
     return operator.view
 
