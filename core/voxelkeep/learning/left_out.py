@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from voxelkeep.learning.algebra import add_to_rows
+
 
 def image_key(identity: str) -> int:
     """Shortens an image's identity, which is a hash of its pixels, to a number that a tensor can hold."""
@@ -26,8 +28,8 @@ class OwnShares(nn.Module):
     def added_up(keys: Sequence[Tensor], shares: Sequence[Tensor]) -> "OwnShares":
         """Joins several tables, each of keys and of images x axes. An image that is in more than one gets the sum."""
         distinct_keys, rows = torch.cat(list(keys)).unique(return_inverse=True)
-        all_shares = torch.cat(list(shares)).cpu()
-        sums = torch.zeros(len(distinct_keys), all_shares.shape[1]).index_add_(0, rows.cpu(), all_shares)
+        sums = torch.zeros(len(distinct_keys), shares[0].shape[1])
+        add_to_rows(sums, rows, torch.cat(list(shares)))
         return OwnShares(distinct_keys, sums.half())
 
     def of(self, keys: Tensor) -> Tensor:
