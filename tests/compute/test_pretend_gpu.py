@@ -89,6 +89,7 @@ def test_sessions_and_targets_are_read_once_and_then_stay_on_it(fresh, small, mo
     fresh.update()
     assert is_there == [True] * 6
     assert len(read) == len(set(read)) and {path.rpartition(".")[2] for path in read} == {"h5", "npz"}
+    assert sum(path.endswith(".h5") for path in read) == 3
 
 
 def test_data_that_outgrow_their_share_move_to_the_host(fresh, monkeypatch):

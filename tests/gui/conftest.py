@@ -91,10 +91,13 @@ class Operator:
         buttons = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
         (onto or self.window).dropEvent(QDropEvent(QPointF(9, 9), Qt.DropAction.CopyAction, mime, *buttons))
 
+    def turn_to(self, tabs, place):
+        bar = tabs.tabBar()
+        self.click(bar, pos=bar.tabRect(place).center())
+        return tabs.currentWidget()
+
     def tab(self, name):
-        bar = self.view.tabs.tabBar()
-        self.click(bar, pos=bar.tabRect(self.view.TABS.index(name)).center())
-        return self.view.tabs.currentWidget()
+        return self.turn_to(self.view.tabs, self.view.TABS.index(name))
 
     def dialogs(self):
         return [dialog for dialog in self.window.findChildren(QDialog) if dialog.isVisible()]

@@ -16,8 +16,7 @@ def new_study(operator, folder, images, test_images, clip=None):
     operator.type(dialog.images, images)
     operator.type(dialog.test_images, test_images)
     if clip:
-        bar = dialog.tabs.tabBar()
-        operator.click(bar, pos=bar.tabRect(1).center())
+        operator.turn_to(dialog.tabs, 1)
         operator.type(dialog.weights, clip)
     operator.confirm(dialog)
     return operator.view
