@@ -54,7 +54,8 @@ class Series:
 
     label: str
     points: list[Point]
-    session: int | None = None  # set for one of many alike, which are shaded by it instead of listed
+    session: int | None = None  # of a heat map's row
+    is_faint: bool = False  # It rests on too few trials to be evidence, and is drawn thin and dotted.
 
 
 class Mark(NamedTuple):
@@ -98,8 +99,6 @@ class Chart:
 
         Models often score alike, and dashes let the one below show through. Among many, colours come round again.
         """
-        if any(series.session for series in self.series):
-            return False
         has_intervals = any(point.interval for point in self.series[index].points[:1])
         return index >= len(PALETTE) or (index > 0 and self.has_bands and has_intervals)
 

@@ -10,7 +10,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.fields import Paths
 from voxelkeep.recipes import DECODERS, ENCODERS, Encoder
 
-ExperimentName = Literal["continual", "windows", "losses", "depth", "target", "data", "region"]
+ExperimentName = Literal["continual", "ablation", "encoders", "windows", "losses", "depth", "target", "data", "region"]
 # One model that goes on from step to step, a new one on all sessions so far, or a new one on the step's own.
 Training = Literal["continued", "joint", "window"]
 
@@ -46,17 +46,26 @@ PAPER_METHODS = {
         "The DFT encoder with a one-way loss.", _PLAIN | {"direction": "brain_to_image"}, encoder="dft"
     ),
 }
+# These change the recipe that the comparison names, which may be Voxelkeep's own.
+ABLATION_METHODS = {
+    "neither": Method("Every session counts alike, and nothing holds the network near its last version.", _PLAIN),
+    "dcl": Method("DCL's session weights, without AFM.", {"protection": "none"}),
+    "afm": Method("AFM, without DCL's session weights.", {"weighting": "none"}),
+    "both": Method("DCL's session weights and AFM."),
+}
 OWN_METHODS = {
     **{name: f"The {decoder.title}." for name, decoder in DECODERS.items()},
     "default": "Voxelkeep's defaults for the study's encoder.",
     **{name: f"Voxelkeep's defaults for the {encoder.title}." for name, encoder in ENCODERS.items()},
 }
-METHOD_DESCRIPTIONS = {name: method.description for name, method in PAPER_METHODS.items()} | OWN_METHODS
+METHOD_DESCRIPTIONS = {
+    name: method.description for name, method in (PAPER_METHODS | ABLATION_METHODS).items()
+} | OWN_METHODS
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """One of the papers' experiments, with the methods and protocol that it takes by default."""
+    """An experiment, with the methods and protocol that it takes by default."""
 
     title: str
     methods: tuple[str, ...]
@@ -65,6 +74,8 @@ class Experiment:
 
 EXPERIMENTS: dict[ExperimentName, Experiment] = {
     "continual": Experiment("Ways not to forget", ("none", "lwf", "plop", "brain", "default", "linear"), (20, 5)),
+    "ablation": Experiment("What DCL and AFM do", tuple(ABLATION_METHODS), (1, 1)),
+    "encoders": Experiment("MLP against DFT encoder", ("mlp", "dft", "linear"), (1, 1)),
     "windows": Experiment("One model for each window of sessions", ("none", "linear"), (5, 5)),
     "losses": Experiment(
         "Losses", ("mindeye", "mixco-dcl", "brain", "brain direction=brain_to_image", "brain direction=both")
@@ -84,7 +95,10 @@ class Comparison(BaseModel, frozen=True, extra="forbid"):
     protocol: tuple[PositiveInt, PositiveInt] | None = None
     methods: tuple[str, ...] = ()
     seeds: int = Field(3, ge=1, le=100)
-    changes: dict[str, Any] = Field({}, description="To the recipe of each of the papers' methods.")
+    recipe: Literal["default", "published"] | None = Field(
+        None, description="What the ablation's methods and the experiment `encoders` start from. Empty: the study's."
+    )
+    changes: dict[str, Any] = Field({}, description="To the recipe of those, and of each of the papers' methods.")
     published_size: bool = Field(False, description="The papers' widths, not ones that suit the subject's voxels.")
     atlas: Paths = ()
     labels: tuple[str, ...] = ()

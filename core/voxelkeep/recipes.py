@@ -1,6 +1,7 @@
 """Every setting that decides how a model learns, each with its label, range and help stated once."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -18,6 +19,7 @@ from voxelkeep.fields import explain
 
 TargetKind = Literal["layered", "pooled", "tokens", "class"]
 Weighting = Literal["responses", "activation", "none"]
+RetiredGuide = Literal["shortcut", "imitation"]
 Direction = Literal["brain_to_image", "image_to_brain"]
 DIRECTIONS: tuple[Direction, Direction] = ("brain_to_image", "image_to_brain")
 
@@ -37,6 +39,7 @@ class ProtectionType(NamedTuple):
     """A way to hold a network near its previous version."""
 
     distance: str  # a function `(old, new)` that gives the loss
+    title: str
     in_methods: str
     compares: Literal["features", "scores"] = "features"
 
@@ -47,10 +50,12 @@ ENCODERS = {
     "dft": EncoderType("voxelkeep.encoders.dft:build_dft", "DFT encoder", "a DFT encoder (Lite-Mind)"),
 }
 PROTECTIONS = {
-    "afm": ProtectionType("voxelkeep.learning.protection.afm:afm", "angular-based forgetting mitigation (BRAIN)"),
-    "l2": ProtectionType("voxelkeep.learning.protection.l2:l2", "an L2 penalty on the drift of its features"),
-    "lwf": ProtectionType("voxelkeep.learning.protection.lwf:lwf", "Learning without Forgetting", "scores"),
-    "plop": ProtectionType("voxelkeep.learning.protection.plop:plop", "an adaptation of PLOP"),
+    "afm": ProtectionType(
+        "voxelkeep.learning.protection.afm:afm", "AFM", "angular-based forgetting mitigation (BRAIN)"
+    ),
+    "l2": ProtectionType("voxelkeep.learning.protection.l2:l2", "L2", "an L2 penalty on the drift of its features"),
+    "lwf": ProtectionType("voxelkeep.learning.protection.lwf:lwf", "LwF", "Learning without Forgetting", "scores"),
+    "plop": ProtectionType("voxelkeep.learning.protection.plop:plop", "PLOP", "an adaptation of PLOP"),
 }
 
 if TYPE_CHECKING:
@@ -120,41 +125,48 @@ class NetworkRecipe(Recipe):
     """The settings of a network, whichever its encoder."""
 
     encoder: Encoder = "mlp"
-    guide: Literal["shortcut", "teacher", "none"] = _setting(
-        "shortcut",
-        "Use of the linear decoder",
-        "shortcut: the network adds a correction to the linear decoder. teacher: it learns to imitate it, "
-        "and then stands alone. none: it predicts CLIP's embedding directly, as in the papers.",
+    guide: Literal["teacher", "none"] = _setting(
+        "teacher",
+        "Use of the encoding model",
+        "teacher: it supplies the image vectors, a starting point and synthetic trials, and the network then decodes "
+        "trials by itself. none: the network predicts CLIP's embedding directly, as in the papers.",
+    )
+    generative_replay: int = _setting(
+        64,
+        "Generative replay",
+        "Synthetic trials of learned images in each batch. With 0, the encoding model supplies only the image "
+        "vectors and the first version's starting point.",
+        ge=0,
     )
     distillation: float | None = _setting(
         None,
-        "Pull to the linear decoder",
-        "Weight of the squared distance from its prediction. Empty: 0.03 for a shortcut that stops on validation, "
-        "and else 1.",
+        "Generative replay's weight",
+        "Weight of the squared distance from the encoding model's output on synthetic trials. Empty: it is lowered "
+        "while the network beats that model on validation images.",
         ge=0,
     )
-    width: int | None = _setting(
-        None, "MLP width", "Empty: chosen from the number of voxels.", only_for="mlp", ge=8, le=8192
-    )
+    width: int | None = _setting(None, "MLP width", "Empty: chosen to suit the data.", only_for="mlp", ge=8, le=8192)
     stages: tuple[tuple[PositiveInt, int], ...] | None = _setting(
-        None, "DFT stages", "Pairs of width and depth. Empty: chosen from the number of voxels.", only_for="dft"
+        None, "DFT stages", "Pairs of width and depth. Empty: chosen to suit the data.", only_for="dft"
     )
     patches: int = _setting(
-        64, "DFT patches", "The voxels are cut into at most this many.", only_for="dft", ge=1, le=4096
+        8, "DFT patches", "The voxels are cut into at most this many.", only_for="dft", ge=1, le=4096
     )
     filter: Literal["complex", "power"] = _setting(
         "complex", "DFT filter", "A complex product, or Lite-Mind's equation 4 on the power spectrum.", only_for="dft"
     )
-    dropout: float = _setting(0.1, "Dropout", "After the encoder's first layer.", ge=0, lt=1)
+    dropout: float = _setting(0.0, "Dropout", "After the encoder's first layer.", ge=0, lt=1)
     input_noise: float = _setting(
         0.0, "Input noise", "Standard deviation of noise added to the z-scored betas in training.", ge=0
     )
-    batch_size: int = _setting(256, "Batch size", "Trials in one training step.", ge=2)
-    epochs: int = _setting(10, "Epochs", "Passes over the new sessions.", ge=1)
-    replay: float = _setting(
-        0.75, "Replay", "The largest share of a batch that comes from earlier sessions.", ge=0, lt=1
+    batch_size: int = _setting(128, "Batch size", "Real trials in one training step.", ge=2)
+    epochs: int | None = _setting(
+        None, "Epochs", "Passes over the new sessions. Empty: 8, or as few as 2 where there are many voxels.", ge=1
     )
-    learning_rate: float = _setting(1e-3, "Learning rate", "AdamW's, decayed by a cosine.", gt=0)
+    replay: float = _setting(
+        0.75, "Replay", "The largest share of a batch's real trials that comes from earlier sessions.", ge=0, lt=1
+    )
+    learning_rate: float = _setting(2e-3, "Learning rate", "AdamW's, decayed by a cosine.", gt=0)
     weight_decay: float = _setting(0.1, "Weight decay", "AdamW's.", ge=0)
     loss: Literal["dcl", "softclip"] = _setting(
         "dcl", "Loss", "dcl: a trial's own image is the one right answer. softclip: similar images count too."
@@ -172,15 +184,15 @@ class NetworkRecipe(Recipe):
     protection: Protection = _setting(
         "afm", "Protection from forgetting", "What holds the model near its previous version."
     )
-    protection_weight: float = _setting(1.0, "Protection weight", "BRAIN's lambda.", ge=0)
+    protection_weight: float = _setting(100.0, "Protection weight", "BRAIN's lambda.", ge=0)
     rehearsal: float = _setting(
         0.0, "Rehearsal", "The share of each earlier session that is kept, and learned again at every step.", ge=0, le=1
     )
     keep_best: bool = _setting(
-        True, "Stop on validation", "Keep the point in training that scored best on validation images."
+        False, "Stop on validation", "Keep the point in training that scored best on validation images."
     )
-    patience: int = _setting(
-        2, "Patience", "Epochs after which a correction that gains nothing on validation stops training.", ge=1
+    patience: int | None = _setting(
+        None, "Patience", "With Stop on validation: the epochs without a better score that end training.", ge=1
     )
     seed: int = _setting(0, "Seed", "The same inputs, recipe and seed give the same version.", ge=0)
 
@@ -190,23 +202,24 @@ class NetworkRecipe(Recipe):
             return None
         return LinearRecipe(target=self.target)
 
-    @property
-    def must_beat_guide(self) -> bool:
-        """Whether it is a correction that is used only if validation shows it to help."""
-        return self.guide == "shortcut" and self.keep_best
-
-    @property
-    def pull_to_guide(self) -> float:
-        """The weight of the squared distance from the guide. Where validation guards a correction, it can be light."""
-        if self.distillation is not None:
-            return self.distillation
-        return 0.03 if self.must_beat_guide else 1.0
+    def epochs_for(self, voxels: int) -> int:
+        """Gives the number of epochs for a subject with this many voxels."""
+        return self.epochs or min(max(2, round(40_000 / voxels)), 8)
 
     @model_validator(mode="after")
     def _stages_have_blocks(self) -> Self:
         if self.stages is not None and (not self.stages or any(depth < 0 for _, depth in self.stages)):
             raise ValueError("DFT stages need at least one pair, and no depth below 0")
         return self
+
+
+class RetiredNetworkRecipe(NetworkRecipe):
+    """The recipe of a stored version whose kind of network is still run, but no longer trained.
+
+    A `shortcut` adds a correction to the linear decoder. An `imitation` learned its output, without a linear path.
+    """
+
+    guide: RetiredGuide  # type: ignore[assignment]
 
 
 class DecoderType(NamedTuple):
@@ -235,6 +248,7 @@ MODEL_TYPES = DECODERS | _NETWORKS
 
 _PUBLISHED: dict[str, Any] = {
     "guide": "none",
+    "generative_replay": 0,
     "batch_size": 16,
     "epochs": 50,
     "replay": 0.0,
@@ -248,7 +262,9 @@ _PUBLISHED: dict[str, Any] = {
 
 RECIPES: dict[str, Recipe] = {
     **{name: model_type.recipe(encoder=name) for name, model_type in MODEL_TYPES.items()},
-    **{f"published-{name}": NetworkRecipe(encoder=name, target="class", **_PUBLISHED) for name in ENCODERS},
+    **{
+        f"published-{name}": NetworkRecipe(encoder=name, target="class", dropout=0.1, **_PUBLISHED) for name in ENCODERS
+    },
     # The papers' own encoders also have their sizes.
     "published-mlp": NetworkRecipe(encoder="mlp", target="class", width=4096, dropout=0.5, **_PUBLISHED),
     "published-dft": NetworkRecipe(
@@ -267,8 +283,10 @@ def parse_recipe(values: dict[str, Any]) -> Recipe:
     name = str(values.get("encoder"))
     if name not in MODEL_TYPES:
         raise InputError(f"The recipe is not valid. encoder: '{name}' is none of {', '.join(MODEL_TYPES)}.")
+    is_retired = name in ENCODERS and values.get("guide") in get_args(RetiredGuide)
+    recipe_class = RetiredNetworkRecipe if is_retired else MODEL_TYPES[name].recipe
     try:
-        return MODEL_TYPES[name].recipe.model_validate(values)
+        return recipe_class.model_validate(values)
     except ValidationError as error:
         raise InputError(f"The recipe is not valid. {explain(error)}") from error
 
@@ -281,9 +299,20 @@ def _as_recipe(value: object) -> object:
 AnyRecipe = Annotated[SerializeAsAny[Recipe], BeforeValidator(_as_recipe)]
 
 
+def changed_recipe(base: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    """Copies a recipe with some settings changed, and refuses the result unless it can be trained."""
+    recipe = parse_recipe({**base.model_dump(), **changes})
+    if isinstance(recipe, RetiredNetworkRecipe):
+        raise InputError(
+            f"guide={recipe.guide} can no longer be trained. Leave the setting out for a network that decodes trials "
+            "by itself, or use the model linear."
+        )
+    return recipe
+
+
 def named_recipe(name: str, encoder: Encoder, changes: dict[str, Any] | None = None) -> Recipe:
     """Gives a built-in recipe with `changes`. The name `published` means the papers' settings for `encoder`."""
     base = RECIPES.get(f"published-{encoder}" if name == "published" else name)
     if base is None:
         raise InputError(f"There is no recipe '{name}'. Choose from: published, {', '.join(RECIPES)}.")
-    return parse_recipe(base.model_dump() | (changes or {}))
+    return changed_recipe(base, changes or {})

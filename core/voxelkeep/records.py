@@ -171,6 +171,18 @@ class Donor(BaseModel, frozen=True):
     version: int
 
 
+class TrainingRecord(BaseModel, frozen=True):
+    """How a network's update went. Each loss term is weighted, and is its mean since the entry before."""
+
+    steps: list[int]  # of the optimiser, at which the entries end
+    contrastive: list[float]  # DCL, or the loss that the recipe names in its place
+    protection: list[float]  # AFM, or the recipe's other protection. Empty where there was none
+    replay: list[float]  # generative replay. Empty where there was none
+    session_weights: list[float]  # in the loss, of each new session
+    # The mean angle, in degrees, between each of three layers and the parent's, on the new trials. Empty without one.
+    angles: list[float]
+
+
 class VersionRecord(BaseModel, frozen=True):
     """How a version scored, and how it was made."""
 
@@ -190,3 +202,7 @@ class VersionRecord(BaseModel, frozen=True):
     donors: list[Donor]
     notes: list[str]
     software: dict[str, str]
+    # These are None in a version from format 0001 or 0002.
+    parameters: int | None = None  # that map a trial to its vector
+    weights_bytes: int | None = None
+    training: TrainingRecord | None = None  # of a network

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from voxelkeep.handover import Columns, SeriesChoice
-from voxelkeep.recipes import Encoder
+from voxelkeep.recipes import Encoder, Recipe, named_recipe
 
 CLIP_MODELS = {"ViT-B/32": "ViT-B-32-quickgelu", "ViT-B/16": "ViT-B-16-quickgelu", "ViT-L/14": "ViT-L-14-quickgelu"}
 DEFAULT_CLIP = "ViT-B/32"
@@ -39,6 +39,11 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     slurm_cpus: int = Field(4, title="CPU cores", ge=1, le=256)
     slurm_memory_gb: int = Field(32, title="Memory (GB)", ge=1, le=4096)
     slurm_minutes: int = Field(120, title="Time limit (minutes)", ge=5, le=100_000)
+
+    @property
+    def network_recipe(self) -> Recipe:
+        """The recipe of the network that every subject gets. That model is named after its encoder."""
+        return named_recipe("published" if self.recipe == "published" else self.encoder, self.encoder)
 
     @property
     def series_choice(self) -> SeriesChoice:

@@ -144,7 +144,10 @@ class Study:
         return self._store.settings()
 
     def configure(self, **changes: Any) -> None:
-        """Changes the study's settings. `changes` are fields of `Settings`."""
+        """Changes the study's settings. `changes` are fields of `Settings`.
+
+        Another `encoder` gives every subject that network at the next update, and pauses the one that they had.
+        """
         from voxelkeep.upkeep.creating import configure
 
         configure(self._store, **changes)
@@ -528,7 +531,7 @@ class Study:
     ) -> Retrieval:
         """Returns the `k` best matches for a `trial` of a `session` of `subject`, and the right one's rank.
 
-        Without a `model` it takes the best on validation, and without a `version` the active one. `mode` is
+        Without a `model` it takes the headline model, and without a `version` the active one. `mode` is
         "brain_to_image" or, for a test trial, "image_to_brain" or "repeats_averaged".
         """
         return self.jobs.obtain(lambda: self.try_retrieve(subject, session, trial, k, model, version, mode))
@@ -552,7 +555,7 @@ class Study:
     def inspect(self, subject: str, model: str | None = None, version: int | None = None) -> Inspection:
         """Returns charts of a version's embeddings and filters, and a map of the voxels that carry its signal.
 
-        Without a `model` it takes the best of `subject` on validation, and without a `version` the active one.
+        Without a `model` it takes the headline model of `subject`, and without a `version` the active one.
         """
         return self.jobs.obtain(lambda: self.try_inspect(subject, model, version))
 
@@ -599,6 +602,7 @@ class Study:
         from voxelkeep.comparisons.plan import plan_comparison
         from voxelkeep.comparisons.requests import queue_comparison
 
+        options["recipe"] = options.get("recipe") or self.settings.recipe
         comparison = validated(Comparison, subject=subject, **options)
         sessions, arms = plan_comparison(self._store, comparison)
         with self.jobs.queueing() as db:

@@ -164,6 +164,14 @@ def score_sentence(score: Score | None) -> str:
     )
 
 
+def cost(record: VersionRecord) -> str:
+    """Words a version's parameters, size on disk and training time."""
+    time = f"trained in {record.seconds:.1f} s on {record.device}"
+    if record.parameters is None or record.weights_bytes is None:
+        return time
+    return f"{record.parameters:,} parameters, {size(record.weights_bytes)} on disk, {time}"
+
+
 def borrowed(donors: Sequence[str]) -> str:
     return f"It borrowed from the models of {', '.join(donors)}."
 
@@ -200,7 +208,7 @@ def verdict_sentence(record: VersionRecord) -> str:
     """Words whether a version is better than its parent, and why."""
     opening = {
         "first": "This is its first version",
-        "new_decoder": "It has moved on to a new linear decoder",
+        "new_decoder": "It has moved on to a new kind of decoder",
         "stopped_borrowing": "It no longer borrows from other subjects",
         "too_early": "It is too early to tell if it got better",
         "better": "It got better",

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 NAMES = (
-    *("vertices", "accuracy", "calibration", "power", "checking", "borrowing", "gallery", "forgetting"),
+    *("vertices", "accuracy", "networks", "calibration", "power", "checking", "borrowing", "gallery", "forgetting"),
     *("updates", "peer", "scaling", "importing", "inputs", "window", "search", "gpu"),
     *("glm", "fitting", "forecast"),
 )

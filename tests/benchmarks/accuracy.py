@@ -6,12 +6,18 @@ from statistics import fmean
 import numpy as np
 
 from tests.benchmarks.measuring import print_row, worker_in_this_process
-from tests.benchmarks.real import SUBJECTS, imported, nsd_folder
+from tests.benchmarks.real import (
+    MODELS,
+    PUBLISHED_MODELS,
+    SUBJECTS,
+    add_published_models,
+    imported,
+    mean_scores,
+    nsd_folder,
+)
 from tests.nothing import learn_despite_doubts
 from voxelkeep import Study
-from voxelkeep.wording import with_interval
-
-MODELS = ("linear", "mlp", "dft")
+from voxelkeep.wording import points, with_interval
 
 
 def _scores(study, name):
@@ -34,11 +40,21 @@ def _shuffled(folder, nsd):
     return study
 
 
+def _print_backward_transfer(study):
+    print()
+    print_row("backward transfer", *SUBJECTS)
+    by_subject = [{model.name: model for model in study.curves(subject)} for subject in SUBJECTS]
+    for name in (*MODELS, *PUBLISHED_MODELS):
+        print_row(name, *(points(each[name].forgetting["brain_to_image"].backward_transfer) for each in by_subject))
+
+
 def _real(folder, nsd):
     stepwise = imported(folder, nsd, "stepwise")
     at_once = imported(folder, nsd, "at-once")
     for study in (stepwise, at_once):  # They saw the same images, and the figures are to be each one's own.
         study.configure(borrow=False)
+    for subject in SUBJECTS:
+        add_published_models(stepwise, subject)
     stepwise.update()
     at_once.update(together=True)
     shuffled = _shuffled(folder, nsd)
@@ -51,6 +67,10 @@ def _real(folder, nsd):
             for group in (scores, _scores(at_once, name))
         ]
         print_row(name, *each, *means, with_interval(_scores(shuffled, name)[0].two_way))
+    for name in PUBLISHED_MODELS:
+        scores = _scores(stepwise, name)
+        print_row(name, *(mean_scores([score]) for score in scores), mean_scores(scores))
+    _print_backward_transfer(stepwise)
     subjects = stepwise.status().subjects
     verdicts = [version.verdict for subject in subjects for model in subject.models for version in model.versions]
     held, sessions = (sum(len(getattr(subject, what)) for subject in subjects) for what in ("held", "sessions"))

@@ -41,6 +41,8 @@ _METHODS = {
     "rehearsal": {"rehearsal": 0.1},
     "rehearsal and DCL": {"rehearsal": 0.1} | _DCL,
 }
+_ABLATION = {name: _METHODS[name] for name in ("none", "DCL", "AFM", "DCL and AFM")}
+_NO_REPLAY = {"replay": 0.0, "generative_replay": 0}
 _SIMULATED_SESSIONS = (330, 150, 100, 100, 70)  # images, about as the real kinds have
 _SESSIONS = 5
 _SESSION_OF_KIND = {"person": 0, "animal": 1, "vehicle": 2, "outdoor": 2, "kitchen": 3, "food": 3}  # the rest are last
@@ -135,37 +137,45 @@ def _simulated_courses():
     return courses
 
 
-def _recipe(**changes):
-    unprotected = {"width": 256, "epochs": 25, "weighting": "none", "protection": "none"}
-    return named_recipe("published", "mlp", unprotected | changes)
+def _recipe(base, **changes):
+    """A built-in recipe for the MLP, with neither DCL nor a protection unless `changes` give them."""
+    sizes = {"width": 256, "epochs": 25} if base == "published" else {}
+    return named_recipe(base, "mlp", sizes | {"weighting": "none", "protection": "none"} | changes)
 
 
 @cache
-def _first_step(course, weighting):
-    return train_network(course.lesson(0, 0), _recipe(weighting=weighting), this_device()).decoder
+def _guide(course, first, last):
+    return fit_linear(course.lesson(first, last), LinearRecipe(), this_device().for_algebra)
 
 
-def _line(course, recipe):
-    """The decoder after each session."""
-    decoders = [_first_step(course, recipe.weighting)]
-    for index in range(1, _SESSIONS):
-        decoders.append(train_network(course.lesson(index, index), recipe, this_device(), decoders[-1]).decoder)
-    return decoders
+@cache
+def _step(course, recipe, index):
+    """The version after a session. Recipes that differ only in how they keep the past share their first."""
+    if index == 0:
+        acting = recipe.model_copy(update={"protection": "none", "protection_weight": 0.0, "replay": 0.0})
+        if acting != recipe:
+            return _step(course, acting, 0)
+    parent = _step(course, recipe, index - 1) if index else None
+    guide = _guide(course, index, index) if recipe.guide_recipe else None
+    return train_network(course.lesson(index, index), recipe, this_device(), parent, guide)
+
+
+def _lines(courses, recipe):
+    """For each course, the decoder after each session."""
+    return [[_step(course, recipe, index).decoder for index in range(_SESSIONS)] for course in courses]
+
+
+def _on_validation(courses, lines):
+    return np.mean(
+        [np.concatenate(course.hits(line[-1], 1)).mean() for course, line in zip(courses, lines, strict=True)]
+    )
 
 
 def _tuned(courses, changes):
-    """The weight that ends best on validation, over all the courses, and each course's line with it."""
+    """The weight that ends best on validation for the published recipe, and each course's line with it."""
     weights = _WEIGHTS if "protection" in changes else (0,)
-    lines = {
-        weight: [_line(course, _recipe(**changes, protection_weight=weight)) for course in courses]
-        for weight in weights
-    }
-
-    def validation(weight):
-        pairs = zip(courses, lines[weight], strict=True)
-        return np.mean([np.concatenate(course.hits(line[-1], 1)).mean() for course, line in pairs])
-
-    best = max(weights, key=validation)
+    lines = {weight: _lines(courses, _recipe("published", **changes, protection_weight=weight)) for weight in weights}
+    best = max(weights, key=lambda weight: _on_validation(courses, lines[weight]))
     return best, lines[best]
 
 
@@ -192,7 +202,8 @@ def _trial(title, courses):
         print_row(name, weight or "", wording.percent(hits.mean()), wording.points(change), wording.points(transfer))
         return hits
 
-    for name, changes in _METHODS.items():
+    with_replay = {f"{name}, with replay": changes | {"replay": 0.75} for name, changes in _ABLATION.items()}
+    for name, changes in (_METHODS | with_replay).items():
         weight, lines = _tuned(courses, changes)
         hits = report(name, weight, [line[-1] for line in lines], _backward_transfer(courses, lines))
         if name == "none":
@@ -201,9 +212,32 @@ def _trial(title, courses):
     device = this_device()
     lessons = [course.lesson(0, _SESSIONS - 1) for course in courses]
     for name, changes in (("all at once", {}), ("all at once with DCL", _DCL)):
-        report(name, None, [train_network(lesson, _recipe(**changes), device).decoder for lesson in lessons])
-    report("linear", None, [fit_linear(lesson, LinearRecipe(), device.for_algebra).decoder for lesson in lessons])
+        report(
+            name, None, [train_network(lesson, _recipe("published", **changes), device).decoder for lesson in lessons]
+        )
+    lines = [[_guide(course, index, index).decoder for index in range(_SESSIONS)] for course in courses]
+    report("linear", None, [line[-1] for line in lines], _backward_transfer(courses, lines))
+
+    for way, replay in (("without replay", _NO_REPLAY), ("with replay", {})):
+        unprotected = None
+        for name, changes in _ABLATION.items():
+            lines = _lines(courses, _recipe("mlp", **changes, **replay))
+            hits = report(
+                f"default, {way}: {name}", None, [line[-1] for line in lines], _backward_transfer(courses, lines)
+            )
+            if name == "none":
+                unprotected = hits
+        by_weight = {
+            weight: _on_validation(
+                courses, _lines(courses, _recipe("mlp", **_METHODS["DCL and AFM"], **replay, protection_weight=weight))
+            )
+            for weight in _WEIGHTS
+        }
+        print_row(
+            f"default, {way}: validation by AFM's weight", *(f"{key}: {value:.1%}" for key, value in by_weight.items())
+        )
     print()
+    _step.cache_clear()
 
 
 def main(folder):

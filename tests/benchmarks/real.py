@@ -14,6 +14,8 @@ from voxelkeep import Study
 SUBJECTS = ("subj01", "subj03", "subj05")
 VERTEX_SUBJECTS = ("subj03", "subj05", "subj07")
 FOLDS = 5
+MODELS = ("linear", "mlp", "dft")
+PUBLISHED_MODELS = ("published-mlp", "published-dft")
 
 
 def nsd_folder():
@@ -78,6 +80,12 @@ def add_rows(study, subject, rows):
         np.save(folder / "betas.npy", session.betas)
         (folder / "trials.csv").write_text("\n".join(["image", *session.images]))
         study.add_session(subject, number, folder / "betas.npy", folder / "trials.csv")
+
+
+def add_published_models(study, subject):
+    """Adds the papers' recipes, at the widths that a comparison gives them."""
+    study.create_model(subject, "published-mlp", "published-mlp", {"width": None})
+    study.create_model(subject, "published-dft", "published-dft", {"stages": None})
 
 
 def score_of(study, subject, name):

@@ -1,4 +1,4 @@
-"""Default updates at NSD's size, against release 0.1.0 and against the published recipe."""
+"""Default updates at NSD's size, against release 0.2.0 and against the published recipe."""
 
 import io
 import math
@@ -13,16 +13,17 @@ from pathlib import Path
 import torch
 
 from tests.benchmarks.measuring import apart, print_row
-from tests.benchmarks.simulated import NSD_VOXELS, nsd_sized
+from tests.benchmarks.simulated import MODELS, NSD_VOXELS, nsd_sized
 from voxelkeep.errors import Cancelled
 from voxelkeep.learning.decoders import NetworkDecoder
 from voxelkeep.learning.network import train_network
+from voxelkeep.learning.step import Learned
 from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import RECIPES
 from voxelkeep.tasks.devices import this_device
 
-_RELEASE = "1605c52"
+_RELEASE = "953dd09"
 _TRAINING_TRIALS = 600
 _WARM_UP = 4
 _TIMED = 16
@@ -44,7 +45,7 @@ def _published_seconds(encoder):
             raise Cancelled
 
     with suppress(Cancelled):
-        parent = NetworkDecoder(recipe, NSD_VOXELS, shape, None)
+        parent = Learned(NetworkDecoder(recipe, NSD_VOXELS, shape, None))
         train_network(lesson, recipe, this_device(), parent, progress=Progress(listen))
     steps = recipe.epochs * math.ceil(_TRAINING_TRIALS / recipe.batch_size)
     return steps * (times[-1] - times[_WARM_UP]) / _TIMED
@@ -60,10 +61,11 @@ def _released_code(folder):
     return folder / "released-code"
 
 
-def _run_released(code, stage, folder, number):
+def _released_seconds(code, folder, number):
+    """The seconds of the release's `linear` and `mlp`, on the same files."""
     path = os.pathsep.join(str(code / part) for part in (".", "core", "resources"))
     script = Path(__file__).with_name("released_update.py")
-    command = [sys.executable, "-P", script, stage, folder / "released-data", str(number)]
+    command = [sys.executable, "-P", script, folder, str(number)]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, stdout=subprocess.PIPE, check=True)
     return [float(word) for word in done.stdout.split()]
 
@@ -72,22 +74,13 @@ def main(folder):
     participant = nsd_sized(folder)
     code = _released_code(folder)
     print(f"On {this_device().name}\n")
-    print_row("session", "linear", "mlp", "both", "released", "ratio", "dft", "peak", "top-1", "released top-1")
+    print_row("session", *MODELS, "released linear", "released mlp", "peak", "top-1")
     for number in (6, 40):
-        _run_released(code, "prepare", folder, number)
-        linear_seconds, mlp_seconds, released_top1 = _run_released(code, "measure", folder, number)
-        released = linear_seconds + mlp_seconds
+        released = _released_seconds(code, folder, number)
         measured = participant.measure_session(number)
-        linear, mlp, dft = measured.values()
-        both = linear.seconds + mlp.seconds
-        print_row(
-            number,
-            *(f"{seconds:.1f} s" for seconds in (linear.seconds, mlp.seconds, both, released)),
-            f"{both / released:.2f}",
-            f"{dft.seconds:.1f} s",
-            f"{linear.peak:.1f} GB",
-            f"{linear.score.top1.value:.1%}",
-            f"{released_top1:.1%}",
-        )
-    print("\nA version:", ", ".join(f"{name} {each.megabytes:.0f} MB" for name, each in measured.items()))
+        times = [f"{seconds:.1f} s" for seconds in (*(each.seconds for each in measured.values()), *released)]
+        scores = " / ".join(f"{each.score.top1.value:.1%}" for each in measured.values())
+        print_row(number, *times, f"{measured['linear'].peak:.1f} GB", scores)
+    for name, each in measured.items():
+        print(f"{name}: {each.version.record.parameters:,} parameters, {each.megabytes:.0f} MB a version")
     print("As published:", ", ".join(f"{name} {apart(_published_seconds, name)[0]:.0f} s" for name in ("mlp", "dft")))

@@ -8,11 +8,9 @@ import numpy as np
 
 from tests.benchmarks import real
 from tests.benchmarks.measuring import print_row, worker_in_this_process
-from tests.benchmarks.real import FOLDS, VERTEX_SUBJECTS
+from tests.benchmarks.real import FOLDS, MODELS, PUBLISHED_MODELS, VERTEX_SUBJECTS
 from tests.nothing import learn_despite_doubts
 from voxelkeep import Study
-
-_MODELS = ("linear", "mlp", "dft")
 
 
 def _copy(study, name):
@@ -29,8 +27,10 @@ def _learned_studies(folder, nsd, fold):
         study.create_model(subject, "dft", "dft")
 
     stepwise = _copy(study, "stepwise")
+    for subject in VERTEX_SUBJECTS:
+        real.add_published_models(stepwise, subject)
     stepwise.update()
-    yield "a session a step", stepwise, _MODELS
+    yield "a session a step", stepwise, (*MODELS, *PUBLISHED_MODELS)
 
     borrowing = _copy(study, "borrowing")
     borrowing.configure(borrow=True)
@@ -38,15 +38,16 @@ def _learned_studies(folder, nsd, fold):
     yield "all at once, borrowing from those before", borrowing, ["linear"]
 
     study.update(together=True)
-    yield "all at once", study, _MODELS
+    yield "all at once", study, MODELS
 
     shuffled = real.fold_study(folder, nsd, fold, borrow=False)
     random = np.random.default_rng(fold)
     for subject in VERTEX_SUBJECTS:
         rows = real.vertex_rows(nsd, subject)
         real.add_rows(shuffled, subject, replace(rows, betas=random.permutation(rows.betas)))
-    learn_despite_doubts(shuffled, model="linear", together=True)
-    yield "shuffled rows", shuffled, ["linear"]
+        shuffled.create_model(subject, "dft", "dft")
+    learn_despite_doubts(shuffled, together=True)
+    yield "shuffled rows", shuffled, MODELS
 
 
 @worker_in_this_process()
@@ -54,19 +55,16 @@ def main(folder):
     if not (nsd := real.nsd_folder()):
         return
     scores = defaultdict(lambda: defaultdict(list))
-    corrections = []
     for fold in range(FOLDS):
         for way, study, models in _learned_studies(folder, nsd, fold):
             for subject in study.status().subjects:
                 for model in subject.models:
                     if model.name in models:
                         scores[way, model.name][subject.id].append(model.active.record.test["brain_to_image"])
-                    if model.name in models and model.name != "linear":
-                        corrections.append(not model.active.record.notes)
 
     print_row("learned", "model", *VERTEX_SUBJECTS, "mean")
     for (way, name), by_subject in scores.items():
         everyone = [score for own in by_subject.values() for score in own]
         print_row(way, name, *map(real.mean_scores, by_subject.values()), real.mean_scores(everyone))
     pools = [score.pool for score in everyone]
-    print(f"\nPools of {min(pools)} to {max(pools)}. {sum(corrections)} of {len(corrections)} corrections were on.")
+    print(f"\nPools of {min(pools)} to {max(pools)}.")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.lab import fingerprint
+from voxelkeep.comparisons.showing import forgetting_chart
 from voxelkeep.errors import Cancelled, InputError, JobFailed
 from voxelkeep.experiments import PAPER_METHODS
 from voxelkeep.jobs import queue
@@ -191,3 +192,30 @@ def test_a_wrong_request_is_refused_before_anything_is_queued(learned, options, 
     with pytest.raises(InputError, match=message):
         learned.start_compare("s1", **options)
     assert learned.jobs.recent() == jobs
+
+
+@pytest.mark.parametrize("recipe", ["default", "published"])
+def test_the_ablation_turns_dcl_and_afm_on_and_off_and_overlays_their_forgetting(learned, tmp_path, recipe):
+    command = f"compare {learned.path} --subject s1 --experiment ablation --recipe {recipe} --seeds 1 --set epochs=2"
+    assert run([*command.split(), "--out", str(tmp_path / "out")]) == 0
+    result = learned.comparison(learned.comparisons("s1")[0].id)
+    assert {arm.label: (arm.recipe.weighting, arm.recipe.protection) for arm in result.arms} == {
+        "neither": ("none", "none"),
+        "dcl": ("responses", "none"),
+        "afm": ("none", "afm"),
+        "both": ("responses", "afm"),
+    }
+    assert {arm.recipe.guide for arm in result.arms} == {"teacher" if recipe == "default" else "none"}
+    for arm, series in zip(result.arms, forgetting_chart(result).series, strict=True):
+        assert [point.x for point in series.points] == [2, 3, 4]
+        assert series.points[-1].y == arm.backward_transfer.value
+    assert "Forgetting curves" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize("recipe", ["default", "published"])
+def test_the_encoders_are_compared_with_all_else_equal(learned, recipe):
+    result = learned.compare("s1", experiment="encoders", recipe=recipe, seeds=1, changes={"epochs": 1})
+    mlp, dft, _ = result.arms
+    assert [arm.recipe.encoder for arm in result.arms] == [arm.label for arm in result.arms] == ["mlp", "dft", "linear"]
+    assert {name for name, _ in set(mlp.recipe) ^ set(dft.recipe)} <= {"encoder", "patches"}
+    assert mlp.recipe.epochs == 1 and mlp.parameters != dft.parameters

@@ -62,7 +62,7 @@ def test_subjects_fan_out_as_an_array_and_get_the_versions_that_they_get_here(tw
 def test_a_requeued_job_resumes_while_other_work_goes_by(twins, lab, monkeypatch):
     study, local = twins
     monkeypatch.setenv("VOXELKEEP_CHECKPOINT_SECONDS", "0.5")
-    study.create_model("s1", "slow", "mlp", {"epochs": 300, "patience": 300})
+    study.create_model("s1", "slow", "mlp", {"epochs": 300})
     here = local()
     job = study.start_update(model="slow")
     wait_for(lambda: study.jobs.get(job).curve and list(study.path.rglob("checkpoint-*")))
@@ -81,7 +81,7 @@ def test_a_requeued_job_resumes_while_other_work_goes_by(twins, lab, monkeypatch
 
 def test_cancelling_stops_the_slurm_job(twins):
     study, _ = twins
-    study.create_model("s1", "endless", "mlp", {"epochs": 1_000_000, "patience": 1_000_000})
+    study.create_model("s1", "endless", "mlp", {"epochs": 1_000_000})
     job = study.start_update(model="endless")
     wait_for(lambda: study.jobs.get(job).curve)
     assert study.jobs.get(job).device.startswith("CPU") and "endless: epoch" in study.jobs.get(job).message

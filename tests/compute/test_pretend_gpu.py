@@ -169,7 +169,7 @@ def test_the_plans_cover_all_that_is_put_on_the_device(voxels, target_size):
 
         def train(device, recipe=recipe):
             guide = fit_linear(lesson, linear, torch.device("cpu")) if recipe.guide_recipe else None
-            parent = network.train_network(course.lesson(1, 1), recipe, CPU, guide=guide).decoder
+            parent = network.train_network(course.lesson(1, 1), recipe, CPU, guide=guide)
             guide = fit_linear(lesson, linear, torch.device("cpu")) if guide else None
             with device.running():
                 network.train_network(lesson, recipe, device.device, parent, guide)
@@ -200,7 +200,7 @@ def test_no_step_of_training_waits_for_the_host(name, changes):
         guide = (
             fit_linear(course.lesson(2, 2), recipe.guide_recipe, torch.device("cpu")) if recipe.guide_recipe else None
         )
-        parent = network.train_network(course.lesson(1, 1), recipe, CPU, guide=guide).decoder
+        parent = network.train_network(course.lesson(1, 1), recipe, CPU, guide=guide)
         with PretendGpu().running() as gpu:
             network.train_network(course.lesson(2, 2), recipe, gpu.device, parent, guide)
         waits.append(gpu.waits)

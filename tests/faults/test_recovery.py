@@ -122,7 +122,7 @@ def test_a_stopped_update_resumes_from_its_checkpoint_to_the_same_weights(
     with pytest.raises(Cancelled):
         run_job(lease, Progress(stop_after_one))
     run_job(lease, Progress(stop_after_one))
-    assert epochs == list(range(1, 3))
+    assert epochs == list(range(1, 9))
     assert weights(learned) == weights(undisturbed) and not list(learned.path.rglob("checkpoint*"))
 
 

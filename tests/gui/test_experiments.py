@@ -73,3 +73,28 @@ def test_the_cluster_is_chosen_in_the_settings(operator, study):
         "gpu",
         30,
     )
+
+
+def test_one_click_shows_what_dcl_and_afm_do(operator, learned):
+    operator.open(learned)
+    panel = operator.tab("Compare")
+    operator.click(panel.ablation_button)
+    operator.wait(lambda: panel.forgetting.chart)
+    assert [series.label for series in panel.forgetting.chart.series] == ["neither", "dcl", "afm", "both"]
+
+
+def test_the_curves_open_on_the_network_and_follow_the_encoder_in_the_settings(operator, learned):
+    view = operator.open(learned)
+    panel = operator.tab("Curves")
+    operator.wait(lambda: panel.losses.chart)
+    assert panel.forgetting.chart.title == "Forgetting curves of mlp"
+    assert [series.label for series in panel.accuracy.chart.series] == ["linear", "mlp"]
+    assert [series.label for series in panel.losses.chart.series if series.points] == ["DCL", "AFM", "replay"]
+    operator.choose(panel.version, "Version 2")
+    assert f"DCL weight was {learned.session('s1', 2).weight:.4f}" in panel.training.text()
+
+    SettingsDialog(view, learned).open()
+    operator.choose((dialog := operator.dialog()).encoder, "DFT")
+    operator.confirm(dialog)
+    operator.update()
+    operator.wait(lambda: panel.forgetting.chart.title == "Forgetting curves of dft")

@@ -62,7 +62,6 @@ def test_the_whole_routine_by_clicks_and_keys(operator, lab, tmp_path):
     operator.click(dialog.ok_button)
     operator.wait(lambda: "greater than or equal to 1" in dialog.problem.text())
     operator.type(dialog.editors["epochs"].widget, 100_000)
-    operator.type(dialog.editors["patience"].widget, 100_000)
     operator.confirm(dialog)
     operator.wait(lambda: view.next_button.text() == "Update: learn sessions 1–2")
     operator.click(view.next_button)
@@ -86,8 +85,11 @@ def test_real_nsd_sessions_become_curves_retrievals_and_a_report(operator, data,
         operator.add_session("subj03", nsd / f"subj03/betas_session0{number}.npy", nsd / "subj03/responses.tsv", True)
         operator.update()
     curves = operator.tab("Curves")
-    operator.wait(lambda: curves.forgetting.chart and len(curves.forgetting.chart.series[0].points) == 3)
-    assert curves.accuracy.chart.y_label == "Top-1 of 200" and curves.forgetting.chart.series[-1].points[-1].y > 0.7
+    operator.wait(lambda: curves.forgetting.chart and len(curves.forgetting.chart.series[0].points) == 2)
+    assert (
+        curves.forgetting.chart.title == "Forgetting curves of mlp" and len(curves.angles.chart.series[0].points) == 2
+    )
+    assert curves.accuracy.chart.y_label == "Top-1 of 200" and curves.forgetting.chart.series[0].points[-1].y > 0.7
     retrieval = operator.tab("Retrieval")
     operator.wait(lambda: retrieval.first.retrieval)
     assert retrieval.first.retrieval.pool == 200 and len(retrieval.first.matches.pictures) == 5
@@ -152,7 +154,7 @@ def test_a_failure_shows_its_cause_and_log_and_can_be_retried(operator, learned,
 
 
 def test_closing_the_window_leaves_the_job_running_and_reopening_picks_it_up(operator, learned):
-    learned.create_model("s1", "slow", "mlp", {"epochs": 100_000, "patience": 100_000})
+    learned.create_model("s1", "slow", "mlp", {"epochs": 100_000})
     view = operator.open(Study(learned.path))
     operator.click(view.next_button)
     operator.wait(lambda: view.live.open_jobs)

@@ -16,7 +16,7 @@ from voxelkeep_app.cli.main import run
 
 
 def slow_model(study):
-    study.create_model("s1", "slow", "mlp", {"epochs": 100_000, "patience": 100_000})
+    study.create_model("s1", "slow", "mlp", {"epochs": 100_000})
     return study.start_update(model="slow")
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import torch
 
 from tests.synthetic import synthetic_images
@@ -40,3 +42,17 @@ class Course:
 
     def two_way(self, decoder):
         return two_way(self.scores(decoder), self.held_out.images.unique(return_inverse=True)[1])
+
+
+def with_nonlinear_code(course):
+    """Reverses the response in a third of a course's trials. Ten of its 60 voxels tell which."""
+    generator = torch.Generator().manual_seed(0)
+
+    def in_two_states(betas):
+        signs = torch.where(torch.rand(len(betas), 1, generator=generator) < 0.35, -1, 1)
+        return torch.cat([signs * betas[:, :50], signs + 0.1 * betas[:, 50:]], 1).half()
+
+    course.training = [replace(each, read_betas=in_two_states(each.read_betas()).detach) for each in course.training]
+    course.validation = [replace(each, betas=in_two_states(each.betas)) for each in course.validation]
+    course.held_out = replace(course.held_out, betas=in_two_states(course.held_out.betas))
+    return course

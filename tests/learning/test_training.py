@@ -3,16 +3,21 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 
-from tests.learning.lessons import CPU, Course
-from voxelkeep.errors import VoxelkeepError
+from tests.learning.lessons import CPU, KEYS, Course, with_nonlinear_code
+from voxelkeep.errors import InputError, VoxelkeepError
 from voxelkeep.learning.batches import gather_training_set
-from voxelkeep.learning.decoders import NetworkDecoder
+from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder, restore_decoder
 from voxelkeep.learning.device import choose_device, plan_memory
 from voxelkeep.learning.linear.fitting import fit_linear
 from voxelkeep.learning.network import train_network
 from voxelkeep.learning.protection.afm import afm
+from voxelkeep.learning.teaching import linearised, on_axes_for
+from voxelkeep.progress import Progress
 from voxelkeep.recipes import LinearRecipe, named_recipe
+from voxelkeep.scoring.behaviour import dcl_weight
+from voxelkeep.scoring.ranking import two_way
 
 SMALL = {"width": 64, "stages": ((16, 1), (8, 2)), "epochs": 8, "learning_rate": 2e-3}
 
@@ -23,12 +28,12 @@ def course():
 
 
 def run(course, recipe, device=CPU):
-    decoder = None
+    learned = None
     for number in range(1, 5):
         lesson = course.lesson(number, number)
         guide = fit_linear(lesson, LinearRecipe(), device.for_algebra) if recipe.guide != "none" else None
-        decoder = train_network(lesson, recipe, device, decoder, guide).decoder
-    return decoder
+        learned = train_network(lesson, recipe, device, learned, guide)
+    return learned.decoder
 
 
 @pytest.mark.parametrize(
@@ -36,8 +41,8 @@ def run(course, recipe, device=CPU):
     [
         ("mlp", {}, 0.8),
         ("dft", {}, 0.8),
-        ("mlp", {"guide": "teacher", "batch_size": 32, "learning_rate": 3e-3}, 0.75),
-        ("dft", {"guide": "teacher", "batch_size": 32, "learning_rate": 3e-3, "filter": "power"}, 0.75),
+        ("mlp", {"generative_replay": 0, "replay": 0}, 0.7),
+        ("dft", {"filter": "power", "stages": ((16, 1), (24, 1))}, 0.75),
         ("published-mlp", SMALL | {"dropout": 0.1}, 0.62),
         ("published-dft", SMALL | {"patches": 4, "stages": ((32, 1),)}, 0.55),
     ],
@@ -48,54 +53,121 @@ def test_each_recipe_learns(course, name, changes, least):
     assert course.two_way(run(course, named_recipe(name, "mlp", changes))) > least
 
 
-def test_a_network_is_given_the_errors_of_guides_that_left_its_trials_out():
-    lesson = Course(3000, signal=0.0).lesson(1, 4)
-    guide = fit_linear(lesson, LinearRecipe(), CPU.torch)
-    having_seen_them = replace(guide, folds=[guide.decoder] * len(guide.folds))
-    recipe = named_recipe("mlp", "mlp", {"epochs": 1, "width": 8})
-    honest, flattered = (train_network(lesson, recipe, CPU, guide=each).losses[0] for each in (guide, having_seen_them))
-    assert honest > flattered + 1
+def guide_for(lesson):
+    return fit_linear(lesson, LinearRecipe(), CPU.torch)
 
 
-def test_a_correction_that_gains_nothing_stops_early_and_is_left_off(course):
-    guide = fit_linear(course.lesson(1, 4), LinearRecipe(), CPU.torch)
-    fit = train_network(course.lesson(1, 4), named_recipe("mlp", "mlp"), CPU, guide=guide)
-    assert len(fit.losses) == 2 and torch.equal(course.scores(fit.decoder), course.scores(guide.decoder))
+def second_version(course, recipe, weight=1.2):
+    first = train_network(course.lesson(1, 1), recipe, CPU, guide=guide_for(course.lesson(1, 1)))
+    lesson = course.lesson(2, 2)
+    lesson = replace(lesson, new=[replace(lesson.new[0], weight=weight)])
+    return train_network(lesson, recipe, CPU, first, guide_for(lesson))
 
 
-def test_a_correction_learns_a_code_that_is_not_linear():
-    generator = torch.Generator().manual_seed(0)
+@pytest.mark.parametrize("name", ["mlp", "dft"])
+def test_a_network_decodes_trials_with_its_own_weights_and_no_others(course, name):
+    recipe = named_recipe(name, "mlp")
+    decoder = second_version(course, recipe).decoder
 
-    def in_two_states(betas):
-        """In a third of the trials the response is reversed, and ten voxels tell which."""
-        signs = torch.where(torch.rand(len(betas), 1, generator=generator) < 0.35, -1, 1)
-        return torch.cat([signs * betas[:, :50], signs + 0.1 * betas[:, 50:]], 1).half()
+    def with_noise_in(prefix):
+        weights = {key: value.clone() for key, value in decoder.state_dict().items()}
+        for key in weights:
+            if key.startswith(prefix):
+                weights[key].normal_()
+        return restore_decoder(recipe, weights, 60, (2, 24))
 
-    course = Course(trials=1500)
-    course.training = [replace(each, read_betas=in_two_states(each.read_betas()).detach) for each in course.training]
-    course.validation = [replace(each, betas=in_two_states(each.betas)) for each in course.validation]
-    course.held_out = replace(course.held_out, betas=in_two_states(course.held_out.betas))
-    guide = fit_linear(course.lesson(1, 4), LinearRecipe(), CPU.torch)
-    network = train_network(course.lesson(1, 4), named_recipe("mlp", "mlp"), CPU, guide=guide).decoder
-    assert course.two_way(network) > course.two_way(guide.decoder) + 0.05
+    assert course.two_way(decoder) > 0.75
+    assert course.two_way(with_noise_in("encoder.")) < 0.6
+    assert torch.equal(course.scores(with_noise_in(("guide.voxel_weights", "unvalidated."))), course.scores(decoder))
 
 
-def test_a_batch_keeps_to_one_fold(course):
-    lesson = course.lesson(4, 4)
-    data = gather_training_set(lesson, replay=0.5, epochs=3, by_fold=True)
-    batches = list(data.epoch(20))
-    assert len(batches) == data.batches_per_epoch(20) and sum(batch.new for batch in batches) == data.new
-    assert all((lesson.folds[data.images[batch.rows]] == batch.fold).all() for batch in batches)
+@pytest.mark.parametrize("name", ["mlp", "dft"])
+def test_a_higher_session_weight_makes_a_network_fit_that_session_more_closely(course, name):
+    session = course.training[1]
+    images, shown = session.images.unique(return_inverse=True)
+
+    def loss_on_the_session(accuracy):
+        learned = second_version(course, named_recipe(name, "mlp"), dcl_weight(accuracy))
+        assert learned.training.session_weights == [dcl_weight(accuracy)]
+        candidates = learned.decoder.embed_as_unseen(course.targets[images], KEYS[images])
+        return cross_entropy(learned.decoder.embed_trials(session.read_betas()) @ candidates.T, shown)
+
+    attentive, tired, asleep = map(loss_on_the_session, (1.0, 0.55, 0.1))
+    assert attentive > tired + 0.02 > asleep + 0.04
+
+
+@pytest.mark.parametrize("name", ["mlp", "dft"])
+def test_a_network_learns_a_code_that_is_not_linear(name):
+    course = with_nonlinear_code(Course(trials=1500))
+    network = run(course, named_recipe(name, "mlp"))
+    assert course.two_way(network) > course.two_way(guide_for(course.lesson(1, 4)).decoder) + 0.05
+
+
+def test_a_network_scores_noise_at_chance_on_validation_although_its_guide_has_learned_those_trials():
+    lesson = Course(2000, signal=0.0).lesson(1, 4)
+    decoder = train_network(lesson, named_recipe("mlp", "mlp", {"epochs": 2}), CPU, guide=guide_for(lesson)).decoder
+    images, shown = lesson.validation.images.unique(return_inverse=True)
+
+    def on_validation(network):
+        return two_way(
+            network.embed_trials(lesson.validation.betas) @ network.embed_images(lesson.targets[images]).T, shown
+        )
+
+    assert on_validation(decoder) > 0.7
+    assert on_validation(decoder.for_validation()) == pytest.approx(0.5, abs=0.07)
+
+
+def test_the_record_has_each_term_by_step_and_afm_keeps_the_angles_small(course):
+    def record(**changes):
+        return second_version(course, named_recipe("mlp", "mlp", changes)).training
+
+    default = record()
+    assert len(default.steps) == len(default.contrastive) == len(default.protection) == len(default.replay) > 1
+    assert min(default.contrastive + default.protection + default.replay) > 0
+
+    alone = {"generative_replay": 0, "replay": 0, "epochs": 30}
+    held, free = record(**alone, protection_weight=1e4), record(**alone, protection="none")
+    assert (free.protection, free.replay) == ([], [])
+    assert all(0 < kept < moved / 2 for kept, moved in zip(held.angles, free.angles, strict=True))
+
+
+@pytest.mark.parametrize("name", ["mlp", "dft"])
+def test_a_first_version_starts_as_the_encoding_models_map(course, name):
+    lesson = course.lesson(1, 2)
+    recipe = named_recipe(name, "mlp", {"learning_rate": 1e-9, "epochs": 1})
+    decoder = train_network(lesson, recipe, CPU, guide=guide_for(lesson)).decoder
+    wanted = decoder.guide.voxel_weights.float()
+    assert (linearised(decoder.encoder, course.held_out.betas.float()) - wanted).norm() < 0.05 * wanted.norm()
+
+
+def test_the_dft_encoder_is_lightweight_at_nsds_size():
+    guide = LinearDecoder(torch.zeros(15_724, 128), torch.zeros(8), torch.zeros(8, 128), torch.zeros(128))
+    recipe = named_recipe("dft", "dft")
+    assert NetworkDecoder(recipe, 15_724, (1, 8), on_axes_for(recipe, guide)).parameter_count() <= 2_000_000
+
+
+def test_a_correction_can_no_longer_be_asked_for():
+    with pytest.raises(InputError, match="no longer be trained"):
+        named_recipe("mlp", "mlp", {"guide": "shortcut"})
+
+
+def test_patience_ends_a_run_at_its_best_point(course):
+    recipe = named_recipe("mlp", "mlp", {"keep_best": True, "patience": 1, "epochs": 10, "learning_rate": 0.05})
+    epochs = []
+    lesson = course.lesson(1, 4)
+    progress = Progress(lambda tick: epochs.append(tick.message))
+    learned = train_network(lesson, recipe, CPU, guide=guide_for(lesson), progress=progress)
+    assert epochs[-1] == f"epoch {learned.chosen['epoch'] + 1} of 10" != "epoch 10 of 10"
 
 
 def test_afm_holds_features_near_the_previous_version(course):
     recipe = named_recipe("published-dft", "dft", SMALL)
-    parent = train_network(course.lesson(1, 1), recipe, CPU).decoder.eval()
+    parent = train_network(course.lesson(1, 1), recipe, CPU)
     betas = course.training[1].read_betas().float()
 
     def drift(**changes):
         child = train_network(course.lesson(2, 2), recipe.model_copy(update=changes), CPU, parent).decoder.eval()
-        return afm(parent(betas)[1], child(betas)[1]).item()
+        return afm(parent.decoder.eval()(betas)[1], child(betas)[1]).item()
 
     assert drift(protection_weight=1000.0) < drift(protection="none") / 3
 
@@ -104,7 +176,7 @@ def test_a_sessions_weight_scales_its_loss(course):
     recipe = named_recipe("published-dft", "dft", SMALL | {"epochs": 1, "batch_size": 500})
     lesson = course.lesson(1, 1)
     losses = [
-        train_network(replace(lesson, new=[replace(lesson.new[0], weight=weight)]), recipe, CPU).losses[0]
+        train_network(replace(lesson, new=[replace(lesson.new[0], weight=weight)]), recipe, CPU).chosen["loss"]
         for weight in (1.0, 1.5)
     ]
     assert losses[1] == pytest.approx(1.5 * losses[0])
@@ -113,18 +185,18 @@ def test_a_sessions_weight_scales_its_loss(course):
 def test_batches_cover_the_new_trials_once_and_mix_in_earlier_ones(course):
     data = gather_training_set(course.lesson(4, 4), replay=0.5, epochs=3)
     batches = list(data.epoch(40))
-    assert sorted(torch.cat([rows[:new] for rows, new, _ in batches]).tolist()) == list(range(len(course.training[3])))
-    assert all(len(rows) == 40 and new <= 20 and (rows[new:] >= data.new).all() for rows, new, _ in batches)
+    assert sorted(torch.cat([rows[:new] for rows, new in batches]).tolist()) == list(range(len(course.training[3])))
+    assert all(len(rows) == 40 and new <= 20 and (rows[new:] >= data.new).all() for rows, new in batches)
     assert len(gather_training_set(course.lesson(4, 4), replay=0, epochs=3).betas) == data.new
 
 
 def test_scores_carry_over_when_the_axes_change(course):
-    recipe = named_recipe("mlp", "mlp", {"guide": "teacher", "batch_size": 32, "learning_rate": 3e-3})
-    old, new = (fit_linear(course.lesson(1, last), LinearRecipe(), CPU.torch) for last in (2, 4))
-    parent = train_network(course.lesson(1, 2), recipe, CPU, guide=old).decoder
-    child = NetworkDecoder(recipe, 60, (2, 24), new.decoder)
-    child.continue_from(parent, course.targets)
-    assert course.two_way(child) == pytest.approx(course.two_way(parent), abs=0.02)
+    recipe = named_recipe("mlp", "mlp", {"generative_replay": 0})
+    parent = train_network(course.lesson(1, 2), recipe, CPU, guide=guide_for(course.lesson(1, 2)))
+    frozen = recipe.model_copy(update={"learning_rate": 1e-9, "epochs": 1})
+    child = train_network(course.lesson(3, 4), frozen, CPU, parent, guide_for(course.lesson(3, 4)))
+    assert course.two_way(child.decoder) > course.two_way(parent.decoder) - 0.01
+    assert max(child.training.angles) < 0.1
 
 
 def test_a_loss_that_is_not_finite_stops_with_advice(course):

@@ -161,12 +161,12 @@ def test_after_going_back_sessions_are_retaken_only_when_asked(learned, lab):
     assert len(lines(learned)) == 5 and states(learned) == ["learned"] * 5
 
 
-def test_a_new_model_catches_up_and_the_best_on_validation_answers(learned):
+def test_a_new_model_catches_up_and_the_headline_model_answers(learned):
     learned.create_model("s1", "paper", "published", {"width": 16, "epochs": 1})
     learned.update(together=True)
     subject = learned.status().subject("s1")
     assert lines(learned, "paper") == [(None, [1, 2, 3, 4])]
-    assert subject.best_model == max(subject.models, key=lambda found: found.active.validation.two_way).name != "paper"
+    assert subject.best_model == "linear"
     assert learned.retrieve("s1", 1, 1).model == subject.best_model
     with pytest.raises(InputError, match="epochs"):
         learned.create_model("s1", "odd", "mlp", {"epochs": 0})

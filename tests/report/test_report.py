@@ -55,7 +55,7 @@ def test_html_and_pdf_hold_the_same_report(learned, tmp_path):
     ]
     for text in (page.text, pdf_text(tmp_path / "r.pdf")):
         assert sorted(order, key=text.index) == order
-        assert f"{best.name}, version 4, is the best on validation" in text
+        assert f"{best.name}, version 4, is the reference, and no network is better" in text
         assert wording.score_sentence(best.active.record.test["brain_to_image"]) in text
         assert learned.session("s1", 4).imported.sources[0][1] in text
         assert "Simulated" not in text

@@ -26,10 +26,17 @@ def compare(
     ] = None,
     seeds: Annotated[int, typer.Option(metavar="N")] = 3,
     experiment: Annotated[
-        str, typer.Option(metavar="NAME", help="continual, windows, losses, depth, target, data or region.")
+        str,
+        typer.Option(
+            metavar="NAME", help="continual, ablation, encoders, windows, losses, depth, target, data or region."
+        ),
     ] = "continual",
+    recipe: Annotated[
+        str | None,
+        typer.Option(metavar="default|published", help="For `ablation` and `encoders`. Default: the study's."),
+    ] = None,
     change: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the papers' methods.")
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the methods.")
     ] = None,
     published_size: Annotated[bool, typer.Option("--published-size", help="The papers' widths. For a GPU.")] = False,
     atlas: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="For the experiment `region`.")] = None,
@@ -46,6 +53,7 @@ def compare(
             out,
             display.watch,
             experiment=experiment,
+            recipe=recipe,
             protocol=protocol,
             methods=method or (),
             seeds=seeds,

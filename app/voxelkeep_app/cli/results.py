@@ -78,8 +78,10 @@ def _print_models(subject: "SubjectStatus") -> None:
         heading = f"{model.name} v{model.active_version}"
         if model.name == subject.best_model:
             heading += " (used for retrieval)"
+        elif model.paused:
+            heading += " (paused)"
         record = model.active.record
-        print(f"  {heading}, {wording.sessions(model.active.sessions)}")
+        print(f"  {heading}, {wording.sessions(model.active.sessions)}: {wording.cost(record)}")
         print(f"    {wording.score_sentence(record.test['brain_to_image'])}")
         print(f"    {wording.verdict_sentence(record)}")
         if model.active.donors:

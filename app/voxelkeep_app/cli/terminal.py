@@ -14,7 +14,9 @@ NEEDS_A_PERSON = 3  # An exit code.
 StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
 Subject = Annotated[str, typer.Option(metavar="ID", help="The subject's id.")]
 SessionNumber = Annotated[int, typer.Option("--session", metavar="N", help="The session, counted from 1.")]
-ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME", help="Default: the best on validation.")]
+ModelName = Annotated[
+    str | None, typer.Option("--model", metavar="NAME", help="Default: linear, unless another is better.")
+]
 VersionNumber = Annotated[int | None, typer.Option("--version", metavar="N", help="Default: the active one.")]
 ArrayName = Annotated[str | None, typer.Option("--array", metavar="NAME", help="Which array of the betas, if asked.")]
 Axes = Annotated[str | None, typer.Option("--layout", metavar="AXES", help="Such as trials,voxels, if asked.")]
@@ -55,7 +57,7 @@ def print_session(subject: str, session: "SessionStatus") -> None:
     """Prints a session's size, weight, state and signal, then the notes from its import and its flags."""
     print(
         f"{subject}, session {session.number}: {session.used_trials:,} of {session.trials:,} trials used, "
-        f"{session.voxels:,} voxels, weight {session.weight:.4f} from {session.weight_source.replace('_', ' ')}. "
+        f"{session.voxels:,} voxels, weight {session.weight_in_words}. "
         f"It is {session.state}."
     )
     print(f"  Signal: {session.signal}. {session.signal_reason}")

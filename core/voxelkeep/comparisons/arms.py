@@ -7,9 +7,17 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from voxelkeep.errors import InputError
-from voxelkeep.experiments import EXPERIMENTS, METHOD_DESCRIPTIONS, OWN_METHODS, PAPER_METHODS, Comparison, Training
+from voxelkeep.experiments import (
+    ABLATION_METHODS,
+    EXPERIMENTS,
+    METHOD_DESCRIPTIONS,
+    OWN_METHODS,
+    PAPER_METHODS,
+    Comparison,
+    Training,
+)
 from voxelkeep.parsing import parse_changes
-from voxelkeep.recipes import RECIPES, AnyRecipe, Encoder, NetworkRecipe, Recipe, parse_recipe
+from voxelkeep.recipes import ENCODERS, RECIPES, AnyRecipe, Encoder, NetworkRecipe, Recipe, changed_recipe
 
 _DEPTHS = (0, 1, 6, 12, 18)
 _PUBLISHED_WIDTH = 257
@@ -36,11 +44,6 @@ class _Method(NamedTuple):
     training: Training = "continued"
 
 
-def _changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
-    """Copies a recipe with some settings changed, and checks it anew."""
-    return parse_recipe({**recipe.model_dump(), **changes})
-
-
 def _split_into_steps(sessions: Sequence[int], protocol: tuple[int, int] | None) -> list[list[int]]:
     """Splits sessions by a protocol: how many the first step takes, and each later one. Without one, all are a step."""
     first_size, later_size = protocol or (len(sessions), 1)
@@ -55,13 +58,34 @@ def _split_into_steps(sessions: Sequence[int], protocol: tuple[int, int] | None)
     return steps
 
 
+def _published(encoder: Encoder, request: Comparison) -> Recipe:
+    """Gives the papers' recipe for an encoder, at the size that the comparison asks for."""
+    sizes = {} if request.published_size else {"width": None, "stages": None}
+    return changed_recipe(RECIPES[f"published-{encoder}"], sizes)
+
+
+def _chosen_recipe(encoder: Encoder, request: Comparison) -> Recipe:
+    return _published(encoder, request) if request.recipe == "published" else RECIPES[encoder]
+
+
+def _with_all_else_equal(encoder: Encoder, request: Comparison) -> _Method:
+    """Gives an encoder the MLP's settings and target, so that only the architecture differs."""
+    architecture = _chosen_recipe(encoder, request).model_dump(include={"encoder", "width", "stages", "patches"})
+    recipe = changed_recipe(_chosen_recipe("mlp", request), architecture | request.changes)
+    return _Method(recipe, f"The {ENCODERS[encoder].title}.")
+
+
 def _find_method(name: str, request: Comparison, encoder: Encoder, models: Mapping[str, Recipe]) -> _Method:
     """Looks a name up among the papers' methods, then Voxelkeep's own, then the subject's models."""
     if method := PAPER_METHODS.get(name):
-        published = RECIPES[f"published-{method.encoder or encoder}"]
-        sizes = {} if request.published_size else {"width": None, "stages": None}
-        recipe = _changed(published, sizes | method.changes | request.changes)
+        recipe = changed_recipe(_published(method.encoder or encoder, request), method.changes | request.changes)
         return _Method(recipe, method.description, method.training)
+    if name in ABLATION_METHODS and (request.experiment == "ablation" or name not in models):
+        method = ABLATION_METHODS[name]
+        recipe = changed_recipe(_chosen_recipe(encoder, request), request.changes | method.changes)
+        return _Method(recipe, method.description)
+    if name in ENCODERS and request.experiment == "encoders":
+        return _with_all_else_equal(name, request)
     if name in OWN_METHODS:
         recipe_name = encoder if name == "default" else name
         return _Method(RECIPES[recipe_name], OWN_METHODS[name])
@@ -81,7 +105,7 @@ def _parse_arm(
     return Arm(
         label=label,
         description=method.description,
-        recipe=_changed(method.recipe, parse_changes(*settings)),
+        recipe=changed_recipe(method.recipe, parse_changes(*settings)),
         training="window" if request.experiment == "windows" else method.training,
         steps=steps,
     )
@@ -103,13 +127,14 @@ def _depth_variants(arm: Arm, published_size: bool) -> list[Arm]:
         [stage_width * width // _PUBLISHED_WIDTH, depth] for stage_width, depth in published_stages
     ]
     return [
-        _variant(arm, name, recipe=_changed(arm.recipe, {"stages": stages})) for name, stages in stages_by_name.items()
+        _variant(arm, name, recipe=changed_recipe(arm.recipe, {"stages": stages}))
+        for name, stages in stages_by_name.items()
     ]
 
 
 def _target_variants(arm: Arm) -> list[Arm]:
     kinds = ("class", "tokens", "pooled", "layered")
-    return [_variant(arm, kind, recipe=_changed(arm.recipe, {"target": kind})) for kind in kinds]
+    return [_variant(arm, kind, recipe=changed_recipe(arm.recipe, {"target": kind})) for kind in kinds]
 
 
 def _data_variants(arm: Arm) -> list[Arm]:

@@ -39,7 +39,7 @@ def _step_blocks(result: ComparisonResult) -> list[Block]:
     if not result.has_steps:
         return []
     charts = [showing.comparison_chart(result, direction) for direction in DIRECTIONS]
-    blocks = figures(*charts)
+    blocks = figures(showing.forgetting_chart(result)) + figures(*charts)
     for direction in DIRECTIONS:
         blocks += _split_to_fit(showing.steps_table(result, direction))
     return blocks

@@ -26,6 +26,8 @@ class StepResult(BaseModel, frozen=True):
     single: Scores
     averaged: Scores
     runs: list[Run]  # by seed
+    backward_transfer: Estimate | None = None  # up to this step, on the trials of the steps before it
+    earlier_trials: int = 0  # that this rests on
 
 
 class ArmResult(BaseModel, frozen=True):
@@ -79,6 +81,8 @@ class ComparisonResult(BaseModel, frozen=True):
     def title(self) -> str:
         """The experiment's title, with the protocol if there are several steps."""
         title = EXPERIMENTS[self.request.experiment].title
+        if self.request.experiment in ("ablation", "encoders"):
+            title += f" under the {self.request.recipe} recipe"
         if not self.has_steps:
             return title
         steps = self.arms[0].steps

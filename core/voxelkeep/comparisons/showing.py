@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from voxelkeep import wording
-from voxelkeep.charts import Chart, Series, TextTable, score_point
+from voxelkeep.charts import Chart, Point, Series, TextTable, score_point
 from voxelkeep.comparisons.results import ArmResult, ComparisonResult
 from voxelkeep.errors import InputError
 from voxelkeep.recipes import Direction
@@ -187,4 +187,33 @@ def comparison_chart(result: ComparisonResult, direction: Direction) -> Chart:
         series=[_arm_series(arm, direction, metric) for arm in result.arms],
         chance=chance,
         has_bands=has_bands,
+    )
+
+
+def _forgetting_series(arm: ArmResult) -> Series:
+    points = []
+    for step in arm.steps:
+        if change := step.backward_transfer:
+            interval = (change.low, change.high)
+            points.append(Point(step.sessions[-1], change.value, interval=interval, trials=step.earlier_trials))
+    return Series(arm.label, points)
+
+
+def forgetting_chart(result: ComparisonResult) -> Chart:
+    """Overlays the methods' forgetting curves: their backward transfer after each step."""
+    series = [_forgetting_series(arm) for arm in result.arms]
+    counts = [point.trials or 0 for point in series[0].points] or [0]
+    has_bands = len(result.arms) <= _MOST_BANDS
+    caption = (
+        "The change in two-way accuracy on earlier sessions since each was learned, brain to image. Below zero is "
+        f"forgetting. The first point rests on {counts[0]:,} test trials, and the last on {counts[-1]:,}."
+    )
+    return Chart(
+        title="Forgetting curves",
+        caption=f"{caption} Bands are 95% intervals." if has_bands else caption,
+        x_label="Last session of the step",
+        y_label="Backward transfer",
+        series=series,
+        has_bands=has_bands,
+        when_empty="These methods never go back to an earlier session.",
     )

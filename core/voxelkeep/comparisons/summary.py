@@ -35,15 +35,24 @@ def _score_run(ranks: StepRanks) -> Run:
     )
 
 
-def _score_step(sessions: list[int], ranks_by_seed: Sequence[StepRanks]) -> StepResult:
-    """Scores one step over all seeds, and under each."""
+def _score_step(arm: Arm, so_far: ArmRanks) -> StepResult:
+    """Scores the last of some steps over all seeds, and under each."""
+    ranks_by_seed = [steps[-1] for steps in so_far]
+    first_seed = so_far[0]
     single = {}
     averaged = {}
     for direction in DIRECTIONS:
         single[direction] = mean_score([ranks.ranks(direction) for ranks in ranks_by_seed])
         averaged[direction] = mean_score([ranks.averaged_ranks(direction) for ranks in ranks_by_seed], PAPER_POOL)
     runs = [_score_run(ranks) for ranks in ranks_by_seed]
-    return StepResult(sessions=sessions, single=single, averaged=averaged, runs=runs)
+    return StepResult(
+        sessions=arm.steps[len(first_seed) - 1],
+        single=single,
+        averaged=averaged,
+        runs=runs,
+        backward_transfer=_backward_transfer(arm, so_far),
+        earlier_trials=len(first_seed[-2].rank) if len(first_seed) > 1 else 0,
+    )
 
 
 def _histories(steps: Sequence[StepRanks]) -> list[History]:
@@ -80,9 +89,8 @@ def _outcome_ranks(training: Training, arm_ranks: ArmRanks, direction: Direction
 
 def _score_arm(arm: Arm, arm_ranks: ArmRanks, subject_voxels: int) -> ArmResult:
     steps = []
-    for index, sessions in enumerate(arm.steps):
-        ranks_by_seed = [seed_steps[index] for seed_steps in arm_ranks]
-        steps.append(_score_step(sessions, ranks_by_seed))
+    for count in range(1, len(arm.steps) + 1):
+        steps.append(_score_step(arm, [seed_steps[:count] for seed_steps in arm_ranks]))
     outcome = {direction: mean_score(_outcome_ranks(arm.training, arm_ranks, direction)) for direction in DIRECTIONS}
     last_step = arm_ranks[0][-1]
     parameters, operations, _ = last_step.cost
@@ -93,7 +101,7 @@ def _score_arm(arm: Arm, arm_ranks: ArmRanks, subject_voxels: int) -> ArmResult:
         flops=operations,
         steps=steps,
         outcome=outcome,
-        backward_transfer=_backward_transfer(arm, arm_ranks),
+        backward_transfer=steps[-1].backward_transfer,
     )
 
 

@@ -47,7 +47,7 @@ def _new_geometry(old: SubjectRow, atlas: Atlas, space: VoxelSpace) -> Geometry:
 
 def _successor(db: Db, store: Store, old: SubjectRow, space: VoxelSpace, first: Transfer) -> SubjectRow:
     """Makes the subject's new row, with the same models and nothing learned."""
-    models = [ModelRow(name=model.name, recipe=model.recipe) for model in old.models]
+    models = [ModelRow(name=model.name, recipe=model.recipe, paused=model.paused) for model in old.models]
     subject = new_subject(db, store.files, old.plain_name, space, first.row.betas_hash, models)
     subject.former_names = old.former_names
     subject.map_files = old.map_files

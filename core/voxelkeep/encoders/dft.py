@@ -11,6 +11,8 @@ from voxelkeep.encoders.building import EncoderNetwork
 from voxelkeep.recipes import NetworkRecipe
 
 _LIBRARY_SIZE = 4
+_FIRST_BLOCK_GAIN = 0.02  # on a linear path
+_WIDTHS_ON_A_LINEAR_PATH = (32, 96)  # The larger keeps 15,724 voxels within two million parameters.
 
 
 class ComplexFilter(nn.Module):
@@ -76,6 +78,18 @@ class FilterBlock(nn.Module):
         return hidden + mixed
 
 
+class PatchEmbedding(nn.Module):
+    """A linear map of its own for each patch. Lite-Mind shares one, which cannot weigh each voxel by its worth."""
+
+    def __init__(self, patches: int, patch_size: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(patches, patch_size, width) / patch_size**0.5)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        """Maps trials x patches x patch size to trials x patches x width."""
+        return torch.einsum("tpv,pvw->tpw", patches, self.weight)
+
+
 class DftEncoder(EncoderNetwork):
     """Stages of filter blocks over patches of voxels. Each of `stages` is a width and a number of blocks.
 
@@ -107,7 +121,7 @@ class DftEncoder(EncoderNetwork):
             stages = [*stages[:-1], (tokens, last_depth)]
 
         width, _ = stages[0]
-        self.embed = nn.Linear(self.patch_size, width)
+        self.embed: nn.Linear | PatchEmbedding = nn.Linear(self.patch_size, width)
         self.position = nn.Parameter(0.02 * torch.randn(patches, width))
         self.dropout = nn.Dropout(dropout)
         self.layers = nn.ModuleList()
@@ -117,7 +131,7 @@ class DftEncoder(EncoderNetwork):
             width = stage_width
             for _ in range(depth):
                 self.layers.append(FilterBlock(patches, width, filter))
-        self.norm = nn.LayerNorm(width)
+        self.norm: nn.Module = nn.LayerNorm(width)
 
         if tokens > 1:
             head_inputs = patches
@@ -127,14 +141,38 @@ class DftEncoder(EncoderNetwork):
             head_inputs = width
         self.head = nn.Linear(head_inputs, size)
 
-    def forward(self, betas: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Maps `betas` (trials x voxels) to an embedding (trials x tokens·size) and three features.
+    @torch.no_grad()
+    def open_linear_path(self) -> None:
+        """Gives each patch its own embedding, drops the last normalisation, and has the head add up the patches."""
+        patches, width = self.position.shape
+        self.linear_outputs = min(self.head.out_features, width)
+        self.embed = PatchEmbedding(patches, self.patch_size, width)
+        self.norm = nn.Identity()
+        for layer in self.layers:
+            if isinstance(layer, FilterBlock):
+                for parameter in layer.mlp[-1].parameters():
+                    parameter.mul_(_FIRST_BLOCK_GAIN)
+        of_one_patch = torch.eye(self.head.out_features, self.head.in_features // patches)
+        self.head.weight.copy_(of_one_patch.repeat(1, patches))
+        self.head.bias.zero_()
+        self.embed.weight[..., : self.head.out_features] = 0
+        # The positions keep each block's normalisation away from zero, and cancel in the head's sum.
+        self.position.normal_().sub_(self.position.mean(0))
 
-        The features (each trials x patches·width) are the outputs after a third, two thirds and all of the layers.
-        """
+    @property
+    def input_weights(self) -> Tensor:
+        if isinstance(self.embed, PatchEmbedding):
+            return self.embed.weight
+        return self.embed.weight.T.expand(len(self.position), -1, -1)
+
+    def input_layer(self, betas: Tensor) -> Tensor:
         padded = nn.functional.pad(betas, (0, self.padding))
-        patches = padded.unflatten(1, (-1, self.patch_size))  # trials x patches x patch size
-        outputs = [self.dropout(self.embed(patches) + self.position)]  # each trials x patches x width
+        hidden: Tensor = self.embed(padded.unflatten(1, (-1, self.patch_size)))
+        return hidden + self.position
+
+    def later_layers(self, hidden: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Gives the embedding, and the outputs after a third, two thirds and all of the layers (trials x any)."""
+        outputs = [self.dropout(hidden)]  # each trials x patches x width
         for layer in self.layers:
             outputs.append(layer(outputs[-1]))
         feature_depths = [math.ceil(len(self.layers) * thirds / 3) for thirds in (1, 2, 3)]
@@ -150,18 +188,26 @@ class DftEncoder(EncoderNetwork):
         return embedding, features
 
 
-def build_dft(recipe: NetworkRecipe, voxels: int, tokens: int, size: int) -> DftEncoder:
-    """Builds the DFT encoder. Unless the recipe gives stages, it takes one that suits the number of voxels."""
+def _default_width(recipe: NetworkRecipe, voxels: int, size: int) -> int:
+    if recipe.guide == "teacher":
+        narrowest, widest = _WIDTHS_ON_A_LINEAR_PATH
+        return min(max(narrowest, size), widest)
     patch_size = math.ceil(voxels / recipe.patches)
-    default_width = 64 if patch_size > 32 else 32
-    default_stage = (default_width, 3)
-    return DftEncoder(
+    return 64 if patch_size > 32 else 32
+
+
+def build_dft(recipe: NetworkRecipe, voxels: int, tokens: int, size: int) -> DftEncoder:
+    """Builds the DFT encoder. Unless the recipe gives stages, it takes one that suits the voxels and the outputs."""
+    encoder = DftEncoder(
         voxels,
         tokens,
         size,
         patches=recipe.patches,
-        stages=recipe.stages or [default_stage],
+        stages=recipe.stages or [(_default_width(recipe, voxels, size), 3)],
         filter=recipe.filter,
         dropout=recipe.dropout,
         by_patch=recipe.guide != "none",
     )
+    if recipe.guide == "teacher":
+        encoder.open_linear_path()
+    return encoder

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from voxelkeep.encoders.building import EncoderNetwork
@@ -10,6 +11,7 @@ from voxelkeep.recipes import NetworkRecipe
 _BLOCKS = 4
 _FIRST_LAYER_WEIGHTS = 20_000_000  # what a default width aims to stay within
 _PROJECTOR_WIDTH = 2048
+_FIRST_BLOCK_GAIN = 0.02  # on a linear path
 
 
 def _layer(inputs: int, width: int, dropout: float) -> nn.Sequential:
@@ -35,12 +37,36 @@ class MlpEncoder(EncoderNetwork):
         self.head = nn.Linear(width, tokens * size)
         self.projector = _token_projector(size) if tokens > 1 else nn.Identity()
 
-    def forward(self, betas: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Maps `betas` (trials x voxels) to an embedding (trials x tokens·size) and three features.
+    @torch.no_grad()
+    def open_linear_path(self) -> None:
+        """Pairs up the first layer's units, and drops its normalisation.
 
-        The features (each trials x width) are the outputs of the last three blocks.
+        GELU(a) - GELU(-a) = a, so a pair with opposite weights passes one output through unchanged.
         """
-        hidden = self.stem(betas)
+        size = self.head.out_features
+        pairs = min(size, self.head.in_features // 2)
+        self.linear_outputs = pairs
+        self.stem[1] = nn.Identity()
+        self.get_parameter("stem.0.weight")[: 2 * pairs].zero_()
+        self.get_parameter("stem.0.bias")[: 2 * pairs].zero_()
+        for block in self.blocks:
+            block.get_parameter("1.weight").fill_(_FIRST_BLOCK_GAIN)
+        self.head.weight.zero_()
+        self.head.bias.zero_()
+        self.head.weight[:, :pairs] = torch.eye(size, pairs)
+        self.head.weight[:, pairs : 2 * pairs] = -torch.eye(size, pairs)
+
+    @property
+    def input_weights(self) -> Tensor:
+        return self.get_parameter("stem.0.weight").T[None]
+
+    def input_layer(self, betas: Tensor) -> Tensor:
+        hidden: Tensor = self.stem[0](betas)
+        return hidden[:, None]
+
+    def later_layers(self, hidden: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Gives the embedding, and the outputs of the last three blocks (each trials x width)."""
+        hidden = self.stem[1:](hidden[:, 0])
         features = []
         for block in self.blocks:
             hidden = hidden + block(hidden)
@@ -50,7 +76,12 @@ class MlpEncoder(EncoderNetwork):
 
 
 def build_mlp(recipe: NetworkRecipe, voxels: int, tokens: int, size: int) -> MlpEncoder:
-    """Builds the MLP. Unless the recipe gives a width, it takes one that suits the number of voxels."""
-    affordable = min(512, voxels, _FIRST_LAYER_WEIGHTS // voxels)
-    default_width = max(128, affordable // 64 * 64)
+    """Builds the MLP. Unless the recipe gives a width, it takes one that suits the voxels and the outputs."""
+    affordable = _FIRST_LAYER_WEIGHTS // voxels
+    if recipe.guide == "teacher":
+        paired_width = max(2 * size, min(256, affordable))
+        encoder = MlpEncoder(voxels, tokens, size, width=recipe.width or paired_width, dropout=recipe.dropout)
+        encoder.open_linear_path()
+        return encoder
+    default_width = max(128, min(512, voxels, affordable) // 64 * 64)
     return MlpEncoder(voxels, tokens, size, width=recipe.width or default_width, dropout=recipe.dropout)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -21,13 +20,6 @@ class Batch(NamedTuple):
 
     rows: Tensor  # each trial's row in the training set, on the same device as the betas
     new: int  # how many of the leading rows are new trials
-    fold: int  # of all its trials
-
-
-class _FoldRows(NamedTuple):
-    fold: int
-    new: Tensor
-    earlier: Tensor
 
 
 def _shuffled(rows: Tensor) -> Tensor:
@@ -41,7 +33,6 @@ class TrainingSet:
     betas: Tensor  # trials x voxels, float16
     images: Tensor  # each trial's row in the targets
     weights: Tensor  # each trial's weight in the loss
-    folds: Tensor  # each trial's fold. A batch keeps to one, so that one guide has seen none of its images
     new: int  # how many of the trials are new
     replay_share: float  # the share of a batch that comes from earlier trials
 
@@ -50,29 +41,17 @@ class TrainingSet:
         betas = self.betas.to(device) if betas_too else self.betas.cpu()
         return replace(self, betas=betas, weights=self.weights.to(device))
 
-    @cached_property
-    def _rows_by_fold(self) -> list[_FoldRows]:
-        """The rows of each fold that has new trials."""
-        by_fold = []
-        for fold in self.folds[: self.new].unique().tolist():
-            rows = (self.folds == fold).nonzero()[:, 0].to(self.betas.device)
-            by_fold.append(_FoldRows(fold, new=rows[rows < self.new], earlier=rows[rows >= self.new]))
-        return by_fold
-
-    def _batch_count(self, new_trials: int, batch_size: int) -> int:
-        new_per_batch = max(1, round(batch_size * (1 - self.replay_share)))
-        return math.ceil(new_trials / new_per_batch)
-
     def batches_per_epoch(self, batch_size: int) -> int:
         """Counts the batches that it takes to see every new trial once."""
-        return sum(self._batch_count(len(rows.new), batch_size) for rows in self._rows_by_fold)
+        new_per_batch = max(1, round(batch_size * (1 - self.replay_share)))
+        return math.ceil(self.new / new_per_batch)
 
     def epoch(self, batch_size: int) -> Iterator[Batch]:
-        """Deals each fold's new trials into batches at random, and fills each batch up with its earlier trials."""
-        for fold, new, earlier in self._rows_by_fold:
-            for new_rows in _shuffled(new).tensor_split(self._batch_count(len(new), batch_size)):
-                replayed = batch_size - len(new_rows) if self.replay_share else 0
-                yield Batch(torch.cat([new_rows, _shuffled(earlier)[:replayed]]), len(new_rows), fold)
+        """Deals the new trials into batches at random, and fills each batch up with earlier trials."""
+        rows = torch.arange(len(self.betas), device=self.betas.device)
+        for new_rows in _shuffled(rows[: self.new]).tensor_split(self.batches_per_epoch(batch_size)):
+            replayed = batch_size - len(new_rows) if self.replay_share else 0
+            yield Batch(torch.cat([new_rows, _shuffled(rows[self.new :])[:replayed]]), len(new_rows))
 
 
 class _Sample(NamedTuple):
@@ -103,13 +82,8 @@ def _read_betas(samples: Sequence[_Sample], lesson: Lesson) -> Tensor:
     return betas
 
 
-def gather_training_set(
-    lesson: Lesson, replay: float, epochs: int, weighting: Weighting = "responses", by_fold: bool = False
-) -> TrainingSet:
-    """Reads the trials that a step trains on. `replay` is the largest share of a batch for earlier trials.
-
-    Unless `by_fold`, all the trials are put in one fold.
-    """
+def gather_training_set(lesson: Lesson, replay: float, epochs: int, weighting: Weighting = "responses") -> TrainingSet:
+    """Reads the trials that a step trains on. `replay` is the largest share of a batch for earlier trials."""
     new = lesson.new_trials
     earlier = lesson.earlier_trials
     replay_share = min(replay, earlier / (earlier + new))
@@ -121,11 +95,9 @@ def gather_training_set(
     earlier_samples = _draw(lesson.earlier, int(min(most_trials * replay_share, looked_at)))
 
     samples = new_samples + earlier_samples
-    images = torch.cat([session.images[rows] for session, rows in samples])
     return TrainingSet(
         betas=_read_betas(samples, lesson),
-        images=images,
-        folds=lesson.folds[images] if by_fold else torch.zeros_like(images),
+        images=torch.cat([session.images[rows] for session, rows in samples]),
         weights=torch.cat([torch.full((len(rows),), session.weight_by(weighting)) for session, rows in samples]),
         new=sum(len(sample.rows) for sample in new_samples),
         replay_share=replay_share,

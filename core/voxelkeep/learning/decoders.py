@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from voxelkeep.encoders.building import build_encoder
+from voxelkeep.encoders.building import EncoderNetwork, build_encoder
 from voxelkeep.learning.algebra import in_blocks
 from voxelkeep.learning.left_out import OwnShares
 from voxelkeep.learning.loans import Loan
@@ -45,6 +45,10 @@ class Decoder(nn.Module, ABC):
         `keys` has each image's `image_key`. A decoder whose image vectors are not learned has nothing to take off.
         """
         return self.embed_images(targets)
+
+    def parameter_count(self) -> int:
+        """Counts the weights that map a trial to its vector."""
+        return sum(parameter.numel() for parameter in self.parameters())
 
     def for_validation(self) -> "Decoder":
         """Gives the decoder that is scored on validation images: this one, unless it has learned them."""
@@ -102,6 +106,20 @@ class LinearDecoder(Decoder):
             decoder.unvalidated = LinearDecoder(**part)
         return decoder
 
+    def leading(self, axes: int) -> "LinearDecoder":
+        """Gives the same decoder on its first `axes` axes, which hold the most signal. It has nothing to lend."""
+        decoder = LinearDecoder(
+            self.voxel_weights[:, :axes].clone(),
+            self.target_mean.clone(),
+            self.target_weights[:, :axes].clone(),
+            self.r2[:axes].clone(),
+        )
+        if self.own_shares:
+            decoder.own_shares = OwnShares(self.own_shares.keys, self.own_shares.shares[:, :axes].clone())
+        if self.unvalidated:
+            decoder.unvalidated = self.unvalidated.leading(axes)
+        return decoder
+
     def predict(self, betas: Tensor) -> Tensor:
         """Maps betas (trials x voxels) to q (trials x axes)."""
         return betas @ self._voxel_map
@@ -123,6 +141,9 @@ class LinearDecoder(Decoder):
             return vectors
         return _complete_images(vectors[:, self.embedding_axes] - self.own_shares.of(keys))
 
+    def parameter_count(self) -> int:
+        return self.voxel_weights.numel()
+
     def for_validation(self) -> "LinearDecoder":
         return self.unvalidated or self
 
@@ -138,50 +159,30 @@ class NetworkOutput(NamedTuple):
 
     vectors: Tensor  # trials x entries
     features: list[Tensor]  # three layers of the encoder, each trials x any
-    offsets: Tensor  # trials x axes, from the guide's prediction; a single zero where there is no guide
 
 
-class NetworkDecoder(Decoder):
-    """An encoder that works on the linear decoder's axes or, with no guide, by cosine in CLIP's own space."""
+class Network(Decoder):
+    """An encoder that maps trials to vectors by itself, and the space in which those are scored.
 
-    # Whether the network's correction is added to the guide's prediction. It is off until it is shown to help.
-    corrects: Tensor
+    With a guide, that is the encoding model's: its axes, its image vectors and its log-likelihood ratio. Without one,
+    it is CLIP's own, and the score is a cosine.
+    """
 
-    def __init__(
-        self, recipe: NetworkRecipe, voxels: int, target_shape: tuple[int, int], guide: LinearDecoder | None
-    ) -> None:
-        """Builds an untrained network. `target_shape` is tokens x size."""
+    def __init__(self, encoder: EncoderNetwork, guide: LinearDecoder | None) -> None:
         super().__init__()
-        self.shortcut = recipe.guide == "shortcut"
         self.guide = guide
-        if self.shortcut:
-            self.register_buffer("corrects", torch.tensor(True))
-        if guide:
-            self.encoder = build_encoder(recipe, voxels, tokens=1, size=len(guide.r2))
-            for parameter in self.encoder.head.parameters():
-                nn.init.zeros_(parameter)
-        else:
-            tokens, size = target_shape
-            self.encoder = build_encoder(recipe, voxels, tokens, size)
+        self.encoder = encoder
+        if guide is None:
             self.embedding_axes = slice(None)
 
-    def forward(self, betas: Tensor, guide: LinearDecoder | None = None) -> NetworkOutput:
-        """Runs the encoder, and the guide if there is one, on `betas` (trials x voxels).
-
-        Another `guide` on the same axes may take the place of its own.
-        """
+    def forward(self, betas: Tensor) -> NetworkOutput:
+        """Runs the encoder on `betas` (trials x voxels)."""
         output, features = self.encoder(betas)
         output = output.float()
-        guide = guide or self.guide
-        if guide is None:
-            return NetworkOutput(nn.functional.normalize(output), features, offsets=output.new_zeros(1, 1))
-        prediction = guide.predict(betas).float()
-        offsets = output * self.corrects if self.shortcut else output - prediction
-        return NetworkOutput(guide.complete(prediction + offsets), features, offsets)
+        vectors = self.guide.complete(output) if self.guide else nn.functional.normalize(output)
+        return NetworkOutput(vectors, features)
 
     def brain_vectors(self, betas: Tensor) -> Tensor:
-        if self.guide and self.shortcut and not self.corrects:
-            return self.guide.brain_vectors(betas)
         return self.forward(betas).vectors
 
     def image_vectors(self, targets: Tensor) -> Tensor:
@@ -190,50 +191,61 @@ class NetworkDecoder(Decoder):
     def embed_as_unseen(self, targets: Tensor, keys: Tensor) -> Tensor:
         return self.guide.embed_as_unseen(targets, keys) if self.guide else self.embed_images(targets)
 
-    def for_validation(self) -> Decoder:
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.encoder.parameters())
+
+
+class NetworkDecoder(Network):
+    """A version of a network, as it is stored.
+
+    Its guide has learned the validation images, and passes them on. So a second encoder is trained beside the first,
+    from the guide's fit that left those images out, and that one is scored on them.
+    """
+
+    def __init__(
+        self, recipe: NetworkRecipe, voxels: int, target_shape: tuple[int, int], guide: LinearDecoder | None
+    ) -> None:
+        """Builds an untrained network. `target_shape` is tokens x size."""
+        tokens, size = (1, len(guide.r2)) if guide else target_shape
+        super().__init__(build_encoder(recipe, voxels, tokens, size), guide)
+        self.unvalidated = build_encoder(recipe, voxels, tokens, size) if recipe.guide == "teacher" else None
+
+    def for_validation(self) -> Network:
         if self.guide is None:
             return self
-        if self.shortcut and not self.corrects:
-            return self.guide.for_validation()
-        return _Reguided(self, self.guide.for_validation())
+        return Network(self.unvalidated or self.encoder, self.guide.for_validation())
 
-    @torch.no_grad()
-    def continue_from(self, parent: "NetworkDecoder", targets: Tensor) -> None:
-        """Takes the parent's weights, and turns its head to the new axes so that its scores carry over.
-
-        The turn is fitted on `targets` (images x tokens x size).
-        """
-        self.encoder.load_state_dict(parent.encoder.state_dict())
-        if self.guide is None or parent.guide is None:
-            return
-
-        # A ridge regression from the images on the new axes to the same images on the old ones.
-        axes = len(self.guide.r2)
-        old = parent.guide.embed_images(targets)[:, :axes].cpu().double()
-        new = self.guide.embed_images(targets)[:, :axes].cpu().double()
-        covariance = new.T @ new
-        covariance.diagonal().add_(1e-4 * covariance.diagonal().mean() + 1e-12)
-        turn = torch.linalg.solve(covariance, new.T @ old)  # axes x axes
-
-        head = self.encoder.head
-        turn = turn.float().to(head.weight.device)
-        for parameter in head.parameters():
-            parameter.copy_(turn @ parameter)
+    def networks(self) -> list[Network]:
+        """Lists what is trained: the network itself and, if it has one, its counterpart for validation."""
+        return [self, self.for_validation()] if self.unvalidated else [self]
 
 
-class _Reguided(Decoder):
-    """A network on top of another guide than its own."""
+class CorrectedDecoder(Decoder):
+    """A stored version with `guide=shortcut`: the linear decoder, plus a network's output if `corrects` is true."""
 
-    def __init__(self, network: NetworkDecoder, guide: LinearDecoder) -> None:
+    corrects: Tensor
+
+    def __init__(self, encoder: EncoderNetwork, guide: LinearDecoder, corrects: Tensor) -> None:
         super().__init__()
-        self.network = network
+        self.register_buffer("corrects", corrects)
         self.guide = guide
+        self.encoder = encoder
 
     def brain_vectors(self, betas: Tensor) -> Tensor:
-        return self.network.forward(betas, self.guide).vectors
+        prediction = self.guide.predict(betas)
+        if self.corrects:
+            correction, _ = self.encoder(betas)
+            prediction = prediction + correction
+        return self.guide.complete(prediction)
 
     def image_vectors(self, targets: Tensor) -> Tensor:
         return self.guide.image_vectors(targets)
+
+    def embed_as_unseen(self, targets: Tensor, keys: Tensor) -> Tensor:
+        return self.guide.embed_as_unseen(targets, keys)
+
+    def for_validation(self) -> Decoder:
+        return CorrectedDecoder(self.encoder, self.guide.for_validation(), self.corrects)
 
 
 def decoder_module(recipe: Recipe) -> ModuleType:

@@ -1,7 +1,8 @@
 """The one training loop: AdamW with cosine decay, the best point on validation, and checkpoints."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -22,19 +23,22 @@ class Schedule:
     batches: int  # in an epoch
     learning_rate: float  # at the start
     weight_decay: float
-    patience: int | None = None  # From this epoch on, a run that has nothing to keep stops once it shows no promise.
+    warm_up: float = 0.0  # the share of the run over which the learning rate rises
+    patience: int | None = None  # epochs without a better point on validation after which the run stops
 
     def learning_rate_at(self, done: float) -> float:
         """Gives the learning rate once the share `done` of the run is over. It falls to zero along a cosine."""
-        return self.learning_rate * (1 + math.cos(math.pi * done)) / 2
+        rate = self.learning_rate * (1 + math.cos(math.pi * done)) / 2
+        return rate * done / self.warm_up if done < self.warm_up else rate
 
     def validates_after(self, epoch: int) -> bool:
         """Says whether to validate after an epoch. Checks are evenly spaced, and one follows the last epoch."""
         interval = math.ceil(self.epochs / _MOST_CHECKS)
-        return (self.epochs - epoch) % interval == 0 or epoch == self.patience
+        return (self.epochs - epoch) % interval == 0
 
-    def is_out_of_patience(self, epoch: int) -> bool:
-        return self.patience is not None and epoch >= self.patience
+    def is_out_of_patience(self, epoch: int, best_epoch: int) -> bool:
+        """Says whether to stop after an epoch."""
+        return self.patience is not None and epoch - best_epoch >= self.patience
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,6 @@ class Validation:
 
     loss: float | None = None  # None where this point may not be chosen
     two_way: float | None = None
-    shows_promise: bool = True
 
 
 def _require_finite(loss: float, epoch: int) -> None:
@@ -54,6 +57,15 @@ def _require_finite(loss: float, epoch: int) -> None:
         )
 
 
+def _optimiser(network: nn.Module, schedule: Schedule, rate_factors: Mapping[str, float]) -> torch.optim.Optimizer:
+    """Makes AdamW, with a group for each factor on the learning rate."""
+    by_factor = defaultdict(list)
+    for name, parameter in network.named_parameters():
+        by_factor[rate_factors.get(name, 1.0)].append(parameter)
+    groups = [{"params": parameters, "factor": factor} for factor, parameters in by_factor.items()]
+    return torch.optim.AdamW(groups, lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True)
+
+
 def train(
     network: nn.Module,
     schedule: Schedule,
@@ -61,16 +73,15 @@ def train(
     validate: Callable[[], Validation],
     progress: Progress,
     checkpoints: Checkpoints | None = None,
+    rate_factors: Mapping[str, float] | None = None,
 ) -> TrainingState:
     """Trains a network, from its checkpoint if there is one, and leaves it at its best point.
 
-    `batch_losses` yields the losses of an epoch, counted from 1.
+    `batch_losses` yields the loss of each batch of an epoch, counted from 1. A loss may have several terms, whose sum
+    is lowered. `rate_factors` multiply the learning rate of the parameters that they name.
     """
-    device = next(network.parameters()).device
-    optimiser = torch.optim.AdamW(
-        network.parameters(), lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
-    )
-    state = TrainingState(network, optimiser, device)
+    optimiser = _optimiser(network, schedule, rate_factors or {})
+    state = TrainingState(network, optimiser, next(network.parameters()).device)
     saved = checkpoints.load() if checkpoints else None
     if saved:
         state.restore(saved)
@@ -78,27 +89,28 @@ def train(
     for epoch in range(len(state.losses) + 1, schedule.epochs + 1):
         message = f"epoch {epoch} of {schedule.epochs}"
         network.train()
-        total_loss = torch.zeros((), device=device)
+        losses = []
         for batch, loss in enumerate(batch_losses(epoch)):
             done = (epoch - 1 + batch / schedule.batches) / schedule.epochs
             progress(message, done)
-            optimiser.param_groups[0]["lr"] = schedule.learning_rate_at(done)
-            loss.backward()
+            for group in optimiser.param_groups:
+                group["lr"] = group["factor"] * schedule.learning_rate_at(done)
+            loss.sum().backward()
             optimiser.step()
             optimiser.zero_grad()
-            total_loss += loss.detach()
-        mean_loss = total_loss.item() / schedule.batches  # The epoch's only wait for the device.
-        state.losses.append(mean_loss)
+            losses.append(loss.detach())
+        state.losses.append(torch.stack(losses).cpu())  # The epoch's only wait for the device.
+        mean_loss = float(state.losses[-1].sum()) / schedule.batches
         _require_finite(mean_loss, epoch)
 
         validation = validate() if schedule.validates_after(epoch) else Validation()
         if validation.loss is not None and validation.loss < state.best_loss:
             state.mark_best(validation.loss)
-        gives_up = schedule.is_out_of_patience(epoch) and not state.best_epoch and not validation.shows_promise
-        if checkpoints and checkpoints.is_due() and not gives_up:
+        stops = validation.loss is not None and schedule.is_out_of_patience(epoch, state.best_epoch)
+        if checkpoints and checkpoints.is_due() and not stops:
             checkpoints.save(state.capture())
         progress(message, epoch / schedule.epochs, epoch=epoch, loss=mean_loss, validation=validation.two_way)
-        if gives_up:
+        if stops:
             break
 
     if state.best_weights:

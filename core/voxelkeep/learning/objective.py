@@ -1,7 +1,8 @@
-"""What a network is trained to lower: a contrastive loss, a pull to its guide, and a guard against forgetting."""
+"""What a network is trained to lower: DCL on real trials, AFM against forgetting, and generative replay."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
@@ -9,85 +10,96 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from voxelkeep.learning.batches import Batch, TrainingSet
-from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder
+from voxelkeep.learning.decoders import Network, NetworkOutput
 from voxelkeep.learning.device import Device
 from voxelkeep.learning.losses import Mix, dcl, soft_clip
 from voxelkeep.learning.protection.guard import Guard
+from voxelkeep.learning.teaching import ReplayWeight, TrialGenerator
 from voxelkeep.recipes import NetworkRecipe
 
 
-class _Scored(NamedTuple):
-    """What the network makes of a batch."""
+class _Inputs(NamedTuple):
+    """A batch on the device."""
 
-    logits: Tensor  # trials x images
-    features: list[Tensor]  # three layers of the encoder, each trials x any
-    offsets: Tensor  # trials x axes, from the guide's prediction
+    batch: Batch
+    betas: Tensor  # real trials x voxels
+    images: Tensor  # each one's row in the image vectors
+    weights: Tensor  # each one's session weight
+    synthetic: Tensor  # trials x voxels; there may be none
+    mix: Mix | None
 
 
 @dataclass(frozen=True)
 class Objective:
-    """The loss of each batch of a training set.
+    """The loss of each batch of a training set, for networks that are trained side by side on the same batches."""
 
-    A guide that has fitted a trial makes no error on it, and leaves a network nothing to learn. So each batch is
-    scored with the guide that left its fold out, in its brain vectors and in its image vectors.
-    """
-
-    decoder: NetworkDecoder
+    networks: Sequence[Network]
+    guards: Sequence[Guard]  # one for each network, or none at all
     recipe: NetworkRecipe
     device: Device
     data: TrainingSet
     batch_size: int
     image_vectors: Tensor  # images x entries
     image_rows: Tensor  # each trial's row in `image_vectors`
-    fold_guides: Sequence[LinearDecoder]  # empty for a network without a guide
-    guard: Guard | None
+    generator: TrialGenerator | None
+    replay_weight: ReplayWeight
 
     def batch_losses(self, epoch: int) -> Iterator[Tensor]:
-        """Yields the loss of each batch of an epoch, counted from 1."""
-        is_mixing = epoch <= round(self.recipe.mixco * self.recipe.epochs)
+        """Yields the losses of each batch of an epoch, counted from 1.
+
+        They are networks x 3 weighted terms: the contrastive loss, the protection, and generative replay.
+        """
+        is_mixing = epoch <= round(self.recipe.mixco * self.recipe.epochs_for(self.data.betas.shape[1]))
         shares = None
         if is_mixing:  # They are drawn on the host, and sent once.
             batches = self.data.batches_per_epoch(self.batch_size)
             shares = Mix.draw_shares(batches, min(self.batch_size, len(self.image_rows))).to(self.device.torch)
         for place, batch in enumerate(self.data.epoch(self.batch_size)):
-            yield self._batch_loss(batch, None if shares is None else Mix.of(shares[place, : len(batch.rows)]))
+            inputs = self._inputs(batch, None if shares is None else Mix.of(shares[place, : len(batch.rows)]))
+            pairs = zip_longest(self.networks, self.guards)
+            yield torch.stack([self._terms(network, guard, inputs) for network, guard in pairs])
 
-    def _batch_loss(self, batch: Batch, mix: Mix | None) -> Tensor:
-        device = self.device.torch
-        betas = self.data.betas[batch.rows].to(device).float()
+    def _inputs(self, batch: Batch, mix: Mix | None) -> _Inputs:
+        betas = self.data.betas[batch.rows].to(self.device.torch).float()
         if self.recipe.input_noise:
             betas.add_(torch.randn_like(betas), alpha=self.recipe.input_noise)
-        rows_on_device = batch.rows.to(device)
-        images = self.image_rows[rows_on_device]
-        weights = self.data.weights[rows_on_device]
+        rows = batch.rows.to(self.device.torch)
+        synthetic = self.generator.draw(self.recipe.generative_replay) if self.generator else betas[:0]
+        return _Inputs(batch, betas, self.image_rows[rows], self.data.weights[rows], synthetic, mix)
 
+    def _terms(self, network: Network, guard: Guard | None, inputs: _Inputs) -> Tensor:
+        batch, betas, images, weights, synthetic, mix = inputs
+        real = len(betas)
+        output = self._run(network, torch.cat([mix.apply(betas) if mix else betas, synthetic]))
+        logits = self._logits(output.vectors[:real], images)
         if mix:
-            scored = self._score(mix.apply(betas), images, batch.fold)
-            loss = mix.loss(scored.logits, images, weights, self.recipe.direction)
+            contrastive = mix.loss(logits, images, weights, self.recipe.direction)
         else:
-            scored = self._score(betas, images, batch.fold)
-            loss = self._unmixed_loss(scored.logits, images, weights)
+            contrastive = self._unmixed_loss(logits, images, weights)
 
-        if self.decoder.guide:
-            loss = loss + self.recipe.pull_to_guide * scored.offsets.square().sum(1).mean()
-        if self.guard:
+        replay = protection = torch.zeros_like(contrastive)
+        if self.generator and network.guide:
+            errors = output.vectors[real:, network.embedding_axes] - network.guide.predict(synthetic)
+            replay = self.replay_weight.value * errors.square().sum(1).mean()
+        if guard:
             if mix:  # The previous version saw the trials unmixed.
-                scored = self._score(betas[: batch.new], images, batch.fold)
-            loss = loss + self.guard.loss(batch.rows[: batch.new], images, scored.features, scored.logits)
-        return loss
+                output = self._run(network, betas[: batch.new])
+                logits = self._logits(output.vectors, images)
+            protection = guard.loss(batch.rows[: batch.new], images, output.features, logits)
+        return torch.stack([contrastive, protection, replay])
 
-    def _score(self, betas: Tensor, images: Tensor, fold: int) -> _Scored:
-        """Scores `betas` (trials x voxels) against `images`, which are rows of `image_vectors`."""
-        guide = self.fold_guides[fold] if self.fold_guides else None
+    def _run(self, network: Network, betas: Tensor) -> NetworkOutput:
         with torch.autocast(self.device.torch.type, torch.bfloat16, enabled=self.device.bfloat16):
-            output = self.decoder(betas, guide)
-        logits = output.vectors @ self.image_vectors[images].T / self.recipe.temperature
-        return _Scored(logits, output.features, output.offsets)
+            return network.forward(betas)
+
+    def _logits(self, vectors: Tensor, images: Tensor) -> Tensor:
+        """Scores brain `vectors` (trials x entries) against `images`, which are rows of `image_vectors`."""
+        return vectors @ self.image_vectors[images].T / self.recipe.temperature
 
     def _unmixed_loss(self, logits: Tensor, images: Tensor, weights: Tensor) -> Tensor:
         """Gives the contrastive loss that the recipe names. `logits` are trials x trials."""
         if self.recipe.loss == "softclip":
-            unit_images = normalize(self.image_vectors[images][:, self.decoder.embedding_axes])
+            unit_images = normalize(self.image_vectors[images][:, self.networks[0].embedding_axes])
             image_logits = unit_images @ unit_images.T / self.recipe.temperature
             return soft_clip(logits, image_logits, weights, self.recipe.direction)
         return dcl(logits, images, weights, self.recipe.direction)

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from voxelkeep.learning.decoders import Decoder, LinearDecoder, NetworkDecoder
+from voxelkeep.learning.decoders import CorrectedDecoder, Decoder, LinearDecoder, NetworkDecoder
 from voxelkeep.learning.linear.sums import Sums, sum_trials
+from voxelkeep.learning.teaching import linearised
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.progress import Progress
 
@@ -43,9 +44,14 @@ def fit_patterns(lesson: Lesson, responses: Tensor, progress: Progress) -> Tenso
     return _ridge(total, best)
 
 
-def voxel_weights(decoder: Decoder) -> Tensor | None:
-    """Gives the weights (voxels x axes) of a linear decoder, or of a network's guide. Other decoders have none."""
-    linear = decoder.guide if isinstance(decoder, NetworkDecoder) else decoder
+def voxel_weights(decoder: Decoder, betas: Tensor) -> Tensor | None:
+    """Gives the weights (voxels x axes) with which a decoder reads trials. None if it has no encoding model's axes.
+
+    A network's are its mean derivatives at `betas` (trials x voxels).
+    """
+    if isinstance(decoder, NetworkDecoder) and decoder.guide and len(betas):
+        return linearised(decoder.encoder, betas.to(decoder.guide.r2)).cpu()
+    linear = decoder.guide if isinstance(decoder, CorrectedDecoder) else decoder
     if isinstance(linear, LinearDecoder):
         return linear.voxel_weights.cpu().float()
     return None

@@ -37,7 +37,7 @@ class TrainingState:
         if device.type != "cpu":
             self._generators["device"] = getattr(torch, device.type)
 
-        self.losses: list[float] = []  # the mean training loss of each finished epoch
+        self.losses: list[Tensor] = []  # for each finished epoch, batches x the terms of the loss
         self.best_loss = math.inf  # on validation
         self.best_epoch = 0  # counted from 1, so 0 stands for none
         self.best_weights: dict[str, Tensor] = {}
@@ -62,7 +62,8 @@ class TrainingState:
         for prefix, group in groups.items():
             for name, tensor in group.items():
                 tensors[f"{prefix}.{name}"] = tensor.cpu()
-        tensors["record"] = torch.tensor([self.best_loss, self.best_epoch, *self.losses], dtype=torch.float64)
+        tensors["record"] = torch.tensor([self.best_loss, self.best_epoch], dtype=torch.float64)
+        tensors["losses"] = torch.stack(self.losses)
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
@@ -70,15 +71,15 @@ class TrainingState:
         self._network.load_state_dict(under_prefix(tensors, "weights."))
 
         optimiser_state = self._optimiser.state_dict()
-        parameter_indices = optimiser_state["param_groups"][0]["params"]
+        parameter_indices = [index for group in optimiser_state["param_groups"] for index in group["params"]]
         optimiser_state["state"] = {index: under_prefix(tensors, f"moments.{index}.") for index in parameter_indices}
         self._optimiser.load_state_dict(optimiser_state)
 
         for name, generator in self._generators.items():
             generator.set_rng_state(tensors[f"random.{name}"])
 
-        best_loss, best_epoch, *losses = tensors["record"].tolist()
-        self.losses = losses
+        best_loss, best_epoch = tensors["record"].tolist()
+        self.losses = list(tensors["losses"])
         self.best_loss = best_loss
         self.best_epoch = int(best_epoch)
         self.best_weights = under_prefix(tensors, "best.")

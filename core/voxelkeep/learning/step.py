@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
 from voxelkeep.learning.decoders import Decoder, LinearDecoder
 from voxelkeep.learning.device import Device
 from voxelkeep.learning.loans import Loan
 from voxelkeep.learning.state import Checkpoints
 from voxelkeep.learning.trials import Lesson
 from voxelkeep.recipes import Recipe
+from voxelkeep.records import TrainingRecord
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,9 @@ class Learned:
     donors: list[int] = field(default_factory=list)  # the ids of the subjects that it borrowed from
     # For each of the lesson's folds, a decoder on the same axes that never saw it. Only the linear decoder has them.
     folds: Sequence[LinearDecoder] = ()
+    # The betas (axes x voxels) that it expects for a unit of each axis, without the validation images. Likewise.
+    patterns: Tensor | None = None
+    training: TrainingRecord | None = None  # of a network
 
 
 @dataclass(frozen=True)

@@ -99,5 +99,10 @@ class Lesson:
         return sum(len(session) for session in self.new)
 
     @property
+    def target_shape(self) -> tuple[int, int]:
+        """The tokens and the size of one target."""
+        return self.targets.shape[1], self.targets.shape[2]
+
+    @property
     def voxels(self) -> int:
         return self.validation.betas.shape[1]

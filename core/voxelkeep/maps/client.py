@@ -57,7 +57,7 @@ class Maps:
     def measure(self, subject: str, model: str | None = None, version: int | None = None) -> BrainMaps:
         """Returns the noise ceiling of `subject` and what a model explains of it, as figures and as maps of voxels.
 
-        Without a `model` it takes the best on validation, and without a `version` the active one. Before any has
+        Without a `model` it takes the headline model, and without a `version` the active one. Before any has
         learned, there is the ceiling alone.
         """
         return self._jobs.obtain(lambda: self.try_measure(subject, model, version))

@@ -91,5 +91,5 @@ def measure_model(request: MeasureRequest, lease: Lease, progress: Progress) -> 
         session_test_images=session_images,
         session_errors=by_session.left,
         session_errors_total=by_session.total,
-        contribution=_contribution(test.trials, responses, voxel_weights(decoder)),
+        contribution=_contribution(test.trials, responses, voxel_weights(decoder, lesson.validation.betas)),
     )

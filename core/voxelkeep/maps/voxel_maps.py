@@ -30,7 +30,7 @@ MAP_KINDS = {
     ),
     "contribution": MapKind(
         title="Contribution",
-        meaning="Each voxel's part in how the linear decoder tells the image seen from others, on test trials.",
+        meaning="Each voxel's part in how the model tells the image seen from others, on test trials.",
         unit="times the average voxel",
         is_fraction=False,
         needs=f"It needs a linear decoder, or a network guided by one, that beats chance on {FEWEST_IMAGES} or more "

@@ -1,6 +1,7 @@
 """Charts of a model's accuracy and forgetting."""
 
 from collections.abc import Callable, Sequence
+from statistics import fmean
 
 from voxelkeep import wording
 from voxelkeep.charts import Chart, Mark, Point, Series, score_point
@@ -8,6 +9,10 @@ from voxelkeep.models.curves import ModelCurves
 from voxelkeep.models.status import VersionStatus
 from voxelkeep.recipes import Direction
 from voxelkeep.scores import POOL, Metric, Score
+
+_MOST_CURVES = 6
+_TRIALS_FOR_A_CURVE = 60
+_FEWEST_TRIALS_AS_EVIDENCE = 30
 
 
 def _overall_scores(models: Sequence[ModelCurves], direction: Direction) -> list[Score]:
@@ -94,20 +99,49 @@ def accuracy_chart(models: Sequence[ModelCurves], direction: Direction, metric: 
     )
 
 
+def _cohorts(model: ModelCurves, direction: Direction) -> list[list[int]]:
+    """Groups consecutive steps' sessions, so that each group has enough test trials for a curve if any can."""
+    steps = [version.new_sessions for version in model.versions if version.new_sessions]
+    trials = sum(score.trials for scores in model.matrix[-1].values() if (score := scores[direction]))
+    count = min(len(steps), _MOST_CURVES, max(2, trials // _TRIALS_FOR_A_CURVE))
+    cohorts: list[list[int]] = [[] for _ in range(count)]
+    for place, sessions in enumerate(steps):
+        cohorts[place * count // len(steps)] += sessions
+    return cohorts
+
+
+def _cohort_series(model: ModelCurves, sessions: list[int], scale: _Scale) -> Series:
+    """Follows some sessions' pooled test trials, from the version that had learned them all."""
+    points = []
+    for version, by_session in zip(model.versions, model.matrix, strict=True):
+        if not by_session.keys() >= set(sessions):
+            continue
+        scores = [score for session in sessions if (score := by_session[session][scale.direction])]
+        if scores and all(map(scale.admits, scores)):
+            counts = [score.trials for score in scores]
+            value = fmean([score.of(scale.metric).value for score in scores], counts)
+            pool = 2 if scale.metric == "two_way" else scale.pool
+            points.append(Point(version.version, value, session=sessions[-1], trials=sum(counts), pool=pool))
+    trials = (points[-1].trials or 0) if points else 0
+    label = f"{wording.sessions(sessions)} ({wording.counted(trials, 'trial')})"
+    return Series(label, points, is_faint=trials < _FEWEST_TRIALS_AS_EVIDENCE)
+
+
 def forgetting_chart(model: ModelCurves, direction: Direction, metric: Metric) -> Chart:
-    """Charts each session's test score over the versions, as lines."""
+    """Charts the test score of each group of sessions over the versions, with its number of trials."""
     scale = _Scale([model], direction, metric)
-    series = _session_series(model, scale)
-    # With a handful of test trials a session, the thin lines are mostly noise. This one pools them.
-    pooled_points = _overall_points(model, scale, x_of=lambda version: version.version)
-    series.append(Series("all sessions", pooled_points))
+    series = [_cohort_series(model, sessions, scale) for sessions in _cohorts(model, direction)]
+    caption = f"{scale.caption} Each line follows the same trials, so a falling line is forgetting."
+    if any(each.is_faint and each.points for each in series):
+        caption += f" Dotted lines rest on fewer than {_FEWEST_TRIALS_AS_EVIDENCE} trials, and are mostly noise."
     return Chart(
         title=f"Forgetting curves of {model.name}",
-        caption=f"{scale.caption} One line a session, from the version that learned it. A falling line is forgetting.",
+        caption=caption,
         x_label="Version",
         y_label=scale.label,
         series=series,
         chance=scale.chance,
+        has_bands=False,
         marks=_marks([model], x_of=lambda version: version.version),
     )
 
@@ -116,6 +150,10 @@ def matrix_chart(model: ModelCurves, direction: Direction, metric: Metric) -> Ch
     """Charts each session's test score over the versions, as a heat map."""
     scale = _Scale([model], direction, metric)
     caption = f"{scale.caption} Each row is a session, as scored by each later version."
+    series = _session_series(model, scale)
+    if counts := [point.trials or 0 for each in series for point in each.points]:
+        caption += f" A row has {min(counts)} to {max(counts)} trials"
+        caption += ", so single cells are mostly noise." if min(counts) < _FEWEST_TRIALS_AS_EVIDENCE else "."
     if model.new_decoder:
         caption += f" The decoder is new from version {model.new_decoder.version} on."
     return Chart(
@@ -123,6 +161,6 @@ def matrix_chart(model: ModelCurves, direction: Direction, metric: Metric) -> Ch
         caption=caption,
         x_label="Version",
         y_label=scale.label,
-        series=_session_series(model, scale),
+        series=series,
         kind="heat_map",
     )

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pydantic import TypeAdapter
 
 from voxelkeep.models.status import VersionStatus, version_status
-from voxelkeep.recipes import DIRECTIONS, Direction
+from voxelkeep.recipes import DIRECTIONS, Direction, NetworkRecipe, Recipe, parse_recipe
 from voxelkeep.records import Scores
 from voxelkeep.scores import Forgetting
 from voxelkeep.scoring.forgetting import forgetting
@@ -24,14 +24,19 @@ class ModelCurves:
     """The scores of a line of versions, oldest first."""
 
     name: str
+    recipe: Recipe  # of the last version
     versions: list[VersionStatus]
     matrix: list[dict[int, Scores]]  # for each version, by session number
     forgetting: dict[Direction, Forgetting | None]
 
     @property
+    def is_network(self) -> bool:
+        return isinstance(self.recipe, NetworkRecipe)
+
+    @property
     def new_decoder(self) -> VersionStatus | None:
-        """The version with which the line moved on to a new decoder, if it did."""
-        return next((version for version in self.versions if version.verdict == "new_decoder"), None)
+        """The version with which the line last moved on to a new decoder, if it did."""
+        return next((version for version in self.versions[::-1] if version.verdict == "new_decoder"), None)
 
 
 @lru_cache(maxsize=400)
@@ -68,11 +73,18 @@ def model_curves(files: StudyFiles, last: VersionRow) -> ModelCurves:
     lineage = last.lineage
     numbers = session_numbers(last.model.subject)
     # What a new decoder gained must not hide what was forgotten since.
-    alike = [version for version in lineage if version.record["encoding_model"] == last.record["encoding_model"]]
+    moves = [place for place, version in enumerate(lineage) if version.record["verdict"] == "new_decoder"]
+    alike = lineage[max(moves, default=0) :]
     ranks = [_read_ranks(files, version.rankings_path) for version in alike]
     return ModelCurves(
         name=last.model.name,
+        recipe=parse_recipe(last.recipe),
         versions=[version_status(version, numbers) for version in lineage],
         matrix=[session_scores(version) for version in lineage],
         forgetting={direction: _measure_forgetting(ranks, last.sessions, direction) for direction in DIRECTIONS},
     )
+
+
+def networks_first(models: Sequence[ModelCurves]) -> list[ModelCurves]:
+    """Orders models for showing forgetting: the networks, which can forget, and the most up to date of those first."""
+    return sorted(models, key=lambda model: (not model.is_network, -len(model.versions[-1].sessions)))

@@ -8,7 +8,7 @@ from voxelkeep.compute.gathering import learned_specs, version_spec
 from voxelkeep.encoders.dft import FilterBlock
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.learning.components import fit_components
-from voxelkeep.learning.decoders import Decoder
+from voxelkeep.learning.decoders import Decoder, Network
 from voxelkeep.learning.trials import Lesson, Trials
 from voxelkeep.models.insight import Insight
 from voxelkeep.models.inspection import insight_cache
@@ -52,7 +52,8 @@ def _maps(brain: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
 
 def _filters(decoder: Decoder) -> Tensor:
     """Gives the gains of the DFT filters: blocks x frequencies x channels, and NaN past a narrower block's width."""
-    blocks = [module for module in decoder.modules() if isinstance(module, FilterBlock)]
+    network = decoder.encoder if isinstance(decoder, Network) else decoder  # without its counterpart for validation
+    blocks = [module for module in network.modules() if isinstance(module, FilterBlock)]
     if not blocks:
         return torch.zeros(0, 0, 0)
     gains = [block.filter.response().abs().T.cpu() for block in blocks]  # each channels x frequencies

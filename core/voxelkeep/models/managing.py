@@ -1,13 +1,16 @@
 """Makes and removes a subject's models, and chooses which version of each is active."""
 
+from sqlalchemy import select
+
 from voxelkeep.errors import InputError
 from voxelkeep.fields import check_name
 from voxelkeep.recipes import Recipe
 from voxelkeep.sessions.states import refresh_states
-from voxelkeep.store.database import Store
+from voxelkeep.settings import Settings
+from voxelkeep.store.database import Db, Store
 from voxelkeep.store.journal import recording_decision
 from voxelkeep.store.lookup import get_model, get_subject, get_version, record_event, weights_path
-from voxelkeep.store.tables import ModelRow
+from voxelkeep.store.tables import ModelRow, SubjectRow
 
 
 def create_model(store: Store, subject: str, name: str, recipe: Recipe) -> None:
@@ -19,6 +22,27 @@ def create_model(store: Store, subject: str, name: str, recipe: Recipe) -> None:
             raise InputError(f"{subject} already has a model '{name}'.")
         row.models.append(ModelRow(name=name, recipe=recipe.model_dump(mode="json")))
         record_event(db, f"Made model {name}", row)
+
+
+def change_encoder(db: Db, before: Settings, settings: Settings) -> None:
+    """Gives every subject the network of the study's new encoder, and pauses that of the encoder `before`."""
+    for subject in db.scalars(select(SubjectRow)):
+        by_name = {model.name.casefold(): model for model in subject.models}
+        old = by_name.get(before.encoder)
+        if old and old.recipe["encoder"] == before.encoder:
+            old.paused = True
+        new = by_name.get(settings.encoder)
+        if new is None:
+            recipe = settings.network_recipe.model_dump(mode="json")
+            subject.models.append(ModelRow(name=settings.encoder, recipe=recipe))
+        elif new.recipe["encoder"] == settings.encoder:
+            new.paused = False
+        else:
+            raise InputError(
+                f"{subject.plain_name} has a model named '{new.name}' that uses another encoder, so the study's "
+                f"network cannot take that name. Add a model with the recipe {settings.encoder} instead."
+            )
+        refresh_states(subject)
 
 
 def remove_model(store: Store, subject: str, name: str) -> None:

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, SkipValidation, computed_field
 
 from voxelkeep.errors import InputError
 from voxelkeep.models.donors import donor_names
-from voxelkeep.recipes import MIN_VALIDATION_TRIALS, AnyRecipe, parse_recipe
-from voxelkeep.records import VersionRecord
+from voxelkeep.recipes import ENCODERS, MIN_VALIDATION_TRIALS, AnyRecipe, RetiredNetworkRecipe, parse_recipe
+from voxelkeep.records import TrainingRecord, VersionRecord
 from voxelkeep.scores import METRICS, Score, Verdict
 from voxelkeep.sessions.doubts import may_be_learned
 from voxelkeep.sessions.left_out import left_out_by
@@ -61,6 +61,8 @@ class VersionStatus(BaseModel, frozen=True):
     pruned: bool
     donors: list[str]  # the subjects that it borrowed from
     device: str
+    parameters: int | None  # that map a trial to its vector. None if it is from an earlier release
+    weights_bytes: int | None  # likewise
     created: datetime
     stored_record: SkipValidation[dict[str, Any]] = Field(exclude=True, repr=False)
 
@@ -90,6 +92,11 @@ class VersionStatus(BaseModel, frozen=True):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
+    def training(self) -> TrainingRecord | None:
+        return self.record.training
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
     def cross_validation(self) -> FlatScore:
         return FlatScore.of(self.record.cross_validation)
 
@@ -102,6 +109,7 @@ class ModelStatus(BaseModel, frozen=True):
     versions: list[VersionStatus]
     pending_sessions: list[int]
     awaits_new_decoder: bool  # The next update moves it on, with or without a new session.
+    paused: bool  # The study has changed to another encoder, so it learns no more sessions.
     recipe: AnyRecipe
 
     @property
@@ -123,6 +131,8 @@ def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatu
         pruned=version.weights_path is None,
         donors=donor_names(version),
         device=record["device"],
+        parameters=record.get("parameters"),
+        weights_bytes=record.get("weights_bytes"),
         created=version.created,
         stored_record=record,
     )
@@ -130,6 +140,8 @@ def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatu
 
 def pending_sessions(model: ModelRow, again: bool = False) -> list[SessionRow]:
     """Lists the usable sessions that a model has not had. With `again`, all that its active version does not know."""
+    if model.paused:
+        return []
     had = set(model.active.sessions) if model.active else set()
     if not again:
         had.update(left_out_by(model))
@@ -137,13 +149,19 @@ def pending_sessions(model: ModelRow, again: bool = False) -> list[SessionRow]:
 
 
 def has_earlier_decoder(version: VersionRow) -> bool:
-    """Says whether a version has the linear decoder of format 0001, which is still run but no longer learned."""
-    return not version.record["encoding_model"] and parse_recipe(version.recipe).linear_recipe is not None
+    """Says whether a version is of a kind that is still run but no longer learned.
+
+    Those are the linear decoder of format 0001, and the networks that built on the linear decoder up to format 0002.
+    """
+    recipe = parse_recipe(version.recipe)
+    if isinstance(recipe, RetiredNetworkRecipe):
+        return True
+    return not version.record["encoding_model"] and recipe.linear_recipe is not None
 
 
 def awaits_new_decoder(model: ModelRow) -> bool:
     """Says whether a model has yet to move on from an earlier decoder. Not if the operator went back to that."""
-    if model.active is None or not has_earlier_decoder(model.active):
+    if model.paused or model.active is None or not has_earlier_decoder(model.active):
         return False
     return all(version.outdated or has_earlier_decoder(version) for version in model.versions)
 
@@ -157,20 +175,25 @@ def model_status(model: ModelRow) -> ModelStatus:
         versions=[version_status(version, numbers) for version in model.versions],
         pending_sessions=[session.number for session in pending_sessions(model)],
         awaits_new_decoder=awaits_new_decoder(model),
+        paused=model.paused,
         recipe=parse_recipe(model.recipe),
     )
 
 
 def _merit(version: VersionRow) -> tuple[float, int]:
-    """Gives the key by which versions are compared: the validation score, then the number of sessions."""
+    """Gives the key by which versions are compared: the validation score, then the number of sessions.
+
+    A network counts with the lower end of its interval, so that it passes `linear` only by more than noise.
+    """
     validation = version.record["validation"]
     can_tell = validation is not None and validation["trials"] >= MIN_VALIDATION_TRIALS
-    two_way = validation["two_way"]["value"] if can_tell else 0.0
+    bound = "low" if version.recipe["encoder"] in ENCODERS else "value"
+    two_way = validation["two_way"][bound] if can_tell else 0.0
     return two_way, len(version.sessions)
 
 
 def best_of(versions: Iterable[VersionRow | None]) -> VersionRow | None:
-    """Picks the version that does best on validation.
+    """Picks the headline among some versions: the best on validation, where a network needs a clear lead.
 
     With too few validation trials it picks the one that knows most, and among equals the first, which is `linear`.
     """
@@ -183,7 +206,7 @@ def best_of(versions: Iterable[VersionRow | None]) -> VersionRow | None:
 
 def best_version(subject: SubjectRow) -> VersionRow | None:
     """Picks the best of the active versions of a subject's models."""
-    return best_of(model.active for model in subject.models)
+    return best_of(model.active for model in subject.learning_models)
 
 
 def choose_version(subject: SubjectRow, model: str | None, number: int | None = None) -> VersionRow:

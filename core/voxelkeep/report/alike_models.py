@@ -23,6 +23,10 @@ class ShownModels(NamedTuple):
     distinct: list[ModelCurves]
     twins: list[Twin]
 
+    @property
+    def every(self) -> list[ModelCurves]:
+        return [*self.distinct, *(twin.model for twin in self.twins)]
+
 
 def _score_alike(first: Score | None, second: Score | None) -> bool:
     if first is None or second is None:

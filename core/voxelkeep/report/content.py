@@ -8,12 +8,11 @@ from voxelkeep import wording
 from voxelkeep.charts import Cell
 from voxelkeep.errors import DamagedStudy
 from voxelkeep.maps.summary import session_ceiling_in_words, subject_ceiling_in_words
-from voxelkeep.models.curves import model_curves, read_rankings
+from voxelkeep.models.curves import model_curves, networks_first, read_rankings
 from voxelkeep.models.headline import headline_of, versions_by_session
 from voxelkeep.models.retrieval import thumbnails
 from voxelkeep.models.status import best_of
 from voxelkeep.outlook.gathering import subject_outlook
-from voxelkeep.recipes import parse_recipe
 from voxelkeep.report import model_sections, session_sections
 from voxelkeep.report.alike_models import ShownModels, sort_models
 from voxelkeep.report.document import Block, Document, Paragraph, Section, Strip, figures
@@ -47,7 +46,7 @@ def _session_report(
     verdict = session_sections.session_verdict(session) + model_sections.model_verdict(models)
     sections = [Section("Verdict", verdict)]
     if models and examples:
-        sections.append(model_sections.curve_section(models.distinct))
+        sections.append(model_sections.curve_section(models.every))
         sections.append(replace(examples, ends_front_page=True))
     sections.append(session_sections.session_section(session))
     sections.append(session_sections.quality_section(session))
@@ -65,7 +64,7 @@ def _summary(
     verdict += model_sections.model_verdict(models)
     sections = [Section("Verdict", verdict), outlook_section(outlook)]
     if models and examples:
-        sections.append(model_sections.curve_section(models.distinct))
+        sections.append(model_sections.curve_section(models.every))
         sections.append(examples)
     sections.append(Section("Sessions", [session_sections.sessions_table(sessions)]))
     sections.append(Section("Behaviour and weight", figures(*participant_charts(sessions))))
@@ -137,10 +136,10 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
     sections.append(_ceiling_section(db, files, subject, session_row))
     if shown:
         sections.append(model_sections.scores_section(shown, number))
-        sections.append(model_sections.forgetting_section(shown.distinct))
-    recipes = {version.model.name: parse_recipe(version.recipe) for version in versions}
-    methods = methods_paragraph(settings, recipes[headline.name], headline, statuses) if headline else ""
-    sections.append(provenance_section(methods, session=session, models=models, recipes=recipes))
+        sections.append(model_sections.forgetting_section(networks_first(models)))
+        sections.append(model_sections.training_section(models, statuses))
+    methods = methods_paragraph(settings, headline, statuses) if headline else ""
+    sections.append(provenance_section(methods, session=session, models=models))
 
     tables = {"sessions": session_sections.session_rows(so_far), "scores": model_sections.score_rows(models)}
     if session and session_row:

@@ -7,8 +7,6 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
@@ -42,20 +40,15 @@ def _line_style(chart: Chart, index: int) -> str:
     return "--" if chart.is_dashed(index) else "-"
 
 
-def _draw_session_series(axes: Axes, series: Series, shades: ScalarMappable) -> None:
-    """Draws one of many series alike, faintly and in its session's shade."""
-    x = [point.x for point in series.points]
-    y = [point.y for point in series.points]
-    shade = shades.to_rgba(np.array(series.session))
-    axes.plot(x, y, ".-", color=shade, linewidth=0.8, markersize=2.5, alpha=0.6)
-
-
-def _draw_named_series(axes: Axes, chart: Chart, series: Series, index: int, colour: str) -> Line2D:
+def _draw_series(axes: Axes, chart: Chart, series: Series, index: int, colour: str) -> Line2D:
     """Draws a series and the band of its intervals. Returns its line, for the legend."""
     x = [point.x for point in series.points]
     y = [point.y for point in series.points]
     marker = _MARKERS[index % len(_MARKERS)]
-    (line,) = axes.plot(x, y, marker + _line_style(chart, index), color=colour, linewidth=1.5, markersize=3)
+    if series.is_faint:
+        (line,) = axes.plot(x, y, f"{marker}:", color=colour, linewidth=1, markersize=2, alpha=0.5)
+    else:
+        (line,) = axes.plot(x, y, marker + _line_style(chart, index), color=colour, linewidth=1.5, markersize=3)
 
     intervals = [point.interval for point in series.points if point.interval]
     if chart.has_bands and intervals:
@@ -82,20 +75,12 @@ def _draw_legend(axes: Axes, chart: Chart, lines: list[Line2D], labels: list[str
 
 def _draw_lines(axes: Axes, chart: Chart) -> None:
     """Draws a chart of lines, or a scatter."""
-    sessions = [series.session for series in chart.series if series.session]
-    session_range = Normalize(min(sessions, default=0), max(sessions, default=1) + 0.01)
-    shades = ScalarMappable(session_range, "viridis")
-
     lines = []
     labels = []
     with_points = [series for series in chart.series if series.points]
     for index, series in enumerate(with_points):
-        if series.session:
-            _draw_session_series(axes, series, shades)
-        else:
-            colour = "black" if sessions else PALETTE[index % len(PALETTE)]
-            lines.append(_draw_named_series(axes, chart, series, index=index, colour=colour))
-            labels.append(series.label)
+        lines.append(_draw_series(axes, chart, series, index=index, colour=PALETTE[index % len(PALETTE)]))
+        labels.append(series.label)
     for start, end in chart.links:
         axes.plot([start.x, end.x], [start.y, end.y], color="grey", linewidth=0.5, alpha=0.5, zorder=0)
     if chart.chance is not None:
@@ -107,8 +92,6 @@ def _draw_lines(axes: Axes, chart: Chart) -> None:
 
     if len(lines) > 1:
         _draw_legend(axes, chart, lines, labels)
-    if len(sessions) > 1:
-        axes.figure.colorbar(shades, ax=axes, label="Session", ticks=_whole_numbers())
     if chart.is_percent:
         axes.yaxis.set_major_formatter(_percent)
     axes.set_ylabel(chart.y_label)

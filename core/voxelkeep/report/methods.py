@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from voxelkeep import wording
 from voxelkeep.models.curves import ModelCurves
 from voxelkeep.models.status import VersionStatus
-from voxelkeep.recipes import MIN_VALIDATION_TRIALS, MODEL_TYPES, PROTECTIONS, LinearRecipe, NetworkRecipe, Recipe
+from voxelkeep.recipes import (
+    MIN_VALIDATION_TRIALS,
+    MODEL_TYPES,
+    PROTECTIONS,
+    LinearRecipe,
+    NetworkRecipe,
+    Recipe,
+    RetiredNetworkRecipe,
+)
 from voxelkeep.sessions.status import SessionStatus
 from voxelkeep.settings import CLIP_MODELS, Settings
 
@@ -15,6 +23,12 @@ _TARGETS = {
     "tokens": "all tokens",
     "pooled": "the class token and the spatially pooled middle- and last-layer tokens",
     "layered": "its local contrast, and the class token and the spatially pooled early, middle and late layers",
+}
+_GUIDES = {
+    "teacher": " that took its image vectors and starting point from a linear encoding model, and was",
+    "shortcut": " that adds a correction to a linear decoder,",
+    "imitation": " distilled from a linear decoder,",
+    "none": "",
 }
 _EARLIER_DECODER = (
     "a linear decoder (ridge regression onto whitened principal components of the targets, with pairs scored "
@@ -27,11 +41,7 @@ def _method(recipe: Recipe) -> str:
     text = MODEL_TYPES[recipe.encoder].in_methods
     if not isinstance(recipe, NetworkRecipe):
         return text
-    if recipe.guide == "shortcut":
-        text += " that adds a correction to a linear decoder,"
-    elif recipe.guide == "teacher":
-        text += " distilled from a linear decoder,"
-    text += " trained step by step with "
+    text += f"{_GUIDES[recipe.guide]} trained step by step with "
     if recipe.mixco > 0:
         text += "MixCo and then "
     if recipe.loss == "softclip":
@@ -44,6 +54,11 @@ def _method(recipe: Recipe) -> str:
         text += f" and {PROTECTIONS[recipe.protection].in_methods}"
     if recipe.replay > 0 or recipe.rehearsal > 0:
         text += ", with replay of earlier sessions"
+    if recipe.guide == "teacher" and recipe.generative_replay:
+        text += (
+            ". The encoding model also supplied generative replay, which included a Gauss-Newton step of the input "
+            "layer towards its read-out at each update"
+        )
     return text
 
 
@@ -95,8 +110,11 @@ def _linear_settings(recipe: LinearRecipe, version: VersionStatus) -> str:
 def _network_settings(recipe: NetworkRecipe, version: VersionStatus) -> str:
     """Words how a network came by its settings."""
     text = "The network's settings were fixed in advance"
-    if recipe.must_beat_guide and version.record.encoding_model:
+    is_correction = isinstance(recipe, RetiredNetworkRecipe) and recipe.guide == "shortcut"
+    if is_correction and recipe.keep_best and version.record.encoding_model:
         return f"{text}, and its correction was used only if it clearly helped on the validation images."
+    if recipe.guide == "teacher" and recipe.generative_replay and recipe.distillation is None:
+        text += ", apart from the weight of generative replay, which was adapted on the validation images"
     if recipe.keep_best and version.validation.trials >= MIN_VALIDATION_TRIALS:
         return f"{text}, and its epoch was chosen on the validation images."
     return f"{text}."
@@ -110,9 +128,10 @@ def _splits(settings: Settings) -> str:
     return f"{test_images} held out for testing, and about 10% served as validation images."
 
 
-def methods_paragraph(settings: Settings, recipe: Recipe, model: ModelCurves, sessions: Sequence[SessionStatus]) -> str:
+def methods_paragraph(settings: Settings, model: ModelCurves, sessions: Sequence[SessionStatus]) -> str:
     """Words how a model's latest version was trained and scored. `sessions` are all of its subject's."""
     version = model.versions[-1]
+    recipe = model.recipe
     clip = f"OpenAI's CLIP {settings.clip}" if settings.clip in CLIP_MODELS else "a locally supplied CLIP model"
     has_earlier_decoder = isinstance(recipe, LinearRecipe) and not version.record.encoding_model
     sentences = [

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from voxelkeep import wording
 from voxelkeep.charts import Cell, Chart
-from voxelkeep.models import charts
+from voxelkeep.models import charts, training
 from voxelkeep.models.curves import ModelCurves
 from voxelkeep.recipes import DIRECTIONS, MIN_VALIDATION_TRIALS
 from voxelkeep.report.alike_models import ShownModels, Twin
 from voxelkeep.report.document import Block, Paragraph, Section, Table, Tone, figures, with_bounds
 from voxelkeep.scores import METRICS, Score, Trend
+from voxelkeep.sessions.status import SessionStatus
 from voxelkeep.wording import DIRECTION_NAMES, with_interval
 
 _VERDICT_TONES: dict[str, Tone] = {"worse": "warning", "better": "good"}
@@ -34,7 +35,9 @@ def model_verdict(models: ShownModels | None) -> list[Block]:
     headline = models.distinct[0]
     version = headline.versions[-1]
     if version.validation.trials >= MIN_VALIDATION_TRIALS:
-        why = "the best on validation images"
+        why = "better than the linear decoder on validation images by more than noise"
+        if not headline.is_network:
+            why = "the reference, and no network is better on validation images by more than noise"
     else:
         why = "the default while there are too few validation trials to choose a model"
     text = f"{headline.name}, version {version.version}, is {why}. {wording.verdict_sentence(version.record)}"
@@ -175,14 +178,26 @@ def score_rows(models: Sequence[ModelCurves]) -> list[list[Cell]]:
 
 
 def forgetting_section(models: Sequence[ModelCurves]) -> Section:
-    """Says how much each model has forgotten, with charts. One with a single version is left out."""
+    """Says how much each model has forgotten, with charts of the networks. One with a single version is left out."""
     blocks: list[Block] = []
     for model in models:
         if len(model.versions) == 1:
             continue
         blocks.append(Paragraph(wording.forgetting_sentence(model.forgetting["brain_to_image"]), label=model.name))
-        blocks += figures(
-            charts.forgetting_chart(model, "brain_to_image", "two_way"),
-            charts.matrix_chart(model, "brain_to_image", "two_way"),
-        )
+        if model.is_network or model is models[0]:
+            blocks += figures(
+                charts.forgetting_chart(model, "brain_to_image", "two_way"),
+                charts.matrix_chart(model, "brain_to_image", "two_way"),
+            )
     return Section("Forgetting", blocks)
+
+
+def training_section(models: Sequence[ModelCurves], sessions: Sequence[SessionStatus]) -> Section:
+    """Shows the training record of each network's latest version. `sessions` are all of the subject's."""
+    blocks: list[Block] = []
+    for model in models:
+        version = model.versions[-1]
+        if version.training:
+            blocks.append(Paragraph(training.training_summary(model, version, sessions), label=model.name))
+            blocks += figures(training.loss_chart(model, version), training.angle_chart(model))
+    return Section("Training: DCL, AFM and replay", blocks)

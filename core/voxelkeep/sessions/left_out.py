@@ -55,7 +55,7 @@ def _flag(version: VersionRow) -> Flag:
 def left_out_flags(subject: SubjectRow) -> dict[int, list[Flag]]:
     """Says, by session id, which models leave each session out, and why."""
     flags = defaultdict(list)
-    for model in subject.models:
+    for model in subject.learning_models:
         for session_id, version in left_out_by(model).items():
             flags[session_id].append(_flag(version))
     return flags

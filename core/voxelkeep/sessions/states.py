@@ -11,9 +11,9 @@ from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 def refresh_states(subject: SubjectRow) -> None:
     """Works out anew whether each session is learned, held or waiting. An excluded one stays excluded.
 
-    A session is learned when every active version knows it.
+    A session is learned when every active version knows it, apart from those of paused models.
     """
-    known_by_model = [set(model.active.sessions) for model in subject.models if model.active]
+    known_by_model = [set(model.active.sessions) for model in subject.learning_models if model.active]
     known_to_all = set.intersection(*known_by_model) if known_by_model else set()
     from_models = left_out_flags(subject)
     for session in subject.sessions:

@@ -63,6 +63,14 @@ class SessionStatus(BaseModel, frozen=True):
     decisions: list[Decision]  # those that stand, oldest first
 
     @property
+    def weight_in_words(self) -> str:
+        """The session's DCL weight and its source, with a remark if that source carries no information."""
+        text = f"{self.weight:.4f} from {self.weight_source.replace('_', ' ')}"
+        if self.weight_source == "voxel_activation" and self.quality.arrived_z_scored:
+            text += ", which carries no information here because the betas arrived z-scored"
+        return text
+
+    @property
     def needs_decision(self) -> bool:
         """Whether a doubt waits for a person. One may be raised after the session was learned."""
         return self.state != "excluded" and any(flag.holds and not flag.accepted for flag in self.flags)

@@ -2,7 +2,7 @@
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.space import VoxelSpace
-from voxelkeep.recipes import RECIPES, named_recipe
+from voxelkeep.recipes import RECIPES
 from voxelkeep.settings import Settings
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import content_hash, read_betas
@@ -16,9 +16,7 @@ from voxelkeep.store.tables import ModelRow, SubjectRow
 
 def default_models(settings: Settings) -> list[ModelRow]:
     """Makes the models that every subject starts with: `linear`, and the network that the settings name."""
-    recipe_name = "published" if settings.recipe == "published" else settings.encoder
-    network = named_recipe(recipe_name, settings.encoder)
-    recipes = {"linear": RECIPES["linear"], settings.encoder: network}
+    recipes = {"linear": RECIPES["linear"], settings.encoder: settings.network_recipe}
     return [ModelRow(name=name, recipe=recipe.model_dump(mode="json")) for name, recipe in recipes.items()]
 
 

@@ -24,7 +24,7 @@ from voxelkeep.store.whereabouts import home_id, is_same_place
 
 Db = Session
 Transaction = Callable[[], AbstractContextManager[Db]]
-FORMAT = "0002"
+FORMAT = "0003"
 MIGRATIONS = "voxelkeep.store:migrations"
 
 _PATIENCE_SECONDS = 120

@@ -126,6 +126,11 @@ class SubjectRow(Base):
         """Their current sessions, without those that were replaced."""
         return [session for session in self.all_sessions if session.current]
 
+    @property
+    def learning_models(self) -> list["ModelRow"]:
+        """Their models that are not paused."""
+        return [model for model in self.models if not model.paused]
+
 
 class SessionRow(Base):
     """One scan. Its betas and trials never change: replacing it, or excluding trials, makes a new row `current`."""
@@ -195,6 +200,8 @@ class ModelRow(Base):
     name: Mapped[str]
     recipe: Mapped[dict[str, Any]]
     active_number: Mapped[int | None]
+    # The study has changed to another encoder. Its versions can be used, but it learns no more sessions.
+    paused: Mapped[bool] = mapped_column(default=False, server_default="0")
 
     subject: Mapped[SubjectRow] = relationship(back_populates="models")
     versions: Mapped[list["VersionRow"]] = relationship(back_populates="model", order_by="VersionRow.number")

@@ -17,7 +17,7 @@ class ReadData(NamedTuple):
 
     loader: Loader
     sessions: Sessions
-    # By recipe and donors. A network needs its guide's folds, which no version keeps, and would else fit them again.
+    # By recipe and donors. A network needs its guide's patterns, which no version keeps, and would else fit again.
     linear_fits: dict[tuple[Recipe, tuple[DonorSpec, ...]], Learned]
 
 

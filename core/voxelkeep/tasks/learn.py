@@ -14,7 +14,7 @@ def learn(step: Step, progress: Progress) -> Learned:
     """Learns a step with the decoder that its recipe names. A guide that it needs and lacks is learned first."""
     if isinstance(step.recipe, NetworkRecipe) and step.parent and not step.lesson.new_trials:
         note = "There was nothing to learn, so the weights are its parent's."
-        return replace(step.parent, notes=[note])
+        return replace(step.parent, notes=[note], training=None)
 
     guide_recipe = step.recipe.guide_recipe
     if guide_recipe and step.guide is None:

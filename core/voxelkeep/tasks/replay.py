@@ -29,9 +29,7 @@ from voxelkeep.tasks.loading import Loader, Sessions
 from voxelkeep.tasks.pool import fair_pool
 from voxelkeep.tasks.specs import ReplaySpec, ReplayStep, TaskData
 
-_CACHE_FORMAT = 6  # Raise it when a step is learned, or cached, in another way.
-# Weights that do not embed a trial.
-_OF_THE_SCORE = {"target_mean", "target_weights", "r2", "corrects", "own_shares", "unvalidated"}
+_CACHE_FORMAT = 7  # Raise it when a step is learned, or cached, in another way.
 
 
 def _digest(*parts: object) -> str:
@@ -71,8 +69,7 @@ def _cost(decoder: Decoder, voxels: int) -> tuple[int, int]:
     """Counts the parameters that embed one trial, and the floating-point operations of their matrix products."""
     with FlopCounterMode(display=False) as counter:
         decoder.embed_trials(torch.zeros(1, voxels))
-    weights = [value for name, value in decoder.state_dict().items() if _OF_THE_SCORE.isdisjoint(name.split("."))]
-    return sum(value.numel() for value in weights), counter.get_total_flops()
+    return decoder.parameter_count(), counter.get_total_flops()
 
 
 class _Line:

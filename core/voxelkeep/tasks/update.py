@@ -112,7 +112,8 @@ def run_update(
     by_session = {session.id: _session_scores(rankings, session.id, overall) for session in spec.data.sessions}
 
     progress("saving", 0.97)
-    weights_path = files.write(f"{spec.folder}/weights", ".safetensors", tensors_to_bytes(decoder.state_dict()))
+    weights = tensors_to_bytes(decoder.state_dict())
+    weights_path = files.write(f"{spec.folder}/weights", ".safetensors", weights)
     rankings_bytes = rankings.to_bytes(held_out) if held_out else rankings.to_bytes()
     rankings_path = files.write(f"{spec.folder}/rankings", ".npz", rankings_bytes)
     record = VersionRecord(
@@ -131,5 +132,8 @@ def run_update(
         notes=learned.notes if pool == spec.pool else [*learned.notes, _UNFILLED_POOL],
         drift_removed=bool(loader.blocked_sessions),
         software={name: installed_version(name) for name in ("voxelkeep", "torch", "open_clip_torch")},
+        parameters=decoder.parameter_count(),
+        weights_bytes=len(weights),
+        training=learned.training,
     )
     return UpdateResult(weights=weights_path, rankings=rankings_path, pool=pool, record=record, by_session=by_session)

@@ -11,7 +11,7 @@ from voxelkeep.learning.device import Device, cuda_count, cuda_gpu
 from voxelkeep.learning.step import Learned, Step
 from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.progress import SILENT
-from voxelkeep.recipes import named_recipe
+from voxelkeep.recipes import MODEL_TYPES, RECIPES
 from voxelkeep.scoring.ranking import two_way
 from voxelkeep.tasks.devices import this_cpu, this_device
 from voxelkeep.tasks.learn import learn
@@ -20,7 +20,6 @@ from voxelkeep.upkeep.device_results import DeviceResult
 _IMAGES = 2000  # Each is shown once. Three tenths are a session, twice. The rest are for validation and test.
 _TARGET_SIZE = 256
 _CAUSES = 32
-_MODELS = {"linear": {}, "mlp": {"guide": "teacher"}, "dft": {"guide": "teacher"}}  # Each network then stands alone.
 
 
 class _NoCheckpoints:
@@ -51,7 +50,7 @@ class SimulatedSessions:
 
     def score(self, model: str, device: Device) -> float:
         """Learns the sessions one after the other, and gives the two-way score on the test trials."""
-        recipe = named_recipe(model, "mlp", dict(_MODELS[model]))
+        recipe = RECIPES[model]
         keys = torch.arange(len(self._targets))
         learned: Learned | None = None
         for done, session in enumerate(self._sessions):
@@ -67,7 +66,7 @@ def try_device(sessions: SimulatedSessions, device: Device) -> DeviceResult:
     """Times each model on a device. A failure is part of the result."""
     result = DeviceResult(device.name, seconds={}, two_ways={}, failure="")
     try:
-        for model in _MODELS:
+        for model in MODEL_TYPES:
             started = time.perf_counter()
             result.two_ways[model] = sessions.score(model, device)
             result.seconds[model] = time.perf_counter() - started

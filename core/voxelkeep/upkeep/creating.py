@@ -8,6 +8,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.fields import validated
 from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import open_stimuli
+from voxelkeep.models.managing import change_encoder
 from voxelkeep.progress import Progress
 from voxelkeep.sessions.splits import listed_pictures, register_pictures
 from voxelkeep.settings import CLIP_MODELS, Settings
@@ -69,12 +70,14 @@ def configure(store: Store, **changes: Any) -> None:
         raise InputError(f"{some(fixed)} is fixed when a study is made.")
     changes = _checked(store, changes)
     with store.write() as db:
-        values = dict(read_settings(db)) | changes
-        settings = validated(Settings, **values)
+        before = read_settings(db)
+        settings = validated(Settings, **dict(before) | changes)
         pinned = db.get_one(StudyRow, 1).clip_key
         if "clip" in changes and pinned and weights_key(store.clip_source(settings)) != pinned:
             raise InputError("This study's models were trained against other CLIP weights, so they cannot change.")
         if "inbox" in changes:
             db.get_one(StudyRow, 1).inbox_place = store.files.place
+        if settings.encoder != before.encoder:
+            change_encoder(db, before, settings)
         write_settings(db, settings)
         record_event(db, f"Changed the settings: {', '.join(changes)}")

@@ -35,6 +35,11 @@ class CompareDialog(RequestDialog):
         self.experiment = Choice("Experiment", self._show_experiment, experiments)
         self.experiment.setMaximumWidth(400)
 
+        self.recipe = Choice(
+            "Recipe", lambda: None, [("Voxelkeep's defaults", "default"), ("The papers'", "published")]
+        )
+        self.recipe.select(self._study.settings.recipe)
+
         self.first = QSpinBox(minimum=1, maximum=self._session_count)
         self.later = QSpinBox(minimum=1, maximum=self._session_count)
         self.first.setAccessibleName("Sessions in the first step")
@@ -49,7 +54,7 @@ class CompareDialog(RequestDialog):
 
         self.seeds = QSpinBox(minimum=1, maximum=100, value=3)
         self.seeds.setMaximumWidth(80)
-        self.changes = QLineEdit(placeholderText="Optional, for the papers' methods. Such as: epochs=20 width=256")
+        self.changes = QLineEdit(placeholderText="Optional, such as: epochs=20 width=256")
         self.published_size = QCheckBox("Use the papers' widths, which take days without a GPU")
         self.atlas = PathField("Atlas", "files", "Labelled regions, in the subject's grid")
         self.labels = QLineEdit(placeholderText="All; or some, with commas between. V1v+V1d is one region")
@@ -57,6 +62,7 @@ class CompareDialog(RequestDialog):
     def _lay_out(self) -> None:
         self._form = QFormLayout()
         self._form.addRow("Experiment", self.experiment)
+        self._form.addRow("Recipe", self.recipe)
         self._form.addRow("Protocol", self._protocol)
         self._form.addRow("Methods", self.methods)
         self._form.addRow("Atlas", self.atlas)
@@ -78,6 +84,7 @@ class CompareDialog(RequestDialog):
         if experiment.protocol:
             self._suggest_protocol(*experiment.protocol)
         self._form.setRowVisible(self._protocol, experiment.protocol is not None)
+        self._form.setRowVisible(self.recipe, self.experiment.value in ("ablation", "encoders"))
         for field in (self.atlas, self.labels):
             self._form.setRowVisible(field, self.experiment.value == "region")
 
@@ -113,6 +120,7 @@ class CompareDialog(RequestDialog):
 
         options = {
             "experiment": experiment,
+            "recipe": self.recipe.value,
             "protocol": protocol,
             "methods": methods,
             "seeds": self.seeds.value(),

@@ -27,6 +27,11 @@ def _form_card(title: str, advice: str, *fields: tuple[str, QWidget]) -> Card:
     return Card(label(title, "heading"), label(advice, "muted"), form)
 
 
+def _encoder_choice() -> Choice:
+    titles = {name: encoder.title for name, encoder in ENCODERS.items()} | {"dft": "DFT encoder (lightweight)"}
+    return Choice("Encoder", lambda: None, [(title, name) for name, title in titles.items()])
+
+
 class _InboxFields:
     """The inbox's folder, and a tick box for each of its settings."""
 
@@ -103,9 +108,7 @@ class NewStudyDialog(RequestDialog):
         self.folder = PathField("Study folder", "folder", "A new or empty folder")
         self.images = PathField("Images", "folder", _IMAGES_HINT)
         self.test_images = PathField("Test images", "file", "Optional: a list of names. Otherwise 10% are set aside")
-        titles = {name: encoder.title for name, encoder in ENCODERS.items()}
-        titles["dft"] = "DFT (fewer weights)"
-        self.encoder = Choice("Encoder", lambda: None, [(title, name) for name, title in titles.items()])
+        self.encoder = _encoder_choice()
         self.clip = Choice("CLIP model", lambda: None, [(name, name) for name in CLIP_MODELS])
         self.weights = PathField("Folder of CLIP weights", "folder", "Only for a computer off the network")
         self.inbox = _InboxFields()
@@ -122,16 +125,20 @@ class NewStudyDialog(RequestDialog):
             "the life of the study.",
             ("List", self.test_images),
         )
-        model_card = _form_card(
-            "The model",
-            "Every subject gets the linear decoder and this network. The defaults suit most labs.",
-            ("Network", self.encoder),
+        network_card = _form_card(
+            "The network",
+            "Every subject gets this network, and the linear decoder as a reference. You can change it in Settings.",
+            ("Encoder", self.encoder),
+        )
+        clip_card = _form_card(
+            "Image features",
+            "The default suits most labs.",
             ("CLIP", self.clip),
             ("Own weights", self.weights),
         )
         self.tabs = QTabWidget()
-        self.tabs.addTab(holding(column(study_card, test_card, STRETCH), 6), "Study")
-        self.tabs.addTab(holding(column(self.inbox.card("The inbox"), model_card, STRETCH), 6), "More options")
+        self.tabs.addTab(holding(column(study_card, test_card, network_card, STRETCH), 6), "Study")
+        self.tabs.addTab(holding(column(self.inbox.card("The inbox"), clip_card, STRETCH), 6), "More options")
         self.set_content(self.tabs, width=680)
 
     def request(self) -> Callable[[], Study]:
@@ -145,7 +152,7 @@ class NewStudyDialog(RequestDialog):
 
 
 class SettingsDialog(RequestDialog):
-    """A form for the places of a study's files, borrowing, its inbox and its cluster."""
+    """A form for the places of a study's files, its models, its inbox and its cluster."""
 
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Study settings", "Save")
@@ -153,6 +160,8 @@ class SettingsDialog(RequestDialog):
         settings = study.settings
         self.images = PathField("Images", "folder", _IMAGES_HINT)
         self.weights = PathField("Folder of CLIP weights", "folder", settings.clip)
+        self.encoder = _encoder_choice()
+        self.encoder.select(settings.encoder)
         self.borrow = QCheckBox("Let a subject's models borrow from the other subjects'")
         self.borrow.setChecked(settings.borrow)
         self.inbox = _InboxFields()
@@ -167,11 +176,17 @@ class SettingsDialog(RequestDialog):
         places = _form_card(
             "Places", "Change these if the files have moved.", ("Images", self.images), ("CLIP weights", self.weights)
         )
-        borrowing = _form_card("Borrowing", "It helps most in a subject's first sessions.", ("", self.borrow))
-        self.set_content(places, borrowing, self.inbox.card("The inbox"), self.cluster.card(), width=680)
+        models = _form_card(
+            "Models",
+            "Another encoder learns every subject's sessions at the next update. The present one is kept, but paused. "
+            "Borrowing helps most in a subject's first sessions.",
+            ("Encoder", self.encoder),
+            ("", self.borrow),
+        )
+        self.set_content(places, models, self.inbox.card("The inbox"), self.cluster.card(), width=680)
 
     def request(self) -> Callable[[], None]:
-        changes: dict[str, Any] = {"borrow": self.borrow.isChecked()}
+        changes: dict[str, Any] = {"encoder": self.encoder.value, "borrow": self.borrow.isChecked()}
         if self.images.path and self.images.path != self._images_before:
             changes["images"] = self.images.path
         if self.weights.path:

@@ -19,6 +19,7 @@ _TABLES = [
     ("Beside the papers", lambda result, _direction: showing.paper_table(result)),
 ]
 _NONE_YET = "Is another method better on this subject's data?\nPress New comparison to find out."
+_RUNNING = "The comparison is running.\nIts results appear here when it has finished."
 
 
 class ComparePanel(Panel):
@@ -31,26 +32,39 @@ class ComparePanel(Panel):
         self._entries: list[ComparisonEntry] = []
 
         self.comparison = Choice("Comparison", self._read_result)
-        self.comparison.setMaximumWidth(420)
+        self.comparison.setMaximumWidth(360)
         directions = [(name, direction) for direction, name in wording.DIRECTION_NAMES.items()]
         self.direction = Choice("Direction", self._show_result, directions)
         self.kind = Choice("Table", self._show_result, _TABLES)
         self.new_button = button("New comparison…", self._new_comparison)
+        self.ablation_button = button("What do DCL and AFM do?", self._start_ablation)
+        self.ablation_button.setToolTip("Learns this subject's sessions again with neither, each and both.")
         self.export_button = button("Export…", self._export)
 
         self.verdict = label()
         self.caption = label(role="muted")
         self.table = Table("Methods")
         self.chart = ChartCard(self.live)
+        self.forgetting = ChartCard(self.live)
+        self._charts = holding(row((self.chart, 1), (self.forgetting, 1)))
 
-        captioned_table = column((self.table, 1), self.caption)
-        chart_and_table = row((self.chart, 1), (captioned_table, 2))
-        self._body = Placeholder(_NONE_YET, holding(column(self.verdict, chart_and_table)))
-        controls = row(self.comparison, self.direction, self.kind, STRETCH, self.export_button, self.new_button)
+        body = column(self.verdict, (self._charts, 3), (self.table, 2), self.caption)
+        self._body = Placeholder(_NONE_YET, holding(body))
+        buttons = (self.export_button, self.ablation_button, self.new_button)
+        controls = row(self.comparison, self.direction, self.kind, STRETCH, *buttons)
         self.set_content(column(controls, (self._body, 1)))
         self._show_result()
+        self.live.jobs_changed.connect(self._show_whether_running)
+
+    def _show_whether_running(self) -> None:
+        subject = self.live.subject
+        comparing = {job.subject for job in self.live.open_jobs if job.kind == "compare"}
+        is_running = subject is not None and subject.id in comparing
+        self._body.empty.setText(_RUNNING if is_running else _NONE_YET)
+        self.ablation_button.setEnabled(not is_running)
 
     def show_subject(self, subject: SubjectStatus) -> None:
+        self._show_whether_running()
         self._lister.run(lambda: self.live.study.comparisons(subject.id), self._offer_comparisons)
 
     def _offer_comparisons(self, entries: list[ComparisonEntry]) -> None:
@@ -83,8 +97,13 @@ class ComparePanel(Panel):
         caption, header, rows = make_table(result, self.direction.value)
         self.table.show_rows(rows, header=header)
         self.caption.setText(caption)
-        self.chart.setVisible(result.has_steps)
+        self._charts.setVisible(result.has_steps)
+        self.forgetting.show_chart(showing.forgetting_chart(result))
         self.chart.show_chart(showing.comparison_chart(result, self.direction.value))
+
+    def _start_ablation(self) -> None:
+        if subject := self.live.subject:
+            self.live.act(lambda: self.live.study.start_compare(subject.id, experiment="ablation"))
 
     def _new_comparison(self) -> None:
         if subject := self.live.subject:

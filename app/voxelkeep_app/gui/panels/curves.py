@@ -1,16 +1,22 @@
-"""Accuracy over versions, and what was forgotten."""
+"""Accuracy over versions, what was forgotten, and how each version was trained."""
+
+from PySide6.QtCore import QSignalBlocker
+from PySide6.QtWidgets import QGridLayout
 
 from voxelkeep import wording
-from voxelkeep.models import charts
+from voxelkeep.models import charts, training
+from voxelkeep.models.curves import ModelCurves, networks_first
 from voxelkeep.scores import Metric
 from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, column, label, row, scrolling
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 
+_CARD_HEIGHT = 270  # pixels, below which the page scrolls
+
 
 class CurvesPanel(Panel):
-    """The Curves tab: the accuracy of every model, and the forgetting of the chosen one."""
+    """The Curves tab: the accuracy of every model, and the forgetting and training of the chosen one."""
 
     needs_a_model = True
 
@@ -19,35 +25,64 @@ class CurvesPanel(Panel):
         self.direction = Choice("Direction", self.refresh, directions)
         metrics = [(name, metric) for metric, name in wording.METRIC_NAMES.items()]
         self.score = Choice("Score", self.refresh, [("Most telling score", None), *metrics])
-        self.model = Choice("Model for the forgetting charts", self.refresh)
+        self.model = Choice("Model whose forgetting and training are shown", self._choose_model)
+        self.version = Choice("Version whose training is shown", self.refresh)
+        self._chosen_name: str | None = None  # None until the operator chooses one
 
         self.accuracy = ChartCard(self.live)
         self.forgetting = ChartCard(self.live)
+        self.losses = ChartCard(self.live)
+        self.angles = ChartCard(self.live)
         self.matrix = ChartCard(self.live)
+        self.training = label()
         self.summary = label()
-        summary_heading = label("Forgetting", "heading")
-        summary_area = scrolling(column(self.summary, STRETCH))
-        summary_card = Card(summary_heading, (summary_area, 1))
+        summary_card = Card(label("Forgetting", "heading"), self.summary, STRETCH)
 
-        controls = row(self.direction, self.score, STRETCH, label("Forgetting of", wrap=False), self.model)
-        top = row((self.accuracy, 1), (self.forgetting, 1))
-        bottom = row((summary_card, 1), (self.matrix, 1))
-        self.set_content(column(controls, (top, 1), (bottom, 1)))
+        grid = QGridLayout()
+        cards = (self.accuracy, self.forgetting, self.losses, self.angles, summary_card, self.matrix)
+        for place, card in enumerate(cards):
+            card.setMinimumHeight(_CARD_HEIGHT)
+            grid.addWidget(card, *divmod(place, 2))
+            grid.setColumnStretch(place % 2, 1)
+        controls = row(self.direction, self.score, STRETCH, label("Model", wrap=False), self.model, self.version)
+        self.set_content(column(controls, self.training, (scrolling(grid), 1)))
+
+    def _choose_model(self) -> None:
+        self._chosen_name = self.model.value
+        self.refresh()
+
+    def _offer_models(self, models: list[ModelCurves]) -> ModelCurves:
+        """Lists the models, and gives the one to show: the operator's choice, or else the network."""
+        ordered = networks_first(models)
+        chosen = next((model for model in ordered if model.name == self._chosen_name), ordered[0])
+        self.model.offer([(model.name, model.name) for model in ordered])
+        with QSignalBlocker(self.model):
+            self.model.select(chosen.name)
+        return chosen
 
     def show_subject(self, subject: SubjectStatus) -> None:
         models = self.live.curves
-        direction = self.direction.value
-        self.model.offer([(model.name, model.name) for model in models])
-        chosen_model = next((model for model in models if model.name == self.model.value), None)
-        if chosen_model is None:
+        if not models:
             self.empty.setText("Reading the curves…")
             self.setCurrentWidget(self.empty)
             return
-
+        model = self._offer_models(models)
+        direction = self.direction.value
         accuracy_metric = self.score.value or charts.default_metric(models, direction)
         forgetting_metric: Metric = self.score.value or "two_way"
         self.accuracy.show_chart(charts.accuracy_chart(models, direction, accuracy_metric))
-        self.forgetting.show_chart(charts.forgetting_chart(chosen_model, direction, forgetting_metric))
-        self.matrix.show_chart(charts.matrix_chart(chosen_model, direction, forgetting_metric))
-        sentences = [f"{model.name}. {wording.forgetting_sentence(model.forgetting[direction])}" for model in models]
+        self.forgetting.show_chart(charts.forgetting_chart(model, direction, forgetting_metric))
+        self.matrix.show_chart(charts.matrix_chart(model, direction, forgetting_metric))
+        sentences = [
+            f"{each.name}. {wording.forgetting_sentence(each.forgetting[direction])}" for each in networks_first(models)
+        ]
         self.summary.setText("\n\n".join(sentences))
+        self._show_training(subject, model)
+
+    def _show_training(self, subject: SubjectStatus, model: ModelCurves) -> None:
+        earlier = {version.version: version for version in model.versions[-2::-1]}
+        self.version.offer([("Active version", None), *((f"Version {number}", number) for number in earlier)])
+        version = earlier.get(self.version.value, model.versions[-1])
+        self.training.setText(training.training_summary(model, version, subject.sessions))
+        self.losses.show_chart(training.loss_chart(model, version))
+        self.angles.show_chart(training.angle_chart(model))

@@ -19,7 +19,9 @@ _HEADER = [
     "Top-1 on test",
     "Two-way on test",
     "Test trials",
-    "Ran on",
+    "Parameters",
+    "On disk",
+    "Training time",
 ]
 
 
@@ -53,7 +55,9 @@ def _version_row(model: ModelStatus, version: VersionStatus) -> list[Cell]:
         f"{wording.with_interval(score.top1)} of {score.pool}" if score else wording.NONE,
         wording.with_interval(score.two_way if score else None),
         f"{version.test_trials:,}",
-        f"{version.device}, {version.record.seconds:.0f} s",
+        f"{version.parameters:,}" if version.parameters else wording.NONE,
+        wording.size(version.weights_bytes) if version.weights_bytes and not version.pruned else wording.NONE,
+        f"{version.record.seconds:.1f} s on {version.device}",
     ]
 
 
@@ -66,7 +70,9 @@ def _summary(subject: SubjectStatus, model: ModelStatus) -> str:
     if model.active and model.active.donors:
         text += f" {wording.borrowed(model.active.donors)}"
     if model.awaits_new_decoder:
-        text += " Update moves it on to the new linear decoder."
+        text += " Update moves it on to the new kind of decoder."
+    if model.paused:
+        text += " It is paused, because Settings names another network."
     if model.pending_sessions:
         text += f" Update gives it {wording.sessions(model.pending_sessions)}."
     return text

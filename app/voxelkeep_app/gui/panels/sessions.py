@@ -171,8 +171,7 @@ class SessionsPanel(Panel):
         remarks = [flag.message for flag in session.flags if not flag.holds]
         show_problem(self.remarks, "\n".join(f"• {remark}" for remark in remarks))
         show_problem(self.import_notes, "\n".join(f"• {note}" for note in session.imported.notes))
-        weight = f"{session.weight:.3f}, from {session.weight_source.replace('_', ' ')}"
-        checks = [*session.checks(), ("Weight in learning", weight)]
+        checks = [*session.checks(), ("Weight in learning", session.weight_in_words)]
         show_problem(self.checks, "\n".join(f"{check}: {outcome}" for check, outcome in checks))
 
         header, rows = session.run_table()

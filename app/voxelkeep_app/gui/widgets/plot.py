@@ -2,7 +2,6 @@
 
 import html
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +19,8 @@ _LEGEND_SYMBOLS = "●■▼◆⬟"  # the same markers, as text
 _REACH = 18  # pixels from the pointer within which a point is found
 _MARKER = 7  # pixels
 _SMALL_MARKER = 5  # pixels
+_FAINT_MARKER = 3  # pixels
 _MANY_POINTS = 20
-_MANY_SESSIONS = 12
 _MOST_TICKS = 9  # on a side of a heat map
 
 
@@ -40,13 +39,6 @@ class _PlottedPoint(NamedTuple):
 def _coordinates(points: Sequence[Point]) -> NDArray[np.float64]:
     """Gives the x and y of each point, as (points, 2)."""
     return np.array([(point.x, point.y) for point in points])
-
-
-@cache
-def _viridis(start: float, end: float) -> Any:
-    """Gives a stretch of the colour map."""
-    colours = pg.colormap.get("viridis").map(np.linspace(start, end, 32))
-    return pg.ColorMap(None, colours)
 
 
 class _Axis(pg.AxisItem):  # type: ignore[misc]
@@ -82,7 +74,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self._points: list[_PlottedPoint] = []
         self._places = np.zeros((0, 2))  # (points, 2): where each of `_points` is drawn, in the axes' units
         self._colour_bar: Any = None
-        self._colour_map = _viridis(0, 1)
+        self._colour_map = pg.colormap.get("viridis")
         self.setMinimumSize(200, 130)
         self.setMouseEnabled(False, False)
         self.plotItem.hideButtons()
@@ -109,9 +101,6 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self.plotItem.clear()
         self.plotItem.invertY(is_heat_map)
         self.plotItem.setVisible(not chart.is_empty)  # Its axes would be those of the chart before.
-        # Thin lines would vanish in the map's darkest colours on a dark ground, and in its palest on a light one.
-        lines_stretch = (0.35, 1.0) if self._is_dark else (0.0, 0.85)
-        self._colour_map = _viridis(0, 1) if is_heat_map else _viridis(*lines_stretch)
         self.setBackground(self.palette().base().color())
         if is_heat_map:
             self._reset_axis("bottom", chart.x_label, is_whole=True)
@@ -148,7 +137,6 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             )
             self.plotItem.layout.addItem(self._colour_bar, 2, 5)
             self.plotItem.layout.setColumnFixedWidth(4, 10)
-        self._colour_bar.setColorMap(self._colour_map)
         factor = 100 if is_percent else 1
         self._colour_bar.setLevels((factor * low, factor * max(high, low + 1e-6)))
         self._colour_bar.axis.enableAutoSIPrefix(False)
@@ -190,20 +178,16 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         """Draws every series and the level of chance. Returns the legend, unless it has only one entry."""
         points = [plotted.point for plotted in self._points]
         self._places = _coordinates(points)
-        sessions = [series.session for series in chart.series if series.session]
         heights = [point.y for point in points]  # all that must be in view
         legend = []
 
         if links := chart.links:
             self._draw_links(links)
         series_with_points = [series for series in chart.series if series.points]
-        banded = [series for series in series_with_points if not series.session and series.points[0].interval]
+        banded = [series for series in series_with_points if series.points[0].interval]
         grey = self.palette().placeholderText().color()  # Bands of several colours would mix into mud.
         for index, series in enumerate(series_with_points):
-            if series.session:
-                self._draw_session_curve(series.points, series.session, sessions)
-                continue
-            colour = self._series_colour(index, is_among_sessions=bool(sessions))
+            colour = self._series_colour(index)
             if chart.has_bands:
                 heights += self._draw_band(series, colour if len(banded) == 1 else grey)
             legend.append(self._draw_series(chart, series, index, colour))
@@ -212,8 +196,6 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             heights.append(chart.chance)
         legend += [self._draw_mark(mark) for mark in chart.marks]
 
-        if len(sessions) > 1:
-            self.show_scale(min(sessions), max(sessions), "Session")
         if points:
             self._fit_view(heights)
         return legend if len(legend) > 1 else []
@@ -224,21 +206,8 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         x, y = _coordinates(ends).T
         self.plotItem.addItem(pg.PlotCurveItem(x, y, connect="pairs", pen=self.palette().mid().color(), antialias=True))
 
-    def _draw_session_curve(self, points: list[Point], session: int, sessions: list[int]) -> None:
-        """Draws a thin curve, shaded by where its session lies among all the chart's `sessions`."""
-        x, y = _coordinates(points).T
-        are_few = len(sessions) < _MANY_SESSIONS
-        position = (session - min(sessions)) / max(1, max(sessions) - min(sessions))
-        shade = self._colour_map.map(position, "qcolor")
-        shade.setAlpha(220 if are_few else 150)
-        if len(x) == 1:  # A curve of one point would not show, so it becomes a dash.
-            x = x + np.array([-0.08, 0.08])
-            y = y.repeat(2)
-        self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pg.mkPen(shade, width=1), antialias=are_few))
-
-    def _series_colour(self, index: int, is_among_sessions: bool) -> QColor:
-        """Picks the palette's next colour, or that of text to stand out from the sessions' shades."""
-        colour: QColor = self.palette().text().color() if is_among_sessions else QColor(PALETTE[index % len(PALETTE)])
+    def _series_colour(self, index: int) -> QColor:
+        colour = QColor(PALETTE[index % len(PALETTE)])
         return colour.lighter(135) if self._is_dark else colour
 
     def _draw_band(self, series: Series, colour: QColor) -> list[float]:
@@ -264,8 +233,12 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         x, y = _coordinates(series.points).T
         if chart.kind == "lines":
             pen = pg.mkPen(colour, width=2, dash=[3, 3] if chart.is_dashed(index) else None)
+            if series.is_faint:
+                pen = pg.mkPen(colour, width=1, style=Qt.PenStyle.DotLine)
             self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pen, antialias=True))
         size = _MARKER if len(x) < _MANY_POINTS or chart.links else _SMALL_MARKER
+        if series.is_faint:
+            size = _FAINT_MARKER
         shape = index % len(_SYMBOLS)
         self.plotItem.addItem(pg.ScatterPlotItem(x, y, symbol=_SYMBOLS[shape], size=size, pen=None, brush=colour))
         return LegendEntry(colour.name(), f"{_LEGEND_SYMBOLS[shape]} {series.label}")

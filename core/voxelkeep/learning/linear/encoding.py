@@ -112,6 +112,12 @@ class Encoding:
         correlations: Tensor = products / (squares * sums.squares).clamp(min=1e-12).sqrt()
         return correlations
 
+    def patterns(self, feature_weights: Tensor) -> Tensor:
+        """Regresses the betas on the axes that `feature_weights` (features x axes) give. Returns axes x voxels."""
+        gram = feature_weights.T.double() @ self._sums.gram @ feature_weights.double()
+        inverse: Tensor = torch.linalg.pinv(gram, rtol=1e-6, hermitian=True)
+        return inverse.float() @ (feature_weights.T @ self._sums.cross)
+
     def whitened(self, noise: Noise, whitening: float) -> Whitened:
         cross = noise.divide(self._sums.cross, whitening)
         return Whitened(cross, (cross @ self._sums.cross.T).double())

@@ -73,15 +73,22 @@ class _Fitter:
         whole = Fit.of(self._whole, noise, search.best, self._width, gain)
         r2 = signal_shares(whole, self._lesson, features)
 
-        folds = []
+        fold_fits = []
         for fold in search.folds:
             fit = Fit.of(fold.encoding, fold.noise, search.best, self._width, gain)
-            folds.append(fit.turned_to(whole, features.values[self._sample.images]).decoder(features, r2))
+            fold_fits.append(fit.turned_to(whole, features.values[self._sample.images]))
+        folds = [fit.decoder(features, r2) for fit in fold_fits]
 
         decoder = whole.decoder(features, r2)
         decoder.own_shares = own_shares(whole, self._lesson, features)
         decoder.unvalidated = folds[VALIDATION_FOLD]
-        return Learned(decoder, chosen=asdict(search.best) | {"components": features.own}, folds=folds)
+        unvalidated = fold_fits[VALIDATION_FOLD]
+        return Learned(
+            decoder,
+            chosen=asdict(search.best) | {"components": features.own},
+            folds=folds,
+            patterns=unvalidated.encoding.patterns(unvalidated.feature_weights),
+        )
 
 
 def _first_guess(lesson: Lesson, recipe: LinearRecipe, sample: Sample, penalty: float) -> FitSettings:

@@ -6,9 +6,18 @@ import torch
 from torch import Tensor
 
 
+def _cosines(old: Sequence[Tensor], new: Sequence[Tensor]) -> Tensor:
+    """Gives the cosine between old and new, as layers x trials. Each layer is trials x features."""
+    pairs = zip(old, new, strict=True)
+    return torch.stack([torch.cosine_similarity(before.float(), after.float()) for before, after in pairs])
+
+
 def afm(old: Sequence[Tensor], new: Sequence[Tensor]) -> Tensor:
     """Gives the mean, over layers and trials, of (1 - cos(old, new))². Each layer is trials x features."""
-    cosines = []
-    for old_layer, new_layer in zip(old, new, strict=True):
-        cosines.append(torch.cosine_similarity(old_layer.float(), new_layer.float()))
-    return (1 - torch.stack(cosines)).square().mean()
+    return (1 - _cosines(old, new)).square().mean()
+
+
+def mean_angles(old: Sequence[Tensor], new: Sequence[Tensor]) -> list[float]:
+    """Gives each layer's mean angle between old and new, in degrees."""
+    angles: list[float] = _cosines(old, new).clamp(-1, 1).acos().rad2deg().mean(1).tolist()
+    return angles

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxelkeep.learning.decoders import NetworkDecoder
+from voxelkeep.learning.decoders import Network
 from voxelkeep.recipes import PROTECTIONS, NetworkRecipe
 
 
@@ -20,7 +20,7 @@ class Guard:
 
     @torch.no_grad()
     def __init__(
-        self, parent: NetworkDecoder, recipe: NetworkRecipe, betas: Tensor, targets: Tensor, device: torch.device
+        self, parent: Network, recipe: NetworkRecipe, betas: Tensor, targets: Tensor, device: torch.device
     ) -> None:
         """Runs `parent` on the new trials' `betas` (trials x voxels). `targets` are images x tokens x size."""
         protection = PROTECTIONS[recipe.protection]
@@ -35,7 +35,7 @@ class Guard:
         needed_targets = targets[:0] if self._compares_features else targets
         self._old_image_vectors = parent.embed_images(needed_targets)
 
-    def _outputs_of(self, parent: NetworkDecoder, betas: Tensor) -> list[Tensor]:
+    def _outputs_of(self, parent: Network, betas: Tensor) -> list[Tensor]:
         """Gives the parent's layers of features, or a list of just its brain vectors.
 
         Each is trials x any, and has the type and the device of `betas`.

@@ -1,0 +1,65 @@
+"""The default networks beside `linear`, a session a step: at NSD's number of voxels, and on a nonlinear code."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tests.benchmarks import real
+from tests.benchmarks.measuring import print_row, worker_in_this_process
+from tests.benchmarks.simulated import MODELS, NSD_VOXELS, nsd_sized
+from tests.learning.lessons import Course, with_nonlinear_code
+from voxelkeep.learning.linear.fitting import fit_linear
+from voxelkeep.learning.network import train_network
+from voxelkeep.recipes import RECIPES
+from voxelkeep.scoring.accuracy import score
+from voxelkeep.scoring.ranking import brain_to_image
+from voxelkeep.tasks.devices import this_device
+from voxelkeep.tasks.last_read import LastRead
+
+_SIMULATED_SESSIONS = 6
+_FOLD = 2  # No default was chosen on this one.
+
+
+def _padded_vertices(folder, nsd):
+    """Each participant's vertices, scattered among voxels of white noise."""
+    study = real.fold_study(folder, nsd, _FOLD, borrow=False)
+    random = np.random.default_rng(0)
+    for subject in real.VERTEX_SUBJECTS:
+        rows = real.vertex_rows(nsd, subject)
+        betas = random.standard_normal((len(rows.betas), NSD_VOXELS), dtype=np.float32)
+        betas[:, random.permutation(NSD_VOXELS)[: rows.betas.shape[1]]] = rows.betas
+        real.add_rows(study, subject, replace(rows, betas=betas))
+        study.create_model(subject, "dft", "dft")
+    study.update()
+    return [[real.score_of(study, subject, name) for subject in real.VERTEX_SUBJECTS] for name in MODELS]
+
+
+def _simulated(folder):
+    participant = nsd_sized(folder)
+    last_read = LastRead()
+    versions = None
+    for number in range(1, _SIMULATED_SESSIONS + 1):
+        versions = participant.update(MODELS, number, number, versions, isolated=False, last_read=last_read)
+    return [[versions[name].score] for name in MODELS]
+
+
+def _nonlinear():
+    course = with_nonlinear_code(Course(trials=1500))
+    device = this_device()
+    learned = dict.fromkeys(MODELS)
+    for number in range(1, 5):
+        lesson = course.lesson(number, number)
+        learned["linear"] = guide = fit_linear(lesson, RECIPES["linear"], device.for_algebra)
+        for name in MODELS[1:]:
+            learned[name] = train_network(lesson, RECIPES[name], device, learned[name], guide)
+    _, shown = course.held_out.images.unique(return_inverse=True)
+    return [[score(brain_to_image(course.scores(each.decoder), shown))] for each in learned.values()]
+
+
+@worker_in_this_process()
+def main(folder):
+    print_row("data", *MODELS)
+    print_row("a nonlinear code, simulated", *map(real.mean_scores, _nonlinear()))
+    if nsd := real.nsd_folder():
+        print_row("real vertices among noise", *map(real.mean_scores, _padded_vertices(folder, nsd)))
+    print_row("15,724 simulated voxels", *map(real.mean_scores, _simulated(folder)))
