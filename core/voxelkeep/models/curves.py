@@ -24,6 +24,7 @@ class ModelCurves:
     """The scores of a line of versions, oldest first."""
 
     name: str
+    paused: bool
     recipe: Recipe  # of the last version
     versions: list[VersionStatus]
     matrix: list[dict[int, Scores]]  # for each version, by session number
@@ -78,6 +79,7 @@ def model_curves(files: StudyFiles, last: VersionRow) -> ModelCurves:
     ranks = [_read_ranks(files, version.rankings_path) for version in alike]
     return ModelCurves(
         name=last.model.name,
+        paused=last.model.paused,
         recipe=parse_recipe(last.recipe),
         versions=[version_status(version, numbers) for version in lineage],
         matrix=[session_scores(version) for version in lineage],
@@ -86,5 +88,5 @@ def model_curves(files: StudyFiles, last: VersionRow) -> ModelCurves:
 
 
 def networks_first(models: Sequence[ModelCurves]) -> list[ModelCurves]:
-    """Orders models for showing forgetting: the networks, which can forget, and the most up to date of those first."""
-    return sorted(models, key=lambda model: (not model.is_network, -len(model.versions[-1].sessions)))
+    """Orders models for showing forgetting. First come the networks, which can forget, and of those the ones that are not paused."""
+    return sorted(models, key=lambda model: (not model.is_network, model.paused))
