@@ -1,6 +1,8 @@
 """Errors whose message is written for the person at the screen."""
 
 import errno
+from collections.abc import Sequence
+from pathlib import Path
 
 _TORCH_ALLOCATORS = ("DefaultCPUAllocator", "MPS backend out of memory")
 _GPU_IS_FULL = ("MPS backend out of memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
@@ -12,6 +14,16 @@ class VoxelkeepError(Exception):
 
 class InputError(VoxelkeepError):
     """The input was refused, and the study is as it was."""
+
+
+class WouldOverwrite(InputError):
+    """Nothing was written, because the files at `paths` would have been lost. `overwrite=True` replaces them."""
+
+    def __init__(self, paths: Sequence[Path], why: str) -> None:
+        others = f" So were {len(paths) - 1} more." if len(paths) > 2 else f" So was {paths[-1]}." * (len(paths) - 1)
+        self.paths = list(paths)
+        self.problem = f"{paths[0]} is there already, and {why}, so it was left alone.{others}"
+        super().__init__(f"{self.problem} Choose another name, or replace it (--overwrite).")
 
 
 class DoesNotFit(VoxelkeepError):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, PositiveInt, field_validator
 
 from voxelkeep.errors import InputError
-from voxelkeep.fields import Paths
+from voxelkeep.fields import Paths, Several
 from voxelkeep.recipes import DECODERS, ENCODERS, Encoder
 
 ExperimentName = Literal["continual", "ablation", "encoders", "windows", "losses", "depth", "target", "data", "region"]
@@ -87,13 +87,13 @@ EXPERIMENTS: dict[ExperimentName, Experiment] = {
 }
 
 
-class Comparison(BaseModel, frozen=True, extra="forbid"):
+class Comparison(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """What is to be compared. Empty fields take the experiment's own."""
 
     subject: str
     experiment: ExperimentName = "continual"
     protocol: tuple[PositiveInt, PositiveInt] | None = None
-    methods: tuple[str, ...] = ()
+    methods: Several[str] = ()
     seeds: int = Field(3, ge=1, le=100)
     recipe: Literal["default", "published"] | None = Field(
         None, description="What the ablation's methods and the experiment `encoders` start from. Empty: the study's."
@@ -101,7 +101,7 @@ class Comparison(BaseModel, frozen=True, extra="forbid"):
     changes: dict[str, Any] = Field({}, description="To the recipe of those, and of each of the papers' methods.")
     published_size: bool = Field(False, description="The papers' widths, not ones that suit the subject's voxels.")
     atlas: Paths = ()
-    labels: tuple[str, ...] = ()
+    labels: Several[str] = ()
 
     @field_validator("protocol", mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel, Field, model_validator
 
 from voxelkeep.errors import InputError
-from voxelkeep.fields import Name, Paths
+from voxelkeep.fields import Name, Paths, Several, Text
 
 MOST_SESSIONS = 1_000_000
 
@@ -71,11 +71,11 @@ class SeriesChoice(NamedTuple):
     space: str | None = None
 
 
-class MaskChoice(BaseModel, frozen=True, extra="forbid"):
+class MaskChoice(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """A mask that is to take the place of a subject's. The fields are as in `Handover`."""
 
     mask: Paths = Field(min_length=1)
-    labels: tuple[str, ...] = ()
+    labels: Several[str] = ()
     threshold: float | None = Field(default=None, allow_inf_nan=False)
     resample_mask: bool = False
 
@@ -87,13 +87,7 @@ class Place(BaseModel, frozen=True):
     number: int = Field(ge=1, le=MOST_SESSIONS)
 
 
-class ScanDate(BaseModel, frozen=True):
-    """The day of a scan, if it is known."""
-
-    scan_date: date | None
-
-
-class Handover(BaseModel, frozen=True, extra="forbid"):
+class Handover(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """One session's files, and what the operator says about them."""
 
     subject: Name
@@ -102,12 +96,12 @@ class Handover(BaseModel, frozen=True, extra="forbid"):
     bold: Paths = ()  # preprocessed time series, in place of betas
     trials: Paths = Field(min_length=1)
     mask: Paths = ()
-    labels: tuple[str, ...] = ()
+    labels: Several[str] = ()
     threshold: float | None = Field(default=None, allow_inf_nan=False)  # A mask's voxels are those above it.
     resample_mask: bool = False  # Put a mask of another grid onto the betas' grid.
     confounds: Paths = ()
     in_order: bool = False  # Pair the files in the order given, whatever they say of themselves.
-    tasks: tuple[str, ...] = ()  # where the time series are of several
+    tasks: Several[str] = ()  # where the time series are of several
     space: str | None = None  # likewise
     repetition_time: float | None = Field(default=None, gt=0, le=30)  # in seconds, in place of what the files say
     shift_events: float = Field(default=0, ge=-600, le=600)  # seconds to add to every onset
@@ -115,7 +109,7 @@ class Handover(BaseModel, frozen=True, extra="forbid"):
     array: str | None = None
     layout: Layout | None = None
     scan_date: date | None = None
-    notes: str = ""
+    notes: Text = ""
     skip_missing_images: bool = False
     replace: bool = False
     exclusions: ExclusionChoice | None = None  # Without a choice they are kept if they fit the new files.

@@ -21,6 +21,7 @@ TargetKind = Literal["layered", "pooled", "tokens", "class"]
 Weighting = Literal["responses", "activation", "none"]
 RetiredGuide = Literal["shortcut", "imitation"]
 Direction = Literal["brain_to_image", "image_to_brain"]
+Mode = Direction | Literal["repeats_averaged"]  # of a retrieval
 DIRECTIONS: tuple[Direction, Direction] = ("brain_to_image", "image_to_brain")
 
 # With fewer validation trials than this, nothing is chosen by them.

@@ -202,6 +202,7 @@ class VersionRecord(BaseModel, frozen=True):
     donors: list[Donor]
     notes: list[str]
     software: dict[str, str]
+    restarted: bool = False  # It has a parent, but took nothing from it, and learned all its sessions afresh.
     # These are None in a version from format 0001 or 0002.
     parameters: int | None = None  # that map a trial to its vector
     weights_bytes: int | None = None

@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from voxelkeep.errors import InputError
-from voxelkeep.fields import OnePath, Paths
+from voxelkeep.fields import Number, OnePath, Paths, Several
 from voxelkeep.handover import Layout
 from voxelkeep.job_types import JobRequest
 from voxelkeep.parsing import comma_separated
@@ -26,12 +26,12 @@ class Search(JobRequest, frozen=True):
     subject: str
     gallery: str | None = Field(None, description="Default: the study's test images.")
     model: str | None = None
-    version: int | None = None
-    session: int | None = None
+    version: Number | None = None
+    session: Number | None = None
     betas: Paths = Field((), description="Files that are no session, such as imagery or a blind test.")
     array: str | None = None
     layout: Layout | None = None
-    trials: tuple[int, ...] = Field((), description="Only these, of the session or the betas.")
+    trials: Several[Number] = Field((), description="Only these, of the session or the betas.")
     k: int = Field(5, ge=1, le=1000)
     candidates: int | None = Field(None, ge=1, description="Taken by class token. Default: every picture.")
     projector: bool = Field(False, description="Lite-Mind's diffusion projector makes the query, not a linear map.")
@@ -39,13 +39,13 @@ class Search(JobRequest, frozen=True):
     true_classes: OnePath | None = None
     class_column: str | None = None
     likeness: bool = Field(False, description="Score how much other retrieved images look like the one seen.")
-    networks: tuple[str, ...] = Field((), description="For likeness, beside CLIP: NAME or NAME=WEIGHTS.")
+    networks: Several[str] = Field((), description="For likeness, beside CLIP: NAME or NAME=WEIGHTS.")
 
     @field_validator("classes", mode="before")
     @classmethod
     def _distinct_names(cls, names: Any) -> tuple[str, ...]:
-        texts = [names] if isinstance(names, str) else names
-        by_spelling = {name.casefold(): name for text in texts for name in comma_separated(text)}
+        texts = names if isinstance(names, list | tuple) else [names or ""]
+        by_spelling = {name.casefold(): name for text in map(str, texts) for name in comma_separated(text)}
         return tuple(by_spelling.values())
 
     @field_validator("networks")

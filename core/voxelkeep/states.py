@@ -6,9 +6,6 @@ Split = Literal["train", "validation", "test"]
 SessionState = Literal["waiting", "held", "learned", "excluded"]
 USABLE_STATES = ("waiting", "learned")
 Signal = Literal["present", "absent", "unknown"]
-# The reasons for which Voxelkeep itself leaves a trial out. Any other is an operator's.
-NO_DATA = "no data"
-EXTREME = "extreme betas"
-AUTOMATIC_REASONS = (NO_DATA, EXTREME)
+Exclusion = Literal["empty", "extreme", "operator"]  # why a trial is left out
 JobState = Literal["queued", "running", "done", "refused", "failed", "cancelled"]
 OPEN_STATES = ("queued", "running")

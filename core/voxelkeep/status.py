@@ -58,6 +58,10 @@ class SubjectStatus(BaseModel, frozen=True):
     def awaits_new_decoder(self) -> bool:
         return any(model.awaits_new_decoder for model in self.models)
 
+    @property
+    def borrows_withdrawn_data(self) -> bool:
+        return any(model.borrows_withdrawn_data for model in self.models)
+
     def learned_since(self, numbers: Collection[int]) -> list[int]:
         """Lists the sessions that the models lose if they go back to before any of `numbers`, with those."""
         lost: set[int] = set()

@@ -6,21 +6,25 @@ is quick. torch is imported by the worker process alone.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import platformdirs
+from pydantic import InstanceOf
 
+from voxelkeep.arguments import checks_arguments, instance_of
+from voxelkeep.charts import Chart
 from voxelkeep.comparisons.results import ComparisonResult
 from voxelkeep.comparisons.showing import ComparisonEntry, comparison_entries, read_comparison
 from voxelkeep.errors import InputError, VoxelkeepError
 from voxelkeep.experiments import Comparison
-from voxelkeep.fields import validated
+from voxelkeep.fields import Day, Names, Number, Numbers, PathLike, PathsLike, Text, as_paths, one_path, validated
 from voxelkeep.galleries.requests import GallerySource, queue_indexing, queue_search
+from voxelkeep.galleries.results import SearchResult
 from voxelkeep.galleries.showing import GalleryEntry, gallery_entries, gallery_thumbnails, read_search, search_rows
-from voxelkeep.handover import Handover, MaskChoice, Place, ScanDate
+from voxelkeep.handover import Handover, MaskChoice, Place
 from voxelkeep.inbox.requests import ImportRequest, queue_import
 from voxelkeep.inbox.retrying import renew_request
 from voxelkeep.jobs.client import Jobs, Watcher
@@ -38,8 +42,9 @@ from voxelkeep.models.requests import (
 from voxelkeep.models.status import choose_version
 from voxelkeep.outlook.client import Outlooks
 from voxelkeep.progress import SILENT, Progress
-from voxelkeep.recipes import Recipe, named_recipe
+from voxelkeep.recipes import Mode, Recipe, named_recipe
 from voxelkeep.records import Decision
+from voxelkeep.report.requests import ReportRequest, all_reports, queue_reports, require_free_for_reports
 from voxelkeep.searches import Search
 from voxelkeep.sessions.requests import queue_check
 from voxelkeep.sessions.status import SessionStatus, session_statuses
@@ -48,35 +53,39 @@ from voxelkeep.status import StudyStatus, study_status
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
 from voxelkeep.store.journal import decision_rows, described
-from voxelkeep.store.outputs import require_folder, require_replaceable, require_suffix
+from voxelkeep.store.outputs import Output, require_suffix
 from voxelkeep.store.places import COMPARISON_FILES, DATABASE, report_name
 from voxelkeep.upkeep import pruning
 from voxelkeep.upkeep.finishing import finish_removals, try_to_finish_interrupted_commands
 from voxelkeep.upkeep.overview import Event, disk_use, history
 
 if TYPE_CHECKING:
-    from voxelkeep.charts import Chart
     from voxelkeep.decisions.undoing import Undone
-    from voxelkeep.galleries.results import SearchResult
     from voxelkeep.inbox.polling import Inbox
     from voxelkeep.intake.space import Region
     from voxelkeep.models.curves import ModelCurves
     from voxelkeep.models.inspection import Inspection
-    from voxelkeep.models.retrieval import Mode, Retrieval, TrialEntry
+    from voxelkeep.models.retrieval import Retrieval, TrialEntry
     from voxelkeep.sessions.preview import DatasetPreview, Preview
     from voxelkeep.upkeep.backups import Backup
     from voxelkeep.upkeep.doctor import Finding
     from voxelkeep.upkeep.unlisted import Unlisted
     from voxelkeep.upkeep.verifying import Damage
+else:
+    Damage = instance_of("voxelkeep.upkeep.verifying:Damage")
+    Inspection = instance_of("voxelkeep.models.inspection:Inspection")
 
-PathLike = Path | str
 
-
+@checks_arguments
 class Study:
     """A study: a folder with its subjects, their sessions and their models.
 
     Sessions, trials and versions count from 1. Refused input raises `InputError`, and leaves the study as it was.
     Methods named `start_…` queue a job and return its id at once.
+
+    Arguments may be NumPy numbers and arrays, generators, or numbers given as text, and a path may start with `~`.
+    A method that writes a file replaces only what this study wrote there and nobody has edited, unless `overwrite`
+    is set. It never replaces one of the study's inputs.
 
     Attributes:
         path: The study's folder.
@@ -88,7 +97,7 @@ class Study:
 
     def __init__(self, path: PathLike) -> None:
         """Opens the study in the folder `path`, and finishes any command that was cut short."""
-        self.path = Path(path).expanduser().resolve()
+        self.path = one_path(path).resolve()
         self._store = Store.open(self.path)
         self.jobs = Jobs(self._store, before_retry=renew_request)
         self.maps = Maps(self._store, self.jobs)
@@ -103,7 +112,7 @@ class Study:
         path: PathLike,
         images: PathLike,
         test_images: PathLike | None = None,
-        progress: Progress = SILENT,
+        progress: InstanceOf[Progress] = SILENT,
         **settings: Any,
     ) -> Self:
         """Makes a study in the folder `path`, and returns it.
@@ -113,7 +122,7 @@ class Study:
         """
         from voxelkeep.upkeep.creating import create_study
 
-        root = Path(path).expanduser().resolve()
+        root = Path(path).resolve()
         listing = Path(test_images) if test_images else None
         create_study(root, listing, progress, images=images, **settings)
         return cls(path)
@@ -127,7 +136,7 @@ class Study:
         from voxelkeep.simulation.demo import write_stimuli
         from voxelkeep.simulation.requests import queue_demo
 
-        root = Path(path or Path(platformdirs.user_data_dir("voxelkeep"), "demo")).expanduser()
+        root = Path(path or Path(platformdirs.user_data_dir("voxelkeep"), "demo"))
         if (root / DATABASE).exists():
             study = cls(root)
             if not study.settings.simulated:
@@ -164,7 +173,7 @@ class Study:
 
     # Sessions
 
-    def session(self, subject: str, number: int) -> SessionStatus:
+    def session(self, subject: str, number: Number) -> SessionStatus:
         """Returns the state, quality and flags of session `number` of `subject`."""
         with self._store.read() as db:
             row = lookup.get_session(db, subject, number)
@@ -180,10 +189,10 @@ class Study:
     def add_session(
         self,
         subject: str,
-        number: int,
-        betas: PathLike | Sequence[PathLike] = (),
-        trials: PathLike | Sequence[PathLike] = (),
-        progress: Progress = SILENT,
+        number: Number,
+        betas: PathsLike = (),
+        trials: PathsLike = (),
+        progress: InstanceOf[Progress] = SILENT,
         **options: Any,
     ) -> SessionStatus:
         """Adds session `number` of `subject`, and returns its status. A refusal leaves the study as it was.
@@ -198,7 +207,7 @@ class Study:
         add_session(self._store, handover, progress, self._store.write)
         return self.session(handover.subject, number)
 
-    def handover(self, subject: str, number: int) -> Handover | None:
+    def handover(self, subject: str, number: Number) -> Handover | None:
         """Returns how session `number` of `subject` was handed over, without its mask. None if that is not recorded."""
         from voxelkeep.sessions.rereading import recorded_handover
 
@@ -216,7 +225,7 @@ class Study:
     def start_add_dataset(
         self,
         folder: PathLike,
-        subjects: Sequence[str] = (),
+        subjects: Names | None = None,
         variant: str | None = None,
         roi: str = "nsdgeneral",
         **options: Any,
@@ -229,7 +238,9 @@ class Study:
         """
         from voxelkeep.inbox.datasets import open_dataset, queue_dataset
 
-        dataset = open_dataset(folder, {"subjects": subjects, "variant": variant, "roi": roi, **options})
+        if subjects is not None and not subjects:
+            return []
+        dataset = open_dataset(folder, {"subjects": subjects or (), "variant": variant, "roi": roi, **options})
         with self.jobs.queueing() as db:
             return queue_dataset(db, dataset, options)
 
@@ -258,32 +269,33 @@ class Study:
         return jobs
 
     @staticmethod
-    def sort_files(paths: Sequence[Path]) -> dict[str, Any]:
+    def sort_files(paths: PathsLike) -> dict[str, Any]:
         """Guesses from the names of `paths` what each file or folder is. Returns fields of `Handover`."""
         from voxelkeep.intake.folders import guess_handover
 
-        return guess_handover(paths)
+        return guess_handover(as_paths(paths))
 
     @staticmethod
-    def regions(mask: Sequence[PathLike]) -> list[Region]:
+    def regions(mask: PathsLike) -> list[Region]:
         """Returns the labelled regions in the files of `mask`, with their numbers of voxels."""
         from voxelkeep.intake.masks import read_atlas
 
-        return read_atlas([Path(path) for path in mask]).regions()
+        return read_atlas(as_paths(mask)).regions()
 
     @staticmethod
-    def draw_mask(mask: Sequence[PathLike], betas: Sequence[PathLike], out: PathLike, **options: Any) -> int:
+    def draw_mask(mask: PathsLike, betas: PathsLike, out: PathLike, overwrite: bool = False, **options: Any) -> int:
         """Draws `mask`, put onto the grid of `betas`, over them in the PNG file `out`. Returns its number of voxels.
 
-        `options` are fields of `Handover`, such as `labels` and `threshold`.
+        `options` are fields of `Handover`, such as `labels` and `threshold`. No study records the file, so replacing
+        it takes `overwrite`.
         """
         from voxelkeep.sessions.previewing import write_mask_picture
 
         files = {"mask": mask, "betas": betas, "trials": betas}  # No table is read.
-        handover = validated(Handover, subject="this", number=1, resample_mask=True, **files, **options)
-        return write_mask_picture(handover, Path(out))
+        handover = validated(Handover, **options | files | {"subject": "this", "number": 1, "resample_mask": True})
+        return write_mask_picture(handover, Path(out), overwrite)
 
-    def check(self, subject: str, number: int, watcher: Watcher | None = None) -> SessionStatus:
+    def check(self, subject: str, number: Number, watcher: Watcher | None = None) -> SessionStatus:
         """Looks for a signal in session `number` of `subject`, by itself and with any model. Returns its status.
 
         An update does this too, before it learns. `watcher` is shown the job while it runs.
@@ -294,15 +306,15 @@ class Study:
             self.jobs.wait(job, watcher)
         return self.session(subject, number)
 
-    def export(self, subject: str, session: int, out: PathLike) -> None:
+    def export(self, subject: str, session: Number, out: PathLike, overwrite: bool = False) -> None:
         """Writes the used trials of a `session` of `subject`, as imported, to the .npz file `out`."""
         from voxelkeep.sessions.exporting import export_session
 
-        export_session(self._store, subject, session, Path(out))
+        export_session(self._store, subject, session, Path(out), overwrite)
 
     # Decisions. Each is recorded with who, when and its `reason`, and can be undone.
 
-    def accept(self, subject: str, number: int, reason: str = "") -> None:
+    def accept(self, subject: str, number: Number, reason: Text = "") -> None:
         """Lets session `number` of `subject` be learned despite its flags, or brings it back if it was excluded.
 
         The `reason` is recorded.
@@ -312,50 +324,60 @@ class Study:
         accept_session(self._store, subject, number, reason)
 
     def exclude(
-        self, subject: str, number: int, reason: str = "", runs: Collection[int] = (), trials: Collection[int] = ()
+        self,
+        subject: str,
+        number: Number,
+        reason: Text = "",
+        runs: Numbers | None = None,
+        trials: Numbers | None = None,
     ) -> None:
         """Excludes session `number` of `subject`, or only its `runs` or `trials`, and records the `reason`.
 
-        The next update rebuilds the versions that had learned them.
+        An empty list excludes nothing. The next update rebuilds the versions that had learned what is excluded.
         """
         from voxelkeep.decisions.sessions import exclude_session, exclude_trials
 
-        if runs or trials:
-            exclude_trials(self._store, subject, number, runs, trials, reason)
+        if runs is not None or trials is not None:
+            exclude_trials(self._store, subject, number, runs or (), trials or (), reason)
         else:
             exclude_session(self._store, subject, number, reason)
 
-    def set_notes(self, subject: str, number: int, notes: str) -> None:
+    def set_notes(self, subject: str, number: Number, notes: Text) -> None:
         """Replaces the operator's `notes` on session `number` of `subject`."""
         from voxelkeep.decisions.sessions import set_notes
 
         set_notes(self._store, subject, number, notes)
 
     def include(
-        self, subject: str, number: int, reason: str = "", runs: Collection[int] = (), trials: Collection[int] = ()
+        self,
+        subject: str,
+        number: Number,
+        reason: Text = "",
+        runs: Numbers | None = None,
+        trials: Numbers | None = None,
     ) -> None:
         """Brings back session `number` of `subject`, or its excluded `runs` or `trials`, for a `reason`."""
         from voxelkeep.decisions.sessions import include_session, include_trials
 
-        if runs or trials:
-            include_trials(self._store, subject, number, runs, trials, reason)
+        if runs is not None or trials is not None:
+            include_trials(self._store, subject, number, runs or (), trials or (), reason)
         else:
             include_session(self._store, subject, number, reason)
 
-    def set_date(self, subject: str, number: int, day: date | str | None, reason: str = "") -> None:
+    def set_date(self, subject: str, number: Number, day: Day | None, reason: Text = "") -> None:
         """Corrects the `day` on which session `number` of `subject` was scanned, for a `reason`. None clears it."""
         from voxelkeep.decisions.sessions import set_date
 
-        set_date(self._store, subject, number, validated(ScanDate, scan_date=day).scan_date, reason)
+        set_date(self._store, subject, number, cast(date | None, day), reason)
 
     def move(
         self,
         subject: str,
-        number: int,
+        number: Number,
         to_subject: str | None = None,
-        to_session: int | None = None,
-        reason: str = "",
-        progress: Progress = SILENT,
+        to_session: Number | None = None,
+        reason: Text = "",
+        progress: InstanceOf[Progress] = SILENT,
     ) -> SessionStatus:
         """Gives session `number` of `subject` to `to_subject`, or the number `to_session`. Returns its new status.
 
@@ -368,13 +390,13 @@ class Study:
         move_session(self._store, subject, number, place.subject, place.number, reason, progress)
         return self.session(place.subject, place.number)
 
-    def remove_session(self, subject: str, number: int, reason: str = "") -> None:
+    def remove_session(self, subject: str, number: Number, reason: Text = "") -> None:
         """Takes session `number` of `subject` out of the study, for a `reason`. Its betas are kept for `undo`."""
         from voxelkeep.decisions.moving import remove_session
 
         remove_session(self._store, subject, number, reason)
 
-    def rename_subject(self, subject: str, to: str, reason: str = "") -> None:
+    def rename_subject(self, subject: str, to: str, reason: Text = "") -> None:
         """Gives `subject` the id `to`, for a `reason`."""
         from voxelkeep.decisions.subjects import rename_subject
 
@@ -383,9 +405,9 @@ class Study:
     def set_mask(
         self,
         subject: str,
-        mask: PathLike | Sequence[PathLike],
-        reason: str = "",
-        progress: Progress = SILENT,
+        mask: PathsLike,
+        reason: Text = "",
+        progress: InstanceOf[Progress] = SILENT,
         **options: Any,
     ) -> None:
         """Gives `subject` the voxels of another `mask`, for a `reason`. The next update learns every session again.
@@ -397,7 +419,9 @@ class Study:
 
         change_mask(self._store, subject, validated(MaskChoice, mask=mask, **options), reason, progress)
 
-    def set_test_images(self, listing: PathLike | None, reason: str = "", progress: Progress = SILENT) -> None:
+    def set_test_images(
+        self, listing: PathLike | None, reason: Text = "", progress: InstanceOf[Progress] = SILENT
+    ) -> None:
         """Takes the test images from the text file `listing`, or from a hash for None. Only before the first update.
 
         The `reason` is recorded, and `progress` is told how far it has got.
@@ -411,7 +435,7 @@ class Study:
         with self._store.read() as db:
             return [described(row) for row in decision_rows(db)]
 
-    def undo(self, decision: int | None = None, reason: str = "") -> Undone:
+    def undo(self, decision: Number | None = None, reason: Text = "") -> Undone:
         """Undoes the latest decision that stands, or the one whose id is `decision`, for a `reason`.
 
         Returns which it was, and what the next update has to learn.
@@ -420,7 +444,7 @@ class Study:
 
         return undo(self._store, decision, reason)
 
-    def preview_undo(self, decision: int | None = None) -> Undone:
+    def preview_undo(self, decision: Number | None = None) -> Undone:
         """Returns what `undo` would return for `decision`, and changes nothing."""
         from voxelkeep.decisions.undoing import preview_undo
 
@@ -443,7 +467,7 @@ class Study:
         """Deletes the model `name` of `subject`. It must have no version, as when its recipe cannot train."""
         managing.remove_model(self._store, subject, name)
 
-    def activate(self, subject: str, model: str, version: int, reason: str = "") -> None:
+    def activate(self, subject: str, model: str, version: Number, reason: Text = "") -> None:
         """Makes `version` the active one of a `model` of `subject`, for a `reason`. The next update builds on it."""
         managing.activate(self._store, subject, model, version, reason)
 
@@ -481,7 +505,7 @@ class Study:
             return [model_curves(self._store.files, model.active) for model in models if model.active]
 
     def trials(
-        self, subject: str, model: str | None = None, version: int | None = None, mode: Mode = "brain_to_image"
+        self, subject: str, model: str | None = None, version: Number | None = None, mode: Mode = "brain_to_image"
     ) -> list[TrialEntry]:
         """Returns the used trials of `subject`, each with its role and, for a test trial, its rank.
 
@@ -496,11 +520,11 @@ class Study:
     def try_retrieve(
         self,
         subject: str,
-        session: int,
-        trial: int,
-        k: int = 5,
+        session: Number,
+        trial: Number,
+        k: Number = 5,
         model: str | None = None,
-        version: int | None = None,
+        version: Number | None = None,
         mode: Mode = "brain_to_image",
     ) -> Retrieval | int:
         """Returns the retrieval if it is at hand, or else the id of the job after which it will be.
@@ -522,11 +546,11 @@ class Study:
     def retrieve(
         self,
         subject: str,
-        session: int,
-        trial: int,
-        k: int = 5,
+        session: Number,
+        trial: Number,
+        k: Number = 5,
         model: str | None = None,
-        version: int | None = None,
+        version: Number | None = None,
         mode: Mode = "brain_to_image",
     ) -> Retrieval:
         """Returns the `k` best matches for a `trial` of a `session` of `subject`, and the right one's rank.
@@ -536,7 +560,7 @@ class Study:
         """
         return self.jobs.obtain(lambda: self.try_retrieve(subject, session, trial, k, model, version, mode))
 
-    def try_inspect(self, subject: str, model: str | None = None, version: int | None = None) -> Inspection | int:
+    def try_inspect(self, subject: str, model: str | None = None, version: Number | None = None) -> Inspection | int:
         """Returns the inspection if it is at hand, or else the id of the job after which it will be.
 
         `subject`, `model` and `version` are as in `inspect`.
@@ -552,45 +576,57 @@ class Study:
         with self.jobs.queueing() as db:
             return queue_inspection(db, request)
 
-    def inspect(self, subject: str, model: str | None = None, version: int | None = None) -> Inspection:
+    def inspect(self, subject: str, model: str | None = None, version: Number | None = None) -> Inspection:
         """Returns charts of a version's embeddings and filters, and a map of the voxels that carry its signal.
 
         Without a `model` it takes the headline model of `subject`, and without a `version` the active one.
         """
         return self.jobs.obtain(lambda: self.try_inspect(subject, model, version))
 
-    def thumbnails(self, images: Collection[int]) -> dict[int, bytes]:
+    def thumbnails(self, images: Numbers) -> dict[int, bytes]:
         """Returns a JPEG for each of `images`, which are the `image_id` of trials and matches."""
         from voxelkeep.models.retrieval import thumbnails
 
         with self._store.read() as db:
             return thumbnails(db, images)
 
-    def export_weights(self, subject: str, out: PathLike, model: str | None = None, version: int | None = None) -> None:
+    def export_weights(
+        self,
+        subject: str,
+        out: PathLike,
+        model: str | None = None,
+        version: Number | None = None,
+        overwrite: bool = False,
+    ) -> None:
         """Writes a version's weights to the .safetensors file `out`.
 
         `subject`, `model` and `version` are as in `inspect`.
         """
         from voxelkeep.models.exporting import export_weights
 
-        export_weights(self._store, subject, model, version, Path(out))
+        export_weights(self._store, subject, model, version, Path(out), overwrite)
 
     def start_export_embeddings(
-        self, subject: str, out: PathLike, model: str | None = None, version: int | None = None
+        self,
+        subject: str,
+        out: PathLike,
+        model: str | None = None,
+        version: Number | None = None,
+        overwrite: bool = False,
     ) -> int:
         """Queues writing a version's embeddings of its trials to the .npz file `out`. Returns the job's id.
 
         `subject`, `model` and `version` are as in `inspect`.
         """
+        Output(self._store, overwrite=overwrite).require_free([Path(out)])
         with self.jobs.queueing() as db:
-            return queue_embedding(db, subject, model, version, Path(out))
+            return queue_embedding(db, subject, model, version, Path(out), overwrite)
 
-    @staticmethod
-    def export_voxel_map(found: Inspection, out: PathLike) -> None:
+    def export_voxel_map(self, found: Inspection, out: PathLike, overwrite: bool = False) -> None:
         """Writes the voxel map of the inspection `found` to `out`: NIfTI for a volume, and .npy otherwise."""
         from voxelkeep.models.exporting import export_voxel_map
 
-        export_voxel_map(found, Path(out))
+        export_voxel_map(found, Path(out), Output(self._store, "model", [found.participant], overwrite))
 
     # Comparisons
 
@@ -609,7 +645,12 @@ class Study:
             return queue_comparison(db, comparison, sessions, arms)
 
     def compare(
-        self, subject: str, out: PathLike | None = None, watcher: Watcher | None = None, **options: Any
+        self,
+        subject: str,
+        out: PathLike | None = None,
+        watcher: Watcher | None = None,
+        overwrite: bool = False,
+        **options: Any,
     ) -> ComparisonResult:
         """Replays the sessions of `subject` with several methods, and returns how each did. It touches no model.
 
@@ -617,13 +658,11 @@ class Study:
         `watcher` is shown the job while it runs.
         """
         if out is not None:
-            require_folder(Path(out))
-            for name in COMPARISON_FILES:
-                require_replaceable(Path(out, name))
+            Output(self._store, overwrite=overwrite).require_free(Path(out, name) for name in COMPARISON_FILES)
         job = self.start_compare(subject, **options)
         self.jobs.wait(job, watcher)
         if out is not None:
-            self.export_comparison(job, out)
+            self.export_comparison(job, out, overwrite)
         return self.comparison(job)
 
     def comparisons(self, subject: str) -> list[ComparisonEntry]:
@@ -631,23 +670,24 @@ class Study:
         with self._store.read() as db:
             return comparison_entries(db, lookup.get_subject(db, subject))
 
-    def comparison(self, job: int) -> ComparisonResult:
+    def comparison(self, job: Number) -> ComparisonResult:
         """Returns the result of the comparison whose id is `job`."""
         with self._store.read() as db:
             return read_comparison(db, job)
 
-    def start_export_comparison(self, job: int, folder: PathLike) -> int:
+    def start_export_comparison(self, job: Number, folder: PathLike, overwrite: bool = False) -> int:
         """Queues writing the tables and the report of the comparison `job` to `folder`. Returns the new job's id."""
         from voxelkeep.comparisons.requests import queue_comparison_report
 
+        Output(self._store, overwrite=overwrite).require_free(Path(folder, name) for name in COMPARISON_FILES)
         with self.jobs.queueing() as db:
-            return queue_comparison_report(db, job, Path(folder))
+            return queue_comparison_report(db, job, Path(folder), overwrite)
 
-    def export_comparison(self, job: int, folder: PathLike) -> None:
+    def export_comparison(self, job: Number, folder: PathLike, overwrite: bool = False) -> None:
         """Writes the tables and the report of the comparison `job` to `folder`."""
         from voxelkeep.comparisons.report import write_comparison
 
-        write_comparison(self._store, job, Path(folder))
+        write_comparison(self._store, job, Path(folder), overwrite)
 
     # Galleries
 
@@ -694,7 +734,7 @@ class Study:
         self._prepare_to_delete()
         remove_gallery(self._store, name)
 
-    def gallery_thumbnails(self, gallery: str | None, names: Collection[str]) -> dict[str, bytes]:
+    def gallery_thumbnails(self, gallery: str | None, names: Names) -> dict[str, bytes]:
         """Returns a JPEG for each of `names` that can be had, from `gallery` or else from the study's own images."""
         return gallery_thumbnails(self._store, gallery, names)
 
@@ -705,7 +745,12 @@ class Study:
             return queue_search(db, request)
 
     def search(
-        self, subject: str, out: PathLike | None = None, watcher: Watcher | None = None, **options: Any
+        self,
+        subject: str,
+        out: PathLike | None = None,
+        watcher: Watcher | None = None,
+        overwrite: bool = False,
+        **options: Any,
     ) -> SearchResult:
         """Searches a gallery with trials of `subject`. Returns what each trial retrieved, and the scores.
 
@@ -714,79 +759,85 @@ class Study:
         """
         if out is not None:
             require_suffix(Path(out), ".csv")
-            require_replaceable(Path(out))
+            Output(self._store, overwrite=overwrite).require_free([Path(out)])
         job = self.start_search(subject, **options)
         self.jobs.wait(job, watcher)
         result = self.found(subject, job)
         if result is None:
             raise VoxelkeepError("The search ended, but could not be read back from the study's cache.")
         if out is not None:
-            self.export_search(result, out)
+            self.export_search(result, out, overwrite)
         return result
 
-    def found(self, subject: str, job: int | None = None) -> SearchResult | None:
+    def found(self, subject: str, job: Number | None = None) -> SearchResult | None:
         """Returns the result of the search `job`, or else of the latest of `subject`. None if it is not cached."""
         with self._store.read() as db:
             return read_search(db, self._store.files, subject, job)
 
-    @staticmethod
-    def export_search(found: SearchResult, out: PathLike) -> None:
+    def export_search(self, found: SearchResult, out: PathLike, overwrite: bool = False) -> None:
         """Writes the search result `found` to the CSV file `out`, with a row for each trial and place."""
-        from voxelkeep.store.csv_files import write_csv
+        from voxelkeep.store.csv_files import as_csv
 
-        write_csv(Path(out), search_rows(found), found.simulated)
+        output = Output(self._store, "model", [found.participant], overwrite)
+        output.write(Path(out), as_csv(search_rows(found), found.simulated), ".csv")
 
     # Reports
 
-    def report(self, subject: str, session: int | None, out: PathLike) -> None:
+    def report(self, subject: str, session: Number | None, out: PathLike, overwrite: bool = False) -> None:
         """Writes the report on a `session` of `subject` or, for None, their summary.
 
         It is HTML or PDF, by the ending of `out`. Its tables go to a folder beside it.
         """
         from voxelkeep.report.writing import write_report
 
-        write_report(self._store, subject, session, Path(out))
+        write_report(self._store, subject, session, Path(out), overwrite)
 
-    def report_study(self, out: PathLike) -> None:
+    def report_study(self, out: PathLike, overwrite: bool = False) -> None:
         """Writes the report on the whole study to `out`: who is on track, and what waits for a decision."""
-        from voxelkeep.report.writing import write_study_report
+        from voxelkeep.report.writing import write_report
 
-        write_study_report(self._store, Path(out))
+        write_report(self._store, None, None, Path(out), overwrite)
 
-    def start_report_study(self, out: PathLike) -> int:
-        """Queues the report on the whole study, to the file `out`. Returns the job's id."""
-        from voxelkeep.report.requests import queue_study_report
-
+    def _start_reports(self, subject: str | None, outputs: list[tuple[int | None, Path]], overwrite: bool) -> int:
+        request = ReportRequest(subject=subject, outputs=outputs, overwrite=overwrite)
+        require_free_for_reports(self._store, request)
         with self.jobs.queueing() as db:
-            return queue_study_report(db, Path(out))
+            return queue_reports(db, request)
+
+    def start_report_study(self, out: PathLike, overwrite: bool = False) -> int:
+        """Queues the report on the whole study, to the file `out`. Returns the job's id."""
+        return self._start_reports(None, [(None, Path(out))], overwrite)
 
     @staticmethod
-    def report_name(subject: str, session: int | None) -> str:
+    def report_name(subject: str, session: Number | None) -> str:
         """Returns the usual file name, without its ending, of the report on a `session` of `subject`."""
         return report_name(subject, session, "")
 
-    def start_report(self, subject: str, session: int | None, out: PathLike) -> int:
+    def start_report(self, subject: str, session: Number | None, out: PathLike, overwrite: bool = False) -> int:
         """Queues a report, and returns the job's id. `subject`, `session` and `out` are as in `report`."""
-        from voxelkeep.report.requests import queue_reports
+        return self._start_reports(subject, [(session, Path(out))], overwrite)
 
-        with self.jobs.queueing() as db:
-            return queue_reports(db, subject, {session: Path(out)})
-
-    def start_all_reports(self, subject: str, folder: PathLike, suffix: str = ".html") -> int:
+    def start_all_reports(
+        self, subject: str, folder: PathLike, suffix: Literal[".html", ".pdf"] = ".html", overwrite: bool = False
+    ) -> int:
         """Queues a report on each session of `subject`, and their summary. Returns the job's id.
 
-        They go to `folder`. `suffix` is ".html" or ".pdf".
+        They go to `folder`, and their names end in `suffix`.
         """
-        from voxelkeep.report.requests import queue_all_reports
+        return self._start_reports(subject, all_reports(self._store, subject, Path(folder), suffix), overwrite)
 
-        with self.jobs.queueing() as db:
-            return queue_all_reports(db, subject, Path(folder), suffix)
+    def export_chart(
+        self, chart: InstanceOf[Chart], out: PathLike, subject: str | None = None, overwrite: bool = False
+    ) -> None:
+        """Writes `chart` as PNG, SVG or CSV, by the ending of `out`.
 
-    def export_chart(self, chart: Chart, out: PathLike) -> None:
-        """Writes `chart` as PNG, SVG or CSV, by the ending of `out`."""
+        Name the `subject` whom it shows, so that erasing them finds the file.
+        """
         from voxelkeep.report.writing import write_chart
 
-        write_chart(chart, Path(out), self.settings.simulated)
+        with self._store.read() as db:
+            participants = [] if subject is None else [lookup.get_subject(db, subject).participant]
+        write_chart(chart, Path(out), Output(self._store, "model", participants, overwrite), self.settings.simulated)
 
     # Upkeep
 
@@ -805,7 +856,7 @@ class Study:
         with self._store.read() as db:
             return disk_use(db, self._store.files)
 
-    def verify(self, progress: Progress = SILENT, watcher: Watcher | None = None) -> list[Damage]:
+    def verify(self, progress: InstanceOf[Progress] = SILENT, watcher: Watcher | None = None) -> list[Damage]:
         """Checks the database and every file, and rebuilds what it can. Returns the damage: none in a sound study.
 
         `progress` is told how far the check has got, and `watcher` is shown the job that rebuilds.
@@ -826,7 +877,7 @@ class Study:
 
         return describe_findings(self._store, damage)
 
-    def backup(self, out: PathLike, progress: Progress = SILENT) -> Backup:
+    def backup(self, out: PathLike, progress: InstanceOf[Progress] = SILENT, overwrite: bool = False) -> Backup:
         """Saves all that is sound in the .zip file `out`, and checks it. Returns what was saved, and what is missing.
 
         `progress` is told how far it has got.
@@ -834,17 +885,17 @@ class Study:
         from voxelkeep.upkeep.backups import write_backup
 
         try_to_finish_interrupted_commands(self._store)
-        return write_backup(self._store, Path(out), progress)
+        return write_backup(self._store, Path(out), overwrite, progress)
 
     @classmethod
-    def restore(cls, archive: PathLike, path: PathLike, progress: Progress = SILENT) -> Self:
+    def restore(cls, archive: PathLike, path: PathLike, progress: InstanceOf[Progress] = SILENT) -> Self:
         """Unpacks the backup `archive` into the new folder `path`, if all in it is sound. Returns the study.
 
         `progress` is told how far it has got.
         """
         from voxelkeep.upkeep.restoring import restore_backup
 
-        missing = restore_backup(Path(archive), Path(path).expanduser().resolve(), progress)
+        missing = restore_backup(Path(archive), Path(path).resolve(), progress)
         study = cls(path)
         study.not_restored = missing
         return study
@@ -854,7 +905,7 @@ class Study:
         self._store.check()
         try_to_finish_interrupted_commands(self._store)
 
-    def prune(self, keep: int = 3, subject: str | None = None) -> int:
+    def prune(self, keep: Number = 3, subject: str | None = None) -> int:
         """Deletes the weights of all but each model's active and `keep` newest versions. Returns the bytes freed.
 
         `subject` limits it to that one.
@@ -865,13 +916,13 @@ class Study:
     def remove_subject(self, subject: str, wait: bool = True, watcher: Watcher | None = None) -> list[str]:
         """Erases a `subject` who has withdrawn consent, for good. Returns remarks on what of theirs may remain.
 
-        Models that borrowed from them are learned again. With `wait` it returns only when that has ended, and shows
-        those jobs to `watcher` meanwhile.
+        Their jobs are cancelled. Models that borrowed from them are learned again. With `wait`
+        it returns only when that has ended, and shows those jobs to `watcher` meanwhile.
         """
         from voxelkeep.upkeep.erasing import remove_subject
 
         self._prepare_to_delete()
-        remarks, relearning = remove_subject(self._store, subject)
+        remarks, relearning = remove_subject(self._store, self.jobs, subject)
         if relearning:
             self.jobs.resume()
         if wait:
@@ -882,7 +933,7 @@ class Study:
         return remarks
 
     @staticmethod
-    def doctor(study: Study | None = None, benchmark: bool = False) -> list[Finding]:
+    def doctor(study: InstanceOf[Study] | None = None, benchmark: bool = False) -> list[Finding]:
         """Checks this computer, and what a `study` needs of it. Returns the findings, each problem with its cure.
 
         With `benchmark` it also runs a small update on each device, and compares their scores.
@@ -893,8 +944,8 @@ class Study:
         return [*findings, *run_benchmark()] if benchmark else findings
 
     @staticmethod
-    def save_weights(folder: PathLike, clip: str = DEFAULT_CLIP) -> None:
+    def save_weights(folder: PathLike, clip: str = DEFAULT_CLIP, overwrite: bool = False) -> None:
         """Saves the weights of the model `clip` in `folder`, which a computer off the network can then use."""
         from voxelkeep.upkeep.offline import save_weights
 
-        save_weights(Path(folder), clip)
+        save_weights(Path(folder), clip, overwrite)

@@ -10,12 +10,13 @@ from voxelkeep.scores import Estimate, Forgetting, Metric, Score, Trend, Verdict
 NONE = "–"
 ERASED_PICTURE = "(erased picture)"
 SIMULATED = "Simulated subject: no real brain data."
+WITHDRAWN_DATA = "Some of that has been withdrawn, so the next update learns its sessions again without it."
 DIRECTION_NAMES: dict[Direction, str] = {"brain_to_image": "Brain to image", "image_to_brain": "Image to brain"}
 METRIC_NAMES: dict[Metric, str] = {"top1": "Top-1", "top5": "Top-5", "two_way": "Two-way"}
 VERDICT_NAMES: dict[Verdict, str] = {
     "first": "first version",
     "new_decoder": "new decoder",
-    "stopped_borrowing": "no longer borrows",
+    "stopped_borrowing": "without withdrawn help",
     "too_early": "too early to tell",
     "better": "better",
     "same": "no clear change",
@@ -195,7 +196,7 @@ def verdict_detail(record: VersionRecord) -> str:
     if record.verdict == "new_decoder":
         return "the versions before it used an earlier one"
     if record.verdict == "stopped_borrowing":
-        return "the version before it had help, so the two do not compare"
+        return "the version before it had that help, so the two do not compare"
     if record.verdict == "too_early":
         return "too few validation images had been shown"
     change = f"{points(record.change)} two-way on validation images"
@@ -209,7 +210,7 @@ def verdict_sentence(record: VersionRecord) -> str:
     opening = {
         "first": "This is its first version",
         "new_decoder": "It has moved on to a new kind of decoder",
-        "stopped_borrowing": "It no longer borrows from other subjects",
+        "stopped_borrowing": "It no longer uses what it had borrowed",
         "too_early": "It is too early to tell if it got better",
         "better": "It got better",
         "same": "There is no clear change",

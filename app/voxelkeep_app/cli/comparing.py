@@ -7,7 +7,7 @@ import typer
 
 from voxelkeep.parsing import parse_changes
 from voxelkeep_app.cli.progress import show_progress
-from voxelkeep_app.cli.terminal import StudyPath, Subject, open_study, print_table
+from voxelkeep_app.cli.terminal import Overwrite, StudyPath, Subject, open_study, print_table
 
 app = typer.Typer()
 
@@ -41,6 +41,7 @@ def compare(
     published_size: Annotated[bool, typer.Option("--published-size", help="The papers' widths. For a GPU.")] = False,
     atlas: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="For the experiment `region`.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="N|NAME", help="A region. Default: all.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Replay a subject's sessions with several methods. Run it again to go on after a stop."""
     from voxelkeep import wording
@@ -52,15 +53,16 @@ def compare(
             subject,
             out,
             display.watch,
+            overwrite,
             experiment=experiment,
             recipe=recipe,
             protocol=protocol,
-            methods=method or (),
+            methods=method,
             seeds=seeds,
             changes=parse_changes(*(change or ())),
             published_size=published_size,
             atlas=atlas or (),
-            labels=label or (),
+            labels=label,
         )
 
     if opened.settings.simulated:
@@ -77,6 +79,7 @@ def comparisons(
     export: Annotated[
         tuple[int, Path] | None, typer.Option(metavar="NUMBER DIR", help="Write this one's tables and report.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """List a subject's finished comparisons."""
     from voxelkeep import wording
@@ -84,7 +87,7 @@ def comparisons(
     opened = open_study(study)
     if export:
         number, folder = export
-        opened.export_comparison(number, folder)
+        opened.export_comparison(number, folder, overwrite)
         print(f"Wrote the tables and the report in {folder}")
         return
     rows = [[str(entry.id), wording.moment(entry.created), entry.title] for entry in opened.comparisons(subject)]

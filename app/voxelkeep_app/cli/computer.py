@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from voxelkeep_app.cli.terminal import open_study
+from voxelkeep_app.cli.terminal import Overwrite, open_study
 from voxelkeep_app.system_libraries import window_finding
 
 app = typer.Typer()
@@ -31,9 +31,10 @@ def doctor(
 def save_weights(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     clip: Annotated[str, typer.Option(metavar="NAME", help="ViT-B/32, ViT-B/16 or ViT-L/14.")] = "ViT-B/32",
+    overwrite: Overwrite = False,
 ) -> None:
     """Save CLIP's weights in a folder, to carry to a computer off the network."""
     from voxelkeep import Study
 
-    Study.save_weights(folder, clip)
+    Study.save_weights(folder, clip, overwrite)
     print(f"Wrote {folder}. On the other computer, give it to `voxelkeep init --clip`.")

@@ -35,7 +35,7 @@ def exclude(
 ) -> None:
     """Leave out a session, or some of its runs or trials. The next update rebuilds what had learned them."""
     opened = open_study(study)
-    opened.exclude(subject, session, reason, runs=run or (), trials=trial or ())
+    opened.exclude(subject, session, reason, runs=run, trials=trial)
     print_session(subject, opened.session(subject, session))
 
 
@@ -50,7 +50,7 @@ def include(
 ) -> None:
     """Bring back a session, or runs or trials, that were excluded."""
     opened = open_study(study)
-    opened.include(subject, session, reason, runs=run or (), trials=trial or ())
+    opened.include(subject, session, reason, runs=run, trials=trial)
     print_session(subject, opened.session(subject, session))
 
 
@@ -126,7 +126,7 @@ def set_mask(
 ) -> None:
     """Give a subject other voxels, in all their sessions. The next update learns those again."""
     opened = open_study(study)
-    options = {"labels": label or (), "threshold": threshold, "resample_mask": resample_mask}
+    options = {"labels": label, "threshold": threshold, "resample_mask": resample_mask}
     with show_progress() as display:
         opened.set_mask(subject, mask, reason, display.progress, **options)
     print(f"{opened.decisions()[-1].what}.")

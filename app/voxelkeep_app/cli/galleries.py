@@ -11,6 +11,7 @@ from voxelkeep_app.cli.terminal import (
     AsJson,
     Axes,
     ModelName,
+    Overwrite,
     StudyPath,
     Subject,
     VersionNumber,
@@ -82,6 +83,7 @@ def search(
     layout: Axes = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="For every trial's results.")] = None,
     as_json: AsJson = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Retrieve from a gallery, and classify, for a subject's trials or for betas that have no image."""
     with show_progress() as display:
@@ -89,10 +91,11 @@ def search(
             subject,
             out,
             display.watch,
+            overwrite,
             gallery=gallery,
             session=session,
             betas=betas,
-            trials=trial or (),
+            trials=trial,
             k=k,
             classes=classes or (),
             true_classes=true_classes,

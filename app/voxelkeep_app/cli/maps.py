@@ -7,7 +7,16 @@ import typer
 
 from voxelkeep.errors import InputError
 from voxelkeep_app.cli.progress import show_progress
-from voxelkeep_app.cli.terminal import AsJson, ModelName, StudyPath, Subject, VersionNumber, open_study, print_table
+from voxelkeep_app.cli.terminal import (
+    AsJson,
+    ModelName,
+    Overwrite,
+    StudyPath,
+    Subject,
+    VersionNumber,
+    open_study,
+    print_table,
+)
 
 if TYPE_CHECKING:
     from voxelkeep import Study
@@ -72,6 +81,7 @@ def maps(
     forget: Annotated[bool, typer.Option("--forget", help="Forget the earlier anatomy and atlas.")] = False,
     model: ModelName = None,
     version: VersionNumber = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw or export a map of the noise ceiling, or of each voxel's contribution."""
     if not (out or anatomy or atlas or forget):
@@ -86,5 +96,5 @@ def maps(
 
     measured = _measure(opened, subject, model, version)
     for path in out:
-        for written in opened.maps.export(measured, path, name):
+        for written in opened.maps.export(measured, path, name, overwrite):
             print(f"Wrote {written}")

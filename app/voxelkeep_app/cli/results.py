@@ -10,6 +10,7 @@ from voxelkeep_app.cli.progress import show_progress
 from voxelkeep_app.cli.terminal import (
     AsJson,
     ModelName,
+    Overwrite,
     SessionNumber,
     StudyPath,
     Subject,
@@ -19,7 +20,8 @@ from voxelkeep_app.cli.terminal import (
 )
 
 if TYPE_CHECKING:
-    from voxelkeep.models.retrieval import Mode, Retrieval
+    from voxelkeep.models.retrieval import Retrieval
+    from voxelkeep.recipes import Mode
     from voxelkeep.status import SubjectStatus
 
 app = typer.Typer()
@@ -86,6 +88,8 @@ def _print_models(subject: "SubjectStatus") -> None:
         print(f"    {wording.verdict_sentence(record)}")
         if model.active.donors:
             print(f"    {wording.borrowed(model.active.donors)}")
+        if model.borrows_withdrawn_data:
+            print(f"    {wording.WITHDRAWN_DATA}")
 
 
 @app.command("retrieve")
@@ -143,12 +147,13 @@ def report(
     out: Annotated[Path, typer.Option(metavar="FILE.html|FILE.pdf")],
     subject: Annotated[str | None, typer.Option(metavar="ID", help="Without it, the whole study.")] = None,
     session: Annotated[int | None, typer.Option(metavar="N", help="Without it, the subject's summary.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write the report on a session, a subject or the whole study, with its tables as CSV beside it."""
     if subject is not None:
-        open_study(study).report(subject, session, out)
+        open_study(study).report(subject, session, out, overwrite)
     elif session is None:
-        open_study(study).report_study(out)
+        open_study(study).report_study(out, overwrite)
     else:
         raise InputError(f"Name the subject whose session {session} is meant (--subject).")
     print(f"Wrote {out}")
@@ -160,18 +165,19 @@ def report_all(
     subject: Subject,
     out: Annotated[Path, typer.Option(metavar="DIR")],
     pdf: Annotated[bool, typer.Option("--pdf", help="Instead of HTML.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write every session's report, and the subject's summary."""
     opened = open_study(study)
     with show_progress() as display:
-        job = opened.start_all_reports(subject, out, suffix=".pdf" if pdf else ".html")
+        job = opened.start_all_reports(subject, out, suffix=".pdf" if pdf else ".html", overwrite=overwrite)
         opened.jobs.wait(job, display.watch)
 
 
 @app.command("export")
-def export(study: StudyPath, subject: Subject, session: SessionNumber, out: Out) -> None:
+def export(study: StudyPath, subject: Subject, session: SessionNumber, out: Out, overwrite: Overwrite = False) -> None:
     """Write a session's used trials, as imported, to an .npz file."""
-    open_study(study).export(subject, session, out)
+    open_study(study).export(subject, session, out, overwrite)
     print(f"Wrote {out}")
 
 
@@ -186,17 +192,18 @@ def export_model(
     voxel_map: Annotated[
         Path | None, typer.Option(metavar="FILE.nii.gz", help="Which voxels carry the signal.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a version's weights, embeddings or voxel map, for a lab's own code."""
     if not (weights or embeddings or voxel_map):
         raise InputError("Say what to write: --weights, --embeddings or --voxel-map.")
     opened = open_study(study)
     if weights:
-        opened.export_weights(subject, weights, model, version)
+        opened.export_weights(subject, weights, model, version, overwrite)
     if embeddings:
         with show_progress() as display:
-            job = opened.start_export_embeddings(subject, embeddings, model, version)
+            job = opened.start_export_embeddings(subject, embeddings, model, version, overwrite)
             opened.jobs.wait(job, display.watch)
     if voxel_map:
         inspection = opened.inspect(subject, model, version)
-        opened.export_voxel_map(inspection, voxel_map)
+        opened.export_voxel_map(inspection, voxel_map, overwrite)

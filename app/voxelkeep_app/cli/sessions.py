@@ -13,6 +13,7 @@ from voxelkeep_app.cli.progress import show_progress
 from voxelkeep_app.cli.terminal import (
     ArrayName,
     Axes,
+    Overwrite,
     SessionNumber,
     StudyPath,
     Subject,
@@ -117,12 +118,12 @@ def add(
             trials,
             display.progress,
             bold=bold,
-            tasks=task or (),
+            tasks=task,
             space=space,
             repetition_time=tr,
             shift_events=shift_events,
             mask=mask,
-            labels=label or (),
+            labels=label,
             threshold=threshold,
             resample_mask=resample_mask,
             columns=_parse_columns(column, keep, drop, ids_from),
@@ -181,16 +182,16 @@ def add_dataset(
     opened = open_study(study)
     jobs = opened.start_add_dataset(
         folder,
-        subjects=subject or (),
+        subjects=subject,
         variant=variant,
         roi=roi,
         derivatives=derivatives,
-        tasks=task or (),
+        tasks=task,
         space=space,
         repetition_time=tr,
         shift_events=shift_events,
         mask=mask,
-        labels=label or (),
+        labels=label,
         threshold=threshold,
         resample_mask=resample_mask,
         columns=_parse_columns(column, keep, drop, ids_from),
@@ -265,9 +266,10 @@ def draw_mask(
     out: Annotated[Path, typer.Option(metavar="FILE.png")],
     label: Labels = None,
     threshold: Threshold = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw a mask over the betas, on their grid, to check it before it fixes a subject's voxels."""
     from voxelkeep import Study
 
-    voxels = Study.draw_mask(mask, betas, out, labels=label or (), threshold=threshold)
+    voxels = Study.draw_mask(mask, betas, out, overwrite, labels=label, threshold=threshold)
     print(f"Wrote {out}. The mask has {voxels:,} voxels on the betas' grid.")

@@ -21,6 +21,7 @@ VersionNumber = Annotated[int | None, typer.Option("--version", metavar="N", hel
 ArrayName = Annotated[str | None, typer.Option("--array", metavar="NAME", help="Which array of the betas, if asked.")]
 Axes = Annotated[str | None, typer.Option("--layout", metavar="AXES", help="Such as trials,voxels, if asked.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is recorded with who and when.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that is yours, or was edited.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -7,7 +7,7 @@ import typer
 
 from voxelkeep.errors import InputError
 from voxelkeep_app.cli.progress import show_progress
-from voxelkeep_app.cli.terminal import StudyPath, Subject, open_study
+from voxelkeep_app.cli.terminal import Overwrite, StudyPath, Subject, open_study
 
 app = typer.Typer()
 
@@ -24,10 +24,12 @@ def verify(study: StudyPath) -> None:
 
 
 @app.command("backup")
-def backup(study: StudyPath, out: Annotated[Path, typer.Option(metavar="FILE.zip")]) -> None:
+def backup(
+    study: StudyPath, out: Annotated[Path, typer.Option(metavar="FILE.zip")], overwrite: Overwrite = False
+) -> None:
     """Save the study in one archive, and check it. Exits 1 if the study has lost a file that the backup then lacks."""
     with show_progress() as display:
-        saved = open_study(study).backup(out, display.progress)
+        saved = open_study(study).backup(out, display.progress, overwrite)
     print(saved.summary)
     if not saved.is_whole:
         raise typer.Exit(1)

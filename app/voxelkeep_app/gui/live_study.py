@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from voxelkeep import Study
+from voxelkeep.errors import WouldOverwrite
 from voxelkeep.jobs.status import Job
 from voxelkeep.models.curves import ModelCurves
 from voxelkeep.status import StudyStatus, SubjectStatus
@@ -40,6 +41,7 @@ class LiveStudy(QObject):
     job_ended = Signal(object)
     session_chosen = Signal(int)
     failed = Signal(str)
+    would_overwrite = Signal(object, object)  # With the refusal, and a function that overwrites all the same.
     trouble = Signal(str)  # Something that needs no answer, such as a drive that is away.
 
     def __init__(self, study: Study, parent: QObject) -> None:
@@ -102,6 +104,23 @@ class LiveStudy(QObject):
     def act(self, action: Callable[[], Any]) -> None:
         """Changes the study, in the background. A refusal comes back through `failed`."""
         self._actor.run(action, lambda _: self._poll())
+
+    def save(self, write: Callable[..., Any]) -> None:
+        """Writes files in the background, and asks first if that would lose any. `write` takes `overwrite`."""
+
+        def try_to_write() -> WouldOverwrite | None:
+            try:
+                write(overwrite=False)
+            except WouldOverwrite as refusal:
+                return refusal
+            return None
+
+        def ask_if_refused(refusal: WouldOverwrite | None) -> None:
+            self._poll()
+            if refusal:
+                self.would_overwrite.emit(refusal, lambda: self.act(lambda: write(overwrite=True)))
+
+        self._actor.run(try_to_write, ask_if_refused)
 
     def poll_inbox(self) -> None:
         """Looks for new sessions in the inbox, unless the last look is still going on."""

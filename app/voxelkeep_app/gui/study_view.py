@@ -1,13 +1,15 @@
 """An open study: its subjects, the one next action, and the tabs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QSizePolicy, QTabWidget, QWidget
 
 from voxelkeep import Study, wording
+from voxelkeep.errors import WouldOverwrite
 from voxelkeep.jobs.status import Job
 from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.dialogs.add_session import AddSessionDialog
@@ -134,6 +136,7 @@ class StudyView(QWidget):
         self.live.jobs_changed.connect(self._offer_next_action)
         self.live.job_ended.connect(self._job_ended)
         self.live.session_chosen.connect(self.show_session)
+        self.live.would_overwrite.connect(self._ask_to_overwrite)
         self.live.failed.connect(lambda message: show_message(self, "Voxelkeep", message))
         self.sessions.trials_wanted.connect(self._show_trials)
         self.sessions.replacement_wanted.connect(lambda number: self.add_session(replacing=number))
@@ -191,6 +194,9 @@ class StudyView(QWidget):
             text = "Updating…"
         elif subject and subject.pending:
             text = _update_button_text(subject.pending)
+            self._next_action = self.update_subject
+        elif subject and subject.borrows_withdrawn_data:
+            text = "Update without withdrawn data"
             self._next_action = self.update_subject
         elif subject and subject.awaits_new_decoder:
             text = "Update to the new decoder"
@@ -254,20 +260,23 @@ class StudyView(QWidget):
         number = None if summary else self.sessions.number(subject)
         name = Study.report_name(subject.id, number)
         if out := paths.ask_to_save(self, "Export the report", name, (".pdf", ".html")):
-            self.live.act(lambda: self.live.study.start_report(subject.id, number, out))
+            self.live.save(partial(self.live.study.start_report, subject.id, number, out))
+
+    def _ask_to_overwrite(self, refusal: WouldOverwrite, replace: Callable[[], None]) -> None:
+        paths.ask_to_replace(self, f"{refusal.problem}\n\nReplace what is there? That cannot be undone.", replace)
 
     def export_study_report(self) -> None:
         """Asks for a file, and queues the report on the whole study."""
         if out := paths.ask_to_save(self, "Export the study's report", "study", (".pdf", ".html")):
-            self.live.act(lambda: self.live.study.start_report_study(out))
+            self.live.save(partial(self.live.study.start_report_study, out))
 
-    def export_all_reports(self, suffix: str) -> None:
+    def export_all_reports(self, suffix: Literal[".html", ".pdf"]) -> None:
         """Asks for a folder, and queues every report of the selected subject."""
         subject = self.live.subject
         if subject is None:
             return
         if folder := paths.ask_for_output_folder(self, "Folder for the reports"):
-            self.live.act(lambda: self.live.study.start_all_reports(subject.id, folder, suffix))
+            self.live.save(partial(self.live.study.start_all_reports, subject.id, folder, suffix))
 
     def export_betas(self) -> None:
         """Asks for a file, and writes the selected session's used trials to it."""
@@ -276,4 +285,4 @@ class StudyView(QWidget):
             return
         number = self.sessions.number(subject)
         if out := paths.ask_to_save(self, "Export the session", f"session_{number}", (".npz",)):
-            self.live.act(lambda: self.live.study.export(subject.id, number, out))
+            self.live.save(partial(self.live.study.export, subject.id, number, out))

@@ -12,12 +12,12 @@ from voxelkeep.comparisons.unrounded import unrounded_tables
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import DIRECTIONS
-from voxelkeep.report.document import Block, Document, Paragraph, Section, Table, figures
+from voxelkeep.report.document import SIGNATURE, Block, Document, Paragraph, Section, Table, figures
 from voxelkeep.report.provenance import settings_text
 from voxelkeep.report.writing import RENDERERS, write_tables
 from voxelkeep.store.database import Store, read_settings
-from voxelkeep.store.outputs import output_files
-from voxelkeep.store.ownership import SIGNATURE
+from voxelkeep.store.outputs import Output
+from voxelkeep.store.tables import ComparisonRow, SubjectRow
 
 _STEPS_IN_A_TABLE = 11
 
@@ -73,13 +73,14 @@ def comparison_document(result: ComparisonResult, study: str, simulated: bool) -
     )
 
 
-def write_comparison(store: Store, job: int, folder: Path) -> None:
+def write_comparison(store: Store, job: int, folder: Path, overwrite: bool) -> None:
     """Writes a comparison's tables, and its report in both formats."""
     with store.read() as db:
         result = showing.read_comparison(db, job)
         simulated = read_settings(db).simulated
+        subject = db.get_one(SubjectRow, db.get_one(ComparisonRow, job).subject_id)
     document = comparison_document(result, store.root.name, simulated)
-    with output_files(folder) as draft:
+    with Output(store, "comparison", [subject.participant], overwrite).files(folder) as draft:
         write_tables(document, draft)
         for suffix, render in RENDERERS.items():
             (draft / f"report{suffix}").write_bytes(render(document))
@@ -87,6 +88,6 @@ def write_comparison(store: Store, job: int, folder: Path) -> None:
 
 def run_comparison_report(request: ComparisonReportRequest, lease: Lease, progress: Progress) -> None:
     """Writes a comparison's tables and report, as a job."""
-    write_comparison(lease.store, request.comparison, request.folder)
+    write_comparison(lease.store, request.comparison, request.folder, request.overwrite)
     with lease.write() as db:
         lease.add_result(db, f"Wrote the tables and the report in {request.folder}")

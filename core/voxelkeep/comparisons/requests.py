@@ -27,6 +27,7 @@ class ComparisonReportRequest(JobRequest, frozen=True):
 
     comparison: int
     folder: Path
+    overwrite: bool = False
 
 
 def queue_comparison(db: Db, comparison: Comparison, sessions: list[int], arms: list[Arm]) -> int:
@@ -36,8 +37,8 @@ def queue_comparison(db: Db, comparison: Comparison, sessions: list[int], arms: 
     return submit(db, request, f"Compare methods on {comparison.subject}", comparison.subject)
 
 
-def queue_comparison_report(db: Db, comparison: int, folder: Path) -> int:
+def queue_comparison_report(db: Db, comparison: int, folder: Path, overwrite: bool) -> int:
     """Queues the report of a finished comparison, and returns the job's id."""
     subject = read_comparison(db, comparison).request.subject
-    request = ComparisonReportRequest(comparison=comparison, folder=folder.absolute())
+    request = ComparisonReportRequest(comparison=comparison, folder=folder, overwrite=overwrite)
     return submit(db, request, "Write the comparison's report", subject)

@@ -38,7 +38,8 @@ def comparison_entries(db: Db, subject: SubjectRow) -> list[ComparisonEntry]:
 def read_comparison(db: Db, job: int) -> ComparisonResult:
     """Reads what a job recorded, and refuses if it is no finished comparison."""
     if row := db.get(ComparisonRow, job):
-        return ComparisonResult(**row.result)
+        name = db.get_one(SubjectRow, row.subject_id).plain_name  # They may have been renamed since.
+        return ComparisonResult(**row.result | {"request": row.result["request"] | {"subject": name}})
     raise InputError(f"There is no finished comparison {job}.")
 
 

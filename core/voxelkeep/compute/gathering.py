@@ -23,7 +23,7 @@ def session_spec(db: Db, session: SessionRow) -> SessionSpec:
         activation_weight=dcl_weight(session.quality["activation"]),
         images=[trial.image_id for trial in trials],
         runs=[trial.run for trial in trials],
-        kept=[trial.exclusion_reason is None for trial in trials],
+        kept=[trial.exclusion is None for trial in trials],
         reference=reference_trials(trials).tolist(),
     )
 

@@ -8,15 +8,13 @@ from voxelkeep import wording
 from voxelkeep.errors import InputError
 from voxelkeep.intake.stimuli import Picture, open_stimuli
 from voxelkeep.progress import Progress
-from voxelkeep.sessions.assessing import assess, earlier_profiles
-from voxelkeep.sessions.revising import SessionAsRead, store_revision
+from voxelkeep.sessions.revising import assess_with_new_splits
 from voxelkeep.sessions.splits import listed_pictures, register_pictures, split_by_hash
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store import lookup
-from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
 from voxelkeep.store.journal import recording_decision
-from voxelkeep.store.tables import ERASED, ComparisonRow, ImageRow, JobRow, SessionRow, VersionRow
+from voxelkeep.store.tables import ERASED, ComparisonRow, ImageRow, JobRow, VersionRow
 
 
 def require_nothing_learned(db: Db) -> None:
@@ -46,13 +44,6 @@ def _split_anew(db: Db, listed_ids: set[int]) -> None:
     set_is_listed(db, bool(listed_ids))
 
 
-def _assess_anew(db: Db, store: Store, session: SessionRow) -> None:
-    """Gives a session a new row, since its quality is measured without its test trials."""
-    profiles = earlier_profiles(session.subject, session.number)
-    stored = SessionAsRead(session.id, session.path, lookup.trials_of(db, session.id), profiles)
-    store_revision(db, stored, *assess(read_betas(store.files, stored.path), stored.trials, profiles))
-
-
 def change_test_images(store: Store, listing: Path | None, reason: str, progress: Progress) -> None:
     """Takes the test images from the file `listing` or, without one, lets a hash pick them."""
     with store.read() as db:
@@ -71,4 +62,4 @@ def change_test_images(store: Store, listing: Path | None, reason: str, progress
         with recording_decision(db, what, reason, sessions):
             _split_anew(db, listed_ids)
             for session in sessions:
-                _assess_anew(db, store, session)
+                assess_with_new_splits(db, store, session)

@@ -49,8 +49,8 @@ def _successor(db: Db, store: Store, old: SubjectRow, space: VoxelSpace, first: 
     """Makes the subject's new row, with the same models and nothing learned."""
     models = [ModelRow(name=model.name, recipe=model.recipe, paused=model.paused) for model in old.models]
     subject = new_subject(db, store.files, old.plain_name, space, first.row.betas_hash, models)
+    subject.participant = old.participant
     subject.former_names = old.former_names
-    subject.map_files = old.map_files
     if space.grid.places is not None:
         subject.places = space.grid.places.astype("<i8").tobytes()
     return subject
@@ -88,6 +88,7 @@ def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progre
                 take_out(db, session)
             set_aside_if_empty(db, old)
             subject = _successor(db, store, old, space, transfers[0])
+            subject.map_files = (old.map_files or {}) | {"mask": [store.portable_file(path) for path in choice.mask]}
             subject.geometry = _new_geometry(old, atlas, space).to_bytes()
             decision.subjects.append(subject)
             for session, transfer in zip(sessions, transfers, strict=True):

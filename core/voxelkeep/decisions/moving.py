@@ -28,8 +28,9 @@ def _redirect_inbox(db: Db, session: SessionRow, subject: str, number: int) -> N
     """Notes whose the session's folder in the inbox now is."""
     query = select(InboxRow).where(InboxRow.subject == session.subject.name, InboxRow.number == session.number)
     for entry in db.scalars(query):
-        entry.subject = subject
-        entry.number = number
+        if lookup.inbox_owner(db, entry) == session.subject.participant:
+            entry.subject = subject
+            entry.number = number
 
 
 def _renumber(store: Store, name: str, number: int, to: int, reason: str) -> None:
@@ -59,6 +60,7 @@ def _hand_to(store: Store, name: str, number: int, to_name: str, to: int, reason
     with store.read() as db:
         target = known_subject(db, to_name)
         _require_free_number(target, to)
+        meant = lookup.Sighting.of(db, target)
         space = voxel_space(target or lookup.get_subject(db, name))
         profiles = earlier_profiles(target, to)
     transfer = prepare_transfer(store, stored, space, profiles, progress)
@@ -70,6 +72,7 @@ def _hand_to(store: Store, name: str, number: int, to_name: str, to: int, reason
         what = f"Moved session {number} of {name} to {to_name}, as session {to}"
         with recording_decision(db, what, reason, [session]) as decision:
             target = known_subject(db, to_name)
+            meant.confirm(db, to_name, target)
             if target is None:
                 target = new_subject(db, store.files, to_name, space, transfer.row.betas_hash)
                 target.places = source.places

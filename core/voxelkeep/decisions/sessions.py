@@ -11,7 +11,6 @@ from voxelkeep.sessions.left_out import left_out_flags
 from voxelkeep.sessions.revising import SessionAsRead, read_stored, still_current, store_revision
 from voxelkeep.sessions.slips import flag_twins, release_twins, twins_of
 from voxelkeep.sessions.states import forget_baseless_checks, refresh_states, withdraw
-from voxelkeep.states import AUTOMATIC_REASONS, EXTREME
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.journal import recording_decision
@@ -84,8 +83,8 @@ def _with_exclusions(
     revised = []
     for trial in trials:
         is_chosen = trial.run in runs or trial.number in trial_numbers
-        if is_chosen and trial.exclusion_reason in (None, EXTREME):
-            revised.append(trial._replace(exclusion_reason=reason or "no reason given"))
+        if is_chosen and trial.exclusion in (None, "extreme"):
+            revised.append(trial.excluded("operator", reason))
         else:
             revised.append(trial)
     return revised
@@ -118,6 +117,8 @@ def exclude_trials(
 ) -> None:
     """Excludes whole `runs`, and the trials with these `numbers`, from session `number`."""
     stored = read_stored(store, subject, number)
+    if not runs and not numbers:
+        return
     _refuse_unknown(number, stored.trials, runs, numbers)
     revised = _with_exclusions(stored.trials, runs, numbers, reason)
     _revise(store, stored, revised, f"Excluded {_in_words(runs, numbers)} in session {number} of {subject}", reason)
@@ -128,12 +129,14 @@ def include_trials(
 ) -> None:
     """Brings back what an operator had excluded of some `runs`, and of the trials with these `numbers`."""
     stored = read_stored(store, subject, number)
+    if not runs and not numbers:
+        return
     _refuse_unknown(number, stored.trials, runs, numbers)
     revised = []
     for trial in stored.trials:
         is_chosen = trial.run in runs or trial.number in numbers
-        comes_back = is_chosen and trial.exclusion_reason not in AUTOMATIC_REASONS
-        revised.append(trial._replace(exclusion_reason=None) if comes_back else trial)
+        comes_back = is_chosen and trial.exclusion == "operator"
+        revised.append(trial.excluded(None) if comes_back else trial)
     which = f"{_in_words(runs, numbers)} in session {number} of {subject}"
     if revised == stored.trials:
         raise InputError(f"Nobody excluded {which} by itself. Empty and extreme trials are always left out.")

@@ -12,11 +12,15 @@ from voxelkeep.store.tables import JobRow, SubjectRow
 _REPEATABLE_JOBS = ("check", "update", "rank", "inspect", "measure")
 
 
-def stop_jobs_of(db: Db, subject: SubjectRow) -> None:
-    """Cancels a subject's jobs, which know sessions by name and number. It refuses if one would be missed."""
-    updates_everyone = JobRow.subject.is_(None) & (JobRow.kind == "update")
-    concerns_them = (JobRow.subject == subject.name) | updates_everyone
-    for job in db.scalars(select(JobRow).where(concerns_them, JobRow.state.in_(OPEN_STATES))):
+def stop_jobs_of(db: Db, subject: SubjectRow, new_name: str | None = None) -> None:
+    """Cancels a subject's jobs, which know sessions by name and number. It refuses if one would be missed.
+
+    So it does while a session waits to be added under the `new_name` that they are about to get.
+    """
+    for job in db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES))):
+        updates_everyone = job.subject is None and job.kind == "update"
+        if not (updates_everyone or job.subject in (subject.name, new_name or subject.name)):
+            continue
         if job.kind not in _REPEATABLE_JOBS:
-            raise InputError(f"A job of {subject.name} is not finished ({job.title}). Wait for it, or cancel it.")
+            raise InputError(f"A job of {job.subject} is not finished ({job.title}). Wait for it, or cancel it.")
         queue.cancel(db, job.id)

@@ -1,6 +1,6 @@
 """Renames a subject, and sets aside one who has no session left."""
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 
 from voxelkeep.decisions.stopping import stop_jobs_of
 from voxelkeep.errors import InputError
@@ -10,7 +10,7 @@ from voxelkeep.sessions.states import refresh_states
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.journal import recording_decision
-from voxelkeep.store.tables import SET_ASIDE, InboxRow, JobRow, SubjectRow
+from voxelkeep.store.tables import SET_ASIDE, InboxRow, SubjectRow
 
 
 def set_aside_if_empty(db: Db, subject: SubjectRow) -> None:
@@ -28,14 +28,14 @@ def require_free_name(db: Db, name: str, subject: SubjectRow) -> None:
 
 
 def follow_new_name(db: Db, subject: SubjectRow, old: str) -> None:
-    """Lets all that was kept under a subject's `old` name follow them, so that erasing them finds it."""
+    """Gives a subject's new name to their inbox folders, and to the rows that they had under earlier masks."""
     new = subject.plain_name
     subject.former_names = [name for name in dict.fromkeys([*subject.former_names, old]) if name != new]
-    db.execute(update(JobRow).where(JobRow.subject == old).values(subject=new))
     for entry in db.scalars(select(InboxRow).where(InboxRow.subject == old)):
-        entry.subject = new
+        if lookup.inbox_owner(db, entry) == subject.participant:
+            entry.subject = new
     for other in lookup.all_subjects(db):
-        if other.is_set_aside and other.plain_name == old:
+        if other.is_set_aside and other.participant == subject.participant:
             other.name = f"{new}{SET_ASIDE}{other.id}"
 
 
@@ -50,7 +50,7 @@ def rename_subject(store: Store, name: str, to: str, reason: str) -> None:
             require_free_name(db, to, subject)
         except InputError as error:
             raise InputError(f"{error} If both are one person, move the sessions of {name} there.") from error
-        stop_jobs_of(db, subject)
+        stop_jobs_of(db, subject, new_name=to)
         with recording_decision(db, f"Renamed {name} to {to}", reason, [subject]):
             subject.name = to
             follow_new_name(db, subject, old=name)

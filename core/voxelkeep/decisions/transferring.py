@@ -12,7 +12,6 @@ from voxelkeep.sessions.rereading import Reread, betas_in_space
 from voxelkeep.sessions.revising import SessionAsRead, carry_over
 from voxelkeep.sessions.slips import release_twins, review_slips
 from voxelkeep.sessions.states import forget_baseless_checks, refresh_states, withdraw
-from voxelkeep.states import AUTOMATIC_REASONS, NO_DATA
 from voxelkeep.store.arrays import content_hash, write_betas
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.lookup import StoredTrial
@@ -36,8 +35,10 @@ def prepare_transfer(
     reread = betas_in_space(store, stored.id, space, progress)
     trials = []
     for trial, is_empty in zip(stored.trials, empty_trials(reread.betas), strict=True):
-        operators_reason = None if trial.exclusion_reason in AUTOMATIC_REASONS else trial.exclusion_reason
-        trials.append(trial._replace(exclusion_reason=NO_DATA if is_empty else operators_reason))
+        if is_empty:
+            trials.append(trial.excluded("empty"))
+        else:
+            trials.append(trial if trial.exclusion == "operator" else trial.excluded(None))
     row, trials = assess(reread.betas, trials, profiles)
     row.betas_hash = content_hash(reread.betas)
     return Transfer(stored, reread, row, trials)

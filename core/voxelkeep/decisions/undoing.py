@@ -14,6 +14,7 @@ from voxelkeep.decisions.subjects import follow_new_name, require_free_name, set
 from voxelkeep.errors import InputError
 from voxelkeep.models.status import pending_sessions
 from voxelkeep.records import Decision
+from voxelkeep.sessions.revising import assess_with_new_splits
 from voxelkeep.sessions.slips import flag_twins, release_twins, twins_of
 from voxelkeep.sessions.states import forget_joint_checks, outdate, refresh_states, withdraw
 from voxelkeep.store import lookup
@@ -95,8 +96,15 @@ def _refuse_taken_places(db: Db, journal: Journal) -> None:
             raise InputError(f"{session.subject.name} has another session {number} now. Move or remove that one first.")
     for change in journal.changes:
         if change.table == "subject" and SET_ASIDE not in change.before:
+            subject = db.get_one(SubjectRow, change.key)
+            holder = lookup.find_subject(db, change.before)
+            if holder and holder is not subject and holder.participant == subject.participant:
+                raise InputError(
+                    f"{holder.name} has sessions that were added under the new mask. Remove those first, or set the "
+                    "earlier mask again."
+                )
             try:
-                require_free_name(db, change.before, db.get_one(SubjectRow, change.key))
+                require_free_name(db, change.before, subject)
             except InputError as error:
                 raise InputError(f"{error} Rename them, or remove the sessions added since, first.") from error
 
@@ -142,6 +150,16 @@ def _bring_back_owners(db: Db, subjects: list[SubjectRow]) -> None:
             subject.name = subject.plain_name
 
 
+def _follow_the_split(db: Db, store: Store, journal: Journal) -> None:
+    """Assesses the sessions that came back anew, if the test images have changed while they were out."""
+    if not any(Journal(**decision.journal).changed_test_images for decision in decision_rows(db)):
+        return
+    for session_id in journal.keys("session", "current"):
+        session = db.get_one(SessionRow, session_id)
+        if session.current:
+            assess_with_new_splits(db, store, session, only_if_changed=True)
+
+
 def _sessions_to_learn(subjects: list[SubjectRow]) -> dict[str, list[int]]:
     to_learn = {}
     for subject in subjects:
@@ -151,7 +169,7 @@ def _sessions_to_learn(subjects: list[SubjectRow]) -> dict[str, list[int]]:
     return to_learn
 
 
-def _undo(db: Db, decision: DecisionRow) -> Undone:
+def _undo(db: Db, store: Store, decision: DecisionRow) -> Undone:
     """Takes out what a decision added, puts back what it changed, and works out anew what follows from that."""
     journal = Journal(**decision.journal)
     _refuse_if_built_on(db, decision, journal)
@@ -168,6 +186,7 @@ def _undo(db: Db, decision: DecisionRow) -> Undone:
     _bring_back_owners(db, subjects)
 
     _flag_later_copies(db, journal)
+    _follow_the_split(db, store, journal)
     for subject, name in zip(subjects, names, strict=True):
         if subject.plain_name != name:
             follow_new_name(db, subject, old=name)
@@ -182,7 +201,7 @@ def undo(store: Store, decision_id: int | None, reason: str) -> Undone:
     """Undoes a decision, or else the latest that stands."""
     with store.write() as db:
         decision = _find(db, decision_id)
-        undone = _undo(db, decision)
+        undone = _undo(db, store, decision)
         record_events(db, decision, f"Undid “{decision.what}”. {reason}".strip())
     return undone
 
@@ -194,6 +213,6 @@ class _OnlyTrying(Exception):
 def preview_undo(store: Store, decision_id: int | None) -> Undone:
     """Says what `undo` would do, and changes nothing."""
     with suppress(_OnlyTrying), store.write() as db:
-        undone = _undo(db, _find(db, decision_id))
+        undone = _undo(db, store, _find(db, decision_id))
         raise _OnlyTrying
     return undone

@@ -1,6 +1,6 @@
 """What a search of a gallery found."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from voxelkeep.records import Role
 from voxelkeep.scores import Estimate
@@ -48,3 +48,4 @@ class SearchResult(BaseModel, frozen=True):
     figures: list[Figure]
     notes: list[str]
     simulated: bool
+    participant: int = Field(default=0, exclude=True)  # It is filled in when the result is read.

@@ -43,13 +43,14 @@ def search_cache(subject_id: int, job: int) -> str:
 
 def read_search(db: Db, files: StudyFiles, subject: str, job: int | None) -> SearchResult | None:
     """Reads the result of that job, or of the subject's latest search. None once the cache has been emptied."""
+    row = lookup.get_subject(db, subject)
     if not job:
-        done = select(JobRow.id).where(JobRow.kind == "search", JobRow.state == "done", JobRow.subject == subject)
+        is_theirs = JobRow.participant == row.participant
+        done = select(JobRow.id).where(JobRow.kind == "search", JobRow.state == "done", is_theirs)
         job = db.scalar(done.order_by(JobRow.id.desc())) or 0
     with suppress(OSError, ValueError):
-        subject_id = lookup.get_subject(db, subject).id
-        path = files.cache_path(search_cache(subject_id, job))
-        return SearchResult.model_validate_json(path.read_bytes())
+        found = SearchResult.model_validate_json(files.cache_path(search_cache(row.id, job)).read_bytes())
+        return found.model_copy(update={"participant": row.participant})
     return None
 
 

@@ -4,8 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from voxelkeep.errors import InputError
-from voxelkeep.fields import validated
+from voxelkeep.fields import OnePath, Several, validated
 from voxelkeep.handover import Handover, SeriesChoice
 from voxelkeep.inbox.requests import ImportRequest, queue_import
 from voxelkeep.intake.files import some
@@ -16,16 +18,26 @@ from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
 
 
+class _Said(BaseModel, coerce_numbers_to_str=True):
+    """The options that concern a whole dataset. Any others are for each session's `Handover`."""
+
+    subjects: Several[str] = ()
+    variant: str | None = None
+    roi: str = DatasetOptions().roi
+    derivatives: OnePath | None = None
+    tasks: Several[str] = ()
+    space: str | None = None
+
+
 def open_dataset(folder: Path | str, options: dict[str, Any]) -> Dataset:
     """Finds the sessions in a folder. `options` are fields of `DatasetOptions`, beside those of `Handover`."""
-    own = DatasetOptions(**{name: options[name] for name in DatasetOptions._fields if name in options})
-    if own.derivatives:
-        own = own._replace(derivatives=Path(own.derivatives).expanduser().absolute())
-    return Dataset(Path(folder).expanduser().absolute(), own)
+    own = validated(_Said, **options)
+    return Dataset(Path(folder), DatasetOptions(own.subjects, own.variant, own.roi, own.derivatives))
 
 
 def _said(options: dict[str, Any]) -> SeriesChoice:
-    return SeriesChoice(tuple(options.get("tasks") or ()), options.get("space"))
+    said = validated(_Said, **options)
+    return SeriesChoice(said.tasks, said.space)
 
 
 def _place_sessions(db: Db, dataset: Dataset, options: dict[str, Any]) -> dict[FoundSession, bool]:

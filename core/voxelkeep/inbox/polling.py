@@ -19,9 +19,9 @@ from voxelkeep.jobs.queue import finish, get_job, submit
 from voxelkeep.settings import Settings
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Db, Store, read_settings
-from voxelkeep.store.digests import digest
-from voxelkeep.store.lookup import find_subject, waits_for_a_person
-from voxelkeep.store.tables import InboxRow, JobRow
+from voxelkeep.store.digests import DIGEST_LENGTH, digest, file_digest
+from voxelkeep.store.lookup import find_subject, subjects, waits_for_a_person
+from voxelkeep.store.tables import InboxRow, JobRow, SessionRow
 
 # Some formats keep their data in a second file, beside the header that a session names.
 _DATA_FILE_ENDINGS = (".brik", ".brik.gz", ".img")
@@ -52,15 +52,18 @@ def _pictures_signature(place: Path) -> str:
     return _signature([place, *subfolders])
 
 
-def _signatures(session: FoundSession, settings: Settings, pictures: str) -> Signatures:
+def _files_of(session: FoundSession) -> tuple[Path, ...]:
     series = [path for bold in session.bold for path in (bold, *sidecars_of(bold))]
-    files = (*session.betas, *series, *session.trials, *session.mask, *session.confounds, *session.unplaced)
+    return (*session.betas, *series, *session.trials, *session.mask, *session.confounds, *session.unplaced)
+
+
+def _signatures(session: FoundSession, settings: Settings, pictures: str) -> Signatures:
+    files = _files_of(session)
     own_files = [path for path in files if path.is_relative_to(session.place)]
     shared_files = [path for path in files if path not in own_files]
-    data_files = sorted(path for path in session.place.iterdir() if path.name.casefold().endswith(_DATA_FILE_ENDINGS))
     choices = settings.model_dump_json(include={"images", "columns", "tasks", "space", "inbox_skips_missing_images"})
     shared_facts = _signature(shared_files) + choices + pictures
-    return Signatures(own=_signature([*own_files, *data_files]), shared=digest(shared_facts.encode()))
+    return Signatures(own=_signature([*own_files, *_data_files(session)]), shared=digest(shared_facts.encode()))
 
 
 def _inbox_folder(db: Db, store: Store) -> Path:
@@ -81,14 +84,63 @@ def _whole_sessions(root: Path) -> dict[str, FoundSession]:
     return sessions
 
 
+def _refuse_former_id(db: Db, name: str) -> None:
+    for subject in subjects(db):
+        if name.casefold() in (former.casefold() for former in subject.former_names):
+            raise InputError(
+                f"{name} was renamed to {subject.name}. If this session is theirs, rename its folder. If it is a new "
+                "subject's, add it by hand."
+            )
+
+
+def _data_files(session: FoundSession) -> list[Path]:
+    return sorted(path for path in session.place.iterdir() if path.name.casefold().endswith(_DATA_FILE_ENDINGS))
+
+
+def _content(session: FoundSession) -> str:
+    """Hashes whose a session is, and the names and bytes of its own files. Unlike their times, those survive a copy."""
+    own = [path for path in (*_files_of(session), *_data_files(session)) if path.is_relative_to(session.place)]
+    hashes = sorted((path.name, file_digest(path)) for path in own)
+    return digest(repr((session.subject, session.number, hashes)).encode())
+
+
+def _was_read_for(db: Db, entry: InboxRow, session: FoundSession) -> bool:
+    """Says whether an entry of format 0002, which has no hash of its content, was imported from these very data."""
+    records = db.scalars(select(SessionRow.imported).where(SessionRow.scan == entry.scan))
+    read = {(name, sha256[:DIGEST_LENGTH]) for record in records for name, sha256 in record["sources"]}
+    names = {name for name, _ in read}
+    files = [path for path in _files_of(session) if path.name in names]
+    return bool(files) and all((path.name, file_digest(path)) in read for path in files)
+
+
+def _imported_before(db: Db, folder: str, session: FoundSession, content: str) -> InboxRow | None:
+    """Finds the entry under which a folder's content was imported, in this folder or another."""
+    for entry in db.scalars(select(InboxRow).where(InboxRow.scan.is_not(None))):
+        is_older = entry.content is None and entry.folder == folder
+        if entry.content == content or (is_older and _was_read_for(db, entry, session)):
+            return entry
+    return None
+
+
 def _request(db: Db, session: FoundSession) -> ImportRequest:
     settings = read_settings(db)
     if session.number > MOST_SESSIONS:
         raise InputError(f"{session.place.name} is named by a date. Name it by the session's number, as in ses-3.")
     if find_subject(db, session.subject) is None:
+        _refuse_former_id(db, session.subject)
         session.refuse_unplaced()
     handover = validated(Handover, **session.files(), skip_missing_images=settings.inbox_skips_missing_images)
     return ImportRequest(handover=handover, from_inbox=True)
+
+
+def _queue(db: Db, folder: str, session: FoundSession) -> int:
+    """Queues a folder's import, and returns the job's id. If that is refused at once, the job holds the reason."""
+    try:
+        return queue_import(db, _request(db, session))
+    except InputError as error:
+        job = submit(db, RefusedImport(), f"Add {folder}")
+        finish(get_job(db, job), "refused", str(error))
+        return job
 
 
 def look_again(db: Db, store: Store, job: JobRow) -> None:
@@ -104,6 +156,7 @@ def look_again(db: Db, store: Store, job: JobRow) -> None:
     settings = read_settings(db)
     job.arguments = _request(db, session).to_arguments()
     signatures = _signatures(session, settings, _pictures_signature(store.locate(settings.images)))
+    entry.content = _content(session)
     entry.signature = signatures.own
     entry.shared_signature = signatures.shared
 
@@ -127,11 +180,23 @@ class Inbox:
         jobs = []
         for folder in due_folders:
             session = settled[folder]
+            try:  # Hashing is slow, so it is done before the study is locked.
+                content = _content(session)
+                with self._store.read() as db:
+                    earlier = _imported_before(db, folder, session, content)
+            except OSError:  # The drive went away, or a file may not be read. The import says which.
+                content, earlier = None, None
             with self._store.write() as db:
                 # The folder may be that of a subject who is being erased, or another window may have been quicker.
                 may_be_erased = self._store.files.markers.found("removal") or not session.place.exists()
-                if self._is_due(db, folder) and not may_be_erased:
-                    jobs.append(self._queue(db, folder, session))
+                if not self._is_due(db, folder) or may_be_erased:
+                    continue
+                if earlier and db.get(InboxRow, earlier.folder):
+                    known = (earlier.subject, earlier.number, earlier.job_id)
+                    self._enter(db, folder, content, *known, scan=earlier.scan)
+                else:
+                    jobs.append(_queue(db, folder, session))
+                    self._enter(db, folder, content, session.subject, session.number, jobs[-1])
         return jobs
 
     def _settled_sessions(self) -> dict[str, FoundSession]:
@@ -166,24 +231,20 @@ class Inbox:
         # A refusal may have had its cause elsewhere, such as a missing image, so each start tries once more.
         return entry.shared_signature != signatures.shared or folder not in self._tried
 
-    def _queue(self, db: Db, folder: str, session: FoundSession) -> int:
-        """Queues a folder's import, and returns the job's id. If that is refused at once, the job holds the reason."""
-        try:
-            request = _request(db, session)
-            job = queue_import(db, request)
-        except InputError as error:
-            job = submit(db, RefusedImport(), f"Add {folder}")
-            finish(get_job(db, job), "refused", str(error))
-
+    def _enter(
+        self, db: Db, folder: str, content: str | None, subject: str, number: int, job: int, scan: int | None = None
+    ) -> None:
+        """Records a folder as it was last seen, with its job."""
         signatures = self._last_seen[folder]
         entry = InboxRow(
             folder=folder,
-            subject=session.subject,
-            number=session.number,
+            subject=subject,
+            number=number,
             signature=signatures.own,
             shared_signature=signatures.shared,
+            content=content,
             job_id=job,
+            scan=scan,
         )
         db.merge(entry)
         self._tried.add(folder)
-        return job

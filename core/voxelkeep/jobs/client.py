@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from voxelkeep.arguments import checks_arguments
 from voxelkeep.errors import Cancelled, InputError, JobFailed, VoxelkeepError
+from voxelkeep.fields import Number
 from voxelkeep.jobs import order, queue
 from voxelkeep.jobs.launcher import Launcher
 from voxelkeep.jobs.status import Job
@@ -20,6 +22,7 @@ _Answer = TypeVar("_Answer")
 _POLL_SECONDS = 0.1
 
 
+@checks_arguments
 class Jobs:
     """Follows, cancels and retries a study's jobs. `before_retry` may renew the request of a job that has ended."""
 
@@ -52,24 +55,24 @@ class Jobs:
             self.resume()
             time.sleep(5 * _POLL_SECONDS)
 
-    def get(self, job: int) -> Job:
+    def get(self, job: Number) -> Job:
         """Gives a job as it stands now."""
         with self._store.read() as db:
             return Job.model_validate(queue.get_job(db, job))
 
-    def recent(self, count: int = 30) -> list[Job]:
+    def recent(self, count: Number = 30) -> list[Job]:
         """Lists the `count` latest jobs and every open one, newest first."""
         with self._store.read() as db:
             return queue.recent_jobs(db, count)
 
-    def cancel(self, job: int) -> None:
+    def cancel(self, job: Number) -> None:
         """Asks a job to stop, and returns at once. Its finished steps are kept."""
         with self._store.write() as db:
             queue.cancel(db, job)
         if not self.get(job).is_open:  # No worker is there to do it.
             withdraw_tasks(self._store.files, job)
 
-    def retry(self, job: int) -> None:
+    def retry(self, job: Number) -> None:
         """Queues a job again. One from the inbox takes its folder, and the study's settings, as they are now."""
         with self.queueing() as db:
             row = queue.get_job(db, job)
@@ -77,7 +80,7 @@ class Jobs:
                 self._before_retry(db, self._store, row)
             queue.retry(db, job)
 
-    def follow(self, job: int, watcher: Watcher | None = None) -> Job:
+    def follow(self, job: Number, watcher: Watcher | None = None) -> Job:
         """Waits until a job has ended, in whatever way, and returns it. `watcher` is shown it meanwhile."""
         while True:
             current = self.get(job)
@@ -90,7 +93,7 @@ class Jobs:
             self.resume()
             time.sleep(_POLL_SECONDS)
 
-    def wait(self, job: int, watcher: Watcher | None = None) -> Job:
+    def wait(self, job: Number, watcher: Watcher | None = None) -> Job:
         """Waits like `follow`, but raises unless the job succeeded. Ctrl-C cancels the job."""
         try:
             ended = self.follow(job, watcher)

@@ -12,11 +12,17 @@ from voxelkeep.jobs.order import is_ours_to_run, next_in_line
 from voxelkeep.jobs.status import Job, is_alive
 from voxelkeep.states import OPEN_STATES, JobState
 from voxelkeep.store.database import Db, Store
+from voxelkeep.store.lookup import find_subject
 from voxelkeep.store.tables import JobRow, now
 from voxelkeep.store.whereabouts import is_same_place
 from voxelkeep.tasks.submissions import withdraw_tasks
 
 _MOST_ATTEMPTS = 3
+
+
+def _participant_named(db: Db, name: str | None) -> int | None:
+    subject = find_subject(db, name) if name else None
+    return subject.participant if subject else None
 
 
 def _can_be_joined(db: Db, other: JobRow) -> bool:
@@ -33,6 +39,7 @@ def submit(db: Db, request: JobRequest, title: str, subject: str | None = None) 
         if other.arguments == arguments and _can_be_joined(db, other):
             return other.id
     row = JobRow(kind=request.kind, title=title, subject=subject, arguments=arguments, **db.info)
+    row.participant = _participant_named(db, subject)
     row.message = f"Queued by {row.user} on {row.host}."
     db.add(row)
     db.flush()
@@ -86,6 +93,10 @@ def retry(db: Db, job: int) -> None:
     row = get_job(db, job)
     if row.state in OPEN_STATES:
         return
+    holder = _participant_named(db, row.subject)
+    if row.participant not in (None, holder):
+        raise InputError(f"The subject of this job is no longer {row.subject}. Start the work again under their id.")
+    row.participant = holder
     row.state = "queued"
     row.message = ""
     row.log = ""

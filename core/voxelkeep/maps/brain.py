@@ -24,6 +24,7 @@ _CIFTI_SIDES = {"CIFTI_STRUCTURE_CORTEX_LEFT": LEFT, "CIFTI_STRUCTURE_CORTEX_RIG
 class Brain:
     """A subject's voxels, and all that is known of where they are."""
 
+    participant: int
     space: VoxelSpace
     geometry: Geometry
     anatomy: tuple[Path, ...]
@@ -33,6 +34,7 @@ class Brain:
     def of(store: Store, subject: SubjectRow) -> "Brain":
         files = subject.map_files or {}
         return Brain(
+            participant=subject.participant,
             space=voxel_space(subject),
             geometry=Geometry.from_bytes(subject.geometry),
             anatomy=tuple(store.locate(path) for path in files.get("anatomy", ())),

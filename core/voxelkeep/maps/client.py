@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from voxelkeep.arguments import checks_arguments, instance_of
+from voxelkeep.fields import Number, PathLike, PathsLike, as_paths
 from voxelkeep.jobs.client import Jobs
+from voxelkeep.maps.style import MapStyle
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
+from voxelkeep.store.outputs import Output
 
 if TYPE_CHECKING:
     from voxelkeep.maps.figures import Ceiling
     from voxelkeep.maps.showing import BrainMaps
-    from voxelkeep.maps.style import MapStyle
-
-Files = Path | str | Sequence[Path | str] | None
-
-
-def _paths(files: Files) -> list[Path]:
-    if isinstance(files, Path | str):
-        files = [files]
-    return [Path(file).expanduser() for file in files or ()]
+else:
+    BrainMaps = instance_of("voxelkeep.maps.showing:BrainMaps")
 
 
+@checks_arguments
 class Maps:
     """A study's noise ceilings and brain maps."""
 
@@ -31,7 +28,7 @@ class Maps:
         self._store = store
         self._jobs = jobs
 
-    def try_measure(self, subject: str, model: str | None = None, version: int | None = None) -> BrainMaps | int:
+    def try_measure(self, subject: str, model: str | None = None, version: Number | None = None) -> BrainMaps | int:
         """Returns the figures and maps if they are at hand, or else the id of the job after which they will be.
 
         `subject`, `model` and `version` are as in `measure`.
@@ -54,7 +51,7 @@ class Maps:
         with self._jobs.queueing() as db:
             return requests.queue_measuring(db, request, subject)
 
-    def measure(self, subject: str, model: str | None = None, version: int | None = None) -> BrainMaps:
+    def measure(self, subject: str, model: str | None = None, version: Number | None = None) -> BrainMaps:
         """Returns the noise ceiling of `subject` and what a model explains of it, as figures and as maps of voxels.
 
         Without a `model` it takes the headline model, and without a `version` the active one. Before any has
@@ -62,42 +59,40 @@ class Maps:
         """
         return self._jobs.obtain(lambda: self.try_measure(subject, model, version))
 
-    def ceiling(self, subject: str, model: str | None = None, version: int | None = None) -> Ceiling:
+    def ceiling(self, subject: str, model: str | None = None, version: Number | None = None) -> Ceiling:
         """Returns the figures alone: of `subject`, each region and each session.
 
         `model` and `version` are as in `measure`.
         """
         return self.measure(subject, model, version).figures
 
-    def set_anatomy(self, subject: str, files: Files) -> None:
+    def set_anatomy(self, subject: str, files: PathsLike) -> None:
         """Remembers what the maps of `subject` are drawn over.
 
         `files` is a volume in the betas' space, or a surface for each hemisphere. None forgets it.
         """
         from voxelkeep.maps.remembering import remember
 
-        remember(self._store, subject, "anatomy", _paths(files))
+        remember(self._store, subject, "anatomy", as_paths(files))
 
-    def set_atlas(self, subject: str, files: Files) -> None:
+    def set_atlas(self, subject: str, files: PathsLike) -> None:
         """Remembers the regions of `subject`. `files` is an atlas, or one for each hemisphere. None forgets it."""
         from voxelkeep.maps.remembering import remember
 
-        remember(self._store, subject, "atlas", _paths(files))
+        remember(self._store, subject, "atlas", as_paths(files))
 
     @staticmethod
     def draw(measured: BrainMaps, name: str = "ceiling", style: MapStyle | None = None) -> bytes:
         """Returns a PNG of the map `name` of `measured`, in the size and colours of `style`."""
         from voxelkeep.maps.drawing import draw
-        from voxelkeep.maps.style import MapStyle
 
         return draw(measured.named(name), measured.brain, style or MapStyle())
 
-    @staticmethod
-    def export(measured: BrainMaps, out: Path | str, name: str = "ceiling") -> list[Path]:
+    def export(self, measured: BrainMaps, out: PathLike, name: str = "ceiling", overwrite: bool = False) -> list[Path]:
         """Writes the map `name` of `measured`, and returns the files written.
 
         The ending of `out` decides: that of the subject's own files, .npy, .png, or .csv for the tables.
         """
         from voxelkeep.maps.exporting import export
 
-        return export(measured, name, Path(out))
+        return export(measured, name, Path(out), Output(self._store, "model", [measured.brain.participant], overwrite))

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import nibabel
 import numpy as np
@@ -18,46 +17,33 @@ from voxelkeep.maps.showing import BrainMaps
 from voxelkeep.maps.style import MapStyle
 from voxelkeep.maps.voxel_maps import VoxelMap
 from voxelkeep.models.exporting import write_nifti, write_npy
-from voxelkeep.store.csv_files import bounded_cells, write_csv
-from voxelkeep.store.outputs import overwritten_file
+from voxelkeep.store.csv_files import as_csv, bounded_cells
+from voxelkeep.store.outputs import Output
 
-_WRITER = "Voxelkeep"
 _ESTIMATES = ("ceiling", "explained", "share")
 
 
-def _write_cifti(values: np.ndarray, brain: Brain, title: str, out: Path) -> None:
+def _write_cifti(values: np.ndarray, brain: Brain, title: str, out: Path, output: Output) -> None:
     axes = (ScalarAxis([title]), brain.geometry.brain_models)
     image = nibabel.Cifti2Image(brain.space.on_grid(values)[None], axes)
     image.nifti_header.set_intent("ConnDenseScalar" if brain.suffixes == (".dscalar.nii",) else "ConnParcelScalr")
-    with overwritten_file(out, *brain.suffixes) as temporary:
-        temporary.write_bytes(image.to_bytes())
+    output.write(out, image.to_bytes(), *brain.suffixes)
 
 
-def _is_own_gifti(path: Path) -> bool:
-    try:
-        image: Any = nibabel.load(path)
-        return bool(image.meta["WrittenBy"] == _WRITER)
-    except Exception:  # Someone else's file can fail in many ways, and none of ours does.
-        return False
-
-
-def _write_gifti(values: np.ndarray, brain: Brain, title: str, out: Path) -> list[Path]:
+def _write_gifti(values: np.ndarray, brain: Brain, title: str, out: Path, output: Output) -> list[Path]:
     """Writes a file for each hemisphere, with its side added to the name."""
     stem = re.sub(r"(\.func)?\.gii$", "", out.name, flags=re.IGNORECASE)
     left, right = np.split(brain.space.on_grid(values), [brain.geometry.left_size or 0])
     images = {}
     for side, half in (("Left", left), ("Right", right)):
         if len(half):
-            meta = GiftiMetaData(AnatomicalStructurePrimary=f"Cortex{side}", WrittenBy=_WRITER)
+            meta = GiftiMetaData(AnatomicalStructurePrimary=f"Cortex{side}")
             array = GiftiDataArray(half, meta={"Name": title})
             images[out.with_name(f"{stem}_hemi-{side[0]}.func.gii")] = nibabel.GiftiImage(meta=meta, darrays=[array])
 
-    for path in images:
-        if path.exists() and not _is_own_gifti(path):  # Nobody named this very file, so nobody agreed to lose it.
-            raise InputError(f"{path} is there already, and Voxelkeep did not write it. Choose another name.")
-    for path, image in images.items():
-        with overwritten_file(path, ".gii") as temporary:
-            temporary.write_bytes(image.to_bytes())
+    with output.files(out.parent) as draft:
+        for path, image in images.items():
+            (draft / path.name).write_bytes(image.to_bytes())
     return list(images)
 
 
@@ -68,20 +54,19 @@ def _title(measured: BrainMaps, voxel_map: VoxelMap) -> str:
     return title
 
 
-def _write_picture(measured: BrainMaps, voxel_map: VoxelMap, out: Path) -> None:
+def _write_picture(measured: BrainMaps, voxel_map: VoxelMap, out: Path, output: Output) -> None:
     from voxelkeep.maps.drawing import draw
 
     style = MapStyle(pixel_ratio=2, heading=f"{measured.figures.subject}: {_title(measured, voxel_map)}")
     png = draw(voxel_map, measured.brain, style)
-    with overwritten_file(out, ".png") as temporary:
-        temporary.write_bytes(png)
+    output.write(out, png, ".png")
 
 
 def _cells(figures: Figures) -> list[Cell]:
     return [cell for name in _ESTIMATES for cell in bounded_cells(getattr(figures, name))]
 
 
-def _write_table(ceiling: Ceiling, out: Path) -> None:
+def _write_table(ceiling: Ceiling, out: Path, output: Output) -> None:
     """Writes a row for the subject, for each region and for each session, as fractions."""
     estimates = [f"{name}{part}" for name in _ESTIMATES for part in ("", "_low", "_high")]
     rows: list[list[Cell]] = [["level", "name", "voxels", "repeated_images", *estimates, "contribution"]]
@@ -92,29 +77,29 @@ def _write_table(ceiling: Ceiling, out: Path) -> None:
         )
     for session in ceiling.sessions:
         rows.append(["session", session.number, None, session.repeated_images, *_cells(session), None])
-    write_csv(out, rows, ceiling.simulated)
+    output.write(out, as_csv(rows, ceiling.simulated), ".csv")
 
 
-def export(measured: BrainMaps, name: str, out: Path) -> list[Path]:
+def export(measured: BrainMaps, name: str, out: Path, output: Output) -> list[Path]:
     """Writes the map `name` in the form that the ending of `out` asks for, and lists the files written."""
     brain = measured.brain
     suffix = out.suffix.casefold()
     if suffix == ".csv":
-        _write_table(measured.figures, out)
+        _write_table(measured.figures, out, output)
         return [out]
 
     voxel_map = measured.named(name)
     if suffix == ".png":
-        _write_picture(measured, voxel_map, out)
+        _write_picture(measured, voxel_map, out, output)
     elif suffix == ".npy":
-        write_npy(voxel_map.values, out)
+        write_npy(voxel_map.values, out, output)
     elif suffix == ".gii" and ".func.gii" in brain.suffixes:
-        return _write_gifti(voxel_map.values, brain, _title(measured, voxel_map), out)
+        return _write_gifti(voxel_map.values, brain, _title(measured, voxel_map), out, output)
     elif not out.name.casefold().endswith(brain.suffixes):
         endings = ", ".join(dict.fromkeys((*brain.suffixes, ".npy", ".png")))
         raise InputError(f"This subject's maps can be written as {endings} or .csv, and {out.name} is none of those.")
     elif brain.space.grid.is_volume:
-        write_nifti(brain.space.on_grid(voxel_map.values), brain.affine, out)
+        write_nifti(brain.space.on_grid(voxel_map.values), brain.affine, out, output)
     else:
-        _write_cifti(voxel_map.values, brain, _title(measured, voxel_map), out)
+        _write_cifti(voxel_map.values, brain, _title(measured, voxel_map), out, output)
     return [out]

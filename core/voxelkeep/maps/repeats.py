@@ -31,7 +31,7 @@ class Scan(NamedTuple):
 
 def _image_of(trial: StoredTrial) -> Hashable | None:
     """Gives a trial's image by its id or, if it had no file, by its name."""
-    if trial.exclusion_reason is not None:
+    if trial.exclusion is not None:
         return None
     return trial.image_id or trial.image_name or None
 

@@ -73,10 +73,8 @@ def model_curves(files: StudyFiles, last: VersionRow) -> ModelCurves:
     """Gathers the scores of the version `last` and of its ancestors."""
     lineage = last.lineage
     numbers = session_numbers(last.model.subject)
-    # What a new decoder gained must not hide what was forgotten since.
-    moves = [place for place, version in enumerate(lineage) if version.record["verdict"] == "new_decoder"]
-    alike = lineage[max(moves, default=0) :]
-    ranks = [_read_ranks(files, version.rankings_path) for version in alike]
+    # What a fresh start gained or lost says nothing about forgetting.
+    ranks = [_read_ranks(files, version.rankings_path) for version in last.lineage_since_restart]
     return ModelCurves(
         name=last.model.name,
         paused=last.model.paused,
@@ -88,5 +86,5 @@ def model_curves(files: StudyFiles, last: VersionRow) -> ModelCurves:
 
 
 def networks_first(models: Sequence[ModelCurves]) -> list[ModelCurves]:
-    """Orders models for showing forgetting. First come the networks, which can forget, and of those the ones that are not paused."""
+    """Puts the networks first, since they can forget, and those that are paused after those that still learn."""
     return sorted(models, key=lambda model: (not model.is_network, model.paused))

@@ -1,5 +1,7 @@
 """Which of the other subjects a model may borrow from, and which a version did."""
 
+from collections import defaultdict
+
 from sqlalchemy.orm import object_session
 
 from voxelkeep.errors import InputError
@@ -7,7 +9,7 @@ from voxelkeep.recipes import ENCODERS
 from voxelkeep.records import Donor
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, read_settings
-from voxelkeep.store.tables import SubjectRow, VersionRow
+from voxelkeep.store.tables import SessionRow, SubjectRow, VersionRow
 from voxelkeep.tasks.specs import DonorSpec
 
 # Chance is a half. The margin is for the settings, which were chosen on the same trials.
@@ -55,10 +57,45 @@ def recorded_donors(db: Db, version: VersionRow) -> list[DonorSpec]:
     return specs
 
 
+def _lasting_donors(version: VersionRow) -> set[Donor]:
+    """Lists all whose data a version rests on. A network also holds what its ancestors borrowed."""
+    sources = version.lineage_since_restart if version.recipe["encoder"] in ENCODERS else [version]
+    return {donor for source in sources for donor in donors_of(source)}
+
+
 def donor_names(version: VersionRow) -> list[str]:
-    """Names the subjects that a version borrowed from. A network also holds what its ancestors borrowed."""
+    """Names the subjects that a version borrowed from, or inherited borrowed weights of."""
     db = object_session(version)
     assert db
-    sources = version.lineage if version.recipe["encoder"] in ENCODERS else [version]
-    subject_ids = {donor["subject_id"] for source in sources for donor in source.record["donors"]}
+    subject_ids = {donor.subject_id for donor in _lasting_donors(version)}
     return sorted({db.get_one(SubjectRow, subject_id).plain_name for subject_id in subject_ids})
+
+
+def _used_trials(db: Db, session: SessionRow) -> set[int]:
+    return {trial.number for trial in lookup.trials_of(db, session.id) if trial.used}
+
+
+def _is_withdrawn(db: Db, session: SessionRow) -> bool:
+    """Says whether any trial that this row of a session used is no longer in use. A later row may have them all."""
+    latest = next((row for row in session.subject.sessions if row.scan == session.scan), None)
+    if latest is None or latest.state == "excluded" or latest.betas_hash != session.betas_hash:
+        return True
+    return latest is not session and not _used_trials(db, session) <= _used_trials(db, latest)
+
+
+def rests_on_withdrawn_data(version: VersionRow) -> bool:
+    """Says whether a version borrowed although that is now turned off, or from trials that are no longer in use."""
+    db = object_session(version)
+    assert db
+    donors = _lasting_donors(version)
+    if donors and not read_settings(db).borrow:
+        return True
+    sessions_lent: dict[int, set[int]] = defaultdict(set)  # by subject
+    for donor in donors:
+        lender = db.get_one(SubjectRow, donor.subject_id).models[0].version(donor.version)
+        sessions_lent[donor.subject_id].update(lender.sessions if lender else ())
+    for subject_id, session_ids in sessions_lent.items():
+        lent = [row for row in db.get_one(SubjectRow, subject_id).all_sessions if row.id in session_ids]
+        if any(_is_withdrawn(db, row) for row in lent if not row.current or row.state == "excluded"):
+            return True
+    return False

@@ -11,7 +11,7 @@ from voxelkeep.jobs.lease import Lease
 from voxelkeep.models.requests import EmbedRequest
 from voxelkeep.progress import Progress
 from voxelkeep.store.lookup import session_numbers, trials_of
-from voxelkeep.store.outputs import output_file
+from voxelkeep.store.outputs import Output
 from voxelkeep.store.tables import VersionRow
 
 
@@ -26,6 +26,7 @@ def run_embedding(request: EmbedRequest, lease: Lease, progress: Progress) -> No
         voxels = row.model.subject.voxels
         sessions = learned_specs(db, row)
         numbers = session_numbers(row.model.subject)
+        output = Output(lease.store, "model", [row.model.subject.participant], request.overwrite)
         used_trials = {}
         for session in sessions:
             used_trials[session.id] = [trial for trial in trials_of(db, session.id) if trial.used]
@@ -47,7 +48,7 @@ def run_embedding(request: EmbedRequest, lease: Lease, progress: Progress) -> No
             columns["splits"].append(trial.split)
 
     arrays: dict[str, Any] = {name: np.array(values) for name, values in columns.items()}
-    with output_file(request.out, ".npz") as temporary, temporary.open("wb") as stream:
+    with output.file(request.out, ".npz") as temporary, temporary.open("wb") as stream:
         np.savez(stream, **arrays)
     with lease.write() as db:
         lease.add_result(db, f"Wrote {request.out}")

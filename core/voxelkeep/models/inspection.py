@@ -26,6 +26,7 @@ _MOST_POINTS = 2000
 class Inspection:
     """What the operator is shown of the inside of a version."""
 
+    participant: int
     similarity: Chart
     embedding_map: Chart
     filters: list[Chart]
@@ -142,6 +143,7 @@ def read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspectio
     image_names = [db.get_one(ImageRow, image).name for image in insight.images.tolist()]
     space = voxel_space(version.model.subject)
     return Inspection(
+        participant=version.model.subject.participant,
         similarity=_similarity_chart(insight),
         embedding_map=_embedding_chart(insight, image_names),
         filters=[_filter_chart(block, gains) for block, gains in enumerate(insight.filters, 1)],

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from voxelkeep.compute.context import JobContext
 from voxelkeep.compute.gathering import pool_for, session_spec, version_spec
 from voxelkeep.models.donors import offered_donors
-from voxelkeep.models.status import has_earlier_decoder
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import Recipe, parse_recipe
 from voxelkeep.store.database import Db
@@ -48,11 +47,8 @@ def prepare_update(
 ) -> PreparedUpdate:
     """Prepares version `number`, which learns the sessions `new_ids` and then knows all of `ids`.
 
-    Nothing can be built on a parent with an earlier decoder, so all the sessions are then learned afresh.
+    Without a `parent` to build on, all the sessions are learned afresh.
     """
-    if parent and has_earlier_decoder(parent):
-        parent = None
-        new_ids = ids
     recipe = parse_recipe(model.recipe)
     subject = model.subject
     sessions = [session_spec(db, db.get_one(SessionRow, session_id)) for session_id in ids]
@@ -60,7 +56,7 @@ def prepare_update(
         voxels=subject.voxels,
         sessions=sessions,
         recipe=recipe,
-        new_sessions=new_ids,
+        new_sessions=new_ids if parent else ids,
         pool=pool_for(db, sessions),
         parent=version_spec(parent) if parent else None,
         donors=offered_donors(db, subject, recipe.target) if recipe.linear_recipe else [],

@@ -48,18 +48,19 @@ class EmbedRequest(JobRequest, frozen=True):
 
     version: int  # the id of its row
     out: Path
+    overwrite: bool = False
 
 
 def subjects_of(db: Db, request: UpdateRequest) -> Sequence[SubjectRow]:
     """Lists the subjects that an update is for."""
-    return [lookup.get_subject(db, request.subject)] if request.subject else lookup.subjects(db)
+    return [lookup.get_subject(db, request.subject)] if request.subject is not None else lookup.subjects(db)
 
 
 def queue_update(db: Db, request: UpdateRequest) -> int:
     """Queues an update, and returns the job's id."""
     subjects = subjects_of(db, request)
     known_models = {model.name for subject in subjects for model in subject.models}
-    if request.model and request.model not in known_models:
+    if request.model is not None and request.model not in known_models:
         if not subjects:
             raise InputError("The study has no subject yet, and so no model.")
         lookup.get_model(subjects[0], request.model)  # It refuses, and says which models there are.
@@ -83,9 +84,9 @@ def queue_inspection(db: Db, request: InspectRequest) -> int:
     return submit(db, request, f"Look inside {version.model.name} v{version.number}", version.model.subject.name)
 
 
-def queue_embedding(db: Db, subject: str, model: str | None, number: int | None, out: Path) -> int:
+def queue_embedding(db: Db, subject: str, model: str | None, number: int | None, out: Path, overwrite: bool) -> int:
     """Queues the export of a version's embeddings, and returns the job's id."""
     require_suffix(out, ".npz")
     version = choose_version(lookup.get_subject(db, subject), model, number)
-    request = EmbedRequest(version=version.id, out=out.absolute())
+    request = EmbedRequest(version=version.id, out=out, overwrite=overwrite)
     return submit(db, request, f"Write {out.name}", subject)

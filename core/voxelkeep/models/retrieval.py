@@ -1,7 +1,7 @@
 """Lists a subject's trials, and looks up what a version retrieves for one of them."""
 
 from collections.abc import Collection
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from voxelkeep.errors import InputError
 from voxelkeep.models.curves import read_rankings
-from voxelkeep.recipes import Direction
+from voxelkeep.recipes import Mode
 from voxelkeep.records import Role, role_of
 from voxelkeep.states import Split
 from voxelkeep.store.arrays import KEPT_TOP, MOST_TOP, ImageRankings, TestRankings
@@ -19,8 +19,6 @@ from voxelkeep.store.lookup import StoredTrial, session_numbers, trials_of
 from voxelkeep.store.places import cache_folder, row_key
 from voxelkeep.store.tables import ImageRow, SessionRow, SubjectRow, ThumbnailRow, VersionRow
 from voxelkeep.wording import ERASED_PICTURE
-
-Mode = Direction | Literal["repeats_averaged"]
 
 
 class Match(BaseModel, frozen=True):
@@ -180,7 +178,7 @@ def _usable_trial(db: Db, session: SessionRow, number: int) -> StoredTrial:
     if not 1 <= number <= count:
         raise InputError(f"Session {session.number} has no trial {number}. Its trials are 1 to {count}.")
     (trial,) = trials_of(db, session.id, number)
-    if trial.exclusion_reason is not None:
+    if trial.exclusion is not None:
         raise InputError(f"Trial {number} was excluded: {trial.exclusion_reason}.")
     if trial.image_id is None:
         what = f"showed {trial.image_name}, which has no image file" if trial.image_name else "showed no image"

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field, SkipValidation, computed_field
 
 from voxelkeep.errors import InputError
-from voxelkeep.models.donors import donor_names
+from voxelkeep.models.donors import donor_names, rests_on_withdrawn_data
 from voxelkeep.recipes import ENCODERS, MIN_VALIDATION_TRIALS, AnyRecipe, RetiredNetworkRecipe, parse_recipe
 from voxelkeep.records import TrainingRecord, VersionRecord
 from voxelkeep.scores import METRICS, Score, Verdict
@@ -109,6 +109,7 @@ class ModelStatus(BaseModel, frozen=True):
     versions: list[VersionStatus]
     pending_sessions: list[int]
     awaits_new_decoder: bool  # The next update moves it on, with or without a new session.
+    borrows_withdrawn_data: bool  # The next update learns its sessions again without them.
     paused: bool  # The study has changed to another encoder, so it learns no more sessions.
     recipe: AnyRecipe
 
@@ -166,6 +167,11 @@ def awaits_new_decoder(model: ModelRow) -> bool:
     return all(version.outdated or has_earlier_decoder(version) for version in model.versions)
 
 
+def borrows_withdrawn_data(model: ModelRow) -> bool:
+    """Says whether a model's active version rests on data that it may no longer borrow."""
+    return model.active is not None and rests_on_withdrawn_data(model.active)
+
+
 def model_status(model: ModelRow) -> ModelStatus:
     """Describes a model and all its versions."""
     numbers = session_numbers(model.subject)
@@ -175,6 +181,7 @@ def model_status(model: ModelRow) -> ModelStatus:
         versions=[version_status(version, numbers) for version in model.versions],
         pending_sessions=[session.number for session in pending_sessions(model)],
         awaits_new_decoder=awaits_new_decoder(model),
+        borrows_withdrawn_data=borrows_withdrawn_data(model),
         paused=model.paused,
         recipe=parse_recipe(model.recipe),
     )

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from voxelkeep.models.requests import UpdateRequest, subjects_of
-from voxelkeep.models.status import awaits_new_decoder, pending_sessions
+from voxelkeep.models.status import awaits_new_decoder, borrows_withdrawn_data, pending_sessions
+from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow
 
@@ -15,23 +16,26 @@ class Turn:
     """Some sessions, for some models. Planned at the start, and checked again when its time comes."""
 
     subject: str
-    numbers: list[int]  # of the sessions, in rising order. With none, the models only move on to a new decoder
+    numbers: list[int]  # of the sessions, in rising order. With none, the models only start afresh
     models: list[str]
 
 
 def _turns_of(subject: SubjectRow, request: UpdateRequest) -> list[Turn]:
     """Plans a turn for each session that some model has not had, or one turn for all of them together.
 
-    A move to a new decoder comes first and alone, so that the curves tell its effect from a session's.
+    A fresh start comes first and alone, so that the curves tell its effect from a session's. One that gets rid of
+    withdrawn data is planned whichever subject and model were asked for.
     """
     pending: dict[str, set[int]] = {}  # session numbers, by model
-    wanted_models = [model for model in subject.models if request.model in (None, model.name)]
+    is_wanted = request.subject in (None, subject.name)
+    wanted_models = [model for model in subject.models if is_wanted and request.model in (None, model.name)]
     for model in wanted_models:
         pending[model.name] = {session.number for session in pending_sessions(model, request.again)}
 
     turns = []
-    if moving := [model.name for model in wanted_models if awaits_new_decoder(model)]:
-        turns.append(Turn(subject=subject.name, numbers=[], models=moving))
+    moving = [model for model in wanted_models if awaits_new_decoder(model)]
+    if restarting := [model.name for model in subject.models if model in moving or borrows_withdrawn_data(model)]:
+        turns.append(Turn(subject=subject.name, numbers=[], models=restarting))
     numbers = sorted({number for wanted in pending.values() for number in wanted})
     if not numbers:
         return turns
@@ -46,7 +50,8 @@ def _turns_of(subject: SubjectRow, request: UpdateRequest) -> list[Turn]:
 def plan_turns(db: Db, request: UpdateRequest) -> list[list[Turn]]:
     """Plans a list of turns for each subject who has something to learn."""
     turns_by_subject = []
-    for subject in subjects_of(db, request):
+    # Those who were asked for come first, so that the others can borrow from their new versions.
+    for subject in dict.fromkeys([*subjects_of(db, request), *lookup.subjects(db)]):
         if turns := _turns_of(subject, request):
             turns_by_subject.append(turns)
     return turns_by_subject

@@ -15,10 +15,11 @@ from voxelkeep.compute.lanes import Lane, Steps, run_lanes
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.models.preparing import PreparedUpdate, prepare_update
 from voxelkeep.models.requests import UpdateRequest, subjects_of
-from voxelkeep.models.status import awaits_new_decoder
+from voxelkeep.models.status import awaits_new_decoder, borrows_withdrawn_data, has_earlier_decoder
 from voxelkeep.models.turns import Turn, plan_turns, sessions_to_learn
 from voxelkeep.progress import Progress
 from voxelkeep.recipes import parse_recipe
+from voxelkeep.scores import Verdict
 from voxelkeep.sessions.checking import check, check_by_itself
 from voxelkeep.sessions.doubts import WORSE_UPDATE, is_accepted, may_be_learned
 from voxelkeep.sessions.late_pictures import pick_up_late_pictures
@@ -40,6 +41,7 @@ class _NextVersion(NamedTuple):
     parent_number: int | None
     session_ids: list[int]  # all that it will know
     new_ids: list[int]
+    restart: Verdict | None  # why it cannot build on its parent, if it cannot
     prepared: PreparedUpdate
 
 
@@ -48,9 +50,12 @@ def _prepare_version(db: Db, turn: Turn, model_name: str, again: bool) -> _NextV
     subject = lookup.get_subject(db, turn.subject)
     model = lookup.get_model(subject, model_name)
     new_ids = [session.id for session in sessions_to_learn(model, turn, again)]
-    if not new_ids and not awaits_new_decoder(model):
-        return None
     parent = model.active
+    restart: Verdict | None = "stopped_borrowing" if borrows_withdrawn_data(model) else None
+    if not (new_ids or restart or awaits_new_decoder(model)):
+        return None
+    if parent and has_earlier_decoder(parent):
+        restart = "new_decoder"
     learned_ids = parent.sessions if parent else []
     session_ids = learned_ids + new_ids
     number = len(model.versions) + 1
@@ -60,7 +65,10 @@ def _prepare_version(db: Db, turn: Turn, model_name: str, again: bool) -> _NextV
         parent_number=model.active_number,
         session_ids=session_ids,
         new_ids=new_ids,
-        prepared=prepare_update(db, model, number=number, parent=parent, ids=session_ids, new_ids=new_ids),
+        restart=restart,
+        prepared=prepare_update(
+            db, model, number, parent=None if restart else parent, ids=session_ids, new_ids=new_ids
+        ),
     )
 
 
@@ -122,8 +130,8 @@ def _learn(context: JobContext, turn: Turn, model_name: str, again: bool, progre
     # `run_lanes` runs the spec, here or on another device, and sends the result back.
     result = yield spec, progress.part(0.02, 1)
     assert isinstance(result, UpdateResult)
-    if planned.parent_number and spec.parent is None:
-        record = result.record.model_copy(update={"verdict": "new_decoder"})
+    if planned.restart:
+        record = result.record.model_copy(update={"verdict": planned.restart, "restarted": True})
         result = result.model_copy(update={"record": record})
         delete_if_own(context.store.files, f"{spec.cache}/voxel-products")  # Only the earlier decoder had a use for it.
 
@@ -177,7 +185,7 @@ def _take_turns(
         model_names = [name for name in turn.models if name not in stopped]
         if not model_names:
             continue
-        topic = wording.sessions(turn.numbers) if turn.numbers else "new decoder"
+        topic = wording.sessions(turn.numbers) if turn.numbers else "a fresh start"
         title = f"{turn.subject}, {topic}"
         turn_progress = progress.part(index / len(turns), (index + 1) / len(turns))
 

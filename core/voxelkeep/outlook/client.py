@@ -1,10 +1,12 @@
 """What `Study.outlook` does. NumPy is imported only once it is asked, so that opening a study is quick."""
 
+from voxelkeep.arguments import checks_arguments
 from voxelkeep.outlook.results import Outlook
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
 
 
+@checks_arguments
 class Outlooks:
     """Says of a study's subjects whether more sessions are worth it."""
 

@@ -15,7 +15,7 @@ from voxelkeep.models.status import best_of
 from voxelkeep.outlook.gathering import subject_outlook
 from voxelkeep.report import model_sections, session_sections
 from voxelkeep.report.alike_models import ShownModels, sort_models
-from voxelkeep.report.document import Block, Document, Paragraph, Section, Strip, figures
+from voxelkeep.report.document import SIGNATURE, Block, Document, Paragraph, Section, Strip, figures
 from voxelkeep.report.drawing import erased_tile
 from voxelkeep.report.examples import examples_section
 from voxelkeep.report.methods import methods_paragraph
@@ -28,7 +28,6 @@ from voxelkeep.store import lookup
 from voxelkeep.store.arrays import TestRankings
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.ownership import SIGNATURE
 from voxelkeep.store.tables import SessionRow, SubjectRow, VersionRow
 
 

@@ -7,8 +7,7 @@ from voxelkeep.charts import Cell, Chart
 
 Tone = Literal["plain", "neutral", "good", "warning", "note"]
 
-# Every other report's title has a subject's name and a colon, so this one tells a study's report from those.
-STUDY_TITLE = "All subjects"
+SIGNATURE = "Written by Voxelkeep on"
 
 
 @dataclass(frozen=True)

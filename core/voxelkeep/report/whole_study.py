@@ -10,14 +10,13 @@ from voxelkeep.models.status import best_version, pending_sessions, version_stat
 from voxelkeep.outlook.charts import study_charts
 from voxelkeep.outlook.gathering import study_outlooks
 from voxelkeep.outlook.results import SCORE_NAME, SCORE_NOTE, TOPIC_NAMES, Outlook
-from voxelkeep.report.document import STUDY_TITLE, Block, Document, Paragraph, Section, Table, figures, with_bounds
+from voxelkeep.report.document import SIGNATURE, Block, Document, Paragraph, Section, Table, figures, with_bounds
 from voxelkeep.report.outlook_sections import outlook_tone
 from voxelkeep.report.undecided import Undecided, waiting_for_a_decision
 from voxelkeep.scores import Score
 from voxelkeep.store import lookup
 from voxelkeep.store.csv_files import bounded_cells
 from voxelkeep.store.database import Db, read_settings
-from voxelkeep.store.ownership import SIGNATURE
 from voxelkeep.store.tables import SubjectRow
 
 _GROUPS = {
@@ -158,7 +157,7 @@ def gather_study_report(db: Db, study_name: str) -> Document:
         sections.append(Section(title, [_subject_paragraph(member) for member in members]))
     sections += [_scores_section(subjects), _curves_section(outlooks)]
     return Document(
-        title=STUDY_TITLE,
+        title="All subjects",
         subtitle=f"Study {study_name}. {SIGNATURE} {date.today()}.",
         banner=wording.SIMULATED if read_settings(db).simulated else "",
         sections=[section for section in sections if section.blocks],

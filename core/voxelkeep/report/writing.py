@@ -9,21 +9,23 @@ from voxelkeep.report.content import gather_report
 from voxelkeep.report.document import Document
 from voxelkeep.report.drawing import draw
 from voxelkeep.report.rendering import as_html, as_pdf
+from voxelkeep.report.requests import report_output
 from voxelkeep.report.whole_study import gather_study_report
 from voxelkeep.store.csv_files import as_csv
 from voxelkeep.store.database import Store
-from voxelkeep.store.outputs import output_files, overwritten_file, require_suffix
+from voxelkeep.store.outputs import Output, require_suffix
+from voxelkeep.store.places import tables_folder
 
 RENDERERS = {".html": as_html, ".pdf": as_pdf}
 
 
-def write_chart(chart: Chart, out: Path, simulated: bool) -> None:
+def write_chart(chart: Chart, out: Path, output: Output, simulated: bool) -> None:
     """Writes a chart as a picture or as its numbers, by the suffix of `out`."""
     require_suffix(out, ".png", ".svg", ".csv")
     suffix = out.suffix.casefold()
     if simulated:
         chart = replace(chart, caption=f"{wording.SIMULATED} {chart.caption}")
-    with overwritten_file(out, suffix) as draft:
+    with output.file(out, suffix) as draft:
         if suffix == ".csv":
             draft.write_bytes(as_csv(chart.table(), simulated))
         else:
@@ -37,25 +39,17 @@ def write_tables(document: Document, folder: Path) -> None:
         (folder / f"{name}.csv").write_bytes(as_csv(rows, simulated=bool(document.banner)))
 
 
-def _write_document(document: Document, out: Path) -> None:
-    """Writes a report, and its tables in a folder beside it."""
-    render = RENDERERS[out.suffix.casefold()]
-    with output_files(out.parent) as draft:
-        (draft / out.name).write_bytes(render(document))
-        write_tables(document, draft / f"{out.stem}_tables")
+def write_report(store: Store, subject: str | None, number: int | None, out: Path, overwrite: bool) -> None:
+    """Writes a report, and its tables in a folder beside it.
 
-
-def write_report(store: Store, subject: str, number: int | None, out: Path) -> None:
-    """Writes the report on a session or, without a number, the subject's summary."""
-    require_suffix(out, *RENDERERS)
+    It is on a session or, without a number, the subject's summary. Without a subject it is on the whole study.
+    """
     with store.read() as db:
-        document = gather_report(db, store.files, subject, number)
-    _write_document(document, out)
-
-
-def write_study_report(store: Store, out: Path) -> None:
-    """Writes the report on the whole study."""
-    require_suffix(out, *RENDERERS)
-    with store.read() as db:
-        document = gather_study_report(db, store.root.name)
-    _write_document(document, out)
+        output = report_output(db, store, subject, number, out, overwrite)
+        if subject is None:
+            document = gather_study_report(db, store.root.name)
+        else:
+            document = gather_report(db, store.files, subject, number)
+    with replace(output, images=document.thumbnails).files(out.parent) as draft:
+        (draft / out.name).write_bytes(RENDERERS[out.suffix.casefold()](document))
+        write_tables(document, tables_folder(draft / out.name))

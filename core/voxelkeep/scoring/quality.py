@@ -16,7 +16,6 @@ from voxelkeep.scoring import flags
 from voxelkeep.scoring.behaviour import Response, dcl_weight, summarise
 from voxelkeep.scoring.outliers import Outliers
 from voxelkeep.scoring.reference import Shown, has_own_reference, reference_trials
-from voxelkeep.states import AUTOMATIC_REASONS, EXTREME, NO_DATA
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -112,9 +111,9 @@ class Scan:
     def __post_init__(self) -> None:
         # These have an entry for each trial.
         self.runs = np.array([trial.run for trial in self.trials])
-        self.included = np.array([trial.exclusion_reason is None for trial in self.trials])
-        self.empty = np.array([trial.exclusion_reason == NO_DATA for trial in self.trials])
-        self.extreme_trials = np.array([trial.exclusion_reason == EXTREME for trial in self.trials])
+        self.included = np.array([trial.exclusion is None for trial in self.trials])
+        self.empty = np.array([trial.exclusion == "empty" for trial in self.trials])
+        self.extreme_trials = np.array([trial.exclusion == "extreme" for trial in self.trials])
         self.not_test = np.array([trial.split != "test" for trial in self.trials])
 
         # The voxels are measured over the reference trials, which leave out test trials where they can.
@@ -219,10 +218,10 @@ class Scan:
     def quality(self) -> Quality:
         """Gathers the counts, figures and flags that are stored with the session."""
         # A trial without sound betas was still answered.
-        behaviour = summarise([trial for trial in self.trials if trial.exclusion_reason in (None, *AUTOMATIC_REASONS)])
+        behaviour = summarise([trial for trial in self.trials if trial.exclusion != "operator"])
         run_order = dict.fromkeys(self.runs.tolist())
         runs = [self._run_quality(run) for run in run_order]
-        splits = [trial.split for trial in self.trials if trial.split and trial.exclusion_reason is None]
+        splits = [trial.split for trial in self.trials if trial.split and trial.exclusion is None]
         return Quality(
             trials=len(self.trials),
             used_trials=len(splits),

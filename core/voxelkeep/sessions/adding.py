@@ -24,7 +24,6 @@ from voxelkeep.sessions.splits import Placement, place_pictures, register_pictur
 from voxelkeep.sessions.states import refresh_states, withdraw
 from voxelkeep.sessions.subjects import known_subject, new_subject
 from voxelkeep.settings import Settings
-from voxelkeep.states import NO_DATA
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import content_hash, write_betas
 from voxelkeep.store.database import Db, Store, Transaction, read_settings, write_settings
@@ -40,6 +39,7 @@ class _Background(NamedTuple):
     """What the study knows before the files are read."""
 
     settings: Settings
+    meant: lookup.Sighting
     space: VoxelSpace | None  # None for a new subject
     profiles: list[Floats]  # of the sessions with which the new one is compared
     earlier: Earlier | None  # the session that is being replaced
@@ -74,6 +74,7 @@ def _look_up_background(store: Store, handover: Handover, may_be_repeat: bool) -
             lookup.session_to_replace(subject, handover.number, handover.replace)
         return _Background(
             settings=settings,
+            meant=lookup.Sighting.of(db, subject),
             space=voxel_space(subject) if subject else None,
             profiles=earlier_profiles(subject, handover.number),
             earlier=_earlier_session(db, subject, handover),
@@ -103,10 +104,11 @@ def _draft_trials(session: CheckedSession, placements: dict[str, Placement]) -> 
             pressed=trial.pressed,
             old=trial.old,
             changed_mind=trial.changed_mind,
-            exclusion_reason=NO_DATA if is_empty else None,
+            exclusion=None,
+            exclusion_reason=None,
             split=placement.split if placement else None,
         )
-        drafts.append(draft)
+        drafts.append(draft.excluded("empty") if is_empty else draft)
     return drafts
 
 
@@ -237,6 +239,7 @@ def add_session(
     progress("Storing the session", 0.95)
     with write() as db:
         # Another operator may have added something while the files were read, so the study is asked again.
+        background.meant.confirm(db, handover.subject, known_subject(db, handover.subject))
         subject = _find_or_make_subject(db, store.files, handover.subject, incoming)
         is_same = _is_stored_already(db, subject, handover.number, incoming)
         if may_be_repeat and is_same and not handover.replace:

@@ -11,7 +11,7 @@ from voxelkeep.scoring.outliers import find_outliers
 from voxelkeep.scoring.quality import Scan
 from voxelkeep.scoring.reference import reference_trials
 from voxelkeep.scoring.signature import signature
-from voxelkeep.states import EXTREME, USABLE_STATES
+from voxelkeep.states import USABLE_STATES, Exclusion
 from voxelkeep.store.database import Db
 from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.tables import SessionRow, SubjectRow, TrialRow
@@ -40,10 +40,10 @@ def _require_a_used_trial(trials: Sequence[StoredTrial]) -> None:
         raise InputError("That leaves no trial with both betas and an image.")
 
 
-def _with_reason(trials: Sequence[StoredTrial], chosen: Iterable[bool], reason: str | None) -> list[StoredTrial]:
-    """Gives the chosen trials a reason for being left out, or takes theirs away."""
+def _excluding(trials: Sequence[StoredTrial], chosen: Iterable[bool], exclusion: Exclusion | None) -> list[StoredTrial]:
+    """Leaves the chosen trials out or, for None, includes them."""
     pairs = zip(trials, chosen, strict=True)
-    return [trial._replace(exclusion_reason=reason) if is_chosen else trial for trial, is_chosen in pairs]
+    return [trial.excluded(exclusion) if is_chosen else trial for trial, is_chosen in pairs]
 
 
 def assess(
@@ -53,12 +53,12 @@ def assess(
 
     It also returns the trials, with the wild ones left out.
     """
-    trials = _with_reason(trials, [trial.exclusion_reason == EXTREME for trial in trials], None)
+    trials = _excluding(trials, [trial.exclusion == "extreme" for trial in trials], None)
     _require_a_used_trial(trials)
     runs = np.array([trial.run for trial in trials])
-    kept = np.array([trial.exclusion_reason is None for trial in trials])
+    kept = np.array([trial.exclusion is None for trial in trials])
     outliers = find_outliers(betas, runs, kept, reference_trials(trials))
-    trials = _with_reason(trials, outliers.wild_trials, EXTREME)
+    trials = _excluding(trials, outliers.wild_trials, "extreme")
     _require_a_used_trial(trials)
 
     scan = Scan(betas, trials, profiles, outliers)

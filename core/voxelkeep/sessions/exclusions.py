@@ -6,7 +6,6 @@ from typing import NamedTuple
 from voxelkeep import wording
 from voxelkeep.errors import InputError
 from voxelkeep.handover import ExclusionChoice
-from voxelkeep.states import AUTOMATIC_REASONS
 from voxelkeep.store.lookup import StoredTrial
 
 
@@ -22,8 +21,8 @@ class Exclusions:
 
     def __init__(self, trials: Sequence[StoredTrial]) -> None:
         self._trials = trials
-        self.excluded = [trial for trial in trials if trial.exclusion_reason not in (None, *AUTOMATIC_REASONS)]
-        runs_in_use = {trial.run for trial in trials if trial.exclusion_reason is None}
+        self.excluded = [trial for trial in trials if trial.exclusion == "operator"]
+        runs_in_use = {trial.run for trial in trials if trial.exclusion is None}
         self._reason_by_run = {
             trial.run: trial.exclusion_reason for trial in self.excluded if trial.run not in runs_in_use
         }

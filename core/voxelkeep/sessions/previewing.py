@@ -20,7 +20,7 @@ from voxelkeep.sessions.preview import Preview, PreviewTrial
 from voxelkeep.settings import Settings
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import find_subject, session_to_replace, trials_of
-from voxelkeep.store.outputs import overwritten_file
+from voxelkeep.store.outputs import Output
 from voxelkeep.store.spaces import voxel_space
 from voxelkeep.wording import counted
 
@@ -112,13 +112,12 @@ def preview_session(store: Store, handover: Handover) -> Preview:
     return preview
 
 
-def write_mask_picture(handover: Handover, out: Path) -> int:
+def write_mask_picture(handover: Handover, out: Path, overwrite: bool) -> int:
     """Draws a handover's mask, as it would be used, over its betas. Returns the number of its voxels."""
     space, name = choose_voxels(handover, known=None)
     betas = open_betas(beta_files(handover.betas), (), space, name, SILENT, handover.array, handover.layout)
     picture = _mask_picture(betas)
     if picture is None:
         raise InputError("Only a mask over a volume of betas can be drawn.")
-    with overwritten_file(out, ".png") as draft:
-        draft.write_bytes(picture)
+    Output(None, overwrite=overwrite, inputs=[*handover.mask, *handover.betas]).write(out, picture, ".png")
     return len(betas.space)

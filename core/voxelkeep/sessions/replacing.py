@@ -10,7 +10,6 @@ from voxelkeep.errors import DamagedStudy
 from voxelkeep.handover import ExclusionChoice
 from voxelkeep.sessions.doubts import accepted_flags, carry_doubts, stored_flags
 from voxelkeep.sessions.exclusions import Exclusions, NewTrial
-from voxelkeep.states import NO_DATA
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import StoredTrial
@@ -47,12 +46,12 @@ def _have_moved(files: StudyFiles, earlier: Earlier, betas: NDArray[np.float32],
 def _exclude_again(earlier: Earlier, trials: list[StoredTrial], reasons: list[str | None]) -> list[StoredTrial]:
     """Gives each new trial the operator's reason for excluding it, if there is one."""
     # A trial that is empty only now keeps the operator's reason, or the next files would bring it back.
-    empty_before = {trial.number for trial in earlier.trials if trial.exclusion_reason == NO_DATA}
+    empty_before = {trial.number for trial in earlier.trials if trial.exclusion == "empty"}
     revised = []
     for trial, reason in zip(trials, reasons, strict=True):
-        stays_empty = trial.exclusion_reason == NO_DATA and trial.number in empty_before
+        stays_empty = trial.exclusion == "empty" and trial.number in empty_before
         if reason and not stays_empty:
-            revised.append(trial._replace(exclusion_reason=reason))
+            revised.append(trial.excluded("operator", reason))
         else:
             revised.append(trial)
     return revised

@@ -14,11 +14,11 @@ from voxelkeep.progress import Progress
 from voxelkeep.records import Imported
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Store
+from voxelkeep.store.inputs import SOURCE_ROLES
 from voxelkeep.store.lookup import trials_of
 from voxelkeep.store.spaces import voxel_space
 from voxelkeep.store.tables import SessionRow
 
-_FILES = ("betas", "bold", "trials", "confounds")
 _NOT_NEEDED_AGAIN = {"subject", "mask", "labels", "threshold", "resample_mask", "notes", "replace", "exclusions"}
 
 
@@ -32,10 +32,10 @@ class Reread(NamedTuple):
 def stored_handover(store: Store, handover: Handover) -> dict[str, Any]:
     """Gives what is kept of a handover, so that its files can be read again."""
     fields = handover.model_dump(mode="json", exclude_unset=True, exclude=_NOT_NEEDED_AGAIN)
-    for role in _FILES:
+    for role in SOURCE_ROLES:
         paths = getattr(handover, role)
         # A link is not followed, since its own name says which run it is.
-        fields[role] = [f"{store.portable(path.parent)}/{path.name}" for path in paths]
+        fields[role] = [store.portable_file(path) for path in paths]
     return fields
 
 
@@ -43,7 +43,7 @@ def recorded_handover(store: Store, session: SessionRow) -> Handover | None:
     """Gives the handover that a session came from, without a mask. Format 0001 did not record it."""
     if session.handover is None:
         return None
-    files = {role: [store.locate(path) for path in session.handover[role]] for role in _FILES}
+    files = {role: [store.locate(path) for path in session.handover[role]] for role in SOURCE_ROLES}
     return Handover.model_validate(session.handover | files | {"subject": session.subject.name})
 
 

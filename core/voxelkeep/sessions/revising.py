@@ -12,6 +12,8 @@ from voxelkeep.store.database import Db, Store, Transaction
 from voxelkeep.store.lookup import StoredTrial, get_session, record_event, trials_of
 from voxelkeep.store.tables import SessionRow
 
+_FROM_THE_SPLIT = ("training_trials", "validation_trials", "test_trials", "activation")
+
 
 class SessionAsRead(NamedTuple):
     """A session as it was read, before the slow work on its betas."""
@@ -33,7 +35,9 @@ def read_stored(store: Store, subject: str, number: int) -> SessionAsRead:
 
 def still_current(db: Db, stored: SessionAsRead) -> SessionRow:
     """Gives the row that was read. It refuses if another has taken its place since."""
-    session = db.get_one(SessionRow, stored.id)
+    session = db.get(SessionRow, stored.id)
+    if session is None:
+        raise InputError("Someone else erased that subject just now.")
     if not session.current:
         raise InputError(f"Someone else changed session {session.number} just now. Look at it again.")
     return session
@@ -63,6 +67,15 @@ def store_revision(db: Db, stored: SessionAsRead, row: SessionRow, trials: list[
     withdraw(session)
     insert_session(db, session.subject, row, trials)
     refresh_states(session.subject)
+
+
+def assess_with_new_splits(db: Db, store: Store, session: SessionRow, only_if_changed: bool = False) -> None:
+    """Gives a session a new row, since its quality is measured without its test trials."""
+    profiles = earlier_profiles(session.subject, session.number)
+    stored = SessionAsRead(session.id, session.path, trials_of(db, session.id), profiles)
+    row, trials = assess(read_betas(store.files, stored.path), stored.trials, profiles)
+    if not only_if_changed or any(row.quality[name] != session.quality[name] for name in _FROM_THE_SPLIT):
+        store_revision(db, stored, row, trials)
 
 
 def assess_again(store: Store, write: Transaction, subject: str, number: int) -> None:

@@ -58,6 +58,7 @@ def new_subject(
         subject_id += 1
     subject = SubjectRow(
         id=subject_id,
+        participant=subject_id,
         name=name,
         voxels=len(space),
         grid=list(space.grid.shape),

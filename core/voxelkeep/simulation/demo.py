@@ -11,7 +11,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.simulation.participant import SimulatedSession, simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
-from voxelkeep.store.outputs import output_files
+from voxelkeep.store.outputs import Output
 
 SUBJECT = "simulated"
 _SESSIONS = 6
@@ -39,7 +39,7 @@ def write_stimuli(root: Path) -> tuple[Path, Path]:
         raise InputError(f"{root} is in use for something else. Choose a new or empty folder for the demo.")
 
     scenes = choose_scenes(_IMAGES)
-    with output_files(images) as draft:
+    with Output(None).files(images) as draft:
         for scene in scenes:
             scene.draw().save(draft / scene.file_name, compress_level=1)
         lines = [f"{scene.file_name}\n" for scene in scenes[:_TEST_IMAGES]]
@@ -91,7 +91,7 @@ def write_scans(scans: Path) -> list[Handover]:
     )
 
     handovers = []
-    with output_files(scans) as draft:
+    with Output(None).files(scans) as draft:
         nibabel.Nifti1Image(mask.astype(np.uint8), _AFFINE).to_filename(draft / _MASK)
         for session in sessions:
             betas_name = f"session{session.number}_betas.nii.gz"

@@ -4,11 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from voxelkeep.charts import Cell
 from voxelkeep.scores import Estimate
-from voxelkeep.store.outputs import output_file
 
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -39,9 +37,3 @@ def as_csv(rows: Sequence[Sequence[Cell]], simulated: bool) -> bytes:
     for row in rows:
         writer.writerow([_csv_cell(cell) for cell in row])
     return stream.getvalue().encode()
-
-
-def write_csv(out: Path, rows: Sequence[Sequence[Cell]], simulated: bool) -> None:
-    """Writes rows, of which the first is the header."""
-    with output_file(out, ".csv") as draft:
-        draft.write_bytes(as_csv(rows, simulated))

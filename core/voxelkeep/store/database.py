@@ -43,11 +43,11 @@ def _error_name(error: DatabaseError) -> str:
     return getattr(error.orig, "sqlite_errorname", "")
 
 
-def migration_config(connection: Connection) -> Any:
-    """Makes the configuration with which Alembic migrates the database behind `connection`."""
+def migration_config(connection: Connection, root: Path | None = None) -> Any:
+    """Makes the configuration with which Alembic migrates the database behind `connection`, at `root`."""
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection, "root": root})
     config.set_main_option("script_location", MIGRATIONS)
     return config
 
@@ -157,7 +157,7 @@ class Store:
         from alembic import command
 
         with self._transaction() as db:
-            command.upgrade(migration_config(db.connection()), "head")
+            command.upgrade(migration_config(db.connection(), self.root), "head")
             db.execute(text("UPDATE study SET format_written_by = :version"), {"version": version("voxelkeep")})
 
     @property
@@ -257,6 +257,10 @@ class Store:
         if resolved.is_relative_to(root):
             return resolved.relative_to(root).as_posix()
         return str(resolved)
+
+    def portable_file(self, path: Path) -> str:
+        """Gives a file's path as `portable` does, but keeps its own name if it is a link."""
+        return (Path(self.portable(path.parent)) / path.name).as_posix()
 
 
 def read_settings(db: Db) -> Settings:

@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from voxelkeep.errors import InputError
+from voxelkeep.store.digests import file_digest
 from voxelkeep.store.files import StudyFiles, may_write
 from voxelkeep.store.ownership import has_recorded_name, is_own, is_own_folder
-from voxelkeep.store.places import CACHE, cached_target_name, cached_targets_folder
+from voxelkeep.store.places import CACHE, REPORTS, cached_target_name, cached_targets_folder
 
 
 def _lies_in_the_study(files: StudyFiles, relative: str) -> bool:
@@ -74,6 +75,14 @@ def delete_if_own(files: StudyFiles, relative: str, keep_folder: bool = False) -
 def delete_recorded(files: StudyFiles, relative: str) -> None:
     """Deletes a file that a row or a marker shows to be Voxelkeep's. Such a file also goes if it is damaged."""
     if has_recorded_name(relative) and not (files.root / relative).is_dir():
+        _delete(files, relative)
+
+
+def delete_output(files: StudyFiles, relative: str, digest: str | None) -> None:
+    """Deletes a recorded output in `reports/`, unless it has changed since it had this `digest`."""
+    path = files.root / relative
+    is_changed = digest is not None and path.is_file() and file_digest(path) != digest
+    if relative.startswith(f"{REPORTS}/") and not path.is_dir() and not is_changed:
         _delete(files, relative)
 
 

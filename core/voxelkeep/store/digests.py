@@ -5,18 +5,18 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, cast
 
-_LENGTH = 32
-DIGEST = f"[0-9a-f]{{{_LENGTH}}}"
+DIGEST_LENGTH = 32
+DIGEST = f"[0-9a-f]{{{DIGEST_LENGTH}}}"
 
 
 def digest(data: bytes) -> str:
     """Hashes bytes, to the first 32 hexadecimal digits of their SHA-256."""
-    return hashlib.sha256(data).hexdigest()[:_LENGTH]
+    return hashlib.sha256(data).hexdigest()[:DIGEST_LENGTH]
 
 
 def stream_digest(stream: IO[bytes]) -> str:
     """Hashes the rest of a stream as `digest` would, without holding it in memory."""
-    return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()[:_LENGTH]
+    return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 def file_digest(path: Path) -> str:

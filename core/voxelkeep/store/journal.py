@@ -88,8 +88,8 @@ def _changes(before: _Snapshot, after: _Snapshot) -> Iterator[Change]:
 
 def record_events(db: Db, decision: DecisionRow, text: str) -> None:
     """Adds a line about a decision to the history of each subject whom it concerns."""
-    by_name = {db.get_one(SubjectRow, subject_id).plain_name: subject_id for subject_id in decision.subjects}
-    subject_ids: list[int | None] = list(by_name.values())
+    by_participant = {db.get_one(SubjectRow, subject_id).participant: subject_id for subject_id in decision.subjects}
+    subject_ids: list[int | None] = list(by_participant.values())
     for subject_id in subject_ids or [None]:
         db.add(EventRow(user=db.info["user"], subject_id=subject_id, what=text, decision_id=decision.id))
 

@@ -7,7 +7,7 @@ from sqlalchemy import func, select, text
 
 from voxelkeep.errors import InputError
 from voxelkeep.intake.files import some
-from voxelkeep.states import Split
+from voxelkeep.states import Exclusion, Split
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import (
     ERASED,
@@ -22,6 +22,8 @@ from voxelkeep.store.tables import (
     TrialRow,
     VersionRow,
 )
+
+_USUAL_REASONS = {"empty": "no data", "extreme": "extreme betas", "operator": "no reason given"}
 
 
 def subjects(db: Db) -> Sequence[SubjectRow]:
@@ -55,6 +57,37 @@ def get_subject(db: Db, name: str) -> SubjectRow:
     if subject := find_subject(db, name):
         return subject
     raise no_such_subject(db, name)
+
+
+class Sighting(NamedTuple):
+    """Whom an id stood for when some slow work began."""
+
+    participant: int | None  # None for someone new
+    last_subject_id: int
+    erased_subjects: int
+
+    @staticmethod
+    def of(db: Db, subject: SubjectRow | None) -> "Sighting":
+        """Notes the subject that an id has now, if any."""
+        last_id = last_subject_id(db)
+        erased = last_id - (db.scalar(select(func.count(SubjectRow.id))) or 0)
+        return Sighting(subject.participant if subject else None, last_id, erased)
+
+    def confirm(self, db: Db, name: str, subject: SubjectRow | None) -> None:
+        """Refuses unless `subject`, who has the id now, is the same person. Someone new may have been added since."""
+        now = Sighting.of(db, subject)
+        if self.participant is not None:
+            is_same = now.participant == self.participant
+        else:
+            is_renamed_to_it = now.participant is not None and now.participant <= self.last_subject_id
+            # Whoever was both added and erased meanwhile has left no name to compare.
+            may_be_erased = now.last_subject_id > self.last_subject_id and now.erased_subjects > self.erased_subjects
+            is_same = not (is_renamed_to_it or may_be_erased)
+        if not is_same:
+            raise InputError(
+                f"While the files were read, a subject was renamed, removed or erased, so {name} may no longer be who "
+                "was meant. Nothing was stored. Check the id, and try again."
+            )
 
 
 def find_session(subject: SubjectRow, number: int) -> SessionRow | None:
@@ -118,6 +151,13 @@ def waits_for_a_person(db: Db, entry: InboxRow) -> bool:
     return session is None or session.added < entry.job.created
 
 
+def inbox_owner(db: Db, entry: InboxRow) -> int | None:
+    """Gives the participant whose an inbox folder is, wherever its session has moved. None for someone new."""
+    is_latest = SessionRow.current | SessionRow.removed
+    session = db.scalar(select(SessionRow).where(SessionRow.scan == entry.scan, is_latest))
+    return session.subject.participant if session else entry.job.participant
+
+
 def galleries(db: Db) -> Sequence[GalleryRow]:
     """Lists the study's galleries, in the order of their names."""
     return db.scalars(select(GalleryRow).order_by(GalleryRow.name)).all()
@@ -167,13 +207,19 @@ class StoredTrial(NamedTuple):
     pressed: bool | None
     old: bool | None
     changed_mind: bool | None
+    exclusion: Exclusion | None
     exclusion_reason: str | None
     split: Split | None
 
     @property
     def used(self) -> bool:
         """Whether it has an image, and is not excluded."""
-        return self.image_id is not None and self.exclusion_reason is None
+        return self.image_id is not None and self.exclusion is None
+
+    def excluded(self, exclusion: Exclusion | None, reason: str | None = None) -> "StoredTrial":
+        """Gives the same trial, left out for this cause or, for None, included. `reason` is an operator's words."""
+        words = (reason or _USUAL_REASONS[exclusion]) if exclusion else None
+        return self._replace(exclusion=exclusion, exclusion_reason=words)
 
 
 def trials_of(db: Db, session_id: int, number: int | None = None) -> list[StoredTrial]:

@@ -1,18 +1,15 @@
-"""Tells the files that Voxelkeep wrote from everyone else's. Nothing else may be deleted or overwritten.
+"""Tells the study's internal files from any of the lab's that lie among them. Outputs have a record of their own.
 
-A name alone shows nothing, and neither does the database's silence: the content must show it too.
+A file's name is not enough, and neither is its absence from the database. Its content must show that it is ours.
 """
 
 import re
-import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
 from voxelkeep.store.digests import DIGEST, digest_in_name, file_digest
-from voxelkeep.store.places import DATABASE, REPORTS
+from voxelkeep.store.places import DATABASE
 
-# On every report.
-SIGNATURE = "Written by Voxelkeep on"
 # Added to the name of a cache file, when a file of someone else's has that name.
 SIDESTEP = "+"
 
@@ -71,33 +68,6 @@ _TEMPORARY_NAME = r"\.[0-9a-f]{32}\.partial(-journal)?"
 # Release 0.1.0 gave a gallery this name until it knew the hash.
 _GALLERY_DRAFT = "galleries/vectors.partial"
 
-# As written by a report, a comparison, a search and the maps. A test shows that every one of those is recognised.
-_TABLE_HEADERS = (
-    rb"number,state,verdict,trials,used_trials,[\w,]+,scan_date(,signal)?",
-    rb"model,version,session,direction,trials,pool,[\w,]+,two_way_high",
-    rb"run,trials,excluded_trials,empty_trials,[\w,]+,largest_motion_mm(,spread(,volumes,[\w,]+,best_shift)?)?",
-    rb"trial,run,image,split,correct,excluded,rank",
-    rb"subject,outlook,signal,sessions,[\w,]+,forecast_high",
-    rb"level,name,voxels,repeated_images,[\w,]+,share_high,contribution",
-    rb"subject,session,inbox_folder,waits_because",
-    rb"method,seed,step,direction,top1,top1_low,[\w,]+,flops,seconds",
-    rb"method,against,direction,top1,top1_low,[\w,]+,two_way_high",
-    rb"session,trial,role,shown,true_class,place,[\w,]+,class_probability",
-    rb'direction,method(,top1|(,session \d+|,sessions [^,\r]+|,"sessions [^"]+")+)',
-)
-_OUTPUT_STARTS = {
-    ".html": rb'<!doctype html>.*<p class="note">Study [^<]* ' + SIGNATURE.encode(),
-    ".csv": rb"(\xef\xbb\xbf)?(" + b"|".join(_TABLE_HEADERS) + rb")(,simulated)?\r\n",
-    ".zip": _zip_of(DATABASE),
-    ".pdf": rb"%PDF",
-    ".npz": rb"PK",
-    ".safetensors": _TENSORS + rb'(.*")?(voxel_weights|encoder\.head\.[\w.]+)":',
-}
-_EXPORTED_ARRAYS = (
-    ["betas", "images", "trials", "runs", "splits"],
-    ["brain", "image", "sessions", "trials", "images", "splits"],
-)
-
 
 def _starts_with(path: Path, pattern: bytes) -> bool:
     """Says whether a file's first bytes match a pattern. One that is missing, or may not be read, does not."""
@@ -138,64 +108,11 @@ def is_temporary(root: Path, relative: str) -> bool:
 def is_own(root: Path, relative: str) -> bool:
     """Says whether Voxelkeep wrote the file at `relative` in the study at `root`."""
     path = root / relative
-    if relative.startswith(f"{REPORTS}/") and is_own_output(path):
-        return True
     if not (_is_plain_file(path) and is_own_folder(Path(relative).parent.as_posix())):
         return False
     if _is_of_kind(path, relative, _HASHED):
         return file_digest(path) == digest_in_name(relative)
     return _is_of_kind(path, relative.rstrip(SIDESTEP), _UNHASHED) or is_temporary(root, relative)
-
-
-def _is_own_pdf(path: Path) -> bool:
-    """Says whether a PDF is a report as Voxelkeep wrote it. One that somebody has annotated is theirs now."""
-    from pypdf import PdfReader
-
-    if b"Typst" not in path.read_bytes():
-        return False
-    try:
-        pages = PdfReader(path).pages
-        first_page = "".join(pages[0].extract_text().split())  # Kerning can read as a space.
-        return SIGNATURE.replace(" ", "") in first_page and not any(page.annotations for page in pages)
-    except Exception:  # Someone else's PDF can fail in many ways, and none of ours does.
-        return False
-
-
-def _is_own_export(path: Path) -> bool:
-    """Says whether an .npz file holds just the arrays of one of Voxelkeep's exports."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return [name.removesuffix(".npy") for name in archive.namelist()] in _EXPORTED_ARRAYS
-    except zipfile.BadZipFile:
-        return False
-
-
-def _is_own_backup(path: Path) -> bool:
-    """Says whether an archive compresses the database and nothing else, as Voxelkeep does and no other tool."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            database, *others = archive.infolist()
-    except zipfile.BadZipFile:  # It was cut short.
-        return True
-    return database.compress_type == zipfile.ZIP_DEFLATED and all(not member.compress_type for member in others)
-
-
-def is_own_output(path: Path) -> bool:
-    """Says whether this is Voxelkeep's report, table, backup, or exported arrays or weights, wherever it lies."""
-    suffix = path.suffix.casefold()
-    if suffix not in _OUTPUT_STARTS or not _is_plain_file(path):
-        return False
-    if re.fullmatch(rf"weights\.{DIGEST}", path.stem):  # A version's own file looks like exported weights.
-        return False
-    if not _starts_with(path, _OUTPUT_STARTS[suffix]):
-        return False
-    if suffix == ".pdf":
-        return _is_own_pdf(path)
-    if suffix == ".npz":
-        return _is_own_export(path)
-    if suffix == ".zip":
-        return _is_own_backup(path)
-    return True
 
 
 def is_hidden_draft(path: Path) -> bool:
@@ -204,4 +121,4 @@ def is_hidden_draft(path: Path) -> bool:
         return False
     if path.is_dir():
         return (path / DATABASE).is_file()
-    return _starts_with(path, _OUTPUT_STARTS[".zip"] + rb"|\Z")  # It may still be empty.
+    return _starts_with(path, _zip_of(DATABASE) + rb"|\Z")  # It may still be empty.

@@ -58,6 +58,11 @@ def tasks_folder(job: int) -> str:
     return f"{CACHE}/tasks/{job}"
 
 
+def tables_folder(report: Path) -> Path:
+    """Gives the folder beside a report that holds its tables."""
+    return report.with_name(f"{report.stem}_tables")
+
+
 def report_stem(subject: str) -> str:
     """Gives the start of a subject's reports' names, without the characters that some file system refuses."""
     plain = re.sub(r'[<>:"/\\|?*%]|^\.', lambda match: f"%{ord(match[0]):02X}", subject)

@@ -7,13 +7,15 @@ from sqlalchemy import JSON, ForeignKey, Index, MetaData, String, UniqueConstrai
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from voxelkeep.recipes import TargetKind
-from voxelkeep.states import JobState, SessionState, Split
+from voxelkeep.states import Exclusion, JobState, SessionState, Split
 
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 # The name of a test image that was erased with a subject. Its rows stay, emptied, so that it stays a test image.
 ERASED = ""
 # A subject with no session left is kept for undo under "NAME/ID", which frees the name. No name has this in it.
 SET_ASIDE = "/"
+# What an output holds: a report or a comparison with their tables, other results of a model, betas, or everything.
+OutputKind = Literal["report", "comparison", "model", "data", "backup"]
 
 
 def now() -> datetime:
@@ -90,14 +92,16 @@ class TargetFileRow(Base):
 
 
 class SubjectRow(Base):
-    """One participant, with their fixed list of voxels."""
+    """One participant with one fixed list of voxels. Another mask gives the same participant another row."""
 
     __tablename__ = "subject"
     __table_args__ = _NEVER_REUSE_IDS
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
-    former_names: Mapped[list[Any]] = mapped_column(default=list, server_default="[]")  # Old reports have them.
+    # The id of their first row. This, and never their name, says whose something is.
+    participant: Mapped[int] = mapped_column(server_default="0")
+    former_names: Mapped[list[Any]] = mapped_column(default=list, server_default="[]")
     voxels: Mapped[int]
     grid: Mapped[list[int]]
     affine: Mapped[list[Any] | None]
@@ -105,7 +109,7 @@ class SubjectRow(Base):
     places: Mapped[bytes | None] = mapped_column(deferred=True)  # of a CIFTI grid
     # What it takes to write a map in the form of their files, and the regions of their atlas.
     geometry: Mapped[bytes | None] = mapped_column(deferred=True)
-    map_files: Mapped[dict[str, Any] | None]  # where their anatomy and atlas lie
+    map_files: Mapped[dict[str, Any] | None]  # where their anatomy and atlas lie, and any mask that was set later
 
     all_sessions: Mapped[list["SessionRow"]] = relationship(
         back_populates="subject", order_by="SessionRow.number, SessionRow.id"
@@ -186,7 +190,8 @@ class TrialRow(Base):
     pressed: Mapped[bool | None]
     old: Mapped[bool | None]
     changed_mind: Mapped[bool | None]
-    exclusion_reason: Mapped[str | None]
+    exclusion: Mapped[Exclusion | None]
+    exclusion_reason: Mapped[str | None]  # in words, which are only ever shown
 
 
 class ModelRow(Base):
@@ -252,6 +257,18 @@ class VersionRow(Base):
             line.append(parent)
         return line[::-1]
 
+    @property
+    def is_restart(self) -> bool:
+        """Whether it has a parent, but took nothing from it."""
+        return bool(self.record.get("restarted") or self.record["verdict"] == "new_decoder")
+
+    @property
+    def lineage_since_restart(self) -> list["VersionRow"]:
+        """The part of its lineage that it was really built on."""
+        line = self.lineage
+        restarts = [place for place, version in enumerate(line) if version.is_restart]
+        return line[max(restarts, default=0) :]
+
 
 class ComparisonRow(Base):
     """The result of a finished comparison."""
@@ -288,7 +305,8 @@ class JobRow(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     kind: Mapped[str]
     title: Mapped[str]
-    subject: Mapped[str | None]
+    subject: Mapped[str | None]  # their name when it was queued
+    participant: Mapped[int | None]  # None if it is for everyone, or for someone who is not in the study yet
     arguments: Mapped[dict[str, Any]]
     user: Mapped[str]
     host: Mapped[str]
@@ -326,8 +344,23 @@ class InboxRow(Base):
     signature: Mapped[str]
     shared_signature: Mapped[str]
     job_id: Mapped[int] = mapped_column(ForeignKey("job.id"))
+    content: Mapped[str | None]  # a hash of its files. The signatures only tell when that is worth computing again
+    scan: Mapped[int | None]  # of the session that it became
 
     job: Mapped[JobRow] = relationship()
+
+
+class OutputRow(Base):
+    """A file that Voxelkeep wrote for the user. A path has a row for each content that it has been given."""
+
+    __tablename__ = "output"
+
+    path: Mapped[str] = mapped_column(primary_key=True)  # relative if it lies in the study
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[OutputKind]
+    participants: Mapped[list[int]]  # whose data it holds. Empty if that is not known
+    session: Mapped[int | None]  # the number of the one that a report is on
+    images: Mapped[list[Any] | None]  # the ids of those that a report shows. None if that is not known
 
 
 class DecisionRow(Base):

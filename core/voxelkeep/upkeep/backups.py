@@ -8,23 +8,25 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import update
+from sqlalchemy import select, update
+from sqlalchemy.exc import OperationalError
 
 from voxelkeep.errors import DamagedDatabase, DamagedStudy, InputError, VoxelkeepError
 from voxelkeep.intake.files import some
 from voxelkeep.progress import Progress
 from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Store
+from voxelkeep.store.digests import file_digest
 from voxelkeep.store.drafts import clear_hidden_drafts, drafting, new_draft_path
 from voxelkeep.store.files import sync_file
 from voxelkeep.store.inventory import StoredFile, stored_files, stored_paths
 from voxelkeep.store.markers import marker_name
-from voxelkeep.store.outputs import move_into_place, require_replaceable, require_suffix, writing_to
+from voxelkeep.store.outputs import Output, move_into_place, require_suffix, writing_to
 from voxelkeep.store.ownership import has_recorded_name
 from voxelkeep.store.places import DATABASE
-from voxelkeep.store.tables import JobRow
+from voxelkeep.store.tables import JobRow, SubjectRow
 from voxelkeep.upkeep.archives import ARCHIVE_ERRORS, check_member, declare_missing
-from voxelkeep.upkeep.earlier_backup import earlier_backup
+from voxelkeep.upkeep.earlier_backup import earlier_backup, is_superseded
 from voxelkeep.upkeep.loose_files import is_sound, loose_files
 
 _MOST_ATTEMPTS = 3
@@ -137,16 +139,19 @@ def _marked_draft(store: Store, parent: Path, mode: int = 0o777) -> Iterator[Pat
             store.files.markers.drop("draft", draft.name)
 
 
-def write_backup(store: Store, out: Path, progress: Progress) -> Backup:
+def write_backup(store: Store, out: Path, overwrite: bool, progress: Progress) -> Backup:
     """Saves the study as the archive `out`. It refuses if the database is damaged."""
     require_suffix(out, ".zip")
     if out.resolve().is_relative_to(store.root):
         raise InputError("A backup inside the study would be lost with it. Choose another folder.")
-    require_replaceable(out)
     try:
         store.check()
     except DamagedDatabase as error:
         raise DamagedDatabase(f"No backup was made, and earlier ones are as they were. {error.problem}") from error
+    with store.read() as db:
+        output = Output(store, "backup", set(db.scalars(select(SubjectRow.participant))), overwrite)
+    if not zipfile.is_zipfile(out):
+        output.require_free([out])
 
     # The database is copied to this computer first, since a drive for backups may lack the locks that SQLite needs.
     with (
@@ -162,5 +167,10 @@ def write_backup(store: Store, out: Path, progress: Progress) -> Backup:
             if not _was_overtaken(store, backup):
                 break
         _read_back(archive, out, progress.part(0.7, 1))
+        if not is_superseded(out, by=archive, scratch=scratch):
+            output.require_free([out])
+        digest = file_digest(archive)
         move_into_place(archive, out)
+    with suppress(OperationalError, InputError):  # A study whose disk is full must still be saved.
+        output.record({out: digest})
     return backup

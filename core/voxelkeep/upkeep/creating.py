@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from voxelkeep.errors import InputError
-from voxelkeep.fields import validated
+from voxelkeep.fields import one_path, validated
 from voxelkeep.intake.files import some
 from voxelkeep.intake.stimuli import open_stimuli
 from voxelkeep.models.managing import change_encoder
@@ -24,14 +24,16 @@ _FIXED = {"test_images_listed", "simulated"}
 
 def _checked(store: Store, values: dict[str, Any]) -> dict[str, Any]:
     """Checks the places among some settings, which must exist. Returns the settings, with those places portable."""
-    places: dict[str, str] = {name: store.portable(values[name]) for name in ("images", "inbox") if name in values}
+    places: dict[str, str] = {
+        name: store.portable(one_path(values[name], name)) for name in ("images", "inbox") if name in values
+    }
     for place in places.values():
         if place.partition("/")[0] in OWN_FOLDERS:
             raise InputError(f"{place} lies in a folder that the study manages itself. Choose another place.")
     if "images" in places:
         open_stimuli(store.locate(places["images"]))
     if "clip" in values:
-        places["clip"] = offered_name(str(values["clip"])) or store.portable(values["clip"])
+        places["clip"] = offered_name(str(values["clip"])) or store.portable(one_path(values["clip"], "clip"))
         if places["clip"] not in CLIP_MODELS:
             require_weights(store.locate(places["clip"]))
     return values | places
@@ -47,7 +49,7 @@ def create_study(root: Path, test_images: Path | None, progress: Progress, **val
     if root.is_file() or any((root / name).exists() for name in OWN_FOLDERS):
         raise InputError(f"{root} is in use for something else. Choose a new or empty folder.")
     store = Store(root)
-    settings = validated(Settings, **_checked(store, values), test_images_listed=test_images is not None)
+    settings = validated(Settings, **_checked(store, values) | {"test_images_listed": test_images is not None})
     stimuli = open_stimuli(store.locate(settings.images))
     listed = listed_pictures(stimuli, test_images, progress) if test_images else []
 

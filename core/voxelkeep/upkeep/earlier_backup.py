@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from voxelkeep.errors import InputError
 from voxelkeep.store.inventory import StoredFile
+from voxelkeep.store.ownership import has_recorded_name
 from voxelkeep.store.places import DATABASE
-from voxelkeep.upkeep.archives import ARCHIVE_ERRORS, holds_sound_copy, open_archive
+from voxelkeep.upkeep.archives import ARCHIVE_ERRORS, MISSING, holds_sound_copy, open_archive
 from voxelkeep.upkeep.removals import SUBJECT_REMOVED, removal_event, subject_reference
 
 
@@ -60,6 +61,19 @@ def _require_continuation(out: Path, earlier: list[_Event], history: list[_Event
                 f"{out} holds work that the study's database does not, so it was left alone. Restore it, or choose "
                 "another name."
             )
+
+
+def is_superseded(out: Path, by: Path, scratch: Path) -> bool:
+    """Says whether `out` is a backup with nothing of the lab's in it that the new archive `by` lacks.
+
+    That stands in for the record, which a restored study lacks, and to which a read-only one cannot add.
+    """
+    try:
+        with open_archive(out) as earlier, open_archive(by) as new:
+            gone = set(earlier.namelist()) - {*new.namelist(), MISSING}
+            return bool(_archived_history(earlier, scratch)) and all(map(has_recorded_name, gone))
+    except (OSError, *ARCHIVE_ERRORS):
+        return False
 
 
 @dataclass(frozen=True)

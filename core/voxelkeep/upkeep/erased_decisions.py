@@ -1,14 +1,19 @@
 """Erases the decisions about a person, and what the other decisions kept of them for undo."""
 
+import json
+from typing import Any
+
 from sqlalchemy import delete, select
 
 from voxelkeep.store.database import Db
 from voxelkeep.store.journal import Journal, decision_rows, existing_rows
-from voxelkeep.store.tables import DecisionRow, EventRow, SessionRow
-from voxelkeep.upkeep.erased_person import Person
+from voxelkeep.store.tables import DecisionRow, EventRow, JobRow, SessionRow, TrialRow
+from voxelkeep.upkeep.erased_person import Person, without_names
 
 # What a version found, or which version was active. Neither can be put back once versions are erased.
 _OF_VERSIONS = ("active_number", "outdated", "check", "earlier_flags")
+_WORDS = ("message", "notes", "exclusion_reason")
+_WITH_FLAGS = ("imported", "accepted_flags", "earlier_flags")
 
 
 def _scans_that_go(db: Db, person: Person) -> set[int]:
@@ -42,3 +47,46 @@ def clear_journals(db: Db, affected_ids: set[int]) -> None:
         journal.new_sessions = [key for key in journal.new_sessions if ("session", key) in rows]
         journal.current_sessions = [key for key in journal.current_sessions if ("session", key) in rows]
         decision.journal = journal.model_dump(mode="json")
+
+
+def _in_messages(value: Any, person: Person) -> Any:
+    """Takes a person's ids out of the messages and the notes in a JSON value."""
+    if isinstance(value, list):
+        return [_in_messages(item, person) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: without_names(item, person) if key in _WORDS and isinstance(item, str) else _in_messages(item, person)
+        for key, item in value.items()
+    }
+
+
+def _in_journal(journal: Journal, person: Person) -> Journal:
+    changes = []
+    for change in journal.changes:
+        before = change.before
+        if change.column in _WORDS:
+            before = without_names(before, person)
+        elif change.column in _WITH_FLAGS and before:
+            before = json.dumps(_in_messages(json.loads(before), person))
+        changes.append(change._replace(before=before))
+    return journal.model_copy(update={"changes": changes})
+
+
+def erase_mentions(db: Db, person: Person) -> None:
+    """Takes a person's ids out of what operators wrote about others, and out of the flags of others' sessions."""
+    for decision in decision_rows(db):
+        decision.reason = without_names(decision.reason, person)
+        decision.journal = _in_journal(Journal(**decision.journal), person).model_dump(mode="json")
+    for event in db.scalars(select(EventRow).where(EventRow.decision_id.is_not(None))):
+        event.what = without_names(event.what, person)
+    for job in db.scalars(select(JobRow)):
+        job.arguments = _in_messages(job.arguments, person)
+        job.message = without_names(job.message, person)
+    for session in db.scalars(select(SessionRow)):
+        session.notes = without_names(session.notes, person)
+        session.exclusion_reason = without_names(session.exclusion_reason, person)
+        for column in _WITH_FLAGS:
+            setattr(session, column, _in_messages(getattr(session, column), person))
+    for trial in db.scalars(select(TrialRow).where(TrialRow.exclusion == "operator")):
+        trial.exclusion_reason = without_names(trial.exclusion_reason or "", person)

@@ -12,7 +12,7 @@ from voxelkeep.intake.folders import identify, session_folders
 from voxelkeep.intake.subject_names import owner_of
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.deleting import require_deletable
-from voxelkeep.store.lookup import galleries, subjects
+from voxelkeep.store.lookup import galleries, inbox_owner
 from voxelkeep.store.tables import InboxRow
 from voxelkeep.upkeep.erased_person import Person
 
@@ -26,18 +26,15 @@ def _named_after(inbox: Path, subject: str) -> list[Path]:
     return entries
 
 
-def _under_other_names(db: Db, inbox: Path, subject: str) -> list[Path]:
-    """Lists the folders of the sessions that became the subject's when they were moved, or the subject renamed."""
-    folders = [inbox / entry.folder for entry in db.scalars(select(InboxRow)) if entry.subject.casefold() == subject]
-    named = {folder: identify(folder) for folder in folders if folder.is_dir()}
-    return [folder for folder, session in named.items() if session and session[0].strip().casefold() != subject]
-
-
-def _others_folders(db: Db, inbox: Path, subject: str) -> list[Path]:
-    """Lists the folders whose sessions another subject has now, whatever their names say."""
-    others = {other.name for other in subjects(db) if other.name.casefold() != subject}
-    folders = [inbox / entry.folder for entry in db.scalars(select(InboxRow)) if entry.subject in others]
-    return [folder for folder in folders if folder.exists()]
+def _imported_folders(db: Db, inbox: Path, person: Person) -> tuple[list[Path], list[Path]]:
+    """Lists the folders whose sessions are the person's now, and those that are others', whatever their names say."""
+    theirs: list[Path] = []
+    of_others: list[Path] = []
+    for entry in db.scalars(select(InboxRow)):
+        owner = inbox_owner(db, entry)
+        if owner is not None and (inbox / entry.folder).is_dir():
+            (theirs if owner in person.participants else of_others).append(inbox / entry.folder)
+    return theirs, of_others
 
 
 def _refuse_as_anothers(folder: Path) -> NoReturn:
@@ -104,15 +101,15 @@ def inbox_entries(db: Db, store: Store, person: Person) -> list[str]:
             "choose another inbox in the study's settings."
         )
 
-    of_others = _others_folders(db, inbox, subject)
+    imported, of_others = _imported_folders(db, inbox, person)
     named = [session.place for session in session_folders(inbox) if session.subject.strip().casefold() == subject]
     sessions = [place for place in named if place not in of_others]
-    renamed = _under_other_names(db, inbox, subject)
+    renamed = [place for place in imported if place not in named]
     _require_none_under_former_names(inbox, person, accounted_for=[*renamed, *of_others])
     if not is_inside:
         entries = []
-    elif inbox == store.root or store.locate(settings.images).is_relative_to(inbox):
-        # Such an inbox holds much else of the lab's, so only what it would import counts as handed over.
+    elif inbox == store.root or store.locate(settings.images).is_relative_to(inbox) or name not in person.names:
+        # Such an inbox holds much else of the lab's, and a folder under a shared id may hold someone else's files.
         entries = [place for place in sessions if store.holds(str(place))]
     else:
         entries = _named_after(inbox, subject)

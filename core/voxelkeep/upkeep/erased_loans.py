@@ -1,7 +1,6 @@
 """Erases what other subjects' models derived from a participant who is removed, and has it learned again."""
 
 from math import inf
-from pathlib import PurePosixPath
 
 from sqlalchemy import select
 
@@ -13,11 +12,9 @@ from voxelkeep.sessions.doubts import accepted_flags
 from voxelkeep.sessions.states import outdate, refresh_states
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
-from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.places import COMPARISON_FILES, cache_folder
+from voxelkeep.store.places import cache_folder
 from voxelkeep.store.tables import JobRow, ModelRow, SessionRow, SubjectRow, VersionRow
 from voxelkeep.upkeep.erased_person import Person
-from voxelkeep.upkeep.erased_reports import sort_outputs
 
 _JOBS_ON_A_VERSION = ("rank", "inspect", "measure", "embed")
 
@@ -54,27 +51,6 @@ def caches_to_clear(db: Db, person: Person) -> list[str]:
     if not person.strays and not any(version.record["encoding_model"] for version in versions):
         return []
     return [cache_folder(subject.id) for subject in lookup.all_subjects(db) if subject not in person.subjects]
-
-
-def _without_comparisons(outputs: list[str]) -> list[str]:
-    folders_of_comparisons = {PurePosixPath(path).parent for path in outputs if path.endswith("/differences.csv")}
-    reports = []
-    for path in map(PurePosixPath, outputs):
-        if not (path.parent in folders_of_comparisons and path.name in COMPARISON_FILES):
-            reports.append(str(path))
-    return reports
-
-
-def reports_on(files: StudyFiles, affected: list[SubjectRow], holders: set[SubjectRow]) -> list[str]:
-    """Lists these subjects' reports in `reports/`, with their tables.
-
-    Comparisons never borrow, so they go only for the `holders`, who had one of the person's sessions.
-    """
-    reports = []
-    for subject in affected:
-        outputs = sort_outputs(files, subject.plain_name, thumbnails=()).theirs
-        reports += outputs if subject in holders else _without_comparisons(outputs)
-    return reports
 
 
 def _without_figures(flag: Flag) -> Flag:
@@ -119,22 +95,19 @@ def erase_borrowed(db: Db, borrower: SubjectRow, derived: dict[ModelRow, list[Ve
     refresh_states(borrower)
 
     version_ids = {version.id for model in borrower.models for version in model.versions}
-    for job in db.scalars(select(JobRow).where(JobRow.subject == borrower.name, JobRow.kind != "compare")):
+    for job in db.scalars(select(JobRow).where(JobRow.participant == borrower.participant, JobRow.kind != "compare")):
         if job.kind in _JOBS_ON_A_VERSION and job.arguments["version"] not in version_ids:
             queue.cancel(db, job.id)
         job.results = []
         job.curve = []
 
 
-def remarks_on_affected(affected: list[SubjectRow], reports: list[str]) -> list[str]:
-    """Says whose versions and reports were erased too."""
+def remarks_on_affected(affected: list[SubjectRow]) -> list[str]:
+    """Says whose versions were erased too."""
     if not affected:
         return []
     names = some(dict.fromkeys(subject.plain_name for subject in affected), 50)
-    remarks = [
+    return [
         f"The models of {names} had borrowed from them, or had one of their sessions. Those versions are erased, "
-        "and are learned again. What you exported from them, or saved outside reports/, is yours to clear."
+        "and are learned again. What you saved of them outside reports/ is yours to clear."
     ]
-    if reports:
-        remarks.append(f"Also erased, since they may show those versions: {some(reports)}.")
-    return remarks

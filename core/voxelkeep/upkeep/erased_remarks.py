@@ -1,4 +1,4 @@
-"""Tells the operator what went with a removed subject, and what of theirs may remain."""
+"""Tells the operator what may remain of a removed subject."""
 
 from pathlib import PurePosixPath
 
@@ -8,24 +8,11 @@ from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
 from voxelkeep.store.inventory import files_under
 from voxelkeep.store.places import REPORTS, report_stem
-from voxelkeep.store.tables import ImageRow
 from voxelkeep.upkeep.erased_reports import Outputs
 from voxelkeep.upkeep.unlisted import unlisted_files
 
 # The command cannot be run again to see the rest.
 _MOST_NAMED = 50
-
-
-def remarks_on_reports(outputs: Outputs, pictures: list[ImageRow]) -> list[str]:
-    """Says which reports were erased besides the subject's own, and which may still show their pictures."""
-    remarks = []
-    if outputs.on_everyone:
-        remarks.append(f"Also erased, since a report on the whole study names everyone: {some(outputs.on_everyone)}.")
-    if outputs.showing_their_pictures:
-        remarks.append(f"Also erased, since they showed those pictures: {some(outputs.showing_their_pictures)}.")
-    if outputs.on_others and any(image.split == "test" for image in pictures):
-        remarks.append(f"These reports on others may show those pictures: {some(outputs.on_others, _MOST_NAMED)}.")
-    return remarks
 
 
 def _points_to(path: str, subject: str) -> bool:
@@ -56,11 +43,11 @@ def _named_after(store: Store, name: str, own_folders: list[str]) -> set[str]:
 def remarks_on_what_is_left(store: Store, names: list[str], own_folders: list[str], outputs: Outputs) -> list[str]:
     """Says which files were left that may be the subject's. `own_folders` are those that Voxelkeep had given them."""
     left = {path for name in names for path in _named_after(store, name, own_folders)}
-    left.update(relative for relative in outputs.perhaps_theirs if (store.root / relative).exists())
+    left.update(relative for relative in outputs.perhaps_theirs if store.locate(relative).exists())
     remarks = []
     if left:
         named = some(sorted(left), _MOST_NAMED)
-        remarks.append(f"Left in the study's folder for you to look at, since they may be theirs: {named}.")
+        remarks.append(f"Left for you to look at, since they may be theirs: {named}.")
     if unrecorded := unlisted_files(store).own:
         remarks.append(f"Also left, since the database does not say whose they are: {some(unrecorded)}.")
     return remarks

@@ -1,124 +1,119 @@
-"""Sorts the reports and exports that lie in a study by what the removal of a subject does with them."""
+"""Sorts the recorded reports and exports by what the erasure of a participant does with them."""
 
-import base64
-import html
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
 
-import pypdf
+from sqlalchemy import select
 
-from voxelkeep.report.document import STUDY_TITLE
-from voxelkeep.store.files import StudyFiles
+from voxelkeep.intake.files import some
+from voxelkeep.store.database import Db, Store
 from voxelkeep.store.inventory import files_under
-from voxelkeep.store.ownership import is_own_output
-from voxelkeep.store.places import COMPARISON_FILES, REPORTS, report_stem
+from voxelkeep.store.outputs import present_digest
+from voxelkeep.store.places import REPORTS
+from voxelkeep.store.tables import OutputRow
+from voxelkeep.upkeep.erased_person import Person, without_names
 
 _INBOX_REPORT = rf"{REPORTS}/[^/]+_session-\d+\.html"
+_MOST_NAMED = 50  # The command cannot be run again to see the rest.
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Whom and what an erasure concerns, by their ids."""
+
+    participants: Collection[int]  # who are erased
+    borrowers: Collection[int]  # whose models lose versions
+    holders: Collection[int]  # who once had one of the erased sessions
+    test_images: Collection[int]  # that are erased. Only test images turn up among another subject's retrievals
+
+    def holds_their_data(self, output: OutputRow) -> bool:
+        return any(participant in self.participants for participant in output.participants)
+
+    def rests_on_them(self, output: OutputRow) -> bool:
+        """Says whether another subject's output may show what was learned from them. Comparisons never borrow."""
+        affected = {*self.holders, *(self.borrowers if output.kind in ("report", "model") else ())}
+        return not affected.isdisjoint(output.participants)
+
+    def may_show_their_images(self, output: OutputRow) -> bool:
+        if output.kind != "report" or not output.path.casefold().endswith((".html", ".pdf")):
+            return False
+        return any(output.images is None or image in output.images for image in self.test_images)
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """A study's reports and exports, by what a removal does with them.
+    """What an erasure does with the outputs. Paths are as the record has them."""
 
-    Paths are relative to the study. Only `theirs` and `showing_their_pictures` are erased.
+    to_erase: dict[str, str] = field(default_factory=dict)  # with their hashes. All lie in `reports/`
+    on_everyone: list[str] = field(default_factory=list)  # those of them that hold others' data too
+    resting_on_them: list[str] = field(default_factory=list)  # those of them on other subjects' models
+    showing_their_images: list[str] = field(default_factory=list)  # those of them that the inbox wrote on others
+    on_others: list[str] = field(default_factory=list)  # left, though they may show their images
+    perhaps_theirs: list[str] = field(default_factory=list)  # left: edited, saved elsewhere, or of nobody known
+
+    def remarks(self) -> list[str]:
+        """Says which were erased besides the participant's own, and which may still show their images."""
+        lists = {
+            "Also erased, since they may show those versions": self.resting_on_them,
+            "Also erased, since a report on the whole study names everyone": self.on_everyone,
+            "Also erased, since they showed those pictures": self.showing_their_images,
+            "These reports on others may show those pictures": self.on_others,
+        }
+        return [f"{opening}: {some(paths, _MOST_NAMED)}." for opening, paths in lists.items() if paths]
+
+
+def _unchanged_in_reports(store: Store, rows: Collection[OutputRow]) -> dict[str, list[OutputRow]]:
+    """Gives each file in `reports/` that is as Voxelkeep wrote it, with its record.
+
+    A copy or a renamed file has no record under its path, so it gets every record of its content.
     """
-
-    theirs: list[str] = field(default_factory=list)  # in `reports/`, with their tables
-    on_everyone: list[str] = field(default_factory=list)  # those of `theirs` that are on the whole study
-    showing_their_pictures: list[str] = field(default_factory=list)  # the inbox's, which can be written again
-    on_others: list[str] = field(default_factory=list)  # saved by hand
-    perhaps_theirs: list[str] = field(default_factory=list)  # reports elsewhere, and exports that name nobody
-
-
-def _title(report: Path) -> str:
-    if report.suffix.casefold() == ".pdf":
-        metadata = pypdf.PdfReader(report).metadata
-        title = metadata.title if metadata else None
-        return title or ""
-    match = re.search(r"<title>(.*)</title>", report.read_text("utf-8", "replace"))
-    return html.unescape(match[1]) if match else ""
+    by_digest = defaultdict(list)
+    for row in rows:
+        by_digest[row.digest].append(row)
+    found = {}
+    for path in sorted(files_under(store.files, REPORTS)):
+        relative = path.relative_to(store.root).as_posix()
+        alike = [] if path.is_symlink() else by_digest[present_digest(path) or "unreadable"]
+        if records := [row for row in alike if row.path == relative] or alike:
+            found[relative] = records
+    return found
 
 
-def _subject_of(title: str) -> str:
-    """Reads whom a report is on from its title."""
-    return title.rpartition(": ")[0]
-
-
-def _is_table_of_everyone(export: Path) -> bool:
-    """Says whether one of Voxelkeep's exports is a table of the study's report. Only those begin with the subject."""
-    if export.suffix.casefold() != ".csv":
-        return False
-    with export.open(encoding="utf-8-sig", errors="replace") as table:
-        return table.readline().startswith("subject,")
-
-
-def _shows_any(report: Path, pictures: set[bytes]) -> bool:
-    """Says whether an HTML report embeds any of these pictures, which are given in base64."""
-    return not pictures.isdisjoint(re.findall(rb'base64,([^"]+)"', report.read_bytes()))
-
-
-def _is_report(relative: str) -> bool:
-    return relative.casefold().endswith((".html", ".pdf"))
-
-
-def _stem(relative: str) -> str:
-    return relative.rpartition(".")[0]
-
-
-def _is_on_them(export: str, name: str, subjects_by_stem: dict[str, str]) -> bool | None:
-    """Says whether an export is a table of a report on the subject. Returns None if nothing says whose it is."""
-    path = PurePosixPath(export)
-    if path.name in COMPARISON_FILES:
-        stem = str(path.with_name("report"))
-    elif path.parent.name.endswith("_tables"):
-        stem = str(path.parent).removesuffix("_tables")
-    else:
-        return None
-    if stem in subjects_by_stem:
-        return subjects_by_stem[stem] == name
-    # Its report is gone, so only the folder's name can tell.
-    default_name = re.fullmatch(r"(.+_)(summary|session-\d+)", PurePosixPath(stem).name)
-    if default_name is None:
-        return None
-    return default_name[1] == report_stem(name)
-
-
-def _own_outputs(files: StudyFiles) -> list[str]:
-    """Lists the reports and exports that Voxelkeep wrote, anywhere in the study."""
-    paths = [path for path in files_under(files, ".") if is_own_output(path)]
-    return sorted(path.relative_to(files.root).as_posix() for path in paths)
-
-
-def sort_outputs(files: StudyFiles, name: str, thumbnails: Iterable[bytes]) -> Outputs:
-    """Sorts the outputs for the removal of a subject, whose own pictures have these thumbnails."""
-    pictures = {base64.b64encode(jpeg) for jpeg in thumbnails}
-    paths = _own_outputs(files)
-    titles = {relative: _title(files.root / relative) for relative in paths if _is_report(relative)}
-    subjects_by_report = {relative: _subject_of(title) for relative, title in titles.items() if title != STUDY_TITLE}
-    subjects_by_stem = {_stem(relative): subject for relative, subject in subjects_by_report.items()}
-
+def sort_outputs(db: Db, store: Store, reach: Reach) -> Outputs:
+    """Sorts the outputs. Only files in `reports/` that nobody has edited are erased."""
+    rows = db.scalars(select(OutputRow).order_by(OutputRow.path)).all()
+    unchanged = _unchanged_in_reports(store, rows)
     outputs = Outputs()
-    for relative in paths:
-        is_on_everyone = titles.get(relative) == STUDY_TITLE or _is_table_of_everyone(files.root / relative)
-        is_theirs: bool | None
-        if is_on_everyone:
-            is_theirs = True
-        elif relative in subjects_by_report:
-            is_theirs = subjects_by_report[relative] == name
+    for path, records in unchanged.items():
+        if all(map(reach.holds_their_data, records)):
+            if any(len(record.participants) > 1 for record in records):
+                outputs.on_everyone.append(path)
+        elif all(map(reach.rests_on_them, records)):
+            outputs.resting_on_them.append(path)
+        elif re.fullmatch(_INBOX_REPORT, path) and all(map(reach.may_show_their_images, records)):
+            outputs.showing_their_images.append(path)
         else:
-            is_theirs = _is_on_them(relative, name, subjects_by_stem)
+            continue
+        outputs.to_erase[path] = records[0].digest
 
-        if is_theirs and relative.startswith(f"{REPORTS}/"):
-            outputs.theirs.append(relative)
-            if is_on_everyone:
-                outputs.on_everyone.append(relative)
-        elif is_theirs or is_theirs is None:
-            outputs.perhaps_theirs.append(relative)
-        elif re.fullmatch(_INBOX_REPORT, relative):
-            if _shows_any(files.root / relative, pictures):
-                outputs.showing_their_pictures.append(relative)
-        elif relative in subjects_by_report:
-            outputs.on_others.append(relative)
+    for row in rows:
+        is_replaced = row.path in unchanged and row not in unchanged[row.path]
+        if row.path in outputs.to_erase or is_replaced or not store.locate(row.path).exists():
+            continue
+        if reach.holds_their_data(row) or reach.rests_on_them(row) or not row.participants:
+            outputs.perhaps_theirs.append(row.path)
+        elif reach.may_show_their_images(row) and row.path not in outputs.on_others:
+            outputs.on_others.append(row.path)
     return outputs
+
+
+def forget_outputs(db: Db, person: Person) -> None:
+    """Deletes the records of a person's own outputs, whose paths may name them, and takes them out of the others."""
+    for row in db.scalars(select(OutputRow)).all():
+        others = [participant for participant in row.participants if participant not in person.participants]
+        if (row.participants and not others) or without_names(row.path, person) != row.path:
+            db.delete(row)
+        else:
+            row.participants = others

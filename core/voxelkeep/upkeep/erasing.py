@@ -5,7 +5,7 @@ has changed nothing, and one that is stopped after it is finished by the next co
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 from sqlalchemy import delete, select
@@ -14,7 +14,8 @@ from sqlalchemy.exc import OperationalError
 from voxelkeep.errors import VoxelkeepError, explain_failure
 from voxelkeep.intake.files import some
 from voxelkeep.intake.subject_names import subjects_in
-from voxelkeep.jobs.idle import delete_unrecorded_if_idle, require_idle
+from voxelkeep.jobs.client import Jobs
+from voxelkeep.jobs.idle import busy_job, delete_unrecorded_if_idle, require_idle
 from voxelkeep.models.requests import UpdateRequest, queue_update
 from voxelkeep.sessions.slips import twins_of
 from voxelkeep.states import OPEN_STATES
@@ -23,7 +24,7 @@ from voxelkeep.store.database import Db, Store
 from voxelkeep.store.deleting import (
     delete_cached_targets,
     delete_handed_over,
-    delete_if_own,
+    delete_output,
     delete_own_under,
     delete_recorded,
 )
@@ -39,17 +40,16 @@ from voxelkeep.store.tables import (
     ModelRow,
     SessionRow,
     SubjectRow,
-    ThumbnailRow,
     TrialRow,
     VersionRow,
     now,
 )
 from voxelkeep.upkeep import erased_loans, erased_pictures
-from voxelkeep.upkeep.erased_decisions import clear_journals, erase_decisions
+from voxelkeep.upkeep.erased_decisions import clear_journals, erase_decisions, erase_mentions
 from voxelkeep.upkeep.erased_inbox import inbox_entries
 from voxelkeep.upkeep.erased_person import Person, find_person, imports_of_strays
-from voxelkeep.upkeep.erased_remarks import remarks_on_reports, remarks_on_what_is_left
-from voxelkeep.upkeep.erased_reports import Outputs, sort_outputs
+from voxelkeep.upkeep.erased_remarks import remarks_on_what_is_left
+from voxelkeep.upkeep.erased_reports import Reach, forget_outputs, sort_outputs
 from voxelkeep.upkeep.removals import removal_event, subject_reference, was_removed
 from voxelkeep.upkeep.sweeping import sweep
 
@@ -63,6 +63,7 @@ class _Remains:
     inbox: list[str]
     folders: list[str]  # of these, only Voxelkeep's own files go
     pictures: list[str]  # identities
+    digests: dict[str, str] = field(default_factory=dict)  # of the reports. A marker of format 0002 has none
 
 
 class Removal(NamedTuple):
@@ -74,15 +75,19 @@ class Removal(NamedTuple):
 
 def _delete_jobs(db: Db, person: Person) -> None:
     """Deletes the subject's jobs, and takes their name out of the jobs that were for everyone."""
-    # Finished jobs for every subject name this one among their results.
-    for_everyone = JobRow.subject.is_(None) & JobRow.state.not_in(OPEN_STATES) & (JobRow.kind != "demo")
-    is_theirs = JobRow.subject.collate("NOCASE").in_(person.names)
-    jobs = select(JobRow.id).where(is_theirs | for_everyone | JobRow.id.in_(imports_of_strays(db, person)))
-    db.execute(delete(InboxRow).where(InboxRow.job_id.in_(jobs)))
-    db.execute(delete(JobRow).where(JobRow.id.in_(jobs)))
-    for job in db.scalars(select(JobRow).where(JobRow.subject.is_(None))):
-        job.results = []
-        job.message = ""
+    of_strays = imports_of_strays(db, person)
+    for entry in db.scalars(select(InboxRow)).all():
+        if lookup.inbox_owner(db, entry) in person.participants:
+            of_strays.append(entry.job_id)
+    for job in db.scalars(select(JobRow)).all():
+        # Finished jobs for every subject name this one among their results.
+        is_for_everyone = job.subject is None and job.state not in OPEN_STATES and job.kind != "demo"
+        if person.owns(job) or is_for_everyone or job.id in of_strays:
+            db.execute(delete(InboxRow).where(InboxRow.job_id == job.id))
+            db.delete(job)
+        elif job.subject is None or job.kind == "update":  # An update also relearns whoever borrowed from its subject.
+            job.results = []
+            job.message = ""
 
 
 def _delete_rows(db: Db, subject: SubjectRow) -> None:
@@ -110,11 +115,6 @@ def _delete_strays(db: Db, person: Person) -> None:
         db.execute(delete(SessionRow).where(SessionRow.id == session.id))
 
 
-def _test_thumbnails(db: Db, pictures: list[ImageRow]) -> list[bytes]:
-    """Gives the test images' thumbnails. Only those turn up among what another subject's model retrieves."""
-    return [db.get_one(ThumbnailRow, image.id).jpeg for image in pictures if image.split == "test"]
-
-
 def _erase_from_database(
     db: Db, store: Store, person: Person, derived: dict[ModelRow, list[VersionRow]], pictures: list[ImageRow]
 ) -> list[str]:
@@ -123,6 +123,7 @@ def _erase_from_database(
     borrowers = {model.subject for model in derived}
     _delete_jobs(db, person)
     erase_decisions(db, person)
+    forget_outputs(db, person)
     for borrower in borrowers:
         erased_loans.erase_borrowed(db, borrower, derived)
     if person.subjects:
@@ -132,6 +133,9 @@ def _erase_from_database(
         _delete_rows(db, subject)
     erased_pictures.erase_pictures(db, store.files, pictures)
     clear_journals(db, {borrower.id for borrower in borrowers})
+    db.flush()
+    db.expire_all()
+    erase_mentions(db, person)
     db.flush()
     db.expire_all()
     return sorted(named_before - stored_paths(db))
@@ -152,7 +156,7 @@ def _delete_remains(store: Store, reference: str) -> None:
         for relative in set(remains.recorded) - stored_paths(db):
             delete_recorded(files, relative)
         for relative in remains.reports:
-            delete_if_own(files, relative)
+            delete_output(files, relative, remains.digests.get(relative))
         for folder in remains.folders:
             delete_own_under(files, folder)
         delete_cached_targets(remains.pictures)
@@ -178,7 +182,8 @@ def _has_traces(db: Db, name: str, inbox: list[str], pictures: list[ImageRow]) -
     """Says whether the study holds anything of someone with no session in it, as when the inbox refused their first."""
     if any(subject.name.casefold() == name.casefold() for subject in lookup.subjects(db)):
         return False
-    job = db.scalar(select(JobRow.id).where(JobRow.subject.collate("NOCASE") == name))
+    is_for_someone_new = JobRow.participant.is_(None) & (JobRow.subject.collate("NOCASE") == name)
+    job = db.scalar(select(JobRow.id).where(is_for_someone_new))
     if inbox or job:
         return True
     return any(name.casefold() in subjects_in(image.name) for image in pictures)
@@ -189,18 +194,6 @@ def _reference(db: Db, subject_id: int | None) -> str:
     first_event = select(EventRow.time).where(EventRow.subject_id == subject_id).order_by(EventRow.id)
     time = db.scalar(first_event) if subject_id else None
     return subject_reference(time or now())
-
-
-def _outputs_on(store: Store, person: Person, thumbnails: list[bytes]) -> Outputs:
-    """Sorts the reports and exports, with those under the person's former names as theirs."""
-    outputs = sort_outputs(store.files, person.name, thumbnails)
-    for name in person.former_names:
-        earlier = sort_outputs(store.files, name, thumbnails=())
-        outputs.theirs.extend(earlier.theirs)
-        outputs.perhaps_theirs.extend(earlier.perhaps_theirs)
-    for name in person.reused_names:  # A report does not say which of the two it is on.
-        outputs.perhaps_theirs.extend(sort_outputs(store.files, name, thumbnails=()).theirs)
-    return outputs
 
 
 def _folders_to_clear(db: Db, own_folders: list[str], pictures: list[ImageRow]) -> list[str]:
@@ -225,30 +218,73 @@ def _write_marker(store: Store, reference: str, remains: _Remains) -> None:
         temporary.write_bytes(json.dumps(asdict(remains)).encode())
 
 
-def remove_subject(store: Store, name: str) -> Removal:
+def _survey(db: Db, store: Store, name: str) -> tuple[Person, erased_pictures.OwnPictures, list[str]]:
+    """Finds a person, their own pictures and their inbox folders, or refuses to erase them."""
+    person = find_person(db, name)
+    pictures = erased_pictures.find_own_pictures(db, person)
+    inbox = inbox_entries(db, store, person)
+    if not person.subjects and not _has_traces(db, name, inbox, pictures.to_erase):
+        raise lookup.no_such_subject(db, name)
+    return person, pictures, inbox
+
+
+def _stop_jobs(store: Store, jobs: Jobs, name: str) -> list[str]:
+    """Cancels the person's jobs, and any running update of everyone, and waits until no job runs. Returns remarks.
+
+    It refuses, before it cancels anything, if they cannot be erased or someone else's job is running.
+    """
+    remarks: list[str] = []
+    has_begun = False
+    while True:
+        with store.read() as db:
+            busy = busy_job(db, store.files)
+            if busy is None:
+                return remarks
+            person, _, _ = _survey(db, store, name)
+            updates_everyone = busy.subject is None and busy.kind == "update"
+            if not (has_begun or updates_everyone or person.owns(busy)):
+                return remarks
+            open_jobs = db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES)).order_by(JobRow.id.desc()))
+            to_cancel = [job.id for job in open_jobs if person.owns(job) or (job is busy and updates_everyone)]
+            running = busy.id
+        if updates_everyone:
+            remarks = ["An update of every subject was cancelled. Its finished steps are kept, so update again."]
+        for job in to_cancel:
+            jobs.cancel(job)
+        jobs.follow(running)
+        has_begun = True
+
+
+def remove_subject(store: Store, jobs: Jobs, name: str) -> Removal:
     """Erases a subject, and all that others' models derived from them."""
+    remarks = _stop_jobs(store, jobs, name)
     with store.write() as db:
         require_idle(db, store.files)
-        person = find_person(db, name)
-        names = person.names
-        pictures = erased_pictures.find_own_pictures(db, person)
-        inbox = inbox_entries(db, store, person)
-        if not person.subjects and not _has_traces(db, name, inbox, pictures.to_erase):
-            raise lookup.no_such_subject(db, name)
-        outputs = _outputs_on(store, person, _test_thumbnails(db, pictures.to_erase))
+        person, pictures, inbox = _survey(db, store, name)
         derived = erased_loans.derived_versions(db, person)
         borrowers = {model.subject for model in derived}
         holders = {session.subject for session in person.strays}  # They once had a session of the person's.
         affected = sorted(borrowers | holders, key=lambda subject: subject.name)
-        reports_on_affected = erased_loans.reports_on(store.files, affected, holders)
+        reach = Reach(
+            participants=person.participants,
+            borrowers={subject.participant for subject in borrowers},
+            holders={subject.participant for subject in holders},
+            test_images={image.id for image in pictures.to_erase if image.split == "test"},
+        )
+        outputs = sort_outputs(db, store, reach)
 
-        remarks = erased_loans.remarks_on_affected(affected, reports_on_affected)
+        remarks += erased_loans.remarks_on_affected(affected)
+        if person.has_namesake:
+            remarks.append(
+                f"An earlier subject also had the id {name}, and their removed sessions are still kept. If that was "
+                f"the same person, erase {name} once more."
+            )
         if inbox:
             remarks.append(f"Erased from the inbox: {some(inbox, 20)}.")
         for subject in person.subjects:
             remarks += _remarks_on_copies(db, subject)
         remarks += erased_pictures.remarks_on_pictures(db, store.files, pictures)
-        remarks += remarks_on_reports(outputs, pictures.to_erase)
+        remarks += outputs.remarks()
         sweep(db, store.files)
 
         own_folders = [folder(each) for each in sorted(person.subject_ids) for folder in (subject_folder, cache_folder)]
@@ -262,7 +298,8 @@ def remove_subject(store: Store, name: str) -> Removal:
         relearning = [queue_update(db, UpdateRequest(subject=subject)) for subject in in_study]
         remains = _Remains(
             recorded=recorded,
-            reports=outputs.theirs + outputs.showing_their_pictures + reports_on_affected,
+            reports=list(outputs.to_erase),
+            digests=outputs.to_erase,
             inbox=inbox,
             folders=folders,
             pictures=identities,
@@ -270,4 +307,4 @@ def remove_subject(store: Store, name: str) -> Removal:
         _write_marker(store, reference, remains)
 
     finish_removal(store, reference)
-    return Removal(remarks + remarks_on_what_is_left(store, names, own_folders, outputs), relearning)
+    return Removal(remarks + remarks_on_what_is_left(store, person.names, own_folders, outputs), relearning)

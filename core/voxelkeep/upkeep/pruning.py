@@ -52,7 +52,7 @@ def prune(store: Store, keep: int, subject: str | None) -> int:
         raise InputError(f"The number of versions to keep cannot be {keep}.")
     with store.write() as db, db.no_autoflush:  # No row is written until the room has been made.
         require_idle(db, store.files)
-        subject_id = lookup.get_subject(db, subject).id if subject else _EVERY_SUBJECT
+        subject_id = lookup.get_subject(db, subject).id if subject is not None else _EVERY_SUBJECT
         subjects = _chosen_subjects(db, subject_id)
 
         old_weights = _weights_of(_old_versions(subjects, keep))

@@ -31,7 +31,7 @@ def _rebuild(context: JobContext, path: str, progress: Progress) -> None:
         if version:
             if has_earlier_decoder(version):
                 raise InputError("It was learned by an earlier decoder.")
-            parent = version.model.version(version.parent_number)
+            parent = None if version.is_restart else version.model.version(version.parent_number)
             update = prepare_update(db, version.model, version.number, parent, version.sessions, version.new_sessions)
             update = replace(update, pool=version.pool, donors=recorded_donors(db, version))
 

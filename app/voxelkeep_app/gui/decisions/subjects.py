@@ -60,7 +60,7 @@ class MaskDialog(DecisionDialog):
         mask = self.mask_files.paths
         if not mask:
             raise InputError("Choose the mask.")
-        labels = comma_separated(self.labels.text())
+        labels = comma_separated(self.labels.text()) or None
         threshold = self.threshold.text().strip().replace(",", ".") or None
         resample = self.resample.isChecked()
         return lambda: self.study.set_mask(

@@ -86,14 +86,16 @@ class AddDatasetDialog(RequestDialog):
         self.resize(800, 560)
 
     def _options(self) -> dict[str, Any]:
+        series = self.series.values()
         return {
-            "subjects": comma_separated(self.subjects.text()),
+            "subjects": comma_separated(self.subjects.text()) or None,
             "variant": self.variant.text().strip() or None,
             "roi": self.roi.text().strip(),
             "derivatives": self.derivatives.path,
             "mask": self.mask_files.paths,
             "skip_missing_images": self.skip_missing.isChecked(),
-            **self.series.values(),
+            **series,
+            "tasks": series["tasks"] or None,
         }
 
     def _changed(self, *_: object) -> None:

@@ -129,5 +129,5 @@ class CompareDialog(RequestDialog):
         }
         if experiment == "region":
             options["atlas"] = self.atlas.paths
-            options["labels"] = comma_separated(self.labels.text())
+            options["labels"] = comma_separated(self.labels.text()) or None
         return lambda: self._study.start_compare(self._subject.id, **options)

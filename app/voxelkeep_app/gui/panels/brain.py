@@ -1,6 +1,7 @@
 """The noise ceiling and each voxel's contribution: in words, on the brain, and by region and session."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -167,7 +168,7 @@ class BrainPanel(Panel):
         measured = self.measured
         name = self.map_choice.value
         if measured and (out := paths.ask_to_save(self, title, stem, suffixes)):
-            self.live.act(lambda: self.live.study.maps.export(measured, out, name))
+            self.live.save(partial(self.live.study.maps.export, measured, out, name))
 
     def _save_map(self) -> None:
         if self.measured:

@@ -1,5 +1,7 @@
 """A subject's comparisons of methods."""
 
+from functools import partial
+
 from voxelkeep import wording
 from voxelkeep.comparisons import showing
 from voxelkeep.comparisons.results import ComparisonResult
@@ -114,4 +116,4 @@ class ComparePanel(Panel):
         if not job_id:
             return
         if folder := paths.ask_for_output_folder(self, "Folder for the tables and report"):
-            self.live.act(lambda: self.live.study.start_export_comparison(job_id, folder))
+            self.live.save(partial(self.live.study.start_export_comparison, job_id, folder))

@@ -1,5 +1,6 @@
 """What a subject's latest search of a gallery found."""
 
+from functools import partial
 from typing import NamedTuple
 
 from voxelkeep import Study, wording
@@ -180,4 +181,4 @@ class GalleryPanel(Panel):
         if result is None:
             return
         if out := paths.ask_to_save(self, "Export the search", "search", (".csv",)):
-            self.live.act(lambda: self.live.study.export_search(result, out))
+            self.live.save(partial(self.live.study.export_search, result, out))

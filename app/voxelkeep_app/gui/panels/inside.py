@@ -1,5 +1,6 @@
 """Inside a model: its embeddings, its filters, and the voxels that carry the signal."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from voxelkeep.models.inspection import Inspection
@@ -105,4 +106,4 @@ class InsidePanel(Panel):
             return
         suffixes = (".nii.gz", ".nii") if inspection.space.grid.is_volume else (".npy",)
         if out := paths.ask_to_save(self, "Save the voxel map", "voxel_signal", suffixes):
-            self.live.act(lambda: self.live.study.export_voxel_map(inspection, out))
+            self.live.save(partial(self.live.study.export_voxel_map, inspection, out))

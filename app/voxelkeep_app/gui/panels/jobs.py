@@ -98,8 +98,8 @@ class JobsPanel(QWidget):
             readOnly=True, placeholderText="Updates, imports and reports are listed here as they run."
         )
         self.log.setAccessibleName("The job's results and log")
-        self.loss = ChartCard(live)
-        self.validation = ChartCard(live)
+        self.loss = ChartCard(live, is_of_one_subject=False)
+        self.validation = ChartCard(live, is_of_one_subject=False)
         self.cancel_button = button("Cancel", self._cancel)
         self.retry_button = button("Retry", self._retry)
 

@@ -1,5 +1,6 @@
 """A subject's models: their versions, which one is active, and their export."""
 
+from functools import partial
 from typing import NamedTuple
 
 from voxelkeep import wording
@@ -69,6 +70,8 @@ def _summary(subject: SubjectStatus, model: ModelStatus) -> str:
         text += " Retrieval and reports use it."
     if model.active and model.active.donors:
         text += f" {wording.borrowed(model.active.donors)}"
+    if model.borrows_withdrawn_data:
+        text += f" {wording.WITHDRAWN_DATA}"
     if model.awaits_new_decoder:
         text += " Update moves it on to the new kind of decoder."
     if model.paused:
@@ -156,9 +159,9 @@ class ModelsPanel(Panel):
     def _export_weights(self) -> None:
         subject, model, version = self.table.key
         if out := paths.ask_to_save(self, "Export the weights", f"weights_v{version}", (".safetensors",)):
-            self.live.act(lambda: self.live.study.export_weights(subject, out, model, version))
+            self.live.save(partial(self.live.study.export_weights, subject, out, model, version))
 
     def _export_embeddings(self) -> None:
         subject, model, version = self.table.key
         if out := paths.ask_to_save(self, "Export the embeddings", f"embeddings_v{version}", (".npz",)):
-            self.live.act(lambda: self.live.study.start_export_embeddings(subject, out, model, version))
+            self.live.save(partial(self.live.study.start_export_embeddings, subject, out, model, version))

@@ -1,5 +1,7 @@
 """All subjects at a glance."""
 
+from functools import partial
+
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QIcon
 
@@ -39,7 +41,7 @@ def needs(subject: SubjectStatus) -> tuple[QIcon, str]:
         return icon(*IN_DOUBT), f"{len(subject.undecided)} in doubt"
     if subject.pending:
         return icon("clock-outline", "waiting"), f"{len(subject.pending)} to learn"
-    if subject.awaits_new_decoder or subject.unchecked:
+    if subject.awaits_new_decoder or subject.borrows_withdrawn_data or subject.unchecked:
         return icon("clock-outline", "waiting"), "to update"
     if any(session.is_in_doubt for session in subject.sessions):
         return icon(*IN_DOUBT), "doubt accepted"
@@ -94,4 +96,4 @@ class OverviewPanel(Panel):
     def _export_report(self) -> None:
         """Asks for a file, and queues the report on the whole study."""
         if out := paths.ask_to_save(self, "Export the study's report", "all_subjects", (".pdf", ".html")):
-            self.live.act(lambda: self.live.study.start_report_study(out))
+            self.live.save(partial(self.live.study.start_report_study, out))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from PySide6.QtCore import Signal
 
 from voxelkeep import Study, wording
-from voxelkeep.models.retrieval import Match, Mode, Retrieval
+from voxelkeep.models.retrieval import Match, Retrieval
+from voxelkeep.recipes import Mode
 from voxelkeep.status import SubjectStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.live_study import LiveStudy

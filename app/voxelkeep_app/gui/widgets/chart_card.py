@@ -2,7 +2,7 @@
 
 import html
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QLabel, QToolButton
@@ -29,7 +29,8 @@ def _entry_markup(entry: "LegendEntry") -> str:
 class ChartCard(Card):
     """A card for one chart. A short legend goes beside the title, and a long one under the plot."""
 
-    def __init__(self, live: LiveStudy) -> None:
+    def __init__(self, live: LiveStudy, is_of_one_subject: bool = True) -> None:
+        self._is_of_one_subject = is_of_one_subject
         self.title = label(role="heading")
         self.caption = label(role="muted")
         self.legend = QLabel()
@@ -85,6 +86,7 @@ class ChartCard(Card):
         chart = self.chart
         if chart is None:
             return
+        subject = self._live.subject.id if self._live.subject and self._is_of_one_subject else None
         stem = re.sub(r"\W+", "_", chart.title.lower())
         if out := paths.ask_to_save(self, "Export the chart", stem, (".png", ".svg", ".csv")):
-            self._live.act(lambda: self._live.study.export_chart(chart, out))
+            self._live.save(partial(self._live.study.export_chart, chart, out, subject))

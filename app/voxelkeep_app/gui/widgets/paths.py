@@ -1,6 +1,6 @@
 """Asking for files and folders."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -71,24 +71,26 @@ def dropped_paths(event: QDropEvent) -> list[Path]:
     return [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
 
 
-def _may_replace(parent: QWidget, path: Path) -> bool:
-    answers = QMessageBox.StandardButton
-    question = f"{path.name} is there already. Replace it?"
-    box = QMessageBox(QMessageBox.Icon.Question, "Voxelkeep", question, answers.Yes | answers.No, parent)
+def ask_to_replace(parent: QWidget, question: str, replace: Callable[[], None]) -> None:
+    """Opens a question about files that would be lost, and calls `replace` if the user agrees."""
+    box = QMessageBox(QMessageBox.Icon.Warning, "Voxelkeep", question, QMessageBox.StandardButton.Cancel, parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
-    box.setDefaultButton(answers.No)
-    return box.exec() == answers.Yes
+    box.addButton("Replace", QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: replace())
+    box.setDefaultButton(QMessageBox.StandardButton.Cancel)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.open()
 
 
 def ask_to_save(parent: QWidget, title: str, stem: str, suffixes: Sequence[str]) -> Path | None:
     """Asks where to save a file, and sees that its name ends in one of `suffixes`. Gives None if the user cancels."""
     suffix_by_filter = {f"{suffix[1:].upper()} (*{suffix})": suffix for suffix in suffixes}
     suggestion = str(_output_folder() / stem)
-    name, chosen_filter = QFileDialog.getSaveFileName(parent, title, suggestion, ";;".join(suffix_by_filter))
+    # The study knows better than the dialog what would be lost, since a report is several files.
+    no_question = QFileDialog.Option.DontConfirmOverwrite
+    filters = ";;".join(suffix_by_filter)
+    name, chosen_filter = QFileDialog.getSaveFileName(parent, title, suggestion, filters, options=no_question)
     if name and not name.casefold().endswith(tuple(suffixes)):
         name += suffix_by_filter.get(chosen_filter, suffixes[0])
-        if Path(name).exists() and not _may_replace(parent, Path(name)):  # The dialog asked about another name.
-            return None
     return _take_output(name, is_folder=False)
 
 

@@ -1,0 +1,117 @@
+"""Moves networks on to standing alone, and records outputs, participants and why a trial is left out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import context, op
+
+from voxelkeep.store.migrations.adopting_reports import Subject, earlier_reports
+
+revision = "0003"
+down_revision = "0002"
+
+_Recipe = dict[str, Any]
+_SUBJECT = sa.table("subject", sa.column("participant"), sa.column("name"), sa.column("former_names", sa.JSON))
+_JOB = sa.table("job", sa.column("id"), sa.column("kind"), sa.column("arguments", sa.JSON))
+# By setting: the default of a network with a guide in format 0002, and its default now.
+_DEFAULTS = {
+    "patches": (64, 8),
+    "dropout": (0.1, 0.0),
+    "batch_size": (256, 128),
+    "epochs": (10, None),
+    "learning_rate": (0.001, 0.002),
+    "protection_weight": (1.0, 100.0),
+    "keep_best": (True, False),
+}
+
+
+def _as_it_was_trained(recipe: _Recipe) -> _Recipe:
+    """Restates a stored network's recipe in today's settings. `patience` used to apply only to a correction."""
+    guide = "imitation" if recipe["guide"] == "teacher" else recipe["guide"]
+    return recipe | {"guide": guide, "generative_replay": 0, "patience": None}
+
+
+def _moved_on(recipe: _Recipe) -> _Recipe:
+    """Gives a network with a guide the new defaults in place of the old. One without a guide learns as before."""
+    if recipe["guide"] == "none":
+        return _as_it_was_trained(recipe)
+    new_defaults = {name: new for name, (old, new) in _DEFAULTS.items() if recipe[name] == old}
+    return recipe | new_defaults | {"guide": "teacher", "generative_replay": 64, "patience": None}
+
+
+def _change_networks(connection: sa.Connection, table_name: str, change: Callable[[_Recipe], _Recipe]) -> None:
+    table = sa.table(table_name, sa.column("id"), sa.column("recipe", sa.JSON))
+    for row_id, recipe in connection.execute(sa.select(table)).all():
+        if "guide" in recipe:
+            connection.execute(sa.update(table).where(table.c.id == row_id).values(recipe=change(recipe)))
+
+
+def _move_comparison_jobs_on(connection: sa.Connection) -> None:
+    """Changes the recipes that a comparison was queued with, so that it can still be run or retried."""
+    for job_id, _, arguments in connection.execute(sa.select(_JOB).where(_JOB.c.kind == "compare")).all():
+        for arm in arguments.get("arms", ()):
+            if "guide" in arm["recipe"]:
+                arm["recipe"] = _moved_on(arm["recipe"])
+        connection.execute(sa.update(_JOB).where(_JOB.c.id == job_id).values(arguments=arguments))
+
+
+def _add_participants(connection: sa.Connection) -> None:
+    """Links the rows that a new mask gave one person, and says whose each job and inbox folder is."""
+    op.add_column("subject", sa.Column("participant", sa.Integer(), nullable=False, server_default="0"))
+    op.execute("UPDATE subject SET participant = id")
+    new_masks = sa.text("SELECT subjects FROM decision WHERE what LIKE 'Changed the mask of %' ORDER BY id")
+    link = sa.text("UPDATE subject SET participant = (SELECT participant FROM subject WHERE id = :old) WHERE id = :new")
+    for old, new in connection.scalars(new_masks.columns(subjects=sa.JSON)).all():
+        connection.execute(link, {"old": old, "new": new})
+
+    # Whoever has the name now, or else the last who was set aside with it.
+    op.add_column("job", sa.Column("participant", sa.Integer(), nullable=True))
+    op.execute(
+        "UPDATE job SET participant = (SELECT participant FROM subject WHERE name IN (job.subject,"
+        " job.subject || '/' || subject.id) ORDER BY instr(name, '/') > 0, subject.id DESC)"
+    )
+    op.add_column("inbox_entry", sa.Column("content", sa.String(), nullable=True))
+    op.add_column("inbox_entry", sa.Column("scan", sa.Integer(), nullable=True))
+    op.execute(
+        "UPDATE inbox_entry SET scan = (SELECT scan FROM session JOIN subject ON subject.id = subject_id"
+        " WHERE name IN (inbox_entry.subject, inbox_entry.subject || '/' || subject.id)"
+        " AND session.number = inbox_entry.number AND (current OR removed) ORDER BY current DESC, session.id DESC)"
+        " WHERE job_id IN (SELECT id FROM job WHERE state = 'done')"
+    )
+
+
+def _add_exclusions() -> None:
+    op.add_column("trial", sa.Column("exclusion", sa.String(), nullable=True))
+    op.execute(
+        "UPDATE trial SET exclusion = CASE exclusion_reason WHEN 'no data' THEN 'empty' WHEN 'extreme betas'"
+        " THEN 'extreme' ELSE 'operator' END WHERE exclusion_reason IS NOT NULL"
+    )
+
+
+def _add_outputs(connection: sa.Connection) -> None:
+    table = op.create_table(
+        "output",
+        sa.Column("path", sa.String(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("participants", sa.JSON(), nullable=False),
+        sa.Column("session", sa.Integer(), nullable=True),
+        sa.Column("images", sa.JSON(), nullable=True),
+        sa.PrimaryKeyConstraint("path", "digest", name="pk_output"),
+    )
+    rows = connection.execute(sa.select(_SUBJECT)).all()
+    subjects = [Subject(row.participant, [row.name.partition("/")[0], *row.former_names]) for row in rows]
+    if subjects:
+        op.bulk_insert(table, earlier_reports(context.config.attributes["root"], subjects))
+
+
+def upgrade() -> None:
+    op.add_column("model", sa.Column("paused", sa.Boolean(), nullable=False, server_default="0"))
+    connection = op.get_bind()
+    _change_networks(connection, "version", _as_it_was_trained)
+    _change_networks(connection, "model", _moved_on)
+    _move_comparison_jobs_on(connection)
+    _add_participants(connection)
+    _add_exclusions()
+    _add_outputs(connection)
