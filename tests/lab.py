@@ -119,7 +119,7 @@ def weights(study):
 
 def exported(study, number=1, subject="s1"):
     out = study.path.parent / "exported.npz"
-    study.export(subject, number, out)
+    study.export(subject, number, out, overwrite=True)
     with np.load(out, allow_pickle=False) as archive:
         return dict(archive)
 

@@ -121,6 +121,16 @@ def test_a_stopped_comparison_goes_on_to_the_same_result(learned, trainings, no_
     assert compared("never") == resumed and len(trainings) == 8
 
 
+def test_cached_steps_serve_only_the_release_that_trained_them(learned, trainings, monkeypatch):
+    request = {"protocol": "2,2", "methods": ["brain width=8 epochs=1"], "seeds": 1}
+    for _ in range(2):
+        learned.compare("s1", **request)
+    assert len(trainings) == 2
+    monkeypatch.setattr("voxelkeep.tasks.replay.installed_version", lambda name: "9.0")
+    learned.compare("s1", **request)
+    assert len(trainings) == 4
+
+
 def test_a_comparison_lets_the_days_work_by(learned, lab, trainings, no_worker, monkeypatch):
     train = network.train_network
     updates = []

@@ -38,14 +38,15 @@ def test_what_lies_under_a_former_id_is_asked_about(study, lab):
     assert "inbox/sub-s1" in " ".join(study.remove_subject("p7"))
 
 
-def test_reports_under_an_id_that_is_in_use_again_and_the_ceilings_table_are_named(study, lab):
+def test_outputs_under_an_id_that_is_in_use_again_go_with_their_participant(study, lab):
     lab.add(study, 1)
     study.report("s1", 1, study.path / "reports/first.html")
     study.rename_subject("s1", "p7")
     lab.add(study, 2)
     study.maps.export(study.maps.measure("p7"), study.path / "reports/ceiling.csv")
-    remarks = " ".join(study.remove_subject("p7"))
-    assert "reports/first.html" in remarks and "reports/ceiling.csv" in remarks
+    study.report("s1", 2, study.path / "reports/second.html")
+    study.remove_subject("p7")
+    assert {path.name for path in study.path.glob("reports/*")} == {"second.html", "second_tables"}
 
 
 def test_decisions_about_others_and_about_the_study_stay_and_can_be_undone(study, lab):

@@ -79,12 +79,21 @@ class Life(RuleBasedStateMachine):
     def plant_lookalikes(self):
         self.foreign.plant_beside_ours(self.study.path)
 
-    @rule()
-    def add_and_erase_another_subject(self):
+    def _exchange_ids(self):
+        for old, new in (("s1", "spare"), ("s2", "s1"), ("spare", "s2")):
+            self.study.rename_subject(old, new)
+
+    @rule(exchanged=st.booleans())
+    def add_and_erase_another_subject(self, exchanged):
         self.lab.add(self.study, 1, subject="s2", betas=-self.lab.sessions[1].betas)
         self.study.update("s2", "linear")
         self.study.report("s2", 1, self.study.path / "reports/s2_session-01.html")
-        self.study.remove_subject("s2")
+        if exchanged:
+            self._exchange_ids()
+            self.study.remove_subject("s1")
+            self.study.rename_subject("s2", "s1")
+        else:
+            self.study.remove_subject("s2")
         assert not (self.study.path / "reports/s2_session-01.html").exists()
 
     @rule()

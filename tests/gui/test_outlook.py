@@ -27,3 +27,23 @@ def test_all_subjects_shows_each_verdict_and_writes_the_studys_report(operator, 
     operator.click(panel.report_button)
     operator.wait(lambda: view.job_bar.message.text() == f"Wrote {report}")
     assert "At a glance" in PdfReader(report).pages[0].extract_text()
+
+
+def test_the_window_asks_before_it_replaces_a_file_of_the_labs(operator, learned, tmp_path):
+    view = operator.open(learned)
+    panel = operator.tab("All subjects")
+    report = operator.will_save_as(tmp_path / "all.html")
+    report.write_text("Our own notes")
+
+    def answer(text):
+        operator.click(panel.report_button)
+        question = operator.dialog()
+        assert "all.html is there already" in question.text()
+        operator.click(next(button for button in question.buttons() if text in button.text()))
+        operator.wait(lambda: not operator.dialogs())
+
+    answer("Cancel")
+    assert report.read_text() == "Our own notes"
+    answer("Replace")
+    operator.wait(lambda: view.job_bar.message.text() == f"Wrote {report}")
+    assert "At a glance" in report.read_text()

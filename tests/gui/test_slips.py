@@ -106,7 +106,7 @@ def test_replace_starts_from_the_sessions_files_and_takes_a_drop(operator, learn
 
 def test_what_was_saved_can_be_opened(operator, learned, tmp_path, monkeypatch):
     view = operator.open(learned)
-    monkeypatch.setattr(paths.QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "r.html"), ""))
+    monkeypatch.setattr(paths.QFileDialog, "getSaveFileName", lambda *_, **__: (str(tmp_path / "r.html"), ""))
     operator.click(view.sessions.report_button)
     operator.wait(view.job_bar.open_button.isVisible)
     assert view.job_bar.open_button.target.read_text().startswith("<!doctype html>")

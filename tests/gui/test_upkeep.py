@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PySide6.QtWidgets import QFileDialog, QMessageBox
+from PySide6.QtWidgets import QFileDialog
 
 from tests.damage import spoil
 from tests.lab import model
@@ -134,12 +134,6 @@ def test_a_read_that_fails_in_the_background_is_shown(operator, study, monkeypat
     operator.wait(lambda: operator.dialog().problem.text() == "The drive has gone.")
 
 
-@pytest.mark.parametrize(("answer", "is_taken"), [("Yes", True), ("No", False)])
-def test_saving_asks_before_it_replaces_a_file_whose_ending_was_not_typed(
-    operator, tmp_path, monkeypatch, answer, is_taken
-):
-    (tmp_path / "figure.png").write_text("The lab's own")
-    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "figure"), ""))
-    monkeypatch.setattr(QMessageBox, "exec", lambda box: getattr(QMessageBox.StandardButton, answer))
-    chosen = paths.ask_to_save(operator.window, "Export", "chart", [".png"])
-    assert chosen == (tmp_path / "figure.png" if is_taken else None)
+def test_saving_adds_the_ending_that_was_not_typed(operator, tmp_path, monkeypatch):
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, **__: (str(tmp_path / "figure"), ""))
+    assert paths.ask_to_save(operator.window, "Export", "chart", [".png"]) == tmp_path / "figure.png"

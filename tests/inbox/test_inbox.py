@@ -144,3 +144,25 @@ def test_a_retry_of_a_folder_that_is_refused_at_once_keeps_its_reason(study, lab
     with pytest.raises(InputError, match="greater than or equal to 1"):
         study.jobs.retry(job)
     assert study.status().inbox_problems == [before] and "greater than or equal to 1" in before.reason
+
+
+def test_a_copy_of_the_study_imports_nothing_again(study, lab, tmp_path):
+    for number in (1, 2):
+        deliver(lab, study, f"sub-s1/ses-{number}", number)
+    poll(study)
+    study.remove_session("s1", 2, "another person's scan")
+    copy = Study(shutil.copytree(study.path, tmp_path / "copy", copy_function=shutil.copyfile))
+    (copy.path / "inbox/done").mkdir()
+    (copy.path / "inbox/sub-s1").rename(copy.path / "inbox/done/sub-s1")
+    assert poll(copy) == []
+    assert copy.status().subjects == study.status().subjects
+
+
+def test_a_folder_under_a_former_id_is_asked_about(study, lab):
+    lab.add(study, 1)
+    study.rename_subject("s1", "p7")
+    deliver(lab, study, "sub-s1/ses-2", 2)
+    poll(study)
+    status = study.status()
+    assert [subject.id for subject in status.subjects] == ["p7"]
+    assert "s1 was renamed to p7" in status.inbox_problems[0].reason

@@ -23,7 +23,7 @@ def released_jobs(lab, out):
 
 def run_stored(study, kind, arguments):
     with study.jobs.queueing() as db:
-        row = JobRow(kind=kind, title="A stored job", subject="s1", arguments=arguments, **db.info)
+        row = JobRow(kind=kind, title="A stored job", subject="s1", participant=1, arguments=arguments, **db.info)
         db.add(row)
     return study.jobs.wait(row.id)
 

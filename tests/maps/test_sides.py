@@ -122,7 +122,7 @@ def test_a_surface_is_exported_as_a_gifti_file_for_each_hemisphere(lab, study, t
     assert [region.name for region in found.figures.regions] == ["Left hemisphere", "Right hemisphere"]
 
     theirs = blobs.write_gifti(tmp_path / "lab_hemi-R.func.gii", np.ones((1, 3), np.float32))
-    with pytest.raises(InputError, match="Voxelkeep did not write it"):
+    with pytest.raises(InputError, match="is not as this study wrote it"):
         study.maps.export(found, tmp_path / "lab.func.gii")
     assert len(nibabel.load(theirs).agg_data()) == 3
     with pytest.raises(InputError, match=r"can be written as \.func\.gii, \.npy, \.png or \.csv"):

@@ -168,9 +168,42 @@ def test_a_donors_damaged_weights_stop_no_other_update(learned, lab):
 
 def test_a_version_that_is_worse_for_lack_of_donors_is_made_active(helped, lab, monkeypatch):
     monkeypatch.setattr("voxelkeep.tasks.update.judge", lambda change, trials: "worse")
-    helped.configure(borrow=False)
+    monkeypatch.setattr("voxelkeep.models.preparing.offered_donors", lambda *_: [])
     add_newcomer(helped, lab, 3)
     helped.update()
     assert model(helped, "mlp", "new").versions[-1].donors == ["s1"]  # Its encoder goes on from weights that borrowed.
     active = model(helped, "linear", "new").active
     assert (active.version, active.verdict, active.donors) == (3, "stopped_borrowing", [])
+
+
+@pytest.mark.parametrize(
+    "withdraw",
+    [
+        lambda study: study.configure(borrow=False),
+        lambda study: [study.remove_session("s1", number) for number in (1, 2, 3, 4)],
+        lambda study: [study.exclude("s1", number) for number in (1, 2, 3, 4)],
+    ],
+    ids=["turned off", "removed", "excluded"],
+)
+def test_after_an_update_no_active_version_rests_on_withdrawn_data(helped, withdraw):
+    withdraw(helped)
+    helped.update()
+    for name in ("linear", "mlp"):
+        active = model(helped, name, "new").active
+        assert (active.donors, active.sessions) == ([], [1, 2])
+    assert helped.update() == [] and helped.verify() == []
+
+
+def test_a_borrower_is_learned_again_when_some_of_the_donors_trials_are_excluded(helped):
+    before = model(helped, "mlp", "new").active_version
+    helped.exclude("s1", 4, trials=[1])
+    helped.update("s1")
+    assert model(helped, "mlp", "new").active_version > before
+    assert helped.update() == []
+
+
+def test_a_renamed_borrowers_report_goes_with_the_donor(helped):
+    helped.report("new", 1, report := helped.path / "reports/first.html")
+    helped.rename_subject("new", "newer")
+    assert "reports/first.html" in " ".join(helped.remove_subject("s1", wait=False))
+    assert not report.exists()

@@ -1,13 +1,17 @@
 import json
+import os
+import shutil
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
 
+from tests.lab import fingerprint
 from tests.store.future_format import future_format
 from tests.store.released import FIXTURES, contents
 from voxelkeep import Study
-from voxelkeep.errors import InputError
+from voxelkeep.errors import InputError, WouldOverwrite
 from voxelkeep.store import database
 
 
@@ -22,6 +26,24 @@ def test_every_released_format_opens_whole(archive, tmp_path):
     assert contents(study) == json.loads(archive.with_suffix(".json").read_text())
     study.report("s1", 3, tmp_path / "report.html")
     assert "Example retrievals" in (tmp_path / "report.html").read_text()
+
+
+def test_the_migration_takes_earlier_reports_into_the_record(tmp_path):
+    writer = Study.restore(FIXTURES / "format-0002.zip", tmp_path / "writer")
+    for name in ("a.html", "b.pdf", "edited.html"):
+        writer.report("s1", 1, writer.path / "reports" / name)
+    shutil.unpack_archive(FIXTURES / "format-0002.zip", root := tmp_path / "study")
+    reports = shutil.copytree(writer.path / "reports", root / "reports", dirs_exist_ok=True)
+    (table := reports / "edited_tables/runs.csv").write_bytes(table.read_bytes() + b"my own row")
+    os.utime(table, (0, time.time() + 3600))
+    (reports / "mine.html").write_text("<!doctype html><title>s1: summary</title>")
+
+    study = Study(root)
+    study.report("s1", 2, reports / "a.html")
+    with pytest.raises(WouldOverwrite):
+        study.report("s1", 2, reports / "edited.html")
+    study.remove_subject("s1")
+    assert fingerprint(reports).keys() == {"edited_tables/runs.csv", "mine.html"}
 
 
 def test_an_older_study_is_backed_up_then_migrated_and_a_newer_one_refused(learned, tmp_path, monkeypatch):

@@ -57,7 +57,7 @@ def test_a_damaged_or_escaping_archive_restores_nothing(learned, tmp_path):
         with pytest.raises(InputError, match="damaged"):
             Study.restore(bad, tmp_path / "into/restored")
     assert list((tmp_path / "into").iterdir()) == []
-    assert learned.backup(misplaced).is_whole
+    assert learned.backup(misplaced, overwrite=True).is_whole
 
 
 def test_restore_refuses_the_current_folder_before_it_begins(study, tmp_path, monkeypatch):
@@ -182,7 +182,7 @@ def test_a_backup_replaces_only_an_earlier_one_of_the_same_study(learned, study,
     for _ in range(3):  # Its history is now the longer one.
         learned.set_notes("s1", 1, "Work goes on.")
     refusals = {
-        "scans": "as Voxelkeep wrote",
+        "scans": "as this study wrote",
         "other": "another study",
         "released": "another study",
         "later": "holds work",
@@ -193,7 +193,9 @@ def test_a_backup_replaces_only_an_earlier_one_of_the_same_study(learned, study,
             learned.backup(tmp_path / f"{name}.zip")
         assert (tmp_path / f"{name}.zip").read_bytes() == before
     cut_short = write(tmp_path / "cut.zip", (tmp_path / "later.zip").read_bytes()[:9000])
-    assert learned.backup(cut_short).is_whole
+    with pytest.raises(InputError, match="as this study wrote"):
+        learned.backup(cut_short)
+    assert learned.backup(cut_short, overwrite=True).is_whole
 
 
 def test_a_removal_lets_a_backup_lose_that_subjects_work_and_nobody_elses(study, lab, tmp_path):

@@ -75,7 +75,7 @@ def test_their_inbox_folders_go_at_any_depth_and_nobody_elses(two):
 def test_the_pictures_that_only_they_saw_go_with_their_thumbnails_and_targets(two, tmp_path):
     study, traces = two
     personal = dict(sql(study, f"SELECT id, identity FROM image WHERE name LIKE 'sub-{NAME}/%'"))
-    thumbnails = list(study.thumbnails(personal).values())
+    thumbnails = list(study.thumbnails(personal.keys()).values())
     stored = [np.load(path) for path in study.path.glob("targets/*")]
     targets = [
         row.tobytes()
@@ -234,7 +234,7 @@ def test_their_reports_go_whatever_they_were_saved_as_and_the_labs_others_are_na
     assert "for the paper.html" in others and left.endswith(f"theirs: inbox/sub-{NAME} (copy).")
 
 
-def test_their_reports_go_at_any_depth_and_exports_that_name_nobody_are_listed(study, lab):
+def test_their_reports_go_at_any_depth_and_those_saved_elsewhere_are_listed(study, lab):
     for subject, sessions in (("zq1", (1, 2)), ("zq1_pilot", (3, 4))):
         lab.add(study, *sessions, subject=subject)
         study.jobs.wait(study.start_all_reports(subject, study.path / "reports/march"))
@@ -247,9 +247,9 @@ def test_their_reports_go_at_any_depth_and_exports_that_name_nobody_are_listed(s
 
     *_, left = study.remove_subject("zq1")
     after = [name for name in fingerprint(study.path) if name.startswith("reports/")]
-    assert set(after) == {name for name in before if "pilot" in name or "/3/" in name} | {"reports/betas.npz"}
+    assert set(after) == {name for name in before if "pilot" in name or "/3/" in name}
     listed = left.partition("theirs: ")[2].removesuffix(".").split(", ")
-    assert [name for name in listed if "for the head_tables/" not in name] == ["for the head.html", "reports/betas.npz"]
+    assert [name for name in listed if "for the head_tables/" not in name] == ["for the head.html"]
 
 
 def test_someone_whom_the_inbox_only_ever_refused_can_be_erased(study, lab):

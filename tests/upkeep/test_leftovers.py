@@ -39,7 +39,7 @@ def test_a_labs_pictures_and_betas_in_the_studys_folders_outlive_everything(stud
     assert remarks[-1].endswith("may be theirs: subjects/sub-s1.")
 
 
-def test_every_kind_of_file_that_it_writes_is_known_for_its_own(learned, lab):
+def test_every_kind_of_data_file_that_it_writes_is_known_for_its_own(learned, lab):
     lab.add(learned, 5)
     learned.update(model="linear")
     learned.retrieve("s1", 1, 1, k=30)
@@ -47,9 +47,8 @@ def test_every_kind_of_file_that_it_writes_is_known_for_its_own(learned, lab):
     learned.add_gallery("all", lab.images)
     learned.search("s1", gallery="all")
     learned.compare("s1", protocol="4,1", methods=["linear"], seeds=1)
-    learned.jobs.wait(learned.start_all_reports("s1", learned.path / "reports"))
     written = files_of(learned)
-    assert "reports/s1_summary_tables/scores.csv" in written
+    assert any(name.startswith("galleries/") for name in written)
     assert [name for name in written if not is_own(learned.path, name)] == []
 
 

@@ -10,11 +10,12 @@ from pypdf.annotations import Text
 from tests.foreign import write
 from tests.lab import fingerprint
 from voxelkeep import Study
-from voxelkeep.errors import InputError
+from voxelkeep.errors import InputError, WouldOverwrite
 from voxelkeep.simulation import demo
 from voxelkeep.store import drafts
 from voxelkeep.store.places import COMPARISON_FILES
 from voxelkeep.upkeep import offline
+from voxelkeep_app.cli.main import run
 
 QUICK = {"protocol": "2,1", "methods": ["linear"], "seeds": 1}
 
@@ -48,9 +49,75 @@ def test_a_report_or_table_that_the_lab_has_worked_on_is_theirs(learned, tmp_pat
     with pytest.raises(InputError, match=r"a\.pdf is there already"):
         learned.report("s1", 1, tmp_path / "a.pdf")
     table = tmp_path / "a_tables/runs.csv"
-    table.write_bytes(table.read_bytes().replace(b"\r\n", b",my column\r\n"))
-    with pytest.raises(InputError, match=r"runs\.csv is there already"):
+    written = table.read_bytes()
+    table.write_bytes(written.replace(b"\r\n1,", b"\r\n9,"))
+    with pytest.raises(WouldOverwrite, match=r"runs\.csv is there already"):
         learned.report("s1", 1, tmp_path / "a.html")
+    assert (
+        run(
+            [
+                "report",
+                str(learned.path),
+                "--subject",
+                "s1",
+                "--session",
+                "1",
+                "--out",
+                str(tmp_path / "a.html"),
+                "--overwrite",
+            ]
+        )
+        == 0
+    )
+    assert table.read_bytes() == written
+
+
+def test_a_report_on_another_subject_keeps_the_tables_of_the_first(learned, lab, tmp_path):
+    lab.add(learned, 5, subject="s2")
+    learned.report("s1", None, tmp_path / "out/r.html")
+    before = fingerprint(tmp_path / "out")
+    with pytest.raises(WouldOverwrite):
+        learned.report("s2", None, tmp_path / "out/r.pdf")
+    assert fingerprint(tmp_path / "out") == before
+
+
+def test_charts_and_maps_replace_only_what_is_unchanged(learned, tmp_path):
+    found = learned.inspect("s1")
+    measured = learned.maps.measure("s1")
+    for name, save in {
+        "chart.csv": lambda out, **how: learned.export_chart(found.similarity, out, **how),
+        "voxels.npy": lambda out, **how: learned.export_voxel_map(found, out, **how),
+        "ceiling.npy": lambda out, **how: learned.maps.export(measured, out, **how),
+    }.items():
+        save(out := tmp_path / name)
+        save(out)
+        written = out.read_bytes()
+        edited = write(out).read_bytes()
+        with pytest.raises(WouldOverwrite):
+            save(out)
+        assert out.read_bytes() == edited
+        save(out, overwrite=True)
+        assert out.read_bytes() == written
+
+
+def test_no_output_replaces_an_input_whatever_the_user_says(learned, lab, tmp_path):
+    found = learned.inspect("s1")
+    (link := tmp_path / "link.npy").symlink_to(lab.betas(1))
+    before = fingerprint(lab.root)
+    for betas in (lab.betas(1), link):
+        with pytest.raises(InputError, match="a file that Voxelkeep reads"):
+            learned.export_voxel_map(found, betas, overwrite=True)
+    for out in (lab.table(1), lab.images / lab.names[0]):
+        with pytest.raises(InputError, match="a file that Voxelkeep reads"):
+            learned.export_chart(found.similarity, out, overwrite=True)
+    assert fingerprint(lab.root) == before
+
+
+def test_what_another_study_wrote_is_not_ours(learned, tmp_path):
+    other = Study(shutil.copytree(learned.path, tmp_path / "other"))
+    other.export_weights("s1", tmp_path / "model.safetensors", "mlp")
+    with pytest.raises(WouldOverwrite):
+        learned.export_weights("s1", tmp_path / "model.safetensors", "linear")
 
 
 def test_a_comparison_is_refused_before_it_runs_and_replaces_only_its_own_files(learned, tmp_path):

@@ -92,6 +92,7 @@ class Maps:
         """Writes the map `name` of `measured`, and returns the files written.
 
         The ending of `out` decides: that of the subject's own files, .npy, .png, or .csv for the tables.
+        `overwrite` also replaces a file that the study did not write, or that has been edited.
         """
         from voxelkeep.maps.exporting import export
 
