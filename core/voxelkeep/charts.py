@@ -74,7 +74,8 @@ class Chart:
     x_label: str
     y_label: str
     series: list[Series] = field(default_factory=list)
-    chance: float | None = None
+    chance: float | None = None  # where a dashed line is drawn
+    chance_label: str = "chance"
     is_percent: bool = True
     has_bands: bool = True
     # In a heat map each series is a row, numbered by its `session`, and y is the colour.

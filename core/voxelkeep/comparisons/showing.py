@@ -215,6 +215,8 @@ def forgetting_chart(result: ComparisonResult) -> Chart:
         x_label="Last session of the step",
         y_label="Backward transfer",
         series=series,
+        chance=0.0,
+        chance_label="no change",
         has_bands=has_bands,
         when_empty="These methods never go back to an earlier session.",
     )

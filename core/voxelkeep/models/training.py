@@ -46,7 +46,7 @@ def angle_chart(model: ModelCurves) -> Chart:
             layer.points.append(Point(version.version, angle, session=version.sessions[-1]))
     return Chart(
         title="Layer movement",
-        caption="The mean angle between a layer's features before and after each update, which AFM keeps small.",
+        caption="The mean angle between a layer's features before and after each update. AFM penalises it.",
         x_label="Version",
         y_label="Degrees",
         series=series,

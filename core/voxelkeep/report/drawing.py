@@ -85,7 +85,7 @@ def _draw_lines(axes: Axes, chart: Chart) -> None:
         axes.plot([start.x, end.x], [start.y, end.y], color="grey", linewidth=0.5, alpha=0.5, zorder=0)
     if chart.chance is not None:
         lines.append(axes.axhline(chart.chance, color="grey", linestyle="--", linewidth=1))
-        labels.append("chance")
+        labels.append(chart.chance_label)
     for mark in chart.marks:
         lines.append(axes.axvline(mark.x, color="grey", linestyle=":", linewidth=1.2))
         labels.append(mark.label)

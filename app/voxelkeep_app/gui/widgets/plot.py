@@ -192,7 +192,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
                 heights += self._draw_band(series, colour if len(banded) == 1 else grey)
             legend.append(self._draw_series(chart, series, index, colour))
         if chart.chance is not None:
-            legend.append(self._draw_chance(chart.chance))
+            legend.append(self._draw_chance(chart.chance, chart.chance_label))
             heights.append(chart.chance)
         legend += [self._draw_mark(mark) for mark in chart.marks]
 
@@ -243,11 +243,11 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self.plotItem.addItem(pg.ScatterPlotItem(x, y, symbol=_SYMBOLS[shape], size=size, pen=None, brush=colour))
         return LegendEntry(colour.name(), f"{_LEGEND_SYMBOLS[shape]} {series.label}")
 
-    def _draw_chance(self, chance: float) -> LegendEntry:
+    def _draw_chance(self, chance: float, label: str) -> LegendEntry:
         muted = self.palette().placeholderText().color()
         pen = pg.mkPen(muted, style=Qt.PenStyle.DashLine)
         self.plotItem.addItem(pg.InfiniteLine(chance, angle=0, pen=pen))
-        return LegendEntry(muted.name(), "╌ chance")
+        return LegendEntry(muted.name(), f"╌ {label}")
 
     def _draw_mark(self, mark: Mark) -> LegendEntry:
         muted = self.palette().placeholderText().color()

@@ -25,7 +25,7 @@ class VersionChoice(Choice):
         best_first = sorted(subject.models, key=lambda model: model.name != subject.best_model)
         for model in best_first:
             if model.active:
-                note = "best" if model.name == subject.best_model else "active"
+                note = "headline" if model.name == subject.best_model else "active"
                 options.append((f"{model.name} v{model.active_version} ({note})", (model.name, None)))
         for model in subject.models:
             for version in reversed(model.versions):
