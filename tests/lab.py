@@ -103,6 +103,11 @@ def states(study, subject="s1"):
     return [session.state for session in study.status().subject(subject).sessions]
 
 
+def exchange_ids(study, first, second):
+    for old, new in ((first, "spare"), (second, first), ("spare", second)):
+        study.rename_subject(old, new)
+
+
 def codes(session):
     return [flag.code for flag in session.flags]
 

@@ -34,6 +34,10 @@ def _plain(value: Any) -> Any:
             return value.encode().decode()
         except UnicodeEncodeError:
             raise InputError(f"{value!a} has a character that is not valid Unicode.") from None
+    if isinstance(value, float) and value.is_integer():  # A row of a table with floats in it gives its id as one.
+        return int(value)
+    if type(value).__name__ == "datetime64":  # With nanoseconds, `tolist` would give a number.
+        return value.astype("datetime64[us]").tolist()
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
     if isinstance(value, Mapping):
@@ -81,7 +85,8 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
             call.arguments.update({name: getattr(converted, name) for name in given})
         for name, parameter in signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
-                call.arguments[name] = _checked_options(_plain(call.arguments.get(name, {})))
+                values = _plain(call.arguments.get(name, {}))
+                call.arguments[name] = _checked_options(values) if name == "options" else values
         return method(*call.args, **call.kwargs)
 
     return checked_method

@@ -21,7 +21,7 @@ def explain(error: ValidationError) -> str:
         names = [part for part in problem["loc"] if isinstance(part, str) and part.isidentifier()]
         field = f"{names[-1]}: " if names else ""
         sentences.append(f"{field}{problem['msg']}.")
-    return " ".join(sentences)
+    return " ".join(dict.fromkeys(sentences))
 
 
 def validated(model: type[_Model], /, **values: Any) -> _Model:
@@ -66,6 +66,13 @@ def _as_several(values: Any) -> Any:
     return () if values is None else values
 
 
+def _as_text(value: Any) -> Any:
+    """Refuses a number, so that one meant for the next argument is never taken for a reason."""
+    if isinstance(value, int | float):
+        raise ValueError("expected text, and got a number")
+    return "" if value is None else value
+
+
 def _not_a_boolean(value: Any) -> Any:
     """Refuses True and False, so that a mask over trials is never read as the numbers 1 and 0."""
     if isinstance(value, bool):
@@ -74,7 +81,7 @@ def _not_a_boolean(value: Any) -> Any:
 
 
 Name = Annotated[str, AfterValidator(check_name)]
-Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
+Text = Annotated[str, BeforeValidator(_as_text)]
 Number = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_a_boolean)]
 OnePath = Annotated[Path, BeforeValidator(_as_path), AfterValidator(_absolute)]
 # One value stands for a list of one.

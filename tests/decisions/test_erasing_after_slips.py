@@ -32,7 +32,7 @@ def test_what_lies_under_a_former_id_is_asked_about(study, lab):
     study.rename_subject("s1", "p7")
     folder = drop(study, lab, "s1", 2)
     (folder.parent / "T1.nii").write_text("a head")
-    with pytest.raises(InputError, match="an id that p7 once had"):
+    with pytest.raises(InputError, match="an id that has been changed or reused"):
         study.remove_subject("p7")
     shutil.rmtree(folder)
     assert "inbox/sub-s1" in " ".join(study.remove_subject("p7"))

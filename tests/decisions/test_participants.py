@@ -1,10 +1,12 @@
 """A participant is their row. What happens to their id confuses nothing."""
 
+import shutil
+
 import numpy as np
 import pytest
 
-from tests.lab import exported, model
-from tests.withdrawing import files_with
+from tests.lab import exchange_ids, exported, model
+from tests.withdrawing import files_with, write_session
 from voxelkeep.errors import InputError
 from voxelkeep.progress import Progress
 
@@ -48,17 +50,51 @@ def test_after_two_ids_are_exchanged_each_keeps_their_own_reports(study, lab):
     for number, subject in enumerate(("A1", "B2"), 1):
         lab.add(study, number, subject=subject)
         study.report(subject, number, study.path / f"reports/{number}.html")
-    for old, new in (("A1", "spare"), ("B2", "A1"), ("spare", "B2")):
-        study.rename_subject(old, new)
+    exchange_ids(study, "A1", "B2")
     study.remove_subject("A1")
     assert [path.name for path in study.path.glob("reports/*.html")] == ["1.html"]
     assert np.array_equal(exported(study, 1, "B2")["betas"], lab.sessions[1].betas)
+
+
+def test_a_job_that_was_refused_before_their_first_session_is_still_theirs(study, lab, tmp_path):
+    job = study.start_add(lab.handover(2).model_copy(update={"trials": (tmp_path / "late.csv",)}))
+    assert study.jobs.follow(job).state == "refused"
+    lab.add(study, 1)
+    study.rename_subject("s1", "s9")
+    with pytest.raises(InputError, match="no subject"):
+        study.remove_subject("s1")
+    lab.add(study, 3)
+    shutil.copy(lab.table(2), tmp_path / "late.csv")
+    with pytest.raises(InputError, match="no longer s1"):
+        study.jobs.retry(job)
+
+
+@pytest.mark.parametrize("erased", ["s1", "s2"])
+def test_a_folder_that_waits_under_an_exchanged_id_is_asked_about(study, lab, erased):
+    lab.add(study, 1)
+    lab.add(study, 2, subject="s2")
+    write_session(folder := study.path / "inbox/sub-s1/ses-3", lab.names, seed=0)
+    exchange_ids(study, "s1", "s2")
+    with pytest.raises(InputError, match="changed or reused"):
+        study.remove_subject(erased)
+    assert (folder / "betas.npy").exists()
+
+
+def test_someone_whom_the_inbox_refused_goes_from_the_report_on_the_study(study, lab):
+    lab.add(study, 1)
+    write_session(study.path / "inbox/sub-ZQX7/ses-1", ["nothing.png"] * 20, seed=0)
+    study.jobs.follow(*study.poll_inbox(), *study.poll_inbox())
+    study.report_study(study.path / "reports/all.html")
+    assert "reports/all.html" in files_with([b"ZQX7"], study.path)
+    study.remove_subject("ZQX7")
+    assert files_with([b"ZQX7"], study.path) == []
 
 
 def test_an_erased_id_goes_from_what_was_typed_about_others(study, lab):
     lab.add(study, 1, subject="ZQX7")
     lab.add(study, 2, notes="Scanned after ZQX7.")
     study.exclude("s1", 2, "It may be zqx7's scan.", trials=[1])
+    study.report("s1", 2, study.path / "reports/s1.html")
     study.remove_subject("ZQX7")
     assert files_with([b"ZQX7", b"zqx7"], study.path) == []
     assert study.session("s1", 2).notes == "Scanned after (erased)."

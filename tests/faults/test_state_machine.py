@@ -14,7 +14,7 @@ from hypothesis.stateful import (
 )
 
 from tests.foreign import ForeignFiles
-from tests.lab import Lab, exported
+from tests.lab import Lab, exchange_ids, exported
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 
@@ -79,17 +79,13 @@ class Life(RuleBasedStateMachine):
     def plant_lookalikes(self):
         self.foreign.plant_beside_ours(self.study.path)
 
-    def _exchange_ids(self):
-        for old, new in (("s1", "spare"), ("s2", "s1"), ("spare", "s2")):
-            self.study.rename_subject(old, new)
-
     @rule(exchanged=st.booleans())
     def add_and_erase_another_subject(self, exchanged):
         self.lab.add(self.study, 1, subject="s2", betas=-self.lab.sessions[1].betas)
         self.study.update("s2", "linear")
         self.study.report("s2", 1, self.study.path / "reports/s2_session-01.html")
         if exchanged:
-            self._exchange_ids()
+            exchange_ids(self.study, "s1", "s2")
             self.study.remove_subject("s1")
             self.study.rename_subject("s2", "s1")
         else:

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.lab import states
+from tests.lab import exchange_ids, states
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 
@@ -166,3 +166,23 @@ def test_a_folder_under_a_former_id_is_asked_about(study, lab):
     status = study.status()
     assert [subject.id for subject in status.subjects] == ["p7"]
     assert "s1 was renamed to p7" in status.inbox_problems[0].reason
+
+
+def test_a_refused_folder_never_goes_to_whoever_has_its_id_later(study, lab):
+    lab.add(study, 1)
+    lab.add(study, 2, subject="s2")
+    table = deliver(lab, study, "sub-s1/ses-3", 3) / "trials.csv"
+    table.write_text("image\nnothing.png")
+    poll(study)
+    exchange_ids(study, "s1", "s2")
+    shutil.copy(lab.table(3), table)
+    for _ in range(2):
+        poll(study := Study(study.path))
+        assert "someone else's id" in study.status().inbox_problems[0].reason
+    assert [len(subject.sessions) for subject in study.status().subjects] == [1, 1]
+
+    exchange_ids(study, "s1", "s2")
+    refused = next(job for job in study.jobs.recent() if job.state == "refused")
+    study.jobs.retry(refused.id)
+    poll(study)
+    assert study.session("s1", 3).used_trials

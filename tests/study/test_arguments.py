@@ -252,3 +252,24 @@ def test_the_words_of_a_reason_make_no_difference(study, lab, reason):
     assert study.move("s1", 2, to_subject="s2").used_trials == used - 2
     study.include("s1", 1, trials=[1, 2])
     assert study.session("s1", 1).used_trials == used
+
+
+def test_values_from_a_table_are_read_as_they_were_meant(study, lab):
+    lab.add(study, 1, subject=np.float64(7))
+    study.set_date(7, np.float64(1), np.datetime64("2026-03-01", "ns"))
+    assert study.session("7", 1).scan_date == date(2026, 3, 1)
+    with pytest.raises(InputError, match="expected text"):
+        study.exclude("7", 1, 2)
+
+
+def test_a_setting_can_be_emptied(study):
+    study.configure(tasks=["memory"])
+    study.configure(tasks=[])
+    assert not study.settings.tasks
+
+
+def test_a_place_that_cannot_be_written_is_refused(study, lab, tmp_path):
+    with pytest.raises(InputError, match="Nothing can be written"):
+        Study.create(lab.betas(1) / "study", lab.images, clip=lab.clip)
+    with pytest.raises(InputError, match="too long"):
+        study.report_study(tmp_path / f"{'x' * 250}.html")

@@ -192,6 +192,7 @@ def test_a_backup_replaces_only_an_earlier_one_of_the_same_study(learned, study,
         with pytest.raises(InputError, match=words):
             learned.backup(tmp_path / f"{name}.zip")
         assert (tmp_path / f"{name}.zip").read_bytes() == before
+    assert learned.backup(tmp_path / "other.zip", overwrite=True).is_whole
     cut_short = write(tmp_path / "cut.zip", (tmp_path / "later.zip").read_bytes()[:9000])
     with pytest.raises(InputError, match="as this study wrote"):
         learned.backup(cut_short)

@@ -104,7 +104,8 @@ def test_no_output_replaces_an_input_whatever_the_user_says(learned, lab, tmp_pa
     found = learned.inspect("s1")
     (link := tmp_path / "link.npy").symlink_to(lab.betas(1))
     before = fingerprint(lab.root)
-    for betas in (lab.betas(1), link):
+    waiting = write(learned.path / "inbox/sub-s1/ses-5/betas.npy")
+    for betas in (lab.betas(1), link, waiting):
         with pytest.raises(InputError, match="a file that Voxelkeep reads"):
             learned.export_voxel_map(found, betas, overwrite=True)
     for out in (lab.table(1), lab.images / lab.names[0]):

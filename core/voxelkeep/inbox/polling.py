@@ -93,6 +93,12 @@ def _refuse_former_id(db: Db, name: str) -> None:
             )
 
 
+def _owner_while_waiting(db: Db, folder: str) -> int | None:
+    """Gives the participant for whom a folder was first tried, if it has not been imported since."""
+    entry = db.get(InboxRow, folder)
+    return entry.job.participant if entry and entry.scan is None else None
+
+
 def _data_files(session: FoundSession) -> list[Path]:
     return sorted(path for path in session.place.iterdir() if path.name.casefold().endswith(_DATA_FILE_ENDINGS))
 
@@ -122,13 +128,19 @@ def _imported_before(db: Db, folder: str, session: FoundSession, content: str) -
     return None
 
 
-def _request(db: Db, session: FoundSession) -> ImportRequest:
+def _request(db: Db, folder: str, session: FoundSession) -> ImportRequest:
     settings = read_settings(db)
     if session.number > MOST_SESSIONS:
         raise InputError(f"{session.place.name} is named by a date. Name it by the session's number, as in ses-3.")
-    if find_subject(db, session.subject) is None:
+    holder = find_subject(db, session.subject)
+    if holder is None:
         _refuse_former_id(db, session.subject)
         session.refuse_unplaced()
+    elif _owner_while_waiting(db, folder) not in (None, holder.participant):
+        raise InputError(
+            f"{session.subject} was someone else's id when this folder arrived. Rename the folder, or add the "
+            "session by hand."
+        )
     handover = validated(Handover, **session.files(), skip_missing_images=settings.inbox_skips_missing_images)
     return ImportRequest(handover=handover, from_inbox=True)
 
@@ -136,11 +148,12 @@ def _request(db: Db, session: FoundSession) -> ImportRequest:
 def _queue(db: Db, folder: str, session: FoundSession) -> int:
     """Queues a folder's import, and returns the job's id. If that is refused at once, the job holds the reason."""
     try:
-        return queue_import(db, _request(db, session))
+        return queue_import(db, _request(db, folder, session))
     except InputError as error:
-        job = submit(db, RefusedImport(), f"Add {folder}")
-        finish(get_job(db, job), "refused", str(error))
-        return job
+        job = get_job(db, submit(db, RefusedImport(), f"Add {folder}"))
+        job.participant = _owner_while_waiting(db, folder)
+        finish(job, "refused", str(error))
+        return job.id
 
 
 def look_again(db: Db, store: Store, job: JobRow) -> None:
@@ -154,7 +167,7 @@ def look_again(db: Db, store: Store, job: JobRow) -> None:
         raise InputError(f"{entry.folder} is no longer in the inbox, or its data and table are not both there yet.")
 
     settings = read_settings(db)
-    job.arguments = _request(db, session).to_arguments()
+    job.arguments = _request(db, entry.folder, session).to_arguments()
     signatures = _signatures(session, settings, _pictures_signature(store.locate(settings.images)))
     entry.content = _content(session)
     entry.signature = signatures.own

@@ -93,7 +93,7 @@ def retry(db: Db, job: int) -> None:
     row = get_job(db, job)
     if row.state in OPEN_STATES:
         return
-    holder = _participant_named(db, row.subject)
+    holder = _participant_named(db, row.subject) if row.subject else row.participant
     if row.participant not in (None, holder):
         raise InputError(f"The subject of this job is no longer {row.subject}. Start the work again under their id.")
     row.participant = holder

@@ -36,7 +36,7 @@ def report_output(db: Db, store: Store, subject: str | None, number: int | None,
     is_on_something_else = other and (set(other.participants), other.session) != (set(participants), number)
     if is_on_something_else and tables_folder(out).exists() and not overwrite:
         raise WouldOverwrite([tables_folder(out)], f"holds the tables of {other_format.name}")
-    return Output(store, "report", participants, overwrite, session=number)
+    return Output(store, "study report" if subject is None else "report", participants, overwrite, session=number)
 
 
 def _table_names(subject: str | None, number: int | None) -> tuple[str, ...]:

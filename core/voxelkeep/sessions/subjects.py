@@ -1,5 +1,7 @@
 """Finds a session's subject, or makes the row of a new one, who comes into the study with their first session."""
 
+from sqlalchemy import update
+
 from voxelkeep.errors import InputError
 from voxelkeep.intake.space import VoxelSpace
 from voxelkeep.recipes import RECIPES
@@ -11,7 +13,7 @@ from voxelkeep.store.deleting import files_in_own_folders
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.ownership import has_recorded_name, is_own
 from voxelkeep.store.places import subject_folder
-from voxelkeep.store.tables import ModelRow, SubjectRow
+from voxelkeep.store.tables import JobRow, ModelRow, SubjectRow
 
 
 def default_models(settings: Settings) -> list[ModelRow]:
@@ -67,5 +69,7 @@ def new_subject(
         models=models or default_models(read_settings(db)),
     )
     db.add(subject)
+    was_queued_for_them = JobRow.participant.is_(None) & (JobRow.subject == name)
+    db.execute(update(JobRow).where(was_queued_for_them).values(participant=subject.participant))
     db.flush()
     return subject

@@ -34,6 +34,14 @@ def _is_stimulus_or_weights(db: Db, store: Store, path: Path) -> bool:
     return is_in_one and path.suffix.casefold() in _IMAGE_SUFFIXES
 
 
+def _waits_in_inbox(db: Db, store: Store, path: Path) -> bool:
+    """Says whether a resolved path lies in a session's folder in the inbox, where it may be the only copy."""
+    from voxelkeep.intake.folders import identify  # It loads the readers.
+
+    inbox = store.locate(read_settings(db).inbox).resolve()
+    return any(folder.is_relative_to(inbox) and identify(folder) for folder in path.parents)
+
+
 def _was_imported(db: Db, name: str, digest: str) -> bool:
     """Says whether a session was read from a file of this name and content, wherever that lay."""
     for imported in db.scalars(select(SessionRow.imported)):
@@ -49,7 +57,7 @@ def is_input(store: Store, path: Path, digest: str | None) -> bool:
     with store.read() as db:
         if digest and _was_imported(db, path.name, digest):
             return True
-        if any(_is_stimulus_or_weights(db, store, place) for place in places):
+        if any(_is_stimulus_or_weights(db, store, place) or _waits_in_inbox(db, store, place) for place in places):
             return True
         names = {place.name for place in places}
         return any(

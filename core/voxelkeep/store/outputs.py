@@ -4,6 +4,7 @@ A file is replaced only if it still has the bytes that were recorded for its pat
 study's inputs is never replaced. What was there stays until its replacement is whole.
 """
 
+import errno
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -40,7 +41,9 @@ def writing_to(place: Path) -> Iterator[None]:
     """Turns the system's refusal to write at `place` into an `InputError`."""
     try:
         yield
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG):
+            raise
         raise InputError(f"{place} cannot be written: {error.strerror}.") from error
 
 

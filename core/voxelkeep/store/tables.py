@@ -14,8 +14,9 @@ _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 ERASED = ""
 # A subject with no session left is kept for undo under "NAME/ID", which frees the name. No name has this in it.
 SET_ASIDE = "/"
-# What an output holds: a report or a comparison with their tables, other results of a model, betas, or everything.
-OutputKind = Literal["report", "comparison", "model", "data", "backup"]
+# What an output holds: a report on a subject or on the whole study, a comparison, other results of a model, betas, or
+# everything. Tables go with their report.
+OutputKind = Literal["report", "study report", "comparison", "model", "data", "backup"]
 
 
 def now() -> datetime:

@@ -83,11 +83,14 @@ def _is_sound(store: Store, file: StoredFile) -> bool:
     return True
 
 
-def _write_archive(store: Store, database: Path, out: Path, draft: Path, progress: Progress) -> Backup:
+def _write_archive(store: Store, database: Path, out: Path, draft: Path, overwrite: bool, progress: Progress) -> Backup:
     """Saves all that is sound. What is not comes from the earlier backup at `out`, if that has it."""
     files = _take_snapshot(store, database)
     backup = Backup(out, missing=[], rescued=[])
-    with earlier_backup(out, database) as earlier, zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
+    with (
+        earlier_backup(out, database, overwrite) as earlier,
+        zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive,
+    ):
         archive.write(database, DATABASE, zipfile.ZIP_DEFLATED)
         for index, file in enumerate(files):
             progress(f"Saving {file.what}", index / len(files))
@@ -163,7 +166,7 @@ def write_backup(store: Store, out: Path, overwrite: bool, progress: Progress) -
         snapshot = scratch / DATABASE
         archive = draft / out.name
         for _ in range(_MOST_ATTEMPTS):
-            backup = _write_archive(store, database=snapshot, out=out, draft=archive, progress=progress.part(0, 0.7))
+            backup = _write_archive(store, snapshot, out, archive, overwrite, progress.part(0, 0.7))
             if not _was_overtaken(store, backup):
                 break
         _read_back(archive, out, progress.part(0.7, 1))

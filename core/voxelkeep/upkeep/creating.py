@@ -15,6 +15,7 @@ from voxelkeep.settings import CLIP_MODELS, Settings
 from voxelkeep.store.database import Store, read_settings, write_settings
 from voxelkeep.store.files import make_shared_folder
 from voxelkeep.store.lookup import record_event
+from voxelkeep.store.outputs import require_folder
 from voxelkeep.store.places import DATABASE, OWN_FOLDERS
 from voxelkeep.store.tables import StudyRow
 from voxelkeep.vision.weights import offered_name, require_weights, weights_key
@@ -39,7 +40,7 @@ def _checked(store: Store, values: dict[str, Any]) -> dict[str, Any]:
     return values | places
 
 
-def create_study(root: Path, test_images: Path | None, progress: Progress, **values: Any) -> None:
+def create_study(root: Path, test_images: Path | None, progress: Progress, /, **values: Any) -> None:
     """Makes a study at `root`, with the settings in `values`. Its database appears only once it is whole.
 
     `test_images` is a file that lists the test images by name, if there is one.
@@ -48,6 +49,7 @@ def create_study(root: Path, test_images: Path | None, progress: Progress, **val
         raise InputError(f"{root} is already a study.")
     if root.is_file() or any((root / name).exists() for name in OWN_FOLDERS):
         raise InputError(f"{root} is in use for something else. Choose a new or empty folder.")
+    require_folder(root)
     store = Store(root)
     settings = validated(Settings, **_checked(store, values) | {"test_images_listed": test_images is not None})
     stimuli = open_stimuli(store.locate(settings.images))
@@ -66,7 +68,7 @@ def create_study(root: Path, test_images: Path | None, progress: Progress, **val
             store.files.make_folder(settings.inbox)
 
 
-def configure(store: Store, **changes: Any) -> None:
+def configure(store: Store, /, **changes: Any) -> None:
     """Changes some of a study's settings. It refuses those that are fixed, and other CLIP weights than those in use."""
     if fixed := _FIXED & changes.keys():
         raise InputError(f"{some(fixed)} is fixed when a study is made.")

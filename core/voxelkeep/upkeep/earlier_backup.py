@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import WouldOverwrite
 from voxelkeep.store.inventory import StoredFile
 from voxelkeep.store.ownership import has_recorded_name
 from voxelkeep.store.places import DATABASE
@@ -44,10 +44,10 @@ def _archived_history(archive: zipfile.ZipFile, scratch: Path) -> list[_Event]:
         return []
 
 
-def _require_continuation(out: Path, earlier: list[_Event], history: list[_Event]) -> None:
-    """Refuses unless the history has every event of the earlier backup, but for those of subjects removed since."""
+def _why_not_continued(earlier: list[_Event], history: list[_Event]) -> str | None:
+    """Gives None if the history has every event of the earlier backup, but for those of subjects removed since."""
     if earlier and earlier[0] != history[0]:
-        raise InputError(f"{out} is the backup of another study, so it was left alone. Choose another name.")
+        return "is the backup of another study"
 
     happened = {event.what for event in history}
     first_events: dict[int | None, _Event] = {}
@@ -57,10 +57,8 @@ def _require_continuation(out: Path, earlier: list[_Event], history: list[_Event
         first_time = datetime.fromisoformat(first_events[lost.subject_id].time)
         reference = subject_reference(first_time)
         if removal_event(reference) not in happened:
-            raise InputError(
-                f"{out} holds work that the study's database does not, so it was left alone. Restore it, or choose "
-                "another name."
-            )
+            return "holds work that the study's database does not"
+    return None
 
 
 def is_superseded(out: Path, by: Path, scratch: Path) -> bool:
@@ -95,8 +93,8 @@ class EarlierBackup:
 
 
 @contextmanager
-def earlier_backup(out: Path, database: Path) -> Iterator[EarlierBackup | None]:
-    """Opens the backup at `out`, if there is one. It refuses if a backup of `database` must not take its place."""
+def earlier_backup(out: Path, database: Path, overwrite: bool) -> Iterator[EarlierBackup | None]:
+    """Opens the backup at `out`, if `database` continues it. Any other is refused, unless `overwrite` is set."""
     try:
         archive = open_archive(out)
     except (FileNotFoundError, *ARCHIVE_ERRORS):
@@ -107,7 +105,11 @@ def earlier_backup(out: Path, database: Path) -> Iterator[EarlierBackup | None]:
     with archive:
         earlier = _archived_history(archive, database.parent)
         history = _history(database)
-        _require_continuation(out, earlier, history)
+        if why := _why_not_continued(earlier, history):
+            if not overwrite:
+                raise WouldOverwrite([out], why)
+            yield None
+            return
         since = set(history) - set(earlier)
         has_removed_subjects = any(event.what.startswith(SUBJECT_REMOVED) for event in since)
         yield EarlierBackup(archive, has_removed_subjects)

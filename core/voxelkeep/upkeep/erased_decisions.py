@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 
 from voxelkeep.store.database import Db
 from voxelkeep.store.journal import Journal, decision_rows, existing_rows
-from voxelkeep.store.tables import DecisionRow, EventRow, JobRow, SessionRow, TrialRow
+from voxelkeep.store.tables import DecisionRow, EventRow, JobRow, SessionRow, SubjectRow, TrialRow
 from voxelkeep.upkeep.erased_person import Person, without_names
 
 # What a version found, or which version was active. Neither can be put back once versions are erased.
@@ -71,6 +71,20 @@ def _in_journal(journal: Journal, person: Person) -> Journal:
             before = json.dumps(_in_messages(json.loads(before), person))
         changes.append(change._replace(before=before))
     return journal.model_copy(update={"changes": changes})
+
+
+def mentioners(db: Db, person: Person) -> set[int]:
+    """Finds the participants whose notes, reasons or flags name a person, and whose reports may therefore do so."""
+
+    def names_them(*texts: str | None) -> bool:
+        return any(text and without_names(text, person) != text for text in texts)
+
+    subject_ids = {each for decision in decision_rows(db) if names_them(decision.reason) for each in decision.subjects}
+    for session in db.scalars(select(SessionRow)):
+        flags = [getattr(session, column) for column in _WITH_FLAGS]
+        if names_them(session.notes, session.exclusion_reason) or _in_messages(flags, person) != flags:
+            subject_ids.add(session.subject_id)
+    return set(db.scalars(select(SubjectRow.participant).where(SubjectRow.id.in_(subject_ids))))
 
 
 def erase_mentions(db: Db, person: Person) -> None:

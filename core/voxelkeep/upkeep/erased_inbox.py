@@ -41,14 +41,14 @@ def _refuse_as_anothers(folder: Path) -> NoReturn:
     raise InputError(f"{folder} is another subject's, and would be erased too. Move it elsewhere first.")
 
 
-def _require_none_under_former_names(inbox: Path, person: Person, accounted_for: list[Path]) -> None:
-    """Refuses if a session waits under an id that the person once had. It may be theirs, or its rightful owner's."""
-    former = {name.casefold() for name in person.former_names}
-    places = [session.place for session in session_folders(inbox) if session.subject.strip().casefold() in former]
+def _require_none_of_unclear_owner(inbox: Path, person: Person, accounted_for: list[Path]) -> None:
+    """Refuses if a session waits under an id that was changed or reused. It may be theirs, or someone else's."""
+    names = {name.casefold() for name in person.unclear_names}
+    places = [session.place for session in session_folders(inbox) if session.subject.strip().casefold() in names]
     if unclear := [place for place in places if place not in accounted_for]:
         raise InputError(
-            f"The inbox has {some(unclear)}, under an id that {person.name} once had. Delete what is theirs, and move "
-            "anyone else's away until they are erased."
+            f"The inbox has {some(unclear)}, under an id that has been changed or reused, so it may or may not be "
+            f"{person.name}'s. Delete what is theirs, and move anyone else's away until they are erased."
         )
 
 
@@ -105,7 +105,7 @@ def inbox_entries(db: Db, store: Store, person: Person) -> list[str]:
     named = [session.place for session in session_folders(inbox) if session.subject.strip().casefold() == subject]
     sessions = [place for place in named if place not in of_others]
     renamed = [place for place in imported if place not in named]
-    _require_none_under_former_names(inbox, person, accounted_for=[*renamed, *of_others])
+    _require_none_of_unclear_owner(inbox, person, accounted_for=[*imported, *of_others])
     if not is_inside:
         entries = []
     elif inbox == store.root or store.locate(settings.images).is_relative_to(inbox) or name not in person.names:

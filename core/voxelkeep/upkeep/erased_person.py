@@ -19,7 +19,7 @@ class Person:
     name: str
     subjects: list[SubjectRow]  # the current one last
     strays: list[SessionRow]  # their sessions that were once another subject's
-    former_names: list[str]  # that no subject in the study has now
+    unclear_names: list[str]  # their former ids, and their present one if someone else has had it
     names: list[str]  # their id and their former ones, as far as nobody else has ever had them
     has_namesake: bool  # Someone who has no session left, and is not erased, had the same id.
 
@@ -94,14 +94,13 @@ def find_person(db: Db, name: str) -> Person:
     own.sort(key=lambda subject: not subject.is_set_aside)
 
     others = [subject for subject in others if subject not in own]
-    in_use = {subject.name.casefold() for subject in others}
     ever_used = {each.casefold() for each in _all_names(others)}
     names = _all_names(own) or [name]
     return Person(
         name=name,
         subjects=own,
         strays=[session for session in strays if session.subject not in own],
-        former_names=[each for each in names if each != name and each.casefold() not in in_use],
+        unclear_names=[each for each in names if each != name or each.casefold() in ever_used],
         names=[each for each in names if each.casefold() not in ever_used],
         has_namesake=any(subject.plain_name == name for subject in others),
     )

@@ -26,10 +26,15 @@ class Reach:
     participants: Collection[int]  # who are erased
     borrowers: Collection[int]  # whose models lose versions
     holders: Collection[int]  # who once had one of the erased sessions
+    mentioners: Collection[int]  # whose notes, reasons or flags have the erased id in them
     test_images: Collection[int]  # that are erased. Only test images turn up among another subject's retrievals
 
     def holds_their_data(self, output: OutputRow) -> bool:
-        return any(participant in self.participants for participant in output.participants)
+        """A report on the whole study also names those who have no row, such as someone whom the inbox refused."""
+        return output.kind == "study report" or any(each in self.participants for each in output.participants)
+
+    def may_name_them(self, output: OutputRow) -> bool:
+        return output.kind == "report" and any(each in self.mentioners for each in output.participants)
 
     def rests_on_them(self, output: OutputRow) -> bool:
         """Says whether another subject's output may show what was learned from them. Comparisons never borrow."""
@@ -49,6 +54,7 @@ class Outputs:
     to_erase: dict[str, str] = field(default_factory=dict)  # with their hashes. All lie in `reports/`
     on_everyone: list[str] = field(default_factory=list)  # those of them that hold others' data too
     resting_on_them: list[str] = field(default_factory=list)  # those of them on other subjects' models
+    naming_them: list[str] = field(default_factory=list)  # those of them on others, whose notes name them
     showing_their_images: list[str] = field(default_factory=list)  # those of them that the inbox wrote on others
     on_others: list[str] = field(default_factory=list)  # left, though they may show their images
     perhaps_theirs: list[str] = field(default_factory=list)  # left: edited, saved elsewhere, or of nobody known
@@ -58,6 +64,7 @@ class Outputs:
         lists = {
             "Also erased, since they may show those versions": self.resting_on_them,
             "Also erased, since a report on the whole study names everyone": self.on_everyone,
+            "Also erased, since a note in them may name this subject": self.naming_them,
             "Also erased, since they showed those pictures": self.showing_their_images,
             "These reports on others may show those pictures": self.on_others,
         }
@@ -88,10 +95,12 @@ def sort_outputs(db: Db, store: Store, reach: Reach) -> Outputs:
     outputs = Outputs()
     for path, records in unchanged.items():
         if all(map(reach.holds_their_data, records)):
-            if any(len(record.participants) > 1 for record in records):
+            if any(record.kind == "study report" for record in records):
                 outputs.on_everyone.append(path)
         elif all(map(reach.rests_on_them, records)):
             outputs.resting_on_them.append(path)
+        elif all(map(reach.may_name_them, records)):
+            outputs.naming_them.append(path)
         elif re.fullmatch(_INBOX_REPORT, path) and all(map(reach.may_show_their_images, records)):
             outputs.showing_their_images.append(path)
         else:
@@ -102,7 +111,7 @@ def sort_outputs(db: Db, store: Store, reach: Reach) -> Outputs:
         is_replaced = row.path in unchanged and row not in unchanged[row.path]
         if row.path in outputs.to_erase or is_replaced or not store.locate(row.path).exists():
             continue
-        if reach.holds_their_data(row) or reach.rests_on_them(row) or not row.participants:
+        if reach.holds_their_data(row) or reach.rests_on_them(row) or reach.may_name_them(row) or not row.participants:
             outputs.perhaps_theirs.append(row.path)
         elif reach.may_show_their_images(row) and row.path not in outputs.on_others:
             outputs.on_others.append(row.path)

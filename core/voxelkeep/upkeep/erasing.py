@@ -45,7 +45,7 @@ from voxelkeep.store.tables import (
     now,
 )
 from voxelkeep.upkeep import erased_loans, erased_pictures
-from voxelkeep.upkeep.erased_decisions import clear_journals, erase_decisions, erase_mentions
+from voxelkeep.upkeep.erased_decisions import clear_journals, erase_decisions, erase_mentions, mentioners
 from voxelkeep.upkeep.erased_inbox import inbox_entries
 from voxelkeep.upkeep.erased_person import Person, find_person, imports_of_strays
 from voxelkeep.upkeep.erased_remarks import remarks_on_what_is_left
@@ -269,6 +269,7 @@ def remove_subject(store: Store, jobs: Jobs, name: str) -> Removal:
             participants=person.participants,
             borrowers={subject.participant for subject in borrowers},
             holders={subject.participant for subject in holders},
+            mentioners=mentioners(db, person),
             test_images={image.id for image in pictures.to_erase if image.split == "test"},
         )
         outputs = sort_outputs(db, store, reach)

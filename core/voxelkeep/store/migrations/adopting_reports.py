@@ -40,6 +40,12 @@ class _Topic(NamedTuple):
     session: int | None
     is_comparison: bool = False
 
+    @property
+    def kind(self) -> str:
+        if self.is_comparison:
+            return "comparison"
+        return "study report" if self.subject is None else "report"
+
 
 def _topic_of_report(path: Path) -> _Topic | None:
     """Reads what a report is on from its title. None for any other file."""
@@ -88,7 +94,7 @@ def earlier_reports(root: Path, subjects: list[Subject]) -> list[dict[str, Any]]
             rows[path] = {
                 "path": path.relative_to(root).as_posix(),
                 "digest": "" if is_ambiguous or is_edited else file_digest(path),
-                "kind": "comparison" if topic.is_comparison else "report",
+                "kind": topic.kind,
                 "participants": owners,
                 "session": topic.session,
             }
