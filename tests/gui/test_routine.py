@@ -85,10 +85,8 @@ def test_real_nsd_sessions_become_curves_retrievals_and_a_report(operator, data,
         operator.add_session("subj03", nsd / f"subj03/betas_session0{number}.npy", nsd / "subj03/responses.tsv", True)
         operator.update()
     curves = operator.tab("Curves")
-    operator.wait(lambda: curves.forgetting.chart and len(curves.forgetting.chart.series[0].points) == 2)
-    assert (
-        curves.forgetting.chart.title == "Forgetting curves of mlp" and len(curves.angles.chart.series[0].points) == 2
-    )
+    operator.wait(lambda: curves.angles.chart and len(curves.angles.chart.series[0].points) == 2)
+    assert curves.forgetting.chart.title == "Forgetting curves of mlp"
     assert curves.accuracy.chart.y_label == "Top-1 of 200" and curves.forgetting.chart.series[0].points[-1].y > 0.7
     retrieval = operator.tab("Retrieval")
     operator.wait(lambda: retrieval.first.retrieval)

@@ -321,7 +321,7 @@ def test_runs_that_only_some_names_tell_apart_are_paired_rightly(study, scan, fi
         path = files[role][1]
         files[role][1] = path.rename(path.with_name(path.name.replace("task-view_run-02", second)))
     files["bold"].reverse()
-    notes = study.add_session("s1", 1, **files, tasks={"view", "more"} if "more" in second else ()).imported.notes
+    notes = study.add_session("s1", 1, **files, tasks={"view", "more"} if "more" in second else None).imported.notes
     pairs = [note.split(": ")[1].split(" went with ") for note in notes if " went with " in note]
     assert len(pairs) == 3 and all(bold.startswith(events.removesuffix("events.tsv.")) for bold, events in pairs)
 
