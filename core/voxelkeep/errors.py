@@ -20,7 +20,11 @@ class WouldOverwrite(InputError):
     """Nothing was written, because the files at `paths` would have been lost. `overwrite=True` replaces them."""
 
     def __init__(self, paths: Sequence[Path], why: str) -> None:
-        others = f" So were {len(paths) - 1} more." if len(paths) > 2 else f" So was {paths[-1]}." * (len(paths) - 1)
+        others = ""
+        if len(paths) == 2:
+            others = f" So was {paths[1]}."
+        elif len(paths) > 2:
+            others = f" So were {len(paths) - 1} more."
         self.paths = list(paths)
         self.problem = f"{paths[0]} is there already, and {why}, so it was left alone.{others}"
         super().__init__(f"{self.problem} Choose another name, or replace it (--overwrite).")

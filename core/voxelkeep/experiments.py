@@ -11,6 +11,7 @@ from voxelkeep.fields import Paths, Several
 from voxelkeep.recipes import DECODERS, ENCODERS, Encoder
 
 ExperimentName = Literal["continual", "ablation", "encoders", "windows", "losses", "depth", "target", "data", "region"]
+TAKING_A_RECIPE = ("ablation", "encoders")  # the experiments that start from `Comparison.recipe`
 # One model that goes on from step to step, a new one on all sessions so far, or a new one on the step's own.
 Training = Literal["continued", "joint", "window"]
 

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from voxelkeep.experiments import EXPERIMENTS, Comparison, Training
+from voxelkeep.experiments import EXPERIMENTS, TAKING_A_RECIPE, Comparison, Training
 from voxelkeep.recipes import AnyRecipe, Direction
 from voxelkeep.records import Scores
 from voxelkeep.scores import Estimate, Score
@@ -81,7 +81,7 @@ class ComparisonResult(BaseModel, frozen=True):
     def title(self) -> str:
         """The experiment's title, with the protocol if there are several steps."""
         title = EXPERIMENTS[self.request.experiment].title
-        if self.request.experiment in ("ablation", "encoders"):
+        if self.request.experiment in TAKING_A_RECIPE:
             title += f" under the {self.request.recipe} recipe"
         if not self.has_steps:
             return title

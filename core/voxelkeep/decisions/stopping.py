@@ -18,8 +18,7 @@ def stop_jobs_of(db: Db, subject: SubjectRow, new_name: str | None = None) -> No
     So it does while a session waits to be added under the `new_name` that they are about to get.
     """
     for job in db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES))):
-        updates_everyone = job.subject is None and job.kind == "update"
-        if not (updates_everyone or job.subject in (subject.name, new_name or subject.name)):
+        if not (job.updates_everyone or job.subject in (subject.name, new_name or subject.name)):
             continue
         if job.kind not in _REPEATABLE_JOBS:
             raise InputError(f"A job of {job.subject} is not finished ({job.title}). Wait for it, or cancel it.")

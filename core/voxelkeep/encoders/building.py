@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from voxelkeep.recipes import ENCODERS, NetworkRecipe
 
+FIRST_BLOCK_GAIN = 0.02  # with which the blocks on a linear path start
+
 
 class EncoderNetwork(nn.Module, ABC):
     """Maps betas (trials x voxels) to an embedding (trials x tokens·size), and to three features (trials x any).

@@ -7,11 +7,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from voxelkeep.encoders.building import EncoderNetwork
+from voxelkeep.encoders.building import FIRST_BLOCK_GAIN, EncoderNetwork
 from voxelkeep.recipes import NetworkRecipe
 
 _LIBRARY_SIZE = 4
-_FIRST_BLOCK_GAIN = 0.02  # on a linear path
 _WIDTHS_ON_A_LINEAR_PATH = (32, 96)  # The larger keeps 15,724 voxels within two million parameters.
 
 
@@ -151,7 +150,7 @@ class DftEncoder(EncoderNetwork):
         for layer in self.layers:
             if isinstance(layer, FilterBlock):
                 for parameter in layer.mlp[-1].parameters():
-                    parameter.mul_(_FIRST_BLOCK_GAIN)
+                    parameter.mul_(FIRST_BLOCK_GAIN)
         of_one_patch = torch.eye(self.head.out_features, self.head.in_features // patches)
         self.head.weight.copy_(of_one_patch.repeat(1, patches))
         self.head.bias.zero_()

@@ -5,13 +5,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from voxelkeep.encoders.building import EncoderNetwork
+from voxelkeep.encoders.building import FIRST_BLOCK_GAIN, EncoderNetwork
 from voxelkeep.recipes import NetworkRecipe
 
 _BLOCKS = 4
 _FIRST_LAYER_WEIGHTS = 20_000_000  # what a default width aims to stay within
 _PROJECTOR_WIDTH = 2048
-_FIRST_BLOCK_GAIN = 0.02  # on a linear path
 
 
 def _layer(inputs: int, width: int, dropout: float) -> nn.Sequential:
@@ -50,7 +49,7 @@ class MlpEncoder(EncoderNetwork):
         self.get_parameter("stem.0.weight")[: 2 * pairs].zero_()
         self.get_parameter("stem.0.bias")[: 2 * pairs].zero_()
         for block in self.blocks:
-            block.get_parameter("1.weight").fill_(_FIRST_BLOCK_GAIN)
+            block.get_parameter("1.weight").fill_(FIRST_BLOCK_GAIN)
         self.head.weight.zero_()
         self.head.bias.zero_()
         self.head.weight[:, :pairs] = torch.eye(size, pairs)

@@ -57,13 +57,18 @@ def _files_of(session: FoundSession) -> tuple[Path, ...]:
     return (*session.betas, *series, *session.trials, *session.mask, *session.confounds, *session.unplaced)
 
 
+def _own_files(session: FoundSession) -> list[Path]:
+    """Lists the files in a session's own folder, with the data files that lie beside their headers."""
+    named = [path for path in _files_of(session) if path.is_relative_to(session.place)]
+    data_files = sorted(path for path in session.place.iterdir() if path.name.casefold().endswith(_DATA_FILE_ENDINGS))
+    return [*named, *data_files]
+
+
 def _signatures(session: FoundSession, settings: Settings, pictures: str) -> Signatures:
-    files = _files_of(session)
-    own_files = [path for path in files if path.is_relative_to(session.place)]
-    shared_files = [path for path in files if path not in own_files]
+    shared_files = [path for path in _files_of(session) if not path.is_relative_to(session.place)]
     choices = settings.model_dump_json(include={"images", "columns", "tasks", "space", "inbox_skips_missing_images"})
     shared_facts = _signature(shared_files) + choices + pictures
-    return Signatures(own=_signature([*own_files, *_data_files(session)]), shared=digest(shared_facts.encode()))
+    return Signatures(own=_signature(_own_files(session)), shared=digest(shared_facts.encode()))
 
 
 def _inbox_folder(db: Db, store: Store) -> Path:
@@ -99,14 +104,9 @@ def _owner_while_waiting(db: Db, folder: str) -> int | None:
     return entry.job.participant if entry and entry.scan is None else None
 
 
-def _data_files(session: FoundSession) -> list[Path]:
-    return sorted(path for path in session.place.iterdir() if path.name.casefold().endswith(_DATA_FILE_ENDINGS))
-
-
 def _content(session: FoundSession) -> str:
     """Hashes whose a session is, and the names and bytes of its own files. Unlike their times, those survive a copy."""
-    own = [path for path in (*_files_of(session), *_data_files(session)) if path.is_relative_to(session.place)]
-    hashes = sorted((path.name, file_digest(path)) for path in own)
+    hashes = sorted((path.name, file_digest(path)) for path in _own_files(session))
     return digest(repr((session.subject, session.number, hashes)).encode())
 
 

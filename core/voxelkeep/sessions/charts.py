@@ -69,7 +69,7 @@ def _activation_chart(sessions: Sequence[SessionStatus]) -> Chart:
 
 def _weight_chart(sessions: Sequence[SessionStatus]) -> Chart:
     caption = "exp(1 − r), where r is response accuracy or, without responses, voxel activation."
-    if any(session.weight_source == "voxel_activation" and session.quality.arrived_z_scored for session in sessions):
+    if any(session.has_uninformative_weight for session in sessions):
         caption += " Activation carries no information here, because the betas arrived z-scored."
     return Chart(
         title="DCL weight",

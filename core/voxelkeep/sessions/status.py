@@ -63,10 +63,15 @@ class SessionStatus(BaseModel, frozen=True):
     decisions: list[Decision]  # those that stand, oldest first
 
     @property
+    def has_uninformative_weight(self) -> bool:
+        """Whether its weight is from voxel activation, which is always about a half in z-scored betas."""
+        return self.weight_source == "voxel_activation" and self.quality.arrived_z_scored
+
+    @property
     def weight_in_words(self) -> str:
         """The session's DCL weight and its source, with a remark if that source carries no information."""
         text = f"{self.weight:.4f} from {self.weight_source.replace('_', ' ')}"
-        if self.weight_source == "voxel_activation" and self.quality.arrived_z_scored:
+        if self.has_uninformative_weight:
             text += ", which carries no information here because the betas arrived z-scored"
         return text
 

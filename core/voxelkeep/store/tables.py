@@ -333,6 +333,10 @@ class JobRow(Base):
         """Whether the inbox asked for it, and not a person."""
         return bool(self.arguments.get("from_inbox"))
 
+    @property
+    def updates_everyone(self) -> bool:
+        return self.kind == "update" and self.subject is None
+
 
 class InboxRow(Base):
     """A session's folder in the inbox, how its files looked when it was queued, and its job."""

@@ -8,11 +8,8 @@ from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
 from voxelkeep.store.inventory import files_under
 from voxelkeep.store.places import REPORTS, report_stem
-from voxelkeep.upkeep.erased_reports import Outputs
+from voxelkeep.upkeep.erased_reports import MOST_NAMED, Outputs
 from voxelkeep.upkeep.unlisted import unlisted_files
-
-# The command cannot be run again to see the rest.
-_MOST_NAMED = 50
 
 
 def _points_to(path: str, subject: str) -> bool:
@@ -46,7 +43,7 @@ def remarks_on_what_is_left(store: Store, names: list[str], own_folders: list[st
     left.update(relative for relative in outputs.perhaps_theirs if store.locate(relative).exists())
     remarks = []
     if left:
-        named = some(sorted(left), _MOST_NAMED)
+        named = some(sorted(left), MOST_NAMED)
         remarks.append(f"Left for you to look at, since they may be theirs: {named}.")
     if unrecorded := unlisted_files(store).own:
         remarks.append(f"Also left, since the database does not say whose they are: {some(unrecorded)}.")

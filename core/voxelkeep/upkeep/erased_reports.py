@@ -16,7 +16,7 @@ from voxelkeep.store.tables import OutputRow
 from voxelkeep.upkeep.erased_person import Person, without_names
 
 _INBOX_REPORT = rf"{REPORTS}/[^/]+_session-\d+\.html"
-_MOST_NAMED = 50  # The command cannot be run again to see the rest.
+MOST_NAMED = 50  # The command cannot be run again to see the rest.
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Outputs:
             "Also erased, since they showed those pictures": self.showing_their_images,
             "These reports on others may show those pictures": self.on_others,
         }
-        return [f"{opening}: {some(paths, _MOST_NAMED)}." for opening, paths in lists.items() if paths]
+        return [f"{opening}: {some(paths, MOST_NAMED)}." for opening, paths in lists.items() if paths]
 
 
 def _unchanged_in_reports(store: Store, rows: Collection[OutputRow]) -> dict[str, list[OutputRow]]:

@@ -75,14 +75,14 @@ class Removal(NamedTuple):
 
 def _delete_jobs(db: Db, person: Person) -> None:
     """Deletes the subject's jobs, and takes their name out of the jobs that were for everyone."""
-    of_strays = imports_of_strays(db, person)
+    their_imports = imports_of_strays(db, person)
     for entry in db.scalars(select(InboxRow)).all():
         if lookup.inbox_owner(db, entry) in person.participants:
-            of_strays.append(entry.job_id)
+            their_imports.append(entry.job_id)
     for job in db.scalars(select(JobRow)).all():
         # Finished jobs for every subject name this one among their results.
         is_for_everyone = job.subject is None and job.state not in OPEN_STATES and job.kind != "demo"
-        if person.owns(job) or is_for_everyone or job.id in of_strays:
+        if person.owns(job) or is_for_everyone or job.id in their_imports:
             db.execute(delete(InboxRow).where(InboxRow.job_id == job.id))
             db.delete(job)
         elif job.subject is None or job.kind == "update":  # An update also relearns whoever borrowed from its subject.
@@ -241,7 +241,7 @@ def _stop_jobs(store: Store, jobs: Jobs, name: str) -> list[str]:
             if busy is None:
                 return remarks
             person, _, _ = _survey(db, store, name)
-            updates_everyone = busy.subject is None and busy.kind == "update"
+            updates_everyone = busy.updates_everyone
             if not (has_begun or updates_everyone or person.owns(busy)):
                 return remarks
             open_jobs = db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES)).order_by(JobRow.id.desc()))

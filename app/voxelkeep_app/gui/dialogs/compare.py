@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QListWidget, QL
 
 from voxelkeep import Study, wording
 from voxelkeep.errors import InputError
-from voxelkeep.experiments import EXPERIMENTS, METHOD_DESCRIPTIONS
+from voxelkeep.experiments import EXPERIMENTS, METHOD_DESCRIPTIONS, TAKING_A_RECIPE
 from voxelkeep.parsing import comma_separated, parse_changes
 from voxelkeep.states import USABLE_STATES
 from voxelkeep.status import SubjectStatus
@@ -84,7 +84,7 @@ class CompareDialog(RequestDialog):
         if experiment.protocol:
             self._suggest_protocol(*experiment.protocol)
         self._form.setRowVisible(self._protocol, experiment.protocol is not None)
-        self._form.setRowVisible(self.recipe, self.experiment.value in ("ablation", "encoders"))
+        self._form.setRowVisible(self.recipe, self.experiment.value in TAKING_A_RECIPE)
         for field in (self.atlas, self.labels):
             self._form.setRowVisible(field, self.experiment.value == "region")
 
