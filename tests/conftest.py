@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.lab import Lab, start_worker_thread, write_tiny_clip
+from tests.support.lab import Lab, start_worker_thread, write_tiny_clip
 from voxelkeep import Study
-from voxelkeep.jobs.launcher import Launcher
+from voxelkeep.jobs.client import Launcher
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile(
@@ -19,21 +19,20 @@ settings.load_profile("seeded")
 _start_process = Launcher._start
 _NOT_ABOUT_SCORES = (
     "cli",
-    "comparisons",
-    "compute",
     "decisions",
+    "experiments",
     "faults",
-    "galleries",
     "gui",
     "inbox",
     "jobs",
-    "upkeep",
+    "maintenance",
+    "searches",
 )
 
 
 def pytest_collection_modifyitems(items):
     """Real data comes first, so that one process embeds its pictures. Other long tests must not come last."""
-    items.sort(key=lambda item: ("data" not in item.fixturenames, item.path.parent.name not in ("compute", "faults")))
+    items.sort(key=lambda item: ("data" not in item.fixturenames, item.path.parent.name not in ("jobs", "faults")))
 
 
 def pytest_runtest_setup(item):

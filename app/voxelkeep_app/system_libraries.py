@@ -1,12 +1,12 @@
 """Whether the window can open here. Qt aborts the process if it lacks a library, so this is asked before it."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 import sys
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from voxelkeep.upkeep.doctor import Finding
+from voxelkeep import maintenance
 
 # What Qt loads from the system on Linux, and the Debian or Ubuntu package of each.
 ALWAYS = {
@@ -62,12 +62,12 @@ def libraries_cure() -> str:
     return f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}"
 
 
-def window_finding() -> "Finding":
+def window_finding() -> maintenance.Finding:
     """Checks whether the window can open, for `voxelkeep doctor`."""
-    from voxelkeep.upkeep.doctor import Finding
-
     if cure := libraries_cure():
-        return Finding("Window", "Qt lacks system libraries.", cure, is_problem=True)
+        return maintenance.Finding("Window", "Qt lacks system libraries.", cure, is_problem=True)
     if not has_display():
-        return Finding("Window", "There is no display.", "Use the command line, a remote desktop, or ssh -X.")
-    return Finding("Window", "There is a display, and Qt has its system libraries.")
+        return maintenance.Finding(
+            "Window", "There is no display.", "Use the command line, a remote desktop, or ssh -X."
+        )
+    return maintenance.Finding("Window", "There is a display, and Qt has its system libraries.")

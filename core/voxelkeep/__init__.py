@@ -1,17 +1,6 @@
-"""Voxelkeep's engine. `Study` is its one door."""
+"""Voxelkeep's engine: a library on arrays, and `Study`, the application above it."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-if TYPE_CHECKING:
-    from voxelkeep.study import Study
-
-__all__ = ["Study"]
-
-
-def __getattr__(name: str) -> object:
-    # On demand, so that `voxelkeep.learning` also imports on a host without the database's libraries.
-    if name == "Study":
-        from voxelkeep.study import Study
-
-        return Study
-    raise AttributeError(name)
+# Every package lists its public names in `__init__.pyi`, and imports each at its first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

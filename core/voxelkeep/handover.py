@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from voxelkeep.arguments import Name, Paths, Several, Text
 from voxelkeep.errors import InputError
-from voxelkeep.fields import Name, Paths, Several, Text
 
 MOST_SESSIONS = 1_000_000
 

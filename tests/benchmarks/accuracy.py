@@ -17,9 +17,9 @@ from tests.benchmarks.real import (
     mean_scores,
     nsd_folder,
 )
-from tests.nothing import learn_despite_doubts
+from tests.support.nothing import learn_despite_doubts
 from voxelkeep import Study
-from voxelkeep.wording import points, with_interval
+from voxelkeep.display.wording import points, with_interval
 
 
 def _scores(study, name):

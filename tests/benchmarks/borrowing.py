@@ -8,7 +8,7 @@ import numpy as np
 from tests.benchmarks import real
 from tests.benchmarks.measuring import print_row, worker_in_this_process
 from tests.benchmarks.real import FOLDS, VERTEX_SUBJECTS
-from tests.nothing import learn_despite_doubts
+from tests.support.nothing import learn_despite_doubts
 
 _ROWS = 150
 

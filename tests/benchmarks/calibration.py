@@ -4,8 +4,8 @@ import shutil
 from collections import Counter
 
 from tests.benchmarks.measuring import print_row, worker_in_this_process
-from tests.lab import model, write_tiny_clip
-from tests.nothing import NullStudies, learn_despite_doubts
+from tests.support.lab import model, write_tiny_clip
+from tests.support.nothing import NullStudies, learn_despite_doubts
 
 STUDIES = 100  # of each design
 _COLUMNS = ("studies", "called present", "absent", "a slip named", "two-way covers", "top-1 covers", "better", "worse")

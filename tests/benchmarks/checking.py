@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.simulated import NSD_VOXELS, TRIALS
-from tests.nothing import add
+from tests.support.nothing import add
 from voxelkeep import Study
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
 

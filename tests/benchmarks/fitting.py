@@ -7,11 +7,13 @@ import nibabel
 import numpy as np
 from scipy.signal import lfilter
 
-from tests import scanner
 from tests.benchmarks.importing import GRID, TRIALS, VOXELS
 from tests.benchmarks.measuring import apart, print_row
 from tests.benchmarks.series import lss_beta
-from tests.nothing import write_pictures
+from tests.support import scanner
+from tests.support.nothing import write_pictures
+from voxelkeep import Study
+from voxelkeep.progress import Progress
 
 RUNS = 12
 VOLUMES = 226
@@ -40,9 +42,6 @@ def _write(folder):
 
 
 def _voxelkeep(folder):
-    from voxelkeep import Study
-    from voxelkeep.progress import Progress
-
     first_heard = {}
     with tempfile.TemporaryDirectory() as scratch:
         study = Study.create(scratch, folder / "images")

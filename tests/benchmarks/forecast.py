@@ -7,11 +7,11 @@ import numpy as np
 
 from tests.benchmarks import real
 from tests.benchmarks.measuring import print_row
-from tests.nothing import learn_despite_doubts
+from tests.support.nothing import learn_despite_doubts
 from voxelkeep import Study
+from voxelkeep.display.wording import with_interval
+from voxelkeep.metrics.scores import Estimate
 from voxelkeep.outlook.forecast import project, reliable_projection
-from voxelkeep.scores import Estimate
-from voxelkeep.wording import with_interval
 
 _STARTS = (4, 8, 16)
 _FURTHEST = 20  # sessions ahead, as in the product

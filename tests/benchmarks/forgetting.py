@@ -15,17 +15,17 @@ from PIL import Image
 
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import VERTEX_SUBJECTS, nsd_folder, vertex_rows
-from tests.learning.lessons import fit_linear
-from voxelkeep import wording
-from voxelkeep.learning.network import train_network
-from voxelkeep.learning.normalise import z_score
-from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
-from voxelkeep.recipes import named_recipe
-from voxelkeep.scoring.accuracy import estimate
-from voxelkeep.scoring.behaviour import dcl_weight
-from voxelkeep.scoring.ranking import brain_to_image
+from tests.support.training_data import fit_linear
+from voxelkeep.display import wording
+from voxelkeep.learning.data import Lesson, TrainingSession, Trials
+from voxelkeep.learning.networks.training import train_network
+from voxelkeep.learning.preprocessing import z_score
+from voxelkeep.learning.recipes import named_recipe
+from voxelkeep.metrics.ranking import brain_to_image
+from voxelkeep.metrics.retrieval import estimate
+from voxelkeep.qc.behaviour import dcl_weight
 from voxelkeep.simulation.participant import simulate_sessions
-from voxelkeep.tasks.devices import this_device
+from voxelkeep.tasks.running import this_device
 from voxelkeep.vision.clip import Clip
 
 _WEIGHTS = (0.1, 1, 10, 100, 1000, 10_000)

@@ -4,8 +4,8 @@ import numpy as np
 
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import SUBJECTS, VERTEX_SUBJECTS, add_rows, fold_study, imported, nsd_folder, vertex_rows
-from voxelkeep import wording
-from voxelkeep.galleries.showing import figures_table
+from voxelkeep.display import wording
+from voxelkeep.searches.results import figures_table
 
 _WAYS = ({}, {"candidates": 16}, {"candidates": 16, "projector": True})
 

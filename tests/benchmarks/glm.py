@@ -6,12 +6,12 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from tests import scanner
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import nsd_folder
 from tests.benchmarks.series import bold_files, eight_way, haxby_session, lss
-from tests.lab import exported
-from tests.nothing import write_pictures
+from tests.support import scanner
+from tests.support.lab import exported
+from tests.support.nothing import write_pictures
 from voxelkeep import Study
 
 DESIGNS = {

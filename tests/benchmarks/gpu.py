@@ -12,9 +12,9 @@ from PIL import Image
 
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.simulated import MODELS, TRIALS, nsd_sized
-from tests.lab import write_tiny_clip
-from voxelkeep.tasks.devices import this_cpu, this_device
-from voxelkeep.tasks.last_read import LastRead
+from tests.support.lab import write_tiny_clip
+from voxelkeep.tasks.loading import LastRead
+from voxelkeep.tasks.running import this_cpu, this_device
 from voxelkeep.vision.clip import Clip
 
 _SESSIONS = 40

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from tests.benchmarks.measuring import apart, print_row
+from voxelkeep import Study
 
 GRID = (81, 104, 83)
 TRIALS = 750
@@ -54,7 +55,6 @@ def _voxelkeep(folder, name):
     import tempfile
 
     import voxelkeep.sessions.adding  # noqa: F401 (libraries load before the clock starts, as for nilearn)
-    from voxelkeep import Study
 
     with tempfile.TemporaryDirectory() as scratch:
         study = Study.create(scratch, folder / "images")

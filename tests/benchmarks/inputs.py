@@ -12,7 +12,7 @@ import numpy as np
 import openpyxl
 
 from tests.benchmarks.measuring import apart, print_row
-from tests.nothing import write_pictures
+from tests.support.nothing import write_pictures
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 

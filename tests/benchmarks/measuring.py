@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from tests.lab import start_worker_thread
-from voxelkeep.jobs.launcher import REUSING_MEMORY, Launcher
+from tests.support.lab import start_worker_thread
+from voxelkeep.jobs.client import REUSING_MEMORY, Launcher
 
 
 def _with_peak(function, *arguments):

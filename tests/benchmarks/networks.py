@@ -7,13 +7,13 @@ import numpy as np
 from tests.benchmarks import real
 from tests.benchmarks.measuring import print_row, worker_in_this_process
 from tests.benchmarks.simulated import MODELS, NSD_VOXELS, nsd_sized
-from tests.learning.lessons import Course, fit_linear, with_nonlinear_code
-from voxelkeep.learning.network import train_network
-from voxelkeep.recipes import RECIPES
-from voxelkeep.scoring.accuracy import score
-from voxelkeep.scoring.ranking import brain_to_image
-from voxelkeep.tasks.devices import this_device
-from voxelkeep.tasks.last_read import LastRead
+from tests.support.training_data import Course, fit_linear, with_nonlinear_code
+from voxelkeep.learning.networks.training import train_network
+from voxelkeep.learning.recipes import RECIPES
+from voxelkeep.metrics.ranking import brain_to_image
+from voxelkeep.metrics.retrieval import score
+from voxelkeep.tasks.loading import LastRead
+from voxelkeep.tasks.running import this_device
 
 _SIMULATED_SESSIONS = 6
 _FOLD = 2  # No default was chosen on this one.

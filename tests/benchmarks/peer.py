@@ -10,8 +10,8 @@ from scipy.stats import zscore
 
 from tests.benchmarks import real
 from tests.benchmarks.measuring import print_row
-from voxelkeep.feature_grid import CONTRAST_CHANNELS, PLACES, TOKENS
 from voxelkeep.learning import EncodingModel
+from voxelkeep.learning.feature_grid import CONTRAST_CHANNELS, PLACES, TOKENS
 
 _FOLDS = (0, 1, 2)
 

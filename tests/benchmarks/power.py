@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.benchmarks.measuring import print_row, worker_in_this_process
 from tests.benchmarks.real import VERTEX_SUBJECTS, fold_study, nsd_folder, score_of, vertex_rows
-from tests.nothing import add, learn_despite_doubts
+from tests.support.nothing import add, learn_despite_doubts
 
 TRIALS = (25, 50, 100, 250, 600)
 NOISES = (0, 3, 6, 10)  # white, in units of each vertex's own spread

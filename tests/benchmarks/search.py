@@ -6,8 +6,9 @@ from statistics import median
 import numpy as np
 
 from tests.benchmarks.measuring import apart, print_row
-from voxelkeep.galleries.files import Catalogue, read_gallery, write_gallery
-from voxelkeep.intake.embeddings import unit_rows
+from voxelkeep.io.image_lists import unit_rows
+from voxelkeep.metrics.ranking import nearest
+from voxelkeep.searches.galleries import Catalogue, read_gallery, write_gallery
 from voxelkeep.store.files import StudyFiles
 
 _ROWS = 1_000_000
@@ -18,8 +19,6 @@ _RUNS = 7
 
 def _ours(vectors):
     import torch
-
-    from voxelkeep.scoring.nearest import nearest
 
     return lambda queries: nearest(torch.from_numpy(queries), torch.from_numpy(vectors), _TOP)[1].numpy()
 

@@ -3,9 +3,9 @@
 import nibabel
 import numpy as np
 
-from tests.lab import exported
-from tests.nothing import write_pictures
-from tests.scanner import read_tsv, write_tsv
+from tests.support.lab import exported
+from tests.support.nothing import write_pictures
+from tests.support.scanner import read_tsv, write_tsv
 from voxelkeep import Study
 
 

@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from tests.benchmarks.measuring import apart
-from tests.synthetic import synthetic_images
+from tests.support.synthetic import synthetic_images
+from voxelkeep.learning.recipes import RECIPES
 from voxelkeep.progress import SILENT
-from voxelkeep.recipes import RECIPES
 from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.store.arrays import Targets, write_betas
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.places import cache_folder
-from voxelkeep.tasks.devices import this_device
-from voxelkeep.tasks.last_read import LastRead
+from voxelkeep.store.layout import cache_folder
+from voxelkeep.tasks.loading import LastRead
+from voxelkeep.tasks.running import this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, UpdateSpec, VersionSpec
 from voxelkeep.tasks.update import run_update
 

@@ -15,13 +15,13 @@ import torch
 from tests.benchmarks.measuring import apart, print_row
 from tests.benchmarks.simulated import MODELS, NSD_VOXELS, nsd_sized
 from voxelkeep.errors import Cancelled
+from voxelkeep.learning.data import Lesson, TrainingSession, Trials
 from voxelkeep.learning.decoders import NetworkDecoder
-from voxelkeep.learning.network import train_network
-from voxelkeep.learning.step import Learned
-from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
+from voxelkeep.learning.estimator import Learned
+from voxelkeep.learning.networks.training import train_network
+from voxelkeep.learning.recipes import RECIPES
 from voxelkeep.progress import Progress
-from voxelkeep.recipes import RECIPES
-from voxelkeep.tasks.devices import this_device
+from voxelkeep.tasks.running import this_device
 
 _RELEASE = "953dd09"
 _TRAINING_TRIALS = 600

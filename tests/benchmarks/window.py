@@ -13,6 +13,12 @@ from pathlib import Path
 from statistics import median
 
 from tests.benchmarks.measuring import print_row
+from tests.support.lab import Lab, write_tiny_clip
+from voxelkeep import Study
+from voxelkeep.handover import Handover
+from voxelkeep.store.database import Store
+from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, TrialRow, VersionRow
+from voxelkeep_app.gui.application import open_window
 
 _SUBJECTS = 8
 _SESSIONS = 40
@@ -21,8 +27,6 @@ _SESSIONS = 40
 def _copy_subject(db, name):
     """The first subject's rows again under another name, which spares 560 more updates."""
     from sqlalchemy import insert, select
-
-    from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, TrialRow, VersionRow
 
     def copy(kind, where, change):
         rows = [dict(row) for row in db.execute(select(kind.__table__).where(where)).mappings()]
@@ -44,9 +48,6 @@ def _copy_subject(db, name):
 
 
 def _build(folder):
-    from tests.lab import Lab, write_tiny_clip
-    from voxelkeep.store.database import Store
-
     lab = Lab(
         folder, write_tiny_clip(folder / "clip"), image_count=1000, voxels=30, session_count=_SESSIONS + 1, trials=750
     )
@@ -95,10 +96,6 @@ def _measure(folder, launched):
     import gc
 
     gc.set_threshold(100_000)  # As the `voxelkeep` command does.
-    from voxelkeep import Study
-    from voxelkeep.handover import Handover
-    from voxelkeep_app.gui.application import open_window
-
     study = Study(folder / "study")
     _, window = open_window()
     watch = _Stopwatch()

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.lab import states
+from tests.support.lab import states
 from voxelkeep import Study
 from voxelkeep.simulation import demo
 from voxelkeep_app.cli.main import run

@@ -1,7 +1,7 @@
 import pytest
 
 from voxelkeep import Study
-from voxelkeep.upkeep import doctor
+from voxelkeep.maintenance import doctor
 from voxelkeep.vision.weights import weights_key
 from voxelkeep_app import system_libraries
 from voxelkeep_app.cli.main import run

@@ -8,10 +8,11 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from tests.lab import Lab
-from tests.scanner import lab_scan
+from tests.support.lab import Lab
+from tests.support.scanner import lab_scan
 from voxelkeep import Study
-from voxelkeep.learning import loop, network
+from voxelkeep.learning import loop
+from voxelkeep.learning.networks import training
 from voxelkeep_app.cli.main import app, run
 
 _ROOT = Path(__file__).parents[2]
@@ -86,7 +87,7 @@ def test_the_shell_examples_run(lab, tmp_path, monkeypatch, capsys):
     def briefly(network, schedule, batch_losses, *rest):
         return loop.train(network, replace(schedule, epochs=1), lambda epoch: islice(batch_losses(epoch), 1), *rest)
 
-    monkeypatch.setattr(network, "train", briefly)
+    monkeypatch.setattr(training, "train", briefly)
     monkeypatch.chdir(tmp_path)
     write_the_examples_files(lab.clip)
     pages = sorted(_PAGES, key=lambda page: _FIRST.index(page.stem) if page.stem in _FIRST else len(_FIRST))

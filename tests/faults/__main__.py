@@ -20,10 +20,10 @@ from sqlalchemy.orm import configure_mappers
 import voxelkeep
 from tests.faults import deciding, routine, upkeep
 from tests.faults.injecting import Saboteur
-from tests.lab import Lab, write_tiny_clip
+from tests.support.lab import Lab, write_tiny_clip
 from voxelkeep.errors import explain_failure
-from voxelkeep.jobs.launcher import Launcher
-from voxelkeep.jobs.worker import work
+from voxelkeep.jobs.client import Launcher
+from voxelkeep.worker import work
 
 FORK = multiprocessing.get_context("fork")
 GROUP_OF = {operation: group for group in (routine, upkeep, deciding) for operation in group.OPERATIONS}

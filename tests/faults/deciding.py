@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 
 from tests.faults import routine
-from tests.lab import fingerprint, without_times
+from tests.support.lab import fingerprint, without_times
 from voxelkeep import Study
 
 _DECIDED_BEFORE = 1

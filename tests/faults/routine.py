@@ -4,12 +4,12 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from tests.lab import fingerprint, without_times
-from tests.store.future_format import future_format
+from tests.support.future_format import future_format
+from tests.support.lab import fingerprint, without_times
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 from voxelkeep.store import database
-from voxelkeep.store.places import DATABASE
+from voxelkeep.store.layout import DATABASE
 
 
 def add(lab, path):

@@ -16,8 +16,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.lab import Lab, exported
-from tests.withdrawing import files_with
+from tests.support.lab import Lab, exported
+from tests.support.withdrawing import files_with
 from voxelkeep import Study
 from voxelkeep.errors import WouldOverwrite
 

@@ -8,16 +8,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.damage import sql
-from tests.lab import model, states, weights
+from tests.support.damage import sql
+from tests.support.lab import model, states, weights
 from voxelkeep import Study
 from voxelkeep.errors import Cancelled, InputError
 from voxelkeep.jobs import queue
 from voxelkeep.jobs.lease import LeaseLost
-from voxelkeep.jobs.worker import run_job, work
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.store.database import Store
-from voxelkeep.tasks import running
+from voxelkeep.tasks import running, update
+from voxelkeep.worker import run_job, work
 
 _ROOT = Path(__file__).parents[2]
 
@@ -51,7 +51,7 @@ def test_a_worker_that_wakes_after_its_job_was_taken_over_cannot_commit(learned,
     store = Store.open(learned.path)
     sleeper = queue.claim(store)
     assert queue.claim(store) is None
-    monkeypatch.setattr("voxelkeep.jobs.status._SILENCE", timedelta(0))
+    monkeypatch.setattr("voxelkeep.jobs.scheduling._SILENCE", timedelta(0))
     successor = queue.claim(store)
     with pytest.raises(LeaseLost):
         run_job(sleeper, SILENT)
@@ -66,7 +66,7 @@ def test_a_worker_whose_job_was_taken_over_adds_no_image_to_the_pool(lab, tmp_pa
     study.start_update()
     store = Store.open(study.path)
     sleeper = queue.claim(store)
-    monkeypatch.setattr("voxelkeep.jobs.status._SILENCE", timedelta(0))
+    monkeypatch.setattr("voxelkeep.jobs.scheduling._SILENCE", timedelta(0))
     queue.claim(store)
     before = sql(study, "SELECT count(*) FROM image")
     with pytest.raises(LeaseLost):
@@ -78,11 +78,11 @@ def test_a_worker_that_wakes_after_its_files_were_cleared_cannot_record_them(lea
     lab.add(learned, 5)
     learned.start_update(model="linear")
     sleeper = queue.claim(Store.open(learned.path))
-    run_update = running.run_update
+    run_update = update.run_update
 
     def then_sleep(*arguments):
         result = run_update(*arguments)
-        monkeypatch.setattr("voxelkeep.jobs.status._SILENCE", timedelta(0))
+        monkeypatch.setattr("voxelkeep.jobs.scheduling._SILENCE", timedelta(0))
         Study(learned.path)
         return result
 
@@ -95,7 +95,7 @@ def test_a_worker_that_wakes_after_its_files_were_cleared_cannot_record_them(lea
 def test_a_job_that_keeps_killing_its_worker_is_given_up(learned, no_worker, monkeypatch):
     job = learned.start_update()
     store = Store.open(learned.path)
-    monkeypatch.setattr("voxelkeep.jobs.status._SILENCE", timedelta(0))
+    monkeypatch.setattr("voxelkeep.jobs.scheduling._SILENCE", timedelta(0))
     assert [bool(queue.claim(store)) for _ in range(4)] == [True, True, True, False]
     assert "lack of memory" in learned.jobs.get(job).message
 

@@ -13,8 +13,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.foreign import ForeignFiles
-from tests.lab import Lab, exchange_ids, exported
+from tests.support.foreign import ForeignFiles
+from tests.support.lab import Lab, exchange_ids, exported
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 

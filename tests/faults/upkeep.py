@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tests import withdrawing
-from tests.foreign import NAMES, ForeignFiles
-from tests.lab import fingerprint, without_times
+from tests.support import withdrawing
+from tests.support.foreign import NAMES, ForeignFiles
+from tests.support.lab import fingerprint, without_times
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 

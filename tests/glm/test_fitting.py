@@ -3,12 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests import scanner
-from tests.scanner import Scan, correlation
-from voxelkeep.glm import noise
-from voxelkeep.glm.cleaning import clean_run
-from voxelkeep.glm.fitting import fit_betas
-from voxelkeep.glm.runs import Design, Events
+from tests.support import scanner
+from tests.support.scanner import Scan, correlation
+from voxelkeep.glm import regression
+from voxelkeep.glm.design import Design, Events, clean_run
+from voxelkeep.glm.single_trial import fit_betas
 from voxelkeep.glm.timing import check_timing
 
 VOXELS = 60
@@ -58,7 +57,7 @@ def test_a_pattern_without_a_mean_response_is_not_taken_for_noise(monkeypatch):
     random = np.random.default_rng(2)
     scan = Scan(0.5 * random.normal(size=(150, 3)) @ random.normal(size=(3, VOXELS)), shared_noise=0)
     with_components = scan.agreement(fitted(scan))
-    monkeypatch.setattr(noise, "_MOST_COMPONENTS", 0)
+    monkeypatch.setattr(regression, "_MOST_COMPONENTS", 0)
     assert with_components > scan.agreement(fitted(scan)) - 0.03
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.lab import model
-from tests.nothing import learn_despite_doubts, write_kinds
-from tests.scanner import Scan
+from tests.support.lab import model
+from tests.support.nothing import learn_despite_doubts, write_kinds
+from tests.support.scanner import Scan
 from voxelkeep import Study
 
 

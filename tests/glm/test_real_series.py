@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from tests.benchmarks.series import bold_files, eight_way, haxby_session, with_shuffled_pictures
-from tests.lab import exported, model
-from tests.nothing import learn_despite_doubts
-from tests.scanner import correlation
+from tests.support.lab import exported, model
+from tests.support.nothing import learn_despite_doubts
+from tests.support.scanner import correlation
 from voxelkeep import Study
 
 

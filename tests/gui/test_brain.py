@@ -2,8 +2,8 @@ import nibabel
 import numpy as np
 import pytest
 
-from tests.intake.formats import nifti
-from tests.maps import blobs
+from tests.support import blobs
+from tests.support.formats import nifti
 from voxelkeep_app.gui import theme
 from voxelkeep_app.gui.widgets import paths
 

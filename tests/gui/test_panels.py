@@ -4,9 +4,9 @@ import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, QComboBox, QHeaderView, QLabel, QToolTip
 
-from voxelkeep.charts import Chart, Point, Series
+from voxelkeep.display.charts import Chart, Point, Series
 from voxelkeep_app.gui import theme
-from voxelkeep_app.gui.panels.answers import session_sign
+from voxelkeep_app.gui.panels.panel import session_sign
 
 
 def hover(operator, plot, point, words):

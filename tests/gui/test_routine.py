@@ -3,8 +3,8 @@ import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
 
-from tests.intake.formats import nifti
-from tests.lab import model, states
+from tests.support.formats import nifti
+from tests.support.lab import model, states
 from voxelkeep import Study
 from voxelkeep.tasks import running
 

@@ -1,8 +1,8 @@
 from pypdf import PdfReader
 
 from tests.gui.test_routine import new_study
-from tests.intake.test_series import write_bids
-from tests.lab import states
+from tests.io.test_series import write_bids
+from tests.support.lab import states
 
 
 def test_fmripreps_files_become_a_learned_session_and_a_report_by_clicks(operator, data, tmp_path):

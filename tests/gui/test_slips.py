@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PySide6.QtCore import QUrl
 
-from tests.decisions.test_slips import numbers, volumes
-from tests.lab import exported, states
+from tests.study.decisions.test_slips import numbers, volumes
+from tests.support.lab import exported, states
 from voxelkeep_app.gui.dialogs.manual import ManualDialog
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.words import for_the_window, options_in

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from PySide6.QtWidgets import QFileDialog
 
-from tests.damage import spoil
-from tests.lab import model
+from tests.support.damage import spoil
+from tests.support.lab import model
 from voxelkeep import Study
 from voxelkeep.errors import VoxelkeepError
-from voxelkeep_app.gui.dialogs import history, upkeep
+from voxelkeep_app.gui.dialogs import maintenance
 from voxelkeep_app.gui.widgets import paths
 
 
@@ -32,24 +32,24 @@ def test_back_up_prune_verify_remove_and_restore(operator, learned, tmp_path):
         kind(view, *arguments).open()
         return operator.dialog()
 
-    backup = use(upkeep.BackupDialog, learned)
+    backup = use(maintenance.BackupDialog, learned)
     operator.type(backup.folder, tmp_path / "backups")
     operator.click(backup.ok_button)
     operator.wait(lambda: backup.outcome.text().startswith("Wrote"))
 
-    prune = use(upkeep.PruneDialog, learned)
+    prune = use(maintenance.PruneDialog, learned)
     operator.click(prune.ok_button)
     operator.wait(lambda: prune.use.text().startswith("Freed"))
     assert model(learned, "mlp").versions[0].pruned
 
-    verify = use(upkeep.VerifyDialog, learned)
+    verify = use(maintenance.VerifyDialog, learned)
     operator.click(verify.ok_button)
     operator.wait(lambda: verify.findings.toPlainText() == "The study is sound.")
 
-    events = use(history.HistoryDialog, view.live).table.model()
+    events = use(maintenance.HistoryDialog, view.live).table.model()
     operator.wait(lambda: events.rowCount() and events.index(0, 3).data().startswith("Pruned"))
 
-    removal = use(upkeep.RemoveSubjectDialog, learned, view.live.subject)
+    removal = use(maintenance.RemoveSubjectDialog, learned, view.live.subject)
     operator.type(removal.name, "s1")
     operator.click(removal.ok_button)
     operator.wait(lambda: "no session yet" in view.sessions.empty.text())
@@ -79,7 +79,7 @@ def test_the_selected_subject_is_the_one_that_is_named_and_erased(operator, lear
 
 def test_a_backup_that_is_not_complete_is_shown_as_a_problem_when_made_and_when_restored(operator, learned, tmp_path):
     spoil(learned, "subjects/1/sessions/3.*")
-    upkeep.BackupDialog(operator.open(learned), learned).open()
+    maintenance.BackupDialog(operator.open(learned), learned).open()
     backup = operator.dialog()
     operator.type(backup.folder, tmp_path / "backups")
     operator.click(backup.ok_button)
@@ -121,7 +121,7 @@ def test_a_refused_replacement_starts_no_update(operator, learned, lab, tmp_path
 
 @pytest.mark.parametrize(
     ("method", "dialog"),
-    [("history", history.HistoryDialog), ("disk_use", upkeep.PruneDialog)],
+    [("history", maintenance.HistoryDialog), ("disk_use", maintenance.PruneDialog)],
     ids=["history", "disk"],
 )
 def test_a_read_that_fails_in_the_background_is_shown(operator, study, monkeypatch, method, dialog):

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.lab import exchange_ids, states
+from tests.support.lab import exchange_ids, states
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 

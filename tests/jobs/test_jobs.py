@@ -5,13 +5,13 @@ from datetime import timedelta
 import psutil
 import pytest
 
-from tests.lab import model, states
+from tests.support.lab import model, states
 from voxelkeep import Study
 from voxelkeep.errors import Cancelled, JobFailed
-from voxelkeep.jobs import order, queue
-from voxelkeep.jobs.worker import work
+from voxelkeep.jobs import queue, scheduling
 from voxelkeep.store.database import Store
 from voxelkeep.tasks import running
+from voxelkeep.worker import work
 from voxelkeep_app.cli.main import run
 
 
@@ -104,7 +104,7 @@ def test_a_comparison_gives_way_to_a_colleague_for_a_while(learned, lab, no_work
     with lease.write() as db:
         queue.step_aside(queue.get_job(db, comparison))
     assert queue.claim(store) is None
-    monkeypatch.setattr(order, "_COURTESY", timedelta(0))
+    monkeypatch.setattr(scheduling, "_COURTESY", timedelta(0))
     assert queue.claim(store).job == comparison
 
 

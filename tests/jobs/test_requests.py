@@ -1,18 +1,16 @@
 import json
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import get_type_hints
 
 import pytest
 
-from tests.lab import model
+from tests.support.lab import model
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Columns
-from voxelkeep.inbox.requests import ImportRequest
-from voxelkeep.job_types import JOB_TYPES
-from voxelkeep.jobs.worker import read_job
+from voxelkeep.inbox.import_job import ImportRequest
+from voxelkeep.jobs.scheduling import JOB_TRAITS
 from voxelkeep.store.database import Store
 from voxelkeep.store.tables import JobRow
+from voxelkeep.worker import read_job
 
 
 def released_jobs(lab, out):
@@ -28,22 +26,18 @@ def run_stored(study, kind, arguments):
     return study.jobs.wait(row.id)
 
 
-def test_every_job_type_names_a_function_that_takes_a_request_of_its_kind():
-    traits = {}
-    for job_type in JOB_TYPES:
-        hints = get_type_hints(resolve_name(job_type.function))
-        assert list(hints) == ["request", "lease", "progress", "return"]
-        assert hints["request"].kind == job_type.kind
-        assert traits.setdefault(job_type.kind, job_type.traits) == job_type.traits
-
-
 def test_the_released_jobs_are_read_as_requests_that_are_stored_and_read_alike(lab, tmp_path):
     functions = []
+    kinds = set()
     for job in released_jobs(lab, tmp_path):
-        function, request = read_job(job["kind"], job["arguments"])
-        assert read_job(job["kind"], request.to_arguments()) == (function, request)
-        functions.append(function)
+        run = read_job(job["kind"], job["arguments"])
+        (request,) = run.args
+        again = read_job(request.kind, request.to_arguments())
+        assert (request.kind, again.func, again.args) == (job["kind"], run.func, run.args)
+        functions.append(run.func)
+        kinds.add(request.kind)
     assert len(set(functions)) == len(functions) == 13
+    assert kinds == set(JOB_TRAITS) - {"measure"}  # Release 0.1.0 had no such job.
 
 
 def test_the_jobs_that_the_released_main_left_queued_still_run(learned, lab, tmp_path):

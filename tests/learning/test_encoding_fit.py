@@ -3,15 +3,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.learning.lessons import CPU, KEYS, Course
-from tests.learning.lessons import fit_linear as fit
+from tests.support.training_data import CPU, KEYS, Course
+from tests.support.training_data import fit_linear as fit
 from voxelkeep.learning.algebra import inner_products, row_products
+from voxelkeep.learning.data import VALIDATION_FOLD, TrainingSession, Trials
 from voxelkeep.learning.decoders import LinearDecoder
 from voxelkeep.learning.encoding import fitting, statistics
-from voxelkeep.learning.encoding.noise import Noise
-from voxelkeep.learning.normalise import z_score
-from voxelkeep.learning.trials import VALIDATION_FOLD, TrainingSession, Trials
-from voxelkeep.scoring.ranking import two_way
+from voxelkeep.learning.encoding.regression import Noise
+from voxelkeep.learning.preprocessing import z_score
+from voxelkeep.metrics.ranking import two_way
 
 
 def every_trial(lesson):

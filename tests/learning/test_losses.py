@@ -3,14 +3,11 @@ from math import exp, log, sqrt
 import pytest
 import torch
 
-from tests.learning.lessons import Course
-from voxelkeep.learning.losses import Mix, dcl, soft_clip
-from voxelkeep.learning.normalise import z_score
-from voxelkeep.learning.protection.afm import afm
-from voxelkeep.learning.protection.l2 import l2
-from voxelkeep.learning.protection.lwf import lwf
-from voxelkeep.learning.protection.plop import plop
-from voxelkeep.learning.protection.rehearsal import with_rehearsal
+from tests.support.training_data import Course
+from voxelkeep.learning.networks.afm import afm
+from voxelkeep.learning.networks.baselines import l2, lwf, plop, with_rehearsal
+from voxelkeep.learning.networks.dcl import Mix, dcl, soft_clip
+from voxelkeep.learning.preprocessing import z_score
 
 LOGITS = torch.tensor([[2.0, 0.0], [1.0, 0.5]])
 WEIGHTS = torch.tensor([exp(1 - 0.9), exp(1 - 0.6)])

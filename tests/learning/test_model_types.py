@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from voxelkeep.errors import InputError
 from voxelkeep.learning.estimator import Estimator
-from voxelkeep.recipes import MODEL_TYPES, PROTECTIONS, RECIPES, AnyRecipe, named_recipe
+from voxelkeep.learning.recipes import MODEL_TYPES, PROTECTIONS, RECIPES, AnyRecipe, named_recipe
 
 
 @pytest.mark.parametrize("name", MODEL_TYPES)

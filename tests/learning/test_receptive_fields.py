@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.benchmarks.measuring import calibration_error
-from tests.learning.retinotopy import CHANNELS, Participant, features_of
+from tests.support.retinotopy import CHANNELS, Participant, features_of
 from voxelkeep.learning import ContinualNetwork, EncodingModel
 
 LEARNED, NEW = np.arange(260), np.arange(260, 340)

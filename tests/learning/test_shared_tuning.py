@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from tests.learning.lessons import fit_linear
-from voxelkeep.learning.normalise import z_score
-from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
-from voxelkeep.scoring.ranking import two_way
+from tests.support.training_data import fit_linear
+from voxelkeep.learning.data import Lesson, TrainingSession, Trials
+from voxelkeep.learning.preprocessing import z_score
+from voxelkeep.metrics.ranking import two_way
 
 IMAGES = torch.arange(1500)
 DONORS, NEWCOMERS, HELD_OUT = IMAGES.split([900, 100, 500])

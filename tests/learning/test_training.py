@@ -5,18 +5,18 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from tests.learning.lessons import CPU, KEYS, Course, fit_linear, with_nonlinear_code
+from tests.support.training_data import CPU, KEYS, Course, fit_linear, with_nonlinear_code
 from voxelkeep.errors import InputError, VoxelkeepError
-from voxelkeep.learning.batches import gather_training_set
+from voxelkeep.learning.data import gather_training_set
 from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder, restore_decoder
 from voxelkeep.learning.device import choose_device, plan_memory
-from voxelkeep.learning.network import train_network
-from voxelkeep.learning.protection.afm import afm
-from voxelkeep.learning.teaching import linearised, on_axes_for
+from voxelkeep.learning.networks.afm import afm
+from voxelkeep.learning.networks.teacher import linearised, on_axes_for
+from voxelkeep.learning.networks.training import train_network
+from voxelkeep.learning.recipes import named_recipe
+from voxelkeep.metrics.ranking import two_way
 from voxelkeep.progress import Progress
-from voxelkeep.recipes import named_recipe
-from voxelkeep.scoring.behaviour import dcl_weight
-from voxelkeep.scoring.ranking import two_way
+from voxelkeep.qc.behaviour import dcl_weight
 
 SMALL = {"width": 64, "stages": ((16, 1), (8, 2)), "epochs": 8, "learning_rate": 2e-3}
 

@@ -3,8 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from voxelkeep.maps.figures import figures_of
-from voxelkeep.scoring.ceiling import (
+from voxelkeep.maps.ceiling import figures_of
+from voxelkeep.metrics.ceiling import (
     GROUPS,
     Repeats,
     Variance,

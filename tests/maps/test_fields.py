@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.intake.formats import nifti
-from tests.maps import blobs
+from tests.support import blobs
+from tests.support.formats import nifti
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 from voxelkeep_app.cli.main import run

@@ -7,16 +7,16 @@ import sys
 import numpy as np
 import pytest
 
-from tests.lab import fingerprint
-from tests.maps import blobs
+from tests.support import blobs
+from tests.support.lab import fingerprint
 from voxelkeep import Study
 from voxelkeep.errors import InputError
-from voxelkeep.maps import repeats
+from voxelkeep.maps import measuring
 from voxelkeep.maps.client import Maps
-from voxelkeep.maps.summary import session_ceiling_in_words, subject_ceiling_in_words
+from voxelkeep.maps.voxel_maps import session_ceiling_in_words, subject_ceiling_in_words
 from voxelkeep.store.database import Store
+from voxelkeep.store.layout import is_own
 from voxelkeep.store.lookup import get_subject
-from voxelkeep.store.ownership import is_own
 from voxelkeep_app.cli.main import run
 
 
@@ -87,10 +87,10 @@ def test_excluded_trials_do_not_count_and_too_few_repeats_say_so(lab, study, cap
 def test_reading_the_voxels_in_blocks_changes_nothing(lab, study, monkeypatch):
     lab.add(study, 1, 2)
     with study._store.read() as db:
-        scans = repeats.read_scans(db, [1, 2])
-    whole = repeats.measure_repeats(study._store.files, scans, [1, 2], lab.voxels)
-    monkeypatch.setattr(repeats, "_MOST_HELD_BETAS", 20_000)
-    in_blocks = repeats.measure_repeats(study._store.files, scans, [1, 2], lab.voxels)
+        scans = measuring.read_scans(db, [1, 2])
+    whole = measuring.measure_repeats(study._store.files, scans, [1, 2], lab.voxels)
+    monkeypatch.setattr(measuring, "_MOST_HELD_BETAS", 20_000)
+    in_blocks = measuring.measure_repeats(study._store.files, scans, [1, 2], lab.voxels)
     assert in_blocks.noise == pytest.approx(whole.noise)
     assert in_blocks.session_noise == pytest.approx(whole.session_noise)
 

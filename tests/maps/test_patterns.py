@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from tests.learning.lessons import KEYS, fit_linear
+from tests.support.training_data import KEYS, fit_linear
+from voxelkeep.learning.data import Lesson, TrainingSession, Trials
 from voxelkeep.learning.patterns import expected_responses, fit_patterns
-from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
 from voxelkeep.progress import SILENT
 
 

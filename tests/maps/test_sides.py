@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.intake.formats import nifti, npy
-from tests.maps import blobs
+from tests.support import blobs
+from tests.support.formats import nifti, npy
 from voxelkeep.errors import InputError
 from voxelkeep.maps.drawing import draw_figure
-from voxelkeep.maps.slices import montage
-from voxelkeep.maps.style import MapStyle
+from voxelkeep.maps.slices import MapStyle, montage
 from voxelkeep.store.lookup import get_subject
 
 ORDERS = pytest.mark.parametrize("affine", [blobs.LEFT_FIRST, blobs.RIGHT_FIRST], ids=["left first", "right first"])

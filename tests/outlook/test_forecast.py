@@ -2,12 +2,10 @@ import re
 
 import pytest
 
-from voxelkeep.outlook.curve import score_at
-from voxelkeep.outlook.forecast import forecast_of, project
-from voxelkeep.outlook.learning import standing
+from voxelkeep.metrics.scores import Estimate
+from voxelkeep.outlook.assessment import FAVOURABLE, judge, standing
+from voxelkeep.outlook.forecast import forecast_of, project, score_at
 from voxelkeep.outlook.results import TOPIC_NAMES, CurvePoint, Finding
-from voxelkeep.outlook.verdict import FAVOURABLE, judge
-from voxelkeep.scores import Estimate
 
 
 def curve(scores, margin=0.01):

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from voxelkeep.errors import InputError
-from voxelkeep.outlook.client import Outlooks
-from voxelkeep.outlook.scans import attention_finding, motion_finding
-from voxelkeep.records import Behaviour
+from voxelkeep.outlook.assessment import Outlooks, attention_finding, motion_finding
+from voxelkeep.qc.results import Behaviour
 from voxelkeep_app.cli.main import run
 
 

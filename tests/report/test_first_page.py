@@ -3,8 +3,8 @@ from dataclasses import replace
 import pypdf
 
 from tests.report.test_report import Page, table
-from voxelkeep import wording
-from voxelkeep.report.alike_models import sort_models
+from voxelkeep.display import wording
+from voxelkeep.report.model_sections import sort_models
 
 
 def pages(path):

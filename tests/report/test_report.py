@@ -7,9 +7,10 @@ import pypdf
 import pytest
 from PIL import Image
 
-from tests.lab import model
-from voxelkeep import Study, wording
-from voxelkeep.models.charts import accuracy_chart, default_metric
+from tests.support.lab import model
+from voxelkeep import Study
+from voxelkeep.display import wording
+from voxelkeep.study.curves import accuracy_chart, default_metric
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "#set page(fill: red)", "$x^2$", '"it\'s"', "头动 很大"]
 

@@ -2,9 +2,9 @@
 
 import html
 
-from tests.lab import model
-from voxelkeep import wording
-from voxelkeep.sessions.charts import participant_charts
+from tests.support.lab import model
+from voxelkeep.display import wording
+from voxelkeep.study.sessions import participant_charts
 
 
 def text_of(study, number, tmp_path):

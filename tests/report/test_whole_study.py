@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.inbox.test_inbox import deliver, poll
-from tests.lab import fingerprint, model
 from tests.report.test_report import Page, pdf_text, table
+from tests.support.lab import fingerprint, model
 from voxelkeep_app.cli.main import run
 
 OTHER = "=zq <b>#7"

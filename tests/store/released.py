@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.lab import Lab, exported, write_tiny_clip
+from tests.support.lab import Lab, exported, write_tiny_clip
 from voxelkeep.store.database import FORMAT
 
 FIXTURES = Path(__file__).with_name("released_formats")

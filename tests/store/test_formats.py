@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.lab import fingerprint
-from tests.store.future_format import future_format
 from tests.store.released import FIXTURES, contents
+from tests.support.future_format import future_format
+from tests.support.lab import fingerprint
 from voxelkeep import Study
 from voxelkeep.errors import InputError, WouldOverwrite
 from voxelkeep.store import database

@@ -4,12 +4,13 @@ import inspect
 import random
 import shutil
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.lab import model, states
+from tests.support.lab import model, states
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 
@@ -37,7 +38,9 @@ _WRONG = [
     object(),
 ]
 _METHODS = [
-    name for name, member in vars(Study).items() if not name.startswith("_") and not isinstance(member, property)
+    name
+    for name, member in vars(Study).items()
+    if not name.startswith("_") and not isinstance(member, property | cached_property)
 ]
 _CALLS = 8
 
@@ -195,10 +198,10 @@ def test_every_method_works_or_refuses_and_the_study_stays_sound(name, learned, 
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("USERPROFILE", str(home))
     monkeypatch.chdir(home)
-    monkeypatch.setattr("voxelkeep.upkeep.offline.fetch", lambda name, file: lab.clip / file)
-    monkeypatch.setattr("voxelkeep.simulation.requests.queue_demo", lambda db: None)  # It would take a minute.
+    monkeypatch.setattr("voxelkeep.maintenance.doctor.fetch", lambda name, file: lab.clip / file)
+    monkeypatch.setattr("voxelkeep.simulation.queue_demo", lambda db: None)  # It would take a minute.
     monkeypatch.setattr("platformdirs.user_data_dir", lambda name: str(home))
-    monkeypatch.setattr("voxelkeep.upkeep.doctor.run_benchmark", list)
+    monkeypatch.setattr("voxelkeep.maintenance.run_benchmark", list)
     chance = random.Random(name)
     natural = _natural_arguments(name, learned, lab, home)
 

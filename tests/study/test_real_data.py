@@ -6,8 +6,8 @@ import scipy.io
 from PIL import Image
 
 from tests.benchmarks.real import vertex_rows
-from tests.lab import codes, model, states
-from tests.nothing import add
+from tests.support.lab import codes, model, states
+from tests.support.nothing import add
 from voxelkeep import Study
 from voxelkeep_app.cli.main import run
 

@@ -9,12 +9,12 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.lab import model, write_tiny_clip
+from tests.support.lab import model, write_tiny_clip
 from voxelkeep import Study
 from voxelkeep.errors import InputError, VoxelkeepError
-from voxelkeep.settings import CLIP_MODELS
 from voxelkeep.simulation.scenes import Scene
 from voxelkeep.vision import embed_images
+from voxelkeep.vision.catalog import CLIP_MODELS
 from voxelkeep.vision.clip import Clip
 
 

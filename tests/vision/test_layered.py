@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from voxelkeep.feature_grid import CONTRAST_CHANNELS, gaussian_windows, is_grid_width
-from voxelkeep.vision.layered import layered_features
+from voxelkeep.learning.feature_grid import CONTRAST_CHANNELS, gaussian_windows, is_grid_width
+from voxelkeep.vision.clip import layered_features
 
 CLASS = torch.arange(8.0)[None]
 BLANK = torch.zeros(1, 3, 224, 224)

@@ -1,14 +1,24 @@
 """Commands that decide about sessions, correct slips, and undo either."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from voxelkeep import display
 from voxelkeep.errors import InputError
-from voxelkeep_app.cli.progress import show_progress
 from voxelkeep_app.cli.sessions import Labels, Resample, Threshold
-from voxelkeep_app.cli.terminal import Reason, SessionNumber, StudyPath, Subject, open_study, print_session
+from voxelkeep_app.cli.terminal import (
+    Reason,
+    SessionNumber,
+    StudyPath,
+    Subject,
+    open_study,
+    print_session,
+    show_progress,
+)
 
 app = typer.Typer()
 
@@ -82,8 +92,8 @@ def move(
     reason: Reason = "",
 ) -> None:
     """Give a session to another subject, or another number."""
-    with show_progress() as display:
-        moved = open_study(study).move(subject, session, to_subject, to_session, reason, display.progress)
+    with show_progress() as bar:
+        moved = open_study(study).move(subject, session, to_subject, to_session, reason, bar.progress)
     print_session(to_subject or subject, moved)
 
 
@@ -127,8 +137,8 @@ def set_mask(
     """Give a subject other voxels, in all their sessions. The next update learns those again."""
     opened = open_study(study)
     options = {"labels": label, "threshold": threshold, "resample_mask": resample_mask}
-    with show_progress() as display:
-        opened.set_mask(subject, mask, reason, display.progress, **options)
+    with show_progress() as bar:
+        opened.set_mask(subject, mask, reason, bar.progress, **options)
     print(f"{opened.decisions()[-1].what}.")
 
 
@@ -140,18 +150,16 @@ def set_test_images(
 ) -> None:
     """Choose other test images, as long as nothing has been learned."""
     opened = open_study(study)
-    with show_progress() as display:
-        opened.set_test_images(test_images, reason, display.progress)
+    with show_progress() as bar:
+        opened.set_test_images(test_images, reason, bar.progress)
     print(f"{opened.decisions()[-1].what}.")
 
 
 @app.command("decisions")
 def decisions(study: StudyPath) -> None:
     """List what was decided, each with its id."""
-    from voxelkeep import wording
-
     for decision in open_study(study).decisions():
-        print(f"{decision.id}\t{'undone' if decision.undone else 'stands'}\t{wording.decision(decision)}")
+        print(f"{decision.id}\t{'undone' if decision.undone else 'stands'}\t{display.decision(decision)}")
 
 
 @app.command("undo")
@@ -161,7 +169,5 @@ def undo(
     reason: Reason = "",
 ) -> None:
     """Undo a decision."""
-    from voxelkeep import wording
-
     undone = open_study(study).undo(decision, reason)
-    print(f"Undid “{undone.decision.what}”. {wording.to_be_learned(undone.to_learn)}")
+    print(f"Undid “{undone.decision.what}”. {display.to_be_learned(undone.to_learn)}")

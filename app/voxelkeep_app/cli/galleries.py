@@ -1,11 +1,13 @@
 """Commands that index galleries and search them."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from voxelkeep_app.cli.progress import show_progress
+from voxelkeep import display, searches
 from voxelkeep_app.cli.terminal import (
     ArrayName,
     AsJson,
@@ -18,10 +20,8 @@ from voxelkeep_app.cli.terminal import (
     open_study,
     print_match,
     print_table,
+    show_progress,
 )
-
-if TYPE_CHECKING:
-    from voxelkeep.galleries.results import SearchResult, TrialResult
 
 app = typer.Typer()
 
@@ -40,8 +40,8 @@ def add_gallery(
     names: Annotated[Path | None, typer.Option(metavar="LIST.txt", help="A line for each row of those.")] = None,
 ) -> None:
     """Index images, or embeddings of them, to retrieve from."""
-    with show_progress() as display:
-        open_study(study).add_gallery(name, images=images, embeddings=embeddings, names=names, watcher=display.watch)
+    with show_progress() as bar:
+        open_study(study).add_gallery(name, images=images, embeddings=embeddings, names=names, watcher=bar.watch)
 
 
 @app.command("galleries")
@@ -86,11 +86,11 @@ def search(
     overwrite: Overwrite = False,
 ) -> None:
     """Retrieve from a gallery, and classify, for a subject's trials or for betas that have no image."""
-    with show_progress() as display:
+    with show_progress() as bar:
         result = open_study(study).search(
             subject,
             out,
-            display.watch,
+            bar.watch,
             overwrite,
             gallery=gallery,
             session=session,
@@ -115,20 +115,17 @@ def search(
         _print_search(result, out, has_chosen_trials=bool(trial))
 
 
-def _print_search(result: "SearchResult", out: Path | None, has_chosen_trials: bool) -> None:
+def _print_search(result: searches.SearchResult, out: Path | None, has_chosen_trials: bool) -> None:
     """Prints a search's summary and scores. Trials are listed if they were asked for, or are all there is to show."""
-    from voxelkeep import wording
-    from voxelkeep.galleries.showing import figures_table, search_summary
-
     if result.simulated:
-        print(wording.SIMULATED)
-    print(search_summary(result))
+        print(display.SIMULATED)
+    print(searches.search_summary(result))
 
     if has_chosen_trials or not (out or result.figures):
         for trial in result.trials[:_MOST_LISTED]:
             _print_trial(trial)
 
-    caption, header, rows = figures_table(result)
+    caption, header, rows = searches.figures_table(result)
     if rows:
         print()
         print_table(caption, header, rows)
@@ -141,15 +138,13 @@ def _print_search(result: "SearchResult", out: Path | None, has_chosen_trials: b
         print("For every trial, add --out FILE.csv or --json.")
 
 
-def _print_trial(trial: "TrialResult") -> None:
+def _print_trial(trial: searches.TrialResult) -> None:
     """Prints the images that one trial retrieved, and its likeliest classes."""
-    from voxelkeep import wording
-
     heading = f"Session {trial.session}, trial {trial.trial}" if trial.session else f"Trial {trial.trial}"
     if trial.shown:
         heading += f", shown {trial.shown}"
-    print(f"\n{heading}. {wording.ROLE_NOTES[trial.role]}")
+    print(f"\n{heading}. {display.ROLE_NOTES[trial.role]}")
     for rank, hit in enumerate(trial.top, 1):
         print_match(rank, hit.score, hit.image, hit.is_shown)
     if trial.classes:
-        print(f"     Classes: {wording.guesses(trial.classes)}")
+        print(f"     Classes: {display.guesses(trial.classes)}")

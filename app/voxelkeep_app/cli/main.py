@@ -10,20 +10,7 @@ from pathlib import Path
 import typer
 
 from voxelkeep.errors import InputError, explain_failure
-from voxelkeep_app.cli import (
-    comparing,
-    computer,
-    decisions,
-    galleries,
-    jobs,
-    maps,
-    models,
-    outlook,
-    results,
-    sessions,
-    studies,
-    upkeep,
-)
+from voxelkeep_app.cli import decisions, galleries, maintenance, models, results, sessions, studies
 
 _OPTIONS_WITH_FILES = ("--betas", "--bold", "--trials", "--mask", "--confounds")
 _OPTIONS_WITH_MANY_VALUES = (*_OPTIONS_WITH_FILES, "--method", "--class")
@@ -40,13 +27,13 @@ for group in (
     decisions,
     models,
     results,
-    outlook,
-    maps,
-    comparing,
+    results,
+    results,
+    models,
     galleries,
-    jobs,
-    upkeep,
-    computer,
+    studies,
+    maintenance,
+    maintenance,
 ):
     app.registered_commands += group.app.registered_commands
 

@@ -1,15 +1,18 @@
 """Commands that take sessions in."""
 
+from __future__ import annotations
+
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, NamedTuple
 
 import typer
 
+import voxelkeep
+from voxelkeep import study
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
-from voxelkeep.parsing import pairs
-from voxelkeep_app.cli.progress import show_progress
+from voxelkeep.text import pairs
 from voxelkeep_app.cli.terminal import (
     ArrayName,
     Axes,
@@ -19,10 +22,8 @@ from voxelkeep_app.cli.terminal import (
     Subject,
     open_study,
     print_session,
+    show_progress,
 )
-
-if TYPE_CHECKING:
-    from voxelkeep.status import StudyStatus
 
 app = typer.Typer()
 
@@ -110,13 +111,13 @@ def add(
     """Check one session, and store it."""
     opened = open_study(study)
     subject = subject.strip()
-    with show_progress() as display:
+    with show_progress() as bar:
         added = opened.add_session(
             subject,
             session,
             betas or (),
             trials,
-            display.progress,
+            bar.progress,
             bold=bold,
             tasks=task,
             space=space,
@@ -141,7 +142,7 @@ def add(
         subject_status = opened.status().subject(subject)
         if subject_status and subject_status.best:
             try:
-                added = opened.check(subject, session, display.watch)
+                added = opened.check(subject, session, bar.watch)
             except VoxelkeepError as error:
                 print(f"The session is stored, but could not be checked yet: {error}", file=sys.stderr)
     print_session(subject, added)
@@ -151,8 +152,8 @@ def add(
 def check(study: StudyPath, subject: Subject, session: SessionNumber) -> None:
     """Look for a session's signal now. An update does this too."""
     opened = open_study(study)
-    with show_progress() as display:
-        checked = opened.check(subject, session, display.watch)
+    with show_progress() as bar:
+        checked = opened.check(subject, session, bar.watch)
     print_session(subject, checked)
 
 
@@ -200,9 +201,9 @@ def add_dataset(
 
     failures = 0
     try:
-        with show_progress() as display:
+        with show_progress() as bar:
             for job in jobs:
-                ended = opened.jobs.follow(job, display.watch_one_of_many)
+                ended = opened.jobs.follow(job, bar.watch_one_of_many)
                 if ended.state != "done":
                     failures += 1
     except KeyboardInterrupt:
@@ -220,7 +221,7 @@ class _HeldSession(NamedTuple):
     number: int
 
 
-def _held_sessions(status: "StudyStatus") -> set[_HeldSession]:
+def _held_sessions(status: study.StudyStatus) -> set[_HeldSession]:
     return {_HeldSession(subject.id, number) for subject in status.subjects for number in subject.undecided}
 
 
@@ -239,8 +240,8 @@ def watch(
     while True:
         time.sleep(_ONCE_SECONDS if once else every)
         opened.poll_inbox()
-        with show_progress(ended_jobs) as display:
-            opened.jobs.drain(display.watch_one_of_many)
+        with show_progress(ended_jobs) as bar:
+            opened.jobs.drain(bar.watch_one_of_many)
 
         held = _held_sessions(opened.status())
         for subject, number in sorted(held - held_before):
@@ -253,9 +254,7 @@ def watch(
 @app.command("regions")
 def regions(mask: Annotated[list[Path], typer.Argument(metavar="MASK...")]) -> None:
     """List an atlas's labels, with their names and voxel counts."""
-    from voxelkeep import Study
-
-    for region in Study.regions(mask):
+    for region in voxelkeep.Study.regions(mask):
         print(f"{region.label}\t{region.name}\t{region.voxels}")
 
 
@@ -269,7 +268,5 @@ def draw_mask(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a mask over the betas, on their grid, to check it before it fixes a subject's voxels."""
-    from voxelkeep import Study
-
-    voxels = Study.draw_mask(mask, betas, out, overwrite, labels=label, threshold=threshold)
+    voxels = voxelkeep.Study.draw_mask(mask, betas, out, overwrite, labels=label, threshold=threshold)
     print(f"Wrote {out}. The mask has {voxels:,} voxels on the betas' grid.")

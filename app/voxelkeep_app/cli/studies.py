@@ -1,14 +1,16 @@
 """Commands that make and open studies."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from voxelkeep.parsing import pairs
-from voxelkeep_app.cli.progress import show_progress
-from voxelkeep_app.cli.terminal import StudyPath, open_study
+import voxelkeep
+from voxelkeep.text import pairs
+from voxelkeep_app.cli.terminal import StudyPath, open_study, print_table, show_progress
 
 app = typer.Typer()
 
@@ -27,17 +29,15 @@ def demo(
     no_window: Annotated[bool, typer.Option("--no-window", help="Only prepare the study.")] = False,
 ) -> None:
     """Open a study of a simulated subject, whose last session waits to be learned."""
-    from voxelkeep import Study
-
     if not no_window:
         from voxelkeep_app.gui.application import run_demo
 
         run_demo(folder)
         return
-    study, job = Study.demo(folder)
+    study, job = voxelkeep.Study.demo(folder)
     if job:
-        with show_progress() as display:
-            study.jobs.wait(job, display.watch)
+        with show_progress() as bar:
+            study.jobs.wait(job, bar.watch)
     print(f"The demo, with a simulated subject, is in {study.path}")
 
 
@@ -53,10 +53,10 @@ def init(
     ] = "ViT-B/32",
 ) -> None:
     """Make a new study."""
-    from voxelkeep import Study
-
-    with show_progress() as display:
-        created = Study.create(study, images, test_images, display.progress, encoder=encoder, recipe=recipe, clip=clip)
+    with show_progress() as bar:
+        created = voxelkeep.Study.create(
+            study, images, test_images, bar.progress, encoder=encoder, recipe=recipe, clip=clip
+        )
     print(f"Made the study {created.path}")
 
 
@@ -69,3 +69,31 @@ def settings(
     if changes:
         opened.configure(**pairs(changes))
     print(json.dumps(opened.settings.model_dump(mode="json"), indent=2, ensure_ascii=False))
+
+
+# -- The command that shows and steers a study's jobs.
+
+
+@app.command("jobs")
+def jobs(
+    study: StudyPath,
+    cancel: Annotated[int | None, typer.Option(metavar="JOB", help="Cancel this one.")] = None,
+    retry: Annotated[int | None, typer.Option(metavar="JOB", help="Queue this one again.")] = None,
+    log: Annotated[int | None, typer.Option(metavar="JOB", help="Print this one's results and log.")] = None,
+) -> None:
+    """List the open and the latest jobs. One whose worker has died is started again."""
+    queue = open_study(study).jobs
+    if cancel is not None:
+        queue.cancel(cancel)
+    if retry is not None:
+        queue.retry(retry)
+    queue.resume()
+    if log is not None:
+        print(queue.get(log).details)
+        return
+
+    rows = []
+    for job in queue.recent():
+        state = f"{job.fraction:.0%}" if job.state == "running" else job.state
+        rows.append([str(job.id), job.title, state, job.message])
+    print_table("", ["Job", "What", "State", "Message"], rows)

@@ -1,5 +1,7 @@
 """Starts Qt and the window."""
 
+from __future__ import annotations
+
 import gc
 import sys
 from functools import partial
@@ -7,17 +9,16 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import voxelkeep
 from voxelkeep.errors import VoxelkeepError
+from voxelkeep_app.gui.main_window import MainWindow
 from voxelkeep_app.system_libraries import has_display, libraries_cure
 
 if TYPE_CHECKING:
     from PySide6.QtWidgets import QApplication
 
-    from voxelkeep import Study
-    from voxelkeep_app.gui.main_window import MainWindow
 
-
-def prepare(application: "QApplication") -> None:
+def prepare(application: QApplication) -> None:
     """Gives the application its name, icon and theme, and tunes Python for an event loop."""
     from PySide6.QtGui import QIcon
 
@@ -34,7 +35,7 @@ def prepare(application: "QApplication") -> None:
     _collect_garbage_on_timers(application)
 
 
-def _collect_garbage_on_timers(application: "QApplication") -> None:
+def _collect_garbage_on_timers(application: QApplication) -> None:
     """Collects garbage in the event loop's thread alone, in place of Python's automatic collection."""
     from PySide6.QtCore import Qt, QTimer
 
@@ -52,7 +53,7 @@ def _collect_garbage_on_timers(application: "QApplication") -> None:
         timer.start()
 
 
-def open_window() -> tuple["QApplication", "MainWindow"]:
+def open_window() -> tuple[QApplication, MainWindow]:
     """Starts Qt and shows the window, once it is sure that Qt can start here."""
     if not has_display():
         raise VoxelkeepError("There is no display for the window. The command line does the same: voxelkeep --help")
@@ -70,7 +71,7 @@ def open_window() -> tuple["QApplication", "MainWindow"]:
     return application, window
 
 
-def run_window(study: "Study | None") -> None:
+def run_window(study: voxelkeep.Study | None) -> None:
     """Runs the window until it is closed. Without a study, it opens on the welcome screen."""
     application, window = open_window()
     if study:

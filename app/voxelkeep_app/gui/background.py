@@ -6,7 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
+from shiboken6 import isValid
 
 from voxelkeep.errors import explain_failure
 
@@ -67,3 +68,29 @@ class Background(QObject):
 
 def _shut_down(thread: ThreadPoolExecutor, *_: object) -> None:
     thread.shutdown(wait=False)
+
+
+# -- Spreads slow drawing over turns of the event loop, so that clicks and keys get theirs in between.
+
+
+_PAUSE_MS = 12
+_waiting: dict[Callable[[], None], QObject] = {}  # each piece of work and its owner, oldest first
+
+
+def in_turn(owner: QObject, work: Callable[[], None]) -> None:
+    """Queues `work` for a later turn, unless it is already waiting. It is skipped if `owner` is deleted by then."""
+    if not _waiting:
+        QTimer.singleShot(_PAUSE_MS, _take_turn)
+    _waiting[work] = owner
+
+
+def _take_turn() -> None:
+    """Does the oldest piece of work, and books a turn for the next."""
+    work = next(iter(_waiting))
+    try:
+        if isValid(_waiting[work]):
+            work()
+    finally:
+        del _waiting[work]
+        if _waiting:
+            QTimer.singleShot(_PAUSE_MS, _take_turn)

@@ -8,9 +8,8 @@ from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from voxelkeep import Study
 from voxelkeep.errors import WouldOverwrite
-from voxelkeep.jobs.status import Job
-from voxelkeep.models.curves import ModelCurves
-from voxelkeep.status import StudyStatus, SubjectStatus
+from voxelkeep.jobs import Job
+from voxelkeep.study import ModelCurves, StudyStatus, SubjectStatus
 from voxelkeep_app.gui.background import Background
 
 _POLL_MS = 400
@@ -192,3 +191,47 @@ class LiveStudy(QObject):
     def _show_curves(self, curves: list[ModelCurves]) -> None:
         self.curves = curves
         self.changed.emit()
+
+
+# -- Asks the study for something that a job may first have to compute.
+
+
+class Awaiting(QObject):
+    """A question to the study, which is asked again once the job that it waits for is done."""
+
+    answered = Signal(object)
+    unanswered = Signal(str)  # why there is no answer: `meanwhile`, or the message of a failure
+
+    def __init__(self, parent: QObject, live: LiveStudy, meanwhile: str) -> None:
+        super().__init__(parent)
+        self._live = live
+        self._meanwhile = meanwhile
+        self._attempt: Callable[[], Any] = lambda: None
+        self._job_id: int | None = None
+        self._reader = Background(self, self.unanswered.emit)
+        live.jobs_changed.connect(self._look_at_job)
+
+    def ask(self, attempt: Callable[[], Any]) -> None:
+        """Runs `attempt` in the background. It returns the answer, or the id of the job after which it will."""
+        self._attempt = attempt
+        self._job_id = None
+        self._reader.run(attempt, self._take_answer)
+
+    def _take_answer(self, answer: Any) -> None:
+        if isinstance(answer, int):
+            self._job_id = answer
+            self.unanswered.emit(self._meanwhile)
+            self._look_at_job()
+        else:
+            self.answered.emit(answer)
+
+    def _look_at_job(self) -> None:
+        """Asks again if the awaited job is done, and gives up if it ended in any other way."""
+        for job in self._live.jobs:
+            if job.id != self._job_id:
+                continue
+            if job.state == "done":
+                self.ask(self._attempt)
+            elif not job.is_open:
+                self._job_id = None
+                self.unanswered.emit(job.message)

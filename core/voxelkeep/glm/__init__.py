@@ -1,1 +1,5 @@
-"""Single-trial betas from time series. It takes arrays and returns arrays, and never sees what a picture is."""
+"""Single-trial betas from time series. Start at `SingleTrialGLM`."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from voxelkeep.glm.cleaning import Run
-from voxelkeep.glm.noise import NoiseModel, Whitening
-from voxelkeep.glm.responses import USUAL, usual_duration
-from voxelkeep.glm.runs import Doubles, Events, Floats
+from voxelkeep.glm.design import Doubles, Events, Floats, Run
+from voxelkeep.glm.hrf import USUAL, usual_duration
+from voxelkeep.glm.regression import NoiseModel, Whitening
 
 _SHIFTS = np.arange(-30, 30.1, 0.5)  # seconds
 _UNMOVED = int(abs(_SHIFTS).argmin())

@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from voxelkeep.arguments import OnePath, Several, validated
 from voxelkeep.errors import InputError
-from voxelkeep.fields import OnePath, Several, validated
 from voxelkeep.handover import Handover, SeriesChoice
-from voxelkeep.inbox.requests import ImportRequest, queue_import
-from voxelkeep.intake.files import some
-from voxelkeep.intake.folders import Dataset, DatasetOptions
-from voxelkeep.intake.found import FoundSession
-from voxelkeep.sessions.preview import DatasetEntry, DatasetPreview
+from voxelkeep.inbox.import_job import ImportRequest, queue_import
+from voxelkeep.io.folders import Dataset, DatasetOptions
+from voxelkeep.io.naming import FoundSession
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
+from voxelkeep.study.previews import DatasetEntry, DatasetPreview
+from voxelkeep.text import some
 
 
 class _Said(BaseModel, coerce_numbers_to_str=True):

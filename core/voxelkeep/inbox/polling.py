@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
+from voxelkeep.arguments import validated
 from voxelkeep.errors import InputError
-from voxelkeep.fields import validated
 from voxelkeep.handover import MOST_SESSIONS, Handover
-from voxelkeep.inbox.requests import ImportRequest, RefusedImport, queue_import
-from voxelkeep.intake.folders import session_folders
-from voxelkeep.intake.found import FoundSession
-from voxelkeep.intake.series.sampling import sidecars_of
+from voxelkeep.inbox.import_job import ImportRequest, RefusedImport, queue_import
+from voxelkeep.io.folders import session_folders
+from voxelkeep.io.naming import FoundSession
+from voxelkeep.io.series import sidecars_of
 from voxelkeep.jobs.queue import finish, get_job, submit
-from voxelkeep.settings import Settings
-from voxelkeep.states import OPEN_STATES
 from voxelkeep.store.database import Db, Store, read_settings
-from voxelkeep.store.digests import DIGEST_LENGTH, digest, file_digest
+from voxelkeep.store.layout import DIGEST_LENGTH, digest, file_digest
 from voxelkeep.store.lookup import find_subject, subjects, waits_for_a_person
+from voxelkeep.store.records import OPEN_STATES
+from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import InboxRow, JobRow, SessionRow
 
 # Some formats keep their data in a second file, beside the header that a session names.
@@ -261,3 +261,12 @@ class Inbox:
         )
         db.merge(entry)
         self._tried.add(folder)
+
+
+# -- Prepares the inbox's jobs for a retry.
+
+
+def renew_request(db: Db, store: Store, job: JobRow) -> None:
+    """Gives a job from the inbox what its folder holds now. Other jobs stay as they are."""
+    if job.unattended:
+        look_again(db, store, job)

@@ -1,20 +1,109 @@
 """A study's jobs, as seen from outside the worker."""
 
+import os
+import subprocess
+import sys
+import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import IO, TypeVar
 
-from voxelkeep.arguments import checks_arguments
+from voxelkeep.arguments import Number, checks_arguments
 from voxelkeep.errors import Cancelled, InputError, JobFailed, VoxelkeepError
-from voxelkeep.fields import Number
-from voxelkeep.jobs import order, queue
-from voxelkeep.jobs.launcher import Launcher
-from voxelkeep.jobs.status import Job
-from voxelkeep.states import OPEN_STATES
+from voxelkeep.jobs import queue
+from voxelkeep.jobs.queue import withdraw_tasks
+from voxelkeep.jobs.scheduling import Job, is_busy, next_in_line
 from voxelkeep.store.database import Db, Store
+from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.tables import JobRow
-from voxelkeep.tasks.submissions import withdraw_tasks
+
+# -- Starts a worker whenever there is work and nobody is doing it.
+
+
+_MOST_FAILED_STARTS = 2
+_STARTING_SECONDS = 30
+
+# Has glibc reuse freed blocks of up to 256 MB, and ask for huge pages. Fresh pages from the system slow an update down.
+REUSING_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+
+
+def start_module(arguments: Sequence[str], output: IO[bytes], **environment: str) -> "subprocess.Popen[bytes]":
+    """Starts a Python module in a detached process, so that it outlives the window or terminal."""
+    return subprocess.Popen(
+        # -P keeps the current folder, which may be someone else's study, off the import path.
+        [sys.executable, "-P", "-m", *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        env={**REUSING_MEMORY, **os.environ, **environment},
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
+
+
+class Launcher:
+    """Starts a study's worker, and gives up on one that keeps failing."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._watcher: threading.Thread | None = None  # lives as long as the worker that was last started
+        self._started_at = 0.0
+        self._failed_starts = 0
+        self._last_output = ""
+
+    def _is_starting(self) -> bool:
+        """Says whether a worker that was started a moment ago is still there.
+
+        One that has long been running, while the queue still lacks a worker, has hung.
+        """
+        is_recent = time.monotonic() - self._started_at < _STARTING_SECONDS
+        return is_recent and self._watcher is not None and self._watcher.is_alive()
+
+    def ensure_worker(self) -> None:
+        """Starts a worker if a job is next in line, unless one is starting already."""
+        with self._lock:
+            if self._is_starting() or self._store.is_read_only:
+                return
+            if self._failed_starts >= _MOST_FAILED_STARTS:
+                self._failed_starts = 0
+                raise VoxelkeepError(f"The worker process could not run. {self._last_output}")
+            with self._store.read() as db:
+                if not next_in_line(db):
+                    return
+            self._store.check_if_marked_damaged()
+            self._watcher = self._start()
+            self._started_at = time.monotonic()
+
+    def _start(self) -> threading.Thread:
+        """Starts the worker's process, and returns the thread that waits for its end."""
+        output = tempfile.TemporaryFile()  # noqa: SIM115 (closed once the worker has ended)
+        process = start_module(("voxelkeep.worker", str(self._store.root)), output)
+        thread = threading.Thread(target=self._await, args=(process, output), daemon=True)
+        thread.start()
+        return thread
+
+    def _await(self, process: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
+        """Waits for a worker to end. Notes whether it failed, and the last line of its output."""
+        with output:
+            # A worker that is killed has a negative code, and counts against its job instead.
+            if process.wait() > 0:
+                self._failed_starts += 1
+            else:
+                self._failed_starts = 0
+            output.seek(0)
+            lines = output.read().decode(errors="replace").strip().splitlines()
+            self._last_output = lines[-1] if lines else ""
+
+
+# -- A study's jobs, as seen from outside the worker.
+
 
 Watcher = Callable[[Job], None]
 _Answer = TypeVar("_Answer")
@@ -46,11 +135,11 @@ class Jobs:
         """Returns when nothing is left to run. Meanwhile `watcher` is shown the recent jobs, oldest first."""
         while True:
             with self._store.read() as db:
-                is_busy = order.is_busy(db) and not self._store.is_read_only
+                has_work = is_busy(db) and not self._store.is_read_only
                 jobs = queue.recent_jobs(db, 100)
             for job in reversed(jobs):
                 watcher(job)
-            if not is_busy:
+            if not has_work:
                 return
             self.resume()
             time.sleep(5 * _POLL_SECONDS)

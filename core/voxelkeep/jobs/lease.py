@@ -1,13 +1,20 @@
 """A worker's hold on the job that it runs."""
 
+import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from types import TracebackType
+from typing import Self
 
-from voxelkeep.errors import Cancelled, VoxelkeepError, explain_failure
-from voxelkeep.jobs.order import overtaker
+from sqlalchemy.exc import OperationalError
+
+from voxelkeep.errors import Cancelled, DamagedDatabase, VoxelkeepError, explain_failure
+from voxelkeep.jobs.scheduling import Trait, has_trait, overtaker
+from voxelkeep.progress import Tick
 from voxelkeep.store.database import Db, Store
-from voxelkeep.store.tables import JobRow
+from voxelkeep.store.tables import JobRow, now
 
 WARNING = "Warning: "  # starts a line of a job's results
 
@@ -68,3 +75,77 @@ class Lease:
         with self.write() as db:
             if WARNING + text not in db.get_one(JobRow, self.job).results:
                 self.add_result(db, WARNING + text)
+
+
+# -- Carries a running job's progress to the job table, and a request to cancel or to step aside back.
+
+
+_SECONDS_BETWEEN_BEATS = 0.4
+# Work that reports nothing for this long is stuck. The lease then lapses, and another worker takes over.
+_STUCK_SECONDS = 30 * 60
+
+
+class Heartbeat:
+    """Renews a lease from a thread of its own, so that a long matrix product is not taken for a hang."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self._tick = Tick("Starting", 0)
+        self._heard_at = time.monotonic()
+        self._device: str | None = None
+        self._curve: list[tuple[float, float | None]] = []
+        self._interruption: Exception | None = None
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def listen(self, tick: Tick) -> None:
+        """Notes the job's progress for the next beat, or raises whatever should interrupt the job."""
+        if self._interruption:
+            raise self._interruption
+        self._heard_at = time.monotonic()
+        self._tick = tick
+        self._device = tick.device or self._device
+        if tick.loss is not None:
+            earlier_epochs = self._curve[: tick.epoch - 1]
+            self._curve = [*earlier_epochs, (tick.loss, tick.validation)]
+
+    def _write_progress(self) -> None:
+        """Renews the lease with the latest progress, and notes a request to cancel."""
+        with self._lease.write() as db:
+            row = db.get_one(JobRow, self._lease.job)
+            row.heartbeat = now()
+            row.device = self._device
+            row.curve = self._curve
+            row.message = self._tick.message
+            row.fraction = self._tick.fraction
+            if row.cancel_requested:
+                self._interruption = Cancelled()
+
+    def _give_way_if_due(self) -> None:
+        gives_way = has_trait(self._lease.kind, Trait.GIVES_WAY)
+        if gives_way and not self._interruption and self._lease.should_step_aside():
+            self._interruption = StepAside()
+
+    def _beat(self) -> None:
+        """Talks to the job table once. If the database is busy, the next beat tries again."""
+        try:
+            with suppress(OperationalError):
+                self._write_progress()
+            with suppress(OperationalError):
+                self._give_way_if_due()
+        except (LeaseLost, DamagedDatabase) as error:
+            self._interruption = error
+
+    def _run(self) -> None:
+        while not self._stop.wait(_SECONDS_BETWEEN_BEATS):
+            if time.monotonic() - self._heard_at < _STUCK_SECONDS:
+                self._beat()
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._beat()

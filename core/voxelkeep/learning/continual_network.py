@@ -11,16 +11,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from voxelkeep.errors import InputError
+from voxelkeep.learning.data import Lesson, TrainingSession, Trials
 from voxelkeep.learning.decoders import Decoder
 from voxelkeep.learning.encoding_model import EncodingModel
-from voxelkeep.learning.estimator import DeviceChoice, Estimator
-from voxelkeep.learning.network import restore_network, train_network
-from voxelkeep.learning.step import Learned, Step
-from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
+from voxelkeep.learning.estimator import DeviceChoice, Estimator, Learned, Step
+from voxelkeep.learning.history import TrainingRecord
+from voxelkeep.learning.networks.training import restore_network, train_network
+from voxelkeep.learning.recipes import ENCODERS, NetworkRecipe, Recipe, changed_recipe
 from voxelkeep.progress import SILENT, Progress
-from voxelkeep.recipes import ENCODERS, NetworkRecipe, Recipe, changed_recipe
-from voxelkeep.records import TrainingRecord
-from voxelkeep.scoring.behaviour import dcl_weight
+from voxelkeep.qc.behaviour import dcl_weight
 
 _GUIDE_SHARE = 0.4  # of the progress bar
 _SETTINGS = [name for name in NetworkRecipe.model_fields if name != "target"]  # The caller brings the features.

@@ -7,14 +7,13 @@ from typing import Self
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from voxelkeep.learning.data import Lesson, TrainingSession
 from voxelkeep.learning.decoders import LinearDecoder
 from voxelkeep.learning.encoding.fitting import bytes_to_fit, fit_encoding_model
 from voxelkeep.learning.encoding.statistics import SufficientStatistics
-from voxelkeep.learning.estimator import DeviceChoice, Estimator
-from voxelkeep.learning.step import Learned, Step
-from voxelkeep.learning.trials import Lesson, TrainingSession
+from voxelkeep.learning.estimator import DeviceChoice, Estimator, Learned, Step
+from voxelkeep.learning.recipes import LinearRecipe, Recipe, changed_recipe
 from voxelkeep.progress import SILENT, Progress
-from voxelkeep.recipes import LinearRecipe, Recipe, changed_recipe
 
 _DEFAULTS = LinearRecipe()
 

@@ -1,9 +1,11 @@
 """What `EncodingModel` and `ContinualNetwork` have in common: their settings, their input, and scoring candidates."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, Literal, Self
 
@@ -13,15 +15,151 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from voxelkeep.errors import InputError, NotFitted
-from voxelkeep.learning.arrays import ImageTable, checked_betas, checked_features, row_keys
-from voxelkeep.learning.decoders import Decoder, LinearDecoder, Tuning, evidence_by_place
+from voxelkeep.learning.data import Lesson, Trials
+from voxelkeep.learning.decoders import Decoder, LinearDecoder, Tuning, evidence_by_place, image_key
 from voxelkeep.learning.device import Device, choose_device, cpu, host_memory
-from voxelkeep.learning.normalise import Scaling
-from voxelkeep.learning.step import Learned, Step
-from voxelkeep.learning.trials import Trials
+from voxelkeep.learning.feature_grid import TOKENS, is_grid_width
+from voxelkeep.learning.history import TrainingRecord
+from voxelkeep.learning.loop import Checkpoints
+from voxelkeep.learning.preprocessing import Scaling
+from voxelkeep.learning.recipes import MODEL_TYPES, Recipe
 from voxelkeep.progress import Progress
-from voxelkeep.recipes import MODEL_TYPES, Recipe
-from voxelkeep.records import MIN_REFERENCE_TRIALS
+from voxelkeep.qc.results import MIN_REFERENCE_TRIALS
+
+# -- What any kind of decoder is given to learn one step, and what it gives back.
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A decoder, with what its fit settled on and what the operator should know of it."""
+
+    decoder: Decoder
+    chosen: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    donors: list[int] = field(default_factory=list)  # the ids of the subjects that it borrowed from
+    # For each fold that was cross-validated, a decoder on the same axes that never saw it. Only `linear` has them.
+    folds: Sequence[LinearDecoder] = ()
+    # The betas (axes x voxels) that it expects for a unit of each axis, without the validation images. Likewise.
+    patterns: Tensor | None = None
+    training: TrainingRecord | None = None  # of a network
+
+
+@dataclass(frozen=True)
+class Step:
+    """One learning step, of an update or of a comparison."""
+
+    recipe: Recipe
+    lesson: Lesson
+    device: Device
+    parent: Learned | None = None  # None in the first step
+    guide: Learned | None = None  # the decoder that the recipe builds on, learned on the same sessions
+    checkpoints: Checkpoints | None = None
+    donors: Mapping[int, Tuning] = field(default_factory=dict)  # other subjects' tuning, by their ids
+
+
+# -- Checks the arrays that a script gives an estimator, and turns them into the trials that a study would give it.
+
+
+_MOST_VARIANCE_OF_A_COLUMN = 0.999
+
+
+def _matrix(values: ArrayLike, name: str, shape: str) -> Tensor:
+    """Copies a matrix of real numbers. Only what came as float64 takes that much room."""
+    try:
+        array = np.ma.filled(values, np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{name} must be an array of {shape}. ({error})") from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, but its type is {array.dtype}.")
+    if array.ndim != 2 or not array.size:
+        hint = " For a single row, use row[None]." if array.ndim == 1 and array.size else ""
+        raise InputError(f"{name} must be an array of {shape}, but its shape is {array.shape}.{hint}")
+    return torch.from_numpy(np.array(array, np.float64 if array.dtype.itemsize > 4 else np.float32, order="C"))
+
+
+def checked_betas(betas: ArrayLike, voxels: int | None, name: str = "betas") -> Tensor:
+    """Gives trials x voxels. NaN stands for a missing voxel. `voxels` is how many a fitted model has."""
+    matrix = _matrix(betas, name, "trials x voxels")
+    if voxels not in (None, matrix.shape[1]):
+        raise InputError(f"The model was fitted on {voxels:,} voxels, but {name} has {matrix.shape[1]:,} columns.")
+    if matrix.isinf().any():
+        raise InputError(f"{name} holds infinite values. Use NaN for a voxel that is missing.")
+    if len(empty := matrix.isnan().all(1).nonzero()):
+        raise InputError(f"Row {int(empty[0])} of {name} is all NaN. Leave out the trials that have no data.")
+    return matrix
+
+
+def checked_features(features: ArrayLike, width: int | None, name: str = "features") -> Tensor:
+    """Gives images x features. `width` is how many features the model was fitted on, if it was."""
+    matrix = _matrix(features, name, "images x features")
+    if width not in (None, matrix.shape[1]):
+        raise InputError(f"The model was fitted on {width:,} features, but {name} has {matrix.shape[1]:,} columns.")
+    if not matrix.isfinite().all():
+        raise InputError(f"{name} holds NaN or infinite values.")
+    return matrix
+
+
+def row_keys(features: Tensor) -> Tensor:
+    """Gives each row of features a number that only equal rows share."""
+    rows = (features.double() + 0).numpy()  # Zero has two spellings.
+    return torch.tensor([image_key(hashlib.sha256(row).hexdigest()) for row in rows])
+
+
+@dataclass
+class ImageTable:
+    """The distinct images that an estimator has been given, in the order in which they first came."""
+
+    has_places: bool
+    offset: Tensor  # With `scale`, it brings features of any size into the range of float16.
+    scale: float
+    features: Tensor  # images x tokens x channels
+    keys: Tensor
+
+    @staticmethod
+    def empty_for(features: Tensor, has_places: bool | None) -> "ImageTable":
+        """Makes a table for features like these. Unless `has_places` says, their width shows whether they have any."""
+        width = features.shape[1]
+        if has_places and width % TOKENS:
+            raise InputError(
+                f"Receptive fields need {TOKENS} tokens in each row of features, each with the same channels, but "
+                f"{width:,} columns cannot be divided so."
+            )
+        has_places = is_grid_width(width) if has_places is None else has_places
+        if (features == features[0]).all():
+            raise InputError("Every row of features is the same. At least two different images are needed.")
+        offset = features.mean(0)
+        scale = float((features - offset).abs().max())
+        variances = (features - offset).div_(scale).square_().mean(0)
+        if variances.count_nonzero() > 1 and variances.max() > _MOST_VARIANCE_OF_A_COLUMN * variances.sum():
+            raise InputError(
+                f"Column {int(variances.argmax())} of features has nearly all of their variance, so the others would "
+                "be ignored. If the columns are in different units, standardise them first."
+            )
+        tokens = TOKENS if has_places else 1
+        empty = torch.zeros(0, tokens, width // tokens, dtype=torch.float16)
+        return ImageTable(has_places, offset, scale, empty, torch.zeros(0, dtype=torch.int64))
+
+    def scaled(self, features: Tensor) -> Tensor:
+        """Gives features (images x features) as the model takes them, which is images x tokens x channels."""
+        scaled = (features - self.offset).div_(self.scale).half()
+        if not scaled.isfinite().all():
+            raise InputError("These features are far larger than those that the model was first fitted on.")
+        return scaled.view(-1, *self.features.shape[1:])
+
+    def add(self, features: Tensor) -> Tensor:
+        """Adds the images that are new among `features` (trials x features), and gives each trial's row."""
+        keys = row_keys(features).tolist()
+        row_of = {key: row for row, key in enumerate(self.keys.tolist())}
+        new = {key: trial for trial, key in enumerate(keys) if key not in row_of}
+        new_keys = sorted(new)
+        self.features = torch.cat([self.features, self.scaled(features[[new[key] for key in new_keys]])])
+        self.keys = torch.cat([self.keys, torch.tensor(new_keys, dtype=torch.int64)])
+        row_of |= {key: row for row, key in enumerate(new_keys, len(row_of))}
+        return torch.tensor([row_of[key] for key in keys])
+
+
+# -- What `EncodingModel` and `ContinualNetwork` have in common: their settings, their input, and scoring candidates.
+
 
 Floats = NDArray[np.float32]
 DeviceChoice = Literal["auto", "cpu"]

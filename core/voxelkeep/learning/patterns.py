@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from voxelkeep.learning.data import FOLDS, Lesson
 from voxelkeep.learning.decoders import CorrectedDecoder, Decoder, LinearDecoder, NetworkDecoder
-from voxelkeep.learning.teaching import linearised
-from voxelkeep.learning.trials import FOLDS, Lesson
+from voxelkeep.learning.networks.teacher import linearised
 from voxelkeep.progress import Progress
 
 _PENALTIES = [10 ** (power / 2) for power in range(-8, 5)]  # as multiples of the largest axis's sum of squares

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from voxelkeep.learning.loop import Schedule, Validation, train
-from voxelkeep.learning.state import Checkpoints
+from voxelkeep.learning.loop import Checkpoints, Schedule, Validation, train
+from voxelkeep.learning.recipes import MIN_VALIDATION_TRIALS
 from voxelkeep.progress import Progress
-from voxelkeep.recipes import MIN_VALIDATION_TRIALS
 
 EPOCHS = 30
 _WIDTH = 256

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from voxelkeep.arguments import checks_arguments, instance_of
-from voxelkeep.fields import Number, PathLike, PathsLike, as_paths
+from pydantic import InstanceOf
+
+from voxelkeep import maps
+from voxelkeep.arguments import Number, PathLike, PathsLike, as_paths, checks_arguments
 from voxelkeep.jobs.client import Jobs
-from voxelkeep.maps.style import MapStyle
+from voxelkeep.maps.slices import MapStyle
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
 from voxelkeep.store.outputs import Output
-
-if TYPE_CHECKING:
-    from voxelkeep.maps.figures import Ceiling
-    from voxelkeep.maps.showing import BrainMaps
-else:
-    BrainMaps = instance_of("voxelkeep.maps.showing:BrainMaps")
 
 
 @checks_arguments
@@ -28,30 +23,29 @@ class Maps:
         self._store = store
         self._jobs = jobs
 
-    def try_measure(self, subject: str, model: str | None = None, version: Number | None = None) -> BrainMaps | int:
+    def try_measure(
+        self, subject: str, model: str | None = None, version: Number | None = None
+    ) -> maps.BrainMaps | int:
         """Returns the figures and maps if they are at hand, or else the id of the job after which they will be.
 
         `subject`, `model` and `version` are as in `measure`.
         """
-        from voxelkeep.maps import requests, showing
-        from voxelkeep.maps.brain import Brain
-
         store = self._store
         with store.read() as db:
             row = lookup.get_subject(db, subject)
-            request = requests.plan(row, model, version)
-            measures = showing.cached_measures(db, store.files, request)
+            request = maps.plan(row, model, version)
+            measures = maps.cached_measures(db, store.files, request)
             if measures is None and store.is_read_only:
-                measures = showing.measure_here(db, store.files, row, request)
+                measures = maps.measure_here(db, store.files, row, request)
             if measures:
-                figures = showing.subject_figures(db, row, request, measures)
-                brain = Brain.of(store, row)
+                figures = maps.subject_figures(db, row, request, measures)
+                brain = maps.Brain.of(store, row)
         if measures:
-            return showing.brain_maps(figures, measures, brain)
+            return maps.brain_maps(figures, measures, brain)
         with self._jobs.queueing() as db:
-            return requests.queue_measuring(db, request, subject)
+            return maps.queue_measuring(db, request, subject)
 
-    def measure(self, subject: str, model: str | None = None, version: Number | None = None) -> BrainMaps:
+    def measure(self, subject: str, model: str | None = None, version: Number | None = None) -> maps.BrainMaps:
         """Returns the noise ceiling of `subject` and what a model explains of it, as figures and as maps of voxels.
 
         Without a `model` it takes the headline model, and without a `version` the active one. Before any has
@@ -59,7 +53,7 @@ class Maps:
         """
         return self._jobs.obtain(lambda: self.try_measure(subject, model, version))
 
-    def ceiling(self, subject: str, model: str | None = None, version: Number | None = None) -> Ceiling:
+    def ceiling(self, subject: str, model: str | None = None, version: Number | None = None) -> maps.Ceiling:
         """Returns the figures alone: of `subject`, each region and each session.
 
         `model` and `version` are as in `measure`.
@@ -71,29 +65,25 @@ class Maps:
 
         `files` is a volume in the betas' space, or a surface for each hemisphere. None forgets it.
         """
-        from voxelkeep.maps.remembering import remember
-
-        remember(self._store, subject, "anatomy", as_paths(files))
+        maps.remember(self._store, subject, "anatomy", as_paths(files))
 
     def set_atlas(self, subject: str, files: PathsLike) -> None:
         """Remembers the regions of `subject`. `files` is an atlas, or one for each hemisphere. None forgets it."""
-        from voxelkeep.maps.remembering import remember
-
-        remember(self._store, subject, "atlas", as_paths(files))
+        maps.remember(self._store, subject, "atlas", as_paths(files))
 
     @staticmethod
-    def draw(measured: BrainMaps, name: str = "ceiling", style: MapStyle | None = None) -> bytes:
+    def draw(measured: InstanceOf[maps.BrainMaps], name: str = "ceiling", style: MapStyle | None = None) -> bytes:
         """Returns a PNG of the map `name` of `measured`, in the size and colours of `style`."""
-        from voxelkeep.maps.drawing import draw
+        return maps.draw(measured.named(name), measured.brain, style or MapStyle())
 
-        return draw(measured.named(name), measured.brain, style or MapStyle())
-
-    def export(self, measured: BrainMaps, out: PathLike, name: str = "ceiling", overwrite: bool = False) -> list[Path]:
+    def export(
+        self, measured: InstanceOf[maps.BrainMaps], out: PathLike, name: str = "ceiling", overwrite: bool = False
+    ) -> list[Path]:
         """Writes the map `name` of `measured`, and returns the files written.
 
         The ending of `out` decides: that of the subject's own files, .npy, .png, or .csv for the tables.
         `overwrite` also replaces a file that the study did not write, or that has been edited.
         """
-        from voxelkeep.maps.exporting import export
-
-        return export(measured, name, Path(out), Output(self._store, "model", [measured.brain.participant], overwrite))
+        return maps.export(
+            measured, name, Path(out), Output(self._store, "model", [measured.brain.participant], overwrite)
+        )

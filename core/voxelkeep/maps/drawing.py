@@ -1,7 +1,9 @@
 """Draws a map with its colour bar. The subject's left is always on the left. nilearn takes seconds to load."""
 
 import io
+import re
 import threading
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -12,13 +14,19 @@ from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from nibabel.affines import from_matvec
+from nibabel.cifti2.cifti2_axes import ScalarAxis
+from nibabel.gifti.gifti import GiftiDataArray, GiftiMetaData
 
-from voxelkeep.maps import anatomy
-from voxelkeep.maps.brain import LEFT, RIGHT, Brain
-from voxelkeep.maps.slices import montage, sides_caption
-from voxelkeep.maps.style import MapStyle
-from voxelkeep.maps.voxel_maps import Coverage, VoxelMap
-from voxelkeep.scoring.ceiling import Floats
+from voxelkeep.display import wording
+from voxelkeep.display.charts import Cell, as_csv, bounded_cells
+from voxelkeep.errors import InputError
+from voxelkeep.maps.brain import LEFT, RIGHT, Brain, positions, read_meshes, read_volume
+from voxelkeep.maps.ceiling import Ceiling, Figures
+from voxelkeep.maps.slices import MapStyle, montage, sides_caption
+from voxelkeep.maps.voxel_maps import BrainMaps, Coverage, VoxelMap
+from voxelkeep.metrics.ceiling import Floats
+from voxelkeep.store.outputs import Output
+from voxelkeep.study.exports import write_nifti, write_npy
 
 _COLOURS = "viridis"
 _SIGNED_COLOURS = "Spectral_r"
@@ -72,7 +80,7 @@ def _as_image(volume: np.ndarray, brain: Brain) -> Any:
 def _background(brain: Brain, is_dark: bool) -> tuple[Any, dict[str, Any]]:
     """Gives the anatomy or else an even grey over the whole grid, and the options with which nilearn draws it."""
     if brain.anatomy and not brain.missing_anatomy:
-        image = anatomy.read_volume(brain.anatomy, brain)
+        image = read_volume(brain.anatomy, brain)
         return image, {"black_bg": True, "vmin": 0, "vmax": np.quantile(image.dataobj, 0.995) or 1}
     grey = _as_image(np.ones(brain.space.grid.shape, np.float32), brain)
     if is_dark:
@@ -87,13 +95,13 @@ def _draw_volume(figure: Figure, values: Floats, brain: Brain, scale: _Scale, st
     background, shades = _background(brain, is_dark=sum(to_rgb(style.background)) < 1.5)
     volume = np.nan_to_num(brain.space.on_grid(_on_the_scale(values, scale)))
     overlay = _as_image(volume, brain)
-    positions = anatomy.positions(brain)
+    coordinates = positions(brain)
 
     for axis, direction, bottom in ((2, "z", 0.48), (1, "y", 0.02)):
         display = plot_anat(
             background,
             display_mode=direction,
-            cut_coords=_cuts(positions[:, axis], values),
+            cut_coords=_cuts(coordinates[:, axis], values),
             figure=figure,
             axes=figure.add_axes((0.005, bottom, _MAP_WIDTH, 0.45)),
             annotate=False,
@@ -124,7 +132,7 @@ def _draw_meshes(figure: Figure, values: Floats, brain: Brain, scale: _Scale) ->
     """Draws each hemisphere in a column of its own: from its side, from the middle and from below."""
     from nilearn.plotting import plot_surf
 
-    meshes = anatomy.read_meshes(brain.anatomy, brain)
+    meshes = read_meshes(brain.anatomy, brain)
     views = {"left": ("lateral", "medial"), "right": ("medial", "lateral")}
     width = _MAP_WIDTH / len(meshes)
     for place, mesh in enumerate(meshes):
@@ -236,3 +244,91 @@ def draw(voxel_map: VoxelMap, brain: Brain, style: MapStyle) -> bytes:
         figure = draw_figure(voxel_map, brain, style)
         figure.savefig(png, format="png", dpi=_DPI * style.pixel_ratio, facecolor=style.background)
     return png.getvalue()
+
+
+# -- Writes a map in the form of the subject's own files, as a picture, or the figures as a table.
+
+
+_ESTIMATES = ("ceiling", "explained", "share")
+
+
+def _write_cifti(values: np.ndarray, brain: Brain, title: str, out: Path, output: Output) -> None:
+    axes = (ScalarAxis([title]), brain.geometry.brain_models)
+    image = nibabel.Cifti2Image(brain.space.on_grid(values)[None], axes)
+    image.nifti_header.set_intent("ConnDenseScalar" if brain.suffixes == (".dscalar.nii",) else "ConnParcelScalr")
+    output.write(out, image.to_bytes(), *brain.suffixes)
+
+
+def _write_gifti(values: np.ndarray, brain: Brain, title: str, out: Path, output: Output) -> list[Path]:
+    """Writes a file for each hemisphere, with its side added to the name."""
+    stem = re.sub(r"(\.func)?\.gii$", "", out.name, flags=re.IGNORECASE)
+    left, right = np.split(brain.space.on_grid(values), [brain.geometry.left_size or 0])
+    images = {}
+    for side, half in (("Left", left), ("Right", right)):
+        if len(half):
+            meta = GiftiMetaData(AnatomicalStructurePrimary=f"Cortex{side}")
+            array = GiftiDataArray(half, meta={"Name": title})
+            images[out.with_name(f"{stem}_hemi-{side[0]}.func.gii")] = nibabel.GiftiImage(meta=meta, darrays=[array])
+
+    with output.files(out.parent) as draft:
+        for path, image in images.items():
+            (draft / path.name).write_bytes(image.to_bytes())
+    return list(images)
+
+
+def _title(measured: BrainMaps, voxel_map: VoxelMap) -> str:
+    title = f"{voxel_map.kind.title}, {wording.sessions(measured.figures.pooled_sessions)}"
+    if measured.figures.simulated:
+        return f"{title}. {wording.SIMULATED}"
+    return title
+
+
+def _write_picture(measured: BrainMaps, voxel_map: VoxelMap, out: Path, output: Output) -> None:
+    style = MapStyle(pixel_ratio=2, heading=f"{measured.figures.subject}: {_title(measured, voxel_map)}")
+    png = draw(voxel_map, measured.brain, style)
+    output.write(out, png, ".png")
+
+
+def _cells(figures: Figures) -> list[Cell]:
+    return [cell for name in _ESTIMATES for cell in bounded_cells(getattr(figures, name))]
+
+
+def _write_table(ceiling: Ceiling, out: Path, output: Output) -> None:
+    """Writes a row for the subject, for each region and for each session, as fractions."""
+    estimates = [f"{name}{part}" for name in _ESTIMATES for part in ("", "_low", "_high")]
+    rows: list[list[Cell]] = [["level", "name", "voxels", "repeated_images", *estimates, "contribution"]]
+    rows.append(["subject", ceiling.subject, None, ceiling.repeated_images, *_cells(ceiling), None])
+    for region in ceiling.regions:
+        rows.append(
+            ["region", region.name, region.voxels, ceiling.repeated_images, *_cells(region), region.contribution]
+        )
+    for session in ceiling.sessions:
+        rows.append(["session", session.number, None, session.repeated_images, *_cells(session), None])
+    output.write(out, as_csv(rows, ceiling.simulated), ".csv")
+
+
+def export(measured: BrainMaps, name: str, out: Path, output: Output) -> list[Path]:
+    """Writes the map `name` in the form that the ending of `out` asks for, and lists the files written."""
+    brain = measured.brain
+    suffix = out.suffix.casefold()
+    if suffix == ".csv":
+        _write_table(measured.figures, out, output)
+        return [out]
+
+    voxel_map = measured.named(name)
+    if suffix == ".png":
+        _write_picture(measured, voxel_map, out, output)
+    elif suffix == ".npy":
+        write_npy(voxel_map.values, out, output)
+    elif isinstance(voxel_map, Coverage):
+        raise InputError("The coverage is a map of the image, not of the brain. Write it as .png or .npy.")
+    elif suffix == ".gii" and ".func.gii" in brain.suffixes:
+        return _write_gifti(voxel_map.values, brain, _title(measured, voxel_map), out, output)
+    elif not out.name.casefold().endswith(brain.suffixes):
+        endings = ", ".join(dict.fromkeys((*brain.suffixes, ".npy", ".png")))
+        raise InputError(f"This subject's maps can be written as {endings} or .csv, and {out.name} is none of those.")
+    elif brain.space.grid.is_volume:
+        write_nifti(brain.space.on_grid(voxel_map.values), brain.affine, out, output)
+    else:
+        _write_cifti(voxel_map.values, brain, _title(measured, voxel_map), out, output)
+    return [out]

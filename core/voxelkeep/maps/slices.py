@@ -1,9 +1,27 @@
 """Lays slices through a volume side by side, as one image."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+# -- How a map is drawn.
+
+
+class MapStyle(NamedTuple):
+    """The size and the colours of a picture."""
+
+    width: int = 1000  # before `pixel_ratio`
+    height: int = 560
+    pixel_ratio: float = 1.0
+    background: str = "#ffffff"
+    text: str = "#1d2430"
+    heading: str = ""
+
+
+# -- Lays slices through a volume side by side, as one image.
+
 
 Floats = NDArray[np.float32]
 

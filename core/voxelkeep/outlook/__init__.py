@@ -1,1 +1,5 @@
-"""Whether a subject is worth more sessions: the verdict, its evidence, and a forecast."""
+"""Says whether a subject is worth more sessions, with the evidence and a forecast."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,9 +1,21 @@
 """A report's content, before it is HTML or PDF. The templates tell blocks apart by their `kind`."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from __future__ import annotations
 
-from voxelkeep.charts import Cell, Chart
+import base64
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from voxelkeep import display
+from voxelkeep.display import wording
+from voxelkeep.display.charts import Cell, Chart
+from voxelkeep.study.curves import ModelCurves
+from voxelkeep.study.sessions import SessionStatus
 
 Tone = Literal["plain", "neutral", "good", "warning", "note"]
 
@@ -93,3 +105,114 @@ def with_bounds(*names: str) -> list[Cell]:
     for name in names:
         columns += [name, f"{name}_low", f"{name}_high"]
     return columns
+
+
+# -- One document, as self-contained HTML or as PDF. Both templates take it as data, so text stays text.
+
+
+_TEMPLATES = files("voxelkeep_resources") / "templates"
+
+
+class _TemplateInput(NamedTuple):
+    data: dict[str, Any]
+    images: dict[str, bytes]  # by the file names that `data` uses
+
+
+def _block_data(block: Block, images: dict[str, bytes]) -> dict[str, Any]:
+    """Gives a block as plain data. Its charts are drawn, and added to `images`."""
+    if not isinstance(block, Figures):
+        return asdict(block)
+    charts = []
+    for chart in block.charts:
+        name = f"figure-{len(images)}.svg"
+        images[name] = display.draw(chart)
+        charts.append({"title": chart.title, "caption": chart.caption, "file": name})
+    return {"kind": block.kind, "charts": charts}
+
+
+def _template_input(document: Document) -> _TemplateInput:
+    """Parts a document into its text and the images that the text names."""
+    images = {f"{image}.jpg": jpeg for image, jpeg in document.thumbnails.items()}
+    sections = []
+    for section in document.sections:
+        blocks = [_block_data(block, images) for block in section.blocks]
+        sections.append({"title": section.title, "blocks": blocks, "ends_front_page": section.ends_front_page})
+    data = {"title": document.title, "subtitle": document.subtitle, "banner": document.banner, "sections": sections}
+    return _TemplateInput(data, images)
+
+
+def _data_url(name: str, image: bytes) -> str:
+    media_type = "image/svg+xml" if name.endswith(".svg") else "image/jpeg"
+    return f"data:{media_type};base64,{base64.b64encode(image).decode()}"
+
+
+def as_html(document: Document) -> bytes:
+    """Renders a document as one page that holds its own images."""
+    import jinja2
+
+    data, images = _template_input(document)
+    urls = {name: _data_url(name, image) for name, image in images.items()}
+    source = (_TEMPLATES / "report.html").read_text("utf-8")
+    template = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    return str(template.render(data, images=urls)).encode()
+
+
+def as_pdf(document: Document) -> bytes:
+    """Typesets a document with Typst, which reads its inputs from a temporary folder."""
+    import typst
+
+    data, images = _template_input(document)
+    inputs = {
+        **images,
+        "report.json": json.dumps(data).encode(),
+        "report.typ": (_TEMPLATES / "report.typ").read_bytes(),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in inputs.items():
+            Path(folder, name).write_bytes(content)
+        pdf: bytes = typst.compile(str(Path(folder, "report.typ")))
+    return pdf
+
+
+# -- Where a report's figures came from.
+
+
+def settings_text(values: dict[str, object]) -> str:
+    """Words settings as "epochs 30, dropout 0.5". Those that are None are left out."""
+    phrases = []
+    for key, value in values.items():
+        if isinstance(value, float):
+            phrases.append(f"{key} {value:.4g}")
+        elif value is not None:
+            phrases.append(f"{key} {value}")
+    return ", ".join(phrases)
+
+
+def _model_table(model: ModelCurves) -> Table:
+    """Tabulates when, how and where a model's latest version was made."""
+    version = model.versions[-1]
+    parent = version.parent or "scratch"
+    software = settings_text(dict(version.record.software))
+    rows = [
+        ["Version", f"{version.version}, from {parent}, made {version.created:%Y-%m-%d %H:%M} UTC"],
+        ["Recipe", settings_text(model.recipe.model_dump())],
+        ["Settled on", settings_text(dict(version.record.chosen))],
+        ["Size and time", wording.cost(version.record)],
+        ["Software", software],
+    ]
+    if version.donors:
+        rows.append(["Borrowed from", ", ".join(version.donors)])
+    return Table(f"Model {model.name}", header=[], rows=rows)
+
+
+def provenance_section(methods: str, session: SessionStatus | None, models: Sequence[ModelCurves]) -> Section:
+    """Gives the paragraph of methods, if there is one, each model's origin, and the session's input files."""
+    blocks: list[Block] = []
+    if methods:
+        blocks.append(Paragraph(methods, label="Methods"))
+    for model in models:
+        blocks.append(_model_table(model))
+    if session:
+        sources = [list(source) for source in session.imported.sources]
+        blocks.append(Table("Input files, by SHA-256", header=[], rows=sources))
+    return Section("Provenance", blocks)

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from voxelkeep import wording
-from voxelkeep.models.curves import ModelCurves
-from voxelkeep.models.status import VersionStatus
-from voxelkeep.recipes import (
+from voxelkeep.display import wording
+from voxelkeep.learning.recipes import (
     MIN_VALIDATION_TRIALS,
     MODEL_TYPES,
     PROTECTIONS,
@@ -14,8 +12,12 @@ from voxelkeep.recipes import (
     Recipe,
     RetiredNetworkRecipe,
 )
-from voxelkeep.sessions.status import SessionStatus
-from voxelkeep.settings import CLIP_MODELS, Settings
+from voxelkeep.store.settings import Settings
+from voxelkeep.study.curves import ModelCurves
+from voxelkeep.study.models import VersionStatus
+from voxelkeep.study.sessions import SessionStatus
+from voxelkeep.text import counted
+from voxelkeep.vision.catalog import CLIP_MODELS
 
 _LINEAR_SETTINGS = {"penalty": "ridge penalty", "whitening": "whitening floor", "trust": "trust"}
 _TARGETS = {
@@ -78,7 +80,7 @@ def _fitting(version: VersionStatus, sessions: Sequence[SessionStatus]) -> list[
 
 def _preparation(version: VersionStatus, sessions: Sequence[SessionStatus], is_simulated: bool) -> str:
     """Words what was done to the betas before they were decoded."""
-    count = wording.counted(len(version.sessions), "simulated session" if is_simulated else "session")
+    count = counted(len(version.sessions), "simulated session" if is_simulated else "session")
     text = f"Betas from {count} were z-scored by voxel within each session, over the trials that were not test trials"
     learned = [session for session in sessions if session.number in version.sessions]
     over_all = [each.number for each in learned if any(f.code == "z_scored_with_test_trials" for f in each.flags)]
@@ -86,7 +88,7 @@ def _preparation(version: VersionStatus, sessions: Sequence[SessionStatus], is_s
         text += f" (in {wording.sessions(over_all)}, over all trials, without their labels)"
     text += "."
     if left_out := sum(run.excluded_trials for session in learned for run in session.quality.runs):
-        text += f" Left out as empty, as extreme or by the operator: {wording.counted(left_out, 'trial')}."
+        text += f" Left out as empty, as extreme or by the operator: {counted(left_out, 'trial')}."
     if version.record.drift_removed:
         text += " In blocked sessions, the noise that a trial's neighbours predict was taken from it."
     return text
@@ -145,7 +147,7 @@ def methods_paragraph(settings: Settings, model: ModelCurves, sessions: Sequence
     if recipe.target == "layered" and recipe.linear_recipe:
         sentences.append("Each voxel's regression was averaged over Gaussian receptive fields by marginal likelihood.")
     if version.record.donors:
-        others = wording.counted(len(version.record.donors), "other participant")
+        others = counted(len(version.record.donors), "other participant")
         if version.record.retired:
             sentences.append(f"The responses predicted for {others} served as further image features.")
         else:

@@ -1,20 +1,90 @@
 """Puts reports, charts and their tables on disk."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from pathlib import Path
 
-from voxelkeep import wording
-from voxelkeep.charts import Chart
-from voxelkeep.report.content import gather_report
-from voxelkeep.report.document import Document
-from voxelkeep.report.drawing import draw
-from voxelkeep.report.rendering import as_html, as_pdf
-from voxelkeep.report.requests import report_output
-from voxelkeep.report.whole_study import gather_study_report
-from voxelkeep.store.csv_files import as_csv
-from voxelkeep.store.database import Store
-from voxelkeep.store.outputs import Output, require_suffix
-from voxelkeep.store.places import tables_folder
+from voxelkeep import display
+from voxelkeep.display import wording
+from voxelkeep.display.charts import Chart, as_csv
+from voxelkeep.errors import WouldOverwrite
+from voxelkeep.jobs.lease import Lease
+from voxelkeep.jobs.queue import submit
+from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.progress import Progress
+from voxelkeep.report.document import Document, as_html, as_pdf
+from voxelkeep.report.study_report import gather_study_report
+from voxelkeep.report.subject_report import gather_report
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db, Store
+from voxelkeep.store.layout import report_name, tables_folder
+from voxelkeep.store.outputs import Output, find_output, require_suffix
+
+# -- Queues the writing of reports.
+
+
+REPORT_SUFFIXES = (".html", ".pdf")
+
+
+class ReportRequest(JobRequest, frozen=True):
+    """Write reports on a subject, or on the whole study."""
+
+    kind = "report"
+
+    subject: str | None  # None is the whole study
+    outputs: list[tuple[int | None, Path]]  # each session's number and file; None is the subject's summary
+    overwrite: bool = False
+
+
+def report_output(db: Db, store: Store, subject: str | None, number: int | None, out: Path, overwrite: bool) -> Output:
+    """Describes a report for the record. It refuses if its tables would replace those of a report on something else."""
+    require_suffix(out, *REPORT_SUFFIXES)
+    if subject is not None and number is not None:
+        lookup.get_session(db, subject, number)
+    subjects = lookup.subjects(db) if subject is None else [lookup.get_subject(db, subject)]
+    participants = [each.participant for each in subjects]
+
+    other_format = out.with_suffix(".pdf" if out.suffix.casefold() == ".html" else ".html")
+    other = find_output(db, store, other_format)
+    is_on_something_else = other and (set(other.participants), other.session) != (set(participants), number)
+    if is_on_something_else and tables_folder(out).exists() and not overwrite:
+        raise WouldOverwrite([tables_folder(out)], f"holds the tables of {other_format.name}")
+    return Output(store, "study report" if subject is None else "report", participants, overwrite, session=number)
+
+
+def _table_names(subject: str | None, number: int | None) -> tuple[str, ...]:
+    if subject is None:
+        return "subjects", "waiting"
+    return ("sessions", "scores") if number is None else ("sessions", "scores", "runs", "trials")
+
+
+def require_free_for_reports(store: Store, request: ReportRequest) -> None:
+    """Refuses at once what the job would refuse, naming all the files that are in the way."""
+    paths = []
+    with store.read() as db:
+        for number, out in request.outputs:
+            report_output(db, store, request.subject, number, out, request.overwrite)
+            paths += [out, *(tables_folder(out) / f"{name}.csv" for name in _table_names(request.subject, number))]
+    Output(store, overwrite=request.overwrite).require_free(paths)
+
+
+def all_reports(store: Store, subject: str, folder: Path, suffix: str) -> list[tuple[int | None, Path]]:
+    """Names a report in `folder` for each of a subject's sessions, and their summary."""
+    with store.read() as db:
+        numbers = [session.number for session in lookup.get_subject(db, subject).sessions]
+    return [(number, folder / report_name(subject, number, suffix)) for number in (*numbers, None)]
+
+
+def queue_reports(db: Db, request: ReportRequest) -> int:
+    """Queues reports, and returns the job's id."""
+    (_, first), *others = request.outputs
+    title = f"Write the reports of {request.subject}" if others else f"Write {first.name}"
+    return submit(db, request, title, request.subject)
+
+
+# -- Puts reports, charts and their tables on disk.
+
 
 RENDERERS = {".html": as_html, ".pdf": as_pdf}
 
@@ -29,7 +99,7 @@ def write_chart(chart: Chart, out: Path, output: Output, simulated: bool) -> Non
         if suffix == ".csv":
             draft.write_bytes(as_csv(chart.table(), simulated))
         else:
-            draft.write_bytes(draw(chart, image_format=suffix.removeprefix("."), with_title=True))
+            draft.write_bytes(display.draw(chart, image_format=suffix.removeprefix("."), with_title=True))
 
 
 def write_tables(document: Document, folder: Path) -> None:
@@ -53,3 +123,15 @@ def write_report(store: Store, subject: str | None, number: int | None, out: Pat
     with replace(output, images=document.thumbnails).files(out.parent) as draft:
         (draft / out.name).write_bytes(RENDERERS[out.suffix.casefold()](document))
         write_tables(document, tables_folder(draft / out.name))
+
+
+# -- The job that writes reports, away from the window's event loop.
+
+
+def run_reports(request: ReportRequest, lease: Lease, progress: Progress) -> None:
+    """Writes each report that was asked for."""
+    for index, (number, out) in enumerate(request.outputs):
+        progress(f"Writing {out.name}", index / len(request.outputs))
+        write_report(lease.store, request.subject, number, out, request.overwrite)
+        with lease.write() as db:
+            lease.add_result(db, f"Wrote {out}")

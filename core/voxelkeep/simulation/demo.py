@@ -1,17 +1,51 @@
 """The demo's files: pictures, a mask, and each session's betas and table, as a lab would have them."""
 
+from __future__ import annotations
+
 import csv
 from pathlib import Path
 
 import nibabel
 import numpy as np
 from numpy.typing import NDArray
+from sqlalchemy import select
 
+from voxelkeep import jobs
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
+from voxelkeep.jobs.lease import Lease
+from voxelkeep.jobs.queue import submit
+from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.progress import Progress
 from voxelkeep.simulation.participant import SimulatedSession, simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
+from voxelkeep.store.database import Db, Store
+from voxelkeep.store.lookup import find_session, find_subject
 from voxelkeep.store.outputs import Output
+from voxelkeep.store.tables import JobRow
+from voxelkeep.study.checks import check
+from voxelkeep.study.importing import add_session
+from voxelkeep.study.updates import UpdateRequest, update
+
+# -- Queues the filling of the demo's study.
+
+
+class DemoRequest(JobRequest, frozen=True):
+    """Scan the simulated participant, and learn their sessions."""
+
+    kind = "demo"
+
+
+def queue_demo(db: Db) -> int | None:
+    """Queues the demo's job and returns its id, unless it has been done."""
+    done = select(JobRow.id).where(JobRow.kind == DemoRequest.kind, JobRow.state == "done")
+    if db.scalar(done):
+        return None
+    return submit(db, DemoRequest(), "Prepare the demo")
+
+
+# -- The demo's files: pictures, a mask, and each session's betas and table, as a lab would have them.
+
 
 SUBJECT = "simulated"
 _SESSIONS = 6
@@ -108,3 +142,35 @@ def write_scans(scans: Path) -> list[Handover]:
                 )
             )
     return handovers
+
+
+# -- Scans the simulated subject, and takes the sessions in and learns them as a lab would.
+
+
+def _is_added(store: Store, number: int) -> bool:
+    """Says whether an earlier attempt at the job has taken the session in."""
+    with store.read() as db:
+        subject = find_subject(db, SUBJECT)
+        return subject is not None and find_session(subject, number) is not None
+
+
+def run_demo(request: DemoRequest, lease: Lease, progress: Progress) -> None:
+    """Fills the demo's study. The last session is checked, and left for the newcomer to learn."""
+    store = lease.store
+    context = jobs.JobContext(lease)
+    progress("Scanning the simulated subject", 0)
+    handovers = write_scans(store.files.make_folder("simulated_scans"))
+
+    start = 0.0
+    for index, handover in enumerate(handovers):
+        # The first session brings the whole pool to CLIP, so it gets more of the progress bar.
+        end = 0.4 + 0.6 * index / (len(handovers) - 1)
+        session_progress = progress.part(start, end)
+        start = end
+
+        if not _is_added(store, handover.number):
+            add_session(store, handover, session_progress.part(0, 0.05, f"Session {handover.number}: "), lease.write)
+        if handover is handovers[-1]:
+            check(context, SUBJECT, handover.number, session_progress.part(0.05, 1))
+        else:
+            update(context, UpdateRequest(), session_progress.part(0.05, 1))

@@ -7,10 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from voxelkeep.errors import InputError
-from voxelkeep.store.digests import file_digest
 from voxelkeep.store.files import StudyFiles, may_write
-from voxelkeep.store.ownership import has_recorded_name, is_own, is_own_folder
-from voxelkeep.store.places import CACHE, REPORTS, cached_target_name, cached_targets_folder
+from voxelkeep.store.layout import (
+    CACHE,
+    REPORTS,
+    cached_target_name,
+    cached_targets_folder,
+    file_digest,
+    has_recorded_name,
+    is_own,
+    is_own_folder,
+)
 
 
 def _lies_in_the_study(files: StudyFiles, relative: str) -> bool:

@@ -1,19 +1,120 @@
 """Files that are written once. Each carries its hash in its name, and is checked whenever it is read."""
 
 import os
+import re
 import stat
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Literal
+from urllib.parse import quote, unquote
+
+import platformdirs
+import psutil
 
 from voxelkeep.errors import DamagedStudy
-from voxelkeep.store.digests import digest, digest_in_name, file_digest
-from voxelkeep.store.markers import Markers
-from voxelkeep.store.ownership import SIDESTEP, has_recorded_name, is_own
-from voxelkeep.store.whereabouts import place_of
+from voxelkeep.store.layout import DIGEST, SIDESTEP, digest, digest_in_name, file_digest, has_recorded_name, is_own
+
+# -- Processes on this computer.
+
+
+def is_running(process_id: int) -> bool:
+    """Says whether a process is there. Another user's counts, and one that has ended but is not reaped does not."""
+    try:
+        return psutil.Process(process_id).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
+
+
+# -- Tells a user's computers, and a study's copies, apart. Neither a host's name nor an inode is enough for that.
+
+
+@cache
+def _token_in(folder: Path) -> str | None:
+    path = folder / "home-id"
+    with suppress(OSError):  # A home folder may be read-only.
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError), path.open("x") as stream:
+            stream.write(uuid.uuid4().hex)
+        return path.read_text() or None
+    return None
+
+
+def home_id() -> str | None:
+    """Names this user's home folder. It outlives a change of the host's name, and a cluster's login nodes share it."""
+    return _token_in(platformdirs.user_state_path("voxelkeep"))
+
+
+def place_of(root: Path) -> str:
+    """Describes where a study is: by its inode, which outlives a move, and by its path, which outlives a new mount."""
+    return f"{root.stat().st_ino}:{digest(os.fsencode(root.resolve()))[:16]}"
+
+
+def is_same_place(first: str, second: str) -> bool:
+    """Says whether two places are those of one study, and not of a study and its copy."""
+    first_inode, _, first_path = first.partition(":")
+    second_inode, _, second_path = second.partition(":")
+    has_same_inode = first_inode == second_inode != "0"  # Some drives give 0 for every file.
+    return has_same_inode or first_path == second_path != ""
+
+
+# -- Small files at the top of a study that say what is under way, so that the next command can finish it after a kill.
+# They are not rows, since they must also work on a full disk, on a cluster's node, and beside a damaged database.
+
+
+# unrecorded: the file that it is about goes, unless the database names it
+# pruning, removal: that command has begun
+# draft: a backup is being written, in the folder that the marker names
+# damaged: the database failed its check
+Kind = Literal["unrecorded", "pruning", "removal", "draft", "damaged"]
+
+_PREFIX = ".voxelkeep-"
+# A file that only begins like a marker, such as a copy of one, is not a marker.
+_ABOUT: dict[Kind, str] = {
+    "unrecorded": rf"[\w/]+\.{DIGEST}\.[a-z5]+",
+    "pruning": r"\d+-\d+",
+    "removal": r"[0-9a-f]{8}",
+    "draft": r"voxelkeep-unfinished-[0-9a-f-]+",
+    "damaged": "",
+}
+
+
+def marker_name(kind: Kind, about: str = "") -> str:
+    """Gives a marker's file name. What it is about may be a path, and so is quoted."""
+    return f"{_PREFIX}{kind}-{quote(about, safe='')}"
+
+
+@dataclass(frozen=True)
+class Markers:
+    """The markers of the study at `root`."""
+
+    root: Path
+
+    def path(self, kind: Kind, about: str = "") -> Path:
+        return self.root / marker_name(kind, about)
+
+    def put(self, kind: Kind, about: str = "") -> None:
+        """Makes an empty marker, which needs no room on the disk."""
+        path = self.path(kind, about)
+        if not os.path.lexists(path):
+            path.touch()
+
+    def drop(self, kind: Kind, about: str = "") -> None:
+        self.path(kind, about).unlink(missing_ok=True)
+
+    def found(self, kind: Kind) -> list[str]:
+        """Lists what the markers of one kind are about."""
+        start = marker_name(kind)
+        candidates = (unquote(path.name.removeprefix(start)) for path in self.root.glob(f"{start}*"))
+        return sorted(about for about in candidates if re.fullmatch(_ABOUT[kind], about))
+
+
+# -- Files that are written once. Each carries its hash in its name, and is checked whenever it is read.
+
 
 IS_WINDOWS = os.name == "nt"
 _WAITS_FOR_A_READER = (0.05, 0.2, 0.5, 1.0, 2.0)  # seconds

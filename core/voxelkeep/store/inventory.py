@@ -8,7 +8,9 @@ from typing import Literal, NamedTuple
 from sqlalchemy import select
 
 from voxelkeep.store.database import Db
-from voxelkeep.store.deleting import delete_recorded
+from voxelkeep.store.deleting import (
+    delete_recorded,
+)
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import all_subjects
 from voxelkeep.store.tables import GalleryRow, SubjectRow, TargetFileRow

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from voxelkeep.records import Decision
 from voxelkeep.store.database import Db, read_settings
+from voxelkeep.store.records import Decision
 from voxelkeep.store.tables import DecisionRow, EventRow, SessionRow, SubjectRow, VersionRow
 
 # By table: its key, and then each column that a decision may change.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sqlalchemy import func, select, text
 
 from voxelkeep.errors import InputError
-from voxelkeep.intake.files import some
-from voxelkeep.states import Exclusion, Split
+from voxelkeep.metrics.scores import Split
+from voxelkeep.qc.results import Exclusion
 from voxelkeep.store.database import Db
 from voxelkeep.store.tables import (
     ERASED,
@@ -22,6 +22,7 @@ from voxelkeep.store.tables import (
     TrialRow,
     VersionRow,
 )
+from voxelkeep.text import some
 
 _USUAL_REASONS = {"empty": "no data", "extreme": "extreme betas", "operator": "no reason given"}
 

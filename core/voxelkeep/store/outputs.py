@@ -4,8 +4,16 @@ A file is replaced only if it still has the bytes that were recorded for its pat
 study's inputs is never replaced. What was there stays until its replacement is whole.
 """
 
+from __future__ import annotations
+
 import errno
+import hashlib
 import os
+import re
+import shutil
+import socket
+import time
+import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,13 +21,151 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from voxelkeep import io
 from voxelkeep.errors import DamagedDatabase, InputError, WouldOverwrite
-from voxelkeep.store.database import Db, Store
-from voxelkeep.store.digests import file_digest
-from voxelkeep.store.drafts import drafting, new_draft_path
-from voxelkeep.store.files import rename_over, sync_file, sync_folder
-from voxelkeep.store.inputs import is_input
-from voxelkeep.store.tables import OutputKind, OutputRow, SubjectRow
+from voxelkeep.store.database import Db, Store, read_settings
+from voxelkeep.store.files import is_running, rename_over, sync_file, sync_folder
+from voxelkeep.store.inventory import stored_paths
+from voxelkeep.store.layout import DATABASE, file_digest, is_hidden_draft
+from voxelkeep.store.tables import GalleryRow, OutputKind, OutputRow, SessionRow, SubjectRow
+
+# -- Folders in which something is put together before it gets its name, outside a study. A draft is never hidden, and
+# its name says which process it belongs to. So one that a kill left can be cleared.
+
+
+_PREFIX = "voxelkeep-unfinished-"
+_NAME = re.compile(rf"{_PREFIX}(?P<host>[0-9a-f]{{8}})-(?P<process>\d+)-[0-9a-f]{{8}}")
+# Another computer's process cannot be asked after, so its draft has to go stale.
+_STALE_SECONDS = 24 * 60 * 60
+
+
+def _this_host() -> str:
+    return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
+
+
+def new_draft_path(parent: Path) -> Path:
+    """Gives a path in `parent` for a new draft of this process. It does not make the folder."""
+    return parent.absolute() / f"{_PREFIX}{_this_host()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+
+
+def is_in_a_draft(path: Path) -> bool:
+    """Says whether a path is a draft or lies in one, going by names alone."""
+    return any(_NAME.fullmatch(part) for part in path.parts)
+
+
+def _is_stale(draft: Path) -> bool:
+    """Says whether nothing in a draft has changed for a day."""
+    try:
+        latest = max(path.lstat().st_mtime for path in (draft, *draft.rglob("*")))
+    except FileNotFoundError:  # Somebody is at work in it.
+        return False
+    return time.time() - latest > _STALE_SECONDS
+
+
+def _is_abandoned(path: Path) -> bool:
+    """Says whether this is a draft whose process has ended, or that has gone stale."""
+    name = _NAME.fullmatch(path.name)
+    if name is None:
+        return False
+    if name["host"] == _this_host() and not is_running(int(name["process"])):
+        return True
+    return _is_stale(path)
+
+
+def clear_if_abandoned(path: Path) -> bool:
+    """Deletes a draft at which nobody works any more. Returns whether it was one."""
+    if not _is_abandoned(path):
+        return False
+    shutil.rmtree(path, ignore_errors=True)
+    return not path.exists()
+
+
+def clear_abandoned_drafts(parent: Path) -> None:
+    """Deletes the drafts in a folder at which nobody works any more."""
+    for path in parent.glob(f"{_PREFIX}*"):
+        clear_if_abandoned(path)
+
+
+def clear_hidden_drafts(parent: Path) -> None:
+    """Deletes the copies of a study that a killed backup or restore of release 0.1.0 left in a folder."""
+    for path in list(parent.glob(".*.partial")):
+        if not is_hidden_draft(path):
+            continue
+        with suppress(OSError):  # It may be a colleague's.
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+@contextmanager
+def drafting(draft: Path, mode: int = 0o777) -> Iterator[Path]:
+    """Makes the folder `draft`, and removes it afterwards with all that is still in it."""
+    clear_abandoned_drafts(draft.parent)
+    draft.mkdir(mode, parents=True)
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+# -- The files that a study reads or consists of. No output may take the place of one, whatever the user says.
+
+
+SOURCE_ROLES = ("betas", "bold", "trials", "confounds")  # the files that a session's row records by path
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")  # of those that an output can have
+
+
+def _named_files(db: Db, store: Store) -> Iterator[str]:
+    """Yields the files that the database names, relative to the study or absolute."""
+    settings = read_settings(db)
+    yield from (DATABASE, settings.images, *stored_paths(db))
+    for handover in db.scalars(select(SessionRow.handover).where(SessionRow.handover.is_not(None))):
+        yield from (path for role in SOURCE_ROLES for path in handover[role])
+    for map_files in db.scalars(select(SubjectRow.map_files).where(SubjectRow.map_files.is_not(None))):
+        yield from (path for paths in map_files.values() for path in paths)
+
+
+def _is_stimulus_or_weights(db: Db, store: Store, path: Path) -> bool:
+    """Says whether a resolved path is an image in the folder of the stimuli or of a gallery, or a file of CLIP's."""
+    settings = read_settings(db)
+    if path.parent == store.locate(settings.clip).resolve() and path.name.startswith("open_clip"):
+        return True
+    folders = [settings.images, *db.scalars(select(GalleryRow.images).where(GalleryRow.images.is_not(None)))]
+    is_in_one = any(path.is_relative_to(store.locate(folder).resolve()) for folder in folders)
+    return is_in_one and path.suffix.casefold() in _IMAGE_SUFFIXES
+
+
+def _waits_in_inbox(db: Db, store: Store, path: Path) -> bool:
+    """Says whether a resolved path lies in a session's folder in the inbox, where it may be the only copy."""
+    inbox = store.locate(read_settings(db).inbox).resolve()
+    return any(folder.is_relative_to(inbox) and io.identify(folder) for folder in path.parents)
+
+
+def _was_imported(db: Db, name: str, digest: str) -> bool:
+    """Says whether a session was read from a file of this name and content, wherever that lay."""
+    for imported in db.scalars(select(SessionRow.imported)):
+        if any(source == name and sha256.startswith(digest) for source, sha256 in imported["sources"]):
+            return True
+    return False
+
+
+def is_input(store: Store, path: Path, digest: str | None) -> bool:
+    """Says whether the study reads the file at `path`, whose content has this `digest`. Links are followed."""
+    target = path.resolve()
+    places = {target, path.parent.resolve() / path.name}
+    with store.read() as db:
+        if digest and _was_imported(db, path.name, digest):
+            return True
+        if any(_is_stimulus_or_weights(db, store, place) or _waits_in_inbox(db, store, place) for place in places):
+            return True
+        names = {place.name for place in places}
+        return any(
+            store.locate(each).resolve() == target for each in _named_files(db, store) if Path(each).name in names
+        )
+
+
+# -- The files that Voxelkeep writes for the user, and its record of them.
 
 
 def require_suffix(path: Path, *suffixes: str) -> None:

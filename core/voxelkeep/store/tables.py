@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Literal
 from sqlalchemy import JSON, ForeignKey, Index, MetaData, String, UniqueConstraint, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from voxelkeep.recipes import TargetKind
-from voxelkeep.states import Exclusion, JobState, SessionState, Split
+from voxelkeep.learning.recipes import TargetKind
+from voxelkeep.metrics.scores import Split
+from voxelkeep.qc.results import Exclusion
+from voxelkeep.store.records import JobState, SessionState
 
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 # The name of a test image that was erased with a subject. Its rows stay, emptied, so that it stays a test image.

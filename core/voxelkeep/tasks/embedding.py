@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from voxelkeep.errors import InputError
-from voxelkeep.intake.copies import is_same_picture
-from voxelkeep.intake.stimuli import identity, open_stimuli, thumbnail_of
+from voxelkeep.io.image_copies import is_same_picture
+from voxelkeep.io.stimuli import identity, open_stimuli, thumbnail_of
 from voxelkeep.learning.device import Device
+from voxelkeep.learning.recipes import RETIRED_TARGET, TargetKind
 from voxelkeep.progress import Progress
-from voxelkeep.recipes import RETIRED_TARGET, TargetKind
 from voxelkeep.store.arrays import Targets
 from voxelkeep.store.files import write_whole
-from voxelkeep.store.places import cached_target_name, cached_targets_folder
+from voxelkeep.store.layout import cached_target_name, cached_targets_folder
 from voxelkeep.vision.clip import IMAGES_AT_ONCE, Clip
 from voxelkeep.vision.weights import class_size, weights_key
 

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from voxelkeep.learning.algebra import add_to_rows
+from voxelkeep.learning.data import Lesson, Trials
 from voxelkeep.learning.decoders import Decoder, evidence_by_place
-from voxelkeep.learning.trials import Lesson, Trials
-from voxelkeep.scoring.accuracy import Ranks
-from voxelkeep.scoring.ranking import brain_to_image, image_to_brain
-from voxelkeep.store.arrays import EXPLAINED_TOP, KEPT_TOP, HeldOutRanks, TestRankings
+from voxelkeep.metrics.ranking import brain_to_image, image_to_brain
+from voxelkeep.metrics.retrieval import Ranks
+from voxelkeep.store.arrays import EXPLAINED_TOP, KEPT_TOP, MOST_TOP, HeldOutRanks, ImageRankings, TestRankings
 from voxelkeep.tasks.loading import Loader, TestTrials
 
 _TRIALS_AT_ONCE = 256
@@ -222,3 +222,30 @@ def rank_step(decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int
     """Ranks the test trials for a comparison. Gives the fields of `StepRanks` that are about ranks."""
     scores = _TestScores(decoder, loader, test, pool)
     return scores.ranks | {"averaged_trial_rank": image_to_brain(scores.averaged, scores.distinct).rank}
+
+
+def rank_session(decoder: Decoder, loader: Loader, pool: list[int]) -> ImageRankings:
+    """Ranks the pool's images, and the trial's own, for every used trial of the loader's one session."""
+    (session,) = loader.data.sessions
+    used = loader.trial_mask(session, "train", "validation", "test")
+    shown = loader.rows(session.images)[used]
+    trials = decoder.embed_trials(loader.z_scored(session)[used])
+    scores = (trials @ decoder.embed_images(loader.targets).T).cpu()  # used trials x images
+
+    is_candidate = torch.zeros_like(scores, dtype=torch.bool)
+    is_candidate[:, loader.rows(pool)] = True
+    is_candidate[torch.arange(len(shown)), shown] = True
+    scores = scores.masked_fill(~is_candidate, -torch.inf)
+
+    top_count = min(MOST_TOP, len(pool) + 1)
+    top_images, top_scores = top_columns(scores, loader.image_ids, top_count)
+    return ImageRankings(
+        session=np.full(len(shown), session.id),
+        trial=used.nonzero()[:, 0].numpy() + 1,
+        image=loader.image_ids[shown].numpy(),
+        rank=brain_to_image(scores, shown).rank,
+        candidates=is_candidate.sum(1).numpy(),
+        top_images=top_images.numpy(),
+        top_scores=top_scores.numpy(),
+        **explanations(decoder, trials, scores, shown, top_count, loader.targets if loader.has_places else None),
+    )

@@ -1,26 +1,76 @@
 """Stored sessions, targets and weights become tensors."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from voxelkeep.learning.algebra import evenly_spaced
+from voxelkeep.learning.data import Lesson, TrainingSession, Trials
 from voxelkeep.learning.decoders import Decoder, Tuning, restore_decoder
 from voxelkeep.learning.device import Device
-from voxelkeep.learning.drift import Drift, is_blocked
-from voxelkeep.learning.normalise import z_score
-from voxelkeep.learning.state import under_prefix
-from voxelkeep.learning.trials import Lesson, TrainingSession, Trials
+from voxelkeep.learning.estimator import Learned
+from voxelkeep.learning.loop import under_prefix
+from voxelkeep.learning.preprocessing import Drift, is_blocked, z_score
+from voxelkeep.learning.recipes import Recipe
+from voxelkeep.metrics.scores import Split
 from voxelkeep.progress import Progress
-from voxelkeep.states import Split
-from voxelkeep.store.arrays import read_betas
+from voxelkeep.store.arrays import Targets, read_betas
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.tasks.holding import Holding
-from voxelkeep.tasks.specs import SessionSpec, TaskData, VersionSpec
+from voxelkeep.tasks.specs import DonorSpec, SessionSpec, TaskData, VersionSpec
+
+# -- Where a task's betas and targets lie while it runs: on a GPU that has room for them all, or else on the host.
+
+
+_MOST_HOST_BYTES = 1_500_000_000  # of training trials. The rest are read again when they are needed.
+_SHARE_OF_A_GPU = 1 / 3  # of its room
+_FLOAT16_BYTES = 2
+
+
+@dataclass
+class Holding:
+    """The place of one task's data. On a GPU it keeps the files of targets too, so that no later step reads them."""
+
+    device: torch.device = torch.device("cpu")  # noqa: RUF009 (it cannot be changed)
+    gpu_bytes: int = 0  # set aside for the data
+    _targets: dict[str, tuple[list[int], Tensor]] = field(default_factory=dict)  # by path
+
+    @staticmethod
+    def choose(files: StudyFiles, data: TaskData, device: Device, earlier: "Holding | None" = None) -> "Holding":
+        """Chooses the place for a task on `device`, and takes over what an `earlier` holding has read of its data."""
+        if device.for_algebra.type == "cpu":
+            return Holding()
+        betas = _FLOAT16_BYTES * data.voxels * sum(len(session.images) for session in data.sessions)
+        targets = sum(files.size(path) for path in data.target_files)
+        # Learning picks a copy out of each. The targets are also there as their files have them.
+        needed = 2 * betas + 3 * targets
+        if needed > _SHARE_OF_A_GPU * device.room:
+            return Holding()
+        known = earlier._targets if earlier else {}
+        return Holding(device.torch, needed, {path: known[path] for path in data.target_files if path in known})
+
+    def has_room_for(self, training_bytes: int) -> bool:
+        """Says whether so many bytes of training trials may stay in memory."""
+        return training_bytes <= (self.gpu_bytes or _MOST_HOST_BYTES)
+
+    def read_targets(self, files: StudyFiles, path: str) -> tuple[list[int], Tensor]:
+        """Gives the ids of a file's images, and their targets (images x tokens x size) in this place."""
+        if path in self._targets:
+            return self._targets[path]
+        stored = Targets.from_bytes(files.read(path))
+        content = stored.images.tolist(), torch.from_numpy(stored.values).to(self.device)
+        if self.gpu_bytes:
+            self._targets[path] = content
+        return content
+
+
+# -- Stored sessions, targets and weights become tensors.
+
 
 _SAMPLED_ENTRIES = 2048  # of a target: enough to tell how alike two pictures are
 
@@ -233,3 +283,80 @@ class Loader:
         """Reads what a version of another subject's encoding model lends."""
         weights = safetensors.torch.load(self.files.read(weights_path))
         return Tuning(**under_prefix(weights, "tuning."))
+
+
+# -- Keeps the data of one update for the next, which is another model's on the same sessions, or has one session more.
+
+
+class ReadData(NamedTuple):
+    """A task's data in memory."""
+
+    loader: Loader
+    sessions: Sessions
+    # By recipe and donors. A network needs its guide's patterns, which no version keeps, and would else fit again.
+    linear_fits: dict[tuple[Recipe, tuple[DonorSpec, ...]], Learned]
+
+
+class LastRead:
+    """Reads a task's data, as far as the last task did not read it."""
+
+    def __init__(self) -> None:
+        self._last: ReadData | None = None
+
+    def forget(self) -> None:
+        self._last = None
+
+    def read(self, files: StudyFiles, data: TaskData, device: Device, progress: Progress) -> ReadData:
+        if self._last and self._last.loader.data == data:
+            return self._last
+        earlier = self._last.sessions.betas if self._last else {}
+        known = {session.id: earlier[session.id] for session in data.sessions if session.id in earlier}
+        holding = Holding.choose(files, data, device, self._last.loader.holding if self._last else None)
+        del earlier  # Two tasks' data would not fit in memory.
+        self.forget()
+        loader = Loader(files, data, holding)
+        self._last = ReadData(loader, loader.sessions(progress, known), linear_fits={})
+        return self._last
+
+
+# -- Keeps pictures of another kind out of the pool. A model would rule them out without any brain data.
+
+
+_MOST_SHOWN = 600
+_SHUFFLES = 300
+_CLEAR_DIFFERENCE = 4.5  # standard deviations of what shuffling gives
+
+
+def _stands_out(values: Tensor) -> Tensor:
+    """Measures the first of `values` against the others, in their standard deviations."""
+    return (values[0] - values[1:].mean()) / (values[1:].std() + 1e-12)
+
+
+def are_of_one_kind(first: Tensor, second: Tensor) -> bool:
+    """Says whether two sets of targets (each images x entries) could be drawn from one collection.
+
+    They are compared with shuffled sets, by their energy distance and by how far from the middle they lie.
+    """
+    targets = torch.cat([first, second])
+    contrast = torch.cat([torch.full((len(first),), 1 / len(first)), torch.full((len(second),), -1 / len(second))])
+    random = torch.Generator().manual_seed(0)
+    shuffles = [contrast[torch.randperm(len(contrast), generator=random)] for _ in range(_SHUFFLES)]
+    contrasts = torch.stack([contrast, *shuffles])
+
+    targets -= targets.mean(0)
+    energies = -(contrasts @ torch.cdist(targets, targets) * contrasts).sum(1)
+    radii = contrasts @ targets.norm(dim=1)
+    return bool(max(_stands_out(energies), _stands_out(radii).abs()) < _CLEAR_DIFFERENCE)
+
+
+def fair_pool(loader: Loader, pool: list[int]) -> list[int]:
+    """Drops from a pool the images that the loader's sessions did not show, if they are unlike those that they did."""
+    shown = {image for session in loader.data.sessions for image in session.shown}
+    fillers = [image for image in pool if image not in shown]
+    if not fillers:
+        return pool
+    shown_rows = evenly_spaced(loader.rows(shown).sort().values, _MOST_SHOWN)
+    filler_rows = loader.rows(fillers).sort().values
+    if are_of_one_kind(loader.sampled_targets(shown_rows), loader.sampled_targets(filler_rows)):
+        return pool
+    return [image for image in pool if image in shown]

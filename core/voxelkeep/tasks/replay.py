@@ -10,24 +10,50 @@ from importlib.metadata import version as installed_version
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from voxelkeep.errors import InputError
-from voxelkeep.learning.decoders import Decoder
+from voxelkeep.learning.decoders import Decoder, restore_decoder
 from voxelkeep.learning.device import Device
-from voxelkeep.learning.estimator import learn
-from voxelkeep.learning.step import Learned, Step
+from voxelkeep.learning.estimator import Learned, Step, learn
+from voxelkeep.learning.loop import under_prefix
+from voxelkeep.learning.recipes import NetworkRecipe, Recipe
 from voxelkeep.progress import Progress
-from voxelkeep.recipes import NetworkRecipe, Recipe
 from voxelkeep.store.arrays import StepRanks
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.tasks.cached_steps import as_tensors, load_learned
 from voxelkeep.tasks.checkpoints import CachedTensors, CheckpointFile
 from voxelkeep.tasks.evaluation import rank_step
-from voxelkeep.tasks.holding import Holding
-from voxelkeep.tasks.loading import Loader, Sessions
-from voxelkeep.tasks.pool import fair_pool
+from voxelkeep.tasks.loading import Holding, Loader, Sessions, fair_pool
 from voxelkeep.tasks.specs import ReplaySpec, ReplayStep, TaskData
+
+# -- A replayed step's result in the study's cache.
+
+
+def as_tensors(learned: Learned) -> dict[str, Tensor]:
+    """Gives what a later step needs of a result as named tensors: its decoder, its choices and any patterns."""
+    tensors = {f"decoder.{name}": value for name, value in learned.decoder.state_dict().items()}
+    for name, value in learned.chosen.items():
+        tensors[f"chosen.{name}"] = torch.tensor(value, dtype=torch.float64)
+    if learned.patterns is not None:
+        tensors["patterns"] = learned.patterns
+    return tensors
+
+
+def load_learned(cached: CachedTensors, recipe: Recipe, loader: Loader) -> Learned | None:
+    """Reads what `as_tensors` gave, onto the CPU. None if it is not cached."""
+    tensors = cached.load()
+    if not tensors:
+        return None
+    return Learned(
+        decoder=restore_decoder(recipe, under_prefix(tensors, "decoder."), loader.data.voxels, loader.target_shape),
+        chosen={name: value.item() for name, value in sorted(under_prefix(tensors, "chosen.").items())},
+        patterns=tensors.get("patterns"),
+    )
+
+
+# -- Learns sessions again, step by step, for a comparison. No model of the study is touched, or borrowed from.
+
 
 _CACHE_FORMAT = 8  # Raise it when a step is learned, or cached, in another way.
 

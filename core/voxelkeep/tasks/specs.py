@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel
 
-from voxelkeep.recipes import AnyRecipe, TargetKind
-from voxelkeep.records import Donor, Scores, VersionRecord
-from voxelkeep.states import Split
+from voxelkeep.learning.recipes import AnyRecipe, TargetKind
+from voxelkeep.metrics.scores import Split
+from voxelkeep.store.records import Donor, Scores, VersionRecord
 
 
 class SessionSpec(BaseModel, frozen=True):

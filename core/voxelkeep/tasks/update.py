@@ -5,23 +5,20 @@ from contextlib import suppress
 from importlib.metadata import version as installed_version
 
 from voxelkeep.errors import DamagedStudy
+from voxelkeep.learning.data import Lesson
 from voxelkeep.learning.decoders import Tuning
 from voxelkeep.learning.device import Device
-from voxelkeep.learning.estimator import learn
-from voxelkeep.learning.step import Learned, Step
-from voxelkeep.learning.trials import Lesson
+from voxelkeep.learning.estimator import Learned, Step, learn
+from voxelkeep.learning.recipes import DIRECTIONS
+from voxelkeep.metrics.retrieval import paired_change, score
+from voxelkeep.metrics.scores import Estimate, Verdict, judge
 from voxelkeep.progress import Progress
-from voxelkeep.recipes import DIRECTIONS
-from voxelkeep.records import Donor, Scores, VersionRecord
-from voxelkeep.scores import Estimate, Verdict, judge
-from voxelkeep.scoring.accuracy import paired_change, score
 from voxelkeep.store.arrays import TestRankings
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.records import Donor, Scores, VersionRecord
 from voxelkeep.tasks.checkpoints import CheckpointFile, tensors_to_bytes
 from voxelkeep.tasks.evaluation import rank_held_out, rank_test_trials, validation_ranks
-from voxelkeep.tasks.last_read import LastRead, ReadData
-from voxelkeep.tasks.loading import Loader
-from voxelkeep.tasks.pool import fair_pool
+from voxelkeep.tasks.loading import LastRead, Loader, ReadData, fair_pool
 from voxelkeep.tasks.specs import UpdateResult, UpdateSpec
 
 _UNFILLED_POOL = "The test images not yet shown are unlike those that were, so they do not fill the pool."

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from voxelkeep.errors import InputError
-from voxelkeep.intake.stimuli import read_image, upright_rgb
+from voxelkeep.io.stimuli import read_image, upright_rgb
 from voxelkeep.learning.device import choose_device, host_memory
-from voxelkeep.settings import DEFAULT_CLIP
+from voxelkeep.vision.catalog import DEFAULT_CLIP
 from voxelkeep.vision.clip import IMAGES_AT_ONCE, Clip
 from voxelkeep.vision.weights import offered_name, require_supported
 

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 
 from voxelkeep.errors import InputError, VoxelkeepError
-from voxelkeep.settings import CLIP_MODELS
+from voxelkeep.vision.catalog import CLIP_MODELS
 
 CONFIG = "open_clip_config.json"
 WEIGHTS = "open_clip_model.safetensors"

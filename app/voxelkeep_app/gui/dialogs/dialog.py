@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtWidgets import QDialog, QProgressBar, QPushButton, QWidget
+from PySide6.QtWidgets import QComboBox, QDialog, QListWidget, QProgressBar, QPushButton, QWidget
 
 from voxelkeep.errors import InputError
+from voxelkeep.study import StudyStatus
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.widgets.basics import STRETCH, Part, button, column, label, row, show_problem
+from voxelkeep_app.gui.widgets.basics import STRETCH, Part, button, column, holding, label, row, show_problem
 from voxelkeep_app.gui.words import options_in
 
 
@@ -101,3 +102,63 @@ class RequestDialog(QDialog):
         else:
             self.accept()
         self.succeeded.emit(result)
+
+
+# -- Reading a list whose items can be ticked.
+
+
+def ticked_values(tick_list: QListWidget) -> list[str]:
+    """Returns the value that each ticked item holds under Qt's user role, in the order of the list."""
+    values = []
+    for index in range(tick_list.count()):
+        item = tick_list.item(index)
+        if item.checkState() == Qt.CheckState.Checked:
+            values.append(item.data(Qt.ItemDataRole.UserRole))
+    return values
+
+
+# -- A field for a subject's id, which asks before it makes a new subject of a near miss.
+
+
+class SubjectField(QComboBox):
+    """The study's subjects to choose from, or a new id to type. Its `question` goes below it in the form."""
+
+    answered = Signal()
+
+    def __init__(self, status: StudyStatus | None, first: str) -> None:
+        super().__init__(editable=True)
+        self._status = status
+        self._confirmed_new = ""
+        self.setAccessibleName("Subject")
+        self.setCompleter(None)  # type: ignore[arg-type]  # It would turn s1 into s10 while that is typed.
+        self.addItems([subject.id for subject in status.subjects] if status else [])
+        self.setCurrentText(first)
+
+        self._question_text = label(role="problem")
+        self.same_button = button("Yes, that one", lambda: self.setCurrentText(self._look_alike() or ""))
+        self.new_button = button("No, a new subject", self._confirm_new)
+        self.question: QWidget = holding(row((self._question_text, 1), self.same_button, self.new_button))
+        self.question.hide()
+        self.currentTextChanged.connect(self._ask)
+
+    def _look_alike(self) -> str | None:
+        name = self.currentText().strip()
+        return self._status.look_alike(name) if self._status and name != self._confirmed_new else None
+
+    def _ask(self) -> None:
+        other = self._look_alike()
+        self._question_text.setText(f"The study has a subject {other}. Do you mean them?")
+        self.question.setVisible(other is not None)
+
+    def _confirm_new(self) -> None:
+        self._confirmed_new = self.currentText().strip()
+        self._ask()
+        self.answered.emit()
+
+    def value(self) -> str:
+        """Returns the id. Raises InputError if there is none, or the question is still open."""
+        if not self.currentText().strip():
+            raise InputError("Type the subject's id, or choose one.")
+        if self._look_alike():
+            raise InputError("Say first which subject you mean.")
+        return self.currentText().strip()

@@ -6,6 +6,7 @@ from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QPixmap
 from PySide6.QtWidgets import (
     QCheckBox,
+    QDoubleSpinBox,
     QFormLayout,
     QGridLayout,
     QLabel,
@@ -15,10 +16,11 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from voxelkeep.handover import ROLES, Columns, Layout
-from voxelkeep.sessions.preview import Preview
-from voxelkeep_app.gui.dialogs.tick_lists import ticked_values
-from voxelkeep_app.gui.widgets.basics import Choice, column, label, row
+from voxelkeep.handover import ROLES, Columns, Layout, SeriesChoice, SeriesOffer
+from voxelkeep.study import Preview
+from voxelkeep.text import counted
+from voxelkeep_app.gui.dialogs.dialog import ticked_values
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, button, column, holding, label, row
 from voxelkeep_app.gui.widgets.table import Table
 
 _ROLES_IN_A_ROW = 3
@@ -171,3 +173,176 @@ class VoxelOptions(QWidget):
             item.setData(Qt.ItemDataRole.UserRole, region.key)
             item.setCheckState(Qt.CheckState.Unchecked)
             self.regions.addItem(item)
+
+
+# -- Choosing which rows of a trial table are trials.
+
+
+_Rules = dict[str, tuple[str, ...]]  # values by column
+
+
+def _in_words(action: str, rules: _Rules) -> list[str]:
+    phrases = []
+    for name, values in rules.items():
+        listed = " or ".join(value or "empty" for value in values)
+        phrases.append(f"{action} rows where {name} is {listed}.")
+    return phrases
+
+
+class RowChooser(QWidget):
+    """A column's values, each with a tick. If the table is longer than the betas, choices that fit are on offer."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._edited = False
+        self._keep: _Rules = {}
+        self._drop: _Rules = {}
+        self._values: dict[str, dict[str, int]] = {}
+        self.offers = Choice("Choices of rows that fit the number of betas", lambda: None)
+        self.offers.setMaximumWidth(520)
+        self.offer_button = button("Use this choice", self._take_offer)
+        self._offer_row = holding(row(label("To fit the betas:", wrap=False), (self.offers, 1), self.offer_button))
+        self._offer_row.hide()
+        self.column = Choice("The column by which to choose rows", self._list_values)
+        self.ticks = QListWidget()
+        self.ticks.setAccessibleName("The values whose rows are trials")
+        self.ticks.itemChanged.connect(self._drop_unticked)
+        self.rules = label(role="muted")
+        self.reset_button = button("Use all rows", self._reset)
+
+        choosing = row(label("Trials are the rows with a ticked value in", wrap=False), (self.column, 1), STRETCH)
+        self.setLayout(column(self._offer_row, choosing, (self.ticks, 1), row((self.rules, 1), self.reset_button)))
+
+    def forget(self) -> None:
+        """Lets the next preview choose the rows again, as for a new table."""
+        self._edited = False
+
+    def values(self, is_needed: bool) -> dict[str, Any]:
+        """Returns the fields of `Columns` that choose rows, if the user has made a choice or it `is_needed` anyway."""
+        return {"keep": self._keep, "drop": self._drop} if self._edited or is_needed else {}
+
+    def _edit(self) -> None:
+        self._edited = True
+        self.changed.emit()
+
+    def _take_offer(self) -> None:
+        offer = self.offers.value
+        rules = self._keep if offer.action == "keep" else self._drop
+        earlier = rules.get(offer.column, ()) if offer.action == "drop" else ()
+        rules[offer.column] = (*earlier, offer.value)
+        self._edit()
+
+    def _reset(self) -> None:
+        self._keep = {}
+        self._drop = {}
+        self._edit()
+
+    def _drop_unticked(self) -> None:
+        name = self.column.value
+        ticked = ticked_values(self.ticks)
+        self._keep.pop(name, None)
+        self._drop.pop(name, None)
+        if unticked := tuple(value for value in self._values[name] if value not in ticked):
+            self._drop[name] = unticked
+        self._edit()
+
+    def _list_values(self) -> None:
+        name = self.column.value
+        with QSignalBlocker(self.ticks):
+            self.ticks.clear()
+            for value, rows in self._values.get(name, {}).items():
+                is_chosen = value in self._keep.get(name, (value,)) and value not in self._drop.get(name, ())
+                item = QListWidgetItem(f"{value or '(empty)'}  ({counted(rows, 'row')})")
+                item.setData(Qt.ItemDataRole.UserRole, value)
+                item.setCheckState(Qt.CheckState.Checked if is_chosen else Qt.CheckState.Unchecked)
+                self.ticks.addItem(item)
+
+    def show_preview(self, preview: Preview) -> None:
+        """Offers the table's values. Until the user has made a choice, the study's earlier one is shown."""
+        if not self._edited:
+            self._keep = dict(preview.columns.keep) if preview.columns else {}
+            self._drop = dict(preview.columns.drop) if preview.columns else {}
+        self._values = {name: counts for name, counts in preview.values.items() if len(counts) > 1}
+        self.column.offer([(name, name) for name in self._values])
+        self._list_values()
+        self.offers.offer([(str(offer), offer) for offer in preview.offers])
+        self._offer_row.setVisible(bool(preview.offers))
+        phrases = _in_words("Only", self._keep) + _in_words("No", self._drop)
+        self.rules.setText(" ".join([*(phrases or ["All rows are used."]), "The study remembers what you choose."]))
+
+
+# -- How time series are read: which tasks and space, and what to do about their timing.
+
+
+_LIST_HEIGHT = 76
+
+
+class SeriesOptions(QWidget):
+    """The tasks to tick and the space to choose, the repetition time, and a shift of the events."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._offer = SeriesOffer([], [])
+        self.tasks = QListWidget()
+        self.tasks.setAccessibleName("Tasks")
+        self.tasks.setMaximumHeight(_LIST_HEIGHT)
+        self.tasks.itemChanged.connect(lambda _: self.changed.emit())
+        self.space = Choice("The space that the mask is in", self.changed.emit)
+        self.repetition_time = QDoubleSpinBox(decimals=4, maximum=30, suffix=" s")
+        self.repetition_time.setSpecialValueText("As the files say")
+        self.repetition_time.valueChanged.connect(lambda _: self.changed.emit())
+        self.shift = QDoubleSpinBox(decimals=2, minimum=-600, maximum=600, suffix=" s")
+        self.shift.valueChanged.connect(lambda _: self.changed.emit())
+
+        self._form = QFormLayout()
+        self.setLayout(column(self._form, STRETCH))
+        self._form.addRow("Tasks with pictures", self.tasks)
+        self._form.addRow("Space", self.space)
+        self._form.addRow("Repetition time", row(self.repetition_time, (label("From volume to volume.", "muted"), 1)))
+        self._form.addRow("Move the events by", row(self.shift, (label("Below zero is earlier.", "muted"), 1)))
+        self.repetition_time.setAccessibleName("Repetition time")
+        self.shift.setAccessibleName("Move the events by")
+        self._show_only_real_choices()
+
+    def _show_only_real_choices(self) -> None:
+        self._form.setRowVisible(self.tasks, bool(self._offer.tasks))
+        self._form.setRowVisible(self.space, len(self._offer.spaces) > 1)
+
+    @property
+    def needs_choice(self) -> bool:
+        """Whether there are several tasks or spaces, and none is chosen."""
+        lacks_task = len(self._offer.tasks) > 1 and not ticked_values(self.tasks)
+        return lacks_task or (len(self._offer.spaces) > 1 and not self.space.value)
+
+    def values(self) -> dict[str, Any]:
+        """Returns the handover's fields about time series."""
+        return {
+            "tasks": ticked_values(self.tasks),
+            "space": self.space.value if len(self._offer.spaces) > 1 else None,
+            "repetition_time": self.repetition_time.value() or None,
+            "shift_events": self.shift.value(),
+        }
+
+    def forget(self) -> None:
+        """Drops the tasks and the spaces, as for other files."""
+        self.show_offer(SeriesOffer([], []), SeriesChoice())
+
+    def show_offer(self, offer: SeriesOffer, remembered: SeriesChoice) -> None:
+        """Offers tasks and spaces, with the study's last choice made. An unchanged offer keeps the operator's."""
+        if offer == self._offer:
+            return
+        self._offer = offer
+        with QSignalBlocker(self):
+            self.tasks.clear()
+            for task in offer.tasks:
+                item = QListWidgetItem(task)
+                item.setData(Qt.ItemDataRole.UserRole, task)
+                item.setCheckState(Qt.CheckState.Checked if task in remembered.tasks else Qt.CheckState.Unchecked)
+                self.tasks.addItem(item)
+            self.space.offer([("Choose one", None), *((space, space) for space in offer.spaces)])
+            self.space.select(remembered.space)
+        self._show_only_real_choices()

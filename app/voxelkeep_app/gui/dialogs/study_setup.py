@@ -7,8 +7,9 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLayout, QLineEdit, QSpinB
 
 from voxelkeep import Study
 from voxelkeep.errors import InputError
-from voxelkeep.recipes import ENCODERS
-from voxelkeep.settings import CLIP_MODELS, Settings
+from voxelkeep.learning import ENCODERS
+from voxelkeep.store import Settings
+from voxelkeep.vision import CLIP_MODELS
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, Part, column, holding, label, row
 from voxelkeep_app.gui.widgets.paths import PathField

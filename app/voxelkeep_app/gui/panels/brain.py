@@ -1,17 +1,19 @@
 """The noise ceiling and each voxel's contribution: in words, on the brain, and by region and session."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QMenu, QPushButton
 
-from voxelkeep.status import SubjectStatus
+from voxelkeep import maps
+from voxelkeep.study import SubjectStatus
 from voxelkeep_app.gui.background import Background
+from voxelkeep_app.gui.live_study import Awaiting
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.awaiting import Awaiting
 from voxelkeep_app.gui.widgets.basics import (
     STRETCH,
     Card,
@@ -26,11 +28,8 @@ from voxelkeep_app.gui.widgets.basics import (
     show_text,
     tooltip,
 )
-from voxelkeep_app.gui.widgets.map_picture import MapPicture
+from voxelkeep_app.gui.widgets.images import MapPicture
 from voxelkeep_app.gui.widgets.table import Table
-
-if TYPE_CHECKING:
-    from voxelkeep.maps.showing import BrainMaps
 
 _MEASURING = "Comparing the repeats of each image.\nThis is done once for each new session."
 _NO_REGIONS = "There are no regions yet. Give an atlas, under Anatomy and atlas."
@@ -41,7 +40,7 @@ class BrainPanel(Panel):
     """The Brain tab: the subject's ceiling and their best model, which a job measures when they are first asked for."""
 
     def build(self) -> None:
-        self.measured: BrainMaps | None = None
+        self.measured: maps.BrainMaps | None = None
         self._asked_about: SubjectStatus | None = None
         self._asker = Awaiting(self, self.live, _MEASURING)
         self._actor = Background(self, self.live.failed.emit, latest_only=False)
@@ -105,13 +104,11 @@ class BrainPanel(Panel):
         self.message.empty.setText(text)
         self.message.show_content(False)
 
-    def _show_measured(self, measured: "BrainMaps") -> None:
-        from voxelkeep.maps import wording  # The background thread has loaded it by now.
-
+    def _show_measured(self, measured: maps.BrainMaps) -> None:
         self.measured = measured
-        self.ceiling.setText(wording.ceiling_sentence(measured.figures))
-        self.share.setText(f"{wording.share_sentence(measured.figures)} {wording.details_sentence(measured.figures)}")
-        self.terms.setText(wording.TERMS)
+        self.ceiling.setText(maps.ceiling_sentence(measured.figures))
+        self.share.setText(f"{maps.share_sentence(measured.figures)} {maps.details_sentence(measured.figures)}")
+        self.terms.setText(maps.TERMS)
         show_text(self.problems, " ".join(measured.problems))
         self._show_files(measured)
 
@@ -122,7 +119,7 @@ class BrainPanel(Panel):
         self._show_map()
         self._show_table()
 
-    def _show_files(self, measured: "BrainMaps") -> None:
+    def _show_files(self, measured: maps.BrainMaps) -> None:
         anatomy = ", ".join(path.name for path in measured.brain.anatomy)
         atlas = ", ".join(path.name for path in measured.brain.atlas)
         self.forget_anatomy.setEnabled(bool(anatomy))
@@ -134,24 +131,20 @@ class BrainPanel(Panel):
         self.files_button.setToolTip(tooltip(explanation))
 
     def _show_map(self) -> None:
-        from voxelkeep.maps import wording
-
         if self.measured is None:
             return
         voxel_map = self.measured.drawable[self.map_choice.value]
         self.picture.show_map(self.measured, self.map_choice.value)
         caption = voxel_map.caption
         if self.map_choice.value in self.measured.maps:
-            caption += f" {wording.view_sentence(self.measured.brain)}"
+            caption += f" {maps.view_sentence(self.measured.brain)}"
         self.map_caption.setText(voxel_map.kind.meaning if voxel_map.is_empty else caption)
         self.save_map_button.setEnabled(not voxel_map.is_empty)
 
     def _show_table(self) -> None:
-        from voxelkeep.maps import wording
-
         if self.measured is None:
             return
-        make_table = wording.region_table if self.table_choice.value == "regions" else wording.session_table
+        make_table = maps.region_table if self.table_choice.value == "regions" else maps.session_table
         table = make_table(self.measured.figures)
         self.table.show_rows(table.rows, header=table.header)
         self.table_caption.setText(table.caption if table.rows else _NO_REGIONS)

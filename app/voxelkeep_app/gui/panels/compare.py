@@ -2,13 +2,20 @@
 
 from functools import partial
 
-from voxelkeep import wording
-from voxelkeep.comparisons import showing
-from voxelkeep.comparisons.results import ComparisonResult
-from voxelkeep.comparisons.showing import ComparisonEntry
-from voxelkeep.status import SubjectStatus
+from voxelkeep.display import wording
+from voxelkeep.experiments import (
+    ComparisonEntry,
+    ComparisonResult,
+    comparison_chart,
+    forgetting_chart,
+    outcome_table,
+    paper_table,
+    steps_table,
+    verdict,
+)
+from voxelkeep.study import SubjectStatus
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.dialogs.compare import CompareDialog
+from voxelkeep_app.gui.dialogs.models import CompareDialog
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, Placeholder, button, column, holding, label, row
@@ -16,9 +23,9 @@ from voxelkeep_app.gui.widgets.chart_card import ChartCard
 from voxelkeep_app.gui.widgets.table import Table
 
 _TABLES = [
-    ("Outcome", showing.outcome_table),
-    ("Step by step", showing.steps_table),
-    ("Beside the papers", lambda result, _direction: showing.paper_table(result)),
+    ("Outcome", outcome_table),
+    ("Step by step", steps_table),
+    ("Beside the papers", lambda result, _direction: paper_table(result)),
 ]
 _NONE_YET = "Is another method better on this subject's data?\nPress New comparison to find out."
 _RUNNING = "The comparison is running.\nIts results appear here when it has finished."
@@ -94,14 +101,14 @@ class ComparePanel(Panel):
         if result is None:
             return
 
-        self.verdict.setText(showing.verdict(result))
+        self.verdict.setText(verdict(result))
         make_table = self.kind.value
         caption, header, rows = make_table(result, self.direction.value)
         self.table.show_rows(rows, header=header)
         self.caption.setText(caption)
         self._charts.setVisible(result.has_steps)
-        self.forgetting.show_chart(showing.forgetting_chart(result))
-        self.chart.show_chart(showing.comparison_chart(result, self.direction.value))
+        self.forgetting.show_chart(forgetting_chart(result))
+        self.chart.show_chart(comparison_chart(result, self.direction.value))
 
     def _start_ablation(self) -> None:
         if subject := self.live.subject:

@@ -3,11 +3,20 @@
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QGridLayout
 
-from voxelkeep import wording
-from voxelkeep.models import charts, training
-from voxelkeep.models.curves import ModelCurves, networks_first
-from voxelkeep.scores import Metric
-from voxelkeep.status import SubjectStatus
+from voxelkeep.display import wording
+from voxelkeep.metrics import Metric
+from voxelkeep.study import (
+    ModelCurves,
+    SubjectStatus,
+    accuracy_chart,
+    angle_chart,
+    default_metric,
+    forgetting_chart,
+    loss_chart,
+    matrix_chart,
+    networks_first,
+    training_summary,
+)
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, column, label, row, scrolling
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
@@ -68,11 +77,11 @@ class CurvesPanel(Panel):
             return
         model = self._offer_models(models)
         direction = self.direction.value
-        accuracy_metric = self.score.value or charts.default_metric(models, direction)
+        accuracy_metric = self.score.value or default_metric(models, direction)
         forgetting_metric: Metric = self.score.value or "two_way"
-        self.accuracy.show_chart(charts.accuracy_chart(models, direction, accuracy_metric))
-        self.forgetting.show_chart(charts.forgetting_chart(model, direction, forgetting_metric))
-        self.matrix.show_chart(charts.matrix_chart(model, direction, forgetting_metric))
+        self.accuracy.show_chart(accuracy_chart(models, direction, accuracy_metric))
+        self.forgetting.show_chart(forgetting_chart(model, direction, forgetting_metric))
+        self.matrix.show_chart(matrix_chart(model, direction, forgetting_metric))
         sentences = [
             f"{each.name}. {wording.forgetting_sentence(each.forgetting[direction])}" for each in networks_first(models)
         ]
@@ -83,6 +92,6 @@ class CurvesPanel(Panel):
         earlier = {version.version: version for version in model.versions[-2::-1]}
         self.version.offer([("Active version", None), *((f"Version {number}", number) for number in earlier)])
         version = earlier.get(self.version.value, model.versions[-1])
-        self.training.setText(training.training_summary(model, version, subject.sessions))
-        self.losses.show_chart(training.loss_chart(model, version))
-        self.angles.show_chart(training.angle_chart(model))
+        self.training.setText(training_summary(model, version, subject.sessions))
+        self.losses.show_chart(loss_chart(model, version))
+        self.angles.show_chart(angle_chart(model))

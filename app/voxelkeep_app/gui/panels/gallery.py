@@ -3,15 +3,13 @@
 from functools import partial
 from typing import NamedTuple
 
-from voxelkeep import Study, wording
-from voxelkeep.galleries import showing
-from voxelkeep.galleries.results import SearchResult, TrialResult
-from voxelkeep.galleries.showing import GalleryEntry
-from voxelkeep.jobs.status import Job
-from voxelkeep.status import SubjectStatus
+from voxelkeep import Study
+from voxelkeep.display import wording
+from voxelkeep.jobs import Job
+from voxelkeep.searches import GalleryEntry, SearchResult, TrialResult, figures_table, search_summary
+from voxelkeep.study import SubjectStatus
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.dialogs.galleries import AddGalleryDialog, RemoveGalleryDialog
-from voxelkeep_app.gui.dialogs.search import SearchDialog
+from voxelkeep_app.gui.dialogs.galleries import AddGalleryDialog, RemoveGalleryDialog, SearchDialog
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import (
@@ -27,7 +25,7 @@ from voxelkeep_app.gui.widgets.basics import (
     scrolling,
     show_text,
 )
-from voxelkeep_app.gui.widgets.pictures import Shown, Strip
+from voxelkeep_app.gui.widgets.images import Shown, Strip
 from voxelkeep_app.gui.widgets.table import Table
 
 _NONE_YET = (
@@ -136,7 +134,7 @@ class GalleryPanel(Panel):
         self.remove_button.setVisible(bool(self._galleries))
         self.export_button.setVisible(result is not None)
         self._body.show_content(result is not None)
-        self.summary.setText(showing.search_summary(result) if result else "")
+        self.summary.setText(search_summary(result) if result else "")
 
         is_new = result != self.found
         self.found = result
@@ -151,7 +149,7 @@ class GalleryPanel(Panel):
         self.table.show_rows(rows, keys=range(len(rows)), default=0, header=header)
 
     def _show_figures(self, result: SearchResult) -> None:
-        caption, header, rows = showing.figures_table(result)
+        caption, header, rows = figures_table(result)
         self.figures.show_rows(rows, header=header)
         self.figures.fit_height()
         self.figures.setVisible(bool(rows))

@@ -1,19 +1,14 @@
 """Inside a model: its embeddings, its filters, and the voxels that carry the signal."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
-from voxelkeep.models.inspection import Inspection
-from voxelkeep.status import SubjectStatus
+from voxelkeep.study import Inspection, SubjectStatus
+from voxelkeep_app.gui.live_study import Awaiting
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.awaiting import Awaiting
-from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, button, column, holding, label, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, VersionChoice, button, column, holding, label, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
-from voxelkeep_app.gui.widgets.version_choice import VersionChoice
-
-if TYPE_CHECKING:
-    from voxelkeep_app.gui.widgets.slices import Slices
+from voxelkeep_app.gui.widgets.plot import Slices
 
 
 class InsidePanel(Panel):
@@ -89,7 +84,7 @@ class InsidePanel(Panel):
 
     def _show_slices(self, inspection: Inspection) -> None:
         # Imported here, so that the window opens without waiting for pyqtgraph.
-        from voxelkeep_app.gui.widgets.slices import Slices
+        from voxelkeep_app.gui.widgets.plot import Slices
 
         if self.slices is None:
             self.slices = Slices()

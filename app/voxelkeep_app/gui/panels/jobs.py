@@ -4,14 +4,13 @@ from PySide6.QtCore import QEvent, QObject
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
-from voxelkeep import wording
-from voxelkeep.charts import Chart, Point, Series
-from voxelkeep.jobs.status import Job
+from voxelkeep.display import Chart, Point, Series, wording
+from voxelkeep.jobs import Job
+from voxelkeep_app.gui.background import in_turn
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import STRETCH, Sign, button, column, icon, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 from voxelkeep_app.gui.widgets.table import Cell, Table
-from voxelkeep_app.gui.widgets.turns import in_turn
 from voxelkeep_app.gui.words import for_the_window
 
 _STATE_SIGNS = {

@@ -3,10 +3,10 @@
 from functools import partial
 from typing import NamedTuple
 
-from voxelkeep import wording
-from voxelkeep.models.status import ModelStatus, VersionStatus
-from voxelkeep.status import SubjectStatus
-from voxelkeep_app.gui.dialogs.new_model import NewModelDialog
+from voxelkeep.display import wording
+from voxelkeep.study import ModelStatus, SubjectStatus, VersionStatus
+from voxelkeep.text import ranges
+from voxelkeep_app.gui.dialogs.models import NewModelDialog
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, button, column, icon, label, row
@@ -51,7 +51,7 @@ def _version_row(model: ModelStatus, version: VersionStatus) -> list[Cell]:
     return [
         _version_cell(model, version),
         str(version.parent or wording.NONE),
-        wording.ranges(version.new_sessions) or wording.NONE,
+        ranges(version.new_sessions) or wording.NONE,
         f"{wording.percent(version.validation.two_way)}, {wording.VERDICT_NAMES[version.verdict]}",
         f"{wording.with_interval(score.top1)} of {score.pool}" if score else wording.NONE,
         wording.with_interval(score.two_way if score else None),

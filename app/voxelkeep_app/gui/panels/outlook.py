@@ -2,12 +2,10 @@
 
 from PySide6.QtWidgets import QLabel, QWidget
 
-from voxelkeep.outlook.charts import outlook_chart
-from voxelkeep.outlook.results import GRADE_NAMES, SCORE_NOTE, TOPIC_NAMES, Grade, Outlook, Topic
-from voxelkeep.status import StudyStatus, SubjectStatus
+from voxelkeep.outlook import GRADE_NAMES, SCORE_NOTE, TOPIC_NAMES, Grade, Outlook, Topic, outlook_chart
+from voxelkeep.study import StudyStatus, SubjectStatus
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.panels.answers import GOOD, IN_DOUBT, UNKNOWN, Answer
-from voxelkeep_app.gui.panels.panel import Panel
+from voxelkeep_app.gui.panels.panel import GOOD, IN_DOUBT, UNKNOWN, Answer, Panel
 from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Sign, column, icon, label, row, scrolling, tooltip
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 

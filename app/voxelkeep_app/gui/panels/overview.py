@@ -5,12 +5,11 @@ from functools import partial
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QIcon
 
-from voxelkeep import wording
-from voxelkeep.outlook.results import Outlook
-from voxelkeep.status import SubjectStatus
-from voxelkeep_app.gui.panels.answers import GOOD, IN_DOUBT, UNKNOWN
+from voxelkeep.display import wording
+from voxelkeep.outlook import Outlook
+from voxelkeep.study import SubjectStatus
 from voxelkeep_app.gui.panels.outlook import OutlookReader, verdict_sign
-from voxelkeep_app.gui.panels.panel import Panel
+from voxelkeep_app.gui.panels.panel import GOOD, IN_DOUBT, UNKNOWN, Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import button, column, icon, label, row
 from voxelkeep_app.gui.widgets.table import Cell, Table

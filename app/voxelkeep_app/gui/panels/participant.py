@@ -1,7 +1,6 @@
 """The subject's behaviour over the sessions."""
 
-from voxelkeep.sessions.charts import participant_charts
-from voxelkeep.status import SubjectStatus
+from voxelkeep.study import SubjectStatus, participant_charts
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import column, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard

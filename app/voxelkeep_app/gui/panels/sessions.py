@@ -5,15 +5,12 @@ from typing import NamedTuple
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QMenu, QPushButton
 
-from voxelkeep import wording
-from voxelkeep.scores import Score
-from voxelkeep.sessions.status import SessionStatus
-from voxelkeep.status import SubjectStatus
-from voxelkeep_app.gui.decisions.menu import Corrections
-from voxelkeep_app.gui.decisions.sessions import AcceptDialog
+from voxelkeep.display import wording
+from voxelkeep.metrics import Score
+from voxelkeep.study import SessionStatus, SubjectStatus
+from voxelkeep_app.gui.dialogs.decisions import AcceptDialog, Corrections
 from voxelkeep_app.gui.live_study import LiveStudy
-from voxelkeep_app.gui.panels.answers import Answers, session_sign
-from voxelkeep_app.gui.panels.panel import Panel
+from voxelkeep_app.gui.panels.panel import Answers, Panel, session_sign
 from voxelkeep_app.gui.widgets.basics import (
     STRETCH,
     SideBySide,

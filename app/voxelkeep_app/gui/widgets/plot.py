@@ -11,8 +11,10 @@ from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent
 from PySide6.QtWidgets import QToolTip
 
-from voxelkeep.charts import PALETTE, Chart, Mark, Point, Series
-from voxelkeep_app.gui.widgets.basics import tooltip
+from voxelkeep.display import PALETTE, Chart, Mark, Point, Series
+from voxelkeep.maps import montage, sides_caption
+from voxelkeep.study import VOXEL_CAPTION, Inspection
+from voxelkeep_app.gui.widgets.basics import Card, label, tooltip
 
 _SYMBOLS = "ostdp"  # pyqtgraph's letters for the markers
 _LEGEND_SYMBOLS = "●■▼◆⬟"  # the same markers, as text
@@ -309,3 +311,35 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         clicked = self._under_pointer(event.position())
         if clicked and clicked[0].point.session:
             self.session_clicked.emit(clicked[0].point.session)
+
+
+# -- Slices through a subject's mask.
+
+
+class Slices(Card):
+    """A card that shows how well each voxel is predicted, slice by slice."""
+
+    def __init__(self) -> None:
+        self.plot = Plot()
+        title = label("Voxels that carry the signal", "heading")
+        self.caption = label(role="muted")
+        super().__init__(title, (self.plot, 1), self.caption)
+        self.plot.setAccessibleName("Slices through the mask")
+        self.plot.setAspectLocked()
+        self.plot.recoloured.connect(self._draw)
+
+    def show_volume(self, inspection: Inspection, columns: int) -> None:
+        """Shows slices of an inspection's map, in rows of `columns`."""
+        affine = inspection.space.grid.affine
+        self._image = montage(inspection.voxel_map, affine, columns)
+        self.caption.setText(f"{VOXEL_CAPTION} {sides_caption(affine)}")
+        self._draw()
+
+    def _draw(self) -> None:
+        # An empty heat map clears the plot and gives it the theme's colours.
+        self.plot.draw(Chart(title="", caption="", x_label="", y_label="", kind="heat_map"))
+        for side in ("left", "bottom"):
+            self.plot.hideAxis(side)
+        highest = float(np.nanmax(self._image))
+        self.plot.show_image(self._image, 0, highest)
+        self.plot.show_scale(0, highest, "Correlation")

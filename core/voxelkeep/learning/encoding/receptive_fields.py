@@ -21,9 +21,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-from voxelkeep.feature_grid import PLACES, gaussian_windows
 from voxelkeep.learning.algebra import inner_products
-from voxelkeep.learning.encoding.design import PseudoTrials
+from voxelkeep.learning.encoding.statistics import PseudoTrials
+from voxelkeep.learning.feature_grid import PLACES, gaussian_windows
 
 # Each lattice has its windows' standard deviation, how many there are across, and their step, in sevenths of the image.
 _LATTICES = ((0.8, 5, 1.35), (1.5, 3, 1.9), (3.5, 1, 0.0))

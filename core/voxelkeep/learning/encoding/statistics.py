@@ -1,11 +1,13 @@
 """The running statistics from which the encoding model is fitted. Once a session is added, it is not needed again."""
 
+from dataclasses import dataclass, replace
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from voxelkeep.learning.algebra import add_to_rows
-from voxelkeep.learning.trials import Trials
+from voxelkeep.learning.algebra import add_to_rows, evenly_spaced, fit_components, in_blocks, inner_products
+from voxelkeep.learning.data import Trials
 
 _SAMPLED_BETAS = 64_000_000
 _FEWEST_SAMPLED_TRIALS = 512
@@ -82,3 +84,103 @@ class SufficientStatistics:
         """Gives up to `most` of the sampled trials of the images that `is_wanted` marks, in a fixed order."""
         order = self._priorities.argsort(stable=True)
         return self._sample[order[is_wanted[self._sample.images[order]]][:most]]
+
+
+# -- The regression's design: features with fewer channels, and trials compressed into a bounded number of pseudo-
+# trials. With F for the images' features, X for their mean betas and C for the diagonal of their numbers of trials, the
+# pseudo-trials are R = Q'√C F and Y = Q'√C X. The columns of Q are orthonormal, so noise that is white over trials
+# stays white, and a regression on (R, Y) is a regression on the part of the data that Q spans. Q spans the images'
+# leading principal components, which is everything where there are no more images than components. It is orthogonal to
+# a constant, which gives every voxel an intercept. All receptive fields share these two products.
+
+
+CHANNELS_AT_A_PLACE = 256
+_COLUMNS_AT_ONCE = 1024
+_MOST_ROWS_FOR_CHANNELS = 16_384  # of images x tokens
+_MOST_CHANNELS_FOR_COVARIANCE = 1280
+
+
+def _channel_basis(features: Tensor, images: Tensor, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Finds the mean (tokens x channels), and the leading principal components of the channels (channels x count)."""
+    _, tokens, channels = features.shape
+    if channels > _MOST_CHANNELS_FOR_COVARIANCE and tokens == 1:
+        components = fit_components(features, images, count, device)
+        return components.mean[None], components.basis
+    sample = features[evenly_spaced(images, _MOST_ROWS_FOR_CHANNELS // tokens)].to(device).float()
+    mean = sample.mean(0)
+    rows = sample.sub_(mean).flatten(0, 1)
+    return mean, torch.linalg.eigh((rows.T @ rows).double()).eigenvectors[:, -count:].float()
+
+
+@dataclass(frozen=True)
+class ReducedFeatures:
+    """The features of the images that were shown, on principal components of the channels that all tokens share."""
+
+    images: Tensor  # their rows in the features as they were given, in rising order
+    mean: Tensor  # tokens x channels
+    basis: Tensor  # channels x reduced channels, orthonormal
+    values: Tensor  # images x tokens x reduced channels
+    components: Tensor  # images x the leading principal components of `values`, over all tokens at once
+
+    @staticmethod
+    def of(features: Tensor, images: Tensor, components: int, device: torch.device) -> "ReducedFeatures":
+        """Reduces the rows `images` of `features` (rows x tokens x channels). No betas have a say in it."""
+        _, tokens, channels = features.shape
+        mean, basis = _channel_basis(features, images, CHANNELS_AT_A_PLACE if tokens > 1 else components, device)
+        values = torch.empty(len(images), tokens, basis.shape[1], device=device)
+        start = 0
+        for block in in_blocks(features.flatten(1), device, images):
+            centred = block.sub_(mean.flatten()).view(-1, channels)
+            values[start : start + len(block)] = inner_products(centred, basis.T).unflatten(0, (-1, tokens))
+            start += len(block)
+        leading = fit_components(values, torch.arange(len(images)), components, device).reduce(values)
+        return ReducedFeatures(images, mean, basis, values, leading)
+
+    def leading(self, components: int) -> "ReducedFeatures":
+        """Keeps only the largest `components`, which are the last."""
+        return replace(self, components=self.components[:, -components:])
+
+    def indices(self, images: Tensor) -> Tensor:
+        """Gives the index in `values` of each of some images that were shown."""
+        return torch.searchsorted(self.images, images)
+
+
+def _weighted_sums(weights: Tensor, values: Tensor, rows: Tensor) -> Tensor:
+    """Gives `values[rows].T @ weights`, without a copy of all those rows."""
+    weights = weights.T.contiguous()
+    blocks = values.split(_COLUMNS_AT_ONCE, 1)
+    return torch.cat([inner_products(block[rows].T.contiguous().float(), weights) for block in blocks])
+
+
+class PseudoTrials:
+    """The trials of some images, compressed as the module's docstring describes."""
+
+    def __init__(self, statistics: SufficientStatistics, features: ReducedFeatures, images: Tensor) -> None:
+        device = features.values.device
+        indices = features.indices(images)
+        self.images = images  # rows of the features, in rising order
+        self.counts = statistics.counts[images].float().to(device)
+        self.trials = int(statistics.counts[images].sum())
+
+        roots = self.counts.sqrt()[:, None]
+        spanned = torch.cat([roots, roots * features.components[indices]], 1)
+        self.projection: Tensor = torch.linalg.qr(spanned).Q[:, 1:]  # Q, images x pseudo-trials
+        # The last column gives the mean over the trials.
+        weights = torch.cat([roots * self.projection, self.counts[:, None] / max(1, self.trials)], 1)
+
+        design = _weighted_sums(weights, features.values.flatten(1), indices).unflatten(0, features.values.shape[1:])
+        self.design = design[:, :, :-1].mT.contiguous()  # R, tokens x pseudo-trials x channels
+        self.mean_features = design[:, :, -1].clone()  # tokens x channels
+
+        responses = _weighted_sums(weights, statistics.means, images)
+        self.responses = responses[:, :-1].contiguous()  # Y', voxels x pseudo-trials
+        self.mean_responses = responses[:, -1].clone()
+        self.squares = self._sum_of_squares(statistics.means)  # of the centred √C X, for each voxel
+
+    def _sum_of_squares(self, means: Tensor) -> Tensor:
+        squares = torch.zeros_like(self.mean_responses)
+        start = 0
+        for block in in_blocks(means, squares.device, self.images):
+            squares += self.counts[start : start + len(block)] @ block.sub_(self.mean_responses).square_()
+            start += len(block)
+        return squares

@@ -1,0 +1,118 @@
+"""Commands about this computer, not about one study."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import voxelkeep
+from voxelkeep import display
+from voxelkeep.errors import InputError
+from voxelkeep_app.cli.terminal import Overwrite, StudyPath, Subject, open_study, show_progress
+from voxelkeep_app.system_libraries import window_finding
+
+# -- Commands that keep a study safe and small.
+
+
+app = typer.Typer()
+
+
+@app.command("verify")
+def verify(study: StudyPath) -> None:
+    """Check every file and the database, and rebuild what can be derived. Exits 1 if anything was damaged."""
+    opened = open_study(study)
+    with show_progress() as bar:
+        damages = opened.verify(bar.progress, bar.watch)
+    print("\n".join(opened.describe_findings(damages)))
+    if not all(damage.is_harmless for damage in damages):
+        raise typer.Exit(1)
+
+
+@app.command("backup")
+def backup(
+    study: StudyPath, out: Annotated[Path, typer.Option(metavar="FILE.zip")], overwrite: Overwrite = False
+) -> None:
+    """Save the study in one archive, and check it. Exits 1 if the study has lost a file that the backup then lacks."""
+    with show_progress() as bar:
+        saved = open_study(study).backup(out, bar.progress, overwrite)
+    print(saved.summary)
+    if not saved.is_whole:
+        raise typer.Exit(1)
+
+
+@app.command("restore")
+def restore(archive: Annotated[Path, typer.Argument(metavar="FILE.zip")], study: StudyPath) -> None:
+    """Check a backup, and unpack it into a new folder. Exits 1 if it was not complete."""
+    with show_progress() as bar:
+        restored = voxelkeep.Study.restore(archive, study, bar.progress)
+    print(f"Restored the study {restored.path}")
+    if restored.not_restored:
+        print(display.restored_without(restored.not_restored))
+        raise typer.Exit(1)
+
+
+@app.command("disk-use")
+def disk_use(study: StudyPath) -> None:
+    """Show what takes up the study's space."""
+    for kind, size in open_study(study).disk_use().items():
+        print(f"{kind:10}{display.size(size):>10}")
+
+
+@app.command("prune")
+def prune(
+    study: StudyPath,
+    keep: Annotated[int, typer.Option(metavar="N", help="Newest versions to keep, beside the active one.")] = 3,
+    subject: Annotated[str | None, typer.Option(metavar="ID", help="Default: all.")] = None,
+) -> None:
+    """Delete the weights of old versions. Their scores, curves and reports stay."""
+    freed_bytes = open_study(study).prune(keep, subject)
+    print(f"Freed {display.size(freed_bytes)}.")
+
+
+@app.command("remove-subject")
+def remove_subject(
+    study: StudyPath, subject: Subject, yes: Annotated[bool, typer.Option("--yes", help="Confirm it.")] = False
+) -> None:
+    """Erase a subject who has withdrawn consent."""
+    if not yes:
+        raise InputError(f"This erases everything of {subject}, and cannot be undone. Add --yes to go ahead.")
+    with show_progress() as bar:
+        remarks = open_study(study).remove_subject(subject, watcher=bar.watch)
+    print(display.removed(subject, remarks))
+
+
+@app.command("history")
+def history(study: StudyPath) -> None:
+    """List who did what, and when."""
+    for event in open_study(study).history():
+        print(f"{event.time:%Y-%m-%d %H:%M:%S %z}\t{event.user}\t{event.subject or ''}\t{event.what}")
+
+
+# -- Commands about this computer, not about one study.
+
+
+@app.command("doctor")
+def doctor(
+    study: Annotated[Path | None, typer.Argument(metavar="[STUDY]", help="Also check what it needs.")] = None,
+    benchmark: Annotated[bool, typer.Option("--benchmark", help="Time a small update on each device.")] = False,
+) -> None:
+    """Check this computer: the GPU, the window, CLIP's weights, disk space and Slurm. Exits 1 on a problem."""
+    opened = open_study(study) if study else None
+    findings = [*voxelkeep.Study.doctor(opened, benchmark), window_finding()]
+    for finding in findings:
+        print(finding)
+    if any(finding.is_problem for finding in findings):
+        raise typer.Exit(1)
+
+
+@app.command("save-weights")
+def save_weights(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    clip: Annotated[str, typer.Option(metavar="NAME", help="ViT-B/32, ViT-B/16 or ViT-L/14.")] = "ViT-B/32",
+    overwrite: Overwrite = False,
+) -> None:
+    """Save CLIP's weights in a folder, to carry to a computer off the network."""
+    voxelkeep.Study.save_weights(folder, clip, overwrite)
+    print(f"Wrote {folder}. On the other computer, give it to `voxelkeep init --clip`.")

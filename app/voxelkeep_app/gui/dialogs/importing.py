@@ -1,0 +1,450 @@
+"""Adding a whole existing dataset, with a list of its sessions before anything is stored."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QSignalBlocker, QTimer
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSpinBox, QTabWidget, QWidget
+
+from voxelkeep import Study
+from voxelkeep.arguments import validated
+from voxelkeep.display import wording
+from voxelkeep.errors import InputError
+from voxelkeep.handover import Handover
+from voxelkeep.study import DatasetEntry, DatasetPreview, Preview, SessionStatus
+from voxelkeep.text import comma_separated, counted
+from voxelkeep_app.gui.background import Background
+from voxelkeep_app.gui.dialogs.dialog import Cure, RequestDialog, SubjectField
+from voxelkeep_app.gui.dialogs.reading_options import ColumnMapper, RowChooser, SeriesOptions, VoxelOptions
+from voxelkeep_app.gui.live_study import LiveStudy
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, column, holding, label, row, scrolling, show_text
+from voxelkeep_app.gui.widgets.images import Shown, Strip
+from voxelkeep_app.gui.widgets.paths import PathField, dropped_paths
+from voxelkeep_app.gui.widgets.table import Table
+from voxelkeep_app.gui.words import for_the_window
+
+# -- Handing over a session, with a preview of its first trials before anything is stored.
+
+
+_EXCLUSION_CHOICES = [
+    ("Keep them if they fit the new files", None),
+    ("Keep: exclude the same run and trial numbers", "keep"),
+    ("Drop: exclude nothing", "drop"),
+]
+_KINDS_OF_DATA = [("Time series", "bold"), ("Betas", "betas")]
+_NO_FILES = (
+    "Drop the session's folder here, or choose its data and its trial table. The first trials then appear, beside "
+    "their pictures."
+)
+
+
+class AddSessionDialog(RequestDialog):
+    """A form for one session's files. It can be confirmed only once they have been previewed without a problem."""
+
+    def __init__(self, parent: QWidget, live: LiveStudy, replacing: int | None = None) -> None:
+        super().__init__(parent, "Add session", "Add")
+        self._study = live.study
+        self._status = live.status
+        self._replacing = replacing
+        self._is_number_chosen = False  # by the operator or by the files' names, and not just suggested
+        self._previewer = Background(self, self._show_problem)
+        self._sorter = Background(self, self._show_problem)
+        self._preview_soon = QTimer(self, singleShot=True, interval=250)
+        self._preview_soon.timeout.connect(self._preview)
+
+        self._build_fields(live)
+        self._build_preview_tabs()
+        self._lay_out()
+        self._connect_signals()
+        self._offer_cures()
+        self.setAcceptDrops(True)
+
+        self._suggest_number()
+        self.kind.select(self._usual_kind())
+        self._show_kind()
+        self.ok_button.setEnabled(False)
+        if replacing:
+            self._replace(replacing)
+            subject = self.subject.currentText()
+            self._sorter.run(lambda: self._study.handover(subject, replacing), self._fill_in_earlier)
+
+    def _build_fields(self, live: LiveStudy) -> None:
+        self.subject = SubjectField(live.status, live.subject.id if live.subject else "")
+        self.number = QSpinBox(minimum=1, maximum=1_000_000)
+        self.number.setAccessibleName("Session")
+        self.date = QLineEdit(placeholderText="YYYY-MM-DD")
+        self.notes = QLineEdit()
+        self.date.setAccessibleName("Scan date")
+
+        self.kind = Choice("Preprocessed time series, or betas made elsewhere", self._show_kind, _KINDS_OF_DATA)
+        self.fields = {
+            "bold": PathField("Time series", "files", "fMRIPrep's folder for the session, or a file a run"),
+            "betas": PathField("Betas", "files", "One file, or one a run"),
+            "trials": PathField("Trial table", "files", "The events or a table: one file, or one a run"),
+            "mask": PathField("Mask", "files", "For volumes, with a subject's first session"),
+            "confounds": PathField("Confounds", "files", "Optional: fMRIPrep's, one file a run"),
+        }
+        self.skip_missing = QCheckBox("Skip trials whose image is not found")
+        self.skip_missing.setChecked(live.study.settings.skipped_missing_images)
+        self.in_order = QCheckBox("Pair the files in the order given, whatever their names")
+
+        self.exclusions = Choice("Earlier exclusions", self._changed, _EXCLUSION_CHOICES)
+        self.exclusions.setMaximumWidth(420)
+        self._excluded = label(role="muted", wrap=False)
+        self._exclusions_row = row(self.exclusions, self._excluded, STRETCH)
+
+    def _build_preview_tabs(self) -> None:
+        self.summary = label(_NO_FILES)
+        self.consequence = label(role="muted")
+        self.consequence.hide()
+        self.reading_notes = label(role="muted")
+        self.pictures = Strip(8, 150)
+        self.columns = ColumnMapper()
+        self.rows = RowChooser()
+        self.voxels = VoxelOptions()
+        self.series = SeriesOptions()
+        self.tabs = QTabWidget()
+        notes = scrolling(column(self.reading_notes, STRETCH))
+        self.tabs.addTab(holding(column(self.summary, (self.pictures, 2), (notes, 1)), 8), "First trials")
+        self.tabs.addTab(self.columns, "Columns")
+        self.tabs.addTab(self.rows, "Rows")
+        self.tabs.addTab(self.voxels, "Mask and axes")
+        self.tabs.addTab(self.series, "Task and timing")
+
+    def _lay_out(self) -> None:
+        self._form = QFormLayout()
+        subject_row = row(
+            (self.subject, 2), label("Session", wrap=False), self.number, label("Scanned", wrap=False), (self.date, 1)
+        )
+        self._form.addRow("Subject", subject_row)
+        self._form.addRow(self.subject.question)
+        self._form.addRow(self.kind, row(self.fields["bold"], self.fields["betas"]))
+        for name in ("trials", "mask", "confounds"):
+            self._form.addRow(self.fields[name].line.accessibleName(), self.fields[name])
+        self._form.addRow("Notes", self.notes)
+        self._form.addRow("", row(self.skip_missing, self.in_order, STRETCH))
+        self._form.addRow("Earlier exclusions", self._exclusions_row)
+        self._form.setRowVisible(self._exclusions_row, False)
+        self.set_content(self._form, (self.tabs, 1), self.consequence, width=860)
+        self.resize(900, 620)
+
+    def _connect_signals(self) -> None:
+        self.subject.currentTextChanged.connect(self._suggest_number)
+        self.fields["trials"].changed.connect(self.columns.forget)
+        self.fields["trials"].changed.connect(self.rows.forget)
+        self.fields["bold"].changed.connect(self.series.forget)
+        self.fields["mask"].changed.connect(self.voxels.forget)
+
+        self.subject.currentTextChanged.connect(self._changed)
+        self.subject.answered.connect(self._changed)
+        self.number.valueChanged.connect(self._number_chosen)
+        self.date.textChanged.connect(self._changed)
+        self.skip_missing.toggled.connect(self._changed)
+        self.in_order.toggled.connect(self._changed)
+        self.rows.changed.connect(self._changed)
+        self.columns.changed.connect(self._changed)
+        self.voxels.changed.connect(self._changed)
+        self.series.changed.connect(self._changed)
+        for field in self.fields.values():
+            field.changed.connect(self._changed)
+
+    def _offer_cures(self) -> None:
+        def page(text: str, widget: QWidget) -> Cure:
+            return Cure(text, lambda: self.tabs.setCurrentWidget(widget))
+
+        self.offer_cures(
+            {
+                "replace": Cure("Replace it", lambda: self._replace(self.number.value())),
+                "skip-missing-images": Cure("Skip those trials", self.skip_missing.click),
+                "in-order": Cure("Pair them in the order given", self.in_order.click),
+                "resample-mask": Cure("Put the mask onto the data's grid", self._resample),
+                "bold": Cure("Take them as time series", self._take_as_time_series),
+                "exclusions": Cure("Choose", self.exclusions.showPopup),
+                **dict.fromkeys(("column", "ids-from"), page("Choose the columns", self.columns)),
+                **dict.fromkeys(("keep", "drop"), page("Choose the rows", self.rows)),
+                **dict.fromkeys(("threshold", "array", "layout"), page("Open Mask and axes", self.voxels)),
+                **dict.fromkeys(("task", "space", "tr"), page("Open Task and timing", self.series)),
+            }
+        )
+
+    def _replace(self, number: int) -> None:
+        """Turns the form into one that replaces a session, and says what that costs."""
+        self._replacing = number
+        self.number.setValue(number)
+        self.subject.setEnabled(False)
+        self.number.setEnabled(False)
+        self.setWindowTitle(f"Replace session {number}")
+        self.ok_button.setText("Replace")
+        if subject := self._status.subject(self.subject.currentText().strip()) if self._status else None:
+            show_text(self.consequence, wording.to_be_learned({subject.id: subject.learned_since([number])}))
+        self._changed()
+
+    def _resample(self) -> None:
+        self.voxels.resample.setChecked(True)
+        self.tabs.setCurrentWidget(self.voxels)
+
+    def _take_as_time_series(self) -> None:
+        self.fields["bold"].set_paths(self.fields["betas"].paths)
+        self.kind.select("bold")
+
+    def _fill_in_earlier(self, handover: Handover | None) -> None:
+        """Starts from the files that the session came from, since mostly only one of them was wrong."""
+        if handover is None or any(field.paths for field in self.fields.values()):
+            return
+        for name, field in self.fields.items():
+            field.set_paths(getattr(handover, name))
+        self.kind.select("bold" if handover.bold else "betas")
+        self.skip_missing.setChecked(handover.skip_missing_images)
+        self.in_order.setChecked(handover.in_order)
+        self.voxels.array.setText(handover.array or "")
+        self.voxels.axes.select(handover.layout)
+        self.series.repetition_time.setValue(handover.repetition_time or 0)
+        self.series.shift.setValue(handover.shift_events)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(bool(dropped_paths(event)))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.take_files(dropped_paths(event))
+
+    def take_files(self, paths: Sequence[Path]) -> None:
+        """Guesses in the background which of the files is which, and fills in the form."""
+        self._sorter.run(lambda: Study.sort_files(paths), self._fill_in)
+
+    def _fill_in(self, guess: dict[str, Any]) -> None:
+        """Fills in what was found among dropped files. Unless they are a whole session, other fields stay."""
+        is_whole = (guess["bold"] or guess["betas"]) and guess["trials"]
+        for name, field in self.fields.items():
+            if guess[name] or (is_whole and name != "mask"):
+                field.set_paths(guess[name])
+        if not self._replacing:
+            self.subject.setCurrentText(guess.get("subject", self.subject.currentText()))
+            self._is_number_chosen |= "number" in guess
+            self.number.setValue(guess.get("number", self.number.value()))
+        found = [kind for _, kind in _KINDS_OF_DATA if guess[kind]]
+        if found:
+            self.kind.select(found[0] if len(found) == 1 else self._usual_kind())
+
+    def _usual_kind(self) -> str:
+        """Names the kind of data that the subject's latest session came as, or else any subject's."""
+        everybodys = [each for subject in self._status.subjects for each in subject.sessions] if self._status else []
+        sessions = self._sessions_of(self.subject.currentText()) or everybodys
+        return "betas" if sessions and not sessions[-1].imported.fitting else "bold"
+
+    def _show_kind(self) -> None:
+        """Shows the field and the options of the chosen kind of data."""
+        for _, kind in _KINDS_OF_DATA:
+            self.fields[kind].setVisible(kind == self.kind.value)
+        self.tabs.setTabVisible(self.tabs.indexOf(self.series), self.kind.value == "bold")
+        self._changed()
+
+    def _sessions_of(self, subject_id: str) -> list[SessionStatus]:
+        """Returns the sessions that a subject had when the dialog was opened. A new subject has none."""
+        subject = self._status.subject(subject_id) if self._status else None
+        return subject.sessions if subject else []
+
+    def _suggest_number(self) -> None:
+        """Suggests the subject's next number, unless one has been chosen."""
+        if not self._is_number_chosen:
+            sessions = self._sessions_of(self.subject.currentText())
+            with QSignalBlocker(self.number):
+                self.number.setValue(sessions[-1].number + 1 if sessions else 1)
+
+    def _number_chosen(self) -> None:
+        self._is_number_chosen = True
+        self._changed()
+
+    def _handover(self) -> Handover:
+        """Reads the form. Raises InputError if it is not valid."""
+        files = {name: self.fields[name].paths for name in (self.kind.value, "trials", "mask", "confounds")}
+        series = self.series.values() if self.kind.value == "bold" else {}
+        columns = self.columns.values()
+        columns |= self.rows.values(is_needed=bool(columns))
+        return validated(
+            Handover,
+            subject=self.subject.value(),
+            number=self.number.value(),
+            scan_date=self.date.text().strip() or None,
+            notes=self.notes.text(),
+            skip_missing_images=self.skip_missing.isChecked(),
+            replace=bool(self._replacing),
+            exclusions=self.exclusions.value,
+            in_order=self.in_order.isChecked(),
+            columns=columns or None,
+            **files,
+            **series,
+            **self.voxels.values(),
+        )
+
+    def _changed(self, *_: object) -> None:
+        """Asks for a new preview once the typing pauses. Until then, the form cannot be confirmed."""
+        self.ok_button.setEnabled(False)
+        self._preview_soon.start()
+
+    def _preview(self) -> None:
+        """Reads the chosen files in the background, as far as their first trials."""
+        if not (self.fields[self.kind.value].paths and self.fields["trials"].paths):
+            self._previewer.run(lambda: Preview(summary=_NO_FILES), self._show_preview)
+            return
+        try:
+            handover = self._handover()
+        except InputError as error:
+            self._show_problem(str(error))
+            return
+        self.summary.setText("Reading the files…")
+        self._previewer.run(lambda: self._study.preview(handover), self._show_preview)
+
+    def _show_problem(self, message: str) -> None:
+        self._show_preview(Preview(problem=message))
+
+    def _show_preview(self, preview: Preview) -> None:
+        self._excluded.setText(f"Excluded so far: {preview.exclusions}")
+        self._form.setRowVisible(self._exclusions_row, bool(preview.exclusions))
+        self.summary.setText(preview.summary)
+        self.reading_notes.setText(for_the_window("\n".join(preview.notes)))
+        self.show_problem(preview.problem)
+
+        pictures = []
+        for trial in preview.trials:
+            pictures.append(Shown(trial.jpeg, trial.name, f"Trial {trial.number}"))
+        self.pictures.show_pictures(pictures)
+
+        if preview.offer.spaces:
+            self.series.show_offer(preview.offer, preview.remembered)
+            if preview.problem and self.series.needs_choice:
+                self.tabs.setCurrentWidget(self.series)
+        if preview.header:
+            self.columns.show_preview(preview)
+            self.rows.show_preview(preview)
+            self.voxels.show_preview(preview)
+            if preview.columns is None:
+                self.tabs.setCurrentWidget(self.columns)
+            elif preview.offers:
+                self.tabs.setCurrentWidget(self.rows)
+
+        is_readable = bool(preview.trials) and not preview.problem
+        is_out_of_date = self._preview_soon.isActive()
+        self.ok_button.setEnabled(is_readable and not is_out_of_date)
+
+    def request(self) -> Callable[[], int]:
+        handover = self._handover()
+        sessions = self._sessions_of(handover.subject)
+        was_learned = any(session.number == self._replacing and session.state == "learned" for session in sessions)
+        return lambda: self._study.start_add(handover, then_update=was_learned)
+
+
+# -- Adding a whole existing dataset, with a list of its sessions before anything is stored.
+
+
+_NO_FOLDER = "Choose a BIDS dataset with fMRIPrep's output, an NSD tree, or a folder of sub-<id>/ses-<n> folders."
+
+
+def _session_row(session: DatasetEntry) -> list[str]:
+    return [
+        session.subject,
+        str(session.number),
+        session.place,
+        "time series" if session.is_time_series else "betas",
+        session.mask or wording.NONE,
+        "will be added" if session.is_new else "is in the study already",
+    ]
+
+
+class AddDatasetDialog(RequestDialog):
+    """A form that queues the import of each session of a dataset that the study lacks."""
+
+    def __init__(self, parent: QWidget, study: Study, folder: Path | None = None) -> None:
+        super().__init__(parent, "Add a whole dataset", "Add")
+        self._study = study
+        self._previewer = Background(self, lambda message: self._show_preview(DatasetPreview(problem=message)))
+        self._preview_soon = QTimer(self, singleShot=True, interval=250)
+        self._preview_soon.timeout.connect(self._preview)
+
+        self.folder = PathField("Dataset", "folder")
+        self.subjects = QLineEdit(placeholderText="All; or some, with commas between")
+        self.mask_files = PathField("Mask", "files", "Optional: one for every subject")
+        self.skip_missing = QCheckBox("Skip trials whose image is not found")
+        self.skip_missing.setChecked(study.settings.skipped_missing_images)
+        self.summary = label(_NO_FOLDER)
+        self.sessions = Table("Sessions", ["Subject", "Session", "From", "Data", "Mask", "It"])
+        self.series = SeriesOptions()
+        self.derivatives = PathField("fMRIPrep's output", "folder", "If it is not in the dataset's derivatives")
+        self.variant = QLineEdit(placeholderText="If there are several, such as func1pt8mm/betas_fithrf")
+        self.roi = QLineEdit("nsdgeneral")
+        self._lay_out()
+
+        self.folder.changed.connect(self.series.forget)
+        for field in (self.folder, self.mask_files, self.derivatives, self.series):
+            field.changed.connect(self._changed)
+        for line in (self.subjects, self.variant, self.roi):
+            line.textChanged.connect(self._changed)
+        self.ok_button.setEnabled(False)
+        if folder:
+            self.folder.set_paths([folder])
+
+    def _lay_out(self) -> None:
+        form = QFormLayout()
+        form.addRow("Folder", self.folder)
+        form.addRow("Subjects", self.subjects)
+        form.addRow("Mask", self.mask_files)
+        form.addRow("", self.skip_missing)
+        places = QFormLayout()
+        places.addRow("fMRIPrep's output", self.derivatives)
+        places.addRow("NSD's betas", self.variant)
+        places.addRow("NSD's mask", self.roi)
+        self.tabs = QTabWidget()
+        self.tabs.addTab(holding(column(self.summary, (self.sessions, 1)), 8), "Sessions")
+        self.tabs.addTab(self.series, "Task and timing")
+        places_page = holding(places, 8)
+        self.tabs.addTab(places_page, "Where the data are")
+        say_where = Cure("Say where the data are", lambda: self.tabs.setCurrentWidget(places_page))
+        choose = Cure("Choose task and space", lambda: self.tabs.setCurrentWidget(self.series))
+        self.offer_cures({"derivatives": say_where, "variant": say_where, "task": choose, "space": choose})
+        self.set_content(form, (self.tabs, 1), width=760)
+        self.resize(800, 560)
+
+    def _options(self) -> dict[str, Any]:
+        series = self.series.values()
+        return {
+            "subjects": comma_separated(self.subjects.text()) or None,
+            "variant": self.variant.text().strip() or None,
+            "roi": self.roi.text().strip(),
+            "derivatives": self.derivatives.path,
+            "mask": self.mask_files.paths,
+            "skip_missing_images": self.skip_missing.isChecked(),
+            **series,
+            "tasks": series["tasks"] or None,
+        }
+
+    def _changed(self, *_: object) -> None:
+        self.ok_button.setEnabled(False)
+        self._preview_soon.start()
+
+    def _preview(self) -> None:
+        folder = self.folder.path
+        options = self._options()
+        if folder:
+            self.summary.setText("Looking for sessions…")
+            self._previewer.run(lambda: self._study.preview_dataset(folder, **options), self._show_preview)
+        else:
+            self._previewer.run(DatasetPreview, self._show_preview)
+
+    def _show_preview(self, preview: DatasetPreview) -> None:
+        new = sum(session.is_new for session in preview.sessions)
+        found = f"Found {counted(len(preview.sessions), 'session')}. New to the study: {new:,}."
+        self.summary.setText(found if preview.sessions else _NO_FOLDER)
+        self.sessions.show_rows([_session_row(session) for session in preview.sessions])
+        self.show_problem(preview.problem)
+        self.series.show_offer(preview.offer, preview.remembered)
+        if preview.problem and self.series.needs_choice:
+            self.tabs.setCurrentWidget(self.series)
+        self.ok_button.setEnabled(new > 0 and not preview.problem and not self._preview_soon.isActive())
+
+    def request(self) -> Callable[[], list[int]]:
+        folder = self.folder.path
+        if folder is None:
+            raise InputError("Choose the dataset's folder.")
+        options = self._options()
+        return lambda: self._study.start_add_dataset(folder, **options)

@@ -1,1 +1,0 @@
-"""Networks from voxels to an embedding, plus the three intermediate features that AFM compares."""

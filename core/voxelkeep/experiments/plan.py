@@ -1,0 +1,288 @@
+"""Turns a request to compare into its arms, or refuses it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from voxelkeep.errors import InputError
+from voxelkeep.experiments.methods import (
+    ABLATION_METHODS,
+    EXPERIMENTS,
+    METHOD_DESCRIPTIONS,
+    OWN_METHODS,
+    PAPER_METHODS,
+    Comparison,
+    Training,
+)
+from voxelkeep.io.masks import Atlas, read_atlas
+from voxelkeep.io.space import VoxelSpace
+from voxelkeep.learning.recipes import (
+    ENCODERS,
+    OFFERED_TARGETS,
+    RECIPES,
+    AnyRecipe,
+    Encoder,
+    NetworkRecipe,
+    Recipe,
+    changed_recipe,
+    parse_recipe,
+)
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Store, read_settings
+from voxelkeep.store.records import USABLE_STATES
+from voxelkeep.study.betas import voxel_space
+from voxelkeep.text import parse_changes
+
+# -- The lines of a comparison: each method's recipe and steps, as its experiment varies them.
+
+
+_DEPTHS = (0, 1, 6, 12, 18)
+_PUBLISHED_WIDTH = 257
+_SMALL_WIDTH = 64
+
+
+class Arm(BaseModel, frozen=True):
+    """One line of a comparison."""
+
+    label: str
+    description: str
+    recipe: AnyRecipe
+    training: Training
+    steps: list[list[int]]  # the session numbers that each step adds
+    scored_on_all: bool = False  # else on the test trials of the sessions that its model has learned
+    columns: list[int] | None = None  # some of the subject's voxels
+
+
+class _Method(NamedTuple):
+    """What a method's name stands for."""
+
+    recipe: Recipe
+    description: str
+    training: Training = "continued"
+
+
+def _split_into_steps(sessions: Sequence[int], protocol: tuple[int, int] | None) -> list[list[int]]:
+    """Splits sessions by a protocol: how many the first step takes, and each later one. Without one, all are a step."""
+    first_size, later_size = protocol or (len(sessions), 1)
+    if first_size > len(sessions):
+        raise InputError(
+            f"The first step takes {first_size} sessions, and the subject has {len(sessions)} that are neither held "
+            "nor excluded. Choose a shorter protocol."
+        )
+    steps = [list(sessions[:first_size])]
+    for start in range(first_size, len(sessions), later_size):
+        steps.append(list(sessions[start : start + later_size]))
+    return steps
+
+
+def _published(encoder: Encoder, request: Comparison) -> Recipe:
+    """Gives the papers' recipe for an encoder, at the size that the comparison asks for."""
+    sizes = {} if request.published_size else {"width": None, "stages": None}
+    return changed_recipe(RECIPES[f"published-{encoder}"], sizes)
+
+
+def _chosen_recipe(encoder: Encoder, request: Comparison) -> Recipe:
+    return _published(encoder, request) if request.recipe == "published" else RECIPES[encoder]
+
+
+def _with_all_else_equal(encoder: Encoder, request: Comparison) -> _Method:
+    """Gives an encoder the MLP's settings and target, so that only the architecture differs."""
+    architecture = _chosen_recipe(encoder, request).model_dump(include={"encoder", "width", "stages", "patches"})
+    recipe = changed_recipe(_chosen_recipe("mlp", request), architecture | request.changes)
+    return _Method(recipe, f"The {ENCODERS[encoder].title}.")
+
+
+def _find_method(name: str, request: Comparison, encoder: Encoder, models: Mapping[str, Recipe]) -> _Method:
+    """Looks a name up among the papers' methods, then Voxelkeep's own, then the subject's models."""
+    if method := PAPER_METHODS.get(name):
+        recipe = changed_recipe(_published(method.encoder or encoder, request), method.changes | request.changes)
+        return _Method(recipe, method.description, method.training)
+    if name in ABLATION_METHODS and (request.experiment == "ablation" or name not in models):
+        method = ABLATION_METHODS[name]
+        recipe = changed_recipe(_chosen_recipe(encoder, request), request.changes | method.changes)
+        return _Method(recipe, method.description)
+    if name in ENCODERS and request.experiment == "encoders":
+        return _with_all_else_equal(name, request)
+    if name in OWN_METHODS:
+        recipe_name = encoder if name == "default" else name
+        return _Method(RECIPES[recipe_name], OWN_METHODS[name])
+    if name in models:
+        return _Method(models[name], "The recipe of the subject's model.")
+    known = ", ".join(dict.fromkeys([*METHOD_DESCRIPTIONS, *models]))
+    raise InputError(f"There is no method '{name}'. Choose from: {known}.")
+
+
+def _parse_arm(
+    text: str, request: Comparison, encoder: Encoder, models: Mapping[str, Recipe], steps: list[list[int]]
+) -> Arm:
+    """Makes an arm of a method or a model, followed by any changes: `brain protection_weight=30`."""
+    label = text.strip()
+    name, *settings = re.split(r"\s+(?=\w+=)", label, maxsplit=1)  # before the first `setting=`
+    method = _find_method(name, request, encoder, models)
+    return Arm(
+        label=label,
+        description=method.description,
+        recipe=changed_recipe(method.recipe, parse_changes(*settings)),
+        training="window" if request.experiment == "windows" else method.training,
+        steps=steps,
+    )
+
+
+def _variant(arm: Arm, name: str, **changes: Any) -> Arm:
+    """Copies an arm with some fields changed, and adds `name` to its label."""
+    return arm.model_copy(update={**changes, "label": f"{arm.label}, {name}"})
+
+
+def _depth_variants(arm: Arm, published_size: bool) -> list[Arm]:
+    """Varies the DFT encoder: one stage of each depth, then the paper's pyramid scaled to the same width."""
+    if not isinstance(arm.recipe, NetworkRecipe) or arm.recipe.encoder != "dft":
+        raise InputError(f"Depth is varied for the DFT encoder, which {arm.label} does not use.")
+    width = _PUBLISHED_WIDTH if published_size else _SMALL_WIDTH
+    stages_by_name = {f"depth {depth}": [[width, depth]] for depth in _DEPTHS}
+    published_stages = RECIPES["published-dft"].model_dump()["stages"]
+    stages_by_name["pyramid"] = [
+        [stage_width * width // _PUBLISHED_WIDTH, depth] for stage_width, depth in published_stages
+    ]
+    return [
+        _variant(arm, name, recipe=changed_recipe(arm.recipe, {"stages": stages}))
+        for name, stages in stages_by_name.items()
+    ]
+
+
+def _target_variants(arm: Arm) -> list[Arm]:
+    return [
+        _variant(arm, kind, recipe=changed_recipe(arm.recipe, {"target": kind})) for kind in reversed(OFFERED_TARGETS)
+    ]
+
+
+def _data_variants(arm: Arm) -> list[Arm]:
+    """Varies what is learned: all sessions, the first half and the first two. Each is scored on all."""
+    sessions = [number for step in arm.steps for number in step]
+    total = len(sessions)
+    counts = {total, max(1, total // 2), min(2, total)}
+    return [
+        _variant(arm, f"first {count} of {total}", steps=[sessions[:count]], scored_on_all=True)
+        for count in sorted(counts, reverse=True)
+    ]
+
+
+def _region_variants(arm: Arm, regions: Mapping[str, list[int]]) -> list[Arm]:
+    by_region = [_variant(arm, name, columns=columns) for name, columns in regions.items()]
+    return [_variant(arm, "all voxels"), *by_region]
+
+
+def _variants(arm: Arm, request: Comparison, regions: Mapping[str, list[int]]) -> list[Arm]:
+    """Varies an arm as the experiment asks. One that only compares methods leaves it as it is."""
+    match request.experiment:
+        case "depth":
+            return _depth_variants(arm, request.published_size)
+        case "target":
+            return _target_variants(arm)
+        case "data":
+            return _data_variants(arm)
+        case "region":
+            return _region_variants(arm, regions)
+    return [arm]
+
+
+def plan_arms(
+    request: Comparison,
+    sessions: Sequence[int],
+    encoder: Encoder,
+    models: Mapping[str, Recipe],
+    regions: Mapping[str, list[int]],
+) -> list[Arm]:
+    """Makes an arm for each method and variant. A label that comes twice gives one arm.
+
+    `sessions` are numbers, `encoder` is the study's, `models` are the subject's recipes by name, and `regions` are
+    places among the subject's voxels.
+    """
+    if request.experiment == "data" and request.protocol:
+        raise InputError("The amount of data is varied in one step, so it takes no protocol.")
+    experiment = EXPERIMENTS[request.experiment]
+    steps = _split_into_steps(sessions, request.protocol or experiment.protocol)
+    methods = request.methods or experiment.methods
+    arms = [_parse_arm(text, request, encoder, models, steps) for text in methods]
+
+    by_label = {}
+    for arm in arms:
+        for variant in _variants(arm, request, regions):
+            by_label[variant.label] = variant
+    return list(by_label.values())
+
+
+# -- Turns a request to compare into its arms, or refuses it.
+
+
+_MOST_REGIONS = 40
+
+
+class ComparisonPlan(NamedTuple):
+    """What a comparison will replay."""
+
+    sessions: list[int]  # their numbers
+    arms: list[Arm]
+
+
+def _atlas_indices(atlas: Atlas, space: VoxelSpace, subject: str) -> NDArray[Any]:
+    """Finds each of the subject's voxels in an atlas, which has the subject's grid or one label for each voxel."""
+    if atlas.grid.matches(space.grid):
+        return space.indices
+    if not atlas.grid.is_volume and atlas.grid.size == len(space):
+        return np.arange(len(space))
+    raise InputError(f"{atlas.title} has {atlas.grid}, but subject {subject} has {space}.")
+
+
+def _region_columns(atlas: Atlas, label: str, atlas_indices: NDArray[Any]) -> list[int]:
+    """Finds one region's places among the subject's voxels. Labels joined by + are one region."""
+    is_one_name = any(label == region.name for region in atlas.regions())  # A name may have a + in it.
+    labels = [label] if is_one_name else label.split("+")
+    is_inside = np.isin(atlas_indices, atlas.select(labels).indices)
+    return np.flatnonzero(is_inside).tolist()
+
+
+def _regions(request: Comparison, space: VoxelSpace) -> dict[str, list[int]]:
+    """Gives each region's places among the subject's voxels, by its name.
+
+    A region with too few of them is refused if it was asked for, and otherwise left out.
+    """
+    needs_atlas = request.experiment == "region"
+    has_atlas = bool(request.atlas)
+    if needs_atlas != has_atlas or (request.labels and not has_atlas):
+        raise InputError("The experiment `region` needs an atlas, and no other takes one.")
+    if not has_atlas:
+        return {}
+
+    atlas = read_atlas(request.atlas)
+    atlas_indices = _atlas_indices(atlas, space, request.subject)
+    labels = request.labels or [region.name or str(region.label) for region in atlas.regions() if region.voxels > 1]
+    regions = {}
+    for label in labels:
+        columns = _region_columns(atlas, label, atlas_indices)
+        if len(columns) >= 2:
+            name = f"region {label}" if label[0].isdigit() else label
+            regions[name] = columns
+        elif request.labels:
+            raise InputError(f"Region {label} has {len(columns)} of the subject's voxels; at least 2 are needed.")
+    if not 1 <= len(regions) <= _MOST_REGIONS:
+        raise InputError(f"{atlas.title} has {len(regions)} regions in the subject's mask. Name 1 to {_MOST_REGIONS}.")
+    return regions
+
+
+def plan_comparison(store: Store, request: Comparison) -> ComparisonPlan:
+    """Plans the arms of a comparison, over the subject's sessions that are neither held nor excluded."""
+    with store.read() as db:
+        subject = lookup.get_subject(db, request.subject)
+        sessions = [session.number for session in subject.sessions if session.state in USABLE_STATES]
+        models = {model.name: parse_recipe(model.recipe) for model in subject.models}
+        space = voxel_space(subject)
+        encoder = read_settings(db).encoder
+    if not sessions:
+        raise InputError(f"Every session of {request.subject} is held or excluded.")
+    regions = _regions(request, space)
+    arms = plan_arms(request, sessions=sessions, encoder=encoder, models=models, regions=regions)
+    return ComparisonPlan(sessions, arms)

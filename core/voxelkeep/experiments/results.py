@@ -1,0 +1,317 @@
+"""What is recorded of a comparison."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from pydantic import BaseModel
+from sqlalchemy import select
+
+from voxelkeep.display import wording
+from voxelkeep.display.charts import Chart, Point, Series, TextTable, score_point
+from voxelkeep.errors import InputError
+from voxelkeep.experiments.methods import EXPERIMENTS, TAKING_A_RECIPE, Comparison, Training
+from voxelkeep.learning.recipes import AnyRecipe, Direction
+from voxelkeep.metrics.scores import POOL, Estimate, Metric, Score, Trend
+from voxelkeep.store.database import Db
+from voxelkeep.store.records import Scores
+from voxelkeep.store.tables import ComparisonRow, SubjectRow
+from voxelkeep.text import counted, ranges
+
+# MindEye and Lite-Mind retrieve among this many, with each image's repeats averaged.
+PAPER_POOL = 300
+
+
+class Run(BaseModel, frozen=True):
+    """One seed's step."""
+
+    single: Scores  # of single trials
+    averaged: Scores  # with each image's repeats averaged
+    seconds: float
+
+
+class StepResult(BaseModel, frozen=True):
+    """One step of an arm. Its scores are the mean over seeds."""
+
+    sessions: list[int]  # the numbers of those that it added
+    single: Scores
+    averaged: Scores
+    runs: list[Run]  # by seed
+    backward_transfer: Estimate | None = None  # up to this step, on the trials of the steps before it
+    earlier_trials: int = 0  # that this rests on
+
+
+class ArmResult(BaseModel, frozen=True):
+    """How one line of a comparison did, and how large its last model is."""
+
+    label: str
+    description: str
+    recipe: AnyRecipe
+    training: Training
+    voxels: int
+    parameters: int
+    flops: int  # to embed one trial
+    steps: list[StepResult]
+    outcome: Scores  # after the last step, or over all windows
+    backward_transfer: Estimate | None
+
+    def step_scores(self, direction: Direction) -> list[Score | None]:
+        """Lists the score of single trials after each step. None stands for a step with nothing to score."""
+        return [step.single[direction] for step in self.steps]
+
+
+class Difference(BaseModel, frozen=True):
+    """`method` minus `against`, in the outcome."""
+
+    method: str
+    against: str
+    direction: Direction
+    top1: Estimate
+    two_way: Estimate
+
+
+class ComparisonResult(BaseModel, frozen=True):
+    """A finished comparison: what was asked, how each arm did, and how each pair differs."""
+
+    request: Comparison
+    arms: list[ArmResult]
+    differences: list[Difference]
+    devices: list[str]
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether there is more than one step."""
+        return len(self.arms[0].steps) > 1
+
+    @property
+    def when(self) -> str:
+        """When the outcome was scored, in words."""
+        return "over all windows" if self.request.experiment == "windows" else "after the last step"
+
+    @property
+    def title(self) -> str:
+        """The experiment's title, with the protocol if there are several steps."""
+        title = EXPERIMENTS[self.request.experiment].title
+        if self.request.experiment in TAKING_A_RECIPE:
+            title += f" under the {self.request.recipe} recipe"
+        if not self.has_steps:
+            return title
+        steps = self.arms[0].steps
+        return f"{title}, protocol ({len(steps[0].sessions)}, {len(steps[1].sessions)})"
+
+    def difference(self, method: str, against: str, direction: Direction = "brain_to_image") -> Difference | None:
+        """Finds the difference between two arms, by their labels. None unless `against` was listed first."""
+        for difference in self.differences:
+            if difference.method == method and difference.against == against and difference.direction == direction:
+                return difference
+        return None
+
+
+# -- A comparison as words, tables and charts, the same in the window, the terminal and the report.
+
+
+_MOST_BANDS = 3  # The bands of more methods would hide their lines.
+
+_JUDGEMENTS: dict[Trend, str] = {"better": "Better than", "worse": "Worse than", "same": "No clear difference from"}
+
+
+class ComparisonEntry(NamedTuple):
+    """A finished comparison, as it is listed. Its id is that of its job."""
+
+    id: int
+    title: str
+    created: datetime
+
+
+def comparison_entries(db: Db, subject: SubjectRow) -> list[ComparisonEntry]:
+    """Lists a subject's finished comparisons, newest first."""
+    query = select(ComparisonRow.id, ComparisonRow.title, ComparisonRow.created)
+    rows = db.execute(query.where(ComparisonRow.subject_id == subject.id).order_by(ComparisonRow.id.desc()))
+    return [ComparisonEntry._make(row) for row in rows]
+
+
+def read_comparison(db: Db, job: int) -> ComparisonResult:
+    """Reads what a job recorded, and refuses if it is no finished comparison."""
+    if row := db.get(ComparisonRow, job):
+        name = db.get_one(SubjectRow, row.subject_id).plain_name  # They may have been renamed since.
+        return ComparisonResult(**row.result | {"request": row.result["request"] | {"subject": name}})
+    raise InputError(f"There is no finished comparison {job}.")
+
+
+def verdict(result: ComparisonResult) -> str:
+    """Says how each method did against the first, and only what the paired interval supports."""
+    first, *others = result.arms
+    first_score = first.outcome["brain_to_image"]
+    if first_score is None:
+        return "These sessions have no test trial to score."
+    if not others:
+        return f"{first.label}: {wording.score_sentence(first_score)}"
+
+    labels_by_trend: dict[Trend, list[str]] = {trend: [] for trend in _JUDGEMENTS}
+    for arm in others:
+        if difference := result.difference(arm.label, first.label):
+            labels_by_trend[difference.two_way.trend].append(arm.label)
+
+    sentences = []
+    for trend, labels in labels_by_trend.items():
+        if labels:
+            sentences.append(f"{_JUDGEMENTS[trend]} “{first.label}”: {'; '.join(labels)}.")
+    sentences.append(f"This is by the two-way score, brain to image, {result.when}.")
+    targets = {arm.recipe.target for arm in result.arms}
+    if result.request.experiment != "target" and len(targets) > 1:
+        sentences.append("These methods also differ in their target, which can matter more than how they learn.")
+    return " ".join(sentences)
+
+
+def _score_text(score: Score | None, metric: Metric) -> str:
+    return wording.with_interval(score.of(metric) if score else None)
+
+
+def _change_text(change: Estimate | None) -> str:
+    """Writes a change without its unit, which the caption gives."""
+    return wording.points(change).replace(" points", "")
+
+
+def _intervals_note(seeds: int) -> str:
+    over = f"images and {seeds} seeds" if seeds > 1 else "images; one seed cannot show how much training varies"
+    return f"Brackets hold 95% intervals, bootstrapped over {over}."
+
+
+def outcome_table(result: ComparisonResult, direction: Direction) -> TextTable:
+    """Tabulates each method's outcome, its difference from the first, and its backward transfer if any has one."""
+    first = result.arms[0]
+    first_score = first.outcome[direction]
+    pool = first_score.pool if first_score else POOL
+    trials = counted(first_score.trials if first_score else 0, "single test trial")
+    has_transfer = direction == "brain_to_image" and any(arm.backward_transfer for arm in result.arms)
+
+    header = ["Method", f"Top-1 of {pool}", "Two-way", "Minus the first"]
+    sentences = [
+        f"{wording.DIRECTION_NAMES[direction]} {result.when}, on {trials}.",
+        "Differences are paired, in two-way points.",
+    ]
+    if has_transfer:
+        header.append("Backward transfer")
+        sentences.append("Backward transfer below zero is forgetting.")
+    sentences.append(_intervals_note(result.request.seeds))
+
+    rows = []
+    for arm in result.arms:
+        score = arm.outcome[direction]
+        difference = result.difference(arm.label, first.label, direction)
+        change = difference.two_way if difference else None
+        row = [arm.label, _score_text(score, "top1"), _score_text(score, "two_way"), _change_text(change)]
+        if has_transfer:
+            row.append(_change_text(arm.backward_transfer))
+        rows.append(row)
+    return TextTable(" ".join(sentences), header, rows)
+
+
+def _paper_row(arm: ArmResult) -> list[str]:
+    top1_by_direction = [_score_text(score, "top1") for score in arm.steps[-1].averaged.values()]
+    return [arm.label, f"{arm.voxels:,}", f"{arm.parameters:,}", f"{arm.flops / 1e6:,.3f}", *top1_by_direction]
+
+
+def paper_table(result: ComparisonResult) -> TextTable:
+    """Tabulates the score that MindEye and Lite-Mind print, beside each model's size."""
+    header = ["Method", "Voxels", "Parameters", "MFLOPs"]
+    last_step = result.arms[0].steps[-1]
+    for direction, score in last_step.averaged.items():
+        pool = score.pool if score else 0
+        header.append(f"{wording.DIRECTION_NAMES[direction]}, of {pool}")
+    caption = (
+        "Top-1 after the last step with each image's repeats averaged, out of 300 as in the papers, or out of as many "
+        "as there are. MFLOPs count the matrix products that embed one trial."
+    )
+    return TextTable(caption, header, [_paper_row(arm) for arm in result.arms])
+
+
+def _steps_row(label: str, scores: Sequence[Score | None], text_of: Callable[[Score], str]) -> list[str]:
+    cells = [text_of(score) if score else wording.NONE for score in scores]
+    return [label, *cells]
+
+
+def steps_table(result: ComparisonResult, direction: Direction) -> TextTable:
+    """Tabulates top-1 in BRAIN's layout: a row for each method, and a column for each step."""
+    rows = []
+    for arm in result.arms:
+        rows.append(_steps_row(arm.label, arm.step_scores(direction), lambda score: wording.percent(score.top1.value)))
+    first = result.arms[0]
+    first_scores = first.step_scores(direction)
+    rows.append(_steps_row("pool", first_scores, lambda score: str(score.pool)))
+    rows.append(_steps_row("test trials", first_scores, lambda score: f"{score.trials:,}"))
+
+    step_names = [ranges(step.sessions) for step in first.steps]
+    caption = (
+        f"{wording.DIRECTION_NAMES[direction]}: top-1 after each step, on the test trials of the sessions learned."
+    )
+    return TextTable(caption, ["Sessions", *step_names], rows)
+
+
+def _arm_series(arm: ArmResult, direction: Direction, metric: Metric) -> Series:
+    """Makes an arm's line, with a point for each step that has a score."""
+    points = []
+    for step in arm.steps:
+        if score := step.single[direction]:
+            points.append(score_point(step.sessions[-1], score, metric))
+    return Series(arm.label, points)
+
+
+def comparison_chart(result: ComparisonResult, direction: Direction) -> Chart:
+    """Charts each method from step to step: by top-1 if every point has the same pool, and otherwise by two-way."""
+    scores = [score for arm in result.arms for score in arm.step_scores(direction) if score]
+    pools = {score.pool for score in scores}
+    metric: Metric = "top1" if len(pools) == 1 else "two_way"
+    has_bands = len(result.arms) <= _MOST_BANDS
+
+    caption = f"Single test trials, mean of {counted(result.request.seeds, 'seed')}."
+    if has_bands:
+        caption += " Bands are 95% intervals."
+    if metric == "top1":
+        y_label = f"Top-1 of {scores[0].pool}"
+        chance = scores[0].chance(metric)
+    else:
+        y_label = "Two-way"
+        chance = None
+        caption += " Chance is 50%."
+
+    return Chart(
+        title=wording.DIRECTION_NAMES[direction],
+        caption=caption,
+        x_label="Last session of the step",
+        y_label=y_label,
+        series=[_arm_series(arm, direction, metric) for arm in result.arms],
+        chance=chance,
+        has_bands=has_bands,
+    )
+
+
+def _forgetting_series(arm: ArmResult) -> Series:
+    points = []
+    for step in arm.steps:
+        if change := step.backward_transfer:
+            interval = (change.low, change.high)
+            points.append(Point(step.sessions[-1], change.value, interval=interval, trials=step.earlier_trials))
+    return Series(arm.label, points)
+
+
+def forgetting_chart(result: ComparisonResult) -> Chart:
+    """Overlays the methods' forgetting curves: their backward transfer after each step."""
+    series = [_forgetting_series(arm) for arm in result.arms]
+    counts = [point.trials or 0 for point in series[0].points] or [0]
+    has_bands = len(result.arms) <= _MOST_BANDS
+    caption = (
+        "The change in two-way accuracy on earlier sessions since each was learned, brain to image. Below zero is "
+        f"forgetting. The first point rests on {counts[0]:,} test trials, and the last on {counts[-1]:,}."
+    )
+    return Chart(
+        title="Forgetting curves",
+        caption=f"{caption} Bands are 95% intervals." if has_bands else caption,
+        x_label="Last session of the step",
+        y_label="Backward transfer",
+        series=series,
+        chance=0.0,
+        chance_label="no change",
+        has_bands=has_bands,
+        when_empty="These methods never go back to an earlier session.",
+    )

@@ -1,0 +1,82 @@
+"""The import job. It queues checks, updates and reports, and so lies above those features and not in `sessions`."""
+
+from typing import Any
+
+from pydantic import field_serializer
+from sqlalchemy import update
+
+from voxelkeep.handover import Handover
+from voxelkeep.jobs.lease import Lease
+from voxelkeep.jobs.queue import submit
+from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.progress import Progress
+from voxelkeep.report.writing import ReportRequest, queue_reports
+from voxelkeep.store.database import Db, Store, read_settings
+from voxelkeep.store.layout import REPORTS, report_name
+from voxelkeep.store.lookup import get_session
+from voxelkeep.store.tables import InboxRow, JobRow
+from voxelkeep.study.checks import queue_check
+from voxelkeep.study.importing import add_session
+from voxelkeep.study.updates import UpdateRequest, queue_update
+
+# -- Queues the import of sessions.
+
+
+class ImportRequest(JobRequest, frozen=True):
+    """Add a session, and queue what follows from that."""
+
+    kind = "import"
+
+    handover: Handover
+    from_inbox: bool = False
+    then_update: bool = False
+
+    @field_serializer("handover")
+    def _only_what_was_said(self, handover: Handover) -> dict[str, Any]:
+        # The columns that the operator left unset are recognised from the table, so they must stay unset.
+        return handover.model_dump(mode="json", exclude_unset=True)
+
+
+class RefusedImport(JobRequest, frozen=True):
+    """Stands for an inbox folder of which no handover can be made. It never runs: a retry reads the folder anew."""
+
+    kind = "import"
+
+    from_inbox: bool = True
+
+
+def queue_import(db: Db, request: ImportRequest) -> int:
+    """Queues an import, and returns the job's id."""
+    handover = request.handover
+    return submit(db, request, f"Add session {handover.number} of {handover.subject}", handover.subject)
+
+
+# -- The import job. It queues checks, updates and reports, and so lies above those features and not in `sessions`.
+
+
+def _queue_what_the_inbox_asks(db: Db, store: Store, handover: Handover) -> None:
+    settings = read_settings(db)
+    if settings.inbox_updates:
+        queue_update(db, UpdateRequest(subject=handover.subject))
+    if settings.inbox_reports:
+        out = store.files.make_folder(REPORTS) / report_name(handover.subject, handover.number, ".html")
+        queue_reports(db, ReportRequest(subject=handover.subject, outputs=[(handover.number, out)]))
+
+
+def run_import(request: ImportRequest, lease: Lease, progress: Progress) -> None:
+    """Adds a session, then queues what follows from that."""
+    handover = request.handover
+    is_another_attempt = lease.attempt > 1  # An earlier one may have added the session, and queued nothing.
+    may_be_repeat = request.from_inbox or is_another_attempt
+    was_added = add_session(lease.store, handover, progress, lease.write, may_be_repeat)
+    with lease.write() as db:
+        session = get_session(db, handover.subject, handover.number)
+        db.get_one(JobRow, lease.job).participant = session.subject.participant
+        db.execute(update(InboxRow).where(InboxRow.job_id == lease.job).values(scan=session.scan))
+        outcome = "added" if was_added else "already in the study"
+        lease.add_result(db, f"{handover.subject}: session {handover.number} was {outcome}.")
+        queue_check(db, handover.subject, handover.number)
+        if request.then_update:
+            queue_update(db, UpdateRequest(subject=handover.subject))
+        if request.from_inbox and (was_added or is_another_attempt):
+            _queue_what_the_inbox_asks(db, lease.store, handover)

@@ -1,1 +1,0 @@
-"""Files of a lab become a checked session."""

@@ -1,1 +1,0 @@
-"""Readers of single-trial betas. Each offers the ways in which a file could be read; `assemble` picks."""

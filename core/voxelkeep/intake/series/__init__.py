@@ -1,1 +1,0 @@
-"""Preprocessed time series with their events and confounds, on their way to the GLM."""

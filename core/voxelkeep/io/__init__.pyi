@@ -1,0 +1,9 @@
+from .folders import guess_handover as guess_handover
+from .folders import identify as identify
+from .folders import is_dataset as is_dataset
+from .masks import mask_picture as mask_picture
+from .masks import read_atlas as read_atlas
+from .session import read_session as read_session
+from .space import Region as Region
+from .stimuli import Stimuli as Stimuli
+from .stimuli import open_stimuli as open_stimuli

@@ -1,0 +1,1 @@
+"""Readers of single-trial betas. Each offers the ways in which a file could be read."""

@@ -1,0 +1,221 @@
+"""NIfTI, AFNI, MGH, GIFTI and CIFTI."""
+
+import math
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from isal import igzip
+from nibabel.cifti2.cifti2_axes import BrainModelAxis, ParcelsAxis
+from nibabel.filebasedimages import ImageFileError
+from nibabel.openers import ImageOpener
+
+from voxelkeep.errors import InputError
+from voxelkeep.io.betas.source import Hints, Matrix, Source, array_sources, nsd_divisor
+from voxelkeep.io.files import MOST_BYTES_UNSTREAMED, MOST_GRID_POINTS, refuse_above, require_start, wrong_kind
+from voxelkeep.io.naming import Hemisphere, hemisphere
+from voxelkeep.io.space import Affine, Grid, Indices
+
+# -- What neuroimaging files say about their own contents: each volume's regressor, and each vertex's place.
+
+
+_SPM_DESCRIPTION = re.compile(r"spm_spm:beta \(\d+\) - Sn\((\d+)\) (.*)")
+_SPM_LONGEST_DESCRIPTION = 79
+# Besides these, a trial has derivatives, bf(2) and on, and modulators, such as facextime^1*bf(1).
+_SPM_TRIAL = re.compile(r"([^^]*)\*bf\(1\)")
+_AFNI_OTHER = re.compile(r"[TF]stat|R\^2|_GLT|^Run#\d+Pol#", re.IGNORECASE)
+_AFNI_MOTION = re.compile(r"^(mot(ion)?(_\w+)?(\[\d+\])?|roll|pitch|yaw|d[SLP])(_\d+)?#0_Coef$", re.IGNORECASE)
+_GIFTI_SIDES: dict[str, Hemisphere] = {"CortexLeft": "left", "CortexRight": "right"}
+
+
+def _only_trials(source: Source, labels: Sequence[str], is_trial: Sequence[bool]) -> Source:
+    """Leaves out the volumes that are other regressors or statistics. Both lists have an entry for each volume."""
+    places = [place for place, keep in enumerate(is_trial) if keep]
+
+    def read(indices: Indices) -> Matrix:
+        return source.read(indices)[places]
+
+    return replace(
+        source,
+        trials=len(places),
+        read=source.read if all(is_trial) else read,
+        labels=tuple(labels[place] for place in places),
+        others=tuple(label for label, keep in zip(labels, is_trial, strict=True) if not keep),
+    )
+
+
+def with_spm_regressor(source: Source, description: str, has_own_regressors: bool) -> Source:
+    """Adds the run and the regressor that SPM wrote into a beta's header, if it did.
+
+    With `has_own_regressors`, the trials are regressors that the user made, and not conditions.
+    """
+    match = _SPM_DESCRIPTION.match(description)
+    if match is None or source.trials != 1:
+        return source
+    regressor = match[2]
+    trial = _SPM_TRIAL.fullmatch(regressor)
+    is_cut_short = len(description) >= _SPM_LONGEST_DESCRIPTION
+    is_own = has_own_regressors and not re.fullmatch(r"R\d+|constant", regressor)
+    described = _only_trials(source, [trial[1] if trial else regressor], [bool(trial) or is_cut_short or is_own])
+    return replace(described, run=int(match[1]))
+
+
+def with_afni_labels(source: Source, labels: Sequence[str]) -> Source:
+    """Adds the labels of an AFNI dataset's volumes, and leaves out its statistics, drift and motion."""
+    if len(labels) != source.trials:
+        return source
+    is_trial = [not (_AFNI_OTHER.search(label) or _AFNI_MOTION.match(label)) for label in labels]
+    conditions = [re.sub(r"#\d+(_Coef)?$", "", label) for label in labels]  # That number only counts the trials.
+    return _only_trials(source, conditions, is_trial)
+
+
+def gifti_side(path: Path, image: Any) -> Hemisphere | None:
+    """Reads the hemisphere that a GIFTI file says it is. It refuses one whose name says the other."""
+    stated = [part.meta.get("AnatomicalStructurePrimary") for part in (image, *image.darrays[:1])]
+    side = next((_GIFTI_SIDES[structure] for structure in stated if structure in _GIFTI_SIDES), None)
+    if side and hemisphere(path) not in (None, side):
+        raise InputError(
+            f"{path.name} is named for the {hemisphere(path)} hemisphere, but says that it holds the {side}."
+        )
+    return side
+
+
+def _code(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
+def cifti_places(axis: Any) -> Indices | None:
+    """Gives each of a CIFTI file's vertices, voxels or parcels a number, which is the same in any file that has it."""
+    if isinstance(axis, ParcelsAxis):
+        return np.array([_code(name) for name in axis.name], np.int64)
+    if not isinstance(axis, BrainModelAxis):
+        return None
+    places = np.zeros(len(axis), np.int64)
+    for structure, entries, model in axis.iter_structures():
+        if model.surface_mask.all():
+            extent, within = model.nvertices[structure], model.vertex
+        else:
+            extent, within = model.volume_shape, np.ravel_multi_index(model.voxel.T, model.volume_shape)
+        size = np.prod(extent)
+        places[entries] = (_code(f"{structure} {size}") << 28) + within
+    return places
+
+
+# -- NIfTI, AFNI, MGH, GIFTI and CIFTI.
+
+
+_FIRST_BYTES = 1 << 20
+_MESH_INTENTS = (1008, 1009)  # GIFTI's points and triangles
+
+
+def _load(path: Path) -> Any:
+    if _is_gzipped(path):
+        require_start(path, b"\x1f\x8b", "a compressed neuroimaging file")
+    try:
+        return nibabel.load(path)
+    except ImageFileError as error:
+        with _open_stream(path) as stream:
+            stream.read(_FIRST_BYTES)  # A compressed file that is cut short raises here.
+        raise wrong_kind(path, "a neuroimaging file") from error
+
+
+def _surface(path: Path, image: Any, hints: Hints) -> Source:
+    if any(array.intent in _MESH_INTENTS for array in image.darrays) or not image.darrays:
+        raise InputError(f"{path.name} holds the shape of a surface, and no values on it.")
+    maps = np.column_stack([array.data for array in image.darrays])
+    (source,) = array_sources(path, maps, hints, "voxels,trials")
+    labels = tuple(array.meta.get("Name", "") for array in image.darrays)
+    return replace(source, side=gifti_side(path, image), labels=labels if len(labels) == source.trials else ())
+
+
+def _grayordinates(path: Path, image: Any, hints: Hints) -> Source:
+    (source,) = array_sources(path, image.dataobj, hints, "trials,voxels")
+    grid = replace(source.grid, places=cifti_places(image.header.get_axis(1)))
+    labels = getattr(image.header.get_axis(0), "name", ())
+    return replace(source, grid=grid, labels=tuple(map(str, labels)))
+
+
+def open_neuroimage(path: Path, hints: Hints) -> list[Source]:
+    """Opens any file that nibabel reads. These formats fix their axes, so there is one way to read each."""
+    if path.suffix.casefold() == ".gii":
+        refuse_above(MOST_BYTES_UNSTREAMED, path.stat().st_size, path, "bytes")
+    image = _load(path)
+    if isinstance(image, nibabel.GiftiImage):
+        return [_surface(path, image, hints)]
+    if isinstance(image, nibabel.Cifti2Image):
+        return [_grayordinates(path, image, hints)]
+    source = _volumes(path, image, hints)
+    if isinstance(image, nibabel.brikhead.AFNIImage):
+        return [with_afni_labels(source, image.header.get_volume_labels() or [])]
+    if isinstance(image, nibabel.AnalyzeImage):  # NIfTI is one of its kinds.
+        description = image.header["descrip"].item().decode("latin-1")
+        return [with_spm_regressor(source, description, hints.has_own_regressors)]
+    return [source]
+
+
+def _affine(image: Any) -> Affine | None:
+    """Gives an image's affine, or None for a NIfTI file that states no orientation."""
+    header = image.header
+    if isinstance(header, nibabel.Nifti1Header) and not (header["sform_code"] or header["qform_code"]):
+        return None
+    affine: Affine | None = image.affine
+    return affine
+
+
+def _is_gzipped(file_name: Any) -> bool:
+    return str(file_name).casefold().endswith((".gz", ".mgz"))
+
+
+def _open_stream(file_name: Any) -> Any:
+    # ISA-L inflates over twice as fast as zlib, and inflating is most of an import.
+    opener: Any = igzip.open if _is_gzipped(file_name) else ImageOpener
+    return opener(file_name)
+
+
+def _scale_in_place(betas: Matrix, proxy: Any) -> None:
+    """Applies a header's scale factors to trials x voxels. AFNI has one for each volume."""
+    per_volume = getattr(proxy, "scaling", None)
+    if per_volume is not None:
+        betas *= np.asarray(per_volume, np.float32)[:, None]
+    betas *= np.float32(proxy.slope)
+    betas += np.float32(proxy.inter)
+
+
+def _volumes(path: Path, image: Any, hints: Hints) -> Source:
+    """Offers X x Y x Z x trials, to be read one volume at a time."""
+    proxy = image.dataobj
+    lengths = [int(length) for length in proxy.shape]
+    shape = (*lengths, 1, 1)[:3]
+    later_lengths = lengths[3:]
+    trials = math.prod(later_lengths)
+    if sum(length > 1 for length in later_lengths) > 1 or proxy.dtype.kind not in "iuf":
+        raise InputError(f"{path.name} holds {proxy.dtype} of shape {proxy.shape}, not one volume a trial.")
+    refuse_above(MOST_GRID_POINTS, math.prod(shape), path, "voxels in its grid")
+    grid = Grid.of(shape, _affine(image))
+
+    def read(indices: Indices) -> Matrix:
+        indices_in_file = np.ravel_multi_index(np.unravel_index(indices, shape), shape, order="F")
+        betas = np.empty((trials, len(indices)), np.float32)
+        volume_bytes = grid.size * proxy.dtype.itemsize
+        with _open_stream(proxy.file_like) as stream:
+            stream.seek(proxy.offset)
+            for trial in range(trials):
+                hints.progress(f"Reading {path.name}", trial / trials)
+                volume = stream.read(volume_bytes)
+                if len(volume) < volume_bytes:
+                    raise EOFError(f"it ends in volume {trial + 1} of {trials}")
+                betas[trial] = np.frombuffer(volume, proxy.dtype)[indices_in_file]
+            while stream.read(1 << 20):  # A gzip's checksum is only tested at its very end.
+                pass
+        _scale_in_place(betas, proxy)
+        return betas
+
+    divisor = nsd_divisor(path, proxy.dtype) if proxy.slope == 1 else 1
+    return Source(
+        path=path, trials=trials, grid=grid, read=read, divisor=divisor, has_checksum=_is_gzipped(proxy.file_like)
+    )

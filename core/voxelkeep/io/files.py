@@ -1,0 +1,113 @@
+"""What every reader of a lab's files shares: limits, and how a failure is worded."""
+
+import errno
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import h5py
+
+from voxelkeep.errors import InputError, VoxelkeepError
+
+MOST_VOXELS = 500_000
+MOST_TRIALS = 100_000
+MOST_BETAS = 1_000_000_000
+MOST_GRID_POINTS = 512**3
+MOST_BYTES_UNSTREAMED = 8_000_000_000
+MOST_TABLE_BYTES = 100_000_000
+MOST_TABLE_LINES = 150_000
+MOST_TABLE_CELLS = 20_000_000
+
+_FIRST_BYTES = 512
+_SYSTEM_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_DRIVE_FAULTS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN)
+
+
+def refuse_above(limit: int, size: int, path: Path, what: str) -> None:
+    """Refuses a file that has more than `limit` of `what`, such as bytes or trials."""
+    if size > limit:
+        raise InputError(f"{path.name} has {size:,} {what}; the limit is {limit:,}.")
+
+
+def wrong_kind(path: Path, kind: str) -> InputError:
+    """Words the error for a file that does not begin as `kind` does. The caller raises it."""
+    with path.open("rb") as stream:
+        start = stream.read(_FIRST_BYTES)
+    if not start.strip(b"\0"):
+        return InputError(f"{path.name} is empty, or starts with nothing but zeros. It may still be being copied.")
+    return InputError(f"{path.name} is not {kind}, whatever its name says.")
+
+
+def require_start(path: Path, start: bytes, kind: str) -> None:
+    """Refuses a file that does not begin with the bytes that every file of its `kind` does."""
+    with path.open("rb") as stream:
+        if stream.read(len(start)) != start:
+            raise wrong_kind(path, kind)
+
+
+def _why_unreadable(path: Path, error: Exception) -> str:
+    """Words a failure to read a file, by the error's type. Format libraries fail in many ways on a damaged one."""
+    code = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, PermissionError):
+        return f"You do not have permission to read {path}."
+    if isinstance(error, FileNotFoundError):
+        return f"{path.name} needs a file that is not there: {error.filename or error}."
+    if code in _SYSTEM_LIMITS:
+        return f"{path.name} could not be opened, since this computer is at a limit: {os.strerror(code)}."
+    if code in _DRIVE_FAULTS:
+        return f"The drive that holds {path} failed to deliver it: {os.strerror(code)}. Check its connection."
+    return (
+        f"{path.name} could not be read to its end: it is cut short, damaged, or still being copied "
+        f"({error or type(error).__name__})."
+    )
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns a failure to read a file into an `InputError` that names it, and says why."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        yield
+    except (VoxelkeepError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(_why_unreadable(path, error)) from error
+
+
+def natural_key(path: Path | str) -> list[tuple[str, int]]:
+    """Gives a sort key that ignores case and compares digits as numbers, so that run 2 comes before run 10."""
+    pieces = re.findall(r"(\D*)(\d*)", str(path).casefold())
+    return [(text, int(digits or -1)) for text, digits in pieces]
+
+
+# -- Opens an HDF5 file for reading, whoever else has it open.
+
+
+def _refuse_if_being_written(path: Path) -> None:
+    """Refuses a file on which a writer holds HDF5's lock. Many network drives have no locks, and so cannot tell."""
+    if sys.platform == "win32":
+        return
+    import fcntl
+
+    with path.open("rb") as stream, suppress(OSError):
+        try:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"{path.name} is still being written: a program has it open for that. Close it there, or wait."
+            ) from None
+
+
+def open_for_reading(path: Path) -> h5py.File:
+    """Opens a file without locking it, which network drives often cannot."""
+    _refuse_if_being_written(path)
+    if not h5py.is_hdf5(path):
+        raise wrong_kind(path, "an HDF5 file")
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError:  # If this process has it open already, HDF5 insists on the same kind of locking.
+        return h5py.File(path, "r")

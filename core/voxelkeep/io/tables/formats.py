@@ -1,0 +1,455 @@
+"""Reads the formats that tables come in, as lines of cells: delimited text, logs, workbooks and BData."""
+
+import csv
+import io
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from charset_normalizer import from_bytes
+
+from voxelkeep.errors import InputError
+from voxelkeep.io.betas.containers import bdata_rows, is_bdata
+from voxelkeep.io.files import (
+    MOST_TABLE_BYTES,
+    MOST_TABLE_CELLS,
+    MOST_TABLE_LINES,
+    open_for_reading,
+    reading,
+    refuse_above,
+    require_start,
+)
+from voxelkeep.io.stimuli import is_image_name
+
+LOOKAHEAD = 60  # how many lines are searched for the delimiter, and for the header
+WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_LONGEST_LINE = 100_000
+_EPRIME_TYPES = {"STRING", "INTEGER", "FLOAT", "DOUBLE", "LONG", "DATE", "TIME"}
+
+
+class Line(NamedTuple):
+    """The cells of one line, and its number for messages."""
+
+    number: int
+    cells: list[str]
+
+
+def read_text(path: Path, most_lines: int = MOST_TABLE_BYTES) -> str:
+    """Reads a text file in UTF-8, UTF-16 or Windows' Western encoding, without its byte order mark."""
+    with reading(path):
+        refuse_above(MOST_TABLE_BYTES, path.stat().st_size, path, "bytes")
+        content = path.read_bytes()
+    refuse_above(most_lines, max(content.count(b"\n"), content.count(b"\r")), path, "lines")
+    if content.endswith(bytes(4)) and b"\0" not in content.rstrip(b"\0")[:4096]:
+        raise InputError(f"{path.name} ends in zeros. It may still be being copied.")
+    decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    if decoded is None or "\0" in str(decoded):
+        raise InputError(f"{path.name} is not text. Save it as CSV in UTF-8.")
+    return str(decoded).lstrip("\ufeff")
+
+
+def _split(text: str, delimiter: str) -> Iterator[Line]:
+    """Splits text into cells. A line's number is that of the last line of text that it covers."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        if delimiter == "\t" and len(cells) == 1 and delimiter in cells[0]:
+            cells = cells[0].split(delimiter)  # E-Prime can quote whole rows.
+        yield Line(reader.line_num, cells)
+
+
+def _regularity(lines: list[str], delimiter: str) -> int:
+    """Counts how many lines a delimiter splits into the same number of cells, two or more."""
+    widths = Counter(len(split.cells) for line in lines for split in _split(line, delimiter) if len(split.cells) > 1)
+    return max(widths.values(), default=0)
+
+
+def _find_delimiter(text_lines: list[str]) -> str:
+    """Picks the delimiter that splits most regularly. If none splits two lines alike, or the only line, it is a tab."""
+    lines = [line.strip(" \r\n")[:_LONGEST_LINE] for line in text_lines[:LOOKAHEAD] if line.strip()]
+    best = max("\t;,|", key=lambda delimiter: _regularity(lines, delimiter))
+    if _regularity(lines, best) >= min(2, len(lines)):
+        return best
+    # Spaces are also found in names, so they count only if they part every line alike, and set some numbers apart.
+    if len(lines) > 2 and _regularity(lines, " ") == len(lines):
+        columns = zip(*(split.cells for line in lines[1:] for split in _split(line, " ")), strict=True)
+        has_numbers = any(all(re.fullmatch(r"-?[\d.,]+", cell) for cell in column) for column in columns)
+        if has_numbers and not is_image_name(lines[0]):
+            return " "
+    return "\t"
+
+
+def _has_swallowed_rows(line: Line, covered: list[str], delimiter: str, usual_delimiters: int) -> bool:
+    """Says whether the lines of text that one row covers are rows themselves, and not text in a quoted cell."""
+    later_parts = [cell.partition("\n")[2] for cell in line.cells]
+    if any(is_image_name(piece.strip()) for part in later_parts for piece in re.split(f"[\n{delimiter}]", part)):
+        return True
+    filled = [text for text in covered if text.strip()]
+    return len(filled) > 1 and all(text.count(delimiter) == usual_delimiters for text in filled)
+
+
+def _delimited_lines(path: Path, text: str) -> list[Line]:
+    """Splits a table at its delimiter. It refuses a quote that is not closed, and takes the rows below for a cell."""
+    text_lines = io.StringIO(text, newline="").readlines()
+    delimiter = _find_delimiter(text_lines)
+    counts = Counter(line.count(delimiter) for line in text_lines[:LOOKAHEAD] if line.strip())
+    usual_delimiters = max(counts, key=counts.__getitem__, default=0)
+
+    lines: list[Line] = []
+    start = 0
+    with suppress(csv.Error):  # A cell of over 128 kB ends the reading, and is refused below.
+        # A quote that is still open at the end takes the two added lines too.
+        for line in _split(f"{text}\n\n", delimiter):
+            covered = text_lines[start : line.number]
+            is_open_at_end = line.number > len(text_lines)
+            if len(covered) > 1 and (is_open_at_end or _has_swallowed_rows(line, covered, delimiter, usual_delimiters)):
+                break
+            lines.append(line)
+            start = line.number
+    if start < len(text_lines):
+        raise InputError(
+            f"{path.name}, line {start + 1} has a quotation mark that takes the rows below it into one cell. "
+            "Remove or close it."
+        )
+    return lines
+
+
+def _without_eprime_flags(lines: list[Line]) -> list[Line]:
+    """Drops the three rows of types, flags and levels that E-DataAid can put above the header."""
+    for place, line in enumerate(lines[:3]):
+        cells = set(filter(None, line.cells))
+        if len(line.cells) > 1 and cells and cells <= _EPRIME_TYPES:
+            return lines[place + 3 :]
+    return lines
+
+
+def _presentation_lines(path: Path, text: str) -> list[Line]:
+    """Reads the pictures from a log of Presentation. Where some codes are file names, the others are cues or rest."""
+    lines = [Line(number, line.split("\t")) for number, line in enumerate(text.splitlines(), 1)]
+    headers = [place for place, line in enumerate(lines) if {"Event Type", "Code"} <= set(line.cells)]
+    if not headers:
+        raise InputError(f"{path.name} is a log of Presentation without its table of events.")
+    header = lines[headers[0]]
+    end = headers[1] if len(headers) > 1 else len(lines)  # A table of responses may follow.
+    kind = header.cells.index("Event Type")
+    code = header.cells.index("Code")
+    events = [line for line in lines[headers[0] + 1 : end] if len(line.cells) > code and line.cells[kind] == "Picture"]
+    has_file_names = any(is_image_name(event.cells[code]) for event in events)
+
+    table = [Line(header.number, ["image", *header.cells[code:]])]
+    for event in events:
+        is_picture = is_image_name(event.cells[code]) or not has_file_names
+        table.append(Line(event.number, [event.cells[code] if is_picture else "", *event.cells[code:]]))
+    return table
+
+
+def _log_frames(text: str) -> list[Line]:
+    """Reads E-Prime's own log. Each block of "key: value" lines becomes one line, under a header of all the keys."""
+    frames = []
+    for block in re.findall(r"LogFrame Start \*\*\*(.*?)\*\*\* LogFrame End", text, re.DOTALL):
+        entries = re.findall(r"^\s*([^:\r\n]+):[ \t]*(.*?)\r?$", block, re.MULTILINE)
+        frames.append(dict(entries))
+
+    header = list(dict.fromkeys(key for frame in frames for key in frame))
+    lines = [Line(0, header)]
+    for number, frame in enumerate(frames, 1):
+        lines.append(Line(number, [frame.get(key, "") for key in header]))
+    return lines
+
+
+def _text_lines(path: Path) -> list[Line]:
+    text = read_text(path, MOST_TABLE_LINES)
+    if "*** LogFrame Start ***" in text:
+        return _log_frames(text)
+    if text.startswith("Scenario -"):
+        return _presentation_lines(path, text)
+    return _without_eprime_flags(_delimited_lines(path, text))
+
+
+def _cell_text(value: object) -> str:
+    is_whole = isinstance(value, float) and value.is_integer()
+    return f"{value:.0f}" if is_whole else str(value)
+
+
+def _workbook_sheets(path: Path) -> list[list[Line]]:
+    from python_calamine import CalamineError, CalamineWorkbook, PasswordError, XmlError, ZipError
+
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            refuse_above(MOST_TABLE_BYTES, sum(part.file_size for part in archive.infolist()), path, "bytes unpacked")
+    elif path.suffix.casefold() != ".xls":
+        require_start(path, b"PK", "a workbook that can be read without a password")
+
+    sheets = []
+    try:
+        with CalamineWorkbook.from_path(path) as workbook:
+            for name in workbook.sheet_names:
+                sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+                refuse_above(MOST_TABLE_LINES, sheet.total_height, path, "lines")
+                refuse_above(MOST_TABLE_CELLS, sheet.total_height * sheet.total_width, path, "cells")
+                rows = enumerate(sheet.to_python(skip_empty_area=False), 1)
+                sheets.append([Line(number, [_cell_text(value) for value in values]) for number, values in rows])
+    except (XmlError, ZipError):
+        raise
+    except (CalamineError, PasswordError) as error:
+        raise InputError(f"{path.name} cannot be read as a workbook: {error}. Save its table as CSV.") from error
+    return [_without_eprime_flags(lines) for lines in sheets]
+
+
+def _bdata_lines(path: Path) -> list[Line]:
+    import h5py
+
+    if h5py.is_hdf5(path) or path.suffix.casefold() != ".mat":
+        with open_for_reading(path) as file:
+            if is_bdata(file):
+                return [Line(number, cells) for number, cells in enumerate(bdata_rows(file))]
+    raise InputError(f"{path.name} holds arrays, and no labels as BData does. Give the trial table as CSV or xlsx.")
+
+
+def read_raw_sheets(path: Path) -> list[list[Line]]:
+    """Reads the lines of each sheet in a file, just as they stand. Only a workbook can have several sheets."""
+    suffix = path.suffix.casefold()
+    if suffix in (".h5", ".hdf5", ".mat"):
+        return [_bdata_lines(path)]
+    if suffix in (".numbers", ".psydat") or suffix.startswith((".edat", ".emrg")):
+        raise InputError(f"{path.name} is a program's own file. Export it as text (CSV or TSV) or xlsx.")
+    refuse_above(MOST_TABLE_BYTES, path.stat().st_size, path, "bytes")
+    if suffix in WORKBOOK_ENDINGS:
+        return _workbook_sheets(path)
+    return [_text_lines(path)]
+
+
+# -- A file becomes a header and rows of text.
+
+
+_MISSING = {"", "n/a", "na", "#n/a", "nan", "none", "null", ".", "-", "[]"}
+_TRUE = {"true", "t", "yes", "y", "wahr", "vrai"}
+_FALSE = {"false", "f", "no", "n", "wrong", "falsch", "faux"}
+
+
+@lru_cache(maxsize=4096)
+def column_key(name: str) -> str:
+    """Reduces a column's name to a key that ignores letter case, spaces, and E-Prime's [Trial] suffixes."""
+    without_suffix = re.sub(r"\[\w+\]$", "", name.strip())
+    return re.sub(r"[\s_-]+", "_", without_suffix).casefold()
+
+
+def is_missing(text: str) -> bool:
+    """Says whether a cell holds one of the ways to write "nothing", such as n/a."""
+    return text.casefold() in _MISSING
+
+
+def as_number(text: str) -> float | None:
+    """Reads a number with a decimal point or a decimal comma. Gives None for anything else."""
+    text = text.replace("−", "-")
+    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", text):
+        return None
+    return float(text.replace(",", "."))
+
+
+def as_whole_number(text: str) -> int | None:
+    """Reads 46003, 46003.0, or 46,003 as a spreadsheet groups it. Gives None for anything else."""
+    is_grouped = re.fullmatch(r"[1-9]\d{0,2}([,.' \u00a0\u202f])(?!000$)\d{3}(\1\d{3})*", text)
+    if is_grouped:
+        return int(re.sub(r"\D", "", text))
+    number = as_number(text)
+    if number is None or not number.is_integer():
+        return None
+    return int(number)
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line below the header, whose cells are read by their column's name."""
+
+    sheet: "Sheet"
+    line: int
+    cells: list[str]
+
+    def cell(self, index: int) -> str:
+        """Gives a cell as it was written. It is empty if the row stops short of it."""
+        return self.cells[index] if index < len(self.cells) else ""
+
+    def written(self, column: str) -> str:
+        """Gives the first cell under this name as it was written, or nothing if there is no such column."""
+        place = self.sheet.first_places.get(column)
+        return "" if place is None else self.cell(place)
+
+    def text(self, column: str | None) -> str:
+        """Reads a cell. It is empty for any of the ways to write "nothing", and where there is no such column."""
+        index = self.sheet.index(column)
+        if index is None:
+            return ""
+        cell = self.cell(index)
+        return "" if is_missing(cell) else cell
+
+    def refuse(self, column: str | None, expected: str) -> InputError:
+        """Words the error for a cell that does not hold what is `expected`. The caller raises it."""
+        where = f"{self.sheet.path.name}, line {self.line}"
+        return InputError(f"{where}: column {column} holds '{self.text(column)}', but {expected} is needed.")
+
+    def number(self, column: str | None) -> float | None:
+        """Reads a number, or None from an empty cell."""
+        text = self.text(column)
+        number = as_number(text)
+        if text and number is None:
+            raise self.refuse(column, "a number")
+        return number
+
+    def ordinal(self, column: str | None) -> int | None:
+        """Reads a run or session, written as 3, 3.0, ses-03 or Run 3, or None from an empty cell."""
+        text = self.text(column)
+        without_word = re.sub(r"^[^\W\d]+[\s_-]*", "", text)
+        number = as_whole_number(without_word)
+        if text and (number is None or not 0 <= number < 2**31):
+            raise self.refuse(column, "a whole number")
+        return number
+
+    def truth(self, column: str | None, yes: str = "correct", no: str = "incorrect") -> bool | None:
+        """Reads 1 or 0, a word such as "true", or the column's own words `yes` and `no`. An empty cell is None."""
+        text = self.text(column)
+        if not text:
+            return None
+        word = text.casefold()
+        if word in (yes, no):
+            return word == yes
+        number = as_number(text)
+        if number == 1 or word in _TRUE:
+            return True
+        if number == 0 or word in _FALSE:
+            return False
+        raise self.refuse(column, "1 or 0")
+
+
+class Sheet:
+    """A table of text. `header` has the columns' names as they are spelled, and `keys` as `column_key` gives them."""
+
+    def __init__(self, path: Path, header: list[str], lines: list[Line]) -> None:
+        self.path = path
+        self.header = header
+        self.keys = [column_key(name) for name in header]
+        self.first_places = {name: header.index(name) for name in header}
+        self.rows = [Row(self, line.number, line.cells) for line in lines]
+        self._indices: dict[str, int | None] = {}
+
+    def index(self, column: str | None) -> int | None:
+        """Finds a column's place. Several may have its name, but only if their cells are the same."""
+        if column is None:
+            return None
+        if column not in self._indices:
+            self._indices[column] = self._find_index(column)
+        return self._indices[column]
+
+    def _find_index(self, column: str) -> int | None:
+        wanted = column_key(column)
+        indices = [index for index, key in enumerate(self.keys) if key == wanted]
+        contents = set()
+        for index in indices if len(indices) > 1 else ():
+            contents.add(tuple(row.cell(index) for row in self.rows))
+        if len(contents) > 1:
+            raise InputError(f"{self.path.name} has {len(indices)} different columns named {column}.")
+        return indices[0] if indices else None
+
+    def first(self, *keys: str) -> str | None:
+        """Gives the header's own spelling of the first of `keys` that it has."""
+        for key in keys:
+            if key in self.keys:
+                return self.header[self.keys.index(key)]
+        return None
+
+
+def _filled_lines(lines: list[Line]) -> list[Line]:
+    """Strips the spaces around every cell, and drops the lines that are then empty."""
+    filled = []
+    for line in lines:
+        cells = [cell.strip() for cell in line.cells]
+        if any(cells):
+            filled.append(Line(line.number, cells))
+    return filled
+
+
+def _has_landmark(line: Line, landmarks: Collection[str]) -> bool:
+    return any(column_key(cell) in landmarks for cell in line.cells)
+
+
+def _has_nonzero_number(line: Line) -> bool:
+    return any(as_number(cell) for cell in line.cells)
+
+
+def _reach(line: Line) -> int:
+    """Counts a line's cells up to the last that is filled."""
+    return max(place for place, cell in enumerate(line.cells, 1) if cell)
+
+
+def _choose_sheet(path: Path, raw_sheets: list[list[Line]], landmarks: Collection[str]) -> list[Line]:
+    """Picks the only sheet with a landmark near its top, or else the only one that is not empty."""
+    filled_sheets = []
+    marked_sheets = []
+    for raw_lines in raw_sheets:
+        lines = _filled_lines(raw_lines)
+        if lines:
+            filled_sheets.append(lines)
+        if any(_has_landmark(line, landmarks) for line in lines[:LOOKAHEAD]):
+            marked_sheets.append(lines)
+
+    candidates = marked_sheets or filled_sheets
+    if not candidates:
+        raise InputError(f"{path.name} is empty.")
+    if len(candidates) > 1:
+        raise InputError(f"{path.name} has {len(candidates)} sheets that could be the table. Save one by itself.")
+    return candidates[0]
+
+
+def _header_position(lines: list[Line], landmarks: Collection[str]) -> int:
+    """Finds the header. Titles may stand above it, but they reach less far to the right, and name no known column."""
+    reaches = [_reach(line) for line in lines[:LOOKAHEAD]]
+    furthest = max(reaches)
+    marked = []
+    for position, reach in enumerate(reaches):
+        if _has_landmark(lines[position], landmarks) and 2 * reach >= furthest:
+            marked.append(position)
+    if not marked:
+        return reaches.index(furthest)
+
+    widest = max(marked, key=lambda position: reaches[position])
+    # A value such as "stimulus" can look like a column's name, in a row below a header of unknown names.
+    is_below_a_header = (
+        reaches[0] >= reaches[widest] and not _has_nonzero_number(lines[0]) and _has_nonzero_number(lines[widest])
+    )
+    return 0 if is_below_a_header else widest
+
+
+def _body(path: Path, header: list[str], lines: list[Line]) -> list[Line]:
+    """Drops comments and repeats of the header, and refuses a line that is wider than the header."""
+    body = []
+    for line in lines:
+        is_comment = len(header) > 1 and line.cells[0].startswith("# ")
+        if is_comment or line.cells == header:
+            continue
+        if any(line.cells[len(header) :]):
+            raise InputError(
+                f"{path.name}, line {line.number} has {len(line.cells)} cells, but the header has {len(header)}."
+            )
+        body.append(line)
+    return body
+
+
+def read_sheet(path: Path, landmarks: Collection[str] = ()) -> Sheet:
+    """Reads a table from a file in any known format.
+
+    `landmarks` are column keys that tell the header, and a workbook's sheet, from the rest.
+    """
+    with reading(path):
+        raw_sheets = read_raw_sheets(path)
+    lines = _choose_sheet(path, raw_sheets, landmarks)
+    position = _header_position(lines, landmarks)
+    header = lines[position].cells
+    if any(is_image_name(cell) for cell in header):
+        header = [f"column {place}" for place in range(1, len(header) + 1)]  # That line is a row: there is no header.
+        position -= 1
+    return Sheet(path, header, _body(path, header, lines[position + 1 :]))

@@ -1,0 +1,9 @@
+from .context import JobContext as JobContext
+from .context import learned_specs as learned_specs
+from .context import pool_for as pool_for
+from .context import session_spec as session_spec
+from .context import version_spec as version_spec
+from .dispatch import Lane as Lane
+from .dispatch import Steps as Steps
+from .dispatch import run_lanes as run_lanes
+from .scheduling import Job as Job

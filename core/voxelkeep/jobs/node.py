@@ -1,0 +1,169 @@
+"""What runs on a node."""
+
+import hashlib
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol, Self
+
+import psutil
+from pydantic import BaseModel, TypeAdapter
+
+from voxelkeep.errors import Cancelled, InputError, JobFailed, explain_failure
+from voxelkeep.progress import Progress, Tick
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.layout import tasks_folder
+from voxelkeep.tasks.running import run_task, this_cpu, this_device
+from voxelkeep.tasks.specs import Result, Spec
+
+# -- The folder through which the worker and a node talk: a spec goes in, and progress and an outcome come back.
+
+
+_SPEC: TypeAdapter[Spec] = TypeAdapter(Spec)
+_TICKS = TypeAdapter(list[Tick])
+
+
+class Outcome(BaseModel, frozen=True):
+    """How a task ended: with a result, or with the message and log of a failure."""
+
+    result: Result | None = None
+    message: str = ""
+    log: str = ""
+    refused: bool = False
+    warnings: list[str] = []
+
+    def unwrap(self) -> Result:
+        """Gives the result, or raises the failure."""
+        if not self.message:
+            return self.result
+        if self.refused:
+            raise InputError(self.message)
+        raise JobFailed(self.message, self.log)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One spec's folder in the study's cache."""
+
+    files: StudyFiles
+    folder: str
+
+    @classmethod
+    def post(cls, files: StudyFiles, job: int, spec: Spec) -> Self:
+        """Writes a spec where a node can read it.
+
+        The same spec gives the same folder, so a worker that takes a job over finds what is under way.
+        """
+        data = _SPEC.dump_json(spec)
+        name = hashlib.sha256(data).hexdigest()[:16]
+        task = cls(files, f"{tasks_folder(job)}/{name}")
+        task._write("spec", data)
+        return task
+
+    @property
+    def name(self) -> str:
+        return self.folder.split("/")[-1]
+
+    def _write(self, what: str, data: bytes) -> None:
+        self.files.write_cache(f"{self.folder}/{what}.json", data)
+
+    def _read(self, what: str) -> bytes:
+        return self.files.cache_path(f"{self.folder}/{what}.json").read_bytes()
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return not self.files.cache_path(f"{self.folder}/spec.json").exists()
+
+    def spec(self) -> Spec:
+        return _SPEC.validate_json(self._read("spec"))
+
+    def report(self, ticks: list[Tick]) -> None:
+        """Leaves the node's progress for the worker to read."""
+        self._write("progress", _TICKS.dump_json(ticks))
+
+    def ticks(self) -> list[Tick]:
+        """Reads the node's progress: a tick for each epoch of the training under way, then the latest."""
+        with suppress(OSError, ValueError):
+            return _TICKS.validate_json(self._read("progress"))
+        return []
+
+    def finish(self, outcome: Outcome) -> None:
+        """Leaves the task's outcome for the worker to read."""
+        self._write("outcome", outcome.model_dump_json().encode())
+
+    def outcome(self) -> Outcome | None:
+        """Reads how the task ended. None means that nothing can be read yet."""
+        with suppress(OSError, ValueError):
+            return Outcome.model_validate_json(self._read("outcome"))
+        return None
+
+
+class Nodes(Protocol):
+    """Somewhere outside the worker's process that runs tasks."""
+
+    outlive_the_worker: bool
+
+    def start(self, tasks: list[Task]) -> None:
+        """Takes on tasks that have been posted."""
+
+    def waiting(self, task: Task) -> str:
+        """Says why the task is not running, or nothing while it is. Raises `JobFailed` once its node has ended."""
+
+    def leave(self) -> None:
+        """Tells the nodes that the worker stops watching."""
+
+
+# -- What runs on a node.
+
+
+_SECONDS_BETWEEN_REPORTS = 1.0
+
+
+def serve(root: str, folder: str, was_given_a_gpu: bool, is_wanted: Callable[[], bool] = lambda: True) -> None:
+    """Runs the task that is posted in `folder` of the study at `root`, and leaves its outcome there.
+
+    It stops without an outcome if the task is withdrawn, or once `is_wanted` says no.
+    """
+    task = Task(StudyFiles(Path(root)), folder)
+    device = this_device() if was_given_a_gpu else this_cpu()
+    warnings = []
+    if was_given_a_gpu and device.is_cpu:
+        cause = device.gpu_problem or "torch finds no GPU there."
+        warnings.append(f"{socket.gethostname()} was to train on a GPU, and used its CPU. {cause}")
+    spec = task.spec()
+    epochs: list[Tick] = []
+    reported_at = 0.0
+    device_name = device.name
+
+    def listen(tick: Tick) -> None:
+        nonlocal reported_at, device_name
+        device_name = tick.device or device_name
+        if tick.loss is not None:
+            epochs[tick.epoch - 1 :] = [tick]  # A training that starts afresh drops the earlier one's epochs.
+        if time.monotonic() - reported_at >= _SECONDS_BETWEEN_REPORTS:
+            if task.is_withdrawn or not is_wanted():
+                raise Cancelled
+            latest = replace(tick, device=device_name, loss=None)
+            task.report([*epochs, latest])
+            reported_at = time.monotonic()
+
+    try:
+        outcome = Outcome(
+            result=run_task(task.files, spec, device, Progress(listen), warnings.append), warnings=warnings
+        )
+    except Cancelled:
+        return
+    except Exception as error:
+        refused = isinstance(error, InputError)
+        outcome = Outcome(message=explain_failure(error), log=traceback.format_exc(), refused=refused)
+    task.finish(outcome)
+
+
+if __name__ == "__main__":
+    worker = psutil.Process(int(sys.argv[3]))
+    serve(root=sys.argv[1], folder=sys.argv[2], was_given_a_gpu=True, is_wanted=worker.is_running)

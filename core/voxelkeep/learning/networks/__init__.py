@@ -1,0 +1,1 @@
+"""What is behind `ContinualNetwork`: the MLP and DFT encoders, DCL, AFM, the baselines, and their training."""

@@ -1,0 +1,88 @@
+"""Contrastive losses. Each gives one number for a batch.
+
+`logits` are trials x trials, and `logits[i, j]` compares trial i with the image of trial j. `images` and `weights` have
+an entry for each trial. Weights are not renormalised.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from voxelkeep.learning.recipes import Direction
+
+Directions = Direction | Literal["both"]
+
+# The dimensions of the logits over which the softmax runs.
+_SUMMED_OVER = {"brain_to_image": [1], "image_to_brain": [0], "both": [0, 1]}
+_MIXED_SHARE = 0.5  # of a batch's trials
+_CONCENTRATION = 0.15  # of the Beta distribution from which a mixed trial's share is drawn
+
+
+def _same_image(images: Tensor) -> Tensor:
+    """Marks the pairs of trials (trials x trials) that showed the same image."""
+    return images[:, None] == images
+
+
+def dcl(logits: Tensor, images: Tensor, weights: Tensor, direction: Directions) -> Tensor:
+    """Gives the loss of de-bias contrastive learning (BRAIN, equation 5).
+
+    Another trial of the same image is left out, so that it does not count as a wrong answer.
+    """
+    diagonal = torch.eye(len(images), dtype=torch.bool, device=images.device)
+    repeats = _same_image(images) & ~diagonal
+    logits = logits.masked_fill(repeats, -torch.inf)
+    losses = [logits.logsumexp(dim) - logits.diagonal() for dim in _SUMMED_OVER[direction]]
+    return (weights * torch.stack(losses)).mean()
+
+
+def soft_clip(logits: Tensor, image_logits: Tensor, weights: Tensor, direction: Directions) -> Tensor:
+    """Gives MindEye's SoftCLIP loss.
+
+    The labels are how alike the batch's images are to each other (`image_logits`, trials x trials), so repeats share
+    theirs.
+    """
+    losses = []
+    for dim in _SUMMED_OVER[direction]:
+        labels = image_logits.softmax(dim)
+        losses.append(_cross_entropy(logits, labels, dim))
+    return (weights * torch.stack(losses)).mean()
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor, dim: int) -> Tensor:
+    """Gives each trial's loss against soft `labels` (trials x trials)."""
+    return -(labels * logits.log_softmax(dim)).sum(dim)
+
+
+@dataclass(frozen=True)
+class Mix:
+    """MindEye's MixCo: each trial keeps a share of itself, and takes the rest from a partner."""
+
+    partners: Tensor  # each trial's partner, as a row of the batch
+    shares: Tensor  # how much of itself each trial keeps
+
+    @staticmethod
+    def draw_shares(batches: int, batch_size: int) -> Tensor:
+        """Draws each trial's own share for a whole epoch, as batches x trials. About half stay as they are."""
+        shares = torch.distributions.Beta(_CONCENTRATION, _CONCENTRATION).sample((batches, batch_size))
+        return torch.where(torch.rand(batches, batch_size) < _MIXED_SHARE, shares, 1.0)
+
+    @staticmethod
+    def of(shares: Tensor) -> "Mix":
+        """Draws a partner for each trial of a batch, on the device of their `shares`."""
+        return Mix(torch.randperm(len(shares), device=shares.device), shares)
+
+    def apply(self, rows: Tensor) -> Tensor:
+        """Blends each of `rows` (trials x any) with its partner's."""
+        return torch.lerp(rows[self.partners], rows, self.shares[:, None])
+
+    def loss(self, logits: Tensor, images: Tensor, weights: Tensor, direction: Directions) -> Tensor:
+        """Gives the loss of mixed trials, whose labels are mixed in the same way. Repeats are left out, as in `dcl`."""
+        labels = self.apply(torch.eye(len(images), device=logits.device))
+        is_right_image = labels @ _same_image(images).float() > 0
+        repeats = is_right_image & (labels == 0)
+        # Finite, since a label of 0 times an infinite log would be NaN.
+        logits = logits.masked_fill(repeats, -1e9)
+        losses = [_cross_entropy(logits, labels, dim) for dim in _SUMMED_OVER[direction]]
+        return (weights * torch.stack(losses)).mean()

@@ -1,0 +1,46 @@
+"""What every encoder has, and how the one that a recipe names is built."""
+
+from abc import ABC, abstractmethod
+from pkgutil import resolve_name
+
+from torch import Tensor, nn
+
+from voxelkeep.learning.recipes import ENCODERS, NetworkRecipe
+
+FIRST_BLOCK_GAIN = 0.02  # with which the blocks on a linear path start
+
+
+class EncoderNetwork(nn.Module, ABC):
+    """Maps betas (trials x voxels) to an embedding (trials x tokens·size), and to three features (trials x any).
+
+    Its input layer is affine, and cuts the voxels into one or more patches. `head` is its last linear layer.
+
+    An encoder that learns from the encoding model has a *linear path*: it has no normalisation between the voxels
+    and the head, and its blocks start near zero. It can then start as any linear map, and learn to depart from it.
+    """
+
+    head: nn.Linear
+    linear_outputs: int  # how many of its outputs a linear path can carry
+
+    @property
+    @abstractmethod
+    def input_weights(self) -> Tensor:
+        """The input layer's weights, as a view of patches x voxels in a patch x width."""
+
+    @abstractmethod
+    def input_layer(self, betas: Tensor) -> Tensor:
+        """Maps betas (trials x voxels) to trials x patches x width."""
+
+    @abstractmethod
+    def later_layers(self, hidden: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Maps the input layer's output to the embedding and the three features."""
+
+    def forward(self, betas: Tensor) -> tuple[Tensor, list[Tensor]]:
+        return self.later_layers(self.input_layer(betas))
+
+
+def build_encoder(recipe: NetworkRecipe, voxels: int, tokens: int, size: int) -> EncoderNetwork:
+    """Builds the recipe's encoder for this many voxels, and for targets of `tokens` x `size`."""
+    build = resolve_name(ENCODERS[recipe.encoder].builder)
+    encoder: EncoderNetwork = build(recipe, voxels, tokens, size)
+    return encoder

@@ -1,1 +1,0 @@
-"""Ways not to forget, one a file."""

@@ -1,0 +1,329 @@
+"""Every setting that decides how a model learns, each with its label, range and help stated once."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    SerializeAsAny,
+    ValidationError,
+    model_validator,
+)
+
+from voxelkeep.arguments import explain
+from voxelkeep.errors import InputError
+
+TargetKind = Literal["layered", "pooled", "tokens", "class", "layered-0.2"]
+RETIRED_TARGET: TargetKind = "layered-0.2"  # Versions that release 0.2 stored still run on it.
+OFFERED_TARGETS = [kind for kind in get_args(TargetKind) if kind != RETIRED_TARGET]
+Weighting = Literal["responses", "activation", "none"]
+RetiredGuide = Literal["shortcut", "imitation"]
+Direction = Literal["brain_to_image", "image_to_brain"]
+Mode = Direction | Literal["repeats_averaged"]  # of a retrieval
+DIRECTIONS: tuple[Direction, Direction] = ("brain_to_image", "image_to_brain")
+
+# With fewer validation trials than this, nothing is chosen by them.
+MIN_VALIDATION_TRIALS = 100
+
+
+class EncoderType(NamedTuple):
+    """A network from voxels to an embedding."""
+
+    builder: str  # a function `(recipe, voxels, tokens, size)` that gives an `EncoderNetwork`
+    title: str
+    in_methods: str  # how a report's paragraph of methods names it
+
+
+class ProtectionType(NamedTuple):
+    """A way to hold a network near its previous version."""
+
+    distance: str  # a function `(old, new)` that gives the loss
+    title: str
+    in_methods: str
+    compares: Literal["features", "scores"] = "features"
+
+
+# Code is named here, not imported, since the window reads recipes and never loads torch.
+ENCODERS = {
+    "mlp": EncoderType("voxelkeep.learning.networks.mlp:build_mlp", "MLP", "a residual MLP (MindEye)"),
+    "dft": EncoderType("voxelkeep.learning.networks.dft:build_dft", "DFT encoder", "a DFT encoder (Lite-Mind)"),
+}
+PROTECTIONS = {
+    "afm": ProtectionType("voxelkeep.learning.networks.afm:afm", "AFM", "angular-based forgetting mitigation (BRAIN)"),
+    "l2": ProtectionType(
+        "voxelkeep.learning.networks.baselines:l2", "L2", "an L2 penalty on the drift of its features"
+    ),
+    "lwf": ProtectionType("voxelkeep.learning.networks.baselines:lwf", "LwF", "Learning without Forgetting", "scores"),
+    "plop": ProtectionType("voxelkeep.learning.networks.baselines:plop", "PLOP", "an adaptation of PLOP"),
+}
+
+if TYPE_CHECKING:
+    Encoder = str
+    Protection = str
+else:  # Settings and forms offer exactly the names in the tables above.
+    Encoder = Literal[*ENCODERS]
+    Protection = Literal[*PROTECTIONS, "none"]
+
+
+def _setting(default: Any, title: str, description: str, only_for: str | None = None, **limits: Any) -> Any:
+    """Declares a setting with its label and help. A form shows one that is `only_for` an encoder just for that."""
+    extra: dict[str, Any] = {"only_for": only_for} if only_for else {}
+    return Field(default, title=title, description=description, json_schema_extra=extra, **limits)
+
+
+class Recipe(BaseModel):
+    """What every model's recipe has. A decoder with settings of its own has a subclass."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    target: TargetKind = Field(
+        default="layered",
+        title="Target",
+        description="How an image is described. layered: CLIP's early to late layers and local contrast on a 7 × 7 "
+        "grid, which gives each voxel a receptive field. pooled: its middle and last layers on a 3 × 3 grid. tokens: "
+        "its last layer. class: its class token.",
+        json_schema_extra={"enum": OFFERED_TARGETS},
+    )
+    encoder: str  # a name in `DECODERS` or `ENCODERS`
+
+    @property
+    def guide_recipe(self) -> "Recipe | None":
+        """The recipe of the decoder that this one builds on, if there is one."""
+        return None
+
+    @property
+    def linear_recipe(self) -> "Recipe | None":
+        """The recipe of the linear decoder that this one is or builds on, if there is one."""
+        return self if isinstance(self, LinearRecipe) else self.guide_recipe
+
+
+class LinearRecipe(Recipe):
+    """The settings of the linear decoder."""
+
+    encoder: Literal["linear"] = "linear"
+    components: int = _setting(
+        512,
+        "Components",
+        "The most principal components of the images that the regression is fitted on.",
+        ge=1,
+        le=2048,
+    )
+    axes: int = _setting(128, "Axes", "The most axes on which trials and images are compared.", ge=1, le=2048)
+    penalty: float | None = _setting(
+        None, "Ridge penalty", "Of the regression from images to voxels. Empty: chosen by cross-validation.", gt=0
+    )
+    whitening: float | None = _setting(
+        None,
+        "Whitening floor",
+        "Added to the voxels' noise before whitening, as a multiple of it. Empty: chosen by cross-validation.",
+        gt=0,
+    )
+    trust: float | None = _setting(
+        None,
+        "Trust",
+        "Share of a predicted response that is expected of a new trial. Empty: chosen by cross-validation.",
+        gt=0,
+    )
+
+
+class NetworkRecipe(Recipe):
+    """The settings of a network, whichever its encoder."""
+
+    encoder: Encoder = "mlp"
+    guide: Literal["teacher", "none"] = _setting(
+        "teacher",
+        "Use of the encoding model",
+        "teacher: it supplies the image vectors, a starting point and synthetic trials, and the network then decodes "
+        "trials by itself. none: the network predicts CLIP's embedding directly, as in the papers.",
+    )
+    generative_replay: int = _setting(
+        64,
+        "Generative replay",
+        "Synthetic trials of learned images in each batch. With 0, the encoding model supplies only the image "
+        "vectors and the first version's starting point.",
+        ge=0,
+    )
+    distillation: float | None = _setting(
+        None,
+        "Generative replay's weight",
+        "Weight of the squared distance from the encoding model's output on synthetic trials. Empty: it is lowered "
+        "while the network beats that model on validation images.",
+        ge=0,
+    )
+    width: int | None = _setting(None, "MLP width", "Empty: chosen to suit the data.", only_for="mlp", ge=8, le=8192)
+    stages: tuple[tuple[PositiveInt, int], ...] | None = _setting(
+        None, "DFT stages", "Pairs of width and depth. Empty: chosen to suit the data.", only_for="dft"
+    )
+    patches: int = _setting(
+        8, "DFT patches", "The voxels are cut into at most this many.", only_for="dft", ge=1, le=4096
+    )
+    filter: Literal["complex", "power"] = _setting(
+        "complex", "DFT filter", "A complex product, or Lite-Mind's equation 4 on the power spectrum.", only_for="dft"
+    )
+    dropout: float = _setting(0.0, "Dropout", "After the encoder's first layer.", ge=0, lt=1)
+    input_noise: float = _setting(
+        0.0, "Input noise", "Standard deviation of noise added to the z-scored betas in training.", ge=0
+    )
+    batch_size: int = _setting(128, "Batch size", "Real trials in one training step.", ge=2)
+    epochs: int | None = _setting(
+        None, "Epochs", "Passes over the new sessions. Empty: 8, or as few as 2 where there are many voxels.", ge=1
+    )
+    replay: float = _setting(
+        0.75, "Replay", "The largest share of a batch's real trials that comes from earlier sessions.", ge=0, lt=1
+    )
+    learning_rate: float = _setting(2e-3, "Learning rate", "AdamW's, decayed by a cosine.", gt=0)
+    weight_decay: float = _setting(0.1, "Weight decay", "AdamW's.", ge=0)
+    loss: Literal["dcl", "softclip"] = _setting(
+        "dcl", "Loss", "dcl: a trial's own image is the one right answer. softclip: similar images count too."
+    )
+    mixco: float = _setting(0.0, "MixCo", "The share of the epochs that first train on mixed trials.", ge=0, le=1)
+    weighting: Weighting = _setting(
+        "responses",
+        "Weight of a session",
+        "responses: by response accuracy, or by voxel activation where there are none. none: all alike.",
+    )
+    temperature: float = _setting(1.0, "Temperature", "Divides the similarities in the loss.", gt=0)
+    direction: Direction | Literal["both"] = _setting(
+        "both", "Direction of the loss", "BRAIN's equation 5 is image_to_brain; Lite-Mind's is brain_to_image."
+    )
+    protection: Protection = _setting(
+        "afm", "Protection from forgetting", "What holds the model near its previous version."
+    )
+    protection_weight: float = _setting(100.0, "Protection weight", "BRAIN's lambda.", ge=0)
+    rehearsal: float = _setting(
+        0.0, "Rehearsal", "The share of each earlier session that is kept, and learned again at every step.", ge=0, le=1
+    )
+    keep_best: bool = _setting(
+        False, "Stop on validation", "Keep the point in training that scored best on validation images."
+    )
+    patience: int | None = _setting(
+        None, "Patience", "With Stop on validation: the epochs without a better score that end training.", ge=1
+    )
+    seed: int = _setting(0, "Seed", "The same inputs, recipe and seed give the same version.", ge=0)
+
+    @property
+    def guide_recipe(self) -> Recipe | None:
+        if self.guide == "none":
+            return None
+        return LinearRecipe(target=self.target)
+
+    def epochs_for(self, voxels: int) -> int:
+        """Gives the number of epochs for a subject with this many voxels."""
+        return self.epochs or min(max(2, round(40_000 / voxels)), 8)
+
+    @model_validator(mode="after")
+    def _stages_have_blocks(self) -> Self:
+        if self.stages is not None and (not self.stages or any(depth < 0 for _, depth in self.stages)):
+            raise ValueError("DFT stages need at least one pair, and no depth below 0")
+        return self
+
+
+class RetiredNetworkRecipe(NetworkRecipe):
+    """The recipe of a stored version whose kind of network is still run, but no longer trained.
+
+    A `shortcut` adds a correction to the linear decoder. An `imitation` learned its output, without a linear path.
+    """
+
+    guide: RetiredGuide  # type: ignore[assignment]
+
+
+class DecoderType(NamedTuple):
+    """A kind of model."""
+
+    estimator: str  # a subclass of `Estimator`
+    title: str
+    in_methods: str
+    recipe: type[Recipe] = Recipe
+
+
+_LINEAR_METHOD = (
+    "a linear decoder (ridge regression from the image features to each voxel, with a "
+    "low-rank model of the noise, voxels weighted by their predictability, and pairs scored by their Gaussian "
+    "log-likelihood ratio), refitted on all sessions at each update"
+)
+DECODERS = {
+    "linear": DecoderType("voxelkeep.learning:EncodingModel", "linear decoder", _LINEAR_METHOD, LinearRecipe),
+}
+# Every encoder is trained in the same way.
+_NETWORKS = {
+    name: DecoderType("voxelkeep.learning:ContinualNetwork", encoder.title, encoder.in_methods, NetworkRecipe)
+    for name, encoder in ENCODERS.items()
+}
+MODEL_TYPES = DECODERS | _NETWORKS
+
+_PUBLISHED: dict[str, Any] = {
+    "guide": "none",
+    "generative_replay": 0,
+    "batch_size": 16,
+    "epochs": 50,
+    "replay": 0.0,
+    "learning_rate": 2.5e-4,
+    "weight_decay": 0.01,
+    "temperature": 0.1,
+    "direction": "image_to_brain",
+    "protection_weight": 1.0,
+    "keep_best": False,
+}
+
+RECIPES: dict[str, Recipe] = {
+    **{name: model_type.recipe(encoder=name) for name, model_type in MODEL_TYPES.items()},
+    **{
+        f"published-{name}": NetworkRecipe(encoder=name, target="class", dropout=0.1, **_PUBLISHED) for name in ENCODERS
+    },
+    # The papers' own encoders also have their sizes.
+    "published-mlp": NetworkRecipe(encoder="mlp", target="class", width=4096, dropout=0.5, **_PUBLISHED),
+    "published-dft": NetworkRecipe(
+        encoder="dft",
+        target="tokens",
+        stages=((512, 2), (256, 10), (128, 2), (257, 4)),
+        patches=32,
+        dropout=0.1,
+        **_PUBLISHED,
+    ),
+}
+
+
+def parse_recipe(values: dict[str, Any]) -> Recipe:
+    """Reads a recipe as the class that its `encoder` calls for, or refuses it."""
+    name = str(values.get("encoder"))
+    if name not in MODEL_TYPES:
+        raise InputError(f"The recipe is not valid. encoder: '{name}' is none of {', '.join(MODEL_TYPES)}.")
+    is_retired = name in ENCODERS and values.get("guide") in get_args(RetiredGuide)
+    recipe_class = RetiredNetworkRecipe if is_retired else MODEL_TYPES[name].recipe
+    try:
+        return recipe_class.model_validate(values)
+    except ValidationError as error:
+        raise InputError(f"The recipe is not valid. {explain(error)}") from error
+
+
+def _as_recipe(value: object) -> object:
+    return parse_recipe(value) if isinstance(value, dict) else value
+
+
+# For a field of another record: it is read and written as its own subclass.
+AnyRecipe = Annotated[SerializeAsAny[Recipe], BeforeValidator(_as_recipe)]
+
+
+def changed_recipe(base: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    """Copies a recipe with some settings changed, and refuses the result unless it can be trained."""
+    recipe = parse_recipe({**base.model_dump(), **changes})
+    if isinstance(recipe, RetiredNetworkRecipe):
+        raise InputError(
+            f"guide={recipe.guide} can no longer be trained. Leave the setting out for a network that decodes trials "
+            "by itself, or use the model linear."
+        )
+    if recipe.target == RETIRED_TARGET:
+        raise InputError(f"target={RETIRED_TARGET} can no longer be trained. Use one of {', '.join(OFFERED_TARGETS)}.")
+    return recipe
+
+
+def named_recipe(name: str, encoder: Encoder, changes: dict[str, Any] | None = None) -> Recipe:
+    """Gives a built-in recipe with `changes`. The name `published` means the papers' settings for `encoder`."""
+    base = RECIPES.get(f"published-{encoder}" if name == "published" else name)
+    if base is None:
+        raise InputError(f"There is no recipe '{name}'. Choose from: published, {', '.join(RECIPES)}.")
+    return changed_recipe(base, changes or {})

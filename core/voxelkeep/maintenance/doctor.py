@@ -1,0 +1,280 @@
+"""Checks this computer, and gives each problem its cure."""
+
+import json
+import platform
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from voxelkeep.display import wording
+from voxelkeep.errors import InputError, VoxelkeepError
+from voxelkeep.jobs.client import start_module
+from voxelkeep.jobs.queue import slurm_environment, submissions_root
+from voxelkeep.store.database import Store
+from voxelkeep.store.layout import user_cache
+from voxelkeep.store.outputs import Output
+from voxelkeep.store.settings import Settings
+from voxelkeep.vision.catalog import CLIP_MODELS, DEFAULT_CLIP
+from voxelkeep.vision.weights import CONFIG, WEIGHTS, cached_weights, fetch, offered_name, require_weights
+
+# -- What the benchmark found on one device.
+
+
+_AGREEMENT = 0.04  # in two-way score. Devices draw other random numbers, so networks never end quite alike.
+
+
+class DeviceResult(NamedTuple):
+    """A device's times and scores, by model, or else why it failed."""
+
+    device: str
+    seconds: dict[str, float]
+    two_ways: dict[str, float]
+    failure: str
+
+    def agrees_with(self, other: "DeviceResult") -> bool:
+        return all(abs(score - other.two_ways[name]) <= _AGREEMENT for name, score in self.two_ways.items())
+
+    def in_words(self) -> str:
+        if self.failure:
+            return f"{self.device} failed. {self.failure}"
+        models = [f"{name} {self.seconds[name]:.1f} s, {score:.1%} two-way" for name, score in self.two_ways.items()]
+        return f"{self.device}, on simulated sessions: {'; '.join(models)}."
+
+
+# -- Checks this computer, and gives each problem its cure.
+
+
+_LIBRARIES = ("voxelkeep", "torch", "open_clip_torch", "numpy", "SQLAlchemy", "PySide6-Essentials")
+_LITTLE_SPACE = 5e9
+_PATIENCE_SECONDS = 120
+_CUDA_CURE = "Install a CUDA build of torch and torchvision, as pytorch.org describes."
+# The builds for CUDA 12.6 are the last with kernels for Maxwell, Pascal and Volta.
+_INSTALL_FOR_OLD_CARDS = (
+    "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What was found out about one topic, and what the user can do about it."""
+
+    topic: str
+    text: str
+    cure: str = ""
+    is_problem: bool = False
+
+    def __str__(self) -> str:
+        heading = f"{self.topic} (PROBLEM)" if self.is_problem else self.topic
+        line = f"{heading}: {self.text}"
+        if self.cure:
+            return f"{line}\n    {self.cure}"
+        return line
+
+
+def _output(*command: str) -> tuple[bool, str]:
+    """Runs a command. Returns whether it succeeded, and what it printed or why it failed."""
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=30, env=slurm_environment()
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return False, str(error)
+    if done.returncode == 0:
+        return True, done.stdout.strip()
+    return False, (done.stderr or done.stdout).strip()
+
+
+def _torch_that_fits(capability: int | None, kernels: Sequence[int], cuda_build: str) -> str:
+    """Words how to get a torch that can use a card. `kernels` are the capabilities that this one was built for."""
+    if capability and kernels and capability < min(kernels):
+        return f"This torch has no kernels for so old a card. Install one that has: {_INSTALL_FOR_OLD_CARDS}"
+    if capability and kernels and capability // 10 > max(kernels) // 10:
+        return "This torch has no kernels for so new a card. Run: pip install --upgrade torch torchvision"
+    if capability:
+        return "See with nvidia-smi whether another program fills the card, or has it to itself."
+    return (
+        f"Check CUDA_VISIBLE_DEVICES. If the driver is too old for CUDA {cuda_build}, update it, or run: "
+        f"{_INSTALL_FOR_OLD_CARDS}"
+    )
+
+
+def explain_device(
+    name: str, why_kept_off: str, cuda_build: str | None, problem: str, capability: int | None, kernels: Sequence[int]
+) -> Finding:
+    """Says what training runs on, and why if that is no GPU. The arguments are what the worker process found."""
+    if not name.startswith("CPU"):
+        return Finding("Device", f"Training runs on {name}.")
+    text = f"Training runs on the {name}"
+    if why_kept_off:
+        return Finding("Device", f"{text}, since {why_kept_off}.")
+    has_driver, cards = _output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
+    if not (has_driver and cards):
+        if problem:
+            return Finding("Device", f"{text}. {problem}", "Install torch and torchvision anew.", is_problem=True)
+        cure = "If this computer has an NVIDIA GPU, install its driver. For a cluster's, see the study's settings."
+        return Finding("Device", f"{text}: no GPU driver answers.", cure)
+    if cuda_build is None:
+        finding = f"{text}: there is a GPU ({cards}), but torch is built without CUDA."
+        return Finding("Device", finding, _CUDA_CURE, is_problem=True)
+    finding = f"{text}, and not on the GPU ({cards}). {problem or 'torch does not find it.'}"
+    return Finding("Device", finding, _torch_that_fits(capability, kernels, cuda_build), is_problem=True)
+
+
+def _probe(*arguments: str, patience: float = _PATIENCE_SECONDS) -> Any:
+    """Asks a process like the worker, and gives its answer. Raises `VoxelkeepError` if that process fails."""
+    with tempfile.TemporaryFile() as output:
+        process = start_module(["voxelkeep.maintenance.probe", *arguments], output)
+        try:
+            process.wait(patience)
+        except subprocess.TimeoutExpired:
+            process.kill()
+        output.seek(0)
+        lines = output.read().decode(errors="replace").strip().splitlines() or ["It gave no answer."]
+    if process.wait() != 0:
+        raise VoxelkeepError(f"The worker process cannot run. {lines[-1]}")
+    return json.loads(next(line for line in reversed(lines) if line.startswith("{")))
+
+
+def _device(settings: Settings | None) -> Iterator[Finding]:
+    """Finds out what the worker would train on, which also shows that one can start."""
+    try:
+        description = _probe()
+    except VoxelkeepError as error:
+        yield Finding("Device", str(error), "Install Voxelkeep again.", is_problem=True)
+        return
+    yield explain_device(**description)
+    if settings and settings.cluster == "slurm" and settings.slurm_gpus and not description["cuda_build"]:
+        problem = "The cluster would run this torch, which is built without CUDA."
+        yield Finding("Device", problem, _CUDA_CURE, is_problem=True)
+
+
+def judge_devices(results: Sequence[DeviceResult]) -> Iterator[Finding]:
+    """Words each device's times, and whether its scores agree with those of the CPU, which comes first."""
+    cure = "Set VOXELKEEP_DEVICE=cpu until another driver or build of torch passes this."
+    on_cpu = results[0]
+    for result in results:
+        text = result.in_words()
+        if result.failure:
+            yield Finding("Benchmark", text, cure, is_problem=True)
+        elif result is on_cpu or on_cpu.failure:
+            yield Finding("Benchmark", text)
+        elif result.agrees_with(on_cpu):
+            yield Finding("Benchmark", f"{text} These scores agree with the CPU's.")
+        else:
+            yield Finding("Benchmark", f"{text} These scores differ from the CPU's.", cure, is_problem=True)
+
+
+def run_benchmark() -> Iterator[Finding]:
+    """Runs a small update on each device."""
+    try:
+        results = _probe("benchmark", patience=10 * _PATIENCE_SECONDS)["results"]
+    except VoxelkeepError as error:
+        yield Finding("Benchmark", str(error), "Try it with VOXELKEEP_DEVICE=cpu.", is_problem=True)
+        return
+    yield from judge_devices([DeviceResult(**result) for result in results])
+
+
+def _weights(source: str | Path) -> Finding:
+    """Says where the CLIP weights are, or will come from. `source` is a model's name, or a folder."""
+    if isinstance(source, Path):
+        try:
+            require_weights(source)
+        except InputError as error:
+            cure = "Connect its drive, or set its place in the study's settings."
+            return Finding("CLIP", str(error), cure, is_problem=True)
+        return Finding("CLIP", f"The weights are in {source}.")
+    if cached_weights(source):
+        return Finding("CLIP", f"The weights of {source} are on this computer.")
+    cure = "For a computer off the network, run `voxelkeep save-weights DIR` on another, and carry the folder over."
+    return Finding("CLIP", f"The weights of {source} will be downloaded from huggingface.co at their first use.", cure)
+
+
+def _space(what: str, place: Path) -> Finding:
+    """Says how much room there is for `what`, on the drive of a place that need not exist yet."""
+    nearest = next(path for path in (place, *place.parents) if path.exists())
+    free = shutil.disk_usage(nearest).free
+    text = f"{wording.size(free)} are free for {what}, in {place}."
+    if free >= _LITTLE_SPACE:
+        return Finding("Disk", text)
+    return Finding("Disk", text, "Free some space. `voxelkeep prune` deletes old weights.", is_problem=True)
+
+
+def _unknown_partitions(settings: Settings | None, partitions: list[str]) -> set[str]:
+    """Gives the partitions that the study asks for, and the cluster does not have."""
+    if settings is None:
+        return set()
+    wanted = {name for name in settings.slurm_partition.split(",") if name}
+    return wanted - set(partitions)
+
+
+def _slurm(settings: Settings | None) -> Finding:
+    """Says whether jobs can be submitted to Slurm. If not, that is a problem only for a study that uses it."""
+    is_needed = settings is not None and settings.cluster == "slurm"
+    if not shutil.which("sbatch"):
+        cure = "Work on a computer that can submit jobs, or set the study's cluster to none." if is_needed else ""
+        return Finding("Slurm", "This computer has no sbatch.", cure, is_problem=is_needed)
+    if not find_spec("submitit"):
+        return Finding("Slurm", "submitit is not installed.", "Run: pip install submitit", is_problem=is_needed)
+
+    answers, output = _output("sinfo", "--all", "--noheader", "--format=%R")
+    if not answers:
+        last_line = output.rpartition("\n")[2]
+        text = f"Its controller does not answer: {last_line}"
+        return Finding("Slurm", text, "Ask the cluster's staff.", is_problem=is_needed)
+
+    partitions = sorted(set(output.split()))
+    if unknown := _unknown_partitions(settings, partitions):
+        cure = f"Choose one of {', '.join(partitions)} in the study's settings."
+        return Finding("Slurm", f"There is no partition {', '.join(unknown)}.", cure, is_problem=is_needed)
+    text = f"Its partitions are {', '.join(partitions)}. The nodes must see {submissions_root()}."
+    return Finding("Slurm", text, "" if is_needed else "To train there, set a study's cluster to slurm.")
+
+
+def _versions() -> Finding:
+    """Lists the versions of the main libraries, and names any that is not installed."""
+    versions = {}
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    listed = ", ".join(f"{name} {number}" for name, number in versions.items())
+    text = f"{listed}; Python {platform.python_version()} on {platform.platform()}."
+    if missing := [name for name in _LIBRARIES if name not in versions]:
+        text += f" Missing: {', '.join(missing)}."
+        return Finding("Versions", text, "Install Voxelkeep again.", is_problem=True)
+    return Finding("Versions", text)
+
+
+def examine(store: Store | None) -> Iterator[Finding]:
+    """Checks this computer and, if one is given, what a study needs of it. Each finding comes as it is made."""
+    settings = store.settings() if store else None
+    yield _versions()
+    yield from _device(settings)
+    yield _weights(store.clip_source(settings) if store and settings else DEFAULT_CLIP)
+    yield _space("the cache of targets", user_cache())
+    if store and settings:
+        yield _space("the study", store.root)
+        images = store.locate(settings.images)
+        if not images.exists():
+            cure = "Connect their drive, or set their place in the study's settings."
+            yield Finding("Images", f"They are not at {images}.", cure, is_problem=True)
+    yield _slurm(settings)
+
+
+# -- Saves CLIP's weights for a computer that is off the network.
+
+
+def save_weights(folder: Path, clip: str, overwrite: bool) -> None:
+    """Copies the files of one of the offered CLIP models into `folder`, downloading them if need be."""
+    name = offered_name(clip)
+    if name is None:
+        raise InputError(f"There is no CLIP model '{clip}'. Those on offer are {', '.join(CLIP_MODELS)}.")
+    with Output(None, overwrite=overwrite).files(folder) as draft:
+        for file in (CONFIG, WEIGHTS):
+            shutil.copyfile(fetch(name, file), draft / file)

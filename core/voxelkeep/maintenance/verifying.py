@@ -1,0 +1,322 @@
+"""Checks every file against its hash, and the database against itself and the files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from PIL import Image
+from sqlalchemy import delete, select
+
+from voxelkeep import jobs, tasks
+from voxelkeep.errors import DamagedDatabase, DamagedStudy, InputError
+from voxelkeep.io.files import reading
+from voxelkeep.io.stimuli import is_image_name
+from voxelkeep.jobs.client import Jobs, Watcher
+from voxelkeep.jobs.lease import Lease
+from voxelkeep.jobs.queue import submit
+from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.maintenance.cleanup import sweep, try_to_finish_interrupted_commands
+from voxelkeep.progress import Progress
+from voxelkeep.searches.galleries import read_catalogue
+from voxelkeep.store.arrays import read_betas
+from voxelkeep.store.database import Db, Store, read_settings
+from voxelkeep.store.inventory import StoredFile, files_under, stored_files, stored_paths
+from voxelkeep.store.layout import OWN_FOLDERS, REPORTS, file_digest, has_recorded_name, is_own
+from voxelkeep.store.lookup import all_subjects, galleries, record_event
+from voxelkeep.store.outputs import is_in_a_draft
+from voxelkeep.store.tables import ERASED, ImageRow, TargetFileRow, VersionRow
+from voxelkeep.study.models import has_earlier_decoder, recorded_donors
+from voxelkeep.study.updates import prepare_update
+from voxelkeep.text import counted, some
+from voxelkeep.vision.catalog import CLIP_MODELS
+from voxelkeep.vision.weights import CONFIG, WEIGHTS
+
+# -- The lab's files that a study uses and that lie in its folder: stimuli, gallery pictures and CLIP weights. They have
+# no hash in their names. A picture counts as sound if it can be decoded, and any other file if it can be read.
+
+
+def _stimuli_and_clip(db: Db, store: Store) -> Iterator[Path]:
+    """Yields the files of the images, if their folder lies in the study, and of the study's own CLIP weights."""
+    settings = read_settings(db)
+    if store.holds(settings.images):
+        images = Path(settings.images)
+        for name in db.scalars(select(ImageRow.name).where(ImageRow.name != ERASED)):
+            yield images / name if is_image_name(name) else images  # NSD's pictures are all in one file.
+    if settings.clip not in CLIP_MODELS:
+        yield from (Path(settings.clip, name) for name in (CONFIG, WEIGHTS))
+
+
+def _gallery_pictures(db: Db, store: Store) -> Iterator[Path]:
+    """Yields the pictures of the galleries whose folders lie in the study."""
+    for gallery in galleries(db):
+        if gallery.images and store.holds(gallery.images):
+            with suppress(DamagedStudy):  # Which is reported with the gallery's own files.
+                names = read_catalogue(store.files, gallery.names_path).names
+                yield from (Path(gallery.images, name) for name in names if is_image_name(name))
+
+
+def loose_files_in_use(db: Db, store: Store) -> list[StoredFile]:
+    """Lists the files that the database says are in use, whether or not they are still there."""
+    essential = {path.as_posix() for path in _stimuli_and_clip(db, store)}
+    in_galleries = {path.as_posix() for path in _gallery_pictures(db, store)}
+    return [
+        StoredFile(path=name, kind="loose" if name in essential else "gallery picture", what=name)
+        for name in sorted(essential | in_galleries)
+        if store.holds(name)
+    ]
+
+
+def _files_beside_them(db: Db, store: Store) -> Iterator[str]:
+    """Gives all that is in the folders of the stimuli, the galleries' pictures, the CLIP weights and the reports."""
+    settings = read_settings(db)
+    gallery_folders = [gallery.images for gallery in galleries(db) if gallery.images]
+    for place in (settings.images, settings.clip, REPORTS, *gallery_folders):
+        if not store.holds(place):
+            continue
+        for path in (store.locate(place), *files_under(store.files, place)):
+            name = path.relative_to(store.root).as_posix()
+            is_ours = has_recorded_name(name) or is_in_a_draft(path)
+            # Where the place is the study's whole folder, only its pictures count.
+            belongs_to_place = place != "." or is_image_name(name)
+            if path.is_file() and store.holds(name) and not is_ours and belongs_to_place:
+                yield name
+
+
+def loose_files(db: Db, store: Store) -> list[StoredFile]:
+    """Lists all that a backup saves beside Voxelkeep's own files."""
+    in_use = loose_files_in_use(db, store)
+    others = set(_files_beside_them(db, store)) - {file.path for file in in_use}
+    return in_use + [StoredFile(path=name, kind="loose", what=name, is_needed=False) for name in sorted(others)]
+
+
+def is_sound(store: Store, file: StoredFile) -> bool:
+    """Says whether a file can be read. One that is needed must also not be empty and, if a picture, must decode."""
+    path = store.root / file.path
+    try:
+        with reading(path):
+            if file.is_needed and is_image_name(path.name):
+                with Image.open(path) as image:
+                    image.load()
+            else:
+                file_digest(path)
+    except InputError:
+        return False
+    return not file.is_needed or path.stat().st_size > 0
+
+
+# -- The files in the study's own folders that its database does not name. They are left alone, and only listed.
+
+
+@dataclass(frozen=True)
+class Unlisted:
+    """The files that no row names, by who wrote them. Paths are relative to the study."""
+
+    own: list[str]  # Voxelkeep wrote these, perhaps for a newer database
+    foreign: list[str]
+
+    @property
+    def remarks(self) -> list[str]:
+        remarks = []
+        if self.own:
+            remarks.append(
+                f"Voxelkeep wrote {counted(len(self.own), 'file')} that this database does not list: "
+                f"{some(self.own)}. They are kept, since the database may be older than they are."
+            )
+        if self.foreign:
+            remarks.append(
+                f"Its folders also hold {counted(len(self.foreign), 'other file')}: {some(self.foreign)}. "
+                "Voxelkeep leaves such files alone, and backs up only the pictures that the study uses."
+            )
+        return remarks
+
+
+def unlisted_files(store: Store) -> Unlisted:
+    """Finds the files that no row names, apart from caches and those that are about to be recorded."""
+    files = store.files
+    paths = [path for folder in OWN_FOLDERS for path in files_under(files, folder)]
+    # Read after the folders and in this order, so that a file that a job records meanwhile is not missed.
+    in_progress = set(files.markers.found("unrecorded"))
+    with store.read() as db:
+        named = stored_paths(db)
+
+    present = {path.relative_to(files.root).as_posix() for path in paths}
+    unlisted = Unlisted(own=[], foreign=[])
+    for relative in sorted(present - named - in_progress):
+        if not is_own(files.root, relative):
+            unlisted.foreign.append(relative)
+        elif has_recorded_name(relative):
+            unlisted.own.append(relative)
+    return unlisted
+
+
+# -- Queues the repair of damaged files.
+
+
+class RepairRequest(JobRequest, frozen=True):
+    """Rebuild damaged files from those that they were derived from."""
+
+    kind = "repair"
+
+    paths: list[str]  # relative to the study
+
+
+def queue_repair(db: Db, paths: list[str]) -> int:
+    """Queues a repair, and returns the job's id."""
+    return submit(db, RepairRequest(paths=paths), "Rebuild damaged files")
+
+
+# -- Rebuilds damaged files that can be derived. A version is learned again from its parent. Its files are named by
+# their hash, so it is restored only if the result is the same to the bit.
+
+
+def _rebuild(context: jobs.JobContext, path: str, progress: Progress) -> None:
+    """Rebuilds one file: a version's by learning that version again, and one of targets by embedding again."""
+    with context.store.read() as db:
+        targets = db.scalar(select(TargetFileRow).where(TargetFileRow.path == path))
+        names_the_file = (VersionRow.weights_path == path) | (VersionRow.rankings_path == path)
+        version = db.scalar(select(VersionRow).where(names_the_file))
+        if version:
+            if has_earlier_decoder(version):
+                raise InputError("It was learned by an earlier decoder.")
+            parent = None if version.is_restart else version.model.version(version.parent_number)
+            update = prepare_update(db, version.model, version.number, parent, version.sessions, version.new_sessions)
+            update = replace(update, pool=version.pool, donors=recorded_donors(db, version))
+
+    if version:
+        spec = update.spec(context, progress.part(0, 0))
+        tasks.run_update(context.store.files, spec, context.device, progress)
+    elif targets:
+        new_path = context.embed_again(targets.kind, targets.images, progress)
+        if new_path != path:  # Another device rounds differently. The new file takes the old one's place.
+            with context.lease.write() as db:
+                context.store.files.markers.put("unrecorded", path)
+                db.execute(delete(TargetFileRow).where(TargetFileRow.id == targets.id))
+
+
+def run_repair(request: RepairRequest, lease: Lease, progress: Progress) -> None:
+    """Rebuilds each of the damaged files that it can."""
+    context = jobs.JobContext(lease)
+    paths = request.paths
+    for index, path in enumerate(paths):
+        try:
+            file_progress = progress.part(index / len(paths), (index + 1) / len(paths), "Rebuilding: ")
+            _rebuild(context, path, file_progress)
+        except (DamagedStudy, InputError) as error:
+            with lease.write() as db:
+                lease.add_result(db, f"{path} cannot be rebuilt. {error}")
+    with lease.write() as db:
+        sweep(db, lease.store.files)
+        record_event(db, f"Tried to rebuild {len(paths)} damaged files")
+
+
+# -- Checks every file against its hash, and the database against itself and the files.
+
+
+# For the files that cannot be derived from others in the study.
+_CURES = {
+    "betas": "Restore a backup, or replace the session with its original files.",
+    "galleries": "Remove the gallery, and add it again.",
+}
+_UNFINISHED = (
+    "The removal of a subject is not finished, so some of their files are still here. Each command tries again. It "
+    "needs free space, and the right to delete those files."
+)
+
+
+@dataclass(frozen=True)
+class Damage:
+    """One thing that was found to be wrong, in words that say what to do about it."""
+
+    message: str
+    rebuilt: bool = False
+    is_harmless: bool = False  # nothing that the study does today needs the file
+
+
+def _betas_shapes(db: Db) -> dict[str, tuple[int, int]]:
+    """Gives, by path, the shape (trials x voxels) that the database records for each file of betas."""
+    shapes = {}
+    for subject in all_subjects(db):
+        for session in subject.all_sessions:
+            shapes[session.path] = (session.quality["trials"], subject.voxels)
+    return shapes
+
+
+def _problem(store: Store, file: StoredFile, shapes: dict[str, tuple[int, int]]) -> str | None:
+    """Says what is wrong with a file, if anything is. Betas must also have the shape that `shapes` gives."""
+    try:
+        if file.kind != "betas":
+            store.files.checked(file.path)
+        elif read_betas(store.files, file.path).shape != shapes[file.path]:
+            return f"The study's file {file.path} has another shape than the database records."
+    except DamagedStudy as error:
+        return error.problem
+    return None
+
+
+def _damage(file: StoredFile, problem: str, rebuilt: bool) -> Damage:
+    """Words a file's problem, with what the file holds and what is left to do."""
+    description = f"{problem} It holds {file.what}."
+    if rebuilt:
+        return Damage(f"{description} It was rebuilt.", rebuilt=True)
+    if not file.is_needed:
+        return Damage(f"{description} No model in use needs it, so there is nothing to do.", is_harmless=True)
+    cure = _CURES.get(file.kind, "It could not be rebuilt. Restore a backup.")
+    return Damage(f"{description} {cure}")
+
+
+def verify(store: Store, jobs: Jobs, progress: Progress, watcher: Watcher | None) -> list[Damage]:
+    """Checks the database and the files that it names, and rebuilds what can be derived. Returns all damage found."""
+    try:
+        store.check()
+    except DamagedDatabase as error:  # Its list of files cannot be trusted either.
+        return [Damage(str(error))]
+    try_to_finish_interrupted_commands(store)
+    damage = [Damage(_UNFINISHED) for _ in store.files.markers.found("removal")]
+
+    with store.read() as db:
+        files = stored_files(db)
+        shapes = _betas_shapes(db)
+    problems = {}
+    for index, file in enumerate(files):
+        progress(f"Checking {file.what}", index / len(files))
+        if problem := _problem(store, file, shapes):
+            problems[file] = problem
+
+    derived = [file.path for file in problems if file.kind not in _CURES]
+    if derived and not store.is_read_only:
+        with jobs.queueing() as db:
+            job = queue_repair(db, derived)
+        jobs.follow(job, watcher)
+
+    with store.read() as db:
+        still_named = stored_paths(db)
+    for file, problem in problems.items():
+        was_replaced = file.path not in still_named
+        rebuilt = was_replaced or (file.path in derived and _problem(store, file, shapes) is None)
+        damage.append(_damage(file, problem, rebuilt))
+    return damage
+
+
+def _verdict(store: Store) -> str:
+    """Gives the verdict on a study whose own files are sound. The lab's pictures in it may still be lost."""
+    with store.read() as db:
+        in_use = loose_files_in_use(db, store)
+    lost = [file.path for file in in_use if not is_sound(store, file)]
+    if not lost:
+        return "The study is sound."
+    return (
+        "The database and Voxelkeep's own files are sound, but some of your pictures or CLIP weights in the study's "
+        f"folder are missing or damaged: {some(lost)}. Put them back from your own copy or an earlier backup, or set "
+        "their new place. Until then no backup is complete."
+    )
+
+
+def describe_findings(store: Store, damage: Sequence[Damage]) -> list[str]:
+    """Words what `verify` found. If none of it does harm, it adds a verdict, and remarks on files that no row names."""
+    messages = [finding.message for finding in damage]
+    if not all(finding.is_harmless for finding in damage):
+        return messages
+    return [_verdict(store), *messages, *unlisted_files(store).remarks]

@@ -1,0 +1,2 @@
+from .scores import Metric as Metric
+from .scores import Score as Score

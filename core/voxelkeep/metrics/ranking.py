@@ -1,0 +1,140 @@
+"""Ranks from a matrix of scores. A tie is not a hit.
+
+`scores` is always trials x images, and `shown` holds for each trial the column of the image that it showed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxelkeep.metrics.retrieval import Ranks, accuracy
+from voxelkeep.metrics.scores import Estimate
+
+_TRIALS_AT_ONCE = 256
+
+
+def _image_ranks(scores: Tensor, shown: Tensor) -> Tensor:
+    """Gives the rank of each trial's image, on the device of the scores."""
+    shown_scores = scores.gather(1, shown[:, None])
+    # Counting what is strictly lower puts a NaN last, not first.
+    beaten = (scores < shown_scores).sum(1)
+    return scores.shape[1] - beaten
+
+
+def brain_to_image(scores: Tensor, shown: Tensor) -> Ranks:
+    """Ranks, for each trial, the image that it showed among all the images."""
+    rank = _image_ranks(scores, shown).cpu()
+    candidates = torch.full_like(rank, scores.shape[1])
+    return Ranks(rank.numpy(), candidates.numpy(), shown.cpu().numpy())
+
+
+def image_to_brain(scores: Tensor, shown: Tensor) -> Ranks:
+    """Ranks each trial, by its score for its own image, among the trials that showed other images."""
+    scores = scores.cpu()
+    shown = shown.cpu()
+    trials = torch.arange(len(shown))
+    right_scores = scores[trials, shown]
+    rival_scores = scores.T.clone(memory_format=torch.contiguous_format)  # images x trials
+    rival_scores[shown, trials] = torch.inf
+
+    beaten = torch.zeros_like(shown)
+    for rows in trials.split(_TRIALS_AT_ONCE):
+        # Counting what is strictly lower makes a NaN on either side count against the trial.
+        beaten[rows] = (rival_scores[shown[rows]] < right_scores[rows, None]).sum(1)
+    candidates = len(shown) - shown.bincount()[shown] + 1
+    return Ranks((candidates - beaten).numpy(), candidates.numpy(), shown.numpy())
+
+
+def two_way(scores: Tensor, shown: Tensor) -> float:
+    """Gives the chance that a trial's image beats one other image, drawn at random."""
+    return float(brain_to_image(scores, shown).hits(pool=2).mean())
+
+
+def mean_log_rank(scores: Tensor, shown: Tensor) -> float:
+    """Gives the mean log of the shown images' ranks, which is lower for a better model.
+
+    Settings are chosen by it: it is nearly as steady as two-way, but it cares about the top of the list.
+    """
+    return float(_image_ranks(scores, shown).float().log().mean())
+
+
+# -- Exact search by inner product. The gallery is read once, in chunks, so it may be a file larger than memory.
+
+
+# A chunk's scores stay in the processor's cache until their best are picked. A GPU wants more at once.
+_ROWS_ON_A_CPU = 4096
+_ROWS_ON_A_GPU = 65_536
+
+
+class Neighbours(NamedTuple):
+    """Each query's best matches, best first. Both tensors are queries x count, on the CPU."""
+
+    scores: Tensor
+    rows: Tensor  # in the gallery
+
+
+def nearest(queries: Tensor, gallery: Tensor, count: int) -> Neighbours:
+    """Finds the `count` rows of `gallery` (rows x size) that score best with each of `queries` (queries x size).
+
+    The work is done where the queries are.
+    """
+    count = min(count, len(gallery))
+    chunk_size = _ROWS_ON_A_CPU if queries.is_cpu else _ROWS_ON_A_GPU
+    best_scores = queries.new_full((len(queries), count), -torch.inf)
+    query_columns = queries.T.contiguous()
+    best_rows = torch.zeros_like(best_scores, dtype=torch.int64)
+
+    for start in range(0, len(gallery), chunk_size):
+        scores = gallery[start : start + chunk_size].to(queries.device) @ query_columns  # rows x queries
+        # Most chunks hold nothing better for most queries, and finding that out is ten times cheaper than sorting.
+        has_better = scores.amax(0) > best_scores[:, -1]
+        improved = has_better.nonzero()[:, 0]
+        if not len(improved):
+            continue
+
+        scores, rows_in_chunk = scores.T[improved].topk(min(count, len(scores)), sorted=False)
+        merged = torch.cat([best_scores[improved], scores], 1).topk(count)
+        best_scores[improved] = merged.values
+        candidate_rows = torch.cat([best_rows[improved], rows_in_chunk + start], 1)
+        best_rows[improved] = candidate_rows.gather(1, merged.indices)
+    return Neighbours(best_scores.cpu(), best_rows.cpu())
+
+
+# -- Scores of a classification.
+
+
+class ClassScore(NamedTuple):
+    """A score, and the most that a guess without the brain can expect."""
+
+    estimate: Estimate
+    chance: float
+
+
+def class_scores(scores: Tensor, truth: Tensor, images: Tensor) -> dict[str, ClassScore]:
+    """Scores a classification in several ways, each under its name.
+
+    `scores` is trials x classes. `truth` holds each trial's right column, and `images` the image that it showed.
+    A guess without the brain names the commonest classes, so with uneven classes only the balanced score has a low bar.
+    """
+    ranks = brain_to_image(scores, truth)
+    trial_images = images.numpy()
+    _, class_of_trial, class_sizes = np.unique(ranks.image, return_inverse=True, return_counts=True)
+    classes = len(class_sizes)
+    class_shares = np.sort(class_sizes)[::-1] / len(truth)  # the commonest first
+
+    top1_hits = (ranks.rank == 1).astype(float)
+    # Weighted so that every class counts alike. A resample of such hits can pass 1.
+    balanced_hits = top1_hits * len(truth) / (classes * class_sizes[class_of_trial])
+    balanced = accuracy(balanced_hits, trial_images)
+    balanced = balanced.model_copy(update={"high": min(balanced.high, 1.0)})
+
+    by_name = {
+        "balanced top-1": ClassScore(balanced, chance=1 / classes),
+        "top-1": ClassScore(accuracy(top1_hits, trial_images), chance=float(class_shares[0])),
+    }
+    if scores.shape[1] > 5:
+        top5_hits = (ranks.rank <= 5).astype(float)
+        by_name["top-5"] = ClassScore(accuracy(top5_hits, trial_images), chance=float(class_shares[:5].sum()))
+    return by_name

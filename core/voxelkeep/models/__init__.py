@@ -1,1 +1,0 @@
-"""A subject's models: updates, versions, curves, retrieval and inspection."""

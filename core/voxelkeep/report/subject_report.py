@@ -1,0 +1,153 @@
+"""Gathers a report's content. The report on an old session shows things as they stood when it was learned."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+
+from voxelkeep import display
+from voxelkeep.display import wording
+from voxelkeep.display.charts import Cell
+from voxelkeep.errors import DamagedStudy
+from voxelkeep.maps.voxel_maps import session_ceiling_in_words, subject_ceiling_in_words
+from voxelkeep.outlook.assessment import subject_outlook
+from voxelkeep.report import model_sections, session_sections
+from voxelkeep.report.document import SIGNATURE, Block, Document, Paragraph, Section, Strip, figures, provenance_section
+from voxelkeep.report.methods import methods_paragraph
+from voxelkeep.report.model_sections import ShownModels, examples_section, sort_models
+from voxelkeep.report.session_sections import outlook_section, outlook_verdict
+from voxelkeep.store import lookup
+from voxelkeep.store.arrays import TestRankings
+from voxelkeep.store.database import Db, read_settings
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.tables import SessionRow, SubjectRow, VersionRow
+from voxelkeep.study.curves import model_curves, networks_first, read_rankings
+from voxelkeep.study.models import best_of, headline_of, versions_by_session
+from voxelkeep.study.retrieval import thumbnails
+from voxelkeep.study.sessions import SessionStatus, participant_charts, session_statuses, subject_signal
+
+
+def _versions_then(subject: SubjectRow, session: SessionRow | None) -> list[VersionRow]:
+    """Finds each model's version that learned a session. Without a session, they are the active ones."""
+    if session is None:
+        return [model.active for model in subject.models if model.active]
+    return versions_by_session(subject)[session.id]
+
+
+def _session_report(
+    session: SessionStatus, so_far: list[SessionStatus], models: ShownModels | None, examples: Section | None
+) -> list[Section]:
+    """Gives a first page that stands by itself, with the verdict, the curve and pictures, and then the scan."""
+    verdict = session_sections.session_verdict(session) + model_sections.model_verdict(models)
+    sections = [Section("Verdict", verdict)]
+    if models and examples:
+        sections.append(model_sections.curve_section(models.every))
+        sections.append(replace(examples, ends_front_page=True))
+    sections.append(session_sections.session_section(session))
+    sections.append(session_sections.quality_section(session))
+    sections.append(session_sections.behaviour_section(session, so_far))
+    return sections
+
+
+def _summary(
+    db: Db, subject: SubjectRow, sessions: list[SessionStatus], models: ShownModels | None, examples: Section | None
+) -> list[Section]:
+    """Gives a first page with the verdict and the outlook, and then the curve, pictures and every session."""
+    outlook = subject_outlook(db, subject)
+    verdict: list[Block] = [outlook_verdict(outlook)]
+    verdict += session_sections.subject_verdict(subject_signal(subject), sessions)
+    verdict += model_sections.model_verdict(models)
+    sections = [Section("Verdict", verdict), outlook_section(outlook)]
+    if models and examples:
+        sections.append(model_sections.curve_section(models.every))
+        sections.append(examples)
+    sections.append(Section("Sessions", [session_sections.sessions_table(sessions)]))
+    sections.append(Section("Behaviour and weight", figures(*participant_charts(sessions))))
+    return sections
+
+
+def _ceiling_section(db: Db, files: StudyFiles, subject: SubjectRow, session: SessionRow | None) -> Section:
+    """Gives the noise ceiling of a session, or else of the subject."""
+    text = "It cannot be measured, since a file of betas is damaged."
+    with suppress(DamagedStudy):
+        text = session_ceiling_in_words(db, files, session) if session else subject_ceiling_in_words(db, files, subject)
+    return Section("Noise ceiling", [Paragraph(text)] if text else [])
+
+
+def _trial_rows(db: Db, session: SessionRow, rankings: TestRankings | None) -> list[list[Cell]]:
+    """Lists a session's trials for a CSV file. Only test trials have a rank."""
+    rank_of: dict[int, int] = {}
+    if rankings is not None:
+        in_session = rankings.session == session.id
+        rank_of = dict(zip(rankings.trial[in_session].tolist(), rankings.rank[in_session].tolist(), strict=True))
+
+    rows: list[list[Cell]] = [["trial", "run", "image", "split", "correct", "excluded", "rank"]]
+    for trial in lookup.trials_of(db, session.id):
+        rank = rank_of.get(trial.number)
+        rows.append(
+            [trial.number, trial.run, trial.image_name, trial.split, trial.correct, trial.exclusion_reason, rank]
+        )
+    return rows
+
+
+def _tile_pictures(db: Db, sections: list[Section]) -> dict[int, bytes]:
+    """Gives a JPEG for each image that the sections show, by the image's id."""
+    shown: set[int] = set()
+    for section in sections:
+        for block in section.blocks:
+            if isinstance(block, Strip):
+                shown.update(tile.image for tile in block.tiles)
+    stored = thumbnails(db, shown)
+    return {image: stored.get(image) or display.erased_tile() for image in shown}
+
+
+def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | None) -> Document:
+    """Gathers the report on a session or, without a number, the subject's summary."""
+    settings = read_settings(db)
+    subject = lookup.get_subject(db, subject_name)
+    session_row = None if number is None else lookup.get_session(db, subject_name, number)
+    statuses = session_statuses(subject)
+    so_far = [status for status in statuses if number is None or status.number <= number]
+    session = so_far[-1] if session_row else None
+
+    versions = _versions_then(subject, session_row)
+    models = [model_curves(files, version) for version in versions]
+    best = headline_of(versions) if session_row else best_of(versions)
+    headline = models[versions.index(best)] if best else None
+
+    shown = None
+    rankings = None
+    examples = None
+    if best and headline:
+        shown = sort_models(models, headline)
+        rankings = read_rankings(files, best.rankings_path)
+        session_id = session_row.id if session_row else None
+        examples = examples_section(headline, rankings, lookup.session_numbers(subject), session_id)
+
+    if session:
+        sections = _session_report(session, so_far, shown, examples)
+    else:
+        sections = _summary(db, subject, so_far, shown, examples)
+    sections.append(_ceiling_section(db, files, subject, session_row))
+    if shown:
+        sections.append(model_sections.scores_section(shown, number))
+        sections.append(model_sections.forgetting_section(networks_first(models)))
+        sections.append(model_sections.training_section(models, statuses))
+    methods = methods_paragraph(settings, headline, statuses) if headline else ""
+    sections.append(provenance_section(methods, session=session, models=models))
+
+    tables = {"sessions": session_sections.session_rows(so_far), "scores": model_sections.score_rows(models)}
+    if session and session_row:
+        tables["runs"] = session_sections.run_rows(session)
+        tables["trials"] = _trial_rows(db, session_row, rankings)
+
+    topic = "summary" if number is None else f"session {number}"
+    return Document(
+        title=f"{subject.name}: {topic}",
+        subtitle=f"Study {files.root.name}. {SIGNATURE} {date.today()}.",
+        banner=wording.SIMULATED if settings.simulated else "",
+        sections=[section for section in sections if section.blocks],
+        thumbnails=_tile_pictures(db, sections),
+        tables=tables,
+    )

@@ -1,1 +1,0 @@
-"""Retrieval, forgetting and scan quality. Arrays in, figures out."""

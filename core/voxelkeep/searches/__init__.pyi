@@ -1,0 +1,17 @@
+from .galleries import remove_gallery as remove_gallery
+from .galleries import run_indexing as run_indexing
+from .requests import TEST_IMAGES as TEST_IMAGES
+from .requests import GallerySource as GallerySource
+from .requests import Search as Search
+from .requests import queue_indexing as queue_indexing
+from .requests import queue_search as queue_search
+from .results import GalleryEntry as GalleryEntry
+from .results import SearchResult as SearchResult
+from .results import TrialResult as TrialResult
+from .results import figures_table as figures_table
+from .results import gallery_entries as gallery_entries
+from .results import gallery_thumbnails as gallery_thumbnails
+from .results import read_search as read_search
+from .results import search_rows as search_rows
+from .results import search_summary as search_summary
+from .searching import run_search as run_search

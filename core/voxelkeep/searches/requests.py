@@ -1,0 +1,115 @@
+"""Queues the indexing and the searching of galleries."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from voxelkeep.arguments import Name, Number, OnePath, Paths, Several
+from voxelkeep.errors import InputError
+from voxelkeep.handover import Layout
+from voxelkeep.jobs.queue import submit
+from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db
+from voxelkeep.study.models import choose_version
+from voxelkeep.text import comma_separated
+
+# -- What is asked in a search of a gallery.
+
+
+TEST_IMAGES = "the study's test images"
+# The model scores every picture of a gallery up to this size. From a larger one, the class token picks candidates.
+MOST_SCORED_WHOLE = 100_000
+CANDIDATES = 1000
+PAPER_CANDIDATES = 16
+
+
+class Search(JobRequest, frozen=True):
+    """What to search, and with which trials. With neither a session nor betas, those are the version's test trials."""
+
+    kind = "search"
+
+    subject: str
+    gallery: str | None = Field(None, description="Default: the study's test images.")
+    model: str | None = None
+    version: Number | None = None
+    session: Number | None = None
+    betas: Paths = Field((), description="Files that are no session, such as imagery or a blind test.")
+    array: str | None = None
+    layout: Layout | None = None
+    trials: Several[Number] = Field((), description="Only these, of the session or the betas.")
+    k: int = Field(5, ge=1, le=1000)
+    candidates: int | None = Field(None, ge=1, description="Taken by class token. Default: every picture.")
+    projector: bool = Field(False, description="Lite-Mind's diffusion projector makes the query, not a linear map.")
+    classes: tuple[str, ...] = Field((), description="Default: those in `true_classes`.")
+    true_classes: OnePath | None = None
+    class_column: str | None = None
+    likeness: bool = Field(False, description="Score how much other retrieved images look like the one seen.")
+    networks: Several[str] = Field((), description="For likeness, beside CLIP: NAME or NAME=WEIGHTS.")
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _distinct_names(cls, names: Any) -> tuple[str, ...]:
+        texts = names if isinstance(names, list | tuple) else [names or ""]
+        by_spelling = {name.casefold(): name for text in map(str, texts) for name in comma_separated(text)}
+        return tuple(by_spelling.values())
+
+    @field_validator("networks")
+    @classmethod
+    def _absolute_weights(cls, networks: tuple[str, ...]) -> tuple[str, ...]:
+        absolute = []
+        for text in networks:
+            name, _, path = text.partition("=")
+            absolute.append(f"{name}={Path(path).expanduser().absolute()}" if path else name)
+        return tuple(absolute)
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.betas and self.session is not None:
+            raise InputError("Search with a session or with files of betas, not both.")
+        if self.trials and not self.betas and self.session is None:
+            raise InputError("Say which session the trials are from.")
+        if self.betas and (self.likeness or self.networks):
+            raise InputError("Likeness needs the image that was seen, and these betas have none.")
+        if len(self.classes) == 1:
+            raise InputError("Give at least two classes to choose from.")
+        return self
+
+
+# -- Queues the indexing and the searching of galleries.
+
+
+class GallerySource(JobRequest, frozen=True):
+    """Index a folder of images, or embeddings that were computed elsewhere, as a gallery."""
+
+    kind = "index"
+
+    name: Name
+    images: OnePath | None = None
+    embeddings: OnePath | None = None
+    names: OnePath | None = None
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        is_a_folder_alone = self.images and not self.names
+        if not (self.embeddings or is_a_folder_alone):
+            raise InputError("Give a folder of images, or a file of embeddings with its list of names.")
+        return self
+
+
+def queue_indexing(db: Db, source: GallerySource) -> int:
+    """Queues the indexing of a new gallery, and returns the job's id."""
+    lookup.require_new_gallery(db, source.name)
+    return submit(db, source, f"Index the gallery {source.name}")
+
+
+def queue_search(db: Db, request: Search) -> int:
+    """Queues a search, and returns the job's id. It refuses at once if something that it names is not there."""
+    subject = lookup.get_subject(db, request.subject)
+    lookup.weights_path(choose_version(subject, request.model, request.version))
+    if request.session is not None:
+        lookup.get_session(db, request.subject, request.session)
+    if request.gallery:
+        lookup.get_gallery(db, request.gallery)
+    return submit(db, request, f"Search {request.gallery or TEST_IMAGES} for {request.subject}", request.subject)

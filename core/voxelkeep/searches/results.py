@@ -1,0 +1,191 @@
+"""What a search of a gallery found."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+
+from voxelkeep import io
+from voxelkeep.display import wording
+from voxelkeep.display.charts import Cell, TextTable
+from voxelkeep.errors import InputError
+from voxelkeep.metrics.scores import Estimate
+from voxelkeep.searches.requests import TEST_IMAGES, Search
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db, Store
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.layout import cache_folder
+from voxelkeep.store.records import Role
+from voxelkeep.store.tables import ImageRow, JobRow, ThumbnailRow
+from voxelkeep.text import counted
+
+
+class Hit(BaseModel, frozen=True):
+    """An image that a trial retrieved."""
+
+    image: str
+    score: float
+    is_shown: bool  # whether it is the one that the trial showed
+
+
+class TrialResult(BaseModel, frozen=True):
+    """One trial of a search, with its best images and likeliest classes."""
+
+    session: int | None  # None for betas from files
+    trial: int
+    shown: str | None
+    role: Role
+    top: list[Hit]
+    classes: list[tuple[str, float]]  # the likeliest for the first image retrieved, with CLIP's probabilities
+    true_class: str | None
+
+
+class Figure(BaseModel, frozen=True):
+    """One score of a search, beside what chance would give."""
+
+    name: str
+    estimate: Estimate
+    chance: float
+    trials: int
+    is_percent: bool = True
+
+
+class SearchResult(BaseModel, frozen=True):
+    """All that is kept of a search: what was asked, what each trial found, and how that scored."""
+
+    request: Search
+    model: str
+    version: int
+    gallery_size: int
+    trials: list[TrialResult]
+    figures: list[Figure]
+    notes: list[str]
+    simulated: bool
+    participant: int = Field(default=0, exclude=True)  # It is filled in when the result is read.
+
+
+# -- Galleries, and what searches of them found.
+
+
+class GalleryEntry(NamedTuple):
+    """A gallery, as it is listed."""
+
+    name: str
+    size: int  # in images
+    images: str | None  # where its pictures are, if it has any
+
+
+def gallery_entries(db: Db) -> list[GalleryEntry]:
+    """Lists the galleries that have been added to the study."""
+    return [GalleryEntry(row.name, row.size, row.images) for row in lookup.galleries(db)]
+
+
+def search_cache(subject_id: int, job: int) -> str:
+    """Gives the path, relative to the study, at which a search's result is cached."""
+    return f"{cache_folder(subject_id)}/searches/{job}.json"
+
+
+def read_search(db: Db, files: StudyFiles, subject: str, job: int | None) -> SearchResult | None:
+    """Reads the result of that job, or of the subject's latest search. None once the cache has been emptied."""
+    row = lookup.get_subject(db, subject)
+    if not job:
+        is_theirs = JobRow.participant == row.participant
+        done = select(JobRow.id).where(JobRow.kind == "search", JobRow.state == "done", is_theirs)
+        job = db.scalar(done.order_by(JobRow.id.desc())) or 0
+    with suppress(OSError, ValueError):
+        found = SearchResult.model_validate_json(files.cache_path(search_cache(row.id, job)).read_bytes())
+        return found.model_copy(update={"participant": row.participant})
+    return None
+
+
+@lru_cache(maxsize=2)
+def _pictures_at(place: Path, names_path: str) -> io.Stimuli:
+    """Opens a gallery's pictures once, because listing a large folder is slow.
+
+    `names_path` is there for the cache's key: it changes when the folder is indexed again.
+    """
+    return io.open_stimuli(place)
+
+
+def gallery_thumbnails(store: Store, gallery: str | None, names: Collection[str]) -> dict[str, bytes]:
+    """Gives JPEG thumbnails by name, from a gallery or else from the study's own images.
+
+    Pictures that cannot be had are left out.
+    """
+    with store.read() as db:
+        if gallery is None:
+            query = select(ImageRow.name, ThumbnailRow.jpeg).join(ThumbnailRow).where(ImageRow.name.in_(names))
+            return dict(db.execute(query).all())
+        row = next((row for row in lookup.galleries(db) if row.name == gallery), None)
+    if row is None or row.images is None:
+        return {}
+
+    thumbnails = {}
+    for name in names:
+        with suppress(InputError):
+            pictures = _pictures_at(store.locate(row.images), row.names_path)
+            thumbnails[name] = pictures.picture(name).thumbnail
+    return thumbnails
+
+
+def search_summary(result: SearchResult) -> str:
+    """Says in a sentence what was searched, and with which trials and version."""
+    trials = counted(len(result.trials), "trial")
+    gallery = result.request.gallery or TEST_IMAGES
+    images = counted(result.gallery_size, "image")
+    summary = f"{trials} under {result.model} v{result.version}, in {gallery} ({images})"
+    if result.request.projector:
+        summary += ", through the diffusion projector"
+    return f"{summary}."
+
+
+def _figure_row(figure: Figure) -> list[str]:
+    estimate = figure.estimate
+    if figure.is_percent:
+        value = wording.with_interval(estimate)
+        chance = f"{100 * figure.chance:.3g}%"
+    else:
+        value = f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f})"
+        chance = f"{figure.chance:.3f}"
+    return [figure.name, value, chance, f"{figure.trials:,}"]
+
+
+def figures_table(result: SearchResult) -> TextTable:
+    """Tabulates a search's scores, with its notes as the caption."""
+    sentences = []
+    if result.figures:
+        sentences.append("No trial that a model learned from is scored. Brackets hold 95% intervals.")
+    sentences += result.notes
+    rows = [_figure_row(figure) for figure in result.figures]
+    return TextTable(" ".join(sentences), ["Score", "Value", "Chance", "Trials"], rows)
+
+
+def _hit_cells(trial: TrialResult, place: int) -> list[Cell]:
+    if place >= len(trial.top):
+        return [None, None, None]
+    hit = trial.top[place]
+    return [hit.image, hit.score, hit.is_shown]
+
+
+def _class_cells(trial: TrialResult, place: int) -> list[Cell]:
+    if place >= len(trial.classes):
+        return [None, None]
+    name, probability = trial.classes[place]
+    return [name, probability]
+
+
+def search_rows(result: SearchResult) -> list[list[Cell]]:
+    """Lays out a search for a CSV file: a header, then a row for each trial and place in its ranking."""
+    trial_columns = ["session", "trial", "role", "shown", "true_class"]
+    rows: list[list[Cell]] = [[*trial_columns, "place", "image", "score", "is_shown", "class", "class_probability"]]
+    for trial in result.trials:
+        trial_cells = [trial.session, trial.trial, trial.role, trial.shown, trial.true_class]
+        for place in range(max(len(trial.top), len(trial.classes))):
+            rows.append([*trial_cells, place + 1, *_hit_cells(trial, place), *_class_cells(trial, place)])
+    return rows

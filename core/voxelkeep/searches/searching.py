@@ -1,0 +1,96 @@
+"""Runs a search as a job: retrieves from a gallery, classifies what was retrieved, and scores both."""
+
+from collections.abc import Sequence
+
+from voxelkeep.io.image_lists import read_true_classes
+from voxelkeep.jobs.context import JobContext
+from voxelkeep.jobs.lease import Lease
+from voxelkeep.progress import Progress
+from voxelkeep.searches.queries import true_classes_of
+from voxelkeep.searches.requests import Search
+from voxelkeep.searches.results import Hit, SearchResult, TrialResult, search_cache
+from voxelkeep.searches.retrieving import PreparedSearch, Retrieved, prepare_search, retrieve
+from voxelkeep.searches.scoring import Classification, Guess, Scoresheet
+from voxelkeep.vision.similarity import FeatureNetwork
+
+
+def _top_hits(search: PreparedSearch, retrieved: Retrieved, place: int) -> list[Hit]:
+    """Lists as many of one trial's candidates as were asked for, best first."""
+    count = search.request.k
+    names = search.gallery.catalogue.names
+    rows = retrieved.rows[place, :count].tolist()
+    scores = retrieved.scores[place, :count].tolist()
+    shown_flags = retrieved.is_shown[place, :count].tolist()
+    return [
+        Hit(image=names[row], score=score, is_shown=is_shown)
+        for row, score, is_shown in zip(rows, scores, shown_flags, strict=True)
+    ]
+
+
+def _trial_results(
+    search: PreparedSearch, retrieved: Retrieved, guesses: Sequence[list[Guess]], true_classes: Sequence[str | None]
+) -> list[TrialResult]:
+    """Puts together what is recorded of each trial."""
+    shown_names = search.shown_names()
+    results = []
+    for place, trial in enumerate(search.trials.entries):
+        results.append(
+            TrialResult(
+                session=trial.session,
+                trial=trial.number,
+                shown=shown_names[place],
+                role=trial.role,
+                top=_top_hits(search, retrieved, place),
+                classes=guesses[place],
+                true_class=true_classes[place],
+            )
+        )
+    return results
+
+
+def run_search(request: Search, lease: Lease, progress: Progress) -> None:
+    """Runs a search, and caches what it found."""
+    context = JobContext(lease)
+    progress("Preparing the search", 0, device=context.device.name)
+    class_table = None
+    if request.true_classes:
+        class_table = read_true_classes(request.true_classes, request.class_column, has_images=not request.betas)
+    if request.gallery or request.classes or class_table:  # These run CLIP, or read its cache.
+        with lease.write() as db:
+            context.pin_weights(db)
+    networks = [FeatureNetwork(text, context.device.torch) for text in request.networks]
+    search = prepare_search(context, request, progress.part(0, 0.15))
+
+    classes: Sequence[str] = request.classes
+    true_classes: list[str | None] = [None] * len(search.trials.entries)
+    if class_table:
+        classes = request.classes or class_table.names
+        true_classes = true_classes_of(context, class_table, search.trials, search.shown_names())
+
+    wants_likeness = request.likeness or bool(networks)
+    retrieval_end = 0.5 if wants_likeness else 0.95
+    retrieved = retrieve(search, progress.part(0.15, retrieval_end))
+    scoresheet = Scoresheet(search, retrieved)
+    scoresheet.add_hits()
+
+    guesses: list[list[Guess]] = [[] for _ in search.trials.entries]
+    if classes:
+        progress("Classifying the retrieved images", retrieval_end)
+        first_rows = retrieved.rows[:, 0]
+        classification = Classification(context.embedder.clip, search.gallery.vectors[first_rows], classes)
+        scoresheet.add_classes(classification, true_classes)
+        guesses = classification.guesses()
+    if wants_likeness:
+        scoresheet.add_likeness(networks, progress.part(retrieval_end, 1))
+
+    result = SearchResult(
+        request=request,
+        model=search.records.model,
+        version=search.records.version_row.number,
+        gallery_size=len(search.gallery.catalogue.names),
+        trials=_trial_results(search, retrieved, guesses, true_classes),
+        figures=scoresheet.figures,
+        notes=scoresheet.notes,
+        simulated=lease.store.settings().simulated,
+    )
+    lease.store.files.write_cache(search_cache(search.records.subject_id, lease.job), result.model_dump_json().encode())

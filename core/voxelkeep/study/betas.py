@@ -1,0 +1,125 @@
+"""Copies a session's betas out of the study, for a lab's own code."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from voxelkeep.errors import InputError
+from voxelkeep.handover import Handover
+from voxelkeep.io.betas.source import Matrix
+from voxelkeep.io.provenance import Imported
+from voxelkeep.io.session import read_session
+from voxelkeep.io.space import Grid, VoxelSpace
+from voxelkeep.io.stimuli import open_stimuli
+from voxelkeep.progress import Progress
+from voxelkeep.store.arrays import (
+    read_betas,
+)
+from voxelkeep.store.database import Store
+from voxelkeep.store.lookup import get_session, trials_of
+from voxelkeep.store.outputs import SOURCE_ROLES, Output
+from voxelkeep.store.tables import SessionRow, SubjectRow
+
+# -- Gives a stored session's betas in other voxels: from those that are stored, or else from its files again.
+
+
+_NOT_NEEDED_AGAIN = {"subject", "mask", "labels", "threshold", "resample_mask", "notes", "replace", "exclusions"}
+
+
+class Reread(NamedTuple):
+    """A session's betas in other voxels, and its record as it is for those."""
+
+    betas: Matrix
+    imported: Imported
+
+
+def stored_handover(store: Store, handover: Handover) -> dict[str, Any]:
+    """Gives what is kept of a handover, so that its files can be read again."""
+    fields = handover.model_dump(mode="json", exclude_unset=True, exclude=_NOT_NEEDED_AGAIN)
+    for role in SOURCE_ROLES:
+        paths = getattr(handover, role)
+        # A link is not followed, since its own name says which run it is.
+        fields[role] = [store.portable_file(path) for path in paths]
+    return fields
+
+
+def recorded_handover(store: Store, session: SessionRow) -> Handover | None:
+    """Gives the handover that a session came from, without a mask. Format 0001 did not record it."""
+    if session.handover is None:
+        return None
+    files = {role: [store.locate(path) for path in session.handover[role]] for role in SOURCE_ROLES}
+    return Handover.model_validate(session.handover | files | {"subject": session.subject.name})
+
+
+def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Progress) -> Reread:
+    with store.read() as db:
+        session = db.get_one(SessionRow, session_id)
+        handover = recorded_handover(store, session)
+        imported = Imported(**session.imported)
+        trials = trials_of(db, session_id)
+    if handover is None:
+        raise InputError("An earlier release added it, and did not record where its files are.")
+    settings = store.settings()
+    read = read_session(handover, open_stimuli(store.locate(settings.images)), space, settings.columns, progress)
+    if changed := [name for name, digest in read.sources if (name, digest) not in imported.sources]:
+        raise InputError(f"{changed[0]} has changed since it was added.")
+    pairs = zip(trials, read.pictures, strict=False)
+    has_other_pictures = any(old.image_id and new and old.image_name != new.name for old, new in pairs)
+    if len(trials) != len(read.trials) or has_other_pictures:
+        raise InputError("Its table now gives other trials, since other rows or columns were chosen.")
+    return Reread(read.betas, imported.model_copy(update={"fitting": read.fitting}))
+
+
+def betas_in_space(store: Store, session_id: int, space: VoxelSpace, progress: Progress) -> Reread:
+    """Gives a session's betas (trials x voxels) in `space`. It refuses if they cannot be had."""
+    with store.read() as db:
+        session = db.get_one(SessionRow, session_id)
+        own = voxel_space(session.subject)
+        imported = Imported(**session.imported)
+        path = session.path
+        name = f"session {session.number} of {session.subject.name}"
+    if own.grid.matches(space.grid) and np.isin(space.indices, own.indices).all():
+        columns = np.searchsorted(own.indices, space.indices)
+        return Reread(np.ascontiguousarray(read_betas(store.files, path)[:, columns]), imported)
+    try:
+        return _from_files(store, session_id, space, progress)
+    except InputError as error:
+        raise InputError(
+            f"That takes other voxels of {name} than the study holds, and its files cannot give them. {error} "
+            "Remove the session instead, and add it again."
+        ) from error
+
+
+# -- Copies a session's betas out of the study, for a lab's own code.
+
+
+def export_session(store: Store, subject: str, number: int, out: Path, overwrite: bool) -> None:
+    """Writes the used trials to an .npz file: their betas (trials x voxels), images, numbers, runs and splits."""
+    with store.read() as db:
+        session = get_session(db, subject, number)
+        path = session.path
+        output = Output(store, "data", [session.subject.participant], overwrite)
+        used = [trial for trial in trials_of(db, session.id) if trial.used]
+    numbers = np.array([trial.number for trial in used])
+    with output.file(out, ".npz") as temporary, temporary.open("wb") as stream:
+        np.savez(
+            stream,
+            betas=read_betas(store.files, path)[numbers - 1],
+            images=np.array([trial.image_name for trial in used]),
+            trials=numbers,
+            runs=np.array([trial.run for trial in used]),
+            splits=np.array([trial.split for trial in used]),
+        )
+
+
+# -- A subject's voxels, as its row holds them.
+
+
+def voxel_space(subject: SubjectRow) -> VoxelSpace:
+    """Reads a subject's grid, and which of its voxels are theirs."""
+    affine = None if subject.affine is None else np.array(subject.affine)
+    places = None if subject.places is None else np.frombuffer(subject.places, "<i8")
+    grid = Grid(tuple(subject.grid), affine, places)
+    indices = np.frombuffer(subject.indices, "<i8")
+    return VoxelSpace(grid, indices)

@@ -1,0 +1,173 @@
+"""Checks a session before it is learned: by itself, and with the current model if there is one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from voxelkeep import jobs, tasks
+from voxelkeep.jobs.lease import Lease
+from voxelkeep.jobs.queue import submit
+from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.learning.recipes import parse_recipe
+from voxelkeep.progress import Progress
+from voxelkeep.qc.results import Evidence
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db
+from voxelkeep.store.lookup import get_session, get_subject, record_event, trials_of
+from voxelkeep.store.tables import SessionRow, VersionRow
+from voxelkeep.study.flags import may_be_learned, refresh_states
+from voxelkeep.study.quality import assess_again
+
+# -- Queues the check of a session.
+
+
+class CheckRequest(JobRequest, frozen=True):
+    """Look for a session's signal, and score it with the current model before it is learned."""
+
+    kind = "check"
+
+    subject: str
+    session: int  # its number
+
+
+def checker_for(session: SessionRow) -> VersionRow | None:
+    """Finds the version that should score a session before it is learned. None if that is done, or cannot be."""
+    models = session.subject.models
+    checker = next((model.active for model in models if model.active), None)
+    if checker is None or session.state not in ("waiting", "held"):
+        return None
+    if any(session.id in version.sessions for model in models for version in model.versions):
+        return None
+    earlier = session.check
+    if not earlier:
+        return checker
+    if earlier["flags"]:  # A doubt is not tried again with each new version, only if its own is out of date.
+        raised_by = lookup.find_checker(session)
+        return checker if raised_by and raised_by.outdated else None
+    was_by_this_version = earlier["model"] == checker.model.name and earlier["version"] == checker.number
+    return None if was_by_this_version else checker
+
+
+def is_check_due(session: SessionRow) -> bool:
+    """Says whether a session has yet to be judged by itself, or to be scored by the current model."""
+    if session.state == "excluded":
+        return False
+    return session.evidence is None or checker_for(session) is not None
+
+
+def queue_check(db: Db, subject: str, number: int) -> int | None:
+    """Queues a session's check, if one is due. Returns the job's id."""
+    if not is_check_due(lookup.get_session(db, subject, number)):
+        return None
+    request = CheckRequest(subject=subject, session=number)
+    return submit(db, request, f"Check session {number} of {subject}", subject)
+
+
+# -- Checks a session before it is learned: by itself, and with the current model if there is one.
+
+
+def _check_with_model(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
+    """Scores a session with the current model and records the result, if that is due."""
+    with context.store.read() as db:
+        row = get_session(db, subject, number)
+        checker = checker_for(row)
+        if checker is None:
+            return
+        session = jobs.session_spec(db, row)
+        voxels = row.subject.voxels
+        version = jobs.version_spec(checker)
+        model_name = checker.model.name
+        version_number = checker.number
+    decoder, loader = context.load(version, voxels, [session], pool=(), progress=progress.part(0, 0.9))
+
+    progress(f"Checking session {number} with the current model", 0.9, device=context.device.name)
+    result = tasks.check_session(decoder, loader, version, model=model_name, number=version_number)
+    with context.lease.write() as db:
+        row = db.get_one(SessionRow, session.id)
+        if row.check:
+            row.earlier_flags = [*row.check["flags"], *row.earlier_flags]
+        row.check = result.model_dump(mode="json")
+        refresh_states(row.subject)
+        record_event(db, f"Checked session {number} with {model_name} v{version_number}", row.subject)
+
+
+def _look_for_signal(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
+    """Judges a session, and records what that shows of it and of its unsettled neighbours."""
+    with context.store.read() as db:
+        row = get_session(db, subject, number)
+        session = member(db, row)
+        voxels = row.subject.voxels
+        kind = parse_recipe(row.subject.models[0].recipe).target
+
+    def loader_of(members: Sequence[tasks.Member], part: Progress) -> tasks.Loader:
+        data = context.task_data(voxels, [each.spec for each in members], (), kind, part)
+        return tasks.Loader(context.store.files, data)
+
+    loader = loader_of([session], progress.part(0, 0.8))
+    progress(f"Looking for a signal in session {number}", 0.8)
+    own = tasks.judge_alone(loader, session)
+    found = {number: own}
+    members = [session._replace(evidence=own)]
+    with context.store.read() as db:
+        members += neighbours(db, db.get_one(SessionRow, session.spec.id))
+    if len(members) > 1 and any(each.evidence and tasks.is_unsettled(each.evidence) for each in members):
+        found |= tasks.judge_together(loader_of(members, progress.part(0.9, 0.9)), members)
+
+    with context.lease.write() as db:
+        for each in members:
+            if each.number in found:
+                db.get_one(SessionRow, each.spec.id).evidence = found[each.number].model_dump(mode="json")
+        subject_row = get_subject(db, subject)
+        refresh_states(subject_row)
+        record_event(db, f"Looked for a signal in session {number}", subject_row)
+
+
+def check_by_itself(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
+    """Does the checks of a session that need no model, if they are due."""
+    with context.store.read() as db:
+        row = get_session(db, subject, number)
+        if row.evidence or row.state == "excluded":
+            return
+        is_assessed = row.signature is not None
+    if not is_assessed:
+        assess_again(context.store, context.lease.write, subject, number)
+    _look_for_signal(context, subject, number, progress)
+
+
+def check(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
+    """Does whichever of a session's checks are due."""
+    check_by_itself(context, subject, number, progress.part(0, 0.9))
+    _check_with_model(context, subject, number, progress.part(0.9, 1))
+
+
+def run_check(request: CheckRequest, lease: Lease, progress: Progress) -> None:
+    """Checks the session that a job names."""
+    check(jobs.JobContext(lease), request.subject, request.session, progress)
+
+
+_MOST_POOLED_PICTURES = 1600
+
+
+def member(db: Db, session: SessionRow) -> tasks.Member:
+    """Reads what it takes to judge a session."""
+    labels = [trial.image_id or trial.image_name for trial in trials_of(db, session.id)]
+    evidence = Evidence(**session.evidence) if session.evidence else None
+    return tasks.Member(session.number, jobs.session_spec(db, session), labels, evidence)
+
+
+def neighbours(db: Db, session: SessionRow) -> list[tasks.Member]:
+    """Chooses the nearest checked sessions that are sound or unsettled, as many as can be judged with this one."""
+    others = [other for other in session.subject.sessions if other is not session and other.state != "excluded"]
+    others.sort(key=lambda other: abs(other.number - session.number))
+    trials = session.quality["trials"]
+    pictures = session.quality["used_trials"]
+    chosen = []
+    for other in others:
+        if not other.evidence or not (may_be_learned(other) or other.evidence["judged_with"]):
+            continue
+        trials += other.quality["trials"]
+        pictures += other.quality["used_trials"]
+        if trials > tasks.MOST_TRIALS or pictures > _MOST_POOLED_PICTURES:
+            break
+        chosen.append(member(db, other))
+    return chosen

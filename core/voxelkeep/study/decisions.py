@@ -1,0 +1,255 @@
+"""Changes which images are test images, as long as nothing has been learned."""
+
+from collections.abc import Collection
+from datetime import date
+from pathlib import Path
+
+from sqlalchemy import select
+
+from voxelkeep.errors import InputError
+from voxelkeep.io.stimuli import Picture, open_stimuli
+from voxelkeep.jobs import queue
+from voxelkeep.progress import Progress
+from voxelkeep.store import lookup
+from voxelkeep.store.arrays import read_betas
+from voxelkeep.store.database import Db, Store, read_settings, write_settings
+from voxelkeep.store.journal import recording_decision
+from voxelkeep.store.lookup import StoredTrial, get_session
+from voxelkeep.store.records import OPEN_STATES
+from voxelkeep.store.tables import ERASED, ComparisonRow, ImageRow, JobRow, SessionRow, SubjectRow, VersionRow
+from voxelkeep.study.flags import (
+    forget_baseless_checks,
+    left_out_flags,
+    open_doubts,
+    refresh_states,
+    stored_flags,
+    withdraw,
+)
+from voxelkeep.study.quality import (
+    SessionAsRead,
+    assess,
+    assess_with_new_splits,
+    flag_twins,
+    read_stored,
+    release_twins,
+    still_current,
+    store_revision,
+    twins_of,
+)
+from voxelkeep.study.splits import listed_pictures, register_pictures, split_by_hash
+from voxelkeep.text import counted, some
+
+# -- Stops the jobs that a decision would mislead.
+
+
+# The next update, or the next look at a tab, asks for these again.
+_REPEATABLE_JOBS = ("check", "update", "rank", "inspect", "measure")
+
+
+def stop_jobs_of(db: Db, subject: SubjectRow, new_name: str | None = None) -> None:
+    """Cancels a subject's jobs, which know sessions by name and number. It refuses if one would be missed.
+
+    So it does while a session waits to be added under the `new_name` that they are about to get.
+    """
+    for job in db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES))):
+        if not (job.updates_everyone or job.subject in (subject.name, new_name or subject.name)):
+            continue
+        if job.kind not in _REPEATABLE_JOBS:
+            raise InputError(f"A job of {job.subject} is not finished ({job.title}). Wait for it, or cancel it.")
+        queue.cancel(db, job.id)
+
+
+# -- The operator's decisions about a session.
+
+
+def _bring_back(db: Db, session: SessionRow, reason: str) -> None:
+    """Ends a session's exclusion. That does not also wave its flags through."""
+    with recording_decision(db, f"Included session {session.number} of {session.subject.name}", reason, [session]):
+        session.state = "waiting"
+        session.exclusion_reason = ""
+        flag_twins(session, session.subject, twins_of(db, session))
+        refresh_states(session.subject)
+
+
+def accept_session(store: Store, subject: str, number: int, reason: str) -> None:
+    """Accepts a session despite the doubts that there are now, or brings an excluded one back."""
+    with store.write() as db:
+        session = get_session(db, subject, number)
+        if session.state == "excluded":
+            _bring_back(db, session, reason)
+            return
+        with recording_decision(db, f"Accepted session {number} of {subject}", reason, [session]) as decision:
+            if doubts := open_doubts(session, stored_flags(session) + left_out_flags(session.subject)[session.id]):
+                session.accepted_flags = [*session.accepted_flags, *(flag.model_dump() for flag in doubts)]
+                decision.what += f" despite {some(dict.fromkeys(flag.code for flag in doubts))}"
+            refresh_states(session.subject)
+
+
+def exclude_session(store: Store, subject: str, number: int, reason: str) -> None:
+    """Excludes a session, and takes each model back to before it learned it."""
+    with store.write() as db:
+        session = get_session(db, subject, number)
+        with recording_decision(db, f"Excluded session {number} of {subject}", reason, [session]):
+            session.state = "excluded"
+            session.exclusion_reason = reason
+            withdraw(session)
+            forget_baseless_checks(session.subject)
+            release_twins(db, session)
+            refresh_states(session.subject)
+
+
+def include_session(store: Store, subject: str, number: int, reason: str) -> None:
+    """Brings an excluded session back."""
+    with store.write() as db:
+        session = get_session(db, subject, number)
+        if session.state != "excluded":
+            raise InputError(
+                f"Session {number} of {subject} is not excluded. To bring back a part of it, say which (--run or "
+                "--trial)."
+            )
+        _bring_back(db, session, reason)
+
+
+def _refuse_unknown(
+    session_number: int, trials: list[StoredTrial], runs: Collection[int], trial_numbers: Collection[int]
+) -> None:
+    known_runs = dict.fromkeys(trial.run for trial in trials)
+    if unknown := [run for run in runs if run not in known_runs]:
+        raise InputError(f"Session {session_number} has no run {some(unknown)}. Its runs are {some(known_runs, 30)}.")
+    if unknown := [number for number in trial_numbers if not 1 <= number <= len(trials)]:
+        raise InputError(f"Session {session_number} has no trial {some(unknown)}. Its trials are 1 to {len(trials)}.")
+
+
+def _with_exclusions(
+    trials: list[StoredTrial], runs: Collection[int], trial_numbers: Collection[int], reason: str
+) -> list[StoredTrial]:
+    """Gives the chosen trials the reason. One that is empty, or excluded by an operator, keeps its own."""
+    revised = []
+    for trial in trials:
+        is_chosen = trial.run in runs or trial.number in trial_numbers
+        if is_chosen and trial.exclusion in (None, "extreme"):
+            revised.append(trial.excluded("operator", reason))
+        else:
+            revised.append(trial)
+    return revised
+
+
+def _in_words(runs: Collection[int], trial_numbers: Collection[int]) -> str:
+    phrases = []
+    if runs:
+        phrases.append(f"run {some(runs, 30)}")
+    if trial_numbers:
+        phrases.append(f"trial {some(trial_numbers, 30)}")
+    return " and ".join(phrases)
+
+
+def _revise(store: Store, stored: SessionAsRead, trials: list[StoredTrial], what: str, reason: str) -> None:
+    """Records a decision to use other trials of a session.
+
+    A stored session never changes, so it is assessed again and gets a new row, which the models then learn.
+    """
+    assessed = (
+        assess(read_betas(store.files, stored.path), trials, stored.profiles) if trials != stored.trials else None
+    )
+    with store.write() as db, recording_decision(db, what, reason, [still_current(db, stored)]):
+        if assessed:
+            store_revision(db, stored, *assessed)
+
+
+def exclude_trials(
+    store: Store, subject: str, number: int, runs: Collection[int], numbers: Collection[int], reason: str
+) -> None:
+    """Excludes whole `runs`, and the trials with these `numbers`, from session `number`."""
+    stored = read_stored(store, subject, number)
+    if not runs and not numbers:
+        return
+    _refuse_unknown(number, stored.trials, runs, numbers)
+    revised = _with_exclusions(stored.trials, runs, numbers, reason)
+    _revise(store, stored, revised, f"Excluded {_in_words(runs, numbers)} in session {number} of {subject}", reason)
+
+
+def include_trials(
+    store: Store, subject: str, number: int, runs: Collection[int], numbers: Collection[int], reason: str
+) -> None:
+    """Brings back what an operator had excluded of some `runs`, and of the trials with these `numbers`."""
+    stored = read_stored(store, subject, number)
+    if not runs and not numbers:
+        return
+    _refuse_unknown(number, stored.trials, runs, numbers)
+    revised = []
+    for trial in stored.trials:
+        is_chosen = trial.run in runs or trial.number in numbers
+        comes_back = is_chosen and trial.exclusion == "operator"
+        revised.append(trial.excluded(None) if comes_back else trial)
+    which = f"{_in_words(runs, numbers)} in session {number} of {subject}"
+    if revised == stored.trials:
+        raise InputError(f"Nobody excluded {which} by itself. Empty and extreme trials are always left out.")
+    _revise(store, stored, revised, f"Included {which}", reason)
+
+
+def set_notes(store: Store, subject: str, number: int, notes: str) -> None:
+    """Replaces the operator's notes on a session."""
+    with store.write() as db:
+        session = get_session(db, subject, number)
+        with recording_decision(db, f"Changed the notes on session {number} of {subject}", "", [session]):
+            session.notes = notes
+
+
+def set_date(store: Store, subject: str, number: int, day: date | None, reason: str) -> None:
+    """Corrects or clears the day on which a session was scanned."""
+    with store.write() as db:
+        session = get_session(db, subject, number)
+        what = f"Set the date of session {number} of {subject} to {day or 'none'}"
+        with recording_decision(db, what, reason, [session]):
+            session.scan_date = day
+
+
+# -- Changes which images are test images, as long as nothing has been learned.
+
+
+def require_nothing_learned(db: Db) -> None:
+    """Refuses once a model has been trained, or is about to be."""
+    training = select(JobRow.id).where(JobRow.state.in_(OPEN_STATES), JobRow.kind.in_(("update", "compare", "demo")))
+    if any(db.scalar(query) for query in (select(VersionRow.id), select(ComparisonRow.id), training)):
+        raise InputError(
+            "The test images are fixed from the first update on: a model may have learned any of the others. For other "
+            "test images, make a new study."
+        )
+
+
+def set_is_listed(db: Db, is_listed: bool) -> None:
+    """Records whether the test images come from a list."""
+    write_settings(db, read_settings(db).model_copy(update={"test_images_listed": is_listed}))
+
+
+def _split_anew(db: Db, listed_ids: set[int]) -> None:
+    """Makes the listed images the test images, or lets the hash choose if none is listed."""
+    images = {image.id: image for image in db.scalars(select(ImageRow))}
+    for image in images.values():
+        original = images[image.copy_of or image.id]
+        if original.id in listed_ids:
+            image.split = "test"
+        elif original.name != ERASED:
+            image.split = split_by_hash(original.identity, test_images_listed=bool(listed_ids))
+    set_is_listed(db, bool(listed_ids))
+
+
+def change_test_images(store: Store, listing: Path | None, reason: str, progress: Progress) -> None:
+    """Takes the test images from the file `listing` or, without one, lets a hash pick them."""
+    with store.read() as db:
+        require_nothing_learned(db)
+    pictures: list[Picture] = []
+    if listing:
+        pictures = listed_pictures(open_stimuli(store.locate(store.settings().images)), listing, progress)
+
+    with store.write() as db:
+        require_nothing_learned(db)
+        listed_ids = set(register_pictures(db, pictures).values())
+        sessions = [session for subject in lookup.subjects(db) for session in subject.sessions]
+        what = "Let a hash pick the test images"
+        if listing:
+            what = f"Took {counted(len(listed_ids), 'test image')} from {listing.name}"
+        with recording_decision(db, what, reason, sessions):
+            _split_anew(db, listed_ids)
+            for session in sessions:
+                assess_with_new_splits(db, store, session)

@@ -1,0 +1,127 @@
+"""Exports a version's embeddings of the trials that it has learned and scored."""
+
+from __future__ import annotations
+
+import gzip
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxelkeep import jobs
+from voxelkeep.io.space import Affine
+from voxelkeep.jobs.lease import Lease
+from voxelkeep.jobs.queue import submit
+from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.progress import Progress
+from voxelkeep.store import lookup
+from voxelkeep.store.database import Db, Store
+from voxelkeep.store.lookup import get_subject, session_numbers, trials_of, weights_path
+from voxelkeep.store.outputs import Output, require_suffix
+from voxelkeep.store.tables import VersionRow
+from voxelkeep.study.inspection import Inspection
+from voxelkeep.study.models import choose_version, donor_names
+
+
+class EmbedRequest(JobRequest, frozen=True):
+    """Export a version's embeddings of its trials."""
+
+    kind = "embed"
+
+    version: int  # the id of its row
+    out: Path
+    overwrite: bool = False
+
+
+def queue_embedding(db: Db, subject: str, model: str | None, number: int | None, out: Path, overwrite: bool) -> int:
+    """Queues the export of a version's embeddings, and returns the job's id."""
+    require_suffix(out, ".npz")
+    version = choose_version(lookup.get_subject(db, subject), model, number)
+    request = EmbedRequest(version=version.id, out=out, overwrite=overwrite)
+    return submit(db, request, f"Write {out.name}", subject)
+
+
+# -- Copies a version's weights or its map of voxels out of the study, for a lab's own code.
+
+
+def export_weights(
+    store: Store, subject: str, model: str | None, number: int | None, out: Path, overwrite: bool
+) -> None:
+    """Copies a version's weights to a .safetensors file, whose metadata names its donors."""
+    import safetensors.numpy
+
+    with store.read() as db:
+        version = choose_version(get_subject(db, subject), model, number)
+        path = weights_path(version)
+        donors = donor_names(version)
+        output = Output(store, "model", [version.model.subject.participant], overwrite)
+    weights = safetensors.numpy.load(store.files.read(path))
+    output.write(out, safetensors.numpy.save(weights, metadata={"donors": json.dumps(donors)}), ".safetensors")
+
+
+def write_npy(values: np.ndarray, out: Path, output: Output) -> None:
+    """Writes a map as a NumPy array."""
+    with output.file(out, ".npy") as temporary, temporary.open("wb") as stream:
+        np.save(stream, values)
+
+
+def write_nifti(volume: np.ndarray, affine: Affine | None, out: Path, output: Output) -> None:
+    """Writes a map as a NIfTI volume, which is compressed if its name says so."""
+    import nibabel
+
+    image = nibabel.Nifti1Image(volume, affine).to_bytes()
+    if out.suffix.casefold() == ".gz":
+        image = gzip.compress(image, mtime=0)
+    output.write(out, image, ".nii.gz", ".nii")
+
+
+def export_voxel_map(found: Inspection, out: Path, output: Output) -> None:
+    """Writes an inspection's map of voxels: as NIfTI if the subject's grid is a volume, and else as .npy."""
+    if found.space.grid.is_volume:
+        write_nifti(found.voxel_map, found.space.grid.affine, out, output)
+    else:
+        write_npy(found.voxel_map, out, output)
+
+
+# -- Exports a version's embeddings of the trials that it has learned and scored.
+
+
+def run_embedding(request: EmbedRequest, lease: Lease, progress: Progress) -> None:
+    """Writes a version's embeddings of its trials, and of their images, to an .npz file.
+
+    Each array has a row for each used trial. `brain` and `image` are trials x embedding size.
+    """
+    with lease.store.read() as db:
+        row = db.get_one(VersionRow, request.version)
+        version = jobs.version_spec(row)
+        voxels = row.model.subject.voxels
+        sessions = jobs.learned_specs(db, row)
+        numbers = session_numbers(row.model.subject)
+        output = Output(lease.store, "model", [row.model.subject.participant], request.overwrite)
+        used_trials = {}
+        for session in sessions:
+            used_trials[session.id] = [trial for trial in trials_of(db, session.id) if trial.used]
+    decoder, loader = jobs.JobContext(lease).load(version, voxels, sessions, pool=(), progress=progress.part(0, 0.2))
+
+    columns: dict[str, list[Any]] = defaultdict(list)
+    for index, session in enumerate(sessions):
+        progress(f"Embedding session {numbers[session.id]}", 0.2 + 0.8 * index / len(sessions))
+        trials = used_trials[session.id]
+        betas = loader.z_scored(session)[[trial.number - 1 for trial in trials]]
+        target_rows = loader.rows([trial.image_id for trial in trials])
+        targets = loader.targets[target_rows]
+        columns["brain"].extend(decoder.embed_trials(betas).cpu().numpy())
+        columns["image"].extend(decoder.embed_images(targets).cpu().numpy())
+        for trial in trials:
+            columns["sessions"].append(numbers[session.id])
+            columns["trials"].append(trial.number)
+            columns["images"].append(trial.image_name)
+            columns["splits"].append(trial.split)
+
+    arrays: dict[str, Any] = {name: np.array(values) for name, values in columns.items()}
+    with output.file(request.out, ".npz") as temporary, temporary.open("wb") as stream:
+        np.savez(stream, **arrays)
+    with lease.write() as db:
+        lease.add_result(db, f"Wrote {request.out}")

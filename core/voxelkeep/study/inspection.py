@@ -1,0 +1,188 @@
+"""A look inside a version, as charts and a map of voxels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxelkeep import jobs, tasks
+from voxelkeep.display.charts import Chart, Point, Series
+from voxelkeep.io.space import VoxelSpace
+from voxelkeep.jobs.lease import Lease
+from voxelkeep.jobs.queue import submit
+from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.progress import Progress
+from voxelkeep.store.arrays import Insight
+from voxelkeep.store.database import Db
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.layout import cache_folder, row_key
+from voxelkeep.store.tables import ImageRow, VersionRow
+from voxelkeep.study.betas import voxel_space
+
+
+class InspectRequest(JobRequest, frozen=True):
+    """Look inside a version."""
+
+    kind = "inspect"
+
+    version: int  # the id of its row
+
+
+def queue_inspection(db: Db, request: InspectRequest) -> int:
+    """Queues a look inside a version, and returns the job's id."""
+    version = db.get_one(VersionRow, request.version)
+    return submit(db, request, f"Look inside {version.model.name} v{version.number}", version.model.subject.name)
+
+
+Floats = NDArray[np.float32]
+
+VOXEL_CAPTION = (
+    "How well each voxel is predicted from the model's image embedding, as a correlation on validation trials."
+)
+_MOST_POINTS = 2000
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What the operator is shown of the inside of a version."""
+
+    participant: int
+    similarity: Chart
+    embedding_map: Chart
+    filters: list[Chart]
+    voxels: Chart
+    space: VoxelSpace
+    voxel_map: Floats  # in the shape of the subject's grid; NaN outside the mask
+
+
+def insight_cache(version: VersionRow) -> str:
+    """Names the file in the study's cache that holds a version's `Insight`."""
+    version_key = row_key(version.id, version.created)
+    return f"{cache_folder(version.model.subject_id)}/inside-{version_key}.npz"
+
+
+def _heat_map(
+    values: Floats, *, title: str, caption: str, row_label: str, column_label: str, colour_label: str, first_column: int
+) -> Chart:
+    """Charts `values` (rows x columns). Rows are numbered from 1, and columns from `first_column`."""
+    series = []
+    for row, row_values in enumerate(values.tolist(), 1):
+        points = [Point(column, value) for column, value in enumerate(row_values, first_column)]
+        series.append(Series(f"{row_label.lower()} {row}", points, row))
+    return Chart(
+        title=title,
+        caption=caption,
+        x_label=column_label,
+        y_label=colour_label,
+        series=series,
+        is_percent=False,
+        kind="heat_map",
+        row_label=row_label,
+    )
+
+
+def _above_average(scores: Floats) -> Floats:
+    """Z-scores each trial's row of `scores` (trials x images), and clips at 0: how badly an image fits is no matter."""
+    if not scores.size:
+        return scores
+    centred = scores - scores.mean(1, keepdims=True)
+    z_scores = centred / (scores.std(1, keepdims=True) + 1e-9)
+    return np.asarray(z_scores.clip(min=0))
+
+
+def _similarity_chart(insight: Insight) -> Chart:
+    return _heat_map(
+        _above_average(insight.similarity),
+        title="Similarity of trials and images",
+        caption="Test trials against their images, in the same order. A bright diagonal is good.",
+        row_label="Trial",
+        column_label="Image",
+        colour_label="SDs above average",
+        first_column=1,
+    )
+
+
+def _named_points(positions: Floats, names: list[str]) -> list[Point]:
+    """Makes a point of each row of `positions` (images x 2). It has no rows if there were too few images."""
+    return [Point(x, y, note=name) for (x, y), name in zip(positions.tolist(), names, strict=False)]
+
+
+def _embedding_chart(insight: Insight, image_names: list[str]) -> Chart:
+    return Chart(
+        title="Map of embeddings",
+        caption="The same trials and images on the images' two main axes. A line joins each trial to its image.",
+        x_label="First axis",
+        y_label="Second axis",
+        series=[
+            Series("images", _named_points(insight.image_map, image_names)),
+            Series("brain", _named_points(insight.brain_map, image_names)),
+        ],
+        is_percent=False,
+        kind="scatter",
+    )
+
+
+def _filter_chart(block: int, gains: Floats) -> Chart:
+    """Charts one block's `gains` (frequencies x channels), without the NaN channels that pad it."""
+    is_channel = np.isfinite(gains[0])
+    return _heat_map(
+        gains.T[is_channel],
+        title=f"DFT filter of block {block}",
+        caption="The size of the learned gain, for each channel and each frequency over the patches.",
+        row_label="Channel",
+        column_label="Frequency",
+        colour_label="Gain",
+        first_column=0,
+    )
+
+
+def _voxel_chart(signal: Floats) -> Chart:
+    """Charts the best of `signal`, which has a correlation for each voxel."""
+    best_first = np.argsort(-signal)
+    shown = np.sort(best_first[:_MOST_POINTS])
+    points = [Point(int(voxel) + 1, float(signal[voxel])) for voxel in shown if np.isfinite(signal[voxel])]
+    caption = VOXEL_CAPTION
+    if len(signal) > _MOST_POINTS:
+        caption += f" The best {_MOST_POINTS:,} are shown."
+    return Chart(
+        title="Voxels that carry the signal",
+        caption=caption,
+        x_label="Voxel",
+        y_label="Correlation",
+        series=[Series("voxels", points)],
+        is_percent=False,
+        kind="scatter",
+    )
+
+
+def read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspection | None:
+    """Turns a version's cached `Insight` into charts. None until the version has been inspected."""
+    insight = Insight.from_cache(files.cache_path(insight_cache(version)))
+    if insight is None:
+        return None
+    image_names = [db.get_one(ImageRow, image).name for image in insight.images.tolist()]
+    space = voxel_space(version.model.subject)
+    return Inspection(
+        participant=version.model.subject.participant,
+        similarity=_similarity_chart(insight),
+        embedding_map=_embedding_chart(insight, image_names),
+        filters=[_filter_chart(block, gains) for block, gains in enumerate(insight.filters, 1)],
+        voxels=_voxel_chart(insight.voxel_signal),
+        space=space,
+        voxel_map=space.on_grid(insight.voxel_signal),
+    )
+
+
+def run_inspection(request: InspectRequest, lease: Lease, progress: Progress) -> None:
+    """Inspects the version that a job names, and writes the result to the cache."""
+    with lease.store.read() as db:
+        row = db.get_one(VersionRow, request.version)
+        version = jobs.version_spec(row)
+        voxels = row.model.subject.voxels
+        sessions = jobs.learned_specs(db, row)
+        cache = insight_cache(row)
+    decoder, loader = jobs.JobContext(lease).load(version, voxels, sessions, pool=(), progress=progress.part(0, 0.2))
+    insight = tasks.inspect(decoder, loader, progress.part(0.2, 1, "Looking inside: "))
+    lease.store.files.write_cache(cache, insight.to_bytes())

@@ -1,0 +1,183 @@
+"""Tries a handover as far as its first trials, without storing anything."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from voxelkeep import io
+from voxelkeep.errors import InputError
+from voxelkeep.handover import Columns, Handover, RowChoice, SeriesChoice, SeriesOffer
+from voxelkeep.io.betas.reading import Betas, open_betas
+from voxelkeep.io.bids import choose_series, offer_of
+from voxelkeep.io.files import natural_key
+from voxelkeep.io.masks import read_atlas
+from voxelkeep.io.session import OpenedSession, beta_files, choose_voxels, open_session
+from voxelkeep.io.space import Region
+from voxelkeep.io.stimuli import Stimuli, open_stimuli
+from voxelkeep.io.tables.columns import find_columns, landmarks
+from voxelkeep.io.tables.formats import read_sheet
+from voxelkeep.io.tables.rows import MOST_VALUES, rows_by_value
+from voxelkeep.io.tables.trials import CountsDiffer
+from voxelkeep.progress import SILENT
+from voxelkeep.store.database import Store
+from voxelkeep.store.lookup import find_subject, session_to_replace, trials_of
+from voxelkeep.store.outputs import Output
+from voxelkeep.store.settings import Settings
+from voxelkeep.study.betas import voxel_space
+from voxelkeep.study.replacing import Exclusions, NewTrial
+from voxelkeep.text import counted
+
+# -- What a handover would become, shown before anything is stored.
+
+
+@dataclass(frozen=True)
+class PreviewTrial:
+    """One of the first trials, with its image's name and thumbnail."""
+
+    number: int
+    name: str
+    correct: bool | None
+    jpeg: bytes | None
+
+
+@dataclass
+class Preview:
+    """What a handover holds, as far as reading got. `problem` says why it stopped."""
+
+    header: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+    columns: Columns | None = None
+    values: dict[str, dict[str, int]] = field(default_factory=dict)  # rows by value, for columns with few values
+    offers: list[RowChoice] = field(default_factory=list)  # that would make the table as long as the betas
+    mask_picture: bytes | None = None  # a PNG, if the mask was put onto the betas' grid
+    regions: list[Region] = field(default_factory=list)
+    trials: list[PreviewTrial] = field(default_factory=list)
+    offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], []))
+    remembered: SeriesChoice = field(default_factory=SeriesChoice)
+    exclusions: str = ""  # what the operator had excluded from the session that is being replaced
+    summary: str = ""
+    notes: list[str] = field(default_factory=list)  # what was assumed, and which file went with which rows
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class DatasetEntry:
+    """One session of a dataset."""
+
+    subject: str
+    number: int
+    place: str  # the name of its folder or its first file
+    is_time_series: bool
+    mask: str
+    is_new: bool  # to the study
+
+
+@dataclass
+class DatasetPreview:
+    """What a dataset holds, as far as looking got. `problem` says why it stopped."""
+
+    offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], []))
+    remembered: SeriesChoice = field(default_factory=SeriesChoice)
+    sessions: list[DatasetEntry] = field(default_factory=list)
+    problem: str = ""
+
+
+# -- Tries a handover as far as its first trials, without storing anything.
+
+
+_SHOWN_TRIALS = 8
+
+
+def _fill_in_choices(preview: Preview, handover: Handover, settings: Settings) -> None:
+    """Fills in what the operator chooses from: the top of the table, the mask's regions, and the columns."""
+    mappings = [handover.columns, *settings.columns] if handover.columns else settings.columns
+    sheet = read_sheet(min(handover.trials, key=natural_key), landmarks(mappings))
+    preview.header = sheet.header
+    preview.rows = [row.cells for row in sheet.rows[:_SHOWN_TRIALS]]
+    for name in filter(None, sheet.header):
+        by_value = rows_by_value(sheet.rows, name)
+        if len(by_value) <= MOST_VALUES:
+            preview.values[name] = {value: len(places) for value, places in by_value.items()}
+    preview.regions = read_atlas(handover.mask).regions() if handover.mask else []
+    preview.columns = find_columns(sheet, handover.columns, settings.columns)
+
+
+def _first_trials(opened: OpenedSession, stimuli: Stimuli) -> list[PreviewTrial]:
+    """Lists the first few trials that showed an image."""
+    shown = [(number, name) for number, name in enumerate(opened.images, 1) if name]
+    trials = []
+    for number, name in shown[:_SHOWN_TRIALS]:
+        correct = opened.trials[number - 1].correct
+        trials.append(PreviewTrial(number=number, name=name, correct=correct, jpeg=stimuli.picture(name).thumbnail))
+    return trials
+
+
+def _summary(opened: OpenedSession) -> str:
+    trials = counted(len(opened.trials), "trial")
+    runs = counted(len({trial.run for trial in opened.trials}), "run")
+    voxels = counted(len(opened.betas.space), "voxel")
+    answers = [trial.correct for trial in opened.trials if trial.correct is not None]
+    responses = f"with responses, {sum(answers) / len(answers):.0%} of them correct" if answers else "without responses"
+    return f"{trials} in {runs}, {voxels}, {responses}."
+
+
+def _new_trials(opened: OpenedSession) -> list[NewTrial]:
+    trials = []
+    for trial, image_name in zip(opened.trials, opened.images, strict=True):
+        trials.append(NewTrial(run=trial.run or 0, image_name=image_name or trial.label))
+    return trials
+
+
+def _mask_picture(betas: Betas) -> bytes | None:
+    """Draws the mask over the betas, if they are a volume."""
+    source = betas.sources[0]
+    return io.mask_picture(source, betas.space) if source.grid.is_volume else None
+
+
+def _fill(preview: Preview, store: Store, handover: Handover) -> None:
+    """Fills the preview in step by step, so that it keeps what was read before a refusal."""
+    settings = store.settings()
+    with store.read() as db:
+        subject = find_subject(db, handover.subject)
+        known_space = voxel_space(subject) if subject else None
+        replaced = session_to_replace(subject, handover.number, handover.replace)
+        exclusions = Exclusions(trials_of(db, replaced.id) if replaced else [])
+    preview.exclusions = str(exclusions)
+    if handover.bold:
+        preview.offer = offer_of(handover)
+        preview.remembered = settings.series_choice
+    handover, choice_notes = choose_series(handover, settings.series_choice, subject_has_voxels=subject is not None)
+    _fill_in_choices(preview, handover, settings)
+
+    stimuli = open_stimuli(store.locate(settings.images))
+    opened = open_session(handover, stimuli, known_space, settings.columns)
+    preview.trials = _first_trials(opened, stimuli)
+    preview.summary = _summary(opened)
+    preview.notes = [*choice_notes, *opened.notes]
+    if handover.mask and (handover.resample_mask or handover.threshold is not None):
+        preview.mask_picture = _mask_picture(opened.betas)
+    # If the exclusions need a choice, this asks now, and not after the import has started.
+    exclusions.new_numbers(_new_trials(opened), handover.exclusions)
+
+
+def preview_session(store: Store, handover: Handover) -> Preview:
+    """Shows what a handover would become. A refusal is not raised, but becomes the preview's `problem`."""
+    preview = Preview()
+    try:
+        _fill(preview, store, handover)
+    except InputError as error:
+        preview.problem = str(error)
+        preview.offers = error.offers if isinstance(error, CountsDiffer) else []
+    return preview
+
+
+def write_mask_picture(handover: Handover, out: Path, overwrite: bool) -> int:
+    """Draws a handover's mask, as it would be used, over its betas. Returns the number of its voxels."""
+    space, name = choose_voxels(handover, known=None)
+    betas = open_betas(beta_files(handover.betas), (), space, name, SILENT, handover.array, handover.layout)
+    picture = _mask_picture(betas)
+    if picture is None:
+        raise InputError("Only a mask over a volume of betas can be drawn.")
+    Output(None, overwrite=overwrite, inputs=[*handover.mask, *handover.betas]).write(out, picture, ".png")
+    return len(betas.space)

@@ -1,0 +1,329 @@
+"""Lists a subject's trials, and looks up what a version retrieves for one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+
+from voxelkeep import jobs, tasks
+from voxelkeep.display.wording import ERASED_PICTURE
+from voxelkeep.errors import InputError
+from voxelkeep.jobs.lease import Lease
+from voxelkeep.jobs.queue import submit
+from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.learning.recipes import Mode
+from voxelkeep.metrics.scores import Split
+from voxelkeep.progress import Progress
+from voxelkeep.store.arrays import KEPT_TOP, MOST_TOP, ImageRankings, TestRankings
+from voxelkeep.store.database import Db, read_settings
+from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.layout import cache_folder, row_key
+from voxelkeep.store.lookup import StoredTrial, session_numbers, trials_of
+from voxelkeep.store.records import Role, role_of
+from voxelkeep.store.tables import ImageRow, SessionRow, SubjectRow, ThumbnailRow, VersionRow
+from voxelkeep.study.curves import read_rankings
+
+
+class RankRequest(JobRequest, frozen=True):
+    """Run a version on all of a session's trials. Both are ids of rows."""
+
+    kind = "rank"
+
+    version: int
+    session: int
+
+
+def queue_ranking(db: Db, request: RankRequest) -> int:
+    """Queues the ranking of a session's trials, and returns the job's id."""
+    version = db.get_one(VersionRow, request.version)
+    session = db.get_one(SessionRow, request.session)
+    title = f"Run {version.model.name} v{version.number} on session {session.number}"
+    return submit(db, request, title, session.subject.name)
+
+
+# -- Lists a subject's trials, and looks up what a version retrieves for one of them.
+
+
+Evidence = list[list[float]]  # 7 x 7 places, with the top of the image first
+
+
+class Match(BaseModel, frozen=True):
+    """One candidate that was retrieved."""
+
+    image: str
+    score: float
+    probability: float | None = Field(description="That it is the right one of the pool. None if 0.2 or 0.1 fitted it.")
+    evidence: Evidence | None = Field(description="Its score by place. The first five images for a trial have it.")
+    is_shown: bool
+    session: int | None = Field(None, description="With `trial`: for image to brain, the trial retrieved.")
+    trial: int | None = None
+    image_id: int = Field(exclude=True)
+
+
+class Retrieval(BaseModel, frozen=True):
+    """What a version retrieved for a trial, best first, and where the right answer came among `pool` candidates."""
+
+    shown: str
+    rank: int
+    pool: int
+    probability: float | None = Field(description="Of the right answer, wherever it came.")
+    evidence: Evidence | None = Field(description="For the image shown.")
+    top: list[Match]
+    session: int
+    trial: int
+    model: str
+    version: int
+    mode: Mode
+    role: Role
+    simulated: bool
+    image_id: int = Field(exclude=True)
+
+
+class TrialEntry(NamedTuple):
+    """One line in the list of a subject's trials."""
+
+    session: int
+    trial: int
+    image_id: int
+    image: str
+    role: Role
+    correct: bool | None
+    rank: int | None  # known without further work for the version's test trials
+    split: Split | None
+
+
+def rankings_cache(version: VersionRow, session: SessionRow) -> str:
+    """Names the file in the study's cache that holds a version's rankings for a whole session."""
+    version_key = row_key(version.id, version.created)
+    session_key = row_key(session.id, session.added)
+    return f"{cache_folder(session.subject_id)}/rankings-{version_key}-{session_key}.npz"
+
+
+def thumbnails(db: Db, images: Collection[int]) -> dict[int, bytes]:
+    """Reads the images' thumbnails as JPEG, by id. Erased pictures are left out."""
+    query = select(ThumbnailRow.image_id, ThumbnailRow.jpeg).where(ThumbnailRow.image_id.in_(images))
+    return {image: jpeg for image, jpeg in db.execute(query) if jpeg}  # That of an erased picture is empty.
+
+
+def _test_ranks(rankings: TestRankings, mode: Mode) -> dict[tuple[int, int], int]:
+    """Gives each test trial's rank, by its session's id and its own number."""
+    _, averaged_rows = np.unique(rankings.image, return_inverse=True)
+    ranks_by_mode = {
+        "brain_to_image": rankings.rank,
+        "image_to_brain": rankings.trial_rank,
+        "repeats_averaged": rankings.averaged_rank[averaged_rows],
+    }
+    trials = zip(rankings.session.tolist(), rankings.trial.tolist(), strict=True)
+    return dict(zip(trials, ranks_by_mode[mode].tolist(), strict=True))
+
+
+def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) -> list[TrialEntry]:
+    """Lists the used trials of all the subject's sessions, with what each is to the version."""
+    ranks = _test_ranks(read_rankings(files, version.rankings_path), mode)
+    learns_validation = version.record["encoding_model"]
+    entries = []
+    for session in version.model.subject.sessions:
+        # Read once, since a row's attributes are slow and there are many trials.
+        session_id = session.id
+        session_number = session.number
+        is_learned = session_id in version.sessions
+        for trial in trials_of(db, session_id):
+            if trial.image_id and trial.used:
+                entry = TrialEntry(
+                    session=session_number,
+                    trial=trial.number,
+                    image_id=trial.image_id,
+                    image=trial.image_name,
+                    role=role_of(trial.split, is_learned, learns_validation),
+                    correct=trial.correct,
+                    rank=ranks.get((session_id, trial.number)),
+                    split=trial.split,
+                )
+                entries.append(entry)
+    return entries
+
+
+class _Ranking(NamedTuple):
+    """The rank of the right answer to one query, and the best candidates, best first."""
+
+    rank: int
+    pool: int
+    images: list[int]  # ids, and -1 where there are no more
+    scores: list[float]
+    probability: float | None  # of the right answer
+    probabilities: list[float] | None
+    evidence: Evidence | None = None  # for the right answer
+    top_evidence: list[Evidence] | None = None  # for the first few
+    trial_rows: list[int] | None = None  # for image to brain: the candidates' rows in the version's test rankings
+
+
+def _row_of(values: NDArray[Any] | None, row: int) -> Any:
+    """Gives a row of an array that a version may lack."""
+    return None if values is None else values[row].tolist()
+
+
+def _brain_to_image(rankings: ImageRankings, row: int) -> _Ranking:
+    return _Ranking(
+        rank=int(rankings.rank[row]),
+        pool=int(rankings.candidates[row]),
+        images=rankings.top_images[row].tolist(),
+        scores=rankings.top_scores[row].tolist(),
+        probability=_row_of(rankings.probability, row),
+        probabilities=_row_of(rankings.top_probabilities, row),
+        evidence=_row_of(rankings.evidence, row),
+        top_evidence=_row_of(rankings.top_evidence, row),
+    )
+
+
+def _repeats_averaged(rankings: TestRankings, row: int) -> _Ranking:
+    # These arrays have a row for each distinct image, in rising order.
+    image_row = int(np.searchsorted(np.unique(rankings.image), rankings.image[row]))
+    return _Ranking(
+        rank=int(rankings.averaged_rank[image_row]),
+        pool=len(rankings.pool),
+        images=rankings.averaged_top_images[image_row].tolist(),
+        scores=rankings.averaged_top_scores[image_row].tolist(),
+        probability=_row_of(rankings.averaged_probability, image_row),
+        probabilities=_row_of(rankings.averaged_top_probabilities, image_row),
+    )
+
+
+def _image_to_brain(rankings: TestRankings, row: int) -> _Ranking:
+    trial_rows = [trial_row for trial_row in rankings.top_trials[row].tolist() if trial_row >= 0]
+    return _Ranking(
+        rank=int(rankings.trial_rank[row]),
+        pool=int(rankings.trial_candidates[row]),
+        images=rankings.image[trial_rows].tolist(),
+        scores=rankings.top_trial_scores[row].tolist(),
+        probability=_row_of(rankings.trial_probability, row),
+        probabilities=_row_of(rankings.top_trial_probabilities, row),
+        trial_rows=trial_rows,
+    )
+
+
+def _stored_ranking(rankings: TestRankings, row: int, mode: Mode) -> _Ranking:
+    """Gives the ranking that a version keeps for one of its test trials."""
+    if mode == "brain_to_image":
+        return _brain_to_image(rankings, row)
+    if mode == "repeats_averaged":
+        return _repeats_averaged(rankings, row)
+    return _image_to_brain(rankings, row)
+
+
+def _cached_ranking(files: StudyFiles, version: VersionRow, session: SessionRow, number: int) -> _Ranking | None:
+    """Gives any trial's ranking of images, once the version has been run on its session."""
+    rankings = ImageRankings.from_cache(files.cache_path(rankings_cache(version, session)))
+    if rankings is None:
+        return None
+    row = np.flatnonzero(rankings.trial == number)[0]
+    return _brain_to_image(rankings, row)
+
+
+def _usable_trial(db: Db, session: SessionRow, number: int) -> StoredTrial:
+    """Finds a trial, or says why nothing can be retrieved for it."""
+    count = session.quality["trials"]
+    if not 1 <= number <= count:
+        raise InputError(f"Session {session.number} has no trial {number}. Its trials are 1 to {count}.")
+    (trial,) = trials_of(db, session.id, number)
+    if trial.exclusion is not None:
+        raise InputError(f"Trial {number} was excluded: {trial.exclusion_reason}.")
+    if trial.image_id is None:
+        what = f"showed {trial.image_name}, which has no image file" if trial.image_name else "showed no image"
+        raise InputError(f"Trial {number} {what}, so it was skipped.")
+    return trial
+
+
+def _matches(
+    db: Db, ranking: _Ranking, count: int, trial: StoredTrial, subject: SubjectRow, test_rankings: TestRankings
+) -> list[Match]:
+    """Names the `count` best candidates of a trial's ranking."""
+    image_ids = [image_id for image_id in ranking.images[:count] if image_id >= 0]
+    query = select(ImageRow.id, ImageRow.name).where(ImageRow.id.in_(image_ids))
+    names = dict(db.execute(query).all())
+    names[trial.image_id or 0] = trial.image_name
+    numbers = session_numbers(subject)
+
+    evidence = dict(enumerate(ranking.top_evidence or ()))
+    matches = []
+    for place, image_id in enumerate(image_ids):
+        retrieved_session = None
+        retrieved_trial = None
+        if ranking.trial_rows:
+            row = ranking.trial_rows[place]
+            retrieved_session = numbers[test_rankings.session[row]]
+            retrieved_trial = test_rankings.trial[row]
+        match = Match(
+            image=names[image_id] or ERASED_PICTURE,
+            score=ranking.scores[place],
+            probability=ranking.probabilities[place] if ranking.probabilities else None,
+            evidence=evidence.get(place),
+            is_shown=image_id == trial.image_id,
+            session=retrieved_session,
+            trial=retrieved_trial,
+            image_id=image_id,
+        )
+        matches.append(match)
+    return matches
+
+
+def retrieve(
+    db: Db, files: StudyFiles, version: VersionRow, session: SessionRow, number: int, k: int, mode: Mode
+) -> Retrieval | None:
+    """Looks up the `k` best candidates for trial `number`. None if the version has yet to be run on this session."""
+    most = MOST_TOP if mode == "brain_to_image" else KEPT_TOP
+    if not 1 <= k <= most:
+        raise InputError(f"k must be from 1 to {most}, not {k}.")
+    trial = _usable_trial(db, session, number)
+
+    test_rankings = read_rankings(files, version.rankings_path)
+    rows = np.flatnonzero((test_rankings.session == session.id) & (test_rankings.trial == number))
+    ranking: _Ranking | None
+    if len(rows) and k <= KEPT_TOP:
+        ranking = _stored_ranking(test_rankings, rows[0], mode)
+    elif mode == "brain_to_image":
+        ranking = _cached_ranking(files, version, session, number)
+    else:
+        raise InputError("Image to brain and averaged repeats are kept for the test trials that a version scored.")
+    if ranking is None:
+        return None
+
+    matches = _matches(db, ranking, count=k, trial=trial, subject=session.subject, test_rankings=test_rankings)
+    return Retrieval(
+        shown=trial.image_name,
+        rank=ranking.rank,
+        pool=ranking.pool,
+        probability=ranking.probability,
+        evidence=ranking.evidence,
+        top=matches,
+        session=session.number,
+        trial=number,
+        model=version.model.name,
+        version=version.number,
+        mode=mode,
+        role=role_of(trial.split, session.id in version.sessions, version.record["encoding_model"]),
+        simulated=read_settings(db).simulated,
+        image_id=trial.image_id or 0,
+    )
+
+
+# -- Runs a version on all of a session's trials, for retrievals that the version does not keep.
+
+
+def run_ranking(request: RankRequest, lease: Lease, progress: Progress) -> None:
+    """Ranks the images for each trial of a session, and caches the rankings."""
+    with lease.store.read() as db:
+        version_row = db.get_one(VersionRow, request.version)
+        session_row = db.get_one(SessionRow, request.session)
+        version = jobs.version_spec(version_row)
+        session = jobs.session_spec(db, session_row)
+        pool = version_row.pool
+        voxels = session_row.subject.voxels
+        cache = rankings_cache(version_row, session_row)
+    decoder, loader = jobs.JobContext(lease).load(version, voxels, [session], pool, progress)
+    rankings = tasks.rank_session(decoder, loader, pool)
+    lease.store.files.write_cache(cache, rankings.to_bytes())

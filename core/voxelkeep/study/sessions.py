@@ -1,0 +1,437 @@
+"""Charts of how the participant did, from session to session."""
+
+from collections.abc import Callable, Sequence
+from datetime import date
+from typing import NamedTuple
+
+from pydantic import BaseModel
+from sqlalchemy.orm import object_session
+
+from voxelkeep.display import wording
+from voxelkeep.display.charts import Chart, Point, Series
+from voxelkeep.display.wording import NONE, decimal, percent
+from voxelkeep.io.provenance import Fitting, Imported
+from voxelkeep.qc.results import ENOUGH_TRIALS, Check, Evidence, Flag, Quality, RunQuality, Signal
+from voxelkeep.store.journal import decision_rows, described
+from voxelkeep.store.records import Decision, SessionState
+from voxelkeep.store.tables import SessionRow, SubjectRow
+from voxelkeep.study.flags import (
+    check_flags,
+    is_decoded_by_model,
+    left_out_flags,
+    mixed_betas_flags,
+    open_doubts,
+    stored_flags,
+    with_acceptance,
+)
+from voxelkeep.text import counted, earlier_or_later
+
+# -- Whether a session, and a subject, were shown to hold a response to the pictures: in a word, and with the reason.
+
+
+_NOT_CHECKED = "It has not been checked yet. The next update does that first."
+
+
+class SignalStatus(NamedTuple):
+    """A signal, with what it rests on or what would settle it."""
+
+    signal: Signal
+    reason: str
+
+
+def _above_chance(strength: float) -> str:
+    return f"{strength:.1f} standard deviations above chance"
+
+
+def _why_unknown(evidence: Evidence) -> str:
+    trials = counted(evidence.trials, "trial")
+    return {
+        "only_test": "It has only test trials, which decide nothing. Its test score shows whether it is decoded.",
+        "too_few": (
+            f"No signal shows in the {trials} that can be judged, but it takes {ENOUGH_TRIALS} to rule one out. "
+            "The next sessions may settle it."
+        ),
+        "faint": f"Its {trials} show a hint of a signal, and no more. The next sessions may settle it.",
+        "regular_order": (
+            "Its pictures come in blocks or in a fixed order, so a response cannot be told from slow changes in the "
+            "noise. Sessions in another order would settle it."
+        ),
+        "together": (
+            f"It is too small to judge alone, but {wording.sessions(evidence.judged_with)} show a signal together. "
+            "More sessions may settle it."
+        ),
+    }[evidence.basis]
+
+
+def session_signal(session: SessionRow) -> SignalStatus:
+    """Weighs the session's own evidence and a model's score on it."""
+    evidence = Evidence(**session.evidence) if session.evidence else None
+    if evidence and evidence.signal == "present":
+        what = "Its pictures are decoded" if evidence.basis == "pictures" else "Its repeats agree"
+        trials = counted(evidence.trials, "trial")
+        return SignalStatus("present", f"{what}, {_above_chance(evidence.strength)}, over {trials}.")
+    if check_flags(session):
+        return SignalStatus("absent", "As it was handed over, it is not decoded.")
+    if session.check and is_decoded_by_model(session):
+        strength = _above_chance(session.check["strength"])
+        return SignalStatus("present", f"A model that had not learned it decodes it, {strength}.")
+    return SignalStatus("unknown", _why_unknown(evidence) if evidence else _NOT_CHECKED)
+
+
+def subject_signal(subject: SubjectRow) -> SignalStatus:
+    """Gives the signal of most of a subject's trials that have been judged. Excluded sessions do not count."""
+    numbers: dict[Signal, list[int]] = {"present": [], "absent": [], "unknown": []}
+    trials: dict[Signal, int] = {"present": 0, "absent": 0, "unknown": 0}
+    sessions = [session for session in subject.sessions if session.state != "excluded"]
+    for session in sessions:
+        signal = session_signal(session).signal
+        if signal == "unknown" and session.evidence and session.evidence["basis"] == "together":
+            signal = "present"
+        numbers[signal].append(session.number)
+        trials[signal] += session.quality["used_trials"]
+
+    findings = []
+    if numbers["present"]:
+        findings.append(f"found in {wording.sessions(numbers['present'])}")
+    if numbers["absent"]:
+        findings.append(f"missing from {wording.sessions(numbers['absent'])}")
+    if findings:
+        reason = f"A response to the pictures is {', and '.join(findings)}."
+        return SignalStatus("present" if trials["present"] > trials["absent"] else "absent", reason)
+    if not sessions:
+        return SignalStatus("unknown", "Every session is excluded.")
+    latest = sessions[-1]
+    return SignalStatus("unknown", f"No session is settled. Session {latest.number}: {session_signal(latest).reason}")
+
+
+# -- A session as the operator sees it.
+
+
+_MOST_MOTION = 0.5  # millimetres, a run's mean
+_TRIALS_TO_EXPECT_A_TEST = 50
+
+
+def _fit_checks(fitting: Fitting | None) -> list[tuple[str, str]]:
+    """Words how the betas were fitted, and what the check of the timing found."""
+    if fitting is None:
+        return []
+    runs = fitting.runs.values()
+    betas = (
+        f"fitted by Voxelkeep {fitting.software}, with {counted(fitting.noise_components, 'noise component')} and "
+        f"{counted(len(fitting.confounds), 'confound')}; {sum(run.censored_volumes for run in runs):,} of "
+        f"{sum(run.volumes for run in runs):,} volumes were left out"
+    )
+    if fitting.best_shift is None:
+        timing = "could not be checked: the response is too faint, or the events too regular"
+    elif fitting.best_shift == 0:
+        timing = "the events fit best where they are"
+    else:
+        judgement = "which is too much" if fitting.is_timing_off else "which is no clear sign of a fault"
+        timing = f"the events fit best {earlier_or_later(fitting.best_shift)}, {judgement}"
+    return [("Betas", betas), ("Timing", timing)]
+
+
+class SessionStatus(BaseModel, frozen=True):
+    """A session with its quality, its flags, and the verdict that follows from them."""
+
+    number: int
+    trials: int
+    used_trials: int
+    voxels: int
+    response_accuracy: float | None
+    weight: float
+    weight_source: str
+    state: SessionState
+    signal: Signal
+    signal_reason: str
+    is_checked: bool
+    flags: list[Flag]
+    verdict: str
+    scan_date: date | None
+    notes: str
+    quality: Quality
+    imported: Imported
+    check: Check | None
+    decisions: list[Decision]  # those that stand, oldest first
+
+    @property
+    def has_uninformative_weight(self) -> bool:
+        """Whether its weight is from voxel activation, which is always about a half in z-scored betas."""
+        return self.weight_source == "voxel_activation" and self.quality.arrived_z_scored
+
+    @property
+    def weight_in_words(self) -> str:
+        """The session's DCL weight and its source, with a remark if that source carries no information."""
+        text = f"{self.weight:.4f} from {self.weight_source.replace('_', ' ')}"
+        if self.has_uninformative_weight:
+            text += ", which carries no information here because the betas arrived z-scored"
+        return text
+
+    @property
+    def needs_decision(self) -> bool:
+        """Whether a doubt waits for a person. One may be raised after the session was learned."""
+        return self.state != "excluded" and any(flag.holds and not flag.accepted for flag in self.flags)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether any doubt stands, accepted or not."""
+        return self.state != "excluded" and any(flag.holds for flag in self.flags)
+
+    @property
+    def is_good(self) -> bool:
+        """Whether it was shown to hold a signal, and no doubt stands. Nothing else is shown in green."""
+        return self.signal == "present" and self.state != "excluded" and not self.is_in_doubt
+
+    @property
+    def runs_with_exclusions(self) -> list[RunQuality]:
+        """The runs of which an operator has excluded some or all trials."""
+        return [run for run in self.quality.runs if run.excluded_trials > run.empty_trials + run.extreme_trials]
+
+    def checks(self) -> list[tuple[str, str]]:
+        """Lists what was looked at and what was found, in words."""
+        quality = self.quality
+        check = self.check
+        score = "none, for lack of a model or of images" if self.is_checked else "not checked yet"
+        if check and check.two_way is not None:
+            score = (
+                f"{percent(check.two_way)} two-way over {check.trials:,} trials ({check.model} v{check.version}; "
+                "chance 50%)"
+            )
+        voxels = (
+            f"{quality.missing_voxels:,} missing, {quality.constant_voxels:,} constant, "
+            f"{quality.extreme_voxels:,} extreme, of {self.voxels:,}"
+        )
+        reliability = "too few repeats to tell" if quality.reliability is None else f"r = {quality.reliability:.3f}"
+        likeness = "no mean pattern to compare" if quality.likeness is None else f"r = {quality.likeness:.2f}"
+        return [
+            ("Signal", f"{self.signal}. {self.signal_reason}"),
+            *_fit_checks(self.imported.fitting),
+            ("Score before learning", score),
+            ("Voxels", voxels),
+            ("Repeat reliability", reliability),
+            ("Likeness to earlier sessions", likeness),
+        ]
+
+    def run_table(self) -> tuple[list[str], list[list[str]]]:
+        """Gives the header and the rows of a table with a row for each run."""
+        header = ["Run", "Trials", "Left out", "Spread", "Empty voxels", "Responses", "Motion (mm)"]
+        motion = {run: f"{mean:.2f}, {largest:.2f}" for run, (mean, largest) in self.imported.motion.items()}
+        fitting = self.imported.fitting
+        if fitting:
+            header += ["tSNR", "Explained"]
+        rows = []
+        for run in self.quality.runs:
+            row = [
+                str(run.run),
+                str(run.trials),
+                str(run.excluded_trials),
+                decimal(run.spread),
+                str(run.missing_voxels + run.constant_voxels),
+                percent(run.accuracy),
+                motion.get(run.run, NONE),
+            ]
+            if fitting:
+                row += [decimal(fitting.runs[run.run].tsnr, 0), percent(fitting.runs[run.run].explained)]
+            rows.append(row)
+        return header, rows
+
+
+def _motion_flags(imported: Imported) -> list[Flag]:
+    moving_runs = []
+    for run, (mean, _largest) in imported.motion.items():
+        if mean > _MOST_MOTION:
+            moving_runs.append(f"run {run} ({mean:.2f} mm)")
+    if not moving_runs:
+        return []
+    return [Flag(code="motion", message=f"The head moved much, on average, in {', '.join(moving_runs)}.")]
+
+
+def _weight_source_flags(subject: SubjectRow) -> dict[int, Flag]:
+    """Flags, by session id, each weight whose source is not that of a neighbour, nor that of most sessions."""
+    sessions = [session for session in subject.sessions if session.state != "excluded"]
+    sources = [session.quality["weight_source"] for session in sessions]
+    flags = {}
+    for place, session in enumerate(sessions):
+        source = sources[place]
+        nearby_sources = sources[max(0, place - 1) : place + 2]
+        differs_from_a_neighbour = set(nearby_sources) != {source}
+        is_the_majority = 2 * sources.count(source) > len(sources)
+        if differs_from_a_neighbour and not is_the_majority:
+            source_name = source.replace("_", " ")
+            message = f"Its weight comes from {source_name}, unlike its neighbours', so they do not compare."
+            flags[session.id] = Flag(code="weight_source_differs", message=message)
+    return flags
+
+
+def _design_flags(session: SessionRow, subject_has_test_trials: bool) -> list[Flag]:
+    """Tells what the order of the pictures, and their splits, mean for the scores."""
+    flags = []
+    if session.evidence and session.evidence["is_blocked"]:
+        message = (
+            "Similar pictures follow each other, so the noise that neighbouring trials share is taken out before "
+            "learning and scoring. Noise that starts and ends with a block cannot be told from a response, "
+            "and a slip in only part of the session may go unseen."
+        )
+        flags.append(Flag(code="blocked_design", message=message))
+    if session.quality["test_trials"] or session.quality["used_trials"] < _TRIALS_TO_EXPECT_A_TEST:
+        return flags
+    if subject_has_test_trials:
+        message = "It shows no test image, so it has no score of its own."
+    else:
+        message = (
+            "No session of this subject shows a test image, so there is no score. Plan a session with some or, before "
+            "the first update, choose other test images (`voxelkeep set-test-images`)."
+        )
+    message += " Where the study has such a list, new pictures never become test images."
+    return [*flags, Flag(code="no_test_trials", message=message)]
+
+
+def _context_flags(subject: SubjectRow) -> dict[int, list[Flag]]:
+    """Gathers, by session id, the flags that depend on other rows and so are never stored."""
+    flags = left_out_flags(subject)
+    for session_id, flag in (*_weight_source_flags(subject).items(), *mixed_betas_flags(subject).items()):
+        flags[session_id].append(flag)
+    has_test_trials = any(session.quality["test_trials"] for session in subject.sessions if session.state != "excluded")
+    for session in subject.sessions:
+        flags[session.id] += _design_flags(session, has_test_trials)
+    return flags
+
+
+def _verdict(session: SessionRow, flags: list[Flag], signal: Signal) -> str:
+    if session.state == "excluded":
+        return f"Excluded: {session.exclusion_reason}" if session.exclusion_reason else "Excluded"
+    if open_doubts(session, flags):
+        return "Learned, but now in doubt" if session.state == "learned" else "Needs your decision"
+    if any(flag.holds for flag in flags):
+        return "Accepted despite a problem"
+    if signal != "present":
+        return "Cannot tell yet" if session.evidence else "Not checked yet"
+    if flags:
+        return f"Good, with {counted(len(flags), 'remark')}"
+    return "No problems found"
+
+
+def _status(session: SessionRow, context_flags: list[Flag], decisions: list[Decision]) -> SessionStatus:
+    quality = Quality(**session.quality)
+    imported = Imported(**session.imported)
+    signal = session_signal(session)
+    flags = with_acceptance(session, [*stored_flags(session), *_motion_flags(imported), *context_flags])
+    flags.sort(key=lambda flag: not flag.holds)  # Those that hold the session come first.
+    return SessionStatus(
+        number=session.number,
+        trials=quality.trials,
+        used_trials=quality.used_trials,
+        voxels=session.subject.voxels,
+        response_accuracy=quality.behaviour.accuracy,
+        weight=quality.weight,
+        weight_source=quality.weight_source,
+        state=session.state,
+        signal=signal.signal,
+        signal_reason=signal.reason,
+        is_checked=session.evidence is not None,
+        flags=flags,
+        verdict=_verdict(session, flags, signal.signal),
+        scan_date=session.scan_date,
+        notes=session.notes,
+        quality=quality,
+        imported=imported,
+        check=Check(**session.check) if session.check else None,
+        decisions=decisions,
+    )
+
+
+def session_statuses(subject: SubjectRow) -> list[SessionStatus]:
+    """Describes each of a subject's current sessions, in the order of their numbers."""
+    context_flags = _context_flags(subject)
+    db = object_session(subject)
+    assert db
+    standing = [row for row in decision_rows(db) if not row.undone]
+    statuses = []
+    for session in subject.sessions:
+        decisions = [described(row) for row in standing if session.scan in row.scans]
+        statuses.append(_status(session, context_flags.get(session.id, []), decisions))
+    return statuses
+
+
+# -- Charts of how the participant did, from session to session.
+
+
+_CLEAR_RISE = 0.1
+
+
+def _series(sessions: Sequence[SessionStatus], label: str, value_of: Callable[[SessionStatus], float | None]) -> Series:
+    """Makes a point for each session that has the value and is not excluded."""
+    points = []
+    for session in sessions:
+        value = value_of(session)
+        if session.state != "excluded" and value is not None:
+            points.append(Point(x=session.number, y=value, session=session.number))
+    return Series(label, points)
+
+
+def _responses_chart(sessions: Sequence[SessionStatus]) -> Chart:
+    return Chart(
+        title="Responses",
+        caption="No press counts as wrong. Consistency is the share of answers given without a change of mind.",
+        x_label="Session",
+        y_label="Share of trials",
+        series=[
+            _series(sessions, "accuracy", lambda session: session.response_accuracy),
+            _series(sessions, "consistency", lambda session: session.quality.behaviour.consistency),
+        ],
+        when_empty="No responses were recorded.",
+    )
+
+
+def _hits_chart(sessions: Sequence[SessionStatus]) -> Chart:
+    repeats = _series(sessions, "repeats", lambda session: session.quality.behaviour.repeat_share)
+    caption = "A hit is a repeat that was called old, and a false alarm a new image that was."
+    if repeats.points and repeats.points[-1].y - repeats.points[0].y > _CLEAR_RISE:
+        caption += (
+            f" Repeats rose from {repeats.points[0].y:.0%} to {repeats.points[-1].y:.0%} of the trials, which changes "
+            "accuracy by itself."
+        )
+    return Chart(
+        title="Hits and false alarms",
+        caption=caption,
+        x_label="Session",
+        y_label="Share of trials",
+        series=[
+            _series(sessions, "hits", lambda session: session.quality.behaviour.hit_rate),
+            _series(sessions, "false alarms", lambda session: session.quality.behaviour.false_alarm_rate),
+            repeats,
+        ],
+        when_empty="The trial tables do not say which images were repeats.",
+    )
+
+
+def _activation_chart(sessions: Sequence[SessionStatus]) -> Chart:
+    caption = "The share of betas above zero, before z-scoring and without test trials."
+    if any(session.quality.arrived_z_scored for session in sessions):
+        caption += " These betas arrived z-scored, so it is near 50% and says nothing."
+    return Chart(
+        title="Voxel activation",
+        caption=caption,
+        x_label="Session",
+        y_label="Above zero",
+        series=[_series(sessions, "activation", lambda session: session.quality.activation)],
+    )
+
+
+def _weight_chart(sessions: Sequence[SessionStatus]) -> Chart:
+    caption = "exp(1 − r), where r is response accuracy or, without responses, voxel activation."
+    if any(session.has_uninformative_weight for session in sessions):
+        caption += " Activation carries no information here, because the betas arrived z-scored."
+    return Chart(
+        title="DCL weight",
+        caption=caption,
+        x_label="Session",
+        y_label="Weight",
+        series=[_series(sessions, "weight", lambda session: session.weight)],
+        is_percent=False,
+    )
+
+
+def participant_charts(sessions: Sequence[SessionStatus]) -> list[Chart]:
+    """Charts the responses, the hits and false alarms, the activation and the weight of each session."""
+    return [_responses_chart(sessions), _hits_chart(sessions), _activation_chart(sessions), _weight_chart(sessions)]

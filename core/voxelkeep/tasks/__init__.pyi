@@ -1,0 +1,14 @@
+from .checking import MOST_TRIALS as MOST_TRIALS
+from .checking import Member as Member
+from .checking import check_session as check_session
+from .checking import is_unsettled as is_unsettled
+from .checking import judge_alone as judge_alone
+from .checking import judge_together as judge_together
+from .evaluation import rank_session as rank_session
+from .inspection import inspect as inspect
+from .loading import Loader as Loader
+from .replay import data_key as data_key
+from .replay import guide_spec as guide_spec
+from .replay import read_replay as read_replay
+from .replay import step_keys as step_keys
+from .update import run_update as run_update

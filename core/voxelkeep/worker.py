@@ -1,0 +1,153 @@
+"""The worker process: runs a study's queued jobs in order, then exits."""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import psutil
+
+from voxelkeep import experiments, inbox, maintenance, maps, report, searches, simulation, study
+from voxelkeep.arguments import validated
+from voxelkeep.errors import Cancelled, InputError, explain_failure, is_short_of_gpu_memory
+from voxelkeep.jobs import queue
+from voxelkeep.jobs.lease import WARNING, Heartbeat, Lease, LeaseLost, StepAside
+from voxelkeep.jobs.queue import withdraw_tasks
+from voxelkeep.jobs.scheduling import JobRequest, Trait, has_trait, is_waiting
+from voxelkeep.progress import Progress
+from voxelkeep.store.database import Store
+from voxelkeep.store.records import JobState
+
+_WAITING_SECONDS = 1.0
+
+_Request = TypeVar("_Request", bound=JobRequest)
+
+
+class _Ending(NamedTuple):
+    state: JobState
+    message: str
+    log: str = ""
+
+
+def read_job(kind: str, arguments: dict[str, Any]) -> partial[None]:
+    """Returns the function that runs a stored job, bound to its request. Only that job's code is imported."""
+
+    def bind(run: Callable[[_Request, Lease, Progress], None], request_type: type[_Request]) -> partial[None]:
+        return partial(run, validated(request_type, **arguments))
+
+    match kind:
+        case "import":
+            return bind(inbox.run_import, inbox.ImportRequest)
+        case "check":
+            return bind(study.run_check, study.CheckRequest)
+        case "update":
+            return bind(study.run_updates, study.UpdateRequest)
+        case "rank":
+            return bind(study.run_ranking, study.RankRequest)
+        case "inspect":
+            return bind(study.run_inspection, study.InspectRequest)
+        case "embed":
+            return bind(study.run_embedding, study.EmbedRequest)
+        case "measure":
+            return bind(maps.run_measuring, maps.MeasureRequest)
+        case "report" if "comparison" in arguments:
+            return bind(experiments.run_comparison_report, experiments.ComparisonReportRequest)
+        case "report":
+            return bind(report.run_reports, report.ReportRequest)
+        case "compare":
+            return bind(experiments.run_compare, experiments.CompareRequest)
+        case "index":
+            return bind(searches.run_indexing, searches.GallerySource)
+        case "search":
+            return bind(searches.run_search, searches.Search)
+        case "repair":
+            return bind(maintenance.run_repair, maintenance.RepairRequest)
+        case "demo":
+            return bind(simulation.run_demo, simulation.DemoRequest)
+    raise InputError(f"This Voxelkeep has no job of the kind '{kind}'.")
+
+
+def run_job(lease: Lease, progress: Progress) -> None:
+    """Runs the job that is leased."""
+    with lease.store.read() as db:
+        arguments = queue.get_job(db, lease.job).arguments
+    run = read_job(lease.kind, arguments)
+    run(lease, progress)
+
+
+def _run_once(lease: Lease) -> _Ending | None:
+    """Runs a job under a heartbeat, and says how it ended. None means that the GPU's memory ran out."""
+    try:
+        with Heartbeat(lease) as heartbeat:
+            if has_trait(lease.kind, Trait.SWEEPS) or lease.attempt > 1:
+                with lease.write() as db:
+                    maintenance.sweep(db, lease.store.files)
+            run_job(lease, Progress(heartbeat.listen))
+    except StepAside:
+        return _Ending("queued", "")
+    except Cancelled as error:
+        return _Ending("cancelled", str(error))
+    except InputError as error:
+        return _Ending("refused", str(error))
+    except Exception as error:
+        if is_short_of_gpu_memory(error) and not lease.keeps_off_the_gpu:
+            return None
+        return _Ending("failed", explain_failure(error), traceback.format_exc())
+    return _Ending("done", "Done.")
+
+
+def _attempt(lease: Lease) -> _Ending:
+    """Runs a job, and runs it again on the CPU if the GPU's memory ran out."""
+    if ending := _run_once(lease):
+        return ending
+    with suppress(LeaseLost):
+        lease.warn("The GPU's memory ran out, so the job went on on the CPU.")
+    return _attempt(replace(lease, keeps_off_the_gpu=True))
+
+
+def _record(lease: Lease, ending: _Ending) -> None:
+    """Records how a job ended, unless another worker has taken it over."""
+    with suppress(LeaseLost):
+        with lease.write() as db:  # This also makes sure that the tasks are still ours to withdraw.
+            if ending.state == "queued":
+                queue.step_aside(queue.get_job(db, lease.job))
+                return
+        withdraw_tasks(lease.store.files, lease.job)
+        with lease.write() as db:
+            row = queue.get_job(db, lease.job)
+            if row.cancel_requested and ending.state == "refused":  # What it worked on was moved or renamed.
+                ending = _Ending("cancelled", str(Cancelled()))
+            if ending.state == "done":
+                warnings = [line for line in row.results if line.startswith(WARNING)]
+                ending = ending._replace(message=" ".join([ending.message, *warnings]))
+            queue.finish(row, ending.state, ending.message, ending.log)
+
+
+def work(store: Store) -> None:
+    """Runs jobs until none is left for this worker."""
+    has_given_way = False
+    while True:
+        maintenance.try_to_finish_interrupted_commands(store)
+        while lease := queue.claim(store):
+            ending = _attempt(lease)
+            _record(lease, ending)
+            if ending.state == "queued":
+                has_given_way = True
+        with store.read() as db:  # Nobody may be left to start another worker, once a colleague's job is done.
+            if not (has_given_way and is_waiting(db)):
+                return
+        time.sleep(_WAITING_SECONDS)
+
+
+if __name__ == "__main__":
+    with suppress(psutil.Error):  # The window must stay quick while every core trains.
+        psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
+    try:
+        work(Store.open(Path(sys.argv[1])))
+    except Exception as error:  # Not even the job table could be written.
+        sys.exit(explain_failure(error))

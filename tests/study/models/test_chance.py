@@ -1,0 +1,64 @@
+"""Betas that hold no response to the pictures score at the stated chance, whatever the design."""
+
+import numpy as np
+import pytest
+
+from tests.support.lab import codes, model, weights
+from tests.support.nothing import NullStudies, add, drifting, learn_despite_doubts, write_kinds, write_pictures
+from voxelkeep import Study
+
+
+@pytest.fixture(scope="module")
+def null_studies(tiny_clip, tmp_path_factory):
+    return NullStudies(tmp_path_factory.mktemp("nothing"), tiny_clip)
+
+
+def covers_chance(version):
+    low, high = version.brain_to_image.intervals["two_way"]
+    return low < 0.5 < high
+
+
+@pytest.mark.parametrize("design", NullStudies.DESIGNS)
+def test_no_signal_is_found_and_the_score_is_at_chance(null_studies, tmp_path, design):
+    study = null_studies.study(design, 0, tmp_path / "study")
+    learn_despite_doubts(study, model="linear")
+    subject = study.status().subject("s1")
+    version = model(study, "linear").active
+    assert subject.signal != "present" and covers_chance(version)
+    assert version.record.drift_removed == ("blocked_design" in codes(subject.sessions[0])) == (design == "blocked")
+
+
+def test_a_response_in_blocks_is_still_decoded_and_test_trials_change_no_weight(lab, tmp_path):
+    names = np.array(write_kinds(tmp_path / "images", kinds=5, each=80)).reshape(5, 8, 10)
+    random = np.random.default_rng(0)
+    blocks = random.permutation([(kind, block) for kind in range(5) for block in range(8)])
+    shown = np.concatenate([names[kind, block] for kind, block in blocks])
+    betas = drifting(random, 400) + 1.5 * np.repeat(random.normal(size=(5, 60))[blocks[:, 0]], 10, 0)
+    (tmp_path / "test.txt").write_text("\n".join(shown[::5]))
+    studies = []
+    for name in ("plain", "changed"):
+        studies.append(Study.create(tmp_path / name, tmp_path / "images", tmp_path / "test.txt", clip=lab.clip))
+        add(studies[-1], 1, betas, shown)
+        studies[-1].update(model="linear")
+        betas[::5] = random.normal(size=(80, 60))
+    version = model(studies[0], "linear").active
+    assert version.record.drift_removed and version.brain_to_image.intervals["two_way"][0] > 0.6
+    assert studies[0].session("s1", 1).is_good and weights(studies[0]) == weights(studies[1])
+
+
+def test_pictures_of_another_kind_do_not_fill_the_pool(lab, tmp_path):
+    names, _ = write_pictures(tmp_path / "images/main", 400, seed=1, spread=20)
+    write_pictures(tmp_path / "images/localizer", 500, seed=2, prefix="loc", spread=90)
+    study = Study.create(tmp_path / "study", tmp_path / "images", clip=lab.clip)
+    session = add(study, 1, np.random.default_rng(0).normal(size=(400, 100)), names)
+    study.update(model="linear")
+    version = model(study, "linear").active
+    assert covers_chance(version) and version.brain_to_image.pool == session.quality.test_trials
+    assert "do not fill the pool" in version.record.notes[0]
+    assert study.search("s1").gallery_size == study.retrieve("s1", 1, 1).pool - 1 == version.brain_to_image.pool
+
+
+def test_a_design_without_a_test_image_is_told(study, lab):
+    betas = np.random.default_rng(0).normal(size=(240, 20))
+    session = add(study, 1, betas, lab.names[-12:] * 20)
+    assert codes(session) == ["no_test_trials"] and "so there is no score" in session.flags[0].message

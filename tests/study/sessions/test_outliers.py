@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+from tests.support.lab import codes, exported, model
+from tests.support.nothing import add
+from voxelkeep.qc.outliers import find_outliers
+
+
+def two_way(study, lab, betas):
+    lab.add(study, 1, betas=betas, replace=True)
+    study.update(model="linear")
+    return model(study, "linear").active.brain_to_image.two_way
+
+
+@pytest.mark.parametrize(("runs", "factor"), [([2], 12), ([2], 0.1), ([1, 4, 5], 3)])
+def test_ruined_runs_are_held_and_named(study, lab, runs, factor):
+    betas = lab.sessions[1].betas.copy()
+    betas[np.isin(lab.sessions[1].runs, runs)] *= factor
+    session = lab.add(study, 1, betas=betas)
+    assert (session.state, codes(session)) == ("held", ["ruined_run"])
+    assert [run for run in range(1, 7) if f"Run {run} varies" in session.flags[0].message] == runs
+
+
+def test_one_wild_trial_is_left_out_and_flattens_nothing(study, lab):
+    betas = lab.sessions[1].betas.copy()
+    clean = two_way(study, lab, betas)
+    row = np.flatnonzero(~lab.is_test(1))[17]
+    betas[row] *= 300
+    assert two_way(study, lab, betas) == pytest.approx(clean, abs=0.01)
+    session = study.session("s1", 1)
+    assert session.is_good and session.flags[0].message.startswith("Left out 1 trial with extreme betas")
+    assert row + 1 not in exported(study)["trials"] and session.used_trials == 359
+    assert lab.add(study, 1, replace=True).used_trials == 360
+
+
+@pytest.mark.parametrize("unit", [1e20, 1e-25])
+def test_units_make_no_difference(study, lab, unit):
+    plain = two_way(study, lab, lab.sessions[1].betas)
+    assert two_way(study, lab, unit * lab.sessions[1].betas) == pytest.approx(plain, abs=0.002)
+    assert study.session("s1", 1).verdict == "No problems found"
+
+
+@pytest.mark.parametrize("voxels", [1, 3, 25, 500])
+def test_clean_noise_has_no_outliers_however_few_its_voxels(voxels):
+    everything = np.ones(120, bool)
+    for seed in range(30):
+        betas = np.random.default_rng(seed).normal(size=(120, voxels)).astype(np.float32)
+        found = find_outliers(betas, np.arange(120) // 10, everything, everything)
+        assert found.ruined_runs == [] and not found.wild_trials.any()
+
+
+def test_a_few_fillers_do_not_become_the_reference_of_a_test_session(study, lab):
+    rows = np.flatnonzero(lab.is_test(2))
+    fillers = np.flatnonzero(~lab.is_test(2))[:12]
+    names = [lab.names[image] for image in lab.sessions[2].images[rows]] + [lab.names[-1]] * 12
+    session = add(study, 2, lab.sessions[2].betas[np.r_[rows, fillers]], names)
+    assert "z_scored_with_test_trials" in codes(session)
