@@ -110,7 +110,7 @@ class Study:
         if (root / DATABASE).exists():
             demo = cls(root)
             if not demo.settings.simulated:
-                raise InputError(f"{root} is a real study. Choose another folder for the demo.")
+                raise InputError("not_a_demo", f"{root} is a real study. Choose another folder for the demo.")
         else:
             images, test_images = simulation.write_stimuli(root)
             demo = cls.create(root, images, test_images, simulated=True)
@@ -675,7 +675,7 @@ class Study:
         self.jobs.wait(job, watcher)
         result = self.found(subject, job)
         if result is None:
-            raise VoxelkeepError("The search ended, but could not be read back from the study's cache.")
+            raise VoxelkeepError("cache_lost", "The search ended, but could not be read back from the study's cache.")
         if out is not None:
             self.export_search(result, out, overwrite)
         return result

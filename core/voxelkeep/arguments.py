@@ -43,14 +43,16 @@ def validated(model: type[_Model], /, **values: Any) -> _Model:
     try:
         return model(**values)
     except ValidationError as error:
-        raise InputError(explain(error)) from error
+        raise InputError("invalid_argument", explain(error)) from error
 
 
 def check_name(name: str) -> str:
     """Trims the name of a subject, a model or a gallery, and refuses one that could not be part of a file's name."""
     name = name.strip()
     if not name.strip(".") or len(name) > 64 or not name.isprintable() or "/" in name or "\\" in name:
-        raise InputError(f"{name!r} cannot be a name. Use 1 to 64 printable characters, without / or \\.")
+        raise InputError(
+            "invalid_name", f"{name!r} cannot be a name. Use 1 to 64 printable characters, without / or \\."
+        )
     return name
 
 
@@ -121,7 +123,7 @@ def one_path(value: object, name: str = "path") -> Path:
     try:
         return TypeAdapter(OnePath).validate_python(value)
     except ValidationError as error:
-        raise InputError(f"{name}: {explain(error)}") from error
+        raise InputError("invalid_argument", f"{name}: {explain(error)}") from error
 
 
 def as_paths(paths: PathsLike) -> list[Path]:
@@ -143,7 +145,7 @@ def _plain(value: Any) -> Any:
         try:
             return value.encode().decode()
         except UnicodeEncodeError:
-            raise InputError(f"{value!a} has a character that is not valid Unicode.") from None
+            raise InputError("invalid_unicode", f"{value!a} has a character that is not valid Unicode.") from None
     if isinstance(value, float) and value.is_integer():  # A row of a table with floats in it gives its id as one.
         return int(value)
     if type(value).__name__ == "datetime64":  # With nanoseconds, `tolist` would give a number.
@@ -162,7 +164,9 @@ def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
     """Refuses an empty selection, which would otherwise mean everything. None is the same as leaving it out."""
     for name in _SELECTIONS:
         if options.get(name) == []:
-            raise InputError(f"`{name}` is empty, so it chooses nothing. Name some, or leave it out.")
+            raise InputError(
+                "empty_selection", f"`{name}` is empty, so it chooses nothing. Name some, or leave it out."
+            )
     return {name: value for name, value in options.items() if value is not None or name not in _SELECTIONS}
 
 
@@ -189,7 +193,7 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
         try:
             call = signature.bind(*arguments, **keywords)
         except TypeError as error:
-            raise InputError(f"{method.__name__}: {error}.") from None
+            raise InputError("invalid_argument", f"{method.__name__}: {error}.") from None
         if given := {name: _plain(value) for name, value in call.arguments.items() if name in named}:
             converted = validated(model(), **given)
             call.arguments.update({name: getattr(converted, name) for name in given})

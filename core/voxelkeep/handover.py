@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel, Field, model_validator
 
 from voxelkeep.arguments import Name, Paths, Several, Text
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 
 MOST_SESSIONS = 1_000_000
 
@@ -117,9 +117,12 @@ class Handover(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=Tru
     @model_validator(mode="after")
     def _has_one_kind_of_data(self) -> Self:
         if bool(self.betas) == bool(self.bold):
-            raise InputError("Hand over either betas (--betas) or time series (--bold).")
+            raise InputError("betas_or_bold", "Hand over either betas or time series.", Fix("betas"), Fix("bold"))
         if self.betas and (self.repetition_time or self.shift_events):
-            raise InputError("Betas have no repetition time, and no events to move. Those are for time series.")
+            raise InputError(
+                "conflicting_options",
+                "Betas have no repetition time, and no events to move. Those are for time series.",
+            )
         return self
 
     @property

@@ -24,11 +24,11 @@ def parse_numbers(text: str) -> list[int]:
     for entry in re.split("[,;]", text):
         match = _SPAN.fullmatch(entry)
         if not match:
-            raise InputError(_HOW_TO_TYPE)
+            raise InputError("invalid_argument", _HOW_TO_TYPE)
         first = int(match[1])
         last = int(match[2]) if match[2] else first
         if last < first:
-            raise InputError(_HOW_TO_TYPE)
+            raise InputError("invalid_argument", _HOW_TO_TYPE)
         spans.append(range(first, last + 1))
     return [number for span in spans for number in span]
 
@@ -44,7 +44,7 @@ def pairs(texts: Iterable[str] | None) -> dict[str, str]:
     values = {}
     for text in texts or ():
         if "=" not in text:
-            raise InputError(f"'{text}' should be written NAME=VALUE.")
+            raise InputError("invalid_argument", f"'{text}' should be written NAME=VALUE.")
         name, value = text.split("=", 1)
         values[name] = value
     return values

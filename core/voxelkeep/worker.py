@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ import psutil
 
 from voxelkeep import experiments, inbox, maintenance, maps, report, searches, simulation, study
 from voxelkeep.arguments import validated
-from voxelkeep.errors import Cancelled, InputError, explain_failure, is_short_of_gpu_memory
+from voxelkeep.errors import Cancelled, InputError, VoxelkeepError, explain_failure, is_short_of_gpu_memory
 from voxelkeep.jobs import queue
 from voxelkeep.jobs.lease import WARNING, Heartbeat, Lease, LeaseLost, StepAside
 from voxelkeep.jobs.queue import withdraw_tasks
@@ -30,7 +31,7 @@ _Request = TypeVar("_Request", bound=JobRequest)
 
 class _Ending(NamedTuple):
     state: JobState
-    message: str
+    error: VoxelkeepError | None = None  # a copy, since the original's traceback keeps the job's arrays in memory
     log: str = ""
 
 
@@ -69,7 +70,7 @@ def read_job(kind: str, arguments: dict[str, Any]) -> partial[None]:
             return bind(maintenance.run_repair, maintenance.RepairRequest)
         case "demo":
             return bind(simulation.run_demo, simulation.DemoRequest)
-    raise InputError(f"This Voxelkeep has no job of the kind '{kind}'.")
+    raise InputError("unknown_job_kind", f"This Voxelkeep has no job of the kind '{kind}'.")
 
 
 def run_job(lease: Lease, progress: Progress) -> None:
@@ -89,16 +90,16 @@ def _run_once(lease: Lease) -> _Ending | None:
                     maintenance.sweep(db, lease.store.files)
             run_job(lease, Progress(heartbeat.listen))
     except StepAside:
-        return _Ending("queued", "")
-    except Cancelled as error:
-        return _Ending("cancelled", str(error))
+        return _Ending("queued")
+    except Cancelled:
+        return _Ending("cancelled")
     except InputError as error:
-        return _Ending("refused", str(error))
+        return _Ending("refused", copy(error))
     except Exception as error:
         if is_short_of_gpu_memory(error) and not lease.keeps_off_the_gpu:
             return None
-        return _Ending("failed", explain_failure(error), traceback.format_exc())
-    return _Ending("done", "Done.")
+        return _Ending("failed", copy(explain_failure(error)), traceback.format_exc())
+    return _Ending("done")
 
 
 def _attempt(lease: Lease) -> _Ending:
@@ -120,12 +121,14 @@ def _record(lease: Lease, ending: _Ending) -> None:
         withdraw_tasks(lease.store.files, lease.job)
         with lease.write() as db:
             row = queue.get_job(db, lease.job)
-            if row.cancel_requested and ending.state == "refused":  # What it worked on was moved or renamed.
-                ending = _Ending("cancelled", str(Cancelled()))
-            if ending.state == "done":
+            # A job that is refused after it was cancelled has had what it worked on moved or renamed.
+            if ending.state == "cancelled" or (ending.state == "refused" and row.cancel_requested):
+                queue.finish(row, "cancelled", Cancelled().message)
+            elif ending.error:
+                queue.fail(row, ending.error, ending.log)
+            else:
                 warnings = [line for line in row.results if line.startswith(WARNING)]
-                ending = ending._replace(message=" ".join([ending.message, *warnings]))
-            queue.finish(row, ending.state, ending.message, ending.log)
+                queue.finish(row, "done", " ".join(["Done.", *warnings]))
 
 
 def work(store: Store) -> None:
@@ -150,4 +153,4 @@ if __name__ == "__main__":
     try:
         work(Store.open(Path(sys.argv[1])))
     except Exception as error:  # Not even the job table could be written.
-        sys.exit(explain_failure(error))
+        sys.exit(explain_failure(error).message)

@@ -3,8 +3,9 @@ import csv
 import numpy as np
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import fingerprint
-from voxelkeep.errors import Cancelled, InputError, JobFailed
+from voxelkeep.errors import Cancelled, JobFailed
 from voxelkeep.experiments.methods import PAPER_METHODS
 from voxelkeep.experiments.results import forgetting_chart
 from voxelkeep.jobs import queue
@@ -70,7 +71,7 @@ def test_the_command_writes_its_tables_and_report_and_touches_no_model(learned, 
 
 def test_a_method_that_fails_is_named_and_the_others_are_kept(learned, trainings):
     options = {"protocol": "2,2", "seeds": 1, "changes": QUICK}
-    with pytest.raises(JobFailed, match="finite"):
+    with refused("loss_not_finite", kind=JobFailed):
         learned.compare("s1", methods=["brain temperature=1e-45", "none"], **options)
     assert learned.jobs.recent(1)[0].results[0].startswith("brain temperature=1e-45, seed 0 stopped.")
     learned.compare("s1", methods=["none"], **options)
@@ -187,20 +188,20 @@ def test_targets_data_and_regions_are_varied(learned, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "code", "facts"),
     [
-        ({"protocol": "20,5"}, "takes 20 sessions, and the subject has 4"),
-        ({"protocol": "two"}, "is no protocol"),
-        ({"protocol": "2,0"}, "greater than 0"),
-        ({"protocol": "2,1", "methods": ["ewc"]}, "no method 'ewc'. Choose from: none, l2"),
-        ({"protocol": "2,1", "methods": ["brain speed=2"]}, "speed"),
-        ({"experiment": "region"}, "needs an atlas"),
-        ({"experiment": "depth", "methods": ["linear"]}, "DFT encoder"),
+        ({"protocol": "20,5"}, "protocol_too_long", "takes 20 sessions, and the subject has 4"),
+        ({"protocol": "two"}, "invalid_protocol", ""),
+        ({"protocol": "2,0"}, "invalid_argument", "greater than 0"),
+        ({"protocol": "2,1", "methods": ["ewc"]}, "unknown_method", "no method 'ewc'. Choose from: none, l2"),
+        ({"protocol": "2,1", "methods": ["brain speed=2"]}, "invalid_setting", "speed"),
+        ({"experiment": "region"}, "atlas_needed", ""),
+        ({"experiment": "depth", "methods": ["linear"]}, "needs_dft_encoder", ""),
     ],
 )
-def test_a_wrong_request_is_refused_before_anything_is_queued(learned, options, message):
+def test_a_wrong_request_is_refused_before_anything_is_queued(learned, options, code, facts):
     jobs = learned.jobs.recent()
-    with pytest.raises(InputError, match=message):
+    with refused(code, facts):
         learned.start_compare("s1", **options)
     assert learned.jobs.recent() == jobs
 

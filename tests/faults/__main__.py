@@ -53,7 +53,7 @@ def interrupted(operation, lab, path, fault, at):
     try:
         operation(lab, path)
     except Exception as error:
-        assert fault == "full" and "disk is full" in explain_failure(error), error
+        assert fault == "full" and explain_failure(error).code == "disk_full", error
     return saboteur.steps, time.monotonic() - started
 
 

@@ -16,7 +16,7 @@ def add(lab, path):
     try:
         lab.add(Study(path), 3)
     except InputError as error:  # It was interrupted after its commit.
-        assert "already has a session 3" in str(error)
+        assert error.code == "session_exists" and "session 3" in error.message
 
 
 def update(lab, path):

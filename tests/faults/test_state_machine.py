@@ -1,7 +1,6 @@
 import shutil
 
 import numpy as np
-import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -13,6 +12,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from tests.support.errors import refused
 from tests.support.foreign import ForeignFiles
 from tests.support.lab import Lab, exchange_ids, exported
 from voxelkeep import Study
@@ -111,7 +111,7 @@ class Life(RuleBasedStateMachine):
 
     @rule()
     def report_onto_a_foreign_file(self):
-        with pytest.raises(InputError, match="left alone"):
+        with refused("would_overwrite"):
             self.study.report("s1", None, self.study.path / "reports/s1_summary.html")
 
     @rule()

@@ -38,14 +38,14 @@ def remove_subject(lab, path):
     try:
         Study(path).remove_subject(withdrawing.NAME)
     except InputError as error:  # It was interrupted after its commit.
-        assert "has no subject" in str(error)
+        assert error.code == "unknown_subject"
 
 
 def remove_gallery(lab, path):
     try:
         Study(path).remove_gallery("three")
     except InputError as error:
-        assert "has no gallery" in str(error)
+        assert error.code == "unknown_gallery"
 
 
 OPERATIONS = (backup, restore, prune, remove_subject, remove_gallery)

@@ -185,7 +185,7 @@ def test_rows_and_a_masks_grid_are_settled_in_the_preview(operator, study, lab, 
     operator.type(dialog.fields["mask"], nifti(tmp_path / "m.nii", mask, np.eye(4)))
     operator.wait(lambda: "onto the data's grid" in dialog.problem.text())
     assert "--" not in dialog.problem.text() and "voxels of 2 x 2 x 2 mm" in dialog.problem.text()
-    operator.click(dialog.cure_buttons["resample-mask"])
+    operator.click(dialog.cure_buttons["resample_mask"])
 
     operator.wait(lambda: dialog.tabs.currentWidget() is dialog.rows)
     assert dialog.rows.offers.currentText() == "keep the rows where phase is look"

@@ -6,7 +6,6 @@ from tests.study.decisions.test_slips import numbers, volumes
 from tests.support.lab import exported, states
 from voxelkeep_app.gui.dialogs.manual import ManualDialog
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.words import for_the_window, options_in
 
 
 @pytest.mark.usefixtures("full_lab")
@@ -117,9 +116,3 @@ def test_the_manual_opens_and_its_links_lead_on(operator):
     assert manual.page.toPlainText().startswith("After each scan")
     manual.follow(QUrl("inputs.md#the-inbox"))
     assert manual.page.textCursor().block().text() == "The inbox"
-
-
-def test_a_message_loses_its_options_and_keeps_the_users_text():
-    message = "a (b).tsv: drop the rows (--drop 'kind=x (y)'), or choose (--keep or --drop)."
-    assert for_the_window(message) == "a (b).tsv: drop the rows, or choose."
-    assert options_in(message) == ["drop", "keep", "drop"]

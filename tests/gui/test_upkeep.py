@@ -126,7 +126,7 @@ def test_a_refused_replacement_starts_no_update(operator, learned, lab, tmp_path
 )
 def test_a_read_that_fails_in_the_background_is_shown(operator, study, monkeypatch, method, dialog):
     def fail(study):
-        raise VoxelkeepError("The drive has gone.")
+        raise VoxelkeepError("drive_fault", "The drive has gone.")
 
     monkeypatch.setattr(Study, method, fail)
     view = operator.open(study)

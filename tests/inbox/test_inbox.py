@@ -3,9 +3,10 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import exchange_ids, states
 from voxelkeep import Study
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix
 
 
 def deliver(lab, study, folder, number):
@@ -66,7 +67,11 @@ def test_changed_files_never_replace_a_session_by_themselves(study, lab):
     poll(study)
     np.save(place / "betas.npy", lab.sessions[1].betas + 1)
     poll(study)
-    assert "already has a session 1" in study.status().inbox_problems[0].reason
+    problem = study.status().inbox_problems[0]
+    assert (problem.code, problem.fixes) == (
+        "session_exists",
+        (Fix("replace", True),),
+    ) and "session 1" in problem.reason
 
 
 def test_unattended_it_learns_and_reports_but_holds_what_is_flagged(learned, lab):
@@ -130,7 +135,7 @@ def test_a_retry_takes_the_files_that_are_there_now(study, lab):
     job = with_a_missing_image(lab, study)
     place = study.path / "inbox/sub-s1/ses-1"
     (place / "trials.csv").unlink()
-    with pytest.raises(InputError, match="not both there"):
+    with refused("incomplete_session"):
         study.jobs.retry(job)
     shutil.copy(lab.table(1), place / "mended.csv")
     study.jobs.retry(job)
@@ -141,7 +146,7 @@ def test_a_retry_of_a_folder_that_is_refused_at_once_keeps_its_reason(study, lab
     deliver(lab, study, "sub-s1/ses-0", 1)
     (job,) = poll(study)
     (before,) = study.status().inbox_problems
-    with pytest.raises(InputError, match="greater than or equal to 1"):
+    with refused("invalid_argument", "greater than or equal to 1"):
         study.jobs.retry(job)
     assert study.status().inbox_problems == [before] and "greater than or equal to 1" in before.reason
 
@@ -178,11 +183,11 @@ def test_a_refused_folder_never_goes_to_whoever_has_its_id_later(study, lab):
     shutil.copy(lab.table(3), table)
     for _ in range(2):
         poll(study := Study(study.path))
-        assert "someone else's id" in study.status().inbox_problems[0].reason
+        assert study.status().inbox_problems[0].code == "reused_subject_id"
     assert [len(subject.sessions) for subject in study.status().subjects] == [1, 1]
 
     exchange_ids(study, "s1", "s2")
-    refused = next(job for job in study.jobs.recent() if job.state == "refused")
-    study.jobs.retry(refused.id)
+    refused_job = next(job for job in study.jobs.recent() if job.state == "refused")
+    study.jobs.retry(refused_job.id)
     poll(study)
     assert study.session("s1", 3).used_trials

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.errors import refused
 from tests.support.formats import AFFINE, bdata, hdf5, nifti, npy, npz, writers
 from tests.support.lab import codes, exported, fingerprint
 from voxelkeep import Study
-from voxelkeep.errors import InputError
 from voxelkeep.io.betas.reading import open_betas
 from voxelkeep.io.space import Grid, VoxelSpace
 from voxelkeep.progress import SILENT
@@ -20,9 +20,9 @@ from voxelkeep.progress import SILENT
 FORMATS = list(writers(Path(), np.ones((2, 2, 2, 2)), np.ones((2, 2, 2), bool)))
 
 
-def refused(study, match, betas, table, number=1, **options):
+def refuses(study, code, facts, betas, table, number=1, **options):
     before = fingerprint(study.path)
-    with pytest.raises(InputError, match=match):
+    with refused(code, facts):
         study.add_session("s1", number, betas, table, **options)
     assert fingerprint(study.path) == before
 
@@ -54,7 +54,7 @@ def test_a_file_cut_short_is_refused(study, scan, name):
     paths = paths if isinstance(paths := write(), list) else [paths]
     victim = paths[-1].with_suffix(".BRIK") if name == "afni" else paths[-1]
     os.truncate(victim, victim.stat().st_size * 3 // 4)
-    refused(study, "cut short", paths, scan.table, mask=[scan.mask_file] * needs_mask)
+    refuses(study, "incomplete_file", "cut short", paths, scan.table, mask=[scan.mask_file] * needs_mask)
 
 
 @pytest.mark.parametrize("name", ["nii", "nii.gz", "npy", "hdf5", "npz", "mat", "mgh", "nsd nifti"])
@@ -63,7 +63,7 @@ def test_a_full_size_file_whose_tail_is_zeros_is_refused(study, scan, name):
     paths = paths if isinstance(paths := write(), list) else [paths]
     content = paths[0].read_bytes()
     paths[0].write_bytes(content[: len(content) * 4 // 5].ljust(len(content), b"\0"))
-    refused(study, "being copied", paths, scan.table, mask=[scan.mask_file] * needs_mask)
+    refuses(study, "incomplete_file", "being copied", paths, scan.table, mask=[scan.mask_file] * needs_mask)
 
 
 def test_a_zero_tail_that_blanks_voxels_is_held(study, scan):
@@ -84,8 +84,20 @@ def test_such_a_tail_is_held_in_a_first_session_too(study, scan):
 
 def test_counts_that_differ_are_both_named(study, scan):
     (eight := scan.folder / "eight.csv").write_text("\n".join(["image", *scan.names[:8]]))
-    refused(study, r"b\.npy has 12 trials, but eight\.csv has 8 rows", npy(scan.folder / "b.npy", scan.matrix), eight)
-    refused(study, "36 is a multiple of 12", npy(scan.folder / "b.npy", np.tile(scan.matrix, (3, 1))), scan.table)
+    refuses(
+        study,
+        "trial_count_mismatch",
+        r"b\.npy has 12 trials, but eight\.csv has 8 rows",
+        npy(scan.folder / "b.npy", scan.matrix),
+        eight,
+    )
+    refuses(
+        study,
+        "trial_count_mismatch",
+        "36 is a multiple of 12",
+        npy(scan.folder / "b.npy", np.tile(scan.matrix, (3, 1))),
+        scan.table,
+    )
 
 
 def test_runs_of_other_lengths_than_their_tables_are_refused(study, scan):
@@ -93,12 +105,12 @@ def test_runs_of_other_lengths_than_their_tables_are_refused(study, scan):
     for table, names in zip(tables, (scan.names[:5], scan.names[5:]), strict=True):
         table.write_text("\n".join(["image", *names]))
     runs = [npy(scan.folder / "a.npy", scan.matrix[5:]), npy(scan.folder / "b.npy", scan.matrix[:5])]
-    refused(study, r"a\.npy has 7 trials, but run 1 has 5 rows", runs, tables)
+    refuses(study, "run_length_mismatch", r"a\.npy has 7 trials, but run 1 has 5 rows", runs, tables)
 
 
 def test_glmsingles_on_off_model_is_refused(study, scan):
     path = npy(scan.folder / "TYPEA_ONOFF.npy", {"betasmd": scan.volumes[..., :1]})
-    refused(study, "TYPEA.*TYPED", path, scan.table)
+    refuses(study, "glmsingle_type_a", "TYPEA.*TYPED", path, scan.table)
 
 
 def test_a_pickle_that_names_another_class_is_refused_unrun(study, scan):
@@ -107,24 +119,35 @@ def test_a_pickle_that_names_another_class_is_refused_unrun(study, scan):
             return os.mkdir, (str(scan.folder / "ran"),)
 
     for stranger, name in ((MakesAFolder(), "mkdir"), (collections.OrderedDict(), "OrderedDict")):
-        refused(study, name, npy(scan.folder / "TYPED.npy", {"betasmd": scan.volumes, "x": stranger}), scan.table)
+        refuses(
+            study,
+            "unsafe_pickle",
+            name,
+            npy(scan.folder / "TYPED.npy", {"betasmd": scan.volumes, "x": stranger}),
+            scan.table,
+        )
     assert not (scan.folder / "ran").exists()
 
 
 def test_the_same_betas_cannot_be_a_second_session(study, scan):
     study.add_session("s1", 1, nifti(scan.folder / "b.nii", scan.volumes), scan.table, mask=scan.mask_file)
-    refused(study, "same betas as session 1", npy(scan.folder / "b.npy", scan.matrix), scan.table, 2)
-    refused(study, "already has a session 1", npy(scan.folder / "b.npy", scan.matrix + 1), scan.table)
-    refused(
-        study, r"has 9 voxels, but subject s1 has \d+", npy(scan.folder / "b.npy", scan.matrix[:, :9]), scan.table, 2
+    refuses(study, "duplicate_session", "session 1", npy(scan.folder / "b.npy", scan.matrix), scan.table, 2)
+    refuses(study, "session_exists", "session 1", npy(scan.folder / "b.npy", scan.matrix + 1), scan.table)
+    refuses(
+        study,
+        "grid_mismatch",
+        r"has 9 voxels, but subject s1 has \d+",
+        npy(scan.folder / "b.npy", scan.matrix[:, :9]),
+        scan.table,
+        2,
     )
 
 
 def test_an_ambiguous_layout_is_a_question(study, scan):
     square = npy(scan.folder / "b.npy", scan.matrix[:, :12])
-    refused(study, "trials,voxels or voxels,trials", square, scan.table)
+    refuses(study, "ambiguous_layout", "trials,voxels or voxels,trials", square, scan.table)
     two = npz(scan.folder / "b.npz", left=scan.matrix, right=scan.matrix[:, :12])
-    refused(study, "Which array.*left.*right", two, scan.table)
+    refuses(study, "ambiguous_array", "left.*right", two, scan.table)
     study.add_session("s1", 1, two, scan.table, array="right", layout="voxels,trials")
     assert np.array_equal(exported(study)["betas"], scan.matrix[:, :12].T)
 
@@ -132,7 +155,7 @@ def test_an_ambiguous_layout_is_a_question(study, scan):
 def test_a_file_past_the_limits_is_refused_without_reading_it(study, scan):
     with h5py.File(path := scan.folder / "huge.h5", "w") as file:
         file.create_dataset("betas", (12, 2_000_000_000), "f4", chunks=(1, 1000))
-    refused(study, "the limit is 500,000 voxels", path, scan.table)
+    refuses(study, "over_limit", "the limit is 500,000 voxels", path, scan.table)
 
 
 def test_betas_of_all_sessions_are_cut_by_the_tables_session_column(study, scan):
@@ -159,7 +182,9 @@ def test_atlas_labels_are_chosen_by_number_or_name(study, scan):
         ("V1d", 42),
         ("hV4", 42),
     ]
-    refused(study, r"no label 'V9'.*3 hV4 \(42 voxels\)", betas, scan.table, mask=atlas, labels=["V9"])
+    refuses(
+        study, "unknown_region", r"no label 'V9'.*3 hV4 \(42 voxels\)", betas, scan.table, mask=atlas, labels=["V9"]
+    )
     study.add_session("s1", 1, betas, scan.table, mask=atlas, labels=["hv4", "1"])
     assert np.array_equal(exported(study)["betas"], scan.volumes[(values == 1) | (values == 3)].T)
 
@@ -168,18 +193,37 @@ def test_a_mask_of_another_grid_or_affine_is_refused_showing_both(study, scan):
     betas = nifti(scan.folder / "b.nii", scan.volumes)
     flipped = nibabel.load(scan.mask_file).as_reoriented([[0, -1], [1, 1], [2, 1]])
     flipped.to_filename(scan.folder / "flipped.nii")
-    refused(study, r"affine \[2 0 0 -8.*affine \[-2 0 0 0", betas, scan.table, mask=scan.folder / "flipped.nii")
-    refused(study, "5 x 6 x 7.*5 x 6 x 8", betas, scan.table, mask=nifti(scan.folder / "m.nii", np.ones((5, 6, 8))))
-    study.add_session("s1", 1, betas, scan.table, mask=scan.mask_file)
-    refused(
-        study, "fixed by their first session", betas, scan.table, 2, mask=nifti(scan.folder / "m.nii", ~scan.mask * 1.0)
+    refuses(
+        study,
+        "grid_mismatch",
+        "2 x 2 x 2 mm, the first at -8,.*RAS.*2 x 2 x 2 mm, the first at 0,.*LAS",
+        betas,
+        scan.table,
+        mask=scan.folder / "flipped.nii",
     )
+    refuses(
+        study,
+        "grid_mismatch",
+        "5 x 6 x 7.*5 x 6 x 8",
+        betas,
+        scan.table,
+        mask=nifti(scan.folder / "m.nii", np.ones((5, 6, 8))),
+    )
+    study.add_session("s1", 1, betas, scan.table, mask=scan.mask_file)
+    refuses(study, "voxels_fixed", "", betas, scan.table, 2, mask=nifti(scan.folder / "m.nii", ~scan.mask * 1.0))
 
 
 def test_another_real_subjects_mask_is_refused(study, scan, data):
     own = nibabel.load(data / "nsd/masks/subj01_V4v.nii.gz")
     betas = nifti(scan.folder / "b.nii", np.ones((*own.shape, 12), np.uint8), own.affine)
-    refused(study, "81 x 104 x 83.*82 x 106 x 84", betas, scan.table, mask=data / "nsd/masks/subj02_V4v.nii.gz")
+    refuses(
+        study,
+        "grid_mismatch",
+        "81 x 104 x 83.*82 x 106 x 84",
+        betas,
+        scan.table,
+        mask=data / "nsd/masks/subj02_V4v.nii.gz",
+    )
 
 
 def test_bdata_carries_its_own_table_and_regions(lab, scan, tmp_path):

@@ -10,10 +10,11 @@ import openpyxl
 import pytest
 from PIL import Image
 
+from tests.support.errors import refused
 from tests.support.formats import npy
 from tests.support.lab import exported
 from voxelkeep import Study
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix
 from voxelkeep.handover import Columns
 from voxelkeep.io.tables.trials import read_trial_table
 from voxelkeep_app.cli.main import run
@@ -62,21 +63,21 @@ def test_names_with_spaces_are_not_split(read):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"),
+    ("content", "code", "facts"),
     [
-        ('image,note\na.png,"oops\nb.png,x\nc.png,y"\nd.png,z\ne.png,z\n', "line 2 has a quotation mark"),
-        ('image\na.png\n"b.png\nc.png\nd.png\n', "line 3 has a quotation mark"),
-        ('image,x,y\na,"oops,1\nb\nc,1,1\n', "line 2 has a quotation mark"),
-        ("onset,duration,image\n9,1,c.png\nn/a,1,b.png\n1,1,a.png\n", "line 3 has an image but no onset"),
-        ("image\na.png\nb.png\n", "3 trials, but t.csv has 2 rows.*repeats too"),
-        ("image\na.png\na.png\nb.png\nc.png\n", "repeats may have been averaged"),
-        ("image,trial_type\na.png,x\nb.png,catch\nc.png,x\nc.png,y\n", "in several ways"),
-        ("image\n" + "a.png\n" * 150_001, "150,002 lines; the limit is 150,000"),
+        ('image,note\na.png,"oops\nb.png,x\nc.png,y"\nd.png,z\ne.png,z\n', "unclosed_quote", "line 2 "),
+        ('image\na.png\n"b.png\nc.png\nd.png\n', "unclosed_quote", "line 3 "),
+        ('image,x,y\na,"oops,1\nb\nc,1,1\n', "unclosed_quote", "line 2 "),
+        ("onset,duration,image\n9,1,c.png\nn/a,1,b.png\n1,1,a.png\n", "missing_onset", "line 3 "),
+        ("image\na.png\nb.png\n", "trial_count_mismatch", "3 trials, but t.csv has 2 rows.*repeats too"),
+        ("image\na.png\na.png\nb.png\nc.png\n", "trial_count_mismatch", "repeats may have been averaged"),
+        ("image,trial_type\na.png,x\nb.png,catch\nc.png,x\nc.png,y\n", "ambiguous_rows", ""),
+        ("image\n" + "a.png\n" * 150_001, "over_limit", "150,002 lines; the limit is 150,000"),
     ],
     ids=range(8),
 )
-def test_what_would_be_misread_is_refused(read, content, words):
-    with pytest.raises(InputError, match=words):
+def test_what_would_be_misread_is_refused(read, content, code, facts):
+    with refused(code, facts):
         read(content)
 
 
@@ -154,7 +155,7 @@ def test_ids_that_would_fetch_their_neighbours_are_asked_about(scan, lab, tmp_pa
     study = Study.create(tmp_path / "study", images)
     scan.table.write_text("\n".join(["image", *map(str, range(ids_from, ids_from + 12))]))
     betas = npy(scan.folder / "b.npy", scan.matrix)
-    with pytest.raises(InputError, match="count from 0 or from 1"):
+    with refused("id_offset", fix=Fix("ids_from")):
         study.add_session("s1", 1, betas, scan.table, skip_missing_images=True)
     study.add_session("s1", 1, betas, scan.table, columns={"ids_from": ids_from})
     assert exported(study)["images"].tolist() == sorted(path.name for path in images.iterdir())

@@ -1,6 +1,7 @@
 import pytest
 
-from voxelkeep.errors import InputError
+from tests.support.errors import refused
+from voxelkeep.errors import Fix
 from voxelkeep.io.image_lists import read_true_classes
 from voxelkeep.io.stimuli import Folder
 
@@ -20,17 +21,21 @@ def test_a_table_as_people_save_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "code", "facts"),
     [
-        ("trial,class\n0,cat", "a number from 1"),
-        ("trial,class\n1,cat\n1,dog", "line 3: trial 1 is both cat and dog"),
-        ("trial,class\n1,cat\n,dog", "line 3 gives the class dog, but no trial"),
-        ("image,a,b\nx.jpg,1,2", "--class-column"),
+        ("trial,class\n0,cat", "invalid_cell", "a number from 1"),
+        ("trial,class\n1,cat\n1,dog", "conflicting_classes", "line 3: trial 1 is both cat and dog"),
+        ("trial,class\n1,cat\n,dog", "class_without_trial", "line 3 gives the class dog, but no trial"),
     ],
 )
-def test_a_doubtful_table_is_refused(tmp_path, text, message):
-    with pytest.raises(InputError, match=message):
+def test_a_doubtful_table_is_refused(tmp_path, text, code, facts):
+    with refused(code, facts):
         read(tmp_path, text)
+
+
+def test_a_table_without_a_known_class_column_asks_for_it(tmp_path):
+    with refused("missing_column", fix=Fix("class_column")):
+        read(tmp_path, "image,a,b\nx.jpg,1,2")
 
 
 def test_a_no_break_space_in_a_name_is_a_space(tmp_path):

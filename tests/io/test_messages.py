@@ -10,45 +10,45 @@ import pytest
 import scipy.io
 from PIL import Image
 
+from tests.support.errors import refused
 from tests.support.formats import hdf5, npy
 from tests.support.lab import exported
-from voxelkeep.errors import InputError, explain_failure
+from voxelkeep.errors import explain_failure
 from voxelkeep.io.files import reading
 from voxelkeep.io.stimuli import open_stimuli
 
 
-def refusal(study, betas, table):
-    with pytest.raises(InputError) as refused:
+def refuses(study, code, betas, table, facts=""):
+    with refused(code, facts) as caught:
         study.add_session("s1", 1, betas, table)
-    assert "damaged" not in str(refused.value)
-    return str(refused.value)
+    assert "damaged" not in caught.value.message
 
 
 @pytest.mark.parametrize("name", ["b.npy", "b.npz", "b.h5", "b.mat", "b.nii", "b.nii.gz"])
 def test_a_file_of_another_kind_is_named_as_that(study, scan, name):
     (path := scan.folder / name).write_text("Notes on the scan.\n" * 50)
-    assert f"{name} is not a" in refusal(study, path, scan.table)
+    refuses(study, "wrong_file_type", path, scan.table, f"{name} is not a")
     path.write_bytes(bytes(2000))
-    assert "being copied" in refusal(study, path, scan.table)
+    refuses(study, "incomplete_file", path, scan.table, "being copied")
 
 
 def test_a_mesh_is_no_betas_and_arrays_are_no_table(study, scan):
     mesh = nibabel.GiftiImage(darrays=[nibabel.gifti.GiftiDataArray(np.zeros((8, 3), np.float32), "pointset")])
     mesh.to_filename(scan.folder / "pial.surf.gii")
-    assert "shape of a surface" in refusal(study, scan.folder / "pial.surf.gii", scan.table)
+    refuses(study, "mesh_without_values", scan.folder / "pial.surf.gii", scan.table)
     scipy.io.savemat(scan.folder / "t.mat", {"onsets": np.arange(12)})
-    assert "holds arrays" in refusal(study, npy(scan.folder / "b.npy", scan.matrix), scan.folder / "t.mat")
+    refuses(study, "no_table", npy(scan.folder / "b.npy", scan.matrix), scan.folder / "t.mat", "holds arrays")
 
 
 def test_a_cut_pickle_gets_glmsingles_cure(study, scan):
     os.truncate(path := npy(scan.folder / "TYPEB.npy", {"betasmd": scan.volumes}), 128)
-    assert "wanthdf5=1" in refusal(study, path, scan.table)
+    refuses(study, "incomplete_file", path, scan.table, "wanthdf5=1")
 
 
 def test_an_hdf5_file_is_refused_while_it_is_written_but_not_while_it_is_read(study, scan):
     path = hdf5(scan.folder / "b.h5", betas=scan.matrix)
     with h5py.File(path, "r+"):
-        assert "still being written" in refusal(study, path, scan.table)
+        refuses(study, "file_being_written", path, scan.table)
     with h5py.File(path):
         assert study.add_session("s1", 1, path, scan.table).trials == 12
 
@@ -68,15 +68,15 @@ def test_bdata_from_matlab_is_read(study, scan):
 
 def test_a_huge_picture_is_past_a_limit(tmp_path):
     Image.new("1", (14_000, 14_000)).save(tmp_path / "huge.png")
-    with pytest.raises(InputError, match="more pixels than the limit"):
+    with refused("over_limit", "pixels"):
         open_stimuli(tmp_path).picture("huge.png")
 
 
-@pytest.mark.parametrize(("code", "words"), [(errno.EMFILE, "at a limit"), (errno.EIO, "The drive")])
-def test_the_systems_failures_are_told_by_their_type(scan, code, words):
-    with pytest.raises(InputError, match=words), reading(scan.table):
-        raise OSError(code, "anything")
-    assert "unexpected" in explain_failure(ValueError("no column 'out of memory' or 'disk is full'"))
+@pytest.mark.parametrize(("number", "code"), [(errno.EMFILE, "system_limit"), (errno.EIO, "drive_fault")])
+def test_the_systems_failures_are_told_by_their_type(scan, number, code):
+    with refused(code), reading(scan.table):
+        raise OSError(number, "anything")
+    assert explain_failure(ValueError("no column 'out of memory' or 'disk is full'")).code == "unexpected"
 
 
 def test_more_files_than_may_be_open_are_read(study, scan):

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.errors import refused
 from tests.support.formats import AFFINE, afni, nifti, npy
 from tests.support.lab import exported
 from voxelkeep.errors import InputError
@@ -125,14 +126,14 @@ def test_a_second_table_of_a_run_does_not_stand_in_for_a_lost_one(lab, scan):
     tables = [
         table(scan.folder / name, scan.names[start : start + 4]) for name, start in zip(names, (0, 4, 4), strict=True)
     ]
-    with pytest.raises(InputError, match="tables of the same run"):
+    with refused("duplicate_run"):
         opened(lab, [npy(scan.folder / "betas.npy", BETAS)], tables)
 
 
 def test_runs_that_only_one_side_has_are_refused_showing_both(lab, scan):
     betas = [npy(scan.folder / f"run-{run}.npy", part) for run, part in zip((1, 2, 4), np.split(BETAS, 3), strict=True)]
     tables = [table(scan.folder / f"run-{run}.tsv", scan.names[4 * run - 4 : 4 * run]) for run in (1, 2, 3)]
-    with pytest.raises(InputError, match=r"betas are of runs 1–2, 4, but the trials of runs 1–3"):
+    with refused("run_mismatch", r"betas are of runs 1–2, 4, but the trials of runs 1–3"):
         opened(lab, betas, tables)
     assert_right(opened(lab, betas, tables, in_order=True), scan.names)
 
@@ -151,21 +152,26 @@ def test_files_that_say_nothing_go_by_order_and_that_is_said(lab, scan):
 
 
 @pytest.mark.parametrize(
-    ("betas", "tables", "words"),
+    ("betas", "tables", "code", "facts"),
     [
-        (["sub-01_betas"], ["sub-02_events"], "Only among the betas: sub-1. Only among the tables: sub-2"),
-        (["task-a_run-1"], ["task-b_run-1"], "task-a run 1.*task-b run 1"),
-        (["betas_1", "betas_3"], ["trials_1", "trials_2"], "runs 1, 3, but"),
-        (["desc-face", "desc-house"], ["events"], "no column of the table says"),
-        (["cond-1", "cond-2"], ["events"], "no column of the table says"),
-        (["dir-AP_run-1"], ["dir-PA_run-1"], "dir-ap run 1.*dir-pa run 1"),
-        (["task-a_hemi-L_b", "task-b_hemi-R_b"], ["events"], "not two hemispheres"),
+        (
+            ["sub-01_betas"],
+            ["sub-02_events"],
+            "entity_mismatch",
+            "Only among the betas: sub-1. Only among the tables: sub-2",
+        ),
+        (["task-a_run-1"], ["task-b_run-1"], "entity_mismatch", "task-a run 1.*task-b run 1"),
+        (["betas_1", "betas_3"], ["trials_1", "trials_2"], "run_mismatch", "runs 1, 3, but"),
+        (["desc-face", "desc-house"], ["events"], "no_condition_column", ""),
+        (["cond-1", "cond-2"], ["events"], "no_condition_column", ""),
+        (["dir-AP_run-1"], ["dir-PA_run-1"], "entity_mismatch", "dir-ap run 1.*dir-pa run 1"),
+        (["task-a_hemi-L_b", "task-b_hemi-R_b"], ["events"], "not_two_hemispheres", ""),
     ],
 )
-def test_files_of_different_things_are_refused_though_their_counts_agree(lab, scan, betas, tables, words):
+def test_files_of_different_things_are_refused_though_their_counts_agree(lab, scan, betas, tables, code, facts):
     parts = zip(betas, np.split(BETAS, len(betas)), strict=True)
     rows = zip(tables, np.split(np.array(scan.names), len(tables)), strict=True)
-    with pytest.raises(InputError, match=words):
+    with refused(code, facts):
         opened(
             lab,
             [npy(scan.folder / f"{name}.npy", part) for name, part in parts],
@@ -174,12 +180,16 @@ def test_files_of_different_things_are_refused_though_their_counts_agree(lab, sc
 
 
 @pytest.mark.parametrize(
-    ("column", "values", "words"), [("session", (2, 1), "run-1.tsv says session 2"), ("run", (2, 1), "says run 2")]
+    ("column", "values", "code", "facts"),
+    [
+        ("session", (2, 1), "session_mismatch", "run-1.tsv says session 2"),
+        ("run", (2, 1), "run_column_mismatch", "says run 2"),
+    ],
 )
-def test_every_table_is_checked_against_the_others(lab, scan, column, values, words):
+def test_every_table_is_checked_against_the_others(lab, scan, column, values, code, facts):
     halves = np.split(np.array(scan.names), 2)
     tables = [table(scan.folder / f"run-{run + 1}.tsv", halves[run], **{column: [values[run]] * 6}) for run in (0, 1)]
-    with pytest.raises(InputError, match=words):
+    with refused(code, facts):
         opened(lab, [npy(scan.folder / "b.npy", BETAS)], tables)
 
 
@@ -190,7 +200,7 @@ def test_confounds_go_with_their_runs(lab, scan):
         path.write_text(f"framewise_displacement\n{run}\n")
     motion = opened(lab, betas, tables, confounds=[confounds[run] for run in (10, 2, 1)]).motion
     assert motion == {run: (run, run) for run in (1, 2, 10)}
-    with pytest.raises(InputError, match="confounds are of runs 1–3"):
+    with refused("run_mismatch", "confounds are of runs 1–3"):
         opened(lab, betas, tables, confounds=[confounds[run] for run in (1, 2, 3)])
 
 
@@ -221,7 +231,7 @@ def test_an_afni_bucket_gives_its_coefficients_by_their_labels(study, scan):
     text = "~".join(labels) + "~"
     with path.open("a") as header:
         header.write(f"\ntype = string-attribute\nname = BRICK_LABS\ncount = {len(text)}\n'{text}\n")
-    with pytest.raises(InputError, match="come by condition"):
+    with refused("no_condition_column"):
         study.add_session("s1", 1, path, scan.table, mask=scan.mask_file)
     study.add_session("s1", 1, path, table(scan.table, scan.names, trial_type=KINDS), mask=scan.mask_file)
     np.testing.assert_allclose(exported(study)["betas"], scan.matrix, rtol=2e-7)
@@ -266,8 +276,8 @@ def test_conditions_may_be_numbers(lab, scan):
 
 def test_numbers_that_show_no_one_order_are_refused(lab, scan):
     by_trial = [npy(scan.folder / f"trial{row}.npy", BETAS[row]) for row in range(12)]
-    with pytest.raises(InputError, match="not in the order of its column trial"):
+    with refused("unsorted_table", "column trial"):
         opened(lab, by_trial, [table(scan.table, scan.names, trial=range(11, -1, -1))])
     with_gap = [npy(scan.folder / f"{KINDS[row]}__{row // 3 + (row == 9)}.npy", BETAS[row]) for row in range(12)]
-    with pytest.raises(InputError, match=r"missing between face__2\.npy and face__4"):
+    with refused("gap_in_files", r"between face__2\.npy and face__4"):
         opened(lab, with_gap, [table(scan.table, scan.names, trial_type=KINDS)])

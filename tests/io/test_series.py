@@ -7,9 +7,10 @@ import pytest
 from nibabel.cifti2.cifti2_axes import BrainModelAxis, SeriesAxis
 
 from tests.support import scanner
+from tests.support.errors import refused
 from tests.support.lab import codes, exported, fingerprint
 from tests.support.scanner import change_column, correlation, lab_scan, read_tsv, sidecar_of, write_tsv, write_volumes
-from voxelkeep.errors import Cancelled, InputError
+from voxelkeep.errors import Cancelled, Fix
 from voxelkeep.handover import Handover
 from voxelkeep.progress import Progress
 from voxelkeep_app.cli.main import run
@@ -132,37 +133,37 @@ def copy_a_run(files):
 
 
 SLIPS = {
-    "2 s in its header, but 1.5 s in its JSON file": say(RepetitionTime=1.5),
-    "RepetitionTime of 2000. It seems to be in milliseconds": say(RepetitionTime=2000),
-    "StartTime of 980 s": say(RepetitionTime=2, StartTime=980),
-    "uneven times": say(VolumeTiming=[0, 3, 4]),
-    "bold.json cannot be read": say(RepetitionTime="two"),
-    "nor a JSON file gives its repetition time": without_repetition_time,
-    "onsets .* seem to be in milliseconds": change("onset", lambda onset: 1000 * onset),
-    "durations seem to be in milliseconds": change("duration", lambda _: 250),
-    "far better as numbers of volumes": lambda files: [
+    ("tr_mismatch", "2 s in its header, but 1.5 s in its JSON file"): say(RepetitionTime=1.5),
+    ("invalid_tr", "RepetitionTime of 2000. It seems to be in milliseconds"): say(RepetitionTime=2000),
+    ("invalid_start_time", "StartTime of 980 s"): say(RepetitionTime=2, StartTime=980),
+    ("uneven_volume_timing", ""): say(VolumeTiming=[0, 3, 4]),
+    ("invalid_sidecar", "bold.json"): say(RepetitionTime="two"),
+    ("missing_tr", ""): without_repetition_time,
+    ("onsets_in_milliseconds", ""): change("onset", lambda onset: 1000 * onset),
+    ("durations_in_milliseconds", ""): change("duration", lambda _: 250),
+    ("onsets_in_volumes", ""): lambda files: [
         change_column(path, "onset", lambda onset: onset / 2) for path in files["trials"]
     ],
-    "has no events. Leave that run": rewrite("trials", lambda rows: rows[:1]),
-    "is past the end of": change("onset", lambda onset: onset + 40),
-    "long before the start": change("onset", lambda onset: onset - 100),
-    "an image but no onset": change("onset", lambda onset: "n/a" if onset > 100 else onset),
-    "has no column duration": rewrite("trials", lambda rows: [[row[0], *row[2:]] for row in rows]),
-    "at the same onset": rewrite("trials", lambda rows: [*rows, rows[-1]]),
-    r"rows, but .* has \d+ volumes": rewrite("confounds", lambda rows: rows[:-3]),
-    "time series are of runs 1, 3, but the trials of runs 1–3": lambda files: files["bold"].pop(1),
-    "confounds are of runs 1–2, but": lambda files: files["confounds"].pop(),
-    "hold the same time series": copy_a_run,
-    "is a time series, and not betas": lambda files: files.update(betas=files.pop("bold")),
-    "either betas": lambda files: files.update(betas=files["bold"]),
+    ("missing_events", "Leave that run"): rewrite("trials", lambda rows: rows[:1]),
+    ("onset_after_run", ""): change("onset", lambda onset: onset + 40),
+    ("onset_before_run", ""): change("onset", lambda onset: onset - 100),
+    ("missing_onset", ""): change("onset", lambda onset: "n/a" if onset > 100 else onset),
+    ("missing_column", "column duration"): rewrite("trials", lambda rows: [[row[0], *row[2:]] for row in rows]),
+    ("duplicate_onset", ""): rewrite("trials", lambda rows: [*rows, rows[-1]]),
+    ("confound_length_mismatch", r"rows, but .* has \d+ volumes"): rewrite("confounds", lambda rows: rows[:-3]),
+    ("run_mismatch", "time series are of runs 1, 3, but the trials of runs 1–3"): lambda files: files["bold"].pop(1),
+    ("run_mismatch", "confounds are of runs 1–2, but"): lambda files: files["confounds"].pop(),
+    ("duplicate_series", ""): copy_a_run,
+    ("series_as_betas", ""): lambda files: files.update(betas=files.pop("bold")),
+    ("betas_or_bold", ""): lambda files: files.update(betas=files["bold"]),
 }
 
 
-@pytest.mark.parametrize("message", SLIPS)
-def test_a_slip_is_refused_with_its_cause(study, files, message):
+@pytest.mark.parametrize(("code", "facts"), SLIPS)
+def test_a_slip_is_refused_with_its_cause(study, files, code, facts):
     before = fingerprint(study.path)
-    SLIPS[message](files)
-    with pytest.raises(InputError, match=message):
+    SLIPS[code, facts](files)
+    with refused(code, facts):
         study.add_session("s1", 1, **files)
     assert fingerprint(study.path) == before
 
@@ -257,8 +258,8 @@ def test_task_and_space_are_asked_for_once(lab, study, tmp_path):
 
     preview = study.preview(Handover(subject="s1", number=1, **files(1)))
     assert preview.offer == (["faces", "view"], ["MNI152NLin2009cAsym:res-2", "T1w"])
-    assert "several tasks: faces, view" in preview.problem
-    with pytest.raises(InputError, match="several spaces"):
+    assert (preview.code, preview.fixes) == ("ambiguous_task", (Fix("tasks"),)) and "faces, view" in preview.problem
+    with refused("ambiguous_space"):
         study.add_session("s1", 1, **files(1), tasks=["view"])
     study.add_session("s1", 1, **files(1), tasks=["view"], space="MNI152NLin2009cAsym")
     second = study.add_session("s1", 2, **files(2))
@@ -279,9 +280,9 @@ def test_a_bids_dataset_is_added_whole(lab, study, tmp_path, labels):
 
 def test_a_bids_dataset_is_refused_without_preprocessing_or_numbers(lab, study, tmp_path):
     pipeline = write_bids(lab, tmp_path / "bids", ("pre", "post"))
-    assert "not numbered from 1" in study.preview_dataset(tmp_path / "bids", tasks=["view"], space="T1w").problem
+    assert study.preview_dataset(tmp_path / "bids", tasks=["view"], space="T1w").code == "sessions_not_numbered"
     shutil.rmtree(pipeline)
-    assert "no preprocessed time series" in study.preview_dataset(tmp_path / "bids").problem
+    assert study.preview_dataset(tmp_path / "bids").code == "no_preprocessed_series"
 
 
 def test_the_inbox_takes_time_series(lab, study):
@@ -304,7 +305,7 @@ def test_a_strong_response_to_a_later_event_does_not_pass_for_a_shift(lab, study
         header, *rows = read_tsv(path)
         write_tsv(path, [header, *rows, *([float(row[0]) + 6, 1, "response", row[3]] for row in rows)])
         write_tsv(path, [header, *sorted(read_tsv(path)[1:], key=lambda row: float(row[0]))])
-    with pytest.raises(InputError, match="--drop trial_type=response"):
+    with refused("doubled_trials", fix=Fix("drop", "response", "trial_type")):
         study.add_session("s1", 1, **files)
     session = study.add_session("s1", 1, **files, columns={"drop": {"trial_type": ["response"]}})
     assert session.trials == 75 and abs(session.imported.fitting.best_shift) <= 1 and not session.is_in_doubt
@@ -328,7 +329,7 @@ def test_runs_that_only_some_names_tell_apart_are_paired_rightly(study, scan, fi
 
 def test_another_task_than_the_studys_is_asked_about(study, files):
     study.configure(tasks=["faces"])
-    with pytest.raises(InputError, match="takes task faces, but these time series are of view"):
+    with refused("new_task", "task faces.* of view"):
         study.add_session("s1", 1, **files)
 
 

@@ -6,9 +6,10 @@ import pytest
 from nibabel import cifti2, gifti
 from PIL import Image
 
+from tests.support.errors import refused
 from tests.support.formats import AFFINE, nifti, npy
 from tests.support.lab import exported
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix
 from voxelkeep_app.cli.main import run
 
 VALUES = np.random.default_rng(0).normal(size=(12, 28)).astype(np.float32)
@@ -20,7 +21,7 @@ def test_a_finer_flipped_mask_is_put_onto_the_betas_grid_when_asked(study, scan)
     flipped = nibabel.Nifti1Image(fine, affine).as_reoriented([[0, -1], [1, 1], [2, 1]])
     flipped.to_filename(mask := scan.folder / "fine.nii")
     betas = nifti(scan.folder / "b.nii", scan.volumes)
-    with pytest.raises(InputError, match="--resample-mask"):
+    with refused("grid_mismatch", fix=Fix("resample_mask", True)):
         study.add_session("s1", 1, betas, scan.table, mask=mask)
     study.add_session("s1", 1, betas, scan.table, mask=mask, resample_mask=True)
     assert np.array_equal(exported(study)["betas"], scan.matrix)
@@ -30,7 +31,7 @@ def test_a_finer_flipped_mask_is_put_onto_the_betas_grid_when_asked(study, scan)
     )
 
     far_away = nifti(scan.folder / "far.nii", fine, affine + np.eye(4, k=3) * 50)
-    with pytest.raises(InputError, match="different spaces"):
+    with refused("space_mismatch"):
         study.add_session("s2", 1, betas, scan.table, mask=far_away, resample_mask=True)
 
 
@@ -51,7 +52,7 @@ def test_a_mask_on_the_left_is_drawn_on_the_left(scan, step):
 def test_a_mask_that_is_not_binary_needs_a_threshold_once(study, scan):
     mask = nifti(scan.folder / "p.nii", np.where(scan.mask, 0.9, 0.1) + 0.01 * scan.volumes[..., 0])
     betas = nifti(scan.folder / "b.nii", scan.volumes)
-    with pytest.raises(InputError, match=f"not binary.*210 voxels above 0, and {scan.mask.sum()} above"):
+    with refused("mask_not_binary", f"210 voxels above 0, and {scan.mask.sum()} above"):
         study.add_session("s1", 1, betas, scan.table, mask=mask)
     study.add_session("s1", 1, betas, scan.table, mask=mask, threshold=0.5)
     study.add_session("s1", 2, nifti(betas, scan.volumes[..., ::-1]), scan.table, mask=mask)
@@ -83,7 +84,7 @@ def test_a_cortex_atlas_works_on_the_whole_brain(study, scan):
 @pytest.mark.parametrize("other", [cortex("Right") + cortex("Left"), cortex("Left") + cortex("Right", range(5, 15))])
 def test_another_layout_of_the_same_length_is_refused(study, scan, other):
     study.add_session("s1", 1, dscalar(scan.folder / "b.dscalar.nii", cortex("Left") + cortex("Right")), scan.table)
-    with pytest.raises(InputError, match="brain models list other vertices"):
+    with refused("grid_mismatch", "brain models list other vertices"):
         study.add_session("s1", 2, dscalar(scan.folder / "b.dscalar.nii", other, VALUES[::-1]), scan.table)
 
 
@@ -111,7 +112,7 @@ def test_labels_and_betas_keep_their_hemisphere(study, scan):
     study.add_session("s1", 1, betas, scan.table, mask=atlas, labels=["LH_Default_1"])
     assert np.array_equal(exported(study)["betas"], VALUES[:, 1:14:2])
     assert study.add_session("s2", 1, betas, scan.table, mask=atlas, labels=["1"]).voxels == 14
-    with pytest.raises(InputError, match="named for the left hemisphere, but says that it holds the right"):
+    with refused("hemisphere_mismatch", "named for the left.*holds the right"):
         study.add_session("s3", 1, surface(scan.folder / "lh.gii", "Right", VALUES), scan.table)
 
 
@@ -124,6 +125,6 @@ def test_the_inbox_never_passes_over_a_file_that_may_be_the_mask(study, scan, na
     study.poll_inbox()
     job = study.jobs.follow(*study.poll_inbox(), lambda job: None)
     if name == "V1.nii.gz":
-        assert job.state == "refused" and "V1.nii.gz may be the mask" in job.message
+        assert (job.state, job.code) == ("refused", "possible_mask") and "V1.nii.gz" in job.message
     else:
         assert study.session("s1", 1).voxels == scan.mask.sum()

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.support.errors import refused
 from tests.support.formats import hdf5, nifti, npy
 from tests.support.lab import exported, fingerprint, states
 from voxelkeep import Study
-from voxelkeep.errors import InputError
 from voxelkeep.io.stimuli import open_stimuli
 
 
@@ -43,7 +43,7 @@ def test_a_label_finds_its_file(tmp_path, label, expected):
 
 @pytest.mark.parametrize(("label", "both"), [("1.png", r"a/1\.png, b/1\.png"), ("twin", r"twin\.jpg, twin\.png")])
 def test_two_files_that_could_be_meant_are_an_error(tmp_path, label, both):
-    with pytest.raises(InputError, match=both):
+    with refused("ambiguous_image", both):
         folder_of(tmp_path, "a/1.png", "b/1.png", "twin.png", "twin.jpg").find(label)
 
 
@@ -73,10 +73,10 @@ def test_an_unknown_or_unreadable_image_is_refused(scan, tmp_path):
     study = Study.create(tmp_path / "study", tmp_path / "images")
     betas = npy(scan.folder / "b.npy", scan.matrix)
     before = fingerprint(study.path)
-    with pytest.raises(InputError, match=f"1 of the table's 12 images are not in .*images: {scan.names[11]}"):
+    with refused("missing_images", f"1 of the table's 12 images are not in .*images: {scan.names[11]}"):
         study.add_session("s1", 1, betas, scan.table)
     (tmp_path / "images" / scan.names[11]).write_text("not a picture")
-    with pytest.raises(InputError, match=f"{scan.names[11]} is not a picture"):
+    with refused("wrong_file_type", f"{scan.names[11]} is not a picture"):
         study.add_session("s1", 1, betas, scan.table)
     assert fingerprint(study.path) == before
     (tmp_path / "images" / scan.names[11]).unlink()
@@ -91,10 +91,10 @@ def test_a_test_image_under_another_name_is_still_a_test_image(scan, tmp_path):
     study.add_session("s1", 1, npy(scan.folder / "b.npy", scan.matrix), scan.table)
     assert np.flatnonzero(exported(study)["splits"] == "test").tolist() == [3]
     Image.open(images / scan.names[3]).resize((4, 3)).save(images / scan.names[3])
-    with pytest.raises(InputError, match=f"other pictures by these names: {scan.names[3]}"):
+    with refused("images_changed", f": {scan.names[3]}"):
         study.add_session("s1", 2, npy(scan.folder / "c.npy", scan.matrix + 1), scan.table)
     listing.write_text("copy\ntypo.png")
-    with pytest.raises(InputError, match=r"1 of the 2 names.*typo\.png"):
+    with refused("missing_images", r"1 of the 2 names.*typo\.png"):
         Study.create(tmp_path / "other", images, listing)
     assert not (tmp_path / "other").exists()
 
@@ -116,7 +116,7 @@ def test_an_nsd_tree_goes_in_in_one_step(scan, tmp_path):
         hdf5(folder / "betas_session01.hdf5", betas=integers[..., :6].T)
         hdf5(folder / "betas_session02.hdf5", betas=integers[..., 6:].T)
     study = Study.create(tmp_path / "study", hdf5(root / "nsd_stimuli.hdf5", imgBrick=noise(0, (12, 8, 8, 3))))
-    with pytest.raises(InputError, match="Which betas of subj02"):
+    with refused("ambiguous_variant", "subj02"):
         study.start_add_dataset(root)
     for job in study.start_add_dataset(root, variant="betas_fithrf"):
         study.jobs.wait(job)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.errors import refused
 from tests.support.formats import npy
 from voxelkeep.errors import InputError
 from voxelkeep.io.tables.trials import read_trial_table, without_dead_runs
@@ -98,21 +99,21 @@ def test_any_bytes_give_trials_or_a_refusal(read, content):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "code", "facts"),
     [
-        ("SESSION\t73KID\n1\t5\n1\t0\n", r"line 3.*'0'.*count from 1"),
-        ("SESSION\t73KID\n2\t5\n", "no rows for session 1. It has sessions 2"),
-        ("image,correct\na.jpg,maybe\n", r"line 2.*correct holds 'maybe'"),
-        ("image,rt\na.jpg,1\nb.jpg,2\nc.jpg,0,5\n", "line 4 has 3 cells"),
-        ("onset,pic\n1,a\n", "no column is known to hold the image.*onset, pic"),
-        ("cue,probe\na.jpg,b.jpg\n", "cue or probe"),
-        ("image,a.corr,b.corr\na.jpg,1,0\n", r"a\.corr or b\.corr"),
-        ("image,image\na.jpg,b.jpg\n", "2 different columns named image"),
-        ("\n\n", "is empty"),
+        ("SESSION\t73KID\n1\t5\n1\t0\n", "invalid_cell", r"line 3.*'0'.*count from 1"),
+        ("SESSION\t73KID\n2\t5\n", "session_not_in_table", "no rows for session 1. It has sessions 2"),
+        ("image,correct\na.jpg,maybe\n", "invalid_cell", r"line 2.*correct holds 'maybe'"),
+        ("image,rt\na.jpg,1\nb.jpg,2\nc.jpg,0,5\n", "cell_count_mismatch", "line 4 has 3 cells"),
+        ("onset,pic\n1,a\n", "no_image_column", "onset, pic"),
+        ("cue,probe\na.jpg,b.jpg\n", "ambiguous_column", "cue or probe"),
+        ("image,a.corr,b.corr\na.jpg,1,0\n", "ambiguous_column", r"a\.corr or b\.corr"),
+        ("image,image\na.jpg,b.jpg\n", "duplicate_column", "2 different columns named image"),
+        ("\n\n", "empty_table", ""),
     ],
 )
-def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
-    with pytest.raises(InputError, match=message):
+def test_what_is_wrong_or_ambiguous_is_named(read, content, code, facts):
+    with refused(code, facts):
         read(content)
 
 
@@ -131,7 +132,7 @@ def test_a_run_given_only_in_its_first_row_keeps_its_rows_in_order(read):
 def test_an_answer_key_or_an_unscored_press_is_not_taken_for_accuracy(read):
     assert summarise(read("image,correct,key.corr\na,old,1\nb,new,1\n").forms[0].trials).accuracy == 1
     assert summarise(read("image,correct,rt\na,n/a,0.4\nb,n/a,0.5\nc,1,0.3\n").forms[0].trials).accuracy == 1
-    with pytest.raises(InputError, match="correct holds 'old'"):
+    with refused("invalid_cell", "correct holds 'old'"):
         read("image,correct\na,old\nb,new\n")
 
 
@@ -200,7 +201,7 @@ def test_bids_events_are_put_in_order_of_onset(read):
     table = read("onset\tduration\tstim_file\n10\t1\tb.jpg\n-2\t1\ta.jpg\n1e2\t1\tc.jpg\n20\t1\tn/a\n")
     assert [label for label, *_ in facts(table)] == ["a.jpg", "b.jpg", "c.jpg"]
     pasted = "onset,duration,stim_file\n" + "".join(f"{onset},1,a.jpg\n" for onset in [*range(8), *range(8)])
-    with pytest.raises(InputError, match="line 10: the onsets start again"):
+    with refused("onsets_restart", "line 10:"):
         read(pasted)
 
 

@@ -9,9 +9,10 @@ import time
 
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import model, weights
 from voxelkeep import Study
-from voxelkeep.errors import Cancelled, InputError
+from voxelkeep.errors import Cancelled
 from voxelkeep.jobs import slurm
 
 
@@ -85,7 +86,7 @@ def test_cancelling_stops_the_slurm_job(twins):
     job = study.start_update(model="endless")
     wait_for(lambda: study.jobs.get(job).curve)
     assert study.jobs.get(job).device.startswith("CPU") and "endless: epoch" in study.jobs.get(job).message
-    with pytest.raises(InputError, match="A job is running"):
+    with refused("job_running"):
         study.prune()
     study.jobs.cancel(job)
     with pytest.raises(Cancelled):
@@ -122,5 +123,5 @@ def test_from_inside_an_allocation_in_a_hidden_partition_and_with_squeues_defaul
 def test_a_partition_that_is_not_there_is_named(twins):
     study, _ = twins
     study.configure(slurm_partition="long")
-    with pytest.raises(InputError, match="invalid partition specified: long"):
+    with refused("slurm_refused", "invalid partition specified: long"):
         study.update()

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from tests.support.errors import refused
 from tests.support.lab import model
 from voxelkeep import Study
-from voxelkeep.errors import InputError
 from voxelkeep.jobs import dispatch, node
 from voxelkeep.learning import device
 from voxelkeep.maintenance import doctor, probe
@@ -114,7 +114,7 @@ def test_a_study_works_on_a_drive_whose_inodes_change(study, lab, tmp_path, no_w
     remounted = Study(study.path)
     work(remounted._store)
     assert remounted.jobs.get(job).state == "done" and remounted.poll_inbox() == []
-    with pytest.raises(InputError, match="another copy"):
+    with refused("inbox_of_other_copy"):
         Study(copy).poll_inbox()
 
 
@@ -151,6 +151,6 @@ def test_on_windows_a_file_that_is_open_is_waited_for_and_else_named(learned, tm
     learned.export("s1", 1, tmp_path / "out.npz")
     before = (tmp_path / "out.npz").read_bytes()
     refusals += [PermissionError()] * 9
-    with pytest.raises(InputError, match="another program has it open"):
+    with refused("file_locked"):
         learned.export("s1", 2, tmp_path / "out.npz")
     assert (tmp_path / "out.npz").read_bytes() == before

@@ -5,6 +5,7 @@ from datetime import timedelta
 import psutil
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import model, states
 from voxelkeep import Study
 from voxelkeep.errors import Cancelled, JobFailed
@@ -56,7 +57,7 @@ def test_status_does_not_wait_for_numpy(learned):
 
 def test_a_failure_keeps_its_log_and_can_be_retried(learned, lab, monkeypatch):
     lab.add(learned, 5)
-    with monkeypatch.context() as patch, pytest.raises(JobFailed, match="ZeroDivisionError"):
+    with monkeypatch.context() as patch, refused("unexpected", "ZeroDivisionError", kind=JobFailed):
         patch.setattr(running, "run_update", lambda *_: 1 / 0)
         learned.update()
     (job,) = learned.jobs.recent(1)
@@ -75,7 +76,7 @@ def test_the_same_work_is_queued_once_and_a_queued_job_can_be_cancelled(learned,
 def test_a_model_that_fails_holds_up_no_other_and_can_be_removed(learned, lab):
     learned.create_model("s1", "odd", "published", {"width": 8, "temperature": 1e-45})
     lab.add(learned, 5)
-    with pytest.raises(JobFailed, match="finite"):
+    with refused("loss_not_finite", kind=JobFailed):
         learned.update()
     assert [model(learned, name).active_version for name in ("linear", "mlp", "odd")] == [5, 5, None]
     learned.remove_model("s1", "odd")

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import model
-from voxelkeep.errors import InputError
 from voxelkeep.handover import Columns
 from voxelkeep.inbox.import_job import ImportRequest
 from voxelkeep.jobs.scheduling import JOB_TRAITS
@@ -66,11 +66,11 @@ def test_the_jobs_that_the_released_main_left_queued_still_run(learned, lab, tmp
 
 
 @pytest.mark.parametrize(
-    ("kind", "arguments", "message"),
-    [("later", {}, "no job of the kind 'later'"), ("update", {"speed": 2}, "speed: Extra inputs")],
+    ("kind", "arguments", "code", "facts"),
+    [("later", {}, "unknown_job_kind", "'later'"), ("update", {"speed": 2}, "invalid_argument", "speed: Extra inputs")],
 )
-def test_a_job_that_cannot_be_read_is_refused_and_blocks_no_other(study, kind, arguments, message):
-    with pytest.raises(InputError, match=message):
+def test_a_job_that_cannot_be_read_is_refused_and_blocks_no_other(study, kind, arguments, code, facts):
+    with refused(code, facts):
         run_stored(study, kind, arguments)
     assert study.update() == []
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from voxelkeep.errors import InputError
+from tests.support.errors import refused
 
 _HERE = Path(__file__).parent
 
@@ -23,7 +23,7 @@ def test_against_a_real_slurm(tmp_path):
 
 @pytest.mark.parametrize("name", ["gpu\nrm -rf ~", "gpu --wrap=x", "gpu\n", "$(x)"])
 def test_a_studys_settings_cannot_put_commands_in_a_batch_script(study, name):
-    with pytest.raises(InputError, match="slurm_partition"):
+    with refused("invalid_argument", "slurm_partition"):
         study.configure(slurm_partition=name)
 
 
@@ -31,6 +31,6 @@ def test_without_slurm_the_update_says_so_and_the_study_is_as_it_was(learned, la
     lab.add(learned, 5)
     learned.configure(cluster="slurm")
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(InputError, match="set the cluster to none"):
+    with refused("slurm_unavailable", "cluster to none"):
         learned.update()
     assert learned.status().subjects[0].pending == [5]

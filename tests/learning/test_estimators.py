@@ -10,6 +10,7 @@ import torch
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from tests.support.errors import refused
 from voxelkeep.errors import InputError, NotFitted
 from voxelkeep.learning import ContinualNetwork, EncodingModel, encoding_model
 
@@ -129,7 +130,7 @@ def test_a_network_without_a_guide_scores_but_predicts_no_responses():
     network = ContinualNetwork(guide="none", temperature=0.1, width=32, epochs=30)
     assert top1(scores(network)) > 0.3
     assert np.allclose(network.predict_proba(BETAS[NEW], FEATURES[NEW]).sum(1), 1)
-    with pytest.raises(InputError, match="no encoding model"):
+    with refused("no_encoding_model"):
         network.predict_responses(FEATURES)
 
 
@@ -138,56 +139,68 @@ def test_a_donor_must_be_fitted_on_the_same_kind_of_features():
     newcomer = EncodingModel().fit(BETAS[:15, :5], FEATURES[:15], donors=[donor])
     assert newcomer.partial_fit(BETAS[:15, :5], FEATURES[:15]).settings_["borrowing"] > 0.9
     assert newcomer.partial_fit(BETAS[:15, :5], FEATURES[:15], donors=[]).settings_["borrowing"] == 0
-    with pytest.raises(InputError, match="another kind of features"):
+    with refused("donor_feature_mismatch"):
         EncodingModel().fit(BETAS, FEATURES[:, :5], donors=[donor])
-    with pytest.raises(InputError, match="must be an EncodingModel"):
+    with refused("invalid_donor"):
         EncodingModel().fit(BETAS, FEATURES, donors=[ContinualNetwork().fit(BETAS, FEATURES)])
 
 
 @both
 @pytest.mark.parametrize(
-    ("betas", "features", "cause"),
+    ("betas", "features", "code", "facts"),
     [
-        (BETAS[:-1], FEATURES, "259 rows and features has 260"),
-        (BETAS[:, 0], FEATURES, r"trials x voxels, but its shape is \(260,\)"),
-        (BETAS[:5], FEATURES[:5], "needs 10 trials"),
-        (BETAS[:, :7], FEATURES, "fitted on 30 voxels"),
-        (BETAS, FEATURES[:, :7], "fitted on 12 features"),
-        (BETAS * 0, FEATURES, "No voxel varies"),
-        (BETAS * np.inf, FEATURES, "infinite"),
-        (BETAS * np.nan, FEATURES, "Row 0 of betas is all NaN"),
-        (BETAS, FEATURES * np.nan, "features holds NaN"),
-        (BETAS, np.full((260, 12), "a.png"), "real numbers"),
-        ([[1, 2], [3]], FEATURES, "must be an array"),
+        (BETAS[:-1], FEATURES, "trial_count_mismatch", "259 rows and features has 260"),
+        (BETAS[:, 0], FEATURES, "invalid_shape", r"trials x voxels, but its shape is \(260,\)"),
+        (BETAS[:5], FEATURES[:5], "too_few_trials", "needs 10 trials"),
+        (BETAS[:, :7], FEATURES, "voxel_count_mismatch", "fitted on 30 voxels"),
+        (BETAS, FEATURES[:, :7], "feature_count_mismatch", "fitted on 12 features"),
+        (BETAS * 0, FEATURES, "constant_betas", ""),
+        (BETAS * np.inf, FEATURES, "not_finite", "betas holds infinite"),
+        (BETAS * np.nan, FEATURES, "empty_trial", "Row 0 of betas"),
+        (BETAS, FEATURES * np.nan, "not_finite", "features holds NaN"),
+        (BETAS, np.full((260, 12), "a.png"), "invalid_dtype", ""),
+        ([[1, 2], [3]], FEATURES, "invalid_array", ""),
     ],
 )
-def test_a_session_that_is_refused_says_why_and_changes_nothing(make, betas, features, cause):
+def test_a_session_that_is_refused_says_why_and_changes_nothing(make, betas, features, code, facts):
     estimator = make()
     before = scores(estimator)
-    with pytest.raises(InputError, match=cause):
+    with refused(code, facts):
         estimator.partial_fit(betas, features)
     assert np.array_equal(estimator.decision_function(BETAS[NEW], FEATURES[NEW]), before)
 
 
 @pytest.mark.parametrize(
-    ("call", "cause"),
+    ("call", "code", "facts"),
     [
-        (lambda: EncodingModel(penalty=-1).fit(BETAS, FEATURES), "penalty"),
-        (lambda: EncodingModel(device="tpu").fit(BETAS, FEATURES), "'auto' or 'cpu'"),
-        (lambda: EncodingModel(receptive_fields=True).fit(BETAS, FEATURES), "50 tokens"),
-        (lambda: EncodingModel().fit(BETAS, np.ones((260, 3))), "two different images"),
-        (lambda: EncodingModel().fit(BETAS, FEATURES * np.r_[1e4, np.ones(11)]), "standardise"),
-        (lambda: EncodingModel().fit(BETAS, FEATURES, donors=EncodingModel()), "a list"),
-        (lambda: ContinualNetwork(target="class"), "no setting target"),
-        (lambda: EncodingModel().set_params(width=3), "no such setting"),
-        (lambda: EncodingModel().fit(BETAS, FEATURES).evidence(BETAS, FEATURES), "features that have places"),
-        (lambda: EncodingModel().fit(BETAS, FEATURES).predict_proba(BETAS, FEATURES, repeats=0), "at least 1"),
-        (lambda: ContinualNetwork("linear").fit(BETAS, FEATURES), "'mlp' or 'dft'"),
-        (lambda: ContinualNetwork(epoch=3), "no setting epoch"),
-        (lambda: ContinualNetwork().fit(BETAS, FEATURES, response_accuracy=90), "from 0 to 1"),
-        (lambda: ContinualNetwork().fit(BETAS, FEATURES).set_params(width=8).partial_fit(BETAS, FEATURES), "afresh"),
+        (lambda: EncodingModel(penalty=-1).fit(BETAS, FEATURES), "invalid_setting", "penalty"),
+        (lambda: EncodingModel(device="tpu").fit(BETAS, FEATURES), "invalid_setting", "'auto' or 'cpu'"),
+        (lambda: EncodingModel(receptive_fields=True).fit(BETAS, FEATURES), "no_token_grid", "50 tokens"),
+        (lambda: EncodingModel().fit(BETAS, np.ones((260, 3))), "too_few_images", "two different images"),
+        (lambda: EncodingModel().fit(BETAS, FEATURES * np.r_[1e4, np.ones(11)]), "unscaled_features", "standardise"),
+        (lambda: EncodingModel().fit(BETAS, FEATURES, donors=EncodingModel()), "invalid_argument", "a list"),
+        (lambda: ContinualNetwork(target="class"), "unknown_setting", "no setting target"),
+        (lambda: EncodingModel().set_params(width=3), "unknown_setting", "width"),
+        (
+            lambda: EncodingModel().fit(BETAS, FEATURES).evidence(BETAS, FEATURES),
+            "no_token_grid",
+            "features that have places",
+        ),
+        (
+            lambda: EncodingModel().fit(BETAS, FEATURES).predict_proba(BETAS, FEATURES, repeats=0),
+            "invalid_argument",
+            "at least 1",
+        ),
+        (lambda: ContinualNetwork("linear").fit(BETAS, FEATURES), "invalid_setting", "'mlp' or 'dft'"),
+        (lambda: ContinualNetwork(epoch=3), "unknown_setting", "no setting epoch"),
+        (lambda: ContinualNetwork().fit(BETAS, FEATURES, response_accuracy=90), "invalid_argument", "from 0 to 1"),
+        (
+            lambda: ContinualNetwork().fit(BETAS, FEATURES).set_params(width=8).partial_fit(BETAS, FEATURES),
+            "setting_fixed",
+            "afresh",
+        ),
     ],
 )
-def test_settings_that_cannot_be_met_are_refused(call, cause):
-    with pytest.raises(InputError, match=cause):
+def test_settings_that_cannot_be_met_are_refused(call, code, facts):
+    with refused(code, facts):
         call()

@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 import pytest
 from pydantic import TypeAdapter
 
-from voxelkeep.errors import InputError
+from tests.support.errors import refused
 from voxelkeep.learning.estimator import Estimator
 from voxelkeep.learning.recipes import MODEL_TYPES, PROTECTIONS, RECIPES, AnyRecipe, named_recipe
 
@@ -26,5 +26,5 @@ def test_a_recipe_in_another_record_keeps_all_its_settings(name):
 
 
 def test_an_unknown_encoder_is_refused_with_the_choices():
-    with pytest.raises(InputError, match="'cnn' is none of linear, mlp, dft"):
+    with refused("unknown_encoder", "'cnn'.*linear, mlp, dft"):
         named_recipe("mlp", "mlp", {"encoder": "cnn"})

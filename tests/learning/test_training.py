@@ -5,8 +5,9 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
+from tests.support.errors import refused
 from tests.support.training_data import CPU, KEYS, Course, fit_linear, with_nonlinear_code
-from voxelkeep.errors import InputError, VoxelkeepError
+from voxelkeep.errors import VoxelkeepError
 from voxelkeep.learning.data import gather_training_set
 from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder, restore_decoder
 from voxelkeep.learning.device import choose_device, plan_memory
@@ -146,7 +147,7 @@ def test_the_dft_encoder_is_lightweight_at_nsds_size():
 
 
 def test_a_correction_can_no_longer_be_asked_for():
-    with pytest.raises(InputError, match="no longer be trained"):
+    with refused("retired_setting"):
         named_recipe("mlp", "mlp", {"guide": "shortcut"})
 
 
@@ -199,7 +200,7 @@ def test_scores_carry_over_when_the_axes_change(course):
 
 
 def test_a_loss_that_is_not_finite_stops_with_advice(course):
-    with pytest.raises(VoxelkeepError, match=r"finite.*lower learning rate"):
+    with refused("loss_not_finite", "lower learning rate", kind=VoxelkeepError):
         train_network(course.lesson(1, 1), named_recipe("published-dft", "dft", SMALL | {"temperature": 1e-45}), CPU)
 
 
@@ -208,7 +209,7 @@ def test_memory_is_planned_before_the_run():
     assert plan_memory(gpu, weights=10, per_trial=1, data=100, batch_size=256).data_on_device
     tight = plan_memory(gpu, weights=100, per_trial=10, data=500, batch_size=256)
     assert (tight.batch_size, tight.data_on_device) == (10, False)
-    with pytest.raises(VoxelkeepError, match="narrower recipe"):
+    with refused("model_too_large", "narrower recipe", kind=VoxelkeepError):
         plan_memory(gpu, weights=200, per_trial=10, data=0, batch_size=256)
 
 

@@ -5,10 +5,11 @@ import pytest
 
 from tests.store.released import FIXTURES
 from tests.support.damage import spoil, sql, zero_a_page
+from tests.support.errors import refused
 from tests.support.foreign import write
 from tests.support.lab import fingerprint, weights
 from voxelkeep import Study
-from voxelkeep.errors import DamagedDatabase, InputError, VoxelkeepError
+from voxelkeep.errors import DamagedDatabase, Fix, VoxelkeepError
 from voxelkeep.progress import Progress
 from voxelkeep_app.cli.main import run
 
@@ -30,7 +31,7 @@ def test_a_backup_taken_during_an_update_restores_whole(learned, lab, tmp_path):
     assert restored.verify() == []
     restored.update()
     assert weights(restored) == weights(learned)
-    with pytest.raises(InputError, match="not empty"):
+    with refused("folder_not_empty"):
         Study.restore(archive, learned.path)
 
 
@@ -54,7 +55,7 @@ def test_a_damaged_or_escaping_archive_restores_nothing(learned, tmp_path):
     with zipfile.ZipFile(archive, "a") as opened:
         opened.writestr("../escaped.txt", "")
     for bad in (flipped, misplaced, archive):
-        with pytest.raises(InputError, match="damaged"):
+        with refused("damaged_backup"):
             Study.restore(bad, tmp_path / "into/restored")
     assert list((tmp_path / "into").iterdir()) == []
     assert learned.backup(misplaced, overwrite=True).is_whole
@@ -63,7 +64,7 @@ def test_a_damaged_or_escaping_archive_restores_nothing(learned, tmp_path):
 def test_restore_refuses_the_current_folder_before_it_begins(study, tmp_path, monkeypatch):
     study.backup(tmp_path / "backup.zip")
     (tmp_path / "new").mkdir()
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="is the current folder"):
+    with monkeypatch.context() as patch, refused("folder_not_replaceable"):
         patch.chdir(tmp_path / "new")
         Study.restore("../backup.zip", ".")
     assert Study.restore(tmp_path / "backup.zip", tmp_path / "new").verify() == []
@@ -78,7 +79,7 @@ def test_restore_checks_the_database_and_every_hash(learned, tmp_path):
         "has changed": lambda name, data: data + b"x" if "v3/rankings" in name else data,
         "is missing": lambda name, data: None if "sessions/2." in name else data,
     }.items():
-        with pytest.raises(InputError, match=f"nothing was restored.*{words}"):
+        with refused("damaged_backup", f"nothing was restored.*{words}"):
             Study.restore(repacked(good, tmp_path / "bad.zip", change), tmp_path / "into/restored")
         assert list((tmp_path / "into").iterdir()) == []
 
@@ -92,7 +93,7 @@ def test_a_damaged_database_never_takes_a_good_backups_place(learned, tmp_path, 
     learned.backup(tmp_path / "backups/nightly.zip")
     before = fingerprint(tmp_path / "backups")
     damage(learned)
-    with pytest.raises(DamagedDatabase, match=r"No backup was made.*Restore your latest backup"):
+    with refused("damaged_database", "No backup was made", fix=Fix("restore"), kind=DamagedDatabase):
         learned.backup(tmp_path / "backups/nightly.zip")
     assert fingerprint(tmp_path / "backups") == before
 
@@ -108,7 +109,7 @@ def test_an_archive_that_the_drive_garbles_never_takes_a_good_backups_place(lear
         return write_member(archive, path, name, *compression)
 
     monkeypatch.setattr(zipfile.ZipFile, "write", garbling)
-    with pytest.raises(VoxelkeepError, match="did not read back"):
+    with refused("backup_unverified", kind=VoxelkeepError):
         learned.backup(tmp_path / "backups/nightly.zip")
     assert fingerprint(tmp_path / "backups") == before
 
@@ -189,12 +190,12 @@ def test_a_backup_replaces_only_an_earlier_one_of_the_same_study(learned, study,
     }
     for name, words in refusals.items():
         before = (tmp_path / f"{name}.zip").read_bytes()
-        with pytest.raises(InputError, match=words):
+        with refused("would_overwrite", words):
             learned.backup(tmp_path / f"{name}.zip")
         assert (tmp_path / f"{name}.zip").read_bytes() == before
     assert learned.backup(tmp_path / "other.zip", overwrite=True).is_whole
     cut_short = write(tmp_path / "cut.zip", (tmp_path / "later.zip").read_bytes()[:9000])
-    with pytest.raises(InputError, match="as this study wrote"):
+    with refused("would_overwrite", "as this study wrote"):
         learned.backup(cut_short)
     assert learned.backup(cut_short, overwrite=True).is_whole
 
@@ -208,7 +209,7 @@ def test_a_removal_lets_a_backup_lose_that_subjects_work_and_nobody_elses(study,
     restored = Study.restore(tmp_path / "monday.zip", tmp_path / "restored")
     lab.add(restored, 3, 4, subject="pilot")  # Who gets the id that `second` has in the other copy.
     restored.remove_subject("pilot")
-    with pytest.raises(InputError, match="holds work"):
+    with refused("would_overwrite", "holds work"):
         restored.backup(nightly)
     study.remove_subject("second")
     assert study.backup(nightly).is_whole

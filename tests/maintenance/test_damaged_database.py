@@ -3,9 +3,10 @@ import shutil
 import pytest
 
 from tests.support.damage import sql, zero_a_page
+from tests.support.errors import refused
 from tests.support.lab import fingerprint
 from voxelkeep import Study
-from voxelkeep.errors import DamagedDatabase
+from voxelkeep.errors import DamagedDatabase, Fix
 from voxelkeep_app.cli.main import run
 
 
@@ -64,7 +65,7 @@ def test_a_job_that_was_queued_before_the_damage_does_not_run(learned, lab, monk
 @pytest.mark.parametrize("content", [b"", b"not a database" * 100], ids=["emptied", "overwritten"])
 def test_a_database_that_cannot_be_opened_names_the_cure(study, content):
     (study.path / "study.sqlite").write_bytes(content)
-    with pytest.raises(DamagedDatabase, match="Restore your latest backup"):
+    with refused("damaged_database", fix=Fix("restore"), kind=DamagedDatabase):
         Study(study.path)
 
 
@@ -82,13 +83,13 @@ def test_a_database_that_cannot_be_opened_names_the_cure(study, content):
 )
 def test_a_value_that_cannot_be_read_is_damage(learned, tmp_path, table, change):
     sql(learned, f"UPDATE {table} SET {change} WHERE rowid = 1")
-    with pytest.raises(DamagedDatabase, match="a row cannot be read"):
+    with refused("damaged_database", "a row cannot be read", kind=DamagedDatabase):
         Study(learned.path).set_notes("s1", 1, "refused")
-    with pytest.raises(DamagedDatabase, match="No backup was made"):
+    with refused("damaged_database", "No backup was made", kind=DamagedDatabase):
         learned.backup(tmp_path / "backup.zip")
 
 
 def test_a_command_that_only_reads_names_the_cure_too(study):
     sql(study, "UPDATE study SET settings = 'x' || settings")
-    with pytest.raises(DamagedDatabase, match="Restore your latest backup"):
+    with refused("damaged_database", fix=Fix("restore"), kind=DamagedDatabase):
         study.status()

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from tests.support.damage import spoil, sql
+from tests.support.errors import refused
 from tests.support.foreign import write
 from tests.support.lab import fingerprint
 from tests.support.withdrawing import NAME, draw_pictures, files_with, study_of_two, write_session
 from voxelkeep import Study
-from voxelkeep.errors import InputError, VoxelkeepError
+from voxelkeep.errors import VoxelkeepError
 from voxelkeep.maintenance import erasing
 from voxelkeep.store.database import Store
 
@@ -179,7 +180,7 @@ def test_a_removal_that_cannot_be_finished_says_so_until_it_is(two, monkeypatch)
 
     with monkeypatch.context() as patch:
         patch.setattr(Store, "vacuum", no_room)
-        with pytest.raises(VoxelkeepError, match=r"not finished.*disk is full"):
+        with refused("erasure_unfinished", "disk is full", kind=VoxelkeepError):
             study.remove_subject(NAME)
         assert "not finished" in Study(study.path).verify()[0].message
     assert study.verify() == [] and files_with(traces, study.path) == []
@@ -195,32 +196,32 @@ def test_a_removal_that_fails_before_its_commit_changes_nothing(two, monkeypatch
     assert fingerprint(Study(study.path).path) == before
 
 
-def refusal(study):
+def refuses(study, code, facts=""):
     before = fingerprint(study.path)
-    with pytest.raises(InputError) as refused:
+    with refused(code, facts):
         study.remove_subject(NAME)
     assert fingerprint(study.path) == before
-    return str(refused.value)
 
 
 def test_it_is_refused_while_it_could_not_be_whole_or_would_take_too_much(two, tmp_path):
     study, _ = two
     misfiled = write(study.path / f"inbox/sub-{NAME}/sub-s1_ses-9/betas.npy")
-    assert "sub-s1_ses-9 is another subject's" in refusal(study)
+    refuses(study, "inbox_has_other_subject", "sub-s1_ses-9")
     shutil.rmtree(misfiled.parent)
 
     draw_pictures(study.path / f"inbox/sub-{NAME}/photos", 3, seed=7)
     study.add_gallery("family", study.path / f"inbox/sub-{NAME}/photos")
-    assert "gallery family lie in" in refusal(study)
+    refuses(study, "inbox_has_gallery", "gallery family")
     study.remove_gallery("family")
 
     outside = write(tmp_path / f"drive/2026/sub-{NAME}_ses-5/betas.npy")
     (study.path / "inbox/linked").symlink_to(tmp_path / "drive/2026")
-    assert "would be imported again" in refusal(study)
+    refuses(study, "inbox_not_cleared")
     study.configure(inbox=tmp_path / "drive")
-    assert "would be imported again" in refusal(study) and outside.exists()
+    refuses(study, "inbox_not_cleared")
+    assert outside.exists()
     shutil.rmtree(tmp_path / "drive")
-    assert "cannot be reached" in refusal(study)
+    refuses(study, "inbox_unreachable")
 
 
 def test_their_reports_go_whatever_they_were_saved_as_and_the_labs_others_are_named(two):
@@ -260,7 +261,7 @@ def test_someone_whom_the_inbox_only_ever_refused_can_be_erased(study, lab):
     assert files_with([NAME.encode()], study.path) == [] and not study.status().inbox_problems
     theirs = write(study.path / "inbox/sub-s1/notes.txt")
     for name in (NAME, "S1"):
-        with pytest.raises(InputError, match="has no subject"):
+        with refused("unknown_subject"):
             study.remove_subject(name)
     assert theirs.exists() and study.verify() == []
 

@@ -7,10 +7,11 @@ import pytest
 import safetensors.numpy
 from pypdf.annotations import Text
 
+from tests.support.errors import refused
 from tests.support.foreign import write
 from tests.support.lab import fingerprint
 from voxelkeep import Study
-from voxelkeep.errors import InputError, WouldOverwrite
+from voxelkeep.errors import WouldOverwrite
 from voxelkeep.maintenance import doctor
 from voxelkeep.simulation import demo
 from voxelkeep.store import outputs
@@ -24,7 +25,7 @@ QUICK = {"protocol": "2,1", "methods": ["linear"], "seeds": 1}
 def test_a_report_replaces_no_file_of_the_labs_and_then_writes_nothing(learned, tmp_path, name):
     write(tmp_path / "out" / name, b"number,state\r\n1,fine\r\n")
     before = fingerprint(tmp_path / "out")
-    with pytest.raises(InputError, match=name):
+    with refused("would_overwrite", name):
         learned.report("s1", 1, tmp_path / "out/r.html")
     assert fingerprint(tmp_path / "out") == before
 
@@ -46,12 +47,12 @@ def test_a_report_or_table_that_the_lab_has_worked_on_is_theirs(learned, tmp_pat
     annotated = pypdf.PdfWriter(clone_from=tmp_path / "a.pdf")
     annotated.add_annotation(0, Text(rect=(0, 0, 9, 9), text="Book more sessions"))
     annotated.write(tmp_path / "a.pdf")
-    with pytest.raises(InputError, match=r"a\.pdf is there already"):
+    with refused("would_overwrite", r"a\.pdf is there already"):
         learned.report("s1", 1, tmp_path / "a.pdf")
     table = tmp_path / "a_tables/runs.csv"
     written = table.read_bytes()
     table.write_bytes(written.replace(b"\r\n1,", b"\r\n9,"))
-    with pytest.raises(WouldOverwrite, match=r"runs\.csv is there already"):
+    with refused("would_overwrite", r"runs\.csv is there already", kind=WouldOverwrite):
         learned.report("s1", 1, tmp_path / "a.html")
     assert (
         run(
@@ -106,10 +107,10 @@ def test_no_output_replaces_an_input_whatever_the_user_says(learned, lab, tmp_pa
     before = fingerprint(lab.root)
     waiting = write(learned.path / "inbox/sub-s1/ses-5/betas.npy")
     for betas in (lab.betas(1), link, waiting):
-        with pytest.raises(InputError, match="a file that Voxelkeep reads"):
+        with refused("output_is_input"):
             learned.export_voxel_map(found, betas, overwrite=True)
     for out in (lab.table(1), lab.images / lab.names[0]):
-        with pytest.raises(InputError, match="a file that Voxelkeep reads"):
+        with refused("output_is_input"):
             learned.export_chart(found.similarity, out, overwrite=True)
     assert fingerprint(lab.root) == before
 
@@ -123,7 +124,7 @@ def test_what_another_study_wrote_is_not_ours(learned, tmp_path):
 
 def test_a_comparison_is_refused_before_it_runs_and_replaces_only_its_own_files(learned, tmp_path):
     results = write(tmp_path / "out/results.csv", b"method,seed,step,direction,top1,two_way\r\n")
-    with pytest.raises(InputError, match=r"results\.csv is there already"):
+    with refused("would_overwrite", r"results\.csv is there already"):
         learned.compare("s1", results.parent, **QUICK)
     assert learned.comparisons("s1") == []
     results.rename(results.with_name("mine.csv"))
@@ -135,7 +136,7 @@ def test_a_comparison_is_refused_before_it_runs_and_replaces_only_its_own_files(
 
 def test_an_export_never_replaces_the_labs_betas(learned, lab, tmp_path):
     np.savez(tmp_path / "betas.npz", betas=lab.sessions[1].betas)
-    with pytest.raises(InputError, match="left alone"):
+    with refused("would_overwrite"):
         learned.export("s1", 1, tmp_path / "betas.npz")
     (tmp_path / "reserved.npz").touch()
     for number in (1, 2):
@@ -151,9 +152,9 @@ def test_a_search_and_weights_replace_only_earlier_ones(learned, tmp_path):
         learned.search("s1", tmp_path / "found.csv", model=name)
         learned.export_weights("s1", tmp_path / "model.safetensors", name)
     safetensors.numpy.save_file({"layer.weight": np.eye(2)}, tmp_path / "model.safetensors")
-    with pytest.raises(InputError, match="left alone"):
+    with refused("would_overwrite"):
         learned.export_weights("s1", tmp_path / "model.safetensors")
-    with pytest.raises(InputError, match="left alone"):
+    with refused("would_overwrite"):
         learned.search("s1", write(tmp_path / "trials.csv"))
 
 
@@ -163,7 +164,7 @@ def test_saved_clip_weights_replace_no_others(lab, tmp_path, monkeypatch):
         Study.save_weights(tmp_path / "weights")
     write(tmp_path / "weights/open_clip_model.safetensors")
     before = fingerprint(tmp_path / "weights")
-    with pytest.raises(InputError, match="left alone"):
+    with refused("would_overwrite"):
         Study.save_weights(tmp_path / "weights")
     assert fingerprint(tmp_path / "weights") == before
 
@@ -178,7 +179,7 @@ def test_the_demo_writes_its_files_again_but_over_nobody_elses(tmp_path, monkeyp
         assert step(folder) == step(folder)
         write(folder / name)
         before = fingerprint(folder)
-        with pytest.raises(InputError, match="left alone"):
+        with refused("would_overwrite"):
             step(folder)
         assert fingerprint(folder) == before
 
@@ -212,6 +213,6 @@ def test_the_hidden_copies_of_the_first_release_go_with_the_next_backup(learned,
 
 def test_an_export_never_takes_the_place_of_a_versions_own_weights(learned):
     stored = next(learned.path.glob("subjects/1/models/1/v1/weights.*"))
-    with pytest.raises(InputError, match="left alone"):
+    with refused("would_overwrite"):
         learned.export_weights("s1", stored)
     assert learned.verify() == []

@@ -4,9 +4,10 @@ import subprocess
 
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import fingerprint, model, weights
 from voxelkeep import Study
-from voxelkeep.errors import InputError, explain_failure
+from voxelkeep.errors import explain_failure
 from voxelkeep.jobs import queue
 from voxelkeep.maintenance import cleanup
 from voxelkeep.store import deleting
@@ -22,7 +23,7 @@ def test_pruning_keeps_scores_curves_and_old_reports(learned, tmp_path):
     assert [version.pruned for version in model(learned, "mlp").versions] == [True, False, True, False]
     assert len(weights(learned)) == 3 and learned.curves("s1")[0].matrix == curves
     learned.report("s1", 1, tmp_path / "r.html")
-    with pytest.raises(InputError, match="pruned"):
+    with refused("weights_pruned"):
         learned.activate("s1", "linear", 1)
     learned.exclude("s1", 3)
     learned.update()
@@ -32,7 +33,7 @@ def test_pruning_keeps_scores_curves_and_old_reports(learned, tmp_path):
 def test_nothing_is_deleted_under_a_running_job(learned, no_worker):
     learned.start_update()
     queue.claim(Store.open(learned.path))
-    with pytest.raises(InputError, match="A job is running"):
+    with refused("job_running"):
         learned.prune()
 
 
@@ -56,9 +57,9 @@ def fill(disk):
 def test_a_study_on_a_disk_that_is_really_full_can_be_backed_up_and_pruned(learned, small_disk, tmp_path):
     study = Study(shutil.copytree(learned.path, small_disk / "study"))
     fill(small_disk)
-    with pytest.raises(Exception) as refused:
+    with pytest.raises(Exception) as caught:
         study.set_notes("s1", 1, "There is no room for this.")
-    assert "disk is full" in explain_failure(refused.value)
+    assert explain_failure(caught.value).code == "disk_full"
     assert study.backup(tmp_path / "backup.zip").is_whole
     assert study.prune(keep=1) > 0
     assert len(weights(study)) == 2 and study.verify() == []
@@ -82,6 +83,6 @@ def test_a_pruning_that_was_stopped_is_finished_by_the_next_command(learned, mon
 def test_weights_that_may_not_be_deleted_stop_it_before_it_begins(learned, monkeypatch):
     before = fingerprint(learned.path)
     monkeypatch.setattr(deleting, "may_write", lambda folder: folder.name != "v2")
-    with pytest.raises(InputError, match=r"may not delete what is in .*v2"):
+    with refused("permission_denied", "delete what is in .*v2"):
         learned.prune(keep=0)
     assert fingerprint(learned.path) == before

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.damage import spoil, sql
+from tests.support.errors import refused
 from tests.support.lab import fingerprint, states
 from voxelkeep import Study
-from voxelkeep.errors import DamagedStudy, InputError
+from voxelkeep.errors import DamagedStudy
 from voxelkeep.store.database import Store
 from voxelkeep.vision.weights import fetch
 from voxelkeep.worker import work
@@ -91,7 +92,7 @@ def test_a_read_only_study_opens_for_viewing(learned):
             study.verify(),
             study.poll_inbox(),
         ) == expected
-        with pytest.raises(InputError, match="read-only"):
+        with refused("read_only"):
             study.start_update()
 
 
@@ -108,9 +109,9 @@ def test_someone_elses_study_touches_nothing_outside_its_folder(learned, lab, tm
     received = Study(shutil.copytree(learned.path, tmp_path / "received", symlinks=True))
     work(Store.open(received.path))
     assert received.jobs.get(job).state == "cancelled" and fingerprint(outside) == before
-    with pytest.raises(InputError, match="another copy"):
+    with refused("inbox_of_other_copy"):
         received.poll_inbox()
-    with pytest.raises(DamagedStudy, match="outside its folder"):
+    with refused("damaged_study", "outside its folder", kind=DamagedStudy):
         received.export("s1", 1, tmp_path / "out.npz")
 
 

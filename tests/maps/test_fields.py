@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from tests.support import blobs
+from tests.support.errors import refused
 from tests.support.formats import nifti
 from voxelkeep import Study
-from voxelkeep.errors import InputError
 from voxelkeep_app.cli.main import run
 
 IS_LEFT = blobs.x_of_voxels(blobs.LEFT_FIRST)[:, :4, :2] < 0
@@ -62,7 +62,7 @@ def test_the_coverage_is_a_map_of_the_image(study, tmp_path):
     (top_left, top_right), (bottom_left, bottom_right) = coverage[6::43, 6::43]
     assert min(top_right, bottom_left) > 0.4 > 0.02 > max(top_left, bottom_right)
     assert Image.open(study.maps.export(measured, tmp_path / "coverage.png", "coverage")[0]).width > 500
-    with pytest.raises(InputError, match="map of the image"):
+    with refused("not_a_brain_map"):
         study.maps.export(measured, tmp_path / "coverage.nii.gz", "coverage")
 
 
@@ -75,5 +75,5 @@ def test_the_evidence_for_the_image_seen_lies_in_those_corners(study):
 def test_a_model_without_places_has_no_fields(study):
     study.create_model("s1", "plain", "linear", {"target": "class"})
     study.update(model="plain")
-    with pytest.raises(InputError, match="needs a model with receptive fields"):
+    with refused("empty_map", "needs a model with receptive fields"):
         study.maps.measure("s1", "plain").named("field-size")

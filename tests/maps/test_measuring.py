@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from tests.support import blobs
+from tests.support.errors import refused
 from tests.support.lab import fingerprint
 from voxelkeep import Study
-from voxelkeep.errors import InputError
 from voxelkeep.maps import measuring
 from voxelkeep.maps.client import Maps
 from voxelkeep.maps.voxel_maps import session_ceiling_in_words, subject_ceiling_in_words
@@ -51,7 +51,7 @@ def test_a_model_explains_nothing_of_test_trials_that_hold_only_noise(lab, study
     study.update(model="linear")
     found = study.maps.measure("s1")
     assert found.figures.explained.value < 0 < found.figures.ceiling.low
-    with pytest.raises(InputError, match="beats chance"):
+    with refused("empty_map", "beats chance"):
         found.named("contribution")
 
 
@@ -80,7 +80,7 @@ def test_excluded_trials_do_not_count_and_too_few_repeats_say_so(lab, study, cap
     assert "It needs 20 images" in capsys.readouterr().err
 
     study.exclude("s1", 1)
-    with pytest.raises(InputError, match="no session that is not excluded"):
+    with refused("no_usable_session"):
         study.maps.ceiling("s1")
 
 

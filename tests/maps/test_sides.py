@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from tests.support import blobs
+from tests.support.errors import refused
 from tests.support.formats import nifti, npy
-from voxelkeep.errors import InputError
 from voxelkeep.maps.drawing import draw_figure
 from voxelkeep.maps.slices import MapStyle, montage
 from voxelkeep.store.lookup import get_subject
@@ -106,7 +106,7 @@ def test_no_side_is_marked_where_the_files_do_not_say(lab, study, tmp_path):
     found = study.maps.measure("s1")
     figure = draw_figure(found.maps["ceiling"], found.brain, MapStyle())
     assert "The files do not say which side is left." in [text.get_text() for text in figure.texts]
-    with pytest.raises(InputError, match="do not say where their voxels are"):
+    with refused("no_affine"):
         study.maps.set_anatomy("s1", nifti(tmp_path / "T1.nii", np.ones(blobs.SHAPE)))
 
 
@@ -121,10 +121,10 @@ def test_a_surface_is_exported_as_a_gifti_file_for_each_hemisphere(lab, study, t
     assert [region.name for region in found.figures.regions] == ["Left hemisphere", "Right hemisphere"]
 
     theirs = blobs.write_gifti(tmp_path / "lab_hemi-R.func.gii", np.ones((1, 3), np.float32))
-    with pytest.raises(InputError, match="is not as this study wrote it"):
+    with refused("would_overwrite", "is not as this study wrote it"):
         study.maps.export(found, tmp_path / "lab.func.gii")
     assert len(nibabel.load(theirs).agg_data()) == 3
-    with pytest.raises(InputError, match=r"can be written as \.func\.gii, \.npy, \.png or \.csv"):
+    with refused("wrong_suffix", r"\.func\.gii, \.npy, \.png or \.csv"):
         study.maps.export(found, tmp_path / "ceiling.nii.gz")
 
 
@@ -144,9 +144,9 @@ def test_cifti_keeps_its_brain_models_and_is_drawn_left_first(lab, study, tmp_pa
 
 def test_a_surface_is_drawn_on_meshes_that_fit_it(lab, study, tmp_path):
     blobs.add_surface(lab, study)
-    with pytest.raises(InputError, match="has 80 vertices, but the subject's left hemisphere has 60"):
+    with refused("vertex_count_mismatch", "80 vertices.*left hemisphere has 60"):
         study.maps.set_anatomy("s1", blobs.write_sphere(tmp_path / "lh.white", 80))
-    with pytest.raises(InputError, match="not the surface of a left or right hemisphere"):
+    with refused("not_a_surface"):
         study.maps.set_anatomy("s1", nifti(tmp_path / "T1.nii", np.ones(blobs.SHAPE)))
     meshes = [blobs.write_sphere(tmp_path / "rh.pial", 80), blobs.write_sphere(tmp_path / "lh.pial", 60)]
     study.maps.set_anatomy("s1", meshes)
@@ -169,12 +169,12 @@ def test_files_of_another_space_are_refused_and_not_remembered(lab, study, tmp_p
     elsewhere[0, 3] = 500
     far = nifti(tmp_path / "far.nii", np.ones(blobs.SHAPE), elsewhere)
     for remember in (study.maps.set_anatomy, study.maps.set_atlas):
-        with pytest.raises(InputError, match="different spaces"):
+        with refused("space_mismatch"):
             remember("s1", far)
     smooth = nifti(tmp_path / "T1.nii", np.random.default_rng(0).uniform(size=blobs.SHAPE), blobs.LEFT_FIRST)
-    with pytest.raises(InputError, match="is no atlas"):
+    with refused("not_an_atlas"):
         study.maps.set_atlas("s1", smooth)
-    with pytest.raises(InputError, match="is not one volume"):
+    with refused("not_one_volume"):
         study.maps.set_anatomy("s1", tmp_path / "betas.nii")
     brain = study.maps.measure("s1").brain
     assert (brain.anatomy, brain.atlas) == ((), ())

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from voxelkeep.errors import InputError
+from tests.support.errors import refused
 from voxelkeep.outlook.assessment import Outlooks, attention_finding, motion_finding
 from voxelkeep.qc.results import Behaviour
 from voxelkeep_app.cli.main import run
@@ -31,7 +31,7 @@ def test_an_unchecked_or_excluded_subject_is_too_early_to_tell(study, lab):
     study.exclude("s1", 1)
     outlook = study.outlook.of("s1")
     assert (outlook.verdict, outlook.is_good, set(grades(outlook).values())) == ("too_early", False, {"missing"})
-    with pytest.raises(InputError, match="s1"):
+    with refused("unknown_subject", "s1"):
         study.outlook.of("nobody")
 
 

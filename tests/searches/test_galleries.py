@@ -8,8 +8,9 @@ import safetensors.torch
 import timm
 import torch
 
+from tests.support.errors import refused
 from tests.support.lab import fingerprint
-from voxelkeep.errors import DamagedStudy, InputError, JobFailed
+from voxelkeep.errors import DamagedStudy, JobFailed
 from voxelkeep.learning import projector
 from voxelkeep.searches import queries, retrieving
 from voxelkeep.tasks.loading import Loader
@@ -96,17 +97,17 @@ def test_precomputed_embeddings_search_like_their_images(indexed, lab, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("array", "message"),
+    ("array", "code", "facts"),
     [
-        (np.ones((4, 512)), "needs images x 32"),
-        (np.eye(32)[:3] * [[1], [0], [1]], "Row 2 .* zeros"),
-        (np.eye(32), "3 different names"),
+        (np.ones((4, 512)), "invalid_shape", "needs images x 32"),
+        (np.eye(32)[:3] * [[1], [0], [1]], "invalid_embedding", "Row 2 .* zeros"),
+        (np.eye(32), "name_count_mismatch", "3 different names"),
     ],
 )
-def test_wrong_embeddings_are_refused_and_leave_nothing(learned, tmp_path, array, message):
+def test_wrong_embeddings_are_refused_and_leave_nothing(learned, tmp_path, array, code, facts):
     np.save(tmp_path / "tokens.npy", array)
     (tmp_path / "names.txt").write_text("a\nb\nc\n")
-    with pytest.raises(InputError, match=message):
+    with refused(code, facts):
         learned.add_gallery("wrong", None, tmp_path / "tokens.npy", tmp_path / "names.txt")
     assert learned.galleries() == [] and fingerprint(learned.path / "galleries") == {}
 
@@ -116,7 +117,7 @@ def test_a_gallery_is_backed_up_checked_and_removed(indexed, tmp_path):
     assert type(indexed).restore(tmp_path / "backup.zip", tmp_path / "restored").galleries() == indexed.galleries()
     with next(indexed.path.glob("galleries/vectors.*")).open("ab") as stream:
         stream.write(b"x")
-    with pytest.raises((DamagedStudy, JobFailed), match="has changed"):
+    with refused("damaged_study", "has changed", kind=(DamagedStudy, JobFailed)):
         indexed.search("s1", gallery="all")
     assert "add it again" in indexed.verify()[0].message
     indexed.remove_gallery("all")
@@ -154,13 +155,13 @@ def test_betas_without_images_are_decoded_and_classified(indexed, lab, landscape
     balanced = found["figures"][0]
     assert (balanced["trials"], balanced["chance"]) == (360, 0.25) and balanced["estimate"]["low"] > 0.5
 
-    with pytest.raises(InputError, match="betas of session 2"):
+    with refused("duplicate_session", "session 2"):
         indexed.search("s1", betas=lab.betas(2))
     np.save(tmp_path / "three.npy", lab.sessions[6].betas[:3])
-    with pytest.raises(InputError, match="at least 10 trials"):
+    with refused("too_few_trials", "at least 10 trials"):
         indexed.search("s1", betas=tmp_path / "three.npy")
     np.save(tmp_path / "other.npy", lab.sessions[6].betas[:, :50])
-    with pytest.raises(InputError, match="50 voxels, but subject s1 has 120"):
+    with refused("grid_mismatch", "50 voxels, but subject s1 has 120"):
         indexed.search("s1", betas=tmp_path / "other.npy")
 
 
@@ -185,12 +186,12 @@ def test_likeness_leaves_out_the_image_seen_and_takes_a_users_network(learned, t
     assert found["SSIM"].chance < found["SSIM"].estimate.value < 0.99
     assert all(found[f"Two-way in {name}"].estimate.low > 0.5 for name in ("CLIP", "test_resnet"))
     assert found["Correlation distance in CLIP"].estimate.low > 0
-    for network, message in (
-        (f"resnet18={weights}", "resnet18|another network"),
-        ("swav", "swav=FILE"),
-        ("x", "no network"),
+    for network, code, facts in (
+        (f"resnet18={weights}", "weights_mismatch", ""),
+        ("swav", "weights_needed", "swav=FILE"),
+        ("x", "unknown_network", ""),
     ):
-        with pytest.raises(InputError, match=message):
+        with refused(code, facts):
             learned.search("s1", networks=[network])
 
 

@@ -8,10 +8,11 @@ from contextlib import closing
 import pytest
 
 from tests.store.released import FIXTURES, contents
+from tests.support.errors import refused
 from tests.support.future_format import future_format
 from tests.support.lab import fingerprint
 from voxelkeep import Study
-from voxelkeep.errors import InputError, WouldOverwrite
+from voxelkeep.errors import WouldOverwrite
 from voxelkeep.store import database
 
 
@@ -58,5 +59,5 @@ def test_an_older_study_is_backed_up_then_migrated_and_a_newer_one_refused(learn
         assert kept.execute("SELECT version_num, (SELECT count(*) FROM trial) FROM alembic_version").fetchall() == [
             (today, 1440)
         ]
-    with pytest.raises(InputError, match=r"format 9000.*Install Voxelkeep 7\.1 or newer"):
+    with refused("newer_format", r"format 9000.*Voxelkeep 7\.1"):
         Study(learned.path)

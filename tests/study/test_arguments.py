@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import model, states
 from voxelkeep import Study
 from voxelkeep.errors import InputError
@@ -234,7 +235,7 @@ def test_an_empty_list_brings_nothing_back_and_compares_nothing(learned):
     learned.exclude("s1", 2)
     learned.include("s1", 2, trials=[])
     assert states(learned)[1] == "excluded"
-    with pytest.raises(InputError, match="`methods` is empty"):
+    with refused("empty_selection", "`methods`"):
         learned.compare("s1", methods=[])
 
 
@@ -242,7 +243,7 @@ def test_one_number_stands_for_a_list_and_a_mask_over_trials_is_refused(learned)
     used = learned.session("s1", 2).used_trials
     learned.exclude("s1", "2", None, trials=7)
     assert learned.session("s1", 2).used_trials == used - 1
-    with pytest.raises(InputError, match="True or False"):
+    with refused("invalid_argument", "True or False"):
         learned.exclude("s1", 2, trials=np.arange(used) > 100)
 
 
@@ -261,7 +262,7 @@ def test_values_from_a_table_are_read_as_they_were_meant(study, lab):
     lab.add(study, 1, subject=np.float64(7))
     study.set_date(7, np.float64(1), np.datetime64("2026-03-01", "ns"))
     assert study.session("7", 1).scan_date == date(2026, 3, 1)
-    with pytest.raises(InputError, match="expected text"):
+    with refused("invalid_argument", "expected text"):
         study.exclude("7", 1, 2)
 
 
@@ -272,7 +273,7 @@ def test_a_setting_can_be_emptied(study):
 
 
 def test_a_place_that_cannot_be_written_is_refused(study, lab, tmp_path):
-    with pytest.raises(InputError, match="Nothing can be written"):
+    with refused("folder_not_writable"):
         Study.create(lab.betas(1) / "study", lab.images, clip=lab.clip)
-    with pytest.raises(InputError, match="too long"):
+    with refused("invalid_argument", "too long"):
         study.report_study(tmp_path / f"{'x' * 250}.html")

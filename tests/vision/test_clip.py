@@ -9,9 +9,10 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.support.errors import refused
 from tests.support.lab import model, write_tiny_clip
 from voxelkeep import Study
-from voxelkeep.errors import InputError, VoxelkeepError
+from voxelkeep.errors import VoxelkeepError
 from voxelkeep.simulation.scenes import Scene
 from voxelkeep.vision import embed_images
 from voxelkeep.vision.catalog import CLIP_MODELS
@@ -44,9 +45,9 @@ def test_every_model_on_offer_has_openais_weights_and_activation(name):
 def test_weights_that_cannot_be_had_are_an_error(lab, tmp_path):
     folder = shutil.copytree(lab.clip, tmp_path / "clip")
     (folder / "open_clip_model.safetensors").unlink()
-    with pytest.raises(InputError, match=r"lacks open_clip_model\.safetensors"):
+    with refused("missing_weights", r"lacks open_clip_model\.safetensors"):
         Study.create(tmp_path / "study", lab.images, clip=folder)
-    with pytest.raises(VoxelkeepError, match="could not be loaded"):
+    with refused("unreadable_weights", kind=VoxelkeepError):
         Clip(folder, torch.device("cpu"))
 
 
@@ -84,36 +85,38 @@ def changed_clip(clip, folder, tower, changes):
 
 
 @pytest.mark.parametrize(
-    ("tower", "changes", "cause"),
+    ("tower", "changes", "code", "facts"),
     [
-        ("vision_cfg", {"attentional_pool": True}, "pools by attention"),
-        ("vision_cfg", {"layers": [1, 1, 1, 1]}, "ResNet"),
-        ("vision_cfg", {"image_size": [32, 64]}, "square"),
-        ("vision_cfg", {"output_tokens": True}, "output_tokens"),
-        ("vision_cfg", {"layers": 3}, "not those of the model"),
-        ("vision_cfg", {"layers": 1}, "not those of the model"),
-        ("vision_cfg", {"patch_size": 16}, "not those of the model"),
-        ("vision_cfg", {"mlp_ratio": 2}, "not those of the model"),
-        ("vision_cfg", {"ls_init_value": 0.1}, "not those of the model"),
-        ("vision_cfg", {"no_ln_pre": True}, "not those of the model"),
-        ("text_cfg", {"width": 16}, "not those of the model"),
-        ("text_cfg", {"hf_tokenizer_name": "bert-base-uncased"}, "tokenizer"),
+        ("vision_cfg", {"attentional_pool": True}, "unsupported_clip", "pools by attention"),
+        ("vision_cfg", {"layers": [1, 1, 1, 1]}, "unsupported_clip", "ResNet"),
+        ("vision_cfg", {"image_size": [32, 64]}, "unsupported_clip", "square"),
+        ("vision_cfg", {"output_tokens": True}, "unsupported_clip", "output_tokens"),
+        ("vision_cfg", {"layers": 3}, "weights_mismatch", ""),
+        ("vision_cfg", {"layers": 1}, "weights_mismatch", ""),
+        ("vision_cfg", {"patch_size": 16}, "weights_mismatch", ""),
+        ("vision_cfg", {"mlp_ratio": 2}, "weights_mismatch", ""),
+        ("vision_cfg", {"ls_init_value": 0.1}, "weights_mismatch", ""),
+        ("vision_cfg", {"no_ln_pre": True}, "weights_mismatch", ""),
+        ("text_cfg", {"width": 16}, "weights_mismatch", ""),
+        ("text_cfg", {"hf_tokenizer_name": "bert-base-uncased"}, "unsupported_clip", "tokenizer"),
     ],
 )
-def test_a_folder_that_could_not_be_used_is_refused_at_the_start(study, lab, tmp_path, tower, changes, cause):
+def test_a_folder_that_could_not_be_used_is_refused_at_the_start(study, lab, tmp_path, tower, changes, code, facts):
     folder = changed_clip(lab.clip, tmp_path / "clip", tower, changes)
-    with pytest.raises(InputError, match=cause):
+    with refused(code, facts):
         Study.create(tmp_path / "new", lab.images, clip=folder)
-    with pytest.raises(InputError, match=cause):
+    with refused(code, facts):
         study.configure(clip=folder)
     assert not (tmp_path / "new").exists()
 
 
-@pytest.mark.parametrize(("name", "cause"), [("model.safetensors", "incomplete"), ("config.json", "not a config")])
-def test_a_folder_that_was_half_copied_is_refused_at_the_start(lab, tmp_path, name, cause):
+@pytest.mark.parametrize(
+    ("name", "code"), [("model.safetensors", "incomplete_file"), ("config.json", "invalid_clip_config")]
+)
+def test_a_folder_that_was_half_copied_is_refused_at_the_start(lab, tmp_path, name, code):
     path = shutil.copytree(lab.clip, tmp_path / "clip") / f"open_clip_{name}"
     path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(InputError, match=cause):
+    with refused(code):
         Study.create(tmp_path / "study", lab.images, clip=path.parent)
 
 
@@ -132,11 +135,16 @@ def test_embed_images_gives_a_row_for_each_path_or_image(lab):
 
 
 @pytest.mark.parametrize(
-    ("paths", "cause"),
-    [("a.png", "list of images"), ([], "empty"), (["absent.png"], "no image file"), ([3], "type int")],
+    ("paths", "code", "facts"),
+    [
+        ("a.png", "invalid_argument", "list of images"),
+        ([], "no_images", ""),
+        (["absent.png"], "missing_file", "absent.png"),
+        ([3], "invalid_argument", "type int"),
+    ],
 )
-def test_embed_images_refuses_what_is_no_list_of_images(paths, cause):
-    with pytest.raises(InputError, match=cause):
+def test_embed_images_refuses_what_is_no_list_of_images(paths, code, facts):
+    with refused(code, facts):
         embed_images(paths)
 
 
@@ -153,7 +161,7 @@ def test_another_study_takes_its_targets_from_the_cache(study, lab, tmp_path, mo
 
 def test_a_studys_weights_may_move_but_not_change(learned, lab, tmp_path):
     learned.configure(clip=shutil.copytree(lab.clip, tmp_path / "moved"))
-    with pytest.raises(InputError, match="other CLIP weights"):
+    with refused("clip_changed"):
         learned.configure(clip=write_tiny_clip(tmp_path / "other", seed=1))
     assert learned.settings.clip == str(tmp_path / "moved")
 

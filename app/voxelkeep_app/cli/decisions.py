@@ -107,7 +107,9 @@ def remove_session(
 ) -> None:
     """Take a session out of the study. Its betas are kept, so that this can be undone."""
     if not yes:
-        raise InputError(f"This takes session {session} of {subject} out of the study. Add --yes to go ahead.")
+        raise InputError(
+            "confirmation_needed", f"This takes session {session} of {subject} out of the study. Add --yes to go ahead."
+        )
     open_study(study).remove_session(subject, session, reason)
     print(f"Removed session {session} of {subject}. `voxelkeep undo` brings it back.")
 

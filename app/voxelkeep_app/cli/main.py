@@ -11,6 +11,7 @@ import typer
 
 from voxelkeep.errors import InputError, explain_failure
 from voxelkeep_app.cli import decisions, galleries, maintenance, models, results, sessions, studies
+from voxelkeep_app.cli.terminal import with_fixes
 
 _OPTIONS_WITH_FILES = ("--betas", "--bold", "--trials", "--mask", "--confounds")
 _OPTIONS_WITH_MANY_VALUES = (*_OPTIONS_WITH_FILES, "--method", "--class")
@@ -79,7 +80,8 @@ def run(arguments: Sequence[str]) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except Exception as error:
-        print(f"voxelkeep: {explain_failure(error)}", file=sys.stderr)
+        failure = explain_failure(error)
+        print(f"voxelkeep: {with_fixes(failure.message, failure.fixes)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     return 0
 

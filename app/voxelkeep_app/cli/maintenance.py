@@ -10,7 +10,7 @@ import typer
 import voxelkeep
 from voxelkeep import display
 from voxelkeep.errors import InputError
-from voxelkeep_app.cli.terminal import Overwrite, StudyPath, Subject, open_study, show_progress
+from voxelkeep_app.cli.terminal import Overwrite, StudyPath, Subject, open_study, show_progress, with_fixes
 from voxelkeep_app.system_libraries import window_finding
 
 # -- Commands that keep a study safe and small.
@@ -25,7 +25,8 @@ def verify(study: StudyPath) -> None:
     opened = open_study(study)
     with show_progress() as bar:
         damages = opened.verify(bar.progress, bar.watch)
-    print("\n".join(opened.describe_findings(damages)))
+    fixes = [fix for damage in damages for fix in damage.fixes]
+    print(with_fixes("\n".join(opened.describe_findings(damages)), fixes))
     if not all(damage.is_harmless for damage in damages):
         raise typer.Exit(1)
 
@@ -77,7 +78,9 @@ def remove_subject(
 ) -> None:
     """Erase a subject who has withdrawn consent."""
     if not yes:
-        raise InputError(f"This erases everything of {subject}, and cannot be undone. Add --yes to go ahead.")
+        raise InputError(
+            "confirmation_needed", f"This erases everything of {subject}, and cannot be undone. Add --yes to go ahead."
+        )
     with show_progress() as bar:
         remarks = open_study(study).remove_subject(subject, watcher=bar.watch)
     print(display.removed(subject, remarks))
@@ -102,7 +105,7 @@ def doctor(
     opened = open_study(study) if study else None
     findings = [*voxelkeep.Study.doctor(opened, benchmark), window_finding()]
     for finding in findings:
-        print(finding)
+        print(with_fixes(finding.message, finding.fixes))
     if any(finding.is_problem for finding in findings):
         raise typer.Exit(1)
 

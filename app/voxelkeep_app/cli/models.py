@@ -18,6 +18,7 @@ from voxelkeep_app.cli.terminal import (
     open_study,
     print_table,
     show_progress,
+    with_fixes,
 )
 
 app = typer.Typer()
@@ -53,7 +54,7 @@ def update(
 
 
 def _print_doubts(subject: str, session: study.SessionStatus) -> None:
-    reasons = " ".join(f"{flag.code}: {flag.message}" for flag in session.flags if flag.holds)
+    reasons = " ".join(f"{flag.code}: {with_fixes(flag.message, flag.fixes)}" for flag in session.flags if flag.holds)
     state = "was learned, and is now in doubt" if session.state == "learned" else "is held"
     print(f"{subject}, session {session.number} {state}. {reasons} Accept, replace or exclude it.", file=sys.stderr)
 

@@ -23,6 +23,7 @@ from voxelkeep_app.cli.terminal import (
     print_match,
     print_table,
     show_progress,
+    with_fixes,
 )
 
 app = typer.Typer()
@@ -47,7 +48,7 @@ def status(study: StudyPath, as_json: AsJson = False) -> None:
         _print_sessions(subject)
         _print_models(subject)
     for problem in study_status.inbox_problems:
-        print(f"Inbox, {problem.folder}: {problem.reason}")
+        print(f"Inbox, {problem.folder}: {with_fixes(problem.reason, problem.fixes)}")
 
 
 def _print_sessions(subject: study.SubjectStatus) -> None:
@@ -63,7 +64,7 @@ def _print_sessions(subject: study.SubjectStatus) -> None:
         if session.signal == "unknown" and session.state != "excluded":
             print(f"           {session.signal_reason}")
         for flag in session.flags:
-            print(f"           {flag.code}: {flag.message}")
+            print(f"           {flag.code}: {with_fixes(flag.message, flag.fixes)}")
 
 
 def _print_models(subject: study.SubjectStatus) -> None:
@@ -111,7 +112,7 @@ def retrieve(
 
 def _retrieval_mode(averaged: bool, image_to_brain: bool) -> learning.Mode:
     if averaged and image_to_brain:
-        raise InputError("Choose --averaged or --image-to-brain, not both.")
+        raise InputError("conflicting_options", "Choose --averaged or --image-to-brain, not both.")
     if averaged:
         return "repeats_averaged"
     if image_to_brain:
@@ -149,7 +150,7 @@ def report(
     elif session is None:
         open_study(study).report_study(out, overwrite)
     else:
-        raise InputError(f"Name the subject whose session {session} is meant (--subject).")
+        raise InputError("missing_option", f"Name the subject whose session {session} is meant (--subject).")
     print(f"Wrote {out}")
 
 
@@ -190,7 +191,7 @@ def export_model(
 ) -> None:
     """Write a version's weights, embeddings or voxel map, for a lab's own code."""
     if not (weights or embeddings or voxel_map):
-        raise InputError("Say what to write: --weights, --embeddings or --voxel-map.")
+        raise InputError("missing_option", "Say what to write: --weights, --embeddings or --voxel-map.")
     opened = open_study(study)
     if weights:
         opened.export_weights(subject, weights, model, version, overwrite)
@@ -300,7 +301,9 @@ def write_map(
 ) -> None:
     """Draw or export a map of the noise ceiling, the voxels' contributions or their receptive fields."""
     if not (out or anatomy or atlas or forget):
-        raise InputError("Name a file to write (--out), or give the anatomy (--anatomy) or the atlas (--atlas).")
+        raise InputError(
+            "missing_option", "Name a file to write (--out), or give the anatomy (--anatomy) or the atlas (--atlas)."
+        )
     opened = open_study(study)
     if anatomy or forget:
         opened.maps.set_anatomy(subject, anatomy)

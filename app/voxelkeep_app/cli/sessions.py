@@ -23,6 +23,7 @@ from voxelkeep_app.cli.terminal import (
     open_study,
     print_session,
     show_progress,
+    with_fixes,
 )
 
 app = typer.Typer()
@@ -144,7 +145,8 @@ def add(
             try:
                 added = opened.check(subject, session, bar.watch)
             except VoxelkeepError as error:
-                print(f"The session is stored, but could not be checked yet: {error}", file=sys.stderr)
+                reason = with_fixes(error.message, error.fixes)
+                print(f"The session is stored, but could not be checked yet: {reason}", file=sys.stderr)
     print_session(subject, added)
 
 
@@ -212,7 +214,7 @@ def add_dataset(
         raise Cancelled from None
 
     if failures:
-        raise InputError(f"{failures} of {len(jobs)} sessions were not added.")
+        raise InputError("sessions_not_added", f"{failures} of {len(jobs)} sessions were not added.")
     print(f"Added {len(jobs)} sessions.")
 
 

@@ -10,7 +10,7 @@ import typer
 
 import voxelkeep
 from voxelkeep.text import pairs
-from voxelkeep_app.cli.terminal import StudyPath, open_study, print_table, show_progress
+from voxelkeep_app.cli.terminal import StudyPath, open_study, print_table, show_progress, with_fixes
 
 app = typer.Typer()
 
@@ -89,11 +89,12 @@ def jobs(
         queue.retry(retry)
     queue.resume()
     if log is not None:
-        print(queue.get(log).details)
+        job = queue.get(log)
+        print(job.model_copy(update={"message": with_fixes(job.message, job.fixes)}).details)
         return
 
     rows = []
     for job in queue.recent():
         state = f"{job.fraction:.0%}" if job.state == "running" else job.state
-        rows.append([str(job.id), job.title, state, job.message])
+        rows.append([str(job.id), job.title, state, with_fixes(job.message, job.fixes)])
     print_table("", ["Job", "What", "State", "Message"], rows)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -12,9 +13,21 @@ import typer
 
 import voxelkeep
 from voxelkeep import jobs, study
+from voxelkeep.errors import Fix
 from voxelkeep.progress import Progress, Tick
 
 NEEDS_A_PERSON = 3  # An exit code.
+# The flags and commands that are not spelled like their names in Python.
+_SPELLINGS = {
+    "columns": "column",
+    "create": "init",
+    "image": "column image=NAME",
+    "repetition_time": "tr",
+    "runs": "run",
+    "scan_date": "date",
+    "tasks": "task",
+    "trials": "trial",
+}
 
 StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
 Subject = Annotated[str, typer.Option(metavar="ID", help="The subject's id.")]
@@ -33,6 +46,23 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def open_study(path: Path) -> voxelkeep.Study:
     """Opens a study. The engine is imported only now, so that `--help` is quick."""
     return voxelkeep.Study(path)
+
+
+def _as_typed(fix: Fix) -> str:
+    name = _SPELLINGS.get(fix.name, fix.name.replace("_", "-"))
+    if fix.is_action:
+        return f"`voxelkeep {name}`"
+    if fix.value is None or fix.value is True:
+        return f"--{name}"
+    value = f"{fix.value:g}" if isinstance(fix.value, float) else str(fix.value)
+    return f"--{name} {shlex.quote(value if fix.column is None else f'{fix.column}={value}')}"
+
+
+def with_fixes(message: str, fixes: Sequence[Fix]) -> str:
+    """Ends a message with its fixes in parentheses, as flags and commands."""
+    if not fixes:
+        return message
+    return f"{message.removesuffix('.')} ({' or '.join(map(_as_typed, fixes))})."
 
 
 def print_table(caption: str, header: list[str], rows: list[list[str]]) -> None:
@@ -68,9 +98,9 @@ def print_session(subject: str, session: study.SessionStatus) -> None:
     )
     print(f"  Signal: {session.signal}. {session.signal_reason}")
     for note in session.imported.notes:
-        print(f"  {note}")
+        print(f"  {with_fixes(note, session.imported.fixes_by_note.get(note, ()))}")
     for flag in session.flags:
-        print(f"  {flag.code}: {flag.message}")
+        print(f"  {flag.code}: {with_fixes(flag.message, flag.fixes)}")
 
 
 # -- Shows a command's progress on stderr, and its jobs' results on stdout.
@@ -131,7 +161,7 @@ class ProgressDisplay:
             return
         self._ended_jobs.add(job.id)
         if job.state != "done":
-            print(f"{job.title}: {job.message}", file=sys.stderr)
+            print(f"{job.title}: {with_fixes(job.message, job.fixes)}", file=sys.stderr)
 
 
 @contextmanager

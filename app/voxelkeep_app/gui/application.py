@@ -56,9 +56,11 @@ def _collect_garbage_on_timers(application: QApplication) -> None:
 def open_window() -> tuple[QApplication, MainWindow]:
     """Starts Qt and shows the window, once it is sure that Qt can start here."""
     if not has_display():
-        raise VoxelkeepError("There is no display for the window. The command line does the same: voxelkeep --help")
+        raise VoxelkeepError(
+            "no_display", "There is no display for the window. The command line does the same: voxelkeep --help"
+        )
     if cure := libraries_cure():
-        raise VoxelkeepError(f"The window needs system libraries that this computer lacks. {cure}")
+        raise VoxelkeepError("missing_libraries", f"The window needs system libraries that this computer lacks. {cure}")
 
     from PySide6.QtWidgets import QApplication
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 from shiboken6 import isValid
 
-from voxelkeep.errors import explain_failure
+from voxelkeep.errors import Fix, explain_failure
 
 _Result = TypeVar("_Result")
 
@@ -20,6 +20,7 @@ class Background(QObject):
     With `latest_only`, a new call supersedes those before it.
     """
 
+    fixes_offered = Signal(object)  # With the fixes of a failure, after `on_failure` has had its message.
     _finished = Signal(int, object)
 
     def __init__(self, parent: QObject, on_failure: Callable[[str], Any], latest_only: bool = True) -> None:
@@ -55,9 +56,14 @@ class Background(QObject):
             result = work()
             outcome = partial(then, result) if then else None
         except Exception as error:
-            outcome = partial(self._on_failure, explain_failure(error))
+            failure = explain_failure(error)
+            outcome = partial(self._fail, failure.message, failure.fixes)
         with suppress(RuntimeError):  # The window has closed.
             self._finished.emit(ticket, outcome)
+
+    def _fail(self, message: str, fixes: tuple[Fix, ...]) -> None:
+        self._on_failure(message)
+        self.fixes_offered.emit(fixes)
 
     def _deliver(self, ticket: int, outcome: Callable[[], Any] | None) -> None:
         """Acts on a call's outcome in the window's thread, unless a later call has superseded it."""

@@ -29,9 +29,8 @@ from voxelkeep_app.gui.panels.participant import ParticipantPanel
 from voxelkeep_app.gui.panels.retrieval import RetrievalPanel
 from voxelkeep_app.gui.panels.sessions import SessionsPanel
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.basics import button, column, label, row, show_message, show_problem, show_text, tooltip
+from voxelkeep_app.gui.widgets.basics import button, column, label, row, show_message, show_text, tooltip
 from voxelkeep_app.gui.widgets.paths import OpenSavedButton
-from voxelkeep_app.gui.words import for_the_window
 
 # -- The line at the bottom of the window: what is running, or how the last job ended.
 
@@ -88,7 +87,6 @@ class JobBar(QWidget):
         self._refresh()
 
     def _say(self, text: str) -> None:
-        text = for_the_window(text)
         self.message.setText(text)
         self.message.setToolTip(tooltip(text))
 
@@ -243,7 +241,7 @@ class StudyView(QWidget):
             lines.append(f"In the inbox, {problem.folder} waits for you. {problem.reason}")
         if len(problems) > _MOST_INBOX_PROBLEMS:
             lines.append(f"Jobs lists {len(problems) - _MOST_INBOX_PROBLEMS} more.")
-        show_problem(self.inbox, "\n".join(lines))
+        show_text(self.inbox, "\n".join(lines))
         self.inbox_button.setVisible(bool(problems))
 
     def _open_inbox_problem(self) -> None:

@@ -1,11 +1,4 @@
-"""Puts the engine's messages into the window's language, and explains the terms that it uses."""
-
-import math
-import re
-
-# Messages name an option or a command only in parentheses.
-_OPTIONS = re.compile(r" \((--[a-z](?:'[^']*'|[^)])*|`voxelkeep [^`]*`)\)")
-_AFFINE = re.compile(r" with affine \[([-+\d.e ;]+)\]")
+"""Explains the terms that the window uses."""
 
 TERMS = {
     "State": "Waiting: Update will learn it. Held: it needs your decision. Learned: the models have it.",
@@ -28,21 +21,3 @@ TERMS = {
     "Button": "Whether the subject pressed the correct button. It says nothing about the model.",
     "Kind": "Only test trials prove anything: the model has never learned their images.",
 }
-
-
-def _placement(match: re.Match[str]) -> str:
-    """Words an affine as the size of the voxels and the place of the first."""
-    rows = [[float(number) for number in row.split()] for row in match[1].split(";")]
-    sizes = " x ".join(f"{math.hypot(*column):.3g}" for column in list(zip(*rows, strict=True))[:3])
-    corner = ", ".join(f"{row[3]:.4g}" for row in rows)
-    return f" (voxels of {sizes} mm, the first at {corner})"
-
-
-def for_the_window(message: str) -> str:
-    """Takes a message's command-line options out, and puts its matrices into words."""
-    return _AFFINE.sub(_placement, _OPTIONS.sub("", message))
-
-
-def options_in(message: str) -> list[str]:
-    """Lists the options that a message names as its cures, without their dashes."""
-    return [name for text in _OPTIONS.findall(message) for name in re.findall(r"--([a-z-]+)", text)]

@@ -158,7 +158,10 @@ def _read_subject(db: Db, request: CompareRequest) -> _SubjectData:
     """Reads the sessions that were planned, and refuses if any can no longer be used."""
     rows = [lookup.get_session(db, request.request.subject, number) for number in request.sessions]
     if withdrawn := [row.number for row in rows if row.state not in USABLE_STATES]:
-        raise InputError(f"Since this was queued, {wording.sessions(withdrawn)} was held or excluded. Compare again.")
+        raise InputError(
+            "changed_meanwhile",
+            f"Since this was queued, {wording.sessions(withdrawn)} was held or excluded. Compare again.",
+        )
     sessions = [jobs.session_spec(db, row) for row in rows]
     subject = rows[0].subject
     return _SubjectData(
@@ -226,7 +229,7 @@ def _read_ranks(files: StudyFiles, replays: Sequence[Replay]) -> ArmRanks:
     for replay in replays:
         cached = tasks.read_replay(files, replay.spec)
         if any(ranks is None for ranks in cached):
-            raise VoxelkeepError("The study's cache was emptied during the comparison. Retry it.")
+            raise VoxelkeepError("cache_lost", "The study's cache was emptied during the comparison. Retry it.")
         ranks_by_seed.append([ranks for ranks in cached if ranks is not None])
     return ranks_by_seed
 

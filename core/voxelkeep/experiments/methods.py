@@ -111,5 +111,8 @@ class Comparison(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=T
             return value
         match = re.fullmatch(r"[\s(]*(\d+)[\s,;]+(\d+)[\s)]*", value)
         if match is None:
-            raise InputError(f"'{value}' is no protocol. Give the sessions of the first and of each later step: 20,5.")
+            raise InputError(
+                "invalid_protocol",
+                f"'{value}' is no protocol. Give the sessions of the first and of each later step: 20,5.",
+            )
         return match.groups()

@@ -70,8 +70,9 @@ def _split_into_steps(sessions: Sequence[int], protocol: tuple[int, int] | None)
     first_size, later_size = protocol or (len(sessions), 1)
     if first_size > len(sessions):
         raise InputError(
+            "protocol_too_long",
             f"The first step takes {first_size} sessions, and the subject has {len(sessions)} that are neither held "
-            "nor excluded. Choose a shorter protocol."
+            "nor excluded. Choose a shorter protocol.",
         )
     steps = [list(sessions[:first_size])]
     for start in range(first_size, len(sessions), later_size):
@@ -113,7 +114,7 @@ def _find_method(name: str, request: Comparison, encoder: Encoder, models: Mappi
     if name in models:
         return _Method(models[name], "The recipe of the subject's model.")
     known = ", ".join(dict.fromkeys([*METHOD_DESCRIPTIONS, *models]))
-    raise InputError(f"There is no method '{name}'. Choose from: {known}.")
+    raise InputError("unknown_method", f"There is no method '{name}'. Choose from: {known}.")
 
 
 def _parse_arm(
@@ -140,7 +141,7 @@ def _variant(arm: Arm, name: str, **changes: Any) -> Arm:
 def _depth_variants(arm: Arm, published_size: bool) -> list[Arm]:
     """Varies the DFT encoder: one stage of each depth, then the paper's pyramid scaled to the same width."""
     if not isinstance(arm.recipe, NetworkRecipe) or arm.recipe.encoder != "dft":
-        raise InputError(f"Depth is varied for the DFT encoder, which {arm.label} does not use.")
+        raise InputError("needs_dft_encoder", f"Depth is varied for the DFT encoder, which {arm.label} does not use.")
     width = _PUBLISHED_WIDTH if published_size else _SMALL_WIDTH
     stages_by_name = {f"depth {depth}": [[width, depth]] for depth in _DEPTHS}
     published_stages = RECIPES["published-dft"].model_dump()["stages"]
@@ -202,7 +203,7 @@ def plan_arms(
     places among the subject's voxels.
     """
     if request.experiment == "data" and request.protocol:
-        raise InputError("The amount of data is varied in one step, so it takes no protocol.")
+        raise InputError("conflicting_options", "The amount of data is varied in one step, so it takes no protocol.")
     experiment = EXPERIMENTS[request.experiment]
     steps = _split_into_steps(sessions, request.protocol or experiment.protocol)
     methods = request.methods or experiment.methods
@@ -234,7 +235,7 @@ def _atlas_indices(atlas: Atlas, space: VoxelSpace, subject: str) -> NDArray[Any
         return space.indices
     if not atlas.grid.is_volume and atlas.grid.size == len(space):
         return np.arange(len(space))
-    raise InputError(f"{atlas.title} has {atlas.grid}, but subject {subject} has {space}.")
+    raise InputError("grid_mismatch", f"{atlas.title} has {atlas.grid}, but subject {subject} has {space}.")
 
 
 def _region_columns(atlas: Atlas, label: str, atlas_indices: NDArray[Any]) -> list[int]:
@@ -253,7 +254,7 @@ def _regions(request: Comparison, space: VoxelSpace) -> dict[str, list[int]]:
     needs_atlas = request.experiment == "region"
     has_atlas = bool(request.atlas)
     if needs_atlas != has_atlas or (request.labels and not has_atlas):
-        raise InputError("The experiment `region` needs an atlas, and no other takes one.")
+        raise InputError("atlas_needed", "The experiment `region` needs an atlas, and no other takes one.")
     if not has_atlas:
         return {}
 
@@ -267,9 +268,14 @@ def _regions(request: Comparison, space: VoxelSpace) -> dict[str, list[int]]:
             name = f"region {label}" if label[0].isdigit() else label
             regions[name] = columns
         elif request.labels:
-            raise InputError(f"Region {label} has {len(columns)} of the subject's voxels; at least 2 are needed.")
+            raise InputError(
+                "too_few_voxels", f"Region {label} has {len(columns)} of the subject's voxels; at least 2 are needed."
+            )
     if not 1 <= len(regions) <= _MOST_REGIONS:
-        raise InputError(f"{atlas.title} has {len(regions)} regions in the subject's mask. Name 1 to {_MOST_REGIONS}.")
+        raise InputError(
+            "too_many_regions",
+            f"{atlas.title} has {len(regions)} regions in the subject's mask. Name 1 to {_MOST_REGIONS}.",
+        )
     return regions
 
 
@@ -282,7 +288,7 @@ def plan_comparison(store: Store, request: Comparison) -> ComparisonPlan:
         space = voxel_space(subject)
         encoder = read_settings(db).encoder
     if not sessions:
-        raise InputError(f"Every session of {request.subject} is held or excluded.")
+        raise InputError("no_usable_session", f"Every session of {request.subject} is held or excluded.")
     regions = _regions(request, space)
     arms = plan_arms(request, sessions=sessions, encoder=encoder, models=models, regions=regions)
     return ComparisonPlan(sessions, arms)

@@ -135,7 +135,7 @@ def read_comparison(db: Db, job: int) -> ComparisonResult:
     if row := db.get(ComparisonRow, job):
         name = db.get_one(SubjectRow, row.subject_id).plain_name  # They may have been renamed since.
         return ComparisonResult(**row.result | {"request": row.result["request"] | {"subject": name}})
-    raise InputError(f"There is no finished comparison {job}.")
+    raise InputError("unknown_comparison", f"There is no finished comparison {job}.")
 
 
 def verdict(result: ComparisonResult) -> str:

@@ -46,7 +46,7 @@ def _place_sessions(db: Db, dataset: Dataset, options: dict[str, Any]) -> dict[F
     Time series are known by their files' names, whatever their number is by now. A new dated one gets the next number.
     """
     if unknown := [task for task in _said(options).tasks if task not in dataset.offer.tasks]:
-        raise InputError(f"No time series with events is of task {some(unknown)}.")
+        raise InputError("unknown_task", f"No time series with events is of task {some(unknown)}.")
     rows = [session for subject in lookup.subjects(db) for session in subject.sessions]
     taken = {(row.subject.name, row.number) for row in rows}
     number_of_file = {name: row.number for row in rows for name, _ in row.imported["sources"] if "_ses-" in name}
@@ -69,9 +69,12 @@ def _handovers(db: Db, sessions: dict[FoundSession, bool], options: dict[str, An
     """Makes a handover of each session that the study does not have."""
     new = [session for session, is_new in sessions.items() if is_new]
     if without_events := [session.place.name for session in new if session.bold and not session.trials]:
-        raise InputError(f"There are no events for {some(without_events)}. Each run needs its own, in its func folder.")
+        raise InputError(
+            "missing_events",
+            f"There are no events for {some(without_events)}. Each run needs its own, in its func folder.",
+        )
     if incomplete := [session.place.name for session in new if not session.is_complete]:
-        raise InputError(f"Betas or a trial table are missing for {some(incomplete)}.")
+        raise InputError("incomplete_session", f"Betas or a trial table are missing for {some(incomplete)}.")
     # Not every session need have every task, so the tasks reach them as the study's choice.
     said = {name: value for name, value in options.items() if name not in (*DatasetOptions._fields, "tasks")}
     if not said.get("mask"):
@@ -113,5 +116,5 @@ def preview_dataset(store: Store, folder: Path | str, options: dict[str, Any]) -
             preview.sessions = [_entry(session, is_new) for session, is_new in sessions.items()]
             _handovers(db, sessions, options)
     except InputError as error:
-        preview.problem = str(error)
+        preview.note_refusal(error)
     return preview

@@ -15,7 +15,7 @@ from voxelkeep.inbox.import_job import ImportRequest, RefusedImport, queue_impor
 from voxelkeep.io.folders import session_folders
 from voxelkeep.io.naming import FoundSession
 from voxelkeep.io.series import sidecars_of
-from voxelkeep.jobs.queue import finish, get_job, submit
+from voxelkeep.jobs.queue import fail, get_job, submit
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.layout import DIGEST_LENGTH, digest, file_digest
 from voxelkeep.store.lookup import find_subject, subjects, waits_for_a_person
@@ -75,7 +75,10 @@ def _inbox_folder(db: Db, store: Store) -> Path:
     """Finds the inbox. It refuses one that was chosen in another copy of the study."""
     inbox = read_settings(db).inbox
     if not store.watches_inbox(db):
-        raise InputError(f"The inbox {inbox} was chosen in another copy of this study. To watch it, set it again.")
+        raise InputError(
+            "inbox_of_other_copy",
+            f"The inbox {inbox} was chosen in another copy of this study. To watch it, set it again.",
+        )
     return store.locate(inbox)
 
 
@@ -93,8 +96,9 @@ def _refuse_former_id(db: Db, name: str) -> None:
     for subject in subjects(db):
         if name.casefold() in (former.casefold() for former in subject.former_names):
             raise InputError(
+                "former_subject_id",
                 f"{name} was renamed to {subject.name}. If this session is theirs, rename its folder. If it is a new "
-                "subject's, add it by hand."
+                "subject's, add it by hand.",
             )
 
 
@@ -131,15 +135,19 @@ def _imported_before(db: Db, folder: str, session: FoundSession, content: str) -
 def _request(db: Db, folder: str, session: FoundSession) -> ImportRequest:
     settings = read_settings(db)
     if session.number > MOST_SESSIONS:
-        raise InputError(f"{session.place.name} is named by a date. Name it by the session's number, as in ses-3.")
+        raise InputError(
+            "session_named_by_date",
+            f"{session.place.name} is named by a date. Name it by the session's number, as in ses-3.",
+        )
     holder = find_subject(db, session.subject)
     if holder is None:
         _refuse_former_id(db, session.subject)
         session.refuse_unplaced()
     elif _owner_while_waiting(db, folder) not in (None, holder.participant):
         raise InputError(
+            "reused_subject_id",
             f"{session.subject} was someone else's id when this folder arrived. Rename the folder, or add the "
-            "session by hand."
+            "session by hand.",
         )
     handover = validated(Handover, **session.files(), skip_missing_images=settings.inbox_skips_missing_images)
     return ImportRequest(handover=handover, from_inbox=True)
@@ -152,7 +160,7 @@ def _queue(db: Db, folder: str, session: FoundSession) -> int:
     except InputError as error:
         job = get_job(db, submit(db, RefusedImport(), f"Add {folder}"))
         job.participant = _owner_while_waiting(db, folder)
-        finish(job, "refused", str(error))
+        fail(job, error)
         return job.id
 
 
@@ -160,11 +168,14 @@ def look_again(db: Db, store: Store, job: JobRow) -> None:
     """Gives an inbox's job what its folder holds now. If that is refused at once, the job keeps its reason."""
     entry = db.scalar(select(InboxRow).where(InboxRow.job_id == job.id))
     if entry is None:
-        raise InputError("That folder has been tried again since. Retry its latest job instead.")
+        raise InputError("job_superseded", "That folder has been tried again since. Retry its latest job instead.")
     root = _inbox_folder(db, store)
     session = _whole_sessions(root).get(entry.folder)
     if session is None:
-        raise InputError(f"{entry.folder} is no longer in the inbox, or its data and table are not both there yet.")
+        raise InputError(
+            "incomplete_session",
+            f"{entry.folder} is no longer in the inbox, or its data and table are not both there yet.",
+        )
 
     settings = read_settings(db)
     job.arguments = _request(db, entry.folder, session).to_arguments()

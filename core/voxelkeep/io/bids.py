@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Handover, SeriesChoice, SeriesOffer
 from voxelkeep.io.file_roles import sort_files, visible_files
 from voxelkeep.io.files import natural_key
@@ -44,11 +44,16 @@ def _pipeline_folder(root: Path, given: Path | None) -> Path:
     found = [folder for folder in candidates if any(map(_preprocessed_series, _functional_folders(folder)))]
     if not found:
         raise InputError(
-            f"There are no preprocessed time series in {given or root}. Run fMRIPrep, or name the folder of its output "
-            "(--derivatives)."
+            "no_preprocessed_series",
+            f"There are no preprocessed time series in {given or root}. Run fMRIPrep, or name its output folder.",
+            Fix("derivatives"),
         )
     if len(found) > 1:
-        raise InputError(f"Several folders have preprocessed time series: {some(found)}. Name one (--derivatives).")
+        raise InputError(
+            "ambiguous_derivatives",
+            f"Several folders have preprocessed time series: {some(found)}. Name one.",
+            Fix("derivatives"),
+        )
     return found[0]
 
 
@@ -101,8 +106,9 @@ def _numbers(subject: str, folders: Sequence[Path]) -> list[int]:
     numbers = [int(match[1]) for match in matches if match]
     if len(set(numbers) - {0}) < len(labels):
         raise InputError(
+            "sessions_not_numbered",
             f"The sessions of {subject} are not numbered from 1: {some(labels, 8)}. Add them one at a time, each with "
-            "its number."
+            "its number.",
         )
     return numbers
 
@@ -157,24 +163,32 @@ def offer(bold: Sequence[Path], events: Sequence[Path]) -> SeriesOffer:
     with_events = _tasks_in(events)
     if tasks and with_events:
         if set(tasks).isdisjoint(with_events):
-            raise InputError(f"The time series are of task {some(tasks)}, but the events of {some(with_events)}.")
+            raise InputError(
+                "task_mismatch", f"The time series are of task {some(tasks)}, but the events of {some(with_events)}."
+            )
         tasks = [task for task in tasks if task in with_events]
     return SeriesOffer(tasks, sorted({space_of(path) for path in of_tasks(series, tasks)}))
 
 
 def _choose_tasks(offered: list[str], said: Sequence[str], remembered: Sequence[str]) -> tuple[str, ...]:
     if offered and (unknown := [task for task in said if task not in offered]):
-        raise InputError(f"No time series with events is of task {some(unknown)}. There are: {some(offered, 20)}.")
+        raise InputError(
+            "unknown_task", f"No time series with events is of task {some(unknown)}. There are: {some(offered, 20)}."
+        )
     chosen = [task for task in offered if task in (said or remembered)]
     if offered and remembered and not chosen:
         raise InputError(
+            "new_task",
             f"The study takes task {some(remembered)}, but these time series are of {some(offered, 20)}. If that shows "
-            "the pictures too, choose it (--task)."
+            "the pictures too, choose it.",
+            Fix("tasks"),
         )
     if not chosen and len(offered) > 1:
         raise InputError(
-            f"The time series are of several tasks: {some(offered, 20)}. Choose those that show the pictures (--task), "
-            "and the study remembers."
+            "ambiguous_task",
+            f"The time series are of several tasks: {some(offered, 20)}. Choose those that show the pictures, "
+            "and the study remembers.",
+            Fix("tasks"),
         )
     return tuple(chosen or offered)
 
@@ -185,11 +199,13 @@ def _choose_space(offered: list[str], said: str | None, remembered: str | None) 
         return wanted
     chosen = [space for space in offered if wanted == space.partition(":")[0]]
     if said and not chosen:
-        raise InputError(f"No time series is in the space {said}. There are: {some(offered, 20)}.")
+        raise InputError("unknown_space", f"No time series is in the space {said}. There are: {some(offered, 20)}.")
     if len(chosen or offered) > 1:
         raise InputError(
-            f"The time series are in several spaces: {some(chosen or offered, 20)}. Choose one (--space), and the "
-            "study remembers."
+            "ambiguous_space",
+            f"The time series are in several spaces: {some(chosen or offered, 20)}. Choose one, and the "
+            "study remembers.",
+            Fix("space"),
         )
     return (chosen or offered)[0]
 
@@ -208,7 +224,7 @@ def _without_folders(handover: Handover) -> Handover:
             found = getattr(sort_files(visible_files(given, "**/*")), role) if given.is_dir() else [given]
             if not found:
                 what = {"bold": "time series", "trials": "events", "confounds": "confounds"}[role]
-                raise InputError(f"There are no {what} in {given}.")
+                raise InputError("empty_folder", f"There are no {what} in {given}.")
             paths += found
     if not handover.confounds:
         for folder in filter(Path.is_dir, handover.bold):
@@ -226,7 +242,10 @@ def _refuse_several_scans(bold: Sequence[Path]) -> None:
     for entity, noun in (("sub", "subjects"), ("ses", "sessions")):
         named = sorted({entities(path).get(entity, "") for path in bold} - {""})
         if len(named) > 1:
-            raise InputError(f"The time series are of several {noun}: {some(named)}. Add them as a whole dataset.")
+            raise InputError(
+                "several_sessions",
+                f"The time series are of several {noun}: {some(named)}. Add them as a whole dataset.",
+            )
 
 
 def choose_series(handover: Handover, remembered: SeriesChoice, subject_has_voxels: bool) -> ChosenSeries:
@@ -239,7 +258,7 @@ def choose_series(handover: Handover, remembered: SeriesChoice, subject_has_voxe
         tasks, space = choose(offer(handover.bold, handover.trials), handover.series_choice, remembered)
         bold = [path for path in of_tasks(main_series(handover.bold), tasks) if space_of(path) == space]
         if not bold:
-            raise InputError(f"No time series of task {some(tasks)} is in the space {space}.")
+            raise InputError("unknown_space", f"No time series of task {some(tasks)} is in the space {space}.")
         _refuse_several_scans(bold)
         other_tasks = [task for task in _tasks_in([*handover.bold, *handover.trials]) if task not in tasks]
         if tasks and other_tasks:

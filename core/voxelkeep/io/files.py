@@ -29,7 +29,7 @@ _DRIVE_FAULTS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno
 def refuse_above(limit: int, size: int, path: Path, what: str) -> None:
     """Refuses a file that has more than `limit` of `what`, such as bytes or trials."""
     if size > limit:
-        raise InputError(f"{path.name} has {size:,} {what}; the limit is {limit:,}.")
+        raise InputError("over_limit", f"{path.name} has {size:,} {what}; the limit is {limit:,}.")
 
 
 def wrong_kind(path: Path, kind: str) -> InputError:
@@ -37,8 +37,10 @@ def wrong_kind(path: Path, kind: str) -> InputError:
     with path.open("rb") as stream:
         start = stream.read(_FIRST_BYTES)
     if not start.strip(b"\0"):
-        return InputError(f"{path.name} is empty, or starts with nothing but zeros. It may still be being copied.")
-    return InputError(f"{path.name} is not {kind}, whatever its name says.")
+        return InputError(
+            "incomplete_file", f"{path.name} is empty, or starts with nothing but zeros. It may still be being copied."
+        )
+    return InputError("wrong_file_type", f"{path.name} is not {kind}, whatever its name says.")
 
 
 def require_start(path: Path, start: bytes, kind: str) -> None:
@@ -48,20 +50,23 @@ def require_start(path: Path, start: bytes, kind: str) -> None:
             raise wrong_kind(path, kind)
 
 
-def _why_unreadable(path: Path, error: Exception) -> str:
-    """Words a failure to read a file, by the error's type. Format libraries fail in many ways on a damaged one."""
-    code = error.errno if isinstance(error, OSError) else None
+def _unreadable(path: Path, error: Exception) -> InputError:
+    """Explains a failure to read a file, by the error's type. Format libraries fail in many ways on a damaged one."""
+    number = error.errno if isinstance(error, OSError) else None
     if isinstance(error, PermissionError):
-        return f"You do not have permission to read {path}."
+        return InputError("permission_denied", f"You do not have permission to read {path}.")
     if isinstance(error, FileNotFoundError):
-        return f"{path.name} needs a file that is not there: {error.filename or error}."
-    if code in _SYSTEM_LIMITS:
-        return f"{path.name} could not be opened, since this computer is at a limit: {os.strerror(code)}."
-    if code in _DRIVE_FAULTS:
-        return f"The drive that holds {path} failed to deliver it: {os.strerror(code)}. Check its connection."
-    return (
+        return InputError("missing_file", f"{path.name} needs a file that is not there: {error.filename or error}.")
+    if number in _SYSTEM_LIMITS:
+        message = f"{path.name} could not be opened, since this computer is at a limit: {os.strerror(number)}."
+        return InputError("system_limit", message)
+    if number in _DRIVE_FAULTS:
+        message = f"The drive that holds {path} failed to deliver it: {os.strerror(number)}. Check its connection."
+        return InputError("drive_fault", message)
+    return InputError(
+        "incomplete_file",
         f"{path.name} could not be read to its end: it is cut short, damaged, or still being copied "
-        f"({error or type(error).__name__})."
+        f"({error or type(error).__name__}).",
     )
 
 
@@ -69,13 +74,13 @@ def _why_unreadable(path: Path, error: Exception) -> str:
 def reading(path: Path) -> Iterator[None]:
     """Turns a failure to read a file into an `InputError` that names it, and says why."""
     if not path.is_file():
-        raise InputError(f"There is no file {path}.")
+        raise InputError("missing_file", f"There is no file {path}.")
     try:
         yield
     except (VoxelkeepError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(_why_unreadable(path, error)) from error
+        raise _unreadable(path, error) from error
 
 
 def natural_key(path: Path | str) -> list[tuple[str, int]]:
@@ -98,7 +103,8 @@ def _refuse_if_being_written(path: Path) -> None:
             fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(
-                f"{path.name} is still being written: a program has it open for that. Close it there, or wait."
+                "file_being_written",
+                f"{path.name} is still being written: a program has it open for that. Close it there, or wait.",
             ) from None
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import SeriesChoice, SeriesOffer
 from voxelkeep.io.betas.reading import READERS, ending
 from voxelkeep.io.bids import choose, find_bids, is_bids, numbered, of_tasks, offer
@@ -105,7 +105,11 @@ def _nsd_betas_folder(subject_folder: Path, variant: str | None) -> Path:
             variants[f"{folder.parent.name}/{folder.name}"] = folder
     chosen = [folder for name, folder in variants.items() if variant in (None, name, *name.split("/"))]
     if len(chosen) != 1:
-        raise InputError(f"Which betas of {subject_folder.name}: {some(variants, 12)}? Name one (--variant).")
+        raise InputError(
+            "ambiguous_variant",
+            f"Which betas of {subject_folder.name}: {some(variants, 12)}? Name one.",
+            Fix("variant"),
+        )
     return chosen[0]
 
 
@@ -161,7 +165,7 @@ def is_dataset(folder: Path) -> bool:
 def _sessions_in(root: Path, options: DatasetOptions) -> list[FoundSession]:
     """Finds the sessions in any known layout. Those of a BIDS dataset have no numbers yet."""
     if not root.is_dir():
-        raise InputError(f"There is no folder {root}.")
+        raise InputError("missing_folder", f"There is no folder {root}.")
     if (root / "nsddata_betas").is_dir():
         sessions = list(_nsd_sessions(root, options.variant, options.roi, options.subjects))
     else:
@@ -173,8 +177,9 @@ def _sessions_in(root: Path, options: DatasetOptions) -> list[FoundSession]:
     if not sessions:
         of_subjects = f" of {some(options.subjects)}" if options.subjects else ""
         raise InputError(
+            "no_sessions_found",
             f"No session{of_subjects} was found in {root}. Expected are sub-<id>/ses-<n> folders, a BIDS dataset with "
-            "fMRIPrep's output, an NSD tree, or a folder a subject with betas_sessionNN files."
+            "fMRIPrep's output, an NSD tree, or a folder a subject with betas_sessionNN files.",
         )
     return sessions
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.files import reading
 from voxelkeep.io.stimuli import nsd_name, open_stimuli
 from voxelkeep.io.tables.columns import NSD_IMAGE_COLUMNS, landmarks
@@ -30,7 +30,7 @@ def read_name_list(path: Path) -> list[str]:
         names = [nsd_name(int(name) + 1 - NSD_IMAGE_COLUMNS[header]) if name.isdecimal() else name for name in names]
 
     if not names:
-        raise InputError(f"{path.name} names no image.")
+        raise InputError("no_images", f"{path.name} names no image.")
     return list(dict.fromkeys(names))
 
 
@@ -66,8 +66,10 @@ def _class_column(sheet: Sheet, label_column: str, wanted: str | None) -> str:
             column = others[0]
     if not column:
         raise InputError(
+            "missing_column",
             f"{sheet.path.name} has no column named {wanted or 'class or category'}. It has: {some(sheet.header, 12)}. "
-            "Say which holds the classes (--class-column)."
+            "Say which holds the classes.",
+            Fix("class_column"),
         )
     return column
 
@@ -93,11 +95,13 @@ def _read_classes(sheet: Sheet, label_column: str, class_column: str, is_by_imag
             continue
         where = f"{sheet.path.name}, line {row.line}"
         if not row.text(label_column):
-            raise InputError(f"{where} gives the class {name}, but no {label_column}.")
+            raise InputError("class_without_trial", f"{where} gives the class {name}, but no {label_column}.")
         label = _label(row, label_column, is_by_image)
         name = spellings.setdefault(name.casefold(), name)
         if label in classes and classes[label] != name:
-            raise InputError(f"{where}: {label_column} {label} is both {classes[label]} and {name}.")
+            raise InputError(
+                "conflicting_classes", f"{where}: {label_column} {label} is both {classes[label]} and {name}."
+            )
         classes[label] = name
     return classes
 
@@ -115,12 +119,14 @@ def read_true_classes(path: Path, column: str | None, has_images: bool) -> TrueC
     label_column = image_column or sheet.first(*_TRIAL)
     if label_column is None:
         needed = "image or trial" if has_images else "trial, which counts from 1"
-        raise InputError(f"{path.name} needs a column named {needed}. It has: {some(sheet.header, 12)}.")
+        raise InputError(
+            "missing_column", f"{path.name} needs a column named {needed}. It has: {some(sheet.header, 12)}."
+        )
     class_column = _class_column(sheet, label_column, column)
 
     classes = _read_classes(sheet, label_column, class_column, is_by_image=bool(image_column))
     if not classes:
-        raise InputError(f"{path.name} gives no class.")
+        raise InputError("no_classes", f"{path.name} gives no class.")
     if image_column:
         return TrueClasses(by_label=classes, by_trial={})
     return TrueClasses(by_label={}, by_trial={int(label): name for label, name in classes.items()})
@@ -138,12 +144,13 @@ def open_embeddings(path: Path, size: int) -> NDArray[Any]:
     If it holds images x tokens x size, the first token is the class token.
     """
     if path.suffix.casefold() != ".npy":
-        raise InputError(f"{path.name} is not an .npy file. Save the embeddings with numpy.save.")
+        raise InputError("wrong_file_type", f"{path.name} is not an .npy file. Save the embeddings with numpy.save.")
     with reading(path):
         array: NDArray[Any] = np.load(path, mmap_mode="r")
     if array.ndim not in (2, 3) or array.shape[-1] != size or not array.size or array.dtype.kind != "f":
         raise InputError(
-            f"{path.name} holds {array.dtype} of shape {array.shape}. The study's CLIP needs images x {size} floats."
+            "invalid_shape",
+            f"{path.name} holds {array.dtype} of shape {array.shape}. The study's CLIP needs images x {size} floats.",
         )
     return array if array.ndim == 2 else array[:, 0]
 
@@ -155,7 +162,9 @@ def unit_rows(embeddings: NDArray[Any], name: str) -> Iterator[NDArray[np.float3
         lengths = np.linalg.norm(rows, axis=1, keepdims=True)
         broken = np.flatnonzero(~np.isfinite(lengths) | (lengths == 0))
         if len(broken):
-            raise InputError(f"Row {start + broken[0] + 1:,} of {name} is all zeros, or not finite.")
+            raise InputError(
+                "invalid_embedding", f"Row {start + broken[0] + 1:,} of {name} is all zeros, or not finite."
+            )
         yield (rows / lengths).astype(np.float32)
 
 
@@ -163,17 +172,24 @@ def row_names(count: int, listing: Path | None, images: Path | None) -> list[str
     """Names each row of the embeddings: by its file among `images`, else as `listing` does, else by its number."""
     if listing is None:
         if images:
-            raise InputError("Give the list of names that says which image each row of the embeddings is.")
+            raise InputError(
+                "missing_option", "Give the list of names that says which image each row of the embeddings is."
+            )
         return [str(row) for row in range(1, count + 1)]
 
     names = read_name_list(listing)
     if len(names) != count:
-        raise InputError(f"{listing.name} has {len(names):,} different names, but there are {count:,} embeddings.")
+        raise InputError(
+            "name_count_mismatch",
+            f"{listing.name} has {len(names):,} different names, but there are {count:,} embeddings.",
+        )
     if images is None:
         return names
 
     stimuli = open_stimuli(images)
     files = [stimuli.find(name) for name in names]
     if missing := [name for name, file in zip(names, files, strict=True) if file is None]:
-        raise InputError(f"{len(missing):,} names in {listing.name} are not in {images}: {some(missing)}.")
+        raise InputError(
+            "missing_images", f"{len(missing):,} names in {listing.name} are not in {images}: {some(missing)}."
+        )
     return [file for file in files if file]

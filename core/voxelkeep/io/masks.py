@@ -15,7 +15,7 @@ from nibabel.cifti2.parse_cifti2 import Cifti2Parser
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.betas.neuroimaging import open_neuroimage
 from voxelkeep.io.betas.source import Hints, Source
 from voxelkeep.io.files import reading, require_start
@@ -69,7 +69,9 @@ class Atlas:
                     chosen |= part.values == region.label
         if not chosen.any():
             listed = some((_describe(region) for region in self.regions()), 30)
-            raise InputError(f"The mask {self.title} has no label '{text}'. It has: {listed or 'no labels'}.")
+            raise InputError(
+                "unknown_region", f"The mask {self.title} has no label '{text}'. It has: {listed or 'no labels'}."
+            )
         return chosen
 
     def select(self, labels: Sequence[str] = (), threshold: float | None = None) -> VoxelSpace:
@@ -81,12 +83,16 @@ class Atlas:
         else:
             highest = np.nanmax(self.values)
             raise InputError(
+                "mask_not_binary",
                 f"The mask {self.title} is not binary: its values run up to {highest:.3g}. It has "
                 f"{(self.values > 0).sum():,} voxels above 0, and {(self.values > highest / 2).sum():,} above "
-                f"{highest / 2:.2g}. Say above which value a voxel is inside (--threshold)."
+                f"{highest / 2:.2g}. Say above which value a voxel is inside.",
+                Fix("threshold"),
             )
         if chosen.sum() < 2:
-            raise InputError(f"The mask {self.title} selects {chosen.sum()} voxels; at least 2 are needed.")
+            raise InputError(
+                "too_few_voxels", f"The mask {self.title} selects {chosen.sum()} voxels; at least 2 are needed."
+            )
         return VoxelSpace(self.grid, np.flatnonzero(chosen))
 
     def gives(self, space: VoxelSpace) -> bool:
@@ -148,7 +154,9 @@ def _read_npy(path: Path) -> Atlas:
     if array.size in array.shape:  # All its values lie along one axis.
         array = array.ravel()
     if array.ndim not in (1, 3):
-        raise InputError(f"The mask {path.name} has shape {array.shape}; a volume or a list is needed.")
+        raise InputError(
+            "invalid_shape", f"The mask {path.name} has shape {array.shape}; a volume or a list is needed."
+        )
     values = array.ravel().astype(np.float32)
     return Atlas(path.name, Grid.of(array.shape), values, _colour_table_names(path))
 
@@ -156,7 +164,7 @@ def _read_npy(path: Path) -> Atlas:
 def _read_neuroimage(path: Path) -> Atlas:
     source = open_neuroimage(path, Hints())[0]
     if source.trials != 1:
-        raise InputError(f"The mask {path.name} holds {source.trials} volumes; a mask has one.")
+        raise InputError("not_one_volume", f"The mask {path.name} holds {source.trials} volumes; a mask has one.")
     values = source.read(np.arange(source.grid.size))[0]
     names = _embedded_names(path) | _colour_table_names(path)
     return Atlas(path.name, source.grid, values, names)
@@ -178,7 +186,7 @@ def _join_hemispheres(left: Atlas, right: Atlas) -> Atlas:
         left = replace(left, grid=grid, values=np.pad(left.values, (0, len(right.values))))
         right = replace(right, grid=grid, values=np.pad(right.values, (grid.size - len(right.values), 0)))
     elif not left.grid.matches(right.grid):
-        raise InputError(f"{left.title} has {left.grid}, but {right.title} has {right.grid}.")
+        raise InputError("grid_mismatch", f"{left.title} has {left.grid}, but {right.title} has {right.grid}.")
     names_differ = any(left.names[label] != right.names[label] for label in left.names.keys() & right.names.keys())
     return Atlas(
         title=f"{left.title} + {right.title}",
@@ -204,7 +212,7 @@ def read_atlas(paths: Sequence[Path]) -> Atlas:
         return _read_one(paths[0])
     by_side = {_side_of(path): path for path in paths}
     if len(paths) != 2 or set(by_side) != {"left", "right"}:
-        raise InputError(f"Give one mask, or one for each hemisphere (lh and rh), not {some(paths)}.")
+        raise InputError("too_many_files", f"Give one mask, or one for each hemisphere (lh and rh), not {some(paths)}.")
     left = _read_one(by_side["left"])
     right = _read_one(by_side["right"])
     return _join_hemispheres(left, right)
@@ -238,8 +246,9 @@ def on_grid(atlas: Atlas, grid: Grid) -> Atlas:
         return atlas
     if atlas.grid.affine is None or grid.affine is None or not (grid.is_volume and atlas.grid.is_volume):
         raise InputError(
+            "no_affine",
             f"{atlas.title} cannot be put onto the betas' grid: both must be volumes that say where their voxels are. "
-            f"It has {atlas.grid}, and the betas have {grid}."
+            f"It has {atlas.grid}, and the betas have {grid}.",
         )
     resampled = _resampled(atlas, grid)
     if atlas.sides:
@@ -249,8 +258,9 @@ def on_grid(atlas: Atlas, grid: Grid) -> Atlas:
     after = (resampled.values > 0).sum() * _voxel_volume(grid)
     if after < _LEAST_SHARE_INSIDE * before:
         raise InputError(
+            "space_mismatch",
             f"Only {after / before:.0%} of {atlas.title} lies within the betas' grid. The two seem to be in different "
-            "spaces, and Voxelkeep does not register one to the other."
+            "spaces, and Voxelkeep does not register one to the other.",
         )
     return resampled
 
@@ -282,7 +292,9 @@ def mask_picture(source: Source, space: VoxelSpace) -> bytes:
 
     grid = space.grid
     if not grid.is_volume or not source.grid.matches(grid):
-        raise InputError(f"Only a mask over a volume of betas can be drawn. {source.path.name} has {source.grid}.")
+        raise InputError(
+            "not_a_volume", f"Only a mask over a volume of betas can be drawn. {source.path.name} has {source.grid}."
+        )
     mask = np.zeros(grid.shape, bool)
     mask.flat[space.indices] = True
     in_slices = np.zeros(grid.shape, bool)
@@ -376,7 +388,7 @@ def _values_at(atlas: Atlas, space: VoxelSpace) -> np.ndarray:
         return np.array([by_place.get(place, 0) for place in space.grid.places[space.indices].tolist()])
     if not atlas.grid.is_volume and atlas.grid.size == len(space):
         return atlas.values
-    raise InputError(f"The atlas {atlas.title} has {atlas.grid}, but the subject has {space}.")
+    raise InputError("grid_mismatch", f"The atlas {atlas.title} has {atlas.grid}, but the subject has {space}.")
 
 
 def regions_in(atlas: Atlas, space: VoxelSpace) -> Regions:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.files import natural_key
 from voxelkeep.text import some
 
 Hemisphere = Literal["left", "right"]
 
 SERIES_ENTITIES = ("task", "acq", "ce", "rec", "dir")
-IN_ORDER = "If the names mislead, have the files paired in the order given (--in-order)."
+IN_ORDER = "If the names mislead, have the files paired in the order given."
 
 _SUBJECT = re.compile(r"(?<![a-z0-9])(?:sub-([a-z0-9]+)|(subj\d+)(?![a-z0-9]))", re.IGNORECASE)
 # Longer numbers are dates, and `ses-pre1` counts only the sessions of one kind.
@@ -150,8 +150,10 @@ def refuse_strays(names: Sequence[FileName]) -> None:
     if strays:
         example = next(name.path for name in names if name.path not in strays)
         raise InputError(
+            "unnumbered_file",
             f"{some(path.name for path in strays)} is not numbered like {example.name}, so its place is unknown. "
-            f"Rename it, or leave it out. {IN_ORDER}"
+            f"Rename it, or leave it out. {IN_ORDER}",
+            Fix("in_order", True),
         )
 
 
@@ -164,7 +166,9 @@ def refuse_two_of_a_run(names: Sequence[FileName]) -> None:
     for alike in by_run.values():
         if len({name.template for name in alike}) > 1:
             files = some(name.path.name for name in alike)
-            raise InputError(f"{files} are tables of the same run. Leave one out. {IN_ORDER}")
+            raise InputError(
+                "duplicate_run", f"{files} are tables of the same run. Leave one out. {IN_ORDER}", Fix("in_order", True)
+            )
 
 
 def _is_in_shell_order(paths: list[Path]) -> bool:
@@ -300,8 +304,9 @@ class FoundSession:
         """Refuses a subject's first session that has no mask, beside a file that may be it."""
         if self.unplaced and not self.mask:
             raise InputError(
+                "possible_mask",
                 f"{some(path.name for path in self.unplaced)} may be the mask of {self.subject}. If so, put “mask” in "
-                "its name. If not, move it away, and every voxel is used."
+                "its name. If not, move it away, and every voxel is used.",
             )
 
     def files(self) -> dict[str, Any]:

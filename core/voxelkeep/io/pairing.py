@@ -12,7 +12,7 @@ from pathlib import Path, PureWindowsPath
 from string import digits
 from typing import NamedTuple, TypeVar
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.betas.source import Source
 from voxelkeep.io.naming import (
     IN_ORDER,
@@ -110,8 +110,10 @@ def match_column(texts: Sequence[str], trials: Sequence[Trial]) -> Match | None:
     candidates = usual or fitting
     if len({tuple(map(str.casefold, match.of_trials)) for match in candidates}) > 1:
         raise InputError(
+            "ambiguous_conditions",
             f"The betas' names could stand for the columns {some(match.column for match in candidates)}. Call the "
-            f"right one trial_type. {IN_ORDER}"
+            f"right one trial_type. {IN_ORDER}",
+            Fix("in_order", True),
         )
     return candidates[0]
 
@@ -127,8 +129,10 @@ def refuse_sorted_by_condition(labels: Sequence[str]) -> None:
 def no_column_for(conditions: Sequence[str]) -> InputError:
     """Words the error for betas in order of conditions that the table does not name. The caller raises it."""
     return InputError(
+        "no_condition_column",
         f"The betas come by condition ({some(conditions)}), but no column of the table says which rows those are. "
-        f"Add one with the same words, such as trial_type. {IN_ORDER}"
+        f"Add one with the same words, such as trial_type. {IN_ORDER}",
+        Fix("in_order", True),
     )
 
 
@@ -139,7 +143,9 @@ def refuse_twins(names: Sequence[FileName]) -> None:
     """Refuses files whose names differ only in their endings, or in leading zeros."""
     stems = Counter((name.template, name.numbers) for name in names)
     if twins := [name.path.name for name in names if stems[name.template, name.numbers] > 1]:
-        raise InputError(f"{some(twins)} have the same number. Leave one out. {IN_ORDER}")
+        raise InputError(
+            "duplicate_number", f"{some(twins)} have the same number. Leave one out. {IN_ORDER}", Fix("in_order", True)
+        )
 
 
 def refuse_gaps(names: Sequence[FileName], trials: Sequence[Trial]) -> None:
@@ -154,7 +160,9 @@ def refuse_gaps(names: Sequence[FileName], trials: Sequence[Trial]) -> None:
         may_be_between_runs = trials[place].run != trials[place + 1].run if has_runs else step > 2 * usual
         if step != usual and not may_be_between_runs:
             between = f"{names[place].path.name} and {names[place + 1].path.name}"
-            raise InputError(f"A file seems to be missing between {between}. {IN_ORDER}")
+            raise InputError(
+                "gap_in_files", f"A file seems to be missing between {between}. {IN_ORDER}", Fix("in_order", True)
+            )
 
 
 def refuse_unsorted_table(names: Sequence[FileName], trials: Sequence[Trial]) -> None:
@@ -165,8 +173,10 @@ def refuse_unsorted_table(names: Sequence[FileName], trials: Sequence[Trial]) ->
     in_names = [name.trial for name in names]
     if None not in in_names and in_table != in_names and Counter(in_table) == Counter(in_names):
         raise InputError(
+            "unsorted_table",
             f"The rows of {rows[0].sheet.path.name} are not in the order of its column {column}, which has the "
-            f"files' numbers. Sort it by that column. {IN_ORDER}"
+            f"files' numbers. Sort it by that column. {IN_ORDER}",
+            Fix("in_order", True),
         )
 
 
@@ -213,8 +223,10 @@ def _renumbering(first: _Runs, second: _Runs, sides: tuple[str, str]) -> dict[in
     if first_runs == second_runs or count_alike or (are_unrelated and len(first_runs) == len(second_runs)):
         return dict(zip(first_runs, second_runs, strict=True))
     raise InputError(
+        "run_mismatch",
         f"The {sides[0]} are of {numbered('run', first_runs)}, but the {sides[1]} of "
-        f"{numbered('run', second_runs)}. Hand over the same runs of both. {IN_ORDER}"
+        f"{numbered('run', second_runs)}. Hand over the same runs of both. {IN_ORDER}",
+        Fix("in_order", True),
     )
 
 
@@ -250,8 +262,10 @@ def _refuse_unmatched(first: Sequence[Key], second: Sequence[Key], sides: tuple[
         only_first = some(_key_text(key) for key in first_keys if key not in second_keys)
         only_second = some(_key_text(key) for key in second_keys if key not in first_keys)
         raise InputError(
+            "entity_mismatch",
             f"The files do not belong together. Only among the {sides[0]}: {only_first or 'nothing'}. "
-            f"Only among the {sides[1]}: {only_second or 'nothing'}. {IN_ORDER}"
+            f"Only among the {sides[1]}: {only_second or 'nothing'}. {IN_ORDER}",
+            Fix("in_order", True),
         )
 
 
@@ -393,7 +407,10 @@ def _join(beta_keys: dict[int, Key], trial_keys: list[Key], files: list[Path], s
     for key, rows in Counter(trial_keys).items():
         if rows != len(places[key]):
             names = some(dict.fromkeys(files[place].name for place in places[key]), 3)
-            raise InputError(f"{names} has {len(places[key]):,} trials, but {_key_text(key)} has {rows:,} rows.")
+            raise InputError(
+                "trial_count_mismatch",
+                f"{names} has {len(places[key]):,} trials, but {_key_text(key)} has {rows:,} rows.",
+            )
     remaining = {key: iter(own) for key, own in places.items()}
     return [next(remaining[key]) for key in trial_keys]
 
@@ -494,6 +511,9 @@ def files_by_run(paths: Sequence[Path], trials: Sequence[Trial], in_order: bool,
 
     if Counter(own_keys) != Counter(table_keys):
         runs = counted(len(first_of_run), "run")
-        raise InputError(f"There are {len(paths)} {side} files, but the session has {runs}. Each run needs its own.")
+        raise InputError(
+            "run_count_mismatch",
+            f"There are {len(paths)} {side} files, but the session has {runs}. Each run needs its own.",
+        )
     places = _join(dict(enumerate(own_keys)), table_keys, list(paths), side)
     return {run: paths[place] for run, place in zip(first_of_run, places, strict=True)}

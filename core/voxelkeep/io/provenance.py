@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from voxelkeep.errors import Fix
 from voxelkeep.qc.results import Flag
 
 
@@ -36,6 +37,7 @@ class Imported(BaseModel, frozen=True):
 
     sources: list[tuple[str, str]]  # each file's name and SHA-256
     notes: list[str]
+    fixes_by_note: dict[str, tuple[Fix, ...]] = {}  # for the notes that suggest an option
     motion: dict[int, tuple[float, float]]  # by run: mean and largest framewise displacement
     flags: list[Flag]
     # What the files' names and folders say.

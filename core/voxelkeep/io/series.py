@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,9 +15,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from voxelkeep import glm
 from voxelkeep.arguments import explain
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.glm.design import Design, Events, Mask, Run, clean_run
-from voxelkeep.handover import Handover, RowChoice
+from voxelkeep.handover import Handover
 from voxelkeep.io.betas.reading import Betas
 from voxelkeep.io.betas.source import Matrix, Source
 from voxelkeep.io.files import reading
@@ -29,7 +28,6 @@ from voxelkeep.io.space import Indices
 from voxelkeep.io.tables.confounds import Confounds, read_confounds
 from voxelkeep.io.tables.formats import Row
 from voxelkeep.io.tables.rows import ONE_BACK, Trial, other_event
-from voxelkeep.io.tables.trials import CountsDiffer
 from voxelkeep.progress import Progress
 from voxelkeep.text import counted, earlier_or_later, numbered, some
 
@@ -41,7 +39,7 @@ _SECONDS_BY_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
 _SHORTEST_SECONDS = 0.05
 _LONGEST_SECONDS = 30.0
 _ROUNDING_SECONDS = 0.001
-_SAY_IT = "Give the repetition time in seconds (--tr)."
+_SAY_IT = "Give the repetition time in seconds."
 
 _Seconds = Annotated[float, Field(allow_inf_nan=False)]
 
@@ -87,7 +85,7 @@ def _read_sidecars(path: Path) -> _Sidecar:
         try:
             fields |= _Sidecar.model_validate_json(text).model_dump(exclude_unset=True)
         except ValidationError as error:
-            raise InputError(f"{sidecar.name} cannot be read. {explain(error)}") from error
+            raise InputError("invalid_sidecar", f"{sidecar.name} cannot be read. {explain(error)}") from error
     return _Sidecar(**fields)
 
 
@@ -117,15 +115,29 @@ def _repetition_time(path: Path, stated: float | None) -> float:
         if plausible:
             return plausible[0]
         if readings:
-            raise InputError(f"The header of {path.name} gives a repetition time of {readings[0]:g} s. {_SAY_IT}")
-        raise InputError(f"Neither the header of {path.name} nor a JSON file gives its repetition time. {_SAY_IT}")
+            raise InputError(
+                "invalid_tr",
+                f"The header of {path.name} gives a repetition time of {readings[0]:g} s. {_SAY_IT}",
+                Fix("repetition_time"),
+            )
+        raise InputError(
+            "missing_tr",
+            f"Neither the header of {path.name} nor a JSON file gives its repetition time. {_SAY_IT}",
+            Fix("repetition_time"),
+        )
     if not _SHORTEST_SECONDS <= stated <= _LONGEST_SECONDS:
         cause = " It seems to be in milliseconds, but BIDS asks for seconds." if stated > _LONGEST_SECONDS else ""
-        raise InputError(f"The JSON file of {path.name} gives a RepetitionTime of {stated:g}.{cause} {_SAY_IT}")
+        raise InputError(
+            "invalid_tr",
+            f"The JSON file of {path.name} gives a RepetitionTime of {stated:g}.{cause} {_SAY_IT}",
+            Fix("repetition_time"),
+        )
     if readings and not any(math.isclose(stated, seconds, abs_tol=_ROUNDING_SECONDS) for seconds in readings):
         raise InputError(
+            "tr_mismatch",
             f"{path.name} has a repetition time of {readings[0]:g} s in its header, but {stated:g} s in its JSON file. "
-            f"One of them is wrong. {_SAY_IT}"
+            f"One of them is wrong. {_SAY_IT}",
+            Fix("repetition_time"),
         )
     return stated
 
@@ -134,13 +146,17 @@ def read_sampling(path: Path, repetition_time: float | None) -> Sampling:
     """Reads when a series' volumes were taken. The operator's `repetition_time` overrules the files'."""
     sidecar = _read_sidecars(path)
     if sidecar.VolumeTiming:
-        raise InputError(f"{path.name} has volumes at uneven times (VolumeTiming), which Voxelkeep cannot fit.")
+        raise InputError(
+            "uneven_volume_timing",
+            f"{path.name} has volumes at uneven times (VolumeTiming), which Voxelkeep cannot fit.",
+        )
     seconds = repetition_time or _repetition_time(path, sidecar.RepetitionTime)
     start = sidecar.StartTime
     if start is not None and not 0 <= start <= seconds:
         raise InputError(
+            "invalid_start_time",
             f"The JSON file of {path.name} gives a StartTime of {start:g} s, which is not within a volume of "
-            f"{seconds:g} s."
+            f"{seconds:g} s.",
         )
 
     notes = []
@@ -184,19 +200,22 @@ def _refuse_outside(rows: Sequence[Row], events: Events, scanned: Scanned) -> No
     latest = events.onsets.max()
     if _FAR_TOO_LONG * scanned.seconds < latest < 1000 * scanned.seconds and np.ptp(events.onsets) > scanned.seconds:
         raise InputError(
+            "onsets_in_milliseconds",
             f"The onsets in {table} go up to {latest:,.0f}, but {scanned.name} lasts {scanned.seconds:g} s. They seem "
-            "to be in milliseconds, and must be in seconds."
+            "to be in milliseconds, and must be in seconds.",
         )
     if (late := np.flatnonzero(events.onsets >= scanned.seconds)).size:
         raise InputError(
+            "onset_after_run",
             f"{table}, line {rows[late[0]].line}: the onset {events.onsets[late[0]]:g} s is past the end of "
             f"{scanned.name}, which lasts {scanned.seconds:g} s. So are {len(late):,} of its {len(rows):,} pictures. "
-            "Onsets count from the run's first volume. If the run was stopped early, take those rows out."
+            "Onsets count from the run's first volume. If the run was stopped early, take those rows out.",
         )
     if (early := np.flatnonzero(events.onsets + events.durations < -_LONGEST_RESPONSE_SECONDS)).size:
         raise InputError(
+            "onset_before_run",
             f"{table}, line {rows[early[0]].line}: the onset {events.onsets[early[0]]:g} s is long before the start "
-            f"of {scanned.name}. Onsets count from the run's first volume."
+            f"of {scanned.name}. Onsets count from the run's first volume.",
         )
 
 
@@ -207,15 +226,19 @@ def _refuse_overlaps(rows: Sequence[Row], events: Events, scanned: Scanned) -> N
     if (at_once := np.flatnonzero(gaps == 0)).size:
         first, second = (rows[place].line for place in order[at_once[0] : at_once[0] + 2])
         raise InputError(
+            "duplicate_onset",
             f"{table}, lines {first} and {second} have a picture at the same onset, but a trial has one. Choose the "
-            "rows that are trials (--keep or --drop)."
+            "rows that are trials.",
+            Fix("keep"),
+            Fix("drop"),
         )
     duration = np.median(events.durations)
     longest = min(scanned.seconds, _FAR_TOO_LONG * np.median(gaps)) if gaps.size else scanned.seconds
     if duration > max(longest, _LONGEST_RESPONSE_SECONDS):
         raise InputError(
+            "durations_in_milliseconds",
             f"The pictures in {table} last {duration:,.0f}, far longer than there is time for. The durations seem to "
-            "be in milliseconds, and must be in seconds."
+            "be in milliseconds, and must be in seconds.",
         )
 
 
@@ -228,11 +251,13 @@ def refuse_doubled_trials(trials: Sequence[Trial]) -> None:
     assert row
     column = row.sheet.first("event_type", "trial_type") or ""
     kind = Counter(trial.row.text(column) for trial in again if trial.row).most_common(1)[0][0]
-    raise CountsDiffer(
+    raise InputError(
+        "doubled_trials",
         f"{len(again):,} of the {len(trials):,} rows with an image name that of the row before, as in line {row.line} "
-        f"of {row.sheet.path.name}. If the rows where {column} is {kind} are no trials, drop them (--drop "
-        f"{shlex.quote(f'{column}={kind}')}). If they are, keep their kinds (--keep).",
-        [RowChoice(action="drop", column=column, value=kind)],
+        f"of {row.sheet.path.name}. If the rows where {column} is {kind} are no trials, drop them. If they are, keep "
+        "their kinds.",
+        Fix("drop", kind, column),
+        Fix("keep"),
     )
 
 
@@ -242,11 +267,12 @@ def picture_events(trials: Sequence[Trial], scanned: Scanned, shift: float) -> E
     for row in rows:
         if absent := [column for column in ("onset", "duration") if column not in row.sheet.keys]:
             raise InputError(
+                "missing_column",
                 f"{row.sheet.path.name} has no column {' or '.join(absent)}. Time series need both, in seconds, as in "
-                f"BIDS events. It has: {some(row.sheet.header, 20)}."
+                f"BIDS events. It has: {some(row.sheet.header, 20)}.",
             )
         if row.number("onset") is None:
-            raise InputError(f"{row.sheet.path.name}, line {row.line} has an image but no onset.")
+            raise InputError("missing_onset", f"{row.sheet.path.name}, line {row.line} has an image but no onset.")
     events = _events(rows, shift)
     _refuse_outside(rows, events, scanned)
     _refuse_overlaps(rows, events, scanned)
@@ -301,8 +327,9 @@ def _confounds_of(source: Source, path: Path | None) -> Confounds | None:
     confounds = read_confounds(path)
     if confounds.volumes != source.trials:
         raise InputError(
+            "confound_length_mismatch",
             f"{path.name} has {confounds.volumes:,} rows, but {source.path.name} has {source.trials:,} volumes. They "
-            "are of different runs, or volumes were cut from only one of them."
+            "are of different runs, or volumes were cut from only one of them.",
         )
     return confounds
 
@@ -324,8 +351,9 @@ def _open_run(number: int, source: Source, rows: Sequence[Trial], confounds: Pat
     volumes = source.trials
     if not _FEWEST_VOLUMES <= volumes <= _MOST_VOLUMES:
         raise InputError(
+            "invalid_run_length",
             f"{source.path.name} has {counted(volumes, 'volume')}. A run is one file of {_FEWEST_VOLUMES} to "
-            f"{_MOST_VOLUMES:,}."
+            f"{_MOST_VOLUMES:,}.",
         )
     sampling = read_sampling(source.path, said.repetition_time)
     table = _confounds_of(source, confounds)
@@ -380,7 +408,7 @@ def _pairing_notes(paths: Mapping[int, Path], rows: Sequence[Trial]) -> list[str
 def _refuse_empty_tables(paths: Sequence[Path], rows: Sequence[Trial]) -> None:
     with_rows = {row.row.sheet.path for row in rows if row.row}
     if empty := [path.name for path in paths if path not in with_rows]:
-        raise InputError(f"{some(empty)} has no events. Leave that run's files out.")
+        raise InputError("missing_events", f"{some(empty)} has no events. Leave that run's files out.")
 
 
 def open_series(handover: Handover, files: Betas, rows: Sequence[Trial]) -> Series:
@@ -418,10 +446,14 @@ def _read_run(run: SeriesRun, voxels: Indices, wanted: int) -> Matrix:
     with reading(source.path):
         values = source.read(rising)[:, np.searchsorted(rising, voxels)]
     if not source.has_checksum and not values[-1].any():
-        raise InputError(f"{source.path.name} ends in a volume of zeros. It may still be being copied.")
+        raise InputError(
+            "incomplete_file", f"{source.path.name} ends in a volume of zeros. It may still be being copied."
+        )
     is_usable = np.isfinite(values[:, :wanted]).any(1) & ~run.design.censored
     if is_usable.sum() < _FEWEST_USABLE_VOLUMES or not (values[1:, :wanted] != values[0, :wanted]).any():
-        raise InputError(f"{source.path.name} has too little data inside the mask. Does the mask fit this scan?")
+        raise InputError(
+            "no_data_in_mask", f"{source.path.name} has too little data inside the mask. Does the mask fit this scan?"
+        )
     return values
 
 
@@ -435,7 +467,10 @@ def read_runs(series: Series) -> list[Run]:
         first = first_with.setdefault(hashlib.sha256(values.data).digest(), run)
         if first is not run:
             names = f"{first.source.path.name} and {run.source.path.name}"
-            raise InputError(f"{names} hold the same time series. One of them stands in for a run that is missing.")
+            raise InputError(
+                "duplicate_series",
+                f"{names} hold the same time series. One of them stands in for a run that is missing.",
+            )
         runs.append(clean_run(run.design, values))
     return runs
 
@@ -445,7 +480,10 @@ def fit_runs(series: Series, runs: list[Run], progress: Progress) -> tuple[Matri
     wanted = len(series.files.columns)
     progress("Checking the timing", 0)
     if glm.onsets_count_volumes(runs, wanted):
-        raise InputError("The onsets fit the time series far better as numbers of volumes. They must be in seconds.")
+        raise InputError(
+            "onsets_in_volumes",
+            "The onsets fit the time series far better as numbers of volumes. They must be in seconds.",
+        )
     samplings = [run.sampling for run in series.runs]
     slack = max(0 if each.is_slice_time_corrected else each.repetition_time / 2 for each in samplings)
     timing = glm.check_timing(runs, wanted, early_slack=slack)

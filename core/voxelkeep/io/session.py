@@ -9,7 +9,7 @@ from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns, Handover, Layout
 from voxelkeep.io.betas.reading import Betas, grid_of, open_betas, open_time_series
 from voxelkeep.io.betas.source import Matrix
@@ -40,6 +40,7 @@ class OpenedSession:
     images: list[str | None]  # for each trial, the name of its picture
     motion: MotionByRun
     notes: list[str]
+    fixes_by_note: dict[str, tuple[Fix, ...]]
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class CheckedSession:
     stated_session: int | None  # the session that the table says it is, if it says so
     named: Named  # the subjects and sessions in the files' names
     notes: list[str]
+    fixes_by_note: dict[str, tuple[Fix, ...]]
     sources: list[tuple[str, str]]  # each file's name and SHA-256
     fitting: Fitting | None
     geometry: bytes | None  # a `Geometry`, if the files say any of it
@@ -81,7 +83,7 @@ def beta_files(given: Sequence[Path]) -> list[Path]:
         else:
             paths.append(path)
     if not paths:
-        raise InputError(f"There are no betas in {given[0]}.")
+        raise InputError("no_betas", f"There are no betas in {given[0]}.")
     return paths
 
 
@@ -121,8 +123,10 @@ def _refuse_other_voxels(space: VoxelSpace, known: VoxelSpace | None, handover: 
     if known_text == str(space):  # As many voxels of the same grid.
         known_text = f"other ones: {known_text}"
     raise InputError(
+        "voxels_fixed",
         f"{chooser} selects {space}, but subject {handover.subject} has {known_text}. "
-        "A subject's voxels are fixed by their first session, until their mask is changed (`voxelkeep set-mask`)."
+        "A subject's voxels are fixed by their first session, until their mask is changed.",
+        Fix("set_mask"),
     )
 
 
@@ -143,8 +147,9 @@ def _with_runs(trials: list[Trial], betas: Betas, pairing: Pairing) -> list[Tria
             source = betas.sources[file]
             if rows != source.trials:
                 raise InputError(
+                    "run_length_mismatch",
                     f"{source.path.name} has {source.trials} trials, but run {run} has {rows} rows. "
-                    "Are the files in the order of the runs?"
+                    "Are the files in the order of the runs?",
                 )
     return [replace(trial, run=trial.run or 0) for trial in trials]
 
@@ -175,17 +180,14 @@ def _ids_note(table: TrialTable, names: dict[str, str | None], stimuli: Stimuli)
     if table.ids_from is not None:
         return f"The table's ids were read as places among the pictures, counted from {table.ids_from}."
     if isinstance(stimuli, NsdFile) and all(label.isdecimal() for label in names):
-        return "The table's ids were read as counting from 1. If they count from 0, say so (--ids-from 0)."
+        return "The table's ids were read as counting from 1. If they count from 0, say so."
     return ""
 
 
 def _date_note(table: TrialTable, handover: Handover) -> str:
     if not table.date_text or table.scan_date or handover.scan_date:
         return ""
-    return (
-        f"The table's date '{table.date_text}' can be read in several ways, and was not used. Give it as "
-        "YYYY-MM-DD (--date)."
-    )
+    return f"The table's date '{table.date_text}' can be read in several ways, and was not used. Give it as YYYY-MM-DD."
 
 
 def _skipped_note(trials: Sequence[Trial], images: Sequence[str | None]) -> str:
@@ -201,7 +203,11 @@ def _pair(table: TrialTable, betas: Betas, in_order: bool) -> tuple[Form, Pairin
     if not in_order and all(form.betas != betas.trials for form in table.forms):
         refuse_other_files(sources, table.forms[0].trials)  # That is a better reason than their lengths.
         if is_time_series(sources[0].path):
-            raise InputError(f"{sources[0].path.name} is a time series, and not betas. Hand it over as one (--bold).")
+            raise InputError(
+                "series_as_betas",
+                f"{sources[0].path.name} is a time series, and not betas. Hand it over as one.",
+                Fix("bold"),
+            )
     betas_name = sources[0].path.name if len(sources) == 1 else f"The set of {len(sources):,} files"
     form = table.form_for(betas.trials, betas_name)
     if form.of_all:
@@ -233,7 +239,7 @@ def _open_betas(handover: Handover, table: TrialTable, known: VoxelSpace | None,
 
 def _open_series(handover: Handover, table: TrialTable, known: VoxelSpace | None, progress: Progress) -> _Data:
     if handover.labels and not handover.mask:
-        raise InputError("Regions are chosen from a mask, and none was given.")
+        raise InputError("mask_needed", "Regions are chosen from a mask, and none was given.")
     space, space_name = choose_voxels(handover, known)
     files = open_time_series(handover.bold, space, space_name, progress.part(0, 0.4), handover.in_order)
     if all(row.run is None for row in table.rows):
@@ -272,10 +278,18 @@ def open_session(
     refuse_missing(names, stimuli, may_skip=handover.skip_missing_images)
     images = [names.get(trial.label) for trial in trials]
 
-    notes = [*table.notes, _ids_note(table, names, stimuli), *data.notes]
+    ids_note = _ids_note(table, names, stimuli)
+    date_note = _date_note(table, handover)
+    fixes_by_note: dict[str, tuple[Fix, ...]] = {}
+    if ids_note and table.ids_from is None:
+        fixes_by_note[ids_note] = (Fix("ids_from", 0),)
+    if date_note:
+        fixes_by_note[date_note] = (Fix("scan_date"),)
+
+    notes = [*table.notes, ids_note, *data.notes]
     if handover.mask and handover.resample_mask:
         notes.append("The mask was put onto the data's grid, by its nearest voxels.")
-    notes += [_date_note(table, handover), _skipped_note(trials, images)]
+    notes += [date_note, _skipped_note(trials, images)]
     return OpenedSession(
         table=table,
         betas=data.files,
@@ -285,6 +299,7 @@ def open_session(
         images=images,
         motion=data.motion,
         notes=[note for note in notes if note],
+        fixes_by_note=fixes_by_note,
     )
 
 
@@ -335,6 +350,7 @@ def read_session(
         stated_session=opened.table.stated_session,
         named=read_names([*data_files(handover), *handover.trials, *handover.confounds]),
         notes=opened.notes,
+        fixes_by_note=opened.fixes_by_note,
         sources=hashes.result(),
         fitting=fitting,
         geometry=geometry_of(opened.betas.sources[0], handover.mask, opened.betas.space).to_bytes(),

@@ -10,6 +10,24 @@ Affine = NDArray[np.float64]  # 4 x 4, from voxel positions to millimetres
 Indices = NDArray[np.int64]
 
 _AFFINE_TOLERANCE = 0.01  # millimetres
+_DIRECTIONS = ("LR", "PA", "IS")  # the negative and the positive end of each of the world's axes
+
+
+def _describe_affine(affine: Affine) -> str:
+    """Gives the voxel size, the origin, the orientation and any tilt, precisely enough to tell two grids apart."""
+    orientation = ""
+    tilts = []
+    for axis in affine[:3, :3].T:
+        directions = [ends[int(step > 0)] for ends, step in zip(_DIRECTIONS, axis, strict=True)]
+        main = int(np.abs(axis).argmax())
+        orientation += directions[main]
+        for other in range(3):
+            degrees = round(math.degrees(math.atan2(abs(axis[other]), abs(axis[main]))), 2)
+            if other != main and degrees:
+                tilts.append(f"{directions[main]} tilted {degrees:g}° toward {directions[other]}")
+    sizes = " x ".join(f"{size:g}" for size in np.linalg.norm(affine[:3, :3], axis=0).round(3))
+    origin = ", ".join(f"{value + 0:g}" for value in affine[:3, 3].round(3))  # Adding 0 turns -0 into 0.
+    return "; ".join([f"voxels of {sizes} mm, the first at {origin}", f"orientation {orientation}", *tilts])
 
 
 @dataclass(frozen=True)
@@ -53,10 +71,7 @@ class Grid:
         text = f"a grid of {lengths}"
         if self.affine is None:
             return text
-        rows = []
-        for row in self.affine[:3].round(3):
-            rows.append(" ".join(f"{value + 0:g}" for value in row))  # Adding 0 turns -0 into 0.
-        return f"{text} with affine [{'; '.join(rows)}]"
+        return f"{text} ({_describe_affine(self.affine)})"
 
 
 @dataclass(frozen=True)

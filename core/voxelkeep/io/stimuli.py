@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.files import natural_key, open_for_reading, reading, wrong_kind
 from voxelkeep.io.image_copies import look_of
 from voxelkeep.progress import SILENT, Progress
@@ -173,7 +173,9 @@ def _open_file(path: Path) -> Image.Image:
     except UnidentifiedImageError as error:
         raise wrong_kind(path, "a picture in a known format") from error
     except Image.DecompressionBombError as error:
-        raise InputError(f"{path.name} has more pixels than the limit of 178 million. Make it smaller.") from error
+        raise InputError(
+            "over_limit", f"{path.name} has more pixels than the limit of 178 million. Make it smaller."
+        ) from error
 
 
 def _eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
@@ -247,8 +249,9 @@ class Folder(Stimuli):
         best = _closest(candidates, label)
         if len(best) > 1 and len({identity(self.open(name)) for name in best}) > 1:
             raise InputError(
+                "ambiguous_image",
                 f"'{label}' is ambiguous: it could mean {some(best)} in {self.path}. "
-                "Give the folder and extension in the table, or remove one of the files."
+                "Give the folder and extension in the table, or remove one of the files.",
             )
         return best[0] if best else None
 
@@ -266,7 +269,7 @@ class Folder(Stimuli):
 
     def open(self, name: str) -> Image.Image:
         if name not in self._by_stem.get(_stem(name), []):
-            raise InputError(f"The image {name} is no longer in {self.path}.")
+            raise InputError("missing_images", f"The image {name} is no longer in {self.path}.")
         return read_image(self.path / name)
 
 
@@ -282,7 +285,7 @@ class NsdFile(Stimuli):
             if h5py.is_hdf5(path):
                 images = open_for_reading(path).get("imgBrick")
         if images is None or images.shape[3:] != (3,):
-            raise InputError(f"{path} is neither a folder of images nor NSD's nsd_stimuli.hdf5.")
+            raise InputError("invalid_stimuli", f"{path} is neither a folder of images nor NSD's nsd_stimuli.hdf5.")
         self._images = images  # images x height x width x 3
 
     @cached_property
@@ -293,7 +296,9 @@ class NsdFile(Stimuli):
         number = int(label) if label.isdecimal() else _nsd_number(label)
         if number == 0:
             raise InputError(
-                f"'{label}' is no NSD image: their ids count from 1, not 0. If yours do, say so (--ids-from 0)."
+                "id_offset",
+                f"'{label}' is no NSD image: their ids count from 1, not 0. If yours do, say so.",
+                Fix("ids_from", 0),
             )
         if number is None or number > len(self._images):
             return None
@@ -305,7 +310,7 @@ class NsdFile(Stimuli):
     def open(self, name: str) -> Image.Image:
         name_in_file = self.find(name)
         if name_in_file is None:
-            raise InputError(f"The image {name} is not in {self.path}.")
+            raise InputError("missing_images", f"The image {name} is not in {self.path}.")
         row = int(name_in_file.removeprefix("nsd")) - 1
         with reading(self.path):
             return Image.fromarray(self._images[row])
@@ -315,8 +320,9 @@ def open_stimuli(path: Path) -> Stimuli:
     """Opens a folder of images, or NSD's nsd_stimuli.hdf5."""
     if not path.exists():
         raise InputError(
+            "stimuli_unreachable",
             f"The images are not at {path}. Connect the drive that holds them, or set their new place in "
-            "the study's settings."
+            "the study's settings.",
         )
     return Folder(path) if path.is_dir() else NsdFile(path)
 
@@ -324,13 +330,15 @@ def open_stimuli(path: Path) -> Stimuli:
 # -- Finds the picture that each of a table's labels means.
 
 
-_SAY_WHERE_IDS_START = "Say whether the ids count from 0 or from 1 (--ids-from)."
+_SAY_WHERE_IDS_START = "Say whether the ids count from 0 or from 1."
 
 
 def label_of_id(label: str, ids_from: int, stimuli: Stimuli) -> str:
     """Turns an id, which counts from `ids_from`, into a label by which the stimuli know its picture."""
     if not label.isdecimal() or int(label) < ids_from:
-        raise InputError(f"The table's ids were said to count from {ids_from}, but one of them is '{label}'.")
+        raise InputError(
+            "invalid_image_id", f"The table's ids were said to count from {ids_from}, but one of them is '{label}'."
+        )
     return stimuli.label_at(int(label) - ids_from)
 
 
@@ -338,12 +346,18 @@ def _refuse_neighbouring_ids(names: dict[str, str | None], stimuli: Stimuli) -> 
     """Refuses ids that run off one end of the numbered files by one. Each of them would fetch its neighbour."""
     missing = [int(label) for label, name in names.items() if name is None]
     if missing == [0] and stimuli.find("1"):
-        raise InputError(f"The table has the id 0, but the pictures are numbered from 1. {_SAY_WHERE_IDS_START}")
+        raise InputError(
+            "id_offset",
+            f"The table has the id 0, but the pictures are numbered from 1. {_SAY_WHERE_IDS_START}",
+            Fix("ids_from"),
+        )
     ids = [int(label) for label in names]
     if missing == [max(ids)] and min(ids) > 0 and stimuli.find("0") and stimuli.find(str(max(ids) - 1)):
         raise InputError(
+            "id_offset",
             f"The table's ids go up to {max(ids)}, but the pictures are numbered from 0 to {max(ids) - 1}. "
-            f"{_SAY_WHERE_IDS_START}"
+            f"{_SAY_WHERE_IDS_START}",
+            Fix("ids_from"),
         )
 
 
@@ -365,8 +379,11 @@ def refuse_missing(names: dict[str, str | None], stimuli: Stimuli, may_skip: boo
         f"{len(missing):,} of the table's {len(names):,} images are not in {stimuli.path}: {some(missing)}. "
         f"It holds {len(stimuli.names):,} images, such as {some(stimuli.names[:2]) or 'none'}."
     )
+    fixes = []
     if has_any:
-        message += " Add them, or skip their trials (--skip-missing-images)."
+        message += " Add them, or skip their trials."
+        fixes.append(Fix("skip_missing_images", True))
     elif all(label.isdecimal() for label in missing):
         message += f" Numbers may be places among the pictures, in the order of their names. {_SAY_WHERE_IDS_START}"
-    raise InputError(message)
+        fixes.append(Fix("ids_from"))
+    raise InputError("missing_images", message, *fixes)

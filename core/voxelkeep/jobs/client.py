@@ -73,7 +73,7 @@ class Launcher:
                 return
             if self._failed_starts >= _MOST_FAILED_STARTS:
                 self._failed_starts = 0
-                raise VoxelkeepError(f"The worker process could not run. {self._last_output}")
+                raise VoxelkeepError("worker_failed", f"The worker process could not run. {self._last_output}")
             with self._store.read() as db:
                 if not next_in_line(db):
                     return
@@ -178,7 +178,7 @@ class Jobs:
             if not current.is_open:
                 return current
             if self._store.is_read_only:
-                raise InputError("The study is read-only for you, so its jobs cannot run.")
+                raise InputError("read_only", "The study is read-only for you, so its jobs cannot run.")
             self.resume()
             time.sleep(_POLL_SECONDS)
 
@@ -190,11 +190,11 @@ class Jobs:
             self.cancel(job)
             raise
         if ended.state == "refused":
-            raise InputError(ended.message)
+            raise InputError(ended.code, ended.message, *ended.fixes)
         if ended.state == "cancelled":
             raise Cancelled
         if ended.state == "failed":
-            raise JobFailed(ended.message, ended.log)
+            raise JobFailed(ended.code, ended.message, *ended.fixes, log=ended.log)
         return ended
 
     def obtain(self, attempt: Callable[[], _Answer | int]) -> _Answer:
@@ -204,4 +204,6 @@ class Jobs:
             if not isinstance(answer, int):
                 return answer
             self.wait(answer)
-        raise VoxelkeepError("The answer was computed, but could not be read back from the study's cache.")
+        raise VoxelkeepError(
+            "cache_lost", "The answer was computed, but could not be read back from the study's cache."
+        )

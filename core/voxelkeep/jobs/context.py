@@ -168,7 +168,9 @@ class JobContext:
         """Ties the study to the CLIP weights in use, or refuses if it is tied to others."""
         study = db.get_one(StudyRow, 1)
         if study.clip_key not in (None, self.embedder.key):
-            raise InputError("The CLIP weights are not those that this study's targets came from. Put them back.")
+            raise InputError(
+                "clip_changed", "The CLIP weights are not those that this study's targets came from. Put them back."
+            )
         study.clip_key = self.embedder.key
 
     def _store_targets(self, kind: TargetKind, images: Sequence[_Image], progress: Progress) -> str:

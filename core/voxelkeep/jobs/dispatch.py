@@ -45,7 +45,7 @@ def _require_running(started: _Started) -> None:
         return
     started.output.seek(0)
     message = f"The process on GPU {started.gpu} ended with code {code}, most likely for lack of memory."
-    raise JobFailed(message, started.output.read().decode(errors="replace"))
+    raise JobFailed("gpu_process_died", message, log=started.output.read().decode(errors="replace"))
 
 
 class Gpus:

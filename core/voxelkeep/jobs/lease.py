@@ -22,9 +22,15 @@ WARNING = "Warning: "  # starts a line of a job's results
 class LeaseLost(VoxelkeepError):
     """Another worker took the job over while this one was silent."""
 
+    def __init__(self) -> None:
+        super().__init__("lease_lost", "Another worker took the job over.")
+
 
 class StepAside(VoxelkeepError):
     """The job goes back into the queue, to let others by. It resumes afterwards."""
+
+    def __init__(self) -> None:
+        super().__init__("step_aside", "The job lets other jobs by.")
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class Lease:
         except Exception as error:
             on_failure(error)
             with self.write() as db:
-                self.add_result(db, f"{what} stopped. {explain_failure(error)}")
+                self.add_result(db, f"{what} stopped. {explain_failure(error).message}")
 
     def add_result(self, db: Db, text: str) -> None:
         """Adds a line to what the operator is shown of the job."""

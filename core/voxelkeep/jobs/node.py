@@ -14,7 +14,7 @@ from typing import Protocol, Self
 import psutil
 from pydantic import BaseModel, TypeAdapter
 
-from voxelkeep.errors import Cancelled, InputError, JobFailed, explain_failure
+from voxelkeep.errors import Cancelled, Fix, InputError, JobFailed, explain_failure
 from voxelkeep.progress import Progress, Tick
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import tasks_folder
@@ -29,10 +29,12 @@ _TICKS = TypeAdapter(list[Tick])
 
 
 class Outcome(BaseModel, frozen=True):
-    """How a task ended: with a result, or with the message and log of a failure."""
+    """How a task ended: with a result, or with the code, message, fixes and log of a failure."""
 
     result: Result | None = None
+    code: str = ""
     message: str = ""
+    fixes: tuple[Fix, ...] = ()
     log: str = ""
     refused: bool = False
     warnings: list[str] = []
@@ -42,8 +44,8 @@ class Outcome(BaseModel, frozen=True):
         if not self.message:
             return self.result
         if self.refused:
-            raise InputError(self.message)
-        raise JobFailed(self.message, self.log)
+            raise InputError(self.code, self.message, *self.fixes)
+        raise JobFailed(self.code, self.message, *self.fixes, log=self.log)
 
 
 @dataclass(frozen=True)
@@ -159,8 +161,14 @@ def serve(root: str, folder: str, was_given_a_gpu: bool, is_wanted: Callable[[],
     except Cancelled:
         return
     except Exception as error:
-        refused = isinstance(error, InputError)
-        outcome = Outcome(message=explain_failure(error), log=traceback.format_exc(), refused=refused)
+        failure = explain_failure(error)
+        outcome = Outcome(
+            code=failure.code,
+            message=failure.message,
+            fixes=failure.fixes,
+            log=traceback.format_exc(),
+            refused=isinstance(error, InputError),
+        )
     task.finish(outcome)
 
 

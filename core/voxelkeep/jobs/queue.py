@@ -6,12 +6,13 @@ import shutil
 import socket
 import subprocess
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 import platformdirs
 from sqlalchemy import select
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import InputError, VoxelkeepError
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.jobs.scheduling import Job, JobRequest, Trait, has_trait, is_alive, is_ours_to_run, next_in_line
 from voxelkeep.store.database import Db, Store
@@ -124,7 +125,7 @@ def get_job(db: Db, job: int) -> JobRow:
     """Finds a job's row, or refuses."""
     row = db.get(JobRow, job)
     if row is None:
-        raise InputError(f"There is no job {job}.")
+        raise InputError("unknown_job", f"There is no job {job}.")
     return row
 
 
@@ -136,15 +137,21 @@ def recent_jobs(db: Db, count: int) -> list[Job]:
     return [Job.model_validate(row) for row in rows]
 
 
-def finish(row: JobRow, state: JobState, message: str, log: str = "") -> None:
+def finish(row: JobRow, state: JobState, message: str) -> None:
     """Records how a job ended."""
     row.state = state
     row.message = message
-    row.log = log
     row.finished = now()
     row.worker = None
     if state == "done":
         row.fraction = 1.0
+
+
+def fail(row: JobRow, error: VoxelkeepError, log: str = "") -> None:
+    """Records that a job was refused or failed, with the error's code and fixes."""
+    finish(row, "refused" if isinstance(error, InputError) else "failed", error.message)
+    row.problem = {"code": error.code, "fixes": [asdict(fix) for fix in error.fixes]}
+    row.log = log
 
 
 def step_aside(row: JobRow) -> None:
@@ -169,10 +176,14 @@ def retry(db: Db, job: int) -> None:
         return
     holder = _participant_named(db, row.subject) if row.subject else row.participant
     if row.participant not in (None, holder):
-        raise InputError(f"The subject of this job is no longer {row.subject}. Start the work again under their id.")
+        raise InputError(
+            "subject_changed",
+            f"The subject of this job is no longer {row.subject}. Start the work again under their id.",
+        )
     row.participant = holder
     row.state = "queued"
     row.message = ""
+    row.problem = None
     row.log = ""
     row.results = []
     row.fraction = 0.0
@@ -208,8 +219,9 @@ def claim(store: Store) -> Lease | None:
             elif has_trait(row.kind, Trait.OUTSIDE_FILES) and not is_same_place(row.place, db.info["place"]):
                 finish(row, "cancelled", "This was queued in another copy of the study, and names files outside it.")
             elif deaths >= _MOST_ATTEMPTS:
-                message = f"The worker was stopped {deaths} times during this job, most likely for lack of memory."
-                finish(row, "failed", f"{message} Close other programs, and retry. The active versions stay.")
+                cause = f"The worker was stopped {deaths} times during this job, most likely for lack of memory."
+                advice = "Close other programs, and retry. The active versions stay."
+                fail(row, VoxelkeepError("worker_killed", f"{cause} {advice}"))
             else:
                 _start(row, deaths)
                 return Lease(store, row.id, row.attempt, row.kind)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.deleting import files_in_own_folders
 from voxelkeep.store.files import StudyFiles, is_running
@@ -97,6 +97,8 @@ class Job(BaseModel, frozen=True, from_attributes=True):
     state: JobState
     fraction: float
     message: str
+    code: str  # of the error, if the job was refused or failed
+    fixes: tuple[Fix, ...]
     device: str | None
     curve: list[tuple[float, float | None]]  # by epoch: loss and validation two-way
     results: list[str]
@@ -227,7 +229,7 @@ def end_silent_lease(db: Db) -> None:
 def require_idle(db: Db, files: StudyFiles) -> None:
     """Refuses while a job is at work, and ends the lease of one that has fallen silent."""
     if busy := busy_job(db, files):
-        raise InputError(f"A job is running ({busy.title}). Wait for it to end, or cancel it.")
+        raise InputError("job_running", f"A job is running ({busy.title}). Wait for it to end, or cancel it.")
     end_silent_lease(db)
 
 

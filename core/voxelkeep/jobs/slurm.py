@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from voxelkeep.errors import InputError, JobFailed
+from voxelkeep.errors import Fix, InputError, JobFailed
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.jobs.node import Task, serve
 from voxelkeep.jobs.queue import JOB_NAME, Submissions, slurm_environment
@@ -96,13 +96,16 @@ class Slurm:
     def __init__(self, lease: Lease, settings: Settings) -> None:
         if not (find_spec("submitit") and shutil.which("sbatch")):
             raise InputError(
-                "This study trains on Slurm, which cannot be used from this computer. `voxelkeep doctor` says why. "
-                "To train here, set the cluster to none in the study's settings."
+                "slurm_unavailable",
+                "This study trains on Slurm, which cannot be used from this computer. To train here, set the "
+                "cluster to none in the study's settings. A check of this computer says what it lacks.",
+                Fix("doctor"),
             )
         if settings.slurm_gpus and not (torch.version.cuda or torch.version.hip):
             raise InputError(
+                "cpu_only_torch",
                 "The cluster runs this installation, whose torch is built for the CPU alone and would leave the GPU "
-                "idle. Install a CUDA build, or set the GPUs to 0 in the study's settings."
+                "idle. Install a CUDA build, or set the GPUs to 0 in the study's settings.",
             )
         self._lease = lease
         self._settings = settings
@@ -151,7 +154,9 @@ class Slurm:
             with _environment_to_submit(self._settings):
                 slurm_jobs = executor.map_array(_Node(self._settings.slurm_gpus > 0), roots, folders)
         except FailedJobError as error:
-            raise InputError(f"Slurm did not take the job. Check the study's settings. {error}".strip()) from error
+            raise InputError(
+                "slurm_refused", f"Slurm did not take the job. Check the study's settings. {error}".strip()
+            ) from error
 
         slurm_ids = [slurm_job.job_id for slurm_job in slurm_jobs]
         for task, slurm_id in zip(tasks, slurm_ids, strict=True):
@@ -201,7 +206,8 @@ class Slurm:
         log = self._submissions.log(slurm_id)
         log_end = log.read_text("utf-8", "replace")[-_LOG_CHARACTERS:] if log.exists() else ""
         cure = _CURES.get(state, "")
-        raise JobFailed(f"Slurm job {slurm_id} ended as {state}. {cure} The active versions stay.", log_end)
+        message = f"Slurm job {slurm_id} ended as {state}. {cure} The active versions stay."
+        raise JobFailed("slurm_job_failed", message, log=log_end)
 
     def leave(self) -> None:
         """Does nothing: the Slurm jobs go on until the job that submitted them ends."""

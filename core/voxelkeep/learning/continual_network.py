@@ -68,7 +68,9 @@ class ContinualNetwork(Estimator):
         self, encoder: str = "mlp", receptive_fields: bool | None = None, device: DeviceChoice = "auto", **settings: Any
     ) -> None:
         if unknown := sorted(settings.keys() - _SETTINGS):
-            raise InputError(f"A network has no setting {unknown[0]}. It has: {', '.join(_SETTINGS)}.")
+            raise InputError(
+                "unknown_setting", f"A network has no setting {unknown[0]}. It has: {', '.join(_SETTINGS)}."
+            )
         super().__init__(encoder=encoder, receptive_fields=receptive_fields, device=device, **settings)
 
     def _forget(self) -> None:
@@ -97,11 +99,15 @@ class ContinualNetwork(Estimator):
     def _checked_recipe(self) -> Recipe:
         settings = self._recipe_settings()
         if settings["encoder"] not in ENCODERS:
-            raise InputError(f"encoder must be {' or '.join(map(repr, ENCODERS))}, not {settings['encoder']!r}.")
+            raise InputError(
+                "invalid_setting", f"encoder must be {' or '.join(map(repr, ENCODERS))}, not {settings['encoder']!r}."
+            )
         recipe = changed_recipe(NetworkRecipe(), settings)
         architecture = recipe.model_dump(include={"encoder", "guide", "width", "stages", "patches", "filter"})
         if self._learned and architecture != self._architecture:
-            raise InputError("A trained network cannot change its architecture. Call fit to start afresh.")
+            raise InputError(
+                "setting_fixed", "A trained network cannot change its architecture. Call fit to start afresh."
+            )
         self._architecture = architecture
         return recipe
 
@@ -123,7 +129,9 @@ class ContinualNetwork(Estimator):
             donors: As in `EncodingModel.partial_fit`.
         """
         if response_accuracy is not None and not (isinstance(response_accuracy, Real) and 0 <= response_accuracy <= 1):
-            raise InputError(f"response_accuracy must be a number from 0 to 1, not {response_accuracy!r}.")
+            raise InputError(
+                "invalid_argument", f"response_accuracy must be a number from 0 to 1, not {response_accuracy!r}."
+            )
         with self._all_or_nothing():
             recipe = self._checked_recipe()
             values = self._checked_betas(betas)
@@ -131,7 +139,9 @@ class ContinualNetwork(Estimator):
             images, training, validation = self._take_session(values, features)
             self._take_donors(donors, images)
             if not len(training) and not self._learned:
-                raise InputError("The first session's few images all fell among the validation images. Give more.")
+                raise InputError(
+                    "too_few_images", "The first session's few images all fell among the validation images. Give more."
+                )
 
             weight = dcl_weight(activation if response_accuracy is None else response_accuracy)
             session = TrainingSession(training.images, weight, training.betas.detach, dcl_weight(activation))

@@ -68,12 +68,12 @@ def _matrix(values: ArrayLike, name: str, shape: str) -> Tensor:
     try:
         array = np.ma.filled(values, np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{name} must be an array of {shape}. ({error})") from error
+        raise InputError("invalid_array", f"{name} must be an array of {shape}. ({error})") from error
     if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold real numbers, but its type is {array.dtype}.")
+        raise InputError("invalid_dtype", f"{name} must hold real numbers, but its type is {array.dtype}.")
     if array.ndim != 2 or not array.size:
         hint = " For a single row, use row[None]." if array.ndim == 1 and array.size else ""
-        raise InputError(f"{name} must be an array of {shape}, but its shape is {array.shape}.{hint}")
+        raise InputError("invalid_shape", f"{name} must be an array of {shape}, but its shape is {array.shape}.{hint}")
     return torch.from_numpy(np.array(array, np.float64 if array.dtype.itemsize > 4 else np.float32, order="C"))
 
 
@@ -81,11 +81,16 @@ def checked_betas(betas: ArrayLike, voxels: int | None, name: str = "betas") -> 
     """Gives trials x voxels. NaN stands for a missing voxel. `voxels` is how many a fitted model has."""
     matrix = _matrix(betas, name, "trials x voxels")
     if voxels not in (None, matrix.shape[1]):
-        raise InputError(f"The model was fitted on {voxels:,} voxels, but {name} has {matrix.shape[1]:,} columns.")
+        raise InputError(
+            "voxel_count_mismatch",
+            f"The model was fitted on {voxels:,} voxels, but {name} has {matrix.shape[1]:,} columns.",
+        )
     if matrix.isinf().any():
-        raise InputError(f"{name} holds infinite values. Use NaN for a voxel that is missing.")
+        raise InputError("not_finite", f"{name} holds infinite values. Use NaN for a voxel that is missing.")
     if len(empty := matrix.isnan().all(1).nonzero()):
-        raise InputError(f"Row {int(empty[0])} of {name} is all NaN. Leave out the trials that have no data.")
+        raise InputError(
+            "empty_trial", f"Row {int(empty[0])} of {name} is all NaN. Leave out the trials that have no data."
+        )
     return matrix
 
 
@@ -93,9 +98,12 @@ def checked_features(features: ArrayLike, width: int | None, name: str = "featur
     """Gives images x features. `width` is how many features the model was fitted on, if it was."""
     matrix = _matrix(features, name, "images x features")
     if width not in (None, matrix.shape[1]):
-        raise InputError(f"The model was fitted on {width:,} features, but {name} has {matrix.shape[1]:,} columns.")
+        raise InputError(
+            "feature_count_mismatch",
+            f"The model was fitted on {width:,} features, but {name} has {matrix.shape[1]:,} columns.",
+        )
     if not matrix.isfinite().all():
-        raise InputError(f"{name} holds NaN or infinite values.")
+        raise InputError("not_finite", f"{name} holds NaN or infinite values.")
     return matrix
 
 
@@ -121,19 +129,23 @@ class ImageTable:
         width = features.shape[1]
         if has_places and width % TOKENS:
             raise InputError(
+                "no_token_grid",
                 f"Receptive fields need {TOKENS} tokens in each row of features, each with the same channels, but "
-                f"{width:,} columns cannot be divided so."
+                f"{width:,} columns cannot be divided so.",
             )
         has_places = is_grid_width(width) if has_places is None else has_places
         if (features == features[0]).all():
-            raise InputError("Every row of features is the same. At least two different images are needed.")
+            raise InputError(
+                "too_few_images", "Every row of features is the same. At least two different images are needed."
+            )
         offset = features.mean(0)
         scale = float((features - offset).abs().max())
         variances = (features - offset).div_(scale).square_().mean(0)
         if variances.count_nonzero() > 1 and variances.max() > _MOST_VARIANCE_OF_A_COLUMN * variances.sum():
             raise InputError(
+                "unscaled_features",
                 f"Column {int(variances.argmax())} of features has nearly all of their variance, so the others would "
-                "be ignored. If the columns are in different units, standardise them first."
+                "be ignored. If the columns are in different units, standardise them first.",
             )
         tokens = TOKENS if has_places else 1
         empty = torch.zeros(0, tokens, width // tokens, dtype=torch.float16)
@@ -143,7 +155,9 @@ class ImageTable:
         """Gives features (images x features) as the model takes them, which is images x tokens x channels."""
         scaled = (features - self.offset).div_(self.scale).half()
         if not scaled.isfinite().all():
-            raise InputError("These features are far larger than those that the model was first fitted on.")
+            raise InputError(
+                "feature_scale_mismatch", "These features are far larger than those that the model was first fitted on."
+            )
         return scaled.view(-1, *self.features.shape[1:])
 
     def add(self, features: Tensor) -> Tensor:
@@ -222,7 +236,7 @@ class Estimator(ABC):
         try:
             changed = type(self)(**self.get_params() | parameters)
         except TypeError as error:
-            raise InputError(f"{type(self).__name__} has no such setting. ({error})") from error
+            raise InputError("unknown_setting", f"{type(self).__name__} has no such setting. ({error})") from error
         self._parameter_names = changed._parameter_names
         vars(self).update(parameters)
         return self
@@ -245,7 +259,7 @@ class Estimator(ABC):
 
     def _choose_device(self) -> Device:
         if self.device not in ("auto", "cpu"):
-            raise InputError(f"device must be 'auto' or 'cpu', not {self.device!r}.")
+            raise InputError("invalid_setting", f"device must be 'auto' or 'cpu', not {self.device!r}.")
         return cpu(host_memory()) if self.device == "cpu" else choose_device(host_memory())
 
     def _take_session(self, betas: Tensor, features: ArrayLike) -> tuple[ImageTable, Trials, Trials]:
@@ -253,21 +267,25 @@ class Estimator(ABC):
         rows = checked_features(features, len(self._images.offset) if self._images else None)
         if len(rows) != len(betas):
             raise InputError(
+                "trial_count_mismatch",
                 f"betas has {len(betas):,} rows and features has {len(rows):,}. Give a row of features for each trial, "
-                "and repeat the row for an image that was shown again."
+                "and repeat the row for an image that was shown again.",
             )
         if len(betas) < MIN_REFERENCE_TRIALS:
             raise InputError(
-                f"A session needs {MIN_REFERENCE_TRIALS} trials to be z-scored, but this has {len(betas)}."
+                "too_few_trials",
+                f"A session needs {MIN_REFERENCE_TRIALS} trials to be z-scored, but this has {len(betas)}.",
             )
         if self._images and self.receptive_fields not in (None, self._images.has_places):
-            raise InputError("receptive_fields cannot change between sessions. Call fit to start afresh.")
+            raise InputError(
+                "setting_fixed", "receptive_fields cannot change between sessions. Call fit to start afresh."
+            )
         images = self._images or ImageTable.empty_for(rows, self.receptive_fields)
         shown = images.add(rows)
         self._images = images
         self._scaling = Scaling.of(betas.clone())
         if not self._scaling.scale.any():
-            raise InputError("No voxel varies over the trials of betas.")
+            raise InputError("constant_betas", "No voxel varies over the trials of betas.")
         trials = Trials(self._scaling.apply(betas), shown)
         is_validation = images.keys[shown] % _VALIDATION_ONE_IN == 0
         return images, trials[~is_validation], trials[is_validation]
@@ -280,14 +298,17 @@ class Estimator(ABC):
         if donors is None:
             return
         if not isinstance(donors, Sequence):
-            raise InputError("donors must be a list of fitted encoding models.")
+            raise InputError("invalid_argument", "donors must be a list of fitted encoding models.")
         self._donors = {}
         for number, donor in enumerate(donors):
             decoder = donor._decoder if isinstance(donor, Estimator) else None
             if not isinstance(decoder, LinearDecoder) or decoder.tuning is None:
-                raise InputError("Each donor must be an EncodingModel that has been fitted.")
+                raise InputError("invalid_donor", "Each donor must be an EncodingModel that has been fitted.")
             if donor._fitted_images.features.shape[1:] != images.features.shape[1:]:
-                raise InputError(f"Donor {number} was fitted on another kind of features, so it has nothing to lend.")
+                raise InputError(
+                    "donor_feature_mismatch",
+                    f"Donor {number} was fitted on another kind of features, so it has nothing to lend.",
+                )
             self._donors[number] = decoder.tuning
 
     @property
@@ -308,7 +329,9 @@ class Estimator(ABC):
     @property
     def _encoding_model(self) -> LinearDecoder:
         if self._decoder.encoding_model is None:
-            raise InputError("A network with guide='none' has no encoding model to predict responses from.")
+            raise InputError(
+                "no_encoding_model", "A network with guide='none' has no encoding model to predict responses from."
+            )
         return self._decoder.encoding_model
 
     @property
@@ -322,7 +345,9 @@ class Estimator(ABC):
         if baseline is not None:
             reference = self._checked_betas(baseline, "baseline")
             if len(reference) < MIN_REFERENCE_TRIALS:
-                raise InputError(f"baseline needs {MIN_REFERENCE_TRIALS} trials, but it has {len(reference)}.")
+                raise InputError(
+                    "too_few_trials", f"baseline needs {MIN_REFERENCE_TRIALS} trials, but it has {len(reference)}."
+                )
             scaling = Scaling.of(reference)
         assert scaling
         return decoder.embed_trials(scaling.apply(self._checked_betas(betas)))
@@ -381,7 +406,9 @@ class Estimator(ABC):
         trials = self._trial_vectors(betas, baseline)
         counts = np.asarray(repeats)
         if counts.dtype.kind not in "iuf" or counts.shape not in ((), (len(trials),)) or not (counts >= 1).all():
-            raise InputError("repeats must be a number of at least 1, or a list with one for each row of betas.")
+            raise InputError(
+                "invalid_argument", "repeats must be a number of at least 1, or a list with one for each row of betas."
+            )
         scores = self._scores(trials, candidates).double()
         return self._decoder.logits(scores, trials, torch.tensor(counts).float()).softmax(1).numpy()
 
@@ -396,7 +423,9 @@ class Estimator(ABC):
         """
         model = self._encoding_model
         if not self._fitted_images.has_places:
-            raise InputError("Evidence by place needs features that have places, such as those of embed_images.")
+            raise InputError(
+                "no_token_grid", "Evidence by place needs features that have places, such as those of embed_images."
+            )
         features, keys = self._candidates(candidates)
         responses = model.responses_by_place(features)
         assert model.own_shares

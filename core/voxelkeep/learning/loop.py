@@ -136,8 +136,9 @@ class Validation:
 def _require_finite(loss: float, epoch: int) -> None:
     if not math.isfinite(loss):
         raise VoxelkeepError(
+            "loss_not_finite",
             f"The loss stopped being finite in epoch {epoch}. The active version stays. "
-            "Make a model with a lower learning rate or a higher temperature."
+            "Make a model with a lower learning rate or a higher temperature.",
         )
 
 

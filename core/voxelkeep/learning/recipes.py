@@ -291,13 +291,15 @@ def parse_recipe(values: dict[str, Any]) -> Recipe:
     """Reads a recipe as the class that its `encoder` calls for, or refuses it."""
     name = str(values.get("encoder"))
     if name not in MODEL_TYPES:
-        raise InputError(f"The recipe is not valid. encoder: '{name}' is none of {', '.join(MODEL_TYPES)}.")
+        raise InputError(
+            "unknown_encoder", f"The recipe is not valid. encoder: '{name}' is none of {', '.join(MODEL_TYPES)}."
+        )
     is_retired = name in ENCODERS and values.get("guide") in get_args(RetiredGuide)
     recipe_class = RetiredNetworkRecipe if is_retired else MODEL_TYPES[name].recipe
     try:
         return recipe_class.model_validate(values)
     except ValidationError as error:
-        raise InputError(f"The recipe is not valid. {explain(error)}") from error
+        raise InputError("invalid_setting", f"The recipe is not valid. {explain(error)}") from error
 
 
 def _as_recipe(value: object) -> object:
@@ -313,11 +315,15 @@ def changed_recipe(base: Recipe, changes: Mapping[str, Any]) -> Recipe:
     recipe = parse_recipe({**base.model_dump(), **changes})
     if isinstance(recipe, RetiredNetworkRecipe):
         raise InputError(
+            "retired_setting",
             f"guide={recipe.guide} can no longer be trained. Leave the setting out for a network that decodes trials "
-            "by itself, or use the model linear."
+            "by itself, or use the model linear.",
         )
     if recipe.target == RETIRED_TARGET:
-        raise InputError(f"target={RETIRED_TARGET} can no longer be trained. Use one of {', '.join(OFFERED_TARGETS)}.")
+        raise InputError(
+            "retired_setting",
+            f"target={RETIRED_TARGET} can no longer be trained. Use one of {', '.join(OFFERED_TARGETS)}.",
+        )
     return recipe
 
 
@@ -325,5 +331,7 @@ def named_recipe(name: str, encoder: Encoder, changes: dict[str, Any] | None = N
     """Gives a built-in recipe with `changes`. The name `published` means the papers' settings for `encoder`."""
     base = RECIPES.get(f"published-{encoder}" if name == "published" else name)
     if base is None:
-        raise InputError(f"There is no recipe '{name}'. Choose from: published, {', '.join(RECIPES)}.")
+        raise InputError(
+            "unknown_recipe", f"There is no recipe '{name}'. Choose from: published, {', '.join(RECIPES)}."
+        )
     return changed_recipe(base, changes or {})

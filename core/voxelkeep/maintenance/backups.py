@@ -94,9 +94,11 @@ def blaming_the_archive(path: Path) -> Iterator[None]:
     try:
         yield
     except DamagedStudy as error:
-        raise InputError(f"{path.name} is damaged, so nothing was restored. {error.problem}") from error
+        raise InputError(
+            "damaged_backup", f"{path.name} is damaged, so nothing was restored. {error.problem}"
+        ) from error
     except ARCHIVE_ERRORS as error:
-        raise InputError(f"{path.name} is damaged, so nothing was restored. {error}") from error
+        raise InputError("damaged_backup", f"{path.name} is damaged, so nothing was restored. {error}") from error
 
 
 # -- The backup that a new one is about to replace. It may have the last good copy of a file, or of later work.
@@ -288,7 +290,8 @@ def _read_back(draft: Path, out: Path, progress: Progress) -> None:
                 check_member(archive, name)
     except ARCHIVE_ERRORS as error:
         raise VoxelkeepError(
-            f"The backup did not read back as it was written, so nothing was put at {out}. Check that drive. ({error})"
+            "backup_unverified",
+            f"The backup did not read back as it was written, so nothing was put at {out}. Check that drive. ({error})",
         ) from error
 
 
@@ -319,7 +322,9 @@ def write_backup(store: Store, out: Path, overwrite: bool, progress: Progress) -
     """Saves the study as the archive `out`. It refuses if the database is damaged."""
     require_suffix(out, ".zip")
     if out.resolve().is_relative_to(store.root):
-        raise InputError("A backup inside the study would be lost with it. Choose another folder.")
+        raise InputError(
+            "backup_inside_study", "A backup inside the study would be lost with it. Choose another folder."
+        )
     try:
         store.check()
     except DamagedDatabase as error:
@@ -376,9 +381,14 @@ def _check(store: Store, lost_before: set[str], progress: Progress) -> None:
 def _require_free(root: Path) -> None:
     """Refuses a folder whose place the restored study cannot take."""
     if root.exists() and (root.is_file() or any(root.iterdir())):
-        raise InputError(f"{root} is not empty. Restore into a new folder, so that nothing is overwritten.")
+        raise InputError(
+            "folder_not_empty", f"{root} is not empty. Restore into a new folder, so that nothing is overwritten."
+        )
     if root == Path.cwd().resolve() or os.path.ismount(root):  # Neither can be exchanged for the finished folder.
-        raise InputError(f"{root} is the current folder, or a drive's top folder. Restore into a new folder inside it.")
+        raise InputError(
+            "folder_not_replaceable",
+            f"{root} is the current folder, or a drive's top folder. Restore into a new folder inside it.",
+        )
 
 
 def restore_backup(archive_path: Path, root: Path, progress: Progress) -> list[str]:
@@ -388,7 +398,7 @@ def restore_backup(archive_path: Path, root: Path, progress: Progress) -> list[s
         archive = open_archive(archive_path)
     with archive, blaming_the_archive(archive_path):
         if DATABASE not in archive.namelist():
-            raise InputError(f"{archive_path.name} is not a backup of a study.")
+            raise InputError("not_a_backup", f"{archive_path.name} is not a backup of a study.")
         missing = declared_missing(archive)
 
         with writing_to(root.parent), drafting(new_draft_path(root.parent)) as draft:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from voxelkeep.display import wording
-from voxelkeep.errors import InputError, VoxelkeepError
+from voxelkeep.errors import Fix, InputError, VoxelkeepError, for_python
 from voxelkeep.jobs.client import start_module
 from voxelkeep.jobs.queue import slurm_environment, submissions_root
 from voxelkeep.store.database import Store
@@ -69,8 +69,14 @@ class Finding:
     text: str
     cure: str = ""
     is_problem: bool = False
+    fixes: tuple[Fix, ...] = ()
 
     def __str__(self) -> str:
+        return for_python(self.message, self.fixes)
+
+    @property
+    def message(self) -> str:
+        """The topic and the text, with the cure on a second line."""
         heading = f"{self.topic} (PROBLEM)" if self.is_problem else self.topic
         line = f"{heading}: {self.text}"
         if self.cure:
@@ -138,7 +144,7 @@ def _probe(*arguments: str, patience: float = _PATIENCE_SECONDS) -> Any:
         output.seek(0)
         lines = output.read().decode(errors="replace").strip().splitlines() or ["It gave no answer."]
     if process.wait() != 0:
-        raise VoxelkeepError(f"The worker process cannot run. {lines[-1]}")
+        raise VoxelkeepError("worker_failed", f"The worker process cannot run. {lines[-1]}")
     return json.loads(next(line for line in reversed(lines) if line.startswith("{")))
 
 
@@ -147,7 +153,7 @@ def _device(settings: Settings | None) -> Iterator[Finding]:
     try:
         description = _probe()
     except VoxelkeepError as error:
-        yield Finding("Device", str(error), "Install Voxelkeep again.", is_problem=True)
+        yield Finding("Device", error.message, "Install Voxelkeep again.", is_problem=True)
         return
     yield explain_device(**description)
     if settings and settings.cluster == "slurm" and settings.slurm_gpus and not description["cuda_build"]:
@@ -176,7 +182,7 @@ def run_benchmark() -> Iterator[Finding]:
     try:
         results = _probe("benchmark", patience=10 * _PATIENCE_SECONDS)["results"]
     except VoxelkeepError as error:
-        yield Finding("Benchmark", str(error), "Try it with VOXELKEEP_DEVICE=cpu.", is_problem=True)
+        yield Finding("Benchmark", error.message, "Try it with VOXELKEEP_DEVICE=cpu.", is_problem=True)
         return
     yield from judge_devices([DeviceResult(**result) for result in results])
 
@@ -188,12 +194,13 @@ def _weights(source: str | Path) -> Finding:
             require_weights(source)
         except InputError as error:
             cure = "Connect its drive, or set its place in the study's settings."
-            return Finding("CLIP", str(error), cure, is_problem=True)
+            return Finding("CLIP", error.message, cure, is_problem=True)
         return Finding("CLIP", f"The weights are in {source}.")
     if cached_weights(source):
         return Finding("CLIP", f"The weights of {source} are on this computer.")
-    cure = "For a computer off the network, run `voxelkeep save-weights DIR` on another, and carry the folder over."
-    return Finding("CLIP", f"The weights of {source} will be downloaded from huggingface.co at their first use.", cure)
+    cure = "For a computer off the network, save the weights on another, and carry the folder over."
+    text = f"The weights of {source} will be downloaded from huggingface.co at their first use."
+    return Finding("CLIP", text, cure, fixes=(Fix("save_weights"),))
 
 
 def _space(what: str, place: Path) -> Finding:
@@ -203,7 +210,9 @@ def _space(what: str, place: Path) -> Finding:
     text = f"{wording.size(free)} are free for {what}, in {place}."
     if free >= _LITTLE_SPACE:
         return Finding("Disk", text)
-    return Finding("Disk", text, "Free some space. `voxelkeep prune` deletes old weights.", is_problem=True)
+    return Finding(
+        "Disk", text, "Free some space. Pruning deletes old weights.", is_problem=True, fixes=(Fix("prune"),)
+    )
 
 
 def _unknown_partitions(settings: Settings | None, partitions: list[str]) -> set[str]:
@@ -274,7 +283,9 @@ def save_weights(folder: Path, clip: str, overwrite: bool) -> None:
     """Copies the files of one of the offered CLIP models into `folder`, downloading them if need be."""
     name = offered_name(clip)
     if name is None:
-        raise InputError(f"There is no CLIP model '{clip}'. Those on offer are {', '.join(CLIP_MODELS)}.")
+        raise InputError(
+            "unknown_clip", f"There is no CLIP model '{clip}'. Those on offer are {', '.join(CLIP_MODELS)}."
+        )
     with Output(None, overwrite=overwrite).files(folder) as draft:
         for file in (CONFIG, WEIGHTS):
             shutil.copyfile(fetch(name, file), draft / file)

@@ -190,9 +190,12 @@ def finish_removal(store: Store, reference: str) -> None:
         _delete_remains(store, reference)
         delete_unrecorded_if_idle(store)
     except (OSError, OperationalError) as error:
+        cause = explain_failure(error)
         raise VoxelkeepError(
+            "erasure_unfinished",
             "The removed subject is out of the study, but erasing their files is not finished. Each command tries "
-            f"again, and the inbox waits until then. {explain_failure(error)}"
+            f"again, and the inbox waits until then. {cause.message}",
+            *cause.fixes,
         ) from error
 
 

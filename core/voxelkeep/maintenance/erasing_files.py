@@ -49,7 +49,9 @@ def _imported_folders(db: Db, inbox: Path, person: Person) -> tuple[list[Path], 
 
 
 def _refuse_as_anothers(folder: Path) -> NoReturn:
-    raise InputError(f"{folder} is another subject's, and would be erased too. Move it elsewhere first.")
+    raise InputError(
+        "inbox_has_other_subject", f"{folder} is another subject's, and would be erased too. Move it elsewhere first."
+    )
 
 
 def _require_none_of_unclear_owner(inbox: Path, person: Person, accounted_for: list[Path]) -> None:
@@ -58,8 +60,9 @@ def _require_none_of_unclear_owner(inbox: Path, person: Person, accounted_for: l
     places = [session.place for session in session_folders(inbox) if session.subject.strip().casefold() in names]
     if unclear := [place for place in places if place not in accounted_for]:
         raise InputError(
+            "inbox_owner_unclear",
             f"The inbox has {some(unclear)}, under an id that has been changed or reused, so it may or may not be "
-            f"{person.name}'s. Delete what is theirs, and move anyone else's away until they are erased."
+            f"{person.name}'s. Delete what is theirs, and move anyone else's away until they are erased.",
         )
 
 
@@ -82,8 +85,9 @@ def _require_no_gallery(db: Db, store: Store, entry: Path) -> None:
     for gallery in galleries(db):
         if gallery.images and store.locate(gallery.images).is_relative_to(entry):
             raise InputError(
+                "inbox_has_gallery",
                 f"The pictures of the gallery {gallery.name} lie in {entry}, and would be erased too. Remove that "
-                "gallery first, and move any pictures that you want to keep."
+                "gallery first, and move any pictures that you want to keep.",
             )
 
 
@@ -92,8 +96,9 @@ def _require_none_left(sessions: list[Path], entries: list[Path]) -> None:
     left = [place for place in sessions if not any(place.is_relative_to(entry) for entry in entries)]
     if left:
         raise InputError(
+            "inbox_not_cleared",
             f"The inbox still has {some(left)}, which would be imported again. It lies outside the study, or "
-            "behind a link, so delete or move those yourself first."
+            "behind a link, so delete or move those yourself first.",
         )
 
 
@@ -108,8 +113,9 @@ def inbox_entries(db: Db, store: Store, person: Person) -> list[str]:
     is_inside = store.holds(settings.inbox)
     if not (is_inside or inbox.is_dir()):
         raise InputError(
+            "inbox_unreachable",
             f"The inbox {inbox} cannot be reached, so it may still hold sessions of {name}. Connect its drive, or "
-            "choose another inbox in the study's settings."
+            "choose another inbox in the study's settings.",
         )
 
     imported, of_others = _imported_folders(db, inbox, person)

@@ -236,7 +236,10 @@ def erase_mentions(db: Db, person: Person) -> None:
         event.what = without_names(event.what, person)
     for job in db.scalars(select(JobRow)):
         job.arguments = _in_messages(job.arguments, person)
-        job.message = without_names(job.message, person)
+        message = without_names(job.message, person)
+        if job.problem and message != job.message:  # A fix may repeat the id, as the value of rows to drop.
+            job.problem = job.problem | {"fixes": []}
+        job.message = message
     for session in db.scalars(select(SessionRow)):
         session.notes = without_names(session.notes, person)
         session.exclusion_reason = without_names(session.exclusion_reason, person)

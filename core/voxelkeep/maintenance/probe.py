@@ -63,7 +63,7 @@ def try_device(sessions: SimulatedSessions, device: Device) -> DeviceResult:
             result.two_ways[model] = sessions.score(model, device)
             result.seconds[model] = time.perf_counter() - started
     except Exception as error:
-        return result._replace(failure=explain_failure(error))
+        return result._replace(failure=explain_failure(error).message)
     return result
 
 
@@ -75,7 +75,7 @@ def try_every_device() -> Iterator[DeviceResult]:
         try:
             gpu = cuda_gpu(index)
         except RuntimeError as error:
-            yield DeviceResult(f"GPU {index}", seconds={}, two_ways={}, failure=explain_failure(error))
+            yield DeviceResult(f"GPU {index}", seconds={}, two_ways={}, failure=explain_failure(error).message)
             continue
         yield try_device(sessions, gpu)
     if not cuda_count() and not (device := this_device()).is_cpu:

@@ -11,7 +11,7 @@ from PIL import Image
 from sqlalchemy import delete, select
 
 from voxelkeep import jobs, tasks
-from voxelkeep.errors import DamagedDatabase, DamagedStudy, InputError
+from voxelkeep.errors import DamagedDatabase, DamagedStudy, Fix, InputError
 from voxelkeep.io.files import reading
 from voxelkeep.io.stimuli import is_image_name
 from voxelkeep.jobs.client import Jobs, Watcher
@@ -180,7 +180,7 @@ def _rebuild(context: jobs.JobContext, path: str, progress: Progress) -> None:
         version = db.scalar(select(VersionRow).where(names_the_file))
         if version:
             if has_earlier_decoder(version):
-                raise InputError("It was learned by an earlier decoder.")
+                raise InputError("retired_version", "It was learned by an earlier decoder.")
             parent = None if version.is_restart else version.model.version(version.parent_number)
             update = prepare_update(db, version.model, version.number, parent, version.sessions, version.new_sessions)
             update = replace(update, pool=version.pool, donors=recorded_donors(db, version))
@@ -206,7 +206,7 @@ def run_repair(request: RepairRequest, lease: Lease, progress: Progress) -> None
             _rebuild(context, path, file_progress)
         except (DamagedStudy, InputError) as error:
             with lease.write() as db:
-                lease.add_result(db, f"{path} cannot be rebuilt. {error}")
+                lease.add_result(db, f"{path} cannot be rebuilt. {error.message}")
     with lease.write() as db:
         sweep(db, lease.store.files)
         record_event(db, f"Tried to rebuild {len(paths)} damaged files")
@@ -233,6 +233,7 @@ class Damage:
     message: str
     rebuilt: bool = False
     is_harmless: bool = False  # nothing that the study does today needs the file
+    fixes: tuple[Fix, ...] = ()
 
 
 def _betas_shapes(db: Db) -> dict[str, tuple[int, int]]:
@@ -272,7 +273,7 @@ def verify(store: Store, jobs: Jobs, progress: Progress, watcher: Watcher | None
     try:
         store.check()
     except DamagedDatabase as error:  # Its list of files cannot be trusted either.
-        return [Damage(str(error))]
+        return [Damage(error.message, fixes=error.fixes)]
     try_to_finish_interrupted_commands(store)
     damage = [Damage(_UNFINISHED) for _ in store.files.markers.found("removal")]
 

@@ -94,10 +94,14 @@ def read_regions(paths: Sequence[Path], space: VoxelSpace) -> Regions:
     """Reads an atlas, from one file or one for each hemisphere. It refuses one that names none of the voxels."""
     atlas = read_atlas(paths)
     if not atlas.has_labels:
-        raise InputError(f"{atlas.title} is no atlas: its values are not whole numbers, one for each region.")
+        raise InputError(
+            "not_an_atlas", f"{atlas.title} is no atlas: its values are not whole numbers, one for each region."
+        )
     regions = regions_in(atlas, space)
     if not regions.names:
-        raise InputError(f"No region of {atlas.title} holds any of the subject's voxels. Is it in the same space?")
+        raise InputError(
+            "space_mismatch", f"No region of {atlas.title} holds any of the subject's voxels. Is it in the same space?"
+        )
     return regions
 
 
@@ -126,21 +130,26 @@ def positions(brain: Brain) -> np.ndarray:
 def read_volume(paths: Sequence[Path], brain: Brain) -> Any:
     """Reads an anatomical volume. It refuses one that does not lie where the subject's voxels do."""
     if len(paths) != 1:
-        raise InputError(f"The anatomy of a volume is one file, not {some(paths)}.")
+        raise InputError("too_many_files", f"The anatomy of a volume is one file, not {some(paths)}.")
     (path,) = paths
     if brain.affine is None:
-        raise InputError("The subject's files do not say where their voxels are, so no anatomy can be put under them.")
+        raise InputError(
+            "no_affine", "The subject's files do not say where their voxels are, so no anatomy can be put under them."
+        )
     with reading(path):
         image: Any = nibabel.load(path)
         if not isinstance(image, nibabel.spatialimages.SpatialImage) or image.shape[3:] not in ((), (1,)):
-            raise InputError(f"{path.name} is not one volume. Give a T1 or a mean image in the betas' space.")
+            raise InputError(
+                "not_one_volume", f"{path.name} is not one volume. Give a T1 or a mean image in the betas' space."
+            )
         volume = np.nan_to_num(np.asarray(image.dataobj, np.float32), posinf=0, neginf=0).reshape(image.shape[:3])
         in_anatomy = apply_affine(np.linalg.inv(image.affine), positions(brain)).round()
     share_inside = ((in_anatomy >= 0) & (in_anatomy < volume.shape)).all(1).mean()
     if share_inside < _LEAST_SHARE_INSIDE:
         raise InputError(
+            "space_mismatch",
             f"Only {share_inside:.0%} of the subject's voxels lie within {path.name}. The two seem to be in different "
-            "spaces, and Voxelkeep does not register one to the other."
+            "spaces, and Voxelkeep does not register one to the other.",
         )
     return nibabel.Nifti1Image(volume, image.affine)
 
@@ -155,7 +164,9 @@ def _on_hemisphere(brain: Brain, side: Hemisphere) -> tuple[Indices, Indices, in
         return voxels, axis.vertex[indices[voxels]], axis.nvertices.get(structure, 0)
     left_size = brain.geometry.left_size
     if left_size is None:
-        raise InputError("The subject's files do not say where their voxels are, so no anatomy can be put under them.")
+        raise InputError(
+            "no_affine", "The subject's files do not say where their voxels are, so no anatomy can be put under them."
+        )
     if side == "left":
         voxels = np.flatnonzero(indices < left_size)
         return voxels, indices[voxels], left_size
@@ -176,12 +187,16 @@ def _read_mesh(path: Path, brain: Brain) -> Mesh:
             points, triangles = read_geometry(path)[:2]
     if not len(points) or not len(triangles) or side is None:
         raise InputError(
+            "not_a_surface",
             f"{path.name} is not the surface of a left or right hemisphere. This subject's anatomy is a file such as "
-            "lh.inflated or hemi-L_inflated.surf.gii for each."
+            "lh.inflated or hemi-L_inflated.surf.gii for each.",
         )
     voxels, vertices, size = _on_hemisphere(brain, side)
     if len(points) != size:
-        raise InputError(f"{path.name} has {len(points):,} vertices, but the subject's {side} hemisphere has {size:,}.")
+        raise InputError(
+            "vertex_count_mismatch",
+            f"{path.name} has {len(points):,} vertices, but the subject's {side} hemisphere has {size:,}.",
+        )
     return Mesh(side, points, triangles, voxels, vertices)
 
 
@@ -189,7 +204,7 @@ def read_meshes(paths: Sequence[Path], brain: Brain) -> list[Mesh]:
     """Reads a GIFTI or FreeSurfer surface for one hemisphere or both, and gives the left first."""
     meshes = sorted((_read_mesh(path, brain) for path in paths), key=lambda mesh: mesh.side)
     if len({mesh.side for mesh in meshes}) < len(meshes):
-        raise InputError(f"Give one surface for each hemisphere, not {some(paths)}.")
+        raise InputError("too_many_files", f"Give one surface for each hemisphere, not {some(paths)}.")
     return meshes
 
 

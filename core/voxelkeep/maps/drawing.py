@@ -321,12 +321,16 @@ def export(measured: BrainMaps, name: str, out: Path, output: Output) -> list[Pa
     elif suffix == ".npy":
         write_npy(voxel_map.values, out, output)
     elif isinstance(voxel_map, Coverage):
-        raise InputError("The coverage is a map of the image, not of the brain. Write it as .png or .npy.")
+        raise InputError(
+            "not_a_brain_map", "The coverage is a map of the image, not of the brain. Write it as .png or .npy."
+        )
     elif suffix == ".gii" and ".func.gii" in brain.suffixes:
         return _write_gifti(voxel_map.values, brain, _title(measured, voxel_map), out, output)
     elif not out.name.casefold().endswith(brain.suffixes):
         endings = ", ".join(dict.fromkeys((*brain.suffixes, ".npy", ".png")))
-        raise InputError(f"This subject's maps can be written as {endings} or .csv, and {out.name} is none of those.")
+        raise InputError(
+            "wrong_suffix", f"This subject's maps can be written as {endings} or .csv, and {out.name} is none of those."
+        )
     elif brain.space.grid.is_volume:
         write_nifti(brain.space.on_grid(voxel_map.values), brain.affine, out, output)
     else:

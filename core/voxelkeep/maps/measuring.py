@@ -61,7 +61,9 @@ def plan(subject: SubjectRow, model: str | None = None, number: int | None = Non
     """
     sessions = [session for session in subject.sessions if session.state != "excluded"]
     if not sessions:
-        raise InputError(f"{subject.name} has no session that is not excluded, and so no noise ceiling.")
+        raise InputError(
+            "no_usable_session", f"{subject.name} has no session that is not excluded, and so no noise ceiling."
+        )
     ids = [session.id for session in sessions]
     version = _version(subject, model, number)
     if version and (learned := [session for session in ids if session in version.sessions]):

@@ -223,9 +223,9 @@ class BrainMaps:
     def named(self, name: str) -> VoxelMap:
         """Gives the map of this name. It refuses one that is unknown or empty."""
         if name not in self.drawable:
-            raise InputError(f"There is no map '{name}'. There are: {', '.join(self.drawable)}.")
+            raise InputError("unknown_map", f"There is no map '{name}'. There are: {', '.join(self.drawable)}.")
         if self.drawable[name].is_empty:
-            raise InputError(self.drawable[name].caption)
+            raise InputError("empty_map", self.drawable[name].caption)
         return self.drawable[name]
 
 
@@ -277,7 +277,7 @@ def _regions(brain: Brain) -> tuple[Regions, list[str]]:
     try:
         return read_regions(brain.atlas, brain.space), []
     except InputError as error:
-        return brain.own_regions(), [f"The atlas was not used. {error}"]
+        return brain.own_regions(), [f"The atlas was not used. {error.message}"]
 
 
 def brain_maps(ceiling: Ceiling, measures: Measures, brain: Brain) -> BrainMaps:

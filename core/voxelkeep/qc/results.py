@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from voxelkeep.errors import Fix
+
 Signal = Literal["present", "absent", "unknown"]
 Exclusion = Literal["empty", "extreme", "operator"]  # why a trial is left out
 
@@ -22,6 +24,7 @@ class Flag(BaseModel, frozen=True):
     message: str
     holds: bool = False
     accepted: bool = False  # by an operator
+    fixes: tuple[Fix, ...] = ()
 
 
 class Behaviour(BaseModel, frozen=True):

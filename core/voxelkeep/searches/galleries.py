@@ -156,7 +156,7 @@ def _from_folder(context: jobs.JobContext, folder: Path, progress: Progress) -> 
         if pixels:
             first_names.setdefault(pixels, name)
     if not first_names:
-        raise InputError(f"{folder} has no image that can be read.")
+        raise InputError("no_images", f"{folder} has no image that can be read.")
 
     unreadable = _unreadable(identities)
     copies = len(identities) - len(unreadable) - len(first_names)
@@ -178,7 +178,9 @@ def _from_embeddings(context: jobs.JobContext, request: GallerySource, size: int
     if request.images:
         identities = _read_identities(context, request.images, names, progress.part(0, 0.9))
         if unreadable := _unreadable(identities):
-            raise InputError(f"These images in {request.images} cannot be read: {some(unreadable)}.")
+            raise InputError(
+                "unreadable_images", f"These images in {request.images} cannot be read: {some(unreadable)}."
+            )
         catalogue = Catalogue(names=names, identities=[identities[name] or "" for name in names])
         copying_progress = progress.part(0.9, 1)
     else:

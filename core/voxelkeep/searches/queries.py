@@ -67,7 +67,9 @@ def _pick(trials: SearchTrials, numbers: Sequence[int]) -> SearchTrials:
         return trials
     place_of = {trial.number: place for place, trial in enumerate(trials.entries)}
     if missing := [number for number in numbers if number not in place_of]:
-        raise InputError(f"Trial {some(missing)} cannot be decoded. Those that can: {ranges(list(place_of))}.")
+        raise InputError(
+            "unusable_trial", f"Trial {some(missing)} cannot be decoded. Those that can: {ranges(list(place_of))}."
+        )
     places = [place_of[number] for number in dict.fromkeys(numbers)]
     return SearchTrials([trials.entries[place] for place in places], trials.brain[places])
 
@@ -81,13 +83,17 @@ def trials_from_files(context: JobContext, request: Search, decoder: Decoder, pr
 
     betas = read_unlabelled(request.betas, space, request.subject, request.array, request.layout, progress)
     if number := session_by_hash.get(content_hash(betas)):
-        raise InputError(f"These are the betas of session {number}, which is no blind test. Search with that session.")
+        raise InputError(
+            "duplicate_session",
+            f"These are the betas of session {number}, which is no blind test. Search with that session.",
+        )
     is_usable = ~torch.from_numpy(empty_trials(betas))
     usable_count = int(is_usable.sum())
     if usable_count < MIN_REFERENCE_TRIALS:
         raise InputError(
+            "too_few_trials",
             f"Voxels are z-scored within a scan, which takes at least {MIN_REFERENCE_TRIALS} trials, and these files "
-            f"have {usable_count}. Give all of the scan's betas, and pick trials from them."
+            f"have {usable_count}. Give all of the scan's betas, and pick trials from them.",
         )
 
     rows = is_usable.nonzero()[:, 0].tolist()
@@ -120,7 +126,9 @@ def trials_from_sessions(
             role = role_of(split, session.id in version.sessions, version.record["encoding_model"])
             entries.append(SearchTrial(session=number, number=row + 1, image=image, role=role))
     if not entries:
-        raise InputError("The sessions that this version has learned have no test trial. Choose a session.")
+        raise InputError(
+            "no_test_trials", "The sessions that this version has learned have no test trial. Choose a session."
+        )
     return _pick(SearchTrials(entries, torch.cat(brain_by_session)), request.trials)
 
 
@@ -130,7 +138,9 @@ def true_classes_of(
     """Looks up each trial's class in the table, by the trial's number or by the image that it showed."""
     if table.by_trial:
         if len({trial.session for trial in trials.entries}) > 1:
-            raise InputError("The true classes are given by trial, so say which session they are for.")
+            raise InputError(
+                "missing_option", "The true classes are given by trial, so say which session they are for."
+            )
         return [table.by_trial.get(trial.number) for trial in trials.entries]
 
     stimuli = context.embedder.stimuli(context.images)
@@ -139,7 +149,9 @@ def true_classes_of(
         if file := stimuli.find(label):
             first_class = class_of.setdefault(file, true_class)
             if first_class != true_class:
-                raise InputError(f"The true classes make {file} both {first_class} and {true_class}.")
+                raise InputError(
+                    "conflicting_classes", f"The true classes make {file} both {first_class} and {true_class}."
+                )
     return [class_of.get(name) for name in shown_names]
 
 

@@ -67,13 +67,15 @@ class Search(JobRequest, frozen=True):
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         if self.betas and self.session is not None:
-            raise InputError("Search with a session or with files of betas, not both.")
+            raise InputError("conflicting_options", "Search with a session or with files of betas, not both.")
         if self.trials and not self.betas and self.session is None:
-            raise InputError("Say which session the trials are from.")
+            raise InputError("missing_option", "Say which session the trials are from.")
         if self.betas and (self.likeness or self.networks):
-            raise InputError("Likeness needs the image that was seen, and these betas have none.")
+            raise InputError(
+                "conflicting_options", "Likeness needs the image that was seen, and these betas have none."
+            )
         if len(self.classes) == 1:
-            raise InputError("Give at least two classes to choose from.")
+            raise InputError("too_few_classes", "Give at least two classes to choose from.")
         return self
 
 
@@ -94,7 +96,9 @@ class GallerySource(JobRequest, frozen=True):
     def _has_a_source(self) -> Self:
         is_a_folder_alone = self.images and not self.names
         if not (self.embeddings or is_a_folder_alone):
-            raise InputError("Give a folder of images, or a file of embeddings with its list of names.")
+            raise InputError(
+                "missing_option", "Give a folder of images, or a file of embeddings with its list of names."
+            )
         return self
 
 

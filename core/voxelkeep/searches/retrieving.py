@@ -219,7 +219,7 @@ def _indexed_gallery(context: JobContext, row: GalleryRow) -> Gallery:
 def _test_gallery(context: JobContext, records: SearchRecords, loader: Loader, tokens: Tensor) -> Gallery:
     """Makes a gallery of the study's test images, from the targets that it has already."""
     if not records.pool:
-        raise InputError("The study has no test image to search among. Add a gallery.")
+        raise InputError("no_test_images", "The study has no test image to search among. Add a gallery.")
     rows = loader.rows(records.pool)
     images = [records.images[image_id] for image_id in records.pool]
     catalogue = Catalogue(names=[image.name for image in images], identities=[image.identity for image in images])

@@ -70,7 +70,9 @@ def write_stimuli(root: Path) -> tuple[Path, Path]:
     images = root / "simulated_images"
     listing = images / "test_images.txt"
     if _is_in_use(root, images):
-        raise InputError(f"{root} is in use for something else. Choose a new or empty folder for the demo.")
+        raise InputError(
+            "folder_not_empty", f"{root} is in use for something else. Choose a new or empty folder for the demo."
+        )
 
     scenes = choose_scenes(_IMAGES)
     with Output(None).files(images) as draft:

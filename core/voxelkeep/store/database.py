@@ -14,7 +14,7 @@ from sqlalchemy import JSON, Connection, Date, DateTime, NullPool, String, creat
 from sqlalchemy.exc import DatabaseError, OperationalError
 from sqlalchemy.orm import Session
 
-from voxelkeep.errors import DamagedDatabase, InputError, VoxelkeepError
+from voxelkeep.errors import DamagedDatabase, Fix, InputError, VoxelkeepError
 from voxelkeep.store.files import StudyFiles, home_id, is_same_place, may_write
 from voxelkeep.store.layout import DATABASE, OLD_FORMATS
 from voxelkeep.store.settings import Settings
@@ -156,7 +156,9 @@ class Store:
     def open(cls, root: Path) -> "Store":
         """Opens an existing study, and upgrades it if it has an older format."""
         if not (root / DATABASE).is_file():
-            raise InputError(f"{root} is not a study: it has no {DATABASE}. Make a new one (`voxelkeep init`).")
+            raise InputError(
+                "not_a_study", f"{root} is not a study: it has no {DATABASE}. Make a new one.", Fix("create")
+            )
         store = cls(root)
         try:
             with store.read() as db:
@@ -164,7 +166,7 @@ class Store:
         except DatabaseError as error:
             if _error_name(error) == "SQLITE_ERROR":  # Such as an emptied file, which has no tables.
                 raise store._damaged([str(error.orig)]) from error
-            raise VoxelkeepError(f"{root / DATABASE} cannot be read ({error.orig}).") from error
+            raise VoxelkeepError("unreadable_database", f"{root / DATABASE} cannot be read ({error.orig}).") from error
         if study_format != FORMAT:
             store._upgrade(str(study_format))
         return store
@@ -175,8 +177,9 @@ class Store:
             with self.read() as db:
                 needed_release = db.scalar(text("SELECT format_written_by FROM study"))
             raise InputError(
+                "newer_format",
                 f"{self.root} has study format {study_format}, and this Voxelkeep reads up to format {FORMAT}. "
-                f"Install Voxelkeep {needed_release} or newer to open it."
+                f"Install Voxelkeep {needed_release} or newer to open it.",
             )
         if self.is_read_only:
             self._upgrade_a_copy()
@@ -276,7 +279,7 @@ class Store:
         The database is checked before the first one.
         """
         if self.is_read_only:
-            raise InputError(f"{self.root} is read-only for you. You can look at it, or work on a copy.")
+            raise InputError("read_only", f"{self.root} is read-only for you. You can look at it, or work on a copy.")
         if self._was_found_sound:
             self.check_if_marked_damaged()
         else:

@@ -47,7 +47,9 @@ def files_in_own_folders(files: StudyFiles, top: str = ".") -> list[str]:
 def require_deletable(folder: Path) -> None:
     """Refuses a folder in which this user may not delete. Call it before work that could then not be finished."""
     if not may_write(folder):
-        raise InputError(f"You may not delete what is in {folder}. Ask its owner to, and try again.")
+        raise InputError(
+            "permission_denied", f"You may not delete what is in {folder}. Ask its owner to, and try again."
+        )
 
 
 def _remove_if_empty(files: StudyFiles, folder: Path) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, text
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.metrics.scores import Split
 from voxelkeep.qc.results import Exclusion
 from voxelkeep.store.database import Db
@@ -50,7 +50,7 @@ def find_subject(db: Db, name: str) -> SubjectRow | None:
 def no_such_subject(db: Db, name: str) -> InputError:
     """Makes the error for an unknown subject, which says what subjects there are."""
     known = some((subject.name for subject in subjects(db)), 12)
-    return InputError(f"The study has no subject '{name}'. It has: {known or 'none yet'}.")
+    return InputError("unknown_subject", f"The study has no subject '{name}'. It has: {known or 'none yet'}.")
 
 
 def get_subject(db: Db, name: str) -> SubjectRow:
@@ -86,8 +86,9 @@ class Sighting(NamedTuple):
             is_same = not (is_renamed_to_it or may_be_erased)
         if not is_same:
             raise InputError(
+                "subject_changed",
                 f"While the files were read, a subject was renamed, removed or erased, so {name} may no longer be who "
-                "was meant. Nothing was stored. Check the id, and try again."
+                "was meant. Nothing was stored. Check the id, and try again.",
             )
 
 
@@ -101,8 +102,9 @@ def session_to_replace(subject: SubjectRow | None, number: int, replace: bool) -
     existing = find_session(subject, number) if subject else None
     if existing and not replace:
         raise InputError(
-            f"{existing.subject.name} already has a session {number}. To put these files in its place, "
-            "replace it (--replace)."
+            "session_exists",
+            f"{existing.subject.name} already has a session {number}. To put these files in its place, replace it.",
+            Fix("replace", True),
         )
     return existing
 
@@ -113,7 +115,7 @@ def get_session(db: Db, subject: str, number: int) -> SessionRow:
     if session := find_session(row, number):
         return session
     known = some((session.number for session in row.sessions), 50)
-    raise InputError(f"{subject} has no session {number}. It has: {known}.")
+    raise InputError("unknown_session", f"{subject} has no session {number}. It has: {known}.")
 
 
 def get_model(subject: SubjectRow, name: str) -> ModelRow:
@@ -122,7 +124,7 @@ def get_model(subject: SubjectRow, name: str) -> ModelRow:
         if model.name == name:
             return model
     known = some(model.name for model in subject.models)
-    raise InputError(f"{subject.name} has no model '{name}'. It has: {known}.")
+    raise InputError("unknown_model", f"{subject.name} has no model '{name}'. It has: {known}.")
 
 
 def find_checker(session: SessionRow) -> VersionRow | None:
@@ -139,8 +141,12 @@ def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
     if version:
         return version
     if number is None:
-        raise InputError(f"Model {model.name} of {model.subject.name} has learned nothing yet. Update it first.")
-    raise InputError(f"Model {model.name} has no version {number}. It has {len(model.versions)} versions.")
+        raise InputError(
+            "model_not_trained", f"Model {model.name} of {model.subject.name} has learned nothing yet. Update it first."
+        )
+    raise InputError(
+        "unknown_version", f"Model {model.name} has no version {number}. It has {len(model.versions)} versions."
+    )
 
 
 def waits_for_a_person(db: Db, entry: InboxRow) -> bool:
@@ -170,13 +176,15 @@ def get_gallery(db: Db, name: str) -> GalleryRow:
         if gallery.name == name:
             return gallery
     known = some(gallery.name for gallery in galleries(db))
-    raise InputError(f"The study has no gallery '{name}'. It has: {known or 'none yet'}.")
+    raise InputError("unknown_gallery", f"The study has no gallery '{name}'. It has: {known or 'none yet'}.")
 
 
 def require_new_gallery(db: Db, name: str) -> None:
     """Refuses a name that a gallery has already, in upper or lower case."""
     if any(gallery.name.casefold() == name.casefold() for gallery in galleries(db)):
-        raise InputError(f"The study already has a gallery '{name}'. Remove it first, or choose another name.")
+        raise InputError(
+            "gallery_exists", f"The study already has a gallery '{name}'. Remove it first, or choose another name."
+        )
 
 
 def test_images(db: Db) -> Sequence[int]:
@@ -188,7 +196,9 @@ def test_images(db: Db) -> Sequence[int]:
 def weights_path(version: VersionRow) -> str:
     """Gives the path of a version's weights in the study. It refuses if they were pruned."""
     if version.weights_path is None:
-        raise InputError(f"The weights of version {version.number} of {version.model.name} were pruned.")
+        raise InputError(
+            "weights_pruned", f"The weights of version {version.number} of {version.model.name} were pruned."
+        )
     return version.weights_path
 
 

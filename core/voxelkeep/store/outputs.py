@@ -171,7 +171,7 @@ def is_input(store: Store, path: Path, digest: str | None) -> bool:
 def require_suffix(path: Path, *suffixes: str) -> None:
     """Refuses a folder, or a file whose name ends in none of the suffixes."""
     if not path.name.casefold().endswith(suffixes) or path.is_dir():
-        raise InputError(f"{path} must be a file whose name ends in {' or '.join(suffixes)}.")
+        raise InputError("wrong_suffix", f"{path} must be a file whose name ends in {' or '.join(suffixes)}.")
 
 
 def require_folder(path: Path) -> None:
@@ -179,7 +179,7 @@ def require_folder(path: Path) -> None:
     absolute = path.absolute()
     nearest = next(place for place in (absolute, *absolute.parents) if place.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"Nothing can be written in {path}. Choose another folder.")
+        raise InputError("folder_not_writable", f"Nothing can be written in {path}. Choose another folder.")
 
 
 @contextmanager
@@ -190,7 +190,7 @@ def writing_to(place: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG):
             raise
-        raise InputError(f"{place} cannot be written: {error.strerror}.") from error
+        raise InputError("write_failed", f"{place} cannot be written: {error.strerror}.") from error
 
 
 def move_into_place(draft: Path, path: Path) -> None:
@@ -200,7 +200,9 @@ def move_into_place(draft: Path, path: Path) -> None:
     try:
         rename_over(draft, path)
     except PermissionError as error:
-        raise InputError(f"{path} cannot be replaced. If another program has it open, close it there.") from error
+        raise InputError(
+            "file_locked", f"{path} cannot be replaced. If another program has it open, close it there."
+        ) from error
     sync_folder(path.parent)
 
 
@@ -249,10 +251,15 @@ class Output:
             if not os.path.lexists(path):
                 continue
             if path.is_dir():
-                raise InputError(f"{path} is a folder, so no file can be written there. Choose another name.")
+                raise InputError(
+                    "output_is_folder", f"{path} is a folder, so no file can be written there. Choose another name."
+                )
             digest = present_digest(path)
             if self._is_input(path, digest):
-                raise InputError(f"{path} is a file that Voxelkeep reads, so it was left alone. Choose another name.")
+                raise InputError(
+                    "output_is_input",
+                    f"{path} is a file that Voxelkeep reads, so it was left alone. Choose another name.",
+                )
             is_empty = digest is not None and path.stat().st_size == 0
             if not (self.overwrite or is_empty or self._is_recorded(path, digest)):
                 in_the_way.append(path)
@@ -261,7 +268,9 @@ class Output:
 
     def _require_participants(self, db: Db) -> None:
         if not set(self.participants) <= set(db.scalars(select(SubjectRow.participant))):
-            raise InputError("A subject whose data this holds has been erased, so nothing was written.")
+            raise InputError(
+                "subject_erased", "A subject whose data this holds has been erased, so nothing was written."
+            )
 
     def record(self, digests: dict[Path, str]) -> bool:
         """Records files by their hashes. Returns False for a read-only or damaged study, which takes no record."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from sqlalchemy import JSON, ForeignKey, Index, MetaData, String, UniqueConstraint, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from voxelkeep.errors import Fix
 from voxelkeep.learning.recipes import TargetKind
 from voxelkeep.metrics.scores import Split
 from voxelkeep.qc.results import Exclusion
@@ -318,6 +319,7 @@ class JobRow(Base):
     state: Mapped[JobState] = mapped_column(default="queued", index=True)
     fraction: Mapped[float] = mapped_column(default=0.0)
     message: Mapped[str] = mapped_column(default="")
+    problem: Mapped[dict[str, Any] | None]  # the error's code and fixes, if the job was refused or failed
     device: Mapped[str | None]
     curve: Mapped[list[Any]] = mapped_column(default=list)
     results: Mapped[list[Any]] = mapped_column(default=list)
@@ -329,6 +331,14 @@ class JobRow(Base):
     created: Mapped[datetime] = mapped_column(default=now)
     started: Mapped[datetime | None]
     finished: Mapped[datetime | None]
+
+    @property
+    def code(self) -> str:
+        return str(self.problem["code"]) if self.problem else ""
+
+    @property
+    def fixes(self) -> tuple[Fix, ...]:
+        return tuple(Fix(**fix) for fix in self.problem["fixes"]) if self.problem else ()
 
     @property
     def unattended(self) -> bool:

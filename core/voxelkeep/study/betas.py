@@ -59,15 +59,15 @@ def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Prog
         imported = Imported(**session.imported)
         trials = trials_of(db, session_id)
     if handover is None:
-        raise InputError("An earlier release added it, and did not record where its files are.")
+        raise InputError("sources_unknown", "An earlier release added it, and did not record where its files are.")
     settings = store.settings()
     read = read_session(handover, open_stimuli(store.locate(settings.images)), space, settings.columns, progress)
     if changed := [name for name, digest in read.sources if (name, digest) not in imported.sources]:
-        raise InputError(f"{changed[0]} has changed since it was added.")
+        raise InputError("source_changed", f"{changed[0]} has changed since it was added.")
     pairs = zip(trials, read.pictures, strict=False)
     has_other_pictures = any(old.image_id and new and old.image_name != new.name for old, new in pairs)
     if len(trials) != len(read.trials) or has_other_pictures:
-        raise InputError("Its table now gives other trials, since other rows or columns were chosen.")
+        raise InputError("trials_changed", "Its table now gives other trials, since other rows or columns were chosen.")
     return Reread(read.betas, imported.model_copy(update={"fitting": read.fitting}))
 
 
@@ -86,8 +86,10 @@ def betas_in_space(store: Store, session_id: int, space: VoxelSpace, progress: P
         return _from_files(store, session_id, space, progress)
     except InputError as error:
         raise InputError(
-            f"That takes other voxels of {name} than the study holds, and its files cannot give them. {error} "
-            "Remove the session instead, and add it again."
+            error.code,
+            f"That takes other voxels of {name} than the study holds, and its files cannot give them. "
+            f"{error.message} Remove the session instead, and add it again.",
+            *error.fixes,
         ) from error
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from voxelkeep.arguments import check_name
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import MaskChoice
 from voxelkeep.io.masks import Atlas, Geometry, on_grid, read_atlas, regions_in
 from voxelkeep.io.space import VoxelSpace
@@ -57,7 +57,7 @@ def require_free_name(db: Db, name: str, subject: SubjectRow) -> None:
     """Refuses a name that another subject has, in upper or lower case."""
     for other in lookup.subjects(db):
         if other is not subject and other.name.casefold() == name.casefold():
-            raise InputError(f"The study already has a subject '{other.name}'.")
+            raise InputError("subject_exists", f"The study already has a subject '{other.name}'.")
 
 
 def follow_new_name(db: Db, subject: SubjectRow, old: str) -> None:
@@ -78,11 +78,13 @@ def rename_subject(store: Store, name: str, to: str, reason: str) -> None:
     with store.write() as db:
         subject = lookup.get_subject(db, name)
         if to == name:
-            raise InputError(f"That is the id that {name} has.")
+            raise InputError("nothing_to_change", f"That is the id that {name} has.")
         try:
             require_free_name(db, to, subject)
         except InputError as error:
-            raise InputError(f"{error} If both are one person, move the sessions of {name} there.") from error
+            raise InputError(
+                error.code, f"{error.message} If both are one person, move the sessions of {name} there.", *error.fixes
+            ) from error
         stop_jobs_of(db, subject, new_name=to)
         with recording_decision(db, f"Renamed {name} to {to}", reason, [subject]):
             subject.name = to
@@ -148,7 +150,9 @@ def put_in(db: Db, store: Store, transfer: Transfer, subject: SubjectRow, number
 
 def _require_free_number(subject: SubjectRow | None, number: int) -> None:
     if subject and lookup.find_session(subject, number):
-        raise InputError(f"{subject.name} already has a session {number}. Move or remove that one first.")
+        raise InputError(
+            "session_exists", f"{subject.name} already has a session {number}. Move or remove that one first."
+        )
 
 
 def _redirect_inbox(db: Db, session: SessionRow, subject: str, number: int) -> None:
@@ -205,7 +209,7 @@ def _hand_to(store: Store, name: str, number: int, to_name: str, to: int, reason
                 target.places = source.places
                 target.geometry = source.geometry
             elif not voxel_space(target).same_as(space):
-                raise InputError(f"Someone else changed {to_name} just now. Look at them again.")
+                raise InputError("changed_meanwhile", f"Someone else changed {to_name} just now. Look at them again.")
             _require_free_number(target, to)
             decision.subjects.append(target)
             _redirect_inbox(db, session, to_name, to)
@@ -226,7 +230,12 @@ def move_session(
     elif to_number != number:
         _renumber(store, subject, number, to_number, reason)
     else:
-        raise InputError("Say where it goes: to another subject (--to-subject), or another number (--to-session).")
+        raise InputError(
+            "missing_option",
+            "Say where it goes: to another subject, or another number.",
+            Fix("to_subject"),
+            Fix("to_session"),
+        )
 
 
 def remove_session(store: Store, subject: str, number: int, reason: str) -> None:
@@ -248,11 +257,13 @@ def _new_space(atlas: Atlas, choice: MaskChoice, old: VoxelSpace, subject: str) 
         atlas = on_grid(atlas, old.grid)
     space = atlas.select(choice.labels, choice.threshold)
     if space.same_as(old):
-        raise InputError(f"{subject} has just those voxels already.")
+        raise InputError("nothing_to_change", f"{subject} has just those voxels already.")
     if old.grid.affine is not None and not old.grid.matches(space.grid):
         raise InputError(
+            "grid_mismatch",
             f"The mask has {space.grid}, but {subject} has {old.grid}. A mask in the same space can be put onto the "
-            "data's grid (--resample-mask)."
+            "data's grid.",
+            Fix("resample_mask", True),
         )
     return space
 
@@ -300,7 +311,9 @@ def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progre
         old = lookup.get_subject(db, name)
         sessions = [still_current(db, transfer.stored) for transfer in transfers]
         if sessions != old.sessions:
-            raise InputError(f"Someone else changed the sessions of {name} just now. Look at them again.")
+            raise InputError(
+                "changed_meanwhile", f"Someone else changed the sessions of {name} just now. Look at them again."
+            )
         stop_jobs_of(db, old)
         what = f"Changed the mask of {name} to {choice.mask[0].name}, with {counted(len(space), 'voxel')}"
         with recording_decision(db, what, reason, sessions) as decision:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.stimuli import Picture, open_stimuli
 from voxelkeep.jobs import queue
 from voxelkeep.progress import Progress
@@ -55,7 +55,9 @@ def stop_jobs_of(db: Db, subject: SubjectRow, new_name: str | None = None) -> No
         if not (job.updates_everyone or job.subject in (subject.name, new_name or subject.name)):
             continue
         if job.kind not in _REPEATABLE_JOBS:
-            raise InputError(f"A job of {job.subject} is not finished ({job.title}). Wait for it, or cancel it.")
+            raise InputError(
+                "job_running", f"A job of {job.subject} is not finished ({job.title}). Wait for it, or cancel it."
+            )
         queue.cancel(db, job.id)
 
 
@@ -104,8 +106,10 @@ def include_session(store: Store, subject: str, number: int, reason: str) -> Non
         session = get_session(db, subject, number)
         if session.state != "excluded":
             raise InputError(
-                f"Session {number} of {subject} is not excluded. To bring back a part of it, say which (--run or "
-                "--trial)."
+                "session_not_excluded",
+                f"Session {number} of {subject} is not excluded. To bring back a part of it, say which.",
+                Fix("runs"),
+                Fix("trials"),
             )
         _bring_back(db, session, reason)
 
@@ -115,9 +119,14 @@ def _refuse_unknown(
 ) -> None:
     known_runs = dict.fromkeys(trial.run for trial in trials)
     if unknown := [run for run in runs if run not in known_runs]:
-        raise InputError(f"Session {session_number} has no run {some(unknown)}. Its runs are {some(known_runs, 30)}.")
+        raise InputError(
+            "unknown_run", f"Session {session_number} has no run {some(unknown)}. Its runs are {some(known_runs, 30)}."
+        )
     if unknown := [number for number in trial_numbers if not 1 <= number <= len(trials)]:
-        raise InputError(f"Session {session_number} has no trial {some(unknown)}. Its trials are 1 to {len(trials)}.")
+        raise InputError(
+            "unknown_trial",
+            f"Session {session_number} has no trial {some(unknown)}. Its trials are 1 to {len(trials)}.",
+        )
 
 
 def _with_exclusions(
@@ -183,7 +192,9 @@ def include_trials(
         revised.append(trial.excluded(None) if comes_back else trial)
     which = f"{_in_words(runs, numbers)} in session {number} of {subject}"
     if revised == stored.trials:
-        raise InputError(f"Nobody excluded {which} by itself. Empty and extreme trials are always left out.")
+        raise InputError(
+            "trials_not_excluded", f"Nobody excluded {which} by itself. Empty and extreme trials are always left out."
+        )
     _revise(store, stored, revised, f"Included {which}", reason)
 
 
@@ -212,8 +223,9 @@ def require_nothing_learned(db: Db) -> None:
     training = select(JobRow.id).where(JobRow.state.in_(OPEN_STATES), JobRow.kind.in_(("update", "compare", "demo")))
     if any(db.scalar(query) for query in (select(VersionRow.id), select(ComparisonRow.id), training)):
         raise InputError(
+            "test_images_fixed",
             "The test images are fixed from the first update on: a model may have learned any of the others. For other "
-            "test images, make a new study."
+            "test images, make a new study.",
         )
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from voxelkeep.display import wording
+from voxelkeep.errors import Fix
 from voxelkeep.io.provenance import Fitting
 from voxelkeep.metrics.scores import Estimate, is_really_worse
 from voxelkeep.qc.results import PRESENT_STRENGTH, Flag
@@ -23,12 +24,13 @@ def _timing_flags(fitting: Fitting, runs_in_use: set[int]) -> Iterator[Flag]:
         total = fitting.shift_events + fitting.best_shift
         cure = "without moving its events"
         if total:
-            cure = f"with mended onsets, or with its events moved by {total:+g} s (--shift-events {total:g})"
+            cure = f"with mended onsets, or with its events moved by {total:+g} s"
         message = (
             f"The events fit the time series clearly better when moved {earlier_or_later(fitting.best_shift)}. "
             f"Their clock may not start at the first volume. Find the cause, and replace the session {cure}."
         )
-        yield Flag(code="events_shifted", message=message, holds=True)
+        fixes = (Fix("shift_events", round(total, 3)),) if total else ()
+        yield Flag(code="events_shifted", message=message, holds=True, fixes=fixes)
     findings = [
         f"Those of run {number} fit clearly better when moved {earlier_or_later(run.best_shift)}."
         for number, run in fitting.runs.items()
@@ -208,9 +210,9 @@ def _flag(version: VersionRow) -> Flag:
         return Flag(code=WORSE_UPDATE, message=message, holds=True)
     message = (
         f"The active version of {model} is from before it was learned. Make version {version.number} active, or "
-        "have the model learn it again (--again)."
+        "have the model learn it again."
     )
-    return Flag(code="gone_back", message=message)
+    return Flag(code="gone_back", message=message, fixes=(Fix("again", True),))
 
 
 def left_out_flags(subject: SubjectRow) -> dict[int, list[Flag]]:

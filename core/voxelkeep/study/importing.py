@@ -58,7 +58,9 @@ def known_subject(db: Db, name: str) -> SubjectRow | None:
     """Finds a subject, or None for a new one. It refuses a name that differs from a known one only in case."""
     for subject in lookup.subjects(db):
         if subject.name != name and subject.name.casefold() == name.casefold():
-            raise InputError(f"The study has a subject '{subject.name}'. Did you mean it by '{name}'?")
+            raise InputError(
+                "similar_subject", f"The study has a subject '{subject.name}'. Did you mean it by '{name}'?"
+            )
     return lookup.find_subject(db, name)
 
 
@@ -218,7 +220,7 @@ def _find_or_make_subject(db: Db, files: StudyFiles, name: str, incoming: _Incom
         subject = new_subject(db, files, name, space, incoming.betas_hash)
     subject_space = voxel_space(subject)
     if not space.same_as(subject_space):
-        raise InputError(f"These betas have {space}, but subject {subject.name} has {subject_space}.")
+        raise InputError("voxels_fixed", f"These betas have {space}, but subject {subject.name} has {subject_space}.")
     places = incoming.session.places
     if subject.places is None and places is not None:
         subject.places = places.astype("<i8").tobytes()
@@ -238,7 +240,9 @@ def _confirm_replaced(subject: SubjectRow, handover: Handover, earlier: Earlier 
     """Finds the row to replace, if any. It refuses unless that is the one that was there when the files were read."""
     replaced = lookup.session_to_replace(subject, handover.number, handover.replace)
     if replaced and (earlier is None or earlier.id != replaced.id):
-        raise InputError(f"Someone else changed session {handover.number} just now. Look at it again.")
+        raise InputError(
+            "changed_meanwhile", f"Someone else changed session {handover.number} just now. Look at it again."
+        )
     return replaced
 
 
@@ -259,6 +263,7 @@ def _fill_in_row(db: Db, subject: SubjectRow, handover: Handover, incoming: _Inc
     imported = Imported(
         sources=session.sources,
         notes=incoming.notes,
+        fixes_by_note=session.fixes_by_note,
         motion=session.motion,
         flags=[],
         named_subjects=session.named.subjects,

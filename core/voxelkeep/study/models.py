@@ -68,7 +68,7 @@ def recorded_donors(db: Db, version: VersionRow) -> list[DonorSpec]:
     for donor in donors_of(version):
         lender = db.get_one(SubjectRow, donor.subject_id).models[0].version(donor.version)
         if lender is None or lender.weights_path is None:
-            raise InputError("A version that it borrowed from was pruned or erased.")
+            raise InputError("donor_gone", "A version that it borrowed from was pruned or erased.")
         specs.append(_donor_spec(lender))
     return specs
 
@@ -319,7 +319,7 @@ def choose_version(subject: SubjectRow, model: str | None, number: int | None = 
         return get_version(get_model(subject, model), number)
     best = best_version(subject)
     if best is None:
-        raise InputError(f"No model of {subject.name} has learned anything yet. Update first.")
+        raise InputError("model_not_trained", f"No model of {subject.name} has learned anything yet. Update first.")
     return get_version(best.model, number)
 
 
@@ -372,7 +372,7 @@ def create_model(store: Store, subject: str, name: str, recipe: Recipe) -> None:
     with store.write() as db:
         row = get_subject(db, subject)
         if any(model.name.casefold() == name.casefold() for model in row.models):
-            raise InputError(f"{subject} already has a model '{name}'.")
+            raise InputError("model_exists", f"{subject} already has a model '{name}'.")
         row.models.append(ModelRow(name=name, recipe=recipe.model_dump(mode="json")))
         record_event(db, f"Made model {name}", row)
 
@@ -392,8 +392,9 @@ def change_encoder(db: Db, before: Settings, settings: Settings) -> None:
             new.paused = False
         else:
             raise InputError(
+                "model_exists",
                 f"{subject.plain_name} has a model named '{new.name}' that uses another encoder, so the study's "
-                f"network cannot take that name. Add a model with the recipe {settings.encoder} instead."
+                f"network cannot take that name. Add a model with the recipe {settings.encoder} instead.",
             )
         refresh_states(subject)
 
@@ -403,7 +404,9 @@ def remove_model(store: Store, subject: str, name: str) -> None:
     with store.write() as db:
         model = get_model(get_subject(db, subject), name)
         if model.versions or model is model.subject.models[0]:
-            raise InputError("Only a model that has no version yet can be removed, and never `linear`.")
+            raise InputError(
+                "model_not_removable", "Only a model that has no version yet can be removed, and never `linear`."
+            )
         record_event(db, f"Removed model {name}", model.subject)
         db.delete(model)
 
@@ -415,9 +418,10 @@ def activate(store: Store, subject: str, model: str, number: int, reason: str) -
         version = get_version(row, number)
         if version.outdated:
             raise InputError(
+                "outdated_version",
                 f"Version {number} of {model} learned a session that has since been replaced or excluded, or a "
                 "copy of a test image, or rests on a decision that was undone. "
-                "Its scores can still be seen, but nothing more can be built on it."
+                "Its scores can still be seen, but nothing more can be built on it.",
             )
         store.files.checked(weights_path(version))
         with recording_decision(db, f"Made version {number} of {model} active for {subject}", reason, [row.subject]):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from voxelkeep import io
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns, Handover, RowChoice, SeriesChoice, SeriesOffer
 from voxelkeep.io.betas.reading import Betas, open_betas
 from voxelkeep.io.bids import choose_series, offer_of
@@ -18,7 +18,6 @@ from voxelkeep.io.stimuli import Stimuli, open_stimuli
 from voxelkeep.io.tables.columns import find_columns, landmarks
 from voxelkeep.io.tables.formats import read_sheet
 from voxelkeep.io.tables.rows import MOST_VALUES, rows_by_value
-from voxelkeep.io.tables.trials import CountsDiffer
 from voxelkeep.progress import SILENT
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import find_subject, session_to_replace, trials_of
@@ -41,15 +40,28 @@ class PreviewTrial:
     jpeg: bytes | None
 
 
+@dataclass(kw_only=True)
+class _Attempt:
+    """Reading that may have been refused. `problem`, `code` and `fixes` are then those of the error."""
+
+    problem: str = ""
+    code: str = ""
+    fixes: tuple[Fix, ...] = ()
+
+    def note_refusal(self, error: InputError) -> None:
+        self.problem = error.message
+        self.code = error.code
+        self.fixes = error.fixes
+
+
 @dataclass
-class Preview:
+class Preview(_Attempt):
     """What a handover holds, as far as reading got. `problem` says why it stopped."""
 
     header: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
     columns: Columns | None = None
     values: dict[str, dict[str, int]] = field(default_factory=dict)  # rows by value, for columns with few values
-    offers: list[RowChoice] = field(default_factory=list)  # that would make the table as long as the betas
     mask_picture: bytes | None = None  # a PNG, if the mask was put onto the betas' grid
     regions: list[Region] = field(default_factory=list)
     trials: list[PreviewTrial] = field(default_factory=list)
@@ -58,7 +70,12 @@ class Preview:
     exclusions: str = ""  # what the operator had excluded from the session that is being replaced
     summary: str = ""
     notes: list[str] = field(default_factory=list)  # what was assumed, and which file went with which rows
-    problem: str = ""
+
+    @property
+    def offers(self) -> list[RowChoice]:
+        """The choices of rows that would solve the problem."""
+        choices = [{"action": fix.name, "column": fix.column, "value": fix.value} for fix in self.fixes if fix.column]
+        return [RowChoice.model_validate(choice) for choice in choices]
 
 
 @dataclass(frozen=True)
@@ -74,13 +91,12 @@ class DatasetEntry:
 
 
 @dataclass
-class DatasetPreview:
+class DatasetPreview(_Attempt):
     """What a dataset holds, as far as looking got. `problem` says why it stopped."""
 
     offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], []))
     remembered: SeriesChoice = field(default_factory=SeriesChoice)
     sessions: list[DatasetEntry] = field(default_factory=list)
-    problem: str = ""
 
 
 # -- Tries a handover as far as its first trials, without storing anything.
@@ -167,8 +183,7 @@ def preview_session(store: Store, handover: Handover) -> Preview:
     try:
         _fill(preview, store, handover)
     except InputError as error:
-        preview.problem = str(error)
-        preview.offers = error.offers if isinstance(error, CountsDiffer) else []
+        preview.note_refusal(error)
     return preview
 
 
@@ -178,6 +193,6 @@ def write_mask_picture(handover: Handover, out: Path, overwrite: bool) -> int:
     betas = open_betas(beta_files(handover.betas), (), space, name, SILENT, handover.array, handover.layout)
     picture = _mask_picture(betas)
     if picture is None:
-        raise InputError("Only a mask over a volume of betas can be drawn.")
+        raise InputError("not_a_volume", "Only a mask over a volume of betas can be drawn.")
     Output(None, overwrite=overwrite, inputs=[*handover.mask, *handover.betas]).write(out, picture, ".png")
     return len(betas.space)

@@ -48,7 +48,7 @@ def earlier_profiles(subject: SubjectRow | None, number: int) -> list[Floats]:
 
 def _require_a_used_trial(trials: Sequence[StoredTrial]) -> None:
     if not any(trial.used for trial in trials):
-        raise InputError("That leaves no trial with both betas and an image.")
+        raise InputError("no_usable_trial", "That leaves no trial with both betas and an image.")
 
 
 def _excluding(trials: Sequence[StoredTrial], chosen: Iterable[bool], exclusion: Exclusion | None) -> list[StoredTrial]:
@@ -127,8 +127,9 @@ def refuse_exact_copy(row: SessionRow, subject: SubjectRow, twins: Sequence[Sess
     for twin in twins:
         if twin.subject is subject and twin.betas_hash == row.betas_hash:
             raise InputError(
+                "duplicate_session",
                 f"These are the same betas as session {twin.number} of {subject.name}. "
-                f"They cannot also be session {row.number}."
+                f"They cannot also be session {row.number}.",
             )
 
 
@@ -241,9 +242,11 @@ def still_current(db: Db, stored: SessionAsRead) -> SessionRow:
     """Gives the row that was read. It refuses if another has taken its place since."""
     session = db.get(SessionRow, stored.id)
     if session is None:
-        raise InputError("Someone else erased that subject just now.")
+        raise InputError("subject_erased", "Someone else erased that subject just now.")
     if not session.current:
-        raise InputError(f"Someone else changed session {session.number} just now. Look at it again.")
+        raise InputError(
+            "changed_meanwhile", f"Someone else changed session {session.number} just now. Look at it again."
+        )
     return session
 
 
@@ -357,5 +360,5 @@ def pick_up_late_pictures(store: Store, write: Transaction, subject: str) -> lis
         try:
             _pick_up(store, write, stimuli, subject, number, labels)
         except InputError as error:
-            problems.append(f"{subject}, session {number} goes on without its late pictures. {error}")
+            problems.append(f"{subject}, session {number} goes on without its late pictures. {error.message}")
     return problems

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from voxelkeep.errors import DamagedStudy, InputError
+from voxelkeep.errors import DamagedStudy, Fix, InputError
 from voxelkeep.handover import ExclusionChoice
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.files import StudyFiles
@@ -49,8 +49,11 @@ class Exclusions:
     def question(self, why: str) -> InputError:
         """Makes the error that asks the operator whether to keep or drop the exclusions."""
         return InputError(
+            "exclusions_do_not_fit",
             f"You had excluded {self} of this session, but {why}. Choose “keep” to exclude the same run and trial "
-            "numbers again, or “drop” to exclude nothing (--exclusions keep or drop)."
+            "numbers again, or “drop” to exclude nothing.",
+            Fix("exclusions", "keep"),
+            Fix("exclusions", "drop"),
         )
 
     def _in_unchanged_runs(self, new: Sequence[NewTrial]) -> dict[int, int]:

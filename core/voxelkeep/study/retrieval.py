@@ -228,13 +228,15 @@ def _usable_trial(db: Db, session: SessionRow, number: int) -> StoredTrial:
     """Finds a trial, or says why nothing can be retrieved for it."""
     count = session.quality["trials"]
     if not 1 <= number <= count:
-        raise InputError(f"Session {session.number} has no trial {number}. Its trials are 1 to {count}.")
+        raise InputError(
+            "unknown_trial", f"Session {session.number} has no trial {number}. Its trials are 1 to {count}."
+        )
     (trial,) = trials_of(db, session.id, number)
     if trial.exclusion is not None:
-        raise InputError(f"Trial {number} was excluded: {trial.exclusion_reason}.")
+        raise InputError("trial_excluded", f"Trial {number} was excluded: {trial.exclusion_reason}.")
     if trial.image_id is None:
         what = f"showed {trial.image_name}, which has no image file" if trial.image_name else "showed no image"
-        raise InputError(f"Trial {number} {what}, so it was skipped.")
+        raise InputError("unusable_trial", f"Trial {number} {what}, so it was skipped.")
     return trial
 
 
@@ -277,7 +279,7 @@ def retrieve(
     """Looks up the `k` best candidates for trial `number`. None if the version has yet to be run on this session."""
     most = MOST_TOP if mode == "brain_to_image" else KEPT_TOP
     if not 1 <= k <= most:
-        raise InputError(f"k must be from 1 to {most}, not {k}.")
+        raise InputError("invalid_argument", f"k must be from 1 to {most}, not {k}.")
     trial = _usable_trial(db, session, number)
 
     test_rankings = read_rankings(files, version.rankings_path)
@@ -288,7 +290,10 @@ def retrieve(
     elif mode == "brain_to_image":
         ranking = _cached_ranking(files, version, session, number)
     else:
-        raise InputError("Image to brain and averaged repeats are kept for the test trials that a version scored.")
+        raise InputError(
+            "not_a_test_trial",
+            "Image to brain and averaged repeats are kept for the test trials that a version scored.",
+        )
     if ranking is None:
         return None
 

@@ -10,6 +10,7 @@ from sqlalchemy.orm import object_session
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, Point, Series
 from voxelkeep.display.wording import NONE, decimal, percent
+from voxelkeep.errors import Fix
 from voxelkeep.io.provenance import Fitting, Imported
 from voxelkeep.qc.results import ENOUGH_TRIALS, Check, Evidence, Flag, Quality, RunQuality, Signal
 from voxelkeep.store.journal import decision_rows, described
@@ -275,15 +276,15 @@ def _design_flags(session: SessionRow, subject_has_test_trials: bool) -> list[Fl
         flags.append(Flag(code="blocked_design", message=message))
     if session.quality["test_trials"] or session.quality["used_trials"] < _TRIALS_TO_EXPECT_A_TEST:
         return flags
+    remark = "Where the study has a list of test images, new pictures never become test images."
     if subject_has_test_trials:
-        message = "It shows no test image, so it has no score of its own."
-    else:
-        message = (
-            "No session of this subject shows a test image, so there is no score. Plan a session with some or, before "
-            "the first update, choose other test images (`voxelkeep set-test-images`)."
-        )
-    message += " Where the study has such a list, new pictures never become test images."
-    return [*flags, Flag(code="no_test_trials", message=message)]
+        message = f"It shows no test image, so it has no score of its own. {remark}"
+        return [*flags, Flag(code="no_test_trials", message=message)]
+    message = (
+        f"No session of this subject shows a test image, so there is no score. {remark} Plan a session with some or, "
+        "before the first update, choose other test images."
+    )
+    return [*flags, Flag(code="no_test_trials", message=message, fixes=(Fix("set_test_images"),))]
 
 
 def _context_flags(subject: SubjectRow) -> dict[int, list[Flag]]:

@@ -35,8 +35,9 @@ def listed_pictures(stimuli: Stimuli, listing: Path, progress: Progress) -> list
     missing = [label for label, name in names.items() if name is None]
     if missing:
         raise InputError(
+            "missing_images",
             f"{len(missing):,} of the {len(names):,} names in {listing.name} are not in {stimuli.path}: "
-            f"{some(missing)}. Test images must be there from the start, so that none is ever trained on."
+            f"{some(missing)}. Test images must be there from the start, so that none is ever trained on.",
         )
     pictures = stimuli.pictures([name for name in names.values() if name], progress)
     return list(pictures.values())
@@ -93,8 +94,9 @@ def place_pictures(db: Db, pictures: Iterable[Picture], split: Split | None = No
     new_names = {picture.name for picture in new if original_of[picture.identity] not in placements}
     if changed := sorted(new_names & {image.name for image in known}):
         raise InputError(
+            "images_changed",
             f"The study knows other pictures by these names: {some(changed)}. If the files were edited, put the "
-            "originals back. If they are new pictures, give them new names."
+            "originals back. If they are new pictures, give them new names.",
         )
 
     listed = read_settings(db).test_images_listed

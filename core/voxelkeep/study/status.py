@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from voxelkeep.display.wording import local_time
+from voxelkeep.errors import Fix
 from voxelkeep.qc.results import Signal
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
@@ -30,6 +31,8 @@ class InboxProblem(BaseModel, frozen=True):
 
     folder: str
     reason: str
+    code: str
+    fixes: tuple[Fix, ...]
     job: int
 
 
@@ -163,7 +166,13 @@ def study_status(db: Db) -> StudyStatus:
         simulated=read_settings(db).simulated,
         subjects=[subject_status(subject) for subject in subjects(db)],
         inbox_problems=[
-            InboxProblem(folder=entry.folder, reason=entry.job.message, job=entry.job_id)
+            InboxProblem(
+                folder=entry.folder,
+                reason=entry.job.message,
+                code=entry.job.code,
+                fixes=entry.job.fixes,
+                job=entry.job_id,
+            )
             for entry in db.scalars(select(InboxRow))
             if waits_for_a_person(db, entry)
         ],

@@ -35,7 +35,7 @@ def _find(db: Db, decision_id: int | None) -> DecisionRow:
     standing = [row for row in decision_rows(db) if not row.undone and decision_id in (None, row.id)]
     if not standing:
         which = "There is no decision" if decision_id is None else f"There is no decision {decision_id}"
-        raise InputError(f"{which} to undo.")
+        raise InputError("nothing_to_undo", f"{which} to undo.")
     return standing[-1]
 
 
@@ -49,7 +49,7 @@ def _refuse_if_built_on(db: Db, decision: DecisionRow, journal: Journal) -> None
         if later.id <= decision.id or later.undone:
             continue
         if set(later.scans) & set(decision.scans) or _cells(Journal(**later.journal)) & _cells(journal):
-            raise InputError(f"A later decision builds on it: “{later.what}”. Undo that one first.")
+            raise InputError("later_decision", f"A later decision builds on it: “{later.what}”. Undo that one first.")
 
 
 def _undo_test_list(db: Db, decision: DecisionRow, journal: Journal) -> None:
@@ -58,7 +58,9 @@ def _undo_test_list(db: Db, decision: DecisionRow, journal: Journal) -> None:
         return
     require_nothing_learned(db)
     if db.scalar(select(SessionRow.id).where(SessionRow.current, SessionRow.scan.not_in(decision.scans))):
-        raise InputError("Sessions have been added since. Choose the earlier test images again instead.")
+        raise InputError(
+            "sessions_added", "Sessions have been added since. Choose the earlier test images again instead."
+        )
     set_is_listed(db, journal.test_images_listed)
 
 
@@ -91,20 +93,26 @@ def _refuse_taken_places(db: Db, journal: Journal) -> None:
         number = numbers.get(session_id, session.number)
         other = lookup.find_session(session.subject, number)
         if other and other.scan != session.scan:
-            raise InputError(f"{session.subject.name} has another session {number} now. Move or remove that one first.")
+            raise InputError(
+                "session_exists",
+                f"{session.subject.name} has another session {number} now. Move or remove that one first.",
+            )
     for change in journal.changes:
         if change.table == "subject" and SET_ASIDE not in change.before:
             subject = db.get_one(SubjectRow, change.key)
             holder = lookup.find_subject(db, change.before)
             if holder and holder is not subject and holder.participant == subject.participant:
                 raise InputError(
+                    "sessions_under_new_mask",
                     f"{holder.name} has sessions that were added under the new mask. Remove those first, or set the "
-                    "earlier mask again."
+                    "earlier mask again.",
                 )
             try:
                 require_free_name(db, change.before, subject)
             except InputError as error:
-                raise InputError(f"{error} Rename them, or remove the sessions added since, first.") from error
+                raise InputError(
+                    error.code, f"{error.message} Rename them, or remove the sessions added since, first.", *error.fixes
+                ) from error
 
 
 def _outdate_what_followed(subject: SubjectRow, journal: Journal) -> None:
@@ -143,7 +151,10 @@ def _bring_back_owners(db: Db, subjects: list[SubjectRow]) -> None:
     for subject in subjects:
         if subject.is_set_aside and subject.sessions:
             if lookup.find_subject(db, subject.plain_name):
-                raise InputError(f"{subject.plain_name} has another mask now, or is someone else. Undo that first.")
+                raise InputError(
+                    "subject_changed",
+                    f"{subject.plain_name} has another mask now, or is someone else. Undo that first.",
+                )
             require_free_name(db, subject.plain_name, subject)
             subject.name = subject.plain_name
 

@@ -64,11 +64,13 @@ def queue_update(db: Db, request: UpdateRequest) -> int:
     known_models = {model.name for subject in subjects for model in subject.models}
     if request.model is not None and request.model not in known_models:
         if not subjects:
-            raise InputError("The study has no subject yet, and so no model.")
+            raise InputError("no_subjects", "The study has no subject yet, and so no model.")
         lookup.get_model(subjects[0], request.model)  # It refuses, and says which models there are.
     named = [model for subject in subjects for model in subject.models if model.name == request.model]
     if named and all(model.paused for model in named):
-        raise InputError(f"{request.model} is paused. To update it again, set the study's encoder back to it.")
+        raise InputError(
+            "model_paused", f"{request.model} is paused. To update it again, set the study's encoder back to it."
+        )
     return submit(db, request, f"Update {request.subject or 'every subject'}", request.subject)
 
 

@@ -61,7 +61,10 @@ class Embedder:
             return image
         thumbnail = self._read_thumbnail(image_identity)
         if not thumbnail or not is_same_picture(thumbnail, thumbnail_of(image)):
-            raise InputError(f"{name} in {place} is no longer the picture that was imported. Put the original back.")
+            raise InputError(
+                "images_changed",
+                f"{name} in {place} is no longer the picture that was imported. Put the original back.",
+            )
         return image
 
     def at_hand(self, place: Path, copies: Sequence[_NamedImage]) -> _NamedImage:

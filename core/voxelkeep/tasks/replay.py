@@ -147,7 +147,8 @@ class _Line:
         lesson = self._sessions.lesson(planned.earlier, planned.new)
         if parent is None and lesson.new_trials < 2:
             raise InputError(
-                f"Step {index + 1} has {lesson.new_trials} training trials. Choose a protocol with longer steps."
+                "too_few_trials",
+                f"Step {index + 1} has {lesson.new_trials} training trials. Choose a protocol with longer steps.",
             )
         key = self._keys[index]
         return Step(

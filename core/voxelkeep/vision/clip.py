@@ -150,11 +150,13 @@ class Clip:
             with _WithoutRandomWeights():
                 model, self._prepare = open_clip.create_model_from_pretrained(model_name, weights_file)
         except Exception as error:
-            raise VoxelkeepError(f"The CLIP weights {source} could not be loaded. Get them again. ({error})") from error
+            raise VoxelkeepError(
+                "unreadable_weights", f"The CLIP weights {source} could not be loaded. Get them again. ({error})"
+            ) from error
 
         self._visual: Any = model.visual.eval().to(device)
         if not isinstance(self._visual, open_clip.transformer.VisionTransformer):
-            raise VoxelkeepError(f"{source} is not one of open_clip's own vision transformers.")
+            raise VoxelkeepError("unsupported_clip", f"{source} is not one of open_clip's own vision transformers.")
         self._model = model.eval()
         self._model_name = model_name
         self._device = device
@@ -215,6 +217,8 @@ class Clip:
         try:
             tokenizer = open_clip.get_tokenizer(self._model_name)
         except Exception as error:
-            raise VoxelkeepError(f"The tokenizer of these CLIP weights could not be loaded. ({error})") from error
+            raise VoxelkeepError(
+                "unreadable_tokenizer", f"The tokenizer of these CLIP weights could not be loaded. ({error})"
+            ) from error
         tokens = tokenizer(list(prompts))
         return torch.cat([self._model.encode_text(chunk, normalize=True) for chunk in tokens.split(_PROMPTS_AT_ONCE)])

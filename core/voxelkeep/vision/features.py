@@ -31,13 +31,17 @@ def _checked(image: object) -> Path | Image.Image:
         try:
             image.load()
         except (AssertionError, AttributeError, OSError, ValueError) as error:
-            raise InputError("A PIL image could not be read. If its file was closed, give its path instead.") from error
+            raise InputError(
+                "unreadable_images", "A PIL image could not be read. If its file was closed, give its path instead."
+            ) from error
         return image
     if not isinstance(image, str | os.PathLike):
-        raise InputError(f"Each image must be a path or a PIL image, but one is of type {type(image).__name__}.")
+        raise InputError(
+            "invalid_argument", f"Each image must be a path or a PIL image, but one is of type {type(image).__name__}."
+        )
     path = Path(image).expanduser().resolve()
     if not path.is_file():
-        raise InputError(f"There is no image file at {image}.")
+        raise InputError("missing_file", f"There is no image file at {image}.")
     return path
 
 
@@ -68,10 +72,13 @@ def embed_images(paths: Iterable[ImageLike], clip: str | os.PathLike[str] = DEFA
         Radford et al. (2021). Learning transferable visual models from natural language supervision. ICML.
     """
     if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable):
-        raise InputError("Give a list of images, such as [path] for one, or sorted(folder.iterdir()) for a folder.")
+        raise InputError(
+            "invalid_argument",
+            "Give a list of images, such as [path] for one, or sorted(folder.iterdir()) for a folder.",
+        )
     images = [_checked(image) for image in paths]
     if not images:
-        raise InputError("The list of images is empty.")
+        raise InputError("no_images", "The list of images is empty.")
     keys = [image if isinstance(image, Path) else id(image) for image in images]
     distinct = dict(zip(keys, images, strict=True))
     model = Clip(_source(clip), choose_device(host_memory()).torch)

@@ -68,7 +68,9 @@ def _load_weights(network: nn.Module, path: str) -> None:
     """Loads weights from a file. It may have a head that the network lacks, but must fill the network."""
     weights = load_state_dict(path, weights_only=True)
     if missing := network.load_state_dict(weights, strict=False).missing_keys:
-        raise InputError(f"{Path(path).name} holds another network's weights: it lacks {missing[0]}.")
+        raise InputError(
+            "weights_mismatch", f"{Path(path).name} holds another network's weights: it lacks {missing[0]}."
+        )
 
 
 def _alexnet(modules: int, path: str) -> _Network:
@@ -84,10 +86,13 @@ def _alexnet(modules: int, path: str) -> _Network:
 def _from_timm(name: str, path: str) -> _Network:
     """Builds one of timm's networks without its head, with the weights at `path` or else with downloaded ones."""
     if name == "swav" and not path:
-        raise InputError("SwAV's weights cannot be downloaded for you. Give their file: swav=FILE.")
+        raise InputError("weights_needed", "SwAV's weights cannot be downloaded for you. Give their file: swav=FILE.")
     name = _IN_TIMM.get(name, name)
     if not timm.is_model(name):
-        raise InputError(f"There is no network '{name}'. Choose {', '.join([*_ALEXNET, *_IN_TIMM])} or one of timm's.")
+        raise InputError(
+            "unknown_network",
+            f"There is no network '{name}'. Choose {', '.join([*_ALEXNET, *_IN_TIMM])} or one of timm's.",
+        )
     network = timm.create_model(name, pretrained=not path, num_classes=0)
     if path:
         _load_weights(network, path)
@@ -112,7 +117,9 @@ class FeatureNetwork:
             raise
         except Exception as error:
             cure = "" if path else f" Download them yourself, and give {self.name}=FILE."
-            raise InputError(f"The weights of {self.name} could not be loaded.{cure} ({error})") from error
+            raise InputError(
+                "unreadable_weights", f"The weights of {self.name} could not be loaded.{cure} ({error})"
+            ) from error
         self._prepare = network.prepare
         self._network = network.module.eval().to(device)
         self._device = device

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from voxelkeep.errors import InputError, VoxelkeepError
+from voxelkeep.errors import Fix, InputError, VoxelkeepError
 from voxelkeep.vision.catalog import CLIP_MODELS
 
 CONFIG = "open_clip_config.json"
@@ -88,8 +88,10 @@ def fetch(name: str, file: str = WEIGHTS) -> Path:
         return Path(huggingface_hub.hf_hub_download(_OFFERED[name].repository, file))
     except Exception as error:
         raise VoxelkeepError(
+            "download_failed",
             f"The CLIP weights {name} could not be downloaded from huggingface.co. For a computer off the network, "
-            f"run `voxelkeep save-weights` on another, and point the study to that folder. ({error})"
+            f"save the weights on another, and point the study to that folder. ({error})",
+            Fix("save_weights"),
         ) from error
 
 
@@ -97,13 +99,14 @@ def require_weights(folder: Path) -> None:
     """Refuses a folder that does not hold one of open_clip's own models, with its configuration."""
     if missing := [name for name in (CONFIG, WEIGHTS) if not (folder / name).is_file()]:
         raise InputError(
+            "missing_weights",
             f"{folder} is not a folder of CLIP weights: it lacks {' and '.join(missing)}. "
-            f"The models on offer are {', '.join(CLIP_MODELS)}."
+            f"The models on offer are {', '.join(CLIP_MODELS)}.",
         )
     # Towers from other libraries would be fetched from the network, and may bring code.
     config_text = (folder / CONFIG).read_text("utf-8", "replace")
     if re.search(r'_model_name"\s*:\s*"|\\u', config_text):
-        raise InputError(f"{folder} is not one of open_clip's own vision transformers.")
+        raise InputError("unsupported_clip", f"{folder} is not one of open_clip's own vision transformers.")
 
 
 def _config(folder: Path) -> Any:
@@ -163,16 +166,23 @@ def require_supported(folder: Path) -> None:
     try:
         model = _config(folder)["model_cfg"]
         if problem := _unsupported_part(model):
-            raise InputError(f"The CLIP in {folder} cannot be used, because {problem}.")
+            raise InputError("unsupported_clip", f"The CLIP in {folder} cannot be used, because {problem}.")
         expected = _expected_shapes(model)
     except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
-        raise InputError(f"{folder / CONFIG} is not a configuration in open_clip's format ({error!r}).") from error
+        raise InputError(
+            "invalid_clip_config", f"{folder / CONFIG} is not a configuration in open_clip's format ({error!r})."
+        ) from error
     try:
         stored = _stored_shapes(folder / WEIGHTS)
     except safetensors.SafetensorError as error:
-        raise InputError(f"{folder / WEIGHTS} is damaged or incomplete. Get it again. ({error})") from error
+        raise InputError(
+            "incomplete_file", f"{folder / WEIGHTS} is damaged or incomplete. Get it again. ({error})"
+        ) from error
     if unfit := [name for name, shape in expected.items() if stored.get(name) != shape]:
-        raise InputError(f"The weights in {folder} are not those of the model that {CONFIG} describes: see {unfit[0]}.")
+        raise InputError(
+            "weights_mismatch",
+            f"The weights in {folder} are not those of the model that {CONFIG} describes: see {unfit[0]}.",
+        )
 
 
 def class_size(source: str | Path) -> int:

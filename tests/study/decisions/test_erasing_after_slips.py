@@ -2,9 +2,7 @@
 
 import shutil
 
-import pytest
-
-from voxelkeep.errors import InputError
+from tests.support.errors import refused
 
 
 def drop(study, lab, subject, number):
@@ -22,7 +20,7 @@ def test_the_files_of_a_session_that_was_moved_away_are_not_erased(study, lab):
     study.poll_inbox()
     study.jobs.drain(lambda job: None)
     study.move("s1", 2, "s2", 1)
-    with pytest.raises(InputError, match="is another subject's"):
+    with refused("inbox_has_other_subject"):
         study.remove_subject("s1")
     assert (folder / "betas.npy").exists()
 
@@ -32,7 +30,7 @@ def test_what_lies_under_a_former_id_is_asked_about(study, lab):
     study.rename_subject("s1", "p7")
     folder = drop(study, lab, "s1", 2)
     (folder.parent / "T1.nii").write_text("a head")
-    with pytest.raises(InputError, match="an id that has been changed or reused"):
+    with refused("inbox_owner_unclear"):
         study.remove_subject("p7")
     shutil.rmtree(folder)
     assert "inbox/sub-s1" in " ".join(study.remove_subject("p7"))

@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import exchange_ids, exported, model
 from tests.support.withdrawing import files_with, write_session
-from voxelkeep.errors import InputError
 from voxelkeep.progress import Progress
 
 
@@ -30,7 +30,7 @@ def test_an_import_notices_that_its_subject_was_erased_or_renamed_meanwhile(stud
         if tick.fraction > 0.5 and not done:
             done.append(change(study))
 
-    with pytest.raises(InputError, match="s1"):
+    with refused("subject_changed", "s1"):
         lab.add(study, 2, progress=Progress(meanwhile))
     assert done and "s1" not in ids(study) and study.verify() == []
 
@@ -61,11 +61,11 @@ def test_a_job_that_was_refused_before_their_first_session_is_still_theirs(study
     assert study.jobs.follow(job).state == "refused"
     lab.add(study, 1)
     study.rename_subject("s1", "s9")
-    with pytest.raises(InputError, match="no subject"):
+    with refused("unknown_subject"):
         study.remove_subject("s1")
     lab.add(study, 3)
     shutil.copy(lab.table(2), tmp_path / "late.csv")
-    with pytest.raises(InputError, match="no longer s1"):
+    with refused("subject_changed", "no longer s1"):
         study.jobs.retry(job)
 
 
@@ -75,7 +75,7 @@ def test_a_folder_that_waits_under_an_exchanged_id_is_asked_about(study, lab, er
     lab.add(study, 2, subject="s2")
     write_session(folder := study.path / "inbox/sub-s1/ses-3", lab.names, seed=0)
     exchange_ids(study, "s1", "s2")
-    with pytest.raises(InputError, match="changed or reused"):
+    with refused("inbox_owner_unclear"):
         study.remove_subject(erased)
     assert (folder / "betas.npy").exists()
 
@@ -135,5 +135,5 @@ def test_undoing_a_mask_under_which_sessions_were_added_names_the_cause(study, l
     study.set_mask("s1", tmp_path / "mask.npy")
     change = study.decisions()[-1]
     lab.add(study, 2)
-    with pytest.raises(InputError, match="added under the new mask"):
+    with refused("sessions_under_new_mask"):
         study.undo(change.id)

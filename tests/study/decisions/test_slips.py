@@ -6,11 +6,11 @@ from datetime import date
 import numpy as np
 import pytest
 
+from tests.support.errors import refused
 from tests.support.formats import nifti
 from tests.support.lab import codes, exported, fingerprint, model, states
 from tests.support.scanner import lab_scan
 from voxelkeep import Study
-from voxelkeep.errors import InputError
 from voxelkeep.jobs import dispatch
 from voxelkeep.tasks import running
 from voxelkeep_app.cli.main import run
@@ -40,7 +40,7 @@ def test_a_session_that_passes_others_is_learned_again_in_order(learned):
     assert learned.status().subject("s1").learned_since([2]) == [2, 3, 4]
     learned.move("s1", 2, to_session=7)
     assert learned.status().subject("s1").pending == [3, 4, 7]
-    with pytest.raises(InputError, match="already has a session 3"):
+    with refused("session_exists", "session 3"):
         learned.move("s1", 7, to_session=3)
 
 
@@ -95,7 +95,7 @@ def test_a_session_of_a_subject_with_other_voxels_is_read_again(study, lab, tmp_
     assert numbers(study) == {"s1": [1], "wrong": [1]}
 
     shutil.copy(betas[1], betas[2])
-    with pytest.raises(InputError, match=r"betas2.nii.gz has changed .* add it again"):
+    with refused("source_changed", r"betas2.nii.gz has changed .* add it again"):
         study.move("wrong", 1, "s1", 2)
 
 
@@ -115,7 +115,7 @@ def test_a_wrong_mask_is_mended_in_every_session(study, lab, tmp_path):
 
     for path in betas.values():
         path.unlink()
-    with pytest.raises(InputError, match="There is no file"):
+    with refused("missing_file"):
         study.set_mask("s1", masks["back"])
     study.set_mask("s1", masks["few"])  # Those voxels are stored.
     assert np.array_equal(exported(study, 1)["betas"], lab.sessions[1].betas[:, :30])
@@ -138,7 +138,7 @@ def test_a_removed_session_frees_its_number_and_its_subject(study, lab):
     assert command(study, "remove-session", "--subject", "s1", "--session", 1, "--yes") == 0
     assert numbers(study) == {}
     assert lab.add(study, 1, betas=lab.sessions[1].betas[:, :50]).voxels == 50
-    with pytest.raises(InputError, match="already has a subject 's1'"):
+    with refused("subject_exists", "'s1'"):
         study.undo()
     study.move("s1", 1, "s2")
     study.undo(study.decisions()[0].id)
@@ -150,7 +150,7 @@ def test_a_renamed_subject_keeps_their_models(learned, lab, tmp_path):
     assert command(learned, "rename-subject", "--subject", "s1", "--to", "S1") == 0
     assert learned.status().subject("S1").models == before.models
     lab.add(learned, 5, subject="s2")
-    with pytest.raises(InputError, match=r"already has a subject 's2'. If both are one person"):
+    with refused("subject_exists", "'s2'. If both are one person"):
         learned.rename_subject("S1", "S2")
 
 
@@ -159,9 +159,9 @@ def test_excluded_runs_and_trials_come_back(learned, lab):
     learned.exclude("s1", 2, runs=[1, 3], trials=[70])
     assert command(learned, "include", "--subject", "s1", "--session", 2, "--run", 1, "--trial", 70) == 0
     assert np.array_equal(exported(learned, 2)["betas"], np.delete(lab.sessions[2].betas, np.s_[120:180], 0))
-    with pytest.raises(InputError, match="Nobody excluded run 2"):
+    with refused("trials_not_excluded", "run 2"):
         learned.include("s1", 2, runs=[2])
-    with pytest.raises(InputError, match="is not excluded"):
+    with refused("session_not_excluded"):
         learned.include("s1", 2)
 
 
@@ -186,7 +186,7 @@ def test_the_test_list_can_change_until_something_is_learned(study, lab, tmp_pat
     assert not study.settings.test_images_listed
     study.update(model="linear")
     for change in (study.undo, lambda: study.set_test_images(lab.test_list)):
-        with pytest.raises(InputError, match="fixed from the first update on"):
+        with refused("test_images_fixed"):
             change()
 
 
@@ -226,7 +226,7 @@ def test_an_earlier_decision_is_undone_unless_a_later_one_builds_on_it(learned):
     learned.exclude("s1", 4)
     learned.exclude("s1", 2, runs=[2])
     first, second, _ = learned.decisions()
-    with pytest.raises(InputError, match="builds on it: “Excluded run 2 in session 2 of s1”"):
+    with refused("later_decision", "“Excluded run 2 in session 2 of s1”"):
         learned.undo(first.id)
     learned.undo(second.id)
     learned.update()

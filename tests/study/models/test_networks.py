@@ -9,9 +9,9 @@ import pytest
 
 from tests.store.released import FIXTURES
 from tests.support.damage import sql
+from tests.support.errors import refused
 from tests.support.lab import Lab, model, states, weights, write_tiny_clip
 from voxelkeep import Study
-from voxelkeep.errors import InputError
 from voxelkeep.learning.recipes import RECIPES, named_recipe
 from voxelkeep.study.curves import forgetting_chart, training_summary
 
@@ -92,7 +92,7 @@ def test_another_encoder_takes_over_for_every_subject_and_the_first_can_come_bac
     paused = model(learned, "mlp")
     assert (paused.paused, paused.pending_sessions, paused.active.sessions) == (True, [], [1, 2, 3, 4])
     assert learned.retrieve("s1", 1, 1, model="mlp").version == 4
-    with pytest.raises(InputError, match="paused"):
+    with refused("model_paused"):
         learned.update(model="mlp")
 
     learned.configure(encoder="mlp")
@@ -124,5 +124,5 @@ def test_the_versions_of_format_0002_still_retrieve_and_their_models_move_on(tmp
     shutil.rmtree(root / "cache")
     again = study.retrieve("s1", 1, 2, 2, "linear", old.version)
     assert ([match.image for match in again.top], again.probability, again.evidence) == (retrieved[0], None, None)
-    with pytest.raises(InputError, match="can no longer be trained"):
+    with refused("retired_setting"):
         study.create_model("s1", "old", "linear", {"target": "layered-0.2"})

@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 
 from tests.store.released import FIXTURES, contents
+from tests.support.errors import refused
 from tests.support.lab import Lab, codes, fingerprint, model, states, write_tiny_clip
 from voxelkeep import Study
-from voxelkeep.errors import InputError
 from voxelkeep.store import database
 from voxelkeep.study.curves import accuracy_chart, forgetting_chart
 
@@ -74,7 +74,7 @@ def test_a_read_only_study_of_an_older_format_is_shown_and_left_as_it_is(unpacke
     monkeypatch.setattr(database, "may_write", lambda path: unpacked not in (path, path.parent))
     study = Study(unpacked)
     assert [found.active_version for found in study.status().subjects[0].models] == [m[1] for m in EXPECTED["models"]]
-    with pytest.raises(InputError, match="read-only"):
+    with refused("read_only"):
         study.update()
     assert fingerprint(unpacked) == before
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from tests.support.errors import refused
 from tests.support.formats import AFFINE, nifti
 from tests.support.lab import model
-from voxelkeep.errors import InputError
 from voxelkeep_app.cli.main import run
 
 
@@ -77,17 +77,17 @@ def test_other_modes_list_the_right_answer_at_its_rank(learned, mode):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "code", "facts"),
     [
-        (("s9", 1, 1), "no subject 's9'. It has: s1"),
-        (("s1", 9, 1), "no session 9"),
-        (("s1", 1, 0), "trials are 1 to 360"),
-        (("s1", 1, 1, 0), "k must be"),
-        (("s1", 1, 1, 5, "dft"), "no model 'dft'. It has: linear, mlp"),
+        (("s9", 1, 1), "unknown_subject", "no subject 's9'. It has: s1"),
+        (("s1", 9, 1), "unknown_session", "no session 9"),
+        (("s1", 1, 0), "unknown_trial", "trials are 1 to 360"),
+        (("s1", 1, 1, 0), "invalid_argument", "k must be"),
+        (("s1", 1, 1, 5, "dft"), "unknown_model", "no model 'dft'. It has: linear, mlp"),
     ],
 )
-def test_what_is_not_there_is_refused(learned, arguments, message):
-    with pytest.raises(InputError, match=message):
+def test_what_is_not_there_is_refused(learned, arguments, code, facts):
+    with refused(code, facts):
         learned.retrieve(*arguments)
 
 

@@ -3,9 +3,9 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import codes, exported, fingerprint, model, states, weights
 from voxelkeep import Study
-from voxelkeep.errors import InputError
 from voxelkeep.store.arrays import HeldOutRanks
 from voxelkeep.tasks import loading
 
@@ -168,5 +168,5 @@ def test_a_new_model_catches_up_and_the_headline_model_answers(learned):
     assert lines(learned, "paper") == [(None, [1, 2, 3, 4])]
     assert subject.best_model == "linear"
     assert learned.retrieve("s1", 1, 1).model == subject.best_model
-    with pytest.raises(InputError, match="epochs"):
+    with refused("invalid_setting", "epochs"):
         learned.create_model("s1", "odd", "mlp", {"epochs": 0})

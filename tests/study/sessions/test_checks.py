@@ -3,8 +3,8 @@ import re
 import numpy as np
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import codes, exported, model, states, weights
-from voxelkeep.errors import InputError
 
 
 def held_for(study, lab, betas):
@@ -89,7 +89,7 @@ def test_a_run_with_motion_is_shown_and_can_be_excluded(study, lab, tmp_path):
     assert (session.state, session.used_trials, str(session.scan_date)) == ("waiting", 299, "2025-02-03")
     assert session.response_accuracy == pytest.approx(lab.sessions[1].correct[kept].mean())
     assert np.array_equal(exported(study)["betas"], betas[kept])
-    with pytest.raises(InputError, match="no run 9"):
+    with refused("unknown_run", "run 9"):
         study.exclude("s1", 1, runs=[9])
 
 
@@ -133,7 +133,7 @@ def test_excluding_a_learned_session_rebuilds_the_later_versions(learned, study,
     lab.add(study, 1, 3, 4)
     study.update()
     assert set(weights(study).values()) < set(weights(learned).values())
-    with pytest.raises(InputError, match="since been replaced or excluded"):
+    with refused("outdated_version"):
         learned.activate("s1", "mlp", 4)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.support.errors import refused
 from tests.support.lab import exported, model
 from tests.support.nothing import add, write_pictures
 from voxelkeep import Study
-from voxelkeep.errors import InputError
 from voxelkeep.io.image_copies import is_copy
 
 
@@ -97,5 +97,5 @@ def test_another_picture_under_a_known_name_is_refused(lab, tmp_path):
     random = np.random.default_rng(0)
     add(study, 1, random.normal(size=(20, 30)), names)
     write_pictures(tmp_path / "images", 1, seed=1)
-    with pytest.raises(InputError, match=r"other pictures by these names: im0000\.png"):
+    with refused("images_changed", r": im0000\.png"):
         add(study, 2, random.normal(size=(20, 30)), names)

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import exported, model
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix
 from voxelkeep_app.cli.main import run
 
 RUN_2 = range(61, 121)
@@ -36,7 +37,7 @@ def test_exclusions_date_and_notes_outlive_a_replacement(curated, lab, scale):
     assert (session.notes, str(session.scan_date)) == ("restless", "2026-03-01")
     assert "Still excluded, as before it was replaced: run 2 and trial 200." in session.imported.notes
     curated.update(model="linear")
-    with pytest.raises(InputError, match="excluded: cough"):
+    with refused("trial_excluded", "cough"):
         curated.retrieve("s1", 1, 200)
 
 
@@ -67,7 +68,7 @@ def test_exclusions_follow_their_runs_when_another_run_changes(curated, lab, tmp
 def test_exclusions_that_do_not_fit_are_asked_about(curated, lab, tmp_path, rows, words):
     before = curated.status()
     (betas, table) = files(lab, tmp_path, rows)
-    with pytest.raises(InputError, match=f"had excluded run 2 and trial 200 .*{words}.*--exclusions keep"):
+    with refused("exclusions_do_not_fit", f"run 2 and trial 200 .*{words}", Fix("exclusions", "keep")):
         curated.add_session("s1", 1, betas, table, replace=True)
     assert curated.status() == before
     handover = lab.handover(1).model_copy(update={"betas": (betas,), "trials": (table,), "replace": True})
@@ -76,7 +77,7 @@ def test_exclusions_that_do_not_fit_are_asked_about(curated, lab, tmp_path, rows
 
 def test_runs_that_were_put_in_another_order_are_asked_about(curated, lab):
     runs = np.split(lab.sessions[1].betas, 6)
-    with pytest.raises(InputError, match="belong to other trials"):
+    with refused("exclusions_do_not_fit", "belong to other trials"):
         lab.add(curated, 1, betas=np.concatenate([runs[run] for run in (0, 4, 2, 3, 1, 5)]), replace=True)
 
 

@@ -2,13 +2,13 @@ import shutil
 
 import pytest
 
+from tests.support.errors import refused
 from tests.support.lab import codes, states
-from voxelkeep.errors import InputError
 
 
 def test_the_same_betas_are_refused_under_another_number_and_held_under_another_subject(study, lab):
     lab.add(study, 1)
-    with pytest.raises(InputError, match="same betas as session 1"):
+    with refused("duplicate_session", "session 1"):
         study.add_session("s1", 2, lab.betas(1), lab.table(1))
     session = lab.add(study, 1, subject="s2")
     assert (session.state, codes(session)) == ("held", ["same_betas"])

@@ -33,7 +33,6 @@ from voxelkeep_app.gui.dialogs.dialog import Cure, RequestDialog, SubjectField, 
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import Choice, label
 from voxelkeep_app.gui.widgets.paths import PathField
-from voxelkeep_app.gui.words import for_the_window
 
 # -- What every dialog of a decision has: a reason, and a line on what will be learned again.
 
@@ -92,7 +91,7 @@ class AcceptDialog(DecisionDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, f"Accept session {session.number} of {subject.id}", "Accept")
         self._place = subject.id, session.number
-        doubts = [for_the_window(flag.message) for flag in session.flags if flag.holds and not flag.accepted]
+        doubts = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
         self.will_learn({subject.id: [] if session.state == "learned" else [session.number]})
         self.finish("\n\n".join(["These doubts stay on the session's card, and in its report:", *doubts]))
 
@@ -222,7 +221,7 @@ class _PartsDialog(DecisionDialog):
             return {}
         if runs := ticked_values(self.runs):
             return {"runs": [int(run) for run in runs]}
-        raise InputError("Tick at least one run.")
+        raise InputError("missing_option", "Tick at least one run.")
 
 
 class ExcludeDialog(_PartsDialog):
@@ -240,7 +239,7 @@ class ExcludeDialog(_PartsDialog):
     def decision(self, reason: str) -> Callable[[], None]:
         chosen = self.chosen()
         if not reason:
-            raise InputError("Give a reason, so that others can tell later why this was left out.")
+            raise InputError("missing_option", "Give a reason, so that others can tell later why this was left out.")
         return lambda: self.study.exclude(self.subject.id, self.session.number, reason, **chosen)
 
 
@@ -296,7 +295,7 @@ class MaskDialog(DecisionDialog):
         self.form.addRow("", self.resample)
         self.offer_cures(
             {
-                "resample-mask": Cure("Put it onto the data's grid", lambda: self.resample.setChecked(True)),
+                "resample_mask": Cure("Put it onto the data's grid", lambda: self.resample.setChecked(True)),
                 "threshold": Cure("Give a threshold", self.threshold.setFocus),
             }
         )
@@ -309,7 +308,7 @@ class MaskDialog(DecisionDialog):
     def decision(self, reason: str) -> Callable[[], None]:
         mask = self.mask_files.paths
         if not mask:
-            raise InputError("Choose the mask.")
+            raise InputError("missing_option", "Choose the mask.")
         labels = comma_separated(self.labels.text()) or None
         threshold = self.threshold.text().strip().replace(",", ".") or None
         resample = self.resample.isChecked()

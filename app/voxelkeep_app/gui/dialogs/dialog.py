@@ -1,20 +1,19 @@
 """A dialog that stays open, with everything typed, until the study has taken its request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from PySide6.QtCore import QEvent, Qt, Signal
 from PySide6.QtWidgets import QComboBox, QDialog, QListWidget, QProgressBar, QPushButton, QWidget
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.study import StudyStatus
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.widgets.basics import STRETCH, Part, button, column, holding, label, row, show_problem
-from voxelkeep_app.gui.words import options_in
+from voxelkeep_app.gui.widgets.basics import STRETCH, Part, button, column, holding, label, row, show_text
 
 
 class Cure(NamedTuple):
-    """A button that does in the window what a refusal's option does on the command line."""
+    """A button that applies one of a refusal's fixes, or leads to the field for it."""
 
     text: str
     action: Callable[[], Any]
@@ -39,23 +38,27 @@ class RequestDialog(QDialog):
         self.ok_button = button(verb, self._submit, "primary")
         self.ok_button.setDefault(True)
         self._worker = Background(self, self._refused)
-        self.cure_buttons: dict[str, QPushButton] = {}  # by option
+        self._worker.fixes_offered.connect(self._show_cures)
+        self.cure_buttons: dict[str, QPushButton] = {}  # by the fix's name
         self._cures_row = row()
 
     def offer_cures(self, cures: dict[str, Cure]) -> None:
-        """Makes a button for each option. It is shown beside any refusal that names the option."""
+        """Makes a button for each name of a fix. It is shown beside any refusal that has such a fix."""
         by_text: dict[str, QPushButton] = {}
-        for option, cure in cures.items():
+        for name, cure in cures.items():
             if cure.text not in by_text:
                 by_text[cure.text] = button(cure.text, cure.action)
                 self._cures_row.addWidget(by_text[cure.text])
                 by_text[cure.text].hide()
-            self.cure_buttons[option] = by_text[cure.text]
+            self.cure_buttons[name] = by_text[cure.text]
 
-    def show_problem(self, message: str) -> None:
-        """Shows a refusal with the buttons for its cures, or hides them all if the message is empty."""
-        show_problem(self.problem, message)
-        wanted = [self.cure_buttons[option] for option in options_in(message) if option in self.cure_buttons]
+    def show_problem(self, message: str, fixes: Sequence[Fix] = ()) -> None:
+        """Shows a refusal with the buttons for its fixes, or hides them all if the message is empty."""
+        show_text(self.problem, message)
+        self._show_cures(fixes)
+
+    def _show_cures(self, fixes: Sequence[Fix]) -> None:
+        wanted = [self.cure_buttons.get(fix.name) for fix in fixes]
         for cure_button in self.cure_buttons.values():
             cure_button.setVisible(cure_button in wanted)
 
@@ -84,7 +87,7 @@ class RequestDialog(QDialog):
         try:
             work = self.request()
         except InputError as error:
-            self._refused(str(error))
+            self.show_problem(error.message, error.fixes)
             return
         self.ok_button.setEnabled(False)
         self._busy.show()
@@ -158,7 +161,7 @@ class SubjectField(QComboBox):
     def value(self) -> str:
         """Returns the id. Raises InputError if there is none, or the question is still open."""
         if not self.currentText().strip():
-            raise InputError("Type the subject's id, or choose one.")
+            raise InputError("missing_option", "Type the subject's id, or choose one.")
         if self._look_alike():
-            raise InputError("Say first which subject you mean.")
+            raise InputError("similar_subject", "Say first which subject you mean.")
         return self.currentText().strip()

@@ -174,7 +174,7 @@ class SearchDialog(RequestDialog):
 
     def _file_options(self) -> dict[str, Any]:
         if not self.betas.paths:
-            raise InputError("Choose the files of betas.")
+            raise InputError("missing_option", "Choose the files of betas.")
         return {"betas": self.betas.paths, "array": self.array.text().strip() or None, "layout": self.axes.value}
 
     def _session_options(self) -> dict[str, Any]:

@@ -23,7 +23,6 @@ from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, column, holding, l
 from voxelkeep_app.gui.widgets.images import Shown, Strip
 from voxelkeep_app.gui.widgets.paths import PathField, dropped_paths
 from voxelkeep_app.gui.widgets.table import Table
-from voxelkeep_app.gui.words import for_the_window
 
 # -- Handing over a session, with a preview of its first trials before anything is stored.
 
@@ -157,15 +156,15 @@ class AddSessionDialog(RequestDialog):
         self.offer_cures(
             {
                 "replace": Cure("Replace it", lambda: self._replace(self.number.value())),
-                "skip-missing-images": Cure("Skip those trials", self.skip_missing.click),
-                "in-order": Cure("Pair them in the order given", self.in_order.click),
-                "resample-mask": Cure("Put the mask onto the data's grid", self._resample),
+                "skip_missing_images": Cure("Skip those trials", self.skip_missing.click),
+                "in_order": Cure("Pair them in the order given", self.in_order.click),
+                "resample_mask": Cure("Put the mask onto the data's grid", self._resample),
                 "bold": Cure("Take them as time series", self._take_as_time_series),
                 "exclusions": Cure("Choose", self.exclusions.showPopup),
-                **dict.fromkeys(("column", "ids-from"), page("Choose the columns", self.columns)),
+                **dict.fromkeys(("columns", "image", "ids_from"), page("Choose the columns", self.columns)),
                 **dict.fromkeys(("keep", "drop"), page("Choose the rows", self.rows)),
                 **dict.fromkeys(("threshold", "array", "layout"), page("Open Mask and axes", self.voxels)),
-                **dict.fromkeys(("task", "space", "tr"), page("Open Task and timing", self.series)),
+                **dict.fromkeys(("tasks", "space", "repetition_time"), page("Open Task and timing", self.series)),
             }
         )
 
@@ -291,7 +290,7 @@ class AddSessionDialog(RequestDialog):
         try:
             handover = self._handover()
         except InputError as error:
-            self._show_problem(str(error))
+            self._show_preview(Preview(problem=error.message, fixes=error.fixes))
             return
         self.summary.setText("Reading the files…")
         self._previewer.run(lambda: self._study.preview(handover), self._show_preview)
@@ -303,8 +302,8 @@ class AddSessionDialog(RequestDialog):
         self._excluded.setText(f"Excluded so far: {preview.exclusions}")
         self._form.setRowVisible(self._exclusions_row, bool(preview.exclusions))
         self.summary.setText(preview.summary)
-        self.reading_notes.setText(for_the_window("\n".join(preview.notes)))
-        self.show_problem(preview.problem)
+        self.reading_notes.setText("\n".join(preview.notes))
+        self.show_problem(preview.problem, preview.fixes)
 
         pictures = []
         for trial in preview.trials:
@@ -401,7 +400,7 @@ class AddDatasetDialog(RequestDialog):
         self.tabs.addTab(places_page, "Where the data are")
         say_where = Cure("Say where the data are", lambda: self.tabs.setCurrentWidget(places_page))
         choose = Cure("Choose task and space", lambda: self.tabs.setCurrentWidget(self.series))
-        self.offer_cures({"derivatives": say_where, "variant": say_where, "task": choose, "space": choose})
+        self.offer_cures({"derivatives": say_where, "variant": say_where, "tasks": choose, "space": choose})
         self.set_content(form, (self.tabs, 1), width=760)
         self.resize(800, 560)
 
@@ -436,7 +435,7 @@ class AddDatasetDialog(RequestDialog):
         found = f"Found {counted(len(preview.sessions), 'session')}. New to the study: {new:,}."
         self.summary.setText(found if preview.sessions else _NO_FOLDER)
         self.sessions.show_rows([_session_row(session) for session in preview.sessions])
-        self.show_problem(preview.problem)
+        self.show_problem(preview.problem, preview.fixes)
         self.series.show_offer(preview.offer, preview.remembered)
         if preview.problem and self.series.needs_choice:
             self.tabs.setCurrentWidget(self.series)
@@ -445,6 +444,6 @@ class AddDatasetDialog(RequestDialog):
     def request(self) -> Callable[[], list[int]]:
         folder = self.folder.path
         if folder is None:
-            raise InputError("Choose the dataset's folder.")
+            raise InputError("missing_option", "Choose the dataset's folder.")
         options = self._options()
         return lambda: self._study.start_add_dataset(folder, **options)

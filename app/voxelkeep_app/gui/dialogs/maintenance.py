@@ -20,7 +20,7 @@ from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.decisions import UndoDialog
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
 from voxelkeep_app.gui.live_study import LiveStudy
-from voxelkeep_app.gui.widgets.basics import STRETCH, button, column, holding, label, row, show_problem
+from voxelkeep_app.gui.widgets.basics import STRETCH, button, column, holding, label, row, show_text
 from voxelkeep_app.gui.widgets.paths import PathField
 from voxelkeep_app.gui.widgets.table import Table
 from voxelkeep_app.system_libraries import window_finding
@@ -30,7 +30,7 @@ from voxelkeep_app.system_libraries import window_finding
 
 def _required_path(field: PathField) -> Path:
     if field.path is None:
-        raise InputError(f"Choose the {field.line.accessibleName().lower()}.")
+        raise InputError("missing_option", f"Choose the {field.line.accessibleName().lower()}.")
     return field.path
 
 
@@ -163,8 +163,9 @@ class RemoveSubjectDialog(RequestDialog):
     def request(self) -> Callable[[], list[str]]:
         if self.name.text().strip() != self._subject:
             raise InputError(
+                "confirmation_needed",
                 f"Nothing was erased. To erase {self._subject}, type {self._subject}. To erase someone else, select "
-                "them in the list of subjects first."
+                "them in the list of subjects first.",
             )
         return lambda: self._study.remove_subject(self._subject, wait=False)
 
@@ -180,7 +181,7 @@ class RemoveSubjectDialog(RequestDialog):
 
 def _check_computer(study: Study | None) -> str:
     findings = [*Study.doctor(study), window_finding()]
-    return "\n\n".join(str(finding) for finding in findings)
+    return "\n\n".join(finding.message for finding in findings)
 
 
 class DoctorDialog(QDialog):
@@ -229,7 +230,7 @@ class HistoryDialog(QDialog):
         tabs.addTab(holding(column(self.table), 6), "Everything")
         self.setLayout(column(tabs, self.problem, row(STRETCH, button("Close", self.accept))))
         self.resize(860, 520)
-        self._reader = Background(self, partial(show_problem, self.problem))
+        self._reader = Background(self, partial(show_text, self.problem))
         live.changed.connect(self._read)
         self._read()
 

@@ -211,7 +211,7 @@ class CompareDialog(RequestDialog):
     def request(self) -> Callable[[], int]:
         methods = ticked_values(self.methods)
         if not methods:
-            raise InputError("Tick at least one method.")
+            raise InputError("missing_option", "Tick at least one method.")
         experiment = self.experiment.value
         protocol = None
         if EXPERIMENTS[experiment].protocol:

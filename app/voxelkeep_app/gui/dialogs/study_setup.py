@@ -147,7 +147,7 @@ class NewStudyDialog(RequestDialog):
         images = self.images.path
         test_images = self.test_images.path
         if folder is None or images is None:
-            raise InputError("Choose a folder for the study, and the folder of images.")
+            raise InputError("missing_option", "Choose a folder for the study, and the folder of images.")
         settings = {"encoder": self.encoder.value, "clip": self.weights.path or self.clip.value, **self.inbox.values()}
         return lambda: Study.create(folder, images, test_images, **settings)
 

@@ -11,7 +11,6 @@ from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import STRETCH, Sign, button, column, icon, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 from voxelkeep_app.gui.widgets.table import Cell, Table
-from voxelkeep_app.gui.words import for_the_window
 
 _STATE_SIGNS = {
     "queued": Sign("clock-outline", "waiting"),
@@ -50,7 +49,7 @@ def _job_row(job: Job) -> list[Cell]:
         (icon(*_STATE_SIGNS[job.state]), _describe_state(job)),
         wording.moment(job.created),
         job.device or wording.NONE,
-        for_the_window(job.message),
+        job.message,
     ]
 
 
@@ -143,7 +142,7 @@ class JobsPanel(QWidget):
 
     def _show_job(self) -> None:
         job = next((job for job in self.live.jobs if job.id == self.table.key), None)
-        text = for_the_window(job.details) if job else ""
+        text = job.details if job else ""
         if text != self.log.toPlainText():
             self.log.setPlainText(text)
         self.loss.show_chart(_loss_chart(job))

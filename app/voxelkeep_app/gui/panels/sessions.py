@@ -21,7 +21,6 @@ from voxelkeep_app.gui.widgets.basics import (
     label,
     row,
     scrolling,
-    show_problem,
     show_text,
 )
 from voxelkeep_app.gui.widgets.table import Cell, Table
@@ -163,13 +162,13 @@ class SessionsPanel(Panel):
         self.heading.setText(heading)
 
         problems = [flag.message for flag in session.flags if flag.holds]
-        show_problem(self.problems, "\n\n".join(problems))
+        show_text(self.problems, "\n\n".join(problems))
         show_text(self.decisions, "\n".join(wording.decision(decision) for decision in session.decisions))
         remarks = [flag.message for flag in session.flags if not flag.holds]
-        show_problem(self.remarks, "\n".join(f"• {remark}" for remark in remarks))
-        show_problem(self.import_notes, "\n".join(f"• {note}" for note in session.imported.notes))
+        show_text(self.remarks, "\n".join(f"• {remark}" for remark in remarks))
+        show_text(self.import_notes, "\n".join(f"• {note}" for note in session.imported.notes))
         checks = [*session.checks(), ("Weight in learning", session.weight_in_words)]
-        show_problem(self.checks, "\n".join(f"{check}: {outcome}" for check, outcome in checks))
+        show_text(self.checks, "\n".join(f"{check}: {outcome}" for check, outcome in checks))
 
         header, rows = session.run_table()
         self.runs.show_rows(rows, header=header)

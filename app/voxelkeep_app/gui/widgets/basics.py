@@ -25,7 +25,6 @@ from PySide6.QtWidgets import (
 
 from voxelkeep.study import SubjectStatus
 from voxelkeep_app.gui.theme import TONES
-from voxelkeep_app.gui.words import for_the_window
 from voxelkeep_resources import icon_font_file
 
 STRETCH = None  # in a row or column, empty space that takes up the spare room
@@ -51,11 +50,6 @@ def show_text(widget: QLabel, text: str) -> None:
     """Sets a label's text, and hides the label while it has nothing to say."""
     widget.setText(text)
     widget.setVisible(bool(text))
-
-
-def show_problem(widget: QLabel, message: str) -> None:
-    """Shows a message of the engine in a label, in the window's words."""
-    show_text(widget, for_the_window(message))
 
 
 def tooltip(text: str) -> str:
@@ -216,7 +210,7 @@ class Choice(QComboBox):
 
 def show_message(parent: QWidget, title: str, text: str, details: str = "") -> None:
     """Opens a warning box, and returns without waiting for it to be closed."""
-    box = QMessageBox(QMessageBox.Icon.Warning, title, for_the_window(text), QMessageBox.StandardButton.Ok, parent)
+    box = QMessageBox(QMessageBox.Icon.Warning, title, text, QMessageBox.StandardButton.Ok, parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.setDetailedText(details)
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Layout
 from voxelkeep.io.betas.source import Hints, Matrix, Source, array_sources
 from voxelkeep.io.files import MOST_BYTES_UNSTREAMED, open_for_reading, refuse_above, require_start, wrong_kind
@@ -58,7 +58,9 @@ def _voxel_columns(path: Path, metadata: _Metadata, wanted: str | None) -> Indic
     usual = next((key for key in ("VoxelData", "VertexData") if key in metadata), "VoxelData")
     name = wanted or usual
     if name not in metadata:
-        raise InputError(f"{path.name} has no key '{name}'. It has: {some(metadata, 20)}. Name one (--array).")
+        raise InputError(
+            "unknown_array", f"{path.name} has no key '{name}'. It has: {some(metadata, 20)}. Name one.", Fix("array")
+        )
     return np.flatnonzero(metadata[name] == 1)  # NaN, which marks the other columns, is truthy.
 
 
@@ -96,7 +98,9 @@ def bdata_source(path: Path, file: Any, hints: Hints) -> Source:
         columns = columns[c_order]
         if mask_grid:
             if (positions < 0).any() or (positions.max(1) >= mask_grid.shape).any():
-                raise InputError(f"{path.name} has voxels outside the mask's grid, which is {mask_grid}.")
+                raise InputError(
+                    "grid_mismatch", f"{path.name} has voxels outside the mask's grid, which is {mask_grid}."
+                )
             grid = mask_grid
             grid_indices = np.ravel_multi_index(tuple(positions[:, c_order]), mask_grid.shape)
 
@@ -106,7 +110,7 @@ def bdata_source(path: Path, file: Any, hints: Hints) -> Source:
     def read(indices: Indices) -> Matrix:
         absent = np.count_nonzero(~np.isin(indices, grid_indices))
         if absent:
-            raise InputError(f"{path.name} lacks {absent:,} of the mask's {len(indices):,} voxels.")
+            raise InputError("missing_voxels", f"{path.name} lacks {absent:,} of the mask's {len(indices):,} voxels.")
         return whole_matrix.read(columns[np.searchsorted(grid_indices, indices)])
 
     regions = {key: grid_indices[marks[columns] == 1] for key, marks in metadata.items() if key.startswith("ROI_")}
@@ -164,8 +168,9 @@ class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) not in _NUMPY_GLOBALS:
             raise InputError(
+                "unsafe_pickle",
                 f"This pickle names {module}.{name}, which is not a NumPy array, and reading it could run "
-                "code. Save the betas with numpy.save as a plain array."
+                "code. Save the betas with numpy.save as a plain array.",
             )
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
 
@@ -179,13 +184,15 @@ def _choose_array(path: Path, shapes: Mapping[str, tuple[int, ...]], wanted: str
     listed = some((f"{name} {shape}" for name, shape in shapes.items()), 12) or "no arrays"
     if wanted:
         if wanted not in shapes:
-            raise InputError(f"{path.name} has no array '{wanted}'. It has: {listed}.")
+            raise InputError("unknown_array", f"{path.name} has no array '{wanted}'. It has: {listed}.")
         return wanted
     candidates = [name for name in shapes if name.casefold() in (*_GLMSINGLE_ARRAYS, "betas")]
     if not candidates:
         candidates = [name for name, shape in shapes.items() if _has_several_long_axes(shape)]
     if len(candidates) != 1:
-        raise InputError(f"Which array of {path.name} holds the betas? It has: {listed}. Name it (--array).")
+        raise InputError(
+            "ambiguous_array", f"Which array of {path.name} holds the betas? It has: {listed}. Name it.", Fix("array")
+        )
     return candidates[0]
 
 
@@ -194,8 +201,9 @@ def _glmsingle_layout(path: Path, shape: tuple[int, ...], reversed_axes: bool) -
     trials = shape[0] if reversed_axes else shape[-1]
     if "TYPEA" in path.name.upper() or len(shape) == 3 or trials == 1:
         raise InputError(
+            "glmsingle_type_a",
             f"{path.name} is GLMsingle's TYPEA (on-off) model, with one beta for all trials. "
-            "Hand over the TYPED file, or else TYPEC or TYPEB."
+            "Hand over the TYPED file, or else TYPEC or TYPEB.",
         )
     is_volume = len(shape) == 4
     if reversed_axes:
@@ -255,16 +263,17 @@ def open_npy(path: Path, hints: Hints) -> list[Source]:
         try:
             content = _ArraysOnly(stream).load()
         except InputError as error:
-            raise InputError(f"{path.name}: {error}") from error
+            raise InputError(error.code, f"{path.name}: {error.message}", *error.fixes) from error
         except (EOFError, pickle.UnpicklingError) as error:
             raise InputError(
+                "incomplete_file",
                 f"{path.name} is cut short, or still being copied. GLMsingle leaves such a file when its output is too "
-                "large to pickle: run it again with wanthdf5=1."
+                "large to pickle: run it again with wanthdf5=1.",
             ) from error
 
     is_dictionary = isinstance(content, np.ndarray) and content.size == 1 and isinstance(content.item(), dict)
     if not is_dictionary:
-        raise InputError(f"{path.name} holds Python objects, not betas or GLMsingle's output.")
+        raise InputError("no_betas", f"{path.name} holds Python objects, not betas or GLMsingle's output.")
     arrays = {str(name): value for name, value in content.item().items() if isinstance(value, np.ndarray)}
     return _from_mapping(path, arrays, hints)
 

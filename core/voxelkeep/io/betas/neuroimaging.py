@@ -80,7 +80,8 @@ def gifti_side(path: Path, image: Any) -> Hemisphere | None:
     side = next((_GIFTI_SIDES[structure] for structure in stated if structure in _GIFTI_SIDES), None)
     if side and hemisphere(path) not in (None, side):
         raise InputError(
-            f"{path.name} is named for the {hemisphere(path)} hemisphere, but says that it holds the {side}."
+            "hemisphere_mismatch",
+            f"{path.name} is named for the {hemisphere(path)} hemisphere, but says that it holds the {side}.",
         )
     return side
 
@@ -126,7 +127,7 @@ def _load(path: Path) -> Any:
 
 def _surface(path: Path, image: Any, hints: Hints) -> Source:
     if any(array.intent in _MESH_INTENTS for array in image.darrays) or not image.darrays:
-        raise InputError(f"{path.name} holds the shape of a surface, and no values on it.")
+        raise InputError("mesh_without_values", f"{path.name} holds the shape of a surface, and no values on it.")
     maps = np.column_stack([array.data for array in image.darrays])
     (source,) = array_sources(path, maps, hints, "voxels,trials")
     labels = tuple(array.meta.get("Name", "") for array in image.darrays)
@@ -194,7 +195,9 @@ def _volumes(path: Path, image: Any, hints: Hints) -> Source:
     later_lengths = lengths[3:]
     trials = math.prod(later_lengths)
     if sum(length > 1 for length in later_lengths) > 1 or proxy.dtype.kind not in "iuf":
-        raise InputError(f"{path.name} holds {proxy.dtype} of shape {proxy.shape}, not one volume a trial.")
+        raise InputError(
+            "invalid_shape", f"{path.name} holds {proxy.dtype} of shape {proxy.shape}, not one volume a trial."
+        )
     refuse_above(MOST_GRID_POINTS, math.prod(shape), path, "voxels in its grid")
     grid = Grid.of(shape, _affine(image))
 

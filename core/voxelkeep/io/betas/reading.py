@@ -10,7 +10,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Layout
 from voxelkeep.io import files
 from voxelkeep.io.betas.containers import open_hdf5, open_mat, open_npy, open_npz
@@ -51,7 +51,9 @@ def refuse_zero_tail(source: Source, matrix: Matrix) -> None:
         symptom = "its last trial ends in zeros"
     else:
         return
-    raise InputError(f"{source.path.name} looks incomplete: {symptom}. It may still be being copied.")
+    raise InputError(
+        "incomplete_file", f"{source.path.name} looks incomplete: {symptom}. It may still be being copied."
+    )
 
 
 def refuse_copies(sources: Sequence[Source], matrices: Sequence[Matrix]) -> None:
@@ -61,7 +63,9 @@ def refuse_copies(sources: Sequence[Source], matrices: Sequence[Matrix]) -> None
         if np.nan_to_num(matrix[0]).any():
             first = first_with.setdefault(hashlib.sha256(np.ascontiguousarray(matrix).data).digest(), source.path)
             if first != source.path:
-                raise InputError(f"{first.name} and {source.path.name} hold the same betas. Leave the copy out.")
+                raise InputError(
+                    "duplicate_betas", f"{first.name} and {source.path.name} hold the same betas. Leave the copy out."
+                )
 
 
 # -- Joins the files of two hemispheres into one list of vertices.
@@ -120,7 +124,10 @@ def join_hemispheres(sources: list[Source]) -> list[Source] | None:
     joined = []
     for left, right in zip(lefts, rights, strict=True):
         if not _are_halves(left, right, is_one_of_several=len(lefts) > 1):
-            raise InputError(f"{left.path.name} and {right.path.name} are not two hemispheres of the same trials.")
+            raise InputError(
+                "not_two_hemispheres",
+                f"{left.path.name} and {right.path.name} are not two hemispheres of the same trials.",
+            )
         both = _side_by_side(left, right)
         if both is None:
             return None
@@ -210,7 +217,7 @@ def _file_to_open(path: Path) -> Path:
 def _files_to_open(paths: Sequence[Path]) -> list[Path]:
     """Refuses a file that is given twice. Both halves of a two-file format may be given, and count once."""
     if repeated := [path.name for path, count in Counter(paths).items() if count > 1]:
-        raise InputError(f"{some(repeated)} is given twice.")
+        raise InputError("duplicate_file", f"{some(repeated)} is given twice.")
     return list(dict.fromkeys(_file_to_open(path) for path in paths))
 
 
@@ -219,11 +226,11 @@ def _open(path: Path, hints: Hints) -> list[Source]:
     with reading(path):
         end = ending(path, READERS)
         if end is None:
-            raise InputError(f"{path.name} is in no format known for betas: {', '.join(READERS)}.")
+            raise InputError("unknown_format", f"{path.name} is in no format known for betas: {', '.join(READERS)}.")
         reader = READERS[end]
         sources = reader(path, hints)
     if (sources[0].trials == 0 and not sources[0].others) or sources[0].grid.size == 0:
-        raise InputError(f"{path.name} holds no betas.")
+        raise InputError("no_betas", f"{path.name} holds no betas.")
     return sources
 
 
@@ -284,7 +291,9 @@ def _arrangements(offers: list[list[Source]], layout: Layout | None, unit: str =
             arrangements.append(sources)
     if not arrangements:
         as_layout = f" as {layout}" if layout else ""
-        raise InputError(f"The files do not fit together{as_layout}: {_describe_shapes(offers, unit)}.")
+        raise InputError(
+            "shape_mismatch", f"The files do not fit together{as_layout}: {_describe_shapes(offers, unit)}."
+        )
     return arrangements
 
 
@@ -298,7 +307,7 @@ def _select_regions(source: Source, labels: Sequence[str]) -> VoxelSpace:
     if unknown := [label for label in labels if _region_key(label) not in regions]:
         listed = some((f"{name} ({len(indices):,} voxels)" for name, indices in source.regions.items()), 30)
         cure = f"It has: {listed}." if listed else "Give the atlas as the mask."
-        raise InputError(f"{source.path.name} has no region {some(unknown)}. {cure}")
+        raise InputError("unknown_region", f"{source.path.name} has no region {some(unknown)}. {cure}")
     chosen = np.concatenate([regions[_region_key(label)] for label in labels])
     return VoxelSpace(source.grid, np.unique(chosen))
 
@@ -337,13 +346,17 @@ class _Fit(NamedTuple):
         return sum(source.trials for source in self.sources)
 
 
-def _advice(grid: Grid, space: VoxelSpace | None) -> str:
-    """Words why a file's grid does not fit the space, or what may be done about it."""
+def _grid_mismatch(source: Source, space: VoxelSpace | None, space_name: str) -> InputError:
+    """Makes the error for a file whose grid does not fit the space, with the cause or what may be done about it."""
+    grid = source.grid
+    message = f"{source.path.name} has {grid}, but {space_name} has {space}."
+    fixes = []
     if space and grid.places is not None and space.grid.places is not None:
-        return " Their brain models list other vertices or voxels, or list them in another order."
-    if space and grid.affine is not None and space.grid.affine is not None:
-        return " A new subject's mask in the same space can be put onto the data's grid (--resample-mask)."
-    return ""
+        message += " Their brain models list other vertices or voxels, or list them in another order."
+    elif space and grid.affine is not None and space.grid.affine is not None:
+        message += " A new subject's mask in the same space can be put onto the data's grid."
+        fixes.append(Fix("resample_mask", True))
+    return InputError("grid_mismatch", message, *fixes)
 
 
 def _fits(arrangements: list[list[Source]], space: VoxelSpace | None, space_name: str) -> list[_Fit]:
@@ -354,10 +367,7 @@ def _fits(arrangements: list[list[Source]], space: VoxelSpace | None, space_name
         if columns is not None:
             fits.append(_Fit(sources, columns))
     if not fits:
-        first = arrangements[0][0]
-        raise InputError(
-            f"{first.path.name} has {first.grid}, but {space_name} has {space}.{_advice(first.grid, space)}"
-        )
+        raise _grid_mismatch(arrangements[0][0], space, space_name)
     return fits
 
 
@@ -366,13 +376,17 @@ def _choose_fit(fits: list[_Fit], trial_counts: Collection[int], file_name: str)
     matching = [fit for fit in fits if fit.trials in trial_counts]
     if len(matching) > 1:
         options = " or ".join(str(fit.sources[0].layout) for fit in matching)
-        raise InputError(f"The axes of {file_name} could be {options}. Say which it is (--layout).")
+        raise InputError(
+            "ambiguous_layout", f"The axes of {file_name} could be {options}. Say which it is.", Fix("layout")
+        )
     return matching[0] if matching else fits[0]
 
 
 def _ordered(paths: Sequence[Path], in_order: bool) -> list[Path]:
     if len(paths) > 2 * files.MOST_TRIALS:
-        raise InputError(f"There are {len(paths):,} files of betas; the limit is {files.MOST_TRIALS:,} trials.")
+        raise InputError(
+            "over_limit", f"There are {len(paths):,} files of betas; the limit is {files.MOST_TRIALS:,} trials."
+        )
     to_open = _files_to_open(paths)
     return to_open if in_order else in_named_order(to_open)
 
@@ -387,11 +401,12 @@ def _within_limits(betas: Betas, asked_for: VoxelSpace | None) -> Betas:
     voxels = len(betas.columns)
     if voxels > files.MOST_VOXELS:
         raise InputError(
+            "over_limit",
             f"{first.path.name} has {asked_for or first.grid}; the limit is {files.MOST_VOXELS:,} voxels. "
-            "Give a mask of the voxels to use."
+            "Give a mask of the voxels to use.",
         )
     if voxels < 2:
-        raise InputError(f"{first.path.name} has {voxels} voxel; at least 2 are needed.")
+        raise InputError("too_few_voxels", f"{first.path.name} has {voxels} voxel; at least 2 are needed.")
     refuse_above(files.MOST_TRIALS, betas.trials, first.path, "trials")
     refuse_above(files.MOST_BETAS, betas.trials * voxels, first.path, "values in the mask")
     return betas
@@ -422,7 +437,9 @@ def open_betas(
     others = [name for offer in offers for name in offer[0].others]
     offers = [offer for offer in offers if offer[0].trials]
     if not offers:
-        raise InputError(f"{paths[0].name} holds no trials, only other regressors or statistics: {some(others)}.")
+        raise InputError(
+            "no_betas", f"{paths[0].name} holds no trials, only other regressors or statistics: {some(others)}."
+        )
 
     arrangements = _arrangements(offers, layout)
     if labels:
@@ -440,7 +457,9 @@ def open_time_series(
     paths = _ordered(paths, in_order)
     for path in paths:
         if READERS.get(ending(path, READERS) or "") is not open_neuroimage:
-            raise InputError(f"{path.name} is in no format known for time series, such as NIfTI, CIFTI or GIFTI.")
+            raise InputError(
+                "unknown_format", f"{path.name} is in no format known for time series, such as NIfTI, CIFTI or GIFTI."
+            )
     offers = _open_all(paths, Hints(progress=progress), most_open=0)  # An open GIFTI file is all in memory.
     sources, columns = _fits(_arrangements(offers, None, "volumes"), space, space_name)[0]
     return _within_limits(Betas(sources, space or VoxelSpace(sources[0].grid, columns), columns, []), space)

@@ -84,7 +84,7 @@ def array_sources(path: Path, array: Any, hints: Hints, layout: Layout | None = 
     `array` is anything sliced like NumPy's. With one axis or three, and no `layout`, it is a single trial.
     """
     if array.dtype.kind not in "iuf":
-        raise InputError(f"{path.name} holds {array.dtype} values; betas must be real numbers.")
+        raise InputError("invalid_dtype", f"{path.name} holds {array.dtype} values; betas must be real numbers.")
     if layout is None and len(array.shape) == 1:
         array = np.asarray(array)[None]
         layout = "trials,voxels"
@@ -110,7 +110,9 @@ def array_sources(path: Path, array: Any, hints: Hints, layout: Layout | None = 
         )
         sources.append(source)
     if not sources:
-        raise InputError(f"{path.name} has shape {array.shape}; trials x voxels, or a 4-D volume, is needed.")
+        raise InputError(
+            "invalid_shape", f"{path.name} has shape {array.shape}; trials x voxels, or a 4-D volume, is needed."
+        )
     return sources
 
 

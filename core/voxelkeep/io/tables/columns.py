@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns
 from voxelkeep.io.stimuli import is_image_name
 from voxelkeep.io.tables.formats import Sheet, column_key
@@ -54,8 +54,10 @@ def _the_only(sheet: Sheet, names: Sequence[str], role: str) -> str | None:
     filled = [name for cells, name in name_by_cells.items() if any(cells)]
     if len(filled) > 1:
         raise InputError(
+            "ambiguous_column",
             f"{sheet.path.name}: which column holds {role}: {' or '.join(reversed(filled))}? "
-            "Map the columns once (--column), and the study remembers."
+            "Map the columns once, and the study remembers.",
+            Fix("columns"),
         )
     return filled[0] if filled else None
 
@@ -91,8 +93,10 @@ def _image_columns(sheet: Sheet) -> list[str]:
     column = _the_only(sheet, candidates, "the image") or sheet.first(*_LAST_RESORT, *_SPECIFIC, *_GENERIC)
     if column is None:
         raise InputError(
+            "no_image_column",
             f"{sheet.path.name}: no column is known to hold the image. It has: {some(sheet.header, 20)}. "
-            "Map the columns once (--column image=NAME), and the study remembers."
+            "Map the columns once, and the study remembers.",
+            Fix("image"),
         )
     return [column]
 
@@ -139,7 +143,9 @@ def _absent(sheet: Sheet, mapping: Columns) -> list[str]:
 def _settled(sheet: Sheet, given: Columns | None, remembered: Sequence[Columns]) -> dict[str, Any]:
     """Gathers what the operator has said, now and before. A mapping that names the image's column stands by itself."""
     if given and (absent := _absent(sheet, given)):
-        raise InputError(f"{sheet.path.name} has no column {some(absent)}. It has: {some(sheet.header, 20)}.")
+        raise InputError(
+            "missing_column", f"{sheet.path.name} has no column {some(absent)}. It has: {some(sheet.header, 20)}."
+        )
     settled: dict[str, Any] = {}
     for mapping in (given, *remembered):
         if mapping and not settled.get("image") and not _absent(sheet, mapping):
@@ -157,7 +163,7 @@ def find_columns(sheet: Sheet, given: Columns | None = None, remembered: Sequenc
         settled["image"], *more_images = _image_columns(sheet)
         settled.setdefault("more_images", more_images)
     if bool(settled.get("answer")) != bool(settled.get("answer_key")):
-        raise InputError("To score answers, map both columns: answer and answer_key.")
+        raise InputError("incomplete_mapping", "To score answers, map both columns: answer and answer_key.")
     if settled.get("answer") or settled.get("error"):
         settled["correct"] = None
     elif "correct" not in settled:

@@ -57,7 +57,8 @@ def _displacements(sheet: Sheet) -> Doubles:
         displacements = abs(np.diff(translations)).sum(0) + _HEAD_RADIUS * abs(np.diff(rotations)).sum(0)
     if np.isnan(displacements).all():
         raise InputError(
-            f"{sheet.path.name} has no values in a column {_DISPLACEMENT[0]}, nor in all six of trans_x to rot_z."
+            "missing_column",
+            f"{sheet.path.name} has no values in a column {_DISPLACEMENT[0]}, nor in all six of trans_x to rot_z.",
         )
     return displacements
 

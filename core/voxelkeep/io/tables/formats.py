@@ -47,10 +47,10 @@ def read_text(path: Path, most_lines: int = MOST_TABLE_BYTES) -> str:
         content = path.read_bytes()
     refuse_above(most_lines, max(content.count(b"\n"), content.count(b"\r")), path, "lines")
     if content.endswith(bytes(4)) and b"\0" not in content.rstrip(b"\0")[:4096]:
-        raise InputError(f"{path.name} ends in zeros. It may still be being copied.")
+        raise InputError("incomplete_file", f"{path.name} ends in zeros. It may still be being copied.")
     decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if decoded is None or "\0" in str(decoded):
-        raise InputError(f"{path.name} is not text. Save it as CSV in UTF-8.")
+        raise InputError("not_text", f"{path.name} is not text. Save it as CSV in UTF-8.")
     return str(decoded).lstrip("\ufeff")
 
 
@@ -113,8 +113,9 @@ def _delimited_lines(path: Path, text: str) -> list[Line]:
             start = line.number
     if start < len(text_lines):
         raise InputError(
+            "unclosed_quote",
             f"{path.name}, line {start + 1} has a quotation mark that takes the rows below it into one cell. "
-            "Remove or close it."
+            "Remove or close it.",
         )
     return lines
 
@@ -133,7 +134,7 @@ def _presentation_lines(path: Path, text: str) -> list[Line]:
     lines = [Line(number, line.split("\t")) for number, line in enumerate(text.splitlines(), 1)]
     headers = [place for place, line in enumerate(lines) if {"Event Type", "Code"} <= set(line.cells)]
     if not headers:
-        raise InputError(f"{path.name} is a log of Presentation without its table of events.")
+        raise InputError("no_table", f"{path.name} is a log of Presentation without its table of events.")
     header = lines[headers[0]]
     end = headers[1] if len(headers) > 1 else len(lines)  # A table of responses may follow.
     kind = header.cells.index("Event Type")
@@ -197,7 +198,9 @@ def _workbook_sheets(path: Path) -> list[list[Line]]:
     except (XmlError, ZipError):
         raise
     except (CalamineError, PasswordError) as error:
-        raise InputError(f"{path.name} cannot be read as a workbook: {error}. Save its table as CSV.") from error
+        raise InputError(
+            "unreadable_workbook", f"{path.name} cannot be read as a workbook: {error}. Save its table as CSV."
+        ) from error
     return [_without_eprime_flags(lines) for lines in sheets]
 
 
@@ -208,7 +211,9 @@ def _bdata_lines(path: Path) -> list[Line]:
         with open_for_reading(path) as file:
             if is_bdata(file):
                 return [Line(number, cells) for number, cells in enumerate(bdata_rows(file))]
-    raise InputError(f"{path.name} holds arrays, and no labels as BData does. Give the trial table as CSV or xlsx.")
+    raise InputError(
+        "no_table", f"{path.name} holds arrays, and no labels as BData does. Give the trial table as CSV or xlsx."
+    )
 
 
 def read_raw_sheets(path: Path) -> list[list[Line]]:
@@ -217,7 +222,9 @@ def read_raw_sheets(path: Path) -> list[list[Line]]:
     if suffix in (".h5", ".hdf5", ".mat"):
         return [_bdata_lines(path)]
     if suffix in (".numbers", ".psydat") or suffix.startswith((".edat", ".emrg")):
-        raise InputError(f"{path.name} is a program's own file. Export it as text (CSV or TSV) or xlsx.")
+        raise InputError(
+            "unknown_format", f"{path.name} is a program's own file. Export it as text (CSV or TSV) or xlsx."
+        )
     refuse_above(MOST_TABLE_BYTES, path.stat().st_size, path, "bytes")
     if suffix in WORKBOOK_ENDINGS:
         return _workbook_sheets(path)
@@ -291,7 +298,9 @@ class Row:
     def refuse(self, column: str | None, expected: str) -> InputError:
         """Words the error for a cell that does not hold what is `expected`. The caller raises it."""
         where = f"{self.sheet.path.name}, line {self.line}"
-        return InputError(f"{where}: column {column} holds '{self.text(column)}', but {expected} is needed.")
+        return InputError(
+            "invalid_cell", f"{where}: column {column} holds '{self.text(column)}', but {expected} is needed."
+        )
 
     def number(self, column: str | None) -> float | None:
         """Reads a number, or None from an empty cell."""
@@ -352,7 +361,9 @@ class Sheet:
         for index in indices if len(indices) > 1 else ():
             contents.add(tuple(row.cell(index) for row in self.rows))
         if len(contents) > 1:
-            raise InputError(f"{self.path.name} has {len(indices)} different columns named {column}.")
+            raise InputError(
+                "duplicate_column", f"{self.path.name} has {len(indices)} different columns named {column}."
+            )
         return indices[0] if indices else None
 
     def first(self, *keys: str) -> str | None:
@@ -399,9 +410,11 @@ def _choose_sheet(path: Path, raw_sheets: list[list[Line]], landmarks: Collectio
 
     candidates = marked_sheets or filled_sheets
     if not candidates:
-        raise InputError(f"{path.name} is empty.")
+        raise InputError("empty_table", f"{path.name} is empty.")
     if len(candidates) > 1:
-        raise InputError(f"{path.name} has {len(candidates)} sheets that could be the table. Save one by itself.")
+        raise InputError(
+            "ambiguous_sheet", f"{path.name} has {len(candidates)} sheets that could be the table. Save one by itself."
+        )
     return candidates[0]
 
 
@@ -433,7 +446,8 @@ def _body(path: Path, header: list[str], lines: list[Line]) -> list[Line]:
             continue
         if any(line.cells[len(header) :]):
             raise InputError(
-                f"{path.name}, line {line.number} has {len(line.cells)} cells, but the header has {len(header)}."
+                "cell_count_mismatch",
+                f"{path.name}, line {line.number} has {len(line.cells)} cells, but the header has {len(header)}.",
             )
         body.append(line)
     return body

@@ -106,7 +106,8 @@ def _image_column(row: Row, columns: Columns) -> str:
     filled = {row.text(name): name for name in (columns.image, *columns.more_images) if row.text(name)}
     if len(filled) > 1:
         raise InputError(
-            f"{row.sheet.path.name}, line {row.line} has an image in each of {some(filled.values())}. A trial has one."
+            "several_images_in_row",
+            f"{row.sheet.path.name}, line {row.line} has an image in each of {some(filled.values())}. A trial has one.",
         )
     return next(iter(filled.values()), columns.image)
 
@@ -249,8 +250,9 @@ def _refuse_pasted_runs(rows: Sequence[Row], times: list[_Time]) -> None:
     if all(onsets[place] <= early_onset for place in run_starts):
         row = rows[steps_back[0]]
         raise InputError(
+            "onsets_restart",
             f"{row.sheet.path.name}, line {row.line}: the onsets start again. "
-            "If the table holds several runs, add a run column or give one file a run; if not, sort it by onset."
+            "If the table holds several runs, add a run column or give one file a run; if not, sort it by onset.",
         )
 
 
@@ -273,8 +275,9 @@ def _time_order(rows: Sequence[Row], runs: list[int | None], labels: list[str], 
     if untimed := [place for place in sorted(set(places).difference(timed)) if labels[place]]:
         row = rows[untimed[0]]
         raise InputError(
+            "missing_onset",
             f"{row.sheet.path.name}, line {row.line} has an image but no onset, and the rows are not in order of "
-            "time. Give it its onset, or sort the table."
+            "time. Give it its onset, or sort the table.",
         )
     return sorted(places, key=lambda place: times[place])
 

@@ -1,7 +1,6 @@
 """The rows of a session's tables become its trials."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 from dateutil.parser import parse
 
-from voxelkeep.errors import InputError
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns, RowChoice
 from voxelkeep.io.files import MOST_TRIALS, refuse_above
 from voxelkeep.io.naming import IN_ORDER, file_names, in_named_order, refuse_strays, refuse_two_of_a_run
@@ -32,14 +31,6 @@ from voxelkeep.text import some
 _SHORTEST_DEAD_RUN = 10
 # A part of a date that is left out takes the default's, so two defaults show it.
 _DEFAULT_DATES = (datetime(1, 1, 1), datetime(2, 2, 2))
-
-
-class CountsDiffer(InputError):
-    """The table and the betas differ in length. `offers` are choices of rows that would make them agree."""
-
-    def __init__(self, message: str, offers: list[RowChoice]) -> None:
-        super().__init__(message)
-        self.offers = offers
 
 
 def _likely_cause(betas: int, trials: list[Trial]) -> str:
@@ -64,8 +55,7 @@ def _likely_cause(betas: int, trials: list[Trial]) -> str:
 def _offer_text(offers: list[RowChoice]) -> str:
     if not offers:
         return ""
-    choices = [f"{offer} (--{offer.action} {shlex.quote(f'{offer.column}={offer.value}')})" for offer in offers]
-    return f"The counts would agree, which does not prove it right, if you {', or '.join(choices)}."
+    return f"The counts would agree, which does not prove it right, if you {', or '.join(map(str, offers))}."
 
 
 @dataclass(frozen=True)
@@ -89,15 +79,19 @@ class TrialTable:
             return fitting[0]
         if fitting:
             raise InputError(
+                "ambiguous_rows",
                 f"{betas_name} has {betas:,} trials, which fits {self.name} in several ways. Either: "
-                f"{' Or: '.join(form.note for form in fitting)} Choose the rows (--keep or --drop)."
+                f"{' Or: '.join(form.note for form in fitting)} Choose the rows.",
+                Fix("keep"),
+                Fix("drop"),
             )
 
         usual = self.forms[0]
         offers = offer_choices([trial.row for trial in usual.trials if trial.row], betas)
         counts = f"{betas_name} has {betas:,} trials, but {self.name} has {len(usual.trials):,} rows for this session."
         sentences = [counts, usual.note, _likely_cause(betas, usual.trials), _offer_text(offers)]
-        raise CountsDiffer(" ".join(filter(None, sentences)), offers)
+        fixes = [Fix(offer.action, offer.value, offer.column) for offer in offers]
+        raise InputError("trial_count_mismatch", " ".join(filter(None, sentences)), *fixes)
 
 
 def _is_dead(run: Sequence[Trial]) -> bool:
@@ -149,7 +143,10 @@ def _session_rows(sheet: Sheet, columns: Columns, number: int) -> _SessionRows:
     sessions = carried_down(sheet.rows, columns.session)
     known = sorted({session for session in sessions if session is not None})
     if number not in known:
-        raise InputError(f"{sheet.path.name} has no rows for session {number}. It has sessions {some(known, 8)}.")
+        raise InputError(
+            "session_not_in_table",
+            f"{sheet.path.name} has no rows for session {number}. It has sessions {some(known, 8)}.",
+        )
     return _SessionRows([place for place in all_places if sessions[place] == number], None)
 
 
@@ -218,7 +215,11 @@ def _refuse_misnamed_runs(paths: Sequence[Path], trials_by_file: list[list[Trial
         findings = [
             f"{name.path.name} says run {run}" for name, run in zip(names, runs, strict=True) if run != name.run
         ]
-        raise InputError(f"The tables' names and their run columns disagree: {some(findings)}. {IN_ORDER}")
+        raise InputError(
+            "run_column_mismatch",
+            f"The tables' names and their run columns disagree: {some(findings)}. {IN_ORDER}",
+            Fix("in_order", True),
+        )
 
 
 def _join_files(paths: Sequence[Path], trials_by_file: list[list[Trial]], in_order: bool) -> list[Trial]:
@@ -242,7 +243,9 @@ def _one_session(stated: dict[Path, int | None]) -> int | None:
     example_of = {session: path for path, session in stated.items() if session is not None}
     if len(example_of) > 1:
         findings = some(f"{path.name} says session {session}" for session, path in example_of.items())
-        raise InputError(f"The tables are of different sessions: {findings}. {IN_ORDER}")
+        raise InputError(
+            "session_mismatch", f"The tables are of different sessions: {findings}. {IN_ORDER}", Fix("in_order", True)
+        )
     return next(iter(example_of), None)
 
 
@@ -270,7 +273,9 @@ def read_trial_table(
     if repeated := [
         path.name for path, count in Counter(paths).items() if count > 1 and has_run_names and not in_order
     ]:
-        raise InputError(f"{some(repeated)} is given twice among the tables. {IN_ORDER}")
+        raise InputError(
+            "duplicate_file", f"{some(repeated)} is given twice among the tables. {IN_ORDER}", Fix("in_order", True)
+        )
     if not in_order:
         paths = in_named_order(paths)
         refuse_strays(file_names(paths))
@@ -298,7 +303,7 @@ def read_trial_table(
     trials = _join_files(paths, trials_by_file, in_order)
     if not any(trial.label for trial in trials):
         chosen = " that was chosen" if any(trial.is_dropped for trial in trials) else ""
-        raise InputError(f"No row of {name}{chosen} names an image.")
+        raise InputError("no_images", f"No row of {name}{chosen} names an image.")
     has_nsd_ids = column_key(columns.image or "") in NSD_IMAGE_COLUMNS  # Those have become names already.
     return TrialTable(
         name=name,

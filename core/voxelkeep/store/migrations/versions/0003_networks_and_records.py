@@ -103,6 +103,14 @@ def _add_exclusions() -> None:
     )
 
 
+def _add_problems() -> None:
+    """Adds the code and the fixes of a job's error. Earlier formats kept only its message."""
+    op.add_column("job", sa.Column("problem", sa.JSON(), nullable=True))
+    job = sa.table("job", sa.column("state"), sa.column("problem", sa.JSON))
+    unsuccessful = sa.update(job).where(job.c.state.in_(("refused", "failed")))
+    op.get_bind().execute(unsuccessful.values(problem={"code": "unknown", "fixes": []}))
+
+
 def _add_outputs(connection: sa.Connection) -> None:
     table = op.create_table(
         "output",
@@ -129,6 +137,7 @@ def upgrade() -> None:
     _move_comparison_jobs_on(connection)
     _add_participants(connection)
     _add_exclusions()
+    _add_problems()
     _add_outputs(connection)
 
 
