@@ -202,7 +202,7 @@ def _lane_steps(context: jobs.JobContext, replay: Replay, failures: list[Excepti
     """Yields a replay to be run, unless all of it is cached. If it fails, the error is added to `failures`."""
     if not all(tasks.read_replay(context.store.files, replay.spec)):
         with context.lease.blaming(replay.name, failures.append):
-            yield replay.spec, progress.part(0, 1, f"Comparing {replay.name}: ")
+            yield replay.spec, progress.prefixed(f"Comparing {replay.name}: ")
 
 
 def _run_replays(context: jobs.JobContext, replays: Sequence[Replay], progress: Progress) -> None:
@@ -211,14 +211,11 @@ def _run_replays(context: jobs.JobContext, replays: Sequence[Replay], progress: 
     One that fails does not stop the others, whose steps are then cached for a comparison without it.
     """
     stages = in_stages(replays)
-    total = sum(replay.size for stage in stages for replay in stage)
+    sizes = [sum(replay.size for replay in stage) for stage in stages]
     failures: list[Exception] = []
-    done = 0
-    for stage in stages:
+    for stage, part in zip(stages, progress.split(*sizes), strict=True):
         lanes = [jobs.Lane(replay.size, partial(_lane_steps, context, replay, failures)) for replay in stage]
-        size = sum(replay.size for replay in stage)
-        jobs.run_lanes(context, lanes, progress.part(done / total, (done + size) / total))
-        done += size
+        jobs.run_lanes(context, lanes, part)
     if failures:
         raise failures[0]
 
@@ -246,16 +243,17 @@ def run_compare(request: CompareRequest, lease: Lease, progress: Progress) -> No
     """Runs a comparison's replays, and records how each arm did."""
     context = jobs.JobContext(lease)
     files = lease.store.files
-    find_unshown_test_images(context.store, lease.write, progress.part(0, 0))
+    find_unshown_test_images(context.store, lease.write, progress.paused())
     with lease.store.read() as db:
         subject = _read_subject(db, request)
 
-    replays_by_arm = _plan_replays(context, request, subject, progress.part(0, 0.02))
+    planning, replaying, scoring = progress.split(1, 48, 1)
+    replays_by_arm = _plan_replays(context, request, subject, planning)
     all_replays = [replay for replays in replays_by_arm for replay in replays]
-    _run_replays(context, all_replays, progress.part(0.02, 0.98))
+    _run_replays(context, all_replays, replaying)
 
     ranks_by_arm = [_read_ranks(files, replays) for replays in replays_by_arm]
-    result = summarise(request.request, request.arms, ranks_by_arm, subject.voxels, progress.part(0.98, 1))
+    result = summarise(request.request, request.arms, ranks_by_arm, subject.voxels, scoring)
     with lease.write() as db:
         _record(db, lease.job, result)
     delete_own_under(files, f"{subject.folder}/weights")

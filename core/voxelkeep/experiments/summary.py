@@ -137,8 +137,8 @@ def summarise(
     """Scores each arm, and sets it against every arm before it. `voxels` is how many the subject has."""
     scored_arms = []
     devices: set[str] = set()
-    for index, (arm, arm_ranks) in enumerate(zip(arms, ranks_by_arm, strict=True)):
-        progress(f"Scoring {arm.label}", index / len(arms))
+    for (arm, part), arm_ranks in zip(progress.each(arms), ranks_by_arm, strict=True):
+        part(f"Scoring {arm.label}")
         scored_arms.append(_ScoredArm(_score_arm(arm, arm_ranks, voxels), arm_ranks))
         devices.update(str(step.device) for steps in arm_ranks for step in steps)
 

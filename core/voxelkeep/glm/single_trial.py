@@ -56,9 +56,8 @@ class _Estimates(NamedTuple):
     variances: Doubles
 
 
-def _in_parts(voxels: Indices) -> Iterator[Indices]:
-    for start in range(0, len(voxels), _VOXELS_AT_ONCE):
-        yield voxels[start : start + _VOXELS_AT_ONCE]
+def _in_parts(voxels: Indices) -> list[Indices]:
+    return [voxels[start : start + _VOXELS_AT_ONCE] for start in range(0, len(voxels), _VOXELS_AT_ONCE)]
 
 
 def _estimate(regressions: Sequence[Regression], whitened: Sequence[Floats]) -> _Estimates:
@@ -97,11 +96,10 @@ class _Session:
     def _choose_noise(self, voxels: Indices, shared: Sequence[Doubles], progress: Progress) -> Indices:
         """Gives each voxel the place of its likeliest noise among `NOISE_MODELS`, under the usual HRF."""
         evidence = np.zeros((len(NOISE_MODELS), len(voxels)))
-        for place, model in enumerate(NOISE_MODELS):
+        for place, (model, measuring) in enumerate(progress.each(NOISE_MODELS)):
             whitenings = self._whitenings(model, shared)
             regression = Regression(self.usual_regressors, whitenings, self._freedom)
-            for part in _in_parts(np.arange(len(voxels))):
-                progress("measuring the noise", (place + part[0] / len(voxels)) / len(NOISE_MODELS))
+            for part in measuring.track(_in_parts(np.arange(len(voxels))), "measuring the noise"):
                 evidence[place, part] = regression.solve(self._whitened(whitenings, voxels[part])).log_evidence
         choices: Indices = evidence.argmax(0)
         return choices
@@ -109,15 +107,14 @@ class _Session:
     def fit(self, voxels: Indices, quiet: Mask, progress: Progress) -> Iterator[tuple[Indices, _Estimates]]:
         """Fits `voxels`, with noise components from the `quiet` ones. It yields some at a time, with their fit."""
         shared = [shared_noise(run, quiet) for run in self.runs]
-        choices = self._choose_noise(voxels, shared, progress.part(0, 0.6))
-        done = 0
-        for choice in np.unique(choices):
+        choosing, fitting = progress.split(3, 2)
+        choices = self._choose_noise(voxels, shared, choosing)
+        chosen, voxel_counts = np.unique(choices, return_counts=True)
+        for choice, estimating in zip(chosen, fitting.split(*voxel_counts.tolist()), strict=True):
             whitenings = self._whitenings(NOISE_MODELS[choice], shared)
             regressions = [Regression(regressors, whitenings, self._freedom) for regressors in self.regressors]
-            for part in _in_parts(voxels[choices == choice]):
-                progress("estimating the responses", 0.6 + 0.4 * done / len(voxels))
+            for part in estimating.track(_in_parts(voxels[choices == choice]), "estimating the responses"):
                 yield part, _estimate(regressions, self._whitened(whitenings, part))
-                done += len(part)
 
 
 def _evenly(voxels: Indices) -> Indices:
@@ -179,12 +176,13 @@ def _blank_what_was_not_scanned(runs: Sequence[Run], betas_by_run: Sequence[Floa
 def fit_betas(runs: Sequence[Run], wanted: int, progress: Progress = SILENT) -> Fit:
     """Fits a beta for each picture in the runs' first `wanted` voxels. Any further voxels only help to find noise."""
     session = _Session(runs)
-    quiet = _quiet_voxels(session, wanted, progress.part(0, 0.3))
+    finding_noise_pool, fitting = progress.split(3, 7)
+    quiet = _quiet_voxels(session, wanted, finding_noise_pool)
 
     run_ends = np.cumsum([len(run.design.pictures) for run in runs])
     betas = np.zeros((run_ends[-1], wanted), np.float32)
     hrfs = np.zeros(wanted, np.int64)
-    for part, estimates in session.fit(np.arange(wanted), quiet, progress.part(0.3, 1)):
+    for part, estimates in session.fit(np.arange(wanted), quiet, fitting):
         betas[:, part] = estimates.betas
         hrfs[part] = estimates.hrfs
 

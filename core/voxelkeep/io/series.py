@@ -478,7 +478,8 @@ def read_runs(series: Series) -> list[Run]:
 def fit_runs(series: Series, runs: list[Run], progress: Progress) -> tuple[Matrix, Fitting]:
     """Fits the `runs` that were read. Gives the betas, as the session's trials x voxels, and how they were made."""
     wanted = len(series.files.columns)
-    progress("Checking the timing", 0)
+    checking, estimating = progress.split(1, 9)
+    checking("Checking the timing")
     if glm.onsets_count_volumes(runs, wanted):
         raise InputError(
             "onsets_in_volumes",
@@ -487,7 +488,7 @@ def fit_runs(series: Series, runs: list[Run], progress: Progress) -> tuple[Matri
     samplings = [run.sampling for run in series.runs]
     slack = max(0 if each.is_slice_time_corrected else each.repetition_time / 2 for each in samplings)
     timing = glm.check_timing(runs, wanted, early_slack=slack)
-    fit = glm.fit_betas(runs, wanted, progress.part(0.1, 1, "Fitting betas: "))
+    fit = glm.fit_betas(runs, wanted, estimating.prefixed("Fitting betas: "))
 
     run_fits = {}
     for place, (opened, run) in enumerate(zip(series.runs, runs, strict=True)):

@@ -241,7 +241,7 @@ def _open_series(handover: Handover, table: TrialTable, known: VoxelSpace | None
     if handover.labels and not handover.mask:
         raise InputError("mask_needed", "Regions are chosen from a mask, and none was given.")
     space, space_name = choose_voxels(handover, known)
-    files = open_time_series(handover.bold, space, space_name, progress.part(0, 0.4), handover.in_order)
+    files = open_time_series(handover.bold, space, space_name, progress, handover.in_order)
     if all(row.run is None for row in table.rows):
         rows = [replace(row, run=1) for row in table.rows]
     else:
@@ -318,7 +318,7 @@ def _betas_of(opened: OpenedSession, progress: Progress) -> tuple[Matrix, Fittin
     """Reads the betas, or fits them to the time series."""
     if opened.series is None:
         return opened.betas.read(opened.rows), None
-    return fit_runs(opened.series, read_runs(opened.series), progress.part(0.4, 1))
+    return fit_runs(opened.series, read_runs(opened.series), progress)
 
 
 def read_session(
@@ -329,15 +329,16 @@ def read_session(
     progress: Progress = SILENT,
 ) -> CheckedSession:
     """Opens a session as `open_session` does, then reads or fits its betas, reads its pictures and hashes its files."""
-    progress("Reading the trial table", 0)
-    reading_progress = progress.part(0.05, 0.7)
-    opened = open_session(handover, stimuli, known, remembered, reading_progress)
+    weights = (1, 5, 8, 6) if handover.bold else (1, 13, 0, 6)
+    reading_table, reading_data, fitting_betas, reading_images = progress.split(*weights)
+    reading_table("Reading the trial table")
+    opened = open_session(handover, stimuli, known, remembered, reading_data)
     image_names = [name for name in dict.fromkeys(opened.images) if name]
 
     with ThreadPoolExecutor(1) as background:
         hashes = background.submit(_source_hashes, handover)
-        betas, fitting = _betas_of(opened, reading_progress)
-        pictures = stimuli.pictures(image_names, progress.part(0.7, 1))
+        betas, fitting = _betas_of(opened, fitting_betas)
+        pictures = stimuli.pictures(image_names, reading_images)
 
     return CheckedSession(
         betas=betas,

@@ -110,9 +110,9 @@ class Stimuli(ABC):
         """Reads many pictures, several at a time, and gives them by name."""
         pictures: dict[str, Picture] = {}
         with ThreadPoolExecutor(_READING_THREADS) as pool:
-            for start in range(0, len(names), _PICTURES_AT_ONCE):
-                progress("Reading images", start / len(names))
-                for picture in pool.map(self.picture, names[start : start + _PICTURES_AT_ONCE]):
+            for batch, part in progress.batches(names, _PICTURES_AT_ONCE):
+                part("Reading images")
+                for picture in pool.map(self.picture, batch):
                     pictures[picture.name] = picture
         return pictures
 

@@ -147,10 +147,8 @@ class JobContext:
     ) -> TaskData:
         """Gathers a task's data. Targets that the study lacks are made and stored first."""
         splits, keys, target_files, unembedded = self._survey(sessions, pool, kind)
-        for start in range(0, len(unembedded), _IMAGES_PER_FILE):
-            batch = unembedded[start : start + _IMAGES_PER_FILE]
-            batch_progress = progress.part(start / len(unembedded), (start + len(batch)) / len(unembedded))
-            target_files.append(self._store_targets(kind, batch, batch_progress))
+        for batch, part in progress.batches(unembedded, _IMAGES_PER_FILE):
+            target_files.append(self._store_targets(kind, batch, part))
         return TaskData(
             voxels=voxels, sessions=list(sessions), splits=splits, keys=keys, target=kind, target_files=target_files
         )
@@ -175,7 +173,7 @@ class JobContext:
 
     def _store_targets(self, kind: TargetKind, images: Sequence[_Image], progress: Progress) -> str:
         """Embeds images, and records their targets as one file of the study. Returns its path."""
-        progress("Embedding images with CLIP", 0, device=self.device.name)
+        progress("Embedding images with CLIP", device=self.device.name)
         with self.store.read() as db:
             query = select(ImageRow.copy_of, ImageRow.identity, ImageRow.name).where(ImageRow.copy_of.is_not(None))
             copies = db.execute(query.order_by(ImageRow.id)).all()

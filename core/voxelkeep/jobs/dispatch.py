@@ -146,17 +146,15 @@ def _next_work(steps: Steps, get_result: Callable[[], Result]) -> _Work | None:
 
 def _run_here(context: JobContext, lanes: Sequence[Lane], progress: Progress) -> None:
     """Runs one lane after another, in the worker itself."""
-    total = sum(lane.size for lane in lanes)
-    done = 0.0
+    parts = progress.split(*(lane.size for lane in lanes))
     last_read = LastRead()
     files = context.store.files
-    for lane in lanes:
-        steps = lane.steps(progress.part(done / total, (done + lane.size) / total))
+    for lane, part in zip(lanes, parts, strict=True):
+        steps = lane.steps(part)
         work = _first_work(steps)
         while work:
             run = partial(run_task, files, work.spec, context.device, work.progress, context.lease.warn, last_read)
             work = _next_work(steps, run)
-        done += lane.size
 
 
 def _result_or_raise(task: Task, failure: JobFailed) -> Result:

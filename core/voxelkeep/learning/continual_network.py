@@ -21,7 +21,6 @@ from voxelkeep.learning.recipes import ENCODERS, NetworkRecipe, Recipe, changed_
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.qc.behaviour import dcl_weight
 
-_GUIDE_SHARE = 0.4  # of the progress bar
 _SETTINGS = [name for name in NetworkRecipe.model_fields if name != "target"]  # The caller brings the features.
 
 
@@ -174,8 +173,8 @@ class ContinualNetwork(Estimator):
             note = "There was nothing to learn, so the weights are its parent's."
             return replace(step.parent, notes=[note], training=None)
         if recipe.guide_recipe and guide is None:
-            guide = EncodingModel().learn(replace(step, recipe=recipe.guide_recipe), progress.part(0, _GUIDE_SHARE))
-            progress = progress.part(_GUIDE_SHARE, 1)
+            fitting_guide, progress = progress.split(2, 3)
+            guide = EncodingModel().learn(replace(step, recipe=recipe.guide_recipe), fitting_guide)
 
         learned = train_network(step.lesson, recipe, step.device, step.parent, guide, progress, step.checkpoints)
         if step.checkpoints:

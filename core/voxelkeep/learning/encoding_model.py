@@ -132,10 +132,10 @@ class EncodingModel(Estimator):
             raise step.device.too_small_for(needed)
 
         self._statistics = self._statistics or SufficientStatistics(lesson.voxels, device)
-        for index, session in enumerate(lesson.read_trials()):
-            progress("summing over sessions", 0.1 * index / (len(lesson.sessions) + 1))
+        summing, fitting = progress.split(1, 9)
+        for session in summing.track(lesson.read_trials(), "summing over sessions", len(lesson.sessions) + 1):
             self._statistics.add(session, lesson.keys)
-        return fit_encoding_model(self._statistics, lesson.stimuli, recipe, step.donors, progress.part(0.1, 1))
+        return fit_encoding_model(self._statistics, lesson.stimuli, recipe, step.donors, fitting)
 
     @staticmethod
     def restore(

@@ -22,8 +22,7 @@ def _sums_by_fold(lesson: Lesson, responses: Tensor, progress: Progress) -> tupl
     fold_of_image = lesson.folds
     grams = torch.zeros(FOLDS, responses.shape[1], responses.shape[1], dtype=torch.float64)
     crosses = torch.zeros(FOLDS, responses.shape[1], lesson.voxels)
-    for index, trials in enumerate(lesson.read_trials()):
-        progress("summing over sessions", index / (len(lesson.sessions) + 1))
+    for trials in progress.track(lesson.read_trials(), "summing over sessions", len(lesson.sessions) + 1):
         for fold in range(FOLDS):
             own = trials[fold_of_image[trials.images] == fold]
             design = responses[own.images]

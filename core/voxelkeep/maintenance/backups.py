@@ -267,8 +267,8 @@ def _write_archive(store: Store, database: Path, out: Path, draft: Path, overwri
         zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive,
     ):
         archive.write(database, DATABASE, zipfile.ZIP_DEFLATED)
-        for index, file in enumerate(files):
-            progress(f"Saving {file.what}", index / len(files))
+        for file, part in progress.each(files):
+            part(f"Saving {file.what}")
             if _is_sound(store, file):
                 archive.write(store.root / file.path, file.path)
             elif earlier and earlier.copy_file(file, into=archive):
@@ -284,9 +284,7 @@ def _read_back(draft: Path, out: Path, progress: Progress) -> None:
     sync_file(draft)
     try:
         with zipfile.ZipFile(draft) as archive:
-            names = archive.namelist()
-            for index, name in enumerate(names):
-                progress("Checking the backup", index / len(names))
+            for name in progress.track(archive.namelist(), "Checking the backup"):
                 check_member(archive, name)
     except ARCHIVE_ERRORS as error:
         raise VoxelkeepError(
@@ -343,11 +341,12 @@ def write_backup(store: Store, out: Path, overwrite: bool, progress: Progress) -
         clear_hidden_drafts(out.parent)
         snapshot = scratch / DATABASE
         archive = draft / out.name
+        saving, checking = progress.split(7, 3)
         for _ in range(_MOST_ATTEMPTS):
-            backup = _write_archive(store, snapshot, out, archive, overwrite, progress.part(0, 0.7))
+            backup = _write_archive(store, snapshot, out, archive, overwrite, saving)
             if not _was_overtaken(store, backup):
                 break
-        _read_back(archive, out, progress.part(0.7, 1))
+        _read_back(archive, out, checking)
         if not is_superseded(out, by=archive, scratch=scratch):
             output.require_free([out])
         digest = file_digest(archive)
@@ -362,8 +361,7 @@ def write_backup(store: Store, out: Path, overwrite: bool, progress: Progress) -
 
 def _unpack(archive: zipfile.ZipFile, files: StudyFiles, progress: Progress) -> None:
     members = [member for member in archive.infolist() if not member.is_dir() and member.filename != MISSING]
-    for index, member in enumerate(members):
-        progress("Restoring", index / len(members))
+    for member in progress.track(members, "Restoring"):
         with files.replacing(member.filename) as temporary, temporary.open("wb") as stream:
             shutil.copyfileobj(archive.open(member), stream)
 
@@ -373,8 +371,7 @@ def _check(store: Store, lost_before: set[str], progress: Progress) -> None:
     store.check()
     with store.read() as db:
         expected = sorted(stored_paths(db) - lost_before)
-    for index, relative in enumerate(expected):
-        progress("Checking the restored files", index / len(expected))
+    for relative in progress.track(expected, "Checking the restored files"):
         store.files.checked(relative)
 
 
@@ -405,10 +402,11 @@ def restore_backup(archive_path: Path, root: Path, progress: Progress) -> list[s
             clear_hidden_drafts(root.parent)
             unpacked = draft / "study"
             make_shared_folder(unpacked)
-            _unpack(archive, StudyFiles(unpacked), progress.part(0, 0.7))
+            unpacking, checking = progress.split(7, 3)
+            _unpack(archive, StudyFiles(unpacked), unpacking)
 
             store = Store.open(unpacked)
-            _check(store, {file.path for file in missing}, progress.part(0.7, 1))
+            _check(store, {file.path for file in missing}, checking)
             inbox = store.settings().inbox
             if store.holds(inbox):
                 store.files.make_folder(inbox)

@@ -186,7 +186,7 @@ def _rebuild(context: jobs.JobContext, path: str, progress: Progress) -> None:
             update = replace(update, pool=version.pool, donors=recorded_donors(db, version))
 
     if version:
-        spec = update.spec(context, progress.part(0, 0))
+        spec = update.spec(context, progress.paused())
         tasks.run_update(context.store.files, spec, context.device, progress)
     elif targets:
         new_path = context.embed_again(targets.kind, targets.images, progress)
@@ -200,10 +200,9 @@ def run_repair(request: RepairRequest, lease: Lease, progress: Progress) -> None
     """Rebuilds each of the damaged files that it can."""
     context = jobs.JobContext(lease)
     paths = request.paths
-    for index, path in enumerate(paths):
+    for path, part in progress.prefixed("Rebuilding: ").each(paths):
         try:
-            file_progress = progress.part(index / len(paths), (index + 1) / len(paths), "Rebuilding: ")
-            _rebuild(context, path, file_progress)
+            _rebuild(context, path, part)
         except (DamagedStudy, InputError) as error:
             with lease.write() as db:
                 lease.add_result(db, f"{path} cannot be rebuilt. {error.message}")
@@ -281,8 +280,8 @@ def verify(store: Store, jobs: Jobs, progress: Progress, watcher: Watcher | None
         files = stored_files(db)
         shapes = _betas_shapes(db)
     problems = {}
-    for index, file in enumerate(files):
-        progress(f"Checking {file.what}", index / len(files))
+    for file, part in progress.each(files):
+        part(f"Checking {file.what}")
         if problem := _problem(store, file, shapes):
             problems[file] = problem
 

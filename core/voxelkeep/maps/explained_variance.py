@@ -60,11 +60,12 @@ def measure_model(request: MeasureRequest, lease: Lease, progress: Progress) -> 
         version = version_spec(row)
         voxels = row.model.subject.voxels
         specs = [session_spec(db, db.get_one(SessionRow, session)) for session in request.pooled]
-    decoder, loader = JobContext(lease).load(version, voxels, specs, pool=(), progress=progress.part(0, 0.1))
-    sessions = loader.sessions(progress.part(0.1, 0.6, "Predicting voxels: "))
+    loading, reading, fitting = progress.split(1, 5, 4)
+    decoder, loader = JobContext(lease).load(version, voxels, specs, pool=(), progress=loading)
+    sessions = loader.sessions(reading.prefixed("Predicting voxels: "))
     lesson, test = sessions.parted(new=())
     responses = expected_responses(decoder, lesson)
-    patterns = fit_patterns(lesson, responses, progress.part(0.6, 1, "Predicting voxels: "))
+    patterns = fit_patterns(lesson, responses, fitting.prefixed("Predicting voxels: "))
 
     by_voxel = Variance.empty(voxels)
     by_session = Variance.empty(len(request.sessions))

@@ -195,8 +195,7 @@ def _measure_block(
     """Measures the voxels `block`: each of them over the pooled sessions, and all of them within each session."""
     across = _repeats(pooled, len(block))
     by_session = Variance.empty(len(scans))
-    for place, scan in enumerate(scans):
-        progress("Comparing repeats", place / len(scans))
+    for place, scan in enumerate(progress.track(scans, "Comparing repeats")):
         has_image = np.array([image is not None for image in scan.images])
         if not has_image.any():
             continue
@@ -222,9 +221,8 @@ def measure_repeats(
 
     by_voxel = Variance.empty(voxels)
     by_session = Variance.empty(len(scans))
-    for place, block in enumerate(np.array_split(np.arange(voxels), block_count)):
-        block_progress = progress.part(place / block_count, (place + 1) / block_count)
-        across, within = _measure_block(files, scans, pooled, block, block_progress)
+    for block, part in progress.each(np.array_split(np.arange(voxels), block_count)):
+        across, within = _measure_block(files, scans, pooled, block, part)
         by_voxel.left[:, block] = across.left
         by_voxel.total[:, block] = across.total
         by_session.left[:] += within.left
@@ -263,9 +261,10 @@ def run_measuring(request: MeasureRequest, lease: Lease, progress: Progress) -> 
         cache = cache_name(db, request)
         scans = read_scans(db, request.sessions)
         voxels = db.get_one(SessionRow, request.sessions[0]).subject.voxels
-    repeats = measure_repeats(files, scans, request.pooled, voxels, progress.part(0, 0.5))
+    comparing, predicting = progress.split(1, 1)
+    repeats = measure_repeats(files, scans, request.pooled, voxels, comparing)
     of_model = []
     if request.version:
-        of_model.append(maps.measure_model(request, lease, progress.part(0.5, 1)))
+        of_model.append(maps.measure_model(request, lease, predicting))
     _delete_old_results(files, PurePosixPath(cache).parent)
     files.write_cache(cache, repeats.to_bytes(*of_model))

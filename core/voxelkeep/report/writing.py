@@ -130,8 +130,8 @@ def write_report(store: Store, subject: str | None, number: int | None, out: Pat
 
 def run_reports(request: ReportRequest, lease: Lease, progress: Progress) -> None:
     """Writes each report that was asked for."""
-    for index, (number, out) in enumerate(request.outputs):
-        progress(f"Writing {out.name}", index / len(request.outputs))
+    for (number, out), part in progress.each(request.outputs):
+        part(f"Writing {out.name}")
         write_report(lease.store, request.subject, number, out, request.overwrite)
         with lease.write() as db:
             lease.add_result(db, f"Wrote {out}")

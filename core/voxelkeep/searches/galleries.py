@@ -110,8 +110,7 @@ def _read_identities(
     stimuli = context.embedder.stimuli(folder)
     known = _read_so_far(context.store.root, context.lease.job)
     names = names or stimuli.names
-    for index, name in enumerate(names):
-        progress("Reading images", index / len(names))
+    for name in progress.track(names, "Reading images"):
         if known.get(name) is None:
             known[name] = None
             with suppress(InputError):
@@ -129,13 +128,12 @@ def _embedded_chunks(
 ) -> Iterator[NDArray[np.float32]]:
     """Runs CLIP on the catalogue's pictures, and yields their class tokens (images x size) at unit length."""
     pictures = list(zip(catalogue.identities or (), catalogue.names, strict=True))
-    for start in range(0, len(pictures), _IMAGES_AT_ONCE):
-        batch = pictures[start : start + _IMAGES_AT_ONCE]
-        batch_progress = progress.part(start / len(pictures), (start + len(batch)) / len(pictures))
-        batch_progress("Embedding images with CLIP", 0, device=context.device.name)
+    for batch, part in progress.batches(pictures, _IMAGES_AT_ONCE):
+        embedding, reading_back = part.split(1, 0)
+        embedding("Embedding images with CLIP", device=context.device.name)
         # One pass of CLIP gives both, and a search then finds its candidates' targets cached.
-        context.embedder.embed(LinearRecipe().target, folder, batch, batch_progress)
-        class_targets = context.embedder.embed("class", folder, batch, batch_progress.part(1, 1))
+        context.embedder.embed(LinearRecipe().target, folder, batch, embedding)
+        class_targets = context.embedder.embed("class", folder, batch, reading_back)
         yield from unit_rows(class_targets[:, 0], folder.name)
 
 
@@ -150,7 +148,8 @@ def _copied_chunks(embeddings: NDArray[Any], file_name: str, progress: Progress)
 
 def _from_folder(context: jobs.JobContext, folder: Path, progress: Progress) -> _Contents:
     """Takes each distinct picture that can be read. One bad file among a million must not stop the rest."""
-    identities = _read_identities(context, folder, None, progress.part(0, 0.05))
+    reading, embedding = progress.split(1, 19)
+    identities = _read_identities(context, folder, None, reading)
     first_names: dict[str, str] = {}  # by identity
     for name, pixels in identities.items():
         if pixels:
@@ -167,7 +166,7 @@ def _from_folder(context: jobs.JobContext, folder: Path, progress: Progress) -> 
         notes.append(f"Left out, as the same picture under another name: {counted(copies, 'file')}.")
 
     catalogue = Catalogue(names=list(first_names.values()), identities=list(first_names))
-    return _Contents(catalogue, _embedded_chunks(context, folder, catalogue, progress.part(0.05, 1)), notes)
+    return _Contents(catalogue, _embedded_chunks(context, folder, catalogue, embedding), notes)
 
 
 def _from_embeddings(context: jobs.JobContext, request: GallerySource, size: int, progress: Progress) -> _Contents:
@@ -175,18 +174,17 @@ def _from_embeddings(context: jobs.JobContext, request: GallerySource, size: int
     assert request.embeddings
     embeddings = open_embeddings(request.embeddings, size)
     names = row_names(len(embeddings), request.names, request.images)
+    reading, copying = progress.split(9 if request.images else 0, 1)
     if request.images:
-        identities = _read_identities(context, request.images, names, progress.part(0, 0.9))
+        identities = _read_identities(context, request.images, names, reading)
         if unreadable := _unreadable(identities):
             raise InputError(
                 "unreadable_images", f"These images in {request.images} cannot be read: {some(unreadable)}."
             )
         catalogue = Catalogue(names=names, identities=[identities[name] or "" for name in names])
-        copying_progress = progress.part(0.9, 1)
     else:
         catalogue = Catalogue(names=names)
-        copying_progress = progress
-    return _Contents(catalogue, _copied_chunks(embeddings, request.embeddings.name, copying_progress), notes=[])
+    return _Contents(catalogue, _copied_chunks(embeddings, request.embeddings.name, copying), notes=[])
 
 
 def run_indexing(request: GallerySource, lease: Lease, progress: Progress) -> None:

@@ -116,8 +116,8 @@ def trials_from_sessions(
     """
     entries = []
     brain_by_session = []
-    for index, (number, session) in enumerate(sessions.items()):
-        progress(f"Reading session {number}", index / len(sessions))
+    for (number, session), part in progress.each(sessions.items()):
+        part(f"Reading session {number}")
         is_wanted = loader.trial_mask(session, "test") if request.session is None else torch.tensor(session.kept)
         brain_by_session.append(decoder.embed_trials(loader.z_scored(session)[is_wanted]))
         for row in is_wanted.nonzero()[:, 0].tolist():
@@ -206,6 +206,7 @@ def diffusion_queries(
 
     The projector is kept in `folder`. It is trained at its first use, and only then is the lesson read.
     """
+    fitting, sampling = progress.split(9, 1)
     embeddings = brain[:, decoder.embedding_axes]
     cached = CachedTensors(files, folder, "projector")
     weights = cached.load()
@@ -215,14 +216,12 @@ def diffusion_queries(
     else:
         training, validation = _pairs(decoder, read_lesson(), tokens)
         checkpoints = CheckpointFile(files, folder, "projector", device)
-        training_progress = progress.part(0, 0.9, "Training the diffusion projector: ")
+        training_progress = fitting.prefixed("Training the diffusion projector: ")
         projector = train_projector(training, validation, device.torch, training_progress, checkpoints)
         cached.save(projector.state_dict())
         checkpoints.discard()
 
     queries = []
-    chunks = embeddings.split(_TRIALS_AT_ONCE)
-    for index, chunk in enumerate(chunks):
-        progress("Sampling from the diffusion projector", 0.9 + 0.1 * index / len(chunks))
+    for chunk in sampling.track(embeddings.split(_TRIALS_AT_ONCE), "Sampling from the diffusion projector"):
         queries.append(projector.sample(chunk).cpu())
     return torch.cat(queries)

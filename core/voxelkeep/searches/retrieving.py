@@ -79,7 +79,7 @@ class Gallery:
         `brain` (trials x dimensions) is the same trials, as the decoder embeds them. A gallery without pictures is
         ranked by cosine alone.
         """
-        progress("Searching the gallery", 0)
+        progress("Searching the gallery")
         scores, rows = nearest(normalize(queries).to(brain.device), self.vectors, count)
         if self.images is None:
             return Candidates(scores, rows)
@@ -102,12 +102,10 @@ class Gallery:
         """
         identities = self.catalogue.identities
         assert identities
-        chunks = rows.split(_IMAGES_AT_ONCE)
-        for index, chunk in enumerate(chunks):
-            chunk_progress = progress.part(index / len(chunks), (index + 1) / len(chunks))
-            chunk_progress("Ranking the candidates", 0)
+        for chunk, part in progress.each(rows.split(_IMAGES_AT_ONCE)):
+            part("Ranking the candidates")
             keys = torch.tensor([image_key(identities[row]) for row in chunk.tolist()])
-            vectors = decoder.embed_as_unseen(self._targets(kind, chunk, chunk_progress), keys)
+            vectors = decoder.embed_as_unseen(self._targets(kind, chunk, part), keys)
             yield chunk, (brain @ vectors.T).cpu()
 
     def _targets(self, kind: TargetKind, rows: Tensor, progress: Progress) -> Tensor:
@@ -236,13 +234,12 @@ def prepare_search(context: JobContext, request: Search, progress: Progress) -> 
     """Loads the version, embeds the trials and opens the gallery. Targets that the study lacks are made on the way."""
     with context.store.read() as db:
         records = _read_records(db, request)
-    decoder, loader = context.load(
-        records.version, records.voxels, records.sessions, records.pool, progress.part(0, 0.4)
-    )
-    tokens = _class_tokens(context, records, progress.part(0.4, 0.8))
+    loading, embedding, reading = progress.split(2, 2, 1)
+    decoder, loader = context.load(records.version, records.voxels, records.sessions, records.pool, loading)
+    tokens = _class_tokens(context, records, embedding)
 
     if request.betas:
-        trials = trials_from_files(context, request, decoder, progress.part(0.8, 1))
+        trials = trials_from_files(context, request, decoder, reading)
     else:
         trials = trials_from_sessions(
             sessions={records.session_numbers[session.id]: session for session in records.searched_sessions},
@@ -250,7 +247,7 @@ def prepare_search(context: JobContext, request: Search, progress: Progress) -> 
             request=request,
             decoder=decoder,
             loader=loader,
-            progress=progress.part(0.8, 1),
+            progress=reading,
         )
 
     if records.gallery_row:
@@ -303,7 +300,7 @@ def _queries(search: PreparedSearch, progress: Progress) -> Tensor:
     version_row = search.records.version_row
 
     def read_lesson() -> Lesson:
-        sessions = search.loader.sessions(progress.part(0, 0))
+        sessions = search.loader.sessions(progress.paused())
         return sessions.lesson(earlier=version_row.sessions, new=())
 
     version_key = row_key(version_row.id, version_row.created)
@@ -326,13 +323,14 @@ def _candidates(search: PreparedSearch, progress: Progress) -> Candidates:
     taken = first_stage_count(search)
     if taken is None:
         return search.gallery.search_whole(search.trials.brain, search.decoder, kind, kept, progress)
+    querying, ranking = progress.split(3, 2)
     return search.gallery.search(
-        queries=_queries(search, progress.part(0, 0.6)),
+        queries=_queries(search, querying),
         brain=search.trials.brain,
         decoder=search.decoder,
         kind=kind,
         count=max(taken, kept),
-        progress=progress.part(0.6, 1),
+        progress=ranking,
     )
 
 

@@ -89,9 +89,9 @@ class Side:
     def features(self, network: FeatureNetwork, progress: Progress) -> Tensor:
         """Runs a network on the pictures, and gives pictures x features."""
         batches = []
-        for rows in torch.arange(len(self.tokens)).split(_PICTURES_AT_ONCE):
-            progress(f"Running {network.name}", int(rows[0]) / len(self.tokens))
-            batches.append(network.features([self.open(row) for row in rows.tolist()]))
+        for rows, part in progress.batches(range(len(self.tokens)), _PICTURES_AT_ONCE):
+            part(f"Running {network.name}")
+            batches.append(network.features([self.open(row) for row in rows]))
         return torch.cat(batches)
 
 
@@ -136,12 +136,10 @@ def _pixel_figures(seen: Side, retrieved: Side, progress: Progress) -> list[Figu
         return pixel_likeness(seen.open(seen_row), retrieved.open(retrieved_row))
 
     seen_count = len(seen.tokens)
-    trial_count = len(seen.row_of_trial)
-    pairs = zip(seen.row_of_trial.tolist(), retrieved.row_of_trial.tolist(), strict=True)
+    pairs = list(zip(seen.row_of_trial.tolist(), retrieved.row_of_trial.tolist(), strict=True))
     with_seen = []
     with_other = []
-    for place, (seen_row, retrieved_row) in enumerate(pairs):
-        progress("Comparing pixels", place / trial_count)
+    for seen_row, retrieved_row in progress.track(pairs, "Comparing pixels"):
         other_row = (seen_row + seen_count // 2) % seen_count
         with_seen.append(compare(seen_row, retrieved_row))
         with_other.append(compare(other_row, retrieved_row))
@@ -151,19 +149,19 @@ def _pixel_figures(seen: Side, retrieved: Side, progress: Progress) -> list[Figu
         values = np.array(with_seen)[:, column]
         chance = np.array(with_other)[:, column].mean()
         mean = estimate(values, seen.row_of_trial.numpy())
-        figures.append(Figure(name=name, estimate=mean, chance=chance, trials=trial_count, is_percent=False))
+        figures.append(Figure(name=name, estimate=mean, chance=chance, trials=len(pairs), is_percent=False))
     return figures
 
 
 def likeness(seen: Side, retrieved: Side, networks: Sequence[FeatureNetwork], progress: Progress) -> list[Figure]:
     """Scores how alike the two sides are: in pixels, in CLIP's class tokens, and in the features of each network."""
-    stages = 1 + len(networks)
-    figures = _pixel_figures(seen, retrieved, progress.part(0, 1 / stages))
+    by_pixels, by_networks = progress.split(1, len(networks))
+    figures = _pixel_figures(seen, retrieved, by_pixels)
     figures += _feature_figures("CLIP", seen, retrieved, seen.tokens, retrieved.tokens)
-    for stage, network in enumerate(networks, 1):
-        network_progress = progress.part(stage / stages, (stage + 1) / stages)
-        seen_features = seen.features(network, network_progress.part(0, 0.5))
-        retrieved_features = retrieved.features(network, network_progress.part(0.5, 1))
+    for network, part in by_networks.each(networks):
+        on_seen, on_retrieved = part.split(1, 1)
+        seen_features = seen.features(network, on_seen)
+        retrieved_features = retrieved.features(network, on_retrieved)
         figures += _feature_figures(network.name, seen, retrieved, seen_features, retrieved_features)
     return figures
 

@@ -51,7 +51,7 @@ def _trial_results(
 def run_search(request: Search, lease: Lease, progress: Progress) -> None:
     """Runs a search, and caches what it found."""
     context = JobContext(lease)
-    progress("Preparing the search", 0, device=context.device.name)
+    progress("Preparing the search", device=context.device.name)
     class_table = None
     if request.true_classes:
         class_table = read_true_classes(request.true_classes, request.class_column, has_images=not request.betas)
@@ -59,7 +59,9 @@ def run_search(request: Search, lease: Lease, progress: Progress) -> None:
         with lease.write() as db:
             context.pin_weights(db)
     networks = [FeatureNetwork(text, context.device.torch) for text in request.networks]
-    search = prepare_search(context, request, progress.part(0, 0.15))
+    wants_likeness = request.likeness or bool(networks)
+    preparing, retrieving, scoring = progress.split(3, 7, 10) if wants_likeness else progress.split(3, 16, 1)
+    search = prepare_search(context, request, preparing)
 
     classes: Sequence[str] = request.classes
     true_classes: list[str | None] = [None] * len(search.trials.entries)
@@ -67,21 +69,19 @@ def run_search(request: Search, lease: Lease, progress: Progress) -> None:
         classes = request.classes or class_table.names
         true_classes = true_classes_of(context, class_table, search.trials, search.shown_names())
 
-    wants_likeness = request.likeness or bool(networks)
-    retrieval_end = 0.5 if wants_likeness else 0.95
-    retrieved = retrieve(search, progress.part(0.15, retrieval_end))
+    retrieved = retrieve(search, retrieving)
     scoresheet = Scoresheet(search, retrieved)
     scoresheet.add_hits()
 
     guesses: list[list[Guess]] = [[] for _ in search.trials.entries]
     if classes:
-        progress("Classifying the retrieved images", retrieval_end)
+        scoring("Classifying the retrieved images")
         first_rows = retrieved.rows[:, 0]
         classification = Classification(context.embedder.clip, search.gallery.vectors[first_rows], classes)
         scoresheet.add_classes(classification, true_classes)
         guesses = classification.guesses()
     if wants_likeness:
-        scoresheet.add_likeness(networks, progress.part(retrieval_end, 1))
+        scoresheet.add_likeness(networks, scoring)
 
     result = SearchResult(
         request=request,

@@ -160,19 +160,16 @@ def run_demo(request: DemoRequest, lease: Lease, progress: Progress) -> None:
     """Fills the demo's study. The last session is checked, and left for the newcomer to learn."""
     store = lease.store
     context = jobs.JobContext(lease)
-    progress("Scanning the simulated subject", 0)
+    progress("Scanning the simulated subject")
     handovers = write_scans(store.files.make_folder("simulated_scans"))
 
-    start = 0.0
-    for index, handover in enumerate(handovers):
-        # The first session brings the whole pool to CLIP, so it gets more of the progress bar.
-        end = 0.4 + 0.6 * index / (len(handovers) - 1)
-        session_progress = progress.part(start, end)
-        start = end
-
+    # The first session brings the whole pool to CLIP, so it gets more of the progress bar.
+    first, later = progress.split(2, 3)
+    for handover, part in [(handovers[0], first), *later.each(handovers[1:])]:
+        adding, learning = part.split(1, 19)
         if not _is_added(store, handover.number):
-            add_session(store, handover, session_progress.part(0, 0.05, f"Session {handover.number}: "), lease.write)
+            add_session(store, handover, adding.prefixed(f"Session {handover.number}: "), lease.write)
         if handover is handovers[-1]:
-            check(context, SUBJECT, handover.number, session_progress.part(0.05, 1))
+            check(context, SUBJECT, handover.number, learning)
         else:
-            update(context, UpdateRequest(), session_progress.part(0.05, 1))
+            update(context, UpdateRequest(), learning)

@@ -78,9 +78,10 @@ def _check_with_model(context: jobs.JobContext, subject: str, number: int, progr
         version = jobs.version_spec(checker)
         model_name = checker.model.name
         version_number = checker.number
-    decoder, loader = context.load(version, voxels, [session], pool=(), progress=progress.part(0, 0.9))
+    loading, checking = progress.split(9, 1)
+    decoder, loader = context.load(version, voxels, [session], pool=(), progress=loading)
 
-    progress(f"Checking session {number} with the current model", 0.9, device=context.device.name)
+    checking(f"Checking session {number} with the current model", device=context.device.name)
     result = tasks.check_session(decoder, loader, version, model=model_name, number=version_number)
     with context.lease.write() as db:
         row = db.get_one(SessionRow, session.id)
@@ -103,15 +104,16 @@ def _look_for_signal(context: jobs.JobContext, subject: str, number: int, progre
         data = context.task_data(voxels, [each.spec for each in members], (), kind, part)
         return tasks.Loader(context.store.files, data)
 
-    loader = loader_of([session], progress.part(0, 0.8))
-    progress(f"Looking for a signal in session {number}", 0.8)
+    loading, testing, testing_jointly = progress.split(8, 1, 1)
+    loader = loader_of([session], loading)
+    testing(f"Looking for a signal in session {number}")
     own = tasks.judge_alone(loader, session)
     found = {number: own}
     members = [session._replace(evidence=own)]
     with context.store.read() as db:
         members += neighbours(db, db.get_one(SessionRow, session.spec.id))
     if len(members) > 1 and any(each.evidence and tasks.is_unsettled(each.evidence) for each in members):
-        found |= tasks.judge_together(loader_of(members, progress.part(0.9, 0.9)), members)
+        found |= tasks.judge_together(loader_of(members, testing_jointly.paused()), members)
 
     with context.lease.write() as db:
         for each in members:
@@ -136,8 +138,9 @@ def check_by_itself(context: jobs.JobContext, subject: str, number: int, progres
 
 def check(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
     """Does whichever of a session's checks are due."""
-    check_by_itself(context, subject, number, progress.part(0, 0.9))
-    _check_with_model(context, subject, number, progress.part(0.9, 1))
+    by_itself, with_model = progress.split(9, 1)
+    check_by_itself(context, subject, number, by_itself)
+    _check_with_model(context, subject, number, with_model)
 
 
 def run_check(request: CheckRequest, lease: Lease, progress: Progress) -> None:

@@ -299,9 +299,9 @@ def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progre
 
     transfers: list[Transfer] = []
     profiles: list[Floats] = []
-    for place, number in enumerate(numbers):
-        part = progress.part(place / len(numbers), (place + 1) / len(numbers), f"Session {number}: ")
-        part("Reading it again", 0)
+    for number, share in progress.each(numbers):
+        part = share.prefixed(f"Session {number}: ")
+        part("Reading it again")
         transfer = prepare_transfer(store, read_stored(store, name, number), space, profiles[-COMPARED_SESSIONS:], part)
         transfers.append(transfer)
         if number in in_use:

@@ -103,11 +103,12 @@ def run_embedding(request: EmbedRequest, lease: Lease, progress: Progress) -> No
         used_trials = {}
         for session in sessions:
             used_trials[session.id] = [trial for trial in trials_of(db, session.id) if trial.used]
-    decoder, loader = jobs.JobContext(lease).load(version, voxels, sessions, pool=(), progress=progress.part(0, 0.2))
+    loading, embedding = progress.split(1, 4)
+    decoder, loader = jobs.JobContext(lease).load(version, voxels, sessions, pool=(), progress=loading)
 
     columns: dict[str, list[Any]] = defaultdict(list)
-    for index, session in enumerate(sessions):
-        progress(f"Embedding session {numbers[session.id]}", 0.2 + 0.8 * index / len(sessions))
+    for session, part in embedding.each(sessions):
+        part(f"Embedding session {numbers[session.id]}")
         trials = used_trials[session.id]
         betas = loader.z_scored(session)[[trial.number - 1 for trial in trials]]
         target_rows = loader.rows([trial.image_id for trial in trials])

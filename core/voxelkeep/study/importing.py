@@ -311,12 +311,13 @@ def add_session(
     """Reads, checks and stores a session. Returns False if `may_be_repeat` and the study has this very one already."""
     background = _look_up_background(store, handover, may_be_repeat)
     chosen = choose_series(handover, background.settings.series_choice, subject_has_voxels=background.space is not None)
-    session = _read_files(store, chosen, background, progress.part(0, 0.85))
+    reading, checking, storing = progress.split(17, 2, 1)
+    session = _read_files(store, chosen, background, reading)
 
-    progress("Checking the scan", 0.85)
+    checking("Checking the scan")
     incoming = _check_scan(store, handover, background, session)
 
-    progress("Storing the session", 0.95)
+    storing("Storing the session")
     with write() as db:
         # Another operator may have added something while the files were read, so the study is asked again.
         background.meant.confirm(db, handover.subject, known_subject(db, handover.subject))

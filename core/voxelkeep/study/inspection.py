@@ -183,6 +183,7 @@ def run_inspection(request: InspectRequest, lease: Lease, progress: Progress) ->
         voxels = row.model.subject.voxels
         sessions = jobs.learned_specs(db, row)
         cache = insight_cache(row)
-    decoder, loader = jobs.JobContext(lease).load(version, voxels, sessions, pool=(), progress=progress.part(0, 0.2))
-    insight = tasks.inspect(decoder, loader, progress.part(0.2, 1, "Looking inside: "))
+    loading, inspecting = progress.split(1, 4)
+    decoder, loader = jobs.JobContext(lease).load(version, voxels, sessions, pool=(), progress=loading)
+    insight = tasks.inspect(decoder, loader, inspecting.prefixed("Looking inside: "))
     lease.store.files.write_cache(cache, insight.to_bytes())

@@ -289,10 +289,11 @@ def _learn(context: jobs.JobContext, turn: Turn, model_name: str, again: bool, p
         planned = _prepare_version(db, turn, model_name, again)
     if planned is None:
         return
-    spec = planned.prepared.spec(context, progress.part(0, 0.02))
+    preparing, learning = progress.split(1, 49)
+    spec = planned.prepared.spec(context, preparing)
 
     # `run_lanes` runs the spec, here or on another device, and sends the result back.
-    result = yield spec, progress.part(0.02, 1)
+    result = yield spec, learning
     assert isinstance(result, UpdateResult)
     if planned.restart:
         record = result.record.model_copy(update={"verdict": planned.restart, "restarted": True})
@@ -310,8 +311,8 @@ def _cost_of_a_step(voxels: int) -> float:
     return 20 + voxels / 50
 
 
-def _make_targets(context: jobs.JobContext, turn: Turn, progress: Progress) -> float:
-    """Makes the targets that a turn lacks, and returns the share of the progress bar that this took."""
+def _make_targets(context: jobs.JobContext, turn: Turn, title: str, progress: Progress) -> Progress:
+    """Makes the targets that a turn lacks, and returns the part of `progress` that is left for learning."""
     with context.store.read() as db:
         subject = lookup.get_subject(db, turn.subject)
         first_model = lookup.get_model(subject, turn.models[0])
@@ -323,10 +324,10 @@ def _make_targets(context: jobs.JobContext, turn: Turn, progress: Progress) -> f
         kind = parse_recipe(first_model.recipe).target
     missing = context.count_unembedded(sessions, pool, kind)
     cost_of_learning = len(turn.models) * max(1, len(turn.numbers)) * _cost_of_a_step(voxels)
-    share = missing / (missing + cost_of_learning)
+    embedding, learning = progress.split(missing, cost_of_learning)
     if missing:
-        context.task_data(voxels, sessions, pool, kind, progress.part(0, share))
-    return share
+        context.task_data(voxels, sessions, pool, kind, embedding.prefixed(f"{title}: "))
+    return learning
 
 
 def _take_turns(
@@ -345,27 +346,23 @@ def _take_turns(
 
         return context.lease.blaming(f"{turns[0].subject}: {', '.join(model_names)}", stop)
 
-    for index, turn in enumerate(turns):
+    for turn, turn_progress in progress.each(turns):
         model_names = [name for name in turn.models if name not in stopped]
         if not model_names:
             continue
         topic = wording.sessions(turn.numbers) if turn.numbers else "a fresh start"
         title = f"{turn.subject}, {topic}"
-        turn_progress = progress.part(index / len(turns), (index + 1) / len(turns))
 
         with stopping_on_failure(model_names):
-            share_taken = _make_targets(context, turn, turn_progress.part(0, 1, f"{title}: "))
-            turn_progress = turn_progress.part(share_taken, 1)
+            turn_progress = _make_targets(context, turn, title, turn_progress)
             for number in turn.numbers:
-                check(context, turn.subject, number, turn_progress.part(0, 0))
+                check(context, turn.subject, number, turn_progress.paused())
 
-        for place, name in enumerate(model_names):
+        for name, part in turn_progress.each(model_names):
             if name in stopped:
                 continue
-            start = place / len(model_names)
-            end = (place + 1) / len(model_names)
             with stopping_on_failure([name]):
-                yield from _learn(context, turn, name, again, turn_progress.part(start, end, f"{title}, {name}: "))
+                yield from _learn(context, turn, name, again, part.prefixed(f"{title}, {name}: "))
 
 
 def _pick_up_pictures(context: jobs.JobContext, request: UpdateRequest) -> None:
@@ -379,10 +376,10 @@ def _pick_up_pictures(context: jobs.JobContext, request: UpdateRequest) -> None:
 
 def _check_sessions(
     context: jobs.JobContext, request: UpdateRequest, failures: list[Exception], progress: Progress
-) -> float:
+) -> Progress:
     """Checks every new session by itself before any is learned, so that small ones can be judged together.
 
-    Held sessions, which get no turn, are also scored by the model. Returns the share of the progress bar that it took.
+    Held sessions, which get no turn, are also scored by the model. Returns the part of `progress` that is left.
     """
     due = []
     images = 0.0
@@ -393,17 +390,16 @@ def _check_sessions(
                 due.append((subject.name, session.number, session.state == "held"))
                 cost_of_learning += len(subject.models) * _cost_of_a_step(subject.voxels)
                 images += session.quality["used_trials"] if session.evidence is None else 0
-    share = images / (images + cost_of_learning)
+    checking, learning = progress.split(images, cost_of_learning)
 
-    for index, (subject_name, number, is_held) in enumerate(due):
-        start = share * index / len(due)
-        part = progress.part(start, start + share / len(due), f"{subject_name}, session {number}: ")
+    for (subject_name, number, is_held), share in checking.each(due):
+        part = share.prefixed(f"{subject_name}, session {number}: ")
         with context.lease.blaming(f"{subject_name}, session {number}", failures.append):
             if is_held:
                 check(context, subject_name, number, part)
             else:
                 check_by_itself(context, subject_name, number, part)
-    return share
+    return learning
 
 
 def update(context: jobs.JobContext, request: UpdateRequest, progress: Progress) -> None:
@@ -413,12 +409,11 @@ def update(context: jobs.JobContext, request: UpdateRequest, progress: Progress)
     """
     failures: list[Exception] = []
     _pick_up_pictures(context, request)
-    share_taken = _check_sessions(context, request, failures, progress)
-    progress = progress.part(share_taken, 1)
+    progress = _check_sessions(context, request, failures, progress)
     with context.store.read() as db:
         turns_by_subject = plan_turns(db, request)
     if turns_by_subject:
-        find_unshown_test_images(context.store, context.lease.write, progress.part(0, 0))
+        find_unshown_test_images(context.store, context.lease.write, progress.paused())
 
     lanes = []
     for turns in turns_by_subject:

@@ -103,10 +103,9 @@ class Embedder:
         missing = [(image_identity, name) for image_identity, name in images if image_identity not in targets]
         is_clip_loaded = "clip" in vars(self)  # That is where a cached property keeps its value.
         if missing and not is_clip_loaded:
-            progress("Loading CLIP (its weights are downloaded the first time)", 0)
-        for start in range(0, len(missing), IMAGES_AT_ONCE):
-            batch = missing[start : start + IMAGES_AT_ONCE]
+            progress("Loading CLIP (its weights are downloaded the first time)")
+        for batch, part in progress.batches(missing, IMAGES_AT_ONCE):
             for (image_identity, _), target in zip(batch, self._compute(kind, place, batch), strict=True):
                 targets[image_identity] = target
-            progress("Embedding images with CLIP", (start + len(batch)) / len(missing))
+            part("Embedding images with CLIP", 1)
         return np.stack([targets[image_identity] for image_identity, _ in images])

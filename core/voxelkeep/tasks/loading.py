@@ -264,8 +264,7 @@ class Loader:
             {}, training={}, validation={}, test={}, targets=self.targets, keys=keys, has_places=self.has_places
         )
         training_bytes = 0
-        for index, session in enumerate(self.data.sessions):
-            progress("reading sessions", index / len(self.data.sessions))
+        for session in progress.track(self.data.sessions, "reading sessions"):
             betas = self._session_betas(session, known.get(session.id) if known else None)
             if betas.training is not None:
                 training_bytes += betas.training.nbytes

@@ -120,7 +120,7 @@ class _Line:
         while self._spec.steps[start].earlier and not self._cached(start).exists():
             start -= 1
         for earlier in range(start, index):
-            self._load_or_learn(earlier, progress.part(0, 0))
+            self._load_or_learn(earlier, progress.paused())
         return self._load_or_learn(index, progress)
 
     def _load_or_learn(self, index: int, progress: Progress) -> Learned:
@@ -128,7 +128,7 @@ class _Line:
             return self._latest[index]
         learned = load_learned(self._cached(index), self._spec.recipe, self._loader)
         if learned is None:
-            learned = learn(self._step(index, progress.part(0, 0)), progress)
+            learned = learn(self._step(index, progress.paused()), progress)
             self._save(index, learned)
         learned.decoder.to(self._device.torch)
         self._latest = {index: learned}
@@ -176,19 +176,17 @@ def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Pr
     missing = [index for index, ranks in enumerate(read_replay(files, spec)) if ranks is None]
     if not missing:
         return
-    progress("reading sessions", 0, device=device.name)
+    progress("reading sessions", device=device.name)
     holding = Holding.choose(files, spec.data, device)
     loader = Loader(files, spec.data, holding)
-    sessions = loader.sessions(progress.part(0, 0))
+    sessions = loader.sessions(progress.paused())
     line = _Line(spec, loader, sessions, device.without(holding.gpu_bytes))
     pool = fair_pool(loader, spec.pool)
     paths = _rank_paths(spec)
-    sizes = [len(step.new) for step in spec.steps]
+    parts = progress.split(*(len(step.new) for step in spec.steps))
     for index in missing:
         started = time.monotonic()
-        start = sum(sizes[:index]) / sum(sizes)
-        end = sum(sizes[: index + 1]) / sum(sizes)
-        decoder = line.learned(index, progress.part(start, end, f"step {index + 1} of {len(paths)}, ")).decoder
+        decoder = line.learned(index, parts[index].prefixed(f"step {index + 1} of {len(paths)}, ")).decoder
         parameters, operations = _cost(decoder, spec.data.voxels)
         cost = np.array([parameters, operations, time.monotonic() - started])
         ranks = rank_step(decoder, loader, sessions.test_trials(spec.steps[index].scored), pool)

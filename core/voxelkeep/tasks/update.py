@@ -84,17 +84,18 @@ def run_update(
 ) -> UpdateResult:
     """Learns, scores and writes the next version. Recording it is left to the caller."""
     started = time.monotonic()
-    progress("reading sessions", 0, device=device.name)
+    reading, learning, scoring, saving = progress.split(10, 80, 7, 3)
+    reading("reading sessions", device=device.name)
     last_read = last_read or LastRead()
-    data = last_read.read(files, spec.data, device, progress.part(0, 0.1))
+    data = last_read.read(files, spec.data, device, reading)
     loader = data.loader
     lesson, test = data.sessions.parted(spec.new_sessions)
     step = _step(spec, data, lesson, device)
-    learned = learn(step, progress.part(0.1, 0.9))
+    learned = learn(step, learning)
     if learned.folds:
         data.linear_fits[spec.recipe, tuple(spec.donors)] = learned
 
-    progress("scoring", 0.9)
+    scoring("scoring")
     decoder = learned.decoder.to(device.torch)
     validation = validation_ranks(decoder, lesson.validation, lesson.targets)
     change = None
@@ -108,7 +109,7 @@ def run_update(
     overall = {direction: score(rankings.ranks(direction)) for direction in DIRECTIONS}
     by_session = {session.id: _session_scores(rankings, session.id, overall) for session in spec.data.sessions}
 
-    progress("saving", 0.97)
+    saving("saving")
     weights = tensors_to_bytes(decoder.state_dict())
     weights_path = files.write(f"{spec.folder}/weights", ".safetensors", weights)
     rankings_bytes = rankings.to_bytes(held_out) if held_out else rankings.to_bytes()

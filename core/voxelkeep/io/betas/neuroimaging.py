@@ -207,8 +207,7 @@ def _volumes(path: Path, image: Any, hints: Hints) -> Source:
         volume_bytes = grid.size * proxy.dtype.itemsize
         with _open_stream(proxy.file_like) as stream:
             stream.seek(proxy.offset)
-            for trial in range(trials):
-                hints.progress(f"Reading {path.name}", trial / trials)
+            for trial in hints.progress.track(range(trials), f"Reading {path.name}"):
                 volume = stream.read(volume_bytes)
                 if len(volume) < volume_bytes:
                     raise EOFError(f"it ends in volume {trial + 1} of {trials}")

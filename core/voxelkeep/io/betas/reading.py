@@ -248,8 +248,8 @@ def _closed(sources: list[Source], hints: Hints) -> list[Source]:
 def _open_all(paths: Sequence[Path], hints: Hints, most_open: int = _MOST_OPEN_FILES) -> list[list[Source]]:
     """Lists, for each file, the ways in which it could be read. With over `most_open` files, none is kept open."""
     offers = []
-    for index, path in enumerate(paths):
-        file_hints = replace(hints, progress=hints.progress.part(index / len(paths), (index + 1) / len(paths)))
+    for path, part in hints.progress.each(paths):
+        file_hints = replace(hints, progress=part)
         offer = _open(path, file_hints)
         offers.append(_closed(offer, file_hints) if len(paths) > most_open else offer)
     return offers

@@ -195,8 +195,7 @@ def _fit_folds(
     """Fits the model without each fold in turn, until enough trials are held out. `folds` has each image's."""
     features = features.leading(max(_FOLD_COMPONENTS, len(features.images) // _IMAGES_FOR_A_FOLD_COMPONENT))
     regressions: list[Regression] = []
-    for fold in range(FOLDS):
-        progress("fitting receptive fields", fold / FOLDS)
+    for fold in progress.track(range(FOLDS), "fitting receptive fields"):
         regressions.append(Regression(statistics, features, folds != fold, penalty))
         if sum(regression.held_out.betas.numel() for regression in regressions) >= _ENOUGH_HELD_OUT_BETAS:
             break
@@ -240,13 +239,14 @@ def fit_encoding_model(
     progress: Progress,
 ) -> Learned:
     """Fits the encoding model on every image of `statistics`. `donors` has other participants' tuning, by their ids."""
-    progress("reducing the image features", 0)
+    reducing, fitting, fitting_folds, choosing, assembling = progress.split(3, 3, 6, 5, 3)
+    reducing("reducing the image features")
     images = statistics.counts.nonzero()[:, 0]
     components = _components(recipe, statistics.voxels)
     features = ReducedFeatures.of(stimuli.by_token, images, components, statistics.means.device)
-    progress("fitting receptive fields", 0.15)
+    fitting("fitting receptive fields")
     whole = Regression(statistics, features, statistics.counts > 0, recipe.penalty)
-    regressions = _fit_folds(statistics, features, stimuli.folds, whole.first_penalty, progress.part(0.3, 0.6))
+    regressions = _fit_folds(statistics, features, stimuli.folds, whole.first_penalty, fitting_folds)
 
     width = min(recipe.axes, statistics.voxels)
     donors_tuning, donors_share = _pooled_tuning(list(donors.values()), features)
@@ -254,10 +254,10 @@ def fit_encoding_model(
     # The fewer trials there are to a voxel, the less the noise is known.
     whitening = recipe.whitening or 2 * statistics.voxels / whole.noise.trials
     start = Settings(whole.first_penalty, max(whitening, _LOWEST_FIRST_WHITENING), width, recipe.trust or 1.0)
-    selection = Selection(folds, start, progress.part(0.6, 0.85))
+    selection = Selection(folds, start, choosing)
     selection.choose(recipe, donors_share)
 
-    progress("putting the decoder together", 0.85)
+    assembling("putting the decoder together")
     settings, gain = selection.best, selection.gain()
     fit = whole.fit(settings, donors_tuning)
     readout = whole.readout(fit, settings, width, gain)

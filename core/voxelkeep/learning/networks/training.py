@@ -291,7 +291,7 @@ def train_network(
 
     `guide` is the encoding model that the recipe builds on, fitted on the same lesson.
     """
-    progress("reading sessions", 0)
+    progress("reading sessions")
     torch.manual_seed(recipe.seed * 100_003 + len(lesson.earlier))
     session_weights = [session.weight_by(recipe.weighting) for session in lesson.new]
     if recipe.rehearsal:
