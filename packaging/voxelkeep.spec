@@ -17,6 +17,7 @@ hidden = [
     *collect_submodules("submitit.core", lambda name: "test" not in name),
     "matplotlib.backends.backend_agg",
     "matplotlib.backends.backend_svg",
+    "scipy.io",  # SciPy loads it at its first use.
 ]
 analysis = Analysis(
     ["bundle_entry.py"],

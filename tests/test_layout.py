@@ -36,6 +36,14 @@ def test_the_clients_import_only_what_a_package_exports():
         assert module not in PACKAGES or name in importlib.import_module(module).__all__, f"{module}.{name}"
 
 
+def test_the_system_is_checked_before_qt_is_loaded():
+    program = (
+        "import sys; from voxelkeep_app import system_libraries; from voxelkeep_app.cli.main import run; "
+        "system_libraries.has_display = lambda: False; sys.exit(run([]) != 1 or 'PySide6' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
 def test_neither_the_clients_nor_what_study_calls_import_torch():
     api = ast.parse(Path(voxelkeep.__file__).with_name("api.py").read_text("utf-8"))
     used = {f"voxelkeep.{ast.unparse(node)}" for node in ast.walk(api) if isinstance(node, ast.Attribute)}

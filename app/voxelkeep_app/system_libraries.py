@@ -7,6 +7,7 @@ import os
 import sys
 
 from voxelkeep import maintenance
+from voxelkeep.errors import VoxelkeepError
 
 # What Qt loads from the system on Linux, and the Debian or Ubuntu package of each.
 ALWAYS = {
@@ -60,6 +61,15 @@ def libraries_cure() -> str:
     if not missing:
         return ""
     return f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}"
+
+
+def require_window() -> None:
+    """Raises an error, with its cure, if Qt could not start here."""
+    if not has_display():
+        message = "There is no display for the window. The command line does the same: voxelkeep --help"
+        raise VoxelkeepError("no_display", message)
+    if cure := libraries_cure():
+        raise VoxelkeepError("missing_libraries", f"The window needs system libraries that this computer lacks. {cure}")
 
 
 def window_finding() -> maintenance.Finding:

@@ -11,6 +11,7 @@ import typer
 import voxelkeep
 from voxelkeep.text import pairs
 from voxelkeep_app.cli.terminal import StudyPath, open_study, print_table, show_progress, with_fixes
+from voxelkeep_app.system_libraries import require_window
 
 app = typer.Typer()
 
@@ -18,9 +19,11 @@ app = typer.Typer()
 @app.command("open")
 def open_window(study: Annotated[Path | None, typer.Argument(metavar="[STUDY]")] = None) -> None:
     """Open the window. The word `open` can be left out."""
+    opened = open_study(study) if study else None
+    require_window()
     from voxelkeep_app.gui.application import run_window
 
-    run_window(open_study(study) if study else None)
+    run_window(opened)
 
 
 @app.command("demo")
@@ -30,6 +33,7 @@ def demo(
 ) -> None:
     """Open a study of a simulated subject, whose last session waits to be learned."""
     if not no_window:
+        require_window()
         from voxelkeep_app.gui.application import run_demo
 
         run_demo(folder)

@@ -113,6 +113,7 @@ class ProgressDisplay:
     """
 
     def __init__(self, ended_jobs: set[int]) -> None:
+        # Imported here, so that commands without a bar start sooner.
         from rich.console import Console
         from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
         from rich.progress import Progress as Bar

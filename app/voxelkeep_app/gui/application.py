@@ -1,29 +1,22 @@
-"""Starts Qt and the window."""
-
-from __future__ import annotations
+"""Starts Qt and the window. Importing this loads Qt, so `require_window` has to come first."""
 
 import gc
 import sys
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QIcon
+from PySide6.QtWidgets import QApplication
 
 import voxelkeep
-from voxelkeep.errors import VoxelkeepError
+from voxelkeep_app.gui import theme
 from voxelkeep_app.gui.main_window import MainWindow
-from voxelkeep_app.system_libraries import has_display, libraries_cure
-
-if TYPE_CHECKING:
-    from PySide6.QtWidgets import QApplication
 
 
 def prepare(application: QApplication) -> None:
     """Gives the application its name, icon and theme, and tunes Python for an event loop."""
-    from PySide6.QtGui import QIcon
-
-    from voxelkeep_app.gui import theme
-
     application.setOrganizationName("Voxelkeep")
     application.setApplicationName("Voxelkeep")
     application.setDesktopFileName("voxelkeep")
@@ -37,8 +30,6 @@ def prepare(application: QApplication) -> None:
 
 def _collect_garbage_on_timers(application: QApplication) -> None:
     """Collects garbage in the event loop's thread alone, in place of Python's automatic collection."""
-    from PySide6.QtCore import Qt, QTimer
-
     gc.freeze()
     gc.disable()
 
@@ -54,18 +45,7 @@ def _collect_garbage_on_timers(application: QApplication) -> None:
 
 
 def open_window() -> tuple[QApplication, MainWindow]:
-    """Starts Qt and shows the window, once it is sure that Qt can start here."""
-    if not has_display():
-        raise VoxelkeepError(
-            "no_display", "There is no display for the window. The command line does the same: voxelkeep --help"
-        )
-    if cure := libraries_cure():
-        raise VoxelkeepError("missing_libraries", f"The window needs system libraries that this computer lacks. {cure}")
-
-    from PySide6.QtWidgets import QApplication
-
-    from voxelkeep_app.gui.main_window import MainWindow
-
+    """Starts Qt and shows the window."""
     application = QApplication(sys.argv[:1])
     prepare(application)
     window = MainWindow()

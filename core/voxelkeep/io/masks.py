@@ -12,6 +12,7 @@ import numpy as np
 import scipy
 from nibabel.cifti2.cifti2 import Cifti2Header
 from nibabel.cifti2.parse_cifti2 import Cifti2Parser
+from nibabel.orientations import apply_orientation, io_orientation
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
@@ -288,8 +289,6 @@ def _panel(
 
 def mask_picture(source: Source, space: VoxelSpace) -> bytes:
     """Draws the outline of the voxels over the size of the betas, in three slices through the mask. Gives a PNG."""
-    from nibabel.orientations import apply_orientation, io_orientation
-
     grid = space.grid
     if not grid.is_volume or not source.grid.matches(grid):
         raise InputError(

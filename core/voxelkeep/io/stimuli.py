@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -277,8 +278,6 @@ class NsdFile(Stimuli):
     """nsd_stimuli.hdf5, read one image at a time."""
 
     def __init__(self, path: Path) -> None:
-        import h5py
-
         super().__init__(path)
         images = None
         with reading(path):

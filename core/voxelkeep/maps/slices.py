@@ -37,7 +37,7 @@ def sides_caption(affine: NDArray[np.float64] | None) -> str:
 
 def _upright(volume: Floats, affine: NDArray[np.float64]) -> Floats:
     """Turns a volume so that its axes run to the right, to the front and upwards, however it was stored."""
-    from nibabel.orientations import apply_orientation, io_orientation
+    from nibabel.orientations import apply_orientation, io_orientation  # Here, so that the window opens without it.
 
     return np.asarray(apply_orientation(volume, io_orientation(affine)))
 

@@ -11,6 +11,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import jinja2
+import typst
+
 from voxelkeep import display
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell, Chart
@@ -148,8 +151,6 @@ def _data_url(name: str, image: bytes) -> str:
 
 def as_html(document: Document) -> bytes:
     """Renders a document as one page that holds its own images."""
-    import jinja2
-
     data, images = _template_input(document)
     urls = {name: _data_url(name, image) for name, image in images.items()}
     source = (_TEMPLATES / "report.html").read_text("utf-8")
@@ -159,8 +160,6 @@ def as_html(document: Document) -> bytes:
 
 def as_pdf(document: Document) -> bytes:
     """Typesets a document with Typst, which reads its inputs from a temporary folder."""
-    import typst
-
     data, images = _template_input(document)
     inputs = {
         **images,

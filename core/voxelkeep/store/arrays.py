@@ -33,7 +33,7 @@ def content_hash(betas: NDArray[np.float32]) -> str:
 
 def write_betas(files: StudyFiles, stem: str, betas: NDArray[np.float32]) -> str:
     """Stores betas (trials x voxels) as HDF5, and returns the name to record."""
-    import h5py
+    import h5py  # Here, so that the window opens without it.
 
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
@@ -43,7 +43,7 @@ def write_betas(files: StudyFiles, stem: str, betas: NDArray[np.float32]) -> str
 
 def read_betas(files: StudyFiles, relative: str) -> NDArray[np.float32]:
     """Reads stored betas (trials x voxels). It refuses an HDF5 file that points to others for its values."""
-    import h5py
+    import h5py  # Here, so that the window opens without it.
 
     with h5py.File(io.BytesIO(files.read(relative)), "r") as file:
         is_in_this_file = isinstance(file.get("betas", getlink=True), h5py.HardLink)

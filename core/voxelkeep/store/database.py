@@ -1,6 +1,7 @@
 """Opens a study's folder, and hands out transactions."""
 
 import getpass
+import importlib.metadata
 import json
 import socket
 import sqlite3
@@ -221,13 +222,12 @@ class Store:
 
     def migrate(self) -> None:
         """Runs the migrations that the database lacks, and records which release did so."""
-        from importlib.metadata import version
-
         from alembic import command
 
+        release = importlib.metadata.version("voxelkeep")
         with self._transaction() as db:
             command.upgrade(migration_config(db.connection(), self.root), "head")
-            db.execute(text("UPDATE study SET format_written_by = :version"), {"version": version("voxelkeep")})
+            db.execute(text("UPDATE study SET format_written_by = :version"), {"version": release})
 
     @property
     def _who(self) -> dict[str, str | None]:

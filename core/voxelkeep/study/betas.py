@@ -4,14 +4,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from voxelkeep import io
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
-from voxelkeep.io.betas.source import Matrix
 from voxelkeep.io.provenance import Imported
-from voxelkeep.io.session import read_session
 from voxelkeep.io.space import Grid, VoxelSpace
-from voxelkeep.io.stimuli import open_stimuli
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import (
     read_betas,
@@ -30,7 +29,7 @@ _NOT_NEEDED_AGAIN = {"subject", "mask", "labels", "threshold", "resample_mask", 
 class Reread(NamedTuple):
     """A session's betas in other voxels, and its record as it is for those."""
 
-    betas: Matrix
+    betas: NDArray[np.float32]
     imported: Imported
 
 
@@ -61,7 +60,7 @@ def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Prog
     if handover is None:
         raise InputError("sources_unknown", "An earlier release added it, and did not record where its files are.")
     settings = store.settings()
-    read = read_session(handover, open_stimuli(store.locate(settings.images)), space, settings.columns, progress)
+    read = io.read_session(handover, io.open_stimuli(store.locate(settings.images)), space, settings.columns, progress)
     if changed := [name for name, digest in read.sources if (name, digest) not in imported.sources]:
         raise InputError("source_changed", f"{changed[0]} has changed since it was added.")
     pairs = zip(trials, read.pictures, strict=False)

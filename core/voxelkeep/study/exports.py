@@ -8,7 +8,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import nibabel
 import numpy as np
+import safetensors.numpy
 
 from voxelkeep import jobs
 from voxelkeep.io.space import Affine
@@ -50,8 +52,6 @@ def export_weights(
     store: Store, subject: str, model: str | None, number: int | None, out: Path, overwrite: bool
 ) -> None:
     """Copies a version's weights to a .safetensors file, whose metadata names its donors."""
-    import safetensors.numpy
-
     with store.read() as db:
         version = choose_version(get_subject(db, subject), model, number)
         path = weights_path(version)
@@ -69,8 +69,6 @@ def write_npy(values: np.ndarray, out: Path, output: Output) -> None:
 
 def write_nifti(volume: np.ndarray, affine: Affine | None, out: Path, output: Output) -> None:
     """Writes a map as a NIfTI volume, which is compressed if its name says so."""
-    import nibabel
-
     image = nibabel.Nifti1Image(volume, affine).to_bytes()
     if out.suffix.casefold() == ".gz":
         image = gzip.compress(image, mtime=0)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import numpy as np
 import safetensors
 
@@ -71,16 +72,12 @@ def offered_name(text: str) -> str | None:
 
 def cached_weights(name: str) -> Path | None:
     """Finds the weights of a model on offer in Hugging Face's cache, without asking the network."""
-    import huggingface_hub
-
     cached = huggingface_hub.try_to_load_from_cache(_OFFERED[name].repository, WEIGHTS)
     return Path(cached) if isinstance(cached, str) else None
 
 
 def fetch(name: str, file: str = WEIGHTS) -> Path:
     """Downloads a file of a model on offer. With the weights cached, the network is not asked for them at all."""
-    import huggingface_hub
-
     cached = cached_weights(name) if file == WEIGHTS else None
     if cached:
         return cached

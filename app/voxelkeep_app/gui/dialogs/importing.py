@@ -1,5 +1,7 @@
 """Adding a whole existing dataset, with a list of its sessions before anything is stored."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,11 @@ from PySide6.QtCore import QSignalBlocker, QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSpinBox, QTabWidget, QWidget
 
-from voxelkeep import Study
+from voxelkeep import Study, study
 from voxelkeep.arguments import validated
 from voxelkeep.display import wording
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
-from voxelkeep.study import DatasetEntry, DatasetPreview, Preview, SessionStatus
 from voxelkeep.text import comma_separated, counted
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import Cure, RequestDialog, SubjectField
@@ -239,7 +240,7 @@ class AddSessionDialog(RequestDialog):
         self.tabs.setTabVisible(self.tabs.indexOf(self.series), self.kind.value == "bold")
         self._changed()
 
-    def _sessions_of(self, subject_id: str) -> list[SessionStatus]:
+    def _sessions_of(self, subject_id: str) -> list[study.SessionStatus]:
         """Returns the sessions that a subject had when the dialog was opened. A new subject has none."""
         subject = self._status.subject(subject_id) if self._status else None
         return subject.sessions if subject else []
@@ -285,20 +286,20 @@ class AddSessionDialog(RequestDialog):
     def _preview(self) -> None:
         """Reads the chosen files in the background, as far as their first trials."""
         if not (self.fields[self.kind.value].paths and self.fields["trials"].paths):
-            self._previewer.run(lambda: Preview(summary=_NO_FILES), self._show_preview)
+            self._previewer.run(lambda: study.Preview(summary=_NO_FILES), self._show_preview)
             return
         try:
             handover = self._handover()
         except InputError as error:
-            self._show_preview(Preview(problem=error.message, fixes=error.fixes))
+            self._show_preview(study.Preview(problem=error.message, fixes=error.fixes))
             return
         self.summary.setText("Reading the files…")
         self._previewer.run(lambda: self._study.preview(handover), self._show_preview)
 
     def _show_problem(self, message: str) -> None:
-        self._show_preview(Preview(problem=message))
+        self._show_preview(study.Preview(problem=message))
 
-    def _show_preview(self, preview: Preview) -> None:
+    def _show_preview(self, preview: study.Preview) -> None:
         self._excluded.setText(f"Excluded so far: {preview.exclusions}")
         self._form.setRowVisible(self._exclusions_row, bool(preview.exclusions))
         self.summary.setText(preview.summary)
@@ -340,7 +341,7 @@ class AddSessionDialog(RequestDialog):
 _NO_FOLDER = "Choose a BIDS dataset with fMRIPrep's output, an NSD tree, or a folder of sub-<id>/ses-<n> folders."
 
 
-def _session_row(session: DatasetEntry) -> list[str]:
+def _session_row(session: study.DatasetEntry) -> list[str]:
     return [
         session.subject,
         str(session.number),
@@ -354,10 +355,10 @@ def _session_row(session: DatasetEntry) -> list[str]:
 class AddDatasetDialog(RequestDialog):
     """A form that queues the import of each session of a dataset that the study lacks."""
 
-    def __init__(self, parent: QWidget, study: Study, folder: Path | None = None) -> None:
+    def __init__(self, parent: QWidget, opened: Study, folder: Path | None = None) -> None:
         super().__init__(parent, "Add a whole dataset", "Add")
-        self._study = study
-        self._previewer = Background(self, lambda message: self._show_preview(DatasetPreview(problem=message)))
+        self._study = opened
+        self._previewer = Background(self, lambda message: self._show_preview(study.DatasetPreview(problem=message)))
         self._preview_soon = QTimer(self, singleShot=True, interval=250)
         self._preview_soon.timeout.connect(self._preview)
 
@@ -365,7 +366,7 @@ class AddDatasetDialog(RequestDialog):
         self.subjects = QLineEdit(placeholderText="All; or some, with commas between")
         self.mask_files = PathField("Mask", "files", "Optional: one for every subject")
         self.skip_missing = QCheckBox("Skip trials whose image is not found")
-        self.skip_missing.setChecked(study.settings.skipped_missing_images)
+        self.skip_missing.setChecked(opened.settings.skipped_missing_images)
         self.summary = label(_NO_FOLDER)
         self.sessions = Table("Sessions", ["Subject", "Session", "From", "Data", "Mask", "It"])
         self.series = SeriesOptions()
@@ -428,9 +429,9 @@ class AddDatasetDialog(RequestDialog):
             self.summary.setText("Looking for sessions…")
             self._previewer.run(lambda: self._study.preview_dataset(folder, **options), self._show_preview)
         else:
-            self._previewer.run(DatasetPreview, self._show_preview)
+            self._previewer.run(study.DatasetPreview, self._show_preview)
 
-    def _show_preview(self, preview: DatasetPreview) -> None:
+    def _show_preview(self, preview: study.DatasetPreview) -> None:
         new = sum(session.is_new for session in preview.sessions)
         found = f"Found {counted(len(preview.sessions), 'session')}. New to the study: {new:,}."
         self.summary.setText(found if preview.sessions else _NO_FOLDER)

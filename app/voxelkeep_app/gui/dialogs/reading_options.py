@@ -1,5 +1,7 @@
 """How a session's files are read: the table's columns, the atlas's regions, and the array's axes."""
 
+from __future__ import annotations
+
 from typing import Any, get_args
 
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
@@ -16,8 +18,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from voxelkeep import study
 from voxelkeep.handover import ROLES, Columns, Layout, SeriesChoice, SeriesOffer
-from voxelkeep.study import Preview
 from voxelkeep.text import counted
 from voxelkeep_app.gui.dialogs.dialog import ticked_values
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, button, column, holding, label, row
@@ -92,7 +94,7 @@ class ColumnMapper(QWidget):
             del columns["press"]
         return columns | {"more_images": more_images, "ids_from": self.ids_from.value}
 
-    def show_preview(self, preview: Preview) -> None:
+    def show_preview(self, preview: study.Preview) -> None:
         """Shows the table and offers its columns. Until the user has made a choice, the preview's is selected."""
         self.table.show_rows(preview.rows, header=preview.header)
         names = [name for name in preview.header if name]
@@ -157,7 +159,7 @@ class VoxelOptions(QWidget):
             "layout": self.axes.value,
         }
 
-    def show_preview(self, preview: Preview) -> None:
+    def show_preview(self, preview: study.Preview) -> None:
         """Shows the mask and lists its regions. If they are those listed already, their ticks stay."""
         self.picture.setVisible(bool(preview.mask_picture))
         if preview.mask_picture:
@@ -259,7 +261,7 @@ class RowChooser(QWidget):
                 item.setCheckState(Qt.CheckState.Checked if is_chosen else Qt.CheckState.Unchecked)
                 self.ticks.addItem(item)
 
-    def show_preview(self, preview: Preview) -> None:
+    def show_preview(self, preview: study.Preview) -> None:
         """Offers the table's values. Until the user has made a choice, the study's earlier one is shown."""
         if not self._edited:
             self._keep = dict(preview.columns.keep) if preview.columns else {}

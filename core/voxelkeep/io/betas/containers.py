@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from voxelkeep.errors import Fix, InputError
@@ -325,15 +326,12 @@ def open_mat(path: Path, hints: Hints) -> list[Source]:
     """Opens a MATLAB file. From version 7.3 it is HDF5; of an older one, only the betas are loaded."""
     if h5py.is_hdf5(path):
         return open_hdf5(path, hints)
-    from scipy.io import loadmat, whosmat
-    from scipy.io.matlab import MatReadError, matfile_version
-
     try:
-        matfile_version(path)
-    except (MatReadError, ValueError) as error:
+        scipy.io.matlab.matfile_version(path)
+    except (scipy.io.matlab.MatReadError, ValueError) as error:
         raise wrong_kind(path, "a MATLAB file") from error
-    shapes = {name: shape for name, shape, kind in whosmat(path) if kind not in ("cell", "struct", "char")}
+    shapes = {name: shape for name, shape, kind in scipy.io.whosmat(path) if kind not in ("cell", "struct", "char")}
     name = _choose_array(path, shapes, hints.array)
     refuse_above(MOST_BYTES_UNSTREAMED, 4 * math.prod(shapes[name]), path, "bytes of betas")
-    array = loadmat(path, variable_names=[name])[name]
+    array = scipy.io.loadmat(path, variable_names=[name])[name]
     return _sources(path, name, array, hints)

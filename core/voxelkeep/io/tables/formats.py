@@ -12,7 +12,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import h5py
 from charset_normalizer import from_bytes
+from python_calamine import CalamineError, CalamineWorkbook, PasswordError, XmlError, ZipError
 
 from voxelkeep.errors import InputError
 from voxelkeep.io.betas.containers import bdata_rows, is_bdata
@@ -178,8 +180,6 @@ def _cell_text(value: object) -> str:
 
 
 def _workbook_sheets(path: Path) -> list[list[Line]]:
-    from python_calamine import CalamineError, CalamineWorkbook, PasswordError, XmlError, ZipError
-
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             refuse_above(MOST_TABLE_BYTES, sum(part.file_size for part in archive.infolist()), path, "bytes unpacked")
@@ -205,8 +205,6 @@ def _workbook_sheets(path: Path) -> list[list[Line]]:
 
 
 def _bdata_lines(path: Path) -> list[Line]:
-    import h5py
-
     if h5py.is_hdf5(path) or path.suffix.casefold() != ".mat":
         with open_for_reading(path) as file:
             if is_bdata(file):
