@@ -130,6 +130,18 @@ def test_a_job_keeps_the_code_and_fixes_of_its_refusal_until_it_is_retried(study
     assert (done.code, done.fixes) == ("", ())
 
 
+def test_an_erased_id_does_not_stay_in_the_fixes_of_anothers_job(study, lab, tmp_path):
+    study.add_session("p07", 1, lab.betas(2), lab.table(2))
+    header, *rows = lab.table(1).read_text().splitlines()
+    lines = [f"{header},partner", *(f"{row},p07" for row in rows), f"{rows[-1]},nobody"]
+    (table := tmp_path / "t.csv").write_text("\n".join(lines))
+    job = study.start_add(lab.handover(1).model_copy(update={"trials": (table,)}))
+    with refused("trial_count_mismatch", fix=Fix("keep", "p07", "partner")):
+        study.jobs.wait(job)
+    study.remove_subject("p07")
+    assert "p07" not in study.jobs.get(job).model_dump_json()
+
+
 def test_a_note_names_its_flag_only_on_the_command_line(study, lab, tmp_path, capsys):
     header, *rows = lab.table(1).read_text().splitlines()
     (table := tmp_path / "t.csv").write_text("\n".join([f"{header},date", *(f"{row},01/02/2026" for row in rows)]))

@@ -54,8 +54,8 @@ def test_a_damaged_or_escaping_archive_restores_nothing(learned, tmp_path):
     (misplaced := tmp_path / "misplaced.zip").write_bytes(content)
     with zipfile.ZipFile(archive, "a") as opened:
         opened.writestr("../escaped.txt", "")
-    for bad in (flipped, misplaced, archive):
-        with refused("damaged_backup"):
+    for bad, code in ((flipped, "damaged_backup"), (misplaced, "incomplete_file"), (archive, "damaged_backup")):
+        with refused(code, "damaged"):
             Study.restore(bad, tmp_path / "into/restored")
     assert list((tmp_path / "into").iterdir()) == []
     assert learned.backup(misplaced, overwrite=True).is_whole

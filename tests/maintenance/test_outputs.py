@@ -25,7 +25,7 @@ QUICK = {"protocol": "2,1", "methods": ["linear"], "seeds": 1}
 def test_a_report_replaces_no_file_of_the_labs_and_then_writes_nothing(learned, tmp_path, name):
     write(tmp_path / "out" / name, b"number,state\r\n1,fine\r\n")
     before = fingerprint(tmp_path / "out")
-    with refused("would_overwrite", name):
+    with refused("folder_not_writable" if name == "r_tables" else "would_overwrite", name):
         learned.report("s1", 1, tmp_path / "out/r.html")
     assert fingerprint(tmp_path / "out") == before
 
@@ -213,6 +213,6 @@ def test_the_hidden_copies_of_the_first_release_go_with_the_next_backup(learned,
 
 def test_an_export_never_takes_the_place_of_a_versions_own_weights(learned):
     stored = next(learned.path.glob("subjects/1/models/1/v1/weights.*"))
-    with refused("would_overwrite"):
+    with refused("output_is_input"):
         learned.export_weights("s1", stored)
     assert learned.verify() == []

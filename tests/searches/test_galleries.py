@@ -187,7 +187,7 @@ def test_likeness_leaves_out_the_image_seen_and_takes_a_users_network(learned, t
     assert all(found[f"Two-way in {name}"].estimate.low > 0.5 for name in ("CLIP", "test_resnet"))
     assert found["Correlation distance in CLIP"].estimate.low > 0
     for network, code, facts in (
-        (f"resnet18={weights}", "weights_mismatch", ""),
+        (f"resnet18={weights}", "unreadable_weights", "resnet18"),
         ("swav", "weights_needed", "swav=FILE"),
         ("x", "unknown_network", ""),
     ):

@@ -275,5 +275,5 @@ def test_a_setting_can_be_emptied(study):
 def test_a_place_that_cannot_be_written_is_refused(study, lab, tmp_path):
     with refused("folder_not_writable"):
         Study.create(lab.betas(1) / "study", lab.images, clip=lab.clip)
-    with refused("invalid_argument", "too long"):
+    with refused("write_failed", "too long"):
         study.report_study(tmp_path / f"{'x' * 250}.html")
