@@ -1,12 +1,15 @@
-"""Checks and converts all that enters `Study`, in one place, by the annotations of its methods."""
+"""Checks and converts all that enters `Study`: the types of its arguments, and the wrapper that applies them."""
 
 import inspect
 import os
+import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from datetime import date
 from functools import cache, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args, get_type_hints
 
 from pydantic import (
     AfterValidator,
@@ -21,11 +24,14 @@ from pydantic import (
 
 from voxelkeep.errors import InputError
 
-# -- Fields that several requests share, and how a wrong one is refused.
-
-
 _Item = TypeVar("_Item")
 _Model = TypeVar("_Model", bound=BaseModel)
+_Class = TypeVar("_Class", bound=type)
+
+# Options that choose some of a kind. Left out, they mean all of it, or the usual ones.
+_SELECTIONS = ("labels", "tasks", "subjects", "methods", "trials")
+# Arguments that name files, and also take the arrays that those would hold.
+_ARRAY_ARGUMENTS = ("betas", "mask", "embeddings")
 
 
 def explain(error: ValidationError) -> str:
@@ -105,14 +111,20 @@ Several = Annotated[tuple[_Item, ...], BeforeValidator(_as_several)]
 Paths = Several[OnePath]
 
 if TYPE_CHECKING:  # What a caller may pass. Inside a method that checks its arguments, it has been converted.
+    from numpy.typing import ArrayLike
+    from pandas import DataFrame
+
     PathLike = Path | str
     PathsLike = PathLike | Sequence[PathLike] | None
+    OneArrayLike = PathLike | ArrayLike
+    ArraysLike = PathsLike | ArrayLike
+    TablesLike = PathsLike | DataFrame | Mapping[str, ArrayLike]
     Numbers = Collection[int]
     Names = Collection[str]
     Day = date | str
 else:
-    PathLike = OnePath
-    PathsLike = Paths
+    PathLike = OneArrayLike = OnePath
+    PathsLike = ArraysLike = TablesLike = Paths
     Numbers = Several[Number]
     Names = Several[str]
     Day = date
@@ -126,17 +138,9 @@ def one_path(value: object, name: str = "path") -> Path:
         raise InputError("invalid_argument", f"{name}: {explain(error)}") from error
 
 
-def as_paths(paths: PathsLike) -> list[Path]:
-    """Lists one path, several, or none."""
+def as_paths(paths: ArraysLike) -> list[Path]:
+    """Lists one path, several, or none. Inside a method that checks its arguments, arrays have become files."""
     return [Path(path) for path in _as_several(paths)]
-
-
-# -- Checks and converts all that enters `Study`, in one place, by the annotations of its methods.
-
-
-_Class = TypeVar("_Class", bound=type)
-# Options that choose some of a kind. Left out, they mean all of it, or the usual ones.
-_SELECTIONS = ("labels", "tasks", "subjects", "methods", "trials")
 
 
 def _plain(value: Any) -> Any:
@@ -170,39 +174,103 @@ def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None or name not in _SELECTIONS}
 
 
+def _is_numeric_array(value: Any) -> bool:
+    if not hasattr(value, "__array__") or not getattr(value, "ndim", 0):
+        return False
+    return value.__array__().dtype.kind in "biuf"
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, Mapping) or hasattr(value, "columns")
+
+
+def _save(value: Any, stem: Path) -> Path:
+    """Writes an array as .npy, or a table as .csv, and returns the file."""
+    import numpy as np  # Opening a study loads neither library.
+
+    if not stem.name.endswith("trials"):
+        np.save(stem.with_suffix(".npy"), np.asarray(value))
+        return stem.with_suffix(".npy")
+
+    import pandas as pd
+
+    try:
+        pd.DataFrame(value).to_csv(stem.with_suffix(".csv"), index=False)
+    except (TypeError, ValueError) as error:
+        raise InputError("invalid_argument", f"trials: this is no table with a row for each trial ({error}).") from None
+    return stem.with_suffix(".csv")
+
+
+def _as_files(name: str, value: Any, method: str, cleanup: ExitStack) -> Any:
+    """Puts arrays and tables, one or one for each run, into temporary files, so that the usual readers check them."""
+    is_in_memory = _is_table if name == "trials" else _is_numeric_array
+    runs = value if isinstance(value, list | tuple) else [value]
+    if name not in (*_ARRAY_ARGUMENTS, "trials") or not runs or not all(map(is_in_memory, runs)):
+        return value
+    if method.startswith("start_"):
+        raise InputError("invalid_argument", f"{name}: a job may outlive this program, so give it files.")
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "arrays")
+    folder.mkdir()
+    if len(runs) == 1:
+        return _save(runs[0], folder / name)
+    return [_save(run, folder / f"run-{number}_{name}") for number, run in enumerate(runs, 1)]
+
+
+def _with_named_options(method: Callable[..., Any]) -> inspect.Signature:
+    """Spells a method's `**options: Unpack[...]` out as keyword parameters, for `help` and a notebook's completion."""
+    signature = inspect.signature(method)
+    *parameters, last = signature.parameters.values()
+    if last.kind is not last.VAR_KEYWORD:
+        return signature
+    # The other annotations stay unresolved, since they would import what the method uses.
+    hints = get_type_hints(SimpleNamespace(__annotations__={last.name: last.annotation}), method.__globals__)
+    (options,) = get_args(hints[last.name])
+    for name, annotation in options.__annotations__.items():
+        parameters.append(inspect.Parameter(name, last.KEYWORD_ONLY, default=..., annotation=annotation))
+    return signature.replace(parameters=parameters)
+
+
 def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps a method as pydantic's `validate_call` does, but builds the check at its first call.
 
     Building them all at import, with their return types, would load NumPy before a study can open.
     """
-    signature = inspect.signature(method)
-    named = {
-        name: parameter
-        for name, parameter in signature.parameters.items()
+    signature = _with_named_options(method)
+    own = inspect.signature(method).parameters
+    annotated = {
+        name: parameter.annotation
+        for name, parameter in own.items()
         if parameter.annotation is not parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
     }
 
     @cache
     def model() -> type[BaseModel]:
-        fields: dict[str, Any] = {name: (parameter.annotation, None) for name, parameter in named.items()}
+        fields: dict[str, Any] = {name: (annotation, None) for name, annotation in annotated.items()}
         config = ConfigDict(coerce_numbers_to_str=True)
         return create_model(method.__name__, __module__=method.__module__, __config__=config, **fields)
 
     @wraps(method)
     def checked_method(*arguments: Any, **keywords: Any) -> Any:
         try:
-            call = signature.bind(*arguments, **keywords)
+            call = signature.bind(*arguments, **keywords).arguments
         except TypeError as error:
             raise InputError("invalid_argument", f"{method.__name__}: {error}.") from None
-        if given := {name: _plain(value) for name, value in call.arguments.items() if name in named}:
-            converted = validated(model(), **given)
-            call.arguments.update({name: getattr(converted, name) for name in given})
-        for name, parameter in signature.parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                values = _plain(call.arguments.get(name, {}))
-                call.arguments[name] = _checked_options(values) if name == "options" else values
-        return method(*call.args, **call.kwargs)
+        with ExitStack() as cleanup:
+            given = {
+                name: _plain(_as_files(name, call.pop(name), method.__name__, cleanup))
+                for name in list(call)
+                if name not in ("self", "cls")
+            }
+            # Options are checked by the request that they fill.
+            options = {name: given.pop(name) for name in list(given) if name not in annotated}
+            if "options" in own:
+                options = _checked_options(options)
+            if given:
+                converted = validated(model(), **given)
+                given = {name: getattr(converted, name) for name in given}
+            return method(**call, **given, **options)
 
+    checked_method.__signature__ = signature  # type: ignore[attr-defined]
     return checked_method
 
 

@@ -1,4 +1,4 @@
-"""What is said when a session is handed over."""
+"""A request to import one session: its files, and how to read them."""
 
 from datetime import date
 from typing import Literal, NamedTuple, Self
@@ -30,7 +30,7 @@ class Columns(BaseModel, frozen=True, extra="forbid"):
     session: str | None = Field(None, title="Session", description="For a table of many sessions.")
 
     more_images: tuple[str, ...] = ()  # columns that have the image where `image` is empty
-    ids_from: Literal[0, 1] | None = None  # The images are given as places among the pictures, counted from this.
+    ids_from: Literal[0, 1] | None = None  # The images are given as places among the stimuli, counted from this.
     # Values by column. A row is a trial if it has one to keep in each column of `keep`, and none to drop.
     keep: dict[str, tuple[str, ...]] = {}
     drop: dict[str, tuple[str, ...]] = {}
@@ -80,15 +80,15 @@ class MaskChoice(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=T
     resample_mask: bool = False
 
 
-class Place(BaseModel, frozen=True):
-    """Where a session is to go."""
+class Destination(BaseModel, frozen=True):
+    """The subject and the number to which a session is to be moved."""
 
     subject: Name
     number: int = Field(ge=1, le=MOST_SESSIONS)
 
 
 class Handover(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
-    """One session's files, and what the operator says about them."""
+    """One session's files, and the options with which to read them."""
 
     subject: Name
     number: int = Field(ge=1, le=MOST_SESSIONS)

@@ -1,4 +1,4 @@
-"""Settings and lists as people type them."""
+"""Numbers, lists and settings, as people type them and as messages word them."""
 
 import json
 import re

@@ -5,8 +5,10 @@ from .charts import Mark as Mark
 from .charts import Point as Point
 from .charts import Series as Series
 from .charts import as_csv as as_csv
+from .plotting import as_png as as_png
 from .plotting import draw as draw
 from .plotting import erased_tile as erased_tile
+from .plotting import plot_retrieval as plot_retrieval
 from .wording import ROLE_NOTES as ROLE_NOTES
 from .wording import SIMULATED as SIMULATED
 from .wording import WITHDRAWN_DATA as WITHDRAWN_DATA

@@ -1,4 +1,4 @@
-"""Charts as plain data, so that the window, the report and a CSV file all show the same."""
+"""Charts and tables as plain data, so that the window, the report, a notebook and a CSV file all show the same."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from voxelkeep import display
 from voxelkeep.display import wording
+from voxelkeep.display.results import Record, Result, records_of
 from voxelkeep.metrics.scores import Estimate, Metric, Score
 from voxelkeep.text import counted
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
+
+_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 Cell = str | int | float | None
 
@@ -70,9 +74,9 @@ class Mark(NamedTuple):
     label: str
 
 
-@dataclass(frozen=True)
-class Chart:
-    """All that is needed to draw a chart."""
+@dataclass(frozen=True, repr=False)
+class Chart(Result):
+    """All that is needed to draw a chart. A notebook shows it as an image."""
 
     title: str
     caption: str
@@ -141,11 +145,14 @@ class Chart:
                 rows.append([series.label, point.x, point.y, low, high, point.trials, point.pool, self.chance])
         return rows
 
+    def _brief(self) -> str:
+        return self.title
 
-# -- Tables for a spreadsheet, in which users' text stays text.
+    def _records(self) -> list[Record]:
+        return records_of(self.table())
 
-
-_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
+    def _repr_png_(self) -> bytes | None:
+        return None if self.is_empty else display.draw(self, "png", with_title=True, dpi=100)
 
 
 def bounded_cells(estimate: Estimate | None) -> list[Cell]:

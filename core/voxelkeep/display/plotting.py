@@ -1,7 +1,9 @@
-"""Draws a chart with matplotlib, for reports and for export."""
+"""Draws charts and retrievals with matplotlib: for reports, for export and for notebooks."""
 
 import io
 import warnings
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -10,14 +12,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
+from voxelkeep.display import wording
 from voxelkeep.display.charts import PALETTE, Chart, Series
+from voxelkeep.errors import InputError
 
 # Text stays text: the viewer's fonts draw it, and a $ in a name starts no formula.
 _STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9, "svg.hashsalt": "voxelkeep"}
 _MARKERS = "os^Dv"
 _LEGEND_ROW_INCHES = 0.19
+_IMAGES_IN_A_ROW = 6
+_IMAGE_INCHES = 1.5
+
+ImageLike = str | Path | bytes | Image.Image  # a file, the bytes of one, or the image itself
 
 
 def _whole_numbers() -> MaxNLocator:
@@ -119,7 +127,7 @@ def _figure_size(chart: Chart, with_title: bool) -> tuple[float, float]:
     return width, height + _LEGEND_ROW_INCHES * legend_rows
 
 
-def draw(chart: Chart, image_format: str = "svg", with_title: bool = False) -> bytes:
+def draw(chart: Chart, image_format: str = "svg", with_title: bool = False, dpi: int = 200) -> bytes:
     """Draws a chart as an image file's bytes. `with_title` makes it larger, and adds its title and caption."""
     image = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -137,12 +145,82 @@ def draw(chart: Chart, image_format: str = "svg", with_title: bool = False) -> b
         if with_title:
             figure.suptitle(chart.title)
             figure.supxlabel(chart.caption, fontsize=7, wrap=True)
-        figure.savefig(image, format=image_format, dpi=200)
+        figure.savefig(image, format=image_format, dpi=dpi)
     return image.getvalue()
 
 
+def as_png(figure: Figure) -> bytes:
+    """Renders a figure as the bytes of a PNG file."""
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    return image.getvalue()
+
+
+class _NotebookFigure(Figure):
+    """A figure that a notebook shows even if pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        return as_png(self)
+
+
+def _show_image(axes: Axes, image: ImageLike, title: str, is_shown: bool) -> None:
+    if not isinstance(image, Image.Image):
+        with Image.open(io.BytesIO(image) if isinstance(image, bytes) else image) as opened:
+            image = ImageOps.exif_transpose(opened)
+    axes.imshow(image.convert("RGB"))
+    axes.set(xticks=[], yticks=[], visible=True)
+    axes.set_title(title, fontsize=9, parse_math=False)
+    axes.spines[:].set(visible=is_shown, color=PALETTE[2], linewidth=4)
+
+
+def plot_retrieval(
+    shown: ImageLike,
+    retrieved: Sequence[ImageLike],
+    probabilities: Sequence[float | None] | None = None,
+    hits: Sequence[bool] | None = None,
+    title: str = "",
+) -> Figure:
+    """Draws the image that a trial showed beside the images that a model retrieved for it.
+
+    Args:
+        shown: The image that was shown, as a file or a PIL image.
+        retrieved: The best candidates, best first.
+        probabilities: Each candidate's probability, as from `predict_proba`.
+        hits: Whether each candidate is the image shown, which gets a green frame. By default they are compared.
+        title: A line or two above the images.
+
+    Returns:
+        A matplotlib figure, which a notebook displays and `savefig` writes.
+
+    Example:
+        >>> from PIL import Image
+        >>> red, blue = Image.new("RGB", (64, 64), "red"), Image.new("RGB", (64, 64), "blue")
+        >>> [axes.get_title() for axes in plot_retrieval(red, [red, blue], [0.9, 0.1]).axes]
+        ['Shown', '1: 90%', '2: 10%']
+    """
+    if probabilities is None:
+        probabilities = [None] * len(retrieved)
+    if hits is None:
+        hits = [candidate == shown for candidate in retrieved]
+    if not len(retrieved) == len(probabilities) == len(hits):
+        raise InputError("invalid_argument", "Each retrieved image needs one probability and one entry in `hits`.")
+
+    columns = min(len(retrieved) + 1, _IMAGES_IN_A_ROW)
+    rows = len(retrieved) // columns + 1
+    width = _IMAGE_INCHES * (_IMAGES_IN_A_ROW if title else columns)
+    height = (_IMAGE_INCHES + 0.3) * rows + (0.5 if title else 0)
+    figure = _NotebookFigure(figsize=(width, height), layout="constrained")
+    figure.suptitle(title, fontsize=9, parse_math=False)
+    first, *others = figure.subplots(rows, columns, squeeze=False, subplot_kw={"visible": False}).flat
+    _show_image(first, shown, "Shown", is_shown=False)
+    for place, (image, probability, is_hit) in enumerate(zip(retrieved, probabilities, hits, strict=True), 1):
+        label = str(place) if probability is None else f"{place}: {wording.probability(probability)}"
+        _show_image(others[place - 1], image, label, is_hit)
+    return figure
+
+
 def erased_tile() -> bytes:
-    """Draws the JPEG that stands in for a picture that was erased with another subject."""
+    """Draws the JPEG that stands in for an image that was erased with another subject."""
     tile = Image.new("RGB", (256, 256), "#e7ebf0")
     ImageDraw.Draw(tile).text((128, 128), "erased", fill="#566070", anchor="mm", font_size=36)
     jpeg = io.BytesIO()

@@ -1,4 +1,4 @@
-"""How figures and verdicts are put into words, the same in the window, the terminal and the report."""
+"""Puts figures and verdicts into words, so that the window, the terminal and the report all say the same."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime

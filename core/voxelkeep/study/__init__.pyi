@@ -1,5 +1,6 @@
 from .betas import export_session as export_session
 from .betas import recorded_handover as recorded_handover
+from .betas import used_trials as used_trials
 from .checks import CheckRequest as CheckRequest
 from .checks import queue_check as queue_check
 from .checks import run_check as run_check
@@ -36,8 +37,6 @@ from .importing import add_session as add_session
 from .inspection import VOXEL_CAPTION as VOXEL_CAPTION
 from .inspection import Inspection as Inspection
 from .inspection import InspectRequest as InspectRequest
-from .inspection import queue_inspection as queue_inspection
-from .inspection import read_inspection as read_inspection
 from .inspection import run_inspection as run_inspection
 from .models import ModelStatus as ModelStatus
 from .models import VersionStatus as VersionStatus
@@ -54,11 +53,10 @@ from .retrieval import Match as Match
 from .retrieval import RankRequest as RankRequest
 from .retrieval import Retrieval as Retrieval
 from .retrieval import TrialEntry as TrialEntry
-from .retrieval import queue_ranking as queue_ranking
-from .retrieval import retrieve as retrieve
 from .retrieval import run_ranking as run_ranking
 from .retrieval import thumbnails as thumbnails
 from .retrieval import trial_entries as trial_entries
+from .retrieval import try_retrieve as try_retrieve
 from .sessions import SessionStatus as SessionStatus
 from .sessions import participant_charts as participant_charts
 from .sessions import session_statuses as session_statuses

@@ -1,4 +1,4 @@
-"""Copies a session's betas out of the study, for a lab's own code."""
+"""Reads a stored session's betas: for a lab's own code, or in other voxels after a change of mask or subject."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,16 +12,11 @@ from voxelkeep.handover import Handover
 from voxelkeep.io.provenance import Imported
 from voxelkeep.io.space import Grid, VoxelSpace
 from voxelkeep.progress import Progress
-from voxelkeep.store.arrays import (
-    read_betas,
-)
+from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Store
-from voxelkeep.store.lookup import get_session, trials_of
+from voxelkeep.store.lookup import get_session, get_subject, trials_of
 from voxelkeep.store.outputs import SOURCE_ROLES, Output
 from voxelkeep.store.tables import SessionRow, SubjectRow
-
-# -- Gives a stored session's betas in other voxels: from those that are stored, or else from its files again.
-
 
 _NOT_NEEDED_AGAIN = {"subject", "mask", "labels", "threshold", "resample_mask", "notes", "replace", "exclusions"}
 
@@ -64,8 +59,8 @@ def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Prog
     if changed := [name for name, digest in read.sources if (name, digest) not in imported.sources]:
         raise InputError("source_changed", f"{changed[0]} has changed since it was added.")
     pairs = zip(trials, read.pictures, strict=False)
-    has_other_pictures = any(old.image_id and new and old.image_name != new.name for old, new in pairs)
-    if len(trials) != len(read.trials) or has_other_pictures:
+    has_other_images = any(old.image_id and new and old.image_name != new.name for old, new in pairs)
+    if len(trials) != len(read.trials) or has_other_images:
         raise InputError("trials_changed", "Its table now gives other trials, since other rows or columns were chosen.")
     return Reread(read.betas, imported.model_copy(update={"fitting": read.fitting}))
 
@@ -92,29 +87,29 @@ def betas_in_space(store: Store, session_id: int, space: VoxelSpace, progress: P
         ) from error
 
 
-# -- Copies a session's betas out of the study, for a lab's own code.
-
-
-def export_session(store: Store, subject: str, number: int, out: Path, overwrite: bool) -> None:
-    """Writes the used trials to an .npz file: their betas (trials x voxels), images, numbers, runs and splits."""
+def used_trials(store: Store, subject: str, number: int) -> dict[str, Any]:
+    """Reads a session's used trials as arrays: their betas (trials x voxels), images, numbers, runs and splits."""
     with store.read() as db:
         session = get_session(db, subject, number)
         path = session.path
-        output = Output(store, "data", [session.subject.participant], overwrite)
         used = [trial for trial in trials_of(db, session.id) if trial.used]
-    numbers = np.array([trial.number for trial in used])
+    numbers = np.array([trial.number for trial in used], np.int64)
+    return {
+        "betas": read_betas(store.files, path)[numbers - 1],
+        "images": np.array([trial.image_name for trial in used]),
+        "trials": numbers,
+        "runs": np.array([trial.run for trial in used]),
+        "splits": np.array([trial.split for trial in used]),
+    }
+
+
+def export_session(store: Store, subject: str, number: int, out: Path, overwrite: bool) -> None:
+    """Writes a session's used trials to an .npz file."""
+    with store.read() as db:
+        output = Output(store, "data", [get_subject(db, subject).participant], overwrite)
+    arrays = used_trials(store, subject, number)
     with output.file(out, ".npz") as temporary, temporary.open("wb") as stream:
-        np.savez(
-            stream,
-            betas=read_betas(store.files, path)[numbers - 1],
-            images=np.array([trial.image_name for trial in used]),
-            trials=numbers,
-            runs=np.array([trial.run for trial in used]),
-            splits=np.array([trial.split for trial in used]),
-        )
-
-
-# -- A subject's voxels, as its row holds them.
+        np.savez(stream, **arrays)
 
 
 def voxel_space(subject: SubjectRow) -> VoxelSpace:

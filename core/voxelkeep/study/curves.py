@@ -1,4 +1,4 @@
-"""The version x session matrix of a model, along the line that led to one version."""
+"""A model's scores over its versions and sessions, and their charts: accuracy, forgetting and the training record."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, Mark, Point, Series, score_point
+from voxelkeep.display.results import Record, Result, score_record
 from voxelkeep.learning.recipes import DIRECTIONS, PROTECTIONS, Direction, NetworkRecipe, Recipe, parse_recipe
 from voxelkeep.metrics.retrieval import forgetting
 from voxelkeep.metrics.scores import POOL, Forgetting, Metric, Score
@@ -22,11 +23,16 @@ from voxelkeep.study.sessions import SessionStatus
 from voxelkeep.text import counted
 
 _BY_SESSION = TypeAdapter(dict[int, Scores])
+_MOST_CURVES = 6
+_TRIALS_FOR_A_CURVE = 60
+_FEWEST_TRIALS_AS_EVIDENCE = 30
+_NO_RECORD = "Only a network keeps a training record. The linear decoder is refitted on all sessions at each update."
+_LAYER_NAMES = ("early layer", "middle layer", "late layer")
 
 
-@dataclass(frozen=True)
-class ModelCurves:
-    """The scores of a line of versions, oldest first."""
+@dataclass(frozen=True, repr=False)
+class ModelCurves(Result):
+    """The scores of a line of versions, oldest first. Its data frame has a row for each version, session and direction."""
 
     name: str
     paused: bool
@@ -43,6 +49,26 @@ class ModelCurves:
     def new_decoder(self) -> VersionStatus | None:
         """The version with which the line last moved on to a new decoder, if it did."""
         return next((version for version in self.versions[::-1] if version.verdict == "new_decoder"), None)
+
+    def accuracy_chart(self, metric: Metric | None = None, direction: Direction = "brain_to_image") -> Chart:
+        """Charts the test score of each version. `metric` is "top1", "top5" or "two_way"."""
+        return accuracy_chart([self], direction, metric or default_metric([self], direction))
+
+    def forgetting_chart(self, metric: Metric | None = None, direction: Direction = "brain_to_image") -> Chart:
+        """Charts the test score of the same sessions over the versions. A falling line is forgetting."""
+        return forgetting_chart(self, direction, metric or default_metric([self], direction))
+
+    def _brief(self) -> str:
+        return f"{self.name}, {counted(len(self.versions), 'version')}"
+
+    def _records(self) -> list[Record]:
+        return [
+            {"model": self.name, "version": version.version, "session": session, "direction": direction}
+            | score_record(score)
+            for version, by_session in zip(self.versions, self.matrix, strict=True)
+            for session, scores in by_session.items()
+            for direction, score in scores.items()
+        ]
 
 
 @lru_cache(maxsize=400)
@@ -93,14 +119,6 @@ def model_curves(files: StudyFiles, last: VersionRow) -> ModelCurves:
 def networks_first(models: Sequence[ModelCurves]) -> list[ModelCurves]:
     """Puts the networks first, since they can forget, and those that are paused after those that still learn."""
     return sorted(models, key=lambda model: (not model.is_network, model.paused))
-
-
-# -- Charts of a model's accuracy and forgetting.
-
-
-_MOST_CURVES = 6
-_TRIALS_FOR_A_CURVE = 60
-_FEWEST_TRIALS_AS_EVIDENCE = 30
 
 
 def _overall_scores(models: Sequence[ModelCurves], direction: Direction) -> list[Score]:
@@ -252,13 +270,6 @@ def matrix_chart(model: ModelCurves, direction: Direction, metric: Metric) -> Ch
         series=series,
         kind="heat_map",
     )
-
-
-# -- A network's training record as charts and words, the same in the window and the report.
-
-
-_NO_RECORD = "Only a network keeps a training record. The linear decoder is refitted on all sessions at each update."
-_LAYER_NAMES = ("early layer", "middle layer", "late layer")
 
 
 def _term_names(recipe: NetworkRecipe) -> tuple[str, str, str]:

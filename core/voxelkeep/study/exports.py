@@ -1,4 +1,4 @@
-"""Exports a version's embeddings of the trials that it has learned and scored."""
+"""Writes a version's weights, its embeddings of its trials, or a map of its voxels, for a lab's own code."""
 
 from __future__ import annotations
 
@@ -45,9 +45,6 @@ def queue_embedding(db: Db, subject: str, model: str | None, number: int | None,
     return submit(db, request, f"Write {out.name}", subject)
 
 
-# -- Copies a version's weights or its map of voxels out of the study, for a lab's own code.
-
-
 def export_weights(
     store: Store, subject: str, model: str | None, number: int | None, out: Path, overwrite: bool
 ) -> None:
@@ -81,9 +78,6 @@ def export_voxel_map(found: Inspection, out: Path, output: Output) -> None:
         write_nifti(found.voxel_map, found.space.grid.affine, out, output)
     else:
         write_npy(found.voxel_map, out, output)
-
-
-# -- Exports a version's embeddings of the trials that it has learned and scored.
 
 
 def run_embedding(request: EmbedRequest, lease: Lease, progress: Progress) -> None:

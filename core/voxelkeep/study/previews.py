@@ -1,4 +1,4 @@
-"""Tries a handover as far as its first trials, without storing anything."""
+"""Previews an import: it reads a session as far as its first trials, and stores nothing."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from voxelkeep.study.betas import voxel_space
 from voxelkeep.study.replacing import Exclusions, NewTrial
 from voxelkeep.text import counted
 
-# -- What a handover would become, shown before anything is stored.
+_SHOWN_TRIALS = 8
 
 
 @dataclass(frozen=True)
@@ -97,12 +97,6 @@ class DatasetPreview(_Attempt):
     offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], []))
     remembered: SeriesChoice = field(default_factory=SeriesChoice)
     sessions: list[DatasetEntry] = field(default_factory=list)
-
-
-# -- Tries a handover as far as its first trials, without storing anything.
-
-
-_SHOWN_TRIALS = 8
 
 
 def _fill_in_choices(preview: Preview, handover: Handover, settings: Settings) -> None:

@@ -1,18 +1,24 @@
-"""Lists a subject's trials, and looks up what a version retrieves for one of them."""
+"""Looks up what a version retrieves for a trial.
+
+A version keeps the rankings of its test trials. Those of any other trial are computed by a job, and cached.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from voxelkeep import jobs, tasks
+from voxelkeep import display, jobs, tasks
+from voxelkeep.display import wording
+from voxelkeep.display.results import Record, Result
 from voxelkeep.display.wording import ERASED_PICTURE
 from voxelkeep.errors import InputError
+from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.jobs.queue import submit
 from voxelkeep.jobs.scheduling import JobRequest
@@ -20,13 +26,17 @@ from voxelkeep.learning.recipes import Mode
 from voxelkeep.metrics.scores import Split
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import KEPT_TOP, MOST_TOP, ImageRankings, TestRankings
-from voxelkeep.store.database import Db, read_settings
+from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import cache_folder, row_key
-from voxelkeep.store.lookup import StoredTrial, session_numbers, trials_of
+from voxelkeep.store.lookup import StoredTrial, get_session, session_numbers, trials_of
 from voxelkeep.store.records import Role, role_of
 from voxelkeep.store.tables import ImageRow, SessionRow, SubjectRow, ThumbnailRow, VersionRow
 from voxelkeep.study.curves import read_rankings
+from voxelkeep.study.models import choose_version
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class RankRequest(JobRequest, frozen=True):
@@ -38,18 +48,7 @@ class RankRequest(JobRequest, frozen=True):
     session: int
 
 
-def queue_ranking(db: Db, request: RankRequest) -> int:
-    """Queues the ranking of a session's trials, and returns the job's id."""
-    version = db.get_one(VersionRow, request.version)
-    session = db.get_one(SessionRow, request.session)
-    title = f"Run {version.model.name} v{version.number} on session {session.number}"
-    return submit(db, request, title, session.subject.name)
-
-
-# -- Lists a subject's trials, and looks up what a version retrieves for one of them.
-
-
-Evidence = list[list[float]]  # 7 x 7 places, with the top of the image first
+EvidenceGrid = list[list[float]]  # 7 x 7 places, with the top of the image first
 
 
 class Match(BaseModel, frozen=True):
@@ -57,22 +56,27 @@ class Match(BaseModel, frozen=True):
 
     image: str
     score: float
-    probability: float | None = Field(description="That it is the right one of the pool. None if 0.2 or 0.1 fitted it.")
-    evidence: Evidence | None = Field(description="Its score by place. The first five images for a trial have it.")
+    probability: float | None = Field(
+        description="That it is the right one of the pool. None in a version from before 0.3."
+    )
+    evidence: EvidenceGrid | None = Field(description="Its score by place. The first five images for a trial have it.")
     is_shown: bool
     session: int | None = Field(None, description="With `trial`: for image to brain, the trial retrieved.")
     trial: int | None = None
     image_id: int = Field(exclude=True)
 
 
-class Retrieval(BaseModel, frozen=True):
-    """What a version retrieved for a trial, best first, and where the right answer came among `pool` candidates."""
+class Retrieval(Result, BaseModel, frozen=True):
+    """What a version retrieved for a trial, best first, and where the right answer came among `pool` candidates.
+
+    A notebook shows it as a row of images. Its data frame has a row for each candidate.
+    """
 
     shown: str
     rank: int
     pool: int
     probability: float | None = Field(description="Of the right answer, wherever it came.")
-    evidence: Evidence | None = Field(description="For the image shown.")
+    evidence: EvidenceGrid | None = Field(description="For the image shown.")
     top: list[Match]
     session: int
     trial: int
@@ -82,6 +86,35 @@ class Retrieval(BaseModel, frozen=True):
     role: Role
     simulated: bool
     image_id: int = Field(exclude=True)
+    thumbnails: dict[int, bytes] = Field(exclude=True)  # JPEGs by `image_id`. An erased image has none.
+
+    def _brief(self) -> str:
+        trial = f"session {self.session}, trial {self.trial}"
+        return f"{trial}, rank {self.rank} of {self.pool} by {self.model} v{self.version}"
+
+    def _records(self) -> list[Record]:
+        unused = {"evidence"} if self.mode == "image_to_brain" else {"evidence", "session", "trial"}
+        context = {"role": self.role, "simulated": self.simulated}
+        return [
+            {"place": place, **match.model_dump(exclude=unused), **context} for place, match in enumerate(self.top, 1)
+        ]
+
+    def plot(self) -> Figure:
+        """Draws the image shown beside those retrieved, and returns the matplotlib figure."""
+        images = [self.image_id, *(match.image_id for match in self.top)]
+        shown, *retrieved = [self.thumbnails.get(image) or display.erased_tile() for image in images]
+        notes = [wording.ROLE_NOTES[self.role], *([wording.SIMULATED] if self.simulated else [])]
+        brief = self._brief()
+        return display.plot_retrieval(
+            shown,
+            retrieved,
+            probabilities=[match.probability for match in self.top],
+            hits=[match.is_shown for match in self.top],
+            title=f"{brief[0].upper()}{brief[1:]}\n{' '.join(notes)}",
+        )
+
+    def _repr_png_(self) -> bytes:
+        return display.as_png(self.plot())
 
 
 class TrialEntry(NamedTuple):
@@ -105,9 +138,9 @@ def rankings_cache(version: VersionRow, session: SessionRow) -> str:
 
 
 def thumbnails(db: Db, images: Collection[int]) -> dict[int, bytes]:
-    """Reads the images' thumbnails as JPEG, by id. Erased pictures are left out."""
+    """Reads the images' thumbnails as JPEG, by id. Erased images are left out."""
     query = select(ThumbnailRow.image_id, ThumbnailRow.jpeg).where(ThumbnailRow.image_id.in_(images))
-    return {image: jpeg for image, jpeg in db.execute(query) if jpeg}  # That of an erased picture is empty.
+    return {image: jpeg for image, jpeg in db.execute(query) if jpeg}  # That of an erased image is empty.
 
 
 def _test_ranks(rankings: TestRankings, mode: Mode) -> dict[tuple[int, int], int]:
@@ -157,8 +190,8 @@ class _Ranking(NamedTuple):
     scores: list[float]
     probability: float | None  # of the right answer
     probabilities: list[float] | None
-    evidence: Evidence | None = None  # for the right answer
-    top_evidence: list[Evidence] | None = None  # for the first few
+    evidence: EvidenceGrid | None = None  # for the right answer
+    top_evidence: list[EvidenceGrid] | None = None  # for the first few
     trial_rows: list[int] | None = None  # for image to brain: the candidates' rows in the version's test rankings
 
 
@@ -313,10 +346,31 @@ def retrieve(
         role=role_of(trial.split, session.id in version.sessions, version.record["encoding_model"]),
         simulated=read_settings(db).simulated,
         image_id=trial.image_id or 0,
+        thumbnails=thumbnails(db, [trial.image_id or 0, *(match.image_id for match in matches)]),
     )
 
 
-# -- Runs a version on all of a session's trials, for retrievals that the version does not keep.
+def try_retrieve(
+    store: Store,
+    queue: Jobs,
+    subject: str,
+    session: int,
+    trial: int,
+    k: int,
+    model: str | None,
+    version: int | None,
+    mode: Mode,
+) -> Retrieval | int:
+    """Returns a trial's retrieval if it is at hand. Otherwise it queues the ranking, and returns the job's id."""
+    with store.read() as db:
+        session_row = get_session(db, subject, session)
+        version_row = choose_version(session_row.subject, model, version)
+        if retrieval := retrieve(db, store.files, version_row, session_row, trial, k, mode):
+            return retrieval
+        request = RankRequest(version=version_row.id, session=session_row.id)
+        title = f"Run {version_row.model.name} v{version_row.number} on session {session}"
+    with queue.queueing() as db:
+        return submit(db, request, title, subject)
 
 
 def run_ranking(request: RankRequest, lease: Lease, progress: Progress) -> None:

@@ -1,4 +1,4 @@
-"""The whole study at a glance. Its JSON is what `voxelkeep status --json` prints."""
+"""The whole study at a glance: its status, as `voxelkeep status --json` prints it, its history and its use of the disk."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 from sqlalchemy import select
 
+from voxelkeep.display.results import Record, Result
 from voxelkeep.display.wording import local_time
 from voxelkeep.errors import Fix
 from voxelkeep.qc.results import Signal
@@ -21,13 +22,11 @@ from voxelkeep.store.records import Decision
 from voxelkeep.store.tables import SET_ASIDE, EventRow, InboxRow, SubjectRow
 from voxelkeep.study.models import Headline, ModelStatus, VersionStatus, best_version, headlines, model_status
 from voxelkeep.study.sessions import SessionStatus, session_statuses, subject_signal
-from voxelkeep.text import bare_id
-
-# -- The inbox's folders that were not taken in, and wait for a person.
+from voxelkeep.text import bare_id, counted
 
 
 class InboxProblem(BaseModel, frozen=True):
-    """A folder that was not taken in, with the reason and the job that tried."""
+    """A folder of the inbox that was not imported, with the reason and the job that tried."""
 
     folder: str
     reason: str
@@ -36,11 +35,8 @@ class InboxProblem(BaseModel, frozen=True):
     job: int
 
 
-# -- The whole study at a glance. Its JSON is what `voxelkeep status --json` prints.
-
-
-class SubjectStatus(BaseModel, frozen=True):
-    """A subject's sessions and models."""
+class SubjectStatus(Result, BaseModel, frozen=True):
+    """A subject's sessions and models. Its data frame has a row for each session."""
 
     id: str
     signal: Signal
@@ -56,7 +52,7 @@ class SubjectStatus(BaseModel, frozen=True):
 
     @property
     def undecided(self) -> list[int]:
-        """Sessions with a doubt that waits for a person: the held ones, and any that was learned before it arose."""
+        """Sessions that need review: the held ones, and any that was learned before its blocking flag arose."""
         return [session.number for session in self.sessions if session.needs_decision]
 
     @property
@@ -66,7 +62,7 @@ class SubjectStatus(BaseModel, frozen=True):
 
     @property
     def is_good(self) -> bool:
-        """Whether they were shown to hold a signal, and no session in use is in doubt."""
+        """Whether they were shown to hold a signal, and no session in use has a blocking flag."""
         return self.signal == "present" and not any(session.is_in_doubt for session in self.sessions)
 
     @property
@@ -125,9 +121,16 @@ class SubjectStatus(BaseModel, frozen=True):
     def best(self) -> ModelStatus | None:
         return next((model for model in self.models if model.name == self.best_model), None)
 
+    def _brief(self) -> str:
+        models = ", ".join(model.name for model in self.models)
+        return f"{self.id}, {counted(len(self.sessions), 'session')}, signal {self.signal}, models {models}"
 
-class StudyStatus(BaseModel, frozen=True):
-    """Every subject, and the inbox's folders that wait for a person."""
+    def _records(self) -> list[Record]:
+        return [{"subject": self.id, **record} for session in self.sessions for record in session._records()]
+
+
+class StudyStatus(Result, BaseModel, frozen=True):
+    """Every subject, and the inbox's folders that wait for a person. Its data frame has a row for each session."""
 
     simulated: bool
     subjects: list[SubjectStatus]
@@ -141,6 +144,13 @@ class StudyStatus(BaseModel, frozen=True):
         """Finds the subject whom a new id may be meant for, as subj3 is for subj03."""
         alike = [subject.id for subject in self.subjects if bare_id(subject.id) == bare_id(name)]
         return alike[0] if alike and name not in alike else None
+
+    def _brief(self) -> str:
+        sessions = sum(len(subject.sessions) for subject in self.subjects)
+        return f"{counted(len(self.subjects), 'subject')}, {counted(sessions, 'session')}"
+
+    def _records(self) -> list[Record]:
+        return [{**record, "simulated": self.simulated} for subject in self.subjects for record in subject._records()]
 
 
 def subject_status(subject: SubjectRow) -> SubjectStatus:
@@ -177,9 +187,6 @@ def study_status(db: Db) -> StudyStatus:
             if waits_for_a_person(db, entry)
         ],
     )
-
-
-# -- The study's record of changes, and its use of the disk.
 
 
 class Event(NamedTuple):
