@@ -9,7 +9,7 @@ import pytest
 from tests.support.lab import states
 from voxelkeep import Study
 from voxelkeep.simulation import demo
-from voxelkeep_app.cli.main import run
+from voxelkeep_app.cli.main import app, run
 
 
 @pytest.fixture
@@ -20,6 +20,11 @@ def voxelkeep(capsys):
         return capsys.readouterr()
 
     return voxelkeep
+
+
+def test_no_command_is_listed_twice():
+    names = [command.name for command in app.registered_commands]
+    assert sorted(names) == sorted(set(names))
 
 
 @pytest.mark.usefixtures("full_lab")

@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from voxelkeep.errors import InputError, explain_failure
-from voxelkeep_app.cli import decisions, galleries, maintenance, models, results, sessions, studies
+from voxelkeep_app.cli import analyses, decisions, galleries, maintenance, models, results, sessions, studies
 from voxelkeep_app.cli.terminal import with_fixes
 
 _OPTIONS_WITH_FILES = ("--betas", "--bold", "--trials", "--mask", "--confounds")
@@ -22,20 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (
-    studies,
-    sessions,
-    decisions,
-    models,
-    results,
-    results,
-    results,
-    models,
-    galleries,
-    studies,
-    maintenance,
-    maintenance,
-):
+for group in (studies, sessions, decisions, models, results, analyses, galleries, maintenance):
     app.registered_commands += group.app.registered_commands
 
 

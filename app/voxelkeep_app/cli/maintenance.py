@@ -1,4 +1,4 @@
-"""Commands about this computer, not about one study."""
+"""Commands that look after a study (jobs, verifying, backups, pruning, erasing) and check the computer."""
 
 from __future__ import annotations
 
@@ -10,13 +10,36 @@ import typer
 import voxelkeep
 from voxelkeep import display
 from voxelkeep.errors import InputError
-from voxelkeep_app.cli.terminal import Overwrite, StudyPath, Subject, open_study, show_progress, with_fixes
+from voxelkeep_app.cli.terminal import Overwrite, StudyPath, Subject, open_study, print_table, show_progress, with_fixes
 from voxelkeep_app.system_libraries import window_finding
 
-# -- Commands that keep a study safe and small.
-
-
 app = typer.Typer()
+
+
+@app.command("jobs")
+def jobs(
+    study: StudyPath,
+    cancel: Annotated[int | None, typer.Option(metavar="JOB", help="Cancel this one.")] = None,
+    retry: Annotated[int | None, typer.Option(metavar="JOB", help="Queue this one again.")] = None,
+    log: Annotated[int | None, typer.Option(metavar="JOB", help="Print this one's results and log.")] = None,
+) -> None:
+    """List the open and the latest jobs. One whose worker has died is started again."""
+    queue = open_study(study).jobs
+    if cancel is not None:
+        queue.cancel(cancel)
+    if retry is not None:
+        queue.retry(retry)
+    queue.resume()
+    if log is not None:
+        job = queue.get(log)
+        print(job.model_copy(update={"message": with_fixes(job.message, job.fixes)}).details)
+        return
+
+    rows = []
+    for job in queue.recent():
+        state = f"{job.fraction:.0%}" if job.state == "running" else job.state
+        rows.append([str(job.id), job.title, state, with_fixes(job.message, job.fixes)])
+    print_table("", ["Job", "What", "State", "Message"], rows)
 
 
 @app.command("verify")
@@ -91,9 +114,6 @@ def history(study: StudyPath) -> None:
     """List who did what, and when."""
     for event in open_study(study).history():
         print(f"{event.time:%Y-%m-%d %H:%M:%S %z}\t{event.user}\t{event.subject or ''}\t{event.what}")
-
-
-# -- Commands about this computer, not about one study.
 
 
 @app.command("doctor")

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import voxelkeep
-from voxelkeep import display, learning, maps, outlook, study
+from voxelkeep import display, learning, study
 from voxelkeep.errors import InputError
 from voxelkeep_app.cli.terminal import (
     AsJson,
@@ -21,7 +19,6 @@ from voxelkeep_app.cli.terminal import (
     VersionNumber,
     open_study,
     print_match,
-    print_table,
     show_progress,
     with_fixes,
 )
@@ -202,117 +199,3 @@ def export_model(
     if voxel_map:
         inspection = opened.inspect(subject, model, version)
         opened.export_voxel_map(inspection, voxel_map, overwrite)
-
-
-# -- The command that says whether a subject is worth more sessions.
-
-
-@app.command("outlook")
-def show_outlook(
-    study: StudyPath,
-    subject: Annotated[str | None, typer.Option(metavar="ID", help="Default: every subject.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Say whether a subject is worth more sessions, with the evidence and a forecast."""
-    opened = open_study(study)
-    outlooks = opened.outlook.of_all() if subject is None else [opened.outlook.of(subject)]
-    if as_json:
-        print(json.dumps({"subjects": [each.model_dump(mode="json") for each in outlooks]}, indent=2))
-        return
-
-    if opened.settings.simulated:
-        print(display.SIMULATED)
-    if not outlooks:
-        print("No session yet. Add one with `voxelkeep add`.")
-    for each in outlooks:
-        _print_outlook(each)
-    if any(each.curve for each in outlooks):
-        print(outlook.SCORE_NOTE)
-
-
-def _print_outlook(result: outlook.Outlook) -> None:
-    """Prints a subject's verdict, and below it each finding and the forecast."""
-    print(f"{result.subject}: {result.verdict_name}. {result.reason}")
-    for finding in result.findings:
-        print(f"  {outlook.TOPIC_NAMES[finding.topic]} ({outlook.GRADE_NAMES[finding.grade]}): {finding.text}")
-    if result.others:
-        print(f"    {result.others_sentence()}")
-    print(f"  Forecast: {result.forecast.text}")
-
-
-# -- Commands for the noise ceiling and the maps.
-
-
-_MAP_HELP = "ceiling, contribution, explained, share, averaged, ncsnr, field-x, field-y, field-size or coverage."
-_OUT_HELP = "Its ending decides: .nii.gz, .func.gii or .dscalar.nii, like the input; .npy; .png; or .csv for tables."
-_ANATOMY_HELP = "A volume in the betas' space, or a surface for each hemisphere. It is remembered."
-_ATLAS_HELP = "One file, or one for each hemisphere. It is remembered."
-
-
-def _measure(study: voxelkeep.Study, subject: str, model: str | None, version: int | None) -> maps.BrainMaps:
-    """Gives a subject's maps. It shows progress if they must be measured, and any problem with their files."""
-    measured = study.maps.try_measure(subject, model, version)
-    if isinstance(measured, int):
-        with show_progress() as bar:
-            study.jobs.wait(measured, bar.watch)
-        measured = study.maps.measure(subject, model, version)
-    for problem in measured.problems:
-        typer.echo(problem, err=True)
-    return measured
-
-
-@app.command("ceiling")
-def ceiling(
-    study: StudyPath,
-    subject: Subject,
-    model: ModelName = None,
-    version: VersionNumber = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show the noise ceiling, and the share of it that a model explains, by region and session."""
-    figures = _measure(open_study(study), subject, model, version).figures
-    if as_json:
-        print(figures.model_dump_json(indent=2, ensure_ascii=True))
-        return
-
-    if figures.simulated:
-        print(display.SIMULATED)
-    sentences = (maps.ceiling_sentence(figures), maps.share_sentence(figures), maps.details_sentence(figures))
-    print("\n".join(sentence for sentence in sentences if sentence))
-    for table in (maps.region_table(figures), maps.session_table(figures)):
-        if table.rows:
-            print()
-            print_table(*table)
-    print(maps.TERMS)
-
-
-@app.command("maps")
-def write_map(
-    study: StudyPath,
-    subject: Subject,
-    out: Annotated[list[Path] | None, typer.Option(metavar="FILE", help=_OUT_HELP)] = None,
-    name: Annotated[str, typer.Option("--map", metavar="NAME", help=_MAP_HELP)] = "ceiling",
-    anatomy: Annotated[list[Path] | None, typer.Option(metavar="FILE", help=_ANATOMY_HELP)] = None,
-    atlas: Annotated[list[Path] | None, typer.Option(metavar="FILE", help=_ATLAS_HELP)] = None,
-    forget: Annotated[bool, typer.Option("--forget", help="Forget the earlier anatomy and atlas.")] = False,
-    model: ModelName = None,
-    version: VersionNumber = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Draw or export a map of the noise ceiling, the voxels' contributions or their receptive fields."""
-    if not (out or anatomy or atlas or forget):
-        raise InputError(
-            "missing_option", "Name a file to write (--out), or give the anatomy (--anatomy) or the atlas (--atlas)."
-        )
-    opened = open_study(study)
-    if anatomy or forget:
-        opened.maps.set_anatomy(subject, anatomy)
-    if atlas or forget:
-        opened.maps.set_atlas(subject, atlas)
-    if not out:
-        return
-
-    measured = _measure(opened, subject, model, version)
-    for path in out:
-        for written in opened.maps.export(measured, path, name, overwrite):
-            print(f"Wrote {written}")

@@ -10,7 +10,7 @@ import typer
 
 import voxelkeep
 from voxelkeep.text import pairs
-from voxelkeep_app.cli.terminal import StudyPath, open_study, print_table, show_progress, with_fixes
+from voxelkeep_app.cli.terminal import StudyPath, open_study, show_progress
 from voxelkeep_app.system_libraries import require_window
 
 app = typer.Typer()
@@ -73,32 +73,3 @@ def settings(
     if changes:
         opened.configure(**pairs(changes))
     print(json.dumps(opened.settings.model_dump(mode="json"), indent=2, ensure_ascii=False))
-
-
-# -- The command that shows and steers a study's jobs.
-
-
-@app.command("jobs")
-def jobs(
-    study: StudyPath,
-    cancel: Annotated[int | None, typer.Option(metavar="JOB", help="Cancel this one.")] = None,
-    retry: Annotated[int | None, typer.Option(metavar="JOB", help="Queue this one again.")] = None,
-    log: Annotated[int | None, typer.Option(metavar="JOB", help="Print this one's results and log.")] = None,
-) -> None:
-    """List the open and the latest jobs. One whose worker has died is started again."""
-    queue = open_study(study).jobs
-    if cancel is not None:
-        queue.cancel(cancel)
-    if retry is not None:
-        queue.retry(retry)
-    queue.resume()
-    if log is not None:
-        job = queue.get(log)
-        print(job.model_copy(update={"message": with_fixes(job.message, job.fixes)}).details)
-        return
-
-    rows = []
-    for job in queue.recent():
-        state = f"{job.fraction:.0%}" if job.state == "running" else job.state
-        rows.append([str(job.id), job.title, state, with_fixes(job.message, job.fixes)])
-    print_table("", ["Job", "What", "State", "Message"], rows)

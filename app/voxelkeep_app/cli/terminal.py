@@ -103,9 +103,6 @@ def print_session(subject: str, session: study.SessionStatus) -> None:
         print(f"  {flag.code}: {with_fixes(flag.message, flag.fixes)}")
 
 
-# -- Shows a command's progress on stderr, and its jobs' results on stdout.
-
-
 class ProgressDisplay:
     """A bar on a terminal; in a log, a line for each tenth of the work.
 
