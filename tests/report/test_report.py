@@ -1,6 +1,8 @@
 import csv
 import re
 import shutil
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import pypdf
@@ -123,3 +125,11 @@ def test_the_points_of_a_curve_share_one_pool(learned, tmp_path):
     assert Image.open(tmp_path / "chart.png").width > 1000 and "Top-1 of 60" in (tmp_path / "chart.svg").read_text()
     last = table(tmp_path / "chart.csv")[-1]
     assert float(last["Top-1 of 60"]) == pytest.approx(model(learned, "mlp").active.brain_to_image.top1)
+
+
+def test_queueing_a_report_loads_nothing_that_writes_one():
+    program = (
+        "import sys; from voxelkeep.report import queue_reports; "
+        "print(sorted({'numpy', 'jinja2', 'typst', 'matplotlib'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"

@@ -1,3 +1,5 @@
+from .study_report import gather_study_report as gather_study_report
+from .subject_report import gather_report as gather_report
 from .writing import ReportRequest as ReportRequest
 from .writing import all_reports as all_reports
 from .writing import queue_reports as queue_reports

@@ -5,20 +5,13 @@ from __future__ import annotations
 import base64
 import json
 import tempfile
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import jinja2
-import typst
-
 from voxelkeep import display
-from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell, Chart
-from voxelkeep.study.curves import ModelCurves
-from voxelkeep.study.sessions import SessionStatus
 
 Tone = Literal["plain", "neutral", "good", "warning", "note"]
 
@@ -96,6 +89,13 @@ class Document:
     tables: dict[str, list[list[Cell]]] = field(default_factory=dict)  # unrounded, for CSV
 
 
+def table_names(subject: str | None, number: int | None) -> tuple[str, ...]:
+    """Names the CSV tables of the report on the study (no subject), on a subject (no number) or on a session."""
+    if subject is None:
+        return "subjects", "waiting"
+    return ("sessions", "scores") if number is None else ("sessions", "scores", "runs", "trials")
+
+
 def figures(*charts: Chart) -> list[Block]:
     """Puts the charts that have points into one block. If none has, there is no block."""
     shown = [chart for chart in charts if not chart.is_empty]
@@ -151,6 +151,8 @@ def _data_url(name: str, image: bytes) -> str:
 
 def as_html(document: Document) -> bytes:
     """Renders a document as one page that holds its own images."""
+    import jinja2  # Imported late, so that queueing a report does not wait for it.
+
     data, images = _template_input(document)
     urls = {name: _data_url(name, image) for name, image in images.items()}
     source = (_TEMPLATES / "report.html").read_text("utf-8")
@@ -160,6 +162,8 @@ def as_html(document: Document) -> bytes:
 
 def as_pdf(document: Document) -> bytes:
     """Typesets a document with Typst, which reads its inputs from a temporary folder."""
+    import typst  # Imported late, so that queueing a report does not wait for it.
+
     data, images = _template_input(document)
     inputs = {
         **images,
@@ -185,33 +189,3 @@ def settings_text(values: dict[str, object]) -> str:
         elif value is not None:
             phrases.append(f"{key} {value}")
     return ", ".join(phrases)
-
-
-def _model_table(model: ModelCurves) -> Table:
-    """Tabulates when, how and where a model's latest version was made."""
-    version = model.versions[-1]
-    parent = version.parent or "scratch"
-    software = settings_text(dict(version.record.software))
-    rows = [
-        ["Version", f"{version.version}, from {parent}, made {version.created:%Y-%m-%d %H:%M} UTC"],
-        ["Recipe", settings_text(model.recipe.model_dump())],
-        ["Settled on", settings_text(dict(version.record.chosen))],
-        ["Size and time", wording.cost(version.record)],
-        ["Software", software],
-    ]
-    if version.donors:
-        rows.append(["Borrowed from", ", ".join(version.donors)])
-    return Table(f"Model {model.name}", header=[], rows=rows)
-
-
-def provenance_section(methods: str, session: SessionStatus | None, models: Sequence[ModelCurves]) -> Section:
-    """Gives the paragraph of methods, if there is one, each model's origin, and the session's input files."""
-    blocks: list[Block] = []
-    if methods:
-        blocks.append(Paragraph(methods, label="Methods"))
-    for model in models:
-        blocks.append(_model_table(model))
-    if session:
-        sources = [list(source) for source in session.imported.sources]
-        blocks.append(Table("Input files, by SHA-256", header=[], rows=sources))
-    return Section("Provenance", blocks)

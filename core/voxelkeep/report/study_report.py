@@ -11,7 +11,17 @@ from voxelkeep.display.charts import Cell, bounded_cells
 from voxelkeep.metrics.scores import Score
 from voxelkeep.outlook.assessment import study_outlooks
 from voxelkeep.outlook.results import SCORE_NAME, SCORE_NOTE, TOPIC_NAMES, Outlook, study_charts
-from voxelkeep.report.document import SIGNATURE, Block, Document, Paragraph, Section, Table, figures, with_bounds
+from voxelkeep.report.document import (
+    SIGNATURE,
+    Block,
+    Document,
+    Paragraph,
+    Section,
+    Table,
+    figures,
+    table_names,
+    with_bounds,
+)
 from voxelkeep.report.session_sections import outlook_tone
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, read_settings
@@ -196,5 +206,5 @@ def gather_study_report(db: Db, study_name: str) -> Document:
         subtitle=f"Study {study_name}. {SIGNATURE} {date.today()}.",
         banner=wording.SIMULATED if read_settings(db).simulated else "",
         sections=[section for section in sections if section.blocks],
-        tables={"subjects": _subject_rows(subjects), "waiting": _waiting_rows(waiting)},
+        tables=dict(zip(table_names(None, None), [_subject_rows(subjects), _waiting_rows(waiting)], strict=True)),
     )

@@ -13,8 +13,8 @@ from voxelkeep.errors import DamagedStudy
 from voxelkeep.maps.voxel_maps import session_ceiling_in_words, subject_ceiling_in_words
 from voxelkeep.outlook.assessment import subject_outlook
 from voxelkeep.report import model_sections, session_sections
-from voxelkeep.report.document import SIGNATURE, Block, Document, Paragraph, Section, Strip, figures, provenance_section
-from voxelkeep.report.methods import methods_paragraph
+from voxelkeep.report.document import SIGNATURE, Block, Document, Paragraph, Section, Strip, figures, table_names
+from voxelkeep.report.methods import methods_paragraph, provenance_section
 from voxelkeep.report.model_sections import ShownModels, examples_section, sort_models
 from voxelkeep.report.session_sections import outlook_section, outlook_verdict
 from voxelkeep.store import lookup
@@ -137,10 +137,9 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
     methods = methods_paragraph(settings, headline, statuses) if headline else ""
     sections.append(provenance_section(methods, session=session, models=models))
 
-    tables = {"sessions": session_sections.session_rows(so_far), "scores": model_sections.score_rows(models)}
+    tables = [session_sections.session_rows(so_far), model_sections.score_rows(models)]
     if session and session_row:
-        tables["runs"] = session_sections.run_rows(session)
-        tables["trials"] = _trial_rows(db, session_row, rankings)
+        tables += [session_sections.run_rows(session), _trial_rows(db, session_row, rankings)]
 
     topic = "summary" if number is None else f"session {number}"
     return Document(
@@ -149,5 +148,5 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
         banner=wording.SIMULATED if settings.simulated else "",
         sections=[section for section in sections if section.blocks],
         thumbnails=_tile_pictures(db, sections),
-        tables=tables,
+        tables=dict(zip(table_names(subject_name, number), tables, strict=True)),
     )

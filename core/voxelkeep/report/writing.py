@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from voxelkeep import display
+from voxelkeep import display, report
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, as_csv
 from voxelkeep.errors import WouldOverwrite
@@ -13,9 +13,7 @@ from voxelkeep.jobs.lease import Lease
 from voxelkeep.jobs.queue import submit
 from voxelkeep.jobs.scheduling import JobRequest
 from voxelkeep.progress import Progress
-from voxelkeep.report.document import Document, as_html, as_pdf
-from voxelkeep.report.study_report import gather_study_report
-from voxelkeep.report.subject_report import gather_report
+from voxelkeep.report.document import Document, as_html, as_pdf, table_names
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.layout import report_name, tables_folder
@@ -53,19 +51,13 @@ def report_output(db: Db, store: Store, subject: str | None, number: int | None,
     return Output(store, "study report" if subject is None else "report", participants, overwrite, session=number)
 
 
-def _table_names(subject: str | None, number: int | None) -> tuple[str, ...]:
-    if subject is None:
-        return "subjects", "waiting"
-    return ("sessions", "scores") if number is None else ("sessions", "scores", "runs", "trials")
-
-
 def require_free_for_reports(store: Store, request: ReportRequest) -> None:
     """Refuses at once what the job would refuse, naming all the files that are in the way."""
     paths = []
     with store.read() as db:
         for number, out in request.outputs:
             report_output(db, store, request.subject, number, out, request.overwrite)
-            paths += [out, *(tables_folder(out) / f"{name}.csv" for name in _table_names(request.subject, number))]
+            paths += [out, *(tables_folder(out) / f"{name}.csv" for name in table_names(request.subject, number))]
     Output(store, overwrite=request.overwrite).require_free(paths)
 
 
@@ -117,9 +109,9 @@ def write_report(store: Store, subject: str | None, number: int | None, out: Pat
     with store.read() as db:
         output = report_output(db, store, subject, number, out, overwrite)
         if subject is None:
-            document = gather_study_report(db, store.root.name)
+            document = report.gather_study_report(db, store.root.name)
         else:
-            document = gather_report(db, store.files, subject, number)
+            document = report.gather_report(db, store.files, subject, number)
     with replace(output, images=document.thumbnails).files(out.parent) as draft:
         (draft / out.name).write_bytes(RENDERERS[out.suffix.casefold()](document))
         write_tables(document, tables_folder(draft / out.name))

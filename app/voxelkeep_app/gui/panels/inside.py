@@ -1,6 +1,7 @@
 """Inside a model: its embeddings, its filters, and the voxels that carry the signal."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 from voxelkeep.study import Inspection, SubjectStatus
 from voxelkeep_app.gui.live_study import Awaiting
@@ -8,7 +9,9 @@ from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, VersionChoice, button, column, holding, label, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
-from voxelkeep_app.gui.widgets.plot import Slices
+
+if TYPE_CHECKING:
+    from voxelkeep_app.gui.widgets.plot import Slices
 
 
 class InsidePanel(Panel):

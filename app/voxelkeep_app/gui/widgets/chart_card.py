@@ -3,6 +3,7 @@
 import html
 import re
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QLabel, QToolButton
 
@@ -11,7 +12,9 @@ from voxelkeep_app.gui.background import in_turn
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import Card, column, icon, label, row, show_text
-from voxelkeep_app.gui.widgets.plot import LegendEntry, Plot
+
+if TYPE_CHECKING:
+    from voxelkeep_app.gui.widgets.plot import LegendEntry, Plot
 
 _SHORT_LEGEND = 36  # characters that fit beside the title
 _LONGEST_ENTRY = 32  # characters
