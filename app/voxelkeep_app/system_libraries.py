@@ -1,4 +1,4 @@
-"""Whether the window can open here. Qt aborts the process if it lacks a library, so this is asked before it."""
+"""Checks whether the window can open. Qt aborts the process if it lacks a library, so these checks come first."""
 
 from __future__ import annotations
 
@@ -46,38 +46,34 @@ def missing_packages(libraries: dict[str, str]) -> list[str]:
 
 
 def has_display() -> bool:
-    """Says whether Qt has somewhere to draw. Only Linux is checked."""
+    """Checks that Qt has a display to draw on. Only Linux is checked."""
     if sys.platform != "linux":
         return True
     return any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))
 
 
-def libraries_cure() -> str:
-    """Says how to install the libraries that Qt lacks. The text is empty if none is missing."""
+def _install_advice() -> str:
+    """Returns the advice on installing the libraries that Qt lacks, or "" if none is missing."""
     default_platform = "wayland" if "WAYLAND_DISPLAY" in os.environ else "xcb"
     uses_x11 = os.environ.get("QT_QPA_PLATFORM", default_platform) == "xcb"
-    needed = (ALWAYS | FOR_X11) if uses_x11 else ALWAYS
-    missing = missing_packages(needed)
-    if not missing:
-        return ""
-    return f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}"
+    missing = missing_packages((ALWAYS | FOR_X11) if uses_x11 else ALWAYS)
+    return f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}" if missing else ""
 
 
 def require_window() -> None:
-    """Raises an error, with its cure, if Qt could not start here."""
+    """Raises an error that says what to do if Qt could not start here."""
     if not has_display():
         message = "There is no display for the window. The command line does the same: voxelkeep --help"
         raise VoxelkeepError("no_display", message)
-    if cure := libraries_cure():
-        raise VoxelkeepError("missing_libraries", f"The window needs system libraries that this computer lacks. {cure}")
+    if fix := _install_advice():
+        raise VoxelkeepError("missing_libraries", f"The window needs system libraries that this computer lacks. {fix}")
 
 
 def window_finding() -> maintenance.Finding:
     """Checks whether the window can open, for `voxelkeep doctor`."""
-    if cure := libraries_cure():
-        return maintenance.Finding("Window", "Qt lacks system libraries.", cure, is_problem=True)
+    if fix := _install_advice():
+        return maintenance.Finding("Window", "Qt lacks system libraries.", fix, is_problem=True)
     if not has_display():
-        return maintenance.Finding(
-            "Window", "There is no display.", "Use the command line, a remote desktop, or ssh -X."
-        )
+        fix = "Use the command line, a remote desktop, or ssh -X."
+        return maintenance.Finding("Window", "There is no display.", fix)
     return maintenance.Finding("Window", "There is a display, and Qt has its system libraries.")

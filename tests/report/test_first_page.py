@@ -4,7 +4,7 @@ import pypdf
 
 from tests.report.test_report import Page, table
 from voxelkeep.display import wording
-from voxelkeep.report.model_sections import sort_models
+from voxelkeep.report.model_sections import group_models
 
 
 def pages(path):
@@ -15,7 +15,7 @@ def words(page):
     return " ".join(page.extract_text().split())
 
 
-def test_a_sessions_first_page_has_the_verdict_the_curve_and_pictures_and_no_details(learned, tmp_path):
+def test_a_sessions_first_page_has_the_verdict_the_curve_and_images_and_no_details(learned, tmp_path):
     learned.report("s1", 4, tmp_path / "r.pdf")
     first, second, *_ = pages(tmp_path / "r.pdf")
     best = learned.status().subject("s1").best_model
@@ -47,6 +47,6 @@ def test_a_model_that_says_the_same_is_only_named_and_stays_in_the_tables(study,
 def test_a_model_that_differs_is_shown(learned):
     linear = learned.curves("s1")[0]
     behind = replace(linear, name="behind", versions=linear.versions[:-1])
-    shown = sort_models([behind, linear, replace(behind, name="copy")], headline=linear)
-    assert [model.name for model in shown.distinct] == ["linear", "behind"]
-    assert [(twin.model.name, twin.same_as.name) for twin in shown.twins] == [("copy", "behind")]
+    groups = group_models([behind, linear, replace(behind, name="copy")], headline=linear)
+    assert [model.name for model in groups.distinct] == ["linear", "behind"]
+    assert [(model.name, same_as.name) for model, same_as in groups.equivalent] == [("copy", "behind")]

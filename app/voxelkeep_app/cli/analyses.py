@@ -56,7 +56,6 @@ def show_outlook(
 
 
 def _print_outlook(result: outlook.Outlook) -> None:
-    """Prints a subject's verdict, and below it each finding and the forecast."""
     print(f"{result.subject}: {result.verdict_name}. {result.reason}")
     for finding in result.findings:
         print(f"  {outlook.TOPIC_NAMES[finding.topic]} ({outlook.GRADE_NAMES[finding.grade]}): {finding.text}")
@@ -66,7 +65,7 @@ def _print_outlook(result: outlook.Outlook) -> None:
 
 
 def _measure(study: voxelkeep.Study, subject: str, model: str | None, version: int | None) -> maps.BrainMaps:
-    """Gives a subject's maps. It shows progress if they must be measured, and any problem with their files."""
+    """Returns a subject's maps, with a progress bar if they must be measured first. Problems go to stderr."""
     measured = study.maps.try_measure(subject, model, version)
     if isinstance(measured, int):
         with show_progress() as bar:

@@ -1,4 +1,4 @@
-"""Commands that decide about sessions, correct slips, and undo either."""
+"""Commands that accept and exclude sessions, correct mistakes, and undo either."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ from typing import Annotated
 import typer
 
 from voxelkeep import display
-from voxelkeep.errors import InputError
 from voxelkeep_app.cli.sessions import Labels, Resample, Threshold
 from voxelkeep_app.cli.terminal import (
     Reason,
     SessionNumber,
     StudyPath,
     Subject,
+    Yes,
     open_study,
     print_session,
+    require_yes,
     show_progress,
 )
 
@@ -102,14 +103,11 @@ def remove_session(
     study: StudyPath,
     subject: Subject,
     session: SessionNumber,
-    yes: Annotated[bool, typer.Option("--yes", help="Confirm it.")] = False,
+    yes: Yes = False,
     reason: Reason = "",
 ) -> None:
     """Take a session out of the study. Its betas are kept, so that this can be undone."""
-    if not yes:
-        raise InputError(
-            "confirmation_needed", f"This takes session {session} of {subject} out of the study. Add --yes to go ahead."
-        )
+    require_yes(yes, f"This takes session {session} of {subject} out of the study.")
     open_study(study).remove_session(subject, session, reason)
     print(f"Removed session {session} of {subject}. `voxelkeep undo` brings it back.")
 

@@ -116,7 +116,7 @@ def search(
 
 
 def _print_search(result: searches.SearchResult, out: Path | None, has_chosen_trials: bool) -> None:
-    """Prints a search's summary and scores. Trials are listed if they were asked for, or are all there is to show."""
+    """Prints a search's summary and scores. Trials are listed if they were chosen, or if there is nothing else."""
     if result.simulated:
         print(display.SIMULATED)
     print(searches.search_summary(result))
@@ -139,7 +139,6 @@ def _print_search(result: searches.SearchResult, out: Path | None, has_chosen_tr
 
 
 def _print_trial(trial: searches.TrialResult) -> None:
-    """Prints the images that one trial retrieved, and its likeliest classes."""
     heading = f"Session {trial.session}, trial {trial.trial}" if trial.session else f"Trial {trial.trial}"
     if trial.shown:
         heading += f", shown {trial.shown}"

@@ -1,4 +1,4 @@
-"""The `voxelkeep` command. Exit 0 on success, 2 for input that is refused, 3 if a session waits for a person."""
+"""The `voxelkeep` command. It exits with 0 on success, 2 for refused input, and 3 if a session needs review."""
 
 import gc
 import glob
@@ -27,7 +27,7 @@ for group in (studies, sessions, decisions, models, results, analyses, galleries
 
 
 def _matching_files(pattern: str) -> list[str]:
-    """Expands the wildcards that a shell has left, as Windows' do. Anything else stays as it is."""
+    """Expands wildcards, which the shells of Windows leave to the program. Any other text is returned as it is."""
     if Path(pattern).exists() or not any(wildcard in pattern for wildcard in "*?"):
         return [pattern]
     return sorted(glob.glob(pattern.replace("[", "[[]"))) or [pattern]  # noqa: PTH207 (it may be absolute)
@@ -51,7 +51,7 @@ def _repeat_options(arguments: Sequence[str]) -> list[str]:
 
 
 def _implies_open(arguments: Sequence[str]) -> bool:
-    """Says whether the arguments are those of `voxelkeep [STUDY]`, which leaves out the word `open`."""
+    """Checks for the short form `voxelkeep [STUDY]`, which leaves out the word `open`."""
     if not arguments:
         return True
     commands = {command.name for command in app.registered_commands}
@@ -74,10 +74,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    """Runs the command that this process was started with, and exits."""
-    gc.set_threshold(100_000)  # Loading libraries makes many objects and no garbage.
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show is no reason to fail.
+    gc.set_threshold(100_000)  # Importing libraries creates many objects, but no garbage.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot encode must not raise an error.
         sys.stdout.reconfigure(errors="backslashreplace")
     code = run(sys.argv[1:])
-    gc.freeze()  # Python would otherwise go through them all once more as it exits.
+    gc.freeze()  # Otherwise Python scans all those objects once more as it exits.
     sys.exit(code)

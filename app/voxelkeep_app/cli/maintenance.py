@@ -9,8 +9,17 @@ import typer
 
 import voxelkeep
 from voxelkeep import display
-from voxelkeep.errors import InputError
-from voxelkeep_app.cli.terminal import Overwrite, StudyPath, Subject, open_study, print_table, show_progress, with_fixes
+from voxelkeep_app.cli.terminal import (
+    Overwrite,
+    StudyPath,
+    Subject,
+    Yes,
+    open_study,
+    print_table,
+    require_yes,
+    show_progress,
+    with_fixes,
+)
 from voxelkeep_app.system_libraries import window_finding
 
 app = typer.Typer()
@@ -96,14 +105,9 @@ def prune(
 
 
 @app.command("remove-subject")
-def remove_subject(
-    study: StudyPath, subject: Subject, yes: Annotated[bool, typer.Option("--yes", help="Confirm it.")] = False
-) -> None:
+def remove_subject(study: StudyPath, subject: Subject, yes: Yes = False) -> None:
     """Erase a subject who has withdrawn consent."""
-    if not yes:
-        raise InputError(
-            "confirmation_needed", f"This erases everything of {subject}, and cannot be undone. Add --yes to go ahead."
-        )
+    require_yes(yes, f"This erases everything of {subject}, and cannot be undone.")
     with show_progress() as bar:
         remarks = open_study(study).remove_subject(subject, watcher=bar.watch)
     print(display.removed(subject, remarks))

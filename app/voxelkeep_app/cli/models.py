@@ -1,4 +1,4 @@
-"""Commands that train and choose models."""
+"""Commands that update, activate, add and remove models."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import typer
 from voxelkeep import study
 from voxelkeep.text import parse_changes
 from voxelkeep_app.cli.terminal import (
-    NEEDS_A_PERSON,
     StudyPath,
     Subject,
     open_study,
@@ -19,6 +18,8 @@ from voxelkeep_app.cli.terminal import (
 )
 
 app = typer.Typer()
+
+_EXIT_NEEDS_REVIEW = 3
 
 Model = Annotated[str, typer.Option(metavar="NAME")]
 
@@ -38,19 +39,15 @@ def update(
         if not new_versions:
             print("Nothing to learn.")
 
-    is_any_held = False
-    for subject_status in opened.status().subjects:
-        if subject is not None and subject_status.id != subject:
-            continue
-        for session in subject_status.sessions:
-            if session.needs_decision:
-                _print_doubts(subject_status.id, session)
-                is_any_held = True
-    if is_any_held:
-        raise typer.Exit(NEEDS_A_PERSON)
+    subjects = [status for status in opened.status().subjects if subject in (None, status.id)]
+    to_review = [(status.id, session) for status in subjects for session in status.sessions if session.needs_decision]
+    for name, session in to_review:
+        _print_blocking_flags(name, session)
+    if to_review:
+        raise typer.Exit(_EXIT_NEEDS_REVIEW)
 
 
-def _print_doubts(subject: str, session: study.SessionStatus) -> None:
+def _print_blocking_flags(subject: str, session: study.SessionStatus) -> None:
     reasons = " ".join(f"{flag.code}: {with_fixes(flag.message, flag.fixes)}" for flag in session.flags if flag.holds)
     state = "was learned, and is now in doubt" if session.state == "learned" else "is held"
     print(f"{subject}, session {session.number} {state}. {reasons} Accept, replace or exclude it.", file=sys.stderr)

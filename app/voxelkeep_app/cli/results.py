@@ -1,4 +1,4 @@
-"""Commands that show and export results."""
+"""Commands that show a study's status and retrievals, and export reports, betas and models."""
 
 from __future__ import annotations
 
@@ -49,7 +49,6 @@ def status(study: StudyPath, as_json: AsJson = False) -> None:
 
 
 def _print_sessions(subject: study.SubjectStatus) -> None:
-    """Prints a table of a subject's sessions, each with its flags below it."""
     print("  session  state     signal   used/trials  responses  weight  verdict")
     for session in subject.sessions:
         used = f"{session.used_trials}/{session.trials}"
@@ -65,7 +64,6 @@ def _print_sessions(subject: study.SubjectStatus) -> None:
 
 
 def _print_models(subject: study.SubjectStatus) -> None:
-    """Prints the active version of each of a subject's models, with its score and verdict."""
     for model in subject.models:
         if not model.active:
             print(f"  {model.name}: nothing learned yet")
@@ -99,22 +97,15 @@ def retrieve(
     as_json: AsJson = False,
 ) -> None:
     """List the images that a model retrieves for one trial."""
-    mode = _retrieval_mode(averaged, image_to_brain)
+    if averaged and image_to_brain:
+        raise InputError("conflicting_options", "Choose --averaged or --image-to-brain, not both.")
+    direction: learning.Mode = "image_to_brain" if image_to_brain else "brain_to_image"
+    mode: learning.Mode = "repeats_averaged" if averaged else direction
     retrieval = open_study(study).retrieve(subject, session, trial, k=k, model=model, version=version, mode=mode)
     if as_json:
         print(retrieval.model_dump_json(indent=2, exclude_none=True, ensure_ascii=True))
     else:
         _print_retrieval(retrieval)
-
-
-def _retrieval_mode(averaged: bool, image_to_brain: bool) -> learning.Mode:
-    if averaged and image_to_brain:
-        raise InputError("conflicting_options", "Choose --averaged or --image-to-brain, not both.")
-    if averaged:
-        return "repeats_averaged"
-    if image_to_brain:
-        return "image_to_brain"
-    return "brain_to_image"
 
 
 def _print_retrieval(retrieval: study.Retrieval) -> None:
@@ -126,9 +117,7 @@ def _print_retrieval(retrieval: study.Retrieval) -> None:
     )
     print(display.ROLE_NOTES[retrieval.role])
     for rank, match in enumerate(retrieval.top, 1):
-        name = match.image
-        if match.trial:
-            name = f"session {match.session}, trial {match.trial}: {match.image}"
+        name = f"session {match.session}, trial {match.trial}: {match.image}" if match.trial else match.image
         probability = "" if match.probability is None else f"probability {display.probability(match.probability)}"
         print_match(rank, match.score, name, match.is_shown, probability)
 

@@ -1,16 +1,15 @@
-"""Commands that take sessions in."""
+"""Commands that import sessions, and that inspect a mask before it is used."""
 
 from __future__ import annotations
 
 import sys
 import time
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 import voxelkeep
-from voxelkeep import study
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
 from voxelkeep.text import pairs
 from voxelkeep_app.cli.terminal import (
@@ -28,7 +27,7 @@ from voxelkeep_app.cli.terminal import (
 
 app = typer.Typer()
 
-# The inbox takes only what is unchanged between two looks, so even `watch --once` looks twice.
+# The inbox imports only files that are unchanged between two polls, so even `watch --once` polls twice.
 _ONCE_SECONDS = 2
 
 SkipMissing = Annotated[bool, typer.Option("--skip-missing-images", help="Leave out trials whose image is not found.")]
@@ -51,7 +50,7 @@ ShiftEvents = Annotated[float, typer.Option(metavar="SECONDS", help="Add this to
 
 
 def _values_by_column(texts: list[str]) -> dict[str, list[str]]:
-    """Reads `COLUMN=VALUE,VALUE` options. An empty option names no column, and so clears an earlier choice."""
+    """Parses `COLUMN=VALUE,VALUE` options. An empty option names no column, and so clears an earlier choice."""
     values: dict[str, list[str]] = {}
     for text in filter(None, texts):
         ((column, listed),) = pairs([text]).items()
@@ -62,7 +61,7 @@ def _values_by_column(texts: list[str]) -> dict[str, list[str]]:
 def _parse_columns(
     texts: list[str] | None, keep: list[str] | None, drop: list[str] | None, ids_from: int | None
 ) -> dict[str, object] | None:
-    """Reads the options about the table, if there are any. An empty name leaves its role without a column."""
+    """Parses the options about the trial table, if there are any. An empty name leaves its role without a column."""
     columns: dict[str, object] = {role: name or None for role, name in pairs(texts).items()}
     images = [text.removeprefix("image=") for text in texts or () if text.startswith("image=")]
     if len(images) > 1:
@@ -139,7 +138,7 @@ def add(
             replace=replace,
             exclusions=exclusions,
         )
-        # Before any model, the check would first have to fetch CLIP. That is left to the update.
+        # Until the subject has a model, the check would have to download CLIP first, so it is left to the update.
         subject_status = opened.status().subject(subject)
         if subject_status and subject_status.best:
             try:
@@ -205,8 +204,7 @@ def add_dataset(
     try:
         with show_progress() as bar:
             for job in jobs:
-                ended = opened.jobs.follow(job, bar.watch_one_of_many)
-                if ended.state != "done":
+                if opened.jobs.follow(job, bar.watch_one_of_many).state != "done":
                     failures += 1
     except KeyboardInterrupt:
         for job in jobs:
@@ -216,15 +214,6 @@ def add_dataset(
     if failures:
         raise InputError("sessions_not_added", f"{failures} of {len(jobs)} sessions were not added.")
     print(f"Added {len(jobs)} sessions.")
-
-
-class _HeldSession(NamedTuple):
-    subject: str
-    number: int
-
-
-def _held_sessions(status: study.StudyStatus) -> set[_HeldSession]:
-    return {_HeldSession(subject.id, number) for subject in status.subjects for number in subject.undecided}
 
 
 @app.command("watch")
@@ -237,7 +226,7 @@ def watch(
     opened = open_study(study)
     print(f"Watching {opened.path / opened.settings.inbox}", file=sys.stderr)
     ended_jobs = {job.id for job in opened.jobs.recent(100) if not job.is_open}
-    held_before: set[_HeldSession] = set()
+    held_before: set[tuple[str, int]] = set()
     opened.poll_inbox()
     while True:
         time.sleep(_ONCE_SECONDS if once else every)
@@ -245,7 +234,7 @@ def watch(
         with show_progress(ended_jobs) as bar:
             opened.jobs.drain(bar.watch_one_of_many)
 
-        held = _held_sessions(opened.status())
+        held = {(subject.id, number) for subject in opened.status().subjects for number in subject.undecided}
         for subject, number in sorted(held - held_before):
             print_session(subject, opened.session(subject, number))
         held_before = held

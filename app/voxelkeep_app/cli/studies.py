@@ -1,4 +1,4 @@
-"""Commands that make and open studies."""
+"""Commands that create, open and configure studies."""
 
 from __future__ import annotations
 

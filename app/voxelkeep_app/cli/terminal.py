@@ -1,4 +1,4 @@
-"""What the commands share: common options, and the printing of tables and sessions."""
+"""What the commands share: options, the printing of fixes, tables and sessions, and the progress bar."""
 
 from __future__ import annotations
 
@@ -13,10 +13,9 @@ import typer
 
 import voxelkeep
 from voxelkeep import jobs, study
-from voxelkeep.errors import Fix
+from voxelkeep.errors import Fix, InputError
 from voxelkeep.progress import Progress, Tick
 
-NEEDS_A_PERSON = 3  # An exit code.
 # The flags and commands that are not spelled like their names in Python.
 _SPELLINGS = {
     "columns": "column",
@@ -41,11 +40,17 @@ Axes = Annotated[str | None, typer.Option("--layout", metavar="AXES", help="Such
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is recorded with who and when.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that is yours, or was edited.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Confirm it.")]
 
 
 def open_study(path: Path) -> voxelkeep.Study:
-    """Opens a study. The engine is imported only now, so that `--help` is quick."""
+    """Opens a study. The engine is first imported here, so that `--help` is quick."""
     return voxelkeep.Study(path)
+
+
+def require_yes(yes: bool, consequence: str) -> None:
+    if not yes:
+        raise InputError("confirmation_needed", f"{consequence} Add --yes to go ahead.")
 
 
 def _as_typed(fix: Fix) -> str:
@@ -68,10 +73,7 @@ def with_fixes(message: str, fixes: Sequence[Fix]) -> str:
 def print_table(caption: str, header: list[str], rows: list[list[str]]) -> None:
     """Prints a header and rows in aligned columns, with the caption, if any, below them."""
     lines = [header, *rows]
-    widths = []
-    for column in range(len(header)):
-        widths.append(max(len(line[column]) for line in lines))
-
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = [cell.ljust(width) for cell, width in zip(line, widths, strict=True)]
         print("  ".join(cells).rstrip())
@@ -90,7 +92,6 @@ def print_match(rank: int, score: float, name: str, is_shown: bool, probability:
 
 
 def print_session(subject: str, session: study.SessionStatus) -> None:
-    """Prints a session's size, weight, state and signal, then the notes from its import and its flags."""
     print(
         f"{subject}, session {session.number}: {session.used_trials:,} of {session.trials:,} trials used, "
         f"{session.voxels:,} voxels, weight {session.weight_in_words}. "
@@ -104,9 +105,10 @@ def print_session(subject: str, session: study.SessionStatus) -> None:
 
 
 class ProgressDisplay:
-    """A bar on a terminal; in a log, a line for each tenth of the work.
+    """Shows progress on stderr, and prints the results of jobs on stdout.
 
-    Give `progress` to work that runs in this process, and `watch` to a wait for a job.
+    On a terminal it draws a bar, and in a log it prints a line for each tenth of a job. Pass `progress` to work that
+    runs in this process, and `watch` to a call that waits for a job.
     """
 
     def __init__(self, ended_jobs: set[int]) -> None:
@@ -128,22 +130,21 @@ class ProgressDisplay:
         self._task = self.bar.add_task("", total=1)
         self._logged_tenth = 0
         self._ended_jobs = ended_jobs
-        self._printed_results: dict[int, int] = {}  # How many lines, by job.
+        self._printed_results: dict[int, int] = {}  # The number of lines printed so far, by the job's id.
         self.progress = Progress(self._move_bar)
 
     def _move_bar(self, tick: Tick) -> None:
         self.bar.update(self._task, description=tick.message, completed=tick.fraction)
 
     def watch(self, job: jobs.Job) -> None:
-        """Shows how far a job has got, and prints those of its results that are new."""
+        """Shows a job's progress, and prints the results that it has added since the last call."""
         message = "Waiting for earlier jobs" if job.state == "queued" else job.message
         self._move_bar(Tick(message, job.fraction))
 
-        if self.bar.disable and job.state == "running":
-            tenth = int(10 * job.fraction)
-            if tenth != self._logged_tenth:
-                self._logged_tenth = tenth
-                print(f"{job.fraction:4.0%} {message}", file=sys.stderr)
+        tenth = int(10 * job.fraction)
+        if self.bar.disable and job.state == "running" and tenth != self._logged_tenth:
+            self._logged_tenth = tenth
+            print(f"{job.fraction:4.0%} {message}", file=sys.stderr)
 
         already_printed = self._printed_results.get(job.id, 0)
         for line in job.results[already_printed:]:
@@ -151,7 +152,7 @@ class ProgressDisplay:
         self._printed_results[job.id] = len(job.results)
 
     def watch_one_of_many(self, job: jobs.Job) -> None:
-        """Watches a job from its start to its end. If it ends badly, this says so, once."""
+        """Like `watch`, but skips queued and ended jobs, and reports once if a job did not succeed."""
         if job.id in self._ended_jobs or job.state == "queued":
             return
         self.watch(job)
@@ -164,9 +165,9 @@ class ProgressDisplay:
 
 @contextmanager
 def show_progress(ended_jobs: set[int] | None = None) -> Iterator[ProgressDisplay]:
-    """Gives a display, whose bar is shown until the block ends.
+    """Yields a display, whose bar is shown until the block ends.
 
-    `ended_jobs` holds the ids that `watch_one_of_many` passes over. It adds to the set, so displays can share one.
+    `watch_one_of_many` skips the ids in `ended_jobs`, and adds to that set, so several displays can share it.
     """
     display = ProgressDisplay(set() if ended_jobs is None else ended_jobs)
     with display.bar:

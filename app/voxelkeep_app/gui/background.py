@@ -76,9 +76,6 @@ def _shut_down(thread: ThreadPoolExecutor, *_: object) -> None:
     thread.shutdown(wait=False)
 
 
-# -- Spreads slow drawing over turns of the event loop, so that clicks and keys get theirs in between.
-
-
 _PAUSE_MS = 12
 _waiting: dict[Callable[[], None], QObject] = {}  # each piece of work and its owner, oldest first
 

@@ -193,9 +193,6 @@ class LiveStudy(QObject):
         self.changed.emit()
 
 
-# -- Asks the study for something that a job may first have to compute.
-
-
 class Awaiting(QObject):
     """A question to the study, which is asked again once the job that it waits for is done."""
 

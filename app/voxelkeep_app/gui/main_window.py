@@ -40,9 +40,6 @@ from voxelkeep_app.gui.study_view import StudyView
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import STRETCH, SideBySide, button, column, holding, label, row, show_message
 
-# -- The first screen: recent studies, a new one, or the demo.
-
-
 _MOST_RECENT = 8
 
 
@@ -95,9 +92,6 @@ class Welcome(QWidget):
         self.message.setText(
             working_on or "New here? The demo has a simulated subject, with one session left to learn."
         )
-
-
-# -- The window: its menus, its remembered layout, and which study it shows.
 
 
 _SIZE = (1280, 720)

@@ -32,9 +32,6 @@ from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import button, column, label, row, show_message, show_text, tooltip
 from voxelkeep_app.gui.widgets.paths import OpenSavedButton
 
-# -- The line at the bottom of the window: what is running, or how the last job ended.
-
-
 _BAR_STEPS = 1000
 
 
@@ -107,9 +104,6 @@ class JobBar(QWidget):
     def _cancel(self) -> None:
         if jobs := self._live.open_jobs:
             self._live.act(lambda: self._live.study.jobs.cancel(jobs[0].id))
-
-
-# -- An open study: its subjects, the one next action, and the tabs.
 
 
 _MOST_INBOX_PROBLEMS = 2

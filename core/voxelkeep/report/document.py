@@ -1,4 +1,8 @@
-"""A report's content, before it is HTML or PDF. The templates tell blocks apart by their `kind`."""
+"""A report's content as plain data, and its rendering as self-contained HTML or as PDF.
+
+Both templates take the document as data, so what users wrote is never read as markup. They tell blocks apart by their
+`kind`.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ import tempfile
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from voxelkeep import display
 from voxelkeep.display.charts import Cell, Chart
@@ -16,11 +20,12 @@ from voxelkeep.display.charts import Cell, Chart
 Tone = Literal["plain", "neutral", "good", "warning", "note"]
 
 SIGNATURE = "Written by Voxelkeep on"
+_TEMPLATES = files("voxelkeep_resources") / "templates"
 
 
 @dataclass(frozen=True)
 class Paragraph:
-    """Text, which its tone colours. A label goes before it in bold."""
+    """Text in the colour of its tone. A label goes before it in bold."""
 
     text: str
     tone: Tone = "plain"
@@ -30,7 +35,7 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells that are already worded. Without a header, each row's first cell is its heading."""
+    """Rows of formatted text. Without a header, each row's first cell is its heading."""
 
     caption: str
     header: list[str]
@@ -48,7 +53,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class Tile:
-    """One picture of a strip: the image seen, or one that was retrieved, rightly or not."""
+    """One image of a strip: the image that was seen, or one that was retrieved."""
 
     image: int
     label: str
@@ -57,7 +62,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Strip:
-    """A row of pictures that shows one retrieval."""
+    """A row of images that shows one retrieval."""
 
     name: str
     caption: str
@@ -97,32 +102,18 @@ def table_names(subject: str | None, number: int | None) -> tuple[str, ...]:
 
 
 def figures(*charts: Chart) -> list[Block]:
-    """Puts the charts that have points into one block. If none has, there is no block."""
+    """Puts the charts that have points into one block. Returns no block if all of them are empty."""
     shown = [chart for chart in charts if not chart.is_empty]
     return [Figures(shown)] if shown else []
 
 
 def with_bounds(*names: str) -> list[Cell]:
-    """Names three CSV columns for each estimate: its value, and the ends of its interval."""
-    columns: list[Cell] = []
-    for name in names:
-        columns += [name, f"{name}_low", f"{name}_high"]
-    return columns
-
-
-# -- One document, as self-contained HTML or as PDF. Both templates take it as data, so text stays text.
-
-
-_TEMPLATES = files("voxelkeep_resources") / "templates"
-
-
-class _TemplateInput(NamedTuple):
-    data: dict[str, Any]
-    images: dict[str, bytes]  # by the file names that `data` uses
+    """Names three CSV columns for each estimate: its value, and the two bounds of its interval."""
+    return [name + suffix for name in names for suffix in ("", "_low", "_high")]
 
 
 def _block_data(block: Block, images: dict[str, bytes]) -> dict[str, Any]:
-    """Gives a block as plain data. Its charts are drawn, and added to `images`."""
+    """Converts a block to plain data. Its charts are drawn and added to `images`."""
     if not isinstance(block, Figures):
         return asdict(block)
     charts = []
@@ -133,15 +124,15 @@ def _block_data(block: Block, images: dict[str, bytes]) -> dict[str, Any]:
     return {"kind": block.kind, "charts": charts}
 
 
-def _template_input(document: Document) -> _TemplateInput:
-    """Parts a document into its text and the images that the text names."""
+def _template_input(document: Document) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Splits a document into the templates' data and the image files that it refers to, by file name."""
     images = {f"{image}.jpg": jpeg for image, jpeg in document.thumbnails.items()}
     sections = []
     for section in document.sections:
         blocks = [_block_data(block, images) for block in section.blocks]
         sections.append({"title": section.title, "blocks": blocks, "ends_front_page": section.ends_front_page})
     data = {"title": document.title, "subtitle": document.subtitle, "banner": document.banner, "sections": sections}
-    return _TemplateInput(data, images)
+    return data, images
 
 
 def _data_url(name: str, image: bytes) -> str:
@@ -165,11 +156,8 @@ def as_pdf(document: Document) -> bytes:
     import typst  # Imported late, so that queueing a report does not wait for it.
 
     data, images = _template_input(document)
-    inputs = {
-        **images,
-        "report.json": json.dumps(data).encode(),
-        "report.typ": (_TEMPLATES / "report.typ").read_bytes(),
-    }
+    template = (_TEMPLATES / "report.typ").read_bytes()
+    inputs = images | {"report.json": json.dumps(data).encode(), "report.typ": template}
     with tempfile.TemporaryDirectory() as folder:
         for name, content in inputs.items():
             Path(folder, name).write_bytes(content)
@@ -177,11 +165,8 @@ def as_pdf(document: Document) -> bytes:
     return pdf
 
 
-# -- Where a report's figures came from.
-
-
 def settings_text(values: dict[str, object]) -> str:
-    """Words settings as "epochs 30, dropout 0.5". Those that are None are left out."""
+    """Formats settings as "epochs 30, dropout 0.5". Settings that are None are left out."""
     phrases = []
     for key, value in values.items():
         if isinstance(value, float):

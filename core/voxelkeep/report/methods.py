@@ -1,4 +1,7 @@
-"""A paragraph for a paper's methods. Each sentence is true of the version that it describes."""
+"""A report's Provenance section: a paragraph for a paper's methods, each model's origin, and the input files.
+
+Every sentence of the paragraph must be true of the version that it describes.
+"""
 
 from collections.abc import Sequence
 
@@ -40,8 +43,8 @@ _EARLIER_DECODER = (
 )
 
 
-def _method(recipe: Recipe) -> str:
-    """Words what a model is and how it was trained."""
+def _model(recipe: Recipe) -> str:
+    """Describes what a model is and how it was trained."""
     text = MODEL_TYPES[recipe.encoder].in_methods
     if not isinstance(recipe, NetworkRecipe):
         return text
@@ -66,8 +69,8 @@ def _method(recipe: Recipe) -> str:
     return text
 
 
-def _fitting(version: VersionStatus, sessions: Sequence[SessionStatus]) -> list[str]:
-    """Words how the betas were made, if Voxelkeep fitted any of those that the version learned."""
+def _glm(version: VersionStatus, sessions: Sequence[SessionStatus]) -> list[str]:
+    """Describes the single-trial GLM, if Voxelkeep fitted the betas of any of the version's sessions."""
     fitted = [each for each in sessions if each.number in version.sessions and each.imported.fitting]
     if not fitted:
         return []
@@ -79,8 +82,7 @@ def _fitting(version: VersionStatus, sessions: Sequence[SessionStatus]) -> list[
     ]
 
 
-def _preparation(version: VersionStatus, sessions: Sequence[SessionStatus], is_simulated: bool) -> str:
-    """Words what was done to the betas before they were decoded."""
+def _preprocessing(version: VersionStatus, sessions: Sequence[SessionStatus], is_simulated: bool) -> str:
     count = counted(len(version.sessions), "simulated session" if is_simulated else "session")
     text = f"Betas from {count} were z-scored by voxel within each session, over the trials that were not test trials"
     learned = [session for session in sessions if session.number in version.sessions]
@@ -96,7 +98,7 @@ def _preparation(version: VersionStatus, sessions: Sequence[SessionStatus], is_s
 
 
 def _linear_settings(recipe: LinearRecipe, version: VersionStatus) -> str:
-    """Words how the linear decoder came by its settings."""
+    """Describes how the linear decoder's hyperparameters were chosen."""
     if not version.record.encoding_model:
         if version.validation.trials < MIN_VALIDATION_TRIALS:
             return "There were too few validation trials to choose by, so the linear decoder had fixed settings."
@@ -112,7 +114,7 @@ def _linear_settings(recipe: LinearRecipe, version: VersionStatus) -> str:
 
 
 def _network_settings(recipe: NetworkRecipe, version: VersionStatus) -> str:
-    """Words how a network came by its settings."""
+    """Describes how a network's hyperparameters and its stopping epoch were chosen."""
     text = "The network's settings were fixed in advance"
     is_correction = isinstance(recipe, RetiredNetworkRecipe) and recipe.guide == "shortcut"
     if is_correction and recipe.keep_best and version.record.encoding_model:
@@ -124,26 +126,18 @@ def _network_settings(recipe: NetworkRecipe, version: VersionStatus) -> str:
     return f"{text}."
 
 
-def _splits(settings: Settings) -> str:
-    if settings.test_images_listed:
-        test_images = "A fixed list of images was"
-    else:
-        test_images = "About 10% of the images, chosen by a hash of their pixels, were"
-    return f"{test_images} held out for testing, and about 10% served as validation images."
-
-
 def methods_paragraph(settings: Settings, model: ModelCurves, sessions: Sequence[SessionStatus]) -> str:
-    """Words how a model's latest version was trained and scored. `sessions` are all of its subject's."""
+    """Describes how a model's latest version was trained and scored. `sessions` are all of its subject's."""
     version = model.versions[-1]
     recipe = model.recipe
     clip = f"OpenAI's CLIP {settings.clip}" if settings.clip in CLIP_MODELS else "a locally supplied CLIP model"
     has_earlier_decoder = isinstance(recipe, LinearRecipe) and not version.record.encoding_model
     sentences = [
-        *_fitting(version, sessions),
-        _preparation(version, sessions, settings.simulated),
+        *_glm(version, sessions),
+        _preprocessing(version, sessions, settings.simulated),
         f"They were decoded with Voxelkeep {version.record.software['voxelkeep']}.",
         f"Each image was represented by {_TARGETS[recipe.target]} of {clip}.",
-        f"The model was {_EARLIER_DECODER if has_earlier_decoder else _method(recipe)}.",
+        f"The model was {_EARLIER_DECODER if has_earlier_decoder else _model(recipe)}.",
     ]
     if recipe.target == "layered" and recipe.linear_recipe:
         sentences.append("Each voxel's regression was averaged over Gaussian receptive fields by marginal likelihood.")
@@ -153,7 +147,11 @@ def methods_paragraph(settings: Settings, model: ModelCurves, sessions: Sequence
             sentences.append(f"The responses predicted for {others} served as further image features.")
         else:
             sentences.append(f"The feature tuning of {others} served as a prior for the regression.")
-    sentences.append(_splits(settings))
+    if settings.test_images_listed:
+        test_images = "A fixed list of images was"
+    else:
+        test_images = "About 10% of the images, chosen by a hash of their pixels, were"
+    sentences.append(f"{test_images} held out for testing, and about 10% served as validation images.")
     if isinstance(recipe.linear_recipe, LinearRecipe):
         sentences.append(_linear_settings(recipe.linear_recipe, version))
     if isinstance(recipe, NetworkRecipe):
@@ -170,13 +168,12 @@ def _model_table(model: ModelCurves) -> Table:
     """Tabulates when, how and where a model's latest version was made."""
     version = model.versions[-1]
     parent = version.parent or "scratch"
-    software = settings_text(dict(version.record.software))
     rows = [
         ["Version", f"{version.version}, from {parent}, made {version.created:%Y-%m-%d %H:%M} UTC"],
         ["Recipe", settings_text(model.recipe.model_dump())],
         ["Settled on", settings_text(dict(version.record.chosen))],
         ["Size and time", wording.cost(version.record)],
-        ["Software", software],
+        ["Software", settings_text(dict(version.record.software))],
     ]
     if version.donors:
         rows.append(["Borrowed from", ", ".join(version.donors)])
@@ -184,12 +181,8 @@ def _model_table(model: ModelCurves) -> Table:
 
 
 def provenance_section(methods: str, session: SessionStatus | None, models: Sequence[ModelCurves]) -> Section:
-    """Gives the paragraph of methods, if there is one, each model's origin, and the session's input files."""
-    blocks: list[Block] = []
-    if methods:
-        blocks.append(Paragraph(methods, label="Methods"))
-    for model in models:
-        blocks.append(_model_table(model))
+    blocks: list[Block] = [Paragraph(methods, label="Methods")] if methods else []
+    blocks += [_model_table(model) for model in models]
     if session:
         sources = [list(source) for source in session.imported.sources]
         blocks.append(Table("Input files, by SHA-256", header=[], rows=sources))

@@ -1,4 +1,4 @@
-"""The parts of a report about the models: their verdict, scores and forgetting."""
+"""The sections of a report about the models: verdict, scores, forgetting, training and example retrievals."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxelkeep.display import wording
-from voxelkeep.display.charts import Cell, Chart
+from voxelkeep.display.charts import Cell, bounded_cells
 from voxelkeep.display.wording import DIRECTION_NAMES, with_interval
 from voxelkeep.learning.recipes import DIRECTIONS, MIN_VALIDATION_TRIALS
 from voxelkeep.metrics.scores import METRICS, Score, Trend
@@ -26,31 +26,24 @@ from voxelkeep.study.curves import (
 from voxelkeep.study.sessions import SessionStatus
 from voxelkeep.text import counted
 
-# -- Finds the models that say the same as another, so that a report shows each finding once.
+_LARGEST_GAP = 0.01  # in accuracy, between models that count as equivalent
+_SHOWN = 5  # retrieved images in an example
+_VERDICT_TONES: dict[str, Tone] = {"worse": "warning", "better": "good"}
+_FORGETTING_ANSWERS: dict[Trend, str] = {"worse": "Yes", "same": "None is clear", "better": "None"}
 
 
-_LARGEST_GAP = 0.01
+class ModelGroups(NamedTuple):
+    """A subject's models, grouped so that a report shows each finding once."""
 
-
-class Twin(NamedTuple):
-    """A model that is only named, and the one that is shown in its place."""
-
-    model: ModelCurves
-    same_as: ModelCurves
-
-
-class ShownModels(NamedTuple):
-    """The models that a report shows in full, its headline first, and the others."""
-
-    distinct: list[ModelCurves]
-    twins: list[Twin]
+    distinct: list[ModelCurves]  # These are shown in full, the headline first.
+    equivalent: list[tuple[ModelCurves, ModelCurves]]  # A model that is only named, and the one shown in its place.
 
     @property
     def every(self) -> list[ModelCurves]:
-        return [*self.distinct, *(twin.model for twin in self.twins)]
+        return [*self.distinct, *(model for model, _ in self.equivalent)]
 
 
-def _score_alike(first: Score | None, second: Score | None) -> bool:
+def _are_close(first: Score | None, second: Score | None) -> bool:
     if first is None or second is None:
         return first is second
     top1_gap = abs(first.top1.value - second.top1.value)
@@ -63,48 +56,30 @@ def _forgetting_trend(model: ModelCurves) -> Trend | None:
     return forgetting.backward_transfer.trend if forgetting else None
 
 
-def say_the_same(first: ModelCurves, second: ModelCurves) -> bool:
-    """Says whether two models know the same sessions, have the same verdicts, and score within a point."""
+def _are_equivalent(first: ModelCurves, second: ModelCurves) -> bool:
+    """Checks that two models have the same sessions and verdicts, and score within a point of each other."""
     one = first.versions[-1]
     other = second.versions[-1]
     if one.sessions != other.sessions or one.verdict != other.verdict:
         return False
     if _forgetting_trend(first) != _forgetting_trend(second):
         return False
-    return all(_score_alike(one.record.test[direction], other.record.test[direction]) for direction in DIRECTIONS)
+    return all(_are_close(one.record.test[direction], other.record.test[direction]) for direction in DIRECTIONS)
 
 
-def sort_models(models: Sequence[ModelCurves], headline: ModelCurves) -> ShownModels:
-    """Parts the models into those that say something of their own, and those that do not."""
-    shown = ShownModels(distinct=[headline], twins=[])
+def group_models(models: Sequence[ModelCurves], headline: ModelCurves) -> ModelGroups:
+    groups = ModelGroups(distinct=[headline], equivalent=[])
     for model in models:
         if model is headline:
             continue
-        same_as = next((other for other in shown.distinct if say_the_same(model, other)), None)
-        if same_as:
-            shown.twins.append(Twin(model, same_as))
+        if same_as := next((other for other in groups.distinct if _are_equivalent(model, other)), None):
+            groups.equivalent.append((model, same_as))
         else:
-            shown.distinct.append(model)
-    return shown
+            groups.distinct.append(model)
+    return groups
 
 
-# -- The parts of a report about the models: their verdict, scores and forgetting.
-
-
-_VERDICT_TONES: dict[str, Tone] = {"worse": "warning", "better": "good"}
-_FORGETTING_ANSWERS: dict[Trend, str] = {"worse": "Yes", "same": "None is clear", "better": "None"}
-
-
-class _ScoreLine(NamedTuple):
-    """What is scored, by which version, on which sessions' trials."""
-
-    what: str
-    version: int
-    sessions: str
-    score: Score | None
-
-
-def model_verdict(models: ShownModels | None) -> list[Block]:
+def model_verdict(models: ModelGroups | None) -> list[Block]:
     """Says which model heads the report and why, how its update went, how it scores, and whether it forgot."""
     if models is None:
         return [Paragraph("No model has learned this yet.", label="The model")]
@@ -117,18 +92,15 @@ def model_verdict(models: ShownModels | None) -> list[Block]:
     else:
         why = "the default while there are too few validation trials to choose a model"
     text = f"{headline.name}, version {version.version}, is {why}. {wording.verdict_sentence(version.record)}"
+    score = wording.score_sentence(version.record.test["brain_to_image"])
     return [
         Paragraph(text, tone=_VERDICT_TONES.get(version.verdict, "plain"), label="The model"),
-        Paragraph(
-            wording.score_sentence(version.record.test["brain_to_image"]),
-            label=f"Its score on {wording.sessions(version.sessions)}",
-        ),
+        Paragraph(score, label=f"Its score on {wording.sessions(version.sessions)}"),
         _forgetting_verdict(headline),
     ]
 
 
 def _forgetting_verdict(model: ModelCurves) -> Paragraph:
-    """Says in plain words what later updates did to the earlier sessions."""
     forgetting = model.forgetting["brain_to_image"]
     if forgetting is None:
         return Paragraph("It cannot be measured yet.", label="Forgetting")
@@ -140,62 +112,45 @@ def _forgetting_verdict(model: ModelCurves) -> Paragraph:
     return Paragraph(text, tone="warning" if change.trend == "worse" else "plain", label="Forgetting")
 
 
-def _point_count(chart: Chart) -> int:
-    return sum(len(series.points) for series in chart.series)
-
-
 def curve_section(models: Sequence[ModelCurves]) -> Section:
-    """Charts how often the models find the image: among the whole pool, and out of two."""
-    among_all = accuracy_chart(models, "brain_to_image", "top1")
-    of_two = accuracy_chart(models, "brain_to_image", "two_way")
-    among_all_caption = "Single test trials, of all the sessions learned by then. Bands are 95% intervals."
-    if _point_count(among_all) < _point_count(of_two):
-        among_all_caption += " Versions with a smaller pool are left out."
+    """Charts top-1 and two-way accuracy against the number of sessions learned."""
+    top1 = accuracy_chart(models, "brain_to_image", "top1")
+    two_way = accuracy_chart(models, "brain_to_image", "two_way")
+    top1_caption = "Single test trials, of all the sessions learned by then. Bands are 95% intervals."
+    if sum(len(series.points) for series in top1.series) < sum(len(series.points) for series in two_way.series):
+        top1_caption += " Versions with a smaller pool are left out."
     blocks = figures(
-        replace(among_all, title="The image seen comes first", caption=among_all_caption),
-        replace(of_two, title="It beats one other image", caption="The same trials. This is the steadier score."),
+        replace(top1, title="The image seen comes first", caption=top1_caption),
+        replace(two_way, title="It beats one other image", caption="The same trials. This is the steadier score."),
     )
     return Section("Test scores so far", blocks)
 
 
-def _score_lines(model: ModelCurves, number: int | None) -> list[_ScoreLine]:
-    """Lists the last two versions' scores on all sessions, and the last one's on the session `number`."""
-    latest = model.versions[-1]
-    by_session = model.matrix[-1]
-    lines = []
-    for direction in DIRECTIONS:
-        name = DIRECTION_NAMES[direction]
-        for version in model.versions[-2:]:
-            lines.append(_ScoreLine(name, version.version, "all", version.record.test[direction]))
-        if number in by_session and len(latest.sessions) > 1:
-            lines.append(_ScoreLine(name, latest.version, str(number), by_session[number][direction]))
-    lines.append(_ScoreLine("Repeats averaged", latest.version, "all", latest.record.averaged))
-    return lines
+def _score_row(name: str, version: int, sessions: str, score: Score | None) -> list[str]:
+    if score is None:
+        return []
+    design = [f"{score.trials:,}", str(score.pool), wording.percent(score.chance("top1"))]
+    return [name, str(version), sessions, *design, with_interval(score.top1), with_interval(score.two_way)]
 
 
 def _scores_table(model: ModelCurves, number: int | None) -> Table:
-    header = ["Score", "Version", "Sessions", "Trials", "Pool", "Chance", "Top-1", "Two-way"]
+    """Tabulates the last two versions' scores on all sessions, and the last version's on session `number`."""
+    latest = model.versions[-1]
+    by_session = model.matrix[-1]
     rows = []
-    for what, version, sessions, score in _score_lines(model, number):
-        if score is None:
-            continue
-        rows.append(
-            [
-                what,
-                str(version),
-                sessions,
-                f"{score.trials:,}",
-                str(score.pool),
-                wording.percent(score.chance("top1")),
-                with_interval(score.top1),
-                with_interval(score.two_way),
-            ]
-        )
-    return Table("", header, rows)
+    for direction in DIRECTIONS:
+        name = DIRECTION_NAMES[direction]
+        for version in model.versions[-2:]:
+            rows.append(_score_row(name, version.version, "all", version.record.test[direction]))
+        if number in by_session and len(latest.sessions) > 1:
+            rows.append(_score_row(name, latest.version, str(number), by_session[number][direction]))
+    rows.append(_score_row("Repeats averaged", latest.version, "all", latest.record.averaged))
+    header = ["Score", "Version", "Sessions", "Trials", "Pool", "Chance", "Top-1", "Two-way"]
+    return Table("", header, [row for row in rows if row])
 
 
 def _model_paragraph(model: ModelCurves, opening: str) -> Paragraph:
-    """Follows an opening sentence with the notes on a model's latest version, and whom it borrowed from."""
+    """Follows an opening sentence with the notes on a model's latest version, and the subjects it borrowed from."""
     version = model.versions[-1]
     sentences = [opening, *version.record.notes]
     if version.donors:
@@ -203,20 +158,17 @@ def _model_paragraph(model: ModelCurves, opening: str) -> Paragraph:
     return Paragraph(" ".join(sentences), label=model.name)
 
 
-def _twin_paragraph(twin: Twin) -> Paragraph:
-    opening = f"It says the same as {twin.same_as.name}, to within a point, so its scores are only in scores.csv."
-    return _model_paragraph(twin.model, opening)
-
-
-def scores_section(models: ShownModels, number: int | None) -> Section:
-    """Tabulates each model's scores before and after its update. One that says the same as another is only named."""
+def scores_section(models: ModelGroups, number: int | None) -> Section:
+    """Tabulates each model's scores before and after its update. An equivalent model is only named."""
     blocks: list[Block] = []
     for model in models.distinct:
         blocks.append(_model_paragraph(model, wording.verdict_sentence(model.versions[-1].record)))
         table = _scores_table(model, number)
         if table.rows:
             blocks.append(table)
-    blocks += [_twin_paragraph(twin) for twin in models.twins]
+    for model, same_as in models.equivalent:
+        opening = f"It says the same as {same_as.name}, to within a point, so its scores are only in scores.csv."
+        blocks.append(_model_paragraph(model, opening))
 
     note = (
         "Scores are on test images, which no model is trained or chosen on. Brackets hold 95% intervals, bootstrapped "
@@ -230,41 +182,30 @@ def scores_section(models: ShownModels, number: int | None) -> Section:
     return Section("Scores before and after", blocks)
 
 
-def _score_cells(score: Score) -> list[Cell]:
-    """Gives a score's trials and pool, and then each metric with its bounds."""
-    cells: list[Cell] = [score.trials, score.pool]
-    for metric in METRICS:
-        cells += score.of(metric).model_dump().values()
-    return cells
-
-
 def score_rows(models: Sequence[ModelCurves]) -> list[list[Cell]]:
-    """Lists every version's scores on every session, for a CSV file.
-
-    An empty session means all that the version has learned.
-    """
+    """Lists every version's scores for a CSV file: on all of its sessions (an empty cell), and then on each."""
     rows: list[list[Cell]] = [["model", "version", "session", "direction", "trials", "pool", *with_bounds(*METRICS)]]
     for model in models:
         for version, by_session in zip(model.versions, model.matrix, strict=True):
             for session, scores in [(None, version.record.test), *by_session.items()]:
                 for direction, score in scores.items():
                     if score:
-                        rows.append([model.name, version.version, session, direction, *_score_cells(score)])
+                        estimates = [cell for metric in METRICS for cell in bounded_cells(score.of(metric))]
+                        design = [score.trials, score.pool]
+                        rows.append([model.name, version.version, session, direction, *design, *estimates])
     return rows
 
 
 def forgetting_section(models: Sequence[ModelCurves]) -> Section:
-    """Says how much each model has forgotten, with charts of the networks. One with a single version is left out."""
+    """Reports the backward transfer of each model with several versions. Networks and the first model get charts."""
     blocks: list[Block] = []
     for model in models:
         if len(model.versions) == 1:
             continue
         blocks.append(Paragraph(wording.forgetting_sentence(model.forgetting["brain_to_image"]), label=model.name))
         if model.is_network or model is models[0]:
-            blocks += figures(
-                forgetting_chart(model, "brain_to_image", "two_way"),
-                matrix_chart(model, "brain_to_image", "two_way"),
-            )
+            curves = forgetting_chart(model, "brain_to_image", "two_way")
+            blocks += figures(curves, matrix_chart(model, "brain_to_image", "two_way"))
     return Section("Forgetting", blocks)
 
 
@@ -279,14 +220,8 @@ def training_section(models: Sequence[ModelCurves], sessions: Sequence[SessionSt
     return Section("Training: DCL, AFM and replay", blocks)
 
 
-# -- The part of a report that shows pictures: what a model retrieved for three test trials.
-
-
-_SHOWN = 5
-
-
 def _tiles(rankings: TestRankings, row: int) -> list[Tile]:
-    """Gives the image seen in a trial, and then the best of those retrieved."""
+    """Returns the image that was seen in a trial, followed by the top retrieved images."""
     seen = rankings.image[row]
     tiles = [Tile(int(seen), label="seen", mark="seen")]
     for index, image in enumerate(rankings.top_images[row, :_SHOWN]):
@@ -294,10 +229,7 @@ def _tiles(rankings: TestRankings, row: int) -> list[Tile]:
             label = f"{index + 1}: {rankings.top_scores[row, index]:.2f}"
         else:
             label = f"{index + 1}: {wording.probability(rankings.top_probabilities[row, index])}"
-        if image == seen:
-            tiles.append(Tile(int(image), label=f"{label}, seen", mark="right"))
-        else:
-            tiles.append(Tile(int(image), label=label, mark="other"))
+        tiles.append(Tile(int(image), f"{label}, seen", "right") if image == seen else Tile(int(image), label, "other"))
     return tiles
 
 

@@ -1,4 +1,4 @@
-"""The parts of a report that need no model: the scan, its quality, and the participant."""
+"""The sections of a report about the data: a session, its quality, the participant's behaviour, and the outlook."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ _SESSION_COLUMNS = (
     "weight_source",
     "notes",
 )
-_RUN_COLUMNS = {
+_RUN_COLUMN_NOTES = {
     "Spread": "Spread is a multiple of the typical run's.",
     "Motion (mm)": "Motion is framewise displacement: mean, and largest.",
     "tSNR": "tSNR is the typical voxel's mean over its spread in time.",
@@ -41,26 +41,26 @@ def _tone(is_good: bool, is_troubled: bool) -> Tone:
 
 
 def session_verdict(session: SessionStatus) -> list[Block]:
-    """Gives the verdict on a session, its signal, and a warning for each doubt that stands."""
+    """Gives the verdict on a session and its signal, and a warning for each blocking flag."""
     tone = _tone(session.is_good, is_troubled=session.is_in_doubt or session.state == "excluded")
     text = f"{session.verdict}. Signal: {session.signal}. {session.signal_reason}"
     warnings = [Paragraph(flag.message, tone="warning") for flag in session.flags if flag.holds]
     return [Paragraph(text, tone=tone, label="The session"), *warnings]
 
 
-def subject_verdict(signal: SignalStatus, sessions: Sequence[SessionStatus]) -> list[Block]:
-    """Gives a subject's signal, and names the sessions that are in doubt."""
+def subject_verdict(outlook: Outlook, signal: SignalStatus, sessions: Sequence[SessionStatus]) -> list[Block]:
+    """Gives the verdict on more sessions and the subject's signal, and names the sessions that have a blocking flag."""
     text = f"Signal: {signal.signal}. {signal.reason}"
-    in_doubt = [session.number for session in sessions if session.is_in_doubt]
-    if in_doubt:
-        text += f" In doubt: {wording.sessions(in_doubt)}."
-    is_troubled = bool(in_doubt) or signal.signal == "absent"
+    flagged = [session.number for session in sessions if session.is_in_doubt]
+    if flagged:
+        text += f" In doubt: {wording.sessions(flagged)}."
+    is_troubled = bool(flagged) or signal.signal == "absent"
     tone = _tone(signal.signal == "present" and not is_troubled, is_troubled)
-    return [Paragraph(text, tone=tone, label="The subject")]
+    more_sessions = Paragraph(outlook.reason, tone=outlook_tone(outlook), label=outlook.verdict_name)
+    return [more_sessions, Paragraph(text, tone=tone, label="The subject")]
 
 
 def session_section(session: SessionStatus) -> Section:
-    """Tabulates a session's date, state and size, with the notes from its import."""
     quality = session.quality
     split = (
         f"{quality.training_trials:,} training, {quality.validation_trials:,} validation, {quality.test_trials:,} test"
@@ -94,22 +94,19 @@ def run_rows(session: SessionStatus) -> list[list[Cell]]:
 
 
 def _run_table(session: SessionStatus) -> Table:
-    """Tabulates a session's quality run by run. A column with nothing in it is only named."""
+    """Tabulates a session's quality by run. Columns that are empty in every run are only named in the caption."""
     header, rows = session.run_table()
-    filled = []
-    for place in range(len(header)):
-        if any(row[place] not in ("0", wording.NONE) for row in rows):
-            filled.append(place)
-    shown = [header[place] for place in filled]
+    filled = [index for index in range(len(header)) if any(row[index] not in ("0", wording.NONE) for row in rows)]
+    shown = [header[index] for index in filled]
 
-    sentences = ["By run.", *(_RUN_COLUMNS[name] for name in shown if name in _RUN_COLUMNS)]
+    sentences = ["By run.", *(_RUN_COLUMN_NOTES[name] for name in shown if name in _RUN_COLUMN_NOTES)]
     if empty := [name for name in header if name not in shown]:
         sentences.append(f"No run has anything under: {', '.join(empty)}.")
-    return Table(" ".join(sentences), shown, [[row[place] for place in filled] for row in rows])
+    return Table(" ".join(sentences), shown, [[row[index] for index in filled] for row in rows])
 
 
 def quality_section(session: SessionStatus) -> Section:
-    """Shows the remarks on a session, what its checks found, and its quality run by run."""
+    """Shows a session's non-blocking flags, the results of its checks, and its quality by run."""
     blocks: list[Block] = [Paragraph(flag.message) for flag in session.flags if not flag.holds]
     blocks.append(Table("", header=[], rows=[list(check) for check in session.checks()]))
     blocks.append(_run_table(session))
@@ -117,7 +114,7 @@ def quality_section(session: SessionStatus) -> Section:
 
 
 def _weight_source(session: SessionStatus) -> str:
-    """Words what stands for r in the session's DCL weight."""
+    """Explains which quantity serves as r in the session's DCL weight."""
     quality = session.quality
     if quality.behaviour.accuracy is not None:
         return f"Here r is the response accuracy, {percent(quality.behaviour.accuracy)}."
@@ -144,24 +141,15 @@ def behaviour_section(session: SessionStatus, so_far: Sequence[SessionStatus]) -
     return Section("Behaviour and weight", blocks)
 
 
-def sessions_table(sessions: Sequence[SessionStatus]) -> Table:
-    """Tabulates the sessions for a subject's summary, a line each."""
+def sessions_section(sessions: Sequence[SessionStatus]) -> Section:
+    """Tabulates the sessions for a subject's summary, one row each."""
     header = ["Session", "Scanned", "State", "Signal", "Verdict", "Used trials", "Responses", "Weight"]
     rows = []
     for session in sessions:
-        rows.append(
-            [
-                str(session.number),
-                str(session.scan_date or wording.NONE),
-                session.state,
-                session.signal,
-                session.verdict,
-                f"{session.used_trials:,}",
-                percent(session.response_accuracy),
-                decimal(session.weight, 3),
-            ]
-        )
-    return Table("", header, rows)
+        scanned = str(session.scan_date or wording.NONE)
+        numbers = [f"{session.used_trials:,}", percent(session.response_accuracy), decimal(session.weight, 3)]
+        rows.append([str(session.number), scanned, session.state, session.signal, session.verdict, *numbers])
+    return Section("Sessions", [Table("", header, rows)])
 
 
 def session_rows(sessions: Sequence[SessionStatus]) -> list[list[Cell]]:
@@ -173,27 +161,21 @@ def session_rows(sessions: Sequence[SessionStatus]) -> list[list[Cell]]:
     return rows
 
 
-# -- The parts of a subject's summary on whether more sessions are worth it. They hold no other subject's name or score,
-# since the summary stays when another subject is erased.
-
-
 def outlook_tone(outlook: Outlook) -> Tone:
-    """Colours an outlook: green if that was earned, and as a warning if the subject needs attention."""
+    """Returns "good" only for a good outlook, and "warning" if the subject needs attention."""
     if outlook.is_good:
         return "good"
     return "warning" if outlook.is_troubled else "neutral"
 
 
-def outlook_verdict(outlook: Outlook) -> Paragraph:
-    """Gives the verdict on more sessions, with its reason."""
-    return Paragraph(outlook.reason, tone=outlook_tone(outlook), label=outlook.verdict_name)
-
-
 def outlook_section(outlook: Outlook) -> Section:
-    """Tabulates the evidence and the forecast, and charts the learning curve."""
-    rows = []
-    for finding in outlook.findings:
-        rows.append([f"{TOPIC_NAMES[finding.topic]}: {GRADE_NAMES[finding.grade]}", finding.text])
+    """Tabulates the evidence and the forecast, and charts the learning curve.
+
+    It contains no other subject's name or score, because a summary is kept when another subject is erased.
+    """
+    rows = [
+        [f"{TOPIC_NAMES[finding.topic]}: {GRADE_NAMES[finding.grade]}", finding.text] for finding in outlook.findings
+    ]
     rows.append(["Forecast", outlook.forecast.text])
     blocks: list[Block] = [Table("", header=[], rows=rows)]
     if outlook.curve:

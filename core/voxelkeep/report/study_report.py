@@ -1,4 +1,4 @@
-"""Gathers the report on the whole study: who is on track, who needs attention, and what waits for a decision."""
+"""The report on the whole study: who is on track, who needs attention, and which sessions need review."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -13,7 +13,6 @@ from voxelkeep.outlook.assessment import study_outlooks
 from voxelkeep.outlook.results import SCORE_NAME, SCORE_NOTE, TOPIC_NAMES, Outlook, study_charts
 from voxelkeep.report.document import (
     SIGNATURE,
-    Block,
     Document,
     Paragraph,
     Section,
@@ -30,40 +29,6 @@ from voxelkeep.study.models import best_version, pending_sessions, version_statu
 from voxelkeep.study.sessions import session_statuses
 from voxelkeep.text import counted
 
-# -- Lists what waits for a person's decision, in the whole study.
-
-
-class Undecided(NamedTuple):
-    """A session in doubt, or a folder that the inbox did not take in."""
-
-    subject: str
-    session: int
-    inbox_folder: str | None
-    waits_because: str
-
-
-def _sessions_in_doubt(db: Db) -> list[Undecided]:
-    waiting = []
-    for subject in lookup.subjects(db):
-        for session in session_statuses(subject):
-            if session.needs_decision:
-                doubts = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
-                waiting.append(Undecided(subject.name, session.number, None, " ".join(doubts)))
-    return waiting
-
-
-def waiting_for_a_decision(db: Db) -> list[Undecided]:
-    """Lists the sessions in doubt, and then the inbox's folders that were not taken in."""
-    waiting = _sessions_in_doubt(db)
-    for entry in db.scalars(select(InboxRow)):
-        if lookup.waits_for_a_person(db, entry):
-            waiting.append(Undecided(entry.subject, entry.number, entry.folder, entry.job.message))
-    return waiting
-
-
-# -- Gathers the report on the whole study: who is on track, who needs attention, and what waits for a decision.
-
-
 _GROUPS = {
     "Needs attention": ("no_signal", "needs_attention"),
     "On track": ("worth_more", "on_track"),
@@ -72,49 +37,49 @@ _GROUPS = {
 }
 
 
-class _Subject(NamedTuple):
-    """What the report says of one subject."""
+class _PendingReview(NamedTuple):
+    """A session with an open blocking flag, or an inbox folder that was not imported. Its fields are CSV columns."""
 
+    subject: str
+    session: int
+    inbox_folder: str | None
+    waits_because: str
+
+    @property
+    def title(self) -> str:
+        return f"In the inbox: {self.inbox_folder}" if self.inbox_folder else f"{self.subject}, session {self.session}"
+
+
+def _pending_reviews(db: Db) -> list[_PendingReview]:
+    reviews = []
+    for subject in lookup.subjects(db):
+        for session in session_statuses(subject):
+            if session.needs_decision:
+                messages = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
+                reviews.append(_PendingReview(subject.name, session.number, None, " ".join(messages)))
+    for entry in db.scalars(select(InboxRow)):
+        if lookup.waits_for_a_person(db, entry):
+            reviews.append(_PendingReview(entry.subject, entry.number, entry.folder, entry.job.message))
+    return reviews
+
+
+class _SubjectSummary(NamedTuple):
     outlook: Outlook
     sessions: int
     to_learn: list[int]
     best_model: str | None
-    score: Score | None  # the best model's on test trials, as in `status`
+    score: Score | None  # The best model's test score, as in `status`.
 
 
-def _subject(row: SubjectRow, outlook: Outlook) -> _Subject:
+def _summarise(row: SubjectRow, outlook: Outlook) -> _SubjectSummary:
     best = best_version(row)
     score = version_status(best, lookup.session_numbers(row)).record.test["brain_to_image"] if best else None
     to_learn = {session.number for model in row.models for session in pending_sessions(model)}
-    return _Subject(outlook, len(row.sessions), sorted(to_learn), best.model.name if best else None, score)
+    return _SubjectSummary(outlook, len(row.sessions), sorted(to_learn), best.model.name if best else None, score)
 
 
-def _grouped(subjects: Sequence[_Subject]) -> dict[str, list[_Subject]]:
-    """Sorts the subjects under the report's headings."""
-    groups = {}
-    for title, verdicts in _GROUPS.items():
-        groups[title] = [subject for subject in subjects if subject.outlook.verdict in verdicts]
-    return groups
-
-
-def _glance_section(subjects: Sequence[_Subject], waiting: Sequence[Undecided]) -> Section:
-    rows = []
-    for title, members in _grouped(subjects).items():
-        rows.append([title, ", ".join(member.outlook.subject for member in members) or "nobody"])
-    rows.append(["Waits for a decision", counted(len(waiting), "session") if waiting else "nothing"])
-    return Section("At a glance", [Table("", header=[], rows=rows)])
-
-
-def _waiting_section(waiting: Sequence[Undecided]) -> Section:
-    rows = []
-    for item in waiting:
-        what = f"In the inbox: {item.inbox_folder}" if item.inbox_folder else f"{item.subject}, session {item.session}"
-        rows.append([what, item.waits_because])
-    return Section("Waits for a decision", [Table("", header=[], rows=rows)] if rows else [])
-
-
-def _subject_paragraph(subject: _Subject) -> Paragraph:
-    """Gives a subject's verdict, the evidence that speaks against them, and their forecast."""
+def _subject_paragraph(subject: _SubjectSummary) -> Paragraph:
+    """Gives a subject's verdict, the findings that are warnings or remarks, and the forecast."""
     outlook = subject.outlook
     lines = [f"{outlook.verdict_name}. {outlook.reason}"]
     for finding in outlook.findings:
@@ -132,36 +97,25 @@ def _subject_paragraph(subject: _Subject) -> Paragraph:
     return Paragraph("\n".join(lines), tone=outlook_tone(outlook), label=outlook.subject)
 
 
-def _scores_section(subjects: Sequence[_Subject]) -> Section:
+def _scores_section(subjects: Sequence[_SubjectSummary]) -> Section:
     header = ["Subject", "Sessions", "Signal", "Best model", "Test trials", "Top-1", "Two-way"]
     rows = []
     for subject in subjects:
-        score = subject.score
-        rows.append(
-            [
-                subject.outlook.subject,
-                str(subject.sessions),
-                subject.outlook.signal,
-                subject.best_model or wording.NONE,
-                f"{score.trials:,}" if score else wording.NONE,
-                f"{wording.with_interval(score.top1)} of {score.pool}" if score else wording.NONE,
-                wording.with_interval(score.two_way if score else None),
-            ]
-        )
+        row = [subject.outlook.subject, str(subject.sessions), subject.outlook.signal]
+        row.append(subject.best_model or wording.NONE)
+        if score := subject.score:
+            top1 = f"{wording.with_interval(score.top1)} of {score.pool}"
+            row += [f"{score.trials:,}", top1, wording.with_interval(score.two_way)]
+        else:
+            row += [wording.NONE] * 3
+        rows.append(row)
     caption = (
         "Brain to image, on single test trials, with 95% intervals. Chance is one in the pool, and 50% for two-way."
     )
     return Section("Test scores", [Table(caption, header, rows)] if rows else [])
 
 
-def _curves_section(outlooks: Sequence[Outlook]) -> Section:
-    blocks: list[Block] = figures(*study_charts(outlooks))
-    if blocks:
-        blocks.append(Paragraph(SCORE_NOTE, tone="note"))
-    return Section("Learning curves", blocks)
-
-
-def _subject_rows(subjects: Sequence[_Subject]) -> list[list[Cell]]:
+def _subject_rows(subjects: Sequence[_SubjectSummary]) -> list[list[Cell]]:
     """Lists the subjects for a CSV file, unrounded. The forecast is the furthest one."""
     header: list[Cell] = ["subject", "outlook", "signal", "sessions", "best_model", "test_trials", "pool"]
     header += with_bounds("top1", "two_way", "cross_validated_two_way")
@@ -182,29 +136,34 @@ def _subject_rows(subjects: Sequence[_Subject]) -> list[list[Cell]]:
     return rows
 
 
-def _waiting_rows(waiting: Sequence[Undecided]) -> list[list[Cell]]:
-    """Lists what waits for a decision, for a CSV file."""
-    rows: list[list[Cell]] = [list(Undecided._fields)]
-    for item in waiting:
-        rows.append(list(item))
-    return rows
-
-
 def gather_study_report(db: Db, study_name: str) -> Document:
-    """Gathers the report on the whole study. An empty section is left out."""
-    rows = lookup.subjects(db)
+    """Gathers the report on the whole study. Empty sections are left out."""
     outlooks = study_outlooks(db)
-    subjects = [_subject(row, outlook) for row, outlook in zip(rows, outlooks, strict=True)]
-    waiting = waiting_for_a_decision(db)
+    subjects = [_summarise(row, outlook) for row, outlook in zip(lookup.subjects(db), outlooks, strict=True)]
+    reviews = _pending_reviews(db)
 
-    sections = [_glance_section(subjects, waiting), _waiting_section(waiting)]
-    for title, members in _grouped(subjects).items():
-        sections.append(Section(title, [_subject_paragraph(member) for member in members]))
-    sections += [_scores_section(subjects), _curves_section(outlooks)]
+    glance_rows = []
+    group_sections = []
+    for title, verdicts in _GROUPS.items():
+        members = [subject for subject in subjects if subject.outlook.verdict in verdicts]
+        glance_rows.append([title, ", ".join(member.outlook.subject for member in members) or "nobody"])
+        group_sections.append(Section(title, [_subject_paragraph(member) for member in members]))
+    glance_rows.append(["Waits for a decision", counted(len(reviews), "session") if reviews else "nothing"])
+    review_rows = [[review.title, review.waits_because] for review in reviews]
+    curves = figures(*study_charts(outlooks))
+
+    sections = [
+        Section("At a glance", [Table("", header=[], rows=glance_rows)]),
+        Section("Waits for a decision", [Table("", header=[], rows=review_rows)] if reviews else []),
+        *group_sections,
+        _scores_section(subjects),
+        Section("Learning curves", [*curves, Paragraph(SCORE_NOTE, tone="note")] if curves else []),
+    ]
+    review_table: list[list[Cell]] = [list(_PendingReview._fields), *(list(review) for review in reviews)]
     return Document(
         title="All subjects",
         subtitle=f"Study {study_name}. {SIGNATURE} {date.today()}.",
         banner=wording.SIMULATED if read_settings(db).simulated else "",
         sections=[section for section in sections if section.blocks],
-        tables=dict(zip(table_names(None, None), [_subject_rows(subjects), _waiting_rows(waiting)], strict=True)),
+        tables=dict(zip(table_names(None, None), [_subject_rows(subjects), review_table], strict=True)),
     )

@@ -1,4 +1,7 @@
-"""Gathers a report's content. The report on an old session shows things as they stood when it was learned."""
+"""The report on one session, and a subject's summary.
+
+The report on an earlier session shows the models as they were when they learned it.
+"""
 
 from __future__ import annotations
 
@@ -13,58 +16,17 @@ from voxelkeep.errors import DamagedStudy
 from voxelkeep.maps.voxel_maps import session_ceiling_in_words, subject_ceiling_in_words
 from voxelkeep.outlook.assessment import subject_outlook
 from voxelkeep.report import model_sections, session_sections
-from voxelkeep.report.document import SIGNATURE, Block, Document, Paragraph, Section, Strip, figures, table_names
+from voxelkeep.report.document import SIGNATURE, Document, Paragraph, Section, Strip, figures, table_names
 from voxelkeep.report.methods import methods_paragraph, provenance_section
-from voxelkeep.report.model_sections import ShownModels, examples_section, sort_models
-from voxelkeep.report.session_sections import outlook_section, outlook_verdict
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import TestRankings
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.tables import SessionRow, SubjectRow, VersionRow
+from voxelkeep.store.tables import SessionRow, SubjectRow
 from voxelkeep.study.curves import model_curves, networks_first, read_rankings
 from voxelkeep.study.models import best_of, headline_of, versions_by_session
 from voxelkeep.study.retrieval import thumbnails
-from voxelkeep.study.sessions import SessionStatus, participant_charts, session_statuses, subject_signal
-
-
-def _versions_then(subject: SubjectRow, session: SessionRow | None) -> list[VersionRow]:
-    """Finds each model's version that learned a session. Without a session, they are the active ones."""
-    if session is None:
-        return [model.active for model in subject.models if model.active]
-    return versions_by_session(subject)[session.id]
-
-
-def _session_report(
-    session: SessionStatus, so_far: list[SessionStatus], models: ShownModels | None, examples: Section | None
-) -> list[Section]:
-    """Gives a first page that stands by itself, with the verdict, the curve and pictures, and then the scan."""
-    verdict = session_sections.session_verdict(session) + model_sections.model_verdict(models)
-    sections = [Section("Verdict", verdict)]
-    if models and examples:
-        sections.append(model_sections.curve_section(models.every))
-        sections.append(replace(examples, ends_front_page=True))
-    sections.append(session_sections.session_section(session))
-    sections.append(session_sections.quality_section(session))
-    sections.append(session_sections.behaviour_section(session, so_far))
-    return sections
-
-
-def _summary(
-    db: Db, subject: SubjectRow, sessions: list[SessionStatus], models: ShownModels | None, examples: Section | None
-) -> list[Section]:
-    """Gives a first page with the verdict and the outlook, and then the curve, pictures and every session."""
-    outlook = subject_outlook(db, subject)
-    verdict: list[Block] = [outlook_verdict(outlook)]
-    verdict += session_sections.subject_verdict(subject_signal(subject), sessions)
-    verdict += model_sections.model_verdict(models)
-    sections = [Section("Verdict", verdict), outlook_section(outlook)]
-    if models and examples:
-        sections.append(model_sections.curve_section(models.every))
-        sections.append(examples)
-    sections.append(Section("Sessions", [session_sections.sessions_table(sessions)]))
-    sections.append(Section("Behaviour and weight", figures(*participant_charts(sessions))))
-    return sections
+from voxelkeep.study.sessions import participant_charts, session_statuses, subject_signal
 
 
 def _ceiling_section(db: Db, files: StudyFiles, subject: SubjectRow, session: SessionRow | None) -> Section:
@@ -84,20 +46,15 @@ def _trial_rows(db: Db, session: SessionRow, rankings: TestRankings | None) -> l
 
     rows: list[list[Cell]] = [["trial", "run", "image", "split", "correct", "excluded", "rank"]]
     for trial in lookup.trials_of(db, session.id):
-        rank = rank_of.get(trial.number)
-        rows.append(
-            [trial.number, trial.run, trial.image_name, trial.split, trial.correct, trial.exclusion_reason, rank]
-        )
+        row: list[Cell] = [trial.number, trial.run, trial.image_name, trial.split, trial.correct]
+        rows.append([*row, trial.exclusion_reason, rank_of.get(trial.number)])
     return rows
 
 
-def _tile_pictures(db: Db, sections: list[Section]) -> dict[int, bytes]:
-    """Gives a JPEG for each image that the sections show, by the image's id."""
-    shown: set[int] = set()
-    for section in sections:
-        for block in section.blocks:
-            if isinstance(block, Strip):
-                shown.update(tile.image for tile in block.tiles)
+def _tile_images(db: Db, sections: list[Section]) -> dict[int, bytes]:
+    """Returns a JPEG for each image that the sections show, by the image's id."""
+    strips = [block for section in sections for block in section.blocks if isinstance(block, Strip)]
+    shown = {tile.image for strip in strips for tile in strip.tiles}
     stored = thumbnails(db, shown)
     return {image: stored.get(image) or display.erased_tile() for image in shown}
 
@@ -111,27 +68,47 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
     so_far = [status for status in statuses if number is None or status.number <= number]
     session = so_far[-1] if session_row else None
 
-    versions = _versions_then(subject, session_row)
+    if session_row:
+        versions = versions_by_session(subject)[session_row.id]
+        best = headline_of(versions)
+    else:
+        versions = [model.active for model in subject.models if model.active]
+        best = best_of(versions)
     models = [model_curves(files, version) for version in versions]
-    best = headline_of(versions) if session_row else best_of(versions)
     headline = models[versions.index(best)] if best else None
 
-    shown = None
+    groups = None
     rankings = None
-    examples = None
+    results = []
     if best and headline:
-        shown = sort_models(models, headline)
+        groups = model_sections.group_models(models, headline)
         rankings = read_rankings(files, best.rankings_path)
         session_id = session_row.id if session_row else None
-        examples = examples_section(headline, rankings, lookup.session_numbers(subject), session_id)
+        examples = model_sections.examples_section(headline, rankings, lookup.session_numbers(subject), session_id)
+        results = [model_sections.curve_section(groups.every), replace(examples, ends_front_page=session is not None)]
 
+    # The first page stands by itself. It has the verdict, and then a session's results or the subject's outlook.
     if session:
-        sections = _session_report(session, so_far, shown, examples)
+        sections = [
+            Section("Verdict", session_sections.session_verdict(session) + model_sections.model_verdict(groups)),
+            *results,
+            session_sections.session_section(session),
+            session_sections.quality_section(session),
+            session_sections.behaviour_section(session, so_far),
+        ]
     else:
-        sections = _summary(db, subject, so_far, shown, examples)
+        outlook = subject_outlook(db, subject)
+        verdict = session_sections.subject_verdict(outlook, subject_signal(subject), so_far)
+        sections = [
+            Section("Verdict", verdict + model_sections.model_verdict(groups)),
+            session_sections.outlook_section(outlook),
+            *results,
+            session_sections.sessions_section(so_far),
+            Section("Behaviour and weight", figures(*participant_charts(so_far))),
+        ]
     sections.append(_ceiling_section(db, files, subject, session_row))
-    if shown:
-        sections.append(model_sections.scores_section(shown, number))
+    if groups:
+        sections.append(model_sections.scores_section(groups, number))
         sections.append(model_sections.forgetting_section(networks_first(models)))
         sections.append(model_sections.training_section(models, statuses))
     methods = methods_paragraph(settings, headline, statuses) if headline else ""
@@ -147,6 +124,6 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
         subtitle=f"Study {files.root.name}. {SIGNATURE} {date.today()}.",
         banner=wording.SIMULATED if settings.simulated else "",
         sections=[section for section in sections if section.blocks],
-        thumbnails=_tile_pictures(db, sections),
+        thumbnails=_tile_images(db, sections),
         tables=dict(zip(table_names(subject_name, number), tables, strict=True)),
     )

@@ -1,4 +1,7 @@
-"""Puts reports, charts and their tables on disk."""
+"""Writing reports, their tables and single charts to disk, at once or as a job.
+
+The window imports this module to queue a report, so the code that gathers one is reached through the package.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +22,7 @@ from voxelkeep.store.database import Db, Store
 from voxelkeep.store.layout import report_name, tables_folder
 from voxelkeep.store.outputs import Output, find_output, require_suffix
 
-# -- Queues the writing of reports.
-
-
-REPORT_SUFFIXES = (".html", ".pdf")
+RENDERERS = {".html": as_html, ".pdf": as_pdf}
 
 
 class ReportRequest(JobRequest, frozen=True):
@@ -30,14 +30,14 @@ class ReportRequest(JobRequest, frozen=True):
 
     kind = "report"
 
-    subject: str | None  # None is the whole study
-    outputs: list[tuple[int | None, Path]]  # each session's number and file; None is the subject's summary
+    subject: str | None  # None means the whole study.
+    outputs: list[tuple[int | None, Path]]  # Each session's number and file. None means the subject's summary.
     overwrite: bool = False
 
 
-def report_output(db: Db, store: Store, subject: str | None, number: int | None, out: Path, overwrite: bool) -> Output:
-    """Describes a report for the record. It refuses if its tables would replace those of a report on something else."""
-    require_suffix(out, *REPORT_SUFFIXES)
+def _report_output(db: Db, store: Store, subject: str | None, number: int | None, out: Path, overwrite: bool) -> Output:
+    """Returns the `Output` that records a report. Refuses if its tables would replace those of a different report."""
+    require_suffix(out, *RENDERERS)
     if subject is not None and number is not None:
         lookup.get_session(db, subject, number)
     subjects = lookup.subjects(db) if subject is None else [lookup.get_subject(db, subject)]
@@ -45,18 +45,18 @@ def report_output(db: Db, store: Store, subject: str | None, number: int | None,
 
     other_format = out.with_suffix(".pdf" if out.suffix.casefold() == ".html" else ".html")
     other = find_output(db, store, other_format)
-    is_on_something_else = other and (set(other.participants), other.session) != (set(participants), number)
-    if is_on_something_else and tables_folder(out).exists() and not overwrite:
+    is_different_report = other and (set(other.participants), other.session) != (set(participants), number)
+    if is_different_report and tables_folder(out).exists() and not overwrite:
         raise WouldOverwrite([tables_folder(out)], f"holds the tables of {other_format.name}")
     return Output(store, "study report" if subject is None else "report", participants, overwrite, session=number)
 
 
 def require_free_for_reports(store: Store, request: ReportRequest) -> None:
-    """Refuses at once what the job would refuse, naming all the files that are in the way."""
+    """Makes the checks of the job before it is queued, and names all the files that are in the way."""
     paths = []
     with store.read() as db:
         for number, out in request.outputs:
-            report_output(db, store, request.subject, number, out, request.overwrite)
+            _report_output(db, store, request.subject, number, out, request.overwrite)
             paths += [out, *(tables_folder(out) / f"{name}.csv" for name in table_names(request.subject, number))]
     Output(store, overwrite=request.overwrite).require_free(paths)
 
@@ -75,14 +75,8 @@ def queue_reports(db: Db, request: ReportRequest) -> int:
     return submit(db, request, title, request.subject)
 
 
-# -- Puts reports, charts and their tables on disk.
-
-
-RENDERERS = {".html": as_html, ".pdf": as_pdf}
-
-
 def write_chart(chart: Chart, out: Path, output: Output, simulated: bool) -> None:
-    """Writes a chart as a picture or as its numbers, by the suffix of `out`."""
+    """Writes a chart as an image or as CSV, depending on the suffix of `out`."""
     require_suffix(out, ".png", ".svg", ".csv")
     suffix = out.suffix.casefold()
     if simulated:
@@ -104,10 +98,10 @@ def write_tables(document: Document, folder: Path) -> None:
 def write_report(store: Store, subject: str | None, number: int | None, out: Path, overwrite: bool) -> None:
     """Writes a report, and its tables in a folder beside it.
 
-    It is on a session or, without a number, the subject's summary. Without a subject it is on the whole study.
+    Without a number it is the subject's summary, and without a subject it is on the whole study.
     """
     with store.read() as db:
-        output = report_output(db, store, subject, number, out, overwrite)
+        output = _report_output(db, store, subject, number, out, overwrite)
         if subject is None:
             document = report.gather_study_report(db, store.root.name)
         else:
@@ -117,11 +111,7 @@ def write_report(store: Store, subject: str | None, number: int | None, out: Pat
         write_tables(document, tables_folder(draft / out.name))
 
 
-# -- The job that writes reports, away from the window's event loop.
-
-
 def run_reports(request: ReportRequest, lease: Lease, progress: Progress) -> None:
-    """Writes each report that was asked for."""
     for (number, out), part in progress.each(request.outputs):
         part(f"Writing {out.name}")
         write_report(lease.store, request.subject, number, out, request.overwrite)

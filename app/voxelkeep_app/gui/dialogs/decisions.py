@@ -34,8 +34,6 @@ from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import Choice, label
 from voxelkeep_app.gui.widgets.paths import PathField
 
-# -- What every dialog of a decision has: a reason, and a line on what will be learned again.
-
 
 class DecisionDialog(RequestDialog):
     """A form for one decision. An update follows for each subject whose models lose something by it.
@@ -80,9 +78,6 @@ class DecisionDialog(RequestDialog):
             return result
 
         return decide_and_update
-
-
-# -- Accepting, moving, dating and removing a session.
 
 
 class AcceptDialog(DecisionDialog):
@@ -157,9 +152,6 @@ class RemoveSessionDialog(DecisionDialog):
 
     def decision(self, reason: str) -> Callable[[], None]:
         return lambda: self.study.remove_session(*self._place, reason)
-
-
-# -- Excluding a session, or some of its runs or trials, and bringing them back.
 
 
 _PARTS = [("Some runs", "runs"), ("Some trials", "trials")]
@@ -259,9 +251,6 @@ class IncludeDialog(_PartsDialog):
         return [self.session.number] if self.session.state == "excluded" else super().to_learn()
 
 
-# -- Correcting a subject's id or mask, and the study's test images.
-
-
 class RenameDialog(DecisionDialog):
     """A form for a subject's id."""
 
@@ -333,9 +322,6 @@ class ChangeTestImagesDialog(DecisionDialog):
         return lambda: self.study.set_test_images(listing, reason)
 
 
-# -- Undoing a decision.
-
-
 class UndoDialog(DecisionDialog):
     """Names a decision, and can be confirmed once it is known what undoing it would cost."""
 
@@ -353,9 +339,6 @@ class UndoDialog(DecisionDialog):
 
     def decision(self, reason: str) -> Callable[[], study.Undone]:
         return lambda: self.study.undo(self._id, reason)
-
-
-# -- The Edit menu: Undo, and each way to correct the selected session or subject.
 
 
 _SessionDialog = Callable[[QWidget, LiveStudy, SubjectStatus, SessionStatus], QDialog]

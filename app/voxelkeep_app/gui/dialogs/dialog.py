@@ -107,9 +107,6 @@ class RequestDialog(QDialog):
         self.succeeded.emit(result)
 
 
-# -- Reading a list whose items can be ticked.
-
-
 def ticked_values(tick_list: QListWidget) -> list[str]:
     """Returns the value that each ticked item holds under Qt's user role, in the order of the list."""
     values = []
@@ -118,9 +115,6 @@ def ticked_values(tick_list: QListWidget) -> list[str]:
         if item.checkState() == Qt.CheckState.Checked:
             values.append(item.data(Qt.ItemDataRole.UserRole))
     return values
-
-
-# -- A field for a subject's id, which asks before it makes a new subject of a near miss.
 
 
 class SubjectField(QComboBox):

@@ -66,9 +66,6 @@ class RemoveGalleryDialog(RequestDialog):
         return lambda: self._study.remove_gallery(name)
 
 
-# -- Setting up a search of a gallery.
-
-
 _FILES = "files"  # As a source of trials, beside a session's number and None for all test trials.
 
 

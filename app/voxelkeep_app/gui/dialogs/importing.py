@@ -25,9 +25,6 @@ from voxelkeep_app.gui.widgets.images import Shown, Strip
 from voxelkeep_app.gui.widgets.paths import PathField, dropped_paths
 from voxelkeep_app.gui.widgets.table import Table
 
-# -- Handing over a session, with a preview of its first trials before anything is stored.
-
-
 _EXCLUSION_CHOICES = [
     ("Keep them if they fit the new files", None),
     ("Keep: exclude the same run and trial numbers", "keep"),
@@ -333,9 +330,6 @@ class AddSessionDialog(RequestDialog):
         sessions = self._sessions_of(handover.subject)
         was_learned = any(session.number == self._replacing and session.state == "learned" for session in sessions)
         return lambda: self._study.start_add(handover, then_update=was_learned)
-
-
-# -- Adding a whole existing dataset, with a list of its sessions before anything is stored.
 
 
 _NO_FOLDER = "Choose a BIDS dataset with fMRIPrep's output, an NSD tree, or a folder of sub-<id>/ses-<n> folders."

@@ -25,8 +25,6 @@ from voxelkeep_app.gui.widgets.paths import PathField
 from voxelkeep_app.gui.widgets.table import Table
 from voxelkeep_app.system_libraries import window_finding
 
-# -- Verifying, backing up, restoring, pruning, and removing a subject.
-
 
 def _required_path(field: PathField) -> Path:
     if field.path is None:
@@ -176,9 +174,6 @@ class RemoveSubjectDialog(RequestDialog):
         self.ok_button.hide()
 
 
-# -- What `voxelkeep doctor` says.
-
-
 def _check_computer(study: Study | None) -> str:
     findings = [*Study.doctor(study), window_finding()]
     return "\n\n".join(finding.message for finding in findings)
@@ -199,9 +194,6 @@ class DoctorDialog(QDialog):
         self.resize(720, 440)
         self._checker = Background(self, self.findings.setPlainText)
         self._checker.run(lambda: _check_computer(study), self.findings.setPlainText)
-
-
-# -- Who did what, and when.
 
 
 def _decision_row(decision: Decision) -> list[str]:

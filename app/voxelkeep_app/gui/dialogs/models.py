@@ -27,8 +27,6 @@ from voxelkeep_app.gui.dialogs.dialog import RequestDialog, ticked_values
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, holding, label, row, tooltip
 from voxelkeep_app.gui.widgets.paths import PathField
 
-# -- A new model, in a form made from the recipe's own schema.
-
 
 class _Editor(NamedTuple):
     """The widget for one setting, and a function that reads its value."""
@@ -111,9 +109,6 @@ class NewModelDialog(RequestDialog):
         recipe = named_recipe(self.base.value, "mlp", settings)
         name = self.name.text()
         return lambda: self._study.create_model(self._subject, name, recipe)
-
-
-# -- Setting up a comparison.
 
 
 class CompareDialog(RequestDialog):

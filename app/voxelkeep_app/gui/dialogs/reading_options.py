@@ -177,9 +177,6 @@ class VoxelOptions(QWidget):
             self.regions.addItem(item)
 
 
-# -- Choosing which rows of a trial table are trials.
-
-
 _Rules = dict[str, tuple[str, ...]]  # values by column
 
 
@@ -273,9 +270,6 @@ class RowChooser(QWidget):
         self._offer_row.setVisible(bool(preview.offers))
         phrases = _in_words("Only", self._keep) + _in_words("No", self._drop)
         self.rules.setText(" ".join([*(phrases or ["All rows are used."]), "The study remembers what you choose."]))
-
-
-# -- How time series are read: which tasks and space, and what to do about their timing.
 
 
 _LIST_HEIGHT = 76

@@ -69,9 +69,6 @@ class Panel(Placeholder):
         return "This study has no session yet.\nPress Add session, or drop a session's files on this window."
 
 
-# -- The operator's three questions about a session, each answered in a card.
-
-
 GOOD = Sign("check-circle", "good")
 IN_DOUBT = Sign("alert", "warning")
 UNKNOWN = Sign("help-circle-outline", "muted")

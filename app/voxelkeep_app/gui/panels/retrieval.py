@@ -31,9 +31,6 @@ from voxelkeep_app.gui.widgets.basics import (
 from voxelkeep_app.gui.widgets.images import Picture, Shown, Strip, pixmap
 from voxelkeep_app.gui.widgets.table import Cell, Table
 
-# -- The list of trials, which sorts and filters, and fetches thumbnails as they scroll into view.
-
-
 _ICON_SIDE = 40  # pixels
 _MOST_ICONS = 2000
 _RESPONSES = {True: "correct", False: "incorrect", None: wording.NONE}
@@ -194,9 +191,6 @@ class TrialList(QWidget):
             self._icons[image_id] = QIcon(small)
             self._icons[image_id].addPixmap(small, QIcon.Mode.Selected)  # Qt would tint it in the selected row.
         self.table.viewport().update()
-
-
-# -- The image seen beside what one or two versions retrieve.
 
 
 _ABOUT_PROBABILITIES = "Under each image: its place, and its probability of being the right one. The right one has {}."

@@ -217,9 +217,6 @@ def show_message(parent: QWidget, title: str, text: str, details: str = "") -> N
     box.open()
 
 
-# -- A drop-down of a subject's models and their versions.
-
-
 class VersionChoice(Choice):
     """A choice whose value is a model's name and a version's number, which is None to follow the active one.
 

@@ -15,9 +15,6 @@ from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.theme import TONES
 from voxelkeep_app.gui.widgets.basics import column, tooltip
 
-# -- Pictures with a caption, alone and in a strip. A click enlarges one.
-
-
 _MARGIN = 4  # pixels around a picture, which leave room for its frame
 
 
@@ -136,9 +133,6 @@ class Strip(QWidget):
             self.pictures.append(picture)
         for picture, shown in zip(self.pictures, pictures, strict=True):
             picture.show_picture(shown)
-
-
-# -- A map of the brain, drawn in the background to fit its place and the theme.
 
 
 _SETTLING_MS = 150

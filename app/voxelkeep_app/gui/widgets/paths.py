@@ -151,9 +151,6 @@ class PathField(QWidget):
             self.set_paths(paths)
 
 
-# -- A button that opens what the user has just saved.
-
-
 _LOOK_MS = 500
 _VIEWABLE = (".pdf", ".html", ".png", ".svg", ".csv")
 

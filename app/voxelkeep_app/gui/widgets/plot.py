@@ -313,9 +313,6 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             self.session_clicked.emit(clicked[0].point.session)
 
 
-# -- Slices through a subject's mask.
-
-
 class Slices(Card):
     """A card that shows how well each voxel is predicted, slice by slice."""
 
