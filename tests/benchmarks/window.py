@@ -1,6 +1,7 @@
 """How quickly the window answers on a study of 8 subjects x 40 sessions x 750 trials."""
 
 import compileall
+import gc
 import os
 import re
 import shutil
@@ -12,6 +13,9 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from PySide6.QtCore import QEventLoop, QTimer
+from sqlalchemy import insert, select
+
 from tests.benchmarks.measuring import print_row
 from tests.support.lab import Lab, write_tiny_clip
 from voxelkeep import Study
@@ -19,14 +23,16 @@ from voxelkeep.handover import Handover
 from voxelkeep.store.database import Store
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, TrialRow, VersionRow
 from voxelkeep_app.gui.application import open_window
+from voxelkeep_app.gui.panels.curves import CurvesPanel
+from voxelkeep_app.gui.panels.jobs import JobsPanel
+from voxelkeep_app.gui.panels.retrieval import RetrievalPanel
 
 _SUBJECTS = 8
 _SESSIONS = 40
 
 
 def _copy_subject(db, name):
-    """The first subject's rows again under another name, which spares 560 more updates."""
-    from sqlalchemy import insert, select
+    """Copies the first subject's rows under another name, which saves 560 more updates."""
 
     def copy(kind, where, change):
         rows = [dict(row) for row in db.execute(select(kind.__table__).where(where)).mappings()]
@@ -60,25 +66,21 @@ def _build(folder):
 
 
 class _Stopwatch:
-    """Notes the longest gap between turns of the event loop."""
+    """Records the longest gap between iterations of the event loop."""
 
     def __init__(self):
-        from PySide6.QtCore import QTimer
-
         self.longest = 0.0
         self._last = time.perf_counter()
         self._timer = QTimer(interval=1)
-        self._timer.timeout.connect(self._turn)
+        self._timer.timeout.connect(self._tick)
         self._timer.start()
 
-    def _turn(self):
+    def _tick(self):
         now = time.perf_counter()
         self.longest = max(self.longest, now - self._last)
         self._last = now
 
     def until(self, condition):
-        from PySide6.QtCore import QEventLoop
-
         started = time.perf_counter()
         loop = QEventLoop()
         self._last = started
@@ -93,8 +95,6 @@ class _Stopwatch:
 
 
 def _measure(folder, launched):
-    import gc
-
     gc.set_threshold(100_000)  # As the `voxelkeep` command does.
     study = Study(folder / "study")
     _, window = open_window()
@@ -104,7 +104,7 @@ def _measure(folder, launched):
     watch.until(lambda: view.sessions.session)
     print_row("from launch to the list of sessions", f"{time.time() - launched:.2f} s")
 
-    view.tabs.setCurrentWidget(panel := view.retrieval)
+    view.tabs.setCurrentWidget(panel := view.panel(RetrievalPanel))
     watch.until(lambda: panel.first.retrieval)
     panel.version.select(("linear", None))
     watch.rest(3)
@@ -120,8 +120,8 @@ def _measure(folder, launched):
     handover = Handover(subject="s1", number=41, betas=folder / "betas41.npy", trials=folder / "trials41.csv")
     for name, tab, start in (
         ("an import", view.sessions, lambda: study.start_add(handover)),
-        ("an update", view.curves, lambda: study.start_update("s1")),
-        ("a report", view.jobs, lambda: study.start_report("s1", 41, folder / "report.pdf")),
+        ("an update", view.panel(CurvesPanel), lambda: study.start_update("s1")),
+        ("a report", view.panel(JobsPanel), lambda: study.start_report("s1", 41, folder / "report.pdf")),
     ):
         view.tabs.setCurrentWidget(tab)
         watch.rest()

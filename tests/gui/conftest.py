@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QApplication, QDialog, QFileDialog
 
 from voxelkeep_app.gui import application
 from voxelkeep_app.gui.main_window import MainWindow
+from voxelkeep_app.gui.panels import TABS
 from voxelkeep_app.gui.widgets import paths
 
 
@@ -97,7 +98,7 @@ class Operator:
         return tabs.currentWidget()
 
     def tab(self, name):
-        return self.turn_to(self.view.tabs, self.view.TABS.index(name))
+        return self.turn_to(self.view.tabs, list(TABS).index(name))
 
     def dialogs(self):
         return [dialog for dialog in self.window.findChildren(QDialog) if dialog.isVisible()]
@@ -146,7 +147,7 @@ class Operator:
         if skip_missing != dialog.skip_missing.isChecked():
             self.press(dialog.skip_missing, "Space")
         self.wait(lambda: dialog.ok_button.isEnabled())
-        shown = [picture.shown.name for picture in dialog.pictures.pictures]
+        shown = [button.image.name for button in dialog.images.buttons]
         number = dialog.number.value()
         self.confirm(dialog)
         self.wait(lambda: self.view.live.subject and number in self.view.live.subject.pending)

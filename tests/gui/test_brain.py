@@ -9,15 +9,15 @@ from voxelkeep_app.gui.widgets import paths
 
 
 def corner_colour(panel):
-    picture = panel.picture.pixmap()
-    return None if picture.isNull() else picture.toImage().pixelColor(picture.width() - 1, 0).name()
+    pixmap = panel.map_view.pixmap()
+    return None if pixmap.isNull() else pixmap.toImage().pixelColor(pixmap.width() - 1, 0).name()
 
 
 def cell(panel, row, column):
     return panel.table.model().index(row, column).data()
 
 
-def test_the_ceiling_is_drawn_parted_into_regions_and_saved(operator, lab, study, tmp_path, monkeypatch):
+def test_the_ceiling_is_drawn_split_into_regions_and_saved(operator, lab, study, tmp_path, monkeypatch):
     in_blob = blobs.add_volume(lab, study, blobs.RIGHT_FIRST)
     operator.open(study)
     panel = operator.tab("Brain")
@@ -37,7 +37,7 @@ def test_the_ceiling_is_drawn_parted_into_regions_and_saved(operator, lab, study
     assert np.array_equal(nibabel.load(out).get_fdata() > 0.5, in_blob)
 
     operator.choose(panel.map_choice, "Contribution")
-    operator.wait(lambda: "cannot be made yet" in panel.picture.text())
+    operator.wait(lambda: "cannot be made yet" in panel.map_view.text())
     assert not panel.save_map_button.isEnabled()
 
     monkeypatch.setattr(paths, "ask_to_open", lambda *_: [tmp_path / "betas.nii"])

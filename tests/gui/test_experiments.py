@@ -49,7 +49,7 @@ def test_a_gallery_is_added_and_searched_with_betas_that_have_no_image(operator,
     operator.wait(lambda: "360 trials" in panel.summary.text() and "in images (300 images)" in panel.summary.text())
     operator.press(panel.table, "Down")
     names = [hit.image for hit in panel.found.trials[1].top]
-    operator.wait(lambda: [each.shown.name for each in panel.pictures.pictures if each.shown.jpeg] == names)
+    operator.wait(lambda: [each.image.name for each in panel.images.buttons if each.image.jpeg] == names)
     assert "<b>dog</b>" in panel.classes.text()
 
     out = operator.will_save_as(tmp_path / "found.csv")

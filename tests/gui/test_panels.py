@@ -6,7 +6,8 @@ from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, 
 
 from voxelkeep.display.charts import Chart, Point, Series
 from voxelkeep_app.gui import theme
-from voxelkeep_app.gui.panels.panel import session_sign
+from voxelkeep_app.gui.panels import TABS
+from voxelkeep_app.gui.panels.sessions import session_icon
 
 
 def hover(operator, plot, point, words):
@@ -64,7 +65,7 @@ def test_trials_filter_sort_compare_and_enlarge(operator, learned):
     operator.choose(panel.mode, "Image to brain")
     operator.wait(lambda: "trials, under" in panel.first.headline.text())
     operator.click(panel.seen)
-    assert operator.dialog().windowTitle() == panel.seen.shown.name
+    assert operator.dialog().windowTitle() == panel.seen.image.name
 
 
 def test_a_trained_trial_says_that_it_proves_nothing(operator, learned):
@@ -101,7 +102,7 @@ def test_what_users_wrote_is_never_markup(operator, study, lab):
 def test_every_tab_fits_a_small_screen_and_names_its_controls(operator, learned):
     view = operator.open(learned)
     operator.wait(lambda: view.live.curves)
-    for name in view.TABS:
+    for name in TABS:
         panel = operator.tab(name)
         operator.qtbot.wait(150)
         hint = operator.window.minimumSizeHint()
@@ -137,7 +138,7 @@ def test_the_cards_of_an_old_session_speak_of_its_own_version_and_green_is_earne
     cards = view.sessions.answers
     operator.wait(lambda: cards.session.answer.text() == "Not checked yet")
     subject = view.live.subject
-    assert [session_sign(session).tone for session in subject.sessions] == ["good"] * 4 + ["muted"]
+    assert [session_icon(session).tone for session in subject.sessions] == ["good"] * 4 + ["muted"]
 
     view.show_session(2)
     score = subject.version(subject.headlines[2]).brain_to_image

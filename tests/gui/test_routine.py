@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
-from PySide6.QtGui import QDropEvent
 
 from tests.support.formats import nifti
 from tests.support.lab import model, states
@@ -44,11 +42,11 @@ def test_the_whole_routine_by_clicks_and_keys(operator, lab, tmp_path):
     retrieval = operator.tab("Retrieval")
     operator.wait(lambda: retrieval.first.retrieval)
     first, second = np.flatnonzero(lab.is_test(2))[:2]
-    assert retrieval.seen.shown.name == lab.names[lab.sessions[2].images[first]]
+    assert retrieval.seen.image.name == lab.names[lab.sessions[2].images[first]]
     operator.press(retrieval.trials.table, "Down")
     operator.wait(lambda: retrieval.first.retrieval.trial == second + 1)
     expected = [match.image for match in study.retrieve("s1", 2, second + 1).top]
-    assert [picture.shown.name for picture in retrieval.first.matches.pictures] == expected
+    assert [button.image.name for button in retrieval.first.matches.buttons] == expected
 
     models = operator.tab("Models")
     operator.press(models.table, "Down")
@@ -90,7 +88,7 @@ def test_real_nsd_sessions_become_curves_retrievals_and_a_report(operator, data,
     assert curves.accuracy.chart.y_label == "Top-1 of 200" and curves.forgetting.chart.series[0].points[-1].y > 0.7
     retrieval = operator.tab("Retrieval")
     operator.wait(lambda: retrieval.first.retrieval)
-    assert retrieval.first.retrieval.pool == 200 and len(retrieval.first.matches.pictures) == 5
+    assert retrieval.first.retrieval.pool == 200 and len(retrieval.first.matches.buttons) == 5
     report = operator.will_save_as(tmp_path / "report.html")
     operator.click(operator.tab("Sessions").report_button)
     operator.wait(report.exists)
@@ -103,11 +101,7 @@ def test_dropped_files_with_unknown_columns_are_mapped_over_a_preview(operator, 
     np.save(folder / "betas.npy", lab.sessions[1].betas)
     (folder / "log.csv").write_text("\n".join(["Nr;Bild", *(f"1;{lab.names[i][:-4]}" for i in lab.sessions[1].images)]))
     view = operator.open(study)
-    dropped = QMimeData()
-    dropped.setUrls([QUrl.fromLocalFile(folder)])
-    action = Qt.DropAction.CopyAction
-    buttons = Qt.MouseButton.LeftButton
-    operator.window.dropEvent(QDropEvent(QPointF(), action, dropped, buttons, Qt.KeyboardModifier.NoModifier))
+    operator.drop(folder)
     dialog = operator.dialog()
     operator.wait(lambda: "no column is known" in dialog.problem.text())
     assert dialog.tabs.currentWidget() is dialog.columns and not dialog.ok_button.isEnabled()
@@ -185,13 +179,13 @@ def test_rows_and_a_masks_grid_are_settled_in_the_preview(operator, study, lab, 
     operator.type(dialog.fields["mask"], nifti(tmp_path / "m.nii", mask, np.eye(4)))
     operator.wait(lambda: "onto the data's grid" in dialog.problem.text())
     assert "--" not in dialog.problem.text() and "voxels of 2 x 2 x 2 mm" in dialog.problem.text()
-    operator.click(dialog.cure_buttons["resample_mask"])
+    operator.click(dialog.fix_buttons["resample_mask"])
 
     operator.wait(lambda: dialog.tabs.currentWidget() is dialog.rows)
     assert dialog.rows.offers.currentText() == "keep the rows where phase is look"
     operator.click(dialog.rows.offer_button)
     operator.wait(dialog.ok_button.isEnabled)
-    assert not dialog.voxels.picture.pixmap().isNull() and "12 rows not chosen" in dialog.reading_notes.text()
+    assert not dialog.voxels.mask_image.pixmap().isNull() and "12 rows not chosen" in dialog.reading_notes.text()
     operator.confirm(dialog)
     operator.wait(lambda: view.live.subject)
     assert (study.session("s1", 1).voxels, study.settings.columns[0].keep) == (27, {"phase": ("look",)})

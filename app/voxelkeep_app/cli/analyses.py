@@ -78,11 +78,7 @@ def _measure(study: voxelkeep.Study, subject: str, model: str | None, version: i
 
 @app.command("ceiling")
 def ceiling(
-    study: StudyPath,
-    subject: Subject,
-    model: ModelName = None,
-    version: VersionNumber = None,
-    as_json: AsJson = False,
+    study: StudyPath, subject: Subject, model: ModelName = None, version: VersionNumber = None, as_json: AsJson = False
 ) -> None:
     """Show the noise ceiling, and the share of it that a model explains, by region and session."""
     figures = _measure(open_study(study), subject, model, version).figures

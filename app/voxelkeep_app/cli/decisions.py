@@ -100,11 +100,7 @@ def move(
 
 @app.command("remove-session")
 def remove_session(
-    study: StudyPath,
-    subject: Subject,
-    session: SessionNumber,
-    yes: Yes = False,
-    reason: Reason = "",
+    study: StudyPath, subject: Subject, session: SessionNumber, yes: Yes = False, reason: Reason = ""
 ) -> None:
     """Take a session out of the study. Its betas are kept, so that this can be undone."""
     require_yes(yes, f"This takes session {session} of {subject} out of the study.")

@@ -9,13 +9,7 @@ import typer
 
 from voxelkeep import study
 from voxelkeep.text import parse_changes
-from voxelkeep_app.cli.terminal import (
-    StudyPath,
-    Subject,
-    open_study,
-    show_progress,
-    with_fixes,
-)
+from voxelkeep_app.cli.terminal import StudyPath, Subject, open_study, show_progress, with_fixes
 
 app = typer.Typer()
 

@@ -23,7 +23,7 @@ def prepare(application: QApplication) -> None:
     application.setWindowIcon(QIcon(str(files("voxelkeep_resources") / "icon.svg")))
     theme.install(application)
 
-    # Studies are read in threads. They must neither keep the event loop waiting, nor be where Qt objects die.
+    # Studies are read in threads, which must neither keep the event loop waiting nor destroy Qt objects.
     sys.setswitchinterval(0.00005)
     _collect_garbage_on_timers(application)
 
@@ -37,7 +37,7 @@ def _collect_garbage_on_timers(application: QApplication) -> None:
         if application.applicationState() != Qt.ApplicationState.ApplicationActive:
             gc.collect()
 
-    # Little and often, since the event loop waits meanwhile.
+    # A collection blocks the event loop, so they are small and frequent. Full ones wait until the user is away.
     for interval, collect in ((100, partial(gc.collect, 1)), (120_000, collect_all_if_away)):
         timer = QTimer(application, interval=interval)
         timer.timeout.connect(collect)
@@ -45,7 +45,6 @@ def _collect_garbage_on_timers(application: QApplication) -> None:
 
 
 def open_window() -> tuple[QApplication, MainWindow]:
-    """Starts Qt and shows the window."""
     application = QApplication(sys.argv[:1])
     prepare(application)
     window = MainWindow()

@@ -1,4 +1,4 @@
-"""Calls to the study run in threads, so that a slow drive never freezes the window."""
+"""Keeps the window responsive: calls to the study run in threads, and slow drawing is deferred."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,16 +11,18 @@ from shiboken6 import isValid
 
 from voxelkeep.errors import Fix, explain_failure
 
+_PAUSE_MS = 12
+_deferred: dict[Callable[[], None], QObject] = {}  # Each deferred call and its owner, oldest first.
 _Result = TypeVar("_Result")
 
 
 class Background(QObject):
-    """Runs calls in order, and gives the message of one that fails to `on_failure`.
+    """Runs calls in order in one thread, and passes the message of a failure to `on_failure`.
 
-    With `latest_only`, a new call supersedes those before it.
+    With `latest_only`, a new call supersedes the earlier ones.
     """
 
-    fixes_offered = Signal(object)  # With the fixes of a failure, after `on_failure` has had its message.
+    fixes_offered = Signal(object)  # A failure's fixes, emitted after `on_failure` has received its message.
     _finished = Signal(int, object)
 
     def __init__(self, parent: QObject, on_failure: Callable[[str], Any], latest_only: bool = True) -> None:
@@ -36,11 +38,11 @@ class Background(QObject):
 
     @property
     def is_busy(self) -> bool:
-        """Whether the latest call is still to come back."""
+        """Whether the latest call has yet to return."""
         return self._last_answered < self._last_asked
 
     def run(self, work: Callable[[], _Result], then: Callable[[_Result], Any] | None = None) -> None:
-        """Calls `work` in the background thread, and gives its result to `then` in the window's thread."""
+        """Calls `work` in the background thread, and passes its result to `then` in the window's thread."""
         self._last_asked += 1
         self._thread.submit(self._work, self._last_asked, work, then)
 
@@ -48,7 +50,7 @@ class Background(QObject):
         return ticket == self._last_asked or not self._latest_only
 
     def _work(self, ticket: int, work: Callable[[], _Result], then: Callable[[_Result], Any] | None) -> None:
-        """Makes one call in the background thread, and sends the window's thread what to do about it."""
+        """Makes one call in the background thread, and sends the outcome to the window's thread."""
         if not self._is_wanted(ticket):
             return
         outcome: Callable[[], Any] | None
@@ -76,24 +78,22 @@ def _shut_down(thread: ThreadPoolExecutor, *_: object) -> None:
     thread.shutdown(wait=False)
 
 
-_PAUSE_MS = 12
-_waiting: dict[Callable[[], None], QObject] = {}  # each piece of work and its owner, oldest first
+def defer(owner: QObject, work: Callable[[], None]) -> None:
+    """Runs `work` in a later iteration of the event loop, so that clicks and keys are handled in between.
+
+    A call that is already waiting is not queued twice. It is skipped if `owner` has been deleted by then.
+    """
+    if not _deferred:
+        QTimer.singleShot(_PAUSE_MS, _run_next_deferred)
+    _deferred[work] = owner
 
 
-def in_turn(owner: QObject, work: Callable[[], None]) -> None:
-    """Queues `work` for a later turn, unless it is already waiting. It is skipped if `owner` is deleted by then."""
-    if not _waiting:
-        QTimer.singleShot(_PAUSE_MS, _take_turn)
-    _waiting[work] = owner
-
-
-def _take_turn() -> None:
-    """Does the oldest piece of work, and books a turn for the next."""
-    work = next(iter(_waiting))
+def _run_next_deferred() -> None:
+    work = next(iter(_deferred))
     try:
-        if isValid(_waiting[work]):
+        if isValid(_deferred[work]):
             work()
     finally:
-        del _waiting[work]
-        if _waiting:
-            QTimer.singleShot(_PAUSE_MS, _take_turn)
+        del _deferred[work]
+        if _deferred:
+            QTimer.singleShot(_PAUSE_MS, _run_next_deferred)

@@ -1,8 +1,9 @@
 """An open study, as the panels see it: its latest status, its jobs, and what is selected."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
@@ -15,13 +16,7 @@ from voxelkeep_app.gui.background import Background
 _POLL_MS = 400
 _INBOX_MS = 20_000
 _LOAD_PLOTS_MS = 200
-
-
-class _Poll(NamedTuple):
-    """What one quick look at the study gives."""
-
-    revision: int
-    jobs: list[Job]
+_Callback = Callable[[Any], None]
 
 
 def _active_versions(subject: SubjectStatus | None) -> object:
@@ -40,8 +35,8 @@ class LiveStudy(QObject):
     job_ended = Signal(object)
     session_chosen = Signal(int)
     failed = Signal(str)
-    would_overwrite = Signal(object, object)  # With the refusal, and a function that overwrites all the same.
-    trouble = Signal(str)  # Something that needs no answer, such as a drive that is away.
+    would_overwrite = Signal(object, object)  # The error, and a function that overwrites the files anyway.
+    trouble = Signal(str)  # A problem that needs no answer, such as a disconnected drive.
 
     def __init__(self, study: Study, parent: QObject) -> None:
         super().__init__(parent)
@@ -49,18 +44,18 @@ class LiveStudy(QObject):
         self.status: StudyStatus | None = None
         self.curves: list[ModelCurves] = []
         self.jobs: list[Job] = []
-        self.moved_to: tuple[str, int] | None = None  # where a session has just gone, until the list has followed it
+        self.moved_to: tuple[str, int] | None = None  # A moved session's new place, until it is selected.
         self._subject_id: str | None = None
         self._awaited_subject: str | None = None
-        self._status_stamp: object = None  # The study as of the last reading of its status. None before the first.
+        self._status_stamp: object = None  # The study's state when its status was last read, if it has been.
 
         self._poller = Background(self, self.trouble.emit)
         self._inbox = Background(self, self.trouble.emit)
         self._status_reader = Background(self, self._read_again_later)
         self._curve_reader = Background(self, self.failed.emit)
-        self._actor = Background(self, self.failed.emit, latest_only=False)
+        self._writer = Background(self, self.failed.emit, latest_only=False)
 
-        # The plots' library loads once the sessions are on screen, before anyone asks for a plot.
+        # pyqtgraph loads once the sessions are on screen, before anyone asks for a plot.
         self.changed.connect(self._load_plots, Qt.ConnectionType.SingleShotConnection)
         for interval, slot in ((_POLL_MS, self._poll), (_INBOX_MS, self.poll_inbox)):
             timer = QTimer(self, interval=interval)
@@ -70,7 +65,6 @@ class LiveStudy(QObject):
 
     @property
     def subject(self) -> SubjectStatus | None:
-        """The selected subject, if there is one."""
         return self.status.subject(self._subject_id) if self.status else None
 
     @property
@@ -85,9 +79,8 @@ class LiveStudy(QObject):
         return any(job.kind in ("update", "demo") and job.subject in (None, self._subject_id) for job in self.open_jobs)
 
     def select_subject(self, name: str) -> None:
-        """Makes the panels show another subject."""
         if self.status and self.status.subject(name) is None:
-            self._awaited_subject = name  # They are new or renamed, and the next status will have them.
+            self._awaited_subject = name  # The subject is new or renamed, so the next status will list them.
         elif name != self._subject_id:
             self._subject_id = name
             self.curves = []
@@ -95,54 +88,54 @@ class LiveStudy(QObject):
             self.changed.emit()
 
     def follow_session(self, subject: str, number: int) -> None:
-        """Has a session that was moved stay selected, once the status shows it in its new place."""
+        """Keeps a moved session selected, once the status shows it in its new place."""
         self.moved_to = subject, number
         self.select_subject(subject)
         self.changed.emit()
 
     def act(self, action: Callable[[], Any]) -> None:
-        """Changes the study, in the background. A refusal comes back through `failed`."""
-        self._actor.run(action, lambda _: self._poll())
+        """Changes the study in the background. An error is reported through `failed`."""
+        self._writer.run(action, lambda _: self._poll())
 
     def save(self, write: Callable[..., Any]) -> None:
-        """Writes files in the background, and asks first if that would lose any. `write` takes `overwrite`."""
+        """Writes files in the background, and asks before overwriting any. `write` takes the keyword `overwrite`."""
 
         def try_to_write() -> WouldOverwrite | None:
             try:
                 write(overwrite=False)
-            except WouldOverwrite as refusal:
-                return refusal
+            except WouldOverwrite as error:
+                return error
             return None
 
-        def ask_if_refused(refusal: WouldOverwrite | None) -> None:
+        def ask_if_refused(error: WouldOverwrite | None) -> None:
             self._poll()
-            if refusal:
-                self.would_overwrite.emit(refusal, lambda: self.act(lambda: write(overwrite=True)))
+            if error:
+                self.would_overwrite.emit(error, lambda: self.act(lambda: write(overwrite=True)))
 
-        self._actor.run(try_to_write, ask_if_refused)
+        self._writer.run(try_to_write, ask_if_refused)
 
     def poll_inbox(self) -> None:
-        """Looks for new sessions in the inbox, unless the last look is still going on."""
         if not self._inbox.is_busy:
             self._inbox.run(self.study.poll_inbox)
 
     def _poll(self) -> None:
         if not self._poller.is_busy:
-            self._poller.run(self._look_at_study, self._take_poll)
+            self._poller.run(self._read_jobs, self._take_poll)
 
-    def _look_at_study(self) -> _Poll:
-        """Reads the jobs and the revision, and sees that open jobs have a worker. It runs in a thread."""
+    def _read_jobs(self) -> tuple[int, list[Job]]:
+        """Reads the study's revision and its jobs, and ensures that open jobs have a worker. It runs in a thread."""
         jobs = self.study.jobs.recent()
         if any(job.is_open for job in jobs):
             self.study.jobs.resume()
-        return _Poll(self.study.revision(), jobs)
+        return self.study.revision(), jobs
 
-    def _take_poll(self, poll: _Poll) -> None:
-        self._take_jobs(poll.jobs)
+    def _take_poll(self, poll: tuple[int, list[Job]]) -> None:
+        revision, jobs = poll
+        self._take_jobs(jobs)
 
         # A refused inbox session changes the status without changing the study.
-        unsuccessful_jobs = [job.id for job in poll.jobs if job.state in ("refused", "failed", "cancelled")]
-        stamp = (poll.revision, unsuccessful_jobs)
+        unsuccessful_jobs = [job.id for job in jobs if job.state in ("refused", "failed", "cancelled")]
+        stamp = (revision, unsuccessful_jobs)
         if stamp != self._status_stamp and not self._status_reader.is_busy:
             self._status_stamp = stamp
             self._status_reader.run(self.study.status, self._show_status)
@@ -160,10 +153,8 @@ class LiveStudy(QObject):
                 self.job_ended.emit(job)
 
     def _load_plots(self) -> None:
-        def import_in_background() -> None:
-            self._inbox.run(lambda: import_module("voxelkeep_app.gui.widgets.plot"))
-
-        QTimer.singleShot(_LOAD_PLOTS_MS, self, import_in_background)
+        load = partial(import_module, "voxelkeep_app.gui.widgets.plot")
+        QTimer.singleShot(_LOAD_PLOTS_MS, self, lambda: self._inbox.run(load))
 
     def _read_again_later(self, message: str) -> None:
         self.trouble.emit(message)
@@ -193,23 +184,27 @@ class LiveStudy(QObject):
         self.changed.emit()
 
 
-class Awaiting(QObject):
-    """A question to the study, which is asked again once the job that it waits for is done."""
+class JobQuery(QObject):
+    """A query to the study that may have to wait for a job, and is repeated once that job is done.
 
-    answered = Signal(object)
-    unanswered = Signal(str)  # why there is no answer: `meanwhile`, or the message of a failure
+    While there is no answer, `on_message` receives the reason: `waiting_text`, or the message of a failure.
+    """
 
-    def __init__(self, parent: QObject, live: LiveStudy, meanwhile: str) -> None:
+    def __init__(
+        self, parent: QObject, live: LiveStudy, waiting_text: str, on_answer: _Callback, on_message: _Callback
+    ) -> None:
         super().__init__(parent)
         self._live = live
-        self._meanwhile = meanwhile
+        self._waiting_text = waiting_text
+        self._on_answer = on_answer
+        self._on_message = on_message
         self._attempt: Callable[[], Any] = lambda: None
         self._job_id: int | None = None
-        self._reader = Background(self, self.unanswered.emit)
-        live.jobs_changed.connect(self._look_at_job)
+        self._reader = Background(self, on_message)
+        live.jobs_changed.connect(self._check_job)
 
     def ask(self, attempt: Callable[[], Any]) -> None:
-        """Runs `attempt` in the background. It returns the answer, or the id of the job after which it will."""
+        """Runs `attempt` in the background. It must return the answer, or the id of the job to wait for."""
         self._attempt = attempt
         self._job_id = None
         self._reader.run(attempt, self._take_answer)
@@ -217,18 +212,16 @@ class Awaiting(QObject):
     def _take_answer(self, answer: Any) -> None:
         if isinstance(answer, int):
             self._job_id = answer
-            self.unanswered.emit(self._meanwhile)
-            self._look_at_job()
+            self._on_message(self._waiting_text)
+            self._check_job()
         else:
-            self.answered.emit(answer)
+            self._on_answer(answer)
 
-    def _look_at_job(self) -> None:
+    def _check_job(self) -> None:
         """Asks again if the awaited job is done, and gives up if it ended in any other way."""
-        for job in self._live.jobs:
-            if job.id != self._job_id:
-                continue
-            if job.state == "done":
-                self.ask(self._attempt)
-            elif not job.is_open:
-                self._job_id = None
-                self.unanswered.emit(job.message)
+        job = next((job for job in self._live.jobs if job.id == self._job_id), None)
+        if job and job.state == "done":
+            self.ask(self._attempt)
+        elif job and not job.is_open:
+            self._job_id = None
+            self._on_message(job.message)

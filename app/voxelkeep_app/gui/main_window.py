@@ -1,4 +1,4 @@
-"""The window: its menus, its remembered layout, and which study it shows."""
+"""The main window: its menus, its remembered layout, and the welcome screen with the recent studies."""
 
 from collections.abc import Callable
 from functools import partial
@@ -36,27 +36,41 @@ from voxelkeep_app.gui.dialogs.maintenance import (
 )
 from voxelkeep_app.gui.dialogs.manual import ManualDialog
 from voxelkeep_app.gui.dialogs.study_setup import NewStudyDialog, SettingsDialog
+from voxelkeep_app.gui.panels import TABS
 from voxelkeep_app.gui.study_view import StudyView
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.basics import STRETCH, SideBySide, button, column, holding, label, row, show_message
+from voxelkeep_app.gui.widgets.basics import (
+    STRETCH,
+    Splitter,
+    as_widget,
+    button,
+    column,
+    label,
+    named,
+    row,
+    show_message,
+)
 
 _MOST_RECENT = 8
+_SIZE = (1280, 720)
+_ABOUT = (
+    "Keeps each subject's brain-to-image model up to date.\n\nDCL and AFM are from BRAIN, the DFT encoder is from "
+    "Lite-Mind, and the MLP is from MindEye. Targets come from OpenAI's CLIP, through OpenCLIP."
+)
 
 
-def recent_studies() -> list[str]:
+def _recent_studies() -> list[str]:
     """Returns the folders of the studies that were opened last, newest first."""
     lines = str(QSettings().value("recent", "")).split("\n")
     return [line for line in lines if line]
 
 
-def remember_study(path: Path) -> None:
-    """Puts a study's folder first among the recent ones."""
-    folders = [str(path), *recent_studies()]
-    distinct_folders = list(dict.fromkeys(folders))
-    QSettings().setValue("recent", "\n".join(distinct_folders[:_MOST_RECENT]))
+def _remember_study(path: Path) -> None:
+    folders = list(dict.fromkeys([str(path), *_recent_studies()]))
+    QSettings().setValue("recent", "\n".join(folders[:_MOST_RECENT]))
 
 
-class Welcome(QWidget):
+class _Welcome(QWidget):
     """What the window shows while no study is open."""
 
     study_chosen = Signal(Path)
@@ -65,9 +79,8 @@ class Welcome(QWidget):
         super().__init__()
         self.new_button = button("New study…", new, "primary")
         self.demo_button = button("Open the demo", demo)
-        self.recent = QListWidget()
+        self.recent = named(QListWidget(), "Recent studies")
         self.recent_title = label("Recent studies", "heading")
-        self.recent.setAccessibleName("Recent studies")
         self.recent.itemActivated.connect(lambda item: self.study_chosen.emit(Path(item.text())))
         self.message = label(role="muted")
         self.bar = QProgressBar(maximum=0)
@@ -77,28 +90,21 @@ class Welcome(QWidget):
         heading = row(logo, (column(label("Voxelkeep", "title"), about), 1))
         gap = label()
         buttons = row(self.new_button, button("Open a study…", open_other), self.demo_button, STRETCH)
-        content = holding(column(heading, gap, buttons, self.message, self.bar, self.recent_title, self.recent))
+        content = as_widget(column(heading, gap, buttons, self.message, self.bar, self.recent_title, self.recent))
         content.setFixedWidth(600)
         self.setLayout(column(STRETCH, row(STRETCH, content, STRETCH), STRETCH))
         self.refresh()
 
     def refresh(self, working_on: str = "") -> None:
-        """Lists the recent studies anew. A `working_on` message is shown with a busy bar."""
+        """Reloads the list of recent studies. A `working_on` message is shown with a busy bar."""
         self.recent.clear()
-        self.recent.addItems(recent_studies())
+        self.recent.addItems(_recent_studies())
         for widget in (self.recent, self.recent_title):
             widget.setVisible(self.recent.count() > 0)
         self.bar.setVisible(bool(working_on))
         self.message.setText(
             working_on or "New here? The demo has a simulated subject, with one session left to learn."
         )
-
-
-_SIZE = (1280, 720)
-_ABOUT = (
-    "Keeps each subject's brain-to-image model up to date.\n\nDCL and AFM are from BRAIN, the DFT encoder is from "
-    "Lite-Mind, and the MLP is from MindEye. Targets come from OpenAI's CLIP, through OpenCLIP."
-)
 
 
 class MainWindow(QMainWindow):
@@ -109,13 +115,19 @@ class MainWindow(QMainWindow):
         self.view: StudyView | None = None
         self._study_actions: list[QAction] = []
         self._opener = Background(self, self._opening_failed)
-        self.welcome = Welcome(self.new_study, self._choose_study, self.open_demo)
+        self.welcome = _Welcome(self.new_study, self._choose_study, self.open_demo)
         self.welcome.study_chosen.connect(self.open_study)
         self._pages = QStackedWidget()
         self._pages.addWidget(self.welcome)
         self.setCentralWidget(self._pages)
         self.setAcceptDrops(True)
-        self._build_menus()
+
+        self._add_file_menu()
+        self.edit_menu = self.menuBar().addMenu("&Edit")
+        self._add_study_menu()
+        self._add_export_menu()
+        self._add_view_menu()
+        self._add_help_menu()
 
         self.resize(*_SIZE)
         geometry = QSettings().value("layout/geometry")
@@ -136,29 +148,15 @@ class MainWindow(QMainWindow):
             if self.view:
                 slot(self.view)
 
-        action = self._add_action(menu, text, call_with_view, shortcut)
-        self._study_actions.append(action)
+        self._study_actions.append(self._add_action(menu, text, call_with_view, shortcut))
 
     def _add_study_dialog(
         self, menu: QMenu, text: str, make_dialog: Callable[[StudyView, Study], QDialog], shortcut: str = ""
     ) -> None:
-        """Adds an action that opens a dialog about the open study."""
         self._add_study_action(menu, text, lambda view: make_dialog(view, view.live.study).open(), shortcut)
 
-    def _build_menus(self) -> None:
-        file_menu = self.menuBar().addMenu("&File")
-        self.edit_menu = self.menuBar().addMenu("&Edit")
-        study_menu = self.menuBar().addMenu("&Study")
-        export_menu = self.menuBar().addMenu("E&xport")
-        view_menu = self.menuBar().addMenu("&View")
-        help_menu = self.menuBar().addMenu("&Help")
-        self._fill_file_menu(file_menu)
-        self._fill_study_menu(study_menu)
-        self._fill_export_menu(export_menu)
-        self._fill_view_menu(view_menu)
-        self._fill_help_menu(help_menu)
-
-    def _fill_file_menu(self, menu: QMenu) -> None:
+    def _add_file_menu(self) -> None:
+        menu = self.menuBar().addMenu("&File")
         self._add_action(menu, "&New study…", self.new_study, "Ctrl+N")
         self._add_action(menu, "&Open a study…", self._choose_study, "Ctrl+O")
         self._add_action(menu, "&Restore a backup…", self.restore_backup)
@@ -167,7 +165,8 @@ class MainWindow(QMainWindow):
         menu.addSeparator()
         self._add_action(menu, "&Quit", self.close, "Ctrl+Q")
 
-    def _fill_study_menu(self, menu: QMenu) -> None:
+    def _add_study_menu(self) -> None:
+        menu = self.menuBar().addMenu("&Study")
         self._add_study_action(menu, "&Add session…", StudyView.add_session, "Ctrl+I")
         self._add_study_dialog(menu, "Add a whole &dataset…", AddDatasetDialog)
         menu.addSeparator()
@@ -182,7 +181,8 @@ class MainWindow(QMainWindow):
         menu.addSeparator()
         self._add_study_dialog(menu, "&Settings…", SettingsDialog, "Ctrl+,")
 
-    def _fill_export_menu(self, menu: QMenu) -> None:
+    def _add_export_menu(self) -> None:
+        menu = self.menuBar().addMenu("E&xport")
         self._add_study_action(menu, "This session's &report…", StudyView.export_report, "Ctrl+E")
         self._add_study_action(menu, "The subject's &summary…", lambda view: view.export_report(summary=True))
         self._add_study_action(menu, "The &whole study's report…", StudyView.export_study_report)
@@ -190,8 +190,9 @@ class MainWindow(QMainWindow):
         self._add_study_action(menu, "All reports as &HTML…", lambda view: view.export_all_reports(".html"))
         self._add_study_action(menu, "This session's &betas…", StudyView.export_betas)
 
-    def _fill_view_menu(self, menu: QMenu) -> None:
-        for index, name in enumerate(StudyView.TABS):
+    def _add_view_menu(self) -> None:
+        menu = self.menuBar().addMenu("&View")
+        for index, name in enumerate(TABS):
             shortcut = f"Ctrl+{(index + 1) % 10}" if index < 10 else ""  # The tenth tab is Ctrl+0.
             self._add_study_action(menu, name, partial(_show_tab, index), shortcut)
         menu.addSeparator()
@@ -205,26 +206,24 @@ class MainWindow(QMainWindow):
             action.setChecked(choice == theme.current_choice())
         self._add_action(menu, "&Reset the layout", self.reset_layout)
 
-    def _fill_help_menu(self, menu: QMenu) -> None:
+    def _add_help_menu(self) -> None:
+        menu = self.menuBar().addMenu("&Help")
         self._add_action(menu, "&Manual", lambda: ManualDialog(self).show(), "F1")
         self._add_action(menu, "&Check this computer…", self._check_computer)
         self._add_action(menu, "&About Voxelkeep", self._show_about)
 
     def _check_computer(self) -> None:
-        study = self.view.live.study if self.view else None
-        DoctorDialog(self, study).open()
+        DoctorDialog(self, self.view.live.study if self.view else None).open()
 
     def _show_about(self) -> None:
         QMessageBox.about(self, f"Voxelkeep {version('voxelkeep')}", _ABOUT)
 
     def new_study(self) -> None:
-        """Opens the dialog that makes a study, and shows the study once it is made."""
         dialog = NewStudyDialog(self)
         dialog.succeeded.connect(self.show_study)
         dialog.open()
 
     def restore_backup(self) -> None:
-        """Opens the dialog that restores a backup, and shows the study once it is restored."""
         dialog = RestoreDialog(self)
         dialog.succeeded.connect(self._show_restored)
         dialog.open()
@@ -239,43 +238,33 @@ class MainWindow(QMainWindow):
             self.open_study(folder)
 
     def open_study(self, path: Path) -> None:
-        """Opens a study in the background, and then shows it."""
         self._opener.run(lambda: Study(path), self.show_study)
 
     def open_demo(self, folder: Path | None = None) -> None:
-        """Opens or makes the demo in the background, and then shows it."""
-
-        def open_or_make() -> Study:
-            study, _job = Study.demo(folder)
-            return study
-
         self.close_study()
         self.welcome.refresh("Drawing the demo's pictures…")
-        self._opener.run(open_or_make, self.show_study)
+        self._opener.run(lambda: Study.demo(folder)[0], self.show_study)
 
     def _opening_failed(self, message: str) -> None:
         self.welcome.refresh()
         show_message(self, "The study cannot be opened", message)
 
     def show_study(self, study: Study) -> None:
-        """Shows a study in place of the one before, and remembers it as recent."""
         self.close_study()
-        remember_study(study.path)
+        _remember_study(study.path)
         self.view = StudyView(study)
         self._pages.addWidget(self.view)
         self._pages.setCurrentWidget(self.view)
         self.view.sessions.corrections.fill(self.edit_menu)
         self.edit_menu.setEnabled(not study.is_read_only)
 
-        title = study.path.name
-        if study.is_read_only:
-            title += " (read-only)"
+        title = f"{study.path.name} (read-only)" if study.is_read_only else study.path.name
         self.setWindowTitle(f"{title} – Voxelkeep")
         for action in self._study_actions:
             action.setEnabled(True)
 
     def close_study(self) -> None:
-        """Goes back to the welcome screen. The study's jobs go on."""
+        """Returns to the welcome screen. The study's jobs keep running."""
         if self.view:
             self._pages.removeWidget(self.view)
             self.view.deleteLater()
@@ -288,11 +277,11 @@ class MainWindow(QMainWindow):
             action.setEnabled(False)
 
     def reset_layout(self) -> None:
-        """Forgets the remembered layout, and gives the window and its splitters their first sizes."""
+        """Forgets the remembered layout, and restores the default sizes of the window and its splitters."""
         QSettings().remove("layout")
         self.showNormal()
         self.resize(*_SIZE)
-        for splitter in self.findChildren(SideBySide):
+        for splitter in self.findChildren(Splitter):
             splitter.reset()
 
     def closeEvent(self, event: QCloseEvent) -> None:
@@ -304,7 +293,7 @@ class MainWindow(QMainWindow):
         event.setAccepted(bool(paths.dropped_paths(event)))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        """Takes dropped files as a session or a dataset. With no study open, it takes the first as a study."""
+        """Imports dropped files as a session or a dataset. If no study is open, the first is opened as a study."""
         dropped = paths.dropped_paths(event)
         if self.view and len(dropped) == 1 and Study.is_dataset(dropped[0]):
             AddDatasetDialog(self.view, self.view.live.study, dropped[0]).open()

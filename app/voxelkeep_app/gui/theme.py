@@ -1,4 +1,4 @@
-"""Light and dark, following the system unless the user says otherwise."""
+"""The light and dark themes. The window follows the system unless the user chooses one."""
 
 from PySide6.QtCore import QSettings, Qt
 from PySide6.QtGui import QColor, QPalette
@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication
 CHOICES = ("System", "Light", "Dark")
 
 _Role = QPalette.ColorRole
-# Light, then dark.
+# The colour of each role in the light theme and in the dark theme.
 _COLOURS = {
     (_Role.Window,): ("#f3f5f8", "#1c2128"),
     (_Role.Base, _Role.ToolTipBase, _Role.Light): ("#ffffff", "#252b34"),
@@ -48,7 +48,6 @@ QScrollArea, QScrollArea > QWidget > QWidget { border: 0; background: transparen
 
 
 def current_choice() -> str:
-    """Returns the one of `CHOICES` that the user chose last, or else "System"."""
     return str(QSettings().value("theme", CHOICES[0]))
 
 
@@ -71,7 +70,7 @@ def choose(choice: str) -> None:
     is_dark = choice == "Dark" or (choice == "System" and system_is_dark)
     palette = _palette(is_dark)
 
-    application.setStyleSheet("")  # A style sheet holds on to the palette that it was given with.
+    application.setStyleSheet("")  # A style sheet keeps the palette that was current when it was set.
     application.setPalette(palette)
     application.setStyleSheet(_STYLE)
 

@@ -11,16 +11,7 @@ from voxelkeep.display.charts import Cell, bounded_cells
 from voxelkeep.metrics.scores import Score
 from voxelkeep.outlook.assessment import study_outlooks
 from voxelkeep.outlook.results import SCORE_NAME, SCORE_NOTE, TOPIC_NAMES, Outlook, study_charts
-from voxelkeep.report.document import (
-    SIGNATURE,
-    Document,
-    Paragraph,
-    Section,
-    Table,
-    figures,
-    table_names,
-    with_bounds,
-)
+from voxelkeep.report.document import SIGNATURE, Document, Paragraph, Section, Table, figures, table_names, with_bounds
 from voxelkeep.report.session_sections import outlook_tone
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, read_settings
@@ -159,7 +150,8 @@ def gather_study_report(db: Db, study_name: str) -> Document:
         _scores_section(subjects),
         Section("Learning curves", [*curves, Paragraph(SCORE_NOTE, tone="note")] if curves else []),
     ]
-    review_table: list[list[Cell]] = [list(_PendingReview._fields), *(list(review) for review in reviews)]
+    review_table: list[list[Cell]] = [list(_PendingReview._fields)]
+    review_table += [list(review) for review in reviews]
     return Document(
         title="All subjects",
         subtitle=f"Study {study_name}. {SIGNATURE} {date.today()}.",

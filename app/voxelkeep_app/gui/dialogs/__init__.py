@@ -1,1 +1,1 @@
-"""Dialogs, one a file."""
+"""The dialogs, grouped by topic. Most are a `RequestDialog`, which is in `dialog.py`."""

@@ -1,4 +1,4 @@
-"""The Edit menu: Undo, and each way to correct the selected session or subject."""
+"""The Edit menu and its dialogs, which accept and exclude sessions, correct mistakes, and undo either."""
 
 from __future__ import annotations
 
@@ -6,19 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import (
-    QCheckBox,
-    QDialog,
-    QFormLayout,
-    QLineEdit,
-    QListWidget,
-    QListWidgetItem,
-    QMenu,
-    QSpinBox,
-    QWidget,
-)
+from PySide6.QtWidgets import QCheckBox, QDialog, QLineEdit, QMenu, QSpinBox, QWidget
 
 from voxelkeep import study
 from voxelkeep.display import wording
@@ -29,14 +18,19 @@ from voxelkeep.store import Decision
 from voxelkeep.study import SessionStatus, SubjectStatus
 from voxelkeep.text import comma_separated, counted, parse_numbers
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.dialogs.dialog import Cure, RequestDialog, SubjectField, ticked_values
+from voxelkeep_app.gui.dialogs.dialog import RequestDialog, SubjectField, TickList
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import Choice, label
 from voxelkeep_app.gui.widgets.paths import PathField
 
+_PARTS = [("Some runs", "runs"), ("Some trials", "trials")]
+_WHOLE = ("The whole session", None)
+_LONGEST_TEXT = 70
 
-class DecisionDialog(RequestDialog):
-    """A form for one decision. An update follows for each subject whose models lose something by it.
+
+class _DecisionDialog(RequestDialog):
+    """A form for one decision and its reason. It then starts an update for each subject who has sessions to learn
+    again.
 
     A subclass adds rows to `form`, calls `finish`, and implements `decision`.
     """
@@ -45,7 +39,6 @@ class DecisionDialog(RequestDialog):
         super().__init__(parent, title, verb)
         self.live = live
         self.study = live.study
-        self.form = QFormLayout()
         self.reason = QLineEdit(placeholderText="For whoever reads this later")
         self.consequence = label()
         self._subjects_to_update: list[str] = []
@@ -64,7 +57,7 @@ class DecisionDialog(RequestDialog):
         self._subjects_to_update = [subject for subject, numbers in numbers_by_subject.items() if numbers]
 
     def decision(self, reason: str) -> Callable[[], Any]:
-        """Reads the fields, and returns the call that decides. It runs in a thread."""
+        """Reads the fields, and returns the call that records the decision. That call runs in a thread."""
         raise NotImplementedError
 
     def request(self) -> Callable[[], Any]:
@@ -80,32 +73,28 @@ class DecisionDialog(RequestDialog):
         return decide_and_update
 
 
-class AcceptDialog(DecisionDialog):
-    """A form that lets a session be learned despite its doubts."""
+class AcceptDialog(_DecisionDialog):
+    """A form that lets a session be learned despite its blocking flags."""
 
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, f"Accept session {session.number} of {subject.id}", "Accept")
         self._place = subject.id, session.number
-        doubts = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
+        messages = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
         self.will_learn({subject.id: [] if session.state == "learned" else [session.number]})
-        self.finish("\n\n".join(["These doubts stay on the session's card, and in its report:", *doubts]))
+        self.finish("\n\n".join(["These doubts stay on the session's card, and in its report:", *messages]))
 
     def decision(self, reason: str) -> Callable[[], None]:
         return lambda: self.study.accept(*self._place, reason)
 
 
-class MoveDialog(DecisionDialog):
-    """A form that gives a session to another subject, or another number."""
-
+class _MoveDialog(_DecisionDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, f"Move session {session.number} of {subject.id}", "Move")
         self._from = subject
         self._session = session
-        self.subject = SubjectField(live.status, subject.id)
-        self.number = QSpinBox(minimum=1, maximum=MOST_SESSIONS, value=session.number)
-        self.form.addRow("Subject", self.subject)
+        self.subject = self.form.add("Subject", SubjectField(live.status, subject.id))
         self.form.addRow(self.subject.question)
-        self.form.addRow("Session", self.number)
+        self.number = self.form.add("Session", QSpinBox(minimum=1, maximum=MOST_SESSIONS, value=session.number))
         self.subject.currentTextChanged.connect(self._show_consequence)
         self.number.valueChanged.connect(self._show_consequence)
         self.succeeded.connect(lambda moved: live.follow_session(self.subject.value(), moved.number))
@@ -122,14 +111,11 @@ class MoveDialog(DecisionDialog):
         return lambda: self.study.move(self._from.id, self._session.number, to_subject, to_session, reason)
 
 
-class DateDialog(DecisionDialog):
-    """A form for the day of a scan."""
-
+class _DateDialog(_DecisionDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, f"Date of session {session.number} of {subject.id}", "Save")
         self._place = subject.id, session.number
-        self.date = QLineEdit(str(session.scan_date or ""), placeholderText="YYYY-MM-DD")
-        self.form.addRow("Scanned", self.date)
+        self.date = self.form.add("Scanned", QLineEdit(str(session.scan_date or ""), placeholderText="YYYY-MM-DD"))
         self.will_learn({})
         self.finish("On which day was it scanned?")
 
@@ -138,9 +124,7 @@ class DateDialog(DecisionDialog):
         return lambda: self.study.set_date(*self._place, day, reason)
 
 
-class RemoveSessionDialog(DecisionDialog):
-    """A form that takes a session out of the study."""
-
+class _RemoveSessionDialog(_DecisionDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, f"Remove session {session.number} of {subject.id}", "Remove")
         self._place = subject.id, session.number
@@ -154,10 +138,6 @@ class RemoveSessionDialog(DecisionDialog):
         return lambda: self.study.remove_session(*self._place, reason)
 
 
-_PARTS = [("Some runs", "runs"), ("Some trials", "trials")]
-_WHOLE = ("The whole session", None)
-
-
 def _run_text(run: RunQuality, session: SessionStatus) -> str:
     text = f"Run {run.run}: {counted(run.trials, 'trial')}"
     if run.excluded_trials:
@@ -169,7 +149,7 @@ def _run_text(run: RunQuality, session: SessionStatus) -> str:
     return text
 
 
-class _PartsDialog(DecisionDialog):
+class _PartsDialog(_DecisionDialog):
     """A form in which runs are ticked, trials typed, or the whole session chosen."""
 
     def __init__(
@@ -178,22 +158,15 @@ class _PartsDialog(DecisionDialog):
         super().__init__(parent, live, f"{verb}: session {session.number} of {subject.id}", verb)
         self.subject = subject
         self.session = session
-        self.what = Choice(f"What to {verb.lower()}", self._show_choice)
-        self.runs = QListWidget()
-        self.runs.setAccessibleName("Runs")
+        self.what = self.form.add(verb, Choice(f"What to {verb.lower()}", self._show_choice))
+        self.runs = self.form.add("Runs", TickList("Runs"))
         self.runs.setStyleSheet("QListWidget::item { padding: 2px; }")
-        self.numbers = QLineEdit(placeholderText="3, 7-9")
-        self.form.addRow(verb, self.what)
-        self.form.addRow("Runs", self.runs)
-        self.form.addRow("Trials", self.numbers)
+        self.numbers = self.form.add("Trials", QLineEdit(placeholderText="3, 7-9"))
 
     def offer(self, choices: list[tuple[str, str | None]], runs: list[RunQuality]) -> None:
-        """Sets what can be chosen."""
         self.what.offer(choices)
         for run in runs:
-            item = QListWidgetItem(_run_text(run, self.session), self.runs)
-            item.setData(Qt.ItemDataRole.UserRole, run.run)
-            item.setCheckState(Qt.CheckState.Unchecked)
+            self.runs.add(_run_text(run, self.session), run.run)
         self._show_choice()
 
     def _show_choice(self) -> None:
@@ -211,14 +184,12 @@ class _PartsDialog(DecisionDialog):
             return {"trials": parse_numbers(self.numbers.text())}
         if self.what.value is None:
             return {}
-        if runs := ticked_values(self.runs):
-            return {"runs": [int(run) for run in runs]}
+        if runs := self.runs.ticked():
+            return {"runs": runs}
         raise InputError("missing_option", "Tick at least one run.")
 
 
-class ExcludeDialog(_PartsDialog):
-    """A form for what to leave out, and why."""
-
+class _ExcludeDialog(_PartsDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, subject, session, "Exclude")
         self.offer([*_PARTS, _WHOLE], [run for run in session.quality.runs if run.excluded_trials < run.trials])
@@ -235,9 +206,7 @@ class ExcludeDialog(_PartsDialog):
         return lambda: self.study.exclude(self.subject.id, self.session.number, reason, **chosen)
 
 
-class IncludeDialog(_PartsDialog):
-    """A form that brings back what was excluded."""
-
+class _IncludeDialog(_PartsDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, subject, session, "Include")
         self.offer([_WHOLE] if session.state == "excluded" else [*_PARTS], session.runs_with_exclusions)
@@ -251,14 +220,11 @@ class IncludeDialog(_PartsDialog):
         return [self.session.number] if self.session.state == "excluded" else super().to_learn()
 
 
-class RenameDialog(DecisionDialog):
-    """A form for a subject's id."""
-
+class _RenameDialog(_DecisionDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus) -> None:
         super().__init__(parent, live, f"Rename {subject.id}", "Rename")
         self._subject = subject.id
-        self.name = QLineEdit(subject.id)
-        self.form.addRow("New id", self.name)
+        self.name = self.form.add("New id", QLineEdit(subject.id))
         self.succeeded.connect(lambda _: live.select_subject(self.name.text().strip()))
         self.will_learn({})
         self.finish("Their sessions and models stay as they are. Name their future folders in the inbox by the new id.")
@@ -268,26 +234,19 @@ class RenameDialog(DecisionDialog):
         return lambda: self.study.rename_subject(self._subject, name, reason)
 
 
-class MaskDialog(DecisionDialog):
-    """A form that gives a subject another mask."""
-
+class _MaskDialog(_DecisionDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus) -> None:
         super().__init__(parent, live, f"Change the mask of {subject.id}", "Change")
         self._subject = subject.id
-        self.mask_files = PathField("Mask", "files", "One file, or one a hemisphere")
-        self.labels = QLineEdit(placeholderText="All; or some numbers or names, with commas between")
-        self.threshold = QLineEdit(placeholderText="Only for a mask that is not binary")
-        self.resample = QCheckBox("Put the mask onto the data's grid. It must be in the same space")
-        self.form.addRow("Mask", self.mask_files)
-        self.form.addRow("Regions", self.labels)
-        self.form.addRow("Threshold", self.threshold)
-        self.form.addRow("", self.resample)
-        self.offer_cures(
-            {
-                "resample_mask": Cure("Put it onto the data's grid", lambda: self.resample.setChecked(True)),
-                "threshold": Cure("Give a threshold", self.threshold.setFocus),
-            }
+        form = self.form
+        self.mask_files = form.add("Mask", PathField("Mask", "files", "One file, or one a hemisphere"))
+        self.labels = form.add(
+            "Regions", QLineEdit(placeholderText="All; or some numbers or names, with commas between")
         )
+        self.threshold = form.add("Threshold", QLineEdit(placeholderText="Only for a mask that is not binary"))
+        self.resample = form.add("", QCheckBox("Put the mask onto the data's grid. It must be in the same space"))
+        self.offer_fix("Put it onto the data's grid", lambda: self.resample.setChecked(True), "resample_mask")
+        self.offer_fix("Give a threshold", self.threshold.setFocus, "threshold")
         self.will_learn({subject.id: subject.learned_since([session.number for session in subject.sessions])})
         self.finish(
             f"They now have {subject.sessions[0].voxels:,} voxels. Any others are read from the files that their "
@@ -306,13 +265,11 @@ class MaskDialog(DecisionDialog):
         )
 
 
-class ChangeTestImagesDialog(DecisionDialog):
-    """A form for the study's test images, before anything has been learned."""
-
+class _TestImagesDialog(_DecisionDialog):
     def __init__(self, parent: QWidget, live: LiveStudy) -> None:
         super().__init__(parent, live, "Change the test images", "Change")
-        self.listing = PathField("Test images", "file", "A list of names. Without one, 10% are set aside")
-        self.form.addRow("List", self.listing)
+        hint = "A list of names. Without one, 10% are set aside"
+        self.listing = self.form.add("List", PathField("Test images", "file", hint))
         self.will_learn({})
         advice = "No model ever learns the test images. They can be changed, and changed back, until the first update."
         self.finish(advice, can_be_undone=False)
@@ -322,8 +279,8 @@ class ChangeTestImagesDialog(DecisionDialog):
         return lambda: self.study.set_test_images(listing, reason)
 
 
-class UndoDialog(DecisionDialog):
-    """Names a decision, and can be confirmed once it is known what undoing it would cost."""
+class UndoDialog(_DecisionDialog):
+    """A form that can be confirmed once it knows which sessions the models would have to learn again."""
 
     def __init__(self, parent: QWidget, live: LiveStudy, decision: Decision) -> None:
         super().__init__(parent, live, "Undo", "Undo")
@@ -343,7 +300,6 @@ class UndoDialog(DecisionDialog):
 
 _SessionDialog = Callable[[QWidget, LiveStudy, SubjectStatus, SessionStatus], QDialog]
 _SubjectDialog = Callable[[QWidget, LiveStudy, SubjectStatus], QDialog]
-_LONGEST_TEXT = 70
 
 
 class Corrections:
@@ -355,14 +311,14 @@ class Corrections:
         self._selected_session = selected_session
         self.undo = self._action("&Undo", self._undo)
         self.undo.setShortcut(QKeySequence.StandardKey.Undo)
-        self.move = self._action("&Move the session…", partial(self.open_for_session, MoveDialog))
-        self.date = self._action("Correct its &date…", partial(self.open_for_session, DateDialog))
-        self.exclude = self._action("&Exclude from it…", partial(self.open_for_session, ExcludeDialog))
-        self.include = self._action("&Include again…", partial(self.open_for_session, IncludeDialog))
-        self.remove = self._action("&Remove the session…", partial(self.open_for_session, RemoveSessionDialog))
-        self.rename = self._action("Re&name the subject…", partial(self._open_for_subject, RenameDialog))
-        self.mask = self._action("Change their mas&k…", partial(self._open_for_subject, MaskDialog))
-        self.test_images = self._action("Change the &test images…", lambda: ChangeTestImagesDialog(parent, live).open())
+        self.move = self._action("&Move the session…", partial(self.open_for_session, _MoveDialog))
+        self.date = self._action("Correct its &date…", partial(self.open_for_session, _DateDialog))
+        self.exclude = self._action("&Exclude from it…", partial(self.open_for_session, _ExcludeDialog))
+        self.include = self._action("&Include again…", partial(self.open_for_session, _IncludeDialog))
+        self.remove = self._action("&Remove the session…", partial(self.open_for_session, _RemoveSessionDialog))
+        self.rename = self._action("Re&name the subject…", partial(self._open_for_subject, _RenameDialog))
+        self.mask = self._action("Change their mas&k…", partial(self._open_for_subject, _MaskDialog))
+        self.test_images = self._action("Change the &test images…", lambda: _TestImagesDialog(parent, live).open())
         live.changed.connect(self.refresh)
         self.refresh()
 
@@ -372,7 +328,6 @@ class Corrections:
         return action
 
     def fill(self, menu: QMenu) -> None:
-        """Puts the actions into a menu."""
         of_session = [self.move, self.date, self.exclude, self.include, self.remove]
         for group in ([self.undo], of_session, [self.rename, self.mask], [self.test_images]):
             menu.addSeparator()
@@ -400,7 +355,6 @@ class Corrections:
             UndoDialog(self._parent, self._live, decision).open()
 
     def open_for_session(self, make_dialog: _SessionDialog) -> None:
-        """Opens a dialog about the selected session."""
         session = self._selected_session()
         if self._live.subject and session:
             make_dialog(self._parent, self._live, self._live.subject, session).open()

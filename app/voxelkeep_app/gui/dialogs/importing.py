@@ -1,4 +1,4 @@
-"""Adding a whole existing dataset, with a list of its sessions before anything is stored."""
+"""Dialogs that import one session or a whole dataset. Each shows a preview before anything is stored."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
-from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSpinBox, QTabWidget, QWidget
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QSpinBox, QTabWidget, QWidget
 
 from voxelkeep import Study, study
 from voxelkeep.arguments import validated
@@ -17,14 +17,15 @@ from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.text import comma_separated, counted
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.dialogs.dialog import Cure, RequestDialog, SubjectField
+from voxelkeep_app.gui.dialogs.dialog import Form, RequestDialog, SubjectField
 from voxelkeep_app.gui.dialogs.reading_options import ColumnMapper, RowChooser, SeriesOptions, VoxelOptions
 from voxelkeep_app.gui.live_study import LiveStudy
-from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, column, holding, label, row, scrolling, show_text
-from voxelkeep_app.gui.widgets.images import Shown, Strip
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, as_widget, column, label, named, row, scrolling, show_text
+from voxelkeep_app.gui.widgets.images import CaptionedImage, ImageGrid
 from voxelkeep_app.gui.widgets.paths import PathField, dropped_paths
-from voxelkeep_app.gui.widgets.table import Table
+from voxelkeep_app.gui.widgets.table import TableView
 
+_NO_FOLDER = "Choose a BIDS dataset with fMRIPrep's output, an NSD tree, or a folder of sub-<id>/ses-<n> folders."
 _EXCLUSION_CHOICES = [
     ("Keep them if they fit the new files", None),
     ("Keep: exclude the same run and trial numbers", "keep"),
@@ -37,31 +38,53 @@ _NO_FILES = (
 )
 
 
-class AddSessionDialog(RequestDialog):
-    """A form for one session's files. It can be confirmed only once they have been previewed without a problem."""
+class _ImportDialog(RequestDialog):
+    """A form that previews its files once the typing pauses, and can be confirmed only after a good preview."""
+
+    def __init__(self, parent: QWidget, title: str, opened: Study) -> None:
+        super().__init__(parent, title, "Add")
+        self._study = opened
+        self._preview_timer = QTimer(self, singleShot=True, interval=250)
+        self._preview_timer.timeout.connect(self._preview)
+        self.skip_missing = QCheckBox("Skip trials whose image is not found")
+        self.skip_missing.setChecked(opened.settings.skipped_missing_images)
+        self.series = SeriesOptions()
+        self.tabs = QTabWidget()
+        self.ok_button.setEnabled(False)
+
+    def _offer_tab(self, text: str, page: QWidget, *fix_names: str) -> None:
+        """Offers a button that leads to the tab on which these fixes are made."""
+        self.offer_fix(text, lambda: self.tabs.setCurrentWidget(page), *fix_names)
+
+    def _changed(self, *_: object) -> None:
+        self.ok_button.setEnabled(False)
+        self._preview_timer.start()
+
+    def _preview(self) -> None:
+        raise NotImplementedError
+
+
+class AddSessionDialog(_ImportDialog):
+    """A form for one session's files, with a preview of its first trials."""
 
     def __init__(self, parent: QWidget, live: LiveStudy, replacing: int | None = None) -> None:
-        super().__init__(parent, "Add session", "Add")
-        self._study = live.study
+        super().__init__(parent, "Add session", live.study)
         self._status = live.status
         self._replacing = replacing
-        self._is_number_chosen = False  # by the operator or by the files' names, and not just suggested
+        self._is_number_chosen = False  # True once the operator or the files' names have given the number.
         self._previewer = Background(self, self._show_problem)
         self._sorter = Background(self, self._show_problem)
-        self._preview_soon = QTimer(self, singleShot=True, interval=250)
-        self._preview_soon.timeout.connect(self._preview)
 
         self._build_fields(live)
         self._build_preview_tabs()
         self._lay_out()
         self._connect_signals()
-        self._offer_cures()
+        self._offer_fixes()
         self.setAcceptDrops(True)
 
         self._suggest_number()
         self.kind.select(self._usual_kind())
         self._show_kind()
-        self.ok_button.setEnabled(False)
         if replacing:
             self._replace(replacing)
             subject = self.subject.currentText()
@@ -69,12 +92,8 @@ class AddSessionDialog(RequestDialog):
 
     def _build_fields(self, live: LiveStudy) -> None:
         self.subject = SubjectField(live.status, live.subject.id if live.subject else "")
-        self.number = QSpinBox(minimum=1, maximum=1_000_000)
-        self.number.setAccessibleName("Session")
-        self.date = QLineEdit(placeholderText="YYYY-MM-DD")
-        self.notes = QLineEdit()
-        self.date.setAccessibleName("Scan date")
-
+        self.number = named(QSpinBox(minimum=1, maximum=1_000_000), "Session")
+        self.date = named(QLineEdit(placeholderText="YYYY-MM-DD"), "Scan date")
         self.kind = Choice("Preprocessed time series, or betas made elsewhere", self._show_kind, _KINDS_OF_DATA)
         self.fields = {
             "bold": PathField("Time series", "files", "fMRIPrep's folder for the session, or a file a run"),
@@ -83,12 +102,9 @@ class AddSessionDialog(RequestDialog):
             "mask": PathField("Mask", "files", "For volumes, with a subject's first session"),
             "confounds": PathField("Confounds", "files", "Optional: fMRIPrep's, one file a run"),
         }
-        self.skip_missing = QCheckBox("Skip trials whose image is not found")
-        self.skip_missing.setChecked(live.study.settings.skipped_missing_images)
         self.in_order = QCheckBox("Pair the files in the order given, whatever their names")
 
-        self.exclusions = Choice("Earlier exclusions", self._changed, _EXCLUSION_CHOICES)
-        self.exclusions.setMaximumWidth(420)
+        self.exclusions = Choice("Earlier exclusions", self._changed, _EXCLUSION_CHOICES, max_width=420)
         self._excluded = label(role="muted", wrap=False)
         self._exclusions_row = row(self.exclusions, self._excluded, STRETCH)
 
@@ -97,34 +113,31 @@ class AddSessionDialog(RequestDialog):
         self.consequence = label(role="muted")
         self.consequence.hide()
         self.reading_notes = label(role="muted")
-        self.pictures = Strip(8, 150)
+        self.images = ImageGrid(8, 150)
         self.columns = ColumnMapper()
         self.rows = RowChooser()
         self.voxels = VoxelOptions()
-        self.series = SeriesOptions()
-        self.tabs = QTabWidget()
         notes = scrolling(column(self.reading_notes, STRETCH))
-        self.tabs.addTab(holding(column(self.summary, (self.pictures, 2), (notes, 1)), 8), "First trials")
+        self.tabs.addTab(as_widget(column(self.summary, (self.images, 2), (notes, 1)), 8), "First trials")
         self.tabs.addTab(self.columns, "Columns")
         self.tabs.addTab(self.rows, "Rows")
         self.tabs.addTab(self.voxels, "Mask and axes")
         self.tabs.addTab(self.series, "Task and timing")
 
     def _lay_out(self) -> None:
-        self._form = QFormLayout()
         subject_row = row(
             (self.subject, 2), label("Session", wrap=False), self.number, label("Scanned", wrap=False), (self.date, 1)
         )
-        self._form.addRow("Subject", subject_row)
-        self._form.addRow(self.subject.question)
-        self._form.addRow(self.kind, row(self.fields["bold"], self.fields["betas"]))
+        self.form.addRow("Subject", subject_row)
+        self.form.addRow(self.subject.question)
+        self.form.addRow(self.kind, row(self.fields["bold"], self.fields["betas"]))
         for name in ("trials", "mask", "confounds"):
-            self._form.addRow(self.fields[name].line.accessibleName(), self.fields[name])
-        self._form.addRow("Notes", self.notes)
-        self._form.addRow("", row(self.skip_missing, self.in_order, STRETCH))
-        self._form.addRow("Earlier exclusions", self._exclusions_row)
-        self._form.setRowVisible(self._exclusions_row, False)
-        self.set_content(self._form, (self.tabs, 1), self.consequence, width=860)
+            self.form.addRow(self.fields[name].name, self.fields[name])
+        self.notes = self.form.add("Notes", QLineEdit())
+        self.form.addRow("", row(self.skip_missing, self.in_order, STRETCH))
+        self.form.addRow("Earlier exclusions", self._exclusions_row)
+        self.form.setRowVisible(self._exclusions_row, False)
+        self.set_content(self.form, (self.tabs, 1), self.consequence, width=860)
         self.resize(900, 620)
 
     def _connect_signals(self) -> None:
@@ -140,34 +153,25 @@ class AddSessionDialog(RequestDialog):
         self.date.textChanged.connect(self._changed)
         self.skip_missing.toggled.connect(self._changed)
         self.in_order.toggled.connect(self._changed)
-        self.rows.changed.connect(self._changed)
-        self.columns.changed.connect(self._changed)
-        self.voxels.changed.connect(self._changed)
-        self.series.changed.connect(self._changed)
+        for options in (self.rows, self.columns, self.voxels, self.series):
+            options.changed.connect(self._changed)
         for field in self.fields.values():
             field.changed.connect(self._changed)
 
-    def _offer_cures(self) -> None:
-        def page(text: str, widget: QWidget) -> Cure:
-            return Cure(text, lambda: self.tabs.setCurrentWidget(widget))
-
-        self.offer_cures(
-            {
-                "replace": Cure("Replace it", lambda: self._replace(self.number.value())),
-                "skip_missing_images": Cure("Skip those trials", self.skip_missing.click),
-                "in_order": Cure("Pair them in the order given", self.in_order.click),
-                "resample_mask": Cure("Put the mask onto the data's grid", self._resample),
-                "bold": Cure("Take them as time series", self._take_as_time_series),
-                "exclusions": Cure("Choose", self.exclusions.showPopup),
-                **dict.fromkeys(("columns", "image", "ids_from"), page("Choose the columns", self.columns)),
-                **dict.fromkeys(("keep", "drop"), page("Choose the rows", self.rows)),
-                **dict.fromkeys(("threshold", "array", "layout"), page("Open Mask and axes", self.voxels)),
-                **dict.fromkeys(("tasks", "space", "repetition_time"), page("Open Task and timing", self.series)),
-            }
-        )
+    def _offer_fixes(self) -> None:
+        self.offer_fix("Replace it", lambda: self._replace(self.number.value()), "replace")
+        self.offer_fix("Skip those trials", self.skip_missing.click, "skip_missing_images")
+        self.offer_fix("Pair them in the order given", self.in_order.click, "in_order")
+        self.offer_fix("Put the mask onto the data's grid", self._resample, "resample_mask")
+        self.offer_fix("Take them as time series", self._take_as_time_series, "bold")
+        self.offer_fix("Choose", self.exclusions.showPopup, "exclusions")
+        self._offer_tab("Choose the columns", self.columns, "columns", "image", "ids_from")
+        self._offer_tab("Choose the rows", self.rows, "keep", "drop")
+        self._offer_tab("Open Mask and axes", self.voxels, "threshold", "array", "layout")
+        self._offer_tab("Open Task and timing", self.series, "tasks", "space", "repetition_time")
 
     def _replace(self, number: int) -> None:
-        """Turns the form into one that replaces a session, and says what that costs."""
+        """Turns the form into one that replaces a session, and says which sessions will be learned again."""
         self._replacing = number
         self.number.setValue(number)
         self.subject.setEnabled(False)
@@ -187,7 +191,7 @@ class AddSessionDialog(RequestDialog):
         self.kind.select("bold")
 
     def _fill_in_earlier(self, handover: Handover | None) -> None:
-        """Starts from the files that the session came from, since mostly only one of them was wrong."""
+        """Fills in the files that the session came from, because usually only one of them was wrong."""
         if handover is None or any(field.paths for field in self.fields.values()):
             return
         for name, field in self.fields.items():
@@ -211,7 +215,7 @@ class AddSessionDialog(RequestDialog):
         self._sorter.run(lambda: Study.sort_files(paths), self._fill_in)
 
     def _fill_in(self, guess: dict[str, Any]) -> None:
-        """Fills in what was found among dropped files. Unless they are a whole session, other fields stay."""
+        """Fills in the dropped files. The other fields are kept, unless the files are a whole session."""
         is_whole = (guess["bold"] or guess["betas"]) and guess["trials"]
         for name, field in self.fields.items():
             if guess[name] or (is_whole and name != "mask"):
@@ -225,9 +229,9 @@ class AddSessionDialog(RequestDialog):
             self.kind.select(found[0] if len(found) == 1 else self._usual_kind())
 
     def _usual_kind(self) -> str:
-        """Names the kind of data that the subject's latest session came as, or else any subject's."""
-        everybodys = [each for subject in self._status.subjects for each in subject.sessions] if self._status else []
-        sessions = self._sessions_of(self.subject.currentText()) or everybodys
+        """Returns the kind of data of the subject's latest session or, for a new subject, of the study's last."""
+        all_sessions = [each for subject in self._status.subjects for each in subject.sessions] if self._status else []
+        sessions = self._sessions_of(self.subject.currentText()) or all_sessions
         return "betas" if sessions and not sessions[-1].imported.fitting else "bold"
 
     def _show_kind(self) -> None:
@@ -275,11 +279,6 @@ class AddSessionDialog(RequestDialog):
             **self.voxels.values(),
         )
 
-    def _changed(self, *_: object) -> None:
-        """Asks for a new preview once the typing pauses. Until then, the form cannot be confirmed."""
-        self.ok_button.setEnabled(False)
-        self._preview_soon.start()
-
     def _preview(self) -> None:
         """Reads the chosen files in the background, as far as their first trials."""
         if not (self.fields[self.kind.value].paths and self.fields["trials"].paths):
@@ -298,15 +297,13 @@ class AddSessionDialog(RequestDialog):
 
     def _show_preview(self, preview: study.Preview) -> None:
         self._excluded.setText(f"Excluded so far: {preview.exclusions}")
-        self._form.setRowVisible(self._exclusions_row, bool(preview.exclusions))
+        self.form.setRowVisible(self._exclusions_row, bool(preview.exclusions))
         self.summary.setText(preview.summary)
         self.reading_notes.setText("\n".join(preview.notes))
         self.show_problem(preview.problem, preview.fixes)
-
-        pictures = []
-        for trial in preview.trials:
-            pictures.append(Shown(trial.jpeg, trial.name, f"Trial {trial.number}"))
-        self.pictures.show_pictures(pictures)
+        self.images.show_images(
+            [CaptionedImage(trial.jpeg, trial.name, f"Trial {trial.number}") for trial in preview.trials]
+        )
 
         if preview.offer.spaces:
             self.series.show_offer(preview.offer, preview.remembered)
@@ -322,7 +319,7 @@ class AddSessionDialog(RequestDialog):
                 self.tabs.setCurrentWidget(self.rows)
 
         is_readable = bool(preview.trials) and not preview.problem
-        is_out_of_date = self._preview_soon.isActive()
+        is_out_of_date = self._preview_timer.isActive()
         self.ok_button.setEnabled(is_readable and not is_out_of_date)
 
     def request(self) -> Callable[[], int]:
@@ -330,9 +327,6 @@ class AddSessionDialog(RequestDialog):
         sessions = self._sessions_of(handover.subject)
         was_learned = any(session.number == self._replacing and session.state == "learned" for session in sessions)
         return lambda: self._study.start_add(handover, then_update=was_learned)
-
-
-_NO_FOLDER = "Choose a BIDS dataset with fMRIPrep's output, an NSD tree, or a folder of sub-<id>/ses-<n> folders."
 
 
 def _session_row(session: study.DatasetEntry) -> list[str]:
@@ -346,58 +340,43 @@ def _session_row(session: study.DatasetEntry) -> list[str]:
     ]
 
 
-class AddDatasetDialog(RequestDialog):
+class AddDatasetDialog(_ImportDialog):
     """A form that queues the import of each session of a dataset that the study lacks."""
 
     def __init__(self, parent: QWidget, opened: Study, folder: Path | None = None) -> None:
-        super().__init__(parent, "Add a whole dataset", "Add")
-        self._study = opened
+        super().__init__(parent, "Add a whole dataset", opened)
         self._previewer = Background(self, lambda message: self._show_preview(study.DatasetPreview(problem=message)))
-        self._preview_soon = QTimer(self, singleShot=True, interval=250)
-        self._preview_soon.timeout.connect(self._preview)
-
-        self.folder = PathField("Dataset", "folder")
-        self.subjects = QLineEdit(placeholderText="All; or some, with commas between")
-        self.mask_files = PathField("Mask", "files", "Optional: one for every subject")
-        self.skip_missing = QCheckBox("Skip trials whose image is not found")
-        self.skip_missing.setChecked(opened.settings.skipped_missing_images)
-        self.summary = label(_NO_FOLDER)
-        self.sessions = Table("Sessions", ["Subject", "Session", "From", "Data", "Mask", "It"])
-        self.series = SeriesOptions()
-        self.derivatives = PathField("fMRIPrep's output", "folder", "If it is not in the dataset's derivatives")
-        self.variant = QLineEdit(placeholderText="If there are several, such as func1pt8mm/betas_fithrf")
-        self.roi = QLineEdit("nsdgeneral")
-        self._lay_out()
+        self.folder = self.form.add("Folder", PathField("Dataset", "folder"))
+        self.subjects = self.form.add("Subjects", QLineEdit(placeholderText="All; or some, with commas between"))
+        self.mask_files = self.form.add("Mask", PathField("Mask", "files", "Optional: one for every subject"))
+        self.form.addRow("", self.skip_missing)
+        self._build_tabs()
+        self.set_content(self.form, (self.tabs, 1), width=760)
+        self.resize(800, 560)
 
         self.folder.changed.connect(self.series.forget)
         for field in (self.folder, self.mask_files, self.derivatives, self.series):
             field.changed.connect(self._changed)
         for line in (self.subjects, self.variant, self.roi):
             line.textChanged.connect(self._changed)
-        self.ok_button.setEnabled(False)
         if folder:
             self.folder.set_paths([folder])
 
-    def _lay_out(self) -> None:
-        form = QFormLayout()
-        form.addRow("Folder", self.folder)
-        form.addRow("Subjects", self.subjects)
-        form.addRow("Mask", self.mask_files)
-        form.addRow("", self.skip_missing)
-        places = QFormLayout()
-        places.addRow("fMRIPrep's output", self.derivatives)
-        places.addRow("NSD's betas", self.variant)
-        places.addRow("NSD's mask", self.roi)
-        self.tabs = QTabWidget()
-        self.tabs.addTab(holding(column(self.summary, (self.sessions, 1)), 8), "Sessions")
+    def _build_tabs(self) -> None:
+        self.summary = label(_NO_FOLDER)
+        self.sessions = TableView("Sessions", ["Subject", "Session", "From", "Data", "Mask", "It"])
+        places = Form()
+        hint = "If it is not in the dataset's derivatives"
+        self.derivatives = places.add("fMRIPrep's output", PathField("fMRIPrep's output", "folder", hint))
+        hint = "If there are several, such as func1pt8mm/betas_fithrf"
+        self.variant = places.add("NSD's betas", QLineEdit(placeholderText=hint))
+        self.roi = places.add("NSD's mask", QLineEdit("nsdgeneral"))
+        places_page = as_widget(places, 8)
+        self.tabs.addTab(as_widget(column(self.summary, (self.sessions, 1)), 8), "Sessions")
         self.tabs.addTab(self.series, "Task and timing")
-        places_page = holding(places, 8)
         self.tabs.addTab(places_page, "Where the data are")
-        say_where = Cure("Say where the data are", lambda: self.tabs.setCurrentWidget(places_page))
-        choose = Cure("Choose task and space", lambda: self.tabs.setCurrentWidget(self.series))
-        self.offer_cures({"derivatives": say_where, "variant": say_where, "tasks": choose, "space": choose})
-        self.set_content(form, (self.tabs, 1), width=760)
-        self.resize(800, 560)
+        self._offer_tab("Say where the data are", places_page, "derivatives", "variant")
+        self._offer_tab("Choose task and space", self.series, "tasks", "space")
 
     def _options(self) -> dict[str, Any]:
         series = self.series.values()
@@ -411,10 +390,6 @@ class AddDatasetDialog(RequestDialog):
             **series,
             "tasks": series["tasks"] or None,
         }
-
-    def _changed(self, *_: object) -> None:
-        self.ok_button.setEnabled(False)
-        self._preview_soon.start()
 
     def _preview(self) -> None:
         folder = self.folder.path
@@ -434,7 +409,7 @@ class AddDatasetDialog(RequestDialog):
         self.series.show_offer(preview.offer, preview.remembered)
         if preview.problem and self.series.needs_choice:
             self.tabs.setCurrentWidget(self.series)
-        self.ok_button.setEnabled(new > 0 and not preview.problem and not self._preview_soon.isActive())
+        self.ok_button.setEnabled(new > 0 and not preview.problem and not self._preview_timer.isActive())
 
     def request(self) -> Callable[[], list[int]]:
         folder = self.folder.path

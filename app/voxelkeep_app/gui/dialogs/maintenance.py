@@ -1,4 +1,4 @@
-"""Who did what, and when."""
+"""Dialogs that verify, back up, restore and prune a study, erase a subject, check the computer and show the history."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QDialog, QDialogButtonBox, QLineEdit, QPlainTextEdit, QSpinBox, QTabWidget, QWidget
+from PySide6.QtWidgets import QDialogButtonBox, QLineEdit, QPlainTextEdit, QSpinBox, QTabWidget, QWidget
 
 from voxelkeep import Study, maintenance
 from voxelkeep.display import wording
@@ -18,39 +17,32 @@ from voxelkeep.study import Event, SubjectStatus
 from voxelkeep.text import counted
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.decisions import UndoDialog
-from voxelkeep_app.gui.dialogs.dialog import RequestDialog
+from voxelkeep_app.gui.dialogs.dialog import Dialog, RequestDialog
 from voxelkeep_app.gui.live_study import LiveStudy
-from voxelkeep_app.gui.widgets.basics import STRETCH, button, column, holding, label, row, show_text
+from voxelkeep_app.gui.widgets.basics import STRETCH, as_widget, button, column, label, named, row, show_text
 from voxelkeep_app.gui.widgets.paths import PathField
-from voxelkeep_app.gui.widgets.table import Table
+from voxelkeep_app.gui.widgets.table import TableView
 from voxelkeep_app.system_libraries import window_finding
 
 
 def _required_path(field: PathField) -> Path:
     if field.path is None:
-        raise InputError("missing_option", f"Choose the {field.line.accessibleName().lower()}.")
+        raise InputError("missing_option", f"Choose the {field.name.lower()}.")
     return field.path
 
 
 class VerifyDialog(RequestDialog):
-    """A button that checks the study, and a box for what it finds."""
-
     shows_result = True
 
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Verify the study", "Verify")
         self._study = study
-        self.findings = QPlainTextEdit(readOnly=True)
-        self.findings.setAccessibleName("Findings")
+        self.findings = named(QPlainTextEdit(readOnly=True), "Findings")
         self.succeeded.connect(self.findings.setPlainText)
         self.set_content(label("Checks every file and the database, and rebuilds what can be derived."), self.findings)
 
     def request(self) -> Callable[[], str]:
-        def verify() -> str:
-            damages = self._study.verify()
-            return "\n\n".join(self._study.describe_findings(damages))
-
-        return verify
+        return lambda: "\n\n".join(self._study.describe_findings(self._study.verify()))
 
 
 class BackupDialog(RequestDialog):
@@ -71,12 +63,8 @@ class BackupDialog(RequestDialog):
         )
 
     def _show(self, saved: maintenance.Backup) -> None:
-        if saved.is_whole:
-            self.outcome.setText(saved.summary)
-            self.show_problem("")
-        else:
-            self.outcome.setText("")
-            self.show_problem(saved.summary)
+        self.outcome.setText(saved.summary if saved.is_whole else "")
+        self.show_problem("" if saved.is_whole else saved.summary)
 
     def request(self) -> Callable[[], maintenance.Backup]:
         folder = _required_path(self.folder)
@@ -85,8 +73,6 @@ class BackupDialog(RequestDialog):
 
 
 class RestoreDialog(RequestDialog):
-    """A form that unpacks a backup into a new folder."""
-
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "Restore a backup", "Restore")
         self.archive = PathField("Backup", "file")
@@ -110,15 +96,14 @@ class PruneDialog(RequestDialog):
         super().__init__(parent, "Disk use and pruning", "Delete older weights")
         self._study = study
         self.use = label(wrap=False)
-        self.keep = QSpinBox(maximum=999, value=3)
-        self.keep.setAccessibleName("Newest versions to keep")
+        self.keep = named(QSpinBox(maximum=999, value=3), "Newest versions to keep")
         self.ok_button.setDefault(False)
         self.succeeded.connect(self.use.setText)
 
         advice = "Scores, curves and reports stay. A pruned version can no longer be made active or exported."
         keep_row = row(label("Keep the active version of each model, and the newest", wrap=False), self.keep, STRETCH)
         self.set_content(self.use, keep_row, label(advice, "muted"))
-        self._reader = Background(self, self._refused)
+        self._reader = Background(self, self._end_request)
         self._reader.run(self._describe_disk_use, self.use.setText)
 
     def _describe_disk_use(self) -> str:
@@ -152,8 +137,7 @@ class RemoveSubjectDialog(RequestDialog):
             f"{subject.id}, their reports and inbox folders, and the pictures that only they saw. Models that borrowed "
             "from them are learned again. Backups and exports elsewhere are not touched."
         )
-        self.name = QLineEdit(placeholderText=f"To confirm, type {subject.id}")
-        self.name.setAccessibleName("The subject's id, to confirm")
+        self.name = named(QLineEdit(placeholderText=f"To confirm, type {subject.id}"), "The subject's id, to confirm")
         self.ok_button.setDefault(False)
         self.succeeded.connect(self._show_outcome)
         self.set_content(self.heading, self.warning, self.name)
@@ -179,15 +163,13 @@ def _check_computer(study: Study | None) -> str:
     return "\n\n".join(finding.message for finding in findings)
 
 
-class DoctorDialog(QDialog):
-    """The findings about this computer and, if one is open, about the study."""
+class DoctorDialog(Dialog):
+    """What `voxelkeep doctor` finds about this computer and, if one is open, about the study."""
 
     def __init__(self, parent: QWidget, study: Study | None) -> None:
-        super().__init__(parent)
-        self.setWindowTitle("Check this computer")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.findings = QPlainTextEdit(readOnly=True, placeholderText="Checking. This takes a few seconds.")
-        self.findings.setAccessibleName("Findings")
+        super().__init__(parent, "Check this computer")
+        self.findings = named(QPlainTextEdit(readOnly=True), "Findings")
+        self.findings.setPlaceholderText("Checking. This takes a few seconds.")
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
         buttons.rejected.connect(self.reject)
         self.setLayout(column(self.findings, buttons))
@@ -201,25 +183,23 @@ def _decision_row(decision: Decision) -> list[str]:
     return [wording.moment(decision.time), decision.user, state, wording.what_and_why(decision)]
 
 
-class HistoryDialog(QDialog):
+class HistoryDialog(Dialog):
     """The operators' decisions, any of which can be undone, and all of the study's events. The newest come first."""
 
     def __init__(self, parent: QWidget, live: LiveStudy) -> None:
-        super().__init__(parent)
-        self.setWindowTitle("History")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        super().__init__(parent, "History")
         self._live = live
         self._decisions: dict[int, Decision] = {}
-        self.decisions = Table("Decisions", ["When", "Who", "Decision", "What and why"])
+        self.decisions = TableView("Decisions", ["When", "Who", "Decision", "What and why"])
         self.decisions.selected.connect(self._enable_undo)
         self.undo_button = button("Undo this one…", self._undo)
-        self.table = Table("History", ["When", "Who", "Subject", "What"])
+        self.table = TableView("History", ["When", "Who", "Subject", "What"])
         self.problem = label(role="problem")
         self.problem.hide()
 
         tabs = QTabWidget()
-        tabs.addTab(holding(column(self.decisions, row(self.undo_button, STRETCH)), 6), "Decisions")
-        tabs.addTab(holding(column(self.table), 6), "Everything")
+        tabs.addTab(as_widget(column(self.decisions, row(self.undo_button, STRETCH)), 6), "Decisions")
+        tabs.addTab(as_widget(column(self.table), 6), "Everything")
         self.setLayout(column(tabs, self.problem, row(STRETCH, button("Close", self.accept))))
         self.resize(860, 520)
         self._reader = Background(self, partial(show_text, self.problem))
@@ -231,10 +211,8 @@ class HistoryDialog(QDialog):
         self._reader.run(lambda: (study.history(), study.decisions()), lambda both: self._show(*both))
 
     def _show(self, events: list[Event], decisions: list[Decision]) -> None:
-        rows = []
-        for event in reversed(events):
-            rows.append([f"{event.time:%Y-%m-%d %H:%M}", event.user, event.subject or "", event.what])
-        self.table.show_rows(rows)
+        rows = [[f"{event.time:%Y-%m-%d %H:%M}", event.user, event.subject or "", event.what] for event in events]
+        self.table.show_rows(rows[::-1])
 
         self._decisions = {decision.id: decision for decision in reversed(decisions)}
         decision_rows = [_decision_row(decision) for decision in self._decisions.values()]

@@ -1,20 +1,10 @@
-"""Setting up a comparison."""
+"""Dialogs that add a model and that compare methods."""
 
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import (
-    QCheckBox,
-    QFormLayout,
-    QLineEdit,
-    QListWidget,
-    QListWidgetItem,
-    QScrollArea,
-    QSpinBox,
-    QWidget,
-)
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QScrollArea, QSpinBox, QWidget
 
 from voxelkeep import Study
 from voxelkeep.errors import InputError
@@ -23,8 +13,8 @@ from voxelkeep.learning import RECIPES, named_recipe
 from voxelkeep.store import USABLE_STATES
 from voxelkeep.study import SubjectStatus
 from voxelkeep.text import comma_separated, counted, parse_changes, parse_setting
-from voxelkeep_app.gui.dialogs.dialog import RequestDialog, ticked_values
-from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, holding, label, row, tooltip
+from voxelkeep_app.gui.dialogs.dialog import RequestDialog, TickList
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, as_widget, label, named, row, tooltip
 from voxelkeep_app.gui.widgets.paths import PathField
 
 
@@ -41,10 +31,7 @@ def _allowed_names(schema: dict[str, Any]) -> list[str]:
         return list(schema["enum"])
     names = []
     for alternative in schema.get("anyOf", ()):
-        if "enum" in alternative:
-            names.extend(alternative["enum"])
-        else:
-            names.append(alternative.get("const"))
+        names += alternative.get("enum", [alternative.get("const")])
     return [name for name in names if name]
 
 
@@ -52,7 +39,7 @@ def _make_editor(schema: dict[str, Any], value: Any) -> _Editor:
     """Makes a drop-down, a tick box or a line of text for one setting, and fills in `value`."""
     if names := _allowed_names(schema):
         options = [(name.replace("_", " "), name) for name in names]
-        choice = Choice(schema["title"], lambda: None, options)
+        choice = Choice(schema["title"], options=options)
         choice.select(value)
         return _Editor(choice, lambda: choice.value)
 
@@ -68,21 +55,19 @@ def _make_editor(schema: dict[str, Any], value: Any) -> _Editor:
 
 
 class NewModelDialog(RequestDialog):
-    """A form that gives a subject another model, starting from a built-in recipe."""
+    """A form for a new model, generated from the JSON schema of the built-in recipe that it starts from."""
 
     def __init__(self, parent: QWidget, study: Study, subject: str) -> None:
         super().__init__(parent, "New model", "Make the model")
         self._study = study
         self._subject = subject
         self.editors: dict[str, _Editor] = {}
-        self.name = QLineEdit()
-        self.base = Choice("Recipe to start from", self._build_form, [(name, name) for name in RECIPES])
+        self.name = self.form.add("Name", QLineEdit())
+        recipes = [(name, name) for name in RECIPES]
+        self.base = self.form.add("Start from", Choice("Recipe to start from", self._build_form, recipes))
         self._area = QScrollArea(widgetResizable=True)
-
-        top = QFormLayout()
-        top.addRow("Name", self.name)
-        top.addRow("Start from", self.base)
-        self.set_content(top, (self._area, 1), label("The next update gives it every session.", "muted"), width=780)
+        advice = label("The next update gives it every session.", "muted")
+        self.set_content(self.form, (self._area, 1), advice, width=780)
         self.resize(780, 600)
         self.base.select("mlp")
 
@@ -102,7 +87,7 @@ class NewModelDialog(RequestDialog):
             editor.widget.setToolTip(tooltip(schema["description"]))
             description = label(schema["description"], "muted")
             form.addRow(schema["title"], row(editor.widget, (description, 1)))
-        self._area.setWidget(holding(form, 2))
+        self._area.setWidget(as_widget(form, 2))
 
     def request(self) -> Callable[[], None]:
         settings = {name: editor.read() for name, editor in self.editors.items()}
@@ -120,56 +105,41 @@ class CompareDialog(RequestDialog):
         self._subject = subject
         usable_sessions = [session for session in subject.sessions if session.state in USABLE_STATES]
         self._session_count = max(1, len(usable_sessions))
-        self._build_fields()
-        self._lay_out()
+        self._add_rows()
+        advice = (
+            f"Learns {subject.id}'s {counted(self._session_count, 'session')} again with each method. "
+            "No model changes, and other work goes first. Differences are from the first method ticked."
+        )
+        self.set_content(label(advice, "muted"), (self.form, 1), width=760)
+        self.resize(780, 560)
         self._show_experiment()
 
-    def _build_fields(self) -> None:
+    def _add_rows(self) -> None:
+        form = self.form
         experiments = [(experiment.title, name) for name, experiment in EXPERIMENTS.items()]
-        self.experiment = Choice("Experiment", self._show_experiment, experiments)
-        self.experiment.setMaximumWidth(400)
-
-        self.recipe = Choice(
-            "Recipe", lambda: None, [("Voxelkeep's defaults", "default"), ("The papers'", "published")]
+        self.experiment = form.add(
+            "Experiment", Choice("Experiment", self._show_experiment, experiments, max_width=400)
         )
+        recipes = [("Voxelkeep's defaults", "default"), ("The papers'", "published")]
+        self.recipe = form.add("Recipe", Choice("Recipe", options=recipes))
         self.recipe.select(self._study.settings.recipe)
 
-        self.first = QSpinBox(minimum=1, maximum=self._session_count)
-        self.later = QSpinBox(minimum=1, maximum=self._session_count)
-        self.first.setAccessibleName("Sessions in the first step")
-        self.later.setAccessibleName("Sessions in each later step")
-        self._protocol = holding(
-            row(self.first, label("sessions first, then", wrap=False), self.later, label("a step"), STRETCH)
-        )
+        self.first = named(QSpinBox(minimum=1, maximum=self._session_count), "Sessions in the first step")
+        self.later = named(QSpinBox(minimum=1, maximum=self._session_count), "Sessions in each later step")
+        protocol = row(self.first, label("sessions first, then", wrap=False), self.later, label("a step"), STRETCH)
+        self._protocol = form.add("Protocol", as_widget(protocol))
 
-        self.methods = QListWidget()
+        self.methods = form.add("Methods", TickList("Methods"))
         self.methods.setMinimumHeight(140)
         self.methods.setStyleSheet("QListWidget::item { padding: 1px 2px; }")
 
-        self.seeds = QSpinBox(minimum=1, maximum=100, value=3)
+        self.atlas = form.add("Atlas", PathField("Atlas", "files", "Labelled regions, in the subject's grid"))
+        hint = "All; or some, with commas between. V1v+V1d is one region"
+        self.labels = form.add("Regions", QLineEdit(placeholderText=hint))
+        self.seeds = form.add("Seeds", QSpinBox(minimum=1, maximum=100, value=3))
         self.seeds.setMaximumWidth(80)
-        self.changes = QLineEdit(placeholderText="Optional, such as: epochs=20 width=256")
-        self.published_size = QCheckBox("Use the papers' widths, which take days without a GPU")
-        self.atlas = PathField("Atlas", "files", "Labelled regions, in the subject's grid")
-        self.labels = QLineEdit(placeholderText="All; or some, with commas between. V1v+V1d is one region")
-
-    def _lay_out(self) -> None:
-        self._form = QFormLayout()
-        self._form.addRow("Experiment", self.experiment)
-        self._form.addRow("Recipe", self.recipe)
-        self._form.addRow("Protocol", self._protocol)
-        self._form.addRow("Methods", self.methods)
-        self._form.addRow("Atlas", self.atlas)
-        self._form.addRow("Regions", self.labels)
-        self._form.addRow("Seeds", self.seeds)
-        self._form.addRow("Settings", self.changes)
-        self._form.addRow("", self.published_size)
-        advice = (
-            f"Learns {self._subject.id}'s {counted(self._session_count, 'session')} again with each method. "
-            "No model changes, and other work goes first. Differences are from the first method ticked."
-        )
-        self.set_content(label(advice, "muted"), (self._form, 1), width=760)
-        self.resize(780, 560)
+        self.changes = form.add("Settings", QLineEdit(placeholderText="Optional, such as: epochs=20 width=256"))
+        self.published_size = form.add("", QCheckBox("Use the papers' widths, which take days without a GPU"))
 
     def _show_experiment(self) -> None:
         """Fills in the chosen experiment's methods and protocol, and shows only the rows that it needs."""
@@ -177,10 +147,10 @@ class CompareDialog(RequestDialog):
         self._list_methods(ticked=experiment.methods)
         if experiment.protocol:
             self._suggest_protocol(*experiment.protocol)
-        self._form.setRowVisible(self._protocol, experiment.protocol is not None)
-        self._form.setRowVisible(self.recipe, self.experiment.value in TAKING_A_RECIPE)
+        self.form.setRowVisible(self._protocol, experiment.protocol is not None)
+        self.form.setRowVisible(self.recipe, self.experiment.value in TAKING_A_RECIPE)
         for field in (self.atlas, self.labels):
-            self._form.setRowVisible(field, self.experiment.value == "region")
+            self.form.setRowVisible(field, self.experiment.value == "region")
 
     def _list_methods(self, ticked: Sequence[str]) -> None:
         """Lists the ticked methods, then the other built-in ones, then the subject's models. Each is listed once."""
@@ -189,9 +159,7 @@ class CompareDialog(RequestDialog):
         self.methods.clear()
         for name in dict.fromkeys([*ticked, *METHOD_DESCRIPTIONS, *models]):
             text = f"{name}: {descriptions[name]}" if name in descriptions else name
-            item = QListWidgetItem(text, self.methods)
-            item.setData(Qt.ItemDataRole.UserRole, name)
-            item.setCheckState(Qt.CheckState.Checked if name in ticked else Qt.CheckState.Unchecked)
+            self.methods.add(text, name, is_ticked=name in ticked)
 
     def _suggest_protocol(self, first: int, later: int) -> None:
         """Fills in a protocol, or a smaller one if its first step would leave no session for a later one."""
@@ -204,14 +172,11 @@ class CompareDialog(RequestDialog):
             self.later.setValue(half if first == later else 1)
 
     def request(self) -> Callable[[], int]:
-        methods = ticked_values(self.methods)
+        methods = self.methods.ticked()
         if not methods:
             raise InputError("missing_option", "Tick at least one method.")
         experiment = self.experiment.value
-        protocol = None
-        if EXPERIMENTS[experiment].protocol:
-            protocol = (self.first.value(), self.later.value())
-
+        protocol = (self.first.value(), self.later.value()) if EXPERIMENTS[experiment].protocol else None
         options = {
             "experiment": experiment,
             "recipe": self.recipe.value,

@@ -1,42 +1,31 @@
-"""How a session's files are read: the table's columns, the atlas's regions, and the array's axes."""
+"""The tabs of the import dialogs: the trial table's columns and rows, the mask and axes, and the time series."""
 
 from __future__ import annotations
 
 from typing import Any, get_args
 
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
-from PySide6.QtGui import QPixmap
-from PySide6.QtWidgets import (
-    QCheckBox,
-    QDoubleSpinBox,
-    QFormLayout,
-    QGridLayout,
-    QLabel,
-    QLineEdit,
-    QListWidget,
-    QListWidgetItem,
-    QWidget,
-)
+from PySide6.QtWidgets import QCheckBox, QDoubleSpinBox, QGridLayout, QLabel, QLineEdit, QWidget
 
 from voxelkeep import study
 from voxelkeep.handover import ROLES, Columns, Layout, SeriesChoice, SeriesOffer
 from voxelkeep.text import counted
-from voxelkeep_app.gui.dialogs.dialog import ticked_values
-from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, button, column, holding, label, row
-from voxelkeep_app.gui.widgets.table import Table
+from voxelkeep_app.gui.dialogs.dialog import Form, TickList
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, as_widget, button, column, label, named, row
+from voxelkeep_app.gui.widgets.images import pixmap
+from voxelkeep_app.gui.widgets.table import TableView
 
+_LIST_HEIGHT = 76
+_Rules = dict[str, tuple[str, ...]]  # values by column
 _ROLES_IN_A_ROW = 3
-_PICTURE_HEIGHT = 170
+_MASK_IMAGE_HEIGHT = 170
 _MOST_REGIONS = 1000
 _IDS = [("names, or as usual", None), ("places, from 0", 0), ("places, from 1", 1)]
 
 
 def _find_column(names: list[str], wanted: str) -> str | None:
     """Returns the first of the columns' names that equals `wanted`, whatever its case."""
-    for name in names:
-        if name.casefold() == wanted.casefold():
-            return name
-    return None
+    return next((name for name in names if name.casefold() == wanted.casefold()), None)
 
 
 class ColumnMapper(QWidget):
@@ -47,30 +36,24 @@ class ColumnMapper(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._edited = False
-        self.table = Table("The first rows of the trial table")
+        self.table = TableView("The first rows of the trial table")
         self.choices = {}
-        titles = []
+        titled = []
         for role in ROLES:
             field = Columns.model_fields[role]
             self.choices[role] = Choice(f"{field.title}. {field.description}", self._edit)
-            titles.append(field.title or role)
+            titled.append((field.title or role, self.choices[role]))
         self.other_image = Choice("The column that has the image where the first is empty", self._edit)
         self.ids_from = Choice("What the images' ids count from", self._edit, _IDS)
         self._more_images: tuple[str, ...] = ()  # as previewed
-        titled = [
-            *zip(titles, self.choices.values(), strict=True),
-            ("Or image", self.other_image),
-            ("Ids", self.ids_from),
-        ]
+        titled += [("Or image", self.other_image), ("Ids", self.ids_from)]
 
         grid = QGridLayout()
         for index, (title, choice) in enumerate(titled):
-            grid_row, place_in_row = divmod(index, _ROLES_IN_A_ROW)
-            title_column = 2 * place_in_row
-            choice_column = title_column + 1
+            grid_row, title_column = divmod(2 * index, 2 * _ROLES_IN_A_ROW)
             grid.addWidget(label(title, wrap=False), grid_row, title_column)
-            grid.addWidget(choice, grid_row, choice_column)
-            grid.setColumnStretch(choice_column, 1)
+            grid.addWidget(choice, grid_row, title_column + 1)
+            grid.setColumnStretch(title_column + 1, 1)
         self.setLayout(column(grid, (self.table, 1), label("The study remembers what you choose here.", "muted")))
 
     def _edit(self) -> None:
@@ -120,29 +103,27 @@ class VoxelOptions(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.regions = QListWidget()
-        self.regions.setAccessibleName("Regions of the mask")
-        self.regions.itemChanged.connect(lambda _: self.changed.emit())
+        self.regions = TickList("Regions of the mask")
         self._listed_regions: object = None
-        self.array = QLineEdit(placeholderText="Only if you are asked which")
-        self.array.textChanged.connect(lambda _: self.changed.emit())
-        self.threshold = QLineEdit(placeholderText="For a mask that is not binary: it is what lies above this")
-        self.threshold.textChanged.connect(lambda _: self.changed.emit())
-        self.resample = QCheckBox("Put the mask onto the data's grid. It must be in the same space")
-        self.resample.toggled.connect(lambda _: self.changed.emit())
-        self.picture = QLabel()
-        self.picture.setAccessibleName("The mask's outline over the betas")
-        self.picture.hide()
-        layouts = [(name, name) for name in get_args(Layout)]
-        self.axes = Choice("Order of the axes", self.changed.emit, [("As the file shows", None), *layouts])
+        self.mask_image = named(QLabel(), "The mask's outline over the betas")
+        self.mask_image.hide()
 
-        form = QFormLayout()
-        form.addRow("Threshold", self.threshold)
-        form.addRow("", self.resample)
-        form.addRow("Array", self.array)
-        form.addRow("Axes", self.axes)
+        form = Form()
+        hint = "For a mask that is not binary: it is what lies above this"
+        self.threshold = form.add("Threshold", QLineEdit(placeholderText=hint))
+        self.resample = form.add("", QCheckBox("Put the mask onto the data's grid. It must be in the same space"))
+        self.array = form.add("Array", QLineEdit(placeholderText="Only if you are asked which"))
+        layouts = [("As the file shows", None), *((name, name) for name in get_args(Layout))]
+        self.axes = form.add("Axes", Choice("Order of the axes", self.changed.emit, layouts))
+        for signal in (
+            self.regions.itemChanged,
+            self.array.textChanged,
+            self.threshold.textChanged,
+            self.resample.toggled,
+        ):
+            signal.connect(lambda _: self.changed.emit())
         advice = "Regions of the mask. With none ticked, every voxel above zero is used."
-        self.setLayout(column(label(advice, "muted"), row((self.regions, 1), self.picture), form))
+        self.setLayout(column(label(advice, "muted"), row((self.regions, 1), self.mask_image), form))
 
     def forget(self) -> None:
         """Empties the list of regions, as for a new mask."""
@@ -152,7 +133,7 @@ class VoxelOptions(QWidget):
     def values(self) -> dict[str, Any]:
         """Returns the handover's fields about the mask and the array."""
         return {
-            "labels": ticked_values(self.regions),
+            "labels": self.regions.ticked(),
             "threshold": self.threshold.text().strip().replace(",", ".") or None,
             "resample_mask": self.resample.isChecked(),
             "array": self.array.text().strip() or None,
@@ -161,26 +142,21 @@ class VoxelOptions(QWidget):
 
     def show_preview(self, preview: study.Preview) -> None:
         """Shows the mask and lists its regions. If they are those listed already, their ticks stay."""
-        self.picture.setVisible(bool(preview.mask_picture))
+        self.mask_image.setVisible(bool(preview.mask_picture))
         if preview.mask_picture:
-            pixmap = QPixmap()
-            pixmap.loadFromData(preview.mask_picture)
-            self.picture.setPixmap(pixmap.scaledToHeight(_PICTURE_HEIGHT, Qt.TransformationMode.SmoothTransformation))
+            image = pixmap(preview.mask_picture)
+            self.mask_image.setPixmap(
+                image.scaledToHeight(_MASK_IMAGE_HEIGHT, Qt.TransformationMode.SmoothTransformation)
+            )
         if preview.regions == self._listed_regions:
             return
         self.forget()
         self._listed_regions = preview.regions
         for region in preview.regions[:_MOST_REGIONS]:
-            item = QListWidgetItem(f"{region.label}  {region.name}  ({region.voxels:,} voxels)")
-            item.setData(Qt.ItemDataRole.UserRole, region.key)
-            item.setCheckState(Qt.CheckState.Unchecked)
-            self.regions.addItem(item)
+            self.regions.add(f"{region.label}  {region.name}  ({region.voxels:,} voxels)", region.key)
 
 
-_Rules = dict[str, tuple[str, ...]]  # values by column
-
-
-def _in_words(action: str, rules: _Rules) -> list[str]:
+def _describe_rules(action: str, rules: _Rules) -> list[str]:
     phrases = []
     for name, values in rules.items():
         listed = " or ".join(value or "empty" for value in values)
@@ -189,7 +165,9 @@ def _in_words(action: str, rules: _Rules) -> list[str]:
 
 
 class RowChooser(QWidget):
-    """A column's values, each with a tick. If the table is longer than the betas, choices that fit are on offer."""
+    """Chooses which rows of the table are trials. If it has more rows than there are betas, filters that fit are
+    offered.
+    """
 
     changed = Signal()
 
@@ -199,14 +177,12 @@ class RowChooser(QWidget):
         self._keep: _Rules = {}
         self._drop: _Rules = {}
         self._values: dict[str, dict[str, int]] = {}
-        self.offers = Choice("Choices of rows that fit the number of betas", lambda: None)
-        self.offers.setMaximumWidth(520)
+        self.offers = Choice("Choices of rows that fit the number of betas", max_width=520)
         self.offer_button = button("Use this choice", self._take_offer)
-        self._offer_row = holding(row(label("To fit the betas:", wrap=False), (self.offers, 1), self.offer_button))
+        self._offer_row = as_widget(row(label("To fit the betas:", wrap=False), (self.offers, 1), self.offer_button))
         self._offer_row.hide()
         self.column = Choice("The column by which to choose rows", self._list_values)
-        self.ticks = QListWidget()
-        self.ticks.setAccessibleName("The values whose rows are trials")
+        self.ticks = TickList("The values whose rows are trials")
         self.ticks.itemChanged.connect(self._drop_unticked)
         self.rules = label(role="muted")
         self.reset_button = button("Use all rows", self._reset)
@@ -240,7 +216,7 @@ class RowChooser(QWidget):
 
     def _drop_unticked(self) -> None:
         name = self.column.value
-        ticked = ticked_values(self.ticks)
+        ticked = self.ticks.ticked()
         self._keep.pop(name, None)
         self._drop.pop(name, None)
         if unticked := tuple(value for value in self._values[name] if value not in ticked):
@@ -253,13 +229,10 @@ class RowChooser(QWidget):
             self.ticks.clear()
             for value, rows in self._values.get(name, {}).items():
                 is_chosen = value in self._keep.get(name, (value,)) and value not in self._drop.get(name, ())
-                item = QListWidgetItem(f"{value or '(empty)'}  ({counted(rows, 'row')})")
-                item.setData(Qt.ItemDataRole.UserRole, value)
-                item.setCheckState(Qt.CheckState.Checked if is_chosen else Qt.CheckState.Unchecked)
-                self.ticks.addItem(item)
+                self.ticks.add(f"{value or '(empty)'}  ({counted(rows, 'row')})", value, is_chosen)
 
     def show_preview(self, preview: study.Preview) -> None:
-        """Offers the table's values. Until the user has made a choice, the study's earlier one is shown."""
+        """Lists the table's values. Until the user has made a choice, the one that the study remembers is shown."""
         if not self._edited:
             self._keep = dict(preview.columns.keep) if preview.columns else {}
             self._drop = dict(preview.columns.drop) if preview.columns else {}
@@ -268,11 +241,8 @@ class RowChooser(QWidget):
         self._list_values()
         self.offers.offer([(str(offer), offer) for offer in preview.offers])
         self._offer_row.setVisible(bool(preview.offers))
-        phrases = _in_words("Only", self._keep) + _in_words("No", self._drop)
+        phrases = _describe_rules("Only", self._keep) + _describe_rules("No", self._drop)
         self.rules.setText(" ".join([*(phrases or ["All rows are used."]), "The study remembers what you choose."]))
-
-
-_LIST_HEIGHT = 76
 
 
 class SeriesOptions(QWidget):
@@ -283,25 +253,18 @@ class SeriesOptions(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._offer = SeriesOffer([], [])
-        self.tasks = QListWidget()
-        self.tasks.setAccessibleName("Tasks")
-        self.tasks.setMaximumHeight(_LIST_HEIGHT)
-        self.tasks.itemChanged.connect(lambda _: self.changed.emit())
-        self.space = Choice("The space that the mask is in", self.changed.emit)
-        self.repetition_time = QDoubleSpinBox(decimals=4, maximum=30, suffix=" s")
-        self.repetition_time.setSpecialValueText("As the files say")
-        self.repetition_time.valueChanged.connect(lambda _: self.changed.emit())
-        self.shift = QDoubleSpinBox(decimals=2, minimum=-600, maximum=600, suffix=" s")
-        self.shift.valueChanged.connect(lambda _: self.changed.emit())
-
-        self._form = QFormLayout()
+        self._form = Form()
         self.setLayout(column(self._form, STRETCH))
-        self._form.addRow("Tasks with pictures", self.tasks)
-        self._form.addRow("Space", self.space)
+        self.tasks = self._form.add("Tasks with pictures", TickList("Tasks"))
+        self.tasks.setMaximumHeight(_LIST_HEIGHT)
+        self.space = self._form.add("Space", Choice("The space that the mask is in", self.changed.emit))
+        self.repetition_time = named(QDoubleSpinBox(decimals=4, maximum=30, suffix=" s"), "Repetition time")
+        self.repetition_time.setSpecialValueText("As the files say")
         self._form.addRow("Repetition time", row(self.repetition_time, (label("From volume to volume.", "muted"), 1)))
+        self.shift = named(QDoubleSpinBox(decimals=2, minimum=-600, maximum=600, suffix=" s"), "Move the events by")
         self._form.addRow("Move the events by", row(self.shift, (label("Below zero is earlier.", "muted"), 1)))
-        self.repetition_time.setAccessibleName("Repetition time")
-        self.shift.setAccessibleName("Move the events by")
+        for signal in (self.tasks.itemChanged, self.repetition_time.valueChanged, self.shift.valueChanged):
+            signal.connect(lambda _: self.changed.emit())
         self._show_only_real_choices()
 
     def _show_only_real_choices(self) -> None:
@@ -311,13 +274,13 @@ class SeriesOptions(QWidget):
     @property
     def needs_choice(self) -> bool:
         """Whether there are several tasks or spaces, and none is chosen."""
-        lacks_task = len(self._offer.tasks) > 1 and not ticked_values(self.tasks)
+        lacks_task = len(self._offer.tasks) > 1 and not self.tasks.ticked()
         return lacks_task or (len(self._offer.spaces) > 1 and not self.space.value)
 
     def values(self) -> dict[str, Any]:
         """Returns the handover's fields about time series."""
         return {
-            "tasks": ticked_values(self.tasks),
+            "tasks": self.tasks.ticked(),
             "space": self.space.value if len(self._offer.spaces) > 1 else None,
             "repetition_time": self.repetition_time.value() or None,
             "shift_events": self.shift.value(),
@@ -328,17 +291,16 @@ class SeriesOptions(QWidget):
         self.show_offer(SeriesOffer([], []), SeriesChoice())
 
     def show_offer(self, offer: SeriesOffer, remembered: SeriesChoice) -> None:
-        """Offers tasks and spaces, with the study's last choice made. An unchanged offer keeps the operator's."""
+        """Lists the tasks and spaces, and selects the remembered ones. If they are unchanged, the user's choice is
+        kept.
+        """
         if offer == self._offer:
             return
         self._offer = offer
         with QSignalBlocker(self):
             self.tasks.clear()
             for task in offer.tasks:
-                item = QListWidgetItem(task)
-                item.setData(Qt.ItemDataRole.UserRole, task)
-                item.setCheckState(Qt.CheckState.Checked if task in remembered.tasks else Qt.CheckState.Unchecked)
-                self.tasks.addItem(item)
+                self.tasks.add(task, task, is_ticked=task in remembered.tasks)
             self.space.offer([("Choose one", None), *((space, space) for space in offer.spaces)])
             self.space.select(remembered.space)
         self._show_only_real_choices()

@@ -1,4 +1,4 @@
-"""Making a study, and changing its settings."""
+"""Dialogs that create a study and change its settings."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from voxelkeep.learning import ENCODERS
 from voxelkeep.store import Settings
 from voxelkeep.vision import CLIP_MODELS
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog
-from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, Part, column, holding, label, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, Part, as_widget, column, label, named, row
 from voxelkeep_app.gui.widgets.paths import PathField
 
 _IMAGES_HINT = "A folder, or the path of nsd_stimuli.hdf5"
@@ -30,7 +30,7 @@ def _form_card(title: str, advice: str, *fields: tuple[str, QWidget]) -> Card:
 
 def _encoder_choice() -> Choice:
     titles = {name: encoder.title for name, encoder in ENCODERS.items()} | {"dft": "DFT encoder (lightweight)"}
-    return Choice("Encoder", lambda: None, [(title, name) for name, title in titles.items()])
+    return Choice("Encoder", options=[(title, name) for name, title in titles.items()])
 
 
 class _InboxFields:
@@ -74,7 +74,7 @@ class _ClusterFields:
             box.setValue(getattr(settings, name))
             self.numbers[name] = box
 
-        self._fields = holding(column(self._row(self.names), self._row(self.numbers)))
+        self._fields = as_widget(column(self._row(self.names), self._row(self.numbers)))
         self._fields.setEnabled(False)
         self.switch.toggled.connect(self._fields.setEnabled)
         self.switch.setChecked(settings.cluster == "slurm")
@@ -85,8 +85,7 @@ class _ClusterFields:
         parts: list[Part] = []
         for name, field in fields.items():
             title = str(Settings.model_fields[name].title)
-            field.setAccessibleName(title)
-            parts += [label(title, wrap=False), (field, 1)]
+            parts += [label(title, wrap=False), (named(field, title), 1)]
         return row(*parts)
 
     def card(self) -> Card:
@@ -102,7 +101,7 @@ class _ClusterFields:
 
 
 class NewStudyDialog(RequestDialog):
-    """A form that makes a study. What most labs leave alone is on a second page."""
+    """A form that creates a study. The options that most labs leave alone are on a second tab."""
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "New study", "Make the study")
@@ -110,7 +109,7 @@ class NewStudyDialog(RequestDialog):
         self.images = PathField("Images", "folder", _IMAGES_HINT)
         self.test_images = PathField("Test images", "file", "Optional: a list of names. Otherwise 10% are set aside")
         self.encoder = _encoder_choice()
-        self.clip = Choice("CLIP model", lambda: None, [(name, name) for name in CLIP_MODELS])
+        self.clip = Choice("CLIP model", options=[(name, name) for name in CLIP_MODELS])
         self.weights = PathField("Folder of CLIP weights", "folder", "Only for a computer off the network")
         self.inbox = _InboxFields()
 
@@ -132,14 +131,11 @@ class NewStudyDialog(RequestDialog):
             ("Encoder", self.encoder),
         )
         clip_card = _form_card(
-            "Image features",
-            "The default suits most labs.",
-            ("CLIP", self.clip),
-            ("Own weights", self.weights),
+            "Image features", "The default suits most labs.", ("CLIP", self.clip), ("Own weights", self.weights)
         )
         self.tabs = QTabWidget()
-        self.tabs.addTab(holding(column(study_card, test_card, network_card, STRETCH), 6), "Study")
-        self.tabs.addTab(holding(column(self.inbox.card("The inbox"), clip_card, STRETCH), 6), "More options")
+        self.tabs.addTab(as_widget(column(study_card, test_card, network_card, STRETCH), 6), "Study")
+        self.tabs.addTab(as_widget(column(self.inbox.card("The inbox"), clip_card, STRETCH), 6), "More options")
         self.set_content(self.tabs, width=680)
 
     def request(self) -> Callable[[], Study]:

@@ -1,4 +1,4 @@
-"""The noise ceiling and each voxel's contribution: in words, on the brain, and by region and session."""
+"""The Brain tab: the noise ceiling and each voxel's contribution, as text, as a map, and by region and session."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QMenu, QPushButton
 from voxelkeep import maps
 from voxelkeep.study import SubjectStatus
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.live_study import Awaiting
+from voxelkeep_app.gui.live_study import JobQuery
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import (
@@ -19,17 +19,17 @@ from voxelkeep_app.gui.widgets.basics import (
     Card,
     Choice,
     Placeholder,
-    SideBySide,
+    Splitter,
+    as_widget,
     button,
     column,
-    holding,
     label,
     row,
     show_text,
     tooltip,
 )
-from voxelkeep_app.gui.widgets.images import MapPicture
-from voxelkeep_app.gui.widgets.table import Table
+from voxelkeep_app.gui.widgets.images import MapView
+from voxelkeep_app.gui.widgets.table import TableView
 
 _MEASURING = "Comparing the repeats of each image.\nThis is done once for each new session."
 _NO_REGIONS = "There are no regions yet. Give an atlas, under Anatomy and atlas."
@@ -37,29 +37,26 @@ _Setter = Callable[[str, Sequence[Path]], None]
 
 
 class BrainPanel(Panel):
-    """The Brain tab: the subject's ceiling and their best model, which a job measures when they are first asked for."""
+    """Shows the maps of the subject's best model. A job measures them when they are first needed."""
 
     def build(self) -> None:
         self.measured: maps.BrainMaps | None = None
         self._asked_about: SubjectStatus | None = None
-        self._asker = Awaiting(self, self.live, _MEASURING)
-        self._actor = Background(self, self.live.failed.emit, latest_only=False)
+        self._query = JobQuery(self, self.live, _MEASURING, self._show_measured, self._say)
+        self._writer = Background(self, self.live.failed.emit, latest_only=False)
 
         self.ceiling = label(role="heading")
         self.share = label()
         self.terms = label(role="muted")
         self.problems = label(role="problem")
-        cards = SideBySide("brain", self._build_map_card(), self._build_table_card(), [460, 640])
-        content = holding(column(self.ceiling, self.share, self.problems, (cards, 1), self.terms))
+        cards = Splitter("brain", self._build_map_card(), self._build_table_card(), [460, 640])
+        content = as_widget(column(self.ceiling, self.share, self.problems, (cards, 1), self.terms))
         self.message = Placeholder(_MEASURING, content)
         self.set_content(column(self.message))
 
-        self._asker.answered.connect(self._show_measured)
-        self._asker.unanswered.connect(self._say)
-
     def _build_map_card(self) -> Card:
         self.map_choice = Choice("Map", self._show_map)
-        self.picture = MapPicture()
+        self.map_view = MapView()
         self.map_caption = label(role="muted")
         self.save_map_button = button("Save the map…", self._save_map)
 
@@ -77,11 +74,11 @@ class BrainPanel(Panel):
         self.files_button.setMenu(menu)
 
         controls = row(self.map_choice, STRETCH, self.files_button, self.save_map_button)
-        return Card(controls, (self.picture, 1), self.map_caption)
+        return Card(controls, (self.map_view, 1), self.map_caption)
 
     def _build_table_card(self) -> Card:
         self.table_choice = Choice("Table", self._show_table)
-        self.table = Table("Noise ceilings")
+        self.table = TableView("Noise ceilings")
         self.table_caption = label(role="muted")
         self.save_table_button = button("Save the tables…", self._save_tables)
         return Card(row(self.table_choice, STRETCH, self.save_table_button), (self.table, 1), self.table_caption)
@@ -96,7 +93,7 @@ class BrainPanel(Panel):
 
     def _ask(self) -> None:
         if subject := self._asked_about:
-            self._asker.ask(lambda: self.live.study.maps.try_measure(subject.id))
+            self._query.ask(lambda: self.live.study.maps.try_measure(subject.id))
 
     def _say(self, text: str) -> None:
         """Shows a message in place of the figures."""
@@ -134,7 +131,7 @@ class BrainPanel(Panel):
         if self.measured is None:
             return
         voxel_map = self.measured.drawable[self.map_choice.value]
-        self.picture.show_map(self.measured, self.map_choice.value)
+        self.map_view.show_map(self.measured, self.map_choice.value)
         caption = voxel_map.caption
         if self.map_choice.value in self.measured.maps:
             caption += f" {maps.view_sentence(self.measured.brain)}"
@@ -155,7 +152,7 @@ class BrainPanel(Panel):
 
     def _set_files(self, setter: _Setter, files: Sequence[Path]) -> None:
         if subject := self._asked_about:
-            self._actor.run(lambda: setter(subject.id, files), lambda _: self._ask())
+            self._writer.run(lambda: setter(subject.id, files), lambda _: self._ask())
         if files and setter == self.live.study.maps.set_atlas:
             self.table_choice.select("regions")
 

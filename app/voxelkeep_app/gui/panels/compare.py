@@ -1,4 +1,4 @@
-"""A subject's comparisons of methods."""
+"""The Compare tab: the verdict, charts and tables of one of a subject's comparisons of methods."""
 
 from functools import partial
 
@@ -18,9 +18,9 @@ from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.models import CompareDialog
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, Placeholder, button, column, holding, label, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, Placeholder, as_widget, button, column, label, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
-from voxelkeep_app.gui.widgets.table import Table
+from voxelkeep_app.gui.widgets.table import TableView
 
 _TABLES = [
     ("Outcome", outcome_table),
@@ -32,16 +32,13 @@ _RUNNING = "The comparison is running.\nIts results appear here when it has fini
 
 
 class ComparePanel(Panel):
-    """The Compare tab: the verdict, chart and tables of the chosen comparison."""
-
     def build(self) -> None:
         self.result: ComparisonResult | None = None
         self._lister = Background(self, self.live.failed.emit)
         self._reader = Background(self, self.live.failed.emit)
         self._entries: list[ComparisonEntry] = []
 
-        self.comparison = Choice("Comparison", self._read_result)
-        self.comparison.setMaximumWidth(360)
+        self.comparison = Choice("Comparison", self._read_result, max_width=360)
         directions = [(name, direction) for direction, name in wording.DIRECTION_NAMES.items()]
         self.direction = Choice("Direction", self._show_result, directions)
         self.kind = Choice("Table", self._show_result, _TABLES)
@@ -52,13 +49,13 @@ class ComparePanel(Panel):
 
         self.verdict = label()
         self.caption = label(role="muted")
-        self.table = Table("Methods")
+        self.table = TableView("Methods")
         self.chart = ChartCard(self.live)
         self.forgetting = ChartCard(self.live)
-        self._charts = holding(row((self.chart, 1), (self.forgetting, 1)))
+        self._charts = as_widget(row((self.chart, 1), (self.forgetting, 1)))
 
         body = column(self.verdict, (self._charts, 3), (self.table, 2), self.caption)
-        self._body = Placeholder(_NONE_YET, holding(body))
+        self._body = Placeholder(_NONE_YET, as_widget(body))
         buttons = (self.export_button, self.ablation_button, self.new_button)
         controls = row(self.comparison, self.direction, self.kind, STRETCH, *buttons)
         self.set_content(column(controls, (self._body, 1)))
@@ -77,7 +74,7 @@ class ComparePanel(Panel):
         self._lister.run(lambda: self.live.study.comparisons(subject.id), self._offer_comparisons)
 
     def _offer_comparisons(self, entries: list[ComparisonEntry]) -> None:
-        """Lists the comparisons and goes to the first, unless the list is as it was."""
+        """Lists the comparisons and selects the first, unless the list is unchanged."""
         if entries == self._entries:
             return
         self._entries = entries
@@ -120,7 +117,5 @@ class ComparePanel(Panel):
 
     def _export(self) -> None:
         job_id = self.comparison.value
-        if not job_id:
-            return
-        if folder := paths.ask_for_output_folder(self, "Folder for the tables and report"):
+        if job_id and (folder := paths.ask_for_output_folder(self, "Folder for the tables and report")):
             self.live.save(partial(self.live.study.start_export_comparison, job_id, folder))

@@ -1,4 +1,4 @@
-"""Accuracy over versions, what was forgotten, and how each version was trained."""
+"""The Curves tab: the accuracy of every model, and the forgetting and training of the chosen one."""
 
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QGridLayout
@@ -25,8 +25,6 @@ _CARD_HEIGHT = 270  # pixels, below which the page scrolls
 
 
 class CurvesPanel(Panel):
-    """The Curves tab: the accuracy of every model, and the forgetting and training of the chosen one."""
-
     needs_a_model = True
 
     def build(self) -> None:
@@ -49,10 +47,10 @@ class CurvesPanel(Panel):
 
         grid = QGridLayout()
         cards = (self.accuracy, self.forgetting, self.losses, self.angles, summary_card, self.matrix)
-        for place, card in enumerate(cards):
+        for index, card in enumerate(cards):
             card.setMinimumHeight(_CARD_HEIGHT)
-            grid.addWidget(card, *divmod(place, 2))
-            grid.setColumnStretch(place % 2, 1)
+            grid.addWidget(card, *divmod(index, 2))
+            grid.setColumnStretch(index % 2, 1)
         controls = row(self.direction, self.score, STRETCH, label("Model", wrap=False), self.model, self.version)
         self.set_content(column(controls, self.training, (scrolling(grid), 1)))
 
@@ -61,7 +59,7 @@ class CurvesPanel(Panel):
         self.refresh()
 
     def _offer_models(self, models: list[ModelCurves]) -> ModelCurves:
-        """Lists the models, and gives the one to show: the operator's choice, or else the network."""
+        """Lists the models, and returns the one to show: the operator's choice, or else the network."""
         ordered = networks_first(models)
         chosen = next((model for model in ordered if model.name == self._chosen_name), ordered[0])
         self.model.offer([(model.name, model.name) for model in ordered])

@@ -1,7 +1,6 @@
-"""What a subject's latest search of a gallery found."""
+"""The Gallery tab: the trials of a subject's latest search, the selected trial's images, and the scores."""
 
 from functools import partial
-from typing import NamedTuple
 
 from voxelkeep import Study
 from voxelkeep.display import wording
@@ -16,17 +15,17 @@ from voxelkeep_app.gui.widgets.basics import (
     STRETCH,
     Card,
     Placeholder,
-    SideBySide,
+    Splitter,
+    as_widget,
     button,
     column,
-    holding,
     label,
     row,
     scrolling,
     show_text,
 )
-from voxelkeep_app.gui.widgets.images import Shown, Strip
-from voxelkeep_app.gui.widgets.table import Table
+from voxelkeep_app.gui.widgets.images import CaptionedImage, ImageGrid
+from voxelkeep_app.gui.widgets.table import TableView
 
 _NONE_YET = (
     "What did the subject see, out of any pictures you like?\n"
@@ -34,34 +33,19 @@ _NONE_YET = (
 )
 
 
-class _Contents(NamedTuple):
-    """What the tab reads from the study."""
-
-    galleries: list[GalleryEntry]
-    latest_search: SearchResult | None
-
-
-def _place_of_image_seen(trial: TrialResult) -> str:
-    """Says where the image seen came among those retrieved, counting from 1."""
-    for place, hit in enumerate(trial.top, 1):
-        if hit.is_shown:
-            return str(place)
-    return wording.NONE
-
-
 def _likeliest_class(trial: TrialResult) -> str:
     """Names the likeliest class, with a tick if it is the true one."""
     if not trial.classes:
         return ""
     guess, _ = trial.classes[0]
-    if trial.true_class and guess.casefold() == trial.true_class.casefold():
-        return f"{guess} ✓"
-    return guess
+    is_correct = trial.true_class and guess.casefold() == trial.true_class.casefold()
+    return f"{guess} ✓" if is_correct else guess
 
 
 def _trial_row(trial: TrialResult) -> list[str]:
     numbers = f"{trial.session}, {trial.trial}" if trial.session else str(trial.trial)
-    return [numbers, trial.role, _place_of_image_seen(trial), _likeliest_class(trial)]
+    rank_of_seen = next((str(rank) for rank, hit in enumerate(trial.top, 1) if hit.is_shown), wording.NONE)
+    return [numbers, trial.role, rank_of_seen, _likeliest_class(trial)]
 
 
 def _describe_classes(trial: TrialResult) -> str:
@@ -73,49 +57,45 @@ def _describe_classes(trial: TrialResult) -> str:
     return text
 
 
-def _read_pictures(study: Study, gallery: str | None, trial: TrialResult) -> list[Shown]:
+def _read_images(study: Study, gallery: str | None, trial: TrialResult) -> list[CaptionedImage]:
     """Reads the image seen, if there is one, and then those retrieved from the gallery."""
     retrieved_jpegs = study.gallery_thumbnails(gallery, [hit.image for hit in trial.top])
     seen_jpegs = study.gallery_thumbnails(None, [trial.shown] if trial.shown else [])
-    pictures = [Shown(jpeg, name, caption="Seen", tone="plain") for name, jpeg in seen_jpegs.items()]
-    for place, hit in enumerate(trial.top, 1):
+    images = [CaptionedImage(jpeg, name, caption="Seen", tone="plain") for name, jpeg in seen_jpegs.items()]
+    for rank, hit in enumerate(trial.top, 1):
         jpeg = retrieved_jpegs.get(hit.image)
-        pictures.append(
-            Shown.retrieved(jpeg, name=hit.image, place=place, figure=f"{hit.score:.2f}", is_right=hit.is_shown)
-        )
-    return pictures
+        images.append(CaptionedImage.retrieved(jpeg, hit.image, rank, f"{hit.score:.2f}", is_seen=hit.is_shown))
+    return images
 
 
 class GalleryPanel(Panel):
-    """The Gallery tab: the trials of the latest search, the selected trial's pictures, and the scores."""
-
     needs_a_model = True
 
     def build(self) -> None:
         self.found: SearchResult | None = None
         self._galleries: list[GalleryEntry] = []
         self._reader = Background(self, self.live.failed.emit)
-        self._picture_reader = Background(self, self.live.trouble.emit)
+        self._image_reader = Background(self, self.live.trouble.emit)
         self.live.job_ended.connect(self._job_ended)
 
         self.summary = label(role="muted")
         self.notes = label(role="muted")
         self.export_button = button("Export…", self._export)
         self.remove_button = button("Remove a gallery…", self._remove_gallery)
-        self.add_button = button("Add a gallery…", self._add_gallery)
+        self.add_button = button("Add a gallery…", lambda: AddGalleryDialog(self, self.live.study).open())
         self.search_button = button("Search…", self._search)
-        self.table = Table("Trials")
-        self.figures = Table("Scores")
+        self.table = TableView("Trials")
+        self.figures = TableView("Scores")
         self.table.selected.connect(self._show_trial)
 
         self.title = label(role="answer")
         self.role = label(role="muted")
         self.classes = label()
-        self.pictures = Strip(columns=6)
-        trial_card = Card(self.title, self.role, (self.pictures, 1), self.classes)
+        self.images = ImageGrid(columns=6)
+        trial_card = Card(self.title, self.role, (self.images, 1), self.classes)
 
         details = scrolling(column((trial_card, 3), self.figures, self.notes, STRETCH))
-        splitter = SideBySide("gallery", left=self.table, right=holding(column(details)), widths=[330, 760])
+        splitter = Splitter("gallery", left=self.table, right=as_widget(column(details)), widths=[330, 760])
         self._body = Placeholder(_NONE_YET, splitter)
         controls = row((self.summary, 1), self.export_button, self.remove_button, self.add_button, self.search_button)
         self.set_content(column(controls, (self._body, 1)))
@@ -126,11 +106,10 @@ class GalleryPanel(Panel):
 
     def show_subject(self, subject: SubjectStatus) -> None:
         study = self.live.study
-        self._reader.run(lambda: _Contents(study.galleries(), study.found(subject.id)), self._show_contents)
+        self._reader.run(lambda: (study.galleries(), study.found(subject.id)), self._show_contents)
 
-    def _show_contents(self, contents: _Contents) -> None:
-        self._galleries = contents.galleries
-        result = contents.latest_search
+    def _show_contents(self, contents: tuple[list[GalleryEntry], SearchResult | None]) -> None:
+        self._galleries, result = contents
         self.remove_button.setVisible(bool(self._galleries))
         self.export_button.setVisible(result is not None)
         self._body.show_content(result is not None)
@@ -163,22 +142,17 @@ class GalleryPanel(Panel):
         self.title.setText(f"Session {trial.session}, trial {trial.trial}" if trial.session else f"Trial {trial.trial}")
         self.role.setText(wording.ROLE_NOTES[trial.role])
         show_text(self.classes, _describe_classes(trial))
-        self._picture_reader.run(lambda: _read_pictures(self.live.study, gallery, trial), self.pictures.show_pictures)
+        self._image_reader.run(lambda: _read_images(self.live.study, gallery, trial), self.images.show_images)
 
     def _search(self) -> None:
         if subject := self.live.subject:
             last_request = self.found.request if self.found else None
             SearchDialog(self, self.live.study, subject, self._galleries, last_request).open()
 
-    def _add_gallery(self) -> None:
-        AddGalleryDialog(self, self.live.study).open()
-
     def _remove_gallery(self) -> None:
         RemoveGalleryDialog(self, self.live.study, [entry.name for entry in self._galleries]).open()
 
     def _export(self) -> None:
         result = self.found
-        if result is None:
-            return
-        if out := paths.ask_to_save(self, "Export the search", "search", (".csv",)):
+        if result and (out := paths.ask_to_save(self, "Export the search", "search", (".csv",))):
             self.live.save(partial(self.live.study.export_search, result, out))

@@ -1,28 +1,30 @@
-"""Inside a model: its embeddings, its filters, and the voxels that carry the signal."""
+"""The Inside the model tab: a version's embeddings, its filters, and the voxels that carry the signal."""
 
 from functools import partial
 from typing import TYPE_CHECKING
 
 from voxelkeep.study import Inspection, SubjectStatus
-from voxelkeep_app.gui.live_study import Awaiting
+from voxelkeep_app.gui.live_study import JobQuery
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, VersionChoice, button, column, holding, label, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, VersionChoice, as_widget, button, column, label, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 
 if TYPE_CHECKING:
-    from voxelkeep_app.gui.widgets.plot import Slices
+    from voxelkeep_app.gui.widgets.plot import SlicesCard
+
+_INSPECTING = "Looking inside this version. This takes a few seconds, once."
 
 
 class InsidePanel(Panel):
-    """The Inside the model tab: charts of one version, which a job computes when they are first asked for."""
+    """Shows the charts of one version. A job computes them when they are first needed."""
 
     needs_a_model = True
 
     def build(self) -> None:
         self.inspection: Inspection | None = None
         self._last_question: object = None
-        self._asker = Awaiting(self, self.live, "Looking inside this version. This takes a few seconds, once.")
+        self._query = JobQuery(self, self.live, _INSPECTING, self._show_inspection, self._say)
 
         self.version = VersionChoice("Model and version", self.refresh)
         self.block = Choice("DFT block", self._show_filter)
@@ -33,17 +35,14 @@ class InsidePanel(Panel):
         self.embedding_map = ChartCard(self.live)
         self.voxels = ChartCard(self.live)
         self.filters = ChartCard(self.live)
-        self.slices: Slices | None = None
+        self.slices: SlicesCard | None = None
 
         top_row = row((self.similarity, 1), (self.embedding_map, 1))
         self._bottom_row = row((self.voxels, 1), (self.filters, 1))
-        self.cards = holding(column((top_row, 1), (self._bottom_row, 1)))
+        self.cards = as_widget(column((top_row, 1), (self._bottom_row, 1)))
         controls = row(self.version, self.block, (self.message, 1), self.save_button)
         # The cards take all the room. While they are hidden, the stretch keeps the controls at the top.
         self.set_content(column(controls, (self.cards, 1000), STRETCH))
-
-        self._asker.answered.connect(self._show_inspection)
-        self._asker.unanswered.connect(self._say)
         self._say("")
 
     def _say(self, text: str) -> None:
@@ -61,7 +60,7 @@ class InsidePanel(Panel):
         question = (subject.id, model_name, version)
         if question != self._last_question:
             self._last_question = question
-            self._asker.ask(lambda: self.live.study.try_inspect(subject.id, model_name, version))
+            self._query.ask(lambda: self.live.study.try_inspect(subject.id, model_name, version))
 
     def _show_inspection(self, inspection: Inspection) -> None:
         self.inspection = inspection
@@ -87,10 +86,10 @@ class InsidePanel(Panel):
 
     def _show_slices(self, inspection: Inspection) -> None:
         # Imported here, so that the window opens without waiting for pyqtgraph.
-        from voxelkeep_app.gui.widgets.plot import Slices
+        from voxelkeep_app.gui.widgets.plot import SlicesCard
 
         if self.slices is None:
-            self.slices = Slices()
+            self.slices = SlicesCard()
         self._bottom_row.insertWidget(0, self.slices, 1)
         self.slices.show_volume(inspection, columns=4 if inspection.filters else 6)
 

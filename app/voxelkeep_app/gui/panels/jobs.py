@@ -1,30 +1,34 @@
-"""The queue, with each job's progress, results and log."""
+"""The Jobs tab, and the bar at the bottom of the window that shows the running job."""
 
-from PySide6.QtCore import QEvent, QObject
+from functools import partial
+
+from PySide6.QtCore import QEvent, QMargins, QObject, Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QPlainTextEdit, QProgressBar, QSizePolicy, QWidget
 
 from voxelkeep.display import Chart, Point, Series, wording
 from voxelkeep.jobs import Job
-from voxelkeep_app.gui.background import in_turn
+from voxelkeep_app.gui.background import defer
 from voxelkeep_app.gui.live_study import LiveStudy
-from voxelkeep_app.gui.widgets.basics import STRETCH, Sign, button, column, icon, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, StatusIcon, button, column, icon, label, named, row, tooltip
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
-from voxelkeep_app.gui.widgets.table import Cell, Table
+from voxelkeep_app.gui.widgets.paths import OpenSavedButton
+from voxelkeep_app.gui.widgets.table import TableCell, TableView
 
-_STATE_SIGNS = {
-    "queued": Sign("clock-outline", "waiting"),
-    "running": Sign("play-circle", "plain"),
-    "done": Sign("check-circle", "good"),
-    "refused": Sign("alert", "warning"),
-    "failed": Sign("alert-octagon", "warning"),
-    "cancelled": Sign("cancel", "muted"),
+_STATE_ICONS = {
+    "queued": StatusIcon("clock-outline", "waiting"),
+    "running": StatusIcon("play-circle", "plain"),
+    "done": StatusIcon("check-circle", "good"),
+    "refused": StatusIcon("alert", "warning"),
+    "failed": StatusIcon("alert-octagon", "warning"),
+    "cancelled": StatusIcon("cancel", "muted"),
 }
+_BAR_STEPS = 1000
 _NO_CURVE = "This appears while a network trains."
 
 
-def time_left(job: Job) -> str:
-    """Says roughly how long a job has to go, or nothing if that is not known."""
+def _time_left(job: Job) -> str:
+    """Estimates how long a job still needs. The text is empty if that is not known."""
     seconds = job.seconds_left
     if seconds is None:
         return ""
@@ -35,53 +39,31 @@ def time_left(job: Job) -> str:
 
 
 def _describe_state(job: Job) -> str:
-    """Names a job's state or, while it runs, says how far it has got."""
     if job.state != "running":
         return job.state
-    if remaining := time_left(job):
-        return f"{job.fraction:.0%}, {remaining}"
-    return f"{job.fraction:.0%}"
+    remaining = _time_left(job)
+    return f"{job.fraction:.0%}, {remaining}" if remaining else f"{job.fraction:.0%}"
 
 
-def _job_row(job: Job) -> list[Cell]:
-    return [
-        job.title,
-        (icon(*_STATE_SIGNS[job.state]), _describe_state(job)),
-        wording.moment(job.created),
-        job.device or wording.NONE,
-        job.message,
-    ]
+def _job_row(job: Job) -> list[TableCell]:
+    state = (icon(*_STATE_ICONS[job.state]), _describe_state(job))
+    return [job.title, state, wording.moment(job.created), job.device or wording.NONE, job.message]
 
 
-def _loss_chart(job: Job | None) -> Chart:
-    curve = job.curve if job else []
-    points = [Point(epoch, loss) for epoch, (loss, _) in enumerate(curve, 1)]
-    return Chart(
-        title="Training loss",
-        caption="Of the latest step.",
-        x_label="Epoch",
-        y_label="Loss",
-        series=[Series("loss", points)],
-        is_percent=False,
-        when_empty=_NO_CURVE,
-    )
-
-
-def _validation_chart(job: Job | None) -> Chart:
-    curve = job.curve if job else []
-    points = [Point(epoch, two_way) for epoch, (_, two_way) in enumerate(curve, 1) if two_way is not None]
-    return Chart(
-        title="Validation",
-        caption="Brain to image.",
-        x_label="Epoch",
-        y_label="Two-way",
-        series=[Series("validation", points)],
-        when_empty=_NO_CURVE,
+def _training_charts(job: Job | None) -> tuple[Chart, Chart]:
+    """Charts the loss and the validation accuracy of the network that a job trains."""
+    curve = list(enumerate(job.curve if job else [], 1))
+    losses = Series("loss", [Point(epoch, loss) for epoch, (loss, _) in curve])
+    scores = Series("validation", [Point(epoch, two_way) for epoch, (_, two_way) in curve if two_way is not None])
+    chart = partial(Chart, x_label="Epoch", when_empty=_NO_CURVE)
+    return (
+        chart(title="Training loss", caption="Of the latest step.", y_label="Loss", series=[losses], is_percent=False),
+        chart(title="Validation", caption="Brain to image.", y_label="Two-way", series=[scores]),
     )
 
 
 class JobsPanel(QWidget):
-    """The Jobs tab: the study's recent jobs, and the log and training curves of the selected one."""
+    """The study's recent jobs, and the log and training curves of the selected one. It needs no subject."""
 
     def __init__(self, live: LiveStudy) -> None:
         super().__init__()
@@ -89,13 +71,11 @@ class JobsPanel(QWidget):
         self._last_followed_id = 0
         self._listed_ids: list[int] = []
 
-        self.table = Table("Jobs", ["Job", "State", "Queued", "Device", "Message"])
+        self.table = TableView("Jobs", ["Job", "State", "Queued", "Device", "Message"])
         self.table.selected.connect(self._show_job)
         self.table.installEventFilter(self)
-        self.log = QPlainTextEdit(
-            readOnly=True, placeholderText="Updates, imports and reports are listed here as they run."
-        )
-        self.log.setAccessibleName("The job's results and log")
+        hint = "Updates, imports and reports are listed here as they run."
+        self.log = named(QPlainTextEdit(readOnly=True, placeholderText=hint), "The job's results and log")
         self.loss = ChartCard(live, is_of_one_subject=False)
         self.validation = ChartCard(live, is_of_one_subject=False)
         self.cancel_button = button("Cancel", self._cancel)
@@ -118,9 +98,9 @@ class JobsPanel(QWidget):
             return
         is_pointed_at = self.table.underMouse() and self._listed_ids
         jobs = self.live.jobs
-        if is_pointed_at:  # New jobs go to the end for now.
-            places = {job_id: place for place, job_id in enumerate(self._listed_ids)}
-            jobs = sorted(jobs, key=lambda job: places.get(job.id, len(places)))
+        if is_pointed_at:  # New jobs are listed last until the pointer leaves.
+            positions = {job_id: index for index, job_id in enumerate(self._listed_ids)}
+            jobs = sorted(jobs, key=lambda job: positions.get(job.id, len(positions)))
         self._listed_ids = [job.id for job in jobs]
         self.table.show_rows([_job_row(job) for job in jobs], keys=self._listed_ids)
         if not is_pointed_at:
@@ -130,11 +110,11 @@ class JobsPanel(QWidget):
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         """Puts the new jobs on top once the pointer has left the table."""
         if event.type() == QEvent.Type.Leave:
-            in_turn(self, self.refresh)
+            defer(self, self.refresh)
         return False
 
     def _follow_current_job(self) -> None:
-        """Selects the first open job, or else the latest. It does so only once, so the user can select another."""
+        """Selects the first open job, or else the latest. Each is selected only once, so the user can pick another."""
         jobs = self.live.open_jobs or self.live.jobs
         if jobs and jobs[0].id > self._last_followed_id:
             self._last_followed_id = jobs[0].id
@@ -145,8 +125,9 @@ class JobsPanel(QWidget):
         text = job.details if job else ""
         if text != self.log.toPlainText():
             self.log.setPlainText(text)
-        self.loss.show_chart(_loss_chart(job))
-        self.validation.show_chart(_validation_chart(job))
+        loss, validation = _training_charts(job)
+        self.loss.show_chart(loss)
+        self.validation.show_chart(validation)
         self.cancel_button.setEnabled(job is not None and job.is_open and not job.cancel_requested)
         self.retry_button.setEnabled(job is not None and job.state in ("refused", "failed", "cancelled"))
 
@@ -157,3 +138,54 @@ class JobsPanel(QWidget):
     def _retry(self) -> None:
         job_id = self.table.key
         self.live.act(lambda: self.live.study.jobs.retry(job_id))
+
+
+class JobBar(QWidget):
+    """The running job's message and progress, with buttons to cancel it and to see every job."""
+
+    details_wanted = Signal()
+
+    def __init__(self, live: LiveStudy) -> None:
+        super().__init__()
+        self._live = live
+        self.message = label(wrap=False)
+        self.left = label(role="muted", wrap=False)
+        self.message.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.bar = named(QProgressBar(maximum=_BAR_STEPS), "Progress of the running job")
+        self.bar.setFixedWidth(200)
+        self.cancel_button = button("Cancel", self._cancel)
+        details = button("Jobs", self.details_wanted.emit)
+        self.open_button = OpenSavedButton()
+        controls = (self.open_button, self.left, self.bar, self.cancel_button, details)
+        self.setLayout(row((self.message, 1), *controls, margins=QMargins(4, 0, 0, 0)))
+
+        live.jobs_changed.connect(self._refresh)
+        live.job_ended.connect(self._show_ending)
+        live.trouble.connect(self._say)
+        self._refresh()
+
+    def _say(self, text: str) -> None:
+        self.message.setText(text)
+        self.message.setToolTip(tooltip(text))
+
+    def _refresh(self) -> None:
+        jobs = self._live.open_jobs
+        for widget in (self.left, self.bar, self.cancel_button):
+            widget.setVisible(bool(jobs))
+        if not jobs:
+            return
+        job, *queued = jobs
+        message = job.message if job.kind in ("update", "compare") and job.message else f"{job.title}. {job.message}"
+        self._say("Cancelling…" if job.cancel_requested else message)
+        remarks = [job.device, _time_left(job), f"{len(queued)} more queued" if queued else ""]
+        self.left.setText(" · ".join(remark for remark in remarks if remark))
+        self.bar.setValue(round(_BAR_STEPS * job.fraction))
+
+    def _show_ending(self, job: Job) -> None:
+        if not self._live.open_jobs:
+            has_result = job.state == "done" and job.kind in ("report", "embed", "import", "index") and job.results
+            self._say(job.results[-1] if has_result else f"{job.title}. {job.message}")
+
+    def _cancel(self) -> None:
+        if jobs := self._live.open_jobs:
+            self._live.act(lambda: self._live.study.jobs.cancel(jobs[0].id))

@@ -1,4 +1,4 @@
-"""A subject's models: their versions, which one is active, and their export."""
+"""The Models tab: a model's versions, newest first, with buttons to activate and export them."""
 
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from voxelkeep_app.gui.dialogs.models import NewModelDialog
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, button, column, icon, label, row
-from voxelkeep_app.gui.widgets.table import Cell, Table
+from voxelkeep_app.gui.widgets.table import TableCell, TableView
 
 _HEADER = [
     "Version",
@@ -27,15 +27,13 @@ _HEADER = [
 
 
 class _VersionKey(NamedTuple):
-    """The key of a row of the table."""
-
     subject: str
     model: str
     version: int | None
 
 
-def _version_cell(model: ModelStatus, version: VersionStatus) -> Cell:
-    """Gives a version's number, and says whether it is active, outdated or pruned."""
+def _version_cell(model: ModelStatus, version: VersionStatus) -> TableCell:
+    """Shows a version's number, and whether it is active, outdated or pruned."""
     if version.version == model.active_version:
         return icon("check-circle", "good"), f"{version.version} (active)"
     text = str(version.version)
@@ -46,7 +44,7 @@ def _version_cell(model: ModelStatus, version: VersionStatus) -> Cell:
     return icon("circle-small"), text
 
 
-def _version_row(model: ModelStatus, version: VersionStatus) -> list[Cell]:
+def _version_row(model: ModelStatus, version: VersionStatus) -> list[TableCell]:
     score = version.record.test["brain_to_image"]
     return [
         _version_cell(model, version),
@@ -82,12 +80,10 @@ def _summary(subject: SubjectStatus, model: ModelStatus) -> str:
 
 
 class ModelsPanel(Panel):
-    """The Models tab: the versions of the chosen model, the newest first."""
-
     def build(self) -> None:
         self.model = Choice("Model", self.refresh)
         self.summary = label(role="muted")
-        self.table = Table("Versions", _HEADER)
+        self.table = TableView("Versions", _HEADER)
         self.table.selected.connect(self._enable_version_buttons)
         self.new_button = button("New model…", self._new_model)
         self.remove_button = button("Remove this model", self._remove_model)
@@ -112,9 +108,7 @@ class ModelsPanel(Panel):
 
     def _selected_version(self, model: ModelStatus) -> VersionStatus | None:
         key = self.table.key
-        if key is None:
-            return None
-        return next((version for version in model.versions if version.version == key.version), None)
+        return next((version for version in model.versions if key and version.version == key.version), None)
 
     def show_subject(self, subject: SubjectStatus) -> None:
         self.model.offer([(model.name, model.name) for model in subject.models])

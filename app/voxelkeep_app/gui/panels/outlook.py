@@ -1,16 +1,31 @@
-"""Whether a subject is worth more sessions: the verdict, its evidence, and the forecast."""
+"""The Outlook tab: whether a subject is worth more sessions, with the evidence, the curves and the forecast."""
 
+from PySide6.QtCore import QMargins
 from PySide6.QtWidgets import QLabel, QWidget
 
 from voxelkeep.outlook import GRADE_NAMES, SCORE_NOTE, TOPIC_NAMES, Grade, Outlook, Topic, outlook_chart
 from voxelkeep.study import StudyStatus, SubjectStatus
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.panels.panel import GOOD, IN_DOUBT, UNKNOWN, Answer, Panel
-from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Sign, column, icon, label, row, scrolling, tooltip
+from voxelkeep_app.gui.panels.panel import Panel
+from voxelkeep_app.gui.widgets.basics import (
+    GOOD,
+    STRETCH,
+    UNKNOWN,
+    WARNING,
+    AnswerCard,
+    Card,
+    StatusIcon,
+    column,
+    icon,
+    label,
+    row,
+    scrolling,
+    tooltip,
+)
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 
-_REMARK = Sign("information-outline", "plain")
-_GRADE_SIGNS: dict[Grade, Sign] = {"good": GOOD, "remark": _REMARK, "warning": IN_DOUBT, "missing": UNKNOWN}
+_REMARK = StatusIcon("information-outline", "plain")
+_GRADE_ICONS: dict[Grade, StatusIcon] = {"good": GOOD, "remark": _REMARK, "warning": WARNING, "missing": UNKNOWN}
 _QUESTIONS: dict[Topic, str] = {
     "signal": "Do the scans hold a response to the pictures?",
     "attention": "Do they still do the task?",
@@ -20,12 +35,12 @@ _QUESTIONS: dict[Topic, str] = {
 }
 
 
-def verdict_sign(outlook: Outlook) -> Sign:
-    """Chooses the icon of a verdict. It is green only where that was earned."""
+def outlook_icon(outlook: Outlook) -> StatusIcon:
+    """Chooses an outlook's icon. It is green only if the outlook was shown to be good."""
     if outlook.is_good:
         return GOOD
     if outlook.is_troubled:
-        return IN_DOUBT
+        return WARNING
     return UNKNOWN if outlook.verdict == "too_early" else _REMARK
 
 
@@ -33,14 +48,14 @@ class OutlookReader:
     """Keeps the outlooks for a panel. They are read in the background, once for each change of the study."""
 
     def __init__(self, panel: Panel) -> None:
-        self.failure = ""  # why the last reading gave nothing
+        self.failure = ""  # The message of the last read, if it failed.
         self._panel = panel
         self._reader = Background(panel, self._take_failure)
         self._outlooks: dict[str, Outlook] = {}
         self._read_for: StudyStatus | None = None
 
     def of(self, subject: str) -> Outlook | None:
-        """Gives a subject's outlook as last read. If that is out of date, the panel is refreshed once it is not."""
+        """Returns a subject's outlook as last read. If the study has changed, the panel is refreshed with a new one."""
         live = self._panel.live
         if self._read_for is not live.status:
             self._read_for = live.status
@@ -58,37 +73,34 @@ class OutlookReader:
         self._panel.refresh()
 
 
-class _Evidence(QWidget):
+class _FindingView(QWidget):
     """One finding, under its topic and the question that it answers."""
 
     def __init__(self, topic: Topic) -> None:
         super().__init__()
         self._topic = topic
-        self.sign = QLabel()
+        self.icon_label = QLabel()
         self.heading = label(role="heading", wrap=False)
         self.text = label()
         question = label(_QUESTIONS[topic], "muted")
-        layout = column(row(self.sign, self.heading, (question, 1)), self.text)
-        layout.setContentsMargins(0, 0, 0, 6)
+        layout = column(row(self.icon_label, self.heading, (question, 1)), self.text, margins=QMargins(0, 0, 0, 6))
         layout.setSpacing(4)
         self.setLayout(layout)
 
     def say(self, grade: Grade, text: str) -> None:
-        self.sign.setPixmap(icon(*_GRADE_SIGNS[grade]).pixmap(18))
+        self.icon_label.setPixmap(icon(*_GRADE_ICONS[grade]).pixmap(18))
         self.heading.setText(f"{TOPIC_NAMES[self._topic]}: {GRADE_NAMES[grade]}")
         self.text.setText(text)
 
 
 class OutlookPanel(Panel):
-    """The Outlook tab: the verdict and the forecast, above the evidence and the learning curves."""
-
     def build(self) -> None:
         self._outlooks = OutlookReader(self)
-        self.verdict = Answer("Is this subject worth more sessions?")
+        self.verdict = AnswerCard("Is this subject worth more sessions?")
         self.forecast = label()
         self.forecast.setToolTip(tooltip(SCORE_NOTE))
         forecast_card = Card(label("What would more sessions bring?", "muted"), self.forecast, STRETCH)
-        self.evidence = {topic: _Evidence(topic) for topic in TOPIC_NAMES}
+        self.evidence = {topic: _FindingView(topic) for topic in TOPIC_NAMES}
         evidence_card = Card((scrolling(column(*self.evidence.values(), STRETCH)), 1))
         self.curve = ChartCard(self.live)
 
@@ -104,7 +116,7 @@ class OutlookPanel(Panel):
             self.show_content(False)
 
     def _show_outlook(self, outlook: Outlook) -> None:
-        self.verdict.say(verdict_sign(outlook), outlook.verdict_name, outlook.reason)
+        self.verdict.say(outlook_icon(outlook), outlook.verdict_name, outlook.reason)
         self.forecast.setText(outlook.forecast.text)
         for finding in outlook.findings:
             text = finding.text

@@ -1,4 +1,4 @@
-"""All subjects at a glance."""
+"""The All subjects tab: each subject's outlook and state, and the scores of their best model."""
 
 from functools import partial
 
@@ -8,11 +8,11 @@ from PySide6.QtGui import QIcon
 from voxelkeep.display import wording
 from voxelkeep.outlook import Outlook
 from voxelkeep.study import SubjectStatus
-from voxelkeep_app.gui.panels.outlook import OutlookReader, verdict_sign
-from voxelkeep_app.gui.panels.panel import GOOD, IN_DOUBT, UNKNOWN, Panel
+from voxelkeep_app.gui.panels.outlook import OutlookReader, outlook_icon
+from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.basics import button, column, icon, label, row
-from voxelkeep_app.gui.widgets.table import Cell, Table
+from voxelkeep_app.gui.widgets.basics import GOOD, UNKNOWN, WARNING, button, column, icon, label, row
+from voxelkeep_app.gui.widgets.table import TableCell, TableView
 
 _HEADER = [
     "Subject",
@@ -32,30 +32,30 @@ _NOTE = (
 )
 
 
-def needs(subject: SubjectStatus) -> tuple[QIcon, str]:
+def subject_state(subject: SubjectStatus) -> tuple[QIcon, str]:
     """Says what a subject most needs from the operator, as an icon and a few words."""
     if subject.held:
-        return icon(*IN_DOUBT), f"{len(subject.held)} held"
+        return icon(*WARNING), f"{len(subject.held)} held"
     if subject.undecided:
-        return icon(*IN_DOUBT), f"{len(subject.undecided)} in doubt"
+        return icon(*WARNING), f"{len(subject.undecided)} in doubt"
     if subject.pending:
         return icon("clock-outline", "waiting"), f"{len(subject.pending)} to learn"
     if subject.awaits_new_decoder or subject.borrows_withdrawn_data or subject.unchecked:
         return icon("clock-outline", "waiting"), "to update"
     if any(session.is_in_doubt for session in subject.sessions):
-        return icon(*IN_DOUBT), "doubt accepted"
+        return icon(*WARNING), "doubt accepted"
     if any(session.state == "waiting" for session in subject.sessions):
         return icon("clock-outline", "waiting"), "sessions left out"
     return icon(*(GOOD if subject.is_good else UNKNOWN)), "up to date"
 
 
-def _subject_row(subject: SubjectStatus, outlook: Outlook | None) -> list[Cell]:
+def _subject_row(subject: SubjectStatus, outlook: Outlook | None) -> list[TableCell]:
     version = subject.best.active if subject.best else None
     score = version.record.test["brain_to_image"] if version else None
     return [
         subject.id,
-        (icon(*verdict_sign(outlook)), outlook.verdict_name) if outlook else wording.NONE,
-        needs(subject),
+        (icon(*outlook_icon(outlook)), outlook.verdict_name) if outlook else wording.NONE,
+        subject_state(subject),
         subject.signal,
         str(len(subject.sessions)),
         f"{subject.best_model} v{version.version}" if version else wording.NONE,
@@ -67,13 +67,11 @@ def _subject_row(subject: SubjectStatus, outlook: Outlook | None) -> list[Cell]:
 
 
 class OverviewPanel(Panel):
-    """The All subjects tab: each subject's outlook and state, and the scores of its best model."""
-
     opened = Signal()  # The selected subject was double-clicked.
 
     def build(self) -> None:
         self._outlooks = OutlookReader(self)
-        self.table = Table("Subjects", _HEADER)
+        self.table = TableView("Subjects", _HEADER)
         self.table.selected.connect(lambda: self.live.select_subject(self.table.key))
         self.table.doubleClicked.connect(lambda _: self.opened.emit())
         self.signal = label()
@@ -93,6 +91,5 @@ class OverviewPanel(Panel):
         self.outlook.setText(f"Outlook of {subject.id}: {outlook.reason}" if outlook else self._outlooks.failure)
 
     def _export_report(self) -> None:
-        """Asks for a file, and queues the report on the whole study."""
         if out := paths.ask_to_save(self, "Export the study's report", "all_subjects", (".pdf", ".html")):
             self.live.save(partial(self.live.study.start_report_study, out))

@@ -1,4 +1,4 @@
-"""The subject's behaviour over the sessions."""
+"""The Behaviour tab: four charts of the participant's performance over the sessions."""
 
 from voxelkeep.study import SubjectStatus, participant_charts
 from voxelkeep_app.gui.panels.panel import Panel
@@ -7,8 +7,6 @@ from voxelkeep_app.gui.widgets.chart_card import ChartCard
 
 
 class ParticipantPanel(Panel):
-    """The Behaviour tab: four charts of how the sessions went."""
-
     def build(self) -> None:
         self.cards = [ChartCard(self.live) for _ in range(4)]
         top = row((self.cards[0], 1), (self.cards[1], 1))

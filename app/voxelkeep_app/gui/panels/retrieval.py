@@ -1,4 +1,4 @@
-"""The image seen beside what one or two versions retrieve."""
+"""The Retrieval tab: a list of trials, and the image seen in one beside the images that the models retrieve."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,24 +13,33 @@ from voxelkeep.learning import Mode
 from voxelkeep.study import Match, Retrieval, SubjectStatus, TrialEntry
 from voxelkeep.text import counted
 from voxelkeep_app.gui.background import Background
-from voxelkeep_app.gui.live_study import Awaiting, LiveStudy
+from voxelkeep_app.gui.live_study import JobQuery, LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import (
+    NO_MARGINS,
     STRETCH,
     Card,
     Choice,
-    SideBySide,
+    Splitter,
     VersionChoice,
+    as_widget,
     column,
-    holding,
     label,
     row,
     scrolling,
     show_text,
 )
-from voxelkeep_app.gui.widgets.images import Picture, Shown, Strip, pixmap
-from voxelkeep_app.gui.widgets.table import Cell, Table
+from voxelkeep_app.gui.widgets.images import CaptionedImage, ImageButton, ImageGrid, pixmap
+from voxelkeep_app.gui.widgets.table import TableCell, TableView
 
+_RANKING = "Running the model on this session's trials. This takes a few seconds, once."
+_ABOUT_PROBABILITIES = "Under each image: its place, and its probability of being the right one. The right one has {}."
+_ABOUT_SCORES = "Under each picture: its place, and the model's score for the match. Only the scores' order counts."
+_MODES = [
+    ("Brain to image", "brain_to_image"),
+    ("Repeats averaged", "repeats_averaged"),
+    ("Image to brain", "image_to_brain"),
+]
 _ICON_SIDE = 40  # pixels
 _MOST_ICONS = 2000
 _RESPONSES = {True: "correct", False: "incorrect", None: wording.NONE}
@@ -69,8 +78,8 @@ class _Listing(NamedTuple):
     keys: list[tuple[int, int]]  # the session and trial of each
 
 
-class _Rows(Sequence[Sequence[Cell]]):
-    """The table's rows, each of which is made only when the table draws it."""
+class _TrialRows(Sequence[Sequence[TableCell]]):
+    """The table's rows. Each is created only when the table draws it."""
 
     def __init__(self, entries: list[TrialEntry], thumbnail: Callable[[int], QIcon | None]) -> None:
         self._entries = entries
@@ -79,20 +88,18 @@ class _Rows(Sequence[Sequence[Cell]]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def __getitem__(self, place: Any) -> Any:
-        entry = self._entries[place]
+    def __getitem__(self, index: Any) -> Any:
+        entry = self._entries[index]
         rank = "1 ✓" if entry.rank == 1 else str(entry.rank or wording.NONE)
-        return [
-            (self._thumbnail(entry.image_id), str(entry.trial)),
-            str(entry.session),
-            rank,
-            _RESPONSES[entry.correct],
-            entry.role,
-        ]
+        trial = (self._thumbnail(entry.image_id), str(entry.trial))
+        return [trial, str(entry.session), rank, _RESPONSES[entry.correct], entry.role]
 
 
-class TrialList(QWidget):
-    """A table of trials under four filters. The key of a row is its session and trial."""
+class _TrialList(QWidget):
+    """A sortable table of trials under four filters, which fetches thumbnails as they scroll into view.
+
+    The key of a row is its session and trial.
+    """
 
     selected = Signal()
 
@@ -113,7 +120,7 @@ class TrialList(QWidget):
         self.answer = Choice("The button that the subject pressed", self._filter_and_sort, _ANSWERS)
         self.count = label(role="muted")
 
-        self.table = Table("Trials", list(_SORT_KEYS))
+        self.table = TableView("Trials", list(_SORT_KEYS))
         self.table.setIconSize(QSize(_ICON_SIDE, _ICON_SIDE))
         self.table.verticalHeader().setDefaultSectionSize(_ICON_SIDE + 4)
         self.table.selected.connect(self.selected)
@@ -123,16 +130,11 @@ class TrialList(QWidget):
         header.sortIndicatorChanged.connect(lambda *_: self._filter_and_sort())
 
         filters = QGridLayout()
-        filters.addWidget(self.session, 0, 0)
-        filters.addWidget(self.kind, 0, 1)
-        filters.addWidget(self.result, 1, 0)
-        filters.addWidget(self.answer, 1, 1)
-        layout = column(filters, (self.table, 1), self.count)
-        layout.setContentsMargins(0, 0, 0, 0)
-        self.setLayout(layout)
+        for index, choice in enumerate((self.session, self.kind, self.result, self.answer)):
+            filters.addWidget(choice, *divmod(index, 2))
+        self.setLayout(column(filters, (self.table, 1), self.count, margins=NO_MARGINS))
 
     def offer_sessions(self, numbers: Sequence[int]) -> None:
-        """Sets the sessions by which the list can be filtered."""
         sessions = [(f"Session {number}", number) for number in numbers]
         self.session.offer([("All sessions", None), *sessions])
 
@@ -162,13 +164,13 @@ class TrialList(QWidget):
 
     def _show_listing(self, listing: _Listing) -> None:
         first_key = listing.keys[0] if listing.keys else None
-        self.table.show_rows(_Rows(listing.entries, self._thumbnail), keys=listing.keys, default=first_key)
+        self.table.show_rows(_TrialRows(listing.entries, self._thumbnail), keys=listing.keys, default=first_key)
         all_trials = counted(len(self._entries), "trial")
         self.count.setText(f"{len(listing.entries):,} of {all_trials}. Arrow keys step through them.")
         self.selected.emit()
 
     def _thumbnail(self, image_id: int) -> QIcon | None:
-        """Gives an image's icon, which is blank until it has been fetched together with others that are wanted."""
+        """Returns an image's icon, which is blank until the next batch of thumbnails has been fetched."""
         if image_id not in self._icons:
             self._icons[image_id] = QIcon()
             self._images_to_fetch.add(image_id)
@@ -193,16 +195,7 @@ class TrialList(QWidget):
         self.table.viewport().update()
 
 
-_ABOUT_PROBABILITIES = "Under each image: its place, and its probability of being the right one. The right one has {}."
-_ABOUT_SCORES = "Under each picture: its place, and the model's score for the match. Only the scores' order counts."
-_MODES = [
-    ("Brain to image", "brain_to_image"),
-    ("Repeats averaged", "repeats_averaged"),
-    ("Image to brain", "image_to_brain"),
-]
-
-
-class _Question(NamedTuple):
+class _Query(NamedTuple):
     """The arguments of `Study.try_retrieve`."""
 
     subject: str
@@ -214,18 +207,18 @@ class _Question(NamedTuple):
     mode: Mode
 
 
-class _Answer(NamedTuple):
+class _QueryResult(NamedTuple):
     retrieval: Retrieval
     jpegs: dict[int, bytes]  # of the image seen and the matches, by image id
 
 
-def _try_answer(study: Study, question: _Question) -> _Answer | int:
-    """Reads a retrieval and its pictures, or gives the id of the job after which it can."""
-    retrieval = study.try_retrieve(**question._asdict())
+def _try_answer(study: Study, query: _Query) -> _QueryResult | int:
+    """Reads a retrieval and its images, or returns the id of the job that must run first."""
+    retrieval = study.try_retrieve(**query._asdict())
     if isinstance(retrieval, int):
         return retrieval
     match_ids = [match.image_id for match in retrieval.top]
-    return _Answer(retrieval, study.thumbnails([retrieval.image_id, *match_ids]))
+    return _QueryResult(retrieval, study.thumbnails([retrieval.image_id, *match_ids]))
 
 
 def _headline(retrieval: Retrieval) -> str:
@@ -234,47 +227,40 @@ def _headline(retrieval: Retrieval) -> str:
     return f"{outcome} of {retrieval.pool} {candidates}, under {retrieval.model} v{retrieval.version}"
 
 
-def _match_picture(match: Match, place: int, jpegs: dict[int, bytes]) -> Shown:
-    """Captions a match's picture, and names it after its trial if a trial is what was retrieved."""
+def _match_image(match: Match, rank: int, jpegs: dict[int, bytes]) -> CaptionedImage:
+    """Captions a match. In image-to-brain retrieval, it is named after its trial."""
     name = f"ses. {match.session}, trial {match.trial}" if match.trial else match.image
-    jpeg = jpegs.get(match.image_id)
-    figure = f"{match.score:.2f}" if match.probability is None else wording.probability(match.probability)
-    return Shown.retrieved(jpeg, name=name, place=place, figure=figure, is_right=match.is_shown)
+    score = f"{match.score:.2f}" if match.probability is None else wording.probability(match.probability)
+    return CaptionedImage.retrieved(jpegs.get(match.image_id), name, rank, score, is_seen=match.is_shown)
 
 
-class RetrievalCard(Card):
-    """One version's answer for the selected trial."""
+class _RetrievalCard(Card):
+    """One version's retrieval for the selected trial."""
 
     shown = Signal(object, object)  # the retrieval, or None, and the JPEG of the image seen
 
     def __init__(self, live: LiveStudy) -> None:
         self.headline = label(role="answer")
         self.note = label(role="muted")
-        self.matches = Strip(columns=5)
+        self.matches = ImageGrid(columns=5)
         super().__init__(self.headline, self.note, (self.matches, 1))
 
         self.retrieval: Retrieval | None = None
         self._study = live.study
-        self._asker = Awaiting(
-            self, live, "Running the model on this session's trials. This takes a few seconds, once."
-        )
-        self._asker.answered.connect(self._show_answer)
-        self._asker.unanswered.connect(self.say)
+        self._query = JobQuery(self, live, _RANKING, self._show_answer, self.say)
 
     def say(self, text: str) -> None:
         """Shows a message in place of the answer."""
         self.retrieval = None
         self.headline.hide()
         show_text(self.note, text)
-        self.matches.show_pictures([])
+        self.matches.show_images([])
         self.shown.emit(None, None)
 
-    def ask(self, question: _Question) -> None:
-        """Asks the study in the background, and shows the answer when it comes."""
-        study = self._study
-        self._asker.ask(lambda: _try_answer(study, question))
+    def ask(self, query: _Query) -> None:
+        self._query.ask(lambda: _try_answer(self._study, query))
 
-    def _show_answer(self, answer: _Answer) -> None:
+    def _show_answer(self, answer: _QueryResult) -> None:
         retrieval, jpegs = answer
         self.retrieval = retrieval
         show_text(self.headline, _headline(retrieval))
@@ -283,19 +269,16 @@ class RetrievalCard(Card):
         else:
             show_text(self.note, _ABOUT_PROBABILITIES.format(wording.probability(retrieval.probability)))
         self.shown.emit(retrieval, jpegs.get(retrieval.image_id))
-        pictures = [_match_picture(match, place, jpegs) for place, match in enumerate(retrieval.top, 1)]
-        self.matches.show_pictures(pictures)
+        self.matches.show_images([_match_image(match, rank, jpegs) for rank, match in enumerate(retrieval.top, 1)])
 
 
 class RetrievalPanel(Panel):
-    """The Retrieval tab: the list of trials, and what is retrieved for the selected one."""
-
     needs_a_model = True
 
     def build(self) -> None:
         self._lister = Background(self, self.live.failed.emit)
         self._listed_for: object = None
-        self.trials = TrialList(self.live)
+        self.trials = _TrialList(self.live)
         self.trials.selected.connect(self._ask)
 
         self.version = VersionChoice("Model and version", self.refresh)
@@ -303,11 +286,11 @@ class RetrievalPanel(Panel):
         self.mode = Choice("What is retrieved", self.refresh, _MODES)
         self.match_count = Choice("How many to show", self._ask, [(f"Top {count}", count) for count in (5, 10, 20)])
 
-        self.first = RetrievalCard(self.live)
-        self.second = RetrievalCard(self.live)
+        self.first = _RetrievalCard(self.live)
+        self.second = _RetrievalCard(self.live)
         self.first.shown.connect(self._show_seen)
 
-        self.seen = Picture(largest=380)
+        self.seen = ImageButton(largest=380)
         self.trial = label(role="answer")
         self.role = label(role="muted")
         about_trial = column(STRETCH, self.trial, self.role, STRETCH)
@@ -316,8 +299,8 @@ class RetrievalPanel(Panel):
 
         cards = scrolling(column((self.seen_card, 1), (self.first, 1), (self.second, 1)))
         controls = row(self.version, self.other, STRETCH, self.mode, self.match_count)
-        right = holding(column(controls, (cards, 1)))
-        splitter = SideBySide("retrieval", left=self.trials, right=right, widths=[385, 700])
+        right = as_widget(column(controls, (cards, 1)))
+        splitter = Splitter("retrieval", left=self.trials, right=right, widths=[385, 700])
         splitter.setStretchFactor(1, 1)
         self.set_content(column(splitter))
 
@@ -337,14 +320,13 @@ class RetrievalPanel(Panel):
         if state == self._listed_for:
             return
         self._listed_for = state
-        self._lister.run(
-            lambda: self.live.study.trials(subject.id, model_name, version, mode), self.trials.show_entries
-        )
+        study = self.live.study
+        self._lister.run(lambda: study.trials(subject.id, model_name, version, mode), self.trials.show_entries)
 
     def _show_seen(self, retrieval: Retrieval | None, jpeg: bytes | None) -> None:
         self.seen_card.setVisible(retrieval is not None)
         if retrieval:
-            self.seen.show_picture(Shown(jpeg, retrieval.shown, caption="Seen", tone="plain"))
+            self.seen.show_image(CaptionedImage(jpeg, retrieval.shown, caption="Seen", tone="plain"))
             self.trial.setText(f"Session {retrieval.session}, trial {retrieval.trial}")
             self.role.setText(wording.ROLE_NOTES[retrieval.role])
 
@@ -359,16 +341,6 @@ class RetrievalPanel(Panel):
 
         session, trial = trial_key
         for card, choice in ((self.first, self.version), (self.second, self.other)):
-            if not choice.value:
-                continue
-            model_name, version = choice.value
-            question = _Question(
-                subject=subject.id,
-                session=session,
-                trial=trial,
-                k=self.match_count.value,
-                model=model_name,
-                version=version,
-                mode=self.mode.value,
-            )
-            card.ask(question)
+            if choice.value:
+                model, version = choice.value
+                card.ask(_Query(subject.id, session, trial, self.match_count.value, model, version, self.mode.value))

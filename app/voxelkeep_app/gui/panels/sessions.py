@@ -1,47 +1,110 @@
-"""A subject's sessions, and the details of the selected one."""
-
-from typing import NamedTuple
+"""The Sessions tab: a subject's sessions, and the verdict, checks and notes of the selected one."""
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QLineEdit, QMenu, QPushButton
+from PySide6.QtWidgets import QLineEdit, QMenu, QPushButton, QWidget
 
 from voxelkeep.display import wording
 from voxelkeep.metrics import Score
-from voxelkeep.study import SessionStatus, SubjectStatus
+from voxelkeep.study import SessionStatus, SubjectStatus, VersionStatus
+from voxelkeep.text import counted
 from voxelkeep_app.gui.dialogs.decisions import AcceptDialog, Corrections
 from voxelkeep_app.gui.live_study import LiveStudy
-from voxelkeep_app.gui.panels.panel import Answers, Panel, session_sign
+from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import (
+    GOOD,
+    NO_MARGINS,
     STRETCH,
-    SideBySide,
+    UNKNOWN,
+    WARNING,
+    AnswerCard,
+    Splitter,
+    StatusIcon,
+    as_widget,
     button,
     column,
-    holding,
     icon,
     label,
+    named,
     row,
     scrolling,
     show_text,
 )
-from voxelkeep_app.gui.widgets.table import Cell, Table
+from voxelkeep_app.gui.widgets.table import TableCell, TableView
 
 _HEADER = ["Session", "Scanned", "State", "Signal", "Responses", "Weight", "Two-way now", "Verdict and notes"]
-
-
 _ABOUT_TERMS = (
     "Two-way is how often the model prefers the image seen to one other; chance is 50%. Point at a column's title "
     "to have it explained."
 )
+_VERDICT_ICONS = {"better": StatusIcon("trending-up", "good"), "worse": StatusIcon("trending-down", "warning")}
+_NO_CHANGE = StatusIcon("trending-neutral", "plain")
+_NOT_LEARNED = StatusIcon("clock-outline", "muted")
+_SCORED = StatusIcon("image-search", "plain")
+_NOT_SCORED = StatusIcon("image-search", "muted")
+_WHY_NOT_LEARNED = {"held": "Accept, replace or exclude it first.", "excluded": "It is left out."}
 
 
-class _SessionKey(NamedTuple):
-    subject: str
-    number: int
+def session_icon(session: SessionStatus) -> StatusIcon:
+    """Chooses a session's icon. It is green only if the session was shown to be good."""
+    if session.is_good:
+        return GOOD
+    if session.state == "excluded":
+        return StatusIcon("cancel", "muted")
+    return WARNING if session.is_in_doubt else UNKNOWN
 
 
-def _session_row(session: SessionStatus, score: Score | None) -> list[Cell]:
+class _SessionAnswers(QWidget):
+    """Three cards that answer the operator's questions about a session."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.session = AnswerCard("Was this session good?")
+        self.model = AnswerCard("Did the model get better?")
+        self.score = AnswerCard("How often does it find the image?")
+        self.setLayout(row((self.session, 1), (self.model, 1), (self.score, 1), margins=NO_MARGINS))
+
+    def show_session(self, subject: SubjectStatus, session: SessionStatus, is_updating: bool) -> None:
+        """Answers the questions, for the model as it was just after it learned the session."""
+        self._show_verdict(session)
+        headline = subject.headlines.get(session.number)
+        if headline is None:
+            next_step = "An update is under way." if is_updating else "Press Update to learn it."
+            self.model.say(_NOT_LEARNED, "Not learned", _WHY_NOT_LEARNED.get(session.state, next_step))
+            self.score.say(_NOT_SCORED, "No score yet", "The model is scored once it has learned the session.")
+            return
+        version = subject.version(headline)
+        name = f"{headline.model} v{headline.version}"
+        verdict_icon = _VERDICT_ICONS.get(version.verdict, _NO_CHANGE)
+        change = wording.verdict_detail(version.record)
+        self.model.say(verdict_icon, wording.VERDICT_NAMES[version.verdict], f"{name}: {change}.")
+        self._show_score(name, version)
+
+    def _show_verdict(self, session: SessionStatus) -> None:
+        detail = f"Session {session.number}: {session.used_trials:,} of {session.trials:,} trials used"
+        if session.response_accuracy is not None:
+            detail += f", {wording.percent(session.response_accuracy)} answered correctly"
+        detail += f". Signal: {session.signal}."
+        if session.signal == "unknown":
+            detail += f" {session.signal_reason}"
+        verdict = "Excluded" if session.state == "excluded" else session.verdict  # The card has no room for a reason.
+        self.session.say(session_icon(session), verdict, detail)
+
+    def _show_score(self, name: str, version: VersionStatus) -> None:
+        score = version.record.test["brain_to_image"]
+        sessions = wording.sessions(version.sessions)
+        if score is None:
+            self.score.say(_NOT_SCORED, "No score yet", f"There is no test trial to score in {sessions}.")
+            return
+        answer = f"{wording.percent(score.top1.value)} of the time, among {score.pool}"
+        trials = counted(score.trials, "test trial")
+        chance = wording.percent(score.chance("top1"))
+        detail = f"{name}: {wording.interval(score.top1)} on the {trials} of {sessions}; chance is {chance}."
+        self.score.say(_SCORED, answer, detail)
+
+
+def _session_row(session: SessionStatus, score: Score | None) -> list[TableCell]:
     return [
-        (icon(*session_sign(session)), str(session.number)),
+        (icon(*session_icon(session)), str(session.number)),
         str(session.scan_date or wording.NONE),
         session.state,
         session.signal,
@@ -53,21 +116,19 @@ def _session_row(session: SessionStatus, score: Score | None) -> list[Cell]:
 
 
 class SessionsPanel(Panel):
-    """The Sessions tab: the table of sessions, and the answers, checks and notes of the selected one."""
-
     trials_wanted = Signal(int)
     replacement_wanted = Signal(int)
     report_wanted = Signal()
 
     def __init__(self, live: LiveStudy) -> None:
         super().__init__(live)
-        self.table = Table("Sessions", _HEADER)
+        self.table = TableView("Sessions", _HEADER)
         self.corrections = Corrections(self, live, lambda: self.session)
 
     def build(self) -> None:
         self._listed_for: tuple[str, int] | None = None  # the subject, and how many sessions it had
-        self._notes_belong_to: _SessionKey | None = None
-        self.answers = Answers()
+        self._notes_belong_to: tuple[str, int] | None = None  # the subject and the session
+        self.answers = _SessionAnswers()
         self.table.selected.connect(self._show_details)
 
         self.heading = label(role="heading")
@@ -76,9 +137,8 @@ class SessionsPanel(Panel):
         self.remarks = label()
         self.import_notes = label(role="muted")
         self.checks = label(role="muted")
-        self.runs = Table("Runs")
-        self.notes = QLineEdit(placeholderText="Your notes on this session")
-        self.notes.setAccessibleName("Notes")
+        self.runs = TableView("Runs")
+        self.notes = named(QLineEdit(placeholderText="Your notes on this session"), "Notes")
         self.notes.editingFinished.connect(self._save_notes)
 
         self.accept_button = button("Accept…", lambda: self.corrections.open_for_session(AcceptDialog))
@@ -92,9 +152,9 @@ class SessionsPanel(Panel):
         self.replace_button = button("Replace…", lambda: self.replacement_wanted.emit(self.table.key))
 
         about = (self.heading, self.problems, self.decisions, self.remarks, self.checks, self.runs, self.import_notes)
-        right = holding(column((scrolling(column(*about, STRETCH)), 1), self.notes))
-        left = holding(column((self.table, 1), label(_ABOUT_TERMS, "muted")))
-        splitter = SideBySide("sessions", left=left, right=right, widths=[640, 480])
+        right = as_widget(column((scrolling(column(*about, STRETCH)), 1), self.notes))
+        left = as_widget(column((self.table, 1), label(_ABOUT_TERMS, "muted")))
+        splitter = Splitter("sessions", left=left, right=right, widths=[640, 480])
         deciding = (self.accept_button, self.include_button, self.exclude_button, self.replace_button)
         buttons = row(self.trials_button, self.report_button, STRETCH, *deciding, self.correct_button)
         self.set_content(column(self.answers, (splitter, 1), buttons))
@@ -109,24 +169,20 @@ class SessionsPanel(Panel):
         return next((session for session in subject.sessions if session.number == self.table.key), subject.sessions[-1])
 
     def number(self, subject: SubjectStatus) -> int:
-        """Gives the number of the selected session, or else of the latest."""
-        session = self.session or subject.sessions[-1]
-        return session.number
+        """Returns the number of the selected session, or else of the latest."""
+        return (self.session or subject.sessions[-1]).number
 
     def _score(self, subject: SubjectStatus, session: SessionStatus) -> Score | None:
         """Finds the best model's latest score on a session, from brain to image, if the curves have been read."""
         best = next((model for model in self.live.curves if model.name == subject.best_model), None)
-        if best is None:
-            return None
-        latest_scores = best.matrix[-1]
-        return latest_scores.get(session.number, {}).get("brain_to_image")
+        return best.matrix[-1].get(session.number, {}).get("brain_to_image") if best else None
 
     def show_subject(self, subject: SubjectStatus) -> None:
         numbers = [session.number for session in subject.sessions]
         rows = [_session_row(session, self._score(subject, session)) for session in subject.sessions]
         self.table.show_rows(rows, keys=numbers, default=numbers[-1])
         state = (subject.id, len(numbers))
-        if state != self._listed_for:  # The newest session is what the operator came for.
+        if state != self._listed_for:  # Another subject or a new session selects the newest session.
             self._listed_for = state
             self.table.select(numbers[-1])
         for number in numbers:
@@ -155,7 +211,7 @@ class SessionsPanel(Panel):
         self.trials_button.setEnabled(subject.best is not None)
 
     def _show_checks(self, session: SessionStatus) -> None:
-        """Shows what holds a session back, the lesser remarks on it, and its checks and runs."""
+        """Shows a session's flags, decisions, import notes, checks and runs."""
         heading = f"Session {session.number}"
         if session.scan_date:
             heading += f", scanned {session.scan_date}"
@@ -176,7 +232,7 @@ class SessionsPanel(Panel):
 
     def _show_notes(self, subject: SubjectStatus, session: SessionStatus) -> None:
         """Shows a session's notes, unless they are being typed. What was typed for another session is saved first."""
-        key = _SessionKey(subject.id, session.number)
+        key = (subject.id, session.number)
         if key == self._notes_belong_to and self.notes.isModified():
             return
         self._save_notes()
@@ -189,4 +245,4 @@ class SessionsPanel(Panel):
             return
         text = self.notes.text()
         self.notes.setModified(False)
-        self.live.act(lambda: self.live.study.set_notes(key.subject, key.number, text))
+        self.live.act(lambda: self.live.study.set_notes(*key, text))

@@ -1,11 +1,11 @@
-"""Small widgets. Whatever users wrote is shown as plain text, never as markup."""
+"""Labels, buttons, icons, layouts and drop-downs. Text that users wrote is always shown as plain text."""
 
 import html
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from PySide6.QtCore import QByteArray, QSettings, QSignalBlocker, Qt
+from PySide6.QtCore import QByteArray, QMargins, QSettings, QSignalBlocker, Qt
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -27,16 +27,31 @@ from voxelkeep.study import SubjectStatus
 from voxelkeep_app.gui.theme import TONES
 from voxelkeep_resources import icon_font_file
 
-STRETCH = None  # in a row or column, empty space that takes up the spare room
-# What a row or column holds. In a pair, the number is the part's share of the spare room.
+STRETCH = None  # In a row or column, this is empty space that takes up the spare room.
+NO_MARGINS = QMargins()
+# An item of a row or column. In a pair, the number is the item's share of the spare room.
 Part = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
+_Options = Sequence[tuple[str, Any]]  # each option's text and value
+_Slot = Callable[[], Any]
+_Widget = TypeVar("_Widget", bound=QWidget)
 
 
-class Sign(NamedTuple):
-    """The arguments of `icon`, for an icon that stands for a state."""
+class StatusIcon(NamedTuple):
+    """An icon that stands for a state, as the arguments of `icon`."""
 
     name: str
     tone: str
+
+
+GOOD = StatusIcon("check-circle", "good")
+WARNING = StatusIcon("alert", "warning")
+UNKNOWN = StatusIcon("help-circle-outline", "muted")
+
+
+def named(widget: _Widget, name: str) -> _Widget:
+    """Gives a widget the name that screen readers announce, and returns the widget."""
+    widget.setAccessibleName(name)
+    return widget
 
 
 def label(text: str = "", role: str = "", wrap: bool = True) -> QLabel:
@@ -47,16 +62,14 @@ def label(text: str = "", role: str = "", wrap: bool = True) -> QLabel:
 
 
 def show_text(widget: QLabel, text: str) -> None:
-    """Sets a label's text, and hides the label while it has nothing to say."""
+    """Sets a label's text, and hides the label while the text is empty."""
     widget.setText(text)
     widget.setVisible(bool(text))
 
 
 def tooltip(text: str) -> str:
     """Escapes text for a tooltip, where Qt would otherwise read it as markup. Line breaks are kept."""
-    if not text:
-        return ""
-    return f"<div style='white-space:pre-wrap'>{html.escape(text)}</div>"
+    return f"<div style='white-space:pre-wrap'>{html.escape(text)}</div>" if text else ""
 
 
 @cache
@@ -69,12 +82,12 @@ def _icon_font() -> Any:
 
 @cache
 def icon(name: str, tone: str = "muted") -> QIcon:
-    """Gives the Material Design icon of that name, in one of the theme's tones."""
+    """Returns the Material Design icon of that name, in one of the theme's tones."""
     coloured_icon: QIcon = _icon_font().icon(f"mdi6.{name}", color=TONES[tone], color_selected="white")
     return coloured_icon
 
 
-def button(text: str, clicked: Callable[[], Any], role: str = "") -> QPushButton:
+def button(text: str, clicked: _Slot, role: str = "") -> QPushButton:
     """Makes a button that calls `clicked` with no arguments. The theme styles it by its `role`."""
     widget = QPushButton(text, autoDefault=False)
     widget.setProperty("role", role)
@@ -82,7 +95,9 @@ def button(text: str, clicked: Callable[[], Any], role: str = "") -> QPushButton
     return widget
 
 
-def _fill(layout: QBoxLayout, parts: Iterable[Part]) -> None:
+def _fill(layout: QBoxLayout, parts: Iterable[Part], margins: QMargins | None) -> QBoxLayout:
+    if margins is not None:
+        layout.setContentsMargins(margins)
     for part in parts:
         item, stretch = part if isinstance(part, tuple) else (part, 0)
         if item is STRETCH:
@@ -91,23 +106,18 @@ def _fill(layout: QBoxLayout, parts: Iterable[Part]) -> None:
             layout.addLayout(item, stretch)
         else:
             layout.addWidget(item, stretch)
-
-
-def row(*parts: Part) -> QHBoxLayout:
-    """Lays out parts from left to right."""
-    layout = QHBoxLayout()
-    _fill(layout, parts)
     return layout
 
 
-def column(*parts: Part) -> QVBoxLayout:
-    """Lays out parts from top to bottom."""
-    layout = QVBoxLayout()
-    _fill(layout, parts)
-    return layout
+def row(*parts: Part, margins: QMargins | None = None) -> QBoxLayout:
+    return _fill(QHBoxLayout(), parts, margins)
 
 
-def holding(layout: QLayout, margin: int = 0) -> QWidget:
+def column(*parts: Part, margins: QMargins | None = None) -> QBoxLayout:
+    return _fill(QVBoxLayout(), parts, margins)
+
+
+def as_widget(layout: QLayout, margin: int = 0) -> QWidget:
     """Wraps a layout in a widget, with `margin` pixels on every side."""
     layout.setContentsMargins(margin, margin, margin, margin)
     widget = QWidget()
@@ -118,11 +128,11 @@ def holding(layout: QLayout, margin: int = 0) -> QWidget:
 def scrolling(layout: QLayout) -> QScrollArea:
     """Wraps a layout in an area that scrolls when the layout does not fit."""
     area = QScrollArea(widgetResizable=True)
-    area.setWidget(holding(layout, 2))
+    area.setWidget(as_widget(layout, 2))
     return area
 
 
-class SideBySide(QSplitter):
+class Splitter(QSplitter):
     """Two widgets with a divider that can be dragged. Its position is remembered under `name`."""
 
     def __init__(self, name: str, left: QWidget, right: QWidget, widths: list[int]) -> None:
@@ -138,7 +148,6 @@ class SideBySide(QSplitter):
         self.splitterMoved.connect(self._remember)
 
     def reset(self) -> None:
-        """Puts the divider back in its default position."""
         self.setSizes(self._default_widths)
 
     def _remember(self) -> None:
@@ -146,7 +155,7 @@ class SideBySide(QSplitter):
 
 
 class Placeholder(QStackedWidget):
-    """A text that says what to do, and gives way to the content once there is something to show."""
+    """A message that says what to do, which is replaced by the content once there is something to show."""
 
     def __init__(self, text: str, content: QWidget | None = None) -> None:
         super().__init__()
@@ -157,7 +166,6 @@ class Placeholder(QStackedWidget):
             self.addWidget(content)
 
     def show_content(self, shown: bool) -> None:
-        """Switches to the content, or back to the text."""
         self.setCurrentIndex(1 if shown else 0)
 
 
@@ -170,28 +178,41 @@ class Card(QFrame):
         self.setLayout(column(*parts))
 
 
-class Choice(QComboBox):
-    """A drop-down of values, which keeps its selection when they are offered anew."""
+class AnswerCard(Card):
+    """A card with a question, a short answer beside an icon, and a line of detail."""
 
-    def __init__(self, name: str, changed: Callable[[], Any], options: Sequence[tuple[str, Any]] = ()) -> None:
+    def __init__(self, question: str) -> None:
+        self.icon_label = QLabel()
+        self.answer = label(role="answer")
+        self.detail = label(role="muted")
+        super().__init__(label(question, "muted"), row(self.icon_label, (self.answer, 1)), self.detail, STRETCH)
+
+    def say(self, status: StatusIcon, answer: str, detail: str) -> None:
+        self.icon_label.setPixmap(icon(*status).pixmap(24))
+        self.answer.setText(answer[:1].upper() + answer[1:])
+        self.detail.setText(detail)
+
+
+class Choice(QComboBox):
+    """A drop-down of values, which keeps its selection when its options are replaced."""
+
+    def __init__(self, name: str, changed: _Slot | None = None, options: _Options = (), max_width: int = 260) -> None:
         super().__init__(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.setAccessibleName(name)
         self.setToolTip(name)
-        self.setMaximumWidth(260)
+        self.setMaximumWidth(max_width)
         self._options: list[tuple[str, Any]] = []
         self.offer(options)
-        self.currentIndexChanged.connect(lambda _: changed())
+        if changed:
+            self.currentIndexChanged.connect(lambda _: changed())
 
     @property
     def value(self) -> Any:
         """The value of the selected option, or None if there are no options."""
-        if not self._options:
-            return None
-        _, value = self._options[self.currentIndex()]
-        return value
+        return self._options[self.currentIndex()][1] if self._options else None
 
-    def offer(self, options: Sequence[tuple[str, Any]]) -> None:
-        """Replaces the options, each a text and its value, without signalling a change."""
+    def offer(self, options: _Options) -> None:
+        """Replaces the options without signalling a change."""
         if list(options) == self._options:
             return
         # None can be an option's value, so it cannot stand for "nothing was selected".
@@ -208,30 +229,19 @@ class Choice(QComboBox):
         self.setCurrentIndex(values.index(value) if value in values else 0)
 
 
-def show_message(parent: QWidget, title: str, text: str, details: str = "") -> None:
-    """Opens a warning box, and returns without waiting for it to be closed."""
-    box = QMessageBox(QMessageBox.Icon.Warning, title, text, QMessageBox.StandardButton.Ok, parent)
-    box.setTextFormat(Qt.TextFormat.PlainText)
-    box.setDetailedText(details)
-    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-    box.open()
-
-
 class VersionChoice(Choice):
-    """A choice whose value is a model's name and a version's number, which is None to follow the active one.
+    """A choice of (model name, version number). The number is None to follow the active version.
 
-    `nothing` is the text of a first option that chooses no model, and whose value is None.
+    `nothing` is the text of an optional first entry that chooses no model, and whose value is None.
     """
 
-    def __init__(self, name: str, changed: Callable[[], Any], nothing: str | None = None) -> None:
+    def __init__(self, name: str, changed: _Slot | None = None, nothing: str | None = None) -> None:
         super().__init__(name, changed)
         self._nothing = nothing
 
     def offer_versions(self, subject: SubjectStatus) -> None:
         """Offers each model's active version, the best first, and then the other versions, the newest first."""
-        options: list[tuple[str, Any]] = []
-        if self._nothing:
-            options.append((self._nothing, None))
+        options: list[tuple[str, Any]] = [(self._nothing, None)] if self._nothing else []
         best_first = sorted(subject.models, key=lambda model: model.name != subject.best_model)
         for model in best_first:
             if model.active:
@@ -242,8 +252,17 @@ class VersionChoice(Choice):
                 if version.version != model.active_version:
                     options.append((f"{model.name} v{version.version}", (model.name, version.version)))
 
-        # Whoever was on the first option goes on following the best model, even if that is now another.
+        # If the first option was selected, the selection follows the best model, even when that changes.
         followed_best = self.currentIndex() == 0
         self.offer(options)
         if followed_best and self.currentIndex() != 0:
             self.setCurrentIndex(0)
+
+
+def show_message(parent: QWidget, title: str, text: str, details: str = "") -> None:
+    """Opens a warning box, and returns without waiting for it to be closed."""
+    box = QMessageBox(QMessageBox.Icon.Warning, title, text, QMessageBox.StandardButton.Ok, parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setDetailedText(details)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.open()

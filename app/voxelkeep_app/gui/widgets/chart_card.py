@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QLabel, QToolButton
 
 from voxelkeep.display import Chart
-from voxelkeep_app.gui.background import in_turn
+from voxelkeep_app.gui.background import defer
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import Card, column, icon, label, row, show_text
@@ -21,7 +21,7 @@ _LONGEST_ENTRY = 32  # characters
 
 
 def _entry_markup(entry: "LegendEntry") -> str:
-    """Writes an entry of the legend as HTML, in its colour and with no space at which a line could break."""
+    """Formats an entry of the legend as coloured HTML that cannot break across lines."""
     text = html.escape(entry.text[:_LONGEST_ENTRY]).replace(" ", "&nbsp;")
     return f"<span style='color:{entry.colour}'>{text}</span>"
 
@@ -49,17 +49,17 @@ class ChartCard(Card):
 
     @cached_property
     def plot(self) -> "Plot":
-        """The plot. It is made when first needed, so that the window opens without waiting for pyqtgraph."""
+        """The plot, which is created at first use so that the window opens without waiting for pyqtgraph."""
         from voxelkeep_app.gui.widgets.plot import Plot
 
         plot = Plot()
         self._plot_slot.addWidget(plot)
-        plot.recoloured.connect(self._draw_in_turn)
+        plot.recoloured.connect(self._draw_later)
         plot.session_clicked.connect(self._live.session_chosen)
         return plot
 
     def show_chart(self, chart: Chart) -> None:
-        """Shows a chart's title and caption at once, and draws it in a later turn of the event loop."""
+        """Shows a chart's title and caption at once, and defers the drawing."""
         if chart == self.chart:
             return
         self.chart = chart
@@ -67,10 +67,10 @@ class ChartCard(Card):
         self.caption.setText(chart.when_empty if chart.is_empty else chart.caption)
         self.export_button.setAccessibleName(f"Export {chart.title}")
         self.export_button.setEnabled(not chart.is_empty)
-        self._draw_in_turn()
+        self._draw_later()
 
-    def _draw_in_turn(self) -> None:
-        in_turn(self, self._draw)
+    def _draw_later(self) -> None:
+        defer(self, self._draw)
 
     def _draw(self) -> None:
         if self.chart is None:

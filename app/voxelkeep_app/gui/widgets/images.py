@@ -1,4 +1,4 @@
-"""A map of the brain, drawn in the background to fit its place and the theme."""
+"""Widgets that show images: captioned stimuli, alone or in a grid, and maps of the brain."""
 
 from __future__ import annotations
 
@@ -15,40 +15,41 @@ from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.theme import TONES
 from voxelkeep_app.gui.widgets.basics import column, tooltip
 
-_MARGIN = 4  # pixels around a picture, which leave room for its frame
+_MARGIN = 4  # pixels around an image, which leave room for its frame
+_REDRAW_DELAY_MS = 150
 
 
 @dataclass(frozen=True)
-class Shown:
-    """A picture to show, and the two lines of text under it."""
+class CaptionedImage:
+    """A JPEG, and the two lines of text under it."""
 
     jpeg: bytes | None
     name: str
     caption: str
-    tone: str | None = None  # of the frame
+    tone: str | None = None  # The colour of its frame, if it has one.
 
     @staticmethod
-    def retrieved(jpeg: bytes | None, name: str, place: int, figure: str, is_right: bool) -> Shown:
-        """Captions an image with its place, and its score or probability. The right one gets a tick and a frame."""
-        caption = f"#{place}  {figure}"
-        if is_right:
-            return Shown(jpeg, name, f"✓ {caption}", tone="good")
-        return Shown(jpeg, name, caption)
+    def retrieved(jpeg: bytes | None, name: str, rank: int, score: str, is_seen: bool) -> CaptionedImage:
+        """Captions a retrieved image with its rank and score. The image that was seen gets a tick and a frame."""
+        caption = f"#{rank}  {score}"
+        return (
+            CaptionedImage(jpeg, name, f"✓ {caption}", tone="good") if is_seen else CaptionedImage(jpeg, name, caption)
+        )
 
 
-def pixmap(jpeg: bytes | None) -> QPixmap:
-    """Decodes a JPEG. Without one, the pixmap is empty."""
-    picture = QPixmap()
-    picture.loadFromData(jpeg or b"")
-    return picture
+def pixmap(encoded: bytes | None) -> QPixmap:
+    """Decodes a JPEG or a PNG. Without one, the pixmap is empty."""
+    image = QPixmap()
+    image.loadFromData(encoded or b"")
+    return image
 
 
-class Picture(QAbstractButton):
-    """A picture above its caption and name, at most `largest` pixels wide."""
+class ImageButton(QAbstractButton):
+    """An image above its caption and name, at most `largest` pixels wide. A click enlarges it."""
 
     def __init__(self, largest: int = 220) -> None:
         super().__init__()
-        self.shown = Shown(None, "", "")
+        self.image = CaptionedImage(None, "", "")
         self._pixmap = QPixmap()
         self.setMinimumSize(70, 120)
         self.setMaximumSize(largest, largest + 2 * self.fontMetrics().height())
@@ -59,15 +60,15 @@ class Picture(QAbstractButton):
     def sizeHint(self) -> QSize:
         return QSize(110, 140)
 
-    def show_picture(self, shown: Shown) -> None:
-        self.shown = shown
-        self._pixmap = pixmap(shown.jpeg)
-        self.setToolTip(tooltip(shown.name))
-        self.setAccessibleName(f"{shown.caption}: {shown.name}")
+    def show_image(self, image: CaptionedImage) -> None:
+        self.image = image
+        self._pixmap = pixmap(image.jpeg)
+        self.setToolTip(tooltip(image.name))
+        self.setAccessibleName(f"{image.caption}: {image.name}")
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        """Paints the picture in the middle of the largest square that leaves room for two lines of text."""
+        """Centres the image in the largest square that leaves room for two lines of text."""
         line_height = self.fontMetrics().height()
         side = min(self.width(), self.height() - 2 * line_height) - 2 * _MARGIN
         size = self._pixmap.size().scaled(side, side, Qt.AspectRatioMode.KeepAspectRatio)
@@ -78,14 +79,13 @@ class Picture(QAbstractButton):
         with QPainter(self) as painter:
             painter.setRenderHints(QPainter.RenderHint.SmoothPixmapTransform | QPainter.RenderHint.Antialiasing)
             painter.drawPixmap(frame, self._pixmap, QRectF(self._pixmap.rect()))
-            if self.shown.tone or self.hasFocus():
-                frame_colour = QColor(TONES[self.shown.tone or "muted"])
-                painter.setPen(QPen(frame_colour, 4))
+            if self.image.tone or self.hasFocus():
+                painter.setPen(QPen(QColor(TONES[self.image.tone or "muted"]), 4))
                 painter.drawRoundedRect(frame.adjusted(-2, -2, 2, 2), 3, 3)
 
             text_top = side + 2 * _MARGIN
-            self._paint_line(painter, self.shown.caption, self.palette().text().color(), text_top)
-            self._paint_line(painter, self.shown.name, self.palette().placeholderText().color(), text_top + line_height)
+            self._paint_line(painter, self.image.caption, self.palette().text().color(), text_top)
+            self._paint_line(painter, self.image.name, self.palette().placeholderText().color(), text_top + line_height)
 
     def _paint_line(self, painter: QPainter, text: str, colour: QColor, top: int) -> None:
         """Paints a centred line of text, with its middle left out if it is too long."""
@@ -96,23 +96,23 @@ class Picture(QAbstractButton):
 
     def _enlarge(self) -> None:
         dialog = QDialog(self)
-        large = Picture(largest=1200)
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        dialog.setWindowTitle(self.shown.name)
-        large.clicked.disconnect()  # A click on the large picture closes it instead.
+        large = ImageButton(largest=1200)
+        dialog.setWindowTitle(self.image.name)
+        large.clicked.disconnect()  # A click on the large image closes it instead.
         large.clicked.connect(dialog.accept)
-        large.show_picture(self.shown)
+        large.show_image(self.image)
         dialog.setLayout(column(large))
         dialog.resize(540, 580)
         dialog.open()
 
 
-class Strip(QWidget):
-    """Pictures in rows of `columns`, each at most `largest` pixels wide."""
+class ImageGrid(QWidget):
+    """Images in rows of `columns`, each at most `largest` pixels wide."""
 
     def __init__(self, columns: int, largest: int = 300) -> None:
         super().__init__()
-        self.pictures: list[Picture] = []
+        self.buttons: list[ImageButton] = []
         self._columns = columns
         self._largest = largest
         self._grid = QGridLayout(self)
@@ -120,26 +120,21 @@ class Strip(QWidget):
         for grid_column in range(columns):
             self._grid.setColumnStretch(grid_column, 1)
 
-    def show_pictures(self, pictures: Sequence[Shown]) -> None:
-        """Replaces the pictures, reusing the widgets that are already there."""
-        while len(self.pictures) > len(pictures):
-            spare = self.pictures.pop()
+    def show_images(self, images: Sequence[CaptionedImage]) -> None:
+        """Replaces the images, reusing the buttons that are already there."""
+        while len(self.buttons) > len(images):
+            spare = self.buttons.pop()
             spare.hide()
             spare.deleteLater()
-        while len(self.pictures) < len(pictures):
-            picture = Picture(self._largest)
-            grid_row, grid_column = divmod(len(self.pictures), self._columns)
-            self._grid.addWidget(picture, grid_row, grid_column)
-            self.pictures.append(picture)
-        for picture, shown in zip(self.pictures, pictures, strict=True):
-            picture.show_picture(shown)
+        for index in range(len(self.buttons), len(images)):
+            self.buttons.append(ImageButton(self._largest))
+            self._grid.addWidget(self.buttons[index], *divmod(index, self._columns))
+        for button, image in zip(self.buttons, images, strict=True):
+            button.show_image(image)
 
 
-_SETTLING_MS = 150
-
-
-class MapPicture(QLabel):
-    """Shows one map, or says why it cannot."""
+class MapView(QLabel):
+    """A map of the brain, drawn in the background to fit the widget and the theme, or the reason why there is none."""
 
     def __init__(self) -> None:
         super().__init__(textFormat=Qt.TextFormat.PlainText, wordWrap=True)
@@ -147,32 +142,32 @@ class MapPicture(QLabel):
         self.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.setMinimumSize(320, 180)
-        self._shown: tuple[maps.BrainMaps, str] | None = None
+        self._map: tuple[maps.BrainMaps, str] | None = None
         self._drawer = Background(self, self.setText)
         # Dragging the window's edge would otherwise start a drawing at every step.
-        self._settling = QTimer(self, singleShot=True, interval=_SETTLING_MS)
-        self._settling.timeout.connect(self._draw)
+        self._redraw_timer = QTimer(self, singleShot=True, interval=_REDRAW_DELAY_MS)
+        self._redraw_timer.timeout.connect(self._draw)
 
-    def show_map(self, found: maps.BrainMaps, name: str) -> None:
-        """Shows the map `name`. The earlier picture goes at once, lest it be taken for this one."""
-        self._shown = (found, name)
-        self.setAccessibleName(found.drawable[name].kind.title)
+    def show_map(self, brain_maps: maps.BrainMaps, name: str) -> None:
+        """Shows the map `name`. The previous map is removed at once, so that it cannot be mistaken for this one."""
+        self._map = (brain_maps, name)
+        self.setAccessibleName(brain_maps.drawable[name].kind.title)
         self.setText("Drawing…")
         self._draw()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
-        self._settling.start()
+        self._redraw_timer.start()
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
         if event.type() == QEvent.Type.PaletteChange and self.isVisible():
-            self._settling.start()
+            self._redraw_timer.start()
 
     def _draw(self) -> None:
-        if self._shown is None:
+        if self._map is None:
             return
-        found, name = self._shown
+        brain_maps, name = self._map
         palette = self.window().palette()
         style = MapStyle(
             width=self.width(),
@@ -181,10 +176,9 @@ class MapPicture(QLabel):
             background=palette.base().color().name(),
             text=palette.text().color().name(),
         )
-        self._drawer.run(lambda: Maps.draw(found, name, style), self._show_png)
+        self._drawer.run(lambda: Maps.draw(brain_maps, name, style), self._show_png)
 
     def _show_png(self, png: bytes) -> None:
-        picture = QPixmap()
-        picture.loadFromData(png)
-        picture.setDevicePixelRatio(self.devicePixelRatioF())
-        self.setPixmap(picture)
+        image = pixmap(png)
+        image.setDevicePixelRatio(self.devicePixelRatioF())
+        self.setPixmap(image)

@@ -1,4 +1,7 @@
-"""Draws a chart with pyqtgraph. Hovering gives values, and a click names the session."""
+"""Draws charts and slices of the brain with pyqtgraph. Hovering shows values, and a click selects a session.
+
+Importing pyqtgraph is slow, so other modules import this one only when they first draw.
+"""
 
 import html
 from collections.abc import Sequence
@@ -11,19 +14,20 @@ from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent
 from PySide6.QtWidgets import QToolTip
 
-from voxelkeep.display import PALETTE, Chart, Mark, Point, Series
+from voxelkeep.display import PALETTE, Chart, Point, Series
 from voxelkeep.maps import montage, sides_caption
 from voxelkeep.study import VOXEL_CAPTION, Inspection
-from voxelkeep_app.gui.widgets.basics import Card, label, tooltip
+from voxelkeep_app.gui.widgets.basics import Card, label, named, tooltip
 
 _SYMBOLS = "ostdp"  # pyqtgraph's letters for the markers
 _LEGEND_SYMBOLS = "●■▼◆⬟"  # the same markers, as text
-_REACH = 18  # pixels from the pointer within which a point is found
+_HOVER_RADIUS = 18  # pixels from the pointer within which a point is found
 _MARKER = 7  # pixels
 _SMALL_MARKER = 5  # pixels
 _FAINT_MARKER = 3  # pixels
 _MANY_POINTS = 20
 _MOST_TICKS = 9  # on a side of a heat map
+_PlottedPoint = tuple[Series, Point]
 
 
 class LegendEntry(NamedTuple):
@@ -33,24 +37,23 @@ class LegendEntry(NamedTuple):
     text: str
 
 
-class _PlottedPoint(NamedTuple):
-    series: Series
-    point: Point
-
-
 def _coordinates(points: Sequence[Point]) -> NDArray[np.float64]:
-    """Gives the x and y of each point, as (points, 2)."""
+    """Returns the x and y of each point, as (points, 2)."""
     return np.array([(point.x, point.y) for point in points])
 
 
+def _session_of(nearest_first: Sequence[_PlottedPoint]) -> int | None:
+    return next((point.session for _, point in nearest_first), None)
+
+
 class _Axis(pg.AxisItem):  # type: ignore[misc]
-    """An axis that can show shares as percentages, and keep its ticks to whole numbers."""
+    """An axis that can show fractions as percentages, and restrict its ticks to whole numbers."""
 
     is_percent = False
     is_whole = False
 
     def tickValues(self, low: float, high: float, size: float) -> Any:
-        """Gives the spacing and the values of the two coarsest levels of ticks."""
+        """Returns the spacing and the values of the two coarsest levels of ticks."""
         levels = []
         for spacing, values in super().tickValues(low, high, size)[:2]:
             if self.is_whole:
@@ -74,7 +77,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__(axisItems={side: _Axis(side) for side in ("left", "bottom")}, enableMenu=False)
         self._points: list[_PlottedPoint] = []
-        self._places = np.zeros((0, 2))  # (points, 2): where each of `_points` is drawn, in the axes' units
+        self._positions = np.zeros((0, 2))  # (points, 2): where each of `_points` is drawn, in the axes' units
         self._colour_bar: Any = None
         self._colour_map = pg.colormap.get("viridis")
         self.setMinimumSize(200, 130)
@@ -87,10 +90,6 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
     def sizeHint(self) -> QSize:
         return QSize(260, 140)
 
-    @property
-    def _is_dark(self) -> bool:
-        return bool(self.palette().base().color().lightness() < 128)
-
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
         if event.type() == QEvent.Type.PaletteChange and self.chart:
@@ -102,7 +101,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         is_heat_map = chart.kind == "heat_map"
         self.plotItem.clear()
         self.plotItem.invertY(is_heat_map)
-        self.plotItem.setVisible(not chart.is_empty)  # Its axes would be those of the chart before.
+        self.plotItem.setVisible(not chart.is_empty)  # An empty chart would keep the previous axes.
         self.setBackground(self.palette().base().color())
         if is_heat_map:
             self._reset_axis("bottom", chart.x_label, is_whole=True)
@@ -111,7 +110,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             self._reset_axis("bottom", chart.x_label, is_whole=chart.kind == "lines")
             self._reset_axis("left", chart.y_label, is_percent=chart.is_percent)
 
-        self._points = [_PlottedPoint(series, point) for series in chart.series for point in series.points]
+        self._points = [(series, point) for series in chart.series for point in series.points]
         if self._colour_bar:
             self._colour_bar.hide()
         if is_heat_map:
@@ -156,9 +155,9 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
 
     def _draw_heat_map(self, chart: Chart) -> None:
         columns, rows, cells = chart.grid()
-        x_of = {value: place for place, value in enumerate(columns)}
-        y_of = {value: place for place, value in enumerate(rows)}
-        self._places = np.array([(x_of[point.x], y_of[series.session or 0]) for series, point in self._points])
+        x_of = {value: index for index, value in enumerate(columns)}
+        y_of = {value: index for index, value in enumerate(rows)}
+        self._positions = np.array([(x_of[point.x], y_of[series.session or 0]) for series, point in self._points])
         if not self._points:
             return
 
@@ -171,46 +170,41 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self._number_cells("left", rows)
 
     def _number_cells(self, side: str, numbers: Sequence[float]) -> None:
-        """Writes the numbers of a heat map's columns or rows along a side, skipping some if there are many."""
-        ticks = [(place, f"{number:g}") for place, number in enumerate(numbers)]
+        """Labels a heat map's columns or rows with their numbers, skipping some if there are many."""
+        ticks = [(index, f"{number:g}") for index, number in enumerate(numbers)]
         step = 1 + len(ticks) // _MOST_TICKS
         self.plotItem.getAxis(side).setTicks([ticks[::step]])
 
     def _draw_lines_or_scatter(self, chart: Chart) -> list[LegendEntry]:
         """Draws every series and the level of chance. Returns the legend, unless it has only one entry."""
-        points = [plotted.point for plotted in self._points]
-        self._places = _coordinates(points)
-        heights = [point.y for point in points]  # all that must be in view
+        points = [point for _, point in self._points]
+        self._positions = _coordinates(points)
+        heights = [point.y for point in points]  # every y that must be in view
         legend = []
 
-        if links := chart.links:
-            self._draw_links(links)
+        if chart.links:
+            x, y = _coordinates([point for link in chart.links for point in link]).T
+            pen = self.palette().mid().color()
+            self.plotItem.addItem(pg.PlotCurveItem(x, y, connect="pairs", pen=pen, antialias=True))
         series_with_points = [series for series in chart.series if series.points]
         banded = [series for series in series_with_points if series.points[0].interval]
-        grey = self.palette().placeholderText().color()  # Bands of several colours would mix into mud.
+        grey = self.palette().placeholderText().color()  # Overlapping bands of several colours are unreadable.
+        is_dark = self.palette().base().color().lightness() < 128
         for index, series in enumerate(series_with_points):
-            colour = self._series_colour(index)
+            colour = QColor(PALETTE[index % len(PALETTE)])
+            if is_dark:
+                colour = colour.lighter(135)
             if chart.has_bands:
                 heights += self._draw_band(series, colour if len(banded) == 1 else grey)
             legend.append(self._draw_series(chart, series, index, colour))
         if chart.chance is not None:
-            legend.append(self._draw_chance(chart.chance, chart.chance_label))
+            legend.append(self._draw_reference(chart.chance, is_vertical=False, text=chart.chance_label))
             heights.append(chart.chance)
-        legend += [self._draw_mark(mark) for mark in chart.marks]
+        legend += [self._draw_reference(mark.x, is_vertical=True, text=mark.label) for mark in chart.marks]
 
         if points:
             self._fit_view(heights)
         return legend if len(legend) > 1 else []
-
-    def _draw_links(self, links: list[tuple[Point, Point]]) -> None:
-        """Joins each pair of points with a line."""
-        ends = [point for link in links for point in link]
-        x, y = _coordinates(ends).T
-        self.plotItem.addItem(pg.PlotCurveItem(x, y, connect="pairs", pen=self.palette().mid().color(), antialias=True))
-
-    def _series_colour(self, index: int) -> QColor:
-        colour = QColor(PALETTE[index % len(PALETTE)])
-        return colour.lighter(135) if self._is_dark else colour
 
     def _draw_band(self, series: Series, colour: QColor) -> list[float]:
         """Shades a series' intervals, if it has any. Returns the band's lowest and highest y."""
@@ -225,9 +219,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             high = high.repeat(2)
         pale = QColor(colour)
         pale.setAlpha(30)
-        lower_edge = pg.PlotCurveItem(x, low)
-        upper_edge = pg.PlotCurveItem(x, high)
-        self.plotItem.addItem(pg.FillBetweenItem(lower_edge, upper_edge, brush=pale))
+        self.plotItem.addItem(pg.FillBetweenItem(pg.PlotCurveItem(x, low), pg.PlotCurveItem(x, high), brush=pale))
         return [low.min(), high.max()]
 
     def _draw_series(self, chart: Chart, series: Series, index: int, colour: QColor) -> LegendEntry:
@@ -245,26 +237,24 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self.plotItem.addItem(pg.ScatterPlotItem(x, y, symbol=_SYMBOLS[shape], size=size, pen=None, brush=colour))
         return LegendEntry(colour.name(), f"{_LEGEND_SYMBOLS[shape]} {series.label}")
 
-    def _draw_chance(self, chance: float, label: str) -> LegendEntry:
+    def _draw_reference(self, position: float, is_vertical: bool, text: str) -> LegendEntry:
+        """Draws a dashed horizontal line, as for chance, or a dotted vertical one, as for a mark."""
         muted = self.palette().placeholderText().color()
-        pen = pg.mkPen(muted, style=Qt.PenStyle.DashLine)
-        self.plotItem.addItem(pg.InfiniteLine(chance, angle=0, pen=pen))
-        return LegendEntry(muted.name(), f"╌ {label}")
-
-    def _draw_mark(self, mark: Mark) -> LegendEntry:
-        muted = self.palette().placeholderText().color()
-        pen = pg.mkPen(muted, width=2, style=Qt.PenStyle.DotLine)
-        self.plotItem.addItem(pg.InfiniteLine(mark.x, angle=90, pen=pen))
-        return LegendEntry(muted.name(), f"┊ {mark.label}")
+        if is_vertical:
+            pen = pg.mkPen(muted, width=2, style=Qt.PenStyle.DotLine)
+        else:
+            pen = pg.mkPen(muted, style=Qt.PenStyle.DashLine)
+        self.plotItem.addItem(pg.InfiniteLine(position, angle=90 if is_vertical else 0, pen=pen))
+        return LegendEntry(muted.name(), f"┊ {text}" if is_vertical else f"╌ {text}")
 
     def _fit_view(self, heights: list[float]) -> None:
-        """Sets the axes' ranges to take in every point and all `heights`, with a little room around them."""
-        left = self._places[:, 0].min()
-        right = self._places[:, 0].max()
+        """Sets the axes' ranges to include every point and all `heights`, with a small margin."""
+        left = self._positions[:, 0].min()
+        right = self._positions[:, 0].max()
         bottom = min(heights)
         top = max(heights)
-        room = 0.07 * max(top - bottom, 0.05)
-        self.plotItem.setRange(xRange=(left - 0.3, right + 0.3), yRange=(bottom - room, top + room), padding=0)
+        margin = 0.07 * max(top - bottom, 0.05)
+        self.plotItem.setRange(xRange=(left - 0.3, right + 0.3), yRange=(bottom - margin, top + margin), padding=0)
 
     def _in_pixels(self, offsets: NDArray[np.float64]) -> NDArray[np.float64]:
         """Turns offsets (points, 2) in the axes' units into distances (points,) on the screen."""
@@ -277,51 +267,46 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         if not self._points:
             return []
         pointer = self.plotItem.getViewBox().mapSceneToView(self.mapToScene(position.toPoint()))
-        offsets = abs(self._places - (pointer.x(), pointer.y()))
+        offsets = abs(self._positions - (pointer.x(), pointer.y()))
         distances = self._in_pixels(offsets)
         nearest = int(distances.argmin())
         if self.chart is not None and self.chart.kind == "heat_map":
             is_in_cell = offsets[nearest].max() <= 0.5
-            return [self._points[nearest]] if is_in_cell or distances[nearest] < _REACH else []
-        if distances[nearest] >= _REACH:
+            return [self._points[nearest]] if is_in_cell or distances[nearest] < _HOVER_RADIUS else []
+        if distances[nearest] >= _HOVER_RADIUS:
             return []
 
-        from_nearest = self._in_pixels(self._places - self._places[nearest])
+        from_nearest = self._in_pixels(self._positions - self._positions[nearest])
         by_curve: dict[int, _PlottedPoint] = {}
         for index in distances.argsort():
             if from_nearest[index] <= _MARKER:
-                plotted = self._points[index]
-                by_curve.setdefault(id(plotted.series), plotted)
+                series, point = self._points[index]
+                by_curve.setdefault(id(series), (series, point))
         return list(by_curve.values())
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         """Describes the points under the pointer in a tooltip."""
         super().mouseMoveEvent(event)
         hovered = self._under_pointer(event.position())
-        leads_to_session = hovered and hovered[0].point.session
-        self.setCursor(Qt.CursorShape.PointingHandCursor if leads_to_session else Qt.CursorShape.ArrowCursor)
-        text = ""
-        if self.chart:
-            text = "\n\n".join(self.chart.describe(series, point) for series, point in hovered)
+        self.setCursor(Qt.CursorShape.PointingHandCursor if _session_of(hovered) else Qt.CursorShape.ArrowCursor)
+        text = "\n\n".join(self.chart.describe(series, point) for series, point in hovered) if self.chart else ""
         QToolTip.showText(event.globalPosition().toPoint(), tooltip(text), self)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         """Signals the session of the point that was clicked, if it has one."""
         super().mouseReleaseEvent(event)
-        clicked = self._under_pointer(event.position())
-        if clicked and clicked[0].point.session:
-            self.session_clicked.emit(clicked[0].point.session)
+        if session := _session_of(self._under_pointer(event.position())):
+            self.session_clicked.emit(session)
 
 
-class Slices(Card):
+class SlicesCard(Card):
     """A card that shows how well each voxel is predicted, slice by slice."""
 
     def __init__(self) -> None:
-        self.plot = Plot()
+        self.plot = named(Plot(), "Slices through the mask")
         title = label("Voxels that carry the signal", "heading")
         self.caption = label(role="muted")
         super().__init__(title, (self.plot, 1), self.caption)
-        self.plot.setAccessibleName("Slices through the mask")
         self.plot.setAspectLocked()
         self.plot.recoloured.connect(self._draw)
 

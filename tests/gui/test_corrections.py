@@ -9,7 +9,7 @@ from voxelkeep_app.gui.widgets import paths
 
 
 @pytest.mark.usefixtures("full_lab")
-def test_five_slips_are_made_and_mended_by_clicks(operator, study, lab, tmp_path):
+def test_five_mistakes_are_made_and_corrected_by_clicks(operator, study, lab, tmp_path):
     betas, masks = volumes(lab, tmp_path)
     view = operator.open(study)
 
@@ -78,7 +78,7 @@ def test_five_slips_are_made_and_mended_by_clicks(operator, study, lab, tmp_path
         assert np.array_equal(exported(study, number, "ada")["betas"], lab.sessions[number].betas[:, :80])
 
 
-def test_a_near_miss_of_an_id_is_asked_about_and_a_taken_number_has_its_cure(operator, learned, lab):
+def test_a_near_miss_of_an_id_is_asked_about_and_a_taken_number_offers_its_fix(operator, learned, lab):
     operator.open(learned)
     operator.drop(lab.betas(5), lab.table(5))
     dialog = operator.dialog()
@@ -86,7 +86,7 @@ def test_a_near_miss_of_an_id_is_asked_about_and_a_taken_number_has_its_cure(ope
     operator.type(dialog.subject.lineEdit(), "S01")
     operator.wait(lambda: "which subject you mean" in dialog.problem.text())
     operator.click(dialog.subject.same_button)
-    operator.click(dialog.cure_buttons["replace"])
+    operator.click(dialog.fix_buttons["replace"])
     assert dialog.number.value() == 4 and "learn session 4 of s1" in dialog.consequence.text()
     operator.confirm(dialog)
     operator.wait(lambda: learned.decisions() and states(learned) == ["learned"] * 4)
