@@ -137,7 +137,7 @@ def test_a_retry_takes_the_files_that_are_there_now(study, lab):
     (place / "trials.csv").unlink()
     with refused("incomplete_session"):
         study.jobs.retry(job)
-    shutil.copy(lab.table(1), place / "mended.csv")
+    shutil.copy(lab.table(1), place / "corrected.csv")
     study.jobs.retry(job)
     assert study.jobs.wait(job).results == ["s1: session 1 was added."]
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.errors import refused
 from tests.support.formats import AFFINE, bdata, hdf5, nifti, npy, npz, writers
 from tests.support.lab import codes, exported, fingerprint
-from voxelkeep import Study
+from voxelkeep import Study, io
 from voxelkeep.io.betas.reading import open_betas
 from voxelkeep.io.space import Grid, VoxelSpace
 from voxelkeep.progress import SILENT
@@ -248,3 +248,13 @@ def test_a_file_written_by_bdpy_is_read(data):
         expected = file["dataset"][()][:, keys[name] == 1]
     found = open_betas([path], {len(expected)}, None, "", SILENT, array=name).read()
     assert np.array_equal(found, expected.astype(np.float32))
+
+
+def test_each_kind_of_file_can_be_read_without_a_study(scan, lab):
+    voxels = io.read_atlas([scan.mask_file]).select()
+    betas = io.open_betas([nifti(scan.folder / "betas.nii.gz", scan.volumes)], space=voxels).read()
+    assert np.array_equal(betas, scan.matrix)
+    trials = io.read_trial_table([scan.table], number=1).rows
+    stimuli = io.open_stimuli(lab.images)
+    assert [stimuli.find(trial.label) for trial in trials] == scan.names
+    assert stimuli.open(scan.names[0]).mode == "RGB"

@@ -26,7 +26,7 @@ ABC = ["a.png", "b.png", "c.png"]
 def read(tmp_path):
     def read(content, betas=3, name="t.csv", **columns):
         (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_trial_table([path], 1, Columns(**columns) if columns else None).form_for(betas, "b.npy").trials
+        return read_trial_table([path], 1, Columns(**columns) if columns else None).row_set_for(betas, "b.npy").trials
 
     return read
 
@@ -50,7 +50,7 @@ def read(tmp_path):
     ],
     ids=[
         *("no header", "no header, two columns", "spaces", "E-DataAid's flags", "one of two columns", "practice"),
-        *("one-back", "a picture as baseline", "a row without onset", "quotes", "Presentation"),
+        *("one-back", "an image as baseline", "a row without onset", "quotes", "Presentation"),
     ],
 )
 def test_real_layouts_give_their_trials(read, content):
@@ -150,8 +150,8 @@ def test_ids_count_from_zero_or_one(scan, tmp_path, header, columns, first):
 def test_ids_that_would_fetch_their_neighbours_are_asked_about(scan, lab, tmp_path, files_from, ids_from):
     (images := tmp_path / "images").mkdir()
     for number, name in enumerate(scan.names, files_from):
-        with Image.open(lab.images / name) as picture:
-            picture.save(images / f"{number:03d}.png")
+        with Image.open(lab.images / name) as image:
+            image.save(images / f"{number:03d}.png")
     study = Study.create(tmp_path / "study", images)
     scan.table.write_text("\n".join(["image", *map(str, range(ids_from, ids_from + 12))]))
     betas = npy(scan.folder / "b.npy", scan.matrix)
@@ -161,7 +161,7 @@ def test_ids_that_would_fetch_their_neighbours_are_asked_about(scan, lab, tmp_pa
     assert exported(study)["images"].tolist() == sorted(path.name for path in images.iterdir())
 
 
-def test_rows_without_a_picture_may_have_no_betas_where_those_are_skipped(study, scan):
+def test_rows_without_an_image_may_have_no_betas_where_those_are_skipped(study, scan):
     scan.table.write_text("\n".join(["image", *(label for name in scan.names for label in (name, f"rate_{name}"))]))
     study.add_session("s1", 1, npy(scan.folder / "b.npy", scan.matrix), scan.table, skip_missing_images=True)
     assert np.array_equal(exported(study)["betas"], scan.matrix)

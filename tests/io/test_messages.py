@@ -40,7 +40,7 @@ def test_a_mesh_is_no_betas_and_arrays_are_no_table(study, scan):
     refuses(study, "no_table", npy(scan.folder / "b.npy", scan.matrix), scan.folder / "t.mat", "holds arrays")
 
 
-def test_a_cut_pickle_gets_glmsingles_cure(study, scan):
+def test_a_cut_pickle_gets_glmsingles_fix(study, scan):
     os.truncate(path := npy(scan.folder / "TYPEB.npy", {"betasmd": scan.volumes}), 128)
     refuses(study, "incomplete_file", path, scan.table, "wanthdf5=1")
 
@@ -66,7 +66,7 @@ def test_bdata_from_matlab_is_read(study, scan):
     assert np.array_equal(exported(study)["betas"], scan.matrix)
 
 
-def test_a_huge_picture_is_past_a_limit(tmp_path):
+def test_a_huge_image_is_past_a_limit(tmp_path):
     Image.new("1", (14_000, 14_000)).save(tmp_path / "huge.png")
     with refused("over_limit", "pixels"):
         open_stimuli(tmp_path).picture("huge.png")

@@ -43,7 +43,7 @@ def write_session(layout, folder, names):
         return [npy(folder / "betas.npy", BETAS)], events
     if layout == "a file a trial":
         return [npy(folder / f"beta_{row + 1}.npy", BETAS[row]) for row in range(12)], whole
-    if layout == "a file a picture":
+    if layout == "a file per image":
         return [npy(folder / f"beta_{name[:-4]}.npy", BETAS[row]) for row, name in enumerate(names)], events
     if layout == "a numbered file a condition's trial":
         return [npy(folder / f"{KINDS[row]}__{row // 3:03d}.npy", BETAS[row]) for row in range(12)], whole
@@ -56,7 +56,7 @@ LAYOUTS = [
     "a file a run, one table",
     "a table a run",
     "a file a trial",
-    "a file a picture",
+    "a file per image",
     "a numbered file a condition's trial",
     "a file a condition",
 ]
@@ -103,11 +103,11 @@ def mishandle(files, action, random):
     st.lists(st.tuples(st.sampled_from(["drop", "double", "copy", "rename"]), st.booleans()), min_size=1, max_size=3),
     st.integers(0, 1000),
 )
-def test_mishandled_files_pair_rightly_or_are_refused(lab, tmp_path_factory, layout, slips, seed):
+def test_mishandled_files_pair_rightly_or_are_refused(lab, tmp_path_factory, layout, mistakes, seed):
     names = lab.names[100:112]
     random = np.random.default_rng(seed)
-    sides = list(write_session(layout, tmp_path_factory.mktemp("slips"), names))
-    for action, side in slips:
+    sides = list(write_session(layout, tmp_path_factory.mktemp("mistakes"), names))
+    for action, side in mistakes:
         sides[side] = mishandle(sides[side], action, random)
     has_identity = all(len(side) == 1 or not all(path.name.startswith("x") for path in side) for side in sides)
     lost_both_names = all(len(side) == 1 for side in sides) and any(side[0].name.startswith("x") for side in sides)

@@ -43,8 +43,8 @@ def test_a_mask_on_the_left_is_drawn_on_the_left(scan, step):
     stored.to_filename(betas := scan.folder / "b.nii")
     files = ["--mask", str(nifti(scan.folder / "left.nii", left)), "--betas", str(betas)]
     assert run(["draw-mask", *files, "--out", str(scan.folder / "mask.png")]) == 0
-    with Image.open(scan.folder / "mask.png") as picture:
-        axial = np.asarray(picture)[:, -280:].astype(int)
+    with Image.open(scan.folder / "mask.png") as image:
+        axial = np.asarray(image)[:, -280:].astype(int)
     outline_columns = np.flatnonzero((axial[..., 0] > axial[..., 2]).any(0))
     assert outline_columns.min() == 0 and outline_columns.max() < 100
 

@@ -47,7 +47,7 @@ def test_two_files_that_could_be_meant_are_an_error(tmp_path, label, both):
         folder_of(tmp_path, "a/1.png", "b/1.png", "twin.png", "twin.jpg").find(label)
 
 
-def test_a_picture_is_known_by_its_pixels_however_it_is_stored(tmp_path):
+def test_an_image_is_known_by_its_pixels_however_it_is_stored(tmp_path):
     grey = noise(0, (6, 8))
     Image.fromarray(grey).save(tmp_path / "grey.png")
     Image.fromarray(grey).convert("RGBA").save(tmp_path / "rgba.png")
@@ -75,7 +75,7 @@ def test_an_unknown_or_unreadable_image_is_refused(scan, tmp_path):
     before = fingerprint(study.path)
     with refused("missing_images", f"1 of the table's 12 images are not in .*images: {scan.names[11]}"):
         study.add_session("s1", 1, betas, scan.table)
-    (tmp_path / "images" / scan.names[11]).write_text("not a picture")
+    (tmp_path / "images" / scan.names[11]).write_text("not an image")
     with refused("wrong_file_type", f"{scan.names[11]} is not a picture"):
         study.add_session("s1", 1, betas, scan.table)
     assert fingerprint(study.path) == before

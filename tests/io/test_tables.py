@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.support.errors import refused
 from tests.support.formats import npy
 from voxelkeep.errors import InputError
-from voxelkeep.io.tables.trials import read_trial_table, without_dead_runs
+from voxelkeep.io.tables.trials import clear_unrecorded_responses, read_trial_table
 from voxelkeep.qc.behaviour import summarise
 
 CLEAN = "run,image,correct,rt\n1,café.jpg,1,0.5\n1,b.jpg,0,1.25\n2,c.jpg,,\n2,d.jpg,1,0.75\n"
@@ -32,7 +32,7 @@ def read(tmp_path):
 
 
 def facts(table):
-    return [(trial.label, trial.run, trial.correct, trial.pressed) for trial in table.forms[0].trials]
+    return [(trial.label, trial.run, trial.correct, trial.pressed) for trial in table.row_sets[0].trials]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_any_names_survive_any_dialect(read, rows, delimiter, quoting, encoding)
 @given(st.binary(max_size=200) | st.text('image,;\t\n"10.', max_size=60).map(str.encode))
 def test_any_bytes_give_trials_or_a_refusal(read, content):
     try:
-        assert read(b"image,correct\n" + content).forms[0].trials
+        assert read(b"image,correct\n" + content).row_sets[0].trials
     except InputError as error:
         assert "t.csv" in str(error)
 
@@ -130,15 +130,15 @@ def test_a_run_given_only_in_its_first_row_keeps_its_rows_in_order(read):
 
 
 def test_an_answer_key_or_an_unscored_press_is_not_taken_for_accuracy(read):
-    assert summarise(read("image,correct,key.corr\na,old,1\nb,new,1\n").forms[0].trials).accuracy == 1
-    assert summarise(read("image,correct,rt\na,n/a,0.4\nb,n/a,0.5\nc,1,0.3\n").forms[0].trials).accuracy == 1
+    assert summarise(read("image,correct,key.corr\na,old,1\nb,new,1\n").row_sets[0].trials).accuracy == 1
+    assert summarise(read("image,correct,rt\na,n/a,0.4\nb,n/a,0.5\nc,1,0.3\n").row_sets[0].trials).accuracy == 1
     with refused("invalid_cell", "correct holds 'old'"):
         read("image,correct\na,old\nb,new\n")
 
 
 def test_betas_of_all_sessions_need_none_for_rest_rows(read):
-    form = read("session,image\n1,a\n1,rest\n1,b\n2,c\n2,rest\n2,d\n", 2).form_for(4, "")
-    assert ([trial.label for trial in form.trials], form.of_all[1]) == (["c", "d"], [2, 3])
+    row_set = read("session,image\n1,a\n1,rest\n1,b\n2,c\n2,rest\n2,d\n", 2).row_set_for(4, "")
+    assert ([trial.label for trial in row_set.trials], row_set.all_sessions[1]) == (["c", "d"], [2, 3])
 
 
 def test_a_table_that_says_it_is_another_session_is_held(study, scan):
@@ -174,7 +174,7 @@ def test_psychopy(read):
         "pics\\A.png,1,1,0.6,2024-03-13_14h31,\npics\\b.png,None,0,,2024-03-13_14h31,\n"
     )
     assert facts(table) == [("pics\\A.png", None, True, True), ("pics\\b.png", None, False, False)]
-    assert (str(table.scan_date), table.forms[0].note) == ("2024-03-13", "1 rest or blank rows were dropped.")
+    assert (str(table.scan_date), table.row_sets[0].note) == ("2024-03-13", "1 rest or blank rows were dropped.")
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_god_ids_keep_their_six_decimals(read):
 def test_no_press_is_wrong_but_what_was_not_logged_is_left_out(read):
     rows = ["1 1 1 1 2 0", "1 2 1 NaN NaN 0", "1 3 0 0 2 0", "1 4 0 1 1 0", "2 5 1 NaN NaN 1", "3 6 1 0 NaN 0"]
     table = read("\n".join(["RUN 73KID ISOLD ISCORRECT BUTTON MISSINGDATA", *rows]).replace(" ", "\t"))
-    found = summarise(without_dead_runs(table.forms[0].trials))
+    found = summarise(clear_unrecorded_responses(table.row_sets[0].trials))
     assert (found.accuracy, found.response_rate, found.hit_rate, found.false_alarm_rate) == (0.5, 0.75, 0.5, 0.5)
 
 
@@ -229,20 +229,20 @@ def test_a_mapping_is_made_once_and_remembered(study, scan):
 def test_real_events_give_their_trial_counts(data, name, counts):
     table = read_trial_table(sorted((data / "events" / name).iterdir()), 1)
     for count in counts:
-        trials = table.form_for(count, "").trials
+        trials = table.row_set_for(count, "").trials
         assert len(trials) == count and all(trial.label and trial.correct is None for trial in trials)
         assert {trial.run for trial in trials} == set(range(1, 11))
-    assert ("have no betas" in table.form_for(counts[-1], "").note) == (len(counts) > 1)
+    assert ("have no betas" in table.row_set_for(counts[-1], "").note) == (len(counts) > 1)
 
 
 def test_a_real_psychopy_table_drops_blanks_and_instructions(data):
     path = data / "events/psychopy/recognition_run.csv"
     with path.open(encoding="utf-8-sig") as stream:
         expected = [row["current_image"] for row in csv.DictReader(stream) if row["is_blank_trial"] == "0"]
-    assert [trial.label for trial in read_trial_table([path], 1).forms[0].trials] == expected
+    assert [trial.label for trial in read_trial_table([path], 1).row_sets[0].trials] == expected
 
 
 @pytest.mark.parametrize(("number", "accuracy"), [(1, 0.9160), (2, 0.8427), (15, 0.6160), (30, 0.5360)])
 def test_real_nsd_response_accuracy(data, number, accuracy):
-    trials = read_trial_table([data / "nsd/subj03/responses.tsv"], number).form_for(750, "").trials
-    assert np.round(summarise(without_dead_runs(trials)).accuracy, 4) == accuracy
+    trials = read_trial_table([data / "nsd/subj03/responses.tsv"], number).row_set_for(750, "").trials
+    assert np.round(summarise(clear_unrecorded_responses(trials)).accuracy, 4) == accuracy

@@ -10,8 +10,8 @@ from voxelkeep.arguments import OnePath, Several, validated
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover, SeriesChoice
 from voxelkeep.inbox.import_job import ImportRequest, queue_import
+from voxelkeep.io.file_roles import FoundSession
 from voxelkeep.io.folders import Dataset, DatasetOptions
-from voxelkeep.io.naming import FoundSession
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
 from voxelkeep.study.previews import DatasetEntry, DatasetPreview
@@ -41,7 +41,7 @@ def _said(options: dict[str, Any]) -> SeriesChoice:
 
 
 def _place_sessions(db: Db, dataset: Dataset, options: dict[str, Any]) -> dict[FoundSession, bool]:
-    """Gives the chosen sessions, each with whether it is new to the study.
+    """Returns the chosen sessions, each with whether it is new to the study.
 
     Time series are known by their files' names, whatever their number is by now. A new dated one gets the next number.
     """

@@ -1,4 +1,4 @@
-"""The import job. It queues checks, updates and reports, and so lies above those features and not in `sessions`."""
+"""The job that imports one session. It queues checks, updates and reports, and so sits above `study` and `report`."""
 
 from typing import Any
 
@@ -19,11 +19,9 @@ from voxelkeep.study.checks import queue_check
 from voxelkeep.study.importing import add_session
 from voxelkeep.study.updates import UpdateRequest, queue_update
 
-# -- Queues the import of sessions.
-
 
 class ImportRequest(JobRequest, frozen=True):
-    """Add a session, and queue what follows from that."""
+    """A request to add a session, and to queue its check."""
 
     kind = "import"
 
@@ -32,13 +30,13 @@ class ImportRequest(JobRequest, frozen=True):
     then_update: bool = False
 
     @field_serializer("handover")
-    def _only_what_was_said(self, handover: Handover) -> dict[str, Any]:
+    def _without_unset_fields(self, handover: Handover) -> dict[str, Any]:
         # The columns that the operator left unset are recognised from the table, so they must stay unset.
         return handover.model_dump(mode="json", exclude_unset=True)
 
 
 class RefusedImport(JobRequest, frozen=True):
-    """Stands for an inbox folder of which no handover can be made. It never runs: a retry reads the folder anew."""
+    """A placeholder for an inbox folder that was refused at once. It never runs: a retry reads the folder again."""
 
     kind = "import"
 
@@ -51,10 +49,7 @@ def queue_import(db: Db, request: ImportRequest) -> int:
     return submit(db, request, f"Add session {handover.number} of {handover.subject}", handover.subject)
 
 
-# -- The import job. It queues checks, updates and reports, and so lies above those features and not in `sessions`.
-
-
-def _queue_what_the_inbox_asks(db: Db, store: Store, handover: Handover) -> None:
+def _queue_inbox_follow_ups(db: Db, store: Store, handover: Handover) -> None:
     settings = read_settings(db)
     if settings.inbox_updates:
         queue_update(db, UpdateRequest(subject=handover.subject))
@@ -64,10 +59,9 @@ def _queue_what_the_inbox_asks(db: Db, store: Store, handover: Handover) -> None
 
 
 def run_import(request: ImportRequest, lease: Lease, progress: Progress) -> None:
-    """Adds a session, then queues what follows from that."""
     handover = request.handover
-    is_another_attempt = lease.attempt > 1  # An earlier one may have added the session, and queued nothing.
-    may_be_repeat = request.from_inbox or is_another_attempt
+    is_retry = lease.attempt > 1  # An earlier attempt may have added the session without queueing anything.
+    may_be_repeat = request.from_inbox or is_retry
     was_added = add_session(lease.store, handover, progress, lease.write, may_be_repeat)
     with lease.write() as db:
         session = get_session(db, handover.subject, handover.number)
@@ -78,5 +72,5 @@ def run_import(request: ImportRequest, lease: Lease, progress: Progress) -> None
         queue_check(db, handover.subject, handover.number)
         if request.then_update:
             queue_update(db, UpdateRequest(subject=handover.subject))
-        if request.from_inbox and (was_added or is_another_attempt):
-            _queue_what_the_inbox_asks(db, lease.store, handover)
+        if request.from_inbox and (was_added or is_retry):
+            _queue_inbox_follow_ups(db, lease.store, handover)

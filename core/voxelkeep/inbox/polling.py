@@ -1,4 +1,4 @@
-"""Polls the inbox. Native file events miss what other machines write to a network drive."""
+"""Watches the inbox by polling, because file system events miss what other machines write to a network drive."""
 
 import hashlib
 import os
@@ -12,8 +12,8 @@ from voxelkeep.arguments import validated
 from voxelkeep.errors import InputError
 from voxelkeep.handover import MOST_SESSIONS, Handover
 from voxelkeep.inbox.import_job import ImportRequest, RefusedImport, queue_import
+from voxelkeep.io.file_roles import FoundSession
 from voxelkeep.io.folders import session_folders
-from voxelkeep.io.naming import FoundSession
 from voxelkeep.io.series import sidecars_of
 from voxelkeep.jobs.queue import fail, get_job, submit
 from voxelkeep.store.database import Db, Store, read_settings
@@ -27,24 +27,22 @@ from voxelkeep.store.tables import InboxRow, JobRow, SessionRow
 _DATA_FILE_ENDINGS = (".brik", ".brik.gz", ".img")
 
 
-class Signatures(NamedTuple):
-    """Hashes that change when a folder's import might turn out otherwise."""
+class _Signatures(NamedTuple):
+    """Hashes that change whenever importing a folder might have a different outcome."""
 
     own: str  # of the session's own files
-    shared: str  # of what else decides its import: files that it shares, and the settings
+    shared: str  # of the files that it shares with other sessions, and of the settings
 
 
 def _signature(paths: Iterable[Path]) -> str:
-    """Hashes the files' names, sizes and times of change, without reading them."""
-    facts = []
-    for path in paths:
-        stat = path.stat()
-        facts.append((path.name, stat.st_size, stat.st_mtime_ns))
+    """Hashes the files' names, sizes and modification times, without reading them."""
+    stats = [(path.name, path.stat()) for path in paths]
+    facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def _pictures_signature(place: Path) -> str:
-    """Hashes when the folders of pictures last changed, so that a session that lacked a picture is tried again."""
+def _images_signature(place: Path) -> str:
+    """Hashes the modification times of the image folders, so that a session that lacked an image is tried again."""
     if not place.is_dir():
         return ""
     with os.scandir(place) as entries:
@@ -64,11 +62,11 @@ def _own_files(session: FoundSession) -> list[Path]:
     return [*named, *data_files]
 
 
-def _signatures(session: FoundSession, settings: Settings, pictures: str) -> Signatures:
+def _signatures(session: FoundSession, settings: Settings, images: str) -> _Signatures:
     shared_files = [path for path in _files_of(session) if not path.is_relative_to(session.place)]
     choices = settings.model_dump_json(include={"images", "columns", "tasks", "space", "inbox_skips_missing_images"})
-    shared_facts = _signature(shared_files) + choices + pictures
-    return Signatures(own=_signature(_own_files(session)), shared=digest(shared_facts.encode()))
+    shared_facts = _signature(shared_files) + choices + images
+    return _Signatures(own=_signature(_own_files(session)), shared=digest(shared_facts.encode()))
 
 
 def _inbox_folder(db: Db, store: Store) -> Path:
@@ -82,40 +80,26 @@ def _inbox_folder(db: Db, store: Store) -> Path:
     return store.locate(inbox)
 
 
-def _whole_sessions(root: Path) -> dict[str, FoundSession]:
+def _complete_sessions(root: Path) -> dict[str, FoundSession]:
     """Finds the sessions whose data and table have both arrived, by their folder in the inbox."""
-    sessions = {}
-    for session in session_folders(root):
-        if session.is_complete and not session.still_arriving:
-            folder = session.place.relative_to(root).as_posix()
-            sessions[folder] = session
-    return sessions
-
-
-def _refuse_former_id(db: Db, name: str) -> None:
-    for subject in subjects(db):
-        if name.casefold() in (former.casefold() for former in subject.former_names):
-            raise InputError(
-                "former_subject_id",
-                f"{name} was renamed to {subject.name}. If this session is theirs, rename its folder. If it is a new "
-                "subject's, add it by hand.",
-            )
+    complete = [session for session in session_folders(root) if session.is_complete and not session.still_arriving]
+    return {session.place.relative_to(root).as_posix(): session for session in complete}
 
 
 def _owner_while_waiting(db: Db, folder: str) -> int | None:
-    """Gives the participant for whom a folder was first tried, if it has not been imported since."""
+    """Returns the participant for whom a folder was first tried, if it has not been imported since."""
     entry = db.get(InboxRow, folder)
     return entry.job.participant if entry and entry.scan is None else None
 
 
-def _content(session: FoundSession) -> str:
-    """Hashes whose a session is, and the names and bytes of its own files. Unlike their times, those survive a copy."""
+def _content_hash(session: FoundSession) -> str:
+    """Hashes a session's subject and number, and its own files' names and bytes. Unlike times, those survive a copy."""
     hashes = sorted((path.name, file_digest(path)) for path in _own_files(session))
     return digest(repr((session.subject, session.number, hashes)).encode())
 
 
-def _was_read_for(db: Db, entry: InboxRow, session: FoundSession) -> bool:
-    """Says whether an entry of format 0002, which has no hash of its content, was imported from these very data."""
+def _has_same_sources(db: Db, entry: InboxRow, session: FoundSession) -> bool:
+    """Says whether an entry of format 0002, which has no content hash, was imported from these same files."""
     records = db.scalars(select(SessionRow.imported).where(SessionRow.scan == entry.scan))
     read = {(name, sha256[:DIGEST_LENGTH]) for record in records for name, sha256 in record["sources"]}
     names = {name for name, _ in read}
@@ -127,7 +111,7 @@ def _imported_before(db: Db, folder: str, session: FoundSession, content: str) -
     """Finds the entry under which a folder's content was imported, in this folder or another."""
     for entry in db.scalars(select(InboxRow).where(InboxRow.scan.is_not(None))):
         is_older = entry.content is None and entry.folder == folder
-        if entry.content == content or (is_older and _was_read_for(db, entry, session)):
+        if entry.content == content or (is_older and _has_same_sources(db, entry, session)):
             return entry
     return None
 
@@ -141,7 +125,13 @@ def _request(db: Db, folder: str, session: FoundSession) -> ImportRequest:
         )
     holder = find_subject(db, session.subject)
     if holder is None:
-        _refuse_former_id(db, session.subject)
+        for subject in subjects(db):
+            if session.subject.casefold() in map(str.casefold, subject.former_names):
+                raise InputError(
+                    "former_subject_id",
+                    f"{session.subject} was renamed to {subject.name}. If this session is theirs, rename its folder. "
+                    "If it is a new subject's, add it by hand.",
+                )
         session.refuse_unplaced()
     elif _owner_while_waiting(db, folder) not in (None, holder.participant):
         raise InputError(
@@ -164,13 +154,15 @@ def _queue(db: Db, folder: str, session: FoundSession) -> int:
         return job.id
 
 
-def look_again(db: Db, store: Store, job: JobRow) -> None:
-    """Gives an inbox's job what its folder holds now. If that is refused at once, the job keeps its reason."""
+def renew_request(db: Db, store: Store, job: JobRow) -> None:
+    """Before a retry, rebuilds an inbox job's request from its folder. If that is refused, the job stays as it was."""
+    if not job.unattended:
+        return
     entry = db.scalar(select(InboxRow).where(InboxRow.job_id == job.id))
     if entry is None:
         raise InputError("job_superseded", "That folder has been tried again since. Retry its latest job instead.")
     root = _inbox_folder(db, store)
-    session = _whole_sessions(root).get(entry.folder)
+    session = _complete_sessions(root).get(entry.folder)
     if session is None:
         raise InputError(
             "incomplete_session",
@@ -179,36 +171,36 @@ def look_again(db: Db, store: Store, job: JobRow) -> None:
 
     settings = read_settings(db)
     job.arguments = _request(db, entry.folder, session).to_arguments()
-    signatures = _signatures(session, settings, _pictures_signature(store.locate(settings.images)))
-    entry.content = _content(session)
+    signatures = _signatures(session, settings, _images_signature(store.locate(settings.images)))
+    entry.content = _content_hash(session)
     entry.signature = signatures.own
     entry.shared_signature = signatures.shared
 
 
 class Inbox:
-    """A watch on a study's inbox, which remembers what it saw at the last poll."""
+    """Watches a study's inbox. It remembers what it saw at the last poll."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._last_seen: dict[str, Signatures] = {}
+        self._last_seen: dict[str, _Signatures] = {}
         self._tried: set[str] = set()  # the folders that have had a job since this watch began
 
     def poll(self) -> list[int]:
         """Queues the sessions that are complete and have not changed since the last poll. Returns the jobs' ids."""
         if self._store.is_read_only:
             return []
-        settled = self._settled_sessions()
+        stable = self._stable_sessions()
         with self._store.read() as db:
-            due_folders = [folder for folder in settled if self._is_due(db, folder)]
+            due_folders = [folder for folder in stable if self._is_due(db, folder)]
 
         jobs = []
         for folder in due_folders:
-            session = settled[folder]
+            session = stable[folder]
             try:  # Hashing is slow, so it is done before the study is locked.
-                content = _content(session)
+                content = _content_hash(session)
                 with self._store.read() as db:
                     earlier = _imported_before(db, folder, session, content)
-            except OSError:  # The drive went away, or a file may not be read. The import says which.
+            except OSError:  # The drive went away, or a file is not readable. The import will say which.
                 content, earlier = None, None
             with self._store.write() as db:
                 # The folder may be that of a subject who is being erased, or another window may have been quicker.
@@ -217,27 +209,27 @@ class Inbox:
                     continue
                 if earlier and db.get(InboxRow, earlier.folder):
                     known = (earlier.subject, earlier.number, earlier.job_id)
-                    self._enter(db, folder, content, *known, scan=earlier.scan)
+                    self._record_folder(db, folder, content, *known, scan=earlier.scan)
                 else:
                     jobs.append(_queue(db, folder, session))
-                    self._enter(db, folder, content, session.subject, session.number, jobs[-1])
+                    self._record_folder(db, folder, content, session.subject, session.number, jobs[-1])
         return jobs
 
-    def _settled_sessions(self) -> dict[str, FoundSession]:
-        """Looks at the inbox, and gives the whole sessions that are as they were at the last look, by folder."""
+    def _stable_sessions(self) -> dict[str, FoundSession]:
+        """Scans the inbox, and returns by folder the complete sessions that are unchanged since the last poll."""
         with self._store.read() as db:
             root = _inbox_folder(db, self._store)
             settings = read_settings(db)
         try:
-            sessions = _whole_sessions(root)
-            pictures = _pictures_signature(self._store.locate(settings.images)) if sessions else ""
-            seen = {folder: _signatures(session, settings, pictures) for folder, session in sessions.items()}
+            sessions = _complete_sessions(root)
+            images = _images_signature(self._store.locate(settings.images)) if sessions else ""
+            seen = {folder: _signatures(session, settings, images) for folder, session in sessions.items()}
         except OSError:  # The drive went away, or a copy is renaming its files.
             self._last_seen = {}
             return {}
-        settled = {folder: sessions[folder] for folder in seen if self._last_seen.get(folder) == seen[folder]}
+        stable = {folder: sessions[folder] for folder in seen if self._last_seen.get(folder) == seen[folder]}
         self._last_seen = seen
-        return settled
+        return stable
 
     def _is_due(self, db: Db, folder: str) -> bool:
         """Says whether a folder needs a job: it is new, it has changed, or its last job is worth another try."""
@@ -252,10 +244,10 @@ class Inbox:
             return True
         if not waits_for_a_person(db, entry):
             return False
-        # A refusal may have had its cause elsewhere, such as a missing image, so each start tries once more.
+        # A refusal may have had its cause elsewhere, such as a missing image, so each new watch tries once more.
         return entry.shared_signature != signatures.shared or folder not in self._tried
 
-    def _enter(
+    def _record_folder(
         self, db: Db, folder: str, content: str | None, subject: str, number: int, job: int, scan: int | None = None
     ) -> None:
         """Records a folder as it was last seen, with its job."""
@@ -272,12 +264,3 @@ class Inbox:
         )
         db.merge(entry)
         self._tried.add(folder)
-
-
-# -- Prepares the inbox's jobs for a retry.
-
-
-def renew_request(db: Db, store: Store, job: JobRow) -> None:
-    """Gives a job from the inbox what its folder holds now. Other jobs stay as they are."""
-    if job.unattended:
-        look_again(db, store, job)

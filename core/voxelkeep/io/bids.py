@@ -1,4 +1,4 @@
-"""Finds the sessions of a BIDS dataset: its events, and fMRIPrep's time series and confounds."""
+"""Finds the sessions of a BIDS dataset, and chooses among fMRIPrep's time series by task and space."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,17 +9,9 @@ from typing import NamedTuple
 
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Handover, SeriesChoice, SeriesOffer
-from voxelkeep.io.file_roles import sort_files, visible_files
+from voxelkeep.io.file_roles import FoundSession, sort_files, visible_files
 from voxelkeep.io.files import natural_key
-from voxelkeep.io.naming import (
-    FoundSession,
-    brain_mask_of,
-    entities,
-    is_preprocessed,
-    is_time_series,
-    space_of,
-    task_of,
-)
+from voxelkeep.io.naming import brain_mask_of, entities, is_preprocessed, is_time_series, space_of, task_of
 from voxelkeep.text import some
 
 _UNNUMBERED = 0
@@ -114,7 +106,7 @@ def _numbers(subject: str, folders: Sequence[Path]) -> list[int]:
 
 
 def numbered(sessions: Sequence[FoundSession]) -> list[FoundSession]:
-    """Gives a number to each session of a BIDS dataset. Other sessions have theirs."""
+    """Returns a number to each session of a BIDS dataset. Other sessions have theirs."""
     number_of: dict[Path, int] = {}
     unnumbered = [session for session in sessions if session.number == _UNNUMBERED and session.bold]
     for subject in dict.fromkeys(session.subject for session in unnumbered):
@@ -123,7 +115,7 @@ def numbered(sessions: Sequence[FoundSession]) -> list[FoundSession]:
     return [replace(session, number=number_of.get(session.place, session.number)) for session in sessions]
 
 
-# -- Picks, from all that a pipeline wrote, the time series of the wanted tasks in one space.
+# Choosing the tasks and the space
 
 
 class ChosenSeries(NamedTuple):
@@ -142,7 +134,7 @@ def _preferred(paths: Sequence[Path], is_better: Callable[[Path], bool]) -> list
     return [path for path in paths if is_better(path)] or list(paths)
 
 
-def main_series(bold: Sequence[Path]) -> list[Path]:
+def _main_series(bold: Sequence[Path]) -> list[Path]:
     """Leaves out raw and further denoised series, single echoes and phases, if the main output is there."""
     return _preferred(_preferred(bold, is_preprocessed), _is_whole_signal)
 
@@ -158,7 +150,7 @@ def _tasks_in(paths: Sequence[Path]) -> list[str]:
 
 def offer(bold: Sequence[Path], events: Sequence[Path]) -> SeriesOffer:
     """Lists the tasks that have both time series and events, and the spaces that those are in."""
-    series = main_series(bold)
+    series = _main_series(bold)
     tasks = _tasks_in(series)
     with_events = _tasks_in(events)
     if tasks and with_events:
@@ -211,7 +203,7 @@ def _choose_space(offered: list[str], said: str | None, remembered: str | None) 
 
 
 def choose(offered: SeriesOffer, said: SeriesChoice, remembered: SeriesChoice) -> SeriesChoice:
-    """Settles the tasks and the space: as said now, else as remembered, else the only ones. Otherwise it asks."""
+    """Chooses the tasks and the space: as given, else as remembered, else the only ones. Otherwise it refuses."""
     tasks = _choose_tasks(offered.tasks, said.tasks, remembered.tasks)
     return SeriesChoice(tasks, _choose_space(offered.spaces, said.space, remembered.space))
 
@@ -256,7 +248,7 @@ def choose_series(handover: Handover, remembered: SeriesChoice, subject_has_voxe
     notes = []
     if not handover.in_order:
         tasks, space = choose(offer(handover.bold, handover.trials), handover.series_choice, remembered)
-        bold = [path for path in of_tasks(main_series(handover.bold), tasks) if space_of(path) == space]
+        bold = [path for path in of_tasks(_main_series(handover.bold), tasks) if space_of(path) == space]
         if not bold:
             raise InputError("unknown_space", f"No time series of task {some(tasks)} is in the space {space}.")
         _refuse_several_scans(bold)

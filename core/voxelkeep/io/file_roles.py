@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from voxelkeep.errors import InputError
 from voxelkeep.io.betas.reading import READERS, ending
 from voxelkeep.io.files import natural_key
 from voxelkeep.io.naming import is_time_series, task_of
 from voxelkeep.io.tables.formats import WORKBOOK_ENDINGS
+from voxelkeep.text import some
 
 _TABLE_ENDINGS = (".tsv", ".csv", *WORKBOOK_ENDINGS)
 _GLMSINGLE_BEST_FIRST = ("TYPED", "TYPEC", "TYPEB", "TYPEA")
@@ -32,6 +35,42 @@ class FilesByRole(NamedTuple):
     confounds: tuple[Path, ...]
 
 
+@dataclass(frozen=True)
+class FoundSession:
+    """A session's files as they were found in a folder. None has been opened yet."""
+
+    subject: str
+    number: int
+    place: Path  # the session's folder, or its first file of betas if it has no folder to itself
+    betas: tuple[Path, ...]
+    trials: tuple[Path, ...]
+    mask: tuple[Path, ...] = ()
+    confounds: tuple[Path, ...] = ()
+    bold: tuple[Path, ...] = ()  # only where there are no betas
+    is_dated: bool = False  # Its folder is named by a date, so its number is only its rank among those found.
+    still_arriving: bool = False
+    unplaced: tuple[Path, ...] = ()  # files of voxels that have no known role
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has both data and a table."""
+        return bool((self.betas or self.bold) and self.trials)
+
+    def refuse_unplaced(self) -> None:
+        """Refuses a subject's first session that has no mask, beside a file that may be it."""
+        if self.unplaced and not self.mask:
+            raise InputError(
+                "possible_mask",
+                f"{some(path.name for path in self.unplaced)} may be the mask of {self.subject}. If so, put “mask” in "
+                "its name. If not, move it away, and every voxel is used.",
+            )
+
+    def files(self) -> dict[str, Any]:
+        """Returns the subject, the number and the files, as `Handover` takes them."""
+        names = ("subject", "number", "betas", "bold", "trials", "mask", "confounds")
+        return {name: getattr(self, name) for name in names}
+
+
 def visible_files(folder: Path, pattern: str = "*") -> list[Path]:
     """Lists a folder's files in natural order, without hidden ones and Office's lock files."""
     visible = (path for path in folder.glob(pattern) if not path.name.startswith((".", "~$")))
@@ -51,8 +90,8 @@ def _may_be_betas(path: Path) -> bool:
     return bool(ending(path, READERS)) and not _NOT_BETAS.match(path.name) and not _is_mask(path)
 
 
-def _is_pipelines_own(path: Path) -> bool:
-    """Says whether a file beside time series is one of fMRIPrep's many others, such as a run's brain mask."""
+def _is_other_derivative(path: Path) -> bool:
+    """Says whether a file beside time series is one of fMRIPrep's other outputs, such as a run's brain mask."""
     is_of_a_run = task_of(path) is not None and (bool(_RUNS_MASK.search(path.name)) or not _is_mask(path))
     return is_of_a_run or path.parent.name in _NOT_FUNCTIONAL
 
@@ -60,7 +99,7 @@ def _is_pipelines_own(path: Path) -> bool:
 def _betas(files: Sequence[Path]) -> list[Path]:
     """Picks GLMsingle's best model, else the files with "beta" in their name, else all that could be betas.
 
-    Beside time series, only files that are named as betas are.
+    If there are time series too, only files that are named as betas count.
     """
     candidates = [path for path in files if _may_be_betas(path) and path.parent.name not in _NOT_FUNCTIONAL]
     for model in _GLMSINGLE_BEST_FIRST:
@@ -81,27 +120,26 @@ def _trial_tables(files: Sequence[Path]) -> list[Path]:
 
 
 def betas_in(folder: Path) -> list[Path]:
-    """Lists the files of betas that lie directly in a folder. It is said to hold betas, whatever their names."""
+    """Lists the data files directly in a folder that the user gave as betas, even if they are named as time series."""
     files = visible_files(folder)
     return _betas(files) or [path for path in files if is_time_series(path)]
 
 
 def unplaced_files(files: Sequence[Path], betas: Collection[Path]) -> list[Path]:
-    """Lists the files of voxels that are not the `betas`, nor known to come with them. One may be the mask."""
+    """Lists the files of voxels that are neither the `betas` nor a known by-product of them. One may be the mask."""
     of_voxels = [path for path in files if _may_be_betas(path) and not _NOT_A_MASK.search(path.name)]
     if not betas:
-        return [path for path in of_voxels if not _is_pipelines_own(path)]
+        return [path for path in of_voxels if not _is_other_derivative(path)]
     return [path for path in of_voxels if path not in betas]
 
 
 def sort_files(files: Sequence[Path]) -> FilesByRole:
-    """Tells betas, time series, trial tables, masks and confounds apart by their names."""
     files = sorted(files, key=natural_key)
     betas = _betas(files)
     bold = [path for path in files if is_time_series(path)]
     masks = [path for path in files if _is_mask(path)]
     if bold and not betas:
-        masks = [path for path in masks if not _is_pipelines_own(path)]
+        masks = [path for path in masks if not _is_other_derivative(path)]
     return FilesByRole(
         betas=tuple(betas),
         bold=tuple(bold),

@@ -1,4 +1,4 @@
-"""What every reader of a lab's files shares: limits, and how a failure is worded."""
+"""What every reader of a lab's files shares: size limits, and errors that say why a file cannot be read."""
 
 import errno
 import os
@@ -33,7 +33,7 @@ def refuse_above(limit: int, size: int, path: Path, what: str) -> None:
 
 
 def wrong_kind(path: Path, kind: str) -> InputError:
-    """Words the error for a file that does not begin as `kind` does. The caller raises it."""
+    """Returns the error for a file whose first bytes are not those of `kind`."""
     with path.open("rb") as stream:
         start = stream.read(_FIRST_BYTES)
     if not start.strip(b"\0"):
@@ -44,14 +44,14 @@ def wrong_kind(path: Path, kind: str) -> InputError:
 
 
 def require_start(path: Path, start: bytes, kind: str) -> None:
-    """Refuses a file that does not begin with the bytes that every file of its `kind` does."""
+    """Refuses a file that does not begin with the magic bytes of its `kind`."""
     with path.open("rb") as stream:
         if stream.read(len(start)) != start:
             raise wrong_kind(path, kind)
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:
-    """Explains a failure to read a file, by the error's type. Format libraries fail in many ways on a damaged one."""
+    """Explains a failure to read a file. Libraries fail in many ways on a damaged file, so that is the default."""
     number = error.errno if isinstance(error, OSError) else None
     if isinstance(error, PermissionError):
         return InputError("permission_denied", f"You do not have permission to read {path}.")
@@ -84,16 +84,13 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def natural_key(path: Path | str) -> list[tuple[str, int]]:
-    """Gives a sort key that ignores case and compares digits as numbers, so that run 2 comes before run 10."""
+    """Returns a sort key that ignores case and compares digits as numbers, so that run 2 comes before run 10."""
     pieces = re.findall(r"(\D*)(\d*)", str(path).casefold())
     return [(text, int(digits or -1)) for text, digits in pieces]
 
 
-# -- Opens an HDF5 file for reading, whoever else has it open.
-
-
 def _refuse_if_being_written(path: Path) -> None:
-    """Refuses a file on which a writer holds HDF5's lock. Many network drives have no locks, and so cannot tell."""
+    """Refuses a file on which a writer holds HDF5's lock. On a drive without locks this detects nothing."""
     if sys.platform == "win32":
         return
     import fcntl
@@ -108,8 +105,8 @@ def _refuse_if_being_written(path: Path) -> None:
             ) from None
 
 
-def open_for_reading(path: Path) -> h5py.File:
-    """Opens a file without locking it, which network drives often cannot."""
+def open_hdf5_file(path: Path) -> h5py.File:
+    """Opens an HDF5 file for reading without locking it, since network drives often have no locks."""
     _refuse_if_being_written(path)
     if not h5py.is_hdf5(path):
         raise wrong_kind(path, "an HDF5 file")

@@ -11,9 +11,8 @@ from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import SeriesChoice, SeriesOffer
 from voxelkeep.io.betas.reading import READERS, ending
 from voxelkeep.io.bids import choose, find_bids, is_bids, numbered, of_tasks, offer
-from voxelkeep.io.file_roles import FilesByRole, sort_files, unplaced_files, visible_files
+from voxelkeep.io.file_roles import FilesByRole, FoundSession, sort_files, unplaced_files, visible_files
 from voxelkeep.io.files import natural_key
-from voxelkeep.io.naming import FoundSession
 from voxelkeep.text import some
 
 _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart")

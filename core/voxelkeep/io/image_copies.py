@@ -1,6 +1,6 @@
-"""Recognises a picture that was saved again, converted or resized, and tells it from one that only looks alike.
+"""Recognises an image that was saved again, converted or resized, and tells it from one that only looks similar.
 
-A few mean colours find the candidates, and a perceptual hash helps to put them in order. Their thumbnails then decide.
+Mean colours on a coarse grid select the candidates, a perceptual hash helps to rank them, and the thumbnails decide.
 """
 
 import io
@@ -14,10 +14,10 @@ from PIL import Image
 
 _HASH_BYTES = 8
 _COLOUR_GRID = (4, 4)
-_LOOK_BYTES = _HASH_BYTES + 3 * 4 * 4
+_SIGNATURE_BYTES = _HASH_BYTES + 3 * 4 * 4
 _CHANNELS_AT_ONCE = 6
 _MOST_CANDIDATES = 12
-# Differences are in levels of 255.
+# Differences are on the scale of 0 to 255.
 _MOST_COLOUR_DIFFERENCE = 8
 _COMPRESSION_ERROR = 26  # of a cell's brightness, times its side in pixels
 _RESIZING_ERROR = 90
@@ -25,7 +25,7 @@ _SHARE_OF_CONTRAST = 0.03
 _MOST_LOCAL_COLOUR = 12
 _LOCAL_CELLS = 32  # along a side
 _SMALLEST_CELL = 4  # pixels
-_MOST_RESIDUAL = 0.2  # of the pictures' own contrast
+_MOST_RESIDUAL = 0.2  # of the images' own contrast
 _MOST_CONTRAST_RATIO = 1.05
 _MOST_DECODING_NOISE = 3
 _LEAST_RANGE = 20
@@ -36,16 +36,16 @@ def _opened(thumbnail: bytes) -> Image.Image:
     return Image.open(io.BytesIO(thumbnail)).convert("RGB")
 
 
-@lru_cache(maxsize=2048)  # Sessions show many of the same pictures.
+@lru_cache(maxsize=2048)  # Sessions show many of the same images.
 def look_of(thumbnail: bytes) -> bytes:
-    """Sums a picture up in a few bytes that saving it again hardly changes."""
+    """Computes a perceptual signature: a few bytes that hardly change when the image is saved again."""
     image = _opened(thumbnail)
     perceptual_hash = np.packbits(imagehash.phash(image).hash).tobytes()
     return perceptual_hash + image.resize(_COLOUR_GRID, Image.Resampling.BILINEAR).tobytes()
 
 
-def _levels(image: Image.Image, width: int, height: int) -> NDArray[np.float64]:
-    """Gives a picture's brightness and two colour differences at another size, as height x width x 3."""
+def _ycbcr(image: Image.Image, width: int, height: int) -> NDArray[np.float64]:
+    """Resizes an image, and returns its luma and chroma as height x width x 3."""
     size = (max(1, width), max(1, height))
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR).convert("YCbCr"), np.float64)
 
@@ -55,10 +55,10 @@ def _common_size(first: Image.Image, second: Image.Image) -> tuple[int, int]:
 
 
 def _agree_in_every_part(first: Image.Image, second: Image.Image) -> bool:
-    """Compares two pictures cell by cell. Over a cell, compression's noise averages out, and a real change stays."""
+    """Compares two images cell by cell. Over a cell, compression's noise averages out, and a real change stays."""
     width, height = _common_size(first, second)
     cell = max(_SMALLEST_CELL, max(width, height) // _LOCAL_CELLS)
-    first_cells, second_cells = (_levels(image, width // cell, height // cell) for image in (first, second))
+    first_cells, second_cells = (_ycbcr(image, width // cell, height // cell) for image in (first, second))
     brightness, *colours = abs(first_cells - second_cells).max(axis=(0, 1))
     error = _COMPRESSION_ERROR if first.size == second.size else _RESIZING_ERROR
     tolerance = 1 + error / cell + _SHARE_OF_CONTRAST * first_cells[:, :, 0].std()
@@ -66,9 +66,9 @@ def _agree_in_every_part(first: Image.Image, second: Image.Image) -> bool:
 
 
 def _agree_in_detail(first: Image.Image, second: Image.Image) -> bool:
-    """Compares two pictures' brightness against their own contrast. Fine or faint patterns all average to grey."""
+    """Compares two images' brightness against their own contrast. Fine or faint patterns all average to grey."""
     width, height = _common_size(first, second)
-    details = [_levels(image, width // 2, height // 2)[:, :, 0] for image in (first, second)]
+    details = [_ycbcr(image, width // 2, height // 2)[:, :, 0] for image in (first, second)]
     if min(np.ptp(detail) for detail in details) < _LEAST_RANGE:
         return False
     lower_contrast, higher_contrast = sorted(detail.std() for detail in details)
@@ -81,50 +81,50 @@ def _agree_in_detail(first: Image.Image, second: Image.Image) -> bool:
 
 
 def is_copy(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
-    """Says whether two pictures differ by no more than compression and resizing explain."""
+    """Says whether two images differ by no more than compression and resizing explain."""
     first = _opened(first_thumbnail)
     second = _opened(second_thumbnail)
     return _agree_in_every_part(first, second) and _agree_in_detail(first, second)
 
 
 def is_same_picture(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
-    """Says whether a file still holds its picture: as a copy does, or as another build of a JPEG library reads it."""
+    """Says whether a file still holds the same image, allowing for copies and for differences between JPEG decoders."""
     if is_copy(first_thumbnail, second_thumbnail):
         return True
     first = _opened(first_thumbnail)
     second = _opened(second_thumbnail)
     if first.size != second.size:
         return False
-    differences = _levels(first, *first.size) - _levels(second, *second.size)
+    differences = _ycbcr(first, *first.size) - _ycbcr(second, *second.size)
     return _agree_in_every_part(first, second) and bool(differences.std() < _MOST_DECODING_NOISE)
 
 
 class Originals:
-    """Pictures among which the original of another is looked for. Each goes by a key of the caller's."""
+    """An index of images, in which to look up the original of a copy. The caller gives each image a key."""
 
-    def __init__(self, room: int, read_thumbnail: Callable[[str], bytes]) -> None:
-        """Makes room for that many pictures. `read_thumbnail` gives one's thumbnail from its key."""
+    def __init__(self, capacity: int, read_thumbnail: Callable[[str], bytes]) -> None:
+        """Reserves room for `capacity` images. `read_thumbnail` returns the thumbnail for a key."""
         self._read_thumbnail = read_thumbnail
         self._keys: list[str] = []
-        self._hashes = np.zeros(room, np.uint64)
-        self._colours = np.zeros((room, _LOOK_BYTES - _HASH_BYTES), np.int16)
+        self._hashes = np.zeros(capacity, np.uint64)
+        self._colours = np.zeros((capacity, _SIGNATURE_BYTES - _HASH_BYTES), np.int16)
 
-    def add(self, key: str, look: bytes) -> None:
-        self._hashes[len(self._keys)] = int.from_bytes(look[:_HASH_BYTES])
-        self._colours[len(self._keys)] = np.frombuffer(look[_HASH_BYTES:], np.uint8)
+    def add(self, key: str, signature: bytes) -> None:
+        self._hashes[len(self._keys)] = int.from_bytes(signature[:_HASH_BYTES])
+        self._colours[len(self._keys)] = np.frombuffer(signature[_HASH_BYTES:], np.uint8)
         self._keys.append(key)
 
-    def find(self, look: bytes, thumbnail: bytes) -> str | None:
-        """Gives the key of the picture of which this one is a copy, if there is one."""
-        colours = np.frombuffer(look[_HASH_BYTES:], np.uint8)
+    def find(self, signature: bytes, thumbnail: bytes) -> str | None:
+        """Returns the key of the image of which this one is a copy, if there is one."""
+        colours = np.frombuffer(signature[_HASH_BYTES:], np.uint8)
         near = np.arange(len(self._keys))
-        for channel in range(0, len(colours), _CHANNELS_AT_ONCE):  # Most pictures drop out at the first few.
+        for channel in range(0, len(colours), _CHANNELS_AT_ONCE):  # Most images drop out at the first few.
             part = slice(channel, channel + _CHANNELS_AT_ONCE)
             near = near[abs(self._colours[near, part] - colours[part]).max(axis=1) <= _MOST_COLOUR_DIFFERENCE]
-        own_hash = np.uint64(int.from_bytes(look[:_HASH_BYTES]))
+        own_hash = np.uint64(int.from_bytes(signature[:_HASH_BYTES]))
         distances = np.bitwise_count(self._hashes[near] ^ own_hash) + abs(self._colours[near] - colours).sum(axis=1)
-        for place in near[distances.argsort(kind="stable")][:_MOST_CANDIDATES].tolist():
-            key: str = self._keys[place]
+        for index in near[distances.argsort(kind="stable")][:_MOST_CANDIDATES].tolist():
+            key: str = self._keys[index]
             if is_copy(self._read_thumbnail(key), thumbnail):
                 return key
         return None

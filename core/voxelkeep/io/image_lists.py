@@ -1,4 +1,4 @@
-"""A gallery's class tokens, computed elsewhere."""
+"""Reads files that describe images: lists of names, tables of true classes, and precomputed CLIP embeddings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,11 +15,14 @@ from voxelkeep.io.tables.columns import NSD_IMAGE_COLUMNS, landmarks
 from voxelkeep.io.tables.formats import Row, Sheet, column_key, is_missing, read_sheet, read_text
 from voxelkeep.text import some
 
-# -- A list of image names, one a line.
+_CLASS = ("class", "true_class", "class_name", "category", "label")
+_WORDS_THAT_MAY_BE_CLASSES = ("none", "null")
+_TRIAL = ("trial", "trial_number")
+_ROWS_AT_ONCE = 16_384
 
 
 def read_name_list(path: Path) -> list[str]:
-    """Reads the names, each once, without comments or a header. Under NSD's header, numbers are NSD's ids."""
+    """Reads distinct names, one on each line, without comments or a header. Under NSD's header, numbers are NSD ids."""
     lines = [line.strip().strip("\t,;").strip("\"' ") for line in read_text(path).splitlines()]
     names = [line for line in lines if line and not line.startswith("# ")]
 
@@ -34,17 +37,9 @@ def read_name_list(path: Path) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-# -- A table of true classes, by image or by trial.
-
-
-_CLASS = ("class", "true_class", "class_name", "category", "label")
-_WORDS_THAT_MAY_BE_CLASSES = ("none", "null")
-_TRIAL = ("trial", "trial_number")
-
-
 @dataclass(frozen=True)
 class TrueClasses:
-    """The class of each image, by its label, or of each trial, by its number. One of the two is filled."""
+    """The class of each image by its label, or of each trial by its number. Only one of the two is filled."""
 
     by_label: dict[str, str]
     by_trial: dict[int, str]
@@ -75,7 +70,7 @@ def _class_column(sheet: Sheet, label_column: str, wanted: str | None) -> str:
 
 
 def _label(row: Row, column: str, is_by_image: bool) -> str:
-    """Reads what a row gives the class of: an image's label, or a trial's number as text."""
+    """Reads which image or trial a row is about: an image's label, or a trial's number as text."""
     if is_by_image and column_key(column) not in NSD_IMAGE_COLUMNS:
         return row.text(column)
     first = NSD_IMAGE_COLUMNS.get(column_key(column), 1)
@@ -93,15 +88,13 @@ def _read_classes(sheet: Sheet, label_column: str, class_column: str, is_by_imag
         name = " ".join(row.written(class_column).split())
         if is_missing(name) and name.casefold() not in _WORDS_THAT_MAY_BE_CLASSES:
             continue
-        where = f"{sheet.path.name}, line {row.line}"
         if not row.text(label_column):
-            raise InputError("class_without_trial", f"{where} gives the class {name}, but no {label_column}.")
+            raise InputError("class_without_trial", f"{row.location} gives the class {name}, but no {label_column}.")
         label = _label(row, label_column, is_by_image)
         name = spellings.setdefault(name.casefold(), name)
         if label in classes and classes[label] != name:
-            raise InputError(
-                "conflicting_classes", f"{where}: {label_column} {label} is both {classes[label]} and {name}."
-            )
+            message = f"{row.location}: {label_column} {label} is both {classes[label]} and {name}."
+            raise InputError("conflicting_classes", message)
         classes[label] = name
     return classes
 
@@ -113,9 +106,7 @@ def read_true_classes(path: Path, column: str | None, has_images: bool) -> TrueC
     """
     image_keys = landmarks(())
     sheet = read_sheet(path, {*image_keys, *_TRIAL, *_CLASS})
-    image_column = None
-    if has_images:
-        image_column = sheet.first(*(key for key in sheet.keys if key in image_keys))
+    image_column = sheet.first(*(key for key in sheet.keys if key in image_keys)) if has_images else None
     label_column = image_column or sheet.first(*_TRIAL)
     if label_column is None:
         needed = "image or trial" if has_images else "trial, which counts from 1"
@@ -132,17 +123,8 @@ def read_true_classes(path: Path, column: str | None, has_images: bool) -> TrueC
     return TrueClasses(by_label={}, by_trial={int(label): name for label, name in classes.items()})
 
 
-# -- A gallery's class tokens, computed elsewhere.
-
-
-_ROWS_AT_ONCE = 16_384
-
-
 def open_embeddings(path: Path, size: int) -> NDArray[Any]:
-    """Maps a file of embeddings into memory, as images x size.
-
-    If it holds images x tokens x size, the first token is the class token.
-    """
+    """Memory-maps embeddings as images x size. Of images x tokens x size, it takes the first (class) token."""
     if path.suffix.casefold() != ".npy":
         raise InputError("wrong_file_type", f"{path.name} is not an .npy file. Save the embeddings with numpy.save.")
     with reading(path):
@@ -156,7 +138,7 @@ def open_embeddings(path: Path, size: int) -> NDArray[Any]:
 
 
 def unit_rows(embeddings: NDArray[Any], name: str) -> Iterator[NDArray[np.float32]]:
-    """Scales the rows of images x size to unit length, a block at a time. `name` is their file's, for messages."""
+    """Scales the embeddings to unit length, a block at a time. `name` is their file's name, for messages."""
     for start in range(0, len(embeddings), _ROWS_AT_ONCE):
         rows = embeddings[start : start + _ROWS_AT_ONCE].astype(np.float64)
         lengths = np.linalg.norm(rows, axis=1, keepdims=True)

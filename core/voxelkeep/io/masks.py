@@ -1,4 +1,4 @@
-"""Masks and atlases: which voxels are a subject's."""
+"""Masks and atlases: reading, resampling and drawing them, and the geometry that they give a subject's voxels."""
 
 import io
 import re
@@ -24,44 +24,46 @@ from voxelkeep.io.naming import Hemisphere, hemisphere
 from voxelkeep.io.space import Affine, Grid, Indices, Region, VoxelSpace
 from voxelkeep.text import some
 
-_ROUNDING = 1e-3  # what a header's scale factor may leave of a whole number
+_ROUNDING = 1e-3  # how far a header's scale factor may move a label from a whole number
+_LEAST_SHARE_INSIDE = 0.5  # of a mask's volume, after resampling
+_PANEL = 280  # pixels
+_OUTLINE = (255, 90, 40)
+_AXIS_ENDS = (("L", "R"), ("P", "A"), ("I", "S"))
 
 
 @dataclass(frozen=True)
 class Atlas:
     """A value for each voxel of a grid: a mask, or the labels of regions.
 
-    NSD marks what is not cortex with -1, so a mask is what lies above zero, never what is non-zero.
+    NSD marks voxels outside the cortex with -1, so a mask is the voxels above zero, and not the non-zero ones.
     """
 
     title: str
     grid: Grid
     values: NDArray[np.float32]  # one for each voxel of the grid, in C order
     names: dict[int, str]  # by label
-    sides: "tuple[Atlas, Atlas] | None" = None  # its hemispheres on its own grid, if they name a label differently
-    left_size: int | None = None  # of two surfaces that were joined: how many vertices the left has
+    sides: "tuple[Atlas, Atlas] | None" = None  # each hemisphere on the whole grid, if their label names differ
+    left_size: int | None = None  # the number of left vertices, if two surfaces were joined
 
     @property
     def has_labels(self) -> bool:
-        """Whether it is a mask or an atlas, and not a map of probabilities or one that was interpolated."""
+        """Whether this is a binary mask or an atlas, and not a probability map or an interpolated mask."""
         above_zero = np.unique(self.values[self.values > 0])
         is_whole = (abs(above_zero - above_zero.round()) < _ROUNDING) & (above_zero > 0.5)
         return len(above_zero) == 1 or bool(is_whole.all())
 
     def regions(self) -> list[Region]:
-        """Lists the labels above zero. Values that are not all whole numbers are no labels, and give none."""
+        """Lists the labels above zero, or nothing unless all the values are whole numbers."""
         if self.sides:
             return [replace(region, key=region.name or region.key) for side in self.sides for region in side.regions()]
         labels, counts = np.unique(self.values[self.values > 0], return_counts=True)
         if (labels % 1).any():
             return []
-        regions = []
-        for label, count in zip(labels.astype(int).tolist(), counts.tolist(), strict=True):
-            regions.append(Region(label, self.names.get(label, ""), count, key=str(label)))
-        return regions
+        sizes = zip(labels.astype(int).tolist(), counts.tolist(), strict=True)
+        return [Region(label, self.names.get(label, ""), voxels, key=str(label)) for label, voxels in sizes]
 
     def _labelled(self, text: str) -> NDArray[np.bool_]:
-        """Marks the voxels of a label. A number is that of both hemispheres, and a name of whichever has it."""
+        """Marks the voxels of a label. A number applies to both hemispheres, and a name to whichever has it."""
         wanted = text.strip().casefold()
         chosen = np.zeros(len(self.values), bool)
         for part in self.sides or (self,):
@@ -96,8 +98,8 @@ class Atlas:
             )
         return VoxelSpace(self.grid, np.flatnonzero(chosen))
 
-    def gives(self, space: VoxelSpace) -> bool:
-        """Says whether it is not binary, and some threshold chooses exactly this space."""
+    def can_select(self, space: VoxelSpace) -> bool:
+        """Says whether this is a continuous map from which some threshold selects exactly `space`."""
         if self.has_labels or not self.grid.matches(space.grid):
             return False
         values = np.nan_to_num(self.values)
@@ -109,8 +111,8 @@ def _describe(region: Region) -> str:
     return f"{title} ({region.voxels:,} voxels)"
 
 
-def _find_colour_table(path: Path) -> Path | None:
-    """Looks for a mask's .ctab beside it, and where an NSD tree keeps it."""
+def _colour_table_path(path: Path) -> Path | None:
+    """Looks for a mask's FreeSurfer colour table (.ctab) beside it, and where an NSD tree keeps it."""
     atlas_name = re.sub(r"^[lr]h\.|\.(nii|nii\.gz|mgz|mgh|npy)$", "", path.name)
     folders = [path.parent]
     if len(path.parents) > 4 and path.parents[3].name == "ppdata":  # nsddata/ppdata/<subject>/<space>/roi/<mask>
@@ -126,8 +128,7 @@ def _find_colour_table(path: Path) -> Path | None:
 
 
 def _colour_table_names(path: Path) -> dict[int, str]:
-    """Reads the names of a mask's labels from its .ctab, if it has one."""
-    table = _find_colour_table(path)
+    table = _colour_table_path(path)
     if table is None:
         return {}
     with reading(table):
@@ -162,20 +163,15 @@ def _read_npy(path: Path) -> Atlas:
     return Atlas(path.name, Grid.of(array.shape), values, _colour_table_names(path))
 
 
-def _read_neuroimage(path: Path) -> Atlas:
-    source = open_neuroimage(path, Hints())[0]
-    if source.trials != 1:
-        raise InputError("not_one_volume", f"The mask {path.name} holds {source.trials} volumes; a mask has one.")
-    values = source.read(np.arange(source.grid.size))[0]
-    names = _embedded_names(path) | _colour_table_names(path)
-    return Atlas(path.name, source.grid, values, names)
-
-
 def _read_one(path: Path) -> Atlas:
     with reading(path):
         if path.suffix.casefold() == ".npy":
             return _read_npy(path)
-        return _read_neuroimage(path)
+        source = open_neuroimage(path, Hints())[0]
+        if source.trials != 1:
+            raise InputError("not_one_volume", f"The mask {path.name} holds {source.trials} volumes; a mask has one.")
+        values = source.read(np.arange(source.grid.size))[0]
+        return Atlas(path.name, source.grid, values, _embedded_names(path) | _colour_table_names(path))
 
 
 def _join_hemispheres(left: Atlas, right: Atlas) -> Atlas:
@@ -200,7 +196,7 @@ def _join_hemispheres(left: Atlas, right: Atlas) -> Atlas:
 
 
 def _side_of(path: Path) -> Hemisphere | None:
-    """Reads the hemisphere that a mask's file says it is, or else that its name does."""
+    """Reads a mask's hemisphere from its GIFTI metadata, or else from its file name."""
     if path.suffix.casefold() != ".gii":
         return hemisphere(path)
     with reading(path):
@@ -214,18 +210,10 @@ def read_atlas(paths: Sequence[Path]) -> Atlas:
     by_side = {_side_of(path): path for path in paths}
     if len(paths) != 2 or set(by_side) != {"left", "right"}:
         raise InputError("too_many_files", f"Give one mask, or one for each hemisphere (lh and rh), not {some(paths)}.")
-    left = _read_one(by_side["left"])
-    right = _read_one(by_side["right"])
-    return _join_hemispheres(left, right)
+    return _join_hemispheres(_read_one(by_side["left"]), _read_one(by_side["right"]))
 
 
-# -- Puts a mask onto the betas' grid, and draws it over them so that the operator can check it.
-
-
-_LEAST_SHARE_INSIDE = 0.5
-_PANEL = 280  # pixels
-_OUTLINE = (255, 90, 40)
-_AXIS_ENDS = (("L", "R"), ("P", "A"), ("I", "S"))
+# Resampling, and a drawing by which the operator can check it
 
 
 def _voxel_volume(grid: Grid) -> float:
@@ -242,7 +230,7 @@ def _resampled(atlas: Atlas, grid: Grid) -> Atlas:
 
 
 def on_grid(atlas: Atlas, grid: Grid) -> Atlas:
-    """Gives each voxel of `grid` the value of the atlas's nearest voxel. Both must be in the same space."""
+    """Resamples an atlas to `grid` by nearest neighbour. Both must be in the same space: nothing is registered."""
     if atlas.grid.matches(grid):
         return atlas
     if atlas.grid.affine is None or grid.affine is None or not (grid.is_volume and atlas.grid.is_volume):
@@ -274,11 +262,11 @@ def _panel(
     pixels = (max(1, round(size[0] * scale)), max(1, round(size[1] * scale)))
     brightest = np.quantile(background, 0.99) or 1
     grey = (255 * (background / brightest).clip(0, 1)).astype(np.uint8)
-    picture = np.array(Image.fromarray(np.rot90(grey)).resize(pixels, Image.Resampling.NEAREST).convert("RGB"))
+    rgb = np.array(Image.fromarray(np.rot90(grey)).resize(pixels, Image.Resampling.NEAREST).convert("RGB"))
     inside = np.array(Image.fromarray(np.rot90(mask)).resize(pixels, Image.Resampling.NEAREST))
-    picture[inside & ~scipy.ndimage.binary_erosion(inside, iterations=2)] = _OUTLINE
+    rgb[inside & ~scipy.ndimage.binary_erosion(inside, iterations=2)] = _OUTLINE
 
-    panel = Image.fromarray(picture)
+    panel = Image.fromarray(rgb)
     canvas = ImageDraw.Draw(panel)
     for text, x, anchor in ((ends[0], 4, "lm"), (ends[1], panel.width - 4, "rm")):
         canvas.text(
@@ -288,7 +276,7 @@ def _panel(
 
 
 def mask_picture(source: Source, space: VoxelSpace) -> bytes:
-    """Draws the outline of the voxels over the size of the betas, in three slices through the mask. Gives a PNG."""
+    """Draws the mask's outline over the mean absolute beta, in three slices through the mask. Returns a PNG."""
     grid = space.grid
     if not grid.is_volume or not source.grid.matches(grid):
         raise InputError(
@@ -313,46 +301,44 @@ def mask_picture(source: Source, space: VoxelSpace) -> bytes:
     sheet = Image.new("RGB", (3 * _PANEL + 20, _PANEL))
     for axis in range(3):
         across, upwards = (other for other in range(3) if other != axis)
-        place = int(in_slices.all(axis=(across, upwards)).argmax())
+        position = int(in_slices.all(axis=(across, upwards)).argmax())
         ends = ("", "") if grid.affine is None else _AXIS_ENDS[across]
-        panel = _panel(background.take(place, axis), mask.take(place, axis), (extents[across], extents[upwards]), ends)
+        panel = _panel(
+            background.take(position, axis), mask.take(position, axis), (extents[across], extents[upwards]), ends
+        )
         sheet.paste(panel, (axis * (_PANEL + 10), (_PANEL - panel.height) // 2))
     sheet.save(png := io.BytesIO(), "PNG")
     return png.getvalue()
 
 
-# -- What a subject's files say beyond their grid: the hemispheres, CIFTI's brain models, and the regions of the mask.
+# Geometry
 
 
 class Regions(NamedTuple):
     """Named parts of a subject's voxels."""
 
     names: list[str]
-    of_voxel: Indices  # for each voxel, its region's place in `names`, or -1
+    of_voxel: Indices  # for each voxel, its region's index in `names`, or -1
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """What it takes to write a map in the form of a subject's files. Any of it may be unknown."""
+    """What is needed, beyond the grid, to write a map in the format of a subject's files. Any field may be unknown."""
 
     affine: Affine | None = None  # of the betas, where the mask has none
-    left_size: int | None = None  # of a surface: how many of the grid's first vertices are the left hemisphere's
+    left_size: int | None = None  # of a surface: the number of left vertices, which come first
     brain_models: Any = None  # of a CIFTI grid: nibabel's axis
     regions: Regions | None = None
 
     def to_bytes(self) -> bytes | None:
-        """Stores it as .npz, without pickles. It gives None if nothing is known."""
-        arrays: dict[str, Any] = {}
-        if self.affine is not None:
-            arrays["affine"] = self.affine
-        if self.left_size is not None:
-            arrays["left_size"] = self.left_size
+        """Serialises the geometry as .npz, without pickles. Returns None if nothing is known."""
+        fields = {"affine": self.affine, "left_size": self.left_size}
+        arrays: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
         if self.brain_models is not None:
             header = Cifti2Header.from_axes([self.brain_models])
             arrays["brain_models"] = np.frombuffer(header.to_xml(), np.uint8)
         if self.regions:
-            arrays["names"] = self.regions.names
-            arrays["of_voxel"] = self.regions.of_voxel
+            arrays |= self.regions._asdict()
         if not arrays:
             return None
         buffer = io.BytesIO()
@@ -379,20 +365,20 @@ def _read_axis(xml: bytes) -> Any:
 
 
 def _values_at(atlas: Atlas, space: VoxelSpace) -> np.ndarray:
-    """Gives the atlas's value at each of the space's voxels."""
+    """Returns the atlas's value at each of the space's voxels."""
     if atlas.grid.matches(space.grid):
         return atlas.values[space.indices]
     if atlas.grid.places is not None and space.grid.places is not None:
         by_place = dict(zip(atlas.grid.places.tolist(), atlas.values.tolist(), strict=True))
-        return np.array([by_place.get(place, 0) for place in space.grid.places[space.indices].tolist()])
+        return np.array([by_place.get(position, 0) for position in space.grid.places[space.indices].tolist()])
     if not atlas.grid.is_volume and atlas.grid.size == len(space):
         return atlas.values
     raise InputError("grid_mismatch", f"The atlas {atlas.title} has {atlas.grid}, but the subject has {space}.")
 
 
 def regions_in(atlas: Atlas, space: VoxelSpace) -> Regions:
-    """Finds the atlas's regions that hold any of the space's voxels. A volume is first put onto the space's grid."""
-    if atlas.grid.is_volume and space.grid.is_volume and not atlas.grid.matches(space.grid):
+    """Finds the atlas's regions that hold any of the space's voxels. A volume is first resampled to the space."""
+    if atlas.grid.is_volume and space.grid.is_volume:
         atlas = on_grid(atlas, space.grid)
     names: list[str] = []
     of_voxel = np.full(len(space), -1)
@@ -423,7 +409,7 @@ def _left_size(source: Source, mask: Atlas | None, space: VoxelSpace) -> int | N
 
 
 def _brain_models(grids: dict[Path, Grid], space: VoxelSpace) -> Any:
-    """Reads the axis of the first of some files that is CIFTI, and has the space's grid."""
+    """Reads the brain-model axis of the first file that is CIFTI and has the space's grid."""
     for path, grid in grids.items():
         if grid.places is not None and grid.matches(space.grid):
             with reading(path):
@@ -433,7 +419,7 @@ def _brain_models(grids: dict[Path, Grid], space: VoxelSpace) -> Any:
 
 
 def geometry_of(source: Source, mask_files: Sequence[Path], space: VoxelSpace) -> Geometry:
-    """Gathers what a session's first file of data, and its mask if it has one, say about the space."""
+    """Collects the geometry from a session's first data file, and from its mask if it has one."""
     mask = read_atlas(mask_files) if mask_files else None
     grids = {source.path: source.grid}
     if mask:

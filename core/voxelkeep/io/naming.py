@@ -1,11 +1,10 @@
-"""What files' names say: whose they are, of which session, run and hemisphere, and in which order they come."""
+"""What file names say: the subject, session, task, run and hemisphere, and the order of the files."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.files import natural_key
@@ -14,7 +13,6 @@ from voxelkeep.text import some
 Hemisphere = Literal["left", "right"]
 
 SERIES_ENTITIES = ("task", "acq", "ce", "rec", "dir")
-IN_ORDER = "If the names mislead, have the files paired in the order given."
 
 _SUBJECT = re.compile(r"(?<![a-z0-9])(?:sub-([a-z0-9]+)|(subj\d+)(?![a-z0-9]))", re.IGNORECASE)
 # Longer numbers are dates, and `ses-pre1` counts only the sessions of one kind.
@@ -27,23 +25,31 @@ _RIGHT = r"(?<!desc)(?<!cond)(^|[._-])(rh|right|hemi-r)(?=[._-])|\.r(?=\.)"
 _ENTITY = re.compile(r"(?<![a-z])(sub|ses|task|acq|ce|rec|dir|desc|cond)-([a-z0-9]+)")
 _RUN = re.compile(r"run[-_ ]?(\d{1,6})(?!\d|-\d\d?(?!\d)|_?to[-_]?\d)")  # run1-8 is several
 _TRIAL = re.compile(r"trial[-_ ]?(\d{1,6})")
-# A number after one of these words says which of several kinds a file is, and not when it came.
+# A number after one of these words identifies a kind of file, such as a counterbalanced list, and not its order.
 _KINDS = ("order", "list", "seed", "version", "seq", "sequence", "cond", "condition", "desc")
-_AFTER_NO_KIND = "".join(f"(?<!{kind})(?<!{kind}[-_ ])" for kind in _KINDS)
-_COUNTING_NUMBER = re.compile(rf"(?<!\d){_AFTER_NO_KIND}\d+")
+_NOT_AFTER_KIND = "".join(f"(?<!{kind})(?<!{kind}[-_ ])" for kind in _KINDS)
+_SEQUENCE_NUMBER = re.compile(rf"(?<!\d){_NOT_AFTER_KIND}\d+")
 _ENDINGS = r"\.\w+(\.gz)?$"
 _LARGEST_COUNT = 100_000  # Larger numbers are dates or times.
+_TIME_SERIES = re.compile(r"(^|_)bold\.(nii|nii\.gz|dtseries\.nii|func\.gii|gii)$", re.IGNORECASE)
+_SPACE_MODIFIERS = ("cohort", "res", "den")
 
 
-class Named(NamedTuple):
-    """What some files' names say, each thing once."""
+def pairing_error(code: str, message: str) -> InputError:
+    """Returns an error about files that cannot be paired by their names. The fix is to pair them in the order given."""
+    advice = "If the names mislead, have the files paired in the order given."
+    return InputError(code, f"{message} {advice}", Fix("in_order", True))
+
+
+class NamedIds(NamedTuple):
+    """The distinct subjects and session numbers in some files' paths."""
 
     subjects: list[str]
     numbers: list[int]
 
 
-def _said(path: Path, in_file: re.Pattern[str], in_folder: re.Pattern[str]) -> str | None:
-    """Finds what a file's name says, or else what the nearest folder that says anything does."""
+def _id_in_path(path: Path, in_file: re.Pattern[str], in_folder: re.Pattern[str]) -> str | None:
+    """Finds an id in a file's name, or else in the name of the nearest folder that has one."""
     folders = path.absolute().parents[:_NEAREST_FOLDERS]
     for match in (in_file.search(path.name), *(in_folder.fullmatch(folder.name) for folder in folders)):
         if match:
@@ -51,14 +57,10 @@ def _said(path: Path, in_file: re.Pattern[str], in_folder: re.Pattern[str]) -> s
     return None
 
 
-def read_names(paths: Sequence[Path]) -> Named:
-    """Reads the subjects and the sessions' numbers from files' paths."""
-    subjects = {_said(path, _SUBJECT, _SUBJECT_FOLDER) for path in paths}
-    numbers = {_said(path, _SESSION_IN_FILE, _SESSION_FOLDER) for path in paths}
-    return Named(
-        subjects=sorted(subject for subject in subjects if subject),
-        numbers=sorted({int(number) for number in numbers if number}),
-    )
+def ids_in_names(paths: Sequence[Path]) -> NamedIds:
+    subjects = {_id_in_path(path, _SUBJECT, _SUBJECT_FOLDER) for path in paths}
+    numbers = {_id_in_path(path, _SESSION_IN_FILE, _SESSION_FOLDER) for path in paths}
+    return NamedIds(sorted(filter(None, subjects)), sorted({int(number) for number in numbers if number}))
 
 
 def hemisphere(path: Path) -> Hemisphere | None:
@@ -66,24 +68,21 @@ def hemisphere(path: Path) -> Hemisphere | None:
     name = path.name.casefold()
     if re.search(_LEFT, name):
         return "left"
-    if re.search(_RIGHT, name):
-        return "right"
-    return None
+    return "right" if re.search(_RIGHT, name) else None
 
 
-def _plain(value: str) -> str:
-    """Takes the leading zeros from each number in a value."""
+def _without_leading_zeros(value: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", value)
 
 
 class FileName:
-    """What a file's name says of its place among a session's files."""
+    """The parts of a file's name. `template` is the name with # for each of its `numbers`, and no hemisphere."""
 
     def __init__(self, path: Path, with_folders: bool = False, run_in_folder: bool = False) -> None:
-        """Reads the name. `with_folders` is for files that only their folders tell apart."""
+        """Parses the name. `with_folders` is for files that only their folders tell apart."""
         self.path = path
         name = path.name.casefold()
-        self.entities = {key: _plain(value) for key, value in _ENTITY.findall(name)}
+        self.entities = {key: _without_leading_zeros(value) for key, value in _ENTITY.findall(name)}
         run = _RUN.search(name) or _RUN.search(path.parent.name.casefold() if run_in_folder else "")
         self.run = int(run[1]) if run else None
         trial = _TRIAL.search(name)
@@ -92,8 +91,8 @@ class FileName:
         folders = f"{path.parent.as_posix().casefold()}/" if with_folders else ""
         self.stem = folders + re.sub(_ENDINGS, "", name)
         without_side = folders + re.sub(_ENDINGS, "", re.sub(f"{_LEFT}|{_RIGHT}", "_", name))
-        self.template = _COUNTING_NUMBER.sub("#", without_side)
-        self.numbers = tuple(int(digits) for digits in _COUNTING_NUMBER.findall(without_side))
+        self.template = _SEQUENCE_NUMBER.sub("#", without_side)
+        self.numbers = tuple(int(digits) for digits in _SEQUENCE_NUMBER.findall(without_side))
 
     @property
     def series(self) -> tuple[str | None, ...]:
@@ -102,7 +101,7 @@ class FileName:
 
 
 def file_names(paths: Sequence[Path]) -> list[FileName]:
-    """Reads the names of files of one kind."""
+    """Parses the names of files that have the same role, such as a session's betas."""
     with_folders = len({path.name for path in paths}) < len(set(paths))
     run_in_folder = len({path.parent for path in paths}) > 1
     names = [FileName(path, with_folders, run_in_folder) for path in paths]
@@ -113,8 +112,8 @@ def file_names(paths: Sequence[Path]) -> list[FileName]:
     return names
 
 
-def counting_numbers(names: Sequence[FileName]) -> list[int] | None:
-    """Gives each file's number, if the names differ in one number and nothing else, and that is no date."""
+def sequence_numbers(names: Sequence[FileName]) -> list[int] | None:
+    """Returns each file's number, if the names differ in one number and nothing else, and that is no date."""
     if len({name.template for name in names}) != 1:
         return None
     varying = [column for column in zip(*(name.numbers for name in names), strict=True) if len(set(column)) > 1]
@@ -129,8 +128,8 @@ def _counts_up(names: Sequence[FileName]) -> bool:
     return len(names) > 1 and numbers in (list(range(len(names))), list(range(1, len(names) + 1)))
 
 
-def _strays(names: Sequence[FileName]) -> list[FileName]:
-    """Finds the files that are not numbered as most are, unless they make a whole series of their own."""
+def _unnumbered(names: Sequence[FileName]) -> list[FileName]:
+    """Finds the files that are not numbered like the majority, unless they form a complete series of their own."""
     without_run = [name for name in names if name.run is None]
     if len(without_run) < len(names):
         return without_run
@@ -144,20 +143,19 @@ def _strays(names: Sequence[FileName]) -> list[FileName]:
     return [name for name in names if name.template != usual[0].template]
 
 
-def refuse_strays(names: Sequence[FileName]) -> None:
-    """Refuses files of which nothing says where they belong, among others that are numbered."""
-    strays = dict.fromkeys(name.path for name in _strays(names))
-    if strays:
-        example = next(name.path for name in names if name.path not in strays)
-        raise InputError(
+def refuse_unnumbered(names: Sequence[FileName]) -> None:
+    """Refuses files whose position is unknown, because they lack the number that the other files have."""
+    unnumbered = dict.fromkeys(name.path for name in _unnumbered(names))
+    if unnumbered:
+        example = next(name.path for name in names if name.path not in unnumbered)
+        raise pairing_error(
             "unnumbered_file",
-            f"{some(path.name for path in strays)} is not numbered like {example.name}, so its place is unknown. "
-            f"Rename it, or leave it out. {IN_ORDER}",
-            Fix("in_order", True),
+            f"{some(path.name for path in unnumbered)} is not numbered like {example.name}, so its place is unknown. "
+            f"Rename it, or leave it out.",
         )
 
 
-def refuse_two_of_a_run(names: Sequence[FileName]) -> None:
+def refuse_duplicate_runs(names: Sequence[FileName]) -> None:
     """Refuses tables that name the same run, unless they are its numbered parts."""
     by_run = defaultdict(list)
     for name in names:
@@ -166,9 +164,7 @@ def refuse_two_of_a_run(names: Sequence[FileName]) -> None:
     for alike in by_run.values():
         if len({name.template for name in alike}) > 1:
             files = some(name.path.name for name in alike)
-            raise InputError(
-                "duplicate_run", f"{files} are tables of the same run. Leave one out. {IN_ORDER}", Fix("in_order", True)
-            )
+            raise pairing_error("duplicate_run", f"{files} are tables of the same run. Leave one out.")
 
 
 def _is_in_shell_order(paths: list[Path]) -> bool:
@@ -177,12 +173,12 @@ def _is_in_shell_order(paths: list[Path]) -> bool:
     return paths in (sorted(paths, key=str), by_letters)
 
 
-def by_number(names: Sequence[FileName]) -> list[FileName]:
-    """Sorts files by their trial's number, or by the one number in which they differ. Else the order given stands."""
+def sorted_by_number(names: Sequence[FileName]) -> list[FileName]:
+    """Sorts files by trial number, or by the one number in which they differ. Otherwise the given order is kept."""
     trials = [(hemisphere(name.path), name.trial) for name in names if name.trial is not None]
     if len(set(trials)) == len(names):
         return sorted(names, key=lambda name: name.trial or 0)
-    if counting_numbers(names):
+    if sequence_numbers(names):
         return sorted(names, key=lambda name: name.numbers)
     kinds = {re.sub(r"\d+", "", name.template) for name in names}
     if len(kinds) <= 2 and _is_in_shell_order([name.path for name in names]):  # A shell puts 10 before 2.
@@ -194,56 +190,48 @@ def _by_run(names: Sequence[FileName]) -> list[FileName]:
     """Sorts by session and run. Where each task counts its own runs, the tasks stay in the order given."""
     runs_repeat = len({(name.series, name.run) for name in names}) > len({name.run for name in names})
     all_series = list(dict.fromkeys(name.series for name in names))
-    by_place = defaultdict(list)
+    by_run = defaultdict(list)
     for name in names:
         session = tuple(natural_key(name.entities.get("ses", "")))
-        by_place[session, all_series.index(name.series) if runs_repeat else 0, name.run or 0].append(name)
-    return [name for place in sorted(by_place) for name in by_number(by_place[place])]
+        by_run[session, all_series.index(name.series) if runs_repeat else 0, name.run or 0].append(name)
+    return [name for run in sorted(by_run) for name in sorted_by_number(by_run[run])]
 
 
-def in_named_order(paths: Sequence[Path]) -> list[Path]:
-    """Sorts files by their runs, or by the numbers in their names. Without those, the order given stands."""
+def sorted_by_name(paths: Sequence[Path]) -> list[Path]:
+    """Sorts files by their runs, or by the numbers in their names. Without those, the given order is kept."""
     if len(set(paths)) < len(paths):
         return list(paths)
     names = file_names(paths)
-    ordered = _by_run(names) if all(name.run is not None for name in names) else by_number(names)
+    ordered = _by_run(names) if all(name.run is not None for name in names) else sorted_by_number(names)
     return [name.path for name in ordered]
 
 
-# -- Whose a file or folder is, going by `sub-ID` in its path. Ids are in lower case: no two differ only in case.
+# Whose a path is. Ids are returned in lower case, since no two subjects' ids differ only in case.
 
 
 def owner_of(name: str) -> str | None:
-    """Gives the subject of a file or folder that is called `sub-ID` or `sub-ID_ses-N`."""
+    """Returns the subject of a file or folder that is called `sub-ID` or `sub-ID_ses-N`."""
     match = re.fullmatch(r"sub-(.+?)(_ses-.*)?", name, re.IGNORECASE)
     return match[1].strip().casefold() if match else None
 
 
 def subjects_in(path: str) -> set[str]:
-    """Gives the subjects that a picture's path names: in a folder, or at the start of a file like `sub-ID_cat.png`."""
+    """Returns the subjects that an image's path names: in a folder, or at the start of a file like `sub-ID_cat.png`."""
     *folders, file = path.split("/")
     names = (*folders, re.split(r"[_.]", file)[0])
-    owners = [owner_of(name) for name in names]
-    return {owner for owner in owners if owner}
+    return set(filter(None, map(owner_of, names)))
 
 
 def may_name(path: str, subject: str) -> bool:
-    """Says whether a path has `sub-ID` anywhere, as in `sub-ID (copy)`.
-
-    That is enough for a remark, but not to delete.
-    """
+    """Says whether a path has `sub-ID` anywhere, as in `sub-ID (copy)`. That justifies a remark, but not deleting."""
     return re.search(rf"sub-{re.escape(subject)}(?![^\W_])", path, re.IGNORECASE) is not None
 
 
-# -- What BIDS and fMRIPrep say of a time series in its file's name.
-
-
-_TIME_SERIES = re.compile(r"(^|_)bold\.(nii|nii\.gz|dtseries\.nii|func\.gii|gii)$", re.IGNORECASE)
-_SPACE_MODIFIERS = ("cohort", "res", "den")
+# BIDS and fMRIPrep
 
 
 def entities(path: Path) -> dict[str, str]:
-    """Reads the pairs such as `task-pictures` from a file's name."""
+    """Reads the BIDS entities, such as `task-images`, from a file's name."""
     return dict(re.findall(r"(?:^|_)([a-z]+)-([A-Za-z0-9+]+)", path.name))
 
 
@@ -259,7 +247,6 @@ def is_preprocessed(path: Path) -> bool:
 
 
 def task_of(path: Path) -> str | None:
-    """Reads a file's task."""
     return entities(path).get("task")
 
 
@@ -274,42 +261,3 @@ def brain_mask_of(path: Path) -> Path | None:
     """Finds the brain mask that fMRIPrep wrote beside a time series."""
     mask = path.with_name(path.name.replace("_desc-preproc_bold.", "_desc-brain_mask."))
     return mask if mask != path and mask.is_file() else None
-
-
-# -- A session that was found in a folder.
-
-
-@dataclass(frozen=True)
-class FoundSession:
-    """A session's files, of which none has been opened yet."""
-
-    subject: str
-    number: int
-    place: Path  # the session's folder, or its first file of betas if it has no folder to itself
-    betas: tuple[Path, ...]
-    trials: tuple[Path, ...]
-    mask: tuple[Path, ...] = ()
-    confounds: tuple[Path, ...] = ()
-    bold: tuple[Path, ...] = ()  # only where there are no betas
-    is_dated: bool = False  # Its number is then only its place among those that were found.
-    still_arriving: bool = False
-    unplaced: tuple[Path, ...] = ()  # files of voxels that are of no known use
-
-    @property
-    def is_complete(self) -> bool:
-        """Whether it has both data and a table."""
-        return bool((self.betas or self.bold) and self.trials)
-
-    def refuse_unplaced(self) -> None:
-        """Refuses a subject's first session that has no mask, beside a file that may be it."""
-        if self.unplaced and not self.mask:
-            raise InputError(
-                "possible_mask",
-                f"{some(path.name for path in self.unplaced)} may be the mask of {self.subject}. If so, put “mask” in "
-                "its name. If not, move it away, and every voxel is used.",
-            )
-
-    def files(self) -> dict[str, Any]:
-        """Gives the subject, the number and the files, as `Handover` takes them."""
-        names = ("subject", "number", "betas", "bold", "trials", "mask", "confounds")
-        return {name: getattr(self, name) for name in names}

@@ -1,46 +1,45 @@
-"""Reads a handed-over session whole, or refuses it. Nothing is written here."""
+"""Reads all the files of one session and checks them against each other. Nothing is written here."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
-from typing import NamedTuple
 
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns, Handover, Layout
-from voxelkeep.io.betas.reading import Betas, grid_of, open_betas, open_time_series
+from voxelkeep.io.betas.reading import ANY_COUNT, Betas, grid_of, open_betas, open_time_series
 from voxelkeep.io.betas.source import Matrix
 from voxelkeep.io.file_roles import betas_in
-from voxelkeep.io.files import MOST_TRIALS, reading
-from voxelkeep.io.masks import Atlas, geometry_of, on_grid, read_atlas
-from voxelkeep.io.naming import Named, is_time_series, read_names
+from voxelkeep.io.files import reading
+from voxelkeep.io.masks import geometry_of, on_grid, read_atlas
+from voxelkeep.io.naming import NamedIds, ids_in_names, is_time_series
 from voxelkeep.io.pairing import Pairing, files_by_run, pair_betas, pair_one_of_all_sessions, refuse_other_files
 from voxelkeep.io.provenance import Fitting
 from voxelkeep.io.series import Series, fit_runs, open_series, read_runs, refuse_doubled_trials, sidecars_of
 from voxelkeep.io.space import Indices, VoxelSpace
-from voxelkeep.io.stimuli import NsdFile, Picture, Stimuli, find_pictures, label_of_id, refuse_missing
+from voxelkeep.io.stimuli import NsdFile, Picture, Stimuli, find_images, label_of_id, refuse_missing
 from voxelkeep.io.tables.confounds import MotionByRun, read_confounds
-from voxelkeep.io.tables.rows import Form, Trial
-from voxelkeep.io.tables.trials import TrialTable, read_trial_table, without_dead_runs
+from voxelkeep.io.tables.rows import Trial
+from voxelkeep.io.tables.trials import RowSet, TrialTable, clear_unrecorded_responses, read_trial_table
 from voxelkeep.progress import SILENT, Progress
 
 
 @dataclass(frozen=True)
 class OpenedSession:
-    """Files that fit together, before the slow part of reading them."""
+    """A session whose files fit together. The slow part, reading the betas and images, is still to come."""
 
     table: TrialTable
     betas: Betas  # or the files of the time series
     series: Series | None
-    rows: list[int]  # for each trial, the place of its beta
+    rows: list[int]  # for each trial, the index of its beta
     trials: list[Trial]
-    images: list[str | None]  # for each trial, the name of its picture
     motion: MotionByRun
     notes: list[str]
-    fixes_by_note: dict[str, tuple[Fix, ...]]
+    images: list[str | None] = field(default_factory=list)  # for each trial, the name of its image
+    fixes_by_note: dict[str, tuple[Fix, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,94 +48,73 @@ class CheckedSession:
 
     betas: Matrix  # trials x voxels
     space: VoxelSpace
-    places: Indices | None  # of the space's grid, if a CIFTI file says them
+    places: Indices | None  # the CIFTI ids of the space's grid, if the files have them
     trials: list[Trial]
     pictures: list[Picture | None]  # one for each trial
     motion: MotionByRun
     scan_date: date | None
     stated_session: int | None  # the session that the table says it is, if it says so
-    named: Named  # the subjects and sessions in the files' names
+    named: NamedIds  # the subjects and sessions in the files' names
     notes: list[str]
     fixes_by_note: dict[str, tuple[Fix, ...]]
     sources: list[tuple[str, str]]  # each file's name and SHA-256
     fitting: Fitting | None
-    geometry: bytes | None  # a `Geometry`, if the files say any of it
-
-
-class _Data(NamedTuple):
-    """A session's betas or time series, paired with its trials."""
-
-    files: Betas
-    series: Series | None
-    rows: list[int]
-    trials: list[Trial]
-    motion: MotionByRun
-    notes: list[str]
+    geometry: bytes | None  # a serialised `Geometry`, if any of it is known
 
 
 def beta_files(given: Sequence[Path]) -> list[Path]:
     """Lists the files of betas. A folder stands for the betas in it."""
-    paths = []
-    for path in given:
-        if path.is_dir():
-            paths += betas_in(path)
-        else:
-            paths.append(path)
+    paths = [file for path in given for file in (betas_in(path) if path.is_dir() else [path])]
     if not paths:
         raise InputError("no_betas", f"There are no betas in {given[0]}.")
     return paths
 
 
-def data_files(handover: Handover) -> list[Path]:
+def _data_files(handover: Handover) -> list[Path]:
     """Lists the files of time series, or else of betas."""
     return list(handover.bold) or beta_files(handover.betas)
 
 
-def _is_on_another_grid(atlas: Atlas, known: VoxelSpace | None) -> bool:
-    if known is None or atlas.grid.affine is None or known.grid.affine is None:
-        return False
-    return not atlas.grid.matches(known.grid)
-
-
 def choose_voxels(handover: Handover, known: VoxelSpace | None) -> tuple[VoxelSpace | None, str]:
-    """Gives the mask's voxels or else the subject's, and what messages call the one that they came from.
+    """Returns the mask's voxels, or else the subject's `known` voxels, with a name for them in messages.
 
-    A subject's mask may come again with each session. What was said about it the first time need not be.
+    The same mask may come again with each session, and its threshold and resampling need not be asked for again.
     """
     if not handover.mask:
         return known, f"subject {handover.subject}"
     atlas = read_atlas(handover.mask)
     name = f"the mask {atlas.title}"
-    if handover.resample_mask or _is_on_another_grid(atlas, known):
-        atlas = on_grid(atlas, known.grid if known else grid_of(data_files(handover), handover.array))
-    if known and handover.threshold is None and atlas.gives(known):
+    has_affines = known is not None and known.grid.affine is not None and atlas.grid.affine is not None
+    if handover.resample_mask or has_affines:  # An atlas that is on the grid already stays as it is.
+        atlas = on_grid(atlas, known.grid if known else grid_of(_data_files(handover), handover.array))
+    if known and handover.threshold is None and atlas.can_select(known):
         return known, name
     space = atlas.select(handover.labels, handover.threshold)
     _refuse_other_voxels(space, known, handover, f"The mask {atlas.title}")
     return space, name
 
 
-def _refuse_other_voxels(space: VoxelSpace, known: VoxelSpace | None, handover: Handover, chooser: str) -> None:
+def _refuse_other_voxels(space: VoxelSpace, known: VoxelSpace | None, handover: Handover, selected_by: str) -> None:
     if not known or space.same_as(known):
         return
     known_text = str(known)
-    if known_text == str(space):  # As many voxels of the same grid.
+    if known_text == str(space):  # Both have the same number of voxels, on the same grid.
         known_text = f"other ones: {known_text}"
     raise InputError(
         "voxels_fixed",
-        f"{chooser} selects {space}, but subject {handover.subject} has {known_text}. "
+        f"{selected_by} selects {space}, but subject {handover.subject} has {known_text}. "
         "A subject's voxels are fixed by their first session, until their mask is changed.",
         Fix("set_mask"),
     )
 
 
 def _with_runs(trials: list[Trial], betas: Betas, pairing: Pairing) -> list[Trial]:
-    """Gives every trial a run. Files of betas may be runs; where the table has runs too, the two must agree."""
-    if not pairing.has_a_file_a_run:
+    """Assigns a run to every trial. If there is a file of betas for each run, it must agree with the table's runs."""
+    if not pairing.is_file_per_run:
         has_runs = any(trial.run is not None for trial in trials)
         return [replace(trial, run=(trial.run or 0) if has_runs else 1) for trial in trials]
 
-    file_of_beta = [place for place, source in enumerate(betas.sources) for _ in range(source.trials)]
+    file_of_beta = [index for index, source in enumerate(betas.sources) for _ in range(source.trials)]
     files = [file_of_beta[row] for row in pairing.rows]
     rows_by_run = Counter(trial.run for trial in trials)
     if set(rows_by_run) == {None}:
@@ -155,53 +133,56 @@ def _with_runs(trials: list[Trial], betas: Betas, pairing: Pairing) -> list[Tria
 
 
 def _with_ids_as_labels(table: TrialTable, stimuli: Stimuli) -> TrialTable:
-    """Turns ids into labels, if the table was said to give places among the pictures."""
+    """Turns the table's ids into image labels, if the operator said that they are indices into the images."""
     if table.ids_from is None:
         return table
-    ids = {trial.label for form in table.forms for trial in form.trials if trial.label}
+    ids = {trial.label for row_set in table.row_sets for trial in row_set.trials if trial.label}
     labels = {"": ""} | {own: label_of_id(own, table.ids_from, stimuli) for own in ids}
-    forms = []
-    for form in table.forms:
-        forms.append(replace(form, trials=[replace(trial, label=labels[trial.label]) for trial in form.trials]))
-    return replace(table, forms=forms)
+    row_sets = []
+    for row_set in table.row_sets:
+        trials = [replace(trial, label=labels[trial.label]) for trial in row_set.trials]
+        row_sets.append(replace(row_set, trials=trials))
+    return replace(table, row_sets=row_sets)
 
 
-def _with_form_of_found_pictures(table: TrialTable, names: dict[str, str | None]) -> TrialTable:
-    """Adds the form in which the rows without a picture have no betas, unless another form has its length."""
-    usual = table.forms[0]
+def _with_row_set_of_found_images(table: TrialTable, names: dict[str, str | None]) -> TrialTable:
+    """Adds a row set without the rows whose image is missing, unless another row set has the same length."""
+    usual = table.row_sets[0]
     found = [trial for trial in usual.trials if names[trial.label]]
-    if not found or any(form.betas == len(found) for form in table.forms):
+    if not found or any(row_set.betas == len(found) for row_set in table.row_sets):
         return table
     note = f"{usual.note} {usual.betas - len(found):,} rows without an image file have no betas, and were dropped."
-    return replace(table, forms=[*table.forms, Form(found, note.strip())])
+    return replace(table, row_sets=[*table.row_sets, RowSet(found, note.strip())])
 
 
-def _ids_note(table: TrialTable, names: dict[str, str | None], stimuli: Stimuli) -> str:
+def _with_notes(opened: OpenedSession, handover: Handover, stimuli: Stimuli) -> OpenedSession:
+    """Adds notes on what was assumed or skipped, with the option that changes each assumption."""
+    table = opened.table
+    labels = [trial.label for trial in opened.trials if trial.label]
+    notes = list(table.notes)
+    fixes: dict[str, tuple[Fix, ...]] = {}
     if table.ids_from is not None:
-        return f"The table's ids were read as places among the pictures, counted from {table.ids_from}."
-    if isinstance(stimuli, NsdFile) and all(label.isdecimal() for label in names):
-        return "The table's ids were read as counting from 1. If they count from 0, say so."
-    return ""
+        notes.append(f"The table's ids were read as places among the pictures, counted from {table.ids_from}.")
+    elif isinstance(stimuli, NsdFile) and all(label.isdecimal() for label in labels):
+        notes.append("The table's ids were read as counting from 1. If they count from 0, say so.")
+        fixes[notes[-1]] = (Fix("ids_from", 0),)
+    notes += filter(None, opened.notes)
+    if handover.mask and handover.resample_mask:
+        notes.append("The mask was put onto the data's grid, by its nearest voxels.")
+    if table.date_text and not table.scan_date and not handover.scan_date:
+        problem = f"The table's date '{table.date_text}' can be read in several ways, and was not used."
+        notes.append(f"{problem} Give it as YYYY-MM-DD.")
+        fixes[notes[-1]] = (Fix("scan_date"),)
+    if skipped := len(labels) - sum(image is not None for image in opened.images):
+        notes.append(f"{skipped:,} of {len(opened.trials):,} trials have no image file, and are not learned or scored.")
+    return replace(opened, notes=notes, fixes_by_note=fixes)
 
 
-def _date_note(table: TrialTable, handover: Handover) -> str:
-    if not table.date_text or table.scan_date or handover.scan_date:
-        return ""
-    return f"The table's date '{table.date_text}' can be read in several ways, and was not used. Give it as YYYY-MM-DD."
-
-
-def _skipped_note(trials: Sequence[Trial], images: Sequence[str | None]) -> str:
-    skipped = [trial for trial, image in zip(trials, images, strict=True) if trial.label and image is None]
-    if not skipped:
-        return ""
-    return f"{len(skipped):,} of {len(trials):,} trials have no image file, and are not learned or scored."
-
-
-def _pair(table: TrialTable, betas: Betas, in_order: bool) -> tuple[Form, Pairing]:
-    """Chooses the form of the table that has as many rows as there are betas, and pairs the two."""
+def _pair(table: TrialTable, betas: Betas, in_order: bool) -> tuple[RowSet, Pairing]:
+    """Chooses the table's row set that has as many rows as there are betas, and pairs the two."""
     sources = betas.sources
-    if not in_order and all(form.betas != betas.trials for form in table.forms):
-        refuse_other_files(sources, table.forms[0].trials)  # That is a better reason than their lengths.
+    if not in_order and all(row_set.betas != betas.trials for row_set in table.row_sets):
+        refuse_other_files(sources, table.row_sets[0].trials)  # Mismatched names explain more than counts do.
         if is_time_series(sources[0].path):
             raise InputError(
                 "series_as_betas",
@@ -209,17 +190,17 @@ def _pair(table: TrialTable, betas: Betas, in_order: bool) -> tuple[Form, Pairin
                 Fix("bold"),
             )
     betas_name = sources[0].path.name if len(sources) == 1 else f"The set of {len(sources):,} files"
-    form = table.form_for(betas.trials, betas_name)
-    if form.of_all:
-        return form, pair_one_of_all_sessions(sources, form.trials, form.of_all.session_rows)
-    return form, pair_betas(sources, form.trials, in_order)
+    row_set = table.row_set_for(betas.trials, betas_name)
+    if row_set.all_sessions:
+        return row_set, pair_one_of_all_sessions(sources, row_set.trials, row_set.all_sessions.session_rows)
+    return row_set, pair_betas(sources, row_set.trials, in_order)
 
 
-def _open_betas(handover: Handover, table: TrialTable, known: VoxelSpace | None, progress: Progress) -> _Data:
+def _open_betas(handover: Handover, table: TrialTable, known: VoxelSpace | None, progress: Progress) -> OpenedSession:
     space, space_name = choose_voxels(handover, known)
     betas = open_betas(
         beta_files(handover.betas),
-        trial_counts={form.betas for form in table.forms},
+        trial_counts={row_set.betas for row_set in table.row_sets},
         space=space,
         space_name=space_name,
         progress=progress,
@@ -230,14 +211,15 @@ def _open_betas(handover: Handover, table: TrialTable, known: VoxelSpace | None,
     )
     _refuse_other_voxels(betas.space, known, handover, "The choice of regions")
 
-    form, pairing = _pair(table, betas, handover.in_order)
-    trials = _with_runs(form.trials, betas, pairing)
+    row_set, pairing = _pair(table, betas, handover.in_order)
+    trials = _with_runs(row_set.trials, betas, pairing)
     confounds = files_by_run(handover.confounds, trials, handover.in_order, "confounds")
     motion = {run: read_confounds(path).motion for run, path in confounds.items()}
-    return _Data(betas, None, pairing.rows, trials, motion, [form.note, *betas.describe(), *pairing.notes])
+    notes = [row_set.note, *betas.describe(), *pairing.notes]
+    return OpenedSession(table, betas, None, pairing.rows, trials, motion, notes)
 
 
-def _open_series(handover: Handover, table: TrialTable, known: VoxelSpace | None, progress: Progress) -> _Data:
+def _open_series(handover: Handover, table: TrialTable, known: VoxelSpace | None, progress: Progress) -> OpenedSession:
     if handover.labels and not handover.mask:
         raise InputError("mask_needed", "Regions are chosen from a mask, and none was given.")
     space, space_name = choose_voxels(handover, known)
@@ -251,7 +233,7 @@ def _open_series(handover: Handover, table: TrialTable, known: VoxelSpace | None
         refuse_doubled_trials(trials)
     series = open_series(handover, files, rows)
     motion = {run.number: run.confounds.motion for run in series.runs if run.confounds}
-    return _Data(files, series, list(range(len(trials))), trials, motion, series.notes)
+    return OpenedSession(table, files, series, list(range(len(trials))), trials, motion, series.notes)
 
 
 def open_session(
@@ -263,62 +245,32 @@ def open_session(
 ) -> OpenedSession:
     """Checks that a session's table, mask, betas and images fit together.
 
-    `known` is the subject's voxels, if a session has fixed them. `remembered` is the study's mappings of columns.
+    `known` are the subject's voxels, if an earlier session has fixed them. `remembered` are earlier column mappings.
     """
     table = read_trial_table(handover.trials, handover.number, handover.columns, remembered, handover.in_order)
     table = _with_ids_as_labels(table, stimuli)
-    names = find_pictures((trial.label for trial in table.forms[0].trials), stimuli, table.ids_from is not None)
+    names = find_images((trial.label for trial in table.row_sets[0].trials), stimuli, table.ids_from is not None)
     if handover.skip_missing_images:
-        table = _with_form_of_found_pictures(table, names)
+        table = _with_row_set_of_found_images(table, names)
     open_data = _open_series if handover.bold else _open_betas
-    data = open_data(handover, table, known, progress)
+    opened = open_data(handover, table, known, progress)
 
-    trials = without_dead_runs(data.trials)
+    trials = clear_unrecorded_responses(opened.trials)
     names = {trial.label: names[trial.label] for trial in trials if trial.label}
     refuse_missing(names, stimuli, may_skip=handover.skip_missing_images)
-    images = [names.get(trial.label) for trial in trials]
-
-    ids_note = _ids_note(table, names, stimuli)
-    date_note = _date_note(table, handover)
-    fixes_by_note: dict[str, tuple[Fix, ...]] = {}
-    if ids_note and table.ids_from is None:
-        fixes_by_note[ids_note] = (Fix("ids_from", 0),)
-    if date_note:
-        fixes_by_note[date_note] = (Fix("scan_date"),)
-
-    notes = [*table.notes, ids_note, *data.notes]
-    if handover.mask and handover.resample_mask:
-        notes.append("The mask was put onto the data's grid, by its nearest voxels.")
-    notes += [date_note, _skipped_note(trials, images)]
-    return OpenedSession(
-        table=table,
-        betas=data.files,
-        series=data.series,
-        rows=data.rows,
-        trials=trials,
-        images=images,
-        motion=data.motion,
-        notes=[note for note in notes if note],
-        fixes_by_note=fixes_by_note,
-    )
+    opened = replace(opened, trials=trials, images=[names.get(trial.label) for trial in trials])
+    return _with_notes(opened, handover, stimuli)
 
 
 def _source_hashes(handover: Handover) -> list[tuple[str, str]]:
-    """Gives the name and SHA-256 of each file that was handed over."""
+    """Returns the name and SHA-256 of each of the session's source files."""
     sidecars = [sidecar for path in handover.bold for sidecar in sidecars_of(path)]
-    paths = [*data_files(handover), *sidecars, *handover.trials, *handover.mask, *handover.confounds]
+    paths = [*_data_files(handover), *sidecars, *handover.trials, *handover.mask, *handover.confounds]
     hashes = []
     for path in dict.fromkeys(paths):
         with reading(path), path.open("rb") as stream:
             hashes.append((path.name, hashlib.file_digest(stream, "sha256").hexdigest()))
     return hashes
-
-
-def _betas_of(opened: OpenedSession, progress: Progress) -> tuple[Matrix, Fitting | None]:
-    """Reads the betas, or fits them to the time series."""
-    if opened.series is None:
-        return opened.betas.read(opened.rows), None
-    return fit_runs(opened.series, read_runs(opened.series), progress)
 
 
 def read_session(
@@ -328,7 +280,7 @@ def read_session(
     remembered: Sequence[Columns] = (),
     progress: Progress = SILENT,
 ) -> CheckedSession:
-    """Opens a session as `open_session` does, then reads or fits its betas, reads its pictures and hashes its files."""
+    """Opens a session as `open_session` does, then reads or fits its betas, reads its images and hashes its files."""
     weights = (1, 5, 8, 6) if handover.bold else (1, 13, 0, 6)
     reading_table, reading_data, fitting_betas, reading_images = progress.split(*weights)
     reading_table("Reading the trial table")
@@ -337,19 +289,22 @@ def read_session(
 
     with ThreadPoolExecutor(1) as background:
         hashes = background.submit(_source_hashes, handover)
-        betas, fitting = _betas_of(opened, fitting_betas)
-        pictures = stimuli.pictures(image_names, reading_images)
+        if opened.series is None:
+            betas, fitting = opened.betas.read(opened.rows), None
+        else:
+            betas, fitting = fit_runs(opened.series, read_runs(opened.series), fitting_betas)
+        loaded = stimuli.pictures(image_names, reading_images)
 
     return CheckedSession(
         betas=betas,
         space=opened.betas.space,
         places=opened.betas.places,
         trials=opened.trials,
-        pictures=[pictures[name] if name else None for name in opened.images],
+        pictures=[loaded[name] if name else None for name in opened.images],
         motion=opened.motion,
         scan_date=handover.scan_date or opened.table.scan_date,
         stated_session=opened.table.stated_session,
-        named=read_names([*data_files(handover), *handover.trials, *handover.confounds]),
+        named=ids_in_names([*_data_files(handover), *handover.trials, *handover.confounds]),
         notes=opened.notes,
         fixes_by_note=opened.fixes_by_note,
         sources=hashes.result(),
@@ -358,21 +313,8 @@ def read_session(
     )
 
 
-# -- Betas that come without a table, such as imagery or a blind test.
-
-
 def read_unlabelled(
     paths: Sequence[Path], space: VoxelSpace, subject: str, array: str | None, layout: Layout | None, progress: Progress
 ) -> Matrix:
-    """Reads the betas at a subject's voxels, as trials x voxels."""
-    any_count = range(MOST_TRIALS + 1)
-    betas = open_betas(
-        beta_files(paths),
-        trial_counts=any_count,
-        space=space,
-        space_name=f"subject {subject}",
-        progress=progress,
-        array=array,
-        layout=layout,
-    )
-    return betas.read()
+    """Reads betas that have no table, such as imagery or a blind test, at a subject's voxels."""
+    return open_betas(beta_files(paths), ANY_COUNT, space, f"subject {subject}", progress, array, layout).read()

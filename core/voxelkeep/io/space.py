@@ -1,4 +1,4 @@
-"""A subject's fixed list of voxels. Its order is C order over X, Y, Z, whatever file it came from."""
+"""Grids, and a subject's fixed set of voxels. Voxels are always in C order over X, Y, Z, whatever the file's order."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _DIRECTIONS = ("LR", "PA", "IS")  # the negative and the positive end of each of
 
 
 def _describe_affine(affine: Affine) -> str:
-    """Gives the voxel size, the origin, the orientation and any tilt, precisely enough to tell two grids apart."""
+    """Returns the voxel size, the origin, the orientation and any tilt, precisely enough to tell two grids apart."""
     orientation = ""
     tilts = []
     for axis in affine[:3, :3].T:
@@ -36,15 +36,13 @@ class Grid:
 
     shape: tuple[int, ...]
     affine: Affine | None = None
-    places: Indices | None = None  # of a CIFTI file: a number for each entry, which says which vertex or voxel it is
+    places: Indices | None = None  # for CIFTI: an id for each vertex or voxel, which is the same in every file
 
     @staticmethod
     def of(shape: tuple[int, ...], affine: Affine | None = None) -> "Grid":
-        """Makes a grid, taking V x 1 x 1 for a plain list. Surface data is often stored as such a volume."""
+        """Makes a grid. V x 1 x 1 becomes a plain list, because surface data is often stored as such a volume."""
         shape = tuple(int(length) for length in shape)
-        if math.prod(shape[1:]) == 1:
-            return Grid(shape[:1])
-        return Grid(shape, affine)
+        return Grid(shape[:1]) if math.prod(shape[1:]) == 1 else Grid(shape, affine)
 
     @property
     def size(self) -> int:
@@ -55,7 +53,7 @@ class Grid:
         return len(self.shape) == 3
 
     def matches(self, other: "Grid") -> bool:
-        """Says whether the shapes are equal, and the affines and places too where both grids have them."""
+        """Says whether the shapes are equal, and also the affines or CIFTI ids if both grids have them."""
         if self.shape != other.shape:
             return False
         if self.places is not None and other.places is not None:
@@ -67,11 +65,8 @@ class Grid:
     def __str__(self) -> str:
         if not self.is_volume:
             return f"{self.size:,} voxels"
-        lengths = " x ".join(str(length) for length in self.shape)
-        text = f"a grid of {lengths}"
-        if self.affine is None:
-            return text
-        return f"{text} ({_describe_affine(self.affine)})"
+        text = f"a grid of {' x '.join(map(str, self.shape))}"
+        return text if self.affine is None else f"{text} ({_describe_affine(self.affine)})"
 
 
 @dataclass(frozen=True)
@@ -81,12 +76,12 @@ class Region:
     label: int
     name: str
     voxels: int
-    key: str  # chooses it, and no other region
+    key: str  # the text that selects this region and no other
 
 
 @dataclass(frozen=True)
 class VoxelSpace:
-    """The chosen voxels of a grid, as their rising C-order indices into it."""
+    """The selected voxels of a grid, as ascending C-order indices into it."""
 
     grid: Grid
     indices: Indices
@@ -95,13 +90,12 @@ class VoxelSpace:
         return len(self.indices)
 
     def on_grid(self, values: NDArray[np.floating]) -> NDArray[np.float32]:
-        """Puts each voxel's value in its place in the grid, with NaN outside the mask."""
+        """Unmasks one value for each voxel into an array of the grid's shape, with NaN outside the mask."""
         flat = np.full(self.grid.size, np.nan, np.float32)
         flat[self.indices] = values
         return flat.reshape(self.grid.shape)
 
     def same_as(self, other: "VoxelSpace") -> bool:
-        """Says whether both are the same voxels of matching grids."""
         return self.grid.matches(other.grid) and np.array_equal(self.indices, other.indices)
 
     def __str__(self) -> str:

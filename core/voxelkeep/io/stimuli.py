@@ -1,4 +1,4 @@
-"""The pictures that were shown: found by the names that tables give them, and known by their pixels."""
+"""The images that were shown. They are found by the labels in a table, and identified by their pixels."""
 
 import hashlib
 import io
@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
@@ -20,19 +20,20 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from voxelkeep.errors import Fix, InputError
-from voxelkeep.io.files import natural_key, open_for_reading, reading, wrong_kind
+from voxelkeep.io.files import natural_key, open_hdf5_file, reading, wrong_kind
 from voxelkeep.io.image_copies import look_of
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.text import some
 
 NSD_IMAGES = 73_000
-THUMBNAIL_SIZE = 256
+_THUMBNAIL_SIZE = 256
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".ppm", ".pgm")
 _BACKGROUND = (128, 128, 128, 255)  # grey, behind what is transparent
 _READING_THREADS = 4
 _FLOAT_RANGES = ((0, 1), (-1, 1), (0, 256))
 _WHOLE_RANGES = ((0, 256), (0, 1024), (0, 4096), (0, 65536))
-_PICTURES_AT_ONCE = 64
+_IMAGES_AT_ONCE = 64
+_ASK_FOR_OFFSET = "Say whether the ids count from 0 or from 1."
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Picture:
     name: str
     identity: str  # a hash of its pixels
     thumbnail: bytes  # a JPEG
-    look: bytes  # by which its copies are found
+    look: bytes  # a perceptual signature, by which its copies are found
 
 
 def is_image_name(name: str) -> bool:
@@ -65,21 +66,21 @@ def _nsd_number(name: str) -> int | None:
 
 
 def identity(image: Image.Image) -> str:
-    """Hashes an image's size and pixels, so that it is known again under any name."""
+    """Hashes an image's size and pixels, so that it is recognised under any name."""
     return hashlib.sha256(f"{image.width}x{image.height}".encode() + image.tobytes()).hexdigest()
 
 
 def thumbnail_of(image: Image.Image) -> bytes:
     """Makes the small JPEG that a study keeps of an image."""
     small = image.copy()
-    small.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+    small.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
     jpeg = io.BytesIO()
     small.save(jpeg, "JPEG", quality=85)
     return jpeg.getvalue()
 
 
 class Stimuli(ABC):
-    """A collection of pictures, each with a name."""
+    """A collection of images, each with a name."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -87,35 +88,34 @@ class Stimuli(ABC):
     @property
     @abstractmethod
     def names(self) -> Sequence[str]:
-        """Every picture's name, as `open` takes it."""
+        """Every image's name, as `open` takes it."""
 
     @abstractmethod
     def find(self, label: str) -> str | None:
-        """Finds the name of the picture that a table means by `label`."""
+        """Finds the name of the image that a table means by `label`."""
 
     @abstractmethod
     def open(self, name: str) -> Image.Image:
-        """Reads a picture, upright and in RGB."""
+        """Reads an image, upright and in RGB."""
 
     @abstractmethod
-    def label_at(self, place: int) -> str:
-        """Gives a label for the picture at a place, counted from 0. There may be no such picture."""
+    def label_at(self, index: int) -> str:
+        """Returns a label for the image at a zero-based index. There may be no such image."""
 
     def picture(self, name: str) -> Picture:
-        """Reads a picture, for its identity and its thumbnail."""
+        """Reads an image, and computes its identity, thumbnail and signature."""
         image = self.open(name)
         thumbnail = thumbnail_of(image)
         return Picture(name, identity(image), thumbnail, look_of(thumbnail))
 
     def pictures(self, names: Sequence[str], progress: Progress = SILENT) -> dict[str, Picture]:
-        """Reads many pictures, several at a time, and gives them by name."""
-        pictures: dict[str, Picture] = {}
+        """Loads many images in parallel, and returns them by name."""
+        loaded: dict[str, Picture] = {}
         with ThreadPoolExecutor(_READING_THREADS) as pool:
-            for batch, part in progress.batches(names, _PICTURES_AT_ONCE):
+            for batch, part in progress.batches(names, _IMAGES_AT_ONCE):
                 part("Reading images")
-                for picture in pool.map(self.picture, batch):
-                    pictures[picture.name] = picture
-        return pictures
+                loaded.update(zip(batch, pool.map(self.picture, batch), strict=True))
+        return loaded
 
 
 def _split_path(label: str) -> list[str]:
@@ -134,28 +134,14 @@ def _stem(label: str) -> str:
     return stem.lstrip("0") if stem.isdecimal() else stem  # Spreadsheets drop leading zeros.
 
 
-class _Closeness(NamedTuple):
-    """How well a file fits a label of the same stem. Greater is closer, and earlier fields count first."""
-
-    shared_folders: int
-    same_name_but_for_case: bool
-    same_name: bool
-
-
-def _closeness(name: str, label: str) -> _Closeness | None:
-    """Compares a file with a label, from the innermost folder outwards. Gives None if their folders differ."""
+def _closeness(name: str, label: str) -> tuple[int, bool, bool] | None:
+    """Ranks a file against a label with the same stem. Greater is closer, and None means that their folders differ."""
     *folders, file_name = _split_path(name)
     *wanted_folders, wanted_name = _split_path(label)
-    shared_folders = 0
-    for folder, wanted_folder in zip(reversed(folders), reversed(wanted_folders), strict=False):
-        if folder.casefold() != wanted_folder.casefold():
-            return None
-        shared_folders += 1
-    return _Closeness(
-        shared_folders=shared_folders,
-        same_name_but_for_case=file_name.casefold() == wanted_name.casefold(),
-        same_name=file_name == wanted_name,
-    )
+    shared_folders = list(zip(reversed(folders), reversed(wanted_folders), strict=False))
+    if any(folder.casefold() != wanted.casefold() for folder, wanted in shared_folders):
+        return None
+    return len(shared_folders), file_name.casefold() == wanted_name.casefold(), file_name == wanted_name
 
 
 def _closest(names: Sequence[str], label: str) -> list[str]:
@@ -180,7 +166,7 @@ def _open_file(path: Path) -> Image.Image:
 
 
 def _eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """Scales 16-bit or float grey to 0 to 255, from the smallest usual range that holds it, or else from its own."""
+    """Scales 16-bit or float grey to 0–255, from the smallest usual range that holds it, or else from its own range."""
     values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
     are_whole = not (values % 1).any()
     ranges = _WHOLE_RANGES if are_whole and values.max() > 1 else _FLOAT_RANGES
@@ -191,7 +177,7 @@ def _eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def upright_rgb(stored: Image.Image) -> Image.Image:
-    """Gives an image as it is displayed: upright, with eight bits for each colour, and without transparency."""
+    """Returns an image as it is displayed: upright, with eight bits for each colour, and without transparency."""
     image = ImageOps.exif_transpose(stored)
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_eight_bits(np.asarray(image)))
@@ -207,7 +193,7 @@ def read_image(path: Path) -> Image.Image:
 
 
 class Folder(Stimuli):
-    """The image files in a folder and below it. A picture's name is its path from there."""
+    """The image files in a folder and below it. An image's name is its path from there."""
 
     def _walk(self) -> Iterator[str]:
         """Yields the name of every image that is not hidden. Links are followed, but into no folder twice."""
@@ -230,7 +216,7 @@ class Folder(Stimuli):
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
-        """The names by their stem, and also by NSD's name for them if they have an NSD id."""
+        """The images' names by their stem, and also by their NSD name if they have an NSD id."""
         index = defaultdict(list)
         for name in self.names:
             stem = _stem(name)
@@ -260,13 +246,13 @@ class Folder(Stimuli):
     def _in_natural_order(self) -> list[str]:
         return sorted(self.names, key=natural_key)
 
-    def label_at(self, place: int) -> str:
+    def label_at(self, index: int) -> str:
         if _nsd_number(self.names[0] if self.names else ""):
-            return nsd_name(place + 1)
+            return nsd_name(index + 1)
         if "1" in self._by_stem or (self.names and _stem(self.names[0]).isdecimal()):
             has_file_zero = "" in self._by_stem
-            return str(place if has_file_zero else place + 1)
-        return self._in_natural_order[place] if place < len(self.names) else f"place {place + 1}"
+            return str(index if has_file_zero else index + 1)
+        return self._in_natural_order[index] if index < len(self.names) else f"place {index + 1}"
 
     def open(self, name: str) -> Image.Image:
         if name not in self._by_stem.get(_stem(name), []):
@@ -282,7 +268,7 @@ class NsdFile(Stimuli):
         images = None
         with reading(path):
             if h5py.is_hdf5(path):
-                images = open_for_reading(path).get("imgBrick")
+                images = open_hdf5_file(path).get("imgBrick")
         if images is None or images.shape[3:] != (3,):
             raise InputError("invalid_stimuli", f"{path} is neither a folder of images nor NSD's nsd_stimuli.hdf5.")
         self._images = images  # images x height x width x 3
@@ -303,8 +289,8 @@ class NsdFile(Stimuli):
             return None
         return nsd_name(number)
 
-    def label_at(self, place: int) -> str:
-        return nsd_name(place + 1)
+    def label_at(self, index: int) -> str:
+        return nsd_name(index + 1)
 
     def open(self, name: str) -> Image.Image:
         name_in_file = self.find(name)
@@ -326,14 +312,11 @@ def open_stimuli(path: Path) -> Stimuli:
     return Folder(path) if path.is_dir() else NsdFile(path)
 
 
-# -- Finds the picture that each of a table's labels means.
-
-
-_SAY_WHERE_IDS_START = "Say whether the ids count from 0 or from 1."
+# From a table's labels to images
 
 
 def label_of_id(label: str, ids_from: int, stimuli: Stimuli) -> str:
-    """Turns an id, which counts from `ids_from`, into a label by which the stimuli know its picture."""
+    """Turns an id that counts from `ids_from` into a label that `stimuli.find` accepts."""
     if not label.isdecimal() or int(label) < ids_from:
         raise InputError(
             "invalid_image_id", f"The table's ids were said to count from {ids_from}, but one of them is '{label}'."
@@ -341,13 +324,13 @@ def label_of_id(label: str, ids_from: int, stimuli: Stimuli) -> str:
     return stimuli.label_at(int(label) - ids_from)
 
 
-def _refuse_neighbouring_ids(names: dict[str, str | None], stimuli: Stimuli) -> None:
-    """Refuses ids that run off one end of the numbered files by one. Each of them would fetch its neighbour."""
+def _refuse_ids_off_by_one(names: dict[str, str | None], stimuli: Stimuli) -> None:
+    """Refuses ids that overshoot the numbered files by one, since every id would then fetch its neighbour's image."""
     missing = [int(label) for label, name in names.items() if name is None]
     if missing == [0] and stimuli.find("1"):
         raise InputError(
             "id_offset",
-            f"The table has the id 0, but the pictures are numbered from 1. {_SAY_WHERE_IDS_START}",
+            f"The table has the id 0, but the pictures are numbered from 1. {_ASK_FOR_OFFSET}",
             Fix("ids_from"),
         )
     ids = [int(label) for label in names]
@@ -355,21 +338,21 @@ def _refuse_neighbouring_ids(names: dict[str, str | None], stimuli: Stimuli) -> 
         raise InputError(
             "id_offset",
             f"The table's ids go up to {max(ids)}, but the pictures are numbered from 0 to {max(ids) - 1}. "
-            f"{_SAY_WHERE_IDS_START}",
+            f"{_ASK_FOR_OFFSET}",
             Fix("ids_from"),
         )
 
 
-def find_pictures(labels: Iterable[str], stimuli: Stimuli, are_ids_settled: bool) -> dict[str, str | None]:
-    """Gives each label's picture by its name, or None where there is none."""
+def find_images(labels: Iterable[str], stimuli: Stimuli, are_ids_settled: bool) -> dict[str, str | None]:
+    """Returns the name of each label's image, or None if there is no such image."""
     names = {label: stimuli.find(label) for label in dict.fromkeys(labels) if label}
     if not are_ids_settled and all(label.isdecimal() for label in names):
-        _refuse_neighbouring_ids(names, stimuli)
+        _refuse_ids_off_by_one(names, stimuli)
     return names
 
 
 def refuse_missing(names: dict[str, str | None], stimuli: Stimuli, may_skip: bool) -> None:
-    """Refuses labels without a picture. Some may lack one with `may_skip`, but never all."""
+    """Refuses labels that have no image. With `may_skip`, it refuses only if none of them has one."""
     missing = [label for label, name in names.items() if name is None]
     has_any = len(missing) < len(names)
     if not missing or (may_skip and has_any):
@@ -383,6 +366,6 @@ def refuse_missing(names: dict[str, str | None], stimuli: Stimuli, may_skip: boo
         message += " Add them, or skip their trials."
         fixes.append(Fix("skip_missing_images", True))
     elif all(label.isdecimal() for label in missing):
-        message += f" Numbers may be places among the pictures, in the order of their names. {_SAY_WHERE_IDS_START}"
+        message += f" Numbers may be places among the pictures, in the order of their names. {_ASK_FOR_OFFSET}"
         fixes.append(Fix("ids_from"))
     raise InputError("missing_images", message, *fixes)

@@ -1,4 +1,4 @@
-"""NIfTI, AFNI, MGH, GIFTI and CIFTI."""
+"""Reads NIfTI, AFNI, MGH, GIFTI and CIFTI files, with what their headers say about regressors and vertices."""
 
 import math
 import re
@@ -21,39 +21,35 @@ from voxelkeep.io.files import MOST_BYTES_UNSTREAMED, MOST_GRID_POINTS, refuse_a
 from voxelkeep.io.naming import Hemisphere, hemisphere
 from voxelkeep.io.space import Affine, Grid, Indices
 
-# -- What neuroimaging files say about their own contents: each volume's regressor, and each vertex's place.
-
-
 _SPM_DESCRIPTION = re.compile(r"spm_spm:beta \(\d+\) - Sn\((\d+)\) (.*)")
 _SPM_LONGEST_DESCRIPTION = 79
-# Besides these, a trial has derivatives, bf(2) and on, and modulators, such as facextime^1*bf(1).
+# This excludes a trial's derivatives, bf(2) and on, and its modulators, such as facextime^1*bf(1).
 _SPM_TRIAL = re.compile(r"([^^]*)\*bf\(1\)")
 _AFNI_OTHER = re.compile(r"[TF]stat|R\^2|_GLT|^Run#\d+Pol#", re.IGNORECASE)
 _AFNI_MOTION = re.compile(r"^(mot(ion)?(_\w+)?(\[\d+\])?|roll|pitch|yaw|d[SLP])(_\d+)?#0_Coef$", re.IGNORECASE)
 _GIFTI_SIDES: dict[str, Hemisphere] = {"CortexLeft": "left", "CortexRight": "right"}
+_MESH_INTENTS = (1008, 1009)  # GIFTI's points and triangles
+_CHUNK_BYTES = 1 << 20
 
 
 def _only_trials(source: Source, labels: Sequence[str], is_trial: Sequence[bool]) -> Source:
     """Leaves out the volumes that are other regressors or statistics. Both lists have an entry for each volume."""
-    places = [place for place, keep in enumerate(is_trial) if keep]
+    kept = [index for index, keep in enumerate(is_trial) if keep]
 
     def read(indices: Indices) -> Matrix:
-        return source.read(indices)[places]
+        return source.read(indices)[kept]
 
     return replace(
         source,
-        trials=len(places),
+        trials=len(kept),
         read=source.read if all(is_trial) else read,
-        labels=tuple(labels[place] for place in places),
-        others=tuple(label for label, keep in zip(labels, is_trial, strict=True) if not keep),
+        labels=tuple(labels[index] for index in kept),
+        non_trials=tuple(label for label, keep in zip(labels, is_trial, strict=True) if not keep),
     )
 
 
-def with_spm_regressor(source: Source, description: str, has_own_regressors: bool) -> Source:
-    """Adds the run and the regressor that SPM wrote into a beta's header, if it did.
-
-    With `has_own_regressors`, the trials are regressors that the user made, and not conditions.
-    """
+def _with_spm_regressor(source: Source, description: str, has_own_regressors: bool) -> Source:
+    """Adds the run and the regressor's name, if SPM wrote them into the header of a beta image."""
     match = _SPM_DESCRIPTION.match(description)
     if match is None or source.trials != 1:
         return source
@@ -65,7 +61,7 @@ def with_spm_regressor(source: Source, description: str, has_own_regressors: boo
     return replace(described, run=int(match[1]))
 
 
-def with_afni_labels(source: Source, labels: Sequence[str]) -> Source:
+def _with_afni_labels(source: Source, labels: Sequence[str]) -> Source:
     """Adds the labels of an AFNI dataset's volumes, and leaves out its statistics, drift and motion."""
     if len(labels) != source.trials:
         return source
@@ -75,7 +71,7 @@ def with_afni_labels(source: Source, labels: Sequence[str]) -> Source:
 
 
 def gifti_side(path: Path, image: Any) -> Hemisphere | None:
-    """Reads the hemisphere that a GIFTI file says it is. It refuses one whose name says the other."""
+    """Reads the hemisphere from a GIFTI file's metadata. It refuses a file that is named for the other one."""
     stated = [part.meta.get("AnatomicalStructurePrimary") for part in (image, *image.darrays[:1])]
     side = next((_GIFTI_SIDES[structure] for structure in stated if structure in _GIFTI_SIDES), None)
     if side and hemisphere(path) not in (None, side):
@@ -86,14 +82,10 @@ def gifti_side(path: Path, image: Any) -> Hemisphere | None:
     return side
 
 
-def _code(text: str) -> int:
-    return zlib.crc32(text.encode())
-
-
-def cifti_places(axis: Any) -> Indices | None:
-    """Gives each of a CIFTI file's vertices, voxels or parcels a number, which is the same in any file that has it."""
+def _cifti_places(axis: Any) -> Indices | None:
+    """Numbers a CIFTI file's vertices, voxels or parcels, so that each has the same number in every file."""
     if isinstance(axis, ParcelsAxis):
-        return np.array([_code(name) for name in axis.name], np.int64)
+        return np.array([zlib.crc32(name.encode()) for name in axis.name], np.int64)
     if not isinstance(axis, BrainModelAxis):
         return None
     places = np.zeros(len(axis), np.int64)
@@ -102,16 +94,9 @@ def cifti_places(axis: Any) -> Indices | None:
             extent, within = model.nvertices[structure], model.vertex
         else:
             extent, within = model.volume_shape, np.ravel_multi_index(model.voxel.T, model.volume_shape)
-        size = np.prod(extent)
-        places[entries] = (_code(f"{structure} {size}") << 28) + within
+        structure_code = zlib.crc32(f"{structure} {np.prod(extent)}".encode())
+        places[entries] = (structure_code << 28) + within
     return places
-
-
-# -- NIfTI, AFNI, MGH, GIFTI and CIFTI.
-
-
-_FIRST_BYTES = 1 << 20
-_MESH_INTENTS = (1008, 1009)  # GIFTI's points and triangles
 
 
 def _load(path: Path) -> Any:
@@ -121,7 +106,7 @@ def _load(path: Path) -> Any:
         return nibabel.load(path)
     except ImageFileError as error:
         with _open_stream(path) as stream:
-            stream.read(_FIRST_BYTES)  # A compressed file that is cut short raises here.
+            stream.read(_CHUNK_BYTES)  # A compressed file that is cut short raises here.
         raise wrong_kind(path, "a neuroimaging file") from error
 
 
@@ -136,7 +121,7 @@ def _surface(path: Path, image: Any, hints: Hints) -> Source:
 
 def _grayordinates(path: Path, image: Any, hints: Hints) -> Source:
     (source,) = array_sources(path, image.dataobj, hints, "trials,voxels")
-    grid = replace(source.grid, places=cifti_places(image.header.get_axis(1)))
+    grid = replace(source.grid, places=_cifti_places(image.header.get_axis(1)))
     labels = getattr(image.header.get_axis(0), "name", ())
     return replace(source, grid=grid, labels=tuple(map(str, labels)))
 
@@ -152,15 +137,15 @@ def open_neuroimage(path: Path, hints: Hints) -> list[Source]:
         return [_grayordinates(path, image, hints)]
     source = _volumes(path, image, hints)
     if isinstance(image, nibabel.brikhead.AFNIImage):
-        return [with_afni_labels(source, image.header.get_volume_labels() or [])]
-    if isinstance(image, nibabel.AnalyzeImage):  # NIfTI is one of its kinds.
+        return [_with_afni_labels(source, image.header.get_volume_labels() or [])]
+    if isinstance(image, nibabel.AnalyzeImage):  # NIfTI is a subclass.
         description = image.header["descrip"].item().decode("latin-1")
-        return [with_spm_regressor(source, description, hints.has_own_regressors)]
+        return [_with_spm_regressor(source, description, hints.has_own_regressors)]
     return [source]
 
 
 def _affine(image: Any) -> Affine | None:
-    """Gives an image's affine, or None for a NIfTI file that states no orientation."""
+    """Returns an image's affine, or None for a NIfTI file that states no orientation."""
     header = image.header
     if isinstance(header, nibabel.Nifti1Header) and not (header["sform_code"] or header["qform_code"]):
         return None
@@ -173,22 +158,13 @@ def _is_gzipped(file_name: Any) -> bool:
 
 
 def _open_stream(file_name: Any) -> Any:
-    # ISA-L inflates over twice as fast as zlib, and inflating is most of an import.
+    # ISA-L decompresses over twice as fast as zlib, and decompressing takes most of an import's time.
     opener: Any = igzip.open if _is_gzipped(file_name) else ImageOpener
     return opener(file_name)
 
 
-def _scale_in_place(betas: Matrix, proxy: Any) -> None:
-    """Applies a header's scale factors to trials x voxels. AFNI has one for each volume."""
-    per_volume = getattr(proxy, "scaling", None)
-    if per_volume is not None:
-        betas *= np.asarray(per_volume, np.float32)[:, None]
-    betas *= np.float32(proxy.slope)
-    betas += np.float32(proxy.inter)
-
-
 def _volumes(path: Path, image: Any, hints: Hints) -> Source:
-    """Offers X x Y x Z x trials, to be read one volume at a time."""
+    """Opens X x Y x Z x trials, to be read one volume at a time."""
     proxy = image.dataobj
     lengths = [int(length) for length in proxy.shape]
     shape = (*lengths, 1, 1)[:3]
@@ -212,12 +188,13 @@ def _volumes(path: Path, image: Any, hints: Hints) -> Source:
                 if len(volume) < volume_bytes:
                     raise EOFError(f"it ends in volume {trial + 1} of {trials}")
                 betas[trial] = np.frombuffer(volume, proxy.dtype)[indices_in_file]
-            while stream.read(1 << 20):  # A gzip's checksum is only tested at its very end.
+            while stream.read(_CHUNK_BYTES):  # A gzip's checksum is only tested at its very end.
                 pass
-        _scale_in_place(betas, proxy)
+        if (per_volume := getattr(proxy, "scaling", None)) is not None:  # AFNI has a scale factor for each volume.
+            betas *= np.asarray(per_volume, np.float32)[:, None]
+        betas *= np.float32(proxy.slope)
+        betas += np.float32(proxy.inter)
         return betas
 
     divisor = nsd_divisor(path, proxy.dtype) if proxy.slope == 1 else 1
-    return Source(
-        path=path, trials=trials, grid=grid, read=read, divisor=divisor, has_checksum=_is_gzipped(proxy.file_like)
-    )
+    return Source(path, trials, grid, read, divisor=divisor, has_checksum=_is_gzipped(proxy.file_like))

@@ -1,4 +1,7 @@
-"""A session's files, whatever their format, become one trials x voxels matrix."""
+"""Turns a session's files of betas, in any format, into one trials x voxels matrix.
+
+Each file's reader lists the ways in which it could be read. The mask and the number of trials then decide among them.
+"""
 
 import hashlib
 from collections import Counter
@@ -6,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -17,47 +20,55 @@ from voxelkeep.io.betas.containers import open_hdf5, open_mat, open_npy, open_np
 from voxelkeep.io.betas.neuroimaging import open_neuroimage
 from voxelkeep.io.betas.source import NSD_SCALE, Hints, Matrix, Source
 from voxelkeep.io.files import reading, refuse_above
-from voxelkeep.io.naming import FileName, hemisphere, in_named_order
+from voxelkeep.io.naming import FileName, hemisphere, sorted_by_name
 from voxelkeep.io.space import Grid, Indices, VoxelSpace
-from voxelkeep.progress import Progress
+from voxelkeep.progress import SILENT, Progress
 from voxelkeep.text import some
 
-# -- Refuses betas that read without an error, and yet are not what was meant to be copied.
-
-
+# The reader of each file ending. The package's docstring says how to add one.
+READERS: dict[str, Callable[[Path, Hints], list[Source]]] = {
+    **dict.fromkeys((".nii", ".nii.gz", ".hdr", ".head", ".mgh", ".mgz", ".gii"), open_neuroimage),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), open_hdf5),
+    ".npy": open_npy,
+    ".npz": open_npz,
+    ".mat": open_mat,
+}
+# For formats of two files: the ending of the data file, and that of its header.
+_COMPANIONS = {".brik": ".HEAD", ".brik.gz": ".HEAD", ".img": ".hdr"}
+ANY_COUNT = range(files.MOST_TRIALS + 1)
+_MOST_OPEN_FILES = 100
 _SHORTEST_ZERO_TAIL = 8
 
 
-def _last_trial_ends_in_zeros(matrix: Matrix) -> bool:
-    """Says whether the last voxels are all zeros in the last trial, but never zero in the two trials before it."""
-    tails = matrix[:, -_SHORTEST_ZERO_TAIL:]
-    return bool(len(tails) > 2 and not tails[-1].any() and tails[-3:-1].all())
+def ending(path: Path, endings: Collection[str]) -> str | None:
+    """Returns the first of `endings` that a file's name ends in, whatever its letter case."""
+    return next((end for end in endings if path.name.casefold().endswith(end)), None)
 
 
-def refuse_zero_tail(source: Source, matrix: Matrix) -> None:
-    """Refuses trials x voxels that end in zeros, unless the file's checksum shows it to be whole.
+def _refuse_zero_tail(source: Source, matrix: Matrix) -> None:
+    """Refuses trials x voxels that end in zeros, unless the file's checksum shows that it is complete.
 
-    Some copies reserve the whole size first, and most formats then load without complaint. One last trial of zeros
-    is no sign of that: a GLM gives it for a trial that came too late to be estimated.
+    Some copy tools allocate the whole file first, and most formats then load without complaint. A single last trial
+    of zeros is accepted, because a GLM gives that for a trial that came too late to be estimated.
     """
     if source.has_checksum:
         return
     filled_trials = np.flatnonzero(matrix.any(axis=1))
     end_of_filled = filled_trials[-1] + 1 if len(filled_trials) else 0
     empty_trials = len(matrix) - end_of_filled
+    tails = matrix[:end_of_filled, -_SHORTEST_ZERO_TAIL:]
     if empty_trials > 1:
         symptom = f"its last {empty_trials} of {len(matrix)} trials are all zeros"
-    elif _last_trial_ends_in_zeros(matrix[:end_of_filled]):
+    elif len(tails) > 2 and not tails[-1].any() and tails[-3:-1].all():  # The two trials before have no zeros there.
         symptom = "its last trial ends in zeros"
     else:
         return
-    raise InputError(
-        "incomplete_file", f"{source.path.name} looks incomplete: {symptom}. It may still be being copied."
-    )
+    message = f"{source.path.name} looks incomplete: {symptom}. It may still be being copied."
+    raise InputError("incomplete_file", message)
 
 
-def refuse_copies(sources: Sequence[Source], matrices: Sequence[Matrix]) -> None:
-    """Refuses two files with the same betas. One of them stands in for a file that is missing."""
+def _refuse_copies(sources: Sequence[Source], matrices: Sequence[Matrix]) -> None:
+    """Refuses two files with the same betas, since one of them probably stands in for a missing file."""
     first_with: dict[bytes, Path] = {}
     for source, matrix in zip(sources, matrices, strict=True):
         if np.nan_to_num(matrix[0]).any():
@@ -68,11 +79,11 @@ def refuse_copies(sources: Sequence[Source], matrices: Sequence[Matrix]) -> None
                 )
 
 
-# -- Joins the files of two hemispheres into one list of vertices.
+# Joining hemispheres
 
 
-def _are_halves(left: Source, right: Source, is_one_of_several: bool) -> bool:
-    """Says whether nothing in two files' names or labels says that they are of different runs or trials."""
+def _are_same_trials(left: Source, right: Source, is_one_of_several: bool) -> bool:
+    """Says whether two hemispheres can be of the same run and trials, going by their names and labels."""
     left_name = FileName(left.path)
     right_name = FileName(right.path)
     if (left_name.run, left_name.series) != (right_name.run, right_name.series):
@@ -82,21 +93,19 @@ def _are_halves(left: Source, right: Source, is_one_of_several: bool) -> bool:
     return left.labels == right.labels or sorted(left.labels) != sorted(right.labels)
 
 
-def _side_by_side(left: Source, right: Source) -> Source | None:
-    """Joins two hemispheres into one list of vertices, the left first. Gives None if they do not belong together."""
+def _joined(left: Source, right: Source) -> Source | None:
+    """Joins two hemispheres into one list of vertices, the left first. Returns None if they do not belong together."""
     if left.trials != right.trials or left.grid.is_volume or right.grid.is_volume:
         return None
 
     def read(indices: Indices) -> Matrix:
         on_left = indices < left.grid.size
-        left_indices = indices[on_left]
-        right_indices = indices[~on_left] - left.grid.size
         matrices = []
-        for half, half_indices in ((left, left_indices), (right, right_indices)):
+        for half, half_indices in ((left, indices[on_left]), (right, indices[~on_left] - left.grid.size)):
             if len(half_indices):
                 with reading(half.path):
                     matrix = half.read(half_indices) / np.float32(half.divisor)
-                refuse_zero_tail(half, matrix)
+                _refuse_zero_tail(half, matrix)
                 matrices.append(matrix)
         return np.hstack(matrices)
 
@@ -105,17 +114,17 @@ def _side_by_side(left: Source, right: Source) -> Source | None:
 
 
 def _are_named_apart(lefts: list[Source], rights: list[Source]) -> bool:
-    """Says whether several files that are each one trial have names that differ in more than their side."""
+    """Says whether several single-trial files have names that differ in more than "left" and "right"."""
     if len(lefts) < 2 or any(source.side or source.trials > 1 for source in (*lefts, *rights)):
         return False
     return {FileName(left.path).template for left in lefts} != {FileName(right.path).template for right in rights}
 
 
-def join_hemispheres(sources: list[Source]) -> list[Source] | None:
-    """Joins each left hemisphere to its right one, if there are both. Gives None if some file has no partner."""
+def _join_hemispheres(sources: list[Source]) -> list[Source] | None:
+    """Joins each left hemisphere to its right one, if there are both. Returns None if some file has no partner."""
     lefts = [source for source in sources if (source.side or hemisphere(source.path)) == "left"]
     rights = [source for source in sources if (source.side or hemisphere(source.path)) == "right"]
-    # Among files named for their pictures, "left" and "right" are just words.
+    # Among files named for their images, "left" and "right" are just words.
     are_words = 2 * (len(lefts) + len(rights)) <= len(sources) or _are_named_apart(lefts, rights)
     if not lefts or not rights or are_words:
         return sources
@@ -123,46 +132,29 @@ def join_hemispheres(sources: list[Source]) -> list[Source] | None:
         return None
     joined = []
     for left, right in zip(lefts, rights, strict=True):
-        if not _are_halves(left, right, is_one_of_several=len(lefts) > 1):
+        if not _are_same_trials(left, right, is_one_of_several=len(lefts) > 1):
             raise InputError(
                 "not_two_hemispheres",
                 f"{left.path.name} and {right.path.name} are not two hemispheres of the same trials.",
             )
-        both = _side_by_side(left, right)
+        both = _joined(left, right)
         if both is None:
             return None
         joined.append(both)
     return joined
 
 
-# -- A session's files, whatever their format, become one trials x voxels matrix.
-
-
-READERS: dict[str, Callable[[Path, Hints], list[Source]]] = {
-    **dict.fromkeys((".nii", ".nii.gz", ".hdr", ".head", ".mgh", ".mgz", ".gii"), open_neuroimage),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), open_hdf5),
-    ".npy": open_npy,
-    ".npz": open_npz,
-    ".mat": open_mat,
-}
-# The data halves of two-file formats, and the header that goes with each.
-COMPANIONS = {".brik": ".HEAD", ".brik.gz": ".HEAD", ".img": ".hdr"}
-_MOST_OPEN_FILES = 100
-
-
-def ending(path: Path, endings: Collection[str]) -> str | None:
-    """Gives the first of `endings` that a file's name ends in, whatever its letter case."""
-    return next((end for end in endings if path.name.casefold().endswith(end)), None)
+# Opening and reading a session's files
 
 
 @dataclass(frozen=True)
 class Betas:
-    """A session's betas: opened and measured, but not yet read."""
+    """A session's files of betas, opened and checked for their shape, but not yet read."""
 
     sources: list[Source]  # in the order of their trials
     space: VoxelSpace
-    columns: Indices  # where the space's voxels are in each source's grid
-    others: list[str]  # the regressors and statistics in the files that are no trials
+    columns: Indices  # the indices of the space's voxels in each source's grid
+    non_trials: list[str]  # the labels of the other regressors and statistics in the files
 
     @property
     def trials(self) -> int:
@@ -170,22 +162,22 @@ class Betas:
 
     @property
     def places(self) -> Indices | None:
-        """The places of the space's grid, if it or the files say them."""
+        """The CIFTI ids of the space's grid (see `Grid.places`), if the mask or the files have them."""
         grid = self.sources[0].grid
         if self.space.grid.places is None and grid.shape == self.space.grid.shape:
             return grid.places
         return self.space.grid.places
 
     def describe(self) -> list[str]:
-        """Notes for the operator what was assumed about the files."""
+        """Lists what was assumed about the files, as notes for the operator."""
         first = self.sources[0]
         notes = []
         if first.layout not in (None, "trials,voxels"):
             notes.append(f"The betas' axes were read as {first.layout}.")
         if first.divisor != 1:
             notes.append(f"NSD's integers were divided by {NSD_SCALE}, to percent signal change.")
-        if self.others:
-            notes.append(f"Other regressors and statistics were left out: {some(dict.fromkeys(self.others), 8)}.")
+        if self.non_trials:
+            notes.append(f"Other regressors and statistics were left out: {some(dict.fromkeys(self.non_trials), 8)}.")
         return notes
 
     def read(self, rows: Sequence[int] | None = None) -> Matrix:
@@ -194,11 +186,11 @@ class Betas:
         for source in self.sources:
             with reading(source.path):
                 matrix = source.read(self.columns)
-            refuse_zero_tail(source, matrix)
+            _refuse_zero_tail(source, matrix)
             matrix /= np.float32(source.divisor)
             matrices.append(matrix)
         if len(matrices) > 1:
-            refuse_copies(self.sources, matrices)
+            _refuse_copies(self.sources, matrices)
         betas = matrices[0] if len(matrices) == 1 else np.concatenate(matrices)
         betas[np.isinf(betas)] = np.nan
         if rows is None or list(rows) == list(range(len(betas))):
@@ -207,18 +199,9 @@ class Betas:
 
 
 def _file_to_open(path: Path) -> Path:
-    """Gives the header for the data half of a two-file format, and any other file as it is."""
-    end = ending(path, COMPANIONS)
-    if end is None:
-        return path
-    return path.with_name(path.name[: -len(end)] + COMPANIONS[end])
-
-
-def _files_to_open(paths: Sequence[Path]) -> list[Path]:
-    """Refuses a file that is given twice. Both halves of a two-file format may be given, and count once."""
-    if repeated := [path.name for path, count in Counter(paths).items() if count > 1]:
-        raise InputError("duplicate_file", f"{some(repeated)} is given twice.")
-    return list(dict.fromkeys(_file_to_open(path) for path in paths))
+    """Returns the header for the data file of a two-file format, and any other path as it is."""
+    end = ending(path, _COMPANIONS)
+    return path.with_name(path.name[: -len(end)] + _COMPANIONS[end]) if end else path
 
 
 def _open(path: Path, hints: Hints) -> list[Source]:
@@ -227,74 +210,52 @@ def _open(path: Path, hints: Hints) -> list[Source]:
         end = ending(path, READERS)
         if end is None:
             raise InputError("unknown_format", f"{path.name} is in no format known for betas: {', '.join(READERS)}.")
-        reader = READERS[end]
-        sources = reader(path, hints)
-    if (sources[0].trials == 0 and not sources[0].others) or sources[0].grid.size == 0:
+        sources = READERS[end](path, hints)
+    if (sources[0].trials == 0 and not sources[0].non_trials) or sources[0].grid.size == 0:
         raise InputError("no_betas", f"{path.name} holds no betas.")
     return sources
 
 
-def _read_again(path: Path, hints: Hints, place: int, indices: Indices) -> Matrix:
-    return _open(path, hints)[place].read(indices)
-
-
-def _closed(sources: list[Source], hints: Hints) -> list[Source]:
-    """Lets go of a file until it is read, since a system allows only so many to be open."""
-    return [
-        replace(source, read=partial(_read_again, source.path, hints, place)) for place, source in enumerate(sources)
-    ]
+def _read_again(path: Path, hints: Hints, index: int, indices: Indices) -> Matrix:
+    return _open(path, hints)[index].read(indices)
 
 
 def _open_all(paths: Sequence[Path], hints: Hints, most_open: int = _MOST_OPEN_FILES) -> list[list[Source]]:
-    """Lists, for each file, the ways in which it could be read. With over `most_open` files, none is kept open."""
-    offers = []
+    """Lists, for each file, the ways in which it could be read."""
+    by_file = []
     for path, part in hints.progress.each(paths):
         file_hints = replace(hints, progress=part)
-        offer = _open(path, file_hints)
-        offers.append(_closed(offer, file_hints) if len(paths) > most_open else offer)
-    return offers
+        options = _open(path, file_hints)
+        if len(paths) > most_open:  # The system limits open files, so each is closed until it is read.
+            read_again = partial(_read_again, path, file_hints)
+            options = [replace(source, read=partial(read_again, index)) for index, source in enumerate(options)]
+        by_file.append(options)
+    return by_file
 
 
-def _arrangement(offers: list[list[Source]], layout: Layout) -> list[Source] | None:
-    """Gives the session's consecutive sources if every file is read as `layout`, or None if they then disagree."""
-    picked = []
-    for offer in offers:
-        picked += [source for source in offer if source.layout in (None, layout)]
-    if len(picked) != len(offers):
-        return None
-    sources = join_hemispheres(picked)
+def _arrangement(by_file: list[list[Source]], layout: Layout) -> list[Source] | None:
+    """Returns the session's sources if every file is read as `layout`, or None if they then disagree."""
+    picked = [source for options in by_file for source in options if source.layout in (None, layout)]
+    sources = _join_hemispheres(picked) if len(picked) == len(by_file) else None
     if sources is None or not all(source.grid.matches(sources[0].grid) for source in sources):
         return None
     return sources
 
 
-def _describe_shapes(offers: list[list[Source]], unit: str) -> str:
-    """Describes the first file of each shape, for a message."""
+def _arrangements(by_file: list[list[Source]], layout: Layout | None, unit: str = "trials") -> list[list[Source]]:
+    """Lists the ways in which the files fit together. There must be at least one."""
+    layouts = [layout] if layout else get_args(Layout)
+    if not any(options[0].layout for options in by_file):
+        layouts = layouts[:1]  # The formats fix their axes, so every layout would give the same arrangement.
+    if arrangements := [sources for choice in layouts if (sources := _arrangement(by_file, choice))]:
+        return arrangements
+
     examples: dict[str, str] = {}
-    for offer in offers:
-        source = offer[0]
+    for source, *_ in by_file:
         shape = f"{source.trials} {unit} of {source.grid}"
         examples.setdefault(shape, f"{source.path.name} has {shape}")
-    return some(examples.values())
-
-
-def _arrangements(offers: list[list[Source]], layout: Layout | None, unit: str = "trials") -> list[list[Source]]:
-    """Lists the ways in which the files fit together. `offers` has, for each file, the ways to read it."""
-    layouts = [layout] if layout else get_args(Layout)
-    is_open_to_choice = any(offer[0].layout for offer in offers)
-    if not is_open_to_choice:
-        layouts = layouts[:1]  # Every layout would give the same arrangement.
-
-    arrangements = []
-    for choice in layouts:
-        if sources := _arrangement(offers, choice):
-            arrangements.append(sources)
-    if not arrangements:
-        as_layout = f" as {layout}" if layout else ""
-        raise InputError(
-            "shape_mismatch", f"The files do not fit together{as_layout}: {_describe_shapes(offers, unit)}."
-        )
-    return arrangements
+    as_layout = f" as {layout}" if layout else ""
+    raise InputError("shape_mismatch", f"The files do not fit together{as_layout}: {some(examples.values())}.")
 
 
 def _region_key(name: str) -> str:
@@ -306,48 +267,37 @@ def _select_regions(source: Source, labels: Sequence[str]) -> VoxelSpace:
     regions = {_region_key(name): indices for name, indices in source.regions.items()}
     if unknown := [label for label in labels if _region_key(label) not in regions]:
         listed = some((f"{name} ({len(indices):,} voxels)" for name, indices in source.regions.items()), 30)
-        cure = f"It has: {listed}." if listed else "Give the atlas as the mask."
-        raise InputError("unknown_region", f"{source.path.name} has no region {some(unknown)}. {cure}")
+        advice = f"It has: {listed}." if listed else "Give the atlas as the mask."
+        raise InputError("unknown_region", f"{source.path.name} has no region {some(unknown)}. {advice}")
     chosen = np.concatenate([regions[_region_key(label)] for label in labels])
     return VoxelSpace(source.grid, np.unique(chosen))
 
 
-def _among_more_places(places: Indices, known_places: Indices, wanted: Indices) -> Indices | None:
-    """Finds the `wanted` entries of one CIFTI layout in another that has all of it, in order, as 91k has the cortex."""
+def _columns_in_cifti(places: Indices, known_places: Indices, wanted: Indices) -> Indices | None:
+    """Finds the `wanted` entries of one CIFTI layout in another that contains it, as 91k contains the cortex."""
     shared = np.flatnonzero(np.isin(places, known_places))
     if np.array_equal(places[shared], known_places):
         return shared[wanted]
-    # A subject's voxels alone, or the cortex where the atlas has the whole brain, will do too.
+    # A smaller file also fits if it has the subject's voxels, such as the cortex under a whole-brain atlas.
     shared = np.flatnonzero(np.isin(places, known_places[wanted]))
     is_smaller = len(places) < len(known_places)
     return shared if is_smaller and np.array_equal(places[shared], known_places[wanted]) else None
 
 
 def _columns(grid: Grid, space: VoxelSpace | None) -> Indices | None:
-    """Finds the space's voxels in a file's grid. Gives None if the two do not fit."""
+    """Finds the space's voxels in a file's grid. Returns None if the two do not fit."""
     if space is None:
         return np.arange(min(grid.size, files.MOST_VOXELS + 1))  # One too many is enough to be refused.
     if grid.matches(space.grid):
         return space.indices
     if grid.places is not None and space.grid.places is not None:
-        return _among_more_places(grid.places, space.grid.places, space.indices)
+        return _columns_in_cifti(grid.places, space.grid.places, space.indices)
     already_masked = not grid.is_volume and grid.size == len(space)
     return np.arange(grid.size) if already_masked else None
 
 
-class _Fit(NamedTuple):
-    """An arrangement of the files in which the wanted voxels can be found."""
-
-    sources: list[Source]
-    columns: Indices
-
-    @property
-    def trials(self) -> int:
-        return sum(source.trials for source in self.sources)
-
-
 def _grid_mismatch(source: Source, space: VoxelSpace | None, space_name: str) -> InputError:
-    """Makes the error for a file whose grid does not fit the space, with the cause or what may be done about it."""
+    """Returns the error for a file whose grid does not fit the space, with the likely cause or fix."""
     grid = source.grid
     message = f"{source.path.name} has {grid}, but {space_name} has {space}."
     fixes = []
@@ -359,27 +309,18 @@ def _grid_mismatch(source: Source, space: VoxelSpace | None, space_name: str) ->
     return InputError("grid_mismatch", message, *fixes)
 
 
-def _fits(arrangements: list[list[Source]], space: VoxelSpace | None, space_name: str) -> list[_Fit]:
-    """Keeps the arrangements whose grid fits the space. There must be one."""
-    fits = []
+def _candidates(
+    arrangements: list[list[Source]], space: VoxelSpace | None, space_name: str, non_trials: list[str]
+) -> list[Betas]:
+    """Keeps the arrangements whose grid fits the space. There must be at least one."""
+    candidates = []
     for sources in arrangements:
         columns = _columns(sources[0].grid, space)
         if columns is not None:
-            fits.append(_Fit(sources, columns))
-    if not fits:
+            candidates.append(Betas(sources, space or VoxelSpace(sources[0].grid, columns), columns, non_trials))
+    if not candidates:
         raise _grid_mismatch(arrangements[0][0], space, space_name)
-    return fits
-
-
-def _choose_fit(fits: list[_Fit], trial_counts: Collection[int], file_name: str) -> _Fit:
-    """Picks the fit that has one of `trial_counts`. If none has, it gives the first, for the table to refuse."""
-    matching = [fit for fit in fits if fit.trials in trial_counts]
-    if len(matching) > 1:
-        options = " or ".join(str(fit.sources[0].layout) for fit in matching)
-        raise InputError(
-            "ambiguous_layout", f"The axes of {file_name} could be {options}. Say which it is.", Fix("layout")
-        )
-    return matching[0] if matching else fits[0]
+    return candidates
 
 
 def _ordered(paths: Sequence[Path], in_order: bool) -> list[Path]:
@@ -387,12 +328,14 @@ def _ordered(paths: Sequence[Path], in_order: bool) -> list[Path]:
         raise InputError(
             "over_limit", f"There are {len(paths):,} files of betas; the limit is {files.MOST_TRIALS:,} trials."
         )
-    to_open = _files_to_open(paths)
-    return to_open if in_order else in_named_order(to_open)
+    if repeated := [path.name for path, count in Counter(paths).items() if count > 1]:
+        raise InputError("duplicate_file", f"{some(repeated)} is given twice.")
+    to_open = list(dict.fromkeys(map(_file_to_open, paths)))  # A header and its data file count once.
+    return to_open if in_order else sorted_by_name(to_open)
 
 
 def grid_of(paths: Sequence[Path], array: str | None) -> Grid:
-    """Gives the grid of the first file of betas."""
+    """Returns the grid of the first file of betas."""
     return _open(_file_to_open(paths[0]), Hints(array))[0].grid
 
 
@@ -414,52 +357,56 @@ def _within_limits(betas: Betas, asked_for: VoxelSpace | None) -> Betas:
 
 def open_betas(
     paths: Sequence[Path],
-    trial_counts: Collection[int],
-    space: VoxelSpace | None,
-    space_name: str,
-    progress: Progress,
+    trial_counts: Collection[int] = ANY_COUNT,
+    space: VoxelSpace | None = None,
+    space_name: str = "the mask",
+    progress: Progress = SILENT,
     array: str | None = None,
     layout: Layout | None = None,
     labels: Sequence[str] = (),
     in_order: bool = False,
 ) -> Betas:
-    """Opens a session's files of betas, and settles how they are to be read.
+    """Opens a session's files of betas, and decides how to read them.
 
-    Where the axes could mean several things, the mask and the table's `trial_counts` decide, or nobody.
-    The voxels are those of the file's own regions `labels`, else those of `space`, else all. The files are put in the
-    order of their names, unless they are `in_order` as given.
+    If the axes are ambiguous, the mask and the possible `trial_counts` must leave exactly one layout. The voxels are
+    those of the file's own regions `labels`, else those of `space`, else all. Messages call the space `space_name`.
+    The files are sorted by the numbers in their names, unless they are `in_order` as given.
     """
     paths = _ordered(paths, in_order)
     hints = Hints(array, progress, mask_grid=space.grid if space else None)
-    offers = _open_all(paths, hints)
-    if not any(offer[0].trials for offer in offers):
-        offers = _open_all(paths, replace(hints, has_own_regressors=True))
-    others = [name for offer in offers for name in offer[0].others]
-    offers = [offer for offer in offers if offer[0].trials]
-    if not offers:
+    by_file = _open_all(paths, hints)
+    if not any(options[0].trials for options in by_file):
+        by_file = _open_all(paths, replace(hints, has_own_regressors=True))
+    non_trials = [name for options in by_file for name in options[0].non_trials]
+    by_file = [options for options in by_file if options[0].trials]
+    if not by_file:
         raise InputError(
-            "no_betas", f"{paths[0].name} holds no trials, only other regressors or statistics: {some(others)}."
+            "no_betas", f"{paths[0].name} holds no trials, only other regressors or statistics: {some(non_trials)}."
         )
 
-    arrangements = _arrangements(offers, layout)
+    arrangements = _arrangements(by_file, layout)
     if labels:
         space = _select_regions(arrangements[0][0], labels)
-    fits = _fits(arrangements, space, space_name)
-    sources, columns = _choose_fit(fits, trial_counts, paths[0].name)
-
-    return _within_limits(Betas(sources, space or VoxelSpace(sources[0].grid, columns), columns, others), space)
+    candidates = _candidates(arrangements, space, space_name, non_trials)
+    matching = [betas for betas in candidates if betas.trials in trial_counts]
+    if len(matching) > 1:
+        layouts = " or ".join(str(betas.sources[0].layout) for betas in matching)
+        message = f"The axes of {paths[0].name} could be {layouts}. Say which it is."
+        raise InputError("ambiguous_layout", message, Fix("layout"))
+    # If none matches, the caller refuses the first candidate, since it can explain the table's count.
+    return _within_limits((matching or candidates)[0], space)
 
 
 def open_time_series(
     paths: Sequence[Path], space: VoxelSpace | None, space_name: str, progress: Progress, in_order: bool
 ) -> Betas:
-    """Opens a session's time series as `open_betas` opens its betas. Each volume stands in a trial's place."""
+    """Opens a session's time series as `open_betas` opens its betas, with volumes in the place of trials."""
     paths = _ordered(paths, in_order)
     for path in paths:
         if READERS.get(ending(path, READERS) or "") is not open_neuroimage:
             raise InputError(
                 "unknown_format", f"{path.name} is in no format known for time series, such as NIfTI, CIFTI or GIFTI."
             )
-    offers = _open_all(paths, Hints(progress=progress), most_open=0)  # An open GIFTI file is all in memory.
-    sources, columns = _fits(_arrangements(offers, None, "volumes"), space, space_name)[0]
-    return _within_limits(Betas(sources, space or VoxelSpace(sources[0].grid, columns), columns, []), space)
+    by_file = _open_all(paths, Hints(progress=progress), most_open=0)  # An open GIFTI file is all in memory.
+    candidates = _candidates(_arrangements(by_file, None, "volumes"), space, space_name, non_trials=[])
+    return _within_limits(candidates[0], space)

@@ -1,11 +1,11 @@
-"""What a reader knows of a file before its betas are read."""
+"""What a reader of betas is given (`Hints`) and returns (`Source`), and the reader of anything like an array."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,10 @@ from voxelkeep.io.space import Grid, Indices
 from voxelkeep.progress import SILENT, Progress
 
 Matrix = NDArray[np.float32]  # trials x voxels
+_Positions = dict[int, Indices]  # for each spatial axis of an array, the coordinates of the wanted voxels along it
 
 NSD_SCALE = 300
+_VALUES_AT_ONCE = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -28,60 +30,38 @@ class Hints:
     array: str | None = None  # which of the file's arrays holds the betas
     progress: Progress = SILENT
     mask_grid: Grid | None = None
-    has_own_regressors: bool = False  # in a model of SPM that has no conditions
+    has_own_regressors: bool = False  # for an SPM model without conditions, whose trials are the user's regressors
 
 
 @dataclass(frozen=True)
 class Source:
-    """One way in which a file could be read as betas."""
+    """One way to read a file as betas. A file whose axes are ambiguous has a `Source` for each possible layout."""
 
     path: Path
     trials: int
     grid: Grid
-    read: Callable[[Indices], Matrix]  # rising C-order indices into the grid -> trials x voxels
+    read: Callable[[Indices], Matrix]  # ascending C-order indices into the grid -> trials x voxels
     layout: Layout | None = None  # None where the format leaves no choice
-    divisor: int = 1  # what `read` gives is still to be divided by it
-    regions: dict[str, Indices] = field(default_factory=dict)  # those that the file names, as indices into the grid
-    has_checksum: bool = False  # So if it can be read, it was copied whole.
-    labels: tuple[str, ...] = ()  # what the file calls each trial, if it does
-    others: tuple[str, ...] = ()  # the regressors and statistics in it that are no trials, and are not read
-    run: int | None = None  # if the file itself says
-    side: Hemisphere | None = None  # likewise
-    left_size: int | None = None  # of two hemispheres that were joined: how many vertices the left has
+    divisor: int = 1  # the values from `read` must still be divided by this
+    regions: dict[str, Indices] = field(default_factory=dict)  # the file's own ROIs, as indices into the grid
+    has_checksum: bool = False  # If such a file can be read, it was copied completely.
+    labels: tuple[str, ...] = ()  # the file's label for each trial, if it has any
+    non_trials: tuple[str, ...] = ()  # the labels of other regressors and statistics, which are skipped
+    run: int | None = None  # if the file's header states it
+    side: Hemisphere | None = None  # if the file's header states it
+    left_size: int | None = None  # the number of left vertices, if two hemispheres were joined
 
 
 def nsd_divisor(path: Path, dtype: np.dtype[Any]) -> int:
-    """Gives the number by which a file's values must be divided.
-
-    NSD stores percent signal change times 300 as int16, and records that factor nowhere.
-    """
+    """Returns 300 for NSD's files, which store percent signal change times 300 as int16 without saying so, else 1."""
     is_int16 = dtype.kind == "i" and dtype.itemsize == 2
-    if is_int16 and re.search(r"betas_session\d+", path.name.casefold()):
-        return NSD_SCALE
-    return 1
-
-
-# -- Betas in a bare array, whose axes may mean several things.
-
-
-_VALUES_AT_ONCE = 8_000_000
-
-# For each spatial axis of an array, where along it each of the wanted voxels lies.
-_Positions = dict[int, Indices]
-
-
-class _Block(NamedTuple):
-    """Trials and voxels to read together."""
-
-    trials: slice
-    voxels: Indices  # places among the wanted voxels
-    fraction_done: float  # before this block
+    return NSD_SCALE if is_int16 and re.search(r"betas_session\d+", path.name.casefold()) else 1
 
 
 def array_sources(path: Path, array: Any, hints: Hints, layout: Layout | None = None) -> list[Source]:
-    """Lists the ways to read an array as betas. Without a `layout`, every one of its rank is offered.
+    """Lists the ways to read an array as betas: as `layout`, or else in every layout with as many axes.
 
-    `array` is anything sliced like NumPy's. With one axis or three, and no `layout`, it is a single trial.
+    `array` is anything that can be sliced like a NumPy array. With one or three axes and no `layout`, it is one trial.
     """
     if array.dtype.kind not in "iuf":
         raise InputError("invalid_dtype", f"{path.name} holds {array.dtype} values; betas must be real numbers.")
@@ -116,51 +96,34 @@ def array_sources(path: Path, array: Any, hints: Hints, layout: Layout | None = 
     return sources
 
 
-def _blocks_of_trials(trials: int, voxels: Indices, positions: _Positions, trials_a_chunk: int) -> Iterator[_Block]:
-    """Cuts the work into a few trials at a time, each at all the voxels."""
-    box_size = int(np.prod([np.ptp(along_axis) + 1 for along_axis in positions.values()]))
-    step = max(trials_a_chunk, _VALUES_AT_ONCE // box_size)
-    for start in range(0, trials, step):
-        yield _Block(slice(start, start + step), voxels, start / trials)
-
-
-def _blocks_of_voxels(trials: int, voxels: Indices, positions: _Positions) -> Iterator[_Block]:
-    """Cuts the work into slabs, each with all the trials: one slice of a volume, or a stretch of a list."""
-    is_volume = len(positions) > 1
-    thickness = 1 if is_volume else max(1, _VALUES_AT_ONCE // trials)
-    outermost_axis = min(positions)
-    slab_of_voxel = positions[outermost_axis] // thickness
-    slabs = np.unique(slab_of_voxel)
-    for index, slab in enumerate(slabs):
-        yield _Block(slice(None), voxels[slab_of_voxel == slab], index / len(slabs))
-
-
-def _blocks(array: Any, trial_axis: int, positions: _Positions, voxel_count: int) -> Iterator[_Block]:
-    """Cuts the work into blocks, in the order that the file is laid out."""
+def _blocks(array: Any, trial_axis: int, positions: _Positions) -> list[tuple[slice, Indices]]:
+    """Splits the reading into blocks of (trials, voxels) that follow the file's layout on disk."""
     trials = array.shape[trial_axis]
-    voxels = np.arange(voxel_count)
-    chunks = getattr(array, "chunks", None)  # HDF5's
-    if chunks and chunks[trial_axis] < trials:
-        return _blocks_of_trials(trials, voxels, positions, trials_a_chunk=chunks[trial_axis])
-    if not chunks and trial_axis == 0:
-        return _blocks_of_trials(trials, voxels, positions, trials_a_chunk=1)
-    return _blocks_of_voxels(trials, voxels, positions)
+    outermost = positions[min(positions)]
+    chunks = getattr(array, "chunks", None)  # Only HDF5 has chunks.
+    is_stored_by_trial = chunks[trial_axis] < trials if chunks else trial_axis == 0
+    if is_stored_by_trial:
+        box_size = int(np.prod([np.ptp(along_axis) + 1 for along_axis in positions.values()]))
+        step = max(chunks[trial_axis] if chunks else 1, _VALUES_AT_ONCE // box_size)
+        all_voxels = np.arange(len(outermost))
+        return [(slice(start, start + step), all_voxels) for start in range(0, trials, step)]
+
+    # A slab is one slice of a volume, or a stretch of a list of voxels.
+    thickness = 1 if len(positions) > 1 else max(1, _VALUES_AT_ONCE // trials)
+    slab_of_voxel = outermost // thickness
+    return [(slice(None), np.flatnonzero(slab_of_voxel == slab)) for slab in np.unique(slab_of_voxel)]
 
 
-def _read_block(array: Any, trial_axis: int, positions: _Positions, block: _Block) -> Any:
-    """Reads the smallest box around a block's voxels, and picks them from it, as trials x voxels."""
-    box = []
+def _read_block(array: Any, trial_axis: int, positions: _Positions, trials: slice, voxels: Indices) -> Any:
+    """Reads the bounding box of some voxels, and picks them from it as trials x voxels."""
+    box = [trials] * len(array.shape)
     positions_in_box = []
-    for axis in range(len(array.shape)):
-        if axis == trial_axis:
-            box.append(block.trials)
-            continue
-        along_axis = positions[axis][block.voxels]
+    for axis in sorted(positions):
+        along_axis = positions[axis][voxels]
         start = int(along_axis.min())
-        box.append(slice(start, int(along_axis.max()) + 1))
+        box[axis] = slice(start, int(along_axis.max()) + 1)
         positions_in_box.append(along_axis - start)
-    values = np.asarray(array[tuple(box)])
-    trials_first: Any = np.moveaxis(values, trial_axis, 0)
+    trials_first: Any = np.moveaxis(np.asarray(array[tuple(box)]), trial_axis, 0)
     return trials_first[:, *positions_in_box]
 
 
@@ -173,14 +136,13 @@ def _read(path: Path, array: Any, trial_axis: int, spatial_axes: list[int], hint
 
     if trial_axis == 0 and getattr(array, "chunks", None) == (trials, 1, 1, 1):
         # NSD's HDF5 has one chunk a voxel. Reading a box would fetch every chunk in it, also outside the mask.
-        places = np.column_stack([positions[axis] for axis in sorted(positions)])  # voxels x 3
-        for voxel, place in enumerate(places):
-            betas[:, voxel] = array[:, *place.tolist()]
+        coordinates = np.column_stack([positions[axis] for axis in sorted(positions)])  # voxels x 3
+        for voxel, coordinate in enumerate(coordinates.tolist()):
+            betas[:, voxel] = array[:, *coordinate]
         return betas
 
-    for block in _blocks(array, trial_axis, positions, voxel_count=len(indices)):
-        hints.progress(f"Reading {path.name}", block.fraction_done)
-        values = _read_block(array, trial_axis, positions, block)
+    for some_trials, voxels in hints.progress.track(_blocks(array, trial_axis, positions), f"Reading {path.name}"):
+        values = _read_block(array, trial_axis, positions, some_trials, voxels)
         with np.errstate(over="ignore"):
-            betas[block.trials, block.voxels] = values
+            betas[some_trials, voxels] = values
     return betas

@@ -14,41 +14,26 @@ NSD_IMAGE_COLUMNS = {"73kid": 1, "73k_id": 1, "nsdid": 0}
 # Names that published layouts use, best first.
 _SPECIFIC = ("73kid", "73k_id", "stim_file", "file_path", "stimulus_name", "imgname", "current_image")
 _GENERIC = (
-    "image",
-    "images",
-    "image_file",
-    "imagefile",
-    "image_name",
-    "imagename",
-    "image_filename",
-    "image_path",
-    "img",
-    "picture",
-    "stimulus",
-    "stim",
-    "stimulus_file",
-    "stimfile",
-    "file",
-    "filename",
-    "file_name",
+    *("image", "images", "image_file", "imagefile", "image_name", "imagename", "image_filename", "image_path", "img"),
+    *("picture", "stimulus", "stim", "stimulus_file", "stimfile", "file", "filename", "file_name"),
 )
 _LAST_RESORT = ("nsdid", "stimulus_id", "image_id")
 _CORRECT = ("iscorrect", "is_correct", "correct", "corr", "accuracy", "acc")
-# Only ever read as "was a button pressed".
+# These only tell whether a button was pressed.
 _PRESS = ("button", "response_time", "reaction_time", "rt", "response", "key")
 _ROWS_SEARCHED_FOR_FILES = 2000
 
 
 def landmarks(mappings: Sequence[Columns]) -> set[str]:
-    """Gives the keys that a column of images may have, with those in `mappings`. A header is known by them."""
+    """Returns the keys that an image column may have, including those in `mappings`. They identify the header row."""
     mapped = [column_key(mapping.image) for mapping in mappings if mapping.image]
     return {*_SPECIFIC, *_GENERIC, *_LAST_RESORT, *mapped}
 
 
-def _the_only(sheet: Sheet, names: Sequence[str], role: str) -> str | None:
-    """Picks, of columns that could play one role, the one that is filled. Several that differ are a question."""
+def _only_filled(sheet: Sheet, names: Sequence[str], role: str) -> str | None:
+    """Picks the one filled column among the candidates for a role. It refuses if several are filled and differ."""
     name_by_cells = {}
-    for name in reversed(names):  # Backwards, so that the first of equal columns is left.
+    for name in reversed(names):  # Backwards, so that the first of identical columns is kept.
         cells = tuple(row.text(name) for row in sheet.rows)
         name_by_cells[cells] = name
     filled = [name for cells, name in name_by_cells.items() if any(cells)]
@@ -64,14 +49,11 @@ def _the_only(sheet: Sheet, names: Sequence[str], role: str) -> str | None:
 
 def _columns_with_image_files(sheet: Sheet) -> list[str]:
     sample = sheet.rows[:: 1 + len(sheet.rows) // _ROWS_SEARCHED_FOR_FILES]
-    names = []
-    for index, name in enumerate(sheet.header):
-        if name and any(is_image_name(row.cell(index)) for row in sample):
-            names.append(name)
-    return names
+    named = [(index, name) for index, name in enumerate(sheet.header) if name]
+    return [name for index, name in named if any(is_image_name(row.cell(index)) for row in sample)]
 
 
-def _take_turns(sheet: Sheet, names: Sequence[str]) -> bool:
+def _are_mutually_exclusive(sheet: Sheet, names: Sequence[str]) -> bool:
     """Says whether several columns are filled, and never two of them in one row."""
     filled_by_row = [[name for name in names if row.text(name)] for row in sheet.rows]
     used = {name for filled in filled_by_row for name in filled}
@@ -88,9 +70,9 @@ def _image_columns(sheet: Sheet) -> list[str]:
     generic = [name for name in sheet.header if column_key(name) in _GENERIC]
     generic_with_files = [name for name in generic if name in with_files]
     candidates = generic_with_files or with_files or generic
-    if _take_turns(sheet, candidates):
+    if _are_mutually_exclusive(sheet, candidates):
         return candidates
-    column = _the_only(sheet, candidates, "the image") or sheet.first(*_LAST_RESORT, *_SPECIFIC, *_GENERIC)
+    column = _only_filled(sheet, candidates, "the image") or sheet.first(*_LAST_RESORT, *_SPECIFIC, *_GENERIC)
     if column is None:
         raise InputError(
             "no_image_column",
@@ -102,7 +84,7 @@ def _image_columns(sheet: Sheet) -> list[str]:
 
 
 def _lacks_answer_key(sheet: Sheet, scored: str) -> bool:
-    """Says whether E-Prime scored a column with no right answer set. It then writes 0 for a press, and 1 for none."""
+    """Says whether E-Prime scored a column without a correct answer. It then writes 0 for a press, and 1 for none."""
     component, _, attribute = column_key(scored).rpartition(".")
     if attribute != "acc":
         return False
@@ -122,7 +104,7 @@ def _correct_column(sheet: Sheet) -> str | None:
     unscored = unscored_columns(sheet)
     scored = [name for name in sheet.header if column_key(name).endswith((".corr", ".acc")) and name not in unscored]
     # Beside the program's own scoring, a column called "correct" tends to be the answer key.
-    return _the_only(sheet, scored, "whether the response was correct") or sheet.first(*_CORRECT)
+    return _only_filled(sheet, scored, "whether the response was correct") or sheet.first(*_CORRECT)
 
 
 def _press_column(sheet: Sheet, scored_column: str | None) -> str | None:
@@ -140,39 +122,39 @@ def _absent(sheet: Sheet, mapping: Columns) -> list[str]:
     return [name for name in mapping.names if column_key(name) not in sheet.keys]
 
 
-def _settled(sheet: Sheet, given: Columns | None, remembered: Sequence[Columns]) -> dict[str, Any]:
-    """Gathers what the operator has said, now and before. A mapping that names the image's column stands by itself."""
+def _mapped_roles(sheet: Sheet, given: Columns | None, remembered: Sequence[Columns]) -> dict[str, Any]:
+    """Merges the given mapping with the remembered ones that fit, up to the first that names the image column."""
     if given and (absent := _absent(sheet, given)):
         raise InputError(
             "missing_column", f"{sheet.path.name} has no column {some(absent)}. It has: {some(sheet.header, 20)}."
         )
-    settled: dict[str, Any] = {}
+    roles: dict[str, Any] = {}
     for mapping in (given, *remembered):
-        if mapping and not settled.get("image") and not _absent(sheet, mapping):
-            settled = mapping.model_dump(exclude_unset=True) | settled
-    return settled
+        if mapping and not roles.get("image") and not _absent(sheet, mapping):
+            roles = mapping.model_dump(exclude_unset=True) | roles
+    return roles
 
 
 def find_columns(sheet: Sheet, given: Columns | None = None, remembered: Sequence[Columns] = ()) -> Columns:
-    """Says which column holds what, starting from the mapping `given`, or the first remembered one that fits.
+    """Finds each role's column, starting from the mapping `given`, or from the first remembered one that fits.
 
-    A role that a mapping names, even as "none", is settled. The others are recognised.
+    A role that a mapping names, even as "none", is taken from it. The other roles are recognised from the table.
     """
-    settled = _settled(sheet, given, remembered)
-    if not settled.get("image"):
-        settled["image"], *more_images = _image_columns(sheet)
-        settled.setdefault("more_images", more_images)
-    if bool(settled.get("answer")) != bool(settled.get("answer_key")):
+    roles = _mapped_roles(sheet, given, remembered)
+    if not roles.get("image"):
+        roles["image"], *more_images = _image_columns(sheet)
+        roles.setdefault("more_images", more_images)
+    if bool(roles.get("answer")) != bool(roles.get("answer_key")):
         raise InputError("incomplete_mapping", "To score answers, map both columns: answer and answer_key.")
-    if settled.get("answer") or settled.get("error"):
-        settled["correct"] = None
-    elif "correct" not in settled:
-        settled["correct"] = _correct_column(sheet)
+    if roles.get("answer") or roles.get("error"):
+        roles["correct"] = None
+    elif "correct" not in roles:
+        roles["correct"] = _correct_column(sheet)
 
     recognised: dict[str, Any] = {
-        "press": settled.get("answer") or _press_column(sheet, settled["correct"] or settled.get("error")),
+        "press": roles.get("answer") or _press_column(sheet, roles["correct"] or roles.get("error")),
         "old": sheet.first("isold", "is_old", "is_repeat", "old"),
         "run": sheet.first("run", "run_num", "run_number", "run_no"),
         "session": sheet.first("session", "sess", "ses", "session_number"),
     }
-    return Columns(**(recognised | settled))
+    return Columns(**(recognised | roles))

@@ -1,4 +1,4 @@
-"""fMRIPrep's confounds of one run: head motion, and what the GLM takes from them."""
+"""Reads fMRIPrep's confounds of one run: head motion, outlier volumes, and the GLM's nuisance regressors."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from voxelkeep.errors import InputError
 from voxelkeep.io.tables.formats import Sheet, read_sheet
 
-Doubles = NDArray[np.float64]
-Mask = NDArray[np.bool_]
+_Values = NDArray[np.float64]
+_Marks = NDArray[np.bool_]
 MotionByRun = dict[int, tuple[float, float]]  # the mean and the largest framewise displacement
 
-# Each column by its names, today's first.
+# Each column's names in fMRIPrep, with the current name first.
 _DISPLACEMENT = ("framewise_displacement", "framewisedisplacement")
 _TRANSLATIONS = (("trans_x", "x"), ("trans_y", "y"), ("trans_z", "z"))
 _ROTATIONS = (("rot_x", "rotx"), ("rot_y", "roty"), ("rot_z", "rotz"))
@@ -28,18 +28,18 @@ class Confounds(NamedTuple):
 
     volumes: int
     motion: tuple[float, float]  # the mean and the largest framewise displacement, in millimetres
-    regressors: dict[str, Doubles]  # without gaps
-    is_unsteady: Mask
-    is_moved: Mask
+    regressors: dict[str, _Values]  # without gaps
+    is_unsteady: _Marks
+    is_moved: _Marks
 
 
-def _column(sheet: Sheet, name: str | None) -> Doubles:
+def _column(sheet: Sheet, name: str | None) -> _Values:
     """Reads a column, with NaN for n/a."""
     return np.array([row.number(name) for row in sheet.rows], np.float64)
 
 
-def _regressors(sheet: Sheet) -> dict[str, Doubles]:
-    """Reads the columns that the GLM uses. A gap gets its column's mean, and so says nothing."""
+def _regressors(sheet: Sheet) -> dict[str, _Values]:
+    """Reads the nuisance regressors. A missing value is replaced by its column's mean, and so has no effect."""
     regressors = {}
     for names in (*_TRANSLATIONS, *_ROTATIONS, *_TISSUES):
         values = _column(sheet, sheet.first(*names))
@@ -48,8 +48,8 @@ def _regressors(sheet: Sheet) -> dict[str, Doubles]:
     return regressors
 
 
-def _displacements(sheet: Sheet) -> Doubles:
-    """Reads the framewise displacement, or else works it out from the six parameters, in millimetres and radians."""
+def _displacements(sheet: Sheet) -> _Values:
+    """Reads the framewise displacement, or else computes it from the six motion parameters (mm and radians)."""
     displacements = _column(sheet, sheet.first(*_DISPLACEMENT))
     if np.isnan(displacements).all():
         translations = np.array([_column(sheet, sheet.first(*names)) for names in _TRANSLATIONS])
@@ -63,8 +63,8 @@ def _displacements(sheet: Sheet) -> Doubles:
     return displacements
 
 
-def _marked(sheet: Sheet, prefixes: tuple[str, ...]) -> Mask:
-    """Marks the volumes that have a 1 in any column whose name starts so."""
+def _marked(sheet: Sheet, prefixes: tuple[str, ...]) -> _Marks:
+    """Marks the volumes that have a 1 in any column whose name starts with one of `prefixes`."""
     marked = np.zeros(len(sheet.rows), bool)
     for name, key in zip(sheet.header, sheet.keys, strict=True):
         if key.startswith(prefixes):
@@ -73,7 +73,6 @@ def _marked(sheet: Sheet, prefixes: tuple[str, ...]) -> Mask:
 
 
 def read_confounds(path: Path) -> Confounds:
-    """Reads one run's table of confounds."""
     sheet = read_sheet(path, (*_DISPLACEMENT, "trans_x"))
     displacements = _displacements(sheet)
     return Confounds(

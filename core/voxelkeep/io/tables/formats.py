@@ -1,4 +1,4 @@
-"""Reads the formats that tables come in, as lines of cells: delimited text, logs, workbooks and BData."""
+"""Reads a table as a `Sheet`, a header and rows of text, from delimited text, a log, a workbook or BData."""
 
 import csv
 import io
@@ -17,35 +17,31 @@ from charset_normalizer import from_bytes
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, XmlError, ZipError
 
 from voxelkeep.errors import InputError
-from voxelkeep.io.betas.containers import bdata_rows, is_bdata
-from voxelkeep.io.files import (
-    MOST_TABLE_BYTES,
-    MOST_TABLE_CELLS,
-    MOST_TABLE_LINES,
-    open_for_reading,
-    reading,
-    refuse_above,
-    require_start,
-)
+from voxelkeep.io import files
+from voxelkeep.io.betas.bdata import bdata_rows, is_bdata
+from voxelkeep.io.files import open_hdf5_file, reading, refuse_above, require_start
 from voxelkeep.io.stimuli import is_image_name
 
-LOOKAHEAD = 60  # how many lines are searched for the delimiter, and for the header
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_LOOKAHEAD = 60  # how many lines are searched for the delimiter, and for the header
 _LONGEST_LINE = 100_000
 _EPRIME_TYPES = {"STRING", "INTEGER", "FLOAT", "DOUBLE", "LONG", "DATE", "TIME"}
+_MISSING = {"", "n/a", "na", "#n/a", "nan", "none", "null", ".", "-", "[]"}
+_TRUE = {"true", "t", "yes", "y", "wahr", "vrai"}
+_FALSE = {"false", "f", "no", "n", "wrong", "falsch", "faux"}
 
 
-class Line(NamedTuple):
+class _Line(NamedTuple):
     """The cells of one line, and its number for messages."""
 
     number: int
     cells: list[str]
 
 
-def read_text(path: Path, most_lines: int = MOST_TABLE_BYTES) -> str:
+def read_text(path: Path, most_lines: int = files.MOST_TABLE_BYTES) -> str:
     """Reads a text file in UTF-8, UTF-16 or Windows' Western encoding, without its byte order mark."""
     with reading(path):
-        refuse_above(MOST_TABLE_BYTES, path.stat().st_size, path, "bytes")
+        refuse_above(files.MOST_TABLE_BYTES, path.stat().st_size, path, "bytes")
         content = path.read_bytes()
     refuse_above(most_lines, max(content.count(b"\n"), content.count(b"\r")), path, "lines")
     if content.endswith(bytes(4)) and b"\0" not in content.rstrip(b"\0")[:4096]:
@@ -56,13 +52,13 @@ def read_text(path: Path, most_lines: int = MOST_TABLE_BYTES) -> str:
     return str(decoded).lstrip("\ufeff")
 
 
-def _split(text: str, delimiter: str) -> Iterator[Line]:
+def _split(text: str, delimiter: str) -> Iterator[_Line]:
     """Splits text into cells. A line's number is that of the last line of text that it covers."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
         if delimiter == "\t" and len(cells) == 1 and delimiter in cells[0]:
             cells = cells[0].split(delimiter)  # E-Prime can quote whole rows.
-        yield Line(reader.line_num, cells)
+        yield _Line(reader.line_num, cells)
 
 
 def _regularity(lines: list[str], delimiter: str) -> int:
@@ -72,12 +68,12 @@ def _regularity(lines: list[str], delimiter: str) -> int:
 
 
 def _find_delimiter(text_lines: list[str]) -> str:
-    """Picks the delimiter that splits most regularly. If none splits two lines alike, or the only line, it is a tab."""
-    lines = [line.strip(" \r\n")[:_LONGEST_LINE] for line in text_lines[:LOOKAHEAD] if line.strip()]
+    """Picks the delimiter that splits the lines most regularly. The default is a tab."""
+    lines = [line.strip(" \r\n")[:_LONGEST_LINE] for line in text_lines[:_LOOKAHEAD] if line.strip()]
     best = max("\t;,|", key=lambda delimiter: _regularity(lines, delimiter))
     if _regularity(lines, best) >= min(2, len(lines)):
         return best
-    # Spaces are also found in names, so they count only if they part every line alike, and set some numbers apart.
+    # Names can contain spaces, so a space is the delimiter only if it splits every line alike, and a column is numeric.
     if len(lines) > 2 and _regularity(lines, " ") == len(lines):
         columns = zip(*(split.cells for line in lines[1:] for split in _split(line, " ")), strict=True)
         has_numbers = any(all(re.fullmatch(r"-?[\d.,]+", cell) for cell in column) for column in columns)
@@ -86,8 +82,8 @@ def _find_delimiter(text_lines: list[str]) -> str:
     return "\t"
 
 
-def _has_swallowed_rows(line: Line, covered: list[str], delimiter: str, usual_delimiters: int) -> bool:
-    """Says whether the lines of text that one row covers are rows themselves, and not text in a quoted cell."""
+def _has_swallowed_rows(line: _Line, covered: list[str], delimiter: str, usual_delimiters: int) -> bool:
+    """Says whether a quoted cell that spans several lines contains whole rows, which means that a quote is unclosed."""
     later_parts = [cell.partition("\n")[2] for cell in line.cells]
     if any(is_image_name(piece.strip()) for part in later_parts for piece in re.split(f"[\n{delimiter}]", part)):
         return True
@@ -95,14 +91,14 @@ def _has_swallowed_rows(line: Line, covered: list[str], delimiter: str, usual_de
     return len(filled) > 1 and all(text.count(delimiter) == usual_delimiters for text in filled)
 
 
-def _delimited_lines(path: Path, text: str) -> list[Line]:
-    """Splits a table at its delimiter. It refuses a quote that is not closed, and takes the rows below for a cell."""
+def _delimited_lines(path: Path, text: str) -> list[_Line]:
+    """Splits a table at its delimiter. It refuses an unclosed quote, which would turn the rows below into one cell."""
     text_lines = io.StringIO(text, newline="").readlines()
     delimiter = _find_delimiter(text_lines)
-    counts = Counter(line.count(delimiter) for line in text_lines[:LOOKAHEAD] if line.strip())
+    counts = Counter(line.count(delimiter) for line in text_lines[:_LOOKAHEAD] if line.strip())
     usual_delimiters = max(counts, key=counts.__getitem__, default=0)
 
-    lines: list[Line] = []
+    lines: list[_Line] = []
     start = 0
     with suppress(csv.Error):  # A cell of over 128 kB ends the reading, and is refused below.
         # A quote that is still open at the end takes the two added lines too.
@@ -122,19 +118,19 @@ def _delimited_lines(path: Path, text: str) -> list[Line]:
     return lines
 
 
-def _without_eprime_flags(lines: list[Line]) -> list[Line]:
+def _without_eprime_flags(lines: list[_Line]) -> list[_Line]:
     """Drops the three rows of types, flags and levels that E-DataAid can put above the header."""
-    for place, line in enumerate(lines[:3]):
+    for index, line in enumerate(lines[:3]):
         cells = set(filter(None, line.cells))
         if len(line.cells) > 1 and cells and cells <= _EPRIME_TYPES:
-            return lines[place + 3 :]
+            return lines[index + 3 :]
     return lines
 
 
-def _presentation_lines(path: Path, text: str) -> list[Line]:
-    """Reads the pictures from a log of Presentation. Where some codes are file names, the others are cues or rest."""
-    lines = [Line(number, line.split("\t")) for number, line in enumerate(text.splitlines(), 1)]
-    headers = [place for place, line in enumerate(lines) if {"Event Type", "Code"} <= set(line.cells)]
+def _presentation_lines(path: Path, text: str) -> list[_Line]:
+    """Reads the image events from a Presentation log. If some codes are file names, the others are cues or rest."""
+    lines = [_Line(number, line.split("\t")) for number, line in enumerate(text.splitlines(), 1)]
+    headers = [index for index, line in enumerate(lines) if {"Event Type", "Code"} <= set(line.cells)]
     if not headers:
         raise InputError("no_table", f"{path.name} is a log of Presentation without its table of events.")
     header = lines[headers[0]]
@@ -144,34 +140,20 @@ def _presentation_lines(path: Path, text: str) -> list[Line]:
     events = [line for line in lines[headers[0] + 1 : end] if len(line.cells) > code and line.cells[kind] == "Picture"]
     has_file_names = any(is_image_name(event.cells[code]) for event in events)
 
-    table = [Line(header.number, ["image", *header.cells[code:]])]
+    table = [_Line(header.number, ["image", *header.cells[code:]])]
     for event in events:
-        is_picture = is_image_name(event.cells[code]) or not has_file_names
-        table.append(Line(event.number, [event.cells[code] if is_picture else "", *event.cells[code:]]))
+        is_image = is_image_name(event.cells[code]) or not has_file_names
+        table.append(_Line(event.number, [event.cells[code] if is_image else "", *event.cells[code:]]))
     return table
 
 
-def _log_frames(text: str) -> list[Line]:
+def _log_frames(text: str) -> list[_Line]:
     """Reads E-Prime's own log. Each block of "key: value" lines becomes one line, under a header of all the keys."""
-    frames = []
-    for block in re.findall(r"LogFrame Start \*\*\*(.*?)\*\*\* LogFrame End", text, re.DOTALL):
-        entries = re.findall(r"^\s*([^:\r\n]+):[ \t]*(.*?)\r?$", block, re.MULTILINE)
-        frames.append(dict(entries))
-
+    blocks = re.findall(r"LogFrame Start \*\*\*(.*?)\*\*\* LogFrame End", text, re.DOTALL)
+    frames = [dict(re.findall(r"^\s*([^:\r\n]+):[ \t]*(.*?)\r?$", block, re.MULTILINE)) for block in blocks]
     header = list(dict.fromkeys(key for frame in frames for key in frame))
-    lines = [Line(0, header)]
-    for number, frame in enumerate(frames, 1):
-        lines.append(Line(number, [frame.get(key, "") for key in header]))
-    return lines
-
-
-def _text_lines(path: Path) -> list[Line]:
-    text = read_text(path, MOST_TABLE_LINES)
-    if "*** LogFrame Start ***" in text:
-        return _log_frames(text)
-    if text.startswith("Scenario -"):
-        return _presentation_lines(path, text)
-    return _without_eprime_flags(_delimited_lines(path, text))
+    rows = [[frame.get(key, "") for key in header] for frame in frames]
+    return [_Line(number, cells) for number, cells in enumerate([header, *rows])]
 
 
 def _cell_text(value: object) -> str:
@@ -179,10 +161,11 @@ def _cell_text(value: object) -> str:
     return f"{value:.0f}" if is_whole else str(value)
 
 
-def _workbook_sheets(path: Path) -> list[list[Line]]:
+def _workbook_sheets(path: Path) -> list[list[_Line]]:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            refuse_above(MOST_TABLE_BYTES, sum(part.file_size for part in archive.infolist()), path, "bytes unpacked")
+            unpacked_bytes = sum(part.file_size for part in archive.infolist())
+        refuse_above(files.MOST_TABLE_BYTES, unpacked_bytes, path, "bytes unpacked")
     elif path.suffix.casefold() != ".xls":
         require_start(path, b"PK", "a workbook that can be read without a password")
 
@@ -191,10 +174,10 @@ def _workbook_sheets(path: Path) -> list[list[Line]]:
         with CalamineWorkbook.from_path(path) as workbook:
             for name in workbook.sheet_names:
                 sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
-                refuse_above(MOST_TABLE_LINES, sheet.total_height, path, "lines")
-                refuse_above(MOST_TABLE_CELLS, sheet.total_height * sheet.total_width, path, "cells")
+                refuse_above(files.MOST_TABLE_LINES, sheet.total_height, path, "lines")
+                refuse_above(files.MOST_TABLE_CELLS, sheet.total_height * sheet.total_width, path, "cells")
                 rows = enumerate(sheet.to_python(skip_empty_area=False), 1)
-                sheets.append([Line(number, [_cell_text(value) for value in values]) for number, values in rows])
+                sheets.append([_Line(number, [_cell_text(value) for value in values]) for number, values in rows])
     except (XmlError, ZipError):
         raise
     except (CalamineError, PasswordError) as error:
@@ -204,17 +187,17 @@ def _workbook_sheets(path: Path) -> list[list[Line]]:
     return [_without_eprime_flags(lines) for lines in sheets]
 
 
-def _bdata_lines(path: Path) -> list[Line]:
+def _bdata_lines(path: Path) -> list[_Line]:
     if h5py.is_hdf5(path) or path.suffix.casefold() != ".mat":
-        with open_for_reading(path) as file:
+        with open_hdf5_file(path) as file:
             if is_bdata(file):
-                return [Line(number, cells) for number, cells in enumerate(bdata_rows(file))]
+                return [_Line(number, cells) for number, cells in enumerate(bdata_rows(file))]
     raise InputError(
         "no_table", f"{path.name} holds arrays, and no labels as BData does. Give the trial table as CSV or xlsx."
     )
 
 
-def read_raw_sheets(path: Path) -> list[list[Line]]:
+def _raw_sheets(path: Path) -> list[list[_Line]]:
     """Reads the lines of each sheet in a file, just as they stand. Only a workbook can have several sheets."""
     suffix = path.suffix.casefold()
     if suffix in (".h5", ".hdf5", ".mat"):
@@ -223,18 +206,18 @@ def read_raw_sheets(path: Path) -> list[list[Line]]:
         raise InputError(
             "unknown_format", f"{path.name} is a program's own file. Export it as text (CSV or TSV) or xlsx."
         )
-    refuse_above(MOST_TABLE_BYTES, path.stat().st_size, path, "bytes")
+    refuse_above(files.MOST_TABLE_BYTES, path.stat().st_size, path, "bytes")
     if suffix in WORKBOOK_ENDINGS:
         return _workbook_sheets(path)
-    return [_text_lines(path)]
+    text = read_text(path, files.MOST_TABLE_LINES)
+    if "*** LogFrame Start ***" in text:
+        return [_log_frames(text)]
+    if text.startswith("Scenario -"):
+        return [_presentation_lines(path, text)]
+    return [_without_eprime_flags(_delimited_lines(path, text))]
 
 
-# -- A file becomes a header and rows of text.
-
-
-_MISSING = {"", "n/a", "na", "#n/a", "nan", "none", "null", ".", "-", "[]"}
-_TRUE = {"true", "t", "yes", "y", "wahr", "vrai"}
-_FALSE = {"false", "f", "no", "n", "wrong", "falsch", "faux"}
+# Cells, rows and sheets
 
 
 @lru_cache(maxsize=4096)
@@ -250,7 +233,7 @@ def is_missing(text: str) -> bool:
 
 
 def as_number(text: str) -> float | None:
-    """Reads a number with a decimal point or a decimal comma. Gives None for anything else."""
+    """Reads a number with a decimal point or a decimal comma. Returns None for anything else."""
     text = text.replace("−", "-")
     if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", text):
         return None
@@ -258,14 +241,11 @@ def as_number(text: str) -> float | None:
 
 
 def as_whole_number(text: str) -> int | None:
-    """Reads 46003, 46003.0, or 46,003 as a spreadsheet groups it. Gives None for anything else."""
-    is_grouped = re.fullmatch(r"[1-9]\d{0,2}([,.' \u00a0\u202f])(?!000$)\d{3}(\1\d{3})*", text)
-    if is_grouped:
+    """Reads 46003, 46003.0, or 46,003 with a thousands separator. Returns None for anything else."""
+    if re.fullmatch(r"[1-9]\d{0,2}([,.' \u00a0\u202f])(?!000$)\d{3}(\1\d{3})*", text):
         return int(re.sub(r"\D", "", text))
     number = as_number(text)
-    if number is None or not number.is_integer():
-        return None
-    return int(number)
+    return int(number) if number is not None and number.is_integer() else None
 
 
 @dataclass(frozen=True)
@@ -276,29 +256,29 @@ class Row:
     line: int
     cells: list[str]
 
+    @property
+    def location(self) -> str:
+        return f"{self.sheet.path.name}, line {self.line}"
+
     def cell(self, index: int) -> str:
-        """Gives a cell as it was written. It is empty if the row stops short of it."""
+        """Returns a cell as it was written. It is empty if the row stops short of it."""
         return self.cells[index] if index < len(self.cells) else ""
 
     def written(self, column: str) -> str:
-        """Gives the first cell under this name as it was written, or nothing if there is no such column."""
-        place = self.sheet.first_places.get(column)
-        return "" if place is None else self.cell(place)
+        """Returns the first cell under this name as it was written, or nothing if there is no such column."""
+        index = self.sheet.first_indices.get(column)
+        return "" if index is None else self.cell(index)
 
     def text(self, column: str | None) -> str:
         """Reads a cell. It is empty for any of the ways to write "nothing", and where there is no such column."""
         index = self.sheet.index(column)
-        if index is None:
-            return ""
-        cell = self.cell(index)
+        cell = "" if index is None else self.cell(index)
         return "" if is_missing(cell) else cell
 
     def refuse(self, column: str | None, expected: str) -> InputError:
-        """Words the error for a cell that does not hold what is `expected`. The caller raises it."""
-        where = f"{self.sheet.path.name}, line {self.line}"
-        return InputError(
-            "invalid_cell", f"{where}: column {column} holds '{self.text(column)}', but {expected} is needed."
-        )
+        """Returns the error for a cell that does not hold what is `expected`."""
+        message = f"{self.location}: column {column} holds '{self.text(column)}', but {expected} is needed."
+        return InputError("invalid_cell", message)
 
     def number(self, column: str | None) -> float | None:
         """Reads a number, or None from an empty cell."""
@@ -336,16 +316,16 @@ class Row:
 class Sheet:
     """A table of text. `header` has the columns' names as they are spelled, and `keys` as `column_key` gives them."""
 
-    def __init__(self, path: Path, header: list[str], lines: list[Line]) -> None:
+    def __init__(self, path: Path, header: list[str], lines: list[_Line]) -> None:
         self.path = path
         self.header = header
         self.keys = [column_key(name) for name in header]
-        self.first_places = {name: header.index(name) for name in header}
+        self.first_indices = {name: header.index(name) for name in header}
         self.rows = [Row(self, line.number, line.cells) for line in lines]
         self._indices: dict[str, int | None] = {}
 
     def index(self, column: str | None) -> int | None:
-        """Finds a column's place. Several may have its name, but only if their cells are the same."""
+        """Finds a column's index. Several columns may share its name, but only if their cells are the same."""
         if column is None:
             return None
         if column not in self._indices:
@@ -355,58 +335,44 @@ class Sheet:
     def _find_index(self, column: str) -> int | None:
         wanted = column_key(column)
         indices = [index for index, key in enumerate(self.keys) if key == wanted]
-        contents = set()
-        for index in indices if len(indices) > 1 else ():
-            contents.add(tuple(row.cell(index) for row in self.rows))
-        if len(contents) > 1:
+        if len(indices) > 1 and len({tuple(row.cell(index) for row in self.rows) for index in indices}) > 1:
             raise InputError(
                 "duplicate_column", f"{self.path.name} has {len(indices)} different columns named {column}."
             )
         return indices[0] if indices else None
 
     def first(self, *keys: str) -> str | None:
-        """Gives the header's own spelling of the first of `keys` that it has."""
-        for key in keys:
-            if key in self.keys:
-                return self.header[self.keys.index(key)]
-        return None
+        """Returns the header's own spelling of the first of `keys` that it has."""
+        return next((self.header[self.keys.index(key)] for key in keys if key in self.keys), None)
 
 
-def _filled_lines(lines: list[Line]) -> list[Line]:
+# Finding the sheet and its header
+
+
+def _filled_lines(lines: list[_Line]) -> list[_Line]:
     """Strips the spaces around every cell, and drops the lines that are then empty."""
-    filled = []
-    for line in lines:
-        cells = [cell.strip() for cell in line.cells]
-        if any(cells):
-            filled.append(Line(line.number, cells))
-    return filled
+    stripped = (_Line(line.number, [cell.strip() for cell in line.cells]) for line in lines)
+    return [line for line in stripped if any(line.cells)]
 
 
-def _has_landmark(line: Line, landmarks: Collection[str]) -> bool:
-    return any(column_key(cell) in landmarks for cell in line.cells)
+def _has_header_key(line: _Line, header_keys: Collection[str]) -> bool:
+    return any(column_key(cell) in header_keys for cell in line.cells)
 
 
-def _has_nonzero_number(line: Line) -> bool:
+def _has_nonzero_number(line: _Line) -> bool:
     return any(as_number(cell) for cell in line.cells)
 
 
-def _reach(line: Line) -> int:
+def _width(line: _Line) -> int:
     """Counts a line's cells up to the last that is filled."""
-    return max(place for place, cell in enumerate(line.cells, 1) if cell)
+    return max(index for index, cell in enumerate(line.cells, 1) if cell)
 
 
-def _choose_sheet(path: Path, raw_sheets: list[list[Line]], landmarks: Collection[str]) -> list[Line]:
-    """Picks the only sheet with a landmark near its top, or else the only one that is not empty."""
-    filled_sheets = []
-    marked_sheets = []
-    for raw_lines in raw_sheets:
-        lines = _filled_lines(raw_lines)
-        if lines:
-            filled_sheets.append(lines)
-        if any(_has_landmark(line, landmarks) for line in lines[:LOOKAHEAD]):
-            marked_sheets.append(lines)
-
-    candidates = marked_sheets or filled_sheets
+def _choose_sheet(path: Path, raw_sheets: list[list[_Line]], header_keys: Collection[str]) -> list[_Line]:
+    """Picks the only sheet with a known column name near its top, or else the only one that is not empty."""
+    filled = list(filter(None, map(_filled_lines, raw_sheets)))
+    marked = [lines for lines in filled if any(_has_header_key(line, header_keys) for line in lines[:_LOOKAHEAD])]
+    candidates = marked or filled
     if not candidates:
         raise InputError("empty_table", f"{path.name} is empty.")
     if len(candidates) > 1:
@@ -416,26 +382,21 @@ def _choose_sheet(path: Path, raw_sheets: list[list[Line]], landmarks: Collectio
     return candidates[0]
 
 
-def _header_position(lines: list[Line], landmarks: Collection[str]) -> int:
-    """Finds the header. Titles may stand above it, but they reach less far to the right, and name no known column."""
-    reaches = [_reach(line) for line in lines[:LOOKAHEAD]]
-    furthest = max(reaches)
-    marked = []
-    for position, reach in enumerate(reaches):
-        if _has_landmark(lines[position], landmarks) and 2 * reach >= furthest:
-            marked.append(position)
+def _header_position(lines: list[_Line], header_keys: Collection[str]) -> int:
+    """Finds the header. There may be titles above it, but those are narrower and name no known column."""
+    widths = [_width(line) for line in lines[:_LOOKAHEAD]]
+    wide_enough = [position for position, width in enumerate(widths) if 2 * width >= max(widths)]
+    marked = [position for position in wide_enough if _has_header_key(lines[position], header_keys)]
     if not marked:
-        return reaches.index(furthest)
+        return widths.index(max(widths))
 
-    widest = max(marked, key=lambda position: reaches[position])
+    widest = max(marked, key=lambda position: widths[position])
     # A value such as "stimulus" can look like a column's name, in a row below a header of unknown names.
-    is_below_a_header = (
-        reaches[0] >= reaches[widest] and not _has_nonzero_number(lines[0]) and _has_nonzero_number(lines[widest])
-    )
-    return 0 if is_below_a_header else widest
+    looks_like_data = _has_nonzero_number(lines[widest]) and not _has_nonzero_number(lines[0])
+    return 0 if looks_like_data and widths[0] >= widths[widest] else widest
 
 
-def _body(path: Path, header: list[str], lines: list[Line]) -> list[Line]:
+def _body(path: Path, header: list[str], lines: list[_Line]) -> list[_Line]:
     """Drops comments and repeats of the header, and refuses a line that is wider than the header."""
     body = []
     for line in lines:
@@ -451,17 +412,14 @@ def _body(path: Path, header: list[str], lines: list[Line]) -> list[Line]:
     return body
 
 
-def read_sheet(path: Path, landmarks: Collection[str] = ()) -> Sheet:
-    """Reads a table from a file in any known format.
-
-    `landmarks` are column keys that tell the header, and a workbook's sheet, from the rest.
-    """
+def read_sheet(path: Path, header_keys: Collection[str] = ()) -> Sheet:
+    """Reads a table in any known format. `header_keys` are column keys that identify its header and its sheet."""
     with reading(path):
-        raw_sheets = read_raw_sheets(path)
-    lines = _choose_sheet(path, raw_sheets, landmarks)
-    position = _header_position(lines, landmarks)
+        raw_sheets = _raw_sheets(path)
+    lines = _choose_sheet(path, raw_sheets, header_keys)
+    position = _header_position(lines, header_keys)
     header = lines[position].cells
     if any(is_image_name(cell) for cell in header):
-        header = [f"column {place}" for place in range(1, len(header) + 1)]  # That line is a row: there is no header.
+        header = [f"column {index}" for index in range(1, len(header) + 1)]  # That line is a row: there is no header.
         position -= 1
     return Sheet(path, header, _body(path, header, lines[position + 1 :]))
