@@ -7,7 +7,7 @@ from voxelkeep_app import system_libraries
 from voxelkeep_app.cli.main import run
 
 
-def test_each_problem_of_a_study_comes_with_its_cure(lab, tmp_path, capsys, monkeypatch):
+def test_each_problem_of_a_study_comes_with_its_fix(lab, tmp_path, capsys, monkeypatch):
     (tmp_path / "images").mkdir()
     study = Study.create(tmp_path / "study", tmp_path / "images", clip=lab.clip, cluster="slurm")
     (tmp_path / "images").rmdir()
@@ -17,27 +17,27 @@ def test_each_problem_of_a_study_comes_with_its_cure(lab, tmp_path, capsys, monk
     assert run(["doctor", str(study.path)]) == 1
     said = capsys.readouterr().out
     assert "since VOXELKEEP_DEVICE is cpu" in said and f"The weights are in {lab.clip}" in said
-    for problem, cure in (
+    for problem, advice in (
         ("Versions", "Install Voxelkeep again"),
         ("Images", "Connect their drive"),
         ("Slurm", "cluster to none"),
         ("Window", "install libabsent0"),
     ):
-        assert cure in said.partition(f"{problem} (PROBLEM)")[2].splitlines()[1]
+        assert advice in said.partition(f"{problem} (PROBLEM)")[2].splitlines()[1]
 
 
 @pytest.mark.parametrize(
-    ("driver", "build", "cure"),
+    ("driver", "build", "advice"),
     [
         ((False, ""), "13.0", "install its driver"),
         ((True, "A100, 470"), None, "CUDA build"),
         ((True, "A100, 470"), "13.0", "for CUDA 13.0"),
     ],
 )
-def test_why_a_gpu_is_not_used(driver, build, cure, monkeypatch):
+def test_why_a_gpu_is_not_used(driver, build, advice, monkeypatch):
     monkeypatch.setattr(doctor, "_output", lambda *command: driver)
     finding = doctor.explain_device("CPU (2 threads)", "", build, "", None, [])
-    assert cure in finding.cure and finding.is_problem == driver[0]
+    assert advice in finding.cure and finding.is_problem == driver[0]
 
 
 def test_without_a_display_the_command_line_is_pointed_to(monkeypatch, capsys):

@@ -145,7 +145,7 @@ def test_the_last_good_copy_of_a_file_is_carried_over_from_the_earlier_backup(le
     assert fingerprint(restored.path / "clip") == fingerprint(lab.clip)
 
 
-def test_backup_verify_and_restore_agree_about_a_lost_picture(learned, lab, tmp_path):
+def test_backup_verify_and_restore_agree_about_a_lost_image(learned, lab, tmp_path):
     shutil.copytree(lab.images, learned.path / "raw")
     (learned.path / "stimuli").mkdir()
     for name in lab.names:  # As DataLad keeps them.
@@ -215,7 +215,7 @@ def test_a_removal_lets_a_backup_lose_that_subjects_work_and_nobody_elses(study,
     assert study.backup(nightly).is_whole
 
 
-def test_pictures_among_the_studys_own_files_are_saved_once(learned, lab, tmp_path):
+def test_images_among_the_studys_own_files_are_saved_once(learned, lab, tmp_path):
     shutil.copytree(lab.images, learned.path / "galleries")
     learned.add_gallery("here", learned.path / "galleries")
     names = zipfile.ZipFile(learned.backup(tmp_path / "backup.zip").path).namelist()

@@ -15,7 +15,7 @@ def contents(study):
 
 
 @pytest.mark.parametrize("table", ["trial", "thumbnail", "ix_job_state"])
-def test_no_command_writes_to_it_and_each_names_the_cure(learned, lab, capsys, table):
+def test_no_command_writes_to_it_and_each_names_the_fix(learned, lab, capsys, table):
     lab.add(learned, 5)
     zero_a_page(learned, table)
     before = contents(learned)
@@ -63,7 +63,7 @@ def test_a_job_that_was_queued_before_the_damage_does_not_run(learned, lab, monk
 
 
 @pytest.mark.parametrize("content", [b"", b"not a database" * 100], ids=["emptied", "overwritten"])
-def test_a_database_that_cannot_be_opened_names_the_cure(study, content):
+def test_a_database_that_cannot_be_opened_names_the_fix(study, content):
     (study.path / "study.sqlite").write_bytes(content)
     with refused("damaged_database", fix=Fix("restore"), kind=DamagedDatabase):
         Study(study.path)
@@ -89,7 +89,7 @@ def test_a_value_that_cannot_be_read_is_damage(learned, tmp_path, table, change)
         learned.backup(tmp_path / "backup.zip")
 
 
-def test_a_command_that_only_reads_names_the_cure_too(study):
+def test_a_command_that_only_reads_names_the_fix_too(study):
     sql(study, "UPDATE study SET settings = 'x' || settings")
     with refused("damaged_database", fix=Fix("restore"), kind=DamagedDatabase):
         study.status()

@@ -73,7 +73,7 @@ def test_their_inbox_folders_go_at_any_depth_and_nobody_elses(two):
     assert look(study) == ["s1"]
 
 
-def test_the_pictures_that_only_they_saw_go_with_their_thumbnails_and_targets(two, tmp_path):
+def test_the_images_that_only_they_saw_go_with_their_thumbnails_and_targets(two, tmp_path):
     study, traces = two
     personal = dict(sql(study, f"SELECT id, identity FROM image WHERE name LIKE 'sub-{NAME}/%'"))
     thumbnails = list(study.thumbnails(personal.keys()).values())
@@ -89,15 +89,15 @@ def test_the_pictures_that_only_they_saw_go_with_their_thumbnails_and_targets(tw
     assert len(thumbnails) == 40 and len(targets) >= 40 and files_with(targets, tmp_path / "user cache")
     assert (study.path / "reports/s1_session-01.html").exists()
 
-    inbox, pictures, reports = study.remove_subject(NAME)
+    inbox, images, reports = study.remove_subject(NAME)
     assert f"inbox/2026-03-01/sub-{NAME}_ses-1" in inbox and "reports/s1_session-01.html" in reports
-    assert pictures == "The files of the 40 pictures that only they saw are still in the folder of images."
+    assert images == "The files of the 40 pictures that only they saw are still in the folder of images."
     assert files_with([*traces, *(jpeg[-200:] for jpeg in thumbnails), *targets], study.path) == []
     assert files_with(targets, tmp_path / "user cache") == []
     assert not (study.path / "reports/s1_session-01.html").exists()  # It showed some of them.
     assert study.verify() == [] and study.curves("s1")[0].matrix == scores
 
-    # The other subject's work goes on, and the pictures stay out of it although their files are still there.
+    # The other subject's work goes on, and the images stay out of it although their files are still there.
     test_trial = next(entry for entry in study.trials("s1") if entry.role == "test")
     found = study.retrieve("s1", test_trial.session, test_trial.trial, k=20)
     assert "(erased picture)" in [match.image for match in found.top] and found.top[found.rank - 1].is_shown
@@ -109,7 +109,7 @@ def test_the_pictures_that_only_they_saw_go_with_their_thumbnails_and_targets(tw
     assert study.session("s1", 3).state == "learned" and files_with(traces, study.path) == []
 
 
-def test_an_erased_picture_that_is_shown_again_has_its_old_split(two, tmp_path):
+def test_an_erased_image_that_is_shown_again_has_its_old_split(two, tmp_path):
     study, _ = two
     splits = dict(sql(study, "SELECT identity, split FROM image"))
     study.remove_subject(NAME)
@@ -133,7 +133,7 @@ def test_listed_test_images_stay_unless_they_are_named_after_the_subject(lab, tm
     ]
 
 
-def test_a_picture_that_others_saw_too_loses_the_name_that_it_had_from_them(two, tmp_path):
+def test_an_image_that_others_saw_too_loses_the_name_that_it_had_from_them(two, tmp_path):
     study, traces = two
     shutil.copy(tmp_path / "images/shared/20.png", tmp_path / f"images/sub-{NAME}/copy.png")
     write_session(study.path / f"inbox/sub-{NAME}/ses-2", [f"sub-{NAME}/copy.png", "shared/1.png"], seed=6)
@@ -255,7 +255,7 @@ def test_their_reports_go_at_any_depth_and_those_saved_elsewhere_are_listed(stud
 
 def test_someone_whom_the_inbox_only_ever_refused_can_be_erased(study, lab):
     lab.add(study, 1)
-    write_session(study.path / f"inbox/sub-{NAME}/ses-1", ["no such picture.png"] * 5, seed=1)
+    write_session(study.path / f"inbox/sub-{NAME}/ses-1", ["no such image.png"] * 5, seed=1)
     assert look(study) == ["s1"] and study.status().inbox_problems
     study.remove_subject(NAME)
     assert files_with([NAME.encode()], study.path) == [] and not study.status().inbox_problems
@@ -275,7 +275,7 @@ def test_an_inbox_that_is_the_whole_study_loses_only_their_sessions(two):
     assert script.exists() and not session.exists()
 
 
-def test_the_pictures_that_an_earlier_removal_left_go_too(two):
+def test_the_images_that_an_earlier_removal_left_go_too(two):
     study, _ = two
     sql(study, "INSERT INTO image (id, identity, name, split) VALUES (999, 'ab', 'family.png', 'train')")
     sql(study, "INSERT INTO thumbnail VALUES (999, x'00')")
@@ -283,7 +283,7 @@ def test_the_pictures_that_an_earlier_removal_left_go_too(two):
     assert files_with([b"family.png"], study.path) == []
 
 
-def test_pictures_that_were_deleted_with_them_do_not_come_back_from_the_earlier_backup(two, tmp_path):
+def test_images_that_were_deleted_with_them_do_not_come_back_from_the_earlier_backup(two, tmp_path):
     study, _ = two
     photos = shutil.copytree(tmp_path / "images", study.path / "photos")
     study.add_gallery("photos", photos)

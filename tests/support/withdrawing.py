@@ -29,7 +29,7 @@ def write_session(folder, names, seed):
 
 
 def study_of_two(root, clip):
-    """Makes a study of `NAME`, who saw pictures of their own, and of s1. Also returns what gives the first away."""
+    """Makes a study of `NAME`, who saw images of their own, and of s1. Also returns what gives the first away."""
     personal = draw_pictures(root / f"images/sub-{NAME}", 40, seed=1)
     shared = draw_pictures(root / "images/shared", 40, seed=2)
     study = Study.create(root / "study", root / "images", clip=clip, inbox_updates=True, inbox_reports=True)

@@ -1,4 +1,7 @@
-"""Saves a study in one archive. That takes an earlier backup's place only if it is sound, and loses nothing of it."""
+"""Saves a study as one archive, and restores it.
+
+A new backup replaces an earlier one only after it has been read back, and only if nothing of the earlier one is lost.
+"""
 
 import json
 import os
@@ -7,7 +10,7 @@ import sqlite3
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,35 +25,26 @@ from voxelkeep.io.files import reading
 from voxelkeep.maintenance.cleanup import SUBJECT_REMOVED, removal_event, subject_reference
 from voxelkeep.maintenance.verifying import is_sound, loose_files
 from voxelkeep.progress import Progress
+from voxelkeep.store import outputs
 from voxelkeep.store.database import Store
 from voxelkeep.store.files import StudyFiles, make_shared_folder, marker_name, sync_file, sync_folder
 from voxelkeep.store.inventory import StoredFile, stored_files, stored_paths
 from voxelkeep.store.layout import DATABASE, digest_in_name, file_digest, has_recorded_name, stream_digest
-from voxelkeep.store.outputs import (
-    Output,
-    clear_hidden_drafts,
-    drafting,
-    move_into_place,
-    new_draft_path,
-    require_suffix,
-    writing_to,
-)
+from voxelkeep.store.outputs import Output, clear_hidden_drafts, drafting, new_draft_path, writing_to
 from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.tables import JobRow, SubjectRow
 from voxelkeep.text import some
 
-# -- What a backup's archive holds beside the study's files, and how it is read back.
-
-
 # Lists the files that were lost before the backup was made. Any other gap is damage to the archive.
-MISSING = "MISSING-FROM-THIS-BACKUP.json"
-
+_MISSING_LIST = "MISSING-FROM-THIS-BACKUP.json"
 # zipfile raises the last for a flipped bit that asks for a password, or for an unknown compression.
-ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError, RuntimeError)
+_ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError, RuntimeError)
+_MOST_ATTEMPTS = 3
+_MOST_NAMED = 20
 
 
-def open_archive(path: Path) -> zipfile.ZipFile:
-    """Opens a backup. It refuses a directory that points before the file, which would later look like a bad drive."""
+def _open_archive(path: Path) -> zipfile.ZipFile:
+    """Opens a backup. It refuses a negative offset in the zip directory, which would later look like a drive fault."""
     archive = zipfile.ZipFile(path)
     if any(member.header_offset < 0 for member in archive.infolist()):
         archive.close()
@@ -58,20 +52,7 @@ def open_archive(path: Path) -> zipfile.ZipFile:
     return archive
 
 
-def declare_missing(archive: zipfile.ZipFile, files: Sequence[StoredFile]) -> None:
-    """Lists in an archive the files that it lacks, if there are any."""
-    if files:
-        archive.writestr(MISSING, json.dumps([file._asdict() for file in files], indent=2))
-
-
-def declared_missing(archive: zipfile.ZipFile) -> list[StoredFile]:
-    """Reads which files were lost before a backup was made."""
-    if MISSING not in archive.namelist():
-        return []
-    return [StoredFile(**fields) for fields in json.loads(archive.read(MISSING))]
-
-
-def check_member(archive: zipfile.ZipFile, name: str) -> None:
+def _check_member(archive: zipfile.ZipFile, name: str) -> None:
     """Reads a member to its end, which checks its CRC. A file that has a hash in its name must also match that."""
     with archive.open(name) as stream:
         actual = stream_digest(stream)
@@ -79,29 +60,17 @@ def check_member(archive: zipfile.ZipFile, name: str) -> None:
         raise zipfile.BadZipFile(f"{name} does not match its hash.")
 
 
-def holds_sound_copy(archive: zipfile.ZipFile, name: str) -> bool:
-    """Says whether an archive has this member, and it passes `check_member`."""
-    try:
-        check_member(archive, name)
-    except (KeyError, OSError, *ARCHIVE_ERRORS):
-        return False
-    return True
-
-
 @contextmanager
-def blaming_the_archive(path: Path) -> Iterator[None]:
+def _reporting_damage(path: Path) -> Iterator[None]:
     """Turns damage that is found while a backup is unpacked into an `InputError` that names the backup."""
     try:
         yield
-    except DamagedStudy as error:
-        raise InputError(
-            "damaged_backup", f"{path.name} is damaged, so nothing was restored. {error.problem}"
-        ) from error
-    except ARCHIVE_ERRORS as error:
-        raise InputError("damaged_backup", f"{path.name} is damaged, so nothing was restored. {error}") from error
+    except (DamagedStudy, *_ARCHIVE_ERRORS) as error:
+        problem = error.problem if isinstance(error, DamagedStudy) else error
+        raise InputError("damaged_backup", f"{path.name} is damaged, so nothing was restored. {problem}") from error
 
 
-# -- The backup that a new one is about to replace. It may have the last good copy of a file, or of later work.
+# The earlier backup. It may hold the last good copy of a file, or work that the study's database lacks.
 
 
 class _Event(NamedTuple):
@@ -120,18 +89,18 @@ def _history(database: Path) -> list[_Event]:
 
 
 def _archived_history(archive: zipfile.ZipFile, scratch: Path) -> list[_Event]:
-    """Reads the events of an archive's database, through a copy in `scratch`. If it cannot, it gives none."""
+    """Reads the events of an archive's database, through a copy in `scratch`. An unreadable one has none."""
     copy = scratch / "earlier.sqlite"
     try:
         with archive.open(DATABASE) as source, copy.open("wb") as target:
             shutil.copyfileobj(source, target)
         return _history(copy)
-    except (KeyError, sqlite3.DatabaseError, *ARCHIVE_ERRORS):
+    except (KeyError, sqlite3.DatabaseError, *_ARCHIVE_ERRORS):
         return []
 
 
 def _why_not_continued(earlier: list[_Event], history: list[_Event]) -> str | None:
-    """Gives None if the history has every event of the earlier backup, but for those of subjects removed since."""
+    """Says why `history` does not continue the `earlier` one, or None if it lacks only erased subjects' events."""
     if earlier and earlier[0] != history[0]:
         return "is the backup of another study"
 
@@ -141,27 +110,26 @@ def _why_not_continued(earlier: list[_Event], history: list[_Event]) -> str | No
         first_events.setdefault(event.subject_id, event)
     for lost in set(earlier) - set(history):
         first_time = datetime.fromisoformat(first_events[lost.subject_id].time)
-        reference = subject_reference(first_time)
-        if removal_event(reference) not in happened:
+        if removal_event(subject_reference(first_time)) not in happened:
             return "holds work that the study's database does not"
     return None
 
 
-def is_superseded(out: Path, by: Path, scratch: Path) -> bool:
-    """Says whether `out` is a backup with nothing of the lab's in it that the new archive `by` lacks.
+def _is_superseded(out: Path, by: Path, scratch: Path) -> bool:
+    """Says whether `out` is a backup that holds none of the lab's files that the new archive `by` lacks.
 
-    That stands in for the record, which a restored study lacks, and to which a read-only one cannot add.
+    This stands in for the record of outputs, which a restored study lacks, and to which a read-only study cannot add.
     """
     try:
-        with open_archive(out) as earlier, open_archive(by) as new:
-            gone = set(earlier.namelist()) - {*new.namelist(), MISSING}
+        with _open_archive(out) as earlier, _open_archive(by) as new:
+            gone = set(earlier.namelist()) - {*new.namelist(), _MISSING_LIST}
             return bool(_archived_history(earlier, scratch)) and all(map(has_recorded_name, gone))
-    except (OSError, *ARCHIVE_ERRORS):
+    except (OSError, *_ARCHIVE_ERRORS):
         return False
 
 
 @dataclass(frozen=True)
-class EarlierBackup:
+class _EarlierBackup:
     """The open archive of the earlier backup, and whether any subject has been removed since it was made."""
 
     archive: zipfile.ZipFile
@@ -169,9 +137,11 @@ class EarlierBackup:
 
     def copy_file(self, file: StoredFile, into: zipfile.ZipFile) -> bool:
         """Copies a file into the new archive. Returns False if there is no sound copy that may be kept."""
-        if file.kind == "gallery picture" and self.has_removed_subjects:  # It may have been deleted as theirs.
+        if file.kind == "gallery picture" and self.has_removed_subjects:  # It may have been an erased subject's.
             return False
-        if not holds_sound_copy(self.archive, file.path):
+        try:
+            _check_member(self.archive, file.path)
+        except (KeyError, OSError, *_ARCHIVE_ERRORS):
             return False
         with self.archive.open(file.path) as source, into.open(file.path, "w", force_zip64=True) as target:
             shutil.copyfileobj(source, target)
@@ -179,11 +149,11 @@ class EarlierBackup:
 
 
 @contextmanager
-def earlier_backup(out: Path, database: Path, overwrite: bool) -> Iterator[EarlierBackup | None]:
+def _earlier_backup(out: Path, database: Path, overwrite: bool) -> Iterator[_EarlierBackup | None]:
     """Opens the backup at `out`, if `database` continues it. Any other is refused, unless `overwrite` is set."""
     try:
-        archive = open_archive(out)
-    except (FileNotFoundError, *ARCHIVE_ERRORS):
+        archive = _open_archive(out)
+    except (FileNotFoundError, *_ARCHIVE_ERRORS):
         archive = None
     if archive is None:
         yield None
@@ -197,15 +167,10 @@ def earlier_backup(out: Path, database: Path, overwrite: bool) -> Iterator[Earli
             yield None
             return
         since = set(history) - set(earlier)
-        has_removed_subjects = any(event.what.startswith(SUBJECT_REMOVED) for event in since)
-        yield EarlierBackup(archive, has_removed_subjects)
+        yield _EarlierBackup(archive, any(event.what.startswith(SUBJECT_REMOVED) for event in since))
 
 
-# -- Saves a study in one archive. That takes an earlier backup's place only if it is sound, and loses nothing of it.
-
-
-_MOST_ATTEMPTS = 3
-_MOST_NAMED = 20
+# Saving
 
 
 @dataclass(frozen=True)
@@ -242,7 +207,7 @@ class Backup:
 def _take_snapshot(store: Store, database: Path) -> list[StoredFile]:
     """Copies the database, and lists its files. Files never change, so together they are the study at one moment."""
     store.snapshot(database)
-    with Store(database.parent).write() as db:  # Which checks the copy.
+    with Store(database.parent).write() as db:  # This also checks the copy.
         db.execute(update(JobRow).where(JobRow.state.in_(OPEN_STATES)).values(state="cancelled", worker=None))
         return stored_files(db) + loose_files(db, store)
 
@@ -259,11 +224,11 @@ def _is_sound(store: Store, file: StoredFile) -> bool:
 
 
 def _write_archive(store: Store, database: Path, out: Path, draft: Path, overwrite: bool, progress: Progress) -> Backup:
-    """Saves all that is sound. What is not comes from the earlier backup at `out`, if that has it."""
+    """Saves every sound file. A lost or damaged file is taken from the earlier backup at `out`, if it is there."""
     files = _take_snapshot(store, database)
     backup = Backup(out, missing=[], rescued=[])
     with (
-        earlier_backup(out, database, overwrite) as earlier,
+        _earlier_backup(out, database, overwrite) as earlier,
         zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive,
     ):
         archive.write(database, DATABASE, zipfile.ZIP_DEFLATED)
@@ -275,7 +240,8 @@ def _write_archive(store: Store, database: Path, out: Path, draft: Path, overwri
                 backup.rescued.append(file)
             else:
                 backup.missing.append(file)
-        declare_missing(archive, backup.missing)
+        if backup.missing:
+            archive.writestr(_MISSING_LIST, json.dumps([file._asdict() for file in backup.missing], indent=2))
     return backup
 
 
@@ -285,16 +251,16 @@ def _read_back(draft: Path, out: Path, progress: Progress) -> None:
     try:
         with zipfile.ZipFile(draft) as archive:
             for name in progress.track(archive.namelist(), "Checking the backup"):
-                check_member(archive, name)
-    except ARCHIVE_ERRORS as error:
+                _check_member(archive, name)
+    except _ARCHIVE_ERRORS as error:
         raise VoxelkeepError(
             "backup_unverified",
             f"The backup did not read back as it was written, so nothing was put at {out}. Check that drive. ({error})",
         ) from error
 
 
-def _was_overtaken(store: Store, backup: Backup) -> bool:
-    """Says whether a file is absent only because somebody deleted it, rows and all, after the snapshot."""
+def _lost_a_race(store: Store, backup: Backup) -> bool:
+    """Says whether a file is absent only because another command deleted it, with its row, after the snapshot."""
     with store.read() as db:
         named = stored_paths(db)
     absent = backup.missing + backup.rescued
@@ -303,7 +269,7 @@ def _was_overtaken(store: Store, backup: Backup) -> bool:
 
 @contextmanager
 def _marked_draft(store: Store, parent: Path, mode: int = 0o777) -> Iterator[Path]:
-    """Gives a draft that the study knows of, so that after a kill its next command deletes this copy of its data."""
+    """Yields a draft folder with a marker, so that after a kill the study's next command deletes this copy."""
     draft = new_draft_path(parent)
     # A study that is read-only, or whose disk is full, must still be saved.
     with suppress(OSError), store.files.replacing(marker_name("draft", draft.name)) as temporary:
@@ -318,7 +284,7 @@ def _marked_draft(store: Store, parent: Path, mode: int = 0o777) -> Iterator[Pat
 
 def write_backup(store: Store, out: Path, overwrite: bool, progress: Progress) -> Backup:
     """Saves the study as the archive `out`. It refuses if the database is damaged."""
-    require_suffix(out, ".zip")
+    outputs.require_suffix(out, ".zip")
     if out.resolve().is_relative_to(store.root):
         raise InputError(
             "backup_inside_study", "A backup inside the study would be lost with it. Choose another folder."
@@ -344,30 +310,30 @@ def write_backup(store: Store, out: Path, overwrite: bool, progress: Progress) -
         saving, checking = progress.split(7, 3)
         for _ in range(_MOST_ATTEMPTS):
             backup = _write_archive(store, snapshot, out, archive, overwrite, saving)
-            if not _was_overtaken(store, backup):
+            if not _lost_a_race(store, backup):
                 break
         _read_back(archive, out, checking)
-        if not is_superseded(out, by=archive, scratch=scratch):
+        if not _is_superseded(out, by=archive, scratch=scratch):
             output.require_free([out])
         digest = file_digest(archive)
-        move_into_place(archive, out)
+        outputs.move_into_place(archive, out)
     with suppress(OperationalError, InputError):  # A study whose disk is full must still be saved.
         output.record({out: digest})
     return backup
 
 
-# -- Unpacks a backup into a new folder. The folder gets its name only once all in it has been checked.
+# Restoring
 
 
 def _unpack(archive: zipfile.ZipFile, files: StudyFiles, progress: Progress) -> None:
-    members = [member for member in archive.infolist() if not member.is_dir() and member.filename != MISSING]
+    members = [member for member in archive.infolist() if not member.is_dir() and member.filename != _MISSING_LIST]
     for member in progress.track(members, "Restoring"):
         with files.replacing(member.filename) as temporary, temporary.open("wb") as stream:
             shutil.copyfileobj(archive.open(member), stream)
 
 
-def _check(store: Store, lost_before: set[str], progress: Progress) -> None:
-    """Checks the restored database, and every file that it names but those lost before the backup."""
+def _check_restored(store: Store, lost_before: set[str], progress: Progress) -> None:
+    """Checks the restored database, and every file that it lists except those lost before the backup."""
     store.check()
     with store.read() as db:
         expected = sorted(stored_paths(db) - lost_before)
@@ -376,7 +342,7 @@ def _check(store: Store, lost_before: set[str], progress: Progress) -> None:
 
 
 def _require_free(root: Path) -> None:
-    """Refuses a folder whose place the restored study cannot take."""
+    """Refuses a folder that the restored study cannot replace."""
     if root.exists() and (root.is_file() or any(root.iterdir())):
         raise InputError(
             "folder_not_empty", f"{root} is not empty. Restore into a new folder, so that nothing is overwritten."
@@ -389,14 +355,18 @@ def _require_free(root: Path) -> None:
 
 
 def restore_backup(archive_path: Path, root: Path, progress: Progress) -> list[str]:
-    """Restores a study. Returns what it needs, and had lost before the backup was made."""
+    """Restores a study into `root`, which appears only once everything has been checked.
+
+    Returns descriptions of the files that the study needs, but had already lost when the backup was made.
+    """
     _require_free(root)
     with reading(archive_path):
-        archive = open_archive(archive_path)
-    with archive, blaming_the_archive(archive_path):
+        archive = _open_archive(archive_path)
+    with archive, _reporting_damage(archive_path):
         if DATABASE not in archive.namelist():
             raise InputError("not_a_backup", f"{archive_path.name} is not a backup of a study.")
-        missing = declared_missing(archive)
+        declared = json.loads(archive.read(_MISSING_LIST)) if _MISSING_LIST in archive.namelist() else []
+        missing = [StoredFile(**fields) for fields in declared]
 
         with writing_to(root.parent), drafting(new_draft_path(root.parent)) as draft:
             clear_hidden_drafts(root.parent)
@@ -406,7 +376,7 @@ def restore_backup(archive_path: Path, root: Path, progress: Progress) -> list[s
             _unpack(archive, StudyFiles(unpacked), unpacking)
 
             store = Store.open(unpacked)
-            _check(store, {file.path for file in missing}, checking)
+            _check_restored(store, {file.path for file in missing}, checking)
             inbox = store.settings().inbox
             if store.holds(inbox):
                 store.files.make_folder(inbox)

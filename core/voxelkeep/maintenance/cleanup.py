@@ -1,4 +1,8 @@
-"""Finishes the commands that a kill or a full disk cut short, as their markers tell."""
+"""Deletes files that a study does not need: pruned weights, and what an interrupted command left behind.
+
+A file is never deleted just because the database does not list it, since it may be the lab's, or newer than the
+database. Something else, such as a marker, must show that it is a leftover.
+"""
 
 from __future__ import annotations
 
@@ -14,44 +18,28 @@ from sqlalchemy.exc import OperationalError
 from voxelkeep import maintenance
 from voxelkeep.errors import InputError, VoxelkeepError
 from voxelkeep.jobs.scheduling import busy_job, delete_unrecorded_if_idle, job_with_nodes, require_idle
-from voxelkeep.store import lookup
+from voxelkeep.store import deleting, layout, lookup
 from voxelkeep.store.database import Db, Store
-from voxelkeep.store.deleting import (
-    delete_if_own,
-    delete_own_under,
-    delete_recorded,
-    files_in_own_folders,
-    require_deletable,
-)
+from voxelkeep.store.deleting import delete_if_own, delete_own_under, delete_recorded, files_in_own_folders
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.inventory import delete_unrecorded, stored_paths
-from voxelkeep.store.layout import (
-    REPORTS,
-    cache_folder,
-    digest,
-    is_temporary,
-    subject_folder,
-    tasks_folder,
-    version_folder,
-)
+from voxelkeep.store.layout import REPORTS, cache_folder, digest, is_temporary, subject_folder, tasks_folder
 from voxelkeep.store.outputs import clear_abandoned_drafts, clear_if_abandoned
 from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.tables import EventRow, JobRow, SubjectRow, VersionRow
 
-# -- What the history says of the subjects who were removed. It tells them apart, and names none.
-
-
 # Release 0.1.0 recorded just these words, with no reference.
 SUBJECT_REMOVED = "Removed a subject"
+_EVERY_SUBJECT = 0
 
 
 def subject_reference(first_event: datetime) -> str:
-    """Gives a subject's reference. Their id would not do: an older database that is put back gives ids out again."""
+    """Identifies an erased subject anonymously. Their row id would not do: a restored database reuses ids."""
     return digest(first_event.isoformat().encode())[:8]
 
 
 def removal_event(reference: str) -> str:
-    """Words the line that a removal leaves in the history."""
+    """Returns the text of the event that a removal leaves in the history."""
     return f"{SUBJECT_REMOVED} (reference {reference})"
 
 
@@ -60,8 +48,7 @@ def was_removed(db: Db, reference: str) -> bool:
     return db.scalar(select(EventRow.id).where(EventRow.what == removal_event(reference))) is not None
 
 
-# -- Deletes what interrupted work left in the study, where something shows that it is a leftover. That the database
-# does not name a file shows nothing: the file may be the lab's, or newer than the database.
+# Leftovers
 
 
 def _left_by_unmarked_removals(db: Db, files: StudyFiles, present: list[str]) -> list[str]:
@@ -77,10 +64,8 @@ def _left_by_unmarked_removals(db: Db, files: StudyFiles, present: list[str]) ->
         return []
 
     latest = max(unmarked).replace(tzinfo=UTC).timestamp()
-    folders = []
-    for subject_id in gone_ids:
-        folders += [f"{subject_folder(subject_id)}/", f"{cache_folder(subject_id)}/"]
-    theirs = [relative for relative in present if relative.startswith(tuple(folders))]
+    folders = tuple(f"{folder(subject_id)}/" for subject_id in gone_ids for folder in (subject_folder, cache_folder))
+    theirs = [relative for relative in present if relative.startswith(folders)]
     return [relative for relative in theirs if (files.root / relative).lstat().st_mtime < latest]
 
 
@@ -90,23 +75,15 @@ def _folders_without_weights(db: Db) -> Iterator[str]:
         for model in subject.models:
             pruned = [version.number for version in model.versions if version.weights_path is None]
             for number in (*pruned, len(model.versions) + 1):
-                yield version_folder(subject.id, model.id, number)
+                yield layout.version_folder(subject.id, model.id, number)
 
 
-def _stray_weights(db: Db, present: list[str]) -> list[str]:
-    """Lists weights that are no version's. Those of a version in a newer database have its rankings beside them."""
-    unnamed = [PurePosixPath(relative) for relative in set(present) - stored_paths(db)]
-    with_rankings = {str(path.parent) for path in unnamed if path.name.startswith("rankings.")}
+def _orphaned_weights(db: Db, present: list[str]) -> list[str]:
+    """Lists weights that belong to no version. Weights with rankings beside them may belong to a newer database."""
+    unlisted = [PurePosixPath(relative) for relative in set(present) - stored_paths(db)]
+    with_rankings = {str(path.parent) for path in unlisted if path.name.startswith("rankings.")}
     folders = set(_folders_without_weights(db)) - with_rankings
-    return [str(path) for path in unnamed if str(path.parent) in folders]
-
-
-def _delete_tasks_of_ended_jobs(db: Db, files: StudyFiles, present: list[str]) -> None:
-    # Each task has a folder of its own in its job's.
-    with_tasks = {str(PurePosixPath(relative).parent.parent) for relative in present}
-    for job in db.scalars(select(JobRow.id).where(JobRow.state.not_in(OPEN_STATES))):
-        if tasks_folder(job) in with_tasks:
-            delete_own_under(files, tasks_folder(job))
+    return [str(path) for path in unlisted if str(path.parent) in folders]
 
 
 def sweep(db: Db, files: StudyFiles) -> None:
@@ -117,49 +94,40 @@ def sweep(db: Db, files: StudyFiles) -> None:
 
     present = files_in_own_folders(files)
     temporary = [relative for relative in present if is_temporary(files.root, relative)]
-    stray_weights = _stray_weights(db, present)
+    orphaned_weights = _orphaned_weights(db, present)
     of_removed_subjects = _left_by_unmarked_removals(db, files, present)
-    for relative in (*temporary, *stray_weights, *of_removed_subjects):
+    for relative in (*temporary, *orphaned_weights, *of_removed_subjects):
         delete_if_own(files, relative)
 
-    _delete_tasks_of_ended_jobs(db, files, present)
+    with_tasks = {str(PurePosixPath(relative).parent.parent) for relative in present}  # Each task has a subfolder.
+    for ended_job in db.scalars(select(JobRow.id).where(JobRow.state.not_in(OPEN_STATES))):
+        if tasks_folder(ended_job) in with_tasks:
+            delete_own_under(files, tasks_folder(ended_job))
     clear_abandoned_drafts(files.root / REPORTS)
 
 
-# -- Makes room: deletes the weights of old versions.
-
-
-_EVERY_SUBJECT = 0
+# Pruning
 
 
 def _chosen_subjects(db: Db, subject_id: int) -> list[SubjectRow]:
     return [row for row in lookup.all_subjects(db) if subject_id in (_EVERY_SUBJECT, row.id)]
 
 
-def _old_versions(subjects: list[SubjectRow], keep: int) -> list[VersionRow]:
-    """Lists all but each model's active and `keep` newest versions."""
-    old = []
+def _old_versions(subjects: list[SubjectRow], keep: int) -> Iterator[VersionRow]:
+    """Yields all but each model's active and `keep` newest versions."""
     for subject in subjects:
         for model in subject.models:
-            last_old_number = len(model.versions) - keep
             for version in model.versions:
-                if version.number <= last_old_number and version is not model.active:
-                    old.append(version)
-    return old
-
-
-def _weights_of(versions: list[VersionRow]) -> list[str]:
-    return [version.weights_path for version in versions if version.weights_path]
+                if version.number <= len(model.versions) - keep and version is not model.active:
+                    yield version
 
 
 def _prune(db: Db, files: StudyFiles, keep: int, subjects: list[SubjectRow]) -> None:
-    """Deletes the old versions' weights, and records that.
-
-    Every file goes before any row changes, since on a full disk the database needs the room.
-    """
-    versions = _old_versions(subjects, keep)
-    for relative in _weights_of(versions):
-        delete_recorded(files, relative)
+    """Deletes the old versions' weights before it changes any row, since on a full disk the database needs the room."""
+    versions = list(_old_versions(subjects, keep))
+    for version in versions:
+        if version.weights_path:
+            delete_recorded(files, version.weights_path)
     for version in versions:
         version.weights_path = None
     for subject in subjects:
@@ -175,11 +143,10 @@ def prune(store: Store, keep: int, subject: str | None) -> int:
         subject_id = lookup.get_subject(db, subject).id if subject is not None else _EVERY_SUBJECT
         subjects = _chosen_subjects(db, subject_id)
 
-        old_weights = _weights_of(_old_versions(subjects, keep))
-        paths = [store.files.path(relative) for relative in old_weights]
+        paths = [store.files.path(old.weights_path) for old in _old_versions(subjects, keep) if old.weights_path]
         present = [path for path in paths if path.exists()]
         for path in present:
-            require_deletable(path.parent)
+            deleting.require_deletable(path.parent)
         freed = sum(path.stat().st_size for path in present)
 
         request = f"{keep}-{subject_id}"
@@ -190,19 +157,18 @@ def prune(store: Store, keep: int, subject: str | None) -> int:
     return freed
 
 
-def finish_pruning(store: Store, request: str) -> None:
-    """Carries out a pruning that was stopped, unless a job is running."""
-    keep_text, subject_text = request.split("-")
-    keep = int(keep_text)
-    subject_id = int(subject_text)
-    with store.write() as db:
-        if busy_job(db, store.files) or request not in store.files.markers.found("pruning"):
-            return
-        _prune(db, store.files, keep, _chosen_subjects(db, subject_id))
-    store.files.markers.drop("pruning", request)
+def _finish_prunings(store: Store) -> None:
+    """Carries out the prunings that were interrupted, unless a job is running."""
+    for request in store.files.markers.found("pruning"):
+        keep, subject_id = map(int, request.split("-"))
+        with store.write() as db:
+            if busy_job(db, store.files) or request not in store.files.markers.found("pruning"):
+                continue
+            _prune(db, store.files, keep, _chosen_subjects(db, subject_id))
+        store.files.markers.drop("pruning", request)
 
 
-# -- Finishes the commands that a kill or a full disk cut short, as their markers tell.
+# Finishing interrupted commands
 
 
 def _clear_drafts(store: Store) -> None:
@@ -219,12 +185,7 @@ def finish_removals(store: Store) -> None:
     if store.is_read_only:
         return
     for reference in store.files.markers.found("removal"):
-        maintenance.finish_removal(store, reference)
-
-
-def _finish_prunings(store: Store) -> None:
-    for request in store.files.markers.found("pruning"):
-        finish_pruning(store, request)
+        maintenance.finish_removal(store, reference)  # Imported lazily, so that opening a study stays fast.
 
 
 def _delete_unrecorded(store: Store) -> None:
@@ -233,7 +194,7 @@ def _delete_unrecorded(store: Store) -> None:
 
 
 def try_to_finish_interrupted_commands(store: Store) -> None:
-    """Finishes whatever was begun. It only looks at the top of the study, unless there is something to do."""
+    """Finishes the commands that a kill or a full disk interrupted. Without markers, it only lists one folder."""
     if store.is_read_only:
         return
     for finish in (_clear_drafts, _finish_prunings, finish_removals, _delete_unrecorded):

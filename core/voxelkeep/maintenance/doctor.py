@@ -1,4 +1,4 @@
-"""Checks this computer, and gives each problem its cure."""
+"""Checks whether this computer can run Voxelkeep, and says how to fix each problem. Also saves CLIP for offline use."""
 
 import json
 import platform
@@ -24,14 +24,19 @@ from voxelkeep.store.settings import Settings
 from voxelkeep.vision.catalog import CLIP_MODELS, DEFAULT_CLIP
 from voxelkeep.vision.weights import CONFIG, WEIGHTS, cached_weights, fetch, offered_name, require_weights
 
-# -- What the benchmark found on one device.
-
-
-_AGREEMENT = 0.04  # in two-way score. Devices draw other random numbers, so networks never end quite alike.
+_LIBRARIES = ("voxelkeep", "torch", "open_clip_torch", "numpy", "SQLAlchemy", "PySide6-Essentials")
+_LEAST_FREE_BYTES = 5e9
+_TIMEOUT_SECONDS = 120
+_SCORE_TOLERANCE = 0.04  # in pairwise accuracy. Devices draw different random numbers, so their networks differ.
+_INSTALL_CUDA_BUILD = "Install a CUDA build of torch and torchvision, as pytorch.org describes."
+# The builds for CUDA 12.6 are the last with kernels for Maxwell, Pascal and Volta.
+_INSTALL_FOR_OLD_CARDS = (
+    "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
+)
 
 
 class DeviceResult(NamedTuple):
-    """A device's times and scores, by model, or else why it failed."""
+    """The benchmark's times and pairwise accuracies on one device, by model, or else why it failed."""
 
     device: str
     seconds: dict[str, float]
@@ -39,7 +44,7 @@ class DeviceResult(NamedTuple):
     failure: str
 
     def agrees_with(self, other: "DeviceResult") -> bool:
-        return all(abs(score - other.two_ways[name]) <= _AGREEMENT for name, score in self.two_ways.items())
+        return all(abs(score - other.two_ways[name]) <= _SCORE_TOLERANCE for name, score in self.two_ways.items())
 
     def in_words(self) -> str:
         if self.failure:
@@ -48,22 +53,9 @@ class DeviceResult(NamedTuple):
         return f"{self.device}, on simulated sessions: {'; '.join(models)}."
 
 
-# -- Checks this computer, and gives each problem its cure.
-
-
-_LIBRARIES = ("voxelkeep", "torch", "open_clip_torch", "numpy", "SQLAlchemy", "PySide6-Essentials")
-_LITTLE_SPACE = 5e9
-_PATIENCE_SECONDS = 120
-_CUDA_CURE = "Install a CUDA build of torch and torchvision, as pytorch.org describes."
-# The builds for CUDA 12.6 are the last with kernels for Maxwell, Pascal and Volta.
-_INSTALL_FOR_OLD_CARDS = (
-    "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
-)
-
-
 @dataclass(frozen=True)
 class Finding:
-    """What was found out about one topic, and what the user can do about it."""
+    """The result of checking one topic, and what the user can do about it."""
 
     topic: str
     text: str
@@ -76,12 +68,9 @@ class Finding:
 
     @property
     def message(self) -> str:
-        """The topic and the text, with the cure on a second line."""
+        """The topic and the text, with any advice on a second line."""
         heading = f"{self.topic} (PROBLEM)" if self.is_problem else self.topic
-        line = f"{heading}: {self.text}"
-        if self.cure:
-            return f"{line}\n    {self.cure}"
-        return line
+        return f"{heading}: {self.text}\n    {self.cure}" if self.cure else f"{heading}: {self.text}"
 
 
 def _output(*command: str) -> tuple[bool, str]:
@@ -97,8 +86,8 @@ def _output(*command: str) -> tuple[bool, str]:
     return False, (done.stderr or done.stdout).strip()
 
 
-def _torch_that_fits(capability: int | None, kernels: Sequence[int], cuda_build: str) -> str:
-    """Words how to get a torch that can use a card. `kernels` are the capabilities that this one was built for."""
+def _advice_on_torch(capability: int | None, kernels: Sequence[int], cuda_build: str) -> str:
+    """Says how to get a torch that can use a GPU. `kernels` are the compute capabilities that this build supports."""
     if capability and kernels and capability < min(kernels):
         return f"This torch has no kernels for so old a card. Install one that has: {_INSTALL_FOR_OLD_CARDS}"
     if capability and kernels and capability // 10 > max(kernels) // 10:
@@ -114,7 +103,7 @@ def _torch_that_fits(capability: int | None, kernels: Sequence[int], cuda_build:
 def explain_device(
     name: str, why_kept_off: str, cuda_build: str | None, problem: str, capability: int | None, kernels: Sequence[int]
 ) -> Finding:
-    """Says what training runs on, and why if that is no GPU. The arguments are what the worker process found."""
+    """Says which device training uses and, if it is not a GPU, why. The arguments come from `probe.py`."""
     if not name.startswith("CPU"):
         return Finding("Device", f"Training runs on {name}.")
     text = f"Training runs on the {name}"
@@ -128,17 +117,17 @@ def explain_device(
         return Finding("Device", f"{text}: no GPU driver answers.", cure)
     if cuda_build is None:
         finding = f"{text}: there is a GPU ({cards}), but torch is built without CUDA."
-        return Finding("Device", finding, _CUDA_CURE, is_problem=True)
+        return Finding("Device", finding, _INSTALL_CUDA_BUILD, is_problem=True)
     finding = f"{text}, and not on the GPU ({cards}). {problem or 'torch does not find it.'}"
-    return Finding("Device", finding, _torch_that_fits(capability, kernels, cuda_build), is_problem=True)
+    return Finding("Device", finding, _advice_on_torch(capability, kernels, cuda_build), is_problem=True)
 
 
-def _probe(*arguments: str, patience: float = _PATIENCE_SECONDS) -> Any:
-    """Asks a process like the worker, and gives its answer. Raises `VoxelkeepError` if that process fails."""
+def _probe(*arguments: str, timeout: float = _TIMEOUT_SECONDS) -> Any:
+    """Runs `probe.py` in a process like the worker, and returns its answer. Raises `VoxelkeepError` if it fails."""
     with tempfile.TemporaryFile() as output:
         process = start_module(["voxelkeep.maintenance.probe", *arguments], output)
         try:
-            process.wait(patience)
+            process.wait(timeout)
         except subprocess.TimeoutExpired:
             process.kill()
         output.seek(0)
@@ -158,11 +147,11 @@ def _device(settings: Settings | None) -> Iterator[Finding]:
     yield explain_device(**description)
     if settings and settings.cluster == "slurm" and settings.slurm_gpus and not description["cuda_build"]:
         problem = "The cluster would run this torch, which is built without CUDA."
-        yield Finding("Device", problem, _CUDA_CURE, is_problem=True)
+        yield Finding("Device", problem, _INSTALL_CUDA_BUILD, is_problem=True)
 
 
 def judge_devices(results: Sequence[DeviceResult]) -> Iterator[Finding]:
-    """Words each device's times, and whether its scores agree with those of the CPU, which comes first."""
+    """Reports each device's times, and whether its scores agree with those of the CPU, which comes first."""
     cure = "Set VOXELKEEP_DEVICE=cpu until another driver or build of torch passes this."
     on_cpu = results[0]
     for result in results:
@@ -180,7 +169,7 @@ def judge_devices(results: Sequence[DeviceResult]) -> Iterator[Finding]:
 def run_benchmark() -> Iterator[Finding]:
     """Runs a small update on each device."""
     try:
-        results = _probe("benchmark", patience=10 * _PATIENCE_SECONDS)["results"]
+        results = _probe("benchmark", timeout=10 * _TIMEOUT_SECONDS)["results"]
     except VoxelkeepError as error:
         yield Finding("Benchmark", error.message, "Try it with VOXELKEEP_DEVICE=cpu.", is_problem=True)
         return
@@ -203,24 +192,15 @@ def _weights(source: str | Path) -> Finding:
     return Finding("CLIP", text, cure, fixes=(Fix("save_weights"),))
 
 
-def _space(what: str, place: Path) -> Finding:
+def _disk_space(what: str, place: Path) -> Finding:
     """Says how much room there is for `what`, on the drive of a place that need not exist yet."""
     nearest = next(path for path in (place, *place.parents) if path.exists())
     free = shutil.disk_usage(nearest).free
     text = f"{wording.size(free)} are free for {what}, in {place}."
-    if free >= _LITTLE_SPACE:
+    if free >= _LEAST_FREE_BYTES:
         return Finding("Disk", text)
-    return Finding(
-        "Disk", text, "Free some space. Pruning deletes old weights.", is_problem=True, fixes=(Fix("prune"),)
-    )
-
-
-def _unknown_partitions(settings: Settings | None, partitions: list[str]) -> set[str]:
-    """Gives the partitions that the study asks for, and the cluster does not have."""
-    if settings is None:
-        return set()
-    wanted = {name for name in settings.slurm_partition.split(",") if name}
-    return wanted - set(partitions)
+    cure = "Free some space. Pruning deletes old weights."
+    return Finding("Disk", text, cure, is_problem=True, fixes=(Fix("prune"),))
 
 
 def _slurm(settings: Settings | None) -> Finding:
@@ -239,7 +219,8 @@ def _slurm(settings: Settings | None) -> Finding:
         return Finding("Slurm", text, "Ask the cluster's staff.", is_problem=is_needed)
 
     partitions = sorted(set(output.split()))
-    if unknown := _unknown_partitions(settings, partitions):
+    wanted = settings.slurm_partition.split(",") if settings else []
+    if unknown := set(wanted) - {"", *partitions}:
         cure = f"Choose one of {', '.join(partitions)} in the study's settings."
         return Finding("Slurm", f"There is no partition {', '.join(unknown)}.", cure, is_problem=is_needed)
     text = f"Its partitions are {', '.join(partitions)}. The nodes must see {submissions_root()}."
@@ -261,22 +242,19 @@ def _versions() -> Finding:
 
 
 def examine(store: Store | None) -> Iterator[Finding]:
-    """Checks this computer and, if one is given, what a study needs of it. Each finding comes as it is made."""
+    """Checks this computer, and what a study needs of it if one is given. Each result is yielded when it is ready."""
     settings = store.settings() if store else None
     yield _versions()
     yield from _device(settings)
     yield _weights(store.clip_source(settings) if store and settings else DEFAULT_CLIP)
-    yield _space("the cache of targets", user_cache())
+    yield _disk_space("the cache of targets", user_cache())
     if store and settings:
-        yield _space("the study", store.root)
+        yield _disk_space("the study", store.root)
         images = store.locate(settings.images)
         if not images.exists():
             cure = "Connect their drive, or set their place in the study's settings."
             yield Finding("Images", f"They are not at {images}.", cure, is_problem=True)
     yield _slurm(settings)
-
-
-# -- Saves CLIP's weights for a computer that is off the network.
 
 
 def save_weights(folder: Path, clip: str, overwrite: bool) -> None:

@@ -1,4 +1,4 @@
-"""Tells the operator what may remain of a removed subject."""
+"""Decides which of the inbox's folders and the recorded outputs an erasure deletes, and lists what it leaves."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from sqlalchemy import select
 from voxelkeep.errors import InputError
 from voxelkeep.io.folders import identify, session_folders
 from voxelkeep.io.naming import may_name, owner_of
-from voxelkeep.maintenance.erasing_rows import Person, without_names
+from voxelkeep.maintenance.erasing_rows import Person
 from voxelkeep.maintenance.verifying import unlisted_files
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings
@@ -25,7 +25,11 @@ from voxelkeep.store.outputs import present_digest
 from voxelkeep.store.tables import InboxRow, OutputRow
 from voxelkeep.text import some
 
-# -- Finds what is a subject's in the inbox.
+_INBOX_REPORT = rf"{REPORTS}/[^/]+_session-\d+\.html"
+_MOST_NAMED = 50  # The command cannot be run again to see the rest.
+
+
+# The inbox
 
 
 def _inbox_entries_named_after(inbox: Path, subject: str) -> list[Path]:
@@ -38,7 +42,7 @@ def _inbox_entries_named_after(inbox: Path, subject: str) -> list[Path]:
 
 
 def _imported_folders(db: Db, inbox: Path, person: Person) -> tuple[list[Path], list[Path]]:
-    """Lists the folders whose sessions are the person's now, and those that are others', whatever their names say."""
+    """Lists the folders whose imported sessions belong to the person, and those that belong to others."""
     theirs: list[Path] = []
     of_others: list[Path] = []
     for entry in db.scalars(select(InboxRow)):
@@ -48,7 +52,7 @@ def _imported_folders(db: Db, inbox: Path, person: Person) -> tuple[list[Path], 
     return theirs, of_others
 
 
-def _refuse_as_anothers(folder: Path) -> NoReturn:
+def _refuse_other_subjects_folder(folder: Path) -> NoReturn:
     raise InputError(
         "inbox_has_other_subject", f"{folder} is another subject's, and would be erased too. Move it elsewhere first."
     )
@@ -67,21 +71,18 @@ def _require_none_of_unclear_owner(inbox: Path, person: Person, accounted_for: l
 
 
 def _require_erasable(entry: Path, subject: str | None) -> None:
-    """Refuses an entry of the inbox that could not be deleted whole, or that holds another than `subject`'s session."""
+    """Refuses an inbox entry that could not be deleted completely, or that holds a session not of `subject`."""
     folders = [] if entry.is_symlink() else [Path(parent) for parent, _, _ in os.walk(entry)]
     for folder in (entry.parent, *folders):
         require_deletable(folder)
     for folder in folders:
-        session = identify(folder)
-        if session is None or subject is None:
-            continue
-        owner, _ = session
-        if owner.strip().casefold() != subject:
-            _refuse_as_anothers(folder)
+        owner, _ = identify(folder) or (None, None)
+        if subject is not None and owner is not None and owner.strip().casefold() != subject:
+            _refuse_other_subjects_folder(folder)
 
 
 def _require_no_gallery(db: Db, store: Store, entry: Path) -> None:
-    """Refuses an entry of the inbox in which a gallery's pictures lie."""
+    """Refuses an entry of the inbox in which a gallery's images lie."""
     for gallery in galleries(db):
         if gallery.images and store.locate(gallery.images).is_relative_to(entry):
             raise InputError(
@@ -91,19 +92,8 @@ def _require_no_gallery(db: Db, store: Store, entry: Path) -> None:
             )
 
 
-def _require_none_left(sessions: list[Path], entries: list[Path]) -> None:
-    """Refuses if a session's folder lies in none of the entries that are to be erased."""
-    left = [place for place in sessions if not any(place.is_relative_to(entry) for entry in entries)]
-    if left:
-        raise InputError(
-            "inbox_not_cleared",
-            f"The inbox still has {some(left)}, which would be imported again. It lies outside the study, or "
-            "behind a link, so delete or move those yourself first.",
-        )
-
-
 def inbox_entries(db: Db, store: Store, person: Person) -> list[str]:
-    """Lists what is the subject's in the inbox. It refuses if any of that would stay, and be imported again."""
+    """Lists the person's files and folders in the inbox. It refuses if any would stay, and be imported again."""
     name = person.name
     settings = read_settings(db)
     inbox = store.locate(settings.inbox)
@@ -134,30 +124,31 @@ def inbox_entries(db: Db, store: Store, person: Person) -> list[str]:
     named_entries = list(entries)
     entries += [place for place in renamed if is_inside and store.holds(str(place))]
 
-    _require_none_left([*sessions, *renamed], entries)
+    if left := [place for place in (*sessions, *renamed) if not any(map(place.is_relative_to, entries))]:
+        raise InputError(
+            "inbox_not_cleared",
+            f"The inbox still has {some(left)}, which would be imported again. It lies outside the study, or "
+            "behind a link, so delete or move those yourself first.",
+        )
     for entry in entries:
         _require_erasable(entry, subject if entry in named_entries else None)
         _require_no_gallery(db, store, entry)
         for folder in of_others:
             if folder.is_relative_to(entry):
-                _refuse_as_anothers(folder)
+                _refuse_other_subjects_folder(folder)
     return [entry.relative_to(store.root).as_posix() for entry in entries]
 
 
-# -- Sorts the recorded reports and exports by what the erasure of a participant does with them.
-
-
-_INBOX_REPORT = rf"{REPORTS}/[^/]+_session-\d+\.html"
-MOST_NAMED = 50  # The command cannot be run again to see the rest.
+# Reports and exports
 
 
 @dataclass(frozen=True)
-class Reach:
+class ErasureScope:
     """Whom and what an erasure concerns, by their ids."""
 
     participants: Collection[int]  # who are erased
     borrowers: Collection[int]  # whose models lose versions
-    holders: Collection[int]  # who once had one of the erased sessions
+    holders: Collection[int]  # under whom one of the erased sessions was once misfiled
     mentioners: Collection[int]  # whose notes, reasons or flags have the erased id in them
     test_images: Collection[int]  # that are erased. Only test images turn up among another subject's retrievals
 
@@ -168,8 +159,8 @@ class Reach:
     def may_name_them(self, output: OutputRow) -> bool:
         return output.kind == "report" and any(each in self.mentioners for each in output.participants)
 
-    def rests_on_them(self, output: OutputRow) -> bool:
-        """Says whether another subject's output may show what was learned from them. Comparisons never borrow."""
+    def is_derived_from_them(self, output: OutputRow) -> bool:
+        """Says whether another subject's output may derive from their data. Comparisons use no transfer learning."""
         affected = {*self.holders, *(self.borrowers if output.kind in ("report", "model") else ())}
         return not affected.isdisjoint(output.participants)
 
@@ -180,33 +171,33 @@ class Reach:
 
 
 @dataclass(frozen=True)
-class Outputs:
+class SortedOutputs:
     """What an erasure does with the outputs. Paths are as the record has them."""
 
     to_erase: dict[str, str] = field(default_factory=dict)  # with their hashes. All lie in `reports/`
-    on_everyone: list[str] = field(default_factory=list)  # those of them that hold others' data too
-    resting_on_them: list[str] = field(default_factory=list)  # those of them on other subjects' models
-    naming_them: list[str] = field(default_factory=list)  # those of them on others, whose notes name them
-    showing_their_images: list[str] = field(default_factory=list)  # those of them that the inbox wrote on others
-    on_others: list[str] = field(default_factory=list)  # left, though they may show their images
-    perhaps_theirs: list[str] = field(default_factory=list)  # left: edited, saved elsewhere, or of nobody known
+    on_everyone: list[str] = field(default_factory=list)  # erased: reports on the whole study
+    derived_from_them: list[str] = field(default_factory=list)  # erased: on models that used their data
+    naming_them: list[str] = field(default_factory=list)  # erased: on others whose notes name them
+    showing_their_images: list[str] = field(default_factory=list)  # erased: the inbox's reports on others
+    on_others: list[str] = field(default_factory=list)  # kept, though they may show the erased images
+    perhaps_theirs: list[str] = field(default_factory=list)  # kept: edited, saved elsewhere, or of an unknown subject
 
     def remarks(self) -> list[str]:
         """Says which were erased besides the participant's own, and which may still show their images."""
         lists = {
-            "Also erased, since they may show those versions": self.resting_on_them,
+            "Also erased, since they may show those versions": self.derived_from_them,
             "Also erased, since a report on the whole study names everyone": self.on_everyone,
             "Also erased, since a note in them may name this subject": self.naming_them,
             "Also erased, since they showed those pictures": self.showing_their_images,
             "These reports on others may show those pictures": self.on_others,
         }
-        return [f"{opening}: {some(paths, MOST_NAMED)}." for opening, paths in lists.items() if paths]
+        return [f"{opening}: {some(paths, _MOST_NAMED)}." for opening, paths in lists.items() if paths]
 
 
 def _unchanged_in_reports(store: Store, rows: Collection[OutputRow]) -> dict[str, list[OutputRow]]:
-    """Gives each file in `reports/` that is as Voxelkeep wrote it, with its record.
+    """Returns each file in `reports/` that is as Voxelkeep wrote it, with its records.
 
-    A copy or a renamed file has no record under its path, so it gets every record of its content.
+    A copied or renamed file has no record under its path, so it gets every record that has its hash.
     """
     by_digest = defaultdict(list)
     for row in rows:
@@ -220,20 +211,20 @@ def _unchanged_in_reports(store: Store, rows: Collection[OutputRow]) -> dict[str
     return found
 
 
-def sort_outputs(db: Db, store: Store, reach: Reach) -> Outputs:
-    """Sorts the outputs. Only files in `reports/` that nobody has edited are erased."""
+def sort_outputs(db: Db, store: Store, scope: ErasureScope) -> SortedOutputs:
+    """Decides which outputs to erase and which to mention. Only unedited files in `reports/` are erased."""
     rows = db.scalars(select(OutputRow).order_by(OutputRow.path)).all()
     unchanged = _unchanged_in_reports(store, rows)
-    outputs = Outputs()
+    outputs = SortedOutputs()
     for path, records in unchanged.items():
-        if all(map(reach.holds_their_data, records)):
+        if all(map(scope.holds_their_data, records)):
             if any(record.kind == "study report" for record in records):
                 outputs.on_everyone.append(path)
-        elif all(map(reach.rests_on_them, records)):
-            outputs.resting_on_them.append(path)
-        elif all(map(reach.may_name_them, records)):
+        elif all(map(scope.is_derived_from_them, records)):
+            outputs.derived_from_them.append(path)
+        elif all(map(scope.may_name_them, records)):
             outputs.naming_them.append(path)
-        elif re.fullmatch(_INBOX_REPORT, path) and all(map(reach.may_show_their_images, records)):
+        elif re.fullmatch(_INBOX_REPORT, path) and all(map(scope.may_show_their_images, records)):
             outputs.showing_their_images.append(path)
         else:
             continue
@@ -243,24 +234,19 @@ def sort_outputs(db: Db, store: Store, reach: Reach) -> Outputs:
         is_replaced = row.path in unchanged and row not in unchanged[row.path]
         if row.path in outputs.to_erase or is_replaced or not store.locate(row.path).exists():
             continue
-        if reach.holds_their_data(row) or reach.rests_on_them(row) or reach.may_name_them(row) or not row.participants:
+        if (
+            scope.holds_their_data(row)
+            or scope.is_derived_from_them(row)
+            or scope.may_name_them(row)
+            or not row.participants
+        ):
             outputs.perhaps_theirs.append(row.path)
-        elif reach.may_show_their_images(row) and row.path not in outputs.on_others:
+        elif scope.may_show_their_images(row) and row.path not in outputs.on_others:
             outputs.on_others.append(row.path)
     return outputs
 
 
-def forget_outputs(db: Db, person: Person) -> None:
-    """Deletes the records of a person's own outputs, whose paths may name them, and takes them out of the others."""
-    for row in db.scalars(select(OutputRow)).all():
-        others = [participant for participant in row.participants if participant not in person.participants]
-        if (row.participants and not others) or without_names(row.path, person) != row.path:
-            db.delete(row)
-        else:
-            row.participants = others
-
-
-# -- Tells the operator what may remain of a removed subject.
+# What is left for the operator
 
 
 def _points_to(path: str, subject: str) -> bool:
@@ -288,14 +274,15 @@ def _paths_named_after(store: Store, name: str, own_folders: list[str]) -> set[s
     return outermost
 
 
-def remarks_on_what_is_left(store: Store, names: list[str], own_folders: list[str], outputs: Outputs) -> list[str]:
+def remarks_on_what_is_left(
+    store: Store, names: list[str], own_folders: list[str], outputs: SortedOutputs
+) -> list[str]:
     """Says which files were left that may be the subject's. `own_folders` are those that Voxelkeep had given them."""
     left = {path for name in names for path in _paths_named_after(store, name, own_folders)}
     left.update(relative for relative in outputs.perhaps_theirs if store.locate(relative).exists())
     remarks = []
     if left:
-        named = some(sorted(left), MOST_NAMED)
-        remarks.append(f"Left for you to look at, since they may be theirs: {named}.")
+        remarks.append(f"Left for you to look at, since they may be theirs: {some(sorted(left), _MOST_NAMED)}.")
     if unrecorded := unlisted_files(store).own:
         remarks.append(f"Also left, since the database does not say whose they are: {some(unrecorded)}.")
     return remarks

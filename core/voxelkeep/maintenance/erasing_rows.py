@@ -1,4 +1,8 @@
-"""Takes the pictures that only one subject saw out of the database, with their thumbnails and targets."""
+"""Finds everything that the database holds of a participant, and erases it. Start at `find_person` and `erase`.
+
+Besides their own rows, that is the sessions that were misfiled under others, the decisions and jobs about them, their
+id in other subjects' notes, the versions of other models that used their data, and the images that only they saw.
+"""
 
 import json
 import re
@@ -18,15 +22,20 @@ from voxelkeep.store import lookup
 from voxelkeep.store.arrays import Targets
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.store.inventory import stored_paths
 from voxelkeep.store.journal import Journal, decision_rows, existing_rows
 from voxelkeep.store.layout import cache_folder
+from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.tables import (
     ERASED,
+    ComparisonRow,
     DecisionRow,
     EventRow,
     ImageRow,
+    InboxRow,
     JobRow,
     ModelRow,
+    OutputRow,
     SessionRow,
     SubjectRow,
     TargetFileRow,
@@ -36,12 +45,10 @@ from voxelkeep.store.tables import (
 )
 from voxelkeep.study.flags import accepted_flags, outdate, refresh_states
 from voxelkeep.study.models import donors_of
-from voxelkeep.text import counted, some
-
-# -- Finds every row of a person who is to be erased: their own, and those that moving and undoing left elsewhere.
-
+from voxelkeep.text import counted
 
 _ERASED_NAME = "(erased)"
+_JOBS_ON_A_VERSION = ("rank", "inspect", "measure", "embed")
 
 
 @dataclass(frozen=True)
@@ -50,10 +57,10 @@ class Person:
 
     name: str
     subjects: list[SubjectRow]  # the current one last
-    strays: list[SessionRow]  # their sessions that were once another subject's
+    misfiled: list[SessionRow]  # the rows that their sessions left under other subjects
     unclear_names: list[str]  # their former ids, and their present one if someone else has had it
-    names: list[str]  # their id and their former ones, as far as nobody else has ever had them
-    has_namesake: bool  # Someone who has no session left, and is not erased, had the same id.
+    names: list[str]  # their current and former ids, except any that someone else has ever had
+    has_namesake: bool  # Someone else, who has no session left and is not being erased, had the same id.
 
     @property
     def subject_ids(self) -> set[int]:
@@ -61,23 +68,23 @@ class Person:
 
     @property
     def participants(self) -> set[int]:
-        """Their participant id, and that of any subject whom a slip made of nothing but their sessions."""
+        """Their participant id, and that of any subject who was created by mistake from only their sessions."""
         return {subject.participant for subject in self.subjects}
 
     @property
     def sessions(self) -> list[SessionRow]:
-        """Every row of a session that goes."""
-        return [*(session for subject in self.subjects for session in subject.all_sessions), *self.strays]
+        """Every session row that is to be erased."""
+        return [*(session for subject in self.subjects for session in subject.all_sessions), *self.misfiled]
 
     def owns(self, job: JobRow) -> bool:
-        """Says whether a job is theirs. Only one that was queued for someone new is known by its name."""
+        """Says whether a job is theirs. A job that was queued for a new subject has only a name to go by."""
         if job.participant is not None:
             return job.participant in self.participants
         return job.subject is not None and job.subject.casefold() in map(str.casefold, (self.name, *self.names))
 
 
 def without_names(text: str, person: Person) -> str:
-    """Takes a person's ids out of a text. One that could be a number or a short word counts only after "sub-"."""
+    """Replaces a person's ids in a text. An id that could be a number or a short word needs a prefix like "sub-"."""
     for name in person.names:
         is_distinctive = len(name) > 2 if name.isalpha() else not name.isdigit()
         prefix = "" if is_distinctive else "(sub-|subject |participant )"
@@ -87,23 +94,23 @@ def without_names(text: str, person: Person) -> str:
 
 
 def _fingerprints(session: SessionRow) -> set[str]:
-    """Gives the hashes of a session's betas and of the first file that they came from."""
+    """Returns the hashes of a session's betas and of the first file that they came from."""
     return {session.betas_hash, *(digest for _, digest in session.imported["sources"][:1])}
 
 
-def _strays(own: list[SubjectRow], others: list[SubjectRow]) -> list[SessionRow]:
-    """Finds the rows that others have given up, and that are of the same scans, or of the same files."""
+def _misfiled_sessions(own: list[SubjectRow], others: list[SubjectRow]) -> list[SessionRow]:
+    """Finds other subjects' superseded session rows that are of the person's scans, or of the same files."""
     theirs = [session for subject in own for session in subject.all_sessions if session.current or session.removed]
     scans = {session.scan for session in theirs}
     fingerprints = {each for session in theirs if session.current for each in _fingerprints(session)}
     still_claimed = {each for subject in others for session in subject.sessions for each in _fingerprints(session)}
-    strays = []
+    misfiled = []
     for subject in others:
         for session in subject.all_sessions:
             is_copy = bool(_fingerprints(session) & (fingerprints - still_claimed))
             if not session.current and (session.scan in scans or is_copy):
-                strays.append(session)
-    return strays
+                misfiled.append(session)
+    return misfiled
 
 
 def _all_names(subjects: list[SubjectRow]) -> list[str]:
@@ -120,8 +127,8 @@ def find_person(db: Db, name: str) -> Person:
     meant = max(named, key=lambda subject: (not subject.is_set_aside, subject.id), default=None)
     own = [subject for subject in everybody if meant and subject.participant == meant.participant]
     others = [subject for subject in everybody if subject not in own]
-    strays = _strays(own, others)
-    with_sessions_of_their_own = {each.participant for each in others if not set(each.all_sessions) <= set(strays)}
+    misfiled = _misfiled_sessions(own, others)
+    with_sessions_of_their_own = {each.participant for each in others if not set(each.all_sessions) <= set(misfiled)}
     own += [subject for subject in others if subject.participant not in with_sessions_of_their_own]
     own.sort(key=lambda subject: not subject.is_set_aside)
 
@@ -131,23 +138,14 @@ def find_person(db: Db, name: str) -> Person:
     return Person(
         name=name,
         subjects=own,
-        strays=[session for session in strays if session.subject not in own],
+        misfiled=[session for session in misfiled if session.subject not in own],
         unclear_names=[each for each in names if each != name or each.casefold() in ever_used],
         names=[each for each in names if each.casefold() not in ever_used],
         has_namesake=any(subject.plain_name == name for subject in others),
     )
 
 
-def imports_of_strays(db: Db, person: Person) -> list[int]:
-    """Lists the jobs that added the person's sessions under another subject. They name the files."""
-    places = {
-        (session.subject.participant, session.handover["number"]) for session in person.strays if session.handover
-    }
-    jobs = db.scalars(select(JobRow).where(JobRow.kind == "import", JobRow.state == "done"))
-    return [job.id for job in jobs if (job.participant, job.arguments["handover"]["number"]) in places]
-
-
-# -- Erases the decisions about a person, and what the other decisions kept of them for undo.
+# Decisions, and mentions in other subjects' rows
 
 
 # What a version found, or which version was active. Neither can be put back once versions are erased.
@@ -156,17 +154,17 @@ _WORDS = ("message", "notes", "exclusion_reason")
 _WITH_FLAGS = ("imported", "accepted_flags", "earlier_flags")
 
 
-def _scans_that_go(db: Db, person: Person) -> set[int]:
-    """Gives the person's sessions, without those that they once had and that proved to be someone else's."""
+def _scans_to_erase(db: Db, person: Person) -> set[int]:
+    """Returns the person's scans, except those that were misfiled under them and belong to someone else."""
     is_claimed = SessionRow.current | SessionRow.removed
     is_theirs = SessionRow.id.in_([session.id for session in person.sessions])
     of_others = db.scalars(select(SessionRow.scan).where(is_claimed, ~is_theirs))
     return {session.scan for session in person.sessions} - set(of_others)
 
 
-def erase_decisions(db: Db, person: Person) -> None:
+def _erase_decisions(db: Db, person: Person) -> None:
     """Deletes the decisions about a person, with their lines in the history. One about the whole study stays."""
-    scans = _scans_that_go(db, person)
+    scans = _scans_to_erase(db, person)
     for decision in decision_rows(db):
         if Journal(**decision.journal).changed_test_images:
             decision.subjects = [subject for subject in decision.subjects if subject not in person.subject_ids]
@@ -176,8 +174,8 @@ def erase_decisions(db: Db, person: Person) -> None:
             db.execute(delete(DecisionRow).where(DecisionRow.id == decision.id))
 
 
-def clear_journals(db: Db, affected_ids: set[int]) -> None:
-    """Takes from the remaining decisions what they kept of erased rows, and of these subjects' erased versions."""
+def _clear_journals(db: Db, affected_ids: set[int]) -> None:
+    """Removes from the remaining decisions' undo data the erased rows, and these subjects' erased versions."""
     rows = existing_rows(db)
     for decision in decision_rows(db):
         journal = Journal(**decision.journal)
@@ -227,7 +225,7 @@ def mentioners(db: Db, person: Person) -> set[int]:
     return set(db.scalars(select(SubjectRow.participant).where(SubjectRow.id.in_(subject_ids))))
 
 
-def erase_mentions(db: Db, person: Person) -> None:
+def _erase_mentions(db: Db, person: Person) -> None:
     """Takes a person's ids out of what operators wrote about others, and out of the flags of others' sessions."""
     for decision in decision_rows(db):
         decision.reason = without_names(decision.reason, person)
@@ -249,42 +247,39 @@ def erase_mentions(db: Db, person: Person) -> None:
         trial.exclusion_reason = without_names(trial.exclusion_reason or "", person)
 
 
-# -- Erases what other subjects' models derived from a participant who is removed, and has it learned again.
+# Other subjects' models
 
 
-_JOBS_ON_A_VERSION = ("rank", "inspect", "measure", "embed")
-
-
-def _first_lending_versions(person: Person) -> dict[int, int]:
-    """Gives, by subject id, the number of the first version of `linear` that holds something of the person's."""
+def _first_donor_versions(person: Person) -> dict[int, int]:
+    """Returns, by subject id, the number of the first version of `linear` that holds any of the person's data."""
     first = dict.fromkeys(person.subject_ids, 1)
-    stray_ids = {session.id for session in person.strays}
-    for holder in {session.subject for session in person.strays}:
-        numbers = [version.number for version in holder.models[0].versions if stray_ids & set(version.sessions)]
+    misfiled_ids = {session.id for session in person.misfiled}
+    for holder in {session.subject for session in person.misfiled}:
+        numbers = [version.number for version in holder.models[0].versions if misfiled_ids & set(version.sessions)]
         if numbers:
             first[holder.id] = numbers[0]
     return first
 
 
 def derived_versions(db: Db, person: Person) -> dict[ModelRow, list[VersionRow]]:
-    """Finds each other model's first version that learned or borrowed from the person, and all later ones."""
-    first_lending = _first_lending_versions(person)
-    stray_ids = {session.id for session in person.strays}
+    """Finds each other model's first version that used the person's data or weights, and all later versions."""
+    first_as_donor = _first_donor_versions(person)
+    misfiled_ids = {session.id for session in person.misfiled}
     others = [subject for subject in lookup.all_subjects(db) if subject not in person.subjects]
     derived = {}
     for model in (model for subject in others for model in subject.models):
-        for place, version in enumerate(model.versions):
-            borrowed = any(donor.version >= first_lending.get(donor.subject_id, inf) for donor in donors_of(version))
-            if borrowed or stray_ids & set(version.sessions):
-                derived[model] = model.versions[place:]
+        for index, version in enumerate(model.versions):
+            borrowed = any(donor.version >= first_as_donor.get(donor.subject_id, inf) for donor in donors_of(version))
+            if borrowed or misfiled_ids & set(version.sessions):
+                derived[model] = model.versions[index:]
                 break
     return derived
 
 
 def caches_to_clear(db: Db, person: Person) -> list[str]:
-    """Lists the other subjects' caches, if the person ever could lend. An update that was stopped may have borrowed."""
+    """Lists the others' caches if the person could have been a donor, since a stopped update may have used them."""
     versions = [version for subject in person.subjects for version in subject.models[0].versions]
-    if not person.strays and not any(version.record["encoding_model"] for version in versions):
+    if not person.misfiled and not any(version.record["encoding_model"] for version in versions):
         return []
     return [cache_folder(subject.id) for subject in lookup.all_subjects(db) if subject not in person.subjects]
 
@@ -323,8 +318,8 @@ def _erase_versions(db: Db, model: ModelRow, versions: list[VersionRow]) -> None
     )
 
 
-def erase_borrowed(db: Db, borrower: SubjectRow, derived: dict[ModelRow, list[VersionRow]]) -> None:
-    """Takes each of a subject's models back to before its `derived` versions."""
+def _erase_derived(db: Db, borrower: SubjectRow, derived: dict[ModelRow, list[VersionRow]]) -> None:
+    """Rolls each of a subject's models back to before its `derived` versions."""
     for model in borrower.models:
         if model in derived:
             _erase_versions(db, model, derived[model])
@@ -338,30 +333,19 @@ def erase_borrowed(db: Db, borrower: SubjectRow, derived: dict[ModelRow, list[Ve
         job.curve = []
 
 
-def remarks_on_affected(affected: list[SubjectRow]) -> list[str]:
-    """Says whose versions were erased too."""
-    if not affected:
-        return []
-    names = some(dict.fromkeys(subject.plain_name for subject in affected), 50)
-    return [
-        f"The models of {names} had borrowed from them, or had one of their sessions. Those versions are erased, "
-        "and are learned again. What you saved of them outside reports/ is yours to clear."
-    ]
-
-
-# -- Takes the pictures that only one subject saw out of the database, with their thumbnails and targets.
+# Images
 
 
 @dataclass(frozen=True)
-class OwnPictures:
-    """The pictures that one subject saw, and nobody else."""
+class OwnImages:
+    """The images that one subject saw, and nobody else."""
 
     to_erase: list[ImageRow]
     listed: list[ImageRow]  # on the study's list of test images, which is everyone's pool
 
 
 def _names_seen(db: Db, person: Person, by_others: bool) -> dict[int, list[str]]:
-    """Gives, by image id, the names under which the subject saw it, or under which the other subjects did."""
+    """Returns, by image id, the names under which the person saw it, or under which other subjects did."""
     is_theirs = SessionRow.id.in_([session.id for session in person.sessions])
     whose = ~is_theirs if by_others else is_theirs
     query = select(TrialRow.image_id, TrialRow.image_name).join(SessionRow).where(whose).distinct()
@@ -372,34 +356,34 @@ def _names_seen(db: Db, person: Person, by_others: bool) -> dict[int, list[str]]
     return names
 
 
-def find_own_pictures(db: Db, person: Person) -> OwnPictures:
-    """Finds what only this subject saw. A file named after them is theirs too, even if listed or never shown."""
+def find_own_images(db: Db, person: Person) -> OwnImages:
+    """Finds the images that only this person saw. A file named after them counts, even if listed or never shown."""
     names = {name.casefold() for name in person.names}
     seen = _names_seen(db, person, by_others=False)
     seen_by_others = _names_seen(db, person, by_others=True)
     has_list = read_settings(db).test_images_listed
-    pictures = OwnPictures(to_erase=[], listed=[])
+    images = OwnImages(to_erase=[], listed=[])
     for image in db.scalars(select(ImageRow)):
         if image.id in seen_by_others or image.copy_of:
             continue
         if names.intersection(subjects_in(image.name)):
-            pictures.to_erase.append(image)
+            images.to_erase.append(image)
         elif image.id in seen and has_list and image.split == "test":
-            pictures.listed.append(image)
-        elif image.id in seen or image.split != "test":  # With no trial at all, an earlier removal left it.
-            pictures.to_erase.append(image)
+            images.listed.append(image)
+        elif image.id in seen or image.split != "test":  # If it has no trial at all, an earlier removal left it.
+            images.to_erase.append(image)
 
-    erased_ids = {image.id for image in pictures.to_erase}
+    erased_ids = {image.id for image in images.to_erase}
     for copy in db.scalars(select(ImageRow).where(ImageRow.copy_of.is_not(None))):
         is_others_file = copy.name in seen_by_others.get(copy.copy_of or 0, ())
         is_own_file = copy.name in seen.get(copy.copy_of or 0, ()) or names.intersection(subjects_in(copy.name))
         if copy.copy_of in erased_ids or (is_own_file and not is_others_file):
-            pictures.to_erase.append(copy)
-    return pictures
+            images.to_erase.append(copy)
+    return images
 
 
-def rename_shared_pictures(db: Db, person: Person) -> None:
-    """Gives a picture that others saw too one of their names for it, where its name came from this subject alone."""
+def _rename_shared_images(db: Db, person: Person) -> None:
+    """Renames each shared image whose name came from this person alone, to a name under which others saw it."""
     seen_by_others = _names_seen(db, person, by_others=True)
     for image in db.scalars(select(ImageRow)):
         names = seen_by_others.get(image.id)
@@ -408,7 +392,7 @@ def rename_shared_pictures(db: Db, person: Person) -> None:
 
 
 def _rewrite_targets(db: Db, files: StudyFiles, row: TargetFileRow, erased: set[int]) -> None:
-    """Puts a file without the erased pictures in the place of this one."""
+    """Replaces a file of targets by one without the erased images."""
     db.delete(row)
     try:
         targets = Targets.from_bytes(files.read(row.path))
@@ -422,9 +406,9 @@ def _rewrite_targets(db: Db, files: StudyFiles, row: TargetFileRow, erased: set[
         db.add(TargetFileRow(kind=row.kind, images=images, path=path))
 
 
-def erase_pictures(db: Db, files: StudyFiles, pictures: list[ImageRow]) -> None:
-    """Erases pictures that no trial shows any more. Old files of targets are left for the caller to delete."""
-    erased = {image.id for image in pictures}
+def _erase_images(db: Db, files: StudyFiles, images: list[ImageRow]) -> None:
+    """Erases images that no trial shows. The caller deletes the old files of targets."""
+    erased = {image.id for image in images}
     for row in db.scalars(select(TargetFileRow)).all():
         if not erased.isdisjoint(row.images):
             _rewrite_targets(db, files, row, erased)
@@ -433,7 +417,7 @@ def erase_pictures(db: Db, files: StudyFiles, pictures: list[ImageRow]) -> None:
         if not erased.isdisjoint(pool):
             db.get_one(VersionRow, version_id).pool = [image for image in pool if image not in erased]
 
-    for image in pictures:
+    for image in images:
         has_its_id = ThumbnailRow.image_id == image.id
         if image.split == "test":  # Other subjects' rankings may hold its id, and it must never be trained on.
             image.name = ERASED
@@ -444,9 +428,9 @@ def erase_pictures(db: Db, files: StudyFiles, pictures: list[ImageRow]) -> None:
             db.delete(image)
 
 
-def _remarks_on_galleries(db: Db, files: StudyFiles, pictures: list[ImageRow]) -> list[str]:
-    """Says which galleries have any of these pictures, or cannot be checked for them."""
-    identities = {image.identity for image in pictures}
+def _remarks_on_galleries(db: Db, files: StudyFiles, images: list[ImageRow]) -> list[str]:
+    """Says which galleries have any of these images, or cannot be checked for them."""
+    identities = {image.identity for image in images}
     remarks = []
     for gallery in lookup.galleries(db):
         try:
@@ -459,14 +443,98 @@ def _remarks_on_galleries(db: Db, files: StudyFiles, pictures: list[ImageRow]) -
     return remarks
 
 
-def remarks_on_pictures(db: Db, files: StudyFiles, pictures: OwnPictures) -> list[str]:
-    """Says where the subject's own pictures remain."""
+def remarks_on_images(db: Db, files: StudyFiles, images: OwnImages) -> list[str]:
+    """Says where the subject's own images remain."""
     remarks = []
-    if pictures.listed:
-        count = counted(len(pictures.listed), "picture")
+    if images.listed:
+        count = counted(len(images.listed), "picture")
         remarks.append(f"Kept, as part of the study's list of test images: {count} that only they have seen so far.")
-    if pictures.to_erase:
-        count = counted(len(pictures.to_erase), "picture")
+    if images.to_erase:
+        count = counted(len(images.to_erase), "picture")
         remarks.append(f"The files of the {count} that only they saw are still in the folder of images.")
-        remarks += _remarks_on_galleries(db, files, pictures.to_erase)
+        remarks += _remarks_on_galleries(db, files, images.to_erase)
     return remarks
+
+
+# Erasing it all
+
+
+def _delete_jobs(db: Db, person: Person) -> None:
+    """Deletes the subject's jobs, and takes their name out of the jobs that were for everyone."""
+    # The jobs that imported the misfiled sessions name their files.
+    misfiled_as = {(each.subject.participant, each.handover["number"]) for each in person.misfiled if each.handover}
+    imports = db.scalars(select(JobRow).where(JobRow.kind == "import", JobRow.state == "done"))
+    their_imports = [job.id for job in imports if (job.participant, job.arguments["handover"]["number"]) in misfiled_as]
+    for entry in db.scalars(select(InboxRow)).all():
+        if lookup.inbox_owner(db, entry) in person.participants:
+            their_imports.append(entry.job_id)
+    for job in db.scalars(select(JobRow)).all():
+        # Finished jobs for every subject name this one among their results.
+        is_for_everyone = job.subject is None and job.state not in OPEN_STATES and job.kind != "demo"
+        if person.owns(job) or is_for_everyone or job.id in their_imports:
+            db.execute(delete(InboxRow).where(InboxRow.job_id == job.id))
+            db.delete(job)
+        elif job.subject is None or job.kind == "update":  # One subject's update may also retrain others.
+            job.results = []
+            job.message = ""
+
+
+def _delete_subject(db: Db, subject: SubjectRow) -> None:
+    """Deletes a subject's row, after all the rows that refer to it."""
+    model_ids = [model.id for model in subject.models]
+    session_ids = [session.id for session in subject.all_sessions]
+    for statement in (
+        delete(EventRow).where(EventRow.subject_id == subject.id),
+        delete(ComparisonRow).where(ComparisonRow.subject_id == subject.id),
+        delete(VersionRow).where(VersionRow.model_id.in_(model_ids)),
+        delete(ModelRow).where(ModelRow.subject_id == subject.id),
+        delete(TrialRow).where(TrialRow.session_id.in_(session_ids)),
+        delete(SessionRow).where(SessionRow.subject_id == subject.id),
+        delete(SubjectRow).where(SubjectRow.id == subject.id),
+    ):
+        db.execute(statement)
+
+
+def _delete_misfiled(db: Db, person: Person) -> None:
+    """Deletes the person's sessions under other subjects, and the comparisons that may have used them."""
+    for session in person.misfiled:
+        may_have_used_it = (ComparisonRow.subject_id == session.subject_id) & (ComparisonRow.created > session.added)
+        db.execute(delete(ComparisonRow).where(may_have_used_it))
+        db.execute(delete(TrialRow).where(TrialRow.session_id == session.id))
+        db.execute(delete(SessionRow).where(SessionRow.id == session.id))
+
+
+def _forget_outputs(db: Db, person: Person) -> None:
+    """Deletes the records of a person's own outputs, whose paths may name them, and takes them out of the others."""
+    for row in db.scalars(select(OutputRow)).all():
+        others = [participant for participant in row.participants if participant not in person.participants]
+        if (row.participants and not others) or without_names(row.path, person) != row.path:
+            db.delete(row)
+        else:
+            row.participants = others
+
+
+def erase(
+    db: Db, files: StudyFiles, person: Person, derived: dict[ModelRow, list[VersionRow]], images: list[ImageRow]
+) -> list[str]:
+    """Erases a person from the database. Returns the files that it does not list afterwards."""
+    listed_before = stored_paths(db)
+    borrowers = {model.subject for model in derived}
+    _delete_jobs(db, person)
+    _erase_decisions(db, person)
+    _forget_outputs(db, person)
+    for borrower in borrowers:
+        _erase_derived(db, borrower, derived)
+    if person.subjects:
+        _rename_shared_images(db, person)
+    _delete_misfiled(db, person)
+    for subject in person.subjects:
+        _delete_subject(db, subject)
+    _erase_images(db, files, images)
+    _clear_journals(db, {borrower.id for borrower in borrowers})
+    db.flush()
+    db.expire_all()
+    _erase_mentions(db, person)
+    db.flush()
+    db.expire_all()
+    return sorted(listed_before - stored_paths(db))

@@ -1,4 +1,4 @@
-"""Checks every file against its hash, and the database against itself and the files."""
+"""Verifies a study: checks the database and every file's hash, and rebuilds the damaged files that can be derived."""
 
 from __future__ import annotations
 
@@ -34,8 +34,18 @@ from voxelkeep.text import counted, some
 from voxelkeep.vision.catalog import CLIP_MODELS
 from voxelkeep.vision.weights import CONFIG, WEIGHTS
 
-# -- The lab's files that a study uses and that lie in its folder: stimuli, gallery pictures and CLIP weights. They have
-# no hash in their names. A picture counts as sound if it can be decoded, and any other file if it can be read.
+# For the files that cannot be derived from others in the study.
+_FIX_BY_KIND = {
+    "betas": "Restore a backup, or replace the session with its original files.",
+    "galleries": "Remove the gallery, and add it again.",
+}
+_UNFINISHED = (
+    "The removal of a subject is not finished, so some of their files are still here. Each command tries again. It "
+    "needs free space, and the right to delete those files."
+)
+
+
+# Loose files: the lab's stimuli, gallery images and CLIP weights in the study's folder. They have no hash to check.
 
 
 def _stimuli_and_clip(db: Db, store: Store) -> Iterator[Path]:
@@ -44,24 +54,24 @@ def _stimuli_and_clip(db: Db, store: Store) -> Iterator[Path]:
     if store.holds(settings.images):
         images = Path(settings.images)
         for name in db.scalars(select(ImageRow.name).where(ImageRow.name != ERASED)):
-            yield images / name if is_image_name(name) else images  # NSD's pictures are all in one file.
+            yield images / name if is_image_name(name) else images  # NSD's images are all in one file.
     if settings.clip not in CLIP_MODELS:
         yield from (Path(settings.clip, name) for name in (CONFIG, WEIGHTS))
 
 
-def _gallery_pictures(db: Db, store: Store) -> Iterator[Path]:
-    """Yields the pictures of the galleries whose folders lie in the study."""
+def _gallery_images(db: Db, store: Store) -> Iterator[Path]:
+    """Yields the images of the galleries whose folders lie in the study."""
     for gallery in galleries(db):
         if gallery.images and store.holds(gallery.images):
-            with suppress(DamagedStudy):  # Which is reported with the gallery's own files.
+            with suppress(DamagedStudy):  # That is reported with the gallery's own files.
                 names = read_catalogue(store.files, gallery.names_path).names
                 yield from (Path(gallery.images, name) for name in names if is_image_name(name))
 
 
-def loose_files_in_use(db: Db, store: Store) -> list[StoredFile]:
+def _loose_files_in_use(db: Db, store: Store) -> list[StoredFile]:
     """Lists the files that the database says are in use, whether or not they are still there."""
     essential = {path.as_posix() for path in _stimuli_and_clip(db, store)}
-    in_galleries = {path.as_posix() for path in _gallery_pictures(db, store)}
+    in_galleries = {path.as_posix() for path in _gallery_images(db, store)}
     return [
         StoredFile(path=name, kind="loose" if name in essential else "gallery picture", what=name)
         for name in sorted(essential | in_galleries)
@@ -70,7 +80,7 @@ def loose_files_in_use(db: Db, store: Store) -> list[StoredFile]:
 
 
 def _files_beside_them(db: Db, store: Store) -> Iterator[str]:
-    """Gives all that is in the folders of the stimuli, the galleries' pictures, the CLIP weights and the reports."""
+    """Yields every file in the folders of the stimuli, the galleries' images, the CLIP weights and the reports."""
     settings = read_settings(db)
     gallery_folders = [gallery.images for gallery in galleries(db) if gallery.images]
     for place in (settings.images, settings.clip, REPORTS, *gallery_folders):
@@ -79,7 +89,7 @@ def _files_beside_them(db: Db, store: Store) -> Iterator[str]:
         for path in (store.locate(place), *files_under(store.files, place)):
             name = path.relative_to(store.root).as_posix()
             is_ours = has_recorded_name(name) or is_in_a_draft(path)
-            # Where the place is the study's whole folder, only its pictures count.
+            # Where the place is the study's whole folder, only its images count.
             belongs_to_place = place != "." or is_image_name(name)
             if path.is_file() and store.holds(name) and not is_ours and belongs_to_place:
                 yield name
@@ -87,13 +97,13 @@ def _files_beside_them(db: Db, store: Store) -> Iterator[str]:
 
 def loose_files(db: Db, store: Store) -> list[StoredFile]:
     """Lists all that a backup saves beside Voxelkeep's own files."""
-    in_use = loose_files_in_use(db, store)
+    in_use = _loose_files_in_use(db, store)
     others = set(_files_beside_them(db, store)) - {file.path for file in in_use}
     return in_use + [StoredFile(path=name, kind="loose", what=name, is_needed=False) for name in sorted(others)]
 
 
 def is_sound(store: Store, file: StoredFile) -> bool:
-    """Says whether a file can be read. One that is needed must also not be empty and, if a picture, must decode."""
+    """Says whether a loose file can be read. A needed file must also not be empty, and must decode if an image."""
     path = store.root / file.path
     try:
         with reading(path):
@@ -107,12 +117,12 @@ def is_sound(store: Store, file: StoredFile) -> bool:
     return not file.is_needed or path.stat().st_size > 0
 
 
-# -- The files in the study's own folders that its database does not name. They are left alone, and only listed.
+# Files that the database does not list. They are reported, and left alone.
 
 
 @dataclass(frozen=True)
 class Unlisted:
-    """The files that no row names, by who wrote them. Paths are relative to the study."""
+    """The files that the database does not list, by who wrote them. Paths are relative to the study."""
 
     own: list[str]  # Voxelkeep wrote these, perhaps for a newer database
     foreign: list[str]
@@ -134,17 +144,17 @@ class Unlisted:
 
 
 def unlisted_files(store: Store) -> Unlisted:
-    """Finds the files that no row names, apart from caches and those that are about to be recorded."""
+    """Finds the files that the database does not list, apart from caches and those about to be recorded."""
     files = store.files
     paths = [path for folder in OWN_FOLDERS for path in files_under(files, folder)]
     # Read after the folders and in this order, so that a file that a job records meanwhile is not missed.
     in_progress = set(files.markers.found("unrecorded"))
     with store.read() as db:
-        named = stored_paths(db)
+        listed = stored_paths(db)
 
     present = {path.relative_to(files.root).as_posix() for path in paths}
     unlisted = Unlisted(own=[], foreign=[])
-    for relative in sorted(present - named - in_progress):
+    for relative in sorted(present - listed - in_progress):
         if not is_own(files.root, relative):
             unlisted.foreign.append(relative)
         elif has_recorded_name(relative):
@@ -152,28 +162,22 @@ def unlisted_files(store: Store) -> Unlisted:
     return unlisted
 
 
-# -- Queues the repair of damaged files.
+# Repairing
 
 
 class RepairRequest(JobRequest, frozen=True):
-    """Rebuild damaged files from those that they were derived from."""
+    """A request to rebuild damaged files from those that they were derived from."""
 
     kind = "repair"
 
     paths: list[str]  # relative to the study
 
 
-def queue_repair(db: Db, paths: list[str]) -> int:
-    """Queues a repair, and returns the job's id."""
-    return submit(db, RepairRequest(paths=paths), "Rebuild damaged files")
-
-
-# -- Rebuilds damaged files that can be derived. A version is learned again from its parent. Its files are named by
-# their hash, so it is restored only if the result is the same to the bit.
-
-
 def _rebuild(context: jobs.JobContext, path: str, progress: Progress) -> None:
-    """Rebuilds one file: a version's by learning that version again, and one of targets by embedding again."""
+    """Rebuilds a file of targets by embedding again, or a version's file by training again from its parent.
+
+    A version's files are named by their hash, so the version is restored only if the result is identical to the bit.
+    """
     with context.store.read() as db:
         targets = db.scalar(select(TargetFileRow).where(TargetFileRow.path == path))
         names_the_file = (VersionRow.weights_path == path) | (VersionRow.rankings_path == path)
@@ -199,8 +203,7 @@ def _rebuild(context: jobs.JobContext, path: str, progress: Progress) -> None:
 def run_repair(request: RepairRequest, lease: Lease, progress: Progress) -> None:
     """Rebuilds each of the damaged files that it can."""
     context = jobs.JobContext(lease)
-    paths = request.paths
-    for path, part in progress.prefixed("Rebuilding: ").each(paths):
+    for path, part in progress.prefixed("Rebuilding: ").each(request.paths):
         try:
             _rebuild(context, path, part)
         except (DamagedStudy, InputError) as error:
@@ -208,40 +211,20 @@ def run_repair(request: RepairRequest, lease: Lease, progress: Progress) -> None
                 lease.add_result(db, f"{path} cannot be rebuilt. {error.message}")
     with lease.write() as db:
         sweep(db, lease.store.files)
-        record_event(db, f"Tried to rebuild {len(paths)} damaged files")
+        record_event(db, f"Tried to rebuild {len(request.paths)} damaged files")
 
 
-# -- Checks every file against its hash, and the database against itself and the files.
-
-
-# For the files that cannot be derived from others in the study.
-_CURES = {
-    "betas": "Restore a backup, or replace the session with its original files.",
-    "galleries": "Remove the gallery, and add it again.",
-}
-_UNFINISHED = (
-    "The removal of a subject is not finished, so some of their files are still here. Each command tries again. It "
-    "needs free space, and the right to delete those files."
-)
+# Verifying
 
 
 @dataclass(frozen=True)
 class Damage:
-    """One thing that was found to be wrong, in words that say what to do about it."""
+    """One problem that was found, with a message that says what to do about it."""
 
     message: str
     rebuilt: bool = False
-    is_harmless: bool = False  # nothing that the study does today needs the file
+    is_harmless: bool = False  # Nothing in use needs the file.
     fixes: tuple[Fix, ...] = ()
-
-
-def _betas_shapes(db: Db) -> dict[str, tuple[int, int]]:
-    """Gives, by path, the shape (trials x voxels) that the database records for each file of betas."""
-    shapes = {}
-    for subject in all_subjects(db):
-        for session in subject.all_sessions:
-            shapes[session.path] = (session.quality["trials"], subject.voxels)
-    return shapes
 
 
 def _problem(store: Store, file: StoredFile, shapes: dict[str, tuple[int, int]]) -> str | None:
@@ -257,14 +240,14 @@ def _problem(store: Store, file: StoredFile, shapes: dict[str, tuple[int, int]])
 
 
 def _damage(file: StoredFile, problem: str, rebuilt: bool) -> Damage:
-    """Words a file's problem, with what the file holds and what is left to do."""
+    """Describes a file's problem, what the file holds, and what is left to do."""
     description = f"{problem} It holds {file.what}."
     if rebuilt:
         return Damage(f"{description} It was rebuilt.", rebuilt=True)
     if not file.is_needed:
         return Damage(f"{description} No model in use needs it, so there is nothing to do.", is_harmless=True)
-    cure = _CURES.get(file.kind, "It could not be rebuilt. Restore a backup.")
-    return Damage(f"{description} {cure}")
+    fix = _FIX_BY_KIND.get(file.kind, "It could not be rebuilt. Restore a backup.")
+    return Damage(f"{description} {fix}")
 
 
 def verify(store: Store, jobs: Jobs, progress: Progress, watcher: Watcher | None) -> list[Damage]:
@@ -278,32 +261,33 @@ def verify(store: Store, jobs: Jobs, progress: Progress, watcher: Watcher | None
 
     with store.read() as db:
         files = stored_files(db)
-        shapes = _betas_shapes(db)
+        sessions = [session for subject in all_subjects(db) for session in subject.all_sessions]
+        shapes = {session.path: (session.quality["trials"], session.subject.voxels) for session in sessions}
     problems = {}
     for file, part in progress.each(files):
         part(f"Checking {file.what}")
         if problem := _problem(store, file, shapes):
             problems[file] = problem
 
-    derived = [file.path for file in problems if file.kind not in _CURES]
+    derived = [file.path for file in problems if file.kind not in _FIX_BY_KIND]
     if derived and not store.is_read_only:
         with jobs.queueing() as db:
-            job = queue_repair(db, derived)
+            job = submit(db, RepairRequest(paths=derived), "Rebuild damaged files")
         jobs.follow(job, watcher)
 
     with store.read() as db:
-        still_named = stored_paths(db)
+        still_listed = stored_paths(db)
     for file, problem in problems.items():
-        was_replaced = file.path not in still_named
+        was_replaced = file.path not in still_listed
         rebuilt = was_replaced or (file.path in derived and _problem(store, file, shapes) is None)
         damage.append(_damage(file, problem, rebuilt))
     return damage
 
 
 def _verdict(store: Store) -> str:
-    """Gives the verdict on a study whose own files are sound. The lab's pictures in it may still be lost."""
+    """Returns the verdict on a study whose own files are sound. The lab's images in it may still be lost."""
     with store.read() as db:
-        in_use = loose_files_in_use(db, store)
+        in_use = _loose_files_in_use(db, store)
     lost = [file.path for file in in_use if not is_sound(store, file)]
     if not lost:
         return "The study is sound."
@@ -315,7 +299,7 @@ def _verdict(store: Store) -> str:
 
 
 def describe_findings(store: Store, damage: Sequence[Damage]) -> list[str]:
-    """Words what `verify` found. If none of it does harm, it adds a verdict, and remarks on files that no row names."""
+    """Describes what `verify` found. If all of it is harmless, it adds a verdict and remarks on unlisted files."""
     messages = [finding.message for finding in damage]
     if not all(finding.is_harmless for finding in damage):
         return messages

@@ -1,4 +1,4 @@
-"""The formats of stored betas, targets and rankings."""
+"""The formats of stored betas, targets, rankings and inspections."""
 
 import hashlib
 import io
@@ -17,17 +17,17 @@ from voxelkeep.store.files import StudyFiles
 
 Integers = NDArray[np.int64]
 
-# Retrieved candidates that a version keeps for each test trial, and that can be asked for at most.
-KEPT_TOP = 20
-MOST_TOP = 1000
-EXPLAINED_TOP = 5  # the candidates whose evidence is kept by place
+
+KEPT_TOP = 20  # the retrieved candidates that a version keeps for each test trial
+MOST_TOP = 1000  # the most candidates that can be asked for
+EXPLAINED_TOP = 5  # the candidates whose spatial evidence is kept
 
 
 def content_hash(betas: NDArray[np.float32]) -> str:
     """Hashes the values of betas (trials x voxels), so that the same ones are recognised from any file."""
     digest = hashlib.sha256()
     for row in betas:
-        digest.update(np.nan_to_num(row + 0).tobytes())  # Zeros and NaNs have several spellings.
+        digest.update(np.nan_to_num(row + 0).tobytes())  # Zeros and NaNs have several bit patterns.
     return digest.hexdigest()
 
 
@@ -42,7 +42,7 @@ def write_betas(files: StudyFiles, stem: str, betas: NDArray[np.float32]) -> str
 
 
 def read_betas(files: StudyFiles, relative: str) -> NDArray[np.float32]:
-    """Reads stored betas (trials x voxels). It refuses an HDF5 file that points to others for its values."""
+    """Reads stored betas (trials x voxels). It refuses an HDF5 file whose values are stored in other files."""
     import h5py  # Here, so that the window opens without it.
 
     with h5py.File(io.BytesIO(files.read(relative)), "r") as file:
@@ -55,10 +55,10 @@ def read_betas(files: StudyFiles, relative: str) -> NDArray[np.float32]:
 
 @dataclass(frozen=True)
 class Bundle:
-    """A dataclass of arrays, stored as .npz without pickles. One that is None by default may be missing."""
+    """A dataclass of arrays, stored as .npz without pickles. A field with a default may be missing from the file."""
 
     def to_bytes(self, *others: "Bundle") -> bytes:
-        """Stores its arrays, and after them those of `others`, which must have other names."""
+        """Serialises the arrays, followed by those of `others`, which must have different names."""
         arrays = {field.name: getattr(bundle, field.name) for bundle in (self, *others) for field in fields(bundle)}
         buffer = io.BytesIO()
         np.savez(buffer, **{name: array for name, array in arrays.items() if array is not None})
@@ -72,7 +72,7 @@ class Bundle:
 
     @classmethod
     def from_cache(cls, path: Path) -> Self | None:
-        """Reads a cached bundle. Returns None if it is missing or damaged: a damaged cache is as good as none."""
+        """Reads a cached bundle. Returns None if the file is missing or damaged."""
         try:
             return cls.from_bytes(path.read_bytes())
         except (OSError, BadZipFile, EOFError, ValueError, KeyError):
@@ -93,7 +93,7 @@ class Targets(Bundle):
 
 @dataclass(frozen=True)
 class _TrialRanks(Bundle):
-    """For each of some trials, the rank of the image shown among its candidates. Each array has a value a trial."""
+    """For each trial, the rank of the image shown among its candidates. Each array has one value for each trial."""
 
     session: Integers
     trial: Integers
@@ -104,12 +104,12 @@ class _TrialRanks(Bundle):
 
 @dataclass(frozen=True)
 class ImageRankings(_TrialRanks):
-    """For each of some trials, the images that a version retrieves."""
+    """For each trial, the images that a version retrieves."""
 
     top_images: NDArray[np.int32]  # trials x top
     top_scores: NDArray[np.float32]  # trials x top
     _: KW_ONLY
-    # A version from format 0001 or 0002 has no probabilities, and only features with places give evidence.
+    # A version from format 0001 or 0002 has no probabilities, and only spatial features give evidence.
     probability: NDArray[np.float32] | None = None  # of the image shown
     top_probabilities: NDArray[np.float32] | None = None  # trials x top
     evidence: NDArray[np.float16] | None = None  # trials x 7 x 7, for the image shown
@@ -123,15 +123,15 @@ class TestRanks(_TrialRanks):
     trial_rank: Integers  # image to brain: one for each trial
     trial_candidates: Integers
     pool: Integers  # the ids of the candidate images
-    averaged_rank: Integers  # with repeats averaged: one for each of the distinct images, in rising order
+    averaged_rank: Integers  # with repeats averaged: one for each of the distinct images, in ascending order
 
     def averaged(self) -> Ranks:
-        """Gives the brain-to-image rank of each distinct image, with its repeats averaged."""
+        """Returns the brain-to-image rank of each distinct image, with its repeats averaged."""
         candidates = np.full(len(self.averaged_rank), len(self.pool))
         return Ranks(self.averaged_rank, candidates, np.unique(self.image))
 
     def ranks(self, direction: Direction) -> Ranks:
-        """Gives the rank of each single trial."""
+        """Returns the rank of each single trial."""
         if direction == "brain_to_image":
             return Ranks(self.rank, self.candidates, self.image)
         return Ranks(self.trial_rank, self.trial_candidates, self.image)
@@ -155,9 +155,9 @@ class TestRankings(TestRanks, ImageRankings):
 
 @dataclass(frozen=True)
 class HeldOutRanks(Bundle):
-    """How each trial that a version learned was ranked by a fit that left its image out, among the images left out.
+    """The cross-validated rank of each training trial, among the images of the fold that held its image out.
 
-    It is stored with the version's `TestRankings`. Each array has a value a trial.
+    It is stored with the version's `TestRankings`. Each array has one value for each trial.
     """
 
     held_out_session: Integers
@@ -179,7 +179,7 @@ class StepRanks(TestRanks):
     device: NDArray[np.str_]
 
     def averaged_ranks(self, direction: Direction) -> Ranks:
-        """Gives the rank of each distinct image, with its repeats averaged."""
+        """Returns the rank of each distinct image, with its repeats averaged."""
         forward = self.averaged()
         if direction == "brain_to_image":
             return forward
@@ -187,12 +187,9 @@ class StepRanks(TestRanks):
         return Ranks(self.averaged_trial_rank, candidates, forward.image)
 
 
-# -- What a look inside a version leaves in the cache.
-
-
 @dataclass(frozen=True)
 class Insight(Bundle):
-    """A look inside one version."""
+    """The cached arrays from inspecting one version."""
 
     images: Integers  # some test images, each with one of its trials
     similarity: NDArray[np.float32]  # those trials x those images

@@ -1,4 +1,4 @@
-"""Opens a study's folder, and hands out transactions."""
+"""Opens a study's database, upgrades its format, checks its integrity, and provides transactions."""
 
 import getpass
 import importlib.metadata
@@ -22,15 +22,19 @@ from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import Base, ImageRow, StudyRow, SubjectRow, ThumbnailRow, TrialRow
 from voxelkeep.vision.catalog import CLIP_MODELS
 
-# -- Checks a study's database: its pages, and its rows against each other.
+Db = Session
+Transaction = Callable[[], AbstractContextManager[Db]]
 
+FORMAT = "0003"
+MIGRATIONS = "voxelkeep.store:migrations"
 
-UNREADABLE_ROW = "a row cannot be read"
-
+_LOCK_TIMEOUT_SECONDS = 120
+_DAMAGE_ERRORS = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+_UNREADABLE_ROW = "a row cannot be read"
 _STORED_AS_TEXT = (String, JSON, Date, DateTime)
 
 
-def page_problems(db: Session) -> list[str]:
+def _sqlite_problems(db: Session) -> list[str]:
     """Lists the problems that SQLite itself finds. This works for a database of any format."""
     if db.scalar(text("PRAGMA integrity_check(1)")) != "ok":
         return ["it fails SQLite's integrity check"]
@@ -39,7 +43,7 @@ def page_problems(db: Session) -> list[str]:
 
 
 def _read_every_value(db: Session) -> None:
-    """Decodes all text, JSON and dates, into which SQLite's own check does not look."""
+    """Decodes all text, JSON and dates, which SQLite's own check does not validate."""
     for table in Base.metadata.sorted_tables:
         columns = [column for column in table.columns if isinstance(column.type, _STORED_AS_TEXT)]
         if columns:
@@ -70,32 +74,20 @@ def _row_problems(db: Session) -> Iterator[str]:
                 yield f"{subject.name}'s {model.name} learned a session that is missing"
 
 
-def database_problems(db: Session) -> list[str]:
-    """Lists all that is wrong with a database of today's format."""
-    if problems := page_problems(db):
+def _database_problems(db: Session) -> list[str]:
+    """Lists everything that is wrong with a database of the current format."""
+    if problems := _sqlite_problems(db):
         return problems
     try:
         _read_every_value(db)
         return list(_row_problems(db))
     except (ValueError, LookupError):
-        return [UNREADABLE_ROW]
+        return [_UNREADABLE_ROW]
     except OperationalError as error:
         # SQLite's own errors, such as a lock, have a code. Python's, for text that is not UTF-8, has none.
         if hasattr(error.orig, "sqlite_errorcode"):
             raise
-        return [UNREADABLE_ROW]
-
-
-# -- Opens a study's folder, and hands out transactions.
-
-
-Db = Session
-Transaction = Callable[[], AbstractContextManager[Db]]
-FORMAT = "0003"
-MIGRATIONS = "voxelkeep.store:migrations"
-
-_PATIENCE_SECONDS = 120
-_DAMAGE_ERRORS = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+        return [_UNREADABLE_ROW]
 
 
 def _user() -> str:
@@ -106,17 +98,8 @@ def _user() -> str:
 
 
 def _error_name(error: DatabaseError) -> str:
-    """Gives SQLite's name for an error, such as SQLITE_CORRUPT, or nothing if it is not SQLite's own."""
+    """Returns SQLite's name for an error, such as SQLITE_CORRUPT, or nothing if it is not SQLite's own."""
     return getattr(error.orig, "sqlite_errorname", "")
-
-
-def migration_config(connection: Connection, root: Path | None = None) -> Any:
-    """Makes the configuration with which Alembic migrates the database behind `connection`, at `root`."""
-    from alembic.config import Config
-
-    config = Config(attributes={"connection": connection, "root": root})
-    config.set_main_option("script_location", MIGRATIONS)
-    return config
 
 
 class Store:
@@ -135,7 +118,7 @@ class Store:
         event.listen(self.engine, "begin", self._begin)
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._database, timeout=_PATIENCE_SECONDS, isolation_level=None)
+        connection = sqlite3.connect(self._database, timeout=_LOCK_TIMEOUT_SECONDS, isolation_level=None)
         # The default rollback journal stays: WAL fails on network drives.
         for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=ON", "trusted_schema=OFF"):
             connection.execute(f"PRAGMA {pragma}")
@@ -145,7 +128,7 @@ class Store:
         try:
             return json.loads(value)
         except ValueError as error:
-            raise self._damaged([UNREADABLE_ROW]) from error
+            raise self._damaged([_UNREADABLE_ROW]) from error
 
     @staticmethod
     def _begin(connection: Connection) -> None:
@@ -173,7 +156,7 @@ class Store:
         return store
 
     def _upgrade(self, study_format: str) -> None:
-        """Brings the study to today's format, and keeps a copy of its old database. It refuses a newer format."""
+        """Migrates the study to the current format, and keeps a copy of its old database. It refuses a newer format."""
         if not study_format.isdecimal() or study_format > FORMAT:
             with self.read() as db:
                 needed_release = db.scalar(text("SELECT format_written_by FROM study"))
@@ -187,7 +170,7 @@ class Store:
             return
         # Migrations change only the database, so that is all that needs keeping.
         with self._transaction() as db:
-            if problems := page_problems(db):
+            if problems := _sqlite_problems(db):
                 raise self._damaged(problems)
             if db.scalar(text("SELECT version_num FROM alembic_version")) == study_format:
                 copy_name = self.files.own_name(f"{OLD_FORMATS}/format-{study_format}.sqlite")
@@ -196,7 +179,7 @@ class Store:
         self.migrate()
 
     def _upgrade_a_copy(self) -> None:
-        """Reads from now on from a temporary, migrated copy of the database, which lasts as long as this object."""
+        """Switches to a temporary, migrated copy of the database, which lasts as long as this object."""
         folder = tempfile.TemporaryDirectory()
         copy = Path(folder.name, DATABASE)
         self.snapshot(copy)
@@ -210,39 +193,40 @@ class Store:
             source.backup(copy)
 
     def vacuum(self) -> None:
-        """Rebuilds the database's file, without the room that deleted rows took."""
+        """Rebuilds the database file, so that no space or trace of deleted rows remains."""
         with closing(self._connect()) as connection:
             connection.execute("VACUUM")
 
     @property
     def is_read_only(self) -> bool:
-        if self._upgraded_copy:
-            return True
-        return not (may_write(self.root) and may_write(self._database))
+        return self._upgraded_copy is not None or not (may_write(self.root) and may_write(self._database))
 
     def migrate(self) -> None:
         """Runs the migrations that the database lacks, and records which release did so."""
         from alembic import command
+        from alembic.config import Config
 
         release = importlib.metadata.version("voxelkeep")
         with self._transaction() as db:
-            command.upgrade(migration_config(db.connection(), self.root), "head")
+            config = Config(attributes={"connection": db.connection(), "root": self.root})
+            config.set_main_option("script_location", MIGRATIONS)
+            command.upgrade(config, "head")
             db.execute(text("UPDATE study SET format_written_by = :version"), {"version": release})
 
     @property
-    def _who(self) -> dict[str, str | None]:
-        """Who is at work, and on which copy of the study."""
+    def _operator(self) -> dict[str, str | None]:
+        """Who is working, on which computer, and on which copy of the study."""
         return {"user": _user(), "host": socket.gethostname(), "home": home_id(), "place": self.files.place}
 
     def _damaged(self, problems: list[str]) -> DamagedDatabase:
-        """Makes the damage known to every process that has the study open, and words it."""
+        """Marks the database as damaged for every process that has the study open, and returns the error."""
         self._was_found_sound = False
         with suppress(OSError):  # Whoever cannot write the marker cannot write to the database either.
             self.files.markers.put("damaged")
         return DamagedDatabase(f"The study's database is damaged: {'; '.join(problems)}.")
 
     @contextmanager
-    def _noticing_damage(self) -> Iterator[None]:
+    def _detecting_damage(self) -> Iterator[None]:
         """Turns SQLite's errors for a corrupt file into `DamagedDatabase`."""
         try:
             yield
@@ -254,7 +238,7 @@ class Store:
     def check(self) -> None:
         """Checks the whole database, and raises `DamagedDatabase` unless it is sound."""
         with self.read() as db:
-            problems = database_problems(db)
+            problems = _database_problems(db)
         if problems:
             raise self._damaged(problems)
         self._was_found_sound = True
@@ -268,16 +252,13 @@ class Store:
 
     @contextmanager
     def read(self) -> Iterator[Db]:
-        """Gives a transaction for reading. Nothing in it is committed."""
-        with self._noticing_damage(), Session(self.engine, info=self._who) as db:
+        """Opens a transaction for reading. Nothing in it is committed."""
+        with self._detecting_damage(), Session(self.engine, info=self._operator) as db:
             yield db
 
     @contextmanager
     def write(self) -> Iterator[Db]:
-        """Gives a transaction, to one writer at a time across processes. All of it is committed, or none.
-
-        The database is checked before the first one.
-        """
+        """Opens a transaction, for one writer at a time across processes. It checks the database before the first."""
         if self.is_read_only:
             raise InputError("read_only", f"{self.root} is read-only for you. You can look at it, or work on a copy.")
         if self._was_found_sound:
@@ -289,9 +270,9 @@ class Store:
 
     @contextmanager
     def _transaction(self) -> Iterator[Db]:
-        """Gives a write transaction, without the checks that `write` makes first."""
+        """Opens a write transaction, without the checks that `write` makes first."""
         engine = self.engine.execution_options(writes=True)
-        with self._noticing_damage(), Session(engine, expire_on_commit=False, info=self._who) as db, db.begin():
+        with self._detecting_damage(), Session(engine, expire_on_commit=False, info=self._operator) as db, db.begin():
             db.connection()  # Takes the lock now, not at the first query.
             yield db
 
@@ -300,45 +281,39 @@ class Store:
             return read_settings(db)
 
     def locate(self, setting: str) -> Path:
-        """Gives the full path for a path from the settings, which is relative if it lies in the study."""
+        """Returns the full path for a path from the settings, which is relative if it lies in the study."""
         return self.root / setting
 
     def clip_source(self, settings: Settings) -> str | Path:
-        """Gives the name of the study's CLIP model, or the folder of its weights."""
-        if settings.clip in CLIP_MODELS:
-            return settings.clip
-        return self.locate(settings.clip)
+        """Returns the name of the study's CLIP model, or the folder of its weights."""
+        return settings.clip if settings.clip in CLIP_MODELS else self.locate(settings.clip)
 
     def holds(self, setting: str) -> bool:
         """Says whether a path from the settings lies in the study, once links are followed."""
         return self.locate(setting).resolve().is_relative_to(self.root.resolve())
 
     def watches_inbox(self, db: Db) -> bool:
-        """Says whether the inbox is watched. One outside the study is, only in the copy in which it was chosen."""
+        """Says whether this copy of the study watches the inbox. An external inbox belongs to the copy that set it."""
         if self.holds(read_settings(db).inbox):
             return True
         return is_same_place(db.get_one(StudyRow, 1).inbox_place, self.files.place)
 
     def portable(self, path: Path | str) -> str:
-        """Gives a path as the settings keep it: relative if it lies in the study, and otherwise absolute."""
+        """Returns a path as the settings keep it: relative if it lies in the study, and otherwise absolute."""
         resolved = Path(path).expanduser().resolve()
         root = self.root.resolve()
-        if resolved.is_relative_to(root):
-            return resolved.relative_to(root).as_posix()
-        return str(resolved)
+        return resolved.relative_to(root).as_posix() if resolved.is_relative_to(root) else str(resolved)
 
     def portable_file(self, path: Path) -> str:
-        """Gives a file's path as `portable` does, but keeps its own name if it is a link."""
+        """Returns a file's path as `portable` does, but keeps its own name if it is a link."""
         return (Path(self.portable(path.parent)) / path.name).as_posix()
 
 
 def read_settings(db: Db) -> Settings:
-    """Reads the study's settings from its one `study` row."""
     return Settings(**db.get_one(StudyRow, 1).settings)
 
 
 def write_settings(db: Db, settings: Settings) -> None:
-    """Replaces the study's settings, all at once."""
     # A mapping's unset roles are recognised anew for each table, so they must stay unset.
     columns = [mapping.model_dump(mode="json", exclude_unset=True) for mapping in settings.columns]
     db.get_one(StudyRow, 1).settings = settings.model_dump(mode="json") | {"columns": columns}

@@ -1,4 +1,4 @@
-"""Deletes a study's files. Each function says what entitles it to. Other modules remove only their own drafts."""
+"""Deletes a study's files. Each function states the evidence that allows it. Other modules delete only their drafts."""
 
 import os
 import shutil
@@ -21,16 +21,13 @@ from voxelkeep.store.layout import (
 
 
 def _lies_in_the_study(files: StudyFiles, relative: str) -> bool:
-    """Says whether a path really is inside the study.
-
-    A link to a folder may lead out of it, and so may a path in a study that somebody sent.
-    """
+    """Says whether a path is really in the study. A link may lead out, and so may a path in someone else's study."""
     path = files.root / relative
     return ".." not in Path(relative).parts and path.parent.resolve().is_relative_to(files.root.resolve())
 
 
 def _own_folders(files: StudyFiles, top: str) -> Iterator[tuple[str, list[str]]]:
-    """Walks the folders in which Voxelkeep writes, outermost first, and gives the names of their files."""
+    """Walks the folders in which Voxelkeep writes, outermost first, and yields each with the names of its files."""
     if (files.root / top).is_symlink():
         return
     for parent, subfolders, names in os.walk(files.root / top):
@@ -53,7 +50,7 @@ def require_deletable(folder: Path) -> None:
 
 
 def _remove_if_empty(files: StudyFiles, folder: Path) -> None:
-    """Removes a folder, and those around it, as far as they are empty or gone."""
+    """Removes a folder and then its parents, for as long as they are empty or missing."""
     with suppress(OSError):
         for level in (folder, *folder.parents):
             with suppress(FileNotFoundError):
@@ -61,7 +58,7 @@ def _remove_if_empty(files: StudyFiles, folder: Path) -> None:
 
 
 def _delete(files: StudyFiles, relative: str, keep_folder: bool = False) -> None:
-    """Deletes a file in the study, whoever wrote it, and unless `keep_folder` the folders that this leaves empty."""
+    """Deletes a file in the study, whoever wrote it. Unless `keep_folder` is set, emptied folders go too."""
     if _lies_in_the_study(files, relative):
         (files.root / relative).unlink(missing_ok=True)
         if not keep_folder:
@@ -77,12 +74,12 @@ def delete_if_own(files: StudyFiles, relative: str, keep_folder: bool = False) -
         if is_own(files.root, relative):
             _delete(files, relative, keep_folder)
     elif not keep_folder and _lies_in_the_study(files, relative):
-        # A kill may have come between the file and its folder, whose name can give a participant away.
+        # A process may have been killed between deleting the file and its folder, whose name can identify someone.
         _remove_if_empty(files, Path(relative).parent)
 
 
 def delete_recorded(files: StudyFiles, relative: str) -> None:
-    """Deletes a file that a row or a marker shows to be Voxelkeep's. Such a file also goes if it is damaged."""
+    """Deletes a file that a row or a marker shows to be Voxelkeep's, even if its content is damaged."""
     if has_recorded_name(relative) and not (files.root / relative).is_dir():
         _delete(files, relative)
 
@@ -105,17 +102,17 @@ def delete_own_under(files: StudyFiles, top: str) -> None:
 
 
 def delete_cached_targets(identities: Iterable[str]) -> None:
-    """Deletes some pictures' targets from this user's cache, for every set of CLIP weights."""
+    """Deletes some images' targets from this user's cache, for every set of CLIP weights."""
     folders = list(cached_targets_folder().glob("*/*"))
     for identity in identities:
         for folder in folders:
             (folder / cached_target_name(identity)).unlink(missing_ok=True)
 
 
-def delete_handed_over(files: StudyFiles, relative: str) -> None:
+def delete_from_inbox(files: StudyFiles, relative: str) -> None:
     """Deletes a file or folder in the inbox, with all that it holds.
 
-    This is the one exception to the rule. It is for the data of a participant who is being erased.
+    This is the only function that deletes the lab's own files. It is for a participant who is being erased.
     """
     path = files.root / relative
     if not _lies_in_the_study(files, relative):

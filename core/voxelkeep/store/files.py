@@ -1,4 +1,7 @@
-"""Files that are written once. Each carries its hash in its name, and is checked whenever it is read."""
+"""Writes and reads a study's files safely, and keeps the markers that let an interrupted command be finished.
+
+A recorded file is written once. It carries its hash in its name, and is checked whenever it is read.
+"""
 
 import os
 import re
@@ -17,20 +20,29 @@ import platformdirs
 import psutil
 
 from voxelkeep.errors import DamagedStudy
-from voxelkeep.store.layout import DIGEST, SIDESTEP, digest, digest_in_name, file_digest, has_recorded_name, is_own
+from voxelkeep.store.layout import CLASH_SUFFIX, DIGEST, digest, digest_in_name, file_digest, has_recorded_name, is_own
 
-# -- Processes on this computer.
+IS_WINDOWS = os.name == "nt"
+_WAITS_FOR_A_READER = (0.05, 0.2, 0.5, 1.0, 2.0)  # seconds
+
+_MarkerKind = Literal["unrecorded", "pruning", "removal", "draft", "damaged"]
+_MARKER_PREFIX = ".voxelkeep-"
+# What each kind of marker may be about. A file that only begins like a marker, such as a copy of one, does not match.
+_ABOUT: dict[_MarkerKind, str] = {
+    "unrecorded": rf"[\w/]+\.{DIGEST}\.[a-z5]+",  # a file that is to be deleted, unless the database lists it
+    "pruning": r"\d+-\d+",  # a pruning that has begun
+    "removal": r"[0-9a-f]{8}",  # an erasure that has begun
+    "draft": r"voxelkeep-unfinished-[0-9a-f-]+",  # the folder in which a backup is being written
+    "damaged": "",  # The database failed its check.
+}
 
 
 def is_running(process_id: int) -> bool:
-    """Says whether a process is there. Another user's counts, and one that has ended but is not reaped does not."""
+    """Says whether a process is alive on this computer. Another user's process counts, and a zombie does not."""
     try:
         return psutil.Process(process_id).status() != psutil.STATUS_ZOMBIE
     except psutil.Error as error:
         return isinstance(error, psutil.AccessDenied)
-
-
-# -- Tells a user's computers, and a study's copies, apart. Neither a host's name nor an inode is enough for that.
 
 
 @cache
@@ -45,79 +57,49 @@ def _token_in(folder: Path) -> str | None:
 
 
 def home_id() -> str | None:
-    """Names this user's home folder. It outlives a change of the host's name, and a cluster's login nodes share it."""
+    """Identifies this user's home folder. Unlike a host name, it never changes, and a cluster's nodes share it."""
     return _token_in(platformdirs.user_state_path("voxelkeep"))
 
 
-def place_of(root: Path) -> str:
-    """Describes where a study is: by its inode, which outlives a move, and by its path, which outlives a new mount."""
-    return f"{root.stat().st_ino}:{digest(os.fsencode(root.resolve()))[:16]}"
-
-
 def is_same_place(first: str, second: str) -> bool:
-    """Says whether two places are those of one study, and not of a study and its copy."""
+    """Says whether two values of `StudyFiles.place` belong to one study, and not to a study and its copy."""
     first_inode, _, first_path = first.partition(":")
     second_inode, _, second_path = second.partition(":")
     has_same_inode = first_inode == second_inode != "0"  # Some drives give 0 for every file.
     return has_same_inode or first_path == second_path != ""
 
 
-# -- Small files at the top of a study that say what is under way, so that the next command can finish it after a kill.
-# They are not rows, since they must also work on a full disk, on a cluster's node, and beside a damaged database.
-
-
-# unrecorded: the file that it is about goes, unless the database names it
-# pruning, removal: that command has begun
-# draft: a backup is being written, in the folder that the marker names
-# damaged: the database failed its check
-Kind = Literal["unrecorded", "pruning", "removal", "draft", "damaged"]
-
-_PREFIX = ".voxelkeep-"
-# A file that only begins like a marker, such as a copy of one, is not a marker.
-_ABOUT: dict[Kind, str] = {
-    "unrecorded": rf"[\w/]+\.{DIGEST}\.[a-z5]+",
-    "pruning": r"\d+-\d+",
-    "removal": r"[0-9a-f]{8}",
-    "draft": r"voxelkeep-unfinished-[0-9a-f-]+",
-    "damaged": "",
-}
-
-
-def marker_name(kind: Kind, about: str = "") -> str:
-    """Gives a marker's file name. What it is about may be a path, and so is quoted."""
-    return f"{_PREFIX}{kind}-{quote(about, safe='')}"
+def marker_name(kind: _MarkerKind, about: str = "") -> str:
+    """Returns a marker's file name. What it is about may be a path, and so is quoted."""
+    return f"{_MARKER_PREFIX}{kind}-{quote(about, safe='')}"
 
 
 @dataclass(frozen=True)
 class Markers:
-    """The markers of the study at `root`."""
+    """Small files at the top of a study that say what is under way, so that the next command can finish it.
+
+    They are not rows, because they must also work on a full disk, on a cluster's node, and beside a damaged database.
+    """
 
     root: Path
 
-    def path(self, kind: Kind, about: str = "") -> Path:
+    def path(self, kind: _MarkerKind, about: str = "") -> Path:
         return self.root / marker_name(kind, about)
 
-    def put(self, kind: Kind, about: str = "") -> None:
+    def put(self, kind: _MarkerKind, about: str = "") -> None:
         """Makes an empty marker, which needs no room on the disk."""
         path = self.path(kind, about)
         if not os.path.lexists(path):
             path.touch()
 
-    def drop(self, kind: Kind, about: str = "") -> None:
+    def drop(self, kind: _MarkerKind, about: str = "") -> None:
         self.path(kind, about).unlink(missing_ok=True)
 
-    def found(self, kind: Kind) -> list[str]:
+    def found(self, kind: _MarkerKind) -> list[str]:
         """Lists what the markers of one kind are about."""
         start = marker_name(kind)
         candidates = (unquote(path.name.removeprefix(start)) for path in self.root.glob(f"{start}*"))
         return sorted(about for about in candidates if re.fullmatch(_ABOUT[kind], about))
-
-
-# -- Files that are written once. Each carries its hash in its name, and is checked whenever it is read.
-
-
-IS_WINDOWS = os.name == "nt"
-_WAITS_FOR_A_READER = (0.05, 0.2, 0.5, 1.0, 2.0)  # seconds
 
 
 def _require_digest(relative: str, actual: str) -> None:
@@ -127,7 +109,7 @@ def _require_digest(relative: str, actual: str) -> None:
 
 @contextmanager
 def _temporary_in(folder: Path) -> Iterator[Path]:
-    """Gives a path for a temporary file, and deletes that afterwards unless it has been renamed."""
+    """Yields a path for a temporary file, and deletes the file afterwards unless it has been renamed."""
     temporary = folder / f".{uuid.uuid4().hex}.partial"
     try:
         yield temporary
@@ -142,7 +124,7 @@ def sync_file(path: Path) -> None:
 
 
 def rename_over(finished: Path, path: Path) -> None:
-    """Gives a finished file its name. Windows refuses while another process reads the old file, so it waits."""
+    """Renames a finished file over `path`. Windows refuses while a process reads the old file, so it retries."""
     for seconds in _WAITS_FOR_A_READER if IS_WINDOWS else ():
         with suppress(PermissionError):
             finished.replace(path)
@@ -152,7 +134,7 @@ def rename_over(finished: Path, path: Path) -> None:
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Writes a file of the user's cache, so that no reader sees half of it."""
+    """Writes a file of the user's cache atomically."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with _temporary_in(path.parent) as temporary:
         temporary.write_bytes(data)
@@ -170,21 +152,20 @@ def sync_folder(folder: Path) -> None:
 
 
 def _set_mode(path: Path, mode: int) -> None:
-    if IS_WINDOWS:  # There a folder's "read-only" mark means nothing, and a file's would keep it from being replaced.
+    if IS_WINDOWS:  # Its read-only attribute means nothing on a folder, and would keep a file from being replaced.
         return
     with suppress(OSError):  # Some network drives have no permissions to set.
         path.chmod(mode)
 
 
 def may_write(path: Path) -> bool:
-    """Says whether this process has the right to write to a file or folder."""
     return os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
 
 
 def make_shared_folder(root: Path) -> None:
     """Makes a folder that the user's group can share, unless it exists already.
 
-    Where the user's umask lets the group read, it may also write, and new files belong to it.
+    If the user's umask lets the group read, the group may also write, and new files belong to it.
     """
     if not root.exists():
         root.mkdir(parents=True, exist_ok=True)
@@ -200,7 +181,7 @@ class StudyFiles:
     root: Path
 
     def path(self, relative: str) -> Path:
-        """Gives a file's full path. It refuses one that leads out of the study, also through a link."""
+        """Returns a file's full path. It refuses one that leads out of the study, also through a link."""
         path = (self.root / relative).resolve()
         if not path.is_relative_to(self.root.resolve()):
             raise DamagedStudy(f"The study names a file outside its folder: {relative}.")
@@ -212,8 +193,8 @@ class StudyFiles:
 
     @property
     def place(self) -> str:
-        """Tells this folder from a copy of it, such as one that somebody sent."""
-        return place_of(self.root)
+        """Tells the study from a copy: by its inode, which survives a move, and its path, which survives a remount."""
+        return f"{self.root.stat().st_ino}:{digest(os.fsencode(self.root.resolve()))[:16]}"
 
     def make_folder(self, relative: str) -> Path:
         """Makes a folder in the study, and any above it that are missing.
@@ -228,7 +209,7 @@ class StudyFiles:
         return path
 
     def _put_in_place(self, temporary: Path, relative: str, durable: bool = True) -> None:
-        """Gives a finished file the study's permissions, and its name. If `durable`, that survives a power cut."""
+        """Sets a finished file's permissions and renames it. If `durable`, the result survives a power cut."""
         _set_mode(temporary, self.root.stat().st_mode & 0o666)
         if durable:
             sync_file(temporary)
@@ -239,24 +220,24 @@ class StudyFiles:
 
     @contextmanager
     def replacing(self, relative: str, durable: bool = True) -> Iterator[Path]:
-        """Gives a temporary path, which becomes `relative` only once it is whole."""
+        """Yields a temporary path, which is renamed to `relative` once the block has finished."""
         folder = self.make_folder(str(Path(relative).parent))
         with _temporary_in(folder) as temporary:
             yield temporary
             self._put_in_place(temporary, relative, durable)
 
     def own_name(self, relative: str) -> str:
-        """Gives the name under which an unhashed file is kept. It steps past someone else's file of that name."""
+        """Returns the name for an unhashed file, with a suffix added if one of the lab's files has that name."""
         while os.path.lexists(self.root / relative) and not is_own(self.root, relative):
-            relative += SIDESTEP
+            relative += CLASH_SUFFIX
         return relative
 
     def cache_path(self, relative: str) -> Path:
-        """Gives the full path from which to read what `write_cache` wrote."""
+        """Returns the full path from which to read what `write_cache` wrote."""
         return self.path(self.own_name(relative))
 
     def write_cache(self, relative: str, data: bytes) -> None:
-        """Writes an unhashed file whole, without waiting for the disk."""
+        """Writes an unhashed file atomically, without waiting for the disk."""
         with self.replacing(self.own_name(relative), durable=False) as temporary:
             temporary.write_bytes(data)
 
@@ -280,12 +261,12 @@ class StudyFiles:
 
     def _mark_unrecorded(self, relative: str) -> None:
         """Marks a file that is about to appear, so that it is deleted if its row is never committed."""
-        # A file that is there already is no leftover of this work: a newer database may name it.
+        # A file that exists already must not be marked, because a newer database may list it.
         if has_recorded_name(relative) and not self.path(relative).exists():
             self.markers.put("unrecorded", relative)
 
     def recorded(self, *relatives: str) -> None:
-        """Says that committed rows name these files. From now on they stay, whichever database lies beside them."""
+        """Drops the markers of files whose rows are committed. The files then stay, even under an older database."""
         for relative in relatives:
             self.markers.drop("unrecorded", relative)
 
@@ -296,7 +277,6 @@ class StudyFiles:
         return path
 
     def size(self, relative: str) -> int:
-        """Gives a file's size in bytes."""
         return self._existing(relative).stat().st_size
 
     def read(self, relative: str) -> bytes:

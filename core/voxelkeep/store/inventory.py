@@ -1,4 +1,4 @@
-"""The files that the database names."""
+"""Lists the files that the database records, and deletes those whose record was never committed."""
 
 import os
 from collections.abc import Iterator
@@ -8,9 +8,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import select
 
 from voxelkeep.store.database import Db
-from voxelkeep.store.deleting import (
-    delete_recorded,
-)
+from voxelkeep.store.deleting import delete_recorded
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import all_subjects
 from voxelkeep.store.tables import GalleryRow, SubjectRow, TargetFileRow
@@ -20,26 +18,22 @@ class StoredFile(NamedTuple):
     """A file in the study: its relative path, its kind, and `what` it holds, in words for a message."""
 
     path: str
-    # The last two are the lab's files, which a backup also saves.
+    # The last two kinds are the lab's own files, which a backup also saves. Backups store these values.
     kind: Literal["targets", "betas", "weights", "rankings", "galleries", "gallery picture", "loose"]
     what: str
     is_needed: bool = True  # false for the betas of a session that was replaced, and for an outdated version
 
 
-def subject_files(subject: SubjectRow) -> list[StoredFile]:
+def _subject_files(subject: SubjectRow) -> list[StoredFile]:
     """Lists a subject's betas, then their versions' files."""
     files = []
     current_paths = {session.path for session in subject.sessions}
     for session in subject.all_sessions:
         what = f"the betas of {subject.plain_name}, session {session.number}"
-        if session.path in current_paths:
-            files.append(StoredFile(session.path, "betas", what))
-        else:
-            files.append(
-                StoredFile(
-                    session.path, "betas", f"{what} from before it was replaced, moved or removed", is_needed=False
-                )
-            )
+        is_current = session.path in current_paths
+        if not is_current:
+            what += " from before it was replaced, moved or removed"
+        files.append(StoredFile(session.path, "betas", what, is_needed=is_current))
     for model in subject.models:
         for version in model.versions:
             whose = f"{subject.plain_name}, {model.name} v{version.number}"
@@ -57,13 +51,13 @@ def stored_files(db: Db) -> list[StoredFile]:
         paths = gallery.vectors_path, gallery.names_path
         files += [StoredFile(path, "galleries", f"the gallery {gallery.name}") for path in paths]
     for subject in all_subjects(db):
-        files += subject_files(subject)
+        files += _subject_files(subject)
     by_path = {file.path: file for file in files}
     return list(by_path.values())
 
 
 def stored_paths(db: Db) -> set[str]:
-    """Gives the relative path of every file that a row names."""
+    """Returns the relative path of every file that the database lists."""
     return {file.path for file in stored_files(db)}
 
 

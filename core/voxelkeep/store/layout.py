@@ -1,6 +1,7 @@
-"""Tells the study's internal files from any of the lab's that lie among them. Outputs have a record of their own.
+"""Where a study keeps each file, and how Voxelkeep recognises its own files among the lab's.
 
-A file's name is not enough, and neither is its absence from the database. Its content must show that it is ours.
+A file's name is not enough, and neither is its absence from the database: its content must show that it is Voxelkeep's.
+Reports and exports are recognised by their record instead, in `outputs.py`.
 """
 
 import hashlib
@@ -13,9 +14,6 @@ from typing import IO, NamedTuple, cast
 
 import platformdirs
 
-# -- What lies where.
-
-
 DATABASE = "study.sqlite"
 CACHE = "cache"
 REPORTS = "reports"
@@ -23,72 +21,64 @@ OLD_FORMATS = "old_formats"
 COMPARISON_FILES = ("results.csv", "differences.csv", "table.csv", "report.html", "report.pdf")
 OWN_FOLDERS = ("subjects", "targets", "galleries", CACHE)
 
+DIGEST_LENGTH = 32
+DIGEST = f"[0-9a-f]{{{DIGEST_LENGTH}}}"
+# This is added to a cache file's name if one of the lab's files already has that name.
+CLASH_SUFFIX = "+"
+
 
 def subject_folder(subject_id: int) -> str:
-    """Gives a subject's folder in the study. It is named by number, so that no subject's name can lead anywhere."""
+    """Returns a subject's folder. It is named by row id, so that no subject's name can affect a path."""
     return f"subjects/{subject_id}"
 
 
 def version_folder(subject_id: int, model_id: int, number: int) -> str:
-    """Gives the folder in the study that holds a version's weights and rankings."""
     return f"{subject_folder(subject_id)}/models/{model_id}/v{number}"
 
 
 def cache_folder(subject_id: int) -> str:
-    """Gives the folder in the study for what is cached about one subject."""
     return f"{CACHE}/{subject_id}"
 
 
 def row_key(row_id: int, made: datetime) -> str:
-    """Names a row in the cache. Its id is not enough: an older database that is put back gives ids out again."""
+    """Names a row in the cache. The id is not enough, because a restored older database hands out ids again."""
     return f"{row_id}-{made:%Y%m%d%H%M%S%f}"
 
 
 def user_cache() -> Path:
-    """Gives this user's cache, which all their studies share. VOXELKEEP_CACHE moves it."""
+    """Returns this user's cache, which all their studies share. VOXELKEEP_CACHE moves it."""
     return Path(os.environ.get("VOXELKEEP_CACHE") or platformdirs.user_cache_dir("voxelkeep"))
 
 
 def cached_targets_folder() -> Path:
-    """Gives the folder of `KEY/KIND/IDENTITY.npz`, for each set of CLIP weights, kind of target and picture."""
+    """Returns the folder of `KEY/KIND/IDENTITY.npz`, for each set of CLIP weights, kind of target and image."""
     return user_cache() / "targets"
 
 
 def cached_target_name(identity: str) -> str:
-    """Names a picture's cached target.
-
-    It refuses anything but a hash, so that no study's rows can lead out of the cache.
-    """
+    """Names an image's cached target. It accepts only a hash, so that a row cannot lead out of the cache."""
     return f"{bytes.fromhex(identity).hex()}.npz"
 
 
 def tasks_folder(job: int) -> str:
-    """Gives the folder in the study through which a job talks to its tasks on a cluster."""
+    """Returns the folder through which a job exchanges files with its tasks on a cluster."""
     return f"{CACHE}/tasks/{job}"
 
 
 def tables_folder(report: Path) -> Path:
-    """Gives the folder beside a report that holds its tables."""
     return report.with_name(f"{report.stem}_tables")
 
 
 def report_stem(subject: str) -> str:
-    """Gives the start of a subject's reports' names, without the characters that some file system refuses."""
+    """Returns the start of a subject's reports' names, without the characters that some file system refuses."""
     plain = re.sub(r'[<>:"/\\|?*%]|^\.', lambda match: f"%{ord(match[0]):02X}", subject)
     return f"{plain}_"
 
 
 def report_name(subject: str, number: int | None, suffix: str) -> str:
-    """Gives the default file name of the report on a session or, without a number, of the subject's summary."""
+    """Returns the default file name of the report on a session or, without a number, of the subject's summary."""
     which = "summary" if number is None else f"session-{number:02d}"
     return f"{report_stem(subject)}{which}{suffix}"
-
-
-# -- The hash that a stored file carries in its name.
-
-
-DIGEST_LENGTH = 32
-DIGEST = f"[0-9a-f]{{{DIGEST_LENGTH}}}"
 
 
 def digest(data: bytes) -> str:
@@ -102,7 +92,6 @@ def stream_digest(stream: IO[bytes]) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """Hashes a file's content as `digest` would, without holding it in memory."""
     with path.open("rb") as stream:
         return stream_digest(stream)
 
@@ -112,11 +101,8 @@ def digest_in_name(name: str) -> str:
     return name.split(".")[-2]
 
 
-# -- Tells the study's internal files from any of the lab's that lie among them. Outputs have a record of their own.
+# Recognising Voxelkeep's own files
 
-
-# Added to the name of a cache file, when a file of someone else's has that name.
-SIDESTEP = "+"
 
 _START_BYTES = 131_072
 
@@ -129,7 +115,7 @@ class _Kind(NamedTuple):
 
 
 def _zip_of(first_member: str) -> bytes:
-    """Gives a pattern for the first bytes of a zip archive, or an .npz file, that begins with this member."""
+    """Returns a pattern for the first bytes of a zip archive, or an .npz file, that begins with this member."""
     return rb"PK\x03\x04.{26}" + re.escape(first_member).encode()
 
 
@@ -145,8 +131,8 @@ _FOLDERS = (
     r"targets|galleries|old_formats|\.",
 )
 
-# Each start is that of the format's header, or its first array or key. A test writes every kind, and checks it here.
-# These are the files that rows of the database name.
+# The first bytes are the format's header, or its first array or key. A test writes every kind, and checks it here.
+# The recorded kinds are those that the database lists.
 _RECORDED = (
     _Kind(rf"subjects/\d+/sessions/\d+\.{DIGEST}\.h5", rb"\x89HDF"),
     _Kind(rf"{_VERSION}/weights\.{DIGEST}\.safetensors", _TENSORS),
@@ -175,7 +161,7 @@ _GALLERY_DRAFT = "galleries/vectors.partial"
 
 
 def _starts_with(path: Path, pattern: bytes) -> bool:
-    """Says whether a file's first bytes match a pattern. One that is missing, or may not be read, does not."""
+    """Says whether a file's first bytes match a pattern. A missing or unreadable file does not match."""
     try:
         with path.open("rb") as stream:
             return re.match(pattern, stream.read(_START_BYTES), re.DOTALL) is not None
@@ -203,7 +189,7 @@ def has_recorded_name(relative: str) -> bool:
 
 
 def is_temporary(root: Path, relative: str) -> bool:
-    """Says whether Voxelkeep began to write this file in the study at `root`, and has not given it its name."""
+    """Says whether this is a temporary file that Voxelkeep began to write, and never renamed."""
     path = root / relative
     if relative == _GALLERY_DRAFT:
         return _is_plain_file(path) and _starts_with(path, _NPY)
@@ -217,7 +203,7 @@ def is_own(root: Path, relative: str) -> bool:
         return False
     if _is_of_kind(path, relative, _HASHED):
         return file_digest(path) == digest_in_name(relative)
-    return _is_of_kind(path, relative.rstrip(SIDESTEP), _UNHASHED) or is_temporary(root, relative)
+    return _is_of_kind(path, relative.rstrip(CLASH_SUFFIX), _UNHASHED) or is_temporary(root, relative)
 
 
 def is_hidden_draft(path: Path) -> bool:

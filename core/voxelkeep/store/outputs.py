@@ -1,7 +1,7 @@
 """The files that Voxelkeep writes for the user, and its record of them.
 
-A file is replaced only if it still has the bytes that were recorded for its path, or if the user says so. One of the
-study's inputs is never replaced. What was there stays until its replacement is whole.
+A file is replaced only if it still has the bytes that were recorded for its path, or if the user says so. An input of
+the study is never replaced. An output is assembled in a draft folder, so the old file stays until the new is complete.
 """
 
 from __future__ import annotations
@@ -29,14 +29,16 @@ from voxelkeep.store.inventory import stored_paths
 from voxelkeep.store.layout import DATABASE, file_digest, is_hidden_draft
 from voxelkeep.store.tables import GalleryRow, OutputKind, OutputRow, SessionRow, SubjectRow
 
-# -- Folders in which something is put together before it gets its name, outside a study. A draft is never hidden, and
-# its name says which process it belongs to. So one that a kill left can be cleared.
+SOURCE_ROLES = ("betas", "bold", "trials", "confounds")  # the files that a session's row records by path
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")  # the image formats that an output can have
 
-
-_PREFIX = "voxelkeep-unfinished-"
-_NAME = re.compile(rf"{_PREFIX}(?P<host>[0-9a-f]{{8}})-(?P<process>\d+)-[0-9a-f]{{8}}")
-# Another computer's process cannot be asked after, so its draft has to go stale.
+_DRAFT_PREFIX = "voxelkeep-unfinished-"  # A draft is never hidden, and its name identifies its process.
+_DRAFT_NAME = re.compile(rf"{_DRAFT_PREFIX}(?P<host>[0-9a-f]{{8}})-(?P<process>\d+)-[0-9a-f]{{8}}")
+# A process on another computer cannot be checked, so its draft is abandoned only after this long without a change.
 _STALE_SECONDS = 24 * 60 * 60
+
+
+# Drafts
 
 
 def _this_host() -> str:
@@ -44,36 +46,31 @@ def _this_host() -> str:
 
 
 def new_draft_path(parent: Path) -> Path:
-    """Gives a path in `parent` for a new draft of this process. It does not make the folder."""
-    return parent.absolute() / f"{_PREFIX}{_this_host()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+    """Returns a path in `parent` for a new draft of this process. It does not make the folder."""
+    return parent.absolute() / f"{_DRAFT_PREFIX}{_this_host()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
 
 
 def is_in_a_draft(path: Path) -> bool:
     """Says whether a path is a draft or lies in one, going by names alone."""
-    return any(_NAME.fullmatch(part) for part in path.parts)
-
-
-def _is_stale(draft: Path) -> bool:
-    """Says whether nothing in a draft has changed for a day."""
-    try:
-        latest = max(path.lstat().st_mtime for path in (draft, *draft.rglob("*")))
-    except FileNotFoundError:  # Somebody is at work in it.
-        return False
-    return time.time() - latest > _STALE_SECONDS
+    return any(_DRAFT_NAME.fullmatch(part) for part in path.parts)
 
 
 def _is_abandoned(path: Path) -> bool:
-    """Says whether this is a draft whose process has ended, or that has gone stale."""
-    name = _NAME.fullmatch(path.name)
+    """Says whether this is a draft whose process has ended, or in which nothing has changed for a day."""
+    name = _DRAFT_NAME.fullmatch(path.name)
     if name is None:
         return False
     if name["host"] == _this_host() and not is_running(int(name["process"])):
         return True
-    return _is_stale(path)
+    try:
+        latest = max(each.lstat().st_mtime for each in (path, *path.rglob("*")))
+    except FileNotFoundError:  # Somebody is working in it.
+        return False
+    return time.time() - latest > _STALE_SECONDS
 
 
 def clear_if_abandoned(path: Path) -> bool:
-    """Deletes a draft at which nobody works any more. Returns whether it was one."""
+    """Deletes a draft if it is abandoned. Returns whether it was deleted."""
     if not _is_abandoned(path):
         return False
     shutil.rmtree(path, ignore_errors=True)
@@ -81,8 +78,7 @@ def clear_if_abandoned(path: Path) -> bool:
 
 
 def clear_abandoned_drafts(parent: Path) -> None:
-    """Deletes the drafts in a folder at which nobody works any more."""
-    for path in parent.glob(f"{_PREFIX}*"):
+    for path in parent.glob(f"{_DRAFT_PREFIX}*"):
         clear_if_abandoned(path)
 
 
@@ -109,15 +105,11 @@ def drafting(draft: Path, mode: int = 0o777) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-# -- The files that a study reads or consists of. No output may take the place of one, whatever the user says.
+# The study's inputs, which no output may replace
 
 
-SOURCE_ROLES = ("betas", "bold", "trials", "confounds")  # the files that a session's row records by path
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")  # of those that an output can have
-
-
-def _named_files(db: Db, store: Store) -> Iterator[str]:
-    """Yields the files that the database names, relative to the study or absolute."""
+def _listed_files(db: Db, store: Store) -> Iterator[str]:
+    """Yields the paths that the database lists, relative to the study or absolute."""
     settings = read_settings(db)
     yield from (DATABASE, settings.images, *stored_paths(db))
     for handover in db.scalars(select(SessionRow.handover).where(SessionRow.handover.is_not(None))):
@@ -143,14 +135,12 @@ def _waits_in_inbox(db: Db, store: Store, path: Path) -> bool:
 
 
 def _was_imported(db: Db, name: str, digest: str) -> bool:
-    """Says whether a session was read from a file of this name and content, wherever that lay."""
-    for imported in db.scalars(select(SessionRow.imported)):
-        if any(source == name and sha256.startswith(digest) for source, sha256 in imported["sources"]):
-            return True
-    return False
+    """Says whether a session was imported from a file with this name and content, in any folder."""
+    sources = (source for imported in db.scalars(select(SessionRow.imported)) for source in imported["sources"])
+    return any(source_name == name and sha256.startswith(digest) for source_name, sha256 in sources)
 
 
-def is_input(store: Store, path: Path, digest: str | None) -> bool:
+def _is_study_input(store: Store, path: Path, digest: str | None) -> bool:
     """Says whether the study reads the file at `path`, whose content has this `digest`. Links are followed."""
     target = path.resolve()
     places = {target, path.parent.resolve() / path.name}
@@ -160,12 +150,11 @@ def is_input(store: Store, path: Path, digest: str | None) -> bool:
         if any(_is_stimulus_or_weights(db, store, place) or _waits_in_inbox(db, store, place) for place in places):
             return True
         names = {place.name for place in places}
-        return any(
-            store.locate(each).resolve() == target for each in _named_files(db, store) if Path(each).name in names
-        )
+        same_name = (each for each in _listed_files(db, store) if Path(each).name in names)
+        return any(store.locate(each).resolve() == target for each in same_name)
 
 
-# -- The files that Voxelkeep writes for the user, and its record of them.
+# Writing and recording outputs
 
 
 def require_suffix(path: Path, *suffixes: str) -> None:
@@ -194,7 +183,7 @@ def writing_to(place: Path) -> Iterator[None]:
 
 
 def move_into_place(draft: Path, path: Path) -> None:
-    """Gives a finished file its name, in a way that survives a power cut. It replaces whatever is there."""
+    """Renames a finished file over `path`, in a way that survives a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     sync_file(draft)
     try:
@@ -207,7 +196,7 @@ def move_into_place(draft: Path, path: Path) -> None:
 
 
 def present_digest(path: Path) -> str | None:
-    """Hashes what is at a path now. None unless that is a file that may be read."""
+    """Hashes the file at a path. Returns None if there is no readable file."""
     with suppress(PermissionError):
         if path.is_file():
             return file_digest(path)
@@ -235,7 +224,7 @@ class Output:
     def _is_input(self, path: Path, digest: str | None) -> bool:
         if path.resolve() in [each.resolve() for each in self.inputs]:
             return True
-        return self.store is not None and is_input(self.store, path, digest)
+        return self.store is not None and _is_study_input(self.store, path, digest)
 
     def _is_recorded(self, path: Path, digest: str | None) -> bool:
         if self.store is None or digest is None:
@@ -293,7 +282,7 @@ class Output:
 
     @contextmanager
     def _recorded(self, digests: dict[Path, str]) -> Iterator[None]:
-        """Records files before they appear, so that a kill leaves none unrecorded, and holds off erasures meanwhile."""
+        """Records files before they appear, so that a kill leaves none unrecorded, and blocks erasures meanwhile."""
         if not (self.record(digests) and self.store):
             yield
             return
@@ -303,7 +292,7 @@ class Output:
 
     @contextmanager
     def files(self, folder: Path) -> Iterator[Path]:
-        """Gives a draft folder to write in. Its files then go to `folder`: all of them, or none."""
+        """Yields a draft folder to write in. Its files then go to `folder`: all of them, or none."""
         with writing_to(folder), drafting(new_draft_path(folder)) as draft:
             yield draft
             drafts = {folder / path.relative_to(draft): path for path in draft.rglob("*") if path.is_file()}
@@ -317,7 +306,7 @@ class Output:
 
     @contextmanager
     def file(self, path: Path, *suffixes: str) -> Iterator[Path]:
-        """Gives a draft at which to write one file, which then goes to `path`. That must end in one of `suffixes`."""
+        """Yields a draft path for one file, which then goes to `path`. That must end in one of `suffixes`."""
         require_suffix(path, *suffixes)
         with self.files(path.parent) as draft:
             yield draft / path.name

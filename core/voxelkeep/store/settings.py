@@ -8,7 +8,7 @@ from voxelkeep.handover import Columns, SeriesChoice
 from voxelkeep.learning.recipes import Encoder, Recipe, named_recipe
 from voxelkeep.vision.catalog import DEFAULT_CLIP
 
-# These go into a batch script, and a study may be someone else's.
+# These names go into a batch script, so a study from someone else must not be able to inject commands.
 _SLURM_NAME = r"^[A-Za-z0-9_.,+@-]*$"
 
 
