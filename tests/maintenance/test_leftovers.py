@@ -22,13 +22,13 @@ def files_of(study):
     return {name: digest for name, digest in fingerprint(study.path).items() if name != "study.sqlite"}
 
 
-def test_a_labs_pictures_and_betas_in_the_studys_folders_outlive_everything(study, lab):
+def test_a_labs_images_and_betas_in_the_studys_folders_outlive_everything(study, lab):
     raw = study.path / "subjects/sub-s1/ses-1"
     raw.mkdir(parents=True)
-    handed = [shutil.copy(path, raw) for path in (lab.betas(1), lab.table(1))]
+    sources = [shutil.copy(path, raw) for path in (lab.betas(1), lab.table(1))]
     photos = shutil.copytree(lab.images, study.path / "galleries/photos")
     theirs = files_of(study)
-    study.add_session("s1", 1, *handed)
+    study.add_session("s1", 1, *sources)
     study.add_gallery("photos", photos)
     study.update(model="linear")
     study.prune(0)
@@ -172,19 +172,29 @@ def test_a_repair_that_gives_other_weights_leaves_none_behind(learned, monkeypat
     assert weights(learned).keys() == before.keys() - {lost} and model(learned, "linear").active_version == 4
 
 
-def test_only_the_modules_that_hold_the_rule_delete_anything():
+def deleting_calls(node):
+    """Finds the references to a function that deletes files, at any depth below a node."""
+    attributes = [each for each in ast.walk(node) if isinstance(each, ast.Attribute)]
+    return {each for each in attributes if re.search(r"\.(unlink|rmtree|removedirs)$|^os\.remove$", ast.unparse(each))}
+
+
+def test_only_the_listed_functions_delete_anything_outside_the_module_that_holds_the_rule():
     root = Path(voxelkeep.__file__).parent
-    deleting = {
-        path.relative_to(root).as_posix()
-        for path in root.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8")))
-        if isinstance(node, ast.Attribute)
-        and re.search(r"\.(unlink|rmtree|removedirs)$|^os\.remove$", ast.unparse(node))
-    }
-    # The others remove only what they have just made: temporary files, markers, drafts and Slurm's folder.
-    assert deleting == {
-        "store/deleting.py",
-        "store/files.py",
-        "store/outputs.py",
-        "jobs/queue.py",
-    }
+    assert deleting_calls(ast.parse((root / "store/deleting.py").read_text("utf-8")))
+    found = []
+    for path in set(root.rglob("*.py")) - {root / "store/deleting.py"}:
+        for statement in ast.parse(path.read_text("utf-8")).body:
+            is_class = isinstance(statement, ast.ClassDef)
+            for node in statement.body if is_class else [statement]:
+                if deleting_calls(node):
+                    name = getattr(node, "name", path.name)
+                    found.append(f"{statement.name}.{name}" if is_class else name)
+    # These remove only what Voxelkeep itself has made: temporary files, markers, drafts and Slurm's folder.
+    assert sorted(found) == [
+        "Markers.drop",
+        "_temporary_in",
+        "clear_hidden_drafts",
+        "clear_if_abandoned",
+        "drafting",
+        "withdraw_tasks",
+    ]
