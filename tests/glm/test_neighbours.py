@@ -1,4 +1,4 @@
-"""A trial's betas hold some of its neighbours' response and noise. That must not help to find its own picture."""
+"""A trial's betas hold some of its neighbours' response and noise. That must not help to find its own image."""
 
 import numpy as np
 import pytest
@@ -9,8 +9,8 @@ from tests.support.scanner import Scan
 from voxelkeep import Study
 
 
-def crowded_study(folder, clip, order, seed, test_pictures_respond=False):
-    """Trials are 2 s apart. Every kind of picture has a strong pattern, which the test pictures need not evoke."""
+def crowded_study(folder, clip, order, seed, test_images_respond=False):
+    """Trials are 2 s apart. Every kind of image has a strong pattern, which the test images need not evoke."""
     random = np.random.default_rng(seed)
     names = np.array(write_kinds(folder / "images")).reshape(20, 2, 10)
     blocks = random.permutation([(kind, block) for kind in range(20) for block in range(2)])
@@ -20,7 +20,7 @@ def crowded_study(folder, clip, order, seed, test_pictures_respond=False):
         places = random.permutation(400)
         shown, betas = shown[places], betas[places]
     is_test = random.random(400) < 0.25
-    if not test_pictures_respond:
+    if not test_images_respond:
         betas[is_test] = random.normal(size=(is_test.sum(), 60))
 
     (folder / "test.txt").write_text("\n".join(shown[is_test]))
@@ -38,5 +38,5 @@ def test_neighbours_cannot_raise_a_test_score(lab, tmp_path, order):
 
 
 def test_a_test_trials_own_response_does(lab, tmp_path):
-    low, _ = crowded_study(tmp_path, lab.clip, "random", seed=0, test_pictures_respond=True).intervals["two_way"]
+    low, _ = crowded_study(tmp_path, lab.clip, "random", seed=0, test_images_respond=True).intervals["two_way"]
     assert low > 0.6

@@ -8,7 +8,7 @@ from tests.support.scanner import correlation
 from voxelkeep import Study
 
 
-def test_known_betas_are_found_in_real_noise_and_shuffled_pictures_score_at_chance(data, tmp_path):
+def test_known_betas_are_found_in_real_noise_and_shuffled_images_score_at_chance(data, tmp_path):
     study = Study.create(tmp_path / "study", data / "nsd/images", data / "nsd/test_images.txt")
     files = bold_files(data)
     study.add_session("01", 1, **files | {"trials": with_shuffled_pictures(files["trials"], tmp_path)})

@@ -311,7 +311,7 @@ def test_a_strong_response_to_a_later_event_does_not_pass_for_a_shift(lab, study
     assert session.trials == 75 and abs(session.imported.fitting.best_shift) <= 1 and not session.is_in_doubt
 
 
-def test_brief_pictures_among_long_ones_keep_their_betas(study, files):
+def test_brief_trials_among_long_ones_keep_their_betas(study, files):
     change_column(files["trials"][0], "duration", lambda _: "n/a")
     assert study.add_session("s1", 1, **files).used_trials == 150
 

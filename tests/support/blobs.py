@@ -1,4 +1,4 @@
-"""Subjects whose pictures are answered only by a blob in the left hemisphere."""
+"""Subjects in whom only a blob in the left hemisphere responds to the images."""
 
 import nibabel
 import numpy as np

@@ -45,7 +45,7 @@ def responses(onsets, duration, times, hrf):
 
 @dataclass
 class Scan:
-    """Runs in which `betas` (trials x voxels, in percent) are the responses. `quiet` more voxels hold only noise."""
+    """Runs in which `betas` (trials x voxels, in percent) are the responses. Further voxels hold only noise."""
 
     betas: np.ndarray
     runs: int = 3
@@ -56,7 +56,7 @@ class Scan:
     start_time: float = 0.0
     noise: float = 0.7  # percent
     shared_noise: float = 0.4
-    quiet: int = 60
+    noise_voxels: int = 60
     hrf: object = glover
     seed: int = 0
     onsets: list = field(init=False)
@@ -66,16 +66,16 @@ class Scan:
         random = np.random.default_rng(self.seed)
         voxels = self.betas.shape[1]
         hrfs = [self.hrf(random) for _ in range(12)]
-        loadings = random.normal(size=(4, voxels + self.quiet)) / 2
+        loadings = random.normal(size=(4, voxels + self.noise_voxels)) / 2
         self.onsets, self.series = [], []
         for betas in np.array_split(self.betas, self.runs):
             slots = np.arange(len(betas))
             slots += np.cumsum(random.random(len(betas)) < 0.1)  # Now and then, a blank.
             onsets = (10 + self.spacing * slots + random.uniform(0, self.jitter, len(betas))).round(2)
             times = self.start_time + self.tr * np.arange(int((onsets[-1] + 18) / self.tr))
-            own = lfilter([0.92], [1, -0.4], random.normal(size=(len(times), voxels + self.quiet)), axis=0)
+            own = lfilter([0.92], [1, -0.4], random.normal(size=(len(times), voxels + self.noise_voxels)), axis=0)
             shared = lfilter([0.6], [1, -0.8], random.normal(size=(len(times), 4)), axis=0) @ loadings
-            drift = np.outer(np.linspace(-1, 1, len(times)), random.normal(size=voxels + self.quiet))
+            drift = np.outer(np.linspace(-1, 1, len(times)), random.normal(size=voxels + self.noise_voxels))
             percent = self.noise * own + self.shared_noise * shared + drift
             for kind, hrf in enumerate(hrfs):
                 which = slice(kind, voxels, len(hrfs))
@@ -144,7 +144,7 @@ def change_column(path, name, change):
 
 
 def lab_scan(lab, number=1, trials=150, **options):
-    """The start of one of the lab's sessions as a scan, and its pictures' names."""
+    """The start of one of the lab's sessions as a scan, and its images' names."""
     session = lab.sessions[number]
     betas = session.betas[:trials]
     betas = 1.5 + (betas - betas.mean(0)) / betas.std(0)

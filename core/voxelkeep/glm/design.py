@@ -1,30 +1,38 @@
-"""Puts a run's time series into common units, and takes out its drift."""
+"""One run as the GLM takes it: its events and confounds, and its time series in percent, without drift."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-# -- What the GLM is given: for each run, its time series and when things happened in it.
-
 
 Doubles = NDArray[np.float64]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
+MIN_VOLUMES = 20
+MAX_VOLUMES = 3000  # The GLM holds matrices of volumes x volumes.
+MAX_REPETITION_TIME = 30.0  # seconds
+LONGEST_RESPONSE_SECONDS = 15.0
 
-@dataclass(frozen=True)
-class Events:
+_MIN_USABLE_VOLUMES = 15
+_SECONDS_PER_DRIFT_ORDER = 120
+_MIN_DRIFT_ORDER = 3
+# A voxel whose mean is less than this many standard deviations has no meaningful percent signal change.
+_MIN_TSNR = 3.0
+# A non-steady-state volume is among the first, and brighter than the median by both of these margins.
+_MAX_NON_STEADY_VOLUMES = 10
+_NON_STEADY_DEVIATIONS = 8.0
+_NON_STEADY_FRACTION = 0.02
+
+
+class Events(NamedTuple):
     """Onsets and durations, in seconds from the start of a run's first volume."""
 
     onsets: Doubles
     durations: Doubles
 
-    def __len__(self) -> int:
-        return len(self.onsets)
-
-    def moved(self, seconds: float) -> "Events":
-        """Gives the same events, that much later."""
+    def shifted(self, seconds: float) -> "Events":
         return Events(self.onsets + seconds, self.durations)
 
 
@@ -32,23 +40,15 @@ class Events:
 class Design:
     """All that is known of a run besides its time series."""
 
-    times: Doubles  # at which each volume was sampled
-    pictures: Events  # Each gets a beta.
-    others: dict[str, Events]  # by kind. The events of a kind share one response
-    confounds: Doubles  # volumes x any number, without gaps
-    censored: Mask  # the volumes that are not to be fitted
+    frame_times: Doubles  # when each volume was sampled
+    trials: Events  # Each gets a beta.
+    other_events: dict[str, Events]  # by condition. The events of a condition share one regressor
+    confounds: Doubles  # volumes x confounds
+    censored: Mask  # the volumes that are not fitted
 
-
-# -- Puts a run's time series into common units, and takes out its drift.
-
-
-_SECONDS_FOR_A_DEGREE = 120  # of the drift's polynomial
-_LOWEST_DEGREE = 3
-# A voxel whose mean is less than this many times its spread has no meaningful percent signal change.
-_LOWEST_TSNR = 3.0
-_MOST_UNSTEADY_VOLUMES = 10
-_UNSTEADY_DEVIATIONS = 8.0
-_UNSTEADY_SHARE = 0.02
+    @property
+    def t_r(self) -> float:
+        return float(self.frame_times[1] - self.frame_times[0])
 
 
 @dataclass(frozen=True)
@@ -56,70 +56,74 @@ class Run:
     """A run that is ready to be fitted."""
 
     design: Design
-    series: Floats  # volumes x voxels, in percent of each voxel's mean, without drift. Zeros where there is no data
-    drift: Doubles  # volumes x terms, orthonormal: the polynomials, and a term for each censored volume
+    series: Floats  # volumes x voxels, in percent of each voxel's mean, without drift. Zero where there is no data
+    drift: Doubles  # volumes x terms, orthonormal: the polynomials, and a spike for each censored volume
     means: Floats  # by voxel, as scanned
-    tsnr: Floats  # by voxel: its mean over its spread
+    tsnr: Floats  # by voxel
     has_data: Mask  # by voxel
 
     @property
-    def freedom(self) -> int:
-        """The number of volumes that the drift leaves."""
+    def dof(self) -> int:
+        """The degrees of freedom that the drift terms leave."""
         return len(self.drift) - len(self.drift.T)
 
     def without_drift(self, columns: Doubles) -> Doubles:
-        """Takes the drift out of `columns` (volumes x any number)."""
         return columns - self.drift @ (self.drift.T @ columns)
 
-    def median_tsnr(self, voxels: slice) -> float | None:
-        """Gives the typical temporal SNR of `voxels`, or None if the series came without its mean."""
-        tsnr = self.tsnr[voxels][self.has_data[voxels]]
-        if not len(tsnr) or np.median(tsnr) < _LOWEST_TSNR:
+    def median_tsnr(self, n_voxels: int) -> float | None:
+        """Returns the median temporal SNR of the first `n_voxels`, or None if the series came without its mean."""
+        tsnr = self.tsnr[:n_voxels][self.has_data[:n_voxels]]
+        if not len(tsnr) or np.median(tsnr) < _MIN_TSNR:
             return None
         return float(np.median(tsnr))
 
 
-def _unsteady_volumes(series: Floats) -> int:
+def has_enough_data(series: Floats, censored: Mask) -> bool:
+    """Says whether a series (volumes x voxels) varies at all, and has enough volumes that can be fitted."""
+    is_usable = np.isfinite(series).any(1) & ~censored
+    return bool(is_usable.sum() >= _MIN_USABLE_VOLUMES and (series[1:] != series[0]).any())
+
+
+def _count_non_steady_volumes(series: Floats) -> int:
     """Counts the first volumes that are far brighter than the rest, as they are before the magnetisation settles."""
     brightness = series.mean(1, dtype=np.float64)
-    usual = np.median(brightness)
-    spread = 1.4826 * np.median(abs(brightness - usual))
-    is_bright = brightness - usual > max(_UNSTEADY_DEVIATIONS * spread, _UNSTEADY_SHARE * abs(usual))
-    return int(np.cumprod(is_bright[:_MOST_UNSTEADY_VOLUMES]).sum())
+    median = np.median(brightness)
+    robust_std = 1.4826 * np.median(abs(brightness - median))
+    is_bright = brightness - median > max(_NON_STEADY_DEVIATIONS * robust_std, _NON_STEADY_FRACTION * abs(median))
+    return int(np.cumprod(is_bright[:_MAX_NON_STEADY_VOLUMES]).sum())
 
 
 def _drift_terms(design: Design) -> Doubles:
-    volumes = len(design.times)
-    degree = max(_LOWEST_DEGREE, round(np.ptp(design.times) / _SECONDS_FOR_A_DEGREE))
-    polynomials = np.polynomial.legendre.legvander(np.linspace(-1, 1, volumes), degree)
+    volumes = len(design.frame_times)
+    order = max(_MIN_DRIFT_ORDER, round(np.ptp(design.frame_times) / _SECONDS_PER_DRIFT_ORDER))
+    polynomials = np.polynomial.legendre.legvander(np.linspace(-1, 1, volumes), order)
     spikes = np.eye(volumes)[:, design.censored]
     orthonormal, _ = np.linalg.qr(np.hstack([polynomials, spikes]))
     return orthonormal
 
 
 def clean_run(design: Design, series: Floats) -> Run:
-    """Prepares a run's `series` (volumes x voxels), which it overwrites."""
+    """Censors, detrends and scales a run's `series` (volumes x voxels), in place."""
     is_finite = np.isfinite(series)
-    is_lost = ~is_finite.any(1)
-    censored = design.censored | is_lost
+    censored = design.censored | ~is_finite.any(1)
     series[:, ~is_finite[~censored].all(0)] = 0
     series[~is_finite] = 0
-    censored[: _unsteady_volumes(series)] = True
+    censored[: _count_non_steady_volumes(series)] = True
     design = replace(design, censored=censored)
 
     means = series[~censored].mean(0, dtype=np.float64)
     largest = abs(series[~censored]).max(0).clip(min=np.finfo(np.float32).tiny)
     series -= means
     series[censored] = 0
-    series /= largest  # Their squares are then within range, whatever the units.
+    series /= largest  # This keeps the squares within the range of float32, whatever the units.
     drift = _drift_terms(design)
     terms = drift.astype(np.float32)
     series -= terms @ (terms.T @ series)
 
-    spreads = np.sqrt(np.square(series).sum(0) / (len(drift) - drift.shape[1]))
-    has_data = spreads > 1e-6
+    stds = np.sqrt(np.square(series).sum(0) / (len(drift) - drift.shape[1]))
+    has_data = stds > 1e-6
     relative_means = means / largest
-    baselines = np.maximum(abs(relative_means), _LOWEST_TSNR * spreads)
+    baselines = np.maximum(abs(relative_means), _MIN_TSNR * stds)
     series *= 100 / np.where(has_data, baselines, np.inf)
-    tsnr = relative_means / np.where(has_data, spreads, np.inf)
+    tsnr = relative_means / np.where(has_data, stds, np.inf)
     return Run(design, series, drift, means.astype(np.float32), tsnr.astype(np.float32), has_data)

@@ -1,4 +1,7 @@
-"""Reads a session's time series through the mask, a run at a time, and has the GLM fit them."""
+"""A session's time series: when their volumes were sampled, their events and confounds, and the betas fitted to them.
+
+`open_series` checks all that can be checked without reading the data. `fit_series` reads it, and runs the GLM.
+"""
 
 import hashlib
 import math
@@ -7,16 +10,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import nibabel
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from voxelkeep import glm
 from voxelkeep.arguments import explain
 from voxelkeep.errors import Fix, InputError
-from voxelkeep.glm.design import Design, Events, Mask, Run, clean_run
+from voxelkeep.glm.design import (
+    LONGEST_RESPONSE_SECONDS,
+    MAX_REPETITION_TIME,
+    MAX_VOLUMES,
+    MIN_VOLUMES,
+    Doubles,
+    Events,
+    Mask,
+    has_enough_data,
+)
 from voxelkeep.handover import Handover
 from voxelkeep.io.betas.reading import Betas
 from voxelkeep.io.betas.source import Matrix, Source
@@ -31,31 +43,30 @@ from voxelkeep.io.tables.rows import ONE_BACK, Trial, other_event
 from voxelkeep.progress import Progress
 from voxelkeep.text import counted, earlier_or_later, numbered, some
 
-# -- When a time series' volumes were taken, from its sidecars and its header.
+_MAX_VOXELS_OUTSIDE = 12_000  # So many voxels outside the mask are read too, for the noise pool.
+_MAX_MOVED_FRACTION = 0.25  # If more of a run's volumes are motion outliers, they are not censored.
+_MIN_COVERED_FRACTION = 0.55  # If all trials come earlier in their run, the onsets may not be in seconds.
 
+# When the volumes were sampled
 
 _FOLDERS_UP_TO_A_DATASET = 4  # func, ses-, sub-, and the dataset's own
 _SECONDS_BY_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
-_SHORTEST_SECONDS = 0.05
-_LONGEST_SECONDS = 30.0
+_MIN_REPETITION_TIME = 0.05
 _ROUNDING_SECONDS = 0.001
-_SAY_IT = "Give the repetition time in seconds."
-
-_Seconds = Annotated[float, Field(allow_inf_nan=False)]
 
 
 class _Sidecar(BaseModel):
     """The fields of BIDS that bear on timing."""
 
-    RepetitionTime: _Seconds | None = None
-    StartTime: _Seconds | None = None
+    RepetitionTime: FiniteFloat | None = None
+    StartTime: FiniteFloat | None = None
     SliceTimingCorrected: bool = False
     VolumeTiming: list[float] | None = None
     NumberOfVolumesDiscardedByUser: int = 0
 
 
-class Sampling(NamedTuple):
-    """Volume k stands for the moment `start_time` + k x `repetition_time`, in seconds from the first one's start."""
+class _Sampling(NamedTuple):
+    """Volume k was sampled `start_time` + k x `repetition_time` seconds after the start of the first volume."""
 
     repetition_time: float
     start_time: float
@@ -107,43 +118,34 @@ def _header_readings(path: Path) -> list[float]:
     return [] if step == 1 else [step, step / 1000]  # Programs write 1 when they were told nothing.
 
 
+def _refuse_tr(code: str, problem: str) -> InputError:
+    return InputError(code, f"{problem} Give the repetition time in seconds.", Fix("repetition_time"))
+
+
 def _repetition_time(path: Path, stated: float | None) -> float:
-    """Gives the repetition time on which a sidecar and the header agree. It refuses one that cannot be in seconds."""
+    """Returns the repetition time on which a sidecar and the header agree. It refuses one that cannot be in seconds."""
     readings = _header_readings(path)
     if stated is None:
-        plausible = [seconds for seconds in readings if _SHORTEST_SECONDS <= seconds <= _LONGEST_SECONDS]
+        plausible = [seconds for seconds in readings if _MIN_REPETITION_TIME <= seconds <= MAX_REPETITION_TIME]
         if plausible:
             return plausible[0]
         if readings:
-            raise InputError(
-                "invalid_tr",
-                f"The header of {path.name} gives a repetition time of {readings[0]:g} s. {_SAY_IT}",
-                Fix("repetition_time"),
-            )
-        raise InputError(
-            "missing_tr",
-            f"Neither the header of {path.name} nor a JSON file gives its repetition time. {_SAY_IT}",
-            Fix("repetition_time"),
-        )
-    if not _SHORTEST_SECONDS <= stated <= _LONGEST_SECONDS:
-        cause = " It seems to be in milliseconds, but BIDS asks for seconds." if stated > _LONGEST_SECONDS else ""
-        raise InputError(
-            "invalid_tr",
-            f"The JSON file of {path.name} gives a RepetitionTime of {stated:g}.{cause} {_SAY_IT}",
-            Fix("repetition_time"),
-        )
+            raise _refuse_tr("invalid_tr", f"The header of {path.name} gives a repetition time of {readings[0]:g} s.")
+        raise _refuse_tr("missing_tr", f"Neither the header of {path.name} nor a JSON file gives its repetition time.")
+    if not _MIN_REPETITION_TIME <= stated <= MAX_REPETITION_TIME:
+        cause = " It seems to be in milliseconds, but BIDS asks for seconds." if stated > MAX_REPETITION_TIME else ""
+        raise _refuse_tr("invalid_tr", f"The JSON file of {path.name} gives a RepetitionTime of {stated:g}.{cause}")
     if readings and not any(math.isclose(stated, seconds, abs_tol=_ROUNDING_SECONDS) for seconds in readings):
-        raise InputError(
+        raise _refuse_tr(
             "tr_mismatch",
             f"{path.name} has a repetition time of {readings[0]:g} s in its header, but {stated:g} s in its JSON file. "
-            f"One of them is wrong. {_SAY_IT}",
-            Fix("repetition_time"),
+            "One of them is wrong.",
         )
     return stated
 
 
-def read_sampling(path: Path, repetition_time: float | None) -> Sampling:
-    """Reads when a series' volumes were taken. The operator's `repetition_time` overrules the files'."""
+def _read_sampling(path: Path, repetition_time: float | None) -> _Sampling:
+    """Reads when a series' volumes were sampled. The operator's `repetition_time` overrules that of the files."""
     sidecar = _read_sidecars(path)
     if sidecar.VolumeTiming:
         raise InputError(
@@ -165,24 +167,15 @@ def read_sampling(path: Path, repetition_time: float | None) -> Sampling:
         notes.append("The slices' timing was corrected, but no StartTime is given. The middle of a volume was taken.")
     if sidecar.NumberOfVolumesDiscardedByUser:
         notes.append("Some first volumes were discarded. As BIDS asks, onsets count from the first one that was kept.")
-    return Sampling(seconds, start or 0.0, sidecar.SliceTimingCorrected, notes)
+    return _Sampling(seconds, start or 0.0, sidecar.SliceTimingCorrected, notes)
 
 
-# -- A run's rows become the events that the GLM models.
+# The events
 
-
-_MOST_KINDS = 12
-_MOST_ONE_BACK = 0.3
-_FURTHER_KINDS = "other events"
-_FAR_TOO_LONG = 10  # times as long as seconds could be
-_LONGEST_RESPONSE_SECONDS = 15.0
-
-
-class Scanned(NamedTuple):
-    """A run's time series, as far as its events must fit it."""
-
-    name: str
-    seconds: float
+_MAX_CONDITIONS = 12  # The rarer ones are modelled together, under the next name.
+_RARE_CONDITIONS = "other events"
+_MAX_ONE_BACK_FRACTION = 0.3
+_FAR_TOO_LONG = 10  # Times that exceed what is possible by this factor are taken to be in milliseconds.
 
 
 def _events(rows: Sequence[Row], shift: float) -> Events:
@@ -195,36 +188,36 @@ def _events(rows: Sequence[Row], shift: float) -> Events:
     return Events(onsets + shift, durations)
 
 
-def _refuse_outside(rows: Sequence[Row], events: Events, scanned: Scanned) -> None:
+def _refuse_outside(rows: Sequence[Row], events: Events, run_name: str, run_seconds: float) -> None:
     table = rows[0].sheet.path.name
     latest = events.onsets.max()
-    if _FAR_TOO_LONG * scanned.seconds < latest < 1000 * scanned.seconds and np.ptp(events.onsets) > scanned.seconds:
+    if _FAR_TOO_LONG * run_seconds < latest < 1000 * run_seconds and np.ptp(events.onsets) > run_seconds:
         raise InputError(
             "onsets_in_milliseconds",
-            f"The onsets in {table} go up to {latest:,.0f}, but {scanned.name} lasts {scanned.seconds:g} s. They seem "
+            f"The onsets in {table} go up to {latest:,.0f}, but {run_name} lasts {run_seconds:g} s. They seem "
             "to be in milliseconds, and must be in seconds.",
         )
-    if (late := np.flatnonzero(events.onsets >= scanned.seconds)).size:
+    if (late := np.flatnonzero(events.onsets >= run_seconds)).size:
         raise InputError(
             "onset_after_run",
             f"{table}, line {rows[late[0]].line}: the onset {events.onsets[late[0]]:g} s is past the end of "
-            f"{scanned.name}, which lasts {scanned.seconds:g} s. So are {len(late):,} of its {len(rows):,} pictures. "
+            f"{run_name}, which lasts {run_seconds:g} s. So are {len(late):,} of its {len(rows):,} pictures. "
             "Onsets count from the run's first volume. If the run was stopped early, take those rows out.",
         )
-    if (early := np.flatnonzero(events.onsets + events.durations < -_LONGEST_RESPONSE_SECONDS)).size:
+    if (early := np.flatnonzero(events.onsets + events.durations < -LONGEST_RESPONSE_SECONDS)).size:
         raise InputError(
             "onset_before_run",
             f"{table}, line {rows[early[0]].line}: the onset {events.onsets[early[0]]:g} s is long before the start "
-            f"of {scanned.name}. Onsets count from the run's first volume.",
+            f"of {run_name}. Onsets count from the run's first volume.",
         )
 
 
-def _refuse_overlaps(rows: Sequence[Row], events: Events, scanned: Scanned) -> None:
+def _refuse_overlaps(rows: Sequence[Row], events: Events, run_seconds: float) -> None:
     table = rows[0].sheet.path.name
     order = events.onsets.argsort(kind="stable")
     gaps = np.diff(events.onsets[order])
     if (at_once := np.flatnonzero(gaps == 0)).size:
-        first, second = (rows[place].line for place in order[at_once[0] : at_once[0] + 2])
+        first, second = (rows[index].line for index in order[at_once[0] : at_once[0] + 2])
         raise InputError(
             "duplicate_onset",
             f"{table}, lines {first} and {second} have a picture at the same onset, but a trial has one. Choose the "
@@ -233,8 +226,8 @@ def _refuse_overlaps(rows: Sequence[Row], events: Events, scanned: Scanned) -> N
             Fix("drop"),
         )
     duration = np.median(events.durations)
-    longest = min(scanned.seconds, _FAR_TOO_LONG * np.median(gaps)) if gaps.size else scanned.seconds
-    if duration > max(longest, _LONGEST_RESPONSE_SECONDS):
+    longest = min(run_seconds, _FAR_TOO_LONG * np.median(gaps)) if gaps.size else run_seconds
+    if duration > max(longest, LONGEST_RESPONSE_SECONDS):
         raise InputError(
             "durations_in_milliseconds",
             f"The pictures in {table} last {duration:,.0f}, far longer than there is time for. The durations seem to "
@@ -243,9 +236,9 @@ def _refuse_overlaps(rows: Sequence[Row], events: Events, scanned: Scanned) -> N
 
 
 def refuse_doubled_trials(trials: Sequence[Trial]) -> None:
-    """Refuses tables in which most pictures are named again in a row of another kind, such as that of the response."""
+    """Refuses tables in which most images are named again in a row of another kind, such as that of the response."""
     again = [trial for trial in trials if trial.optional == ONE_BACK and trial.row]
-    if len(again) <= _MOST_ONE_BACK * len(trials):
+    if len(again) <= _MAX_ONE_BACK_FRACTION * len(trials):
         return
     row = again[0].row
     assert row
@@ -261,8 +254,8 @@ def refuse_doubled_trials(trials: Sequence[Trial]) -> None:
     )
 
 
-def picture_events(trials: Sequence[Trial], scanned: Scanned, shift: float) -> Events:
-    """Reads when a run's pictures were shown, `shift` seconds later. It refuses times that cannot be right."""
+def _trial_events(trials: Sequence[Trial], run_name: str, run_seconds: float, shift: float) -> Events:
+    """Reads when a run's images were shown, plus `shift` seconds. It refuses times that cannot be right."""
     rows = [trial.row for trial in trials if trial.row]
     for row in rows:
         if absent := [column for column in ("onset", "duration") if column not in row.sheet.keys]:
@@ -274,41 +267,56 @@ def picture_events(trials: Sequence[Trial], scanned: Scanned, shift: float) -> E
         if row.number("onset") is None:
             raise InputError("missing_onset", f"{row.sheet.path.name}, line {row.line} has an image but no onset.")
     events = _events(rows, shift)
-    _refuse_outside(rows, events, scanned)
-    _refuse_overlaps(rows, events, scanned)
+    _refuse_outside(rows, events, run_name, run_seconds)
+    _refuse_overlaps(rows, events, run_seconds)
     return events
 
 
-def other_events(all_rows: Sequence[Trial], run: int, shift: float) -> dict[str, Events]:
-    """Reads, by kind, what happened in a run besides its pictures and rest. The session's rarest kinds become one."""
+def _other_events(all_rows: Sequence[Trial], run: int, shift: float) -> dict[str, Events]:
+    """Reads, by condition, what happened in a run besides its trials and rest."""
     timed = [trial for trial in all_rows if other_event(trial) and trial.row and trial.row.text("onset")]
-    common = dict(Counter(other_event(trial) for trial in timed).most_common(_MOST_KINDS))
-    rows_by_kind = defaultdict(list)
+    common = dict(Counter(other_event(trial) for trial in timed).most_common(_MAX_CONDITIONS))
+    rows_by_condition = defaultdict(list)
     for trial in timed:
         if trial.row and trial.run == run:
-            kind = other_event(trial)
-            rows_by_kind[kind if kind in common else _FURTHER_KINDS].append(trial.row)
-    return {kind: _events(rows, shift) for kind, rows in rows_by_kind.items()}
+            name = other_event(trial)
+            rows_by_condition[name if name in common else _RARE_CONDITIONS].append(trial.row)
+    return {name: _events(rows, shift) for name, rows in rows_by_condition.items()}
 
 
-# -- Puts each run's time series together with its events and confounds, and checks that their times agree.
+# Opening
 
 
-_FEWEST_VOLUMES = 20
-_MOST_VOLUMES = 3000  # The GLM holds matrices of volumes x volumes.
-_MOST_MOVED_SHARE = 0.25
-_LEAST_COVERED_SHARE = 0.55
-
-
-class SeriesRun(NamedTuple):
-    """A run that is ready to be read."""
+class _OpenedRun(NamedTuple):
+    """A run whose times are known, and whose data has not been read."""
 
     number: int
     source: Source
-    sampling: Sampling
-    design: Design
-    trials: list[int]  # the places of its pictures among the session's trials
+    sampling: _Sampling
+    trial_indices: list[int]  # of its trials, among the session's
+    trials: Events
+    other_events: dict[str, Events]
     confounds: Confounds | None
+
+    @property
+    def has_too_much_motion(self) -> bool:
+        return self.confounds is not None and bool(self.confounds.is_moved.mean() > _MAX_MOVED_FRACTION)
+
+    @property
+    def censored(self) -> Mask:
+        if self.confounds is None:
+            return np.zeros(self.source.trials, bool)
+        if self.has_too_much_motion:
+            return self.confounds.is_unsteady
+        return self.confounds.is_unsteady | self.confounds.is_moved
+
+    @property
+    def regressors(self) -> dict[str, Doubles]:
+        return self.confounds.regressors if self.confounds else {}
+
+    @property
+    def last_frame_time(self) -> float:
+        return self.sampling.start_time + self.sampling.repetition_time * (self.source.trials - 1)
 
 
 @dataclass(frozen=True)
@@ -316,7 +324,7 @@ class Series:
     """A session's time series: opened and timed, but not yet read."""
 
     files: Betas  # whose "trials" are volumes
-    runs: list[SeriesRun]
+    runs: list[_OpenedRun]
     shift_events: float
     notes: list[str]
 
@@ -334,60 +342,49 @@ def _confounds_of(source: Source, path: Path | None) -> Confounds | None:
     return confounds
 
 
-def _moved_too_often(confounds: Confounds | None) -> bool:
-    return confounds is not None and bool(confounds.is_moved.mean() > _MOST_MOVED_SHARE)
-
-
-def _censored(volumes: int, confounds: Confounds | None) -> Mask:
-    if confounds is None:
-        return np.zeros(volumes, bool)
-    if _moved_too_often(confounds):
-        return confounds.is_unsteady
-    return confounds.is_unsteady | confounds.is_moved
-
-
-def _open_run(number: int, source: Source, rows: Sequence[Trial], confounds: Path | None, said: Handover) -> SeriesRun:
-    """Makes a run's design from the session's `rows`."""
+def _open_run(
+    number: int, source: Source, rows: Sequence[Trial], confounds_path: Path | None, handover: Handover
+) -> _OpenedRun:
+    """Opens one run. `rows` are those of the whole session."""
     volumes = source.trials
-    if not _FEWEST_VOLUMES <= volumes <= _MOST_VOLUMES:
+    if not MIN_VOLUMES <= volumes <= MAX_VOLUMES:
         raise InputError(
             "invalid_run_length",
-            f"{source.path.name} has {counted(volumes, 'volume')}. A run is one file of {_FEWEST_VOLUMES} to "
-            f"{_MOST_VOLUMES:,}.",
+            f"{source.path.name} has {counted(volumes, 'volume')}. A run is one file of {MIN_VOLUMES} to "
+            f"{MAX_VOLUMES:,}.",
         )
-    sampling = read_sampling(source.path, said.repetition_time)
-    table = _confounds_of(source, confounds)
+    sampling = _read_sampling(source.path, handover.repetition_time)
+    confounds = _confounds_of(source, confounds_path)
     trials = [row for row in rows if row.label]
-    places = [place for place, trial in enumerate(trials) if trial.run == number]
-    scanned = Scanned(source.path.name, volumes * sampling.repetition_time)
-    design = Design(
-        times=sampling.start_time + sampling.repetition_time * np.arange(volumes, dtype=np.float64),
-        pictures=picture_events([trials[place] for place in places], scanned, said.shift_events),
-        others=other_events(rows, number, said.shift_events),
-        confounds=np.array(list(table.regressors.values()) if table else []).reshape(-1, volumes).T,
-        censored=_censored(volumes, table),
-    )
-    return SeriesRun(number, source, sampling, design, places, table)
+    indices = [index for index, trial in enumerate(trials) if trial.run == number]
+    run_seconds = volumes * sampling.repetition_time
+    shift = handover.shift_events
+    events = _trial_events([trials[index] for index in indices], source.path.name, run_seconds, shift)
+    return _OpenedRun(number, source, sampling, indices, events, _other_events(rows, number, shift), confounds)
 
 
-def _timing_notes(runs: Sequence[SeriesRun], said: Handover) -> list[str]:
+def _other_conditions(runs: Sequence[_OpenedRun]) -> list[str]:
+    return sorted({name for run in runs for name in run.other_events})
+
+
+def _timing_notes(runs: Sequence[_OpenedRun], handover: Handover) -> list[str]:
     seconds = some(dict.fromkeys(f"{run.sampling.repetition_time:g} s" for run in runs))
-    given = ", as you said" if said.repetition_time else ""
+    given = ", as you said" if handover.repetition_time else ""
     notes = [f"Betas are fitted to the time series, which have a volume every {seconds}{given}."]
     notes += dict.fromkeys(note for run in runs for note in run.sampling.notes)
-    if said.shift_events:
-        notes.append(f"The events were moved {earlier_or_later(said.shift_events)}, as you asked.")
-    covered = max(run.design.pictures.onsets.max() / run.design.times[-1] for run in runs)
-    if covered < _LEAST_COVERED_SHARE:
+    if handover.shift_events:
+        notes.append(f"The events were moved {earlier_or_later(handover.shift_events)}, as you asked.")
+    covered = max(run.trials.onsets.max() / run.last_frame_time for run in runs)
+    if covered < _MIN_COVERED_FRACTION:
         notes.append(f"All pictures come in the first {covered:.0%} of their run. Are the onsets in seconds?")
     return notes
 
 
-def _model_notes(runs: Sequence[SeriesRun]) -> list[str]:
+def _model_notes(runs: Sequence[_OpenedRun]) -> list[str]:
     notes = []
-    if kinds := sorted({kind for run in runs for kind in run.design.others}):
-        notes.append(f"Modelled, and not stored as trials: {some(kinds, 13)}.")
-    if restless := [run.number for run in runs if _moved_too_often(run.confounds)]:
+    if conditions := _other_conditions(runs):
+        notes.append(f"Modelled, and not stored as trials: {some(conditions, _MAX_CONDITIONS + 1)}.")
+    if restless := [run.number for run in runs if run.has_too_much_motion]:
         notes.append(f"In {numbered('run', restless)}, too many volumes are motion outliers to leave them out.")
     first = runs[0].source.path
     if "task" in entities(first) and not is_preprocessed(first) and "desc" not in entities(first):
@@ -397,23 +394,19 @@ def _model_notes(runs: Sequence[SeriesRun]) -> list[str]:
 
 def _pairing_notes(paths: Mapping[int, Path], rows: Sequence[Trial]) -> list[str]:
     table_of = {row.run: row.row.sheet.path.name for row in rows if row.row}
-    with_pictures = {row.run for row in rows if row.label}
+    with_trials = {row.run for row in rows if row.label}
     notes = []
     for run, path in paths.items():
-        fate = "" if run in with_pictures else " It shows no picture, and was left out."
+        fate = "" if run in with_trials else " It shows no picture, and was left out."
         notes.append(f"Run {run}: {path.name} went with {table_of[run]}.{fate}")
     return notes
 
 
-def _refuse_empty_tables(paths: Sequence[Path], rows: Sequence[Trial]) -> None:
-    with_rows = {row.row.sheet.path for row in rows if row.row}
-    if empty := [path.name for path in paths if path not in with_rows]:
-        raise InputError("missing_events", f"{some(empty)} has no events. Leave that run's files out.")
-
-
 def open_series(handover: Handover, files: Betas, rows: Sequence[Trial]) -> Series:
     """Pairs the opened `files` with the runs of the events' `rows`, and with the handover's confounds."""
-    _refuse_empty_tables(handover.trials, rows)
+    with_rows = {row.row.sheet.path for row in rows if row.row}
+    if empty := [path.name for path in handover.trials if path not in with_rows]:
+        raise InputError("missing_events", f"{some(empty)} has no events. Leave that run's files out.")
     source_of = {source.path: source for source in files.sources}
     paths = files_by_run(list(source_of), rows, handover.in_order, "time series")
     confounds = files_by_run(handover.confounds, rows, handover.in_order, "confounds")
@@ -424,94 +417,90 @@ def open_series(handover: Handover, files: Betas, rows: Sequence[Trial]) -> Seri
     return Series(files, runs, handover.shift_events, notes)
 
 
-# -- Reads a session's time series through the mask, a run at a time, and has the GLM fit them.
+# Reading and fitting
 
 
-_MOST_VOXELS_OUTSIDE = 12_000  # They show the noise that voxels share.
-_FEWEST_USABLE_VOLUMES = 15
-
-
-def _voxels_to_read(series: Series) -> Indices:
-    """Lists the mask's voxels, and after them an even sample of the others."""
-    wanted = series.files.columns
-    grid_size = series.runs[0].source.grid.size
-    sample = np.random.default_rng(0).choice(grid_size, min(grid_size, _MOST_VOXELS_OUTSIDE), replace=False)
-    return np.concatenate([wanted, np.setdiff1d(sample, wanted)])
-
-
-def _read_run(run: SeriesRun, voxels: Indices, wanted: int) -> Matrix:
-    """Reads volumes x `voxels`. It refuses a run that has too little data in the first `wanted` of them."""
+def _read_run(run: _OpenedRun, voxels: Indices, mask_size: int) -> Matrix:
+    """Reads volumes x `voxels`. It refuses a run that has too little data in the first `mask_size` of them."""
     source = run.source
-    rising = np.sort(voxels)
+    ascending = np.sort(voxels)
     with reading(source.path):
-        values = source.read(rising)[:, np.searchsorted(rising, voxels)]
+        values = source.read(ascending)[:, np.searchsorted(ascending, voxels)]
     if not source.has_checksum and not values[-1].any():
         raise InputError(
             "incomplete_file", f"{source.path.name} ends in a volume of zeros. It may still be being copied."
         )
-    is_usable = np.isfinite(values[:, :wanted]).any(1) & ~run.design.censored
-    if is_usable.sum() < _FEWEST_USABLE_VOLUMES or not (values[1:, :wanted] != values[0, :wanted]).any():
+    if not has_enough_data(values[:, :mask_size], run.censored):
         raise InputError(
             "no_data_in_mask", f"{source.path.name} has too little data inside the mask. Does the mask fit this scan?"
         )
-    return values
+    return np.ascontiguousarray(values)
 
 
-def read_runs(series: Series) -> list[Run]:
-    """Reads and cleans each run. It refuses two files with the same data."""
-    voxels = _voxels_to_read(series)
-    first_with: dict[bytes, SeriesRun] = {}
-    runs = []
+def _read_runs(series: Series) -> list[Matrix]:
+    """Reads each run at the mask's voxels, followed by a sample of the others. It refuses two identical runs."""
+    in_mask = series.files.columns
+    grid_size = series.runs[0].source.grid.size
+    sample = np.random.default_rng(0).choice(grid_size, min(grid_size, _MAX_VOXELS_OUTSIDE), replace=False)
+    voxels = np.concatenate([in_mask, np.setdiff1d(sample, in_mask)])
+
+    run_by_digest: dict[bytes, _OpenedRun] = {}
+    values_by_run = []
     for run in series.runs:
-        values = np.ascontiguousarray(_read_run(run, voxels, len(series.files.columns)))
-        first = first_with.setdefault(hashlib.sha256(values.data).digest(), run)
+        values = _read_run(run, voxels, len(in_mask))
+        first = run_by_digest.setdefault(hashlib.sha256(values.data).digest(), run)
         if first is not run:
-            names = f"{first.source.path.name} and {run.source.path.name}"
             raise InputError(
                 "duplicate_series",
-                f"{names} hold the same time series. One of them stands in for a run that is missing.",
+                f"{first.source.path.name} and {run.source.path.name} hold the same time series. One of them stands "
+                "in for a run that is missing.",
             )
-        runs.append(clean_run(run.design, values))
-    return runs
+        values_by_run.append(values)
+    return values_by_run
 
 
-def fit_runs(series: Series, runs: list[Run], progress: Progress) -> tuple[Matrix, Fitting]:
-    """Fits the `runs` that were read. Gives the betas, as the session's trials x voxels, and how they were made."""
-    wanted = len(series.files.columns)
-    checking, estimating = progress.split(1, 9)
-    checking("Checking the timing")
-    if glm.onsets_count_volumes(runs, wanted):
-        raise InputError(
-            "onsets_in_volumes",
-            "The onsets fit the time series far better as numbers of volumes. They must be in seconds.",
-        )
-    samplings = [run.sampling for run in series.runs]
-    slack = max(0 if each.is_slice_time_corrected else each.repetition_time / 2 for each in samplings)
-    timing = glm.check_timing(runs, wanted, early_slack=slack)
-    fit = glm.fit_betas(runs, wanted, estimating.prefixed("Fitting betas: "))
+def fit_series(series: Series, progress: Progress) -> tuple[Matrix, Fitting]:
+    """Reads and fits the time series. Returns the betas, as the session's trials x voxels, and how they were made."""
+    runs = series.runs
+    values_by_run = _read_runs(series)
+    model = glm.SingleTrialGLM(
+        t_r=[run.sampling.repetition_time for run in runs],
+        start_time=[run.sampling.start_time for run in runs],
+        slice_time_corrected=[run.sampling.is_slice_time_corrected for run in runs],
+        copy=False,
+    )
+    model.fit(
+        values_by_run,
+        onsets=[run.trials.onsets for run in runs],
+        durations=[run.trials.durations for run in runs],
+        confounds=[np.array(list(run.regressors.values())).T if run.regressors else None for run in runs],
+        other_events=[run.other_events for run in runs],
+        censored=[run.censored for run in runs],
+        mask=np.arange(values_by_run[0].shape[1]) < len(series.files.columns),
+        progress=progress,
+    )
 
     run_fits = {}
-    for place, (opened, run) in enumerate(zip(series.runs, runs, strict=True)):
-        run_fits[opened.number] = RunFit(
-            volumes=len(run.series),
-            repetition_time=opened.sampling.repetition_time,
-            start_time=opened.sampling.start_time,
-            censored_volumes=int(run.design.censored.sum()),
-            tsnr=run.median_tsnr(slice(wanted)),
-            explained=fit.explained[place],
-            noise=fit.noise_levels[place],
-            best_shift=timing.runs_off.get(place),
+    for index, run in enumerate(runs):
+        run_fits[run.number] = RunFit(
+            volumes=run.source.trials,
+            repetition_time=run.sampling.repetition_time,
+            start_time=run.sampling.start_time,
+            censored_volumes=int(model.censored_[index].sum()),
+            tsnr=model.tsnr_[index],
+            explained=model.r2_[index],
+            noise=model.noise_levels_[index],
+            best_shift=model.timing_.runs_off.get(index),
         )
-    confounds = [name for run in series.runs if run.confounds for name in run.confounds.regressors]
     fitting = Fitting(
         software=version("voxelkeep"),
         runs=run_fits,
-        noise_components=fit.noise_components,
-        confounds=list(dict.fromkeys(confounds)),
-        other_events=sorted({kind for run in runs for kind in run.design.others}),
+        noise_components=model.n_noise_components_,
+        confounds=list(dict.fromkeys(name for run in runs for name in run.regressors)),
+        other_events=_other_conditions(runs),
         shift_events=series.shift_events,
-        best_shift=timing.best_shift,
-        is_timing_off=timing.is_off,
+        best_shift=model.timing_.best_shift,
+        is_timing_off=model.timing_.is_off,
     )
-    trial_of_beta = [trial for run in series.runs for trial in run.trials]
-    return fit.betas[np.argsort(trial_of_beta)], fitting
+    trial_of_beta = [trial for run in runs for trial in run.trial_indices]
+    return model.betas_[np.argsort(trial_of_beta)], fitting
