@@ -6,6 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.errors import refused
+from voxelkeep.metrics import retrieval_accuracy
 from voxelkeep.metrics.ranking import brain_to_image, image_to_brain
 from voxelkeep.metrics.retrieval import Ranks, estimate, forgetting, paired_change, score
 from voxelkeep.metrics.scores import Estimate, judge
@@ -48,6 +50,38 @@ def test_a_score_states_its_real_pool_and_is_none_without_trials():
     assert (found.pool, found.trials, found.top1.value, found.chance("top1")) == (12, 2, pytest.approx(0.5), 1 / 12)
     assert score(ranks([1], 1000)).pool == 200
     assert score(ranks([], 200)) is None
+
+
+@pytest.mark.parametrize("pool", [10, 200])
+def test_the_accuracy_of_an_array_is_a_studys_score_also_with_ties_and_nan(pool):
+    random = np.random.default_rng(0)
+    shown = random.integers(40, size=90)
+    scores = random.integers(5, size=(90, 40)) + 3.0 * np.eye(40)[shown]
+    scores[random.random(scores.shape) < 0.05] = np.nan
+    found = retrieval_accuracy(scores, shown.tolist(), pool)
+    assert found == score(brain_to_image(torch.tensor(scores), torch.tensor(shown)), pool)
+    assert (found.pool, found.trials) == (min(pool, 40), 90)
+    assert retrieval_accuracy(np.ones((4, 4)), range(4)).two_way.value == 0
+
+
+@pytest.mark.parametrize(
+    ("changes", "code"),
+    [
+        ({"scores": np.zeros(3)}, "invalid_shape"),
+        ({"scores": np.zeros((3, 1))}, "invalid_shape"),
+        ({"scores": [[1, 2], [3]]}, "invalid_array"),
+        ({"true_columns": [0, 1]}, "invalid_shape"),
+        ({"true_columns": ["a", "b", "c"]}, "invalid_dtype"),
+        ({"true_columns": [1, 2, 3]}, "invalid_column"),
+        ({"true_columns": [0, -1, 1]}, "invalid_column"),
+        ({"true_columns": [0, 0.5, 1]}, "invalid_column"),
+        ({"true_columns": [True, False, True]}, "invalid_column"),
+        ({"pool": 1}, "invalid_argument"),
+    ],
+)
+def test_bad_arrays_are_refused(changes, code):
+    with refused(code):
+        retrieval_accuracy(**{"scores": np.eye(3), "true_columns": [0, 1, 2]} | changes)
 
 
 def test_intervals_resample_images_so_repeats_do_not_narrow_them():

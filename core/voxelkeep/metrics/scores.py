@@ -1,16 +1,16 @@
-"""The shapes in which scores are stored and shown."""
+"""Scores and their intervals as they are stored and shown, and the verdict on an update. It loads no NumPy."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
 
-Split = Literal["train", "validation", "test"]
-
 POOL = 200
-_FEWEST_IMAGES_TO_JUDGE = 5
-_STRICTER = 1.7  # widens a 95% interval to 99.9%
-_LEAST_LOSS = 0.005
+_MIN_IMAGES_FOR_VERDICT = 5
+_FROM_95_TO_99_9 = 1.7  # the ratio of the two intervals' widths
+_MIN_LOSS = 0.005
+
+Split = Literal["train", "validation", "test"]
 Metric = Literal["top1", "top5", "two_way"]
 METRICS: tuple[Metric, ...] = ("top1", "top5", "two_way")
 Trend = Literal["better", "same", "worse"]
@@ -26,7 +26,7 @@ class Estimate(BaseModel, frozen=True):
 
     @property
     def trend(self) -> Trend:
-        """For a change, what its interval shows. One that includes zero shows none."""
+        """The direction of a change. If its interval includes zero, it is "same"."""
         if self.high < 0:
             return "worse"
         if self.low > 0:
@@ -51,14 +51,14 @@ class Score(BaseModel, frozen=True):
 
 
 def is_really_worse(change: Estimate) -> bool:
-    """Says whether a change in two-way score is a loss that chance would not bring in a whole study of updates."""
-    highest = change.value + _STRICTER * (change.high - change.value)
-    return highest < -_LEAST_LOSS
+    """Says whether a change in two-way score is a loss too large to occur by chance in a whole study's updates."""
+    highest = change.value + _FROM_95_TO_99_9 * (change.high - change.value)
+    return highest < -_MIN_LOSS
 
 
 def judge(change: Estimate | None, images: int) -> Verdict:
-    """Says what a paired change in two-way score, on this many validation images, shows of an update."""
-    if change is None or images < _FEWEST_IMAGES_TO_JUDGE:
+    """Judges an update by its paired change in two-way score, measured on this many validation images."""
+    if change is None or images < _MIN_IMAGES_FOR_VERDICT:
         return "too_early"
     if is_really_worse(change):
         return "worse"
