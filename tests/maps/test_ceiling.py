@@ -3,13 +3,15 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from tests.support.errors import refused
 from voxelkeep.maps.ceiling import figures_of
+from voxelkeep.metrics import noise_ceiling
 from voxelkeep.metrics.ceiling import (
     GROUPS,
-    Repeats,
+    RepeatNoise,
     Variance,
     ceiling_of_averages,
-    independent_showings,
+    independent_presentations,
     ncsnr,
     z_scores,
 )
@@ -17,9 +19,9 @@ from voxelkeep.metrics.ceiling import (
 
 def measure(*sessions):
     """Each session is its betas, and the image of each trial."""
-    showings = Counter(image for _, images in sessions for image in images if image is not None)
-    groups = {image: place % GROUPS for place, image in enumerate(showings)}
-    repeats = Repeats(showings, groups, sessions[0][0].shape[1])
+    presentations = Counter(image for _, images in sessions for image in images if image is not None)
+    groups = {image: place % GROUPS for place, image in enumerate(presentations)}
+    repeats = RepeatNoise(presentations, groups, sessions[0][0].shape[1])
     for betas, images in sessions:
         repeats.add(z_scores(betas.astype(np.float32), np.ones(len(betas), bool)), images)
     return repeats.variance()
@@ -73,16 +75,16 @@ def test_noise_that_a_run_shares_does_not_pass_for_signal():
     random = np.random.default_rng(2)
     runs = np.repeat(np.arange(12), 40)
     images = [f"{run // 2}-{trial // 2}" for run in range(12) for trial in range(40)]  # Twice in each of two runs.
-    carried_over = np.repeat(random.normal(size=(240, 300)), 2, axis=0)
-    betas = carried_over + random.normal(size=(480, 300))
+    shared = np.repeat(random.normal(size=(240, 300)), 2, axis=0)
+    betas = shared + random.normal(size=(480, 300))
     assert measure((betas, images)).pooled().explained().value > 0.12
-    counted = independent_showings(images, runs.tolist())
+    counted = independent_presentations(images, runs.tolist())
     assert abs(measure((betas, counted)).pooled().explained().value) < 0.02
 
 
 def test_without_runs_only_distant_repeats_count():
     images = ["a", "a", *range(40), "a"]
-    counted = independent_showings(images, [1] * len(images))
+    counted = independent_presentations(images, [1] * len(images))
     assert (counted[:2], counted[-1]) == (["a", None], "a")
 
 
@@ -107,3 +109,33 @@ def test_no_share_is_given_of_a_ceiling_that_may_be_zero():
     assert figures_of(unclear, 100, errors, 100).share is None
     assert figures_of(clear, 100, errors, 19).share is None
     assert figures_of(clear, 19, errors, 100).ceiling is None
+
+
+def test_on_arrays_each_session_is_z_scored_and_trials_without_an_image_are_left_out():
+    truth = np.linspace(0, 0.8, 200)
+    by_session = list(simulate(np.random.default_rng(0), truth))
+    betas = np.vstack([*(betas for betas, _ in by_session), np.full((2, 200), 1e6)])
+    images = [*(f"{image}.png" for _, images in by_session for image in images), None, np.nan]
+    found = noise_ceiling(betas, images, sessions=[*np.repeat(["a", "b", "c"], 600), "a", "d"])
+    assert found.ceiling == pytest.approx(measure(*by_session).explained().value.clip(min=0))
+    assert found.repeated_images == 600 and found.overall.low < truth.mean() < found.overall.high
+    assert found.averaged_ceiling == pytest.approx(found.ncsnr**2 / (found.ncsnr**2 + 1 / 3))
+
+
+@pytest.mark.parametrize(
+    ("changes", "code"),
+    [
+        ({"betas": np.zeros(90)}, "invalid_shape"),
+        ({"betas": np.full((90, 2), np.inf)}, "not_finite"),
+        ({"images": np.arange(89)}, "invalid_shape"),
+        ({"images": np.arange(90)}, "too_few_repeats"),
+        ({"images": np.arange(90) // 3}, "too_few_repeats"),
+        ({"runs": np.arange(90) % 2}, "too_few_repeats"),
+        ({"sessions": 1}, "invalid_shape"),
+    ],
+)
+def test_bad_arrays_are_refused(changes, code):
+    arguments = {"betas": np.random.default_rng(0).normal(size=(90, 2)), "images": np.arange(90) % 30}
+    assert noise_ceiling(**arguments).overall
+    with refused(code):
+        noise_ceiling(**arguments | changes)

@@ -66,6 +66,12 @@ def test_the_coverage_is_a_map_of_the_image(study, tmp_path):
         study.maps.export(measured, tmp_path / "coverage.nii.gz", "coverage")
 
 
+def test_the_coverage_is_computed_only_when_it_is_asked_for(study, monkeypatch):
+    monkeypatch.delattr("voxelkeep.maps.voxel_maps.gaussian_windows")
+    measured = study.maps.measure("s1")
+    assert not measured.named("field-x").is_empty and measured.drawable["coverage"].kind.title
+
+
 def test_the_evidence_for_the_image_seen_lies_in_those_corners(study):
     trials = [entry for entry in study.trials("s1") if entry.role == "test"]
     evidence = np.mean([study.retrieve("s1", 1, entry.trial).evidence for entry in trials], 0)

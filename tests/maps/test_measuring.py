@@ -13,7 +13,8 @@ from tests.support.lab import fingerprint
 from voxelkeep import Study
 from voxelkeep.maps import measuring
 from voxelkeep.maps.client import Maps
-from voxelkeep.maps.voxel_maps import session_ceiling_in_words, subject_ceiling_in_words
+from voxelkeep.maps.wording import session_ceiling_in_words, subject_ceiling_in_words
+from voxelkeep.metrics import noise_ceiling
 from voxelkeep.store.database import Store
 from voxelkeep.store.layout import is_own
 from voxelkeep.store.lookup import get_subject
@@ -84,13 +85,29 @@ def test_excluded_trials_do_not_count_and_too_few_repeats_say_so(lab, study, cap
         study.maps.ceiling("s1")
 
 
+def test_the_ceiling_of_arrays_is_that_of_a_study_with_the_same_data(lab, study):
+    lab.add(study, 1, 2)
+    sessions = [lab.sessions[1], lab.sessions[2]]
+    found = noise_ceiling(
+        np.vstack([session.betas for session in sessions]),
+        np.concatenate([session.images for session in sessions]),
+        runs=np.concatenate([session.runs for session in sessions]),
+        sessions=np.repeat([1, 2], len(sessions[0].images)),
+    )
+    measured = study.maps.measure("s1")
+    assert found.repeated_images == measured.figures.repeated_images
+    assert found.overall.value == pytest.approx(measured.figures.ceiling.value, abs=1e-5)
+    for name, values in {"ceiling": found.ceiling, "ncsnr": found.ncsnr, "averaged": found.averaged_ceiling}.items():
+        assert values == pytest.approx(measured.maps[name].values, abs=1e-4)
+
+
 def test_reading_the_voxels_in_blocks_changes_nothing(lab, study, monkeypatch):
     lab.add(study, 1, 2)
     with study._store.read() as db:
-        scans = measuring.read_scans(db, [1, 2])
-    whole = measuring.measure_repeats(study._store.files, scans, [1, 2], lab.voxels)
-    monkeypatch.setattr(measuring, "_MOST_HELD_BETAS", 20_000)
-    in_blocks = measuring.measure_repeats(study._store.files, scans, [1, 2], lab.voxels)
+        sessions = measuring.read_session_images(db, [1, 2])
+    whole = measuring.measure_repeats(study._store.files, sessions, [1, 2], lab.voxels)
+    monkeypatch.setattr(measuring, "_MAX_HELD_BETAS", 20_000)
+    in_blocks = measuring.measure_repeats(study._store.files, sessions, [1, 2], lab.voxels)
     assert in_blocks.noise == pytest.approx(whole.noise)
     assert in_blocks.session_noise == pytest.approx(whole.session_noise)
 
@@ -171,7 +188,7 @@ def test_a_public_member_documents_its_arguments(name):
     assert {argument for argument in arguments if f"`{argument}`" not in member.__doc__} == set()
 
 
-def test_real_sessions_have_a_ceiling_though_most_of_their_pictures_are_missing(data, lab, tmp_path):
+def test_real_sessions_have_a_ceiling_though_most_of_their_images_are_missing(data, lab, tmp_path):
     nsd = data / "nsd"
     study = Study.create(tmp_path / "study", nsd / "images", nsd / "test_images.txt", clip=lab.clip)
     for number in (1, 2):

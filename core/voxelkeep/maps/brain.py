@@ -1,4 +1,7 @@
-"""Where a subject's voxels lie: their grid, hemispheres and regions, and the files of their anatomy and atlas."""
+"""Where a subject's voxels lie: their grid, hemispheres and regions, and the files of their anatomy and atlas.
+
+Those files are only ever read, and nothing is registered: they must be in the space of the betas.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +29,8 @@ from voxelkeep.text import some
 LEFT = "Left hemisphere"
 RIGHT = "Right hemisphere"
 _CIFTI_SIDES = {"CIFTI_STRUCTURE_CORTEX_LEFT": LEFT, "CIFTI_STRUCTURE_CORTEX_RIGHT": RIGHT}
+_MIN_FRACTION_INSIDE = 0.5  # of the subject's voxels, within an anatomical volume
+_NO_POSITIONS = "The subject's files do not say where their voxels are, so no anatomy can be put under them."
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Brain:
 
     @property
     def suffixes(self) -> tuple[str, ...]:
-        """The endings of the files that are like the subject's own, the usual one first."""
+        """The suffixes of the subject's own file format, the usual one first."""
         if self.space.grid.is_volume:
             return (".nii.gz", ".nii")
         if self.geometry.brain_models is not None:
@@ -80,9 +85,15 @@ class Brain:
             return Regions([RIGHT if side else LEFT for side in is_right], of_voxel)
         return Regions([], np.full(len(self.space), -1))
 
-    def own_regions(self) -> Regions:
-        """Gives the regions that need no atlas: the labels of the mask, or else the structures."""
-        return self.geometry.regions or self.structures()
+    def regions(self) -> tuple[Regions, list[str]]:
+        """Returns the atlas's regions, the mask's labels or else the structures, and any problem with the atlas."""
+        problems = []
+        if self.atlas:
+            try:
+                return _read_regions(self.atlas, self.space), []
+            except InputError as error:
+                problems.append(f"The atlas was not used. {error.message}")
+        return self.geometry.regions or self.structures(), problems
 
 
 def _structure_name(structure: str) -> str:
@@ -90,7 +101,7 @@ def _structure_name(structure: str) -> str:
     return _CIFTI_SIDES.get(structure, plain)
 
 
-def read_regions(paths: Sequence[Path], space: VoxelSpace) -> Regions:
+def _read_regions(paths: Sequence[Path], space: VoxelSpace) -> Regions:
     """Reads an atlas, from one file or one for each hemisphere. It refuses one that names none of the voxels."""
     atlas = read_atlas(paths)
     if not atlas.has_labels:
@@ -105,24 +116,18 @@ def read_regions(paths: Sequence[Path], space: VoxelSpace) -> Regions:
     return regions
 
 
-# -- Reads a subject's anatomy: a volume, or the shape of each hemisphere's surface. Nothing is registered.
-
-
-_LEAST_SHARE_INSIDE = 0.5
-
-
-class Mesh(NamedTuple):
+class _Mesh(NamedTuple):
     """The shape of one hemisphere, and where the subject's voxels lie on it."""
 
     side: Hemisphere
     points: np.ndarray  # vertices x 3
     triangles: np.ndarray  # triangles x 3
-    voxels: Indices  # the subject's that lie on it
+    voxels: Indices  # the subject's voxels that lie on it
     vertices: Indices  # for each of those, its vertex
 
 
 def positions(brain: Brain) -> np.ndarray:
-    """Gives the place of each voxel of a volume, in millimetres, as voxels x 3."""
+    """Returns the coordinates of each voxel of a volume, in millimetres, as voxels x 3."""
     in_grid = np.column_stack(np.unravel_index(brain.space.indices, brain.space.grid.shape))
     return np.asarray(apply_affine(brain.affine, in_grid))
 
@@ -133,9 +138,7 @@ def read_volume(paths: Sequence[Path], brain: Brain) -> Any:
         raise InputError("too_many_files", f"The anatomy of a volume is one file, not {some(paths)}.")
     (path,) = paths
     if brain.affine is None:
-        raise InputError(
-            "no_affine", "The subject's files do not say where their voxels are, so no anatomy can be put under them."
-        )
+        raise InputError("no_affine", _NO_POSITIONS)
     with reading(path):
         image: Any = nibabel.load(path)
         if not isinstance(image, nibabel.spatialimages.SpatialImage) or image.shape[3:] not in ((), (1,)):
@@ -144,18 +147,18 @@ def read_volume(paths: Sequence[Path], brain: Brain) -> Any:
             )
         volume = np.nan_to_num(np.asarray(image.dataobj, np.float32), posinf=0, neginf=0).reshape(image.shape[:3])
         in_anatomy = apply_affine(np.linalg.inv(image.affine), positions(brain)).round()
-    share_inside = ((in_anatomy >= 0) & (in_anatomy < volume.shape)).all(1).mean()
-    if share_inside < _LEAST_SHARE_INSIDE:
+    fraction_inside = ((in_anatomy >= 0) & (in_anatomy < volume.shape)).all(1).mean()
+    if fraction_inside < _MIN_FRACTION_INSIDE:
         raise InputError(
             "space_mismatch",
-            f"Only {share_inside:.0%} of the subject's voxels lie within {path.name}. The two seem to be in different "
-            "spaces, and Voxelkeep does not register one to the other.",
+            f"Only {fraction_inside:.0%} of the subject's voxels lie within {path.name}. The two seem to be in "
+            "different spaces, and Voxelkeep does not register one to the other.",
         )
     return nibabel.Nifti1Image(volume, image.affine)
 
 
 def _on_hemisphere(brain: Brain, side: Hemisphere) -> tuple[Indices, Indices, int]:
-    """Gives the subject's voxels in one hemisphere, their vertices, and how many vertices it has in all."""
+    """Returns the subject's voxels in one hemisphere, their vertices, and the hemisphere's number of vertices."""
     indices = brain.space.indices
     axis = brain.geometry.brain_models
     if isinstance(axis, BrainModelAxis):
@@ -164,9 +167,7 @@ def _on_hemisphere(brain: Brain, side: Hemisphere) -> tuple[Indices, Indices, in
         return voxels, axis.vertex[indices[voxels]], axis.nvertices.get(structure, 0)
     left_size = brain.geometry.left_size
     if left_size is None:
-        raise InputError(
-            "no_affine", "The subject's files do not say where their voxels are, so no anatomy can be put under them."
-        )
+        raise InputError("no_affine", _NO_POSITIONS)
     if side == "left":
         voxels = np.flatnonzero(indices < left_size)
         return voxels, indices[voxels], left_size
@@ -174,7 +175,7 @@ def _on_hemisphere(brain: Brain, side: Hemisphere) -> tuple[Indices, Indices, in
     return voxels, indices[voxels] - left_size, brain.space.grid.size - left_size
 
 
-def _read_mesh(path: Path, brain: Brain) -> Mesh:
+def _read_mesh(path: Path, brain: Brain) -> _Mesh:
     side = hemisphere(path)
     with reading(path):
         if path.suffix.casefold() == ".gii":
@@ -197,36 +198,27 @@ def _read_mesh(path: Path, brain: Brain) -> Mesh:
             "vertex_count_mismatch",
             f"{path.name} has {len(points):,} vertices, but the subject's {side} hemisphere has {size:,}.",
         )
-    return Mesh(side, points, triangles, voxels, vertices)
+    return _Mesh(side, points, triangles, voxels, vertices)
 
 
-def read_meshes(paths: Sequence[Path], brain: Brain) -> list[Mesh]:
-    """Reads a GIFTI or FreeSurfer surface for one hemisphere or both, and gives the left first."""
+def read_meshes(paths: Sequence[Path], brain: Brain) -> list[_Mesh]:
+    """Reads a GIFTI or FreeSurfer surface for one hemisphere or both, and returns the left first."""
     meshes = sorted((_read_mesh(path, brain) for path in paths), key=lambda mesh: mesh.side)
     if len({mesh.side for mesh in meshes}) < len(meshes):
         raise InputError("too_many_files", f"Give one surface for each hemisphere, not {some(paths)}.")
     return meshes
 
 
-def check_anatomy(paths: Sequence[Path], brain: Brain) -> None:
-    """Refuses files that cannot be this subject's anatomy."""
-    if brain.space.grid.is_volume:
-        read_volume(paths, brain)
-    else:
-        read_meshes(paths, brain)
-
-
-# -- Remembers where a subject's anatomy and atlas lie. The files are checked first, and are only ever read.
-
-
-def remember(store: Store, subject: str, role: Literal["anatomy", "atlas"], paths: Sequence[Path]) -> None:
-    """Records the files of a subject's anatomy or atlas. With no files, it forgets the earlier ones."""
+def set_files(store: Store, subject: str, role: Literal["anatomy", "atlas"], paths: Sequence[Path]) -> None:
+    """Checks and records the files of a subject's anatomy or atlas. With no files, it forgets the earlier ones."""
     with store.read() as db:
         brain = Brain.of(store, lookup.get_subject(db, subject))
-    if paths and role == "anatomy":
-        check_anatomy(paths, brain)
+    if paths and role == "atlas":
+        _read_regions(paths, brain.space)
+    elif paths and brain.space.grid.is_volume:
+        read_volume(paths, brain)
     elif paths:
-        read_regions(paths, brain.space)
+        read_meshes(paths, brain)
 
     stored = [store.portable(path) for path in paths]
     with store.write() as db:

@@ -1,4 +1,4 @@
-"""What `Study.maps` does. The work is imported when it is asked for, so that a study opens quickly."""
+"""`Study.maps`. Each method imports its own work, so that the window opens without nibabel and matplotlib."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from voxelkeep import maps
 from voxelkeep.arguments import Number, PathLike, PathsLike, as_paths, checks_arguments
 from voxelkeep.jobs.client import Jobs
 from voxelkeep.maps.slices import MapStyle
-from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
 from voxelkeep.store.outputs import Output
 
@@ -26,30 +25,19 @@ class Maps:
     def try_measure(
         self, subject: str, model: str | None = None, version: Number | None = None
     ) -> maps.BrainMaps | int:
-        """Returns the figures and maps if they are at hand, or else the id of the job after which they will be.
+        """Returns the figures and maps if they are cached, or else the id of the job that is measuring them.
 
         `subject`, `model` and `version` are as in `measure`.
         """
-        store = self._store
-        with store.read() as db:
-            row = lookup.get_subject(db, subject)
-            request = maps.plan(row, model, version)
-            measures = maps.cached_measures(db, store.files, request)
-            if measures is None and store.is_read_only:
-                measures = maps.measure_here(db, store.files, row, request)
-            if measures:
-                figures = maps.subject_figures(db, row, request, measures)
-                brain = maps.Brain.of(store, row)
-        if measures:
-            return maps.brain_maps(figures, measures, brain)
-        with self._jobs.queueing() as db:
-            return maps.queue_measuring(db, request, subject)
+        from voxelkeep.maps.voxel_maps import maps_or_job
+
+        return maps_or_job(self._store, self._jobs, subject, model, version)
 
     def measure(self, subject: str, model: str | None = None, version: Number | None = None) -> maps.BrainMaps:
         """Returns the noise ceiling of `subject` and what a model explains of it, as figures and as maps of voxels.
 
-        Without a `model` it takes the headline model, and without a `version` the active one. Before any has
-        learned, there is the ceiling alone.
+        Without a `model` it takes the headline model, and without a `version` the active one. Until a model has
+        been trained, there is only the ceiling.
         """
         return self._jobs.obtain(lambda: self.try_measure(subject, model, version))
 
@@ -65,16 +53,22 @@ class Maps:
 
         `files` is a volume in the betas' space, or a surface for each hemisphere. None forgets it.
         """
-        maps.remember(self._store, subject, "anatomy", as_paths(files))
+        from voxelkeep.maps.brain import set_files
+
+        set_files(self._store, subject, "anatomy", as_paths(files))
 
     def set_atlas(self, subject: str, files: PathsLike) -> None:
         """Remembers the regions of `subject`. `files` is an atlas, or one for each hemisphere. None forgets it."""
-        maps.remember(self._store, subject, "atlas", as_paths(files))
+        from voxelkeep.maps.brain import set_files
+
+        set_files(self._store, subject, "atlas", as_paths(files))
 
     @staticmethod
     def draw(measured: InstanceOf[maps.BrainMaps], name: str = "ceiling", style: MapStyle | None = None) -> bytes:
         """Returns a PNG of the map `name` of `measured`, in the size and colours of `style`."""
-        return maps.draw(measured.named(name), measured.brain, style or MapStyle())
+        from voxelkeep.maps.drawing import draw_png
+
+        return draw_png(measured.named(name), measured.brain, style or MapStyle())
 
     def export(
         self, measured: InstanceOf[maps.BrainMaps], out: PathLike, name: str = "ceiling", overwrite: bool = False
@@ -84,6 +78,7 @@ class Maps:
         The ending of `out` decides: that of the subject's own files, .npy, .png, or .csv for the tables.
         `overwrite` also replaces a file that the study did not write, or that has been edited.
         """
-        return maps.export(
-            measured, name, Path(out), Output(self._store, "model", [measured.brain.participant], overwrite)
-        )
+        from voxelkeep.maps.exports import export_map
+
+        output = Output(self._store, "model", [measured.brain.participant], overwrite)
+        return export_map(measured, name, Path(out), output)

@@ -1,11 +1,8 @@
 """The job that measures a subject's noise ceiling and a version's share of it, and caches both."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import zlib
-from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -13,12 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxelkeep import maps
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.queue import submit
 from voxelkeep.jobs.scheduling import JobRequest
-from voxelkeep.metrics.ceiling import GROUPS, Floats, Repeats, Variance, independent_showings, z_scores
+from voxelkeep.metrics.ceiling import (
+    GROUPS,
+    Floats,
+    RepeatNoise,
+    Variance,
+    count_presentations,
+    independent_presentations,
+    z_scores,
+)
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.store.arrays import Bundle, Integers, read_betas
 from voxelkeep.store.database import Db
@@ -29,11 +32,11 @@ from voxelkeep.store.lookup import StoredTrial, trials_of, weights_path
 from voxelkeep.store.tables import SessionRow, SubjectRow, VersionRow
 from voxelkeep.study.models import best_version, choose_version
 
-# -- Decides which sessions and which version a subject's maps are about, and queues their measurement.
-
-
 # Raise it when the measuring changes, or earlier results will be read from the cache.
 _CACHE_FORMAT = 2
+_KEPT_RESULTS = 3  # Every new session and version has a result of its own, so older ones are deleted.
+# With more betas than this, the sessions are read once for each block of voxels.
+_MAX_HELD_BETAS = 500_000_000
 
 
 class MeasureRequest(JobRequest, frozen=True):
@@ -42,7 +45,7 @@ class MeasureRequest(JobRequest, frozen=True):
     kind = "measure"
 
     sessions: list[int]  # each gets a ceiling of its own
-    pooled: list[int]  # those of them that the subject's ceiling is over
+    pooled: list[int]  # those that the subject's ceiling is pooled over
     version: int | None
 
 
@@ -54,10 +57,10 @@ def _version(subject: SubjectRow, model: str | None, number: int | None) -> Vers
     return version
 
 
-def plan(subject: SubjectRow, model: str | None = None, number: int | None = None) -> MeasureRequest:
-    """Pools the sessions that the version learned, so that it is held against the ceiling of the same data.
+def plan_measuring(subject: SubjectRow, model: str | None = None, number: int | None = None) -> MeasureRequest:
+    """Pools the sessions that the version was trained on, so that it is compared with the ceiling of the same data.
 
-    Before any is learned, it pools those that are not held.
+    Without such a version, it pools the sessions that are not held.
     """
     sessions = [session for session in subject.sessions if session.state != "excluded"]
     if not sessions:
@@ -72,7 +75,7 @@ def plan(subject: SubjectRow, model: str | None = None, number: int | None = Non
     return MeasureRequest(sessions=ids, pooled=not_held, version=None)
 
 
-def cache_name(db: Db, request: MeasureRequest) -> str:
+def _cache_name(db: Db, request: MeasureRequest) -> str:
     """Names the file in the subject's cache that holds the answer to a request."""
     sessions = [db.get_one(SessionRow, session) for session in request.sessions]
     keys = [row_key(session.id, session.added) for session in sessions]
@@ -83,16 +86,8 @@ def cache_name(db: Db, request: MeasureRequest) -> str:
     return f"{cache_folder(sessions[0].subject_id)}/maps-{digest[:24]}.npz"
 
 
-def queue_measuring(db: Db, request: MeasureRequest, subject: str) -> int:
-    """Queues the measurement, and returns the job's id."""
-    return submit(db, request, f"Measure the noise ceiling of {subject}", subject)
-
-
-# -- What is measured of a subject's repeats and of a version, as the cache holds it.
-
-
 def group_of(image: Hashable) -> int:
-    """Deals an image, which is its id or else its name, into a group. It is the same for the ceiling and the model."""
+    """Assigns an image, by its id or else its name, to its jackknife group, for the ceiling and the model alike."""
     if isinstance(image, int):
         return image % GROUPS
     return zlib.crc32(str(image).encode()) % GROUPS
@@ -102,7 +97,7 @@ def group_of(image: Hashable) -> int:
 class RepeatMeasures(Bundle):
     """The noise over repeats. Each pair of arrays is a `Variance`."""
 
-    showings: Integers  # for each image of the pooled sessions, how many of its trials count
+    presentations: Integers  # for each image of the pooled sessions, how many of its trials count
     close_repeats: Integers  # one number: the trials that do not count, as they may share noise with an earlier one
     noise: Floats  # groups x voxels
     noise_total: Floats
@@ -112,7 +107,7 @@ class RepeatMeasures(Bundle):
 
     @property
     def repeated_images(self) -> int:
-        return int((self.showings > 1).sum())
+        return int((self.presentations > 1).sum())
 
     @property
     def by_voxel(self) -> Variance:
@@ -146,109 +141,104 @@ class ModelMeasures(Bundle):
         return Variance(self.session_errors, self.session_errors_total)
 
 
-# -- Reads a subject's sessions, and measures the noise over their repeats. It needs no model, and no torch.
+class Measures(NamedTuple):
+    repeats: RepeatMeasures
+    model: ModelMeasures | None
 
 
-# With more betas than this, the sessions are read once for each block of voxels.
-_MOST_HELD_BETAS = 500_000_000
-
-
-class Scan(NamedTuple):
-    """A session's file, and what each of its trials showed."""
+class SessionImages(NamedTuple):
+    """A session's file of betas, and the image of each of its trials."""
 
     id: int
     path: str
     images: list[Hashable | None]  # None for a trial that is blank or excluded
-    counted: list[Hashable | None]  # None also for one that may share noise with an earlier showing
+    counted: list[Hashable | None]  # None also for one that may share noise with an earlier presentation
 
 
 def _image_of(trial: StoredTrial) -> Hashable | None:
-    """Gives a trial's image by its id or, if it had no file, by its name."""
+    """Identifies a trial's image by its id or, if it had no file, by its name."""
     if trial.exclusion is not None:
         return None
     return trial.image_id or trial.image_name or None
 
 
-def read_scans(db: Db, sessions: Sequence[int]) -> list[Scan]:
-    """Looks up the trials of the sessions with these ids."""
-    scans = []
-    for session in sessions:
+def read_session_images(db: Db, ids: Sequence[int]) -> list[SessionImages]:
+    sessions = []
+    for session in ids:
         trials = trials_of(db, session)
         images = [_image_of(trial) for trial in trials]
-        counted = independent_showings(images, [trial.run for trial in trials])
-        scans.append(Scan(session, db.get_one(SessionRow, session).path, images, counted))
-    return scans
+        counted = independent_presentations(images, [trial.run for trial in trials])
+        sessions.append(SessionImages(session, db.get_one(SessionRow, session).path, images, counted))
+    return sessions
 
 
-def _showings(scans: Sequence[Scan]) -> Counter[Hashable]:
-    return Counter(image for scan in scans for image in scan.counted if image is not None)
-
-
-def _repeats(scans: Sequence[Scan], voxels: int) -> Repeats:
-    showings = _showings(scans)
-    return Repeats(showings, {image: group_of(image) for image in showings}, voxels)
-
-
-def _measure_block(
-    files: StudyFiles, scans: Sequence[Scan], pooled: Sequence[Scan], block: np.ndarray, progress: Progress
-) -> tuple[Variance, Variance]:
-    """Measures the voxels `block`: each of them over the pooled sessions, and all of them within each session."""
-    across = _repeats(pooled, len(block))
-    by_session = Variance.empty(len(scans))
-    for place, scan in enumerate(progress.track(scans, "Comparing repeats")):
-        has_image = np.array([image is not None for image in scan.images])
-        if not has_image.any():
-            continue
-        betas = read_betas(files, scan.path)[:, block[0] : block[-1] + 1]
-        scores = z_scores(betas, has_image)
-        if scan in pooled:
-            across.add(scores, scan.counted)
-        within = _repeats([scan], len(block))
-        within.add(scores, scan.counted)
-        noise = within.variance()
-        by_session.left[:, place] = noise.left.sum(1)
-        by_session.total[:, place] = noise.total.sum(1)
-    return across.variance(), by_session
+def _repeat_noise(sessions: Sequence[SessionImages], voxels: int) -> RepeatNoise:
+    presentations = count_presentations(session.counted for session in sessions)
+    return RepeatNoise(presentations, {image: group_of(image) for image in presentations}, voxels)
 
 
 def measure_repeats(
-    files: StudyFiles, scans: Sequence[Scan], pooled_ids: Collection[int], voxels: int, progress: Progress = SILENT
+    files: StudyFiles,
+    sessions: Sequence[SessionImages],
+    pooled_ids: Collection[int],
+    voxels: int,
+    progress: Progress = SILENT,
 ) -> RepeatMeasures:
-    """Measures each voxel's noise over the sessions `pooled_ids`, and each session's by itself."""
-    pooled = [scan for scan in scans if scan.id in pooled_ids]
-    showings = _showings(pooled)
-    block_count = max(1, math.ceil(showings.total() * voxels / _MOST_HELD_BETAS))
+    """Measures each voxel's noise over the sessions `pooled_ids`, and each session's noise over all voxels."""
+    pooled = [session for session in sessions if session.id in pooled_ids]
+    presentations = count_presentations(session.counted for session in pooled)
+    block_count = max(1, math.ceil(presentations.total() * voxels / _MAX_HELD_BETAS))
 
     by_voxel = Variance.empty(voxels)
-    by_session = Variance.empty(len(scans))
-    for block, part in progress.each(np.array_split(np.arange(voxels), block_count)):
-        across, within = _measure_block(files, scans, pooled, block, part)
-        by_voxel.left[:, block] = across.left
-        by_voxel.total[:, block] = across.total
-        by_session.left[:] += within.left
-        by_session.total[:] += within.total
+    by_session = Variance.empty(len(sessions))
+    for block, comparing in progress.each(np.array_split(np.arange(voxels), block_count)):
+        across = _repeat_noise(pooled, len(block))
+        for index, session in enumerate(comparing.track(sessions, "Comparing repeats")):
+            has_image = np.array([image is not None for image in session.images])
+            if not has_image.any():
+                continue
+            scores = z_scores(read_betas(files, session.path)[:, block[0] : block[-1] + 1], has_image)
+            if session in pooled:
+                across.add(scores, session.counted)
+            within = _repeat_noise([session], len(block))
+            within.add(scores, session.counted)
+            noise = within.variance()
+            by_session.left[:, index] += noise.left.sum(1)
+            by_session.total[:, index] += noise.total.sum(1)
+        noise = across.variance()
+        by_voxel.left[:, block] = noise.left
+        by_voxel.total[:, block] = noise.total
 
-    trials = sum(image is not None for scan in pooled for image in scan.images)
-    session_repeats = [sum(count > 1 for count in _showings([scan]).values()) for scan in scans]
+    trials = sum(image is not None for session in pooled for image in session.images)
+    repeats = [sum(count > 1 for count in count_presentations([each.counted]).values()) for each in sessions]
     return RepeatMeasures(
-        showings=np.array(list(showings.values()), np.int64),
-        close_repeats=np.array(trials - showings.total()),
+        presentations=np.array(list(presentations.values()), np.int64),
+        close_repeats=np.array(trials - presentations.total()),
         noise=by_voxel.left.astype(np.float32),
         noise_total=by_voxel.total.astype(np.float32),
-        session_repeats=np.array(session_repeats),
+        session_repeats=np.array(repeats),
         session_noise=by_session.left,
         session_noise_total=by_session.total,
     )
 
 
-# -- The job that measures a subject's noise ceiling and a version's share of it, and caches both.
+def measure_ceiling(db: Db, files: StudyFiles, subject: SubjectRow, request: MeasureRequest) -> Measures:
+    """Measures the ceiling in this process, and writes nothing. The model is left out, as only a job can run one."""
+    sessions = read_session_images(db, request.sessions)
+    return Measures(measure_repeats(files, sessions, request.pooled, subject.voxels), None)
 
 
-_KEPT_RESULTS = 3
+def cached_measures(db: Db, files: StudyFiles, request: MeasureRequest) -> Measures | None:
+    """Reads what a job measured for a request. Returns None until one has."""
+    path = files.cache_path(_cache_name(db, request))
+    repeats = RepeatMeasures.from_cache(path)
+    model = ModelMeasures.from_cache(path) if request.version else None
+    if repeats is None or (request.version and model is None):
+        return None
+    return Measures(repeats, model)
 
 
 def _delete_old_results(files: StudyFiles, folder: PurePosixPath) -> None:
-    """Keeps the newest few, since every new session and version has one of its own."""
     oldest_first = sorted(files.path(str(folder)).glob("maps-*.npz"), key=lambda path: path.lstat().st_mtime_ns)
     for path in oldest_first[:-_KEPT_RESULTS]:
         delete_if_own(files, str(folder / path.name), keep_folder=True)
@@ -258,13 +248,15 @@ def run_measuring(request: MeasureRequest, lease: Lease, progress: Progress) -> 
     """Measures what a job asks for, and writes the result to the cache."""
     files = lease.store.files
     with lease.store.read() as db:
-        cache = cache_name(db, request)
-        scans = read_scans(db, request.sessions)
+        cache = _cache_name(db, request)
+        sessions = read_session_images(db, request.sessions)
         voxels = db.get_one(SessionRow, request.sessions[0]).subject.voxels
     comparing, predicting = progress.split(1, 1)
-    repeats = measure_repeats(files, scans, request.pooled, voxels, comparing)
+    repeats = measure_repeats(files, sessions, request.pooled, voxels, comparing)
     of_model = []
     if request.version:
-        of_model.append(maps.measure_model(request, lease, predicting))
+        from voxelkeep.maps.explained_variance import measure_model  # It loads torch, which the ceiling does not need.
+
+        of_model.append(measure_model(request, lease, predicting))
     _delete_old_results(files, PurePosixPath(cache).parent)
     files.write_cache(cache, repeats.to_bytes(*of_model))

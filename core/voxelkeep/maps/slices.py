@@ -1,4 +1,4 @@
-"""Lays slices through a volume side by side, as one image."""
+"""The style of a drawn map, and montages of slices. The window imports these as it opens, so they load quickly."""
 
 import math
 from typing import NamedTuple
@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# -- How a map is drawn.
+_SLICES = 12
 
 
 class MapStyle(NamedTuple):
-    """The size and the colours of a picture."""
+    """The size and the colours of a drawn map."""
 
     width: int = 1000  # before `pixel_ratio`
     height: int = 560
@@ -20,14 +20,6 @@ class MapStyle(NamedTuple):
     heading: str = ""
 
 
-# -- Lays slices through a volume side by side, as one image.
-
-
-Floats = NDArray[np.float32]
-
-_SLICES = 12
-
-
 def sides_caption(affine: NDArray[np.float64] | None) -> str:
     """Words which side of a `montage` is the subject's left."""
     if affine is None:
@@ -35,27 +27,14 @@ def sides_caption(affine: NDArray[np.float64] | None) -> str:
     return "The subject's left is on the left."
 
 
-def _upright(volume: Floats, affine: NDArray[np.float64]) -> Floats:
-    """Turns a volume so that its axes run to the right, to the front and upwards, however it was stored."""
-    from nibabel.orientations import apply_orientation, io_orientation  # Here, so that the window opens without it.
-
-    return np.asarray(apply_orientation(volume, io_orientation(affine)))
-
-
-def _crop_to_mask(volume: Floats) -> Floats:
-    """Cuts a volume (x, y, z) down to the smallest box that holds the mask, outside which it is NaN."""
-    in_mask = np.argwhere(np.isfinite(volume))  # (voxels, 3)
-    lows = in_mask.min(0)
-    highs = in_mask.max(0)
-    extents = tuple(slice(low, high + 1) for low, high in zip(lows, highs, strict=True))
-    return volume[extents]
-
-
-def montage(volume: Floats, affine: NDArray[np.float64] | None, columns: int) -> Floats:
-    """Lays slices along Z through the mask side by side, with Y upwards: (x, y, z) becomes (height, width)."""
+def montage(volume: NDArray[np.float32], affine: NDArray[np.float64] | None, columns: int) -> NDArray[np.float32]:
+    """Tiles axial slices through the mask, with Y upwards. `volume` (x, y, z) is NaN outside the mask."""
     if affine is not None:
-        volume = _upright(volume, affine)
-    box = _crop_to_mask(volume)
+        from nibabel.orientations import apply_orientation, io_orientation  # The window opens without nibabel.
+
+        volume = np.asarray(apply_orientation(volume, io_orientation(affine)))  # to RAS, however it was stored
+    in_mask = np.argwhere(np.isfinite(volume))
+    box = volume[tuple(map(slice, in_mask.min(0), in_mask.max(0) + 1))]
     width, height, depth = box.shape
     depths = np.unique(np.linspace(0, depth - 1, _SLICES).round().astype(int))
     rows = math.ceil(len(depths) / columns)
