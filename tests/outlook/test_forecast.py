@@ -3,7 +3,7 @@ import re
 import pytest
 
 from voxelkeep.metrics.scores import Estimate
-from voxelkeep.outlook.assessment import FAVOURABLE, judge, standing
+from voxelkeep.outlook.assessment import FAVOURABLE, compare_with_others, decide_verdict
 from voxelkeep.outlook.forecast import forecast_of, project, score_at
 from voxelkeep.outlook.results import TOPIC_NAMES, CurvePoint, Finding
 
@@ -58,7 +58,7 @@ def test_subjects_are_compared_at_the_same_amount_of_data():
     assert score_at(veteran, 200).value == pytest.approx(0.75) and score_at(veteran, 2000) is None
     newcomer = curve({1: 0.7, 2: 0.75})
     for own, other in ((newcomer, veteran), (veteran, newcomer)):
-        result = standing(own, {"other": other})
+        result = compare_with_others(own, {"other": other})
         assert (result.trials, result.finding.grade) == (200, "good") and "level with" in result.finding.text
 
 
@@ -67,7 +67,7 @@ def test_subjects_are_compared_at_the_same_amount_of_data():
 )
 def test_only_a_subject_far_behind_on_enough_data_is_a_worry(sessions, score, grade):
     others = {"a": curve({sessions: 0.9}), "b": curve({sessions: 0.91})}
-    assert standing(curve({sessions: score}), others).finding.grade == grade
+    assert compare_with_others(curve({sessions: score}), others).finding.grade == grade
 
 
 @pytest.mark.parametrize(
@@ -76,11 +76,11 @@ def test_only_a_subject_far_behind_on_enough_data_is_a_worry(sessions, score, gr
 )
 def test_the_forecast_decides_when_nothing_speaks_against_a_subject(scores, verdict):
     points = curve(scores, margin=0.005)
-    assert judge("present", findings(), points, forecast_of(points))[0] == verdict
+    assert decide_verdict("present", findings(), points, forecast_of(points))[0] == verdict
 
 
 def test_no_verdict_is_favourable_without_a_signal_or_with_a_warning():
     points = curve({5: 0.9, 10: 0.93})
     cases = [("absent", findings()), ("unknown", findings()), ("present", findings(learning="missing"))]
     cases += [("present", findings(**{topic: "warning"})) for topic in ("signal", "attention", "motion", "others")]
-    assert not [case for case in cases if judge(*case, points, forecast_of(points))[0] in FAVOURABLE]
+    assert not [case for case in cases if decide_verdict(*case, points, forecast_of(points))[0] in FAVOURABLE]

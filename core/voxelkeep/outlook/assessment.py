@@ -1,4 +1,7 @@
-"""What `Study.outlook` does. NumPy is imported only once it is asked, so that opening a study is quick."""
+"""`Study.outlook`: grades the evidence on a subject, topic by topic, and weighs it into a verdict.
+
+It uses only what the database records. No file is read, and nothing is fitted to the betas.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, median
@@ -26,20 +29,19 @@ from voxelkeep.store.tables import SubjectRow
 from voxelkeep.study.sessions import SessionStatus, SignalStatus, session_statuses, subject_signal
 from voxelkeep.text import counted
 
-# -- What a subject's sessions show without a model: their signal, attention and motion.
+# Signal, attention and motion, which need no model
 
-
-# The next sessions are likeliest to go as the last ones did.
+# Attention and motion are judged on the latest sessions in use, since the next are likeliest to resemble them.
 _RECENT_SESSIONS = 3
-_LEAST_ANSWERED = 0.8
-_LEAST_RECOGNITION = 0.05
-_FEWEST_NEW_TRIALS = 30
-_LEAST_ACCURACY = 0.55
-_LARGEST_FALL_IN_ACCURACY = 0.15
+_MIN_RESPONSE_RATE = 0.8
+_MIN_RECOGNITION = 0.05
+_MIN_NEW_TRIALS = 30
+_MIN_ACCURACY = 0.55
+_MAX_ACCURACY_DROP = 0.15
 
 
-def signal_finding(signal: SignalStatus, sessions: Sequence[SessionStatus]) -> Finding:
-    """Gives the subject's signal, and names the sessions that are in doubt."""
+def _signal_finding(signal: SignalStatus, sessions: Sequence[SessionStatus]) -> Finding:
+    """Grades the subject's signal, and names the flagged sessions."""
     undecided = [session.number for session in sessions if session.needs_decision]
     accepted = [session.number for session in sessions if session.is_in_doubt and not session.needs_decision]
     sentences = [signal.reason]
@@ -59,7 +61,6 @@ def signal_finding(signal: SignalStatus, sessions: Sequence[SessionStatus]) -> F
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
-    """Averages the values that are known. Returns None if there are none."""
     known = [value for value in values if value is not None]
     return fmean(known) if known else None
 
@@ -67,58 +68,53 @@ def _mean(values: Iterable[float | None]) -> float | None:
 class _Responses(NamedTuple):
     """The mean rates of some sessions. Hits and false alarms are known only where the tables mark the repeats."""
 
-    answered: float
+    response_rate: float
     accuracy: float
     hits: float | None
     false_alarms: float | None
 
     @property
     def recognition(self) -> float | None:
-        """Hits less false alarms, which is zero for a guess."""
+        """The corrected recognition rate: hits minus false alarms, which is zero for guessing."""
         if self.hits is None or self.false_alarms is None:
             return None
         return self.hits - self.false_alarms
 
 
-def _new_trials(sessions: Sequence[SessionStatus]) -> float:
-    """Counts the trials that the tables mark as showing a new image."""
-    count = 0.0
-    for session in sessions:
-        repeat_share = session.quality.behaviour.repeat_share
-        if repeat_share is not None:
-            count += session.trials * (1 - repeat_share)
-    return count
-
-
 def _responses(sessions: Sequence[SessionStatus]) -> _Responses | None:
     """Averages the sessions' responses. Returns None if none were recorded."""
     behaviours = [session.quality.behaviour for session in sessions]
-    answered = _mean(behaviour.response_rate for behaviour in behaviours)
+    response_rate = _mean(behaviour.response_rate for behaviour in behaviours)
     accuracy = _mean(behaviour.accuracy for behaviour in behaviours)
-    if answered is None or accuracy is None:
+    if response_rate is None or accuracy is None:
         return None
     hits = _mean(behaviour.hit_rate for behaviour in behaviours)
     false_alarms = _mean(behaviour.false_alarm_rate for behaviour in behaviours)
-    if _new_trials(sessions) < _FEWEST_NEW_TRIALS:  # A share of so few is noise.
+    new_trials = sum(
+        session.trials * (1 - behaviour.repeat_share)
+        for session, behaviour in zip(sessions, behaviours, strict=True)
+        if behaviour.repeat_share is not None
+    )
+    if new_trials < _MIN_NEW_TRIALS:  # A false alarm rate from so few new images is noise.
         false_alarms = None
-    return _Responses(answered, accuracy, hits, false_alarms)
+    return _Responses(response_rate, accuracy, hits, false_alarms)
 
 
-def _judge_responses(now: _Responses, at_first: _Responses) -> tuple[Grade, str]:
+def _grade_responses(now: _Responses, at_first: _Responses) -> tuple[Grade, str]:
     """Grades the latest responses, with a sentence on what is amiss.
 
     A memory task gets harder as its repeats get older, however well the subject attends, so a fall is only a remark.
     """
-    if now.answered < _LEAST_ANSWERED:
+    if now.response_rate < _MIN_RESPONSE_RATE:
         return "warning", "Many trials went unanswered."
     if now.recognition is None:
-        if now.accuracy < _LEAST_ACCURACY:
+        if now.accuracy < _MIN_ACCURACY:
             return "warning", "That is hardly better than guessing between two answers."
-        if at_first.accuracy - now.accuracy > _LARGEST_FALL_IN_ACCURACY:
+        if at_first.accuracy - now.accuracy > _MAX_ACCURACY_DROP:
             is_memory_task = now.hits is not None
             return "remark" if is_memory_task else "warning", f"At first {at_first.accuracy:.0%} were right."
         return "good", ""
-    if now.recognition < _LEAST_RECOGNITION:
+    if now.recognition < _MIN_RECOGNITION:
         return "warning", "That is hardly better than guessing."
     if at_first.recognition is not None and now.recognition < at_first.recognition / 2:
         return "remark", "They told the two apart over twice as well at first, but older repeats are harder."
@@ -132,24 +128,22 @@ def _not_recorded(what: str, sessions: Sequence[SessionStatus]) -> str:
 
 
 def attention_finding(sessions: Sequence[SessionStatus]) -> Finding:
-    """Judges the responses of the latest of the sessions in use."""
     recent = sessions[-_RECENT_SESSIONS:]
     with_responses = [session for session in recent if session.response_accuracy is not None]
     now = _responses(with_responses)
     if now is None:
         return Finding(topic="attention", grade="missing", text=_not_recorded("responses", recent))
     at_first = _responses(sessions[:_RECENT_SESSIONS]) or now
-    grade, comment = _judge_responses(now, at_first)
+    grade, comment = _grade_responses(now, at_first)
 
     where = wording.sessions([session.number for session in with_responses])
-    text = f"In {where}, {now.answered:.0%} of the trials were answered, and {now.accuracy:.0%} rightly."
+    text = f"In {where}, {now.response_rate:.0%} of the trials were answered, and {now.accuracy:.0%} rightly."
     if now.recognition is not None:
         text += f" They called {now.hits:.0%} of the repeats old, and {now.false_alarms:.0%} of the new images."
     return Finding(topic="attention", grade=grade, text=f"{text} {comment}".strip())
 
 
 def motion_finding(sessions: Sequence[SessionStatus]) -> Finding:
-    """Judges the head motion of the latest of the sessions in use."""
     recent = sessions[-_RECENT_SESSIONS:]
     measured = [session for session in recent if session.imported.motion]
     if not measured:
@@ -167,26 +161,24 @@ def motion_finding(sessions: Sequence[SessionStatus]) -> Finding:
     return Finding(topic="motion", grade="warning" if is_a_habit else "remark", text=text)
 
 
-# -- What a subject's learning curve shows, by itself and beside the other subjects' at the same amount of data.
-
+# The learning curve, by itself and beside the other subjects' curves
 
 _CHANCE = 0.5
-# Someone is always last. Only a subject with less than this share of the others' lead over chance is a worry.
+# Someone is always last. Only a subject with less than this fraction of the others' lead over chance gets a warning.
 _FAR_BEHIND = 2 / 3
 # With fewer trials, a score jumps from one session to the next by more than its interval.
-_FEWEST_TRIALS_TO_WORRY = 200
+_MIN_TRIALS_TO_WARN = 200
 
 
-class Standing(NamedTuple):
-    """A subject beside the others."""
+class _Comparison(NamedTuple):
+    """How a subject compares with the others, when each had been trained on about `trials` trials."""
 
     finding: Finding
     trials: int | None
     others: list[OtherSubject]
 
 
-def learning_finding(curve: Sequence[CurvePoint]) -> Finding:
-    """Says whether the model decodes the subject above chance."""
+def _learning_finding(curve: Sequence[CurvePoint]) -> Finding:
     if not curve:
         return Finding(topic="learning", grade="missing", text="No model has a cross-validated score yet.")
     last = curve[-1]
@@ -199,50 +191,44 @@ def learning_finding(curve: Sequence[CurvePoint]) -> Finding:
     return Finding(topic="learning", grade="missing", text=f"{text} That is not clearly above chance, which is 50%.")
 
 
-def _others_at(curves: Mapping[str, list[CurvePoint]], trials: int) -> list[OtherSubject]:
-    others = []
-    for name, curve in curves.items():
-        if score := score_at(curve, trials):
-            others.append(OtherSubject(subject=name, two_way=score.value, curve=curve))
-    return others
-
-
-def _place(own: Estimate, others: Sequence[OtherSubject], trials: int) -> tuple[Grade, str]:
-    """Places a score beside the typical one of the others."""
-    typical = median(other.two_way for other in others)
-    if trials >= _FEWEST_TRIALS_TO_WORRY and own.high - _CHANCE < _FAR_BEHIND * (typical - _CHANCE):
+def _compare(own: Estimate, others: Sequence[OtherSubject], trials: int) -> tuple[Grade, str]:
+    others_median = median(other.two_way for other in others)
+    if trials >= _MIN_TRIALS_TO_WARN and own.high - _CHANCE < _FAR_BEHIND * (others_median - _CHANCE):
         return "warning", "far behind"
-    if own.high < typical:
+    if own.high < others_median:
         return "remark", "behind"
     if own.low <= _CHANCE:
         return "missing", "too uncertain to set beside"
-    if own.low > typical:
+    if own.low > others_median:
         return "good", "ahead of"
     return "good", "level with"
 
 
-def standing(curve: Sequence[CurvePoint], other_curves: Mapping[str, list[CurvePoint]]) -> Standing:
+def compare_with_others(curve: Sequence[CurvePoint], other_curves: Mapping[str, list[CurvePoint]]) -> _Comparison:
     """Compares a subject with the others, at the largest amount of data that they and another have both had."""
     ends = {points[-1].trials for points in (curve, *other_curves.values()) if points}
     for trials in sorted(ends, reverse=True):
         own = score_at(curve, trials)
-        others = _others_at(other_curves, trials)
+        others = [
+            OtherSubject(subject=name, two_way=score.value, curve=points)
+            for name, points in other_curves.items()
+            if (score := score_at(points, trials))
+        ]
         if own is None or not others:
             continue
-        grade, place = _place(own, others, trials)
+        grade, relation = _compare(own, others, trials)
         whom = "the one other subject" if len(others) == 1 else f"the median of {len(others)} other subjects"
-        text = f"With about {counted(trials, 'trial')} each, {wording.percent(own.value)} is {place} {whom}."
-        return Standing(Finding(topic="others", grade=grade, text=text), trials, others)
+        text = f"With about {counted(trials, 'trial')} each, {wording.percent(own.value)} is {relation} {whom}."
+        return _Comparison(Finding(topic="others", grade=grade, text=text), trials, others)
     text = "No other subject with a signal has been scored with the same amount of data."
-    return Standing(Finding(topic="others", grade="missing", text=text), trials=None, others=[])
+    return _Comparison(Finding(topic="others", grade="missing", text=text), trials=None, others=[])
 
 
-# -- Weighs the evidence on a subject. A favourable verdict needs a signal, a model above chance, and no warning.
-
+# The verdict
 
 FAVOURABLE: tuple[Verdict, ...] = ("worth_more", "on_track")
 
-# In two-way score, over the furthest forecast.
+# Gains in two-way score, up to the furthest point of the forecast.
 _WORTHWHILE_GAIN = 0.01
 _SMALL_BEST_GAIN = 0.02
 
@@ -267,7 +253,7 @@ def _listed(phrases: Sequence[str]) -> str:
 
 
 def _by_forecast(now: CurvePoint, forecast: Forecast) -> tuple[Verdict, str]:
-    """Judges a subject against whom nothing speaks, by what more sessions would bring."""
+    """Judges a subject who has no warning, by the gain that is forecast."""
     if not forecast.points:
         return "on_track", "The pictures are decoded, but it is too early to say what more sessions would bring."
     furthest = forecast.points[-1]
@@ -285,10 +271,10 @@ def _by_forecast(now: CurvePoint, forecast: Forecast) -> tuple[Verdict, str]:
     return "on_track", reason
 
 
-def judge(
+def decide_verdict(
     signal: Signal, findings: Sequence[Finding], curve: Sequence[CurvePoint], forecast: Forecast
 ) -> tuple[Verdict, str]:
-    """Gives the verdict and its reason, which names any evidence that is missing."""
+    """Returns the verdict and its reason. A favourable one needs a signal, a model above chance, and no warning."""
     grades = {finding.topic: finding.grade for finding in findings}
     if signal == "absent":
         return "no_signal", "Most of their trials hold no response to the pictures. Find out why before booking more."
@@ -307,11 +293,8 @@ def judge(
     return verdict, reason
 
 
-# -- Gathers outlooks from what the database records. No file is read, and nothing is fitted to the betas.
-
-
 def _curves_with_a_signal(db: Db) -> dict[str, list[CurvePoint]]:
-    """Gives the learning curves by subject. Those without a signal are left out: anyone would beat them."""
+    """Returns the learning curves by subject. Subjects without a signal are left out, as anyone would beat them."""
     curves = {}
     for subject in lookup.subjects(db):
         if subject_signal(subject).signal == "present":
@@ -324,16 +307,16 @@ def _outlook(subject: SubjectRow, curves: Mapping[str, list[CurvePoint]], simula
     in_use = [session for session in session_statuses(subject) if session.state != "excluded"]
     version = curve_version(subject)
     curve = learning_curve(version)
-    beside_others = standing(curve, {name: points for name, points in curves.items() if name != subject.name})
+    comparison = compare_with_others(curve, {name: points for name, points in curves.items() if name != subject.name})
     findings = [
-        signal_finding(signal, in_use),
+        _signal_finding(signal, in_use),
         attention_finding(in_use),
         motion_finding(in_use),
-        learning_finding(curve),
-        beside_others.finding,
+        _learning_finding(curve),
+        comparison.finding,
     ]
     forecast = forecast_of(curve) if signal.signal == "present" else no_forecast("No signal has been shown.")
-    verdict, reason = judge(signal.signal, findings, curve, forecast)
+    verdict, reason = decide_verdict(signal.signal, findings, curve, forecast)
     return Outlook(
         subject=subject.name,
         simulated=simulated,
@@ -345,25 +328,19 @@ def _outlook(subject: SubjectRow, curves: Mapping[str, list[CurvePoint]], simula
         model=version.model.name if version else None,
         curve=curve,
         forecast=forecast,
-        compared_at_trials=beside_others.trials,
-        others=beside_others.others,
+        compared_at_trials=comparison.trials,
+        others=comparison.others,
     )
 
 
 def subject_outlook(db: Db, subject: SubjectRow) -> Outlook:
-    """Gathers one subject's outlook."""
     return _outlook(subject, _curves_with_a_signal(db), read_settings(db).simulated)
 
 
 def study_outlooks(db: Db) -> list[Outlook]:
-    """Gathers every subject's outlook, in the order of their names."""
-    subjects = lookup.subjects(db)
     curves = _curves_with_a_signal(db)
     simulated = read_settings(db).simulated
-    return [_outlook(subject, curves, simulated) for subject in subjects]
-
-
-# -- What `Study.outlook` does. NumPy is imported only once it is asked, so that opening a study is quick.
+    return [_outlook(subject, curves, simulated) for subject in lookup.subjects(db)]
 
 
 @checks_arguments

@@ -1,9 +1,12 @@
-"""Forecasts the cross-validated two-way score after more sessions.
+"""A subject's learning curve, and the forecast of it after more sessions.
 
-A learning curve is steepest at its start, so one that is fitted and drawn on overshoots. This starts from the latest
-score, and asks only how much the errors shrank when the data last doubled. Each further doubling is expected to bring
-half of what the one before it brought. The interval runs from no gain at all to a gain that never slows.
-`python -m tests.benchmarks forecast` tests it backwards.
+The curve is each version's cross-validated two-way score, against the trials that it was trained on. Test scores are
+not used: early on they rest on a handful of trials, and choosing subjects by them would inflate them.
+
+A learning curve is steepest at its start, so extrapolating a fitted one overshoots. The forecast starts from the latest
+score, and uses only the rate at which the errors fell when the data last doubled. Each further doubling is expected to
+bring half the gain of the one before. The interval runs from no gain at all to a gain that never slows.
+`python -m tests.benchmarks forecast` backtests it.
 """
 
 import math
@@ -16,23 +19,27 @@ from voxelkeep.metrics.scores import Estimate
 from voxelkeep.outlook.results import SCORE_NAME, CurvePoint, Forecast
 from voxelkeep.store.tables import SubjectRow, VersionRow
 
-# -- A subject's learning curve: the cross-validated score of each version, against the trials that it had learned. Test
-# scores are not used. Early on they rest on a handful of trials, and choosing subjects by them would inflate them.
+_SAME_AMOUNT = 1.2  # Sessions are never of quite the same size, so amounts of data within this ratio count as equal.
+_MORE_SESSIONS = (5, 10, 20)
+_SLOWING = 0.5
+_MIN_BEST_RATE = 0.1  # A curve that looks flat may only be noisy, so the interval allows at least this rate.
+_MIN_ERROR = 0.001  # keeps the logarithm finite for a perfect score
 
-
-# Sessions are never of quite the same size, so amounts of data this near count as the same.
-_NEAR = 1.2
+# The limits within which the forecast is given.
+_MIN_SESSIONS = 5
+_MAX_GROWTH = 5  # times the data so far
+_MAX_INTERVAL = 0.10
 
 
 def curve_version(subject: SubjectRow) -> VersionRow | None:
-    """Finds the cross-validated active version that knows most sessions. Among equals it is the first, `linear`."""
+    """Finds the cross-validated active version trained on most sessions. A tie goes to the first model, `linear`."""
     active = [model.active for model in subject.models if model.active]
     cross_validated = [version for version in active if version.record["cross_validation"]]
     return max(cross_validated, key=lambda version: len(version.sessions), default=None)
 
 
 def learning_curve(last: VersionRow | None) -> list[CurvePoint]:
-    """Gives a point for each amount of data along the line that led to the version `last`, the least first."""
+    """Returns a point for each amount of data in the lineage of the version `last`, in ascending order."""
     if last is None:
         return []
     by_trials = {}
@@ -44,72 +51,54 @@ def learning_curve(last: VersionRow | None) -> list[CurvePoint]:
 
 
 def score_at(curve: Sequence[CurvePoint], trials: int) -> Estimate | None:
-    """Reads a curve between its points. Returns None well beyond its ends."""
-    if not curve or not curve[0].trials / _NEAR <= trials <= curve[-1].trials * _NEAR:
+    """Interpolates a curve over the log of the trials. Returns None well beyond its ends."""
+    if not curve or not curve[0].trials / _SAME_AMOUNT <= trials <= curve[-1].trials * _SAME_AMOUNT:
         return None
     amounts = np.log([point.trials for point in curve])
 
-    def between(values: list[float]) -> float:
+    def interpolate(values: list[float]) -> float:
         return float(np.interp(np.log(trials), amounts, values))
 
     return Estimate(
-        value=between([point.two_way.value for point in curve]),
-        low=between([point.two_way.low for point in curve]),
-        high=between([point.two_way.high for point in curve]),
+        value=interpolate([point.two_way.value for point in curve]),
+        low=interpolate([point.two_way.low for point in curve]),
+        high=interpolate([point.two_way.high for point in curve]),
     )
 
 
-# -- Forecasts the cross-validated two-way score after more sessions.
+def _error(score: float) -> float:
+    return max(1 - score, _MIN_ERROR)
 
 
-_MORE_SESSIONS = (5, 10, 20)
-_SLOWING = 0.5
-# A curve that looks flat may only be noisy, so the interval allows at least this pace.
-_LEAST_BEST_PACE = 0.1
-_FEWEST_ERRORS = 0.001  # keeps the logarithm of a perfect score finite
-
-# The limits within which the forecast is given.
-_FEWEST_SESSIONS = 5
-_MOST_GROWTH = 5  # times the data so far
-_WIDEST_INTERVAL = 0.10
-
-
-def _errors(score: float) -> float:
-    return max(1 - score, _FEWEST_ERRORS)
-
-
-def _pace(curve: Sequence[CurvePoint]) -> float | None:
-    """Measures how far the log of the errors fell for a doubling of the data, since there was about half as much.
-
-    Returns None if the curve has no such point.
-    """
+def _decay_rate(curve: Sequence[CurvePoint]) -> float | None:
+    """Returns the fall in log error for each doubling, since the point with about half the data, if there is one."""
     now = curve[-1]
     about_half = [point for point in curve if now.trials / 3 <= point.trials <= now.trials * 2 / 3]
     if not about_half:
         return None
     then = min(about_half, key=lambda point: abs(point.trials - now.trials / 2))
-    fall = math.log(_errors(then.two_way.value) / _errors(now.two_way.value))
+    fall = math.log(_error(then.two_way.value) / _error(now.two_way.value))
     return max(0.0, fall / math.log2(now.trials / then.trials))
 
 
 def _improved(score: float, fall: float) -> float:
-    """Gives the score after the log of its errors has fallen."""
+    """Returns the score after its log error has fallen by `fall`."""
     return 1 - (1 - score) * math.exp(-fall)
 
 
 def project(curve: Sequence[CurvePoint], sessions: int) -> CurvePoint | None:
     """Projects a curve to a total number of sessions like those so far, whether or not that is reliable.
 
-    Returns None if the curve has too few points to show its pace.
+    Returns None if the curve has too few points to show the rate of its gains.
     """
-    pace = _pace(curve)
-    if pace is None:
+    rate = _decay_rate(curve)
+    if rate is None:
         return None
     now = curve[-1]
     growth = sessions / now.sessions
     doublings = math.log2(growth)
-    likely_fall = pace * _SLOWING * (1 - _SLOWING**doublings) / (1 - _SLOWING)
-    best_fall = max(pace, _LEAST_BEST_PACE) * doublings
+    likely_fall = rate * _SLOWING * (1 - _SLOWING**doublings) / (1 - _SLOWING)
+    best_fall = max(rate, _MIN_BEST_RATE) * doublings
     two_way = Estimate(
         value=_improved(now.two_way.value, likely_fall),
         low=now.two_way.low,
@@ -121,23 +110,22 @@ def project(curve: Sequence[CurvePoint], sessions: int) -> CurvePoint | None:
 def reliable_projection(curve: Sequence[CurvePoint], sessions: int) -> CurvePoint | None:
     """Projects a curve as `project` does. Returns None where it is too early for that."""
     now = curve[-1]
-    if now.sessions < _FEWEST_SESSIONS or sessions > _MOST_GROWTH * now.sessions or now.two_way.low <= 0.5:
+    if now.sessions < _MIN_SESSIONS or sessions > _MAX_GROWTH * now.sessions or now.two_way.low <= 0.5:
         return None
     point = project(curve, sessions)
-    if point is None or point.two_way.high - point.two_way.low > _WIDEST_INTERVAL:
+    if point is None or point.two_way.high - point.two_way.low > _MAX_INTERVAL:
         return None
     return point
 
 
 def no_forecast(why: str) -> Forecast:
-    """Makes the forecast that gives no number."""
     return Forecast(points=[], text=f"Too early for a forecast. {why}")
 
 
 def _why_too_early(curve: Sequence[CurvePoint]) -> str:
-    if curve[-1].sessions < _FEWEST_SESSIONS:
-        return f"It takes at least {_FEWEST_SESSIONS} learned sessions: from fewer, it can be far off."
-    if _pace(curve) is None:
+    if curve[-1].sessions < _MIN_SESSIONS:
+        return f"It takes at least {_MIN_SESSIONS} learned sessions: from fewer, it can be far off."
+    if _decay_rate(curve) is None:
         return "No version had learned about half as much, so the curve does not show its pace."
     return "The curve is still too steep or too noisy to say where it leads."
 

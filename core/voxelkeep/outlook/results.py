@@ -1,4 +1,4 @@
-"""A subject's outlook. Its JSON is what `voxelkeep outlook --json` prints."""
+"""A subject's outlook, whose JSON is what `voxelkeep outlook --json` prints, and its charts."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -12,7 +12,7 @@ from voxelkeep.qc.results import Signal
 from voxelkeep.text import counted
 
 Verdict = Literal["worth_more", "on_track", "little_to_gain", "needs_attention", "no_signal", "too_early"]
-VERDICT_NAMES: dict[Verdict, str] = {
+_VERDICT_NAMES: dict[Verdict, str] = {
     "worth_more": "Worth more sessions",
     "on_track": "On track so far",
     "little_to_gain": "Little left to gain",
@@ -40,6 +40,9 @@ SCORE_NOTE = (
     "Chance is 50%. It is not the test score: it uses all the other trials, and so is steadier."
 )
 
+_MAX_OTHERS = len(PALETTE) - 2  # The subject and the forecast take two of a chart's colours.
+_NEAR_CHANCE = 0.6
+
 
 class Finding(BaseModel, frozen=True):
     """One piece of evidence. Its text holds no other subject's name or score, so it can outlive their erasure."""
@@ -53,7 +56,7 @@ class CurvePoint(BaseModel, frozen=True):
     """The cross-validated two-way score with some amount of data."""
 
     sessions: int
-    trials: int  # that were learned, and so are not test trials
+    trials: int  # that the version was trained on
     two_way: Estimate
 
 
@@ -80,7 +83,7 @@ class Outlook(BaseModel, frozen=True):
     signal: Signal
     verdict: Verdict
     reason: str
-    is_good: bool  # The verdict is favourable, and no doubt stands. Nothing else is shown in green.
+    is_good: bool  # The verdict is favourable, and no session is in doubt. Nothing else is shown in green.
     findings: list[Finding]
     model: str | None  # whose curve it is
     curve: list[CurvePoint]
@@ -90,7 +93,7 @@ class Outlook(BaseModel, frozen=True):
 
     @property
     def verdict_name(self) -> str:
-        return VERDICT_NAMES[self.verdict]
+        return _VERDICT_NAMES[self.verdict]
 
     @property
     def is_troubled(self) -> bool:
@@ -102,14 +105,6 @@ class Outlook(BaseModel, frozen=True):
             return ""
         scores = ", ".join(f"{other.subject} {other.two_way:.1%}" for other in self.others)
         return f"The others then had: {scores}."
-
-
-# -- Charts of learning curves: a subject's with its forecast, and the subjects' side by side.
-
-
-# The subject and the forecast take two of the colours.
-_MOST_OTHERS = len(PALETTE) - 2
-_NEAR_CHANCE = 0.6
 
 
 def _series(label: str, curve: Sequence[CurvePoint], with_band: bool) -> Series:
@@ -136,10 +131,10 @@ def _chart(title: str, caption: str, series: list[Series]) -> Chart:
 
 
 def _spread_of(others: Sequence[OtherSubject]) -> list[OtherSubject]:
-    """Picks a few of the others, evenly from the lowest score to the highest."""
+    """Picks a few of the others, evenly spaced from the lowest score to the highest."""
     ranked = sorted(others, key=lambda other: other.two_way)
-    places = np.linspace(0, len(ranked) - 1, min(len(ranked), _MOST_OTHERS))
-    return [ranked[round(place)] for place in places]
+    indices = np.linspace(0, len(ranked) - 1, min(len(ranked), _MAX_OTHERS))
+    return [ranked[round(index)] for index in indices]
 
 
 def outlook_chart(outlook: Outlook, with_others: bool) -> Chart:
@@ -151,8 +146,8 @@ def outlook_chart(outlook: Outlook, with_others: bool) -> Chart:
         caption += " The forecast's runs from no gain to a gain that never slows, for sessions like those so far."
     if with_others:
         series += [_series(other.subject, other.curve, with_band=False) for other in _spread_of(outlook.others)]
-        if len(outlook.others) > _MOST_OTHERS:
-            caption += f" Of {len(outlook.others)} others, {_MOST_OTHERS} are drawn, from the lowest to the highest."
+        if len(outlook.others) > _MAX_OTHERS:
+            caption += f" Of {len(outlook.others)} others, {_MAX_OTHERS} are drawn, from the lowest to the highest."
     return _chart("Learning curve and forecast" if outlook.forecast.points else "Learning curve", caption, series)
 
 
@@ -162,7 +157,5 @@ def study_charts(outlooks: Sequence[Outlook]) -> list[Chart]:
     caption = "Compare subjects at the same number of trials. Other masks give other scores too."
     if len(series) == 1:  # One line gets no legend.
         caption = f"Only {series[0].label} has one so far."
-    charts = []
-    for start in range(0, len(series), len(PALETTE)):
-        charts.append(_chart("Learning curves", caption, series[start : start + len(PALETTE)]))
-    return charts
+    starts = range(0, len(series), len(PALETTE))
+    return [_chart("Learning curves", caption, series[start : start + len(PALETTE)]) for start in starts]

@@ -1,6 +1,4 @@
-"""The demo's files: pictures, a mask, and each session's betas and table, as a lab would have them."""
-
-from __future__ import annotations
+"""The demo: a simulated participant's files as a lab would have them, and the job that imports and trains on them."""
 
 import csv
 from pathlib import Path
@@ -27,27 +25,7 @@ from voxelkeep.study.checks import check
 from voxelkeep.study.importing import add_session
 from voxelkeep.study.updates import UpdateRequest, update
 
-# -- Queues the filling of the demo's study.
-
-
-class DemoRequest(JobRequest, frozen=True):
-    """Scan the simulated participant, and learn their sessions."""
-
-    kind = "demo"
-
-
-def queue_demo(db: Db) -> int | None:
-    """Queues the demo's job and returns its id, unless it has been done."""
-    done = select(JobRow.id).where(JobRow.kind == DemoRequest.kind, JobRow.state == "done")
-    if db.scalar(done):
-        return None
-    return submit(db, DemoRequest(), "Prepare the demo")
-
-
-# -- The demo's files: pictures, a mask, and each session's betas and table, as a lab would have them.
-
-
-SUBJECT = "simulated"
+_SUBJECT = "simulated"
 _SESSIONS = 6
 _TRIALS = 360  # in each session
 _IMAGES = 720
@@ -58,18 +36,11 @@ _GRID = (26, 18, 14)
 _AFFINE = np.diag([3.0, 3.0, 3.0, 1.0])
 
 
-def _is_in_use(root: Path, images: Path) -> bool:
-    """Says whether `root` is a file, or holds anything besides the demo's pictures."""
-    if not root.exists():
-        return False
-    return root.is_file() or any(path.name != images.name for path in root.iterdir())
-
-
 def write_stimuli(root: Path) -> tuple[Path, Path]:
-    """Draws the demo's pictures. Returns their folder, and the file that lists the test images."""
+    """Draws the demo's images. Returns their folder, and the file that lists the test images."""
     images = root / "simulated_images"
     listing = images / "test_images.txt"
-    if _is_in_use(root, images):
+    if root.is_file() or (root.exists() and any(path.name != images.name for path in root.iterdir())):
         raise InputError(
             "folder_not_empty", f"{root} is in use for something else. Choose a new or empty folder for the demo."
         )
@@ -84,7 +55,7 @@ def write_stimuli(root: Path) -> tuple[Path, Path]:
 
 
 def _brain() -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
-    """Gives a mask of two lobes (x by y by z), and how strongly each of its voxels responds: most at the back."""
+    """Returns a mask of two lobes, and how strongly each of its voxels responds: most at the back."""
     x, y, z = np.indices(_GRID)
     mask = ((abs(x - 12.5) - 6) / 5.8) ** 2 + ((y - 8.5) / 7) ** 2 + ((z - 6.5) / 5) ** 2 < 1
     gain = np.exp(-y[mask] / 6).astype(np.float32)
@@ -92,7 +63,7 @@ def _brain() -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
 
 
 def _response_cells(session: SimulatedSession, trial: int) -> list[str | int]:
-    """Gives a trial's button, whether that was correct, and whether the participant changed their mind."""
+    """Returns a trial's button, whether that was correct, and whether the participant changed their mind."""
     if not session.pressed[trial]:
         return ["", "", ""]
     correct = session.correct[trial]
@@ -110,13 +81,6 @@ def write_table(path: Path, session: SimulatedSession, names: list[str]) -> None
             table.writerow([session.runs[trial], names[image], int(session.old[trial]), *response])
 
 
-def _write_betas(path: Path, session: SimulatedSession, mask: NDArray[np.bool_]) -> None:
-    """Writes a session's betas as NIfTI, with a volume for each trial."""
-    volumes = np.zeros((*_GRID, _TRIALS), np.float32)
-    volumes[mask] = session.betas.T
-    nibabel.Nifti1Image(volumes, _AFFINE).to_filename(path)
-
-
 def write_scans(scans: Path) -> list[Handover]:
     """Simulates the demo's sessions, and writes their files into `scans`. Returns a handover for each."""
     scenes = choose_scenes(_IMAGES)
@@ -132,11 +96,13 @@ def write_scans(scans: Path) -> list[Handover]:
         for session in sessions:
             betas_name = f"session{session.number}_betas.nii.gz"
             table_name = f"session{session.number}_trials.csv"
-            _write_betas(draft / betas_name, session, mask)
+            volumes = np.zeros((*_GRID, _TRIALS), np.float32)
+            volumes[mask] = session.betas.T
+            nibabel.Nifti1Image(volumes, _AFFINE).to_filename(draft / betas_name)
             write_table(draft / table_name, session, image_names)
             handovers.append(
                 Handover(
-                    subject=SUBJECT,
+                    subject=_SUBJECT,
                     number=session.number,
                     betas=(scans / betas_name,),
                     trials=(scans / table_name,),
@@ -146,30 +112,41 @@ def write_scans(scans: Path) -> list[Handover]:
     return handovers
 
 
-# -- Scans the simulated subject, and takes the sessions in and learns them as a lab would.
+class DemoRequest(JobRequest, frozen=True):
+    """Simulate the participant, import their sessions, and train on them."""
+
+    kind = "demo"
+
+
+def queue_demo(db: Db) -> int | None:
+    """Queues the demo's job and returns its id, unless it has been done."""
+    done = select(JobRow.id).where(JobRow.kind == DemoRequest.kind, JobRow.state == "done")
+    if db.scalar(done):
+        return None
+    return submit(db, DemoRequest(), "Prepare the demo")
 
 
 def _is_added(store: Store, number: int) -> bool:
-    """Says whether an earlier attempt at the job has taken the session in."""
+    """Says whether an earlier attempt at the job has imported the session."""
     with store.read() as db:
-        subject = find_subject(db, SUBJECT)
+        subject = find_subject(db, _SUBJECT)
         return subject is not None and find_session(subject, number) is not None
 
 
 def run_demo(request: DemoRequest, lease: Lease, progress: Progress) -> None:
-    """Fills the demo's study. The last session is checked, and left for the newcomer to learn."""
+    """Fills the demo's study. The last session is checked, and left for the user to train on."""
     store = lease.store
     context = jobs.JobContext(lease)
     progress("Scanning the simulated subject")
     handovers = write_scans(store.files.make_folder("simulated_scans"))
 
-    # The first session brings the whole pool to CLIP, so it gets more of the progress bar.
+    # The first session also embeds all the images, so it gets more of the progress bar.
     first, later = progress.split(2, 3)
     for handover, part in [(handovers[0], first), *later.each(handovers[1:])]:
         adding, learning = part.split(1, 19)
         if not _is_added(store, handover.number):
             add_session(store, handover, adding.prefixed(f"Session {handover.number}: "), lease.write)
         if handover is handovers[-1]:
-            check(context, SUBJECT, handover.number, learning)
+            check(context, _SUBJECT, handover.number, learning)
         else:
             update(context, UpdateRequest(), learning)

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 _NOISE_SOURCES = 30
-_SHOWINGS = 3
+_PRESENTATIONS = 3
 
 
 @dataclass(frozen=True)
@@ -26,58 +25,25 @@ class SimulatedSession:
     changed_mind: NDArray[np.bool_]
 
 
-class _Brain(NamedTuple):
-    tuning: NDArray[np.float32]  # features x voxels, before it drifts
-    strength: NDArray[np.float32]  # of each voxel's response
-    baseline: NDArray[np.float32]  # of each voxel
-    scale: NDArray[np.float32]  # of each voxel's betas
-    noise_patterns: NDArray[np.float32]  # sources x voxels
-
-
 def _normal(random: np.random.Generator, *shape: int) -> NDArray[np.float32]:
     return random.standard_normal(shape, dtype=np.float32)
 
 
-def _draw_brain(random: np.random.Generator, features: int, voxels: int, signal: float | NDArray[np.float32]) -> _Brain:
-    """Draws what sets one participant's voxels apart from another's."""
-    tuning = _normal(random, features, voxels)
-    strength = signal * random.gamma(2, 0.5, voxels).astype(np.float32)
-    baseline = 0.4 + 0.5 * _normal(random, voxels)
-    scale = np.exp(0.3 * _normal(random, voxels))
-    source_numbers = np.arange(1, _NOISE_SOURCES + 1, dtype=np.float32)
-    noise_patterns = _normal(random, _NOISE_SOURCES, voxels) / source_numbers[:, None]
-    return _Brain(tuning=tuning, strength=strength, baseline=baseline, scale=scale, noise_patterns=noise_patterns)
-
-
-def _standardised(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Z-scores each voxel of trials x voxels."""
-    result: NDArray[np.float32] = (values - values.mean(0)) / (values.std(0) + 1e-6)
-    return result
-
-
-def _showings(images: int, total: int, random: np.random.Generator) -> NDArray[np.int64]:
+def _presentation_order(images: int, total: int, random: np.random.Generator) -> NDArray[np.int64]:
     """Chooses the image of each of `total` trials.
 
-    Each is shown about three times, some repeats soon after the first showing and some months later.
+    Each is shown about three times, some repeats soon after the first presentation and some months later.
     """
-    showings = max(_SHOWINGS, math.ceil(total / images))
+    presentations = max(_PRESENTATIONS, math.ceil(total / images))
     # Times run from 0 to 1 over all the sessions, and wrap round.
     first_times = random.uniform(size=(images, 1))
-    delays = random.exponential(size=(images, showings - 1))
-    delay_scales = random.choice([0.01, 0.3], size=(images, showings - 1))
+    delays = random.exponential(size=(images, presentations - 1))
+    delay_scales = random.choice([0.01, 0.3], size=(images, presentations - 1))
     later_times = (first_times + delays * delay_scales) % 1
 
     times = np.hstack([first_times, later_times]).ravel()
-    shown = np.repeat(np.arange(images), showings)
+    shown = np.repeat(np.arange(images), presentations)
     return shown[np.argsort(times)][:total]
-
-
-def _is_repeat(order: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Says for each trial whether an earlier one showed its image."""
-    _, first_showings = np.unique(order, return_index=True)
-    is_repeat = np.ones(len(order), bool)
-    is_repeat[first_showings] = False
-    return is_repeat
 
 
 def _noise(
@@ -88,7 +54,7 @@ def _noise(
     sources, voxels = patterns.shape
     noise = 0.8 * _normal(random, trials, voxels)  # each voxel's own
     noise += 0.5 * _normal(random, trials, sources) @ patterns  # shared between voxels
-    noise[1:] += 0.25 * noise[:-1]  # carried over from the trial before
+    noise[1:] += 0.25 * noise[:-1]  # correlated with the trial before
     noise += 0.15 * _normal(random, runs, voxels)[run_of_trial - 1]  # each run's shift
     return noise
 
@@ -108,16 +74,23 @@ def simulate_sessions(
     one for each voxel.
 
     Responses saturate, tuning drifts from session to session, and signal fades as recognition gets worse.
-    Noise is shared between voxels, carries over between trials, and shifts with each run.
+    Noise is shared between voxels, is correlated between neighbouring trials, and shifts with each run.
     """
     random = np.random.default_rng(seed)
     features = features - features.mean(0)
     features = features / np.sqrt(np.square(features).sum(1).mean())
 
-    tuning, strength, baseline, scale, noise_patterns = _draw_brain(random, features.shape[1], voxels, signal)
+    tuning = _normal(random, features.shape[1], voxels)
+    strength = signal * random.gamma(2, 0.5, voxels).astype(np.float32)
+    baseline = 0.4 + 0.5 * _normal(random, voxels)
+    scale = np.exp(0.3 * _normal(random, voxels))
+    source_numbers = np.arange(1, _NOISE_SOURCES + 1, dtype=np.float32)
+    noise_patterns = _normal(random, _NOISE_SOURCES, voxels) / source_numbers[:, None]
+
     drift = np.float32(0.5 / np.sqrt(max(sessions, 10)))
-    order = _showings(len(features), sessions * trials, random)
-    is_old = _is_repeat(order)
+    order = _presentation_order(len(features), sessions * trials, random)
+    _, first_presentations = np.unique(order, return_index=True)
+    is_old = ~np.isin(np.arange(len(order)), first_presentations)
     run_of_trial = 1 + np.arange(trials) * runs // trials
 
     for index in range(sessions):
@@ -125,7 +98,8 @@ def simulate_sessions(
         accuracy = 0.93 - 0.24 * index / max(sessions - 1, 5)
 
         tuning = np.sqrt(1 - drift**2) * tuning + drift * _normal(random, *tuning.shape)
-        response = _standardised(np.tanh(features[order[span]] @ tuning + 0.5))
+        response = np.tanh(features[order[span]] @ tuning + 0.5)
+        response = (response - response.mean(0)) / (response.std(0) + 1e-6)
         noise = _noise(random, noise_patterns, run_of_trial, runs)
         engagement = np.float32(0.4 + 0.6 * accuracy)
         betas = scale * (engagement * (baseline + strength * response) + noise)

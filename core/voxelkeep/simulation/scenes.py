@@ -1,4 +1,4 @@
-"""Pictures that anyone can tell apart: an icon, in a colour and a place, against a landscape."""
+"""Images that anyone can tell apart: an icon, in a colour and a place, against a landscape."""
 
 import json
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ _PLACES = {"left": (72, 140, 112), "right": (152, 140, 112), "high": (112, 66, 1
 
 @dataclass(frozen=True)
 class Scene:
-    """One picture, described by its four traits."""
+    """One image, described by its four traits."""
 
     thing: str
     colour: str
@@ -58,7 +58,7 @@ class Scene:
 
 @cache
 def _glyphs() -> dict[str, str]:
-    """Gives each thing's character in the icon font."""
+    """Returns each thing's character in the icon font."""
     codes = json.loads(icon_font_file(".json").read_bytes())
     return {thing: chr(int(codes[thing], 16)) for thing in _KIND}
 
@@ -75,18 +75,11 @@ def choose_scenes(count: int, seed: int = 0) -> list[Scene]:
     return [all_scenes[index] for index in shuffled[:count]]
 
 
-def _traits(scene: Scene) -> set[str]:
-    return {scene.thing, _KIND[scene.thing], scene.colour, scene.landscape, scene.place}
-
-
 def scene_features(scenes: list[Scene]) -> NDArray[np.float32]:
-    """Gives what the simulated brain responds to, as scenes x traits: 1 where a scene has the trait.
+    """Returns what the simulated brain responds to, as scenes x traits: 1 where a scene has the trait.
 
     It comes from the scene itself, never from CLIP.
     """
-    traits_by_scene = [_traits(scene) for scene in scenes]
+    traits_by_scene = [{each.thing, _KIND[each.thing], each.colour, each.landscape, each.place} for each in scenes]
     all_traits = sorted({trait for traits in traits_by_scene for trait in traits})
-    rows = []
-    for traits in traits_by_scene:
-        rows.append([trait in traits for trait in all_traits])
-    return np.array(rows, np.float32)
+    return np.array([[trait in traits for trait in all_traits] for traits in traits_by_scene], np.float32)
