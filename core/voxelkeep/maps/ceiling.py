@@ -115,7 +115,7 @@ def subject_figures(db: Db, subject: SubjectRow, request: MeasureRequest, measur
         repeated_images=repeats.repeated_images,
         close_repeats=int(repeats.close_repeats),
         ncsnr=None if ratio is None else float(ratio),
-        averaged_ceiling=None if ratio is None else float(ceiling_of_averages(ratio, repeats.presentations)),
+        averaged_ceiling=None if ratio is None else float(ceiling_of_averages(ratio, repeats.showings)),
         model=version.model.name if version else None,
         version=version.number if version else None,
         test_trials=int(model.test_trials) if model else 0,

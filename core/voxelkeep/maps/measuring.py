@@ -97,7 +97,8 @@ def group_of(image: Hashable) -> int:
 class RepeatMeasures(Bundle):
     """The noise over repeats. Each pair of arrays is a `Variance`."""
 
-    presentations: Integers  # for each image of the pooled sessions, how many of its trials count
+    # The presentations that count, for each image of the pooled sessions. The store knows its files by this name.
+    showings: Integers
     close_repeats: Integers  # one number: the trials that do not count, as they may share noise with an earlier one
     noise: Floats  # groups x voxels
     noise_total: Floats
@@ -107,7 +108,7 @@ class RepeatMeasures(Bundle):
 
     @property
     def repeated_images(self) -> int:
-        return int((self.presentations > 1).sum())
+        return int((self.showings > 1).sum())
 
     @property
     def by_voxel(self) -> Variance:
@@ -212,7 +213,7 @@ def measure_repeats(
     trials = sum(image is not None for session in pooled for image in session.images)
     repeats = [sum(count > 1 for count in count_presentations([each.counted]).values()) for each in sessions]
     return RepeatMeasures(
-        presentations=np.array(list(presentations.values()), np.int64),
+        showings=np.array(list(presentations.values()), np.int64),
         close_repeats=np.array(trials - presentations.total()),
         noise=by_voxel.left.astype(np.float32),
         noise_total=by_voxel.total.astype(np.float32),

@@ -154,7 +154,7 @@ def _voxel_maps(measures: Measures) -> dict[str, VoxelMap]:
 
     has_repeats = repeats.repeated_images >= FEWEST_IMAGES
     if has_repeats:
-        measured = NoiseCeiling.of(repeats.by_voxel, repeats.presentations)
+        measured = NoiseCeiling.of(repeats.by_voxel, repeats.showings)
         fill("ceiling", measured.ceiling, measured.margin)
         fill("ncsnr", measured.ncsnr)
         fill("averaged", measured.averaged_ceiling)
