@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from voxelkeep.errors import InputError
@@ -83,10 +82,12 @@ def _bootstrap_counts(count: int, seed: int) -> NDArray[np.float64]:
 
 def _student_widening(trials_per_image: NDArray[np.int64]) -> float:
     """Returns the standard errors that widen a bootstrap interval, too narrow with few images, to Student's t."""
+    from scipy.special import ndtri, stdtrit  # The window imports this module as it opens, and needs no SciPy.
+
     # The effective number of images is lower where a few of them have many of the trials.
     images = max(2.0, float(trials_per_image.sum() ** 2 / np.square(trials_per_image).sum()))
     dof = images - 1
-    return float(scipy.special.stdtrit(dof, 0.975) * np.sqrt(images / dof) - scipy.special.ndtri(0.975))
+    return float(stdtrit(dof, 0.975) * np.sqrt(images / dof) - ndtri(0.975))
 
 
 def estimate(values: NDArray[np.float64], images: NDArray[np.int64]) -> Estimate:
