@@ -17,14 +17,14 @@ from voxelkeep import experiments, inbox, maintenance, maps, report, searches, s
 from voxelkeep.arguments import validated
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError, explain_failure, is_short_of_gpu_memory
 from voxelkeep.jobs import queue
-from voxelkeep.jobs.lease import WARNING, Heartbeat, Lease, LeaseLost, StepAside
-from voxelkeep.jobs.queue import withdraw_tasks
-from voxelkeep.jobs.scheduling import JobRequest, Trait, has_trait, is_waiting
+from voxelkeep.jobs.lease import WARNING, Heartbeat, Lease, LeaseLost, Preempted
+from voxelkeep.jobs.queue import JobRequest
+from voxelkeep.jobs.scheduling import Trait, has_preempted_job, has_trait
 from voxelkeep.progress import Progress
 from voxelkeep.store.database import Store
 from voxelkeep.store.records import JobState
 
-_WAITING_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 _Request = TypeVar("_Request", bound=JobRequest)
 
@@ -74,41 +74,34 @@ def read_job(kind: str, arguments: dict[str, Any]) -> partial[None]:
 
 
 def run_job(lease: Lease, progress: Progress) -> None:
-    """Runs the job that is leased."""
     with lease.store.read() as db:
         arguments = queue.get_job(db, lease.job).arguments
     run = read_job(lease.kind, arguments)
     run(lease, progress)
 
 
-def _run_once(lease: Lease) -> _Ending | None:
-    """Runs a job under a heartbeat, and says how it ended. None means that the GPU's memory ran out."""
+def _attempt(lease: Lease) -> _Ending:
+    """Runs a job under a heartbeat, and says how it ended. If the GPU's memory runs out, it runs again on the CPU."""
     try:
         with Heartbeat(lease) as heartbeat:
             if has_trait(lease.kind, Trait.SWEEPS) or lease.attempt > 1:
                 with lease.write() as db:
                     maintenance.sweep(db, lease.store.files)
             run_job(lease, Progress(heartbeat.listen))
-    except StepAside:
+        return _Ending("done")
+    except Preempted:
         return _Ending("queued")
     except Cancelled:
         return _Ending("cancelled")
     except InputError as error:
         return _Ending("refused", copy(error))
     except Exception as error:
-        if is_short_of_gpu_memory(error) and not lease.keeps_off_the_gpu:
-            return None
-        return _Ending("failed", copy(explain_failure(error)), traceback.format_exc())
-    return _Ending("done")
-
-
-def _attempt(lease: Lease) -> _Ending:
-    """Runs a job, and runs it again on the CPU if the GPU's memory ran out."""
-    if ending := _run_once(lease):
-        return ending
+        if lease.cpu_only or not is_short_of_gpu_memory(error):
+            return _Ending("failed", copy(explain_failure(error)), traceback.format_exc())
+    # Outside the handler, the error's traceback has released the job's tensors.
     with suppress(LeaseLost):
         lease.warn("The GPU's memory ran out, so the job went on on the CPU.")
-    return _attempt(replace(lease, keeps_off_the_gpu=True))
+    return _attempt(replace(lease, cpu_only=True))
 
 
 def _record(lease: Lease, ending: _Ending) -> None:
@@ -116,12 +109,12 @@ def _record(lease: Lease, ending: _Ending) -> None:
     with suppress(LeaseLost):
         with lease.write() as db:  # This also makes sure that the tasks are still ours to withdraw.
             if ending.state == "queued":
-                queue.step_aside(queue.get_job(db, lease.job))
+                queue.requeue(queue.get_job(db, lease.job))
                 return
-        withdraw_tasks(lease.store.files, lease.job)
+        queue.withdraw_tasks(lease.store.files, lease.job)
         with lease.write() as db:
             row = queue.get_job(db, lease.job)
-            # A job that is refused after it was cancelled has had what it worked on moved or renamed.
+            # A job that is refused after a request to cancel it had its subject or session moved or renamed.
             if ending.state == "cancelled" or (ending.state == "refused" and row.cancel_requested):
                 queue.finish(row, "cancelled", Cancelled().message)
             elif ending.error:
@@ -133,18 +126,17 @@ def _record(lease: Lease, ending: _Ending) -> None:
 
 def work(store: Store) -> None:
     """Runs jobs until none is left for this worker."""
-    has_given_way = False
+    was_preempted = False
     while True:
         maintenance.try_to_finish_interrupted_commands(store)
         while lease := queue.claim(store):
             ending = _attempt(lease)
             _record(lease, ending)
-            if ending.state == "queued":
-                has_given_way = True
+            was_preempted |= ending.state == "queued"
         with store.read() as db:  # Nobody may be left to start another worker, once a colleague's job is done.
-            if not (has_given_way and is_waiting(db)):
+            if not (was_preempted and has_preempted_job(db)):
                 return
-        time.sleep(_WAITING_SECONDS)
+        time.sleep(_POLL_SECONDS)
 
 
 if __name__ == "__main__":

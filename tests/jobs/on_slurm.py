@@ -36,7 +36,7 @@ def wait_for(condition):
 def twins(study, lab, tmp_path, monkeypatch):
     """A study that trains on Slurm, and a function that makes a copy which trains here."""
     monkeypatch.setenv("VOXELKEEP_SLURM_FOLDER", str(tmp_path / "submissions"))
-    monkeypatch.setattr(slurm, "SECONDS_BETWEEN_LOOKS", 0.3)
+    monkeypatch.setattr(slurm, "_SQUEUE_SECONDS", 0.3)
     lab.add(study, 1)
     study.configure(cluster="slurm", slurm_partition="short", slurm_gpus=0, slurm_cpus=1, slurm_memory_gb=2)
 

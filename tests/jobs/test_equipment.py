@@ -78,7 +78,7 @@ def test_a_slurm_job_that_was_given_no_gpu_touches_none(cards, monkeypatch):
 
 def test_a_node_that_cannot_use_its_gpu_does_not_just_say_done(study, lab, monkeypatch):
     class Here:
-        outlive_the_worker = False
+        outlives_worker = False
 
         def __init__(self, *_):
             pass
@@ -86,9 +86,6 @@ def test_a_node_that_cannot_use_its_gpu_does_not_just_say_done(study, lab, monke
         def start(self, tasks):
             for task in tasks:
                 node.serve(str(task.files.root), task.folder, was_given_a_gpu=True)
-
-        def leave(self):
-            pass
 
     monkeypatch.setattr(dispatch, "Slurm", Here)
     lab.add(study, 1)

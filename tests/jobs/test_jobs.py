@@ -55,6 +55,15 @@ def test_status_does_not_wait_for_numpy(learned):
     assert "linear v4" in subprocess.check_output([sys.executable, "-c", program, "status", learned.path], text=True)
 
 
+def test_queueing_an_update_does_not_wait_for_numpy(learned):
+    program = (
+        "import sys, voxelkeep; study = voxelkeep.Study(sys.argv[1]); study.jobs.resume = lambda: None;"
+        "print(study.start_update('s1', 'linear')); sys.exit('numpy' in sys.modules)"
+    )
+    job = int(subprocess.check_output([sys.executable, "-c", program, learned.path]))
+    assert learned.jobs.get(job).state == "queued"
+
+
 def test_a_failure_keeps_its_log_and_can_be_retried(learned, lab, monkeypatch):
     lab.add(learned, 5)
     with monkeypatch.context() as patch, refused("unexpected", "ZeroDivisionError", kind=JobFailed):
@@ -94,18 +103,18 @@ def test_a_report_is_written_by_the_operator_who_asked_for_it(learned, tmp_path,
     assert (tmp_path / "r.html").exists()
 
 
-def test_a_comparison_gives_way_to_a_colleague_for_a_while(learned, lab, no_worker, monkeypatch):
+def test_a_colleagues_job_preempts_a_comparison_for_a_while(learned, lab, no_worker, monkeypatch):
     store = Store.open(learned.path)
     comparison = learned.start_compare("s1", protocol="2,2", methods=["linear"])
     lease = queue.claim(store)
     with monkeypatch.context() as patch:
         patch.setenv("LOGNAME", "colleague")
         learned.start_add(lab.handover(5))
-    assert lease.should_step_aside()
+    assert lease.is_preempted()
     with lease.write() as db:
-        queue.step_aside(queue.get_job(db, comparison))
+        queue.requeue(queue.get_job(db, comparison))
     assert queue.claim(store) is None
-    monkeypatch.setattr(scheduling, "_COURTESY", timedelta(0))
+    monkeypatch.setattr(scheduling, "_COLLEAGUE_GRACE", timedelta(0))
     assert queue.claim(store).job == comparison
 
 

@@ -96,14 +96,14 @@ def test_sessions_and_targets_are_read_once_and_then_stay_on_it(fresh, small, mo
 
 def test_data_that_outgrow_their_share_move_to_the_host(fresh, monkeypatch):
     run_jobs_on(PretendGpu(), monkeypatch)
-    places, choose = [], loading.Holding.choose
+    places, choose = [], loading.DataPlacement.choose
 
     def with_room_for_one_session(files, data, device, earlier):
         chosen = choose(files, data, device if len(data.sessions) == 1 else replace(device, memory=1), earlier)
         places.append(chosen.device.type)
         return chosen
 
-    monkeypatch.setattr(loading.Holding, "choose", with_room_for_one_session)
+    monkeypatch.setattr(loading.DataPlacement, "choose", with_room_for_one_session)
     assert not [line for line in fresh.update() if line.startswith("Warning")]
     assert places == ["cuda", "cpu"] and model(fresh, "mlp").active.device == "Pretend cuda"
 
@@ -142,16 +142,16 @@ def test_what_does_not_fit_goes_on_on_the_cpu_and_says_so(fresh, monkeypatch, cl
         assert model(fresh, name).active.sessions == [1, 2] and model(fresh, name).active.device.startswith("CPU")
 
 
-def test_clip_takes_fewer_pictures_at_once_when_memory_is_short(lab):
+def test_clip_takes_fewer_images_at_once_when_memory_is_short(lab):
     from PIL import Image
 
-    pictures = [Image.open(lab.images / name) for name in lab.names[:16]]
-    expected = Clip(lab.clip, torch.device("cpu")).targets(pictures)["class"]
+    images = [Image.open(lab.images / name) for name in lab.names[:16]]
+    expected = Clip(lab.clip, torch.device("cpu")).targets(images)["class"]
     with PretendGpu().running() as gpu:
         clip = Clip(lab.clip, gpu.device.torch)
-        clip.targets(pictures[:3])
+        clip.targets(images[:3])
         gpu.memory = gpu.peak
-        assert torch.allclose(clip.targets(pictures)["class"], expected, atol=1e-4)
+        assert torch.allclose(clip.targets(images)["class"], expected, atol=1e-4)
 
 
 def test_the_plan_covers_a_fit_with_receptive_fields():

@@ -78,7 +78,7 @@ def test_subjects_side_by_side_train_in_processes_on_the_gpu(two_sessions, full_
 
 
 def test_clips_targets_are_the_cpus(lab):
-    pictures = [Image.open(lab.images / name) for name in lab.names[:16]]
-    expected = Clip(lab.clip, torch.device("cpu")).targets(pictures)
-    for kind, targets in Clip(lab.clip, torch.device("cuda")).targets(pictures).items():
+    images = [Image.open(lab.images / name) for name in lab.names[:16]]
+    expected = Clip(lab.clip, torch.device("cpu")).targets(images)
+    for kind, targets in Clip(lab.clip, torch.device("cuda")).targets(images).items():
         assert (targets - expected[kind]).norm() < 0.002 * expected[kind].norm()

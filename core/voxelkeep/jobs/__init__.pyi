@@ -1,9 +1,10 @@
 from .context import JobContext as JobContext
+from .context import data_spec as data_spec
 from .context import learned_specs as learned_specs
 from .context import pool_for as pool_for
 from .context import session_spec as session_spec
 from .context import version_spec as version_spec
-from .dispatch import Lane as Lane
-from .dispatch import Steps as Steps
-from .dispatch import run_lanes as run_lanes
-from .scheduling import Job as Job
+from .dispatch import TaskChain as TaskChain
+from .dispatch import TaskRunner as TaskRunner
+from .dispatch import run_chains as run_chains
+from .queue import Job as Job

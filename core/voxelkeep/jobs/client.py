@@ -1,4 +1,4 @@
-"""A study's jobs, as seen from outside the worker."""
+"""A study's jobs as its clients see them: queueing, following, cancelling and retrying, and starting the worker."""
 
 import os
 import subprocess
@@ -13,19 +13,20 @@ from typing import IO, TypeVar
 from voxelkeep.arguments import Number, checks_arguments
 from voxelkeep.errors import Cancelled, InputError, JobFailed, VoxelkeepError
 from voxelkeep.jobs import queue
-from voxelkeep.jobs.queue import withdraw_tasks
-from voxelkeep.jobs.scheduling import Job, is_busy, next_in_line
+from voxelkeep.jobs.queue import Job
+from voxelkeep.jobs.scheduling import is_busy, next_job
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.tables import JobRow
 
-# -- Starts a worker whenever there is work and nobody is doing it.
+Watcher = Callable[[Job], None]
+_Answer = TypeVar("_Answer")
 
-
-_MOST_FAILED_STARTS = 2
+_POLL_SECONDS = 0.1
+_MAX_FAILED_STARTS = 2
 _STARTING_SECONDS = 30
 
-# Has glibc reuse freed blocks of up to 256 MB, and ask for huge pages. Fresh pages from the system slow an update down.
+# These make glibc reuse freed blocks of up to 256 MB and ask for huge pages, because page faults slow an update down.
 REUSING_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
@@ -53,7 +54,7 @@ class Launcher:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._watcher: threading.Thread | None = None  # lives as long as the worker that was last started
+        self._waiter: threading.Thread | None = None  # lives as long as the worker that was last started
         self._started_at = 0.0
         self._failed_starts = 0
         self._last_output = ""
@@ -61,24 +62,24 @@ class Launcher:
     def _is_starting(self) -> bool:
         """Says whether a worker that was started a moment ago is still there.
 
-        One that has long been running, while the queue still lacks a worker, has hung.
+        A worker that has run for long without claiming the next job has hung.
         """
         is_recent = time.monotonic() - self._started_at < _STARTING_SECONDS
-        return is_recent and self._watcher is not None and self._watcher.is_alive()
+        return is_recent and self._waiter is not None and self._waiter.is_alive()
 
     def ensure_worker(self) -> None:
         """Starts a worker if a job is next in line, unless one is starting already."""
         with self._lock:
             if self._is_starting() or self._store.is_read_only:
                 return
-            if self._failed_starts >= _MOST_FAILED_STARTS:
+            if self._failed_starts >= _MAX_FAILED_STARTS:
                 self._failed_starts = 0
                 raise VoxelkeepError("worker_failed", f"The worker process could not run. {self._last_output}")
             with self._store.read() as db:
-                if not next_in_line(db):
+                if not next_job(db):
                     return
             self._store.check_if_marked_damaged()
-            self._watcher = self._start()
+            self._waiter = self._start()
             self._started_at = time.monotonic()
 
     def _start(self) -> threading.Thread:
@@ -93,22 +94,11 @@ class Launcher:
         """Waits for a worker to end. Notes whether it failed, and the last line of its output."""
         with output:
             # A worker that is killed has a negative code, and counts against its job instead.
-            if process.wait() > 0:
-                self._failed_starts += 1
-            else:
-                self._failed_starts = 0
+            has_failed = process.wait() > 0
+            self._failed_starts = self._failed_starts + 1 if has_failed else 0
             output.seek(0)
             lines = output.read().decode(errors="replace").strip().splitlines()
             self._last_output = lines[-1] if lines else ""
-
-
-# -- A study's jobs, as seen from outside the worker.
-
-
-Watcher = Callable[[Job], None]
-_Answer = TypeVar("_Answer")
-
-_POLL_SECONDS = 0.1
 
 
 @checks_arguments
@@ -145,7 +135,6 @@ class Jobs:
             time.sleep(5 * _POLL_SECONDS)
 
     def get(self, job: Number) -> Job:
-        """Gives a job as it stands now."""
         with self._store.read() as db:
             return Job.model_validate(queue.get_job(db, job))
 
@@ -158,8 +147,8 @@ class Jobs:
         """Asks a job to stop, and returns at once. Its finished steps are kept."""
         with self._store.write() as db:
             queue.cancel(db, job)
-        if not self.get(job).is_open:  # No worker is there to do it.
-            withdraw_tasks(self._store.files, job)
+        if not self.get(job).is_open:  # No worker is left to withdraw its tasks.
+            queue.withdraw_tasks(self._store.files, job)
 
     def retry(self, job: Number) -> None:
         """Queues a job again. One from the inbox takes its folder, and the study's settings, as they are now."""
@@ -198,7 +187,7 @@ class Jobs:
         return ended
 
     def obtain(self, attempt: Callable[[], _Answer | int]) -> _Answer:
-        """Waits for an answer. `attempt` gives it, or else the id of the job after which it will."""
+        """Waits for an answer. `attempt` returns the answer, or the id of the job that computes it."""
         for _ in range(3):  # An update that ends in between changes which version is asked.
             answer = attempt()
             if not isinstance(answer, int):

@@ -1,8 +1,7 @@
-"""What a job works with, and the making of the targets that its tasks need."""
+"""What a running job works with: the specs that describe database rows to a task, its device, and its CLIP targets."""
 
 from collections.abc import Collection, Sequence
 from functools import cache, partial
-from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -11,7 +10,7 @@ from voxelkeep.jobs.lease import Lease
 from voxelkeep.learning.decoders import Decoder, image_key
 from voxelkeep.learning.device import Device
 from voxelkeep.learning.recipes import TargetKind, parse_recipe
-from voxelkeep.metrics.scores import POOL, Split
+from voxelkeep.metrics.scores import POOL
 from voxelkeep.progress import Progress
 from voxelkeep.qc.behaviour import dcl_weight
 from voxelkeep.qc.scan import reference_trials
@@ -25,11 +24,10 @@ from voxelkeep.tasks.loading import Loader
 from voxelkeep.tasks.running import this_cpu, this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, VersionSpec
 
-# -- Turns rows of the database into the specs that tasks take.
+_IMAGES_PER_FILE = 1024
 
 
 def session_spec(db: Db, session: SessionRow) -> SessionSpec:
-    """Describes a session and its trials for a task."""
     trials = trials_of(db, session.id)
     return SessionSpec(
         id=session.id,
@@ -44,7 +42,6 @@ def session_spec(db: Db, session: SessionRow) -> SessionSpec:
 
 
 def version_spec(version: VersionRow) -> VersionSpec:
-    """Describes a version for a task that loads it."""
     recipe = parse_recipe(version.recipe)
     return VersionSpec(recipe=recipe, weights=weights_path(version), record=VersionRecord(**version.record))
 
@@ -62,7 +59,8 @@ def shown_images(sessions: Sequence[SessionSpec]) -> set[int]:
 def pool_for(db: Db, sessions: Sequence[SessionSpec]) -> list[int]:
     """Chooses the images among which test trials are ranked.
 
-    They are the test images that were shown, filled up with the study's oldest others, so that new ones change nothing.
+    The pool is the test images that were shown, filled up with the study's oldest other test images, so that adding
+    images to the study changes no score.
     """
     candidates = test_images(db)
     shown = shown_images(sessions)
@@ -72,29 +70,26 @@ def pool_for(db: Db, sessions: Sequence[SessionSpec]) -> list[int]:
     return pool + others[:room]
 
 
-# -- What a job works with, and the making of the targets that its tasks need.
-
-
-_IMAGES_PER_FILE = 1024
-
-
-class _Image(NamedTuple):
-    id: int
-    identity: str
-    name: str
-
-
-class _Survey(NamedTuple):
-    """What the study has of the images that a task needs."""
-
-    splits: dict[int, Split]
-    keys: list[int]
-    target_files: list[str]
-    unembedded: list[_Image]
+def data_spec(
+    db: Db, voxels: int, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind
+) -> TaskData:
+    """Describes a task's data, with the target files that exist so far. `JobContext.with_targets` adds the rest."""
+    needed = shown_images(sessions).union(pool)
+    query = select(ImageRow.id, ImageRow.identity, ImageRow.split).order_by(ImageRow.identity)
+    images = [row for row in db.execute(query) if row.id in needed]
+    target_files = db.scalars(select(TargetFileRow).where(TargetFileRow.kind == kind))
+    return TaskData(
+        voxels=voxels,
+        sessions=list(sessions),
+        splits={image.id: image.split for image in images},
+        keys=[image_key(image.identity) for image in images],
+        target=kind,
+        target_files=[file.path for file in target_files if not needed.isdisjoint(file.images)],
+    )
 
 
 def _choose_device(lease: Lease) -> Device:
-    device = this_cpu() if lease.keeps_off_the_gpu else this_device()
+    device = this_cpu() if lease.cpu_only else this_device()
     if device.gpu_problem:
         lease.warn(f"{device.gpu_problem} The CPU was used. Checking this computer shows the cure.")
     return device
@@ -114,53 +109,35 @@ class JobContext:
         settings = self.store.settings()
         self.images = self.store.locate(settings.images)
         self._device = cache(partial(_choose_device, lease))
-        # The embedder must not refer back to this, or CLIP would stay in memory after the job.
+        # The embedder must not refer back to the context, or CLIP would stay in memory after the job.
         source = self.store.clip_source(settings)
         self.embedder = Embedder(source, self._device, partial(_read_thumbnail, self.store))
 
     @property
     def device(self) -> Device:
-        """The device. It is chosen at its first use, so that a job whose work is elsewhere opens no GPU here."""
+        """The device is chosen at its first use, so that a job whose tasks run elsewhere opens no GPU here."""
         return self._device()
 
-    def _survey(self, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind) -> _Survey:
-        """Looks up the images of the sessions and the pool, and the files that hold their targets."""
-        needed = shown_images(sessions).union(pool)
+    def images_without_targets(self, data: TaskData) -> list[int]:
+        """Lists the ids of a task's images that none of its target files holds."""
         with self.store.read() as db:
-            query = select(ImageRow.id, ImageRow.identity, ImageRow.name, ImageRow.split).order_by(ImageRow.identity)
-            images = [row for row in db.execute(query) if row.id in needed]
-            target_files = db.scalars(select(TargetFileRow).where(TargetFileRow.kind == kind)).all()
-        embedded = {image for file in target_files for image in file.images}
-        return _Survey(
-            splits={image.id: image.split for image in images},
-            keys=[image_key(image.identity) for image in images],
-            target_files=[file.path for file in target_files if not needed.isdisjoint(file.images)],
-            unembedded=[_Image(image.id, image.identity, image.name) for image in images if image.id not in embedded],
-        )
+            files = db.scalars(select(TargetFileRow).where(TargetFileRow.kind == data.target))
+            embedded = {image for file in files if file.path in data.target_files for image in file.images}
+        return [image for image in data.splits if image not in embedded]
 
-    def count_unembedded(self, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind) -> int:
-        """Counts the images of the sessions and the pool for which the study has no target of this kind yet."""
-        return len(self._survey(sessions, pool, kind).unembedded)
+    def with_targets(self, data: TaskData, progress: Progress) -> TaskData:
+        """Makes the targets that a task's data lacks. That is slow, so no transaction may be open."""
+        batches = progress.batches(self.images_without_targets(data), _IMAGES_PER_FILE)
+        new_files = [self.embed_again(data.target, batch, part) for batch, part in batches]
+        return data.model_copy(update={"target_files": data.target_files + new_files})
 
     def task_data(
         self, voxels: int, sessions: Sequence[SessionSpec], pool: Collection[int], kind: TargetKind, progress: Progress
     ) -> TaskData:
-        """Gathers a task's data. Targets that the study lacks are made and stored first."""
-        splits, keys, target_files, unembedded = self._survey(sessions, pool, kind)
-        for batch, part in progress.batches(unembedded, _IMAGES_PER_FILE):
-            target_files.append(self._store_targets(kind, batch, part))
-        return TaskData(
-            voxels=voxels, sessions=list(sessions), splits=splits, keys=keys, target=kind, target_files=target_files
-        )
-
-    def embed_again(self, kind: TargetKind, ids: Sequence[int], progress: Progress) -> str:
-        """Makes a file of targets anew from its images, and returns its path."""
-        images = []
+        """Describes a task's data, and makes the targets that it lacks."""
         with self.store.read() as db:
-            for image_id in ids:
-                row = db.get_one(ImageRow, image_id)
-                images.append(_Image(row.id, row.identity, row.name))
-        return self._store_targets(kind, images, progress)
+            data = data_spec(db, voxels, sessions, pool, kind)
+        return self.with_targets(data, progress)
 
     def pin_weights(self, db: Db) -> None:
         """Ties the study to the CLIP weights in use, or refuses if it is tied to others."""
@@ -171,24 +148,23 @@ class JobContext:
             )
         study.clip_key = self.embedder.key
 
-    def _store_targets(self, kind: TargetKind, images: Sequence[_Image], progress: Progress) -> str:
-        """Embeds images, and records their targets as one file of the study. Returns its path."""
+    def embed_again(self, kind: TargetKind, ids: Sequence[int], progress: Progress) -> str:
+        """Embeds images, and records their targets as one file of the study. Returns the file's path."""
         progress("Embedding images with CLIP", device=self.device.name)
         with self.store.read() as db:
-            query = select(ImageRow.copy_of, ImageRow.identity, ImageRow.name).where(ImageRow.copy_of.is_not(None))
-            copies = db.execute(query.order_by(ImageRow.id)).all()
-        files = {image.id: [(image.identity, image.name)] for image in images}
-        for copy in copies:
-            if copy.copy_of in files:
-                files[copy.copy_of].append((copy.identity, copy.name))
-        named_images = [self.embedder.at_hand(self.images, files[image.id]) for image in images]
+            query = select(ImageRow.id, ImageRow.copy_of, ImageRow.identity, ImageRow.name)
+            rows = {row.id: row for row in db.execute(query.order_by(ImageRow.id))}
+        copies = {image: [(rows[image].identity, rows[image].name)] for image in ids}  # the original first
+        for row in rows.values():
+            if row.copy_of in copies:
+                copies[row.copy_of].append((row.identity, row.name))
+        named_images = [self.embedder.first_available(self.images, copies[image]) for image in ids]
         values = self.embedder.embed(kind, self.images, named_images, progress)
-        ids = [image.id for image in images]
         with self.lease.write() as db:
             self.pin_weights(db)
-            path = self.store.files.write(f"targets/{kind}", ".npz", Targets.of(ids, values).to_bytes())
+            path = self.store.files.write(f"targets/{kind}", ".npz", Targets.of(list(ids), values).to_bytes())
             if not db.scalar(select(TargetFileRow.id).where(TargetFileRow.path == path)):
-                db.add(TargetFileRow(kind=kind, images=ids, path=path))
+                db.add(TargetFileRow(kind=kind, images=list(ids), path=path))
         self.store.files.recorded(path)
         return path
 
@@ -201,6 +177,6 @@ class JobContext:
         progress: Progress,
     ) -> tuple[Decoder, Loader]:
         """Loads a version's decoder, and a loader of the sessions and the pool, for use in this process."""
-        data = self.task_data(voxels, sessions, pool, kind=version.recipe.target, progress=progress)
+        data = self.task_data(voxels, sessions, pool, version.recipe.target, progress)
         loader = Loader(self.store.files, data)
         return loader.decoder(version, self.device), loader

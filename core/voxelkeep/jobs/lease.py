@@ -1,22 +1,25 @@
-"""A worker's hold on the job that it runs."""
+"""A worker's exclusive right to run a job, and the heartbeat that renews it and carries progress and cancellation."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Self
 
 from sqlalchemy.exc import OperationalError
 
 from voxelkeep.errors import Cancelled, DamagedDatabase, VoxelkeepError, explain_failure
-from voxelkeep.jobs.scheduling import Trait, has_trait, overtaker
+from voxelkeep.jobs.scheduling import Trait, has_trait, preempting_job
 from voxelkeep.progress import Tick
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.tables import JobRow, now
 
 WARNING = "Warning: "  # starts a line of a job's results
+
+_SECONDS_BETWEEN_BEATS = 0.4
+# Work that reports nothing for this long is stuck. The lease then lapses, and another worker takes over.
+_STUCK_SECONDS = 30 * 60
 
 
 class LeaseLost(VoxelkeepError):
@@ -26,8 +29,8 @@ class LeaseLost(VoxelkeepError):
         super().__init__("lease_lost", "Another worker took the job over.")
 
 
-class StepAside(VoxelkeepError):
-    """The job goes back into the queue, to let others by. It resumes afterwards."""
+class Preempted(VoxelkeepError):
+    """The job goes back into the queue, so that more urgent jobs can run. It resumes afterwards."""
 
     def __init__(self) -> None:
         super().__init__("step_aside", "The job lets other jobs by.")
@@ -41,7 +44,7 @@ class Lease:
     job: int
     attempt: int
     kind: str
-    keeps_off_the_gpu: bool = False  # It ran out of memory there.
+    cpu_only: bool = False  # The job ran out of memory on the GPU.
 
     @contextmanager
     def write(self) -> Iterator[Db]:
@@ -53,18 +56,18 @@ class Lease:
             db.info["user"] = row.user  # The record names who asked, not whose worker it was.
             yield db
 
-    def should_step_aside(self) -> bool:
+    def is_preempted(self) -> bool:
         """Says whether a job is waiting that should run before this one."""
         with self.store.read() as db:
             row = db.get(JobRow, self.job)
-            return row is not None and overtaker(db, row) is not None
+            return row is not None and preempting_job(db, row) is not None
 
     @contextmanager
-    def blaming(self, what: str, on_failure: Callable[[Exception], None]) -> Iterator[None]:
-        """Notes a failure of one part of the job, and lets the rest go on."""
+    def isolating_failure(self, what: str, on_failure: Callable[[Exception], None]) -> Iterator[None]:
+        """Adds a failure of one part of the job to its results, and lets the rest of the job go on."""
         try:
             yield
-        except (Cancelled, LeaseLost, StepAside):
+        except (Cancelled, LeaseLost, Preempted):
             raise
         except Exception as error:
             on_failure(error)
@@ -77,18 +80,10 @@ class Lease:
         row.results = [*row.results, text]
 
     def warn(self, text: str) -> None:
-        """Adds a line to the job's results, once, that its last message will repeat."""
+        """Adds a warning to the job's results, once. The job's final message repeats it."""
         with self.write() as db:
             if WARNING + text not in db.get_one(JobRow, self.job).results:
                 self.add_result(db, WARNING + text)
-
-
-# -- Carries a running job's progress to the job table, and a request to cancel or to step aside back.
-
-
-_SECONDS_BETWEEN_BEATS = 0.4
-# Work that reports nothing for this long is stuck. The lease then lapses, and another worker takes over.
-_STUCK_SECONDS = 30 * 60
 
 
 class Heartbeat:
@@ -127,18 +122,15 @@ class Heartbeat:
             if row.cancel_requested:
                 self._interruption = Cancelled()
 
-    def _give_way_if_due(self) -> None:
-        gives_way = has_trait(self._lease.kind, Trait.GIVES_WAY)
-        if gives_way and not self._interruption and self._lease.should_step_aside():
-            self._interruption = StepAside()
-
     def _beat(self) -> None:
-        """Talks to the job table once. If the database is busy, the next beat tries again."""
+        """Reports progress and looks for a reason to stop. If the database is busy, the next beat tries again."""
+        has_low_priority = has_trait(self._lease.kind, Trait.LOW_PRIORITY)
         try:
             with suppress(OperationalError):
                 self._write_progress()
             with suppress(OperationalError):
-                self._give_way_if_due()
+                if has_low_priority and not self._interruption and self._lease.is_preempted():
+                    self._interruption = Preempted()
         except (LeaseLost, DamagedDatabase) as error:
             self._interruption = error
 
@@ -151,7 +143,7 @@ class Heartbeat:
         self._thread.start()
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._thread.join()
         self._beat()

@@ -1,4 +1,7 @@
-"""What runs on a node."""
+"""Runs one task outside the worker, in a process on another GPU or on a Slurm node.
+
+The worker and the node communicate through the task's folder: a spec goes in, and progress and an outcome come back.
+"""
 
 import hashlib
 import socket
@@ -9,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
 import psutil
 from pydantic import BaseModel, TypeAdapter
@@ -18,14 +21,13 @@ from voxelkeep.errors import Cancelled, Fix, InputError, JobFailed, explain_fail
 from voxelkeep.progress import Progress, Tick
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import tasks_folder
+from voxelkeep.tasks.loading import LastRead
 from voxelkeep.tasks.running import run_task, this_cpu, this_device
 from voxelkeep.tasks.specs import Result, Spec
 
-# -- The folder through which the worker and a node talk: a spec goes in, and progress and an outcome come back.
-
-
 _SPEC: TypeAdapter[Spec] = TypeAdapter(Spec)
 _TICKS = TypeAdapter(list[Tick])
+_SECONDS_BETWEEN_REPORTS = 1.0
 
 
 class Outcome(BaseModel, frozen=True):
@@ -56,7 +58,7 @@ class Task:
     folder: str
 
     @classmethod
-    def post(cls, files: StudyFiles, job: int, spec: Spec) -> Self:
+    def create(cls, files: StudyFiles, job: int, spec: Spec) -> Self:
         """Writes a spec where a node can read it.
 
         The same spec gives the same folder, so a worker that takes a job over finds what is under way.
@@ -85,7 +87,6 @@ class Task:
         return _SPEC.validate_json(self._read("spec"))
 
     def report(self, ticks: list[Tick]) -> None:
-        """Leaves the node's progress for the worker to read."""
         self._write("progress", _TICKS.dump_json(ticks))
 
     def ticks(self) -> list[Tick]:
@@ -95,7 +96,6 @@ class Task:
         return []
 
     def finish(self, outcome: Outcome) -> None:
-        """Leaves the task's outcome for the worker to read."""
         self._write("outcome", outcome.model_dump_json().encode())
 
     def outcome(self) -> Outcome | None:
@@ -105,31 +105,10 @@ class Task:
         return None
 
 
-class Nodes(Protocol):
-    """Somewhere outside the worker's process that runs tasks."""
-
-    outlive_the_worker: bool
-
-    def start(self, tasks: list[Task]) -> None:
-        """Takes on tasks that have been posted."""
-
-    def waiting(self, task: Task) -> str:
-        """Says why the task is not running, or nothing while it is. Raises `JobFailed` once its node has ended."""
-
-    def leave(self) -> None:
-        """Tells the nodes that the worker stops watching."""
-
-
-# -- What runs on a node.
-
-
-_SECONDS_BETWEEN_REPORTS = 1.0
-
-
 def serve(root: str, folder: str, was_given_a_gpu: bool, is_wanted: Callable[[], bool] = lambda: True) -> None:
-    """Runs the task that is posted in `folder` of the study at `root`, and leaves its outcome there.
+    """Runs the task in `folder` of the study at `root`, and leaves its outcome there.
 
-    It stops without an outcome if the task is withdrawn, or once `is_wanted` says no.
+    It stops without an outcome if the task is withdrawn, or once `is_wanted` returns False.
     """
     task = Task(StudyFiles(Path(root)), folder)
     device = this_device() if was_given_a_gpu else this_cpu()
@@ -155,9 +134,8 @@ def serve(root: str, folder: str, was_given_a_gpu: bool, is_wanted: Callable[[],
             reported_at = time.monotonic()
 
     try:
-        outcome = Outcome(
-            result=run_task(task.files, spec, device, Progress(listen), warnings.append), warnings=warnings
-        )
+        result = run_task(task.files, spec, device, Progress(listen), warnings.append, LastRead())
+        outcome = Outcome(result=result, warnings=warnings)
     except Cancelled:
         return
     except Exception as error:

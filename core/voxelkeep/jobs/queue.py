@@ -1,20 +1,19 @@
-"""The job table. One job runs at a time, under a lease that its worker renews."""
+"""The job table: what a job is, and how it is queued, claimed by a worker, cancelled, retried and ended."""
 
-import hashlib
 import os
-import shutil
 import socket
-import subprocess
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
+from datetime import datetime
+from typing import Any, ClassVar
 
-import platformdirs
+from pydantic import BaseModel
 from sqlalchemy import select
 
-from voxelkeep.errors import InputError, VoxelkeepError
+from voxelkeep.errors import Fix, InputError, VoxelkeepError
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.scheduling import Job, JobRequest, Trait, has_trait, is_alive, is_ours_to_run, next_in_line
+from voxelkeep.jobs.scheduling import Trait, has_live_worker, has_trait, may_run_here, next_job
+from voxelkeep.jobs.slurm_submissions import cancel_submissions
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.deleting import delete_own_under
 from voxelkeep.store.files import StudyFiles, is_same_place
@@ -23,76 +22,57 @@ from voxelkeep.store.lookup import find_subject
 from voxelkeep.store.records import OPEN_STATES, JobState
 from voxelkeep.store.tables import JobRow, now
 
-# -- What a job has out on Slurm. submitit writes pickles, so this is kept with the user and never in the study.
+_MAX_WORKER_DEATHS = 3
 
 
-JOB_NAME = "voxelkeep"
+class JobRequest(BaseModel, frozen=True, extra="forbid", defer_build=True):
+    """What a job is asked to do. It is stored with the study, so later releases must be able to read its fields."""
 
-# These describe an allocation that this process runs in, or change what Slurm's commands do and print.
-_MISLEADING = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "SQUEUE_", "SINFO_", "SCANCEL_", "SUBMITIT_")
-_OF_AN_ALLOCATION = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-# These say how to reach the cluster, or are the user's defaults.
-_NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
-_DEFAULTS = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
+    kind: ClassVar[str]  # as in `JOB_TRAITS`
 
-
-def slurm_environment() -> dict[str, str]:
-    """Gives this process's environment as Slurm's commands are to have it."""
-    environment = {}
-    for name, value in os.environ.items():
-        is_misleading = name.startswith(_MISLEADING) or name in _OF_AN_ALLOCATION
-        if not is_misleading or name in (*_NEEDED, *_DEFAULTS):
-            environment[name] = value
-    return environment
+    def to_arguments(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
 
 
-def submissions_root() -> Path:
-    """Gives the folder that holds all of this user's submissions."""
-    root = os.environ.get("VOXELKEEP_SLURM_FOLDER") or platformdirs.user_state_path("voxelkeep") / "slurm"
-    return Path(root).absolute()
+class Job(BaseModel, frozen=True, from_attributes=True):
+    """A job's row, as it stood when it was read."""
 
+    id: int
+    kind: str
+    title: str
+    subject: str | None
+    state: JobState
+    fraction: float
+    message: str
+    code: str  # of the error, if the job was refused or failed
+    fixes: tuple[Fix, ...]
+    device: str | None
+    curve: list[tuple[float, float | None]]  # by epoch: loss and validation two-way
+    results: list[str]
+    log: str
+    cancel_requested: bool
+    unattended: bool  # The inbox asked for it, not a person.
+    created: datetime
+    started: datetime | None
+    finished: datetime | None
 
-class Submissions:
-    """One job's folder of Slurm ids, logs and submitit's own files."""
+    @property
+    def is_open(self) -> bool:
+        return self.state in OPEN_STATES
 
-    def __init__(self, files: StudyFiles, job: int) -> None:
-        study_key = hashlib.sha256(os.fsencode(files.root)).hexdigest()[:16]
-        self.folder = submissions_root() / f"{study_key}-{job}"
+    @property
+    def details(self) -> str:
+        """The message, the results and the log, as paragraphs."""
+        paragraphs = [self.message, *self.results, self.log]
+        return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
 
-    def slurm_id(self, task: str) -> str | None:
-        """Gives the id under which a task was last submitted, if it has been."""
-        with suppress(FileNotFoundError):
-            return (self.folder / f"{task}.id").read_text()
-        return None
-
-    def record(self, task: str, slurm_id: str) -> None:
-        """Notes the id under which a task was submitted."""
-        (self.folder / f"{task}.id").write_text(slurm_id)
-
-    def log(self, slurm_id: str) -> Path:
-        """Gives the file into which submitit puts a Slurm job's output."""
-        return self.folder / f"{slurm_id}_0_log.out"
-
-
-def withdraw_tasks(files: StudyFiles, job: int) -> None:
-    """Deletes the tasks of a job that has ended, and cancels its Slurm jobs.
-
-    A node that Slurm cannot be told about stops when it finds its task gone.
-    """
-    with suppress(OSError):  # The next sweep takes what is left.
-        delete_own_under(files, tasks_folder(job))
-    folder = Submissions(files, job).folder
-    if slurm_ids := [path.read_text() for path in folder.glob("*.id")]:
-        with suppress(OSError, subprocess.TimeoutExpired):
-            command = ["scancel", "--quiet", f"--name={JOB_NAME}", *slurm_ids]
-            subprocess.run(command, capture_output=True, timeout=30, env=slurm_environment())
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-# -- The job table. One job runs at a time, under a lease that its worker renews.
-
-
-_MOST_ATTEMPTS = 3
+    @property
+    def seconds_left(self) -> float | None:
+        """An estimate from the pace so far, once enough is done to make one."""
+        if self.state != "running" or self.started is None or self.fraction < 0.03:
+            return None
+        elapsed = (now() - self.started).total_seconds()
+        return elapsed * (1 - self.fraction) / self.fraction
 
 
 def _participant_named(db: Db, name: str | None) -> int | None:
@@ -101,7 +81,7 @@ def _participant_named(db: Db, name: str | None) -> int | None:
 
 
 def _can_be_joined(db: Db, other: JobRow) -> bool:
-    if not is_same_place(other.place, db.info["place"]) or not is_ours_to_run(db, other):
+    if not is_same_place(other.place, db.info["place"]) or not may_run_here(db, other):
         return False
     # Most jobs read the study as it is when they start, so one that has started may miss something.
     return other.state == "queued" or has_trait(other.kind, Trait.JOINABLE)
@@ -122,7 +102,6 @@ def submit(db: Db, request: JobRequest, title: str, subject: str | None = None) 
 
 
 def get_job(db: Db, job: int) -> JobRow:
-    """Finds a job's row, or refuses."""
     row = db.get(JobRow, job)
     if row is None:
         raise InputError("unknown_job", f"There is no job {job}.")
@@ -138,7 +117,6 @@ def recent_jobs(db: Db, count: int) -> list[Job]:
 
 
 def finish(row: JobRow, state: JobState, message: str) -> None:
-    """Records how a job ended."""
     row.state = state
     row.message = message
     row.finished = now()
@@ -154,8 +132,15 @@ def fail(row: JobRow, error: VoxelkeepError, log: str = "") -> None:
     row.log = log
 
 
-def step_aside(row: JobRow) -> None:
-    """Puts a running job back into the queue."""
+def withdraw_tasks(files: StudyFiles, job: int) -> None:
+    """Deletes the tasks of a job that has ended. A node that Slurm fails to cancel stops when its task is gone."""
+    with suppress(OSError):  # The next sweep deletes what is left.
+        delete_own_under(files, tasks_folder(job))
+    cancel_submissions(files, job)
+
+
+def requeue(row: JobRow) -> None:
+    """Puts a preempted job back into the queue."""
     row.state = "queued"
     row.message = "Letting other jobs by."
     row.worker = None
@@ -165,12 +150,12 @@ def cancel(db: Db, job: int) -> None:
     """Asks a job's worker to stop. A job without a worker ends at once."""
     row = get_job(db, job)
     row.cancel_requested = row.state in OPEN_STATES
-    if row.state == "queued" or (row.state == "running" and not is_alive(row)):
+    if row.state == "queued" or (row.state == "running" and not has_live_worker(row)):
         finish(row, "cancelled", "Cancelled.")
 
 
 def retry(db: Db, job: int) -> None:
-    """Queues a job that has ended again, as this user's."""
+    """Puts a job that has ended back into the queue, as this user's."""
     row = get_job(db, job)
     if row.state in OPEN_STATES:
         return
@@ -190,14 +175,12 @@ def retry(db: Db, job: int) -> None:
     row.cancel_requested = False
     row.started = None
     row.finished = None
-    row.place = db.info["place"]
-    row.user = db.info["user"]
-    row.host = db.info["host"]
-    row.home = db.info["home"]
+    for column in ("place", "user", "host", "home"):
+        setattr(row, column, db.info[column])
 
 
 def _start(row: JobRow, deaths: int) -> None:
-    # A job that stepped aside keeps its time of start. One whose worker died starts afresh.
+    # A preempted job keeps its start time. One whose worker died starts afresh.
     if row.worker or not row.started:
         row.started = now()
     row.state = "running"
@@ -208,9 +191,9 @@ def _start(row: JobRow, deaths: int) -> None:
 
 
 def claim(store: Store) -> Lease | None:
-    """Takes the next job for this worker. Jobs that must not run are ended on the way."""
+    """Leases the next job to this worker. Jobs that must not run are ended on the way."""
     with store.write() as db:
-        while row := next_in_line(db):
+        while row := next_job(db):
             for dead in db.scalars(select(JobRow).where(JobRow.state == "running")):
                 dead.state = "queued"
             deaths = row.worker["deaths"] + 1 if row.worker else 0
@@ -218,7 +201,7 @@ def claim(store: Store) -> Lease | None:
                 finish(row, "cancelled", "Cancelled.")
             elif has_trait(row.kind, Trait.OUTSIDE_FILES) and not is_same_place(row.place, db.info["place"]):
                 finish(row, "cancelled", "This was queued in another copy of the study, and names files outside it.")
-            elif deaths >= _MOST_ATTEMPTS:
+            elif deaths >= _MAX_WORKER_DEATHS:
                 cause = f"The worker was stopped {deaths} times during this job, most likely for lack of memory."
                 advice = "Close other programs, and retry. The active versions stay."
                 fail(row, VoxelkeepError("worker_killed", f"{cause} {advice}"))

@@ -10,26 +10,26 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from voxelkeep.errors import Fix, InputError, JobFailed
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.jobs.node import Task, serve
-from voxelkeep.jobs.queue import JOB_NAME, Submissions, slurm_environment
+from voxelkeep.jobs.slurm_submissions import JOB_NAME, slurm_environment, submissions_folder
 from voxelkeep.store.settings import Settings
 
-SECONDS_BETWEEN_LOOKS = 5.0
+_SQUEUE_SECONDS = 5.0  # between two readings of the queue
 # A network drive can show a node's files this long after they were written.
 _SECONDS_FOR_FILES = 60.0
-_MOST_TIMEOUTS = 100
-_MOST_RESUBMISSIONS = 3
+_MAX_TIMEOUTS = 100
+_MAX_RESUBMISSIONS = 3
 _LOG_CHARACTERS = 10_000
 
 _GONE = "no longer listed"
 _INTERRUPTED = (_GONE, "TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
-_CURES = {
+_ADVICE_BY_STATE = {
     "FAILED": "The nodes must see the study, this installation and your home folder, at the same paths as here.",
     "COMPLETED": "It left no result in the study's folder.",
     "OUT_OF_MEMORY": "Raise the memory in the study's settings.",
@@ -39,13 +39,8 @@ _CURES = {
 }
 
 
-class _QueueEntry(NamedTuple):
-    state: str
-    reason: str  # Slurm writes "None" where there is none
-
-
-def _read_queue() -> dict[str, _QueueEntry]:
-    """Asks `squeue` for this user's jobs, by their Slurm ids."""
+def _read_queue() -> dict[str, tuple[str, str]]:
+    """Gives the state and the reason of this user's jobs, by Slurm id. Slurm writes "None" if there is no reason."""
     command = ["squeue", "--me", "--all", "--noheader", "--array", "--states=all", "--format=%i|%T|%r"]
     listing = subprocess.run(
         command, capture_output=True, text=True, timeout=30, check=True, env=slurm_environment()
@@ -54,7 +49,7 @@ def _read_queue() -> dict[str, _QueueEntry]:
     for line in listing.splitlines():
         if line.count("|") >= 2:
             slurm_id, state, reason = line.split("|", 2)
-            queue[slurm_id] = _QueueEntry(state, reason)
+            queue[slurm_id] = (state, reason)
     return queue
 
 
@@ -70,7 +65,7 @@ def _environment_to_submit(settings: Settings) -> Iterator[None]:
         os.environ.update(hidden)
 
 
-class _Node:
+class _NodeFunction:
     """What submitit calls on a node.
 
     submitit requeues what has a `checkpoint`. The task then goes on from the checkpoints in the study.
@@ -89,9 +84,9 @@ class _Node:
 
 
 class Slurm:
-    """Nodes on a Slurm cluster, with a Slurm job for each task."""
+    """Runs each task as a Slurm job, which goes on until it ends or the job that submitted it does."""
 
-    outlive_the_worker = True
+    outlives_worker = True
 
     def __init__(self, lease: Lease, settings: Settings) -> None:
         if not (find_spec("submitit") and shutil.which("sbatch")):
@@ -109,15 +104,21 @@ class Slurm:
             )
         self._lease = lease
         self._settings = settings
-        self._submissions = Submissions(lease.store.files, lease.job)
-        self._queue: dict[str, _QueueEntry] = {}
-        self._looked_at = 0.0
+        self._folder = submissions_folder(lease.store.files, lease.job)
+        self._queue: dict[str, tuple[str, str]] = {}
+        self._queue_read_at = 0.0
         self._ended_at: dict[str, float] = {}  # when each Slurm job was first seen to have ended
         self._resubmissions = Counter[Task]()
 
+    def _slurm_id(self, task: Task) -> str:
+        """Gives the id under which a task was last submitted, or nothing if it has not been."""
+        with suppress(FileNotFoundError):
+            return (self._folder / f"{task.name}.id").read_text()
+        return ""
+
     def start(self, tasks: list[Task]) -> None:
         """Submits the tasks that have not been submitted before."""
-        if new_tasks := [task for task in tasks if not self._submissions.slurm_id(task.name)]:
+        if new_tasks := [task for task in tasks if not self._slurm_id(task)]:
             self._submit(new_tasks)
 
     def _executor(self) -> Any:
@@ -125,9 +126,9 @@ class Slurm:
         from submitit import SlurmExecutor
 
         settings = self._settings
-        folder = self._submissions.folder
+        folder = self._folder
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        executor = SlurmExecutor(folder, max_num_timeout=_MOST_TIMEOUTS, python=f"{shlex.quote(sys.executable)} -P")
+        executor = SlurmExecutor(folder, max_num_timeout=_MAX_TIMEOUTS, python=f"{shlex.quote(sys.executable)} -P")
         executor.update_parameters(
             job_name=JOB_NAME,
             partition=settings.slurm_partition or None,
@@ -152,7 +153,7 @@ class Slurm:
         folders = [task.folder for task in tasks]
         try:
             with _environment_to_submit(self._settings):
-                slurm_jobs = executor.map_array(_Node(self._settings.slurm_gpus > 0), roots, folders)
+                slurm_jobs = executor.map_array(_NodeFunction(self._settings.slurm_gpus > 0), roots, folders)
         except FailedJobError as error:
             raise InputError(
                 "slurm_refused", f"Slurm did not take the job. Check the study's settings. {error}".strip()
@@ -160,54 +161,41 @@ class Slurm:
 
         slurm_ids = [slurm_job.job_id for slurm_job in slurm_jobs]
         for task, slurm_id in zip(tasks, slurm_ids, strict=True):
-            self._submissions.record(task.name, slurm_id)
-            self._queue[slurm_id] = _QueueEntry("PENDING", "None")
+            (self._folder / f"{task.name}.id").write_text(slurm_id)
+            self._queue[slurm_id] = ("PENDING", "None")
         with self._lease.write() as db:
-            logs = self._submissions.folder
-            self._lease.add_result(db, f"Submitted to Slurm as {', '.join(slurm_ids)}. Logs: {logs}")
+            self._lease.add_result(db, f"Submitted to Slurm as {', '.join(slurm_ids)}. Logs: {self._folder}")
 
-    def _is_queue_fresh(self) -> bool:
-        return time.monotonic() - self._looked_at < SECONDS_BETWEEN_LOOKS
+    def poll(self, task: Task) -> str:
+        """Says why a task is not running, or nothing while it is. A task that was interrupted is submitted again."""
+        if time.monotonic() - self._queue_read_at >= _SQUEUE_SECONDS:
+            try:
+                self._queue = _read_queue()
+            except subprocess.SubprocessError:
+                return "waiting for Slurm's controller to answer"
+            self._queue_read_at = time.monotonic()
 
-    def _look(self) -> None:
-        """Reads the queue again. It stays stale until the controller has answered."""
-        with suppress(subprocess.SubprocessError):
-            self._queue = _read_queue()
-            self._looked_at = time.monotonic()
-
-    def waiting(self, task: Task) -> str:
-        """Says why a task is not running, as `Nodes.waiting` does. One that was interrupted is submitted again."""
-        if not self._is_queue_fresh():
-            self._look()
-        if not self._is_queue_fresh():
-            return "waiting for Slurm's controller to answer"
-
-        slurm_id = self._submissions.slurm_id(task.name) or ""
-        state, reason = self._queue.get(slurm_id, _QueueEntry(_GONE, ""))
+        slurm_id = self._slurm_id(task)
+        state, reason = self._queue.get(slurm_id, (_GONE, ""))
         if state == "RUNNING":
             return ""
-        if state in _INTERRUPTED or state in _CURES:
+        if state in _INTERRUPTED or state in _ADVICE_BY_STATE:
             return self._handle_end(task, slurm_id, state)
         text = f"Slurm job {slurm_id} is {state.lower()}"
-        if reason != "None":
-            text += f" ({reason})"
-        return text
+        return text if reason == "None" else f"{text} ({reason})"
 
     def _handle_end(self, task: Task, slurm_id: str, state: str) -> str:
         """Deals with a Slurm job that ended without an outcome: waits for its files, submits it again, or fails."""
         ended_at = self._ended_at.setdefault(slurm_id, time.monotonic())
         if state in (_GONE, "COMPLETED") and time.monotonic() - ended_at < _SECONDS_FOR_FILES:
             return f"waiting for the files of Slurm job {slurm_id}"
-        if state in _INTERRUPTED and self._resubmissions[task] < _MOST_RESUBMISSIONS:
+        if state in _INTERRUPTED and self._resubmissions[task] < _MAX_RESUBMISSIONS:
             self._resubmissions[task] += 1
             self._submit([task])
             return "submitted again"
 
-        log = self._submissions.log(slurm_id)
+        log = self._folder / f"{slurm_id}_0_log.out"  # as submitit names it
         log_end = log.read_text("utf-8", "replace")[-_LOG_CHARACTERS:] if log.exists() else ""
-        cure = _CURES.get(state, "")
-        message = f"Slurm job {slurm_id} ended as {state}. {cure} The active versions stay."
+        advice = _ADVICE_BY_STATE.get(state, "")
+        message = f"Slurm job {slurm_id} ended as {state}. {advice} The active versions stay."
         raise JobFailed("slurm_job_failed", message, log=log_end)
-
-    def leave(self) -> None:
-        """Does nothing: the Slurm jobs go on until the job that submitted them ends."""

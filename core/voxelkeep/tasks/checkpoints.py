@@ -1,4 +1,4 @@
-"""Tensors in the study's cache, which let long work go on from where it was stopped."""
+"""Tensors in the study's cache, which let long work resume where it was stopped."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ def tensors_to_bytes(tensors: dict[str, Tensor]) -> bytes:
 
 
 class CachedTensors:
-    """Named tensors in one file of the study's cache. A damaged file is as good as none."""
+    """Named tensors in one file of the study's cache. A damaged file counts as missing."""
 
     def __init__(self, files: StudyFiles, folder: str, stem: str) -> None:
         self._files = files

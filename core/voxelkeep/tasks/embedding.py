@@ -1,4 +1,4 @@
-"""Images become targets. A per-user cache spares other studies the work."""
+"""Embeds images with CLIP to give the targets. A per-user cache lets other studies reuse them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -39,12 +39,11 @@ class Embedder:
 
     @cached_property
     def key(self) -> str:
-        """What tells these CLIP weights from others."""
+        """The key that identifies these CLIP weights."""
         return weights_key(self._source)
 
     @property
     def class_size(self) -> int:
-        """The length of a class token."""
         return class_size(self._source)
 
     @cached_property
@@ -55,7 +54,7 @@ class Embedder:
         return cached_targets_folder() / self.key / f"{kind}-{_CACHE_FORMAT}" / cached_target_name(image_identity)
 
     def _open(self, place: Path, image_identity: str, name: str) -> Image.Image:
-        """Opens an image, and refuses one that has become another picture."""
+        """Opens an image, and refuses if the file shows something other than what was imported."""
         image = self.stimuli(place).open(name)
         if identity(image) == image_identity:
             return image
@@ -67,8 +66,8 @@ class Embedder:
             )
         return image
 
-    def at_hand(self, place: Path, copies: Sequence[_NamedImage]) -> _NamedImage:
-        """Chooses the first of a picture's copies whose file is still there, or else the first."""
+    def first_available(self, place: Path, copies: Sequence[_NamedImage]) -> _NamedImage:
+        """Chooses the first of an image's copies whose file is unchanged, or else the first."""
         if len(copies) > 1:
             for image_identity, name in copies:
                 with suppress(InputError):
@@ -81,8 +80,8 @@ class Embedder:
 
         The class token is cached too: it is small, and galleries and comparisons ask for it.
         """
-        pictures = [self._open(place, image_identity, name) for image_identity, name in images]
-        made = self.clip.targets(pictures, retired=kind == RETIRED_TARGET)
+        opened = [self._open(place, image_identity, name) for image_identity, name in images]
+        made = self.clip.targets(opened, retired=kind == RETIRED_TARGET)
         by_kind = {made_kind: values.half().numpy() for made_kind, values in made.items()}
         for cached_kind in by_kind.keys() & {kind, "class"}:
             for (image_identity, _), target in zip(images, by_kind[cached_kind], strict=True):
@@ -94,7 +93,7 @@ class Embedder:
     def embed(
         self, kind: TargetKind, place: Path, images: Sequence[_NamedImage], progress: Progress
     ) -> NDArray[np.float16]:
-        """Gives the targets of images that are kept at `place`, as images x tokens x size."""
+        """Gives the targets of images that are stored at `place`, as images x tokens x size."""
         targets = {}
         for image_identity, _ in images:
             if cached := Targets.from_cache(self._cache_file(kind, image_identity)):

@@ -1,9 +1,10 @@
-"""Stored sessions, targets and weights become tensors."""
+"""Reads a task's stored sessions, targets and weights into tensors, and keeps them in memory for the next task."""
+
+from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -24,42 +25,46 @@ from voxelkeep.store.arrays import Targets, read_betas
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.tasks.specs import DonorSpec, SessionSpec, TaskData, VersionSpec
 
-# -- Where a task's betas and targets lie while it runs: on a GPU that has room for them all, or else on the host.
-
-
-_MOST_HOST_BYTES = 1_500_000_000  # of training trials. The rest are read again when they are needed.
-_SHARE_OF_A_GPU = 1 / 3  # of its room
+_MAX_HOST_BYTES = 1_500_000_000  # of training trials. The rest are read again when they are needed.
+_GPU_SHARE = 1 / 3  # of a GPU's free memory may hold data
 _FLOAT16_BYTES = 2
+_SAMPLED_ENTRIES = 2048  # of a target are enough to tell how similar two images are
+
+# The permutation test in `fair_pool`
+_MAX_COMPARED_IMAGES = 600
+_PERMUTATIONS = 300
+_MAX_Z = 4.5
 
 
 @dataclass
-class Holding:
-    """The place of one task's data. On a GPU it keeps the files of targets too, so that no later step reads them."""
+class DataPlacement:
+    """Where a task's betas and targets are kept: on a GPU that has room for them all, or else on the host.
+
+    On a GPU it also keeps the contents of the target files, so that no later step reads them again.
+    """
 
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (it cannot be changed)
     gpu_bytes: int = 0  # set aside for the data
     _targets: dict[str, tuple[list[int], Tensor]] = field(default_factory=dict)  # by path
 
     @staticmethod
-    def choose(files: StudyFiles, data: TaskData, device: Device, earlier: "Holding | None" = None) -> "Holding":
-        """Chooses the place for a task on `device`, and takes over what an `earlier` holding has read of its data."""
+    def choose(
+        files: StudyFiles, data: TaskData, device: Device, earlier: DataPlacement | None = None
+    ) -> DataPlacement:
+        """Places the data of a task that runs on `device`. Targets that an `earlier` placement has read are kept."""
         if device.for_algebra.type == "cpu":
-            return Holding()
+            return DataPlacement()
         betas = _FLOAT16_BYTES * data.voxels * sum(len(session.images) for session in data.sessions)
         targets = sum(files.size(path) for path in data.target_files)
-        # Learning picks a copy out of each. The targets are also there as their files have them.
+        # Training copies rows out of both. The targets are also kept a third time, as they are in their files.
         needed = 2 * betas + 3 * targets
-        if needed > _SHARE_OF_A_GPU * device.room:
-            return Holding()
+        if needed > _GPU_SHARE * device.room:
+            return DataPlacement()
         known = earlier._targets if earlier else {}
-        return Holding(device.torch, needed, {path: known[path] for path in data.target_files if path in known})
-
-    def has_room_for(self, training_bytes: int) -> bool:
-        """Says whether so many bytes of training trials may stay in memory."""
-        return training_bytes <= (self.gpu_bytes or _MOST_HOST_BYTES)
+        return DataPlacement(device.torch, needed, {path: known[path] for path in data.target_files if path in known})
 
     def read_targets(self, files: StudyFiles, path: str) -> tuple[list[int], Tensor]:
-        """Gives the ids of a file's images, and their targets (images x tokens x size) in this place."""
+        """Gives the ids of a file's images, and their targets (images x tokens x size) on this device."""
         if path in self._targets:
             return self._targets[path]
         stored = Targets.from_bytes(files.read(path))
@@ -67,12 +72,6 @@ class Holding:
         if self.gpu_bytes:
             self._targets[path] = content
         return content
-
-
-# -- Stored sessions, targets and weights become tensors.
-
-
-_SAMPLED_ENTRIES = 2048  # of a target: enough to tell how alike two pictures are
 
 
 @dataclass(frozen=True)
@@ -85,42 +84,58 @@ class TestTrials:
 
 
 @dataclass(frozen=True)
-class SessionBetas:
-    """A session's z-scored betas, each part as trials x voxels. A later step can use them again."""
+class _SessionBetas:
+    """A session's z-scored betas in each split, as trials x voxels. A later step can reuse them."""
 
-    basis: tuple[object, ...]  # all that decides their values
+    inputs: tuple[object, ...]  # everything that their values depend on
     training: Tensor | None  # None if there was no room to hold them
     validation: Tensor
     test: Tensor
     drift: Drift | None
 
-    def to(self, device: torch.device) -> "SessionBetas":
-        """Gives the same betas on `device`."""
+    def to(self, device: torch.device) -> _SessionBetas:
         training = None if self.training is None else self.training.to(device)
         return replace(self, training=training, validation=self.validation.to(device), test=self.test.to(device))
 
 
-@dataclass(frozen=True)
-class Sessions:
-    """Sessions by id, each parted by its images' splits."""
+class LoadedSessions:
+    """The training, validation and test trials of a task's sessions, each by session id."""
 
-    betas: dict[int, SessionBetas]
-    training: dict[int, TrainingSession]
-    validation: dict[int, Trials]
-    test: dict[int, TestTrials]
-    targets: Tensor  # images x tokens x size
-    keys: Tensor  # of the images
-    has_places: bool
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
+        self.betas: dict[int, _SessionBetas] = {}
+        self.training: dict[int, TrainingSession] = {}
+        self.validation: dict[int, Trials] = {}
+        self.test: dict[int, TestTrials] = {}
+
+    def add(self, session: SessionSpec, betas: _SessionBetas) -> None:
+        loader = self.loader
+        images = loader.rows(session.images)
+        self.betas[session.id] = betas
+        self.training[session.id] = TrainingSession(
+            images=images[loader.trial_mask(session, "train")],
+            weight=session.weight,
+            # `detach` serves as a function that holds the betas and gives them without a copy.
+            read_betas=partial(loader.training_betas, session) if betas.training is None else betas.training.detach,
+            activation_weight=session.activation_weight,
+        )
+        self.validation[session.id] = Trials(betas.validation, images[loader.trial_mask(session, "validation")])
+        test_rows = loader.trial_mask(session, "test").nonzero()[:, 0]
+        self.test[session.id] = TestTrials(
+            trials=Trials(betas.test, images[test_rows]),
+            sessions=torch.full_like(test_rows, session.id),
+            numbers=test_rows + 1,
+        )
 
     def lesson(self, earlier: Sequence[int], new: Sequence[int]) -> Lesson:
-        """Gives the lesson of learning the `new` sessions after the `earlier` ones. It is validated on both."""
+        """Gives the training data for learning the `new` sessions after the `earlier` ones. Validation uses both."""
         return Lesson(
             earlier=[self.training[session] for session in earlier],
             new=[self.training[session] for session in new],
             validation=Trials.join([self.validation[session] for session in (*earlier, *new)]),
-            targets=self.targets,
-            keys=self.keys,
-            has_places=self.has_places,
+            targets=self.loader.targets,
+            keys=torch.tensor(self.loader.data.keys),
+            has_places=self.loader.has_places,
         )
 
     def test_trials(self, sessions: Sequence[int]) -> TestTrials:
@@ -133,7 +148,7 @@ class Sessions:
         )
 
     def parted(self, new: Sequence[int]) -> tuple[Lesson, TestTrials]:
-        """Gives the lesson of learning the `new` sessions after all the others, and the test trials of them all."""
+        """Gives the training data for learning the `new` sessions after all the others, and all the test trials."""
         all_ids = list(self.training)
         earlier = [session for session in all_ids if session not in new]
         return self.lesson(earlier, new), self.test_trials(all_ids)
@@ -142,11 +157,11 @@ class Sessions:
 class Loader:
     """Reads a task's data from the study's files. The targets are read at once, and the betas when asked for."""
 
-    def __init__(self, files: StudyFiles, data: TaskData, holding: Holding | None = None) -> None:
-        """`holding` says where the targets and the sessions will lie. Without one, that is the host."""
+    def __init__(self, files: StudyFiles, data: TaskData, placement: DataPlacement | None = None) -> None:
+        """Without a `placement`, the targets and the sessions are kept on the host."""
         self.files = files
         self.data = data
-        self.holding = holding or Holding()
+        self.placement = placement or DataPlacement()
         self.image_ids = torch.tensor(list(data.splits))
         self._row_of = {image: row for row, image in enumerate(data.splits)}
         self.targets = self._read_targets()
@@ -156,7 +171,7 @@ class Loader:
         """Reads the targets of the task's images, as images x tokens x size, in the order of `image_ids`."""
         targets = torch.empty(0)
         for path in self.data.target_files:
-            images, values = self.holding.read_targets(self.files, path)
+            images, values = self.placement.read_targets(self.files, path)
             if not targets.numel():
                 targets = values.new_zeros(len(self._row_of), *values.shape[1:], dtype=torch.float16)
             rows = self.rows(images)
@@ -166,8 +181,7 @@ class Loader:
 
     @property
     def target_shape(self) -> tuple[int, int]:
-        """The tokens and the size of one target."""
-        return self.targets.shape[1], self.targets.shape[2]
+        return self.targets.shape[1], self.targets.shape[2]  # tokens, size
 
     def rows(self, images: Collection[int | None]) -> Tensor:
         """Gives each image's row in the targets, or -1."""
@@ -186,12 +200,12 @@ class Loader:
 
     def _fit_drift(self, session: SessionSpec, z_scores: Tensor) -> Drift | None:
         """Fits the drift of a blocked session, on trials that are not test trials. Other sessions need none."""
-        places = self.trial_mask(session, "train", "validation").nonzero()[:, 0]
-        images = self.rows(session.images)[places]
+        trials = self.trial_mask(session, "train", "validation").nonzero()[:, 0]
+        images = self.rows(session.images)[trials]
         targets = self.sampled_targets(images)
         if not is_blocked(images, targets):
             return None
-        return Drift.fit(z_scores[places], places, torch.tensor(session.runs)[places], targets)
+        return Drift.fit(z_scores[trials], trials, torch.tensor(session.runs)[trials], targets)
 
     def z_scored(self, session: SessionSpec) -> Tensor:
         """Reads a session's betas, as trials x voxels, and z-scores each voxel. A blocked session loses its drift."""
@@ -211,151 +225,116 @@ class Loader:
 
     @property
     def blocked_sessions(self) -> list[int]:
-        """The ids of the sessions read so far whose drift was taken out."""
+        """The ids of the sessions read so far whose drift was removed."""
         return [session for session, drift in self._drifts.items() if drift]
 
     @property
     def has_places(self) -> bool:
-        """Whether the tokens of a target are places in the image."""
+        """Whether the tokens of a target are locations in the image."""
         return self.data.target == "layered"
 
-    def _training_betas(self, session: SessionSpec) -> Tensor:
+    def training_betas(self, session: SessionSpec) -> Tensor:
         return self.z_scored(session)[self.trial_mask(session, "train")]
 
-    def _session_betas(self, session: SessionSpec, known: SessionBetas | None) -> SessionBetas:
-        """Reads a session and parts its betas, unless those that are `known` still hold."""
+    def _session_betas(self, session: SessionSpec, known: _SessionBetas | None) -> _SessionBetas:
+        """Reads a session and splits its betas, unless the `known` betas are still valid."""
         splits = [self.data.splits.get(image or 0) for image in session.images]
-        basis = (session, splits, self.data.target, self.data.columns)
-        if known and known.basis == basis:
+        inputs = (session, splits, self.data.target, self.data.columns)
+        if known and known.inputs == inputs:
             self._drifts[session.id] = known.drift
             return known
         z_scores = self.z_scored(session)
-        return SessionBetas(
-            basis=basis,
+        return _SessionBetas(
+            inputs=inputs,
             training=z_scores[self.trial_mask(session, "train")],
             validation=z_scores[self.trial_mask(session, "validation")],
             test=z_scores[self.trial_mask(session, "test")],
             drift=self._drifts[session.id],
         )
 
-    def _add(self, loaded: Sessions, session: SessionSpec, betas: SessionBetas) -> None:
-        """Adds a session's training, validation and test trials to those that are `loaded`."""
-        images = self.rows(session.images)
-        loaded.betas[session.id] = betas
-        loaded.training[session.id] = TrainingSession(
-            images=images[self.trial_mask(session, "train")],
-            weight=session.weight,
-            # `detach` serves as a function that holds the betas and gives them without a copy.
-            read_betas=partial(self._training_betas, session) if betas.training is None else betas.training.detach,
-            activation_weight=session.activation_weight,
-        )
-        loaded.validation[session.id] = Trials(betas.validation, images[self.trial_mask(session, "validation")])
-        test_rows = self.trial_mask(session, "test").nonzero()[:, 0]
-        loaded.test[session.id] = TestTrials(
-            trials=Trials(betas.test, images[test_rows]),
-            sessions=torch.full_like(test_rows, session.id),
-            numbers=test_rows + 1,
-        )
-
-    def sessions(self, progress: Progress, known: Mapping[int, SessionBetas] | None = None) -> Sessions:
-        """Reads every session that is not `known`, and parts its trials into training, validation and test."""
-        keys = torch.tensor(self.data.keys)
-        loaded = Sessions(
-            {}, training={}, validation={}, test={}, targets=self.targets, keys=keys, has_places=self.has_places
-        )
+    def sessions(self, progress: Progress, known: Mapping[int, _SessionBetas] | None = None) -> LoadedSessions:
+        """Reads every session that is not `known`, and splits its trials into training, validation and test."""
+        loaded = LoadedSessions(self)
         training_bytes = 0
         for session in progress.track(self.data.sessions, "reading sessions"):
             betas = self._session_betas(session, known.get(session.id) if known else None)
             if betas.training is not None:
                 training_bytes += betas.training.nbytes
-            if not self.holding.has_room_for(training_bytes):
+            if training_bytes > (self.placement.gpu_bytes or _MAX_HOST_BYTES):
                 betas = replace(betas, training=None)
-            self._add(loaded, session, betas.to(self.holding.device))
+            loaded.add(session, betas.to(self.placement.device))
         return loaded
 
     def decoder(self, version: VersionSpec, device: Device) -> Decoder:
-        """Restores a version's decoder from its weights, on `device`."""
         weights = safetensors.torch.load(self.files.read(version.weights))
         return restore_decoder(version.recipe, weights, self.data.voxels, self.target_shape).to(device.torch)
 
     def tuning(self, weights_path: str) -> Tuning:
-        """Reads what a version of another subject's encoding model lends."""
+        """Reads the transfer weights from a version of another subject's encoding model."""
         weights = safetensors.torch.load(self.files.read(weights_path))
         return Tuning(**under_prefix(weights, "tuning."))
 
 
-# -- Keeps the data of one update for the next, which is another model's on the same sessions, or has one session more.
-
-
-class ReadData(NamedTuple):
-    """A task's data in memory."""
-
-    loader: Loader
-    sessions: Sessions
-    # By recipe and donors. A network needs its guide's patterns, which no version keeps, and would else fit again.
-    linear_fits: dict[tuple[Recipe, tuple[DonorSpec, ...]], Learned]
-
-
 class LastRead:
-    """Reads a task's data, as far as the last task did not read it."""
+    """Keeps one update's data for the next, which trains another model on the same sessions or has one more."""
 
     def __init__(self) -> None:
-        self._last: ReadData | None = None
+        self._sessions: LoadedSessions | None = None
+        # By recipe and donors. A network needs its guide's patterns, which no version stores, and would else refit it.
+        self.linear_fits: dict[tuple[Recipe, tuple[DonorSpec, ...]], Learned] = {}
 
-    def forget(self) -> None:
-        self._last = None
+    def clear(self) -> None:
+        self._sessions = None
+        self.linear_fits = {}
 
-    def read(self, files: StudyFiles, data: TaskData, device: Device, progress: Progress) -> ReadData:
-        if self._last and self._last.loader.data == data:
-            return self._last
-        earlier = self._last.sessions.betas if self._last else {}
-        known = {session.id: earlier[session.id] for session in data.sessions if session.id in earlier}
-        holding = Holding.choose(files, data, device, self._last.loader.holding if self._last else None)
-        del earlier  # Two tasks' data would not fit in memory.
-        self.forget()
-        loader = Loader(files, data, holding)
-        self._last = ReadData(loader, loader.sessions(progress, known), linear_fits={})
-        return self._last
-
-
-# -- Keeps pictures of another kind out of the pool. A model would rule them out without any brain data.
-
-
-_MOST_SHOWN = 600
-_SHUFFLES = 300
-_CLEAR_DIFFERENCE = 4.5  # standard deviations of what shuffling gives
+    def read(self, files: StudyFiles, data: TaskData, device: Device, progress: Progress) -> LoadedSessions:
+        """Gives a task's sessions, and reads only those that the previous task did not read."""
+        previous = self._sessions
+        if previous and previous.loader.data == data:
+            return previous
+        known = {}
+        if previous:
+            known = {spec.id: previous.betas[spec.id] for spec in data.sessions if spec.id in previous.betas}
+        placement = DataPlacement.choose(files, data, device, previous.loader.placement if previous else None)
+        del previous  # Two tasks' data would not fit in memory.
+        self.clear()
+        self._sessions = Loader(files, data, placement).sessions(progress, known)
+        return self._sessions
 
 
-def _stands_out(values: Tensor) -> Tensor:
-    """Measures the first of `values` against the others, in their standard deviations."""
+def _z_of_first(values: Tensor) -> Tensor:
+    """Gives the z-score of the first of `values` among the others."""
     return (values[0] - values[1:].mean()) / (values[1:].std() + 1e-12)
 
 
-def are_of_one_kind(first: Tensor, second: Tensor) -> bool:
+def _have_same_distribution(first: Tensor, second: Tensor) -> bool:
     """Says whether two sets of targets (each images x entries) could be drawn from one collection.
 
-    They are compared with shuffled sets, by their energy distance and by how far from the middle they lie.
+    This is a permutation test of their energy distance, and of the difference in their distance from the centroid.
     """
     targets = torch.cat([first, second])
     contrast = torch.cat([torch.full((len(first),), 1 / len(first)), torch.full((len(second),), -1 / len(second))])
     random = torch.Generator().manual_seed(0)
-    shuffles = [contrast[torch.randperm(len(contrast), generator=random)] for _ in range(_SHUFFLES)]
-    contrasts = torch.stack([contrast, *shuffles])
+    permuted = [contrast[torch.randperm(len(contrast), generator=random)] for _ in range(_PERMUTATIONS)]
+    contrasts = torch.stack([contrast, *permuted])
 
     targets -= targets.mean(0)
     energies = -(contrasts @ torch.cdist(targets, targets) * contrasts).sum(1)
     radii = contrasts @ targets.norm(dim=1)
-    return bool(max(_stands_out(energies), _stands_out(radii).abs()) < _CLEAR_DIFFERENCE)
+    return bool(max(_z_of_first(energies), _z_of_first(radii).abs()) < _MAX_Z)
 
 
 def fair_pool(loader: Loader, pool: list[int]) -> list[int]:
-    """Drops from a pool the images that the loader's sessions did not show, if they are unlike those that they did."""
+    """Drops from a pool the images that the sessions did not show, if they differ in kind from the images shown.
+
+    A model would rule out such images without any brain data.
+    """
     shown = {image for session in loader.data.sessions for image in session.shown}
     fillers = [image for image in pool if image not in shown]
     if not fillers:
         return pool
-    shown_rows = evenly_spaced(loader.rows(shown).sort().values, _MOST_SHOWN)
+    shown_rows = evenly_spaced(loader.rows(shown).sort().values, _MAX_COMPARED_IMAGES)
     filler_rows = loader.rows(fillers).sort().values
-    if are_of_one_kind(loader.sampled_targets(shown_rows), loader.sampled_targets(filler_rows)):
+    if _have_same_distribution(loader.sampled_targets(shown_rows), loader.sampled_targets(filler_rows)):
         return pool
     return [image for image in pool if image in shown]

@@ -1,7 +1,7 @@
-"""Learns sessions again, step by step, for a comparison. No model of the study is touched, or borrowed from.
+"""The replay task: it trains and scores one recipe step by step, for a comparison. It uses no model of the study.
 
-Each step is cached under a key of all that decides it. So methods that share a step train it once, and a replay
-that was stopped goes on from its last step.
+Each step is cached under a hash of everything that it depends on. Methods that share a step therefore train it once,
+and a replay that was stopped resumes from its last step.
 """
 
 import hashlib
@@ -10,7 +10,6 @@ from importlib.metadata import version as installed_version
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from voxelkeep.errors import InputError
@@ -24,38 +23,10 @@ from voxelkeep.store.arrays import StepRanks
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.tasks.checkpoints import CachedTensors, CheckpointFile
 from voxelkeep.tasks.evaluation import rank_step
-from voxelkeep.tasks.loading import Holding, Loader, Sessions, fair_pool
+from voxelkeep.tasks.loading import DataPlacement, LoadedSessions, Loader, fair_pool
 from voxelkeep.tasks.specs import ReplaySpec, ReplayStep, TaskData
 
-# -- A replayed step's result in the study's cache.
-
-
-def as_tensors(learned: Learned) -> dict[str, Tensor]:
-    """Gives what a later step needs of a result as named tensors: its decoder, its choices and any patterns."""
-    tensors = {f"decoder.{name}": value for name, value in learned.decoder.state_dict().items()}
-    for name, value in learned.chosen.items():
-        tensors[f"chosen.{name}"] = torch.tensor(value, dtype=torch.float64)
-    if learned.patterns is not None:
-        tensors["patterns"] = learned.patterns
-    return tensors
-
-
-def load_learned(cached: CachedTensors, recipe: Recipe, loader: Loader) -> Learned | None:
-    """Reads what `as_tensors` gave, onto the CPU. None if it is not cached."""
-    tensors = cached.load()
-    if not tensors:
-        return None
-    return Learned(
-        decoder=restore_decoder(recipe, under_prefix(tensors, "decoder."), loader.data.voxels, loader.target_shape),
-        chosen={name: value.item() for name, value in sorted(under_prefix(tensors, "chosen.").items())},
-        patterns=tensors.get("patterns"),
-    )
-
-
-# -- Learns sessions again, step by step, for a comparison. No model of the study is touched, or borrowed from.
-
-
-_CACHE_FORMAT = 8  # Raise it when a step is learned, or cached, in another way.
+_CACHE_FORMAT = 8  # Raise it when a step is trained, or cached, in another way.
 
 
 def _digest(*parts: object) -> str:
@@ -67,19 +38,19 @@ def data_key(data: TaskData) -> str:
     return _digest(data.model_dump_json(), installed_version("voxelkeep"), _CACHE_FORMAT)
 
 
-def _as_it_acts(recipe: Recipe, step: ReplayStep) -> Recipe:
-    """Leaves out of a recipe the ways not to forget, where the step has no past."""
+def _effective_recipe(recipe: Recipe, step: ReplayStep) -> Recipe:
+    """Turns off a recipe's protection against forgetting in a step that has no earlier sessions to forget."""
     if step.earlier or not isinstance(recipe, NetworkRecipe):
         return recipe
     return recipe.model_copy(update={"protection": "none", "protection_weight": 0.0, "rehearsal": 0.0, "replay": 0.0})
 
 
 def step_keys(spec: ReplaySpec) -> list[str]:
-    """Gives each step the key under which it is cached."""
+    """Gives each step's cache key, which includes the key of the step that it builds on."""
     keys: list[str] = []
     for step in spec.steps:
         past = keys[-1] if step.earlier else spec.data_key
-        keys.append(_digest(past, _as_it_acts(spec.recipe, step), step.new))
+        keys.append(_digest(past, _effective_recipe(spec.recipe, step), step.new))
     return keys
 
 
@@ -98,17 +69,17 @@ def _cost(decoder: Decoder, voxels: int) -> tuple[int, int]:
     return decoder.parameter_count(), counter.get_total_flops()
 
 
-class _Line:
-    """The models of one recipe, one for each step."""
+class _StepModels:
+    """The model after each step of a replay. They are trained when first needed, and cached."""
 
-    def __init__(self, spec: ReplaySpec, loader: Loader, sessions: Sessions, device: Device) -> None:
+    def __init__(self, spec: ReplaySpec, sessions: LoadedSessions, device: Device) -> None:
         self._spec = spec
-        self._loader = loader
+        self._loader = sessions.loader
         self._sessions = sessions
         self._device = device
         self._keys = step_keys(spec)
         guide = guide_spec(spec)
-        self._guides = _Line(guide, loader, sessions, device) if guide else None
+        self._guides = _StepModels(guide, sessions, device) if guide else None
         self._latest: dict[int, Learned] = {}  # at most one, by its step
 
     def _cached(self, index: int) -> CachedTensors:
@@ -126,7 +97,7 @@ class _Line:
     def _load_or_learn(self, index: int, progress: Progress) -> Learned:
         if index in self._latest:
             return self._latest[index]
-        learned = load_learned(self._cached(index), self._spec.recipe, self._loader)
+        learned = self._load(index)
         if learned is None:
             learned = learn(self._step(index, progress.paused()), progress)
             self._save(index, learned)
@@ -134,8 +105,26 @@ class _Line:
         self._latest = {index: learned}
         return learned
 
+    def _load(self, index: int) -> Learned | None:
+        """Reads a step's model onto the CPU, if it is cached."""
+        tensors = self._cached(index).load()
+        if not tensors:
+            return None
+        weights = under_prefix(tensors, "decoder.")
+        return Learned(
+            decoder=restore_decoder(self._spec.recipe, weights, self._spec.data.voxels, self._loader.target_shape),
+            chosen={name: value.item() for name, value in sorted(under_prefix(tensors, "chosen.").items())},
+            patterns=tensors.get("patterns"),
+        )
+
     def _save(self, index: int, learned: Learned) -> None:
-        self._cached(index).save(as_tensors(learned))
+        """Caches what a later step needs of a model: its weights, its chosen settings and any patterns."""
+        tensors = {f"decoder.{name}": value for name, value in learned.decoder.state_dict().items()}
+        for name, value in learned.chosen.items():
+            tensors[f"chosen.{name}"] = torch.tensor(value, dtype=torch.float64)
+        if learned.patterns is not None:
+            tensors["patterns"] = learned.patterns
+        self._cached(index).save(tensors)
         # Other methods need the first step, and guided networks need every linear one.
         if index > 1 and isinstance(self._spec.recipe, NetworkRecipe):
             self._cached(index - 1).discard()
@@ -177,16 +166,15 @@ def run_replay(files: StudyFiles, spec: ReplaySpec, device: Device, progress: Pr
     if not missing:
         return
     progress("reading sessions", device=device.name)
-    holding = Holding.choose(files, spec.data, device)
-    loader = Loader(files, spec.data, holding)
+    loader = Loader(files, spec.data, DataPlacement.choose(files, spec.data, device))
     sessions = loader.sessions(progress.paused())
-    line = _Line(spec, loader, sessions, device.without(holding.gpu_bytes))
+    models = _StepModels(spec, sessions, device.without(loader.placement.gpu_bytes))
     pool = fair_pool(loader, spec.pool)
     paths = _rank_paths(spec)
     parts = progress.split(*(len(step.new) for step in spec.steps))
     for index in missing:
         started = time.monotonic()
-        decoder = line.learned(index, parts[index].prefixed(f"step {index + 1} of {len(paths)}, ")).decoder
+        decoder = models.learned(index, parts[index].prefixed(f"step {index + 1} of {len(paths)}, ")).decoder
         parameters, operations = _cost(decoder, spec.data.voxels)
         cost = np.array([parameters, operations, time.monotonic() - started])
         ranks = rank_step(decoder, loader, sessions.test_trials(spec.steps[index].scored), pool)

@@ -1,8 +1,7 @@
-"""The work that can run anywhere that sees the study's files: in the worker, on another GPU, or on a cluster."""
+"""Runs a task on this computer's device, and falls back to the CPU if the GPU is too small for it."""
 
 import gc
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 
@@ -16,53 +15,35 @@ from voxelkeep.tasks.replay import run_replay
 from voxelkeep.tasks.specs import Result, Spec, UpdateSpec
 from voxelkeep.tasks.update import run_update
 
-# -- The device that this process works on, and going on without it when it is too small.
-
-
-_Result = TypeVar("_Result")
-Warn = Callable[[str], None]  # It tells the operator that work did not run where it was meant to.
-
 
 def this_device() -> Device:
-    """Chooses the device to work on."""
     return choose_device(host_memory())
 
 
 def this_cpu() -> Device:
-    """Describes this computer's CPU."""
     return cpu(host_memory())
 
 
-def on_gpu_or_cpu(device: Device, work: Callable[[Device], _Result], warn: Warn) -> _Result:
-    """Does work on a device. If that is a GPU and proves too small, it is done again on the CPU."""
-    try:
-        return work(device)
-    except Exception as error:
-        if device.is_cpu or not (isinstance(error, DoesNotFit) or is_short_of_gpu_memory(error)):
-            raise
-    gc.collect()  # Only now has the failure let go of its tensors.
-    torch.cuda.empty_cache()
-    warn(f"{device.name} has too little free memory for some of the work, so that ran on the CPU.")
-    return work(this_cpu())
-
-
-# -- The work that can run anywhere that sees the study's files: in the worker, on another GPU, or on a cluster.
+def _run_on(device: Device, files: StudyFiles, spec: Spec, progress: Progress, cache: LastRead) -> Result:
+    if isinstance(spec, UpdateSpec):
+        return run_update(files, spec, device, progress, cache)
+    run_replay(files, spec, device, progress)
+    return None
 
 
 def run_task(
-    files: StudyFiles, spec: Spec, device: Device, progress: Progress, warn: Warn, last_read: LastRead | None = None
+    files: StudyFiles, spec: Spec, device: Device, progress: Progress, warn: Callable[[str], None], cache: LastRead
 ) -> Result:
-    """Runs an update or a replay, whichever the spec is for. What does not fit on a GPU runs on the CPU."""
-    last_read = last_read or LastRead()
-
-    def run_on(chosen: Device) -> Result:
-        if chosen is not device:
-            last_read.forget()  # It may hold fits that lie on the GPU.
-        if isinstance(spec, UpdateSpec):
-            return run_update(files, spec, chosen, progress, last_read)
-        run_replay(files, spec, chosen, progress)
-        return None
-
+    """Runs an update or a replay. If it does not fit on the GPU, `warn` is told and it runs again on the CPU."""
     if isinstance(spec.recipe, LinearRecipe) and device.for_algebra != device.torch:
-        device = this_cpu()  # The version then says where it was really fitted.
-    return on_gpu_or_cpu(device, run_on, warn)
+        device = this_cpu()  # The version then records where it was really fitted.
+    try:
+        return _run_on(device, files, spec, progress, cache)
+    except Exception as error:
+        if device.is_cpu or not (isinstance(error, DoesNotFit) or is_short_of_gpu_memory(error)):
+            raise
+    cache.clear()  # It may hold fits that are on the GPU.
+    gc.collect()  # Outside the handler, the error's traceback has released its tensors.
+    torch.cuda.empty_cache()
+    warn(f"{device.name} has too little free memory for some of the work, so that ran on the CPU.")
+    return _run_on(this_cpu(), files, spec, progress, cache)

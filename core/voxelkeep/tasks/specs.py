@@ -1,4 +1,4 @@
-"""Everything that a step needs to know, as plain data. Paths are relative to the study."""
+"""The input and output of tasks, as plain data that can be sent to a node. Paths are relative to the study."""
 
 from pydantic import BaseModel
 
@@ -31,7 +31,7 @@ class TaskData(BaseModel, frozen=True):
     voxels: int
     sessions: list[SessionSpec]
     splits: dict[int, Split]  # ordered by the images' identities, so not by when they were added
-    keys: list[int]  # for each image of `splits`, a number that comes from its identity
+    keys: list[int]  # for each image of `splits`, a number derived from its identity
     target: TargetKind
     target_files: list[str]
     columns: list[int] | None = None  # if only some of the subject's voxels are used, `voxels` of them
@@ -46,7 +46,7 @@ class VersionSpec(BaseModel, frozen=True):
 
 
 class DonorSpec(BaseModel, frozen=True):
-    """Another subject's version that may be borrowed from."""
+    """Another subject's version, whose transfer weights may be borrowed."""
 
     donor: Donor
     weights: str

@@ -1,4 +1,4 @@
-"""One update: a version plus new sessions gives the next version's files."""
+"""The update task: from a version's files and new sessions, it trains, scores and writes the next version."""
 
 import time
 from contextlib import suppress
@@ -18,50 +18,49 @@ from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.records import Donor, Scores, VersionRecord
 from voxelkeep.tasks.checkpoints import CheckpointFile, tensors_to_bytes
 from voxelkeep.tasks.evaluation import rank_held_out, rank_test_trials, validation_ranks
-from voxelkeep.tasks.loading import LastRead, Loader, ReadData, fair_pool
+from voxelkeep.tasks.loading import LastRead, Loader, fair_pool
 from voxelkeep.tasks.specs import UpdateResult, UpdateSpec
 
 _UNFILLED_POOL = "The test images not yet shown are unlike those that were, so they do not fill the pool."
 
 
-def _donors_tuning(spec: UpdateSpec, loader: Loader) -> dict[int, Tuning]:
-    """Reads what the donors lend, by their ids. One subject's damaged file does not stop another's update."""
-    tunings = {}
+def _transfer_weights(spec: UpdateSpec, loader: Loader) -> dict[int, Tuning]:
+    """Reads the donors' transfer weights, by subject id. One subject's damaged file does not stop another's update."""
+    weights = {}
     for offer in spec.donors:
         with suppress(DamagedStudy):
-            tunings[offer.donor.subject_id] = loader.tuning(offer.weights)
-    return tunings
+            weights[offer.donor.subject_id] = loader.tuning(offer.weights)
+    return weights
 
 
-def _step(spec: UpdateSpec, data: ReadData, lesson: Lesson, device: Device) -> Step:
-    """Loads what the update builds on."""
-    loader = data.loader
+def _learning_step(spec: UpdateSpec, loader: Loader, lesson: Lesson, device: Device, cache: LastRead) -> Step:
+    """Loads what the update builds on: its parent, its guide and its donors."""
     parent = None
     if spec.parent:
         parent = Learned(loader.decoder(spec.parent, device), spec.parent.record.chosen)
     guide = None
     if guide_recipe := spec.recipe.guide_recipe:
-        guide = data.linear_fits.get((guide_recipe, tuple(spec.donors)))
+        guide = cache.linear_fits.get((guide_recipe, tuple(spec.donors)))
     return Step(
         recipe=spec.recipe,
         lesson=lesson,
-        device=device.without(loader.holding.gpu_bytes),
+        device=device.without(loader.placement.gpu_bytes),
         parent=parent,
         guide=guide,
         checkpoints=CheckpointFile(loader.files, spec.cache, spec.model_dump_json(), device),
-        donors={} if guide else _donors_tuning(spec, loader),
+        donors={} if guide else _transfer_weights(spec, loader),
     )
 
 
 def _donors(spec: UpdateSpec, step: Step, learned: Learned) -> list[Donor]:
-    """Lists those whom a result borrowed from. Weights that are the parent's have the parent's donors."""
+    """Lists the donors that the result used. If the parent's weights were kept, so are its donors."""
     if spec.parent and step.parent and learned.decoder is step.parent.decoder:
         return spec.parent.record.donors
     return [offer.donor for offer in spec.donors if offer.donor.subject_id in learned.donors]
 
 
 def _verdict(spec: UpdateSpec, change: Estimate | None, images: int) -> Verdict:
-    """Judges a version against its parent. A session is not blamed if there are no donors any more."""
+    """Judges a version against its parent. A drop is not blamed on the session if the parent's donors are gone."""
     if spec.parent is None:
         return "first"
     verdict = judge(change, images)
@@ -80,20 +79,20 @@ def _session_scores(rankings: TestRankings, session: int, overall: Scores) -> Sc
 
 
 def run_update(
-    files: StudyFiles, spec: UpdateSpec, device: Device, progress: Progress, last_read: LastRead | None = None
+    files: StudyFiles, spec: UpdateSpec, device: Device, progress: Progress, cache: LastRead | None = None
 ) -> UpdateResult:
     """Learns, scores and writes the next version. Recording it is left to the caller."""
     started = time.monotonic()
     reading, learning, scoring, saving = progress.split(10, 80, 7, 3)
     reading("reading sessions", device=device.name)
-    last_read = last_read or LastRead()
-    data = last_read.read(files, spec.data, device, reading)
-    loader = data.loader
-    lesson, test = data.sessions.parted(spec.new_sessions)
-    step = _step(spec, data, lesson, device)
+    cache = cache or LastRead()
+    sessions = cache.read(files, spec.data, device, reading)
+    loader = sessions.loader
+    lesson, test = sessions.parted(spec.new_sessions)
+    step = _learning_step(spec, loader, lesson, device, cache)
     learned = learn(step, learning)
     if learned.folds:
-        data.linear_fits[spec.recipe, tuple(spec.donors)] = learned
+        cache.linear_fits[spec.recipe, tuple(spec.donors)] = learned
 
     scoring("scoring")
     decoder = learned.decoder.to(device.torch)

@@ -1,4 +1,4 @@
-"""Betas that hold no response to the pictures score at the stated chance, whatever the design."""
+"""Betas that hold no response to the images score at the stated chance, whatever the design."""
 
 import numpy as np
 import pytest
@@ -46,7 +46,7 @@ def test_a_response_in_blocks_is_still_decoded_and_test_trials_change_no_weight(
     assert studies[0].session("s1", 1).is_good and weights(studies[0]) == weights(studies[1])
 
 
-def test_pictures_of_another_kind_do_not_fill_the_pool(lab, tmp_path):
+def test_images_of_another_kind_do_not_fill_the_pool(lab, tmp_path):
     names, _ = write_pictures(tmp_path / "images/main", 400, seed=1, spread=20)
     write_pictures(tmp_path / "images/localizer", 500, seed=2, prefix="loc", spread=90)
     study = Study.create(tmp_path / "study", tmp_path / "images", clip=lab.clip)

@@ -26,7 +26,7 @@ def unpacked(tmp_path):
 
 @pytest.fixture
 def released(unpacked):
-    """The fixture, with its pictures and a CLIP made anew."""
+    """The fixture, with its images and a CLIP made anew."""
     Lab(unpacked, write_tiny_clip(unpacked / "clip"), image_count=30, voxels=8, session_count=4, trials=24)
     with closing(sqlite3.connect(unpacked / "study.sqlite")) as connection, connection:
         connection.execute("UPDATE study SET clip_key = NULL")

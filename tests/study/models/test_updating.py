@@ -99,7 +99,7 @@ def test_versions_never_change_and_streaming_gives_the_same_ones(learned, lab, t
     for study in (learned, twin):
         lab.add(study, 5)
         study.update()
-        monkeypatch.setattr(loading, "_MOST_HOST_BYTES", 0)
+        monkeypatch.setattr(loading, "_MAX_HOST_BYTES", 0)
     assert before.items() <= fingerprint(learned.path).items()
     assert weights(learned) == weights(twin)
 
