@@ -1,4 +1,7 @@
-"""Makes and removes a subject's models, and chooses which version of each is active."""
+"""A subject's models and their versions: their status, their donors, which version is best, and which is active.
+
+A donor is another subject's version of `linear`, whose transfer weights a model borrows as a prior.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -25,40 +28,50 @@ from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 from voxelkeep.study.flags import left_out_by, may_be_learned, refresh_states
 from voxelkeep.tasks.specs import DonorSpec
 
-# -- Which of the other subjects a model may borrow from, and which a version did.
+# A donor's two-way accuracy must exceed this. Chance is 0.5, and the margin allows for settings chosen on those trials.
+_MIN_DONOR_TWO_WAY = 0.55
+# To be compared with others, a version must have learned this share of the largest number of sessions among them.
+_COMPARABLE_SHARE = 0.8
 
 
-# Chance is a half. The margin is for the settings, which were chosen on the same trials.
-_LEAST_TWO_WAY = 0.55
+def has_earlier_decoder(version: VersionRow) -> bool:
+    """Says whether a version is of a retired kind, which can be run but not trained."""
+    return bool(version.record.get("retired"))
 
 
-def _has_something_to_lend(version: VersionRow, target: str) -> bool:
-    """Says whether a linear version describes images by `target`, and decodes its own subject clearly."""
+# Donors
+
+
+def _can_donate(version: VersionRow, target: str) -> bool:
+    """Says whether a linear version uses the kind of `target`, and decodes its own subject clearly above chance."""
     cross_validation = version.record["cross_validation"]
-    if cross_validation is None or version.record.get("retired") or version.recipe["target"] != target:
+    if cross_validation is None or has_earlier_decoder(version) or version.recipe["target"] != target:
         return False
-    return bool(cross_validation["two_way"]["low"] > _LEAST_TWO_WAY)
+    return bool(cross_validation["two_way"]["low"] > _MIN_DONOR_TWO_WAY)
+
+
+def _donor_version(db: Db, donor: Donor) -> VersionRow | None:
+    return db.get_one(SubjectRow, donor.subject_id).models[0].version(donor.version)
 
 
 def _donor_spec(version: VersionRow) -> DonorSpec:
     donor = Donor(subject_id=version.model.subject_id, version=version.number)
-    return DonorSpec(donor=donor, weights=lookup.weights_path(version))
+    return DonorSpec(donor=donor, weights=weights_path(version))
 
 
 def offered_donors(db: Db, subject: SubjectRow, target: str) -> list[DonorSpec]:
-    """Lists the active versions of the other subjects' `linear` that can lend. There are none if borrowing is off."""
+    """Lists the other subjects' active versions of `linear` that can be donors. There are none if borrowing is off."""
     if not read_settings(db).borrow:
         return []
     donors = []
     for other in sorted(lookup.subjects(db), key=lambda row: row.id):
         version = other.models[0].active
-        if other is not subject and version and _has_something_to_lend(version, target):
+        if other is not subject and version and _can_donate(version, target):
             donors.append(_donor_spec(version))
     return donors
 
 
 def donors_of(version: VersionRow) -> list[Donor]:
-    """Lists whom a version borrowed from."""
     return [Donor(**donor) for donor in version.record["donors"]]
 
 
@@ -66,24 +79,24 @@ def recorded_donors(db: Db, version: VersionRow) -> list[DonorSpec]:
     """Lists the versions that a version borrowed from, or refuses if one of them is gone."""
     specs = []
     for donor in donors_of(version):
-        lender = db.get_one(SubjectRow, donor.subject_id).models[0].version(donor.version)
-        if lender is None or lender.weights_path is None:
+        source = _donor_version(db, donor)
+        if source is None or source.weights_path is None:
             raise InputError("donor_gone", "A version that it borrowed from was pruned or erased.")
-        specs.append(_donor_spec(lender))
+        specs.append(_donor_spec(source))
     return specs
 
 
-def _lasting_donors(version: VersionRow) -> set[Donor]:
-    """Lists all whose data a version rests on. A network also holds what its ancestors borrowed."""
+def _all_donors(version: VersionRow) -> set[Donor]:
+    """Lists every donor whose data a version depends on. A network inherits what its ancestors borrowed."""
     sources = version.lineage_since_restart if version.recipe["encoder"] in ENCODERS else [version]
     return {donor for source in sources for donor in donors_of(source)}
 
 
 def donor_names(version: VersionRow) -> list[str]:
-    """Names the subjects that a version borrowed from, or inherited borrowed weights of."""
+    """Names the subjects that a version borrowed from, directly or through its ancestors."""
     db = object_session(version)
     assert db
-    subject_ids = {donor.subject_id for donor in _lasting_donors(version)}
+    subject_ids = {donor.subject_id for donor in _all_donors(version)}
     return sorted({db.get_one(SubjectRow, subject_id).plain_name for subject_id in subject_ids})
 
 
@@ -92,36 +105,32 @@ def _used_trials(db: Db, session: SessionRow) -> set[int]:
 
 
 def _is_withdrawn(db: Db, session: SessionRow) -> bool:
-    """Says whether any trial that this row of a session used is no longer in use. A later row may have them all."""
+    """Says whether any trial that this row of a session used has been withdrawn. A later row may still use them all."""
     latest = next((row for row in session.subject.sessions if row.scan == session.scan), None)
     if latest is None or latest.state == "excluded" or latest.betas_hash != session.betas_hash:
         return True
     return latest is not session and not _used_trials(db, session) <= _used_trials(db, latest)
 
 
-def rests_on_withdrawn_data(version: VersionRow) -> bool:
-    """Says whether a version borrowed although that is now turned off, or from trials that are no longer in use."""
-    db = object_session(version)
+def borrows_withdrawn_data(model: ModelRow) -> bool:
+    """Says whether a model's active version borrowed although borrowing is off, or from trials that were withdrawn."""
+    donors = _all_donors(model.active) if model.active else set()
+    db = object_session(model)
     assert db
-    donors = _lasting_donors(version)
     if donors and not read_settings(db).borrow:
         return True
-    sessions_lent: dict[int, set[int]] = defaultdict(set)  # by subject
+    borrowed: dict[int, set[int]] = defaultdict(set)  # session ids, by subject
     for donor in donors:
-        lender = db.get_one(SubjectRow, donor.subject_id).models[0].version(donor.version)
-        sessions_lent[donor.subject_id].update(lender.sessions if lender else ())
-    for subject_id, session_ids in sessions_lent.items():
-        lent = [row for row in db.get_one(SubjectRow, subject_id).all_sessions if row.id in session_ids]
-        if any(_is_withdrawn(db, row) for row in lent if not row.current or row.state == "excluded"):
+        if source := _donor_version(db, donor):
+            borrowed[donor.subject_id].update(source.sessions)
+    for subject_id, session_ids in borrowed.items():
+        rows = [row for row in db.get_one(SubjectRow, subject_id).all_sessions if row.id in session_ids]
+        if any(_is_withdrawn(db, row) for row in rows if not row.current or row.state == "excluded"):
             return True
     return False
 
 
-# -- Models and their versions as the operator sees them, and which version is used when none is named.
-
-
-# To be compared, a version must know this share of the number of sessions that the furthest one knows.
-_COMPARABLE_SHARE = 0.8
+# Status
 
 
 class FlatScore(BaseModel, frozen=True):
@@ -137,7 +146,6 @@ class FlatScore(BaseModel, frozen=True):
 
     @staticmethod
     def of(score: Score | None) -> "FlatScore":
-        """Flattens a score, or gives the empty one for None."""
         if score is None:
             return FlatScore()
         return FlatScore(
@@ -211,7 +219,7 @@ class ModelStatus(BaseModel, frozen=True):
     active_version: int | None
     versions: list[VersionStatus]
     pending_sessions: list[int]
-    awaits_new_decoder: bool  # The next update moves it on, with or without a new session.
+    awaits_new_decoder: bool  # The next update retrains it, with or without a new session.
     borrows_withdrawn_data: bool  # The next update learns its sessions again without them.
     paused: bool  # The study has changed to another encoder, so it learns no more sessions.
     recipe: AnyRecipe
@@ -243,7 +251,7 @@ def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatu
 
 
 def pending_sessions(model: ModelRow, again: bool = False) -> list[SessionRow]:
-    """Lists the usable sessions that a model has not had. With `again`, all that its active version does not know."""
+    """Lists the usable sessions that a model has not tried. With `again`, all that its active version lacks."""
     if model.paused:
         return []
     had = set(model.active.sessions) if model.active else set()
@@ -252,25 +260,14 @@ def pending_sessions(model: ModelRow, again: bool = False) -> list[SessionRow]:
     return [session for session in model.subject.sessions if session.id not in had and may_be_learned(session)]
 
 
-def has_earlier_decoder(version: VersionRow) -> bool:
-    """Says whether a version is of a kind that is still run but no longer learned."""
-    return bool(version.record.get("retired"))
-
-
 def awaits_new_decoder(model: ModelRow) -> bool:
-    """Says whether a model has yet to move on from an earlier decoder. Not if the operator went back to that."""
+    """Says whether a model must be retrained to replace a retired version. Not if the operator rolled back to it."""
     if model.paused or model.active is None or not has_earlier_decoder(model.active):
         return False
     return all(version.outdated or has_earlier_decoder(version) for version in model.versions)
 
 
-def borrows_withdrawn_data(model: ModelRow) -> bool:
-    """Says whether a model's active version rests on data that it may no longer borrow."""
-    return model.active is not None and rests_on_withdrawn_data(model.active)
-
-
 def model_status(model: ModelRow) -> ModelStatus:
-    """Describes a model and all its versions."""
     numbers = session_numbers(model.subject)
     return ModelStatus(
         name=model.name,
@@ -284,28 +281,31 @@ def model_status(model: ModelRow) -> ModelStatus:
     )
 
 
-def _merit(version: VersionRow) -> tuple[float, int]:
+# Choosing a version
+
+
+def _ranking_key(version: VersionRow) -> tuple[float, int]:
     """Gives the key by which versions are compared: the validation score, then the number of sessions.
 
     A network counts with the lower end of its interval, so that it passes `linear` only by more than noise.
     """
     validation = version.record["validation"]
-    can_tell = validation is not None and validation["trials"] >= MIN_VALIDATION_TRIALS
+    has_enough_trials = validation is not None and validation["trials"] >= MIN_VALIDATION_TRIALS
     bound = "low" if version.recipe["encoder"] in ENCODERS else "value"
-    two_way = validation["two_way"][bound] if can_tell else 0.0
+    two_way = validation["two_way"][bound] if has_enough_trials else 0.0
     return two_way, len(version.sessions)
 
 
 def best_of(versions: Iterable[VersionRow | None]) -> VersionRow | None:
     """Picks the headline among some versions: the best on validation, where a network needs a clear lead.
 
-    With too few validation trials it picks the one that knows most, and among equals the first, which is `linear`.
+    With too few validation trials it picks the one with most sessions, and among equals the first, which is `linear`.
     """
     candidates = [version for version in versions if version]
     # A model that is far behind was scored on other trials, so its score does not compare.
     most_sessions = max((len(version.sessions) for version in candidates), default=0)
     comparable = [version for version in candidates if len(version.sessions) >= _COMPARABLE_SHARE * most_sessions]
-    return max(comparable, key=_merit, default=None)
+    return max(comparable, key=_ranking_key, default=None)
 
 
 def best_version(subject: SubjectRow) -> VersionRow | None:
@@ -323,23 +323,20 @@ def choose_version(subject: SubjectRow, model: str | None, number: int | None = 
     return get_version(best.model, number)
 
 
-# -- The version that answers for a session, on its cards and in its report: the best of those that learned it.
-
-
 class Headline(BaseModel, frozen=True):
-    """A version, by its model's name and its number."""
+    """The version whose scores are shown for a session: the best of those that learned it."""
 
     model: str
     version: int
 
 
 def versions_by_session(subject: SubjectRow) -> dict[int, list[VersionRow]]:
-    """Finds, by session id, each model's version that learned the session. The line in use is preferred."""
+    """Finds, by session id, each model's version that learned the session. The active lineage is preferred."""
     versions = defaultdict(list)
     for model in subject.models:
-        line_in_use = model.active.lineage if model.active else []
+        active_lineage = model.active.lineage if model.active else []
         learned_by: dict[int, VersionRow] = {}
-        for version in (*model.versions, *line_in_use):
+        for version in (*model.versions, *active_lineage):
             if not version.outdated:
                 learned_by |= dict.fromkeys(version.new_sessions, version)
         for session_id, version in learned_by.items():
@@ -363,7 +360,7 @@ def headlines(subject: SubjectRow) -> dict[int, Headline]:
     return found
 
 
-# -- Makes and removes a subject's models, and chooses which version of each is active.
+# Changes to models
 
 
 def create_model(store: Store, subject: str, name: str, recipe: Recipe) -> None:
