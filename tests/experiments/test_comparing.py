@@ -19,8 +19,8 @@ from voxelkeep_app.cli.main import run
 QUICK = {"width": 32, "epochs": 2, "batch_size": 64, "learning_rate": 0.01, "patches": 4}
 
 
-def last(arm):
-    return arm.steps[-1].single["brain_to_image"]
+def last(method):
+    return method.steps[-1].single["brain_to_image"]
 
 
 def all_scores(step):
@@ -81,8 +81,8 @@ def test_a_method_that_fails_is_named_and_the_others_are_kept(learned, trainings
 def test_methods_share_a_first_step_and_differ_where_they_should(learned, trainings):
     found = learned.compare("s1", protocol="2,2", methods=list(PAPER_METHODS), seeds=1, changes=QUICK)
     firsts = {}
-    for arm in found.arms:
-        firsts.setdefault(all_scores(arm.steps[0]), []).append(arm.label)
+    for method in found.arms:
+        firsts.setdefault(all_scores(method.steps[0]), []).append(method.label)
     assert list(firsts.values()) == [
         ["none", "l2", "lwf", "plop", "joint"],
         ["rehearsal", "dcl-l2", "brain"],
@@ -92,7 +92,7 @@ def test_methods_share_a_first_step_and_differ_where_they_should(learned, traini
         ["lite-mind"],
     ]
     assert (trainings.count((0, 2)), trainings.count((0, 4)), trainings.count((2, 2))) == (6, 1, len(found.arms) - 1)
-    assert len({all_scores(arm.steps[-1]) for arm in found.arms}) == len(found.arms)
+    assert len({all_scores(method.steps[-1]) for method in found.arms}) == len(found.arms)
 
 
 def test_backward_transfer_and_differences_agree_with_the_studys_own_scores(learned):
@@ -110,7 +110,7 @@ def test_a_stopped_comparison_goes_on_to_the_same_result(learned, trainings, no_
                 raise Cancelled
 
         run_job(lease, Progress(listen))
-        return [last(arm) for arm in learned.comparison(lease.job).arms]
+        return [last(method) for method in learned.comparison(lease.job).arms]
 
     learned.start_compare("s1", protocol="1,1", methods=["brain"], seeds=1, changes=QUICK)
     lease = queue.claim(Store.open(learned.path))
@@ -133,7 +133,7 @@ def test_cached_steps_serve_only_the_release_that_trained_them(learned, training
     assert len(trainings) == 4
 
 
-def test_a_comparison_lets_the_days_work_by(learned, lab, trainings, no_worker, monkeypatch):
+def test_an_update_preempts_a_comparison(learned, lab, trainings, no_worker, monkeypatch):
     train = training.train_network
     updates = []
 
@@ -164,7 +164,7 @@ def test_depth_adds_parameters_and_operations(learned, tmp_path):
     found = learned.compare(
         "s1", tmp_path, experiment="depth", seeds=1, changes=QUICK | {"epochs": 1, "batch_size": 512}
     )
-    assert [arm.label.partition(", ")[2] for arm in found.arms] == [f"depth {n}" for n in (0, 1, 6, 12, 18)] + [
+    assert [method.label.partition(", ")[2] for method in found.arms] == [f"depth {n}" for n in (0, 1, 6, 12, 18)] + [
         "pyramid"
     ]
     width, patches = 17, 4  # The tiny CLIP's tokens.
@@ -177,12 +177,12 @@ def test_targets_data_and_regions_are_varied(learned, tmp_path):
     def compare(experiment, **options):
         return learned.compare("s1", experiment=experiment, methods=["linear"], seeds=1, **options).arms
 
-    assert len({all_scores(arm.steps[-1]) for arm in compare("target")}) == 4
+    assert len({all_scores(method.steps[-1]) for method in compare("target")}) == 4
     every, half = compare("data")
     assert last(every).trials == last(half).trials and last(every).two_way.value > last(half).two_way.value
     np.save(tmp_path / "atlas.npy", np.repeat([1, 2, 3], [4, 16, 100]))
     regions = compare("region", atlas=[tmp_path / "atlas.npy"], labels=["1", "1+2"])
-    assert [arm.voxels for arm in regions] == [120, 4, 20]
+    assert [method.voxels for method in regions] == [120, 4, 20]
     assert last(regions[0]).two_way.value > last(regions[2]).two_way.value > last(regions[1]).two_way.value
     assert regions[0].steps[0].averaged["image_to_brain"].top1.value > last(regions[0]).top1.value
 
@@ -211,16 +211,16 @@ def test_the_ablation_turns_dcl_and_afm_on_and_off_and_overlays_their_forgetting
     command = f"compare {learned.path} --subject s1 --experiment ablation --recipe {recipe} --seeds 1 --set epochs=2"
     assert run([*command.split(), "--out", str(tmp_path / "out")]) == 0
     result = learned.comparison(learned.comparisons("s1")[0].id)
-    assert {arm.label: (arm.recipe.weighting, arm.recipe.protection) for arm in result.arms} == {
+    assert {method.label: (method.recipe.weighting, method.recipe.protection) for method in result.arms} == {
         "neither": ("none", "none"),
         "dcl": ("responses", "none"),
         "afm": ("none", "afm"),
         "both": ("responses", "afm"),
     }
-    assert {arm.recipe.guide for arm in result.arms} == {"teacher" if recipe == "default" else "none"}
-    for arm, series in zip(result.arms, forgetting_chart(result).series, strict=True):
+    assert {method.recipe.guide for method in result.arms} == {"teacher" if recipe == "default" else "none"}
+    for method, series in zip(result.arms, forgetting_chart(result).series, strict=True):
         assert [point.x for point in series.points] == [2, 3, 4]
-        assert series.points[-1].y == arm.backward_transfer.value
+        assert series.points[-1].y == method.backward_transfer.value
     assert "Forgetting curves" in (tmp_path / "out/report.html").read_text()
 
 
@@ -228,6 +228,10 @@ def test_the_ablation_turns_dcl_and_afm_on_and_off_and_overlays_their_forgetting
 def test_the_encoders_are_compared_with_all_else_equal(learned, recipe):
     result = learned.compare("s1", experiment="encoders", recipe=recipe, seeds=1, changes={"epochs": 1})
     mlp, dft, _ = result.arms
-    assert [arm.recipe.encoder for arm in result.arms] == [arm.label for arm in result.arms] == ["mlp", "dft", "linear"]
+    assert (
+        [method.recipe.encoder for method in result.arms]
+        == [method.label for method in result.arms]
+        == ["mlp", "dft", "linear"]
+    )
     assert {name for name, _ in set(mlp.recipe) ^ set(dft.recipe)} <= {"encoder", "patches"}
     assert mlp.recipe.epochs == 1 and mlp.parameters != dft.parameters

@@ -12,13 +12,13 @@ from voxelkeep.learning.recipes import DECODERS, ENCODERS, Encoder
 
 ExperimentName = Literal["continual", "ablation", "encoders", "windows", "losses", "depth", "target", "data", "region"]
 TAKING_A_RECIPE = ("ablation", "encoders")  # the experiments that start from `Comparison.recipe`
-# One model that goes on from step to step, a new one on all sessions so far, or a new one on the step's own.
+# At each step, the model continues training, or a new one is trained on all sessions so far, or on the step's own.
 Training = Literal["continued", "joint", "window"]
 
 
 @dataclass(frozen=True)
-class Method:
-    """One of the papers' methods. Its `changes` apply to the papers' recipe."""
+class _Method:
+    """A named method, defined by its `changes` to a base recipe."""
 
     description: str
     changes: dict[str, Any] = field(default_factory=dict)
@@ -28,31 +28,32 @@ class Method:
 
 _PLAIN = {"weighting": "none", "protection": "none"}
 _MINDEYE = {"protection": "none", "mixco": 1 / 3, "temperature": 0.006, "direction": "both"}
+# These change the papers' recipe.
 PAPER_METHODS = {
-    "none": Method("Plain contrastive loss, and no protection.", _PLAIN),
-    "l2": Method("Plain contrastive loss with L2 (BRAIN's Table 2, row 2).", _PLAIN | {"protection": "l2"}),
-    "lwf": Method("Plain contrastive loss with LwF.", _PLAIN | {"protection": "lwf"}),
-    "plop": Method(
+    "none": _Method("Plain contrastive loss, and no protection.", _PLAIN),
+    "l2": _Method("Plain contrastive loss with L2 (BRAIN's Table 2, row 2).", _PLAIN | {"protection": "l2"}),
+    "lwf": _Method("Plain contrastive loss with LwF.", _PLAIN | {"protection": "lwf"}),
+    "plop": _Method(
         "Plain contrastive loss with PLOP, adapted to layers without maps.", _PLAIN | {"protection": "plop"}
     ),
-    "rehearsal": Method("DCL, rehearsing 10% of earlier trials (row 5).", {"protection": "none", "rehearsal": 0.1}),
-    "joint": Method("Plain contrastive loss on all sessions so far at once (row 1).", _PLAIN, "joint"),
-    "dcl-l2": Method("DCL by responses with L2 (row 3).", {"protection": "l2"}),
-    "activation-l2": Method("DCL by activation with L2.", {"weighting": "activation", "protection": "l2"}),
-    "activation-afm": Method("DCL by activation with AFM (row 4).", {"weighting": "activation"}),
-    "brain": Method("DCL by responses with AFM (row 6)."),
-    "mindeye": Method("MixCo, then SoftCLIP.", _MINDEYE | {"weighting": "none", "loss": "softclip"}, encoder="mlp"),
-    "mixco-dcl": Method("MixCo, then DCL (BRAIN's Table 3).", _MINDEYE, encoder="mlp"),
-    "lite-mind": Method(
+    "rehearsal": _Method("DCL, rehearsing 10% of earlier trials (row 5).", {"protection": "none", "rehearsal": 0.1}),
+    "joint": _Method("Plain contrastive loss on all sessions so far at once (row 1).", _PLAIN, "joint"),
+    "dcl-l2": _Method("DCL by responses with L2 (row 3).", {"protection": "l2"}),
+    "activation-l2": _Method("DCL by activation with L2.", {"weighting": "activation", "protection": "l2"}),
+    "activation-afm": _Method("DCL by activation with AFM (row 4).", {"weighting": "activation"}),
+    "brain": _Method("DCL by responses with AFM (row 6)."),
+    "mindeye": _Method("MixCo, then SoftCLIP.", _MINDEYE | {"weighting": "none", "loss": "softclip"}, encoder="mlp"),
+    "mixco-dcl": _Method("MixCo, then DCL (BRAIN's Table 3).", _MINDEYE, encoder="mlp"),
+    "lite-mind": _Method(
         "The DFT encoder with a one-way loss.", _PLAIN | {"direction": "brain_to_image"}, encoder="dft"
     ),
 }
 # These change the recipe that the comparison names, which may be Voxelkeep's own.
 ABLATION_METHODS = {
-    "neither": Method("Every session counts alike, and nothing holds the network near its last version.", _PLAIN),
-    "dcl": Method("DCL's session weights, without AFM.", {"protection": "none"}),
-    "afm": Method("AFM, without DCL's session weights.", {"weighting": "none"}),
-    "both": Method("DCL's session weights and AFM."),
+    "neither": _Method("Every session counts alike, and nothing holds the network near its last version.", _PLAIN),
+    "dcl": _Method("DCL's session weights, without AFM.", {"protection": "none"}),
+    "afm": _Method("AFM, without DCL's session weights.", {"weighting": "none"}),
+    "both": _Method("DCL's session weights and AFM."),
 }
 OWN_METHODS = {
     **{name: f"The {decoder.title}." for name, decoder in DECODERS.items()},
@@ -89,7 +90,7 @@ EXPERIMENTS: dict[ExperimentName, Experiment] = {
 
 
 class Comparison(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
-    """What is to be compared. Empty fields take the experiment's own."""
+    """What is to be compared. Empty fields take the experiment's defaults."""
 
     subject: str
     experiment: ExperimentName = "continual"
@@ -106,7 +107,7 @@ class Comparison(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=T
 
     @field_validator("protocol", mode="before")
     @classmethod
-    def _two_numbers(cls, value: Any) -> Any:
+    def _parse_protocol(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
         match = re.fullmatch(r"[\s(]*(\d+)[\s,;]+(\d+)[\s)]*", value)

@@ -1,8 +1,8 @@
-"""Turns a request to compare into its arms, or refuses it."""
+"""Plans a comparison, or refuses it: each method's recipe and steps, as the experiment varies them."""
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,16 +37,14 @@ from voxelkeep.store.records import USABLE_STATES
 from voxelkeep.study.betas import voxel_space
 from voxelkeep.text import parse_changes
 
-# -- The lines of a comparison: each method's recipe and steps, as its experiment varies them.
-
-
 _DEPTHS = (0, 1, 6, 12, 18)
 _PUBLISHED_WIDTH = 257
 _SMALL_WIDTH = 64
+_MAX_REGIONS = 40
 
 
-class Arm(BaseModel, frozen=True):
-    """One line of a comparison."""
+class PlannedMethod(BaseModel, frozen=True):
+    """A method as a comparison runs it, with its recipe and steps resolved."""
 
     label: str
     description: str
@@ -55,14 +53,6 @@ class Arm(BaseModel, frozen=True):
     steps: list[list[int]]  # the session numbers that each step adds
     scored_on_all: bool = False  # else on the test trials of the sessions that its model has learned
     columns: list[int] | None = None  # some of the subject's voxels
-
-
-class _Method(NamedTuple):
-    """What a method's name stands for."""
-
-    recipe: Recipe
-    description: str
-    training: Training = "continued"
 
 
 def _split_into_steps(sessions: Sequence[int], protocol: tuple[int, int] | None) -> list[list[int]]:
@@ -90,58 +80,55 @@ def _chosen_recipe(encoder: Encoder, request: Comparison) -> Recipe:
     return _published(encoder, request) if request.recipe == "published" else RECIPES[encoder]
 
 
-def _with_all_else_equal(encoder: Encoder, request: Comparison) -> _Method:
-    """Gives an encoder the MLP's settings and target, so that only the architecture differs."""
-    architecture = _chosen_recipe(encoder, request).model_dump(include={"encoder", "width", "stages", "patches"})
-    recipe = changed_recipe(_chosen_recipe("mlp", request), architecture | request.changes)
-    return _Method(recipe, f"The {ENCODERS[encoder].title}.")
-
-
-def _find_method(name: str, request: Comparison, encoder: Encoder, models: Mapping[str, Recipe]) -> _Method:
-    """Looks a name up among the papers' methods, then Voxelkeep's own, then the subject's models."""
+def _find_method(name: str, request: Comparison, encoder: Encoder, models: Mapping[str, Recipe]) -> tuple[Recipe, str]:
+    """Gives the recipe and description for a name: a method of the papers, one of Voxelkeep's, or a subject's model."""
     if method := PAPER_METHODS.get(name):
-        recipe = changed_recipe(_published(method.encoder or encoder, request), method.changes | request.changes)
-        return _Method(recipe, method.description, method.training)
+        published = _published(method.encoder or encoder, request)
+        return changed_recipe(published, method.changes | request.changes), method.description
     if name in ABLATION_METHODS and (request.experiment == "ablation" or name not in models):
         method = ABLATION_METHODS[name]
-        recipe = changed_recipe(_chosen_recipe(encoder, request), request.changes | method.changes)
-        return _Method(recipe, method.description)
+        return changed_recipe(_chosen_recipe(encoder, request), request.changes | method.changes), method.description
     if name in ENCODERS and request.experiment == "encoders":
-        return _with_all_else_equal(name, request)
+        # Each encoder gets the MLP's settings and target, so that only the architecture differs.
+        architecture = _chosen_recipe(name, request).model_dump(include={"encoder", "width", "stages", "patches"})
+        recipe = changed_recipe(_chosen_recipe("mlp", request), architecture | request.changes)
+        return recipe, f"The {ENCODERS[name].title}."
     if name in OWN_METHODS:
-        recipe_name = encoder if name == "default" else name
-        return _Method(RECIPES[recipe_name], OWN_METHODS[name])
+        return RECIPES[encoder if name == "default" else name], OWN_METHODS[name]
     if name in models:
-        return _Method(models[name], "The recipe of the subject's model.")
+        return models[name], "The recipe of the subject's model."
     known = ", ".join(dict.fromkeys([*METHOD_DESCRIPTIONS, *models]))
     raise InputError("unknown_method", f"There is no method '{name}'. Choose from: {known}.")
 
 
-def _parse_arm(
+def _parse_method(
     text: str, request: Comparison, encoder: Encoder, models: Mapping[str, Recipe], steps: list[list[int]]
-) -> Arm:
-    """Makes an arm of a method or a model, followed by any changes: `brain protection_weight=30`."""
+) -> PlannedMethod:
+    """Reads the name of a method or a model, followed by any changes: `brain protection_weight=30`."""
     label = text.strip()
     name, *settings = re.split(r"\s+(?=\w+=)", label, maxsplit=1)  # before the first `setting=`
-    method = _find_method(name, request, encoder, models)
-    return Arm(
+    recipe, description = _find_method(name, request, encoder, models)
+    training = PAPER_METHODS[name].training if name in PAPER_METHODS else "continued"
+    return PlannedMethod(
         label=label,
-        description=method.description,
-        recipe=changed_recipe(method.recipe, parse_changes(*settings)),
-        training="window" if request.experiment == "windows" else method.training,
+        description=description,
+        recipe=changed_recipe(recipe, parse_changes(*settings)),
+        training="window" if request.experiment == "windows" else training,
         steps=steps,
     )
 
 
-def _variant(arm: Arm, name: str, **changes: Any) -> Arm:
-    """Copies an arm with some fields changed, and adds `name` to its label."""
-    return arm.model_copy(update={**changes, "label": f"{arm.label}, {name}"})
+def _variant(method: PlannedMethod, name: str, **changes: Any) -> PlannedMethod:
+    """Copies a method with some fields changed, and adds `name` to its label."""
+    return method.model_copy(update={**changes, "label": f"{method.label}, {name}"})
 
 
-def _depth_variants(arm: Arm, published_size: bool) -> list[Arm]:
+def _depth_variants(method: PlannedMethod, published_size: bool) -> list[PlannedMethod]:
     """Varies the DFT encoder: one stage of each depth, then the paper's pyramid scaled to the same width."""
-    if not isinstance(arm.recipe, NetworkRecipe) or arm.recipe.encoder != "dft":
-        raise InputError("needs_dft_encoder", f"Depth is varied for the DFT encoder, which {arm.label} does not use.")
+    if not isinstance(method.recipe, NetworkRecipe) or method.recipe.encoder != "dft":
+        raise InputError(
+            "needs_dft_encoder", f"Depth is varied for the DFT encoder, which {method.label} does not use."
+        )
     width = _PUBLISHED_WIDTH if published_size else _SMALL_WIDTH
     stages_by_name = {f"depth {depth}": [[width, depth]] for depth in _DEPTHS}
     published_stages = RECIPES["published-dft"].model_dump()["stages"]
@@ -149,84 +136,36 @@ def _depth_variants(arm: Arm, published_size: bool) -> list[Arm]:
         [stage_width * width // _PUBLISHED_WIDTH, depth] for stage_width, depth in published_stages
     ]
     return [
-        _variant(arm, name, recipe=changed_recipe(arm.recipe, {"stages": stages}))
+        _variant(method, name, recipe=changed_recipe(method.recipe, {"stages": stages}))
         for name, stages in stages_by_name.items()
     ]
 
 
-def _target_variants(arm: Arm) -> list[Arm]:
-    return [
-        _variant(arm, kind, recipe=changed_recipe(arm.recipe, {"target": kind})) for kind in reversed(OFFERED_TARGETS)
-    ]
-
-
-def _data_variants(arm: Arm) -> list[Arm]:
+def _data_variants(method: PlannedMethod) -> list[PlannedMethod]:
     """Varies what is learned: all sessions, the first half and the first two. Each is scored on all."""
-    sessions = [number for step in arm.steps for number in step]
+    sessions = [number for step in method.steps for number in step]
     total = len(sessions)
     counts = {total, max(1, total // 2), min(2, total)}
     return [
-        _variant(arm, f"first {count} of {total}", steps=[sessions[:count]], scored_on_all=True)
+        _variant(method, f"first {count} of {total}", steps=[sessions[:count]], scored_on_all=True)
         for count in sorted(counts, reverse=True)
     ]
 
 
-def _region_variants(arm: Arm, regions: Mapping[str, list[int]]) -> list[Arm]:
-    by_region = [_variant(arm, name, columns=columns) for name, columns in regions.items()]
-    return [_variant(arm, "all voxels"), *by_region]
-
-
-def _variants(arm: Arm, request: Comparison, regions: Mapping[str, list[int]]) -> list[Arm]:
-    """Varies an arm as the experiment asks. One that only compares methods leaves it as it is."""
+def _variants(method: PlannedMethod, request: Comparison, regions: Mapping[str, list[int]]) -> list[PlannedMethod]:
+    """Varies a method as the experiment asks. An experiment that only compares methods leaves it as it is."""
     match request.experiment:
         case "depth":
-            return _depth_variants(arm, request.published_size)
+            return _depth_variants(method, request.published_size)
         case "target":
-            return _target_variants(arm)
+            kinds = reversed(OFFERED_TARGETS)
+            return [_variant(method, kind, recipe=changed_recipe(method.recipe, {"target": kind})) for kind in kinds]
         case "data":
-            return _data_variants(arm)
+            return _data_variants(method)
         case "region":
-            return _region_variants(arm, regions)
-    return [arm]
-
-
-def plan_arms(
-    request: Comparison,
-    sessions: Sequence[int],
-    encoder: Encoder,
-    models: Mapping[str, Recipe],
-    regions: Mapping[str, list[int]],
-) -> list[Arm]:
-    """Makes an arm for each method and variant. A label that comes twice gives one arm.
-
-    `sessions` are numbers, `encoder` is the study's, `models` are the subject's recipes by name, and `regions` are
-    places among the subject's voxels.
-    """
-    if request.experiment == "data" and request.protocol:
-        raise InputError("conflicting_options", "The amount of data is varied in one step, so it takes no protocol.")
-    experiment = EXPERIMENTS[request.experiment]
-    steps = _split_into_steps(sessions, request.protocol or experiment.protocol)
-    methods = request.methods or experiment.methods
-    arms = [_parse_arm(text, request, encoder, models, steps) for text in methods]
-
-    by_label = {}
-    for arm in arms:
-        for variant in _variants(arm, request, regions):
-            by_label[variant.label] = variant
-    return list(by_label.values())
-
-
-# -- Turns a request to compare into its arms, or refuses it.
-
-
-_MOST_REGIONS = 40
-
-
-class ComparisonPlan(NamedTuple):
-    """What a comparison will replay."""
-
-    sessions: list[int]  # their numbers
-    arms: list[Arm]
+            by_region = [_variant(method, name, columns=columns) for name, columns in regions.items()]
+            return [_variant(method, "all voxels"), *by_region]
+    return [method]
 
 
 def _atlas_indices(atlas: Atlas, space: VoxelSpace, subject: str) -> NDArray[Any]:
@@ -239,7 +178,7 @@ def _atlas_indices(atlas: Atlas, space: VoxelSpace, subject: str) -> NDArray[Any
 
 
 def _region_columns(atlas: Atlas, label: str, atlas_indices: NDArray[Any]) -> list[int]:
-    """Finds one region's places among the subject's voxels. Labels joined by + are one region."""
+    """Finds one region's columns in the subject's betas. Labels joined by + are one region."""
     is_one_name = any(label == region.name for region in atlas.regions())  # A name may have a + in it.
     labels = [label] if is_one_name else label.split("+")
     is_inside = np.isin(atlas_indices, atlas.select(labels).indices)
@@ -247,9 +186,9 @@ def _region_columns(atlas: Atlas, label: str, atlas_indices: NDArray[Any]) -> li
 
 
 def _regions(request: Comparison, space: VoxelSpace) -> dict[str, list[int]]:
-    """Gives each region's places among the subject's voxels, by its name.
+    """Gives each region's columns in the subject's betas, by its name.
 
-    A region with too few of them is refused if it was asked for, and otherwise left out.
+    A region with too few voxels is refused if it was asked for, and otherwise left out.
     """
     needs_atlas = request.experiment == "region"
     has_atlas = bool(request.atlas)
@@ -271,16 +210,19 @@ def _regions(request: Comparison, space: VoxelSpace) -> dict[str, list[int]]:
             raise InputError(
                 "too_few_voxels", f"Region {label} has {len(columns)} of the subject's voxels; at least 2 are needed."
             )
-    if not 1 <= len(regions) <= _MOST_REGIONS:
+    if not 1 <= len(regions) <= _MAX_REGIONS:
         raise InputError(
             "too_many_regions",
-            f"{atlas.title} has {len(regions)} regions in the subject's mask. Name 1 to {_MOST_REGIONS}.",
+            f"{atlas.title} has {len(regions)} regions in the subject's mask. Name 1 to {_MAX_REGIONS}.",
         )
     return regions
 
 
-def plan_comparison(store: Store, request: Comparison) -> ComparisonPlan:
-    """Plans the arms of a comparison, over the subject's sessions that are neither held nor excluded."""
+def plan_comparison(store: Store, request: Comparison) -> tuple[list[int], list[PlannedMethod]]:
+    """Gives the numbers of the subject's sessions that are neither held nor excluded, and the methods to run on them.
+
+    Each method is followed by its variants. A label that comes twice is run once.
+    """
     with store.read() as db:
         subject = lookup.get_subject(db, request.subject)
         sessions = [session.number for session in subject.sessions if session.state in USABLE_STATES]
@@ -290,5 +232,11 @@ def plan_comparison(store: Store, request: Comparison) -> ComparisonPlan:
     if not sessions:
         raise InputError("no_usable_session", f"Every session of {request.subject} is held or excluded.")
     regions = _regions(request, space)
-    arms = plan_arms(request, sessions=sessions, encoder=encoder, models=models, regions=regions)
-    return ComparisonPlan(sessions, arms)
+    if request.experiment == "data" and request.protocol:
+        raise InputError("conflicting_options", "The amount of data is varied in one step, so it takes no protocol.")
+
+    experiment = EXPERIMENTS[request.experiment]
+    steps = _split_into_steps(sessions, request.protocol or experiment.protocol)
+    methods = [_parse_method(text, request, encoder, models, steps) for text in request.methods or experiment.methods]
+    by_label = {variant.label: variant for method in methods for variant in _variants(method, request, regions)}
+    return sessions, list(by_label.values())

@@ -1,4 +1,4 @@
-"""What is recorded of a comparison."""
+"""A comparison's stored result, and its verdict, tables and charts for the window, the terminal and the report."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -21,9 +21,12 @@ from voxelkeep.text import counted, ranges
 # MindEye and Lite-Mind retrieve among this many, with each image's repeats averaged.
 PAPER_POOL = 300
 
+_MAX_BANDS = 3  # The bands of more methods would hide their lines.
+_JUDGEMENTS: dict[Trend, str] = {"better": "Better than", "worse": "Worse than", "same": "No clear difference from"}
 
-class Run(BaseModel, frozen=True):
-    """One seed's step."""
+
+class SeedResult(BaseModel, frozen=True):
+    """The scores of one step under one seed."""
 
     single: Scores  # of single trials
     averaged: Scores  # with each image's repeats averaged
@@ -31,18 +34,18 @@ class Run(BaseModel, frozen=True):
 
 
 class StepResult(BaseModel, frozen=True):
-    """One step of an arm. Its scores are the mean over seeds."""
+    """One step of a method. Its scores are the mean over seeds."""
 
     sessions: list[int]  # the numbers of those that it added
     single: Scores
     averaged: Scores
-    runs: list[Run]  # by seed
+    runs: list[SeedResult]  # by seed
     backward_transfer: Estimate | None = None  # up to this step, on the trials of the steps before it
-    earlier_trials: int = 0  # that this rests on
+    earlier_trials: int = 0  # on which the backward transfer is measured
 
 
-class ArmResult(BaseModel, frozen=True):
-    """How one line of a comparison did, and how large its last model is."""
+class MethodResult(BaseModel, frozen=True):
+    """How one method did, and how large its last model is."""
 
     label: str
     description: str
@@ -71,16 +74,15 @@ class Difference(BaseModel, frozen=True):
 
 
 class ComparisonResult(BaseModel, frozen=True):
-    """A finished comparison: what was asked, how each arm did, and how each pair differs."""
+    """A finished comparison: what was asked, how each method did, and how each pair differs."""
 
     request: Comparison
-    arms: list[ArmResult]
+    arms: list[MethodResult]  # one for each method
     differences: list[Difference]
     devices: list[str]
 
     @property
     def has_steps(self) -> bool:
-        """Whether there is more than one step."""
         return len(self.arms[0].steps) > 1
 
     @property
@@ -100,19 +102,9 @@ class ComparisonResult(BaseModel, frozen=True):
         return f"{title}, protocol ({len(steps[0].sessions)}, {len(steps[1].sessions)})"
 
     def difference(self, method: str, against: str, direction: Direction = "brain_to_image") -> Difference | None:
-        """Finds the difference between two arms, by their labels. None unless `against` was listed first."""
-        for difference in self.differences:
-            if difference.method == method and difference.against == against and difference.direction == direction:
-                return difference
-        return None
-
-
-# -- A comparison as words, tables and charts, the same in the window, the terminal and the report.
-
-
-_MOST_BANDS = 3  # The bands of more methods would hide their lines.
-
-_JUDGEMENTS: dict[Trend, str] = {"better": "Better than", "worse": "Worse than", "same": "No clear difference from"}
+        """Finds the difference between two methods, by their labels. None unless `against` was listed first."""
+        wanted = (method, against, direction)
+        return next((each for each in self.differences if (each.method, each.against, each.direction) == wanted), None)
 
 
 class ComparisonEntry(NamedTuple):
@@ -133,7 +125,7 @@ def comparison_entries(db: Db, subject: SubjectRow) -> list[ComparisonEntry]:
 def read_comparison(db: Db, job: int) -> ComparisonResult:
     """Reads what a job recorded, and refuses if it is no finished comparison."""
     if row := db.get(ComparisonRow, job):
-        name = db.get_one(SubjectRow, row.subject_id).plain_name  # They may have been renamed since.
+        name = db.get_one(SubjectRow, row.subject_id).plain_name  # The subject may have been renamed since.
         return ComparisonResult(**row.result | {"request": row.result["request"] | {"subject": name}})
     raise InputError("unknown_comparison", f"There is no finished comparison {job}.")
 
@@ -148,16 +140,16 @@ def verdict(result: ComparisonResult) -> str:
         return f"{first.label}: {wording.score_sentence(first_score)}"
 
     labels_by_trend: dict[Trend, list[str]] = {trend: [] for trend in _JUDGEMENTS}
-    for arm in others:
-        if difference := result.difference(arm.label, first.label):
-            labels_by_trend[difference.two_way.trend].append(arm.label)
+    for method in others:
+        if difference := result.difference(method.label, first.label):
+            labels_by_trend[difference.two_way.trend].append(method.label)
 
     sentences = []
     for trend, labels in labels_by_trend.items():
         if labels:
             sentences.append(f"{_JUDGEMENTS[trend]} “{first.label}”: {'; '.join(labels)}.")
     sentences.append(f"This is by the two-way score, brain to image, {result.when}.")
-    targets = {arm.recipe.target for arm in result.arms}
+    targets = {method.recipe.target for method in result.arms}
     if result.request.experiment != "target" and len(targets) > 1:
         sentences.append("These methods also differ in their target, which can matter more than how they learn.")
     return " ".join(sentences)
@@ -183,7 +175,7 @@ def outcome_table(result: ComparisonResult, direction: Direction) -> TextTable:
     first_score = first.outcome[direction]
     pool = first_score.pool if first_score else POOL
     trials = counted(first_score.trials if first_score else 0, "single test trial")
-    has_transfer = direction == "brain_to_image" and any(arm.backward_transfer for arm in result.arms)
+    has_transfer = direction == "brain_to_image" and any(method.backward_transfer for method in result.arms)
 
     header = ["Method", f"Top-1 of {pool}", "Two-way", "Minus the first"]
     sentences = [
@@ -196,20 +188,21 @@ def outcome_table(result: ComparisonResult, direction: Direction) -> TextTable:
     sentences.append(_intervals_note(result.request.seeds))
 
     rows = []
-    for arm in result.arms:
-        score = arm.outcome[direction]
-        difference = result.difference(arm.label, first.label, direction)
+    for method in result.arms:
+        score = method.outcome[direction]
+        difference = result.difference(method.label, first.label, direction)
         change = difference.two_way if difference else None
-        row = [arm.label, _score_text(score, "top1"), _score_text(score, "two_way"), _change_text(change)]
+        row = [method.label, _score_text(score, "top1"), _score_text(score, "two_way"), _change_text(change)]
         if has_transfer:
-            row.append(_change_text(arm.backward_transfer))
+            row.append(_change_text(method.backward_transfer))
         rows.append(row)
     return TextTable(" ".join(sentences), header, rows)
 
 
-def _paper_row(arm: ArmResult) -> list[str]:
-    top1_by_direction = [_score_text(score, "top1") for score in arm.steps[-1].averaged.values()]
-    return [arm.label, f"{arm.voxels:,}", f"{arm.parameters:,}", f"{arm.flops / 1e6:,.3f}", *top1_by_direction]
+def _paper_row(method: MethodResult) -> list[str]:
+    top1_by_direction = [_score_text(score, "top1") for score in method.steps[-1].averaged.values()]
+    size = [f"{method.voxels:,}", f"{method.parameters:,}", f"{method.flops / 1e6:,.3f}"]
+    return [method.label, *size, *top1_by_direction]
 
 
 def paper_table(result: ComparisonResult) -> TextTable:
@@ -223,7 +216,7 @@ def paper_table(result: ComparisonResult) -> TextTable:
         "Top-1 after the last step with each image's repeats averaged, out of 300 as in the papers, or out of as many "
         "as there are. MFLOPs count the matrix products that embed one trial."
     )
-    return TextTable(caption, header, [_paper_row(arm) for arm in result.arms])
+    return TextTable(caption, header, [_paper_row(method) for method in result.arms])
 
 
 def _steps_row(label: str, scores: Sequence[Score | None], text_of: Callable[[Score], str]) -> list[str]:
@@ -234,8 +227,9 @@ def _steps_row(label: str, scores: Sequence[Score | None], text_of: Callable[[Sc
 def steps_table(result: ComparisonResult, direction: Direction) -> TextTable:
     """Tabulates top-1 in BRAIN's layout: a row for each method, and a column for each step."""
     rows = []
-    for arm in result.arms:
-        rows.append(_steps_row(arm.label, arm.step_scores(direction), lambda score: wording.percent(score.top1.value)))
+    for method in result.arms:
+        scores = method.step_scores(direction)
+        rows.append(_steps_row(method.label, scores, lambda score: wording.percent(score.top1.value)))
     first = result.arms[0]
     first_scores = first.step_scores(direction)
     rows.append(_steps_row("pool", first_scores, lambda score: str(score.pool)))
@@ -248,21 +242,21 @@ def steps_table(result: ComparisonResult, direction: Direction) -> TextTable:
     return TextTable(caption, ["Sessions", *step_names], rows)
 
 
-def _arm_series(arm: ArmResult, direction: Direction, metric: Metric) -> Series:
-    """Makes an arm's line, with a point for each step that has a score."""
+def _method_series(method: MethodResult, direction: Direction, metric: Metric) -> Series:
+    """Makes a method's line, with a point for each step that has a score."""
     points = []
-    for step in arm.steps:
+    for step in method.steps:
         if score := step.single[direction]:
             points.append(score_point(step.sessions[-1], score, metric))
-    return Series(arm.label, points)
+    return Series(method.label, points)
 
 
 def comparison_chart(result: ComparisonResult, direction: Direction) -> Chart:
     """Charts each method from step to step: by top-1 if every point has the same pool, and otherwise by two-way."""
-    scores = [score for arm in result.arms for score in arm.step_scores(direction) if score]
+    scores = [score for method in result.arms for score in method.step_scores(direction) if score]
     pools = {score.pool for score in scores}
     metric: Metric = "top1" if len(pools) == 1 else "two_way"
-    has_bands = len(result.arms) <= _MOST_BANDS
+    has_bands = len(result.arms) <= _MAX_BANDS
 
     caption = f"Single test trials, mean of {counted(result.request.seeds, 'seed')}."
     if has_bands:
@@ -280,26 +274,26 @@ def comparison_chart(result: ComparisonResult, direction: Direction) -> Chart:
         caption=caption,
         x_label="Last session of the step",
         y_label=y_label,
-        series=[_arm_series(arm, direction, metric) for arm in result.arms],
+        series=[_method_series(method, direction, metric) for method in result.arms],
         chance=chance,
         has_bands=has_bands,
     )
 
 
-def _forgetting_series(arm: ArmResult) -> Series:
+def _forgetting_series(method: MethodResult) -> Series:
     points = []
-    for step in arm.steps:
+    for step in method.steps:
         if change := step.backward_transfer:
             interval = (change.low, change.high)
             points.append(Point(step.sessions[-1], change.value, interval=interval, trials=step.earlier_trials))
-    return Series(arm.label, points)
+    return Series(method.label, points)
 
 
 def forgetting_chart(result: ComparisonResult) -> Chart:
     """Overlays the methods' forgetting curves: their backward transfer after each step."""
-    series = [_forgetting_series(arm) for arm in result.arms]
+    series = [_forgetting_series(method) for method in result.arms]
     counts = [point.trials or 0 for point in series[0].points] or [0]
-    has_bands = len(result.arms) <= _MOST_BANDS
+    has_bands = len(result.arms) <= _MAX_BANDS
     caption = (
         "The change in two-way accuracy on earlier sessions since each was learned, brain to image. Below zero is "
         f"forgetting. The first point rests on {counts[0]:,} test trials, and the last on {counts[-1]:,}."

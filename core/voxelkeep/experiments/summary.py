@@ -1,14 +1,13 @@
-"""The ranks of a comparison's replays become its scores and paired differences."""
+"""Scores the ranks that a comparison's replays gave, and computes the paired differences between its methods."""
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
 from voxelkeep.experiments.methods import Comparison, Training
-from voxelkeep.experiments.plan import Arm
-from voxelkeep.experiments.results import PAPER_POOL, ArmResult, ComparisonResult, Difference, Run, StepResult
+from voxelkeep.experiments.plan import PlannedMethod
+from voxelkeep.experiments.results import PAPER_POOL, ComparisonResult, Difference, MethodResult, SeedResult, StepResult
 from voxelkeep.learning.recipes import DIRECTIONS, Direction
 from voxelkeep.metrics.retrieval import History, Ranks, backward_transfer, estimate, hits_by_seed, mean_score, score
 from voxelkeep.metrics.scores import Estimate
@@ -16,25 +15,19 @@ from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import StepRanks
 
 # By seed, then by step.
-ArmRanks = Sequence[Sequence[StepRanks]]
+MethodRanks = Sequence[Sequence[StepRanks]]
 
 
-class _ScoredArm(NamedTuple):
-    result: ArmResult
-    ranks: ArmRanks
-
-
-def _score_run(ranks: StepRanks) -> Run:
-    """Scores one step under one seed."""
+def _score_seed(ranks: StepRanks) -> SeedResult:
     _, _, seconds = ranks.cost
-    return Run(
+    return SeedResult(
         single={direction: score(ranks.ranks(direction)) for direction in DIRECTIONS},
         averaged={direction: score(ranks.averaged_ranks(direction), PAPER_POOL) for direction in DIRECTIONS},
         seconds=seconds,
     )
 
 
-def _score_step(arm: Arm, so_far: ArmRanks) -> StepResult:
+def _score_step(method: PlannedMethod, so_far: MethodRanks) -> StepResult:
     """Scores the last of some steps over all seeds, and under each."""
     ranks_by_seed = [steps[-1] for steps in so_far]
     first_seed = so_far[0]
@@ -43,13 +36,12 @@ def _score_step(arm: Arm, so_far: ArmRanks) -> StepResult:
     for direction in DIRECTIONS:
         single[direction] = mean_score([ranks.ranks(direction) for ranks in ranks_by_seed])
         averaged[direction] = mean_score([ranks.averaged_ranks(direction) for ranks in ranks_by_seed], PAPER_POOL)
-    runs = [_score_run(ranks) for ranks in ranks_by_seed]
     return StepResult(
-        sessions=arm.steps[len(first_seed) - 1],
+        sessions=method.steps[len(first_seed) - 1],
         single=single,
         averaged=averaged,
-        runs=runs,
-        backward_transfer=_backward_transfer(arm, so_far),
+        runs=[_score_seed(ranks) for ranks in ranks_by_seed],
+        backward_transfer=_backward_transfer(method, so_far),
         earlier_trials=len(first_seed[-2].rank) if len(first_seed) > 1 else 0,
     )
 
@@ -66,19 +58,19 @@ def _histories(steps: Sequence[StepRanks]) -> list[History]:
     return histories
 
 
-def _backward_transfer(arm: Arm, arm_ranks: ArmRanks) -> Estimate | None:
-    if arm.training == "window":  # Its models never see each other's sessions.
+def _backward_transfer(method: PlannedMethod, method_ranks: MethodRanks) -> Estimate | None:
+    if method.training == "window":  # Its models never see each other's sessions.
         return None
-    return backward_transfer([_histories(steps) for steps in arm_ranks])
+    return backward_transfer([_histories(steps) for steps in method_ranks])
 
 
-def _outcome_ranks(training: Training, arm_ranks: ArmRanks, direction: Direction) -> list[Ranks]:
-    """Gives, for each seed, the ranks that make an arm's outcome: those of every window, or else of the last step.
+def _outcome_ranks(training: Training, method_ranks: MethodRanks, direction: Direction) -> list[Ranks]:
+    """Gives, for each seed, the ranks that make a method's outcome: those of every window, or else of the last step.
 
     A trial with no other candidate is left out.
     """
     ranks_by_seed = []
-    for steps in arm_ranks:
+    for steps in method_ranks:
         counted_steps = steps if training == "window" else steps[-1:]
         ranks_by_step = [step.ranks(direction) for step in counted_steps]
         scorable = [ranks[ranks.candidates > 1] for ranks in ranks_by_step]
@@ -86,16 +78,18 @@ def _outcome_ranks(training: Training, arm_ranks: ArmRanks, direction: Direction
     return ranks_by_seed
 
 
-def _score_arm(arm: Arm, arm_ranks: ArmRanks, subject_voxels: int) -> ArmResult:
+def _score_method(method: PlannedMethod, method_ranks: MethodRanks, voxels: int) -> MethodResult:
     steps = []
-    for count in range(1, len(arm.steps) + 1):
-        steps.append(_score_step(arm, [seed_steps[:count] for seed_steps in arm_ranks]))
-    outcome = {direction: mean_score(_outcome_ranks(arm.training, arm_ranks, direction)) for direction in DIRECTIONS}
-    last_step = arm_ranks[0][-1]
+    for count in range(1, len(method.steps) + 1):
+        steps.append(_score_step(method, [seed_steps[:count] for seed_steps in method_ranks]))
+    outcome = {
+        direction: mean_score(_outcome_ranks(method.training, method_ranks, direction)) for direction in DIRECTIONS
+    }
+    last_step = method_ranks[0][-1]
     parameters, operations, _ = last_step.cost
-    return ArmResult(
-        **arm.model_dump(include={"label", "description", "recipe", "training"}),
-        voxels=len(arm.columns) if arm.columns else subject_voxels,
+    return MethodResult(
+        **method.model_dump(include={"label", "description", "recipe", "training"}),
+        voxels=voxels,
         parameters=parameters,
         flops=operations,
         steps=steps,
@@ -110,41 +104,39 @@ def _paired_change(ranks: Sequence[Ranks], against: Sequence[Ranks], pool: int) 
     return estimate(changes, ranks[0].image)
 
 
-def _differences(method: _ScoredArm, against: _ScoredArm) -> list[Difference]:
-    """Subtracts one arm's outcome from another's, in each direction that has a score."""
-    training = method.result.training
+def _differences(
+    method: MethodResult, method_ranks: MethodRanks, against: str, against_ranks: MethodRanks
+) -> list[Difference]:
+    """Subtracts the outcome of the method labelled `against` from another's, in each direction that has a score."""
     differences = []
-    for direction in DIRECTIONS:
-        outcome = method.result.outcome[direction]
+    for direction, outcome in method.outcome.items():
         if outcome is None:
             continue
-        method_ranks = _outcome_ranks(training, method.ranks, direction)
-        against_ranks = _outcome_ranks(training, against.ranks, direction)
-        difference = Difference(
-            method=method.result.label,
-            against=against.result.label,
-            direction=direction,
-            top1=_paired_change(method_ranks, against_ranks, outcome.pool),
-            two_way=_paired_change(method_ranks, against_ranks, pool=2),
+        ranks = _outcome_ranks(method.training, method_ranks, direction)
+        baseline = _outcome_ranks(method.training, against_ranks, direction)
+        top1 = _paired_change(ranks, baseline, outcome.pool)
+        two_way = _paired_change(ranks, baseline, pool=2)
+        differences.append(
+            Difference(method=method.label, against=against, direction=direction, top1=top1, two_way=two_way)
         )
-        differences.append(difference)
     return differences
 
 
 def summarise(
-    request: Comparison, arms: Sequence[Arm], ranks_by_arm: Sequence[ArmRanks], voxels: int, progress: Progress
+    request: Comparison,
+    methods: Sequence[PlannedMethod],
+    ranks: Sequence[MethodRanks],
+    voxels: Sequence[int],
+    progress: Progress,
 ) -> ComparisonResult:
-    """Scores each arm, and sets it against every arm before it. `voxels` is how many the subject has."""
-    scored_arms = []
-    devices: set[str] = set()
-    for (arm, part), arm_ranks in zip(progress.each(arms), ranks_by_arm, strict=True):
-        part(f"Scoring {arm.label}")
-        scored_arms.append(_ScoredArm(_score_arm(arm, arm_ranks, voxels), arm_ranks))
-        devices.update(str(step.device) for steps in arm_ranks for step in steps)
+    """Scores each method, and compares it with every method before it. `ranks` and `voxels` are by method."""
+    results = []
+    for index, (method, part) in enumerate(progress.each(methods)):
+        part(f"Scoring {method.label}")
+        results.append(_score_method(method, ranks[index], voxels[index]))
 
     differences = []
-    for earlier, later in combinations(scored_arms, 2):
-        differences += _differences(method=later, against=earlier)
-
-    results = [scored.result for scored in scored_arms]
+    for earlier, later in combinations(range(len(methods)), 2):
+        differences += _differences(results[later], ranks[later], methods[earlier].label, ranks[earlier])
+    devices = {str(step.device) for method_ranks in ranks for steps in method_ranks for step in steps}
     return ComparisonResult(request=request, arms=results, differences=differences, devices=sorted(devices))
