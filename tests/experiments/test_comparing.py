@@ -134,7 +134,7 @@ def test_cached_steps_serve_only_the_release_that_trained_them(learned, training
 
 
 def test_an_update_preempts_a_comparison(learned, lab, trainings, no_worker, monkeypatch):
-    train = training.train_network
+    train = continual_network.train_network
     updates = []
 
     def arriving(*arguments):

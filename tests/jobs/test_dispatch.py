@@ -33,7 +33,7 @@ class Cluster:
         if not self.is_open:
             return "pending"
         if self.lost_folder and task.spec().folder.startswith(self.lost_folder):
-            raise JobFailed("node_lost", "The node was lost.")
+            raise JobFailed("node_lost", "The node was lost.", log="")
         node.serve(str(task.files.root), task.folder, was_given_a_gpu=False)
         return ""
 
