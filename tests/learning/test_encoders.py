@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from voxelkeep.learning.networks.dft import DftEncoder
-from voxelkeep.learning.networks.encoder import build_encoder
 from voxelkeep.learning.networks.mlp import MlpEncoder
+from voxelkeep.learning.networks.registry import build_encoder
 from voxelkeep.learning.recipes import RECIPES, named_recipe
 
 

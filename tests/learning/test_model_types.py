@@ -1,22 +1,27 @@
 import inspect
-from pkgutil import resolve_name
 
 import pytest
 from pydantic import TypeAdapter
 
 from tests.support.errors import refused
-from voxelkeep.learning.estimator import Estimator
-from voxelkeep.learning.recipes import MODEL_TYPES, PROTECTIONS, RECIPES, AnyRecipe, named_recipe
+from voxelkeep.learning import ContinualNetwork, EncodingModel, models
+from voxelkeep.learning.networks.registry import ENCODER_BUILDERS, LAYER_PROTECTIONS, LOGIT_PROTECTIONS
+from voxelkeep.learning.recipes import ENCODERS, MODEL_TYPES, PROTECTIONS, RECIPES, AnyRecipe, named_recipe
 
 
 @pytest.mark.parametrize("name", MODEL_TYPES)
-def test_a_listed_decoder_can_learn_and_be_restored(name):
-    assert isinstance(resolve_name(MODEL_TYPES[name].estimator)(), Estimator)
+def test_a_listed_model_has_its_estimator(name):
+    assert isinstance(models._new_estimator(RECIPES[name]), ContinualNetwork if name in ENCODERS else EncodingModel)
+
+
+def test_the_registry_has_code_for_exactly_the_names_that_recipes_offer():
+    assert sorted(ENCODER_BUILDERS) == sorted(ENCODERS)
+    assert sorted([*LAYER_PROTECTIONS, *LOGIT_PROTECTIONS]) == sorted(PROTECTIONS)
 
 
 @pytest.mark.parametrize("name", PROTECTIONS)
 def test_a_listed_protection_compares_old_with_new(name):
-    assert len(inspect.signature(resolve_name(PROTECTIONS[name].distance)).parameters) == 2
+    assert len(inspect.signature((LAYER_PROTECTIONS | LOGIT_PROTECTIONS)[name]).parameters) == 2
 
 
 @pytest.mark.parametrize("name", RECIPES)

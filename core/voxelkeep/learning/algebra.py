@@ -55,6 +55,24 @@ def row_products(rows: Tensor) -> Tensor:
     return products.tril() + products.tril(-1).T
 
 
+def solve_ridge(gram: Tensor, cross: Tensor, penalty: Tensor | float) -> Tensor:
+    """Computes the ridge coefficients (X'X + λI)⁻¹X'Y from `gram` = X'X and `cross` = X'Y, or from batches of them.
+
+    The system is solved in float64, and the result is float32.
+    """
+    regularised = gram.to(torch.float64, copy=True)
+    regularised.diagonal(dim1=-2, dim2=-1).add_(penalty)
+    coefficients: Tensor = torch.linalg.solve(regularised, cross.double())
+    return coefficients.float()
+
+
+def procrustes_rotation(source: Tensor, target: Tensor) -> Tensor:
+    """Finds the orthogonal R that minimises |source R - target|. It is UV' for the SVD source' target = USV'."""
+    left, _, right = torch.linalg.svd((source.T @ target).cpu().double())
+    rotation: Tensor = left @ right
+    return rotation.float().to(source.device)
+
+
 def column_squares(rows: Tensor) -> Tensor:
     """Sums the squares of each column."""
     sums = torch.zeros(rows.shape[1], device=rows.device)

@@ -8,15 +8,13 @@ from typing import Any, Self
 
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from voxelkeep.errors import InputError
 from voxelkeep.learning.data import Lesson, TrainingSession, Trials
-from voxelkeep.learning.decoders import Decoder
 from voxelkeep.learning.encoding_model import EncodingModel
 from voxelkeep.learning.estimator import DeviceChoice, Estimator, Learned, Step
 from voxelkeep.learning.history import TrainingRecord
-from voxelkeep.learning.networks.training import restore_network, train_network
+from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.recipes import ENCODERS, NetworkRecipe, Recipe, changed_recipe
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.qc.behaviour import dcl_weight
@@ -93,7 +91,7 @@ class ContinualNetwork(Estimator):
     ) -> Self:
         """Trains a new network on one session, and returns it. The arguments are those of `partial_fit`."""
         with self._all_or_nothing(afresh=True):
-            return self.partial_fit(betas, features, response_accuracy, donors)
+            return self._fit_session(betas, features, response_accuracy, donors)
 
     def _checked_recipe(self) -> Recipe:
         settings = self._recipe_settings()
@@ -127,24 +125,33 @@ class ContinualNetwork(Estimator):
                 is the baseline, as in a GLM's betas.
             donors: As in `EncodingModel.partial_fit`.
         """
+        with self._all_or_nothing(afresh=False):
+            return self._fit_session(betas, features, response_accuracy, donors)
+
+    def _fit_session(
+        self,
+        betas: ArrayLike,
+        features: ArrayLike,
+        response_accuracy: float | None,
+        donors: Sequence[EncodingModel] | None,
+    ) -> Self:
         if response_accuracy is not None and not (isinstance(response_accuracy, Real) and 0 <= response_accuracy <= 1):
             raise InputError(
                 "invalid_argument", f"response_accuracy must be a number from 0 to 1, not {response_accuracy!r}."
             )
-        with self._all_or_nothing():
-            recipe = self._checked_recipe()
-            values = self._checked_betas(betas)
-            activation = float((values > 0).sum() / values.isfinite().sum())
-            images, training, validation = self._take_session(values, features)
-            self._take_donors(donors, images)
-            if not len(training) and not self._learned:
-                raise InputError(
-                    "too_few_images", "The first session's few images all fell among the validation images. Give more."
-                )
+        recipe = self._checked_recipe()
+        values = self._checked_betas(betas)
+        activation = float((values > 0).sum() / values.isfinite().sum())
+        images, training, validation = self._take_session(values, features)
+        self._take_donors(donors, images)
+        if not len(training) and not self._learned:
+            raise InputError(
+                "too_few_images", "The first session's few images all fell among the validation images. Give more."
+            )
 
-            weight = dcl_weight(activation if response_accuracy is None else response_accuracy)
-            session = TrainingSession(training.images, weight, training.betas.detach, dcl_weight(activation))
-            self._go_on(recipe, Lesson([], [session], validation, images.features, images.keys, images.has_places))
+        weight = dcl_weight(activation if response_accuracy is None else response_accuracy)
+        session = TrainingSession(training.images, weight, training.betas.detach, dcl_weight(activation))
+        self._go_on(recipe, Lesson([], [session], validation, images.features, images.keys, images.has_places))
         return self
 
     def _go_on(self, recipe: Recipe, new: Lesson) -> None:
@@ -180,9 +187,3 @@ class ContinualNetwork(Estimator):
         if step.checkpoints:
             step.checkpoints.discard()
         return learned
-
-    @staticmethod
-    def restore(recipe: Recipe, weights: dict[str, Tensor], voxels: int, target_shape: tuple[int, int]) -> Decoder:
-        """Builds a network, with its guide if it has one, from its `state_dict`."""
-        assert isinstance(recipe, NetworkRecipe)
-        return restore_network(recipe, weights, voxels, target_shape)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from pkgutil import resolve_name
 from typing import NamedTuple
 
 import torch
@@ -12,8 +11,9 @@ from voxelkeep.learning.algebra import in_blocks, inner_products
 from voxelkeep.learning.calibration import Calibration
 from voxelkeep.learning.feature_grid import GRID_SIDE, PLACES, TOKENS
 from voxelkeep.learning.loop import under_prefix
-from voxelkeep.learning.networks.encoder import EncoderNetwork, build_encoder
-from voxelkeep.learning.recipes import MODEL_TYPES, NetworkRecipe, Recipe
+from voxelkeep.learning.networks.encoder import EncoderNetwork
+from voxelkeep.learning.networks.registry import build_encoder
+from voxelkeep.learning.recipes import NetworkRecipe, Recipe, RetiredNetworkRecipe
 
 # -- What learning an image added to its own vector. Without that, the image is scored as if it had been left out.
 
@@ -378,7 +378,20 @@ class CorrectedDecoder(Decoder):
 
 def restore_decoder(recipe: Recipe, weights: dict[str, Tensor], voxels: int, target_shape: tuple[int, int]) -> Decoder:
     """Builds the decoder of a recipe from its `state_dict`. `target_shape` is tokens x size."""
-    decoder: Decoder = resolve_name(MODEL_TYPES[recipe.encoder].estimator).restore(
-        recipe, weights, voxels, target_shape
-    )
+    if not isinstance(recipe, NetworkRecipe):
+        return LinearDecoder.from_weights(weights)
+    guide_weights = under_prefix(weights, "guide.")
+    guide = LinearDecoder.from_weights(guide_weights) if guide_weights else None
+    decoder: Decoder
+    with torch.device("meta"):  # This avoids initialising weights that are replaced at once.
+        if guide and isinstance(recipe, RetiredNetworkRecipe) and recipe.guide == "shortcut":
+            decoder = CorrectedDecoder(build_encoder(recipe, voxels, 1, len(guide.r2)), guide, torch.tensor(True))
+        else:
+            decoder = NetworkDecoder(recipe, voxels, target_shape, guide)
+    if calibration := under_prefix(weights, "calibration."):
+        decoder.calibration = Calibration(**calibration)
+    if isinstance(decoder, CorrectedDecoder):  # In a study of format 0001, every correction is on.
+        weights = {"corrects": torch.tensor(True)} | weights
+    # In format 0002, a guide also stored transfer weights under `loan`, which nothing reads.
+    decoder.load_state_dict({name: value for name, value in weights.items() if ".loan." not in name}, assign=True)
     return decoder

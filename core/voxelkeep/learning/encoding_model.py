@@ -5,14 +5,12 @@ from copy import deepcopy
 from typing import Self
 
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from voxelkeep.learning.data import Lesson, TrainingSession
-from voxelkeep.learning.decoders import LinearDecoder
 from voxelkeep.learning.encoding.fitting import bytes_to_fit, fit_encoding_model
 from voxelkeep.learning.encoding.statistics import SufficientStatistics
 from voxelkeep.learning.estimator import DeviceChoice, Estimator, Learned, Step
-from voxelkeep.learning.recipes import LinearRecipe, Recipe, changed_recipe
+from voxelkeep.learning.recipes import LinearRecipe, changed_recipe
 from voxelkeep.progress import SILENT, Progress
 
 _DEFAULTS = LinearRecipe()
@@ -95,7 +93,7 @@ class EncodingModel(Estimator):
     def fit(self, betas: ArrayLike, features: ArrayLike, donors: Sequence["EncodingModel"] | None = None) -> Self:
         """Fits the model afresh, and returns it. The arguments are those of `partial_fit`."""
         with self._all_or_nothing(afresh=True):
-            return self.partial_fit(betas, features, donors)
+            return self._fit_session(betas, features, donors)
 
     def partial_fit(
         self, betas: ArrayLike, features: ArrayLike, donors: Sequence["EncodingModel"] | None = None
@@ -110,14 +108,17 @@ class EncodingModel(Estimator):
                 features, but no voxel or image in common. None may have been fitted on the images that you test on.
                 None keeps the donors of the session before.
         """
+        with self._all_or_nothing(afresh=False):
+            return self._fit_session(betas, features, donors)
+
+    def _fit_session(self, betas: ArrayLike, features: ArrayLike, donors: Sequence["EncodingModel"] | None) -> Self:
         recipe = changed_recipe(_DEFAULTS, self._recipe_settings())
         device = self._choose_device()
-        with self._all_or_nothing():
-            images, training, validation = self._take_session(self._checked_betas(betas), features)
-            self._take_donors(donors, images)
-            session = TrainingSession(training.images, weight=1.0, read_betas=training.betas.detach)
-            lesson = Lesson([], [session], validation, images.features, images.keys, images.has_places)
-            self._learned = self.learn(Step(recipe, lesson, device, donors=self._donors), SILENT)
+        images, training, validation = self._take_session(self._checked_betas(betas), features)
+        self._take_donors(donors, images)
+        session = TrainingSession(training.images, weight=1.0, read_betas=training.betas.detach)
+        lesson = Lesson([], [session], validation, images.features, images.keys, images.has_places)
+        self._learned = self.learn(Step(recipe, lesson, device, donors=self._donors), SILENT)
         return self
 
     def learn(self, step: Step, progress: Progress) -> Learned:
@@ -136,10 +137,3 @@ class EncodingModel(Estimator):
         for session in summing.track(lesson.read_trials(), "summing over sessions", len(lesson.sessions) + 1):
             self._statistics.add(session, lesson.keys)
         return fit_encoding_model(self._statistics, lesson.stimuli, recipe, step.donors, fitting)
-
-    @staticmethod
-    def restore(
-        recipe: Recipe, weights: dict[str, Tensor], voxels: int, target_shape: tuple[int, int]
-    ) -> LinearDecoder:
-        """Builds a linear decoder from its `state_dict`."""
-        return LinearDecoder.from_weights(weights)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
-from pkgutil import resolve_name
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -22,7 +21,7 @@ from voxelkeep.learning.feature_grid import TOKENS, is_grid_width
 from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.loop import Checkpoints
 from voxelkeep.learning.preprocessing import Scaling
-from voxelkeep.learning.recipes import MODEL_TYPES, Recipe
+from voxelkeep.learning.recipes import Recipe
 from voxelkeep.progress import Progress
 from voxelkeep.qc.results import MIN_REFERENCE_TRIALS
 
@@ -107,12 +106,6 @@ def checked_features(features: ArrayLike, width: int | None, name: str = "featur
     return matrix
 
 
-def row_keys(features: Tensor) -> Tensor:
-    """Gives each row of features a number that only equal rows share."""
-    rows = (features.double() + 0).numpy()  # Zero has two spellings.
-    return torch.tensor([image_key(hashlib.sha256(row).hexdigest()) for row in rows])
-
-
 @dataclass
 class ImageTable:
     """The distinct images that an estimator has been given, in the order in which they first came."""
@@ -151,6 +144,11 @@ class ImageTable:
         empty = torch.zeros(0, tokens, width // tokens, dtype=torch.float16)
         return ImageTable(has_places, offset, scale, empty, torch.zeros(0, dtype=torch.int64))
 
+    def keys_of(self, features: Tensor) -> Tensor:
+        """Gives each row of `features` (images x features) a key that only equal rows share."""
+        rows = (features.double() + 0).numpy()  # Adding zero turns -0.0 into 0.0.
+        return torch.tensor([image_key(hashlib.sha256(row).hexdigest()) for row in rows])
+
     def scaled(self, features: Tensor) -> Tensor:
         """Gives features (images x features) as the model takes them, which is images x tokens x channels."""
         scaled = (features - self.offset).div_(self.scale).half()
@@ -162,7 +160,7 @@ class ImageTable:
 
     def add(self, features: Tensor) -> Tensor:
         """Adds the images that are new among `features` (trials x features), and gives each trial's row."""
-        keys = row_keys(features).tolist()
+        keys = self.keys_of(features).tolist()
         row_of = {key: row for row, key in enumerate(self.keys.tolist())}
         new = {key: trial for trial, key in enumerate(keys) if key not in row_of}
         new_keys = sorted(new)
@@ -177,7 +175,7 @@ class ImageTable:
 
 Floats = NDArray[np.float32]
 DeviceChoice = Literal["auto", "cpu"]
-_NO_IMAGE = -1  # No image has this key.
+NO_IMAGE = -1  # No image has this key.
 _VALIDATION_ONE_IN = 9  # as in a study, where they are a tenth of all images
 
 
@@ -200,19 +198,27 @@ class Estimator(ABC):
         self._images: ImageTable | None = None
         self._scaling: Scaling | None = None  # of the latest session
         self._donors: dict[int, Tuning] = {}
+        self._is_restored = False
 
     def _copy_state(self) -> None:
         """Takes its own copies of all that learning a session changes in place."""
         self._images = copy(self._images)
 
     @contextmanager
-    def _all_or_nothing(self, afresh: bool = False) -> Iterator[None]:
-        """Leaves the estimator as it was if a fit is refused, fails or is interrupted."""
+    def _all_or_nothing(self, afresh: bool) -> Iterator[None]:
+        """Wraps a fit, and leaves the estimator as it was if the fit is refused, fails or is interrupted."""
+        if self._is_restored and not afresh:
+            raise InputError(
+                "stored_version",
+                "partial_fit cannot continue from a study's version, which keeps none of its training data. Add the "
+                "session to the study and update it, or call fit to start afresh.",
+            )
         before = dict(vars(self))
         try:
             if afresh:
                 self._forget()
-            self._copy_state()
+            else:
+                self._copy_state()
             yield
         except BaseException:
             vars(self).update(before)
@@ -222,10 +228,13 @@ class Estimator(ABC):
     def learn(self, step: Step, progress: Progress) -> Learned:
         """Learns one step, under the step's recipe."""
 
-    @staticmethod
-    @abstractmethod
-    def restore(recipe: Recipe, weights: dict[str, Tensor], voxels: int, target_shape: tuple[int, int]) -> Decoder:
-        """Builds the decoder that `learn` gave from its `state_dict`."""
+    def restore(self, learned: Learned, images: ImageTable, scaling: Scaling) -> Self:
+        """Takes the fitted state of a study's version, and returns the estimator."""
+        self._learned = learned
+        self._images = images
+        self._scaling = scaling
+        self._is_restored = True
+        return self
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Returns the constructor's arguments by name. `deep` is there for scikit-learn, and changes nothing."""
@@ -356,9 +365,9 @@ class Estimator(ABC):
         """Gives candidates as images x tokens x channels, and the keys by which learned ones are left out."""
         images = self._fitted_images
         rows = checked_features(candidates, len(images.offset), "candidates")
-        keys = row_keys(rows)
+        keys = images.keys_of(rows)
         if torch.isin(keys, images.keys).all():  # None has an advantage, and each one's own trials describe it best.
-            keys.fill_(_NO_IMAGE)
+            keys.fill_(NO_IMAGE)
         return images.scaled(rows), keys
 
     def _scores(self, trials: Tensor, candidates: ArrayLike) -> Tensor:
@@ -459,9 +468,3 @@ class Estimator(ABC):
         """
         fields = self._decoder.receptive_fields
         return None if fields is None else fields.cpu().numpy().copy()
-
-
-def learn(step: Step, progress: Progress) -> Learned:
-    """Learns one step of a study's update or comparison, with a new estimator of the class that its recipe names."""
-    estimator: Estimator = resolve_name(MODEL_TYPES[step.recipe.encoder].estimator)()
-    return estimator.learn(step, progress)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from voxelkeep.learning.algebra import solve_ridge
 from voxelkeep.learning.data import FOLDS, Lesson
 from voxelkeep.learning.decoders import CorrectedDecoder, Decoder, LinearDecoder, NetworkDecoder
 from voxelkeep.learning.networks.teacher import linearised
@@ -31,26 +32,26 @@ def _sums_by_fold(lesson: Lesson, responses: Tensor, progress: Progress) -> tupl
     return grams, crosses
 
 
-def _ridge(gram: Tensor, cross: Tensor, penalty: float) -> Tensor:
-    patterns: Tensor = torch.linalg.inv(gram + penalty * torch.eye(len(gram), dtype=gram.dtype)).float() @ cross
-    return patterns
-
-
 def fit_patterns(lesson: Lesson, responses: Tensor, progress: Progress) -> Tensor:
     """Fits the map (axes x voxels) from `expected_responses` to z-scored betas. No test trial has a say in it."""
     grams, crosses = _sums_by_fold(lesson, responses, progress)
     total_gram, total_cross = grams.sum(0), crosses.sum(0)
+    identity = torch.eye(len(total_gram))
 
-    def left_out_error(penalty: float) -> float:
-        """Sums the squared errors of each fold under a fit to the others, but for a part that no penalty changes."""
+    def fit(gram: Tensor, cross: Tensor, penalty: float) -> Tensor:
+        # There are far more voxels than axes, so it is quicker to invert first and multiply in float32.
+        return solve_ridge(gram, identity, penalty) @ cross
+
+    def held_out_error(penalty: float) -> float:
+        """Sums the squared errors of each fold under a fit to the others, up to a constant."""
         error = 0.0
         for gram, cross in zip(grams, crosses, strict=True):
-            patterns = _ridge(total_gram - gram, total_cross - cross, penalty)
+            patterns = fit(total_gram - gram, total_cross - cross, penalty)
             error += float((patterns * (gram.float() @ patterns - 2 * cross)).sum())
         return error
 
     scale = float(total_gram.diagonal().max()) + 1e-9
-    return _ridge(total_gram, total_cross, min((scale * multiple for multiple in _PENALTIES), key=left_out_error))
+    return fit(total_gram, total_cross, min((scale * multiple for multiple in _PENALTIES), key=held_out_error))
 
 
 def voxel_weights(decoder: Decoder, betas: Tensor) -> Tensor | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from voxelkeep.learning.algebra import solve_ridge
 from voxelkeep.learning.loop import Checkpoints, Schedule, Validation, train
 from voxelkeep.learning.recipes import MIN_VALIDATION_TRIALS
 from voxelkeep.progress import Progress
@@ -33,10 +34,9 @@ def linear_projector(tokens: Tensor, image_vectors: Tensor) -> Tensor:
     training trials does not reach it.
     """
     tokens = tokens - tokens.mean(0)
-    covariance = (tokens.T @ tokens).double()
-    covariance.diagonal().add_(_PENALTY * covariance.diagonal().mean() + 1e-12)
-    solution: Tensor = torch.linalg.solve(covariance, (tokens.T @ image_vectors).double())
-    return solution.T.float()
+    gram = tokens.T @ tokens
+    penalty = _PENALTY * gram.double().diagonal().mean() + 1e-12
+    return solve_ridge(gram, tokens.T @ image_vectors, penalty).T
 
 
 @dataclass(frozen=True)

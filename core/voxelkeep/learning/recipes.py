@@ -30,36 +30,33 @@ DIRECTIONS: tuple[Direction, Direction] = ("brain_to_image", "image_to_brain")
 MIN_VALIDATION_TRIALS = 100
 
 
-class EncoderType(NamedTuple):
-    """A network from voxels to an embedding."""
+class Description(NamedTuple):
+    """How a model or a method is named to users."""
 
-    builder: str  # a function `(recipe, voxels, tokens, size)` that gives an `EncoderNetwork`
     title: str
-    in_methods: str  # how a report's paragraph of methods names it
+    in_methods: str  # in the methods paragraph of a report
 
 
-class ProtectionType(NamedTuple):
-    """A way to hold a network near its previous version."""
-
-    distance: str  # a function `(old, new)` that gives the loss
-    title: str
-    in_methods: str
-    compares: Literal["features", "scores"] = "features"
-
-
-# Code is named here, not imported, since the window reads recipes and never loads torch.
+# The code for each encoder and protection is listed in `networks/registry.py`, under the same name.
 ENCODERS = {
-    "mlp": EncoderType("voxelkeep.learning.networks.mlp:build_mlp", "MLP", "a residual MLP (MindEye)"),
-    "dft": EncoderType("voxelkeep.learning.networks.dft:build_dft", "DFT encoder", "a DFT encoder (Lite-Mind)"),
+    "mlp": Description("MLP", "a residual MLP (MindEye)"),
+    "dft": Description("DFT encoder", "a DFT encoder (Lite-Mind)"),
 }
 PROTECTIONS = {
-    "afm": ProtectionType("voxelkeep.learning.networks.afm:afm", "AFM", "angular-based forgetting mitigation (BRAIN)"),
-    "l2": ProtectionType(
-        "voxelkeep.learning.networks.baselines:l2", "L2", "an L2 penalty on the drift of its features"
-    ),
-    "lwf": ProtectionType("voxelkeep.learning.networks.baselines:lwf", "LwF", "Learning without Forgetting", "scores"),
-    "plop": ProtectionType("voxelkeep.learning.networks.baselines:plop", "PLOP", "an adaptation of PLOP"),
+    "afm": Description("AFM", "angular-based forgetting mitigation (BRAIN)"),
+    "l2": Description("L2", "an L2 penalty on the drift of its features"),
+    "lwf": Description("LwF", "Learning without Forgetting"),
+    "plop": Description("PLOP", "an adaptation of PLOP"),
 }
+DECODERS = {
+    "linear": Description(
+        "linear decoder",
+        "a linear decoder (ridge regression from the image features to each voxel, with a "
+        "low-rank model of the noise, voxels weighted by their predictability, and pairs scored by their Gaussian "
+        "log-likelihood ratio), refitted on all sessions at each update",
+    )
+}
+MODEL_TYPES = DECODERS | ENCODERS
 
 if TYPE_CHECKING:
     Encoder = str
@@ -231,30 +228,6 @@ class RetiredNetworkRecipe(NetworkRecipe):
     guide: RetiredGuide  # type: ignore[assignment]
 
 
-class DecoderType(NamedTuple):
-    """A kind of model."""
-
-    estimator: str  # a subclass of `Estimator`
-    title: str
-    in_methods: str
-    recipe: type[Recipe] = Recipe
-
-
-_LINEAR_METHOD = (
-    "a linear decoder (ridge regression from the image features to each voxel, with a "
-    "low-rank model of the noise, voxels weighted by their predictability, and pairs scored by their Gaussian "
-    "log-likelihood ratio), refitted on all sessions at each update"
-)
-DECODERS = {
-    "linear": DecoderType("voxelkeep.learning:EncodingModel", "linear decoder", _LINEAR_METHOD, LinearRecipe),
-}
-# Every encoder is trained in the same way.
-_NETWORKS = {
-    name: DecoderType("voxelkeep.learning:ContinualNetwork", encoder.title, encoder.in_methods, NetworkRecipe)
-    for name, encoder in ENCODERS.items()
-}
-MODEL_TYPES = DECODERS | _NETWORKS
-
 _PUBLISHED: dict[str, Any] = {
     "guide": "none",
     "generative_replay": 0,
@@ -270,7 +243,8 @@ _PUBLISHED: dict[str, Any] = {
 }
 
 RECIPES: dict[str, Recipe] = {
-    **{name: model_type.recipe(encoder=name) for name, model_type in MODEL_TYPES.items()},
+    "linear": LinearRecipe(encoder="linear"),
+    **{name: NetworkRecipe(encoder=name) for name in ENCODERS},
     **{
         f"published-{name}": NetworkRecipe(encoder=name, target="class", dropout=0.1, **_PUBLISHED) for name in ENCODERS
     },
@@ -294,8 +268,9 @@ def parse_recipe(values: dict[str, Any]) -> Recipe:
         raise InputError(
             "unknown_encoder", f"The recipe is not valid. encoder: '{name}' is none of {', '.join(MODEL_TYPES)}."
         )
-    is_retired = name in ENCODERS and values.get("guide") in get_args(RetiredGuide)
-    recipe_class = RetiredNetworkRecipe if is_retired else MODEL_TYPES[name].recipe
+    recipe_class: type[Recipe] = LinearRecipe
+    if name in ENCODERS:
+        recipe_class = RetiredNetworkRecipe if values.get("guide") in get_args(RetiredGuide) else NetworkRecipe
     try:
         return recipe_class.model_validate(values)
     except ValidationError as error:

@@ -11,7 +11,8 @@ import torch
 from voxelkeep.errors import explain_failure
 from voxelkeep.learning.data import Lesson, TrainingSession, Trials
 from voxelkeep.learning.device import Device, cuda_count, cuda_gpu, why_kept_off_the_gpu
-from voxelkeep.learning.estimator import Learned, Step, learn
+from voxelkeep.learning.estimator import Learned, Step
+from voxelkeep.learning.models import learn
 from voxelkeep.learning.recipes import MODEL_TYPES, RECIPES
 from voxelkeep.maintenance.doctor import DeviceResult
 from voxelkeep.metrics.ranking import two_way

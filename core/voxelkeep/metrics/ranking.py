@@ -3,6 +3,7 @@
 `scores` is always trials x images, and `shown` holds for each trial the column of the image that it showed.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ from voxelkeep.metrics.retrieval import Ranks, accuracy
 from voxelkeep.metrics.scores import Estimate
 
 _TRIALS_AT_ONCE = 256
+# A chunk's scores stay in the processor's cache until their best are picked. A GPU needs larger chunks.
+_ROWS_ON_A_CPU = 4096
+_ROWS_ON_A_GPU = 65_536
 
 
 def _image_ranks(scores: Tensor, shown: Tensor) -> Tensor:
@@ -60,46 +64,50 @@ def mean_log_rank(scores: Tensor, shown: Tensor) -> float:
     return float(_image_ranks(scores, shown).float().log().mean())
 
 
-# -- Exact search by inner product. The gallery is read once, in chunks, so it may be a file larger than memory.
-
-
-# A chunk's scores stay in the processor's cache until their best are picked. A GPU wants more at once.
-_ROWS_ON_A_CPU = 4096
-_ROWS_ON_A_GPU = 65_536
-
-
-class Neighbours(NamedTuple):
-    """Each query's best matches, best first. Both tensors are queries x count, on the CPU."""
+class TopK(NamedTuple):
+    """Each query's best matches, best first. Both tensors are queries x k."""
 
     scores: Tensor
-    rows: Tensor  # in the gallery
+    labels: Tensor
 
 
-def nearest(queries: Tensor, gallery: Tensor, count: int) -> Neighbours:
-    """Finds the `count` rows of `gallery` (rows x size) that score best with each of `queries` (queries x size).
+def top_k(scores: Tensor, labels: Tensor, k: int) -> TopK:
+    """Finds each row's `k` best scores, or all if there are fewer. `labels` has one for each column, or each score."""
+    best = scores.topk(min(k, scores.shape[1]))
+    return TopK(best.values, labels.expand_as(scores).gather(1, best.indices))
 
-    The work is done where the queries are.
+
+def top_k_in_chunks(chunks: Iterable[Tensor], queries: Tensor, k: int) -> TopK:
+    """Finds each query's `k` best columns in a matrix of scores that arrives in `chunks` of columns.
+
+    There must be at least `k` columns. The chunks are on the device of `queries`, and the result is on the CPU.
     """
-    count = min(count, len(gallery))
-    chunk_size = _ROWS_ON_A_CPU if queries.is_cpu else _ROWS_ON_A_GPU
-    best_scores = queries.new_full((len(queries), count), -torch.inf)
-    query_columns = queries.T.contiguous()
-    best_rows = torch.zeros_like(best_scores, dtype=torch.int64)
-
-    for start in range(0, len(gallery), chunk_size):
-        scores = gallery[start : start + chunk_size].to(queries.device) @ query_columns  # rows x queries
+    best_scores = queries.new_full((len(queries), k), -torch.inf)
+    best_columns = torch.zeros_like(best_scores, dtype=torch.int64)
+    end = 0
+    for scores in chunks:
+        start, end = end, end + scores.shape[1]
         # Most chunks hold nothing better for most queries, and finding that out is ten times cheaper than sorting.
-        has_better = scores.amax(0) > best_scores[:, -1]
-        improved = has_better.nonzero()[:, 0]
+        improved = (scores.amax(1) > best_scores[:, -1]).nonzero()[:, 0]
         if not len(improved):
             continue
+        new = top_k(scores[improved], torch.arange(start, end, device=scores.device), k)
+        merged_scores = torch.cat([best_scores[improved], new.scores], 1)
+        merged_columns = torch.cat([best_columns[improved], new.labels], 1)
+        best_scores[improved], best_columns[improved] = top_k(merged_scores, merged_columns, k)
+    return TopK(best_scores.cpu(), best_columns.cpu())
 
-        scores, rows_in_chunk = scores.T[improved].topk(min(count, len(scores)), sorted=False)
-        merged = torch.cat([best_scores[improved], scores], 1).topk(count)
-        best_scores[improved] = merged.values
-        candidate_rows = torch.cat([best_rows[improved], rows_in_chunk + start], 1)
-        best_rows[improved] = candidate_rows.gather(1, merged.indices)
-    return Neighbours(best_scores.cpu(), best_rows.cpu())
+
+def nearest(queries: Tensor, gallery: Tensor, k: int) -> TopK:
+    """Finds the `k` rows of `gallery` (rows x size) with the largest inner product with each of `queries`.
+
+    The search is exact, and runs on the device of the queries. The gallery is read once, in chunks, so it may be a
+    mapped file that is larger than memory.
+    """
+    chunk_size = _ROWS_ON_A_CPU if queries.is_cpu else _ROWS_ON_A_GPU
+    query_columns = queries.T.contiguous()
+    chunks = ((rows.to(queries.device) @ query_columns).T for rows in gallery.split(chunk_size))
+    return top_k_in_chunks(chunks, queries, min(k, len(gallery)))
 
 
 # -- Scores of a classification.

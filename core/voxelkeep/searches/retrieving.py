@@ -15,7 +15,7 @@ from voxelkeep.jobs.context import JobContext, learned_specs, pool_for, session_
 from voxelkeep.learning.data import Lesson
 from voxelkeep.learning.decoders import Decoder, image_key
 from voxelkeep.learning.recipes import TargetKind
-from voxelkeep.metrics.ranking import nearest
+from voxelkeep.metrics.ranking import TopK, nearest, top_k_in_chunks
 from voxelkeep.progress import Progress
 from voxelkeep.searches.galleries import Catalogue, read_gallery
 from voxelkeep.searches.queries import (
@@ -42,13 +42,6 @@ from voxelkeep.tasks.specs import SessionSpec, VersionSpec
 _IMAGES_AT_ONCE = 512
 
 
-class Candidates(NamedTuple):
-    """The images that each trial retrieved, best first. Both tensors are trials x candidates."""
-
-    scores: Tensor
-    rows: Tensor  # in the gallery
-
-
 @dataclass(frozen=True)
 class Gallery:
     """Images to search among: an indexed gallery, or the study's test images."""
@@ -59,21 +52,14 @@ class Gallery:
     embedder: Embedder
     stored_targets: dict[TargetKind, Tensor] = field(default_factory=dict)  # those that the study has itself
 
-    def search_whole(
-        self, brain: Tensor, decoder: Decoder, kind: TargetKind, count: int, progress: Progress
-    ) -> Candidates:
+    def search_whole(self, brain: Tensor, decoder: Decoder, kind: TargetKind, count: int, progress: Progress) -> TopK:
         """Scores every picture against `brain` (trials x dimensions), and keeps each trial's `count` best."""
-        best = Candidates(torch.zeros(len(brain), 0), torch.zeros(len(brain), 0, dtype=torch.int64))
-        for chunk, chunk_scores in self._scores(torch.arange(len(self.vectors)), brain, decoder, kind, progress):
-            scores = torch.cat([best.scores, chunk_scores], 1)
-            rows = torch.cat([best.rows, chunk.expand(len(brain), -1)], 1)
-            scores, columns = scores.topk(min(count, scores.shape[1]))
-            best = Candidates(scores, rows.gather(1, columns))
-        return best
+        chunks = self._scores(torch.arange(len(self.vectors)), brain, decoder, kind, progress)
+        return top_k_in_chunks((scores for _, scores in chunks), brain.cpu(), min(count, len(self.vectors)))
 
     def search(
         self, queries: Tensor, brain: Tensor, decoder: Decoder, kind: TargetKind, count: int, progress: Progress
-    ) -> Candidates:
+    ) -> TopK:
         """Takes the `count` images nearest to each of `queries` (trials x size), and ranks them by the decoder's score.
 
         `brain` (trials x dimensions) is the same trials, as the decoder embeds them. A gallery without pictures is
@@ -82,7 +68,7 @@ class Gallery:
         progress("Searching the gallery")
         scores, rows = nearest(normalize(queries).to(brain.device), self.vectors, count)
         if self.images is None:
-            return Candidates(scores, rows)
+            return TopK(scores, rows)
 
         for chunk, chunk_scores in self._scores(rows.unique(), brain, decoder, kind, progress):
             # The chunk is sorted, so a binary search finds each candidate's column, if it has one.
@@ -91,7 +77,7 @@ class Gallery:
             scores = torch.where(is_in_chunk, chunk_scores.gather(1, columns), scores)
 
         scores, order = scores.sort(descending=True, stable=True)
-        return Candidates(scores, rows.gather(1, order))
+        return TopK(scores, rows.gather(1, order))
 
     def _scores(
         self, rows: Tensor, brain: Tensor, decoder: Decoder, kind: TargetKind, progress: Progress
@@ -316,7 +302,7 @@ def _queries(search: PreparedSearch, progress: Progress) -> Tensor:
     )
 
 
-def _candidates(search: PreparedSearch, progress: Progress) -> Candidates:
+def _candidates(search: PreparedSearch, progress: Progress) -> TopK:
     kind = search.records.version.recipe.target
     # At least two, so that likeness always has an image that is not the one seen.
     kept = max(search.request.k, 2)
@@ -349,12 +335,12 @@ def retrieve(search: PreparedSearch, progress: Progress) -> Retrieved:
         shown_keys = search.shown_names()
 
     is_shown = []
-    for rows, shown_key in zip(candidates.rows.tolist(), shown_keys, strict=True):
+    for rows, shown_key in zip(candidates.labels.tolist(), shown_keys, strict=True):
         is_shown.append([gallery_keys[row] == shown_key for row in rows])
     in_gallery = set(gallery_keys)
     return Retrieved(
         scores=candidates.scores,
-        rows=candidates.rows,
+        rows=candidates.labels,
         is_shown=torch.tensor(is_shown),
         gallery_has_shown=[shown_key in in_gallery for shown_key in shown_keys],
     )

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from voxelkeep.metrics.ranking import brain_to_image, class_scores
 from voxelkeep.metrics.retrieval import accuracy, estimate, score
@@ -16,7 +15,7 @@ from voxelkeep.progress import Progress
 from voxelkeep.searches.results import Figure
 from voxelkeep.searches.retrieving import PreparedSearch, Retrieved, first_stage_count
 from voxelkeep.text import counted
-from voxelkeep.vision.clip import Clip
+from voxelkeep.vision.clip import Clip, centre_and_normalise
 from voxelkeep.vision.similarity import FeatureNetwork, pixel_likeness
 
 # -- Zero-shot classes, by way of the image retrieved, as in Lite-Mind.
@@ -95,20 +94,12 @@ class Side:
         return torch.cat(batches)
 
 
-def _correlations(first: Tensor, second: Tensor) -> Tensor:
-    """Correlates each row of `first` (m x features) with each row of `second` (n x features), and gives m x n."""
-
-    def standardised(rows: Tensor) -> Tensor:
-        return normalize(rows - rows.mean(1, keepdim=True))
-
-    return standardised(first) @ standardised(second).T
-
-
 def _feature_figures(
     name: str, seen: Side, retrieved: Side, seen_features: Tensor, retrieved_features: Tensor
 ) -> list[Figure]:
     """Scores likeness by the correlation of one network's features, which are pictures x features for each side."""
-    correlations = _correlations(retrieved_features, seen_features)[retrieved.row_of_trial]  # trials x seen pictures
+    by_image = centre_and_normalise(retrieved_features) @ centre_and_normalise(seen_features).T
+    correlations = by_image[retrieved.row_of_trial]  # trials x seen images
     identification = score(brain_to_image(correlations, seen.row_of_trial))
     if identification is None:
         return []

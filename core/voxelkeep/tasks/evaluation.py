@@ -11,7 +11,7 @@ from torch import Tensor
 from voxelkeep.learning.algebra import add_to_rows
 from voxelkeep.learning.data import Lesson, Trials
 from voxelkeep.learning.decoders import Decoder, evidence_by_place
-from voxelkeep.metrics.ranking import brain_to_image, image_to_brain
+from voxelkeep.metrics.ranking import TopK, brain_to_image, image_to_brain, top_k
 from voxelkeep.metrics.retrieval import Ranks
 from voxelkeep.store.arrays import EXPLAINED_TOP, KEPT_TOP, MOST_TOP, HeldOutRanks, ImageRankings, TestRankings
 from voxelkeep.tasks.loading import Loader, TestTrials
@@ -26,15 +26,10 @@ def score_pairs(decoder: Decoder, betas: Tensor, targets: Tensor) -> Tensor:
     return (decoder.embed_trials(betas) @ decoder.embed_images(targets).T).cpu()
 
 
-def top_columns(scores: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Finds each row's `count` best columns, or all if there are fewer. Gives their labels and scores, as rows x count.
-
-    `labels` has one for each column. A score of minus infinity excludes a column, and the label is -1 where only
-    excluded ones are left.
-    """
-    top_scores, columns = scores.topk(min(count, scores.shape[1]))
-    top_labels = labels[columns].masked_fill(top_scores.isneginf(), -1)
-    return top_labels.int(), top_scores
+def _top_labels(scores: Tensor, labels: Tensor, count: int) -> TopK:
+    """Finds each row's best columns. A score of minus infinity excludes a column, whose label then becomes -1."""
+    best = top_k(scores, labels, count)
+    return TopK(best.scores, best.labels.masked_fill(best.scores.isneginf(), -1).int())
 
 
 def _evidence(decoder: Decoder, trials: Tensor, targets: Tensor, columns: Tensor) -> Tensor:
@@ -82,22 +77,12 @@ def _trial_probabilities(scores: Tensor, shown: Tensor, top_scores: Tensor, shar
     return (own - totals).exp(), (sharpness * top_scores - totals[:, None]).exp()
 
 
-def _top_trials(scores: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
-    """Finds, for each trial's image, the best of that trial and those that showed other images.
-
-    `scores` is trials x images, and `shown` has each trial's column. Gives the best trials' rows and their scores,
-    as trials x at most `KEPT_TOP`.
-    """
+def _top_trials(scores: Tensor, shown: Tensor) -> TopK:
+    """Ranks, for each trial's image, that trial and the trials that showed other images. The labels are their rows."""
     rows = torch.arange(len(shown))
-    own_scores = scores[rows, shown]
-    # An image's rivals are the best of the trials that did not show it.
-    excluded = torch.tensor(-torch.inf)
-    rivals, rival_scores = top_columns(scores.index_put((rows, shown), excluded).T, rows, KEPT_TOP)
-
-    contenders = torch.column_stack([rivals[shown], rows.int()])
-    contender_scores = torch.column_stack([rival_scores[shown], own_scores])
-    best_scores, places = contender_scores.topk(min(KEPT_TOP, contenders.shape[1]))
-    return contenders.gather(1, places), best_scores
+    rivals = _top_labels(scores.index_put((rows, shown), torch.tensor(-torch.inf)).T, rows, KEPT_TOP)  # for each image
+    contenders = torch.column_stack([rivals.labels[shown], rows.int()])
+    return top_k(torch.column_stack([rivals.scores[shown], scores[rows, shown]]), contenders, KEPT_TOP)
 
 
 def validation_ranks(decoder: Decoder, trials: Trials, targets: Tensor) -> Ranks:
@@ -194,9 +179,9 @@ class _TestScores:
 def rank_test_trials(decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int]) -> TestRankings:
     """Ranks the test trials in both directions, and keeps the best matches of each, as a version stores them."""
     scores = _TestScores(decoder, loader, test, pool)
-    top_images, top_scores = top_columns(scores.single, scores.pool, KEPT_TOP)
-    top_trials, top_trial_scores = _top_trials(scores.single, scores.shown)
-    averaged_top_images, averaged_top_scores = top_columns(scores.averaged, scores.pool, KEPT_TOP)
+    top_scores, top_images = _top_labels(scores.single, scores.pool, KEPT_TOP)
+    top_trial_scores, top_trials = _top_trials(scores.single, scores.shown)
+    averaged_top_scores, averaged_top_images = _top_labels(scores.averaged, scores.pool, KEPT_TOP)
     places = scores.candidates if loader.has_places else None
     explained = explanations(decoder, scores.vectors, scores.single, scores.shown, KEPT_TOP, places)
     if decoder.calibration and len(scores.shown):
@@ -238,7 +223,7 @@ def rank_session(decoder: Decoder, loader: Loader, pool: list[int]) -> ImageRank
     scores = scores.masked_fill(~is_candidate, -torch.inf)
 
     top_count = min(MOST_TOP, len(pool) + 1)
-    top_images, top_scores = top_columns(scores, loader.image_ids, top_count)
+    top_scores, top_images = _top_labels(scores, loader.image_ids, top_count)
     return ImageRankings(
         session=np.full(len(shown), session.id),
         trial=used.nonzero()[:, 0].numpy() + 1,

@@ -1,5 +1,7 @@
 """Looks inside a version, and caches what it saw."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,7 @@ from voxelkeep.learning.algebra import fit_components
 from voxelkeep.learning.data import Lesson, Trials
 from voxelkeep.learning.decoders import Decoder, Network
 from voxelkeep.learning.networks.dft import FilterBlock
+from voxelkeep.learning.patterns import fit_patterns
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import Insight
 from voxelkeep.tasks.loading import Loader
@@ -15,7 +18,6 @@ _SHOWN_IMAGES = 40
 _IMAGE_AXES = 32
 _FEWEST_MAPPED_IMAGES = 3
 _FEWEST_VALIDATION_TRIALS = 10
-_CPU = torch.device("cpu")
 
 
 def _one_trial_an_image(trials: Trials) -> Trials:
@@ -55,24 +57,18 @@ def _filters(decoder: Decoder) -> Tensor:
     return padded.transpose(1, 2)
 
 
-def _voxel_signal(lesson: Lesson, image_vectors: Tensor) -> Tensor:
-    """Measures how well each voxel is predicted from the model's image embedding (images x embedding size).
+def _voxel_correlations(lesson: Lesson, image_vectors: Tensor, progress: Progress) -> Tensor:
+    """Correlates each voxel with its prediction from `image_vectors` (images x embedding size), on validation trials.
 
-    A ridge regression is fitted on training trials, and gives a correlation for each voxel on validation trials.
-    A decoder's own weights would mislead, since it also weighs voxels that only cancel noise.
+    The patterns that predict it are fitted on the training trials alone. A decoder's own weights would mislead,
+    because it also gives weight to voxels that only cancel noise.
     """
     if len(lesson.validation) < _FEWEST_VALIDATION_TRIALS:
         return torch.full((lesson.voxels,), torch.nan)
-    shown = torch.cat([session.images for session in lesson.sessions])
-    features = fit_components(image_vectors, shown, _IMAGE_AXES, _CPU).reduce(image_vectors)  # images x axes
-
-    cross = sum(features[session.images].T @ session.read_betas().float() for session in lesson.sessions)
-    covariance = features[shown].T @ features[shown]
-    penalty = 0.1 * covariance.diagonal().mean() + 1e-9
-    covariance.diagonal().add_(penalty)
-    weights = torch.linalg.solve(covariance, cross)  # axes x voxels
-
-    predicted = features[lesson.validation.images] @ weights
+    training = replace(lesson, validation=lesson.validation[:0])
+    # An embedding in CLIP's own space has too many entries to regress on.
+    components = fit_components(image_vectors, training.shown, _IMAGE_AXES, torch.device("cpu")).reduce(image_vectors)
+    predicted = components[lesson.validation.images] @ fit_patterns(training, components, progress)
     actual = lesson.validation.betas.float()
     return torch.cosine_similarity(predicted - predicted.mean(0), actual - actual.mean(0), dim=0)
 
@@ -80,7 +76,8 @@ def _voxel_signal(lesson: Lesson, image_vectors: Tensor) -> Tensor:
 @torch.no_grad()
 def inspect(decoder: Decoder, loader: Loader, progress: Progress) -> Insight:
     """Measures how a decoder embeds a few test trials, what its filters pass, and which voxels carry the signal."""
-    lesson, test = loader.sessions(progress).parted(new=())
+    reading, fitting = progress.split(4, 1)
+    lesson, test = loader.sessions(reading).parted(new=())
     sample = _one_trial_an_image(test.trials)
     image_vectors = decoder.embed_images(lesson.targets).cpu()
     brain = decoder.embed_trials(sample.betas).cpu() if len(sample) else image_vectors[:0]
@@ -94,5 +91,5 @@ def inspect(decoder: Decoder, loader: Loader, progress: Progress) -> Insight:
         brain_map=brain_map.numpy(),
         image_map=image_map.numpy(),
         filters=_filters(decoder).numpy(),
-        voxel_signal=_voxel_signal(lesson, unvalidated_vectors[:, axes]).numpy(),
+        voxel_signal=_voxel_correlations(lesson, unvalidated_vectors[:, axes], fitting).numpy(),
     )

@@ -27,7 +27,7 @@ _CLASS_WEIGHT = 8.0  # It then has about ten places' variance, and so a say in t
 _CONTRAST_WEIGHT = 1.6  # In photographs, contrast then has about a tenth of the variance.
 
 
-def unit_tokens(tokens: Tensor) -> Tensor:
+def centre_and_normalise(tokens: Tensor) -> Tensor:
     """Centres each token, which is the last dimension, and gives it unit length."""
     return normalize(tokens - tokens.mean(-1, keepdim=True), dim=-1)
 
@@ -72,11 +72,11 @@ def layered_features(pixels: Tensor, layers: Sequence[Tensor], class_token: Tens
     `pixels` are what CLIP was given, and `layers` are its patch tokens after each layer (images x patches x width).
     `class_token` (images x width) is from its last layer.
     """
-    weighted = [weight * unit_tokens(layer_at(layers, depth)) for depth, weight in _LAYER_WEIGHTS.items()]
+    weighted = [weight * centre_and_normalise(layer_at(layers, depth)) for depth, weight in _LAYER_WEIGHTS.items()]
     tokens = torch.stack(weighted).sum(0).cpu()
     contrast = _CONTRAST_WEIGHT * local_contrast(pixels.cpu(), GRID_SIDE).flatten(1, 2)
     places = torch.cat([smoothed(part, GRID_SIDE, _SMOOTHING) for part in (tokens, contrast)], 3).flatten(1, 2)
-    whole = torch.cat([_CLASS_WEIGHT * unit_tokens(class_token).cpu(), contrast.mean(1)], 1)
+    whole = torch.cat([_CLASS_WEIGHT * centre_and_normalise(class_token).cpu(), contrast.mean(1)], 1)
     return torch.cat([places, whole[:, None]], 1)
 
 
@@ -103,9 +103,9 @@ def retired_features(pixels: Tensor, layers: Sequence[Tensor], class_token: Tens
     """Gives images x 1 x entries, on the CPU. `class_token` (images x width) is from CLIP's last layer."""
     parts = []
     for depths, side, spread in _PARTS:
-        tokens = torch.stack([unit_tokens(layer_at(layers, depth)) for depth in depths]).sum(0).cpu()
+        tokens = torch.stack([centre_and_normalise(layer_at(layers, depth)) for depth in depths]).sum(0).cpu()
         parts.append(smoothed(tokens, side, spread))
-    parts.append(unit_tokens(class_token).cpu()[:, None, None])
+    parts.append(centre_and_normalise(class_token).cpu()[:, None, None])
     parts.append(local_contrast(pixels.cpu(), _CONTRAST_SIDE))
     return torch.cat([_laid_out(part) for part in parts], 1)[:, None]
 
@@ -199,7 +199,7 @@ class Clip:
         embedding = outputs["image_features"][:, None]
         tokens = torch.cat([embedding, self._visual.ln_post(layers[-1]) @ self._visual.proj], 1).cpu()
 
-        middle = unit_tokens(layers[len(layers) // 2 - 1]).cpu()
+        middle = centre_and_normalise(layers[len(layers) // 2 - 1]).cpu()
         last = normalize(tokens, dim=2)
         pooled = torch.cat([_pooled(middle), last[:, 0], _pooled(last[:, 1:])], 1)[:, None]
         layered = layered_features(pixels, layers, self._class_token(outputs))

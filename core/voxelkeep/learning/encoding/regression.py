@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from voxelkeep.learning.algebra import BLOCK_ROWS, column_squares, inner_products
+from voxelkeep.learning.algebra import BLOCK_ROWS, column_squares, inner_products, procrustes_rotation
 from voxelkeep.learning.data import Trials
 from voxelkeep.learning.decoders import LinearDecoder
 from voxelkeep.learning.encoding.receptive_fields import (
@@ -245,8 +245,7 @@ class Readout:
     def aligned_with(self, other: "Readout", features: Tensor) -> "Readout":
         """Rotates its axes onto another's, by Procrustes alignment on some images' reduced `features`."""
         ours, theirs = (features.flatten(1) @ each.feature_weights.flatten(0, 1) for each in (self, other))
-        left, _, right = torch.linalg.svd((ours.T @ theirs).double())
-        rotation = (left @ right).float()
+        rotation = procrustes_rotation(ours, theirs)
         return replace(
             self,
             voxel_weights=self.voxel_weights @ rotation,

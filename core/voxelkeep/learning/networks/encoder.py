@@ -1,11 +1,8 @@
 """What every encoder has, and how the one that a recipe names is built."""
 
 from abc import ABC, abstractmethod
-from pkgutil import resolve_name
 
 from torch import Tensor, nn
-
-from voxelkeep.learning.recipes import ENCODERS, NetworkRecipe
 
 FIRST_BLOCK_GAIN = 0.02  # with which the blocks on a linear path start
 
@@ -37,10 +34,3 @@ class EncoderNetwork(nn.Module, ABC):
 
     def forward(self, betas: Tensor) -> tuple[Tensor, list[Tensor]]:
         return self.later_layers(self.input_layer(betas))
-
-
-def build_encoder(recipe: NetworkRecipe, voxels: int, tokens: int, size: int) -> EncoderNetwork:
-    """Builds the recipe's encoder for this many voxels, and for targets of `tokens` x `size`."""
-    build = resolve_name(ENCODERS[recipe.encoder].builder)
-    encoder: EncoderNetwork = build(recipe, voxels, tokens, size)
-    return encoder

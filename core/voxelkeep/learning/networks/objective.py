@@ -1,11 +1,10 @@
 """What a network is trained to lower: DCL on real trials, AFM against forgetting, and generative replay."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +14,9 @@ from voxelkeep.learning.data import Batch, TrainingSet
 from voxelkeep.learning.decoders import Network, NetworkOutput
 from voxelkeep.learning.device import Device
 from voxelkeep.learning.networks.dcl import Mix, dcl, soft_clip
+from voxelkeep.learning.networks.registry import LAYER_PROTECTIONS, LOGIT_PROTECTIONS
 from voxelkeep.learning.networks.teacher import ReplayWeight, TrialGenerator
-from voxelkeep.learning.recipes import PROTECTIONS, NetworkRecipe
+from voxelkeep.learning.recipes import NetworkRecipe
 
 # -- Holds a network near its previous version, in the way that its recipe names.
 
@@ -32,11 +32,9 @@ class Guard:
         self, parent: Network, recipe: NetworkRecipe, betas: Tensor, targets: Tensor, device: torch.device
     ) -> None:
         """Runs `parent` on the new trials' `betas` (trials x voxels). `targets` are images x tokens x size."""
-        protection = PROTECTIONS[recipe.protection]
         self._recipe = recipe
         self._device = device
-        self._distance: Callable[[Any, Any], Tensor] = resolve_name(protection.distance)
-        self._compares_features = protection.compares == "features"
+        self._compares_features = recipe.protection in LAYER_PROTECTIONS
 
         parent.eval()
         self._old_outputs = self._outputs_of(parent, betas)
@@ -66,11 +64,13 @@ class Guard:
         old_outputs = [output[rows].to(self._device) for output in self._old_outputs]
         new_trials = len(rows)
         if self._compares_features:
-            distance = self._distance(old_outputs, [layer[:new_trials] for layer in features])
+            distance = LAYER_PROTECTIONS[self._recipe.protection](
+                old_outputs, [layer[:new_trials] for layer in features]
+            )
         else:
             (old_vectors,) = old_outputs
             old_logits = old_vectors.float() @ self._old_image_vectors[images].T / self._recipe.temperature
-            distance = self._distance(old_logits, logits[:new_trials])
+            distance = LOGIT_PROTECTIONS[self._recipe.protection](old_logits, logits[:new_trials])
         return self._recipe.protection_weight * distance
 
 

@@ -13,8 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from voxelkeep.learning.algebra import procrustes_rotation, solve_ridge
 from voxelkeep.learning.decoders import LinearDecoder, Network
-from voxelkeep.learning.networks.encoder import EncoderNetwork, build_encoder
+from voxelkeep.learning.networks.encoder import EncoderNetwork
+from voxelkeep.learning.networks.registry import build_encoder
 from voxelkeep.learning.recipes import NetworkRecipe
 from voxelkeep.metrics.retrieval import RankGain
 
@@ -110,8 +112,7 @@ def rotate_head(encoder: EncoderNetwork, old: Tensor, new: Tensor) -> None:
 
     `old` and `new` are the same images on those axes, each images x axes.
     """
-    left, _, right = torch.linalg.svd((new.T @ old).cpu().double())
-    rotation = (left @ right).float().to(new.device)
+    rotation = procrustes_rotation(new, old)
     for parameter in encoder.head.parameters():
         parameter.copy_(rotation @ parameter)
 
@@ -150,13 +151,12 @@ def step_towards(network: Network, betas: Tensor) -> None:
     """
     assert network.guide
     weights = network.encoder.input_weights
-    patches, patch_size, width = weights.shape
+    patches, patch_size, _ = weights.shape
     slopes = _slopes(network.encoder, betas)
     wanted = pad(network.guide.voxel_weights.float(), (0, 0, 0, patches * patch_size - betas.shape[1]))
     shortfall = wanted.unflatten(0, (patches, patch_size)) - weights @ slopes
 
     host_slopes = slopes.cpu().double()
     gram = host_slopes @ host_slopes.mT
-    gram += (_RIDGE * gram.diagonal(dim1=1, dim2=2).mean() + 1e-12) * torch.eye(width)
-    inverse = torch.linalg.solve(gram, host_slopes).mT.float().to(weights.device)
-    weights += shortfall @ inverse
+    penalty = (_RIDGE * gram.diagonal(dim1=1, dim2=2).mean() + 1e-12).float()
+    weights += shortfall @ solve_ridge(gram, host_slopes, penalty).mT.to(weights.device)

@@ -8,14 +8,13 @@ from torch import Tensor, nn
 from voxelkeep.learning.algebra import BLOCK_ROWS, evenly_spaced
 from voxelkeep.learning.calibration import Calibration, HeldOutScores, repeat_correlation
 from voxelkeep.learning.data import Lesson, TrainingSet, gather_training_set
-from voxelkeep.learning.decoders import CorrectedDecoder, Decoder, LinearDecoder, Network, NetworkDecoder
+from voxelkeep.learning.decoders import Decoder, LinearDecoder, Network, NetworkDecoder
 from voxelkeep.learning.device import Device, MemoryPlan, plan_memory
 from voxelkeep.learning.estimator import Learned
 from voxelkeep.learning.history import TrainingRecord
-from voxelkeep.learning.loop import Checkpoints, Schedule, TrainingState, Validation, train, under_prefix
+from voxelkeep.learning.loop import Checkpoints, Schedule, TrainingState, Validation, train
 from voxelkeep.learning.networks.afm import mean_angles
 from voxelkeep.learning.networks.baselines import with_rehearsal
-from voxelkeep.learning.networks.encoder import build_encoder
 from voxelkeep.learning.networks.objective import Guard, Objective
 from voxelkeep.learning.networks.teacher import (
     ReplayWeight,
@@ -25,7 +24,7 @@ from voxelkeep.learning.networks.teacher import (
     rotate_head,
     step_towards,
 )
-from voxelkeep.learning.recipes import MIN_VALIDATION_TRIALS, NetworkRecipe, RetiredNetworkRecipe
+from voxelkeep.learning.recipes import MIN_VALIDATION_TRIALS, NetworkRecipe
 from voxelkeep.metrics.ranking import brain_to_image, mean_log_rank, two_way
 from voxelkeep.metrics.retrieval import RankGain, rank_gain
 from voxelkeep.progress import SILENT, Progress
@@ -319,24 +318,3 @@ def train_network(
         donors=guide.donors if guide else [],
         training=update.record(losses.flatten(0, 1), session_weights),
     )
-
-
-def restore_network(
-    recipe: NetworkRecipe, weights: dict[str, Tensor], voxels: int, target_shape: tuple[int, int]
-) -> Decoder:
-    """Builds a network, with its guide if it has one, from its `state_dict`."""
-    guide_weights = under_prefix(weights, "guide.")
-    guide = LinearDecoder.from_weights(guide_weights) if guide_weights else None
-    decoder: Decoder
-    with torch.device("meta"):  # Spares making weights that are replaced at once.
-        if guide and isinstance(recipe, RetiredNetworkRecipe) and recipe.guide == "shortcut":
-            decoder = CorrectedDecoder(build_encoder(recipe, voxels, 1, len(guide.r2)), guide, torch.tensor(True))
-        else:
-            decoder = NetworkDecoder(recipe, voxels, target_shape, guide)
-    if calibration := under_prefix(weights, "calibration."):
-        decoder.calibration = Calibration(**calibration)
-    if isinstance(decoder, CorrectedDecoder):  # In a study of format 0001, every correction is on.
-        weights = {"corrects": torch.tensor(True)} | weights
-    # In format 0002, a guide also held predictions to lend, which nothing reads.
-    decoder.load_state_dict({name: value for name, value in weights.items() if ".loan." not in name}, assign=True)
-    return decoder
