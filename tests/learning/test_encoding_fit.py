@@ -3,13 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.support.training_data import CPU, KEYS, Course
+from tests.support.training_data import CPU, KEYS, SimulatedData
 from tests.support.training_data import fit_linear as fit
 from voxelkeep.learning.algebra import inner_products, row_products
 from voxelkeep.learning.data import VALIDATION_FOLD, TrainingSession, Trials
 from voxelkeep.learning.decoders import LinearDecoder
 from voxelkeep.learning.encoding import fitting, statistics
-from voxelkeep.learning.encoding.regression import Noise
+from voxelkeep.learning.encoding.regression import NoiseModel
 from voxelkeep.learning.preprocessing import z_score
 from voxelkeep.metrics.ranking import two_way
 
@@ -30,12 +30,12 @@ def held_out_two_way(learned, lesson):
 
 @pytest.mark.parametrize("voxels", [2, 25, 700])
 def test_the_order_of_the_sessions_does_not_matter(voxels):
-    course = Course(voxels)
-    stepwise = fit(course.lesson(4, 4)).decoder
-    at_once = course.lesson(1, 4)
+    simulated = SimulatedData(voxels)
+    stepwise = fit(simulated.lesson(4, 4)).decoder
+    at_once = simulated.lesson(1, 4)
     backwards = fit(replace(at_once, new=at_once.new[::-1])).decoder
-    assert course.two_way(stepwise) == pytest.approx(course.two_way(backwards), abs=0.003)
-    assert course.two_way(stepwise) > {2: 0.52, 25: 0.75, 700: 0.97}[voxels]
+    assert simulated.two_way(stepwise) == pytest.approx(simulated.two_way(backwards), abs=0.003)
+    assert simulated.two_way(stepwise) > {2: 0.52, 25: 0.75, 700: 0.97}[voxels]
 
 
 def test_the_score_is_the_log_likelihood_ratio():
@@ -50,14 +50,14 @@ def test_the_score_is_the_log_likelihood_ratio():
     assert torch.allclose(scores + torch.tensor(2.0).log(), log_ratio(q, u), atol=1e-6)
 
 
-def test_dividing_by_the_noise_is_solving_with_its_covariance():
+def test_the_noise_model_solves_with_its_covariance():
     generator = torch.Generator().manual_seed(0)
     errors = torch.randn(200, 9, generator=generator) @ torch.randn(9, 9, generator=generator)
     correlations = torch.linspace(0.1, 0.5, 9)
     covariance = errors.T @ errors / 200
     weights = correlations.square() / correlations.square().mean()
     expected = torch.linalg.inv(covariance + (0.3 * covariance.diagonal() / weights).diag())
-    assert torch.allclose(Noise(errors, correlations).solve(torch.eye(9), 0.3), expected, atol=1e-4)
+    assert torch.allclose(NoiseModel(errors, correlations).solve(torch.eye(9), 0.3), expected, atol=1e-4)
 
 
 def test_row_products_are_whole():
@@ -71,8 +71,8 @@ def test_large_inner_products_are_the_plain_ones():
 
 
 def test_the_statistics_do_not_depend_on_how_the_trials_were_divided(monkeypatch):
-    monkeypatch.setattr(statistics, "_MOST_SAMPLED_TRIALS", 150)
-    trials = every_trial(Course().lesson(1, 4))
+    monkeypatch.setattr(statistics, "_MAX_SAMPLED_TRIALS", 150)
+    trials = every_trial(SimulatedData().lesson(1, 4))
     at_once, stepwise = (statistics.SufficientStatistics(60, CPU.torch) for _ in range(2))
     at_once.add(trials, KEYS)
     for rows in torch.arange(len(trials)).split(97):
@@ -88,7 +88,7 @@ def test_the_statistics_do_not_depend_on_how_the_trials_were_divided(monkeypatch
 
 
 def test_validation_images_are_learned_but_not_by_the_decoder_that_is_scored_on_them():
-    lesson = Course().lesson(1, 4)
+    lesson = SimulatedData().lesson(1, 4)
     fixed = {"penalty": 5, "whitening": 1, "trust": 1, "axes": 8}
     flipped = replace(lesson, validation=replace(lesson.validation, betas=-lesson.validation.betas))
     plain, changed = (fit(each, **fixed).decoder for each in (lesson, flipped))
@@ -106,60 +106,60 @@ def test_validation_images_are_learned_but_not_by_the_decoder_that_is_scored_on_
 
 
 def test_noise_in_many_voxels_is_at_chance_when_held_out_and_signal_scores_as_on_new_images():
-    lesson = Course(3000, signal=0.0).lesson(1, 4)
+    lesson = SimulatedData(3000, signal=0.0).lesson(1, 4)
     assert held_out_two_way(fit(lesson), lesson) == pytest.approx(0.5, abs=0.04)
-    course = Course(3000, signal=0.15)
-    learned = fit(course.lesson(1, 4))
-    assert 0.6 < held_out_two_way(learned, course.lesson(1, 4)) < course.two_way(learned.decoder) + 0.02
+    simulated = SimulatedData(3000, signal=0.15)
+    learned = fit(simulated.lesson(1, 4))
+    assert 0.6 < held_out_two_way(learned, simulated.lesson(1, 4)) < simulated.two_way(learned.decoder) + 0.02
 
 
 def test_with_many_betas_one_fold_is_held_out_and_it_has_the_validation_images(monkeypatch):
     monkeypatch.setattr(fitting, "_ENOUGH_HELD_OUT_BETAS", 1000)
-    learned = fit(Course().lesson(1, 4))
+    learned = fit(SimulatedData().lesson(1, 4))
     assert list(learned.folds) == [learned.decoder.for_validation()]
 
 
 def test_fewer_components_than_images_cost_little():
-    course = Course(200)
-    whole = course.two_way(fit(course.lesson(1, 4)).decoder)
-    assert course.two_way(fit(course.lesson(1, 4), components=32).decoder) == pytest.approx(whole, abs=0.02)
+    simulated = SimulatedData(200)
+    whole = simulated.two_way(fit(simulated.lesson(1, 4)).decoder)
+    assert simulated.two_way(fit(simulated.lesson(1, 4), components=32).decoder) == pytest.approx(whole, abs=0.02)
 
 
 def test_voxels_without_signal_cost_little():
     signal = torch.arange(2000).lt(60).numpy().astype("float32") * 0.7
-    few, many = Course(60), Course(2000, signal=signal)
+    few, many = SimulatedData(60), SimulatedData(2000, signal=signal)
     assert many.two_way(fit(many.lesson(1, 4)).decoder) > few.two_way(fit(few.lesson(1, 4)).decoder) - 0.08
 
 
 def test_a_sample_of_the_trials_serves_where_they_are_many(monkeypatch):
-    course = Course(200)
-    whole = course.two_way(fit(course.lesson(1, 4)).decoder)
-    monkeypatch.setattr(statistics, "_MOST_SAMPLED_TRIALS", 150)
-    assert course.two_way(fit(course.lesson(1, 4)).decoder) == pytest.approx(whole, abs=0.02)
+    simulated = SimulatedData(200)
+    whole = simulated.two_way(fit(simulated.lesson(1, 4)).decoder)
+    monkeypatch.setattr(statistics, "_MAX_SAMPLED_TRIALS", 150)
+    assert simulated.two_way(fit(simulated.lesson(1, 4)).decoder) == pytest.approx(whole, abs=0.02)
 
 
 @pytest.mark.parametrize("images", [[2, 2], [2, 3], [2, 3, 4, 7, 8]], ids=str)
 @pytest.mark.parametrize("betas", [torch.zeros, torch.randn])
 def test_the_least_data_gives_finite_scores(images, betas):
-    course = Course()
+    simulated = SimulatedData()
     values = betas(len(images), 60).half()
     session = TrainingSession(torch.tensor(images), 1.0, values.detach)
-    lesson = replace(course.lesson(1, 1), new=[session], validation=course.validation[0][:0])
-    learned = fit(lesson, donors={7: fit(course.lesson(1, 4)).decoder.tuning})
-    assert all(course.scores(decoder).isfinite().all() for decoder in (learned.decoder, *learned.folds))
+    lesson = replace(simulated.lesson(1, 1), new=[session], validation=simulated.validation[0][:0])
+    learned = fit(lesson, donors={7: fit(simulated.lesson(1, 4)).decoder.tuning})
+    assert all(simulated.scores(decoder).isfinite().all() for decoder in (learned.decoder, *learned.folds))
 
 
 def test_settings_near_zero_are_still_solved():
-    course = Course(25)
-    assert course.two_way(fit(course.lesson(1, 4), penalty=1e-30, whitening=1e-30).decoder) > 0.7
+    simulated = SimulatedData(25)
+    assert simulated.two_way(fit(simulated.lesson(1, 4), penalty=1e-30, whitening=1e-30).decoder) > 0.7
 
 
 @pytest.mark.parametrize("voxels", [30, 2000])
 def test_voxels_without_noise_are_decoded_without_fault(voxels):
-    course = Course(voxels)
+    simulated = SimulatedData(voxels)
     tuning = torch.randn(48, voxels, generator=torch.Generator().manual_seed(0))
-    responses = z_score(course.targets.flatten(1).float() @ tuning, torch.arange(300))
-    course.training = [replace(each, read_betas=responses[each.images].detach) for each in course.training]
-    course.validation = [replace(each, betas=responses[each.images]) for each in course.validation]
-    course.held_out = replace(course.held_out, betas=responses[course.held_out.images])
-    assert course.two_way(fit(course.lesson(1, 4)).decoder) == 1
+    responses = z_score(simulated.targets.flatten(1).float() @ tuning, torch.arange(300))
+    simulated.training = [replace(each, read_betas=responses[each.images].detach) for each in simulated.training]
+    simulated.validation = [replace(each, betas=responses[each.images]) for each in simulated.validation]
+    simulated.held_out = replace(simulated.held_out, betas=responses[simulated.held_out.images])
+    assert simulated.two_way(fit(simulated.lesson(1, 4)).decoder) == 1

@@ -95,7 +95,7 @@ def test_the_whole_fit_is_its_formulas(tuning, monkeypatch):
     def choose(search, recipe, donors_share):
         search.best = replace(search.best, tuning=tuning)
 
-    monkeypatch.setattr(fitting.Selection, "choose", choose)
+    monkeypatch.setattr(fitting.HyperparameterSearch, "choose", choose)
     monkeypatch.setattr(receptive_fields, "_CHEAP_REGRESSIONS", 0)
     participant = Participant(IMAGES + len(NEW), voxels=30)
     betas, new_betas = participant.betas(SHOWN), participant.betas(NEW)
@@ -133,7 +133,7 @@ def test_the_ridge_step_under_one_window_is_scikit_learns(window):
 
 
 def test_a_learned_image_is_predicted_as_a_fit_without_it_predicts_it(monkeypatch):
-    monkeypatch.setattr(fitting.Selection, "choose", lambda *arguments: None)
+    monkeypatch.setattr(fitting.HyperparameterSearch, "choose", lambda *arguments: None)
     participant = Participant(IMAGES, voxels=10)
     features, betas = participant.features[:, :40], participant.betas(SHOWN)
     model = EncodingModel(penalty=2.0, trust=1.0).fit(betas, features[SHOWN])

@@ -3,10 +3,10 @@ from math import exp, log, sqrt
 import pytest
 import torch
 
-from tests.support.training_data import Course
+from tests.support.training_data import SimulatedData
 from voxelkeep.learning.networks.afm import afm
 from voxelkeep.learning.networks.baselines import l2, lwf, plop, with_rehearsal
-from voxelkeep.learning.networks.dcl import Mix, dcl, soft_clip
+from voxelkeep.learning.networks.dcl import MixCo, dcl, soft_clip
 from voxelkeep.learning.preprocessing import z_score
 
 LOGITS = torch.tensor([[2.0, 0.0], [1.0, 0.5]])
@@ -69,23 +69,23 @@ def test_soft_clip_by_hand():
 
 
 def test_mixco_by_hand():
-    mix = Mix(torch.tensor([1, 0]), torch.tensor([0.75, 1.0]))
+    mix = MixCo(torch.tensor([1, 0]), torch.tensor([0.75, 1.0]))
     images = torch.tensor([7, 8])
     assert mix.apply(torch.tensor([[4.0], [8.0]])).tolist() == [[5], [8]]
     over_images = 0.75 * log(1 + exp(-2)) + 0.25 * log(1 + exp(2)) + log(1 + exp(0.5))
     over_trials = 0.75 * log(1 + exp(-1)) + 0.25 * log(1 + exp(0.5)) + log(1 + exp(-0.5))
     assert mix.loss(LOGITS, images, torch.ones(2), "both").item() == pytest.approx((over_images + over_trials) / 4)
-    unmixed = Mix(mix.partners, torch.ones(2))
+    unmixed = MixCo(mix.partners, torch.ones(2))
     assert unmixed.loss(LOGITS, torch.tensor([7, 7]), WEIGHTS, "both").item() == 0
 
 
 def test_rehearsal_keeps_the_same_tenth_at_every_step():
-    course = Course()
-    second, third = (with_rehearsal(course.lesson(step, step), 0.1, seed=0).new for step in (2, 3))
-    assert [len(kept) for kept in third[1:]] == [round(len(session) / 10) for session in course.training[:2]]
+    simulated = SimulatedData()
+    second, third = (with_rehearsal(simulated.lesson(step, step), 0.1, seed=0).new for step in (2, 3))
+    assert [len(kept) for kept in third[1:]] == [round(len(session) / 10) for session in simulated.training[:2]]
     assert torch.equal(second[1].read_betas(), third[1].read_betas())
-    row = (course.training[0].read_betas() == second[1].read_betas()[0]).all(1)
-    assert course.training[0].images[row] == second[1].images[0]
+    row = (simulated.training[0].read_betas() == second[1].read_betas()[0]).all(1)
+    assert simulated.training[0].images[row] == second[1].images[0]
 
 
 def test_z_scoring_uses_the_reference_rows_and_zeroes_empty_voxels():

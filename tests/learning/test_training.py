@@ -6,13 +6,13 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from tests.support.errors import refused
-from tests.support.training_data import CPU, KEYS, Course, fit_linear, with_nonlinear_code
+from tests.support.training_data import CPU, KEYS, SimulatedData, fit_linear, with_nonlinear_code
 from voxelkeep.errors import VoxelkeepError
-from voxelkeep.learning.data import gather_training_set
+from voxelkeep.learning.data import make_batch_sampler
 from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder, restore_decoder
 from voxelkeep.learning.device import choose_device, plan_memory
 from voxelkeep.learning.networks.afm import afm
-from voxelkeep.learning.networks.teacher import linearised, on_axes_for
+from voxelkeep.learning.networks.teacher import mean_jacobian, truncate_guide
 from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.recipes import named_recipe
 from voxelkeep.metrics.ranking import two_way
@@ -23,14 +23,14 @@ SMALL = {"width": 64, "stages": ((16, 1), (8, 2)), "epochs": 8, "learning_rate":
 
 
 @pytest.fixture(scope="module")
-def course():
-    return Course()
+def simulated():
+    return SimulatedData()
 
 
-def run(course, recipe, device=CPU):
+def run(simulated, recipe, device=CPU):
     learned = None
     for number in range(1, 5):
-        lesson = course.lesson(number, number)
+        lesson = simulated.lesson(number, number)
         guide = fit_linear(lesson, device) if recipe.guide != "none" else None
         learned = train_network(lesson, recipe, device, learned, guide)
     return learned.decoder
@@ -47,27 +47,23 @@ def run(course, recipe, device=CPU):
         ("published-dft", SMALL | {"patches": 4, "stages": ((32, 1),)}, 0.55),
     ],
 )
-def test_each_recipe_learns(course, name, changes, least):
-    course = copy(course)
-    course.targets = course.targets.reshape(300, 1 if name == "published-mlp" else 16, -1)
-    assert course.two_way(run(course, named_recipe(name, "mlp", changes))) > least
+def test_each_recipe_learns(simulated, name, changes, least):
+    simulated = copy(simulated)
+    simulated.targets = simulated.targets.reshape(300, 1 if name == "published-mlp" else 16, -1)
+    assert simulated.two_way(run(simulated, named_recipe(name, "mlp", changes))) > least
 
 
-def guide_for(lesson):
-    return fit_linear(lesson)
-
-
-def second_version(course, recipe, weight=1.2):
-    first = train_network(course.lesson(1, 1), recipe, CPU, guide=guide_for(course.lesson(1, 1)))
-    lesson = course.lesson(2, 2)
+def second_version(simulated, recipe, weight=1.2):
+    first = train_network(simulated.lesson(1, 1), recipe, CPU, guide=fit_linear(simulated.lesson(1, 1)))
+    lesson = simulated.lesson(2, 2)
     lesson = replace(lesson, new=[replace(lesson.new[0], weight=weight)])
-    return train_network(lesson, recipe, CPU, first, guide_for(lesson))
+    return train_network(lesson, recipe, CPU, first, fit_linear(lesson))
 
 
 @pytest.mark.parametrize("name", ["mlp", "dft"])
-def test_a_network_decodes_trials_with_its_own_weights_and_no_others(course, name):
+def test_a_network_decodes_trials_with_its_own_weights_and_no_others(simulated, name):
     recipe = named_recipe(name, "mlp")
-    decoder = second_version(course, recipe).decoder
+    decoder = second_version(simulated, recipe).decoder
 
     def with_noise_in(prefix):
         weights = {key: value.clone() for key, value in decoder.state_dict().items()}
@@ -76,20 +72,22 @@ def test_a_network_decodes_trials_with_its_own_weights_and_no_others(course, nam
                 weights[key].normal_()
         return restore_decoder(recipe, weights, 60, (2, 24))
 
-    assert course.two_way(decoder) > 0.75
-    assert course.two_way(with_noise_in("encoder.")) < 0.6
-    assert torch.equal(course.scores(with_noise_in(("guide.voxel_weights", "unvalidated."))), course.scores(decoder))
+    assert simulated.two_way(decoder) > 0.75
+    assert simulated.two_way(with_noise_in("encoder.")) < 0.6
+    assert torch.equal(
+        simulated.scores(with_noise_in(("guide.voxel_weights", "unvalidated."))), simulated.scores(decoder)
+    )
 
 
 @pytest.mark.parametrize("name", ["mlp", "dft"])
-def test_a_higher_session_weight_makes_a_network_fit_that_session_more_closely(course, name):
-    session = course.training[1]
+def test_a_higher_session_weight_makes_a_network_fit_that_session_more_closely(simulated, name):
+    session = simulated.training[1]
     images, shown = session.images.unique(return_inverse=True)
 
     def loss_on_the_session(accuracy):
-        learned = second_version(course, named_recipe(name, "mlp"), dcl_weight(accuracy))
+        learned = second_version(simulated, named_recipe(name, "mlp"), dcl_weight(accuracy))
         assert learned.training.session_weights == [dcl_weight(accuracy)]
-        candidates = learned.decoder.embed_as_unseen(course.targets[images], KEYS[images])
+        candidates = learned.decoder.embed_as_unseen(simulated.targets[images], KEYS[images])
         return cross_entropy(learned.decoder.embed_trials(session.read_betas()) @ candidates.T, shown)
 
     attentive, tired, asleep = map(loss_on_the_session, (1.0, 0.55, 0.1))
@@ -98,14 +96,14 @@ def test_a_higher_session_weight_makes_a_network_fit_that_session_more_closely(c
 
 @pytest.mark.parametrize("name", ["mlp", "dft"])
 def test_a_network_learns_a_code_that_is_not_linear(name):
-    course = with_nonlinear_code(Course(trials=1500))
-    network = run(course, named_recipe(name, "mlp"))
-    assert course.two_way(network) > course.two_way(guide_for(course.lesson(1, 4)).decoder) + 0.05
+    simulated = with_nonlinear_code(SimulatedData(trials=1500))
+    network = run(simulated, named_recipe(name, "mlp"))
+    assert simulated.two_way(network) > simulated.two_way(fit_linear(simulated.lesson(1, 4)).decoder) + 0.05
 
 
 def test_a_network_scores_noise_at_chance_on_validation_although_its_guide_has_learned_those_trials():
-    lesson = Course(2000, signal=0.0).lesson(1, 4)
-    decoder = train_network(lesson, named_recipe("mlp", "mlp", {"epochs": 2}), CPU, guide=guide_for(lesson)).decoder
+    lesson = SimulatedData(2000, signal=0.0).lesson(1, 4)
+    decoder = train_network(lesson, named_recipe("mlp", "mlp", {"epochs": 2}), CPU, guide=fit_linear(lesson)).decoder
     images, shown = lesson.validation.images.unique(return_inverse=True)
 
     def on_validation(network):
@@ -117,9 +115,9 @@ def test_a_network_scores_noise_at_chance_on_validation_although_its_guide_has_l
     assert on_validation(decoder.for_validation()) == pytest.approx(0.5, abs=0.07)
 
 
-def test_the_record_has_each_term_by_step_and_afm_keeps_the_angles_small(course):
+def test_the_record_has_each_term_by_step_and_afm_keeps_the_angles_small(simulated):
     def record(**changes):
-        return second_version(course, named_recipe("mlp", "mlp", changes)).training
+        return second_version(simulated, named_recipe("mlp", "mlp", changes)).training
 
     default = record()
     assert len(default.steps) == len(default.contrastive) == len(default.protection) == len(default.replay) > 1
@@ -132,49 +130,49 @@ def test_the_record_has_each_term_by_step_and_afm_keeps_the_angles_small(course)
 
 
 @pytest.mark.parametrize("name", ["mlp", "dft"])
-def test_a_first_version_starts_as_the_encoding_models_map(course, name):
-    lesson = course.lesson(1, 2)
+def test_a_first_version_starts_as_the_encoding_models_map(simulated, name):
+    lesson = simulated.lesson(1, 2)
     recipe = named_recipe(name, "mlp", {"learning_rate": 1e-9, "epochs": 1})
-    decoder = train_network(lesson, recipe, CPU, guide=guide_for(lesson)).decoder
+    decoder = train_network(lesson, recipe, CPU, guide=fit_linear(lesson)).decoder
     wanted = decoder.guide.voxel_weights.float()
-    assert (linearised(decoder.encoder, course.held_out.betas.float()) - wanted).norm() < 0.05 * wanted.norm()
+    assert (mean_jacobian(decoder.encoder, simulated.held_out.betas.float()) - wanted).norm() < 0.05 * wanted.norm()
 
 
 def test_the_dft_encoder_is_lightweight_at_nsds_size():
     guide = LinearDecoder(torch.zeros(15_724, 128), torch.zeros(8), torch.zeros(8, 128), torch.zeros(128))
     recipe = named_recipe("dft", "dft")
-    assert NetworkDecoder(recipe, 15_724, (1, 8), on_axes_for(recipe, guide)).parameter_count() <= 2_000_000
+    assert NetworkDecoder(recipe, 15_724, (1, 8), truncate_guide(recipe, guide)).parameter_count() <= 2_000_000
 
 
-def test_a_correction_can_no_longer_be_asked_for():
+def test_a_correction_cannot_be_asked_for():
     with refused("retired_setting"):
         named_recipe("mlp", "mlp", {"guide": "shortcut"})
 
 
-def test_patience_ends_a_run_at_its_best_point(course):
+def test_patience_ends_a_run_at_its_best_point(simulated):
     recipe = named_recipe("mlp", "mlp", {"keep_best": True, "patience": 1, "epochs": 10, "learning_rate": 0.05})
     epochs = []
-    lesson = course.lesson(1, 4)
+    lesson = simulated.lesson(1, 4)
     progress = Progress(lambda tick: epochs.append(tick.message))
-    learned = train_network(lesson, recipe, CPU, guide=guide_for(lesson), progress=progress)
+    learned = train_network(lesson, recipe, CPU, guide=fit_linear(lesson), progress=progress)
     assert epochs[-1] == f"epoch {learned.chosen['epoch'] + 1} of 10" != "epoch 10 of 10"
 
 
-def test_afm_holds_features_near_the_previous_version(course):
+def test_afm_holds_features_near_the_previous_version(simulated):
     recipe = named_recipe("published-dft", "dft", SMALL)
-    parent = train_network(course.lesson(1, 1), recipe, CPU)
-    betas = course.training[1].read_betas().float()
+    parent = train_network(simulated.lesson(1, 1), recipe, CPU)
+    betas = simulated.training[1].read_betas().float()
 
     def drift(**changes):
-        child = train_network(course.lesson(2, 2), recipe.model_copy(update=changes), CPU, parent).decoder.eval()
+        child = train_network(simulated.lesson(2, 2), recipe.model_copy(update=changes), CPU, parent).decoder.eval()
         return afm(parent.decoder.eval()(betas)[1], child(betas)[1]).item()
 
     assert drift(protection_weight=1000.0) < drift(protection="none") / 3
 
 
-def test_a_sessions_weight_scales_its_loss(course):
+def test_a_sessions_weight_scales_its_loss(simulated):
     recipe = named_recipe("published-dft", "dft", SMALL | {"epochs": 1, "batch_size": 500})
-    lesson = course.lesson(1, 1)
+    lesson = simulated.lesson(1, 1)
     losses = [
         train_network(replace(lesson, new=[replace(lesson.new[0], weight=weight)]), recipe, CPU).chosen["loss"]
         for weight in (1.0, 1.5)
@@ -182,26 +180,26 @@ def test_a_sessions_weight_scales_its_loss(course):
     assert losses[1] == pytest.approx(1.5 * losses[0])
 
 
-def test_batches_cover_the_new_trials_once_and_mix_in_earlier_ones(course):
-    data = gather_training_set(course.lesson(4, 4), replay=0.5, epochs=3)
+def test_batches_cover_the_new_trials_once_and_mix_in_earlier_ones(simulated):
+    data = make_batch_sampler(simulated.lesson(4, 4), replay=0.5, epochs=3)
     batches = list(data.epoch(40))
-    assert sorted(torch.cat([rows[:new] for rows, new in batches]).tolist()) == list(range(len(course.training[3])))
+    assert sorted(torch.cat([rows[:new] for rows, new in batches]).tolist()) == list(range(len(simulated.training[3])))
     assert all(len(rows) == 40 and new <= 20 and (rows[new:] >= data.new).all() for rows, new in batches)
-    assert len(gather_training_set(course.lesson(4, 4), replay=0, epochs=3).betas) == data.new
+    assert len(make_batch_sampler(simulated.lesson(4, 4), replay=0, epochs=3).betas) == data.new
 
 
-def test_scores_carry_over_when_the_axes_change(course):
+def test_scores_are_kept_when_the_axes_change(simulated):
     recipe = named_recipe("mlp", "mlp", {"generative_replay": 0})
-    parent = train_network(course.lesson(1, 2), recipe, CPU, guide=guide_for(course.lesson(1, 2)))
+    parent = train_network(simulated.lesson(1, 2), recipe, CPU, guide=fit_linear(simulated.lesson(1, 2)))
     frozen = recipe.model_copy(update={"learning_rate": 1e-9, "epochs": 1})
-    child = train_network(course.lesson(3, 4), frozen, CPU, parent, guide_for(course.lesson(3, 4)))
-    assert course.two_way(child.decoder) > course.two_way(parent.decoder) - 0.01
+    child = train_network(simulated.lesson(3, 4), frozen, CPU, parent, fit_linear(simulated.lesson(3, 4)))
+    assert simulated.two_way(child.decoder) > simulated.two_way(parent.decoder) - 0.01
     assert max(child.training.angles) < 0.1
 
 
-def test_a_loss_that_is_not_finite_stops_with_advice(course):
+def test_a_loss_that_is_not_finite_stops_with_advice(simulated):
     with refused("loss_not_finite", "lower learning rate", kind=VoxelkeepError):
-        train_network(course.lesson(1, 1), named_recipe("published-dft", "dft", SMALL | {"temperature": 1e-45}), CPU)
+        train_network(simulated.lesson(1, 1), named_recipe("published-dft", "dft", SMALL | {"temperature": 1e-45}), CPU)
 
 
 def test_memory_is_planned_before_the_run():
@@ -214,20 +212,22 @@ def test_memory_is_planned_before_the_run():
 
 
 @pytest.mark.parametrize("name", ["mlp", "dft"])
-def test_bfloat16_scores_like_float32(course, name):
+def test_bfloat16_scores_like_float32(simulated, name):
     recipe = named_recipe(name, "mlp", {"epochs": 2, "patches": 4})
-    reduced = course.two_way(run(course, recipe, replace(CPU, bfloat16=True)))
-    assert reduced == pytest.approx(course.two_way(run(course, recipe)), abs=0.02)
+    reduced = simulated.two_way(run(simulated, recipe, replace(CPU, bfloat16=True)))
+    assert reduced == pytest.approx(simulated.two_way(run(simulated, recipe)), abs=0.02)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["mlp", "dft"])
-def test_a_gpu_scores_like_the_cpu(course, name, monkeypatch):
+def test_a_gpu_scores_like_the_cpu(simulated, name, monkeypatch):
     monkeypatch.delenv("VOXELKEEP_DEVICE")
     gpu = choose_device(0)
     recipe = named_recipe(name, "mlp")
     assert gpu.name.startswith("CUDA")
-    assert course.two_way(run(course, recipe, gpu)) == pytest.approx(course.two_way(run(course, recipe)), abs=0.02)
+    assert simulated.two_way(run(simulated, recipe, gpu)) == pytest.approx(
+        simulated.two_way(run(simulated, recipe)), abs=0.02
+    )
 
 
 @pytest.mark.gpu
@@ -240,11 +240,11 @@ def test_a_gpu_scores_like_the_cpu(course, name, monkeypatch):
         {"loss": "softclip", "rehearsal": 0.1},
     ],
 )
-def test_the_other_methods_learn_on_a_gpu(course, changes, monkeypatch):
+def test_the_other_methods_learn_on_a_gpu(simulated, changes, monkeypatch):
     monkeypatch.delenv("VOXELKEEP_DEVICE")
     recipe = named_recipe("published-mlp", "mlp", SMALL | {"dropout": 0.1} | changes)
-    assert course.two_way(run(course, recipe, choose_device(0))) == pytest.approx(
-        course.two_way(run(course, recipe)), abs=0.06
+    assert simulated.two_way(run(simulated, recipe, choose_device(0))) == pytest.approx(
+        simulated.two_way(run(simulated, recipe)), abs=0.06
     )
 
 

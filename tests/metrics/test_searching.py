@@ -6,7 +6,7 @@ from PIL import Image
 from voxelkeep.metrics import ranking
 from voxelkeep.metrics.ranking import class_scores
 from voxelkeep.metrics.retrieval import estimate
-from voxelkeep.vision.similarity import pixel_likeness
+from voxelkeep.vision.similarity import pixel_similarity
 
 
 @pytest.mark.parametrize(("rows", "count"), [(1000, 16), (70, 100), (65, 5)])
@@ -38,11 +38,11 @@ def test_seeds_that_disagree_widen_an_interval():
     assert found.value == 1 and found.low <= 0 and found.high == pytest.approx(2, abs=0.1)
 
 
-def test_pixel_likeness_by_hand():
+def test_pixel_similarity_by_hand():
     ramp = Image.linear_gradient("L").convert("RGB")
-    assert pixel_likeness(ramp, ramp) == pytest.approx((1, 1))
-    assert pixel_likeness(ramp, ramp.rotate(180))[0] == pytest.approx(-1, abs=1e-3)
+    assert pixel_similarity(ramp, ramp) == pytest.approx((1, 1))
+    assert pixel_similarity(ramp, ramp.rotate(180))[0] == pytest.approx(-1, abs=1e-3)
     dark, light = (Image.new("RGB", (9, 9), (level,) * 3) for level in (51, 204))
-    assert pixel_likeness(dark, light) == pytest.approx(
+    assert pixel_similarity(dark, light) == pytest.approx(
         (0, (2 * 0.2 * 0.8 + 1e-4) / (0.2**2 + 0.8**2 + 1e-4)), abs=1e-3
     )

@@ -12,7 +12,7 @@ from tests.support.errors import refused
 from tests.support.lab import fingerprint
 from voxelkeep.errors import DamagedStudy, JobFailed
 from voxelkeep.learning import projector
-from voxelkeep.searches import queries, retrieving
+from voxelkeep.searches import retrieving
 from voxelkeep.tasks.loading import Loader
 from voxelkeep.vision.clip import Clip
 from voxelkeep_app.cli.main import run
@@ -53,7 +53,7 @@ def test_two_stages_find_most_of_what_scoring_every_image_finds(indexed):
 
 @pytest.mark.usefixtures("full_lab")
 def test_a_gallery_too_large_to_score_whole_goes_by_class_token(indexed, monkeypatch):
-    monkeypatch.setattr(retrieving, "MOST_SCORED_WHOLE", 299)
+    monkeypatch.setattr(retrieving, "_MAX_SCORED_WHOLE", 299)
     assert "nearest by class token" in indexed.search("s1", gallery="all").notes[0]
 
 
@@ -126,7 +126,7 @@ def test_a_gallery_is_backed_up_checked_and_removed(indexed, tmp_path):
 
 @pytest.fixture
 def landscapes(lab, indexed, monkeypatch):
-    """The tiny CLIP knows no words, so each prompt stands for the mean of its landscape's pictures."""
+    """The tiny CLIP knows no words, so each prompt stands for the mean of its landscape's images."""
     tokens = torch.from_numpy(np.load(next(indexed.path.glob("galleries/vectors.*"))))
     names = sorted(lab.names)
 
@@ -201,7 +201,7 @@ def test_the_diffusion_projector_is_trained_once_and_finds_images(indexed, monke
     monkeypatch.setattr(projector, "_LEARNING_RATE", 3e-3)
     found = indexed.search("s1", gallery="all", projector=True)
     assert figures(found)["Image seen, top-1"].estimate.low > 5 / 300
-    monkeypatch.setattr(queries, "train_projector", None)
+    monkeypatch.setattr(retrieving, "train_projector", None)
     monkeypatch.setattr(Loader, "sessions", None)  # Nor are its training trials read again.
     trial = found.trials[5]
     alone = indexed.search("s1", gallery="all", projector=True, session=trial.session, trials=[trial.trial])

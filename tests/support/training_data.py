@@ -22,7 +22,7 @@ def fit_linear(lesson, device=CPU, donors=None, **settings):
     return EncodingModel().learn(Step(LinearRecipe(**settings), lesson, device, donors=donors or {}), SILENT)
 
 
-class Course:
+class SimulatedData:
     """Simulated sessions as tensors. Of every five images one is for validation, and one is held out."""
 
     def __init__(self, voxels=60, sessions=4, trials=200, signal=0.7):
@@ -53,15 +53,17 @@ class Course:
         return two_way(self.scores(decoder), self.held_out.images.unique(return_inverse=True)[1])
 
 
-def with_nonlinear_code(course):
-    """Reverses the response in a third of a course's trials. Ten of its 60 voxels tell which."""
+def with_nonlinear_code(simulated):
+    """Reverses the response in a third of a simulated's trials. Ten of its 60 voxels tell which."""
     generator = torch.Generator().manual_seed(0)
 
     def in_two_states(betas):
         signs = torch.where(torch.rand(len(betas), 1, generator=generator) < 0.35, -1, 1)
         return torch.cat([signs * betas[:, :50], signs + 0.1 * betas[:, 50:]], 1).half()
 
-    course.training = [replace(each, read_betas=in_two_states(each.read_betas()).detach) for each in course.training]
-    course.validation = [replace(each, betas=in_two_states(each.betas)) for each in course.validation]
-    course.held_out = replace(course.held_out, betas=in_two_states(course.held_out.betas))
-    return course
+    simulated.training = [
+        replace(each, read_betas=in_two_states(each.read_betas()).detach) for each in simulated.training
+    ]
+    simulated.validation = [replace(each, betas=in_two_states(each.betas)) for each in simulated.validation]
+    simulated.held_out = replace(simulated.held_out, betas=in_two_states(simulated.held_out.betas))
+    return simulated

@@ -1,4 +1,4 @@
-"""Ways to work through large matrices."""
+"""Linear algebra that the models share: products of large matrices, ridge regression, Procrustes alignment and PCA."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,38 +8,39 @@ from torch import Tensor
 
 BLOCK_ROWS = 256
 _LARGE_PRODUCT = 50_000_000  # multiplications
+_MAX_PCA_IMAGES = 1536  # More images barely change the leading components, and the cost is cubic.
 
 
-def evenly_spaced(values: Tensor, most: int) -> Tensor:
-    """Picks up to `most` of `values`, at even steps from the first to the last."""
-    places = torch.linspace(0, len(values) - 1, min(len(values), most), dtype=torch.float64)
+def evenly_spaced(values: Tensor, count: int) -> Tensor:
+    """Picks up to `count` of `values`, at even steps from the first to the last."""
+    places = torch.linspace(0, len(values) - 1, min(len(values), count), dtype=torch.float64)
     return values[places.round().long()]
 
 
 def in_blocks(rows: Tensor, device: torch.device, picked: Tensor | None = None) -> Iterator[Tensor]:
-    """Yields some of `rows` at a time, as float32 on `device`. Each block may be changed, and lasts until the next.
+    """Yields `rows`, or those that `picked` names, in float32 blocks on `device`.
 
-    With `picked`, only the rows that it names are yielded. The blocks share one buffer,
-    since fresh memory can cost more than the arithmetic that is done on it.
+    A block may be changed in place, and is valid until the next one. The blocks share one buffer, because allocating
+    memory can cost more than the arithmetic.
     """
     buffer = torch.empty(min(len(rows), BLOCK_ROWS), rows.shape[1], device=device)
     blocks = rows.split(BLOCK_ROWS) if picked is None else (rows[some] for some in picked.split(BLOCK_ROWS))
     for block in blocks:
-        yield buffer[: len(block)].copy_(block.to(device))  # Else the host would widen it, and send twice the bytes.
+        yield buffer[: len(block)].copy_(block.to(device))  # Converting on the host would double the transfer.
 
 
 def add_to_rows(sums: Tensor, rows: Tensor, values: Tensor) -> None:
-    """Adds each of `values` to its row of `sums`, in a fixed order, so that a second run gives the same."""
+    """Adds each of `values` to its row of `sums`, in a fixed order, so that the result is reproducible."""
     rows = rows.to(sums.device)
     values = values.to(sums.device).to(sums.dtype)
     if sums.is_cpu:
         sums.index_add_(0, rows, values)
-    else:  # Each of the two has a fixed order only on its own kind of device.
+    else:  # `index_add_` is deterministic only on a CPU, and `index_put_` only on a GPU.
         sums.index_put_((rows,), values, accumulate=True)
 
 
 def inner_products(rows: Tensor, others: Tensor) -> Tensor:
-    """Gives `rows @ others.T`. A large product on a CPU goes through oneDNN, which is twice as fast on AMD's."""
+    """Computes `rows @ others.T`. A large product on a CPU goes through oneDNN, which is twice as fast on AMD chips."""
     is_large = rows.numel() * len(others) >= _LARGE_PRODUCT
     if not (is_large and rows.is_cpu and torch.backends.mkldnn.is_available()):
         return rows @ others.T
@@ -47,7 +48,7 @@ def inner_products(rows: Tensor, others: Tensor) -> Tensor:
 
 
 def row_products(rows: Tensor) -> Tensor:
-    """Gives `rows @ rows.T` for half the work, by mirroring its lower triangle."""
+    """Computes the Gram matrix `rows @ rows.T` for half the work, by mirroring its lower triangle."""
     products = rows.new_zeros(len(rows), len(rows))
     for start in range(0, len(rows), BLOCK_ROWS):
         end = start + BLOCK_ROWS
@@ -74,23 +75,16 @@ def procrustes_rotation(source: Tensor, target: Tensor) -> Tensor:
 
 
 def column_squares(rows: Tensor) -> Tensor:
-    """Sums the squares of each column."""
+    """Sums the squares of each column, without a full-size copy."""
     sums = torch.zeros(rows.shape[1], device=rows.device)
     for block in in_blocks(rows, rows.device):
         sums += block.square_().sum(0)
     return sums
 
 
-# -- Principal components of the learned images' targets.
-
-
-# More images barely change the leading components, and the cost is cubic.
-_MOST_IMAGES = 1536
-
-
 @dataclass(frozen=True)
 class Components:
-    """The directions in which flattened targets vary most."""
+    """The principal components of flattened targets."""
 
     mean: Tensor  # target size, which is tokens·size
     basis: Tensor  # target size x components
@@ -103,16 +97,16 @@ class Components:
 
 
 def fit_components(targets: Tensor, images: Tensor, count: int, device: torch.device) -> Components:
-    """Finds up to `count` components of the rows of `targets` (images x tokens x size) that `images` names.
+    """Finds up to `count` principal components of the rows `images` of `targets` (images x tokens x size).
 
-    They depend only on which `images` there are, not on the order in which they were shown.
+    The components depend only on the set of images, and not on their order or their repeats.
     """
-    rows = evenly_spaced(images.unique(), _MOST_IMAGES)
+    rows = evenly_spaced(images.unique(), _MAX_PCA_IMAGES)
     sample = targets[rows].flatten(1).to(device).float()
     mean = sample.mean(0)
     sample -= mean
 
-    # The matrix is images x images, so its size does not grow with the targets'. The largest eigenvalues come last.
+    # The Gram matrix is images x images, however large a target is. The largest eigenvalues come last.
     eigenvalues, eigenvectors = torch.linalg.eigh(row_products(sample))
     rank = int((eigenvalues > 1e-5 * eigenvalues[-1]).sum())
     components = max(1, min(count, rank))

@@ -25,7 +25,7 @@ _SETTINGS = [name for name in NetworkRecipe.model_fields if name != "target"]  #
 class ContinualNetwork(Estimator):
     """A network from voxels to a brain vector, which is trained one session after another without forgetting.
 
-    Each session goes on from the weights of the last. Its loss has three terms: de-bias contrastive learning (DCL),
+    Each session starts from the previous weights. Its loss has three terms: de-bias contrastive learning (DCL),
     which weighs a session's trials by exp(1 - r) for a response accuracy r; angular-based forgetting mitigation
     (AFM), which holds three layers near their previous directions; and generative replay from an `EncodingModel`
     that is fitted alongside and supplies the image vectors. Earlier sessions are kept in memory, and replayed.
@@ -39,7 +39,7 @@ class ContinualNetwork(Estimator):
     Attributes:
         training_: The terms of the loss in the latest session, and how far the layers moved.
         fields_: The receptive fields of its encoding model.
-        settings_: What the latest fit settled on.
+        settings_: The hyperparameters that the latest fit chose.
 
     Example:
         >>> import numpy as np
@@ -70,8 +70,8 @@ class ContinualNetwork(Estimator):
             )
         super().__init__(encoder=encoder, receptive_fields=receptive_fields, device=device, **settings)
 
-    def _forget(self) -> None:
-        super()._forget()
+    def _reset(self) -> None:
+        super()._reset()
         self._guide = EncodingModel()
         self._sessions: list[TrainingSession] = []
         self._validation: list[Trials] = []
@@ -142,8 +142,8 @@ class ContinualNetwork(Estimator):
         recipe = self._checked_recipe()
         values = self._checked_betas(betas)
         activation = float((values > 0).sum() / values.isfinite().sum())
-        images, training, validation = self._take_session(values, features)
-        self._take_donors(donors, images)
+        images, training, validation = self._prepare_session(values, features)
+        self._set_donors(donors, images)
         if not len(training) and not self._learned:
             raise InputError(
                 "too_few_images", "The first session's few images all fell among the validation images. Give more."
@@ -151,21 +151,21 @@ class ContinualNetwork(Estimator):
 
         weight = dcl_weight(activation if response_accuracy is None else response_accuracy)
         session = TrainingSession(training.images, weight, training.betas.detach, dcl_weight(activation))
-        self._go_on(recipe, Lesson([], [session], validation, images.features, images.keys, images.has_places))
+        self._train_session(recipe, Lesson([], [session], validation, images.features, images.keys, images.has_places))
         return self
 
-    def _go_on(self, recipe: Recipe, new: Lesson) -> None:
-        """Gives the guide the `new` session alone, and the network that session after the earlier ones."""
+    def _train_session(self, recipe: Recipe, new: Lesson) -> None:
+        """Adds the `new` session to the guide, and trains the network on it while replaying the earlier sessions."""
         device = self._choose_device()
         guide = None
         if recipe.guide_recipe:
             guide = self._guide.learn(Step(recipe.guide_recipe, new, device, donors=self._donors), SILENT)
 
         self._validation = [*self._validation, new.validation]
-        lesson = replace(new, earlier=self._sessions, validation=Trials.join(self._validation))
+        data = replace(new, earlier=self._sessions, validation=Trials.join(self._validation))
         self._sessions = [*self._sessions, *new.new]
         with torch.random.fork_rng(devices=[]):  # Training seeds torch, which must not change a script's own draws.
-            self._learned = self.learn(Step(recipe, lesson, device, self._learned, guide), SILENT)
+            self._learned = self.learn(Step(recipe, data, device, self._learned, guide), SILENT)
 
     @property
     def training_(self) -> TrainingRecord | None:
@@ -173,7 +173,7 @@ class ContinualNetwork(Estimator):
         return self._fit.training
 
     def learn(self, step: Step, progress: Progress) -> Learned:
-        """Trains the step's network, going on from its parent. A guide that it lacks is fitted first."""
+        """Trains a network from the weights of the step's parent. If the step lacks its guide, that is fitted first."""
         recipe, guide = step.recipe, step.guide
         assert isinstance(recipe, NetworkRecipe)
         if step.parent and not step.lesson.new_trials:

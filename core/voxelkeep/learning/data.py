@@ -1,4 +1,4 @@
-"""Batches that pass over the new trials and mix in earlier ones."""
+"""The data that a model learns from, and the batches that a network draws from it. Test trials are never included."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,11 +10,9 @@ from torch import Tensor
 
 from voxelkeep.learning.recipes import Weighting
 
-# -- What a learner is given. Test trials are never among it.
-
-
 FOLDS = 5
 VALIDATION_FOLD = 0
+_MAX_BETAS = 1_500_000_000  # 3 GB as float16. With more, each update of a network draws a sample.
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,6 @@ class Trials:
 
     @staticmethod
     def join(groups: Sequence["Trials"]) -> "Trials":
-        """Puts groups of trials one after another."""
         betas = torch.cat([group.betas for group in groups])
         images = torch.cat([group.images for group in groups])
         return Trials(betas, images)
@@ -40,10 +37,10 @@ class Trials:
 
 @dataclass(frozen=True)
 class TrainingSession:
-    """One session's training trials. The betas are read on demand: a year of them may not fit in memory."""
+    """One session's training trials. The betas are read on demand, because a year of them may not fit in memory."""
 
     images: Tensor  # each trial's row in the targets
-    weight: float  # from response accuracy, or from voxel activation where there are no responses
+    weight: float  # for DCL: from response accuracy, or from voxel activation where there are no responses
     read_betas: Callable[[], Tensor]  # gives trials x voxels, z-scored, on the host or on the device
     activation_weight: float = 1.0  # from voxel activation alone
 
@@ -51,35 +48,35 @@ class TrainingSession:
         return len(self.images)
 
     def weight_by(self, weighting: Weighting) -> float:
-        """Gives the weight that each of the session's trials has in the loss."""
+        """Returns the weight that each of the session's trials has in DCL."""
         weights = {"responses": self.weight, "activation": self.activation_weight, "none": 1.0}
         return weights[weighting]
 
 
 @dataclass(frozen=True)
-class Stimuli:
-    """The images that trials refer to by their rows."""
+class ImageFeatures:
+    """The features of the images, with each image's key and fold."""
 
     features: Tensor  # images x tokens x size
     has_places: bool  # whether the tokens are places in the image
-    keys: Tensor  # for each image, a number that comes from its identity
+    keys: Tensor  # for each image, its `image_key`
     folds: Tensor  # each image's fold in cross-validation
 
     @property
     def by_token(self) -> Tensor:
-        """The features as images x tokens x channels. Those without places are a single token."""
+        """The features as images x tokens x channels. Features without places form a single token."""
         return self.features if self.has_places else self.features.flatten(1)[:, None]
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """What one step learns from: the sessions that were learned before, the new ones, and validation trials."""
+    """The data of one learning step: the earlier sessions, the new ones, validation trials and the images' features."""
 
     earlier: Sequence[TrainingSession]
     new: Sequence[TrainingSession]
     validation: Trials
     targets: Tensor  # images x tokens x size
-    keys: Tensor  # for each image, a number that comes from its identity
+    keys: Tensor  # for each image, its `image_key`
     has_places: bool = False  # whether the tokens are places in the image
 
     @property
@@ -100,9 +97,10 @@ class Lesson:
 
     @property
     def folds(self) -> Tensor:
-        """Each image's fold in cross-validation. It follows from the image alone, so it is the same in every step.
+        """Each image's fold in cross-validation. It depends on the image alone, so it is the same in every step.
 
-        The validation images, which are a ninth, all lie in one fold. A ninth of the others fills that up.
+        The validation images are a ninth of the images, and all lie in one fold. A ninth of the others fills that fold
+        up.
         """
         ninths = self.keys % (2 * FOLDS - 1)
         folds = (ninths + 1) // 2
@@ -110,8 +108,8 @@ class Lesson:
         return folds
 
     @property
-    def stimuli(self) -> Stimuli:
-        return Stimuli(self.targets, self.has_places, self.keys, self.folds)
+    def stimuli(self) -> ImageFeatures:
+        return ImageFeatures(self.targets, self.has_places, self.keys, self.folds)
 
     @property
     def earlier_trials(self) -> int:
@@ -131,17 +129,10 @@ class Lesson:
         return self.validation.betas.shape[1]
 
 
-# -- Batches that pass over the new trials and mix in earlier ones.
-
-
-# Betas held for training (3 GB as float16). Past this, each update draws a sample.
-MOST_BETAS = 1_500_000_000
-
-
 class Batch(NamedTuple):
     """The trials of one step of the optimiser."""
 
-    rows: Tensor  # each trial's row in the training set, on the same device as the betas
+    rows: Tensor  # each trial's row in the sampler, on the same device as the betas
     new: int  # how many of the leading rows are new trials
 
 
@@ -150,8 +141,8 @@ def _shuffled(rows: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class TrainingSet:
-    """The new trials first, then the earlier ones that may be replayed."""
+class BatchSampler:
+    """Draws a network's batches. It holds the new trials first, and then the earlier trials that may be replayed."""
 
     betas: Tensor  # trials x voxels, float16
     images: Tensor  # each trial's row in the targets
@@ -159,8 +150,8 @@ class TrainingSet:
     new: int  # how many of the trials are new
     replay_share: float  # the share of a batch that comes from earlier trials
 
-    def to(self, device: torch.device, betas_too: bool) -> "TrainingSet":
-        """Gives the same set with its weights on `device`, and its betas there or on the host. The images stay put."""
+    def to(self, device: torch.device, betas_too: bool) -> "BatchSampler":
+        """Moves the weights to `device`, and the betas there or to the host. The images are not moved."""
         betas = self.betas.to(device) if betas_too else self.betas.cpu()
         return replace(self, betas=betas, weights=self.weights.to(device))
 
@@ -170,7 +161,7 @@ class TrainingSet:
         return math.ceil(self.new / new_per_batch)
 
     def epoch(self, batch_size: int) -> Iterator[Batch]:
-        """Deals the new trials into batches at random, and fills each batch up with earlier trials."""
+        """Splits the new trials into random batches, and fills each batch up with earlier trials."""
         rows = torch.arange(len(self.betas), device=self.betas.device)
         for new_rows in _shuffled(rows[: self.new]).tensor_split(self.batches_per_epoch(batch_size)):
             replayed = batch_size - len(new_rows) if self.replay_share else 0
@@ -184,10 +175,10 @@ class _Sample(NamedTuple):
     rows: Tensor
 
 
-def _draw(sessions: Sequence[TrainingSession], most: int) -> list[_Sample]:
-    """Draws the same share of each session's trials, about `most` in all."""
+def _draw(sessions: Sequence[TrainingSession], max_trials: int) -> list[_Sample]:
+    """Draws the same share of each session's trials, about `max_trials` in all."""
     trials = sum(len(session) for session in sessions)
-    share = min(1.0, most / max(1, trials))
+    share = min(1.0, max_trials / max(1, trials))
     samples = []
     for session in sessions:
         count = math.ceil(share * len(session))
@@ -195,31 +186,31 @@ def _draw(sessions: Sequence[TrainingSession], most: int) -> list[_Sample]:
     return samples
 
 
-def _read_betas(samples: Sequence[_Sample], lesson: Lesson) -> Tensor:
-    """Reads the drawn trials, a session at a time, into one tensor (trials x voxels) where the lesson's data lie."""
+def _read_betas(samples: Sequence[_Sample], data: Lesson) -> Tensor:
+    """Reads the drawn trials into one tensor (trials x voxels), on the device of the validation trials."""
     counts = [len(sample.rows) for sample in samples]
-    betas = torch.empty(sum(counts), lesson.voxels, dtype=torch.float16, device=lesson.validation.betas.device)
+    betas = torch.empty(sum(counts), data.voxels, dtype=torch.float16, device=data.validation.betas.device)
     for (session, rows), destination in zip(samples, betas.split(counts), strict=True):
         if len(rows):
             destination.copy_(session.read_betas()[rows])
     return betas
 
 
-def gather_training_set(lesson: Lesson, replay: float, epochs: int, weighting: Weighting = "responses") -> TrainingSet:
-    """Reads the trials that a step trains on. `replay` is the largest share of a batch for earlier trials."""
-    new = lesson.new_trials
-    earlier = lesson.earlier_trials
+def make_batch_sampler(data: Lesson, replay: float, epochs: int, weighting: Weighting = "responses") -> BatchSampler:
+    """Reads the trials that a network trains on. `replay` is the largest share of a batch for earlier trials."""
+    new = data.new_trials
+    earlier = data.earlier_trials
     replay_share = min(replay, earlier / (earlier + new))
-    most_trials = MOST_BETAS // lesson.voxels
+    max_trials = _MAX_BETAS // data.voxels
 
-    new_samples = _draw(lesson.new, int(most_trials * (1 - replay_share)))
-    # No more earlier trials are read than training will look at, so late updates cost what early ones do.
-    looked_at = epochs * new * replay_share / (1 - replay_share)
-    earlier_samples = _draw(lesson.earlier, int(min(most_trials * replay_share, looked_at)))
+    new_samples = _draw(data.new, int(max_trials * (1 - replay_share)))
+    # Only as many earlier trials are read as the batches will use, so the cost does not grow with the sessions.
+    used_in_batches = epochs * new * replay_share / (1 - replay_share)
+    earlier_samples = _draw(data.earlier, int(min(max_trials * replay_share, used_in_batches)))
 
     samples = new_samples + earlier_samples
-    return TrainingSet(
-        betas=_read_betas(samples, lesson),
+    return BatchSampler(
+        betas=_read_betas(samples, data),
         images=torch.cat([session.images[rows] for session, rows in samples]),
         weights=torch.cat([torch.full((len(rows),), session.weight_by(weighting)) for session, rows in samples]),
         new=sum(len(sample.rows) for sample in new_samples),

@@ -1,4 +1,8 @@
-"""Trained models. Each maps trials and images to vectors whose inner product is their score."""
+"""The trained models, as torch modules. A decoder's `state_dict` is what a version stores and `export` writes.
+
+Each decoder maps trials and images to vectors whose inner product is their score. `LinearDecoder` is the encoding
+model, `NetworkDecoder` is the MLP or DFT network, and `restore_decoder` builds either from its weights.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -15,18 +19,16 @@ from voxelkeep.learning.networks.encoder import EncoderNetwork
 from voxelkeep.learning.networks.registry import build_encoder
 from voxelkeep.learning.recipes import NetworkRecipe, Recipe, RetiredNetworkRecipe
 
-# -- What learning an image added to its own vector. Without that, the image is scored as if it had been left out.
-
 
 def image_key(identity: str) -> int:
     """Shortens an image's identity, which is a hash of its pixels, to a number that a tensor can hold."""
     return int(identity[:15], 16)
 
 
-class OwnShares(nn.Module):
-    """For each image that a model has learned, the part of its vector that comes from its own trials."""
+class LeaveOneOutCorrection(nn.Module):
+    """The part of each learned image's vector that comes from its own trials. Subtracting it leaves the image out."""
 
-    keys: Tensor  # of the images, in rising order
+    keys: Tensor  # of the images, sorted
     shares: Tensor  # images x axes
 
     def __init__(self, keys: Tensor, shares: Tensor) -> None:
@@ -35,29 +37,26 @@ class OwnShares(nn.Module):
         self.register_buffer("shares", shares)
 
     @staticmethod
-    def of_images(keys: Tensor, shares: Tensor) -> "OwnShares":
-        """Stores the shares (images x axes) of the images with these keys, in any order."""
+    def of_images(keys: Tensor, shares: Tensor) -> "LeaveOneOutCorrection":
+        """Stores the corrections (images x axes) of the images with these keys, which may be in any order."""
         keys, order = keys.sort()
-        return OwnShares(keys, shares.cpu()[order].half())
+        return LeaveOneOutCorrection(keys, shares.cpu()[order].half())
 
     def of(self, keys: Tensor) -> Tensor:
-        """Gives the shares (images x axes) of the images with these keys. One that was not learned has zeros."""
+        """Looks up the corrections (images x axes) by key. An image that was not learned gets zeros."""
         keys = keys.to(self.keys.device)
         rows = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
         was_learned = self.keys[rows] == keys
         return self.shares[rows].float() * was_learned[:, None]
 
 
-# -- Trained models. Each maps trials and images to vectors whose inner product is their score.
-
-
 class Tuning(nn.Module):
-    """Which channels of the features a participant's voxels respond to. It is what they lend to other participants.
+    """The covariance, over feature channels, of a participant's voxel weights. It transfers to others as their prior.
 
-    It is fitted on their own data alone, so what they borrowed is not passed on.
+    It is fitted on the participant's own data alone, so what they borrowed is not passed on.
     """
 
-    root: Tensor  # channels x any. Times its transpose, it is a covariance with a trace of 1
+    root: Tensor  # R (channels x any), where RR' is the covariance, with a trace of 1
     images: Tensor  # how many it was fitted on
 
     def __init__(self, root: Tensor, images: Tensor) -> None:
@@ -67,7 +66,7 @@ class Tuning(nn.Module):
 
 
 class VoxelModel(nn.Module):
-    """What the encoding model knows of each voxel."""
+    """Each voxel's response pattern and receptive field under the encoding model."""
 
     patterns: Tensor  # axes x voxels: the z-scored betas that are expected for a unit of each axis
     fields: Tensor | None  # voxels x 3: x, y and size, or NaN. None if the features have no places
@@ -81,7 +80,7 @@ class VoxelModel(nn.Module):
 class Decoder(nn.Module, ABC):
     """A trained model. The score of a trial and an image is the inner product of their vectors."""
 
-    # The entries of a vector that are the embedding itself, without any that only complete the score.
+    # The embedding itself, without the two last entries of a vector, which only complete the score.
     embedding_axes = slice(None, -2)
 
     def __init__(self) -> None:
@@ -116,26 +115,26 @@ class Decoder(nn.Module, ABC):
         return self._embed(self.image_vectors, targets.flatten(1))
 
     def embed_as_unseen(self, targets: Tensor, keys: Tensor) -> Tensor:
-        """Maps targets as `embed_images` does, but an image that was learned as if it had been left out.
+        """Maps targets as `embed_images` does, but with the leave-one-out correction for images that were learned.
 
-        `keys` has each image's `image_key`. A decoder whose image vectors are not learned has nothing to take off.
+        `keys` has each image's `image_key`. A decoder whose image vectors are not learned needs no correction.
         """
         return self.embed_images(targets)
 
     def logits(self, scores: Tensor, trials: Tensor, repeats: Tensor | int = 1) -> Tensor:
         """Scales `scores` (trials x candidates, on the CPU) so that their softmax is a calibrated probability.
 
-        `trials` are those trials' vectors. Each may be of the mean of several `repeats`.
+        `trials` are the vectors of those trials. Each may come from the mean of several `repeats`.
         """
         assert self.calibration
-        return self.calibration.sharpness(trials[:, self.embedding_axes], repeats)[:, None] * scores
+        return self.calibration.inverse_temperature(trials[:, self.embedding_axes], repeats)[:, None] * scores
 
     def parameter_count(self) -> int:
         """Counts the weights that map a trial to its vector."""
         return sum(parameter.numel() for parameter in self.parameters())
 
     def for_validation(self) -> "Decoder":
-        """Gives the decoder that is scored on validation images: this one, unless it has learned them."""
+        """Returns the decoder to score on validation images, which must be one that has not learned them."""
         return self
 
     @torch.no_grad()
@@ -143,25 +142,24 @@ class Decoder(nn.Module, ABC):
         """Applies `function` to a block of `rows` at a time. The result stays on the model's device."""
         self.eval()
         device = next(iter(self.state_dict().values())).device
-        if not len(rows):  # An FFT refuses no rows.
+        if not len(rows):  # An FFT fails on an empty batch.
             return function(torch.zeros(1, rows.shape[1], device=device))[:0]
         return torch.cat([function(block) for block in in_blocks(rows, device)])
 
 
 class LinearDecoder(Decoder):
-    """Scores a pair by the log-likelihood ratio of "belong together" against "unrelated".
+    """The encoding model. It scores a trial and an image by the log-likelihood ratio of "matched" against "unrelated".
 
-    On each axis, q is the trial's response and u the one that is predicted for the image, both in units of the noise.
-    With r² for the share of the axis's variance that is signal, the score is the sum of qu - u²/2 - r²q²/2.
-    A trial's vector is (q, -Σr²q²/2, 1) and an image's is (u, 1, -Σu²/2), so each has two entries more than there
-    are axes.
+    On each axis, q is the trial's response and u is the response predicted for the image, both in units of the noise.
+    With r² for the share of the axis's variance that is signal, the score is Σ (qu - u²/2 - r²q²/2). To make that an
+    inner product, a trial's vector is (q, -Σr²q²/2, 1) and an image's is (u, 1, -Σu²/2).
     """
 
     voxel_weights: Tensor  # voxels x axes
     target_mean: Tensor  # tokens·size
     target_weights: Tensor  # tokens·size x axes
     r2: Tensor  # axes
-    # The weights are stored as float16. These copies, which are not stored, spare converting them at every use.
+    # The weights are stored as float16. These float32 copies, which are not stored, avoid a conversion at each use.
     _voxel_map: Tensor
     _target_map: Tensor  # transposed
 
@@ -173,8 +171,8 @@ class LinearDecoder(Decoder):
         self.register_buffer("r2", r2)
         self.register_buffer("_voxel_map", voxel_weights.float(), persistent=False)
         self.register_buffer("_target_map", target_weights.T.contiguous().float(), persistent=False)
-        # A fold's decoder has none of these, and a version from an earlier format of study lacks some.
-        self.own_shares: OwnShares | None = None
+        # A fold's decoder has none of these parts, and a version from a study of format 0001 or 0002 lacks some.
+        self.own_shares: LeaveOneOutCorrection | None = None
         self.tuning: Tuning | None = None
         self.voxel_model: VoxelModel | None = None
         self.unvalidated: LinearDecoder | None = None  # fitted without the validation images
@@ -193,7 +191,7 @@ class LinearDecoder(Decoder):
         return self
 
     def leading(self, axes: int) -> "LinearDecoder":
-        """Gives the same decoder on its first `axes` axes, which hold the most signal. It has nothing to lend."""
+        """Truncates the decoder to its first `axes` axes, which hold the most signal. The tuning is left out."""
         decoder = LinearDecoder(
             self.voxel_weights[:, :axes].clone(),
             self.target_mean.clone(),
@@ -201,7 +199,7 @@ class LinearDecoder(Decoder):
             self.r2[:axes].clone(),
         )
         if self.own_shares:
-            decoder.own_shares = OwnShares(self.own_shares.keys, self.own_shares.shares[:, :axes].clone())
+            decoder.own_shares = LeaveOneOutCorrection(self.own_shares.keys, self.own_shares.shares[:, :axes].clone())
         if self.unvalidated:
             decoder.unvalidated = self.unvalidated.leading(axes)
         if self.voxel_model:
@@ -253,7 +251,7 @@ class LinearDecoder(Decoder):
 
 _LINEAR_PARTS: dict[str, Callable[..., nn.Module]] = {
     "calibration": Calibration,
-    "own_shares": OwnShares,
+    "own_shares": LeaveOneOutCorrection,
     "tuning": Tuning,
     "unvalidated": LinearDecoder,
     "voxel_model": VoxelModel,
@@ -263,9 +261,9 @@ _LINEAR_PARTS: dict[str, Callable[..., nn.Module]] = {
 def evidence_by_place(trials: Tensor, responses: Tensor) -> Tensor:
     """Splits the part of each score that depends on the image, qu - u²/2, over the image's places.
 
-    A prediction u is a sum over places, and the place p gets u[p](q - u/2). `trials` is q (trials x axes), and
-    `responses` is u by place, as trials (or 1, if all have the same) x candidates x places x axes. It gives
-    trials x candidates x 7 x 7.
+    A prediction u is a sum over places, and the place p gets u[p](q - u/2). `trials` is q (trials x axes). `responses`
+    is u by place, as trials x candidates x places x axes, with one row if all trials have the same candidates. The
+    result is trials x candidates x 7 x 7.
     """
     halves = (responses @ responses.sum(2)[..., None])[..., 0] / 2
     evidence = torch.einsum("tcpa,ta->tcp", responses, trials) - halves
@@ -279,17 +277,15 @@ def _complete_images(responses: Tensor) -> Tensor:
 
 
 class NetworkOutput(NamedTuple):
-    """What a network makes of some trials."""
-
     vectors: Tensor  # trials x entries
     features: list[Tensor]  # three layers of the encoder, each trials x any
 
 
 class Network(Decoder):
-    """An encoder that maps trials to vectors by itself, and the space in which those are scored.
+    """An encoder, with the space in which its output is scored against images.
 
-    With a guide, that is the encoding model's: its axes, its image vectors and its log-likelihood ratio. Without one,
-    it is CLIP's own, and the score is a cosine.
+    With a guide, the network predicts q on the encoding model's axes, and uses that model's image vectors and
+    log-likelihood ratio. Without one, it predicts CLIP's embedding, and the score is a cosine.
     """
 
     def __init__(self, encoder: EncoderNetwork, guide: LinearDecoder | None) -> None:
@@ -304,7 +300,6 @@ class Network(Decoder):
         return self.guide
 
     def forward(self, betas: Tensor) -> NetworkOutput:
-        """Runs the encoder on `betas` (trials x voxels)."""
         output, features = self.encoder(betas)
         output = output.float()
         vectors = self.guide.complete(output) if self.guide else nn.functional.normalize(output)
@@ -324,10 +319,10 @@ class Network(Decoder):
 
 
 class NetworkDecoder(Network):
-    """A version of a network, as it is stored.
+    """A network as a version stores it.
 
-    Its guide has learned the validation images, and passes them on. So a second encoder is trained beside the first,
-    from the guide's fit that left those images out, and that one is scored on them.
+    The guide has learned the validation images, and would leak them to the network. So a second encoder, `unvalidated`,
+    is trained alongside from the guide's fit without those images, and gives the validation scores.
     """
 
     def __init__(

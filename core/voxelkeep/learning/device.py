@@ -1,4 +1,4 @@
-"""Where learning runs, and what fits there."""
+"""Chooses the device that models are trained on, and plans a run's use of its memory."""
 
 import os
 import warnings
@@ -12,7 +12,7 @@ from torch import device as TorchDevice
 
 from voxelkeep.errors import DoesNotFit
 
-_USABLE_SHARE = 0.8  # of a device's memory. The rest is for the allocator's gaps and the libraries' own room.
+_USABLE_SHARE = 0.8  # of a device's memory. The rest is for fragmentation and the libraries' workspaces.
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class Device:
         return int(_USABLE_SHARE * self.memory)
 
     def without(self, taken: int) -> "Device":
-        """Describes the same device with less room, by the bytes that are `taken`."""
+        """Describes the same device with `taken` bytes less room."""
         return replace(self, memory=self.memory - int(taken / _USABLE_SHARE))
 
     def too_small_for(self, needed: int) -> DoesNotFit:
-        """Makes the error for a run that needs this many bytes."""
+        """Makes the error for a run that needs `needed` bytes."""
         return DoesNotFit(
             f"This model needs about {needed / _USABLE_SHARE / 1e9:.1f} GB to train, and {self.name} has "
             f"{self.memory / 1e9:.1f} GB. Choose a narrower recipe, or a machine with more memory."
@@ -52,7 +52,7 @@ class Device:
 
 
 def host_memory() -> int:
-    """Gives the bytes that Slurm has allotted, or else all of this computer's."""
+    """Returns the bytes that Slurm has allotted to the job, or else all of this computer's memory."""
     megabytes = int(os.environ.get("SLURM_MEM_PER_NODE") or 0)
     by_cpu = int(os.environ.get("SLURM_MEM_PER_CPU") or 0) * int(os.environ.get("SLURM_CPUS_ON_NODE") or 0)
     return (megabytes or by_cpu) * 2**20 or int(psutil.virtual_memory().total)
@@ -66,14 +66,14 @@ def cpu(memory: int) -> Device:
 
 
 def _run_a_kernel(device: TorchDevice) -> None:
-    """Raises if a GPU cannot compute. That torch lists one shows only that there is a driver."""
+    """Raises if a GPU cannot compute. Torch lists any GPU that has a driver, even one that it has no kernels for."""
     ones = torch.ones(8, 8, device=device)
     if (ones @ ones).sum().item() != 8**3:
         raise RuntimeError("it gave a wrong sum")
 
 
 def cuda_gpu(index: int) -> Device:
-    """Turns to one CUDA GPU, and describes it. It raises `RuntimeError` if no kernel runs there."""
+    """Makes a CUDA GPU the current device, and describes it. It raises `RuntimeError` if no kernel runs there."""
     device = torch.device("cuda", index)
     torch.cuda.set_device(device)
     _run_a_kernel(device)
@@ -88,12 +88,8 @@ def _mps() -> Device:
     return Device(torch.device("mps"), "Apple MPS", memory=torch.mps.recommended_max_memory())
 
 
-def _first_line(error: object) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")
-
-
 def why_kept_off_the_gpu() -> str:
-    """Says why this process may use no GPU, or nothing if it may. Slurm need not hide the GPUs of other jobs."""
+    """Says why this process may not use a GPU, or returns "" if it may. Slurm does not always hide other jobs' GPUs."""
     if os.environ.get("VOXELKEEP_DEVICE") == "cpu":
         return "VOXELKEEP_DEVICE is cpu"
     if "SLURM_JOB_ID" in os.environ and not any(map(os.environ.get, ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"))):
@@ -107,12 +103,12 @@ def cuda_count() -> int:
 
 
 def choose_device(memory: int) -> Device:
-    """Chooses the first CUDA GPU on which a kernel runs, else MPS, else the CPU, for which `memory` is the host's."""
+    """Chooses the first CUDA GPU on which a kernel runs, else MPS, else the CPU. `memory` is the host's, in bytes."""
     if why_kept_off_the_gpu():
         return cpu(memory)
     problems = []
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # What torch warns of here, the kernel's failure says too.
+        warnings.simplefilter("ignore")  # A failing kernel reports the same problems as these warnings.
         candidates: list[Callable[[], Device]] = [partial(cuda_gpu, index) for index in range(cuda_count())]
         if torch.backends.mps.is_available():
             candidates.append(_mps)
@@ -120,7 +116,7 @@ def choose_device(memory: int) -> Device:
             try:
                 return describe()
             except RuntimeError as error:
-                problems.append(_first_line(error))
+                problems.append(str(error).strip().partition("\n")[0].rstrip("."))
     problem = f"The GPU cannot be used ({problems[0]})." if problems else ""
     return replace(cpu(memory), gpu_problem=problem)
 
@@ -136,9 +132,9 @@ class MemoryPlan:
 def plan_memory(
     device: Device, weights: int, per_trial: int, data: int, batch_size: int, others: int = 0
 ) -> MemoryPlan:
-    """Fits a run into the device before it starts. All but `batch_size` are bytes.
+    """Chooses the batch size and where the data lie, or refuses a run that cannot fit.
 
-    `others` is all else that must be there, such as the guides and the images' vectors.
+    All arguments but `device` and `batch_size` are bytes. `others` covers the guides and the image vectors.
     """
     # Weights, gradients, AdamW's two moments, the previous version, the best point so far and its successor.
     fixed = 7 * weights + others

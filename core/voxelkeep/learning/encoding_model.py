@@ -21,15 +21,15 @@ class EncodingModel(Estimator):
 
     Each voxel has a ridge regression from image features under each of 35 Gaussian windows, and averages them by
     their marginal likelihoods. The channels that the voxels respond to then become the prior of a second fit. A trial
-    and an image are scored by their log-likelihood ratio, under a low-rank model of the noise. Settings that are left
-    open are chosen by cross-validation over images.
+    and an image are scored by their log-likelihood ratio, under a low-rank model of the noise. Settings that are
+    None are chosen by cross-validation over images.
 
     Args:
         components: The most principal components of the images that the regression is fitted on.
         axes: The most axes on which trials and predictions are compared.
-        penalty: The ridge penalty, which is the ratio of noise to signal variance. None lets the data choose.
-        whitening: The floor that is added to each voxel's noise variance, as a multiple of it. None likewise.
-        trust: The share of a predicted response that is expected of a new trial. None likewise.
+        penalty: The ridge penalty, which is the ratio of noise to signal variance.
+        whitening: The floor that is added to each voxel's noise variance, as a multiple of it.
+        trust: The share of a predicted response that is expected of a new trial.
         receptive_fields: Whether each row of features is laid out as `embed_images` does it: 7 x 7 places and one
             token for the whole image, all with the same channels. None means that it is if its width fits a CLIP.
             Other features are fitted without fields.
@@ -37,7 +37,7 @@ class EncodingModel(Estimator):
 
     Attributes:
         fields_: Each voxel's x, y and size.
-        settings_: What the fit settled on.
+        settings_: The hyperparameters that the fit chose.
 
     Example:
         >>> import numpy as np
@@ -82,8 +82,8 @@ class EncodingModel(Estimator):
             device=device,
         )
 
-    def _forget(self) -> None:
-        super()._forget()
+    def _reset(self) -> None:
+        super()._reset()
         self._statistics: SufficientStatistics | None = None
 
     def _copy_state(self) -> None:
@@ -114,26 +114,26 @@ class EncodingModel(Estimator):
     def _fit_session(self, betas: ArrayLike, features: ArrayLike, donors: Sequence["EncodingModel"] | None) -> Self:
         recipe = changed_recipe(_DEFAULTS, self._recipe_settings())
         device = self._choose_device()
-        images, training, validation = self._take_session(self._checked_betas(betas), features)
-        self._take_donors(donors, images)
+        images, training, validation = self._prepare_session(self._checked_betas(betas), features)
+        self._set_donors(donors, images)
         session = TrainingSession(training.images, weight=1.0, read_betas=training.betas.detach)
-        lesson = Lesson([], [session], validation, images.features, images.keys, images.has_places)
-        self._learned = self.learn(Step(recipe, lesson, device, donors=self._donors), SILENT)
+        data = Lesson([], [session], validation, images.features, images.keys, images.has_places)
+        self._learned = self.learn(Step(recipe, data, device, donors=self._donors), SILENT)
         return self
 
     def learn(self, step: Step, progress: Progress) -> Learned:
-        """Adds all the trials of the step's lesson to the running statistics, and fits the model on those."""
-        recipe, lesson, device = step.recipe, step.lesson, step.device.for_algebra
+        """Adds all the step's trials to the sufficient statistics, and refits the model from those."""
+        recipe, data, device = step.recipe, step.lesson, step.device.for_algebra
         assert isinstance(recipe, LinearRecipe)
-        counts = lesson.shown.bincount(minlength=len(lesson.keys))
+        counts = data.shown.bincount(minlength=len(data.keys))
         if self._statistics:
             counts[: len(self._statistics.counts)] += self._statistics.counts
-        needed = bytes_to_fit(lesson.stimuli, counts, lesson.voxels, recipe)
+        needed = bytes_to_fit(data.stimuli, counts, data.voxels, recipe)
         if device.type != "cpu" and needed > step.device.room:
             raise step.device.too_small_for(needed)
 
-        self._statistics = self._statistics or SufficientStatistics(lesson.voxels, device)
+        self._statistics = self._statistics or SufficientStatistics(data.voxels, device)
         summing, fitting = progress.split(1, 9)
-        for session in summing.track(lesson.read_trials(), "summing over sessions", len(lesson.sessions) + 1):
-            self._statistics.add(session, lesson.keys)
-        return fit_encoding_model(self._statistics, lesson.stimuli, recipe, step.donors, fitting)
+        for session in summing.track(data.read_trials(), "summing over sessions", len(data.sessions) + 1):
+            self._statistics.add(session, data.keys)
+        return fit_encoding_model(self._statistics, data.stimuli, recipe, step.donors, fitting)

@@ -1,4 +1,7 @@
-"""What `EncodingModel` and `ContinualNetwork` have in common: their settings, their input, and scoring candidates."""
+"""The base class of `EncodingModel` and `ContinualNetwork`: their parameters, input validation and scoring.
+
+A script fits an estimator on NumPy arrays. A study calls `learn` with a `LearningStep`, and gets a `FitResult`.
+"""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -25,27 +28,32 @@ from voxelkeep.learning.recipes import Recipe
 from voxelkeep.progress import Progress
 from voxelkeep.qc.results import MIN_REFERENCE_TRIALS
 
-# -- What any kind of decoder is given to learn one step, and what it gives back.
+Floats = NDArray[np.float32]
+DeviceChoice = Literal["auto", "cpu"]
+
+_MAX_VARIANCE_SHARE = 0.999  # of one column of features
+NO_IMAGE = -1  # No image has this key.
+_VALIDATION_ONE_IN = 9  # as in a study, where validation images are a ninth of those that are not test images
 
 
 @dataclass(frozen=True)
 class Learned:
-    """A decoder, with what its fit settled on and what the operator should know of it."""
+    """A trained decoder, with the hyperparameters that its fit chose and notes for the operator."""
 
     decoder: Decoder
     chosen: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     donors: list[int] = field(default_factory=list)  # the ids of the subjects that it borrowed from
-    # For each fold that was cross-validated, a decoder on the same axes that never saw it. Only `linear` has them.
+    # Only `linear` has the next two. For each cross-validated fold, a decoder on the same axes that left it out.
     folds: Sequence[LinearDecoder] = ()
-    # The betas (axes x voxels) that it expects for a unit of each axis, without the validation images. Likewise.
+    # The betas (axes x voxels) that are expected for a unit of each axis, fitted without the validation images.
     patterns: Tensor | None = None
     training: TrainingRecord | None = None  # of a network
 
 
 @dataclass(frozen=True)
 class Step:
-    """One learning step, of an update or of a comparison."""
+    """The inputs of one learning step, in an update or a comparison."""
 
     recipe: Recipe
     lesson: Lesson
@@ -56,14 +64,8 @@ class Step:
     donors: Mapping[int, Tuning] = field(default_factory=dict)  # other subjects' tuning, by their ids
 
 
-# -- Checks the arrays that a script gives an estimator, and turns them into the trials that a study would give it.
-
-
-_MOST_VARIANCE_OF_A_COLUMN = 0.999
-
-
 def _matrix(values: ArrayLike, name: str, shape: str) -> Tensor:
-    """Copies a matrix of real numbers. Only what came as float64 takes that much room."""
+    """Copies a matrix of real numbers into a tensor. Types of up to four bytes become float32, and others float64."""
     try:
         array = np.ma.filled(values, np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -76,8 +78,8 @@ def _matrix(values: ArrayLike, name: str, shape: str) -> Tensor:
     return torch.from_numpy(np.array(array, np.float64 if array.dtype.itemsize > 4 else np.float32, order="C"))
 
 
-def checked_betas(betas: ArrayLike, voxels: int | None, name: str = "betas") -> Tensor:
-    """Gives trials x voxels. NaN stands for a missing voxel. `voxels` is how many a fitted model has."""
+def _validate_betas(betas: ArrayLike, voxels: int | None, name: str) -> Tensor:
+    """Validates betas (trials x voxels), in which NaN is a missing voxel. `voxels` is how many a fitted model has."""
     matrix = _matrix(betas, name, "trials x voxels")
     if voxels not in (None, matrix.shape[1]):
         raise InputError(
@@ -93,8 +95,8 @@ def checked_betas(betas: ArrayLike, voxels: int | None, name: str = "betas") -> 
     return matrix
 
 
-def checked_features(features: ArrayLike, width: int | None, name: str = "features") -> Tensor:
-    """Gives images x features. `width` is how many features the model was fitted on, if it was."""
+def _validate_features(features: ArrayLike, width: int | None, name: str = "features") -> Tensor:
+    """Validates features (images x features). `width` is how many a fitted model has."""
     matrix = _matrix(features, name, "images x features")
     if width not in (None, matrix.shape[1]):
         raise InputError(
@@ -118,7 +120,7 @@ class ImageTable:
 
     @staticmethod
     def empty_for(features: Tensor, has_places: bool | None) -> "ImageTable":
-        """Makes a table for features like these. Unless `has_places` says, their width shows whether they have any."""
+        """Makes an empty table for features like these. If `has_places` is None, it is inferred from their width."""
         width = features.shape[1]
         if has_places and width % TOKENS:
             raise InputError(
@@ -134,7 +136,7 @@ class ImageTable:
         offset = features.mean(0)
         scale = float((features - offset).abs().max())
         variances = (features - offset).div_(scale).square_().mean(0)
-        if variances.count_nonzero() > 1 and variances.max() > _MOST_VARIANCE_OF_A_COLUMN * variances.sum():
+        if variances.count_nonzero() > 1 and variances.max() > _MAX_VARIANCE_SHARE * variances.sum():
             raise InputError(
                 "unscaled_features",
                 f"Column {int(variances.argmax())} of features has nearly all of their variance, so the others would "
@@ -150,7 +152,7 @@ class ImageTable:
         return torch.tensor([image_key(hashlib.sha256(row).hexdigest()) for row in rows])
 
     def scaled(self, features: Tensor) -> Tensor:
-        """Gives features (images x features) as the model takes them, which is images x tokens x channels."""
+        """Scales features (images x features), and reshapes them to images x tokens x channels."""
         scaled = (features - self.offset).div_(self.scale).half()
         if not scaled.isfinite().all():
             raise InputError(
@@ -159,7 +161,7 @@ class ImageTable:
         return scaled.view(-1, *self.features.shape[1:])
 
     def add(self, features: Tensor) -> Tensor:
-        """Adds the images that are new among `features` (trials x features), and gives each trial's row."""
+        """Adds the new images among `features` (trials x features), and returns each trial's row in the table."""
         keys = self.keys_of(features).tolist()
         row_of = {key: row for row, key in enumerate(self.keys.tolist())}
         new = {key: trial for trial, key in enumerate(keys) if key not in row_of}
@@ -168,15 +170,6 @@ class ImageTable:
         self.keys = torch.cat([self.keys, torch.tensor(new_keys, dtype=torch.int64)])
         row_of |= {key: row for row, key in enumerate(new_keys, len(row_of))}
         return torch.tensor([row_of[key] for key in keys])
-
-
-# -- What `EncodingModel` and `ContinualNetwork` have in common: their settings, their input, and scoring candidates.
-
-
-Floats = NDArray[np.float32]
-DeviceChoice = Literal["auto", "cpu"]
-NO_IMAGE = -1  # No image has this key.
-_VALIDATION_ONE_IN = 9  # as in a study, where they are a tenth of all images
 
 
 class Estimator(ABC):
@@ -191,9 +184,9 @@ class Estimator(ABC):
     def __init__(self, **parameters: Any) -> None:
         self._parameter_names = list(parameters)
         vars(self).update(parameters)
-        self._forget()
+        self._reset()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._learned: Learned | None = None
         self._images: ImageTable | None = None
         self._scaling: Scaling | None = None  # of the latest session
@@ -201,7 +194,7 @@ class Estimator(ABC):
         self._is_restored = False
 
     def _copy_state(self) -> None:
-        """Takes its own copies of all that learning a session changes in place."""
+        """Copies the state that a fit changes in place, so that the old state can be put back."""
         self._images = copy(self._images)
 
     @contextmanager
@@ -216,7 +209,7 @@ class Estimator(ABC):
         before = dict(vars(self))
         try:
             if afresh:
-                self._forget()
+                self._reset()
             else:
                 self._copy_state()
             yield
@@ -271,9 +264,9 @@ class Estimator(ABC):
             raise InputError("invalid_setting", f"device must be 'auto' or 'cpu', not {self.device!r}.")
         return cpu(host_memory()) if self.device == "cpu" else choose_device(host_memory())
 
-    def _take_session(self, betas: Tensor, features: ArrayLike) -> tuple[ImageTable, Trials, Trials]:
-        """Z-scores a session, and adds its images. Gives its training and validation trials."""
-        rows = checked_features(features, len(self._images.offset) if self._images else None)
+    def _prepare_session(self, betas: Tensor, features: ArrayLike) -> tuple[ImageTable, Trials, Trials]:
+        """Z-scores a session, and adds its images. It returns all images, and the training and validation trials."""
+        rows = _validate_features(features, len(self._images.offset) if self._images else None)
         if len(rows) != len(betas):
             raise InputError(
                 "trial_count_mismatch",
@@ -300,10 +293,10 @@ class Estimator(ABC):
         return images, trials[~is_validation], trials[is_validation]
 
     def _checked_betas(self, betas: ArrayLike, name: str = "betas") -> Tensor:
-        return checked_betas(betas, len(self._scaling.mean) if self._scaling else None, name)
+        return _validate_betas(betas, len(self._scaling.mean) if self._scaling else None, name)
 
-    def _take_donors(self, donors: Sequence["Estimator"] | None, images: ImageTable) -> None:
-        """Keeps what each donor lends. None keeps the donors that it has."""
+    def _set_donors(self, donors: Sequence["Estimator"] | None, images: ImageTable) -> None:
+        """Stores each donor's tuning. None keeps the current donors."""
         if donors is None:
             return
         if not isinstance(donors, Sequence):
@@ -345,7 +338,7 @@ class Estimator(ABC):
 
     @property
     def settings_(self) -> dict[str, float]:
-        """What the latest fit settled on, such as the ridge penalty."""
+        """The hyperparameters that the latest fit chose, such as the ridge penalty."""
         return dict(self._fit.chosen)
 
     def _trial_vectors(self, betas: ArrayLike, baseline: ArrayLike | None) -> Tensor:
@@ -362,11 +355,12 @@ class Estimator(ABC):
         return decoder.embed_trials(scaling.apply(self._checked_betas(betas)))
 
     def _candidates(self, candidates: ArrayLike) -> tuple[Tensor, Tensor]:
-        """Gives candidates as images x tokens x channels, and the keys by which learned ones are left out."""
+        """Returns the candidates as images x tokens x channels, and the keys for their leave-one-out correction."""
         images = self._fitted_images
-        rows = checked_features(candidates, len(images.offset), "candidates")
+        rows = _validate_features(candidates, len(images.offset), "candidates")
         keys = images.keys_of(rows)
-        if torch.isin(keys, images.keys).all():  # None has an advantage, and each one's own trials describe it best.
+        # If all were learned, none has an advantage, and each image's own trials describe it best.
+        if torch.isin(keys, images.keys).all():
             keys.fill_(NO_IMAGE)
         return images.scaled(rows), keys
 
@@ -398,7 +392,7 @@ class Estimator(ABC):
     def predict_proba(
         self, betas: ArrayLike, candidates: ArrayLike, baseline: ArrayLike | None = None, repeats: ArrayLike = 1
     ) -> NDArray[np.float64]:
-        """Gives the probability that each candidate is the image that was seen, given that one of them is.
+        """Computes the probability that each candidate is the image that was seen, given that one of them is.
 
         The probabilities are calibrated on images that were held out of the fit, and so hold for new images.
 
@@ -424,7 +418,7 @@ class Estimator(ABC):
     def evidence(self, betas: ArrayLike, candidates: ArrayLike, baseline: ArrayLike | None = None) -> Floats:
         """Splits each score over the places of the candidate image. The arguments are those of `decision_function`.
 
-        A positive value speaks for the candidate. The sum over the places is the score, but for a constant that is
+        A positive value favours the candidate. The sum over the places is the score, up to a constant that is
         the same for all of a trial's candidates.
 
         Returns:

@@ -22,7 +22,7 @@ def is_grid_width(entries: int) -> bool:
 
 
 def cell_centres(side: int) -> NDArray[np.float32]:
-    """Gives the positions of `side` equal cells along one side of the image, in rising order."""
+    """Computes the centres of `side` equal cells along one side of the image, in ascending order."""
     return ((np.arange(side) + 0.5) / side - 0.5).astype(np.float32)
 
 

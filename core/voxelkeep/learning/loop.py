@@ -1,4 +1,4 @@
-"""The one training loop: AdamW with cosine decay, the best point on validation, and checkpoints."""
+"""The training loop of the networks and the projector: AdamW with cosine decay, early stopping, and checkpoints."""
 
 import copy
 import math
@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from voxelkeep.errors import VoxelkeepError
 from voxelkeep.progress import Progress
 
-# -- Where a training run stands after an epoch: all that is needed to go on as if it had never stopped.
+_MAX_VALIDATIONS = 10
 
 
 class Checkpoints(Protocol):
     """Keeps the latest state of one training run."""
 
     def load(self) -> dict[str, Tensor] | None:
-        """Gives the state that was saved last, if there is one."""
+        """Returns the state that was saved last, if there is one."""
 
     def is_due(self) -> bool:
         """Says whether it is time to save again."""
@@ -31,12 +31,12 @@ class Checkpoints(Protocol):
 
 
 def under_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """Picks the tensors whose names start with `prefix`, and takes that off."""
+    """Picks the tensors whose names start with `prefix`, and strips the prefix."""
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
 
 class TrainingState:
-    """A run's weights, optimiser and random generators, with its losses and its best point so far."""
+    """All that is needed to resume a run exactly: its weights, optimiser, random generators, losses and best epoch."""
 
     def __init__(self, network: nn.Module, optimiser: torch.optim.Optimizer, device: torch.device) -> None:
         self._network = network
@@ -51,13 +51,13 @@ class TrainingState:
         self.best_weights: dict[str, Tensor] = {}
 
     def mark_best(self, loss: float) -> None:
-        """Remembers the present weights as the best, with their `loss` on validation."""
+        """Records the current weights as the best so far, with their validation `loss`."""
         self.best_loss = loss
         self.best_epoch = len(self.losses)
         self.best_weights = copy.deepcopy(self._network.state_dict())
 
     def capture(self) -> dict[str, Tensor]:
-        """Gives the whole state as named tensors on the CPU."""
+        """Returns the whole state as named tensors on the CPU."""
         groups = {
             "weights": self._network.state_dict(),
             "best": self.best_weights,
@@ -75,7 +75,7 @@ class TrainingState:
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        """Goes back to a state that `capture` gave."""
+        """Loads a state that `capture` returned."""
         self._network.load_state_dict(under_prefix(tensors, "weights."))
 
         optimiser_state = self._optimiser.state_dict()
@@ -93,12 +93,6 @@ class TrainingState:
         self.best_weights = under_prefix(tensors, "best.")
 
 
-# -- The one training loop: AdamW with cosine decay, the best point on validation, and checkpoints.
-
-
-_MOST_CHECKS = 10
-
-
 @dataclass(frozen=True)
 class Schedule:
     """How long a network trains, and AdamW's settings."""
@@ -108,20 +102,19 @@ class Schedule:
     learning_rate: float  # at the start
     weight_decay: float
     warm_up: float = 0.0  # the share of the run over which the learning rate rises
-    patience: int | None = None  # epochs without a better point on validation after which the run stops
+    patience: int | None = None  # epochs without a lower validation loss after which the run stops
 
     def learning_rate_at(self, done: float) -> float:
-        """Gives the learning rate once the share `done` of the run is over. It falls to zero along a cosine."""
+        """Computes the learning rate after the share `done` of the run. It decays to zero along a cosine."""
         rate = self.learning_rate * (1 + math.cos(math.pi * done)) / 2
         return rate * done / self.warm_up if done < self.warm_up else rate
 
     def validates_after(self, epoch: int) -> bool:
         """Says whether to validate after an epoch. Checks are evenly spaced, and one follows the last epoch."""
-        interval = math.ceil(self.epochs / _MOST_CHECKS)
+        interval = math.ceil(self.epochs / _MAX_VALIDATIONS)
         return (self.epochs - epoch) % interval == 0
 
     def is_out_of_patience(self, epoch: int, best_epoch: int) -> bool:
-        """Says whether to stop after an epoch."""
         return self.patience is not None and epoch - best_epoch >= self.patience
 
 
@@ -129,7 +122,7 @@ class Schedule:
 class Validation:
     """How a network does on validation trials after an epoch."""
 
-    loss: float | None = None  # None where this point may not be chosen
+    loss: float | None = None  # None if this epoch may not be chosen as the best
     two_way: float | None = None
 
 
@@ -160,10 +153,10 @@ def train(
     checkpoints: Checkpoints | None = None,
     rate_factors: Mapping[str, float] | None = None,
 ) -> TrainingState:
-    """Trains a network, from its checkpoint if there is one, and leaves it at its best point.
+    """Trains a network, resuming from its checkpoint if there is one, and leaves it with its best weights.
 
     `batch_losses` yields the loss of each batch of an epoch, counted from 1. A loss may have several terms, whose sum
-    is lowered. `rate_factors` multiply the learning rate of the parameters that they name.
+    is minimised. `rate_factors` multiply the learning rates of the parameters that they name.
     """
     optimiser = _optimiser(network, schedule, rate_factors or {})
     state = TrainingState(network, optimiser, next(network.parameters()).device)
@@ -184,7 +177,7 @@ def train(
             optimiser.step()
             optimiser.zero_grad()
             losses.append(loss.detach())
-        state.losses.append(torch.stack(losses).cpu())  # The epoch's only wait for the device.
+        state.losses.append(torch.stack(losses).cpu())  # This is the epoch's only wait for the device.
         mean_loss = float(state.losses[-1].sum()) / schedule.batches
         _require_finite(mean_loss, epoch)
 

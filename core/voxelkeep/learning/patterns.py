@@ -1,4 +1,8 @@
-"""Reads a decoder backwards: what it expects of each voxel for an image, and what each voxel adds to its scores."""
+"""Interprets a decoder voxel by voxel, for the brain maps and the inspection.
+
+Its patterns predict each voxel from an image's vector, as in an encoding model. Its weights say how it reads each
+voxel. Both can be had for networks too, and for versions that store no patterns of their own.
+"""
 
 import torch
 from torch import Tensor
@@ -6,24 +10,24 @@ from torch import Tensor
 from voxelkeep.learning.algebra import solve_ridge
 from voxelkeep.learning.data import FOLDS, Lesson
 from voxelkeep.learning.decoders import CorrectedDecoder, Decoder, LinearDecoder, NetworkDecoder
-from voxelkeep.learning.networks.teacher import linearised
+from voxelkeep.learning.networks.teacher import mean_jacobian
 from voxelkeep.progress import Progress
 
 _PENALTIES = [10 ** (power / 2) for power in range(-8, 5)]  # as multiples of the largest axis's sum of squares
 
 
-def expected_responses(decoder: Decoder, lesson: Lesson) -> Tensor:
-    """Gives each image's vector (images x axes), as if it had not been learned, centred over the lesson's trials."""
-    vectors = decoder.embed_as_unseen(lesson.targets, lesson.keys)[:, decoder.embedding_axes].cpu().float()
-    return vectors - vectors[lesson.shown].mean(0)
+def expected_responses(decoder: Decoder, data: Lesson) -> Tensor:
+    """Computes each image's leave-one-out vector (images x axes), centred over the trials of `data`."""
+    vectors = decoder.embed_as_unseen(data.targets, data.keys)[:, decoder.embedding_axes].cpu().float()
+    return vectors - vectors[data.shown].mean(0)
 
 
-def _sums_by_fold(lesson: Lesson, responses: Tensor, progress: Progress) -> tuple[Tensor, Tensor]:
-    """Gives U'U (folds x axes x axes) and U'X (folds x axes x voxels), for the trials' responses U and betas X."""
-    fold_of_image = lesson.folds
+def _sums_by_fold(data: Lesson, responses: Tensor, progress: Progress) -> tuple[Tensor, Tensor]:
+    """Sums U'U (folds x axes x axes) and U'X (folds x axes x voxels), for the trials' responses U and betas X."""
+    fold_of_image = data.folds
     grams = torch.zeros(FOLDS, responses.shape[1], responses.shape[1], dtype=torch.float64)
-    crosses = torch.zeros(FOLDS, responses.shape[1], lesson.voxels)
-    for trials in progress.track(lesson.read_trials(), "summing over sessions", len(lesson.sessions) + 1):
+    crosses = torch.zeros(FOLDS, responses.shape[1], data.voxels)
+    for trials in progress.track(data.read_trials(), "summing over sessions", len(data.sessions) + 1):
         for fold in range(FOLDS):
             own = trials[fold_of_image[trials.images] == fold]
             design = responses[own.images]
@@ -32,9 +36,12 @@ def _sums_by_fold(lesson: Lesson, responses: Tensor, progress: Progress) -> tupl
     return grams, crosses
 
 
-def fit_patterns(lesson: Lesson, responses: Tensor, progress: Progress) -> Tensor:
-    """Fits the map (axes x voxels) from `expected_responses` to z-scored betas. No test trial has a say in it."""
-    grams, crosses = _sums_by_fold(lesson, responses, progress)
+def fit_patterns(data: Lesson, responses: Tensor, progress: Progress) -> Tensor:
+    """Fits the patterns (axes x voxels) that predict z-scored betas X from the `responses` U (images x axes).
+
+    They are the ridge solution (U'U + λI)⁻¹U'X over all trials of `data`, with λ cross-validated over images.
+    """
+    grams, crosses = _sums_by_fold(data, responses, progress)
     total_gram, total_cross = grams.sum(0), crosses.sum(0)
     identity = torch.eye(len(total_gram))
 
@@ -55,12 +62,12 @@ def fit_patterns(lesson: Lesson, responses: Tensor, progress: Progress) -> Tenso
 
 
 def voxel_weights(decoder: Decoder, betas: Tensor) -> Tensor | None:
-    """Gives the weights (voxels x axes) with which a decoder reads trials. None if it has no encoding model's axes.
+    """Returns a decoder's weights (voxels x axes), or None if it does not work on an encoding model's axes.
 
-    A network's are its mean derivatives at `betas` (trials x voxels).
+    For a network, they are its mean Jacobian at `betas` (trials x voxels).
     """
     if isinstance(decoder, NetworkDecoder) and decoder.guide and len(betas):
-        return linearised(decoder.encoder, betas.to(decoder.guide.r2)).cpu()
+        return mean_jacobian(decoder.encoder, betas.to(decoder.guide.r2)).cpu()
     linear = decoder.guide if isinstance(decoder, CorrectedDecoder) else decoder
     if isinstance(linear, LinearDecoder):
         return linear.voxel_weights.cpu().float()

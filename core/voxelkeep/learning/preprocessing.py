@@ -1,7 +1,7 @@
-"""Takes drift out of a session whose neighbouring trials show similar pictures.
+"""Prepares a session's betas for a model: z-scores each voxel, and removes drift from a blocked design.
 
-Trials that are close in time share noise. In a blocked design they share a kind of picture too, so a model could
-place a test trial by its noise alone. Taking from each trial what its neighbours' noise predicts rules that out.
+Trials that are close in time share noise. In a blocked design they also show similar images, so a model could identify
+a test trial from its noise alone. Subtracting the noise that earlier trials predict rules that out.
 """
 
 import math
@@ -10,11 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-# -- Z-scoring within a session.
-
-
-# One spike must not outweigh a session.
-_LARGEST_Z = 8.0
+_MAX_Z = 8.0  # One spike must not outweigh a session.
 _TRIALS_FOR_UNIT = 8
 
 
@@ -28,15 +24,15 @@ def _unit(reference: Tensor) -> float:
 
 @dataclass(frozen=True)
 class Scaling:
-    """Each voxel's mean and spread over some trials."""
+    """Z-scores voxels by their mean and standard deviation over some reference trials."""
 
     unit: float
     mean: Tensor  # in that unit
-    scale: Tensor  # the inverse of the spread in that unit, or 0 for a voxel that does not vary
+    scale: Tensor  # the inverse of the SD in that unit, or 0 for a voxel that does not vary
 
     @staticmethod
     def of(reference: Tensor) -> "Scaling":
-        """Measures `reference` (trials x voxels), which it overwrites."""
+        """Fits the scaling on `reference` (trials x voxels), which it overwrites."""
         unit = _unit(reference)
         reference.div_(unit)
         mean = reference.mean(0)
@@ -55,78 +51,81 @@ class Scaling:
         z_scores.sub_(self.mean)
         z_scores.mul_(self.scale)
         z_scores.nan_to_num_(0.0)
-        z_scores.clamp_(-_LARGEST_Z, _LARGEST_Z)
+        z_scores.clamp_(-_MAX_Z, _MAX_Z)
         return z_scores.half()
 
     def undo(self, z_scores: Tensor) -> Tensor:
-        """Gives z-scores (any x voxels) the units of the betas."""
+        """Converts z-scores (any x voxels) back to the units of the betas."""
         return self.unit * (self.mean + z_scores * torch.where(self.scale > 0, 1 / self.scale, 0.0))
 
 
 def z_score(betas: Tensor, reference_rows: Tensor) -> Tensor:
-    """Scales each voxel of `betas` (trials x voxels) by its mean and spread over the trials `reference_rows`."""
+    """Z-scores each voxel of `betas` (trials x voxels) by its mean and SD over the trials `reference_rows`."""
     return Scaling.of(betas[reference_rows]).apply(betas)
 
 
-# -- Takes drift out of a session whose neighbouring trials show similar pictures.
+# Drift in blocked designs
 
 
 _LAGS = range(1, 6)
-_CLEARLY_ALIKE = 4.0  # standard errors
-_FEWEST_PAIRS = 20
+_BLOCKED_Z = 4.0  # standard errors
+_MIN_PAIRS = 20
 _TIME_SCALES = (1.0, 3.0, 9.0, 27.0, 81.0)  # in trials
-_MOST_FITTED_TRIALS = 400
+_MAX_FITTED_TRIALS = 400
 _FITTING_STEPS = 60
 # The variance of what all trials share. Z-scoring has taken that out, so the fit must not look for it.
 _SHARED_VARIANCE = 100.0
 
 
 def _unit_rows(targets: Tensor) -> Tensor:
-    """Centres `targets` (trials x entries), and gives each unit length."""
+    """Centres each column of `targets` (trials x entries), and scales each row to unit length."""
     return torch.nn.functional.normalize(targets - targets.mean(0), dim=1)
 
 
 def is_blocked(images: Tensor, targets: Tensor) -> bool:
-    """Says whether trials close in time show more alike pictures than others do.
+    """Tests whether trials that are close in time show more similar images than other trials do.
 
-    `images` has each trial's image, and `targets` is trials x entries. Repeats, as in a one-back task, do not count:
-    they are never on both sides of the split.
+    `images` has each trial's image, and `targets` is trials x entries. Repeats, as in a one-back task, do not count,
+    because they are never on both sides of the split.
     """
-    if len(targets) <= _FEWEST_PAIRS:
+    if len(targets) <= _MIN_PAIRS:
         return False
     rows = _unit_rows(targets)
     _, counts = images.unique(return_counts=True)
-    # Centring makes all the cosines add up to about nothing, and those of repeats are 1.
+    # Centring makes all the cosines add up to about zero, and those of repeats are 1.
     same_pairs = counts.square().sum()
     usual = -same_pairs / (len(rows) ** 2 - same_pairs).clamp(min=1)
     for lag in _LAGS:
         differ = images[lag:] != images[:-lag]
         cosines = (rows[lag:] * rows[:-lag]).sum(1)[differ]
-        if len(cosines) < _FEWEST_PAIRS:
+        if len(cosines) < _MIN_PAIRS:
             continue
         standard_error = cosines.std() / len(cosines) ** 0.5
-        if cosines.mean() - usual > _CLEARLY_ALIKE * standard_error + 1e-6:
+        if cosines.mean() - usual > _BLOCKED_Z * standard_error + 1e-6:
             return True
     return False
 
 
-def _noise_shapes(places: Tensor, runs: Tensor) -> list[Tensor]:
-    """Lists the ways (each trials x trials) in which trials may share noise. The first is not to share it at all."""
-    lags = (places[:, None] - places).abs().double()
+def _noise_components(positions: Tensor, runs: Tensor) -> list[Tensor]:
+    """Lists the covariance components (each trials x trials): white noise, run offsets and exponential decays."""
+    lags = (positions[:, None] - positions).abs().double()
     same_run = (runs[:, None] == runs).double()
-    fading = [(-lags / scale).exp() for scale in _TIME_SCALES]
-    return [(lags == 0).double(), same_run, *fading, *(same_run * shape for shape in fading)]
+    decays = [(-lags / scale).exp() for scale in _TIME_SCALES]
+    return [(lags == 0).double(), same_run, *decays, *(same_run * decay for decay in decays)]
 
 
-def _fit_variances(products: Tensor, shapes: Tensor) -> Tensor:
-    """Finds the likeliest variance of each of `shapes` (shapes x trials x trials), given the trials' `products`."""
-    variances = torch.full((len(shapes),), 1 / len(shapes), dtype=torch.float64)
-    flat_shapes = shapes.flatten(1)
+def _fit_variances(products: Tensor, components: Tensor) -> Tensor:
+    """Estimates the variance of each of `components` (components x trials x trials) by maximum likelihood.
+
+    With S for the trials' `products` and C = Σ v[k] K[k], each step multiplies v[k] by tr(K[k] C⁻¹SC⁻¹) / tr(K[k] C⁻¹).
+    """
+    variances = torch.full((len(components),), 1 / len(components), dtype=torch.float64)
+    flat_components = components.flatten(1)
     for _ in range(_FITTING_STEPS):
-        covariance = (variances @ flat_shapes).view_as(products) + _SHARED_VARIANCE
+        covariance = (variances @ flat_components).view_as(products) + _SHARED_VARIANCE
         precision = torch.linalg.inv(covariance)
-        observed = flat_shapes @ (precision @ products @ precision).flatten()
-        expected = flat_shapes @ precision.flatten()
+        observed = flat_components @ (precision @ products @ precision).flatten()
+        expected = flat_components @ precision.flatten()
         variances *= (observed / expected.clamp(min=1e-9)).clamp(1e-3, 1e3)
         variances[0].clamp_(min=1e-3)
     return variances
@@ -134,33 +133,34 @@ def _fit_variances(products: Tensor, shapes: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Drift:
-    """How a session's trials share noise."""
+    """A variance components model of the noise that a session's trials share over time."""
 
-    variances: Tensor  # one for each of the noise's shapes
-    response_variance: float  # what is left for the responses to the pictures
+    variances: Tensor  # one for each of `_noise_components`
+    response_variance: float  # of the responses to the images
 
     @staticmethod
-    def fit(z_scores: Tensor, places: Tensor, runs: Tensor, targets: Tensor) -> "Drift":
-        """Fits trials that are not test trials: their z-scores, places in the session, runs and flattened targets.
+    def fit(z_scores: Tensor, positions: Tensor, runs: Tensor, targets: Tensor) -> "Drift":
+        """Fits training and validation trials, from their z-scores, positions, runs and flattened targets.
 
-        What their pictures explain, however far apart in time, is a response and not drift.
+        The similarity of the images is one more component, so that their responses are not mistaken for drift.
         """
-        fitted = slice(_MOST_FITTED_TRIALS)
+        fitted = slice(_MAX_FITTED_TRIALS)
         betas = z_scores[fitted].float()
         products = (betas @ betas.T).double() / betas.shape[1]
         rows = _unit_rows(targets[fitted]).double()
-        shapes = torch.stack([*_noise_shapes(places[fitted], runs[fitted]), rows @ rows.T])
-        variances = _fit_variances(products, shapes)
+        components = torch.stack([*_noise_components(positions[fitted], runs[fitted]), rows @ rows.T])
+        variances = _fit_variances(products, components)
         return Drift(variances[:-1], float(variances[-1]))
 
     def removed(self, z_scores: Tensor, order: Tensor, runs: Tensor) -> Tensor:
-        """Takes from each trial in `order` the noise that those before it predict. `z_scores` is trials x voxels.
+        """Whitens `z_scores` (trials x voxels) over time, by the Cholesky factor of the covariance.
 
-        Test trials go last in `order`, so that no other trial depends on them.
+        This subtracts from each trial the noise that the trials before it in `order` predict. Test trials go last in
+        `order`, so that no other trial depends on them.
         """
         covariance = torch.zeros(len(order), len(order), dtype=torch.float64)
-        for variance, shape in zip(self.variances, _noise_shapes(order, runs[order]), strict=True):
-            covariance += variance * shape
+        for variance, component in zip(self.variances, _noise_components(order, runs[order]), strict=True):
+            covariance += variance * component
         covariance.diagonal().add_(self.response_variance)
         factor = torch.linalg.cholesky(covariance).float()
         cleaned = z_scores.clone()

@@ -1,4 +1,7 @@
-"""From a brain embedding to a class token, with which a gallery is searched."""
+"""Projects a brain embedding to a CLIP class token, with which a large gallery is searched.
+
+The default is a ridge regression. The alternative is Lite-Mind's diffusion projector.
+"""
 
 import math
 from collections.abc import Iterator
@@ -22,16 +25,16 @@ _SAMPLING_STEPS = 20
 _BATCH = 80
 _LEARNING_RATE = 3e-4
 _WEIGHT_DECAY = 0.06
-_MOST_VALIDATION_TRIALS = 768
+_MAX_VALIDATION_TRIALS = 768
 _PENALTY = 0.1  # times the mean variance of the class tokens
 
 
 def linear_projector(tokens: Tensor, image_vectors: Tensor) -> Tensor:
-    """Fits a matrix (entries x size) that turns brain vectors into queries.
+    """Fits the matrix (entries x size) that turns brain vectors into queries, by ridge regression.
 
-    A query's product with a unit class token is nearest to the model's own score. The matrix is fitted on images
-    alone, from their `tokens` (images x size) and `image_vectors` (images x entries), so a model's overfitting to its
-    training trials does not reach it.
+    It regresses `image_vectors` (images x entries) on the class `tokens` (images x size), so that a query's inner
+    product with a class token approximates the model's score. No trial is used, so a model's overfitting to its
+    training trials does not affect it.
     """
     tokens = tokens - tokens.mean(0)
     gram = tokens.T @ tokens
@@ -48,7 +51,7 @@ class Pairs:
 
 
 class _Noise(NamedTuple):
-    """What each trial's class token is hidden in."""
+    """The diffusion noise that is added to each trial's class token."""
 
     steps: Tensor  # each trial's time step; a later one leaves less of the token
     values: Tensor  # trials x token size
@@ -65,29 +68,23 @@ def _add_noise(clean: Tensor, noise: Tensor, signal: Tensor) -> Tensor:
 
 
 def _spread(rows: Tensor) -> Tensor:
-    """Gives one standard deviation for all the columns of `rows` (trials x any). It is never zero."""
+    """Computes one pooled standard deviation for all the columns of `rows` (trials x any). It is never zero."""
     return rows.var(0).mean().sqrt() + 1e-9
 
 
 def _transformer_layer() -> nn.TransformerEncoderLayer:
     return nn.TransformerEncoderLayer(
-        d_model=_WIDTH,
-        nhead=_HEADS,
-        dim_feedforward=4 * _WIDTH,
-        dropout=0.0,
-        activation="gelu",
-        batch_first=True,
-        norm_first=True,
+        _WIDTH, _HEADS, dim_feedforward=4 * _WIDTH, dropout=0.0, activation="gelu", batch_first=True, norm_first=True
     )
 
 
 class DiffusionProjector(nn.Module):
-    """Lite-Mind's: a transformer over three tokens (brain, time step, noisy image) that predicts the clean image."""
+    """Lite-Mind's projector: a transformer over the brain embedding, the time step and the noisy class token."""
 
     signal: Tensor  # for each time step, the share of a noisy token's variance that is clean
     brain_mean: Tensor  # brain size
     token_mean: Tensor  # token size
-    spreads: Tensor  # that of the brain embeddings, then that of the tokens
+    spreads: Tensor  # the SD of the brain embeddings, and that of the tokens
 
     def __init__(self, brain_size: int, token_size: int) -> None:
         super().__init__()
@@ -101,8 +98,7 @@ class DiffusionProjector(nn.Module):
         self.noisy = nn.Linear(token_size, _WIDTH)
         self.time = nn.Embedding(_NOISE_STEPS, _WIDTH)
         self.place = nn.Parameter(0.02 * torch.randn(3, _WIDTH))
-        layers = [_transformer_layer() for _ in range(_LAYERS)]
-        self.layers = nn.Sequential(*layers)
+        self.layers = nn.Sequential(*(_transformer_layer() for _ in range(_LAYERS)))
         self.head = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, token_size))
 
     def standardise_by(self, training: Pairs) -> None:
@@ -123,7 +119,7 @@ class DiffusionProjector(nn.Module):
         return clean
 
     def loss(self, pairs: Pairs, noise: _Noise) -> Tensor:
-        """Gives the mean squared error with which the tokens are recovered from under the noise."""
+        """Computes the mean squared error of the denoised tokens."""
         clean = (pairs.tokens - self.token_mean) / self.spreads[1]
         noisy = _add_noise(clean, noise.values, signal=self.signal[noise.steps, None])
         return nn.functional.mse_loss(self(pairs.brain, noise.steps, noisy), clean)
@@ -153,7 +149,7 @@ class DiffusionProjector(nn.Module):
 def train_projector(
     training: Pairs, validation: Pairs, device: torch.device, progress: Progress, checkpoints: Checkpoints | None = None
 ) -> DiffusionProjector:
-    """Trains a diffusion projector. With enough validation pairs, it is left at the point that did best on them."""
+    """Trains a diffusion projector. With enough validation pairs, it keeps the epoch that did best on them."""
     torch.manual_seed(0)
     projector = DiffusionProjector(brain_size=training.brain.shape[1], token_size=training.tokens.shape[1])
     projector.standardise_by(training)
@@ -168,7 +164,7 @@ def train_projector(
             yield projector.loss(batch, _draw_noise(batch.tokens))
 
     # The pairs and their noise are drawn once, so that epochs can be compared.
-    held_rows = torch.randperm(len(validation.brain))[:_MOST_VALIDATION_TRIALS]
+    held_rows = torch.randperm(len(validation.brain))[:_MAX_VALIDATION_TRIALS]
     held_pairs = Pairs(validation.brain[held_rows].to(device), validation.tokens[held_rows].to(device))
     held_noise = _draw_noise(held_pairs.tokens)
 

@@ -1,4 +1,7 @@
-"""Every setting that decides how a model learns, each with its label, range and help stated once."""
+"""Recipes: every setting that decides how a model learns, with its label, range and help.
+
+The window reads this file, so it must not import torch.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, get_args
@@ -67,13 +70,13 @@ else:  # Settings and forms offer exactly the names in the tables above.
 
 
 def _setting(default: Any, title: str, description: str, only_for: str | None = None, **limits: Any) -> Any:
-    """Declares a setting with its label and help. A form shows one that is `only_for` an encoder just for that."""
+    """Declares a setting with its label and help. With `only_for`, a form shows it only for that encoder."""
     extra: dict[str, Any] = {"only_for": only_for} if only_for else {}
     return Field(default, title=title, description=description, json_schema_extra=extra, **limits)
 
 
 class Recipe(BaseModel):
-    """What every model's recipe has. A decoder with settings of its own has a subclass."""
+    """The settings that every model has. `LinearRecipe` and `NetworkRecipe` add their own."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -209,7 +212,7 @@ class NetworkRecipe(Recipe):
         return LinearRecipe(target=self.target)
 
     def epochs_for(self, voxels: int) -> int:
-        """Gives the number of epochs for a subject with this many voxels."""
+        """Returns the number of epochs for a subject with this many voxels."""
         return self.epochs or min(max(2, round(40_000 / voxels)), 8)
 
     @model_validator(mode="after")
@@ -220,7 +223,7 @@ class NetworkRecipe(Recipe):
 
 
 class RetiredNetworkRecipe(NetworkRecipe):
-    """The recipe of a stored version whose kind of network is still run, but no longer trained.
+    """The recipe of a stored version whose kind of network can be run, but not trained.
 
     A `shortcut` adds a correction to the linear decoder. An `imitation` learned its output, without a linear path.
     """
@@ -281,7 +284,7 @@ def _as_recipe(value: object) -> object:
     return parse_recipe(value) if isinstance(value, dict) else value
 
 
-# For a field of another record: it is read and written as its own subclass.
+# The type for a recipe inside another record, so that it is read and written as its own subclass.
 AnyRecipe = Annotated[SerializeAsAny[Recipe], BeforeValidator(_as_recipe)]
 
 
@@ -303,7 +306,7 @@ def changed_recipe(base: Recipe, changes: Mapping[str, Any]) -> Recipe:
 
 
 def named_recipe(name: str, encoder: Encoder, changes: dict[str, Any] | None = None) -> Recipe:
-    """Gives a built-in recipe with `changes`. The name `published` means the papers' settings for `encoder`."""
+    """Returns a built-in recipe with `changes`. The name `published` means the papers' settings for `encoder`."""
     base = RECIPES.get(f"published-{encoder}" if name == "published" else name)
     if base is None:
         raise InputError(

@@ -1,4 +1,8 @@
-"""Prints what a worker process would train on, for `voxelkeep doctor`. With `benchmark`, it also tries each device."""
+"""Prints, as JSON for `voxelkeep doctor`, the device that a worker would train on. It runs as a process of its own.
+
+With the argument `benchmark`, it instead learns two small simulated sessions on each device, so that a lab can check
+its GPU against the CPU.
+"""
 
 import json
 import sys
@@ -17,14 +21,12 @@ from voxelkeep.learning.recipes import MODEL_TYPES, RECIPES
 from voxelkeep.maintenance.doctor import DeviceResult
 from voxelkeep.metrics.ranking import two_way
 from voxelkeep.progress import SILENT
+from voxelkeep.tasks.evaluation import score_pairs
 from voxelkeep.tasks.running import this_cpu, this_device
 
-# -- Learns two small simulated sessions on each device, so that a lab can check its own GPU against the CPU.
-
-
-_IMAGES = 2000  # Each is shown once. Three tenths are a session, twice. The rest are for validation and test.
+_IMAGES = 2000  # Each is shown once. Each session has 30% of them, and the rest are for validation and test.
 _TARGET_SIZE = 256
-_CAUSES = 32
+_LATENTS = 32
 
 
 class SimulatedSessions:
@@ -32,9 +34,9 @@ class SimulatedSessions:
 
     def __init__(self, voxels: int = 4000, images: int = _IMAGES) -> None:
         random = torch.Generator().manual_seed(0)
-        causes = torch.randn(images, _CAUSES, generator=random) / _CAUSES**0.5
-        self._targets = (causes @ torch.randn(_CAUSES, _TARGET_SIZE, generator=random))[:, None].half()
-        responses = causes @ torch.randn(_CAUSES, voxels, generator=random)
+        latents = torch.randn(images, _LATENTS, generator=random) / _LATENTS**0.5
+        self._targets = (latents @ torch.randn(_LATENTS, _TARGET_SIZE, generator=random))[:, None].half()
+        responses = latents @ torch.randn(_LATENTS, voxels, generator=random)
         betas = 8 / voxels**0.5 * responses + torch.randn(images, voxels, generator=random)
         trials = Trials(betas.half(), torch.arange(images))
         parts = torch.arange(images).split([images * tenths // 10 for tenths in (3, 3, 1, 3)])
@@ -42,17 +44,16 @@ class SimulatedSessions:
         self._sessions = [TrainingSession(each.images, 1.0, each.betas.detach) for each in (first, second)]
 
     def score(self, model: str, device: Device) -> float:
-        """Learns the sessions one after the other, and gives the two-way score on the test trials."""
+        """Learns the sessions one after the other, and returns the two-way accuracy on the test trials."""
         recipe = RECIPES[model]
         keys = torch.arange(len(self._targets))
         learned: Learned | None = None
         for done, session in enumerate(self._sessions):
-            lesson = Lesson(self._sessions[:done], [session], self._validation, self._targets, keys)
-            learned = learn(Step(recipe, lesson, device, learned), SILENT)
+            data = Lesson(self._sessions[:done], [session], self._validation, self._targets, keys)
+            learned = learn(Step(recipe, data, device, learned), SILENT)
         assert learned
-        decoder = learned.decoder
-        scores = decoder.embed_trials(self._test.betas) @ decoder.embed_images(self._targets[self._test.images]).T
-        return two_way(scores.cpu(), torch.arange(len(scores)))
+        scores = score_pairs(learned.decoder, self._test.betas, self._targets[self._test.images])
+        return two_way(scores, torch.arange(len(scores)))
 
 
 def try_device(sessions: SimulatedSessions, device: Device) -> DeviceResult:
@@ -68,7 +69,7 @@ def try_device(sessions: SimulatedSessions, device: Device) -> DeviceResult:
     return result
 
 
-def try_every_device() -> Iterator[DeviceResult]:
+def _try_every_device() -> Iterator[DeviceResult]:
     """Tries the CPU first, and then each GPU that this process may use."""
     sessions = SimulatedSessions()
     yield try_device(sessions, this_cpu())
@@ -83,11 +84,8 @@ def try_every_device() -> Iterator[DeviceResult]:
         yield try_device(sessions, device)
 
 
-# -- Prints what a worker process would train on, for `voxelkeep doctor`. With `benchmark`, it also tries each device.
-
-
 def describe_device() -> dict[str, object]:
-    """Gathers what `doctor.explain_device` takes."""
+    """Collects the arguments of `doctor.explain_device`."""
     device = this_device()
     capability = None
     if device.gpu_problem:
@@ -106,6 +104,6 @@ def describe_device() -> dict[str, object]:
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["benchmark"]:
-        print(json.dumps({"results": [result._asdict() for result in try_every_device()]}))
+        print(json.dumps({"results": [result._asdict() for result in _try_every_device()]}))
     else:
         print(json.dumps(describe_device()))

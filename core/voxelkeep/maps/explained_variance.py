@@ -1,4 +1,4 @@
-"""Measures, on test trials, how well a version predicts each voxel, and what each voxel adds to its scores."""
+"""Measures on test trials the variance that a version explains in each voxel, and each voxel's part in its scores."""
 
 import numpy as np
 import torch
@@ -17,11 +17,11 @@ from voxelkeep.store.tables import SessionRow, VersionRow
 from voxelkeep.tasks.loading import Loader
 from voxelkeep.tasks.specs import SessionSpec
 
-_CLEARLY_ABOVE_ZERO = 3.0  # standard errors
+_MIN_Z = 3.0  # standard errors
 
 
 def _with_drift(loader: Loader, session: SessionSpec) -> Tensor:
-    """Reads a blocked session's test trials with their drift left in. The ceiling counts that as noise too."""
+    """Reads a blocked session's test trials with their drift left in, since the ceiling counts that as noise too."""
     betas = torch.from_numpy(read_betas(loader.files, session.path))
     return z_score(betas, torch.tensor(session.reference))[loader.trial_mask(session, "test")]
 
@@ -36,9 +36,11 @@ def _errors(betas: Tensor, predicted: Tensor, groups: list[int]) -> Variance:
 
 
 def _contribution(test: Trials, responses: Tensor, weights: Tensor | None) -> Floats:
-    """Splits over the voxels how much better a trial fits its own image than an average one.
+    """Splits over the voxels how much better a trial matches its own image than the average image.
 
-    A weight alone would mislead: a voxel that only cancels noise has a large one, and gets nothing here.
+    A voxel's part is the mean of x[v] W[v]·(u - mean u), for betas x, weights W and predicted responses u. The weight
+    alone would mislead, because a voxel that only cancels noise has a large one. The result is NaN unless the model is
+    clearly above chance.
     """
     unknown = np.full(test.betas.shape[1], np.nan, np.float32)
     images, image_of_trial = test.images.unique(return_inverse=True)
@@ -47,7 +49,7 @@ def _contribution(test: Trials, responses: Tensor, weights: Tensor | None) -> Fl
     centred = responses[test.images] - responses[test.images].mean(0)
     parts = (centred @ weights.T).mul_(test.betas)  # trials x voxels
     by_image = torch.zeros(len(images)).index_add_(0, image_of_trial, parts.sum(1))
-    if by_image.mean() <= _CLEARLY_ABOVE_ZERO * by_image.std() / len(images) ** 0.5:
+    if by_image.mean() <= _MIN_Z * by_image.std() / len(images) ** 0.5:
         return unknown
     return (parts.mean(0) / parts.mean()).numpy()
 
@@ -63,9 +65,9 @@ def measure_model(request: MeasureRequest, lease: Lease, progress: Progress) -> 
     loading, reading, fitting = progress.split(1, 5, 4)
     decoder, loader = JobContext(lease).load(version, voxels, specs, pool=(), progress=loading)
     sessions = loader.sessions(reading.prefixed("Predicting voxels: "))
-    lesson, test = sessions.parted(new=())
-    responses = expected_responses(decoder, lesson)
-    patterns = fit_patterns(lesson, responses, fitting.prefixed("Predicting voxels: "))
+    data, test = sessions.parted(new=())
+    responses = expected_responses(decoder, data)
+    patterns = fit_patterns(data, responses, fitting.prefixed("Predicting voxels: "))
 
     by_voxel = Variance.empty(voxels)
     by_session = Variance.empty(len(request.sessions))
@@ -77,10 +79,10 @@ def measure_model(request: MeasureRequest, lease: Lease, progress: Progress) -> 
         errors = _errors(betas.float(), responses[trials.images] @ patterns, [group_of(image) for image in images])
         by_voxel.left[:] += errors.left
         by_voxel.total[:] += errors.total
-        place = request.sessions.index(spec.id)
-        by_session.left[:, place] = errors.left.sum(1)
-        by_session.total[:, place] = errors.total.sum(1)
-        session_images[place] = len(set(images))
+        column = request.sessions.index(spec.id)
+        by_session.left[:, column] = errors.left.sum(1)
+        by_session.total[:, column] = errors.total.sum(1)
+        session_images[column] = len(set(images))
 
     fields = decoder.receptive_fields
     return ModelMeasures(
@@ -91,6 +93,6 @@ def measure_model(request: MeasureRequest, lease: Lease, progress: Progress) -> 
         session_test_images=session_images,
         session_errors=by_session.left,
         session_errors_total=by_session.total,
-        contribution=_contribution(test.trials, responses, voxel_weights(decoder, lesson.validation.betas)),
+        contribution=_contribution(test.trials, responses, voxel_weights(decoder, data.validation.betas)),
         receptive_fields=np.full((voxels, 3), np.nan, np.float32) if fields is None else fields.cpu().numpy(),
     )

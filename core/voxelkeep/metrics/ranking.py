@@ -1,6 +1,7 @@
-"""Ranks from a matrix of scores. A tie is not a hit.
+"""Ranks, nearest neighbours and classification accuracy from matrices of scores. A tie counts as a miss.
 
-`scores` is always trials x images, and `shown` holds for each trial the column of the image that it showed.
+`scores` is trials x images unless stated, and `shown` holds for each trial the column of the image that it showed. This
+is the only module of `metrics` that needs torch.
 """
 
 from collections.abc import Iterable
@@ -20,7 +21,7 @@ _ROWS_ON_A_GPU = 65_536
 
 
 def _image_ranks(scores: Tensor, shown: Tensor) -> Tensor:
-    """Gives the rank of each trial's image, on the device of the scores."""
+    """Computes the rank of each trial's image, on the device of the scores."""
     shown_scores = scores.gather(1, shown[:, None])
     # Counting what is strictly lower puts a NaN last, not first.
     beaten = (scores < shown_scores).sum(1)
@@ -52,14 +53,14 @@ def image_to_brain(scores: Tensor, shown: Tensor) -> Ranks:
 
 
 def two_way(scores: Tensor, shown: Tensor) -> float:
-    """Gives the chance that a trial's image beats one other image, drawn at random."""
+    """Computes two-way (pairwise) accuracy: the chance that a trial's image beats one other image, drawn at random."""
     return float(brain_to_image(scores, shown).hits(pool=2).mean())
 
 
 def mean_log_rank(scores: Tensor, shown: Tensor) -> float:
-    """Gives the mean log of the shown images' ranks, which is lower for a better model.
+    """Computes the mean log of the shown images' ranks, which is lower for a better model.
 
-    Settings are chosen by it: it is nearly as steady as two-way, but it cares about the top of the list.
+    Hyperparameters are chosen by it, because it is nearly as stable as two-way accuracy but favours the top ranks.
     """
     return float(_image_ranks(scores, shown).float().log().mean())
 
@@ -110,21 +111,19 @@ def nearest(queries: Tensor, gallery: Tensor, k: int) -> TopK:
     return top_k_in_chunks(chunks, queries, min(k, len(gallery)))
 
 
-# -- Scores of a classification.
-
-
 class ClassScore(NamedTuple):
-    """A score, and the most that a guess without the brain can expect."""
+    """An accuracy, with the best that a guess without brain data can expect."""
 
     estimate: Estimate
     chance: float
 
 
 def class_scores(scores: Tensor, truth: Tensor, images: Tensor) -> dict[str, ClassScore]:
-    """Scores a classification in several ways, each under its name.
+    """Computes the top-1, balanced top-1 and top-5 accuracy of a classification, by name.
 
-    `scores` is trials x classes. `truth` holds each trial's right column, and `images` the image that it showed.
-    A guess without the brain names the commonest classes, so with uneven classes only the balanced score has a low bar.
+    `scores` is trials x classes. `truth` holds each trial's right column, and `images` the image that it showed. Chance
+    is the accuracy of always naming the commonest classes, so with unbalanced classes it is low only for the balanced
+    score.
     """
     ranks = brain_to_image(scores, truth)
     trial_images = images.numpy()
@@ -133,7 +132,7 @@ def class_scores(scores: Tensor, truth: Tensor, images: Tensor) -> dict[str, Cla
     class_shares = np.sort(class_sizes)[::-1] / len(truth)  # the commonest first
 
     top1_hits = (ranks.rank == 1).astype(float)
-    # Weighted so that every class counts alike. A resample of such hits can pass 1.
+    # Every class counts equally. A bootstrap sample of these weighted hits can have a mean above 1.
     balanced_hits = top1_hits * len(truth) / (classes * class_sizes[class_of_trial])
     balanced = accuracy(balanced_hits, trial_images)
     balanced = balanced.model_copy(update={"high": min(balanced.high, 1.0)})

@@ -1,4 +1,10 @@
-"""Indexes galleries of images, and searches them with brain responses. Start at `Search`."""
+"""Indexes galleries of images, and searches them with brain responses. Start at `Search`.
+
+requests     what can be asked for
+galleries    indexing a gallery, and its files
+searching    the job that runs a search, with trials, retrieving and scoring as its stages
+results      what a search found, and its tables
+"""
 
 import lazy_loader
 

@@ -1,4 +1,8 @@
-"""Removes a gallery from the study."""
+"""Galleries: indexing a folder of images or a file of embeddings, reading the index, and removing it.
+
+A gallery has two files. One holds its class tokens at unit length, and can be memory-mapped. The other is its
+catalogue, which says which image each row is.
+"""
 
 from __future__ import annotations
 
@@ -21,21 +25,22 @@ from voxelkeep.jobs.scheduling import delete_unrecorded_if_idle, require_idle
 from voxelkeep.learning.recipes import LinearRecipe
 from voxelkeep.progress import Progress
 from voxelkeep.searches.requests import GallerySource
-from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.lookup import record_event, require_new_gallery
+from voxelkeep.store.lookup import get_gallery, record_event, require_new_gallery
 from voxelkeep.store.tables import GalleryRow
 from voxelkeep.text import counted, some
 
-# -- A gallery's two files: its class tokens, of unit length and fit to be mapped, and what each row is.
+_IMAGES_AT_ONCE = 256
+# By the file's name. None for a file that cannot be read, or whose name is not text.
+_Identities = dict[str, str | None]
 
 
 class Catalogue(BaseModel, frozen=True):
     """Which image each row of a gallery is: its name, and the identity of its pixels."""
 
     names: list[str]
-    identities: list[str] | None = None  # None for embeddings that came without pictures
+    identities: list[str] | None = None  # None for embeddings that came without images
 
 
 class GalleryPaths(NamedTuple):
@@ -51,7 +56,7 @@ def write_gallery(
     """Writes a gallery's files. The class tokens come in `chunks` (rows x `size`), so they need not fit in memory."""
 
     def fill(path: Path) -> None:
-        # Written, not mapped: a full disk kills a process that writes through a map.
+        # A memory map is not used, because a full disk kills a process that writes through one.
         with path.open("wb") as stream:
             header = {"descr": "<f4", "fortran_order": False, "shape": (len(catalogue.names), size)}
             np.lib.format.write_array_header_1_0(stream, header)
@@ -69,23 +74,14 @@ def read_catalogue(files: StudyFiles, names: str) -> Catalogue:
 
 
 def read_gallery(files: StudyFiles, vectors: str, names: str) -> tuple[NDArray[np.float32], Catalogue]:
-    """Checks and maps a gallery's class tokens (images x size), and reads its catalogue."""
-    # Copy on write, since torch takes no read-only array.
+    """Verifies and memory-maps a gallery's class tokens (images x size), and reads its catalogue."""
+    # The map is copy-on-write, because torch does not accept a read-only array.
     tokens = np.load(files.checked(vectors), mmap_mode="c")
     return tokens, read_catalogue(files, names)
 
 
-# -- Indexes a folder of images, or embeddings that were computed elsewhere, as a gallery.
-
-
-_IMAGES_AT_ONCE = 256
-
-# By the file's name. None for a file that cannot be read, or whose name is not text.
-_Identities = dict[str, str | None]
-
-
-class _Contents(NamedTuple):
-    """What a gallery is written from."""
+class _GalleryData(NamedTuple):
+    """The data that a gallery's files are written from."""
 
     catalogue: Catalogue
     chunks: Iterator[NDArray[np.float32]]  # of class tokens (images x size), each made only when it is written
@@ -94,19 +90,19 @@ class _Contents(NamedTuple):
 
 @lru_cache(maxsize=1)
 def _read_so_far(study: Path, job: int) -> _Identities:
-    """Gives the identities that a job has read. The worker keeps them while the job steps aside."""
+    """Returns the identities that a job has read. The worker keeps them while the job yields to more urgent ones."""
     return {}
 
 
 def _as_text(name: str) -> str:
-    """Gives a file's name with a question mark for each byte that is not text."""
+    """Replaces each byte of a file's name that is not text with a question mark."""
     return name.encode(errors="replace").decode()
 
 
 def _read_identities(
     context: jobs.JobContext, folder: Path, names: Sequence[str] | None, progress: Progress
 ) -> _Identities:
-    """Identifies the named pictures by their pixels, or all in the folder if none is named."""
+    """Identifies the named images by their pixels, or all in the folder if none is named."""
     stimuli = context.embedder.stimuli(folder)
     known = _read_so_far(context.store.root, context.lease.job)
     names = names or stimuli.names
@@ -126,9 +122,9 @@ def _unreadable(identities: _Identities) -> list[str]:
 def _embedded_chunks(
     context: jobs.JobContext, folder: Path, catalogue: Catalogue, progress: Progress
 ) -> Iterator[NDArray[np.float32]]:
-    """Runs CLIP on the catalogue's pictures, and yields their class tokens (images x size) at unit length."""
-    pictures = list(zip(catalogue.identities or (), catalogue.names, strict=True))
-    for batch, part in progress.batches(pictures, _IMAGES_AT_ONCE):
+    """Runs CLIP on the catalogue's images, and yields their class tokens (images x size) at unit length."""
+    images = list(zip(catalogue.identities or (), catalogue.names, strict=True))
+    for batch, part in progress.batches(images, _IMAGES_AT_ONCE):
         embedding, reading_back = part.split(1, 0)
         embedding("Embedding images with CLIP", device=context.device.name)
         # One pass of CLIP gives both, and a search then finds its candidates' targets cached.
@@ -146,8 +142,8 @@ def _copied_chunks(embeddings: NDArray[Any], file_name: str, progress: Progress)
         yield rows
 
 
-def _from_folder(context: jobs.JobContext, folder: Path, progress: Progress) -> _Contents:
-    """Takes each distinct picture that can be read. One bad file among a million must not stop the rest."""
+def _from_folder(context: jobs.JobContext, folder: Path, progress: Progress) -> _GalleryData:
+    """Collects each distinct image that can be read. One bad file among a million must not stop the rest."""
     reading, embedding = progress.split(1, 19)
     identities = _read_identities(context, folder, None, reading)
     first_names: dict[str, str] = {}  # by identity
@@ -166,15 +162,16 @@ def _from_folder(context: jobs.JobContext, folder: Path, progress: Progress) -> 
         notes.append(f"Left out, as the same picture under another name: {counted(copies, 'file')}.")
 
     catalogue = Catalogue(names=list(first_names.values()), identities=list(first_names))
-    return _Contents(catalogue, _embedded_chunks(context, folder, catalogue, embedding), notes)
+    return _GalleryData(catalogue, _embedded_chunks(context, folder, catalogue, embedding), notes)
 
 
-def _from_embeddings(context: jobs.JobContext, request: GallerySource, size: int, progress: Progress) -> _Contents:
-    """Takes every row of a file of embeddings. If they come with pictures, each must be readable."""
+def _from_embeddings(context: jobs.JobContext, request: GallerySource, size: int, progress: Progress) -> _GalleryData:
+    """Collects every row of a file of embeddings. If they come with images, each must be readable."""
     assert request.embeddings
     embeddings = open_embeddings(request.embeddings, size)
     names = row_names(len(embeddings), request.names, request.images)
     reading, copying = progress.split(9 if request.images else 0, 1)
+    catalogue = Catalogue(names=names)
     if request.images:
         identities = _read_identities(context, request.images, names, reading)
         if unreadable := _unreadable(identities):
@@ -182,9 +179,7 @@ def _from_embeddings(context: jobs.JobContext, request: GallerySource, size: int
                 "unreadable_images", f"These images in {request.images} cannot be read: {some(unreadable)}."
             )
         catalogue = Catalogue(names=names, identities=[identities[name] or "" for name in names])
-    else:
-        catalogue = Catalogue(names=names)
-    return _Contents(catalogue, _copied_chunks(embeddings, request.embeddings.name, copying), notes=[])
+    return _GalleryData(catalogue, _copied_chunks(embeddings, request.embeddings.name, copying), notes=[])
 
 
 def run_indexing(request: GallerySource, lease: Lease, progress: Progress) -> None:
@@ -211,16 +206,13 @@ def run_indexing(request: GallerySource, lease: Lease, progress: Progress) -> No
     lease.store.files.recorded(paths.vectors, paths.names)
 
 
-# -- Removes a gallery from the study.
-
-
 def remove_gallery(store: Store, name: str) -> None:
-    """Deletes a gallery's index. Its pictures are not touched."""
+    """Deletes a gallery's index. Its images are not touched."""
     with store.write() as db:
         require_idle(db, store.files)
-        gallery = lookup.get_gallery(db, name)
+        gallery = get_gallery(db, name)
         for relative in (gallery.vectors_path, gallery.names_path):
             store.files.markers.put("unrecorded", relative)
         db.delete(gallery)
-        lookup.record_event(db, f"Removed the gallery {name}")
+        record_event(db, f"Removed the gallery {name}")
     delete_unrecorded_if_idle(store)

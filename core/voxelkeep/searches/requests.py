@@ -1,4 +1,4 @@
-"""Queues the indexing and the searching of galleries."""
+"""The requests to search a gallery and to index one, and the functions that queue them."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -15,14 +15,7 @@ from voxelkeep.store.database import Db
 from voxelkeep.study.models import choose_version
 from voxelkeep.text import comma_separated
 
-# -- What is asked in a search of a gallery.
-
-
 TEST_IMAGES = "the study's test images"
-# The model scores every picture of a gallery up to this size. From a larger one, the class token picks candidates.
-MOST_SCORED_WHOLE = 100_000
-CANDIDATES = 1000
-PAPER_CANDIDATES = 16
 
 
 class Search(JobRequest, frozen=True):
@@ -77,9 +70,6 @@ class Search(JobRequest, frozen=True):
         if len(self.classes) == 1:
             raise InputError("too_few_classes", "Give at least two classes to choose from.")
         return self
-
-
-# -- Queues the indexing and the searching of galleries.
 
 
 class GallerySource(JobRequest, frozen=True):

@@ -1,4 +1,4 @@
-"""What a search of a gallery found."""
+"""The result of a search, with its cache, its tables and its thumbnails, and the list of a study's galleries."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class TrialResult(BaseModel, frozen=True):
     true_class: str | None
 
 
-class Figure(BaseModel, frozen=True):
+class SearchScore(BaseModel, frozen=True):
     """One score of a search, beside what chance would give."""
 
     name: str
@@ -57,20 +57,17 @@ class Figure(BaseModel, frozen=True):
 
 
 class SearchResult(BaseModel, frozen=True):
-    """All that is kept of a search: what was asked, what each trial found, and how that scored."""
+    """All that is kept of a search: the request, what each trial retrieved, and the scores."""
 
     request: Search
     model: str
     version: int
     gallery_size: int
     trials: list[TrialResult]
-    figures: list[Figure]
+    figures: list[SearchScore]
     notes: list[str]
     simulated: bool
     participant: int = Field(default=0, exclude=True)  # It is filled in when the result is read.
-
-
-# -- Galleries, and what searches of them found.
 
 
 class GalleryEntry(NamedTuple):
@@ -78,16 +75,15 @@ class GalleryEntry(NamedTuple):
 
     name: str
     size: int  # in images
-    images: str | None  # where its pictures are, if it has any
+    images: str | None  # where its images are, if it has any
 
 
 def gallery_entries(db: Db) -> list[GalleryEntry]:
-    """Lists the galleries that have been added to the study."""
     return [GalleryEntry(row.name, row.size, row.images) for row in lookup.galleries(db)]
 
 
 def search_cache(subject_id: int, job: int) -> str:
-    """Gives the path, relative to the study, at which a search's result is cached."""
+    """Names the file in the study's cache that holds a search's result."""
     return f"{cache_folder(subject_id)}/searches/{job}.json"
 
 
@@ -105,19 +101,16 @@ def read_search(db: Db, files: StudyFiles, subject: str, job: int | None) -> Sea
 
 
 @lru_cache(maxsize=2)
-def _pictures_at(place: Path, names_path: str) -> io.Stimuli:
-    """Opens a gallery's pictures once, because listing a large folder is slow.
+def _open_gallery(folder: Path, names_path: str) -> io.Stimuli:
+    """Opens a gallery's images once, because listing a large folder is slow.
 
     `names_path` is there for the cache's key: it changes when the folder is indexed again.
     """
-    return io.open_stimuli(place)
+    return io.open_stimuli(folder)
 
 
 def gallery_thumbnails(store: Store, gallery: str | None, names: Collection[str]) -> dict[str, bytes]:
-    """Gives JPEG thumbnails by name, from a gallery or else from the study's own images.
-
-    Pictures that cannot be had are left out.
-    """
+    """Reads JPEG thumbnails by name, from a gallery or else from the study. Unreadable images are left out."""
     with store.read() as db:
         if gallery is None:
             query = select(ImageRow.name, ThumbnailRow.jpeg).join(ThumbnailRow).where(ImageRow.name.in_(names))
@@ -129,8 +122,8 @@ def gallery_thumbnails(store: Store, gallery: str | None, names: Collection[str]
     thumbnails = {}
     for name in names:
         with suppress(InputError):
-            pictures = _pictures_at(store.locate(row.images), row.names_path)
-            thumbnails[name] = pictures.picture(name).thumbnail
+            images = _open_gallery(store.locate(row.images), row.names_path)
+            thumbnails[name] = images.picture(name).thumbnail
     return thumbnails
 
 
@@ -145,7 +138,7 @@ def search_summary(result: SearchResult) -> str:
     return f"{summary}."
 
 
-def _figure_row(figure: Figure) -> list[str]:
+def _figure_row(figure: SearchScore) -> list[str]:
     estimate = figure.estimate
     if figure.is_percent:
         value = wording.with_interval(estimate)
@@ -181,7 +174,7 @@ def _class_cells(trial: TrialResult, place: int) -> list[Cell]:
 
 
 def search_rows(result: SearchResult) -> list[list[Cell]]:
-    """Lays out a search for a CSV file: a header, then a row for each trial and place in its ranking."""
+    """Lays out a search for a CSV file: a header, then a row for each trial and rank."""
     trial_columns = ["session", "trial", "role", "shown", "true_class"]
     rows: list[list[Cell]] = [[*trial_columns, "place", "image", "score", "is_shown", "class", "class_probability"]]
     for trial in result.trials:

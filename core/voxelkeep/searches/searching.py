@@ -6,46 +6,40 @@ from voxelkeep.io.image_lists import read_true_classes
 from voxelkeep.jobs.context import JobContext
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.progress import Progress
-from voxelkeep.searches.queries import true_classes_of
 from voxelkeep.searches.requests import Search
 from voxelkeep.searches.results import Hit, SearchResult, TrialResult, search_cache
 from voxelkeep.searches.retrieving import PreparedSearch, Retrieved, prepare_search, retrieve
 from voxelkeep.searches.scoring import Classification, Guess, Scoresheet
+from voxelkeep.searches.trials import true_classes_of
 from voxelkeep.vision.similarity import FeatureNetwork
 
 
-def _top_hits(search: PreparedSearch, retrieved: Retrieved, place: int) -> list[Hit]:
+def _top_hits(search: PreparedSearch, retrieved: Retrieved, index: int) -> list[Hit]:
     """Lists as many of one trial's candidates as were asked for, best first."""
-    count = search.request.k
     names = search.gallery.catalogue.names
-    rows = retrieved.rows[place, :count].tolist()
-    scores = retrieved.scores[place, :count].tolist()
-    shown_flags = retrieved.is_shown[place, :count].tolist()
-    return [
-        Hit(image=names[row], score=score, is_shown=is_shown)
-        for row, score, is_shown in zip(rows, scores, shown_flags, strict=True)
-    ]
+    best = (index, slice(search.request.k))
+    hits = zip(
+        retrieved.rows[best].tolist(), retrieved.scores[best].tolist(), retrieved.is_shown[best].tolist(), strict=True
+    )
+    return [Hit(image=names[row], score=score, is_shown=is_shown) for row, score, is_shown in hits]
 
 
 def _trial_results(
     search: PreparedSearch, retrieved: Retrieved, guesses: Sequence[list[Guess]], true_classes: Sequence[str | None]
 ) -> list[TrialResult]:
-    """Puts together what is recorded of each trial."""
     shown_names = search.shown_names()
-    results = []
-    for place, trial in enumerate(search.trials.entries):
-        results.append(
-            TrialResult(
-                session=trial.session,
-                trial=trial.number,
-                shown=shown_names[place],
-                role=trial.role,
-                top=_top_hits(search, retrieved, place),
-                classes=guesses[place],
-                true_class=true_classes[place],
-            )
+    return [
+        TrialResult(
+            session=trial.session,
+            trial=trial.number,
+            shown=shown_names[index],
+            role=trial.role,
+            top=_top_hits(search, retrieved, index),
+            classes=guesses[index],
+            true_class=true_classes[index],
         )
-    return results
+        for index, trial in enumerate(search.trials.entries)
+    ]
 
 
 def run_search(request: Search, lease: Lease, progress: Progress) -> None:
@@ -59,8 +53,8 @@ def run_search(request: Search, lease: Lease, progress: Progress) -> None:
         with lease.write() as db:
             context.pin_weights(db)
     networks = [FeatureNetwork(text, context.device.torch) for text in request.networks]
-    wants_likeness = request.likeness or bool(networks)
-    preparing, retrieving, scoring = progress.split(3, 7, 10) if wants_likeness else progress.split(3, 16, 1)
+    wants_similarity = request.likeness or bool(networks)
+    preparing, retrieving, scoring = progress.split(3, 7, 10) if wants_similarity else progress.split(3, 16, 1)
     search = prepare_search(context, request, preparing)
 
     classes: Sequence[str] = request.classes
@@ -80,8 +74,8 @@ def run_search(request: Search, lease: Lease, progress: Progress) -> None:
         classification = Classification(context.embedder.clip, search.gallery.vectors[first_rows], classes)
         scoresheet.add_classes(classification, true_classes)
         guesses = classification.guesses()
-    if wants_likeness:
-        scoresheet.add_likeness(networks, scoring)
+    if wants_similarity:
+        scoresheet.add_similarity(networks, scoring)
 
     result = SearchResult(
         request=request,

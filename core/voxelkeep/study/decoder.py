@@ -49,7 +49,7 @@ def _learned_identities(db: Db, version: VersionRow) -> dict[int, str]:
 def _read_features(
     files: StudyFiles, paths: Sequence[str], identities: Mapping[int, str]
 ) -> Iterator[tuple[list[str], NDArray[np.float16]]]:
-    """Yields the identities and the features of the wanted images, a file at a time, since all may not fit in memory."""
+    """Yields the identities and features of the wanted images a file at a time, since all may not fit in memory."""
     for path in paths:
         targets = Targets.from_bytes(files.read(path))
         is_wanted = np.isin(targets.images, list(identities))

@@ -1,4 +1,4 @@
-"""A look inside a version, as charts and a map of voxels."""
+"""The inspection of a version: the job that computes it, and the charts and the voxel map that show it."""
 
 from __future__ import annotations
 
@@ -21,9 +21,16 @@ from voxelkeep.store.layout import cache_folder, row_key
 from voxelkeep.store.tables import ImageRow, VersionRow
 from voxelkeep.study.betas import voxel_space
 
+_Floats = NDArray[np.float32]
+
+VOXEL_CAPTION = (
+    "How well each voxel is predicted from the model's image embedding, as a correlation on validation trials."
+)
+_MAX_POINTS = 2000
+
 
 class InspectRequest(JobRequest, frozen=True):
-    """Look inside a version."""
+    """Inspect a version."""
 
     kind = "inspect"
 
@@ -31,22 +38,14 @@ class InspectRequest(JobRequest, frozen=True):
 
 
 def queue_inspection(db: Db, request: InspectRequest) -> int:
-    """Queues a look inside a version, and returns the job's id."""
+    """Queues the inspection of a version, and returns the job's id."""
     version = db.get_one(VersionRow, request.version)
     return submit(db, request, f"Look inside {version.model.name} v{version.number}", version.model.subject.name)
 
 
-Floats = NDArray[np.float32]
-
-VOXEL_CAPTION = (
-    "How well each voxel is predicted from the model's image embedding, as a correlation on validation trials."
-)
-_MOST_POINTS = 2000
-
-
 @dataclass(frozen=True)
 class Inspection:
-    """What the operator is shown of the inside of a version."""
+    """The charts and the voxel map that show how a version works."""
 
     participant: int
     similarity: Chart
@@ -54,17 +53,24 @@ class Inspection:
     filters: list[Chart]
     voxels: Chart
     space: VoxelSpace
-    voxel_map: Floats  # in the shape of the subject's grid; NaN outside the mask
+    voxel_map: _Floats  # in the shape of the subject's grid; NaN outside the mask
 
 
-def insight_cache(version: VersionRow) -> str:
+def _cache_name(version: VersionRow) -> str:
     """Names the file in the study's cache that holds a version's `Insight`."""
     version_key = row_key(version.id, version.created)
     return f"{cache_folder(version.model.subject_id)}/inside-{version_key}.npz"
 
 
 def _heat_map(
-    values: Floats, *, title: str, caption: str, row_label: str, column_label: str, colour_label: str, first_column: int
+    values: _Floats,
+    *,
+    title: str,
+    caption: str,
+    row_label: str,
+    column_label: str,
+    colour_label: str,
+    first_column: int,
 ) -> Chart:
     """Charts `values` (rows x columns). Rows are numbered from 1, and columns from `first_column`."""
     series = []
@@ -83,8 +89,8 @@ def _heat_map(
     )
 
 
-def _above_average(scores: Floats) -> Floats:
-    """Z-scores each trial's row of `scores` (trials x images), and clips at 0: how badly an image fits is no matter."""
+def _above_average(scores: _Floats) -> _Floats:
+    """Z-scores each trial's row of `scores` (trials x images), and clips at 0, since only good matches matter."""
     if not scores.size:
         return scores
     centred = scores - scores.mean(1, keepdims=True)
@@ -104,7 +110,7 @@ def _similarity_chart(insight: Insight) -> Chart:
     )
 
 
-def _named_points(positions: Floats, names: list[str]) -> list[Point]:
+def _named_points(positions: _Floats, names: list[str]) -> list[Point]:
     """Makes a point of each row of `positions` (images x 2). It has no rows if there were too few images."""
     return [Point(x, y, note=name) for (x, y), name in zip(positions.tolist(), names, strict=False)]
 
@@ -124,7 +130,7 @@ def _embedding_chart(insight: Insight, image_names: list[str]) -> Chart:
     )
 
 
-def _filter_chart(block: int, gains: Floats) -> Chart:
+def _filter_chart(block: int, gains: _Floats) -> Chart:
     """Charts one block's `gains` (frequencies x channels), without the NaN channels that pad it."""
     is_channel = np.isfinite(gains[0])
     return _heat_map(
@@ -138,14 +144,14 @@ def _filter_chart(block: int, gains: Floats) -> Chart:
     )
 
 
-def _voxel_chart(signal: Floats) -> Chart:
+def _voxel_chart(signal: _Floats) -> Chart:
     """Charts the best of `signal`, which has a correlation for each voxel."""
     best_first = np.argsort(-signal)
-    shown = np.sort(best_first[:_MOST_POINTS])
+    shown = np.sort(best_first[:_MAX_POINTS])
     points = [Point(int(voxel) + 1, float(signal[voxel])) for voxel in shown if np.isfinite(signal[voxel])]
     caption = VOXEL_CAPTION
-    if len(signal) > _MOST_POINTS:
-        caption += f" The best {_MOST_POINTS:,} are shown."
+    if len(signal) > _MAX_POINTS:
+        caption += f" The best {_MAX_POINTS:,} are shown."
     return Chart(
         title="Voxels that carry the signal",
         caption=caption,
@@ -159,7 +165,7 @@ def _voxel_chart(signal: Floats) -> Chart:
 
 def read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspection | None:
     """Turns a version's cached `Insight` into charts. None until the version has been inspected."""
-    insight = Insight.from_cache(files.cache_path(insight_cache(version)))
+    insight = Insight.from_cache(files.cache_path(_cache_name(version)))
     if insight is None:
         return None
     image_names = [db.get_one(ImageRow, image).name for image in insight.images.tolist()]
@@ -182,7 +188,7 @@ def run_inspection(request: InspectRequest, lease: Lease, progress: Progress) ->
         version = jobs.version_spec(row)
         voxels = row.model.subject.voxels
         sessions = jobs.learned_specs(db, row)
-        cache = insight_cache(row)
+        cache = _cache_name(row)
     loading, inspecting = progress.split(1, 4)
     decoder, loader = jobs.JobContext(lease).load(version, voxels, sessions, pool=(), progress=loading)
     insight = tasks.inspect(decoder, loader, inspecting.prefixed("Looking inside: "))

@@ -1,4 +1,4 @@
-"""Runs a decoder over trials, and keeps what it retrieved."""
+"""Scores a decoder on validation, cross-validation and test trials, and collects the rankings that a version stores."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ _TRIALS_AT_ONCE = 256
 
 
 def score_pairs(decoder: Decoder, betas: Tensor, targets: Tensor) -> Tensor:
-    """Scores trials x voxels against images x tokens x size. Gives trials x images, on the CPU."""
+    """Scores `betas` (trials x voxels) against `targets` (images x tokens x size), as trials x images on the CPU."""
     if not len(betas) or not len(targets):
         return torch.zeros(len(betas), len(targets))
     return (decoder.embed_trials(betas) @ decoder.embed_images(targets).T).cpu()
@@ -33,7 +33,7 @@ def _top_labels(scores: Tensor, labels: Tensor, count: int) -> TopK:
 
 
 def _evidence(decoder: Decoder, trials: Tensor, targets: Tensor, columns: Tensor) -> Tensor:
-    """Splits over places the scores of `trials` (their vectors) for their own `columns` (trials x any) of `targets`."""
+    """Splits by place the scores of the vectors `trials` for the rows `columns` (trials x any) of `targets`."""
     assert decoder.encoding_model
     images, columns = columns.unique(return_inverse=True)
     responses = decoder.encoding_model.responses_by_place(targets[images]).cpu()
@@ -43,19 +43,19 @@ def _evidence(decoder: Decoder, trials: Tensor, targets: Tensor, columns: Tensor
 
 
 def _probabilities(logits: Tensor, shown: Tensor, count: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Gives the probability of each row's column `shown`, and those of its `count` best columns."""
+    """Computes the probability of each row's column `shown`, and those of its `count` best columns."""
     probabilities = logits.softmax(1)
     best = probabilities.topk(min(count, logits.shape[1])).values
     return probabilities.gather(1, shown[:, None])[:, 0].numpy(), best.numpy()
 
 
-def explanations(
+def _explanations(
     decoder: Decoder, trials: Tensor, scores: Tensor, shown: Tensor, count: int, targets: Tensor | None
 ) -> dict[str, Any]:
-    """Gives the fields of `ImageRankings` for probabilities and evidence, as far as the decoder has them.
+    """Computes the fields of `ImageRankings` for probabilities and evidence, as far as the decoder supports them.
 
-    `trials` are the vectors behind `scores` (trials x images), and `shown` has each trial's column. `targets` are
-    those images', if they have places.
+    `trials` are the vectors behind `scores` (trials x images), and `shown` has each trial's column. `targets` are the
+    features of those images, or None if they have no places.
     """
     found: dict[str, Any] = {}
     if decoder.calibration and len(trials):
@@ -67,14 +67,16 @@ def explanations(
     return found
 
 
-def _trial_probabilities(scores: Tensor, shown: Tensor, top_scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
-    """Gives each trial's probability among the contenders of `_top_trials`, and those of the best, by their scores."""
+def _trial_probabilities(
+    scores: Tensor, shown: Tensor, top_scores: Tensor, inverse_temperature: float
+) -> tuple[Tensor, Tensor]:
+    """Computes, from image to brain, the probability of each trial and those of the best trials of `_top_trials`."""
     rows = torch.arange(len(shown))
-    logits = sharpness * scores
+    logits = inverse_temperature * scores
     own = logits[rows, shown]
-    of_rivals = logits.index_put((rows, shown), torch.tensor(-torch.inf)).logsumexp(0)
-    totals = torch.logaddexp(own, of_rivals[shown])
-    return (own - totals).exp(), (sharpness * top_scores - totals[:, None]).exp()
+    rivals = logits.index_put((rows, shown), torch.tensor(-torch.inf)).logsumexp(0)
+    totals = torch.logaddexp(own, rivals[shown])
+    return (own - totals).exp(), (inverse_temperature * top_scores - totals[:, None]).exp()
 
 
 def _top_trials(scores: Tensor, shown: Tensor) -> TopK:
@@ -92,28 +94,28 @@ def validation_ranks(decoder: Decoder, trials: Trials, targets: Tensor) -> Ranks
     return brain_to_image(scores, shown)
 
 
-def _trial_places(loader: Loader) -> Tensor:
-    """Gives the session's id and the number (trials x 2) of each trial that is learned.
+def _trial_ids(loader: Loader) -> Tensor:
+    """Lists the session id and the number (trials x 2) of each training and validation trial.
 
-    They are in the order of a lesson whose new sessions are the task's last.
+    They are in the order of `TrainingData.shown`, provided that the new sessions are the task's last.
     """
-    places = []
+    ids = []
     for split in ("train", "validation"):
         for session in loader.data.sessions:
             numbers = loader.trial_mask(session, split).nonzero()[:, 0] + 1
-            places.append(torch.column_stack([torch.full_like(numbers, session.id), numbers]))
-    return torch.cat(places)
+            ids.append(torch.column_stack([torch.full_like(numbers, session.id), numbers]))
+    return torch.cat(ids)
 
 
-def rank_held_out(folds: Sequence[Decoder], loader: Loader, lesson: Lesson) -> HeldOutRanks:
-    """Ranks each of a lesson's trials among its fold's images, with the decoder that left that fold out.
+def rank_held_out(folds: Sequence[Decoder], loader: Loader, data: Lesson) -> HeldOutRanks:
+    """Ranks each trial among the images of its fold, with the decoder that left that fold out.
 
     A trial whose fold has a single image is not ranked.
     """
-    shown = lesson.shown
-    fold_of_image = lesson.folds
+    shown = data.shown
+    fold_of_image = data.folds
     brain_by_fold: list[list[Tensor]] = [[] for _ in folds]
-    for trials in lesson.read_trials():
+    for trials in data.read_trials():
         for fold, decoder in enumerate(folds):
             brain_by_fold[fold].append(decoder.embed_trials(trials.betas[fold_of_image[trials.images] == fold]))
 
@@ -122,12 +124,12 @@ def rank_held_out(folds: Sequence[Decoder], loader: Loader, lesson: Lesson) -> H
     for fold, decoder in enumerate(folds):
         is_in_fold = fold_of_image[shown] == fold
         images, columns = shown[is_in_fold].unique(return_inverse=True)
-        scores = torch.cat(brain_by_fold[fold]) @ decoder.embed_images(lesson.targets[images]).T
+        scores = torch.cat(brain_by_fold[fold]) @ decoder.embed_images(data.targets[images]).T
         rank[is_in_fold] = torch.from_numpy(brain_to_image(scores, columns.to(scores.device)).rank)
         candidates[is_in_fold] = len(images)
 
     is_ranked = candidates > 1
-    sessions, numbers = _trial_places(loader)[is_ranked].T
+    sessions, numbers = _trial_ids(loader)[is_ranked].T
     return HeldOutRanks(
         held_out_session=sessions.numpy(),
         held_out_trial=numbers.numpy(),
@@ -146,12 +148,12 @@ def _average_repeats(betas: Tensor, image_of_trial: Tensor, counts: Tensor) -> T
 
 
 class _TestScores:
-    """Test trials against the pool: singly, and with each image's repeats averaged."""
+    """The scores of the test trials against the pool, for single trials and with each image's repeats averaged."""
 
     def __init__(self, decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int]) -> None:
         self.pool = torch.tensor(sorted(pool), dtype=torch.int64)
         image_ids = loader.image_ids[test.trials.images]
-        self.shown = torch.searchsorted(self.pool, image_ids)  # each trial's place in the pool
+        self.shown = torch.searchsorted(self.pool, image_ids)  # each trial's column in the pool
         self.candidates = loader.targets[loader.rows(self.pool.tolist())]
         image_vectors = decoder.embed_images(self.candidates)
         self.vectors = decoder.embed_trials(test.trials.betas)
@@ -182,14 +184,14 @@ def rank_test_trials(decoder: Decoder, loader: Loader, test: TestTrials, pool: l
     top_scores, top_images = _top_labels(scores.single, scores.pool, KEPT_TOP)
     top_trial_scores, top_trials = _top_trials(scores.single, scores.shown)
     averaged_top_scores, averaged_top_images = _top_labels(scores.averaged, scores.pool, KEPT_TOP)
-    places = scores.candidates if loader.has_places else None
-    explained = explanations(decoder, scores.vectors, scores.single, scores.shown, KEPT_TOP, places)
+    targets = scores.candidates if loader.has_places else None
+    explained = _explanations(decoder, scores.vectors, scores.single, scores.shown, KEPT_TOP, targets)
     if decoder.calibration and len(scores.shown):
         logits = decoder.logits(scores.averaged, scores.averaged_vectors, scores.repeats)
         averaged = _probabilities(logits, scores.distinct, KEPT_TOP)
         explained["averaged_probability"], explained["averaged_top_probabilities"] = averaged
-        sharpness = decoder.calibration.typical_sharpness
-        own, best = _trial_probabilities(scores.single, scores.shown, top_trial_scores, sharpness)
+        inverse_temperature = decoder.calibration.typical_inverse_temperature
+        own, best = _trial_probabilities(scores.single, scores.shown, top_trial_scores, inverse_temperature)
         explained["trial_probability"], explained["top_trial_probabilities"] = own.numpy(), best.numpy()
     return TestRankings(
         **scores.ranks,
@@ -204,7 +206,7 @@ def rank_test_trials(decoder: Decoder, loader: Loader, test: TestTrials, pool: l
 
 
 def rank_step(decoder: Decoder, loader: Loader, test: TestTrials, pool: list[int]) -> dict[str, Any]:
-    """Ranks the test trials for a comparison. Gives the fields of `StepRanks` that are about ranks."""
+    """Ranks the test trials for a comparison, and returns the fields of `StepRanks` that hold ranks."""
     scores = _TestScores(decoder, loader, test, pool)
     return scores.ranks | {"averaged_trial_rank": image_to_brain(scores.averaged, scores.distinct).rank}
 
@@ -232,5 +234,5 @@ def rank_session(decoder: Decoder, loader: Loader, pool: list[int]) -> ImageRank
         candidates=is_candidate.sum(1).numpy(),
         top_images=top_images.numpy(),
         top_scores=top_scores.numpy(),
-        **explanations(decoder, trials, scores, shown, top_count, loader.targets if loader.has_places else None),
+        **_explanations(decoder, trials, scores, shown, top_count, loader.targets if loader.has_places else None),
     )

@@ -1,4 +1,8 @@
-"""Frozen CLIP. Weights that cannot be had are an error, never a random model."""
+"""A frozen CLIP, and the image features that are computed from it.
+
+The default features, `layered`, combine CLIP's early to late layers with local contrast at each place of a grid.
+Weights that cannot be loaded are an error, and are never replaced by a random model.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,28 +20,28 @@ from voxelkeep.learning.recipes import RETIRED_TARGET, TargetKind
 from voxelkeep.vision.catalog import CLIP_MODELS
 from voxelkeep.vision.weights import fetch
 
-# -- The default image features: CLIP's early to late layers and local contrast, at each place of a grid.
+# The default features, `layered`
 
 
 # The weight of each layer, by its depth in twelfths. Their sum decodes as well as the layers side by side.
 _LAYER_WEIGHTS = {4: 0.7, 6: 1.0, 7: 1.0, 8: 1.0, 11: 0.85}
 _SMOOTHING = 0.6 / GRID_SIDE  # the standard deviation of a Gaussian, as a fraction of the image
 _CONTRAST_SCALES = (1, 2, 4, 8)  # in pixels
-_CLASS_WEIGHT = 8.0  # It then has about ten places' variance, and so a say in the channels' principal components.
+_CLASS_WEIGHT = 8.0  # It then has about ten places' variance, enough to shape the channels' principal components.
 _CONTRAST_WEIGHT = 1.6  # In photographs, contrast then has about a tenth of the variance.
 
 
 def centre_and_normalise(tokens: Tensor) -> Tensor:
-    """Centres each token, which is the last dimension, and gives it unit length."""
+    """Centres the last dimension, and scales it to unit length, so that inner products are correlations."""
     return normalize(tokens - tokens.mean(-1, keepdim=True), dim=-1)
 
 
-def layer_at(layers: Sequence[Tensor], twelfths: int) -> Tensor:
+def _layer_at(layers: Sequence[Tensor], twelfths: int) -> Tensor:
     """Picks the layer that lies at a depth, in twelfths of the whole, whatever the number of layers."""
     return layers[max(1, round(twelfths * len(layers) / 12)) - 1]
 
 
-def smoothed(patches: Tensor, side: int, spread: float) -> Tensor:
+def _smoothed(patches: Tensor, side: int, spread: float) -> Tensor:
     """Averages a square of patches (images x patches x channels) in Gaussian windows: images x side x side x channels.
 
     `spread` is the windows' standard deviation, as a fraction of the image.
@@ -48,7 +52,7 @@ def smoothed(patches: Tensor, side: int, spread: float) -> Tensor:
     return torch.einsum("ay,bx,iyxc->iabc", windows, windows, patches.unflatten(1, (patches_across, patches_across)))
 
 
-def local_contrast(pixels: Tensor, side: int) -> Tensor:
+def _local_contrast(pixels: Tensor, side: int) -> Tensor:
     """Measures the edges in `pixels` (images x 3 x height x width), as images x side x side x channels.
 
     A channel is the root of the absolute difference between neighbours, in one direction, at one scale, of
@@ -67,20 +71,20 @@ def local_contrast(pixels: Tensor, side: int) -> Tensor:
 
 
 def layered_features(pixels: Tensor, layers: Sequence[Tensor], class_token: Tensor) -> Tensor:
-    """Gives images x tokens x channels, on the CPU. The last token is the class token, with the mean contrast.
+    """Computes images x tokens x channels, on the CPU. The last token is the class token, with the mean contrast.
 
-    `pixels` are what CLIP was given, and `layers` are its patch tokens after each layer (images x patches x width).
+    `pixels` are CLIP's input, and `layers` are its patch tokens after each layer (images x patches x width).
     `class_token` (images x width) is from its last layer.
     """
-    weighted = [weight * centre_and_normalise(layer_at(layers, depth)) for depth, weight in _LAYER_WEIGHTS.items()]
+    weighted = [weight * centre_and_normalise(_layer_at(layers, depth)) for depth, weight in _LAYER_WEIGHTS.items()]
     tokens = torch.stack(weighted).sum(0).cpu()
-    contrast = _CONTRAST_WEIGHT * local_contrast(pixels.cpu(), GRID_SIDE).flatten(1, 2)
-    places = torch.cat([smoothed(part, GRID_SIDE, _SMOOTHING) for part in (tokens, contrast)], 3).flatten(1, 2)
+    contrast = _CONTRAST_WEIGHT * _local_contrast(pixels.cpu(), GRID_SIDE).flatten(1, 2)
+    places = torch.cat([_smoothed(part, GRID_SIDE, _SMOOTHING) for part in (tokens, contrast)], 3).flatten(1, 2)
     whole = torch.cat([_CLASS_WEIGHT * centre_and_normalise(class_token).cpu(), contrast.mean(1)], 1)
     return torch.cat([places, whole[:, None]], 1)
 
 
-# -- The features that the versions stored by release 0.2 were fitted on. They are made only to run those versions.
+# The features `layered-0.2`, which are computed only to run the versions that release 0.2 stored
 
 
 # Lengths are fractions of the image. Each part has its layers in twelfths, its windows across, and their spread.
@@ -99,18 +103,18 @@ def _laid_out(windows: Tensor) -> Tensor:
     return torch.cat([faded[:, is_central], faded[:, ~is_central]], 1).flatten(1)
 
 
-def retired_features(pixels: Tensor, layers: Sequence[Tensor], class_token: Tensor) -> Tensor:
-    """Gives images x 1 x entries, on the CPU. `class_token` (images x width) is from CLIP's last layer."""
+def _retired_features(pixels: Tensor, layers: Sequence[Tensor], class_token: Tensor) -> Tensor:
+    """Computes images x 1 x entries, on the CPU. The arguments are those of `layered_features`."""
     parts = []
     for depths, side, spread in _PARTS:
-        tokens = torch.stack([centre_and_normalise(layer_at(layers, depth)) for depth in depths]).sum(0).cpu()
-        parts.append(smoothed(tokens, side, spread))
+        tokens = torch.stack([centre_and_normalise(_layer_at(layers, depth)) for depth in depths]).sum(0).cpu()
+        parts.append(_smoothed(tokens, side, spread))
     parts.append(centre_and_normalise(class_token).cpu()[:, None, None])
-    parts.append(local_contrast(pixels.cpu(), _CONTRAST_SIDE))
+    parts.append(_local_contrast(pixels.cpu(), _CONTRAST_SIDE))
     return torch.cat([_laid_out(part) for part in parts], 1)[:, None]
 
 
-# -- Frozen CLIP. Weights that cannot be had are an error, never a random model.
+# The network
 
 
 IMAGES_AT_ONCE = 32
@@ -126,7 +130,7 @@ def _pooled(patches: Tensor) -> Tensor:
 
 
 class _WithoutRandomWeights(TorchFunctionMode):
-    """Skips drawing a new network's weights. That takes seconds, and the stored ones replace them all."""
+    """Skips the random initialisation of a network. It takes seconds, and the stored weights replace it anyway."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") in ("kaiming_uniform_", "uniform_", "normal_"):
@@ -168,7 +172,7 @@ class Clip:
         "layered" is laid out as `feature_grid` says. "tokens" is CLIP's embedding and then the patches, and "class" is
         that embedding alone. "pooled" is one long token: the middle layer's pooled patches, the embedding, and the last
         layer's pooled patches. With `retired`, it computes only the target that release 0.2 called "layered".
-        Images that do not fit on the GPU together go in halves.
+        Images that do not fit on the GPU together are split in halves.
         """
         try:
             return self._retired_targets(images) if retired else self._current_targets(images)
@@ -180,7 +184,7 @@ class Clip:
         return {kind: torch.cat([first[kind], second[kind]]) for kind in first}
 
     def _run(self, images: Sequence[Image.Image]) -> tuple[Tensor, dict[str, Any]]:
-        """Gives the pixels as CLIP takes them, which is the central square of each image, and its outputs."""
+        """Returns the pixels that CLIP takes, which are the central square of each image, and CLIP's outputs."""
         pixels = torch.stack([self._prepare(image) for image in images])
         outputs = self._visual.forward_intermediates(
             pixels.to(self._device), output_fmt="NLC", output_extra_tokens=True
@@ -188,7 +192,7 @@ class Clip:
         return pixels, outputs
 
     def _class_token(self, outputs: dict[str, Any]) -> Tensor:
-        """Gives the last layer's class token before its projection, as images x width."""
+        """Returns the last layer's class token before its projection, as images x width."""
         token: Tensor = self._visual.ln_post(outputs["image_intermediates_prefix"][-1][:, 0])
         return token
 
@@ -207,7 +211,7 @@ class Clip:
 
     def _retired_targets(self, images: Sequence[Image.Image]) -> dict[TargetKind, Tensor]:
         pixels, outputs = self._run(images)
-        return {RETIRED_TARGET: retired_features(pixels, outputs["image_intermediates"], self._class_token(outputs))}
+        return {RETIRED_TARGET: _retired_features(pixels, outputs["image_intermediates"], self._class_token(outputs))}
 
     @torch.inference_mode()
     def texts(self, prompts: Sequence[str]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Other networks in whose features two pictures can be compared (Lite-Mind's Table 1b)."""
+"""Measures how similar two images are, in their pixels and in the features of other networks (Lite-Mind's Table 1b)."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,24 +17,23 @@ from torch import Tensor, nn
 
 from voxelkeep.errors import InputError
 
-# -- How alike two pictures are, pixel by pixel, at the size and with the settings that MindEye uses.
-
-
 _SIZE = (425, 425)
+# How many of AlexNet's modules lead to the output of its second and of its fifth convolution.
+_ALEXNET = {"alexnet2": 5, "alexnet5": 12}
+_IN_TIMM = {"inception": "inception_v3.tv_in1k", "efficientnet": "efficientnet_b1.ft_in1k", "swav": "resnet50.tv_in1k"}
 
 
 def _pixels(image: Image.Image) -> NDArray[np.floating]:
-    """Resizes an image, and gives it as height x width x 3, from 0 to 1."""
+    """Resizes an image, and returns it as height x width x 3, from 0 to 1."""
     resized = image.resize(_SIZE, Image.Resampling.BILINEAR)
     return np.asarray(resized, np.float32) / 255
 
 
-def _is_blank(pixels: NDArray[np.floating]) -> bool:
-    return bool(pixels.min() == pixels.max())
+def pixel_similarity(first: Image.Image, second: Image.Image) -> tuple[float, float]:
+    """Computes the pixel correlation and the SSIM of two images, at the size and with the settings that MindEye uses.
 
-
-def pixel_likeness(first: Image.Image, second: Image.Image) -> tuple[float, float]:
-    """Measures two pictures' pixel correlation and their SSIM. A blank picture correlates with nothing."""
+    The correlation is 0 if either image is blank.
+    """
     first_pixels = _pixels(first)
     second_pixels = _pixels(second)
     ssim = structural_similarity(
@@ -45,18 +44,10 @@ def pixel_likeness(first: Image.Image, second: Image.Image) -> tuple[float, floa
         use_sample_covariance=False,
         data_range=1.0,
     )
-    if _is_blank(first_pixels) or _is_blank(second_pixels):
+    if np.ptp(first_pixels) == 0 or np.ptp(second_pixels) == 0:
         return 0.0, float(ssim)
     correlation = np.corrcoef(first_pixels.ravel(), second_pixels.ravel())[0, 1]
     return float(correlation), float(ssim)
-
-
-# -- Other networks in whose features two pictures can be compared (Lite-Mind's Table 1b).
-
-
-# How many of AlexNet's modules lead to the output of its second and of its fifth convolution.
-_ALEXNET = {"alexnet2": 5, "alexnet5": 12}
-_IN_TIMM = {"inception": "inception_v3.tv_in1k", "efficientnet": "efficientnet_b1.ft_in1k", "swav": "resnet50.tv_in1k"}
 
 
 class _Network(NamedTuple):
@@ -100,25 +91,19 @@ def _from_timm(name: str, path: str) -> _Network:
     return _Network(network, prepare)
 
 
-def _build(name: str, path: str) -> _Network:
-    if name in _ALEXNET:
-        return _alexnet(_ALEXNET[name], path)
-    return _from_timm(name, path)
-
-
 class FeatureNetwork:
     """A frozen image network. `text` is NAME, whose weights are downloaded, or NAME=FILE."""
 
     def __init__(self, text: str, device: torch.device) -> None:
         self.name, _, path = text.partition("=")
         try:
-            network = _build(self.name, path)
+            network = _alexnet(_ALEXNET[self.name], path) if self.name in _ALEXNET else _from_timm(self.name, path)
         except (InputError, MemoryError):
             raise
         except Exception as error:
-            cure = "" if path else f" Download them yourself, and give {self.name}=FILE."
+            advice = "" if path else f" Download them yourself, and give {self.name}=FILE."
             raise InputError(
-                "unreadable_weights", f"The weights of {self.name} could not be loaded.{cure} ({error})"
+                "unreadable_weights", f"The weights of {self.name} could not be loaded.{advice} ({error})"
             ) from error
         self._prepare = network.prepare
         self._network = network.module.eval().to(device)

@@ -1,4 +1,4 @@
-"""Finds CLIP's weights, and tells one set from another, without loading them."""
+"""Finds, downloads, validates and identifies CLIP's weights, without importing torch."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from voxelkeep.vision.catalog import CLIP_MODELS
 CONFIG = "open_clip_config.json"
 WEIGHTS = "open_clip_model.safetensors"
 
-_SMALLEST_IMAGE = 16  # Local contrast needs two pixels at its coarsest scale.
+_MIN_IMAGE_SIZE = 16  # Local contrast needs two pixels at its coarsest scale.
 # The settings of open_clip's configurations that are known to work.
 _MODEL_SETTINGS = {"embed_dim", "vision_cfg", "text_cfg", "quick_gelu", "custom_text", "init_logit_bias"}
 _TOWER_SETTINGS = {"layers", "width", "mlp_ratio", "ls_init_value", "pool_type", "final_ln_after_pool", "norm_kwargs"}
@@ -112,7 +112,7 @@ def _config(folder: Path) -> Any:
 
 
 def _unsupported_part(model: dict[str, Any]) -> str:
-    """Names what a model's configuration asks for that Voxelkeep cannot use. It gives nothing if all is well."""
+    """Describes the part of a model's configuration that Voxelkeep cannot use, or returns "" if there is none."""
     vision, text = model["vision_cfg"], model["text_cfg"]
     if not isinstance(vision.get("layers", 12), int):
         return "its image tower is a ResNet, not a vision transformer"
@@ -120,8 +120,8 @@ def _unsupported_part(model: dict[str, Any]) -> str:
         return "its image tower pools by attention, or not at all"
     if len(set(np.ravel(vision.get("image_size", 224)))) > 1 or not isinstance(vision.get("patch_size", 16), int):
         return "its image tower does not take square images and patches"
-    if np.min(vision.get("image_size", 224)) < _SMALLEST_IMAGE:
-        return f"its images are smaller than {_SMALLEST_IMAGE} pixels"
+    if np.min(vision.get("image_size", 224)) < _MIN_IMAGE_SIZE:
+        return f"its images are smaller than {_MIN_IMAGE_SIZE} pixels"
     if text.get("hf_tokenizer_name") or text.get("tokenizer_type"):
         return "its text tower needs a tokenizer from another library"
     known = ((model, _MODEL_SETTINGS), (vision, _VISION_SETTINGS), (text, _TEXT_SETTINGS))
@@ -130,7 +130,7 @@ def _unsupported_part(model: dict[str, Any]) -> str:
 
 
 def _expected_shapes(model: dict[str, Any]) -> dict[str, list[int] | None]:
-    """Gives the shapes of the weights that show a model's sizes, by name. None is for one that must not be there."""
+    """Lists the shapes of the weights that reveal a model's sizes. None marks a weight that must be absent."""
     vision = {"layers": 12, "width": 768, "patch_size": 16, "image_size": 224} | model["vision_cfg"]
     text = {"layers": 12, "width": 512, "vocab_size": 49408, "context_length": 77} | model["text_cfg"]
     width, patch = vision["width"], vision["patch_size"]
@@ -183,16 +183,16 @@ def require_supported(folder: Path) -> None:
 
 
 def class_size(source: str | Path) -> int:
-    """Gives the length of the class token, for a model on offer or a folder of weights."""
+    """Returns the length of the class token, for a model on offer or a folder of weights."""
     if isinstance(source, str):
         return _OFFERED[source].class_size
     return int(_config(source)["model_cfg"]["embed_dim"])
 
 
 def weights_key(source: str | Path) -> str:
-    """Gives the key that tells one set of weights from another.
+    """Returns a key that identifies a set of weights.
 
-    A folder that `save-weights` wrote has the key of its model, so that a study can change between the two.
+    A folder that `save-weights` wrote has the key of its model, so that a study can switch between the two.
     """
     if isinstance(source, str):
         return f"{CLIP_MODELS[source]}-openai"

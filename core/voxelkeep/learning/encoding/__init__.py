@@ -1,10 +1,7 @@
-"""The numerical work behind `EncodingModel`. The modules are listed in the order in which a fit uses them.
+"""The numerical work behind `EncodingModel`. Start at `fitting.fit_encoding_model`.
 
-statistics        running means of the betas for each image, and a sample of single trials
-design            principal components of the features, and the trials compressed into pseudo-trials
-receptive_fields  ridge regression under each window, and each voxel's posterior over the windows
-noise             the covariance of what the regression leaves unexplained
-regression        all of those for one set of images, and the decoder that results
-selection         cross-validation of the settings
-fitting           the whole fit
+statistics         the sufficient statistics of the betas, PCA of the features, and their compression to pseudo-trials
+receptive_fields   kernel ridge regression under each Gaussian window, and each voxel's posterior over the windows
+regression         the fit to one set of images: its noise covariance, leave-one-out correction and whitened axes
+fitting            cross-validation of the hyperparameters, calibration, and the decoder that results
 """

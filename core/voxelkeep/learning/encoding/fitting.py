@@ -1,4 +1,9 @@
-"""Fits the encoding model from running statistics. They hold every session alike, so the model cannot forget."""
+"""Fits the encoding model from its sufficient statistics, and chooses its hyperparameters by cross-validation.
+
+The statistics treat every session alike, so the model cannot forget. The folds are sets of images, and each fold's
+fields, tuning, voxel weights, noise and axes are all fitted without it. Leaving images out of the regression alone
+would be cheaper, but the other parts would have seen them, and pure noise would score above chance.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -8,10 +13,10 @@ from torch import Tensor
 
 from voxelkeep.learning.algebra import BLOCK_ROWS, evenly_spaced, inner_products
 from voxelkeep.learning.calibration import Calibration, HeldOutScores, repeat_correlation
-from voxelkeep.learning.data import FOLDS, VALIDATION_FOLD, Stimuli
-from voxelkeep.learning.decoders import OwnShares, Tuning, VoxelModel
+from voxelkeep.learning.data import FOLDS, VALIDATION_FOLD, ImageFeatures
+from voxelkeep.learning.decoders import LeaveOneOutCorrection, Tuning, VoxelModel
 from voxelkeep.learning.encoding.receptive_fields import Windows
-from voxelkeep.learning.encoding.regression import Regression, RidgeFit, Settings
+from voxelkeep.learning.encoding.regression import Hyperparameters, RidgeFit, VoxelRegression
 from voxelkeep.learning.encoding.statistics import (
     CHANNELS_AT_A_PLACE,
     ReducedFeatures,
@@ -24,44 +29,47 @@ from voxelkeep.metrics.ranking import brain_to_image
 from voxelkeep.metrics.retrieval import RankGain, Ranks, rank_gain
 from voxelkeep.progress import Progress
 
-# -- Chooses the encoding model's settings by cross-validation over images. Each fold's fields, tuning, voxel weights,
-# noise and axes are fitted without it. Leaving images out of the regression alone would be cheaper, but the rest would
-# have seen them, and pure noise would score above chance.
-
-
-_FEWEST_AXES = 8
-_LOWEST_WHITENING = 1e-3
+_MIN_AXES = 8
+_MIN_WHITENING = 1e-3
 _TUNING = 0.6
-_PENALTY_WITH_TUNING = 1.4  # times that without. The prior's variance then lies in fewer directions.
+_PENALTY_WITH_TUNING = 1.4  # a factor, since tuning puts the prior's variance in fewer directions
 _GAIN_WORTH_BORROWING = 0.01  # in mean log rank, which is about a quarter of a point of top-1
 # A setting moves only if the gain exceeds this many standard errors, so that little data keeps the first guess.
-_EVIDENCE_TO_MOVE = 0.5
-_CALIBRATION_SPREAD = 1.0  # of the prior around the likelihood ratio as it is
+_MIN_GAIN_Z = 0.5
+_CALIBRATION_SPREAD = 1.0  # the SD of the prior, which is centred on the uncalibrated likelihood ratio
+# Each fold holds several arrays of pseudo-trials x voxels. This limit on their size lowers the number of components.
+_MAX_RESPONSES = 36_000_000
+_ENOUGH_HELD_OUT_BETAS = 10_000_000  # Further folds would take long, and add little.
+# A fold only validates, and its cost is cubic in the components, so it has fewer unless there are many images.
+_FOLD_COMPONENTS = 384
+_IMAGES_FOR_A_FOLD_COMPONENT = 10
+_IMAGES_FOR_ALIGNMENT = 1024
+_MIN_FIRST_WHITENING = 1e-4
 
 
-class Fold:
-    """The sampled trials of one fold's images, as the model of all the other images sees them."""
+class _Fold:
+    """One fold of cross-validation. It scores the fold's sampled trials with the fit to all other images."""
 
-    def __init__(self, regression: Regression, donors_tuning: Tensor | None, width: int) -> None:
-        """`width` is the most axes that may be chosen."""
+    def __init__(self, regression: VoxelRegression, donors_tuning: Tensor | None, width: int) -> None:
+        """`width` is the largest number of axes that may be chosen."""
         self.regression = regression
         self._donors_tuning = donors_tuning
         self._width = width
         self._fits: dict[tuple[float, ...], RidgeFit] = {}
         self._vectors: dict[tuple[float, ...], tuple[Tensor, Tensor]] = {}
 
-    def fit(self, settings: Settings) -> RidgeFit:
-        if settings.of_ridge not in self._fits:
-            self._fits[settings.of_ridge] = self.regression.fit(settings, self._donors_tuning)
-        return self._fits[settings.of_ridge]
+    def fit(self, settings: Hyperparameters) -> RidgeFit:
+        if settings.ridge_key not in self._fits:
+            self._fits[settings.ridge_key] = self.regression.fit(settings, self._donors_tuning)
+        return self._fits[settings.ridge_key]
 
-    def keep_only(self, settings: Settings) -> None:
-        """Lets go of the fits under other settings, which are large."""
-        self._fits = {settings.of_ridge: self.fit(settings)}
+    def keep_only(self, settings: Hyperparameters) -> None:
+        """Frees the fits under other hyperparameters, which are large."""
+        self._fits = {settings.ridge_key: self.fit(settings)}
 
-    def vectors(self, settings: Settings) -> tuple[Tensor, Tensor]:
-        """Gives the held-out trials x axes, and their images x axes."""
-        key = (*settings.of_ridge, settings.whitening)
+    def vectors(self, settings: Hyperparameters) -> tuple[Tensor, Tensor]:
+        """Returns the vectors of the held-out trials (trials x axes) and of their images (images x axes)."""
+        key = (*settings.ridge_key, settings.whitening)
         if key not in self._vectors:
             fit = self.fit(settings)
             axes = self.regression.axes(fit, settings.whitening, self._width)
@@ -72,36 +80,36 @@ class Fold:
         trials, images = self._vectors[key]
         return trials[:, : settings.axes], settings.trust * images[:, : settings.axes]
 
-    def scores(self, settings: Settings) -> Tensor:
-        """Gives the log-likelihood of each held-out trial under each of the fold's images, but for a constant."""
+    def scores(self, settings: Hyperparameters) -> Tensor:
+        """Computes the log-likelihood of each held-out trial under each of the fold's images, up to a constant."""
         trials, images = self.vectors(settings)
         return (trials @ images.T - images.square().sum(1) / 2).cpu()
 
-    def ranks(self, settings: Settings) -> Ranks:
+    def ranks(self, settings: Hyperparameters) -> Ranks:
         ranks = brain_to_image(self.scores(settings), self.regression.shown)
         return replace(ranks, image=self.regression.held_out.images.numpy())
 
 
-class Selection:
-    """Moves one setting at a time, for as long as that gives held-out trials clearly better ranks."""
+class HyperparameterSearch:
+    """A coordinate search. Each hyperparameter moves for as long as the mean log rank of held-out trials improves."""
 
-    def __init__(self, folds: Sequence[Fold], start: Settings, progress: Progress) -> None:
+    def __init__(self, folds: Sequence[_Fold], start: Hyperparameters, progress: Progress) -> None:
         self._folds = folds
         self._progress = progress
         self._tried = 0
         self.best = start
         self._best_ranks = self._ranks(start)
 
-    def _ranks(self, settings: Settings) -> Ranks:
+    def _ranks(self, settings: Hyperparameters) -> Ranks:
         self._progress("choosing settings", self._tried / (self._tried + 5))
         self._tried += 1
         return Ranks.join([fold.ranks(settings) for fold in self._folds])
 
-    def _try(self, settings: Settings, is_given_the_benefit_of_doubt: bool = False) -> bool:
+    def _try(self, settings: Hyperparameters, is_lenient: bool = False) -> bool:
         """Moves to `settings` if they are better, and says whether it did."""
         ranks = self._ranks(settings)
         gain = rank_gain(self._best_ranks, ranks)
-        is_better = _may_be_worth_having(gain) if is_given_the_benefit_of_doubt else gain.is_clear(_EVIDENCE_TO_MOVE)
+        is_better = _may_be_worth_having(gain) if is_lenient else gain.is_clear(_MIN_GAIN_Z)
         if is_better:
             self.best, self._best_ranks = settings, ranks
         for fold in self._folds:
@@ -117,7 +125,7 @@ class Selection:
         return self.best != before
 
     def _walk_both_ways(self, name: str, factor: float, lowest: float = 0.0) -> None:
-        """Divides a setting by `factor` again and again or, if the first time is no better, multiplies it."""
+        """Divides a setting by `factor` repeatedly or, if the first division does not help, multiplies it."""
         start = getattr(self.best, name)
         lower = [start / factor**step for step in range(1, 7)]
         if not self._walk(name, [value for value in lower if value >= lowest]):
@@ -126,21 +134,21 @@ class Selection:
     def choose(self, recipe: LinearRecipe, donors_share: float) -> None:
         """Chooses the settings that the recipe leaves open. `donors_share` is the donors' share of the tuning."""
         if recipe.whitening is None:
-            self._walk_both_ways("whitening", factor=3, lowest=_LOWEST_WHITENING)
+            self._walk_both_ways("whitening", factor=3, lowest=_MIN_WHITENING)
         self._walk("fields", [0.5, 0.0])
         tuned = replace(self.best, tuning=_TUNING, penalty=recipe.penalty or _PENALTY_WITH_TUNING * self.best.penalty)
         self._try(tuned)
         if donors_share:
-            self._try(replace(tuned, borrowing=donors_share), is_given_the_benefit_of_doubt=True)
+            self._try(replace(tuned, borrowing=donors_share), is_lenient=True)
         if recipe.penalty is None:
             self._walk_both_ways("penalty", factor=2)
         halved_axes = [self.best.axes >> step for step in range(1, 9)]
-        self._walk("axes", [axes for axes in halved_axes if axes >= _FEWEST_AXES])
+        self._walk("axes", [axes for axes in halved_axes if axes >= _MIN_AXES])
         if recipe.trust is None:
             self._walk_both_ways("trust", factor=1.4)
 
     def _errors(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Gives the held-out trials' errors and predictions, each as trials x axes, and their images."""
+        """Returns the held-out trials' errors and predictions, each as trials x axes, and their images."""
         errors, predictions = [], []
         for fold in self._folds:
             trials, images = fold.vectors(self.best)
@@ -150,9 +158,9 @@ class Selection:
         return torch.cat(errors), torch.cat(predictions), shown
 
     def gain(self) -> float:
-        """Gives the factor on both vectors that makes the errors of new trials have unit variance on each axis."""
+        """Computes the factor on both vectors that gives the errors of held-out trials unit variance."""
         errors, _, _ = self._errors()
-        errors = errors[errors != 0]  # Padding, and folds without a model, tell nothing.
+        errors = errors[errors != 0]  # Zeros come from padding, or from folds without a model.
         return float(errors.square().mean().rsqrt()) if len(errors) else 1.0
 
     def calibration(self, gain: float) -> Calibration:
@@ -168,44 +176,31 @@ class Selection:
 
 
 def _may_be_worth_having(gain: RankGain) -> bool:
-    """A newcomer's few trials cannot show much, so they borrow unless that is seen to be of no use."""
+    """Decides whether to borrow. A new subject's few trials prove little, so only a clear lack of gain says no."""
     return gain.mean + gain.standard_error > _GAIN_WORTH_BORROWING
 
 
-# -- Fits the encoding model from running statistics. They hold every session alike, so the model cannot forget.
-
-
-# Of pseudo-trials x voxels, several of which are held for each fold. With very many voxels there are fewer components.
-_MOST_RESPONSES = 36_000_000
-_ENOUGH_HELD_OUT_BETAS = 10_000_000  # Further folds would take long, and add little.
-# A fold only judges, and its cost is cubic in the components. So it has fewer of them, unless there are many images.
-_FOLD_COMPONENTS = 384
-_IMAGES_FOR_A_FOLD_COMPONENT = 10
-_IMAGES_FOR_ALIGNMENT = 1024
-_LOWEST_FIRST_WHITENING = 1e-4
-
-
 def _components(recipe: LinearRecipe, voxels: int) -> int:
-    return min(recipe.components, _MOST_RESPONSES // voxels)
+    return min(recipe.components, _MAX_RESPONSES // voxels)
 
 
 def _fit_folds(
     statistics: SufficientStatistics, features: ReducedFeatures, folds: Tensor, penalty: float, progress: Progress
-) -> list[Regression]:
+) -> list[VoxelRegression]:
     """Fits the model without each fold in turn, until enough trials are held out. `folds` has each image's."""
     features = features.leading(max(_FOLD_COMPONENTS, len(features.images) // _IMAGES_FOR_A_FOLD_COMPONENT))
-    regressions: list[Regression] = []
+    regressions: list[VoxelRegression] = []
     for fold in progress.track(range(FOLDS), "fitting receptive fields"):
-        regressions.append(Regression(statistics, features, folds != fold, penalty))
+        regressions.append(VoxelRegression(statistics, features, folds != fold, penalty))
         if sum(regression.held_out.betas.numel() for regression in regressions) >= _ENOUGH_HELD_OUT_BETAS:
             break
     return regressions
 
 
 def _pooled_tuning(donors: Sequence[Tuning], features: ReducedFeatures) -> tuple[Tensor | None, float]:
-    """Averages the donors' tuning on the subject's reduced channels, and gives the share that it should have.
+    """Averages the donors' tuning on the subject's reduced channels, and returns it with the donors' share.
 
-    Each participant counts by the number of images that they were fitted on.
+    Each participant is weighted by the number of images that they were fitted on.
     """
     if not donors:
         return None, 0.0
@@ -216,16 +211,16 @@ def _pooled_tuning(donors: Sequence[Tuning], features: ReducedFeatures) -> tuple
     return tuning / tuning.trace().clamp(min=1e-30), images / (images + len(features.images))
 
 
-def _lent_tuning(regression: Regression, features: ReducedFeatures) -> Tuning:
+def _transferable_tuning(regression: VoxelRegression, features: ReducedFeatures) -> Tuning:
     variances, directions = torch.linalg.eigh(regression.tuning)
     root = features.basis @ (directions * variances.clamp(min=0).sqrt())
     return Tuning(root.half(), torch.tensor(len(features.images)))
 
 
-def _sharper_than_a_fold(statistics: SufficientStatistics) -> float:
-    """Gives how much more the whole fit can be trusted than the folds that calibrate it, which have fewer trials.
+def _full_fit_factor(statistics: SufficientStatistics) -> float:
+    """Computes the factor on the folds' inverse temperature that suits the whole fit, which has more trials.
 
-    Errors of estimation fall with the root of the trials. They matter as far as the voxels outnumber those.
+    Estimation error falls with the square root of the trials, and matters as far as the voxels outnumber the trials.
     """
     share_from_estimation = statistics.voxels / (statistics.voxels + int(statistics.counts.sum()))
     return float((FOLDS / (FOLDS - 1)) ** (share_from_estimation / 2))
@@ -233,7 +228,7 @@ def _sharper_than_a_fold(statistics: SufficientStatistics) -> float:
 
 def fit_encoding_model(
     statistics: SufficientStatistics,
-    stimuli: Stimuli,
+    stimuli: ImageFeatures,
     recipe: LinearRecipe,
     donors: Mapping[int, Tuning],
     progress: Progress,
@@ -245,20 +240,20 @@ def fit_encoding_model(
     components = _components(recipe, statistics.voxels)
     features = ReducedFeatures.of(stimuli.by_token, images, components, statistics.means.device)
     fitting("fitting receptive fields")
-    whole = Regression(statistics, features, statistics.counts > 0, recipe.penalty)
+    whole = VoxelRegression(statistics, features, statistics.counts > 0, recipe.penalty)
     regressions = _fit_folds(statistics, features, stimuli.folds, whole.first_penalty, fitting_folds)
 
     width = min(recipe.axes, statistics.voxels)
     donors_tuning, donors_share = _pooled_tuning(list(donors.values()), features)
-    folds = [Fold(regression, donors_tuning, width) for regression in regressions]
+    folds = [_Fold(regression, donors_tuning, width) for regression in regressions]
     # The fewer trials there are to a voxel, the less the noise is known.
     whitening = recipe.whitening or 2 * statistics.voxels / whole.noise.trials
-    start = Settings(whole.first_penalty, max(whitening, _LOWEST_FIRST_WHITENING), width, recipe.trust or 1.0)
-    selection = Selection(folds, start, choosing)
-    selection.choose(recipe, donors_share)
+    start = Hyperparameters(whole.first_penalty, max(whitening, _MIN_FIRST_WHITENING), width, recipe.trust or 1.0)
+    search = HyperparameterSearch(folds, start, choosing)
+    search.choose(recipe, donors_share)
 
     assembling("putting the decoder together")
-    settings, gain = selection.best, selection.gain()
+    settings, gain = search.best, search.gain()
     fit = whole.fit(settings, donors_tuning)
     readout = whole.readout(fit, settings, width, gain)
     some_features = features.values[evenly_spaced(torch.arange(len(images)), _IMAGES_FOR_ALIGNMENT)]
@@ -267,11 +262,11 @@ def fit_encoding_model(
     fold_decoders = [each.decoder(features) for each in fold_readouts]
 
     decoder = readout.decoder(features)
-    own_influence = whole.own_influence_on(fit, settings.trust * readout.voxel_weights)
-    decoder.own_shares = OwnShares.of_images(stimuli.keys[images], own_influence)
+    corrections = whole.leave_one_out_corrections(fit, settings.trust * readout.voxel_weights)
+    decoder.own_shares = LeaveOneOutCorrection.of_images(stimuli.keys[images], corrections)
     decoder.unvalidated = fold_decoders[VALIDATION_FOLD]
-    decoder.calibration = selection.calibration(gain).sharpened(_sharper_than_a_fold(statistics))
-    decoder.tuning = _lent_tuning(whole, features)
+    decoder.calibration = search.calibration(gain).scaled(_full_fit_factor(statistics))
+    decoder.tuning = _transferable_tuning(whole, features)
     decoder.voxel_model = VoxelModel(readout.patterns.half(), whole.fields() if stimuli.has_places else None)
     return Learned(
         decoder,
@@ -282,8 +277,8 @@ def fit_encoding_model(
     )
 
 
-def bytes_to_fit(stimuli: Stimuli, counts: Tensor, voxels: int, recipe: LinearRecipe) -> int:
-    """Estimates, from above, how much a fit holds on its device at once. `counts` has each image's trials."""
+def bytes_to_fit(stimuli: ImageFeatures, counts: Tensor, voxels: int, recipe: LinearRecipe) -> int:
+    """Estimates an upper bound on the device memory that a fit needs. `counts` has each image's number of trials."""
     rows, tokens, channels = stimuli.by_token.shape
     images, trials = int(counts.count_nonzero()), int(counts.sum())
     components = min(_components(recipe, voxels), images)

@@ -35,7 +35,7 @@ _CHEAP_REGRESSIONS = 4096
 _PENALTIES = [2 ** (power / 2) for power in range(-12, 17)]
 _VOXELS_FOR_PENALTY = 2048
 _VOXELS_AT_ONCE = 4096
-_LEAST_PENALTY_PER_TRIAL = 1e-5  # Below it, a kernel cannot be factorised in float32.
+_MIN_PENALTY_PER_TRIAL = 1e-5  # Below it, a kernel cannot be factorised in float32.
 
 
 def _window_fields() -> np.ndarray:
@@ -46,13 +46,13 @@ def _window_fields() -> np.ndarray:
     return np.array(fields, np.float32) / 7
 
 
-WINDOW_FIELDS = _window_fields()  # windows x 3: x, y and size, as fractions of the image. The widest is the last
-_IS_LARGE = WINDOW_FIELDS[:, 2] > WINDOW_FIELDS[0, 2]
+_WINDOW_FIELDS = _window_fields()  # windows x 3: x, y and size, as fractions of the image. The widest is the last
+_IS_LARGE = _WINDOW_FIELDS[:, 2] > _WINDOW_FIELDS[0, 2]
 _LARGE_WINDOWS_SHARES = (0.6, 0.25, 0.15)  # of the variance: by place, averaged over the window, and the whole image
 
 
 class Windows(NamedTuple):
-    """What the windows see. A source is a token of the features, or their mean over one of the larger windows."""
+    """The prior variance that each window gives each source. A source is a token, or a large window's mean token."""
 
     pooling: Tensor  # means x tokens
     terms: Tensor  # windows x terms x sources: the weights within each term
@@ -60,11 +60,11 @@ class Windows(NamedTuple):
 
     @staticmethod
     def over(tokens: int, device: torch.device) -> "Windows":
-        """Features without places have a single token, and a single window."""
+        """Builds the windows over this many tokens. Features without places have one token and one window."""
         if tokens == 1:
             return Windows(*(torch.ones(shape, device=device) for shape in ((0, 1), (1, 1, 1), (1, 1))))
         is_large = torch.from_numpy(_IS_LARGE)
-        by_place = pad(torch.from_numpy(gaussian_windows(WINDOW_FIELDS)), (0, 1))
+        by_place = pad(torch.from_numpy(gaussian_windows(_WINDOW_FIELDS)), (0, 1))
         by_place /= by_place.sum(1, keepdim=True)
         pooling = by_place[is_large]
 
@@ -80,7 +80,7 @@ class Windows(NamedTuple):
         return torch.cat([tokens, torch.tensordot(self.pooling, tokens, 1)])
 
     def weights(self, variances: Tensor) -> Tensor:
-        """Gives windows x sources, under which sources with these variances give each window a variance of 1."""
+        """Computes the weights (windows x sources) that give each window a variance of 1, from `variances`."""
         # A window on a background that hardly changes must not magnify it.
         of_terms = (self.terms @ variances).clamp(min=1e-2 * variances.mean() + 1e-20)
         return torch.einsum("wt,wts->ws", self.shares / of_terms, self.terms)
@@ -103,7 +103,7 @@ class Kernels:
         return self._windows.sources(tokens if self._tuning_root is None else tokens @ self._tuning_root)
 
     def with_images(self, features: Tensor) -> Tensor:
-        """Gives the kernels between other images and the pseudo-trials, as windows x images x pseudo-trials."""
+        """Computes the kernels between other images and the pseudo-trials, as windows x images x pseudo-trials."""
         sources = self._sources((features - self.data.mean_features).transpose(0, 1))
         return torch.einsum("ws,sim->wim", self._weights, sources @ self._design.mT)
 
@@ -117,10 +117,10 @@ class Kernels:
 
 
 def _log_evidence(data: PseudoTrials, explained: Tensor, log_determinants: Tensor, voxels: slice) -> Tensor:
-    """Gives the log of each model's marginal likelihood over that of no response, as models x voxels.
+    """Computes each model's log Bayes factor against no response, as models x voxels.
 
     With the voxel's noise variance profiled out, it is -(n - 1)/2 log(1 - y'Hy / y'y) - log|I + K/λ| / 2 for n images.
-    `explained` is y'Hy (models x voxels), where H = K(K + λI)⁻¹.
+    `explained` is y'Hy (models x voxels), where H = K(K + λI)⁻¹ is the hat matrix.
     """
     unexplained = (1 - explained / data.squares[voxels].clamp(min=1e-12)).clamp(min=1e-6)
     return -0.5 * (max(0, len(data.images) - 1) * unexplained.log() + log_determinants[:, None])
@@ -129,7 +129,7 @@ def _log_evidence(data: PseudoTrials, explained: Tensor, log_determinants: Tenso
 def likeliest_penalty(kernels: Kernels) -> float:
     """Finds the penalty with the highest marginal likelihood under the widest window.
 
-    Each voxel is as likely to respond as not to, so that voxels without signal do not raise the penalty of the rest.
+    Each voxel has a prior probability of 1/2 of responding, so that voxels without signal do not raise the penalty.
     """
     responses = kernels.data.responses
     voxels = slice(None, None, 1 + len(responses) // _VOXELS_FOR_PENALTY)
@@ -153,7 +153,7 @@ class Mixture:
 
     @staticmethod
     def from_evidence(log_evidence: Tensor) -> "Mixture":
-        """Takes the tempered posterior. `log_evidence` is voxels x windows."""
+        """Computes the tempered posterior over each voxel's likeliest windows. `log_evidence` is voxels x windows."""
         voxels, windows = log_evidence.shape
         best = log_evidence.topk(min(max(_WINDOWS_FOR_A_VOXEL, _CHEAP_REGRESSIONS // voxels), windows))
         posterior = (best.values / _POSTERIOR_TEMPERATURE).softmax(1)
@@ -167,32 +167,36 @@ class Mixture:
 
 
 def posterior_fields(log_evidence: Tensor) -> Tensor:
-    """Gives the posterior mean of each voxel's x, y and size, as voxels x 3. `log_evidence` is voxels x windows."""
-    return log_evidence.softmax(1) @ torch.from_numpy(WINDOW_FIELDS).to(log_evidence)
+    """Computes the posterior mean of each voxel's x, y and size, as voxels x 3. `log_evidence` is voxels x windows."""
+    return log_evidence.softmax(1) @ torch.from_numpy(_WINDOW_FIELDS).to(log_evidence)
 
 
 class WindowedRidge:
-    """Kernel ridge regression under every window, for one penalty λ."""
+    """Kernel ridge regression under every window, for one penalty λ.
+
+    It keeps I - H for each window, because the marginal likelihoods and the leverages need more than the coefficients.
+    """
 
     def __init__(self, kernels: Kernels, penalty: float) -> None:
         self.kernels = kernels
         self.data = kernels.data
-        penalty = max(penalty, _LEAST_PENALTY_PER_TRIAL * self.data.trials, 1e-6)
+        penalty = max(penalty, _MIN_PENALTY_PER_TRIAL * self.data.trials, 1e-6)
         shifted = kernels.matrices / penalty
         shifted.diagonal(dim1=1, dim2=2).add_(1)
         factors = torch.linalg.cholesky(shifted.mT)  # It is symmetric, and LAPACK then needs no transposed copy.
         self._penalty = penalty
         self._log_determinants = 2 * factors.diagonal(dim1=1, dim2=2).log().sum(1)
-        self._residual_makers = torch.cholesky_inverse(
-            factors
-        ).mT.contiguous()  # I - H = λ(K + λI)⁻¹, which is symmetric
+        # I - H = λ(K + λI)⁻¹, which is symmetric.
+        self._residual_makers = torch.cholesky_inverse(factors).mT.contiguous()
 
     def log_evidence(self) -> Tensor:
-        """Gives each window's log marginal likelihood over that of no response, as voxels x windows."""
+        """Computes each window's log Bayes factor against no response, as voxels x windows."""
         explained = []
         for responses in self.data.responses.split(_VOXELS_AT_ONCE):
-            left = [inner_products(responses, maker).mul_(responses).sum(1) for maker in self._residual_makers]
-            explained.append(responses.square().sum(1) - torch.stack(left))
+            residual_squares = [
+                inner_products(responses, maker).mul_(responses).sum(1) for maker in self._residual_makers
+            ]
+            explained.append(responses.square().sum(1) - torch.stack(residual_squares))
         return _log_evidence(self.data, torch.cat(explained, 1), self._log_determinants, slice(None)).T
 
     def _duals(self, mixture: Mixture, responses: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
@@ -203,7 +207,7 @@ class WindowedRidge:
                 yield window, voxels, inner_products(responses[voxels], self._residual_makers[window]).mul_(weights)
 
     def predict(self, mixture: Mixture, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Gives the fit (voxels x pseudo-trials), and the centred predictions for `features` (voxels x images)."""
+        """Returns the fit (voxels x pseudo-trials), and centred predictions for `features` (voxels x images)."""
         image_kernels = self.kernels.with_images(features)
         fitted = self.data.responses.clone()
         predictions = fitted.new_zeros(len(fitted), len(features))
@@ -213,7 +217,7 @@ class WindowedRidge:
         return fitted, predictions
 
     def weights_on(self, mixture: Mixture, voxel_weights: Tensor) -> Tensor:
-        """Gives the map (tokens x channels x axes) from features to the predictions times `voxel_weights`."""
+        """Computes the linear map (tokens x channels x axes) from features to the predictions times `voxel_weights`."""
         sums = voxel_weights.new_zeros(len(mixture.voxels), voxel_weights.shape[1], self.data.responses.shape[1])
         for window, all_voxels in enumerate(mixture.voxels):
             for voxels in all_voxels.split(_VOXELS_AT_ONCE):
@@ -235,14 +239,14 @@ class WindowedRidge:
         return products / products.trace().clamp(min=1e-30)
 
     def degrees_of_freedom(self) -> Tensor:
-        """Gives the trace of each window's hat matrix."""
+        """Computes the effective degrees of freedom under each window, which are the trace of its hat matrix."""
         return (1 - self._residual_makers.diagonal(dim1=1, dim2=2)).sum(1)
 
     def leverages(self, indices: Tensor) -> Tensor:
-        """Gives the weight of an image's own mean in its fit, as images x windows. `indices` are in `data`."""
+        """Computes the hat matrix's diagonal for the images `indices` of `data`, as images x windows."""
         projection = self.data.projection[indices]
-        left = torch.stack(
+        residual_squares = torch.stack(
             [inner_products(projection, maker).mul_(projection).sum(1) for maker in self._residual_makers], 1
         )
         of_intercept = self.data.counts[indices] / self.data.trials
-        return (of_intercept + projection.square().sum(1))[:, None] - left
+        return (of_intercept + projection.square().sum(1))[:, None] - residual_squares

@@ -1,8 +1,9 @@
-"""The encoding model of one set of images: each voxel's receptive field, the noise, and the decoder that they give.
+"""Fits the encoding model to one set of images: the receptive fields, the noise covariance and the read-out.
 
-The fields, the noise and the subject's tuning come from a first fit, in which all channels count alike. Fits under
-other settings keep them. A trial is compared with a prediction after both are whitened by the noise, on the axes
-along which whitened predictions vary most.
+The fields, the noise and the subject's tuning come from a first fit, with an isotropic prior over the channels. Fits
+under other hyperparameters reuse them. The second fit takes the tuning as its prior covariance (Nunez-Elizalde, Huth
+and Gallant 2019, NeuroImage 197, 482-492). Trials and predictions are compared after whitening by the noise, on the
+axes along which the whitened predictions vary most.
 """
 
 from dataclasses import dataclass, replace
@@ -24,20 +25,24 @@ from voxelkeep.learning.encoding.receptive_fields import (
 )
 from voxelkeep.learning.encoding.statistics import PseudoTrials, ReducedFeatures, SufficientStatistics
 
-# -- The noise of a subject's voxels: a few patterns that they share, and what each has by itself.
-
-
-_MOST_PATTERNS = 128
+_MAX_PATTERNS = 128
 # No voxel is dropped, since one without signal can still show the noise of the others.
-_LEAST_CORRELATION = 0.02
+_MIN_CORRELATION = 0.02
+_MAX_LEVERAGE = 0.999
+_MAX_NOISE_TRIALS = 2048
+_VOXELS_FOR_TUNING = 512
+_TUNING_FLOOR = 0.01  # of the mean eigenvalue, so that no channel is ruled out
+# A voxel has a field if its leave-one-out correlation is this many standard errors above zero. The bar is high
+# because its windows were chosen on the same trials.
+_FIELD_Z = 4.5
 
 
 def _leading_patterns(errors: Tensor) -> Tensor:
     """Finds L (voxels x patterns) such that LL' is close to the covariance of `errors` (trials x voxels)."""
-    count = min(_MOST_PATTERNS, *errors.shape)
+    count = min(_MAX_PATTERNS, *errors.shape)
     if not count:
         return errors.new_zeros(errors.shape[1], 0)
-    # A randomised SVD, with one power step. It has a generator of its own, so that it always gives the same.
+    # A randomised SVD, with one power step. Its own generator makes it reproducible.
     start = torch.randn(errors.shape[1], count, generator=torch.Generator().manual_seed(0)).to(errors)
     basis = torch.linalg.qr(inner_products(errors, start.T)).Q
     basis = torch.linalg.qr(inner_products(errors, basis.T @ errors)).Q
@@ -45,22 +50,22 @@ def _leading_patterns(errors: Tensor) -> Tensor:
     return patterns
 
 
-class Noise:
-    """A covariance of low rank plus a diagonal, so no matrix of voxels x voxels is ever made.
+class NoiseModel:
+    """The noise covariance of the voxels, as low rank plus diagonal, so that no voxels x voxels matrix is ever formed.
 
-    A floor is added to the diagonal, which is higher for a voxel that is predicted worse. That is how voxels are
-    weighted.
+    For standardised errors it is LL' + diag(u + floor / w), where u is the variance that L leaves unexplained, and w is
+    a voxel's squared leave-one-out correlation over the mean of those. Poorly predicted voxels thus get less weight.
     """
 
     def __init__(self, errors: Tensor, correlations: Tensor) -> None:
-        """Models `errors` (trials x voxels), which it overwrites. `correlations` are with the predictions."""
+        """Fits `errors` (trials x voxels), which it overwrites. `correlations` are those of the voxels' predictions."""
         self.trials = len(errors)
         spreads = (column_squares(errors) / max(1, len(errors))).sqrt()
         self._scales = torch.where(spreads > 1e-4, 1 / spreads, 0.0)
         self._patterns = _leading_patterns(errors.mul_(self._scales))
         self._unshared = (1 - self._patterns.square().sum(1)).clamp(min=0)
 
-        weights = correlations.clamp(min=_LEAST_CORRELATION).square()
+        weights = correlations.clamp(min=_MIN_CORRELATION).square()
         self._weights = weights / weights.mean()
 
     def solve(self, rows: Tensor, floor: float) -> Tensor:
@@ -72,25 +77,13 @@ class Noise:
 
         weighted_patterns *= self._scales[:, None]
         shared = torch.linalg.solve(core, inner_products(rows, weighted_patterns.T).double(), left=False).float()
-        divided = rows * (precisions * self._scales.square())
-        return divided.addmm_(shared, weighted_patterns.T, alpha=-1)
-
-
-# -- The encoding model of one set of images: each voxel's receptive field, the noise, and the decoder that they give.
-
-
-_LARGEST_LEVERAGE = 0.999
-_MOST_NOISE_TRIALS = 2048
-_VOXELS_FOR_TUNING = 512
-_TUNING_FLOOR = 0.01  # of the mean eigenvalue, so that no channel is ruled out
-# A voxel has a field if its leave-one-out correlation is this many standard errors above zero. The bar is high
-# because its windows were chosen on the same trials.
-_CLEAR_RESPONSE = 4.5
+        solved = rows * (precisions * self._scales.square())
+        return solved.addmm_(shared, weighted_patterns.T, alpha=-1)
 
 
 @dataclass(frozen=True)
-class Settings:
-    """What cross-validation chooses."""
+class Hyperparameters:
+    """The hyperparameters of the encoding model, which cross-validation chooses."""
 
     penalty: float
     whitening: float  # the floor under the noise
@@ -101,13 +94,13 @@ class Settings:
     borrowing: float = 0.0  # the donors' share of the tuning
 
     @property
-    def of_ridge(self) -> tuple[float, ...]:
-        """The settings that the predictions for the voxels depend on."""
+    def ridge_key(self) -> tuple[float, ...]:
+        """The hyperparameters that the voxels' predictions depend on."""
         return self.penalty, self.fields, self.tuning, self.borrowing
 
 
 class RidgeFit(NamedTuple):
-    """The regression under some settings. Its values are centred."""
+    """The regression under one set of hyperparameters. Its values are centred."""
 
     ridge: WindowedRidge
     mixture: Mixture
@@ -115,8 +108,8 @@ class RidgeFit(NamedTuple):
     predictions: Tensor  # voxels x the images that were left out
 
 
-class Regression:
-    """The encoding model of the images that `is_learned` marks, among the rows of the features."""
+class VoxelRegression:
+    """The regression from features to voxels on the images that `is_learned` marks. The others are held out."""
 
     def __init__(
         self, statistics: SufficientStatistics, features: ReducedFeatures, is_learned: Tensor, penalty: float | None
@@ -137,7 +130,9 @@ class Regression:
         self.first_fit = self._solve(ridge, self.mixture)
 
         self.correlations = self._leave_one_out_correlations(self.first_fit)
-        self.noise = Noise(self._errors(statistics.sampled_trials(is_learned, _MOST_NOISE_TRIALS)), self.correlations)
+        self.noise = NoiseModel(
+            self._errors(statistics.sampled_trials(is_learned, _MAX_NOISE_TRIALS)), self.correlations
+        )
         best = self.correlations.topk(min(_VOXELS_FOR_TUNING, statistics.voxels))
         self.tuning = ridge.tuning(self.mixture, best.indices, best.values.clamp(min=0))
 
@@ -145,8 +140,8 @@ class Regression:
         features = self._features.values[self._features.indices(self.held_out_images)]
         return RidgeFit(ridge, mixture, *ridge.predict(mixture, features))
 
-    def fit(self, settings: Settings, donors_tuning: Tensor | None) -> RidgeFit:
-        """Fits under other settings. `donors_tuning` is reduced channels x reduced channels, with a trace of 1."""
+    def fit(self, settings: Hyperparameters, donors_tuning: Tensor | None) -> RidgeFit:
+        """Refits under `settings`. `donors_tuning` is reduced channels x reduced channels, with a trace of 1."""
         if not settings.tuning and settings.penalty == self.first_penalty:
             if settings.fields == 1:
                 return self.first_fit
@@ -155,7 +150,7 @@ class Regression:
             ridge = WindowedRidge(self._kernels_for(settings, donors_tuning), settings.penalty)
         return self._solve(ridge, self.mixture.widened(settings.fields))
 
-    def _kernels_for(self, settings: Settings, donors_tuning: Tensor | None) -> Kernels:
+    def _kernels_for(self, settings: Hyperparameters, donors_tuning: Tensor | None) -> Kernels:
         prior = (settings.tuning, settings.borrowing)
         if prior not in self._kernels:
             tuning = self.tuning if donors_tuning is None else self.tuning.lerp(donors_tuning, settings.borrowing)
@@ -165,9 +160,9 @@ class Regression:
         return self._kernels[prior]
 
     def _leave_one_out_correlations(self, fit: RidgeFit) -> Tensor:
-        """Gives each voxel's correlation with its leave-one-out predictions, if every image had the mean leverage h.
+        """Correlates each voxel with its leave-one-out predictions, taking every image to have the mean leverage h.
 
-        Those predictions are the fit minus h times the responses, but for a factor that a correlation ignores.
+        Those predictions are (fit - h · responses) / (1 - h), and a correlation ignores the denominator.
         """
         squares = self.data.squares
         leverages = fit.mixture.weights @ fit.ridge.degrees_of_freedom() / max(1, len(self.data.images) - 1)
@@ -178,36 +173,36 @@ class Regression:
         # Where the fit all but repeats the responses, only rounding errors are left of the predictions.
         return torch.where(lengths > 1e-5 * squares, correlations, 0.0)
 
-    def _own_influence(self, fit: RidgeFit, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Gives the fit for some learned images, and what their own trials add to it. Both are images x voxels.
+    def _leave_one_out(self, fit: RidgeFit, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the fitted values of some learned images and their leave-one-out corrections, as images x voxels.
 
-        With leverage h, an image's trials add h / (1 - h) times the residual of its mean.
+        For an image with leverage h, the correction is h / (1 - h) times the residual of its mean.
         """
         data = self.data
         indices = torch.searchsorted(data.images, images)
         to_images = data.projection[indices] / data.counts[indices, None].sqrt()
         fitted = inner_products(to_images, fit.fitted).add_(data.mean_responses)
-        leverages = (fit.ridge.leverages(indices) @ fit.mixture.weights.T).clamp_(0, _LARGEST_LEVERAGE)
+        leverages = (fit.ridge.leverages(indices) @ fit.mixture.weights.T).clamp_(0, _MAX_LEVERAGE)
         residuals = self._statistics.means[images].float().sub_(fitted)
         return fitted, residuals.mul_(leverages).div_(leverages.neg_().add_(1))
 
     def _errors(self, trials: Trials) -> Tensor:
-        """Gives each trial minus the prediction that left its image out, as trials x voxels."""
+        """Subtracts from each trial the leave-one-image-out prediction. The result is trials x voxels."""
         errors = trials.betas.float()
         for block, images in zip(errors.split(BLOCK_ROWS), trials.images.split(BLOCK_ROWS), strict=True):
             distinct, image_of_trial = images.unique(return_inverse=True)
-            fitted, influence = self._own_influence(self.first_fit, distinct)
-            block -= fitted.sub_(influence)[image_of_trial]
+            fitted, correction = self._leave_one_out(self.first_fit, distinct)
+            block -= fitted.sub_(correction)[image_of_trial]
         return errors
 
-    def own_influence_on(self, fit: RidgeFit, voxel_weights: Tensor) -> Tensor:
-        """Gives what each learned image's own trials add to its prediction, as images x the axes of `voxel_weights`."""
+    def leave_one_out_corrections(self, fit: RidgeFit, voxel_weights: Tensor) -> Tensor:
+        """Projects each learned image's leave-one-out correction through `voxel_weights`, as images x axes."""
         blocks = self.data.images.split(BLOCK_ROWS)
-        return torch.cat([self._own_influence(fit, images)[1] @ voxel_weights for images in blocks])
+        return torch.cat([self._leave_one_out(fit, images)[1] @ voxel_weights for images in blocks])
 
     def fields(self) -> Tensor:
-        """Gives each voxel's x, y and size, as voxels x 3. They are NaN for a voxel that is not clearly predicted."""
-        responds = self.correlations * len(self.data.images) ** 0.5 > _CLEAR_RESPONSE
+        """Estimates each voxel's x, y and size, as voxels x 3. A voxel that is not clearly predicted has NaN."""
+        responds = self.correlations * len(self.data.images) ** 0.5 > _FIELD_Z
         return posterior_fields(self._log_evidence).masked_fill(~responds[:, None], torch.nan)
 
     def axes(self, fit: RidgeFit, whitening: float, width: int) -> Tensor:
@@ -220,8 +215,8 @@ class Regression:
         voxel_weights = whitened.T @ (directions * torch.where(has_signal, variances.rsqrt(), 0.0)).float()
         return pad(voxel_weights, (0, width - len(variances)))
 
-    def readout(self, fit: RidgeFit, settings: Settings, width: int, gain: float) -> "Readout":
-        """Gives the two maps onto `width` axes, of which the settings use the first. Both are multiplied by `gain`."""
+    def readout(self, fit: RidgeFit, settings: Hyperparameters, width: int, gain: float) -> "Readout":
+        """Computes both maps onto `width` axes, times `gain`. The axes beyond `settings.axes` are zero."""
         voxel_weights = gain * self.axes(fit, settings.whitening, width)
         voxel_weights[:, settings.axes :] = 0
         feature_weights = settings.trust * fit.ridge.weights_on(fit.mixture, voxel_weights)
@@ -255,7 +250,7 @@ class Readout:
         )
 
     def decoder(self, features: ReducedFeatures) -> LinearDecoder:
-        """Gives the decoder, which takes features with all their channels."""
+        """Builds the decoder, which takes features with all their channels."""
         return LinearDecoder(
             voxel_weights=self.voxel_weights.half(),
             target_mean=(features.mean + self.mean_features @ features.basis.T).flatten(),

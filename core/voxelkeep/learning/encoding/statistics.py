@@ -1,4 +1,8 @@
-"""The running statistics from which the encoding model is fitted. Once a session is added, it is not needed again."""
+"""What the encoding model is fitted from: sufficient statistics of the betas, and a compressed design matrix.
+
+Once a session has been added to `SufficientStatistics`, it is not needed again. `ReducedFeatures` has the images'
+features after PCA, and `PseudoTrials` compresses both sides to a bounded number of rows.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -10,16 +14,20 @@ from voxelkeep.learning.algebra import add_to_rows, evenly_spaced, fit_component
 from voxelkeep.learning.data import Trials
 
 _SAMPLED_BETAS = 64_000_000
-_FEWEST_SAMPLED_TRIALS = 512
-_MOST_SAMPLED_TRIALS = 8192
+_MIN_SAMPLED_TRIALS = 512
+_MAX_SAMPLED_TRIALS = 8192
 _REPEATS_KEPT_TOGETHER = 3
 _PRIME = 65_521
 _MULTIPLIER = 40_503  # near the prime over the golden ratio, which spreads consecutive keys evenly
+CHANNELS_AT_A_PLACE = 256
+_COLUMNS_AT_ONCE = 1024
+_MAX_ROWS_FOR_CHANNELS = 16_384  # of images x tokens
+_MAX_CHANNELS_FOR_COVARIANCE = 1280
 
 
 def sample_size(voxels: int) -> int:
-    """Gives the most single trials that are kept."""
-    return min(max(_SAMPLED_BETAS // voxels, _FEWEST_SAMPLED_TRIALS), _MOST_SAMPLED_TRIALS)
+    """Computes how many single trials are kept at most."""
+    return min(max(_SAMPLED_BETAS // voxels, _MIN_SAMPLED_TRIALS), _MAX_SAMPLED_TRIALS)
 
 
 def _earlier_repeats(images: Tensor) -> Tensor:
@@ -31,10 +39,10 @@ def _earlier_repeats(images: Tensor) -> Tensor:
 
 
 class SufficientStatistics:
-    """Each image's mean betas and number of trials, which are all that a regression needs, and some single trials.
+    """Each image's mean betas and number of trials, which are sufficient for the regression, and a sample of trials.
 
-    The single trials show the noise, and are what cross-validation ranks. Which ones are kept follows from their
-    images' keys, so the sample does not depend on how the trials were divided into sessions.
+    The single trials are used to estimate the noise and to cross-validate. The images' keys decide which trials are
+    kept, so the sample does not depend on how the trials were divided into sessions.
     """
 
     def __init__(self, voxels: int, device: torch.device) -> None:
@@ -62,7 +70,7 @@ class SufficientStatistics:
         self.means[images] = sums.div_(self.counts[images, None].to(sums.device)).half()
 
     def _add_to_sample(self, trials: Trials, keys: Tensor) -> None:
-        """Keeps an image's first repeats together, and prefers a further image to further repeats."""
+        """Keeps an image's first repeats together, and prefers a new image to further repeats."""
         repeats = self.counts[trials.images] + _earlier_repeats(trials.images)
         draws = (keys[trials.images] % _PRIME * _MULTIPLIER % _PRIME).double() / _PRIME
         priorities = repeats // _REPEATS_KEPT_TOGETHER + draws + 1e-9 * repeats
@@ -70,43 +78,29 @@ class SufficientStatistics:
         if room := min(len(trials), sample_size(self.voxels) - len(self._sample)):
             self._sample = Trials.join([self._sample, trials[:room]])
             self._priorities = torch.cat([self._priorities, priorities[:room]])
-        # The best of the rest take the places of the worst, so that a full sample is not copied again.
+        # The remaining trials replace held ones of a worse priority in place, so that a full sample is not copied.
         offered, rows = priorities[room:].sort(stable=True)
-        held, places = self._priorities.sort(descending=True, stable=True)
+        held, slots = self._priorities.sort(descending=True, stable=True)
         pairs = min(len(offered), len(held))
         swaps = int((offered[:pairs] < held[:pairs]).sum())
-        places, rows = places[:swaps], room + rows[:swaps]
-        self._sample.betas[places] = trials.betas[rows]
-        self._sample.images[places] = trials.images[rows]
-        self._priorities[places] = priorities[rows]
+        slots, rows = slots[:swaps], room + rows[:swaps]
+        self._sample.betas[slots] = trials.betas[rows]
+        self._sample.images[slots] = trials.images[rows]
+        self._priorities[slots] = priorities[rows]
 
-    def sampled_trials(self, is_wanted: Tensor, most: int | None = None) -> Trials:
-        """Gives up to `most` of the sampled trials of the images that `is_wanted` marks, in a fixed order."""
+    def sampled_trials(self, is_wanted: Tensor, limit: int | None = None) -> Trials:
+        """Returns up to `limit` sampled trials of the images that `is_wanted` marks, in a fixed order."""
         order = self._priorities.argsort(stable=True)
-        return self._sample[order[is_wanted[self._sample.images[order]]][:most]]
-
-
-# -- The regression's design: features with fewer channels, and trials compressed into a bounded number of pseudo-
-# trials. With F for the images' features, X for their mean betas and C for the diagonal of their numbers of trials, the
-# pseudo-trials are R = Q'√C F and Y = Q'√C X. The columns of Q are orthonormal, so noise that is white over trials
-# stays white, and a regression on (R, Y) is a regression on the part of the data that Q spans. Q spans the images'
-# leading principal components, which is everything where there are no more images than components. It is orthogonal to
-# a constant, which gives every voxel an intercept. All receptive fields share these two products.
-
-
-CHANNELS_AT_A_PLACE = 256
-_COLUMNS_AT_ONCE = 1024
-_MOST_ROWS_FOR_CHANNELS = 16_384  # of images x tokens
-_MOST_CHANNELS_FOR_COVARIANCE = 1280
+        return self._sample[order[is_wanted[self._sample.images[order]]][:limit]]
 
 
 def _channel_basis(features: Tensor, images: Tensor, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Finds the mean (tokens x channels), and the leading principal components of the channels (channels x count)."""
     _, tokens, channels = features.shape
-    if channels > _MOST_CHANNELS_FOR_COVARIANCE and tokens == 1:
+    if channels > _MAX_CHANNELS_FOR_COVARIANCE and tokens == 1:
         components = fit_components(features, images, count, device)
         return components.mean[None], components.basis
-    sample = features[evenly_spaced(images, _MOST_ROWS_FOR_CHANNELS // tokens)].to(device).float()
+    sample = features[evenly_spaced(images, _MAX_ROWS_FOR_CHANNELS // tokens)].to(device).float()
     mean = sample.mean(0)
     rows = sample.sub_(mean).flatten(0, 1)
     return mean, torch.linalg.eigh((rows.T @ rows).double()).eigenvectors[:, -count:].float()
@@ -116,7 +110,7 @@ def _channel_basis(features: Tensor, images: Tensor, count: int, device: torch.d
 class ReducedFeatures:
     """The features of the images that were shown, on principal components of the channels that all tokens share."""
 
-    images: Tensor  # their rows in the features as they were given, in rising order
+    images: Tensor  # their rows in the features as they were given, in ascending order
     mean: Tensor  # tokens x channels
     basis: Tensor  # channels x reduced channels, orthonormal
     values: Tensor  # images x tokens x reduced channels
@@ -124,7 +118,7 @@ class ReducedFeatures:
 
     @staticmethod
     def of(features: Tensor, images: Tensor, components: int, device: torch.device) -> "ReducedFeatures":
-        """Reduces the rows `images` of `features` (rows x tokens x channels). No betas have a say in it."""
+        """Reduces the rows `images` of `features` (rows x tokens x channels). It does not depend on the betas."""
         _, tokens, channels = features.shape
         mean, basis = _channel_basis(features, images, CHANNELS_AT_A_PLACE if tokens > 1 else components, device)
         values = torch.empty(len(images), tokens, basis.shape[1], device=device)
@@ -141,24 +135,32 @@ class ReducedFeatures:
         return replace(self, components=self.components[:, -components:])
 
     def indices(self, images: Tensor) -> Tensor:
-        """Gives the index in `values` of each of some images that were shown."""
+        """Finds the row in `values` of each of `images`, which must have been shown."""
         return torch.searchsorted(self.images, images)
 
 
 def _weighted_sums(weights: Tensor, values: Tensor, rows: Tensor) -> Tensor:
-    """Gives `values[rows].T @ weights`, without a copy of all those rows."""
+    """Computes `values[rows].T @ weights`, without copying all those rows at once."""
     weights = weights.T.contiguous()
     blocks = values.split(_COLUMNS_AT_ONCE, 1)
     return torch.cat([inner_products(block[rows].T.contiguous().float(), weights) for block in blocks])
 
 
 class PseudoTrials:
-    """The trials of some images, compressed as the module's docstring describes."""
+    """The trials of some images, compressed into a bounded number of rows that all receptive fields share.
+
+    With F for the images' features, X for their mean betas and C for the diagonal matrix of their trial counts, the
+    pseudo-trials are R = Q'√C F and Y = Q'√C X. The columns of Q are orthonormal, so white noise stays white, and a
+    regression on (R, Y) is a regression on the part of the data that Q spans.
+
+    Q spans the images' leading principal components, so nothing is lost unless there are more images than components.
+    It is orthogonal to the constant, which gives every voxel an intercept.
+    """
 
     def __init__(self, statistics: SufficientStatistics, features: ReducedFeatures, images: Tensor) -> None:
         device = features.values.device
         indices = features.indices(images)
-        self.images = images  # rows of the features, in rising order
+        self.images = images  # rows of the features, in ascending order
         self.counts = statistics.counts[images].float().to(device)
         self.trials = int(statistics.counts[images].sum())
 

@@ -1,4 +1,4 @@
-"""Lite-Mind's encoder: patches of voxels, mixed by learned filters in the frequency domain."""
+"""Lite-Mind's DFT encoder: patches of voxels, mixed by learned filters in the frequency domain."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _LIBRARY_SIZE = 4
 _WIDTHS_ON_A_LINEAR_PATH = (32, 96)  # The larger keeps 15,724 voxels within two million parameters.
 
 
-class ComplexFilter(nn.Module):
+class _ComplexFilter(nn.Module):
     """One learned complex gain for each frequency and channel."""
 
     def __init__(self, patches: int, width: int) -> None:
@@ -23,7 +23,7 @@ class ComplexFilter(nn.Module):
         self.gain = nn.Parameter(0.02 * torch.randn(frequencies, width, 2))  # real and imaginary parts
 
     def response(self) -> Tensor:
-        """Gives the complex gains (frequencies x width)."""
+        """Returns the complex gains (frequencies x width)."""
         return torch.view_as_complex(self.gain)
 
     def forward(self, spectrum: Tensor) -> Tensor:
@@ -31,8 +31,8 @@ class ComplexFilter(nn.Module):
         return spectrum * self.response()
 
 
-class PowerFilter(nn.Module):
-    """Equation 4: the power spectrum through a library of filters with cosine weights."""
+class _PowerFilter(nn.Module):
+    """Lite-Mind's equation 4: filters the power spectrum with a cosine-weighted sum over a library of filters."""
 
     def __init__(self, patches: int, width: int) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class PowerFilter(nn.Module):
         self.gain = nn.Parameter(0.02 * torch.randn(_LIBRARY_SIZE, frequencies, width, 2))  # real and imaginary parts
 
     def response(self) -> Tensor:
-        """Gives the complex gains (frequencies x width), as a weighted sum over the library."""
+        """Returns the complex gains (frequencies x width), as a weighted sum over the library."""
         order = torch.arange(1, _LIBRARY_SIZE + 1, device=self.gain.device)
         weights = torch.cos((2 * order - 1) * math.pi / (2 * _LIBRARY_SIZE))
         weighted = self.gain * weights[:, None, None, None]
@@ -59,11 +59,7 @@ class FilterBlock(nn.Module):
     def __init__(self, patches: int, width: int, filter: Literal["complex", "power"]) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.filter: ComplexFilter | PowerFilter
-        if filter == "complex":
-            self.filter = ComplexFilter(patches, width)
-        else:
-            self.filter = PowerFilter(patches, width)
+        self.filter = _ComplexFilter(patches, width) if filter == "complex" else _PowerFilter(patches, width)
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
@@ -77,8 +73,8 @@ class FilterBlock(nn.Module):
         return hidden + mixed
 
 
-class PatchEmbedding(nn.Module):
-    """A linear map of its own for each patch. Lite-Mind shares one, which cannot weigh each voxel by its worth."""
+class _PatchEmbedding(nn.Module):
+    """A separate linear map for each patch. Lite-Mind shares one, which cannot give each voxel its own weight."""
 
     def __init__(self, patches: int, patch_size: int, width: int) -> None:
         super().__init__()
@@ -120,7 +116,7 @@ class DftEncoder(EncoderNetwork):
             stages = [*stages[:-1], (tokens, last_depth)]
 
         width, _ = stages[0]
-        self.embed: nn.Linear | PatchEmbedding = nn.Linear(self.patch_size, width)
+        self.embed: nn.Linear | _PatchEmbedding = nn.Linear(self.patch_size, width)
         self.position = nn.Parameter(0.02 * torch.randn(patches, width))
         self.dropout = nn.Dropout(dropout)
         self.layers = nn.ModuleList()
@@ -145,7 +141,7 @@ class DftEncoder(EncoderNetwork):
         """Gives each patch its own embedding, drops the last normalisation, and has the head add up the patches."""
         patches, width = self.position.shape
         self.linear_outputs = min(self.head.out_features, width)
-        self.embed = PatchEmbedding(patches, self.patch_size, width)
+        self.embed = _PatchEmbedding(patches, self.patch_size, width)
         self.norm = nn.Identity()
         for layer in self.layers:
             if isinstance(layer, FilterBlock):
@@ -160,7 +156,7 @@ class DftEncoder(EncoderNetwork):
 
     @property
     def input_weights(self) -> Tensor:
-        if isinstance(self.embed, PatchEmbedding):
+        if isinstance(self.embed, _PatchEmbedding):
             return self.embed.weight
         return self.embed.weight.T.expand(len(self.position), -1, -1)
 
@@ -170,7 +166,7 @@ class DftEncoder(EncoderNetwork):
         return hidden + self.position
 
     def later_layers(self, hidden: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Gives the embedding, and the outputs after a third, two thirds and all of the layers (trials x any)."""
+        """Returns the embedding, and the outputs after a third, two thirds and all of the layers (trials x any)."""
         outputs = [self.dropout(hidden)]  # each trials x patches x width
         for layer in self.layers:
             outputs.append(layer(outputs[-1]))

@@ -1,10 +1,10 @@
-"""What every encoder has, and how the one that a recipe names is built."""
+"""The base class of the encoders. `registry` lists them by name."""
 
 from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
-FIRST_BLOCK_GAIN = 0.02  # with which the blocks on a linear path start
+FIRST_BLOCK_GAIN = 0.02  # the initial gain of the blocks on a linear path
 
 
 class EncoderNetwork(nn.Module, ABC):

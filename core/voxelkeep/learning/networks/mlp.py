@@ -64,7 +64,7 @@ class MlpEncoder(EncoderNetwork):
         return hidden[:, None]
 
     def later_layers(self, hidden: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Gives the embedding, and the outputs of the last three blocks (each trials x width)."""
+        """Returns the embedding, and the outputs of the last three blocks (each trials x width)."""
         hidden = self.stem[1:](hidden[:, 0])
         features = []
         for block in self.blocks:

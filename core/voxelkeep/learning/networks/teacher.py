@@ -1,8 +1,8 @@
-"""What the encoding model gives a network besides its image vectors: a starting point, and generative replay.
+"""How the encoding model teaches a network: it gives the initial weights, and the trials for generative replay.
 
-The encoding model is a generative model of trials, so it can stand in for every session that it has learned
-(Shin et al. 2017). The replay loss is the squared distance |f(x) - xW|² between the network's output f and the
-encoding model's linear read-out W, on synthetic trials x.
+The encoding model is a generative model of trials, so it can stand in for every session that it has learned (Shin et
+al. 2017). The replay loss is the squared distance |f(x) - xW|² between the network's output f and the encoding model's
+linear read-out W, on synthetic trials x.
 """
 
 import math
@@ -20,10 +20,10 @@ from voxelkeep.learning.networks.registry import build_encoder
 from voxelkeep.learning.recipes import NetworkRecipe
 from voxelkeep.metrics.retrieval import RankGain
 
-_STRONGEST_REPLAY = 0.3
-_WEAKEST_REPLAY = 0.01
+_MAX_REPLAY_WEIGHT = 0.3
+_MIN_REPLAY_WEIGHT = 0.01
 _REPLAY_FACTOR = 3.0
-_CLEAR_LEAD = 2.0  # standard errors of the mean log rank
+_LEAD_Z = 2.0  # standard errors of the mean log rank
 _FULL_RATE_INPUTS = 36  # A layer with more inputs than this learns more slowly.
 _TRIALS_FOR_SLOPES = 16
 _AXES_AT_ONCE = 8
@@ -59,36 +59,36 @@ class ReplayWeight(nn.Module):
     value: Tensor
 
     def __init__(self, fixed: float | None, chosen_before: Mapping[str, float]) -> None:
-        """`chosen_before` is what the previous version's fit settled on."""
+        """`chosen_before` has the hyperparameters that the previous version's fit chose."""
         super().__init__()
         self._adapts = fixed is None
-        value = chosen_before.get("distillation", _STRONGEST_REPLAY) if fixed is None else fixed
+        value = chosen_before.get("distillation", _MAX_REPLAY_WEIGHT) if fixed is None else fixed
         self.register_buffer("value", torch.tensor(float(value)))
 
     def chosen(self) -> dict[str, float]:
-        """Gives the weight as a version records it."""
+        """Returns the weight as a version records it."""
         return {"distillation": float(self.value)}
 
     def resume(self, lead: RankGain) -> bool:
-        """Says whether the previous version still beats the refitted encoding model. If not, the weight starts anew."""
-        is_ahead = lead.is_clear(_CLEAR_LEAD)
+        """Says whether the previous version still beats the refitted encoding model, and resets the weight if not."""
+        is_ahead = lead.is_clear(_LEAD_Z)
         if self._adapts and not is_ahead:
-            self.value.fill_(_STRONGEST_REPLAY)
+            self.value.fill_(_MAX_REPLAY_WEIGHT)
         return is_ahead
 
     def adapt(self, lead: RankGain) -> None:
         """Lowers the weight if the network is clearly ahead on validation trials, and raises it if it is behind."""
         if not self._adapts:
             return
-        if lead.is_clear(_CLEAR_LEAD):
+        if lead.is_clear(_LEAD_Z):
             self.value.div_(_REPLAY_FACTOR)
         elif lead.mean <= 0:
             self.value.mul_(_REPLAY_FACTOR)
-        self.value.clamp_(_WEAKEST_REPLAY, _STRONGEST_REPLAY)
+        self.value.clamp_(_MIN_REPLAY_WEIGHT, _MAX_REPLAY_WEIGHT)
 
 
-def on_axes_for(recipe: NetworkRecipe, guide: LinearDecoder) -> LinearDecoder:
-    """Cuts the encoding model to as many of its axes as the linear path of a recipe's encoder can carry."""
+def truncate_guide(recipe: NetworkRecipe, guide: LinearDecoder) -> LinearDecoder:
+    """Truncates the encoding model to as many axes as the linear path of the recipe's encoder can carry."""
     voxels, axes = guide.voxel_weights.shape
     with torch.device("meta"):
         encoder = build_encoder(recipe, voxels, tokens=1, size=axes)
@@ -96,7 +96,7 @@ def on_axes_for(recipe: NetworkRecipe, guide: LinearDecoder) -> LinearDecoder:
 
 
 def rate_factors(module: nn.Module) -> dict[str, float]:
-    """Slows the learning of wide layers, by name. AdamW moves all weights alike, and their moves add up in a unit."""
+    """Lowers the learning rate of wide layers. AdamW moves each weight equally far, and a unit sums those moves."""
     factors = {}
     for name, parameter in module.named_parameters():
         if name.endswith("weight") and parameter.dim() > 1:
@@ -118,11 +118,11 @@ def rotate_head(encoder: EncoderNetwork, old: Tensor, new: Tensor) -> None:
 
 
 @torch.enable_grad()
-def _slopes(encoder: EncoderNetwork, betas: Tensor) -> Tensor:
-    """Gives the mean derivative of the output by the input layer's units, as patches x width x axes."""
+def _hidden_jacobian(encoder: EncoderNetwork, betas: Tensor) -> Tensor:
+    """Computes the mean Jacobian of the output with respect to the input layer's units, as patches x width x axes."""
     encoder.eval()
     some = betas[:_TRIALS_FOR_SLOPES]
-    # With each trial's mirror image, a pair of opposite units has opposite slopes, and a step keeps them a pair.
+    # Adding the negated trials gives a pair of opposite units opposite slopes, so that a step keeps them opposite.
     hidden = encoder.input_layer(torch.cat([some, -some])).detach()
     slopes = []
     for axes in torch.eye(encoder.head.out_features, device=betas.device).split(_AXES_AT_ONCE):
@@ -136,27 +136,27 @@ def _slopes(encoder: EncoderNetwork, betas: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def linearised(encoder: EncoderNetwork, betas: Tensor) -> Tensor:
-    """Gives the mean derivative (voxels x axes) of an encoder's output by the voxels, at `betas` (trials x voxels)."""
-    jacobian: Tensor = encoder.input_weights @ _slopes(encoder, betas)
+def mean_jacobian(encoder: EncoderNetwork, betas: Tensor) -> Tensor:
+    """Computes the mean Jacobian (voxels x axes) of an encoder's output at `betas` (trials x voxels)."""
+    jacobian: Tensor = encoder.input_weights @ _hidden_jacobian(encoder, betas)
     return jacobian.flatten(0, 1)[: betas.shape[1]]
 
 
 @torch.no_grad()
-def step_towards(network: Network, betas: Tensor) -> None:
+def gauss_newton_step(network: Network, betas: Tensor) -> None:
     """Takes one Gauss-Newton step on the replay loss, for the input layer alone.
 
     Gradient descent would need more synthetic trials than there are voxels to find this step. With E for the input
-    layer's weights and M for the mean slopes of the later layers at `betas`, it is (W - EM)M⁺.
+    layer's weights and M for the mean Jacobian of the later layers at `betas`, it is (W - EM)M⁺.
     """
     assert network.guide
     weights = network.encoder.input_weights
     patches, patch_size, _ = weights.shape
-    slopes = _slopes(network.encoder, betas)
+    slopes = _hidden_jacobian(network.encoder, betas)
     wanted = pad(network.guide.voxel_weights.float(), (0, 0, 0, patches * patch_size - betas.shape[1]))
-    shortfall = wanted.unflatten(0, (patches, patch_size)) - weights @ slopes
+    residual = wanted.unflatten(0, (patches, patch_size)) - weights @ slopes
 
     host_slopes = slopes.cpu().double()
     gram = host_slopes @ host_slopes.mT
     penalty = (_RIDGE * gram.diagonal(dim1=1, dim2=2).mean() + 1e-12).float()
-    weights += shortfall @ solve_ridge(gram, host_slopes, penalty).mT.to(weights.device)
+    weights += residual @ solve_ridge(gram, host_slopes, penalty).mT.to(weights.device)

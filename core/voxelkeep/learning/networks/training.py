@@ -1,4 +1,7 @@
-"""One update of a network: it goes on from its previous version, with DCL, AFM and generative replay."""
+"""One update of a network: it starts from its previous version, and trains with DCL, AFM and generative replay.
+
+Start at `train_network`. The memory that a run needs is estimated first, so that it fits its device.
+"""
 
 from itertools import accumulate
 
@@ -7,7 +10,7 @@ from torch import Tensor, nn
 
 from voxelkeep.learning.algebra import BLOCK_ROWS, evenly_spaced
 from voxelkeep.learning.calibration import Calibration, HeldOutScores, repeat_correlation
-from voxelkeep.learning.data import Lesson, TrainingSet, gather_training_set
+from voxelkeep.learning.data import BatchSampler, Lesson, make_batch_sampler
 from voxelkeep.learning.decoders import Decoder, LinearDecoder, Network, NetworkDecoder
 from voxelkeep.learning.device import Device, MemoryPlan, plan_memory
 from voxelkeep.learning.estimator import Learned
@@ -15,26 +18,32 @@ from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.loop import Checkpoints, Schedule, TrainingState, Validation, train
 from voxelkeep.learning.networks.afm import mean_angles
 from voxelkeep.learning.networks.baselines import with_rehearsal
-from voxelkeep.learning.networks.objective import Guard, Objective
+from voxelkeep.learning.networks.objective import Objective, ProtectionLoss
 from voxelkeep.learning.networks.teacher import (
     ReplayWeight,
     TrialGenerator,
-    on_axes_for,
+    gauss_newton_step,
     rate_factors,
     rotate_head,
-    step_towards,
+    truncate_guide,
 )
 from voxelkeep.learning.recipes import MIN_VALIDATION_TRIALS, NetworkRecipe
 from voxelkeep.metrics.ranking import brain_to_image, mean_log_rank, two_way
 from voxelkeep.metrics.retrieval import RankGain, rank_gain
 from voxelkeep.progress import SILENT, Progress
 
-# -- Estimates the memory that training a network takes, so that a run is fitted into its device before it starts.
-
-
 _FLOAT32_BYTES = 4
-_LAYERS_TO_OUTPUTS = 16  # at least this many times as large
-_MOST_SCORED_AT_ONCE = 2 * 768  # validation trials and their images
+_LAYERS_TO_OUTPUTS = 16  # All of a trial's activations are at least this many times the size of its three layers.
+# These are enough to compare the epochs of one run, and cost the same in every session.
+_MAX_VALIDATION_TRIALS = 768
+_MAX_IMAGES_FOR_ROTATION = 1024
+_MAX_REPLAYED_IMAGES = 1024
+_PROBE_TRIALS = 128
+_MAX_RECORD_ENTRIES = 40
+# How far a network's calibration may lie from its guide's or, without one, from the temperature of its loss.
+_CALIBRATION_SPREAD_WITH_GUIDE = 0.15
+_CALIBRATION_SPREAD_ALONE = 1.0
+_WARM_UP = 0.15  # AdamW's first steps are as large as any, and would spoil a good initialisation.
 
 
 def _activation_bytes(decoder: NetworkDecoder, voxels: int) -> int:
@@ -51,160 +60,149 @@ def _activation_bytes(decoder: NetworkDecoder, voxels: int) -> int:
     return 2 * _FLOAT32_BYTES * sum(sizes) * len(decoder.networks())
 
 
-def _other_bytes(recipe: NetworkRecipe, lesson: Lesson, guide: LinearDecoder | None, has_parent: bool) -> int:
+def _other_bytes(recipe: NetworkRecipe, data: Lesson, guide: LinearDecoder | None, has_parent: bool) -> int:
     """Estimates what lies on the device besides the network and its trials."""
-    target_size = lesson.targets[0].numel()
+    target_size = data.targets[0].numel()
     entries = len(guide.r2) + 2 if guide else target_size
     # Vectors are made in blocks and then joined, so for a moment each is there twice.
-    vectors = 2 * (len(lesson.shown.unique()) + min(2 * len(lesson.validation), _MOST_SCORED_AT_ONCE)) * entries
-    block = 2 * BLOCK_ROWS * max(target_size, lesson.voxels)
-    logits = 12 * min(recipe.batch_size, lesson.new_trials + lesson.earlier_trials) ** 2
+    vectors = 2 * (len(data.shown.unique()) + 2 * min(len(data.validation), _MAX_VALIDATION_TRIALS)) * entries
+    block = 2 * BLOCK_ROWS * max(target_size, data.voxels)
+    logits = 12 * min(recipe.batch_size, data.new_trials + data.earlier_trials) ** 2
     if guide is None:
         return _FLOAT32_BYTES * (vectors + block + logits)
-    generator = (BLOCK_ROWS + 4 * entries) * lesson.voxels
+    generator = (BLOCK_ROWS + 4 * entries) * data.voxels
     guides = sum(buffer.nbytes for buffer in guide.buffers()) * (2 if has_parent else 1)
     return _FLOAT32_BYTES * (vectors + block + 2 * logits + generator) + guides
 
 
-def plan_training(
+def _plan_training(
     recipe: NetworkRecipe,
-    lesson: Lesson,
-    data: TrainingSet,
+    data: Lesson,
+    sampler: BatchSampler,
     guide: LinearDecoder | None,
     device: Device,
     has_parent: bool,
 ) -> MemoryPlan:
     """Plans a run, or refuses one that cannot fit. The network is measured without making its weights."""
     with torch.device("meta"):
-        decoder = NetworkDecoder(recipe, lesson.voxels, lesson.target_shape, guide)
+        decoder = NetworkDecoder(recipe, data.voxels, data.target_shape, guide)
     weights = _FLOAT32_BYTES * sum(parameter.numel() for parameter in decoder.parameters())
-    per_trial = _activation_bytes(decoder, lesson.voxels)
+    per_trial = _activation_bytes(decoder, data.voxels)
     # The previous version's outputs lie where the betas do. They are three of its layers, in float16.
-    data_bytes = data.betas.nbytes + (data.new * per_trial // _LAYERS_TO_OUTPUTS if has_parent else 0)
+    data_bytes = sampler.betas.nbytes + (sampler.new * per_trial // _LAYERS_TO_OUTPUTS if has_parent else 0)
     synthetic = recipe.generative_replay * per_trial if guide else 0
-    others = synthetic + _other_bytes(recipe, lesson, guide, has_parent)
+    others = synthetic + _other_bytes(recipe, data, guide, has_parent)
     return plan_memory(device, weights, per_trial, data_bytes, recipe.batch_size, others)
-
-
-# -- One update of a network: it goes on from its previous version, with DCL, AFM and generative replay.
-
-
-# Enough to compare points of one run, and the same cost in every session.
-_MOST_VALIDATION_TRIALS = 768
-_MOST_IMAGES_FOR_ROTATION = 1024
-_MOST_REPLAYED_IMAGES = 1024
-_PROBE_TRIALS = 128
-_MOST_RECORD_ENTRIES = 40
-# How far a network's calibration may lie from its guide's or, without one, from the temperature of its loss.
-_CALIBRATION_SPREAD_WITH_GUIDE = 0.15
-_CALIBRATION_SPREAD_ALONE = 1.0
-_WARM_UP = 0.15  # AdamW's first steps are as large as any, and would throw away a good starting point.
 
 
 class _Validator:
     """Scores a network on the same random sample of validation trials each time."""
 
-    def __init__(self, network: Network, lesson: Lesson) -> None:
+    def __init__(self, network: Network, data: Lesson) -> None:
         self._network = network
-        rows = torch.randperm(len(lesson.validation))[:_MOST_VALIDATION_TRIALS]
-        self.trials = lesson.validation[rows]
+        rows = torch.randperm(len(data.validation))[:_MAX_VALIDATION_TRIALS]
+        self.trials = data.validation[rows]
         images, self.shown = self.trials.images.unique(return_inverse=True)
-        self._image_vectors = network.embed_images(lesson.targets[images])
+        self._image_vectors = network.embed_images(data.targets[images])
         self._guide_scores = self._scores_of(network.guide) if network.guide else None
 
     def _scores_of(self, decoder: Decoder) -> Tensor:
         return (decoder.embed_trials(self.trials.betas) @ self._image_vectors.T).cpu()
 
     def scores(self) -> Tensor:
-        """Scores the network as it is now, as trials x images."""
+        """Scores the network with its current weights, as trials x images."""
         return self._scores_of(self._network)
 
     def held_out(self) -> tuple[HeldOutScores, Tensor]:
-        """Gives the scores to calibrate on, and each trial's embedding minus its image's (trials x axes)."""
+        """Returns the scores to calibrate on, and each trial's embedding minus its image's (trials x axes)."""
         axes = self._network.embedding_axes
         embeddings = self._network.embed_trials(self.trials.betas)[:, axes].cpu()
         errors = embeddings - self._image_vectors[self.shown][:, axes].cpu()
         return HeldOutScores(self.scores(), self.shown, embeddings), errors
 
     def lead(self, scores: Tensor) -> RankGain:
-        """Says how far `scores` are ahead of the guide's."""
+        """Measures the gain of `scores` over the guide's scores, in mean log rank."""
         assert self._guide_scores is not None
         return rank_gain(brain_to_image(self._guide_scores, self.shown), brain_to_image(scores, self.shown))
 
 
-class _Update:
-    """A network on its way from the previous version to the next."""
+class _NetworkUpdate:
+    """The state of one update: the network, its previous version, and the trials that it trains on."""
 
     def __init__(
-        self, lesson: Lesson, recipe: NetworkRecipe, device: Device, parent: Learned | None, guide: Learned | None
+        self, data: Lesson, recipe: NetworkRecipe, device: Device, parent: Learned | None, guide: Learned | None
     ) -> None:
-        """Reads the trials, and builds the network at the point from which it is trained."""
+        """Reads the trials, and builds and initialises the network."""
         previous = parent.decoder if parent else None
         encoding_model = guide.decoder if guide else None
         assert isinstance(previous, NetworkDecoder | None)
         assert isinstance(encoding_model, LinearDecoder | None)
-        self._lesson = lesson
+        self._data = data
         self._recipe = recipe
         self._device = device
-        linear = on_axes_for(recipe, encoding_model) if encoding_model else None
+        linear = truncate_guide(recipe, encoding_model) if encoding_model else None
 
-        data = gather_training_set(lesson, recipe.replay, recipe.epochs_for(lesson.voxels), recipe.weighting)
-        plan = plan_training(recipe, lesson, data, linear, device, has_parent=parent is not None)
+        sampler = make_batch_sampler(data, recipe.replay, recipe.epochs_for(data.voxels), recipe.weighting)
+        plan = _plan_training(recipe, data, sampler, linear, device, has_parent=parent is not None)
         self.batch_size = plan.batch_size
-        self.data = data.to(device.torch, betas_too=plan.data_on_device)
-        self._images, self._image_rows = data.images.unique(return_inverse=True)
-        self._probes = self.data.betas[evenly_spaced(torch.arange(data.new), _PROBE_TRIALS)].to(device.torch).float()
+        self.sampler = sampler.to(device.torch, betas_too=plan.data_on_device)
+        self._images, self._image_rows = sampler.images.unique(return_inverse=True)
+        probe_rows = evenly_spaced(torch.arange(sampler.new), _PROBE_TRIALS)
+        self._probes = self.sampler.betas[probe_rows].to(device.torch).float()
 
-        self.decoder = NetworkDecoder(recipe, lesson.voxels, lesson.target_shape, linear).to(device.torch)
+        self.decoder = NetworkDecoder(recipe, data.voxels, data.target_shape, linear).to(device.torch)
         self._networks = self.decoder.networks()
         self._parents = previous.to(device.torch).networks() if previous else []
-        self._take_parents_weights()
-        self._validator = _Validator(self._networks[-1], lesson)
-        self._image_vectors = self._unseen_vectors(self._images)
+        self._load_parent_weights()
+        self._validator = _Validator(self._networks[-1], data)
+        self._image_vectors = self._leave_one_out_vectors(self._images)
 
         self.replay_weight = ReplayWeight(recipe.distillation, parent.chosen if parent else {}).to(device.torch)
         self.generator = self._generator(guide.patterns) if guide and recipe.generative_replay else None
         if guide:
-            self._start_near_the_guide()
+            self._initialise_from_guide()
 
-    def _take_parents_weights(self) -> None:
-        targets = self._lesson.targets[self._images[:_MOST_IMAGES_FOR_ROTATION]]
+    def _load_parent_weights(self) -> None:
+        targets = self._data.targets[self._images[:_MAX_IMAGES_FOR_ROTATION]]
         for network, parent in zip(self._networks, self._parents, strict=False):
             network.encoder.load_state_dict(parent.encoder.state_dict())
             if network.guide:
                 old, new = (each.embed_images(targets)[:, network.embedding_axes] for each in (parent, network))
                 rotate_head(network.encoder, old, new)
 
-    def _unseen_vectors(self, images: Tensor) -> Tensor:
-        """Embeds images as if they had been left out. Their own trials would make them too easy to match."""
-        return self.decoder.embed_as_unseen(self._lesson.targets[images], self._lesson.keys[images])
+    def _leave_one_out_vectors(self, images: Tensor) -> Tensor:
+        """Embeds images with the leave-one-out correction. Their own trials would make them too easy to match."""
+        return self.decoder.embed_as_unseen(self._data.targets[images], self._data.keys[images])
 
     def _generator(self, patterns: Tensor | None) -> TrialGenerator:
         assert patterns is not None
         axes = self.decoder.embedding_axes
-        learned_images = torch.cat([session.images for session in self._lesson.sessions]).unique()
-        responses = self._unseen_vectors(evenly_spaced(learned_images, _MOST_REPLAYED_IMAGES))[:, axes]
+        learned_images = torch.cat([session.images for session in self._data.sessions]).unique()
+        responses = self._leave_one_out_vectors(evenly_spaced(learned_images, _MAX_REPLAYED_IMAGES))[:, axes]
         patterns = patterns[: responses.shape[1]].to(responses)
-        rows = evenly_spaced(torch.arange(len(self.data.betas)), _PROBE_TRIALS)
+        rows = evenly_spaced(torch.arange(len(self.sampler.betas)), _PROBE_TRIALS)
         predictions = self._image_vectors[self._image_rows[rows]][:, axes] @ patterns
-        return TrialGenerator(responses, patterns, residuals=self.data.betas[rows].to(predictions) - predictions)
+        return TrialGenerator(responses, patterns, residuals=self.sampler.betas[rows].to(predictions) - predictions)
 
-    def _start_near_the_guide(self) -> None:
-        """Starts a first version as its guide's linear map. Replay brings a later one up to date, unless it leads."""
+    def _initialise_from_guide(self) -> None:
+        """Moves the input layer to the guide's linear map, in a first version.
+
+        A later version takes this step only with generative replay, and only if it is not ahead of the guide.
+        """
         if self._parents:
             if self.generator is None or self._recipe.distillation == 0:
                 return
             if self.replay_weight.resume(self._validator.lead(self._validator.scores())):
                 return
         for network in self._networks:
-            step_towards(network, self._probes)
+            gauss_newton_step(network, self._probes)
 
-    def _guards(self) -> list[Guard]:
+    def _protection_losses(self) -> list[ProtectionLoss]:
         if self._recipe.protection == "none":
             return []
-        new_betas = self.data.betas[: self.data.new]
-        targets = self._lesson.targets[self._images]
-        return [Guard(parent, self._recipe, new_betas, targets, self._device.torch) for parent in self._parents]
+        betas = self.sampler.betas[: self.sampler.new]
+        targets = self._data.targets[self._images]
+        return [ProtectionLoss(parent, self._recipe, betas, targets, self._device.torch) for parent in self._parents]
 
     def _validate(self) -> Validation:
         scores = self._validator.scores()
@@ -221,8 +219,8 @@ class _Update:
         recipe = self._recipe
         is_guided = self.decoder.guide is not None
         schedule = Schedule(
-            epochs=recipe.epochs_for(self._lesson.voxels),
-            batches=self.data.batches_per_epoch(self.batch_size),
+            epochs=recipe.epochs_for(self._data.voxels),
+            batches=self.sampler.batches_per_epoch(self.batch_size),
             learning_rate=recipe.learning_rate,
             weight_decay=recipe.weight_decay,
             warm_up=_WARM_UP if is_guided else 0.0,
@@ -230,10 +228,10 @@ class _Update:
         )
         objective = Objective(
             networks=self._networks,
-            guards=self._guards(),
+            protection_losses=self._protection_losses(),
             recipe=recipe,
             device=self._device,
-            data=self.data,
+            sampler=self.sampler,
             batch_size=self.batch_size,
             image_vectors=self._image_vectors,
             image_rows=self._image_rows.to(self._device.torch),
@@ -245,22 +243,20 @@ class _Update:
         factors = rate_factors(modules) if is_guided else None
         return train(modules, schedule, objective.batch_losses, self._validate, progress, checkpoints, factors)
 
-    def calibrate(self, guides: Calibration | None) -> None:
+    def calibrate(self, prior: Calibration | None) -> None:
         """Calibrates the network on the validation trials. Its guide's calibration, from more trials, is the prior."""
         held_out, errors = self._validator.held_out()
-        if guides:
-            calibration = guides.refitted([held_out], _CALIBRATION_SPREAD_WITH_GUIDE, float(guides.repeat_correlation))
+        if prior:
+            spread, correlation = _CALIBRATION_SPREAD_WITH_GUIDE, float(prior.repeat_correlation)
         else:
             prior = Calibration.flat(1 / self._recipe.temperature)
-            calibration = prior.refitted(
-                [held_out], _CALIBRATION_SPREAD_ALONE, repeat_correlation(errors, held_out.shown)
-            )
-        self.decoder.calibration = calibration
+            spread, correlation = _CALIBRATION_SPREAD_ALONE, repeat_correlation(errors, held_out.shown)
+        self.decoder.calibration = prior.refitted([held_out], spread, correlation)
 
     @torch.no_grad()
     def record(self, losses: Tensor, session_weights: list[float]) -> TrainingRecord:
-        """Sums up the run. `losses` are the network's, as steps x terms."""
-        stretches = losses.tensor_split(min(len(losses), _MOST_RECORD_ENTRIES))
+        """Summarises the run. `losses` are those of the network itself, as steps x terms."""
+        stretches = losses.tensor_split(min(len(losses), _MAX_RECORD_ENTRIES))
         means = torch.stack([stretch.mean(0) for stretch in stretches]).double().round(decimals=5)
         contrastive, protection, replay = means.T.tolist()
         angles = []
@@ -278,7 +274,7 @@ class _Update:
 
 
 def train_network(
-    lesson: Lesson,
+    data: Lesson,
     recipe: NetworkRecipe,
     device: Device,
     parent: Learned | None = None,
@@ -286,16 +282,16 @@ def train_network(
     progress: Progress = SILENT,
     checkpoints: Checkpoints | None = None,
 ) -> Learned:
-    """Trains a network on a lesson, from its parent's weights if it has one.
+    """Trains a network, from its parent's weights if it has one.
 
-    `guide` is the encoding model that the recipe builds on, fitted on the same lesson.
+    `guide` is the encoding model that the recipe builds on, fitted on the same data.
     """
     progress("reading sessions")
-    torch.manual_seed(recipe.seed * 100_003 + len(lesson.earlier))
-    session_weights = [session.weight_by(recipe.weighting) for session in lesson.new]
+    torch.manual_seed(recipe.seed * 100_003 + len(data.earlier))
+    session_weights = [session.weight_by(recipe.weighting) for session in data.new]
     if recipe.rehearsal:
-        lesson = with_rehearsal(lesson, recipe.rehearsal, recipe.seed)
-    update = _Update(lesson, recipe, device, parent, guide)
+        data = with_rehearsal(data, recipe.rehearsal, recipe.seed)
+    update = _NetworkUpdate(data, recipe, device, parent, guide)
     state = update.train(progress, checkpoints)
     update.calibrate(guide.decoder.calibration if guide else None)
 
@@ -308,8 +304,8 @@ def train_network(
     notes = []
     if update.batch_size < recipe.batch_size:
         notes.append(f"Batches were cut to {update.batch_size} trials to fit in memory.")
-    if update.data.new < lesson.new_trials:
-        sampled = f"{update.data.new:,} of the {lesson.new_trials:,}"
+    if update.sampler.new < data.new_trials:
+        sampled = f"{update.sampler.new:,} of the {data.new_trials:,}"
         notes.append(f"A sample of {sampled} new trials was trained on, to fit in memory.")
     return Learned(
         update.decoder,

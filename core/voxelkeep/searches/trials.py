@@ -1,38 +1,30 @@
-"""Turns brain embeddings into class tokens, with what a version has learned from."""
+"""The trials of a search, as brain vectors: a version's test trials, those of one session, or betas from files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from voxelkeep.errors import InputError
 from voxelkeep.io.image_lists import TrueClasses
 from voxelkeep.io.session import read_unlabelled
 from voxelkeep.jobs.context import JobContext
-from voxelkeep.learning.data import Lesson
 from voxelkeep.learning.decoders import Decoder
-from voxelkeep.learning.device import Device
 from voxelkeep.learning.preprocessing import z_score
-from voxelkeep.learning.projector import DiffusionProjector, Pairs, linear_projector, train_projector
 from voxelkeep.progress import Progress
 from voxelkeep.qc.results import MIN_REFERENCE_TRIALS
 from voxelkeep.qc.scan import empty_trials
 from voxelkeep.searches.requests import Search
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import content_hash
-from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.records import Role, role_of
 from voxelkeep.store.tables import VersionRow
 from voxelkeep.study.betas import voxel_space
-from voxelkeep.tasks.checkpoints import CachedTensors, CheckpointFile
 from voxelkeep.tasks.loading import Loader
 from voxelkeep.tasks.specs import SessionSpec
 from voxelkeep.text import ranges, some
-
-# -- The trials of a search, as brain vectors: a version's test trials, a session's, or betas from files.
 
 
 class SearchTrial(NamedTuple):
@@ -46,36 +38,36 @@ class SearchTrial(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchTrials:
-    """The trials to search with. A trial's place is its index in both fields."""
+    """The trials to search with. Both fields have a row for each."""
 
     entries: list[SearchTrial]
     brain: Tensor  # trials x dimensions, as the decoder embeds them
 
-    def places(self, *roles: Role) -> list[int]:
-        """Finds the trials that have one of these roles."""
-        return [place for place, trial in enumerate(self.entries) if trial.role in roles]
+    def rows(self, *roles: Role) -> list[int]:
+        """Finds the rows of the trials that have one of these roles."""
+        return [index for index, trial in enumerate(self.entries) if trial.role in roles]
 
     @property
     def groups(self) -> Tensor:
-        """Each trial's group. Repeats of an image share its id. A trial without an image has a negative of its own."""
-        return torch.tensor([trial.image or -1 - place for place, trial in enumerate(self.entries)])
+        """Each trial's group for the bootstrap: the id of its image, or a negative number of its own if it has none."""
+        return torch.tensor([trial.image or -1 - index for index, trial in enumerate(self.entries)])
 
 
 def _pick(trials: SearchTrials, numbers: Sequence[int]) -> SearchTrials:
     """Keeps the trials with these numbers, in that order, or all of them if no number is given."""
     if not numbers:
         return trials
-    place_of = {trial.number: place for place, trial in enumerate(trials.entries)}
-    if missing := [number for number in numbers if number not in place_of]:
+    row_of = {trial.number: index for index, trial in enumerate(trials.entries)}
+    if missing := [number for number in numbers if number not in row_of]:
         raise InputError(
-            "unusable_trial", f"Trial {some(missing)} cannot be decoded. Those that can: {ranges(list(place_of))}."
+            "unusable_trial", f"Trial {some(missing)} cannot be decoded. Those that can: {ranges(list(row_of))}."
         )
-    places = [place_of[number] for number in dict.fromkeys(numbers)]
-    return SearchTrials([trials.entries[place] for place in places], trials.brain[places])
+    rows = [row_of[number] for number in dict.fromkeys(numbers)]
+    return SearchTrials([trials.entries[index] for index in rows], trials.brain[rows])
 
 
 def trials_from_files(context: JobContext, request: Search, decoder: Decoder, progress: Progress) -> SearchTrials:
-    """Reads and embeds betas that are no session of the study. Empty trials are left out."""
+    """Reads and embeds betas that are not a session of the study. Empty trials are left out."""
     with context.store.read() as db:
         subject = lookup.get_subject(db, request.subject)
         space = voxel_space(subject)
@@ -110,10 +102,7 @@ def trials_from_sessions(
     loader: Loader,
     progress: Progress,
 ) -> SearchTrials:
-    """Reads and embeds the sessions' test trials, or every kept trial if the request names a session.
-
-    `sessions` are by number.
-    """
+    """Embeds the test trials of `sessions` (by number), or every kept trial if the request names a session."""
     entries = []
     brain_by_session = []
     for (number, session), part in progress.each(sessions.items()):
@@ -153,75 +142,3 @@ def true_classes_of(
                     "conflicting_classes", f"The true classes make {file} both {first_class} and {true_class}."
                 )
     return [class_of.get(name) for name in shown_names]
-
-
-# -- Turns brain embeddings into class tokens, with what a version has learned from.
-
-
-_MOST_IMAGES = 8192
-_TRIALS_AT_ONCE = 256
-
-
-def unit_tokens(targets: Tensor) -> Tensor:
-    """Takes the class tokens (images x size) of `targets` (images x tokens x size), at unit length."""
-    return normalize(targets[:, 0].float())
-
-
-def linear_queries(decoder: Decoder, loader: Loader, tokens: Tensor, brain: Tensor) -> Tensor:
-    """Maps `brain` (trials x dimensions) to class tokens (trials x size), by a linear map fitted to training images.
-
-    `tokens` (images x size) are the class tokens of the loader's images.
-    """
-    training_images = [image for image, split in loader.data.splits.items() if split == "train"]
-    rows = loader.rows(training_images)[:_MOST_IMAGES]
-    projection = linear_projector(tokens[rows], decoder.embed_images(loader.targets[rows]).cpu())
-    return brain.cpu() @ projection
-
-
-def _pairs(decoder: Decoder, lesson: Lesson, tokens: Tensor) -> tuple[Pairs, Pairs]:
-    """Pairs each trial's embedding with its image's class token: for training, and for validation."""
-
-    def embedded(decoder: Decoder, betas: Tensor) -> Tensor:
-        return decoder.embed_trials(betas)[:, decoder.embedding_axes].cpu()
-
-    training = Pairs(
-        torch.cat([embedded(decoder, session.read_betas()) for session in lesson.sessions]),
-        tokens[torch.cat([session.images for session in lesson.sessions])],
-    )
-    validation = Pairs(embedded(decoder.for_validation(), lesson.validation.betas), tokens[lesson.validation.images])
-    return training, validation
-
-
-def diffusion_queries(
-    decoder: Decoder,
-    read_lesson: Callable[[], Lesson],
-    tokens: Tensor,
-    brain: Tensor,
-    files: StudyFiles,
-    folder: str,
-    device: Device,
-    progress: Progress,
-) -> Tensor:
-    """Samples a class token (trials x size) for each of the `brain` vectors, from the diffusion projector.
-
-    The projector is kept in `folder`. It is trained at its first use, and only then is the lesson read.
-    """
-    fitting, sampling = progress.split(9, 1)
-    embeddings = brain[:, decoder.embedding_axes]
-    cached = CachedTensors(files, folder, "projector")
-    weights = cached.load()
-    if weights:
-        projector = DiffusionProjector(embeddings.shape[1], tokens.shape[1]).to(device.torch)
-        projector.load_state_dict(weights)
-    else:
-        training, validation = _pairs(decoder, read_lesson(), tokens)
-        checkpoints = CheckpointFile(files, folder, "projector", device)
-        training_progress = fitting.prefixed("Training the diffusion projector: ")
-        projector = train_projector(training, validation, device.torch, training_progress, checkpoints)
-        cached.save(projector.state_dict())
-        checkpoints.discard()
-
-    queries = []
-    for chunk in sampling.track(embeddings.split(_TRIALS_AT_ONCE), "Sampling from the diffusion projector"):
-        queries.append(projector.sample(chunk).cpu())
-    return torch.cat(queries)
