@@ -8,15 +8,13 @@ from typing import Any, Self
 
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from voxelkeep.errors import InputError
 from voxelkeep.learning.data import Lesson, TrainingSession, Trials
-from voxelkeep.learning.decoders import Decoder
 from voxelkeep.learning.encoding_model import EncodingModel
 from voxelkeep.learning.estimator import DeviceChoice, Estimator, Learned, Step
 from voxelkeep.learning.history import TrainingRecord
-from voxelkeep.learning.networks.training import restore_network, train_network
+from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.recipes import ENCODERS, NetworkRecipe, Recipe, changed_recipe
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.qc.behaviour import dcl_weight
@@ -27,7 +25,7 @@ _SETTINGS = [name for name in NetworkRecipe.model_fields if name != "target"]  #
 class ContinualNetwork(Estimator):
     """A network from voxels to a brain vector, which is trained one session after another without forgetting.
 
-    Each session goes on from the weights of the last. Its loss has three terms: de-bias contrastive learning (DCL),
+    Each session starts from the previous weights. Its loss has three terms: de-bias contrastive learning (DCL),
     which weighs a session's trials by exp(1 - r) for a response accuracy r; angular-based forgetting mitigation
     (AFM), which holds three layers near their previous directions; and generative replay from an `EncodingModel`
     that is fitted alongside and supplies the image vectors. Earlier sessions are kept in memory, and replayed.
@@ -41,7 +39,7 @@ class ContinualNetwork(Estimator):
     Attributes:
         training_: The terms of the loss in the latest session, and how far the layers moved.
         fields_: The receptive fields of its encoding model.
-        settings_: What the latest fit settled on.
+        settings_: The hyperparameters that the latest fit chose.
 
     Example:
         >>> import numpy as np
@@ -72,8 +70,8 @@ class ContinualNetwork(Estimator):
             )
         super().__init__(encoder=encoder, receptive_fields=receptive_fields, device=device, **settings)
 
-    def _forget(self) -> None:
-        super()._forget()
+    def _reset(self) -> None:
+        super()._reset()
         self._guide = EncodingModel()
         self._sessions: list[TrainingSession] = []
         self._validation: list[Trials] = []
@@ -93,7 +91,7 @@ class ContinualNetwork(Estimator):
     ) -> Self:
         """Trains a new network on one session, and returns it. The arguments are those of `partial_fit`."""
         with self._all_or_nothing(afresh=True):
-            return self.partial_fit(betas, features, response_accuracy, donors)
+            return self._fit_session(betas, features, response_accuracy, donors)
 
     def _checked_recipe(self) -> Recipe:
         settings = self._recipe_settings()
@@ -127,38 +125,47 @@ class ContinualNetwork(Estimator):
                 is the baseline, as in a GLM's betas.
             donors: As in `EncodingModel.partial_fit`.
         """
+        with self._all_or_nothing(afresh=False):
+            return self._fit_session(betas, features, response_accuracy, donors)
+
+    def _fit_session(
+        self,
+        betas: ArrayLike,
+        features: ArrayLike,
+        response_accuracy: float | None,
+        donors: Sequence[EncodingModel] | None,
+    ) -> Self:
         if response_accuracy is not None and not (isinstance(response_accuracy, Real) and 0 <= response_accuracy <= 1):
             raise InputError(
                 "invalid_argument", f"response_accuracy must be a number from 0 to 1, not {response_accuracy!r}."
             )
-        with self._all_or_nothing():
-            recipe = self._checked_recipe()
-            values = self._checked_betas(betas)
-            activation = float((values > 0).sum() / values.isfinite().sum())
-            images, training, validation = self._take_session(values, features)
-            self._take_donors(donors, images)
-            if not len(training) and not self._learned:
-                raise InputError(
-                    "too_few_images", "The first session's few images all fell among the validation images. Give more."
-                )
+        recipe = self._checked_recipe()
+        values = self._checked_betas(betas)
+        activation = float((values > 0).sum() / values.isfinite().sum())
+        images, training, validation = self._prepare_session(values, features)
+        self._set_donors(donors, images)
+        if not len(training) and not self._learned:
+            raise InputError(
+                "too_few_images", "The first session's few images all fell among the validation images. Give more."
+            )
 
-            weight = dcl_weight(activation if response_accuracy is None else response_accuracy)
-            session = TrainingSession(training.images, weight, training.betas.detach, dcl_weight(activation))
-            self._go_on(recipe, Lesson([], [session], validation, images.features, images.keys, images.has_places))
+        weight = dcl_weight(activation if response_accuracy is None else response_accuracy)
+        session = TrainingSession(training.images, weight, training.betas.detach, dcl_weight(activation))
+        self._train_session(recipe, Lesson([], [session], validation, images.features, images.keys, images.has_places))
         return self
 
-    def _go_on(self, recipe: Recipe, new: Lesson) -> None:
-        """Gives the guide the `new` session alone, and the network that session after the earlier ones."""
+    def _train_session(self, recipe: Recipe, new: Lesson) -> None:
+        """Adds the `new` session to the guide, and trains the network on it while replaying the earlier sessions."""
         device = self._choose_device()
         guide = None
         if recipe.guide_recipe:
             guide = self._guide.learn(Step(recipe.guide_recipe, new, device, donors=self._donors), SILENT)
 
         self._validation = [*self._validation, new.validation]
-        lesson = replace(new, earlier=self._sessions, validation=Trials.join(self._validation))
+        data = replace(new, earlier=self._sessions, validation=Trials.join(self._validation))
         self._sessions = [*self._sessions, *new.new]
         with torch.random.fork_rng(devices=[]):  # Training seeds torch, which must not change a script's own draws.
-            self._learned = self.learn(Step(recipe, lesson, device, self._learned, guide), SILENT)
+            self._learned = self.learn(Step(recipe, data, device, self._learned, guide), SILENT)
 
     @property
     def training_(self) -> TrainingRecord | None:
@@ -166,7 +173,7 @@ class ContinualNetwork(Estimator):
         return self._fit.training
 
     def learn(self, step: Step, progress: Progress) -> Learned:
-        """Trains the step's network, going on from its parent. A guide that it lacks is fitted first."""
+        """Trains a network from the weights of the step's parent. If the step lacks its guide, that is fitted first."""
         recipe, guide = step.recipe, step.guide
         assert isinstance(recipe, NetworkRecipe)
         if step.parent and not step.lesson.new_trials:
@@ -180,9 +187,3 @@ class ContinualNetwork(Estimator):
         if step.checkpoints:
             step.checkpoints.discard()
         return learned
-
-    @staticmethod
-    def restore(recipe: Recipe, weights: dict[str, Tensor], voxels: int, target_shape: tuple[int, int]) -> Decoder:
-        """Builds a network, with its guide if it has one, from its `state_dict`."""
-        assert isinstance(recipe, NetworkRecipe)
-        return restore_network(recipe, weights, voxels, target_shape)

@@ -1,4 +1,7 @@
-"""Every setting that decides how a model learns, each with its label, range and help stated once."""
+"""Recipes: every setting that decides how a model learns, with its label, range and help.
+
+The window reads this file, so it must not import torch.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, get_args
@@ -30,36 +33,33 @@ DIRECTIONS: tuple[Direction, Direction] = ("brain_to_image", "image_to_brain")
 MIN_VALIDATION_TRIALS = 100
 
 
-class EncoderType(NamedTuple):
-    """A network from voxels to an embedding."""
+class Description(NamedTuple):
+    """How a model or a method is named to users."""
 
-    builder: str  # a function `(recipe, voxels, tokens, size)` that gives an `EncoderNetwork`
     title: str
-    in_methods: str  # how a report's paragraph of methods names it
+    in_methods: str  # in the methods paragraph of a report
 
 
-class ProtectionType(NamedTuple):
-    """A way to hold a network near its previous version."""
-
-    distance: str  # a function `(old, new)` that gives the loss
-    title: str
-    in_methods: str
-    compares: Literal["features", "scores"] = "features"
-
-
-# Code is named here, not imported, since the window reads recipes and never loads torch.
+# The code for each encoder and protection is listed in `networks/registry.py`, under the same name.
 ENCODERS = {
-    "mlp": EncoderType("voxelkeep.learning.networks.mlp:build_mlp", "MLP", "a residual MLP (MindEye)"),
-    "dft": EncoderType("voxelkeep.learning.networks.dft:build_dft", "DFT encoder", "a DFT encoder (Lite-Mind)"),
+    "mlp": Description("MLP", "a residual MLP (MindEye)"),
+    "dft": Description("DFT encoder", "a DFT encoder (Lite-Mind)"),
 }
 PROTECTIONS = {
-    "afm": ProtectionType("voxelkeep.learning.networks.afm:afm", "AFM", "angular-based forgetting mitigation (BRAIN)"),
-    "l2": ProtectionType(
-        "voxelkeep.learning.networks.baselines:l2", "L2", "an L2 penalty on the drift of its features"
-    ),
-    "lwf": ProtectionType("voxelkeep.learning.networks.baselines:lwf", "LwF", "Learning without Forgetting", "scores"),
-    "plop": ProtectionType("voxelkeep.learning.networks.baselines:plop", "PLOP", "an adaptation of PLOP"),
+    "afm": Description("AFM", "angular-based forgetting mitigation (BRAIN)"),
+    "l2": Description("L2", "an L2 penalty on the drift of its features"),
+    "lwf": Description("LwF", "Learning without Forgetting"),
+    "plop": Description("PLOP", "an adaptation of PLOP"),
 }
+DECODERS = {
+    "linear": Description(
+        "linear decoder",
+        "a linear decoder (ridge regression from the image features to each voxel, with a "
+        "low-rank model of the noise, voxels weighted by their predictability, and pairs scored by their Gaussian "
+        "log-likelihood ratio), refitted on all sessions at each update",
+    )
+}
+MODEL_TYPES = DECODERS | ENCODERS
 
 if TYPE_CHECKING:
     Encoder = str
@@ -70,13 +70,13 @@ else:  # Settings and forms offer exactly the names in the tables above.
 
 
 def _setting(default: Any, title: str, description: str, only_for: str | None = None, **limits: Any) -> Any:
-    """Declares a setting with its label and help. A form shows one that is `only_for` an encoder just for that."""
+    """Declares a setting with its label and help. With `only_for`, a form shows it only for that encoder."""
     extra: dict[str, Any] = {"only_for": only_for} if only_for else {}
     return Field(default, title=title, description=description, json_schema_extra=extra, **limits)
 
 
 class Recipe(BaseModel):
-    """What every model's recipe has. A decoder with settings of its own has a subclass."""
+    """The settings that every model has. `LinearRecipe` and `NetworkRecipe` add their own."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -212,7 +212,7 @@ class NetworkRecipe(Recipe):
         return LinearRecipe(target=self.target)
 
     def epochs_for(self, voxels: int) -> int:
-        """Gives the number of epochs for a subject with this many voxels."""
+        """Returns the number of epochs for a subject with this many voxels."""
         return self.epochs or min(max(2, round(40_000 / voxels)), 8)
 
     @model_validator(mode="after")
@@ -223,37 +223,13 @@ class NetworkRecipe(Recipe):
 
 
 class RetiredNetworkRecipe(NetworkRecipe):
-    """The recipe of a stored version whose kind of network is still run, but no longer trained.
+    """The recipe of a stored version whose kind of network can be run, but not trained.
 
     A `shortcut` adds a correction to the linear decoder. An `imitation` learned its output, without a linear path.
     """
 
     guide: RetiredGuide  # type: ignore[assignment]
 
-
-class DecoderType(NamedTuple):
-    """A kind of model."""
-
-    estimator: str  # a subclass of `Estimator`
-    title: str
-    in_methods: str
-    recipe: type[Recipe] = Recipe
-
-
-_LINEAR_METHOD = (
-    "a linear decoder (ridge regression from the image features to each voxel, with a "
-    "low-rank model of the noise, voxels weighted by their predictability, and pairs scored by their Gaussian "
-    "log-likelihood ratio), refitted on all sessions at each update"
-)
-DECODERS = {
-    "linear": DecoderType("voxelkeep.learning:EncodingModel", "linear decoder", _LINEAR_METHOD, LinearRecipe),
-}
-# Every encoder is trained in the same way.
-_NETWORKS = {
-    name: DecoderType("voxelkeep.learning:ContinualNetwork", encoder.title, encoder.in_methods, NetworkRecipe)
-    for name, encoder in ENCODERS.items()
-}
-MODEL_TYPES = DECODERS | _NETWORKS
 
 _PUBLISHED: dict[str, Any] = {
     "guide": "none",
@@ -270,7 +246,8 @@ _PUBLISHED: dict[str, Any] = {
 }
 
 RECIPES: dict[str, Recipe] = {
-    **{name: model_type.recipe(encoder=name) for name, model_type in MODEL_TYPES.items()},
+    "linear": LinearRecipe(encoder="linear"),
+    **{name: NetworkRecipe(encoder=name) for name in ENCODERS},
     **{
         f"published-{name}": NetworkRecipe(encoder=name, target="class", dropout=0.1, **_PUBLISHED) for name in ENCODERS
     },
@@ -294,8 +271,9 @@ def parse_recipe(values: dict[str, Any]) -> Recipe:
         raise InputError(
             "unknown_encoder", f"The recipe is not valid. encoder: '{name}' is none of {', '.join(MODEL_TYPES)}."
         )
-    is_retired = name in ENCODERS and values.get("guide") in get_args(RetiredGuide)
-    recipe_class = RetiredNetworkRecipe if is_retired else MODEL_TYPES[name].recipe
+    recipe_class: type[Recipe] = LinearRecipe
+    if name in ENCODERS:
+        recipe_class = RetiredNetworkRecipe if values.get("guide") in get_args(RetiredGuide) else NetworkRecipe
     try:
         return recipe_class.model_validate(values)
     except ValidationError as error:
@@ -306,7 +284,7 @@ def _as_recipe(value: object) -> object:
     return parse_recipe(value) if isinstance(value, dict) else value
 
 
-# For a field of another record: it is read and written as its own subclass.
+# The type for a recipe inside another record, so that it is read and written as its own subclass.
 AnyRecipe = Annotated[SerializeAsAny[Recipe], BeforeValidator(_as_recipe)]
 
 
@@ -328,7 +306,7 @@ def changed_recipe(base: Recipe, changes: Mapping[str, Any]) -> Recipe:
 
 
 def named_recipe(name: str, encoder: Encoder, changes: dict[str, Any] | None = None) -> Recipe:
-    """Gives a built-in recipe with `changes`. The name `published` means the papers' settings for `encoder`."""
+    """Returns a built-in recipe with `changes`. The name `published` means the papers' settings for `encoder`."""
     base = RECIPES.get(f"published-{encoder}" if name == "published" else name)
     if base is None:
         raise InputError(

@@ -1,8 +1,10 @@
-"""Ranks from a matrix of scores. A tie is not a hit.
+"""Ranks, nearest neighbours and classification accuracy from matrices of scores. A tie counts as a miss.
 
-`scores` is always trials x images, and `shown` holds for each trial the column of the image that it showed.
+`scores` is trials x images unless stated, and `shown` holds for each trial the column of the image that it showed. This
+is the only module of `metrics` that needs torch.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +15,13 @@ from voxelkeep.metrics.retrieval import Ranks, accuracy
 from voxelkeep.metrics.scores import Estimate
 
 _TRIALS_AT_ONCE = 256
+# A chunk's scores stay in the processor's cache until their best are picked. A GPU needs larger chunks.
+_ROWS_ON_A_CPU = 4096
+_ROWS_ON_A_GPU = 65_536
 
 
 def _image_ranks(scores: Tensor, shown: Tensor) -> Tensor:
-    """Gives the rank of each trial's image, on the device of the scores."""
+    """Computes the rank of each trial's image, on the device of the scores."""
     shown_scores = scores.gather(1, shown[:, None])
     # Counting what is strictly lower puts a NaN last, not first.
     beaten = (scores < shown_scores).sum(1)
@@ -48,75 +53,77 @@ def image_to_brain(scores: Tensor, shown: Tensor) -> Ranks:
 
 
 def two_way(scores: Tensor, shown: Tensor) -> float:
-    """Gives the chance that a trial's image beats one other image, drawn at random."""
+    """Computes two-way (pairwise) accuracy: the chance that a trial's image beats one other image, drawn at random."""
     return float(brain_to_image(scores, shown).hits(pool=2).mean())
 
 
 def mean_log_rank(scores: Tensor, shown: Tensor) -> float:
-    """Gives the mean log of the shown images' ranks, which is lower for a better model.
+    """Computes the mean log of the shown images' ranks, which is lower for a better model.
 
-    Settings are chosen by it: it is nearly as steady as two-way, but it cares about the top of the list.
+    Hyperparameters are chosen by it, because it is nearly as stable as two-way accuracy but favours the top ranks.
     """
     return float(_image_ranks(scores, shown).float().log().mean())
 
 
-# -- Exact search by inner product. The gallery is read once, in chunks, so it may be a file larger than memory.
-
-
-# A chunk's scores stay in the processor's cache until their best are picked. A GPU wants more at once.
-_ROWS_ON_A_CPU = 4096
-_ROWS_ON_A_GPU = 65_536
-
-
-class Neighbours(NamedTuple):
-    """Each query's best matches, best first. Both tensors are queries x count, on the CPU."""
+class TopK(NamedTuple):
+    """Each query's best matches, best first. Both tensors are queries x k."""
 
     scores: Tensor
-    rows: Tensor  # in the gallery
+    labels: Tensor
 
 
-def nearest(queries: Tensor, gallery: Tensor, count: int) -> Neighbours:
-    """Finds the `count` rows of `gallery` (rows x size) that score best with each of `queries` (queries x size).
+def top_k(scores: Tensor, labels: Tensor, k: int) -> TopK:
+    """Finds each row's `k` best scores, or all if there are fewer. `labels` has one for each column, or each score."""
+    best = scores.topk(min(k, scores.shape[1]))
+    return TopK(best.values, labels.expand_as(scores).gather(1, best.indices))
 
-    The work is done where the queries are.
+
+def top_k_in_chunks(chunks: Iterable[Tensor], queries: Tensor, k: int) -> TopK:
+    """Finds each query's `k` best columns in a matrix of scores that arrives in `chunks` of columns.
+
+    There must be at least `k` columns. The chunks are on the device of `queries`, and the result is on the CPU.
     """
-    count = min(count, len(gallery))
-    chunk_size = _ROWS_ON_A_CPU if queries.is_cpu else _ROWS_ON_A_GPU
-    best_scores = queries.new_full((len(queries), count), -torch.inf)
-    query_columns = queries.T.contiguous()
-    best_rows = torch.zeros_like(best_scores, dtype=torch.int64)
-
-    for start in range(0, len(gallery), chunk_size):
-        scores = gallery[start : start + chunk_size].to(queries.device) @ query_columns  # rows x queries
+    best_scores = queries.new_full((len(queries), k), -torch.inf)
+    best_columns = torch.zeros_like(best_scores, dtype=torch.int64)
+    end = 0
+    for scores in chunks:
+        start, end = end, end + scores.shape[1]
         # Most chunks hold nothing better for most queries, and finding that out is ten times cheaper than sorting.
-        has_better = scores.amax(0) > best_scores[:, -1]
-        improved = has_better.nonzero()[:, 0]
+        improved = (scores.amax(1) > best_scores[:, -1]).nonzero()[:, 0]
         if not len(improved):
             continue
-
-        scores, rows_in_chunk = scores.T[improved].topk(min(count, len(scores)), sorted=False)
-        merged = torch.cat([best_scores[improved], scores], 1).topk(count)
-        best_scores[improved] = merged.values
-        candidate_rows = torch.cat([best_rows[improved], rows_in_chunk + start], 1)
-        best_rows[improved] = candidate_rows.gather(1, merged.indices)
-    return Neighbours(best_scores.cpu(), best_rows.cpu())
+        new = top_k(scores[improved], torch.arange(start, end, device=scores.device), k)
+        merged_scores = torch.cat([best_scores[improved], new.scores], 1)
+        merged_columns = torch.cat([best_columns[improved], new.labels], 1)
+        best_scores[improved], best_columns[improved] = top_k(merged_scores, merged_columns, k)
+    return TopK(best_scores.cpu(), best_columns.cpu())
 
 
-# -- Scores of a classification.
+def nearest(queries: Tensor, gallery: Tensor, k: int) -> TopK:
+    """Finds the `k` rows of `gallery` (rows x size) with the largest inner product with each of `queries`.
+
+    The search is exact, and runs on the device of the queries. The gallery is read once, in chunks, so it may be a
+    mapped file that is larger than memory.
+    """
+    chunk_size = _ROWS_ON_A_CPU if queries.is_cpu else _ROWS_ON_A_GPU
+    query_columns = queries.T.contiguous()
+    chunks = ((rows.to(queries.device) @ query_columns).T for rows in gallery.split(chunk_size))
+    return top_k_in_chunks(chunks, queries, min(k, len(gallery)))
 
 
 class ClassScore(NamedTuple):
-    """A score, and the most that a guess without the brain can expect."""
+    """An accuracy, with the best that a guess without brain data can expect."""
 
     estimate: Estimate
     chance: float
 
 
 def class_scores(scores: Tensor, truth: Tensor, images: Tensor) -> dict[str, ClassScore]:
-    """Scores a classification in several ways, each under its name.
+    """Computes the top-1, balanced top-1 and top-5 accuracy of a classification, by name.
 
-    `scores` is trials x classes. `truth` holds each trial's right column, and `images` the image that it showed.
-    A guess without the brain names the commonest classes, so with uneven classes only the balanced score has a low bar.
+    `scores` is trials x classes. `truth` holds each trial's right column, and `images` the image that it showed. Chance
+    is the accuracy of always naming the commonest classes, so with unbalanced classes it is low only for the balanced
+    score.
     """
     ranks = brain_to_image(scores, truth)
     trial_images = images.numpy()
@@ -125,7 +132,7 @@ def class_scores(scores: Tensor, truth: Tensor, images: Tensor) -> dict[str, Cla
     class_shares = np.sort(class_sizes)[::-1] / len(truth)  # the commonest first
 
     top1_hits = (ranks.rank == 1).astype(float)
-    # Weighted so that every class counts alike. A resample of such hits can pass 1.
+    # Every class counts equally. A bootstrap sample of these weighted hits can have a mean above 1.
     balanced_hits = top1_hits * len(truth) / (classes * class_sizes[class_of_trial])
     balanced = accuracy(balanced_hits, trial_images)
     balanced = balanced.model_copy(update={"high": min(balanced.high, 1.0)})
