@@ -1,4 +1,7 @@
-"""Quality control on arrays: scan quality, the signal test, and misaligned trial tables."""
+"""Quality control on arrays: scan quality, the signal test, and misaligned trial tables.
+
+Every check returns data. What it finds wrong is a `Problem`, which a study words in `study/flag_messages.py`.
+"""
 
 import lazy_loader
 

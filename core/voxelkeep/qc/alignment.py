@@ -1,77 +1,94 @@
-"""Do the table's rows go with the betas? A model that has not learned the session can tell.
+"""Tests whether the rows of a trial table are aligned with the betas, given a decoder's scores for each trial.
 
-Each way of pairing rows with betas is weighed by how much likelier it makes the ranks of the images than
-chance would. By chance alone, that log-likelihood ratio passes t at most once in e^t tries.
+A pairing is an array that gives, for each row of the table, the trial whose betas go with it. The table as given is
+compared with shifted pairings and with swapped runs by a likelihood-ratio test on the ranks of the images shown. By
+chance, a log-likelihood ratio exceeds t at most once in e^t tries, which gives a Bonferroni threshold.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from voxelkeep.qc.results import Flag
-from voxelkeep.text import counted
+from voxelkeep.qc.results import Problem
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4, 5, -5)
 _FEWEST_IMAGES = 10
-_LAPSES = 0.1  # Even in a good session, some trials say nothing about their image.
-_ODDS = 300  # against raising a flag by chance
+_LAPSE_RATE = 0.1  # Even in a good session, some trials say nothing about their image.
+_ODDS = 300  # against finding a problem by chance
 _CLEARLY_ABOVE_CHANCE = 0.6
 _MOST_RUNS = 40  # whose swaps are tried
-_ROTATIONS = 100
-_FEWEST_ROTATIONS = 20
+_PERMUTATIONS = 100
+_FEWEST_PERMUTATIONS = 20
 
 
-@dataclass(frozen=True)
-class _Finding:
-    """A pairing that beats the table as given, and by how much."""
+def circular_shifts(sessions: Sequence[Integers], trials: int) -> list[Integers]:
+    """Draws the pairings of a null distribution: each session's rows are shifted circularly, forwards or reversed.
 
-    gain: float
-    flag: Flag
+    Unlike shuffling, that keeps the blocks of the design and the drift of the betas. No shift is as small as a
+    clerical error would be. Very short sessions give no pairings.
+    """
+    random = np.random.default_rng(0)
+    pairings = np.tile(np.arange(trials), (_PERMUTATIONS, 1))
+    possible = 1
+    for rows in sessions:
+        forwards = [(rows, steps) for steps in range(max(SHIFTS) + 1, len(rows) - max(SHIFTS))]
+        reversals = [(rows[::-1], steps) for steps in range(len(rows))]
+        choices = forwards + reversals
+        possible *= len(choices)
+        drawn = np.concatenate([random.permutation(len(choices)) for _ in range(1 + _PERMUTATIONS // len(choices))])
+        for pairing, choice in zip(pairings, drawn, strict=False):
+            pairing[rows] = np.roll(*choices[choice])
+    return list(pairings[:possible]) if possible >= _FEWEST_PERMUTATIONS else []
 
 
-class _Stretch(NamedTuple):
-    """A slice of the table's rows that have an image."""
+def run_swaps(runs: Integers) -> dict[tuple[int, int], Integers]:
+    """Gives, for every two runs, the pairing in which their betas are exchanged."""
+    run_order = list(dict.fromkeys(runs.tolist()))
+    if len(run_order) > _MOST_RUNS:
+        return {}
+    swaps = {}
+    for first, second in combinations(run_order, 2):
+        exchange = {first: second, second: first}
+        # Runs may differ in length, so a swap also moves the runs between the two.
+        row_of_trial = np.concatenate([np.flatnonzero(runs == exchange.get(run, run)) for run in run_order])
+        swaps[first, second] = row_of_trial.argsort()
+    return swaps
 
-    start: int
-    end: int
 
+def _log_ratio_by_rank(images: int, expected: float) -> Floats:
+    """Gives the log-likelihood ratio of a correct pairing against chance, for each rank from the worst to the best.
 
-def _evidence_by_place(images: int, expected: float) -> Floats:
-    """Gives the log-likelihood ratio of a right pairing against chance, for each place of an image, the worst first."""
-    # Under a right pairing an image's percentile follows Beta(a, 1), whose mean is the two-way score.
+    Under a correct pairing, the percentile of the image shown follows Beta(a, 1), whose mean a / (a + 1) is the
+    pairwise accuracy. Under chance, and on a lapse, it is uniform.
+    """
     mean = float(np.clip(expected, 0.7, 0.9))
     a = mean / (1 - mean)
     cumulative = (np.arange(images + 1) / images) ** a
-    return np.log(_LAPSES + (1 - _LAPSES) * images * np.diff(cumulative))
+    return np.log(_LAPSE_RATE + (1 - _LAPSE_RATE) * images * np.diff(cumulative))
 
 
-class _Pairings:
-    """Weighs ways of pairing the table's rows with the betas.
-
-    A pairing is an array whose i-th entry is the trial whose betas go with the table's i-th row that has an image.
-    So `rows` is itself the pairing as handed over.
-    """
+class _Ranks:
+    """Scores pairings of the rows that have an image. `rows` is itself the pairing as given."""
 
     def __init__(
         self, scores: NDArray[np.float32], shown: Integers, usable: NDArray[np.bool_], expected: float
     ) -> None:
-        """Ranks every image for every trial. The arguments are those of `check_alignment`."""
         self.rows = np.flatnonzero(shown >= 0)
         self._columns = shown[self.rows]
         self._usable = usable
 
         images = scores.shape[1]
-        # These three are trials x images. The first counts the images that score lower for the same trial.
-        places = np.array([np.searchsorted(np.sort(row), row) for row in scores])
-        self._two_ways = places / (images - 1)
-        self._evidences = _evidence_by_place(images, expected)[places]
+        # These three are trials x images. A rank counts the images that score lower for the same trial.
+        ranks = np.array([np.searchsorted(np.sort(row), row) for row in scores])
+        self._percentiles = ranks / (images - 1)
+        self._log_ratios = _log_ratio_by_rank(images, expected)[ranks]
+        self.accuracy = float(self._percentiles[self.rows, self._columns].mean())
 
     def _look_up(self, values: Floats, pairing: Integers, fill: float) -> Floats:
         """Picks each pair's entry of `values` (trials x images), or `fill` where its trial is absent or not usable."""
@@ -79,192 +96,108 @@ class _Pairings:
         is_available = (pairing == trials) & self._usable[trials]
         return np.where(is_available, values[trials, self._columns], fill)
 
-    def two_way_as_given(self) -> float:
-        return float(self._two_ways[self.rows, self._columns].mean())
-
-    def strength(self) -> float:
-        """Says by how many standard deviations the table as given beats its rotations."""
+    def z(self) -> float:
+        """Standardises the pairwise accuracy of the table as given by that of its circular shifts."""
         trials = len(self._usable)
-        orders = rotations([np.arange(trials)], trials)
-        if not orders:
+        pairings = circular_shifts([np.arange(trials)], trials)
+        if not pairings:
             return 0.0
-        by_chance = [self._look_up(self._two_ways, order[self.rows], fill=0.5).mean() for order in orders]
-        # Some rotated rows land on trials that are not usable, and so vary less than the table as given would.
-        spread = np.std(by_chance, ddof=1) / np.sqrt(self._usable.mean())
-        return float((self.two_way_as_given() - np.mean(by_chance)) / (spread + 1e-6))
+        null = [self._look_up(self._percentiles, pairing[self.rows], fill=0.5).mean() for pairing in pairings]
+        # Some shifted rows land on trials that are not usable, and so vary less than the table as given would.
+        spread = np.std(null, ddof=1) / np.sqrt(self._usable.mean())
+        return float((self.accuracy - np.mean(null)) / (spread + 1e-6))
 
-    def evidence(self, pairing: Integers) -> Floats:
-        """Gives each pair's log-likelihood ratio against chance."""
-        return self._look_up(self._evidences, pairing, fill=0.0)
+    def log_ratios(self, pairing: Integers) -> Floats:
+        return self._look_up(self._log_ratios, pairing, fill=0.0)
 
-    def gain(self, pairing: Integers, tries: int) -> float:
+    def margin(self, pairing: Integers, tries: int) -> float:
         """Gives a figure above zero if this pairing, as one of `tries`, clearly beats the table as given and chance."""
         moved = pairing != self.rows
-        best_rival = max(0, self.evidence(self.rows)[moved].sum())
-        return float(self.evidence(pairing)[moved].sum() - best_rival - np.log(tries * _ODDS))
+        best_rival = max(0, self.log_ratios(self.rows)[moved].sum())
+        return float(self.log_ratios(pairing)[moved].sum() - best_rival - np.log(tries * _ODDS))
 
-    def contrast(self, pairing: Integers) -> str:
-        """Says how the rows that a pairing moves score with it, and without."""
+    def accuracies(self, pairing: Integers) -> dict[str, float]:
+        """Gives the pairwise accuracy of the rows that a pairing moves, with it and without it."""
         moved = pairing != self.rows
-        after = np.nanmean(self._look_up(self._two_ways, pairing, fill=np.nan)[moved])
-        before = np.nanmean(self._look_up(self._two_ways, self.rows, fill=np.nan)[moved])
-        return f"they score {after:.0%} two-way, against {before:.0%} as handed over"
+        after = np.nanmean(self._look_up(self._percentiles, pairing, fill=np.nan)[moved])
+        before = np.nanmean(self._look_up(self._percentiles, self.rows, fill=np.nan)[moved])
+        return {"accuracy": float(after), "accuracy_as_given": float(before)}
 
 
-def _stretches(gains: Floats) -> set[_Stretch]:
-    """Finds where a shift is worth trying, from each row's gain: the whole session, its best tail, its best stretch."""
+def _stretches_to_shift(gains: Floats) -> set[tuple[int, int]]:
+    """Gives the start and end of the whole session, and of its tail and its stretch with the highest total gain."""
     totals = np.concatenate([[0], gains.cumsum()])
-    whole = _Stretch(0, len(gains))
-    best_tail = _Stretch(int(totals.argmin()), len(gains))
-
     rises = totals - np.minimum.accumulate(totals)
     best_end = int(rises.argmax())
     best_start = int(totals[: best_end + 1].argmin())
-    return {whole, best_tail, _Stretch(best_start, best_end)}
+    return {(0, len(gains)), (int(totals.argmin()), len(gains)), (best_start, best_end)}
 
 
-def _where(stretch: _Stretch, rows: Integers) -> str:
-    """Words which trials a stretch covers, or nothing if it covers all."""
-    where = ""
-    if stretch.start > 0:
-        where += f" from about trial {rows[stretch.start] + 1}"
-    if stretch.end < len(rows):
-        where += f" up to about trial {rows[stretch.end - 1] + 1}"
-    return where
-
-
-def shift_flag(shift: int, where: str, contrast: str) -> Flag:
-    """Makes the flag for a table whose rows go with the betas `shift` later."""
-    direction = "later" if shift > 0 else "earlier"
-    message = (
-        f"The table looks shifted by {counted(abs(shift), 'row')}{where}: with each row paired "
-        f"with the beta {abs(shift)} {direction}, {contrast}. Mend the table and replace the session."
-    )
-    return Flag(code="shifted_trials", message=message, holds=True)
-
-
-def swap_flag(first: int, second: int, contrast: str) -> Flag:
-    """Makes the flag for two runs whose betas are in each other's place."""
-    message = (
-        f"Runs {first} and {second} look swapped: with their betas exchanged, {contrast}. "
-        "Put the files in order and replace the session."
-    )
-    return Flag(code="swapped_runs", message=message, holds=True)
-
-
-def _run_stretches(runs_of_rows: Integers) -> set[_Stretch]:
-    starts = [0, *(np.flatnonzero(np.diff(runs_of_rows)) + 1).tolist()]
-    return {_Stretch(start, end) for start, end in pairwise([*starts, len(runs_of_rows)])}
-
-
-def _tries(stretch: _Stretch, rows: int, whole_runs: set[_Stretch]) -> int:
-    """Counts the stretches of its sort in which chance could appear: the runs, or each place of each free end."""
-    if stretch in whole_runs:
-        return len(whole_runs)
-    starts = rows if stretch.start > 0 else 1
-    ends = rows if stretch.end < rows else 1
-    return starts * ends
-
-
-def _shifts(pairings: _Pairings, runs: Integers) -> Iterator[_Finding]:
-    """Finds stretches of the table that fit the betas better when moved by a few rows."""
-    rows = pairings.rows
-    whole_runs = _run_stretches(runs[rows])
+def _shifts(ranks: _Ranks, runs: Integers) -> Iterator[tuple[float, Problem]]:
+    """Yields, with its margin, each stretch of the table that fits the betas better when moved by a few rows."""
+    rows = ranks.rows
+    run_starts = (np.flatnonzero(np.diff(runs[rows])) + 1).tolist()
+    whole_runs = set(pairwise([0, *run_starts, len(rows)]))
     for shift in SHIFTS:
-        row_gains = pairings.evidence(rows + shift) - pairings.evidence(rows)
-        for stretch in _stretches(row_gains) | whole_runs:
+        gains = ranks.log_ratios(rows + shift) - ranks.log_ratios(rows)
+        for start, end in _stretches_to_shift(gains) | whole_runs:
             pairing = rows.copy()
-            pairing[stretch.start : stretch.end] += shift
-            gain = pairings.gain(pairing, len(SHIFTS) * _tries(stretch, len(rows), whole_runs))
-            if gain > 0:
-                yield _Finding(gain, shift_flag(shift, _where(stretch, rows), pairings.contrast(pairing)))
+            pairing[start:end] += shift
+            # Chance could appear in any run, or else at any position of each end that was searched for.
+            free_ends = (start > 0) + (end < len(rows))
+            stretches = len(whole_runs) if (start, end) in whole_runs else len(rows) ** free_ends
+            margin = ranks.margin(pairing, tries=len(SHIFTS) * stretches)
+            if margin > 0:
+                first_row = int(rows[start]) if start > 0 else None
+                last_row = int(rows[end - 1]) if end < len(rows) else None
+                details = {"shift": shift, "first_row": first_row, "last_row": last_row, **ranks.accuracies(pairing)}
+                yield margin, Problem("shifted_trials", details)
 
 
-def run_swaps(runs: Integers) -> list[tuple[int, int, Integers]]:
-    """Lists every two runs, each with the trial that every row of the table goes with if those two are exchanged."""
-    run_order = list(dict.fromkeys(runs.tolist()))
-    if len(run_order) > _MOST_RUNS:
-        return []
-    swaps = []
-    for first, second in combinations(run_order, 2):
-        exchange = {first: second, second: first}
-        swapped_order = [exchange.get(run, run) for run in run_order]
-        # Runs may differ in length, so a swap also moves the runs between the two.
-        row_of_trial = np.concatenate([np.flatnonzero(runs == run) for run in swapped_order])
-        swaps.append((first, second, row_of_trial.argsort()))
-    return swaps
-
-
-def _swaps(pairings: _Pairings, runs: Integers) -> Iterator[_Finding]:
-    """Finds pairs of runs that fit the betas better when exchanged."""
+def _swaps(ranks: _Ranks, runs: Integers) -> Iterator[tuple[float, Problem]]:
+    """Yields, with its margin, each pair of runs that fits the betas better when exchanged."""
     swaps = run_swaps(runs)
-    for first, second, trial_of_row in swaps:
-        pairing = trial_of_row[pairings.rows]
-        gain = pairings.gain(pairing, tries=len(swaps))
-        if gain > 0:
-            yield _Finding(gain, swap_flag(first, second, pairings.contrast(pairing)))
+    for pair, trial_of_row in swaps.items():
+        pairing = trial_of_row[ranks.rows]
+        margin = ranks.margin(pairing, tries=len(swaps))
+        if margin > 0:
+            yield margin, Problem("swapped_runs", {"runs": pair, **ranks.accuracies(pairing)})
 
 
-def rotations(sessions: Sequence[Integers], trials: int) -> list[Integers]:
-    """Draws orders of `trials` trials in which each session's rows are rotated, forwards or reversed.
-
-    They show what chance does. None is as near to the table as a slip would be. Very short sessions give none.
-    """
-    random = np.random.default_rng(0)
-    orders = np.tile(np.arange(trials), (_ROTATIONS, 1))
-    possible = 1
-    for rows in sessions:
-        forwards = [(rows, steps) for steps in range(max(SHIFTS) + 1, len(rows) - max(SHIFTS))]
-        reversals = [(rows[::-1], steps) for steps in range(len(rows))]
-        choices = forwards + reversals
-        possible *= len(choices)
-        drawn = np.concatenate([random.permutation(len(choices)) for _ in range(1 + _ROTATIONS // len(choices))])
-        for order, choice in zip(orders, drawn, strict=False):
-            order[rows] = np.roll(*choices[choice])
-    if possible < _FEWEST_ROTATIONS:
-        return []
-    return list(orders[:possible])
-
-
-def _chance_flags(two_way: float, trials: int, expected: float) -> list[Flag]:
-    """Flags a session that scores at chance, where the earlier ones score clearly better."""
-    chance_error = np.sqrt(1 / 12 / trials)  # By chance a trial's score is uniform, with a variance of 1/12.
-    could_be_chance = two_way < 0.5 + max(3 * chance_error, 0.04)
-    is_below_expected = two_way < expected - 2.5 * chance_error
+def _at_chance(accuracy: float, trials: int, expected: float) -> Problem | None:
+    """Finds a session that scores at chance, where the earlier ones score clearly better."""
+    standard_error = np.sqrt(1 / 12 / trials)  # By chance a trial's percentile is uniform, with a variance of 1/12.
+    could_be_chance = accuracy < 0.5 + max(3 * standard_error, 0.04)
+    is_below_expected = accuracy < expected - 2.5 * standard_error
     if expected > _CLEARLY_ABOVE_CHANCE and could_be_chance and is_below_expected:
-        message = (
-            f"The model scores at chance on it ({two_way:.0%} two-way over {trials} trials), where earlier "
-            f"sessions score at least {expected:.0%}. The table may be another session's, or the betas another "
-            "person's or not aligned with the earlier ones."
-        )
-        return [Flag(code="at_chance", message=message, holds=True)]
-    return []
+        return Problem("at_chance", {"accuracy": accuracy, "trials": trials, "expected": expected})
+    return None
 
 
 class Alignment(NamedTuple):
     """How well a session's table goes with its betas."""
 
-    two_way: float | None  # None where there are too few images to tell
-    strength: float  # in standard deviations above chance
-    flags: list[Flag]
+    accuracy: float | None  # pairwise. None where there are too few images to tell
+    z: float
+    problem: Problem | None
 
 
 def check_alignment(
     scores: NDArray[np.float32], shown: Integers, usable: NDArray[np.bool_], runs: Integers, expected: float
 ) -> Alignment:
-    """Gives the session's two-way score, and the likeliest thing that is wrong with it.
+    """Gives a session's pairwise accuracy, and the likeliest thing that is wrong with its table.
 
-    `scores` is trials x images. The other arrays have an entry for each trial: `shown` is its row's column or -1,
-    `usable` marks the betas that may be looked at, and `runs` is its run. `expected` is a lower bound on the model's
-    two-way score for earlier sessions.
+    Args:
+        scores: Trials x images, from a decoder that was not trained on these trials.
+        shown: For each row of the table, the column of its image in `scores`, or -1.
+        usable: Marks the trials whose betas may be looked at.
+        runs: Each trial's run.
+        expected: A lower bound on the decoder's pairwise accuracy in earlier sessions.
     """
     if scores.shape[1] < _FEWEST_IMAGES:
-        return Alignment(two_way=None, strength=0.0, flags=[])
-    pairings = _Pairings(scores, shown, usable, expected)
-    two_way = pairings.two_way_as_given()
-
-    findings = [*_shifts(pairings, runs), *_swaps(pairings, runs)]
-    if findings:
-        likeliest = max(findings, key=lambda finding: finding.gain)
-        return Alignment(two_way, pairings.strength(), [likeliest.flag])
-    return Alignment(two_way, pairings.strength(), _chance_flags(two_way, len(pairings.rows), expected))
+        return Alignment(accuracy=None, z=0.0, problem=None)
+    ranks = _Ranks(scores, shown, usable, expected)
+    if found := [*_shifts(ranks, runs), *_swaps(ranks, runs)]:
+        _, likeliest = max(found, key=lambda pair: pair[0])
+        return Alignment(ranks.accuracy, ranks.z(), likeliest)
+    return Alignment(ranks.accuracy, ranks.z(), _at_chance(ranks.accuracy, len(ranks.rows), expected))

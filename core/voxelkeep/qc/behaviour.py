@@ -27,25 +27,17 @@ def _share(values: Iterable[object]) -> float | None:
     return fmean(truths) if truths else None
 
 
-def _is_answered(response: Response) -> bool:
-    # Rightly holding back a press is an answer too.
-    return response.pressed is not False or bool(response.correct)
-
-
-def _is_wrong_press(response: Response) -> bool:
-    return not response.correct and response.pressed is not False
-
-
 def summarise(responses: Sequence[Response]) -> Behaviour:
-    """Sums up responses as rates. No press counts as wrong. Trials whose responses were not logged are left out."""
+    """Gives the rates of responses. A missed response counts as an error, and one that was not logged is left out."""
     logged = [response for response in responses if response.correct is not None]
     to_old_images = [response for response in logged if response.old]
     to_new_images = [response for response in logged if response.old is False]
     return Behaviour(
         accuracy=_share(response.correct for response in logged),
-        response_rate=_share(_is_answered(response) for response in logged),
+        # A correctly withheld press is a response too.
+        response_rate=_share(response.pressed is not False or response.correct for response in logged),
         hit_rate=_share(response.correct for response in to_old_images),
-        false_alarm_rate=_share(_is_wrong_press(response) for response in to_new_images),
+        false_alarm_rate=_share(not response.correct and response.pressed is not False for response in to_new_images),
         repeat_share=_share(response.old for response in responses if response.old is not None),
         consistency=_share(not response.changed_mind for response in logged if response.changed_mind is not None),
     )

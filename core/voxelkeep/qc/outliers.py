@@ -1,4 +1,7 @@
-"""Finds ruined runs and wild trials. Everything is measured by medians, which the outliers themselves cannot move."""
+"""Finds ruined runs, extreme trials, and the same scan imported twice.
+
+Everything is measured by medians and median absolute deviations (MAD), which the outliers themselves cannot move.
+"""
 
 from typing import NamedTuple
 
@@ -8,13 +11,16 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-RUINED_RUN = 2.0  # times the typical run's spread, or that much less
+_RUINED_RUN = 2.0  # times the typical run's spread, or that much less
 MOST_BAD_TRIALS = 0.05
 _FEWEST_TRIALS_IN_RUN = 8
-_WILD_TRIAL = 3.0  # times the typical trial's size
-_WILD_DEVIATIONS = 8.0  # median deviations of the sizes' logs
+_EXTREME_TRIAL = 3.0  # times the typical trial's size, which is its root mean square
+_EXTREME_DEVIATIONS = 8.0  # MADs of the log sizes
 _MOST_VOXELS = 2000
-_LARGEST_DEVIATION = 40.0  # Without a cap, one unruly voxel would make its trial wild.
+_LARGEST_DEVIATION = 40.0  # Without a cap, one unruly voxel would make its trial extreme.
+_FEWEST_TRIALS_TO_COMPARE = 10
+_SIGNATURE_CLIP = 5.0  # Two scans with a spike in the same trial are not the same scan.
+_SAME_SCAN_CORRELATION = 0.9999
 
 
 class Outliers(NamedTuple):
@@ -22,11 +28,11 @@ class Outliers(NamedTuple):
 
     run_spreads: dict[int, float]  # by run, as a multiple of the typical run's. Short runs have none
     ruined_runs: list[int]
-    wild_trials: Mask  # an entry for each trial. None is in a ruined run
+    extreme_trials: Mask  # an entry for each trial. None is in a ruined run
 
 
-def robustly_scaled(betas: NDArray[np.float32], reference: Mask) -> Floats:
-    """Centres a sample of the voxels on their medians, in units of their median deviations. Gives trials x voxels."""
+def _robustly_scaled(betas: NDArray[np.float32], reference: Mask) -> Floats:
+    """Gives (x - median) / MAD for a sample of the voxels, as trials x voxels."""
     step = 1 + betas.shape[1] // _MOST_VOXELS
     values = betas[:, ::step].astype(np.float64)
     is_mostly_there = np.isfinite(values[reference]).mean(0) > 0.5
@@ -40,10 +46,8 @@ def robustly_scaled(betas: NDArray[np.float32], reference: Mask) -> Floats:
     return scaled
 
 
-def _sizes(deviations: Floats) -> Floats:
-    """Gives the root mean square of each row, and never quite zero."""
-    capped = deviations.clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)
-    sizes: Floats = np.sqrt(np.square(capped).mean(1)) + 1e-6
+def _root_mean_square(deviations: Floats) -> Floats:
+    sizes: Floats = np.sqrt(np.square(deviations).mean(1)) + 1e-6  # never zero, since its log is taken
     return sizes
 
 
@@ -54,8 +58,7 @@ def _run_spreads(scaled: Floats, runs: NDArray[np.int64], reference: Mask) -> tu
     for run in dict.fromkeys(runs.tolist()):
         own = scaled[reference & (runs == run)]
         if len(own) >= _FEWEST_TRIALS_IN_RUN:
-            deviations = own - np.median(own, axis=0)
-            sizes = np.sqrt(np.square(deviations).mean(1)) + 1e-6
+            sizes = _root_mean_square(own - np.median(own, axis=0))
             spreads[run] = float(np.median(sizes))
             errors[run] = float(np.median(abs(np.log(sizes / spreads[run]))) / np.sqrt(len(own)))
     if len(spreads) < 2:
@@ -65,46 +68,38 @@ def _run_spreads(scaled: Floats, runs: NDArray[np.int64], reference: Mask) -> tu
     typical = float(np.quantile(list(spreads.values()), 0.5, method="lower"))
     ratios = {run: spread / typical for run, spread in spreads.items()}
     # With few voxels and short runs, chance alone moves a run's spread a long way.
-    limit = max(np.log(RUINED_RUN), 12 * float(np.median(list(errors.values()))))
+    limit = max(np.log(_RUINED_RUN), 12 * float(np.median(list(errors.values()))))
     return ratios, [run for run, ratio in ratios.items() if abs(np.log(ratio)) > limit]
 
 
-def _wild_limit(sizes: Floats) -> float:
-    """Gives the size above which a trial is wild. Few voxels, or voxels that move together, make any sizes vary."""
+def _extreme_limit(sizes: Floats) -> float:
+    """Gives the size above which a trial is extreme. Few voxels, or voxels that move together, make any sizes vary."""
     typical = np.median(sizes)
     deviation = np.median(abs(np.log(sizes / typical)))
-    return float(typical * max(_WILD_TRIAL, np.exp(_WILD_DEVIATIONS * deviation)))
+    return float(typical * max(_EXTREME_TRIAL, np.exp(_EXTREME_DEVIATIONS * deviation)))
 
 
 def find_outliers(betas: NDArray[np.float32], runs: NDArray[np.int64], kept: Mask, reference: Mask) -> Outliers:
-    """Judges the runs and the `kept` trials of `betas` (trials x voxels) against the `reference` trials."""
-    scaled = robustly_scaled(betas, reference)
+    """Compares the runs and the `kept` trials of `betas` (trials x voxels) with the `reference` trials."""
+    scaled = _robustly_scaled(betas, reference)
     if not scaled.size:
         return Outliers({}, [], np.zeros(len(betas), bool))
     run_spreads, ruined_runs = _run_spreads(scaled, runs, reference)
 
     in_sound_run = ~np.isin(runs, ruined_runs)
-    sizes = _sizes(scaled)
-    wild = kept & in_sound_run & (sizes > _wild_limit(sizes[reference & in_sound_run]))
+    sizes = _root_mean_square(scaled.clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION))
+    extreme = kept & in_sound_run & (sizes > _extreme_limit(sizes[reference & in_sound_run]))
 
     # A few test trials may be left out for their size. With many left out, the score would be of the easy ones.
     test = kept & ~reference
-    if (wild & test).sum() > max(1, MOST_BAD_TRIALS * test.sum()):
-        wild &= reference
-    return Outliers(run_spreads, ruined_runs, wild)
-
-
-# -- Recognises the same betas again, also in other units or saved with less precision.
-
-
-_FEWEST_TRIALS = 10
-_SIGNATURE_CLIP = 5.0  # Two scans with a spike in the same trial are not the same scan.
-_SAME = 0.9999
+    if (extreme & test).sum() > max(1, MOST_BAD_TRIALS * test.sum()):
+        extreme &= reference
+    return Outliers(run_spreads, ruined_runs, extreme)
 
 
 def signature(betas: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Sums each trial of `betas` (trials x voxels) into one number, with fixed weights that follow no anatomy."""
-    scaled = robustly_scaled(betas, np.ones(len(betas), bool))
+    """Projects each trial onto fixed pseudo-random weights. The result survives a change of units or precision."""
+    scaled = _robustly_scaled(betas, np.ones(len(betas), bool))
     weights = np.sin(np.arange(1, scaled.shape[1] + 1) ** 2)
     sums: NDArray[np.float32] = (scaled.clip(-_SIGNATURE_CLIP, _SIGNATURE_CLIP) @ weights).astype(np.float32)
     return sums
@@ -112,6 +107,6 @@ def signature(betas: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def is_same_scan(first: NDArray[np.float32], second: NDArray[np.float32]) -> bool:
     """Says whether two signatures are of the same betas."""
-    if len(first) != len(second) or len(first) < _FEWEST_TRIALS or not first.std() or not second.std():
+    if len(first) != len(second) or len(first) < _FEWEST_TRIALS_TO_COMPARE or not first.std() or not second.std():
         return False
-    return bool(abs(np.corrcoef(first, second)[0, 1]) > _SAME)
+    return bool(abs(np.corrcoef(first, second)[0, 1]) > _SAME_SCAN_CORRELATION)

@@ -1,30 +1,68 @@
-"""What quality control finds, as plain records that a study can store."""
+"""What the checks return. This module loads no NumPy, so that a study's status can use it."""
 
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from voxelkeep.errors import Fix
-
 Signal = Literal["present", "absent", "unknown"]
+Basis = Literal["images", "repeats", "problem", "too_few", "faint", "regular_order"]
 Exclusion = Literal["empty", "extreme", "operator"]  # why a trial is left out
 
-# With fewer trials than this that are not test trials, a session is z-scored over all its trials.
-MIN_REFERENCE_TRIALS = 10
-
-# A signal is present from this many standard deviations above chance, and may be called absent from this many trials.
-PRESENT_STRENGTH = 3.3
-ENOUGH_TRIALS = 400
+MIN_REFERENCE_TRIALS = 10  # With fewer trials that are not test trials, a session is z-scored over all its trials.
+SIGNAL_Z = 3.3  # A signal is present from this z on.
+ENOUGH_TRIALS = 400  # to call a signal absent
 
 
-class Flag(BaseModel, frozen=True):
-    """A remark on a session. One that `holds` keeps it from being learned until a person decides."""
+@dataclass(frozen=True)
+class Problem:
+    """Something that a check found wrong, as a code and the numbers behind it.
+
+    Attributes:
+        code: The kind of problem. A study's flag for it has the same code.
+        details: Its numbers, by name.
+        is_blocking: Whether a study would hold the session for review.
+    """
 
     code: str
-    message: str
-    holds: bool = False
-    accepted: bool = False  # by an operator
-    fixes: tuple[Fix, ...] = ()
+    details: dict[str, Any] = field(default_factory=dict)
+    is_blocking: bool = True
+
+
+@dataclass(frozen=True)
+class SignalResult:
+    """The result of `signal_test`.
+
+    Attributes:
+        z: How far the trial table fits the betas above chance, in standard deviations of the null distribution.
+        signal: "present", "absent" or "unknown".
+        basis: Why. A signal is present by its "images" (similar images have similar betas) or only by its "repeats".
+            It is absent because of a "problem". It is unknown if the trials are "too_few", if z is only "faint", or
+            if the images come in a "regular_order", in which a response cannot be told from drift.
+        trials: The number of trials that took part in the test.
+        image_trials: The number of those that were compared by their images' features.
+        problem: What is wrong, if anything. A signal can be present although a part of the session has a problem.
+            The codes are "no_signal", "wrong_pictures" (repeats agree, but the features explain nothing),
+            "run_at_chance" (with `runs`), "swapped_runs" (with `runs`), and "shifted_trials" (with `shift`, and the
+            `first_row` and `last_row` that it affects, each None where it reaches the session's end).
+    """
+
+    z: float
+    signal: Signal
+    basis: Basis
+    trials: int
+    image_trials: int
+    problem: Problem | None
+
+    @property
+    def shift(self) -> int | None:
+        """If the table is shifted, the number such that row i of the table goes with row i + shift of the betas."""
+        return self.problem.details.get("shift") if self.problem else None
+
+    @property
+    def swapped_runs(self) -> tuple[int, int] | None:
+        """The two runs whose betas are in each other's place, if any are."""
+        return self.problem.details["runs"] if self.problem and self.problem.code == "swapped_runs" else None
 
 
 class Behaviour(BaseModel, frozen=True):
@@ -39,7 +77,7 @@ class Behaviour(BaseModel, frozen=True):
 
 
 class RunQuality(BaseModel, frozen=True):
-    """What was counted in one run."""
+    """The counts of one run's trials and empty voxels, with its response accuracy."""
 
     run: int
     trials: int
@@ -61,42 +99,13 @@ class Quality(BaseModel, frozen=True):
     validation_trials: int
     test_trials: int
     behaviour: Behaviour
-    activation: float
+    activation: float  # the share of betas above zero
     arrived_z_scored: bool
     weight: float
     weight_source: Literal["response_accuracy", "voxel_activation"]
     missing_voxels: int
     constant_voxels: int
     extreme_voxels: int
-    reliability: float | None
-    likeness: float | None
+    reliability: float | None  # the mean correlation between repeats
+    likeness: float | None  # the correlation of its mean pattern with those of earlier sessions
     runs: list[RunQuality]
-    flags: list[Flag]
-
-
-class Check(BaseModel, frozen=True):
-    """The session as scored by a model that had not learned it, without its test images."""
-
-    model: str
-    version: int
-    trials: int
-    two_way: float | None
-    strength: float = 0.0  # in standard deviations above chance
-    flags: list[Flag]
-
-
-# What a signal was found by, or why it is absent or unknown. `together` is that it was found only with other sessions.
-Basis = Literal["pictures", "repeats", "doubt", "together", "too_few", "faint", "regular_order", "only_test"]
-
-
-class Evidence(BaseModel, frozen=True):
-    """What a session's own betas and table show of a response to the pictures, without its test trials."""
-
-    signal: Signal
-    basis: Basis
-    strength: float  # in standard deviations above chance
-    trials: int  # that have a picture, or are repeats
-    picture_trials: int
-    flags: list[Flag]
-    judged_with: list[int] = []  # the numbers of all the sessions, where several were judged as one
-    is_blocked: bool = False  # Similar pictures follow each other, so its drift is taken out.

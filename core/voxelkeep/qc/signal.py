@@ -1,41 +1,97 @@
-"""Says whether sessions hold a response to their pictures, and names the slip if another pairing fits better."""
+"""The signal test: a permutation test of whether betas hold a response to the images in their trial table.
+
+`signal_test`, at the end, gives the formula. A pairing is an array that gives, for each row of the table, the trial
+whose betas go with it. A pairing that fits far better than the table as given points to a clerical error.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
+from numpy.typing import ArrayLike, NDArray
 
-from voxelkeep.qc.alignment import SHIFTS, check_alignment, rotations, run_swaps, shift_flag, swap_flag
-from voxelkeep.qc.results import ENOUGH_TRIALS, PRESENT_STRENGTH, Basis, Evidence, Flag, Signal
-from voxelkeep.text import numbered
-
-# -- The trials that are judged, and how alike their betas are.
-
+from voxelkeep.errors import InputError
+from voxelkeep.learning.algebra import row_products
+from voxelkeep.learning.estimator import ImageTable, checked_betas, checked_features
+from voxelkeep.learning.feature_grid import PLACES, gaussian_windows
+from voxelkeep.learning.preprocessing import Drift, is_blocked, z_score
+from voxelkeep.qc.alignment import SHIFTS, check_alignment, circular_shifts, run_swaps
+from voxelkeep.qc.results import ENOUGH_TRIALS, MIN_REFERENCE_TRIALS, SIGNAL_Z, Basis, Problem, Signal, SignalResult
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
-_SHORTEST_RUN = 4  # Taking out the mean of a shorter one would leave little of its trials.
+MOST_TRIALS = 3000  # in one test. The work grows with the square of the images, and the cube of the trials.
+_SHORTEST_RUN = 4  # Subtracting the mean of a shorter run would leave little of its trials.
+_FEWEST_IMAGES = 5
+_FEWEST_PAIRS = 5
+_SAMPLED_FEATURES = 2048  # are enough to tell whether a design is blocked
+
+# No receptive field is known yet, and visual cortex gives most of its area to the centre.
+_CENTRAL_FIELD = np.array([[0, 0, 0.25]], np.float32)
+_WHOLE_IMAGE_WEIGHT = 0.4  # The token for the whole image then has about a tenth of the variance.
+_RIDGE_PENALTY = 4.0  # for a kernel whose mean diagonal is 1
+_INTERCEPT_VARIANCE = 100.0
+
+_FAINT_Z = 2.33  # Above this, a signal is not called absent.
+_ERROR_Z = 5.0  # It is higher than for a signal, since many clerical errors are tried.
+_ERROR_MARGIN = 4.0  # in z, over the table as given
+_LOWEST_CEILING = 7.0  # A design in which perfect betas would have a lower z is too regular to test.
+_ENOUGH_IMAGES = 200  # to expect that similar images have similar betas
+
+# A run is at chance if it has this many rows, and is far below the runs that are clearly decoded.
+_FEWEST_ROWS_IN_RUN = 10
+_CLEARLY_DECODED = 4.0  # standard errors above chance
+_CLEARLY_BELOW_OTHERS = 4.5  # standard errors
+_LEAST_SHARE_OF_OTHERS = 0.2
+
+
+def image_kernel(features: torch.Tensor, has_places: bool) -> Floats:
+    """Gives the linear kernel of centred `features` (images x tokens x channels), scaled to a mean diagonal of 1."""
+    features = features.float()
+    features = features - features.mean(0)
+    if has_places:
+        features[:, :PLACES] *= torch.from_numpy(gaussian_windows(_CENTRAL_FIELD)).T.sqrt()
+        features[:, PLACES] *= _WHOLE_IMAGE_WEIGHT
+    kernel = row_products(features.flatten(1))
+    return (kernel / (kernel.diagonal().mean() + 1e-20)).numpy()
+
+
+def _whitened(gram: Floats, voxels: int) -> Floats:
+    """Shrinks each eigenvalue e to e / (e + mean e), so that the few patterns that all voxels share do not decide."""
+    variances, patterns = np.linalg.eigh(gram)
+    variances = variances.clip(min=0)
+    floor = variances.sum() / min(len(gram), voxels) + 1e-9
+    whitened: Floats = (patterns * (variances / (variances + floor))) @ patterns.T
+    return whitened
+
+
+def _pairs_of(mask: Mask) -> Mask:
+    """Marks, as trials x trials, the pairs of two different trials that are both in `mask`."""
+    is_pair = np.outer(mask, mask)
+    np.fill_diagonal(is_pair, False)
+    return is_pair
 
 
 @dataclass(frozen=True)
-class Showings:
-    """The trials of one or more sessions, in order. An array has an entry for each trial, unless it says."""
+class SignalTrials:
+    """The trials of one or more sessions, in order. An array has an entry for each trial, unless it says otherwise."""
 
     z_scores: Floats  # trials x voxels
-    usable: Mask  # kept, and not a test trial. No other trial's betas are looked at
+    usable: Mask  # No other trial's betas are looked at.
     sessions: Integers
     runs: Integers
-    labels: Integers  # the same for trials that showed the same picture, also without its file; -1 for none
-    images: Integers  # rows of `image_products`, or -1
-    image_products: Floats  # images x images, of their centred targets
-    is_blocked: bool  # Similar pictures follow each other.
+    labels: Integers  # equal for repeats, also of an image without features; -1 for no image
+    images: Integers  # rows of `kernel`, or -1
+    kernel: Floats  # images x images
+    is_blocked: bool  # Similar images follow each other.
 
-    @property
-    def run_codes(self) -> Integers:
+    @cached_property
+    def _run_codes(self) -> Integers:
         """A number for each trial's run, which no run of another session shares. Very short runs count as one."""
         sessions_and_runs = np.column_stack([self.sessions, self.runs])
         _, codes, lengths = np.unique(sessions_and_runs, axis=0, return_inverse=True, return_counts=True)
@@ -43,369 +99,323 @@ class Showings:
         _, codes = np.unique(sessions_and_runs, axis=0, return_inverse=True)
         return codes.ravel()
 
-    def without_lag_means(self, pairs: Floats, is_pair: Mask) -> Floats:
-        """Takes from `pairs` (trials x trials) what is usual for two trials that far apart in a run."""
-        places = np.arange(len(pairs))
-        runs = self.run_codes
-        lags = np.where(runs[:, None] == runs, abs(places[:, None] - places), 0)
+    def without_lag_means(self, pairs: Floats) -> Floats:
+        """Subtracts from `pairs` (trials x trials) their mean at each lag within a run. Unusable pairs become 0."""
+        is_pair = _pairs_of(self.usable)
+        positions = np.arange(len(pairs))
+        lags = np.where(self._run_codes[:, None] == self._run_codes, abs(positions[:, None] - positions), 0)
         totals = np.bincount(lags[is_pair], pairs[is_pair], minlength=len(pairs))
         counts = np.bincount(lags[is_pair], minlength=len(pairs))
         means = (totals / np.maximum(counts, 1)).astype(np.float32)
         return np.where(is_pair, pairs - means[lags], 0)
 
+    @cached_property
+    def similarity(self) -> Floats:
+        """The correlation of every two usable trials, beyond what their runs and lag explain. It uses no label."""
+        rows = np.flatnonzero(self.usable)
+        betas = self.z_scores[rows].astype(np.float32)
+        runs = self._run_codes[rows]
+        for run in np.unique(runs):
+            betas[runs == run] -= betas[runs == run].mean(0)
+        gram = _whitened(betas @ betas.T, voxels=betas.shape[1])
+        lengths = np.sqrt(gram.diagonal().clip(min=1e-9))
+        similarity = np.zeros((len(self.usable), len(self.usable)), np.float32)
+        similarity[np.ix_(rows, rows)] = gram / np.outer(lengths, lengths)
+        return self.without_lag_means(similarity)
 
-def _evened_out(products: Floats, voxels: int) -> Floats:
-    """Turns down the few patterns that all voxels share, so that they do not decide. `products` is trials x trials."""
-    variances, patterns = np.linalg.eigh(products)
-    variances = variances.clip(min=0)
-    floor = variances.sum() / min(len(products), voxels) + 1e-9
-    evened: Floats = (patterns * (variances / (variances + floor))) @ patterns.T
-    return evened
+    @cached_property
+    def image_weights(self) -> Floats:
+        """The weight of each pair of trials in leave-one-image-out kernel ridge regression. Repeats have none.
 
-
-def trial_likeness(showings: Showings) -> Floats:
-    """Correlates every two usable trials, beyond what their runs and their distance in time explain.
-
-    It gives trials x trials, with 0 for any other pair. It reads no label.
-    """
-    rows = np.flatnonzero(showings.usable)
-    betas = showings.z_scores[rows].astype(np.float32)
-    runs = showings.run_codes[rows]
-    for run in np.unique(runs):
-        betas[runs == run] -= betas[runs == run].mean(0)
-    products = _evened_out(betas @ betas.T, voxels=betas.shape[1])
-    lengths = np.sqrt(products.diagonal().clip(min=1e-9))
-
-    trials = len(showings.usable)
-    likeness = np.zeros((trials, trials), np.float32)
-    likeness[np.ix_(rows, rows)] = products / np.outer(lengths, lengths)
-    is_pair = np.outer(showings.usable, showings.usable)
-    np.fill_diagonal(is_pair, False)
-    return showings.without_lag_means(likeness, is_pair)
-
-
-# -- Which trials should have alike betas, going by the table. Each function gives weights, as trials x trials.
-
-
-_PENALTY = 4.0  # of the ridge regression, where an image's centred target has a mean squared length of 1
-_INTERCEPT_VARIANCE = 100.0
-_FEWEST_IMAGES = 5
-
-
-def by_pictures(showings: Showings) -> Floats:
-    """Weighs each pair of trials as a ridge regression does when it predicts one image from all the others.
-
-    So a sum over these weights is a cross-validated score. Repeats of an image have no weight.
-    """
-    trials = len(showings.usable)
-    weights = np.zeros((trials, trials), np.float32)
-    rows = np.flatnonzero(showings.usable & (showings.images >= 0))
-    images, image_of_row, counts = np.unique(showings.images[rows], return_inverse=True, return_counts=True)
-    if len(images) < _FEWEST_IMAGES:
+        For images a and b, shown n_a and n_b times, it is -P_ab / (n_a n_b), centred, where
+        P = inverse(kernel + intercept + penalty * diag(1 / n)). So a sum over these weights is a cross-validated score.
+        """
+        weights = np.zeros((len(self.usable), len(self.usable)), np.float32)
+        rows = np.flatnonzero(self.usable & (self.images >= 0))
+        images, image_of_row, counts = np.unique(self.images[rows], return_inverse=True, return_counts=True)
+        if len(images) < _FEWEST_IMAGES:
+            return weights
+        kernel = self.kernel[np.ix_(images, images)].astype(np.float64)
+        precision = np.linalg.inv(kernel + _INTERCEPT_VARIANCE + np.diag(_RIDGE_PENALTY / counts))
+        by_image = -precision / np.outer(counts, counts)
+        by_row = by_image[np.ix_(image_of_row, image_of_row)]
+        differ = image_of_row[:, None] != image_of_row
+        weights[np.ix_(rows, rows)] = np.where(differ, by_row - by_row[differ].mean(), 0)
         return weights
 
-    products = showings.image_products[np.ix_(images, images)].astype(np.float64)
-    precision = np.linalg.inv(products + _INTERCEPT_VARIANCE + np.diag(_PENALTY / counts))
-    by_image = -precision / np.outer(counts, counts)
-    by_row = by_image[np.ix_(image_of_row, image_of_row)]
-    differ = image_of_row[:, None] != image_of_row
-    weights[np.ix_(rows, rows)] = np.where(differ, by_row - by_row[differ].mean(), 0)
-    return weights
+    @cached_property
+    def repeat_weights(self) -> Floats:
+        """A weight of 1 for each pair of trials that showed the same image."""
+        is_repeat = (self.labels[:, None] == self.labels) & _pairs_of(self.usable & (self.labels >= 0))
+        return np.asarray(is_repeat, np.float32)
 
 
-def by_repeats(showings: Showings) -> Floats:
-    """Gives a weight of 1 to each pair of trials that showed the same picture."""
-    labels = showings.labels
-    has_label = showings.usable & (labels >= 0)
-    is_repeat = (labels[:, None] == labels) & np.outer(has_label, has_label)
-    np.fill_diagonal(is_repeat, False)
-    weights: Floats = is_repeat.astype(np.float32)
-    return weights
+def _cross_validated_scores(trials: SignalTrials, pairing: Integers) -> tuple[Floats, Integers]:
+    """Scores every trial against every image, from the other trials under `pairing`.
 
-
-# -- How well a way of pairing the table's rows with the betas fits, in standard deviations above chance. A pairing is
-# an array whose i-th entry is the trial whose betas go with the table's i-th row. Chance is measured on pairings that
-# rotate the table far from its place. They keep its blocks and the betas' drift, which shuffling would not.
-
-
-_FEWEST_PAIRS = 5
-
-
-class Fit(NamedTuple):
-    """By how many standard deviations a pairing beats chance."""
-
-    pictures: float  # similar pictures have similar betas
-    repeats: float  # the same picture has
-    both: float
-
-    @property
-    def strength(self) -> float:
-        return max(self)
-
-
-class _Pairs:
-    """The pairs of rows that have a weight, and of which at least one is judged."""
-
-    def __init__(self, weights: Floats, judged: Mask, usable: Mask) -> None:
-        is_wanted = np.triu(weights != 0) & (judged[:, None] | judged)
-        if is_wanted.sum() < _FEWEST_PAIRS:
-            is_wanted[:] = False
-        self._first, self._second = np.nonzero(is_wanted)
-        self._weights = weights[is_wanted]
-        self._usable = usable
-        self.rows = judged & (is_wanted.any(0) | is_wanted.any(1))
-
-    def score(self, likeness: Floats, pairing: Integers) -> float:
-        """Sums the weighted `likeness` (trials x trials) of the pairs, scaled for how many have usable betas."""
-        first = pairing[self._first]
-        second = pairing[self._second]
-        weights = self._weights * (self._usable[first] & self._usable[second])
-        return float(weights @ likeness[first, second] / (np.linalg.norm(weights) + 1e-20))
-
-
-def _standardised(values: NDArray[np.float64], by_chance: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Measures `values` against `by_chance`, whose first axis is the rotations. Where those do not vary it gives 0."""
-    spread = by_chance.std(0, ddof=1)
-    standardised: NDArray[np.float64] = (values - by_chance.mean(0)) / np.where(spread > 1e-6, spread, np.inf)
-    return standardised
-
-
-class Fitting:
-    """Scores pairings that move only the `judged` trials. The other trials help as they stand."""
-
-    def __init__(self, showings: Showings, likeness: Floats, weights: list[Floats], judged: Mask) -> None:
-        """Measures chance. `likeness`, and the `weights` by pictures and by repeats, are each trials x trials."""
-        self._showings = showings
-        self._likeness = likeness
-        self._weights = weights
-        self._pairs = [_Pairs(each, judged, showings.usable) for each in weights]
-        self._sessions = [
-            np.flatnonzero(showings.sessions == number) for number in np.unique(showings.sessions[judged])
-        ]
-        self.as_given = np.arange(len(judged))
-        self.picture_rows = self._pairs[0].rows
-        self.rows = self._pairs[0].rows | self._pairs[1].rows  # those that say anything
-
-        self._rotations = rotations(self._sessions, len(judged))
-        self.can_tell = bool(self._rotations) and bool(self.rows.any())
-        self._by_chance = np.array([self._scores(rotation) for rotation in self._rotations])
-
-    def _scores(self, pairing: Integers) -> NDArray[np.float64]:
-        return np.array([pairs.score(self._likeness, pairing) for pairs in self._pairs])
-
-    def fit(self, pairing: Integers) -> Fit:
-        """Measures a pairing against chance."""
-        if not self.can_tell:
-            return Fit(0.0, 0.0, 0.0)
-        each = _standardised(self._scores(pairing), self._by_chance)
-        sums_by_chance = _standardised(self._by_chance, self._by_chance).sum(1)
-        both = _standardised(each.sum(), sums_by_chance)
-        return Fit(pictures=float(each[0]), repeats=float(each[1]), both=float(both))
-
-    def shifted(self, shift: int) -> Integers:
-        """Pairs each judged row with the beta `shift` later in its session."""
-        pairing = self.as_given.copy()
-        for rows in self._sessions:
-            pairing[rows] = np.roll(rows, -shift)
-        return pairing
-
-    def ceiling(self) -> float:
-        """Gives the strength of betas that fit the table perfectly. It is low where rotations resemble the table."""
-        strengths = [0.0]
-        is_pair = np.outer(self._showings.usable, self._showings.usable)
-        np.fill_diagonal(is_pair, False)
-        for pairs, weights in zip(self._pairs, self._weights, strict=True):
-            if self.can_tell and pairs.rows.any():
-                perfect = self._showings.without_lag_means(weights / abs(weights).max(), is_pair)
-                scores = np.array([pairs.score(perfect, pairing) for pairing in (self.as_given, *self._rotations)])
-                strengths.append(float(_standardised(scores[0], scores[1:])))
-        return max(strengths)
-
-
-# -- Finds the part of a session that does not fit its table, with the rest of the session as the model.
-
-
-_FEWEST_ROWS_IN_RUN = 10
-_CLEARLY_DECODED = 4.0  # standard errors above chance
-_CLEARLY_BELOW_OTHERS = 4.5
-_LEAST_SHARE_OF_OTHERS = 0.2
-
-
-def _scores(showings: Showings, likeness: Floats, weights: list[Floats], pairing: Integers) -> tuple[Floats, Integers]:
-    """Scores every trial against every picture, from the other trials under `pairing`.
-
-    Gives the scores (trials x pictures), each picture's with a spread of 1, and each row's column or -1.
+    It gives the scores (trials x images), z-scored for each image, and each row's column in them or -1.
     """
-    by_pictures, by_repeats = weights
-    has_weights = by_pictures.any(1) | by_repeats.any(1)
-    rows = np.flatnonzero(has_weights)
-    _, first_showings, columns = np.unique(showings.labels[rows], return_index=True, return_inverse=True)
+    rows = np.flatnonzero(trials.image_weights.any(1) | trials.repeat_weights.any(1))
+    _, firsts, columns = np.unique(trials.labels[rows], return_index=True, return_inverse=True)
     shown = np.full(len(pairing), -1)
     shown[rows] = columns
 
-    examples = rows[first_showings]
-    repeats = by_repeats[examples]
+    examples = rows[firsts]
+    repeats = trials.repeat_weights[examples]
     repeats[np.arange(len(examples)), examples] = repeats.any(1)
-    predictors = np.zeros_like(repeats)  # pictures x rows
-    for part in (by_pictures[examples], repeats):
+    predictors = np.zeros_like(repeats)  # images x rows
+    for part in (trials.image_weights[examples], repeats):
         predictors += part / (np.linalg.norm(part, axis=1, keepdims=True) + 1e-20)
 
-    scores = likeness[:, pairing] @ predictors.T
-    usable_scores = scores[showings.usable]
+    scores = trials.similarity[:, pairing] @ predictors.T
+    usable_scores = scores[trials.usable]
     return (scores - usable_scores.mean(0)) / (usable_scores.std(0) + 1e-20), shown
 
 
-def _dead_run_flags(own_scores: Floats, runs: Integers) -> list[Flag]:
-    """Flags runs that are at chance while others clearly are not. Both arrays have an entry for each scored row."""
+def _runs_at_chance(own_scores: Floats, runs: Integers) -> Problem | None:
+    """Finds runs that are at chance while others clearly are not. Both arrays have an entry for each scored row."""
     by_run = {run: own_scores[runs == run] for run in dict.fromkeys(runs.tolist())}
     by_run = {run: scores for run, scores in by_run.items() if len(scores) >= _FEWEST_ROWS_IN_RUN}
     decoded = [scores for scores in by_run.values() if scores.mean() * len(scores) ** 0.5 > _CLEARLY_DECODED]
     if not decoded:
-        return []
+        return None
 
     others = np.concatenate(decoded)
-    dead = []
+    at_chance = []
     for run, scores in by_run.items():
         error = np.sqrt(1 / len(scores) + others.var() / len(others))
         is_clearly_below = others.mean() - scores.mean() > _CLEARLY_BELOW_OTHERS * error
         if is_clearly_below and scores.mean() < _LEAST_SHARE_OF_OTHERS * others.mean():
-            dead.append(run)
-    if not dead:
-        return []
-    message = (
-        f"There is no response to the pictures in {numbered('run', dead)}, though there is in other runs. The "
-        "subject may have slept, or those rows of the table may be another run's. Mend or exclude them."
-    )
-    return [Flag(code="run_at_chance", message=message, holds=True)]
+            at_chance.append(run)
+    return Problem("run_at_chance", {"runs": at_chance}) if at_chance else None
 
 
-def located_flags(showings: Showings, likeness: Floats, weights: list[Floats], pairing: Integers) -> list[Flag]:
-    """Flags a shifted stretch, swapped runs or dead runs in one session, most of which `pairing` gets right."""
-    scores, shown = _scores(showings, likeness, weights, pairing)
-    if flags := check_alignment(scores, shown, showings.usable, showings.runs, expected=0.5).flags:
-        return flags
-    rows = np.flatnonzero((shown >= 0) & showings.usable[pairing])
-    return _dead_run_flags(scores[pairing[rows], shown[rows]], showings.runs[rows])
+class _Statistic:
+    """A weighted sum of similarities, over the pairs of rows that have a weight and of which at least one is tested."""
+
+    def __init__(self, weights: Floats, tested: Mask, usable: Mask) -> None:
+        is_summed = np.triu(weights != 0) & (tested[:, None] | tested)
+        if is_summed.sum() < _FEWEST_PAIRS:
+            is_summed[:] = False
+        self.weights = weights
+        self.rows = tested & (is_summed.any(0) | is_summed.any(1))
+        self._first, self._second = np.nonzero(is_summed)
+        self._summed_weights = weights[is_summed]
+        self._usable = usable
+
+    def __call__(self, similarity: Floats, pairing: Integers) -> float:
+        first = pairing[self._first]
+        second = pairing[self._second]
+        weights = self._summed_weights * (self._usable[first] & self._usable[second])
+        return float(weights @ similarity[first, second] / (np.linalg.norm(weights) + 1e-20))
 
 
-# -- Says whether sessions hold a response to their pictures, and names the slip if another pairing fits better.
+def _standardised(values: NDArray[np.float64], null: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Z-scores `values` against `null`, whose first axis is the permutations. Where those do not vary it gives 0."""
+    spread = null.std(0, ddof=1)
+    z: NDArray[np.float64] = (values - null.mean(0)) / np.where(spread > 1e-6, spread, np.inf)
+    return z
 
 
-# Strengths, in standard deviations above chance.
-_HINT = 2.33  # Above this, a signal is not called absent.
-_SLIP = 5.0  # It is higher than for a signal, since many slips are tried.
-_SLIP_MARGIN = 4.0  # over the table as handed over
-_LEAST_CEILING = 7.0
-_ENOUGH_IMAGES = 200  # to expect that similar pictures have similar betas
+class _ZScores(NamedTuple):
+    """The z of each statistic, and of their sum. The test's z is the largest."""
+
+    images: float
+    repeats: float
+    both: float
 
 
-class _Slip(NamedTuple):
-    """Another pairing than the table's, with the flag that names it."""
+class PermutationTest:
+    """Tests some sessions as one. Only their rows are permuted, and the other sessions' trials help as they stand."""
 
-    strength: float
-    pairing: Integers
-    flag: Flag
+    def __init__(self, trials: SignalTrials, sessions: Collection[int]) -> None:
+        tested = np.isin(trials.sessions, list(sessions))
+        self._trials = trials
+        self._is_one_session = len(np.unique(trials.sessions)) == 1
+        self._session_rows = [np.flatnonzero(trials.sessions == each) for each in np.unique(trials.sessions[tested])]
+        self._as_given = np.arange(len(tested))
+        self._by_images = _Statistic(trials.image_weights, tested, trials.usable)
+        self._by_repeats = _Statistic(trials.repeat_weights, tested, trials.usable)
+        self._permutations = circular_shifts(self._session_rows, len(tested))
+        self._null = np.array([self._statistics(pairing) for pairing in self._permutations])
 
+    def _statistics(self, pairing: Integers) -> NDArray[np.float64]:
+        similarity = self._trials.similarity
+        return np.array([self._by_images(similarity, pairing), self._by_repeats(similarity, pairing)])
 
-def _contrast(strength: float, as_given: Fit) -> str:
-    before = max(0, as_given.strength)
-    return f"they fit {strength:.0f} standard deviations above chance, against {before:.0f} as handed over"
+    def _z_scores(self, pairing: Integers) -> _ZScores:
+        each = _standardised(self._statistics(pairing), self._null)
+        both = _standardised(each.sum(), _standardised(self._null, self._null).sum(1))
+        return _ZScores(images=float(each[0]), repeats=float(each[1]), both=float(both))
 
+    def _ceiling(self) -> float:
+        """Gives the z of betas that fit the table perfectly. It is low where the permutations resemble the table."""
+        ceiling = 0.0
+        for statistic in (self._by_images, self._by_repeats):
+            if statistic.rows.any():
+                perfect = self._trials.without_lag_means(statistic.weights / abs(statistic.weights).max())
+                values = np.array([statistic(perfect, pairing) for pairing in (self._as_given, *self._permutations)])
+                ceiling = max(ceiling, float(_standardised(values[0], values[1:])))
+        return ceiling
 
-def _no_signal_flag(trials: int) -> Flag:
-    message = (
-        f"The betas hold no response to the pictures, in {trials:,} trials. Check that the table and the betas are "
-        "of the same scan and in the same order, and that the mask covers visual cortex."
-    )
-    return Flag(code="no_signal", message=message, holds=True)
+    def _has_regular_order(self) -> bool:
+        """Says whether a response may be there and not show, since it would look like drift or a rhythm."""
+        return self._trials.is_blocked or self._ceiling() < _LOWEST_CEILING
 
-
-def _wrong_pictures_flag(trials: int) -> Flag:
-    message = (
-        f"Repeats agree, but the betas have nothing to do with what the pictures show, in {trials:,} trials. The "
-        "table's names may lead to other files than were shown, as when ids count from 0 and files from 1."
-    )
-    return Flag(code="wrong_pictures", message=message, holds=True)
-
-
-class Judge:
-    """Judges any of some sessions, with the help of the others."""
-
-    def __init__(self, showings: Showings) -> None:
-        self._showings = showings
-        self._likeness = trial_likeness(showings)
-        self._weights = [by_pictures(showings), by_repeats(showings)]
-        self._is_one_session = len(np.unique(showings.sessions)) == 1
-
-    def _slips(self, fitting: Fitting, as_given: Fit) -> Iterator[_Slip]:
-        """Tries every shift of the whole table and, in a session by itself, every swap of two runs."""
+    def _possible_errors(self) -> Iterator[tuple[Problem, Integers]]:
+        """Yields the pairing of every shift of the whole table and, in a session by itself, every swap of two runs."""
         for shift in SHIFTS:
-            pairing = fitting.shifted(shift)
-            strength = fitting.fit(pairing).strength
-            yield _Slip(strength, pairing, shift_flag(shift, "", _contrast(strength, as_given)))
+            pairing = self._as_given.copy()
+            for rows in self._session_rows:
+                pairing[rows] = np.roll(rows, -shift)
+            yield Problem("shifted_trials", {"shift": shift, "first_row": None, "last_row": None}), pairing
         if self._is_one_session:
-            for first, second, pairing in run_swaps(self._showings.runs):
-                strength = fitting.fit(pairing).strength
-                yield _Slip(strength, pairing, swap_flag(first, second, _contrast(strength, as_given)))
+            for runs, pairing in run_swaps(self._trials.runs).items():
+                yield Problem("swapped_runs", {"runs": runs}), pairing
 
-    def _best_slip(self, fitting: Fitting, as_given: Fit) -> _Slip | None:
-        """Finds the pairing that clearly beats both chance and the table as it is, if any does."""
-        best = max(self._slips(fitting, as_given), key=lambda slip: slip.strength)
-        # A strength that is far above chance is itself less exact.
-        margin = max(_SLIP_MARGIN, 0.2 * as_given.strength)
-        return best if best.strength > max(_SLIP, as_given.strength + margin) else None
+    def _clerical_error(self, z_as_given: float) -> Problem | None:
+        """Finds the shift or swap that clearly beats both chance and the table as given, if any does."""
+        tried = ((max(self._z_scores(pairing)), error, pairing) for error, pairing in self._possible_errors())
+        z, error, pairing = max(tried, key=lambda each: each[0])
+        margin = max(_ERROR_MARGIN, 0.2 * z_as_given)  # A z that is far above chance is itself less exact.
+        if not z > max(_ERROR_Z, z_as_given + margin):
+            return None
+        located = self._locate(pairing)
+        if located and located.code == error.code:
+            return located
+        return Problem(error.code, error.details | {"z": z, "z_as_given": z_as_given})
 
-    def _has_regular_order(self, fitting: Fitting) -> bool:
-        """Says whether a response may be there and not show, since it would look like a slow change or a rhythm."""
-        return self._showings.is_blocked or fitting.ceiling() < _LEAST_CEILING
+    def _locate(self, pairing: Integers) -> Problem | None:
+        """Finds a shifted stretch, swapped runs or runs at chance in a session, most of which `pairing` gets right."""
+        if not self._is_one_session or self._has_regular_order():  # In blocks, neighbouring rows are too alike.
+            return None
+        trials = self._trials
+        scores, shown = _cross_validated_scores(trials, pairing)
+        if problem := check_alignment(scores, shown, trials.usable, trials.runs, expected=0.5).problem:
+            return problem
+        rows = np.flatnonzero((shown >= 0) & trials.usable[pairing])
+        return _runs_at_chance(scores[pairing[rows], shown[rows]], trials.runs[rows])
 
-    def _located(self, fitting: Fitting, pairing: Integers) -> list[Flag]:
-        """Looks for a part that does not fit. In blocks, neighbouring rows are too alike for that."""
-        if not self._is_one_session or self._has_regular_order(fitting):
-            return []
-        return located_flags(self._showings, self._likeness, self._weights, pairing)
-
-    def _has_wrong_pictures(self, fitting: Fitting, fit: Fit) -> bool:
-        images = self._showings.images[fitting.picture_rows]
+    def _has_wrong_images(self, z_scores: _ZScores) -> bool:
+        images = self._trials.images[self._by_images.rows]
         has_enough = len(images) >= ENOUGH_TRIALS and len(np.unique(images)) >= _ENOUGH_IMAGES
-        is_only_repeats = fit.pictures < _HINT and fit.repeats > 2 * PRESENT_STRENGTH
-        return has_enough and is_only_repeats and not self._showings.is_blocked
+        only_repeats_agree = z_scores.images < _FAINT_Z and z_scores.repeats > 2 * SIGNAL_Z
+        return has_enough and only_repeats_agree and not self._trials.is_blocked
 
-    def _conclude(self, fitting: Fitting, fit: Fit) -> tuple[Signal, Basis, list[Flag]]:
-        trials = int(fitting.rows.sum())
-        if not fitting.can_tell:
-            return "unknown", "too_few", []
-        if slip := self._best_slip(fitting, fit):
-            located = self._located(fitting, slip.pairing)
-            same_cause = [flag for flag in located if flag.code == slip.flag.code]
-            return "absent", "doubt", same_cause or [slip.flag]
-        if self._has_wrong_pictures(fitting, fit):
-            return "absent", "doubt", [_wrong_pictures_flag(trials)]
-        if fit.strength >= PRESENT_STRENGTH:
-            basis: Basis = "pictures" if fit.pictures >= _HINT else "repeats"
-            return "present", basis, self._located(fitting, fitting.as_given)
+    def _conclude(self, z_scores: _ZScores, trials: int) -> tuple[Signal, Basis, Problem | None]:
+        z = max(z_scores)
+        if error := self._clerical_error(z):
+            return "absent", "problem", error
+        if self._has_wrong_images(z_scores):
+            return "absent", "problem", Problem("wrong_pictures", {"trials": trials})
+        if z >= SIGNAL_Z:
+            return "present", "images" if z_scores.images >= _FAINT_Z else "repeats", self._locate(self._as_given)
         if trials < ENOUGH_TRIALS:
-            return "unknown", "too_few", []
-        if self._has_regular_order(fitting):
-            return "unknown", "regular_order", []
-        if fit.strength >= _HINT:
-            return "unknown", "faint", []
-        return "absent", "doubt", [_no_signal_flag(trials)]
+            return "unknown", "too_few", None
+        if self._has_regular_order():
+            return "unknown", "regular_order", None
+        if z >= _FAINT_Z:
+            return "unknown", "faint", None
+        return "absent", "problem", Problem("no_signal", {"trials": trials})
 
-    def _fitting(self, sessions: Collection[int]) -> Fitting:
-        judged = np.isin(self._showings.sessions, list(sessions))
-        return Fitting(self._showings, self._likeness, self._weights, judged)
+    def result(self) -> SignalResult:
+        trials = int((self._by_images.rows | self._by_repeats.rows).sum())
+        image_trials = int(self._by_images.rows.sum())
+        if not self._permutations or not trials:
+            return SignalResult(0.0, "unknown", "too_few", trials, image_trials, problem=None)
+        z_scores = self._z_scores(self._as_given)
+        signal, basis, problem = self._conclude(z_scores, trials)
+        return SignalResult(max(z_scores), signal, basis, trials, image_trials, problem)
 
-    def judge(self, sessions: Collection[int]) -> Evidence:
-        """Judges some of the sessions as one."""
-        fitting = self._fitting(sessions)
-        fit = fitting.fit(fitting.as_given)
-        signal, basis, flags = self._conclude(fitting, fit)
-        return Evidence(
-            signal=signal,
-            basis=basis,
-            strength=fit.strength,
-            trials=int(fitting.rows.sum()),
-            picture_trials=int(fitting.picture_rows.sum()),
-            flags=flags,
+
+def _one_per_trial(values: ArrayLike, name: str, trials: int, kinds: str, entry: str) -> NDArray[np.generic]:
+    """Refuses anything but an array with an entry for each trial, of one of NumPy's `kinds` of type."""
+    expected = f"{name} must have {entry} for each of the {trials:,} trials"
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError("invalid_array", f"{expected}. ({error})") from error
+    if array.shape != (trials,):
+        raise InputError("invalid_shape", f"{expected}, but its shape is {array.shape}.")
+    if array.dtype.kind not in kinds:
+        raise InputError("invalid_dtype", f"{expected}, but its type is {array.dtype}.")
+    return array
+
+
+def _prepared(betas: torch.Tensor, features: torch.Tensor, runs: Integers, usable: Mask) -> SignalTrials:
+    """Z-scores a session, finds its repeats, and removes the drift of a blocked design, as a study does."""
+    rows = torch.from_numpy(np.flatnonzero(usable))
+    z_scores = z_score(betas, rows)
+    if not z_scores[rows].any():
+        raise InputError("constant_betas", "No voxel varies over the trials of betas.")
+    table = ImageTable.empty_for(features[rows], has_places=None)
+    shown = table.add(features[rows])
+    images = np.full(len(betas), -1)
+    images[usable] = shown.numpy()
+
+    sample = table.features.flatten(1)[:, :: 1 + features.shape[1] // _SAMPLED_FEATURES][shown].float()
+    has_blocks = is_blocked(shown, sample)
+    if has_blocks:
+        drift = Drift.fit(z_scores[rows], rows, torch.from_numpy(runs)[rows], sample)
+        z_scores = drift.removed(z_scores, rows, torch.from_numpy(runs))
+    kernel = image_kernel(table.features, table.has_places)
+    return SignalTrials(z_scores.float().numpy(), usable, np.zeros_like(runs), runs, images, images, kernel, has_blocks)
+
+
+def signal_test(
+    betas: ArrayLike, features: ArrayLike, runs: ArrayLike | None = None, *, usable: ArrayLike | None = None
+) -> SignalResult:
+    """Tests whether one session's betas hold a response to its images, and looks for a shifted table or swapped runs.
+
+    It is a permutation test that needs no fitted model. For a pairing p of the table's rows with the trials,
+
+        T(p) = sum over i < j of w[i, j] * s[p(i), p(j)] / ||w||
+        z = (T(as given) - mean of T(null)) / standard deviation of T(null)
+
+    Here s is the correlation between two trials' z-scored, whitened betas, after subtracting each run's mean pattern
+    and the mean correlation at each lag. There are two sets of weights w: those of leave-one-image-out ridge regression
+    on the features, and 1 for each pair of repeats. The null pairings are up to 100 circular shifts of the table,
+    forwards or reversed, which keep the design's blocks and the betas' drift. The result's z is the largest of three:
+    that of each set of weights, and that of the sum of those two.
+
+    A signal is present from z = 3.3. It is absent if z is below 2.33 in 400 trials or more, or if the table fits far
+    better when it is shifted by up to five rows or has two runs swapped. Only the first 3,000 trials are tested.
+
+    Args:
+        betas: Trials x voxels, in any units and in the order of the scan. NaN stands for a missing voxel.
+        features: A row for each trial, from `embed_images` or your own. Equal rows are repeats of one image.
+        runs: Each trial's run, as an integer. Without it, the session is one run.
+        usable: False for each trial to leave out, as a study leaves out test trials and outliers. Unlike deleting
+            rows, that keeps the lags between the other trials. Fill a trial that has no data with zeros.
+
+    Example:
+        >>> import numpy as np
+        >>> from voxelkeep.qc import signal_test
+        >>> random = np.random.default_rng(0)
+        >>> features = random.normal(size=(200, 8))
+        >>> betas = features @ random.normal(size=(8, 50)) + 3 * random.normal(size=(200, 50))
+        >>> result = signal_test(betas, features)
+        >>> result.signal, result.basis, result.z > 10
+        ('present', 'images', True)
+        >>> late = signal_test(np.roll(betas, 1, axis=0), features)
+        >>> late.signal, late.problem.code, late.shift
+        ('absent', 'shifted_trials', 1)
+    """
+    matrix = checked_betas(betas, None, "betas")
+    rows = checked_features(features, None)
+    count = len(matrix)
+    if len(rows) != count:
+        raise InputError(
+            "trial_count_mismatch",
+            f"betas has {count:,} rows and features has {len(rows):,}. Give a row of features for each trial, and "
+            "repeat the row for an image that was shown again.",
         )
+    run_numbers = np.zeros(count) if runs is None else _one_per_trial(runs, "runs", count, "iu", "an integer")
+    is_usable = np.ones(count) if usable is None else _one_per_trial(usable, "usable", count, "b", "True or False")
+    taken = slice(MOST_TRIALS)
+    if (found := np.count_nonzero(is_usable[taken])) < MIN_REFERENCE_TRIALS:
+        raise InputError(
+            "too_few_trials", f"A session needs {MIN_REFERENCE_TRIALS} usable trials to be z-scored, but has {found}."
+        )
+    trials = _prepared(matrix[taken], rows[taken], run_numbers[taken].astype(np.int64), is_usable[taken].astype(bool))
+    return PermutationTest(trials, sessions=[0]).result()

@@ -46,7 +46,7 @@ def test_clean_noise_has_no_outliers_however_few_its_voxels(voxels):
     for seed in range(30):
         betas = np.random.default_rng(seed).normal(size=(120, voxels)).astype(np.float32)
         found = find_outliers(betas, np.arange(120) // 10, everything, everything)
-        assert found.ruined_runs == [] and not found.wild_trials.any()
+        assert found.ruined_runs == [] and not found.extreme_trials.any()
 
 
 def test_a_few_fillers_do_not_become_the_reference_of_a_test_session(study, lab):
