@@ -10,7 +10,7 @@ import pytest
 from tests.store.released import FIXTURES, contents
 from tests.support.errors import refused
 from tests.support.future_format import future_format
-from tests.support.lab import fingerprint
+from tests.support.lab import codes, fingerprint
 from voxelkeep import Study
 from voxelkeep.errors import WouldOverwrite
 from voxelkeep.store import database
@@ -45,6 +45,82 @@ def test_the_migration_takes_earlier_reports_into_the_record(tmp_path):
         study.report("s1", 2, reports / "edited.html")
     study.remove_subject("s1")
     assert fingerprint(reports).keys() == {"edited_tables/runs.csv", "mine.html"}
+
+
+def flag(code, message="Found."):
+    return {"code": code, "message": message, "holds": True, "accepted": False}
+
+
+def with_old_flags(root, columns, kept_for_undo):
+    """Opens format 0002 with these flags in session 4's columns, and a decision that changed them from the others."""
+    shutil.unpack_archive(FIXTURES / "format-0002.zip", root)
+    with closing(sqlite3.connect(root / "study.sqlite")) as connection, connection:
+        connection.row_factory = sqlite3.Row
+        row = connection.execute("SELECT * FROM session WHERE number = 4").fetchone()
+        records = {
+            "check": {"model": "linear", "version": 1, "trials": 9, "two_way": 0.4},
+            "evidence": {"signal": "unknown", "basis": "faint", "strength": 3, "trials": 9, "picture_trials": 9}
+            | {"judged_with": [], "is_blocked": False},
+            "imported": json.loads(row["imported"]),
+            "quality": json.loads(row["quality"]),
+        }
+
+        def value(column, flags):
+            return json.dumps(records[column] | {"flags": flags} if column in records else flags)
+
+        for column, flags in columns.items():
+            connection.execute(f'UPDATE session SET "{column}" = ? WHERE number = 4', [value(column, flags)])
+        journal = {
+            "changes": [["session", row["id"], column, value(column, old)] for column, old in kept_for_undo.items()],
+            "new_sessions": [],
+            "current_sessions": [row["id"]],
+            "last_version": 99,
+            "last_session": row["id"],
+            "test_images_listed": None,
+        }
+        connection.execute(
+            "INSERT INTO decision (time, user, what, reason, subjects, scans, undone, journal)"
+            " VALUES ('2025-01-01 00:00:00', 'operator', 'Decided', '', '[1]', ?, 0, ?)",
+            [json.dumps([row["scan"]]), json.dumps(journal)],
+        )
+    return Study(root)
+
+
+def test_flags_from_the_old_columns_are_shown_and_their_acceptance_is_undone(tmp_path):
+    scan, files, model = flag("ruined_run"), flag("other_subject"), flag("at_chance")
+    columns = {"quality": [scan], "imported": [files], "check": [model], "accepted_flags": [model, scan, files]}
+    study = with_old_flags(tmp_path, columns, kept_for_undo={"accepted_flags": []})
+    session = study.session("s1", 4)
+    assert [each.code for each in session.flags if each.accepted] == ["at_chance", "ruined_run", "other_subject"]
+    nested = json.loads(session.model_dump_json())
+    for record, expected in {"quality": scan, "imported": files, "check": model}.items():
+        assert nested[record]["flags"] == [expected | {"fixes": []}]
+
+    study.undo()
+    session = study.session("s1", 4)
+    assert session.state == "held" and not any(each.accepted for each in session.flags)
+    assert codes(session)[:3] == ["at_chance", "ruined_run", "other_subject"]
+
+
+@pytest.mark.parametrize(
+    ("column", "code"),
+    [("imported", "same_betas"), ("check", "at_chance"), ("evidence", "no_signal"), ("earlier_flags", "swapped_runs")],
+)
+def test_undo_brings_back_a_flag_that_an_older_format_kept(tmp_path, column, code):
+    study = with_old_flags(tmp_path, {"evidence": []}, kept_for_undo={column: [flag(code)]})
+    assert code not in codes(study.session("s1", 4))
+    study.undo()
+    session = study.session("s1", 4)
+    assert (session.state, codes(session)[0]) == ("held", code)
+
+
+def test_erasing_reaches_the_flags_of_an_older_format(tmp_path):
+    named = [flag("other_subject", "The files' names say subject zelda.")]
+    columns = dict.fromkeys(["imported", "accepted_flags", "earlier_flags"], named)
+    study = with_old_flags(tmp_path, columns, kept_for_undo=columns)
+    study.move("s1", 3, "zelda")
+    study.remove_subject("zelda")
+    assert b"zelda" not in (tmp_path / "study.sqlite").read_bytes()
 
 
 def test_an_older_study_is_backed_up_then_migrated_and_a_newer_one_refused(learned, tmp_path, monkeypatch):

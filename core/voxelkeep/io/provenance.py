@@ -3,7 +3,6 @@
 from pydantic import BaseModel
 
 from voxelkeep.errors import Fix
-from voxelkeep.qc.results import Flag
 
 
 class RunFit(BaseModel, frozen=True):
@@ -26,7 +25,7 @@ class Fitting(BaseModel, frozen=True):
     runs: dict[int, RunFit]
     noise_components: int
     confounds: list[str]
-    other_events: list[str]  # the kinds that were modelled beside the pictures
+    other_events: list[str]  # the kinds that were modelled beside the images
     shift_events: float  # seconds by which the operator moved the events
     best_shift: float | None  # further seconds at which they fit best, if that can be told
     is_timing_off: bool
@@ -39,9 +38,8 @@ class Imported(BaseModel, frozen=True):
     notes: list[str]
     fixes_by_note: dict[str, tuple[Fix, ...]] = {}  # for the notes that suggest an option
     motion: dict[int, tuple[float, float]]  # by run: mean and largest framewise displacement
-    flags: list[Flag]
     # What the files' names and folders say.
     named_subjects: list[str] = []
     named_numbers: list[int] = []
     stated_session: int | None = None  # by the table
-    fitting: Fitting | None = None  # None for betas that were handed over
+    fitting: Fitting | None = None  # None for betas that were fitted elsewhere

@@ -3,31 +3,35 @@
 No decision deletes a row or a file. So the old values of a few columns are all that needs keeping.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 
 from voxelkeep.store.database import Db, read_settings
-from voxelkeep.store.records import Decision
+from voxelkeep.store.records import Decision, Flag, SessionFlags
 from voxelkeep.store.tables import DecisionRow, EventRow, SessionRow, SubjectRow, VersionRow
 
 # By table: its key, and then each column that a decision may change.
 _TRACKED = {
     "subject": ("id", "name"),
     "session": (
-        *("id", "number", "current", "removed", "state", "exclusion_reason", "accepted_flags", "scan_date", "notes"),
-        *("imported", "check", "evidence", "earlier_flags"),
+        *("id", "number", "current", "removed", "state", "exclusion_reason", "scan_date", "notes"),
+        *("check", "evidence", "flags"),
     ),
     "model": ("id", "active_number"),
     "version": ("id", "outdated"),
     "image": ("id", "split"),
     "inbox_entry": ("folder", "subject", "number"),
 }
-_Snapshot = dict[str, dict[int | str, Sequence[Any]]]  # by table and key: the values, as SQLite holds them
+# Each group of flags is a cell of its own, such as "flags.accepted", so that undoing a decision keeps what the checks
+# have found since. The flags of a check are always put back with its record.
+_RECORD_OF_FLAGS = {"flags.model": "check", "flags.signal": "evidence"}
+_Snapshot = dict[tuple[str, int | str], dict[str, Any]]  # by table and key: the row's cells, as SQLite holds them
 
 
 class Change(NamedTuple):
@@ -59,11 +63,11 @@ class Journal(BaseModel):
 
 
 @dataclass
-class OpenDecision:
+class _OpenDecision:
     """A decision that is being made. `what` may be reworded, and more subjects may join."""
 
     what: str
-    subjects: list[SubjectRow] = field(default_factory=list)
+    subjects: list[SubjectRow]
 
 
 def _table(name: str) -> sa.TableClause:
@@ -73,17 +77,26 @@ def _table(name: str) -> sa.TableClause:
 
 def _snapshot(db: Db) -> _Snapshot:
     db.flush()
-    return {name: {row[0]: row for row in db.execute(sa.select(_table(name)))} for name in _TRACKED}
+    snapshot = {}
+    for name, columns in _TRACKED.items():
+        for row in db.execute(sa.select(_table(name))):
+            cells = dict(zip(columns, row, strict=True))
+            if name == "session":
+                flags = json.loads(cells.pop("flags"))
+                cells |= {f"flags.{group}": flags.get(group, []) for group in SessionFlags.model_fields}
+            snapshot[name, row[0]] = cells
+    return snapshot
 
 
 def _changes(before: _Snapshot, after: _Snapshot) -> Iterator[Change]:
-    for table, rows in before.items():
-        for key, old_row in rows.items():
-            for column, old, new in zip(_TRACKED[table], old_row, after[table][key], strict=True):
-                # Only an exclusion is decided. The other states are worked out.
-                follows_from_others = column == "state" and "excluded" not in (old, new)
-                if old != new and not follows_from_others:
-                    yield Change(table, key, column, old)
+    for (table, key), old in before.items():
+        new = after[table, key]
+        changed = {column for column in old if old[column] != new[column]}
+        if "state" in changed and "excluded" not in (old["state"], new["state"]):
+            changed.remove("state")  # Only an exclusion is decided. The other states are worked out.
+        for column, value in old.items():
+            if column in changed or _RECORD_OF_FLAGS.get(column) in changed:
+                yield Change(table, key, column, value)
 
 
 def record_events(db: Db, decision: DecisionRow, text: str) -> None:
@@ -97,11 +110,11 @@ def record_events(db: Db, decision: DecisionRow, text: str) -> None:
 @contextmanager
 def recording_decision(
     db: Db, what: str, reason: str, about: Iterable[SubjectRow | SessionRow]
-) -> Iterator[OpenDecision]:
+) -> Iterator[_OpenDecision]:
     """Records what is done inside as one decision `about` some subjects or sessions."""
     about = list(about)
     scans = [row.scan for row in about if isinstance(row, SessionRow)]
-    made = OpenDecision(what, [row.subject if isinstance(row, SessionRow) else row for row in about])
+    made = _OpenDecision(what, [row.subject if isinstance(row, SessionRow) else row for row in about])
     was_listed = read_settings(db).test_images_listed
     before = _snapshot(db)
     yield made
@@ -113,7 +126,7 @@ def recording_decision(
     changed_test_images = has_other_splits or was_listed != read_settings(db).test_images_listed
     journal = Journal(
         changes=changes,
-        new_sessions=[int(key) for key in after["session"] if key not in before["session"]],
+        new_sessions=[int(key) for table, key in after if table == "session" and (table, key) not in before],
         current_sessions=list(db.scalars(current)),
         last_version=db.scalar(sa.select(sa.func.max(VersionRow.id))) or 0,
         last_session=db.scalar(sa.select(sa.func.max(SessionRow.id))) or 0,
@@ -132,12 +145,16 @@ def recording_decision(
     record_events(db, decision, f"{decision.what}. {decision.reason}" if decision.reason else decision.what)
 
 
-def put_back(db: Db, changes: Iterable[Change]) -> None:
+def restore_cells(db: Db, changes: Iterable[Change]) -> None:
     """Gives each cell the value that it had."""
-    db.flush()
     values_by_row: dict[tuple[str, int | str], dict[str, Any]] = {}
     for change in changes:
-        values_by_row.setdefault((change.table, change.key), {})[change.column] = change.before
+        if change.column.startswith("flags."):
+            group = change.column.removeprefix("flags.")
+            db.get_one(SessionRow, change.key).set_flags(**{group: [Flag(**flag) for flag in change.before]})
+        else:
+            values_by_row.setdefault((change.table, change.key), {})[change.column] = change.before
+    db.flush()
     for (name, key), values in values_by_row.items():
         table = _table(name)
         db.execute(sa.update(table).where(table.c[_TRACKED[name][0]] == key).values(values))
@@ -146,7 +163,7 @@ def put_back(db: Db, changes: Iterable[Change]) -> None:
 
 def existing_rows(db: Db) -> set[tuple[str, int | str]]:
     """Gives the table and the key of every row that a journal could name."""
-    return {(table, key) for table, rows in _snapshot(db).items() for key in rows}
+    return set(_snapshot(db))
 
 
 def decision_rows(db: Db) -> Sequence[DecisionRow]:
@@ -155,5 +172,4 @@ def decision_rows(db: Db) -> Sequence[DecisionRow]:
 
 
 def described(row: DecisionRow) -> Decision:
-    """Gives what the operator is shown of a decision."""
     return Decision.model_validate(row, from_attributes=True)

@@ -1,4 +1,7 @@
-"""Finds rows by the names that users give, or says what there is instead."""
+"""Queries for rows, by the names that users give.
+
+A `find_` function gives None if there is no such row. A `get_` function refuses, and says what there is instead.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -43,40 +46,36 @@ def last_subject_id(db: Db) -> int:
 
 
 def find_subject(db: Db, name: str) -> SubjectRow | None:
-    """Finds the subject of exactly this name, if there is one."""
     return db.scalar(select(SubjectRow).where(SubjectRow.name == name, ~SubjectRow.name.contains(SET_ASIDE)))
 
 
 def no_such_subject(db: Db, name: str) -> InputError:
-    """Makes the error for an unknown subject, which says what subjects there are."""
     known = some((subject.name for subject in subjects(db)), 12)
     return InputError("unknown_subject", f"The study has no subject '{name}'. It has: {known or 'none yet'}.")
 
 
 def get_subject(db: Db, name: str) -> SubjectRow:
-    """Gives the subject of this name, or refuses and says what subjects there are."""
     if subject := find_subject(db, name):
         return subject
     raise no_such_subject(db, name)
 
 
-class Sighting(NamedTuple):
-    """Whom an id stood for when some slow work began."""
+class SubjectSnapshot(NamedTuple):
+    """Whom an id stood for when some slow work began, so that a renaming or erasure meanwhile is noticed."""
 
     participant: int | None  # None for someone new
     last_subject_id: int
     erased_subjects: int
 
     @staticmethod
-    def of(db: Db, subject: SubjectRow | None) -> "Sighting":
-        """Notes the subject that an id has now, if any."""
+    def of(db: Db, subject: SubjectRow | None) -> "SubjectSnapshot":
         last_id = last_subject_id(db)
         erased = last_id - (db.scalar(select(func.count(SubjectRow.id))) or 0)
-        return Sighting(subject.participant if subject else None, last_id, erased)
+        return SubjectSnapshot(subject.participant if subject else None, last_id, erased)
 
     def confirm(self, db: Db, name: str, subject: SubjectRow | None) -> None:
         """Refuses unless `subject`, who has the id now, is the same person. Someone new may have been added since."""
-        now = Sighting.of(db, subject)
+        now = SubjectSnapshot.of(db, subject)
         if self.participant is not None:
             is_same = now.participant == self.participant
         else:
@@ -93,7 +92,6 @@ class Sighting(NamedTuple):
 
 
 def find_session(subject: SubjectRow, number: int) -> SessionRow | None:
-    """Finds the subject's current session of this number, if there is one."""
     return next((session for session in subject.sessions if session.number == number), None)
 
 
@@ -110,7 +108,6 @@ def session_to_replace(subject: SubjectRow | None, number: int, replace: bool) -
 
 
 def get_session(db: Db, subject: str, number: int) -> SessionRow:
-    """Gives a subject's current session of this number, or refuses and says what sessions there are."""
     row = get_subject(db, subject)
     if session := find_session(row, number):
         return session
@@ -119,7 +116,6 @@ def get_session(db: Db, subject: str, number: int) -> SessionRow:
 
 
 def get_model(subject: SubjectRow, name: str) -> ModelRow:
-    """Gives a subject's model of this name, or refuses and says what models there are."""
     for model in subject.models:
         if model.name == name:
             return model
@@ -127,16 +123,8 @@ def get_model(subject: SubjectRow, name: str) -> ModelRow:
     raise InputError("unknown_model", f"{subject.name} has no model '{name}'. It has: {known}.")
 
 
-def find_checker(session: SessionRow) -> VersionRow | None:
-    """Finds the version that scored a session before it was learned, if one did and it has not been erased."""
-    if not session.check:
-        return None
-    model = next((model for model in session.subject.models if model.name == session.check["model"]), None)
-    return model.version(session.check["version"]) if model else None
-
-
 def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
-    """Gives a model's active version, or the one with this number. It refuses if there is none."""
+    """Gives a model's active version, or the one with this number."""
     version = model.active if number is None else model.version(number)
     if version:
         return version
@@ -159,19 +147,17 @@ def waits_for_a_person(db: Db, entry: InboxRow) -> bool:
 
 
 def inbox_owner(db: Db, entry: InboxRow) -> int | None:
-    """Gives the participant whose an inbox folder is, wherever its session has moved. None for someone new."""
+    """Gives the participant who owns an inbox folder, wherever its session has moved. None for someone new."""
     is_latest = SessionRow.current | SessionRow.removed
     session = db.scalar(select(SessionRow).where(SessionRow.scan == entry.scan, is_latest))
     return session.subject.participant if session else entry.job.participant
 
 
 def galleries(db: Db) -> Sequence[GalleryRow]:
-    """Lists the study's galleries, in the order of their names."""
     return db.scalars(select(GalleryRow).order_by(GalleryRow.name)).all()
 
 
 def get_gallery(db: Db, name: str) -> GalleryRow:
-    """Gives the gallery of this name, or refuses and says what galleries there are."""
     for gallery in galleries(db):
         if gallery.name == name:
             return gallery

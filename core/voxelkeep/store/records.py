@@ -1,25 +1,20 @@
-"""What is recorded about a session and about a version."""
+"""The values and JSON records that the database holds about sessions, decisions and versions. Their keys are fixed."""
 
 from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
 
+from voxelkeep.errors import Fix
 from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.recipes import Direction
 from voxelkeep.metrics.scores import Estimate, Score, Split, Verdict
-
-# -- The few values that an image, a session or a job can have.
+from voxelkeep.qc.results import Signal
 
 SessionState = Literal["waiting", "held", "learned", "excluded"]
 USABLE_STATES = ("waiting", "learned")
 JobState = Literal["queued", "running", "done", "refused", "failed", "cancelled"]
 OPEN_STATES = ("queued", "running")
-
-
-# -- What is recorded about a session and about a version.
-
-
 Role = Literal["test", "validation", "trained", "training image", "no image"]
 
 
@@ -28,6 +23,52 @@ def role_of(split: Split | None, learned: bool, learns_validation: bool) -> Role
     if split == "train" or (split == "validation" and learns_validation):
         return "trained" if learned else "training image"
     return split or "no image"
+
+
+class Flag(BaseModel, frozen=True):
+    """A remark on a session. One that `holds` is a blocking flag: the session is not learned until it is reviewed."""
+
+    code: str
+    message: str
+    holds: bool = False
+    accepted: bool = False  # by an operator. It is set only in a session's status
+    fixes: tuple[Fix, ...] = ()
+
+
+class SessionFlags(BaseModel, frozen=True):
+    """All the flags that are stored with a session, grouped by the check that raised them."""
+
+    files: list[Flag] = []  # from its import: duplicates, and files that are named for another subject or session
+    scan: list[Flag] = []  # from the check of scan quality
+    signal: list[Flag] = []  # from the signal test. They go with `SessionRow.evidence`
+    model: list[Flag] = []  # from a model's check. They go with `SessionRow.check`
+    # From those two checks, before its trials or the model changed. Each stands until a check disproves it.
+    earlier: list[Flag] = []
+    accepted: list[Flag] = []  # the blocking flags that an operator accepted, as they were worded then
+
+
+class SignalRecord(BaseModel, frozen=True):
+    """The result of a session's signal test. See `qc.SignalResult`."""
+
+    signal: Signal
+    # "pictures" and "doubt" are the test's "images" and "problem". "together" means that a signal showed only jointly
+    # with other sessions, and "only_test" that the session has nothing but test trials.
+    basis: Literal["pictures", "repeats", "doubt", "together", "too_few", "faint", "regular_order", "only_test"]
+    strength: float  # z
+    trials: int
+    picture_trials: int
+    judged_with: list[int] = []  # the numbers of all the sessions, where several were tested as one
+    is_blocked: bool = False  # Similar images follow each other, so its drift is removed.
+
+
+class ModelCheck(BaseModel, frozen=True):
+    """A session's score, without its test trials, by a version that had not learned it."""
+
+    model: str
+    version: int
+    trials: int
+    two_way: float | None
+    strength: float  # z
 
 
 class Decision(BaseModel, frozen=True):

@@ -1,4 +1,4 @@
-"""The study's database."""
+"""The tables of a study's database. A change to them needs a migration in `migrations/versions`."""
 
 from datetime import UTC, date, datetime
 from typing import Any, ClassVar, Literal
@@ -10,7 +10,7 @@ from voxelkeep.errors import Fix
 from voxelkeep.learning.recipes import TargetKind
 from voxelkeep.metrics.scores import Split
 from voxelkeep.qc.results import Exclusion
-from voxelkeep.store.records import JobState, SessionState
+from voxelkeep.store.records import Flag, JobState, SessionFlags, SessionState
 
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 # The name of a test image that was erased with a subject. Its rows stay, emptied, so that it stays a test image.
@@ -62,7 +62,7 @@ class StudyRow(Base):
 
 
 class ImageRow(Base):
-    """A picture that the study knows, and the split that it belongs to."""
+    """An image that the study knows, and the split that it belongs to."""
 
     __tablename__ = "image"
 
@@ -70,8 +70,8 @@ class ImageRow(Base):
     identity: Mapped[str] = mapped_column(unique=True)
     name: Mapped[str]
     split: Mapped[Split]
-    look: Mapped[bytes | None]  # by which its copies are found. None once it is erased
-    # The id of the picture that this one is a copy of. Trials and targets are that one's.
+    look: Mapped[bytes | None]  # a perceptual descriptor, by which its copies are found. None once it is erased
+    # The id of the image that this one is a copy of. Trials and targets are that one's.
     copy_of: Mapped[int | None]
 
 
@@ -135,6 +135,11 @@ class SubjectRow(Base):
         return [session for session in self.all_sessions if session.current]
 
     @property
+    def included_sessions(self) -> list["SessionRow"]:
+        """Their current sessions, without those that are excluded."""
+        return [session for session in self.sessions if session.state != "excluded"]
+
+    @property
     def learning_models(self) -> list["ModelRow"]:
         """Their models that are not paused."""
         return [model for model in self.models if not model.paused]
@@ -155,28 +160,46 @@ class SessionRow(Base):
     current: Mapped[bool] = mapped_column(default=True)
     # The id of the first row of this session, which later ones share, whatever their number and subject.
     scan: Mapped[int] = mapped_column(default=0, server_default="0")
-    removed: Mapped[bool] = mapped_column(default=False, server_default="0")  # It was current until it was removed.
+    removed: Mapped[bool] = mapped_column(default=False, server_default="0")  # by an operator, while it was current
     state: Mapped[SessionState]
-    accepted_flags: Mapped[list[Any]] = mapped_column(default=list, server_default="[]")
-    # No longer read. SQLite before 3.35, as on many clusters, cannot drop a column.
-    accepted: Mapped[bool] = mapped_column(default=False)
+    flags_json: Mapped[dict[str, Any]] = mapped_column("flags", server_default="{}")  # Use `flags` and `set_flags`.
     exclusion_reason: Mapped[str] = mapped_column(default="")
     path: Mapped[str]
     betas_hash: Mapped[str]
-    imported: Mapped[dict[str, Any]]
+    imported: Mapped[dict[str, Any]]  # an `Imported`
     handover: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # with which to read its files again
-    quality: Mapped[dict[str, Any]]
-    check: Mapped[dict[str, Any] | None]  # by a model
-    evidence: Mapped[dict[str, Any] | None]  # None until it has been checked
-    # What was found before its trials or its model changed. Each stands until a check shows it to be wrong.
-    earlier_flags: Mapped[list[Any]] = mapped_column(default=list, server_default="[]")
+    quality: Mapped[dict[str, Any]]  # a `Quality`
+    check: Mapped[dict[str, Any] | None]  # a `ModelCheck`
+    evidence: Mapped[dict[str, Any] | None]  # a `SignalRecord`. None until it has been tested
     signature: Mapped[bytes | None] = mapped_column(deferred=True)  # None if it was last assessed under format 0001
     profile: Mapped[bytes] = mapped_column(deferred=True)
     scan_date: Mapped[date | None]
     notes: Mapped[str] = mapped_column(default="")
     added: Mapped[datetime] = mapped_column(default=now)
+    # These are unused. SQLite before 3.35, as on many clusters, cannot drop a column.
+    _accepted: Mapped[bool] = mapped_column("accepted", default=False)
+    _accepted_flags: Mapped[list[Any]] = mapped_column("accepted_flags", server_default="[]", deferred=True)
+    _earlier_flags: Mapped[list[Any]] = mapped_column("earlier_flags", server_default="[]", deferred=True)
 
     subject: Mapped[SubjectRow] = relationship(back_populates="all_sessions")
+
+    @property
+    def flags(self) -> SessionFlags:
+        return SessionFlags.model_validate(self.flags_json)
+
+    def set_flags(self, **groups: list[Flag]) -> None:
+        """Replaces the named groups of `SessionFlags`, and leaves the others as they are."""
+        assert groups.keys() <= SessionFlags.model_fields.keys()
+        stored = {group: [flag.model_dump(mode="json") for flag in flags] for group, flags in groups.items()}
+        self.flags_json = self.flags_json | stored
+
+    @property
+    def checked_by(self) -> "VersionRow | None":
+        """The version that scored it before it was learned, if one did and it has not been erased."""
+        for model in self.subject.models:
+            if self.check and model.name == self.check["model"]:
+                return model.version(self.check["version"])
+        return None
 
 
 class TrialRow(Base):
@@ -287,14 +310,14 @@ class ComparisonRow(Base):
 
 
 class GalleryRow(Base):
-    """A named collection of embedded pictures, in which trials can be searched for."""
+    """A named collection of embedded images, in which trials can be searched for."""
 
     __tablename__ = "gallery"
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
     size: Mapped[int]
-    # Where its pictures are, as in the settings. Precomputed embeddings may come without any.
+    # Where its images are, as in the settings. Precomputed embeddings may come without any.
     images: Mapped[str | None]
     vectors_path: Mapped[str]
     names_path: Mapped[str]

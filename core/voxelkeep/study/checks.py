@@ -1,4 +1,7 @@
-"""Checks a session before it is learned: by itself, and with the current model if there is one."""
+"""Checks a session before it is learned: by the signal test, and with the current model if there is one.
+
+Scan quality is assessed earlier, when the session is imported. See `quality.py`.
+"""
 
 from __future__ import annotations
 
@@ -10,15 +13,16 @@ from voxelkeep.jobs.queue import submit
 from voxelkeep.jobs.scheduling import JobRequest
 from voxelkeep.learning.recipes import parse_recipe
 from voxelkeep.progress import Progress
-from voxelkeep.qc.results import Evidence
-from voxelkeep.store import lookup
+from voxelkeep.qc.results import Problem
 from voxelkeep.store.database import Db
 from voxelkeep.store.lookup import get_session, get_subject, record_event, trials_of
+from voxelkeep.store.records import SignalRecord
 from voxelkeep.store.tables import SessionRow, VersionRow
-from voxelkeep.study.flags import may_be_learned, refresh_states
-from voxelkeep.study.quality import assess_again
+from voxelkeep.study.flag_messages import as_flags
+from voxelkeep.study.holding import may_be_learned, refresh_states
+from voxelkeep.study.quality import assess_format_0001_session
 
-# -- Queues the check of a session.
+_MOST_POOLED_IMAGES = 1600
 
 
 class CheckRequest(JobRequest, frozen=True):
@@ -30,7 +34,7 @@ class CheckRequest(JobRequest, frozen=True):
     session: int  # its number
 
 
-def checker_for(session: SessionRow) -> VersionRow | None:
+def _version_to_check_with(session: SessionRow) -> VersionRow | None:
     """Finds the version that should score a session before it is learned. None if that is done, or cannot be."""
     models = session.subject.models
     checker = next((model.active for model in models if model.active), None)
@@ -41,36 +45,33 @@ def checker_for(session: SessionRow) -> VersionRow | None:
     earlier = session.check
     if not earlier:
         return checker
-    if earlier["flags"]:  # A doubt is not tried again with each new version, only if its own is out of date.
-        raised_by = lookup.find_checker(session)
+    if session.flags.model:  # A flag is not tried again with each new version, only if its own is out of date.
+        raised_by = session.checked_by
         return checker if raised_by and raised_by.outdated else None
     was_by_this_version = earlier["model"] == checker.model.name and earlier["version"] == checker.number
     return None if was_by_this_version else checker
 
 
 def is_check_due(session: SessionRow) -> bool:
-    """Says whether a session has yet to be judged by itself, or to be scored by the current model."""
+    """Says whether a session still needs its signal test, or a score by the current model."""
     if session.state == "excluded":
         return False
-    return session.evidence is None or checker_for(session) is not None
+    return session.evidence is None or _version_to_check_with(session) is not None
 
 
 def queue_check(db: Db, subject: str, number: int) -> int | None:
     """Queues a session's check, if one is due. Returns the job's id."""
-    if not is_check_due(lookup.get_session(db, subject, number)):
+    if not is_check_due(get_session(db, subject, number)):
         return None
     request = CheckRequest(subject=subject, session=number)
     return submit(db, request, f"Check session {number} of {subject}", subject)
-
-
-# -- Checks a session before it is learned: by itself, and with the current model if there is one.
 
 
 def _check_with_model(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
     """Scores a session with the current model and records the result, if that is due."""
     with context.store.read() as db:
         row = get_session(db, subject, number)
-        checker = checker_for(row)
+        checker = _version_to_check_with(row)
         if checker is None:
             return
         session = jobs.session_spec(db, row)
@@ -82,21 +83,45 @@ def _check_with_model(context: jobs.JobContext, subject: str, number: int, progr
     decoder, loader = context.load(version, voxels, [session], pool=(), progress=loading)
 
     checking(f"Checking session {number} with the current model", device=context.device.name)
-    result = tasks.check_session(decoder, loader, version, model=model_name, number=version_number)
+    result, problem = tasks.check_session(decoder, loader, version, model=model_name, number=version_number)
     with context.lease.write() as db:
         row = db.get_one(SessionRow, session.id)
-        if row.check:
-            row.earlier_flags = [*row.check["flags"], *row.earlier_flags]
+        row.set_flags(model=as_flags([problem]), earlier=[*row.flags.model, *row.flags.earlier])
         row.check = result.model_dump(mode="json")
         refresh_states(row.subject)
         record_event(db, f"Checked session {number} with {model_name} v{version_number}", row.subject)
 
 
+def _to_test(db: Db, session: SessionRow) -> tasks.Member:
+    labels = [trial.image_id or trial.image_name for trial in trials_of(db, session.id)]
+    record = SignalRecord(**session.evidence) if session.evidence else None
+    problem = next((Problem(flag.code) for flag in session.flags.signal), None)
+    return tasks.Member(session.number, jobs.session_spec(db, session), labels, record, problem)
+
+
+def _neighbours(db: Db, session: SessionRow) -> list[tasks.Member]:
+    """Chooses the nearest tested sessions that are sound or unsettled, as many as can be pooled with this one."""
+    others = [other for other in session.subject.included_sessions if other is not session]
+    others.sort(key=lambda other: abs(other.number - session.number))
+    trials = session.quality["trials"]
+    images = session.quality["used_trials"]
+    chosen = []
+    for other in others:
+        if not other.evidence or not (may_be_learned(other) or other.evidence["judged_with"]):
+            continue
+        trials += other.quality["trials"]
+        images += other.quality["used_trials"]
+        if trials > tasks.MOST_TRIALS or images > _MOST_POOLED_IMAGES:
+            break
+        chosen.append(_to_test(db, other))
+    return chosen
+
+
 def _look_for_signal(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
-    """Judges a session, and records what that shows of it and of its unsettled neighbours."""
+    """Runs the signal test, and records its result for the session and for its unsettled neighbours."""
     with context.store.read() as db:
         row = get_session(db, subject, number)
-        session = member(db, row)
+        session = _to_test(db, row)
         voxels = row.subject.voxels
         kind = parse_recipe(row.subject.models[0].recipe).target
 
@@ -107,18 +132,18 @@ def _look_for_signal(context: jobs.JobContext, subject: str, number: int, progre
     loading, testing, testing_jointly = progress.split(8, 1, 1)
     loader = loader_of([session], loading)
     testing(f"Looking for a signal in session {number}")
-    own = tasks.judge_alone(loader, session)
-    found = {number: own}
-    members = [session._replace(evidence=own)]
+    tested = [tasks.judge_alone(loader, session)]
     with context.store.read() as db:
-        members += neighbours(db, db.get_one(SessionRow, session.spec.id))
-    if len(members) > 1 and any(each.evidence and tasks.is_unsettled(each.evidence) for each in members):
-        found |= tasks.judge_together(loader_of(members, testing_jointly.paused()), members)
+        members = tested + _neighbours(db, db.get_one(SessionRow, session.spec.id))
+    if len(members) > 1 and any(tasks.is_unsettled(each.record) for each in members):
+        tested += tasks.judge_together(loader_of(members, testing_jointly.paused()), members)
 
     with context.lease.write() as db:
-        for each in members:
-            if each.number in found:
-                db.get_one(SessionRow, each.spec.id).evidence = found[each.number].model_dump(mode="json")
+        for each in tested:  # A joint result comes later, and so replaces the session's own.
+            assert each.record
+            row = db.get_one(SessionRow, each.spec.id)
+            row.evidence = each.record.model_dump(mode="json")
+            row.set_flags(signal=as_flags([each.problem], tested_jointly=each.record.judged_with))
         subject_row = get_subject(db, subject)
         refresh_states(subject_row)
         record_event(db, f"Looked for a signal in session {number}", subject_row)
@@ -132,7 +157,7 @@ def check_by_itself(context: jobs.JobContext, subject: str, number: int, progres
             return
         is_assessed = row.signature is not None
     if not is_assessed:
-        assess_again(context.store, context.lease.write, subject, number)
+        assess_format_0001_session(context.store, context.lease.write, subject, number)
     _look_for_signal(context, subject, number, progress)
 
 
@@ -144,33 +169,4 @@ def check(context: jobs.JobContext, subject: str, number: int, progress: Progres
 
 
 def run_check(request: CheckRequest, lease: Lease, progress: Progress) -> None:
-    """Checks the session that a job names."""
     check(jobs.JobContext(lease), request.subject, request.session, progress)
-
-
-_MOST_POOLED_PICTURES = 1600
-
-
-def member(db: Db, session: SessionRow) -> tasks.Member:
-    """Reads what it takes to judge a session."""
-    labels = [trial.image_id or trial.image_name for trial in trials_of(db, session.id)]
-    evidence = Evidence(**session.evidence) if session.evidence else None
-    return tasks.Member(session.number, jobs.session_spec(db, session), labels, evidence)
-
-
-def neighbours(db: Db, session: SessionRow) -> list[tasks.Member]:
-    """Chooses the nearest checked sessions that are sound or unsettled, as many as can be judged with this one."""
-    others = [other for other in session.subject.sessions if other is not session and other.state != "excluded"]
-    others.sort(key=lambda other: abs(other.number - session.number))
-    trials = session.quality["trials"]
-    pictures = session.quality["used_trials"]
-    chosen = []
-    for other in others:
-        if not other.evidence or not (may_be_learned(other) or other.evidence["judged_with"]):
-            continue
-        trials += other.quality["trials"]
-        pictures += other.quality["used_trials"]
-        if trials > tasks.MOST_TRIALS or pictures > _MOST_POOLED_PICTURES:
-            break
-        chosen.append(member(db, other))
-    return chosen

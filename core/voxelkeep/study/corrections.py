@@ -1,4 +1,7 @@
-"""Gives a subject other voxels. They get a new row, since every stored file and version rests on the old ones."""
+"""Corrects mistakes: renames a subject, moves or removes a session, and gives a subject another mask.
+
+No correction deletes a row or a file. The old rows stay, for undo and for the versions that were trained on them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,28 +25,25 @@ from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.tables import SET_ASIDE, InboxRow, ModelRow, SessionRow, SubjectRow
 from voxelkeep.study.betas import Reread, betas_in_space, voxel_space
 from voxelkeep.study.decisions import stop_jobs_of
-from voxelkeep.study.flags import forget_baseless_checks, forget_joint_checks, refresh_states, withdraw
+from voxelkeep.study.holding import forget_baseless_checks, forget_joint_tests, refresh_states, withdraw
 from voxelkeep.study.importing import known_subject, new_subject
+from voxelkeep.study.mixups import refuse_exact_copy, release_duplicates, review_mixups, twins_of
 from voxelkeep.study.quality import (
     COMPARED_SESSIONS,
     Floats,
     SessionAsRead,
     assess,
-    carry_over,
+    copy_session_fields,
     earlier_profiles,
     insert_session,
     profile_of,
     read_stored,
-    refuse_exact_copy,
-    release_twins,
-    review_slips,
     still_current,
-    twins_of,
 )
 from voxelkeep.study.replacing import keep_decisions
 from voxelkeep.text import counted
 
-# -- Renames a subject, and sets aside one who has no session left.
+# Renaming a subject
 
 
 def set_aside_if_empty(db: Db, subject: SubjectRow) -> None:
@@ -53,11 +53,11 @@ def set_aside_if_empty(db: Db, subject: SubjectRow) -> None:
         db.flush()
 
 
-def require_free_name(db: Db, name: str, subject: SubjectRow) -> None:
-    """Refuses a name that another subject has, in upper or lower case."""
+def require_free_name(db: Db, name: str, subject: SubjectRow, advice: str = "") -> None:
+    """Refuses a name that another subject has, in upper or lower case. `advice` ends the error's message."""
     for other in lookup.subjects(db):
         if other is not subject and other.name.casefold() == name.casefold():
-            raise InputError("subject_exists", f"The study already has a subject '{other.name}'.")
+            raise InputError("subject_exists", f"The study already has a subject '{other.name}'. {advice}".strip())
 
 
 def follow_new_name(db: Db, subject: SubjectRow, old: str) -> None:
@@ -79,25 +79,20 @@ def rename_subject(store: Store, name: str, to: str, reason: str) -> None:
         subject = lookup.get_subject(db, name)
         if to == name:
             raise InputError("nothing_to_change", f"That is the id that {name} has.")
-        try:
-            require_free_name(db, to, subject)
-        except InputError as error:
-            raise InputError(
-                error.code, f"{error.message} If both are one person, move the sessions of {name} there.", *error.fixes
-            ) from error
+        require_free_name(db, to, subject, f"If both are one person, move the sessions of {name} there.")
         stop_jobs_of(db, subject, new_name=to)
         with recording_decision(db, f"Renamed {name} to {to}", reason, [subject]):
             subject.name = to
             follow_new_name(db, subject, old=name)
             for session in subject.sessions:
-                review_slips(db, session)
+                review_mixups(db, session)
             refresh_states(subject)
 
 
-# -- Takes a session from one subject's row to another's. The old row stays, for undo and for the versions that had it.
+# Taking a session from one subject's row to another's
 
 
-class Transfer(NamedTuple):
+class _MovingSession(NamedTuple):
     """A session that has been assessed in another subject's voxels, and is not stored there yet."""
 
     stored: SessionAsRead
@@ -106,9 +101,9 @@ class Transfer(NamedTuple):
     trials: list[StoredTrial]
 
 
-def prepare_transfer(
+def _prepare_move(
     store: Store, stored: SessionAsRead, space: VoxelSpace, profiles: Sequence[Floats], progress: Progress
-) -> Transfer:
+) -> _MovingSession:
     """Gets a session's betas in `space`, and assesses them beside the new subject's `profiles`."""
     reread = betas_in_space(store, stored.id, space, progress)
     trials = []
@@ -119,33 +114,34 @@ def prepare_transfer(
             trials.append(trial if trial.exclusion == "operator" else trial.excluded(None))
     row, trials = assess(reread.betas, trials, profiles)
     row.betas_hash = content_hash(reread.betas)
-    return Transfer(stored, reread, row, trials)
+    return _MovingSession(stored, reread, row, trials)
 
 
-def take_out(db: Db, session: SessionRow) -> None:
+def _take_out(db: Db, session: SessionRow) -> None:
     """Takes a session from its subject, and each model back to before it learned it."""
     withdraw(session)
     session.current = False
     forget_baseless_checks(session.subject)
-    release_twins(db, session)
+    release_duplicates(db, session)
     refresh_states(session.subject)
 
 
-def put_in(db: Db, store: Store, transfer: Transfer, subject: SubjectRow, number: int) -> None:
+def _put_in(db: Db, store: Store, move: _MovingSession, subject: SubjectRow, number: int) -> None:
     """Stores a session that was taken out as session `number` of `subject`, with what was decided about it."""
-    session = db.get_one(SessionRow, transfer.stored.id)
-    row = transfer.row
-    carry_over(session, row)
+    session = db.get_one(SessionRow, move.stored.id)
+    row = move.row
+    copy_session_fields(session, row)
     row.number = number
-    row.imported = transfer.reread.imported.model_dump(mode="json")
+    row.imported = move.reread.imported.model_dump(mode="json")
+    row.set_flags(files=move.stored.file_flags)  # Taking out a duplicate may have cleared those of the old row.
     keep_decisions(session, row, is_same=False)
-    row.path = write_betas(store.files, f"{subject_folder(subject.id)}/sessions/{number}", transfer.reread.betas)
-    insert_session(db, subject, row, transfer.trials)
-    review_slips(db, row)
+    row.path = write_betas(store.files, f"{subject_folder(subject.id)}/sessions/{number}", move.reread.betas)
+    insert_session(db, subject, row, move.trials)
+    review_mixups(db, row)
     refresh_states(subject)
 
 
-# -- Gives a session another number or subject, or takes it out of the study.
+# Moving and removing a session
 
 
 def _require_free_number(subject: SubjectRow | None, number: int) -> None:
@@ -156,7 +152,7 @@ def _require_free_number(subject: SubjectRow | None, number: int) -> None:
 
 
 def _redirect_inbox(db: Db, session: SessionRow, subject: str, number: int) -> None:
-    """Notes whose the session's folder in the inbox now is."""
+    """Points the session's folder in the inbox at its new subject and number."""
     query = select(InboxRow).where(InboxRow.subject == session.subject.name, InboxRow.number == session.number)
     for entry in db.scalars(query):
         if lookup.inbox_owner(db, entry) == session.subject.participant:
@@ -176,25 +172,27 @@ def _renumber(store: Store, name: str, number: int, to: int, reason: str) -> Non
             if passed and session.state == "learned":
                 for each in (session, *passed):
                     withdraw(each)
-            forget_joint_checks(session)
+            forget_joint_tests(session)
             _redirect_inbox(db, session, name, to)
             for row in subject.all_sessions:
                 if row.scan == session.scan:
                     row.number = to
-            review_slips(db, session)
+            review_mixups(db, session)
             refresh_states(subject)
 
 
-def _hand_to(store: Store, name: str, number: int, to_name: str, to: int, reason: str, progress: Progress) -> None:
+def _move_to_subject(
+    store: Store, name: str, number: int, to_name: str, to: int, reason: str, progress: Progress
+) -> None:
     """Gives a session to another subject. A new one gets the voxels that it has."""
     stored = read_stored(store, name, number)
     with store.read() as db:
         target = known_subject(db, to_name)
         _require_free_number(target, to)
-        meant = lookup.Sighting.of(db, target)
+        snapshot = lookup.SubjectSnapshot.of(db, target)
         space = voxel_space(target or lookup.get_subject(db, name))
         profiles = earlier_profiles(target, to)
-    transfer = prepare_transfer(store, stored, space, profiles, progress)
+    move = _prepare_move(store, stored, space, profiles, progress)
 
     with store.write() as db:
         session = still_current(db, stored)
@@ -203,9 +201,9 @@ def _hand_to(store: Store, name: str, number: int, to_name: str, to: int, reason
         what = f"Moved session {number} of {name} to {to_name}, as session {to}"
         with recording_decision(db, what, reason, [session]) as decision:
             target = known_subject(db, to_name)
-            meant.confirm(db, to_name, target)
+            snapshot.confirm(db, to_name, target)
             if target is None:
-                target = new_subject(db, store.files, to_name, space, transfer.row.betas_hash)
+                target = new_subject(db, store.files, to_name, space, move.row.betas_hash)
                 target.places = source.places
                 target.geometry = source.geometry
             elif not voxel_space(target).same_as(space):
@@ -213,20 +211,19 @@ def _hand_to(store: Store, name: str, number: int, to_name: str, to: int, reason
             _require_free_number(target, to)
             decision.subjects.append(target)
             _redirect_inbox(db, session, to_name, to)
-            take_out(db, session)
+            _take_out(db, session)
             set_aside_if_empty(db, source)
-            transfer.row.number = to
-            refuse_exact_copy(transfer.row, target, twins_of(db, transfer.row))
-            put_in(db, store, transfer, target, to)
-    store.files.recorded(transfer.row.path)
+            move.row.number = to
+            refuse_exact_copy(move.row, target, twins_of(db, move.row))
+            _put_in(db, store, move, target, to)
+    store.files.recorded(move.row.path)
 
 
 def move_session(
     store: Store, subject: str, number: int, to_subject: str, to_number: int, reason: str, progress: Progress
 ) -> None:
-    """Makes a session the session `to_number` of `to_subject`."""
     if to_subject != subject:
-        _hand_to(store, subject, number, to_subject, to_number, reason, progress)
+        _move_to_subject(store, subject, number, to_subject, to_number, reason, progress)
     elif to_number != number:
         _renumber(store, subject, number, to_number, reason)
     else:
@@ -245,11 +242,11 @@ def remove_session(store: Store, subject: str, number: int, reason: str) -> None
         stop_jobs_of(db, session.subject)
         with recording_decision(db, f"Removed session {number} of {subject}", reason, [session]):
             session.removed = True
-            take_out(db, session)
+            _take_out(db, session)
             set_aside_if_empty(db, session.subject)
 
 
-# -- Gives a subject other voxels. They get a new row, since every stored file and version rests on the old ones.
+# Changing the mask. The subject gets a new row, since every stored file and version rests on the old voxels.
 
 
 def _new_space(atlas: Atlas, choice: MaskChoice, old: VoxelSpace, subject: str) -> VoxelSpace:
@@ -276,7 +273,7 @@ def _new_geometry(old: SubjectRow, atlas: Atlas, space: VoxelSpace) -> Geometry:
     return replace(geometry, regions=regions if regions and len(regions.names) > 1 else None)
 
 
-def _successor(db: Db, store: Store, old: SubjectRow, space: VoxelSpace, first: Transfer) -> SubjectRow:
+def _successor(db: Db, store: Store, old: SubjectRow, space: VoxelSpace, first: _MovingSession) -> SubjectRow:
     """Makes the subject's new row, with the same models and nothing learned."""
     models = [ModelRow(name=model.name, recipe=model.recipe, paused=model.paused) for model in old.models]
     subject = new_subject(db, store.files, old.plain_name, space, first.row.betas_hash, models)
@@ -297,19 +294,19 @@ def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progre
     atlas = read_atlas(choice.mask)
     space = _new_space(atlas, choice, old_space, name)
 
-    transfers: list[Transfer] = []
+    moves: list[_MovingSession] = []
     profiles: list[Floats] = []
     for number, share in progress.each(numbers):
         part = share.prefixed(f"Session {number}: ")
         part("Reading it again")
-        transfer = prepare_transfer(store, read_stored(store, name, number), space, profiles[-COMPARED_SESSIONS:], part)
-        transfers.append(transfer)
+        move = _prepare_move(store, read_stored(store, name, number), space, profiles[-COMPARED_SESSIONS:], part)
+        moves.append(move)
         if number in in_use:
-            profiles.append(profile_of(transfer.row))
+            profiles.append(profile_of(move.row))
 
     with store.write() as db:
         old = lookup.get_subject(db, name)
-        sessions = [still_current(db, transfer.stored) for transfer in transfers]
+        sessions = [still_current(db, move.stored) for move in moves]
         if sessions != old.sessions:
             raise InputError(
                 "changed_meanwhile", f"Someone else changed the sessions of {name} just now. Look at them again."
@@ -318,12 +315,12 @@ def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progre
         what = f"Changed the mask of {name} to {choice.mask[0].name}, with {counted(len(space), 'voxel')}"
         with recording_decision(db, what, reason, sessions) as decision:
             for session in sessions:
-                take_out(db, session)
+                _take_out(db, session)
             set_aside_if_empty(db, old)
-            subject = _successor(db, store, old, space, transfers[0])
+            subject = _successor(db, store, old, space, moves[0])
             subject.map_files = (old.map_files or {}) | {"mask": [store.portable_file(path) for path in choice.mask]}
             subject.geometry = _new_geometry(old, atlas, space).to_bytes()
             decision.subjects.append(subject)
-            for session, transfer in zip(sessions, transfers, strict=True):
-                put_in(db, store, transfer, subject, session.number)
-    store.files.recorded(*(transfer.row.path for transfer in transfers))
+            for session, move in zip(sessions, moves, strict=True):
+                _put_in(db, store, move, subject, session.number)
+    store.files.recorded(*(move.row.path for move in moves))

@@ -16,7 +16,7 @@ from voxelkeep.store.outputs import require_folder
 from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import StudyRow
 from voxelkeep.study.models import change_encoder
-from voxelkeep.study.splits import listed_pictures, register_pictures
+from voxelkeep.study.splits import read_listed_images, register_images
 from voxelkeep.text import some
 from voxelkeep.vision.catalog import CLIP_MODELS
 from voxelkeep.vision.weights import offered_name, require_supported, require_weights, weights_key
@@ -62,7 +62,7 @@ def create_study(root: Path, test_images: Path | None, progress: Progress, /, **
     settings = validated(Settings, **_checked(store, values) | {"test_images_listed": test_images is not None})
     _require_supported_clip(store, settings)
     stimuli = open_stimuli(store.locate(settings.images))
-    listed = listed_pictures(stimuli, test_images, progress) if test_images else []
+    listed = read_listed_images(stimuli, test_images, progress) if test_images else []
 
     make_shared_folder(root)
     with store.files.replacing(DATABASE) as temporary:
@@ -71,7 +71,7 @@ def create_study(root: Path, test_images: Path | None, progress: Progress, /, **
         with draft.write() as db:
             db.add(StudyRow(id=1, settings={}, format_written_by=version("voxelkeep"), inbox_place=store.files.place))
             write_settings(db, settings)
-            register_pictures(db, listed, "test")
+            register_images(db, listed, "test")
             record_event(db, "Made the study")
         if store.holds(settings.inbox):
             store.files.make_folder(settings.inbox)

@@ -1,4 +1,7 @@
-"""Changes which images are test images, as long as nothing has been learned."""
+"""An operator's decisions: accepting and excluding sessions and trials, notes and dates, and the choice of test images.
+
+Each is recorded in the journal, so that `undoing.py` can undo it.
+"""
 
 from collections.abc import Collection
 from datetime import date
@@ -7,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from voxelkeep.errors import Fix, InputError
-from voxelkeep.io.stimuli import Picture, open_stimuli
+from voxelkeep.io.stimuli import open_stimuli
 from voxelkeep.jobs import queue
 from voxelkeep.progress import Progress
 from voxelkeep.store import lookup
@@ -17,39 +20,28 @@ from voxelkeep.store.journal import recording_decision
 from voxelkeep.store.lookup import StoredTrial, get_session
 from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.tables import ERASED, ComparisonRow, ImageRow, JobRow, SessionRow, SubjectRow, VersionRow
-from voxelkeep.study.flags import (
-    forget_baseless_checks,
-    left_out_flags,
-    open_doubts,
-    refresh_states,
-    stored_flags,
-    withdraw,
-)
+from voxelkeep.study.flags import left_out_flags
+from voxelkeep.study.holding import flags_that_hold, forget_baseless_checks, refresh_states, withdraw
+from voxelkeep.study.mixups import flag_duplicates, release_duplicates, twins_of
 from voxelkeep.study.quality import (
     SessionAsRead,
     assess,
     assess_with_new_splits,
-    flag_twins,
     read_stored,
-    release_twins,
     still_current,
     store_revision,
-    twins_of,
 )
-from voxelkeep.study.splits import listed_pictures, register_pictures, split_by_hash
+from voxelkeep.study.splits import read_listed_images, register_images, split_by_hash
 from voxelkeep.text import counted, some
-
-# -- Stops the jobs that a decision would mislead.
-
 
 # The next update, or the next look at a tab, asks for these again.
 _REPEATABLE_JOBS = ("check", "update", "rank", "inspect", "measure")
 
 
 def stop_jobs_of(db: Db, subject: SubjectRow, new_name: str | None = None) -> None:
-    """Cancels a subject's jobs, which know sessions by name and number. It refuses if one would be missed.
+    """Cancels a subject's jobs, which refer to sessions by name and number. It refuses if one cannot be repeated.
 
-    So it does while a session waits to be added under the `new_name` that they are about to get.
+    That includes a job that would add a session under the `new_name` that the subject is about to get.
     """
     for job in db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES))):
         if not (job.updates_everyone or job.subject in (subject.name, new_name or subject.name)):
@@ -61,29 +53,26 @@ def stop_jobs_of(db: Db, subject: SubjectRow, new_name: str | None = None) -> No
         queue.cancel(db, job.id)
 
 
-# -- The operator's decisions about a session.
-
-
 def _bring_back(db: Db, session: SessionRow, reason: str) -> None:
-    """Ends a session's exclusion. That does not also wave its flags through."""
+    """Ends a session's exclusion. That does not accept its flags."""
     with recording_decision(db, f"Included session {session.number} of {session.subject.name}", reason, [session]):
         session.state = "waiting"
         session.exclusion_reason = ""
-        flag_twins(session, session.subject, twins_of(db, session))
+        flag_duplicates(session, session.subject, twins_of(db, session))
         refresh_states(session.subject)
 
 
 def accept_session(store: Store, subject: str, number: int, reason: str) -> None:
-    """Accepts a session despite the doubts that there are now, or brings an excluded one back."""
+    """Accepts a session despite its current blocking flags, or brings an excluded one back."""
     with store.write() as db:
         session = get_session(db, subject, number)
         if session.state == "excluded":
             _bring_back(db, session, reason)
             return
         with recording_decision(db, f"Accepted session {number} of {subject}", reason, [session]) as decision:
-            if doubts := open_doubts(session, stored_flags(session) + left_out_flags(session.subject)[session.id]):
-                session.accepted_flags = [*session.accepted_flags, *(flag.model_dump() for flag in doubts)]
-                decision.what += f" despite {some(dict.fromkeys(flag.code for flag in doubts))}"
+            if flags := flags_that_hold(session, left_out_flags(session.subject)[session.id]):
+                session.set_flags(accepted=[*session.flags.accepted, *flags])
+                decision.what += f" despite {some(dict.fromkeys(flag.code for flag in flags))}"
             refresh_states(session.subject)
 
 
@@ -96,12 +85,11 @@ def exclude_session(store: Store, subject: str, number: int, reason: str) -> Non
             session.exclusion_reason = reason
             withdraw(session)
             forget_baseless_checks(session.subject)
-            release_twins(db, session)
+            release_duplicates(db, session)
             refresh_states(session.subject)
 
 
 def include_session(store: Store, subject: str, number: int, reason: str) -> None:
-    """Brings an excluded session back."""
     with store.write() as db:
         session = get_session(db, subject, number)
         if session.state != "excluded":
@@ -114,66 +102,47 @@ def include_session(store: Store, subject: str, number: int, reason: str) -> Non
         _bring_back(db, session, reason)
 
 
-def _refuse_unknown(
-    session_number: int, trials: list[StoredTrial], runs: Collection[int], trial_numbers: Collection[int]
-) -> None:
-    known_runs = dict.fromkeys(trial.run for trial in trials)
+def _chosen_trials(stored: SessionAsRead, session: int, runs: Collection[int], numbers: Collection[int]) -> set[int]:
+    """Gives the numbers of the trials that are in `runs` or among `numbers`. It refuses any that the session lacks."""
+    known_runs = dict.fromkeys(trial.run for trial in stored.trials)
     if unknown := [run for run in runs if run not in known_runs]:
         raise InputError(
-            "unknown_run", f"Session {session_number} has no run {some(unknown)}. Its runs are {some(known_runs, 30)}."
+            "unknown_run", f"Session {session} has no run {some(unknown)}. Its runs are {some(known_runs, 30)}."
         )
-    if unknown := [number for number in trial_numbers if not 1 <= number <= len(trials)]:
+    count = len(stored.trials)
+    if unknown := [number for number in numbers if not 1 <= number <= count]:
         raise InputError(
-            "unknown_trial",
-            f"Session {session_number} has no trial {some(unknown)}. Its trials are 1 to {len(trials)}.",
+            "unknown_trial", f"Session {session} has no trial {some(unknown)}. Its trials are 1 to {count}."
         )
+    return {trial.number for trial in stored.trials if trial.run in runs or trial.number in numbers}
 
 
-def _with_exclusions(
-    trials: list[StoredTrial], runs: Collection[int], trial_numbers: Collection[int], reason: str
-) -> list[StoredTrial]:
-    """Gives the chosen trials the reason. One that is empty, or excluded by an operator, keeps its own."""
-    revised = []
-    for trial in trials:
-        is_chosen = trial.run in runs or trial.number in trial_numbers
-        if is_chosen and trial.exclusion in (None, "extreme"):
-            revised.append(trial.excluded("operator", reason))
-        else:
-            revised.append(trial)
-    return revised
-
-
-def _in_words(runs: Collection[int], trial_numbers: Collection[int]) -> str:
-    phrases = []
-    if runs:
-        phrases.append(f"run {some(runs, 30)}")
-    if trial_numbers:
-        phrases.append(f"trial {some(trial_numbers, 30)}")
-    return " and ".join(phrases)
+def _in_words(runs: Collection[int], numbers: Collection[int]) -> str:
+    return " and ".join(f"{noun} {some(chosen, 30)}" for noun, chosen in (("run", runs), ("trial", numbers)) if chosen)
 
 
 def _revise(store: Store, stored: SessionAsRead, trials: list[StoredTrial], what: str, reason: str) -> None:
-    """Records a decision to use other trials of a session.
-
-    A stored session never changes, so it is assessed again and gets a new row, which the models then learn.
-    """
-    assessed = (
-        assess(read_betas(store.files, stored.path), trials, stored.profiles) if trials != stored.trials else None
-    )
+    """Records a decision to use other trials. The session is assessed again, and gets a new row to be learned."""
+    revision = None
+    if trials != stored.trials:
+        revision = assess(read_betas(store.files, stored.path), trials, stored.profiles)
     with store.write() as db, recording_decision(db, what, reason, [still_current(db, stored)]):
-        if assessed:
-            store_revision(db, stored, *assessed)
+        if revision:
+            store_revision(db, stored, *revision)
 
 
 def exclude_trials(
     store: Store, subject: str, number: int, runs: Collection[int], numbers: Collection[int], reason: str
 ) -> None:
-    """Excludes whole `runs`, and the trials with these `numbers`, from session `number`."""
+    """Excludes whole `runs`, and the trials with these `numbers`. One that is empty or excluded keeps its reason."""
     stored = read_stored(store, subject, number)
-    if not runs and not numbers:
+    chosen = _chosen_trials(stored, number, runs, numbers)
+    if not chosen:
         return
-    _refuse_unknown(number, stored.trials, runs, numbers)
-    revised = _with_exclusions(stored.trials, runs, numbers, reason)
+    revised = []
+    for trial in stored.trials:
+        goes = trial.number in chosen and trial.exclusion in (None, "extreme")
+        revised.append(trial.excluded("operator", reason) if goes else trial)
     _revise(store, stored, revised, f"Excluded {_in_words(runs, numbers)} in session {number} of {subject}", reason)
 
 
@@ -182,13 +151,12 @@ def include_trials(
 ) -> None:
     """Brings back what an operator had excluded of some `runs`, and of the trials with these `numbers`."""
     stored = read_stored(store, subject, number)
-    if not runs and not numbers:
+    chosen = _chosen_trials(stored, number, runs, numbers)
+    if not chosen:
         return
-    _refuse_unknown(number, stored.trials, runs, numbers)
     revised = []
     for trial in stored.trials:
-        is_chosen = trial.run in runs or trial.number in numbers
-        comes_back = is_chosen and trial.exclusion == "operator"
+        comes_back = trial.number in chosen and trial.exclusion == "operator"
         revised.append(trial.excluded(None) if comes_back else trial)
     which = f"{_in_words(runs, numbers)} in session {number} of {subject}"
     if revised == stored.trials:
@@ -199,7 +167,6 @@ def include_trials(
 
 
 def set_notes(store: Store, subject: str, number: int, notes: str) -> None:
-    """Replaces the operator's notes on a session."""
     with store.write() as db:
         session = get_session(db, subject, number)
         with recording_decision(db, f"Changed the notes on session {number} of {subject}", "", [session]):
@@ -215,9 +182,6 @@ def set_date(store: Store, subject: str, number: int, day: date | None, reason: 
             session.scan_date = day
 
 
-# -- Changes which images are test images, as long as nothing has been learned.
-
-
 def require_nothing_learned(db: Db) -> None:
     """Refuses once a model has been trained, or is about to be."""
     training = select(JobRow.id).where(JobRow.state.in_(OPEN_STATES), JobRow.kind.in_(("update", "compare", "demo")))
@@ -230,7 +194,6 @@ def require_nothing_learned(db: Db) -> None:
 
 
 def set_is_listed(db: Db, is_listed: bool) -> None:
-    """Records whether the test images come from a list."""
     write_settings(db, read_settings(db).model_copy(update={"test_images_listed": is_listed}))
 
 
@@ -250,13 +213,13 @@ def change_test_images(store: Store, listing: Path | None, reason: str, progress
     """Takes the test images from the file `listing` or, without one, lets a hash pick them."""
     with store.read() as db:
         require_nothing_learned(db)
-    pictures: list[Picture] = []
-    if listing:
-        pictures = listed_pictures(open_stimuli(store.locate(store.settings().images)), listing, progress)
+    listed = (
+        read_listed_images(open_stimuli(store.locate(store.settings().images)), listing, progress) if listing else []
+    )
 
     with store.write() as db:
         require_nothing_learned(db)
-        listed_ids = set(register_pictures(db, pictures).values())
+        listed_ids = set(register_images(db, listed).values())
         sessions = [session for subject in lookup.subjects(db) for session in subject.sessions]
         what = "Let a hash pick the test images"
         if listing:

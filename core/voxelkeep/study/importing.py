@@ -1,4 +1,4 @@
-"""Takes a session in. All of it is read and checked before anything is written.
+"""Imports a session, and makes its subject if they are new. All is read and checked before anything is written.
 
 Start at `add_session`, at the end. Its steps come before it, in the order in which it takes them.
 """
@@ -29,26 +29,15 @@ from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import JobRow, ModelRow, SessionRow, SubjectRow
 from voxelkeep.study.betas import stored_handover, voxel_space
-from voxelkeep.study.flags import refresh_states, withdraw
-from voxelkeep.study.quality import (
-    Floats,
-    assess,
-    earlier_profiles,
-    flag_twins,
-    insert_session,
-    name_flags,
-    refuse_exact_copy,
-    release_twins,
-    twins_of,
-)
-from voxelkeep.study.replacing import Earlier, is_same_data, keep_decisions, keep_exclusions
-from voxelkeep.study.splits import Placement, place_pictures, register_pictures
+from voxelkeep.study.holding import refresh_states, withdraw
+from voxelkeep.study.mixups import flag_duplicates, name_flags, refuse_exact_copy, release_duplicates, twins_of
+from voxelkeep.study.quality import Floats, SessionAsRead, assess, earlier_profiles, insert_session
+from voxelkeep.study.replacing import is_same_data, keep_decisions, keep_exclusions
+from voxelkeep.study.splits import AssignedSplit, assign_splits, register_images
 from voxelkeep.text import some
 
-# -- Finds a session's subject, or makes the row of a new one, who comes into the study with their first session.
 
-
-def default_models(settings: Settings) -> list[ModelRow]:
+def _default_models(settings: Settings) -> list[ModelRow]:
     """Makes the models that every subject starts with: `linear`, and the network that the settings name."""
     recipes = {"linear": RECIPES["linear"], settings.encoder: settings.network_recipe}
     return [ModelRow(name=name, recipe=recipe.model_dump(mode="json")) for name, recipe in recipes.items()]
@@ -67,8 +56,8 @@ def known_subject(db: Db, name: str) -> SubjectRow | None:
 def _is_someone_elses(files: StudyFiles, subject_id: int, betas_hash: str) -> bool:
     """Says whether the folder that a new subject would get is taken.
 
-    The lab may have made it. Or an older database was put back, and the folder has the sessions of a subject whom that
-    does not know. If the new betas are among those, it is the same person, who gets their folder back.
+    The lab may have made the folder. Or an older database was restored, and the folder has the sessions of a subject
+    whom that database lacks. If the new betas are among those, it is the same person, who gets their folder back.
     """
     folder = files.root / subject_folder(subject_id)
     if folder.exists() and not (folder / "sessions").is_dir():
@@ -100,7 +89,7 @@ def new_subject(
         grid=list(space.grid.shape),
         affine=None if space.grid.affine is None else space.grid.affine.tolist(),
         indices=space.indices.astype("<i8").tobytes(),
-        models=models or default_models(read_settings(db)),
+        models=models or _default_models(read_settings(db)),
     )
     db.add(subject)
     was_queued_for_them = JobRow.participant.is_(None) & (JobRow.subject == name)
@@ -109,37 +98,23 @@ def new_subject(
     return subject
 
 
-# -- Takes a session in. All of it is read and checked before anything is written.
-
-
 class _Background(NamedTuple):
     """What the study knows before the files are read."""
 
     settings: Settings
-    meant: lookup.Sighting
+    snapshot: lookup.SubjectSnapshot
     space: VoxelSpace | None  # None for a new subject
     profiles: list[Floats]  # of the sessions with which the new one is compared
-    earlier: Earlier | None  # the session that is being replaced
+    earlier: SessionAsRead | None  # the session that is being replaced
 
 
 class _Incoming(NamedTuple):
     """A session that has been read and assessed, and is not stored yet."""
 
     session: CheckedSession
-    betas_hash: str
     trials: list[StoredTrial]  # with stand-in image ids
     notes: list[str]
     row: SessionRow  # with only what the betas say filled in
-
-
-def _earlier_session(db: Db, subject: SubjectRow | None, handover: Handover) -> Earlier | None:
-    """Finds the session that the handover is to replace, if any."""
-    if subject is None or not handover.replace:
-        return None
-    session = lookup.find_session(subject, handover.number)
-    if session is None:
-        return None
-    return Earlier(id=session.id, path=session.path, trials=lookup.trials_of(db, session.id))
 
 
 def _look_up_background(store: Store, handover: Handover, may_be_repeat: bool) -> _Background:
@@ -149,12 +124,13 @@ def _look_up_background(store: Store, handover: Handover, may_be_repeat: bool) -
         if not may_be_repeat:
             # This refuses a number that is taken, before the slow reading starts.
             lookup.session_to_replace(subject, handover.number, handover.replace)
+        replaced = lookup.find_session(subject, handover.number) if subject and handover.replace else None
         return _Background(
             settings=settings,
-            meant=lookup.Sighting.of(db, subject),
+            snapshot=lookup.SubjectSnapshot.of(db, subject),
             space=voxel_space(subject) if subject else None,
             profiles=earlier_profiles(subject, handover.number),
-            earlier=_earlier_session(db, subject, handover),
+            earlier=SessionAsRead.of(db, replaced) if replaced else None,
         )
 
 
@@ -165,51 +141,45 @@ def _read_files(store: Store, chosen: ChosenSeries, background: _Background, pro
     return replace(session, notes=[*chosen.notes, *session.notes])
 
 
-def _draft_trials(session: CheckedSession, placements: dict[str, Placement]) -> list[StoredTrial]:
+def _draft_trials(session: CheckedSession, assigned: dict[str, AssignedSplit]) -> list[StoredTrial]:
     """Makes the trials as they will be stored, but with stand-in image ids, since nothing is registered yet."""
-    stand_in_ids = {placement.original: index for index, placement in enumerate(placements.values())}
+    stand_in_ids = {assignment.original: index for index, assignment in enumerate(assigned.values())}
     rows = zip(session.trials, session.pictures, empty_trials(session.betas), strict=True)
     drafts = []
-    for number, (trial, picture, is_empty) in enumerate(rows, 1):
-        placement = placements[picture.identity] if picture else None
+    for number, (trial, image, is_empty) in enumerate(rows, 1):
+        assignment = assigned[image.identity] if image else None
         draft = StoredTrial(
             number=number,
             run=trial.run or 0,
-            image_id=stand_in_ids[placement.original] if placement else None,
-            image_name=picture.name if picture else trial.label,
+            image_id=stand_in_ids[assignment.original] if assignment else None,
+            image_name=image.name if image else trial.label,
             correct=trial.correct,
             pressed=trial.pressed,
             old=trial.old,
             changed_mind=trial.changed_mind,
             exclusion=None,
             exclusion_reason=None,
-            split=placement.split if placement else None,
+            split=assignment.split if assignment else None,
         )
         drafts.append(draft.excluded("empty") if is_empty else draft)
     return drafts
 
 
-def _copy_notes(session: CheckedSession, placements: dict[str, Placement]) -> list[str]:
-    """Tells which pictures were taken for copies of others."""
-    pictures = [picture for picture in session.pictures if picture]
-    copies = {picture.name for picture in pictures if placements[picture.identity].original != picture.identity}
-    if not copies:
-        return []
-    return [f"Saved again or resized, and so counted as the same image as the original: {some(sorted(copies))}."]
-
-
 def _check_scan(store: Store, handover: Handover, background: _Background, session: CheckedSession) -> _Incoming:
     """Decides which trials are used, and assesses the scan's quality on those."""
-    betas_hash = content_hash(session.betas)
+    images = [image for image in session.pictures if image]
     with store.read() as db:
-        placements = place_pictures(db, [picture for picture in session.pictures if picture])
-    trials = _draft_trials(session, placements)
-    notes = [*session.notes, *_copy_notes(session, placements)]
+        assigned = assign_splits(db, images)
+    trials = _draft_trials(session, assigned)
+    notes = list(session.notes)
+    if copies := sorted({image.name for image in images if assigned[image.identity].original != image.identity}):
+        notes.append(f"Saved again or resized, and so counted as the same image as the original: {some(copies)}.")
     if background.earlier:
         trials, remarks = keep_exclusions(store.files, background.earlier, trials, session.betas, handover.exclusions)
         notes += remarks
     row, trials = assess(session.betas, trials, background.profiles)
-    return _Incoming(session=session, betas_hash=betas_hash, trials=trials, notes=notes, row=row)
+    row.betas_hash = content_hash(session.betas)
+    return _Incoming(session=session, trials=trials, notes=notes, row=row)
 
 
 def _find_or_make_subject(db: Db, files: StudyFiles, name: str, incoming: _Incoming) -> SubjectRow:
@@ -217,7 +187,7 @@ def _find_or_make_subject(db: Db, files: StudyFiles, name: str, incoming: _Incom
     space = incoming.session.space
     subject = known_subject(db, name)
     if subject is None:
-        subject = new_subject(db, files, name, space, incoming.betas_hash)
+        subject = new_subject(db, files, name, space, incoming.row.betas_hash)
     subject_space = voxel_space(subject)
     if not space.same_as(subject_space):
         raise InputError("voxels_fixed", f"These betas have {space}, but subject {subject.name} has {subject_space}.")
@@ -228,15 +198,7 @@ def _find_or_make_subject(db: Db, files: StudyFiles, name: str, incoming: _Incom
     return subject
 
 
-def _is_stored_already(db: Db, subject: SubjectRow, number: int, incoming: _Incoming) -> bool:
-    """Says whether the subject has these very data under this number."""
-    existing = lookup.find_session(subject, number)
-    if existing is None:
-        return False
-    return is_same_data(existing, lookup.trials_of(db, existing.id), incoming.betas_hash, incoming.trials)
-
-
-def _confirm_replaced(subject: SubjectRow, handover: Handover, earlier: Earlier | None) -> SessionRow | None:
+def _confirm_replaced(subject: SubjectRow, handover: Handover, earlier: SessionAsRead | None) -> SessionRow | None:
     """Finds the row to replace, if any. It refuses unless that is the one that was there when the files were read."""
     replaced = lookup.session_to_replace(subject, handover.number, handover.replace)
     if replaced and (earlier is None or earlier.id != replaced.id):
@@ -246,15 +208,12 @@ def _confirm_replaced(subject: SubjectRow, handover: Handover, earlier: Earlier 
     return replaced
 
 
-def _register_images(db: Db, incoming: _Incoming) -> list[StoredTrial]:
-    """Registers the session's pictures, and returns its trials with their real image ids."""
-    pictures = incoming.session.pictures
-    image_ids = register_pictures(db, [picture for picture in pictures if picture])
-    trials = []
-    for trial, picture in zip(incoming.trials, pictures, strict=True):
-        image_id = image_ids[picture.identity] if picture else None
-        trials.append(trial._replace(image_id=image_id))
-    return trials
+def _with_image_ids(db: Db, incoming: _Incoming) -> list[StoredTrial]:
+    """Registers the session's images, and returns its trials with their real image ids."""
+    images = incoming.session.pictures
+    ids = register_images(db, filter(None, images))
+    pairs = zip(incoming.trials, images, strict=True)
+    return [trial._replace(image_id=ids[image.identity] if image else None) for trial, image in pairs]
 
 
 def _fill_in_row(db: Db, subject: SubjectRow, handover: Handover, incoming: _Incoming) -> SessionRow:
@@ -265,17 +224,15 @@ def _fill_in_row(db: Db, subject: SubjectRow, handover: Handover, incoming: _Inc
         notes=incoming.notes,
         fixes_by_note=session.fixes_by_note,
         motion=session.motion,
-        flags=[],
         named_subjects=session.named.subjects,
         named_numbers=session.named.numbers,
         stated_session=session.stated_session,
         fitting=session.fitting,
     )
-    flags = name_flags(db, subject, handover.number, imported)
     row = incoming.row
     row.number = handover.number
-    row.betas_hash = incoming.betas_hash
-    row.imported = imported.model_copy(update={"flags": flags}).model_dump(mode="json")
+    row.imported = imported.model_dump(mode="json")
+    row.set_flags(files=name_flags(db, subject, handover.number, imported))
     row.scan_date = session.scan_date
     row.notes = handover.notes
     return row
@@ -288,7 +245,7 @@ def _replace(db: Db, replaced: SessionRow, row: SessionRow, trials: list[StoredT
         replaced.current = False
         withdraw(replaced)
         insert_session(db, replaced.subject, row, trials)
-        release_twins(db, replaced)
+        release_duplicates(db, replaced)
 
 
 def _remember_choices(db: Db, handover: Handover) -> None:
@@ -320,20 +277,21 @@ def add_session(
     storing("Storing the session")
     with write() as db:
         # Another operator may have added something while the files were read, so the study is asked again.
-        background.meant.confirm(db, handover.subject, known_subject(db, handover.subject))
+        background.snapshot.confirm(db, handover.subject, known_subject(db, handover.subject))
         subject = _find_or_make_subject(db, store.files, handover.subject, incoming)
-        is_same = _is_stored_already(db, subject, handover.number, incoming)
+        existing = lookup.find_session(subject, handover.number)
+        is_same = existing is not None and is_same_data(db, existing, incoming.row.betas_hash, incoming.trials)
         if may_be_repeat and is_same and not handover.replace:
             return False
         replaced = _confirm_replaced(subject, handover, background.earlier)
 
         row = _fill_in_row(db, subject, handover, incoming)
         row.handover = stored_handover(store, chosen.handover)
-        twins = [twin for twin in twins_of(db, row) if twin is not replaced]
-        refuse_exact_copy(row, subject, twins)
-        flag_twins(row, subject, twins)
+        duplicates = [other for other in twins_of(db, row) if other is not replaced]
+        refuse_exact_copy(row, subject, duplicates)
+        flag_duplicates(row, subject, duplicates)
 
-        trials = _register_images(db, incoming)
+        trials = _with_image_ids(db, incoming)
         row.path = write_betas(store.files, f"{subject_folder(subject.id)}/sessions/{row.number}", session.betas)
         if replaced:
             keep_decisions(replaced, row, is_same)

@@ -1,22 +1,18 @@
 """Carries what the operator decided about a session over to the files that replace it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from voxelkeep.errors import DamagedStudy, Fix, InputError
 from voxelkeep.handover import ExclusionChoice
 from voxelkeep.store.arrays import read_betas
+from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.lookup import StoredTrial
+from voxelkeep.store.lookup import StoredTrial, trials_of
 from voxelkeep.store.tables import SessionRow
-from voxelkeep.study.flags import accepted_flags, carry_doubts, stored_flags
+from voxelkeep.study.flags import inherit_flags, own_flags
+from voxelkeep.study.quality import Floats, SessionAsRead
 from voxelkeep.text import numbered
-
-# -- The trials that an operator excluded from a session, and where they fall in the files that replace it.
 
 
 class NewTrial(NamedTuple):
@@ -57,7 +53,7 @@ class Exclusions:
         )
 
     def _in_unchanged_runs(self, new: Sequence[NewTrial]) -> dict[int, int]:
-        """Finds each excluded trial's new number. It refuses unless their runs show the same pictures as before."""
+        """Finds each excluded trial's new number. It refuses unless their runs show the same images as before."""
         new_numbers: dict[int, int] = {}
         for run in sorted({trial.run for trial in self.excluded}):
             before = [trial for trial in self._trials if trial.run == run]
@@ -84,25 +80,11 @@ class Exclusions:
             return [None] * len(new)
         moved_to = self.new_numbers(new, choice)
         reason_by_number = {moved_to[trial.number]: trial.exclusion_reason for trial in self._singles}
-        reasons = []
-        for number, trial in enumerate(new, 1):
-            reasons.append(reason_by_number.get(number) or self._reason_by_run.get(trial.run))
-        return reasons
+        numbered_trials = enumerate(new, 1)
+        return [reason_by_number.get(number) or self._reason_by_run.get(trial.run) for number, trial in numbered_trials]
 
 
-# -- Carries what the operator decided about a session over to the files that replace it.
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """The session that is being replaced, as it was when the new files were read."""
-
-    id: int
-    path: str
-    trials: list[StoredTrial]
-
-
-def _have_moved(files: StudyFiles, earlier: Earlier, betas: NDArray[np.float32], moved_to: dict[int, int]) -> bool:
+def _have_moved(files: StudyFiles, earlier: SessionAsRead, betas: Floats, moved_to: dict[int, int]) -> bool:
     """Says whether the very betas that were excluded now belong to other trials, as when runs were put in order.
 
     `betas` are the new ones, trials x voxels. `moved_to` gives each excluded trial's new number by its old one.
@@ -120,52 +102,33 @@ def _have_moved(files: StudyFiles, earlier: Earlier, betas: NDArray[np.float32],
     return False
 
 
-def _exclude_again(earlier: Earlier, trials: list[StoredTrial], reasons: list[str | None]) -> list[StoredTrial]:
-    """Gives each new trial the operator's reason for excluding it, if there is one."""
-    # A trial that is empty only now keeps the operator's reason, or the next files would bring it back.
-    empty_before = {trial.number for trial in earlier.trials if trial.exclusion == "empty"}
-    revised = []
-    for trial, reason in zip(trials, reasons, strict=True):
-        stays_empty = trial.exclusion == "empty" and trial.number in empty_before
-        if reason and not stays_empty:
-            revised.append(trial.excluded("operator", reason))
-        else:
-            revised.append(trial)
-    return revised
-
-
-def _remark(before: Exclusions, now: Exclusions) -> str:
-    """Tells the operator what became of the exclusions."""
-    if [trial.number for trial in now.excluded] == [trial.number for trial in before.excluded]:
-        return f"Still excluded, as before it was replaced: {now}."
-    return f"Excluded before it was replaced: {before}. Excluded now: {str(now) or 'nothing'}."
-
-
 def keep_exclusions(
-    files: StudyFiles,
-    earlier: Earlier,
-    trials: list[StoredTrial],
-    betas: NDArray[np.float32],
-    choice: ExclusionChoice | None,
+    files: StudyFiles, earlier: SessionAsRead, trials: list[StoredTrial], betas: Floats, choice: ExclusionChoice | None
 ) -> tuple[list[StoredTrial], list[str]]:
     """Excludes from the new trials what was excluded from the earlier ones. Also returns what to tell the operator."""
     exclusions = Exclusions(earlier.trials)
     if not exclusions.excluded:
         return trials, []
     new = [NewTrial(trial.run, trial.image_name) for trial in trials]
-    if choice is None:
-        moved_to = exclusions.new_numbers(new, choice)
-        if _have_moved(files, earlier, betas, moved_to):
-            raise exclusions.question("those betas belong to other trials in the new files")
-    revised = _exclude_again(earlier, trials, exclusions.reasons(new, choice))
-    return revised, [_remark(before=exclusions, now=Exclusions(revised))]
+    if choice is None and _have_moved(files, earlier, betas, exclusions.new_numbers(new, choice)):
+        raise exclusions.question("those betas belong to other trials in the new files")
+
+    # A trial that is empty only in the new files keeps the operator's reason, or the next files would bring it back.
+    empty_before = {trial.number for trial in earlier.trials if trial.exclusion == "empty"}
+    revised = []
+    for trial, reason in zip(trials, exclusions.reasons(new, choice), strict=True):
+        stays_empty = trial.exclusion == "empty" and trial.number in empty_before
+        revised.append(trial.excluded("operator", reason) if reason and not stays_empty else trial)
+
+    now = Exclusions(revised)
+    if [trial.number for trial in now.excluded] == [trial.number for trial in exclusions.excluded]:
+        return revised, [f"Still excluded, as before it was replaced: {now}."]
+    return revised, [f"Excluded before it was replaced: {exclusions}. Excluded now: {str(now) or 'nothing'}."]
 
 
-def is_same_data(
-    session: SessionRow, stored: Sequence[StoredTrial], betas_hash: str, new: Sequence[StoredTrial]
-) -> bool:
-    """Says whether new files hold the very betas, pictures and answers of a stored session."""
-    stored_table = [(trial.image_name, trial.correct) for trial in stored]
+def is_same_data(db: Db, session: SessionRow, betas_hash: str, new: Sequence[StoredTrial]) -> bool:
+    """Says whether new files hold the very betas, images and answers of a stored session."""
+    stored_table = [(trial.image_name, trial.correct) for trial in trials_of(db, session.id)]
     new_table = [(trial.image_name, trial.correct) for trial in new]
     return stored_table == new_table and session.betas_hash == betas_hash
 
@@ -178,8 +141,7 @@ def keep_decisions(replaced: SessionRow, row: SessionRow, is_same: bool) -> None
         row.state = "excluded"
         row.exclusion_reason = replaced.exclusion_reason
     if is_same:
-        carry_doubts(replaced, row)
+        inherit_flags(replaced, row)
     else:
-        # What was accepted is those very problems. With any other, the operator is asked again.
-        still_found = [flag for flag in accepted_flags(replaced) if flag in stored_flags(row)]
-        row.accepted_flags = [flag.model_dump() for flag in still_found]
+        # The operator accepted those very flags, and is asked again about any other.
+        row.set_flags(accepted=[flag for flag in replaced.flags.accepted if flag in own_flags(row)])

@@ -1,4 +1,4 @@
-"""Charts of how the participant did, from session to session."""
+"""Sessions as the operator sees them: their signals, flags and verdicts, and charts of the participant's behaviour."""
 
 from collections.abc import Callable, Sequence
 from datetime import date
@@ -10,27 +10,16 @@ from sqlalchemy.orm import object_session
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, Point, Series
 from voxelkeep.display.wording import NONE, decimal, percent
-from voxelkeep.errors import Fix
 from voxelkeep.io.provenance import Fitting, Imported
-from voxelkeep.qc.results import ENOUGH_TRIALS, Check, Evidence, Flag, Quality, RunQuality, Signal
+from voxelkeep.qc.results import ENOUGH_TRIALS, Quality, RunQuality, Signal
 from voxelkeep.store.journal import decision_rows, described
-from voxelkeep.store.records import Decision, SessionState
+from voxelkeep.store.records import Decision, Flag, ModelCheck, SessionState, SignalRecord
 from voxelkeep.store.tables import SessionRow, SubjectRow
-from voxelkeep.study.flags import (
-    check_flags,
-    is_decoded_by_model,
-    left_out_flags,
-    mixed_betas_flags,
-    open_doubts,
-    stored_flags,
-    with_acceptance,
-)
+from voxelkeep.study.flags import all_flags, decoding_flags, is_decoded_by_model
 from voxelkeep.text import counted, earlier_or_later
 
-# -- Whether a session, and a subject, were shown to hold a response to the pictures: in a word, and with the reason.
-
-
 _NOT_CHECKED = "It has not been checked yet. The next update does that first."
+_CLEAR_RISE = 0.1  # in the share of trials that are repeats
 
 
 class SignalStatus(NamedTuple):
@@ -40,11 +29,11 @@ class SignalStatus(NamedTuple):
     reason: str
 
 
-def _above_chance(strength: float) -> str:
-    return f"{strength:.1f} standard deviations above chance"
+def _above_chance(z: float) -> str:
+    return f"{z:.1f} standard deviations above chance"
 
 
-def _why_unknown(evidence: Evidence) -> str:
+def _why_unknown(evidence: SignalRecord) -> str:
     trials = counted(evidence.trials, "trial")
     return {
         "only_test": "It has only test trials, which decide nothing. Its test score shows whether it is decoded.",
@@ -64,28 +53,28 @@ def _why_unknown(evidence: Evidence) -> str:
     }[evidence.basis]
 
 
-def session_signal(session: SessionRow) -> SignalStatus:
-    """Weighs the session's own evidence and a model's score on it."""
-    evidence = Evidence(**session.evidence) if session.evidence else None
+def _session_signal(session: SessionRow) -> SignalStatus:
+    """Combines the session's signal test with a model's score on it."""
+    evidence = SignalRecord(**session.evidence) if session.evidence else None
     if evidence and evidence.signal == "present":
         what = "Its pictures are decoded" if evidence.basis == "pictures" else "Its repeats agree"
         trials = counted(evidence.trials, "trial")
         return SignalStatus("present", f"{what}, {_above_chance(evidence.strength)}, over {trials}.")
-    if check_flags(session):
+    if decoding_flags(session):
         return SignalStatus("absent", "As it was handed over, it is not decoded.")
     if session.check and is_decoded_by_model(session):
-        strength = _above_chance(session.check["strength"])
-        return SignalStatus("present", f"A model that had not learned it decodes it, {strength}.")
+        how_well = _above_chance(session.check["strength"])
+        return SignalStatus("present", f"A model that had not learned it decodes it, {how_well}.")
     return SignalStatus("unknown", _why_unknown(evidence) if evidence else _NOT_CHECKED)
 
 
 def subject_signal(subject: SubjectRow) -> SignalStatus:
-    """Gives the signal of most of a subject's trials that have been judged. Excluded sessions do not count."""
+    """Gives the signal of most of a subject's trials that have been tested. Excluded sessions do not count."""
     numbers: dict[Signal, list[int]] = {"present": [], "absent": [], "unknown": []}
     trials: dict[Signal, int] = {"present": 0, "absent": 0, "unknown": 0}
-    sessions = [session for session in subject.sessions if session.state != "excluded"]
+    sessions = subject.included_sessions
     for session in sessions:
-        signal = session_signal(session).signal
+        signal = _session_signal(session).signal
         if signal == "unknown" and session.evidence and session.evidence["basis"] == "together":
             signal = "present"
         numbers[signal].append(session.number)
@@ -102,14 +91,7 @@ def subject_signal(subject: SubjectRow) -> SignalStatus:
     if not sessions:
         return SignalStatus("unknown", "Every session is excluded.")
     latest = sessions[-1]
-    return SignalStatus("unknown", f"No session is settled. Session {latest.number}: {session_signal(latest).reason}")
-
-
-# -- A session as the operator sees it.
-
-
-_MOST_MOTION = 0.5  # millimetres, a run's mean
-_TRIALS_TO_EXPECT_A_TEST = 50
+    return SignalStatus("unknown", f"No session is settled. Session {latest.number}: {_session_signal(latest).reason}")
 
 
 def _fit_checks(fitting: Fitting | None) -> list[tuple[str, str]]:
@@ -127,9 +109,24 @@ def _fit_checks(fitting: Fitting | None) -> list[tuple[str, str]]:
     elif fitting.best_shift == 0:
         timing = "the events fit best where they are"
     else:
-        judgement = "which is too much" if fitting.is_timing_off else "which is no clear sign of a fault"
-        timing = f"the events fit best {earlier_or_later(fitting.best_shift)}, {judgement}"
+        remark = "which is too much" if fitting.is_timing_off else "which is no clear sign of a fault"
+        timing = f"the events fit best {earlier_or_later(fitting.best_shift)}, {remark}"
     return [("Betas", betas), ("Timing", timing)]
+
+
+# In a status, each of these three records also lists the flags that its check raised.
+
+
+class _FlaggedQuality(Quality, frozen=True):
+    flags: list[Flag]
+
+
+class _FlaggedImport(Imported, frozen=True):
+    flags: list[Flag]
+
+
+class _FlaggedCheck(ModelCheck, frozen=True):
+    flags: list[Flag]
 
 
 class SessionStatus(BaseModel, frozen=True):
@@ -150,9 +147,9 @@ class SessionStatus(BaseModel, frozen=True):
     verdict: str
     scan_date: date | None
     notes: str
-    quality: Quality
-    imported: Imported
-    check: Check | None
+    quality: _FlaggedQuality
+    imported: _FlaggedImport
+    check: _FlaggedCheck | None
     decisions: list[Decision]  # those that stand, oldest first
 
     @property
@@ -170,17 +167,17 @@ class SessionStatus(BaseModel, frozen=True):
 
     @property
     def needs_decision(self) -> bool:
-        """Whether a doubt waits for a person. One may be raised after the session was learned."""
+        """Whether a blocking flag awaits review. One may be raised after the session was learned."""
         return self.state != "excluded" and any(flag.holds and not flag.accepted for flag in self.flags)
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether any doubt stands, accepted or not."""
+        """Whether it has a blocking flag, accepted or not."""
         return self.state != "excluded" and any(flag.holds for flag in self.flags)
 
     @property
     def is_good(self) -> bool:
-        """Whether it was shown to hold a signal, and no doubt stands. Nothing else is shown in green."""
+        """Whether it was shown to hold a signal, and has no blocking flag. Nothing else is shown in green."""
         return self.signal == "present" and self.state != "excluded" and not self.is_in_doubt
 
     @property
@@ -203,14 +200,14 @@ class SessionStatus(BaseModel, frozen=True):
             f"{quality.extreme_voxels:,} extreme, of {self.voxels:,}"
         )
         reliability = "too few repeats to tell" if quality.reliability is None else f"r = {quality.reliability:.3f}"
-        likeness = "no mean pattern to compare" if quality.likeness is None else f"r = {quality.likeness:.2f}"
+        similarity = "no mean pattern to compare" if quality.likeness is None else f"r = {quality.likeness:.2f}"
         return [
             ("Signal", f"{self.signal}. {self.signal_reason}"),
             *_fit_checks(self.imported.fitting),
             ("Score before learning", score),
             ("Voxels", voxels),
             ("Repeat reliability", reliability),
-            ("Likeness to earlier sessions", likeness),
+            ("Likeness to earlier sessions", similarity),
         ]
 
     def run_table(self) -> tuple[list[str], list[list[str]]]:
@@ -237,71 +234,10 @@ class SessionStatus(BaseModel, frozen=True):
         return header, rows
 
 
-def _motion_flags(imported: Imported) -> list[Flag]:
-    moving_runs = []
-    for run, (mean, _largest) in imported.motion.items():
-        if mean > _MOST_MOTION:
-            moving_runs.append(f"run {run} ({mean:.2f} mm)")
-    if not moving_runs:
-        return []
-    return [Flag(code="motion", message=f"The head moved much, on average, in {', '.join(moving_runs)}.")]
-
-
-def _weight_source_flags(subject: SubjectRow) -> dict[int, Flag]:
-    """Flags, by session id, each weight whose source is not that of a neighbour, nor that of most sessions."""
-    sessions = [session for session in subject.sessions if session.state != "excluded"]
-    sources = [session.quality["weight_source"] for session in sessions]
-    flags = {}
-    for place, session in enumerate(sessions):
-        source = sources[place]
-        nearby_sources = sources[max(0, place - 1) : place + 2]
-        differs_from_a_neighbour = set(nearby_sources) != {source}
-        is_the_majority = 2 * sources.count(source) > len(sources)
-        if differs_from_a_neighbour and not is_the_majority:
-            source_name = source.replace("_", " ")
-            message = f"Its weight comes from {source_name}, unlike its neighbours', so they do not compare."
-            flags[session.id] = Flag(code="weight_source_differs", message=message)
-    return flags
-
-
-def _design_flags(session: SessionRow, subject_has_test_trials: bool) -> list[Flag]:
-    """Tells what the order of the pictures, and their splits, mean for the scores."""
-    flags = []
-    if session.evidence and session.evidence["is_blocked"]:
-        message = (
-            "Similar pictures follow each other, so the noise that neighbouring trials share is taken out before "
-            "learning and scoring. Noise that starts and ends with a block cannot be told from a response, "
-            "and a slip in only part of the session may go unseen."
-        )
-        flags.append(Flag(code="blocked_design", message=message))
-    if session.quality["test_trials"] or session.quality["used_trials"] < _TRIALS_TO_EXPECT_A_TEST:
-        return flags
-    remark = "Where the study has a list of test images, new pictures never become test images."
-    if subject_has_test_trials:
-        message = f"It shows no test image, so it has no score of its own. {remark}"
-        return [*flags, Flag(code="no_test_trials", message=message)]
-    message = (
-        f"No session of this subject shows a test image, so there is no score. {remark} Plan a session with some or, "
-        "before the first update, choose other test images."
-    )
-    return [*flags, Flag(code="no_test_trials", message=message, fixes=(Fix("set_test_images"),))]
-
-
-def _context_flags(subject: SubjectRow) -> dict[int, list[Flag]]:
-    """Gathers, by session id, the flags that depend on other rows and so are never stored."""
-    flags = left_out_flags(subject)
-    for session_id, flag in (*_weight_source_flags(subject).items(), *mixed_betas_flags(subject).items()):
-        flags[session_id].append(flag)
-    has_test_trials = any(session.quality["test_trials"] for session in subject.sessions if session.state != "excluded")
-    for session in subject.sessions:
-        flags[session.id] += _design_flags(session, has_test_trials)
-    return flags
-
-
 def _verdict(session: SessionRow, flags: list[Flag], signal: Signal) -> str:
     if session.state == "excluded":
         return f"Excluded: {session.exclusion_reason}" if session.exclusion_reason else "Excluded"
-    if open_doubts(session, flags):
+    if any(flag.holds and not flag.accepted for flag in flags):
         return "Learned, but now in doubt" if session.state == "learned" else "Needs your decision"
     if any(flag.holds for flag in flags):
         return "Accepted despite a problem"
@@ -312,12 +248,10 @@ def _verdict(session: SessionRow, flags: list[Flag], signal: Signal) -> str:
     return "No problems found"
 
 
-def _status(session: SessionRow, context_flags: list[Flag], decisions: list[Decision]) -> SessionStatus:
-    quality = Quality(**session.quality)
-    imported = Imported(**session.imported)
-    signal = session_signal(session)
-    flags = with_acceptance(session, [*stored_flags(session), *_motion_flags(imported), *context_flags])
-    flags.sort(key=lambda flag: not flag.holds)  # Those that hold the session come first.
+def _status(session: SessionRow, flags: list[Flag], decisions: list[Decision]) -> SessionStatus:
+    stored = session.flags
+    quality = _FlaggedQuality(**session.quality, flags=stored.scan)
+    signal = _session_signal(session)
     return SessionStatus(
         number=session.number,
         trials=quality.trials,
@@ -335,29 +269,23 @@ def _status(session: SessionRow, context_flags: list[Flag], decisions: list[Deci
         scan_date=session.scan_date,
         notes=session.notes,
         quality=quality,
-        imported=imported,
-        check=Check(**session.check) if session.check else None,
+        imported=_FlaggedImport(**session.imported, flags=stored.files),
+        check=_FlaggedCheck(**session.check, flags=stored.model) if session.check else None,
         decisions=decisions,
     )
 
 
 def session_statuses(subject: SubjectRow) -> list[SessionStatus]:
     """Describes each of a subject's current sessions, in the order of their numbers."""
-    context_flags = _context_flags(subject)
+    flags = all_flags(subject)
     db = object_session(subject)
     assert db
     standing = [row for row in decision_rows(db) if not row.undone]
     statuses = []
     for session in subject.sessions:
         decisions = [described(row) for row in standing if session.scan in row.scans]
-        statuses.append(_status(session, context_flags.get(session.id, []), decisions))
+        statuses.append(_status(session, flags[session.id], decisions))
     return statuses
-
-
-# -- Charts of how the participant did, from session to session.
-
-
-_CLEAR_RISE = 0.1
 
 
 def _series(sessions: Sequence[SessionStatus], label: str, value_of: Callable[[SessionStatus], float | None]) -> Series:

@@ -29,8 +29,8 @@ def split_by_hash(identity: str, test_images_listed: bool) -> Split:
     return "validation" if _SHARE <= draw < 2 * _SHARE else "train"
 
 
-def listed_pictures(stimuli: Stimuli, listing: Path, progress: Progress) -> list[Picture]:
-    """Reads the pictures that a list of test images names. It refuses if any is missing."""
+def read_listed_images(stimuli: Stimuli, listing: Path, progress: Progress) -> list[Picture]:
+    """Reads the images that a list of test images names. It refuses if any is missing."""
     names = {label: stimuli.find(label) for label in read_name_list(listing)}
     missing = [label for label, name in names.items() if name is None]
     if missing:
@@ -39,60 +39,60 @@ def listed_pictures(stimuli: Stimuli, listing: Path, progress: Progress) -> list
             f"{len(missing):,} of the {len(names):,} names in {listing.name} are not in {stimuli.path}: "
             f"{some(missing)}. Test images must be there from the start, so that none is ever trained on.",
         )
-    pictures = stimuli.pictures([name for name in names.values() if name], progress)
-    return list(pictures.values())
+    images = stimuli.pictures([name for name in names.values() if name], progress)
+    return list(images.values())
 
 
-class Placement(NamedTuple):
-    """Where a picture belongs in the study."""
+class AssignedSplit(NamedTuple):
+    """An image's split, and the image whose split it shares."""
 
-    original: str  # the identity of the picture that it is a copy of, or else its own
+    original: str  # the identity of the image that it is a copy of, or else its own
     split: Split
 
 
 def _find_originals(db: Db, new: Sequence[Picture]) -> dict[str, str]:
-    """Gives each new picture's original, by identity: one that the study knows, an earlier new one, or itself."""
+    """Gives each new image's original, by identity: one that the study knows, an earlier new one, or itself."""
     if not new:
         return {}
-    new_thumbnails = {picture.identity: picture.thumbnail for picture in new}
+    new_thumbnails = {image.identity: image.thumbnail for image in new}
 
     def read_thumbnail(identity: str) -> bytes:
         stored = select(ThumbnailRow.jpeg).join(ImageRow).where(ImageRow.identity == identity)
         return new_thumbnails.get(identity) or db.execute(stored).scalar_one()
 
     known = db.execute(select(ImageRow.identity, ImageRow.look, ImageRow.name).where(ImageRow.copy_of.is_(None))).all()
-    namesakes = {image.name: image.identity for image in known if image.look}
+    namesakes = {row.name: row.identity for row in known if row.look}
     originals = Originals(len(known) + len(new), read_thumbnail)
-    for image in known:
-        if image.look:
-            originals.add(image.identity, image.look)
+    for row in known:
+        if row.look:
+            originals.add(row.identity, row.look)
 
     original_of = {}
-    for picture in new:
-        found = namesakes.get(picture.name)
-        if not found or not is_same_picture(read_thumbnail(found), picture.thumbnail):
-            found = originals.find(picture.look, picture.thumbnail)
-        original_of[picture.identity] = found or picture.identity
+    for image in new:
+        found = namesakes.get(image.name)
+        if not found or not is_same_picture(read_thumbnail(found), image.thumbnail):
+            found = originals.find(image.look, image.thumbnail)
+        original_of[image.identity] = found or image.identity
         if not found:
-            originals.add(picture.identity, picture.look)
+            originals.add(image.identity, image.look)
     return original_of
 
 
-def place_pictures(db: Db, pictures: Iterable[Picture], split: Split | None = None) -> dict[str, Placement]:
-    """Gives each picture's original and split, by identity. A new one that is no copy gets `split`, if that is given.
+def assign_splits(db: Db, images: Iterable[Picture], split: Split | None = None) -> dict[str, AssignedSplit]:
+    """Gives each image's original and split, by identity. A new one that is no copy gets `split`, if that is given.
 
-    It refuses such a picture under a name that the study knows.
+    It refuses such an image under a name that the study knows.
     """
     known = db.execute(select(ImageRow.id, ImageRow.identity, ImageRow.name, ImageRow.split, ImageRow.copy_of)).all()
-    identity_of = {image.id: image.identity for image in known}
-    placements = {image.identity: Placement(identity_of[image.copy_of or image.id], image.split) for image in known}
-    by_identity = {picture.identity: picture for picture in pictures}
-    new = [picture for identity, picture in by_identity.items() if identity not in placements]
+    identity_of = {row.id: row.identity for row in known}
+    assigned = {row.identity: AssignedSplit(identity_of[row.copy_of or row.id], row.split) for row in known}
+    by_identity = {image.identity: image for image in images}
+    new = [image for identity, image in by_identity.items() if identity not in assigned]
     original_of = _find_originals(db, new)
 
-    # Changed beyond recognition, a test image would count as a new picture, and could be trained on.
-    new_names = {picture.name for picture in new if original_of[picture.identity] not in placements}
-    if changed := sorted(new_names & {image.name for image in known}):
+    # Changed beyond recognition, a test image would count as a new image, and could be trained on.
+    new_names = {image.name for image in new if original_of[image.identity] not in assigned}
+    if changed := sorted(new_names & {row.name for row in known}):
         raise InputError(
             "images_changed",
             f"The study knows other pictures by these names: {some(changed)}. If the files were edited, put the "
@@ -102,39 +102,39 @@ def place_pictures(db: Db, pictures: Iterable[Picture], split: Split | None = No
     listed = read_settings(db).test_images_listed
     for identity, original in original_of.items():
         if original == identity:
-            placements[identity] = Placement(identity, split or split_by_hash(identity, listed))
+            assigned[identity] = AssignedSplit(identity, split or split_by_hash(identity, listed))
         else:
-            placements[identity] = placements[original]
-    return {identity: placements[identity] for identity in by_identity}
+            assigned[identity] = assigned[original]
+    return {identity: assigned[identity] for identity in by_identity}
 
 
-def register_pictures(db: Db, pictures: Iterable[Picture], split: Split | None = None) -> dict[str, int]:
-    """Adds pictures to the study. Returns, by identity, each one's id or that of its original.
+def register_images(db: Db, images: Iterable[Picture], split: Split | None = None) -> dict[str, int]:
+    """Adds images to the study. Returns, by identity, each one's id or that of its original.
 
     A new one gets `split`, if that is given. One that is known, or a copy, keeps the split that it has.
     """
-    by_identity = {picture.identity: picture for picture in pictures}
-    placements = place_pictures(db, by_identity.values(), split)
+    by_identity = {image.identity: image for image in images}
+    assigned = assign_splits(db, by_identity.values(), split)
     rows = {row.identity: row for row in db.scalars(select(ImageRow))}
-    for identity, placement in placements.items():
+    for identity, assignment in assigned.items():
         if identity not in rows:
-            rows[identity] = ImageRow(identity=identity, name=ERASED, split=placement.split)
+            rows[identity] = ImageRow(identity=identity, name=ERASED, split=assignment.split)
             db.add(rows[identity])
     db.flush()
 
-    for identity, picture in by_identity.items():
+    for identity, image in by_identity.items():
         row = rows[identity]
-        original = rows[placements[identity].original]
+        original = rows[assigned[identity].original]
         if original is not row:
             row.copy_of = original.id
         # A new row starts out as an erased one does. A copy that is shown again brings its original back too.
         for emptied in (row, original):
             if emptied.name == ERASED:
-                db.merge(ThumbnailRow(image_id=emptied.id, jpeg=picture.thumbnail))
-                emptied.look = picture.look
-                emptied.name = picture.name
-        row.name = picture.name  # The latest name is the one under which the file can be found.
-    return {identity: rows[placement.original].id for identity, placement in placements.items()}
+                db.merge(ThumbnailRow(image_id=emptied.id, jpeg=image.thumbnail))
+                emptied.look = image.look
+                emptied.name = image.name
+        row.name = image.name  # The latest name is the one under which the file can be found.
+    return {identity: rows[assignment.original].id for identity, assignment in assigned.items()}
 
 
 def find_unshown_test_images(store: Store, write: Transaction, progress: Progress) -> None:
@@ -149,24 +149,24 @@ def find_unshown_test_images(store: Store, write: Transaction, progress: Progres
         return
 
     stimuli = open_stimuli(store.locate(settings.images))
-    test_pictures: list[Picture] = []
+    found: list[Picture] = []
     for name in stimuli.names:
-        if len(test_pictures) == wanted:
+        if len(found) == wanted:
             break
-        progress("Looking for test images to fill the pool", len(test_pictures) / wanted)
-        if not subjects_in(name) <= subject_names:  # It may be a personal picture of someone who has withdrawn.
+        progress("Looking for test images to fill the pool", len(found) / wanted)
+        if not subjects_in(name) <= subject_names:  # It may be a personal image of someone who has withdrawn.
             continue
         if name in known_names:
             continue
         try:
-            picture = stimuli.picture(name)
+            image = stimuli.picture(name)
         except InputError:  # A damaged file matters only if a session shows it.
             continue
-        if picture.identity not in seen_identities:
-            seen_identities.add(picture.identity)
-            if split_by_hash(picture.identity, test_images_listed=False) == "test":
-                test_pictures.append(picture)
+        if image.identity not in seen_identities:
+            seen_identities.add(image.identity)
+            if split_by_hash(image.identity, test_images_listed=False) == "test":
+                found.append(image)
 
-    if test_pictures:
+    if found:
         with write() as db:
-            register_pictures(db, test_pictures)
+            register_images(db, found)

@@ -1,4 +1,4 @@
-"""Undoes a decision: it puts back what the journal kept, and sets aside what has been built on the decision since.
+"""Undoes a decision: it restores what the journal kept, and sets aside what has been built on the decision since.
 
 Start at `undo`, near the end.
 """
@@ -11,17 +11,18 @@ from sqlalchemy import select
 from voxelkeep.errors import InputError
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store
-from voxelkeep.store.journal import Journal, decision_rows, described, put_back, record_events
+from voxelkeep.store.journal import Journal, decision_rows, described, record_events, restore_cells
 from voxelkeep.store.records import Decision
 from voxelkeep.store.tables import SET_ASIDE, DecisionRow, SessionRow, SubjectRow
 from voxelkeep.study.corrections import follow_new_name, require_free_name, set_aside_if_empty
 from voxelkeep.study.decisions import require_nothing_learned, set_is_listed, stop_jobs_of
-from voxelkeep.study.flags import forget_joint_checks, outdate, refresh_states, withdraw
+from voxelkeep.study.holding import forget_joint_tests, outdate, refresh_states, withdraw
+from voxelkeep.study.mixups import flag_duplicates, release_duplicates, twins_of
 from voxelkeep.study.models import pending_sessions
-from voxelkeep.study.quality import assess_with_new_splits, flag_twins, release_twins, twins_of
+from voxelkeep.study.quality import assess_with_new_splits
 
 # These follow from other columns, so two decisions may both have changed them without depending on each other.
-_DERIVED = ("active_number", "outdated", "check", "evidence", "earlier_flags")
+_DERIVED = ("active_number", "outdated", "check", "evidence", "flags.model", "flags.signal", "flags.earlier")
 
 
 class Undone(NamedTuple):
@@ -64,18 +65,14 @@ def _undo_test_list(db: Db, decision: DecisionRow, journal: Journal) -> None:
     set_is_listed(db, journal.test_images_listed)
 
 
-def _retire(db: Db, session: SessionRow) -> None:
-    withdraw(session)
-    session.current = False
-    db.flush()
-    release_twins(db, session)
-
-
 def _retire_newer_rows(db: Db, decision: DecisionRow, journal: Journal) -> None:
-    """Takes out the rows that the decision made, and any that an update has made of them, as for a late picture."""
+    """Takes out the rows that the decision made, and any that an update has made of them, as for a late image."""
     for session in db.scalars(select(SessionRow).where(SessionRow.current, SessionRow.scan.in_(decision.scans))).all():
         if session.id in journal.new_sessions or session.id not in journal.current_sessions:
-            _retire(db, session)
+            withdraw(session)
+            session.current = False
+            db.flush()
+            release_duplicates(db, session)
     for session_id in set(journal.current_sessions) - set(journal.new_sessions):
         db.get_one(SessionRow, session_id).current = True
 
@@ -107,17 +104,12 @@ def _refuse_taken_places(db: Db, journal: Journal) -> None:
                     f"{holder.name} has sessions that were added under the new mask. Remove those first, or set the "
                     "earlier mask again.",
                 )
-            try:
-                require_free_name(db, change.before, subject)
-            except InputError as error:
-                raise InputError(
-                    error.code, f"{error.message} Rename them, or remove the sessions added since, first.", *error.fixes
-                ) from error
+            require_free_name(db, change.before, subject, "Rename them, or remove the sessions added since, first.")
 
 
 def _outdate_what_followed(subject: SubjectRow, journal: Journal) -> None:
     """Sets aside the versions that rest on the decision, and any with a session that is no longer in use."""
-    changed_the_data = journal.new_sessions or journal.keys("session", "current", "state", "accepted_flags")
+    changed_the_data = journal.new_sessions or journal.keys("session", "current", "state", "flags.accepted")
     in_use = {session.id for session in subject.sessions if session.state != "excluded"}
     for model in subject.models:
         went_another_way = changed_the_data or model.id in journal.keys("model", "active_number")
@@ -130,16 +122,16 @@ def _flag_later_copies(db: Db, journal: Journal) -> None:
     """Holds a session that came back, if its betas have been added again meanwhile."""
     for session_id in journal.keys("session", "current", "state"):
         session = db.get_one(SessionRow, session_id)
-        copies = [twin for twin in twins_of(db, session) if twin.scan > journal.last_session]
+        copies = [other for other in twins_of(db, session) if other.scan > journal.last_session]
         if session.current and copies:
-            flag_twins(session, session.subject, copies)
+            flag_duplicates(session, session.subject, copies)
 
 
 def _take_out_what_it_added(db: Db, decision: DecisionRow, journal: Journal, subjects: list[SubjectRow]) -> None:
     """Takes out the decision's rows of sessions, and the subjects who are left with none."""
     _retire_newer_rows(db, decision, journal)
     for session_id in journal.keys("session", "number"):
-        forget_joint_checks(db.get_one(SessionRow, session_id))
+        forget_joint_tests(db.get_one(SessionRow, session_id))
     returning_to = {db.get_one(SessionRow, key).subject_id for key in journal.keys("session", "current")}
     for subject in subjects:
         if subject.id not in returning_to:
@@ -191,7 +183,7 @@ def _undo(db: Db, store: Store, decision: DecisionRow) -> Undone:
 
     _take_out_what_it_added(db, decision, journal, subjects)
     _refuse_taken_places(db, journal)
-    put_back(db, journal.changes)
+    restore_cells(db, journal.changes)
     _bring_back_owners(db, subjects)
 
     _flag_later_copies(db, journal)

@@ -1,4 +1,4 @@
-"""Moves models on to the encoding model, and adds what sessions are judged and undone by."""
+"""Moves models on to the encoding model, and adds the records of signal tests and decisions."""
 
 from typing import Any
 
@@ -47,12 +47,12 @@ def _move_models_on(connection: sa.Connection) -> None:
 
 
 def _list_accepted_flags(connection: sa.Connection) -> None:
-    """Records which doubts each accepted session was accepted with."""
+    """Records which blocking flags each accepted session was accepted with."""
     op.add_column("session", sa.Column("accepted_flags", sa.JSON(), nullable=False, server_default="[]"))
     for session in connection.execute(sa.select(_SESSION).where(_SESSION.c.accepted)).all():
         records = [record for record in (session.check, session.quality, session.imported) if record]
-        doubts = [flag for record in records for flag in record["flags"] if flag["holds"]]
-        connection.execute(sa.update(_SESSION).where(_SESSION.c.id == session.id).values(accepted_flags=doubts))
+        blocking = [flag for record in records for flag in record["flags"] if flag["holds"]]
+        connection.execute(sa.update(_SESSION).where(_SESSION.c.id == session.id).values(accepted_flags=blocking))
 
 
 def _correct_states(connection: sa.Connection) -> None:
@@ -108,11 +108,11 @@ def upgrade() -> None:
     connection = op.get_bind()
     _move_models_on(connection)
     _list_accepted_flags(connection)
-    merge_copies(connection)
+    _merge_copies(connection)
     _correct_states(connection)
 
 
-# -- The part of migration 0002 that finds copies of one picture which format 0001 took for several.
+# The rest finds the copies of one image that format 0001 took for different images.
 
 
 _IMAGE = sa.table("image", sa.column("id"), sa.column("split"), sa.column("look"), sa.column("copy_of"))
@@ -135,7 +135,7 @@ _REMARK = (
 
 
 def _find_groups(connection: sa.Connection) -> list[list[int]]:
-    """Gives every image its look, and lists the ids of each picture that has copies, the oldest first."""
+    """Gives every image its look, and lists the ids of each image that has copies, the oldest first."""
 
     def read_thumbnail(image_id: str) -> bytes:
         query = sa.select(_THUMBNAIL.c.jpeg).where(_THUMBNAIL.c.image_id == int(image_id))
@@ -159,7 +159,7 @@ def _find_groups(connection: sa.Connection) -> list[list[int]]:
 
 
 def _merge(connection: sa.Connection, group: list[int]) -> set[int]:
-    """Makes a group one picture, a test image if any of them was. Gives the sessions whose scores that voids."""
+    """Makes a group one image, a test image if any of them was. Gives the sessions whose scores that voids."""
     original, *copies = group
     splits = dict(connection.execute(sa.select(_IMAGE.c.id, _IMAGE.c.split).where(_IMAGE.c.id.in_(group))).all())
     split = "test" if "test" in splits.values() else splits[original]
@@ -190,8 +190,8 @@ def _start_again(connection: sa.Connection, voided: set[int]) -> None:
         connection.execute(sa.update(_SESSION_IMPORT).where(_SESSION_IMPORT.c.id == session_id).values(imported=told))
 
 
-def merge_copies(connection: sa.Connection) -> None:
-    """Puts all copies of a picture on one side of the split, and sets aside the versions that had them on both."""
+def _merge_copies(connection: sa.Connection) -> None:
+    """Puts all copies of an image on one side of the split, and sets aside the versions that had them on both."""
     voided: set[int] = set()
     for group in _find_groups(connection):
         voided |= _merge(connection, group)

@@ -1,6 +1,7 @@
-"""Moves on to receptive fields and networks that stand alone, and records outputs, participants and exclusions."""
+"""Moves on to receptive fields and networks that stand alone, gathers flags, and records outputs and participants."""
 
 import html
+import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -26,6 +27,15 @@ _DEFAULTS = {
     "learning_rate": (0.001, 0.002),
     "protection_weight": (1.0, 100.0),
     "keep_best": (True, False),
+}
+# By the column of a session that held them in format 0002: the group that its flags move to.
+_FLAG_GROUPS = {
+    "imported": "files",
+    "quality": "scan",
+    "evidence": "signal",
+    "check": "model",
+    "earlier_flags": "earlier",
+    "accepted_flags": "accepted",
 }
 
 
@@ -111,6 +121,46 @@ def _add_problems() -> None:
     op.get_bind().execute(unsuccessful.values(problem={"code": "unknown", "fixes": []}))
 
 
+def _split_off_flags(column: str, value: Any) -> tuple[Any, list[Any]]:
+    """Gives what is left of a column's value without its flags, and the flags."""
+    if column.endswith("_flags"):
+        return [], value
+    if value is None:
+        return None, []
+    record = {"strength": 0.0} | value if column == "check" else dict(value)  # Format 0001 did not measure it.
+    flags = record.pop("flags")
+    return record, flags
+
+
+def _gather_flags(connection: sa.Connection) -> None:
+    """Moves each session's flags into one column. None stays behind, where erasing a participant would miss it."""
+    op.add_column("session", sa.Column("flags", sa.JSON(), nullable=False, server_default="{}"))
+    json_columns = (sa.column(name, sa.JSON(none_as_null=True)) for name in (*_FLAG_GROUPS, "flags"))
+    table = sa.table("session", sa.column("id"), *json_columns)
+    for session in connection.execute(sa.select(table)).mappings().all():
+        values: dict[str, Any] = {"flags": {}}
+        for column, group in _FLAG_GROUPS.items():
+            values[column], values["flags"][group] = _split_off_flags(column, session[column])
+        connection.execute(sa.update(table).where(table.c.id == session["id"]).values(values))
+
+
+def _gather_flags_in_journals(connection: sa.Connection) -> None:
+    """Does the same to the values that decisions kept for undo. No decision changed `imported` but for its flags."""
+    table = sa.table("decision", sa.column("id"), sa.column("journal", sa.JSON))
+    for decision_id, journal in connection.execute(sa.select(table)).all():
+        changes = []
+        for name, key, column, before in journal["changes"]:
+            if column not in _FLAG_GROUPS:
+                changes.append([name, key, column, before])
+                continue
+            record, flags = _split_off_flags(column, json.loads(before or "null"))
+            changes.append([name, key, f"flags.{_FLAG_GROUPS[column]}", flags])
+            if column in ("check", "evidence"):
+                changes.append([name, key, column, record and json.dumps(record)])
+        journal["changes"] = changes
+        connection.execute(sa.update(table).where(table.c.id == decision_id).values(journal=journal))
+
+
 def _add_outputs(connection: sa.Connection) -> None:
     table = op.create_table(
         "output",
@@ -123,9 +173,9 @@ def _add_outputs(connection: sa.Connection) -> None:
         sa.PrimaryKeyConstraint("path", "digest", name="pk_output"),
     )
     rows = connection.execute(sa.select(_SUBJECT)).all()
-    subjects = [Subject(row.participant, [row.name.partition("/")[0], *row.former_names]) for row in rows]
-    if subjects:
-        op.bulk_insert(table, earlier_reports(context.config.attributes["root"], subjects))
+    names = [(row.participant, name) for row in rows for name in (row.name.partition("/")[0], *row.former_names)]
+    if names:
+        op.bulk_insert(table, _earlier_reports(context.config.attributes["root"], names))
 
 
 def upgrade() -> None:
@@ -138,10 +188,12 @@ def upgrade() -> None:
     _add_participants(connection)
     _add_exclusions()
     _add_problems()
+    _gather_flags(connection)
+    _gather_flags_in_journals(connection)
     _add_outputs(connection)
 
 
-# -- Takes the reports that formats 0001 and 0002 left in `reports/` into the record of outputs. It runs once. Those
+# The rest takes the reports that formats 0001 and 0002 left in `reports/` into the record of outputs. Those
 # formats kept no record, so this is the one place that tells a report, and whom it is on, from its content.
 
 
@@ -160,13 +212,6 @@ _REPORT_TABLES = {
 }
 _COMPARISON_TABLES = {"results": b"method,seed,step,", "differences": b"method,against,", "table": b"direction,method"}
 _SECONDS_TO_WRITE = 60  # A file that changed later than this after the rest of its report has been edited.
-
-
-class Subject(NamedTuple):
-    """A participant, with every id that they have had."""
-
-    participant: int
-    names: list[str]
 
 
 class _Topic(NamedTuple):
@@ -213,14 +258,14 @@ def _sets_of_files(reports: Path) -> Iterator[tuple[_Topic, list[Path]]]:
             yield topic, [path, *_tables(path.with_name(f"{path.stem}_tables"), _REPORT_TABLES)]
 
 
-def earlier_reports(root: Path, subjects: list[Subject]) -> list[dict[str, Any]]:
-    """Gives a row of the record for each file of a report.
+def _earlier_reports(root: Path, names: list[tuple[int, str]]) -> list[dict[str, Any]]:
+    """Gives a row of the record for each file of a report. `names` pairs participants with every id that they had.
 
     One that looks edited, or whose id two people have had, gets no hash. It is then never replaced or deleted.
     """
     rows = {}
     for topic, paths in _sets_of_files(root / "reports"):
-        owners = sorted({each.participant for each in subjects if topic.subject in (None, *each.names)})
+        owners = sorted({participant for participant, name in names if topic.subject in (None, name)})
         is_ambiguous = topic.subject is not None and len(owners) != 1
         written = min((path.stat().st_mtime for path in paths), default=0)
         for path in paths:
