@@ -39,7 +39,7 @@ FIXES = [Fix(name) for name in sorted(first_arguments("Fix"))]
 
 
 def test_codes_are_short_and_in_snake_case():
-    codes = first_arguments("InputError", "VoxelkeepError", "JobFailed")
+    codes = first_arguments("InputError", "pairing_error", "VoxelkeepError", "JobFailed")
     assert len(codes) > 100 and [code for code in codes if not re.fullmatch(r"[a-z_]{4,30}", code)] == []
 
 

@@ -69,11 +69,11 @@ def require_window() -> None:
         raise VoxelkeepError("missing_libraries", f"The window needs system libraries that this computer lacks. {fix}")
 
 
-def window_finding() -> maintenance.Finding:
+def window_finding() -> maintenance.Diagnosis:
     """Checks whether the window can open, for `voxelkeep doctor`."""
     if fix := _install_advice():
-        return maintenance.Finding("Window", "Qt lacks system libraries.", fix, is_problem=True)
+        return maintenance.Diagnosis("Window", "Qt lacks system libraries.", fix, is_problem=True)
     if not has_display():
         fix = "Use the command line, a remote desktop, or ssh -X."
-        return maintenance.Finding("Window", "There is no display.", fix)
-    return maintenance.Finding("Window", "There is a display, and Qt has its system libraries.")
+        return maintenance.Diagnosis("Window", "There is no display.", fix)
+    return maintenance.Diagnosis("Window", "There is a display, and Qt has its system libraries.")

@@ -1,1 +1,2 @@
+from . import views as views
 from .api import Study as Study

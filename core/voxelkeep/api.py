@@ -47,7 +47,7 @@ from voxelkeep.arguments import (
     validated,
 )
 from voxelkeep.errors import InputError, VoxelkeepError
-from voxelkeep.handover import Destination, Handover, MaskChoice
+from voxelkeep.handover import Destination, Handover, Layout, MaskChoice
 from voxelkeep.jobs.client import Jobs, Watcher
 from voxelkeep.learning.recipes import Mode, Recipe, named_recipe
 from voxelkeep.options import (
@@ -487,15 +487,22 @@ class Study:
         return study.load_estimator(self._store, subject, model, version)
 
     def score(
-        self, subject: str, betas: ArraysLike, images: Names, model: str | None = None, version: Number | None = None
+        self,
+        subject: str,
+        betas: ArraysLike,
+        images: Names,
+        model: str | None = None,
+        version: Number | None = None,
+        array: str | None = None,
+        layout: Layout | None = None,
     ) -> metrics.Score:
         """Scores betas that are no session of the study against their true images, and stores nothing.
 
         `betas` are all the trials of one scan, and `images` names each trial's image among the study's stimuli. A
-        trial whose image the study trains or validates on is left out, and the study's test images fill the pool.
+        trial whose image the study trains or validates on is left out. The other images are the candidates.
         `model` and `version` are as in `decoder`. It loads torch.
         """
-        return study.score_new_betas(self._store, subject, as_paths(betas), list(images), model, version)
+        return study.score_new_betas(self._store, subject, as_paths(betas), list(images), model, version, array, layout)
 
     def thumbnails(self, images: Numbers) -> dict[int, bytes]:
         """Returns JPEGs by id, for the `image_id` of trials and matches."""
@@ -772,7 +779,7 @@ class Study:
         return remarks
 
     @staticmethod
-    def doctor(study: InstanceOf[Study] | None = None, benchmark: bool = False) -> list[maintenance.Finding]:
+    def doctor(study: InstanceOf[Study] | None = None, benchmark: bool = False) -> list[maintenance.Diagnosis]:
         """Checks this computer, and what a study needs of it. Each problem comes with its fix.
 
         With `benchmark` it also runs a small update on each device, and compares their scores.

@@ -3,19 +3,19 @@
 Each option's default and limits are with the request that it fills: `Handover`, `Settings`, `Comparison` or `Search`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any, Literal, TypedDict
 
 from voxelkeep.arguments import ArraysLike, Names, Numbers, PathLike, PathsLike
-from voxelkeep.handover import Columns, ExclusionChoice, Layout
+from voxelkeep.handover import Columns
 
 
 class MaskOptions(TypedDict, total=False):
     """Which of a mask's voxels to take."""
 
-    labels: Names
-    threshold: float | None
+    labels: Names | None
+    threshold: float | str | None
     resample_mask: bool
 
 
@@ -23,7 +23,7 @@ class BetasOptions(TypedDict, total=False):
     """Where the betas are in a file, if that cannot be recognised."""
 
     array: str | None
-    layout: Layout | None
+    layout: str | None
 
 
 class MaskImageOptions(MaskOptions, BetasOptions, total=False):
@@ -37,16 +37,16 @@ class SessionOptions(MaskOptions, BetasOptions, total=False):
     mask: ArraysLike
     confounds: PathsLike
     in_order: bool
-    tasks: Names
+    tasks: Names | None
     space: str | None
     repetition_time: float | None
     shift_events: float
-    columns: Columns | None
+    columns: Columns | Mapping[str, Any] | None
     scan_date: date | str | None
     notes: str
     skip_missing_images: bool
     replace: bool
-    exclusions: ExclusionChoice | None
+    exclusions: str | None
 
 
 class DatasetOptions(SessionOptions, total=False):
@@ -60,13 +60,13 @@ class ComparisonOptions(TypedDict, total=False):
 
     experiment: str
     protocol: tuple[int, int] | str | None
-    methods: Names
+    methods: Names | None
     seeds: int
-    recipe: Literal["default", "published"] | None
+    recipe: str | None
     changes: dict[str, Any]
     published_size: bool
     atlas: PathsLike
-    labels: Names
+    labels: Names | None
 
 
 class SearchOptions(BetasOptions, total=False):
@@ -77,7 +77,7 @@ class SearchOptions(BetasOptions, total=False):
     version: int | None
     session: int | None
     betas: ArraysLike
-    trials: Numbers
+    trials: Numbers | None
     k: int
     candidates: int | None
     projector: bool
@@ -92,12 +92,12 @@ class SettingsOptions(TypedDict, total=False):
     """A study's settings."""
 
     encoder: str
-    recipe: Literal["default", "published"]
+    recipe: str
     clip: PathLike
     borrow: bool
     simulated: bool
     columns: Sequence[Columns]
-    tasks: Names
+    tasks: Names | None
     space: str | None
     inbox: PathLike
     inbox_updates: bool

@@ -17,7 +17,7 @@ from tests.benchmarks.measuring import print_row
 from tests.benchmarks.real import VERTEX_SUBJECTS, nsd_folder, vertex_rows
 from tests.support.training_data import fit_linear
 from voxelkeep.display import wording
-from voxelkeep.learning.data import Lesson, TrainingSession, Trials
+from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.preprocessing import z_score
 from voxelkeep.learning.recipes import named_recipe
@@ -58,14 +58,16 @@ class _Course:
     sessions: list[Trials]
     targets: torch.Tensor
 
-    def lesson(self, first, last):
+    def training_data(self, first, last):
         training = []
         for index, trials in enumerate(self.sessions[: last + 1]):
             own = trials[trials.images % 5 > 1]
             accuracy = 0.55 if index in _INATTENTIVE else 0.9
             training.append(TrainingSession(own.images, dcl_weight(accuracy), own.betas.detach))
         no_validation = self.sessions[0][:0]
-        return Lesson(training[:first], training[first:], no_validation, self.targets, torch.arange(len(self.targets)))
+        return TrainingData(
+            training[:first], training[first:], no_validation, self.targets, torch.arange(len(self.targets))
+        )
 
     def hits(self, decoder, remainder):
         """Each session's two-way hits on its test (0) or validation (1) trials, among all such images."""
@@ -145,7 +147,7 @@ def _recipe(base, **changes):
 
 @cache
 def _guide(course, first, last):
-    return fit_linear(course.lesson(first, last), this_device())
+    return fit_linear(course.training_data(first, last), this_device())
 
 
 @cache
@@ -157,7 +159,7 @@ def _step(course, recipe, index):
             return _step(course, acting, 0)
     parent = _step(course, recipe, index - 1) if index else None
     guide = _guide(course, index, index) if recipe.guide_recipe else None
-    return train_network(course.lesson(index, index), recipe, this_device(), parent, guide)
+    return train_network(course.training_data(index, index), recipe, this_device(), parent, guide)
 
 
 def _lines(courses, recipe):
@@ -210,10 +212,15 @@ def _trial(title, courses):
             unprotected = hits
 
     device = this_device()
-    lessons = [course.lesson(0, _SESSIONS - 1) for course in courses]
+    lessons = [course.training_data(0, _SESSIONS - 1) for course in courses]
     for name, changes in (("all at once", {}), ("all at once with DCL", _DCL)):
         report(
-            name, None, [train_network(lesson, _recipe("published", **changes), device).decoder for lesson in lessons]
+            name,
+            None,
+            [
+                train_network(training_data, _recipe("published", **changes), device).decoder
+                for training_data in lessons
+            ],
         )
     lines = [[_guide(course, index, index).decoder for index in range(_SESSIONS)] for course in courses]
     report("linear", None, [line[-1] for line in lines], _backward_transfer(courses, lines))

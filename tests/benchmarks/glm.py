@@ -44,7 +44,7 @@ def _simulated(folder):
     betas = 1 + 0.6 * np.random.default_rng(0).normal(size=(240, 120))
     for title, design in DESIGNS.items():
         for hrf in (scanner.glover, scanner.delayed_gamma, scanner.half_cosines):
-            scan = scanner.Scan(betas, runs=6, noise=0.9, shared_noise=0.5, quiet=200, hrf=hrf, **design)
+            scan = scanner.Scan(betas, runs=6, noise=0.9, shared_noise=0.5, noise_voxels=200, hrf=hrf, **design)
             ours = _fitted(folder, folder / "pictures", "s1", scan.write(folder / "func", names))
             theirs = lss([series[:, :120] for series in scan.series], scan.onsets, scan.duration, scan.tr)
             print_row(f"simulated, {title}", hrf.__name__, *(f"{scan.agreement(each):.3f}" for each in (ours, theirs)))

@@ -13,7 +13,7 @@ from PIL import Image
 from tests.benchmarks.measuring import print_row
 from tests.benchmarks.simulated import MODELS, TRIALS, nsd_sized
 from tests.support.lab import write_tiny_clip
-from voxelkeep.tasks.loading import LastRead
+from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.tasks.running import this_cpu, this_device
 from voxelkeep.vision.clip import Clip
 
@@ -22,11 +22,11 @@ _SESSIONS = 40
 
 def _step_by_step(participant):
     """Learns a session a step, as one job does. Gives each step's versions."""
-    last_read = LastRead()
+    session_cache = SessionCache()
     steps = []
     for number in range(1, _SESSIONS + 1):
         parents = steps[-1] if steps else None
-        steps.append(participant.update(MODELS, number, number, parents, isolated=False, last_read=last_read))
+        steps.append(participant.update(MODELS, number, number, parents, isolated=False, session_cache=session_cache))
     return steps
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from tests.benchmarks import real
 from tests.benchmarks.measuring import print_row, worker_in_this_process
 from tests.benchmarks.simulated import MODELS, NSD_VOXELS, nsd_sized
-from tests.support.training_data import Course, fit_linear, with_nonlinear_code
+from tests.support.training_data import SimulatedData, fit_linear, with_nonlinear_code
 from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.recipes import RECIPES
 from voxelkeep.metrics.ranking import brain_to_image
 from voxelkeep.metrics.retrieval import score
-from voxelkeep.tasks.loading import LastRead
+from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.tasks.running import this_device
 
 _SIMULATED_SESSIONS = 6
@@ -35,24 +35,24 @@ def _padded_vertices(folder, nsd):
 
 def _simulated(folder):
     participant = nsd_sized(folder)
-    last_read = LastRead()
+    session_cache = SessionCache()
     versions = None
     for number in range(1, _SIMULATED_SESSIONS + 1):
-        versions = participant.update(MODELS, number, number, versions, isolated=False, last_read=last_read)
+        versions = participant.update(MODELS, number, number, versions, isolated=False, session_cache=session_cache)
     return [[versions[name].score] for name in MODELS]
 
 
 def _nonlinear():
-    course = with_nonlinear_code(Course(trials=1500))
+    simulated = with_nonlinear_code(SimulatedData(trials=1500))
     device = this_device()
     learned = dict.fromkeys(MODELS)
     for number in range(1, 5):
-        lesson = course.lesson(number, number)
-        learned["linear"] = guide = fit_linear(lesson, device)
+        training_data = simulated.training_data(number, number)
+        learned["linear"] = guide = fit_linear(training_data, device)
         for name in MODELS[1:]:
-            learned[name] = train_network(lesson, RECIPES[name], device, learned[name], guide)
-    _, shown = course.held_out.images.unique(return_inverse=True)
-    return [[score(brain_to_image(course.scores(each.decoder), shown))] for each in learned.values()]
+            learned[name] = train_network(training_data, RECIPES[name], device, learned[name], guide)
+    _, shown = simulated.held_out.images.unique(return_inverse=True)
+    return [[score(brain_to_image(simulated.scores(each.decoder), shown))] for each in learned.values()]
 
 
 @worker_in_this_process()

@@ -16,7 +16,7 @@ from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.store.arrays import Targets, write_betas
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import cache_folder
-from voxelkeep.tasks.loading import LastRead
+from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.tasks.running import this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, UpdateSpec, VersionSpec
 from voxelkeep.tasks.update import run_update
@@ -27,11 +27,11 @@ MODELS = ("linear", "mlp", "dft")
 LAYERED_TARGET = (50, 788)  # of ViT-B/32
 
 
-def _timed_updates(files, specs, last_read):
+def _timed_updates(files, specs, session_cache):
     timed = []
     for spec in specs:
         started = time.perf_counter()
-        result = run_update(files, spec, this_device(), SILENT, last_read)
+        result = run_update(files, spec, this_device(), SILENT, session_cache)
         timed.append((result, time.perf_counter() - started))
     return timed
 
@@ -95,10 +95,10 @@ class Participant:
         splits = {image: self.data.splits[image] for image in sorted(shown.union(pool))}
         return self.data.model_copy(update={"sessions": sessions, "splits": splits, "keys": list(splits)}), pool
 
-    def update(self, names, first, last, parents=None, isolated=True, last_read=None):
+    def update(self, names, first, last, parents=None, isolated=True, session_cache=None):
         """One step of each of some built-in models, in turn and in one process, as a study's update takes them.
 
-        The steps of one job share a `last_read`.
+        The steps of one job share a `session_cache`.
         """
         data, pool = self.up_to(last)
         specs = [
@@ -114,7 +114,7 @@ class Participant:
             )
             for name in names
         ]
-        arguments = (self.files, specs, last_read or LastRead())
+        arguments = (self.files, specs, session_cache or SessionCache())
         timed, peak = apart(_timed_updates, *arguments) if isolated else (_timed_updates(*arguments), 0)
         measured = {}
         for name, (result, seconds) in zip(names, timed, strict=True):

@@ -15,9 +15,9 @@ import torch
 from tests.benchmarks.measuring import apart, print_row
 from tests.benchmarks.simulated import MODELS, NSD_VOXELS, nsd_sized
 from voxelkeep.errors import Cancelled
-from voxelkeep.learning.data import Lesson, TrainingSession, Trials
+from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.decoders import NetworkDecoder
-from voxelkeep.learning.estimator import Learned
+from voxelkeep.learning.estimator import FitResult
 from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.recipes import RECIPES
 from voxelkeep.progress import Progress
@@ -36,7 +36,7 @@ def _published_seconds(encoder):
     betas = torch.randn(_TRAINING_TRIALS, NSD_VOXELS).half()
     session = TrainingSession(torch.arange(_TRAINING_TRIALS), 1.0, lambda: betas)
     targets = torch.randn(_TRAINING_TRIALS, *shape)
-    lesson = Lesson([], [session], Trials(betas[:0], session.images[:0]), targets, keys=session.images)
+    training_data = TrainingData([], [session], Trials(betas[:0], session.images[:0]), targets, keys=session.images)
     times = []
 
     def listen(tick):
@@ -45,8 +45,8 @@ def _published_seconds(encoder):
             raise Cancelled
 
     with suppress(Cancelled):
-        parent = Learned(NetworkDecoder(recipe, NSD_VOXELS, shape, None))
-        train_network(lesson, recipe, this_device(), parent, progress=Progress(listen))
+        parent = FitResult(NetworkDecoder(recipe, NSD_VOXELS, shape, None))
+        train_network(training_data, recipe, this_device(), parent, progress=Progress(listen))
     steps = recipe.epochs * math.ceil(_TRAINING_TRIALS / recipe.batch_size)
     return steps * (times[-1] - times[_WARM_UP]) / _TIMED
 

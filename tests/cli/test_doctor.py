@@ -37,7 +37,7 @@ def test_each_problem_of_a_study_comes_with_its_fix(lab, tmp_path, capsys, monke
 def test_why_a_gpu_is_not_used(driver, build, advice, monkeypatch):
     monkeypatch.setattr(doctor, "_output", lambda *command: driver)
     finding = doctor.explain_device("CPU (2 threads)", "", build, "", None, [])
-    assert advice in finding.cure and finding.is_problem == driver[0]
+    assert advice in finding.advice and finding.is_problem == driver[0]
 
 
 def test_without_a_display_the_command_line_is_pointed_to(monkeypatch, capsys):

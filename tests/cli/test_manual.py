@@ -52,7 +52,7 @@ def write_the_examples_files(clip):
 
     for folder in ("stimuli", "photos"):
         shutil.copytree(few.images, folder)
-    scan, names = lab_scan(few, quiet=0, runs=1)
+    scan, names = lab_scan(few, noise_voxels=0, runs=1)
     for root in ("fmriprep", "bids"):
         Path(root).mkdir()
         Path(root, "dataset_description.json").write_text("{}")

@@ -34,9 +34,9 @@ def trainings(monkeypatch):
     calls = []
     train = training.train_network
 
-    def counting(lesson, *arguments):
-        fit = train(lesson, *arguments)
-        calls.append((len(lesson.earlier), len(lesson.new)))
+    def counting(training_data, *arguments):
+        fit = train(training_data, *arguments)
+        calls.append((len(training_data.earlier), len(training_data.new)))
         return fit
 
     monkeypatch.setattr(continual_network, "train_network", counting)

@@ -69,7 +69,7 @@ def test_bdata_from_matlab_is_read(study, scan):
 def test_a_huge_image_is_past_a_limit(tmp_path):
     Image.new("1", (14_000, 14_000)).save(tmp_path / "huge.png")
     with refused("over_limit", "pixels"):
-        open_stimuli(tmp_path).picture("huge.png")
+        open_stimuli(tmp_path).load("huge.png")
 
 
 @pytest.mark.parametrize(("number", "code"), [(errno.EMFILE, "system_limit"), (errno.EIO, "drive_fault")])

@@ -57,7 +57,7 @@ def test_an_image_is_known_by_its_pixels_however_it_is_stored(tmp_path):
     Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=exif)
     stimuli = open_stimuli(tmp_path)
     assert len(stimuli.names) == 5
-    assert len({stimuli.picture(name).identity for name in stimuli.names}) == 1
+    assert len({stimuli.load(name).identity for name in stimuli.names}) == 1
 
 
 def test_nsds_file_is_read_by_its_ids_which_count_from_one(tmp_path):

@@ -59,7 +59,7 @@ def test_a_card_without_kernels_leaves_the_update_to_the_cpu_and_the_doctor_has_
     monkeypatch.setattr(doctor, "_output", lambda *command: (True, "Tesla V100, 570"))
     finding = doctor.explain_device(**probe.describe_device() | {"cuda_build": "13.0"})
     assert finding.is_problem and "Tesla V100" in finding.text and "no kernel image" in finding.text
-    assert "so old a card" in finding.cure and "pip install" in finding.cure
+    assert "so old a card" in finding.advice and "pip install" in finding.advice
 
 
 def test_a_full_card_is_passed_over_and_counting_cards_opens_none(cards, monkeypatch):

@@ -9,7 +9,7 @@ import torch
 
 from tests.support.lab import Lab, model
 from tests.support.pretend_gpu import PretendGpu, run_jobs_on
-from tests.support.training_data import CPU, Course, fit_linear
+from tests.support.training_data import CPU, SimulatedData, fit_linear
 from voxelkeep import Study
 from voxelkeep.learning import EncodingModel, decoders
 from voxelkeep.learning.encoding.fitting import bytes_to_fit
@@ -19,7 +19,7 @@ from voxelkeep.learning.recipes import named_recipe
 from voxelkeep.maintenance import doctor, probe
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.tasks import loading
-from voxelkeep.tasks.loading import LastRead
+from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.vision.clip import Clip
 
 SMALL = {"epochs": 2, "width": 16, "patches": 4}
@@ -72,7 +72,7 @@ def test_sessions_and_targets_are_read_once_and_then_stay_on_it(fresh, small, mo
         fresh.check("s1", number)
     gpu = run_jobs_on(PretendGpu(), monkeypatch)
     read, is_there = [], []
-    read_data, learn = LastRead.read, EncodingModel.learn
+    read_data, learn = SessionCache.read, EncodingModel.learn
 
     def note_the_files_read(*arguments):
         with patch.object(StudyFiles, "read", autospec=True, side_effect=StudyFiles.read) as reads:
@@ -81,12 +81,12 @@ def test_sessions_and_targets_are_read_once_and_then_stay_on_it(fresh, small, mo
         return data
 
     def note_where_they_are(estimator, step, progress):
-        lesson = step.lesson
-        is_there.extend(gpu.holds(session.read_betas()) for session in lesson.sessions)
-        assert gpu.holds(lesson.targets) and gpu.holds(lesson.validation.betas)
+        training_data = step.training_data
+        is_there.extend(gpu.holds(session.read_betas()) for session in training_data.sessions)
+        assert gpu.holds(training_data.targets) and gpu.holds(training_data.validation.betas)
         return learn(estimator, step, progress)
 
-    monkeypatch.setattr(LastRead, "read", note_the_files_read)
+    monkeypatch.setattr(SessionCache, "read", note_the_files_read)
     monkeypatch.setattr(EncodingModel, "learn", note_where_they_are)
     fresh.update()
     assert is_there == [True] * 6
@@ -155,32 +155,38 @@ def test_clip_takes_fewer_images_at_once_when_memory_is_short(lab):
 
 
 def test_the_plan_covers_a_fit_with_receptive_fields():
-    lesson = replace(Course(500, sessions=2).lesson(2, 2), targets=torch.randn(300, 50, 60).half(), has_places=True)
+    training_data = replace(
+        SimulatedData(500, sessions=2).training_data(2, 2), targets=torch.randn(300, 50, 60).half(), has_places=True
+    )
     with PretendGpu().running() as gpu:
-        fit_linear(lesson, gpu.device)
-    planned = bytes_to_fit(lesson.stimuli, lesson.shown.bincount(), lesson.voxels, named_recipe("linear", "mlp"))
+        fit_linear(training_data, gpu.device)
+    planned = bytes_to_fit(
+        training_data.stimuli, training_data.shown.bincount(), training_data.voxels, named_recipe("linear", "mlp")
+    )
     assert gpu.peak <= planned <= 4 * gpu.peak
 
 
 @pytest.mark.parametrize(("voxels", "target_size"), [(3000, 24), (60, 4000)])
 def test_the_plans_cover_all_that_is_put_on_the_device(voxels, target_size):
-    course = Course(voxels, sessions=2)
-    course.targets = course.targets.repeat(1, 1, target_size // 24 + 1)
-    lesson = course.lesson(2, 2)
+    simulated = SimulatedData(voxels, sessions=2)
+    simulated.targets = simulated.targets.repeat(1, 1, target_size // 24 + 1)
+    training_data = simulated.training_data(2, 2)
     linear = named_recipe("linear", "mlp")
     with PretendGpu().running() as gpu:
-        fit_linear(lesson, gpu.device)
-    assert gpu.peak <= bytes_to_fit(lesson.stimuli, lesson.shown.bincount(), voxels, linear) <= 4 * gpu.peak
+        fit_linear(training_data, gpu.device)
+    assert (
+        gpu.peak <= bytes_to_fit(training_data.stimuli, training_data.shown.bincount(), voxels, linear) <= 4 * gpu.peak
+    )
 
     for name in ("mlp", "published-mlp"):
         recipe = named_recipe(name, "mlp", SMALL | {"batch_size": 128})
 
         def train(device, recipe=recipe):
-            guide = fit_linear(lesson) if recipe.guide_recipe else None
-            parent = training.train_network(course.lesson(1, 1), recipe, CPU, guide=guide)
-            guide = fit_linear(lesson) if guide else None
+            guide = fit_linear(training_data) if recipe.guide_recipe else None
+            parent = training.train_network(simulated.training_data(1, 1), recipe, CPU, guide=guide)
+            guide = fit_linear(training_data) if guide else None
             with device.running():
-                training.train_network(lesson, recipe, device.device, parent, guide)
+                training.train_network(training_data, recipe, device.device, parent, guide)
 
         train(roomy := PretendGpu())
         # Given just too little, the plan must make do with less or decline, and never run out.
@@ -201,25 +207,25 @@ def test_the_plans_cover_all_that_is_put_on_the_device(voxels, target_size):
     ],
 )
 def test_no_step_of_training_waits_for_the_host(name, changes):
-    course = Course(sessions=2)
+    simulated = SimulatedData(sessions=2)
     waits = []
     for batch_size in (64, 16):
         recipe = named_recipe(name, "mlp", SMALL | changes | {"batch_size": batch_size})
-        guide = fit_linear(course.lesson(2, 2)) if recipe.guide_recipe else None
-        parent = training.train_network(course.lesson(1, 1), recipe, CPU, guide=guide)
+        guide = fit_linear(simulated.training_data(2, 2)) if recipe.guide_recipe else None
+        parent = training.train_network(simulated.training_data(1, 1), recipe, CPU, guide=guide)
         with PretendGpu().running() as gpu:
-            training.train_network(course.lesson(2, 2), recipe, gpu.device, parent, guide)
+            training.train_network(simulated.training_data(2, 2), recipe, gpu.device, parent, guide)
         waits.append(gpu.waits)
     assert waits[0] == waits[1]
 
 
 def test_the_doctors_benchmark_compares_each_device_with_the_cpu():
-    course = probe.SimulatedSessions(voxels=100, images=400)
-    on_cpu = probe.try_device(course, CPU)
+    simulated = probe.SimulatedSessions(voxels=100, images=400)
+    on_cpu = probe.try_device(simulated, CPU)
     with PretendGpu().running() as gpu:
-        on_gpu = probe.try_device(course, gpu.device)
-        failed = probe.try_device(course, replace(gpu.device, memory=1000))
+        on_gpu = probe.try_device(simulated, gpu.device)
+        failed = probe.try_device(simulated, replace(gpu.device, memory=1000))
     wrong = on_gpu._replace(two_ways=on_gpu.two_ways | {"dft": 0.5})
-    findings = list(doctor.judge_devices([on_cpu, on_gpu, wrong, failed]))
+    findings = list(doctor.compare_devices([on_cpu, on_gpu, wrong, failed]))
     assert [finding.is_problem for finding in findings] == [False, False, True, True]
     assert min(on_cpu.two_ways.values()) > 0.7 and "agree with the CPU's" in findings[1].text

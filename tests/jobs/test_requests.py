@@ -10,6 +10,7 @@ from voxelkeep.inbox.import_job import ImportRequest
 from voxelkeep.jobs.scheduling import JOB_TRAITS
 from voxelkeep.store.database import Store
 from voxelkeep.store.tables import JobRow
+from voxelkeep.views import Views
 from voxelkeep.worker import read_job
 
 
@@ -56,12 +57,12 @@ def test_the_jobs_that_the_released_main_left_queued_still_run(learned, lab, tmp
     assert learned.session("s1", 5).check
     assert model(learned, "linear").active.new_sessions == [5, 6]
     training_trial = lab.is_test(1).tolist().index(False) + 1
-    assert learned.try_retrieve("s1", 1, training_trial, model="linear", version=1).trial == training_trial
-    assert learned.try_inspect("s1", "linear", 1).voxel_map.size == lab.voxels
+    assert Views(learned).try_retrieve("s1", 1, training_trial, model="linear", version=1).trial == training_trial
+    assert Views(learned).try_inspect("s1", "linear", 1).voxel_map.size == lab.voxels
     for name in ("embeddings.npz", "session.html", "summary.html", "comparison/results.csv"):
         assert (tmp_path / name).exists()
     assert [gallery.size for gallery in learned.galleries()] == [lab.image_count]
-    assert [trial.trial for trial in learned.found("s1").trials] == [1, 2]
+    assert [trial.trial for trial in Views(learned).latest_search("s1").trials] == [1, 2]
     assert rankings.exists()
 
 

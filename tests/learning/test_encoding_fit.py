@@ -14,25 +14,27 @@ from voxelkeep.learning.preprocessing import z_score
 from voxelkeep.metrics.ranking import two_way
 
 
-def every_trial(lesson):
-    return Trials.join(list(lesson.read_trials()))
+def every_trial(training_data):
+    return Trials.join(list(training_data.read_trials()))
 
 
-def held_out_two_way(learned, lesson):
-    trials = every_trial(lesson)
+def held_out_two_way(learned, training_data):
+    trials = every_trial(training_data)
     scores = []
     for fold, decoder in enumerate(learned.folds):
-        own = trials[lesson.folds[trials.images] == fold]
+        own = trials[training_data.folds[trials.images] == fold]
         images, shown = own.images.unique(return_inverse=True)
-        scores.append(two_way(decoder.embed_trials(own.betas) @ decoder.embed_images(lesson.targets[images]).T, shown))
+        scores.append(
+            two_way(decoder.embed_trials(own.betas) @ decoder.embed_images(training_data.targets[images]).T, shown)
+        )
     return sum(scores) / len(scores)
 
 
 @pytest.mark.parametrize("voxels", [2, 25, 700])
 def test_the_order_of_the_sessions_does_not_matter(voxels):
     simulated = SimulatedData(voxels)
-    stepwise = fit(simulated.lesson(4, 4)).decoder
-    at_once = simulated.lesson(1, 4)
+    stepwise = fit(simulated.training_data(4, 4)).decoder
+    at_once = simulated.training_data(1, 4)
     backwards = fit(replace(at_once, new=at_once.new[::-1])).decoder
     assert simulated.two_way(stepwise) == pytest.approx(simulated.two_way(backwards), abs=0.003)
     assert simulated.two_way(stepwise) > {2: 0.52, 25: 0.75, 700: 0.97}[voxels]
@@ -72,7 +74,7 @@ def test_large_inner_products_are_the_plain_ones():
 
 def test_the_statistics_do_not_depend_on_how_the_trials_were_divided(monkeypatch):
     monkeypatch.setattr(statistics, "_MAX_SAMPLED_TRIALS", 150)
-    trials = every_trial(SimulatedData().lesson(1, 4))
+    trials = every_trial(SimulatedData().training_data(1, 4))
     at_once, stepwise = (statistics.SufficientStatistics(60, CPU.torch) for _ in range(2))
     at_once.add(trials, KEYS)
     for rows in torch.arange(len(trials)).split(97):
@@ -88,15 +90,18 @@ def test_the_statistics_do_not_depend_on_how_the_trials_were_divided(monkeypatch
 
 
 def test_validation_images_are_learned_but_not_by_the_decoder_that_is_scored_on_them():
-    lesson = SimulatedData().lesson(1, 4)
+    training_data = SimulatedData().training_data(1, 4)
     fixed = {"penalty": 5, "whitening": 1, "trust": 1, "axes": 8}
-    flipped = replace(lesson, validation=replace(lesson.validation, betas=-lesson.validation.betas))
-    plain, changed = (fit(each, **fixed).decoder for each in (lesson, flipped))
-    assert (lesson.folds[lesson.validation.images] == VALIDATION_FOLD).all()
+    flipped = replace(
+        training_data, validation=replace(training_data.validation, betas=-training_data.validation.betas)
+    )
+    plain, changed = (fit(each, **fixed).decoder for each in (training_data, flipped))
+    assert (training_data.folds[training_data.validation.images] == VALIDATION_FOLD).all()
 
     def agreement(first, second):
         scores = [
-            each.embed_trials(lesson.validation.betas) @ each.embed_images(lesson.targets).T for each in (first, second)
+            each.embed_trials(training_data.validation.betas) @ each.embed_images(training_data.targets).T
+            for each in (first, second)
         ]
         centred = [(each - each.mean(1, keepdim=True)).flatten() for each in scores]
         return float(torch.cosine_similarity(*centred, dim=0))
@@ -106,36 +111,40 @@ def test_validation_images_are_learned_but_not_by_the_decoder_that_is_scored_on_
 
 
 def test_noise_in_many_voxels_is_at_chance_when_held_out_and_signal_scores_as_on_new_images():
-    lesson = SimulatedData(3000, signal=0.0).lesson(1, 4)
-    assert held_out_two_way(fit(lesson), lesson) == pytest.approx(0.5, abs=0.04)
+    training_data = SimulatedData(3000, signal=0.0).training_data(1, 4)
+    assert held_out_two_way(fit(training_data), training_data) == pytest.approx(0.5, abs=0.04)
     simulated = SimulatedData(3000, signal=0.15)
-    learned = fit(simulated.lesson(1, 4))
-    assert 0.6 < held_out_two_way(learned, simulated.lesson(1, 4)) < simulated.two_way(learned.decoder) + 0.02
+    learned = fit(simulated.training_data(1, 4))
+    assert 0.6 < held_out_two_way(learned, simulated.training_data(1, 4)) < simulated.two_way(learned.decoder) + 0.02
 
 
 def test_with_many_betas_one_fold_is_held_out_and_it_has_the_validation_images(monkeypatch):
     monkeypatch.setattr(fitting, "_ENOUGH_HELD_OUT_BETAS", 1000)
-    learned = fit(SimulatedData().lesson(1, 4))
+    learned = fit(SimulatedData().training_data(1, 4))
     assert list(learned.folds) == [learned.decoder.for_validation()]
 
 
 def test_fewer_components_than_images_cost_little():
     simulated = SimulatedData(200)
-    whole = simulated.two_way(fit(simulated.lesson(1, 4)).decoder)
-    assert simulated.two_way(fit(simulated.lesson(1, 4), components=32).decoder) == pytest.approx(whole, abs=0.02)
+    whole = simulated.two_way(fit(simulated.training_data(1, 4)).decoder)
+    assert simulated.two_way(fit(simulated.training_data(1, 4), components=32).decoder) == pytest.approx(
+        whole, abs=0.02
+    )
 
 
 def test_voxels_without_signal_cost_little():
     signal = torch.arange(2000).lt(60).numpy().astype("float32") * 0.7
     few, many = SimulatedData(60), SimulatedData(2000, signal=signal)
-    assert many.two_way(fit(many.lesson(1, 4)).decoder) > few.two_way(fit(few.lesson(1, 4)).decoder) - 0.08
+    assert (
+        many.two_way(fit(many.training_data(1, 4)).decoder) > few.two_way(fit(few.training_data(1, 4)).decoder) - 0.08
+    )
 
 
 def test_a_sample_of_the_trials_serves_where_they_are_many(monkeypatch):
     simulated = SimulatedData(200)
-    whole = simulated.two_way(fit(simulated.lesson(1, 4)).decoder)
+    whole = simulated.two_way(fit(simulated.training_data(1, 4)).decoder)
     monkeypatch.setattr(statistics, "_MAX_SAMPLED_TRIALS", 150)
-    assert simulated.two_way(fit(simulated.lesson(1, 4)).decoder) == pytest.approx(whole, abs=0.02)
+    assert simulated.two_way(fit(simulated.training_data(1, 4)).decoder) == pytest.approx(whole, abs=0.02)
 
 
 @pytest.mark.parametrize("images", [[2, 2], [2, 3], [2, 3, 4, 7, 8]], ids=str)
@@ -144,14 +153,14 @@ def test_the_least_data_gives_finite_scores(images, betas):
     simulated = SimulatedData()
     values = betas(len(images), 60).half()
     session = TrainingSession(torch.tensor(images), 1.0, values.detach)
-    lesson = replace(simulated.lesson(1, 1), new=[session], validation=simulated.validation[0][:0])
-    learned = fit(lesson, donors={7: fit(simulated.lesson(1, 4)).decoder.tuning})
+    training_data = replace(simulated.training_data(1, 1), new=[session], validation=simulated.validation[0][:0])
+    learned = fit(training_data, donors={7: fit(simulated.training_data(1, 4)).decoder.tuning})
     assert all(simulated.scores(decoder).isfinite().all() for decoder in (learned.decoder, *learned.folds))
 
 
 def test_settings_near_zero_are_still_solved():
     simulated = SimulatedData(25)
-    assert simulated.two_way(fit(simulated.lesson(1, 4), penalty=1e-30, whitening=1e-30).decoder) > 0.7
+    assert simulated.two_way(fit(simulated.training_data(1, 4), penalty=1e-30, whitening=1e-30).decoder) > 0.7
 
 
 @pytest.mark.parametrize("voxels", [30, 2000])
@@ -162,4 +171,4 @@ def test_voxels_without_noise_are_decoded_without_fault(voxels):
     simulated.training = [replace(each, read_betas=responses[each.images].detach) for each in simulated.training]
     simulated.validation = [replace(each, betas=responses[each.images]) for each in simulated.validation]
     simulated.held_out = replace(simulated.held_out, betas=responses[simulated.held_out.images])
-    assert simulated.two_way(fit(simulated.lesson(1, 4)).decoder) == 1
+    assert simulated.two_way(fit(simulated.training_data(1, 4)).decoder) == 1

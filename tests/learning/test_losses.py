@@ -81,7 +81,7 @@ def test_mixco_by_hand():
 
 def test_rehearsal_keeps_the_same_tenth_at_every_step():
     simulated = SimulatedData()
-    second, third = (with_rehearsal(simulated.lesson(step, step), 0.1, seed=0).new for step in (2, 3))
+    second, third = (with_rehearsal(simulated.training_data(step, step), 0.1, seed=0).new for step in (2, 3))
     assert [len(kept) for kept in third[1:]] == [round(len(session) / 10) for session in simulated.training[:2]]
     assert torch.equal(second[1].read_betas(), third[1].read_betas())
     row = (simulated.training[0].read_betas() == second[1].read_betas()[0]).all(1)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.support.training_data import fit_linear
-from voxelkeep.learning.data import Lesson, TrainingSession, Trials
+from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.preprocessing import z_score
 from voxelkeep.metrics.ranking import two_way
 
@@ -21,8 +21,8 @@ def fit(trials, targets, donors=None):
     is_validation = trials.images % 9 == 0
     training = trials[~is_validation]
     session = TrainingSession(training.images, 1.0, training.betas.detach)
-    lesson = Lesson([], [session], trials[is_validation], targets, keys=IMAGES)
-    return fit_linear(lesson, donors=donors)
+    training_data = TrainingData([], [session], trials[is_validation], targets, keys=IMAGES)
+    return fit_linear(training_data, donors=donors)
 
 
 def held_out_two_way(decoder, trials, targets):

@@ -30,9 +30,9 @@ def simulated():
 def run(simulated, recipe, device=CPU):
     learned = None
     for number in range(1, 5):
-        lesson = simulated.lesson(number, number)
-        guide = fit_linear(lesson, device) if recipe.guide != "none" else None
-        learned = train_network(lesson, recipe, device, learned, guide)
+        training_data = simulated.training_data(number, number)
+        guide = fit_linear(training_data, device) if recipe.guide != "none" else None
+        learned = train_network(training_data, recipe, device, learned, guide)
     return learned.decoder
 
 
@@ -54,10 +54,10 @@ def test_each_recipe_learns(simulated, name, changes, least):
 
 
 def second_version(simulated, recipe, weight=1.2):
-    first = train_network(simulated.lesson(1, 1), recipe, CPU, guide=fit_linear(simulated.lesson(1, 1)))
-    lesson = simulated.lesson(2, 2)
-    lesson = replace(lesson, new=[replace(lesson.new[0], weight=weight)])
-    return train_network(lesson, recipe, CPU, first, fit_linear(lesson))
+    first = train_network(simulated.training_data(1, 1), recipe, CPU, guide=fit_linear(simulated.training_data(1, 1)))
+    training_data = simulated.training_data(2, 2)
+    training_data = replace(training_data, new=[replace(training_data.new[0], weight=weight)])
+    return train_network(training_data, recipe, CPU, first, fit_linear(training_data))
 
 
 @pytest.mark.parametrize("name", ["mlp", "dft"])
@@ -98,17 +98,21 @@ def test_a_higher_session_weight_makes_a_network_fit_that_session_more_closely(s
 def test_a_network_learns_a_code_that_is_not_linear(name):
     simulated = with_nonlinear_code(SimulatedData(trials=1500))
     network = run(simulated, named_recipe(name, "mlp"))
-    assert simulated.two_way(network) > simulated.two_way(fit_linear(simulated.lesson(1, 4)).decoder) + 0.05
+    assert simulated.two_way(network) > simulated.two_way(fit_linear(simulated.training_data(1, 4)).decoder) + 0.05
 
 
 def test_a_network_scores_noise_at_chance_on_validation_although_its_guide_has_learned_those_trials():
-    lesson = SimulatedData(2000, signal=0.0).lesson(1, 4)
-    decoder = train_network(lesson, named_recipe("mlp", "mlp", {"epochs": 2}), CPU, guide=fit_linear(lesson)).decoder
-    images, shown = lesson.validation.images.unique(return_inverse=True)
+    training_data = SimulatedData(2000, signal=0.0).training_data(1, 4)
+    decoder = train_network(
+        training_data, named_recipe("mlp", "mlp", {"epochs": 2}), CPU, guide=fit_linear(training_data)
+    ).decoder
+    images, shown = training_data.validation.images.unique(return_inverse=True)
 
     def on_validation(network):
         return two_way(
-            network.embed_trials(lesson.validation.betas) @ network.embed_images(lesson.targets[images]).T, shown
+            network.embed_trials(training_data.validation.betas)
+            @ network.embed_images(training_data.targets[images]).T,
+            shown,
         )
 
     assert on_validation(decoder) > 0.7
@@ -131,9 +135,9 @@ def test_the_record_has_each_term_by_step_and_afm_keeps_the_angles_small(simulat
 
 @pytest.mark.parametrize("name", ["mlp", "dft"])
 def test_a_first_version_starts_as_the_encoding_models_map(simulated, name):
-    lesson = simulated.lesson(1, 2)
+    training_data = simulated.training_data(1, 2)
     recipe = named_recipe(name, "mlp", {"learning_rate": 1e-9, "epochs": 1})
-    decoder = train_network(lesson, recipe, CPU, guide=fit_linear(lesson)).decoder
+    decoder = train_network(training_data, recipe, CPU, guide=fit_linear(training_data)).decoder
     wanted = decoder.guide.voxel_weights.float()
     assert (mean_jacobian(decoder.encoder, simulated.held_out.betas.float()) - wanted).norm() < 0.05 * wanted.norm()
 
@@ -152,19 +156,21 @@ def test_a_correction_cannot_be_asked_for():
 def test_patience_ends_a_run_at_its_best_point(simulated):
     recipe = named_recipe("mlp", "mlp", {"keep_best": True, "patience": 1, "epochs": 10, "learning_rate": 0.05})
     epochs = []
-    lesson = simulated.lesson(1, 4)
+    training_data = simulated.training_data(1, 4)
     progress = Progress(lambda tick: epochs.append(tick.message))
-    learned = train_network(lesson, recipe, CPU, guide=fit_linear(lesson), progress=progress)
+    learned = train_network(training_data, recipe, CPU, guide=fit_linear(training_data), progress=progress)
     assert epochs[-1] == f"epoch {learned.chosen['epoch'] + 1} of 10" != "epoch 10 of 10"
 
 
 def test_afm_holds_features_near_the_previous_version(simulated):
     recipe = named_recipe("published-dft", "dft", SMALL)
-    parent = train_network(simulated.lesson(1, 1), recipe, CPU)
+    parent = train_network(simulated.training_data(1, 1), recipe, CPU)
     betas = simulated.training[1].read_betas().float()
 
     def drift(**changes):
-        child = train_network(simulated.lesson(2, 2), recipe.model_copy(update=changes), CPU, parent).decoder.eval()
+        child = train_network(
+            simulated.training_data(2, 2), recipe.model_copy(update=changes), CPU, parent
+        ).decoder.eval()
         return afm(parent.decoder.eval()(betas)[1], child(betas)[1]).item()
 
     assert drift(protection_weight=1000.0) < drift(protection="none") / 3
@@ -172,34 +178,38 @@ def test_afm_holds_features_near_the_previous_version(simulated):
 
 def test_a_sessions_weight_scales_its_loss(simulated):
     recipe = named_recipe("published-dft", "dft", SMALL | {"epochs": 1, "batch_size": 500})
-    lesson = simulated.lesson(1, 1)
+    training_data = simulated.training_data(1, 1)
     losses = [
-        train_network(replace(lesson, new=[replace(lesson.new[0], weight=weight)]), recipe, CPU).chosen["loss"]
+        train_network(replace(training_data, new=[replace(training_data.new[0], weight=weight)]), recipe, CPU).chosen[
+            "loss"
+        ]
         for weight in (1.0, 1.5)
     ]
     assert losses[1] == pytest.approx(1.5 * losses[0])
 
 
 def test_batches_cover_the_new_trials_once_and_mix_in_earlier_ones(simulated):
-    data = make_batch_sampler(simulated.lesson(4, 4), replay=0.5, epochs=3)
+    data = make_batch_sampler(simulated.training_data(4, 4), replay=0.5, epochs=3)
     batches = list(data.epoch(40))
     assert sorted(torch.cat([rows[:new] for rows, new in batches]).tolist()) == list(range(len(simulated.training[3])))
     assert all(len(rows) == 40 and new <= 20 and (rows[new:] >= data.new).all() for rows, new in batches)
-    assert len(make_batch_sampler(simulated.lesson(4, 4), replay=0, epochs=3).betas) == data.new
+    assert len(make_batch_sampler(simulated.training_data(4, 4), replay=0, epochs=3).betas) == data.new
 
 
 def test_scores_are_kept_when_the_axes_change(simulated):
     recipe = named_recipe("mlp", "mlp", {"generative_replay": 0})
-    parent = train_network(simulated.lesson(1, 2), recipe, CPU, guide=fit_linear(simulated.lesson(1, 2)))
+    parent = train_network(simulated.training_data(1, 2), recipe, CPU, guide=fit_linear(simulated.training_data(1, 2)))
     frozen = recipe.model_copy(update={"learning_rate": 1e-9, "epochs": 1})
-    child = train_network(simulated.lesson(3, 4), frozen, CPU, parent, fit_linear(simulated.lesson(3, 4)))
+    child = train_network(simulated.training_data(3, 4), frozen, CPU, parent, fit_linear(simulated.training_data(3, 4)))
     assert simulated.two_way(child.decoder) > simulated.two_way(parent.decoder) - 0.01
     assert max(child.training.angles) < 0.1
 
 
 def test_a_loss_that_is_not_finite_stops_with_advice(simulated):
     with refused("loss_not_finite", "lower learning rate", kind=VoxelkeepError):
-        train_network(simulated.lesson(1, 1), named_recipe("published-dft", "dft", SMALL | {"temperature": 1e-45}), CPU)
+        train_network(
+            simulated.training_data(1, 1), named_recipe("published-dft", "dft", SMALL | {"temperature": 1e-45}), CPU
+        )
 
 
 def test_memory_is_planned_before_the_run():

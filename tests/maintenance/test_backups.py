@@ -11,6 +11,7 @@ from tests.support.lab import fingerprint, weights
 from voxelkeep import Study
 from voxelkeep.errors import DamagedDatabase, Fix, VoxelkeepError
 from voxelkeep.progress import Progress
+from voxelkeep.views import Views
 from voxelkeep_app.cli.main import run
 
 
@@ -154,7 +155,9 @@ def test_backup_verify_and_restore_agree_about_a_lost_image(learned, lab, tmp_pa
     (learned.path / "raw" / lab.names[0]).write_bytes(b"")
     lost = f"stimuli/{lab.names[0]}"
     saved = learned.backup(tmp_path / "backup.zip")
-    assert not saved.is_whole and lost in saved.summary and lost in learned.describe_findings(learned.verify())[0]
+    assert (
+        not saved.is_whole and lost in saved.summary and lost in Views(learned).describe_findings(learned.verify())[0]
+    )
     assert run(["verify", str(learned.path)]) == 0
     restored = Study.restore(saved.path, tmp_path / "restored")
     assert restored.not_restored == [lost] and len(fingerprint(restored.path / "stimuli")) == len(lab.names) - 1

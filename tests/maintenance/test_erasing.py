@@ -10,7 +10,7 @@ from tests.support.damage import spoil, sql
 from tests.support.errors import refused
 from tests.support.foreign import write
 from tests.support.lab import fingerprint
-from tests.support.withdrawing import NAME, draw_pictures, files_with, study_of_two, write_session
+from tests.support.withdrawing import NAME, draw_images, files_with, study_of_two, write_session
 from voxelkeep import Study
 from voxelkeep.errors import VoxelkeepError
 from voxelkeep.maintenance import erasing
@@ -84,7 +84,7 @@ def test_the_images_that_only_they_saw_go_with_their_thumbnails_and_targets(two,
         for image, row in zip(file["images"], file["values"], strict=True)
         if image in personal
     ]
-    draw_pictures(tmp_path / f"images/sub-{NAME}/never shown", 60, seed=3)
+    draw_images(tmp_path / f"images/sub-{NAME}/never shown", 60, seed=3)
     scores = study.curves("s1")[0].matrix
     assert len(thumbnails) == 40 and len(targets) >= 40 and files_with(targets, tmp_path / "user cache")
     assert (study.path / "reports/s1_session-01.html").exists()
@@ -119,8 +119,8 @@ def test_an_erased_image_that_is_shown_again_has_its_old_split(two, tmp_path):
 
 
 def test_listed_test_images_stay_unless_they_are_named_after_the_subject(lab, tmp_path):
-    personal = draw_pictures(tmp_path / f"images/sub-{NAME}", 10, seed=1)
-    shared = draw_pictures(tmp_path / "images/shared", 10, seed=2)
+    personal = draw_images(tmp_path / f"images/sub-{NAME}", 10, seed=1)
+    shared = draw_images(tmp_path / "images/shared", 10, seed=2)
     (tmp_path / "list.txt").write_text("\n".join(personal[:2] + shared[:3]))
     study = Study.create(tmp_path / "study", tmp_path / "images", tmp_path / "list.txt", clip=lab.clip)
     write_session(study.path / f"inbox/sub-{NAME}/ses-1", personal[1:] + shared, seed=1)
@@ -209,7 +209,7 @@ def test_it_is_refused_while_it_could_not_be_whole_or_would_take_too_much(two, t
     refuses(study, "inbox_has_other_subject", "sub-s1_ses-9")
     shutil.rmtree(misfiled.parent)
 
-    draw_pictures(study.path / f"inbox/sub-{NAME}/photos", 3, seed=7)
+    draw_images(study.path / f"inbox/sub-{NAME}/photos", 3, seed=7)
     study.add_gallery("family", study.path / f"inbox/sub-{NAME}/photos")
     refuses(study, "inbox_has_gallery", "gallery family")
     study.remove_gallery("family")

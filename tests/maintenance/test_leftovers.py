@@ -16,6 +16,7 @@ from voxelkeep.store.layout import is_own
 from voxelkeep.store.tables import now
 from voxelkeep.study import importing
 from voxelkeep.tasks import checkpoints
+from voxelkeep.views import Views
 
 
 def files_of(study):
@@ -75,7 +76,7 @@ def test_an_older_database_that_is_put_back_costs_no_file(learned, lab, tmp_path
     shutil.copy(older, learned.path / "study.sqlite")
     study = Study(learned.path)
     study.update()
-    assert "may be older" in study.describe_findings(study.verify())[1]
+    assert "may be older" in Views(study).describe_findings(study.verify())[1]
     lab.add(study, 7, subject="someone else")
     lab.add(study, 8)
     study.update()

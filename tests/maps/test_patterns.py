@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.support.training_data import KEYS, fit_linear
-from voxelkeep.learning.data import Lesson, TrainingSession, Trials
+from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.patterns import expected_responses, fit_patterns
 from voxelkeep.progress import SILENT
 
@@ -19,9 +19,9 @@ def test_the_model_explains_the_part_of_a_voxel_that_the_target_decides_and_no_m
     training = trials[images % 3 == 0]
     test = trials[images % 3 == 2]
     session = TrainingSession(training.images, 1.0, training.betas.detach)
-    lesson = Lesson([], [session], trials[images % 3 == 1], targets, KEYS)
+    training_data = TrainingData([], [session], trials[images % 3 == 1], targets, KEYS)
 
-    expected = expected_responses(fit_linear(lesson).decoder, lesson)
-    predicted = expected[test.images] @ fit_patterns(lesson, expected, SILENT)
+    expected = expected_responses(fit_linear(training_data).decoder, training_data)
+    predicted = expected[test.images] @ fit_patterns(training_data, expected, SILENT)
     explained = 1 - (test.betas - predicted).square().sum() / test.betas.square().sum()
     assert explained == pytest.approx(predictable, abs=0.035)

@@ -14,6 +14,7 @@ from voxelkeep.errors import DamagedStudy, JobFailed
 from voxelkeep.learning import projector
 from voxelkeep.searches import retrieving
 from voxelkeep.tasks.loading import Loader
+from voxelkeep.views import Views
 from voxelkeep.vision.clip import Clip
 from voxelkeep_app.cli.main import run
 
@@ -80,7 +81,7 @@ def test_bad_and_repeated_files_are_left_out_of_a_gallery_by_name(learned, lab, 
     assert "has 2 images" in said and "unreadable: caf?.png, cut.png" in said and "another name: 1 file" in said
     found = learned.search("s1", tmp_path / "found.csv", gallery="few", session=1, trials=[3])
     assert sorted(tops(found)[0]) == ["=1+1.png", "a.png"] and "'=1+1.png" in (tmp_path / "found.csv").read_text()
-    assert list(learned.gallery_thumbnails("few", ["a.png", "gone.png"])) == ["a.png"]
+    assert list(Views(learned).gallery_thumbnails("few", ["a.png", "gone.png"])) == ["a.png"]
 
 
 @pytest.mark.usefixtures("full_lab")

@@ -64,7 +64,8 @@ def _ways_to_write(value):
     if isinstance(value, date):
         return [value, value.isoformat(), np.datetime64(value)]
     if isinstance(value, list):
-        return [value, tuple(value), np.array(value), iter(value), set(value)]
+        as_set = [set(value)] if len(set(value)) == len(value) else []
+        return [value, tuple(value), np.array(value), iter(value), *as_set]
     return [value]
 
 
@@ -115,10 +116,10 @@ def _prepare(name, study, lab, home):
         "exclude": lambda: {"runs": [1], "trials": [100]},
         "include": with_excluded_run,
         "undo": decided,
-        "preview_undo": decided,
         "create_model": lambda: {"recipe": "mlp", "changes": {"width": 8}},
         "remove_model": with_idle_model,
         "thumbnails": lambda: {"images": [1, 2]},
+        "score": lambda: {"images": [lab.names[image] for image in lab.sessions[5].images]},
         "export": lambda: {"out": home / "out.npz"},
         "export_weights": lambda: {"out": home / "out.safetensors"},
         "start_export_embeddings": lambda: {"out": home / "out.npz"},
@@ -131,13 +132,10 @@ def _prepare(name, study, lab, home):
         "start_add_gallery": lambda: gallery,
         "add_gallery": lambda: gallery,
         "remove_gallery": with_gallery,
-        "gallery_thumbnails": lambda: {"gallery": None, "names": lab.names[:2]},
         "start_search": lambda: {"k": 3},
         "search": lambda: {"k": 3, "out": home / "out.csv"},
-        "found": lambda: {"job": study.jobs.wait(study.start_search("s1")).id},
         "export_search": lambda: {"found": study.search("s1"), "out": home / "out.csv"},
         "export_chart": lambda: {"chart": study.inspect("s1").similarity, "out": home / "out.svg"},
-        "describe_findings": lambda: {"damage": []},
         "backup": lambda: {"out": home / "out.zip"},
         "restore": backed_up,
         "save_weights": lambda: {"clip": "ViT-B/32"},
@@ -166,7 +164,6 @@ def _natural_arguments(name, study, lab, home):
         "handover": lab.handover(5),
         "mask": home / "mask.npy",
         "betas": lab.betas(5),
-        "paths": [lab.betas(5), lab.table(5)],
         "listing": lab.test_list,
         "out": home / "out.html",
         "folder": home / "out",

@@ -4,9 +4,9 @@ import torch
 
 from tests.support.synthetic import synthetic_images
 from voxelkeep.learning import EncodingModel
-from voxelkeep.learning.data import Lesson, TrainingSession, Trials
+from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.device import Device
-from voxelkeep.learning.estimator import Step
+from voxelkeep.learning.estimator import LearningStep
 from voxelkeep.learning.preprocessing import z_score
 from voxelkeep.learning.recipes import LinearRecipe
 from voxelkeep.metrics.ranking import two_way
@@ -17,9 +17,11 @@ KEYS = torch.randperm(300, generator=torch.Generator().manual_seed(0))
 CPU = Device(torch.device("cpu"), "CPU", 8 * 10**9)
 
 
-def fit_linear(lesson, device=CPU, donors=None, **settings):
+def fit_linear(training_data, device=CPU, donors=None, **settings):
     """Fits the encoding model as a study does."""
-    return EncodingModel().learn(Step(LinearRecipe(**settings), lesson, device, donors=donors or {}), SILENT)
+    return EncodingModel().learn(
+        LearningStep(LinearRecipe(**settings), training_data, device, donors=donors or {}), SILENT
+    )
 
 
 class SimulatedData:
@@ -41,9 +43,9 @@ class SimulatedData:
             held_out.append(every[every.images % 5 == 0])
         self.held_out = Trials.join(held_out)
 
-    def lesson(self, first, last):
+    def training_data(self, first, last):
         validation = Trials.join(self.validation[:last])
-        return Lesson(self.training[: first - 1], self.training[first - 1 : last], validation, self.targets, KEYS)
+        return TrainingData(self.training[: first - 1], self.training[first - 1 : last], validation, self.targets, KEYS)
 
     def scores(self, decoder):
         images = self.held_out.images.unique()

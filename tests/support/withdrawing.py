@@ -12,7 +12,7 @@ NAME = "ZQX7"
 REMARK = "a private remark"
 
 
-def draw_pictures(folder, count, seed):
+def draw_images(folder, count, seed):
     """Returns their names within the folder's parent."""
     folder.mkdir(parents=True)
     for index, pixels in enumerate(np.random.default_rng(seed).integers(0, 256, (count, 4, 4, 3), np.uint8)):
@@ -30,8 +30,8 @@ def write_session(folder, names, seed):
 
 def study_of_two(root, clip):
     """Makes a study of `NAME`, who saw images of their own, and of s1. Also returns what gives the first away."""
-    personal = draw_pictures(root / f"images/sub-{NAME}", 40, seed=1)
-    shared = draw_pictures(root / "images/shared", 40, seed=2)
+    personal = draw_images(root / f"images/sub-{NAME}", 40, seed=1)
+    shared = draw_images(root / "images/shared", 40, seed=2)
     study = Study.create(root / "study", root / "images", clip=clip, inbox_updates=True, inbox_reports=True)
     inbox = study.path / "inbox"
     betas = write_session(inbox / f"2026-03-01/sub-{NAME}_ses-1", personal + shared[:10], seed=1)

@@ -88,13 +88,17 @@ def ceiling(
 
     if figures.simulated:
         print(display.SIMULATED)
-    sentences = (maps.ceiling_sentence(figures), maps.share_sentence(figures), maps.details_sentence(figures))
+    sentences = (
+        maps.wording.ceiling_sentence(figures),
+        maps.wording.share_sentence(figures),
+        maps.wording.details_sentence(figures),
+    )
     print("\n".join(sentence for sentence in sentences if sentence))
-    for table in (maps.region_table(figures), maps.session_table(figures)):
+    for table in (maps.wording.region_table(figures), maps.wording.session_table(figures)):
         if table.rows:
             print()
             print_table(*table)
-    print(maps.TERMS)
+    print(maps.wording.TERMS)
 
 
 @app.command("maps")

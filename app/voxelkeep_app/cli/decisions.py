@@ -132,9 +132,10 @@ def set_mask(
 ) -> None:
     """Give a subject other voxels, in all their sessions. The next update learns those again."""
     opened = open_study(study)
-    options = {"labels": label, "threshold": threshold, "resample_mask": resample_mask}
     with show_progress() as bar:
-        opened.set_mask(subject, mask, reason, bar.progress, **options)
+        opened.set_mask(
+            subject, mask, reason, bar.progress, labels=label, threshold=threshold, resample_mask=resample_mask
+        )
     print(f"{opened.decisions()[-1].what}.")
 
 

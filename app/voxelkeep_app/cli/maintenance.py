@@ -58,7 +58,7 @@ def verify(study: StudyPath) -> None:
     with show_progress() as bar:
         damages = opened.verify(bar.progress, bar.watch)
     fixes = [fix for damage in damages for fix in damage.fixes]
-    print(with_fixes("\n".join(opened.describe_findings(damages)), fixes))
+    print(with_fixes("\n".join(voxelkeep.views.Views(opened).describe_findings(damages)), fixes))
     if not all(damage.is_harmless for damage in damages):
         raise typer.Exit(1)
 

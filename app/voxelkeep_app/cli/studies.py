@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -71,5 +71,6 @@ def settings(
     """Show the study's settings, or change some."""
     opened = open_study(study)
     if changes:
-        opened.configure(**pairs(changes))
+        typed: dict[str, Any] = pairs(changes)  # The study converts each text to its setting's type.
+        opened.configure(**typed)
     print(json.dumps(opened.settings.model_dump(mode="json"), indent=2, ensure_ascii=False))

@@ -21,7 +21,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from voxelkeep import Study
+from voxelkeep import Study, io
 from voxelkeep.display import wording
 from voxelkeep_app.gui import theme
 from voxelkeep_app.gui.background import Background
@@ -295,7 +295,7 @@ class MainWindow(QMainWindow):
     def dropEvent(self, event: QDropEvent) -> None:
         """Imports dropped files as a session or a dataset. If no study is open, the first is opened as a study."""
         dropped = paths.dropped_paths(event)
-        if self.view and len(dropped) == 1 and Study.is_dataset(dropped[0]):
+        if self.view and len(dropped) == 1 and io.is_dataset(dropped[0]):
             AddDatasetDialog(self.view, self.view.live.study, dropped[0]).open()
         elif self.view:
             self.view.add_session(dropped)

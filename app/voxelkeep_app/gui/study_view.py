@@ -12,6 +12,7 @@ from voxelkeep import Study
 from voxelkeep.display import wording
 from voxelkeep.errors import WouldOverwrite
 from voxelkeep.jobs import Job
+from voxelkeep.store import report_name
 from voxelkeep.study import SubjectStatus
 from voxelkeep_app.gui.dialogs.importing import AddSessionDialog
 from voxelkeep_app.gui.dialogs.maintenance import RemoveSubjectDialog
@@ -195,7 +196,7 @@ class StudyView(QWidget):
         if subject is None:
             return
         number = None if summary else self.sessions.number(subject)
-        name = Study.report_name(subject.id, number)
+        name = report_name(subject.id, number, "")
         if out := paths.ask_to_save(self, "Export the report", name, (".pdf", ".html")):
             self.live.save(partial(self.live.study.start_report, subject.id, number, out))
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from voxelkeep.metrics.scores import METRICS, Score
+from voxelkeep.metrics.scores import METRICS, Estimate, Score
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -40,12 +41,16 @@ def records_of(table: Sequence[Sequence[object]]) -> list[Record]:
     return [dict(zip(header, row, strict=True)) for row in table[1:]]
 
 
-def score_record(score: Score | None) -> dict[str, float]:
-    """Gives a score as columns: each metric with its 95% interval, the pool and the number of trials."""
-    if score is None:
-        return {}
-    record: dict[str, float] = {"pool": score.pool, "trials": score.trials}
+def estimate_record(name: str, estimate: Estimate | None) -> dict[str, object]:
+    """Gives an estimate and the bounds of its 95% interval as three columns."""
+    if estimate is None:
+        return dict.fromkeys((name, f"{name}_low", f"{name}_high"), math.nan)
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+
+
+def score_record(score: Score | None) -> dict[str, object]:
+    """Gives a score as columns: the pool, the number of trials, and each metric with its interval."""
+    record: dict[str, object] = {"pool": score and score.pool, "trials": score.trials if score else 0}
     for metric in METRICS:
-        estimate = score.of(metric)
-        record |= {metric: estimate.value, f"{metric}_low": estimate.low, f"{metric}_high": estimate.high}
+        record |= estimate_record(metric, score.of(metric) if score else None)
     return record

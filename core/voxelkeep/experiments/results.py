@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, Point, Series, TextTable, score_point
+from voxelkeep.display.results import Record, Result, score_record
 from voxelkeep.errors import InputError
 from voxelkeep.experiments.methods import EXPERIMENTS, TAKING_A_RECIPE, Comparison, Training
 from voxelkeep.learning.recipes import AnyRecipe, Direction
@@ -73,7 +74,7 @@ class Difference(BaseModel, frozen=True):
     two_way: Estimate
 
 
-class ComparisonResult(BaseModel, frozen=True):
+class ComparisonResult(Result, BaseModel, frozen=True):
     """A finished comparison: what was asked, how each method did, and how each pair differs."""
 
     request: Comparison
@@ -105,6 +106,17 @@ class ComparisonResult(BaseModel, frozen=True):
         """Finds the difference between two methods, by their labels. None unless `against` was listed first."""
         wanted = (method, against, direction)
         return next((each for each in self.differences if (each.method, each.against, each.direction) == wanted), None)
+
+    def _brief(self) -> str:
+        return f"{self.title}, of {', '.join(method.label for method in self.arms)}"
+
+    def _records(self) -> list[Record]:
+        return [
+            {"method": method.label, "step": number, "direction": direction, **score_record(score)}
+            for method in self.arms
+            for number, step in enumerate(method.steps, 1)
+            for direction, score in step.single.items()
+        ]
 
 
 class ComparisonEntry(NamedTuple):

@@ -5,12 +5,11 @@ from typing import Any
 from pydantic import field_serializer
 from sqlalchemy import update
 
+from voxelkeep import report
 from voxelkeep.handover import Handover
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.queue import submit
-from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.progress import Progress
-from voxelkeep.report.writing import ReportRequest, queue_reports
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.layout import REPORTS, report_name
 from voxelkeep.store.lookup import get_session
@@ -55,7 +54,7 @@ def _queue_inbox_follow_ups(db: Db, store: Store, handover: Handover) -> None:
         queue_update(db, UpdateRequest(subject=handover.subject))
     if settings.inbox_reports:
         out = store.files.make_folder(REPORTS) / report_name(handover.subject, handover.number, ".html")
-        queue_reports(db, ReportRequest(subject=handover.subject, outputs=[(handover.number, out)]))
+        report.queue_reports(db, report.ReportRequest(subject=handover.subject, outputs=[(handover.number, out)]))
 
 
 def run_import(request: ImportRequest, lease: Lease, progress: Progress) -> None:

@@ -18,7 +18,7 @@ from voxelkeep.io.series import sidecars_of
 from voxelkeep.jobs.queue import fail, get_job, submit
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.layout import DIGEST_LENGTH, digest, file_digest
-from voxelkeep.store.lookup import find_subject, subjects, waits_for_a_person
+from voxelkeep.store.lookup import find_subject, needs_operator, subjects
 from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import InboxRow, JobRow, SessionRow
@@ -242,7 +242,7 @@ class Inbox:
             return False
         if entry.signature != signatures.own:
             return True
-        if not waits_for_a_person(db, entry):
+        if not needs_operator(db, entry):
             return False
         # A refusal may have had its cause elsewhere, such as a missing image, so each new watch tries once more.
         return entry.shared_signature != signatures.shared or folder not in self._tried

@@ -37,7 +37,7 @@ def _opened(thumbnail: bytes) -> Image.Image:
 
 
 @lru_cache(maxsize=2048)  # Sessions show many of the same images.
-def look_of(thumbnail: bytes) -> bytes:
+def perceptual_signature(thumbnail: bytes) -> bytes:
     """Computes a perceptual signature: a few bytes that hardly change when the image is saved again."""
     image = _opened(thumbnail)
     perceptual_hash = np.packbits(imagehash.phash(image).hash).tobytes()
@@ -87,7 +87,7 @@ def is_copy(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
     return _agree_in_every_part(first, second) and _agree_in_detail(first, second)
 
 
-def is_same_picture(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
+def is_same_image(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
     """Says whether a file still holds the same image, allowing for copies and for differences between JPEG decoders."""
     if is_copy(first_thumbnail, second_thumbnail):
         return True
@@ -99,7 +99,7 @@ def is_same_picture(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
     return _agree_in_every_part(first, second) and bool(differences.std() < _MOST_DECODING_NOISE)
 
 
-class Originals:
+class CopyIndex:
     """An index of images, in which to look up the original of a copy. The caller gives each image a key."""
 
     def __init__(self, capacity: int, read_thumbnail: Callable[[str], bytes]) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.files import reading
 from voxelkeep.io.stimuli import nsd_name, open_stimuli
-from voxelkeep.io.tables.columns import NSD_IMAGE_COLUMNS, landmarks
+from voxelkeep.io.tables.columns import NSD_IMAGE_COLUMNS, image_column_keys
 from voxelkeep.io.tables.formats import Row, Sheet, column_key, is_missing, read_sheet, read_text
 from voxelkeep.text import some
 
@@ -27,7 +27,7 @@ def read_name_list(path: Path) -> list[str]:
     names = [line for line in lines if line and not line.startswith("# ")]
 
     header = column_key(names[0]) if names else ""
-    if header in landmarks(()):
+    if header in image_column_keys(()):
         names = names[1:]
     if header in NSD_IMAGE_COLUMNS:
         names = [nsd_name(int(name) + 1 - NSD_IMAGE_COLUMNS[header]) if name.isdecimal() else name for name in names]
@@ -104,7 +104,7 @@ def read_true_classes(path: Path, column: str | None, has_images: bool) -> TrueC
 
     `column` names the column of classes, where it cannot be recognised.
     """
-    image_keys = landmarks(())
+    image_keys = image_column_keys(())
     sheet = read_sheet(path, {*image_keys, *_TRIAL, *_CLASS})
     image_column = sheet.first(*(key for key in sheet.keys if key in image_keys)) if has_images else None
     label_column = image_column or sheet.first(*_TRIAL)

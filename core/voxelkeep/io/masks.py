@@ -229,7 +229,7 @@ def _resampled(atlas: Atlas, grid: Grid) -> Atlas:
     return replace(atlas, grid=grid, values=values.ravel())
 
 
-def on_grid(atlas: Atlas, grid: Grid) -> Atlas:
+def resample_atlas(atlas: Atlas, grid: Grid) -> Atlas:
     """Resamples an atlas to `grid` by nearest neighbour. Both must be in the same space: nothing is registered."""
     if atlas.grid.matches(grid):
         return atlas
@@ -275,7 +275,7 @@ def _panel(
     return panel
 
 
-def mask_picture(source: Source, space: VoxelSpace) -> bytes:
+def draw_mask_outline(source: Source, space: VoxelSpace) -> bytes:
     """Draws the mask's outline over the mean absolute beta, in three slices through the mask. Returns a PNG."""
     grid = space.grid
     if not grid.is_volume or not source.grid.matches(grid):
@@ -379,7 +379,7 @@ def _values_at(atlas: Atlas, space: VoxelSpace) -> np.ndarray:
 def regions_in(atlas: Atlas, space: VoxelSpace) -> Regions:
     """Finds the atlas's regions that hold any of the space's voxels. A volume is first resampled to the space."""
     if atlas.grid.is_volume and space.grid.is_volume:
-        atlas = on_grid(atlas, space.grid)
+        atlas = resample_atlas(atlas, space.grid)
     names: list[str] = []
     of_voxel = np.full(len(space), -1)
     for part in atlas.sides or (atlas,):

@@ -18,7 +18,7 @@ class RunFit(BaseModel, frozen=True):
     best_shift: float | None  # seconds, if its events fit clearly better there than where the other runs' do
 
 
-class Fitting(BaseModel, frozen=True):
+class GlmRecord(BaseModel, frozen=True):
     """How Voxelkeep made a session's betas from its time series."""
 
     software: str  # Voxelkeep's version
@@ -42,4 +42,4 @@ class Imported(BaseModel, frozen=True):
     named_subjects: list[str] = []
     named_numbers: list[int] = []
     stated_session: int | None = None  # by the table
-    fitting: Fitting | None = None  # None for betas that were fitted elsewhere
+    fitting: GlmRecord | None = None  # None for betas that were fitted elsewhere

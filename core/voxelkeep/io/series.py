@@ -35,7 +35,7 @@ from voxelkeep.io.betas.source import Matrix, Source
 from voxelkeep.io.files import reading
 from voxelkeep.io.naming import entities, is_preprocessed
 from voxelkeep.io.pairing import files_by_run
-from voxelkeep.io.provenance import Fitting, RunFit
+from voxelkeep.io.provenance import GlmRecord, RunFit
 from voxelkeep.io.space import Indices
 from voxelkeep.io.tables.confounds import Confounds, read_confounds
 from voxelkeep.io.tables.formats import Row
@@ -459,7 +459,7 @@ def _read_runs(series: Series) -> list[Matrix]:
     return values_by_run
 
 
-def fit_series(series: Series, progress: Progress) -> tuple[Matrix, Fitting]:
+def fit_series(series: Series, progress: Progress) -> tuple[Matrix, GlmRecord]:
     """Reads and fits the time series. Returns the betas, as the session's trials x voxels, and how they were made."""
     runs = series.runs
     values_by_run = _read_runs(series)
@@ -492,7 +492,7 @@ def fit_series(series: Series, progress: Progress) -> tuple[Matrix, Fitting]:
             noise=model.noise_levels_[index],
             best_shift=model.timing_.runs_off.get(index),
         )
-    fitting = Fitting(
+    fitting = GlmRecord(
         software=version("voxelkeep"),
         runs=run_fits,
         noise_components=model.n_noise_components_,

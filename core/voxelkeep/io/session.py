@@ -14,13 +14,13 @@ from voxelkeep.io.betas.reading import ANY_COUNT, Betas, grid_of, open_betas, op
 from voxelkeep.io.betas.source import Matrix
 from voxelkeep.io.file_roles import betas_in
 from voxelkeep.io.files import reading
-from voxelkeep.io.masks import geometry_of, on_grid, read_atlas
+from voxelkeep.io.masks import geometry_of, read_atlas, resample_atlas
 from voxelkeep.io.naming import NamedIds, ids_in_names, is_time_series
 from voxelkeep.io.pairing import Pairing, files_by_run, pair_betas, pair_one_of_all_sessions, refuse_other_files
-from voxelkeep.io.provenance import Fitting
-from voxelkeep.io.series import Series, fit_runs, open_series, read_runs, refuse_doubled_trials, sidecars_of
+from voxelkeep.io.provenance import GlmRecord
+from voxelkeep.io.series import Series, fit_series, open_series, refuse_doubled_trials, sidecars_of
 from voxelkeep.io.space import Indices, VoxelSpace
-from voxelkeep.io.stimuli import NsdFile, Picture, Stimuli, find_images, label_of_id, refuse_missing
+from voxelkeep.io.stimuli import NsdFile, Stimuli, StimulusImage, find_images, label_of_id, refuse_missing
 from voxelkeep.io.tables.confounds import MotionByRun, read_confounds
 from voxelkeep.io.tables.rows import Trial
 from voxelkeep.io.tables.trials import RowSet, TrialTable, clear_unrecorded_responses, read_trial_table
@@ -38,7 +38,7 @@ class OpenedSession:
     trials: list[Trial]
     motion: MotionByRun
     notes: list[str]
-    images: list[str | None] = field(default_factory=list)  # for each trial, the name of its image
+    image_names: list[str | None] = field(default_factory=list)  # for each trial, the name of its image
     fixes_by_note: dict[str, tuple[Fix, ...]] = field(default_factory=dict)
 
 
@@ -50,7 +50,7 @@ class CheckedSession:
     space: VoxelSpace
     places: Indices | None  # the CIFTI ids of the space's grid, if the files have them
     trials: list[Trial]
-    pictures: list[Picture | None]  # one for each trial
+    images: list[StimulusImage | None]  # one for each trial
     motion: MotionByRun
     scan_date: date | None
     stated_session: int | None  # the session that the table says it is, if it says so
@@ -58,7 +58,7 @@ class CheckedSession:
     notes: list[str]
     fixes_by_note: dict[str, tuple[Fix, ...]]
     sources: list[tuple[str, str]]  # each file's name and SHA-256
-    fitting: Fitting | None
+    fitting: GlmRecord | None
     geometry: bytes | None  # a serialised `Geometry`, if any of it is known
 
 
@@ -86,7 +86,7 @@ def choose_voxels(handover: Handover, known: VoxelSpace | None) -> tuple[VoxelSp
     name = f"the mask {atlas.title}"
     has_affines = known is not None and known.grid.affine is not None and atlas.grid.affine is not None
     if handover.resample_mask or has_affines:  # An atlas that is on the grid already stays as it is.
-        atlas = on_grid(atlas, known.grid if known else grid_of(_data_files(handover), handover.array))
+        atlas = resample_atlas(atlas, known.grid if known else grid_of(_data_files(handover), handover.array))
     if known and handover.threshold is None and atlas.can_select(known):
         return known, name
     space = atlas.select(handover.labels, handover.threshold)
@@ -173,7 +173,7 @@ def _with_notes(opened: OpenedSession, handover: Handover, stimuli: Stimuli) -> 
         problem = f"The table's date '{table.date_text}' can be read in several ways, and was not used."
         notes.append(f"{problem} Give it as YYYY-MM-DD.")
         fixes[notes[-1]] = (Fix("scan_date"),)
-    if skipped := len(labels) - sum(image is not None for image in opened.images):
+    if skipped := len(labels) - sum(image is not None for image in opened.image_names):
         notes.append(f"{skipped:,} of {len(opened.trials):,} trials have no image file, and are not learned or scored.")
     return replace(opened, notes=notes, fixes_by_note=fixes)
 
@@ -258,7 +258,7 @@ def open_session(
     trials = clear_unrecorded_responses(opened.trials)
     names = {trial.label: names[trial.label] for trial in trials if trial.label}
     refuse_missing(names, stimuli, may_skip=handover.skip_missing_images)
-    opened = replace(opened, trials=trials, images=[names.get(trial.label) for trial in trials])
+    opened = replace(opened, trials=trials, image_names=[names.get(trial.label) for trial in trials])
     return _with_notes(opened, handover, stimuli)
 
 
@@ -285,22 +285,22 @@ def read_session(
     reading_table, reading_data, fitting_betas, reading_images = progress.split(*weights)
     reading_table("Reading the trial table")
     opened = open_session(handover, stimuli, known, remembered, reading_data)
-    image_names = [name for name in dict.fromkeys(opened.images) if name]
+    image_names = [name for name in dict.fromkeys(opened.image_names) if name]
 
     with ThreadPoolExecutor(1) as background:
         hashes = background.submit(_source_hashes, handover)
         if opened.series is None:
             betas, fitting = opened.betas.read(opened.rows), None
         else:
-            betas, fitting = fit_runs(opened.series, read_runs(opened.series), fitting_betas)
-        loaded = stimuli.pictures(image_names, reading_images)
+            betas, fitting = fit_series(opened.series, fitting_betas)
+        loaded = stimuli.load_many(image_names, reading_images)
 
     return CheckedSession(
         betas=betas,
         space=opened.betas.space,
         places=opened.betas.places,
         trials=opened.trials,
-        pictures=[loaded[name] if name else None for name in opened.images],
+        images=[loaded[name] if name else None for name in opened.image_names],
         motion=opened.motion,
         scan_date=handover.scan_date or opened.table.scan_date,
         stated_session=opened.table.stated_session,

@@ -21,7 +21,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.files import natural_key, open_hdf5_file, reading, wrong_kind
-from voxelkeep.io.image_copies import look_of
+from voxelkeep.io.image_copies import perceptual_signature
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.text import some
 
@@ -37,7 +37,7 @@ _ASK_FOR_OFFSET = "Say whether the ids count from 0 or from 1."
 
 
 @dataclass(frozen=True)
-class Picture:
+class StimulusImage:
     """What a study keeps of an image."""
 
     name: str
@@ -102,19 +102,19 @@ class Stimuli(ABC):
     def label_at(self, index: int) -> str:
         """Returns a label for the image at a zero-based index. There may be no such image."""
 
-    def picture(self, name: str) -> Picture:
+    def load(self, name: str) -> StimulusImage:
         """Reads an image, and computes its identity, thumbnail and signature."""
         image = self.open(name)
         thumbnail = thumbnail_of(image)
-        return Picture(name, identity(image), thumbnail, look_of(thumbnail))
+        return StimulusImage(name, identity(image), thumbnail, perceptual_signature(thumbnail))
 
-    def pictures(self, names: Sequence[str], progress: Progress = SILENT) -> dict[str, Picture]:
+    def load_many(self, names: Sequence[str], progress: Progress = SILENT) -> dict[str, StimulusImage]:
         """Loads many images in parallel, and returns them by name."""
-        loaded: dict[str, Picture] = {}
+        loaded: dict[str, StimulusImage] = {}
         with ThreadPoolExecutor(_READING_THREADS) as pool:
             for batch, part in progress.batches(names, _IMAGES_AT_ONCE):
                 part("Reading images")
-                loaded.update(zip(batch, pool.map(self.picture, batch), strict=True))
+                loaded.update(zip(batch, pool.map(self.load, batch), strict=True))
         return loaded
 
 

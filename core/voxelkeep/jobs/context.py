@@ -5,7 +5,6 @@ from functools import cache, partial
 
 from sqlalchemy import select
 
-from voxelkeep.errors import InputError
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.learning.decoders import Decoder, image_key
 from voxelkeep.learning.device import Device
@@ -16,7 +15,7 @@ from voxelkeep.qc.behaviour import dcl_weight
 from voxelkeep.qc.scan import reference_trials
 from voxelkeep.store.arrays import Targets
 from voxelkeep.store.database import Db, Store
-from voxelkeep.store.lookup import test_images, trials_of, weights_path
+from voxelkeep.store.lookup import require_pinned_weights, test_images, trials_of, weights_path
 from voxelkeep.store.records import VersionRecord
 from voxelkeep.store.tables import ImageRow, SessionRow, StudyRow, TargetFileRow, ThumbnailRow, VersionRow
 from voxelkeep.tasks.embedding import Embedder
@@ -128,7 +127,7 @@ class JobContext:
     def with_targets(self, data: TaskData, progress: Progress) -> TaskData:
         """Makes the targets that a task's data lacks. That is slow, so no transaction may be open."""
         batches = progress.batches(self.images_without_targets(data), _IMAGES_PER_FILE)
-        new_files = [self.embed_again(data.target, batch, part) for batch, part in batches]
+        new_files = [self.make_targets(data.target, batch, part) for batch, part in batches]
         return data.model_copy(update={"target_files": data.target_files + new_files})
 
     def task_data(
@@ -141,14 +140,10 @@ class JobContext:
 
     def pin_weights(self, db: Db) -> None:
         """Ties the study to the CLIP weights in use, or refuses if it is tied to others."""
-        study = db.get_one(StudyRow, 1)
-        if study.clip_key not in (None, self.embedder.key):
-            raise InputError(
-                "clip_changed", "The CLIP weights are not those that this study's targets came from. Put them back."
-            )
-        study.clip_key = self.embedder.key
+        require_pinned_weights(db, self.embedder.key)
+        db.get_one(StudyRow, 1).clip_key = self.embedder.key
 
-    def embed_again(self, kind: TargetKind, ids: Sequence[int], progress: Progress) -> str:
+    def make_targets(self, kind: TargetKind, ids: Sequence[int], progress: Progress) -> str:
         """Embeds images, and records their targets as one file of the study. Returns the file's path."""
         progress("Embedding images with CLIP", device=self.device.name)
         with self.store.read() as db:

@@ -23,7 +23,7 @@ from voxelkeep.jobs.node import Outcome, Task
 from voxelkeep.jobs.slurm import Slurm
 from voxelkeep.learning.device import cuda_count
 from voxelkeep.progress import Progress, Tick
-from voxelkeep.tasks.loading import LastRead
+from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.tasks.running import run_task
 from voxelkeep.tasks.specs import Result, Spec
 
@@ -35,7 +35,7 @@ class TaskRunner:
 
     def __init__(self, context: JobContext) -> None:
         self.context = context
-        self._cache = LastRead()
+        self._cache = SessionCache()
 
     def run(self, spec: Spec, progress: Progress) -> Result:
         """Runs one task to its end, and returns its result or raises its error."""

@@ -21,7 +21,7 @@ from voxelkeep.errors import Cancelled, Fix, InputError, JobFailed, explain_fail
 from voxelkeep.progress import Progress, Tick
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import tasks_folder
-from voxelkeep.tasks.loading import LastRead
+from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.tasks.running import run_task, this_cpu, this_device
 from voxelkeep.tasks.specs import Result, Spec
 
@@ -134,7 +134,7 @@ def serve(root: str, folder: str, was_given_a_gpu: bool, is_wanted: Callable[[],
             reported_at = time.monotonic()
 
     try:
-        result = run_task(task.files, spec, device, Progress(listen), warnings.append, LastRead())
+        result = run_task(task.files, spec, device, Progress(listen), warnings.append, SessionCache())
         outcome = Outcome(result=result, warnings=warnings)
     except Cancelled:
         return

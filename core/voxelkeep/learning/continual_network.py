@@ -10,9 +10,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from voxelkeep.errors import InputError
-from voxelkeep.learning.data import Lesson, TrainingSession, Trials
+from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.encoding_model import EncodingModel
-from voxelkeep.learning.estimator import DeviceChoice, Estimator, Learned, Step
+from voxelkeep.learning.estimator import DeviceChoice, Estimator, FitResult, LearningStep
 from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.recipes import ENCODERS, NetworkRecipe, Recipe, changed_recipe
@@ -151,39 +151,41 @@ class ContinualNetwork(Estimator):
 
         weight = dcl_weight(activation if response_accuracy is None else response_accuracy)
         session = TrainingSession(training.images, weight, training.betas.detach, dcl_weight(activation))
-        self._train_session(recipe, Lesson([], [session], validation, images.features, images.keys, images.has_places))
+        self._train_session(
+            recipe, TrainingData([], [session], validation, images.features, images.keys, images.has_places)
+        )
         return self
 
-    def _train_session(self, recipe: Recipe, new: Lesson) -> None:
+    def _train_session(self, recipe: Recipe, new: TrainingData) -> None:
         """Adds the `new` session to the guide, and trains the network on it while replaying the earlier sessions."""
         device = self._choose_device()
         guide = None
         if recipe.guide_recipe:
-            guide = self._guide.learn(Step(recipe.guide_recipe, new, device, donors=self._donors), SILENT)
+            guide = self._guide.learn(LearningStep(recipe.guide_recipe, new, device, donors=self._donors), SILENT)
 
         self._validation = [*self._validation, new.validation]
         data = replace(new, earlier=self._sessions, validation=Trials.join(self._validation))
         self._sessions = [*self._sessions, *new.new]
         with torch.random.fork_rng(devices=[]):  # Training seeds torch, which must not change a script's own draws.
-            self._learned = self.learn(Step(recipe, data, device, self._learned, guide), SILENT)
+            self._learned = self.learn(LearningStep(recipe, data, device, self._learned, guide), SILENT)
 
     @property
     def training_(self) -> TrainingRecord | None:
         """How the latest session's training went."""
         return self._fit.training
 
-    def learn(self, step: Step, progress: Progress) -> Learned:
+    def learn(self, step: LearningStep, progress: Progress) -> FitResult:
         """Trains a network from the weights of the step's parent. If the step lacks its guide, that is fitted first."""
         recipe, guide = step.recipe, step.guide
         assert isinstance(recipe, NetworkRecipe)
-        if step.parent and not step.lesson.new_trials:
+        if step.parent and not step.training_data.new_trials:
             note = "There was nothing to learn, so the weights are its parent's."
             return replace(step.parent, notes=[note], training=None)
         if recipe.guide_recipe and guide is None:
             fitting_guide, progress = progress.split(2, 3)
             guide = EncodingModel().learn(replace(step, recipe=recipe.guide_recipe), fitting_guide)
 
-        learned = train_network(step.lesson, recipe, step.device, step.parent, guide, progress, step.checkpoints)
+        learned = train_network(step.training_data, recipe, step.device, step.parent, guide, progress, step.checkpoints)
         if step.checkpoints:
             step.checkpoints.discard()
         return learned

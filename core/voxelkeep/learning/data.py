@@ -69,7 +69,7 @@ class ImageFeatures:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingData:
     """The data of one learning step: the earlier sessions, the new ones, validation trials and the images' features."""
 
     earlier: Sequence[TrainingSession]
@@ -186,7 +186,7 @@ def _draw(sessions: Sequence[TrainingSession], max_trials: int) -> list[_Sample]
     return samples
 
 
-def _read_betas(samples: Sequence[_Sample], data: Lesson) -> Tensor:
+def _read_betas(samples: Sequence[_Sample], data: TrainingData) -> Tensor:
     """Reads the drawn trials into one tensor (trials x voxels), on the device of the validation trials."""
     counts = [len(sample.rows) for sample in samples]
     betas = torch.empty(sum(counts), data.voxels, dtype=torch.float16, device=data.validation.betas.device)
@@ -196,7 +196,9 @@ def _read_betas(samples: Sequence[_Sample], data: Lesson) -> Tensor:
     return betas
 
 
-def make_batch_sampler(data: Lesson, replay: float, epochs: int, weighting: Weighting = "responses") -> BatchSampler:
+def make_batch_sampler(
+    data: TrainingData, replay: float, epochs: int, weighting: Weighting = "responses"
+) -> BatchSampler:
     """Reads the trials that a network trains on. `replay` is the largest share of a batch for earlier trials."""
     new = data.new_trials
     earlier = data.earlier_trials

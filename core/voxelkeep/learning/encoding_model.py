@@ -6,10 +6,10 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from voxelkeep.learning.data import Lesson, TrainingSession
+from voxelkeep.learning.data import TrainingData, TrainingSession
 from voxelkeep.learning.encoding.fitting import bytes_to_fit, fit_encoding_model
 from voxelkeep.learning.encoding.statistics import SufficientStatistics
-from voxelkeep.learning.estimator import DeviceChoice, Estimator, Learned, Step
+from voxelkeep.learning.estimator import DeviceChoice, Estimator, FitResult, LearningStep
 from voxelkeep.learning.recipes import LinearRecipe, changed_recipe
 from voxelkeep.progress import SILENT, Progress
 
@@ -117,13 +117,13 @@ class EncodingModel(Estimator):
         images, training, validation = self._prepare_session(self._checked_betas(betas), features)
         self._set_donors(donors, images)
         session = TrainingSession(training.images, weight=1.0, read_betas=training.betas.detach)
-        data = Lesson([], [session], validation, images.features, images.keys, images.has_places)
-        self._learned = self.learn(Step(recipe, data, device, donors=self._donors), SILENT)
+        data = TrainingData([], [session], validation, images.features, images.keys, images.has_places)
+        self._learned = self.learn(LearningStep(recipe, data, device, donors=self._donors), SILENT)
         return self
 
-    def learn(self, step: Step, progress: Progress) -> Learned:
+    def learn(self, step: LearningStep, progress: Progress) -> FitResult:
         """Adds all the step's trials to the sufficient statistics, and refits the model from those."""
-        recipe, data, device = step.recipe, step.lesson, step.device.for_algebra
+        recipe, data, device = step.recipe, step.training_data, step.device.for_algebra
         assert isinstance(recipe, LinearRecipe)
         counts = data.shown.bincount(minlength=len(data.keys))
         if self._statistics:

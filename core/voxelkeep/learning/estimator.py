@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from voxelkeep.errors import InputError, NotFitted
-from voxelkeep.learning.data import Lesson, Trials
+from voxelkeep.learning.data import TrainingData, Trials
 from voxelkeep.learning.decoders import Decoder, LinearDecoder, Tuning, evidence_by_place, image_key
 from voxelkeep.learning.device import Device, choose_device, cpu, host_memory
 from voxelkeep.learning.feature_grid import TOKENS, is_grid_width
@@ -37,7 +37,7 @@ _VALIDATION_ONE_IN = 9  # as in a study, where validation images are a ninth of 
 
 
 @dataclass(frozen=True)
-class Learned:
+class FitResult:
     """A trained decoder, with the hyperparameters that its fit chose and notes for the operator."""
 
     decoder: Decoder
@@ -52,14 +52,14 @@ class Learned:
 
 
 @dataclass(frozen=True)
-class Step:
+class LearningStep:
     """The inputs of one learning step, in an update or a comparison."""
 
     recipe: Recipe
-    lesson: Lesson
+    training_data: TrainingData
     device: Device
-    parent: Learned | None = None  # None in the first step
-    guide: Learned | None = None  # the decoder that the recipe builds on, learned on the same sessions
+    parent: FitResult | None = None  # None in the first step
+    guide: FitResult | None = None  # the decoder that the recipe builds on, learned on the same sessions
     checkpoints: Checkpoints | None = None
     donors: Mapping[int, Tuning] = field(default_factory=dict)  # other subjects' tuning, by their ids
 
@@ -78,7 +78,7 @@ def _matrix(values: ArrayLike, name: str, shape: str) -> Tensor:
     return torch.from_numpy(np.array(array, np.float64 if array.dtype.itemsize > 4 else np.float32, order="C"))
 
 
-def _validate_betas(betas: ArrayLike, voxels: int | None, name: str) -> Tensor:
+def validate_betas(betas: ArrayLike, voxels: int | None, name: str) -> Tensor:
     """Validates betas (trials x voxels), in which NaN is a missing voxel. `voxels` is how many a fitted model has."""
     matrix = _matrix(betas, name, "trials x voxels")
     if voxels not in (None, matrix.shape[1]):
@@ -95,7 +95,7 @@ def _validate_betas(betas: ArrayLike, voxels: int | None, name: str) -> Tensor:
     return matrix
 
 
-def _validate_features(features: ArrayLike, width: int | None, name: str = "features") -> Tensor:
+def validate_features(features: ArrayLike, width: int | None, name: str = "features") -> Tensor:
     """Validates features (images x features). `width` is how many a fitted model has."""
     matrix = _matrix(features, name, "images x features")
     if width not in (None, matrix.shape[1]):
@@ -187,7 +187,7 @@ class Estimator(ABC):
         self._reset()
 
     def _reset(self) -> None:
-        self._learned: Learned | None = None
+        self._learned: FitResult | None = None
         self._images: ImageTable | None = None
         self._scaling: Scaling | None = None  # of the latest session
         self._donors: dict[int, Tuning] = {}
@@ -218,10 +218,10 @@ class Estimator(ABC):
             raise
 
     @abstractmethod
-    def learn(self, step: Step, progress: Progress) -> Learned:
+    def learn(self, step: LearningStep, progress: Progress) -> FitResult:
         """Learns one step, under the step's recipe."""
 
-    def restore(self, learned: Learned, images: ImageTable, scaling: Scaling) -> Self:
+    def restore(self, learned: FitResult, images: ImageTable, scaling: Scaling) -> Self:
         """Takes the fitted state of a study's version, and returns the estimator."""
         self._learned = learned
         self._images = images
@@ -266,7 +266,7 @@ class Estimator(ABC):
 
     def _prepare_session(self, betas: Tensor, features: ArrayLike) -> tuple[ImageTable, Trials, Trials]:
         """Z-scores a session, and adds its images. It returns all images, and the training and validation trials."""
-        rows = _validate_features(features, len(self._images.offset) if self._images else None)
+        rows = validate_features(features, len(self._images.offset) if self._images else None)
         if len(rows) != len(betas):
             raise InputError(
                 "trial_count_mismatch",
@@ -293,7 +293,7 @@ class Estimator(ABC):
         return images, trials[~is_validation], trials[is_validation]
 
     def _checked_betas(self, betas: ArrayLike, name: str = "betas") -> Tensor:
-        return _validate_betas(betas, len(self._scaling.mean) if self._scaling else None, name)
+        return validate_betas(betas, len(self._scaling.mean) if self._scaling else None, name)
 
     def _set_donors(self, donors: Sequence["Estimator"] | None, images: ImageTable) -> None:
         """Stores each donor's tuning. None keeps the current donors."""
@@ -314,7 +314,7 @@ class Estimator(ABC):
             self._donors[number] = decoder.tuning
 
     @property
-    def _fit(self) -> Learned:
+    def _fit(self) -> FitResult:
         if self._learned is None:
             raise NotFitted(f"This {type(self).__name__} has not been fitted yet. Call fit or partial_fit first.")
         return self._learned
@@ -357,7 +357,7 @@ class Estimator(ABC):
     def _candidates(self, candidates: ArrayLike) -> tuple[Tensor, Tensor]:
         """Returns the candidates as images x tokens x channels, and the keys for their leave-one-out correction."""
         images = self._fitted_images
-        rows = _validate_features(candidates, len(images.offset), "candidates")
+        rows = validate_features(candidates, len(images.offset), "candidates")
         keys = images.keys_of(rows)
         # If all were learned, none has an advantage, and each image's own trials describe it best.
         if torch.isin(keys, images.keys).all():

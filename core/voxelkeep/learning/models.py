@@ -13,7 +13,7 @@ from voxelkeep.learning.algebra import evenly_spaced
 from voxelkeep.learning.continual_network import ContinualNetwork
 from voxelkeep.learning.decoders import image_key, restore_decoder
 from voxelkeep.learning.encoding_model import EncodingModel
-from voxelkeep.learning.estimator import NO_IMAGE, ImageTable, Learned, Step
+from voxelkeep.learning.estimator import NO_IMAGE, FitResult, ImageTable, LearningStep
 from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.preprocessing import Scaling
 from voxelkeep.learning.recipes import NetworkRecipe, Recipe
@@ -30,7 +30,7 @@ def _new_estimator(recipe: Recipe) -> EncodingModel | ContinualNetwork:
     return EncodingModel(**settings)
 
 
-def learn(step: Step, progress: Progress) -> Learned:
+def learn(step: LearningStep, progress: Progress) -> FitResult:
     """Learns one step of a study's update or comparison."""
     return _new_estimator(step.recipe).learn(step, progress)
 
@@ -96,5 +96,5 @@ def restore_estimator(
     images = _stored_images(learned_images)
     _, tokens, channels = images.features.shape
     decoder = restore_decoder(recipe, safetensors.torch.load(weights), baseline.shape[1], (tokens, channels))
-    learned = Learned(decoder, chosen, training=training)
+    learned = FitResult(decoder, chosen, training=training)
     return _new_estimator(recipe).restore(learned, images, Scaling.of(torch.tensor(baseline)))

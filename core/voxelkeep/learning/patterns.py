@@ -7,22 +7,28 @@ voxel. Both can be had for networks too, and for versions that store no patterns
 import torch
 from torch import Tensor
 
-from voxelkeep.learning.algebra import solve_ridge
-from voxelkeep.learning.data import FOLDS, Lesson
+from voxelkeep.learning.algebra import fit_components, solve_ridge
+from voxelkeep.learning.data import FOLDS, TrainingData
 from voxelkeep.learning.decoders import CorrectedDecoder, Decoder, LinearDecoder, NetworkDecoder
 from voxelkeep.learning.networks.teacher import mean_jacobian
 from voxelkeep.progress import Progress
 
+_MAX_AXES = 4096
+_COMPONENTS = 512
 _PENALTIES = [10 ** (power / 2) for power in range(-8, 5)]  # as multiples of the largest axis's sum of squares
 
 
-def expected_responses(decoder: Decoder, data: Lesson) -> Tensor:
+def expected_responses(decoder: Decoder, data: TrainingData) -> Tensor:
     """Computes each image's leave-one-out vector (images x axes), centred over the trials of `data`."""
     vectors = decoder.embed_as_unseen(data.targets, data.keys)[:, decoder.embedding_axes].cpu().float()
+    if (
+        vectors.shape[1] > _MAX_AXES
+    ):  # It is in the space of CLIP's tokens, and its Gram matrix would not fit in memory.
+        vectors = fit_components(vectors, data.shown, _COMPONENTS, vectors.device).reduce(vectors)
     return vectors - vectors[data.shown].mean(0)
 
 
-def _sums_by_fold(data: Lesson, responses: Tensor, progress: Progress) -> tuple[Tensor, Tensor]:
+def _sums_by_fold(data: TrainingData, responses: Tensor, progress: Progress) -> tuple[Tensor, Tensor]:
     """Sums U'U (folds x axes x axes) and U'X (folds x axes x voxels), for the trials' responses U and betas X."""
     fold_of_image = data.folds
     grams = torch.zeros(FOLDS, responses.shape[1], responses.shape[1], dtype=torch.float64)
@@ -36,7 +42,7 @@ def _sums_by_fold(data: Lesson, responses: Tensor, progress: Progress) -> tuple[
     return grams, crosses
 
 
-def fit_patterns(data: Lesson, responses: Tensor, progress: Progress) -> Tensor:
+def fit_patterns(data: TrainingData, responses: Tensor, progress: Progress) -> Tensor:
     """Fits the patterns (axes x voxels) that predict z-scored betas X from the `responses` U (images x axes).
 
     They are the ridge solution (U'U + λI)⁻¹U'X over all trials of `data`, with λ cross-validated over images.

@@ -5,7 +5,7 @@ from .cleanup import finish_removals as finish_removals
 from .cleanup import prune as prune
 from .cleanup import sweep as sweep
 from .cleanup import try_to_finish_interrupted_commands as try_to_finish_interrupted_commands
-from .doctor import Finding as Finding
+from .doctor import Diagnosis as Diagnosis
 from .doctor import examine as examine
 from .doctor import run_benchmark as run_benchmark
 from .doctor import save_weights as save_weights

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from voxelkeep.display import wording
 from voxelkeep.errors import Fix, InputError, VoxelkeepError, for_python
 from voxelkeep.jobs.client import start_module
-from voxelkeep.jobs.queue import slurm_environment, submissions_root
+from voxelkeep.jobs.slurm_submissions import slurm_environment, submissions_root
 from voxelkeep.store.database import Store
 from voxelkeep.store.layout import user_cache
 from voxelkeep.store.outputs import Output
@@ -54,12 +54,12 @@ class DeviceResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     """The result of checking one topic, and what the user can do about it."""
 
     topic: str
     text: str
-    cure: str = ""
+    advice: str = ""
     is_problem: bool = False
     fixes: tuple[Fix, ...] = ()
 
@@ -70,7 +70,7 @@ class Finding:
     def message(self) -> str:
         """The topic and the text, with any advice on a second line."""
         heading = f"{self.topic} (PROBLEM)" if self.is_problem else self.topic
-        return f"{heading}: {self.text}\n    {self.cure}" if self.cure else f"{heading}: {self.text}"
+        return f"{heading}: {self.text}\n    {self.advice}" if self.advice else f"{heading}: {self.text}"
 
 
 def _output(*command: str) -> tuple[bool, str]:
@@ -102,24 +102,24 @@ def _advice_on_torch(capability: int | None, kernels: Sequence[int], cuda_build:
 
 def explain_device(
     name: str, why_kept_off: str, cuda_build: str | None, problem: str, capability: int | None, kernels: Sequence[int]
-) -> Finding:
+) -> Diagnosis:
     """Says which device training uses and, if it is not a GPU, why. The arguments come from `probe.py`."""
     if not name.startswith("CPU"):
-        return Finding("Device", f"Training runs on {name}.")
+        return Diagnosis("Device", f"Training runs on {name}.")
     text = f"Training runs on the {name}"
     if why_kept_off:
-        return Finding("Device", f"{text}, since {why_kept_off}.")
+        return Diagnosis("Device", f"{text}, since {why_kept_off}.")
     has_driver, cards = _output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
     if not (has_driver and cards):
         if problem:
-            return Finding("Device", f"{text}. {problem}", "Install torch and torchvision anew.", is_problem=True)
-        cure = "If this computer has an NVIDIA GPU, install its driver. For a cluster's, see the study's settings."
-        return Finding("Device", f"{text}: no GPU driver answers.", cure)
+            return Diagnosis("Device", f"{text}. {problem}", "Install torch and torchvision anew.", is_problem=True)
+        advice = "If this computer has an NVIDIA GPU, install its driver. For a cluster's, see the study's settings."
+        return Diagnosis("Device", f"{text}: no GPU driver answers.", advice)
     if cuda_build is None:
         finding = f"{text}: there is a GPU ({cards}), but torch is built without CUDA."
-        return Finding("Device", finding, _INSTALL_CUDA_BUILD, is_problem=True)
+        return Diagnosis("Device", finding, _INSTALL_CUDA_BUILD, is_problem=True)
     finding = f"{text}, and not on the GPU ({cards}). {problem or 'torch does not find it.'}"
-    return Finding("Device", finding, _advice_on_torch(capability, kernels, cuda_build), is_problem=True)
+    return Diagnosis("Device", finding, _advice_on_torch(capability, kernels, cuda_build), is_problem=True)
 
 
 def _probe(*arguments: str, timeout: float = _TIMEOUT_SECONDS) -> Any:
@@ -137,97 +137,97 @@ def _probe(*arguments: str, timeout: float = _TIMEOUT_SECONDS) -> Any:
     return json.loads(next(line for line in reversed(lines) if line.startswith("{")))
 
 
-def _device(settings: Settings | None) -> Iterator[Finding]:
+def _device(settings: Settings | None) -> Iterator[Diagnosis]:
     """Finds out what the worker would train on, which also shows that one can start."""
     try:
         description = _probe()
     except VoxelkeepError as error:
-        yield Finding("Device", error.message, "Install Voxelkeep again.", is_problem=True)
+        yield Diagnosis("Device", error.message, "Install Voxelkeep again.", is_problem=True)
         return
     yield explain_device(**description)
     if settings and settings.cluster == "slurm" and settings.slurm_gpus and not description["cuda_build"]:
         problem = "The cluster would run this torch, which is built without CUDA."
-        yield Finding("Device", problem, _INSTALL_CUDA_BUILD, is_problem=True)
+        yield Diagnosis("Device", problem, _INSTALL_CUDA_BUILD, is_problem=True)
 
 
-def judge_devices(results: Sequence[DeviceResult]) -> Iterator[Finding]:
+def compare_devices(results: Sequence[DeviceResult]) -> Iterator[Diagnosis]:
     """Reports each device's times, and whether its scores agree with those of the CPU, which comes first."""
-    cure = "Set VOXELKEEP_DEVICE=cpu until another driver or build of torch passes this."
+    advice = "Set VOXELKEEP_DEVICE=cpu until another driver or build of torch passes this."
     on_cpu = results[0]
     for result in results:
         text = result.in_words()
         if result.failure:
-            yield Finding("Benchmark", text, cure, is_problem=True)
+            yield Diagnosis("Benchmark", text, advice, is_problem=True)
         elif result is on_cpu or on_cpu.failure:
-            yield Finding("Benchmark", text)
+            yield Diagnosis("Benchmark", text)
         elif result.agrees_with(on_cpu):
-            yield Finding("Benchmark", f"{text} These scores agree with the CPU's.")
+            yield Diagnosis("Benchmark", f"{text} These scores agree with the CPU's.")
         else:
-            yield Finding("Benchmark", f"{text} These scores differ from the CPU's.", cure, is_problem=True)
+            yield Diagnosis("Benchmark", f"{text} These scores differ from the CPU's.", advice, is_problem=True)
 
 
-def run_benchmark() -> Iterator[Finding]:
+def run_benchmark() -> Iterator[Diagnosis]:
     """Runs a small update on each device."""
     try:
         results = _probe("benchmark", timeout=10 * _TIMEOUT_SECONDS)["results"]
     except VoxelkeepError as error:
-        yield Finding("Benchmark", error.message, "Try it with VOXELKEEP_DEVICE=cpu.", is_problem=True)
+        yield Diagnosis("Benchmark", error.message, "Try it with VOXELKEEP_DEVICE=cpu.", is_problem=True)
         return
-    yield from judge_devices([DeviceResult(**result) for result in results])
+    yield from compare_devices([DeviceResult(**result) for result in results])
 
 
-def _weights(source: str | Path) -> Finding:
+def _weights(source: str | Path) -> Diagnosis:
     """Says where the CLIP weights are, or will come from. `source` is a model's name, or a folder."""
     if isinstance(source, Path):
         try:
             require_weights(source)
         except InputError as error:
-            cure = "Connect its drive, or set its place in the study's settings."
-            return Finding("CLIP", error.message, cure, is_problem=True)
-        return Finding("CLIP", f"The weights are in {source}.")
+            advice = "Connect its drive, or set its place in the study's settings."
+            return Diagnosis("CLIP", error.message, advice, is_problem=True)
+        return Diagnosis("CLIP", f"The weights are in {source}.")
     if cached_weights(source):
-        return Finding("CLIP", f"The weights of {source} are on this computer.")
-    cure = "For a computer off the network, save the weights on another, and carry the folder over."
+        return Diagnosis("CLIP", f"The weights of {source} are on this computer.")
+    advice = "For a computer off the network, save the weights on another, and carry the folder over."
     text = f"The weights of {source} will be downloaded from huggingface.co at their first use."
-    return Finding("CLIP", text, cure, fixes=(Fix("save_weights"),))
+    return Diagnosis("CLIP", text, advice, fixes=(Fix("save_weights"),))
 
 
-def _disk_space(what: str, place: Path) -> Finding:
+def _disk_space(what: str, place: Path) -> Diagnosis:
     """Says how much room there is for `what`, on the drive of a place that need not exist yet."""
     nearest = next(path for path in (place, *place.parents) if path.exists())
     free = shutil.disk_usage(nearest).free
     text = f"{wording.size(free)} are free for {what}, in {place}."
     if free >= _LEAST_FREE_BYTES:
-        return Finding("Disk", text)
-    cure = "Free some space. Pruning deletes old weights."
-    return Finding("Disk", text, cure, is_problem=True, fixes=(Fix("prune"),))
+        return Diagnosis("Disk", text)
+    advice = "Free some space. Pruning deletes old weights."
+    return Diagnosis("Disk", text, advice, is_problem=True, fixes=(Fix("prune"),))
 
 
-def _slurm(settings: Settings | None) -> Finding:
+def _slurm(settings: Settings | None) -> Diagnosis:
     """Says whether jobs can be submitted to Slurm. If not, that is a problem only for a study that uses it."""
     is_needed = settings is not None and settings.cluster == "slurm"
     if not shutil.which("sbatch"):
-        cure = "Work on a computer that can submit jobs, or set the study's cluster to none." if is_needed else ""
-        return Finding("Slurm", "This computer has no sbatch.", cure, is_problem=is_needed)
+        advice = "Work on a computer that can submit jobs, or set the study's cluster to none." if is_needed else ""
+        return Diagnosis("Slurm", "This computer has no sbatch.", advice, is_problem=is_needed)
     if not find_spec("submitit"):
-        return Finding("Slurm", "submitit is not installed.", "Run: pip install submitit", is_problem=is_needed)
+        return Diagnosis("Slurm", "submitit is not installed.", "Run: pip install submitit", is_problem=is_needed)
 
     answers, output = _output("sinfo", "--all", "--noheader", "--format=%R")
     if not answers:
         last_line = output.rpartition("\n")[2]
         text = f"Its controller does not answer: {last_line}"
-        return Finding("Slurm", text, "Ask the cluster's staff.", is_problem=is_needed)
+        return Diagnosis("Slurm", text, "Ask the cluster's staff.", is_problem=is_needed)
 
     partitions = sorted(set(output.split()))
     wanted = settings.slurm_partition.split(",") if settings else []
     if unknown := set(wanted) - {"", *partitions}:
-        cure = f"Choose one of {', '.join(partitions)} in the study's settings."
-        return Finding("Slurm", f"There is no partition {', '.join(unknown)}.", cure, is_problem=is_needed)
+        advice = f"Choose one of {', '.join(partitions)} in the study's settings."
+        return Diagnosis("Slurm", f"There is no partition {', '.join(unknown)}.", advice, is_problem=is_needed)
     text = f"Its partitions are {', '.join(partitions)}. The nodes must see {submissions_root()}."
-    return Finding("Slurm", text, "" if is_needed else "To train there, set a study's cluster to slurm.")
+    return Diagnosis("Slurm", text, "" if is_needed else "To train there, set a study's cluster to slurm.")
 
 
-def _versions() -> Finding:
+def _versions() -> Diagnosis:
     """Lists the versions of the main libraries, and names any that is not installed."""
     versions = {}
     for name in _LIBRARIES:
@@ -237,11 +237,11 @@ def _versions() -> Finding:
     text = f"{listed}; Python {platform.python_version()} on {platform.platform()}."
     if missing := [name for name in _LIBRARIES if name not in versions]:
         text += f" Missing: {', '.join(missing)}."
-        return Finding("Versions", text, "Install Voxelkeep again.", is_problem=True)
-    return Finding("Versions", text)
+        return Diagnosis("Versions", text, "Install Voxelkeep again.", is_problem=True)
+    return Diagnosis("Versions", text)
 
 
-def examine(store: Store | None) -> Iterator[Finding]:
+def examine(store: Store | None) -> Iterator[Diagnosis]:
     """Checks this computer, and what a study needs of it if one is given. Each result is yielded when it is ready."""
     settings = store.settings() if store else None
     yield _versions()
@@ -252,8 +252,8 @@ def examine(store: Store | None) -> Iterator[Finding]:
         yield _disk_space("the study", store.root)
         images = store.locate(settings.images)
         if not images.exists():
-            cure = "Connect their drive, or set their place in the study's settings."
-            yield Finding("Images", f"They are not at {images}.", cure, is_problem=True)
+            advice = "Connect their drive, or set their place in the study's settings."
+            yield Diagnosis("Images", f"They are not at {images}.", advice, is_problem=True)
     yield _slurm(settings)
 
 

@@ -26,7 +26,7 @@ from voxelkeep.store.inventory import stored_paths
 from voxelkeep.store.layout import OLD_FORMATS, cache_folder, subject_folder
 from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.tables import EventRow, ImageRow, JobRow, SubjectRow, now
-from voxelkeep.study.quality import twins_of
+from voxelkeep.study.mixups import duplicates_of
 from voxelkeep.study.updates import UpdateRequest, queue_update
 from voxelkeep.text import some
 
@@ -110,7 +110,7 @@ def _reference(db: Db, subject_id: int | None) -> str:
 
 def _remarks_on_copies(db: Db, subject: SubjectRow) -> list[str]:
     """Names the other subjects' sessions that have the same betas as one of this subject's."""
-    twins = [twin for session in subject.sessions for twin in twins_of(db, session) if twin.subject is not subject]
+    twins = [twin for session in subject.sessions for twin in duplicates_of(db, session) if twin.subject is not subject]
     if not twins:
         return []
     names = some(f"session {twin.number} of {twin.subject.name}" for twin in twins)

@@ -4,7 +4,6 @@ Besides their own rows, that is the sessions that were misfiled under others, th
 id in other subjects' notes, the versions of other models that used their data, and the images that only they saw.
 """
 
-import json
 import re
 from dataclasses import dataclass
 from math import inf
@@ -16,7 +15,6 @@ from sqlalchemy import delete, select, update
 from voxelkeep.errors import DamagedStudy
 from voxelkeep.io.naming import subjects_in
 from voxelkeep.jobs import queue
-from voxelkeep.qc.results import Check, Flag
 from voxelkeep.searches.galleries import read_catalogue
 from voxelkeep.store import lookup
 from voxelkeep.store.arrays import Targets
@@ -25,7 +23,7 @@ from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.inventory import stored_paths
 from voxelkeep.store.journal import Journal, decision_rows, existing_rows
 from voxelkeep.store.layout import cache_folder
-from voxelkeep.store.records import OPEN_STATES
+from voxelkeep.store.records import OPEN_STATES, Flag, ModelCheck
 from voxelkeep.store.tables import (
     ERASED,
     ComparisonRow,
@@ -43,7 +41,7 @@ from voxelkeep.store.tables import (
     TrialRow,
     VersionRow,
 )
-from voxelkeep.study.flags import accepted_flags, outdate, refresh_states
+from voxelkeep.study.holding import outdate, refresh_states
 from voxelkeep.study.models import donors_of
 from voxelkeep.text import counted
 
@@ -149,9 +147,9 @@ def find_person(db: Db, name: str) -> Person:
 
 
 # What a version found, or which version was active. Neither can be put back once versions are erased.
-_OF_VERSIONS = ("active_number", "outdated", "check", "earlier_flags")
+_OF_VERSIONS = ("active_number", "outdated", "check", "flags.model", "flags.earlier")
 _WORDS = ("message", "notes", "exclusion_reason")
-_WITH_FLAGS = ("imported", "accepted_flags", "earlier_flags")
+_FLAGS_WITH_IDS = ("files", "accepted", "earlier")  # The other groups hold only figures, which an id could resemble.
 
 
 def _scans_to_erase(db: Db, person: Person) -> set[int]:
@@ -205,8 +203,8 @@ def _in_journal(journal: Journal, person: Person) -> Journal:
         before = change.before
         if change.column in _WORDS:
             before = without_names(before, person)
-        elif change.column in _WITH_FLAGS and before:
-            before = json.dumps(_in_messages(json.loads(before), person))
+        elif change.column.removeprefix("flags.") in _FLAGS_WITH_IDS:
+            before = _in_messages(before, person)
         changes.append(change._replace(before=before))
     return journal.model_copy(update={"changes": changes})
 
@@ -219,7 +217,7 @@ def mentioners(db: Db, person: Person) -> set[int]:
 
     subject_ids = {each for decision in decision_rows(db) if names_them(decision.reason) for each in decision.subjects}
     for session in db.scalars(select(SessionRow)):
-        flags = [getattr(session, column) for column in _WITH_FLAGS]
+        flags = [session.flags_json.get(group) for group in _FLAGS_WITH_IDS]
         if names_them(session.notes, session.exclusion_reason) or _in_messages(flags, person) != flags:
             subject_ids.add(session.subject_id)
     return set(db.scalars(select(SubjectRow.participant).where(SubjectRow.id.in_(subject_ids))))
@@ -241,8 +239,8 @@ def _erase_mentions(db: Db, person: Person) -> None:
     for session in db.scalars(select(SessionRow)):
         session.notes = without_names(session.notes, person)
         session.exclusion_reason = without_names(session.exclusion_reason, person)
-        for column in _WITH_FLAGS:
-            setattr(session, column, _in_messages(getattr(session, column), person))
+        flags = {group: session.flags_json.get(group, []) for group in _FLAGS_WITH_IDS}
+        session.flags_json = session.flags_json | _in_messages(flags, person)
     for trial in db.scalars(select(TrialRow).where(TrialRow.exclusion == "operator")):
         trial.exclusion_reason = without_names(trial.exclusion_reason or "", person)
 
@@ -289,14 +287,14 @@ def _without_figures(flag: Flag) -> Flag:
     return flag.model_copy(update={"message": message})
 
 
-def _forget_check(session: SessionRow, check: Check) -> None:
+def _forget_check(session: SessionRow, check: ModelCheck) -> None:
     """Erases a check by an erased version. Only its doubt stays, since an operator's decision rests on it."""
-    flags = [_without_figures(flag) for flag in check.flags]
-    emptied = check.model_copy(update={"two_way": None, "strength": 0.0, "flags": flags})
+    flags = [_without_figures(flag) for flag in session.flags.model]
+    emptied = check.model_copy(update={"two_way": None, "strength": 0.0})
     session.check = emptied.model_dump(mode="json") if flags else None
     codes = {flag.code for flag in flags}
-    accepted = [_without_figures(flag) if flag.code in codes else flag for flag in accepted_flags(session)]
-    session.accepted_flags = [flag.model_dump() for flag in accepted]
+    accepted = [_without_figures(flag) if flag.code in codes else flag for flag in session.flags.accepted]
+    session.set_flags(model=flags, accepted=accepted)
 
 
 def _erase_versions(db: Db, model: ModelRow, versions: list[VersionRow]) -> None:
@@ -307,8 +305,8 @@ def _erase_versions(db: Db, model: ModelRow, versions: list[VersionRow]) -> None
     for session in model.subject.all_sessions:
         check = session.check
         if check and check["model"] == model.name and check["version"] >= first_number:
-            _forget_check(session, Check(**check))
-        session.earlier_flags = [_without_figures(Flag(**flag)).model_dump() for flag in session.earlier_flags]
+            _forget_check(session, ModelCheck(**check))
+        session.set_flags(earlier=[_without_figures(flag) for flag in session.flags.earlier])
     for version in versions:
         db.delete(version)
     db.flush()

@@ -13,9 +13,9 @@ from contextlib import suppress
 import torch
 
 from voxelkeep.errors import explain_failure
-from voxelkeep.learning.data import Lesson, TrainingSession, Trials
+from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.device import Device, cuda_count, cuda_gpu, why_kept_off_the_gpu
-from voxelkeep.learning.estimator import Learned, Step
+from voxelkeep.learning.estimator import FitResult, LearningStep
 from voxelkeep.learning.models import learn
 from voxelkeep.learning.recipes import MODEL_TYPES, RECIPES
 from voxelkeep.maintenance.doctor import DeviceResult
@@ -47,10 +47,10 @@ class SimulatedSessions:
         """Learns the sessions one after the other, and returns the two-way accuracy on the test trials."""
         recipe = RECIPES[model]
         keys = torch.arange(len(self._targets))
-        learned: Learned | None = None
+        learned: FitResult | None = None
         for done, session in enumerate(self._sessions):
-            data = Lesson(self._sessions[:done], [session], self._validation, self._targets, keys)
-            learned = learn(Step(recipe, data, device, learned), SILENT)
+            data = TrainingData(self._sessions[:done], [session], self._validation, self._targets, keys)
+            learned = learn(LearningStep(recipe, data, device, learned), SILENT)
         assert learned
         scores = score_pairs(learned.decoder, self._test.betas, self._targets[self._test.images])
         return two_way(scores, torch.arange(len(scores)))

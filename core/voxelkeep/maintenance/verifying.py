@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
@@ -16,8 +16,7 @@ from voxelkeep.io.files import reading
 from voxelkeep.io.stimuli import is_image_name
 from voxelkeep.jobs.client import Jobs, Watcher
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.queue import submit
-from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.maintenance.cleanup import sweep, try_to_finish_interrupted_commands
 from voxelkeep.progress import Progress
 from voxelkeep.searches.galleries import read_catalogue
@@ -28,8 +27,8 @@ from voxelkeep.store.layout import OWN_FOLDERS, REPORTS, file_digest, has_record
 from voxelkeep.store.lookup import all_subjects, galleries, record_event
 from voxelkeep.store.outputs import is_in_a_draft
 from voxelkeep.store.tables import ERASED, ImageRow, TargetFileRow, VersionRow
-from voxelkeep.study.models import has_earlier_decoder, recorded_donors
-from voxelkeep.study.updates import prepare_update
+from voxelkeep.study.models import is_retired_version, recorded_donors
+from voxelkeep.study.updates import update_spec
 from voxelkeep.text import counted, some
 from voxelkeep.vision.catalog import CLIP_MODELS
 from voxelkeep.vision.weights import CONFIG, WEIGHTS
@@ -183,17 +182,16 @@ def _rebuild(context: jobs.JobContext, path: str, progress: Progress) -> None:
         names_the_file = (VersionRow.weights_path == path) | (VersionRow.rankings_path == path)
         version = db.scalar(select(VersionRow).where(names_the_file))
         if version:
-            if has_earlier_decoder(version):
+            if is_retired_version(version):
                 raise InputError("retired_version", "It was learned by an earlier decoder.")
             parent = None if version.is_restart else version.model.version(version.parent_number)
-            update = prepare_update(db, version.model, version.number, parent, version.sessions, version.new_sessions)
-            update = replace(update, pool=version.pool, donors=recorded_donors(db, version))
+            update = update_spec(db, version, parent, version.pool, recorded_donors(db, version))
 
     if version:
-        spec = update.spec(context, progress.paused())
+        spec = update.model_copy(update={"data": context.with_targets(update.data, progress.paused())})
         tasks.run_update(context.store.files, spec, context.device, progress)
     elif targets:
-        new_path = context.embed_again(targets.kind, targets.images, progress)
+        new_path = context.make_targets(targets.kind, targets.images, progress)
         if new_path != path:  # Another device rounds differently. The new file takes the old one's place.
             with context.lease.write() as db:
                 context.store.files.markers.put("unrecorded", path)

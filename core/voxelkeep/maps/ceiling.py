@@ -3,9 +3,11 @@
 import numpy as np
 from pydantic import BaseModel
 
+from voxelkeep.display import wording
+from voxelkeep.display.results import Record, Result, estimate_record
 from voxelkeep.io.masks import Regions
 from voxelkeep.maps.measuring import MeasureRequest, Measures
-from voxelkeep.metrics.ceiling import FEWEST_IMAGES, Variance, ceiling_of_averages, ncsnr
+from voxelkeep.metrics.ceiling import MIN_IMAGES, Variance, ceiling_of_averages, ncsnr
 from voxelkeep.metrics.scores import Estimate
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.lookup import session_numbers
@@ -33,7 +35,7 @@ class SessionFigures(Figures, frozen=True):
     repeated_images: int
 
 
-class Ceiling(Figures, frozen=True):
+class Ceiling(Result, Figures, frozen=True):
     """A subject's figures, over all their voxels and the sessions `pooled_sessions`."""
 
     subject: str
@@ -50,15 +52,30 @@ class Ceiling(Figures, frozen=True):
     regions: list[RegionFigures]
     sessions: list[SessionFigures]
 
+    def _brief(self) -> str:
+        return f"{self.subject}, noise ceiling {wording.with_interval(self.ceiling)}"
+
+    def _records(self) -> list[Record]:
+        parts: list[tuple[str, Figures]] = [("all voxels", self)]
+        parts += [(region.name, region) for region in self.regions]
+        parts += [(f"session {session.number}", session) for session in self.sessions]
+        return [
+            {"part": name}
+            | estimate_record("ceiling", figures.ceiling)
+            | estimate_record("explained", figures.explained)
+            | estimate_record("share", figures.share)
+            for name, figures in parts
+        ]
+
 
 def figures_of(noise: Variance, repeated_images: int, errors: Variance | None = None, test_images: int = 0) -> Figures:
     """Computes the figures of one column of `noise` and `errors`, as far as there are enough images behind them."""
     ceiling = None
     explained = None
     share = None
-    if repeated_images >= FEWEST_IMAGES:
+    if repeated_images >= MIN_IMAGES:
         ceiling = noise.explained().as_estimate(lowest=0, highest=1)
-    if errors and test_images >= FEWEST_IMAGES:
+    if errors and test_images >= MIN_IMAGES:
         explained = errors.explained().as_estimate(highest=1)
     if errors and ceiling and explained:
         share = errors.share_of(noise).as_estimate()

@@ -10,7 +10,7 @@ from voxelkeep.learning.data import Trials
 from voxelkeep.learning.patterns import expected_responses, fit_patterns, voxel_weights
 from voxelkeep.learning.preprocessing import z_score
 from voxelkeep.maps.measuring import MeasureRequest, ModelMeasures, group_of
-from voxelkeep.metrics.ceiling import FEWEST_IMAGES, Floats, Variance
+from voxelkeep.metrics.ceiling import MIN_IMAGES, Floats, Variance
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.tables import SessionRow, VersionRow
@@ -44,7 +44,7 @@ def _contribution(test: Trials, responses: Tensor, weights: Tensor | None) -> Fl
     """
     unknown = np.full(test.betas.shape[1], np.nan, np.float32)
     images, image_of_trial = test.images.unique(return_inverse=True)
-    if weights is None or len(images) < FEWEST_IMAGES:
+    if weights is None or len(images) < MIN_IMAGES:
         return unknown
     centred = responses[test.images] - responses[test.images].mean(0)
     parts = (centred @ weights.T).mul_(test.betas)  # trials x voxels
@@ -65,7 +65,7 @@ def measure_model(request: MeasureRequest, lease: Lease, progress: Progress) -> 
     loading, reading, fitting = progress.split(1, 5, 4)
     decoder, loader = JobContext(lease).load(version, voxels, specs, pool=(), progress=loading)
     sessions = loader.sessions(reading.prefixed("Predicting voxels: "))
-    data, test = sessions.parted(new=())
+    data, test = sessions.training_and_test(new=())
     responses = expected_responses(decoder, data)
     patterns = fit_patterns(data, responses, fitting.prefixed("Predicting voxels: "))
 

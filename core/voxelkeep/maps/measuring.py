@@ -12,7 +12,7 @@ import numpy as np
 
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.jobs.queue import JobRequest
 from voxelkeep.metrics.ceiling import (
     GROUPS,
     Floats,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from voxelkeep.display.results import Record, Result, records_of
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.queue import submit
@@ -13,7 +14,7 @@ from voxelkeep.learning.feature_grid import gaussian_windows
 from voxelkeep.maps.brain import Brain
 from voxelkeep.maps.ceiling import Ceiling, region_figures, subject_figures
 from voxelkeep.maps.measuring import Measures, cached_measures, measure_ceiling, plan_measuring
-from voxelkeep.metrics.ceiling import FEWEST_IMAGES, Floats, NoiseCeiling
+from voxelkeep.metrics.ceiling import MIN_IMAGES, Floats, NoiseCeiling
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import get_subject
 
@@ -29,7 +30,7 @@ class MapKind(NamedTuple):
     is_signed: bool = False  # and so drawn around zero, in two colours
 
 
-_NEEDS_REPEATS = f"It needs {FEWEST_IMAGES} images that came back in another run."
+_NEEDS_REPEATS = f"It needs {MIN_IMAGES} images that came back in another run."
 _NEEDS_FIELDS = "It needs a model with receptive fields, as the default ones have, that clearly predicts some voxels."
 _BLANK = "Voxels that the model does not clearly predict are blank."
 _COVERAGE_SIDE = 56
@@ -45,14 +46,14 @@ _MAP_KINDS = {
         meaning="Each voxel's part in how the model tells the image seen from others, on test trials.",
         unit="times the average voxel",
         is_fraction=False,
-        needs=f"It needs a linear decoder, or a network guided by one, that beats chance on {FEWEST_IMAGES} or more "
+        needs=f"It needs a linear decoder, or a network guided by one, that beats chance on {MIN_IMAGES} or more "
         "test images.",
     ),
     "explained": MapKind(
         title="Explained by the model",
         meaning="How much of each voxel's variance the model predicts from the image, on test trials (R²).",
         unit="of the variance",
-        needs=f"It needs a model, and {FEWEST_IMAGES} test images.",
+        needs=f"It needs a model, and {MIN_IMAGES} test images.",
     ),
     "share": MapKind(
         title="Share of the ceiling",
@@ -152,7 +153,7 @@ def _voxel_maps(measures: Measures) -> dict[str, VoxelMap]:
     def fill(name: str, values: Floats, margins: Floats | None = None) -> None:
         maps[name] = VoxelMap(_MAP_KINDS[name], values.astype(np.float32), margins)
 
-    has_repeats = repeats.repeated_images >= FEWEST_IMAGES
+    has_repeats = repeats.repeated_images >= MIN_IMAGES
     if has_repeats:
         measured = NoiseCeiling.of(repeats.by_voxel, repeats.showings)
         fill("ceiling", measured.ceiling, measured.margin)
@@ -161,7 +162,7 @@ def _voxel_maps(measures: Measures) -> dict[str, VoxelMap]:
     if model:
         for name, values in zip(_FIELD_MAPS, model.receptive_fields.T, strict=True):
             fill(name, values)
-    if model and model.test_images >= FEWEST_IMAGES:
+    if model and model.test_images >= MIN_IMAGES:
         fill("explained", *model.by_voxel.explained())
         fill("contribution", model.contribution)
         if has_repeats:
@@ -169,8 +170,8 @@ def _voxel_maps(measures: Measures) -> dict[str, VoxelMap]:
     return maps
 
 
-@dataclass(frozen=True)
-class BrainMaps:
+@dataclass(frozen=True, repr=False)
+class BrainMaps(Result):
     """A subject's noise ceiling as figures, and as maps of their voxels."""
 
     figures: Ceiling
@@ -190,6 +191,13 @@ class BrainMaps:
         if self.drawable[name].is_empty:
             raise InputError("empty_map", self.drawable[name].caption)
         return self.drawable[name]
+
+    def _brief(self) -> str:
+        return f"{self.figures.subject}, maps {', '.join(self.maps)}"
+
+    def _records(self) -> list[Record]:
+        columns = {name: each.values for name, each in self.maps.items() if not each.is_empty}
+        return records_of([list(columns), *zip(*columns.values(), strict=True)])
 
 
 def maps_or_job(store: Store, jobs: Jobs, subject: str, model: str | None, version: int | None) -> BrainMaps | int:

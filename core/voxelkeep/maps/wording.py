@@ -12,7 +12,7 @@ from voxelkeep.maps.measuring import (
     plan_measuring,
     read_session_images,
 )
-from voxelkeep.metrics.ceiling import FEWEST_IMAGES
+from voxelkeep.metrics.ceiling import MIN_IMAGES
 from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.tables import SessionRow, SubjectRow
@@ -29,7 +29,7 @@ _HEADER = ["Ceiling", "Explained", "Share"]
 def _too_few_repeats(repeated_images: int) -> str:
     return (
         f"There are too few repeats for a noise ceiling: {counted(repeated_images, 'image')} came back in "
-        f"another run, and {FEWEST_IMAGES} would settle it."
+        f"another run, and {MIN_IMAGES} would settle it."
     )
 
 
@@ -52,7 +52,7 @@ def share_sentence(figures: Ceiling) -> str:
     name = f"{figures.model} v{figures.version}"
     if figures.explained is None:
         shown = counted(figures.test_images, "test image")
-        return f"What {name} explains cannot be told from {shown}: {FEWEST_IMAGES} would settle it."
+        return f"What {name} explains cannot be told from {shown}: {MIN_IMAGES} would settle it."
     trials = counted(figures.test_trials, "test trial")
     explains = f"On {trials}, {name} explains {wording.with_interval(figures.explained)} of the variance"
     if figures.share:

@@ -16,7 +16,7 @@ from voxelkeep.metrics.validation import real_array
 Floats = NDArray[np.floating]
 
 GROUPS = 32  # The images are divided into so many groups, and the jackknife leaves out one group at a time.
-FEWEST_IMAGES = 20
+MIN_IMAGES = 20
 # In a session without runs, presentations this many trials apart are taken to share no noise.
 _INDEPENDENT_LAG = 30
 _MAX_SHARE_MARGIN = 0.25
@@ -273,10 +273,10 @@ def noise_ceiling(
     ]
     presentations = count_presentations(counted_by_session)
     counts = np.array(list(presentations.values()), np.int64)
-    if (repeated := (counts > 1).sum()) < FEWEST_IMAGES:
+    if (repeated := (counts > 1).sum()) < MIN_IMAGES:
         raise InputError(
             "too_few_repeats",
-            f"A noise ceiling needs {FEWEST_IMAGES} images that are repeated in another run or, without runs, "
+            f"A noise ceiling needs {MIN_IMAGES} images that are repeated in another run or, without runs, "
             f"{_INDEPENDENT_LAG} trials later. There are {repeated}.",
         )
 

@@ -50,7 +50,7 @@ class Score(BaseModel, frozen=True):
         return {"top1": 1 / self.pool, "top5": min(1.0, 5 / self.pool), "two_way": 0.5}[metric]
 
 
-def is_really_worse(change: Estimate) -> bool:
+def is_significant_loss(change: Estimate) -> bool:
     """Says whether a change in two-way score is a loss too large to occur by chance in a whole study's updates."""
     highest = change.value + _FROM_95_TO_99_9 * (change.high - change.value)
     return highest < -_MIN_LOSS
@@ -60,7 +60,7 @@ def judge(change: Estimate | None, images: int) -> Verdict:
     """Judges an update by its paired change in two-way score, measured on this many validation images."""
     if change is None or images < _MIN_IMAGES_FOR_VERDICT:
         return "too_early"
-    if is_really_worse(change):
+    if is_significant_loss(change):
         return "worse"
     return "better" if change.trend == "better" else "same"
 

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from voxelkeep.display.charts import PALETTE, Chart, Point, Series
+from voxelkeep.display.results import Record, Result, estimate_record
 from voxelkeep.metrics.scores import Estimate
 from voxelkeep.qc.results import Signal
 from voxelkeep.text import counted
@@ -75,7 +76,7 @@ class OtherSubject(BaseModel, frozen=True):
     curve: list[CurvePoint]
 
 
-class Outlook(BaseModel, frozen=True):
+class Outlook(Result, BaseModel, frozen=True):
     """Whether a subject is worth more sessions, and the evidence."""
 
     subject: str
@@ -105,6 +106,17 @@ class Outlook(BaseModel, frozen=True):
             return ""
         scores = ", ".join(f"{other.subject} {other.two_way:.1%}" for other in self.others)
         return f"The others then had: {scores}."
+
+    def _brief(self) -> str:
+        return f"{self.subject}, {self.verdict_name.lower()}"
+
+    def _records(self) -> list[Record]:
+        return [
+            {"sessions": point.sessions, "trials": point.trials, "is_forecast": is_forecast}
+            | estimate_record("two_way", point.two_way)
+            for is_forecast, points in ((False, self.curve), (True, self.forecast.points))
+            for point in points
+        ]
 
 
 def _series(label: str, curve: Sequence[CurvePoint], with_band: bool) -> Series:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from voxelkeep.errors import InputError
 from voxelkeep.learning.algebra import row_products
-from voxelkeep.learning.estimator import ImageTable, checked_betas, checked_features
+from voxelkeep.learning.estimator import ImageTable, validate_betas, validate_features
 from voxelkeep.learning.feature_grid import PLACES, gaussian_windows
 from voxelkeep.learning.preprocessing import Drift, is_blocked, z_score
 from voxelkeep.qc.alignment import SHIFTS, check_alignment, circular_shifts, run_swaps
@@ -401,8 +401,8 @@ def signal_test(
         >>> late.signal, late.problem.code, late.shift
         ('absent', 'shifted_trials', 1)
     """
-    matrix = checked_betas(betas, None, "betas")
-    rows = checked_features(features, None)
+    matrix = validate_betas(betas, None, "betas")
+    rows = validate_features(features, None)
     count = len(matrix)
     if len(rows) != count:
         raise InputError(

@@ -131,13 +131,13 @@ def methods_paragraph(settings: Settings, model: ModelCurves, sessions: Sequence
     version = model.versions[-1]
     recipe = model.recipe
     clip = f"OpenAI's CLIP {settings.clip}" if settings.clip in CLIP_MODELS else "a locally supplied CLIP model"
-    has_earlier_decoder = isinstance(recipe, LinearRecipe) and not version.record.encoding_model
+    is_retired_version = isinstance(recipe, LinearRecipe) and not version.record.encoding_model
     sentences = [
         *_glm(version, sessions),
         _preprocessing(version, sessions, settings.simulated),
         f"They were decoded with Voxelkeep {version.record.software['voxelkeep']}.",
         f"Each image was represented by {_TARGETS[recipe.target]} of {clip}.",
-        f"The model was {_EARLIER_DECODER if has_earlier_decoder else _model(recipe)}.",
+        f"The model was {_EARLIER_DECODER if is_retired_version else _model(recipe)}.",
     ]
     if recipe.target == "layered" and recipe.linear_recipe:
         sentences.append("Each voxel's regression was averaged over Gaussian receptive fields by marginal likelihood.")

@@ -49,7 +49,7 @@ def _pending_reviews(db: Db) -> list[_PendingReview]:
                 messages = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
                 reviews.append(_PendingReview(subject.name, session.number, None, " ".join(messages)))
     for entry in db.scalars(select(InboxRow)):
-        if lookup.waits_for_a_person(db, entry):
+        if lookup.needs_operator(db, entry):
             reviews.append(_PendingReview(entry.subject, entry.number, entry.folder, entry.job.message))
     return reviews
 

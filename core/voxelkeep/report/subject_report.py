@@ -13,7 +13,7 @@ from voxelkeep import display
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell
 from voxelkeep.errors import DamagedStudy
-from voxelkeep.maps.voxel_maps import session_ceiling_in_words, subject_ceiling_in_words
+from voxelkeep.maps.wording import session_ceiling_in_words, subject_ceiling_in_words
 from voxelkeep.outlook.assessment import subject_outlook
 from voxelkeep.report import model_sections, session_sections
 from voxelkeep.report.document import SIGNATURE, Document, Paragraph, Section, Strip, figures, table_names

@@ -13,8 +13,7 @@ from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, as_csv
 from voxelkeep.errors import WouldOverwrite
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.queue import submit
-from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.progress import Progress
 from voxelkeep.report.document import Document, as_html, as_pdf, table_names
 from voxelkeep.store import lookup

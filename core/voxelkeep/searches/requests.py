@@ -8,8 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from voxelkeep.arguments import Name, Number, OnePath, Paths, Several
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Layout
-from voxelkeep.jobs.queue import submit
-from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.study.models import choose_version

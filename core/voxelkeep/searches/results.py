@@ -14,6 +14,7 @@ from sqlalchemy import select
 from voxelkeep import io
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell, TextTable
+from voxelkeep.display.results import Record, Result, records_of
 from voxelkeep.errors import InputError
 from voxelkeep.metrics.scores import Estimate
 from voxelkeep.searches.requests import TEST_IMAGES, Search
@@ -56,7 +57,7 @@ class SearchScore(BaseModel, frozen=True):
     is_percent: bool = True
 
 
-class SearchResult(BaseModel, frozen=True):
+class SearchResult(Result, BaseModel, frozen=True):
     """All that is kept of a search: the request, what each trial retrieved, and the scores."""
 
     request: Search
@@ -68,6 +69,13 @@ class SearchResult(BaseModel, frozen=True):
     notes: list[str]
     simulated: bool
     participant: int = Field(default=0, exclude=True)  # It is filled in when the result is read.
+
+    def _brief(self) -> str:
+        sizes = f"{counted(len(self.trials), 'trial')} against {counted(self.gallery_size, 'image')}"
+        return f"{sizes}, by {self.model} v{self.version}"
+
+    def _records(self) -> list[Record]:
+        return [{**record, "simulated": self.simulated} for record in records_of(search_rows(self))]
 
 
 class GalleryEntry(NamedTuple):
@@ -123,7 +131,7 @@ def gallery_thumbnails(store: Store, gallery: str | None, names: Collection[str]
     for name in names:
         with suppress(InputError):
             images = _open_gallery(store.locate(row.images), row.names_path)
-            thumbnails[name] = images.picture(name).thumbnail
+            thumbnails[name] = images.load(name).thumbnail
     return thumbnails
 
 

@@ -202,7 +202,7 @@ def _linear_queries(search: PreparedSearch) -> Tensor:
 def _projector_pairs(search: PreparedSearch, progress: Progress) -> tuple[Pairs, Pairs]:
     """Pairs the embeddings of the version's training trials, and of its validation trials, with class tokens."""
     sessions = search.loader.sessions(progress)
-    data = sessions.lesson(earlier=search.records.version_row.sessions, new=())
+    data = sessions.training_data(earlier=search.records.version_row.sessions, new=())
 
     def embedded(decoder: Decoder, betas: Tensor) -> Tensor:
         return decoder.embed_trials(betas)[:, decoder.embedding_axes].cpu()

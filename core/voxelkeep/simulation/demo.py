@@ -12,8 +12,7 @@ from voxelkeep import jobs
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.queue import submit
-from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.progress import Progress
 from voxelkeep.simulation.participant import SimulatedSession, simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features

@@ -188,7 +188,7 @@ class StepRanks(TestRanks):
 
 
 @dataclass(frozen=True)
-class Insight(Bundle):
+class InspectionArrays(Bundle):
     """The cached arrays from inspecting one version."""
 
     images: Integers  # some test images, each with one of its trials

@@ -133,7 +133,7 @@ def rename_over(finished: Path, path: Path) -> None:
     finished.replace(path)
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Writes a file of the user's cache atomically."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with _temporary_in(path.parent) as temporary:

@@ -21,6 +21,7 @@ from voxelkeep.store.tables import (
     InboxRow,
     ModelRow,
     SessionRow,
+    StudyRow,
     SubjectRow,
     TrialRow,
     VersionRow,
@@ -137,7 +138,7 @@ def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
     )
 
 
-def waits_for_a_person(db: Db, entry: InboxRow) -> bool:
+def needs_operator(db: Db, entry: InboxRow) -> bool:
     """Says whether an inbox folder's import came to nothing, and nobody has added that session by hand since."""
     if entry.job.state not in ("refused", "failed", "cancelled"):
         return False
@@ -236,3 +237,11 @@ def latest_event_id(db: Db) -> int:
 def record_event(db: Db, what: str, subject: SubjectRow | None = None) -> None:
     """Adds a line to the study's history, in this user's name."""
     db.add(EventRow(user=db.info["user"], subject_id=subject.id if subject else None, what=what))
+
+
+def require_pinned_weights(db: Db, clip_key: str) -> None:
+    """Refuses CLIP weights other than those that the study's targets came from."""
+    if db.get_one(StudyRow, 1).clip_key not in (None, clip_key):
+        raise InputError(
+            "clip_changed", "The CLIP weights are not those that this study's targets came from. Put them back."
+        )

@@ -2,6 +2,9 @@ from .betas import export_session as export_session
 from .betas import recorded_handover as recorded_handover
 from .betas import used_trials as used_trials
 from .checks import CheckRequest as CheckRequest
+from .checks import check as check
+from .checks import check_without_model as check_without_model
+from .checks import is_check_due as is_check_due
 from .checks import queue_check as queue_check
 from .checks import run_check as run_check
 from .corrections import change_mask as change_mask
@@ -28,6 +31,8 @@ from .decisions import include_session as include_session
 from .decisions import include_trials as include_trials
 from .decisions import set_date as set_date
 from .decisions import set_notes as set_notes
+from .decoder import load_estimator as load_estimator
+from .decoder import score_new_betas as score_new_betas
 from .exports import EmbedRequest as EmbedRequest
 from .exports import export_voxel_map as export_voxel_map
 from .exports import export_weights as export_weights
@@ -38,6 +43,7 @@ from .inspection import VOXEL_CAPTION as VOXEL_CAPTION
 from .inspection import Inspection as Inspection
 from .inspection import InspectRequest as InspectRequest
 from .inspection import run_inspection as run_inspection
+from .inspection import try_inspect as try_inspect
 from .models import ModelStatus as ModelStatus
 from .models import VersionStatus as VersionStatus
 from .models import activate as activate
@@ -49,6 +55,7 @@ from .previews import DatasetPreview as DatasetPreview
 from .previews import Preview as Preview
 from .previews import preview_session as preview_session
 from .previews import write_mask_picture as write_mask_picture
+from .quality import pick_up_late_images as pick_up_late_images
 from .retrieval import Match as Match
 from .retrieval import RankRequest as RankRequest
 from .retrieval import Retrieval as Retrieval
@@ -60,6 +67,7 @@ from .retrieval import try_retrieve as try_retrieve
 from .sessions import SessionStatus as SessionStatus
 from .sessions import participant_charts as participant_charts
 from .sessions import session_statuses as session_statuses
+from .splits import find_unshown_test_images as find_unshown_test_images
 from .status import Event as Event
 from .status import StudyStatus as StudyStatus
 from .status import SubjectStatus as SubjectStatus

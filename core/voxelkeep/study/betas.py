@@ -58,7 +58,7 @@ def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Prog
     read = io.read_session(handover, io.open_stimuli(store.locate(settings.images)), space, settings.columns, progress)
     if changed := [name for name, digest in read.sources if (name, digest) not in imported.sources]:
         raise InputError("source_changed", f"{changed[0]} has changed since it was added.")
-    pairs = zip(trials, read.pictures, strict=False)
+    pairs = zip(trials, read.images, strict=False)
     has_other_images = any(old.image_id and new and old.image_name != new.name for old, new in pairs)
     if len(trials) != len(read.trials) or has_other_images:
         raise InputError("trials_changed", "Its table now gives other trials, since other rows or columns were chosen.")

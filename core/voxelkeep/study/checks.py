@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 from voxelkeep import jobs, tasks
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.queue import submit
-from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.learning.recipes import parse_recipe
 from voxelkeep.progress import Progress
 from voxelkeep.qc.results import Problem
@@ -92,14 +91,14 @@ def _check_with_model(context: jobs.JobContext, subject: str, number: int, progr
         record_event(db, f"Checked session {number} with {model_name} v{version_number}", row.subject)
 
 
-def _to_test(db: Db, session: SessionRow) -> tasks.Member:
+def _to_test(db: Db, session: SessionRow) -> tasks.SessionToTest:
     labels = [trial.image_id or trial.image_name for trial in trials_of(db, session.id)]
     record = SignalRecord(**session.evidence) if session.evidence else None
     problem = next((Problem(flag.code) for flag in session.flags.signal), None)
-    return tasks.Member(session.number, jobs.session_spec(db, session), labels, record, problem)
+    return tasks.SessionToTest(session.number, jobs.session_spec(db, session), labels, record, problem)
 
 
-def _neighbours(db: Db, session: SessionRow) -> list[tasks.Member]:
+def _neighbours(db: Db, session: SessionRow) -> list[tasks.SessionToTest]:
     """Chooses the nearest tested sessions that are sound or unsettled, as many as can be pooled with this one."""
     others = [other for other in session.subject.included_sessions if other is not session]
     others.sort(key=lambda other: abs(other.number - session.number))
@@ -125,18 +124,18 @@ def _look_for_signal(context: jobs.JobContext, subject: str, number: int, progre
         voxels = row.subject.voxels
         kind = parse_recipe(row.subject.models[0].recipe).target
 
-    def loader_of(members: Sequence[tasks.Member], part: Progress) -> tasks.Loader:
+    def loader_of(members: Sequence[tasks.SessionToTest], part: Progress) -> tasks.Loader:
         data = context.task_data(voxels, [each.spec for each in members], (), kind, part)
         return tasks.Loader(context.store.files, data)
 
     loading, testing, testing_jointly = progress.split(8, 1, 1)
     loader = loader_of([session], loading)
     testing(f"Looking for a signal in session {number}")
-    tested = [tasks.judge_alone(loader, session)]
+    tested = [tasks.signal_alone(loader, session)]
     with context.store.read() as db:
         members = tested + _neighbours(db, db.get_one(SessionRow, session.spec.id))
     if len(members) > 1 and any(tasks.is_unsettled(each.record) for each in members):
-        tested += tasks.judge_together(loader_of(members, testing_jointly.paused()), members)
+        tested += tasks.signal_with_neighbours(loader_of(members, testing_jointly.paused()), members)
 
     with context.lease.write() as db:
         for each in tested:  # A joint result comes later, and so replaces the session's own.
@@ -149,7 +148,7 @@ def _look_for_signal(context: jobs.JobContext, subject: str, number: int, progre
         record_event(db, f"Looked for a signal in session {number}", subject_row)
 
 
-def check_by_itself(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
+def check_without_model(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
     """Does the checks of a session that need no model, if they are due."""
     with context.store.read() as db:
         row = get_session(db, subject, number)
@@ -164,7 +163,7 @@ def check_by_itself(context: jobs.JobContext, subject: str, number: int, progres
 def check(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
     """Does whichever of a session's checks are due."""
     by_itself, with_model = progress.split(9, 1)
-    check_by_itself(context, subject, number, by_itself)
+    check_without_model(context, subject, number, by_itself)
     _check_with_model(context, subject, number, with_model)
 
 

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from voxelkeep.arguments import check_name
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import MaskChoice
-from voxelkeep.io.masks import Atlas, Geometry, on_grid, read_atlas, regions_in
+from voxelkeep.io.masks import Atlas, Geometry, read_atlas, regions_in, resample_atlas
 from voxelkeep.io.space import VoxelSpace
 from voxelkeep.progress import Progress
 from voxelkeep.qc.scan import empty_trials
@@ -27,7 +27,7 @@ from voxelkeep.study.betas import Reread, betas_in_space, voxel_space
 from voxelkeep.study.decisions import stop_jobs_of
 from voxelkeep.study.holding import forget_baseless_checks, forget_joint_tests, refresh_states, withdraw
 from voxelkeep.study.importing import known_subject, new_subject
-from voxelkeep.study.mixups import refuse_exact_copy, release_duplicates, review_mixups, twins_of
+from voxelkeep.study.mixups import duplicates_of, refuse_exact_copy, release_duplicates, review_mixups
 from voxelkeep.study.quality import (
     COMPARED_SESSIONS,
     Floats,
@@ -214,7 +214,7 @@ def _move_to_subject(
             _take_out(db, session)
             set_aside_if_empty(db, source)
             move.row.number = to
-            refuse_exact_copy(move.row, target, twins_of(db, move.row))
+            refuse_exact_copy(move.row, target, duplicates_of(db, move.row))
             _put_in(db, store, move, target, to)
     store.files.recorded(move.row.path)
 
@@ -251,7 +251,7 @@ def remove_session(store: Store, subject: str, number: int, reason: str) -> None
 
 def _new_space(atlas: Atlas, choice: MaskChoice, old: VoxelSpace, subject: str) -> VoxelSpace:
     if choice.resample_mask:
-        atlas = on_grid(atlas, old.grid)
+        atlas = resample_atlas(atlas, old.grid)
     space = atlas.select(choice.labels, choice.threshold)
     if space.same_as(old):
         raise InputError("nothing_to_change", f"{subject} has just those voxels already.")

@@ -32,7 +32,7 @@ _LAYER_NAMES = ("early layer", "middle layer", "late layer")
 
 @dataclass(frozen=True, repr=False)
 class ModelCurves(Result):
-    """The scores of a line of versions, oldest first. Its data frame has a row for each version, session and direction."""
+    """The scores of a line of versions, oldest first. Its table has a row for each version, session and direction."""
 
     name: str
     paused: bool

@@ -22,7 +22,7 @@ from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.tables import ERASED, ComparisonRow, ImageRow, JobRow, SessionRow, SubjectRow, VersionRow
 from voxelkeep.study.flags import left_out_flags
 from voxelkeep.study.holding import flags_that_hold, forget_baseless_checks, refresh_states, withdraw
-from voxelkeep.study.mixups import flag_duplicates, release_duplicates, twins_of
+from voxelkeep.study.mixups import duplicates_of, flag_duplicates, release_duplicates
 from voxelkeep.study.quality import (
     SessionAsRead,
     assess,
@@ -58,7 +58,7 @@ def _bring_back(db: Db, session: SessionRow, reason: str) -> None:
     with recording_decision(db, f"Included session {session.number} of {session.subject.name}", reason, [session]):
         session.state = "waiting"
         session.exclusion_reason = ""
-        flag_duplicates(session, session.subject, twins_of(db, session))
+        flag_duplicates(session, session.subject, duplicates_of(db, session))
         refresh_states(session.subject)
 
 

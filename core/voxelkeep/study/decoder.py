@@ -1,24 +1,36 @@
-"""Gives a stored version to a script or a notebook, as a fitted estimator. Torch is loaded only when one is made."""
+"""Runs a stored version in the caller's process: as a fitted estimator, or to score new betas. Both load torch."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import select
 
-from voxelkeep import learning
+from voxelkeep import learning, vision
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Layout
+from voxelkeep.io.betas.reading import open_betas
+from voxelkeep.io.session import beta_files
+from voxelkeep.io.stimuli import Stimuli, find_images, open_stimuli
 from voxelkeep.learning.recipes import parse_recipe
-from voxelkeep.qc.scan import reference_trials
+from voxelkeep.metrics.retrieval import retrieval_accuracy
+from voxelkeep.metrics.scores import Score
+from voxelkeep.qc.results import MIN_REFERENCE_TRIALS
+from voxelkeep.qc.scan import empty_trials, reference_trials
 from voxelkeep.store.arrays import Targets, read_betas
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.store.lookup import get_subject, trials_of, weights_path
+from voxelkeep.store.lookup import get_subject, require_pinned_weights, trials_of, weights_path
 from voxelkeep.store.records import VersionRecord
 from voxelkeep.store.tables import ImageRow, SessionRow, TargetFileRow, VersionRow
+from voxelkeep.study.betas import voxel_space
 from voxelkeep.study.models import choose_version
+from voxelkeep.study.splits import assign_splits
+from voxelkeep.text import some
+from voxelkeep.vision.weights import weights_key
 
 _TARGET = "layered"  # the features that `embed_images` computes
 
@@ -82,3 +94,64 @@ def load_estimator(
     baseline = read_betas(store.files, betas_path)[is_reference]
     images = _read_features(store.files, paths, identities)
     return learning.restore_estimator(recipe, weights, baseline, images, record.chosen, record.training)
+
+
+def _unseen_images(store: Store, labels: Sequence[str]) -> tuple[list[str | None], Stimuli]:
+    """Finds each trial's image among the stimuli. Copies of an image get one name.
+
+    It is None for a trial without an image, and for one whose image a model may have learned.
+    """
+    stimuli = open_stimuli(store.locate(store.settings().images))
+    names = find_images(labels, stimuli, are_ids_settled=False)
+    if missing := [label for label, name in names.items() if name is None]:
+        raise InputError("missing_images", f"These images are not in {stimuli.path}: {some(missing)}.")
+    images = stimuli.load_many([name for name in names.values() if name])
+    with store.read() as db:
+        assigned = assign_splits(db, images.values())
+        learnable = set(db.scalars(select(ImageRow.identity).where(ImageRow.split != "test")))
+
+    name_of_original: dict[str, str] = {}
+    unseen = {}
+    for name, image in images.items():
+        original = assigned[image.identity].original
+        if original not in learnable:
+            unseen[name] = name_of_original.setdefault(original, name)
+    return [unseen.get(names.get(label) or "") for label in labels], stimuli
+
+
+def score_new_betas(
+    store: Store,
+    subject: str,
+    paths: Sequence[Path],
+    labels: Sequence[str],
+    model: str | None,
+    version: int | None,
+    array: str | None = None,
+    layout: Layout | None = None,
+) -> Score:
+    """Scores a scan that is no session of the study against its true images, which are also the only candidates.
+
+    The study's test images would make a larger pool, but they may be of another kind, and so too easy to rule out.
+    """
+    estimator = load_estimator(store, subject, model, version)
+    clip = store.clip_source(store.settings())
+    with store.read() as db:
+        space = voxel_space(get_subject(db, subject))
+        require_pinned_weights(db, weights_key(clip))
+    betas = open_betas(beta_files(paths), [len(labels)], space, f"subject {subject}", array=array, layout=layout).read()
+    if len(betas) != len(labels):
+        raise InputError("trial_count_mismatch", f"There are {len(betas):,} trials, but {len(labels):,} images.")
+
+    has_data = ~empty_trials(betas)
+    names, stimuli = _unseen_images(store, labels)
+    scored = {row: name for row, name in enumerate(names) if name and has_data[row]}
+    distinct, columns = np.unique(list(scored.values()), return_inverse=True)
+    if has_data.sum() < MIN_REFERENCE_TRIALS or len(distinct) < 2:
+        raise InputError(
+            "too_few_trials",
+            f"Scoring takes a scan of at least {MIN_REFERENCE_TRIALS} trials, and at least two images that the study "
+            f"does not train or validate on. These betas have {has_data.sum():,} and {len(distinct):,}.",
+        )
+    features = vision.embed_images([stimuli.open(name) for name in distinct.tolist()], clip)
+    scores = estimator.decision_function(betas[list(scored)], features, baseline=betas[has_data])
+    return retrieval_accuracy(scores, columns)

@@ -15,8 +15,7 @@ import safetensors.numpy
 from voxelkeep import jobs
 from voxelkeep.io.space import Affine
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.queue import submit
-from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.progress import Progress
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store

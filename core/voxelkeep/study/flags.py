@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from voxelkeep.display import wording
 from voxelkeep.errors import Fix
-from voxelkeep.io.provenance import Fitting
-from voxelkeep.metrics.scores import Estimate, is_really_worse
+from voxelkeep.io.provenance import GlmRecord
+from voxelkeep.metrics.scores import Estimate, is_significant_loss
 from voxelkeep.qc.results import SIGNAL_Z
 from voxelkeep.store.records import Flag
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
@@ -71,7 +71,7 @@ def _glm_flags(session: SessionRow) -> Iterator[Flag]:
     """Flags mistimed events and noisy runs, if Voxelkeep fitted the betas. Excluded runs are not mentioned."""
     if not session.imported.get("fitting"):
         return
-    fitting = Fitting(**session.imported["fitting"])
+    fitting = GlmRecord(**session.imported["fitting"])
     if fitting.is_timing_off and fitting.best_shift:
         total = fitting.shift_events + fitting.best_shift
         how = f"with mended onsets, or with its events moved by {total:+g} s" if total else "without moving its events"
@@ -130,7 +130,7 @@ def left_out_by(model: ModelRow) -> dict[int, VersionRow]:
         version = latest[session.id]
         if version.record["verdict"] == "worse":
             # A verdict is never rewritten, and format 0001 gave this one on less evidence.
-            is_clear = is_really_worse(Estimate(**version.record["change"]))
+            is_clear = is_significant_loss(Estimate(**version.record["change"]))
             if not is_clear or is_accepted(session, WORSE_UPDATE):
                 continue
         left_out[session.id] = version

@@ -30,7 +30,7 @@ from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import JobRow, ModelRow, SessionRow, SubjectRow
 from voxelkeep.study.betas import stored_handover, voxel_space
 from voxelkeep.study.holding import refresh_states, withdraw
-from voxelkeep.study.mixups import flag_duplicates, name_flags, refuse_exact_copy, release_duplicates, twins_of
+from voxelkeep.study.mixups import duplicates_of, flag_duplicates, name_flags, refuse_exact_copy, release_duplicates
 from voxelkeep.study.quality import Floats, SessionAsRead, assess, earlier_profiles, insert_session
 from voxelkeep.study.replacing import is_same_data, keep_decisions, keep_exclusions
 from voxelkeep.study.splits import AssignedSplit, assign_splits, register_images
@@ -144,7 +144,7 @@ def _read_files(store: Store, chosen: ChosenSeries, background: _Background, pro
 def _draft_trials(session: CheckedSession, assigned: dict[str, AssignedSplit]) -> list[StoredTrial]:
     """Makes the trials as they will be stored, but with stand-in image ids, since nothing is registered yet."""
     stand_in_ids = {assignment.original: index for index, assignment in enumerate(assigned.values())}
-    rows = zip(session.trials, session.pictures, empty_trials(session.betas), strict=True)
+    rows = zip(session.trials, session.images, empty_trials(session.betas), strict=True)
     drafts = []
     for number, (trial, image, is_empty) in enumerate(rows, 1):
         assignment = assigned[image.identity] if image else None
@@ -167,7 +167,7 @@ def _draft_trials(session: CheckedSession, assigned: dict[str, AssignedSplit]) -
 
 def _check_scan(store: Store, handover: Handover, background: _Background, session: CheckedSession) -> _Incoming:
     """Decides which trials are used, and assesses the scan's quality on those."""
-    images = [image for image in session.pictures if image]
+    images = [image for image in session.images if image]
     with store.read() as db:
         assigned = assign_splits(db, images)
     trials = _draft_trials(session, assigned)
@@ -210,7 +210,7 @@ def _confirm_replaced(subject: SubjectRow, handover: Handover, earlier: SessionA
 
 def _with_image_ids(db: Db, incoming: _Incoming) -> list[StoredTrial]:
     """Registers the session's images, and returns its trials with their real image ids."""
-    images = incoming.session.pictures
+    images = incoming.session.images
     ids = register_images(db, filter(None, images))
     pairs = zip(incoming.trials, images, strict=True)
     return [trial._replace(image_id=ids[image.identity] if image else None) for trial, image in pairs]
@@ -287,7 +287,7 @@ def add_session(
 
         row = _fill_in_row(db, subject, handover, incoming)
         row.handover = stored_handover(store, chosen.handover)
-        duplicates = [other for other in twins_of(db, row) if other is not replaced]
+        duplicates = [other for other in duplicates_of(db, row) if other is not replaced]
         refuse_exact_copy(row, subject, duplicates)
         flag_duplicates(row, subject, duplicates)
 

@@ -9,17 +9,21 @@ from numpy.typing import NDArray
 
 from voxelkeep import jobs, tasks
 from voxelkeep.display.charts import Chart, Point, Series
+from voxelkeep.display.results import Record, Result
 from voxelkeep.io.space import VoxelSpace
+from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.queue import submit
-from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.progress import Progress
-from voxelkeep.store.arrays import Insight
-from voxelkeep.store.database import Db
+from voxelkeep.store.arrays import InspectionArrays
+from voxelkeep.store.database import Db, Store
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import cache_folder, row_key
+from voxelkeep.store.lookup import get_subject
 from voxelkeep.store.tables import ImageRow, VersionRow
 from voxelkeep.study.betas import voxel_space
+from voxelkeep.study.models import choose_version
+from voxelkeep.text import counted
 
 _Floats = NDArray[np.float32]
 
@@ -37,14 +41,8 @@ class InspectRequest(JobRequest, frozen=True):
     version: int  # the id of its row
 
 
-def queue_inspection(db: Db, request: InspectRequest) -> int:
-    """Queues the inspection of a version, and returns the job's id."""
-    version = db.get_one(VersionRow, request.version)
-    return submit(db, request, f"Look inside {version.model.name} v{version.number}", version.model.subject.name)
-
-
-@dataclass(frozen=True)
-class Inspection:
+@dataclass(frozen=True, repr=False)
+class Inspection(Result):
     """The charts and the voxel map that show how a version works."""
 
     participant: int
@@ -55,9 +53,16 @@ class Inspection:
     space: VoxelSpace
     voxel_map: _Floats  # in the shape of the subject's grid; NaN outside the mask
 
+    def _brief(self) -> str:
+        return f"{counted(3 + len(self.filters), 'chart')}, and a map of {counted(len(self.space), 'voxel')}"
+
+    def _records(self) -> list[Record]:
+        correlations = self.voxel_map.reshape(-1)[self.space.indices].tolist()
+        return [{"voxel": voxel, "correlation": value} for voxel, value in enumerate(correlations, 1)]
+
 
 def _cache_name(version: VersionRow) -> str:
-    """Names the file in the study's cache that holds a version's `Insight`."""
+    """Names the file in the study's cache that holds a version's `InspectionArrays`."""
     version_key = row_key(version.id, version.created)
     return f"{cache_folder(version.model.subject_id)}/inside-{version_key}.npz"
 
@@ -98,7 +103,7 @@ def _above_average(scores: _Floats) -> _Floats:
     return np.asarray(z_scores.clip(min=0))
 
 
-def _similarity_chart(insight: Insight) -> Chart:
+def _similarity_chart(insight: InspectionArrays) -> Chart:
     return _heat_map(
         _above_average(insight.similarity),
         title="Similarity of trials and images",
@@ -115,7 +120,7 @@ def _named_points(positions: _Floats, names: list[str]) -> list[Point]:
     return [Point(x, y, note=name) for (x, y), name in zip(positions.tolist(), names, strict=False)]
 
 
-def _embedding_chart(insight: Insight, image_names: list[str]) -> Chart:
+def _embedding_chart(insight: InspectionArrays, image_names: list[str]) -> Chart:
     return Chart(
         title="Map of embeddings",
         caption="The same trials and images on the images' two main axes. A line joins each trial to its image.",
@@ -163,9 +168,9 @@ def _voxel_chart(signal: _Floats) -> Chart:
     )
 
 
-def read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspection | None:
-    """Turns a version's cached `Insight` into charts. None until the version has been inspected."""
-    insight = Insight.from_cache(files.cache_path(_cache_name(version)))
+def _read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspection | None:
+    """Turns a version's cached `InspectionArrays` into charts. None until the version has been inspected."""
+    insight = InspectionArrays.from_cache(files.cache_path(_cache_name(version)))
     if insight is None:
         return None
     image_names = [db.get_one(ImageRow, image).name for image in insight.images.tolist()]
@@ -179,6 +184,17 @@ def read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspectio
         space=space,
         voxel_map=space.on_grid(insight.voxel_signal),
     )
+
+
+def try_inspect(store: Store, queue: Jobs, subject: str, model: str | None, version: int | None) -> Inspection | int:
+    """Returns a version's inspection if it is cached. Otherwise it queues the job, and returns its id."""
+    with store.read() as db:
+        row = choose_version(get_subject(db, subject), model, version)
+        if inspection := _read_inspection(db, store.files, row):
+            return inspection
+        title = f"Look inside {row.model.name} v{row.number}"
+    with queue.queueing() as db:
+        return submit(db, InspectRequest(version=row.id), title, subject)
 
 
 def run_inspection(request: InspectRequest, lease: Lease, progress: Progress) -> None:

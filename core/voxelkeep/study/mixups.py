@@ -20,7 +20,7 @@ _SAME_BETAS = "same_betas"
 _MIXUPS = ("other_subject", "other_session", "session_number", _SAME_BETAS)
 
 
-def twins_of(db: Db, row: SessionRow) -> list[SessionRow]:
+def duplicates_of(db: Db, row: SessionRow) -> list[SessionRow]:
     """Finds the study's other sessions that have the same betas, in any units, and are not excluded."""
     query = select(SessionRow.id, SessionRow.betas_hash, SessionRow.signature).where(
         SessionRow.current, SessionRow.state != "excluded"
@@ -59,9 +59,9 @@ def flag_duplicates(row: SessionRow, subject: SubjectRow, duplicates: Sequence[S
 
 def release_duplicates(db: Db, gone: SessionRow) -> None:
     """Looks again at the sessions that were flagged as duplicates of one that was excluded, replaced or moved."""
-    for other in twins_of(db, gone):
+    for other in duplicates_of(db, gone):
         if any(flag.code == _SAME_BETAS for flag in other.flags.files):
-            flag_duplicates(other, other.subject, twins_of(db, other))
+            flag_duplicates(other, other.subject, duplicates_of(db, other))
             refresh_states(other.subject)
 
 
@@ -120,5 +120,5 @@ def review_mixups(db: Db, row: SessionRow) -> None:
     unrelated = [flag for flag in row.flags.files if flag.code not in _MIXUPS]
     row.set_flags(files=unrelated + [flag for flag in found if flag.code in codes])
     if _SAME_BETAS in codes:
-        flag_duplicates(row, row.subject, twins_of(db, row))
+        flag_duplicates(row, row.subject, duplicates_of(db, row))
     release_duplicates(db, row)

@@ -14,6 +14,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import object_session
 
 from voxelkeep.arguments import check_name
+from voxelkeep.display import wording
+from voxelkeep.display.results import Record, Result, score_record
 from voxelkeep.errors import InputError
 from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.recipes import ENCODERS, MIN_VALIDATION_TRIALS, AnyRecipe, Recipe, parse_recipe
@@ -25,8 +27,10 @@ from voxelkeep.store.lookup import get_model, get_subject, get_version, record_e
 from voxelkeep.store.records import Donor, VersionRecord
 from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
-from voxelkeep.study.flags import left_out_by, may_be_learned, refresh_states
+from voxelkeep.study.flags import left_out_by
+from voxelkeep.study.holding import may_be_learned, refresh_states
 from voxelkeep.tasks.specs import DonorSpec
+from voxelkeep.text import counted
 
 # A donor's two-way accuracy must exceed this. Chance is 0.5, and the margin allows for settings chosen on those trials.
 _MIN_DONOR_TWO_WAY = 0.55
@@ -34,7 +38,7 @@ _MIN_DONOR_TWO_WAY = 0.55
 _COMPARABLE_SHARE = 0.8
 
 
-def has_earlier_decoder(version: VersionRow) -> bool:
+def is_retired_version(version: VersionRow) -> bool:
     """Says whether a version is of a retired kind, which can be run but not trained."""
     return bool(version.record.get("retired"))
 
@@ -45,7 +49,7 @@ def has_earlier_decoder(version: VersionRow) -> bool:
 def _can_donate(version: VersionRow, target: str) -> bool:
     """Says whether a linear version uses the kind of `target`, and decodes its own subject clearly above chance."""
     cross_validation = version.record["cross_validation"]
-    if cross_validation is None or has_earlier_decoder(version) or version.recipe["target"] != target:
+    if cross_validation is None or is_retired_version(version) or version.recipe["target"] != target:
         return False
     return bool(cross_validation["two_way"]["low"] > _MIN_DONOR_TWO_WAY)
 
@@ -159,7 +163,7 @@ class FlatScore(BaseModel, frozen=True):
         )
 
 
-class VersionStatus(BaseModel, frozen=True):
+class VersionStatus(Result, BaseModel, frozen=True):
     """One version. A study has hundreds, and few are looked into, so the scores are unpacked on demand."""
 
     version: int
@@ -211,8 +215,17 @@ class VersionStatus(BaseModel, frozen=True):
     def cross_validation(self) -> FlatScore:
         return FlatScore.of(self.record.cross_validation)
 
+    def _brief(self) -> str:
+        return f"version {self.version}, {wording.sessions(self.sessions)}, {wording.VERDICT_NAMES[self.verdict]}"
 
-class ModelStatus(BaseModel, frozen=True):
+    def _records(self) -> list[Record]:
+        about = {"version": self.version, "sessions": len(self.sessions), "verdict": self.verdict}
+        return [
+            {**about, "direction": direction, **score_record(score)} for direction, score in self.record.test.items()
+        ]
+
+
+class ModelStatus(Result, BaseModel, frozen=True):
     """A model with its versions, and the sessions that it has yet to learn."""
 
     name: str
@@ -227,6 +240,12 @@ class ModelStatus(BaseModel, frozen=True):
     @property
     def active(self) -> VersionStatus | None:
         return next((version for version in self.versions if version.version == self.active_version), None)
+
+    def _brief(self) -> str:
+        return f"{self.name}, {counted(len(self.versions), 'version')}"
+
+    def _records(self) -> list[Record]:
+        return [{"model": self.name, **record} for version in self.versions for record in version._records()]
 
 
 def version_status(version: VersionRow, numbers: dict[int, int]) -> VersionStatus:
@@ -262,9 +281,9 @@ def pending_sessions(model: ModelRow, again: bool = False) -> list[SessionRow]:
 
 def awaits_new_decoder(model: ModelRow) -> bool:
     """Says whether a model must be retrained to replace a retired version. Not if the operator rolled back to it."""
-    if model.paused or model.active is None or not has_earlier_decoder(model.active):
+    if model.paused or model.active is None or not is_retired_version(model.active):
         return False
-    return all(version.outdated or has_earlier_decoder(version) for version in model.versions)
+    return all(version.outdated or is_retired_version(version) for version in model.versions)
 
 
 def model_status(model: ModelRow) -> ModelStatus:

@@ -15,7 +15,7 @@ from voxelkeep.io.masks import read_atlas
 from voxelkeep.io.session import OpenedSession, beta_files, choose_voxels, open_session
 from voxelkeep.io.space import Region
 from voxelkeep.io.stimuli import Stimuli, open_stimuli
-from voxelkeep.io.tables.columns import find_columns, landmarks
+from voxelkeep.io.tables.columns import find_columns, image_column_keys
 from voxelkeep.io.tables.formats import read_sheet
 from voxelkeep.io.tables.rows import MOST_VALUES, rows_by_value
 from voxelkeep.progress import SILENT
@@ -102,7 +102,7 @@ class DatasetPreview(_Attempt):
 def _fill_in_choices(preview: Preview, handover: Handover, settings: Settings) -> None:
     """Fills in what the operator chooses from: the top of the table, the mask's regions, and the columns."""
     mappings = [handover.columns, *settings.columns] if handover.columns else settings.columns
-    sheet = read_sheet(min(handover.trials, key=natural_key), landmarks(mappings))
+    sheet = read_sheet(min(handover.trials, key=natural_key), image_column_keys(mappings))
     preview.header = sheet.header
     preview.rows = [row.cells for row in sheet.rows[:_SHOWN_TRIALS]]
     for name in filter(None, sheet.header):
@@ -115,11 +115,11 @@ def _fill_in_choices(preview: Preview, handover: Handover, settings: Settings) -
 
 def _first_trials(opened: OpenedSession, stimuli: Stimuli) -> list[PreviewTrial]:
     """Lists the first few trials that showed an image."""
-    shown = [(number, name) for number, name in enumerate(opened.images, 1) if name]
+    shown = [(number, name) for number, name in enumerate(opened.image_names, 1) if name]
     trials = []
     for number, name in shown[:_SHOWN_TRIALS]:
         correct = opened.trials[number - 1].correct
-        trials.append(PreviewTrial(number=number, name=name, correct=correct, jpeg=stimuli.picture(name).thumbnail))
+        trials.append(PreviewTrial(number=number, name=name, correct=correct, jpeg=stimuli.load(name).thumbnail))
     return trials
 
 
@@ -134,7 +134,7 @@ def _summary(opened: OpenedSession) -> str:
 
 def _new_trials(opened: OpenedSession) -> list[NewTrial]:
     trials = []
-    for trial, image_name in zip(opened.trials, opened.images, strict=True):
+    for trial, image_name in zip(opened.trials, opened.image_names, strict=True):
         trials.append(NewTrial(run=trial.run or 0, image_name=image_name or trial.label))
     return trials
 
@@ -142,7 +142,7 @@ def _new_trials(opened: OpenedSession) -> list[NewTrial]:
 def _mask_picture(betas: Betas) -> bytes | None:
     """Draws the mask over the betas, if they are a volume."""
     source = betas.sources[0]
-    return io.mask_picture(source, betas.space) if source.grid.is_volume else None
+    return io.draw_mask_outline(source, betas.space) if source.grid.is_volume else None
 
 
 def _fill(preview: Preview, store: Store, handover: Handover) -> None:

@@ -24,7 +24,7 @@ from voxelkeep.store.tables import SessionRow, SubjectRow, TrialRow
 from voxelkeep.study.flag_messages import as_flags
 from voxelkeep.study.flags import inherit_flags
 from voxelkeep.study.holding import refresh_states, withdraw
-from voxelkeep.study.mixups import flag_duplicates, twins_of
+from voxelkeep.study.mixups import duplicates_of, flag_duplicates
 from voxelkeep.study.splits import assign_splits, register_images
 from voxelkeep.text import counted
 
@@ -175,7 +175,7 @@ def assess_format_0001_session(store: Store, write: Transaction, subject: str, n
     with write() as db:
         session = still_current(db, stored)
         session.signature = row.signature
-        if duplicates := [other for other in twins_of(db, session) if other.id < session.id]:
+        if duplicates := [other for other in duplicates_of(db, session) if other.id < session.id]:
             flag_duplicates(session, session.subject, duplicates)
         if trials == stored.trials:
             session.quality = row.quality
@@ -202,7 +202,7 @@ def _pick_up(store: Store, write: Transaction, stimuli: Stimuli, subject: str, n
     names = {label: name for label in sorted(labels) if (name := stimuli.find(label))}
     if not names:
         return
-    by_name = stimuli.pictures(list(dict.fromkeys(names.values())))
+    by_name = stimuli.load_many(list(dict.fromkeys(names.values())))
     images = {label: by_name[name] for label, name in names.items()}
     stored = read_stored(store, subject, number)
     betas = read_betas(store.files, stored.path)
@@ -225,7 +225,7 @@ def _pick_up(store: Store, write: Transaction, stimuli: Stimuli, subject: str, n
         record_event(db, f"Picked up {count} that session {number} had lacked", row.subject)
 
 
-def pick_up_late_pictures(store: Store, write: Transaction, subject: str) -> list[str]:
+def pick_up_late_images(store: Store, write: Transaction, subject: str) -> list[str]:
     """Looks again for the images that a subject's sessions lack. Returns a line for each that could not be used."""
     place = store.locate(store.settings().images)
     with store.read() as db:

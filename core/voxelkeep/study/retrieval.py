@@ -20,8 +20,7 @@ from voxelkeep.display.wording import ERASED_PICTURE
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.queue import submit
-from voxelkeep.jobs.scheduling import JobRequest
+from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.learning.recipes import Mode
 from voxelkeep.metrics.scores import Split
 from voxelkeep.progress import Progress

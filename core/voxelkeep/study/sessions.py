@@ -9,8 +9,9 @@ from sqlalchemy.orm import object_session
 
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, Point, Series
+from voxelkeep.display.results import Record, Result
 from voxelkeep.display.wording import NONE, decimal, percent
-from voxelkeep.io.provenance import Fitting, Imported
+from voxelkeep.io.provenance import GlmRecord, Imported
 from voxelkeep.qc.results import ENOUGH_TRIALS, Quality, RunQuality, Signal
 from voxelkeep.store.journal import decision_rows, described
 from voxelkeep.store.records import Decision, Flag, ModelCheck, SessionState, SignalRecord
@@ -94,7 +95,7 @@ def subject_signal(subject: SubjectRow) -> SignalStatus:
     return SignalStatus("unknown", f"No session is settled. Session {latest.number}: {_session_signal(latest).reason}")
 
 
-def _fit_checks(fitting: Fitting | None) -> list[tuple[str, str]]:
+def _fit_checks(fitting: GlmRecord | None) -> list[tuple[str, str]]:
     """Words how the betas were fitted, and what the check of the timing found."""
     if fitting is None:
         return []
@@ -129,7 +130,7 @@ class _FlaggedCheck(ModelCheck, frozen=True):
     flags: list[Flag]
 
 
-class SessionStatus(BaseModel, frozen=True):
+class SessionStatus(Result, BaseModel, frozen=True):
     """A session with its quality, its flags, and the verdict that follows from them."""
 
     number: int
@@ -171,14 +172,14 @@ class SessionStatus(BaseModel, frozen=True):
         return self.state != "excluded" and any(flag.holds and not flag.accepted for flag in self.flags)
 
     @property
-    def is_in_doubt(self) -> bool:
+    def has_blocking_flag(self) -> bool:
         """Whether it has a blocking flag, accepted or not."""
         return self.state != "excluded" and any(flag.holds for flag in self.flags)
 
     @property
     def is_good(self) -> bool:
         """Whether it was shown to hold a signal, and has no blocking flag. Nothing else is shown in green."""
-        return self.signal == "present" and self.state != "excluded" and not self.is_in_doubt
+        return self.signal == "present" and self.state != "excluded" and not self.has_blocking_flag
 
     @property
     def runs_with_exclusions(self) -> list[RunQuality]:
@@ -232,6 +233,14 @@ class SessionStatus(BaseModel, frozen=True):
                 row += [decimal(fitting.runs[run.run].tsnr, 0), percent(fitting.runs[run.run].explained)]
             rows.append(row)
         return header, rows
+
+    def _brief(self) -> str:
+        return f"session {self.number}, {self.state}, signal {self.signal}, {counted(len(self.flags), 'flag')}"
+
+    def _records(self) -> list[Record]:
+        columns = {"state", "signal", "scan_date", "trials", "used_trials", "voxels", "response_accuracy", "weight"}
+        flags = ", ".join(flag.code for flag in self.flags)
+        return [{"session": self.number, **self.model_dump(include=columns), "flags": flags}]
 
 
 def _verdict(session: SessionRow, flags: list[Flag], signal: Signal) -> str:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from voxelkeep.errors import InputError
-from voxelkeep.io.image_copies import Originals, is_same_picture
+from voxelkeep.io.image_copies import CopyIndex, is_same_image
 from voxelkeep.io.image_lists import read_name_list
 from voxelkeep.io.naming import subjects_in
-from voxelkeep.io.stimuli import Picture, Stimuli, open_stimuli
+from voxelkeep.io.stimuli import Stimuli, StimulusImage, open_stimuli
 from voxelkeep.metrics.scores import POOL, Split
 from voxelkeep.progress import Progress
 from voxelkeep.store.database import Db, Store, Transaction, read_settings
@@ -29,7 +29,7 @@ def split_by_hash(identity: str, test_images_listed: bool) -> Split:
     return "validation" if _SHARE <= draw < 2 * _SHARE else "train"
 
 
-def read_listed_images(stimuli: Stimuli, listing: Path, progress: Progress) -> list[Picture]:
+def read_listed_images(stimuli: Stimuli, listing: Path, progress: Progress) -> list[StimulusImage]:
     """Reads the images that a list of test images names. It refuses if any is missing."""
     names = {label: stimuli.find(label) for label in read_name_list(listing)}
     missing = [label for label, name in names.items() if name is None]
@@ -39,7 +39,7 @@ def read_listed_images(stimuli: Stimuli, listing: Path, progress: Progress) -> l
             f"{len(missing):,} of the {len(names):,} names in {listing.name} are not in {stimuli.path}: "
             f"{some(missing)}. Test images must be there from the start, so that none is ever trained on.",
         )
-    images = stimuli.pictures([name for name in names.values() if name], progress)
+    images = stimuli.load_many([name for name in names.values() if name], progress)
     return list(images.values())
 
 
@@ -50,7 +50,7 @@ class AssignedSplit(NamedTuple):
     split: Split
 
 
-def _find_originals(db: Db, new: Sequence[Picture]) -> dict[str, str]:
+def _find_originals(db: Db, new: Sequence[StimulusImage]) -> dict[str, str]:
     """Gives each new image's original, by identity: one that the study knows, an earlier new one, or itself."""
     if not new:
         return {}
@@ -62,7 +62,7 @@ def _find_originals(db: Db, new: Sequence[Picture]) -> dict[str, str]:
 
     known = db.execute(select(ImageRow.identity, ImageRow.look, ImageRow.name).where(ImageRow.copy_of.is_(None))).all()
     namesakes = {row.name: row.identity for row in known if row.look}
-    originals = Originals(len(known) + len(new), read_thumbnail)
+    originals = CopyIndex(len(known) + len(new), read_thumbnail)
     for row in known:
         if row.look:
             originals.add(row.identity, row.look)
@@ -70,7 +70,7 @@ def _find_originals(db: Db, new: Sequence[Picture]) -> dict[str, str]:
     original_of = {}
     for image in new:
         found = namesakes.get(image.name)
-        if not found or not is_same_picture(read_thumbnail(found), image.thumbnail):
+        if not found or not is_same_image(read_thumbnail(found), image.thumbnail):
             found = originals.find(image.look, image.thumbnail)
         original_of[image.identity] = found or image.identity
         if not found:
@@ -78,7 +78,7 @@ def _find_originals(db: Db, new: Sequence[Picture]) -> dict[str, str]:
     return original_of
 
 
-def assign_splits(db: Db, images: Iterable[Picture], split: Split | None = None) -> dict[str, AssignedSplit]:
+def assign_splits(db: Db, images: Iterable[StimulusImage], split: Split | None = None) -> dict[str, AssignedSplit]:
     """Gives each image's original and split, by identity. A new one that is no copy gets `split`, if that is given.
 
     It refuses such an image under a name that the study knows.
@@ -108,7 +108,7 @@ def assign_splits(db: Db, images: Iterable[Picture], split: Split | None = None)
     return {identity: assigned[identity] for identity in by_identity}
 
 
-def register_images(db: Db, images: Iterable[Picture], split: Split | None = None) -> dict[str, int]:
+def register_images(db: Db, images: Iterable[StimulusImage], split: Split | None = None) -> dict[str, int]:
     """Adds images to the study. Returns, by identity, each one's id or that of its original.
 
     A new one gets `split`, if that is given. One that is known, or a copy, keeps the split that it has.
@@ -149,7 +149,7 @@ def find_unshown_test_images(store: Store, write: Transaction, progress: Progres
         return
 
     stimuli = open_stimuli(store.locate(settings.images))
-    found: list[Picture] = []
+    found: list[StimulusImage] = []
     for name in stimuli.names:
         if len(found) == wanted:
             break
@@ -159,7 +159,7 @@ def find_unshown_test_images(store: Store, write: Transaction, progress: Progres
         if name in known_names:
             continue
         try:
-            image = stimuli.picture(name)
+            image = stimuli.load(name)
         except InputError:  # A damaged file matters only if a session shows it.
             continue
         if image.identity not in seen_identities:

@@ -1,4 +1,4 @@
-"""The whole study at a glance: its status, as `voxelkeep status --json` prints it, its history and its use of the disk."""
+"""The whole study at a glance: its status, as `voxelkeep status --json` prints it, its history and its disk use."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -17,7 +17,7 @@ from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.inventory import files_under, stored_files
 from voxelkeep.store.journal import decision_rows, described
 from voxelkeep.store.layout import CACHE, DATABASE
-from voxelkeep.store.lookup import subjects, waits_for_a_person
+from voxelkeep.store.lookup import needs_operator, subjects
 from voxelkeep.store.records import Decision
 from voxelkeep.store.tables import SET_ASIDE, EventRow, InboxRow, SubjectRow
 from voxelkeep.study.models import Headline, ModelStatus, VersionStatus, best_version, headlines, model_status
@@ -63,7 +63,7 @@ class SubjectStatus(Result, BaseModel, frozen=True):
     @property
     def is_good(self) -> bool:
         """Whether they were shown to hold a signal, and no session in use has a blocking flag."""
-        return self.signal == "present" and not any(session.is_in_doubt for session in self.sessions)
+        return self.signal == "present" and not any(session.has_blocking_flag for session in self.sessions)
 
     @property
     def pending(self) -> list[int]:
@@ -184,7 +184,7 @@ def study_status(db: Db) -> StudyStatus:
                 job=entry.job_id,
             )
             for entry in db.scalars(select(InboxRow))
-            if waits_for_a_person(db, entry)
+            if needs_operator(db, entry)
         ],
     )
 

@@ -17,7 +17,7 @@ from voxelkeep.store.tables import SET_ASIDE, DecisionRow, SessionRow, SubjectRo
 from voxelkeep.study.corrections import follow_new_name, require_free_name, set_aside_if_empty
 from voxelkeep.study.decisions import require_nothing_learned, set_is_listed, stop_jobs_of
 from voxelkeep.study.holding import forget_joint_tests, outdate, refresh_states, withdraw
-from voxelkeep.study.mixups import flag_duplicates, release_duplicates, twins_of
+from voxelkeep.study.mixups import duplicates_of, flag_duplicates, release_duplicates
 from voxelkeep.study.models import pending_sessions
 from voxelkeep.study.quality import assess_with_new_splits
 
@@ -122,7 +122,7 @@ def _flag_later_copies(db: Db, journal: Journal) -> None:
     """Holds a session that came back, if its betas have been added again meanwhile."""
     for session_id in journal.keys("session", "current", "state"):
         session = db.get_one(SessionRow, session_id)
-        copies = [other for other in twins_of(db, session) if other.scan > journal.last_session]
+        copies = [other for other in duplicates_of(db, session) if other.scan > journal.last_session]
         if session.current and copies:
             flag_duplicates(session, session.subject, copies)
 

@@ -25,11 +25,12 @@ from voxelkeep.store.database import Db
 from voxelkeep.store.deleting import delete_if_own
 from voxelkeep.store.layout import cache_folder, version_folder
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
-from voxelkeep.study.flags import WORSE_UPDATE, is_accepted, may_be_learned, refresh_states
+from voxelkeep.study.flags import WORSE_UPDATE, is_accepted
+from voxelkeep.study.holding import may_be_learned, refresh_states
 from voxelkeep.study.models import (
     awaits_new_decoder,
     borrows_withdrawn_data,
-    has_earlier_decoder,
+    is_retired_version,
     offered_donors,
     pending_sessions,
 )
@@ -106,7 +107,7 @@ def _add_late_images(context: jobs.JobContext, request: UpdateRequest) -> None:
     with context.store.read() as db:
         names = [subject.name for subject in _requested_subjects(db, request)]
     for name in names:
-        for problem in study.pick_up_late_pictures(context.store, context.lease.write, name):
+        for problem in study.pick_up_late_images(context.store, context.lease.write, name):
             with context.lease.write() as db:
                 context.lease.add_result(db, problem)
 
@@ -136,7 +137,7 @@ def _check_sessions(
 
     for (subject_name, number, is_held), part in checking.each(due):
         title = f"{subject_name}, session {number}"
-        run_checks = study.check if is_held else study.check_by_itself
+        run_checks = study.check if is_held else study.check_without_model
         with context.lease.isolating_failure(title, failures.append):
             run_checks(context, subject_name, number, part.prefixed(f"{title}: "))
     return learning
@@ -225,7 +226,7 @@ def _update_model(runner: jobs.TaskRunner, step: _UpdateStep, name: str, again: 
         if not (new_ids or restart or awaits_new_decoder(model)):
             return
         parent = model.active
-        if parent and has_earlier_decoder(parent):
+        if parent and is_retired_version(parent):
             restart = "new_decoder"
         # The row joins the database only in `_record_version`, once its files are written.
         version = VersionRow(

@@ -1,9 +1,9 @@
 from .checking import MOST_TRIALS as MOST_TRIALS
-from .checking import Member as Member
+from .checking import SessionToTest as SessionToTest
 from .checking import check_session as check_session
 from .checking import is_unsettled as is_unsettled
-from .checking import judge_alone as judge_alone
-from .checking import judge_together as judge_together
+from .checking import signal_alone as signal_alone
+from .checking import signal_with_neighbours as signal_with_neighbours
 from .evaluation import rank_session as rank_session
 from .inspection import inspect as inspect
 from .loading import Loader as Loader

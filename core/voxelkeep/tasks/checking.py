@@ -22,7 +22,7 @@ from voxelkeep.tasks.specs import SessionSpec, VersionSpec
 _STORED_BASIS = {"images": "pictures", "problem": "doubt"}
 
 
-class Member(NamedTuple):
+class SessionToTest(NamedTuple):
     """A session that is tested, or that helps to test another, with what its latest test found."""
 
     number: int
@@ -41,7 +41,7 @@ def is_unsettled(record: SignalRecord | None) -> bool:
     return record.signal == "unknown" or bool(record.judged_with)
 
 
-def _signal_trials(loader: Loader, members: Sequence[Member]) -> SignalTrials:
+def _signal_trials(loader: Loader, members: Sequence[SessionToTest]) -> SignalTrials:
     """Puts the sessions' trials one after another. Of a very long session, only the start is taken."""
     specs = [each.spec for each in members]
     taken = slice(MOST_TRIALS)
@@ -73,7 +73,7 @@ def _record(result: SignalResult, is_blocked: bool) -> SignalRecord:
     return SignalRecord.model_validate({"signal": result.signal, "basis": basis, "is_blocked": is_blocked, **figures})
 
 
-def judge_alone(loader: Loader, session: Member) -> Member:
+def signal_alone(loader: Loader, session: SessionToTest) -> SessionToTest:
     """Tests one session by itself, and returns it with the result."""
     trials = _signal_trials(loader, [session])
     if not (trials.usable & (trials.labels >= 0)).any():
@@ -105,7 +105,7 @@ def _still_stands(earlier: SignalRecord, earlier_problem: Problem | None, new: S
     return earlier.signal != "unknown" or earlier.basis == "together"
 
 
-def judge_together(loader: Loader, members: Sequence[Member]) -> list[Member]:
+def signal_with_neighbours(loader: Loader, members: Sequence[SessionToTest]) -> list[SessionToTest]:
     """Tests each unsettled session with the others' help, and then the rest as one. Returns those with a new result."""
     members = sorted(members, key=lambda each: each.number)
     trials = _signal_trials(loader, members)

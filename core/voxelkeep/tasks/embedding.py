@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from voxelkeep.errors import InputError
-from voxelkeep.io.image_copies import is_same_picture
+from voxelkeep.io.image_copies import is_same_image
 from voxelkeep.io.stimuli import identity, open_stimuli, thumbnail_of
 from voxelkeep.learning.device import Device
 from voxelkeep.learning.recipes import RETIRED_TARGET, TargetKind
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import Targets
-from voxelkeep.store.files import write_whole
+from voxelkeep.store.files import write_atomically
 from voxelkeep.store.layout import cached_target_name, cached_targets_folder
-from voxelkeep.vision.clip import IMAGES_AT_ONCE, Clip
+from voxelkeep.vision.clip import CLIP_BATCH_SIZE, Clip
 from voxelkeep.vision.weights import class_size, weights_key
 
 _CACHE_FORMAT = 2  # Raise it when a kind of target is computed in another way.
@@ -59,7 +59,7 @@ class Embedder:
         if identity(image) == image_identity:
             return image
         thumbnail = self._read_thumbnail(image_identity)
-        if not thumbnail or not is_same_picture(thumbnail, thumbnail_of(image)):
+        if not thumbnail or not is_same_image(thumbnail, thumbnail_of(image)):
             raise InputError(
                 "images_changed",
                 f"{name} in {place} is no longer the picture that was imported. Put the original back.",
@@ -87,7 +87,7 @@ class Embedder:
             for (image_identity, _), target in zip(images, by_kind[cached_kind], strict=True):
                 with suppress(OSError):
                     path = self._cache_file(cached_kind, image_identity)
-                    write_whole(path, Targets.of([0], target[None]).to_bytes())
+                    write_atomically(path, Targets.of([0], target[None]).to_bytes())
         return by_kind[kind]
 
     def embed(
@@ -103,7 +103,7 @@ class Embedder:
         is_clip_loaded = "clip" in vars(self)  # That is where a cached property keeps its value.
         if missing and not is_clip_loaded:
             progress("Loading CLIP (its weights are downloaded the first time)")
-        for batch, part in progress.batches(missing, IMAGES_AT_ONCE):
+        for batch, part in progress.batches(missing, CLIP_BATCH_SIZE):
             for (image_identity, _), target in zip(batch, self._compute(kind, place, batch), strict=True):
                 targets[image_identity] = target
             part("Embedding images with CLIP", 1)

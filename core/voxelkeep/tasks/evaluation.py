@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from voxelkeep.learning.algebra import add_to_rows
-from voxelkeep.learning.data import Lesson, Trials
+from voxelkeep.learning.data import TrainingData, Trials
 from voxelkeep.learning.decoders import Decoder, evidence_by_place
 from voxelkeep.metrics.ranking import TopK, brain_to_image, image_to_brain, top_k
 from voxelkeep.metrics.retrieval import Ranks
@@ -107,7 +107,7 @@ def _trial_ids(loader: Loader) -> Tensor:
     return torch.cat(ids)
 
 
-def rank_held_out(folds: Sequence[Decoder], loader: Loader, data: Lesson) -> HeldOutRanks:
+def rank_held_out(folds: Sequence[Decoder], loader: Loader, data: TrainingData) -> HeldOutRanks:
     """Ranks each trial among the images of its fold, with the decoder that left that fold out.
 
     A trial whose fold has a single image is not ranked.

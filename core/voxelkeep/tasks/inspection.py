@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from voxelkeep.learning.algebra import fit_components
-from voxelkeep.learning.data import Lesson, Trials
+from voxelkeep.learning.data import TrainingData, Trials
 from voxelkeep.learning.decoders import Decoder, Network
 from voxelkeep.learning.networks.dft import FilterBlock
 from voxelkeep.learning.patterns import fit_patterns
 from voxelkeep.progress import Progress
-from voxelkeep.store.arrays import Insight
+from voxelkeep.store.arrays import InspectionArrays
 from voxelkeep.tasks.loading import Loader
 
 _SHOWN_IMAGES = 40
@@ -51,7 +51,7 @@ def _filters(decoder: Decoder) -> Tensor:
     return padded.transpose(1, 2)
 
 
-def _voxel_correlations(data: Lesson, image_vectors: Tensor, progress: Progress) -> Tensor:
+def _voxel_correlations(data: TrainingData, image_vectors: Tensor, progress: Progress) -> Tensor:
     """Correlates each voxel with its prediction from `image_vectors` (images x embedding size), on validation trials.
 
     The patterns that predict it are fitted on the training trials alone. A decoder's own weights would mislead,
@@ -68,10 +68,10 @@ def _voxel_correlations(data: Lesson, image_vectors: Tensor, progress: Progress)
 
 
 @torch.no_grad()
-def inspect(decoder: Decoder, loader: Loader, progress: Progress) -> Insight:
+def inspect(decoder: Decoder, loader: Loader, progress: Progress) -> InspectionArrays:
     """Measures how a decoder embeds a few test trials, what its filters pass, and which voxels carry the signal."""
     reading, fitting = progress.split(4, 1)
-    data, test = loader.sessions(reading).parted(new=())
+    data, test = loader.sessions(reading).training_and_test(new=())
     sample = _one_trial_per_image(test.trials)
     image_vectors = decoder.embed_images(data.targets).cpu()
     brain = decoder.embed_trials(sample.betas).cpu() if len(sample) else image_vectors[:0]
@@ -79,7 +79,7 @@ def inspect(decoder: Decoder, loader: Loader, progress: Progress) -> Insight:
     axes = decoder.embedding_axes
     unvalidated_vectors = decoder.for_validation().embed_images(data.targets).cpu()
     brain_map, image_map = _embedding_maps(brain[:, axes], image[:, axes])
-    return Insight(
+    return InspectionArrays(
         images=loader.image_ids[sample.images].numpy(),
         similarity=(brain @ image.T).numpy(),
         brain_map=brain_map.numpy(),

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from voxelkeep.learning.algebra import evenly_spaced
-from voxelkeep.learning.data import Lesson, TrainingSession, Trials
+from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.decoders import Decoder, Tuning, restore_decoder
 from voxelkeep.learning.device import Device
-from voxelkeep.learning.estimator import Learned
+from voxelkeep.learning.estimator import FitResult
 from voxelkeep.learning.loop import under_prefix
 from voxelkeep.learning.preprocessing import Drift, is_blocked, z_score
 from voxelkeep.learning.recipes import Recipe
@@ -127,9 +127,9 @@ class LoadedSessions:
             numbers=test_rows + 1,
         )
 
-    def lesson(self, earlier: Sequence[int], new: Sequence[int]) -> Lesson:
+    def training_data(self, earlier: Sequence[int], new: Sequence[int]) -> TrainingData:
         """Gives the training data for learning the `new` sessions after the `earlier` ones. Validation uses both."""
-        return Lesson(
+        return TrainingData(
             earlier=[self.training[session] for session in earlier],
             new=[self.training[session] for session in new],
             validation=Trials.join([self.validation[session] for session in (*earlier, *new)]),
@@ -147,11 +147,11 @@ class LoadedSessions:
             numbers=torch.cat([test.numbers for test in tests]),
         )
 
-    def parted(self, new: Sequence[int]) -> tuple[Lesson, TestTrials]:
+    def training_and_test(self, new: Sequence[int]) -> tuple[TrainingData, TestTrials]:
         """Gives the training data for learning the `new` sessions after all the others, and all the test trials."""
         all_ids = list(self.training)
         earlier = [session for session in all_ids if session not in new]
-        return self.lesson(earlier, new), self.test_trials(all_ids)
+        return self.training_data(earlier, new), self.test_trials(all_ids)
 
 
 class Loader:
@@ -275,13 +275,13 @@ class Loader:
         return Tuning(**under_prefix(weights, "tuning."))
 
 
-class LastRead:
+class SessionCache:
     """Keeps one update's data for the next, which trains another model on the same sessions or has one more."""
 
     def __init__(self) -> None:
         self._sessions: LoadedSessions | None = None
         # By recipe and donors. A network needs its guide's patterns, which no version stores, and would else refit it.
-        self.linear_fits: dict[tuple[Recipe, tuple[DonorSpec, ...]], Learned] = {}
+        self.linear_fits: dict[tuple[Recipe, tuple[DonorSpec, ...]], FitResult] = {}
 
     def clear(self) -> None:
         self._sessions = None

@@ -15,8 +15,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from voxelkeep.errors import InputError
 from voxelkeep.learning.decoders import Decoder, restore_decoder
 from voxelkeep.learning.device import Device
-from voxelkeep.learning.estimator import Learned, Step, learn
+from voxelkeep.learning.estimator import FitResult, LearningStep
 from voxelkeep.learning.loop import under_prefix
+from voxelkeep.learning.models import learn
 from voxelkeep.learning.recipes import NetworkRecipe, Recipe
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import StepRanks
@@ -80,12 +81,12 @@ class _StepModels:
         self._keys = step_keys(spec)
         guide = guide_spec(spec)
         self._guides = _StepModels(guide, sessions, device) if guide else None
-        self._latest: dict[int, Learned] = {}  # at most one, by its step
+        self._latest: dict[int, FitResult] = {}  # at most one, by its step
 
     def _cached(self, index: int) -> CachedTensors:
         return CachedTensors(self._loader.files, f"{self._spec.folder}/weights", self._keys[index])
 
-    def learned(self, index: int, progress: Progress) -> Learned:
+    def learned(self, index: int, progress: Progress) -> FitResult:
         """Gives a step's model. It is learned from the latest step whose weights are still cached."""
         start = index
         while self._spec.steps[start].earlier and not self._cached(start).exists():
@@ -94,7 +95,7 @@ class _StepModels:
             self._load_or_learn(earlier, progress.paused())
         return self._load_or_learn(index, progress)
 
-    def _load_or_learn(self, index: int, progress: Progress) -> Learned:
+    def _load_or_learn(self, index: int, progress: Progress) -> FitResult:
         if index in self._latest:
             return self._latest[index]
         learned = self._load(index)
@@ -105,19 +106,19 @@ class _StepModels:
         self._latest = {index: learned}
         return learned
 
-    def _load(self, index: int) -> Learned | None:
+    def _load(self, index: int) -> FitResult | None:
         """Reads a step's model onto the CPU, if it is cached."""
         tensors = self._cached(index).load()
         if not tensors:
             return None
         weights = under_prefix(tensors, "decoder.")
-        return Learned(
+        return FitResult(
             decoder=restore_decoder(self._spec.recipe, weights, self._spec.data.voxels, self._loader.target_shape),
             chosen={name: value.item() for name, value in sorted(under_prefix(tensors, "chosen.").items())},
             patterns=tensors.get("patterns"),
         )
 
-    def _save(self, index: int, learned: Learned) -> None:
+    def _save(self, index: int, learned: FitResult) -> None:
         """Caches what a later step needs of a model: its weights, its chosen settings and any patterns."""
         tensors = {f"decoder.{name}": value for name, value in learned.decoder.state_dict().items()}
         for name, value in learned.chosen.items():
@@ -129,20 +130,21 @@ class _StepModels:
         if index > 1 and isinstance(self._spec.recipe, NetworkRecipe):
             self._cached(index - 1).discard()
 
-    def _step(self, index: int, progress: Progress) -> Step:
+    def _step(self, index: int, progress: Progress) -> LearningStep:
         """Gathers what a step is learned from, which may mean learning its parent and its guide."""
         planned = self._spec.steps[index]
         parent = self._load_or_learn(index - 1, progress) if planned.earlier else None
-        lesson = self._sessions.lesson(planned.earlier, planned.new)
-        if parent is None and lesson.new_trials < 2:
+        training_data = self._sessions.training_data(planned.earlier, planned.new)
+        if parent is None and training_data.new_trials < 2:
             raise InputError(
                 "too_few_trials",
-                f"Step {index + 1} has {lesson.new_trials} training trials. Choose a protocol with longer steps.",
+                f"Step {index + 1} has {training_data.new_trials} training trials. "
+                "Choose a protocol with longer steps.",
             )
         key = self._keys[index]
-        return Step(
+        return LearningStep(
             recipe=self._spec.recipe,
-            lesson=lesson,
+            training_data=training_data,
             device=self._device,
             parent=parent,
             guide=self._guides.learned(index, progress) if self._guides else None,

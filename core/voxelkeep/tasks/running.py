@@ -10,7 +10,7 @@ from voxelkeep.learning.device import Device, choose_device, cpu, host_memory
 from voxelkeep.learning.recipes import LinearRecipe
 from voxelkeep.progress import Progress
 from voxelkeep.store.files import StudyFiles
-from voxelkeep.tasks.loading import LastRead
+from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.tasks.replay import run_replay
 from voxelkeep.tasks.specs import Result, Spec, UpdateSpec
 from voxelkeep.tasks.update import run_update
@@ -24,7 +24,7 @@ def this_cpu() -> Device:
     return cpu(host_memory())
 
 
-def _run_on(device: Device, files: StudyFiles, spec: Spec, progress: Progress, cache: LastRead) -> Result:
+def _run_on(device: Device, files: StudyFiles, spec: Spec, progress: Progress, cache: SessionCache) -> Result:
     if isinstance(spec, UpdateSpec):
         return run_update(files, spec, device, progress, cache)
     run_replay(files, spec, device, progress)
@@ -32,7 +32,7 @@ def _run_on(device: Device, files: StudyFiles, spec: Spec, progress: Progress, c
 
 
 def run_task(
-    files: StudyFiles, spec: Spec, device: Device, progress: Progress, warn: Callable[[str], None], cache: LastRead
+    files: StudyFiles, spec: Spec, device: Device, progress: Progress, warn: Callable[[str], None], cache: SessionCache
 ) -> Result:
     """Runs an update or a replay. If it does not fit on the GPU, `warn` is told and it runs again on the CPU."""
     if isinstance(spec.recipe, LinearRecipe) and device.for_algebra != device.torch:

@@ -5,10 +5,11 @@ from contextlib import suppress
 from importlib.metadata import version as installed_version
 
 from voxelkeep.errors import DamagedStudy
-from voxelkeep.learning.data import Lesson
+from voxelkeep.learning.data import TrainingData
 from voxelkeep.learning.decoders import Tuning
 from voxelkeep.learning.device import Device
-from voxelkeep.learning.estimator import Learned, Step, learn
+from voxelkeep.learning.estimator import FitResult, LearningStep
+from voxelkeep.learning.models import learn
 from voxelkeep.learning.recipes import DIRECTIONS
 from voxelkeep.metrics.retrieval import paired_change, score
 from voxelkeep.metrics.scores import Estimate, Verdict, judge
@@ -18,7 +19,7 @@ from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.records import Donor, Scores, VersionRecord
 from voxelkeep.tasks.checkpoints import CheckpointFile, tensors_to_bytes
 from voxelkeep.tasks.evaluation import rank_held_out, rank_test_trials, validation_ranks
-from voxelkeep.tasks.loading import LastRead, Loader, fair_pool
+from voxelkeep.tasks.loading import Loader, SessionCache, fair_pool
 from voxelkeep.tasks.specs import UpdateResult, UpdateSpec
 
 _UNFILLED_POOL = "The test images not yet shown are unlike those that were, so they do not fill the pool."
@@ -33,17 +34,19 @@ def _transfer_weights(spec: UpdateSpec, loader: Loader) -> dict[int, Tuning]:
     return weights
 
 
-def _learning_step(spec: UpdateSpec, loader: Loader, lesson: Lesson, device: Device, cache: LastRead) -> Step:
+def _learning_step(
+    spec: UpdateSpec, loader: Loader, training_data: TrainingData, device: Device, cache: SessionCache
+) -> LearningStep:
     """Loads what the update builds on: its parent, its guide and its donors."""
     parent = None
     if spec.parent:
-        parent = Learned(loader.decoder(spec.parent, device), spec.parent.record.chosen)
+        parent = FitResult(loader.decoder(spec.parent, device), spec.parent.record.chosen)
     guide = None
     if guide_recipe := spec.recipe.guide_recipe:
         guide = cache.linear_fits.get((guide_recipe, tuple(spec.donors)))
-    return Step(
+    return LearningStep(
         recipe=spec.recipe,
-        lesson=lesson,
+        training_data=training_data,
         device=device.without(loader.placement.gpu_bytes),
         parent=parent,
         guide=guide,
@@ -52,7 +55,7 @@ def _learning_step(spec: UpdateSpec, loader: Loader, lesson: Lesson, device: Dev
     )
 
 
-def _donors(spec: UpdateSpec, step: Step, learned: Learned) -> list[Donor]:
+def _donors(spec: UpdateSpec, step: LearningStep, learned: FitResult) -> list[Donor]:
     """Lists the donors that the result used. If the parent's weights were kept, so are its donors."""
     if spec.parent and step.parent and learned.decoder is step.parent.decoder:
         return spec.parent.record.donors
@@ -79,30 +82,32 @@ def _session_scores(rankings: TestRankings, session: int, overall: Scores) -> Sc
 
 
 def run_update(
-    files: StudyFiles, spec: UpdateSpec, device: Device, progress: Progress, cache: LastRead | None = None
+    files: StudyFiles, spec: UpdateSpec, device: Device, progress: Progress, cache: SessionCache | None = None
 ) -> UpdateResult:
     """Learns, scores and writes the next version. Recording it is left to the caller."""
     started = time.monotonic()
     reading, learning, scoring, saving = progress.split(10, 80, 7, 3)
     reading("reading sessions", device=device.name)
-    cache = cache or LastRead()
+    cache = cache or SessionCache()
     sessions = cache.read(files, spec.data, device, reading)
     loader = sessions.loader
-    lesson, test = sessions.parted(spec.new_sessions)
-    step = _learning_step(spec, loader, lesson, device, cache)
+    training_data, test = sessions.training_and_test(spec.new_sessions)
+    step = _learning_step(spec, loader, training_data, device, cache)
     learned = learn(step, learning)
     if learned.folds:
         cache.linear_fits[spec.recipe, tuple(spec.donors)] = learned
 
     scoring("scoring")
     decoder = learned.decoder.to(device.torch)
-    validation = validation_ranks(decoder, lesson.validation, lesson.targets)
+    validation = validation_ranks(decoder, training_data.validation, training_data.targets)
     change = None
     if step.parent:
-        change = paired_change(validation_ranks(step.parent.decoder, lesson.validation, lesson.targets), validation)
+        change = paired_change(
+            validation_ranks(step.parent.decoder, training_data.validation, training_data.targets), validation
+        )
     held_out = None
     if learned.folds:
-        held_out = rank_held_out([fold.to(device.torch) for fold in learned.folds], loader, lesson)
+        held_out = rank_held_out([fold.to(device.torch) for fold in learned.folds], loader, training_data)
     pool = fair_pool(loader, spec.pool)
     rankings = rank_test_trials(decoder, loader, test, pool)
     overall = {direction: score(rankings.ranks(direction)) for direction in DIRECTIONS}
@@ -114,14 +119,14 @@ def run_update(
     rankings_bytes = rankings.to_bytes(held_out) if held_out else rankings.to_bytes()
     rankings_path = files.write(f"{spec.folder}/rankings", ".npz", rankings_bytes)
     record = VersionRecord(
-        learned_trials=len(lesson.shown),
+        learned_trials=len(training_data.shown),
         test_trials=len(rankings.rank),
         test=overall,
         averaged=score(rankings.averaged()),
         validation=score(validation),
         cross_validation=score(held_out.ranks()) if held_out else None,
         change=change,
-        verdict=_verdict(spec, change, len(lesson.validation.images.unique())),
+        verdict=_verdict(spec, change, len(training_data.validation.images.unique())),
         device=device.name,
         seconds=time.monotonic() - started,
         chosen=learned.chosen,

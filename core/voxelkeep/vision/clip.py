@@ -117,7 +117,7 @@ def _retired_features(pixels: Tensor, layers: Sequence[Tensor], class_token: Ten
 # The network
 
 
-IMAGES_AT_ONCE = 32
+CLIP_BATCH_SIZE = 32
 _POOLED_GRID = 3
 _PROMPTS_AT_ONCE = 64
 

@@ -12,7 +12,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.io.stimuli import read_image, upright_rgb
 from voxelkeep.learning.device import choose_device, host_memory
 from voxelkeep.vision.catalog import DEFAULT_CLIP
-from voxelkeep.vision.clip import IMAGES_AT_ONCE, Clip
+from voxelkeep.vision.clip import CLIP_BATCH_SIZE, Clip
 from voxelkeep.vision.weights import offered_name, require_supported
 
 ImageLike = str | os.PathLike[str] | Image.Image
@@ -85,8 +85,8 @@ def embed_images(paths: Iterable[ImageLike], clip: str | os.PathLike[str] = DEFA
 
     rows: list[NDArray[np.float32]] = []
     sources = list(distinct.values())
-    for start in range(0, len(sources), IMAGES_AT_ONCE):
-        batch = sources[start : start + IMAGES_AT_ONCE]
+    for start in range(0, len(sources), CLIP_BATCH_SIZE):
+        batch = sources[start : start + CLIP_BATCH_SIZE]
         opened = [read_image(image) if isinstance(image, Path) else upright_rgb(image) for image in batch]
         rows.extend(model.targets(opened)["layered"].flatten(1).numpy())
     row_of = dict(zip(distinct, rows, strict=True))

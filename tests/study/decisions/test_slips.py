@@ -13,6 +13,7 @@ from tests.support.scanner import lab_scan
 from voxelkeep import Study
 from voxelkeep.jobs import dispatch
 from voxelkeep.tasks import running
+from voxelkeep.views import Views
 from voxelkeep_app.cli.main import run
 
 
@@ -195,7 +196,7 @@ def test_undo_brings_the_models_back_without_learning_and_outlives_a_restart(lea
     learned.exclude("s1", 2, "the wrong one")
     learned.update()
     files = fingerprint(learned.path)
-    assert learned.preview_undo().to_learn == {} and fingerprint(learned.path) == files
+    assert Views(learned).preview_undo().to_learn == {} and fingerprint(learned.path) == files
     assert command(learned, "undo") == 0 and "Excluded session 2" in capsys.readouterr().out
     after = Study(learned.path).status().subject("s1")
     assert after.sessions == before.sessions and after.best.active == before.best.active

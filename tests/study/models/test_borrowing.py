@@ -13,6 +13,7 @@ from voxelkeep.simulation.demo import write_table
 from voxelkeep.simulation.participant import simulate_sessions
 from voxelkeep.simulation.scenes import choose_scenes, scene_features
 from voxelkeep.store.lookup import get_session
+from voxelkeep.store.records import Flag
 from voxelkeep.store.tables import VersionRow
 from voxelkeep.study.inspection import InspectRequest, queue_inspection
 from voxelkeep_app.cli.main import run
@@ -144,8 +145,8 @@ def test_erasing_a_donor_keeps_decisions_and_drops_work_on_the_erased_versions(h
     flag = {"code": "shifted_trials", "message": "It fits 1234 times better.", "holds": True}
     with helped._store.write() as db:
         session = get_session(db, "new", 2)
-        session.check = {"model": "linear", "version": 1, "trials": 9, "two_way": 0.4, "flags": [flag]}
-        session.accepted_flags = [flag]
+        session.check = {"model": "linear", "version": 1, "trials": 9, "two_way": 0.4, "strength": 0.0}
+        session.set_flags(model=[Flag(**flag)], accepted=[Flag(**flag)])
         waiting = queue_inspection(db, InspectRequest(version=session.subject.models[0].active.id))
     helped.remove_subject("s1")
     assert helped.jobs.get(waiting).state == "cancelled"

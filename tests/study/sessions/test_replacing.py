@@ -4,6 +4,7 @@ import pytest
 from tests.support.errors import refused
 from tests.support.lab import exported, model
 from voxelkeep.errors import Fix
+from voxelkeep.views import Views
 from voxelkeep_app.cli.main import run
 
 RUN_2 = range(61, 121)
@@ -72,7 +73,7 @@ def test_exclusions_that_do_not_fit_are_asked_about(curated, lab, tmp_path, rows
         curated.add_session("s1", 1, betas, table, replace=True)
     assert curated.status() == before
     handover = lab.handover(1).model_copy(update={"betas": (betas,), "trials": (table,), "replace": True})
-    assert words in curated.preview(handover).problem
+    assert words in Views(curated).preview(handover).problem
 
 
 def test_runs_that_were_put_in_another_order_are_asked_about(curated, lab):

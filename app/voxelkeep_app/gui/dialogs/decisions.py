@@ -17,6 +17,7 @@ from voxelkeep.qc import RunQuality
 from voxelkeep.store import Decision
 from voxelkeep.study import SessionStatus, SubjectStatus
 from voxelkeep.text import comma_separated, counted, parse_numbers
+from voxelkeep.views import Views
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog, SubjectField, TickList
 from voxelkeep_app.gui.live_study import LiveStudy
@@ -288,7 +289,7 @@ class UndoDialog(_DecisionDialog):
         self.finish(f"Undo this decision?\n{wording.decision(decision)}", can_be_undone=False)
         self.ok_button.setEnabled(False)
         self._previewer = Background(self, self.show_problem)
-        self._previewer.run(lambda: self.study.preview_undo(decision.id), self._show_preview)
+        self._previewer.run(lambda: Views(self.study).preview_undo(decision.id), self._show_preview)
 
     def _show_preview(self, undone: study.Undone) -> None:
         self.will_learn(undone.to_learn)

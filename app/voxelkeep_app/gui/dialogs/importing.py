@@ -10,12 +10,13 @@ from PySide6.QtCore import QSignalBlocker, QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QSpinBox, QTabWidget, QWidget
 
-from voxelkeep import Study, study
+from voxelkeep import Study, io, study
 from voxelkeep.arguments import validated
 from voxelkeep.display import wording
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.text import comma_separated, counted
+from voxelkeep.views import Views
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import Form, RequestDialog, SubjectField
 from voxelkeep_app.gui.dialogs.reading_options import ColumnMapper, RowChooser, SeriesOptions, VoxelOptions
@@ -88,7 +89,7 @@ class AddSessionDialog(_ImportDialog):
         if replacing:
             self._replace(replacing)
             subject = self.subject.currentText()
-            self._sorter.run(lambda: self._study.handover(subject, replacing), self._fill_in_earlier)
+            self._sorter.run(lambda: Views(self._study).handover(subject, replacing), self._fill_in_earlier)
 
     def _build_fields(self, live: LiveStudy) -> None:
         self.subject = SubjectField(live.status, live.subject.id if live.subject else "")
@@ -212,7 +213,7 @@ class AddSessionDialog(_ImportDialog):
 
     def take_files(self, paths: Sequence[Path]) -> None:
         """Guesses in the background which of the files is which, and fills in the form."""
-        self._sorter.run(lambda: Study.sort_files(paths), self._fill_in)
+        self._sorter.run(lambda: io.guess_handover(paths), self._fill_in)
 
     def _fill_in(self, guess: dict[str, Any]) -> None:
         """Fills in the dropped files. The other fields are kept, unless the files are a whole session."""
@@ -290,7 +291,7 @@ class AddSessionDialog(_ImportDialog):
             self._show_preview(study.Preview(problem=error.message, fixes=error.fixes))
             return
         self.summary.setText("Reading the files…")
-        self._previewer.run(lambda: self._study.preview(handover), self._show_preview)
+        self._previewer.run(lambda: Views(self._study).preview(handover), self._show_preview)
 
     def _show_problem(self, message: str) -> None:
         self._show_preview(study.Preview(problem=message))

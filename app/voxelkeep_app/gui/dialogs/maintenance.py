@@ -15,6 +15,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.store import Decision
 from voxelkeep.study import Event, SubjectStatus
 from voxelkeep.text import counted
+from voxelkeep.views import Views
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.decisions import UndoDialog
 from voxelkeep_app.gui.dialogs.dialog import Dialog, RequestDialog
@@ -42,7 +43,7 @@ class VerifyDialog(RequestDialog):
         self.set_content(label("Checks every file and the database, and rebuilds what can be derived."), self.findings)
 
     def request(self) -> Callable[[], str]:
-        return lambda: "\n\n".join(self._study.describe_findings(self._study.verify()))
+        return lambda: "\n\n".join(Views(self._study).describe_findings(self._study.verify()))
 
 
 class BackupDialog(RequestDialog):

@@ -103,9 +103,11 @@ class BrainPanel(Panel):
 
     def _show_measured(self, measured: maps.BrainMaps) -> None:
         self.measured = measured
-        self.ceiling.setText(maps.ceiling_sentence(measured.figures))
-        self.share.setText(f"{maps.share_sentence(measured.figures)} {maps.details_sentence(measured.figures)}")
-        self.terms.setText(maps.TERMS)
+        self.ceiling.setText(maps.wording.ceiling_sentence(measured.figures))
+        self.share.setText(
+            f"{maps.wording.share_sentence(measured.figures)} {maps.wording.details_sentence(measured.figures)}"
+        )
+        self.terms.setText(maps.wording.TERMS)
         show_text(self.problems, " ".join(measured.problems))
         self._show_files(measured)
 
@@ -134,14 +136,14 @@ class BrainPanel(Panel):
         self.map_view.show_map(self.measured, self.map_choice.value)
         caption = voxel_map.caption
         if self.map_choice.value in self.measured.maps:
-            caption += f" {maps.view_sentence(self.measured.brain)}"
+            caption += f" {maps.wording.view_sentence(self.measured.brain)}"
         self.map_caption.setText(voxel_map.kind.meaning if voxel_map.is_empty else caption)
         self.save_map_button.setEnabled(not voxel_map.is_empty)
 
     def _show_table(self) -> None:
         if self.measured is None:
             return
-        make_table = maps.region_table if self.table_choice.value == "regions" else maps.session_table
+        make_table = maps.wording.region_table if self.table_choice.value == "regions" else maps.wording.session_table
         table = make_table(self.measured.figures)
         self.table.show_rows(table.rows, header=table.header)
         self.table_caption.setText(table.caption if table.rows else _NO_REGIONS)

@@ -7,6 +7,7 @@ from voxelkeep.display import wording
 from voxelkeep.jobs import Job
 from voxelkeep.searches import GalleryEntry, SearchResult, TrialResult, figures_table, search_summary
 from voxelkeep.study import SubjectStatus
+from voxelkeep.views import Views
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.galleries import AddGalleryDialog, RemoveGalleryDialog, SearchDialog
 from voxelkeep_app.gui.panels.panel import Panel
@@ -59,8 +60,8 @@ def _describe_classes(trial: TrialResult) -> str:
 
 def _read_images(study: Study, gallery: str | None, trial: TrialResult) -> list[CaptionedImage]:
     """Reads the image seen, if there is one, and then those retrieved from the gallery."""
-    retrieved_jpegs = study.gallery_thumbnails(gallery, [hit.image for hit in trial.top])
-    seen_jpegs = study.gallery_thumbnails(None, [trial.shown] if trial.shown else [])
+    retrieved_jpegs = Views(study).gallery_thumbnails(gallery, [hit.image for hit in trial.top])
+    seen_jpegs = Views(study).gallery_thumbnails(None, [trial.shown] if trial.shown else [])
     images = [CaptionedImage(jpeg, name, caption="Seen", tone="plain") for name, jpeg in seen_jpegs.items()]
     for rank, hit in enumerate(trial.top, 1):
         jpeg = retrieved_jpegs.get(hit.image)
@@ -106,7 +107,7 @@ class GalleryPanel(Panel):
 
     def show_subject(self, subject: SubjectStatus) -> None:
         study = self.live.study
-        self._reader.run(lambda: (study.galleries(), study.found(subject.id)), self._show_contents)
+        self._reader.run(lambda: (study.galleries(), Views(study).latest_search(subject.id)), self._show_contents)
 
     def _show_contents(self, contents: tuple[list[GalleryEntry], SearchResult | None]) -> None:
         self._galleries, result = contents

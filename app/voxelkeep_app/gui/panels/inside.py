@@ -4,6 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from voxelkeep.study import Inspection, SubjectStatus
+from voxelkeep.views import Views
 from voxelkeep_app.gui.live_study import JobQuery
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
@@ -60,7 +61,7 @@ class InsidePanel(Panel):
         question = (subject.id, model_name, version)
         if question != self._last_question:
             self._last_question = question
-            self._query.ask(lambda: self.live.study.try_inspect(subject.id, model_name, version))
+            self._query.ask(lambda: Views(self.live.study).try_inspect(subject.id, model_name, version))
 
     def _show_inspection(self, inspection: Inspection) -> None:
         self.inspection = inspection

@@ -12,6 +12,7 @@ from voxelkeep.display import wording
 from voxelkeep.learning import Mode
 from voxelkeep.study import Match, Retrieval, SubjectStatus, TrialEntry
 from voxelkeep.text import counted
+from voxelkeep.views import Views
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.live_study import JobQuery, LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
@@ -196,7 +197,7 @@ class _TrialList(QWidget):
 
 
 class _Query(NamedTuple):
-    """The arguments of `Study.try_retrieve`."""
+    """The arguments of `Views.try_retrieve`."""
 
     subject: str
     session: int
@@ -214,7 +215,7 @@ class _QueryResult(NamedTuple):
 
 def _try_answer(study: Study, query: _Query) -> _QueryResult | int:
     """Reads a retrieval and its images, or returns the id of the job that must run first."""
-    retrieval = study.try_retrieve(**query._asdict())
+    retrieval = Views(study).try_retrieve(**query._asdict())
     if isinstance(retrieval, int):
         return retrieval
     match_ids = [match.image_id for match in retrieval.top]

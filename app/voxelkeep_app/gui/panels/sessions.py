@@ -50,7 +50,7 @@ def session_icon(session: SessionStatus) -> StatusIcon:
         return GOOD
     if session.state == "excluded":
         return StatusIcon("cancel", "muted")
-    return WARNING if session.is_in_doubt else UNKNOWN
+    return WARNING if session.has_blocking_flag else UNKNOWN
 
 
 class _SessionAnswers(QWidget):

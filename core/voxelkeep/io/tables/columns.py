@@ -24,7 +24,7 @@ _PRESS = ("button", "response_time", "reaction_time", "rt", "response", "key")
 _ROWS_SEARCHED_FOR_FILES = 2000
 
 
-def landmarks(mappings: Sequence[Columns]) -> set[str]:
+def image_column_keys(mappings: Sequence[Columns]) -> set[str]:
     """Returns the keys that an image column may have, including those in `mappings`. They identify the header row."""
     mapped = [column_key(mapping.image) for mapping in mappings if mapping.image]
     return {*_SPECIFIC, *_GENERIC, *_LAST_RESORT, *mapped}

@@ -18,7 +18,7 @@ from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns
 from voxelkeep.io.files import MOST_TRIALS, refuse_above
 from voxelkeep.io.naming import file_names, pairing_error, refuse_duplicate_runs, refuse_unnumbered, sorted_by_name
-from voxelkeep.io.tables.columns import NSD_IMAGE_COLUMNS, find_columns, landmarks, unscored_columns
+from voxelkeep.io.tables.columns import NSD_IMAGE_COLUMNS, find_columns, image_column_keys, unscored_columns
 from voxelkeep.io.tables.formats import Sheet, column_key, read_sheet
 from voxelkeep.io.tables.rows import Trial, forward_filled, offer_choices, read_trials, shown_label
 from voxelkeep.text import some
@@ -302,7 +302,7 @@ def read_trial_table(
         paths = sorted_by_name(paths)
         refuse_unnumbered(file_names(paths))
         refuse_duplicate_runs(file_names(paths))
-    header_keys = landmarks([given, *remembered] if given else remembered)
+    header_keys = image_column_keys([given, *remembered] if given else remembered)
     trials_by_file = []
     date_texts = []
     stated_sessions = {}

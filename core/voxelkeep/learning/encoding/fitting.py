@@ -23,7 +23,7 @@ from voxelkeep.learning.encoding.statistics import (
     SufficientStatistics,
     sample_size,
 )
-from voxelkeep.learning.estimator import Learned
+from voxelkeep.learning.estimator import FitResult
 from voxelkeep.learning.recipes import LinearRecipe
 from voxelkeep.metrics.ranking import brain_to_image
 from voxelkeep.metrics.retrieval import RankGain, Ranks, rank_gain
@@ -232,7 +232,7 @@ def fit_encoding_model(
     recipe: LinearRecipe,
     donors: Mapping[int, Tuning],
     progress: Progress,
-) -> Learned:
+) -> FitResult:
     """Fits the encoding model on every image of `statistics`. `donors` has other participants' tuning, by their ids."""
     reducing, fitting, fitting_folds, choosing, assembling = progress.split(3, 3, 6, 5, 3)
     reducing("reducing the image features")
@@ -268,7 +268,7 @@ def fit_encoding_model(
     decoder.calibration = search.calibration(gain).scaled(_full_fit_factor(statistics))
     decoder.tuning = _transferable_tuning(whole, features)
     decoder.voxel_model = VoxelModel(readout.patterns.half(), whole.fields() if stimuli.has_places else None)
-    return Learned(
+    return FitResult(
         decoder,
         chosen=asdict(settings) | {"components": features.components.shape[1]},
         donors=list(donors) if settings.borrowing else [],

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div, normalize
 
-from voxelkeep.learning.data import Lesson, TrainingSession
+from voxelkeep.learning.data import TrainingData, TrainingSession
 
 _LWF_TEMPERATURE = 2.0
 _PLOP_SCALES = (1, 2, 4)
@@ -67,7 +67,7 @@ def _sample_of(session: TrainingSession, share: float, seed: int) -> TrainingSes
     return replace(session, images=session.images[rows], read_betas=lambda: session.read_betas()[rows])
 
 
-def with_rehearsal(data: Lesson, share: float, seed: int) -> Lesson:
+def with_rehearsal(data: TrainingData, share: float, seed: int) -> TrainingData:
     """Adds a share of each earlier session to the new ones, for rehearsal. The same trials are kept at every step."""
     rehearsed = [_sample_of(session, share, seed * 100_003 + place) for place, session in enumerate(data.earlier)]
     return replace(data, new=[*data.new, *rehearsed])

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from voxelkeep.learning.algebra import BLOCK_ROWS, evenly_spaced
 from voxelkeep.learning.calibration import Calibration, HeldOutScores, repeat_correlation
-from voxelkeep.learning.data import BatchSampler, Lesson, make_batch_sampler
+from voxelkeep.learning.data import BatchSampler, TrainingData, make_batch_sampler
 from voxelkeep.learning.decoders import Decoder, LinearDecoder, Network, NetworkDecoder
 from voxelkeep.learning.device import Device, MemoryPlan, plan_memory
-from voxelkeep.learning.estimator import Learned
+from voxelkeep.learning.estimator import FitResult
 from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.loop import Checkpoints, Schedule, TrainingState, Validation, train
 from voxelkeep.learning.networks.afm import mean_angles
@@ -60,7 +60,7 @@ def _activation_bytes(decoder: NetworkDecoder, voxels: int) -> int:
     return 2 * _FLOAT32_BYTES * sum(sizes) * len(decoder.networks())
 
 
-def _other_bytes(recipe: NetworkRecipe, data: Lesson, guide: LinearDecoder | None, has_parent: bool) -> int:
+def _other_bytes(recipe: NetworkRecipe, data: TrainingData, guide: LinearDecoder | None, has_parent: bool) -> int:
     """Estimates what lies on the device besides the network and its trials."""
     target_size = data.targets[0].numel()
     entries = len(guide.r2) + 2 if guide else target_size
@@ -77,7 +77,7 @@ def _other_bytes(recipe: NetworkRecipe, data: Lesson, guide: LinearDecoder | Non
 
 def _plan_training(
     recipe: NetworkRecipe,
-    data: Lesson,
+    data: TrainingData,
     sampler: BatchSampler,
     guide: LinearDecoder | None,
     device: Device,
@@ -98,7 +98,7 @@ def _plan_training(
 class _Validator:
     """Scores a network on the same random sample of validation trials each time."""
 
-    def __init__(self, network: Network, data: Lesson) -> None:
+    def __init__(self, network: Network, data: TrainingData) -> None:
         self._network = network
         rows = torch.randperm(len(data.validation))[:_MAX_VALIDATION_TRIALS]
         self.trials = data.validation[rows]
@@ -130,7 +130,12 @@ class _NetworkUpdate:
     """The state of one update: the network, its previous version, and the trials that it trains on."""
 
     def __init__(
-        self, data: Lesson, recipe: NetworkRecipe, device: Device, parent: Learned | None, guide: Learned | None
+        self,
+        data: TrainingData,
+        recipe: NetworkRecipe,
+        device: Device,
+        parent: FitResult | None,
+        guide: FitResult | None,
     ) -> None:
         """Reads the trials, and builds and initialises the network."""
         previous = parent.decoder if parent else None
@@ -274,14 +279,14 @@ class _NetworkUpdate:
 
 
 def train_network(
-    data: Lesson,
+    data: TrainingData,
     recipe: NetworkRecipe,
     device: Device,
-    parent: Learned | None = None,
-    guide: Learned | None = None,
+    parent: FitResult | None = None,
+    guide: FitResult | None = None,
     progress: Progress = SILENT,
     checkpoints: Checkpoints | None = None,
-) -> Learned:
+) -> FitResult:
     """Trains a network, from its parent's weights if it has one.
 
     `guide` is the encoding model that the recipe builds on, fitted on the same data.
@@ -307,7 +312,7 @@ def train_network(
     if update.sampler.new < data.new_trials:
         sampled = f"{update.sampler.new:,} of the {data.new_trials:,}"
         notes.append(f"A sample of {sampled} new trials was trained on, to fit in memory.")
-    return Learned(
+    return FitResult(
         update.decoder,
         chosen=guide.chosen | chosen if guide else chosen,
         notes=notes,

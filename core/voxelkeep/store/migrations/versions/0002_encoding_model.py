@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from voxelkeep.io.image_copies import Originals, look_of
+from voxelkeep.io.image_copies import CopyIndex, perceptual_signature
 
 revision = "0002"
 down_revision = "0001"
@@ -142,12 +142,12 @@ def _find_groups(connection: sa.Connection) -> list[list[int]]:
         return bytes(connection.execute(query).scalar_one())
 
     ids = connection.scalars(sa.select(_THUMBNAIL.c.image_id).order_by(_THUMBNAIL.c.image_id)).all()
-    originals = Originals(len(ids), read_thumbnail)
+    originals = CopyIndex(len(ids), read_thumbnail)
     groups: dict[str, list[int]] = {}
     for image_id in ids:
         thumbnail = read_thumbnail(image_id)
         try:
-            look = look_of(thumbnail)
+            look = perceptual_signature(thumbnail)
         except OSError:  # It was erased, or is damaged. Neither may keep the study from opening.
             continue
         connection.execute(sa.update(_IMAGE).where(_IMAGE.c.id == image_id).values(look=look))
