@@ -45,9 +45,9 @@ def read_job(kind: str, arguments: dict[str, Any]) -> partial[None]:
         case "import":
             return bind(inbox.run_import, inbox.ImportRequest)
         case "check":
-            return bind(study.run_check, study.CheckRequest)
+            return bind(study.run_check_job, study.CheckRequest)
         case "update":
-            return bind(study.run_updates, study.UpdateRequest)
+            return bind(study.run_update_job, study.UpdateRequest)
         case "rank":
             return bind(study.run_ranking, study.RankRequest)
         case "inspect":

@@ -158,7 +158,7 @@ def _step(course, recipe, index):
         if acting != recipe:
             return _step(course, acting, 0)
     parent = _step(course, recipe, index - 1) if index else None
-    guide = _guide(course, index, index) if recipe.guide_recipe else None
+    guide = _guide(course, index, index) if recipe.teacher_recipe else None
     return train_network(course.training_data(index, index), recipe, this_device(), parent, guide)
 
 

@@ -19,7 +19,7 @@ from voxelkeep.store.layout import cache_folder
 from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.tasks.running import this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, UpdateSpec, VersionSpec
-from voxelkeep.tasks.update import run_update
+from voxelkeep.tasks.update import run_update_task
 
 NSD_VOXELS = 15_724
 TRIALS = 750
@@ -31,7 +31,7 @@ def _timed_updates(files, specs, session_cache):
     timed = []
     for spec in specs:
         started = time.perf_counter()
-        result = run_update(files, spec, this_device(), SILENT, session_cache)
+        result = run_update_task(files, spec, this_device(), SILENT, session_cache)
         timed.append((result, time.perf_counter() - started))
     return timed
 

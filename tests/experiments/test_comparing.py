@@ -128,7 +128,7 @@ def test_cached_steps_serve_only_the_release_that_trained_them(learned, training
     for _ in range(2):
         learned.compare("s1", **request)
     assert len(trainings) == 2
-    monkeypatch.setattr("voxelkeep.tasks.replay.installed_version", lambda name: "9.0")
+    monkeypatch.setattr("voxelkeep.tasks.comparison.installed_version", lambda name: "9.0")
     learned.compare("s1", **request)
     assert len(trainings) == 4
 

@@ -53,7 +53,12 @@ def interrupted(operation, lab, path, fault, at):
     try:
         operation(lab, path)
     except Exception as error:
-        assert fault == "full" and explain_failure(error).code == "disk_full", error
+        failure = explain_failure(error)
+        if failure.code == "erasure_unfinished":  # It goes on to give its cause.
+            cause = explain_failure(failure.__cause__)
+            assert cause.message in failure.message
+            failure = cause
+        assert fault == "full" and failure.code == "disk_full", error
     return saboteur.steps, time.monotonic() - started
 
 

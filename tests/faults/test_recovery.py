@@ -79,15 +79,15 @@ def test_a_worker_that_wakes_after_its_files_were_cleared_cannot_record_them(lea
     lab.add(learned, 5)
     learned.start_update(model="linear")
     sleeper = queue.claim(Store.open(learned.path))
-    run_update = update.run_update
+    run_update_task = update.run_update_task
 
     def then_sleep(*arguments):
-        result = run_update(*arguments)
+        result = run_update_task(*arguments)
         monkeypatch.setattr("voxelkeep.jobs.scheduling._SILENCE", timedelta(0))
         Study(learned.path)
         return result
 
-    monkeypatch.setattr(running, "run_update", then_sleep)
+    monkeypatch.setattr(running, "run_update_task", then_sleep)
     with pytest.raises(LeaseLost):
         run_job(sleeper, SILENT)
     assert model(learned, "linear").active_version == 4 and learned.verify() == []

@@ -134,7 +134,7 @@ def test_a_failure_shows_its_cause_and_log_and_can_be_retried(operator, learned,
     lab.add(learned, 5)
     view = operator.open(learned)
     with monkeypatch.context() as patch:
-        patch.setattr(running, "run_update", lambda *_: bytearray(2**60))
+        patch.setattr(running, "run_update_task", lambda *_: bytearray(2**60))
         operator.click(view.next_button)
         message = operator.dialog()
     assert "Memory ran out" in message.text() and "Traceback" in message.detailedText()

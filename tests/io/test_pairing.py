@@ -69,7 +69,7 @@ def opened(lab, betas, tables, **options):
 
 def assert_right(session, names):
     """Some trials may be missing, but each has its own beta, and they are in the order shown."""
-    rows = [names.index(image) for image in session.images]
+    rows = [names.index(image) for image in session.image_names]
     assert rows == sorted(set(rows))
     assert np.array_equal(session.betas.read(session.rows), BETAS[rows])
 
@@ -79,7 +79,7 @@ def test_files_pair_in_whatever_order_they_come(lab, scan, layout):
     betas, tables = write_session(layout, scan.folder, scan.names)
     random = np.random.default_rng(1)
     session = opened(lab, random.permutation(betas).tolist(), tables[::-1])
-    assert session.images == scan.names
+    assert session.image_names == scan.names
     assert_right(session, scan.names)
     assert any(" went with " in note for note in session.notes)
 

@@ -67,7 +67,7 @@ def test_queueing_an_update_does_not_wait_for_numpy(learned):
 def test_a_failure_keeps_its_log_and_can_be_retried(learned, lab, monkeypatch):
     lab.add(learned, 5)
     with monkeypatch.context() as patch, refused("unexpected", "ZeroDivisionError", kind=JobFailed):
-        patch.setattr(running, "run_update", lambda *_: 1 / 0)
+        patch.setattr(running, "run_update_task", lambda *_: 1 / 0)
         learned.update()
     (job,) = learned.jobs.recent(1)
     assert "Traceback" in job.log and model(learned, "linear").active_version == 4

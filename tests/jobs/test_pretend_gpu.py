@@ -182,7 +182,7 @@ def test_the_plans_cover_all_that_is_put_on_the_device(voxels, target_size):
         recipe = named_recipe(name, "mlp", SMALL | {"batch_size": 128})
 
         def train(device, recipe=recipe):
-            guide = fit_linear(training_data) if recipe.guide_recipe else None
+            guide = fit_linear(training_data) if recipe.teacher_recipe else None
             parent = training.train_network(simulated.training_data(1, 1), recipe, CPU, guide=guide)
             guide = fit_linear(training_data) if guide else None
             with device.running():
@@ -211,7 +211,7 @@ def test_no_step_of_training_waits_for_the_host(name, changes):
     waits = []
     for batch_size in (64, 16):
         recipe = named_recipe(name, "mlp", SMALL | changes | {"batch_size": batch_size})
-        guide = fit_linear(simulated.training_data(2, 2)) if recipe.guide_recipe else None
+        guide = fit_linear(simulated.training_data(2, 2)) if recipe.teacher_recipe else None
         parent = training.train_network(simulated.training_data(1, 1), recipe, CPU, guide=guide)
         with PretendGpu().running() as gpu:
             training.train_network(simulated.training_data(2, 2), recipe, gpu.device, parent, guide)

@@ -52,14 +52,14 @@ def test_a_version_from_the_gpu_is_a_parent_on_the_cpu(two_sessions, full_lab, m
 
 def test_a_gpu_that_runs_out_of_memory_leaves_the_work_to_the_cpu(two_sessions, monkeypatch):
     monkeypatch.delenv("VOXELKEEP_DEVICE")
-    run_update = update.run_update
+    run_update_task = update.run_update_task
 
     def with_no_memory_left(*arguments):
         torch.cuda.empty_cache()
         torch.cuda.set_per_process_memory_fraction(0.0)
-        return run_update(*arguments)
+        return run_update_task(*arguments)
 
-    monkeypatch.setattr(running, "run_update", with_no_memory_left)
+    monkeypatch.setattr(running, "run_update_task", with_no_memory_left)
     try:
         job = two_sessions.jobs.wait(two_sessions.start_update(model="linear"))
     finally:

@@ -9,7 +9,7 @@ from voxelkeep.learning.algebra import inner_products, row_products
 from voxelkeep.learning.data import VALIDATION_FOLD, TrainingSession, Trials
 from voxelkeep.learning.decoders import LinearDecoder
 from voxelkeep.learning.encoding import fitting, statistics
-from voxelkeep.learning.encoding.regression import NoiseModel
+from voxelkeep.learning.encoding.regression import NoiseCovariance
 from voxelkeep.learning.preprocessing import z_score
 from voxelkeep.metrics.ranking import two_way
 
@@ -59,7 +59,7 @@ def test_the_noise_model_solves_with_its_covariance():
     covariance = errors.T @ errors / 200
     weights = correlations.square() / correlations.square().mean()
     expected = torch.linalg.inv(covariance + (0.3 * covariance.diagonal() / weights).diag())
-    assert torch.allclose(NoiseModel(errors, correlations).solve(torch.eye(9), 0.3), expected, atol=1e-4)
+    assert torch.allclose(NoiseCovariance(errors, correlations).solve(torch.eye(9), 0.3), expected, atol=1e-4)
 
 
 def test_row_products_are_whole():

@@ -4,14 +4,14 @@ import pytest
 from pydantic import TypeAdapter
 
 from tests.support.errors import refused
-from voxelkeep.learning import ContinualNetwork, EncodingModel, models
+from voxelkeep.learning import ContinualNetwork, EncodingModel, factory
 from voxelkeep.learning.networks.registry import ENCODER_BUILDERS, LAYER_PROTECTIONS, LOGIT_PROTECTIONS
 from voxelkeep.learning.recipes import ENCODERS, MODEL_TYPES, PROTECTIONS, RECIPES, AnyRecipe, named_recipe
 
 
 @pytest.mark.parametrize("name", MODEL_TYPES)
 def test_a_listed_model_has_its_estimator(name):
-    assert isinstance(models._new_estimator(RECIPES[name]), ContinualNetwork if name in ENCODERS else EncodingModel)
+    assert isinstance(factory._new_estimator(RECIPES[name]), ContinualNetwork if name in ENCODERS else EncodingModel)
 
 
 def test_the_registry_has_code_for_exactly_the_names_that_recipes_offer():

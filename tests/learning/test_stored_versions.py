@@ -14,7 +14,7 @@ from tests.support.lab import exported, model
 from voxelkeep import Study
 from voxelkeep.learning import ContinualNetwork, EncodingModel
 from voxelkeep.store.database import Store
-from voxelkeep.study.decoder import load_estimator
+from voxelkeep.study.estimators import load_estimator
 from voxelkeep.vision import embed_images
 
 both = pytest.mark.parametrize("name", ["linear", "mlp"])
@@ -114,5 +114,5 @@ def test_a_version_of_an_earlier_release_is_refused(tmp_path, format):
 
 
 def test_importing_the_module_loads_no_torch():
-    program = "import sys, voxelkeep.study.decoder; sys.exit('torch' in sys.modules)"
+    program = "import sys, voxelkeep.study.estimators; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

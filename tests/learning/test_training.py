@@ -12,7 +12,7 @@ from voxelkeep.learning.data import make_batch_sampler
 from voxelkeep.learning.decoders import LinearDecoder, NetworkDecoder, restore_decoder
 from voxelkeep.learning.device import choose_device, plan_memory
 from voxelkeep.learning.networks.afm import afm
-from voxelkeep.learning.networks.teacher import mean_jacobian, truncate_guide
+from voxelkeep.learning.networks.teacher import mean_jacobian, truncate_teacher
 from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.recipes import named_recipe
 from voxelkeep.metrics.ranking import two_way
@@ -145,7 +145,7 @@ def test_a_first_version_starts_as_the_encoding_models_map(simulated, name):
 def test_the_dft_encoder_is_lightweight_at_nsds_size():
     guide = LinearDecoder(torch.zeros(15_724, 128), torch.zeros(8), torch.zeros(8, 128), torch.zeros(128))
     recipe = named_recipe("dft", "dft")
-    assert NetworkDecoder(recipe, 15_724, (1, 8), truncate_guide(recipe, guide)).parameter_count() <= 2_000_000
+    assert NetworkDecoder(recipe, 15_724, (1, 8), truncate_teacher(recipe, guide)).parameter_count() <= 2_000_000
 
 
 def test_a_correction_cannot_be_asked_for():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from voxelkeep.qc.alignment import check_alignment
+from voxelkeep.qc.table_alignment import check_alignment
 
 
 def code(signal, expected, seed):

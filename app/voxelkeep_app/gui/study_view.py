@@ -18,8 +18,8 @@ from voxelkeep_app.gui.dialogs.importing import AddSessionDialog
 from voxelkeep_app.gui.dialogs.maintenance import RemoveSubjectDialog
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels import TABS
+from voxelkeep_app.gui.panels.all_subjects import AllSubjectsPanel, subject_state
 from voxelkeep_app.gui.panels.jobs import JobBar, JobsPanel
-from voxelkeep_app.gui.panels.overview import OverviewPanel, subject_state
 from voxelkeep_app.gui.panels.retrieval import RetrievalPanel
 from voxelkeep_app.gui.panels.sessions import SessionsPanel
 from voxelkeep_app.gui.widgets import paths
@@ -82,7 +82,7 @@ class StudyView(QWidget):
         self.sessions.trials_wanted.connect(self._show_trials)
         self.sessions.replacement_wanted.connect(lambda number: self.add_session(replacing=number))
         self.sessions.report_wanted.connect(self.export_report)
-        self.panel(OverviewPanel).opened.connect(lambda: self.tabs.setCurrentWidget(self.sessions))
+        self.panel(AllSubjectsPanel).opened.connect(lambda: self.tabs.setCurrentWidget(self.sessions))
         self.job_bar.details_wanted.connect(lambda: self.tabs.setCurrentWidget(self.panel(JobsPanel)))
         self.subjects.currentItemChanged.connect(
             lambda item, _: self.live.select_subject(item.data(Qt.ItemDataRole.UserRole))

@@ -1,6 +1,6 @@
 """The comparison job: it replays a subject's sessions under each method and seed, and records the scores.
 
-A replay trains one recipe step by step, apart from the study's models. It is the task in `tasks/replay.py`.
+A replay trains one recipe step by step, apart from the study's models. It is the task in `tasks/comparison.py`.
 """
 
 from __future__ import annotations
@@ -125,7 +125,7 @@ def _in_stages(replays: Sequence[_Replay]) -> list[list[_Replay]]:
     """
     networks = _distinct(replay for replay in replays if isinstance(replay.spec.recipe, NetworkRecipe))
     linear = [replay for replay in replays if not isinstance(replay.spec.recipe, NetworkRecipe)]
-    guides = [_Replay("linear", spec) for network in networks if (spec := tasks.guide_spec(network.spec))]
+    guides = [_Replay("linear", spec) for network in networks if (spec := tasks.teacher_spec(network.spec))]
     return [_distinct(linear + guides), _shared_first_steps(networks), networks]
 
 

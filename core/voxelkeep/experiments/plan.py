@@ -28,6 +28,7 @@ from voxelkeep.learning.recipes import (
     Encoder,
     NetworkRecipe,
     Recipe,
+    architecture_settings,
     changed_recipe,
     parse_recipe,
 )
@@ -90,7 +91,7 @@ def _find_method(name: str, request: Comparison, encoder: Encoder, models: Mappi
         return changed_recipe(_chosen_recipe(encoder, request), request.changes | method.changes), method.description
     if name in ENCODERS and request.experiment == "encoders":
         # Each encoder gets the MLP's settings and target, so that only the architecture differs.
-        architecture = _chosen_recipe(name, request).model_dump(include={"encoder", "width", "stages", "patches"})
+        architecture = _chosen_recipe(name, request).model_dump(include=architecture_settings())
         recipe = changed_recipe(_chosen_recipe("mlp", request), architecture | request.changes)
         return recipe, f"The {ENCODERS[name].title}."
     if name in OWN_METHODS:

@@ -25,7 +25,7 @@ from voxelkeep.glm.hrf import HRF_LIBRARY
 from voxelkeep.glm.noise import component_count
 from voxelkeep.glm.session import SessionModel
 from voxelkeep.glm.timing import check_timing, onsets_count_volumes
-from voxelkeep.metrics.validation import finite_array, real_array
+from voxelkeep.metrics.input_checks import finite_array, real_array
 from voxelkeep.progress import SILENT, Progress
 
 _OtherEvents = Mapping[str, tuple[ArrayLike, ArrayLike]]

@@ -11,7 +11,7 @@ from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover, SeriesChoice
 from voxelkeep.inbox.import_job import ImportRequest, queue_import
 from voxelkeep.io.file_roles import FoundSession
-from voxelkeep.io.folders import Dataset, DatasetOptions
+from voxelkeep.io.folders import Dataset, DatasetChoice
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
 from voxelkeep.study.previews import DatasetEntry, DatasetPreview
@@ -23,16 +23,16 @@ class _Said(BaseModel, coerce_numbers_to_str=True):
 
     subjects: Several[str] = ()
     variant: str | None = None
-    roi: str = DatasetOptions().roi
+    roi: str = DatasetChoice().roi
     derivatives: OnePath | None = None
     tasks: Several[str] = ()
     space: str | None = None
 
 
 def open_dataset(folder: Path | str, options: dict[str, Any]) -> Dataset:
-    """Finds the sessions in a folder. `options` are fields of `DatasetOptions`, beside those of `Handover`."""
+    """Finds the sessions in a folder. `options` are fields of `DatasetChoice`, beside those of `Handover`."""
     own = validated(_Said, **options)
-    return Dataset(Path(folder), DatasetOptions(own.subjects, own.variant, own.roi, own.derivatives))
+    return Dataset(Path(folder), DatasetChoice(own.subjects, own.variant, own.roi, own.derivatives))
 
 
 def _said(options: dict[str, Any]) -> SeriesChoice:
@@ -76,7 +76,7 @@ def _handovers(db: Db, sessions: dict[FoundSession, bool], options: dict[str, An
     if incomplete := [session.place.name for session in new if not session.is_complete]:
         raise InputError("incomplete_session", f"Betas or a trial table are missing for {some(incomplete)}.")
     # Not every session need have every task, so the tasks reach them as the study's choice.
-    said = {name: value for name, value in options.items() if name not in (*DatasetOptions._fields, "tasks")}
+    said = {name: value for name, value in options.items() if name not in (*DatasetChoice._fields, "tasks")}
     if not said.get("mask"):
         said.pop("mask", None)
         for session in new:

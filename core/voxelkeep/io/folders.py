@@ -147,7 +147,7 @@ def _flat_sessions(root: Path) -> Iterator[FoundSession]:
             yield FoundSession(folder.name, number, betas[0], betas, shared.trials, shared.mask, unplaced=unplaced)
 
 
-class DatasetOptions(NamedTuple):
+class DatasetChoice(NamedTuple):
     """What is said about a whole dataset."""
 
     subjects: Sequence[str] = ()  # none for everybody
@@ -161,7 +161,7 @@ def is_dataset(folder: Path) -> bool:
     return is_bids(folder) or (folder / "nsddata_betas").is_dir()
 
 
-def _sessions_in(root: Path, options: DatasetOptions) -> list[FoundSession]:
+def _sessions_in(root: Path, options: DatasetChoice) -> list[FoundSession]:
     """Finds the sessions in any known layout. Those of a BIDS dataset have no numbers yet."""
     if not root.is_dir():
         raise InputError("missing_folder", f"There is no folder {root}.")
@@ -186,7 +186,7 @@ def _sessions_in(root: Path, options: DatasetOptions) -> list[FoundSession]:
 class Dataset:
     """The sessions in a folder, and the tasks and spaces that their time series offer."""
 
-    def __init__(self, root: Path, options: DatasetOptions) -> None:
+    def __init__(self, root: Path, options: DatasetChoice) -> None:
         self._sessions = _sessions_in(root, options)
         bold = [path for session in self._sessions for path in session.bold]
         events = [path for session in self._sessions if session.bold for path in session.trials]

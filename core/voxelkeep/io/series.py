@@ -320,7 +320,7 @@ class _OpenedRun(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Series:
+class SessionSeries:
     """A session's time series: opened and timed, but not yet read."""
 
     files: Betas  # whose "trials" are volumes
@@ -402,7 +402,7 @@ def _pairing_notes(paths: Mapping[int, Path], rows: Sequence[Trial]) -> list[str
     return notes
 
 
-def open_series(handover: Handover, files: Betas, rows: Sequence[Trial]) -> Series:
+def open_series(handover: Handover, files: Betas, rows: Sequence[Trial]) -> SessionSeries:
     """Pairs the opened `files` with the runs of the events' `rows`, and with the handover's confounds."""
     with_rows = {row.row.sheet.path for row in rows if row.row}
     if empty := [path.name for path in handover.trials if path not in with_rows]:
@@ -414,7 +414,7 @@ def open_series(handover: Handover, files: Betas, rows: Sequence[Trial]) -> Seri
     for number in dict.fromkeys(row.run or 0 for row in rows if row.label):
         runs.append(_open_run(number, source_of[paths[number]], rows, confounds.get(number), handover))
     notes = [*_timing_notes(runs, handover), *_model_notes(runs), *_pairing_notes(paths, rows)]
-    return Series(files, runs, handover.shift_events, notes)
+    return SessionSeries(files, runs, handover.shift_events, notes)
 
 
 # Reading and fitting
@@ -437,7 +437,7 @@ def _read_run(run: _OpenedRun, voxels: Indices, mask_size: int) -> Matrix:
     return np.ascontiguousarray(values)
 
 
-def _read_runs(series: Series) -> list[Matrix]:
+def _read_runs(series: SessionSeries) -> list[Matrix]:
     """Reads each run at the mask's voxels, followed by a sample of the others. It refuses two identical runs."""
     in_mask = series.files.columns
     grid_size = series.runs[0].source.grid.size
@@ -459,7 +459,7 @@ def _read_runs(series: Series) -> list[Matrix]:
     return values_by_run
 
 
-def fit_series(series: Series, progress: Progress) -> tuple[Matrix, GlmRecord]:
+def fit_series(series: SessionSeries, progress: Progress) -> tuple[Matrix, GlmRecord]:
     """Reads and fits the time series. Returns the betas, as the session's trials x voxels, and how they were made."""
     runs = series.runs
     values_by_run = _read_runs(series)

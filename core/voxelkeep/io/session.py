@@ -18,7 +18,7 @@ from voxelkeep.io.masks import geometry_of, read_atlas, resample_atlas
 from voxelkeep.io.naming import NamedIds, ids_in_names, is_time_series
 from voxelkeep.io.pairing import Pairing, files_by_run, pair_betas, pair_one_of_all_sessions, refuse_other_files
 from voxelkeep.io.provenance import GlmRecord
-from voxelkeep.io.series import Series, fit_series, open_series, refuse_doubled_trials, sidecars_of
+from voxelkeep.io.series import SessionSeries, fit_series, open_series, refuse_doubled_trials, sidecars_of
 from voxelkeep.io.space import Indices, VoxelSpace
 from voxelkeep.io.stimuli import NsdFile, Stimuli, StimulusImage, find_images, label_of_id, refuse_missing
 from voxelkeep.io.tables.confounds import MotionByRun, read_confounds
@@ -33,7 +33,7 @@ class OpenedSession:
 
     table: TrialTable
     betas: Betas  # or the files of the time series
-    series: Series | None
+    series: SessionSeries | None
     rows: list[int]  # for each trial, the index of its beta
     trials: list[Trial]
     motion: MotionByRun

@@ -13,9 +13,9 @@ from voxelkeep.errors import InputError
 from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.encoding_model import EncodingModel
 from voxelkeep.learning.estimator import DeviceChoice, Estimator, FitResult, LearningStep
-from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.networks.training import train_network
-from voxelkeep.learning.recipes import ENCODERS, NetworkRecipe, Recipe, changed_recipe
+from voxelkeep.learning.recipes import ENCODERS, NetworkRecipe, Recipe, architecture_settings, changed_recipe
+from voxelkeep.learning.training_record import TrainingRecord
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.qc.behaviour import dcl_weight
 
@@ -100,7 +100,7 @@ class ContinualNetwork(Estimator):
                 "invalid_setting", f"encoder must be {' or '.join(map(repr, ENCODERS))}, not {settings['encoder']!r}."
             )
         recipe = changed_recipe(NetworkRecipe(), settings)
-        architecture = recipe.model_dump(include={"encoder", "guide", "width", "stages", "patches", "filter"})
+        architecture = recipe.model_dump(include={"guide", *architecture_settings()})
         if self._learned and architecture != self._architecture:
             raise InputError(
                 "setting_fixed", "A trained network cannot change its architecture. Call fit to start afresh."
@@ -160,8 +160,8 @@ class ContinualNetwork(Estimator):
         """Adds the `new` session to the guide, and trains the network on it while replaying the earlier sessions."""
         device = self._choose_device()
         guide = None
-        if recipe.guide_recipe:
-            guide = self._guide.learn(LearningStep(recipe.guide_recipe, new, device, donors=self._donors), SILENT)
+        if recipe.teacher_recipe:
+            guide = self._guide.learn(LearningStep(recipe.teacher_recipe, new, device, donors=self._donors), SILENT)
 
         self._validation = [*self._validation, new.validation]
         data = replace(new, earlier=self._sessions, validation=Trials.join(self._validation))
@@ -181,9 +181,9 @@ class ContinualNetwork(Estimator):
         if step.parent and not step.training_data.new_trials:
             note = "There was nothing to learn, so the weights are its parent's."
             return replace(step.parent, notes=[note], training=None)
-        if recipe.guide_recipe and guide is None:
-            fitting_guide, progress = progress.split(2, 3)
-            guide = EncodingModel().learn(replace(step, recipe=recipe.guide_recipe), fitting_guide)
+        if recipe.teacher_recipe and guide is None:
+            fitting_teacher, progress = progress.split(2, 3)
+            guide = EncodingModel().learn(replace(step, recipe=recipe.teacher_recipe), fitting_teacher)
 
         learned = train_network(step.training_data, recipe, step.device, step.parent, guide, progress, step.checkpoints)
         if step.checkpoints:

@@ -21,10 +21,10 @@ from voxelkeep.learning.data import TrainingData, Trials
 from voxelkeep.learning.decoders import Decoder, LinearDecoder, Tuning, evidence_by_place, image_key
 from voxelkeep.learning.device import Device, choose_device, cpu, host_memory
 from voxelkeep.learning.feature_grid import TOKENS, is_grid_width
-from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.loop import Checkpoints
 from voxelkeep.learning.preprocessing import Scaling
 from voxelkeep.learning.recipes import Recipe
+from voxelkeep.learning.training_record import TrainingRecord
 from voxelkeep.progress import Progress
 from voxelkeep.qc.results import MIN_REFERENCE_TRIALS
 

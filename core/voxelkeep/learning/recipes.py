@@ -91,14 +91,14 @@ class Recipe(BaseModel):
     encoder: str  # a name in `DECODERS` or `ENCODERS`
 
     @property
-    def guide_recipe(self) -> "Recipe | None":
+    def teacher_recipe(self) -> "Recipe | None":
         """The recipe of the decoder that this one builds on, if there is one."""
         return None
 
     @property
     def linear_recipe(self) -> "Recipe | None":
         """The recipe of the linear decoder that this one is or builds on, if there is one."""
-        return self if isinstance(self, LinearRecipe) else self.guide_recipe
+        return self if isinstance(self, LinearRecipe) else self.teacher_recipe
 
 
 class LinearRecipe(Recipe):
@@ -206,7 +206,7 @@ class NetworkRecipe(Recipe):
     seed: int = _setting(0, "Seed", "The same inputs, recipe and seed give the same version.", ge=0)
 
     @property
-    def guide_recipe(self) -> Recipe | None:
+    def teacher_recipe(self) -> Recipe | None:
         if self.guide == "none":
             return None
         return LinearRecipe(target=self.target)
@@ -262,6 +262,12 @@ RECIPES: dict[str, Recipe] = {
         **_PUBLISHED,
     ),
 }
+
+
+def architecture_settings() -> set[str]:
+    """Lists the settings that choose or shape a network's encoder."""
+    settings = NetworkRecipe.model_json_schema()["properties"]
+    return {"encoder", *(name for name, schema in settings.items() if "only_for" in schema)}
 
 
 def parse_recipe(values: dict[str, Any]) -> Recipe:

@@ -16,7 +16,7 @@ from voxelkeep.errors import explain_failure
 from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.device import Device, cuda_count, cuda_gpu, why_kept_off_the_gpu
 from voxelkeep.learning.estimator import FitResult, LearningStep
-from voxelkeep.learning.models import learn
+from voxelkeep.learning.factory import learn
 from voxelkeep.learning.recipes import MODEL_TYPES, RECIPES
 from voxelkeep.maintenance.doctor import DeviceResult
 from voxelkeep.metrics.ranking import two_way

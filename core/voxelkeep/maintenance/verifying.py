@@ -189,7 +189,7 @@ def _rebuild(context: jobs.JobContext, path: str, progress: Progress) -> None:
 
     if version:
         spec = update.model_copy(update={"data": context.with_targets(update.data, progress.paused())})
-        tasks.run_update(context.store.files, spec, context.device, progress)
+        tasks.run_update_task(context.store.files, spec, context.device, progress)
     elif targets:
         new_path = context.make_targets(targets.kind, targets.images, progress)
         if new_path != path:  # Another device rounds differently. The new file takes the old one's place.

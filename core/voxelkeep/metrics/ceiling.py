@@ -10,8 +10,8 @@ import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from voxelkeep.errors import InputError
+from voxelkeep.metrics.input_checks import real_array
 from voxelkeep.metrics.scores import Estimate
-from voxelkeep.metrics.validation import real_array
 
 Floats = NDArray[np.floating]
 

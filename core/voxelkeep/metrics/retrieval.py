@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from voxelkeep.errors import InputError
+from voxelkeep.metrics.input_checks import real_array
 from voxelkeep.metrics.scores import POOL, Estimate, Forgetting, Score
-from voxelkeep.metrics.validation import real_array
 
 _RESAMPLES = 1000
 _MIN_IMAGES_FOR_GAIN = 20

@@ -18,8 +18,8 @@ from voxelkeep.learning.algebra import row_products
 from voxelkeep.learning.estimator import ImageTable, validate_betas, validate_features
 from voxelkeep.learning.feature_grid import PLACES, gaussian_windows
 from voxelkeep.learning.preprocessing import Drift, is_blocked, z_score
-from voxelkeep.qc.alignment import SHIFTS, check_alignment, circular_shifts, run_swaps
 from voxelkeep.qc.results import ENOUGH_TRIALS, MIN_REFERENCE_TRIALS, SIGNAL_Z, Basis, Problem, Signal, SignalResult
+from voxelkeep.qc.table_alignment import SHIFTS, check_alignment, circular_shifts, run_swaps
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float32]

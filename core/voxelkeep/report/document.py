@@ -44,7 +44,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Figures:
+class ChartRow:
     """Charts that are set side by side."""
 
     charts: list[Chart]
@@ -70,7 +70,7 @@ class Strip:
     kind: str = "strip"
 
 
-Block = Paragraph | Table | Figures | Strip
+Block = Paragraph | Table | ChartRow | Strip
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def table_names(subject: str | None, number: int | None) -> tuple[str, ...]:
 def figures(*charts: Chart) -> list[Block]:
     """Puts the charts that have points into one block. Returns no block if all of them are empty."""
     shown = [chart for chart in charts if not chart.is_empty]
-    return [Figures(shown)] if shown else []
+    return [ChartRow(shown)] if shown else []
 
 
 def with_bounds(*names: str) -> list[Cell]:
@@ -114,7 +114,7 @@ def with_bounds(*names: str) -> list[Cell]:
 
 def _block_data(block: Block, images: dict[str, bytes]) -> dict[str, Any]:
     """Converts a block to plain data. Its charts are drawn and added to `images`."""
-    if not isinstance(block, Figures):
+    if not isinstance(block, ChartRow):
         return asdict(block)
     charts = []
     for chart in block.charts:

@@ -14,4 +14,4 @@ from .results import gallery_thumbnails as gallery_thumbnails
 from .results import read_search as read_search
 from .results import search_rows as search_rows
 from .results import search_summary as search_summary
-from .searching import run_search as run_search
+from .search_job import run_search as run_search

@@ -20,9 +20,9 @@ from voxelkeep.store.database import Db, Store
 from voxelkeep.store.lookup import find_session, find_subject
 from voxelkeep.store.outputs import Output
 from voxelkeep.store.tables import JobRow
-from voxelkeep.study.checks import check
+from voxelkeep.study.checks import check_session
 from voxelkeep.study.importing import add_session
-from voxelkeep.study.updates import UpdateRequest, update
+from voxelkeep.study.updates import UpdateRequest, update_models
 
 _SUBJECT = "simulated"
 _SESSIONS = 6
@@ -146,6 +146,6 @@ def run_demo(request: DemoRequest, lease: Lease, progress: Progress) -> None:
         if not _is_added(store, handover.number):
             add_session(store, handover, adding.prefixed(f"Session {handover.number}: "), lease.write)
         if handover is handovers[-1]:
-            check(context, _SUBJECT, handover.number, learning)
+            check_session(context, _SUBJECT, handover.number, learning)
         else:
-            update(context, UpdateRequest(), learning)
+            update_models(context, UpdateRequest(), learning)

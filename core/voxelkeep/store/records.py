@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from voxelkeep.errors import Fix
-from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.recipes import Direction
+from voxelkeep.learning.training_record import TrainingRecord
 from voxelkeep.metrics.scores import Estimate, Score, Split, Verdict
 from voxelkeep.qc.results import Signal
 

@@ -2,11 +2,11 @@ from .betas import export_session as export_session
 from .betas import recorded_handover as recorded_handover
 from .betas import used_trials as used_trials
 from .checks import CheckRequest as CheckRequest
-from .checks import check as check
+from .checks import check_session as check_session
 from .checks import check_without_model as check_without_model
 from .checks import is_check_due as is_check_due
 from .checks import queue_check as queue_check
-from .checks import run_check as run_check
+from .checks import run_check_job as run_check_job
 from .corrections import change_mask as change_mask
 from .corrections import move_session as move_session
 from .corrections import remove_session as remove_session
@@ -31,8 +31,8 @@ from .decisions import include_session as include_session
 from .decisions import include_trials as include_trials
 from .decisions import set_date as set_date
 from .decisions import set_notes as set_notes
-from .decoder import load_estimator as load_estimator
-from .decoder import score_new_betas as score_new_betas
+from .estimators import load_estimator as load_estimator
+from .estimators import score_new_betas as score_new_betas
 from .exports import EmbedRequest as EmbedRequest
 from .exports import export_voxel_map as export_voxel_map
 from .exports import export_weights as export_weights
@@ -79,4 +79,4 @@ from .undoing import preview_undo as preview_undo
 from .undoing import undo as undo
 from .updates import UpdateRequest as UpdateRequest
 from .updates import queue_update as queue_update
-from .updates import run_updates as run_updates
+from .updates import run_update_job as run_update_job

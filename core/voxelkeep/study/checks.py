@@ -82,7 +82,7 @@ def _check_with_model(context: jobs.JobContext, subject: str, number: int, progr
     decoder, loader = context.load(version, voxels, [session], pool=(), progress=loading)
 
     checking(f"Checking session {number} with the current model", device=context.device.name)
-    result, problem = tasks.check_session(decoder, loader, version, model=model_name, number=version_number)
+    result, problem = tasks.score_session(decoder, loader, version, model=model_name, number=version_number)
     with context.lease.write() as db:
         row = db.get_one(SessionRow, session.id)
         row.set_flags(model=as_flags([problem]), earlier=[*row.flags.model, *row.flags.earlier])
@@ -160,12 +160,12 @@ def check_without_model(context: jobs.JobContext, subject: str, number: int, pro
     _look_for_signal(context, subject, number, progress)
 
 
-def check(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
+def check_session(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
     """Does whichever of a session's checks are due."""
     by_itself, with_model = progress.split(9, 1)
     check_without_model(context, subject, number, by_itself)
     _check_with_model(context, subject, number, with_model)
 
 
-def run_check(request: CheckRequest, lease: Lease, progress: Progress) -> None:
-    check(jobs.JobContext(lease), request.subject, request.session, progress)
+def run_check_job(request: CheckRequest, lease: Lease, progress: Progress) -> None:
+    check_session(jobs.JobContext(lease), request.subject, request.session, progress)

@@ -48,12 +48,17 @@ def _standing_earlier_flags(session: SessionRow) -> list[Flag]:
     return [flag for flag in session.flags.earlier if not _is_disproved(session, flag)]
 
 
+def _specificity(flag: Flag) -> tuple[bool, int]:
+    """Sorts blocking flags first, so that a remark never hides one. A cause that is not listed comes last."""
+    return not flag.holds, _CAUSES.index(flag.code) if flag.code in _CAUSES else len(_CAUSES)
+
+
 def decoding_flags(session: SessionRow) -> list[Flag]:
     """Gives the one most specific cause that the signal test or a model found, if they found any."""
     flags = [*session.flags.model, *session.flags.signal]
     if is_decoded_by_model(session):  # A model sees fainter signals than the signal test does.
         flags = [flag for flag in flags if flag.code not in ("no_signal", "wrong_pictures")]
-    flags.sort(key=lambda flag: _CAUSES.index(flag.code))
+    flags.sort(key=_specificity)
     if session.evidence:  # Until it has been checked, it is not learned anyway.
         flags += _standing_earlier_flags(session)
     return flags[:1]

@@ -1,7 +1,7 @@
 """Updates models: trains each on the sessions that it has not learned, and records the new versions.
 
-`Study.update` calls `queue_update`, and the worker then calls `run_updates`. That plans the update steps, and for each
-step and model `_update_model` builds an `UpdateSpec` and runs it as a task. The task is in `tasks/update.py`.
+`Study.update` calls `queue_update`, and the worker then calls `run_update_job`. That plans the update steps. For each
+step and model, `_update_model` builds an `UpdateSpec`, and has `run_update_task` in `tasks/update.py` run it.
 """
 
 from __future__ import annotations
@@ -78,11 +78,11 @@ def queue_update(db: Db, request: UpdateRequest) -> int:
     return submit(db, request, f"Update {request.subject or 'every subject'}", request.subject)
 
 
-def run_updates(request: UpdateRequest, lease: Lease, progress: Progress) -> None:
-    update(jobs.JobContext(lease), request, progress)
+def run_update_job(request: UpdateRequest, lease: Lease, progress: Progress) -> None:
+    update_models(jobs.JobContext(lease), request, progress)
 
 
-def update(context: jobs.JobContext, request: UpdateRequest, progress: Progress) -> None:
+def update_models(context: jobs.JobContext, request: UpdateRequest, progress: Progress) -> None:
     """Checks the new sessions, plans the update steps, and runs each subject's steps as one chain of tasks.
 
     If a model fails, the others go on, and the first failure is raised at the end.
@@ -137,7 +137,7 @@ def _check_sessions(
 
     for (subject_name, number, is_held), part in checking.each(due):
         title = f"{subject_name}, session {number}"
-        run_checks = study.check if is_held else study.check_without_model
+        run_checks = study.check_session if is_held else study.check_without_model
         with context.lease.isolating_failure(title, failures.append):
             run_checks(context, subject_name, number, part.prefixed(f"{title}: "))
     return learning
@@ -192,7 +192,7 @@ def _run_steps(
         with stopping_on_failure(model_names):
             step_progress = _make_targets(context, step, title, step_progress)
             for number in step.numbers:
-                study.check(context, step.subject, number, step_progress.paused())
+                study.check_session(context, step.subject, number, step_progress.paused())
 
         for name, part in step_progress.each(model_names):
             if name not in stopped:

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from voxelkeep.learning.decoders import Decoder
-from voxelkeep.qc.alignment import check_alignment
 from voxelkeep.qc.results import ENOUGH_TRIALS, Problem, SignalResult
 from voxelkeep.qc.signal import MOST_TRIALS as MOST_TRIALS
 from voxelkeep.qc.signal import PermutationTest, SignalTrials, image_kernel
+from voxelkeep.qc.table_alignment import check_alignment
 from voxelkeep.store.records import ModelCheck, SignalRecord
 from voxelkeep.tasks.evaluation import score_pairs
 from voxelkeep.tasks.loading import Loader
@@ -126,7 +126,7 @@ def signal_with_neighbours(loader: Loader, members: Sequence[SessionToTest]) -> 
     return revised
 
 
-def check_session(
+def score_session(
     decoder: Decoder, loader: Loader, version: VersionSpec, model: str, number: int
 ) -> tuple[ModelCheck, Problem | None]:
     """Scores the loader's one session with a version that has not learned it. `model` and `number` name the version."""

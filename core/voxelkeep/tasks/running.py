@@ -10,10 +10,10 @@ from voxelkeep.learning.device import Device, choose_device, cpu, host_memory
 from voxelkeep.learning.recipes import LinearRecipe
 from voxelkeep.progress import Progress
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.tasks.comparison import run_replay
 from voxelkeep.tasks.loading import SessionCache
-from voxelkeep.tasks.replay import run_replay
 from voxelkeep.tasks.specs import Result, Spec, UpdateSpec
-from voxelkeep.tasks.update import run_update
+from voxelkeep.tasks.update import run_update_task
 
 
 def this_device() -> Device:
@@ -26,7 +26,7 @@ def this_cpu() -> Device:
 
 def _run_on(device: Device, files: StudyFiles, spec: Spec, progress: Progress, cache: SessionCache) -> Result:
     if isinstance(spec, UpdateSpec):
-        return run_update(files, spec, device, progress, cache)
+        return run_update_task(files, spec, device, progress, cache)
     run_replay(files, spec, device, progress)
     return None
 

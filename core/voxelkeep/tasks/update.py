@@ -9,7 +9,7 @@ from voxelkeep.learning.data import TrainingData
 from voxelkeep.learning.decoders import Tuning
 from voxelkeep.learning.device import Device
 from voxelkeep.learning.estimator import FitResult, LearningStep
-from voxelkeep.learning.models import learn
+from voxelkeep.learning.factory import learn
 from voxelkeep.learning.recipes import DIRECTIONS
 from voxelkeep.metrics.retrieval import paired_change, score
 from voxelkeep.metrics.scores import Estimate, Verdict, judge
@@ -42,8 +42,8 @@ def _learning_step(
     if spec.parent:
         parent = FitResult(loader.decoder(spec.parent, device), spec.parent.record.chosen)
     guide = None
-    if guide_recipe := spec.recipe.guide_recipe:
-        guide = cache.linear_fits.get((guide_recipe, tuple(spec.donors)))
+    if teacher_recipe := spec.recipe.teacher_recipe:
+        guide = cache.linear_fits.get((teacher_recipe, tuple(spec.donors)))
     return LearningStep(
         recipe=spec.recipe,
         training_data=training_data,
@@ -81,7 +81,7 @@ def _session_scores(rankings: TestRankings, session: int, overall: Scores) -> Sc
     return scores
 
 
-def run_update(
+def run_update_task(
     files: StudyFiles, spec: UpdateSpec, device: Device, progress: Progress, cache: SessionCache | None = None
 ) -> UpdateResult:
     """Learns, scores and writes the next version. Recording it is left to the caller."""

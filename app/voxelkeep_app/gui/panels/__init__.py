@@ -1,7 +1,7 @@
 """The tabs of the window, one in each file.
 
 To add a tab, subclass `Panel` in a new file, and list the class in `TABS`. Its `build` creates the widgets, and its
-`show_subject` fills them; `participant.py` is the shortest example. A panel holds no logic. It shows the status that
+`show_subject` fills them; `behaviour.py` is the shortest example. A panel holds no logic. It shows the status that
 `self.live` keeps, reads anything else from `self.live.study` through a `Background` (or a `JobQuery`, if a job must
 compute it first), and changes the study with `self.live.act`.
 """
@@ -11,16 +11,16 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QWidget
 
 from voxelkeep_app.gui.live_study import LiveStudy
+from voxelkeep_app.gui.panels.all_subjects import AllSubjectsPanel
+from voxelkeep_app.gui.panels.behaviour import BehaviourPanel
 from voxelkeep_app.gui.panels.brain import BrainPanel
 from voxelkeep_app.gui.panels.compare import ComparePanel
 from voxelkeep_app.gui.panels.curves import CurvesPanel
 from voxelkeep_app.gui.panels.gallery import GalleryPanel
-from voxelkeep_app.gui.panels.inside import InsidePanel
+from voxelkeep_app.gui.panels.inspection import InspectionPanel
 from voxelkeep_app.gui.panels.jobs import JobsPanel
 from voxelkeep_app.gui.panels.models import ModelsPanel
 from voxelkeep_app.gui.panels.outlook import OutlookPanel
-from voxelkeep_app.gui.panels.overview import OverviewPanel
-from voxelkeep_app.gui.panels.participant import ParticipantPanel
 from voxelkeep_app.gui.panels.retrieval import RetrievalPanel
 from voxelkeep_app.gui.panels.sessions import SessionsPanel
 
@@ -31,11 +31,11 @@ TABS: dict[str, Callable[[LiveStudy], QWidget]] = {
     "Curves": CurvesPanel,
     "Retrieval": RetrievalPanel,
     "Gallery": GalleryPanel,
-    "Behaviour": ParticipantPanel,
+    "Behaviour": BehaviourPanel,
     "Brain": BrainPanel,
-    "Inside the model": InsidePanel,
+    "Inside the model": InspectionPanel,
     "Models": ModelsPanel,
     "Compare": ComparePanel,
-    "All subjects": OverviewPanel,
+    "All subjects": AllSubjectsPanel,
     "Jobs": JobsPanel,
 }

@@ -50,7 +50,7 @@ def _leading_patterns(errors: Tensor) -> Tensor:
     return patterns
 
 
-class NoiseModel:
+class NoiseCovariance:
     """The noise covariance of the voxels, as low rank plus diagonal, so that no voxels x voxels matrix is ever formed.
 
     For standardised errors it is LL' + diag(u + floor / w), where u is the variance that L leaves unexplained, and w is
@@ -130,7 +130,7 @@ class VoxelRegression:
         self.first_fit = self._solve(ridge, self.mixture)
 
         self.correlations = self._leave_one_out_correlations(self.first_fit)
-        self.noise = NoiseModel(
+        self.noise = NoiseCovariance(
             self._errors(statistics.sampled_trials(is_learned, _MAX_NOISE_TRIALS)), self.correlations
         )
         best = self.correlations.topk(min(_VOXELS_FOR_TUNING, statistics.voxels))

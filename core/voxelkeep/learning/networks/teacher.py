@@ -87,7 +87,7 @@ class ReplayWeight(nn.Module):
         self.value.clamp_(_MIN_REPLAY_WEIGHT, _MAX_REPLAY_WEIGHT)
 
 
-def truncate_guide(recipe: NetworkRecipe, guide: LinearDecoder) -> LinearDecoder:
+def truncate_teacher(recipe: NetworkRecipe, guide: LinearDecoder) -> LinearDecoder:
     """Truncates the encoding model to as many axes as the linear path of the recipe's encoder can carry."""
     voxels, axes = guide.voxel_weights.shape
     with torch.device("meta"):

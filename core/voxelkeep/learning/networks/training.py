@@ -14,7 +14,6 @@ from voxelkeep.learning.data import BatchSampler, TrainingData, make_batch_sampl
 from voxelkeep.learning.decoders import Decoder, LinearDecoder, Network, NetworkDecoder
 from voxelkeep.learning.device import Device, MemoryPlan, plan_memory
 from voxelkeep.learning.estimator import FitResult
-from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.loop import Checkpoints, Schedule, TrainingState, Validation, train
 from voxelkeep.learning.networks.afm import mean_angles
 from voxelkeep.learning.networks.baselines import with_rehearsal
@@ -25,9 +24,10 @@ from voxelkeep.learning.networks.teacher import (
     gauss_newton_step,
     rate_factors,
     rotate_head,
-    truncate_guide,
+    truncate_teacher,
 )
 from voxelkeep.learning.recipes import MIN_VALIDATION_TRIALS, NetworkRecipe
+from voxelkeep.learning.training_record import TrainingRecord
 from voxelkeep.metrics.ranking import brain_to_image, mean_log_rank, two_way
 from voxelkeep.metrics.retrieval import RankGain, rank_gain
 from voxelkeep.progress import SILENT, Progress
@@ -104,7 +104,7 @@ class _Validator:
         self.trials = data.validation[rows]
         images, self.shown = self.trials.images.unique(return_inverse=True)
         self._image_vectors = network.embed_images(data.targets[images])
-        self._guide_scores = self._scores_of(network.guide) if network.guide else None
+        self._teacher_scores = self._scores_of(network.guide) if network.guide else None
 
     def _scores_of(self, decoder: Decoder) -> Tensor:
         return (decoder.embed_trials(self.trials.betas) @ self._image_vectors.T).cpu()
@@ -122,8 +122,8 @@ class _Validator:
 
     def lead(self, scores: Tensor) -> RankGain:
         """Measures the gain of `scores` over the guide's scores, in mean log rank."""
-        assert self._guide_scores is not None
-        return rank_gain(brain_to_image(self._guide_scores, self.shown), brain_to_image(scores, self.shown))
+        assert self._teacher_scores is not None
+        return rank_gain(brain_to_image(self._teacher_scores, self.shown), brain_to_image(scores, self.shown))
 
 
 class _NetworkUpdate:
@@ -145,7 +145,7 @@ class _NetworkUpdate:
         self._data = data
         self._recipe = recipe
         self._device = device
-        linear = truncate_guide(recipe, encoding_model) if encoding_model else None
+        linear = truncate_teacher(recipe, encoding_model) if encoding_model else None
 
         sampler = make_batch_sampler(data, recipe.replay, recipe.epochs_for(data.voxels), recipe.weighting)
         plan = _plan_training(recipe, data, sampler, linear, device, has_parent=parent is not None)
@@ -165,7 +165,7 @@ class _NetworkUpdate:
         self.replay_weight = ReplayWeight(recipe.distillation, parent.chosen if parent else {}).to(device.torch)
         self.generator = self._generator(guide.patterns) if guide and recipe.generative_replay else None
         if guide:
-            self._initialise_from_guide()
+            self._initialise_from_teacher()
 
     def _load_parent_weights(self) -> None:
         targets = self._data.targets[self._images[:_MAX_IMAGES_FOR_ROTATION]]
@@ -189,7 +189,7 @@ class _NetworkUpdate:
         predictions = self._image_vectors[self._image_rows[rows]][:, axes] @ patterns
         return TrialGenerator(responses, patterns, residuals=self.sampler.betas[rows].to(predictions) - predictions)
 
-    def _initialise_from_guide(self) -> None:
+    def _initialise_from_teacher(self) -> None:
         """Moves the input layer to the guide's linear map, in a first version.
 
         A later version takes this step only with generative replay, and only if it is not ahead of the guide.

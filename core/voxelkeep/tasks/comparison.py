@@ -16,8 +16,8 @@ from voxelkeep.errors import InputError
 from voxelkeep.learning.decoders import Decoder, restore_decoder
 from voxelkeep.learning.device import Device
 from voxelkeep.learning.estimator import FitResult, LearningStep
+from voxelkeep.learning.factory import learn
 from voxelkeep.learning.loop import under_prefix
-from voxelkeep.learning.models import learn
 from voxelkeep.learning.recipes import NetworkRecipe, Recipe
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import StepRanks
@@ -55,12 +55,12 @@ def step_keys(spec: ReplaySpec) -> list[str]:
     return keys
 
 
-def guide_spec(spec: ReplaySpec) -> ReplaySpec | None:
+def teacher_spec(spec: ReplaySpec) -> ReplaySpec | None:
     """Gives the replay of the decoder that this one builds on, if there is one."""
-    guide_recipe = spec.recipe.guide_recipe
-    if guide_recipe is None:
+    teacher_recipe = spec.recipe.teacher_recipe
+    if teacher_recipe is None:
         return None
-    return spec.model_copy(update={"recipe": guide_recipe})
+    return spec.model_copy(update={"recipe": teacher_recipe})
 
 
 def _cost(decoder: Decoder, voxels: int) -> tuple[int, int]:
@@ -79,7 +79,7 @@ class _StepModels:
         self._sessions = sessions
         self._device = device
         self._keys = step_keys(spec)
-        guide = guide_spec(spec)
+        guide = teacher_spec(spec)
         self._guides = _StepModels(guide, sessions, device) if guide else None
         self._latest: dict[int, FitResult] = {}  # at most one, by its step
 

@@ -14,9 +14,9 @@ from voxelkeep.learning.continual_network import ContinualNetwork
 from voxelkeep.learning.decoders import image_key, restore_decoder
 from voxelkeep.learning.encoding_model import EncodingModel
 from voxelkeep.learning.estimator import NO_IMAGE, FitResult, ImageTable, LearningStep
-from voxelkeep.learning.history import TrainingRecord
 from voxelkeep.learning.preprocessing import Scaling
 from voxelkeep.learning.recipes import NetworkRecipe, Recipe
+from voxelkeep.learning.training_record import TrainingRecord
 from voxelkeep.progress import Progress
 
 _FINGERPRINT_SIZE = 1024

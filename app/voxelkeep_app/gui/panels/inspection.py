@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _INSPECTING = "Looking inside this version. This takes a few seconds, once."
 
 
-class InsidePanel(Panel):
+class InspectionPanel(Panel):
     """Shows the charts of one version. A job computes them when they are first needed."""
 
     needs_a_model = True

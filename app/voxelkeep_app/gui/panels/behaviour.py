@@ -6,7 +6,7 @@ from voxelkeep_app.gui.widgets.basics import column, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 
 
-class ParticipantPanel(Panel):
+class BehaviourPanel(Panel):
     def build(self) -> None:
         self.cards = [ChartCard(self.live) for _ in range(4)]
         top = row((self.cards[0], 1), (self.cards[1], 1))

@@ -66,7 +66,7 @@ def _subject_row(subject: SubjectStatus, outlook: Outlook | None) -> list[TableC
     ]
 
 
-class OverviewPanel(Panel):
+class AllSubjectsPanel(Panel):
     opened = Signal()  # The selected subject was double-clicked.
 
     def build(self) -> None:
