@@ -98,7 +98,7 @@ def test_a_job_that_keeps_killing_its_worker_is_given_up(learned, no_worker, mon
     store = Store.open(learned.path)
     monkeypatch.setattr("voxelkeep.jobs.scheduling._SILENCE", timedelta(0))
     assert [bool(queue.claim(store)) for _ in range(4)] == [True, True, True, False]
-    assert learned.jobs.get(job).code == "worker_killed"
+    assert learned.jobs.get(job).code == "worker_killed" and "lack of memory" in learned.jobs.get(job).message
 
 
 def test_a_stopped_update_resumes_from_its_checkpoint_to_the_same_weights(
@@ -137,7 +137,7 @@ def test_a_stimulus_drive_that_has_gone_is_named_and_the_active_version_stays(la
     study.update(model="linear")
     lab.add(study, 2)
     drive.rename(tmp_path / "elsewhere")
-    with refused("stimuli_unreachable"):
+    with refused("stimuli_unreachable", "Connect the drive"):
         study.update(model="linear")
     assert model(study, "linear").active_version == 1
     study.configure(images=tmp_path / "elsewhere")

@@ -135,7 +135,7 @@ def test_a_retry_takes_the_files_that_are_there_now(study, lab):
     job = with_a_missing_image(lab, study)
     place = study.path / "inbox/sub-s1/ses-1"
     (place / "trials.csv").unlink()
-    with refused("incomplete_session"):
+    with refused("incomplete_session", "not both there"):
         study.jobs.retry(job)
     shutil.copy(lab.table(1), place / "corrected.csv")
     study.jobs.retry(job)

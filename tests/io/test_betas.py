@@ -210,7 +210,15 @@ def test_a_mask_of_another_grid_or_affine_is_refused_showing_both(study, scan):
         mask=nifti(scan.folder / "m.nii", np.ones((5, 6, 8))),
     )
     study.add_session("s1", 1, betas, scan.table, mask=scan.mask_file)
-    refuses(study, "voxels_fixed", "", betas, scan.table, 2, mask=nifti(scan.folder / "m.nii", ~scan.mask * 1.0))
+    refuses(
+        study,
+        "voxels_fixed",
+        "fixed by their first session",
+        betas,
+        scan.table,
+        2,
+        mask=nifti(scan.folder / "m.nii", ~scan.mask * 1.0),
+    )
 
 
 def test_another_real_subjects_mask_is_refused(study, scan, data):

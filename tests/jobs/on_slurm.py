@@ -86,7 +86,7 @@ def test_cancelling_stops_the_slurm_job(twins):
     job = study.start_update(model="endless")
     wait_for(lambda: study.jobs.get(job).curve)
     assert study.jobs.get(job).device.startswith("CPU") and "endless: epoch" in study.jobs.get(job).message
-    with refused("job_running"):
+    with refused("job_running", "A job is running"):
         study.prune()
     study.jobs.cancel(job)
     with pytest.raises(Cancelled):

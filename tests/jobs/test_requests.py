@@ -38,7 +38,8 @@ def test_the_released_jobs_are_read_as_requests_that_are_stored_and_read_alike(l
         functions.append(run.func)
         kinds.add(request.kind)
     assert len(set(functions)) == len(functions) == 13
-    assert kinds == set(JOB_TRAITS) - {"measure"}  # Release 0.1.0 had no such job.
+    (request,) = read_job("measure", {"sessions": [1], "pooled": [1], "version": None}).args  # 0.1.0 had none.
+    assert {*kinds, request.kind} == set(JOB_TRAITS)
 
 
 def test_the_jobs_that_the_released_main_left_queued_still_run(learned, lab, tmp_path):

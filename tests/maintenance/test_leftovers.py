@@ -194,8 +194,8 @@ def test_only_the_listed_functions_delete_anything_outside_the_module_that_holds
     assert sorted(found) == [
         "Markers.drop",
         "_temporary_in",
+        "cancel_submissions",
         "clear_hidden_drafts",
         "clear_if_abandoned",
         "drafting",
-        "withdraw_tasks",
     ]

@@ -33,7 +33,7 @@ def test_pruning_keeps_scores_curves_and_old_reports(learned, tmp_path):
 def test_nothing_is_deleted_under_a_running_job(learned, no_worker):
     learned.start_update()
     queue.claim(Store.open(learned.path))
-    with refused("job_running"):
+    with refused("job_running", "A job is running"):
         learned.prune()
 
 

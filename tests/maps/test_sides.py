@@ -169,7 +169,7 @@ def test_files_of_another_space_are_refused_and_not_remembered(lab, study, tmp_p
     elsewhere[0, 3] = 500
     far = nifti(tmp_path / "far.nii", np.ones(blobs.SHAPE), elsewhere)
     for remember in (study.maps.set_anatomy, study.maps.set_atlas):
-        with refused("space_mismatch"):
+        with refused("space_mismatch", "different spaces"):
             remember("s1", far)
     smooth = nifti(tmp_path / "T1.nii", np.random.default_rng(0).uniform(size=blobs.SHAPE), blobs.LEFT_FIRST)
     with refused("not_an_atlas"):

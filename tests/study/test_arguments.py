@@ -172,7 +172,7 @@ def _natural_arguments(name, study, lab, home):
         "study": study,
         **dict.fromkeys(("overwrite", "together", "again", "then_update", "wait"), True),
     }
-    parameters = inspect.signature(getattr(study, name)).parameters
+    parameters = inspect.signature(inspect.unwrap(getattr(study, name))).parameters  # without the options
     return {key: value for key, value in usual.items() if key in parameters} | _prepare(name, study, lab, home)
 
 

@@ -17,7 +17,7 @@ from tests.support.errors import refused
 from tests.support.lab import exported, fingerprint
 from voxelkeep import Study, options
 from voxelkeep.experiments import Comparison
-from voxelkeep.handover import Handover, MaskChoice
+from voxelkeep.handover import Columns, Handover, MaskChoice
 from voxelkeep.searches import Search
 from voxelkeep.store import Settings
 from voxelkeep.vision import embed_images
@@ -107,7 +107,7 @@ def test_a_mask_may_be_an_array_and_wrong_arrays_are_refused(study, lab):
     np.testing.assert_array_equal(study.betas("s1", 1), betas[:, :20])
 
 
-def test_new_betas_are_scored_on_images_that_no_model_may_learn(learned, lab):
+def test_new_betas_are_scored_on_images_that_no_model_may_learn(learned, lab, tmp_path):
     session = lab.sessions[5]
     names = np.array(lab.names)[session.images]
     learnable = {trial.image for trial in learned.trials("s1") if trial.split != "test"}
@@ -125,7 +125,20 @@ def test_new_betas_are_scored_on_images_that_no_model_may_learn(learned, lab):
         learned.score("s1", session.betas, [*names[1:], "absent.png"])
     assert fingerprint(learned.path) == before
 
+    halves = [tmp_path / "run2.npy", tmp_path / "run1.npy"]  # The order given counts, and not the names.
+    for path, half in zip(halves, np.split(session.betas, 2), strict=True):
+        np.save(path, half)
+    assert learned.score("s1", halves, names) == learned.score("s1", session.betas, names)
+    stored = lab.sessions[2]
+    stored_names = np.array(lab.names)[stored.images]
+    for betas in (learned.betas("s1", 2)[:100], 3 * stored.betas):
+        with refused("duplicate_session", "session 2"):
+            learned.score("s1", betas, stored_names[: len(betas)])
+
     assert learned.search("s1", betas=session.betas).trials == learned.search("s1", betas=lab.betas(5)).trials
+    learned.configure(columns=[Columns(image="id", ids_from=0)])
+    with refused("ambiguous_ids"):
+        learned.score("s1", session.betas, session.images + 1)
 
 
 def test_results_have_a_short_repr_and_a_data_frame(learned, lab):

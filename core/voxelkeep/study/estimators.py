@@ -18,6 +18,8 @@ from voxelkeep.io.stimuli import Stimuli, find_images, open_stimuli
 from voxelkeep.learning.recipes import parse_recipe
 from voxelkeep.metrics.retrieval import retrieval_accuracy
 from voxelkeep.metrics.scores import Score
+from voxelkeep.progress import SILENT
+from voxelkeep.qc.outliers import is_same_scan, signature
 from voxelkeep.qc.results import MIN_REFERENCE_TRIALS
 from voxelkeep.qc.scan import empty_trials, reference_trials
 from voxelkeep.store.arrays import Targets, read_betas
@@ -101,7 +103,10 @@ def _unseen_images(store: Store, labels: Sequence[str]) -> tuple[list[str | None
 
     It is None for a trial without an image, and for one whose image a model may have learned.
     """
-    stimuli = open_stimuli(store.locate(store.settings().images))
+    settings = store.settings()
+    if any(label.isdecimal() for label in labels) and any(each.ids_from is not None for each in settings.columns):
+        raise InputError("ambiguous_ids", "This study's tables count images in their own way. Give the images' names.")
+    stimuli = open_stimuli(store.locate(settings.images))
     names = find_images(labels, stimuli, are_ids_settled=False)
     if missing := [label for label, name in names.items() if name is None]:
         raise InputError("missing_images", f"These images are not in {stimuli.path}: {some(missing)}.")
@@ -117,6 +122,23 @@ def _unseen_images(store: Store, labels: Sequence[str]) -> tuple[list[str | None
         if original not in learnable:
             unseen[name] = name_of_original.setdefault(original, name)
     return [unseen.get(names.get(label) or "") for label in labels], stimuli
+
+
+def _refuse_stored_scan(store: Store, subject: str, betas: NDArray[np.float32]) -> None:
+    """Refuses a session of the study, in any units, or trials taken from one.
+
+    Its test trials share drift with the trials that a model learned, so they would score too well.
+    """
+    own_signature = signature(betas)
+    rows = {row.tobytes() for row in betas[~empty_trials(betas)]}
+    with store.read() as db:
+        sessions = [(each.number, each.path, each.signature) for each in get_subject(db, subject).sessions]
+    for number, path, stored_signature in sessions:
+        is_same = is_same_scan(own_signature, np.frombuffer(stored_signature or b"", "<f4"))
+        if is_same or any(row.tobytes() in rows for row in read_betas(store.files, path)):
+            raise InputError(
+                "duplicate_session", f"These betas are from session {number}, whose scores the study already has."
+            )
 
 
 def score_new_betas(
@@ -138,9 +160,12 @@ def score_new_betas(
     with store.read() as db:
         space = voxel_space(get_subject(db, subject))
         require_pinned_weights(db, weights_key(clip))
-    betas = open_betas(beta_files(paths), [len(labels)], space, f"subject {subject}", array=array, layout=layout).read()
+    in_order = not any(path.is_dir() for path in paths)  # The images were given in the order of the files.
+    name = f"subject {subject}"
+    betas = open_betas(beta_files(paths), [len(labels)], space, name, SILENT, array, layout, in_order=in_order).read()
     if len(betas) != len(labels):
         raise InputError("trial_count_mismatch", f"There are {len(betas):,} trials, but {len(labels):,} images.")
+    _refuse_stored_scan(store, subject, betas)
 
     has_data = ~empty_trials(betas)
     names, stimuli = _unseen_images(store, labels)

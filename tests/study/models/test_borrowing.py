@@ -8,6 +8,7 @@ import safetensors
 
 from tests.support.lab import SEED, codes, fingerprint, model, states
 from voxelkeep import Study
+from voxelkeep.jobs.queue import submit
 from voxelkeep.learning.encoding import fitting
 from voxelkeep.simulation.demo import write_table
 from voxelkeep.simulation.participant import simulate_sessions
@@ -15,7 +16,7 @@ from voxelkeep.simulation.scenes import choose_scenes, scene_features
 from voxelkeep.store.lookup import get_session
 from voxelkeep.store.records import Flag
 from voxelkeep.store.tables import VersionRow
-from voxelkeep.study.inspection import InspectRequest, queue_inspection
+from voxelkeep.study.inspection import InspectRequest
 from voxelkeep_app.cli.main import run
 
 
@@ -147,7 +148,7 @@ def test_erasing_a_donor_keeps_decisions_and_drops_work_on_the_erased_versions(h
         session = get_session(db, "new", 2)
         session.check = {"model": "linear", "version": 1, "trials": 9, "two_way": 0.4, "strength": 0.0}
         session.set_flags(model=[Flag(**flag)], accepted=[Flag(**flag)])
-        waiting = queue_inspection(db, InspectRequest(version=session.subject.models[0].active.id))
+        waiting = submit(db, InspectRequest(version=session.subject.models[0].active.id), "Look inside", "new")
     helped.remove_subject("s1")
     assert helped.jobs.get(waiting).state == "cancelled"
     session = helped.session("new", 2)
