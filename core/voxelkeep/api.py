@@ -263,7 +263,7 @@ class Study:
         handover = validated(
             Handover, **dict(options) | files | {"subject": "this", "number": 1, "resample_mask": True}
         )
-        return study.write_mask_picture(handover, Path(out), overwrite)
+        return study.write_mask_outline(handover, Path(out), overwrite)
 
     def check(self, subject: str, number: Number, watcher: Watcher | None = None) -> study.SessionStatus:
         """Runs a session's checks, and returns its status. An update does this too, before it learns.

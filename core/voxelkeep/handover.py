@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 from voxelkeep.arguments import Name, Paths, Several, Text
 from voxelkeep.errors import Fix, InputError
 
-MOST_SESSIONS = 1_000_000
+MAX_SESSIONS = 1_000_000
 
 Layout = Literal["trials,voxels", "voxels,trials", "x,y,z,trials", "trials,x,y,z", "trials,z,y,x"]
 
@@ -84,14 +84,14 @@ class Destination(BaseModel, frozen=True):
     """The subject and the number to which a session is to be moved."""
 
     subject: Name
-    number: int = Field(ge=1, le=MOST_SESSIONS)
+    number: int = Field(ge=1, le=MAX_SESSIONS)
 
 
 class Handover(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """One session's files, and the options with which to read them."""
 
     subject: Name
-    number: int = Field(ge=1, le=MOST_SESSIONS)
+    number: int = Field(ge=1, le=MAX_SESSIONS)
     betas: Paths = ()
     bold: Paths = ()  # preprocessed time series, in place of betas
     trials: Paths = Field(min_length=1)

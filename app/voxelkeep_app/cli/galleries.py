@@ -26,7 +26,7 @@ from voxelkeep_app.cli.terminal import (
 app = typer.Typer()
 
 GalleryName = Annotated[str, typer.Option("--gallery", metavar="NAME")]
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 @app.command("add-gallery")
@@ -122,7 +122,7 @@ def _print_search(result: searches.SearchResult, out: Path | None, has_chosen_tr
     print(searches.search_summary(result))
 
     if has_chosen_trials or not (out or result.figures):
-        for trial in result.trials[:_MOST_LISTED]:
+        for trial in result.trials[:_MAX_LISTED]:
             _print_trial(trial)
 
     caption, header, rows = searches.figures_table(result)
@@ -134,7 +134,7 @@ def _print_search(result: searches.SearchResult, out: Path | None, has_chosen_tr
 
     if out:
         print(f"Wrote {out}")
-    elif len(result.trials) > _MOST_LISTED:
+    elif len(result.trials) > _MAX_LISTED:
         print("For every trial, add --out FILE.csv or --json.")
 
 

@@ -51,7 +51,7 @@ from voxelkeep_app.gui.widgets.basics import (
     show_message,
 )
 
-_MOST_RECENT = 8
+_MAX_RECENT = 8
 _SIZE = (1280, 720)
 _ABOUT = (
     "Keeps each subject's brain-to-image model up to date.\n\nDCL and AFM are from BRAIN, the DFT encoder is from "
@@ -67,7 +67,7 @@ def _recent_studies() -> list[str]:
 
 def _remember_study(path: Path) -> None:
     folders = list(dict.fromkeys([str(path), *_recent_studies()]))
-    QSettings().setValue("recent", "\n".join(folders[:_MOST_RECENT]))
+    QSettings().setValue("recent", "\n".join(folders[:_MAX_RECENT]))
 
 
 class _Welcome(QWidget):

@@ -25,7 +25,7 @@ from voxelkeep_app.gui.panels.sessions import SessionsPanel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import button, column, label, named, row, show_message, show_text
 
-_MOST_INBOX_PROBLEMS = 2
+_MAX_INBOX_PROBLEMS = 2
 _LONGEST_BUTTON_TEXT = 35
 _Panel = TypeVar("_Panel", bound=QWidget)
 
@@ -99,10 +99,10 @@ class StudyView(QWidget):
 
     def _show_inbox_problems(self) -> None:
         problems = self.live.status.inbox_problems if self.live.status else []
-        listed = problems[:_MOST_INBOX_PROBLEMS]
+        listed = problems[:_MAX_INBOX_PROBLEMS]
         lines = [f"In the inbox, {problem.folder} waits for you. {problem.reason}" for problem in listed]
-        if len(problems) > _MOST_INBOX_PROBLEMS:
-            lines.append(f"Jobs lists {len(problems) - _MOST_INBOX_PROBLEMS} more.")
+        if len(problems) > _MAX_INBOX_PROBLEMS:
+            lines.append(f"Jobs lists {len(problems) - _MAX_INBOX_PROBLEMS} more.")
         show_text(self.inbox, "\n".join(lines))
         self.inbox_button.setVisible(bool(problems))
 

@@ -9,7 +9,7 @@ from voxelkeep.store.records import Decision, VersionRecord
 from voxelkeep.text import counted, numbered
 
 NONE = "–"
-ERASED_PICTURE = "(erased picture)"
+ERASED_IMAGE = "(erased picture)"
 SIMULATED = "Simulated subject: no real brain data."
 WITHDRAWN_DATA = "Some of that has been withdrawn, so the next update learns its sessions again without it."
 DIRECTION_NAMES: dict[Direction, str] = {"brain_to_image": "Brain to image", "image_to_brain": "Image to brain"}

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from voxelkeep.arguments import validated
 from voxelkeep.errors import InputError
-from voxelkeep.handover import MOST_SESSIONS, Handover
+from voxelkeep.handover import MAX_SESSIONS, Handover
 from voxelkeep.inbox.import_job import ImportRequest, RefusedImport, queue_import
 from voxelkeep.io.file_roles import FoundSession
 from voxelkeep.io.folders import session_folders
@@ -118,7 +118,7 @@ def _imported_before(db: Db, folder: str, session: FoundSession, content: str) -
 
 def _request(db: Db, folder: str, session: FoundSession) -> ImportRequest:
     settings = read_settings(db)
-    if session.number > MOST_SESSIONS:
+    if session.number > MAX_SESSIONS:
         raise InputError(
             "session_named_by_date",
             f"{session.place.name} is named by a date. Name it by the session's number, as in ses-3.",

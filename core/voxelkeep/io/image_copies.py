@@ -16,18 +16,18 @@ _HASH_BYTES = 8
 _COLOUR_GRID = (4, 4)
 _SIGNATURE_BYTES = _HASH_BYTES + 3 * 4 * 4
 _CHANNELS_AT_ONCE = 6
-_MOST_CANDIDATES = 12
+_MAX_CANDIDATES = 12
 # Differences are on the scale of 0 to 255.
-_MOST_COLOUR_DIFFERENCE = 8
+_MAX_COLOUR_DIFFERENCE = 8
 _COMPRESSION_ERROR = 26  # of a cell's brightness, times its side in pixels
 _RESIZING_ERROR = 90
 _SHARE_OF_CONTRAST = 0.03
-_MOST_LOCAL_COLOUR = 12
+_MAX_LOCAL_COLOUR = 12
 _LOCAL_CELLS = 32  # along a side
 _SMALLEST_CELL = 4  # pixels
-_MOST_RESIDUAL = 0.2  # of the images' own contrast
-_MOST_CONTRAST_RATIO = 1.05
-_MOST_DECODING_NOISE = 3
+_MAX_RESIDUAL = 0.2  # of the images' own contrast
+_MAX_CONTRAST_RATIO = 1.05
+_MAX_DECODING_NOISE = 3
 _LEAST_RANGE = 20
 _LARGEST_MARK = 36
 
@@ -62,7 +62,7 @@ def _agree_in_every_part(first: Image.Image, second: Image.Image) -> bool:
     brightness, *colours = abs(first_cells - second_cells).max(axis=(0, 1))
     error = _COMPRESSION_ERROR if first.size == second.size else _RESIZING_ERROR
     tolerance = 1 + error / cell + _SHARE_OF_CONTRAST * first_cells[:, :, 0].std()
-    return bool(brightness <= tolerance and max(colours) <= _MOST_LOCAL_COLOUR)
+    return bool(brightness <= tolerance and max(colours) <= _MAX_LOCAL_COLOUR)
 
 
 def _agree_in_detail(first: Image.Image, second: Image.Image) -> bool:
@@ -74,10 +74,10 @@ def _agree_in_detail(first: Image.Image, second: Image.Image) -> bool:
     lower_contrast, higher_contrast = sorted(detail.std() for detail in details)
     differences = details[0] - details[1]
     if first.size == second.size:  # Without resizing, neither the contrast nor any small mark can change much.
-        has_other_contrast = higher_contrast > _MOST_CONTRAST_RATIO * lower_contrast
+        has_other_contrast = higher_contrast > _MAX_CONTRAST_RATIO * lower_contrast
         if has_other_contrast or abs(differences).max() > _LARGEST_MARK:
             return False
-    return bool(differences.std() < _MOST_RESIDUAL * lower_contrast)
+    return bool(differences.std() < _MAX_RESIDUAL * lower_contrast)
 
 
 def is_copy(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
@@ -96,7 +96,7 @@ def is_same_image(first_thumbnail: bytes, second_thumbnail: bytes) -> bool:
     if first.size != second.size:
         return False
     differences = _ycbcr(first, *first.size) - _ycbcr(second, *second.size)
-    return _agree_in_every_part(first, second) and bool(differences.std() < _MOST_DECODING_NOISE)
+    return _agree_in_every_part(first, second) and bool(differences.std() < _MAX_DECODING_NOISE)
 
 
 class CopyIndex:
@@ -120,10 +120,10 @@ class CopyIndex:
         near = np.arange(len(self._keys))
         for channel in range(0, len(colours), _CHANNELS_AT_ONCE):  # Most images drop out at the first few.
             part = slice(channel, channel + _CHANNELS_AT_ONCE)
-            near = near[abs(self._colours[near, part] - colours[part]).max(axis=1) <= _MOST_COLOUR_DIFFERENCE]
+            near = near[abs(self._colours[near, part] - colours[part]).max(axis=1) <= _MAX_COLOUR_DIFFERENCE]
         own_hash = np.uint64(int.from_bytes(signature[:_HASH_BYTES]))
         distances = np.bitwise_count(self._hashes[near] ^ own_hash) + abs(self._colours[near] - colours).sum(axis=1)
-        for index in near[distances.argsort(kind="stable")][:_MOST_CANDIDATES].tolist():
+        for index in near[distances.argsort(kind="stable")][:_MAX_CANDIDATES].tolist():
             key: str = self._keys[index]
             if is_copy(self._read_thumbnail(key), thumbnail):
                 return key

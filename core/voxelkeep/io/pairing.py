@@ -23,9 +23,9 @@ from voxelkeep.text import counted, numbered, some
 _Key = tuple[str, ...]  # such as ("task-view", "run 2", "face")
 _Item = TypeVar("_Item")
 
-_MOST_CONDITIONS = 200
-_MOST_WORDS = 8  # in a condition or in an image's name
-_MOST_LINES = 24
+_MAX_CONDITIONS = 200
+_MAX_WORDS = 8  # in a condition or in an image's name
+_MAX_LINES = 24
 _IMAGE = "the picture"  # stands for the column of images, and is shown in notes
 _USUAL_COLUMNS = ("trial_type", "condition", "cond")
 
@@ -48,7 +48,7 @@ def _words(text: str) -> list[str]:
 def _phrases(text: str) -> set[str]:
     """Lists every sequence of words in a name or a label, also without a trailing number, as in face12."""
     words = _words(text)
-    phrases = {"_".join(words[start : start + 1 + more]) for start in range(len(words)) for more in range(_MOST_WORDS)}
+    phrases = {"_".join(words[start : start + 1 + more]) for start in range(len(words)) for more in range(_MAX_WORDS)}
     return phrases | {phrase.rstrip("0123456789") for phrase in phrases}
 
 
@@ -73,7 +73,7 @@ def _columns(trials: Sequence[Trial]) -> dict[str, list[str]]:
     rows = [trial.row for trial in trials if trial.row]
     for name in rows[0].sheet.header:
         values = [row.written(name) for row in rows]
-        if 1 < len(set(values)) <= _MOST_CONDITIONS and values != columns[_IMAGE]:
+        if 1 < len(set(values)) <= _MAX_CONDITIONS and values != columns[_IMAGE]:
             columns[name] = values
     return columns
 
@@ -410,7 +410,7 @@ def _describe(criteria: list[str], files: list[Path], trials: Sequence[Trial], i
         is_one_stretch = numbers[-1] - numbers[0] + 1 == len(numbers)
         which = numbered("trial", numbers) if is_one_stretch else f"trials {some(numbers, 4)}"
         lines.append(f"{betas.name} went with {table.name}: {which}.")
-    if len(lines) > _MOST_LINES:
+    if len(lines) > _MAX_LINES:
         lines = [*lines[:3], f"{len(lines) - 4:,} more files follow.", lines[-1]]
     return notes + lines
 

@@ -39,8 +39,8 @@ from voxelkeep.text import some
 _MISSING_LIST = "MISSING-FROM-THIS-BACKUP.json"
 # zipfile raises the last for a flipped bit that asks for a password, or for an unknown compression.
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError, RuntimeError)
-_MOST_ATTEMPTS = 3
-_MOST_NAMED = 20
+_MAX_ATTEMPTS = 3
+_MAX_NAMED = 20
 
 
 def _open_archive(path: Path) -> zipfile.ZipFile:
@@ -194,9 +194,9 @@ class Backup:
 
         lines = [f"Wrote {self.path}" if self.is_whole else f"Wrote {self.path}, but it is NOT COMPLETE."]
         if needed:
-            lines.append(f"It lacks what is lost or damaged in the study: {some(needed, _MOST_NAMED)}.")
+            lines.append(f"It lacks what is lost or damaged in the study: {some(needed, _MAX_NAMED)}.")
         if unneeded:
-            lines.append(f"Lost or damaged, but no longer needed: {some(unneeded, _MOST_NAMED)}.")
+            lines.append(f"Lost or damaged, but no longer needed: {some(unneeded, _MAX_NAMED)}.")
         if rescued:
             lines.append(f"Lost or damaged in the study, but saved from the earlier backup: {some(rescued)}.")
         if needed or rescued:
@@ -308,7 +308,7 @@ def write_backup(store: Store, out: Path, overwrite: bool, progress: Progress) -
         snapshot = scratch / DATABASE
         archive = draft / out.name
         saving, checking = progress.split(7, 3)
-        for _ in range(_MOST_ATTEMPTS):
+        for _ in range(_MAX_ATTEMPTS):
             backup = _write_archive(store, snapshot, out, archive, overwrite, saving)
             if not _lost_a_race(store, backup):
                 break

@@ -26,7 +26,7 @@ from voxelkeep.store.tables import InboxRow, OutputRow
 from voxelkeep.text import some
 
 _INBOX_REPORT = rf"{REPORTS}/[^/]+_session-\d+\.html"
-_MOST_NAMED = 50  # The command cannot be run again to see the rest.
+_MAX_NAMED = 50  # The command cannot be run again to see the rest.
 
 
 # The inbox
@@ -191,7 +191,7 @@ class SortedOutputs:
             "Also erased, since they showed those pictures": self.showing_their_images,
             "These reports on others may show those pictures": self.on_others,
         }
-        return [f"{opening}: {some(paths, _MOST_NAMED)}." for opening, paths in lists.items() if paths]
+        return [f"{opening}: {some(paths, _MAX_NAMED)}." for opening, paths in lists.items() if paths]
 
 
 def _unchanged_in_reports(store: Store, rows: Collection[OutputRow]) -> dict[str, list[OutputRow]]:
@@ -282,7 +282,7 @@ def remarks_on_what_is_left(
     left.update(relative for relative in outputs.perhaps_theirs if store.locate(relative).exists())
     remarks = []
     if left:
-        remarks.append(f"Left for you to look at, since they may be theirs: {some(sorted(left), _MOST_NAMED)}.")
+        remarks.append(f"Left for you to look at, since they may be theirs: {some(sorted(left), _MAX_NAMED)}.")
     if unrecorded := unlisted_files(store).own:
         remarks.append(f"Also left, since the database does not say whose they are: {some(unrecorded)}.")
     return remarks

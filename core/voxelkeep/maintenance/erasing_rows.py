@@ -288,7 +288,7 @@ def _without_figures(flag: Flag) -> Flag:
 
 
 def _forget_check(session: SessionRow, check: ModelCheck) -> None:
-    """Erases a check by an erased version. Only its doubt stays, since an operator's decision rests on it."""
+    """Erases a check by an erased version. Only its flag stays, since an operator's decision rests on it."""
     flags = [_without_figures(flag) for flag in session.flags.model]
     emptied = check.model_copy(update={"two_way": None, "strength": 0.0})
     session.check = emptied.model_dump(mode="json") if flags else None

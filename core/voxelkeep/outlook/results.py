@@ -84,7 +84,7 @@ class Outlook(Result, BaseModel, frozen=True):
     signal: Signal
     verdict: Verdict
     reason: str
-    is_good: bool  # The verdict is favourable, and no session is in doubt. Nothing else is shown in green.
+    is_good: bool  # The verdict is favourable, and no session has a blocking flag. Nothing else is shown in green.
     findings: list[Finding]
     model: str | None  # whose curve it is
     curve: list[CurvePoint]

@@ -12,13 +12,13 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _RUINED_RUN = 2.0  # times the typical run's spread, or that much less
-MOST_BAD_TRIALS = 0.05
-_FEWEST_TRIALS_IN_RUN = 8
+MAX_BAD_TRIALS = 0.05
+_MIN_TRIALS_IN_RUN = 8
 _EXTREME_TRIAL = 3.0  # times the typical trial's size, which is its root mean square
 _EXTREME_DEVIATIONS = 8.0  # MADs of the log sizes
-_MOST_VOXELS = 2000
+_MAX_VOXELS = 2000
 _LARGEST_DEVIATION = 40.0  # Without a cap, one unruly voxel would make its trial extreme.
-_FEWEST_TRIALS_TO_COMPARE = 10
+_MIN_TRIALS_TO_COMPARE = 10
 _SIGNATURE_CLIP = 5.0  # Two scans with a spike in the same trial are not the same scan.
 _SAME_SCAN_CORRELATION = 0.9999
 
@@ -33,7 +33,7 @@ class Outliers(NamedTuple):
 
 def _robustly_scaled(betas: NDArray[np.float32], reference: Mask) -> Floats:
     """Gives (x - median) / MAD for a sample of the voxels, as trials x voxels."""
-    step = 1 + betas.shape[1] // _MOST_VOXELS
+    step = 1 + betas.shape[1] // _MAX_VOXELS
     values = betas[:, ::step].astype(np.float64)
     is_mostly_there = np.isfinite(values[reference]).mean(0) > 0.5
     values = values[:, is_mostly_there]
@@ -57,7 +57,7 @@ def _run_spreads(scaled: Floats, runs: NDArray[np.int64], reference: Mask) -> tu
     errors = {}
     for run in dict.fromkeys(runs.tolist()):
         own = scaled[reference & (runs == run)]
-        if len(own) >= _FEWEST_TRIALS_IN_RUN:
+        if len(own) >= _MIN_TRIALS_IN_RUN:
             sizes = _root_mean_square(own - np.median(own, axis=0))
             spreads[run] = float(np.median(sizes))
             errors[run] = float(np.median(abs(np.log(sizes / spreads[run]))) / np.sqrt(len(own)))
@@ -92,7 +92,7 @@ def find_outliers(betas: NDArray[np.float32], runs: NDArray[np.int64], kept: Mas
 
     # A few test trials may be left out for their size. With many left out, the score would be of the easy ones.
     test = kept & ~reference
-    if (extreme & test).sum() > max(1, MOST_BAD_TRIALS * test.sum()):
+    if (extreme & test).sum() > max(1, MAX_BAD_TRIALS * test.sum()):
         extreme &= reference
     return Outliers(run_spreads, ruined_runs, extreme)
 
@@ -107,6 +107,6 @@ def signature(betas: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def is_same_scan(first: NDArray[np.float32], second: NDArray[np.float32]) -> bool:
     """Says whether two signatures are of the same betas."""
-    if len(first) != len(second) or len(first) < _FEWEST_TRIALS_TO_COMPARE or not first.std() or not second.std():
+    if len(first) != len(second) or len(first) < _MIN_TRIALS_TO_COMPARE or not first.std() or not second.std():
         return False
     return bool(abs(np.corrcoef(first, second)[0, 1]) > _SAME_SCAN_CORRELATION)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from voxelkeep.metrics.scores import Split
 from voxelkeep.qc.behaviour import Response, dcl_weight, summarise
-from voxelkeep.qc.outliers import MOST_BAD_TRIALS, Outliers
+from voxelkeep.qc.outliers import MAX_BAD_TRIALS, Outliers
 from voxelkeep.qc.results import MIN_REFERENCE_TRIALS, Exclusion, Problem, Quality, RunQuality
 
 Floats = NDArray[np.float32]
@@ -23,8 +23,8 @@ _MINORITY_IMAGES = 20
 _EXTREME_VOXEL = 20.0  # times the typical voxel's standard deviation
 _STEADY_PATTERN = 0.8  # the split-half correlation of the mean pattern
 _LEAST_SIMILARITY = 0.3  # of the mean pattern to earlier ones
-_MOST_NEWLY_CONSTANT = 0.02
-_MOST_NEWLY_MISSING = 0.25
+_MAX_NEWLY_CONSTANT = 0.02
+_MAX_NEWLY_MISSING = 0.25
 _LEAST_RESPONSE_RATE = 0.5
 
 
@@ -202,8 +202,8 @@ class ScanCheck:
         profiles = self._earlier_profiles
         had_data = np.isfinite(profiles).mean(0) >= 0.5 if profiles else np.zeros(voxels, bool)
         for code, empty, largest_share in (
-            ("missing_voxels", self._missing, _MOST_NEWLY_MISSING),
-            ("constant_voxels", self._constant, _MOST_NEWLY_CONSTANT),
+            ("missing_voxels", self._missing, _MAX_NEWLY_MISSING),
+            ("constant_voxels", self._constant, _MAX_NEWLY_CONSTANT),
         ):
             if count := int(empty.sum()):
                 newly_empty = int((empty & had_data).sum())
@@ -217,7 +217,7 @@ class ScanCheck:
         for code, bad in (("empty_trials", self._empty), ("extreme_trials", self._extreme)):
             if bad.any():
                 runs, counts = np.unique(self._runs[bad], return_counts=True)
-                too_many = _is_too_many(int((bad & self._not_test).sum()), int(self._not_test.sum()), MOST_BAD_TRIALS)
+                too_many = _is_too_many(int((bad & self._not_test).sum()), int(self._not_test.sum()), MAX_BAD_TRIALS)
                 yield Problem(code, {"count_by_run": dict(zip(runs.tolist(), counts.tolist(), strict=True))}, too_many)
 
     def _response_problems(self) -> Iterator[Problem]:

@@ -25,10 +25,10 @@ Integers = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
-MOST_TRIALS = 3000  # in one test. The work grows with the square of the images, and the cube of the trials.
+MAX_TRIALS = 3000  # in one test. The work grows with the square of the images, and the cube of the trials.
 _SHORTEST_RUN = 4  # Subtracting the mean of a shorter run would leave little of its trials.
-_FEWEST_IMAGES = 5
-_FEWEST_PAIRS = 5
+_MIN_IMAGES = 5
+_MIN_PAIRS = 5
 _SAMPLED_FEATURES = 2048  # are enough to tell whether a design is blocked
 
 # No receptive field is known yet, and visual cortex gives most of its area to the centre.
@@ -44,7 +44,7 @@ _LOWEST_CEILING = 7.0  # A design in which perfect betas would have a lower z is
 _ENOUGH_IMAGES = 200  # to expect that similar images have similar betas
 
 # A run is at chance if it has this many rows, and is far below the runs that are clearly decoded.
-_FEWEST_ROWS_IN_RUN = 10
+_MIN_ROWS_IN_RUN = 10
 _CLEARLY_DECODED = 4.0  # standard errors above chance
 _CLEARLY_BELOW_OTHERS = 4.5  # standard errors
 _LEAST_SHARE_OF_OTHERS = 0.2
@@ -133,7 +133,7 @@ class SignalTrials:
         weights = np.zeros((len(self.usable), len(self.usable)), np.float32)
         rows = np.flatnonzero(self.usable & (self.images >= 0))
         images, image_of_row, counts = np.unique(self.images[rows], return_inverse=True, return_counts=True)
-        if len(images) < _FEWEST_IMAGES:
+        if len(images) < _MIN_IMAGES:
             return weights
         kernel = self.kernel[np.ix_(images, images)].astype(np.float64)
         precision = np.linalg.inv(kernel + _INTERCEPT_VARIANCE + np.diag(_RIDGE_PENALTY / counts))
@@ -175,7 +175,7 @@ def _cross_validated_scores(trials: SignalTrials, pairing: Integers) -> tuple[Fl
 def _runs_at_chance(own_scores: Floats, runs: Integers) -> Problem | None:
     """Finds runs that are at chance while others clearly are not. Both arrays have an entry for each scored row."""
     by_run = {run: own_scores[runs == run] for run in dict.fromkeys(runs.tolist())}
-    by_run = {run: scores for run, scores in by_run.items() if len(scores) >= _FEWEST_ROWS_IN_RUN}
+    by_run = {run: scores for run, scores in by_run.items() if len(scores) >= _MIN_ROWS_IN_RUN}
     decoded = [scores for scores in by_run.values() if scores.mean() * len(scores) ** 0.5 > _CLEARLY_DECODED]
     if not decoded:
         return None
@@ -195,7 +195,7 @@ class _Statistic:
 
     def __init__(self, weights: Floats, tested: Mask, usable: Mask) -> None:
         is_summed = np.triu(weights != 0) & (tested[:, None] | tested)
-        if is_summed.sum() < _FEWEST_PAIRS:
+        if is_summed.sum() < _MIN_PAIRS:
             is_summed[:] = False
         self.weights = weights
         self.rows = tested & (is_summed.any(0) | is_summed.any(1))
@@ -412,7 +412,7 @@ def signal_test(
         )
     run_numbers = np.zeros(count) if runs is None else _one_per_trial(runs, "runs", count, "iu", "an integer")
     is_usable = np.ones(count) if usable is None else _one_per_trial(usable, "usable", count, "b", "True or False")
-    taken = slice(MOST_TRIALS)
+    taken = slice(MAX_TRIALS)
     if (found := np.count_nonzero(is_usable[taken])) < MIN_REFERENCE_TRIALS:
         raise InputError(
             "too_few_trials", f"A session needs {MIN_REFERENCE_TRIALS} usable trials to be z-scored, but has {found}."

@@ -18,13 +18,13 @@ Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4, 5, -5)
-_FEWEST_IMAGES = 10
+_MIN_IMAGES = 10
 _LAPSE_RATE = 0.1  # Even in a good session, some trials say nothing about their image.
 _ODDS = 300  # against finding a problem by chance
 _CLEARLY_ABOVE_CHANCE = 0.6
-_MOST_RUNS = 40  # whose swaps are tried
+_MAX_RUNS = 40  # whose swaps are tried
 _PERMUTATIONS = 100
-_FEWEST_PERMUTATIONS = 20
+_MIN_PERMUTATIONS = 20
 
 
 def circular_shifts(sessions: Sequence[Integers], trials: int) -> list[Integers]:
@@ -44,13 +44,13 @@ def circular_shifts(sessions: Sequence[Integers], trials: int) -> list[Integers]
         drawn = np.concatenate([random.permutation(len(choices)) for _ in range(1 + _PERMUTATIONS // len(choices))])
         for pairing, choice in zip(pairings, drawn, strict=False):
             pairing[rows] = np.roll(*choices[choice])
-    return list(pairings[:possible]) if possible >= _FEWEST_PERMUTATIONS else []
+    return list(pairings[:possible]) if possible >= _MIN_PERMUTATIONS else []
 
 
 def run_swaps(runs: Integers) -> dict[tuple[int, int], Integers]:
     """Gives, for every two runs, the pairing in which their betas are exchanged."""
     run_order = list(dict.fromkeys(runs.tolist()))
-    if len(run_order) > _MOST_RUNS:
+    if len(run_order) > _MAX_RUNS:
         return {}
     swaps = {}
     for first, second in combinations(run_order, 2):
@@ -194,7 +194,7 @@ def check_alignment(
         runs: Each trial's run.
         expected: A lower bound on the decoder's pairwise accuracy in earlier sessions.
     """
-    if scores.shape[1] < _FEWEST_IMAGES:
+    if scores.shape[1] < _MIN_IMAGES:
         return Alignment(accuracy=None, z=0.0, problem=None)
     ranks = _Ranks(scores, shown, usable, expected)
     if found := [*_shifts(ranks, runs), *_swaps(ranks, runs)]:

@@ -19,7 +19,7 @@ Integers = NDArray[np.int64]
 
 
 KEPT_TOP = 20  # the retrieved candidates that a version keeps for each test trial
-MOST_TOP = 1000  # the most candidates that can be asked for
+MAX_TOP = 1000  # the most candidates that can be asked for
 EXPLAINED_TOP = 5  # the candidates whose spatial evidence is kept
 
 

@@ -54,7 +54,7 @@ from .previews import DatasetEntry as DatasetEntry
 from .previews import DatasetPreview as DatasetPreview
 from .previews import Preview as Preview
 from .previews import preview_session as preview_session
-from .previews import write_mask_picture as write_mask_picture
+from .previews import write_mask_outline as write_mask_outline
 from .quality import pick_up_late_images as pick_up_late_images
 from .retrieval import Match as Match
 from .retrieval import RankRequest as RankRequest

@@ -21,7 +21,7 @@ from voxelkeep.study.flag_messages import as_flags
 from voxelkeep.study.holding import may_be_learned, refresh_states
 from voxelkeep.study.quality import assess_format_0001_session
 
-_MOST_POOLED_IMAGES = 1600
+_MAX_POOLED_IMAGES = 1600
 
 
 class CheckRequest(JobRequest, frozen=True):
@@ -110,7 +110,7 @@ def _neighbours(db: Db, session: SessionRow) -> list[tasks.SessionToTest]:
             continue
         trials += other.quality["trials"]
         images += other.quality["used_trials"]
-        if trials > tasks.MOST_TRIALS or images > _MOST_POOLED_IMAGES:
+        if trials > tasks.MAX_TRIALS or images > _MAX_POOLED_IMAGES:
             break
         chosen.append(_to_test(db, other))
     return chosen

@@ -23,9 +23,9 @@ from voxelkeep.study.sessions import SessionStatus
 from voxelkeep.text import counted
 
 _BY_SESSION = TypeAdapter(dict[int, Scores])
-_MOST_CURVES = 6
+_MAX_CURVES = 6
 _TRIALS_FOR_A_CURVE = 60
-_FEWEST_TRIALS_AS_EVIDENCE = 30
+_MIN_TRIALS_AS_EVIDENCE = 30
 _NO_RECORD = "Only a network keeps a training record. The linear decoder is refitted on all sessions at each update."
 _LAYER_NAMES = ("early layer", "middle layer", "late layer")
 
@@ -209,7 +209,7 @@ def _cohorts(model: ModelCurves, direction: Direction) -> list[list[int]]:
     """Groups consecutive steps' sessions, so that each group has enough test trials for a curve if any can."""
     steps = [version.new_sessions for version in model.versions if version.new_sessions]
     trials = sum(score.trials for scores in model.matrix[-1].values() if (score := scores[direction]))
-    count = min(len(steps), _MOST_CURVES, max(2, trials // _TRIALS_FOR_A_CURVE))
+    count = min(len(steps), _MAX_CURVES, max(2, trials // _TRIALS_FOR_A_CURVE))
     cohorts: list[list[int]] = [[] for _ in range(count)]
     for place, sessions in enumerate(steps):
         cohorts[place * count // len(steps)] += sessions
@@ -230,7 +230,7 @@ def _cohort_series(model: ModelCurves, sessions: list[int], scale: _Scale) -> Se
             points.append(Point(version.version, value, session=sessions[-1], trials=sum(counts), pool=pool))
     trials = (points[-1].trials or 0) if points else 0
     label = f"{wording.sessions(sessions)} ({counted(trials, 'trial')})"
-    return Series(label, points, is_faint=trials < _FEWEST_TRIALS_AS_EVIDENCE)
+    return Series(label, points, is_faint=trials < _MIN_TRIALS_AS_EVIDENCE)
 
 
 def forgetting_chart(model: ModelCurves, direction: Direction, metric: Metric) -> Chart:
@@ -239,7 +239,7 @@ def forgetting_chart(model: ModelCurves, direction: Direction, metric: Metric) -
     series = [_cohort_series(model, sessions, scale) for sessions in _cohorts(model, direction)]
     caption = f"{scale.caption} Each line follows the same trials, so a falling line is forgetting."
     if any(each.is_faint and each.points for each in series):
-        caption += f" Dotted lines rest on fewer than {_FEWEST_TRIALS_AS_EVIDENCE} trials, and are mostly noise."
+        caption += f" Dotted lines rest on fewer than {_MIN_TRIALS_AS_EVIDENCE} trials, and are mostly noise."
     return Chart(
         title=f"Forgetting curves of {model.name}",
         caption=caption,
@@ -259,7 +259,7 @@ def matrix_chart(model: ModelCurves, direction: Direction, metric: Metric) -> Ch
     series = _session_series(model, scale)
     if counts := [point.trials or 0 for each in series for point in each.points]:
         caption += f" A row has {min(counts)} to {max(counts)} trials"
-        caption += ", so single cells are mostly noise." if min(counts) < _FEWEST_TRIALS_AS_EVIDENCE else "."
+        caption += ", so single cells are mostly noise." if min(counts) < _MIN_TRIALS_AS_EVIDENCE else "."
     if model.new_decoder:
         caption += f" The decoder is new from version {model.new_decoder.version} on."
     return Chart(

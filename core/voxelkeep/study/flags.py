@@ -21,7 +21,7 @@ WORSE_UPDATE = "worse_update"
 _CAUSES = ("shifted_trials", "swapped_runs", "run_at_chance", "wrong_pictures", "at_chance", "no_signal")
 _NOISY_RUN = 1.5  # times the typical run's noise
 _RUINED_RUN = 3.0
-_MOST_MOTION = 0.5  # a run's mean framewise displacement, in millimetres
+_MAX_MOTION = 0.5  # a run's mean framewise displacement, in millimetres
 _TRIALS_TO_EXPECT_A_TEST = 50
 
 
@@ -171,7 +171,7 @@ def left_out_flags(subject: SubjectRow) -> defaultdict[int, list[Flag]]:
 
 def _motion_flags(session: SessionRow) -> Iterator[Flag]:
     motion = session.imported["motion"]
-    if runs := [f"run {run} ({mean:.2f} mm)" for run, (mean, _largest) in motion.items() if mean > _MOST_MOTION]:
+    if runs := [f"run {run} ({mean:.2f} mm)" for run, (mean, _largest) in motion.items() if mean > _MAX_MOTION]:
         yield Flag(code="motion", message=f"The head moved much, on average, in {', '.join(runs)}.")
 
 

@@ -17,7 +17,7 @@ from voxelkeep.io.space import Region
 from voxelkeep.io.stimuli import Stimuli, open_stimuli
 from voxelkeep.io.tables.columns import find_columns, image_column_keys
 from voxelkeep.io.tables.formats import read_sheet
-from voxelkeep.io.tables.rows import MOST_VALUES, rows_by_value
+from voxelkeep.io.tables.rows import MAX_VALUES, rows_by_value
 from voxelkeep.progress import SILENT
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import find_subject, session_to_replace, trials_of
@@ -62,7 +62,7 @@ class Preview(_Attempt):
     rows: list[list[str]] = field(default_factory=list)
     columns: Columns | None = None
     values: dict[str, dict[str, int]] = field(default_factory=dict)  # rows by value, for columns with few values
-    mask_picture: bytes | None = None  # a PNG, if the mask was put onto the betas' grid
+    mask_outline: bytes | None = None  # a PNG, if the mask was put onto the betas' grid
     regions: list[Region] = field(default_factory=list)
     trials: list[PreviewTrial] = field(default_factory=list)
     offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], []))
@@ -107,7 +107,7 @@ def _fill_in_choices(preview: Preview, handover: Handover, settings: Settings) -
     preview.rows = [row.cells for row in sheet.rows[:_SHOWN_TRIALS]]
     for name in filter(None, sheet.header):
         by_value = rows_by_value(sheet.rows, name)
-        if len(by_value) <= MOST_VALUES:
+        if len(by_value) <= MAX_VALUES:
             preview.values[name] = {value: len(places) for value, places in by_value.items()}
     preview.regions = read_atlas(handover.mask).regions() if handover.mask else []
     preview.columns = find_columns(sheet, handover.columns, settings.columns)
@@ -139,7 +139,7 @@ def _new_trials(opened: OpenedSession) -> list[NewTrial]:
     return trials
 
 
-def _mask_picture(betas: Betas) -> bytes | None:
+def _mask_outline(betas: Betas) -> bytes | None:
     """Draws the mask over the betas, if they are a volume."""
     source = betas.sources[0]
     return io.draw_mask_outline(source, betas.space) if source.grid.is_volume else None
@@ -166,7 +166,7 @@ def _fill(preview: Preview, store: Store, handover: Handover) -> None:
     preview.summary = _summary(opened)
     preview.notes = [*choice_notes, *opened.notes]
     if handover.mask and (handover.resample_mask or handover.threshold is not None):
-        preview.mask_picture = _mask_picture(opened.betas)
+        preview.mask_outline = _mask_outline(opened.betas)
     # If the exclusions need a choice, this asks now, and not after the import has started.
     exclusions.new_numbers(_new_trials(opened), handover.exclusions)
 
@@ -181,12 +181,12 @@ def preview_session(store: Store, handover: Handover) -> Preview:
     return preview
 
 
-def write_mask_picture(handover: Handover, out: Path, overwrite: bool) -> int:
+def write_mask_outline(handover: Handover, out: Path, overwrite: bool) -> int:
     """Draws a handover's mask, as it would be used, over its betas. Returns the number of its voxels."""
     space, name = choose_voxels(handover, known=None)
     betas = open_betas(beta_files(handover.betas), (), space, name, SILENT, handover.array, handover.layout)
-    picture = _mask_picture(betas)
-    if picture is None:
+    outline = _mask_outline(betas)
+    if outline is None:
         raise InputError("not_a_volume", "Only a mask over a volume of betas can be drawn.")
-    Output(None, overwrite=overwrite, inputs=[*handover.mask, *handover.betas]).write(out, picture, ".png")
+    Output(None, overwrite=overwrite, inputs=[*handover.mask, *handover.betas]).write(out, outline, ".png")
     return len(betas.space)

@@ -16,7 +16,7 @@ from sqlalchemy import select
 from voxelkeep import display, jobs, tasks
 from voxelkeep.display import wording
 from voxelkeep.display.results import Record, Result
-from voxelkeep.display.wording import ERASED_PICTURE
+from voxelkeep.display.wording import ERASED_IMAGE
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.lease import Lease
@@ -24,7 +24,7 @@ from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.learning.recipes import Mode
 from voxelkeep.metrics.scores import Split
 from voxelkeep.progress import Progress
-from voxelkeep.store.arrays import KEPT_TOP, MOST_TOP, ImageRankings, TestRankings
+from voxelkeep.store.arrays import KEPT_TOP, MAX_TOP, ImageRankings, TestRankings
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import cache_folder, row_key
@@ -292,7 +292,7 @@ def _matches(
             retrieved_session = numbers[test_rankings.session[row]]
             retrieved_trial = test_rankings.trial[row]
         match = Match(
-            image=names[image_id] or ERASED_PICTURE,
+            image=names[image_id] or ERASED_IMAGE,
             score=ranking.scores[place],
             probability=ranking.probabilities[place] if ranking.probabilities else None,
             evidence=evidence.get(place),
@@ -309,7 +309,7 @@ def retrieve(
     db: Db, files: StudyFiles, version: VersionRow, session: SessionRow, number: int, k: int, mode: Mode
 ) -> Retrieval | None:
     """Looks up the `k` best candidates for trial `number`. None if the version has yet to be run on this session."""
-    most = MOST_TOP if mode == "brain_to_image" else KEPT_TOP
+    most = MAX_TOP if mode == "brain_to_image" else KEPT_TOP
     if not 1 <= k <= most:
         raise InputError("invalid_argument", f"k must be from 1 to {most}, not {k}.")
     trial = _usable_trial(db, session, number)

@@ -1,4 +1,4 @@
-from .checking import MOST_TRIALS as MOST_TRIALS
+from .checking import MAX_TRIALS as MAX_TRIALS
 from .checking import SessionToTest as SessionToTest
 from .checking import is_unsettled as is_unsettled
 from .checking import score_session as score_session

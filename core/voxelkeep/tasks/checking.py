@@ -11,7 +11,7 @@ import torch
 
 from voxelkeep.learning.decoders import Decoder
 from voxelkeep.qc.results import ENOUGH_TRIALS, Problem, SignalResult
-from voxelkeep.qc.signal import MOST_TRIALS as MOST_TRIALS
+from voxelkeep.qc.signal import MAX_TRIALS as MAX_TRIALS
 from voxelkeep.qc.signal import PermutationTest, SignalTrials, image_kernel
 from voxelkeep.qc.table_alignment import check_alignment
 from voxelkeep.store.records import ModelCheck, SignalRecord
@@ -44,7 +44,7 @@ def is_unsettled(record: SignalRecord | None) -> bool:
 def _signal_trials(loader: Loader, members: Sequence[SessionToTest]) -> SignalTrials:
     """Puts the sessions' trials one after another. Of a very long session, only the start is taken."""
     specs = [each.spec for each in members]
-    taken = slice(MOST_TRIALS)
+    taken = slice(MAX_TRIALS)
     usable = torch.cat([loader.trial_mask(spec, "train", "validation", None) for spec in specs])[taken]
     has_image = torch.cat([loader.trial_mask(spec, "train", "validation") for spec in specs])[taken]
     target_rows = torch.cat([loader.rows(spec.images) for spec in specs])[taken]

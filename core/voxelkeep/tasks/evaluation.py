@@ -13,7 +13,7 @@ from voxelkeep.learning.data import TrainingData, Trials
 from voxelkeep.learning.decoders import Decoder, evidence_by_place
 from voxelkeep.metrics.ranking import TopK, brain_to_image, image_to_brain, top_k
 from voxelkeep.metrics.retrieval import Ranks
-from voxelkeep.store.arrays import EXPLAINED_TOP, KEPT_TOP, MOST_TOP, HeldOutRanks, ImageRankings, TestRankings
+from voxelkeep.store.arrays import EXPLAINED_TOP, KEPT_TOP, MAX_TOP, HeldOutRanks, ImageRankings, TestRankings
 from voxelkeep.tasks.loading import Loader, TestTrials
 
 _TRIALS_AT_ONCE = 256
@@ -224,7 +224,7 @@ def rank_session(decoder: Decoder, loader: Loader, pool: list[int]) -> ImageRank
     is_candidate[torch.arange(len(shown)), shown] = True
     scores = scores.masked_fill(~is_candidate, -torch.inf)
 
-    top_count = min(MOST_TOP, len(pool) + 1)
+    top_count = min(MAX_TOP, len(pool) + 1)
     top_scores, top_images = _top_labels(scores, loader.image_ids, top_count)
     return ImageRankings(
         session=np.full(len(shown), session.id),

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QCheckBox, QDialog, QLineEdit, QMenu, QSpinBox, QW
 from voxelkeep import study
 from voxelkeep.display import wording
 from voxelkeep.errors import InputError
-from voxelkeep.handover import MOST_SESSIONS
+from voxelkeep.handover import MAX_SESSIONS
 from voxelkeep.qc import RunQuality
 from voxelkeep.store import Decision
 from voxelkeep.study import SessionStatus, SubjectStatus
@@ -95,7 +95,7 @@ class _MoveDialog(_DecisionDialog):
         self._session = session
         self.subject = self.form.add("Subject", SubjectField(live.status, subject.id))
         self.form.addRow(self.subject.question)
-        self.number = self.form.add("Session", QSpinBox(minimum=1, maximum=MOST_SESSIONS, value=session.number))
+        self.number = self.form.add("Session", QSpinBox(minimum=1, maximum=MAX_SESSIONS, value=session.number))
         self.subject.currentTextChanged.connect(self._show_consequence)
         self.number.valueChanged.connect(self._show_consequence)
         self.succeeded.connect(lambda moved: live.follow_session(self.subject.value(), moved.number))

@@ -19,7 +19,7 @@ _LIST_HEIGHT = 76
 _Rules = dict[str, tuple[str, ...]]  # values by column
 _ROLES_IN_A_ROW = 3
 _MASK_IMAGE_HEIGHT = 170
-_MOST_REGIONS = 1000
+_MAX_REGIONS = 1000
 _IDS = [("names, or as usual", None), ("places, from 0", 0), ("places, from 1", 1)]
 
 
@@ -142,9 +142,9 @@ class VoxelOptions(QWidget):
 
     def show_preview(self, preview: study.Preview) -> None:
         """Shows the mask and lists its regions. If they are those listed already, their ticks stay."""
-        self.mask_image.setVisible(bool(preview.mask_picture))
-        if preview.mask_picture:
-            image = pixmap(preview.mask_picture)
+        self.mask_image.setVisible(bool(preview.mask_outline))
+        if preview.mask_outline:
+            image = pixmap(preview.mask_outline)
             self.mask_image.setPixmap(
                 image.scaledToHeight(_MASK_IMAGE_HEIGHT, Qt.TransformationMode.SmoothTransformation)
             )
@@ -152,7 +152,7 @@ class VoxelOptions(QWidget):
             return
         self.forget()
         self._listed_regions = preview.regions
-        for region in preview.regions[:_MOST_REGIONS]:
+        for region in preview.regions[:_MAX_REGIONS]:
             self.regions.add(f"{region.label}  {region.name}  ({region.voxels:,} voxels)", region.key)
 
 

@@ -42,7 +42,7 @@ _MODES = [
     ("Image to brain", "image_to_brain"),
 ]
 _ICON_SIDE = 40  # pixels
-_MOST_ICONS = 2000
+_MAX_ICONS = 2000
 _RESPONSES = {True: "correct", False: "incorrect", None: wording.NONE}
 # The table's columns, each with what it sorts by.
 _SORT_KEYS: dict[str, Callable[[TrialEntry], Any]] = {
@@ -184,7 +184,7 @@ class _TrialList(QWidget):
         self._fetcher.run(lambda: self._study.thumbnails(image_ids), self._keep_thumbnails)
 
     def _keep_thumbnails(self, jpegs: dict[int, bytes]) -> None:
-        if len(self._icons) > _MOST_ICONS:
+        if len(self._icons) > _MAX_ICONS:
             self._icons.clear()
         side = round(_ICON_SIDE * self.devicePixelRatioF())
         for image_id, jpeg in jpegs.items():

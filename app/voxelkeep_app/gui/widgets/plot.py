@@ -26,7 +26,7 @@ _MARKER = 7  # pixels
 _SMALL_MARKER = 5  # pixels
 _FAINT_MARKER = 3  # pixels
 _MANY_POINTS = 20
-_MOST_TICKS = 9  # on a side of a heat map
+_MAX_TICKS = 9  # on a side of a heat map
 _PlottedPoint = tuple[Series, Point]
 
 
@@ -172,7 +172,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
     def _number_cells(self, side: str, numbers: Sequence[float]) -> None:
         """Labels a heat map's columns or rows with their numbers, skipping some if there are many."""
         ticks = [(index, f"{number:g}") for index, number in enumerate(numbers)]
-        step = 1 + len(ticks) // _MOST_TICKS
+        step = 1 + len(ticks) // _MAX_TICKS
         self.plotItem.getAxis(side).setTicks([ticks[::step]])
 
     def _draw_lines_or_scatter(self, chart: Chart) -> list[LegendEntry]:

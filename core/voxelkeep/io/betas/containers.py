@@ -14,7 +14,7 @@ from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Layout
 from voxelkeep.io.betas.bdata import bdata_source, is_bdata
 from voxelkeep.io.betas.source import Hints, Source, array_sources
-from voxelkeep.io.files import MOST_BYTES_UNSTREAMED, open_hdf5_file, refuse_above, require_start, wrong_kind
+from voxelkeep.io.files import MAX_BYTES_UNSTREAMED, open_hdf5_file, refuse_above, require_start, wrong_kind
 from voxelkeep.text import some
 
 _GLMSINGLE_ARRAYS = ("betasmd", "modelmd")
@@ -82,7 +82,7 @@ def _sources(path: Path, name: str, array: Any, hints: Hints, reversed_axes: boo
     elif name == "betas" and isinstance(array, h5py.Dataset) and array.dtype.kind == "i" and array.ndim == 4:  # NSD
         layout = "trials,z,y,x"
     elif reversed_axes:
-        refuse_above(MOST_BYTES_UNSTREAMED, array.nbytes, path, "bytes of betas")
+        refuse_above(MAX_BYTES_UNSTREAMED, array.nbytes, path, "bytes of betas")
         array = array[()].T
     return array_sources(path, array, hints, layout)
 
@@ -109,7 +109,7 @@ def open_npy(path: Path, hints: Hints) -> list[Source]:
         _, dtype = _read_npy_header(stream)
         if not dtype.hasobject:
             return array_sources(path, np.load(path, mmap_mode="r"), hints)
-        refuse_above(MOST_BYTES_UNSTREAMED, path.stat().st_size, path, "bytes")
+        refuse_above(MAX_BYTES_UNSTREAMED, path.stat().st_size, path, "bytes")
         try:
             content = _ArraysOnly(stream).load()
         except InputError as error:
@@ -140,7 +140,7 @@ def open_npz(path: Path, hints: Hints) -> list[Source]:
         name = _choose_array(path, shapes, hints.array)
 
         shape, dtype = headers[name]
-        refuse_above(MOST_BYTES_UNSTREAMED, math.prod(shape) * dtype.itemsize, path, "bytes of betas")
+        refuse_above(MAX_BYTES_UNSTREAMED, math.prod(shape) * dtype.itemsize, path, "bytes of betas")
         return _sources(path, name, archive[name], hints)
 
 
@@ -181,6 +181,6 @@ def open_mat(path: Path, hints: Hints) -> list[Source]:
         raise wrong_kind(path, "a MATLAB file") from error
     shapes = {name: shape for name, shape, kind in scipy.io.whosmat(path) if kind not in ("cell", "struct", "char")}
     name = _choose_array(path, shapes, hints.array)
-    refuse_above(MOST_BYTES_UNSTREAMED, 4 * math.prod(shapes[name]), path, "bytes of betas")
+    refuse_above(MAX_BYTES_UNSTREAMED, 4 * math.prod(shapes[name]), path, "bytes of betas")
     array = scipy.io.loadmat(path, variable_names=[name])[name]
     return _sources(path, name, array, hints)

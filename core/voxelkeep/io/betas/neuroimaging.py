@@ -17,7 +17,7 @@ from nibabel.openers import ImageOpener
 
 from voxelkeep.errors import InputError
 from voxelkeep.io.betas.source import Hints, Matrix, Source, array_sources, nsd_divisor
-from voxelkeep.io.files import MOST_BYTES_UNSTREAMED, MOST_GRID_POINTS, refuse_above, require_start, wrong_kind
+from voxelkeep.io.files import MAX_BYTES_UNSTREAMED, MAX_GRID_POINTS, refuse_above, require_start, wrong_kind
 from voxelkeep.io.naming import Hemisphere, hemisphere
 from voxelkeep.io.space import Affine, Grid, Indices
 
@@ -129,7 +129,7 @@ def _grayordinates(path: Path, image: Any, hints: Hints) -> Source:
 def open_neuroimage(path: Path, hints: Hints) -> list[Source]:
     """Opens any file that nibabel reads. These formats fix their axes, so there is one way to read each."""
     if path.suffix.casefold() == ".gii":
-        refuse_above(MOST_BYTES_UNSTREAMED, path.stat().st_size, path, "bytes")
+        refuse_above(MAX_BYTES_UNSTREAMED, path.stat().st_size, path, "bytes")
     image = _load(path)
     if isinstance(image, nibabel.GiftiImage):
         return [_surface(path, image, hints)]
@@ -174,7 +174,7 @@ def _volumes(path: Path, image: Any, hints: Hints) -> Source:
         raise InputError(
             "invalid_shape", f"{path.name} holds {proxy.dtype} of shape {proxy.shape}, not one volume a trial."
         )
-    refuse_above(MOST_GRID_POINTS, math.prod(shape), path, "voxels in its grid")
+    refuse_above(MAX_GRID_POINTS, math.prod(shape), path, "voxels in its grid")
     grid = Grid.of(shape, _affine(image))
 
     def read(indices: Indices) -> Matrix:

@@ -35,8 +35,8 @@ READERS: dict[str, Callable[[Path, Hints], list[Source]]] = {
 }
 # For formats of two files: the ending of the data file, and that of its header.
 _COMPANIONS = {".brik": ".HEAD", ".brik.gz": ".HEAD", ".img": ".hdr"}
-ANY_COUNT = range(files.MOST_TRIALS + 1)
-_MOST_OPEN_FILES = 100
+ANY_COUNT = range(files.MAX_TRIALS + 1)
+_MAX_OPEN_FILES = 100
 _SHORTEST_ZERO_TAIL = 8
 
 
@@ -220,7 +220,7 @@ def _read_again(path: Path, hints: Hints, index: int, indices: Indices) -> Matri
     return _open(path, hints)[index].read(indices)
 
 
-def _open_all(paths: Sequence[Path], hints: Hints, most_open: int = _MOST_OPEN_FILES) -> list[list[Source]]:
+def _open_all(paths: Sequence[Path], hints: Hints, most_open: int = _MAX_OPEN_FILES) -> list[list[Source]]:
     """Lists, for each file, the ways in which it could be read."""
     by_file = []
     for path, part in hints.progress.each(paths):
@@ -287,7 +287,7 @@ def _columns_in_cifti(places: Indices, known_places: Indices, wanted: Indices) -
 def _columns(grid: Grid, space: VoxelSpace | None) -> Indices | None:
     """Finds the space's voxels in a file's grid. Returns None if the two do not fit."""
     if space is None:
-        return np.arange(min(grid.size, files.MOST_VOXELS + 1))  # One too many is enough to be refused.
+        return np.arange(min(grid.size, files.MAX_VOXELS + 1))  # One too many is enough to be refused.
     if grid.matches(space.grid):
         return space.indices
     if grid.places is not None and space.grid.places is not None:
@@ -324,9 +324,9 @@ def _candidates(
 
 
 def _ordered(paths: Sequence[Path], in_order: bool) -> list[Path]:
-    if len(paths) > 2 * files.MOST_TRIALS:
+    if len(paths) > 2 * files.MAX_TRIALS:
         raise InputError(
-            "over_limit", f"There are {len(paths):,} files of betas; the limit is {files.MOST_TRIALS:,} trials."
+            "over_limit", f"There are {len(paths):,} files of betas; the limit is {files.MAX_TRIALS:,} trials."
         )
     if repeated := [path.name for path, count in Counter(paths).items() if count > 1]:
         raise InputError("duplicate_file", f"{some(repeated)} is given twice.")
@@ -342,16 +342,16 @@ def grid_of(paths: Sequence[Path], array: str | None) -> Grid:
 def _within_limits(betas: Betas, asked_for: VoxelSpace | None) -> Betas:
     first = betas.sources[0]
     voxels = len(betas.columns)
-    if voxels > files.MOST_VOXELS:
+    if voxels > files.MAX_VOXELS:
         raise InputError(
             "over_limit",
-            f"{first.path.name} has {asked_for or first.grid}; the limit is {files.MOST_VOXELS:,} voxels. "
+            f"{first.path.name} has {asked_for or first.grid}; the limit is {files.MAX_VOXELS:,} voxels. "
             "Give a mask of the voxels to use.",
         )
     if voxels < 2:
         raise InputError("too_few_voxels", f"{first.path.name} has {voxels} voxel; at least 2 are needed.")
-    refuse_above(files.MOST_TRIALS, betas.trials, first.path, "trials")
-    refuse_above(files.MOST_BETAS, betas.trials * voxels, first.path, "values in the mask")
+    refuse_above(files.MAX_TRIALS, betas.trials, first.path, "trials")
+    refuse_above(files.MAX_BETAS, betas.trials * voxels, first.path, "values in the mask")
     return betas
 
 

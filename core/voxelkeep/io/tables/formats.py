@@ -38,10 +38,10 @@ class _Line(NamedTuple):
     cells: list[str]
 
 
-def read_text(path: Path, most_lines: int = files.MOST_TABLE_BYTES) -> str:
+def read_text(path: Path, most_lines: int = files.MAX_TABLE_BYTES) -> str:
     """Reads a text file in UTF-8, UTF-16 or Windows' Western encoding, without its byte order mark."""
     with reading(path):
-        refuse_above(files.MOST_TABLE_BYTES, path.stat().st_size, path, "bytes")
+        refuse_above(files.MAX_TABLE_BYTES, path.stat().st_size, path, "bytes")
         content = path.read_bytes()
     refuse_above(most_lines, max(content.count(b"\n"), content.count(b"\r")), path, "lines")
     if content.endswith(bytes(4)) and b"\0" not in content.rstrip(b"\0")[:4096]:
@@ -165,7 +165,7 @@ def _workbook_sheets(path: Path) -> list[list[_Line]]:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             unpacked_bytes = sum(part.file_size for part in archive.infolist())
-        refuse_above(files.MOST_TABLE_BYTES, unpacked_bytes, path, "bytes unpacked")
+        refuse_above(files.MAX_TABLE_BYTES, unpacked_bytes, path, "bytes unpacked")
     elif path.suffix.casefold() != ".xls":
         require_start(path, b"PK", "a workbook that can be read without a password")
 
@@ -174,8 +174,8 @@ def _workbook_sheets(path: Path) -> list[list[_Line]]:
         with CalamineWorkbook.from_path(path) as workbook:
             for name in workbook.sheet_names:
                 sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
-                refuse_above(files.MOST_TABLE_LINES, sheet.total_height, path, "lines")
-                refuse_above(files.MOST_TABLE_CELLS, sheet.total_height * sheet.total_width, path, "cells")
+                refuse_above(files.MAX_TABLE_LINES, sheet.total_height, path, "lines")
+                refuse_above(files.MAX_TABLE_CELLS, sheet.total_height * sheet.total_width, path, "cells")
                 rows = enumerate(sheet.to_python(skip_empty_area=False), 1)
                 sheets.append([_Line(number, [_cell_text(value) for value in values]) for number, values in rows])
     except (XmlError, ZipError):
@@ -206,10 +206,10 @@ def _raw_sheets(path: Path) -> list[list[_Line]]:
         raise InputError(
             "unknown_format", f"{path.name} is a program's own file. Export it as text (CSV or TSV) or xlsx."
         )
-    refuse_above(files.MOST_TABLE_BYTES, path.stat().st_size, path, "bytes")
+    refuse_above(files.MAX_TABLE_BYTES, path.stat().st_size, path, "bytes")
     if suffix in WORKBOOK_ENDINGS:
         return _workbook_sheets(path)
-    text = read_text(path, files.MOST_TABLE_LINES)
+    text = read_text(path, files.MAX_TABLE_LINES)
     if "*** LogFrame Start ***" in text:
         return [_log_frames(text)]
     if text.startswith("Scenario -"):

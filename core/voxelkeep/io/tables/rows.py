@@ -16,8 +16,8 @@ from voxelkeep.io.tables.formats import Row, as_number, as_whole_number, column_
 from voxelkeep.text import some
 
 ONE_BACK = "one-back repeats"
-MOST_VALUES = 30  # Rows are only offered to be chosen by a column with at most this many values.
-_MOST_OFFERS = 6
+MAX_VALUES = 30  # Rows are only offered to be chosen by a column with at most this many values.
+_MAX_OFFERS = 6
 _REST = {"rest", "blank", "fixation", "null", "baseline", "iti", "instruction", "instructions"}
 _REST_KINDS = _REST - {"baseline"}  # An image may be shown as a baseline.
 
@@ -63,7 +63,7 @@ def offer_choices(rows: Sequence[Row], wanted: int) -> list[RowChoice]:
     everything = frozenset(range(len(rows)))
     for column in filter(None, dict.fromkeys(rows[0].sheet.header)):
         by_value = rows_by_value(rows, column)
-        if len(by_value) > MOST_VALUES:
+        if len(by_value) > MAX_VALUES:
             by_value = {"": by_value.get("", [])}
         for value, indices in by_value.items():
             if len(indices) == wanted:
@@ -71,7 +71,7 @@ def offer_choices(rows: Sequence[Row], wanted: int) -> list[RowChoice]:
         for value, indices in by_value.items():
             if len(rows) - len(indices) == wanted:
                 offers.setdefault(everything.difference(indices), RowChoice(action="drop", column=column, value=value))
-    return list(offers.values())[:_MOST_OFFERS]
+    return list(offers.values())[:_MAX_OFFERS]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from dateutil.parser import parse
 
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns
-from voxelkeep.io.files import MOST_TRIALS, refuse_above
+from voxelkeep.io.files import MAX_TRIALS, refuse_above
 from voxelkeep.io.naming import file_names, pairing_error, refuse_duplicate_runs, refuse_unnumbered, sorted_by_name
 from voxelkeep.io.tables.columns import NSD_IMAGE_COLUMNS, find_columns, image_column_keys, unscored_columns
 from voxelkeep.io.tables.formats import Sheet, column_key, read_sheet
@@ -312,7 +312,7 @@ def read_trial_table(
         sheet = read_sheet(path, header_keys)
         columns = find_columns(sheet, given, remembered)
         indices, stated_sessions[path] = _session_rows(sheet, columns, number)
-        refuse_above(MOST_TRIALS, len(indices), path, "rows for this session")
+        refuse_above(MAX_TRIALS, len(indices), path, "rows for this session")
         rows = [sheet.rows[index] for index in indices]
         file_trials = read_trials(rows, columns)
         trials_by_file.append(file_trials)
