@@ -36,10 +36,16 @@ def test_the_clients_import_only_what_a_package_exports():
         assert module not in PACKAGES or name in importlib.import_module(module).__all__, f"{module}.{name}"
 
 
+def test_the_set_up_script_runs_before_anything_is_installed():
+    script = Path(__file__).parents[1] / "packaging" / "run.py"
+    program = "import runpy, sys; runpy.run_path(sys.argv[1])['missing_packages']()"
+    assert subprocess.run([sys.executable, "-I", "-S", "-c", program, script]).returncode == 0
+
+
 def test_the_system_is_checked_before_qt_is_loaded():
     program = (
-        "import sys; from voxelkeep_app import system_libraries; from voxelkeep_app.cli.main import run; "
-        "system_libraries.has_display = lambda: False; sys.exit(run([]) != 1 or 'PySide6' in sys.modules)"
+        "import sys; from voxelkeep_app import window_checks; from voxelkeep_app.cli.main import run; "
+        "window_checks.has_display = lambda: False; sys.exit(run([]) != 1 or 'PySide6' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 

@@ -18,6 +18,7 @@ from tests.support.lab import exported, fingerprint
 from voxelkeep import Study, options
 from voxelkeep.experiments import Comparison
 from voxelkeep.handover import Columns, Handover, MaskChoice
+from voxelkeep.metrics import noise_ceiling
 from voxelkeep.searches import Search
 from voxelkeep.store import Settings
 from voxelkeep.vision import embed_images
@@ -151,7 +152,10 @@ def test_results_have_a_short_repr_and_a_data_frame(learned, lab):
     retrieval = learned.retrieve("s1", 1, 1, k=7)
     search = learned.search("s1", k=2)
     outlook = learned.outlook.of("s1")
+    noise = np.random.default_rng(0).normal(size=(120, 9))
     rows_and_columns = [
+        (subject.best.active.brain_to_image, 1, "top1_high"),
+        (noise_ceiling(noise, np.tile(np.arange(60), 2)), 9, "ncsnr"),
         (status, 4, "state"),
         (subject, 4, "signal"),
         (subject.sessions[0], 1, "used_trials"),

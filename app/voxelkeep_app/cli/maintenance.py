@@ -20,7 +20,7 @@ from voxelkeep_app.cli.terminal import (
     show_progress,
     with_fixes,
 )
-from voxelkeep_app.system_libraries import window_finding
+from voxelkeep_app.window_checks import window_finding
 
 app = typer.Typer()
 

@@ -11,7 +11,7 @@ import typer
 import voxelkeep
 from voxelkeep.text import pairs
 from voxelkeep_app.cli.terminal import StudyPath, open_study, show_progress
-from voxelkeep_app.system_libraries import require_window
+from voxelkeep_app.window_checks import require_window
 
 app = typer.Typer()
 

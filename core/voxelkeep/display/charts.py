@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 
 from voxelkeep import display
 from voxelkeep.display import wording
-from voxelkeep.display.results import Record, Result, records_of
 from voxelkeep.metrics.scores import Estimate, Metric, Score
+from voxelkeep.results import Record, Result, records_of
 from voxelkeep.text import counted
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.

@@ -9,11 +9,11 @@ from sqlalchemy import select
 
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, Point, Series, TextTable, score_point
-from voxelkeep.display.results import Record, Result, score_record
 from voxelkeep.errors import InputError
 from voxelkeep.experiments.methods import EXPERIMENTS, TAKING_A_RECIPE, Comparison, Training
 from voxelkeep.learning.recipes import AnyRecipe, Direction
-from voxelkeep.metrics.scores import POOL, Estimate, Metric, Score, Trend
+from voxelkeep.metrics.scores import POOL, Estimate, Metric, Score, Trend, score_record
+from voxelkeep.results import Record, Result
 from voxelkeep.store.database import Db
 from voxelkeep.store.records import Scores
 from voxelkeep.store.tables import ComparisonRow, SubjectRow

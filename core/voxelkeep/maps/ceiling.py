@@ -4,11 +4,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from voxelkeep.display import wording
-from voxelkeep.display.results import Record, Result, estimate_record
 from voxelkeep.io.masks import Regions
 from voxelkeep.maps.measuring import MeasureRequest, Measures
 from voxelkeep.metrics.ceiling import MIN_IMAGES, Variance, ceiling_of_averages, ncsnr
-from voxelkeep.metrics.scores import Estimate
+from voxelkeep.metrics.scores import Estimate, estimate_record
+from voxelkeep.results import Record, Result
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.lookup import session_numbers
 from voxelkeep.store.tables import SubjectRow, VersionRow

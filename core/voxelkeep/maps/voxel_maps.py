@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxelkeep.display.results import Record, Result, records_of
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.queue import submit
@@ -15,6 +14,7 @@ from voxelkeep.maps.brain import Brain
 from voxelkeep.maps.ceiling import Ceiling, region_figures, subject_figures
 from voxelkeep.maps.measuring import Measures, cached_measures, measure_ceiling, plan_measuring
 from voxelkeep.metrics.ceiling import MIN_IMAGES, Floats, NoiseCeiling
+from voxelkeep.results import Record, Result, records_of
 from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import get_subject
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from voxelkeep.errors import InputError
 from voxelkeep.metrics.input_checks import real_array
 from voxelkeep.metrics.scores import Estimate
+from voxelkeep.results import Record, Result
 
 Floats = NDArray[np.floating]
 
@@ -181,8 +182,8 @@ class RepeatNoise:
         return Variance(self._noise, self._repeated_images + excess * self._repeated_images.sum(0))
 
 
-@dataclass(frozen=True)
-class NoiseCeiling:
+@dataclass(frozen=True, repr=False)
+class NoiseCeiling(Result):
     """The fraction of the variance that the image decides, and so the most that a model can explain.
 
     Each array has a value for each voxel, which is NaN for a voxel that is constant or has no data.
@@ -190,10 +191,10 @@ class NoiseCeiling:
 
     overall: Estimate | None  # for single trials in the average voxel. None if no voxel varies
     repeated_images: int
-    ceiling: Floats = field(repr=False)  # for single trials
-    margin: Floats = field(repr=False)  # half the width of the 95% interval of `ceiling`
-    ncsnr: Floats = field(repr=False)
-    averaged_ceiling: Floats = field(repr=False)  # with each image's repeats averaged
+    ceiling: Floats  # for single trials
+    margin: Floats  # half the width of the 95% interval of `ceiling`
+    ncsnr: Floats
+    averaged_ceiling: Floats  # with each image's repeats averaged
 
     @staticmethod
     def of(noise: Variance, presentations: NDArray[np.int64]) -> "NoiseCeiling":
@@ -208,6 +209,15 @@ class NoiseCeiling:
             ncsnr=ratio,
             averaged_ceiling=ceiling_of_averages(ratio, presentations),
         )
+
+    def _brief(self) -> str:
+        overall = f"{self.overall.value:.1%}" if self.overall else "unknown"
+        return f"{overall} in {len(self.ceiling):,} voxels, from {self.repeated_images:,} repeated images"
+
+    def _records(self) -> list[Record]:
+        names = ("ceiling", "margin", "ncsnr", "averaged_ceiling")
+        voxels = zip(self.ceiling, self.margin, self.ncsnr, self.averaged_ceiling, strict=True)
+        return [dict(zip(names, voxel, strict=True)) for voxel in voxels]
 
 
 def _checked_labels(values: Any, name: str, trials: int) -> list[Hashable | None]:

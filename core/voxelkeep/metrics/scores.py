@@ -1,9 +1,12 @@
 """Scores and their intervals as they are stored and shown, and the verdict on an update. It loads no NumPy."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
+
+from voxelkeep.results import Record, Result
 
 POOL = 200
 _MIN_IMAGES_FOR_VERDICT = 5
@@ -34,7 +37,7 @@ class Estimate(BaseModel, frozen=True):
         return "same"
 
 
-class Score(BaseModel, frozen=True):
+class Score(Result, BaseModel, frozen=True):
     """Retrieval accuracy over some trials. Top-1 and top-5 are among `pool` candidates."""
 
     pool: int
@@ -48,6 +51,31 @@ class Score(BaseModel, frozen=True):
 
     def chance(self, metric: Metric) -> float:
         return {"top1": 1 / self.pool, "top5": min(1.0, 5 / self.pool), "two_way": 0.5}[metric]
+
+    def _brief(self) -> str:
+        top1 = self.top1
+        return (
+            f"top-1 {top1.value:.1%} (95% CI {100 * top1.low:.1f}–{100 * top1.high:.1f}, "
+            f"chance {self.chance('top1'):.1%}, {self.trials:,} trials), two-way {self.two_way.value:.1%}"
+        )
+
+    def _records(self) -> list[Record]:
+        return [score_record(self)]
+
+
+def estimate_record(name: str, estimate: Estimate | None) -> dict[str, object]:
+    """Gives an estimate and the bounds of its 95% interval as three columns."""
+    if estimate is None:
+        return dict.fromkeys((name, f"{name}_low", f"{name}_high"), math.nan)
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+
+
+def score_record(score: Score | None) -> dict[str, object]:
+    """Gives a score as columns: the pool, the number of trials, and each metric with its interval."""
+    record: dict[str, object] = {"pool": score and score.pool, "trials": score.trials if score else 0}
+    for metric in METRICS:
+        record |= estimate_record(metric, score.of(metric) if score else None)
+    return record
 
 
 def is_significant_loss(change: Estimate) -> bool:

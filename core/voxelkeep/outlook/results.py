@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from voxelkeep.display.charts import PALETTE, Chart, Point, Series
-from voxelkeep.display.results import Record, Result, estimate_record
-from voxelkeep.metrics.scores import Estimate
+from voxelkeep.metrics.scores import Estimate, estimate_record
 from voxelkeep.qc.results import Signal
+from voxelkeep.results import Record, Result
 from voxelkeep.text import counted
 
 Verdict = Literal["worth_more", "on_track", "little_to_gain", "needs_attention", "no_signal", "too_early"]

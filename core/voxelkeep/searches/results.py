@@ -14,9 +14,9 @@ from sqlalchemy import select
 from voxelkeep import io
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell, TextTable
-from voxelkeep.display.results import Record, Result, records_of
 from voxelkeep.errors import InputError
 from voxelkeep.metrics.scores import Estimate
+from voxelkeep.results import Record, Result, records_of
 from voxelkeep.searches.requests import TEST_IMAGES, Search
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store

@@ -9,10 +9,10 @@ from pydantic import TypeAdapter
 
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, Mark, Point, Series, score_point
-from voxelkeep.display.results import Record, Result, score_record
 from voxelkeep.learning.recipes import DIRECTIONS, PROTECTIONS, Direction, NetworkRecipe, Recipe, parse_recipe
 from voxelkeep.metrics.retrieval import forgetting
-from voxelkeep.metrics.scores import POOL, Forgetting, Metric, Score
+from voxelkeep.metrics.scores import POOL, Forgetting, Metric, Score, score_record
+from voxelkeep.results import Record, Result
 from voxelkeep.store.arrays import TestRankings, TestRanks
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import session_numbers

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from voxelkeep import jobs, tasks
 from voxelkeep.display.charts import Chart, Point, Series
-from voxelkeep.display.results import Record, Result
 from voxelkeep.io.space import VoxelSpace
 from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.progress import Progress
+from voxelkeep.results import Record, Result
 from voxelkeep.store.arrays import InspectionArrays
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.files import StudyFiles

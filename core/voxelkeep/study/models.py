@@ -15,11 +15,11 @@ from sqlalchemy.orm import object_session
 
 from voxelkeep.arguments import check_name
 from voxelkeep.display import wording
-from voxelkeep.display.results import Record, Result, score_record
 from voxelkeep.errors import InputError
 from voxelkeep.learning.recipes import ENCODERS, MIN_VALIDATION_TRIALS, AnyRecipe, Recipe, parse_recipe
 from voxelkeep.learning.training_record import TrainingRecord
-from voxelkeep.metrics.scores import METRICS, Score, Verdict
+from voxelkeep.metrics.scores import METRICS, Score, Verdict, score_record
+from voxelkeep.results import Record, Result
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.journal import recording_decision

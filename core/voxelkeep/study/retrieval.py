@@ -15,7 +15,6 @@ from sqlalchemy import select
 
 from voxelkeep import display, jobs, tasks
 from voxelkeep.display import wording
-from voxelkeep.display.results import Record, Result
 from voxelkeep.display.wording import ERASED_IMAGE
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.client import Jobs
@@ -24,6 +23,7 @@ from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.learning.recipes import Mode
 from voxelkeep.metrics.scores import Split
 from voxelkeep.progress import Progress
+from voxelkeep.results import Record, Result
 from voxelkeep.store.arrays import KEPT_TOP, MAX_TOP, ImageRankings, TestRankings
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.files import StudyFiles

@@ -9,10 +9,10 @@ from sqlalchemy.orm import object_session
 
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, Point, Series
-from voxelkeep.display.results import Record, Result
 from voxelkeep.display.wording import NONE, decimal, percent
 from voxelkeep.io.provenance import GlmRecord, Imported
 from voxelkeep.qc.results import ENOUGH_TRIALS, Quality, RunQuality, Signal
+from voxelkeep.results import Record, Result
 from voxelkeep.store.journal import decision_rows, described
 from voxelkeep.store.records import Decision, Flag, ModelCheck, SessionState, SignalRecord
 from voxelkeep.store.tables import SessionRow, SubjectRow

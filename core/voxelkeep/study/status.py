@@ -8,10 +8,10 @@ from typing import NamedTuple
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from voxelkeep.display.results import Record, Result
 from voxelkeep.display.wording import local_time
 from voxelkeep.errors import Fix
 from voxelkeep.qc.results import Signal
+from voxelkeep.results import Record, Result
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.inventory import files_under, stored_files

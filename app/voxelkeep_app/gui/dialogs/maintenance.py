@@ -23,7 +23,7 @@ from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import STRETCH, as_widget, button, column, label, named, row, show_text
 from voxelkeep_app.gui.widgets.paths import PathField
 from voxelkeep_app.gui.widgets.table import TableView
-from voxelkeep_app.system_libraries import window_finding
+from voxelkeep_app.window_checks import window_finding
 
 
 def _required_path(field: PathField) -> Path:

@@ -1,12 +1,9 @@
-"""What the results of `Study` share, so that they suit a notebook."""
+"""What results share, so that they suit a notebook."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
-
-from voxelkeep.metrics.scores import METRICS, Estimate, Score
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -39,18 +36,3 @@ def records_of(table: Sequence[Sequence[object]]) -> list[Record]:
     """Turns a table whose first row is its header into records."""
     header = [str(name) for name in table[0]]
     return [dict(zip(header, row, strict=True)) for row in table[1:]]
-
-
-def estimate_record(name: str, estimate: Estimate | None) -> dict[str, object]:
-    """Gives an estimate and the bounds of its 95% interval as three columns."""
-    if estimate is None:
-        return dict.fromkeys((name, f"{name}_low", f"{name}_high"), math.nan)
-    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
-
-
-def score_record(score: Score | None) -> dict[str, object]:
-    """Gives a score as columns: the pool, the number of trials, and each metric with its interval."""
-    record: dict[str, object] = {"pool": score and score.pool, "trials": score.trials if score else 0}
-    for metric in METRICS:
-        record |= estimate_record(metric, score.of(metric) if score else None)
-    return record
