@@ -154,7 +154,7 @@ def test_results_have_a_short_repr_and_a_data_frame(learned, lab):
     outlook = learned.outlook.of("s1")
     noise = np.random.default_rng(0).normal(size=(120, 9))
     rows_and_columns = [
-        (subject.best.active.brain_to_image, 1, "top1_high"),
+        (subject.best.active.record.test["brain_to_image"], 1, "top1_high"),
         (noise_ceiling(noise, np.tile(np.arange(60), 2)), 9, "ncsnr"),
         (status, 4, "state"),
         (subject, 4, "signal"),
