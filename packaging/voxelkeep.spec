@@ -7,6 +7,7 @@ datas = [
     # Alembic reads migrations as files.
     *collect_data_files("voxelkeep.store", include_py_files=True, includes=["migrations/**/*.py"]),
     *collect_data_files("voxelkeep", includes=["**/*.pyi"]),  # lazy_loader reads the public names from them.
+    *collect_data_files("bidsschematools"),
     *collect_data_files("open_clip"),
     *collect_data_files("nilearn", excludes=["**/tests"]),
     *collect_data_files("qtawesome", includes=["fonts/materialdesignicons6*"]),
@@ -15,6 +16,7 @@ datas = [
 hidden = [
     *collect_submodules("voxelkeep"),
     *collect_submodules("submitit.core", lambda name: "test" not in name),
+    *collect_submodules("bidsschematools.data"),
     "matplotlib.backends.backend_agg",
     "matplotlib.backends.backend_svg",
     "scipy.io",  # SciPy loads it at its first use.

@@ -215,7 +215,8 @@ class Study:
 
         The folder is a BIDS dataset or an NSD tree, or holds a folder for each session. For NSD, `variant` names the
         kind of betas and `roi` the mask. `derivatives` is fMRIPrep's output, if that lies elsewhere. The other options
-        are those of `add_session`, and apply to every session.
+        are those of `add_session`, and apply to every session. With `replace`, a stored session that has gained runs is
+        imported again. A session that cannot be imported as it is gets a job that has been refused, with the reason.
         """
         if subjects is not None and not subjects:
             return []
@@ -230,10 +231,10 @@ class Study:
         variant: str | None = None,
         roi: str = "nsdgeneral",
         **options: Unpack[DatasetOptions],
-    ) -> study.DatasetPreview:
-        """Lists the sessions that `start_add_dataset` would find, or its problem, and stores nothing."""
+    ) -> inbox.DatasetPlan:
+        """Says what `start_add_dataset` would do with each session and run, and why. It stores nothing."""
         if subjects is not None and not subjects:
-            return study.DatasetPreview()
+            return inbox.DatasetPlan()
         chosen = {"subjects": subjects or (), "variant": variant, "roi": roi}
         return inbox.preview_dataset(self._store, folder, {**chosen, **options})
 
@@ -281,9 +282,13 @@ class Study:
         betas: NDArray[np.float32] = study.used_trials(self._store, subject, session)["betas"]
         return betas
 
-    def export(self, subject: str, session: Number, out: PathLike, overwrite: bool = False) -> None:
-        """Writes a session's used trials to an .npz file: their betas as imported, images, numbers, runs and splits."""
-        study.export_session(self._store, subject, session, Path(out), overwrite)
+    def export(self, subject: str, session: Number, out: PathLike, overwrite: bool = False) -> list[Path]:
+        """Writes a session's used trials: their betas as imported, images, numbers, runs and splits.
+
+        `out` is an .npz file, or has the subject's own format: NIfTI, CIFTI or GIFTI. That gets a table of the trials
+        beside it. Returns the files written.
+        """
+        return study.export_session(self._store, subject, session, Path(out), overwrite)
 
     # Decisions. Each is recorded with its author, time and `reason`, and can be undone.
 

@@ -29,7 +29,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 _Class = TypeVar("_Class", bound=type)
 
 # Options that choose some of a kind. Left out, they mean all of it, or the usual ones.
-_SELECTIONS = ("labels", "tasks", "subjects", "methods", "trials")
+_SELECTIONS = ("labels", "tasks", "prefer", "subjects", "methods", "trials")
 # Arguments that name files, and also take the arrays that those would hold.
 _ARRAY_ARGUMENTS = ("betas", "mask", "embeddings")
 

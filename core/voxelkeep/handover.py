@@ -1,12 +1,14 @@
 """A request to import one session: its files, and how to read them."""
 
+import re
 from datetime import date
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from voxelkeep.arguments import Name, Paths, Several, Text
 from voxelkeep.errors import Fix, InputError
+from voxelkeep.text import comma_separated
 
 MAX_SESSIONS = 1_000_000
 
@@ -14,6 +16,10 @@ Layout = Literal["trials,voxels", "voxels,trials", "x,y,z,trials", "trials,x,y,z
 
 # For a session that is replaced: exclude the same run and trial numbers again, or nothing.
 ExclusionChoice = Literal["keep", "drop"]
+
+# For a subject without a mask: the visual cortex of their parcellation, or the voxels that respond to the images.
+AutoMask = Literal["visual", "responsive"]
+_Entity = Annotated[str, Field(pattern=r"^(acq|ce|rec|dir)-[A-Za-z0-9+]*$")]
 
 
 class Columns(BaseModel, frozen=True, extra="forbid"):
@@ -28,6 +34,12 @@ class Columns(BaseModel, frozen=True, extra="forbid"):
     old: str | None = Field(None, title="Shown before", description="1 if the image was a repeat.")
     run: str | None = Field(None, title="Run", description="The run's number.")
     session: str | None = Field(None, title="Session", description="For a table of many sessions.")
+    onset: str | None = Field(None, title="Onset", description="For time series: when the image appeared.")
+    duration: str | None = Field(None, title="Duration", description="For how long it was shown.")
+    offset: str | None = Field(None, title="Offset", description="In place of Duration: when it disappeared.")
+    trigger: str | None = Field(
+        None, title="Run's start", description="When the run's first volume began, if not at 0."
+    )
 
     more_images: tuple[str, ...] = ()  # columns that have the image where `image` is empty
     ids_from: Literal[0, 1] | None = None  # The images are given as places among the stimuli, counted from this.
@@ -58,10 +70,11 @@ class RowChoice(BaseModel, frozen=True):
 
 
 class SeriesOffer(NamedTuple):
-    """The tasks and the spaces of some time series, to choose from."""
+    """What there is to choose from among some time series."""
 
     tasks: list[str]
     spaces: list[str]
+    versions: list[str]  # such as rec-norm. A bare rec- stands for the series without that entity
 
 
 class SeriesChoice(NamedTuple):
@@ -69,6 +82,79 @@ class SeriesChoice(NamedTuple):
 
     tasks: tuple[str, ...] = ()
     space: str | None = None
+    prefer: tuple[str, ...] = ()
+    skip_incomplete_runs: bool = False
+
+
+class TrCorrection(BaseModel, frozen=True, extra="forbid"):
+    """The true repetition time of the series whose header and sidecar say these things. All are in seconds."""
+
+    header: float | None
+    sidecar: float | None
+    seconds: float = Field(gt=0, le=30)
+
+    def __str__(self) -> str:
+        header, sidecar = (f"{value:g} s" if value else "nothing" for value in (self.header, self.sidecar))
+        return f"Where the header says {header} and the JSON file {sidecar}, the repetition time is {self.seconds:g} s."
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether the files alone would not give the true time."""
+        return {self.header, self.sidecar} - {None} != {self.seconds}
+
+
+def _as_list(value: Any) -> Any:
+    return comma_separated(value) if isinstance(value, str) else value
+
+
+_Typed = BeforeValidator(_as_list)  # A setting can be typed as a list with commas, and cleared with nothing.
+_Clearable = BeforeValidator(lambda value: value or None)
+
+
+class Choices(BaseModel, frozen=True):
+    """What the operator chose for one session, and the study applies to later ones. These are part of its settings."""
+
+    columns: Annotated[tuple[Columns, ...], _Typed] = Field(
+        default=(), description="Mappings of columns, newest first."
+    )
+    tasks: Annotated[tuple[str, ...], _Typed] = Field(
+        default=(), description="The tasks to fit, where there are several."
+    )
+    space: Annotated[str | None, _Clearable] = Field(
+        default=None, description="The space to take, where there are several."
+    )
+    prefer: Annotated[tuple[_Entity, ...], _Typed] = Field(
+        default=(), description="The version to take of a run that has two."
+    )
+    skip_incomplete_runs: bool = Field(
+        default=False, description="Whether a run that lacks its events or series is left out."
+    )
+    trim_events: bool = Field(default=False, description="Whether trials outside their run's scan are left out.")
+    repetition_times: Annotated[tuple[TrCorrection, ...], _Typed] = Field(
+        default=(), description="Where the files are wrong."
+    )
+    auto_mask: Annotated[AutoMask | None, _Clearable] = Field(
+        default=None, description="For a new subject without a mask."
+    )
+
+    @property
+    def series_choice(self) -> SeriesChoice:
+        return SeriesChoice(self.tasks, self.space, self.prefer, self.skip_incomplete_runs)
+
+    def describe_choices(self) -> list[str]:
+        """Words each choice that has been made."""
+        voxels = "visual cortex" if self.auto_mask == "visual" else "voxels that respond in their first session"
+        sentences = [
+            (self.tasks, f"The task is {', '.join(self.tasks)}."),
+            (self.space, f"The space is {self.space}."),
+            (self.prefer, f"Where a run has several versions, {', '.join(self.prefer)} is taken."),
+            (self.skip_incomplete_runs, "A run that lacks its events or its time series is left out."),
+            (self.trim_events, "Trials that lie outside their run's scan are left out."),
+            (self.auto_mask, f"A new subject without a mask gets the {voxels}."),
+        ]
+        made = [sentence for is_made, sentence in sentences if is_made]
+        made += [f"Tables are read with the columns {', '.join(each.names)}." for each in self.columns if each.names]
+        return made + [str(correction) for correction in self.repetition_times]
 
 
 class MaskChoice(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
@@ -92,6 +178,7 @@ class Handover(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=Tru
 
     subject: Name
     number: int = Field(ge=1, le=MAX_SESSIONS)
+    session_label: Name | None = None  # what its dataset calls it, such as train01. Default: as in the files' names
     betas: Paths = ()
     bold: Paths = ()  # preprocessed time series, in place of betas
     trials: Paths = Field(min_length=1)
@@ -99,10 +186,14 @@ class Handover(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=Tru
     labels: Several[str] = ()
     threshold: float | None = Field(default=None, allow_inf_nan=False)  # A mask's voxels are those above it.
     resample_mask: bool = False  # Put a mask of another grid onto the betas' grid.
+    auto_mask: AutoMask | None = None
     confounds: Paths = ()
     in_order: bool = False  # Pair the files in the order given, whatever they say of themselves.
     tasks: Several[str] = ()  # where the time series are of several
     space: str | None = None  # likewise
+    prefer: Several[_Entity] = ()  # the version to take of a run that is there twice, such as rec-norm
+    skip_incomplete_runs: bool = False  # In a folder of time series, they are always skipped.
+    trim_events: bool = False  # Leave out the trials that lie outside their run's scan, or have no onset.
     repetition_time: float | None = Field(default=None, gt=0, le=30)  # in seconds, in place of what the files say
     shift_events: float = Field(default=0, ge=-600, le=600)  # seconds to add to every onset
     columns: Columns | None = None
@@ -127,5 +218,10 @@ class Handover(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=Tru
 
     @property
     def series_choice(self) -> SeriesChoice:
-        """The tasks and the space that were asked for."""
-        return SeriesChoice(self.tasks, self.space)
+        return SeriesChoice(self.tasks, self.space, self.prefer, self.skip_incomplete_runs)
+
+    @property
+    def number_in_files(self) -> int:
+        """The number by which the lab's own tables know the session. In a dataset that counts from 0, it is 1 less."""
+        digits = re.search(r"(?<!\d)\d{1,4}$", self.session_label or "")
+        return int(digits[0]) if digits else self.number

@@ -8,7 +8,7 @@ from datetime import date
 from typing import Any, Literal, TypedDict
 
 from voxelkeep.arguments import ArraysLike, Names, Numbers, PathLike, PathsLike
-from voxelkeep.handover import Columns
+from voxelkeep.handover import Columns, TrCorrection
 
 
 class MaskOptions(TypedDict, total=False):
@@ -33,12 +33,17 @@ class MaskImageOptions(MaskOptions, BetasOptions, total=False):
 class SessionOptions(MaskOptions, BetasOptions, total=False):
     """How to read a session."""
 
+    session_label: str | None
     bold: PathsLike
     mask: ArraysLike
+    auto_mask: str | None
     confounds: PathsLike
     in_order: bool
     tasks: Names | None
     space: str | None
+    prefer: Names | None
+    skip_incomplete_runs: bool
+    trim_events: bool
     repetition_time: float | None
     shift_events: float
     columns: Columns | Mapping[str, Any] | None
@@ -99,6 +104,11 @@ class SettingsOptions(TypedDict, total=False):
     columns: Sequence[Columns]
     tasks: Names | None
     space: str | None
+    prefer: Names
+    skip_incomplete_runs: bool
+    trim_events: bool
+    repetition_times: Sequence[TrCorrection]
+    auto_mask: str | None
     inbox: PathLike
     inbox_updates: bool
     inbox_reports: bool

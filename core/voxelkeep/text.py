@@ -71,6 +71,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}s"
 
 
+def with_label(number: int, label: str | None) -> str:
+    """Words a session's number, with its label if that says more: 3, or 3 (test01)."""
+    if not label or label.lstrip("0") == str(number):
+        return str(number)
+    return f"{number} ({label})"
+
+
 def earlier_or_later(seconds: float) -> str:
     """Words a shift in time: 2.5 s earlier."""
     return f"{abs(seconds):g} s {'later' if seconds > 0 else 'earlier'}"

@@ -49,12 +49,13 @@ def status(study: StudyPath, as_json: AsJson = False) -> None:
 
 
 def _print_sessions(subject: study.SubjectStatus) -> None:
-    print("  session  state     signal   used/trials  responses  weight  verdict")
+    width = max(len("session"), *(len(session.title) for session in subject.sessions))
+    print(f"  {'session':>{width}}  state     signal   used/trials  responses  weight  verdict")
     for session in subject.sessions:
         used = f"{session.used_trials}/{session.trials}"
         responses = display.percent(session.response_accuracy)
         print(
-            f"  {session.number:7}  {session.state:8}  {session.signal:7}  {used:>11}  {responses:>9}  "
+            f"  {session.title:>{width}}  {session.state:8}  {session.signal:7}  {used:>11}  {responses:>9}  "
             f"{session.weight:6.3f}  {session.verdict}"
         )
         if session.signal == "unknown" and session.state != "excluded":
@@ -157,9 +158,9 @@ def report_all(
 
 @app.command("export")
 def export(study: StudyPath, subject: Subject, session: SessionNumber, out: Out, overwrite: Overwrite = False) -> None:
-    """Write a session's used trials, as imported, to an .npz file."""
-    open_study(study).export(subject, session, out, overwrite)
-    print(f"Wrote {out}")
+    """Write a session's used trials, as imported, as .npz, or as NIfTI, CIFTI or GIFTI with a table."""
+    for path in open_study(study).export(subject, session, out, overwrite):
+        print(f"Wrote {path}")
 
 
 @app.command("export-model")

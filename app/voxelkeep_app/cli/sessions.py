@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import voxelkeep
+from voxelkeep import inbox
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
-from voxelkeep.text import pairs
+from voxelkeep.text import counted, pairs
 from voxelkeep_app.cli.terminal import (
     ArrayName,
     Axes,
@@ -35,7 +36,9 @@ Labels = Annotated[list[str] | None, typer.Option("--label", metavar="N|NAME", h
 Column = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="ROLE=NAME", help="Map a column: image, correct, error, answer, answer_key, press, old, run or session."
+        metavar="ROLE=NAME",
+        help="Map a column: image, correct, error, answer, answer_key, press, old, run, session, onset, duration, "
+        "offset or trigger.",
     ),
 ]
 Keep = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE,...", help="Only such rows are trials.")]
@@ -45,6 +48,17 @@ Threshold = Annotated[float | None, typer.Option(metavar="VALUE", help="The mask
 Resample = Annotated[bool, typer.Option("--resample-mask", help="Put the mask onto the data's grid.")]
 Tasks = Annotated[list[str] | None, typer.Option("--task", metavar="NAME", help="Which time series, if asked.")]
 Space = Annotated[str | None, typer.Option(metavar="NAME", help="In which space, if asked.")]
+Prefer = Annotated[
+    list[str] | None, typer.Option(metavar="ENTITY", help="Which version of a run that has several, such as rec-norm.")
+]
+SkipIncomplete = Annotated[
+    bool, typer.Option("--skip-incomplete-runs", help="Leave out runs that lack their events or their time series.")
+]
+TrimEvents = Annotated[bool, typer.Option("--trim-events", help="Leave out trials that lie outside their run's scan.")]
+AutoMask = Annotated[
+    str | None,
+    typer.Option(metavar="visual|responsive", help="Take a new subject's visual cortex, or the voxels that respond."),
+]
 RepetitionTime = Annotated[float | None, typer.Option("--tr", metavar="SECONDS", help="If the files have it wrong.")]
 ShiftEvents = Annotated[float, typer.Option(metavar="SECONDS", help="Add this to every onset.")]
 
@@ -81,7 +95,8 @@ def add(
     trials: Annotated[list[Path], typer.Option(metavar="FILE...", help="The trial table or events, or one a run.")],
     bold: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="Preprocessed time series.")] = None,
     betas: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="Or single-trial betas.")] = None,
-    mask: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="With a subject's first session.")] = None,
+    mask: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="With a subject's first session.")] = None,
+    auto_mask: AutoMask = None,
     label: Labels = None,
     threshold: Threshold = None,
     resample_mask: Resample = False,
@@ -95,6 +110,9 @@ def add(
     confounds: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="fMRIPrep's, one a run.")] = None,
     task: Tasks = None,
     space: Space = None,
+    prefer: Prefer = None,
+    skip_incomplete_runs: SkipIncomplete = False,
+    trim_events: TrimEvents = False,
     tr: RepetitionTime = None,
     shift_events: ShiftEvents = 0,
     array: ArrayName = None,
@@ -121,6 +139,10 @@ def add(
             bold=bold,
             tasks=task,
             space=space,
+            prefer=prefer,
+            skip_incomplete_runs=skip_incomplete_runs,
+            trim_events=trim_events,
+            auto_mask=auto_mask,
             repetition_time=tr,
             shift_events=shift_events,
             mask=mask,
@@ -158,6 +180,15 @@ def check(study: StudyPath, subject: Subject, session: SessionNumber) -> None:
     print_session(subject, checked)
 
 
+def _print_plan(plan: inbox.DatasetPlan) -> None:
+    """Prints a line for each session, and one for each group of its runs that share a fate and a reason."""
+    for session in plan.sessions:
+        print(f"{session.title}: {session.fate_in_words}. {with_fixes(session.reason, session.fixes)}".rstrip())
+        for group in session.run_groups:
+            print(f"  {group.name}: {group.fate_in_words}. {group.reason}".rstrip())
+    print(plan.summary, flush=True)
+
+
 @app.command("add-dataset")
 def add_dataset(
     study: StudyPath,
@@ -168,9 +199,13 @@ def add_dataset(
     derivatives: Annotated[Path | None, typer.Option(metavar="DIR", help="fMRIPrep's output, if elsewhere.")] = None,
     task: Tasks = None,
     space: Space = None,
+    prefer: Prefer = None,
+    skip_incomplete_runs: SkipIncomplete = False,
+    trim_events: TrimEvents = False,
     tr: RepetitionTime = None,
     shift_events: ShiftEvents = 0,
-    mask: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="One mask for every subject.")] = None,
+    mask: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="One mask for every subject.")] = None,
+    auto_mask: AutoMask = None,
     label: Labels = None,
     threshold: Threshold = None,
     resample_mask: Resample = False,
@@ -179,17 +214,22 @@ def add_dataset(
     drop: Drop = None,
     ids_from: IdsFrom = None,
     skip_missing_images: SkipMissing = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Import a session again if it has gained runs.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and import nothing.")] = False,
 ) -> None:
     """Add every session of an existing dataset that the study does not have yet."""
     opened = open_study(study)
-    jobs = opened.start_add_dataset(
-        folder,
+    options: dict[str, Any] = dict(  # noqa: C408 (It reads like the call that it stands for.)
         subjects=subject,
         variant=variant,
         roi=roi,
         derivatives=derivatives,
         tasks=task,
         space=space,
+        prefer=prefer,
+        skip_incomplete_runs=skip_incomplete_runs,
+        trim_events=trim_events,
+        auto_mask=auto_mask,
         repetition_time=tr,
         shift_events=shift_events,
         mask=mask,
@@ -198,7 +238,14 @@ def add_dataset(
         resample_mask=resample_mask,
         columns=_parse_columns(column, keep, drop, ids_from),
         skip_missing_images=skip_missing_images,
+        replace=replace,
     )
+    plan = opened.preview_dataset(folder, **options)
+    plan.raise_problem()
+    _print_plan(plan)
+    if dry_run:
+        return
+    jobs = opened.start_add_dataset(folder, **options)
 
     failures = 0
     try:
@@ -213,7 +260,7 @@ def add_dataset(
 
     if failures:
         raise InputError("sessions_not_added", f"{failures} of {len(jobs)} sessions were not added.")
-    print(f"Added {len(jobs)} sessions.")
+    print(f"Added {counted(len(jobs), 'session')}.")
 
 
 @app.command("watch")

@@ -21,11 +21,13 @@ _SPELLINGS = {
     "columns": "column",
     "create": "init",
     "image": "column image=NAME",
+    "onset": "column onset=NAME",
     "repetition_time": "tr",
     "runs": "run",
     "scan_date": "date",
     "tasks": "task",
     "trials": "trial",
+    "trigger": "column trigger=NAME",
 }
 
 StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
@@ -93,7 +95,7 @@ def print_match(rank: int, score: float, name: str, is_shown: bool, probability:
 
 def print_session(subject: str, session: study.SessionStatus) -> None:
     print(
-        f"{subject}, session {session.number}: {session.used_trials:,} of {session.trials:,} trials used, "
+        f"{subject}, session {session.title}: {session.used_trials:,} of {session.trials:,} trials used, "
         f"{session.voxels:,} voxels, weight {session.weight_in_words}. "
         f"It is {session.state}."
     )

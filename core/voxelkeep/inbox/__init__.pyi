@@ -1,3 +1,5 @@
+from .datasets import DatasetPlan as DatasetPlan
+from .datasets import PlannedSession as PlannedSession
 from .datasets import open_dataset as open_dataset
 from .datasets import preview_dataset as preview_dataset
 from .datasets import queue_dataset as queue_dataset

@@ -1,25 +1,119 @@
-"""Previews and queues the import of a whole dataset."""
+"""Plans the import of a whole dataset, and queues it. Every session and run gets a line, with its fate and the reason.
 
-from dataclasses import replace
+Planning reads names and not data, so it is quick. A session may still be refused or held once its files are read.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from voxelkeep.arguments import OnePath, Several, validated
-from voxelkeep.errors import InputError
-from voxelkeep.handover import Handover, SeriesChoice
-from voxelkeep.inbox.import_job import ImportRequest, queue_import
+from voxelkeep.errors import Fix, InputError
+from voxelkeep.handover import Handover, SeriesChoice, SeriesOffer
+from voxelkeep.inbox.import_job import ImportRequest, queue_import, record_refusal
+from voxelkeep.inbox.numbering import Placement, place_sessions
+from voxelkeep.io import bids
+from voxelkeep.io.bids_datasets import acquisition_time
 from voxelkeep.io.file_roles import FoundSession
-from voxelkeep.io.folders import Dataset, DatasetChoice
+from voxelkeep.io.files import is_fetched, not_fetched
+from voxelkeep.io.fmriprep import brain_mask_of
+from voxelkeep.io.folders import Dataset, DatasetChoice, find_sessions
+from voxelkeep.io.run_choice import (
+    ChosenRuns,
+    Fate,
+    PlannedRun,
+    SeriesFiles,
+    by_run,
+    choose_runs,
+    choose_tasks,
+    fate_in_words,
+    of_tasks,
+    offer,
+    tasks_in,
+)
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
-from voxelkeep.study.previews import DatasetEntry, DatasetPreview
-from voxelkeep.text import some
+from voxelkeep.study.importing import subject_space
+from voxelkeep.study.previews import Attempt
+from voxelkeep.text import counted, numbered, some, with_label
+
+# A session that raises one of these stops the whole plan, since one answer settles it for all.
+_QUESTIONS = ("ambiguous_space", "ambiguous_version")
+_LAST_ANONYMISED_YEAR = 1925  # BIDS asks that dates be shifted to this year or before.
+
+
+def _joined_names(names: Sequence[str]) -> str:
+    """Words runs' names shortly: task-view runs 1–12, task-rest."""
+    numbers: dict[str, list[int]] = defaultdict(list)
+    for name in names:
+        match = re.fullmatch(r"(.*)_run-(\d+)", name)
+        numbers[match[1] if match else name] += [int(match[2])] if match else []
+    return ", ".join(f"{stem} {numbered('run', own)}" if own else stem for stem, own in numbers.items())
+
+
+@dataclass(frozen=True)
+class PlannedSession:
+    """What becomes of one session, and why. One that is held waits for the operator, and has a code and fixes."""
+
+    subject: str
+    number: int | None  # None if it gets none
+    label: str
+    place: str  # the name of its folder or its first file
+    fate: Fate
+    reason: str = ""
+    code: str = ""
+    fixes: tuple[Fix, ...] = ()
+    runs: Sequence[PlannedRun] = ()
+    is_time_series: bool = False
+    mask: str = ""
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it belongs in the study, and is not there yet."""
+        return self.fate in ("imported", "held")
+
+    @property
+    def fate_in_words(self) -> str:
+        return fate_in_words(self.fate)
+
+    @property
+    def run_groups(self) -> list[PlannedRun]:
+        """Its runs, with those that share a fate and a reason in one entry."""
+        names = defaultdict(list)
+        for run in self.runs:
+            names[run.fate, run.reason].append(run.name)
+        return [PlannedRun(_joined_names(own), fate, reason) for (fate, reason), own in names.items()]
+
+    @property
+    def title(self) -> str:
+        if self.number is None:
+            return f"{self.subject}, {self.place}" if self.subject else self.place
+        return f"{self.subject}, session {with_label(self.number, self.label)}"
+
+
+@dataclass
+class DatasetPlan(Attempt):
+    """What importing a dataset does, as far as planning got. `problem` says why it stopped."""
+
+    offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], [], []))
+    remembered: SeriesChoice = field(default_factory=SeriesChoice)
+    sessions: list[PlannedSession] = field(default_factory=list)
+
+    @property
+    def summary(self) -> str:
+        """Counts the sessions of each fate."""
+        fates = Counter(session.fate_in_words for session in self.sessions)
+        counts = ", ".join(f"{count:,} {fate}" for fate, count in fates.items())
+        return f"Found {counted(len(self.sessions), 'session')}: {counts}."
 
 
 class _Said(BaseModel, coerce_numbers_to_str=True):
-    """The options that concern a whole dataset. Any others are for each session's `Handover`."""
+    """The options that planning needs. Those of `DatasetChoice` concern the dataset, and the rest each session."""
 
     subjects: Several[str] = ()
     variant: str | None = None
@@ -27,94 +121,197 @@ class _Said(BaseModel, coerce_numbers_to_str=True):
     derivatives: OnePath | None = None
     tasks: Several[str] = ()
     space: str | None = None
+    prefer: Several[str] = ()
+    skip_incomplete_runs: bool = False
+    mask: Several[OnePath] = ()
+    replace: bool = False
 
 
 def open_dataset(folder: Path | str, options: dict[str, Any]) -> Dataset:
     """Finds the sessions in a folder. `options` are fields of `DatasetChoice`, beside those of `Handover`."""
-    own = validated(_Said, **options)
-    return Dataset(Path(folder), DatasetChoice(own.subjects, own.variant, own.roi, own.derivatives))
-
-
-def _said(options: dict[str, Any]) -> SeriesChoice:
     said = validated(_Said, **options)
-    return SeriesChoice(said.tasks, said.space)
+    return find_sessions(Path(folder), DatasetChoice(said.subjects, said.variant, said.roi, said.derivatives))
 
 
-def _place_sessions(db: Db, dataset: Dataset, options: dict[str, Any]) -> dict[FoundSession, bool]:
-    """Returns the chosen sessions, each with whether it is new to the study.
-
-    Time series are known by their files' names, whatever their number is by now. A new dated one gets the next number.
-    """
-    if unknown := [task for task in _said(options).tasks if task not in dataset.offer.tasks]:
-        raise InputError("unknown_task", f"No time series with events is of task {some(unknown)}.")
-    rows = [session for subject in lookup.subjects(db) for session in subject.sessions]
-    taken = {(row.subject.name, row.number) for row in rows}
-    number_of_file = {name: row.number for row in rows for name, _ in row.imported["sources"] if "_ses-" in name}
-
-    placed = {}
-    for session in dataset.sessions(_said(options), read_settings(db).series_choice):
-        stored = [number_of_file[path.name] for path in session.bold if path.name in number_of_file]
-        if stored:
-            session = replace(session, number=stored[0])
-        elif session.is_dated:
-            last = max((number for subject, number in taken if subject == session.subject), default=0)
-            session = replace(session, number=last + 1)
-        placed[session] = not stored and (session.subject, session.number) not in taken
-        if session.is_dated:
-            taken.add((session.subject, session.number))
-    return placed
+def _is_raw(session: FoundSession) -> bool:
+    """Says whether a session of a BIDS dataset has no preprocessed series. Its raw ones are never fitted."""
+    return session.raw_place is not None and not any(bids.parse(path).is_preprocessed for path in session.bold)
 
 
-def _handovers(db: Db, sessions: dict[FoundSession, bool], options: dict[str, Any]) -> list[Handover]:
-    """Makes a handover of each session that the study does not have."""
-    new = [session for session, is_new in sessions.items() if is_new]
-    if without_events := [session.place.name for session in new if session.bold and not session.trials]:
-        raise InputError(
-            "missing_events",
-            f"There are no events for {some(without_events)}. Each run needs its own, in its func folder.",
-        )
-    if incomplete := [session.place.name for session in new if not session.is_complete]:
-        raise InputError("incomplete_session", f"Betas or a trial table are missing for {some(incomplete)}.")
-    # Not every session need have every task, so the tasks reach them as the study's choice.
-    said = {name: value for name, value in options.items() if name not in (*DatasetChoice._fields, "tasks")}
-    if not said.get("mask"):
-        said.pop("mask", None)
-        for session in new:
-            if lookup.find_subject(db, session.subject) is None:
-                session.refuse_unplaced()
-    return [validated(Handover, **(session.files() | said)) for session in new]
-
-
-def queue_dataset(db: Db, dataset: Dataset, options: dict[str, Any]) -> list[int]:
-    """Queues the import of each session that the study does not have. Returns the jobs' ids."""
-    handovers = _handovers(db, _place_sessions(db, dataset, options), options)
-    if tasks := _said(options).tasks:
-        write_settings(db, read_settings(db).model_copy(update={"tasks": tasks}))
-    return [queue_import(db, ImportRequest(handover=handover)) for handover in handovers]
-
-
-def _entry(session: FoundSession, is_new: bool) -> DatasetEntry:
-    return DatasetEntry(
-        subject=session.subject,
-        number=session.number,
+def _entry(session: FoundSession, placement: Placement | None, fate: Fate, reason: str = "") -> PlannedSession:
+    return PlannedSession(
+        subject=placement.subject if placement else session.subject,
+        number=placement.number if placement else None,
+        label=session.label,
         place=session.place.name,
+        fate=fate,
+        reason=reason,
+        runs=[
+            PlannedRun(bids.parse(paths[0]).run_name or paths[0].name, fate) for paths in by_run(session.bold).values()
+        ],
         is_time_series=bool(session.bold),
         mask=some(path.name for path in session.mask),
-        is_new=is_new,
     )
 
 
-def preview_dataset(store: Store, folder: Path | str, options: dict[str, Any]) -> DatasetPreview:
-    """Shows what adding a dataset would do. A refusal is not raised, but becomes the preview's `problem`."""
-    preview = DatasetPreview()
+class _Planner:
+    """Plans one dataset for one study."""
+
+    def __init__(self, db: Db, dataset: Dataset, options: dict[str, Any], plan: DatasetPlan) -> None:
+        self._said = validated(_Said, **options)
+        self._remembered = read_settings(db).series_choice
+        self._spaces = {subject.name: subject_space(subject) for subject in lookup.subjects(db)}
+        plan.remembered = self._remembered
+        self._tasks = self._choose_tasks(dataset.sessions, plan)
+        self.placements = place_sessions(db, dataset.sessions, self._belongs)
+
+    def _choose_tasks(self, sessions: Sequence[FoundSession], plan: DatasetPlan) -> tuple[str, ...]:
+        bold = [path for session in sessions for path in session.bold]
+        if not bold:
+            return ()
+        plan.offer = offer(bold, [path for session in sessions if session.bold for path in session.trials])
+        wanted = self._said.space
+        if wanted and not any(wanted in (space, space.partition(":")[0]) for space in plan.offer.spaces):
+            message = f"No time series is in the space {wanted}. There are: {some(plan.offer.spaces, 20)}."
+            raise InputError("unknown_space", message)
+        return choose_tasks(plan.offer.tasks, bold, self._said.tasks, self._remembered.tasks)
+
+    def _belongs(self, session: FoundSession) -> bool:
+        """Says whether a session gets a number: it has data of the chosen tasks, even if it cannot be imported yet."""
+        if session.bold:
+            return bool(of_tasks(session.bold, self._tasks))
+        return session.raw_place is None or bool(of_tasks(session.trials, self._tasks))
+
+    def _choose_runs(self, session: FoundSession, subject: str) -> ChosenRuns:
+        said = SeriesChoice((), self._said.space, self._said.prefer, self._said.skip_incomplete_runs)
+        # Not every session need have every task, so the tasks reach it as the study's choice.
+        remembered = self._remembered._replace(tasks=self._said.tasks or self._remembered.tasks)
+        files = SeriesFiles(session.bold, session.trials, session.confounds)
+        return choose_runs(files, said, remembered, self._spaces.get(subject), is_folder=True)
+
+    def _stored(self, session: FoundSession, placement: Placement) -> PlannedSession:
+        """Plans a session that the study has. Runs may have arrived since."""
+        assert placement.stored
+        entry = _entry(session, placement, "already there")
+        if not placement.stored.label and session.label:
+            entry = replace(entry, reason="It is known by its number, since the stored session has no label.")
+        stored = {bids.parse_name(name).run_key for name, _ in placement.stored.sources if bids.has_series_name(name)}
+        if not stored:
+            return replace(entry, runs=())
+        lacking = "It is not part of the stored session. To add it, replace the session."
+        runs = []
+        for run, key in zip(entry.runs, by_run(session.bold), strict=True):
+            task = dict(key).get("task")
+            is_of_its_tasks = any(task == dict(other).get("task") for other in stored)
+            reason = lacking if is_of_its_tasks else "The stored session has another task."
+            runs.append(run if key in stored else PlannedRun(run.name, "skipped", reason))
+        return replace(entry, runs=runs)
+
+    def _has_gained_runs(self, stored: PlannedSession, new: PlannedSession) -> bool:
+        had = {run.name for run in stored.runs if run.fate == "already there"}
+        return any(run.fate == "imported" and run.name not in had for run in new.runs)
+
+    def _new(self, session: FoundSession, placement: Placement) -> PlannedSession:
+        """Plans a session that the study lacks. It refuses one that cannot be imported as it is."""
+        if _is_raw(session):
+            reason = "It has not been preprocessed." if session.bold else "It has events, but no time series."
+            return _entry(session, placement, "skipped", reason)
+        session.refuse_incomplete()
+        is_new_subject = placement.subject not in self._spaces
+        if is_new_subject and not self._said.mask:
+            session.refuse_unplaced()
+        needed = [*session.betas, *(self._said.mask or session.mask)]
+        entry = _entry(session, placement, "imported")
+        if placement.is_order_assumed:
+            entry = replace(
+                entry, reason="The dataset gives no times of acquisition, so the labels were sorted by name."
+            )
+        space = None
+        if session.bold:
+            chosen = self._choose_runs(session, placement.subject)
+            entry = replace(entry, runs=chosen.runs or entry.runs)
+            space = None if chosen.space == "native" else chosen.space
+            if is_new_subject and not needed and (brain_mask := brain_mask_of(min(chosen.files.bold))):
+                needed.append(brain_mask)
+        else:
+            needed += session.trials
+        if missing := [path for path in needed if not is_fetched(path)]:
+            raise not_fetched(missing)
+        self._spaces[placement.subject] = self._spaces.get(placement.subject) or space
+        return entry
+
+    def plan(self, session: FoundSession) -> PlannedSession:
+        placement = self.placements.get(session)
+        if placement is None or not (placement.stored or self._belongs(session)):
+            tasks = some(tasks_in([*session.bold, *session.trials]))
+            return _entry(
+                session, None, "skipped", f"It has only task {tasks}." if tasks else "It has no functional runs."
+            )
+        stored = self._stored(session, placement) if placement.stored else None
+        if stored and not (self._said.replace and self._belongs(session)):
+            return stored
+        try:
+            new = self._new(session, placement)
+        except InputError as error:
+            if error.code in _QUESTIONS:
+                raise
+            return stored or replace(
+                _entry(session, placement, "held", error.message), code=error.code, fixes=error.fixes
+            )
+        if stored is None:
+            return new
+        return replace(new, reason="It replaces the stored session.") if self._has_gained_runs(stored, new) else stored
+
+
+def _fill_in(db: Db, dataset: Dataset, options: dict[str, Any], plan: DatasetPlan) -> dict[FoundSession, Placement]:
+    """Fills the plan in step by step, so that it keeps what was found before a refusal."""
+    planner = _Planner(db, dataset, options, plan)
+    for session in dataset.sessions:
+        plan.sessions.append(planner.plan(session))
+    for folder in dataset.misnamed:
+        reason = "No session was found there. A session's folder is named sub-<id>/ses-<label>, in letters and digits."
+        plan.sessions.append(PlannedSession("", None, "", f"{folder.parent.name}/{folder.name}", "skipped", reason))
+    return planner.placements
+
+
+def preview_dataset(store: Store, folder: Path | str, options: dict[str, Any]) -> DatasetPlan:
+    """Plans a dataset's import, and stores nothing. A refusal is not raised, but becomes the plan's `problem`."""
+    plan = DatasetPlan()
     try:
         dataset = open_dataset(folder, options)
-        preview.offer = dataset.offer
         with store.read() as db:
-            preview.remembered = read_settings(db).series_choice
-            sessions = _place_sessions(db, dataset, options)
-            preview.sessions = [_entry(session, is_new) for session, is_new in sessions.items()]
-            _handovers(db, sessions, options)
+            _fill_in(db, dataset, options, plan)
     except InputError as error:
-        preview.note_refusal(error)
-    return preview
+        plan.sessions.clear()
+        plan.note_refusal(error)
+    return plan
+
+
+def handover_of(session: FoundSession, placement: Placement, **options: Any) -> Handover:
+    """Makes the handover of a found session, with the date on which its dataset says that it was scanned."""
+    fields = session.files() | {"subject": placement.subject, "number": placement.number}
+    acquired = placement.acquired or acquisition_time(session)
+    if acquired and acquired.year > _LAST_ANONYMISED_YEAR:
+        fields["scan_date"] = acquired.date()
+    given = {name: value for name, value in options.items() if value or name not in fields}
+    return validated(Handover, **(fields | given))
+
+
+def queue_dataset(db: Db, dataset: Dataset, options: dict[str, Any]) -> list[int]:
+    """Queues the sessions that the plan imports. Returns their jobs, and a refused job for each that is held."""
+    plan = DatasetPlan()
+    placements = _fill_in(db, dataset, options, plan)
+    for_each = {name: value for name, value in options.items() if name not in (*DatasetChoice._fields, "tasks")}
+    if tasks := validated(_Said, **options).tasks:
+        write_settings(db, read_settings(db).model_copy(update={"tasks": tasks}))
+
+    jobs = []
+    planned = [pair for pair in zip(dataset.sessions, plan.sessions, strict=False) if pair[1].is_new]
+    for session, entry in sorted(planned, key=lambda pair: (pair[1].subject, pair[1].number)):
+        if entry.fate == "held":
+            error = InputError(entry.code, entry.reason, *entry.fixes)
+            jobs.append(record_refusal(db, f"Add {entry.title}", error, entry.subject, from_inbox=False).id)
+        else:
+            handover = handover_of(session, placements[session], **for_each)
+            jobs.append(queue_import(db, ImportRequest(handover=handover)))
+    return jobs

@@ -6,17 +6,20 @@ from pydantic import field_serializer
 from sqlalchemy import update
 
 from voxelkeep import report
+from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
 from voxelkeep.jobs.lease import Lease
-from voxelkeep.jobs.queue import JobRequest, submit
+from voxelkeep.jobs.queue import JobRequest, fail, get_job, submit
 from voxelkeep.progress import Progress
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.layout import REPORTS, report_name
 from voxelkeep.store.lookup import get_session
 from voxelkeep.store.tables import InboxRow, JobRow
 from voxelkeep.study.checks import queue_check
+from voxelkeep.study.flags import own_flags
 from voxelkeep.study.importing import add_session
 from voxelkeep.study.updates import UpdateRequest, queue_update
+from voxelkeep.text import with_label
 
 
 class ImportRequest(JobRequest, frozen=True):
@@ -35,11 +38,18 @@ class ImportRequest(JobRequest, frozen=True):
 
 
 class RefusedImport(JobRequest, frozen=True):
-    """A placeholder for an inbox folder that was refused at once. It never runs: a retry reads the folder again."""
+    """A placeholder for a folder that was refused at once. It never runs: the inbox's retry reads the folder again."""
 
     kind = "import"
 
     from_inbox: bool = True
+
+
+def record_refusal(db: Db, title: str, error: InputError, subject: str | None, from_inbox: bool) -> JobRow:
+    """Adds a job that has been refused, so that the folder and the reason show among the jobs."""
+    job = get_job(db, submit(db, RefusedImport(from_inbox=from_inbox), title, subject))
+    fail(job, error)
+    return job
 
 
 def queue_import(db: Db, request: ImportRequest) -> int:
@@ -67,7 +77,15 @@ def run_import(request: ImportRequest, lease: Lease, progress: Progress) -> None
         db.get_one(JobRow, lease.job).participant = session.subject.participant
         db.execute(update(InboxRow).where(InboxRow.job_id == lease.job).values(scan=session.scan))
         outcome = "added" if was_added else "already in the study"
-        lease.add_result(db, f"{handover.subject}: session {handover.number} was {outcome}.")
+        title = f"{handover.subject}: session {with_label(handover.number, session.imported.get('label'))}"
+        lease.add_result(db, f"{title} was {outcome}{', and is held' if session.state == 'held' else ''}.")
+        # Nobody saw a plan of what the inbox imports, so its job has the notes too.
+        remarks = session.imported["notes"] if request.from_inbox and was_added else []
+        for remark in (
+            *remarks,
+            *(flag.message for flag in own_flags(session) if flag.holds or flag in session.flags.files),
+        ):
+            lease.add_result(db, f"  {remark}")
         queue_check(db, handover.subject, handover.number)
         if request.then_update:
             queue_update(db, UpdateRequest(subject=handover.subject))

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from voxelkeep.arguments import validated
 from voxelkeep.errors import InputError
-from voxelkeep.handover import MAX_SESSIONS, Handover
-from voxelkeep.inbox.import_job import ImportRequest, RefusedImport, queue_import
+from voxelkeep.handover import Choices
+from voxelkeep.inbox.datasets import handover_of
+from voxelkeep.inbox.import_job import ImportRequest, queue_import, record_refusal
+from voxelkeep.inbox.numbering import Placement, place_sessions
+from voxelkeep.io.bids import comparable, sidecars_of
 from voxelkeep.io.file_roles import FoundSession
 from voxelkeep.io.folders import session_folders
-from voxelkeep.io.series import sidecars_of
-from voxelkeep.jobs.queue import fail, get_job, submit
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.layout import DIGEST_LENGTH, digest, file_digest
 from voxelkeep.store.lookup import find_subject, needs_operator, subjects
@@ -36,7 +36,7 @@ class _Signatures(NamedTuple):
 
 def _signature(paths: Iterable[Path]) -> str:
     """Hashes the files' names, sizes and modification times, without reading them."""
-    stats = [(path.name, path.stat()) for path in paths]
+    stats = [(path.name, path.stat() if path.exists() else path.lstat()) for path in paths]  # It may be a dead link.
     facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
@@ -64,7 +64,7 @@ def _own_files(session: FoundSession) -> list[Path]:
 
 def _signatures(session: FoundSession, settings: Settings, images: str) -> _Signatures:
     shared_files = [path for path in _files_of(session) if not path.is_relative_to(session.place)]
-    choices = settings.model_dump_json(include={"images", "columns", "tasks", "space", "inbox_skips_missing_images"})
+    choices = settings.model_dump_json(include={"images", "inbox_skips_missing_images", *Choices.model_fields})
     shared_facts = _signature(shared_files) + choices + images
     return _Signatures(own=_signature(_own_files(session)), shared=digest(shared_facts.encode()))
 
@@ -80,10 +80,15 @@ def _inbox_folder(db: Db, store: Store) -> Path:
     return store.locate(inbox)
 
 
-def _complete_sessions(root: Path) -> dict[str, FoundSession]:
-    """Finds the sessions whose data and table have both arrived, by their folder in the inbox."""
-    complete = [session for session in session_folders(root) if session.is_complete and not session.still_arriving]
-    return {session.place.relative_to(root).as_posix(): session for session in complete}
+def _arrived_sessions(root: Path) -> dict[str, FoundSession]:
+    """Finds, by their folder in the inbox, the sessions that have files, none of which is still being copied."""
+    with_data = [session for session in session_folders(root) if _own_files(session) and not session.still_arriving]
+    return {session.place.relative_to(root).as_posix(): session for session in with_data}
+
+
+def _placement(db: Db, session: FoundSession, everything: Iterable[FoundSession]) -> Placement:
+    """Places a session among the others of its subject in the inbox."""
+    return place_sessions(db, [other for other in everything if other.subject == session.subject])[session]
 
 
 def _owner_while_waiting(db: Db, folder: str) -> int | None:
@@ -93,9 +98,9 @@ def _owner_while_waiting(db: Db, folder: str) -> int | None:
 
 
 def _content_hash(session: FoundSession) -> str:
-    """Hashes a session's subject and number, and its own files' names and bytes. Unlike times, those survive a copy."""
+    """Hashes a session's subject and label, and its own files' names and bytes. Unlike times, those survive a copy."""
     hashes = sorted((path.name, file_digest(path)) for path in _own_files(session))
-    return digest(repr((session.subject, session.number, hashes)).encode())
+    return digest(repr((session.subject, comparable(session.label), hashes)).encode())
 
 
 def _has_same_sources(db: Db, entry: InboxRow, session: FoundSession) -> bool:
@@ -116,13 +121,9 @@ def _imported_before(db: Db, folder: str, session: FoundSession, content: str) -
     return None
 
 
-def _request(db: Db, folder: str, session: FoundSession) -> ImportRequest:
+def _request(db: Db, folder: str, session: FoundSession, placement: Placement) -> ImportRequest:
     settings = read_settings(db)
-    if session.number > MAX_SESSIONS:
-        raise InputError(
-            "session_named_by_date",
-            f"{session.place.name} is named by a date. Name it by the session's number, as in ses-3.",
-        )
+    session.refuse_incomplete()
     holder = find_subject(db, session.subject)
     if holder is None:
         for subject in subjects(db):
@@ -139,38 +140,42 @@ def _request(db: Db, folder: str, session: FoundSession) -> ImportRequest:
             f"{session.subject} was someone else's id when this folder arrived. Rename the folder, or add the "
             "session by hand.",
         )
-    handover = validated(Handover, **session.files(), skip_missing_images=settings.inbox_skips_missing_images)
+    handover = handover_of(session, placement, skip_missing_images=settings.inbox_skips_missing_images)
     return ImportRequest(handover=handover, from_inbox=True)
 
 
-def _queue(db: Db, folder: str, session: FoundSession) -> int:
+def _queue(db: Db, folder: str, session: FoundSession, placement: Placement) -> int:
     """Queues a folder's import, and returns the job's id. If that is refused at once, the job holds the reason."""
     try:
-        return queue_import(db, _request(db, folder, session))
+        return queue_import(db, _request(db, folder, session, placement))
     except InputError as error:
-        job = get_job(db, submit(db, RefusedImport(), f"Add {folder}"))
+        job = record_refusal(db, f"Add {folder}", error, subject=None, from_inbox=True)
         job.participant = _owner_while_waiting(db, folder)
-        fail(job, error)
         return job.id
 
 
 def renew_request(db: Db, store: Store, job: JobRow) -> None:
     """Before a retry, rebuilds an inbox job's request from its folder. If that is refused, the job stays as it was."""
     if not job.unattended:
+        if job.kind == "import" and "handover" not in job.arguments:
+            raise InputError("job_superseded", "This session was held by its dataset's plan. Add the dataset again.")
         return
     entry = db.scalar(select(InboxRow).where(InboxRow.job_id == job.id))
     if entry is None:
         raise InputError("job_superseded", "That folder has been tried again since. Retry its latest job instead.")
     root = _inbox_folder(db, store)
-    session = _complete_sessions(root).get(entry.folder)
-    if session is None:
+    sessions = _arrived_sessions(root)
+    session = sessions.get(entry.folder)
+    if session is None or not session.is_complete:
         raise InputError(
             "incomplete_session",
             f"{entry.folder} is no longer in the inbox, or its data and table are not both there yet.",
         )
 
     settings = read_settings(db)
-    job.arguments = _request(db, entry.folder, session).to_arguments()
+    placement = _placement(db, session, sessions.values())
+    job.arguments = _request(db, entry.folder, session, placement).to_arguments()
+    entry.number = placement.number
     signatures = _signatures(session, settings, _images_signature(store.locate(settings.images)))
     entry.content = _content_hash(session)
     entry.signature = signatures.own
@@ -211,17 +216,20 @@ class Inbox:
                     known = (earlier.subject, earlier.number, earlier.job_id)
                     self._record_folder(db, folder, content, *known, scan=earlier.scan)
                 else:
-                    jobs.append(_queue(db, folder, session))
-                    self._record_folder(db, folder, content, session.subject, session.number, jobs[-1])
+                    placement = _placement(db, session, stable.values())
+                    job = _queue(db, folder, session, placement)
+                    self._record_folder(db, folder, content, session.subject, placement.number, job)
+                    if session.is_complete:  # Otherwise the job only says what the folder is waiting for.
+                        jobs.append(job)
         return jobs
 
     def _stable_sessions(self) -> dict[str, FoundSession]:
-        """Scans the inbox, and returns by folder the complete sessions that are unchanged since the last poll."""
+        """Scans the inbox, and returns by folder the sessions that are unchanged since the last poll."""
         with self._store.read() as db:
             root = _inbox_folder(db, self._store)
             settings = read_settings(db)
         try:
-            sessions = _complete_sessions(root)
+            sessions = _arrived_sessions(root)
             images = _images_signature(self._store.locate(settings.images)) if sessions else ""
             seen = {folder: _signatures(session, settings, images) for folder, session in sessions.items()}
         except OSError:  # The drive went away, or a copy is renaming its files.

@@ -4,13 +4,15 @@ import errno
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 
 import h5py
 
 from voxelkeep.errors import InputError, VoxelkeepError
+from voxelkeep.text import some
 
 MAX_VOXELS = 500_000
 MAX_TRIALS = 100_000
@@ -22,6 +24,7 @@ MAX_TABLE_LINES = 150_000
 MAX_TABLE_CELLS = 20_000_000
 
 _FIRST_BYTES = 512
+_POINTER_STARTS = (b"/annex/objects/", b"version https://git-lfs")
 _SYSTEM_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _DRIVE_FAULTS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN)
 
@@ -30,6 +33,45 @@ def refuse_above(limit: int, size: int, path: Path, what: str) -> None:
     """Refuses a file that has more than `limit` of `what`, such as bytes or trials."""
     if size > limit:
         raise InputError("over_limit", f"{path.name} has {size:,} {what}; the limit is {limit:,}.")
+
+
+def is_fetched(path: Path) -> bool:
+    """Says False for what DataLad or Git LFS leaves in a file's place: a link to nothing, or a short pointer."""
+    try:
+        return path.stat().st_size > _FIRST_BYTES or not path.read_bytes().startswith(_POINTER_STARTS)
+    except FileNotFoundError:
+        return not path.is_symlink()
+    except OSError:  # Whoever opens it says what is wrong.
+        return True
+
+
+def not_fetched(paths: Sequence[Path]) -> InputError:
+    """Returns the error for files whose content is not on this computer."""
+    return InputError(
+        "not_fetched",
+        f"{some((path.name for path in paths), 3)} {'is' if len(paths) == 1 else 'are'} not fetched: in "
+        f"{paths[0].parent} there is only a link to the content. With DataLad, run “datalad get” on the folder.",
+    )
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    """Lists a folder by name, without hidden entries and Office's lock files. One that is not there is empty."""
+    try:
+        with os.scandir(folder) as entries:
+            return sorted((each for each in entries if not each.name.startswith((".", "~$"))), key=attrgetter("name"))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except PermissionError as error:
+        raise _unreadable(folder, error) from error
+
+
+def list_files(folder: Path) -> list[str]:
+    """Lists the names of a folder's files, with those that are not fetched."""
+    return [entry.name for entry in _entries(folder) if not entry.is_dir()]
+
+
+def list_folders(folder: Path) -> list[str]:
+    return [entry.name for entry in _entries(folder) if entry.is_dir()]
 
 
 def wrong_kind(path: Path, kind: str) -> InputError:
@@ -73,6 +115,8 @@ def _unreadable(path: Path, error: Exception) -> InputError:
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turns a failure to read a file into an `InputError` that names it, and says why."""
+    if not is_fetched(path):
+        raise not_fetched([path])
     if not path.is_file():
         raise InputError("missing_file", f"There is no file {path}.")
     try:

@@ -3,25 +3,24 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from voxelkeep.errors import Fix, InputError
-from voxelkeep.handover import SeriesChoice, SeriesOffer
+from voxelkeep.io import bids
 from voxelkeep.io.betas.reading import READERS, ending
-from voxelkeep.io.bids import choose, find_bids, is_bids, numbered, of_tasks, offer
+from voxelkeep.io.bids_datasets import BidsDataset, find_pipeline, is_bids, no_pipeline
 from voxelkeep.io.file_roles import FilesByRole, FoundSession, sort_files, unplaced_files, visible_files
-from voxelkeep.io.files import natural_key
+from voxelkeep.io.files import list_files, list_folders, natural_key
 from voxelkeep.text import some
 
 _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
 
 
-def identify(folder: Path) -> tuple[str, int] | None:
-    """Reads the subject and the session's number from `sub-<id>/ses-<n>` or `sub-<id>_ses-<n>`."""
-    match = re.search(r"(?:^|/)sub-([^/]+?)[/_]ses-[a-z]*(\d+)$", folder.as_posix(), re.IGNORECASE)
-    return (match[1], int(match[2])) if match else None
+def identify(folder: Path) -> tuple[str, str] | None:
+    """Reads the subject and the session's label from `sub-<id>/ses-<label>` or `sub-<id>_ses-<label>`."""
+    match = re.search(r"(?:^|/)sub-([^/]+?)[/_]ses-([a-z0-9+]+)$", folder.as_posix(), re.IGNORECASE)
+    return (match[1], match[2]) if match else None
 
 
 def guess_handover(paths: Sequence[Path]) -> dict[str, Any]:
@@ -40,7 +39,8 @@ def guess_handover(paths: Sequence[Path]) -> dict[str, Any]:
     if subjects := re.findall(r"sub-([^\W_]+)|(subj\d+)", first_path):
         bids_id, nsd_id = subjects[-1]
         guess["subject"] = bids_id or nsd_id
-    if numbers := re.findall(r"ses(?:sion)?[-_]?[a-z]*?(\d{1,6})", first_path, re.IGNORECASE):
+    # A label such as test01 is no number: the subject may have a train01 too.
+    if numbers := re.findall(r"ses(?:s|sion)?[-_]?0*([1-9]\d{0,3})(?![a-z0-9])", first_path, re.IGNORECASE):
         guess["number"] = int(numbers[-1])
     return guess
 
@@ -56,26 +56,31 @@ def _session_files(folder: Path) -> FilesByRole:
     return files._replace(mask=files.mask or shared.mask, trials=files.trials or shared.trials)
 
 
+def _session_in(folder: Path, subject: str, label: str) -> FoundSession:
+    files = _session_files(folder)
+    still_arriving = any(ending(path, _UNFINISHED) for path in folder.rglob("*"))
+    nearby = visible_files(folder, "**/*")
+    if not folder.name.casefold().startswith("sub-"):
+        nearby += visible_files(folder.parent)
+    unplaced = tuple(unplaced_files(nearby, set(files.betas)))
+    return FoundSession(subject, label, folder, still_arriving=still_arriving, unplaced=unplaced, **files._asdict())
+
+
+def _subfolders(root: Path) -> list[Path]:
+    return [folder for folder in sorted({*root.glob("*"), *root.glob("*/*")}, key=natural_key) if folder.is_dir()]
+
+
 def session_folders(root: Path) -> list[FoundSession]:
-    """Finds the folders `sub-<id>/ses-<n>` and `sub-<id>_ses-<n>`, up to two levels below `root`."""
-    sessions = []
-    for folder in sorted({*root.glob("*"), *root.glob("*/*")}, key=natural_key):
-        if not folder.is_dir():
-            continue
-        subject_and_number = identify(folder.relative_to(root.parent))
-        if subject_and_number is None:
-            continue
-        subject, number = subject_and_number
-        files = _session_files(folder)
-        still_arriving = any(ending(path, _UNFINISHED) for path in folder.rglob("*"))
-        nearby = visible_files(folder, "**/*")
-        if not folder.name.casefold().startswith("sub-"):
-            nearby += visible_files(folder.parent)
-        unplaced = tuple(unplaced_files(nearby, set(files.betas)))
-        sessions.append(
-            FoundSession(subject, number, folder, still_arriving=still_arriving, unplaced=unplaced, **files._asdict())
-        )
-    return sessions
+    """Finds the folders `sub-<id>/ses-<label>` and `sub-<id>_ses-<label>`, up to two levels below `root`."""
+    identified = ((folder, identify(folder.relative_to(root.parent))) for folder in _subfolders(root))
+    return [_session_in(folder, *subject_and_label) for folder, subject_and_label in identified if subject_and_label]
+
+
+def _misnamed_folders(root: Path, found: Sequence[FoundSession]) -> list[Path]:
+    """Lists the folders that look like a subject's or a session's, and in which no session was found."""
+    used = {folder for session in found for folder in (session.place, session.place.parent)}
+    candidates = [folder for folder in _subfolders(root) if folder.name.casefold().startswith(("sub-", "ses"))]
+    return [folder for folder in candidates if folder not in used]
 
 
 def _numbered_files(folder: Path) -> dict[int, tuple[Path, ...]]:
@@ -131,7 +136,7 @@ def _nsd_sessions(root: Path, variant: str | None, roi: str, subjects: Sequence[
         masks = _nsd_masks(nsddata, subject, space=betas_folder.parent.name, roi=roi)
         table = nsddata / "ppdata" / subject / "behav" / "responses.tsv"
         for number, betas in _numbered_files(betas_folder).items():
-            yield FoundSession(subject, number, place=betas[0], betas=betas, trials=(table,), mask=masks)
+            yield FoundSession(subject, str(number), place=betas[0], betas=betas, trials=(table,), mask=masks)
 
 
 def _flat_sessions(root: Path) -> Iterator[FoundSession]:
@@ -144,7 +149,7 @@ def _flat_sessions(root: Path) -> Iterator[FoundSession]:
         shared = sort_files(visible_files(folder))
         for number, betas in numbered.items():
             unplaced = tuple(unplaced_files(visible_files(folder), betas))
-            yield FoundSession(folder.name, number, betas[0], betas, shared.trials, shared.mask, unplaced=unplaced)
+            yield FoundSession(folder.name, str(number), betas[0], betas, shared.trials, shared.mask, unplaced=unplaced)
 
 
 class DatasetChoice(NamedTuple):
@@ -161,46 +166,62 @@ def is_dataset(folder: Path) -> bool:
     return is_bids(folder) or (folder / "nsddata_betas").is_dir()
 
 
-def _sessions_in(root: Path, options: DatasetChoice) -> list[FoundSession]:
-    """Finds the sessions in any known layout. Those of a BIDS dataset have no numbers yet."""
+def _may_hold_betas(folder: Path) -> bool:
+    """Says from a few names whether a BIDS session's folder is worth a full search for betas."""
+    names = [*list_files(folder), *list_files(folder / "func")]
+    has_own_folders = not bids.datatypes().issuperset(list_folders(folder))
+    is_marked = any("beta" in name.casefold() or name.upper().startswith("TYPE") for name in names)
+    return has_own_folders or is_marked or not any(map(bids.has_series_name, names))
+
+
+def _bids_sessions(root: Path, options: DatasetChoice) -> list[FoundSession]:
+    """Finds a BIDS dataset's sessions. One that has betas gives those, unless a pipeline's output was named."""
+    pipeline = find_pipeline(root, options.derivatives)
+    dataset = BidsDataset(root, pipeline)
+    sessions = []
+    for within in dataset.session_paths():
+        if options.subjects and within.parts[0].removeprefix("sub-") not in options.subjects:
+            continue
+        if not options.derivatives and (named := identify(within)) and _may_hold_betas(root / within):
+            with_betas = _session_in(root / within, *named)
+            if with_betas.betas:
+                sessions.append(with_betas)
+                continue
+        sessions.append(dataset.session(within))
+    if pipeline is None and not any(session.betas for session in sessions):
+        others = [session for session in session_folders(root) or _flat_sessions(root) if session.betas]
+        if options.derivatives or not others:
+            raise no_pipeline(root, options.derivatives)
+        return others
+    return sessions
+
+
+class Dataset(NamedTuple):
+    """The sessions in a folder, and the folders in it that look like sessions but are not named as one."""
+
+    sessions: list[FoundSession]
+    misnamed: list[Path]
+
+
+def find_sessions(root: Path, options: DatasetChoice) -> Dataset:
+    """Finds the sessions in any known layout. It refuses a folder that has none, or lacks a chosen subject."""
     if not root.is_dir():
         raise InputError("missing_folder", f"There is no folder {root}.")
+    misnamed = []
     if (root / "nsddata_betas").is_dir():
         sessions = list(_nsd_sessions(root, options.variant, options.roi, options.subjects))
+    elif options.derivatives or is_bids(root):
+        sessions = _bids_sessions(root, options)
     else:
         sessions = session_folders(root) or list(_flat_sessions(root))
-        if options.derivatives or (is_bids(root) and not any(session.betas for session in sessions)):
-            sessions = find_bids(root, options.derivatives)
-    if options.subjects:
-        sessions = [session for session in sessions if session.subject in options.subjects]
+        misnamed = [] if options.subjects else _misnamed_folders(root, sessions)
+    sessions = [session for session in sessions if not options.subjects or session.subject in options.subjects]
     if not sessions:
         of_subjects = f" of {some(options.subjects)}" if options.subjects else ""
         raise InputError(
             "no_sessions_found",
-            f"No session{of_subjects} was found in {root}. Expected are sub-<id>/ses-<n> folders, a BIDS dataset with "
-            "fMRIPrep's output, an NSD tree, or a folder a subject with betas_sessionNN files.",
+            f"No session{of_subjects} was found in {root}. Voxelkeep takes sub-<id>/ses-<label> folders, a BIDS "
+            "dataset with fMRIPrep's output, an NSD tree, or a folder for each subject with betas_sessionNN files.",
         )
-    return sessions
-
-
-class Dataset:
-    """The sessions in a folder, and the tasks and spaces that their time series offer."""
-
-    def __init__(self, root: Path, options: DatasetChoice) -> None:
-        self._sessions = _sessions_in(root, options)
-        bold = [path for session in self._sessions for path in session.bold]
-        events = [path for session in self._sessions if session.bold for path in session.trials]
-        self.offer = offer(bold, events) if bold else SeriesOffer([], [])
-
-    def sessions(self, said: SeriesChoice, remembered: SeriesChoice) -> list[FoundSession]:
-        """Lists the sessions, without those that have none of the chosen tasks. It asks if a choice is needed."""
-        if not self.offer.spaces:
-            return self._sessions
-        tasks = choose(self.offer, said, remembered).tasks
-        kept = []
-        for session in self._sessions:
-            if not session.bold:
-                kept.append(session)
-            elif bold := of_tasks(session.bold, tasks):
-                kept.append(replace(session, bold=tuple(bold)))
-        return numbered(kept)
+    absent = [root / name for name in options.subjects if all(session.subject != name for session in sessions)]
+    return Dataset(sessions, misnamed + absent)

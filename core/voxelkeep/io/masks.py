@@ -12,6 +12,7 @@ import numpy as np
 import scipy
 from nibabel.cifti2.cifti2 import Cifti2Header
 from nibabel.cifti2.parse_cifti2 import Cifti2Parser
+from nibabel.freesurfer.io import read_annot
 from nibabel.orientations import apply_orientation, io_orientation
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
@@ -20,10 +21,22 @@ from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.betas.neuroimaging import open_neuroimage
 from voxelkeep.io.betas.source import Hints, Source
 from voxelkeep.io.files import reading, require_start
-from voxelkeep.io.naming import Hemisphere, hemisphere
+from voxelkeep.io.naming import Hemisphere, hemisphere, without_labels
 from voxelkeep.io.space import Affine, Grid, Indices, Region, VoxelSpace
 from voxelkeep.text import some
 
+VISUAL_CORTEX = "visual"  # As a label, it selects the following regions of the Desikan-Killiany atlas.
+# By name, their numbers in FreeSurfer's volumes, where the left hemisphere adds 1000 and the right one 2000.
+_VISUAL_REGIONS = {
+    "cuneus": 5,
+    "fusiform": 7,
+    "inferiortemporal": 9,
+    "lateraloccipital": 11,
+    "lingual": 13,
+    "parahippocampal": 16,
+    "pericalcarine": 21,
+}
+_FREESURFER_VOLUME = re.compile(r"aparc(?!\.a2009s).*aseg", re.IGNORECASE)
 _ROUNDING = 1e-3  # how far a header's scale factor may move a label from a whole number
 _LEAST_SHARE_INSIDE = 0.5  # of a mask's volume, after resampling
 _PANEL = 280  # pixels
@@ -42,8 +55,9 @@ class Atlas:
     grid: Grid
     values: NDArray[np.float32]  # one for each voxel of the grid, in C order
     names: dict[int, str]  # by label
-    sides: "tuple[Atlas, Atlas] | None" = None  # each hemisphere on the whole grid, if their label names differ
+    parts: "tuple[Atlas, ...]" = ()  # each file on the whole grid, if the files name their labels differently
     left_size: int | None = None  # the number of left vertices, if two surfaces were joined
+    xform_codes: tuple[int, int] | None = None  # as in `Source`
 
     @property
     def has_labels(self) -> bool:
@@ -54,8 +68,8 @@ class Atlas:
 
     def regions(self) -> list[Region]:
         """Lists the labels above zero, or nothing unless all the values are whole numbers."""
-        if self.sides:
-            return [replace(region, key=region.name or region.key) for side in self.sides for region in side.regions()]
+        if self.parts:
+            return [replace(region, key=region.name or region.key) for part in self.parts for region in part.regions()]
         labels, counts = np.unique(self.values[self.values > 0], return_counts=True)
         if (labels % 1).any():
             return []
@@ -63,12 +77,14 @@ class Atlas:
         return [Region(label, self.names.get(label, ""), voxels, key=str(label)) for label, voxels in sizes]
 
     def _labelled(self, text: str) -> NDArray[np.bool_]:
-        """Marks the voxels of a label. A number applies to both hemispheres, and a name to whichever has it."""
+        """Marks the voxels of a label. A number applies to every file, and a name to whichever has it."""
         wanted = text.strip().casefold()
         chosen = np.zeros(len(self.values), bool)
-        for part in self.sides or (self,):
+        for part in self.parts or (self,):
             for region in part.regions():
-                if wanted == str(region.label) or (region.name and wanted == region.name.casefold()):
+                name = region.name.casefold()
+                is_visual = wanted == VISUAL_CORTEX and re.sub(r"^(ctx-[lr]h-|[lr]_)", "", name) in _VISUAL_REGIONS
+                if wanted == str(region.label) or (name and wanted == name) or is_visual:
                     chosen |= part.values == region.label
         if not chosen.any():
             listed = some((_describe(region) for region in self.regions()), 30)
@@ -137,7 +153,12 @@ def _colour_table_names(path: Path) -> dict[int, str]:
 
 
 def _embedded_names(path: Path) -> dict[int, str]:
-    """Reads the names of the labels that a GIFTI or CIFTI file carries within it."""
+    """Reads the names of the labels that a GIFTI or CIFTI file carries, or that FreeSurfer gives."""
+    if _FREESURFER_VOLUME.search(path.name):
+        sides = {"lh": 1000, "rh": 2000}
+        return {
+            base + own: f"ctx-{side}-{name}" for side, base in sides.items() for name, own in _VISUAL_REGIONS.items()
+        }
     image: Any = nibabel.load(path)
     if isinstance(image, nibabel.GiftiImage):
         return dict(image.labeltable.get_labels_as_dict())
@@ -163,36 +184,62 @@ def _read_npy(path: Path) -> Atlas:
     return Atlas(path.name, Grid.of(array.shape), values, _colour_table_names(path))
 
 
+def _read_annotation(path: Path) -> Atlas:
+    """Reads FreeSurfer's labels of one hemisphere's vertices."""
+    labels, _colours, names = read_annot(path)
+    by_label = {label: name.decode() for label, name in enumerate(names)}
+    return Atlas(path.name, Grid.of(labels.shape), labels.astype(np.float32), by_label)
+
+
 def _read_one(path: Path) -> Atlas:
     with reading(path):
         if path.suffix.casefold() == ".npy":
             return _read_npy(path)
+        if path.suffix.casefold() == ".annot":
+            return _read_annotation(path)
         source = open_neuroimage(path, Hints())[0]
         if source.trials != 1:
             raise InputError("not_one_volume", f"The mask {path.name} holds {source.trials} volumes; a mask has one.")
         values = source.read(np.arange(source.grid.size))[0]
-        return Atlas(path.name, source.grid, values, _embedded_names(path) | _colour_table_names(path))
+        names = _embedded_names(path) | _colour_table_names(path)
+        return Atlas(path.name, source.grid, values, names, xform_codes=source.xform_codes)
 
 
-def _join_hemispheres(left: Atlas, right: Atlas) -> Atlas:
-    """Puts two surfaces end to end, or lays two volumes over each other."""
-    left_size = None
-    if not left.grid.is_volume and not right.grid.is_volume:
-        left_size = left.grid.size
-        grid = Grid.of((left.grid.size + right.grid.size,))
-        left = replace(left, grid=grid, values=np.pad(left.values, (0, len(right.values))))
-        right = replace(right, grid=grid, values=np.pad(right.values, (grid.size - len(right.values), 0)))
-    elif not left.grid.matches(right.grid):
-        raise InputError("grid_mismatch", f"{left.title} has {left.grid}, but {right.title} has {right.grid}.")
-    names_differ = any(left.names[label] != right.names[label] for label in left.names.keys() & right.names.keys())
-    return Atlas(
-        title=f"{left.title} + {right.title}",
-        grid=left.grid,
-        values=np.fmax(left.values, right.values),
-        names=right.names | left.names,
-        sides=(left, right) if names_differ else None,
-        left_size=left_size,
+def _overlaid(atlases: Sequence[Atlas]) -> Atlas:
+    """Lays masks or atlases of one grid over each other. A voxel is inside if it is in any of them."""
+    first, *others = atlases
+    if other := next((atlas for atlas in others if not atlas.grid.matches(first.grid)), None):
+        raise InputError("grid_mismatch", f"{first.title} has {first.grid}, but {other.title} has {other.grid}.")
+    if not others:
+        return first
+    parts = tuple(part for atlas in atlases for part in atlas.parts or (atlas,))
+    named = {pair for part in parts for pair in part.names.items()}
+    return replace(
+        first,
+        title=" + ".join(atlas.title for atlas in atlases),
+        values=np.fmax.reduce([atlas.values for atlas in atlases]),
+        names=dict(sorted(named)),
+        parts=parts if len(dict(named)) < len(named) else (),
     )
+
+
+def _padded(atlas: Atlas, before: int, after: int) -> Atlas:
+    values = np.pad(atlas.values, (before, after))
+    parts = tuple(_padded(part, before, after) for part in atlas.parts)
+    return replace(atlas, grid=Grid.of(values.shape), values=values, parts=parts)
+
+
+def _join_surfaces(left: Atlas, right: Atlas) -> Atlas:
+    """Puts two hemispheres' vertices end to end."""
+    both = _overlaid([_padded(left, 0, right.grid.size), _padded(right, left.grid.size, 0)])
+    return replace(both, left_size=left.grid.size)
+
+
+def _as_region(atlas: Atlas) -> Atlas:
+    """Names a binary mask's one region after its file."""
+    labels = [region.label for region in atlas.regions()]
+    name = re.sub(r"\.(nii|gii|mg[hz]|npy|func|label|shape|dscalar|gz)\b", "", atlas.title)
+    return replace(atlas, names={labels[0]: name}) if len(labels) == 1 and not atlas.names else atlas
 
 
 def _side_of(path: Path) -> Hemisphere | None:
@@ -204,13 +251,23 @@ def _side_of(path: Path) -> Hemisphere | None:
 
 
 def read_atlas(paths: Sequence[Path]) -> Atlas:
-    """Reads a mask or an atlas from one file, or from one for each hemisphere."""
+    """Reads a mask or an atlas. Several files are taken together: hemispheres, or the parts of a region."""
     if len(paths) == 1:
         return _read_one(paths[0])
-    by_side = {_side_of(path): path for path in paths}
-    if len(paths) != 2 or set(by_side) != {"left", "right"}:
-        raise InputError("too_many_files", f"Give one mask, or one for each hemisphere (lh and rh), not {some(paths)}.")
-    return _join_hemispheres(_read_one(by_side["left"]), _read_one(by_side["right"]))
+    sides = [_side_of(path) for path in paths]
+    atlases = [_read_one(path) for path in paths]
+    if sorted(map(str, sides)) != ["left", "right"]:
+        if whole := [path.name for path in paths if re.search(r"brain|^mask\.", without_labels(path))]:
+            message = f"{whole[0]} seems to be a mask of the whole brain, beside other masks. Give only the one to use."
+            raise InputError("too_many_files", message)
+        atlases = list(map(_as_region, atlases))
+    if atlases[0].grid.is_volume or atlases[0].grid.places is not None or len(set(sides)) == 1:
+        return _overlaid(atlases)
+    if None in sides:
+        message = f"{paths[sides.index(None)].name} does not say which hemisphere it is of, unlike the other masks."
+        raise InputError("too_many_files", message)
+    of_side = [[each for each, own in zip(atlases, sides, strict=True) if own == side] for side in ("left", "right")]
+    return _join_surfaces(*map(_overlaid, of_side))
 
 
 # Resampling, and a drawing by which the operator can check it
@@ -240,8 +297,7 @@ def resample_atlas(atlas: Atlas, grid: Grid) -> Atlas:
             f"It has {atlas.grid}, and the betas have {grid}.",
         )
     resampled = _resampled(atlas, grid)
-    if atlas.sides:
-        resampled = replace(resampled, sides=(_resampled(atlas.sides[0], grid), _resampled(atlas.sides[1], grid)))
+    resampled = replace(resampled, parts=tuple(_resampled(part, grid) for part in atlas.parts))
 
     before = (atlas.values > 0).sum() * _voxel_volume(atlas.grid)
     after = (resampled.values > 0).sum() * _voxel_volume(grid)
@@ -329,10 +385,11 @@ class Geometry:
     left_size: int | None = None  # of a surface: the number of left vertices, which come first
     brain_models: Any = None  # of a CIFTI grid: nibabel's axis
     regions: Regions | None = None
+    xform_codes: tuple[int, int] | None = None  # of a NIfTI volume: the sform's and the qform's
 
     def to_bytes(self) -> bytes | None:
         """Serialises the geometry as .npz, without pickles. Returns None if nothing is known."""
-        fields = {"affine": self.affine, "left_size": self.left_size}
+        fields = {"affine": self.affine, "left_size": self.left_size, "xform_codes": self.xform_codes}
         arrays: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
         if self.brain_models is not None:
             header = Cifti2Header.from_axes([self.brain_models])
@@ -355,6 +412,7 @@ class Geometry:
                 left_size=int(arrays["left_size"]) if "left_size" in arrays else None,
                 brain_models=_read_axis(arrays["brain_models"].tobytes()) if "brain_models" in arrays else None,
                 regions=Regions(arrays["names"].tolist(), arrays["of_voxel"]) if "names" in arrays else None,
+                xform_codes=tuple(arrays["xform_codes"].tolist()) if "xform_codes" in arrays else None,
             )
 
 
@@ -382,7 +440,7 @@ def regions_in(atlas: Atlas, space: VoxelSpace) -> Regions:
         atlas = resample_atlas(atlas, space.grid)
     names: list[str] = []
     of_voxel = np.full(len(space), -1)
-    for part in atlas.sides or (atlas,):
+    for part in atlas.parts or (atlas,):
         labels = np.nan_to_num(_values_at(part, space)).round().astype(int)
         for label in np.unique(labels[labels > 0]).tolist():
             of_voxel[labels == label] = len(names)
@@ -425,10 +483,11 @@ def geometry_of(source: Source, mask_files: Sequence[Path], space: VoxelSpace) -
     if mask:
         grids[mask_files[0]] = mask.grid
     regions = regions_in(mask, space) if mask and mask.has_labels else None
-    lacks_affine = space.grid.affine is None and source.grid.matches(space.grid)
+    lacks_affine = space.grid.is_volume and space.grid.affine is None and source.grid.matches(space.grid)
     return Geometry(
         affine=source.grid.affine if lacks_affine else None,
         left_size=_left_size(source, mask, space),
         brain_models=_brain_models(grids, space),
         regions=regions if regions and len(regions.names) > 1 else None,
+        xform_codes=source.xform_codes or (mask.xform_codes if mask else None),
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from voxelkeep.errors import Fix, InputError
+from voxelkeep.io.bids import comparable
 from voxelkeep.io.files import natural_key
 from voxelkeep.text import some
 
@@ -31,8 +32,9 @@ _NOT_AFTER_KIND = "".join(f"(?<!{kind})(?<!{kind}[-_ ])" for kind in _KINDS)
 _SEQUENCE_NUMBER = re.compile(rf"(?<!\d){_NOT_AFTER_KIND}\d+")
 _ENDINGS = r"\.\w+(\.gz)?$"
 _LARGEST_COUNT = 100_000  # Larger numbers are dates or times.
-_TIME_SERIES = re.compile(r"(^|_)bold\.(nii|nii\.gz|dtseries\.nii|func\.gii|gii)$", re.IGNORECASE)
-_SPACE_MODIFIERS = ("cohort", "res", "den")
+_SESSION_LABEL = re.compile(r"(?<![a-z0-9])ses-([a-z0-9+]+)", re.IGNORECASE)
+_LABEL_FOLDER = re.compile(r"(?:sub-[a-z0-9]+_)?ses-([a-z0-9+]+)", re.IGNORECASE)
+_FREE_LABELS = re.compile(r"(?<![a-z0-9])(?:sub|ses|task|acq|ce|rec|dir)-[a-z0-9+]+(?=_.*\.)")
 
 
 def pairing_error(code: str, message: str) -> InputError:
@@ -42,10 +44,11 @@ def pairing_error(code: str, message: str) -> InputError:
 
 
 class NamedIds(NamedTuple):
-    """The distinct subjects and session numbers in some files' paths."""
+    """The distinct subjects and session numbers in some files' paths, and the session's label if all agree."""
 
     subjects: list[str]
     numbers: list[int]
+    label: str | None
 
 
 def _id_in_path(path: Path, in_file: re.Pattern[str], in_folder: re.Pattern[str]) -> str | None:
@@ -60,19 +63,25 @@ def _id_in_path(path: Path, in_file: re.Pattern[str], in_folder: re.Pattern[str]
 def ids_in_names(paths: Sequence[Path]) -> NamedIds:
     subjects = {_id_in_path(path, _SUBJECT, _SUBJECT_FOLDER) for path in paths}
     numbers = {_id_in_path(path, _SESSION_IN_FILE, _SESSION_FOLDER) for path in paths}
-    return NamedIds(sorted(filter(None, subjects)), sorted({int(number) for number in numbers if number}))
+    labels = list(filter(None, (_id_in_path(path, _SESSION_LABEL, _LABEL_FOLDER) for path in paths)))
+    return NamedIds(
+        subjects=sorted(filter(None, subjects)),
+        numbers=sorted({int(number) for number in numbers if number}),
+        label=labels[0] if len(set(map(comparable, labels))) == 1 else None,
+    )
+
+
+def without_labels(path: Path) -> str:
+    """Gives a file's name in lower case, without the BIDS labels that are free text. `task-tibetan` is no beta."""
+    return _FREE_LABELS.sub("", path.name.casefold())
 
 
 def hemisphere(path: Path) -> Hemisphere | None:
     """Reads the hemisphere from a file's name, as in `lh.betas.mgh` or `sub-01_hemi-L_betas.gii`."""
-    name = path.name.casefold()
+    name = without_labels(path)
     if re.search(_LEFT, name):
         return "left"
     return "right" if re.search(_RIGHT, name) else None
-
-
-def _without_leading_zeros(value: str) -> str:
-    return re.sub(r"(?<!\d)0+(?=\d)", "", value)
 
 
 class FileName:
@@ -82,8 +91,9 @@ class FileName:
         """Parses the name. `with_folders` is for files that only their folders tell apart."""
         self.path = path
         name = path.name.casefold()
-        self.entities = {key: _without_leading_zeros(value) for key, value in _ENTITY.findall(name)}
-        run = _RUN.search(name) or _RUN.search(path.parent.name.casefold() if run_in_folder else "")
+        self.entities = {key: comparable(value) for key, value in _ENTITY.findall(name)}
+        places = (without_labels(path), name, path.parent.name.casefold() if run_in_folder else "")
+        run = next(filter(None, map(_RUN.search, places)), None)
         self.run = int(run[1]) if run else None
         trial = _TRIAL.search(name)
         self.trial = int(trial[1]) if trial else None
@@ -225,39 +235,3 @@ def subjects_in(path: str) -> set[str]:
 def may_name(path: str, subject: str) -> bool:
     """Says whether a path has `sub-ID` anywhere, as in `sub-ID (copy)`. That justifies a remark, but not deleting."""
     return re.search(rf"sub-{re.escape(subject)}(?![^\W_])", path, re.IGNORECASE) is not None
-
-
-# BIDS and fMRIPrep
-
-
-def entities(path: Path) -> dict[str, str]:
-    """Reads the BIDS entities, such as `task-images`, from a file's name."""
-    return dict(re.findall(r"(?:^|_)([a-z]+)-([A-Za-z0-9+]+)", path.name))
-
-
-def is_time_series(path: Path) -> bool:
-    """Says whether a file is named as BIDS names a time series."""
-    return bool(_TIME_SERIES.search(path.name)) and "beta" not in path.name.casefold()
-
-
-def is_preprocessed(path: Path) -> bool:
-    """Says whether a time series is named as fMRIPrep's main output. Its surfaces have a space and no description."""
-    named = entities(path)
-    return named.get("desc") == "preproc" or ("space" in named and "desc" not in named)
-
-
-def task_of(path: Path) -> str | None:
-    return entities(path).get("task")
-
-
-def space_of(path: Path) -> str:
-    """Names a file's space as fMRIPrep's option for it does, such as MNI152NLin2009cAsym:res-2."""
-    named = entities(path)
-    modifiers = [f"{key}-{named[key]}" for key in _SPACE_MODIFIERS if key in named]
-    return ":".join([named.get("space", "native"), *modifiers])
-
-
-def brain_mask_of(path: Path) -> Path | None:
-    """Finds the brain mask that fMRIPrep wrote beside a time series."""
-    mask = path.with_name(path.name.replace("_desc-preproc_bold.", "_desc-brain_mask."))
-    return mask if mask != path and mask.is_file() else None

@@ -460,8 +460,13 @@ def _runs_of_tables(first_of_run: dict[int, Trial], tables: Sequence[Path]) -> _
     return by_name
 
 
-def files_by_run(paths: Sequence[Path], trials: Sequence[Trial], in_order: bool, side: str) -> dict[int, Path]:
-    """Assigns one file, such as a table of confounds, to each run of `trials`. Messages call the files `side`."""
+def files_by_run(
+    paths: Sequence[Path], trials: Sequence[Trial], in_order: bool, side: str, run_names: Sequence[Path] = ()
+) -> dict[int, Path]:
+    """Assigns one file, such as a table of confounds, to each run of `trials`. Messages call the files `side`.
+
+    A run is known by its table's name or, where tables are inherited, by its entry in `run_names`.
+    """
     if not paths:
         return {}
     first_of_run: dict[int, Trial] = {}
@@ -474,7 +479,7 @@ def files_by_run(paths: Sequence[Path], trials: Sequence[Trial], in_order: bool,
         paths = naming.sorted_by_name(paths)
         names = file_names(paths)
         refuse_unnumbered(names)
-        tables = [trial.row.sheet.path for trial in first_of_run.values() if trial.row]
+        tables = run_names or [trial.row.sheet.path for trial in first_of_run.values() if trial.row]
         own_keys, table_keys = _entity_keys(names, file_names(tables))
         own_runs = _runs_of(names)
         table_runs = _runs_of_tables(first_of_run, tables)

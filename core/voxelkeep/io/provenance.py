@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from voxelkeep.errors import Fix
+from voxelkeep.qc.results import Misalignment
 
 
 class RunFit(BaseModel, frozen=True):
@@ -16,6 +17,7 @@ class RunFit(BaseModel, frozen=True):
     explained: float  # the share of the variance, in the tenth of the voxels that are fitted best
     noise: float  # as a multiple of the typical run's
     best_shift: float | None  # seconds, if its events fit clearly better there than where the other runs' do
+    misalignment: Misalignment | None = None  # if its mean image does not line up with the other runs'
 
 
 class GlmRecord(BaseModel, frozen=True):
@@ -41,5 +43,7 @@ class Imported(BaseModel, frozen=True):
     # What the files' names and folders say.
     named_subjects: list[str] = []
     named_numbers: list[int] = []
+    label: str | None = None  # the session's, as in ses-train01
+    space: str | None = None  # as fMRIPrep names it
     stated_session: int | None = None  # by the table
     fitting: GlmRecord | None = None  # None for betas that were fitted elsewhere

@@ -6,25 +6,36 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
+from voxelkeep import glm
 from voxelkeep.errors import Fix, InputError
-from voxelkeep.handover import Columns, Handover, Layout
+from voxelkeep.handover import Choices, Handover, Layout, TrCorrection
 from voxelkeep.io.betas.reading import ANY_COUNT, Betas, grid_of, open_betas, open_time_series
 from voxelkeep.io.betas.source import Matrix
-from voxelkeep.io.file_roles import betas_in
+from voxelkeep.io.bids import sidecars_of
+from voxelkeep.io.events import refuse_doubled_trials
+from voxelkeep.io.file_roles import is_time_series
 from voxelkeep.io.files import reading
 from voxelkeep.io.masks import geometry_of, read_atlas, resample_atlas
-from voxelkeep.io.naming import NamedIds, ids_in_names, is_time_series
+from voxelkeep.io.naming import NamedIds, ids_in_names
 from voxelkeep.io.pairing import Pairing, files_by_run, pair_betas, pair_one_of_all_sessions, refuse_other_files
 from voxelkeep.io.provenance import GlmRecord
-from voxelkeep.io.series import SessionSeries, fit_series, open_series, refuse_doubled_trials, sidecars_of
-from voxelkeep.io.space import Indices, VoxelSpace
+from voxelkeep.io.series import SessionSeries, fit_series, inheriting_runs, open_series, runs_for_glm
+from voxelkeep.io.session_files import beta_files
+from voxelkeep.io.space import Affine, Indices, VoxelSpace
 from voxelkeep.io.stimuli import NsdFile, Stimuli, StimulusImage, find_images, label_of_id, refuse_missing
 from voxelkeep.io.tables.confounds import MotionByRun, read_confounds
-from voxelkeep.io.tables.rows import Trial
+from voxelkeep.io.tables.rows import FEEDBACK, Trial
 from voxelkeep.io.tables.trials import RowSet, TrialTable, clear_unrecorded_responses, read_trial_table
 from voxelkeep.progress import SILENT, Progress
+from voxelkeep.text import some
+
+_NO_CHOICES = Choices()
+_MIN_RESPONSIVE_VOXELS = 10
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,11 @@ class OpenedSession:
     image_names: list[str | None] = field(default_factory=list)  # for each trial, the name of its image
     fixes_by_note: dict[str, tuple[Fix, ...]] = field(default_factory=dict)
 
+    @property
+    def omissions(self) -> list[str]:
+        """The trials and runs that the table lists, and that were not scanned."""
+        return self.series.omissions if self.series else []
+
 
 @dataclass(frozen=True)
 class CheckedSession:
@@ -49,6 +65,7 @@ class CheckedSession:
     betas: Matrix  # trials x voxels
     space: VoxelSpace
     places: Indices | None  # the CIFTI ids of the space's grid, if the files have them
+    cifti_affine: Affine | None  # of their volume structures
     trials: list[Trial]
     images: list[StimulusImage | None]  # one for each trial
     motion: MotionByRun
@@ -57,17 +74,11 @@ class CheckedSession:
     named: NamedIds  # the subjects and sessions in the files' names
     notes: list[str]
     fixes_by_note: dict[str, tuple[Fix, ...]]
+    omissions: list[str]
+    tr_corrections: list[TrCorrection]
     sources: list[tuple[str, str]]  # each file's name and SHA-256
     fitting: GlmRecord | None
     geometry: bytes | None  # a serialised `Geometry`, if any of it is known
-
-
-def beta_files(given: Sequence[Path]) -> list[Path]:
-    """Lists the files of betas. A folder stands for the betas in it."""
-    paths = [file for path in given for file in (betas_in(path) if path.is_dir() else [path])]
-    if not paths:
-        raise InputError("no_betas", f"There are no betas in {given[0]}.")
-    return paths
 
 
 def _data_files(handover: Handover) -> list[Path]:
@@ -84,14 +95,16 @@ def choose_voxels(handover: Handover, known: VoxelSpace | None) -> tuple[VoxelSp
         return known, f"subject {handover.subject}"
     atlas = read_atlas(handover.mask)
     name = f"the mask {atlas.title}"
-    has_affines = known is not None and known.grid.affine is not None and atlas.grid.affine is not None
+    has_affines = known is not None and all(
+        each.is_volume and each.affine is not None for each in (known.grid, atlas.grid)
+    )
     if handover.resample_mask or has_affines:  # An atlas that is on the grid already stays as it is.
         atlas = resample_atlas(atlas, known.grid if known else grid_of(_data_files(handover), handover.array))
     if known and handover.threshold is None and atlas.can_select(known):
         return known, name
     space = atlas.select(handover.labels, handover.threshold)
     _refuse_other_voxels(space, known, handover, f"The mask {atlas.title}")
-    return space, name
+    return replace(space, is_fixed=known is not None), name
 
 
 def _refuse_other_voxels(space: VoxelSpace, known: VoxelSpace | None, handover: Handover, selected_by: str) -> None:
@@ -160,15 +173,17 @@ def _with_notes(opened: OpenedSession, handover: Handover, stimuli: Stimuli) -> 
     table = opened.table
     labels = [trial.label for trial in opened.trials if trial.label]
     notes = list(table.notes)
-    fixes: dict[str, tuple[Fix, ...]] = {}
+    fixes = dict(table.fixes_by_note)
     if table.ids_from is not None:
-        notes.append(f"The table's ids were read as places among the pictures, counted from {table.ids_from}.")
+        notes.append(f"The table's ids were read as places among the images, counted from {table.ids_from}.")
     elif isinstance(stimuli, NsdFile) and all(label.isdecimal() for label in labels):
         notes.append("The table's ids were read as counting from 1. If they count from 0, say so.")
         fixes[notes[-1]] = (Fix("ids_from", 0),)
     notes += filter(None, opened.notes)
     if handover.mask and handover.resample_mask:
         notes.append("The mask was put onto the data's grid, by its nearest voxels.")
+    if len(handover.mask) > 2:
+        notes.append(f"The mask is these files together: {some((path.name for path in handover.mask), 12)}.")
     if table.date_text and not table.scan_date and not handover.scan_date:
         problem = f"The table's date '{table.date_text}' can be read in several ways, and was not used."
         notes.append(f"{problem} Give it as YYYY-MM-DD.")
@@ -219,7 +234,9 @@ def _open_betas(handover: Handover, table: TrialTable, known: VoxelSpace | None,
     return OpenedSession(table, betas, None, pairing.rows, trials, motion, notes)
 
 
-def _open_series(handover: Handover, table: TrialTable, known: VoxelSpace | None, progress: Progress) -> OpenedSession:
+def _open_series(
+    handover: Handover, table: TrialTable, known: VoxelSpace | None, remembered: Choices, progress: Progress
+) -> OpenedSession:
     if handover.labels and not handover.mask:
         raise InputError("mask_needed", "Regions are chosen from a mask, and none was given.")
     space, space_name = choose_voxels(handover, known)
@@ -228,38 +245,76 @@ def _open_series(handover: Handover, table: TrialTable, known: VoxelSpace | None
         rows = [replace(row, run=1) for row in table.rows]
     else:
         rows = [replace(row, run=row.run or 0) for row in table.rows if row.label or row.run is not None]
-    trials = [row for row in rows if row.label]
     if not table.has_chosen_rows:
-        refuse_doubled_trials(trials)
-    series = open_series(handover, files, rows)
+        if any(row.label and row.optional != FEEDBACK for row in rows):
+            rows = [replace(row, label="") if row.optional == FEEDBACK else row for row in rows]
+        refuse_doubled_trials([row for row in rows if row.label])
+    series = open_series(handover, files, table, rows, remembered)
     motion = {run.number: run.confounds.motion for run in series.runs if run.confounds}
-    return OpenedSession(table, files, series, list(range(len(trials))), trials, motion, series.notes)
+    notes = [*series.notes, *files.describe()]
+    if space is None and files.space.grid.is_volume:
+        notes.append(f"There is no mask, so all {len(files.space):,} voxels are used, also those outside the brain.")
+    return OpenedSession(table, files, series, list(range(len(series.trials))), series.trials, motion, notes)
+
+
+def _read_table(handover: Handover, remembered: Choices) -> TrialTable:
+    """Reads the session's tables. One that several runs inherit is read once for each, unless it has them all."""
+    read = partial(
+        read_trial_table, number=handover.number_in_files, given=handover.columns, remembered=remembered.columns
+    )
+    if runs := inheriting_runs(handover):
+        table = read([run.events for run in runs.values()], in_order=True, runs=list(runs))
+        stated = {(row.run, row.stated_run) for row in table.rows if row.label}
+        if len(stated) <= len(runs):
+            return replace(table, run_names=[run.series for run in runs.values()])
+    return read(handover.trials, in_order=handover.in_order)
 
 
 def open_session(
     handover: Handover,
     stimuli: Stimuli,
     known: VoxelSpace | None = None,
-    remembered: Sequence[Columns] = (),
+    remembered: Choices = _NO_CHOICES,
     progress: Progress = SILENT,
 ) -> OpenedSession:
-    """Checks that a session's table, mask, betas and images fit together.
+    """Checks that a session's table, mask, betas and images fit together. `choose_files` gives such a handover.
 
-    `known` are the subject's voxels, if an earlier session has fixed them. `remembered` are earlier column mappings.
+    `known` are the subject's voxels, if an earlier session has fixed them.
     """
-    table = read_trial_table(handover.trials, handover.number, handover.columns, remembered, handover.in_order)
-    table = _with_ids_as_labels(table, stimuli)
+    table = _with_ids_as_labels(_read_table(handover, remembered), stimuli)
     names = find_images((trial.label for trial in table.row_sets[0].trials), stimuli, table.ids_from is not None)
     if handover.skip_missing_images:
         table = _with_row_set_of_found_images(table, names)
-    open_data = _open_series if handover.bold else _open_betas
-    opened = open_data(handover, table, known, progress)
+    if handover.bold:
+        opened = _open_series(handover, table, known, remembered, progress)
+    else:
+        opened = _open_betas(handover, table, known, progress)
 
     trials = clear_unrecorded_responses(opened.trials)
     names = {trial.label: names[trial.label] for trial in trials if trial.label}
     refuse_missing(names, stimuli, may_skip=handover.skip_missing_images)
     opened = replace(opened, trials=trials, image_names=[names.get(trial.label) for trial in trials])
     return _with_notes(opened, handover, stimuli)
+
+
+def responsive_space(opened: OpenedSession, is_used: Sequence[bool]) -> VoxelSpace:
+    """Keeps those of an opened session's voxels that respond in the trials that are marked."""
+    marks = np.array(is_used)
+    if not marks.any():
+        raise InputError("no_responsive_voxels", "This session has only test trials, so it cannot choose the voxels.")
+    if opened.series:
+        z = glm.response_z_of_series((run, marks[indices]) for run, indices in runs_for_glm(opened.series))
+    else:
+        z = glm.response_z_of_betas(opened.betas.read(opened.rows)[marks])
+    chosen = glm.responsive_voxels(z)
+    if len(chosen) < _MIN_RESPONSIVE_VOXELS:
+        raise InputError(
+            "no_responsive_voxels",
+            f"Only {len(chosen)} of {len(z):,} voxels respond to the images. The events may be mistimed, or the betas "
+            "z-scored. Give a mask instead.",
+            Fix("mask"),
+        )
+    return replace(opened.betas.space, indices=opened.betas.space.indices[chosen])
 
 
 def _source_hashes(handover: Handover) -> list[tuple[str, str]]:
@@ -277,7 +332,7 @@ def read_session(
     handover: Handover,
     stimuli: Stimuli,
     known: VoxelSpace | None = None,
-    remembered: Sequence[Columns] = (),
+    remembered: Choices = _NO_CHOICES,
     progress: Progress = SILENT,
 ) -> CheckedSession:
     """Opens a session as `open_session` does, then reads or fits its betas, reads its images and hashes its files."""
@@ -299,6 +354,7 @@ def read_session(
         betas=betas,
         space=opened.betas.space,
         places=opened.betas.places,
+        cifti_affine=opened.betas.sources[0].grid.affine if opened.betas.places is not None else None,
         trials=opened.trials,
         images=[loaded[name] if name else None for name in opened.image_names],
         motion=opened.motion,
@@ -307,6 +363,8 @@ def read_session(
         named=ids_in_names([*_data_files(handover), *handover.trials, *handover.confounds]),
         notes=opened.notes,
         fixes_by_note=opened.fixes_by_note,
+        omissions=opened.omissions,
+        tr_corrections=opened.series.tr_corrections if opened.series else [],
         sources=hashes.result(),
         fitting=fitting,
         geometry=geometry_of(opened.betas.sources[0], handover.mask, opened.betas.space).to_bytes(),

@@ -13,8 +13,15 @@ _AFFINE_TOLERANCE = 0.01  # millimetres
 _DIRECTIONS = ("LR", "PA", "IS")  # the negative and the positive end of each of the world's axes
 
 
-def _describe_affine(affine: Affine) -> str:
+def is_same_affine(first: Affine | None, second: Affine | None) -> bool:
+    """Says whether two affines agree, as far as they are known."""
+    return first is None or second is None or bool(np.allclose(first, second, rtol=0, atol=_AFFINE_TOLERANCE))
+
+
+def describe_affine(affine: Affine | None) -> str:
     """Returns the voxel size, the origin, the orientation and any tilt, precisely enough to tell two grids apart."""
+    if affine is None:
+        return "no known position"
     orientation = ""
     tilts = []
     for axis in affine[:3, :3].T:
@@ -35,7 +42,7 @@ class Grid:
     """A volume (X, Y, Z), or a plain list of voxels or vertices (V,)."""
 
     shape: tuple[int, ...]
-    affine: Affine | None = None
+    affine: Affine | None = None  # for CIFTI, that of its volume structures
     places: Indices | None = None  # for CIFTI: an id for each vertex or voxel, which is the same in every file
 
     @staticmethod
@@ -58,15 +65,22 @@ class Grid:
             return False
         if self.places is not None and other.places is not None:
             return bool(np.array_equal(self.places, other.places))
-        if self.affine is None or other.affine is None:
-            return True
-        return bool(np.allclose(self.affine, other.affine, rtol=0, atol=_AFFINE_TOLERANCE))
+        return not self.is_volume or is_same_affine(self.affine, other.affine)
+
+    def offset_of(self, other: "Grid") -> Indices | None:
+        """Finds the position here of another grid's first voxel, if that grid only has another field of view."""
+        are_placed = self.is_volume and other.is_volume and self.shape != other.shape
+        if not are_placed or self.affine is None or other.affine is None:
+            return None
+        offset = np.linalg.lstsq(self.affine, other.affine[:, 3])[0].round()
+        moved = np.column_stack([self.affine[:, :3], self.affine @ offset])
+        return offset[:3].astype(np.int64) if is_same_affine(moved, other.affine) else None
 
     def __str__(self) -> str:
         if not self.is_volume:
             return f"{self.size:,} voxels"
         text = f"a grid of {' x '.join(map(str, self.shape))}"
-        return text if self.affine is None else f"{text} ({_describe_affine(self.affine)})"
+        return text if self.affine is None else f"{text} ({describe_affine(self.affine)})"
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,7 @@ class VoxelSpace:
 
     grid: Grid
     indices: Indices
+    is_fixed: bool = False  # A subject has these voxels already.
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -90,7 +90,8 @@ def _can_be_joined(db: Db, other: JobRow) -> bool:
 def submit(db: Db, request: JobRequest, title: str, subject: str | None = None) -> int:
     """Queues a job, and returns its id. If the same work is queued already, it returns that job's."""
     arguments = request.to_arguments()
-    for other in db.scalars(select(JobRow).where(JobRow.state.in_(OPEN_STATES), JobRow.kind == request.kind)):
+    alike = select(JobRow).where(JobRow.state.in_(OPEN_STATES), JobRow.kind == request.kind, JobRow.title == title)
+    for other in db.scalars(alike):
         if other.arguments == arguments and _can_be_joined(db, other):
             return other.id
     row = JobRow(kind=request.kind, title=title, subject=subject, arguments=arguments, **db.info)

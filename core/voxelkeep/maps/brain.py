@@ -19,6 +19,7 @@ from voxelkeep.io.betas.neuroimaging import gifti_side
 from voxelkeep.io.files import reading
 from voxelkeep.io.masks import Geometry, Regions, read_atlas, regions_in
 from voxelkeep.io.naming import Hemisphere, hemisphere
+from voxelkeep.io.neuroimage_files import affine_of, own_suffixes
 from voxelkeep.io.space import Affine, Indices, VoxelSpace
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Store
@@ -57,7 +58,7 @@ class Brain:
     @property
     def affine(self) -> Affine | None:
         """Where the voxels of a volume are, if any of the subject's files has said so."""
-        return self.geometry.affine if self.space.grid.affine is None else self.space.grid.affine
+        return affine_of(self.space, self.geometry)
 
     @property
     def missing_anatomy(self) -> Path | None:
@@ -67,13 +68,7 @@ class Brain:
     @property
     def suffixes(self) -> tuple[str, ...]:
         """The suffixes of the subject's own file format, the usual one first."""
-        if self.space.grid.is_volume:
-            return (".nii.gz", ".nii")
-        if self.geometry.brain_models is not None:
-            return (".dscalar.nii",) if isinstance(self.geometry.brain_models, BrainModelAxis) else (".pscalar.nii",)
-        if self.geometry.left_size is not None:
-            return (".func.gii",)
-        return (".npy",)
+        return own_suffixes(self.space, self.geometry) or (".npy",)
 
     def structures(self) -> Regions:
         """Names the hemisphere, or the CIFTI structure, of each voxel. A volume or a plain list has none."""

@@ -1,49 +1,18 @@
 """Writes a map in the format of the subject's own files or as a PNG, and the figures as a table."""
 
-import re
 from pathlib import Path
-
-import nibabel
-import numpy as np
-from nibabel.cifti2.cifti2_axes import ScalarAxis
-from nibabel.gifti.gifti import GiftiDataArray, GiftiMetaData
 
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell, as_csv, bounded_cells
 from voxelkeep.errors import InputError
-from voxelkeep.maps.brain import Brain
 from voxelkeep.maps.ceiling import Ceiling, Figures
 from voxelkeep.maps.drawing import draw_png
 from voxelkeep.maps.slices import MapStyle
 from voxelkeep.maps.voxel_maps import BrainMaps, Coverage
 from voxelkeep.store.outputs import Output
-from voxelkeep.study.exports import write_nifti, write_npy
+from voxelkeep.study.exports import write_map, write_npy
 
 _ESTIMATES = ("ceiling", "explained", "share")
-
-
-def _write_cifti(values: np.ndarray, brain: Brain, title: str, out: Path, output: Output) -> None:
-    axes = (ScalarAxis([title]), brain.geometry.brain_models)
-    image = nibabel.Cifti2Image(brain.space.on_grid(values)[None], axes)
-    image.nifti_header.set_intent("ConnDenseScalar" if brain.suffixes == (".dscalar.nii",) else "ConnParcelScalr")
-    output.write(out, image.to_bytes(), *brain.suffixes)
-
-
-def _write_gifti(values: np.ndarray, brain: Brain, title: str, out: Path, output: Output) -> list[Path]:
-    """Writes a file for each hemisphere, with its side added to the name."""
-    stem = re.sub(r"(\.func)?\.gii$", "", out.name, flags=re.IGNORECASE)
-    left, right = np.split(brain.space.on_grid(values), [brain.geometry.left_size or 0])
-    images = {}
-    for side, half in (("Left", left), ("Right", right)):
-        if len(half):
-            meta = GiftiMetaData(AnatomicalStructurePrimary=f"Cortex{side}")
-            array = GiftiDataArray(half, meta={"Name": title})
-            images[out.with_name(f"{stem}_hemi-{side[0]}.func.gii")] = nibabel.GiftiImage(meta=meta, darrays=[array])
-
-    with output.files(out.parent) as draft:
-        for path, image in images.items():
-            (draft / path.name).write_bytes(image.to_bytes())
-    return list(images)
 
 
 def _cells(figures: Figures) -> list[Cell]:
@@ -85,15 +54,11 @@ def export_map(measured: BrainMaps, name: str, out: Path, output: Output) -> lis
         raise InputError(
             "not_a_brain_map", "The coverage is a map of the image, not of the brain. Write it as .png or .npy."
         )
-    elif suffix == ".gii" and ".func.gii" in brain.suffixes:
-        return _write_gifti(voxel_map.values, brain, title, out, output)
-    elif not out.name.casefold().endswith(brain.suffixes):
+    elif not out.name.casefold().endswith(brain.suffixes) and not (suffix == ".gii" and ".func.gii" in brain.suffixes):
         endings = ", ".join(dict.fromkeys((*brain.suffixes, ".npy", ".png")))
         raise InputError(
             "wrong_suffix", f"This subject's maps can be written as {endings} or .csv, and {out.name} is none of those."
         )
-    elif brain.space.grid.is_volume:
-        write_nifti(brain.space.on_grid(voxel_map.values), brain.affine, out, output)
     else:
-        _write_cifti(voxel_map.values, brain, title, out, output)
+        return write_map(voxel_map.values, title, brain.space, brain.geometry, out, output)
     return [out]

@@ -76,6 +76,13 @@ class Behaviour(BaseModel, frozen=True):
     consistency: float | None = None  # the share of answers given without a change of mind
 
 
+class Misalignment(BaseModel, frozen=True):
+    """How a run's mean image differs from that of the session's most typical run."""
+
+    correlation: float
+    voxels: float | None  # how far the mask's voxels are displaced, if a rigid motion explains the difference
+
+
 class RunQuality(BaseModel, frozen=True):
     """The counts of one run's trials and empty voxels, with its response accuracy."""
 

@@ -148,16 +148,16 @@ def sessions_section(sessions: Sequence[SessionStatus]) -> Section:
     for session in sessions:
         scanned = str(session.scan_date or wording.NONE)
         numbers = [f"{session.used_trials:,}", percent(session.response_accuracy), decimal(session.weight, 3)]
-        rows.append([str(session.number), scanned, session.state, session.signal, session.verdict, *numbers])
+        rows.append([session.title, scanned, session.state, session.signal, session.verdict, *numbers])
     return Section("Sessions", [Table("", header, rows)])
 
 
 def session_rows(sessions: Sequence[SessionStatus]) -> list[list[Cell]]:
     """Lists the sessions for a CSV file, unrounded."""
-    rows: list[list[Cell]] = [[*_SESSION_COLUMNS, "scan_date", "signal"]]
+    rows: list[list[Cell]] = [[*_SESSION_COLUMNS, "scan_date", "signal", "label"]]
     for session in sessions:
         values = [getattr(session, column) for column in _SESSION_COLUMNS]
-        rows.append([*values, str(session.scan_date or ""), session.signal])
+        rows.append([*values, str(session.scan_date or ""), session.signal, session.label])
     return rows
 
 

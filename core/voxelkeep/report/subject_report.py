@@ -118,7 +118,7 @@ def gather_report(db: Db, files: StudyFiles, subject_name: str, number: int | No
     if session and session_row:
         tables += [session_sections.run_rows(session), _trial_rows(db, session_row, rankings)]
 
-    topic = "summary" if number is None else f"session {number}"
+    topic = f"session {session.title}" if session else "summary"
     return Document(
         title=f"{subject.name}: {topic}",
         subtitle=f"Study {files.root.name}. {SIGNATURE} {date.today()}.",

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from voxelkeep.handover import Columns, SeriesChoice
+from voxelkeep.handover import Choices
 from voxelkeep.learning.recipes import Encoder, Recipe, named_recipe
 from voxelkeep.vision.catalog import DEFAULT_CLIP
 
@@ -12,7 +12,7 @@ from voxelkeep.vision.catalog import DEFAULT_CLIP
 _SLURM_NAME = r"^[A-Za-z0-9_.,+@-]*$"
 
 
-class Settings(BaseModel, frozen=True, extra="forbid"):
+class Settings(Choices, frozen=True, extra="forbid"):
     """What is chosen for a whole study."""
 
     images: str = Field(description="The stimulus folder or NSD's stimulus file; relative if in the study.")
@@ -22,9 +22,6 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     borrow: bool = Field(True, description="Whether a subject's models may be helped by the other subjects'.")
     test_images_listed: bool = False
     simulated: bool = False
-    columns: tuple[Columns, ...] = Field((), description="Mappings that the operator made, newest first.")
-    tasks: tuple[str, ...] = Field((), description="The tasks to fit, where time series are of several.")
-    space: str | None = Field(None, description="The space to take, where time series are in several.")
     skipped_missing_images: bool = Field(False, description="What the last session did. The window offers it again.")
     inbox: str = "inbox"
     inbox_updates: bool = False
@@ -42,8 +39,3 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     def network_recipe(self) -> Recipe:
         """The recipe of the network that every subject gets. That model is named after its encoder."""
         return named_recipe("published" if self.recipe == "published" else self.encoder, self.encoder)
-
-    @property
-    def series_choice(self) -> SeriesChoice:
-        """The tasks and the space that were last chosen."""
-        return SeriesChoice(self.tasks, self.space)

@@ -50,8 +50,6 @@ from .models import activate as activate
 from .models import choose_version as choose_version
 from .models import create_model as create_model
 from .models import remove_model as remove_model
-from .previews import DatasetEntry as DatasetEntry
-from .previews import DatasetPreview as DatasetPreview
 from .previews import Preview as Preview
 from .previews import preview_session as preview_session
 from .previews import write_mask_outline as write_mask_outline

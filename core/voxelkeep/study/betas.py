@@ -1,5 +1,6 @@
 """Reads a stored session's betas: for a lab's own code, or in other voxels after a change of mask or subject."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,18 +8,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxelkeep import io
+from voxelkeep.display.charts import as_csv
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
+from voxelkeep.io.masks import Geometry
+from voxelkeep.io.neuroimage_files import own_suffixes, write_neuroimage
 from voxelkeep.io.provenance import Imported
 from voxelkeep.io.space import Grid, VoxelSpace
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import read_betas
-from voxelkeep.store.database import Store
+from voxelkeep.store.database import Store, read_settings
 from voxelkeep.store.lookup import get_session, get_subject, trials_of
-from voxelkeep.store.outputs import SOURCE_ROLES, Output
+from voxelkeep.store.outputs import SOURCE_ROLES, Output, require_suffix
 from voxelkeep.store.tables import SessionRow, SubjectRow
 
-_NOT_NEEDED_AGAIN = {"subject", "mask", "labels", "threshold", "resample_mask", "notes", "replace", "exclusions"}
+_NOT_NEEDED_AGAIN = {
+    "subject",
+    "mask",
+    "labels",
+    "threshold",
+    "resample_mask",
+    "auto_mask",
+    "notes",
+    "replace",
+    "exclusions",
+}
 
 
 class Reread(NamedTuple):
@@ -54,9 +68,15 @@ def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Prog
         trials = trials_of(db, session_id)
     if handover is None:
         raise InputError("sources_unknown", "An earlier release added it, and did not record where its files are.")
+    fitted = {run.repetition_time for run in imported.fitting.runs.values()} if imported.fitting else set()
+    if len(fitted) == 1:  # The study may no longer remember a correction.
+        handover = handover.model_copy(update={"repetition_time": fitted.pop()})
     settings = store.settings()
-    read = io.read_session(handover, io.open_stimuli(store.locate(settings.images)), space, settings.columns, progress)
-    if changed := [name for name, digest in read.sources if (name, digest) not in imported.sources]:
+    read = io.read_session(handover, io.open_stimuli(store.locate(settings.images)), space, settings, progress)
+    recorded = {name for name, _ in imported.sources}
+    if changed := [
+        name for name, digest in read.sources if name in recorded and (name, digest) not in imported.sources
+    ]:
         raise InputError("source_changed", f"{changed[0]} has changed since it was added.")
     pairs = zip(trials, read.images, strict=False)
     has_other_images = any(old.image_id and new and old.image_name != new.name for old, new in pairs)
@@ -103,13 +123,29 @@ def used_trials(store: Store, subject: str, number: int) -> dict[str, Any]:
     }
 
 
-def export_session(store: Store, subject: str, number: int, out: Path, overwrite: bool) -> None:
-    """Writes a session's used trials to an .npz file."""
+def export_session(store: Store, subject: str, number: int, out: Path, overwrite: bool) -> list[Path]:
+    """Writes a session's used trials to an .npz file, or in the subject's own format with a table beside it."""
     with store.read() as db:
-        output = Output(store, "data", [get_subject(db, subject).participant], overwrite)
+        row = get_subject(db, subject)
+        output = Output(store, "data", [row.participant], overwrite)
+        space = voxel_space(row)
+        geometry = Geometry.from_bytes(row.geometry)
+        is_simulated = read_settings(db).simulated
+    require_suffix(out, ".npz", *own_suffixes(space, geometry))
     arrays = used_trials(store, subject, number)
-    with output.file(out, ".npz") as temporary, temporary.open("wb") as stream:
-        np.savez(stream, **arrays)
+    if out.suffix.casefold() == ".npz":
+        with output.file(out, ".npz") as temporary, temporary.open("wb") as stream:
+            np.savez(stream, **arrays)
+        return [out]
+
+    columns = [arrays[name].tolist() for name in ("trials", "runs", "images", "splits")]
+    rows = [["trial", "run", "image", "split"], *map(list, zip(*columns, strict=True))]
+    stem = re.sub(r"(\.(dscalar|pscalar|func))?\.(nii|gii)(\.gz)?$", "", out.name, flags=re.IGNORECASE)
+    with output.files(out.parent) as draft:
+        paths = write_neuroimage(arrays["betas"], arrays["images"].tolist(), space, geometry, draft / out.name)
+        paths.append(draft / f"{stem}_trials.csv")
+        paths[-1].write_bytes(as_csv(rows, is_simulated))
+    return [out.with_name(path.name) for path in paths]
 
 
 def voxel_space(subject: SubjectRow) -> VoxelSpace:
@@ -118,4 +154,4 @@ def voxel_space(subject: SubjectRow) -> VoxelSpace:
     places = None if subject.places is None else np.frombuffer(subject.places, "<i8")
     grid = Grid(tuple(subject.grid), affine, places)
     indices = np.frombuffer(subject.indices, "<i8")
-    return VoxelSpace(grid, indices)
+    return VoxelSpace(grid, indices, is_fixed=True)

@@ -255,7 +255,7 @@ def _new_space(atlas: Atlas, choice: MaskChoice, old: VoxelSpace, subject: str) 
     space = atlas.select(choice.labels, choice.threshold)
     if space.same_as(old):
         raise InputError("nothing_to_change", f"{subject} has just those voxels already.")
-    if old.grid.affine is not None and not old.grid.matches(space.grid):
+    if old.grid.is_volume and old.grid.affine is not None and not old.grid.matches(space.grid):
         raise InputError(
             "grid_mismatch",
             f"The mask has {space.grid}, but {subject} has {old.grid}. A mask in the same space can be put onto the "

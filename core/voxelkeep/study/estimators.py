@@ -13,7 +13,7 @@ from voxelkeep import learning, vision
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Layout
 from voxelkeep.io.betas.reading import open_betas
-from voxelkeep.io.session import beta_files
+from voxelkeep.io.session_files import beta_files
 from voxelkeep.io.stimuli import Stimuli, find_images, open_stimuli
 from voxelkeep.learning.recipes import parse_recipe
 from voxelkeep.metrics.retrieval import retrieval_accuracy

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import gzip
 import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import nibabel
 import numpy as np
 import safetensors.numpy
 
 from voxelkeep import jobs
-from voxelkeep.io.space import Affine
+from voxelkeep.io.masks import Geometry
+from voxelkeep.io.neuroimage_files import write_neuroimage
+from voxelkeep.io.space import VoxelSpace
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.jobs.queue import JobRequest, submit
 from voxelkeep.progress import Progress
@@ -63,18 +63,20 @@ def write_npy(values: np.ndarray, out: Path, output: Output) -> None:
         np.save(stream, values)
 
 
-def write_nifti(volume: np.ndarray, affine: Affine | None, out: Path, output: Output) -> None:
-    """Writes a map as a NIfTI volume, which is compressed if its name says so."""
-    image = nibabel.Nifti1Image(volume, affine).to_bytes()
-    if out.suffix.casefold() == ".gz":
-        image = gzip.compress(image, mtime=0)
-    output.write(out, image, ".nii.gz", ".nii")
+def write_map(
+    values: np.ndarray, title: str, space: VoxelSpace, geometry: Geometry, out: Path, output: Output
+) -> list[Path]:
+    """Writes a value for each of a subject's voxels in their own format, and lists the files written."""
+    with output.files(out.parent) as draft:
+        paths = write_neuroimage(values, [title], space, geometry, draft / out.name)
+    return [out.with_name(path.name) for path in paths]
 
 
 def export_voxel_map(found: Inspection, out: Path, output: Output) -> None:
     """Writes an inspection's map of voxels: as NIfTI if the subject's grid is a volume, and else as .npy."""
     if found.space.grid.is_volume:
-        write_nifti(found.voxel_map, found.space.grid.affine, out, output)
+        require_suffix(out, ".nii.gz", ".nii")
+        write_map(found.voxel_map.reshape(-1)[found.space.indices], "", found.space, found.geometry, out, output)
     else:
         write_npy(found.voxel_map, out, output)
 

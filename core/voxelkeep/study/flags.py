@@ -11,7 +11,7 @@ from voxelkeep.display import wording
 from voxelkeep.errors import Fix
 from voxelkeep.io.provenance import GlmRecord
 from voxelkeep.metrics.scores import Estimate, is_significant_loss
-from voxelkeep.qc.results import SIGNAL_Z
+from voxelkeep.qc.results import SIGNAL_Z, Misalignment
 from voxelkeep.store.records import Flag
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 from voxelkeep.text import earlier_or_later
@@ -72,8 +72,13 @@ def inherit_flags(session: SessionRow, row: SessionRow) -> None:
     row.set_flags(accepted=flags.accepted, earlier=[*flags.model, *signal, *_standing_earlier_flags(session)])
 
 
+def _misalignment_sentence(run: int, found: Misalignment) -> str:
+    distance = f", about {found.voxels:.1f} voxels away" if found.voxels else ""
+    return f"The mean image of run {run} is not aligned with the others (r = {found.correlation:.2f}{distance})."
+
+
 def _glm_flags(session: SessionRow) -> Iterator[Flag]:
-    """Flags mistimed events and noisy runs, if Voxelkeep fitted the betas. Excluded runs are not mentioned."""
+    """Flags mistimed events, and misaligned or noisy runs that are in use, if Voxelkeep fitted the betas."""
     if not session.imported.get("fitting"):
         return
     fitting = GlmRecord(**session.imported["fitting"])
@@ -97,6 +102,12 @@ def _glm_flags(session: SessionRow) -> Iterator[Flag]:
     if findings:
         sentences = ["The events are not timed alike in all runs.", *findings, "Mend those onsets, or exclude the run."]
         yield Flag(code="run_shifted", message=" ".join(sentences), holds=True)
+
+    misaligned = {number: run.misalignment for number, run in runs.items() if run.misalignment}
+    if misaligned and len(runs) > 1:
+        findings = [_misalignment_sentence(number, found) for number, found in misaligned.items()]
+        advice = "Check how the runs were registered, and replace the session or exclude those runs."
+        yield Flag(code="run_misaligned", message=" ".join([*findings, advice]), holds=True)
 
     if noisy := {number: run.noise for number, run in runs.items() if run.noise > _NOISY_RUN}:
         findings = [f"Run {number} has {noise:.1f} times the typical run's noise." for number, noise in noisy.items()]

@@ -3,18 +3,20 @@
 Start at `add_session`, at the end. Its steps come before it, in the order in which it takes them.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from sqlalchemy import update
 
 from voxelkeep.errors import InputError
-from voxelkeep.handover import Handover
-from voxelkeep.io.bids import ChosenSeries, choose_series
+from voxelkeep.handover import Handover, TrCorrection
+from voxelkeep.io.masks import Geometry
 from voxelkeep.io.provenance import Imported
-from voxelkeep.io.session import CheckedSession, read_session
+from voxelkeep.io.session import CheckedSession, open_session, read_session, responsive_space
+from voxelkeep.io.session_files import ChosenFiles, choose_files
 from voxelkeep.io.space import VoxelSpace
-from voxelkeep.io.stimuli import open_stimuli
+from voxelkeep.io.stimuli import Stimuli, open_stimuli
 from voxelkeep.learning.recipes import RECIPES
 from voxelkeep.progress import Progress
 from voxelkeep.qc.scan import empty_trials
@@ -26,6 +28,7 @@ from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.journal import recording_decision
 from voxelkeep.store.layout import has_recorded_name, is_own, subject_folder
 from voxelkeep.store.lookup import StoredTrial
+from voxelkeep.store.records import Flag
 from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import JobRow, ModelRow, SessionRow, SubjectRow
 from voxelkeep.study.betas import stored_handover, voxel_space
@@ -98,12 +101,19 @@ def new_subject(
     return subject
 
 
+def subject_space(subject: SubjectRow | None, without: int | None = None) -> str | None:
+    """Names the space of a subject's sessions, if their files did. The session `without` is being replaced."""
+    sessions = [session for session in subject.included_sessions if session.number != without] if subject else []
+    return next(filter(None, (session.imported.get("space") for session in sessions)), None)
+
+
 class _Background(NamedTuple):
     """What the study knows before the files are read."""
 
     settings: Settings
     snapshot: lookup.SubjectSnapshot
     space: VoxelSpace | None  # None for a new subject
+    space_name: str | None
     profiles: list[Floats]  # of the sessions with which the new one is compared
     earlier: SessionAsRead | None  # the session that is being replaced
 
@@ -112,6 +122,7 @@ class _Incoming(NamedTuple):
     """A session that has been read and assessed, and is not stored yet."""
 
     session: CheckedSession
+    space_name: str | None
     trials: list[StoredTrial]  # with stand-in image ids
     notes: list[str]
     row: SessionRow  # with only what the betas say filled in
@@ -129,16 +140,37 @@ def _look_up_background(store: Store, handover: Handover, may_be_repeat: bool) -
             settings=settings,
             snapshot=lookup.SubjectSnapshot.of(db, subject),
             space=voxel_space(subject) if subject else None,
+            space_name=subject_space(subject, without=handover.number),
             profiles=earlier_profiles(subject, handover.number),
             earlier=SessionAsRead.of(db, replaced) if replaced else None,
         )
 
 
-def _read_files(store: Store, chosen: ChosenSeries, background: _Background, progress: Progress) -> CheckedSession:
+def _responsive_voxels(store: Store, handover: Handover, stimuli: Stimuli, settings: Settings) -> VoxelSpace:
+    """Chooses a new subject's voxels by how they respond in this session, without its test trials."""
+    opened = open_session(handover, stimuli, None, settings)
+    images = stimuli.load_many([name for name in dict.fromkeys(opened.image_names) if name])
+    with store.read() as db:
+        assigned = assign_splits(db, images.values())
+    is_used = [bool(name and assigned[images[name].identity].split != "test") for name in opened.image_names]
+    return responsive_space(opened, is_used)
+
+
+def _read_files(store: Store, chosen: ChosenFiles, background: _Background, progress: Progress) -> CheckedSession:
     settings = background.settings
     stimuli = open_stimuli(store.locate(settings.images))
-    session = read_session(chosen.handover, stimuli, background.space, settings.columns, progress)
-    return replace(session, notes=[*chosen.notes, *session.notes])
+    handover = chosen.handover
+    space = background.space
+    notes = list(chosen.notes)
+    if handover.auto_mask == "responsive":
+        progress("Finding the voxels that respond")
+        space = _responsive_voxels(store, handover, stimuli, settings)
+        handover = handover.model_copy(update={"mask": (), "labels": (), "resample_mask": False})
+        notes.append(
+            f"The mask is the {len(space):,} voxels that respond to this session's images, without test trials."
+        )
+    session = read_session(handover, stimuli, space, settings, progress)
+    return replace(session, notes=[*notes, *session.notes], omissions=[*chosen.omissions, *session.omissions])
 
 
 def _draft_trials(session: CheckedSession, assigned: dict[str, AssignedSplit]) -> list[StoredTrial]:
@@ -165,7 +197,7 @@ def _draft_trials(session: CheckedSession, assigned: dict[str, AssignedSplit]) -
     return drafts
 
 
-def _check_scan(store: Store, handover: Handover, background: _Background, session: CheckedSession) -> _Incoming:
+def _check_scan(store: Store, chosen: ChosenFiles, background: _Background, session: CheckedSession) -> _Incoming:
     """Decides which trials are used, and assesses the scan's quality on those."""
     images = [image for image in session.images if image]
     with store.read() as db:
@@ -175,11 +207,21 @@ def _check_scan(store: Store, handover: Handover, background: _Background, sessi
     if copies := sorted({image.name for image in images if assigned[image.identity].original != image.identity}):
         notes.append(f"Saved again or resized, and so counted as the same image as the original: {some(copies)}.")
     if background.earlier:
-        trials, remarks = keep_exclusions(store.files, background.earlier, trials, session.betas, handover.exclusions)
+        choice = chosen.handover.exclusions
+        trials, remarks = keep_exclusions(store.files, background.earlier, trials, session.betas, choice)
         notes += remarks
     row, trials = assess(session.betas, trials, background.profiles)
     row.betas_hash = content_hash(session.betas)
-    return _Incoming(session=session, trials=trials, notes=notes, row=row)
+    return _Incoming(session=session, space_name=chosen.space, trials=trials, notes=notes, row=row)
+
+
+def _merged_geometry(stored: bytes | None, new: bytes | None) -> bytes | None:
+    """Keeps a subject's geometry, but takes the codes of their space from a new session if they were not known."""
+    if stored is None or new is None:
+        return stored or new
+    geometry = Geometry.from_bytes(stored)
+    codes = None if geometry.xform_codes else Geometry.from_bytes(new).xform_codes
+    return replace(geometry, xform_codes=codes).to_bytes() if codes else stored
 
 
 def _find_or_make_subject(db: Db, files: StudyFiles, name: str, incoming: _Incoming) -> SubjectRow:
@@ -194,7 +236,9 @@ def _find_or_make_subject(db: Db, files: StudyFiles, name: str, incoming: _Incom
     places = incoming.session.places
     if subject.places is None and places is not None:
         subject.places = places.astype("<i8").tobytes()
-    subject.geometry = subject.geometry or incoming.session.geometry
+    if subject.affine is None and places is not None and incoming.session.cifti_affine is not None:
+        subject.affine = incoming.session.cifti_affine.tolist()
+    subject.geometry = _merged_geometry(subject.geometry, incoming.session.geometry)
     return subject
 
 
@@ -219,20 +263,25 @@ def _with_image_ids(db: Db, incoming: _Incoming) -> list[StoredTrial]:
 def _fill_in_row(db: Db, subject: SubjectRow, handover: Handover, incoming: _Incoming) -> SessionRow:
     """Gives the assessed row what the handover and its files say."""
     session = incoming.session
+    # In a dataset, the number in a session's label need not be its number in the study.
+    own_number = handover.number_in_files if handover.number_in_files != handover.number else None
     imported = Imported(
         sources=session.sources,
         notes=incoming.notes,
         fixes_by_note=session.fixes_by_note,
         motion=session.motion,
         named_subjects=session.named.subjects,
-        named_numbers=session.named.numbers,
-        stated_session=session.stated_session,
+        named_numbers=[number for number in session.named.numbers if number != own_number],
+        label=handover.session_label or session.named.label,
+        space=incoming.space_name,
+        stated_session=None if session.stated_session == own_number else session.stated_session,
         fitting=session.fitting,
     )
     row = incoming.row
     row.number = handover.number
     row.imported = imported.model_dump(mode="json")
-    row.set_flags(files=name_flags(db, subject, handover.number, imported))
+    omissions = [Flag(code="incomplete_run", message=" ".join(session.omissions))] if session.omissions else []
+    row.set_flags(files=[*name_flags(db, subject, handover.number, imported), *omissions])
     row.scan_date = session.scan_date
     row.notes = handover.notes
     return row
@@ -248,17 +297,22 @@ def _replace(db: Db, replaced: SessionRow, row: SessionRow, trials: list[StoredT
         release_duplicates(db, replaced)
 
 
-def _remember_choices(db: Db, handover: Handover) -> None:
-    """Keeps the operator's choices for later sessions. Columns take the place of any with the same image column."""
+def _remember_choices(db: Db, handover: Handover, corrections: Sequence[TrCorrection]) -> None:
+    """Keeps the operator's choices for later sessions, in the place of earlier ones about the same thing."""
     settings = read_settings(db)
-    choices: dict[str, object] = {
-        "tasks": handover.tasks or settings.tasks,
-        "space": handover.space or settings.space,
-        "skipped_missing_images": handover.skip_missing_images,
-    }
-    if handover.columns:
-        others = [mapping for mapping in settings.columns if mapping.image != handover.columns.image]
-        choices["columns"] = (handover.columns, *others)
+    names = ("tasks", "space", "prefer", "skip_incomplete_runs", "trim_events", "auto_mask")
+    choices: dict[str, object] = {name: getattr(handover, name) or getattr(settings, name) for name in names}
+    choices["skipped_missing_images"] = handover.skip_missing_images
+    if given := handover.columns:
+        # A mapping that names no image column is merged with the earlier ones, so those stay unless it overrules them.
+        others = [
+            mapping
+            for mapping in settings.columns
+            if mapping.image != given.image or not (given.image or mapping.model_fields_set <= given.model_fields_set)
+        ]
+        choices["columns"] = (given, *others)
+    by_files = {(each.header, each.sidecar): each for each in (*settings.repetition_times, *corrections)}
+    choices["repetition_times"] = tuple(each for each in by_files.values() if each.is_needed)
     write_settings(db, settings.model_copy(update=choices))
 
 
@@ -267,12 +321,12 @@ def add_session(
 ) -> bool:
     """Reads, checks and stores a session. Returns False if `may_be_repeat` and the study has this very one already."""
     background = _look_up_background(store, handover, may_be_repeat)
-    chosen = choose_series(handover, background.settings.series_choice, subject_has_voxels=background.space is not None)
+    chosen = choose_files(handover, background.settings, background.space_name, is_new=background.space is None)
     reading, checking, storing = progress.split(17, 2, 1)
     session = _read_files(store, chosen, background, reading)
 
     checking("Checking the scan")
-    incoming = _check_scan(store, handover, background, session)
+    incoming = _check_scan(store, chosen, background, session)
 
     storing("Storing the session")
     with write() as db:
@@ -300,6 +354,6 @@ def add_session(
             insert_session(db, subject, row, trials)
             lookup.record_event(db, f"Added session {row.number}", subject)
         refresh_states(subject)
-        _remember_choices(db, handover)
+        _remember_choices(db, handover, session.tr_corrections)
     store.files.recorded(row.path)
     return True

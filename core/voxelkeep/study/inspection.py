@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from voxelkeep import jobs, tasks
 from voxelkeep.display.charts import Chart, Point, Series
+from voxelkeep.io.masks import Geometry
 from voxelkeep.io.space import VoxelSpace
 from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.lease import Lease
@@ -51,6 +52,7 @@ class Inspection(Result):
     filters: list[Chart]
     voxels: Chart
     space: VoxelSpace
+    geometry: Geometry
     voxel_map: _Floats  # in the shape of the subject's grid; NaN outside the mask
 
     def _brief(self) -> str:
@@ -182,6 +184,7 @@ def _read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspecti
         filters=[_filter_chart(block, gains) for block, gains in enumerate(insight.filters, 1)],
         voxels=_voxel_chart(insight.voxel_signal),
         space=space,
+        geometry=Geometry.from_bytes(version.model.subject.geometry),
         voxel_map=space.on_grid(insight.voxel_signal),
     )
 

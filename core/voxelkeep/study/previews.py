@@ -9,10 +9,10 @@ from voxelkeep import io
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns, Handover, RowChoice, SeriesChoice, SeriesOffer
 from voxelkeep.io.betas.reading import Betas, open_betas
-from voxelkeep.io.bids import choose_series, offer_of
 from voxelkeep.io.files import natural_key
 from voxelkeep.io.masks import read_atlas
-from voxelkeep.io.session import OpenedSession, beta_files, choose_voxels, open_session
+from voxelkeep.io.session import OpenedSession, choose_voxels, open_session
+from voxelkeep.io.session_files import beta_files, choose_files, offer_of
 from voxelkeep.io.space import Region
 from voxelkeep.io.stimuli import Stimuli, open_stimuli
 from voxelkeep.io.tables.columns import find_columns, image_column_keys
@@ -24,6 +24,7 @@ from voxelkeep.store.lookup import find_subject, session_to_replace, trials_of
 from voxelkeep.store.outputs import Output
 from voxelkeep.store.settings import Settings
 from voxelkeep.study.betas import voxel_space
+from voxelkeep.study.importing import subject_space
 from voxelkeep.study.replacing import Exclusions, NewTrial
 from voxelkeep.text import counted
 
@@ -41,7 +42,7 @@ class PreviewTrial:
 
 
 @dataclass(kw_only=True)
-class _Attempt:
+class Attempt:
     """Reading that may have been refused. `problem`, `code` and `fixes` are then those of the error."""
 
     problem: str = ""
@@ -53,9 +54,13 @@ class _Attempt:
         self.code = error.code
         self.fixes = error.fixes
 
+    def raise_problem(self) -> None:
+        if self.problem:
+            raise InputError(self.code, self.problem, *self.fixes)
+
 
 @dataclass
-class Preview(_Attempt):
+class Preview(Attempt):
     """What a handover holds, as far as reading got. `problem` says why it stopped."""
 
     header: list[str] = field(default_factory=list)
@@ -65,7 +70,7 @@ class Preview(_Attempt):
     mask_outline: bytes | None = None  # a PNG, if the mask was put onto the betas' grid
     regions: list[Region] = field(default_factory=list)
     trials: list[PreviewTrial] = field(default_factory=list)
-    offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], []))
+    offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], [], []))
     remembered: SeriesChoice = field(default_factory=SeriesChoice)
     exclusions: str = ""  # what the operator had excluded from the session that is being replaced
     summary: str = ""
@@ -76,27 +81,6 @@ class Preview(_Attempt):
         """The choices of rows that would solve the problem."""
         choices = [{"action": fix.name, "column": fix.column, "value": fix.value} for fix in self.fixes if fix.column]
         return [RowChoice.model_validate(choice) for choice in choices]
-
-
-@dataclass(frozen=True)
-class DatasetEntry:
-    """One session of a dataset."""
-
-    subject: str
-    number: int
-    place: str  # the name of its folder or its first file
-    is_time_series: bool
-    mask: str
-    is_new: bool  # to the study
-
-
-@dataclass
-class DatasetPreview(_Attempt):
-    """What a dataset holds, as far as looking got. `problem` says why it stopped."""
-
-    offer: SeriesOffer = field(default_factory=lambda: SeriesOffer([], []))
-    remembered: SeriesChoice = field(default_factory=SeriesChoice)
-    sessions: list[DatasetEntry] = field(default_factory=list)
 
 
 def _fill_in_choices(preview: Preview, handover: Handover, settings: Settings) -> None:
@@ -151,20 +135,24 @@ def _fill(preview: Preview, store: Store, handover: Handover) -> None:
     with store.read() as db:
         subject = find_subject(db, handover.subject)
         known_space = voxel_space(subject) if subject else None
+        space_name = subject_space(subject, without=handover.number)
         replaced = session_to_replace(subject, handover.number, handover.replace)
         exclusions = Exclusions(trials_of(db, replaced.id) if replaced else [])
     preview.exclusions = str(exclusions)
     if handover.bold:
         preview.offer = offer_of(handover)
         preview.remembered = settings.series_choice
-    handover, choice_notes = choose_series(handover, settings.series_choice, subject_has_voxels=subject is not None)
+    chosen = choose_files(handover, settings, space_name, is_new=subject is None)
+    handover = chosen.handover
     _fill_in_choices(preview, handover, settings)
 
     stimuli = open_stimuli(store.locate(settings.images))
-    opened = open_session(handover, stimuli, known_space, settings.columns)
+    opened = open_session(handover, stimuli, known_space, settings)
     preview.trials = _first_trials(opened, stimuli)
     preview.summary = _summary(opened)
-    preview.notes = [*choice_notes, *opened.notes]
+    preview.notes = [*chosen.omissions, *opened.omissions, *chosen.notes, *opened.notes]
+    if handover.auto_mask == "responsive":
+        preview.notes.insert(0, "Of these voxels, the import keeps those that respond to the images.")
     if handover.mask and (handover.resample_mask or handover.threshold is not None):
         preview.mask_outline = _mask_outline(opened.betas)
     # If the exclusions need a choice, this asks now, and not after the import has started.

@@ -17,7 +17,7 @@ from voxelkeep.store.journal import decision_rows, described
 from voxelkeep.store.records import Decision, Flag, ModelCheck, SessionState, SignalRecord
 from voxelkeep.store.tables import SessionRow, SubjectRow
 from voxelkeep.study.flags import all_flags, decoding_flags, is_decoded_by_model
-from voxelkeep.text import counted, earlier_or_later
+from voxelkeep.text import counted, earlier_or_later, with_label
 
 _NOT_CHECKED = "It has not been checked yet. The next update does that first."
 _CLEAR_RISE = 0.1  # in the share of trials that are repeats
@@ -134,6 +134,7 @@ class SessionStatus(Result, BaseModel, frozen=True):
     """A session with its quality, its flags, and the verdict that follows from them."""
 
     number: int
+    label: str | None  # as in its dataset, such as train01
     trials: int
     used_trials: int
     voxels: int
@@ -152,6 +153,11 @@ class SessionStatus(Result, BaseModel, frozen=True):
     imported: _FlaggedImport
     check: _FlaggedCheck | None
     decisions: list[Decision]  # those that stand, oldest first
+
+    @property
+    def title(self) -> str:
+        """Its number, with its label if that says more."""
+        return with_label(self.number, self.label)
 
     @property
     def has_uninformative_weight(self) -> bool:
@@ -235,10 +241,11 @@ class SessionStatus(Result, BaseModel, frozen=True):
         return header, rows
 
     def _brief(self) -> str:
-        return f"session {self.number}, {self.state}, signal {self.signal}, {counted(len(self.flags), 'flag')}"
+        return f"session {self.title}, {self.state}, signal {self.signal}, {counted(len(self.flags), 'flag')}"
 
     def _records(self) -> list[Record]:
-        columns = {"state", "signal", "scan_date", "trials", "used_trials", "voxels", "response_accuracy", "weight"}
+        columns = {"label", "state", "signal", "scan_date", "trials", "used_trials", "voxels"}
+        columns |= {"response_accuracy", "weight"}
         flags = ", ".join(flag.code for flag in self.flags)
         return [{"session": self.number, **self.model_dump(include=columns), "flags": flags}]
 
@@ -263,6 +270,7 @@ def _status(session: SessionRow, flags: list[Flag], decisions: list[Decision]) -
     signal = _session_signal(session)
     return SessionStatus(
         number=session.number,
+        label=session.imported.get("label"),
         trials=quality.trials,
         used_trials=quality.used_trials,
         voxels=session.subject.voxels,

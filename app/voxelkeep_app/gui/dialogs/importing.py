@@ -10,23 +10,23 @@ from PySide6.QtCore import QSignalBlocker, QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QSpinBox, QTabWidget, QWidget
 
-from voxelkeep import Study, io, study
+from voxelkeep import Study, inbox, io, study
 from voxelkeep.arguments import validated
 from voxelkeep.display import wording
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Handover
-from voxelkeep.text import comma_separated, counted
+from voxelkeep.text import comma_separated, with_label
 from voxelkeep.views import Views
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import Form, RequestDialog, SubjectField
-from voxelkeep_app.gui.dialogs.reading_options import ColumnMapper, RowChooser, SeriesOptions, VoxelOptions
+from voxelkeep_app.gui.dialogs.reading_options import AUTO_MASKS, ColumnMapper, RowChooser, SeriesOptions, VoxelOptions
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, as_widget, column, label, named, row, scrolling, show_text
 from voxelkeep_app.gui.widgets.images import CaptionedImage, ImageGrid
 from voxelkeep_app.gui.widgets.paths import PathField, dropped_paths
 from voxelkeep_app.gui.widgets.table import TableView
 
-_NO_FOLDER = "Choose a BIDS dataset with fMRIPrep's output, an NSD tree, or a folder of sub-<id>/ses-<n> folders."
+_NO_FOLDER = "Choose a BIDS dataset with fMRIPrep's output, an NSD tree, or a folder of sub-<id>/ses-<label> folders."
 _EXCLUSION_CHOICES = [
     ("Keep them if they fit the new files", None),
     ("Keep: exclude the same run and trial numbers", "keep"),
@@ -56,6 +56,12 @@ class _ImportDialog(RequestDialog):
     def _offer_tab(self, text: str, page: QWidget, *fix_names: str) -> None:
         """Offers a button that leads to the tab on which these fixes are made."""
         self.offer_fix(text, lambda: self.tabs.setCurrentWidget(page), *fix_names)
+
+    def _offer_series_fixes(self) -> None:
+        self.offer_fix("Leave those runs out", self.series.skip_incomplete.click, "skip_incomplete_runs")
+        self.offer_fix("Leave those trials out", self.series.trim_events.click, "trim_events")
+        names = ("tasks", "space", "prefer", "repetition_time", "shift_events")
+        self._offer_tab("Open Task and timing", self.series, *names)
 
     def _changed(self, *_: object) -> None:
         self.ok_button.setEnabled(False)
@@ -166,10 +172,10 @@ class AddSessionDialog(_ImportDialog):
         self.offer_fix("Put the mask onto the data's grid", self._resample, "resample_mask")
         self.offer_fix("Take them as time series", self._take_as_time_series, "bold")
         self.offer_fix("Choose", self.exclusions.showPopup, "exclusions")
-        self._offer_tab("Choose the columns", self.columns, "columns", "image", "ids_from")
+        self._offer_tab("Choose the columns", self.columns, "columns", "image", "onset", "trigger", "ids_from")
         self._offer_tab("Choose the rows", self.rows, "keep", "drop")
-        self._offer_tab("Open Mask and axes", self.voxels, "threshold", "array", "layout")
-        self._offer_tab("Open Task and timing", self.series, "tasks", "space", "repetition_time")
+        self._offer_tab("Open Mask and axes", self.voxels, "auto_mask", "threshold", "array", "layout")
+        self._offer_series_fixes()
 
     def _replace(self, number: int) -> None:
         """Turns the form into one that replaces a session, and says which sessions will be learned again."""
@@ -204,6 +210,7 @@ class AddSessionDialog(_ImportDialog):
         self.voxels.axes.select(handover.layout)
         self.series.repetition_time.setValue(handover.repetition_time or 0)
         self.series.shift.setValue(handover.shift_events)
+        self.series.trim_events.setChecked(handover.trim_events)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(bool(dropped_paths(event)))
@@ -330,15 +337,14 @@ class AddSessionDialog(_ImportDialog):
         return lambda: self._study.start_add(handover, then_update=was_learned)
 
 
-def _session_row(session: study.DatasetEntry) -> list[str]:
-    return [
-        session.subject,
-        str(session.number),
-        session.place,
-        "time series" if session.is_time_series else "betas",
-        session.mask or wording.NONE,
-        "will be added" if session.is_new else "is in the study already",
-    ]
+def _plan_rows(session: inbox.PlannedSession) -> list[list[str]]:
+    """Gives a row for the session, and one for each group of its runs."""
+    number = with_label(session.number, session.label) if session.number else session.place
+    data = "time series" if session.is_time_series else "betas"
+    if session.mask:
+        data += f", with {session.mask}"
+    rows = [[session.subject, number, data if session.number else "", session.fate_in_words, session.reason]]
+    return rows + [["", "", group.name, group.fate_in_words, group.reason] for group in session.run_groups]
 
 
 class AddDatasetDialog(_ImportDialog):
@@ -346,14 +352,17 @@ class AddDatasetDialog(_ImportDialog):
 
     def __init__(self, parent: QWidget, opened: Study, folder: Path | None = None) -> None:
         super().__init__(parent, "Add a whole dataset", opened)
-        self._previewer = Background(self, lambda message: self._show_preview(study.DatasetPreview(problem=message)))
+        self._previewer = Background(self, lambda message: self._show_preview(inbox.DatasetPlan(problem=message)))
         self.folder = self.form.add("Folder", PathField("Dataset", "folder"))
         self.subjects = self.form.add("Subjects", QLineEdit(placeholderText="All; or some, with commas between"))
         self.mask_files = self.form.add("Mask", PathField("Mask", "files", "Optional: one for every subject"))
-        self.form.addRow("", self.skip_missing)
+        self.auto_mask = self.form.add("Voxels", Choice("A new subject's voxels", self._changed, AUTO_MASKS))
+        self.replace = QCheckBox("Import a session again if it has gained runs")
+        self.replace.toggled.connect(self._changed)
+        self.form.addRow("", row(self.skip_missing, self.replace, STRETCH))
         self._build_tabs()
-        self.set_content(self.form, (self.tabs, 1), width=760)
-        self.resize(800, 560)
+        self.set_content(self.form, (self.tabs, 1), width=860)
+        self.resize(1000, 620)
 
         self.folder.changed.connect(self.series.forget)
         for field in (self.folder, self.mask_files, self.derivatives, self.series):
@@ -365,7 +374,7 @@ class AddDatasetDialog(_ImportDialog):
 
     def _build_tabs(self) -> None:
         self.summary = label(_NO_FOLDER)
-        self.sessions = TableView("Sessions", ["Subject", "Session", "From", "Data", "Mask", "It"])
+        self.sessions = TableView("Sessions", ["Subject", "Session", "Data", "Plan", "Reason"])
         places = Form()
         hint = "If it is not in the dataset's derivatives"
         self.derivatives = places.add("fMRIPrep's output", PathField("fMRIPrep's output", "folder", hint))
@@ -377,7 +386,7 @@ class AddDatasetDialog(_ImportDialog):
         self.tabs.addTab(self.series, "Task and timing")
         self.tabs.addTab(places_page, "Where the data are")
         self._offer_tab("Say where the data are", places_page, "derivatives", "variant")
-        self._offer_tab("Choose task and space", self.series, "tasks", "space")
+        self._offer_series_fixes()
 
     def _options(self) -> dict[str, Any]:
         series = self.series.values()
@@ -387,9 +396,12 @@ class AddDatasetDialog(_ImportDialog):
             "roi": self.roi.text().strip(),
             "derivatives": self.derivatives.path,
             "mask": self.mask_files.paths,
+            "auto_mask": self.auto_mask.value,
             "skip_missing_images": self.skip_missing.isChecked(),
+            "replace": self.replace.isChecked(),
             **series,
             "tasks": series["tasks"] or None,
+            "prefer": series["prefer"] or None,
         }
 
     def _preview(self) -> None:
@@ -399,13 +411,12 @@ class AddDatasetDialog(_ImportDialog):
             self.summary.setText("Looking for sessions…")
             self._previewer.run(lambda: self._study.preview_dataset(folder, **options), self._show_preview)
         else:
-            self._previewer.run(study.DatasetPreview, self._show_preview)
+            self._previewer.run(inbox.DatasetPlan, self._show_preview)
 
-    def _show_preview(self, preview: study.DatasetPreview) -> None:
-        new = sum(session.is_new for session in preview.sessions)
-        found = f"Found {counted(len(preview.sessions), 'session')}. New to the study: {new:,}."
-        self.summary.setText(found if preview.sessions else _NO_FOLDER)
-        self.sessions.show_rows([_session_row(session) for session in preview.sessions])
+    def _show_preview(self, preview: inbox.DatasetPlan) -> None:
+        new = sum(session.fate == "imported" for session in preview.sessions)
+        self.summary.setText(preview.summary if preview.sessions else _NO_FOLDER)
+        self.sessions.show_rows([line for session in preview.sessions for line in _plan_rows(session)])
         self.show_problem(preview.problem, preview.fixes)
         self.series.show_offer(preview.offer, preview.remembered)
         if preview.problem and self.series.needs_choice:

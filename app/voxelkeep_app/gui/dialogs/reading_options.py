@@ -20,6 +20,11 @@ _Rules = dict[str, tuple[str, ...]]  # values by column
 _ROLES_IN_A_ROW = 3
 _MASK_IMAGE_HEIGHT = 170
 _MAX_REGIONS = 1000
+AUTO_MASKS = [
+    ("The mask, or else the whole brain", None),
+    ("Visual cortex, from FreeSurfer's parcellation", "visual"),
+    ("Those that respond in the first session", "responsive"),
+]
 _IDS = [("names, or as usual", None), ("places, from 0", 0), ("places, from 1", 1)]
 
 
@@ -109,6 +114,7 @@ class VoxelOptions(QWidget):
         self.mask_image.hide()
 
         form = Form()
+        self.auto_mask = form.add("Voxels", Choice("A new subject's voxels", self.changed.emit, AUTO_MASKS))
         hint = "For a mask that is not binary: it is what lies above this"
         self.threshold = form.add("Threshold", QLineEdit(placeholderText=hint))
         self.resample = form.add("", QCheckBox("Put the mask onto the data's grid. It must be in the same space"))
@@ -133,6 +139,7 @@ class VoxelOptions(QWidget):
     def values(self) -> dict[str, Any]:
         """Returns the handover's fields about the mask and the array."""
         return {
+            "auto_mask": self.auto_mask.value,
             "labels": self.regions.ticked(),
             "threshold": self.threshold.text().strip().replace(",", ".") or None,
             "resample_mask": self.resample.isChecked(),
@@ -246,30 +253,40 @@ class RowChooser(QWidget):
 
 
 class SeriesOptions(QWidget):
-    """The tasks to tick and the space to choose, the repetition time, and a shift of the events."""
+    """Which time series to take, what to do about incomplete runs, the repetition time, and a shift of the events."""
 
     changed = Signal()
 
     def __init__(self) -> None:
         super().__init__()
-        self._offer = SeriesOffer([], [])
+        self._offer = SeriesOffer([], [], [])
         self._form = Form()
-        self.setLayout(column(self._form, STRETCH))
-        self.tasks = self._form.add("Tasks with pictures", TickList("Tasks"))
+        advice = label("The study remembers these choices for later sessions, apart from moving the events.", "muted")
+        self.setLayout(column(self._form, advice, STRETCH))
+        self.tasks = self._form.add("Tasks with images", TickList("Tasks"))
         self.tasks.setMaximumHeight(_LIST_HEIGHT)
         self.space = self._form.add("Space", Choice("The space that the mask is in", self.changed.emit))
+        self.prefer = self._form.add(
+            "Version", Choice("The version to take of a run that has several", self.changed.emit)
+        )
+        self.skip_incomplete = self._form.add(
+            "", QCheckBox("Leave out runs that lack their events or their time series")
+        )
+        self.trim_events = self._form.add("", QCheckBox("Leave out trials that lie outside their run's scan"))
         self.repetition_time = named(QDoubleSpinBox(decimals=4, maximum=30, suffix=" s"), "Repetition time")
         self.repetition_time.setSpecialValueText("As the files say")
         self._form.addRow("Repetition time", row(self.repetition_time, (label("From volume to volume.", "muted"), 1)))
         self.shift = named(QDoubleSpinBox(decimals=2, minimum=-600, maximum=600, suffix=" s"), "Move the events by")
         self._form.addRow("Move the events by", row(self.shift, (label("Below zero is earlier.", "muted"), 1)))
-        for signal in (self.tasks.itemChanged, self.repetition_time.valueChanged, self.shift.valueChanged):
+        switches = (self.skip_incomplete.toggled, self.trim_events.toggled)
+        for signal in (self.tasks.itemChanged, self.repetition_time.valueChanged, self.shift.valueChanged, *switches):
             signal.connect(lambda _: self.changed.emit())
         self._show_only_real_choices()
 
     def _show_only_real_choices(self) -> None:
         self._form.setRowVisible(self.tasks, bool(self._offer.tasks))
-        self._form.setRowVisible(self.space, len(self._offer.spaces) > 1)
+        self._form.setRowVisible(self.space, len(self._offer.spaces) > 1 or self._offer.spaces == ["native"])
+        self._form.setRowVisible(self.prefer, bool(self._offer.versions))
 
     @property
     def needs_choice(self) -> bool:
@@ -281,14 +298,17 @@ class SeriesOptions(QWidget):
         """Returns the handover's fields about time series."""
         return {
             "tasks": self.tasks.ticked(),
-            "space": self.space.value if len(self._offer.spaces) > 1 else None,
+            "space": self.space.value,
+            "prefer": [self.prefer.value] if self.prefer.value else [],
+            "skip_incomplete_runs": self.skip_incomplete.isChecked(),
+            "trim_events": self.trim_events.isChecked(),
             "repetition_time": self.repetition_time.value() or None,
             "shift_events": self.shift.value(),
         }
 
     def forget(self) -> None:
         """Drops the tasks and the spaces, as for other files."""
-        self.show_offer(SeriesOffer([], []), SeriesChoice())
+        self.show_offer(SeriesOffer([], [], []), SeriesChoice())
 
     def show_offer(self, offer: SeriesOffer, remembered: SeriesChoice) -> None:
         """Lists the tasks and spaces, and selects the remembered ones. If they are unchanged, the user's choice is
@@ -302,5 +322,8 @@ class SeriesOptions(QWidget):
             for task in offer.tasks:
                 self.tasks.add(task, task, is_ticked=task in remembered.tasks)
             self.space.offer([("Choose one", None), *((space, space) for space in offer.spaces)])
-            self.space.select(remembered.space)
+            self.space.select(remembered.space if remembered.space in offer.spaces else None)
+            versions = [(f"Without {each[:-1]}" if each.endswith("-") else each, each) for each in offer.versions]
+            self.prefer.offer([("The usual one", None), *versions])
+            self.prefer.select(next((each for each in remembered.prefer if each in offer.versions), None))
         self._show_only_real_choices()

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLayout, QLineEdit, QSpinB
 
 from voxelkeep import Study
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Choices
 from voxelkeep.learning import ENCODERS
 from voxelkeep.store import Settings
 from voxelkeep.vision import CLIP_MODELS
@@ -45,7 +46,7 @@ class _InboxFields:
         }
 
     def card(self, title: str) -> Card:
-        advice = "A session copied into sub-<id>/ses-<n> in this folder is imported by itself."
+        advice = "A session copied into sub-<id>/ses-<label> in this folder is imported by itself."
         switch_rows = [("", switch) for switch in self.switches.values()]
         return _form_card(title, advice, ("Inbox", self.folder), *switch_rows)
 
@@ -180,7 +181,16 @@ class SettingsDialog(RequestDialog):
             ("Encoder", self.encoder),
             ("", self.borrow),
         )
-        self.set_content(places, models, self.inbox.card("The inbox"), self.cluster.card(), width=680)
+        remembered = settings.describe_choices()
+        self.forget = QCheckBox("Forget these choices")
+        self.forget.setEnabled(bool(remembered))
+        advice = "What you chose for one session also applies to later ones, and to the inbox."
+        listed = label("\n".join(remembered) or "Nothing has been chosen yet.")
+        choices = Card(label("Remembered choices", "heading"), label(advice, "muted"), listed, self.forget)
+        self.tabs = QTabWidget()
+        self.tabs.addTab(as_widget(column(places, models, self.cluster.card(), STRETCH), 6), "Study")
+        self.tabs.addTab(as_widget(column(self.inbox.card("The inbox"), choices, STRETCH), 6), "Importing")
+        self.set_content(self.tabs, width=680)
 
     def request(self) -> Callable[[], None]:
         changes: dict[str, Any] = {"encoder": self.encoder.value, "borrow": self.borrow.isChecked()}
@@ -190,4 +200,6 @@ class SettingsDialog(RequestDialog):
             changes["clip"] = self.weights.path
         changes |= self.inbox.values()
         changes |= self.cluster.values()
+        if self.forget.isChecked():
+            changes |= dict(Choices())
         return lambda: self._study.configure(**changes)

@@ -80,7 +80,7 @@ class _SessionAnswers(QWidget):
         self._show_score(name, version)
 
     def _show_verdict(self, session: SessionStatus) -> None:
-        detail = f"Session {session.number}: {session.used_trials:,} of {session.trials:,} trials used"
+        detail = f"Session {session.title}: {session.used_trials:,} of {session.trials:,} trials used"
         if session.response_accuracy is not None:
             detail += f", {wording.percent(session.response_accuracy)} answered correctly"
         detail += f". Signal: {session.signal}."
@@ -104,7 +104,7 @@ class _SessionAnswers(QWidget):
 
 def _session_row(session: SessionStatus, score: Score | None) -> list[TableCell]:
     return [
-        (icon(*session_icon(session)), str(session.number)),
+        (icon(*session_icon(session)), session.title),
         str(session.scan_date or wording.NONE),
         session.state,
         session.signal,

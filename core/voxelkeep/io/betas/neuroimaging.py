@@ -121,9 +121,10 @@ def _surface(path: Path, image: Any, hints: Hints) -> Source:
 
 def _grayordinates(path: Path, image: Any, hints: Hints) -> Source:
     (source,) = array_sources(path, image.dataobj, hints, "trials,voxels")
-    grid = replace(source.grid, places=_cifti_places(image.header.get_axis(1)))
+    axis = image.header.get_axis(1)
+    grid = replace(source.grid, places=_cifti_places(axis), affine=getattr(axis, "affine", None))
     labels = getattr(image.header.get_axis(0), "name", ())
-    return replace(source, grid=grid, labels=tuple(map(str, labels)))
+    return replace(source, grid=grid, labels=tuple(map(str, labels)), is_voxel=getattr(axis, "volume_mask", None))
 
 
 def open_neuroimage(path: Path, hints: Hints) -> list[Source]:
@@ -151,6 +152,12 @@ def _affine(image: Any) -> Affine | None:
         return None
     affine: Affine | None = image.affine
     return affine
+
+
+def _codes(image: Any) -> tuple[int, int] | None:
+    if not isinstance(image.header, nibabel.Nifti1Header) or _affine(image) is None:
+        return None
+    return int(image.header["sform_code"]), int(image.header["qform_code"])
 
 
 def _is_gzipped(file_name: Any) -> bool:
@@ -197,4 +204,5 @@ def _volumes(path: Path, image: Any, hints: Hints) -> Source:
         return betas
 
     divisor = nsd_divisor(path, proxy.dtype) if proxy.slope == 1 else 1
-    return Source(path, trials, grid, read, divisor=divisor, has_checksum=_is_gzipped(proxy.file_like))
+    has_checksum = _is_gzipped(proxy.file_like)
+    return Source(path, trials, grid, read, divisor=divisor, has_checksum=has_checksum, xform_codes=_codes(image))

@@ -21,7 +21,7 @@ from voxelkeep.io.betas.neuroimaging import open_neuroimage
 from voxelkeep.io.betas.source import NSD_SCALE, Hints, Matrix, Source
 from voxelkeep.io.files import reading, refuse_above
 from voxelkeep.io.naming import FileName, hemisphere, sorted_by_name
-from voxelkeep.io.space import Grid, Indices, VoxelSpace
+from voxelkeep.io.space import Grid, Indices, VoxelSpace, describe_affine, is_same_affine
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.text import some
 
@@ -176,6 +176,8 @@ class Betas:
             notes.append(f"The betas' axes were read as {first.layout}.")
         if first.divisor != 1:
             notes.append(f"NSD's integers were divided by {NSD_SCALE}, to percent signal change.")
+        if any(source.is_cut for source in self.sources):
+            notes.append("The data have another field of view in the same space, and were cut to the mask's voxels.")
         if self.non_trials:
             notes.append(f"Other regressors and statistics were left out: {some(dict.fromkeys(self.non_trials), 8)}.")
         return notes
@@ -284,6 +286,27 @@ def _columns_in_cifti(places: Indices, known_places: Indices, wanted: Indices) -
     return shared if is_smaller and np.array_equal(places[shared], known_places[wanted]) else None
 
 
+def _cut_to(source: Source, space: VoxelSpace | None) -> Source:
+    """Presents a volume with another field of view on the space's grid, if it has all of the space's voxels."""
+    offset = source.grid.offset_of(space.grid) if space else None
+    if space is None or offset is None:
+        return source
+
+    def locate(indices: Indices) -> tuple[Indices, np.ndarray]:
+        positions = np.column_stack(np.unravel_index(indices, space.grid.shape)) + offset
+        is_inside = np.asarray(((positions >= 0) & (positions < source.grid.shape)).all(1))
+        return np.ravel_multi_index(tuple(positions[is_inside].T), source.grid.shape), is_inside
+
+    def read(indices: Indices) -> Matrix:
+        in_file, is_inside = locate(indices)
+        values = np.full((source.trials, len(indices)), np.nan, np.float32)
+        values[:, is_inside] = source.read(in_file)
+        return values
+
+    has_every_voxel = locate(space.indices)[1].all()
+    return replace(source, grid=space.grid, read=read, is_cut=True) if has_every_voxel else source
+
+
 def _columns(grid: Grid, space: VoxelSpace | None) -> Indices | None:
     """Finds the space's voxels in a file's grid. Returns None if the two do not fit."""
     if space is None:
@@ -296,6 +319,19 @@ def _columns(grid: Grid, space: VoxelSpace | None) -> Indices | None:
     return np.arange(grid.size) if already_masked else None
 
 
+def _refuse_other_cifti_volume(sources: Sequence[Source], space: VoxelSpace, columns: Indices, space_name: str) -> None:
+    """Refuses CIFTI files whose voxels in the mask lie in another volume than the space's. Vertices have none."""
+    for source in sources:
+        grid = source.grid
+        has_voxels = source.is_voxel is not None and source.is_voxel[columns].any()
+        if has_voxels and not is_same_affine(grid.affine, space.grid.affine):
+            raise InputError(
+                "grid_mismatch",
+                f"The volume in {source.path.name} has {describe_affine(grid.affine)}, but that of {space_name} has "
+                f"{describe_affine(space.grid.affine)}.",
+            )
+
+
 def _grid_mismatch(source: Source, space: VoxelSpace | None, space_name: str) -> InputError:
     """Returns the error for a file whose grid does not fit the space, with the likely cause or fix."""
     grid = source.grid
@@ -303,8 +339,10 @@ def _grid_mismatch(source: Source, space: VoxelSpace | None, space_name: str) ->
     fixes = []
     if space and grid.places is not None and space.grid.places is not None:
         message += " Their brain models list other vertices or voxels, or list them in another order."
-    elif space and grid.affine is not None and space.grid.affine is not None:
-        message += " A new subject's mask in the same space can be put onto the data's grid."
+    elif space and space.is_fixed:
+        message += " All of a subject's sessions must have their voxels. Preprocess this one like the earlier ones."
+    elif space and grid.is_volume and grid.affine is not None and space.grid.affine is not None:
+        message += " A mask in the same space can be put onto the data's grid."
         fixes.append(Fix("resample_mask", True))
     return InputError("grid_mismatch", message, *fixes)
 
@@ -318,6 +356,7 @@ def _candidates(
         columns = _columns(sources[0].grid, space)
         if columns is not None:
             candidates.append(Betas(sources, space or VoxelSpace(sources[0].grid, columns), columns, non_trials))
+            _refuse_other_cifti_volume(sources, candidates[-1].space, columns, space_name)
     if not candidates:
         raise _grid_mismatch(arrangements[0][0], space, space_name)
     return candidates
@@ -355,6 +394,12 @@ def _within_limits(betas: Betas, asked_for: VoxelSpace | None) -> Betas:
     return betas
 
 
+def _differ_in_singleton_axes(candidates: Sequence[Betas]) -> bool:
+    """Says whether every layout reads the same list of voxels, as those of trials x 1 x 1 x voxels do."""
+    sources = [betas.sources[0] for betas in candidates]
+    return all(max(source.grid.shape) == source.grid.size != source.trials for source in sources)
+
+
 def open_betas(
     paths: Sequence[Path],
     trial_counts: Collection[int] = ANY_COUNT,
@@ -378,7 +423,7 @@ def open_betas(
     if not any(options[0].trials for options in by_file):
         by_file = _open_all(paths, replace(hints, has_own_regressors=True))
     non_trials = [name for options in by_file for name in options[0].non_trials]
-    by_file = [options for options in by_file if options[0].trials]
+    by_file = [[_cut_to(source, space) for source in options] for options in by_file if options[0].trials]
     if not by_file:
         raise InputError(
             "no_betas", f"{paths[0].name} holds no trials, only other regressors or statistics: {some(non_trials)}."
@@ -389,6 +434,8 @@ def open_betas(
         space = _select_regions(arrangements[0][0], labels)
     candidates = _candidates(arrangements, space, space_name, non_trials)
     matching = [betas for betas in candidates if betas.trials in trial_counts]
+    if len({betas.trials for betas in matching}) == 1 and _differ_in_singleton_axes(matching):
+        matching = [min(matching, key=lambda betas: len(betas.sources[0].grid.shape))]
     if len(matching) > 1:
         layouts = " or ".join(str(betas.sources[0].layout) for betas in matching)
         message = f"The axes of {paths[0].name} could be {layouts}. Say which it is."
@@ -408,5 +455,6 @@ def open_time_series(
                 "unknown_format", f"{path.name} is in no format known for time series, such as NIfTI, CIFTI or GIFTI."
             )
     by_file = _open_all(paths, Hints(progress=progress), most_open=0)  # An open GIFTI file is all in memory.
+    by_file = [[_cut_to(source, space) for source in options] for options in by_file]
     candidates = _candidates(_arrangements(by_file, None, "volumes"), space, space_name, non_trials=[])
     return _within_limits(candidates[0], space)

@@ -50,6 +50,9 @@ class Source:
     run: int | None = None  # if the file's header states it
     side: Hemisphere | None = None  # if the file's header states it
     left_size: int | None = None  # the number of left vertices, if two hemispheres were joined
+    is_voxel: NDArray[np.bool_] | None = None  # for CIFTI: which entries are voxels, and not vertices
+    xform_codes: tuple[int, int] | None = None  # NIfTI's sform and qform codes, which say what space it is in
+    is_cut: bool = False  # The file has another field of view than `grid`.
 
 
 def nsd_divisor(path: Path, dtype: np.dtype[Any]) -> int:

@@ -1,12 +1,13 @@
 """Recognises what a trial table's columns hold."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns
 from voxelkeep.io.stimuli import is_image_name
-from voxelkeep.io.tables.formats import Sheet, column_key
+from voxelkeep.io.tables.formats import Sheet, column_key, is_missing
 from voxelkeep.text import some
 
 # The columns of NSD's ids, and what each counts from.
@@ -18,7 +19,14 @@ _GENERIC = (
     *("picture", "stimulus", "stim", "stimulus_file", "stimfile", "file", "filename", "file_name"),
 )
 _LAST_RESORT = ("nsdid", "stimulus_id", "image_id")
-_CORRECT = ("iscorrect", "is_correct", "correct", "corr", "accuracy", "acc")
+_CORRECT = (
+    *("iscorrect", "is_correct", "correct", "corr", "accuracy", "acc"),
+    *("response_correct", "responsecorrect", "resp_correct", "answer_correct", "response_accuracy", "correctness"),
+)
+_LIKE_ACCURACY = re.compile(r"correct|accura|(^|[._])(acc|corr|hit|success)($|[._])")
+# In PsychoPy's log: the start of the component that shows the image, and the end of the wait for the scanner.
+_LOGGED_ONSET = re.compile(r".*(image|img|pic|photo|stim).*\.started")
+_LOGGED_TRIGGER = re.compile(r".*(mri|scan|trigger|sync|ttl|pulse).*\.stopped")
 # These only tell whether a button was pressed.
 _PRESS = ("button", "response_time", "reaction_time", "rt", "response", "key")
 _ROWS_SEARCHED_FOR_FILES = 2000
@@ -100,6 +108,14 @@ def unscored_columns(sheet: Sheet) -> list[str]:
     return [name for name in sheet.header if column_key(name).endswith(".acc") and _lacks_answer_key(sheet, name)]
 
 
+def possible_accuracy_columns(sheet: Sheet) -> list[str]:
+    """Lists the columns with a name like accuracy's, and with nothing but 1 and 0 or true and false in them."""
+    named = [name for name in sheet.header if _LIKE_ACCURACY.search(column_key(name))]
+    values = {name: {row.written(name).casefold() for row in sheet.rows} for name in named}
+    filled = {name: {value for value in own if not is_missing(value)} for name, own in values.items()}
+    return [name for name, own in filled.items() if own and own <= {"0", "1", "0.0", "1.0", "true", "false"}]
+
+
 def _correct_column(sheet: Sheet) -> str | None:
     unscored = unscored_columns(sheet)
     scored = [name for name in sheet.header if column_key(name).endswith((".corr", ".acc")) and name not in unscored]
@@ -115,6 +131,28 @@ def _press_column(sheet: Sheet, scored_column: str | None) -> str | None:
     if component:
         return sheet.first(f"{component}.keys", f"{component}.resp", f"{component}.rt")
     return sheet.first(*_PRESS)
+
+
+def _only_matching(sheet: Sheet, pattern: re.Pattern[str]) -> str | None:
+    matching = [name for name in sheet.header if pattern.fullmatch(column_key(name))]
+    return matching[0] if len(matching) == 1 else None
+
+
+def _timing_columns(sheet: Sheet, roles: dict[str, Any]) -> dict[str, Any]:
+    """Finds the columns of times, beside those that are mapped: BIDS', or those of PsychoPy's or E-Prime's log."""
+    onset = roles.get("onset") or sheet.first("onset")
+    trigger = roles.get("trigger")
+    if onset is None or column_key(onset).endswith(".started"):
+        # The log's clock runs from the start of the experiment, so its onsets mean nothing without the trigger.
+        trigger = trigger or _only_matching(sheet, _LOGGED_TRIGGER)
+        onset = onset or (trigger and _only_matching(sheet, _LOGGED_ONSET))
+    component, _, attribute = column_key(onset or "").rpartition(".")
+    if roles.get("duration") or roles.get("offset"):
+        return {"onset": onset, "trigger": trigger}
+    if attribute in ("started", "onsettime"):
+        offset = sheet.first(f"{component}.stopped", f"{component}.offsettime")
+        return {"onset": onset, "trigger": trigger, "offset": offset}
+    return {"onset": onset, "trigger": trigger, "duration": sheet.first("duration")}
 
 
 def _absent(sheet: Sheet, mapping: Columns) -> list[str]:
@@ -157,4 +195,4 @@ def find_columns(sheet: Sheet, given: Columns | None = None, remembered: Sequenc
         "run": sheet.first("run", "run_num", "run_number", "run_no"),
         "session": sheet.first("session", "sess", "ses", "session_number"),
     }
-    return Columns(**(recognised | roles))
+    return Columns(**(recognised | roles | _timing_columns(sheet, roles)))

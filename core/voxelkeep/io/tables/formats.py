@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +14,15 @@ from typing import NamedTuple
 
 import h5py
 from charset_normalizer import from_bytes
-from python_calamine import CalamineError, CalamineWorkbook, PasswordError, XmlError, ZipError
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    CellError,
+    PasswordError,
+    SheetVisibleEnum,
+    XmlError,
+    ZipError,
+)
 
 from voxelkeep.errors import InputError
 from voxelkeep.io import files
@@ -157,6 +165,8 @@ def _log_frames(text: str) -> list[_Line]:
 
 
 def _cell_text(value: object) -> str:
+    if isinstance(value, CellError):
+        return value.value  # such as #VALUE!, as a CSV file would have it
     is_whole = isinstance(value, float) and value.is_integer()
     return f"{value:.0f}" if is_whole else str(value)
 
@@ -172,11 +182,13 @@ def _workbook_sheets(path: Path) -> list[list[_Line]]:
     sheets = []
     try:
         with CalamineWorkbook.from_path(path) as workbook:
-            for name in workbook.sheet_names:
+            visible = [each.name for each in workbook.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+            for name in visible:
                 sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
                 refuse_above(files.MAX_TABLE_LINES, sheet.total_height, path, "lines")
                 refuse_above(files.MAX_TABLE_CELLS, sheet.total_height * sheet.total_width, path, "cells")
-                rows = enumerate(sheet.to_python(skip_empty_area=False), 1)
+                cells: Sequence[Sequence[object]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+                rows = enumerate(cells, 1)
                 sheets.append([_Line(number, [_cell_text(value) for value in values]) for number, values in rows])
     except (XmlError, ZipError):
         raise

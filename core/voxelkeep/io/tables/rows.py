@@ -16,6 +16,7 @@ from voxelkeep.io.tables.formats import Row, as_number, as_whole_number, column_
 from voxelkeep.text import some
 
 ONE_BACK = "one-back repeats"
+FEEDBACK = "rows of feedback"
 MAX_VALUES = 30  # Rows are only offered to be chosen by a column with at most this many values.
 _MAX_OFFERS = 6
 _REST = {"rest", "blank", "fixation", "null", "baseline", "iti", "instruction", "instructions"}
@@ -120,7 +121,9 @@ def _label(row: Row, columns: Columns) -> str:
 
 
 def _event_kind(row: Row) -> str:
-    return (row.text("event_type") or row.text("trial_type")).casefold()
+    """Reads a row's kind. In these columns "null" is not an empty cell, but the usual word for a blank trial."""
+    cells = (row.written(row.sheet.first(key) or key).casefold() for key in ("event_type", "trial_type"))
+    return next((cell for cell in cells if cell == "null" or not is_missing(cell)), "")
 
 
 def _is_rest(row: Row, label: str) -> bool:
@@ -136,7 +139,8 @@ def other_event(trial: Trial) -> str:
     if trial.label or trial.row is None:
         return ""
     kind = _event_kind(trial.row)
-    if kind in _REST - {"instruction", "instructions"} or trial.row.truth("is_blank_trial"):
+    has_negative_code = (as_number(kind) or 0) < 0
+    if kind in _REST - {"instruction", "instructions"} or has_negative_code or trial.row.truth("is_blank_trial"):
         return ""
     return kind or ("rows not chosen" if trial.is_dropped else "")
 
@@ -146,6 +150,8 @@ def _optional_kind(row: Row, repeated: Row | None, is_before_first_run: bool) ->
     kind = _event_kind(row)
     if kind in ("catch", "baseline"):
         return f"{kind} trials"
+    if "feedback" in kind:
+        return FEEDBACK
     if is_before_first_run:
         return "rows before its first run"
     if repeated and (row.text("event_type") or kind != _event_kind(repeated)):

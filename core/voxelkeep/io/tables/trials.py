@@ -4,10 +4,10 @@ Pipelines differ in whether they fit a beta for rest, catch trials and repeats, 
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from itertools import combinations, groupby, product
 from pathlib import Path
 from typing import NamedTuple
@@ -18,12 +18,20 @@ from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns
 from voxelkeep.io.files import MAX_TRIALS, refuse_above
 from voxelkeep.io.naming import file_names, pairing_error, refuse_duplicate_runs, refuse_unnumbered, sorted_by_name
-from voxelkeep.io.tables.columns import NSD_IMAGE_COLUMNS, find_columns, image_column_keys, unscored_columns
+from voxelkeep.io.tables.columns import (
+    NSD_IMAGE_COLUMNS,
+    find_columns,
+    image_column_keys,
+    possible_accuracy_columns,
+    unscored_columns,
+)
 from voxelkeep.io.tables.formats import Sheet, column_key, read_sheet
 from voxelkeep.io.tables.rows import Trial, forward_filled, offer_choices, read_trials, shown_label
-from voxelkeep.text import some
+from voxelkeep.text import counted, some
 
 _SHORTEST_SILENT_RUN = 10
+_MAX_ICONS = 3
+_SPREADSHEET_EPOCH = date(1899, 12, 30)
 # dateutil fills in the missing parts of a date from a default, so parsing with two defaults reveals them.
 _DEFAULT_DATES = (datetime(1, 1, 1), datetime(2, 2, 2))
 
@@ -137,6 +145,9 @@ class TrialTable:
     ids_from: int | None  # 0 or 1, if its labels are indices into the images
     has_chosen_rows: bool  # by the operator
     notes: list[str]
+    fixes_by_note: dict[str, tuple[Fix, ...]]
+    columns: dict[Path, Columns]  # by table
+    run_names: Sequence[Path] = ()  # for each run, its time series, if tables are inherited
 
     def row_set_for(self, betas: int, betas_name: str) -> RowSet:
         """Picks the row set that pairs with this many betas. If none does, or several do, the error says why."""
@@ -212,6 +223,8 @@ def _session_rows(sheet: Sheet, columns: Columns, number: int) -> tuple[list[int
 
 def _parse_date(text: str) -> date | None:
     """Reads a date. Returns None if it is incomplete or ambiguous, as 01/02/2024 is."""
+    if serial := re.fullmatch(r"([3-5]\d{4})([.,]\d+)?", text):  # A spreadsheet's count of days, from 1982 to 2064.
+        return _SPREADSHEET_EPOCH + timedelta(int(serial[1]))
     text = re.sub(r"^(\d{4}.*)_(\d\dh.*|\d{4})$", r"\1", text)  # PsychoPy appends the time.
     text = text.replace("_", " ")
     starts_with_year = re.match(r"\d{4}", text)
@@ -268,7 +281,10 @@ def _join_files(paths: Sequence[Path], trials_by_file: list[list[Trial]], in_ord
         return [trial for trials in in_time for trial in trials]
 
     named_runs = [name.run for name in file_names(paths) if name.run is not None]
-    runs = named_runs if len(set(named_runs)) == len(paths) else range(1, len(paths) + 1)
+    return _numbered_as(named_runs if len(set(named_runs)) == len(paths) else range(1, len(paths) + 1), trials_by_file)
+
+
+def _numbered_as(runs: Sequence[int], trials_by_file: list[list[Trial]]) -> list[Trial]:
     return [replace(trial, run=run) for run, trials in zip(runs, trials_by_file, strict=True) for trial in trials]
 
 
@@ -281,17 +297,45 @@ def _one_session(stated: dict[Path, int | None]) -> int | None:
     return next(iter(example_of), None)
 
 
+def _notes_on_accuracy(sheet: Sheet, columns: Columns) -> dict[str, tuple[Fix, ...]]:
+    """Names the columns that look like accuracy, if none was taken for it."""
+    if columns.correct or columns.error or columns.answer:
+        return {}
+    if unscored := some(unscored_columns(sheet)):
+        return {f"{unscored} was not taken for accuracy, since E-Prime had no right answer to score by.": ()}
+    if possible := some(possible_accuracy_columns(sheet)):
+        return {f"The column {possible} was not taken for accuracy. If it is that, map it.": (Fix("columns"),)}
+    return {}
+
+
+def _notes_on_icons(trials: Sequence[Trial]) -> dict[str, tuple[Fix, ...]]:
+    """Names each kind of row that keeps showing the same few images among many others, as a cue or a scale does."""
+    shown = [(trial.label, trial.row) for trial in trials if trial.label and trial.row]
+    column = shown[0][1].sheet.first("event_type", "trial_type")
+    labels_by_kind = defaultdict(list)
+    for label, row in shown:
+        labels_by_kind[row.text(column)].append(label)
+    counts = {kind: len(set(labels)) for kind, labels in labels_by_kind.items()}
+    notes: dict[str, tuple[Fix, ...]] = {}
+    for kind, labels in labels_by_kind.items():
+        if column and counts[kind] <= _MAX_ICONS and min(len(labels), max(counts.values())) > 3 * _MAX_ICONS:
+            finding = f"The {len(labels):,} rows where {column} is {kind} show only {counted(counts[kind], 'image')}."
+            notes[f"{finding} If they are not trials, drop them."] = (Fix("drop", kind, column),)
+    return notes
+
+
 def read_trial_table(
     paths: Sequence[Path],
     number: int,
     given: Columns | None = None,
     remembered: Sequence[Columns] = (),
     in_order: bool = False,
+    runs: Sequence[int] = (),
 ) -> TrialTable:
     """Reads the trials of session `number` from one table, or from a table for each run.
 
     `given` is the operator's mapping of columns, and `remembered` are the study's earlier mappings. With `in_order`,
-    the tables are taken in the order given, whatever their names and columns say.
+    the tables are taken in the order given, whatever their names and columns say. `runs` then gives their numbers.
     """
     # One table may serve for each of several runs, unless its name says which run it is.
     has_run_names = any(name.run is not None for name in file_names(paths))
@@ -307,10 +351,12 @@ def read_trial_table(
     date_texts = []
     stated_sessions = {}
     of_all_sessions = []
-    notes = []
+    notes: dict[str, tuple[Fix, ...]] = {}
+    columns_by_table = {}
     for path in paths:
         sheet = read_sheet(path, header_keys)
         columns = find_columns(sheet, given, remembered)
+        columns_by_table[path] = columns
         indices, stated_sessions[path] = _session_rows(sheet, columns, number)
         refuse_above(MAX_TRIALS, len(indices), path, "rows for this session")
         rows = [sheet.rows[index] for index in indices]
@@ -318,16 +364,17 @@ def read_trial_table(
         trials_by_file.append(file_trials)
         date_column = sheet.first("scan_date", "date", "acq_time")
         date_texts.append(next(filter(None, (row.text(date_column) for row in rows)), ""))
-        if (unscored := some(unscored_columns(sheet))) and not columns.correct:
-            notes.append(f"{unscored} was not taken for accuracy, since E-Prime had no right answer to score by.")
+        notes |= _notes_on_accuracy(sheet, columns)
         if len(paths) == 1 and len(indices) < len(sheet.rows):
             of_all_sessions = _row_sets_of_all_sessions(sheet, columns, indices, file_trials)
 
     name = paths[0].name if len(paths) == 1 else f"the {len(paths)} tables"
-    trials = _join_files(paths, trials_by_file, in_order)
+    trials = _numbered_as(runs, trials_by_file) if runs else _join_files(paths, trials_by_file, in_order)
     if not any(trial.label for trial in trials):
         chosen = " that was chosen" if any(trial.is_dropped for trial in trials) else ""
         raise InputError("no_images", f"No row of {name}{chosen} names an image.")
+    if not (columns.keep or columns.drop):
+        notes |= _notes_on_icons(trials)
     has_nsd_ids = column_key(columns.image or "") in NSD_IMAGE_COLUMNS  # Those have become names already.
     return TrialTable(
         name=name,
@@ -338,5 +385,7 @@ def read_trial_table(
         stated_session=stated_sessions[paths[-1]] if in_order else _one_session(stated_sessions),
         ids_from=None if has_nsd_ids else columns.ids_from,
         has_chosen_rows=bool(columns.keep or columns.drop),
-        notes=list(dict.fromkeys(notes)),
+        notes=list(notes),
+        fixes_by_note={note: fixes for note, fixes in notes.items() if fixes},
+        columns=columns_by_table,
     )

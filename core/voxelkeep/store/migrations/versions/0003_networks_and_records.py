@@ -1,12 +1,14 @@
 """Moves on to receptive fields and networks that stand alone, gathers flags, and records outputs and participants."""
 
 import html
+import io
 import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import sqlalchemy as sa
 from alembic import context, op
 
@@ -161,6 +163,35 @@ def _gather_flags_in_journals(connection: sa.Connection) -> None:
         connection.execute(sa.update(table).where(table.c.id == decision_id).values(journal=journal))
 
 
+def _only(values: set[str]) -> str | None:
+    return values.pop() if len(values) == 1 else None
+
+
+def _add_labels_and_spaces(connection: sa.Connection) -> None:
+    """Gives each session the label and the space that the names of its data files state."""
+    table = sa.table("session", sa.column("id"), sa.column("imported", sa.JSON))
+    for row_id, imported in connection.execute(sa.select(table)).all():
+        names = [name for name, _ in imported["sources"] if not re.search(r"mask|roi|atlas|\.json$", name)]
+        labels = {label for name in names for label in re.findall(r"(?:^|_)ses-([A-Za-z0-9+]+)", name)}
+        spaces = set()
+        for name in names:
+            if space := re.search(r"_space-([A-Za-z0-9+]+)", name):
+                spaces.add(":".join([space[1], *re.findall(r"_((?:cohort|res|den)-[A-Za-z0-9+]+)", name)]))
+        named = imported | {"label": _only(labels), "space": _only(spaces)}
+        connection.execute(sa.update(table).where(table.c.id == row_id).values(imported=named))
+
+
+def _add_cifti_affines(connection: sa.Connection) -> None:
+    """Gives a CIFTI subject the affine of their volume structures, which their geometry has in its header's XML."""
+    table = sa.table("subject", sa.column("id"), sa.column("geometry"), sa.column("affine", sa.JSON))
+    for row_id, geometry, _ in connection.execute(sa.select(table).where(table.c.geometry.is_not(None))).all():
+        with np.load(io.BytesIO(geometry)) as arrays:
+            xml = arrays["brain_models"].tobytes() if "brain_models" in arrays else b""
+        if matrix := re.search(rb"<TransformationMatrixVoxelIndicesIJKtoXYZ[^>]*>([^<]*)<", xml):
+            affine = np.array(matrix[1].split(), float).reshape(4, 4).tolist()
+            connection.execute(sa.update(table).where(table.c.id == row_id).values(affine=affine))
+
+
 def _add_outputs(connection: sa.Connection) -> None:
     table = op.create_table(
         "output",
@@ -190,6 +221,8 @@ def upgrade() -> None:
     _add_problems()
     _gather_flags(connection)
     _gather_flags_in_journals(connection)
+    _add_labels_and_spaces(connection)
+    _add_cifti_affines(connection)
     _add_outputs(connection)
 
 
