@@ -9,7 +9,7 @@ import psutil
 
 NAMES = (
     *("vertices", "accuracy", "networks", "calibration", "power", "checking", "borrowing", "gallery", "forgetting"),
-    *("updates", "peer", "scaling", "importing", "inputs", "window", "search", "gpu"),
+    *("updates", "peer", "scaling", "importing", "planning", "inputs", "window", "search", "gpu"),
     *("fields", "glm", "fitting", "forecast"),
 )
 

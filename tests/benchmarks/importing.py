@@ -54,7 +54,7 @@ def _nilearn(folder):
 def _voxelkeep(folder, name):
     import tempfile
 
-    import voxelkeep.sessions.adding  # noqa: F401 (libraries load before the clock starts, as for nilearn)
+    import voxelkeep.study.importing  # noqa: F401 (libraries load before the clock starts, as for nilearn)
 
     with tempfile.TemporaryDirectory() as scratch:
         study = Study.create(scratch, folder / "images")

@@ -21,7 +21,7 @@ _OPEN_FILES = 1024
 
 
 def _add(folder, betas, table):
-    import voxelkeep.sessions.adding  # noqa: F401 (libraries load before the clock starts)
+    import voxelkeep.study.importing  # noqa: F401 (libraries load before the clock starts)
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES, _OPEN_FILES))
     resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_CAP, _MEMORY_CAP))

@@ -35,4 +35,4 @@ def test_a_dropped_bids_dataset_asks_for_task_and_space(operator, lab, study, tm
     operator.choose(dialog.series.space, "T1w")
     operator.confirm(dialog)
     operator.wait(lambda: view.live.subject and len(view.live.subject.sessions) == 2 and not view.live.open_jobs)
-    assert len(states(study)) == 2 and study.settings.series_choice == (("view",), "T1w")
+    assert len(states(study)) == 2 and study.settings.series_choice[:2] == (("view",), "T1w")

@@ -143,12 +143,12 @@ def test_a_retry_takes_the_files_that_are_there_now(study, lab):
 
 
 def test_a_retry_of_a_folder_that_is_refused_at_once_keeps_its_reason(study, lab):
-    deliver(lab, study, "sub-s1/ses-0", 1)
+    deliver(lab, study, f"sub-{'s' * 65}/ses-1", 1)
     (job,) = poll(study)
     (before,) = study.status().inbox_problems
-    with refused("invalid_argument", "greater than or equal to 1"):
+    with refused("invalid_name"):
         study.jobs.retry(job)
-    assert study.status().inbox_problems == [before] and "greater than or equal to 1" in before.reason
+    assert study.status().inbox_problems == [before] and before.code == "invalid_name"
 
 
 def test_a_copy_of_the_study_imports_nothing_again(study, lab, tmp_path):

@@ -165,3 +165,41 @@ def test_rows_without_an_image_may_have_no_betas_where_those_are_skipped(study, 
     scan.table.write_text("\n".join(["image", *(label for name in scan.names for label in (name, f"rate_{name}"))]))
     study.add_session("s1", 1, npy(scan.folder / "b.npy", scan.matrix), scan.table, skip_missing_images=True)
     assert np.array_equal(exported(study)["betas"], scan.matrix)
+
+
+def workbook(*rows, has_hidden_copy=False):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    if has_hidden_copy:
+        book.copy_worksheet(book.active).sheet_state = "hidden"
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+def test_a_workbooks_errors_are_refused_as_in_text_and_its_hidden_sheets_are_ignored(read):
+    rows = [["image", "correct"], *([name, 1] for name in ABC)]
+    assert [trial.correct for trial in read(workbook(*rows, has_hidden_copy=True), name="t.xlsx")] == [True] * 3
+    with refused("invalid_cell", "line 4.*#VALUE!"):
+        read(workbook(*rows[:-1], ["c.png", "#VALUE!"]), name="t.xlsx")
+
+
+def test_a_column_like_accuracy_is_taken_or_named(read, tmp_path):
+    content = "image,response_correct\na.png,1.0\nb.png,0.0\nc.png,1.0\n"
+    assert [trial.correct for trial in read(content)] == [True, False, True]
+    read(content.replace("response_correct", "was_correct_later"))
+    assert "was_correct_later" in read_trial_table([tmp_path / "t.csv"], 1).notes[0]
+
+
+def test_rows_that_keep_showing_an_icon_are_pointed_out(tmp_path):
+    rows = [f"{name},{kind}" for number in range(12) for name, kind in ((f"{number}.png", "look"), ("star.png", "cue"))]
+    (tmp_path / "t.csv").write_text("\n".join(["image,trial_type", *rows]))
+    assert list(read_trial_table([tmp_path / "t.csv"], 1).fixes_by_note.values()) == [
+        (Fix("drop", "cue", "trial_type"),)
+    ]
+
+
+def test_a_folder_stands_for_its_tables_and_singleton_axes_need_no_layout(study, scan):
+    npy(scan.folder / "betas.npy", scan.matrix[:, None, None])
+    study.add_session("s1", 1, scan.folder, scan.folder)
+    assert np.array_equal(exported(study)["betas"], scan.matrix)

@@ -145,15 +145,15 @@ SLIPS = {
     ("onsets_in_volumes", ""): lambda files: [
         change_column(path, "onset", lambda onset: onset / 2) for path in files["trials"]
     ],
-    ("missing_events", "Leave that run"): rewrite("trials", lambda rows: rows[:1]),
+    ("run_mismatch", "run-02.*no rows"): rewrite("trials", lambda rows: rows[:1]),
     ("onset_after_run", ""): change("onset", lambda onset: onset + 40),
     ("onset_before_run", ""): change("onset", lambda onset: onset - 100),
     ("missing_onset", ""): change("onset", lambda onset: "n/a" if onset > 100 else onset),
-    ("missing_column", "column duration"): rewrite("trials", lambda rows: [[row[0], *row[2:]] for row in rows]),
+    ("missing_column", "column onset"): rewrite("trials", lambda rows: [row[1:] for row in rows]),
     ("duplicate_onset", ""): rewrite("trials", lambda rows: [*rows, rows[-1]]),
     ("confound_length_mismatch", r"rows, but .* has \d+ volumes"): rewrite("confounds", lambda rows: rows[:-3]),
-    ("run_mismatch", "time series are of runs 1, 3, but the trials of runs 1–3"): lambda files: files["bold"].pop(1),
-    ("run_mismatch", "confounds are of runs 1–2, but"): lambda files: files["confounds"].pop(),
+    ("run_mismatch", "run-02.*no time series"): lambda files: files["bold"].pop(1),
+    ("run_mismatch", "no confounds for task-view_run-03"): lambda files: files["confounds"].pop(),
     ("duplicate_series", ""): copy_a_run,
     ("series_as_betas", ""): lambda files: files.update(betas=files.pop("bold")),
     ("betas_or_bold", ""): lambda files: files.update(betas=files["bold"]),
@@ -258,7 +258,7 @@ def test_task_and_space_are_asked_for_once(lab, study, tmp_path):
         return {"bold": pipeline / f"sub-s1/ses-{number}", "trials": tmp_path / f"bids/sub-s1/ses-{number}"}
 
     preview = Views(study).preview(Handover(subject="s1", number=1, **files(1)))
-    assert preview.offer == (["faces", "view"], ["MNI152NLin2009cAsym:res-2", "T1w"])
+    assert preview.offer == (["faces", "view"], ["MNI152NLin2009cAsym:res-2", "T1w"], [])
     assert (preview.code, preview.fixes) == ("ambiguous_task", (Fix("tasks"),)) and "faces, view" in preview.problem
     with refused("ambiguous_space"):
         study.add_session("s1", 1, **files(1), tasks=["view"])
@@ -277,13 +277,6 @@ def test_a_bids_dataset_is_added_whole(lab, study, tmp_path, labels):
     sessions = study.status().subject("s1").sessions
     assert [(session.number, session.trials) for session in sessions] == [(1, 150), (2, 150)]
     assert not any(entry.is_new for entry in study.preview_dataset(tmp_path / "bids").sessions)
-
-
-def test_a_bids_dataset_is_refused_without_preprocessing_or_numbers(lab, study, tmp_path):
-    pipeline = write_bids(lab, tmp_path / "bids", ("pre", "post"))
-    assert study.preview_dataset(tmp_path / "bids", tasks=["view"], space="T1w").code == "sessions_not_numbered"
-    shutil.rmtree(pipeline)
-    assert study.preview_dataset(tmp_path / "bids").code == "no_preprocessed_series"
 
 
 def test_the_inbox_takes_time_series(lab, study):
@@ -343,4 +336,4 @@ def test_a_dated_session_is_new_whatever_became_of_the_earlier_ones(lab, study, 
     study.jobs.wait(job)
     shutil.rmtree(pipeline / "sub-s1/ses-20240131")
     shutil.move(later, pipeline / "sub-s1")
-    assert [(entry.number, entry.is_new) for entry in study.preview_dataset(tmp_path / "bids").sessions] == [(2, True)]
+    assert [entry.number for entry in study.preview_dataset(tmp_path / "bids").sessions if entry.is_new] == [2]

@@ -154,7 +154,8 @@ def test_a_table_that_says_it_is_another_session_is_held(study, scan):
             for text in ("2024/03/13", "13.03.2024", "3/13/2024", "13 Mar 2024", "2024_Mar_13_1431")
         ),
         ("2024-03-04 10:00:00", "2024-03-04"),
-        *((text, "None") for text in ("01/02/2024", "45364", "March 2024")),
+        ("45364", "2024-03-13"),
+        *((text, "None") for text in ("01/02/2024", "1024", "March 2024")),
     ],
 )
 def test_a_date_is_taken_only_if_it_can_be_read_in_one_way(read, text, expected):

@@ -25,6 +25,7 @@ _OLDER_NAMES = {
     r"_bold(_space-[^_]+)?_brainmask\.": r"\1_desc-brain_mask.",
     r"_bold(_space-[^_]+)?_label-aparcaseg_roi\.": r"\1_desc-aparcaseg_dseg.",
     r"_bold(_space-[^_.]+)\.([LR])\.func\.gii$": r"_hemi-\2\1_bold.func.gii",
+    r"(_hemi-[LR])\.func\.gii$": r"\1_bold.func.gii",  # until version 20.1
     r"_bold_confounds\.": r"_desc-confounds_timeseries.",
 }
 
@@ -58,7 +59,7 @@ def comparable(label: str) -> str:
 
 def current_name(name: str) -> str:
     """Gives the name that a file would have in today's fMRIPrep."""
-    if "_bold_" in name:
+    if "_bold_" in name or ("_task-" in name and name.endswith(".func.gii")):
         for older, current in _OLDER_NAMES.items():
             name = re.sub(older, current, name)
     return name

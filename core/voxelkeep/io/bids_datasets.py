@@ -37,7 +37,9 @@ def session_paths(root: Path) -> list[Path]:
 
 
 def _series_in(folder: Path, names: list[str]) -> list[Path]:
-    candidates = (folder / name for name in names if "bold" in name and bids.has_series_name(name))
+    candidates = (
+        folder / name for name in names if not name.endswith((".json", ".tsv")) and bids.has_series_name(name)
+    )
     return list(filter(is_time_series, candidates))
 
 
