@@ -207,3 +207,24 @@ def test_a_larger_field_of_view_is_cut_to_the_subjects_voxels(study, bids):
 def test_real_runs_are_neither_misaligned_nor_the_same_scan(data, tmp_path):
     session, *_ = haxby_session(data, tmp_path)
     assert len(session.imported.fitting.runs) == 12 and "run_misaligned" not in codes(session)
+
+
+def test_a_log_may_have_practice_before_its_trigger_and_a_run_that_was_lost(study, bids, tmp_path):
+    lines = ["current_image,run_num,image.started,image.stopped,waiting_fmri.stopped", f"{bids.names[0]},1,5,7,"]
+    for number in (1, 2, 3):
+        rows = bids.rows() if number == 2 else bids.run(f"{VIEW}_run-{number}")
+        lines.append(f",,,,{200 * number}")
+        lines += [f"{name},{number},{200 * number + onset},{200 * number + onset + 2}," for onset, _, name in rows]
+    session = bids.add(study, trials=write(tmp_path / "log.csv", "\n".join(lines)))
+    assert "Run 2 is skipped" in remark(session) and "1 trial before the scan" in remark(session)
+    assert session.trials == 2 * TRIALS and bids.agreement(study) > 0.8
+
+
+def test_a_run_without_confounds_or_without_a_scanned_trial_can_be_left_out(study, bids):
+    for number in (1, 2):
+        bids.run(f"{VIEW}_run-{number}")
+    bids.derived(f"{VIEW}_run-2", "desc-confounds_timeseries.tsv").unlink()
+    bids.run(f"{VIEW}_run-3", rows := bids.rows()[7:], bids.scan(rows, 21))
+    with refused("run_mismatch", fix=Fix("skip_incomplete_runs", True)):
+        bids.add(study)
+    assert bids.add(study, skip_incomplete_runs=True).trials == TRIALS

@@ -427,3 +427,65 @@ def test_any_dataset_is_imported_rightly_or_names_what_it_left_out(study, bids, 
         assert exported(study, entry.number)["images"].tolist() == images
         assert bids.agreement(study, entry.number) > 0.8
         assert not study.session("s1", entry.number).has_blocking_flag
+
+
+def test_a_run_numbered_zero_does_not_shift_the_others(study, bids):
+    bids.run(f"{VIEW}_run-0", has_events=False)
+    for number in (1, 2):
+        bids.run(f"{VIEW}_run-{number}")
+    write_events(bids.raw(f"{VIEW}_run-3"), bids.rows())
+    assert [job.code for job in bids.add_all(study)] == ["run_mismatch"]
+    bids.add_all(study, skip_incomplete_runs=True)
+    assert study.session("s1", 1).trials == 2 * TRIALS and bids.agreement(study) > 0.8
+
+
+def test_a_dataset_follows_a_renaming_and_a_removal(study, bids):
+    for label in (1, 2):
+        bids.run(f"sub-s1_ses-{label}_task-view")
+    bids.add_all(study)
+    study.rename_subject("s1", "anna")
+    study.remove_session("anna", 2)
+    bids.run("sub-s1_ses-3_task-view")
+    bids.add_all(study)
+    assert stored(study, "anna") == {"1": 1, "3": 3} and len(study.status().subjects) == 1
+    bids.add_all(study, replace=True)
+    assert stored(study, "anna") == {"1": 1, "3": 3, "2": 2}
+
+
+def test_replacing_never_loses_a_stored_run(study, bids):
+    for number in (1, 2):
+        bids.run(f"{VIEW}_run-{number}")
+    bids.add_all(study)
+    bids.run(f"{VIEW}_run-3")
+    bids.raw(f"{VIEW}_run-1").unlink()
+    (planned,) = study.preview_dataset(bids.root, replace=True).sessions
+    assert planned.fate == "already there" and "lose task-view_run-1" in planned.reason
+
+
+def test_stored_sessions_without_labels_are_known_by_their_numbers(study, lab):
+    lab.add(study, 1, 2)
+    for number, label in enumerate(("1", "2", "2b"), 1):
+        deliver(lab, study, f"sub-s1/ses-{label}", number)
+    expected = {"1": (1, "already there"), "2": (2, "already there"), "2b": (3, "imported")}
+    assert fates(study.preview_dataset(study.path / "inbox")) == expected
+
+
+def test_the_inbox_shows_a_misnamed_folder_until_it_is_renamed(study, lab):
+    place = deliver(lab, study, "sub-s1/ses-day_3", 1)
+    assert poll(study) == [] and [each.code for each in study.status().inbox_problems] == ["misnamed_folder"]
+    place.rename(place.with_name("ses-day3"))
+    poll(study)
+    assert stored(study) == {"day3": 3} and not study.status().inbox_problems
+
+
+def test_one_hemisphere_is_never_taken_for_the_other(study, bids):
+    for label, side in ((1, "L"), (2, "R")):
+        stem = f"sub-s1_ses-{label}_task-view"
+        write_events(bids.raw(stem), rows := bids.rows())
+        arrays = [nibabel.gifti.GiftiDataArray(column.copy()) for column in bids.scan(rows)[BRAIN].astype("f4").T]
+        nibabel.save(
+            nibabel.GiftiImage(darrays=arrays), write(bids.derived(stem, f"hemi-{side}_space-fsaverage5_bold.func.gii"))
+        )
+    assert any("only the left" in note for note in bids.add(study, repetition_time=2).imported.notes)
+    with refused("hemisphere_mismatch"):
+        bids.add(study, "2")

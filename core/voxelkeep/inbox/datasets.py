@@ -16,13 +16,14 @@ from voxelkeep.arguments import OnePath, Several, validated
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Handover, SeriesChoice, SeriesOffer
 from voxelkeep.inbox.import_job import ImportRequest, queue_import, record_refusal
-from voxelkeep.inbox.numbering import Placement, place_sessions
+from voxelkeep.inbox.numbering import Placement, place_sessions, removed_labels
 from voxelkeep.io import bids
 from voxelkeep.io.bids_datasets import acquisition_time
-from voxelkeep.io.file_roles import FoundSession
+from voxelkeep.io.file_roles import HOW_SESSIONS_ARE_NAMED, FoundSession
 from voxelkeep.io.files import is_fetched, not_fetched
 from voxelkeep.io.fmriprep import brain_mask_of
 from voxelkeep.io.folders import Dataset, DatasetChoice, find_sessions
+from voxelkeep.io.provenance import Imported
 from voxelkeep.io.run_choice import (
     ChosenRuns,
     Fate,
@@ -38,7 +39,7 @@ from voxelkeep.io.run_choice import (
 )
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
-from voxelkeep.study.importing import subject_space
+from voxelkeep.study.importing import refuse_former_id, subject_space
 from voxelkeep.study.previews import Attempt
 from voxelkeep.text import counted, numbered, some, with_label
 
@@ -154,10 +155,26 @@ def _entry(session: FoundSession, placement: Placement | None, fate: Fate, reaso
     )
 
 
+def _stored_runs(imported: Imported) -> dict[bids.RunKey, str]:
+    """Names the runs that a stored session was fitted from."""
+    names = [bids.parse_name(name) for name, _ in imported.sources if bids.has_series_name(name)]
+    return {name.run_key: name.run_name for name in names}
+
+
+def _why_not_wanted(session: FoundSession) -> str:
+    if tasks := some(tasks_in([*session.bold, *session.trials])):
+        return f"It has only task {tasks}."
+    if session.place.is_dir() and not any(session.place.iterdir()):
+        return "Its folder is empty, so it may not be fetched."
+    return "It has no functional runs."
+
+
 class _Planner:
     """Plans one dataset for one study."""
 
     def __init__(self, db: Db, dataset: Dataset, options: dict[str, Any], plan: DatasetPlan) -> None:
+        self._db = db
+        self._removed = removed_labels(db)
         self._said = validated(_Said, **options)
         self._remembered = read_settings(db).series_choice
         self._spaces = {subject.name: subject_space(subject) for subject in lookup.subjects(db)}
@@ -195,7 +212,7 @@ class _Planner:
         entry = _entry(session, placement, "already there")
         if not placement.stored.label and session.label:
             entry = replace(entry, reason="It is known by its number, since the stored session has no label.")
-        stored = {bids.parse_name(name).run_key for name, _ in placement.stored.sources if bids.has_series_name(name)}
+        stored = _stored_runs(placement.stored)
         if not stored:
             return replace(entry, runs=())
         lacking = "It is not part of the stored session. To add it, replace the session."
@@ -207,31 +224,41 @@ class _Planner:
             runs.append(run if key in stored else PlannedRun(run.name, "skipped", reason))
         return replace(entry, runs=runs)
 
-    def _has_gained_runs(self, stored: PlannedSession, new: PlannedSession) -> bool:
-        had = {run.name for run in stored.runs if run.fate == "already there"}
-        return any(run.fate == "imported" and run.name not in had for run in new.runs)
+    def _replacement(self, stored: PlannedSession, new: PlannedSession, imported: Imported) -> PlannedSession:
+        """Plans to import a stored session again, if it has gained runs and lost none."""
+        had = _stored_runs(imported)
+        present = {bids.comparable(run.name) for run in new.runs if run.fate == "imported"}
+        if present <= {bids.comparable(name) for name in had.values()}:
+            return replace(stored, reason="It has gained no run. To replace it all the same, add it as one session.")
+        if lost := [name for name in had.values() if bids.comparable(name) not in present]:
+            reason = f"It has gained runs, but would lose {some(lost)}. If that is right, add it as one session."
+            return replace(stored, reason=reason)
+        return replace(new, reason="It replaces the stored session.")
 
     def _new(self, session: FoundSession, placement: Placement) -> PlannedSession:
         """Plans a session that the study lacks. It refuses one that cannot be imported as it is."""
         if _is_raw(session):
             reason = "It has not been preprocessed." if session.bold else "It has events, but no time series."
             return _entry(session, placement, "skipped", reason)
+        if (placement.subject, bids.comparable(session.label)) in self._removed and not self._said.replace:
+            return _entry(session, placement, "skipped", "You removed it from the study. Replacing brings it back.")
         session.refuse_incomplete()
         is_new_subject = placement.subject not in self._spaces
+        if is_new_subject:
+            refuse_former_id(self._db, placement.subject)
         if is_new_subject and not self._said.mask:
             session.refuse_unplaced()
-        needed = [*session.betas, *(self._said.mask or session.mask)]
+        mask = self._said.mask or session.mask
+        needed = [*session.betas, *mask, *placement.unread]
         entry = _entry(session, placement, "imported")
         if placement.is_order_assumed:
-            entry = replace(
-                entry, reason="The dataset gives no times of acquisition, so the labels were sorted by name."
-            )
+            entry = replace(entry, reason="Its number is a guess, since not every session has a time of acquisition.")
         space = None
         if session.bold:
             chosen = self._choose_runs(session, placement.subject)
             entry = replace(entry, runs=chosen.runs or entry.runs)
             space = None if chosen.space == "native" else chosen.space
-            if is_new_subject and not needed and (brain_mask := brain_mask_of(min(chosen.files.bold))):
+            if is_new_subject and not mask and (brain_mask := brain_mask_of(min(chosen.files.bold))):
                 needed.append(brain_mask)
         else:
             needed += session.trials
@@ -243,10 +270,7 @@ class _Planner:
     def plan(self, session: FoundSession) -> PlannedSession:
         placement = self.placements.get(session)
         if placement is None or not (placement.stored or self._belongs(session)):
-            tasks = some(tasks_in([*session.bold, *session.trials]))
-            return _entry(
-                session, None, "skipped", f"It has only task {tasks}." if tasks else "It has no functional runs."
-            )
+            return _entry(session, None, "skipped", _why_not_wanted(session))
         stored = self._stored(session, placement) if placement.stored else None
         if stored and not (self._said.replace and self._belongs(session)):
             return stored
@@ -258,9 +282,7 @@ class _Planner:
             return stored or replace(
                 _entry(session, placement, "held", error.message), code=error.code, fixes=error.fixes
             )
-        if stored is None:
-            return new
-        return replace(new, reason="It replaces the stored session.") if self._has_gained_runs(stored, new) else stored
+        return self._replacement(stored, new, placement.stored) if stored and placement.stored else new
 
 
 def _fill_in(db: Db, dataset: Dataset, options: dict[str, Any], plan: DatasetPlan) -> dict[FoundSession, Placement]:
@@ -269,7 +291,7 @@ def _fill_in(db: Db, dataset: Dataset, options: dict[str, Any], plan: DatasetPla
     for session in dataset.sessions:
         plan.sessions.append(planner.plan(session))
     for folder in dataset.misnamed:
-        reason = "No session was found there. A session's folder is named sub-<id>/ses-<label>, in letters and digits."
+        reason = f"No session was found there. {HOW_SESSIONS_ARE_NAMED}"
         plan.sessions.append(PlannedSession("", None, "", f"{folder.parent.name}/{folder.name}", "skipped", reason))
     return planner.placements
 

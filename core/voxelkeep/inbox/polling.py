@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
 from voxelkeep.errors import InputError
 from voxelkeep.handover import Choices
@@ -15,13 +15,14 @@ from voxelkeep.inbox.import_job import ImportRequest, queue_import, record_refus
 from voxelkeep.inbox.numbering import Placement, place_sessions
 from voxelkeep.io.bids import comparable, sidecars_of
 from voxelkeep.io.file_roles import FoundSession
-from voxelkeep.io.folders import session_folders
+from voxelkeep.io.folders import inbox_folders
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.layout import DIGEST_LENGTH, digest, file_digest
-from voxelkeep.store.lookup import find_subject, needs_operator, subjects
+from voxelkeep.store.lookup import find_subject, needs_operator
 from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import InboxRow, JobRow, SessionRow
+from voxelkeep.study.importing import refuse_former_id
 
 # Some formats keep their data in a second file, beside the header that a session names.
 _DATA_FILE_ENDINGS = (".brik", ".brik.gz", ".img")
@@ -82,13 +83,16 @@ def _inbox_folder(db: Db, store: Store) -> Path:
 
 def _arrived_sessions(root: Path) -> dict[str, FoundSession]:
     """Finds, by their folder in the inbox, the sessions that have files, none of which is still being copied."""
-    with_data = [session for session in session_folders(root) if _own_files(session) and not session.still_arriving]
+    with_data = [session for session in inbox_folders(root) if _own_files(session) and not session.still_arriving]
     return {session.place.relative_to(root).as_posix(): session for session in with_data}
 
 
 def _placement(db: Db, session: FoundSession, everything: Iterable[FoundSession]) -> Placement:
     """Places a session among the others of its subject in the inbox."""
-    return place_sessions(db, [other for other in everything if other.subject == session.subject])[session]
+    if session.is_misnamed:
+        return Placement(session.subject, number=0)
+    own = [other for other in everything if other.subject == session.subject and not other.is_misnamed]
+    return place_sessions(db, own, follows_renames=False)[session]
 
 
 def _owner_while_waiting(db: Db, folder: str) -> int | None:
@@ -126,13 +130,7 @@ def _request(db: Db, folder: str, session: FoundSession, placement: Placement) -
     session.refuse_incomplete()
     holder = find_subject(db, session.subject)
     if holder is None:
-        for subject in subjects(db):
-            if session.subject.casefold() in map(str.casefold, subject.former_names):
-                raise InputError(
-                    "former_subject_id",
-                    f"{session.subject} was renamed to {subject.name}. If this session is theirs, rename its folder. "
-                    "If it is a new subject's, add it by hand.",
-                )
+        refuse_former_id(db, session.subject)
         session.refuse_unplaced()
     elif _owner_while_waiting(db, folder) not in (None, holder.participant):
         raise InputError(
@@ -195,6 +193,7 @@ class Inbox:
         if self._store.is_read_only:
             return []
         stable = self._stable_sessions()
+        self._forget_withdrawn()
         with self._store.read() as db:
             due_folders = [folder for folder in stable if self._is_due(db, folder)]
 
@@ -238,6 +237,18 @@ class Inbox:
         stable = {folder: sessions[folder] for folder in seen if self._last_seen.get(folder) == seen[folder]}
         self._last_seen = seen
         return stable
+
+    def _forget_withdrawn(self) -> None:
+        """Drops the problems of folders that have been renamed or taken away."""
+        with self._store.read() as db:
+            root = _inbox_folder(db, self._store)
+            waiting = db.scalars(select(InboxRow).where(InboxRow.scan.is_(None), InboxRow.content.is_not(None)))
+            gone = [
+                entry.folder for entry in waiting if needs_operator(db, entry) and not (root / entry.folder).exists()
+            ]
+        if gone and root.is_dir():
+            with self._store.write() as db:
+                db.execute(delete(InboxRow).where(InboxRow.folder.in_(gone), InboxRow.scan.is_(None)))
 
     def _is_due(self, db: Db, folder: str) -> bool:
         """Says whether a folder needs a job: it is new, it has changed, or its last job is worth another try."""

@@ -159,7 +159,8 @@ def applicable(candidates: Iterable[Path], path: Path) -> list[Path]:
 
 def events_of(series: Path, tables: Sequence[Path]) -> Path | None:
     """Finds a series' own events, or else those that it inherits. Only the nearest table counts."""
-    return next(reversed(applicable(tables, series)), None)
+    of_magnitude = [each for each in applicable(tables, series) if parse(each).entities.get("part", "mag") == "mag"]
+    return next(reversed(of_magnitude), None)
 
 
 def _sidecars_in(folders: Iterable[Path]) -> list[Path]:

@@ -123,7 +123,12 @@ class BidsDataset:
 
     def session_paths(self) -> list[Path]:
         roots = dict.fromkeys(top for top in (self._pipeline, *self._raw_roots) if top)
-        return sorted({path for top in roots for path in session_paths(top)}, key=natural_key)
+        paths = {path for top in roots for path in session_paths(top)}
+        with_sessions = {path.parent for path in paths}
+        lacks_runs = {
+            path for path in paths & with_sessions if not any((top / path / "func").is_dir() for top in roots)
+        }
+        return sorted(paths - lacks_runs, key=natural_key)
 
     def session(self, within: Path) -> FoundSession:
         """Finds one session's files. Its `bold` has the raw series too, so that every run is accounted for."""
@@ -158,15 +163,18 @@ def _times_in(table: Path, column: str, start: str) -> list[datetime]:
     return []
 
 
+def time_tables(session: FoundSession) -> tuple[Path, Path]:
+    """Says where a session's scans.tsv and its subject's sessions.tsv would be."""
+    place = session.raw_place or session.place
+    subject = f"sub-{session.subject}"
+    scans = f"{subject}_ses-{session.label}_scans.tsv" if session.label else f"{subject}_scans.tsv"
+    return place / scans, place.parent / f"{subject}_sessions.tsv"
+
+
 def acquisition_time(session: FoundSession) -> datetime | None:
     """Reads when a session was scanned, from its scans.tsv, its subject's sessions.tsv, or a date in its label."""
-    place = session.raw_place or session.place
-    prefix = f"sub-{session.subject}"
-    label = f"ses-{session.label}"
-    times = _times_in(
-        place / (f"{prefix}_{label}_scans.tsv" if session.label else f"{prefix}_scans.tsv"), "filename", "func/"
-    )
-    times = times or _times_in(place.parent / f"{prefix}_sessions.tsv", "session_id", f"{label}/")
+    scans, sessions = time_tables(session)
+    times = _times_in(scans, "filename", "func/") or _times_in(sessions, "session_id", f"ses-{session.label}/")
     if not times and len(session.label) >= 8:
         with suppress(ValueError):
             return datetime.strptime(session.label[:8], "%Y%m%d")

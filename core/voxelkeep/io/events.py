@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +50,13 @@ class Clock(NamedTuple):
         return Events(self._unit * (onsets - self.zero) + self.shift, self._unit * durations)
 
 
-def clock_of(first_trial: Row, columns: Columns, shift: float) -> Clock:
-    """Sets a run's clock by the last trigger that was logged up to its first trial. Without triggers it starts at 0."""
+def clock_of(trials: Sequence[Row], previous_line: int, columns: Columns, shift: float) -> Clock:
+    """Sets a run's clock by its trigger. Without a column of triggers it starts at 0.
+
+    That is the last trigger between the `previous_line` with a trial and the run's first trial. If practice was
+    logged before it, it is the first trigger among the run's trials.
+    """
+    first_trial = min(trials, key=attrgetter("line"))
     sheet = first_trial.sheet
     if columns.onset is None:
         raise InputError(
@@ -60,14 +66,16 @@ def clock_of(first_trial: Row, columns: Columns, shift: float) -> Clock:
             Fix("onset"),
             Fix("trigger"),
         )
-    triggers = [row for row in sheet.rows if row.line <= first_trial.line and row.text(columns.trigger)]
+    last_line = max(row.line for row in trials)
+    triggers = [row for row in sheet.rows if previous_line < row.line <= last_line and row.text(columns.trigger)]
     if columns.trigger and not triggers:
         raise InputError(
             "missing_trigger",
-            f"The column {columns.trigger} has no time up to {first_trial.location}, where a run's trials begin.",
+            f"The column {columns.trigger} has no time for the run that begins at {first_trial.location}.",
             Fix("trigger"),
         )
-    zero = triggers[-1].number(columns.trigger) if triggers else None
+    in_order_of_choice = [*(row for row in reversed(triggers) if row.line <= first_trial.line), *triggers]
+    zero = in_order_of_choice[0].number(columns.trigger) if triggers else None
     return Clock(columns, zero or 0.0, shift)
 
 
@@ -131,7 +139,7 @@ def _after_the_end(rows: Sequence[Row], onsets: Doubles, run: RunLength, may_tri
             "They seem to be in milliseconds, and must be in seconds.",
         )
     is_late: Mask = onsets >= run.seconds
-    if is_late.all() or (latest >= run.longest_seconds and not may_trim):
+    if latest >= run.longest_seconds and not may_trim:
         first = int(is_late.argmax())
         raise InputError(
             "onset_after_run",
@@ -188,10 +196,8 @@ def time_trials(rows: Sequence[Row], events: Events, run: RunLength, may_trim: b
     is_late = _after_the_end(rows, events.onsets, run, may_trim)
     is_early = _before_the_start(rows, events, run, may_trim)
     is_scanned = ~(is_untimed | is_late | is_early)
-    if not is_scanned.any():
-        raise InputError("onset_after_run", f"No trial of {rows[0].sheet.path.name} lies within {run.name}.")
-    scanned_rows = [row for row, is_kept in zip(rows, is_scanned, strict=True) if is_kept]
-    _refuse_overlaps(scanned_rows, _chosen(events, is_scanned), run.seconds)
+    if scanned_rows := [row for row, is_kept in zip(rows, is_scanned, strict=True) if is_kept]:
+        _refuse_overlaps(scanned_rows, _chosen(events, is_scanned), run.seconds)
 
     causes = {
         f"after the scan ended at {run.seconds:g} s": is_late,
@@ -216,7 +222,7 @@ def with_usual_durations(events_by_run: Sequence[Events]) -> tuple[list[Events],
         return list(events_by_run), []
     if unknown == len(durations):
         usual = 0.0
-        note = "The table gives no durations, so each image was modelled as an instant."
+        note = "No durations were found in the table, so each image was modelled as an instant. Map their column."
     else:
         usual = float(np.nanmedian(durations))
         note = f"The usual duration of {usual:.3g} s was taken for {counted(unknown, 'trial')} without one."

@@ -14,6 +14,7 @@ from voxelkeep.io.naming import without_labels
 from voxelkeep.io.tables.formats import WORKBOOK_ENDINGS
 from voxelkeep.text import some
 
+HOW_SESSIONS_ARE_NAMED = "A session's folder is sub-<id>/ses-<label>, with only letters and digits in the label."
 _TABLE_ENDINGS = (".tsv", ".csv", *WORKBOOK_ENDINGS)
 _GLMSINGLE_BEST_FIRST = ("TYPED", "TYPEC", "TYPEB", "TYPEA")
 _NOT_BETAS = re.compile(r"^(designinfo|runwisefir|meanbeta|r2|spm\.mat|resms|rpv|valid_)", re.IGNORECASE)
@@ -50,17 +51,23 @@ class FoundSession:
     series_folders: tuple[Path, ...] = ()  # in a BIDS dataset: those that hold its `bold`
     raw_place: Path | None = None  # in a BIDS dataset: its folder of raw data
     still_arriving: bool = False
+    is_misnamed: bool = False  # It has data, but its name does not say whose session it is.
     unplaced: tuple[Path, ...] = ()  # files of voxels that have no known role
 
     @property
     def is_complete(self) -> bool:
         """Whether it has both data and a table."""
-        return bool((self.betas or self.bold) and self.trials)
+        return bool((self.betas or self.bold) and self.trials and not self.is_misnamed)
 
     def refuse_incomplete(self) -> None:
         """Refuses a session that lacks its data or its table."""
+        if self.is_misnamed:
+            raise InputError("misnamed_folder", f"It is not named as a session is. {HOW_SESSIONS_ARE_NAMED}")
         if not (self.betas or self.bold):
             raise InputError("incomplete_session", "It has no betas or time series.")
+        if not self.trials and self.raw_place:
+            message = "It has no events. They belong in the raw dataset, which DataLad may not have fetched yet."
+            raise InputError("incomplete_session", message)
         if not self.trials:
             raise InputError("incomplete_session", f"It has no {'events' if self.bold else 'trial table'}.")
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from voxelkeep.io.betas.reading import READERS, ending
 from voxelkeep.io.bids_datasets import BidsDataset, find_pipeline, is_bids, no_pipeline
 from voxelkeep.io.file_roles import FilesByRole, FoundSession, sort_files, unplaced_files, visible_files
 from voxelkeep.io.files import list_files, list_folders, natural_key
+from voxelkeep.io.naming import owner_of
 from voxelkeep.text import some
 
 _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
@@ -80,7 +82,25 @@ def _misnamed_folders(root: Path, found: Sequence[FoundSession]) -> list[Path]:
     """Lists the folders that look like a subject's or a session's, and in which no session was found."""
     used = {folder for session in found for folder in (session.place, session.place.parent)}
     candidates = [folder for folder in _subfolders(root) if folder.name.casefold().startswith(("sub-", "ses"))]
-    return [folder for folder in candidates if folder not in used]
+    unused = [folder for folder in candidates if folder not in used]
+    return [folder for folder in unused if not any(other.parent == folder for other in unused)]
+
+
+def inbox_folders(root: Path) -> list[FoundSession]:
+    """Finds the inbox's sessions, and the folders that have a subject's data but not a session's name."""
+    sessions = session_folders(root)
+    for folder in _misnamed_folders(root, sessions):
+        subject = next(
+            (each.name[4:].partition("_ses")[0] for each in (folder, folder.parent) if owner_of(each.name)), ""
+        )
+        session = _session_in(folder, subject, label="")
+        if (
+            subject
+            and (session.betas or session.bold)
+            and not any(each.place.is_relative_to(folder) for each in sessions)
+        ):
+            sessions.append(replace(session, is_misnamed=True))
+    return sessions
 
 
 def _numbered_files(folder: Path) -> dict[int, tuple[Path, ...]]:

@@ -15,10 +15,12 @@ Hemisphere = Literal["left", "right"]
 
 SERIES_ENTITIES = ("task", "acq", "ce", "rec", "dir")
 
-_SUBJECT = re.compile(r"(?<![a-z0-9])(?:sub-([a-z0-9]+)|(subj\d+)(?![a-z0-9]))", re.IGNORECASE)
+_SUBJECT = re.compile(
+    r"(?<![a-z0-9])(?:sub-([a-z0-9]+(?:\+(?!orig|tlrc)[a-z0-9]+)*)|(subj\d+)(?![a-z0-9]))", re.IGNORECASE
+)
 # Longer numbers are dates, and `ses-pre1` counts only the sessions of one kind.
 _SESSION_IN_FILE = re.compile(r"(?<![a-z])ses(?:s|sion)?[-_]?(\d{1,3})(?![a-z0-9]|-\d)", re.IGNORECASE)
-_SUBJECT_FOLDER = re.compile(r"sub-([a-z0-9]+)(?:_ses-.*)?|(subj\d+)", re.IGNORECASE)
+_SUBJECT_FOLDER = re.compile(r"sub-([a-z0-9+]+)(?:_ses-.*)?|(subj\d+)", re.IGNORECASE)
 _SESSION_FOLDER = re.compile(r"(?:sub-[a-z0-9]+_)?ses-(\d{1,3})", re.IGNORECASE)
 _NEAREST_FOLDERS = 3  # as in sub-01/ses-1/func
 _LEFT = r"(?<!desc)(?<!cond)(^|[._-])(lh|left|hemi-l)(?=[._-])|\.l(?=\.)"

@@ -10,6 +10,7 @@ from isal import igzip
 from nibabel.cifti2.cifti2_axes import BrainModelAxis, ScalarAxis
 from nibabel.gifti.gifti import GiftiDataArray, GiftiMetaData
 
+from voxelkeep.errors import InputError
 from voxelkeep.io.masks import Geometry
 from voxelkeep.io.space import Affine, VoxelSpace
 
@@ -68,6 +69,8 @@ def write_neuroimage(
 ) -> list[Path]:
     """Writes one map, or maps x voxels, with a name for each and NaN outside the mask. Lists the files written."""
     if space.grid.is_volume:
+        if path.name.casefold().endswith(("scalar.nii", "tseries.nii")):
+            raise InputError("wrong_suffix", f"{path.name} is a CIFTI name, but this subject's voxels are a volume.")
         _write_nifti(values, space, geometry, path)
         return [path]
     maps = np.array([space.on_grid(row) for row in np.atleast_2d(values)])

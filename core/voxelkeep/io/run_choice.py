@@ -280,25 +280,31 @@ class _Runs:
                     if key != chosen:
                         self.skip(self.kept[key][0], f"It is another version of {self.name(chosen)}.")
 
-    def _are_named_differently(self, lone_series: list[Path], lone_tables: list[Path]) -> bool:
-        """Says whether the two sides name their runs in different ways, as when one counts from 0."""
-        counts_from_zero = any(("run", "0") in parse(path).run_key for path in (*lone_series, *lone_tables))
-        return len(lone_series) == len(lone_tables) > 0 and (counts_from_zero or len(lone_series) == len(self.kept))
+    def skip_lone_hemispheres(self) -> None:
+        most = max(map(len, self.kept.values()))
+        for paths in list(self.kept.values()):
+            if len(paths) < most and "hemi" in parse(paths[0]).entities:
+                self.skip(paths[0], "It lacks one hemisphere.", is_incomplete=True)
 
-    def skip_incomplete(self, every_series: Sequence[Path], space: str, is_certain: bool) -> list[Path] | None:
-        """Leaves out the runs that lack their events or their series, and returns the other runs' tables.
+    def skip_incomplete(self, every_series: Sequence[Path], space: str, is_certain: bool, is_folder: bool) -> bool:
+        """Leaves out the runs that lack their events or their series.
 
-        It returns None if the names do not say which table goes with which series. Unless it `is_certain` that they
-        do, it refuses as many lone series as lone tables, since those may be the same runs under other numbers.
+        It returns False if the names do not say which table goes with which series. Unless it `is_certain` that they
+        do, it refuses as many lone series as lone tables, since those may be the same runs under other numbers. Only
+        files that were named one by one may count their runs from 0 on one side, and from 1 on the other.
         """
         if not self._tables:
-            return None
-        unused = [table for table in self._tables if table not in self._events.values()]
-        unprocessed = [table for table in unused if any(bids.events_of(path, unused) == table for path in every_series)]
+            return False
+        unused = [
+            table for table in self._tables if not any(set(parse(table).run_key) <= set(key) for key in self._events)
+        ]
+        unprocessed = [table for table in unused if any(bids.events_of(path, [table]) for path in every_series)]
         lone_tables = [table for table in unused if table not in unprocessed]
         lone_series = [paths[0] for key, paths in self.kept.items() if self._events[key] is None]
-        if self._are_named_differently(lone_series, lone_tables):
-            return None
+        counts_from_zero = any(("run", "0") in parse(path).run_key for path in (*lone_series, *lone_tables))
+        is_shifted = counts_from_zero and not is_folder and not is_certain
+        if len(lone_series) == len(lone_tables) > 0 and (is_shifted or len(lone_series) == len(self.kept)):
+            return False
         if len(lone_series) == len(lone_tables) > 0 and not is_certain:
             raise InputError(
                 "run_mismatch",
@@ -312,24 +318,38 @@ class _Runs:
         for path in lone_series:
             self.skip(path, "It has no events.", is_incomplete=True)
         for table in unused:
-            is_overridden = any(set(parse(table).run_key) <= set(key) for key in self._events)
-            if not is_overridden:
-                what = f"preprocessed series in the space {space}" if table in unprocessed else "time series"
-                self.skip(table, f"It has events, but no {what}.", is_incomplete=True)
+            if table not in unprocessed:
+                self.skip(table, "It has events, but no time series.", is_incomplete=True)
+        for key, (path, *_) in by_run(every_series).items():
+            if key not in self._events and bids.events_of(path, self._tables):
+                self.skip(path, f"It has events, but no preprocessed series in the space {space}.", is_incomplete=True)
         for key, own in self._events.items():
             if own and key in self.kept and _has_no_rows(own):
                 self.skip(self.kept[key][0], "Its table of events has no rows.", is_incomplete=True)
-        return list(dict.fromkeys(filter(None, map(self._events.get, self.kept))))
+        return True
 
-    def confounds(self, confounds: Sequence[Path]) -> list[Path]:
-        """Picks the kept runs' confounds, if they are named like the series. It refuses if only some have them."""
+    def confounds(self, confounds: Sequence[Path], may_skip: bool) -> list[Path]:
+        """Picks the kept runs' confounds, if they are named like the series. All runs have them, or none."""
         own = by_run(confounds)
         if own.keys().isdisjoint([*self.kept, *self.skipped]):
             return list(confounds)
-        lacking = [self.name(key) for key in self.kept if key not in own]
-        if 0 < len(lacking) < len(self.kept):
-            raise InputError("run_mismatch", f"There are no confounds for {some(lacking)}, unlike the other runs.")
-        return [path for key in self.kept for path in own.get(key, ())]
+        lacking = [key for key in self.kept if key not in own]
+        if len(lacking) == len(self.kept):
+            return []
+        if lacking and not may_skip:
+            raise InputError(
+                "run_mismatch",
+                f"There are no confounds for {some(map(self.name, lacking))}, unlike the other runs. Add them, or "
+                "leave incomplete runs out.",
+                Fix("skip_incomplete_runs", True),
+            )
+        for key in lacking:
+            self.skip(self.kept[key][0], "It has no confounds.", is_incomplete=True)
+        return [path for key in self.kept for path in own[key]]
+
+    def tables(self) -> list[Path]:
+        """Lists the kept runs' events."""
+        return list(dict.fromkeys(filter(None, map(self._events.get, self.kept))))
 
 
 def _refuse_incomplete(incomplete: Sequence[PlannedRun], may_skip: bool) -> InputError:
@@ -344,11 +364,16 @@ def _refuse_incomplete(incomplete: Sequence[PlannedRun], may_skip: bool) -> Inpu
     )
 
 
-def _plan_runs(files: SeriesFiles, chosen: ChosenRuns, choice: SeriesChoice, may_skip: bool) -> ChosenRuns:
+def _plan_runs(
+    files: SeriesFiles, chosen: ChosenRuns, choice: SeriesChoice, is_certain: bool, is_folder: bool
+) -> ChosenRuns:
     """Narrows the files of the chosen tasks and space to the complete runs, and gives every run a fate."""
     runs = _Runs(chosen.files.bold, chosen.files.trials)
     runs.skip_other_versions(choice.prefer)
-    tables = runs.skip_incomplete(files.bold, chosen.space, is_certain=choice.skip_incomplete_runs)
+    runs.skip_lone_hemispheres()
+    has_own_tables = runs.skip_incomplete(of_tasks(files.bold, choice.tasks), chosen.space, is_certain, is_folder)
+    confounds = runs.confounds(chosen.files.confounds, choice.skip_incomplete_runs)
+    may_skip = is_folder or choice.skip_incomplete_runs
     incomplete = [run for run in runs.skipped.values() if run.is_incomplete]
     if incomplete and not (may_skip and runs.kept):
         raise _refuse_incomplete(incomplete, may_skip)
@@ -364,7 +389,7 @@ def _plan_runs(files: SeriesFiles, chosen: ChosenRuns, choice: SeriesChoice, may
             runs.skip(path, f"Task {task} {'was not chosen' if task in with_events else 'has no events'}.")
 
     bold = [path for path in chosen.files.bold if parse(path).run_key in runs.kept]
-    narrowed = SeriesFiles(bold, tables or chosen.files.trials, runs.confounds(chosen.files.confounds))
+    narrowed = SeriesFiles(bold, runs.tables() if has_own_tables else chosen.files.trials, confounds)
     imported = [PlannedRun(runs.name(key), "imported") for key in runs.kept]
     return ChosenRuns(narrowed, chosen.space, [*imported, *runs.skipped.values()])
 
@@ -381,13 +406,17 @@ def choose_runs(
     series = of_tasks(_main_series(files.bold), tasks)
     space = _choose_space(series, said.space, remembered.space, subject_space)
     series = [path for path in series if parse(path).space == space]
+    series = _preferred(series, lambda path: not path.name.endswith(".gii"))  # A CIFTI file has the surfaces too.
     _refuse_several_scans(series)
+    if len({parse(path).entities.get("echo") for path in series} - {None}) > 1:
+        message = f"{series[0].name} is one of several echoes. Combine them first, as fMRIPrep and tedana do."
+        raise InputError("single_echoes", message)
 
     chosen = ChosenRuns(SeriesFiles(series, of_tasks(files.trials, tasks), of_tasks(files.confounds, tasks)), space)
     if have_bids_names(series):
-        choice = SeriesChoice(tasks, space, said.prefer or remembered.prefer, said.skip_incomplete_runs)
-        may_skip = is_folder or said.skip_incomplete_runs or remembered.skip_incomplete_runs
-        chosen = _plan_runs(files, chosen, choice, may_skip)
+        skips = said.skip_incomplete_runs or remembered.skip_incomplete_runs
+        choice = SeriesChoice(tasks, space, said.prefer or remembered.prefer, skips)
+        chosen = _plan_runs(files, chosen, choice, said.skip_incomplete_runs, is_folder)
     if missing := [path for paths in chosen.files for path in paths if not is_fetched(path)]:
         raise not_fetched(missing)
     return chosen

@@ -31,7 +31,7 @@ from voxelkeep.io.betas.reading import Betas
 from voxelkeep.io.betas.source import Matrix, Source
 from voxelkeep.io.events import MAX_CONDITIONS, RunLength, clock_of, other_events, time_trials, with_usual_durations
 from voxelkeep.io.files import reading
-from voxelkeep.io.naming import sorted_by_name
+from voxelkeep.io.naming import FileName, sorted_by_name
 from voxelkeep.io.pairing import files_by_run
 from voxelkeep.io.provenance import GlmRecord, RunFit
 from voxelkeep.io.run_choice import are_bids_events, by_run, have_bids_names
@@ -137,6 +137,29 @@ def _confounds_of(source: Source, path: Path | None) -> Confounds | None:
     return confounds
 
 
+def _lone_runs(handover: Handover, series: Sequence[Path], rows: Sequence[Trial]) -> dict[int, str]:
+    """Finds the runs that only the series have, or only a log of the whole session, and words each as left out.
+
+    It finds none unless one side has all of the other's runs. A log that counts from 0 may be about the next runs.
+    """
+    scanned = {FileName(path).run or 0 for path in series}
+    logged = {row.run or 0 for row in rows if row.label}
+    is_comparable = len(handover.trials) == 1 and len(scanned) == len(series) and not handover.in_order
+    stated = {row.stated_run for row in rows if row.label}
+    if not is_comparable or stated == {None} or 0 in stated | scanned or not (scanned < logged or logged < scanned):
+        return {}
+    lone = dict.fromkeys(scanned - logged, "It has no events.")
+    lone |= dict.fromkeys(logged - scanned, "It has events, but no time series.")
+    if not handover.skip_incomplete_runs:
+        raise InputError(
+            "run_mismatch",
+            f"The time series are of {numbered('run', list(scanned))}, but the trials of "
+            f"{numbered('run', list(logged))}. Add what is missing, or leave incomplete runs out.",
+            Fix("skip_incomplete_runs", True),
+        )
+    return {run: f"Run {run} is skipped. {reason}" for run, reason in sorted(lone.items())}
+
+
 def _without_aborted(sources: dict[int, Source], may_skip: bool) -> tuple[dict[int, Source], list[str]]:
     """Leaves out the runs that were stopped too soon to be fitted, and says so. It refuses other wrong lengths."""
     kept = {number: source for number, source in sources.items() if source.trials >= MIN_VOLUMES}
@@ -202,12 +225,18 @@ def open_series(
     if empty := [path.name for path in handover.trials if path not in with_rows]:
         raise InputError("missing_events", f"{some(empty)} has no events. Leave that run's files out.")
     source_of = {source.path: source for source in files.sources}
-    paths = files_by_run(list(source_of), rows, handover.in_order, "time series", table.run_names)
-    confounds = files_by_run(handover.confounds, rows, handover.in_order, "confounds", table.run_names)
+    lone_runs = _lone_runs(handover, list(source_of), rows) if not table.run_names else {}
+    rows = [row for row in rows if row.run not in lone_runs]
+    series_paths, confounds_paths = (
+        [path for path in own if FileName(path).run not in lone_runs] for own in (source_of, handover.confounds)
+    )
+    paths = files_by_run(series_paths, rows, handover.in_order, "time series", table.run_names)
+    confounds = files_by_run(confounds_paths, rows, handover.in_order, "confounds", table.run_names)
 
     shown = [row for row in rows if row.label]
     sources = {number: source_of[paths[number]] for number in dict.fromkeys(row.run or 0 for row in shown)}
     sources, omissions = _without_aborted(sources, handover.skip_incomplete_runs)
+    omissions += lone_runs.values()
     indices = {number: [index for index, row in enumerate(shown) if row.run == number] for number in sources}
     lines = {number: [row for index in own if (row := shown[index].row)] for number, own in indices.items()}
     samplings = {}
@@ -215,7 +244,11 @@ def open_series(
     for number, (first, *_) in lines.items():
         said = handover.repetition_time
         samplings[number] = read_sampling(sources[number].path, first.sheet.path, said, remembered.repetition_times)
-        clocks[number] = clock_of(first, table.columns[first.sheet.path], handover.shift_events)
+        earlier = [
+            row.line for trial in shown if (row := trial.row) and row.sheet is first.sheet and trial.run != number
+        ]
+        previous_line = max((line for line in earlier if line < first.line), default=0)
+        clocks[number] = clock_of(lines[number], previous_line, table.columns[first.sheet.path], handover.shift_events)
     events, on_durations = with_usual_durations([clocks[number].events(lines[number]) for number in sources])
     seconds = {number: source.trials * samplings[number].repetition_time for number, source in sources.items()}
 
@@ -226,8 +259,11 @@ def open_series(
         scanned = np.array(indices[number])[timed.is_scanned].tolist()
         others = other_events(rows, number, clocks[number]) | timed.others
         own_confounds = _confounds_of(source, confounds.get(number))
-        runs.append(_OpenedRun(number, source, samplings[number], scanned, timed.trials, others, own_confounds))
+        if scanned:
+            runs.append(_OpenedRun(number, source, samplings[number], scanned, timed.trials, others, own_confounds))
         omissions += timed.omissions
+    if not runs:
+        raise InputError("onset_after_run", "No trial lies within its run's scan. Check the onsets and their unit.")
 
     trials = [shown[index] for index in sorted(index for run in runs for index in run.trial_indices)]
     on_timing = _timing_notes(runs, handover, clocks[runs[0].number].columns)

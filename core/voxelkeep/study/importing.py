@@ -56,6 +56,17 @@ def known_subject(db: Db, name: str) -> SubjectRow | None:
     return lookup.find_subject(db, name)
 
 
+def refuse_former_id(db: Db, name: str) -> None:
+    """Refuses to make a new subject, unasked, under an id that somebody had before they were renamed."""
+    for subject in lookup.subjects(db):
+        if name.casefold() in map(str.casefold, subject.former_names):
+            raise InputError(
+                "former_subject_id",
+                f"{name} was renamed to {subject.name}. If this session is theirs, rename its folder. If it is a new "
+                "subject's, add it by hand.",
+            )
+
+
 def _is_someone_elses(files: StudyFiles, subject_id: int, betas_hash: str) -> bool:
     """Says whether the folder that a new subject would get is taken.
 
@@ -216,12 +227,23 @@ def _check_scan(store: Store, chosen: ChosenFiles, background: _Background, sess
 
 
 def _merged_geometry(stored: bytes | None, new: bytes | None) -> bytes | None:
-    """Keeps a subject's geometry, but takes the codes of their space from a new session if they were not known."""
+    """Keeps a subject's geometry, but takes the codes of their space from a new session if they were not known.
+
+    It refuses a surface that has as many vertices, but in the other hemisphere.
+    """
     if stored is None or new is None:
         return stored or new
     geometry = Geometry.from_bytes(stored)
-    codes = None if geometry.xform_codes else Geometry.from_bytes(new).xform_codes
-    return replace(geometry, xform_codes=codes).to_bytes() if codes else stored
+    incoming = Geometry.from_bytes(new)
+    if None not in (geometry.left_size, incoming.left_size) and geometry.left_size != incoming.left_size:
+        raise InputError(
+            "hemisphere_mismatch",
+            f"These files have {incoming.left_size:,} vertices in the left hemisphere, but the subject has "
+            f"{geometry.left_size:,}. Is one hemisphere's file missing?",
+        )
+    if geometry.xform_codes or not incoming.xform_codes:
+        return stored
+    return replace(geometry, xform_codes=incoming.xform_codes).to_bytes()
 
 
 def _find_or_make_subject(db: Db, files: StudyFiles, name: str, incoming: _Incoming) -> SubjectRow:

@@ -176,6 +176,9 @@ class Betas:
             notes.append(f"The betas' axes were read as {first.layout}.")
         if first.divisor != 1:
             notes.append(f"NSD's integers were divided by {NSD_SCALE}, to percent signal change.")
+        is_surface = first.path.suffix.casefold() in (".gii", ".mgh", ".mgz") and first.trials > 1
+        if is_surface and first.left_size is None and (side := first.side or hemisphere(first.path)):
+            notes.append(f"The files have only the {side} hemisphere.")
         if any(source.is_cut for source in self.sources):
             notes.append("The data have another field of view in the same space, and were cut to the mask's voxels.")
         if self.non_trials:

@@ -151,7 +151,8 @@ def _timing_columns(sheet: Sheet, roles: dict[str, Any]) -> dict[str, Any]:
         return {"onset": onset, "trigger": trigger}
     if attribute in ("started", "onsettime"):
         offset = sheet.first(f"{component}.stopped", f"{component}.offsettime")
-        return {"onset": onset, "trigger": trigger, "offset": offset}
+        duration = sheet.first(f"{component}.duration") if attribute == "onsettime" else None
+        return {"onset": onset, "trigger": trigger, "offset": offset, "duration": duration}
     return {"onset": onset, "trigger": trigger, "duration": sheet.first("duration")}
 
 
