@@ -94,8 +94,8 @@ def test_a_session_is_found_again_after_it_was_moved(study, bids):
     study.move("s1", 2, "s2", 5)
     bids.run("sub-s2_ses-2_task-view")
     plan = study.preview_dataset(bids.root)
-    assert [(each.subject, each.number) for each in plan.sessions] == [("s1", 1), ("s2", 5), ("s2", 1), ("s2", 2)]
-    assert [each.is_new for each in plan.sessions] == [False, False, False, True]
+    assert [(each.subject, each.number) for each in plan.sessions] == [("s1", 1), ("s2", 1), ("s2", 2), ("s2", 5)]
+    assert [each.is_new for each in plan.sessions] == [False, False, True, False]
 
 
 def test_a_shared_table_is_cut_by_the_labels_own_number(study, lab, tmp_path):

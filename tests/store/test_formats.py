@@ -5,7 +5,9 @@ import sqlite3
 import time
 from contextlib import closing
 
+import numpy as np
 import pytest
+from nibabel.cifti2 import BrainModelAxis
 
 from tests.store.released import FIXTURES, contents
 from tests.support.errors import refused
@@ -13,6 +15,7 @@ from tests.support.future_format import future_format
 from tests.support.lab import codes, fingerprint
 from voxelkeep import Study
 from voxelkeep.errors import WouldOverwrite
+from voxelkeep.io.masks import Geometry
 from voxelkeep.store import database
 
 
@@ -137,3 +140,19 @@ def test_an_older_study_is_backed_up_then_migrated_and_a_newer_one_refused(learn
         ]
     with refused("newer_format", r"format 9000.*Voxelkeep 7\.1"):
         Study(learned.path)
+
+
+def test_the_migration_reads_labels_spaces_and_ciftis_volume_from_what_was_stored(tmp_path):
+    affine = np.diag([-2.0, 2, 2, 1])
+    geometry = Geometry(brain_models=BrainModelAxis.from_mask(np.ones((2, 2, 2), bool), "thalamus_left", affine))
+    names = ["sub-s1_ses-test01_task-a_space-fsLR_den-91k_bold.dtseries.nii", "sub-s1_ses-anat_space-T1w_mask.nii"]
+    shutil.unpack_archive(FIXTURES / "format-0002.zip", root := tmp_path / "study")
+    with closing(sqlite3.connect(root / "study.sqlite")) as connection, connection:
+        (imported,) = connection.execute("SELECT imported FROM session WHERE number = 4").fetchone()
+        imported = json.dumps(json.loads(imported) | {"sources": [[name, "0"] for name in names]})
+        connection.execute("UPDATE session SET imported = ? WHERE number = 4", [imported])
+        connection.execute("UPDATE subject SET geometry = ? WHERE id = 1", [geometry.to_bytes()])
+    session = Study(root).session("s1", 4)
+    assert (session.title, session.imported.space) == ("4 (test01)", "fsLR:den-91k")
+    with closing(sqlite3.connect(root / "study.sqlite")) as connection:
+        assert json.loads(*connection.execute("SELECT affine FROM subject WHERE id = 1").fetchone()) == affine.tolist()

@@ -3,6 +3,7 @@
 Planning reads names and not data, so it is quick. A session may still be refused or held once its files are read.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from voxelkeep.inbox.numbering import Placement, place_sessions, removed_labels
 from voxelkeep.io import bids
 from voxelkeep.io.bids_datasets import acquisition_time
 from voxelkeep.io.file_roles import HOW_SESSIONS_ARE_NAMED, FoundSession
-from voxelkeep.io.files import is_fetched, not_fetched
+from voxelkeep.io.files import is_fetched, natural_key, not_fetched
 from voxelkeep.io.fmriprep import brain_mask_of
 from voxelkeep.io.folders import Dataset, DatasetChoice, find_sessions
 from voxelkeep.io.provenance import Imported
@@ -285,15 +286,18 @@ class _Planner:
         return self._replacement(stored, new, placement.stored) if stored and placement.stored else new
 
 
-def _fill_in(db: Db, dataset: Dataset, options: dict[str, Any], plan: DatasetPlan) -> dict[FoundSession, Placement]:
-    """Fills the plan in step by step, so that it keeps what was found before a refusal."""
+def _fill_in(
+    db: Db, dataset: Dataset, options: dict[str, Any], plan: DatasetPlan
+) -> list[tuple[PlannedSession, FoundSession, Placement]]:
+    """Fills the plan in, with its offer first so that it survives a refusal. Returns the sessions that are new."""
     planner = _Planner(db, dataset, options, plan)
-    for session in dataset.sessions:
-        plan.sessions.append(planner.plan(session))
+    planned = [(planner.plan(session), session) for session in dataset.sessions]
+    planned.sort(key=lambda pair: (natural_key(pair[0].subject), pair[0].number or math.inf))
+    plan.sessions = [entry for entry, _ in planned]
     for folder in dataset.misnamed:
         reason = f"No session was found there. {HOW_SESSIONS_ARE_NAMED}"
         plan.sessions.append(PlannedSession("", None, "", f"{folder.parent.name}/{folder.name}", "skipped", reason))
-    return planner.placements
+    return [(entry, session, planner.placements[session]) for entry, session in planned if entry.is_new]
 
 
 def preview_dataset(store: Store, folder: Path | str, options: dict[str, Any]) -> DatasetPlan:
@@ -304,7 +308,6 @@ def preview_dataset(store: Store, folder: Path | str, options: dict[str, Any]) -
         with store.read() as db:
             _fill_in(db, dataset, options, plan)
     except InputError as error:
-        plan.sessions.clear()
         plan.note_refusal(error)
     return plan
 
@@ -321,19 +324,17 @@ def handover_of(session: FoundSession, placement: Placement, **options: Any) -> 
 
 def queue_dataset(db: Db, dataset: Dataset, options: dict[str, Any]) -> list[int]:
     """Queues the sessions that the plan imports. Returns their jobs, and a refused job for each that is held."""
-    plan = DatasetPlan()
-    placements = _fill_in(db, dataset, options, plan)
+    new = _fill_in(db, dataset, options, DatasetPlan())
     for_each = {name: value for name, value in options.items() if name not in (*DatasetChoice._fields, "tasks")}
     if tasks := validated(_Said, **options).tasks:
         write_settings(db, read_settings(db).model_copy(update={"tasks": tasks}))
 
     jobs = []
-    planned = [pair for pair in zip(dataset.sessions, plan.sessions, strict=False) if pair[1].is_new]
-    for session, entry in sorted(planned, key=lambda pair: (pair[1].subject, pair[1].number)):
+    for entry, session, placement in new:
         if entry.fate == "held":
             error = InputError(entry.code, entry.reason, *entry.fixes)
             jobs.append(record_refusal(db, f"Add {entry.title}", error, entry.subject, from_inbox=False).id)
         else:
-            handover = handover_of(session, placements[session], **for_each)
+            handover = handover_of(session, placement, **for_each)
             jobs.append(queue_import(db, ImportRequest(handover=handover)))
     return jobs

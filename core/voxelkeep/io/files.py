@@ -49,8 +49,8 @@ def not_fetched(paths: Sequence[Path]) -> InputError:
     """Returns the error for files whose content is not on this computer."""
     return InputError(
         "not_fetched",
-        f"{some((path.name for path in paths), 3)} {'is' if len(paths) == 1 else 'are'} not fetched: in "
-        f"{paths[0].parent} there is only a link to the content. With DataLad, run “datalad get” on the folder.",
+        f"{some((path.name for path in paths), 3)} {'is' if len(paths) == 1 else 'are'} not fetched. With DataLad, "
+        f"run “datalad get” on {paths[0].parent}.",
     )
 
 

@@ -212,7 +212,7 @@ class SessionsPanel(Panel):
 
     def _show_checks(self, session: SessionStatus) -> None:
         """Shows a session's flags, decisions, import notes, checks and runs."""
-        heading = f"Session {session.number}"
+        heading = f"Session {session.title}"
         if session.scan_date:
             heading += f", scanned {session.scan_date}"
         self.heading.setText(heading)
