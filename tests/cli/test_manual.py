@@ -18,7 +18,7 @@ from voxelkeep_app.cli.main import app, run
 _ROOT = Path(__file__).parents[2]
 _PAGES = [_ROOT / "README.md", *sorted(_ROOT.glob("docs/*.md"))]
 # Later pages use what earlier ones made.
-_FIRST = ["README", "inputs", "install", "galleries", "comparing"]
+_FIRST = ["README", "inputs", "datasets", "install", "galleries", "comparing"]
 
 
 def examples(page, language):

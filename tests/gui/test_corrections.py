@@ -114,5 +114,5 @@ def test_what_was_saved_can_be_opened(operator, learned, tmp_path, monkeypatch):
 def test_the_manual_opens_and_its_links_lead_on(operator):
     manual = ManualDialog(operator.window)
     assert manual.page.toPlainText().startswith("After each scan")
-    manual.follow(QUrl("inputs.md#the-inbox"))
+    manual.follow(QUrl("datasets.md#the-inbox"))
     assert manual.page.textCursor().block().text() == "The inbox"

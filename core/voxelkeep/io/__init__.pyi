@@ -4,6 +4,7 @@ from .folders import guess_handover as guess_handover
 from .folders import identify as identify
 from .folders import is_dataset as is_dataset
 from .masks import Atlas as Atlas
+from .masks import Geometry as Geometry
 from .masks import draw_mask_outline as draw_mask_outline
 from .masks import read_atlas as read_atlas
 from .session import CheckedSession as CheckedSession

@@ -1,6 +1,7 @@
 from .betas import export_session as export_session
 from .betas import recorded_handover as recorded_handover
 from .betas import used_trials as used_trials
+from .betas import voxel_space as voxel_space
 from .checks import CheckRequest as CheckRequest
 from .checks import check_session as check_session
 from .checks import check_without_model as check_without_model

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from voxelkeep import jobs, tasks
+from voxelkeep import io, jobs, study, tasks
 from voxelkeep.display.charts import Chart, Point, Series
-from voxelkeep.io.masks import Geometry
 from voxelkeep.io.space import VoxelSpace
 from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.lease import Lease
@@ -22,7 +21,6 @@ from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import cache_folder, row_key
 from voxelkeep.store.lookup import get_subject
 from voxelkeep.store.tables import ImageRow, VersionRow
-from voxelkeep.study.betas import voxel_space
 from voxelkeep.study.models import choose_version
 from voxelkeep.text import counted
 
@@ -52,7 +50,7 @@ class Inspection(Result):
     filters: list[Chart]
     voxels: Chart
     space: VoxelSpace
-    geometry: Geometry
+    geometry: io.Geometry
     voxel_map: _Floats  # in the shape of the subject's grid; NaN outside the mask
 
     def _brief(self) -> str:
@@ -176,7 +174,7 @@ def _read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspecti
     if insight is None:
         return None
     image_names = [db.get_one(ImageRow, image).name for image in insight.images.tolist()]
-    space = voxel_space(version.model.subject)
+    space = study.voxel_space(version.model.subject)
     return Inspection(
         participant=version.model.subject.participant,
         similarity=_similarity_chart(insight),
@@ -184,7 +182,7 @@ def _read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspecti
         filters=[_filter_chart(block, gains) for block, gains in enumerate(insight.filters, 1)],
         voxels=_voxel_chart(insight.voxel_signal),
         space=space,
-        geometry=Geometry.from_bytes(version.model.subject.geometry),
+        geometry=io.Geometry.from_bytes(version.model.subject.geometry),
         voxel_map=space.on_grid(insight.voxel_signal),
     )
 
