@@ -313,6 +313,14 @@ class Study:
         else:
             study.exclude_session(self._store, subject, number, reason)
 
+    def fix(self, subject: str, number: Number, reason: Text = "") -> study.SessionStatus:
+        """Applies the shift or the swap of runs that a session's flag names, and returns the session's status.
+
+        The source files are not touched. The next check or update tests the new pairing, and `undo` takes it back.
+        """
+        study.fix_session(self._store, subject, number, reason)
+        return self.session(subject, number)
+
     def set_notes(self, subject: str, number: Number, notes: Text) -> None:
         """Replaces the operator's notes on a session."""
         study.set_notes(self._store, subject, number, notes)

@@ -9,7 +9,7 @@ from typing import Any
 _TORCH_ALLOCATORS = ("DefaultCPUAllocator", "MPS backend out of memory")
 _GPU_IS_FULL = ("MPS backend out of memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
 # A fix with one of these names is a method of `Study`. Any other fix is an option.
-_ACTIONS = ("create", "doctor", "prune", "restore", "save_weights", "set_mask", "set_test_images", "verify")
+_ACTIONS = ("create", "doctor", "fix", "prune", "restore", "save_weights", "set_mask", "set_test_images", "verify")
 _FIELDS_OF_COLUMNS = ("image", "onset", "trigger", "ids_from", "keep", "drop")
 
 

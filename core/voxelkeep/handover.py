@@ -53,7 +53,21 @@ class Columns(BaseModel, frozen=True, extra="forbid"):
         named = [getattr(self, role) for role in ROLES]
         return [name for name in (*named, *self.more_images, *self.keep, *self.drop) if name]
 
+    def for_later_sessions(self) -> "Columns":
+        """Leaves out the choices of rows by the number of a run, trial or session. Those are about one scan."""
+        changes = {}
+        for action in {"keep", "drop"} & self.model_fields_set:
+            rules = getattr(self, action).items()
+            lasting = {
+                column: tuple(value for value in values if not (_COUNTER.search(column) and _NUMBER.fullmatch(value)))
+                for column, values in rules
+            }
+            changes[action] = {column: values for column, values in lasting.items() if values}
+        return self.model_copy(update=changes)
 
+
+_COUNTER = re.compile(r"^(run|block|trial|ses|sess|session)[ _.]?(n|no|nr|num|number|id|index)?$|thisn$", re.IGNORECASE)
+_NUMBER = re.compile(r"\s*[\d.]+\s*")
 # The fields of `Columns` that each name one column.
 ROLES = tuple(name for name, field in Columns.model_fields.items() if field.title)
 

@@ -31,6 +31,10 @@ class Views:
         """Returns what `Study.undo` would, and changes nothing."""
         return study.preview_undo(self._store, decision)
 
+    def preview_fix(self, subject: str, number: int) -> study.FixPreview:
+        """Shows how `Study.fix` would pair the first trials that it changes, and changes nothing."""
+        return study.preview_fix(self._store, subject, number)
+
     def try_retrieve(
         self,
         subject: str,

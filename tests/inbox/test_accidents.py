@@ -126,7 +126,7 @@ def test_volumes_of_zeros_are_censored_but_an_unfinished_copy_is_refused(study, 
     path = volume(bids.derived(VIEW, "space-T1w_desc-preproc_bold.nii"), values)
     mask = bids.derived(VIEW, "space-T1w_desc-brain_mask.nii.gz")
     session = bids.add(study, mask=mask)
-    assert session.imported.fitting.runs[1].censored_volumes == 3 and not session.has_blocking_flag
+    assert session.imported.fitting.runs[1].censored_volumes == 3 and not session.is_in_doubt
     values[:, :, 3:, -2] = 0
     volume(path, values)
     with refused("incomplete_file"):

@@ -426,7 +426,7 @@ def test_any_dataset_is_imported_rightly_or_names_what_it_left_out(study, bids, 
         images = [name for shown in runs.values() for name in shown or ()]
         assert exported(study, entry.number)["images"].tolist() == images
         assert bids.agreement(study, entry.number) > 0.8
-        assert not study.session("s1", entry.number).has_blocking_flag
+        assert not study.session("s1", entry.number).is_in_doubt
 
 
 def test_a_run_numbered_zero_does_not_shift_the_others(study, bids):

@@ -43,7 +43,7 @@ def test_time_series_become_betas_with_a_record_of_how(lab, study, scan, files):
 
     session = study.session("s1", 1)
     fitting = session.imported.fitting
-    assert not session.has_blocking_flag and list(fitting.runs) == [1, 2, 3] and len(fitting.confounds) == 6
+    assert not session.is_in_doubt and list(fitting.runs) == [1, 2, 3] and len(fitting.confounds) == 6
     assert 40 < fitting.runs[1].tsnr < 100 and 0.3 < fitting.runs[1].explained < 1
     assert session.run_table()[0][-3:] == ["Motion (mm)", "tSNR", "Explained"]
     study.report("s1", 1, out := study.path.parent / "report.html")
@@ -302,7 +302,7 @@ def test_a_strong_response_to_a_later_event_does_not_pass_for_a_shift(lab, study
     with refused("doubled_trials", fix=Fix("drop", "response", "trial_type")):
         study.add_session("s1", 1, **files)
     session = study.add_session("s1", 1, **files, columns={"drop": {"trial_type": ["response"]}})
-    assert session.trials == 75 and abs(session.imported.fitting.best_shift) <= 1 and not session.has_blocking_flag
+    assert session.trials == 75 and abs(session.imported.fitting.best_shift) <= 1 and not session.is_in_doubt
 
 
 def test_brief_trials_among_long_ones_keep_their_betas(study, files):

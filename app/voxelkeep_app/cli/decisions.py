@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from voxelkeep import display
+from voxelkeep.views import Views
 from voxelkeep_app.cli.sessions import Labels, Resample, Threshold
 from voxelkeep_app.cli.terminal import (
     Reason,
@@ -33,6 +34,29 @@ def accept(study: StudyPath, subject: Subject, session: SessionNumber, reason: R
     opened = open_study(study)
     opened.accept(subject, session, reason)
     print_session(subject, opened.session(subject, session))
+
+
+@app.command("fix")
+def fix(
+    study: StudyPath,
+    subject: Subject,
+    session: SessionNumber,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show how the first rows would be paired.")] = False,
+    reason: Reason = "",
+) -> None:
+    """Apply the shift or the swap of runs that a session's flag names. The source files are not touched."""
+    opened = open_study(study)
+    preview = Views(opened).preview_fix(subject, session)
+    print(preview.what)
+    for trial in preview.trials:
+        print(f"  Trial {trial.number}: {trial.after or 'no image'}, in place of {trial.before or 'no image'}")
+    if dry_run:
+        return
+    opened.fix(subject, session, reason)
+    print("The fix is applied. `voxelkeep undo` takes it back.")
+    with show_progress() as bar:
+        checked = opened.check(subject, session, bar.watch)
+    print_session(subject, checked)
 
 
 @app.command("exclude")

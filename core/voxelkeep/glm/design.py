@@ -1,5 +1,6 @@
 """One run as the GLM takes it: its events and confounds, and its time series in percent, without drift."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -59,6 +60,7 @@ class Run:
     series: Floats  # volumes x voxels, in percent of each voxel's mean, without drift. Zero where there is no data
     drift: Doubles  # volumes x terms, orthonormal: the polynomials, and a spike for each censored volume
     means: Floats  # by voxel, as scanned
+    baselines: Doubles  # by voxel: what counts as 100%, in the scanner's units
     tsnr: Floats  # by voxel
     has_data: Mask  # by voxel
 
@@ -126,4 +128,26 @@ def clean_run(design: Design, series: Floats) -> Run:
     baselines = np.maximum(abs(relative_means), _MIN_TSNR * stds)
     series *= 100 / np.where(has_data, baselines, np.inf)
     tsnr = relative_means / np.where(has_data, stds, np.inf)
-    return Run(design, series, drift, means.astype(np.float32), tsnr.astype(np.float32), has_data)
+    return Run(design, series, drift, means.astype(np.float32), baselines * largest, tsnr.astype(np.float32), has_data)
+
+
+def in_common_units(runs: Sequence[Run], n_voxels: int) -> list[Run]:
+    """Rescales, in place, the runs that came without their mean to the baselines of those that have one.
+
+    `clean_run` could only scale such a run by its own noise, which would hide how noisy it is. If no run has a mean,
+    all get the same baselines.
+    """
+    with_mean = [run for run in runs if run.median_tsnr(n_voxels)]
+    if len(with_mean) == len(runs):
+        return list(runs)
+    known = np.array([np.where(run.has_data, run.baselines, np.nan) for run in with_mean or runs])
+    is_known = np.isfinite(known).any(0)
+    typical = np.nanmedian(known[:, is_known], axis=0)
+    rescaled = []
+    for run in runs:
+        common = run.baselines.copy()
+        if not run.median_tsnr(n_voxels):
+            common[is_known] = typical
+            run.series[:, run.has_data] *= run.baselines[run.has_data] / common[run.has_data]
+        rescaled.append(replace(run, baselines=common))
+    return rescaled

@@ -20,6 +20,7 @@ from voxelkeep.glm.design import (
     Run,
     clean_run,
     has_enough_data,
+    in_common_units,
 )
 from voxelkeep.glm.hrf import HRF_LIBRARY
 from voxelkeep.glm.noise import component_count
@@ -53,7 +54,8 @@ class SingleTrialGLM:
 
     Attributes:
         betas_: Trials x voxels, in percent signal change, run after run. They are NaN where a voxel has no data in a
-            run, and for a trial whose response the scan hardly caught.
+            run, and for a trial whose response the scan hardly caught. If no run came with its mean, 100% stands
+            for three standard deviations of the voxel in the median run.
         hrf_peaks_: For each voxel, the seconds after which its likeliest HRF peaks.
         noise_pool_: Which columns of the series the noise components were taken from.
         n_noise_components_: The most noise components of any run.
@@ -128,6 +130,7 @@ class SingleTrialGLM:
             except InputError as error:
                 where = f"In the run at index {index}: " if len(inputs) > 1 else ""
                 raise InputError(error.code, where + error.message) from None
+        runs = in_common_units(runs, n_voxels)
 
         checking, estimating = progress.split(1, 9)
         checking("Checking the timing")

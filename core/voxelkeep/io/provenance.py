@@ -46,4 +46,5 @@ class Imported(BaseModel, frozen=True):
     label: str | None = None  # the session's, as in ses-train01
     space: str | None = None  # as fMRIPrep names it
     stated_session: int | None = None  # by the table
+    is_fixed: bool = False  # Its rows have since been paired with other betas than the files pair them with.
     fitting: GlmRecord | None = None  # None for betas that were fitted elsewhere

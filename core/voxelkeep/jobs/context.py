@@ -37,6 +37,7 @@ def session_spec(db: Db, session: SessionRow) -> SessionSpec:
         runs=[trial.run for trial in trials],
         kept=[trial.exclusion is None for trial in trials],
         reference=reference_trials(trials).tolist(),
+        is_scored=session.confound is None,
     )
 
 

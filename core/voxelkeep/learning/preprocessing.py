@@ -75,6 +75,7 @@ _MAX_FITTED_TRIALS = 400
 _FITTING_STEPS = 60
 # The variance of what all trials share. Z-scoring has taken that out, so the fit must not look for it.
 _SHARED_VARIANCE = 100.0
+_NEGLIGIBLE_CORRELATION = 0.03
 
 
 def _unit_rows(targets: Tensor) -> Tensor:
@@ -131,12 +132,27 @@ def _fit_variances(products: Tensor, components: Tensor) -> Tensor:
     return variances
 
 
+def _has_white_residuals(products: Tensor, covariance: Tensor) -> bool:
+    """Tests whether neighbouring trials are uncorrelated once they are whitened by the fitted `covariance`."""
+    factor = torch.linalg.cholesky(covariance)
+    half_whitened = torch.linalg.solve_triangular(factor, products, upper=False)
+    whitened = torch.linalg.solve_triangular(factor, half_whitened.T, upper=False)
+    for lag in _LAGS:
+        correlations = whitened.diagonal(lag) / whitened.diagonal().mean()
+        standard_error = float(correlations.std()) / len(correlations) ** 0.5
+        if correlations.mean().abs() > max(_BLOCKED_Z * standard_error, _NEGLIGIBLE_CORRELATION):
+            return False
+    return True
+
+
 @dataclass(frozen=True)
 class Drift:
     """A variance components model of the noise that a session's trials share over time."""
 
     variances: Tensor  # one for each of `_noise_components`
     response_variance: float  # of the responses to the images
+    # It is not where responses overlap, as in fast blocks. Removing the drift would then bias the scores.
+    is_adequate: bool
 
     @staticmethod
     def fit(z_scores: Tensor, positions: Tensor, runs: Tensor, targets: Tensor) -> "Drift":
@@ -150,7 +166,8 @@ class Drift:
         rows = _unit_rows(targets[fitted]).double()
         components = torch.stack([*_noise_components(positions[fitted], runs[fitted]), rows @ rows.T])
         variances = _fit_variances(products, components)
-        return Drift(variances[:-1], float(variances[-1]))
+        covariance = torch.tensordot(variances, components, dims=1) + _SHARED_VARIANCE
+        return Drift(variances[:-1], float(variances[-1]), _has_white_residuals(products, covariance))
 
     def removed(self, z_scores: Tensor, order: Tensor, runs: Tensor) -> Tensor:
         """Whitens `z_scores` (trials x voxels) over time, by the Cholesky factor of the covariance.

@@ -23,7 +23,7 @@ _MIN_Z = 3.0  # standard errors
 def _with_drift(loader: Loader, session: SessionSpec) -> Tensor:
     """Reads a blocked session's test trials with their drift left in, since the ceiling counts that as noise too."""
     betas = torch.from_numpy(read_betas(loader.files, session.path))
-    return z_score(betas, torch.tensor(session.reference))[loader.trial_mask(session, "test")]
+    return z_score(betas, torch.tensor(session.reference))[loader.scored_mask(session, "test")]
 
 
 def _errors(betas: Tensor, predicted: Tensor, groups: list[int]) -> Variance:

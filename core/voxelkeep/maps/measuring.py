@@ -33,7 +33,7 @@ from voxelkeep.store.tables import SessionRow, SubjectRow, VersionRow
 from voxelkeep.study.models import best_version, choose_version
 
 # Raise it when the measuring changes, or earlier results will be read from the cache.
-_CACHE_FORMAT = 2
+_CACHE_FORMAT = 3
 _KEPT_RESULTS = 3  # Every new session and version has a result of its own, so older ones are deleted.
 # With more betas than this, the sessions are read once for each block of voxels.
 _MAX_HELD_BETAS = 500_000_000
@@ -169,7 +169,10 @@ def read_session_images(db: Db, ids: Sequence[int]) -> list[SessionImages]:
         trials = trials_of(db, session)
         images = [_image_of(trial) for trial in trials]
         counted = independent_presentations(images, [trial.run for trial in trials])
-        sessions.append(SessionImages(session, db.get_one(SessionRow, session).path, images, counted))
+        row = db.get_one(SessionRow, session)
+        if row.confound in ("cycle", "place"):  # Its repeats share the phase of any rhythm in the noise.
+            counted = [None] * len(images)
+        sessions.append(SessionImages(session, row.path, images, counted))
     return sessions
 
 

@@ -10,7 +10,7 @@ import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from voxelkeep.errors import InputError
-from voxelkeep.metrics.input_checks import real_array
+from voxelkeep.metrics.input_checks import copied_rows, real_array
 from voxelkeep.metrics.scores import Estimate
 from voxelkeep.results import Record, Result
 
@@ -25,18 +25,38 @@ _MIN_NOISE = 1e-6
 
 
 def z_scores(betas: Floats, rows: NDArray[np.bool_]) -> Floats:
-    """Z-scores each voxel of `betas` (trials x voxels) over the trials `rows`. A constant voxel becomes NaN."""
+    """Z-scores each voxel of `betas` (trials x voxels) over the trials `rows`. A constant voxel becomes NaN.
+
+    As in NSD, the variance is the unbiased one, since that over an image's repeats is too.
+    """
     reference = np.ma.masked_invalid(betas[rows]) if np.isnan(betas).any() else betas[rows]
     mean = np.ma.filled(reference.mean(0, dtype=np.float64), np.nan)
-    std = np.ma.filled(reference.std(0, dtype=np.float64), np.nan)
+    std = np.ma.filled(reference.std(0, dtype=np.float64, ddof=min(1, len(reference) - 1)), np.nan)
     std[std <= 1e-6 * abs(mean)] = np.nan
     return np.asarray((betas - mean.astype(np.float32)) / std.astype(np.float32))
+
+
+def _once_at_each_place(images: list[Hashable | None], runs: Sequence[Hashable]) -> list[Hashable | None]:
+    """Drops the repeats at a place in the run where their image was shown before, if most repeats are like that."""
+    lengths: Counter[Hashable] = Counter()
+    firsts: dict[tuple[Hashable, int], int] = {}
+    for trial, (image, run) in enumerate(zip(images, runs, strict=True)):
+        lengths[run] += 1
+        if image is not None:
+            firsts.setdefault((image, lengths[run]), trial)
+    presentations = count_presentations([images])
+    repeats = presentations.total() - len(presentations)
+    if 2 * (presentations.total() - len(firsts)) <= repeats:
+        return images
+    kept = set(firsts.values())
+    return [image if trial in kept else None for trial, image in enumerate(images)]
 
 
 def independent_presentations(images: Sequence[Hashable | None], runs: Sequence[Hashable]) -> list[Hashable | None]:
     """Returns the image of each trial of a session, or None if it may share noise with an earlier presentation.
 
-    Trials of one run share noise, which would pass for signal. So an image counts only once in each run.
+    Trials of one run share noise, which would pass for signal. So an image counts only once in each run. Noise also
+    takes a similar course in every run, so if the runs have a fixed order, an image counts only once at each place.
     """
     has_runs = len(set(runs)) > 1
     last_counted: dict[Hashable, int] = {}
@@ -48,7 +68,7 @@ def independent_presentations(images: Sequence[Hashable | None], runs: Sequence[
         else:
             last_counted[image, run] = trial
             counted.append(image)
-    return counted
+    return _once_at_each_place(counted, runs)
 
 
 def count_presentations(sessions: Iterable[Sequence[Hashable | None]]) -> Counter[Hashable]:
@@ -249,14 +269,15 @@ def noise_ceiling(
         betas: Trials x voxels, in any units, with each session's trials in the order shown. NaN is missing data.
         images: A number or a name for each trial's image. A trial with None or NaN is left out.
         runs: Each trial's run within its session. Unlike in NSD, an image counts only once in each run, since trials
-            of one run share noise. In a session without runs, repeats count if they are 30 trials apart.
+            of one run share noise. In a session without runs, repeats count if they are 30 trials apart. If most
+            repeats are at the same place in their runs, those do not count. Nor does an exact copy of another row.
         sessions: Each trial's session. None means that there is only one.
 
     Example:
         >>> import numpy as np
         >>> from voxelkeep.metrics import noise_ceiling
         >>> random = np.random.default_rng(0)
-        >>> images = np.tile(np.arange(200), 3)  # Each of three runs shows the same 200 images.
+        >>> images = np.concatenate([random.permutation(200) for run in range(3)])
         >>> betas = random.normal(size=(200, 50))[images] + random.normal(size=(600, 50))
         >>> result = noise_ceiling(betas, images, runs=np.repeat([1, 2, 3], 200))
         >>> round(result.overall.value, 1), result.ceiling.shape
@@ -271,6 +292,8 @@ def noise_ceiling(
         raise InputError("not_finite", "betas holds infinite values. Use NaN for a voxel that is missing.")
     trials, voxels = matrix.shape
     image_of = _checked_labels(images, "images", trials)
+    is_copy = copied_rows(matrix, np.array([image is not None for image in image_of], bool))
+    image_of = [None if copied else image for image, copied in zip(image_of, is_copy, strict=True)]
     run_of = _checked_labels([0] * trials if runs is None else runs, "runs", trials)
     session_of = _checked_labels([0] * trials if sessions is None else sessions, "sessions", trials)
 
@@ -286,8 +309,8 @@ def noise_ceiling(
     if (repeated := (counts > 1).sum()) < MIN_IMAGES:
         raise InputError(
             "too_few_repeats",
-            f"A noise ceiling needs {MIN_IMAGES} images that are repeated in another run or, without runs, "
-            f"{_INDEPENDENT_LAG} trials later. There are {repeated}.",
+            f"A noise ceiling needs {MIN_IMAGES} images repeated at another place in another run or, "
+            f"without runs, {_INDEPENDENT_LAG} trials later. There are {repeated}.",
         )
 
     noise = RepeatNoise(presentations, {image: index % GROUPS for index, image in enumerate(presentations)}, voxels)

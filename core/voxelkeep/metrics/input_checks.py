@@ -1,4 +1,4 @@
-"""Checks the arrays that users pass to the metrics and to the GLM."""
+"""Checks the arrays that users pass to the metrics, the signal test and the GLM."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxelkeep.errors import InputError
+
+_MIN_VOXELS_TO_TELL_COPIES = 10  # In fewer, rounded betas can be equal by chance.
 
 
 def real_array(values: Any, name: str, *axes: str | int) -> NDArray[Any]:
@@ -32,3 +34,19 @@ def finite_array(values: object, name: str, *axes: str | int) -> NDArray[np.floa
     if not np.isfinite(array).all():
         raise InputError("not_finite", f"{name} holds NaN or infinite values.")
     return array
+
+
+def copied_rows(betas: NDArray[Any], kept: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Marks each `kept` row of `betas` (trials x voxels) that is an exact copy of an earlier kept one.
+
+    Two measurements never agree in every voxel, so such a row is no trial of its own.
+    """
+    is_copy = np.zeros(len(betas), bool)
+    if betas.shape[1] < _MIN_VOXELS_TO_TELL_COPIES:
+        return is_copy
+    seen = set()
+    for row in np.flatnonzero(kept):
+        digest = hash(betas[row].tobytes())
+        is_copy[row] = digest in seen
+        seen.add(digest)
+    return is_copy

@@ -43,7 +43,7 @@ _MAX_ACCURACY_DROP = 0.15
 def _signal_finding(signal: SignalStatus, sessions: Sequence[SessionStatus]) -> Finding:
     """Grades the subject's signal, and names the flagged sessions."""
     undecided = [session.number for session in sessions if session.needs_decision]
-    accepted = [session.number for session in sessions if session.has_blocking_flag and not session.needs_decision]
+    accepted = [session.number for session in sessions if session.is_in_doubt and not session.needs_decision]
     sentences = [signal.reason]
     if undecided:
         sentences.append(f"A doubt about {wording.sessions(undecided)} waits for a decision.")
@@ -323,7 +323,7 @@ def _outlook(subject: SubjectRow, curves: Mapping[str, list[CurvePoint]], simula
         signal=signal.signal,
         verdict=verdict,
         reason=reason,
-        is_good=verdict in FAVOURABLE and not any(session.has_blocking_flag for session in in_use),
+        is_good=verdict in FAVOURABLE and not any(session.is_in_doubt for session in in_use),
         findings=findings,
         model=version.model.name if version else None,
         curve=curve,

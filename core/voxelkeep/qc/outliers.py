@@ -12,7 +12,6 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _RUINED_RUN = 2.0  # times the typical run's spread, or that much less
-MAX_BAD_TRIALS = 0.05
 _MIN_TRIALS_IN_RUN = 8
 _EXTREME_TRIAL = 3.0  # times the typical trial's size, which is its root mean square
 _EXTREME_DEVIATIONS = 8.0  # MADs of the log sizes
@@ -89,11 +88,6 @@ def find_outliers(betas: NDArray[np.float32], runs: NDArray[np.int64], kept: Mas
     in_sound_run = ~np.isin(runs, ruined_runs)
     sizes = _root_mean_square(scaled.clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION))
     extreme = kept & in_sound_run & (sizes > _extreme_limit(sizes[reference & in_sound_run]))
-
-    # A few test trials may be left out for their size. With many left out, the score would be of the easy ones.
-    test = kept & ~reference
-    if (extreme & test).sum() > max(1, MAX_BAD_TRIALS * test.sum()):
-        extreme &= reference
     return Outliers(run_spreads, ruined_runs, extreme)
 
 

@@ -6,8 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 Signal = Literal["present", "absent", "unknown"]
-Basis = Literal["images", "repeats", "problem", "too_few", "faint", "regular_order"]
-Exclusion = Literal["empty", "extreme", "operator"]  # why a trial is left out
+Basis = Literal["images", "repeats", "problem", "too_few", "faint", "regular_order", "confounded"]
+Confound = Literal["cycle", "place", "blocks"]
+Exclusion = Literal["empty", "extreme", "copied", "operator"]  # why a trial is left out
 
 MIN_REFERENCE_TRIALS = 10  # With fewer trials that are not test trials, a session is z-scored over all its trials.
 SIGNAL_Z = 3.3  # A signal is present from this z on.
@@ -37,12 +38,14 @@ class SignalResult:
         z: How far the trial table fits the betas above chance, in standard deviations of the null distribution.
         signal: "present", "absent" or "unknown".
         basis: Why. A signal is present by its "images" (similar images have similar betas) or only by its "repeats".
-            It is absent because of a "problem". It is unknown if the trials are "too_few", if z is only "faint", or
-            if the images come in a "regular_order", in which a response cannot be told from drift.
+            It is absent because of a "problem". It is unknown if the trials are "too_few", if z is only "faint", if
+            the images come in a "regular_order", in which a response may be mistaken for drift, or if they are so
+            "confounded" with time that noise would be mistaken for a response.
         trials: The number of trials that took part in the test.
         image_trials: The number of those that were compared by their images' features.
         problem: What is wrong, if anything. A signal can be present although a part of the session has a problem.
             The codes are "no_signal", "wrong_pictures" (repeats agree, but the features explain nothing),
+            "confounded_design" (with a `confound` of "cycle", "place" or "blocks"),
             "run_at_chance" (with `runs`), "swapped_runs" (with `runs`), and "shifted_trials" (with `shift`, and the
             `first_row` and `last_row` that it affects, each None where it reaches the session's end).
     """
@@ -91,10 +94,16 @@ class RunQuality(BaseModel, frozen=True):
     excluded_trials: int
     empty_trials: int
     extreme_trials: int
+    copied_trials: int = 0
     missing_voxels: int
     constant_voxels: int
     accuracy: float | None
     spread: float | None = None  # as a multiple of the typical run's
+
+    @property
+    def automatic_exclusions(self) -> int:
+        """The number of trials that the checks left out, as opposed to an operator."""
+        return self.empty_trials + self.extreme_trials + self.copied_trials
 
 
 class Quality(BaseModel, frozen=True):

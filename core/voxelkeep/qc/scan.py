@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from voxelkeep.metrics.scores import Split
 from voxelkeep.qc.behaviour import Response, dcl_weight, summarise
-from voxelkeep.qc.outliers import MAX_BAD_TRIALS, Outliers
+from voxelkeep.qc.outliers import Outliers
 from voxelkeep.qc.results import MIN_REFERENCE_TRIALS, Exclusion, Problem, Quality, RunQuality
 
 Floats = NDArray[np.float32]
@@ -25,6 +25,8 @@ _STEADY_PATTERN = 0.8  # the split-half correlation of the mean pattern
 _LEAST_SIMILARITY = 0.3  # of the mean pattern to earlier ones
 _MAX_NEWLY_CONSTANT = 0.02
 _MAX_NEWLY_MISSING = 0.25
+_MAX_BAD_TRIALS = 0.05
+_MIN_TRIALS_FOR_CONSTANT = 8  # In fewer, a voxel with rounded betas may be constant by chance.
 _LEAST_RESPONSE_RATE = 0.5
 
 
@@ -113,6 +115,7 @@ class ScanCheck:
         self._kept = np.array([trial.exclusion is None for trial in trials])
         self._empty = np.array([trial.exclusion == "empty" for trial in trials])
         self._extreme = np.array([trial.exclusion == "extreme" for trial in trials])
+        self._copied = np.array([trial.exclusion == "copied" for trial in trials])
         self._not_test = np.array([trial.split != "test" for trial in trials])
 
         # These have an entry for each voxel.
@@ -166,6 +169,7 @@ class ScanCheck:
             excluded_trials=(in_run & ~self._kept).sum(),
             empty_trials=(in_run & self._empty).sum(),
             extreme_trials=(in_run & self._extreme).sum(),
+            copied_trials=(in_run & self._copied).sum(),
             spread=self._outliers.run_spreads.get(run),
             missing_voxels=int(np.sum(missing)),
             constant_voxels=int(np.sum(constant)),
@@ -213,12 +217,33 @@ class ScanCheck:
                 is_blocking = not self._has_data.any() or _is_too_many(suspect, voxels, largest_share)
                 yield Problem(code, {"count": count, "voxels": voxels, "newly_empty": newly_empty}, is_blocking)
 
+    def _lost_coverage(self) -> Mask:
+        """Marks the kept trials in which many of the session's voxels are missing, or constant over the run."""
+        lost = np.zeros(len(self._runs), bool)
+        for run in np.unique(self._runs[self._kept]):
+            rows = np.flatnonzero((self._runs == run) & self._kept)
+            betas = self._betas[rows]
+            is_empty = np.isnan(betas)
+            if len(rows) >= _MIN_TRIALS_FOR_CONSTANT:
+                is_empty |= _empty_voxels(betas)[1]
+            lost[rows] = (is_empty & self._has_data).sum(1) > max(1, _MAX_NEWLY_MISSING * self._has_data.sum())
+        return lost
+
     def _bad_trial_problems(self) -> Iterator[Problem]:
-        for code, bad in (("empty_trials", self._empty), ("extreme_trials", self._extreme)):
+        for code, bad in (
+            ("empty_trials", self._empty),
+            ("extreme_trials", self._extreme),
+            ("copied_trials", self._copied),
+            ("lost_coverage", self._lost_coverage()),
+        ):
             if bad.any():
                 runs, counts = np.unique(self._runs[bad], return_counts=True)
-                too_many = _is_too_many(int((bad & self._not_test).sum()), int(self._not_test.sum()), MAX_BAD_TRIALS)
-                yield Problem(code, {"count_by_run": dict(zip(runs.tolist(), counts.tolist(), strict=True))}, too_many)
+                too_many = _is_too_many(int((bad & self._not_test).sum()), int(self._not_test.sum()), _MAX_BAD_TRIALS)
+                details = {
+                    "count_by_run": dict(zip(runs.tolist(), counts.tolist(), strict=True)),
+                    "test_trials": int((bad & ~self._not_test).sum()),
+                }
+                yield Problem(code, details, too_many)
 
     def _response_problems(self) -> Iterator[Problem]:
         rate = self.quality.behaviour.response_rate

@@ -4,9 +4,10 @@
 whose betas go with it. A pairing that fits far better than the table as given points to a clerical error.
 """
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,10 @@ from voxelkeep.learning.algebra import row_products
 from voxelkeep.learning.estimator import ImageTable, validate_betas, validate_features
 from voxelkeep.learning.feature_grid import PLACES, gaussian_windows
 from voxelkeep.learning.preprocessing import Drift, is_blocked, z_score
+from voxelkeep.metrics.input_checks import copied_rows
 from voxelkeep.qc.results import ENOUGH_TRIALS, MIN_REFERENCE_TRIALS, SIGNAL_Z, Basis, Problem, Signal, SignalResult
 from voxelkeep.qc.table_alignment import SHIFTS, check_alignment, circular_shifts, run_swaps
+from voxelkeep.qc.trial_order import at_same_place, find_confound, lag_classes
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float32]
@@ -61,13 +64,15 @@ def image_kernel(features: torch.Tensor, has_places: bool) -> Floats:
     return (kernel / (kernel.diagonal().mean() + 1e-20)).numpy()
 
 
-def _whitened(gram: Floats, voxels: int) -> Floats:
-    """Shrinks each eigenvalue e to e / (e + mean e), so that the few patterns that all voxels share do not decide."""
+def whitening(gram: Floats, voxels: int) -> tuple[Floats, Floats, Floats]:
+    """Gives the eigenvalues e and the eigenvectors of the trials' `gram` matrix, and the factors 1 / (e + mean e).
+
+    Those shrink the few patterns that all voxels share, which would otherwise decide every correlation.
+    """
     variances, patterns = np.linalg.eigh(gram)
     variances = variances.clip(min=0)
     floor = variances.sum() / min(len(gram), voxels) + 1e-9
-    whitened: Floats = (patterns * (variances / (variances + floor))) @ patterns.T
-    return whitened
+    return variances, patterns, 1 / (variances + floor)
 
 
 def _pairs_of(mask: Mask) -> Mask:
@@ -89,6 +94,7 @@ class SignalTrials:
     images: Integers  # rows of `kernel`, or -1
     kernel: Floats  # images x images
     is_blocked: bool  # Similar images follow each other.
+    confound: Problem | None = None  # from `design_problem`
 
     @cached_property
     def _run_codes(self) -> Integers:
@@ -100,12 +106,14 @@ class SignalTrials:
         return codes.ravel()
 
     def without_lag_means(self, pairs: Floats) -> Floats:
-        """Subtracts from `pairs` (trials x trials) their mean at each lag within a run. Unusable pairs become 0."""
+        """Subtracts from `pairs` (trials x trials) their mean at each lag. Unusable pairs become 0.
+
+        Between runs, the lag is that between the places in the run, since noise takes a similar course in each.
+        """
         is_pair = _pairs_of(self.usable)
-        positions = np.arange(len(pairs))
-        lags = np.where(self._run_codes[:, None] == self._run_codes, abs(positions[:, None] - positions), 0)
-        totals = np.bincount(lags[is_pair], pairs[is_pair], minlength=len(pairs))
-        counts = np.bincount(lags[is_pair], minlength=len(pairs))
+        lags = lag_classes(self._run_codes)
+        totals = np.bincount(lags[is_pair], pairs[is_pair], minlength=2 * len(pairs))
+        counts = np.bincount(lags[is_pair], minlength=2 * len(pairs))
         means = (totals / np.maximum(counts, 1)).astype(np.float32)
         return np.where(is_pair, pairs - means[lags], 0)
 
@@ -117,7 +125,8 @@ class SignalTrials:
         runs = self._run_codes[rows]
         for run in np.unique(runs):
             betas[runs == run] -= betas[runs == run].mean(0)
-        gram = _whitened(betas @ betas.T, voxels=betas.shape[1])
+        variances, patterns, scales = whitening(betas @ betas.T, voxels=betas.shape[1])
+        gram = (patterns * (variances * scales)) @ patterns.T
         lengths = np.sqrt(gram.diagonal().clip(min=1e-9))
         similarity = np.zeros((len(self.usable), len(self.usable)), np.float32)
         similarity[np.ix_(rows, rows)] = gram / np.outer(lengths, lengths)
@@ -145,9 +154,9 @@ class SignalTrials:
 
     @cached_property
     def repeat_weights(self) -> Floats:
-        """A weight of 1 for each pair of trials that showed the same image."""
+        """A weight of 1 for each pair of trials that showed the same image, unless at the same place in their runs."""
         is_repeat = (self.labels[:, None] == self.labels) & _pairs_of(self.usable & (self.labels >= 0))
-        return np.asarray(is_repeat, np.float32)
+        return np.asarray(is_repeat & ~at_same_place(self._run_codes), np.float32)
 
 
 def _cross_validated_scores(trials: SignalTrials, pairing: Integers) -> tuple[Floats, Integers]:
@@ -321,11 +330,67 @@ class PermutationTest:
     def result(self) -> SignalResult:
         trials = int((self._by_images.rows | self._by_repeats.rows).sum())
         image_trials = int(self._by_images.rows.sum())
+        if self._trials.confound:
+            return SignalResult(0.0, "unknown", "confounded", trials, image_trials, self._trials.confound)
         if not self._permutations or not trials:
             return SignalResult(0.0, "unknown", "too_few", trials, image_trials, problem=None)
         z_scores = self._z_scores(self._as_given)
         signal, basis, problem = self._conclude(z_scores, trials)
         return SignalResult(max(z_scores), signal, basis, trials, image_trials, problem)
+
+
+def design_problem(images: Integers, features: Floats, runs: Integers, drift: Drift | None) -> Problem | None:
+    """Says why no score of a session would be unbiased, if that is so. The first arguments are `find_confound`'s."""
+    problem = find_confound(images, features, runs)
+    if problem is None and drift and not drift.is_adequate:
+        return Problem("confounded_design", {"confound": "blocks"})
+    return problem
+
+
+def _parts(runs: Integers) -> list[slice]:
+    """Divides a session into the fewest parts of about one size that can each be tested. A run's start is preferred."""
+    count = -(-len(runs) // MAX_TRIALS)
+    even_cuts = np.linspace(0, len(runs), count + 1).astype(int)
+    run_starts = np.concatenate([[0], np.flatnonzero(np.diff(runs)) + 1, [len(runs)]])
+    cuts = run_starts[abs(run_starts[:, None] - even_cuts).argmin(0)]
+    if not 0 < np.diff(cuts).min() <= np.diff(cuts).max() <= MAX_TRIALS:
+        cuts = even_cuts
+    return [slice(start, stop) for start, stop in pairwise(cuts.tolist())]
+
+
+def _joined_shift(shifted: list[tuple[slice, Problem]], trials: int) -> Problem:
+    """Gives the first part's shift, in the session's rows, as far as the following parts continue it."""
+    (first_part, first), *later = shifted
+    last_part, last = first_part, first
+    for part, problem in later:
+        is_unbroken = part.start == last_part.stop and last.details["last_row"] is problem.details["first_row"] is None
+        if is_unbroken and problem.details["shift"] == first.details["shift"]:
+            last_part, last = part, problem
+    first_row = first_part.start + (first.details["first_row"] or 0)
+    last_row = last_part.stop - 1 if last.details["last_row"] is None else last_part.start + last.details["last_row"]
+    rows = {"first_row": first_row or None, "last_row": last_row if last_row < trials - 1 else None}
+    return Problem(first.code, first.details | rows)
+
+
+def session_result(runs: Integers, trials_of_part: Callable[[slice], SignalTrials]) -> SignalResult:
+    """Tests one session. A long one is tested in parts, and a problem in any of them is the session's."""
+    parts = _parts(runs)
+    results = [PermutationTest(trials, trials.sessions[:1]).result() for trials in map(trials_of_part, parts)]
+    if len(results) == 1:
+        return results[0]
+    problems = [(part, result.problem) for part, result in zip(parts, results, strict=True) if result.problem]
+    problem = next((problem for _, problem in problems if problem.code != "no_signal"), None)
+    if problem and problem.code == "shifted_trials":
+        problem = _joined_shift([pair for pair in problems if pair[1].code == problem.code], len(runs))
+    best = max(results, key=lambda result: (result.basis == "confounded", result.signal == "present", result.z))
+    if problems and not problem and best.signal == "present":
+        at_chance = dict.fromkeys(run for part, _ in problems for run in runs[part].tolist())
+        problem = Problem("run_at_chance", {"runs": list(at_chance)})
+    if best.basis == "confounded":
+        problem = best.problem
+    trials = sum(result.trials for result in results)
+    image_trials = sum(result.image_trials for result in results)
+    return replace(best, trials=trials, image_trials=image_trials, problem=problem or best.problem)
 
 
 def _one_per_trial(values: ArrayLike, name: str, trials: int, kinds: str, entry: str) -> NDArray[np.generic]:
@@ -342,8 +407,13 @@ def _one_per_trial(values: ArrayLike, name: str, trials: int, kinds: str, entry:
     return array
 
 
-def _prepared(betas: torch.Tensor, features: torch.Tensor, runs: Integers, usable: Mask) -> SignalTrials:
-    """Z-scores a session, finds its repeats, and removes the drift of a blocked design, as a study does."""
+def _prepared(betas: torch.Tensor, features: torch.Tensor, runs: Integers, usable: Mask, part: slice) -> SignalTrials:
+    """Z-scores a `part` of a session, finds its repeats, and removes the drift of a blocked design, as a study does."""
+    betas, features, runs, usable = betas[part], features[part], runs[part], usable[part]
+    if (found := np.count_nonzero(usable)) < MIN_REFERENCE_TRIALS:
+        raise InputError(
+            "too_few_trials", f"A session needs {MIN_REFERENCE_TRIALS} usable trials to be z-scored, but has {found}."
+        )
     rows = torch.from_numpy(np.flatnonzero(usable))
     z_scores = z_score(betas, rows)
     if not z_scores[rows].any():
@@ -354,12 +424,14 @@ def _prepared(betas: torch.Tensor, features: torch.Tensor, runs: Integers, usabl
     images[usable] = shown.numpy()
 
     sample = table.features.flatten(1)[:, :: 1 + features.shape[1] // _SAMPLED_FEATURES][shown].float()
-    has_blocks = is_blocked(shown, sample)
-    if has_blocks:
+    drift = None
+    if is_blocked(shown, sample):
         drift = Drift.fit(z_scores[rows], rows, torch.from_numpy(runs)[rows], sample)
         z_scores = drift.removed(z_scores, rows, torch.from_numpy(runs))
     kernel = image_kernel(table.features, table.has_places)
-    return SignalTrials(z_scores.float().numpy(), usable, np.zeros_like(runs), runs, images, images, kernel, has_blocks)
+    confound = design_problem(images, sample.numpy(), runs, drift)
+    sessions = np.zeros_like(runs)
+    return SignalTrials(z_scores.float().numpy(), usable, sessions, runs, images, images, kernel, bool(drift), confound)
 
 
 def signal_test(
@@ -379,7 +451,8 @@ def signal_test(
     that of each set of weights, and that of the sum of those two.
 
     A signal is present from z = 3.3. It is absent if z is below 2.33 in 400 trials or more, or if the table fits far
-    better when it is shifted by up to five rows or has two runs swapped. Only the first 3,000 trials are tested.
+    better when it is shifted by up to five rows or has two runs swapped. A session of over 3,000 trials is tested in
+    parts. Repeats at the same place in their runs do not count, and nor does a row of betas that is a copy of another.
 
     Args:
         betas: Trials x voxels, in any units and in the order of the scan. NaN stands for a missing voxel.
@@ -412,10 +485,7 @@ def signal_test(
         )
     run_numbers = np.zeros(count) if runs is None else _one_per_trial(runs, "runs", count, "iu", "an integer")
     is_usable = np.ones(count) if usable is None else _one_per_trial(usable, "usable", count, "b", "True or False")
-    taken = slice(MAX_TRIALS)
-    if (found := np.count_nonzero(is_usable[taken])) < MIN_REFERENCE_TRIALS:
-        raise InputError(
-            "too_few_trials", f"A session needs {MIN_REFERENCE_TRIALS} usable trials to be z-scored, but has {found}."
-        )
-    trials = _prepared(matrix[taken], rows[taken], run_numbers[taken].astype(np.int64), is_usable[taken].astype(bool))
-    return PermutationTest(trials, sessions=[0]).result()
+    kept = is_usable.astype(bool)
+    kept &= ~copied_rows(matrix.double().numpy(), kept)
+    run_of_trial = run_numbers.astype(np.int64)
+    return session_result(run_of_trial, partial(_prepared, matrix, rows, run_of_trial, kept))

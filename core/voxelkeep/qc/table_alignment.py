@@ -88,7 +88,14 @@ class _Ranks:
         ranks = np.array([np.searchsorted(np.sort(row), row) for row in scores])
         self._percentiles = ranks / (images - 1)
         self._log_ratios = _log_ratio_by_rank(images, expected)[ranks]
-        self.accuracy = float(self._percentiles[self.rows, self._columns].mean())
+        self._own = self._percentiles[self.rows, self._columns]
+        self.accuracy = float(self._own.mean())
+
+    def standard_error(self) -> float:
+        """Gives the standard error of `accuracy`, clustered by image, since repeats hit or miss together."""
+        by_image = np.bincount(self._columns, self._own - self.accuracy)
+        by_chance = np.sqrt(len(self.rows) / 12)  # A trial's percentile is then uniform, with a variance of 1/12.
+        return float(max(np.linalg.norm(by_image), by_chance) / len(self.rows))
 
     def _look_up(self, values: Floats, pairing: Integers, fill: float) -> Floats:
         """Picks each pair's entry of `values` (trials x images), or `fill` where its trial is absent or not usable."""
@@ -164,13 +171,14 @@ def _swaps(ranks: _Ranks, runs: Integers) -> Iterator[tuple[float, Problem]]:
             yield margin, Problem("swapped_runs", {"runs": pair, **ranks.accuracies(pairing)})
 
 
-def _at_chance(accuracy: float, trials: int, expected: float) -> Problem | None:
+def _at_chance(ranks: _Ranks, expected: float) -> Problem | None:
     """Finds a session that scores at chance, where the earlier ones score clearly better."""
-    standard_error = np.sqrt(1 / 12 / trials)  # By chance a trial's percentile is uniform, with a variance of 1/12.
+    accuracy = ranks.accuracy
+    standard_error = ranks.standard_error()
     could_be_chance = accuracy < 0.5 + max(3 * standard_error, 0.04)
     is_below_expected = accuracy < expected - 2.5 * standard_error
     if expected > _CLEARLY_ABOVE_CHANCE and could_be_chance and is_below_expected:
-        return Problem("at_chance", {"accuracy": accuracy, "trials": trials, "expected": expected})
+        return Problem("at_chance", {"accuracy": accuracy, "trials": len(ranks.rows), "expected": expected})
     return None
 
 
@@ -183,7 +191,12 @@ class Alignment(NamedTuple):
 
 
 def check_alignment(
-    scores: NDArray[np.float32], shown: Integers, usable: NDArray[np.bool_], runs: Integers, expected: float
+    scores: NDArray[np.float32],
+    shown: Integers,
+    usable: NDArray[np.bool_],
+    runs: Integers,
+    expected: float,
+    familiar: NDArray[np.bool_] | None = None,
 ) -> Alignment:
     """Gives a session's pairwise accuracy, and the likeliest thing that is wrong with its table.
 
@@ -193,11 +206,19 @@ def check_alignment(
         usable: Marks the trials whose betas may be looked at.
         runs: Each trial's run.
         expected: A lower bound on the decoder's pairwise accuracy in earlier sessions.
+        familiar: Marks the rows whose image the decoder has learned at the same place in a run. It could know them by
+            the course of the noise, so they may show a problem, but are no evidence of a signal.
     """
     if scores.shape[1] < _MIN_IMAGES:
         return Alignment(accuracy=None, z=0.0, problem=None)
     ranks = _Ranks(scores, shown, usable, expected)
     if found := [*_shifts(ranks, runs), *_swaps(ranks, runs)]:
-        _, likeliest = max(found, key=lambda pair: pair[0])
-        return Alignment(ranks.accuracy, ranks.z(), likeliest)
-    return Alignment(ranks.accuracy, ranks.z(), _at_chance(ranks.accuracy, len(ranks.rows), expected))
+        problem: Problem | None = max(found, key=lambda pair: pair[0])[1]
+    else:
+        problem = _at_chance(ranks, expected)
+    if familiar is not None and familiar.any():
+        others = np.where(familiar, -1, shown)
+        if len(np.unique(others[others >= 0])) < _MIN_IMAGES:
+            return Alignment(accuracy=None, z=0.0, problem=problem)
+        ranks = _Ranks(scores, others, usable, expected)
+    return Alignment(ranks.accuracy, ranks.z(), problem)

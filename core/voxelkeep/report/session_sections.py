@@ -42,7 +42,7 @@ def _tone(is_good: bool, is_troubled: bool) -> Tone:
 
 def session_verdict(session: SessionStatus) -> list[Block]:
     """Gives the verdict on a session and its signal, and a warning for each blocking flag."""
-    tone = _tone(session.is_good, is_troubled=session.has_blocking_flag or session.state == "excluded")
+    tone = _tone(session.is_good, is_troubled=session.is_in_doubt or session.state == "excluded")
     text = f"{session.verdict}. Signal: {session.signal}. {session.signal_reason}"
     warnings = [Paragraph(flag.message, tone="warning") for flag in session.flags if flag.holds]
     return [Paragraph(text, tone=tone, label="The session"), *warnings]
@@ -51,7 +51,7 @@ def session_verdict(session: SessionStatus) -> list[Block]:
 def subject_verdict(outlook: Outlook, signal: SignalStatus, sessions: Sequence[SessionStatus]) -> list[Block]:
     """Gives the verdict on more sessions and the subject's signal, and names the sessions that have a blocking flag."""
     text = f"Signal: {signal.signal}. {signal.reason}"
-    flagged = [session.number for session in sessions if session.has_blocking_flag]
+    flagged = [session.number for session in sessions if session.is_in_doubt]
     if flagged:
         text += f" In doubt: {wording.sessions(flagged)}."
     is_troubled = bool(flagged) or signal.signal == "absent"

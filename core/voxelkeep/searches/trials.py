@@ -107,7 +107,7 @@ def trials_from_sessions(
     brain_by_session = []
     for (number, session), part in progress.each(sessions.items()):
         part(f"Reading session {number}")
-        is_wanted = loader.trial_mask(session, "test") if request.session is None else torch.tensor(session.kept)
+        is_wanted = loader.scored_mask(session, "test") if request.session is None else torch.tensor(session.kept)
         brain_by_session.append(decoder.embed_trials(loader.z_scored(session)[is_wanted]))
         for row in is_wanted.nonzero()[:, 0].tolist():
             image = session.images[row]

@@ -28,7 +28,12 @@ from voxelkeep.store.tables import (
 )
 from voxelkeep.text import some
 
-_USUAL_REASONS = {"empty": "no data", "extreme": "extreme betas", "operator": "no reason given"}
+_USUAL_REASONS = {
+    "empty": "no data",
+    "extreme": "extreme betas",
+    "copied": "a copy of an earlier trial",
+    "operator": "no reason given",
+}
 
 
 def subjects(db: Db) -> Sequence[SubjectRow]:

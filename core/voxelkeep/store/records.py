@@ -9,7 +9,8 @@ from voxelkeep.errors import Fix
 from voxelkeep.learning.recipes import Direction
 from voxelkeep.learning.training_record import TrainingRecord
 from voxelkeep.metrics.scores import Estimate, Score, Split, Verdict
-from voxelkeep.qc.results import Signal
+from voxelkeep.qc.results import Confound, Signal
+from voxelkeep.text import counted
 
 SessionState = Literal["waiting", "held", "learned", "excluded"]
 USABLE_STATES = ("waiting", "learned")
@@ -25,6 +26,25 @@ def role_of(split: Split | None, learned: bool, learns_validation: bool) -> Role
     return split or "no image"
 
 
+class Correction(BaseModel, frozen=True):
+    """A better pairing of a table with its betas: two runs exchanged, or row i paired with trial i + shift."""
+
+    runs: tuple[int, int] | None = None
+    shift: int = 0
+    # The rows that are shifted, counted from 0. None is the session's start, or its end.
+    first_row: int | None = None
+    last_row: int | None = None
+
+    @property
+    def in_words(self) -> str:
+        """What it does, as a predicate."""
+        if self.runs:
+            return f"exchanges the table's rows for runs {self.runs[0]} and {self.runs[1]}"
+        start = "" if self.first_row is None else f" from trial {self.first_row + 1}"
+        end = "" if self.last_row is None else f" up to trial {self.last_row + 1}"
+        return f"moves the table {'down' if self.shift > 0 else 'up'} by {counted(abs(self.shift), 'row')}{start}{end}"
+
+
 class Flag(BaseModel, frozen=True):
     """A remark on a session. One that `holds` is a blocking flag: the session is not learned until it is reviewed."""
 
@@ -33,6 +53,7 @@ class Flag(BaseModel, frozen=True):
     holds: bool = False
     accepted: bool = False  # by an operator. It is set only in a session's status
     fixes: tuple[Fix, ...] = ()
+    correction: Correction | None = None  # that `Study.fix` would apply
 
 
 class SessionFlags(BaseModel, frozen=True):
@@ -53,12 +74,16 @@ class SignalRecord(BaseModel, frozen=True):
     signal: Signal
     # "pictures" and "doubt" are the test's "images" and "problem". "together" means that a signal showed only jointly
     # with other sessions, and "only_test" that the session has nothing but test trials.
-    basis: Literal["pictures", "repeats", "doubt", "together", "too_few", "faint", "regular_order", "only_test"]
+    basis: Literal[
+        "pictures", "repeats", "doubt", "together", "too_few", "faint", "regular_order", "confounded", "only_test"
+    ]
     strength: float  # z
     trials: int
     picture_trials: int
     judged_with: list[int] = []  # the numbers of all the sessions, where several were tested as one
     is_blocked: bool = False  # Similar images follow each other, so its drift is removed.
+    confound: Confound | None = None  # With one, its trials are learned but not scored.
+    agreement: dict[int, bool | None] = {}  # by the id of another session: whether their tuning is the same
 
 
 class ModelCheck(BaseModel, frozen=True):

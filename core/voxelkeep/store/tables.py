@@ -9,7 +9,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from voxelkeep.errors import Fix
 from voxelkeep.learning.recipes import TargetKind
 from voxelkeep.metrics.scores import Split
-from voxelkeep.qc.results import Exclusion
+from voxelkeep.qc.results import Confound, Exclusion
 from voxelkeep.store.records import Flag, JobState, SessionFlags, SessionState
 
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
@@ -192,6 +192,11 @@ class SessionRow(Base):
         assert groups.keys() <= SessionFlags.model_fields.keys()
         stored = {group: [flag.model_dump(mode="json") for flag in flags] for group, flags in groups.items()}
         self.flags_json = self.flags_json | stored
+
+    @property
+    def confound(self) -> Confound | None:
+        """What its images are confounded with, if the signal test found that no score of it would be unbiased."""
+        return self.evidence.get("confound") if self.evidence else None
 
     @property
     def checked_by(self) -> "VersionRow | None":

@@ -5,6 +5,7 @@ from .betas import voxel_space as voxel_space
 from .checks import CheckRequest as CheckRequest
 from .checks import check_session as check_session
 from .checks import check_without_model as check_without_model
+from .checks import compare_with_others as compare_with_others
 from .checks import is_check_due as is_check_due
 from .checks import queue_check as queue_check
 from .checks import run_check_job as run_check_job
@@ -39,6 +40,9 @@ from .exports import export_voxel_map as export_voxel_map
 from .exports import export_weights as export_weights
 from .exports import queue_embedding as queue_embedding
 from .exports import run_embedding as run_embedding
+from .fixing import FixPreview as FixPreview
+from .fixing import fix_session as fix_session
+from .fixing import preview_fix as preview_fix
 from .importing import add_session as add_session
 from .inspection import VOXEL_CAPTION as VOXEL_CAPTION
 from .inspection import Inspection as Inspection

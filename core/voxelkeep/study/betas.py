@@ -80,7 +80,7 @@ def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Prog
         raise InputError("source_changed", f"{changed[0]} has changed since it was added.")
     pairs = zip(trials, read.images, strict=False)
     has_other_images = any(old.image_id and new and old.image_name != new.name for old, new in pairs)
-    if len(trials) != len(read.trials) or has_other_images:
+    if len(trials) != len(read.trials) or (has_other_images and not imported.is_fixed):
         raise InputError("trials_changed", "Its table now gives other trials, since other rows or columns were chosen.")
     return Reread(read.betas, imported.model_copy(update={"fitting": read.fitting}))
 

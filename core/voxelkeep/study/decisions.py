@@ -141,7 +141,7 @@ def exclude_trials(
         return
     revised = []
     for trial in stored.trials:
-        goes = trial.number in chosen and trial.exclusion in (None, "extreme")
+        goes = trial.number in chosen and trial.exclusion in (None, "extreme", "copied")
         revised.append(trial.excluded("operator", reason) if goes else trial)
     _revise(store, stored, revised, f"Excluded {_in_words(runs, numbers)} in session {number} of {subject}", reason)
 
@@ -161,7 +161,8 @@ def include_trials(
     which = f"{_in_words(runs, numbers)} in session {number} of {subject}"
     if revised == stored.trials:
         raise InputError(
-            "trials_not_excluded", f"Nobody excluded {which} by itself. Empty and extreme trials are always left out."
+            "trials_not_excluded",
+            f"Nobody excluded {which} by itself. Empty, extreme and copied trials are always left out.",
         )
     _revise(store, stored, revised, f"Included {which}", reason)
 

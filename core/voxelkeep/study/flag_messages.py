@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from voxelkeep.errors import Fix
 from voxelkeep.qc.results import Problem
-from voxelkeep.store.records import Flag
+from voxelkeep.store.records import Correction, Flag
 from voxelkeep.text import counted, numbered
 
 # By code. The fields are the problem's details. A message that needs more than formatting is in `_message`.
@@ -35,6 +36,13 @@ _TEMPLATES = {
         "table's names may lead to other files than were shown, as when ids count from 0 and files from 1."
     ),
 }
+_CONFOUNDS = {
+    "cycle": "Similar images come back every {period} trials, so a rhythm in the noise would pass for a response.",
+    "place": "Similar images come at the same places in every run, so the course of a run would pass for a response.",
+    "blocks": (
+        "Similar images come in blocks, and neighbouring betas overlap too much for their shared noise to be removed."
+    ),
+}
 
 
 def _empty_voxels(what: str, is_blocking: bool, count: int, voxels: int, newly_empty: int) -> str:
@@ -55,9 +63,10 @@ def _ruined_runs(runs: list[int], spreads: dict[int, float]) -> str:
     return " ".join([*findings, advice])
 
 
-def _bad_trials(what: str, count_by_run: dict[int, int]) -> str:
+def _bad_trials(what: str, count_by_run: dict[int, int], test_trials: int) -> str:
     where = ", ".join(f"{count} in run {run}" for run, count in count_by_run.items())
-    return f"Left out {counted(sum(count_by_run.values()), 'trial')} {what}: {where}."
+    tests = f" That includes {counted(test_trials, 'test trial')}." if test_trials else ""
+    return f"{counted(sum(count_by_run.values()), 'trial')} {what}: {where}.{tests}"
 
 
 def _improvement(figures: dict[str, float]) -> str:
@@ -74,7 +83,7 @@ def _shifted_trials(shift: int, first_row: int | None, last_row: int | None, **f
     direction = "later" if shift > 0 else "earlier"
     return (
         f"The table looks shifted by {counted(abs(shift), 'row')}{start}{end}: with each row paired "
-        f"with the beta {abs(shift)} {direction}, {_improvement(figures)}. Mend the table and replace the session."
+        f"with the beta {abs(shift)} {direction}, {_improvement(figures)}."
     )
 
 
@@ -93,9 +102,24 @@ def _message(problem: Problem) -> str:
         case "ruined_run":
             return _ruined_runs(**details)
         case "empty_trials":
-            return _bad_trials("with no data", **details)
+            return f"Left out {_bad_trials('with no data', **details)}"
         case "extreme_trials":
-            return _bad_trials("with extreme betas, as after head motion", **details)
+            return f"Left out {_bad_trials('with extreme betas, as after head motion', **details)}"
+        case "copied_trials":
+            return (
+                f"Left out {_bad_trials('whose betas are exact copies of earlier ones', **details)} A run may be in "
+                "the file twice, or one beta per image may have been copied to each of its trials."
+            )
+        case "lost_coverage":
+            return (
+                f"Over a quarter of the voxels are empty in {_bad_trials('of the session', **details)} Check what the "
+                "scan covered, and exclude what is ruined."
+            )
+        case "confounded_design":
+            return (
+                f"{_CONFOUNDS[details['confound']].format(**details)} No score of this session would be unbiased, so "
+                "it gets none. Accept it to train on it all the same, and randomise the order of later sessions."
+            )
         case "responses_not_logged":
             runs = ", ".join(map(str, details["runs"]))
             return f"No response was logged in run {runs}. Accuracy is over the other runs."
@@ -103,10 +127,7 @@ def _message(problem: Problem) -> str:
             return _shifted_trials(**details)
         case "swapped_runs":
             first, second = details["runs"]
-            return (
-                f"Runs {first} and {second} look swapped: with their betas exchanged, {_improvement(details)}. "
-                "Put the files in order and replace the session."
-            )
+            return f"Runs {first} and {second} look swapped: with their betas exchanged, {_improvement(details)}."
         case "run_at_chance":
             return (
                 f"There is no response to the pictures in {numbered('run', details['runs'])}, though there is in other "
@@ -119,4 +140,10 @@ def _message(problem: Problem) -> str:
 def as_flags(problems: Iterable[Problem | None], tested_jointly: Sequence[int] = ()) -> list[Flag]:
     """Words the problems that there are. `tested_jointly` has the sessions' numbers, if several were tested as one."""
     opening = f"{numbered('Session', tested_jointly)} were judged together. " if tested_jointly else ""
-    return [Flag(code=each.code, message=opening + _message(each), holds=each.is_blocking) for each in problems if each]
+    flags = []
+    for problem in filter(None, problems):
+        flag = Flag(code=problem.code, message=opening + _message(problem), holds=problem.is_blocking)
+        if problem.code in ("shifted_trials", "swapped_runs"):
+            flag = flag.model_copy(update={"correction": Correction(**problem.details), "fixes": (Fix("fix"),)})
+        flags.append(flag)
+    return flags

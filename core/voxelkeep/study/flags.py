@@ -12,13 +12,22 @@ from voxelkeep.errors import Fix
 from voxelkeep.io.provenance import GlmRecord
 from voxelkeep.metrics.scores import Estimate, is_significant_loss
 from voxelkeep.qc.results import SIGNAL_Z, Misalignment
-from voxelkeep.store.records import Flag
+from voxelkeep.store.records import Correction, Flag
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
+from voxelkeep.study.agreement import disagreement_flags, standing_of
 from voxelkeep.text import earlier_or_later
 
 WORSE_UPDATE = "worse_update"
 # What the signal test and a model may find, the most specific first. One clerical error often shows as several.
-_CAUSES = ("shifted_trials", "swapped_runs", "run_at_chance", "wrong_pictures", "at_chance", "no_signal")
+_CAUSES = (
+    "confounded_design",
+    "shifted_trials",
+    "swapped_runs",
+    "run_at_chance",
+    "wrong_pictures",
+    "at_chance",
+    "no_signal",
+)
 _NOISY_RUN = 1.5  # times the typical run's noise
 _RUINED_RUN = 3.0
 _MAX_MOTION = 0.5  # a run's mean framewise displacement, in millimetres
@@ -30,11 +39,15 @@ _TRIALS_TO_EXPECT_A_TEST = 50
 
 def is_decoded_by_model(session: SessionRow) -> bool:
     """Says whether a model that had not learned the session decoded it above chance, and found nothing wrong."""
-    return bool(session.check and not session.flags.model and session.check["strength"] >= SIGNAL_Z)
+    if not session.check or session.flags.model or session.confound:
+        return False
+    return bool(session.check["strength"] >= SIGNAL_Z)
 
 
 def _is_disproved(session: SessionRow, flag: Flag) -> bool:
     """Says whether the session's checks show an earlier flag to be wrong. An inconclusive test does not."""
+    if flag.code == "confounded_design":  # The signal test looks for that anew.
+        return session.evidence is not None
     if is_decoded_by_model(session):
         return True
     if flag.code == "at_chance" or session.evidence is None:  # Only a model can tell that it is this subject's.
@@ -62,6 +75,11 @@ def decoding_flags(session: SessionRow) -> list[Flag]:
     if session.evidence:  # Until it has been checked, it is not learned anyway.
         flags += _standing_earlier_flags(session)
     return flags[:1]
+
+
+def proposed_correction(session: SessionRow) -> Correction | None:
+    """Gives the shift or the swap of runs that a session's flag names, if it names one."""
+    return next((flag.correction for flag in decoding_flags(session)), None)
 
 
 def inherit_flags(session: SessionRow, row: SessionRow) -> None:
@@ -117,7 +135,10 @@ def _glm_flags(session: SessionRow) -> Iterator[Flag]:
 
 def own_flags(session: SessionRow) -> list[Flag]:
     """Lists the flags that a session's checks raised. Any of them may hold it."""
-    return [*_glm_flags(session), *decoding_flags(session), *session.flags.scan, *session.flags.files]
+    scan = session.flags.scan
+    if standing_of(session).prevails:  # It was the earlier session that was odd.
+        scan = [flag for flag in scan if flag.code != "unlike_earlier"]
+    return [*_glm_flags(session), *decoding_flags(session), *disagreement_flags(session), *scan, *session.flags.files]
 
 
 def is_accepted(session: SessionRow, code: str) -> bool:
@@ -215,7 +236,7 @@ def _mixed_betas_flags(sessions: list[SessionRow]) -> Iterator[tuple[SessionRow,
 
 def _design_flags(session: SessionRow, subject_has_test_trials: bool) -> Iterator[Flag]:
     """Tells what the order of the images, and their splits, mean for the scores."""
-    if session.evidence and session.evidence["is_blocked"]:
+    if session.evidence and session.evidence["is_blocked"] and not session.confound:
         message = (
             "Similar pictures follow each other, so the noise that neighbouring trials share is taken out before "
             "learning and scoring. Noise that starts and ends with a block cannot be told from a response, "

@@ -332,7 +332,7 @@ def _remember_choices(db: Db, handover: Handover, corrections: Sequence[TrCorrec
             for mapping in settings.columns
             if mapping.image != given.image or not (given.image or mapping.model_fields_set <= given.model_fields_set)
         ]
-        choices["columns"] = (given, *others)
+        choices["columns"] = (given.for_later_sessions(), *others)
     by_files = {(each.header, each.sidecar): each for each in (*settings.repetition_times, *corrections)}
     choices["repetition_times"] = tuple(each for each in by_files.values() if each.is_needed)
     write_settings(db, settings.model_copy(update=choices))

@@ -13,6 +13,7 @@ from sqlalchemy import insert, select
 
 from voxelkeep.errors import InputError
 from voxelkeep.io.stimuli import Stimuli, open_stimuli
+from voxelkeep.metrics.input_checks import copied_rows
 from voxelkeep.qc.outliers import find_outliers, signature
 from voxelkeep.qc.results import Exclusion
 from voxelkeep.qc.scan import ScanCheck, reference_trials
@@ -64,9 +65,11 @@ def assess(
 ) -> tuple[SessionRow, list[StoredTrial]]:
     """Makes a session's row, with only what the betas (trials x voxels) say filled in.
 
-    It also returns the trials, with the extreme ones left out.
+    It also returns the trials, with the extreme and the copied ones left out.
     """
-    trials = _excluding(trials, [trial.exclusion == "extreme" for trial in trials], None)
+    trials = _excluding(trials, [trial.exclusion in ("extreme", "copied") for trial in trials], None)
+    kept = np.array([trial.exclusion is None for trial in trials])
+    trials = _excluding(trials, copied_rows(betas, kept), "copied")
     _require_a_used_trial(trials)
     runs = np.array([trial.run for trial in trials])
     kept = np.array([trial.exclusion is None for trial in trials])

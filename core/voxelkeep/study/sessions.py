@@ -47,6 +47,7 @@ def _why_unknown(evidence: SignalRecord) -> str:
             "Its pictures come in blocks or in a fixed order, so a response cannot be told from slow changes in the "
             "noise. Sessions in another order would settle it."
         ),
+        "confounded": "Its images are confounded with time, so noise could not be told from a response.",
         "together": (
             f"It is too small to judge alone, but {wording.sessions(evidence.judged_with)} show a signal together. "
             "More sessions may settle it."
@@ -61,7 +62,7 @@ def _session_signal(session: SessionRow) -> SignalStatus:
         what = "Its pictures are decoded" if evidence.basis == "pictures" else "Its repeats agree"
         trials = counted(evidence.trials, "trial")
         return SignalStatus("present", f"{what}, {_above_chance(evidence.strength)}, over {trials}.")
-    if decoding_flags(session):
+    if decoding_flags(session) and not session.confound:
         return SignalStatus("absent", "As it was handed over, it is not decoded.")
     if session.check and is_decoded_by_model(session):
         how_well = _above_chance(session.check["strength"])
@@ -70,12 +71,19 @@ def _session_signal(session: SessionRow) -> SignalStatus:
 
 
 def subject_signal(subject: SubjectRow) -> SignalStatus:
-    """Gives the signal of most of a subject's trials that have been tested. Excluded sessions do not count."""
+    """Gives the signal of most of a subject's trials that have been tested. Excluded sessions do not count.
+
+    Nor do those whose flag points to a clerical error, which says nothing about the participant.
+    """
+    misfiled = []
     numbers: dict[Signal, list[int]] = {"present": [], "absent": [], "unknown": []}
     trials: dict[Signal, int] = {"present": 0, "absent": 0, "unknown": 0}
     sessions = subject.included_sessions
     for session in sessions:
         signal = _session_signal(session).signal
+        if signal == "absent" and decoding_flags(session)[0].code != "no_signal":
+            misfiled.append(session.number)
+            continue
         if signal == "unknown" and session.evidence and session.evidence["basis"] == "together":
             signal = "present"
         numbers[signal].append(session.number)
@@ -86,9 +94,12 @@ def subject_signal(subject: SubjectRow) -> SignalStatus:
         findings.append(f"found in {wording.sessions(numbers['present'])}")
     if numbers["absent"]:
         findings.append(f"missing from {wording.sessions(numbers['absent'])}")
+    error = f" The files of {wording.sessions(misfiled)} seem to have a clerical error." if misfiled else ""
     if findings:
-        reason = f"A response to the pictures is {', and '.join(findings)}."
+        reason = f"A response to the pictures is {', and '.join(findings)}.{error}"
         return SignalStatus("present" if trials["present"] > trials["absent"] else "absent", reason)
+    if misfiled:
+        return SignalStatus("unknown", f"No session is settled.{error}")
     if not sessions:
         return SignalStatus("unknown", "Every session is excluded.")
     latest = sessions[-1]
@@ -178,19 +189,24 @@ class SessionStatus(Result, BaseModel, frozen=True):
         return self.state != "excluded" and any(flag.holds and not flag.accepted for flag in self.flags)
 
     @property
-    def has_blocking_flag(self) -> bool:
+    def is_in_doubt(self) -> bool:
         """Whether it has a blocking flag, accepted or not."""
         return self.state != "excluded" and any(flag.holds for flag in self.flags)
 
     @property
+    def can_be_fixed(self) -> bool:
+        """Whether a flag names a shift or a swap of runs, which `Study.fix` applies."""
+        return any(flag.correction for flag in self.flags)
+
+    @property
     def is_good(self) -> bool:
         """Whether it was shown to hold a signal, and has no blocking flag. Nothing else is shown in green."""
-        return self.signal == "present" and self.state != "excluded" and not self.has_blocking_flag
+        return self.signal == "present" and self.state != "excluded" and not self.is_in_doubt
 
     @property
     def runs_with_exclusions(self) -> list[RunQuality]:
         """The runs of which an operator has excluded some or all trials."""
-        return [run for run in self.quality.runs if run.excluded_trials > run.empty_trials + run.extreme_trials]
+        return [run for run in self.quality.runs if run.excluded_trials > run.automatic_exclusions]
 
     def checks(self) -> list[tuple[str, str]]:
         """Lists what was looked at and what was found, in words."""

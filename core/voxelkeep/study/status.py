@@ -63,7 +63,7 @@ class SubjectStatus(Result, BaseModel, frozen=True):
     @property
     def is_good(self) -> bool:
         """Whether they were shown to hold a signal, and no session in use has a blocking flag."""
-        return self.signal == "present" and not any(session.has_blocking_flag for session in self.sessions)
+        return self.signal == "present" and not any(session.is_in_doubt for session in self.sessions)
 
     @property
     def pending(self) -> list[int]:

@@ -120,7 +120,7 @@ def _step_cost(voxels: int) -> float:
 def _check_sessions(
     context: jobs.JobContext, request: UpdateRequest, failures: list[Exception], progress: Progress
 ) -> Progress:
-    """Checks every new session before any is learned, so that small sessions can be tested together.
+    """Checks every new session before any is learned, so that sessions can be tested together and compared.
 
     A held session gets no update step, so the model scores it here. Returns the part of `progress` that is left.
     """
@@ -140,6 +140,9 @@ def _check_sessions(
         run_checks = study.check_session if is_held else study.check_without_model
         with context.lease.isolating_failure(title, failures.append):
             run_checks(context, subject_name, number, part.prefixed(f"{title}: "))
+    for subject_name, number, _ in due:
+        with context.lease.isolating_failure(f"{subject_name}, session {number}", failures.append):
+            study.compare_with_others(context, subject_name, number, learning.paused())
     return learning
 
 

@@ -1,5 +1,6 @@
 from .checking import MAX_TRIALS as MAX_TRIALS
 from .checking import SessionToTest as SessionToTest
+from .checking import compare_tuning as compare_tuning
 from .checking import is_unsettled as is_unsettled
 from .checking import score_session as score_session
 from .checking import signal_alone as signal_alone

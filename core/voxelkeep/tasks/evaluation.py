@@ -110,7 +110,7 @@ def _trial_ids(loader: Loader) -> Tensor:
 def rank_held_out(folds: Sequence[Decoder], loader: Loader, data: TrainingData) -> HeldOutRanks:
     """Ranks each trial among the images of its fold, with the decoder that left that fold out.
 
-    A trial whose fold has a single image is not ranked.
+    A trial whose fold has a single image is not ranked, and nor is one of a confounded session.
     """
     shown = data.shown
     fold_of_image = data.folds
@@ -128,8 +128,10 @@ def rank_held_out(folds: Sequence[Decoder], loader: Loader, data: TrainingData) 
         rank[is_in_fold] = torch.from_numpy(brain_to_image(scores, columns.to(scores.device)).rank)
         candidates[is_in_fold] = len(images)
 
-    is_ranked = candidates > 1
-    sessions, numbers = _trial_ids(loader)[is_ranked].T
+    trial_ids = _trial_ids(loader)
+    scored = torch.tensor([session.id for session in loader.data.sessions if session.is_scored], dtype=torch.int64)
+    is_ranked = (candidates > 1) & torch.isin(trial_ids[:, 0], scored)
+    sessions, numbers = trial_ids[is_ranked].T
     return HeldOutRanks(
         held_out_session=sessions.numpy(),
         held_out_trial=numbers.numpy(),

@@ -120,7 +120,7 @@ class LoadedSessions:
             activation_weight=session.activation_weight,
         )
         self.validation[session.id] = Trials(betas.validation, images[loader.trial_mask(session, "validation")])
-        test_rows = loader.trial_mask(session, "test").nonzero()[:, 0]
+        test_rows = loader.scored_mask(session, "test").nonzero()[:, 0]
         self.test[session.id] = TestTrials(
             trials=Trials(betas.test, images[test_rows]),
             sessions=torch.full_like(test_rows, session.id),
@@ -137,6 +137,11 @@ class LoadedSessions:
             keys=torch.tensor(self.loader.data.keys),
             has_places=self.loader.has_places,
         )
+
+    def scored_validation(self) -> Trials:
+        """Joins the validation trials of the sessions that may be scored."""
+        specs = self.loader.data.sessions
+        return Trials.join([self.validation[spec.id][: None if spec.is_scored else 0] for spec in specs])
 
     def test_trials(self, sessions: Sequence[int]) -> TestTrials:
         """Joins the test trials of some sessions, in the order given."""
@@ -165,7 +170,7 @@ class Loader:
         self.image_ids = torch.tensor(list(data.splits))
         self._row_of = {image: row for row, image in enumerate(data.splits)}
         self.targets = self._read_targets()
-        self._drifts: dict[int, Drift | None] = {}  # by session
+        self.drifts: dict[int, Drift | None] = {}  # by session
 
     def _read_targets(self) -> Tensor:
         """Reads the targets of the task's images, as images x tokens x size, in the order of `image_ids`."""
@@ -198,6 +203,10 @@ class Loader:
         in_splits = [self.data.splits.get(image or 0) in splits for image in session.images]
         return torch.from_numpy(np.logical_and(in_splits, session.kept))
 
+    def scored_mask(self, session: SessionSpec, split: Split) -> Tensor:
+        """Marks the session's trials of a split that may be scored. A confounded session has none."""
+        return self.trial_mask(session, split) & session.is_scored
+
     def _fit_drift(self, session: SessionSpec, z_scores: Tensor) -> Drift | None:
         """Fits the drift of a blocked session, on trials that are not test trials. Other sessions need none."""
         trials = self.trial_mask(session, "train", "validation").nonzero()[:, 0]
@@ -214,9 +223,9 @@ class Loader:
             betas = betas[:, self.data.columns]
         z_scores = z_score(betas, torch.tensor(session.reference))
 
-        if session.id not in self._drifts:
-            self._drifts[session.id] = self._fit_drift(session, z_scores)
-        drift = self._drifts[session.id]
+        if session.id not in self.drifts:
+            self.drifts[session.id] = self._fit_drift(session, z_scores)
+        drift = self.drifts[session.id]
         if drift is None:
             return z_scores
         not_test = self.trial_mask(session, "train", "validation", None).nonzero()[:, 0]
@@ -226,7 +235,7 @@ class Loader:
     @property
     def blocked_sessions(self) -> list[int]:
         """The ids of the sessions read so far whose drift was removed."""
-        return [session for session, drift in self._drifts.items() if drift]
+        return [session for session, drift in self.drifts.items() if drift]
 
     @property
     def has_places(self) -> bool:
@@ -241,15 +250,15 @@ class Loader:
         splits = [self.data.splits.get(image or 0) for image in session.images]
         inputs = (session, splits, self.data.target, self.data.columns)
         if known and known.inputs == inputs:
-            self._drifts[session.id] = known.drift
+            self.drifts[session.id] = known.drift
             return known
         z_scores = self.z_scored(session)
         return _SessionBetas(
             inputs=inputs,
             training=z_scores[self.trial_mask(session, "train")],
             validation=z_scores[self.trial_mask(session, "validation")],
-            test=z_scores[self.trial_mask(session, "test")],
-            drift=self._drifts[session.id],
+            test=z_scores[self.scored_mask(session, "test")],
+            drift=self.drifts[session.id],
         )
 
     def sessions(self, progress: Progress, known: Mapping[int, _SessionBetas] | None = None) -> LoadedSessions:

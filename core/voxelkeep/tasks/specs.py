@@ -18,6 +18,7 @@ class SessionSpec(BaseModel, frozen=True):
     runs: list[int]
     kept: list[bool]  # not excluded
     reference: list[bool]  # Voxels are z-scored over these trials.
+    is_scored: bool = True  # It is not if its images are confounded with time.
 
     @property
     def shown(self) -> set[int]:

@@ -23,6 +23,7 @@ from voxelkeep.tasks.loading import Loader, SessionCache, fair_pool
 from voxelkeep.tasks.specs import UpdateResult, UpdateSpec
 
 _UNFILLED_POOL = "The test images not yet shown are unlike those that were, so they do not fill the pool."
+_NOT_SCORED = "Sessions whose images are confounded with time were learned, but their trials are not scored."
 
 
 def _transfer_weights(spec: UpdateSpec, loader: Loader) -> dict[int, Tuning]:
@@ -99,11 +100,12 @@ def run_update_task(
 
     scoring("scoring")
     decoder = learned.decoder.to(device.torch)
-    validation = validation_ranks(decoder, training_data.validation, training_data.targets)
+    validation_trials = sessions.scored_validation()
+    validation = validation_ranks(decoder, validation_trials, training_data.targets)
     change = None
     if step.parent:
         change = paired_change(
-            validation_ranks(step.parent.decoder, training_data.validation, training_data.targets), validation
+            validation_ranks(step.parent.decoder, validation_trials, training_data.targets), validation
         )
     held_out = None
     if learned.folds:
@@ -112,6 +114,12 @@ def run_update_task(
     rankings = rank_test_trials(decoder, loader, test, pool)
     overall = {direction: score(rankings.ranks(direction)) for direction in DIRECTIONS}
     by_session = {session.id: _session_scores(rankings, session.id, overall) for session in spec.data.sessions}
+
+    notes = list(learned.notes)
+    if pool != spec.pool:
+        notes.append(_UNFILLED_POOL)
+    if not all(session.is_scored for session in spec.data.sessions):
+        notes.append(_NOT_SCORED)
 
     saving("saving")
     weights = tensors_to_bytes(decoder.state_dict())
@@ -126,13 +134,13 @@ def run_update_task(
         validation=score(validation),
         cross_validation=score(held_out.ranks()) if held_out else None,
         change=change,
-        verdict=_verdict(spec, change, len(training_data.validation.images.unique())),
+        verdict=_verdict(spec, change, len(validation_trials.images.unique())),
         device=device.name,
         seconds=time.monotonic() - started,
         chosen=learned.chosen,
         encoding_model=spec.recipe.linear_recipe is not None,
         donors=_donors(spec, step, learned),
-        notes=learned.notes if pool == spec.pool else [*learned.notes, _UNFILLED_POOL],
+        notes=notes,
         drift_removed=bool(loader.blocked_sessions),
         software={name: installed_version(name) for name in ("voxelkeep", "torch", "open_clip_torch")},
         parameters=decoder.parameter_count(),

@@ -22,6 +22,7 @@ from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.dialog import RequestDialog, SubjectField, TickList
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import Choice, label
+from voxelkeep_app.gui.widgets.images import CaptionedImage, ImageGrid
 from voxelkeep_app.gui.widgets.paths import PathField
 
 _PARTS = [("Some runs", "runs"), ("Some trials", "trials")]
@@ -86,6 +87,33 @@ class AcceptDialog(_DecisionDialog):
 
     def decision(self, reason: str) -> Callable[[], None]:
         return lambda: self.study.accept(*self._place, reason)
+
+
+class FixDialog(_DecisionDialog):
+    """A form that shows the first trials as a fix would pair them, and can be confirmed once it does."""
+
+    def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
+        super().__init__(parent, live, f"Fix session {session.number} of {subject.id}", "Apply the fix")
+        self._place = subject.id, session.number
+        self.what = label()
+        self.images = ImageGrid(4, 110)
+        self.form.addRow(self.what)
+        self.form.addRow(self.images)
+        self.will_learn({subject.id: sorted({session.number, *subject.learned_since([session.number])})})
+        self.finish(next(flag.message for flag in session.flags if flag.correction))
+        self.ok_button.setEnabled(False)
+        self._previewer = Background(self, self.show_problem)
+        self._previewer.run(lambda: Views(self.study).preview_fix(*self._place), self._show_preview)
+
+    def _show_preview(self, preview: study.FixPreview) -> None:
+        self.what.setText(f"{preview.what} Your files stay as they are. These are the first trials that change:")
+        self.images.show_images(
+            [CaptionedImage(trial.jpeg, trial.after or "no image", f"Trial {trial.number}") for trial in preview.trials]
+        )
+        self.ok_button.setEnabled(True)
+
+    def decision(self, reason: str) -> Callable[[], SessionStatus]:
+        return lambda: self.study.fix(*self._place, reason)
 
 
 class _MoveDialog(_DecisionDialog):

@@ -42,7 +42,7 @@ def subject_state(subject: SubjectStatus) -> tuple[QIcon, str]:
         return icon("clock-outline", "waiting"), f"{len(subject.pending)} to learn"
     if subject.awaits_new_decoder or subject.borrows_withdrawn_data or subject.unchecked:
         return icon("clock-outline", "waiting"), "to update"
-    if any(session.has_blocking_flag for session in subject.sessions):
+    if any(session.is_in_doubt for session in subject.sessions):
         return icon(*WARNING), "doubt accepted"
     if any(session.state == "waiting" for session in subject.sessions):
         return icon("clock-outline", "waiting"), "sessions left out"

@@ -7,7 +7,7 @@ from voxelkeep.display import wording
 from voxelkeep.metrics import Score
 from voxelkeep.study import SessionStatus, SubjectStatus, VersionStatus
 from voxelkeep.text import counted
-from voxelkeep_app.gui.dialogs.decisions import AcceptDialog, Corrections
+from voxelkeep_app.gui.dialogs.decisions import AcceptDialog, Corrections, FixDialog
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import (
@@ -50,7 +50,7 @@ def session_icon(session: SessionStatus) -> StatusIcon:
         return GOOD
     if session.state == "excluded":
         return StatusIcon("cancel", "muted")
-    return WARNING if session.has_blocking_flag else UNKNOWN
+    return WARNING if session.is_in_doubt else UNKNOWN
 
 
 class _SessionAnswers(QWidget):
@@ -141,6 +141,7 @@ class SessionsPanel(Panel):
         self.notes = named(QLineEdit(placeholderText="Your notes on this session"), "Notes")
         self.notes.editingFinished.connect(self._save_notes)
 
+        self.fix_button = button("Fix…", lambda: self.corrections.open_for_session(FixDialog))
         self.accept_button = button("Accept…", lambda: self.corrections.open_for_session(AcceptDialog))
         self.exclude_button = button("Exclude…", self.corrections.exclude.trigger)
         self.include_button = button("Include…", self.corrections.include.trigger)
@@ -151,8 +152,9 @@ class SessionsPanel(Panel):
         self.report_button = button("Report…", self.report_wanted.emit)
         self.replace_button = button("Replace…", lambda: self.replacement_wanted.emit(self.table.key))
 
-        about = (self.heading, self.problems, self.decisions, self.remarks, self.checks, self.runs, self.import_notes)
-        right = as_widget(column((scrolling(column(*about, STRETCH)), 1), self.notes))
+        flags = (self.problems, row(self.fix_button, STRETCH), self.decisions, self.remarks)
+        about = column(self.heading, *flags, self.checks, self.runs, self.import_notes, STRETCH)
+        right = as_widget(column((scrolling(about), 1), self.notes))
         left = as_widget(column((self.table, 1), label(_ABOUT_TERMS, "muted")))
         splitter = Splitter("sessions", left=left, right=right, widths=[640, 480])
         deciding = (self.accept_button, self.include_button, self.exclude_button, self.replace_button)
@@ -205,6 +207,7 @@ class SessionsPanel(Panel):
         self.corrections.refresh()
         self._show_checks(session)
         self._show_notes(subject, session)
+        self.fix_button.setVisible(session.can_be_fixed)
         self.accept_button.setVisible(session.needs_decision)
         self.include_button.setVisible(self.corrections.include.isEnabled())
         self.exclude_button.setEnabled(self.corrections.exclude.isEnabled())
