@@ -7,8 +7,18 @@ from tests.benchmarks.measuring import print_row, worker_in_this_process
 from tests.support.lab import model, write_tiny_clip
 from tests.support.nothing import NullStudies, learn_despite_doubts
 
-STUDIES = 100  # of each design
-_COLUMNS = ("studies", "called present", "absent", "a slip named", "two-way covers", "top-1 covers", "better", "worse")
+STUDIES = 40  # of each design
+_COLUMNS = (
+    "studies",
+    "present",
+    "absent",
+    "error named",
+    "scored",
+    "two-way covers",
+    "top-1 covers",
+    "better",
+    "worse",
+)
 
 
 def _covers(score, metric):
@@ -21,11 +31,16 @@ def _outcome(study):
     subject = study.status().subject("s1")
     last = model(study, "linear").versions[-1]
     codes = {flag.code for session in subject.sessions for flag in session.flags}
-    return {
+    outcome = {
         "studies": 1,
-        "called present": "present" in {subject.signal, *(session.signal for session in subject.sessions)},
+        "present": "present" in {subject.signal, *(session.signal for session in subject.sessions)},
         "absent": subject.signal == "absent",
-        "a slip named": bool(codes & {"shifted_trials", "swapped_runs"}),
+        "error named": bool(codes & {"shifted_trials", "swapped_runs"}),
+    }
+    if last.brain_to_image is None:
+        return outcome
+    return outcome | {
+        "scored": 1,
         "two-way covers": _covers(last.brain_to_image, "two_way"),
         "top-1 covers": _covers(last.brain_to_image, "top1"),
         "better": last.verdict == "better",
@@ -35,7 +50,8 @@ def _outcome(study):
 
 
 def _print(name, counts):
-    print_row(name, *(int(counts[column]) for column in _COLUMNS), f"{counts['two-way'] / counts['studies']:.1%}")
+    mean = f"{counts['two-way'] / counts['scored']:.1%}" if counts["scored"] else "none"
+    print_row(name, *(int(counts[column]) for column in _COLUMNS), mean)
 
 
 def main(folder):

@@ -1,7 +1,6 @@
 """A trial's betas hold some of its neighbours' response and noise. That must not help to find its own image."""
 
 import numpy as np
-import pytest
 
 from tests.support.lab import model
 from tests.support.nothing import learn_despite_doubts, write_kinds
@@ -31,10 +30,13 @@ def crowded_study(folder, clip, order, seed, test_images_respond=False):
     return model(study, "linear").active.brain_to_image
 
 
-@pytest.mark.parametrize("order", ["random", "blocked"])
-def test_neighbours_cannot_raise_a_test_score(lab, tmp_path, order):
-    low, _ = crowded_study(tmp_path, lab.clip, order, seed=0).intervals["two_way"]
-    assert low < 0.5
+def test_neighbours_cannot_raise_a_test_score(lab, tmp_path):
+    low, high = crowded_study(tmp_path, lab.clip, "random", seed=0).intervals["two_way"]
+    assert low < 0.5 < high
+
+
+def test_fast_blocks_get_no_score(lab, tmp_path):
+    assert crowded_study(tmp_path, lab.clip, "blocked", seed=0).trials == 0
 
 
 def test_a_test_trials_own_response_does(lab, tmp_path):

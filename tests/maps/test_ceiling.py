@@ -40,15 +40,16 @@ def test_a_case_worked_by_hand():
     betas = np.array([[13], [13], [11], [7], [9], [9], [9], [9]])
     assert (betas.mean(), betas.var()) == (10, 4)
     # Image a: 1.5, 1.5, 0.5 has variance 1/3. Image b: -1.5, -0.5 has 1/2. Image c has 0, and d is shown once.
-    # The noise is (1/3 + 1/2 + 0) / 3 = 5/18, the signal 13/18, and so ncsnr² = 13/5.
+    # Their mean is 5/18. NSD z-scores by the unbiased variance, 32/7, so the noise is 7/8 of that: 35/144.
+    # The signal is 109/144, and so ncsnr² = 109/35.
     single = measure((betas, list("aaabbccd"))).explained().value
     ratio = ncsnr(single)
-    assert single == pytest.approx([13 / 18])
-    assert ratio**2 == pytest.approx([13 / 5])
-    assert ceiling_of_averages(ratio, [1]) == pytest.approx([2.6 / (2.6 + 1)])
-    assert ceiling_of_averages(ratio, [3]) == pytest.approx([2.6 / (2.6 + 1 / 3)])
+    assert single == pytest.approx([109 / 144])
+    assert ratio**2 == pytest.approx([109 / 35])
+    assert ceiling_of_averages(ratio, [1]) == pytest.approx([109 / (109 + 35)])
+    assert ceiling_of_averages(ratio, [3]) == pytest.approx([109 / (109 + 35 / 3)])
     # A = 1, B = 2 and C = 1, so 1/n = (1/3 + 2/2 + 1) / 4 = 7/12.
-    assert ceiling_of_averages(ratio, [3, 2, 2, 1]) == pytest.approx([2.6 / (2.6 + 7 / 12)])
+    assert ceiling_of_averages(ratio, [3, 2, 2, 1]) == pytest.approx([109 / (109 + 35 * 7 / 12)])
 
 
 def test_a_known_ceiling_is_found_in_each_voxel():
@@ -74,12 +75,30 @@ def test_noise_alone_has_no_ceiling_though_half_the_voxels_seem_to():
 def test_noise_that_a_run_shares_does_not_pass_for_signal():
     random = np.random.default_rng(2)
     runs = np.repeat(np.arange(12), 40)
-    images = [f"{run // 2}-{trial // 2}" for run in range(12) for trial in range(40)]  # Twice in each of two runs.
+    # Each image is shown twice running, in each of two runs.
+    images = [f"{run // 2}-{image}" for run in range(12) for image in random.permutation(20).repeat(2)]
     shared = np.repeat(random.normal(size=(240, 300)), 2, axis=0)
     betas = shared + random.normal(size=(480, 300))
     assert measure((betas, images)).pooled().explained().value > 0.12
     counted = independent_presentations(images, runs.tolist())
     assert abs(measure((betas, counted)).pooled().explained().value) < 0.02
+
+
+def test_noise_has_no_ceiling_in_a_short_session_either():
+    images = np.random.default_rng(0).permutation(np.arange(60) % 20).tolist()
+    noise = measure((np.random.default_rng(1).normal(size=(60, 4000)), images))
+    assert abs(noise.pooled().explained().value) < 0.008
+
+
+def test_a_fixed_order_of_the_runs_and_copied_betas_give_no_ceiling():
+    random = np.random.default_rng(0)
+    runs = np.repeat([1, 2, 3], 40)
+    course = np.tile(random.normal(size=(40, 50)), (3, 1))
+    with refused("too_few_repeats"):
+        noise_ceiling(course + random.normal(size=(120, 50)), np.arange(120) % 40, runs)
+    shuffled = np.concatenate([random.permutation(40) for _ in range(3)])
+    with refused("too_few_repeats"):
+        noise_ceiling(course[shuffled], shuffled, runs)
 
 
 def test_without_runs_only_distant_repeats_count():

@@ -47,7 +47,7 @@ def test_a_model_explains_nothing_of_test_trials_that_hold_only_noise(lab, study
     for number in (1, 2):
         betas = lab.sessions[number].betas.copy()
         is_test = lab.is_test(number)
-        betas[is_test] = betas[random.choice(np.flatnonzero(~is_test), is_test.sum())]
+        betas[is_test] = betas[random.choice(np.flatnonzero(~is_test), is_test.sum())] * 1.001  # No exact copies.
         lab.add(study, number, betas=betas)
     study.update(model="linear")
     found = study.maps.measure("s1")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from tests.support.scanner import Scan
 from voxelkeep import Study
 
 VOXELS = 60
@@ -67,14 +68,27 @@ class NullStudies:
     root: Path
     clip: Path
 
-    DESIGNS = ("white", "drifting", "blocked", "few images")
+    SCORED = ("white", "drifting", "blocked", "few images", "fixed order", "lead-in images")
+    CONFOUNDED = ("fast blocks from series", "cycling categories", "categories by place")
+    DESIGNS = SCORED + CONFOUNDED
 
     def __post_init__(self):
         self._names, _ = write_pictures(self.root / "images", 400)
         self._kinds = write_kinds(self.root / "images")
 
     def _shown(self, design, random):
-        if design == "blocked":
+        if design == "fixed order":
+            return [np.tile(random.choice(self._names, 60, replace=False), 5)] * 2
+        if design == "lead-in images":
+            shown = random.choice(self._names[2:], (2, 5, 60))
+            shown[:, :, :2] = self._names[:2]
+            return shown.reshape(2, -1)
+        if design == "cycling categories":
+            return [np.column_stack([random.permutation(kind) for kind in self._kinds]).ravel() for _ in "12"]
+        if design == "categories by place":
+            kinds = random.permutation(np.arange(80) % 20)
+            return [[random.choice(self._kinds[kind]) for kind in np.tile(kinds, 5)] for _ in "12"]
+        if "block" in design:
             return [
                 [name for kind in random.permutation(self._kinds) for name in random.permutation(kind)] for _ in "12"
             ]
@@ -82,6 +96,20 @@ class NullStudies:
             few = random.choice(self._names, 40, replace=False)
             return [random.permutation(np.repeat(few, 8)) for _ in "12"]
         return [random.choice(self._names, 300) for _ in "12"]
+
+    @staticmethod
+    def _betas(design, random, trials):
+        """Two sessions of five runs, with the kind of noise that would deceive the design."""
+        if design in ("drifting", "blocked"):
+            return [drifting(random, trials) for _ in "12"]
+        shared = np.zeros((trials, VOXELS))
+        if design in ("fixed order", "categories by place"):
+            shared = 0.5 * np.tile(drifting(random, trials // 5), (5, 1))
+        if design == "lead-in images":
+            shared = np.outer(np.tile(0.5 ** np.arange(trials // 5), 5), 2 * random.normal(size=VOXELS))
+        if design == "cycling categories":
+            shared = 0.5 * np.outer(np.sin(2 * np.pi * np.arange(trials) / 20), random.normal(size=VOXELS))
+        return [shared + random.normal(size=shared.shape) for _ in "12"]
 
     def study(self, design, seed, path):
         random = np.random.default_rng([seed, self.DESIGNS.index(design)])
@@ -91,12 +119,10 @@ class NullStudies:
         listing = path.parent / "test.txt"
         listing.write_text("\n".join(random.choice(images, len(images) // 5, replace=False)))
         study = Study.create(path, self.root / "images", listing, clip=self.clip)
-        for number, names in enumerate(shown, 1):
-            has_drift = design in ("drifting", "blocked")
-            add(
-                study,
-                number,
-                drifting(random, len(names)) if has_drift else random.normal(size=(len(names), VOXELS)),
-                names,
-            )
+        for number, (names, betas) in enumerate(zip(shown, self._betas(design, random, len(shown[0])), strict=True), 1):
+            if design == "fast blocks from series":
+                scan = Scan(np.ones_like(betas), runs=4, spacing=2, jitter=0, duration=1, seed=2 * seed + number)
+                study.add_session("s1", number, **scan.write(path.parent / f"func{number}", names, "sub-s1_task-view"))
+            else:
+                add(study, number, betas, names)
         return study

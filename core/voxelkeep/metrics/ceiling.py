@@ -25,15 +25,14 @@ _MIN_NOISE = 1e-6
 
 
 def z_scores(betas: Floats, rows: NDArray[np.bool_]) -> Floats:
-    """Z-scores each voxel of `betas` (trials x voxels) over the trials `rows`. A constant voxel becomes NaN.
-
-    As in NSD, the variance is the unbiased one, since that over an image's repeats is too.
-    """
+    """Z-scores each voxel of `betas` (trials x voxels) over the trials `rows`. Others, and constant voxels, are NaN."""
     reference = np.ma.masked_invalid(betas[rows]) if np.isnan(betas).any() else betas[rows]
     mean = np.ma.filled(reference.mean(0, dtype=np.float64), np.nan)
-    std = np.ma.filled(reference.std(0, dtype=np.float64, ddof=min(1, len(reference) - 1)), np.nan)
+    std = np.ma.filled(reference.std(0, dtype=np.float64), np.nan)
     std[std <= 1e-6 * abs(mean)] = np.nan
-    return np.asarray((betas - mean.astype(np.float32)) / std.astype(np.float32))
+    scores: Floats = np.asarray((betas - mean.astype(np.float32)) / std.astype(np.float32))
+    scores[~rows] = np.nan
+    return scores
 
 
 def _once_at_each_place(images: list[Hashable | None], runs: Sequence[Hashable]) -> list[Hashable | None]:
@@ -152,13 +151,23 @@ class Variance:
         return Measured(np.where(is_known, share.value, np.nan), np.where(is_known, share.margin, np.nan))
 
 
+def _squared_differences(trials: Floats) -> tuple[Floats, Floats]:
+    """Sums the squared differences over all pairs of `trials` (repeats x voxels), and counts each voxel's trials."""
+    is_present = np.isfinite(trials)
+    counts = is_present.sum(0, dtype=np.float32)
+    values = np.where(is_present, trials, 0)
+    deviations = (values - values.sum(0) / counts.clip(min=1)) * is_present
+    return counts * np.square(deviations).sum(0), counts
+
+
 class RepeatNoise:
     """Sums the variance over repeats, session by session. It holds an image's trials until its last presentation."""
 
     def __init__(self, presentations: Counter[Hashable], groups: Mapping[Hashable, int], voxels: int) -> None:
         self._presentations = presentations
         self._groups = groups
-        self._held: dict[Hashable, list[Floats]] = {}
+        self._held: dict[Hashable, list[tuple[int, Floats]]] = {}  # each trial with the index of its session
+        self._session_sizes: list[int] = []
         # Each is groups x voxels.
         self._noise = np.zeros((GROUPS, voxels))
         self._repeated_images = np.zeros((GROUPS, voxels))
@@ -167,6 +176,8 @@ class RepeatNoise:
 
     def add(self, scores: Floats, images: Sequence[Hashable | None]) -> None:
         """Takes a session's z-scores (trials x voxels), and each trial's image or None."""
+        session = len(self._session_sizes)
+        self._session_sizes.append(int(np.isfinite(scores).any(1).sum()))
         groups = np.array([self._groups.get(image, -1) for image in images])
         for group in range(GROUPS):
             squares = np.square(scores[groups == group])
@@ -177,17 +188,22 @@ class RepeatNoise:
             if self._presentations[image] < 2:
                 continue
             held = self._held.setdefault(image, [])
-            held.append(trial.astype(np.float16))
+            held.append((session, trial.astype(np.float16)))
             if len(held) == self._presentations[image]:
-                self._add_image(self._groups[image], np.array(self._held.pop(image), np.float32))
+                sessions, trials = zip(*self._held.pop(image), strict=True)
+                self._add_image(self._groups[image], np.array(trials, np.float32), np.array(sessions))
 
-    def _add_image(self, group: int, trials: Floats) -> None:
-        """Adds the unbiased variance of one image's trials (repeats x voxels), for each voxel that has two of them."""
-        is_present = np.isfinite(trials)
-        counts = is_present.sum(0, dtype=np.float32)
-        values = np.where(is_present, trials, 0)
-        deviations = (values - values.sum(0) / counts.clip(min=1)) * is_present
-        self._noise[group] += np.square(deviations).sum(0) / (counts - 1).clip(min=1)
+    def _add_image(self, group: int, trials: Floats, sessions: NDArray[np.int64]) -> None:
+        """Adds the unbiased variance of one image's trials (repeats x voxels), for each voxel that has two of them.
+
+        Z-scoring N trials makes any two of them differ by N / (N - 1) times too much. That is undone for pairs from
+        one session, which gives NSD's figure there. Pairs from different sessions need no correction.
+        """
+        differences, counts = _squared_differences(trials)
+        for session in set(sessions.tolist()):
+            if len(own := trials[sessions == session]) > 1:
+                differences -= _squared_differences(own)[0] / max(1, self._session_sizes[session])
+        self._noise[group] += differences / (counts * (counts - 1)).clip(min=1)
         self._repeated_images[group] += counts > 1
 
     def variance(self) -> Variance:

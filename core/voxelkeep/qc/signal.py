@@ -416,8 +416,6 @@ def _prepared(betas: torch.Tensor, features: torch.Tensor, runs: Integers, usabl
         )
     rows = torch.from_numpy(np.flatnonzero(usable))
     z_scores = z_score(betas, rows)
-    if not z_scores[rows].any():
-        raise InputError("constant_betas", "No voxel varies over the trials of betas.")
     table = ImageTable.empty_for(features[rows], has_places=None)
     shown = table.add(features[rows])
     images = np.full(len(betas), -1)
@@ -486,6 +484,8 @@ def signal_test(
     run_numbers = np.zeros(count) if runs is None else _one_per_trial(runs, "runs", count, "iu", "an integer")
     is_usable = np.ones(count) if usable is None else _one_per_trial(usable, "usable", count, "b", "True or False")
     kept = is_usable.astype(bool)
-    kept &= ~copied_rows(matrix.double().numpy(), kept)
+    originals = kept & ~copied_rows(matrix.double().numpy(), kept)
+    if kept.sum() > 1 and not z_score(matrix, torch.from_numpy(np.flatnonzero(kept)))[torch.from_numpy(kept)].any():
+        raise InputError("constant_betas", "No voxel varies over the trials of betas.")
     run_of_trial = run_numbers.astype(np.int64)
-    return session_result(run_of_trial, partial(_prepared, matrix, rows, run_of_trial, kept))
+    return session_result(run_of_trial, partial(_prepared, matrix, rows, run_of_trial, originals))

@@ -14,9 +14,14 @@ from voxelkeep.store.tables import SessionRow
 DISAGREES = "sessions_disagree"
 
 
+def _recorded(session: SessionRow) -> dict[str, bool | None]:
+    agreement: dict[str, bool | None] = (session.evidence or {}).get("agreement", {})
+    return agreement
+
+
 def comparisons_of(session: SessionRow) -> Iterator[tuple[SessionRow, bool | None]]:
     """Yields each session in use with which this one was compared, and whether they agree."""
-    recorded = (session.evidence or {}).get("agreement")
+    recorded = _recorded(session)
     if recorded and session.state != "excluded":
         for other in session.subject.included_sessions:
             if str(other.id) in recorded:
@@ -46,8 +51,7 @@ class Standing(NamedTuple):
 
 
 def standing_of(session: SessionRow) -> Standing:
-    recorded = ((other.evidence or {}).get("agreement", {}) for other in session.subject.sessions)
-    if not any(False in agreement.values() for agreement in recorded):
+    if not _recorded(session) or not any(False in _recorded(other).values() for other in session.subject.sessions):
         return Standing([session], [])
     group = _group_of(session)
     opposed = {other: None for member in group for other, agrees in comparisons_of(member) if agrees is False}
@@ -55,7 +59,12 @@ def standing_of(session: SessionRow) -> Standing:
 
 
 def _is_accepted(session: SessionRow) -> bool:
-    return any(flag.code == DISAGREES for flag in session.flags.accepted)
+    return any(flag.code in (DISAGREES, "at_chance") for flag in session.flags.accepted)
+
+
+def is_outvoted(session: SessionRow) -> bool:
+    """Says whether a session is the odd one out, and nobody has accepted that."""
+    return standing_of(session).is_odd and not _is_accepted(session)
 
 
 def disagreement_flags(session: SessionRow) -> Iterator[Flag]:

@@ -138,7 +138,10 @@ def own_flags(session: SessionRow) -> list[Flag]:
     scan = session.flags.scan
     if standing_of(session).prevails:  # It was the earlier session that was odd.
         scan = [flag for flag in scan if flag.code != "unlike_earlier"]
-    return [*_glm_flags(session), *decoding_flags(session), *disagreement_flags(session), *scan, *session.flags.files]
+    decoding = decoding_flags(session)
+    if not any(flag.code == "at_chance" for flag in decoding):  # That says the same.
+        decoding += disagreement_flags(session)
+    return [*_glm_flags(session), *decoding, *scan, *session.flags.files]
 
 
 def is_accepted(session: SessionRow, code: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from voxelkeep.store.records import Flag
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
-from voxelkeep.study.agreement import DISAGREES, standing_of
+from voxelkeep.study.agreement import is_outvoted
 from voxelkeep.study.flags import is_accepted, left_out_flags, own_flags
 
 
@@ -71,13 +71,9 @@ def withdraw(session: SessionRow) -> None:
         outdate(model, [version for version in model.versions if session.id in version.sessions])
 
 
-def _is_outvoted(session: SessionRow) -> bool:
-    return standing_of(session).is_odd and not is_accepted(session, DISAGREES)
-
-
 def withdraw_outvoted(subject: SubjectRow) -> None:
     """Takes the models back to before each session that the others show to be the odd one out."""
-    for session in filter(_is_outvoted, subject.included_sessions):
+    for session in filter(is_outvoted, subject.included_sessions):
         for model in subject.models:
             outdate(model, [version for version in model.versions if session.id in version.sessions])
     forget_baseless_checks(subject)
@@ -86,7 +82,7 @@ def withdraw_outvoted(subject: SubjectRow) -> None:
 def forget_baseless_checks(subject: SubjectRow) -> None:
     """Drops the checks by versions that had learned only sessions since excluded, removed or outvoted."""
     scans = {session.id: session.scan for session in subject.all_sessions}
-    in_use = {session.scan for session in subject.included_sessions if not _is_outvoted(session)}
+    in_use = {session.scan for session in subject.included_sessions if not is_outvoted(session)}
     for session in subject.sessions:
         version = session.checked_by
         if version and not any(scans[learned] in in_use for learned in version.sessions):

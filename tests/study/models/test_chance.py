@@ -18,7 +18,7 @@ def covers_chance(version):
     return low < 0.5 < high
 
 
-@pytest.mark.parametrize("design", NullStudies.DESIGNS)
+@pytest.mark.parametrize("design", NullStudies.SCORED)
 def test_no_signal_is_found_and_the_score_is_at_chance(null_studies, tmp_path, design):
     study = null_studies.study(design, 0, tmp_path / "study")
     learn_despite_doubts(study, model="linear")
@@ -26,6 +26,22 @@ def test_no_signal_is_found_and_the_score_is_at_chance(null_studies, tmp_path, d
     version = model(study, "linear").active
     assert subject.signal != "present" and covers_chance(version)
     assert version.record.drift_removed == ("blocked_design" in codes(subject.sessions[0])) == (design == "blocked")
+
+
+@pytest.mark.parametrize("design", NullStudies.CONFOUNDED)
+def test_a_confounded_design_is_held_and_once_accepted_has_no_score(null_studies, tmp_path, design):
+    study = null_studies.study(design, 0, tmp_path / "study")
+    assert study.update(model="linear") == []
+    for session in study.status().subject("s1").sessions:
+        assert (session.state, session.signal, codes(session)[0]) == ("held", "unknown", "confounded_design")
+    learn_despite_doubts(study)
+    for version in (each.active for each in study.status().subject("s1").models):
+        assert version.sessions == [1, 2] and "not scored" in version.record.notes[-1]
+        assert (
+            version.brain_to_image.trials == 0 and version.record.validation is version.record.cross_validation is None
+        )
+    assert study.report("s1", 2, tmp_path / "report.html") and study.outlook.subject("s1").verdict == "too_early"
+    assert "test" in {study.retrieve("s1", 1, trial).role for trial in range(1, 25)}
 
 
 def test_a_response_in_blocks_is_still_decoded_and_test_trials_change_no_weight(lab, tmp_path):

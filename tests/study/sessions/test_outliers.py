@@ -55,3 +55,37 @@ def test_a_few_fillers_do_not_become_the_reference_of_a_test_session(study, lab)
     names = [lab.names[image] for image in lab.sessions[2].images[rows]] + [lab.names[-1]] * 12
     session = add(study, 2, lab.sessions[2].betas[np.r_[rows, fillers]], names)
     assert "z_scored_with_test_trials" in codes(session)
+
+
+def test_a_run_that_is_in_the_matrix_twice_is_held_and_counts_once(study, lab):
+    betas = lab.sessions[1].betas.copy()
+    betas[-30:] = betas[:30]
+    session = lab.add(study, 1, betas=betas)
+    assert (session.state, codes(session), session.used_trials) == ("held", ["copied_trials"], 330)
+    study.exclude("s1", 1, trials=range(1, 31))
+    assert codes(study.session("s1", 1)) == [] and study.session("s1", 1).used_trials == 330
+
+
+def test_one_beta_copied_to_each_repeat_is_no_signal(study, lab):
+    random = np.random.default_rng(0)
+    session = lab.add(study, 1, betas=random.normal(size=(300, 120))[lab.sessions[1].images])
+    assert "copied_trials" in codes(session)
+    study.accept("s1", 1)
+    assert study.check("s1", 1).signal != "present" and study.maps.ceiling("s1").ceiling is None
+
+
+@pytest.mark.parametrize("empty", [np.nan, 0])
+def test_a_run_that_lost_most_voxels_is_held(study, lab, empty):
+    betas = lab.sessions[1].betas.copy()
+    betas[lab.sessions[1].runs == 2, 50:] = empty
+    session = lab.add(study, 1, betas=betas)
+    assert session.state == "held" and "lost_coverage" in codes(session)
+
+
+def test_extreme_test_trials_are_left_out_however_many_and_hold_nothing(study, lab):
+    betas = lab.sessions[1].betas.copy()
+    extreme = np.flatnonzero(lab.is_test(1))[::4]
+    betas[extreme] *= 30
+    session = lab.add(study, 1, betas=betas)
+    assert (session.state, session.used_trials) == ("waiting", 360 - len(extreme))
+    assert f"{len(extreme)} test trials" in session.flags[0].message

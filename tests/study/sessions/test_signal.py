@@ -7,41 +7,9 @@ import pytest
 from pypdf import PdfReader
 
 from tests.support.lab import codes, states
-from tests.support.nothing import add, drifting, write_kinds, write_pictures
+from tests.support.nothing import add, drifting, write_kinds
 from voxelkeep import Study
 from voxelkeep_app.cli.main import run
-
-
-@pytest.fixture(scope="module")
-def pictures(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pictures")
-    return folder, *write_pictures(folder, 600)
-
-
-class Scanner:
-    """A study of smooth pictures, and a brain that responds to them."""
-
-    def __init__(self, pictures, clip, path):
-        folder, names, features = pictures
-        self.study = Study.create(path, folder, clip=clip)
-        self.random = np.random.default_rng(0)
-        self.names = np.array(names)
-        self.responses = features @ self.random.normal(size=(48, 100)) / 7
-
-    def add(self, number, trials, noise=1.5, shift=0, signal=1, change=lambda betas: betas, **options):
-        shown = self.random.permutation(600)[:trials]
-        betas = signal * self.responses[shown] + noise * self.random.normal(size=(trials, 100))
-        add(self.study, number, change(np.roll(betas, shift, 0)), self.names[shown], runs=4, **options)
-        return self.study.check("s1", number)
-
-    @property
-    def subject(self):
-        return self.study.status().subject("s1")
-
-
-@pytest.fixture
-def scanner(pictures, lab, tmp_path):
-    return Scanner(pictures, lab.clip, tmp_path / "study")
 
 
 def test_a_session_is_unknown_until_it_is_checked(study, lab, capsys):
@@ -101,7 +69,7 @@ def test_noise_adds_up_over_small_sessions_and_the_doubt_reaches_those_already_l
     assert run(["update", str(scanner.study.path), "--model", "linear"]) == 3
 
 
-@pytest.mark.parametrize(("shift", "signal", "found"), [(0, "present", []), (1, "absent", ["shifted_trials"])])
+@pytest.mark.parametrize(("shift", "signal", "found"), [(0, "present", []), (1, "unknown", ["shifted_trials"])])
 def test_sessions_too_small_to_judge_alone_are_judged_together(scanner, shift, signal, found):
     assert scanner.add(1, 20, noise=4, shift=shift).signal == "unknown"
     for number in range(2, 13):
@@ -183,7 +151,7 @@ def test_a_models_doubt_outlives_that_model_unless_all_that_it_learned_is_exclud
     for number in (1, 2):
         study.exclude("s1", number, trials=[1])
     study.update(model="linear", together=True)
-    assert states(study) == ["learned", "held"]
+    assert [codes(session) for session in scanner.subject.sessions] == [["sessions_disagree"], ["at_chance"]]
 
     study.check("s1", 2)
     study.exclude("s1", 1)
