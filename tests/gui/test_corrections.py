@@ -116,3 +116,18 @@ def test_the_manual_opens_and_its_links_lead_on(operator):
     assert manual.page.toPlainText().startswith("After each scan")
     manual.follow(QUrl("datasets.md#the-inbox"))
     assert manual.page.textCursor().block().text() == "The inbox"
+
+
+def test_a_shifted_table_goes_from_its_flag_to_a_learned_session_by_clicks(operator, study, lab):
+    lab.add(study, 1, betas=np.roll(lab.sessions[1].betas, 1, 0))
+    study.check("s1", 1)
+    view = operator.open(study)
+    panel = operator.tab("Sessions")
+    operator.wait(panel.fix_button.isVisible)
+    operator.click(panel.fix_button)
+    dialog = operator.dialog()
+    operator.wait(dialog.ok_button.isEnabled)
+    assert "moves the table down by 1 row" in dialog.what.text() and len(dialog.images.buttons) == 8
+    operator.confirm(dialog)
+    operator.wait(lambda: view.live.subject.sessions[0].state == "learned" and not view.live.open_jobs)
+    assert study.session("s1", 1).is_good and not panel.fix_button.isVisible()

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.support.errors import refused
 from tests.support.formats import npy
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Columns
 from voxelkeep.io.tables.trials import clear_unrecorded_responses, read_trial_table
 from voxelkeep.qc.behaviour import summarise
 
@@ -247,3 +248,13 @@ def test_a_real_psychopy_table_drops_blanks_and_instructions(data):
 def test_real_nsd_response_accuracy(data, number, accuracy):
     trials = read_trial_table([data / "nsd/subj03/responses.tsv"], number).row_set_for(750, "").trials
     assert np.round(summarise(clear_unrecorded_responses(trials)).accuracy, 4) == accuracy
+
+
+def test_a_choice_of_runs_is_not_carried_over_to_later_sessions(study, lab, tmp_path):
+    rows = [f"{name},{1 + row // 20},{'practice' if row < 5 else 'main'}" for row, name in enumerate(lab.names[:60])]
+    (tmp_path / "trials.csv").write_text("\n".join(["image,run,phase", *rows]))
+    used = []
+    for number, columns in enumerate([Columns(drop={"run": ["3"], "phase": ["practice"]}), None], 1):
+        betas = np.random.default_rng(number).normal(size=(60, 20))
+        used.append(study.add_session("s1", number, betas, tmp_path / "trials.csv", columns=columns).used_trials)
+    assert used == [35, 55]

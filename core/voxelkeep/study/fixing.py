@@ -4,6 +4,7 @@ The betas, and the source files, stay as they are. So does whatever was excluded
 """
 
 from dataclasses import dataclass
+from itertools import dropwhile, islice
 
 import numpy as np
 
@@ -85,7 +86,7 @@ def preview_fix(store: Store, subject: str, number: int) -> FixPreview:
     with store.read() as db:
         stored, correction = _read_correction(db, subject, number)
         pairs = zip(stored.trials, _corrected(stored.trials, correction), strict=True)
-        changed = [(old, new) for old, new in pairs if old.image_name != new.image_name][:_SHOWN_TRIALS]
+        changed = list(islice(dropwhile(lambda pair: pair[0] == pair[1], pairs), _SHOWN_TRIALS))
         jpegs = thumbnails(db, [new.image_id for _, new in changed if new.image_id])
     trials = [
         ChangedTrial(old.number, old.image_name, new.image_name, jpegs.get(new.image_id or 0)) for old, new in changed

@@ -89,4 +89,4 @@ def test_a_shift_late_in_a_long_session_is_found_and_fixed(scanner, monkeypatch)
 def test_a_clerical_error_is_not_blamed_on_the_participant(scanner):
     scanner.add(1, 300)
     scanner.add(2, 400, shift=1)
-    assert scanner.subject.signal == "present" and scanner.study.outlook.subject("s1").verdict == "needs_attention"
+    assert scanner.subject.signal == "present" and scanner.study.outlook.of("s1").verdict == "needs_attention"

@@ -40,7 +40,9 @@ def test_a_confounded_design_is_held_and_once_accepted_has_no_score(null_studies
         assert (
             version.brain_to_image.trials == 0 and version.record.validation is version.record.cross_validation is None
         )
-    assert study.report("s1", 2, tmp_path / "report.html") and study.outlook.subject("s1").verdict == "too_early"
+    study.report("s1", 2, tmp_path / "report.html")
+    assert "No score of this session would be unbiased" in (tmp_path / "report.html").read_text("utf-8")
+    assert study.outlook.of("s1").verdict == "too_early"
     assert "test" in {study.retrieve("s1", 1, trial).role for trial in range(1, 25)}
 
 

@@ -41,7 +41,7 @@ _NO_CHANGE = StatusIcon("trending-neutral", "plain")
 _NOT_LEARNED = StatusIcon("clock-outline", "muted")
 _SCORED = StatusIcon("image-search", "plain")
 _NOT_SCORED = StatusIcon("image-search", "muted")
-_WHY_NOT_LEARNED = {"held": "Accept, replace or exclude it first.", "excluded": "It is left out."}
+_WHY_NOT_LEARNED = {"held": "It needs your review first.", "excluded": "It is left out."}
 
 
 def session_icon(session: SessionStatus) -> StatusIcon:
