@@ -15,7 +15,7 @@ from voxelkeep.qc.behaviour import dcl_weight
 from voxelkeep.qc.scan import reference_trials
 from voxelkeep.store.arrays import Targets
 from voxelkeep.store.database import Db, Store
-from voxelkeep.store.lookup import require_pinned_weights, test_images, trials_of, weights_path
+from voxelkeep.store.lookup import leaked_images, require_pinned_weights, test_images, trials_of, weights_path
 from voxelkeep.store.records import VersionRecord
 from voxelkeep.store.tables import ImageRow, SessionRow, StudyRow, TargetFileRow, ThumbnailRow, VersionRow
 from voxelkeep.tasks.embedding import Embedder
@@ -28,6 +28,7 @@ _IMAGES_PER_FILE = 1024
 
 def session_spec(db: Db, session: SessionRow) -> SessionSpec:
     trials = trials_of(db, session.id)
+    leaked = leaked_images(db)
     return SessionSpec(
         id=session.id,
         path=session.path,
@@ -35,7 +36,7 @@ def session_spec(db: Db, session: SessionRow) -> SessionSpec:
         activation_weight=dcl_weight(session.quality["activation"]),
         images=[trial.image_id for trial in trials],
         runs=[trial.run for trial in trials],
-        kept=[trial.exclusion is None for trial in trials],
+        kept=[trial.exclusion is None and trial.image_id not in leaked for trial in trials],
         reference=reference_trials(trials).tolist(),
     )
 

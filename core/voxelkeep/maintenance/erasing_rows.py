@@ -420,6 +420,7 @@ def _erase_images(db: Db, files: StudyFiles, images: list[ImageRow]) -> None:
         if image.split == "test":  # Other subjects' rankings may hold its id, and it must never be trained on.
             image.name = ERASED
             image.look = None
+            image.descriptor = None
             db.execute(update(ThumbnailRow).where(has_its_id).values(jpeg=b""))
         else:
             db.execute(delete(ThumbnailRow).where(has_its_id))

@@ -174,10 +174,20 @@ def require_new_gallery(db: Db, name: str) -> None:
         )
 
 
+def leaked_images(db: Db) -> set[int]:
+    """Gives the ids of the test images that have an edit on the other side of the split. They are never scored."""
+    is_grouped = ImageRow.edit_group.is_not(None)
+    learnable_groups = select(ImageRow.edit_group).where(is_grouped, ImageRow.split != "test")
+    return set(
+        db.scalars(select(ImageRow.id).where(ImageRow.split == "test", ImageRow.edit_group.in_(learnable_groups)))
+    )
+
+
 def test_images(db: Db) -> Sequence[int]:
     """Lists the ids of the test images that a pool may hold, oldest first."""
     query = select(ImageRow.id).where(ImageRow.split == "test", ImageRow.name != ERASED, ImageRow.copy_of.is_(None))
-    return db.scalars(query.order_by(ImageRow.id)).all()
+    leaked = leaked_images(db)
+    return [image for image in db.scalars(query.order_by(ImageRow.id)) if image not in leaked]
 
 
 def weights_path(version: VersionRow) -> str:

@@ -73,6 +73,10 @@ class ImageRow(Base):
     look: Mapped[bytes | None]  # a perceptual descriptor, by which its copies are found. None once it is erased
     # The id of the image that this one is a copy of. Trials and targets are that one's.
     copy_of: Mapped[int | None]
+    # By this its edits are found. None for a copy, once it is erased, and until an earlier format's image is grouped.
+    descriptor: Mapped[bytes | None]
+    # A label that it shares with its edits, and from which their split is drawn. None if it has never had any.
+    edit_group: Mapped[str | None] = mapped_column(index=True)
 
 
 class ThumbnailRow(Base):

@@ -31,7 +31,14 @@ from voxelkeep.study.quality import (
     still_current,
     store_revision,
 )
-from voxelkeep.study.splits import read_listed_images, register_images, split_by_hash
+from voxelkeep.study.splits import (
+    flag_leaks,
+    group_earlier_images,
+    group_of,
+    read_listed_images,
+    register_images,
+    split_by_hash,
+)
 from voxelkeep.text import counted, some
 
 # The next update, or the next look at a tab, asks for these again.
@@ -198,14 +205,15 @@ def set_is_listed(db: Db, is_listed: bool) -> None:
 
 
 def _split_anew(db: Db, listed_ids: set[int]) -> None:
-    """Makes the listed images the test images, or lets the hash choose if none is listed."""
+    """Makes the listed images and their edits the test images, or lets the hash choose if none is listed."""
     images = {image.id: image for image in db.scalars(select(ImageRow))}
+    listed_groups = {group_of(images[image_id]) for image_id in listed_ids}
     for image in images.values():
         original = images[image.copy_of or image.id]
-        if original.id in listed_ids:
+        if group_of(original) in listed_groups:
             image.split = "test"
         elif original.name != ERASED:
-            image.split = split_by_hash(original.identity, test_images_listed=bool(listed_ids))
+            image.split = split_by_hash(group_of(original), test_images_listed=bool(listed_ids))
     set_is_listed(db, bool(listed_ids))
 
 
@@ -216,6 +224,7 @@ def change_test_images(store: Store, listing: Path | None, reason: str, progress
     listed = (
         read_listed_images(open_stimuli(store.locate(store.settings().images)), listing, progress) if listing else []
     )
+    group_earlier_images(store, store.write, progress)
 
     with store.write() as db:
         require_nothing_learned(db)
@@ -228,3 +237,4 @@ def change_test_images(store: Store, listing: Path | None, reason: str, progress
             _split_anew(db, listed_ids)
             for session in sessions:
                 assess_with_new_splits(db, store, session)
+            flag_leaks(db)

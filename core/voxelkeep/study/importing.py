@@ -36,7 +36,15 @@ from voxelkeep.study.holding import refresh_states, withdraw
 from voxelkeep.study.mixups import duplicates_of, flag_duplicates, name_flags, refuse_exact_copy, release_duplicates
 from voxelkeep.study.quality import Floats, SessionAsRead, assess, earlier_profiles, insert_session
 from voxelkeep.study.replacing import is_same_data, keep_decisions, keep_exclusions
-from voxelkeep.study.splits import AssignedSplit, assign_splits, register_images
+from voxelkeep.study.splits import (
+    AssignedSplit,
+    SplitPlan,
+    assign_splits,
+    flag_leaks,
+    group_earlier_images,
+    plan_splits,
+    register_images,
+)
 from voxelkeep.text import some
 
 
@@ -135,6 +143,7 @@ class _Incoming(NamedTuple):
     session: CheckedSession
     space_name: str | None
     trials: list[StoredTrial]  # with stand-in image ids
+    splits: SplitPlan
     notes: list[str]
     row: SessionRow  # with only what the betas say filled in
 
@@ -212,9 +221,13 @@ def _check_scan(store: Store, chosen: ChosenFiles, background: _Background, sess
     """Decides which trials are used, and assesses the scan's quality on those."""
     images = [image for image in session.images if image]
     with store.read() as db:
-        assigned = assign_splits(db, images)
+        splits = plan_splits(db, images)
+    assigned = splits.assigned
     trials = _draft_trials(session, assigned)
     notes = list(session.notes)
+    if splits.kept_together:
+        groups = some(map(" with ".join, splits.kept_together))
+        notes.append(f"Edited versions of one image, and so kept on the same side of the split: {groups}.")
     if copies := sorted({image.name for image in images if assigned[image.identity].original != image.identity}):
         notes.append(f"Saved again or resized, and so counted as the same image as the original: {some(copies)}.")
     if background.earlier:
@@ -223,7 +236,7 @@ def _check_scan(store: Store, chosen: ChosenFiles, background: _Background, sess
         notes += remarks
     row, trials = assess(session.betas, trials, background.profiles)
     row.betas_hash = content_hash(session.betas)
-    return _Incoming(session=session, space_name=chosen.space, trials=trials, notes=notes, row=row)
+    return _Incoming(session=session, space_name=chosen.space, trials=trials, splits=splits, notes=notes, row=row)
 
 
 def _merged_geometry(stored: bytes | None, new: bytes | None) -> bytes | None:
@@ -277,7 +290,7 @@ def _confirm_replaced(subject: SubjectRow, handover: Handover, earlier: SessionA
 def _with_image_ids(db: Db, incoming: _Incoming) -> list[StoredTrial]:
     """Registers the session's images, and returns its trials with their real image ids."""
     images = incoming.session.images
-    ids = register_images(db, filter(None, images))
+    ids = register_images(db, filter(None, images), plan=incoming.splits)
     pairs = zip(incoming.trials, images, strict=True)
     return [trial._replace(image_id=ids[image.identity] if image else None) for trial, image in pairs]
 
@@ -345,6 +358,7 @@ def add_session(
     background = _look_up_background(store, handover, may_be_repeat)
     chosen = choose_files(handover, background.settings, background.space_name, is_new=background.space is None)
     reading, checking, storing = progress.split(17, 2, 1)
+    group_earlier_images(store, write, reading.paused())
     session = _read_files(store, chosen, background, reading)
 
     checking("Checking the scan")
@@ -375,6 +389,7 @@ def add_session(
         else:
             insert_session(db, subject, row, trials)
             lookup.record_event(db, f"Added session {row.number}", subject)
+        flag_leaks(db)
         refresh_states(subject)
         _remember_choices(db, handover, session.tr_corrections)
     store.files.recorded(row.path)

@@ -209,6 +209,13 @@ def _add_outputs(connection: sa.Connection) -> None:
         op.bulk_insert(table, _earlier_reports(context.config.attributes["root"], names))
 
 
+def _add_edit_groups() -> None:
+    """Leaves the columns empty, so that opening stays quick. The next import or update groups the images."""
+    op.add_column("image", sa.Column("descriptor", sa.LargeBinary(), nullable=True))
+    op.add_column("image", sa.Column("edit_group", sa.String(), nullable=True))
+    op.create_index("ix_image_edit_group", "image", ["edit_group"])
+
+
 def upgrade() -> None:
     op.add_column("model", sa.Column("paused", sa.Boolean(), nullable=False, server_default="0"))
     connection = op.get_bind()
@@ -224,6 +231,7 @@ def upgrade() -> None:
     _add_labels_and_spaces(connection)
     _add_cifti_affines(connection)
     _add_outputs(connection)
+    _add_edit_groups()
 
 
 # The rest takes the reports that formats 0001 and 0002 left in `reports/` into the record of outputs. Those
