@@ -10,7 +10,7 @@ import psutil
 NAMES = (
     *("vertices", "accuracy", "networks", "calibration", "power", "checking", "borrowing", "gallery", "forgetting"),
     *("updates", "peer", "scaling", "importing", "planning", "inputs", "window", "search", "gpu"),
-    *("fields", "glm", "fitting", "forecast"),
+    *("fields", "glm", "fitting", "forecast", "grouping"),
 )
 
 if __name__ == "__main__":
