@@ -41,14 +41,15 @@ def test_gratings_form_no_large_group(aperture, largest):
     assert group_sizes(gratings(aperture)).max() <= largest
 
 
-def test_simulated_scenes_stay_apart_though_some_have_a_symmetric_icon_on_the_other_side():
-    assert group_sizes([scene.draw() for scene in choose_scenes(300)]).max() == 1
+@pytest.mark.parametrize("side", [48, 224])
+def test_simulated_scenes_stay_apart_though_some_have_a_symmetric_icon_on_the_other_side(side):
+    assert group_sizes([scene.draw().resize((side, side)) for scene in choose_scenes(300, seed=2)]).max() == 1
 
 
 @pytest.mark.parametrize("kind", ["crop", "mirrored", "grey", "channels"])
 def test_an_edit_of_a_drawing_is_found(kind):
     random = np.random.default_rng(0)
-    places = {"cat": "left", "horse": "near", "tractor": "right", "key": "high"}
+    places = {"dog-side": "left", "horse": "near", "tractor": "right", "key": "high"}
     drawings = [Scene(thing, "blue", "meadow", place).draw() for thing, place in places.items()]
     assert share_found(drawings, [EDITS[kind](drawing, random) for drawing in drawings]) == 1
 
