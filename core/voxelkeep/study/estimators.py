@@ -30,7 +30,7 @@ from voxelkeep.store.records import VersionRecord
 from voxelkeep.store.tables import ImageRow, SessionRow, TargetFileRow, VersionRow
 from voxelkeep.study.betas import voxel_space
 from voxelkeep.study.models import choose_version
-from voxelkeep.study.splits import assign_splits
+from voxelkeep.study.splits import learnable_images, plan_splits
 from voxelkeep.text import some
 from voxelkeep.vision.weights import weights_key
 
@@ -101,7 +101,7 @@ def load_estimator(
 def _unseen_images(store: Store, labels: Sequence[str]) -> tuple[list[str | None], Stimuli]:
     """Finds each trial's image among the stimuli. Copies of an image get one name.
 
-    It is None for a trial without an image, and for one whose image a model may have learned.
+    It is None for a trial without an image, and for one whose image, or an edit of it, a model may have learned.
     """
     settings = store.settings()
     if any(label.isdecimal() for label in labels) and any(each.ids_from is not None for each in settings.columns):
@@ -112,13 +112,13 @@ def _unseen_images(store: Store, labels: Sequence[str]) -> tuple[list[str | None
         raise InputError("missing_images", f"These images are not in {stimuli.path}: {some(missing)}.")
     images = stimuli.load_many([name for name in names.values() if name])
     with store.read() as db:
-        assigned = assign_splits(db, images.values())
-        learnable = set(db.scalars(select(ImageRow.identity).where(ImageRow.split != "test")))
+        plan = plan_splits(db, images.values())
+        learnable = learnable_images(db, plan)
 
     name_of_original: dict[str, str] = {}
     unseen = {}
     for name, image in images.items():
-        original = assigned[image.identity].original
+        original = plan.assigned[image.identity].original
         if original not in learnable:
             unseen[name] = name_of_original.setdefault(original, name)
     return [unseen.get(names.get(label) or "") for label in labels], stimuli

@@ -28,7 +28,7 @@ from voxelkeep.store.arrays import KEPT_TOP, MAX_TOP, ImageRankings, TestRanking
 from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import cache_folder, row_key
-from voxelkeep.store.lookup import StoredTrial, get_session, session_numbers, trials_of
+from voxelkeep.store.lookup import StoredTrial, get_session, leaked_images, session_numbers, trials_of
 from voxelkeep.store.records import Role, role_of
 from voxelkeep.store.tables import ImageRow, SessionRow, SubjectRow, ThumbnailRow, VersionRow
 from voxelkeep.study.curves import read_rankings
@@ -319,6 +319,10 @@ def retrieve(
     ranking: _Ranking | None
     if len(rows) and k <= KEPT_TOP:
         ranking = _stored_ranking(test_rankings, rows[0], mode)
+    elif trial.image_id in leaked_images(db):
+        raise InputError(
+            "unusable_trial", f"Trial {number} is not scored, because a model may have learned an edit of its image."
+        )
     elif mode == "brain_to_image":
         ranking = _cached_ranking(files, version, session, number)
     else:
