@@ -8,6 +8,7 @@ import pytest
 from PIL import ImageOps
 
 from tests.support.edits import EDITS, cropped, textured
+from tests.support.errors import refused
 from tests.support.lab import codes, exported, model
 from tests.support.nothing import add, write_pictures
 from voxelkeep import Study
@@ -101,6 +102,14 @@ def test_no_edit_of_a_training_image_fills_the_pool(lab, tmp_path, folder, names
     assert later[:COUNT] == later[COUNT:]
 
 
+def test_new_betas_are_not_scored_on_edits_of_training_images(lab, tmp_path, folder, names, edits):
+    study = Study.create(tmp_path / "study", folder, listing(tmp_path, names[:10]), clip=lab.clip)
+    show(study, 1, names)
+    study.update(model="linear")
+    betas = np.random.default_rng(7).normal(size=(len(edits), study.session("s1", 1).voxels))
+    assert study.score("s1", betas, edits).trials == 10
+
+
 def test_an_image_that_links_both_sides_ends_the_scoring_of_the_test_image(lab, tmp_path, folder, names):
     (whole,) = textured(1)
     whole.save(folder / "whole.png")
@@ -120,6 +129,8 @@ def test_an_image_that_links_both_sides_ends_the_scoring_of_the_test_image(lab, 
     version = model(study, "linear").active
     assert (version.test_trials, version.brain_to_image.pool) == (20, 10)
     assert study.retrieve("s1", 1, 1, 2, "linear", 1).shown == "tested.png"
+    with refused("unusable_trial"):
+        study.retrieve("s1", 1, 1, 2, "linear")
     study.report("s1", 1, tmp_path / "report.html")
     assert study.verify() == []
 
