@@ -33,6 +33,7 @@ ROLE_NOTES = {
     "validation": "A validation trial: settings were chosen on this image, so a hit proves less.",
     "trained": "The model was trained on this trial, so a hit proves nothing.",
     "training image": "A training image: the model may have learned it in another session.",
+    "confounded": "The images of this session are confounded with time, so a hit proves nothing.",
     "no image": "It has no image, so no model has learned from it.",
 }
 

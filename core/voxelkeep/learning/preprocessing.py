@@ -75,7 +75,8 @@ _MAX_FITTED_TRIALS = 400
 _FITTING_STEPS = 60
 # The variance of what all trials share. Z-scoring has taken that out, so the fit must not look for it.
 _SHARED_VARIANCE = 100.0
-_NEGLIGIBLE_CORRELATION = 0.03
+# Overlapping responses leave neighbours anticorrelated. A strong response to the blocks leaves them a little correlated.
+_NEGLIGIBLE_CORRELATIONS = (-0.03, 0.15)
 
 
 def _unit_rows(targets: Tensor) -> Tensor:
@@ -137,10 +138,12 @@ def _has_white_residuals(products: Tensor, covariance: Tensor) -> bool:
     factor = torch.linalg.cholesky(covariance)
     half_whitened = torch.linalg.solve_triangular(factor, products, upper=False)
     whitened = torch.linalg.solve_triangular(factor, half_whitened.T, upper=False)
+    lowest, highest = _NEGLIGIBLE_CORRELATIONS
     for lag in _LAGS:
         correlations = whitened.diagonal(lag) / whitened.diagonal().mean()
         standard_error = float(correlations.std()) / len(correlations) ** 0.5
-        if correlations.mean().abs() > max(_BLOCKED_Z * standard_error, _NEGLIGIBLE_CORRELATION):
+        mean = float(correlations.mean())
+        if abs(mean) > _BLOCKED_Z * standard_error and not lowest < mean < highest:
             return False
     return True
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from voxelkeep.qc.signal import whitening
 
@@ -29,13 +30,15 @@ _MAX_TRIALS = 600  # of each half
 _MIN_TRIALS = 10
 _CLEAR = 3.5  # standard errors
 _LEAST_SHARE = 0.25  # of the expected slope
+_LEAST_MIXING = 0.6
 
 
 class Tuning(NamedTuple):
-    """F and C of some trials."""
+    """F and C of some trials, and the images that they showed."""
 
     products: Floats  # components x voxels
     covariance: Floats  # components x components
+    images: Floats  # distinct images x components, not whitened
 
 
 class _Slope(NamedTuple):
@@ -44,7 +47,7 @@ class _Slope(NamedTuple):
 
 
 def image_components(features: Floats) -> Floats | None:
-    """Gives the whitened principal components of `features` (images x entries), or None if there are too few."""
+    """Gives the principal components of `features` (images x entries), or None if there are too few."""
     centred = features - features.mean(0)
     fitted = centred[:: 1 + len(centred) // _MAX_FITTED_IMAGES]
     variances, scores = np.linalg.eigh(fitted @ fitted.T)
@@ -52,16 +55,17 @@ def image_components(features: Floats) -> Floats | None:
     count = min(_MAX_COMPONENTS, len(features) // _IMAGES_PER_COMPONENT, rank)
     if count < _MIN_COMPONENTS:
         return None
-    return np.asarray(centred @ (fitted.T @ (scores[:, -count:] / variances[-count:])))
+    return np.asarray(centred @ (fitted.T @ (scores[:, -count:] / np.sqrt(variances[-count:]))))
 
 
-def _tuning(betas: Floats, components: Floats, runs: Integers) -> Tuning:
+def _tuning(betas: Floats, images: Integers, runs: Integers, all_components: Floats) -> Tuning:
+    components = all_components[images] / all_components.std(0)
     for run in np.unique(runs):
         betas[runs == run] -= betas[runs == run].mean(0)
         components[runs == run] -= components[runs == run].mean(0)
     _, patterns, scales = whitening(betas @ betas.T, voxels=betas.shape[1])
     weights = (components.T @ patterns * np.sqrt(scales)) @ patterns.T
-    return Tuning(weights @ betas, components.T @ components)
+    return Tuning(weights @ betas, components.T @ components, all_components[np.unique(images)])
 
 
 def tuning_of_halves(z_scores: Floats, images: Integers, runs: Integers, components: Floats) -> list[Tuning]:
@@ -74,7 +78,7 @@ def tuning_of_halves(z_scores: Floats, images: Integers, runs: Integers, compone
     halves = [np.flatnonzero(ranks % 2 == half)[:_MAX_TRIALS] for half in (0, 1)]
     if min(map(len, halves)) < _MIN_TRIALS:
         return []
-    return [_tuning(z_scores[rows, voxels].astype(np.float32), components[images[rows]], runs[rows]) for rows in halves]
+    return [_tuning(z_scores[rows, voxels].astype(np.float32), images[rows], runs[rows], components) for rows in halves]
 
 
 def _slope(first: Sequence[Tuning], second: Sequence[Tuning]) -> _Slope:
@@ -87,8 +91,21 @@ def _slope(first: Sequence[Tuning], second: Sequence[Tuning]) -> _Slope:
     )
 
 
+def _mixing(first: Sequence[Tuning], second: Sequence[Tuning]) -> float:
+    """Adds up, for both sessions, the share of images whose nearest neighbour is in the other one.
+
+    That is about 1 for two samples of one collection, and 0 for different categories.
+    """
+    sets = [np.concatenate([half.images for half in halves]) for halves in (first, second)]
+    mixing = 0.0
+    for own, other in (sets, sets[::-1]):
+        within = np.partition(cdist(own, own), 1, axis=1)[:, 1]
+        mixing += float((cdist(own, other).min(1) < within).mean())
+    return mixing
+
+
 def have_same_tuning(first: Sequence[Tuning], second: Sequence[Tuning]) -> bool | None:
-    """Compares the `tuning_of_halves` of two sessions. None means that they are too weak or too small to tell."""
+    """Compares the `tuning_of_halves` of two sessions. None means that they are too weak or unlike to tell."""
     if not first or not second:
         return None
     own = [_slope(halves[:1], halves[1:]) for halves in (first, second)]
@@ -99,4 +116,6 @@ def have_same_tuning(first: Sequence[Tuning], second: Sequence[Tuning]) -> bool 
     found = _slope(first, second)
     if found.value >= _LEAST_SHARE * expected:
         return True if found.value > _CLEAR * found.error else None
-    return False if expected - found.value > _CLEAR * np.hypot(expected_error, found.error) else None
+    is_clearly_less = expected - found.value > _CLEAR * np.hypot(expected_error, found.error)
+    # Tuning is only roughly linear, so that to one kind of image need not predict that to another.
+    return False if is_clearly_less and _mixing(first, second) > _LEAST_MIXING else None

@@ -177,6 +177,8 @@ class Scoresheet:
             self.notes.append("The gallery has no pictures, so it is ranked by class token alone. Scores are cosines.")
         elif taken := first_stage_count(self._search):
             self.notes.append(f"The model ranked only the {taken:,} nearest by class token, which may miss its best.")
+        if trials.rows("confounded"):
+            self.notes.append("The images of this session are confounded with time, so its trials are not scored.")
         test_rows = trials.rows("test")
         rows = [row for row in test_rows if self._retrieved.gallery_has_shown[row]]
         if not rows:

@@ -112,11 +112,11 @@ def trials_from_sessions(
         for row in is_wanted.nonzero()[:, 0].tolist():
             image = session.images[row]
             split = loader.data.splits.get(image or 0)
-            role = role_of(split, session.id in version.sessions, version.record["encoding_model"])
+            role = role_of(split, session.id in version.sessions, version.record["encoding_model"], session.is_scored)
             entries.append(SearchTrial(session=number, number=row + 1, image=image, role=role))
     if not entries:
         raise InputError(
-            "no_test_trials", "The sessions that this version has learned have no test trial. Choose a session."
+            "no_test_trials", "This version's sessions have no test trial that can be scored. Choose a session."
         )
     return _pick(SearchTrials(entries, torch.cat(brain_by_session)), request.trials)
 

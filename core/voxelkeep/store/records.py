@@ -16,14 +16,14 @@ SessionState = Literal["waiting", "held", "learned", "excluded"]
 USABLE_STATES = ("waiting", "learned")
 JobState = Literal["queued", "running", "done", "refused", "failed", "cancelled"]
 OPEN_STATES = ("queued", "running")
-Role = Literal["test", "validation", "trained", "training image", "no image"]
+Role = Literal["test", "validation", "trained", "training image", "no image", "confounded"]
 
 
-def role_of(split: Split | None, learned: bool, learns_validation: bool) -> Role:
+def role_of(split: Split | None, learned: bool, learns_validation: bool, is_scored: bool) -> Role:
     """Says what a trial is to a version that has, or has not, learned its session."""
     if split == "train" or (split == "validation" and learns_validation):
         return "trained" if learned else "training image"
-    return split or "no image"
+    return (split or "no image") if is_scored else "confounded"
 
 
 class Correction(BaseModel, frozen=True):

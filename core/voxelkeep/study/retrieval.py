@@ -171,7 +171,7 @@ def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) ->
                     trial=trial.number,
                     image_id=trial.image_id,
                     image=trial.image_name,
-                    role=role_of(trial.split, is_learned, learns_validation),
+                    role=role_of(trial.split, is_learned, learns_validation, session.confound is None),
                     correct=trial.correct,
                     rank=ranks.get((session_id, trial.number)),
                     split=trial.split,
@@ -346,7 +346,9 @@ def retrieve(
         model=version.model.name,
         version=version.number,
         mode=mode,
-        role=role_of(trial.split, session.id in version.sessions, version.record["encoding_model"]),
+        role=role_of(
+            trial.split, session.id in version.sessions, version.record["encoding_model"], session.confound is None
+        ),
         simulated=read_settings(db).simulated,
         image_id=trial.image_id or 0,
         thumbnails=thumbnails(db, [trial.image_id or 0, *(match.image_id for match in matches)]),

@@ -43,7 +43,21 @@ def test_a_confounded_design_is_held_and_once_accepted_has_no_score(null_studies
     study.report("s1", 2, tmp_path / "report.html")
     assert "No score of this session would be unbiased" in (tmp_path / "report.html").read_text("utf-8")
     assert study.outlook.of("s1").verdict == "too_early"
-    assert "test" in {study.retrieve("s1", 1, trial).role for trial in range(1, 25)}
+    assert {study.retrieve("s1", 1, trial).role for trial in range(1, 25)} == {"trained", "confounded"}
+    found = study.search("s1", session=1)
+    assert found.scores == [] and "not scored" in found.notes[-1]
+
+
+def test_randomised_blocks_with_a_strong_response_are_not_confounded(lab, tmp_path):
+    names = np.array(write_kinds(tmp_path / "images", kinds=12))
+    study = Study.create(tmp_path / "study", tmp_path / "images", clip=lab.clip)
+    random = np.random.default_rng(0)
+    for subject in "abcd":
+        kinds = np.concatenate([random.permutation(12) for _ in range(4)])
+        shown = np.concatenate([random.permutation(names[kind])[:8] for kind in kinds])
+        betas = 1.5 * random.normal(size=(12, 80))[kinds.repeat(8)] + random.normal(size=(384, 80))
+        add(study, 1, betas, shown, subject, runs=4)
+        assert study.check(subject, 1).is_good
 
 
 def test_a_response_in_blocks_is_still_decoded_and_test_trials_change_no_weight(lab, tmp_path):

@@ -68,11 +68,12 @@ def test_scrambled_voxels_are_held_though_there_are_few_images(scanner):
     assert "at_chance" in codes(scanner.study.session("s1", 2))
 
 
-def test_sessions_of_different_kinds_of_image_do_not_disagree():
-    random = np.random.default_rng(0)
-    features = random.normal(size=(600, 24)).astype(np.float32)
-    features[:300, :12] = features[300:, 12:] = 0
-    betas = features @ random.normal(size=(24, 100)) + 3 * random.normal(size=(600, 100))
+@pytest.mark.parametrize("seed", range(5))
+def test_sessions_of_different_categories_do_not_disagree(seed):
+    random = np.random.default_rng(seed)
+    kinds = np.arange(600) // 50
+    features = (random.normal(size=(12, 24))[kinds] + 0.7 * random.normal(size=(600, 24))).astype(np.float32)
+    betas = random.normal(size=(12, 100))[kinds] + random.normal(size=(600, 100))
     components = image_components(features)
     first, second = (tuning_of_halves(betas[rows], rows, 0 * rows, components) for rows in np.split(np.arange(600), 2))
     assert have_same_tuning(first, second) is not False
