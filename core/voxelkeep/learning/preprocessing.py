@@ -75,7 +75,7 @@ _MAX_FITTED_TRIALS = 400
 _FITTING_STEPS = 60
 # The variance of what all trials share. Z-scoring has taken that out, so the fit must not look for it.
 _SHARED_VARIANCE = 100.0
-# Overlapping responses leave neighbours anticorrelated. A strong response to the blocks leaves them a little correlated.
+# Overlapping betas leave neighbours anticorrelated. A strong response to the blocks leaves them a little correlated.
 _NEGLIGIBLE_CORRELATIONS = (-0.03, 0.15)
 
 

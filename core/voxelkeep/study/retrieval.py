@@ -164,6 +164,7 @@ def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) ->
         session_id = session.id
         session_number = session.number
         is_learned = session_id in version.sessions
+        is_scored = session.confound is None
         for trial in trials_of(db, session_id):
             if trial.image_id and trial.used:
                 entry = TrialEntry(
@@ -171,7 +172,7 @@ def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) ->
                     trial=trial.number,
                     image_id=trial.image_id,
                     image=trial.image_name,
-                    role=role_of(trial.split, is_learned, learns_validation, session.confound is None),
+                    role=role_of(trial.split, is_learned, learns_validation, is_scored),
                     correct=trial.correct,
                     rank=ranks.get((session_id, trial.number)),
                     split=trial.split,

@@ -45,7 +45,7 @@ def test_a_confounded_design_is_held_and_once_accepted_has_no_score(null_studies
     assert study.outlook.of("s1").verdict == "too_early"
     assert {study.retrieve("s1", 1, trial).role for trial in range(1, 25)} == {"trained", "confounded"}
     found = study.search("s1", session=1)
-    assert found.scores == [] and "not scored" in found.notes[-1]
+    assert found.figures == [] and "not scored" in found.notes[-1]
 
 
 def test_randomised_blocks_with_a_strong_response_are_not_confounded(lab, tmp_path):
