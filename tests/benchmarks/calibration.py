@@ -37,7 +37,7 @@ def _outcome(study):
         "absent": subject.signal == "absent",
         "error named": bool(codes & {"shifted_trials", "swapped_runs"}),
     }
-    if last.brain_to_image is None:
+    if not last.brain_to_image.trials:
         return outcome
     return outcome | {
         "scored": 1,

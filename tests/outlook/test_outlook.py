@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.errors import refused
+from tests.support.nothing import add
 from voxelkeep.outlook.assessment import Outlooks, attention_finding, motion_finding
 from voxelkeep.qc.results import Behaviour
 from voxelkeep_app.cli.main import run
@@ -49,7 +50,8 @@ def test_a_doubt_takes_the_green_away_also_once_it_is_accepted(learned, lab):
 
 
 def test_a_subject_without_a_signal_gets_no_forecast_and_is_nobodys_yardstick(learned, lab):
-    lab.add(learned, 5, subject="s2", betas=np.roll(lab.sessions[5].betas, 1, 0))
+    random = np.random.default_rng(0)
+    add(learned, 5, random.normal(size=(600, lab.voxels)), random.choice(lab.names, 600), subject="s2")
     learned.check("s2", 5)
     learned.accept("s2", 5)
     learned.update("s2", model="linear")

@@ -97,7 +97,7 @@ def test_flags_from_the_old_columns_are_shown_and_their_acceptance_is_undone(tmp
     assert [each.code for each in session.flags if each.accepted] == ["at_chance", "ruined_run", "other_subject"]
     nested = json.loads(session.model_dump_json())
     for record, expected in {"quality": scan, "imported": files, "check": model}.items():
-        assert nested[record]["flags"] == [expected | {"fixes": []}]
+        assert nested[record]["flags"] == [expected | {"fixes": [], "correction": None}]
 
     study.undo()
     session = study.session("s1", 4)

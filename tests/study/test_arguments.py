@@ -207,8 +207,8 @@ def test_every_method_works_or_refuses_and_the_study_stays_sound(name, learned, 
         return {key: chance.choice(_ways_to_write(value)) for key, value in natural.items()}
 
     refusal = _call(learned, name, written_somehow())
-    # This lab has no volumes, and its test images are fixed by now.
-    assert refusal is None or name in ("regions", "draw_mask", "set_test_images")
+    # This lab has no volumes and no shifted table, and its test images are fixed by now.
+    assert refusal is None or name in ("regions", "draw_mask", "fix", "set_test_images")
 
     names = sorted({*natural, *inspect.signature(getattr(learned, name)).parameters, "unknown"})
     for _ in range(_CALLS):

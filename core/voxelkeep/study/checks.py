@@ -49,11 +49,12 @@ def _version_to_check_with(session: SessionRow) -> VersionRow | None:
         return None
     if session.confound or any(flag.code == "same_betas" for flag in session.flags.files):
         return None  # A model could know it by the order of its trials, or from its twin.
-    if any(session.id in version.sessions for model in models for version in model.versions if not version.outdated):
-        return None
+    learned_by = [version for model in models for version in model.versions if session.id in version.sessions]
     earlier = session.check
     if not earlier:
-        return checker
+        return checker if all(version.outdated for version in learned_by) else None
+    if learned_by:
+        return None
     if session.flags.model:  # A flag is not tried again with each new version, only if its own is out of date.
         raised_by = session.checked_by
         return checker if raised_by and raised_by.outdated else None

@@ -83,8 +83,11 @@ def forget_baseless_checks(subject: SubjectRow) -> None:
     """Drops the checks by versions that had learned only sessions since excluded, removed or outvoted."""
     scans = {session.id: session.scan for session in subject.all_sessions}
     in_use = {session.scan for session in subject.included_sessions if not is_outvoted(session)}
+    versions = [version for model in subject.models for version in model.versions]
     for session in subject.sessions:
-        version = session.checked_by
-        if version and not any(scans[learned] in in_use for learned in version.sessions):
+        # A flag that outlived its check may have come from any version.
+        checkers = [version] if (version := session.checked_by) else versions
+        basis = {scans[learned] for checker in checkers for learned in checker.sessions}
+        if basis and basis.isdisjoint(in_use):
             session.check = None
             session.set_flags(model=[], earlier=[flag for flag in session.flags.earlier if flag.code != "at_chance"])

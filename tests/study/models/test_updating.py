@@ -82,7 +82,9 @@ def test_changing_the_test_trials_betas_changes_no_weight(lab, tmp_path, encoder
     studies = [lab.study(tmp_path / name, encoder=encoder) for name in ("plain", "changed")]
     for number in range(1, 5):
         betas = lab.sessions[number].betas.copy()
-        betas[lab.is_test(number)] = 100 * np.random.default_rng(0).normal(size=betas.shape)[lab.is_test(number)]
+        noise = betas.mean(0) + betas.std(0) * np.random.default_rng(number).normal(size=betas.shape)
+        noise[::4] *= 100  # These are left out as extreme, and the others are scored.
+        betas[lab.is_test(number)] = noise[lab.is_test(number)]
         # Without responses, so that voxel activation sets the weight.
         for study, values in zip(studies, (None, betas), strict=True):
             lab.add(study, number, betas=values, columns={"image": "image", "correct": None})

@@ -48,15 +48,16 @@ def test_deciding_about_one_of_two_clears_the_other_until_that_is_undone(scanner
     assert states(scanner.study) == ["held", "held"]
 
 
-def test_a_check_is_repeated_by_a_model_that_has_not_learned_the_session(scanner):
+def test_a_session_is_checked_once_the_model_no_longer_knows_it(scanner):
     study = scanner.study
     for number in (1, 2, 3):
         scanner.add(number, 200)
-    study.update(model="linear")
-    assert study.session("s1", 3).check.version == 2
+    study.update(model="linear", together=True)
+    assert study.check("s1", 3).check is None
     study.exclude("s1", 2)
     study.update(model="linear")
-    assert study.session("s1", 3).check.version == 1
+    checker = model(study, "linear").versions[study.session("s1", 3).check.version - 1]
+    assert checker.sessions == [1]
 
 
 def test_scrambled_voxels_are_held_though_there_are_few_images(scanner):
