@@ -64,18 +64,21 @@ def forget_joint_tests(session: SessionRow) -> None:
             other.set_flags(signal=[])
 
 
+def _unlearn(session: SessionRow) -> None:
+    for model in session.subject.models:
+        outdate(model, [version for version in model.versions if session.id in version.sessions])
+
+
 def withdraw(session: SessionRow) -> None:
     """Takes each model back to before it learned the session. Sessions that were pooled with it are tested again."""
     forget_joint_tests(session)
-    for model in session.subject.models:
-        outdate(model, [version for version in model.versions if session.id in version.sessions])
+    _unlearn(session)
 
 
 def withdraw_outvoted(subject: SubjectRow) -> None:
     """Takes the models back to before each session that the others show to be the odd one out."""
     for session in filter(is_outvoted, subject.included_sessions):
-        for model in subject.models:
-            outdate(model, [version for version in model.versions if session.id in version.sessions])
+        _unlearn(session)
     forget_baseless_checks(subject)
 
 
