@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.lab import Lab, start_worker_thread, write_tiny_clip
 from voxelkeep import Study
-from voxelkeep.jobs.client import Launcher
+from voxelkeep.jobs.launcher import Launcher
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile(
@@ -17,6 +17,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _start_process = Launcher._start
+_keep_warm = Launcher.keep_warm
 _NOT_ABOUT_SCORES = (
     "cli",
     "decisions",
@@ -50,6 +51,7 @@ def _isolated(tmp_path_factory):
         patch.setenv("VOXELKEEP_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("VOXELKEEP_DEVICE", "cpu")
         patch.setattr(Launcher, "_start", start_worker_thread)
+        patch.setattr(Launcher, "keep_warm", lambda launcher, is_wanted: None)
         yield
 
 
@@ -68,6 +70,7 @@ def _no_worker_left_behind():
 @pytest.fixture
 def worker_process(monkeypatch):
     monkeypatch.setattr(Launcher, "_start", _start_process)
+    monkeypatch.setattr(Launcher, "keep_warm", _keep_warm)
 
 
 @pytest.fixture

@@ -28,7 +28,9 @@ def _install_advice() -> str:
 def require_window() -> None:
     """Raises an error that says what to do if Qt could not start here."""
     if not has_display():
-        message = "There is no display for the window. The command line does the same: voxelkeep --help"
+        message = (
+            "There is no display, so the window cannot open. You can use the command line instead: voxelkeep --help"
+        )
         raise VoxelkeepError("no_display", message)
     if fix := _install_advice():
         raise VoxelkeepError("missing_libraries", f"The window needs system libraries that this computer lacks. {fix}")

@@ -122,7 +122,7 @@ class Study:
 
     @classmethod
     def demo(cls, path: PathLike | None = None) -> tuple[Self, int | None]:
-        """Opens or makes the simulated participant's study, at `path` or else in the user's data folder.
+        """Opens or makes the study of simulated participants, at `path` or else in the user's data folder.
 
         Returns the study, and the id of the job that is still filling it, if there is one.
         """
@@ -133,7 +133,7 @@ class Study:
                 raise InputError("not_a_demo", f"{root} is a real study. Choose another folder for the demo.")
         else:
             images, test_images = simulation.write_stimuli(root)
-            demo = cls.create(root, images, test_images, simulated=True)
+            demo = cls.create(root, images, test_images, simulated=True, planned_sessions=simulation.PLANNED_SESSIONS)
         with demo.jobs.queueing() as db:
             return demo, simulation.queue_demo(db)
 
@@ -198,10 +198,27 @@ class Study:
         study.add_session(self._store, handover, progress, self._store.write)
         return self.session(handover.subject, number)
 
-    def start_add(self, handover: Handover, then_update: bool = False) -> int:
-        """Queues the import of a session. With `then_update`, an update of its subject follows."""
+    def start_add(self, handover: Handover, then_update: bool = False, then_report: bool = False) -> int:
+        """Queues the import of a session.
+
+        With `then_update`, an update of its subject follows. With `then_report`, the session's report is then written
+        as a PDF, in the study's folder `reports`.
+        """
+        request = inbox.ImportRequest(handover=handover, then_update=then_update, then_report=then_report)
         with self.jobs.queueing() as db:
-            return inbox.queue_import(db, inbox.ImportRequest(handover=handover, then_update=then_update))
+            return inbox.queue_import(db, request)
+
+    def next_session(self, subject: str) -> study.Proposal | None:
+        """Looks for a subject's next session, in files that are named like those of their latest. It reads no data.
+
+        `start_add` takes the proposal's `handover()`. None means that no such files were found.
+        """
+        return study.propose_next(self._store, subject)
+
+    def quality_figures(self, subject: str, number: Number) -> list[study.ScanFigure]:
+        """Returns the figures of a session's quality: the mask, temporal SNR, motion, carpet plot and betas."""
+        with self._store.read() as db:
+            return study.draw_scan(db, self._store.files, lookup.get_session(db, subject, number))
 
     def start_add_dataset(
         self,
@@ -447,6 +464,20 @@ class Study:
         job = self.start_update(subject, model, together, again)
         return self.jobs.wait(job, watcher).results
 
+    def start_prepare_images(self, only: PathLike | None = None) -> int:
+        """Queues a `prepare_images`."""
+        request = validated(study.PrepareRequest, only=only)
+        with self.jobs.queueing() as db:
+            return study.queue_preparing(db, request)
+
+    def prepare_images(self, only: PathLike | None = None, watcher: Watcher | None = None) -> list[str]:
+        """Embeds the study's images ahead of the scans, so that updates need not. Returns what it did, in words.
+
+        `only` is a text file that names an image on each line. The features go into your cache, at about 80 kB an
+        image. Any other job goes first, and this one then resumes.
+        """
+        return self.jobs.wait(self.start_prepare_images(only), watcher).results
+
     def curves(self, subject: str) -> list[study.ModelCurves]:
         """Returns the scores over versions and sessions, for each of a subject's models that has a version."""
         with self._store.read() as db:
@@ -482,6 +513,37 @@ class Study:
         return self.jobs.obtain(
             lambda: study.try_retrieve(self._store, self.jobs, subject, session, trial, k, model, version, mode)
         )
+
+    def explain(self, found: InstanceOf[study.Retrieval]) -> study.Explanation:
+        """Returns what could explain a retrieval: the run, head motion, the response and the image's other trials."""
+        return study.explain(self._store, found)
+
+    def contact_sheet(
+        self,
+        subject: str,
+        k: Number = 3,
+        model: str | None = None,
+        version: Number | None = None,
+        mode: Mode = "brain_to_image",
+    ) -> study.ContactSheet:
+        """Returns all of a version's test trials, each with its `k` best matches. The rest is as in `retrieve`."""
+        with self._store.read() as db:
+            row = study.choose_version(lookup.get_subject(db, subject), model, version)
+            return study.contact_sheet(db, self._store.files, row, mode, k)
+
+    def export_figure(
+        self,
+        found: InstanceOf[study.Retrieval] | InstanceOf[study.ContactSheet],
+        out: PathLike,
+        width_mm: float = 170,
+        dpi: Number = 300,
+        overwrite: bool = False,
+    ) -> None:
+        """Writes a retrieval or a contact sheet as a figure: PDF, SVG or PNG, by the ending of `out`.
+
+        The figure is `width_mm` wide, and `dpi` applies to a PNG. A sheet's `sample` chooses trials that fit a page.
+        """
+        study.export_figure(self._store, found, Path(out), width_mm, dpi, overwrite)
 
     def inspect(self, subject: str, model: str | None = None, version: Number | None = None) -> study.Inspection:
         """Returns charts of a version's embeddings and filters, and a map of the voxels that carry its signal.
@@ -710,14 +772,14 @@ class Study:
         return self._start_reports(subject, report.all_reports(self._store, subject, Path(folder), suffix), overwrite)
 
     def export_chart(
-        self, chart: InstanceOf[display.Chart], out: PathLike, subject: str | None = None, overwrite: bool = False
+        self, chart: InstanceOf[display.Chart], out: PathLike, subject: Names | None = None, overwrite: bool = False
     ) -> None:
-        """Writes `chart` as PNG, SVG or CSV, by the ending of `out`.
+        """Writes `chart` as PNG, PDF, SVG or CSV, by the ending of `out`.
 
-        Name the `subject` whom it shows, so that erasing them finds the file.
+        Name the `subject` whom it shows, or several, so that erasing them finds the file.
         """
         with self._store.read() as db:
-            participants = [] if subject is None else [lookup.get_subject(db, subject).participant]
+            participants = [lookup.get_subject(db, name).participant for name in subject or ()]
         report.write_chart(
             chart, Path(out), store.Output(self._store, "model", participants, overwrite), self.settings.simulated
         )

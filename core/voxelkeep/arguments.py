@@ -57,7 +57,7 @@ def check_name(name: str) -> str:
     name = name.strip()
     if not name.strip(".") or len(name) > 64 or not name.isprintable() or "/" in name or "\\" in name:
         raise InputError(
-            "invalid_name", f"{name!r} cannot be a name. Use 1 to 64 printable characters, without / or \\."
+            "invalid_name", f"{name!r} is not a valid name. Use 1 to 64 printable characters, without / or \\."
         )
     return name
 
@@ -66,7 +66,7 @@ def _as_path(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, str) and (not value or "\0" in value):
-        raise ValueError(f"{value!r} cannot be a path")
+        raise ValueError(f"{value!r} is not a valid path")
     return value
 
 
@@ -78,7 +78,7 @@ def _absolute(path: Path) -> Path:
     except PermissionError:  # Whoever opens it says so.
         pass
     except (OSError, RuntimeError) as error:
-        raise ValueError(f"this cannot be a path ({getattr(error, 'strerror', error)})") from error
+        raise ValueError(f"this is not a valid path ({getattr(error, 'strerror', error)})") from error
     return path
 
 
@@ -91,14 +91,14 @@ def _as_several(values: Any) -> Any:
 def _as_text(value: Any) -> Any:
     """Refuses a number, so that one meant for the next argument is never taken for a reason."""
     if isinstance(value, int | float):
-        raise ValueError("expected text, and got a number")
+        raise ValueError("expected text, but got a number")
     return "" if value is None else value
 
 
 def _not_a_boolean(value: Any) -> Any:
     """Refuses True and False, so that a mask over trials is never read as the numbers 1 and 0."""
     if isinstance(value, bool):
-        raise ValueError("expected a number, and got True or False")
+        raise ValueError("expected a number, but got True or False")
     return value
 
 
@@ -169,7 +169,8 @@ def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
     for name in _SELECTIONS:
         if options.get(name) == []:
             raise InputError(
-                "empty_selection", f"`{name}` is empty, so it chooses nothing. Name some, or leave it out."
+                "empty_selection",
+                f"`{name}` is empty, so it selects nothing. Give at least one value, or leave the argument out.",
             )
     return {name: value for name, value in options.items() if value is not None or name not in _SELECTIONS}
 
@@ -197,7 +198,7 @@ def _save(value: Any, stem: Path) -> Path:
     try:
         pd.DataFrame(value).to_csv(stem.with_suffix(".csv"), index=False)
     except (TypeError, ValueError) as error:
-        raise InputError("invalid_argument", f"trials: this is no table with a row for each trial ({error}).") from None
+        raise InputError("invalid_argument", f"trials must be a table with a row for each trial ({error}).") from None
     return stem.with_suffix(".csv")
 
 
@@ -208,7 +209,11 @@ def _as_files(name: str, value: Any, method: str, cleanup: ExitStack) -> Any:
     if name not in (*_ARRAY_ARGUMENTS, "trials") or not runs or not all(map(is_in_memory, runs)):
         return value
     if method.startswith("start_"):
-        raise InputError("invalid_argument", f"{name}: a job may outlive this program, so give it files.")
+        raise InputError(
+            "invalid_argument",
+            f"{name}: give files instead of data in memory, since the job may still be running after this program "
+            "ends.",
+        )
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "arrays")
     folder.mkdir()
     if len(runs) == 1:

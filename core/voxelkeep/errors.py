@@ -73,11 +73,11 @@ class WouldOverwrite(InputError):
     def __init__(self, paths: Sequence[Path], why: str) -> None:
         others = ""
         if len(paths) == 2:
-            others = f" So was {paths[1]}."
+            others = f" The same applies to {paths[1]}."
         elif len(paths) > 2:
-            others = f" So were {len(paths) - 1} more."
+            others = f" The same applies to {len(paths) - 1} more files."
         self.paths = list(paths)
-        self.problem = f"{paths[0]} is there already, and {why}, so it was left alone.{others}"
+        self.problem = f"{paths[0]} already exists and {why}, so it was not overwritten.{others}"
         message = f"{self.problem} Choose another name, or replace it."
         super().__init__("would_overwrite", message, Fix("overwrite", True))
 
@@ -115,7 +115,7 @@ class DamagedStudy(VoxelkeepError):
     """A file of the study is not as it was written."""
 
     code = "damaged_study"
-    advice = "Verify the study, which rebuilds what it can, or restore a backup."
+    advice = "Verify the study to rebuild damaged files where possible, or restore a backup."
     fixes: tuple[Fix, ...] = (Fix("verify"), Fix("restore"))
 
     def __init__(self, problem: str) -> None:
@@ -128,8 +128,8 @@ class DamagedDatabase(DamagedStudy):
 
     code = "damaged_database"
     advice = (
-        "Nothing more is written to it. Keep this folder, which has the files of any later sessions. "
-        "Restore your latest backup into a new folder."
+        "Voxelkeep will not write to the database again. Keep this folder, which has the files of any sessions "
+        "imported since your last backup. Restore your latest backup into a new folder."
     )
     fixes = (Fix("restore"),)
 
@@ -157,15 +157,20 @@ def explain_failure(error: Exception) -> VoxelkeepError:
     if number in (errno.ENOSPC, errno.EDQUOT) or database_error == "SQLITE_FULL":
         return VoxelkeepError("disk_full", "The disk is full. Free some space, and try again. Nothing was lost.")
     if database_error.startswith("SQLITE_BUSY"):
-        message = "Another program has kept the study locked for minutes. Close it, and try again. Nothing was lost."
+        message = (
+            "Another program has kept the study locked for several minutes. Close that program, and try again. "
+            "Nothing was lost."
+        )
         return VoxelkeepError("study_locked", message)
     if _is_out_of_memory(error):
         message = "Memory ran out. Close other programs or use a smaller mask, and try again. Nothing was lost."
         return VoxelkeepError("out_of_memory", message)
     if number in (errno.EMFILE, errno.ENFILE):
-        message = "This computer's limit on open files (its ulimit) was reached. Close other programs, or raise it."
+        message = "This computer's limit on open files (ulimit) was reached. Close other programs, or raise the limit."
         return VoxelkeepError("system_limit", message)
     if isinstance(error, PermissionError) or number == errno.EROFS or database_error.startswith("SQLITE_READONLY"):
-        message = f"You may not write there. Ask its owner for permission, or work on a copy. ({error})"
+        message = (
+            f"You do not have permission to write there. Ask the owner for permission, or work on a copy. ({error})"
+        )
         return VoxelkeepError("permission_denied", message)
     return VoxelkeepError("unexpected", f"Something unexpected went wrong: {type(error).__name__}: {error}")

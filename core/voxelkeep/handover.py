@@ -25,21 +25,19 @@ _Entity = Annotated[str, Field(pattern=r"^(acq|ce|rec|dir)-[A-Za-z0-9+]*$")]
 class Columns(BaseModel, frozen=True, extra="forbid"):
     """Which column of a trial table holds what, and which of its rows are trials. What is not set is recognised."""
 
-    image: str | None = Field(None, title="Image", description="The file shown.")
-    correct: str | None = Field(None, title="Correct", description="1 if the response was right, else 0.")
-    press: str | None = Field(None, title="Press", description="The key or its time; empty if none.")
-    error: str | None = Field(None, title="Error", description="In place of Correct: 1 if the response was wrong.")
-    answer: str | None = Field(None, title="Answer", description="In place of Correct: what was answered.")
-    answer_key: str | None = Field(None, title="Answer key", description="What should have been answered.")
+    image: str | None = Field(None, title="Image", description="The image file that was shown.")
+    correct: str | None = Field(None, title="Correct", description="1 if the response was correct, otherwise 0.")
+    press: str | None = Field(None, title="Response", description="The key pressed or its time; empty if none.")
+    error: str | None = Field(None, title="Error", description="Instead of Correct: 1 if the response was wrong.")
+    answer: str | None = Field(None, title="Answer", description="Instead of Correct: the subject's answer.")
+    answer_key: str | None = Field(None, title="Answer key", description="The correct answer.")
     old: str | None = Field(None, title="Shown before", description="1 if the image was a repeat.")
     run: str | None = Field(None, title="Run", description="The run's number.")
-    session: str | None = Field(None, title="Session", description="For a table of many sessions.")
+    session: str | None = Field(None, title="Session", description="For a table with several sessions.")
     onset: str | None = Field(None, title="Onset", description="For time series: when the image appeared.")
-    duration: str | None = Field(None, title="Duration", description="For how long it was shown.")
-    offset: str | None = Field(None, title="Offset", description="In place of Duration: when it disappeared.")
-    trigger: str | None = Field(
-        None, title="Run's start", description="When the run's first volume began, if not at 0."
-    )
+    duration: str | None = Field(None, title="Duration", description="How long the image was shown.")
+    offset: str | None = Field(None, title="Offset", description="Instead of Duration: when the image disappeared.")
+    trigger: str | None = Field(None, title="Run start", description="When the run's first volume began, if not at 0.")
 
     more_images: tuple[str, ...] = ()  # columns that have the image where `image` is empty
     ids_from: Literal[0, 1] | None = None  # The images are given as places among the stimuli, counted from this.
@@ -128,27 +126,23 @@ _Clearable = BeforeValidator(lambda value: value or None)
 class Choices(BaseModel, frozen=True):
     """What the operator chose for one session, and the study applies to later ones. These are part of its settings."""
 
-    columns: Annotated[tuple[Columns, ...], _Typed] = Field(
-        default=(), description="Mappings of columns, newest first."
-    )
-    tasks: Annotated[tuple[str, ...], _Typed] = Field(
-        default=(), description="The tasks to fit, where there are several."
-    )
+    columns: Annotated[tuple[Columns, ...], _Typed] = Field(default=(), description="Column mappings, newest first.")
+    tasks: Annotated[tuple[str, ...], _Typed] = Field(default=(), description="The tasks to fit, if there are several.")
     space: Annotated[str | None, _Clearable] = Field(
-        default=None, description="The space to take, where there are several."
+        default=None, description="The space to use, if there are several."
     )
     prefer: Annotated[tuple[_Entity, ...], _Typed] = Field(
-        default=(), description="The version to take of a run that has two."
+        default=(), description="The version to use when a run has several."
     )
     skip_incomplete_runs: bool = Field(
         default=False, description="Whether a run that lacks its events or series is left out."
     )
     trim_events: bool = Field(default=False, description="Whether trials outside their run's scan are left out.")
     repetition_times: Annotated[tuple[TrCorrection, ...], _Typed] = Field(
-        default=(), description="Where the files are wrong."
+        default=(), description="Corrections for files that state a wrong repetition time."
     )
     auto_mask: Annotated[AutoMask | None, _Clearable] = Field(
-        default=None, description="For a new subject without a mask."
+        default=None, description="How to choose the voxels of a new subject without a mask."
     )
 
     @property
@@ -157,13 +151,13 @@ class Choices(BaseModel, frozen=True):
 
     def describe_choices(self) -> list[str]:
         """Words each choice that has been made."""
-        voxels = "visual cortex" if self.auto_mask == "visual" else "voxels that respond in their first session"
+        voxels = "visual cortex" if self.auto_mask == "visual" else "voxels that respond in the first session"
         sentences = [
             (self.tasks, f"The task is {', '.join(self.tasks)}."),
             (self.space, f"The space is {self.space}."),
-            (self.prefer, f"Where a run has several versions, {', '.join(self.prefer)} is taken."),
+            (self.prefer, f"If a run has several versions, {', '.join(self.prefer)} is used."),
             (self.skip_incomplete_runs, "A run that lacks its events or its time series is left out."),
-            (self.trim_events, "Trials that lie outside their run's scan are left out."),
+            (self.trim_events, "Trials that fall outside their run's scan are left out."),
             (self.auto_mask, f"A new subject without a mask gets the {voxels}."),
         ]
         made = [sentence for is_made, sentence in sentences if is_made]
@@ -222,11 +216,11 @@ class Handover(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=Tru
     @model_validator(mode="after")
     def _has_one_kind_of_data(self) -> Self:
         if bool(self.betas) == bool(self.bold):
-            raise InputError("betas_or_bold", "Hand over either betas or time series.", Fix("betas"), Fix("bold"))
+            raise InputError("betas_or_bold", "Give either betas or time series.", Fix("betas"), Fix("bold"))
         if self.betas and (self.repetition_time or self.shift_events):
             raise InputError(
                 "conflicting_options",
-                "Betas have no repetition time, and no events to move. Those are for time series.",
+                "A repetition time and a shift of the events apply only to time series, not to betas.",
             )
         return self
 

@@ -100,6 +100,7 @@ class SettingsOptions(TypedDict, total=False):
     recipe: str
     clip: PathLike
     borrow: bool
+    planned_sessions: int | None
     simulated: bool
     columns: Sequence[Columns]
     tasks: Names | None

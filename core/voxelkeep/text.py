@@ -44,7 +44,7 @@ def pairs(texts: Iterable[str] | None) -> dict[str, str]:
     values = {}
     for text in texts or ():
         if "=" not in text:
-            raise InputError("invalid_argument", f"'{text}' should be written NAME=VALUE.")
+            raise InputError("invalid_argument", f"'{text}' should be written as NAME=VALUE.")
         name, value = text.split("=", 1)
         values[name] = value
     return values

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Literal
 
-from voxelkeep import maintenance, searches, study
+from voxelkeep import io, maintenance, searches, study
 from voxelkeep.api import Study
 from voxelkeep.handover import Handover
 from voxelkeep.learning.recipes import Mode
 from voxelkeep.store import lookup
+from voxelkeep.store.layout import DATABASE
+
+Dropped = Literal["study", "backup", "dataset", "images", "session"]
+
+
+def recognise(paths: Sequence[Path]) -> Dropped:
+    """Says what the files and folders that were dropped on the window are."""
+    if (paths[0] / DATABASE).is_file():
+        return "study"
+    return "backup" if paths[0].suffix.casefold() == ".zip" else io.recognise(paths)
 
 
 class Views:

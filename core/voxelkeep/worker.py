@@ -13,13 +13,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
-from voxelkeep import experiments, inbox, maintenance, maps, report, searches, simulation, study
+from voxelkeep import display, experiments, inbox, jobs, maintenance, maps, report, searches, simulation, study, tasks
 from voxelkeep.arguments import validated
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError, explain_failure, is_short_of_gpu_memory
 from voxelkeep.jobs import queue
+from voxelkeep.jobs.launcher import STAND_BY_ON_DEVICE
 from voxelkeep.jobs.lease import WARNING, Heartbeat, Lease, LeaseLost, Preempted
 from voxelkeep.jobs.queue import JobRequest
 from voxelkeep.jobs.scheduling import Trait, has_preempted_job, has_trait
+from voxelkeep.processes import hide_forbidden_gpus
 from voxelkeep.progress import Progress
 from voxelkeep.store.database import Store
 from voxelkeep.store.records import JobState
@@ -48,6 +50,8 @@ def read_job(kind: str, arguments: dict[str, Any]) -> partial[None]:
             return bind(study.run_check_job, study.CheckRequest)
         case "update":
             return bind(study.run_update_job, study.UpdateRequest)
+        case "prepare":
+            return bind(study.run_preparing, study.PrepareRequest)
         case "rank":
             return bind(study.run_ranking, study.RankRequest)
         case "inspect":
@@ -70,7 +74,7 @@ def read_job(kind: str, arguments: dict[str, Any]) -> partial[None]:
             return bind(maintenance.run_repair, maintenance.RepairRequest)
         case "demo":
             return bind(simulation.run_demo, simulation.DemoRequest)
-    raise InputError("unknown_job_kind", f"This Voxelkeep has no job of the kind '{kind}'.")
+    raise InputError("unknown_job_kind", f"This version of Voxelkeep cannot run jobs of the kind '{kind}'.")
 
 
 def run_job(lease: Lease, progress: Progress) -> None:
@@ -100,7 +104,7 @@ def _attempt(lease: Lease) -> _Ending:
             return _Ending("failed", copy(explain_failure(error)), traceback.format_exc())
     # Outside the handler, the error's traceback has released the job's tensors.
     with suppress(LeaseLost):
-        lease.warn("The GPU's memory ran out, so the job went on on the CPU.")
+        lease.warn("The GPU ran out of memory, so the job continued on the CPU.")
     return _attempt(replace(lease, cpu_only=True))
 
 
@@ -139,10 +143,27 @@ def work(store: Store) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-if __name__ == "__main__":
+def _stand_by(opens_device: bool) -> None:
+    """Loads what jobs need, and waits until the launcher has work or has gone."""
+    with suppress(Exception):  # The job that meets the same failure reports it.
+        for package in (display, inbox, jobs, report, study, tasks):
+            for name in package.__all__:  # The packages load each module at its first use.
+                getattr(package, name)
+        tasks.warm_up(opens_device)
+    sys.stdin.read()
+
+
+def main(root: str, option: str = "") -> None:
+    hide_forbidden_gpus()
     with suppress(psutil.Error):  # The window must stay quick while every core trains.
         psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
+    if option:
+        _stand_by(opens_device=option == STAND_BY_ON_DEVICE)
     try:
-        work(Store.open(Path(sys.argv[1])))
+        work(Store.open(Path(root)))
     except Exception as error:  # Not even the job table could be written.
         sys.exit(explain_failure(error).message)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -9,7 +9,8 @@ import psutil
 
 NAMES = (
     *("vertices", "accuracy", "networks", "calibration", "power", "checking", "borrowing", "gallery", "forgetting"),
-    *("updates", "peer", "scaling", "importing", "planning", "inputs", "window", "search", "gpu"),
+    *("routine", "features", "contention", "updates", "peer", "scaling", "importing", "planning", "inputs"),
+    *("window", "search", "gpu"),
     *("fields", "glm", "fitting", "forecast", "alarms", "grouping"),
 )
 

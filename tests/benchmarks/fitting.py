@@ -21,8 +21,8 @@ TR = 4 / 3
 TIMED_TRIALS = 8
 
 
-def _write(folder):
-    names, _ = write_pictures(folder / "images", TRIALS // 3)
+def write_series(folder, names, betas):
+    """Writes a session's runs, events and mask. `names` has each trial's image, and `betas` is trials x voxels."""
     random = np.random.default_rng(0)
     (x, y, z) = np.indices(GRID)
     brain = ((x - 40) / 36) ** 2 + ((y - 52) / 47) ** 2 + ((z - 41) / 34) ** 2 < 1
@@ -31,14 +31,22 @@ def _write(folder):
     nibabel.save(nibabel.Nifti1Image(mask.astype(np.uint8), np.eye(4)), folder / "mask.nii.gz")
     for run, trials in enumerate(np.array_split(np.arange(TRIALS), RUNS), 1):
         onsets = 12 + 4.0 * np.sort(random.choice(68, len(trials), replace=False))
-        rows = [[onset, 3, names[trial // 3]] for onset, trial in zip(onsets, trials, strict=True)]
+        rows = [[onset, 3, names[trial]] for onset, trial in zip(onsets, trials, strict=True)]
         scanner.write_tsv(folder / f"run-{run}_events.tsv", [["onset", "duration", "stim_file"], *rows])
         noise = lfilter([1], [1, -0.3], random.standard_normal((brain.sum(), VOLUMES), np.float32))
         regressors = scanner.responses(onsets, 3, TR * np.arange(VOLUMES), scanner.glover(random))
         volumes = np.zeros((*GRID, VOLUMES), np.int16)
         volumes[brain] = 1000 + 20 * noise
-        volumes[mask] += (random.normal(10, 8, (VOXELS, len(trials))) @ regressors.T).astype(np.int16)
-        nibabel.save(nibabel.Nifti1Image(volumes, np.eye(4)), folder / f"run-{run}_bold.nii.gz")
+        volumes[mask] += (betas[trials].T @ regressors.T).astype(np.int16)
+        image = nibabel.Nifti1Image(volumes, np.eye(4))
+        image.header.set_zooms((1, 1, 1, TR))
+        image.header.set_xyzt_units("mm", "sec")
+        nibabel.save(image, folder / f"run-{run}_bold.nii.gz")
+
+
+def _write(folder):
+    names, _ = write_pictures(folder / "images", TRIALS // 3)
+    write_series(folder, np.repeat(names, 3), np.random.default_rng(1).normal(10, 8, (TRIALS, VOXELS)))
 
 
 def _voxelkeep(folder):
@@ -48,7 +56,7 @@ def _voxelkeep(folder):
         progress = Progress(lambda tick: first_heard.setdefault(tick.message, time.perf_counter()))
         started = time.perf_counter()
         files = {"bold": folder, "trials": folder, "mask": folder / "mask.nii.gz"}
-        session = study.add_session("s", 1, progress=progress, repetition_time=TR, **files)
+        session = study.add_session("s", 1, progress=progress, **files)
         ended = time.perf_counter()
     assert (session.trials, session.voxels) == (TRIALS, VOXELS)
     fit_started = first_heard["Checking the timing"]

@@ -11,7 +11,8 @@ from tests.support.nothing import learn_despite_doubts
 from voxelkeep import Study
 from voxelkeep.display.wording import with_interval
 from voxelkeep.metrics.scores import Estimate
-from voxelkeep.outlook.forecast import project, reliable_projection
+from voxelkeep.outlook.assessment import judge_by_forecast
+from voxelkeep.outlook.forecast import forecast_of, project, reliable_projection
 
 _STARTS = (4, 8, 16)
 _FURTHEST = 20  # sessions ahead, as in the product
@@ -59,14 +60,15 @@ class Case:
         return self.forecast.low <= self.reached <= self.forecast.high
 
 
-def cases_from(curve, start):
+def cases_from(curve, start, metric="two_way"):
     """Forecasts each of the later scores from the first sessions alone."""
     known = [point for point in curve if point.sessions <= start]
     cases = []
     for later in curve:
         if start < later.sessions <= start + _FURTHEST and (projected := project(known, later.sessions)):
             is_given = reliable_projection(known, later.sessions) is not None
-            cases.append(Case(projected.two_way, is_given, known[-1].two_way.value, later.two_way.value))
+            forecast, now, reached = (getattr(point, metric) for point in (projected, known[-1], later))
+            cases.append(Case(forecast, is_given, now.value, reached.value))
     return cases
 
 
@@ -86,6 +88,24 @@ def _print_summary(start, kind, cases):
     )
 
 
+def _print_verdicts(curves):
+    """Compares each verdict on more sessions with the top-1 that they then brought, where the curve goes that far."""
+    gains = {"worth_more": [], "on_track": [], "little_to_gain": []}
+    for curve in curves:
+        reached = {point.sessions: point.top1.value for point in curve}
+        for end, now in enumerate(curve, 1):
+            forecast = forecast_of(curve[:end], planned=curve[-1].sessions)
+            if forecast.points and forecast.points[-1].sessions in reached:
+                verdict, _ = judge_by_forecast(now, forecast)
+                gains[verdict].append(100 * (reached[forecast.points[-1].sessions] - now.top1.value))
+    for verdict, own in gains.items():
+        if own:
+            print(
+                f"\n{verdict}: {len(own)} times. Top-1 then gained {fmean(own):+.1f} ({min(own):+.1f} to "
+                f"{max(own):+.1f})."
+            )
+
+
 def _backtest(name, study):
     curves = {outlook.subject: outlook.curve for outlook in study.outlook.of_all()}
     print(f"{name}: every later session, up to {_FURTHEST} ahead. Errors are forecast minus reached, in points.\n")
@@ -94,8 +114,11 @@ def _backtest(name, study):
         cases = [case for curve in curves.values() for case in cases_from(curve, start)]
         _print_summary(start, "given", [case for case in cases if case.is_given])
         _print_summary(start, "too early", [case for case in cases if not case.is_given])
-    every_case = [case for curve in curves.values() for point in curve for case in cases_from(curve, point.sessions)]
-    _print_summary("any", "given", [case for case in every_case if case.is_given])
+    for metric in ("two_way", "top1"):
+        starts = [(curve, point.sessions) for curve in curves.values() for point in curve]
+        given = [case for curve, start in starts for case in cases_from(curve, start, metric) if case.is_given]
+        _print_summary("any", f"given, {metric}", given)
+    _print_verdicts(curves.values())
 
     print("\nThe furthest of them:\n")
     print_row("subject", "from", "to", "at the start", "forecast", "reached", "given")

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from tests.benchmarks.measuring import print_row
+from tests.benchmarks.measuring import apart, print_row
 from tests.benchmarks.simulated import MODELS, TRIALS, nsd_sized
 from tests.support.lab import write_tiny_clip
 from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.tasks.running import this_cpu, this_device
+from voxelkeep.tasks.warming import warm_up
 from voxelkeep.vision.clip import Clip
 
 _SESSIONS = 40
@@ -42,12 +43,19 @@ def _print_clips_times():
     batch = [Image.fromarray(random.integers(256, size=(425, 425, 3), dtype=np.uint8)) for _ in range(30)]
     with tempfile.TemporaryDirectory() as scratch:
         source = write_tiny_clip(Path(scratch) / "clip", image_size=224, layers=12, width=768, patch_size=32)
-        for device in (this_device(), this_cpu()):
-            clip = Clip(source, device.torch)
+        for device, bfloat16 in ((this_device(), False), (this_cpu(), False), (this_cpu(), this_cpu().bfloat16)):
+            clip = Clip(source, device.torch, bfloat16)
+            clip.targets(batch)
             started = time.perf_counter()
             for _ in range(TRIALS // len(batch)):
                 clip.targets(batch)
-            print(f"CLIP, {TRIALS} pictures on {device.name}: {time.perf_counter() - started:.1f} s")
+            precision = "bfloat16" if bfloat16 else "float32"
+            print(f"CLIP, {TRIALS} images on {device.name}, in {precision}: {time.perf_counter() - started:.1f} s")
+
+
+def _after_warming_up(participant, parents):
+    warm_up(opens_device=True)
+    return participant.update(MODELS, _SESSIONS, _SESSIONS, parents, isolated=False)
 
 
 def main(folder):
@@ -65,4 +73,6 @@ def main(folder):
     _print_times("session 40, in a new process", participant.update(MODELS, _SESSIONS, _SESSIONS, steps[-2]))
     with patch.dict(os.environ, VOXELKEEP_DEVICE="cpu"):
         _print_times("the same on the CPU", participant.update(MODELS, _SESSIONS, _SESSIONS, steps[-2]))
+    warm, _ = apart(_after_warming_up, participant, steps[-2])
+    _print_times("session 40, in a warm worker", warm)
     _print_clips_times()

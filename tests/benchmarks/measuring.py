@@ -9,7 +9,8 @@ from unittest.mock import patch
 import numpy as np
 
 from tests.support.lab import start_worker_thread
-from voxelkeep.jobs.client import REUSING_MEMORY, Launcher
+from voxelkeep.jobs.launcher import Launcher
+from voxelkeep.processes import WORKER_ENVIRONMENT
 
 
 def _with_peak(function, *arguments):
@@ -21,7 +22,10 @@ def _with_peak(function, *arguments):
 
 def apart(function, *arguments):
     """The function's result, and the process's peak memory in GB. The process is started as a worker is."""
-    with patch.dict(os.environ, REUSING_MEMORY), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with (
+        patch.dict(os.environ, WORKER_ENVIRONMENT),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+    ):
         return pool.submit(_with_peak, function, *arguments).result()
 
 

@@ -1,14 +1,8 @@
-"""Default updates at NSD's size, against release 0.2.0 and against the published recipe."""
+"""Default updates at NSD's size, and the published recipe."""
 
-import io
 import math
-import os
-import subprocess
-import sys
-import tarfile
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import torch
 
@@ -23,7 +17,6 @@ from voxelkeep.learning.recipes import RECIPES
 from voxelkeep.progress import Progress
 from voxelkeep.tasks.running import this_device
 
-_RELEASE = "953dd09"
 _TRAINING_TRIALS = 600
 _WARM_UP = 4
 _TIMED = 16
@@ -51,34 +44,13 @@ def _published_seconds(encoder):
     return steps * (times[-1] - times[_WARM_UP]) / _TIMED
 
 
-def _released_code(folder):
-    """Unpacks the release from this clone's history."""
-    archive = subprocess.run(
-        ["git", "archive", _RELEASE], cwd=Path(__file__).parents[2], capture_output=True, check=True
-    )
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        tar.extractall(folder / "released-code", filter="data")
-    return folder / "released-code"
-
-
-def _released_seconds(code, folder, number):
-    """The seconds of the release's `linear` and `mlp`, on the same files."""
-    path = os.pathsep.join(str(code / part) for part in (".", "core", "resources"))
-    script = Path(__file__).with_name("released_update.py")
-    command = [sys.executable, "-P", script, folder, str(number)]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, stdout=subprocess.PIPE, check=True)
-    return [float(word) for word in done.stdout.split()]
-
-
 def main(folder):
     participant = nsd_sized(folder)
-    code = _released_code(folder)
     print(f"On {this_device().name}\n")
-    print_row("session", *MODELS, "released linear", "released mlp", "peak", "top-1")
+    print_row("session", *MODELS, "peak", "top-1")
     for number in (6, 40):
-        released = _released_seconds(code, folder, number)
         measured = participant.measure_session(number)
-        times = [f"{seconds:.1f} s" for seconds in (*(each.seconds for each in measured.values()), *released)]
+        times = [f"{each.seconds:.1f} s" for each in measured.values()]
         scores = " / ".join(f"{each.score.top1.value:.1%}" for each in measured.values())
         print_row(number, *times, f"{measured['linear'].peak:.1f} GB", scores)
     for name, each in measured.items():

@@ -23,12 +23,16 @@ from voxelkeep.handover import Handover
 from voxelkeep.store.database import Store
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, TrialRow, VersionRow
 from voxelkeep_app.gui.application import open_window
-from voxelkeep_app.gui.panels.curves import CurvesPanel
+from voxelkeep_app.gui.panels.accuracy import AccuracyPanel
+from voxelkeep_app.gui.panels.contact_sheet import ContactSheetPanel
 from voxelkeep_app.gui.panels.jobs import JobsPanel
-from voxelkeep_app.gui.panels.retrieval import RetrievalPanel
+from voxelkeep_app.gui.panels.overview import OverviewPanel
+from voxelkeep_app.gui.panels.sessions import SessionsPanel
+from voxelkeep_app.gui.panels.trial import TrialPanel
 
 _SUBJECTS = 8
 _SESSIONS = 40
+_SCROLLED_TRIALS = 1000
 
 
 def _copy_subject(db, name):
@@ -101,12 +105,12 @@ def _measure(folder, launched):
     watch = _Stopwatch()
     window.show_study(study)
     view = window.view
-    watch.until(lambda: view.sessions.session)
-    print_row("from launch to the list of sessions", f"{time.time() - launched:.2f} s")
+    watch.until(lambda: view.pages.panel(OverviewPanel).cards)
+    print_row("from launch to the overview", f"{time.time() - launched:.2f} s")
 
-    view.tabs.setCurrentWidget(panel := view.panel(RetrievalPanel))
+    panel = view.pages.show_panel(TrialPanel)
     watch.until(lambda: panel.first.retrieval)
-    panel.version.select(("linear", None))
+    panel.trials.filters.version.select(("linear", None))
     watch.rest(3)
     times = []
     for place in range(1, 5000, 100):
@@ -115,15 +119,29 @@ def _measure(folder, launched):
         watch.until(lambda: (panel.first.retrieval.session, panel.first.retrieval.trial) == panel.trials.table.key)
         panel.first.repaint()
         times.append(1000 * (time.perf_counter() - started))
-    print_row("a selected trial's pictures: median, slowest of 50", f"{sorted(times)[25]:.0f} ms, {max(times):.0f} ms")
+    print_row("a selected trial's images: median, slowest of 50", f"{sorted(times)[25]:.0f} ms, {max(times):.0f} ms")
+
+    sheet = view.pages.show_panel(ContactSheetPanel)
+    watch.until(lambda: sheet.strips.rows)
+    watch.rest()
+    watch.longest = 0.0
+    bar = sheet.strips.verticalScrollBar()
+    while sheet.strips.place_of(_SCROLLED_TRIALS).top() > 0:
+        bar.triggerAction(bar.SliderAction.SliderPageStepAdd)
+        watch.rest(0.016)
+    scrolled = f"{_SCROLLED_TRIALS:,} of {len(sheet.strips.rows):,} trials"
+    print_row(
+        f"longest hold while the contact sheet scrolls, a page a frame, through {scrolled}",
+        f"{1000 * watch.longest:.0f} ms",
+    )
 
     handover = Handover(subject="s1", number=41, betas=folder / "betas41.npy", trials=folder / "trials41.csv")
-    for name, tab, start in (
-        ("an import", view.sessions, lambda: study.start_add(handover)),
-        ("an update", view.panel(CurvesPanel), lambda: study.start_update("s1")),
-        ("a report", view.panel(JobsPanel), lambda: study.start_report("s1", 41, folder / "report.pdf")),
+    for name, page, start in (
+        ("an import", SessionsPanel, lambda: study.start_add(handover)),
+        ("an update", AccuracyPanel, lambda: study.start_update("s1")),
+        ("a report", JobsPanel, lambda: study.start_report("s1", 41, folder / "report.pdf")),
     ):
-        view.tabs.setCurrentWidget(tab)
+        view.pages.show_panel(page)
         watch.rest()
         watch.longest = 0.0
         newest = view.live.jobs[0].id

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from pypdf import PdfReader
 
 from tests.support.lab import states
 from voxelkeep import Study
@@ -37,7 +38,7 @@ def test_the_routine(voxelkeep, lab, tmp_path):
     for part, betas in zip("ab", np.split(lab.sessions[1].betas, [100]), strict=True):
         np.save(tmp_path / f"{part}.npy", betas)
     voxelkeep("add", study, *where, "--betas", tmp_path / "a.npy", tmp_path / "b.npy", "--trials", lab.table(1))
-    assert "dft v1 took session 1 on CPU" in voxelkeep("update", study).out
+    assert "dft v1 was trained on session 1 (CPU" in voxelkeep("update", study).out
 
     (subject,) = json.loads(voxelkeep("status", study, "--json").out)["subjects"]
     session = {"number": 1, "trials": 360, "used_trials": 360, "voxels": 120, "state": "learned", "flags": []}
@@ -48,7 +49,7 @@ def test_the_routine(voxelkeep, lab, tmp_path):
     assert all(
         0 < version[way][key] <= 1 for way in ("brain_to_image", "image_to_brain") for key in ("top5", "two_way")
     )
-    assert "where chance is 1.7%" in voxelkeep("status", study).out
+    assert "chance 1.7%" in voxelkeep("status", study).out
 
     found = json.loads(voxelkeep("retrieve", study, *where, "--trial", 3, "-k", 2, "--model", "dft", "--json").out)
     assert found["shown"] == lab.names[lab.sessions[1].images[2]] and len(found["top"]) == 2
@@ -60,7 +61,7 @@ def test_a_held_session_makes_update_exit_3_after_learning_the_rest(voxelkeep, l
     np.save(tmp_path / "b.npy", np.roll(lab.sessions[5].betas, 1, 0))
     where = "--subject", "s1", "--session", 5
     assert (
-        "It is held"
+        "State: held"
         in voxelkeep("add", learned.path, *where, "--betas", tmp_path / "b.npy", "--trials", lab.table(5)).out
     )
     lab.add(learned, 6)
@@ -97,20 +98,49 @@ def test_watch_once_takes_what_is_in_the_inbox(voxelkeep, study, lab):
     for path in (lab.betas(1), lab.table(1)):
         shutil.copy(path, place)
     voxelkeep("settings", study.path, "inbox_updates=true")
-    assert "linear v1 took session 1" in voxelkeep("watch", study.path, "--once").out
+    assert "linear v1 was trained on session 1" in voxelkeep("watch", study.path, "--once").out
     assert voxelkeep("watch", study.path, "--once").out == ""
 
 
-def test_the_demo_is_labelled_and_leaves_its_last_session_waiting(voxelkeep, tmp_path, monkeypatch):
-    for name, value in {"_SESSIONS": 3, "_TRIALS": 60, "_IMAGES": 60, "_TEST_IMAGES": 15, "_SIGNAL": 0.3}.items():
-        monkeypatch.setattr(demo, name, value)
+def test_the_demo_has_all_that_it_promises_and_its_next_session_is_one_command(voxelkeep, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "_SECOND", demo._SECOND._replace(images=demo._FIRST.images, sessions=2))
     voxelkeep("demo", tmp_path / "demo", "--no-window")
     voxelkeep("demo", tmp_path / "demo", "--no-window")
     study = Study(tmp_path / "demo")
-    assert states(study, "simulated") == ["learned", "learned", "waiting"]
-    assert 0.6 < study.status().subjects[0].best.active.brain_to_image.two_way < 1
-    study.report("simulated", 2, tmp_path / "r.html")
-    assert "Simulated" in voxelkeep("status", study.path).out and "Simulated" in (tmp_path / "r.html").read_text()
+    study.jobs.drain(lambda job: None)
+    assert (states(study, "simulated"), states(study, "simulated2")) == (["learned"] * 4, ["learned", "held"])
+    assert study.session("simulated2", 2).can_be_fixed
+
+    protected, fine_tuned = study.comparison(study.comparisons("simulated")[0].id).arms
+    assert fine_tuned.backward_transfer.high < 0 < protected.backward_transfer.value
+    found = study.maps.measure("simulated").maps["field-x"].values
+    is_mapped = np.isfinite(found)
+    assert is_mapped.mean() > 0.1 and np.corrcoef(found[is_mapped], demo._brain()[1][is_mapped, 0])[0, 1] > 0.8
+
+    assert "ses-5" in voxelkeep("next", study.path, "--subject", "simulated").out
+    assert states(study, "simulated") == ["learned"] * 5 and "Simulated" in voxelkeep("status", study.path).out
+    assert "Simulated" in PdfReader(study.path / "reports/simulated_session-05.pdf").pages[0].extract_text()
+    assert "No files named like" in voxelkeep("next", study.path, "--subject", "simulated", code=2).err
+
+
+def test_next_exits_3_if_the_session_is_held(voxelkeep, study, lab, tmp_path):
+    for number, shift in ((1, 0), (2, 1)):
+        np.save(tmp_path / f"betas{number}.npy", np.roll(lab.sessions[number].betas, shift, 0))
+    study.add_session("s1", 1, tmp_path / "betas1.npy", lab.table(1))
+    assert "shifted_trials" in voxelkeep("next", study.path, "--subject", "s1", code=3).out
+    assert states(study) == ["learned", "held"]
+
+
+def test_a_retrieval_and_a_contact_sheet_become_figures(voxelkeep, learned, tmp_path):
+    miss = next(each for each in learned.trials("s1") if (each.rank or 0) > 1)
+    trial = ("--subject", "s1", "--session", miss.session, "--trial", miss.trial)
+    printed = voxelkeep("retrieve", learned.path, *trial, "--out", tmp_path / "r.pdf", "--width", 127).out
+    assert f"ranked {miss.rank} of" in printed and "Other presentations:" in printed
+    (page,) = PdfReader(tmp_path / "r.pdf").pages
+    assert page.mediabox.width == pytest.approx(360) and f"ranked {miss.rank} of" in page.extract_text()
+    voxelkeep("contact-sheet", learned.path, "--subject", "s1", "--count", 5, "--out", tmp_path / "s.svg")
+    assert (tmp_path / "s.svg").read_text().count("<image") == 5 * 4
+    assert ".pdf or .svg or .png" in voxelkeep("retrieve", learned.path, *trial, "--out", "r.jpg", code=2).err
 
 
 def test_without_a_display_it_points_to_the_command_line():

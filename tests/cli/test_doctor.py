@@ -18,8 +18,8 @@ def test_each_problem_of_a_study_comes_with_its_fix(lab, tmp_path, capsys, monke
     said = capsys.readouterr().out
     assert "since VOXELKEEP_DEVICE is cpu" in said and f"The weights are in {lab.clip}" in said
     for problem, advice in (
-        ("Versions", "Install Voxelkeep again"),
-        ("Images", "Connect their drive"),
+        ("Versions", "Reinstall Voxelkeep"),
+        ("Images", "Connect the drive that holds the images"),
         ("Slurm", "cluster to none"),
         ("Window", "install libabsent0"),
     ):

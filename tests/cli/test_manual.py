@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 import shutil
 from dataclasses import replace
@@ -18,21 +19,21 @@ from voxelkeep_app.cli.main import app, run
 _ROOT = Path(__file__).parents[2]
 _PAGES = [_ROOT / "README.md", *sorted(_ROOT.glob("docs/*.md"))]
 # Later pages use what earlier ones made.
-_FIRST = ["README", "inputs", "datasets", "install", "galleries", "comparing"]
+_FIRST = ["README", "scripting", "inputs", "datasets", "install", "galleries", "comparing"]
 
 
 def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-def test_the_manual_lists_every_command():
-    names = {command.name for command in app.registered_commands}
-    text = (_ROOT / "docs/commands.md").read_text("utf-8")
-    assert {name for name in names - {"open"} if f"`{name}" not in text} == set()
+def test_the_reference_is_up_to_date_and_lists_every_command():
+    text = (_ROOT / "docs/reference.md").read_text("utf-8")
+    assert text == runpy.run_path(_ROOT / "packaging/write_reference.py")["reference"](), "Run write_reference.py."
+    assert [command.name for command in app.registered_commands if f"**{command.name}**" not in text] == []
 
 
 def test_every_link_leads_somewhere():
-    for page in _PAGES:
+    for page in [*_PAGES, _ROOT / "CHANGELOG.md"]:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             linked = page.parent / target if target else page
             assert linked.exists(), (page.name, target)

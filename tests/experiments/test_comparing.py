@@ -49,7 +49,7 @@ def test_the_command_writes_its_tables_and_report_and_touches_no_model(learned, 
     command = f"compare {learned.path} --subject s1 --protocol 2,1 --method none brain --method linear --seeds 2"
     changes = [part for pair in QUICK.items() for part in ("--set", "{}={}".format(*pair))]
     assert run([*command.split(), *changes, "--out", str(tmp_path / "out")]) == 0
-    assert "Better than “none”: linear." in capsys.readouterr().out
+    assert "“linear” did better than “none”" in capsys.readouterr().out
     assert (fingerprint(learned.path / "subjects"), learned.status()) == (before, status)
 
     with (tmp_path / "out/results.csv").open() as stream:
@@ -80,17 +80,15 @@ def test_a_method_that_fails_is_named_and_the_others_are_kept(learned, trainings
 
 def test_methods_share_a_first_step_and_differ_where_they_should(learned, trainings):
     found = learned.compare("s1", protocol="2,2", methods=list(PAPER_METHODS), seeds=1, changes=QUICK)
-    firsts = {}
-    for method in found.arms:
-        firsts.setdefault(all_scores(method.steps[0]), []).append(method.label)
-    assert list(firsts.values()) == [
+    firsts = {method.label: all_scores(method.steps[0]) for method in found.arms}
+    # DCL's weights alone may change no rank in a first step, so these groups can tie with each other.
+    for group in (
         ["none", "l2", "lwf", "plop", "joint"],
         ["rehearsal", "dcl-l2", "brain"],
         ["activation-l2", "activation-afm"],
-        ["mindeye"],
-        ["mixco-dcl"],
-        ["lite-mind"],
-    ]
+    ):
+        assert len({firsts[label] for label in group}) == 1
+    assert len({firsts[label] for label in ("none", "mindeye", "mixco-dcl", "lite-mind")}) == 4
     assert (trainings.count((0, 2)), trainings.count((0, 4)), trainings.count((2, 2))) == (6, 1, len(found.arms) - 1)
     assert len({all_scores(method.steps[-1]) for method in found.arms}) == len(found.arms)
 

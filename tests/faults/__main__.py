@@ -22,7 +22,7 @@ from tests.faults import deciding, routine, upkeep
 from tests.faults.injecting import Saboteur
 from tests.support.lab import Lab, write_tiny_clip
 from voxelkeep.errors import explain_failure
-from voxelkeep.jobs.client import Launcher
+from voxelkeep.jobs.launcher import Launcher
 from voxelkeep.worker import work
 
 FORK = multiprocessing.get_context("fork")

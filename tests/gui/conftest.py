@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QApplication, QDialog, QFileDialog
 
 from voxelkeep_app.gui import application
 from voxelkeep_app.gui.main_window import MainWindow
-from voxelkeep_app.gui.panels import TABS
+from voxelkeep_app.gui.panels import VIEWS
 from voxelkeep_app.gui.widgets import paths
 
 
@@ -42,6 +42,7 @@ class Operator:
     def __init__(self, qtbot, monkeypatch):
         self.qtbot = qtbot
         self._monkeypatch = monkeypatch
+        self.clicks = 0
         self.start()
 
     def start(self):
@@ -68,6 +69,7 @@ class Operator:
 
     def click(self, widget, **where):
         self.reach(widget)
+        self.clicks += 1
         self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton, **where)
 
     def type(self, widget, text):
@@ -97,8 +99,12 @@ class Operator:
         self.click(bar, pos=bar.tabRect(place).center())
         return tabs.currentWidget()
 
-    def tab(self, name):
-        return self.turn_to(self.view.tabs, list(TABS).index(name))
+    def page(self, title):
+        (view,) = [view for view in VIEWS if title in view.pages]
+        self.click(self.view.sidebar.buttons[view.title])
+        if len(view.pages) > 1:
+            self.turn_to(self.view.pages.currentWidget(), list(view.pages).index(title))
+        return self.view.pages.by_title[title]
 
     def dialogs(self):
         return [dialog for dialog in self.window.findChildren(QDialog) if dialog.isVisible()]
@@ -127,8 +133,8 @@ class Operator:
         self.click(menu, pos=menu.actionGeometry(entries()[0]).center())
         return self.dialog()
 
-    def confirm(self, dialog):
-        self.click(dialog.ok_button)
+    def confirm(self, dialog, button=None):
+        self.click(button or dialog.ok_button)
         self.wait(lambda: not self.dialogs())
 
     def will_save_as(self, path):
@@ -138,23 +144,24 @@ class Operator:
 
     def add_session(self, subject, betas, table, skip_missing=False):
         self.wait(lambda: self.view.live.status)
+        self.wait(lambda: not self.view.live.work_on(self.view.live.subject))
         self.click(self.view.add_button if self.view.add_button.isVisible() else self.view.next_button)
         dialog = self.dialog()
         self.type(dialog.subject.lineEdit(), subject)
         self.choose(dialog.kind, "Betas")
-        self.type(dialog.fields["betas"], betas)
+        self.type(dialog.fields["data"], betas)
         self.type(dialog.fields["trials"], table)
         if skip_missing != dialog.skip_missing.isChecked():
             self.press(dialog.skip_missing, "Space")
         self.wait(lambda: dialog.ok_button.isEnabled())
         shown = [button.image.name for button in dialog.images.buttons]
         number = dialog.number.value()
-        self.confirm(dialog)
+        self.confirm(dialog, dialog.import_only_button)
         self.wait(lambda: self.view.live.subject and number in self.view.live.subject.pending)
         return shown
 
     def update(self):
-        self.wait(lambda: self.view.next_button.text().startswith("Update:"))
+        self.wait(lambda: "Train on" in self.view.next_button.text())
         self.click(self.view.next_button)
         self.wait(lambda: not self.view.live.subject.pending and not self.view.live.open_jobs)
 

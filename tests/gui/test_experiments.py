@@ -7,7 +7,7 @@ from voxelkeep_app.gui.widgets import paths
 
 def test_comparing_and_exporting_by_clicks(operator, learned, tmp_path, monkeypatch):
     operator.open(learned)
-    panel = operator.tab("Compare")
+    panel = operator.page("Comparisons")
     operator.click(panel.new_button)
     dialog = operator.dialog()
     for item in map(dialog.methods.item, range(dialog.methods.count())):
@@ -20,9 +20,12 @@ def test_comparing_and_exporting_by_clicks(operator, learned, tmp_path, monkeypa
     assert "NAME=VALUE" in dialog.problem.text()
     operator.type(dialog.changes, "epochs=1, width=16")
     operator.confirm(dialog)
-    operator.wait(lambda: "Better than “none”: linear" in panel.verdict.text())
-    assert panel.comparison.currentText().startswith("Ways not to forget, protocol (2, 1)")
+    operator.wait(lambda: "“linear” did better" in panel.verdict.text())
+    assert panel.comparison.currentText().startswith("Methods against forgetting, protocol (2, 1)")
     assert [len(series.points) for series in panel.chart.chart.series] == [3, 3]
+    assert "pairwise" in panel.verdict.text() and panel.chart.chart.y_label == "Pairwise accuracy"
+    operator.choose(panel.score, "Top-1")
+    assert "top-1" in panel.verdict.text() and panel.chart.chart.y_label.startswith("Top-1")
     operator.choose(panel.kind, "Step by step")
     assert panel.table.model().columnCount() == 4
 
@@ -34,7 +37,7 @@ def test_comparing_and_exporting_by_clicks(operator, learned, tmp_path, monkeypa
 @pytest.mark.usefixtures("full_lab")
 def test_a_gallery_is_added_and_searched_with_betas_that_have_no_image(operator, learned, lab, tmp_path):
     operator.open(learned)
-    panel = operator.tab("Gallery")
+    panel = operator.page("Galleries")
     operator.click(panel.add_button)
     operator.type((dialog := operator.dialog()).images, lab.images)
     operator.confirm(dialog)
@@ -46,7 +49,7 @@ def test_a_gallery_is_added_and_searched_with_betas_that_have_no_image(operator,
     operator.type(dialog.betas, lab.betas(6))
     operator.type(dialog.classes, "cat, <b>dog</b>")
     operator.confirm(dialog)
-    operator.wait(lambda: "360 trials" in panel.summary.text() and "in images (300 images)" in panel.summary.text())
+    operator.wait(lambda: "360 trials" in panel.summary.text() and "images (300 images)" in panel.summary.text())
     operator.press(panel.table, "Down")
     names = [hit.image for hit in panel.found.trials[1].top]
     operator.wait(lambda: [each.image.name for each in panel.images.buttons if each.image.jpeg] == names)
@@ -77,21 +80,23 @@ def test_the_cluster_is_chosen_in_the_settings(operator, study):
 
 def test_one_click_shows_what_dcl_and_afm_do(operator, learned):
     operator.open(learned)
-    panel = operator.tab("Compare")
-    operator.click(panel.ablation_button)
+    operator.click(operator.page("DCL and AFM").ablation_button)
+    panel = operator.view.pages.by_title["Comparisons"]
     operator.wait(lambda: panel.forgetting.chart)
     assert [series.label for series in panel.forgetting.chart.series] == ["neither", "dcl", "afm", "both"]
 
 
 def test_the_curves_open_on_the_network_and_follow_the_encoder_in_the_settings(operator, learned):
     view = operator.open(learned)
-    panel = operator.tab("Curves")
-    operator.wait(lambda: panel.losses.chart)
+    panel = operator.page("Accuracy and forgetting")
+    operator.wait(lambda: panel.forgetting.chart)
     assert panel.forgetting.chart.title == "Forgetting curves of mlp"
     assert [series.label for series in panel.accuracy.chart.series] == ["linear", "mlp"]
-    assert [series.label for series in panel.losses.chart.series if series.points] == ["DCL", "AFM", "replay"]
-    operator.choose(panel.version, "Version 2")
-    assert f"DCL weight was {learned.session('s1', 2).weight:.4f}" in panel.training.text()
+    training = operator.page("DCL and AFM")
+    assert [series.label for series in training.losses.chart.series if series.points] == ["DCL", "AFM", "replay"]
+    operator.choose(training.version, "Version 2")
+    assert f"DCL weight was {learned.session('s1', 2).weight:.2f}" in training.summary.text()
+    operator.page("Accuracy and forgetting")
 
     SettingsDialog(view, learned).open()
     operator.choose((dialog := operator.dialog()).encoder, "DFT")

@@ -52,7 +52,7 @@ def test_back_up_prune_verify_remove_and_restore(operator, learned, tmp_path):
     removal = use(maintenance.RemoveSubjectDialog, learned, view.live.subject)
     operator.type(removal.name, "s1")
     operator.click(removal.ok_button)
-    operator.wait(lambda: "no session yet" in view.sessions.empty.text())
+    operator.wait(lambda: "no sessions yet" in view.pages.by_title["Overview"].empty.text())
 
     removal.reject()
     restore_the_backup(operator, tmp_path)
@@ -63,7 +63,7 @@ def test_back_up_prune_verify_remove_and_restore(operator, learned, tmp_path):
 def test_the_selected_subject_is_the_one_that_is_named_and_erased(operator, learned, lab):
     lab.add(learned, 5, subject="s2")
     view = operator.open(learned)
-    view.subjects.setCurrentRow(1)
+    view.sidebar.subjects.setCurrentRow(1)
     view.remove_subject()
     dialog = operator.dialog()
     assert dialog.heading.text() == "Erase s2?" and "the 1 session and 0 model versions of s2" in dialog.warning.text()
@@ -93,7 +93,7 @@ def test_a_backup_that_is_not_complete_is_shown_as_a_problem_when_made_and_when_
 def replacement(operator, view, number, betas, table):
     view.add_session(replacing=number)
     dialog = operator.dialog()
-    operator.type(dialog.fields["betas"], betas)
+    operator.type(dialog.fields["data"], betas)
     operator.type(dialog.fields["trials"], table)
     return dialog
 

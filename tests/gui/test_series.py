@@ -13,15 +13,15 @@ def test_fmripreps_files_become_a_learned_session_and_a_report_by_clicks(operato
     operator.wait(dialog.ok_button.isEnabled)
     assert dialog.kind.value == "bold" and dialog.summary.text().startswith("600 trials in 12 runs")
     operator.confirm(dialog)
-    operator.update()
+    operator.reach(view.job_bar.open_button)
+    operator.wait(lambda: not view.live.work_on(view.live.subject) and len(view.sessions.figures.cards) == 6)
     (session,) = view.live.subject.sessions
     assert (session.state, session.signal, session.is_good) == ("learned", "present", True)
     assert session.imported.fitting
 
-    report = operator.will_save_as(tmp_path / "report.pdf")
-    operator.click(view.sessions.report_button)
-    operator.wait(lambda: report.exists() and not view.live.open_jobs)
-    assert "tSNR" in "".join(page.extract_text() for page in PdfReader(report).pages)
+    pages = [page.extract_text() for page in PdfReader(view.job_bar.open_button.target).pages]
+    assert all(title in "".join(pages) for title in ("Mask.", "Temporal SNR.", "Head motion.", "Carpet plot."))
+    assert all(f"{number} of {len(pages)}" in text for number, text in enumerate(pages, 1))
 
 
 def test_a_dropped_bids_dataset_asks_for_task_and_space(operator, lab, study, tmp_path):

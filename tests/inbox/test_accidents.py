@@ -54,7 +54,7 @@ def test_unknown_durations_are_the_usual_one(study, bids):
     bids.add(study)
     known = study.betas("s1", 1)
     write_events(bids.raw(VIEW), [(onset, "n/a" if onset % 18 == 0 else 2, name) for onset, _, name in rows])
-    assert any("4 trials without one" in note for note in bids.add(study, replace=True).imported.notes)
+    assert any("4 trials without a duration" in note for note in bids.add(study, replace=True).imported.notes)
     assert np.array_equal(study.betas("s1", 1), known)
 
 

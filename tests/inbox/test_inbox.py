@@ -80,7 +80,7 @@ def test_unattended_it_learns_and_reports_but_holds_what_is_flagged(learned, lab
     deliver(lab, learned, "sub-s1/ses-6", 6)
     poll(learned)
     assert states(learned)[4:] == ["held", "learned"]
-    assert "shifted by 1 row" in (learned.path / "reports/s1_session-05.html").read_text()
+    assert "off by 1 row" in (learned.path / "reports/s1_session-05.html").read_text()
     assert "Example retrievals" in (learned.path / "reports/s1_session-06.html").read_text()
 
 
@@ -135,7 +135,7 @@ def test_a_retry_takes_the_files_that_are_there_now(study, lab):
     job = with_a_missing_image(lab, study)
     place = study.path / "inbox/sub-s1/ses-1"
     (place / "trials.csv").unlink()
-    with refused("incomplete_session", "not both there"):
+    with refused("incomplete_session", "has not arrived yet"):
         study.jobs.retry(job)
     shutil.copy(lab.table(1), place / "corrected.csv")
     study.jobs.retry(job)

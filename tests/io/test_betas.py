@@ -54,7 +54,7 @@ def test_a_file_cut_short_is_refused(study, scan, name):
     paths = paths if isinstance(paths := write(), list) else [paths]
     victim = paths[-1].with_suffix(".BRIK") if name == "afni" else paths[-1]
     os.truncate(victim, victim.stat().st_size * 3 // 4)
-    refuses(study, "incomplete_file", "cut short", paths, scan.table, mask=[scan.mask_file] * needs_mask)
+    refuses(study, "incomplete_file", "truncated", paths, scan.table, mask=[scan.mask_file] * needs_mask)
 
 
 @pytest.mark.parametrize("name", ["nii", "nii.gz", "npy", "hdf5", "npz", "mat", "mgh", "nsd nifti"])

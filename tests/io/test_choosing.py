@@ -69,7 +69,7 @@ def test_names_with_spaces_are_not_split(read):
         ('image\na.png\n"b.png\nc.png\nd.png\n', "unclosed_quote", "line 3 "),
         ('image,x,y\na,"oops,1\nb\nc,1,1\n', "unclosed_quote", "line 2 "),
         ("onset,duration,image\n9,1,c.png\nn/a,1,b.png\n1,1,a.png\n", "missing_onset", "line 3 "),
-        ("image\na.png\nb.png\n", "trial_count_mismatch", "3 trials, but t.csv has 2 rows.*repeats too"),
+        ("image\na.png\nb.png\n", "trial_count_mismatch", "3 trials, but t.csv has 2 rows.*including repeats"),
         ("image\na.png\na.png\nb.png\nc.png\n", "trial_count_mismatch", "repeats may have been averaged"),
         ("image,trial_type\na.png,x\nb.png,catch\nc.png,x\nc.png,y\n", "ambiguous_rows", ""),
         ("image\n" + "a.png\n" * 150_001, "over_limit", "150,002 lines; the limit is 150,000"),

@@ -24,7 +24,7 @@ def test_a_table_as_people_save_it(tmp_path):
     ("text", "code", "facts"),
     [
         ("trial,class\n0,cat", "invalid_cell", "a number from 1"),
-        ("trial,class\n1,cat\n1,dog", "conflicting_classes", "line 3: trial 1 is both cat and dog"),
+        ("trial,class\n1,cat\n1,dog", "conflicting_classes", "line 3: trial 1 is listed as both cat and dog"),
         ("trial,class\n1,cat\n,dog", "class_without_trial", "line 3 gives the class dog, but no trial"),
     ],
 )

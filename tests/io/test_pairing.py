@@ -81,7 +81,7 @@ def test_files_pair_in_whatever_order_they_come(lab, scan, layout):
     session = opened(lab, random.permutation(betas).tolist(), tables[::-1])
     assert session.image_names == scan.names
     assert_right(session, scan.names)
-    assert any(" went with " in note for note in session.notes)
+    assert any(" was paired with " in note for note in session.notes)
 
 
 def mishandle(files, action, random):
@@ -133,7 +133,7 @@ def test_a_second_table_of_a_run_does_not_stand_in_for_a_lost_one(lab, scan):
 def test_runs_that_only_one_side_has_are_refused_showing_both(lab, scan):
     betas = [npy(scan.folder / f"run-{run}.npy", part) for run, part in zip((1, 2, 4), np.split(BETAS, 3), strict=True)]
     tables = [table(scan.folder / f"run-{run}.tsv", scan.names[4 * run - 4 : 4 * run]) for run in (1, 2, 3)]
-    with refused("run_mismatch", r"betas are of runs 1–2, 4, but the trials of runs 1–3"):
+    with refused("run_mismatch", r"betas are for runs 1–2, 4, but the trials are for runs 1–3"):
         opened(lab, betas, tables)
     assert_right(opened(lab, betas, tables, in_order=True), scan.names)
 
@@ -148,7 +148,9 @@ def test_runs_that_count_from_zero_pair_with_runs_that_count_from_one(lab, scan)
 def test_files_that_say_nothing_go_by_order_and_that_is_said(lab, scan):
     session = opened(lab, [npy(scan.folder / "b.npy", BETAS[:5]), npy(scan.folder / "a.npy", BETAS[5:])], [scan.table])
     assert_right(session, scan.names)
-    assert "paired in order" in session.notes[0] and session.notes[2] == "a.npy went with trials.csv: trials 6–12."
+    assert (
+        "paired in order" in session.notes[0] and session.notes[2] == "a.npy was paired with trials.csv: trials 6–12."
+    )
 
 
 @pytest.mark.parametrize(
@@ -198,9 +200,9 @@ def test_confounds_go_with_their_runs(lab, scan):
     confounds = {run: scan.folder / f"run-{run}_confounds.tsv" for run in (10, 3, 2, 1)}
     for run, path in confounds.items():
         path.write_text(f"framewise_displacement\n{run}\n")
-    motion = opened(lab, betas, tables, confounds=[confounds[run] for run in (10, 2, 1)]).motion
-    assert motion == {run: (run, run) for run in (1, 2, 10)}
-    with refused("run_mismatch", "confounds are of runs 1–3"):
+    by_run = opened(lab, betas, tables, confounds=[confounds[run] for run in (10, 2, 1)]).confounds
+    assert {run: each.motion for run, each in by_run.items()} == {run: (run, run) for run in (1, 2, 10)}
+    with refused("run_mismatch", "confounds are for runs 1–3"):
         opened(lab, betas, tables, confounds=[confounds[run] for run in (1, 2, 3)])
 
 

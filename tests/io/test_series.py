@@ -48,7 +48,7 @@ def test_time_series_become_betas_with_a_record_of_how(lab, study, scan, files):
     assert session.run_table()[0][-3:] == ["Motion (mm)", "tSNR", "Explained"]
     study.report("s1", 1, out := study.path.parent / "report.html")
     study.report("s1", 1, out)  # It knows its own tables, and so may replace them.
-    assert "tSNR" in out.read_text() and "fitted by Voxelkeep" in out.read_text()
+    assert "tSNR" in out.read_text() and "Fitted by Voxelkeep" in out.read_text()
 
 
 def test_files_are_paired_by_their_runs_in_whatever_order(study, files):
@@ -135,7 +135,7 @@ def copy_a_run(files):
 
 SLIPS = {
     ("tr_mismatch", "2 s in its header, but 1.5 s in its JSON file"): say(RepetitionTime=1.5),
-    ("invalid_tr", "RepetitionTime of 2000. It seems to be in milliseconds"): say(RepetitionTime=2000),
+    ("invalid_tr", "RepetitionTime of 2000. The value seems to be in milliseconds"): say(RepetitionTime=2000),
     ("invalid_start_time", "StartTime of 980 s"): say(RepetitionTime=2, StartTime=980),
     ("uneven_volume_timing", ""): say(VolumeTiming=[0, 3, 4]),
     ("invalid_sidecar", "bold.json"): say(RepetitionTime="two"),
@@ -149,7 +149,7 @@ SLIPS = {
     ("onset_after_run", ""): change("onset", lambda onset: onset + 40),
     ("onset_before_run", ""): change("onset", lambda onset: onset - 100),
     ("missing_onset", ""): change("onset", lambda onset: "n/a" if onset > 100 else onset),
-    ("missing_column", "column onset"): rewrite("trials", lambda rows: [row[1:] for row in rows]),
+    ("missing_column", "column named onset"): rewrite("trials", lambda rows: [row[1:] for row in rows]),
     ("duplicate_onset", ""): rewrite("trials", lambda rows: [*rows, rows[-1]]),
     ("confound_length_mismatch", r"rows, but .* has \d+ volumes"): rewrite("confounds", lambda rows: rows[:-3]),
     ("run_mismatch", "run-02.*no time series"): lambda files: files["bold"].pop(1),
@@ -200,7 +200,7 @@ def test_shifted_events_hold_the_session_until_they_are_moved(study, scan, files
     held = study.add_session("s1", 1, **files)
     seconds = held.imported.fitting.best_shift
     assert held.state == "held" and seconds == pytest.approx(-8, abs=0.5)
-    assert f"moved {-seconds:g} s earlier" in held.flags[0].message
+    assert f"shifted {-seconds:g} s earlier" in held.flags[0].message
     assert study.add_session("s1", 1, **files, shift_events=seconds, replace=True).state == "waiting"
     assert scan.agreement(exported(study)["betas"]) > 0.7
 
@@ -317,13 +317,13 @@ def test_runs_that_only_some_names_tell_apart_are_paired_rightly(study, scan, fi
         files[role][1] = path.rename(path.with_name(path.name.replace("task-view_run-02", second)))
     files["bold"].reverse()
     notes = study.add_session("s1", 1, **files, tasks={"view", "more"} if "more" in second else None).imported.notes
-    pairs = [note.split(": ")[1].split(" went with ") for note in notes if " went with " in note]
+    pairs = [note.split(": ")[1].split(" was paired with ") for note in notes if " was paired with " in note]
     assert len(pairs) == 3 and all(bold.startswith(events.removesuffix("events.tsv.")) for bold, events in pairs)
 
 
 def test_another_task_than_the_studys_is_asked_about(study, files):
     study.configure(tasks=["faces"])
-    with refused("new_task", "task faces.* of view"):
+    with refused("new_task", "task faces.* for view"):
         study.add_session("s1", 1, **files)
 
 

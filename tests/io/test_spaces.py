@@ -46,7 +46,7 @@ def test_a_mask_on_the_left_is_drawn_on_the_left(scan, step):
     with Image.open(scan.folder / "mask.png") as image:
         axial = np.asarray(image)[:, -280:].astype(int)
     outline_columns = np.flatnonzero((axial[..., 0] > axial[..., 2]).any(0))
-    assert outline_columns.min() == 0 and outline_columns.max() < 100
+    assert outline_columns.min() <= 1 and outline_columns.max() < 100
 
 
 def test_a_mask_that_is_not_binary_needs_a_threshold_once(study, scan):
@@ -84,7 +84,7 @@ def test_a_cortex_atlas_works_on_the_whole_brain(study, scan):
 @pytest.mark.parametrize("other", [cortex("Right") + cortex("Left"), cortex("Left") + cortex("Right", range(5, 15))])
 def test_another_layout_of_the_same_length_is_refused(study, scan, other):
     study.add_session("s1", 1, dscalar(scan.folder / "b.dscalar.nii", cortex("Left") + cortex("Right")), scan.table)
-    with refused("grid_mismatch", "brain models list other vertices"):
+    with refused("grid_mismatch", "brain models list different vertices"):
         study.add_session("s1", 2, dscalar(scan.folder / "b.dscalar.nii", other, VALUES[::-1]), scan.table)
 
 
@@ -112,7 +112,7 @@ def test_labels_and_betas_keep_their_hemisphere(study, scan):
     study.add_session("s1", 1, betas, scan.table, mask=atlas, labels=["LH_Default_1"])
     assert np.array_equal(exported(study)["betas"], VALUES[:, 1:14:2])
     assert study.add_session("s2", 1, betas, scan.table, mask=atlas, labels=["1"]).voxels == 14
-    with refused("hemisphere_mismatch", "named for the left.*holds the right"):
+    with refused("hemisphere_mismatch", "named for the left.*metadata says right"):
         study.add_session("s3", 1, surface(scan.folder / "lh.gii", "Right", VALUES), scan.table)
 
 

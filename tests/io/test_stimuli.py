@@ -76,7 +76,7 @@ def test_an_unknown_or_unreadable_image_is_refused(scan, tmp_path):
     with refused("missing_images", f"1 of the table's 12 images are not in .*images: {scan.names[11]}"):
         study.add_session("s1", 1, betas, scan.table)
     (tmp_path / "images" / scan.names[11]).write_text("not an image")
-    with refused("wrong_file_type", f"{scan.names[11]} is not a picture"):
+    with refused("wrong_file_type", f"{scan.names[11]} is not an image"):
         study.add_session("s1", 1, betas, scan.table)
     assert fingerprint(study.path) == before
     (tmp_path / "images" / scan.names[11]).unlink()

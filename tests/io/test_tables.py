@@ -103,7 +103,7 @@ def test_any_bytes_give_trials_or_a_refusal(read, content):
     ("content", "code", "facts"),
     [
         ("SESSION\t73KID\n1\t5\n1\t0\n", "invalid_cell", r"line 3.*'0'.*count from 1"),
-        ("SESSION\t73KID\n2\t5\n", "session_not_in_table", "no rows for session 1. It has sessions 2"),
+        ("SESSION\t73KID\n2\t5\n", "session_not_in_table", "no rows for session 1. The table has sessions 2"),
         ("image,correct\na.jpg,maybe\n", "invalid_cell", r"line 2.*correct holds 'maybe'"),
         ("image,rt\na.jpg,1\nb.jpg,2\nc.jpg,0,5\n", "cell_count_mismatch", "line 4 has 3 cells"),
         ("onset,pic\n1,a\n", "no_image_column", "onset, pic"),

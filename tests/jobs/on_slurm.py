@@ -57,7 +57,7 @@ def test_subjects_fan_out_as_an_array_and_get_the_versions_that_they_get_here(tw
     job = study.jobs.wait(study.start_update(model="mlp"))
     assert re.fullmatch(r"Submitted to Slurm as (\d+)_0, \1_1\. Logs: .*", *submitted(job))
     assert len(weights(study)) == 2 and weights(study) == weights(here) and study.verify() == []
-    assert "Its partitions are secret, short." in str(Study.doctor(study)[-1])
+    assert "The partitions are secret, short." in str(Study.doctor(study)[-1])
 
 
 def test_a_requeued_job_resumes_while_other_work_goes_by(twins, lab, monkeypatch):

@@ -59,7 +59,7 @@ def test_a_card_without_kernels_leaves_the_update_to_the_cpu_and_the_doctor_has_
     monkeypatch.setattr(doctor, "_output", lambda *command: (True, "Tesla V100, 570"))
     finding = doctor.explain_device(**probe.describe_device() | {"cuda_build": "13.0"})
     assert finding.is_problem and "Tesla V100" in finding.text and "no kernel image" in finding.text
-    assert "so old a card" in finding.advice and "pip install" in finding.advice
+    assert "GPU is too old" in finding.advice and "pip install" in finding.advice
 
 
 def test_a_full_card_is_passed_over_and_counting_cards_opens_none(cards, monkeypatch):
@@ -91,7 +91,7 @@ def test_a_node_that_cannot_use_its_gpu_does_not_just_say_done(study, lab, monke
     lab.add(study, 1)
     study.configure(cluster="slurm")
     job = study.jobs.wait(study.start_update(model="linear"))
-    assert job.message.startswith("Done. Warning:") and "was to train on a GPU, and used its CPU" in job.message
+    assert job.message.startswith("Done. Warning:") and "should have trained on a GPU, but used its CPU" in job.message
 
 
 def test_a_job_survives_a_new_host_name(study, lab, no_worker, monkeypatch):

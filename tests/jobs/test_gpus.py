@@ -2,7 +2,7 @@ import shutil
 
 from tests.support.lab import weights
 from voxelkeep import Study
-from voxelkeep.jobs import client, dispatch
+from voxelkeep.jobs import dispatch
 
 
 def test_subjects_run_side_by_side_each_on_a_gpu_of_its_own(study, lab, tmp_path, monkeypatch):
@@ -11,7 +11,7 @@ def test_subjects_run_side_by_side_each_on_a_gpu_of_its_own(study, lab, tmp_path
     lab.add(study, 2, subject="s2")
     (one_by_one := Study(shutil.copytree(study.path, tmp_path / "copy"))).update(model="mlp")
     started = {}
-    start = client.start_module
+    start = dispatch.start_module
 
     def noting(arguments, output, CUDA_VISIBLE_DEVICES):
         assert all(process.poll() is None for process in started.values())
@@ -20,5 +20,5 @@ def test_subjects_run_side_by_side_each_on_a_gpu_of_its_own(study, lab, tmp_path
 
     monkeypatch.setattr(dispatch, "visible_gpus", lambda: ["3", "5"])
     monkeypatch.setattr(dispatch, "start_module", noting)
-    assert sum("took session" in line for line in study.update(model="mlp")) == 2
+    assert sum("trained on session" in line for line in study.update(model="mlp")) == 2
     assert list(started) == ["3", "5"] and weights(study) == weights(one_by_one)

@@ -129,4 +129,4 @@ def test_the_command_lists_cancels_and_explains_jobs(learned, no_worker, capsys)
     job = learned.start_update("s1")
     assert run(["jobs", str(learned.path), "--cancel", str(job)]) == 0
     assert capsys.readouterr().out.splitlines()[1].split()[:4] == [str(job), "Update", "s1", "cancelled"]
-    assert run(["jobs", str(learned.path), "--log", "1"]) == 0 and "linear v4 took" in capsys.readouterr().out
+    assert run(["jobs", str(learned.path), "--log", "1"]) == 0 and "linear v4 was trained" in capsys.readouterr().out

@@ -194,7 +194,7 @@ def test_the_plans_cover_all_that_is_put_on_the_device(voxels, target_size):
         try:
             train(tight)
         except Exception as error:
-            assert "narrower recipe" in str(error)
+            assert "smaller network" in str(error)
 
 
 @pytest.mark.parametrize(

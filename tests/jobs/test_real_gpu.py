@@ -1,6 +1,9 @@
 """What a pretend device cannot show: real kernels, their rounding, and a real lack of memory."""
 
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -82,3 +85,17 @@ def test_clips_targets_are_the_cpus(lab):
     expected = Clip(lab.clip, torch.device("cpu")).targets(images)
     for kind, targets in Clip(lab.clip, torch.device("cuda")).targets(images).items():
         assert (targets - expected[kind]).norm() < 0.002 * expected[kind].norm()
+
+
+_TRAIN_ON_THE_CPU = """
+import numpy as np, torch
+from voxelkeep.learning import ContinualNetwork
+random = np.random.default_rng(0)
+ContinualNetwork(device="cpu").fit(random.normal(size=(200, 50)), random.normal(size=(200, 20)))
+assert torch.cuda.is_available() and not torch.cuda.is_initialized()
+"""
+
+
+def test_training_on_the_cpu_opens_no_gpu():
+    environment = {name: value for name, value in os.environ.items() if name != "VOXELKEEP_DEVICE"}
+    subprocess.run([sys.executable, "-c", _TRAIN_ON_THE_CPU], env=environment, check=True)

@@ -39,7 +39,7 @@ def test_the_released_jobs_are_read_as_requests_that_are_stored_and_read_alike(l
         kinds.add(request.kind)
     assert len(set(functions)) == len(functions) == 13
     (request,) = read_job("measure", {"sessions": [1], "pooled": [1], "version": None}).args  # 0.1.0 had none.
-    assert {*kinds, request.kind} == set(JOB_TRAITS)
+    assert {*kinds, request.kind} == set(JOB_TRAITS) - {"prepare"}
 
 
 def test_the_jobs_that_the_released_main_left_queued_still_run(learned, lab, tmp_path):

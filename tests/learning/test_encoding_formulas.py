@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge
 
 from tests.support.retinotopy import CHANNELS, Participant
 from voxelkeep.learning import EncodingModel
+from voxelkeep.learning.algebra import quadratic_forms
 from voxelkeep.learning.data import Trials
 from voxelkeep.learning.encoding import fitting, receptive_fields
 from voxelkeep.learning.encoding.receptive_fields import Kernels, Mixture, WindowedRidge
@@ -154,3 +155,11 @@ def test_a_learned_image_is_predicted_as_a_fit_without_it_predicts_it(monkeypatc
             score_of(expected) - score_of(model.predict_responses(features.mean(0)[None])),
             atol=0.02,
         )
+
+
+@pytest.mark.parametrize("size", [0, 1, 64, 150])
+def test_quadratic_forms_by_triangles_equal_the_full_products(size):
+    random = torch.Generator().manual_seed(0)
+    rows, roots = torch.randn(2100, size, generator=random), torch.randn(3, size, size, generator=random)
+    expected = (rows @ roots).square().sum(2)
+    assert torch.allclose(quadratic_forms(rows, roots @ roots.mT), expected, rtol=1e-3, atol=1e-4)

@@ -151,7 +151,7 @@ def test_a_donor_must_be_fitted_on_the_same_kind_of_features():
     [
         (BETAS[:-1], FEATURES, "trial_count_mismatch", "259 rows and features has 260"),
         (BETAS[:, 0], FEATURES, "invalid_shape", r"trials x voxels, but its shape is \(260,\)"),
-        (BETAS[:5], FEATURES[:5], "too_few_trials", "needs 10 trials"),
+        (BETAS[:5], FEATURES[:5], "too_few_trials", "at least 10 trials"),
         (BETAS[:, :7], FEATURES, "voxel_count_mismatch", "fitted on 30 voxels"),
         (BETAS, FEATURES[:, :7], "feature_count_mismatch", "fitted on 12 features"),
         (BETAS * 0, FEATURES, "constant_betas", ""),
@@ -184,7 +184,7 @@ def test_a_session_that_is_refused_says_why_and_changes_nothing(make, betas, fea
         (
             lambda: EncodingModel().fit(BETAS, FEATURES).evidence(BETAS, FEATURES),
             "no_token_grid",
-            "features that have places",
+            "features on a spatial grid",
         ),
         (
             lambda: EncodingModel().fit(BETAS, FEATURES).predict_proba(BETAS, FEATURES, repeats=0),
@@ -197,7 +197,7 @@ def test_a_session_that_is_refused_says_why_and_changes_nothing(make, betas, fea
         (
             lambda: ContinualNetwork().fit(BETAS, FEATURES).set_params(width=8).partial_fit(BETAS, FEATURES),
             "setting_fixed",
-            "afresh",
+            "from scratch",
         ),
     ],
 )

@@ -217,7 +217,7 @@ def test_memory_is_planned_before_the_run():
     assert plan_memory(gpu, weights=10, per_trial=1, data=100, batch_size=256).data_on_device
     tight = plan_memory(gpu, weights=100, per_trial=10, data=500, batch_size=256)
     assert (tight.batch_size, tight.data_on_device) == (10, False)
-    with refused("model_too_large", "narrower recipe", kind=VoxelkeepError):
+    with refused("model_too_large", "smaller network", kind=VoxelkeepError):
         plan_memory(gpu, weights=200, per_trial=10, data=0, batch_size=256)
 
 

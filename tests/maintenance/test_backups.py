@@ -10,6 +10,7 @@ from tests.support.foreign import write
 from tests.support.lab import fingerprint, weights
 from voxelkeep import Study
 from voxelkeep.errors import DamagedDatabase, Fix, VoxelkeepError
+from voxelkeep.maintenance import backups
 from voxelkeep.progress import Progress
 from voxelkeep.views import Views
 from voxelkeep_app.cli.main import run
@@ -102,14 +103,14 @@ def test_a_damaged_database_never_takes_a_good_backups_place(learned, tmp_path, 
 def test_an_archive_that_the_drive_garbles_never_takes_a_good_backups_place(learned, tmp_path, monkeypatch):
     learned.backup(tmp_path / "backups/nightly.zip")
     before = fingerprint(tmp_path / "backups")
-    write_member = zipfile.ZipFile.write
+    add_file = backups._add_file
 
-    def garbling(archive, path, name, *compression):
+    def garbling(archive, path, name):
         if "sessions/3." in name:
             return archive.writestr(name, path.read_bytes()[:-1])
-        return write_member(archive, path, name, *compression)
+        return add_file(archive, path, name)
 
-    monkeypatch.setattr(zipfile.ZipFile, "write", garbling)
+    monkeypatch.setattr(backups, "_add_file", garbling)
     with refused("backup_unverified", kind=VoxelkeepError):
         learned.backup(tmp_path / "backups/nightly.zip")
     assert fingerprint(tmp_path / "backups") == before
@@ -186,10 +187,10 @@ def test_a_backup_replaces_only_an_earlier_one_of_the_same_study(learned, study,
     for _ in range(3):  # Its history is now the longer one.
         learned.set_notes("s1", 1, "Work goes on.")
     refusals = {
-        "scans": "as this study wrote",
+        "scans": "edited outside this study",
         "other": "another study",
         "released": "another study",
-        "later": "holds work",
+        "later": "contains work",
     }
     for name, words in refusals.items():
         before = (tmp_path / f"{name}.zip").read_bytes()
@@ -198,7 +199,7 @@ def test_a_backup_replaces_only_an_earlier_one_of_the_same_study(learned, study,
         assert (tmp_path / f"{name}.zip").read_bytes() == before
     assert learned.backup(tmp_path / "other.zip", overwrite=True).is_whole
     cut_short = write(tmp_path / "cut.zip", (tmp_path / "later.zip").read_bytes()[:9000])
-    with refused("would_overwrite", "as this study wrote"):
+    with refused("would_overwrite", "edited outside this study"):
         learned.backup(cut_short)
     assert learned.backup(cut_short, overwrite=True).is_whole
 
@@ -212,7 +213,7 @@ def test_a_removal_lets_a_backup_lose_that_subjects_work_and_nobody_elses(study,
     restored = Study.restore(tmp_path / "monday.zip", tmp_path / "restored")
     lab.add(restored, 3, 4, subject="pilot")  # Who gets the id that `second` has in the other copy.
     restored.remove_subject("pilot")
-    with refused("would_overwrite", "holds work"):
+    with refused("would_overwrite", "contains work"):
         restored.backup(nightly)
     study.remove_subject("second")
     assert study.backup(nightly).is_whole

@@ -91,7 +91,7 @@ def test_the_images_that_only_they_saw_go_with_their_thumbnails_and_targets(two,
 
     inbox, images, reports = study.remove_subject(NAME)
     assert f"inbox/2026-03-01/sub-{NAME}_ses-1" in inbox and "reports/s1_session-01.html" in reports
-    assert images == "The files of the 40 pictures that only they saw are still in the folder of images."
+    assert images == "The files of the 40 images that only this subject saw are still in the image folder."
     assert files_with([*traces, *(jpeg[-200:] for jpeg in thumbnails), *targets], study.path) == []
     assert files_with(targets, tmp_path / "user cache") == []
     assert not (study.path / "reports/s1_session-01.html").exists()  # It showed some of them.
@@ -100,7 +100,7 @@ def test_the_images_that_only_they_saw_go_with_their_thumbnails_and_targets(two,
     # The other subject's work goes on, and the images stay out of it although their files are still there.
     test_trial = next(entry for entry in study.trials("s1") if entry.role == "test")
     found = study.retrieve("s1", test_trial.session, test_trial.trial, k=20)
-    assert "(erased picture)" in [match.image for match in found.top] and found.top[found.rank - 1].is_shown
+    assert "(erased image)" in [match.image for match in found.top] and found.top[found.rank - 1].is_shown
     study.report("s1", 1, tmp_path / "report.pdf")
     study.retrieve("s1", 1, 1, k=30)
     write_session(study.path / "inbox/sub-s1/ses-3", [f"shared/{index}.png" for index in range(40)], seed=4)
@@ -127,7 +127,7 @@ def test_listed_test_images_stay_unless_they_are_named_after_the_subject(lab, tm
     look(study)
     study.add_gallery("everything", tmp_path / "images")
     _, kept, _, gallery = study.remove_subject(NAME)
-    assert "3 pictures" in kept and "everything has 17 of those" in gallery
+    assert "3 images" in kept and "everything has 17 of those" in gallery
     assert sql(study, "SELECT name, split FROM image ORDER BY name") == [
         (name, "test") for name in ("", "", *shared[:3])
     ]
@@ -232,7 +232,7 @@ def test_their_reports_go_whatever_they_were_saved_as_and_the_labs_others_are_na
     *_, others, left = study.remove_subject(NAME)
     kept = {path.name for path in study.path.glob("reports/*")}
     assert kept == {"for the paper.html", "for the paper_tables", "s1_session-01_tables", "s1_session-02_tables"}
-    assert "for the paper.html" in others and left.endswith(f"theirs: inbox/sub-{NAME} (copy).")
+    assert "for the paper.html" in others and left.endswith(f"may belong to this subject: inbox/sub-{NAME} (copy).")
 
 
 def test_their_reports_go_at_any_depth_and_those_saved_elsewhere_are_listed(study, lab):
@@ -249,7 +249,7 @@ def test_their_reports_go_at_any_depth_and_those_saved_elsewhere_are_listed(stud
     *_, left = study.remove_subject("zq1")
     after = [name for name in fingerprint(study.path) if name.startswith("reports/")]
     assert set(after) == {name for name in before if "pilot" in name or "/3/" in name}
-    listed = left.partition("theirs: ")[2].removesuffix(".").split(", ")
+    listed = left.partition("may belong to this subject: ")[2].removesuffix(".").split(", ")
     assert [name for name in listed if "for the head_tables/" not in name] == ["for the head.html"]
 
 

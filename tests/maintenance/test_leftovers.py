@@ -37,7 +37,7 @@ def test_a_labs_images_and_betas_in_the_studys_folders_outlive_everything(study,
     assert study.verify() == [] and study.unlisted_files().foreign == sorted(theirs)
     remarks = study.remove_subject("s1")
     assert theirs.items() <= files_of(study).items()
-    assert remarks[-1].endswith("may be theirs: subjects/sub-s1.")
+    assert remarks[-1].endswith("may belong to this subject: subjects/sub-s1.")
 
 
 def test_every_kind_of_data_file_that_it_writes_is_known_for_its_own(learned, lab):
@@ -76,7 +76,7 @@ def test_an_older_database_that_is_put_back_costs_no_file(learned, lab, tmp_path
     shutil.copy(older, learned.path / "study.sqlite")
     study = Study(learned.path)
     study.update()
-    assert "may be older" in Views(study).describe_findings(study.verify())[1]
+    assert "may be newer than the database" in Views(study).describe_findings(study.verify())[1]
     lab.add(study, 7, subject="someone else")
     lab.add(study, 8)
     study.update()

@@ -47,12 +47,12 @@ def test_a_report_or_table_that_the_lab_has_worked_on_is_theirs(learned, tmp_pat
     annotated = pypdf.PdfWriter(clone_from=tmp_path / "a.pdf")
     annotated.add_annotation(0, Text(rect=(0, 0, 9, 9), text="Book more sessions"))
     annotated.write(tmp_path / "a.pdf")
-    with refused("would_overwrite", r"a\.pdf is there already"):
+    with refused("would_overwrite", r"a\.pdf already exists"):
         learned.report("s1", 1, tmp_path / "a.pdf")
     table = tmp_path / "a_tables/runs.csv"
     written = table.read_bytes()
     table.write_bytes(written.replace(b"\r\n1,", b"\r\n9,"))
-    with refused("would_overwrite", r"runs\.csv is there already", kind=WouldOverwrite):
+    with refused("would_overwrite", r"runs\.csv already exists", kind=WouldOverwrite):
         learned.report("s1", 1, tmp_path / "a.html")
     assert (
         run(
@@ -124,7 +124,7 @@ def test_what_another_study_wrote_is_not_ours(learned, tmp_path):
 
 def test_a_comparison_is_refused_before_it_runs_and_replaces_only_its_own_files(learned, tmp_path):
     results = write(tmp_path / "out/results.csv", b"method,seed,step,direction,top1,two_way\r\n")
-    with refused("would_overwrite", r"results\.csv is there already"):
+    with refused("would_overwrite", r"results\.csv already exists"):
         learned.compare("s1", results.parent, **QUICK)
     assert learned.comparisons("s1") == []
     results.rename(results.with_name("mine.csv"))
@@ -170,7 +170,7 @@ def test_saved_clip_weights_replace_no_others(lab, tmp_path, monkeypatch):
 
 
 def test_the_demo_writes_its_files_again_but_over_nobody_elses(tmp_path, monkeypatch):
-    for name, value in {"_SESSIONS": 2, "_TRIALS": 12, "_IMAGES": 12, "_TEST_IMAGES": 3}.items():
+    for name, value in {"_TRIALS": 12, "_SECOND": demo._SECOND._replace(images=12), "_TEST_IMAGES": 3}.items():
         monkeypatch.setattr(demo, name, value)
     for step, folder, name in (
         (demo.write_stimuli, tmp_path / "demo", "simulated_images/test_images.txt"),

@@ -83,6 +83,6 @@ def test_a_pruning_that_was_stopped_is_finished_by_the_next_command(learned, mon
 def test_weights_that_may_not_be_deleted_stop_it_before_it_begins(learned, monkeypatch):
     before = fingerprint(learned.path)
     monkeypatch.setattr(deleting, "may_write", lambda folder: folder.name != "v2")
-    with refused("permission_denied", "delete what is in .*v2"):
+    with refused("permission_denied", "delete files in .*v2"):
         learned.prune(keep=0)
     assert fingerprint(learned.path) == before

@@ -76,7 +76,7 @@ def test_excluded_trials_do_not_count_and_too_few_repeats_say_so(lab, study, cap
     assert study.maps.ceiling("s1").ceiling
     study.exclude("s1", 1, trials=range(106, 301))
     assert run(["ceiling", str(study.path), "--subject", "s1"]) == 0
-    assert "5 images came back in another run, and 20 would settle it" in capsys.readouterr().out
+    assert "5 images repeated across runs, but at least 20 are needed" in capsys.readouterr().out
     assert run(["maps", str(study.path), "--subject", "s1", "--out", str(study.path.parent / "map.png")]) == 2
     assert "It needs 20 images" in capsys.readouterr().err
 
@@ -214,7 +214,7 @@ def test_without_test_trials_it_says_what_would_settle_the_share(lab, tmp_path, 
     study.exclude("s1", 1, trials=(np.flatnonzero(lab.is_test(1)) + 1).tolist())
     study.update(model="linear")
     assert run(["ceiling", str(study.path), "--subject", "s1"]) == 0
-    assert "cannot be told from 0 test images: 20 would settle it" in capsys.readouterr().out
+    assert "cannot be estimated from 0 test images. At least 20 are needed" in capsys.readouterr().out
 
 
 def test_a_held_session_has_a_ceiling_of_its_own_but_no_part_in_the_subjects(lab, study):

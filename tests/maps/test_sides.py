@@ -8,8 +8,9 @@ from PIL import Image
 from tests.support import blobs
 from tests.support.errors import refused
 from tests.support.formats import nifti, npy
+from voxelkeep.io.slices import Slicer
 from voxelkeep.maps.drawing import draw_figure
-from voxelkeep.maps.slices import MapStyle, montage
+from voxelkeep.maps.slices import MapStyle
 from voxelkeep.store.lookup import get_subject
 
 ORDERS = pytest.mark.parametrize("affine", [blobs.LEFT_FIRST, blobs.RIGHT_FIRST], ids=["left first", "right first"])
@@ -42,7 +43,7 @@ def test_a_blob_on_the_left_is_drawn_on_the_left(lab, study, tmp_path, affine, o
     columns = bright_columns(study, found)
     assert len(columns) > 1000
     assert all(any(start - 1 <= column < end for start, end in left_halves) for column in set(columns))
-    assert figure.axes[-1].get_ylabel() == "of the variance"
+    assert figure.axes[-1].get_ylabel() == "Share of variance"
 
 
 def test_a_single_tilted_slice_is_drawn(lab, study, tmp_path):
@@ -63,8 +64,9 @@ def test_a_blob_on_the_left_is_exported_on_the_left(lab, study, tmp_path, affine
     assert nibabel.affines.apply_affine(image.affine, np.argwhere(high))[:, 0].max() < 0
     assert image.get_fdata()[in_blob].mean() == pytest.approx(0.8, abs=0.02)
 
-    tiles = montage(image.get_fdata(), affine, columns=1)
-    assert np.nonzero(tiles > 0.5)[1].max() < blobs.SHAPE[0] / 2
+    slicer = Slicer(image.shape, affine)
+    axial = slicer.cut(slicer.upright(image.get_fdata()), 2, blobs.SHAPE[2] // 2)
+    assert np.nonzero(axial > 0.5)[1].max() < axial.shape[1] / 2
 
 
 @ORDERS
@@ -121,7 +123,7 @@ def test_a_surface_is_exported_as_a_gifti_file_for_each_hemisphere(lab, study, t
     assert [region.name for region in found.figures.regions] == ["Left hemisphere", "Right hemisphere"]
 
     theirs = blobs.write_gifti(tmp_path / "lab_hemi-R.func.gii", np.ones((1, 3), np.float32))
-    with refused("would_overwrite", "is not as this study wrote it"):
+    with refused("would_overwrite", "was written or edited outside this study"):
         study.maps.export(found, tmp_path / "lab.func.gii")
     assert len(nibabel.load(theirs).agg_data()) == 3
     with refused("wrong_suffix", r"\.func\.gii, \.npy, \.png or \.csv"):

@@ -11,7 +11,8 @@ from voxelkeep.vision.similarity import pixel_similarity
 
 @pytest.mark.parametrize(("rows", "count"), [(1000, 16), (70, 100), (65, 5)])
 def test_chunked_search_is_exact(rows, count, monkeypatch):
-    monkeypatch.setattr(ranking, "_ROWS_ON_A_CPU", 64)
+    monkeypatch.setattr(ranking, "_GALLERY_ROWS_AT_ONCE", 64)
+    monkeypatch.setattr(ranking, "_BLOCK_COLUMNS", 3)
     torch.manual_seed(0)
     queries = torch.randn(7, 12)
     gallery = torch.randn(rows, 12)

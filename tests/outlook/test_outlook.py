@@ -18,7 +18,7 @@ def test_a_sound_subject_is_on_track_and_what_is_missing_is_said_to_be(learned):
     outlook = learned.outlook.of("s1")
     assert (outlook.verdict, outlook.is_good, outlook.forecast.points) == ("on_track", True, [])
     assert [topic for topic, grade in grades(outlook).items() if grade != "good"] == ["motion", "others"]
-    assert "Not known: their head motion and how they compare with others." in outlook.reason
+    assert "Nothing is known about head motion and how the subject compares with others." in outlook.reason
     versions = learned.status().subject("s1").models[0].versions
     assert [point.two_way for point in outlook.curve] == [
         version.record.cross_validation.two_way for version in versions
@@ -41,10 +41,10 @@ def test_a_doubt_takes_the_green_away_also_once_it_is_accepted(learned, lab):
     learned.check("s1", 5)
     outlook = learned.outlook.of("s1")
     assert (outlook.verdict, outlook.is_good) == ("needs_attention", False)
-    assert "session 5 waits for a decision" in outlook.findings[0].text
+    assert "session 5 needs review" in outlook.findings[0].text
     learned.accept("s1", 5)
     outlook = learned.outlook.of("s1")
-    assert not outlook.is_good and "accepted still stands" in outlook.reason
+    assert not outlook.is_good and "accepted, and still stands" in outlook.reason
     learned.exclude("s1", 5)
     assert learned.outlook.of("s1").is_good
 
@@ -99,7 +99,7 @@ def test_the_command_prints_the_outlook_as_text_and_as_json(learned, capsys):
     outlook = learned.outlook.of("s1")
     assert run(["outlook", str(learned.path)]) == 0
     text = capsys.readouterr().out
-    assert f"s1: On track so far. {outlook.reason}" in text and "Motion (not known)" in text
+    assert f"s1: On track so far. {outlook.reason}" in text and "Motion (unknown)" in text
     assert run(["outlook", str(learned.path), "--subject", "s1", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"subjects": [outlook.model_dump(mode="json")]}
     assert run(["outlook", str(learned.path), "--subject", "nobody"]) == 2

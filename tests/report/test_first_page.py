@@ -18,19 +18,23 @@ def words(page):
 def test_a_sessions_first_page_has_the_verdict_the_curve_and_images_and_no_details(learned, tmp_path):
     learned.report("s1", 4, tmp_path / "r.pdf")
     first, second, *_ = pages(tmp_path / "r.pdf")
-    best = learned.status().subject("s1").best_model
-    (curves,) = [curves for curves in learned.curves("s1") if curves.name == best]
-    forgetting = wording.points(curves.forgetting["brain_to_image"].backward_transfer)
-    for text in ("The session:", "Forgetting:", forgetting, "Sessions learned", "Best Rank", "Worst Rank"):
+    (curves,) = [curves for curves in learned.curves("s1") if curves.name == "mlp"]
+    forgetting = wording.change_with_ci(curves.forgetting["brain_to_image"].backward_transfer)
+    for text in ("Was session 4 good?", "(mlp) forget", forgetting, "Sessions trained on", "Best Rank", "Worst Rank"):
         assert text in words(first)
     assert len(first.images) >= 6
-    assert "Scanned" not in words(first) and "Scanned" in words(second)
+    assert (
+        "Scanned" not in words(first)
+        and "Scanned" in words(second)
+        and "Trials × voxels" in words(first) + words(second)
+    )
 
 
 def test_a_summarys_first_page_has_the_outlook(learned, tmp_path):
     learned.report("s1", None, tmp_path / "r.pdf")
-    text = words(pages(tmp_path / "r.pdf")[0])
-    assert "On track so far" in text and "Motion: not known" in text and "early for a forecast" in text
+    first, second, *_ = map(words, pages(tmp_path / "r.pdf"))
+    assert "On track so far" in first and "Did the model get better?" in first
+    assert "Motion: unknown" in first + second and "early for a forecast" in first + second
 
 
 def test_a_model_that_says_the_same_is_only_named_and_stays_in_the_tables(study, lab, tmp_path):
@@ -40,7 +44,7 @@ def test_a_model_that_says_the_same_is_only_named_and_stays_in_the_tables(study,
         study.update(model=name)
     study.report("s1", 2, tmp_path / "r.html")
     text = Page(tmp_path / "r.html").text
-    assert "copy: It says the same as linear" in text and text.count("Forgetting curves of") == 1
+    assert "copy: This model scores within a point of linear" in text and text.count("Forgetting curves of") == 1
     assert {row["model"] for row in table(tmp_path / "r_tables/scores.csv")} == {"linear", "copy"}
 
 

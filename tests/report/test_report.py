@@ -11,7 +11,7 @@ from PIL import Image
 
 from tests.support.lab import model
 from voxelkeep import Study
-from voxelkeep.display import wording
+from voxelkeep.study import accuracy_answer
 from voxelkeep.study.curves import accuracy_chart, default_metric
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "#set page(fill: red)", "$x^2$", '"it\'s"', "头动 很大"]
@@ -51,17 +51,19 @@ def test_html_and_pdf_hold_the_same_report(learned, tmp_path):
     order = [
         "Verdict",
         "Example retrievals",
-        "Quality",
+        "Scan quality",
         "Behaviour and weight",
         "Scores before and after",
         "Provenance",
     ]
     for text in (page.text, pdf_text(tmp_path / "r.pdf")):
         assert sorted(order, key=text.index) == order
-        assert f"{best.name}, version 4, is the reference, and no network is better" in text
-        assert wording.score_sentence(best.active.record.test["brain_to_image"]) in text
-        assert learned.session("s1", 4).imported.sources[0][1] in text
+        assert f"{best.name}, version 4, because no network clearly beats it" in " ".join(text.split())
+        assert accuracy_answer(best.name, best.active).detail in " ".join(text.split())
+        assert learned.session("s1", 4).imported.sources[0][1] not in text
         assert "Simulated" not in text
+    checksums = [(row["file"], row["sha256"]) for row in table(tmp_path / "r_tables/checksums.csv")]
+    assert checksums == learned.session("s1", 4).imported.sources
     scores = [
         row for row in table(tmp_path / "r_tables/scores.csv") if row["model"] == best.name and not row["session"]
     ]
@@ -89,7 +91,8 @@ def test_what_users_wrote_stays_plain_text(lab, tmp_path):
     assert not page.tags & {"script", "b", "i"}
     for text in (page.text, pdf_text(tmp_path / "r.pdf")):
         squeezed = re.sub(r"\s", "", text)
-        assert all(re.sub(r"\s", "", piece) in squeezed for piece in (*AWKWARD, subject, betas.name, "$frac$ <i>"))
+        assert all(re.sub(r"\s", "", piece) in squeezed for piece in (*AWKWARD, subject, "$frac$ <i>"))
+    assert table(tmp_path / "r_tables/checksums.csv")[0]["file"].lstrip("'") == betas.name
     assert table(tmp_path / "r_tables/sessions.csv")[0]["notes"] == f"'=cmd() {notes}"
 
 
@@ -97,7 +100,7 @@ def test_all_reports_are_written_in_one_go_also_for_a_waiting_session(learned, l
     lab.add(learned, 5)
     learned.jobs.wait(learned.start_all_reports("s1", tmp_path / "all"))
     assert len(list((tmp_path / "all").glob("s1_session-0?.html"))) == 5
-    assert "No model has learned this yet" in Page(tmp_path / "all/s1_session-05.html").text
+    assert "Not trained on this session" in Page(tmp_path / "all/s1_session-05.html").text
     assert "Forgetting" in Page(tmp_path / "all/s1_summary.html").text
 
 

@@ -3,7 +3,6 @@
 import html
 
 from tests.support.lab import model
-from voxelkeep.display import wording
 from voxelkeep.study.sessions import participant_charts
 
 
@@ -17,9 +16,11 @@ def test_a_sessions_report_gives_the_score_of_its_headline_and_the_latest_that_o
     for number in (2, 4):
         version = subject.version(subject.headlines[number])
         assert version.sessions == list(range(1, number + 1))
-        assert wording.score_sentence(version.record.test["brain_to_image"]) in text_of(learned, number, tmp_path)
+        score = version.brain_to_image
+        text = text_of(learned, number, tmp_path)
+        assert f"Top-1: {score.top1:.1%} among {score.pool} images" in text and f"{score.trials} test trials" in text
     assert version == subject.best.active
-    assert "Signal: present. A response to the pictures is found in sessions 1–4" in text_of(learned, None, tmp_path)
+    assert "Present. A response to the images is found in sessions 1–4" in text_of(learned, None, tmp_path)
 
 
 def test_the_methods_name_what_was_fixed_and_what_was_left_out(study, lab, tmp_path):

@@ -29,7 +29,7 @@ def test_it_says_who_is_on_track_who_needs_attention_and_what_waits(two, lab, tm
 
     assert "b" not in Page(tmp_path / "r.html").tags
     for text in (Page(tmp_path / "r.html").text, pdf_text(tmp_path / "r.pdf")):
-        assert f"{OTHER}, session 6" in text and "looks shifted" in text and "In the inbox: sub-s3" in text
+        assert f"{OTHER}, session 6" in text and "looks off by" in text and "In the inbox: sub-s3" in text
         assert text.index(f"{OTHER}: ") < text.index("s1: On track so far")
     other, sound = table(tmp_path / "r_tables/subjects.csv")
     assert (other["subject"], sound["outlook"], sound["forecast"]) == (f"'{OTHER}", "on_track", "")

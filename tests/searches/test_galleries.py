@@ -42,6 +42,12 @@ def test_searching_the_test_images_is_the_studys_own_retrieval(learned):
     assert figures(found)["Image seen, top-1"].estimate.value == pytest.approx(score.top1)
 
 
+def test_a_colleague_with_an_empty_cache_searches_the_test_images_without_clip(learned, tmp_path, monkeypatch):
+    monkeypatch.setenv("VOXELKEEP_CACHE", str(tmp_path / "empty"))
+    monkeypatch.delattr(Clip, "targets")
+    assert figures(learned.search("s1"))["Image seen, top-1"].estimate.value > 0
+
+
 @pytest.mark.usefixtures("full_lab")
 def test_two_stages_find_most_of_what_scoring_every_image_finds(indexed):
     staged, every = (indexed.search("s1", gallery="all", candidates=count) for count in (16, None))
@@ -55,7 +61,7 @@ def test_two_stages_find_most_of_what_scoring_every_image_finds(indexed):
 @pytest.mark.usefixtures("full_lab")
 def test_a_gallery_too_large_to_score_whole_goes_by_class_token(indexed, monkeypatch):
     monkeypatch.setattr(retrieving, "_MAX_SCORED_WHOLE", 299)
-    assert "nearest by class token" in indexed.search("s1", gallery="all").notes[0]
+    assert "nearest images by class token" in indexed.search("s1", gallery="all").notes[0]
 
 
 @pytest.mark.parametrize("name", ["linear", "mlp"])
@@ -78,7 +84,7 @@ def test_bad_and_repeated_files_are_left_out_of_a_gallery_by_name(learned, lab, 
     shutil.copy(lab.images / lab.names[2], folder / os.fsdecode(b"caf\xe9.png"))
     assert run(["add-gallery", str(learned.path), "--gallery", "few", "--images", str(folder)]) == 0
     said = capsys.readouterr().out
-    assert "has 2 images" in said and "unreadable: caf?.png, cut.png" in said and "another name: 1 file" in said
+    assert "has 2 images" in said and "left out: caf?.png, cut.png" in said and "images were left out: 1 file" in said
     found = learned.search("s1", tmp_path / "found.csv", gallery="few", session=1, trials=[3])
     assert sorted(tops(found)[0]) == ["=1+1.png", "a.png"] and "'=1+1.png" in (tmp_path / "found.csv").read_text()
     assert list(Views(learned).gallery_thumbnails("few", ["a.png", "gone.png"])) == ["a.png"]
@@ -100,7 +106,7 @@ def test_precomputed_embeddings_search_like_their_images(indexed, lab, tmp_path)
 @pytest.mark.parametrize(
     ("array", "code", "facts"),
     [
-        (np.ones((4, 512)), "invalid_shape", "needs images x 32"),
+        (np.ones((4, 512)), "invalid_shape", "are images x 32"),
         (np.eye(32)[:3] * [[1], [0], [1]], "invalid_embedding", "Row 2 .* zeros"),
         (np.eye(32), "name_count_mismatch", "3 different names"),
     ],
@@ -185,7 +191,7 @@ def test_likeness_leaves_out_the_image_seen_and_takes_a_users_network(learned, t
     found = figures(learned.search("s1", session=1, networks=[f"test_resnet={weights}"]))
     assert found["Pixel correlation"].chance < found["Pixel correlation"].estimate.low
     assert found["SSIM"].chance < found["SSIM"].estimate.value < 0.99
-    assert all(found[f"Two-way in {name}"].estimate.low > 0.5 for name in ("CLIP", "test_resnet"))
+    assert all(found[f"Pairwise accuracy in {name}"].estimate.low > 0.5 for name in ("CLIP", "test_resnet"))
     assert found["Correlation distance in CLIP"].estimate.low > 0
     for network, code, facts in (
         (f"resnet18={weights}", "unreadable_weights", "resnet18"),

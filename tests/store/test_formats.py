@@ -38,6 +38,8 @@ def test_the_migration_takes_earlier_reports_into_the_record(tmp_path):
         writer.report("s1", 1, writer.path / "reports" / name)
     shutil.unpack_archive(FIXTURES / "format-0002.zip", root := tmp_path / "study")
     reports = shutil.copytree(writer.path / "reports", root / "reports", dirs_exist_ok=True)
+    for table in reports.glob("*/checksums.csv"):  # That release wrote none.
+        table.unlink()
     (table := reports / "edited_tables/runs.csv").write_bytes(table.read_bytes() + b"my own row")
     os.utime(table, (0, time.time() + 3600))
     (reports / "mine.html").write_text("<!doctype html><title>s1: summary</title>")

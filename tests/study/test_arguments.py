@@ -124,6 +124,8 @@ def _prepare(name, study, lab, home):
         "export_weights": lambda: {"out": home / "out.safetensors"},
         "start_export_embeddings": lambda: {"out": home / "out.npz"},
         "export_voxel_map": lambda: {"found": study.inspect("s1"), "out": home / "out.npy"},
+        "explain": lambda: {"found": study.retrieve("s1", 2, 3)},
+        "export_figure": lambda: {"found": study.retrieve("s1", 2, 3), "out": home / "out.svg"},
         "start_compare": lambda: quick,
         "compare": lambda: quick | {"out": home / "out"},
         "comparison": lambda: _compared(study),

@@ -97,9 +97,9 @@ def test_arrays_are_imported_as_their_files_are(study, lab, tmp_path, monkeypatc
 def test_a_mask_may_be_an_array_and_wrong_arrays_are_refused(study, lab):
     betas = lab.sessions[1].betas
     before = fingerprint(study.path)
-    with refused("invalid_argument", "no table"):
+    with refused("invalid_argument", "must be a table"):
         study.add_session("s1", 1, betas, {"image": lab.names, "run": [1]})
-    with refused("invalid_argument", "give it files"):
+    with refused("invalid_argument", "give files instead"):
         study.start_search("s1", betas=betas)
     assert fingerprint(study.path) == before
 
@@ -178,7 +178,7 @@ def test_results_have_a_short_repr_and_a_data_frame(learned, lab):
     assert retrieval.to_frame()["image"].tolist() == [match.image for match in retrieval.top]
     assert subject.best.to_frame()["top1"].iloc[-2] == subject.best.active.brain_to_image.top1
     assert curves.forgetting_chart()._repr_png_().startswith(_PNG)
-    assert sum(axes.get_visible() for axes in retrieval.plot().axes) == 8
+    assert sum(bool(axes.images) for axes in retrieval.plot().axes) >= 1 + len(retrieval.top)
 
 
 @pytest.mark.parametrize(

@@ -112,5 +112,5 @@ def test_real_sessions_whose_tables_are_all_shifted_are_never_green(data, nsd_st
         assert not added.is_good
     assert nsd_study.update() == []
     subject = nsd_study.status().subject("05")
-    assert subject.signal == "unknown" and "clerical error" in subject.signal_reason
+    assert subject.signal == "unknown" and "mismatched" in subject.signal_reason
     assert [(session.signal, codes(session)) for session in subject.sessions] == [("absent", ["shifted_trials"])] * 4

@@ -13,6 +13,7 @@ from tests.support.errors import refused
 from tests.support.lab import model, write_tiny_clip
 from voxelkeep import Study
 from voxelkeep.errors import VoxelkeepError
+from voxelkeep.learning.factory import _SAME_IMAGE_DISTANCE
 from voxelkeep.simulation.scenes import Scene
 from voxelkeep.vision import embed_images
 from voxelkeep.vision.catalog import CLIP_MODELS
@@ -183,3 +184,12 @@ def test_clip_leaves_the_memory_with_its_job(study, lab, tmp_path, monkeypatch):
         assert [clip() for clip in loaded] == [None]
     finally:
         gc.enable()
+
+
+def test_bfloat16_gives_features_by_which_a_learned_image_is_still_recognised():
+    images = [Scene(thing, "black", "meadow", "near").draw() for thing in ("elephant", "bicycle")]
+    exact, rounded = (Clip("ViT-B/32", torch.device("cpu"), bfloat16).targets(images) for bfloat16 in (False, True))
+    for kind, expected in exact.items():
+        assert torch.cosine_similarity(rounded[kind].flatten(1), expected.flatten(1)).min() > 0.999
+    errors = (rounded["layered"] - exact["layered"]).norm(dim=(1, 2)) / exact["layered"].norm(dim=(1, 2))
+    assert 0 < errors.max() < _SAME_IMAGE_DISTANCE / 2

@@ -26,10 +26,16 @@ from voxelkeep_app.cli.terminal import (
 
 app = typer.Typer()
 
-_MAP_HELP = "ceiling, contribution, explained, share, averaged, ncsnr, field-x, field-y, field-size or coverage."
-_OUT_HELP = "Its ending decides: .nii.gz, .func.gii or .dscalar.nii, like the input; .npy; .png; or .csv for tables."
-_ANATOMY_HELP = "A volume in the betas' space, or a surface for each hemisphere. It is remembered."
-_ATLAS_HELP = "One file, or one for each hemisphere. It is remembered."
+_MAP_HELP = (
+    "The map to write: ceiling, contribution, explained, share, averaged, ncsnr, field-x, field-y, field-size or "
+    "coverage."
+)
+_OUT_HELP = (
+    "The file to write. Its extension sets the format: .nii.gz, .func.gii or .dscalar.nii (to match the input), "
+    ".npy, .png, or .csv for tables."
+)
+_ANATOMY_HELP = "An anatomical volume in the betas' space, or a surface for each hemisphere. The study remembers it."
+_ATLAS_HELP = "An atlas of regions, as one file or one per hemisphere. The study remembers it."
 
 
 @app.command("outlook")
@@ -38,7 +44,7 @@ def show_outlook(
     subject: Annotated[str | None, typer.Option(metavar="ID", help="Default: every subject.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether a subject is worth more sessions, with the evidence and a forecast."""
+    """Show whether more sessions of a subject are likely to help, with the evidence and a forecast."""
     opened = open_study(study)
     outlooks = opened.outlook.of_all() if subject is None else [opened.outlook.of(subject)]
     if as_json:
@@ -48,7 +54,7 @@ def show_outlook(
     if opened.settings.simulated:
         print(display.SIMULATED)
     if not outlooks:
-        print("No session yet. Add one with `voxelkeep add`.")
+        print("The study has no sessions yet. Import one with `voxelkeep add`.")
     for each in outlooks:
         _print_outlook(each)
     if any(each.curve for each in outlooks):
@@ -137,34 +143,49 @@ def write_map(
 def compare(
     study: StudyPath,
     subject: Subject,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables and the report.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tables and the report.")],
     protocol: Annotated[
-        str | None, typer.Option(metavar="FIRST,LATER", help="Sessions in the first and in each later step.")
+        str | None,
+        typer.Option(metavar="FIRST,LATER", help="The number of sessions in the first step, and in each later step."),
     ] = None,
     method: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME...", help="`voxelkeep methods` lists them. The first is the baseline."),
+        typer.Option(
+            metavar="NAME...", help="The methods to compare (see `voxelkeep methods`). The first is the baseline."
+        ),
     ] = None,
     seeds: Annotated[int, typer.Option(metavar="N")] = 3,
     experiment: Annotated[
         str,
         typer.Option(
-            metavar="NAME", help="continual, ablation, encoders, windows, losses, depth, target, data or region."
+            metavar="NAME",
+            help=(
+                "The experiment to run: continual, ablation, encoders, windows, losses, depth, target, data or region."
+            ),
         ),
     ] = "continual",
     recipe: Annotated[
         str | None,
-        typer.Option(metavar="default|published", help="For `ablation` and `encoders`. Default: the study's."),
+        typer.Option(
+            metavar="default|published",
+            help="The recipe for the `ablation` and `encoders` experiments. Default: the study's.",
+        ),
     ] = None,
     change: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the methods.")
     ] = None,
-    published_size: Annotated[bool, typer.Option("--published-size", help="The papers' widths. For a GPU.")] = False,
-    atlas: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="For the experiment `region`.")] = None,
-    label: Annotated[list[str] | None, typer.Option(metavar="N|NAME", help="A region. Default: all.")] = None,
+    published_size: Annotated[
+        bool, typer.Option("--published-size", help="Use the network widths from the papers. Needs a GPU.")
+    ] = False,
+    atlas: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="The atlas for the `region` experiment.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="N|NAME", help="A region of the atlas. Default: all.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Replay a subject's sessions with several methods. Run it again to go on after a stop."""
+    """Compare training methods on a subject's sessions. If it is interrupted, run it again to resume."""
     opened = open_study(study)
     with show_progress() as bar:
         result = opened.compare(
@@ -195,7 +216,8 @@ def comparisons(
     study: StudyPath,
     subject: Subject,
     export: Annotated[
-        tuple[int, Path] | None, typer.Option(metavar="NUMBER DIR", help="Write this one's tables and report.")
+        tuple[int, Path] | None,
+        typer.Option(metavar="NUMBER DIR", help="Write the tables and the report of this comparison."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -207,11 +229,11 @@ def comparisons(
         print(f"Wrote the tables and the report in {folder}")
         return
     rows = [[str(entry.id), display.moment(entry.created), entry.title] for entry in opened.comparisons(subject)]
-    print_table("", ["Number", "Finished", "What"], rows)
+    print_table("", ["Number", "Finished", "Comparison"], rows)
 
 
 @app.command("methods")
 def methods() -> None:
-    """List the methods that `compare` knows. The name of a subject's model is one too."""
+    """List the methods for `compare`. The name of a subject's model also works as a method."""
     rows = [[name, description] for name, description in experiments.METHOD_DESCRIPTIONS.items()]
-    print_table("", ["Method", "What it is"], rows)
+    print_table("", ["Method", "Description"], rows)

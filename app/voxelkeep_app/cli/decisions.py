@@ -30,7 +30,7 @@ Trials = Annotated[list[int] | None, typer.Option("--trial", metavar="K", help="
 
 @app.command("accept")
 def accept(study: StudyPath, subject: Subject, session: SessionNumber, reason: Reason = "") -> None:
-    """Let a held or excluded session be learned."""
+    """Accept a held or excluded session for training."""
     opened = open_study(study)
     opened.accept(subject, session, reason)
     print_session(subject, opened.session(subject, session))
@@ -44,16 +44,16 @@ def fix(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show how the first rows would be paired.")] = False,
     reason: Reason = "",
 ) -> None:
-    """Apply the shift or the swap of runs that a session's flag names. The source files are not touched."""
+    """Apply the table shift or run swap that a session's flag suggests. The source files are not changed."""
     opened = open_study(study)
     preview = Views(opened).preview_fix(subject, session)
     print(preview.what)
     for trial in preview.trials:
-        print(f"  Trial {trial.number}: {trial.after or 'no image'}, in place of {trial.before or 'no image'}")
+        print(f"  Trial {trial.number}: {trial.after or 'no image'}, instead of {trial.before or 'no image'}")
     if dry_run:
         return
     opened.fix(subject, session, reason)
-    print("The fix is applied. `voxelkeep undo` takes it back.")
+    print("The fix was applied. To reverse it, run `voxelkeep undo`.")
     with show_progress() as bar:
         checked = opened.check(subject, session, bar.watch)
     print_session(subject, checked)
@@ -68,7 +68,7 @@ def exclude(
     trial: Trials = None,
     reason: Reason = "",
 ) -> None:
-    """Leave out a session, or some of its runs or trials. The next update rebuilds what had learned them."""
+    """Exclude a session, or some of its runs or trials. The next update retrains the affected models."""
     opened = open_study(study)
     opened.exclude(subject, session, reason, runs=run, trials=trial)
     print_session(subject, opened.session(subject, session))
@@ -83,7 +83,7 @@ def include(
     trial: Trials = None,
     reason: Reason = "",
 ) -> None:
-    """Bring back a session, or runs or trials, that were excluded."""
+    """Include an excluded session, run or trial again."""
     opened = open_study(study)
     opened.include(subject, session, reason, runs=run, trials=trial)
     print_session(subject, opened.session(subject, session))
@@ -100,10 +100,12 @@ def set_date(
     study: StudyPath,
     subject: Subject,
     session: SessionNumber,
-    date: Annotated[str, typer.Option(metavar="YYYY-MM-DD", help="The day of the scan. An empty one clears it.")],
+    date: Annotated[
+        str, typer.Option(metavar="YYYY-MM-DD", help="The date of the scan. An empty value clears the date.")
+    ],
     reason: Reason = "",
 ) -> None:
-    """Correct the day on which a session was scanned."""
+    """Correct the date on which a session was scanned."""
     open_study(study).set_date(subject, session, date or None, reason)
 
 
@@ -112,11 +114,13 @@ def move(
     study: StudyPath,
     subject: Subject,
     session: SessionNumber,
-    to_subject: Annotated[str | None, typer.Option(metavar="ID", help="Whose it really is.")] = None,
-    to_session: Annotated[int | None, typer.Option(metavar="N", help="Its right number.")] = None,
+    to_subject: Annotated[
+        str | None, typer.Option(metavar="ID", help="The subject that the session belongs to.")
+    ] = None,
+    to_session: Annotated[int | None, typer.Option(metavar="N", help="The correct session number.")] = None,
     reason: Reason = "",
 ) -> None:
-    """Give a session to another subject, or another number."""
+    """Move a session to another subject, or renumber it."""
     with show_progress() as bar:
         moved = open_study(study).move(subject, session, to_subject, to_session, reason, bar.progress)
     print_session(to_subject or subject, moved)
@@ -126,20 +130,20 @@ def move(
 def remove_session(
     study: StudyPath, subject: Subject, session: SessionNumber, yes: Yes = False, reason: Reason = ""
 ) -> None:
-    """Take a session out of the study. Its betas are kept, so that this can be undone."""
-    require_yes(yes, f"This takes session {session} of {subject} out of the study.")
+    """Remove a session from the study. Its betas are kept, so that this can be undone."""
+    require_yes(yes, f"This removes session {session} of {subject} from the study.")
     open_study(study).remove_session(subject, session, reason)
-    print(f"Removed session {session} of {subject}. `voxelkeep undo` brings it back.")
+    print(f"Removed session {session} of {subject}. To restore it, run `voxelkeep undo`.")
 
 
 @app.command("rename-subject")
 def rename_subject(
     study: StudyPath,
     subject: Subject,
-    to: Annotated[str, typer.Option(metavar="ID", help="Their right id.")],
+    to: Annotated[str, typer.Option(metavar="ID", help="The subject's new id.")],
     reason: Reason = "",
 ) -> None:
-    """Give a subject another id."""
+    """Change a subject's id."""
     open_study(study).rename_subject(subject, to, reason)
     print(f"{subject} is now {to.strip()}.")
 
@@ -148,13 +152,13 @@ def rename_subject(
 def set_mask(
     study: StudyPath,
     subject: Subject,
-    mask: Annotated[list[Path], typer.Option(metavar="FILE", help="One file, or one a hemisphere.")],
+    mask: Annotated[list[Path], typer.Option(metavar="FILE", help="The new mask, as one file or one per hemisphere.")],
     label: Labels = None,
     threshold: Threshold = None,
     resample_mask: Resample = False,
     reason: Reason = "",
 ) -> None:
-    """Give a subject other voxels, in all their sessions. The next update learns those again."""
+    """Change a subject's mask for all sessions. The next update retrains the subject's models."""
     opened = open_study(study)
     with show_progress() as bar:
         opened.set_mask(
@@ -166,10 +170,13 @@ def set_mask(
 @app.command("set-test-images")
 def set_test_images(
     study: StudyPath,
-    test_images: Annotated[Path | None, typer.Option(metavar="LIST.txt", help="Default: a hash picks 10%.")] = None,
+    test_images: Annotated[
+        Path | None,
+        typer.Option(metavar="LIST.txt", help="A list of the test images. Default: 10% of the images, chosen by hash."),
+    ] = None,
     reason: Reason = "",
 ) -> None:
-    """Choose other test images, as long as nothing has been learned."""
+    """Choose other test images, as long as no model has been trained."""
     opened = open_study(study)
     with show_progress() as bar:
         opened.set_test_images(test_images, reason, bar.progress)
@@ -178,7 +185,7 @@ def set_test_images(
 
 @app.command("decisions")
 def decisions(study: StudyPath) -> None:
-    """List what was decided, each with its id."""
+    """List all decisions, with their ids."""
     for decision in open_study(study).decisions():
         print(f"{decision.id}\t{'undone' if decision.undone else 'stands'}\t{display.decision(decision)}")
 
@@ -186,7 +193,9 @@ def decisions(study: StudyPath) -> None:
 @app.command("undo")
 def undo(
     study: StudyPath,
-    decision: Annotated[int | None, typer.Option(metavar="ID", help="Default: the latest that stands.")] = None,
+    decision: Annotated[
+        int | None, typer.Option(metavar="ID", help="Default: the latest decision that has not been undone.")
+    ] = None,
     reason: Reason = "",
 ) -> None:
     """Undo a decision."""

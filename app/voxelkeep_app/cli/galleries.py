@@ -35,11 +35,14 @@ def add_gallery(
     name: GalleryName,
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="Any folder of images.")] = None,
     embeddings: Annotated[
-        Path | None, typer.Option(metavar="FILE.npy", help="Their class tokens, from the study's CLIP.")
+        Path | None,
+        typer.Option(metavar="FILE.npy", help="The images' class tokens, computed with the study's CLIP model."),
     ] = None,
-    names: Annotated[Path | None, typer.Option(metavar="LIST.txt", help="A line for each row of those.")] = None,
+    names: Annotated[
+        Path | None, typer.Option(metavar="LIST.txt", help="The image names, one line per row of the embeddings.")
+    ] = None,
 ) -> None:
-    """Index images, or embeddings of them, to retrieve from."""
+    """Index a folder of images, or their embeddings, as a gallery to search."""
     with show_progress() as bar:
         open_study(study).add_gallery(name, images=images, embeddings=embeddings, names=names, watcher=bar.watch)
 
@@ -48,13 +51,13 @@ def add_gallery(
 def galleries(study: StudyPath) -> None:
     """List the study's galleries."""
     entries = open_study(study).galleries()
-    rows = [[entry.name, f"{entry.size:,}", entry.images or "no pictures"] for entry in entries]
+    rows = [[entry.name, f"{entry.size:,}", entry.images or "embeddings only"] for entry in entries]
     print_table("", ["Gallery", "Images", "Folder"], rows)
 
 
 @app.command("remove-gallery")
 def remove_gallery(study: StudyPath, name: GalleryName) -> None:
-    """Delete a gallery's index. Its images are not touched."""
+    """Delete a gallery's index. The image files are kept."""
     open_study(study).remove_gallery(name)
     print(f"Removed the gallery {name}.")
 
@@ -63,29 +66,50 @@ def remove_gallery(study: StudyPath, name: GalleryName) -> None:
 def search(
     study: StudyPath,
     subject: Subject,
-    gallery: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the study's test images.")] = None,
-    session: Annotated[int | None, typer.Option(metavar="N", help="Default: all test trials.")] = None,
-    betas: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE...", help="Without images, such as imagery or a blind test.")
+    gallery: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The gallery to search. Default: the study's test images.")
     ] = None,
-    trial: Annotated[list[int] | None, typer.Option(metavar="K", help="Only this one.")] = None,
-    k: Annotated[int, typer.Option("-k", metavar="N", help="How many to list.")] = 5,
-    classes: Annotated[list[str] | None, typer.Option("--class", metavar="NAME...", help="To choose from.")] = None,
-    true_classes: Annotated[Path | None, typer.Option(metavar="TABLE", help="By image, or by trial.")] = None,
-    class_column: Annotated[str | None, typer.Option(metavar="NAME", help="Of that table.")] = None,
-    likeness: Annotated[bool, typer.Option("--likeness", help="Score retrieved images against the seen.")] = False,
-    network: Annotated[list[str] | None, typer.Option(metavar="NAME[=FILE]", help="For likeness, beside CLIP.")] = None,
-    projector: Annotated[bool, typer.Option("--projector", help="Through the diffusion projector.")] = False,
-    candidates: Annotated[int | None, typer.Option(metavar="N", help="Taken by class token. Default: all.")] = None,
+    session: Annotated[
+        int | None, typer.Option(metavar="N", help="Search with this session's trials. Default: all test trials.")
+    ] = None,
+    betas: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE...", help="Betas whose images are unknown, such as imagery or a blind test."),
+    ] = None,
+    trial: Annotated[list[int] | None, typer.Option(metavar="K", help="Only this trial.")] = None,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="The number of images to list per trial.")] = 5,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", metavar="NAME...", help="The classes to choose from.")
+    ] = None,
+    true_classes: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="A table with the true class of each image or trial.")
+    ] = None,
+    class_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column of that table that holds the classes.")
+    ] = None,
+    likeness: Annotated[
+        bool, typer.Option("--likeness", help="Score the similarity of the retrieved images to the image seen.")
+    ] = False,
+    network: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=FILE]", help="A network to measure similarity with, besides CLIP."),
+    ] = None,
+    projector: Annotated[bool, typer.Option("--projector", help="Search with the diffusion projector.")] = False,
+    candidates: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Rank only this many images, preselected by class token. Default: all."),
+    ] = None,
     model: ModelName = None,
     version: VersionNumber = None,
     array: ArrayName = None,
     layout: Axes = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="For every trial's results.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write every trial's results to this file.")
+    ] = None,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Retrieve from a gallery, and classify, for a subject's trials or for betas that have no image."""
+    """Search a gallery and classify the results, for a subject's trials or for betas whose images are unknown."""
     with show_progress() as bar:
         result = open_study(study).search(
             subject,
@@ -135,13 +159,13 @@ def _print_search(result: searches.SearchResult, out: Path | None, has_chosen_tr
     if out:
         print(f"Wrote {out}")
     elif len(result.trials) > _MAX_LISTED:
-        print("For every trial, add --out FILE.csv or --json.")
+        print("To get the results of every trial, add --out FILE.csv or --json.")
 
 
 def _print_trial(trial: searches.TrialResult) -> None:
     heading = f"Session {trial.session}, trial {trial.trial}" if trial.session else f"Trial {trial.trial}"
     if trial.shown:
-        heading += f", shown {trial.shown}"
+        heading += f", image shown: {trial.shown}"
     print(f"\n{heading}. {display.ROLE_NOTES[trial.role]}")
     for rank, hit in enumerate(trial.top, 1):
         print_match(rank, hit.score, hit.image, hit.is_shown)

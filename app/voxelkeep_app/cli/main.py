@@ -16,14 +16,25 @@ from voxelkeep_app.cli.terminal import with_fixes
 _OPTIONS_WITH_FILES = ("--betas", "--bold", "--trials", "--mask", "--confounds")
 _OPTIONS_WITH_MANY_VALUES = (*_OPTIONS_WITH_FILES, "--method", "--class")
 
+COMMAND_GROUPS = {
+    "Studies": studies.app,
+    "Importing": sessions.app,
+    "Decisions": decisions.app,
+    "Models": models.app,
+    "Results": results.app,
+    "Analyses": analyses.app,
+    "Galleries": galleries.app,
+    "Maintenance": maintenance.app,
+}
+
 app = typer.Typer(
     help="Keeps each subject's brain-to-image model up to date. `voxelkeep [STUDY]` opens the window.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (studies, sessions, decisions, models, results, analyses, galleries, maintenance):
-    app.registered_commands += group.app.registered_commands
+for group in COMMAND_GROUPS.values():
+    app.registered_commands += group.registered_commands
 
 
 def _matching_files(pattern: str) -> list[str]:

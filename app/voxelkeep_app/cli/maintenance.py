@@ -28,11 +28,11 @@ app = typer.Typer()
 @app.command("jobs")
 def jobs(
     study: StudyPath,
-    cancel: Annotated[int | None, typer.Option(metavar="JOB", help="Cancel this one.")] = None,
-    retry: Annotated[int | None, typer.Option(metavar="JOB", help="Queue this one again.")] = None,
-    log: Annotated[int | None, typer.Option(metavar="JOB", help="Print this one's results and log.")] = None,
+    cancel: Annotated[int | None, typer.Option(metavar="JOB", help="Cancel this job.")] = None,
+    retry: Annotated[int | None, typer.Option(metavar="JOB", help="Queue this job again.")] = None,
+    log: Annotated[int | None, typer.Option(metavar="JOB", help="Print this job's results and log.")] = None,
 ) -> None:
-    """List the open and the latest jobs. One whose worker has died is started again."""
+    """List unfinished and recent jobs. A job whose worker has died is restarted."""
     queue = open_study(study).jobs
     if cancel is not None:
         queue.cancel(cancel)
@@ -48,12 +48,12 @@ def jobs(
     for job in queue.recent():
         state = f"{job.fraction:.0%}" if job.state == "running" else job.state
         rows.append([str(job.id), job.title, state, with_fixes(job.message, job.fixes)])
-    print_table("", ["Job", "What", "State", "Message"], rows)
+    print_table("", ["Job", "Title", "State", "Message"], rows)
 
 
 @app.command("verify")
 def verify(study: StudyPath) -> None:
-    """Check every file and the database, and rebuild what can be derived. Exits 1 if anything was damaged."""
+    """Check every file and the database, and rebuild damaged files where possible. Exits 1 if anything was damaged."""
     opened = open_study(study)
     with show_progress() as bar:
         damages = opened.verify(bar.progress, bar.watch)
@@ -67,7 +67,7 @@ def verify(study: StudyPath) -> None:
 def backup(
     study: StudyPath, out: Annotated[Path, typer.Option(metavar="FILE.zip")], overwrite: Overwrite = False
 ) -> None:
-    """Save the study in one archive, and check it. Exits 1 if the study has lost a file that the backup then lacks."""
+    """Save the study in one archive, and check it. Exits 1 if the backup is incomplete because a file is lost."""
     with show_progress() as bar:
         saved = open_study(study).backup(out, bar.progress, overwrite)
     print(saved.summary)
@@ -77,7 +77,7 @@ def backup(
 
 @app.command("restore")
 def restore(archive: Annotated[Path, typer.Argument(metavar="FILE.zip")], study: StudyPath) -> None:
-    """Check a backup, and unpack it into a new folder. Exits 1 if it was not complete."""
+    """Check a backup, and unpack it into a new folder. Exits 1 if the backup was incomplete."""
     with show_progress() as bar:
         restored = voxelkeep.Study.restore(archive, study, bar.progress)
     print(f"Restored the study {restored.path}")
@@ -88,7 +88,7 @@ def restore(archive: Annotated[Path, typer.Argument(metavar="FILE.zip")], study:
 
 @app.command("disk-use")
 def disk_use(study: StudyPath) -> None:
-    """Show what takes up the study's space."""
+    """Show the study's disk use, by kind of file."""
     for kind, size in open_study(study).disk_use().items():
         print(f"{kind:10}{display.size(size):>10}")
 
@@ -96,10 +96,12 @@ def disk_use(study: StudyPath) -> None:
 @app.command("prune")
 def prune(
     study: StudyPath,
-    keep: Annotated[int, typer.Option(metavar="N", help="Newest versions to keep, beside the active one.")] = 3,
-    subject: Annotated[str | None, typer.Option(metavar="ID", help="Default: all.")] = None,
+    keep: Annotated[
+        int, typer.Option(metavar="N", help="The number of recent versions to keep, besides the active one.")
+    ] = 3,
+    subject: Annotated[str | None, typer.Option(metavar="ID", help="Default: all subjects.")] = None,
 ) -> None:
-    """Delete the weights of old versions. Their scores, curves and reports stay."""
+    """Delete the weights of old versions. Their scores, curves and reports are kept."""
     freed_bytes = open_study(study).prune(keep, subject)
     print(f"Freed {display.size(freed_bytes)}.")
 
@@ -107,7 +109,7 @@ def prune(
 @app.command("remove-subject")
 def remove_subject(study: StudyPath, subject: Subject, yes: Yes = False) -> None:
     """Erase a subject who has withdrawn consent."""
-    require_yes(yes, f"This erases everything of {subject}, and cannot be undone.")
+    require_yes(yes, f"This erases all data of {subject}, and cannot be undone.")
     with show_progress() as bar:
         remarks = open_study(study).remove_subject(subject, watcher=bar.watch)
     print(display.removed(subject, remarks))
@@ -122,7 +124,7 @@ def history(study: StudyPath) -> None:
 
 @app.command("doctor")
 def doctor(
-    study: Annotated[Path | None, typer.Argument(metavar="[STUDY]", help="Also check what it needs.")] = None,
+    study: Annotated[Path | None, typer.Argument(metavar="[STUDY]", help="Also check what this study needs.")] = None,
     benchmark: Annotated[bool, typer.Option("--benchmark", help="Time a small update on each device.")] = False,
 ) -> None:
     """Check this computer: the GPU, the window, CLIP's weights, disk space and Slurm. Exits 1 on a problem."""
@@ -137,9 +139,11 @@ def doctor(
 @app.command("save-weights")
 def save_weights(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    clip: Annotated[str, typer.Option(metavar="NAME", help="ViT-B/32, ViT-B/16 or ViT-L/14.")] = "ViT-B/32",
+    clip: Annotated[
+        str, typer.Option(metavar="NAME", help="The CLIP model: ViT-B/32, ViT-B/16 or ViT-L/14.")
+    ] = "ViT-B/32",
     overwrite: Overwrite = False,
 ) -> None:
-    """Save CLIP's weights in a folder, to carry to a computer off the network."""
+    """Save CLIP's weights in a folder, for use on an offline computer."""
     voxelkeep.Study.save_weights(folder, clip, overwrite)
-    print(f"Wrote {folder}. On the other computer, give it to `voxelkeep init --clip`.")
+    print(f"Wrote {folder}. On the other computer, pass this folder to `voxelkeep init --clip`.")

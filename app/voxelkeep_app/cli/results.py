@@ -25,7 +25,13 @@ from voxelkeep_app.cli.terminal import (
 
 app = typer.Typer()
 
+_FIGURE_FILE = "FILE.pdf|FILE.svg|FILE.png"
+
 Out = Annotated[Path, typer.Option(metavar="FILE")]
+Averaged = Annotated[bool, typer.Option("--averaged", help="Average the image's repeats first.")]
+ImageToBrain = Annotated[bool, typer.Option("--image-to-brain", help="Rank trials for the image.")]
+Width = Annotated[float, typer.Option(metavar="MM", help="The figure's width.")]
+Dpi = Annotated[int, typer.Option(metavar="N", help="The resolution of a PNG.")]
 
 
 @app.command("status")
@@ -39,7 +45,7 @@ def status(study: StudyPath, as_json: AsJson = False) -> None:
     if study_status.simulated:
         print(display.SIMULATED)
     if not study_status.subjects:
-        print("No session yet. Add one with `voxelkeep add`.")
+        print("The study has no sessions yet. Import one with `voxelkeep add`.")
     for subject in study_status.subjects:
         print(f"{subject.id}, signal {subject.signal}. {subject.signal_reason}")
         _print_sessions(subject)
@@ -67,7 +73,7 @@ def _print_sessions(subject: study.SubjectStatus) -> None:
 def _print_models(subject: study.SubjectStatus) -> None:
     for model in subject.models:
         if not model.active:
-            print(f"  {model.name}: nothing learned yet")
+            print(f"  {model.name}: not trained yet")
             continue
         heading = f"{model.name} v{model.active_version}"
         if model.name == subject.best_model:
@@ -89,38 +95,77 @@ def retrieve(
     study: StudyPath,
     subject: Subject,
     session: SessionNumber,
-    trial: Annotated[int, typer.Option(metavar="K", help="Its place among the session's betas, from 1.")],
-    k: Annotated[int, typer.Option("-k", metavar="N", help="How many to list.")] = 5,
+    trial: Annotated[int, typer.Option(metavar="K", help="The trial's number in the session, from 1.")],
+    k: Annotated[int, typer.Option("-k", metavar="N", help="How many candidates to list.")] = 5,
     model: ModelName = None,
     version: VersionNumber = None,
-    averaged: Annotated[bool, typer.Option("--averaged", help="Average the image's repeats first.")] = False,
-    image_to_brain: Annotated[bool, typer.Option("--image-to-brain", help="Rank trials for the image.")] = False,
+    averaged: Averaged = False,
+    image_to_brain: ImageToBrain = False,
     as_json: AsJson = False,
+    out: Annotated[Path | None, typer.Option(metavar=_FIGURE_FILE, help="Also write it as a figure.")] = None,
+    width: Width = 170,
+    dpi: Dpi = 300,
+    overwrite: Overwrite = False,
 ) -> None:
-    """List the images that a model retrieves for one trial."""
-    if averaged and image_to_brain:
-        raise InputError("conflicting_options", "Choose --averaged or --image-to-brain, not both.")
-    direction: learning.Mode = "image_to_brain" if image_to_brain else "brain_to_image"
-    mode: learning.Mode = "repeats_averaged" if averaged else direction
-    retrieval = open_study(study).retrieve(subject, session, trial, k=k, model=model, version=version, mode=mode)
+    """List the images that a model retrieves for one trial, and what could explain a miss."""
+    opened = open_study(study)
+    mode = _mode(averaged, image_to_brain)
+    retrieval = opened.retrieve(subject, session, trial, k=k, model=model, version=version, mode=mode)
+    if out:
+        opened.export_figure(retrieval, out, width, dpi, overwrite)
     if as_json:
         print(retrieval.model_dump_json(indent=2, exclude_none=True, ensure_ascii=True))
-    else:
-        _print_retrieval(retrieval)
+        return
+    _print_retrieval(retrieval)
+    if retrieval.rank > 1:
+        explanation = opened.explain(retrieval)
+        print(explanation.summary, *(f"  {clue.topic}: {clue.text}" for clue in explanation.clues), sep="\n")
+    if out:
+        print(f"Wrote {out}")
+
+
+def _mode(averaged: bool, image_to_brain: bool) -> learning.Mode:
+    if averaged and image_to_brain:
+        raise InputError("conflicting_options", "Choose --averaged or --image-to-brain, not both.")
+    if averaged:
+        return "repeats_averaged"
+    return "image_to_brain" if image_to_brain else "brain_to_image"
 
 
 def _print_retrieval(retrieval: study.Retrieval) -> None:
     if retrieval.simulated:
         print(display.SIMULATED)
-    print(
-        f"Shown: {retrieval.shown}. Rank {retrieval.rank} of {retrieval.pool} "
-        f"under {retrieval.model} v{retrieval.version}."
-    )
+    print(f"Shown: {retrieval.shown}. {retrieval.outcome}, under {retrieval.model} v{retrieval.version}.")
     print(display.ROLE_NOTES[retrieval.role])
     for rank, match in enumerate(retrieval.top, 1):
         name = f"session {match.session}, trial {match.trial}: {match.image}" if match.trial else match.image
         probability = "" if match.probability is None else f"probability {display.probability(match.probability)}"
         print_match(rank, match.score, name, match.is_shown, probability)
+
+
+@app.command("contact-sheet")
+def contact_sheet(
+    study: StudyPath,
+    subject: Subject,
+    out: Annotated[Path, typer.Option(metavar=_FIGURE_FILE)],
+    session: Annotated[int | None, typer.Option(metavar="N", help="Default: all sessions.")] = None,
+    count: Annotated[int, typer.Option(metavar="N", help="How many trials, from the best rank to the worst.")] = 12,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="How many candidates for each.")] = 3,
+    model: ModelName = None,
+    version: VersionNumber = None,
+    averaged: Averaged = False,
+    image_to_brain: ImageToBrain = False,
+    width: Width = 170,
+    dpi: Dpi = 300,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a figure of many test trials, each with the images that a model retrieves for it."""
+    opened = open_study(study)
+    sheet = opened.contact_sheet(subject, k, model, version, _mode(averaged, image_to_brain))
+    opened.export_figure(
+        sheet.where(lambda row: session in (None, row.session)).sample(count), out, width, dpi, overwrite
+    )
+    print(f"Wrote {out}")
 
 
 @app.command("report")

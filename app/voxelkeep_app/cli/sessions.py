@@ -14,6 +14,7 @@ from voxelkeep import inbox
 from voxelkeep.errors import Cancelled, InputError, VoxelkeepError
 from voxelkeep.text import counted, pairs
 from voxelkeep_app.cli.terminal import (
+    EXIT_NEEDS_REVIEW,
     ArrayName,
     Axes,
     Overwrite,
@@ -42,12 +43,14 @@ Column = Annotated[
     ),
 ]
 Keep = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE,...", help="Only such rows are trials.")]
-Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE,...", help="Such rows are no trials.")]
+Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE,...", help="Such rows are not trials.")]
 IdsFrom = Annotated[int | None, typer.Option(metavar="0|1", help="The images are ids, which count from this.")]
-Threshold = Annotated[float | None, typer.Option(metavar="VALUE", help="The mask is what lies above this.")]
-Resample = Annotated[bool, typer.Option("--resample-mask", help="Put the mask onto the data's grid.")]
-Tasks = Annotated[list[str] | None, typer.Option("--task", metavar="NAME", help="Which time series, if asked.")]
-Space = Annotated[str | None, typer.Option(metavar="NAME", help="In which space, if asked.")]
+Threshold = Annotated[float | None, typer.Option(metavar="VALUE", help="The mask is the voxels above this value.")]
+Resample = Annotated[bool, typer.Option("--resample-mask", help="Resample the mask to the data's grid.")]
+Tasks = Annotated[
+    list[str] | None, typer.Option("--task", metavar="NAME", help="The task to import, if there are several.")
+]
+Space = Annotated[str | None, typer.Option(metavar="NAME", help="The space to import, if there are several.")]
 Prefer = Annotated[
     list[str] | None, typer.Option(metavar="ENTITY", help="Which version of a run that has several, such as rec-norm.")
 ]
@@ -59,7 +62,9 @@ AutoMask = Annotated[
     str | None,
     typer.Option(metavar="visual|responsive", help="Take a new subject's visual cortex, or the voxels that respond."),
 ]
-RepetitionTime = Annotated[float | None, typer.Option("--tr", metavar="SECONDS", help="If the files have it wrong.")]
+RepetitionTime = Annotated[
+    float | None, typer.Option("--tr", metavar="SECONDS", help="The repetition time, if the files state it wrongly.")
+]
 ShiftEvents = Annotated[float, typer.Option(metavar="SECONDS", help="Add this to every onset.")]
 
 
@@ -120,13 +125,13 @@ def add(
     date: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="The day of the scan.")] = None,
     notes: Annotated[str, typer.Option(metavar="TEXT")] = "",
     skip_missing_images: SkipMissing = False,
-    replace: Annotated[bool, typer.Option("--replace", help="Take the place of a session of that number.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace the session that has this number.")] = False,
     exclusions: Annotated[
         str | None,
         typer.Option(metavar="keep|drop", help="For excluded trials that do not fit the new files, if asked."),
     ] = None,
 ) -> None:
-    """Check one session, and store it."""
+    """Check one session, and import it."""
     opened = open_study(study)
     subject = subject.strip()
     with show_progress() as bar:
@@ -171,9 +176,41 @@ def add(
     print_session(subject, added)
 
 
+@app.command("next")
+def next_session(
+    study: StudyPath,
+    subject: Subject,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the files, and import nothing.")] = False,
+) -> None:
+    """Find a subject's next session beside the last one. Import it, update the models and write the report."""
+    opened = open_study(study)
+    proposal = opened.next_session(subject)
+    if proposal is None:
+        raise InputError(
+            "next_session_not_found",
+            f"No files named like those of the latest session of {subject} were found. Import them with "
+            "`voxelkeep add`.",
+        )
+    handover = proposal.handover()
+    print(f"Session {handover.number} of {subject}:")
+    print(*(f"  {path}" for path in (*handover.betas, *handover.bold, *handover.trials, *handover.confounds)), sep="\n")
+    if dry_run:
+        return
+    first = opened.start_add(handover, then_update=True, then_report=True)
+    with show_progress() as bar:
+        opened.jobs.wait(first, bar.watch)
+        for job in reversed(opened.jobs.recent()):
+            if job.id > first and job.subject == subject:
+                opened.jobs.wait(job.id, bar.watch)
+    imported = opened.session(subject, handover.number)
+    print_session(subject, imported)
+    if imported.needs_decision:
+        raise typer.Exit(EXIT_NEEDS_REVIEW)
+
+
 @app.command("check")
 def check(study: StudyPath, subject: Subject, session: SessionNumber) -> None:
-    """Look for a session's signal now. An update does this too."""
+    """Run a session's checks now. An update does this too."""
     opened = open_study(study)
     with show_progress() as bar:
         checked = opened.check(subject, session, bar.watch)
@@ -217,7 +254,7 @@ def add_dataset(
     replace: Annotated[bool, typer.Option("--replace", help="Import a session again if it has gained runs.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and import nothing.")] = False,
 ) -> None:
-    """Add every session of an existing dataset that the study does not have yet."""
+    """Import every session of an existing dataset that the study does not have yet."""
     opened = open_study(study)
     options: dict[str, Any] = dict(  # noqa: C408 (It reads like the call that it stands for.)
         subjects=subject,
@@ -266,8 +303,8 @@ def add_dataset(
 @app.command("watch")
 def watch(
     study: StudyPath,
-    once: Annotated[bool, typer.Option("--once", help="Take what is there, then stop.")] = False,
-    every: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="Time between looks.")] = 20,
+    once: Annotated[bool, typer.Option("--once", help="Import what is there, then stop.")] = False,
+    every: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="How often to look in the inbox.")] = 20,
 ) -> None:
     """Import the sessions that appear in the study's inbox."""
     opened = open_study(study)

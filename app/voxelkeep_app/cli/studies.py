@@ -31,7 +31,7 @@ def demo(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: in your user data.")] = None,
     no_window: Annotated[bool, typer.Option("--no-window", help="Only prepare the study.")] = False,
 ) -> None:
-    """Open a study of a simulated subject, whose last session waits to be learned."""
+    """Open a study of simulated subjects, with one session left for you to import."""
     if not no_window:
         require_window()
         from voxelkeep_app.gui.application import run_demo
@@ -42,15 +42,17 @@ def demo(
     if job:
         with show_progress() as bar:
             study.jobs.wait(job, bar.watch)
-    print(f"The demo, with a simulated subject, is in {study.path}")
+    print(f"The demo, with simulated subjects, is in {study.path}")
 
 
 @app.command("init")
 def init(
     study: StudyPath,
     images: Annotated[Path, typer.Option(metavar="PATH", help="The stimulus folder, or nsd_stimuli.hdf5.")],
-    test_images: Annotated[Path | None, typer.Option(metavar="LIST.txt", help="One name a line. Default: 10%.")] = None,
-    encoder: Annotated[str, typer.Option(metavar="mlp|dft", help="The network beside the linear decoder.")] = "mlp",
+    test_images: Annotated[
+        Path | None, typer.Option(metavar="LIST.txt", help="One name per line. Default: 10% of the images.")
+    ] = None,
+    encoder: Annotated[str, typer.Option(metavar="mlp|dft", help="The network beside the linear model.")] = "mlp",
     recipe: Annotated[str, typer.Option(metavar="default|published", help="The network's settings.")] = "default",
     clip: Annotated[
         str, typer.Option(metavar="NAME|DIR", help="ViT-B/32, ViT-B/16, ViT-L/14 or a folder.")

@@ -16,6 +16,8 @@ from voxelkeep import jobs, study
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.progress import Progress, Tick
 
+EXIT_NEEDS_REVIEW = 3
+
 # The flags and commands that are not spelled like their names in Python.
 _SPELLINGS = {
     "columns": "column",
@@ -37,10 +39,16 @@ ModelName = Annotated[
     str | None, typer.Option("--model", metavar="NAME", help="Default: linear, unless another is better.")
 ]
 VersionNumber = Annotated[int | None, typer.Option("--version", metavar="N", help="Default: the active one.")]
-ArrayName = Annotated[str | None, typer.Option("--array", metavar="NAME", help="Which array of the betas, if asked.")]
-Axes = Annotated[str | None, typer.Option("--layout", metavar="AXES", help="Such as trials,voxels, if asked.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is recorded with who and when.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that is yours, or was edited.")]
+ArrayName = Annotated[
+    str | None, typer.Option("--array", metavar="NAME", help="The array that holds the betas, if there are several.")
+]
+Axes = Annotated[
+    str | None, typer.Option("--layout", metavar="AXES", help="The order of the axes, such as trials,voxels.")
+]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="The reason, which is recorded with your name and the time.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a file that Voxelkeep did not write, or that was edited.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Confirm it.")]
 
@@ -97,7 +105,7 @@ def print_session(subject: str, session: study.SessionStatus) -> None:
     print(
         f"{subject}, session {session.title}: {session.used_trials:,} of {session.trials:,} trials used, "
         f"{session.voxels:,} voxels, weight {session.weight_in_words}. "
-        f"It is {session.state}."
+        f"State: {session.state}."
     )
     print(f"  Signal: {session.signal}. {session.signal_reason}")
     for note in session.imported.notes:

@@ -1,6 +1,7 @@
 """An open study, as the panels see it: its latest status, its jobs, and what is selected."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -8,14 +9,17 @@ from typing import Any
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from voxelkeep import Study
-from voxelkeep.errors import WouldOverwrite
+from voxelkeep.errors import InputError, WouldOverwrite
 from voxelkeep.jobs import Job
-from voxelkeep.study import ModelCurves, StudyStatus, SubjectStatus
+from voxelkeep.study import ModelCurves, Need, Proposal, StudyStatus, SubjectStatus, needs_of
 from voxelkeep_app.gui.background import Background
 
 _POLL_MS = 400
 _INBOX_MS = 20_000
-_LOAD_PLOTS_MS = 200
+_PROPOSALS_MS = 5000
+_LOAD_PLOTS_MS = 50
+# The jobs after which a subject needs something else, by what the main button says meanwhile.
+_WORK_NAMES = {"import": "Importing…", "check": "Checking…", "update": "Training…"}
 _Callback = Callable[[Any], None]
 
 
@@ -34,6 +38,7 @@ class LiveStudy(QObject):
     jobs_changed = Signal()
     job_ended = Signal(object)
     session_chosen = Signal(int)
+    imported = Signal()  # An import that this window started is done.
     failed = Signal(str)
     would_overwrite = Signal(object, object)  # The error, and a function that overwrites the files anyway.
     trouble = Signal(str)  # A problem that needs no answer, such as a disconnected drive.
@@ -44,7 +49,13 @@ class LiveStudy(QObject):
         self.status: StudyStatus | None = None
         self.curves: list[ModelCurves] = []
         self.jobs: list[Job] = []
-        self.moved_to: tuple[str, int] | None = None  # A moved session's new place, until it is selected.
+        self.proposals: dict[str, Proposal] = {}  # by subject
+        self.wanted_session: tuple[str, int] | None = None  # a subject and a number, until that session is selected
+        self._work: dict[
+            int, tuple[str, str | None]
+        ] = {}  # Each job's kind and subject, until the status shows its result.
+        self._own_imports: dict[int, tuple[str, int]] = {}  # the subject and session of those that this window started
+        self._waiting_for_plots: list[Callable[[], None]] | None = []  # None once pyqtgraph is loaded
         self._subject_id: str | None = None
         self._awaited_subject: str | None = None
         self._status_stamp: object = None  # The study's state when its status was last read, if it has been.
@@ -52,12 +63,14 @@ class LiveStudy(QObject):
         self._poller = Background(self, self.trouble.emit)
         self._inbox = Background(self, self.trouble.emit)
         self._status_reader = Background(self, self._read_again_later)
+        self._proposer = Background(self, self.trouble.emit)
+        self._plot_loader = Background(self, self.failed.emit)
         self._curve_reader = Background(self, self.failed.emit)
         self._writer = Background(self, self.failed.emit, latest_only=False)
 
-        # pyqtgraph loads once the sessions are on screen, before anyone asks for a plot.
+        # pyqtgraph loads in the background, once the subjects are on screen.
         self.changed.connect(self._load_plots, Qt.ConnectionType.SingleShotConnection)
-        for interval, slot in ((_POLL_MS, self._poll), (_INBOX_MS, self.poll_inbox)):
+        for interval, slot in ((_POLL_MS, self._poll), (_INBOX_MS, self.poll_inbox), (_PROPOSALS_MS, self._propose)):
             timer = QTimer(self, interval=interval)
             timer.timeout.connect(slot)
             timer.start()
@@ -73,10 +86,33 @@ class LiveStudy(QObject):
         jobs = [job for job in self.jobs if job.is_open]
         return sorted(jobs, key=lambda job: (job.state != "running", job.id))
 
-    @property
-    def is_updating(self) -> bool:
-        """Whether an update is queued or running, of the selected subject or of every subject."""
-        return any(job.kind in ("update", "demo") and job.subject in (None, self._subject_id) for job in self.open_jobs)
+    def work_on(self, subject: SubjectStatus | None) -> str:
+        """Says what is being done to a subject, or is about to be. The text is empty if nothing is."""
+        name = subject.id if subject else None
+        for kind, whose in self._work.values():
+            if kind == "demo" and (subject is None or subject.pending):
+                return "Preparing the demo…"
+            if kind != "demo" and (subject is None or whose in (None, name)):
+                return _WORK_NAMES[kind]
+        return ""
+
+    def needs(self, subject: SubjectStatus) -> list[Need]:
+        """Lists what the operator has to do for a subject, without what a job is already seeing to."""
+        needs = needs_of(subject, self.proposals.get(subject.id))
+        return [need for need in needs if need.kind == "review" or not self.work_on(subject)]
+
+    def follow_import(self, job: int, subject: str, number: int) -> None:
+        """Counts an import as work from now on, and selects its session when it is done."""
+        self._work[job] = ("import", subject)
+        self._own_imports[job] = (subject, number)
+        self.jobs_changed.emit()
+        self._poll()
+
+    def when_plots_are_loaded(self, then: Callable[[], None]) -> None:
+        if self._waiting_for_plots is None:
+            then()
+        else:
+            self._waiting_for_plots.append(then)
 
     def select_subject(self, name: str) -> None:
         if self.status and self.status.subject(name) is None:
@@ -88,8 +124,8 @@ class LiveStudy(QObject):
             self.changed.emit()
 
     def follow_session(self, subject: str, number: int) -> None:
-        """Keeps a moved session selected, once the status shows it in its new place."""
-        self.moved_to = subject, number
+        """Selects a session, as soon as the status shows it."""
+        self.wanted_session = subject, number
         self.select_subject(subject)
         self.changed.emit()
 
@@ -135,15 +171,19 @@ class LiveStudy(QObject):
 
         # A refused inbox session changes the status without changing the study.
         unsuccessful_jobs = [job.id for job in jobs if job.state in ("refused", "failed", "cancelled")]
+        ended_work = [job.id for job in jobs if job.id in self._work and not job.is_open]
         stamp = (revision, unsuccessful_jobs)
-        if stamp != self._status_stamp and not self._status_reader.is_busy:
+        if (ended_work or stamp != self._status_stamp) and not self._status_reader.is_busy:
             self._status_stamp = stamp
-            self._status_reader.run(self.study.status, self._show_status)
+            self._status_reader.run(self.study.status, partial(self._show_status, ended_work))
 
     def _take_jobs(self, jobs: list[Job]) -> None:
         """Keeps the latest jobs, and signals each that has ended since the last poll, oldest first."""
         finished_before = {job.id: job.finished for job in self.jobs}
         newly_ended = [job for job in jobs if not job.is_open and finished_before.get(job.id) != job.finished]
+        for job in reversed(jobs):
+            if job.is_open and job.kind in (*_WORK_NAMES, "demo"):
+                self._work[job.id] = (job.kind, job.subject)
         if jobs != self.jobs:
             self.jobs = jobs
             self.jobs_changed.emit()
@@ -151,19 +191,46 @@ class LiveStudy(QObject):
         if not is_first_poll:
             for job in reversed(newly_ended):
                 self.job_ended.emit(job)
+                if (place := self._own_imports.pop(job.id, None)) and job.state == "done":
+                    self.follow_session(*place)
+                    self.imported.emit()
 
     def _load_plots(self) -> None:
         load = partial(import_module, "voxelkeep_app.gui.widgets.plot")
-        QTimer.singleShot(_LOAD_PLOTS_MS, self, lambda: self._inbox.run(load))
+        QTimer.singleShot(_LOAD_PLOTS_MS, self, lambda: self._plot_loader.run(load, self._draw_waiting_plots))
+
+    def _draw_waiting_plots(self, _: object) -> None:
+        waiting = self._waiting_for_plots or []
+        self._waiting_for_plots = None
+        for draw in waiting:
+            draw()
+
+    def _propose(self) -> None:
+        """Looks for each subject's next session."""
+        if self.status and not self._proposer.is_busy and not self.study.is_read_only:
+            names = [subject.id for subject in self.status.subjects]
+            self._proposer.run(lambda: [self._find_next(name) for name in names], self._take_proposals)
+
+    def _find_next(self, subject: str) -> Proposal | None:
+        with suppress(InputError, OSError):  # The subject may have been renamed, or their scans' drive may be away.
+            return self.study.next_session(subject)
+        return None
+
+    def _take_proposals(self, found: list[Proposal | None]) -> None:
+        proposals = {proposal.subject: proposal for proposal in found if proposal}
+        if proposals != self.proposals:
+            self.proposals = proposals
+            self.changed.emit()
 
     def _read_again_later(self, message: str) -> None:
         self.trouble.emit(message)
         self._status_stamp = ()  # It equals no stamp, so the next poll reads the status.
 
-    def _show_status(self, status: StudyStatus) -> None:
+    def _show_status(self, ended_work: list[int], status: StudyStatus) -> None:
         """Keeps a new status. If the selected subject is not in it, the first one is selected."""
         subject_before = self.subject
         self.status = status
+        self._work = {job: work for job, work in self._work.items() if job not in ended_work}
         if status.subject(self._awaited_subject):
             self._subject_id = self._awaited_subject
             self._awaited_subject = None
@@ -174,6 +241,7 @@ class LiveStudy(QObject):
         if self.subject and _active_versions(subject_before) != _active_versions(self.subject):
             self._read_curves()
         self.changed.emit()
+        self._propose()
 
     def _read_curves(self) -> None:
         if subject := self._subject_id:

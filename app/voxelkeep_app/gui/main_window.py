@@ -21,10 +21,12 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from voxelkeep import Study, io
+from voxelkeep import Study
 from voxelkeep.display import wording
+from voxelkeep.views import Dropped, recognise
 from voxelkeep_app.gui import theme
 from voxelkeep_app.gui.background import Background
+from voxelkeep_app.gui.dialogs.galleries import AddGalleryDialog
 from voxelkeep_app.gui.dialogs.importing import AddDatasetDialog
 from voxelkeep_app.gui.dialogs.maintenance import (
     BackupDialog,
@@ -35,8 +37,9 @@ from voxelkeep_app.gui.dialogs.maintenance import (
     VerifyDialog,
 )
 from voxelkeep_app.gui.dialogs.manual import ManualDialog
-from voxelkeep_app.gui.dialogs.study_setup import NewStudyDialog, SettingsDialog
-from voxelkeep_app.gui.panels import TABS
+from voxelkeep_app.gui.dialogs.study_setup import NewStudyDialog, PrepareImagesDialog, SettingsDialog
+from voxelkeep_app.gui.panels import VIEWS
+from voxelkeep_app.gui.panels.contact_sheet import ContactSheetPanel
 from voxelkeep_app.gui.study_view import StudyView
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import (
@@ -52,7 +55,7 @@ from voxelkeep_app.gui.widgets.basics import (
 )
 
 _MAX_RECENT = 8
-_SIZE = (1280, 720)
+_SIZE = (1340, 720)
 _ABOUT = (
     "Keeps each subject's brain-to-image model up to date.\n\nDCL and AFM are from BRAIN, the DFT encoder is from "
     "Lite-Mind, and the MLP is from MindEye. Targets come from OpenAI's CLIP, through OpenCLIP."
@@ -103,7 +106,7 @@ class _Welcome(QWidget):
             widget.setVisible(self.recent.count() > 0)
         self.bar.setVisible(bool(working_on))
         self.message.setText(
-            working_on or "New here? The demo has a simulated subject, with one session left to learn."
+            working_on or "New here? The demo shows two simulated subjects, and leaves one session for you to import."
         )
 
 
@@ -167,11 +170,12 @@ class MainWindow(QMainWindow):
 
     def _add_study_menu(self) -> None:
         menu = self.menuBar().addMenu("&Study")
-        self._add_study_action(menu, "&Add session…", StudyView.add_session, "Ctrl+I")
-        self._add_study_dialog(menu, "Add a whole &dataset…", AddDatasetDialog)
+        self._add_study_action(menu, "&Import session…", StudyView.add_session, "Ctrl+I")
+        self._add_study_dialog(menu, "Import a whole &dataset…", AddDatasetDialog)
         menu.addSeparator()
         self._add_study_action(menu, "&Update this subject", StudyView.update_subject, "Ctrl+U")
         self._add_study_action(menu, "Update &every subject", StudyView.update_every_subject, "Ctrl+Shift+U")
+        self._add_study_dialog(menu, "Prepare the i&mages…", PrepareImagesDialog)
         menu.addSeparator()
         self._add_study_action(menu, "&History…", lambda view: HistoryDialog(view, view.live).open())
         self._add_study_dialog(menu, "&Verify…", VerifyDialog)
@@ -192,9 +196,8 @@ class MainWindow(QMainWindow):
 
     def _add_view_menu(self) -> None:
         menu = self.menuBar().addMenu("&View")
-        for index, name in enumerate(TABS):
-            shortcut = f"Ctrl+{(index + 1) % 10}" if index < 10 else ""  # The tenth tab is Ctrl+0.
-            self._add_study_action(menu, name, partial(_show_tab, index), shortcut)
+        for index, view in enumerate(VIEWS):
+            self._add_study_action(menu, view.title, partial(_show_view, index), f"Ctrl+{index + 1}")
         menu.addSeparator()
 
         theme_actions = QActionGroup(self)
@@ -223,15 +226,16 @@ class MainWindow(QMainWindow):
         dialog.succeeded.connect(self.show_study)
         dialog.open()
 
-    def restore_backup(self) -> None:
+    def restore_backup(self, archive: Path | None = None) -> None:
         dialog = RestoreDialog(self)
+        dialog.archive.set_paths([archive] if archive else [])
         dialog.succeeded.connect(self._show_restored)
         dialog.open()
 
     def _show_restored(self, study: Study) -> None:
         self.show_study(study)
         if study.not_restored:
-            show_message(self, "Restored, but not complete", wording.restored_without(study.not_restored))
+            show_message(self, "The restored study is incomplete", wording.restored_without(study.not_restored))
 
     def _choose_study(self) -> None:
         for folder in paths.ask_to_open(self, "Open a study", "folder"):
@@ -242,8 +246,13 @@ class MainWindow(QMainWindow):
 
     def open_demo(self, folder: Path | None = None) -> None:
         self.close_study()
-        self.welcome.refresh("Drawing the demo's pictures…")
-        self._opener.run(lambda: Study.demo(folder)[0], self.show_study)
+        self.welcome.refresh("Drawing the demo's images…")
+        self._opener.run(lambda: Study.demo(folder)[0], self._show_demo)
+
+    def _show_demo(self, study: Study) -> None:
+        self.show_study(study)
+        assert self.view
+        self.view.pages.show_panel(ContactSheetPanel)
 
     def _opening_failed(self, message: str) -> None:
         self.welcome.refresh()
@@ -266,6 +275,7 @@ class MainWindow(QMainWindow):
     def close_study(self) -> None:
         """Returns to the welcome screen. The study's jobs keep running."""
         if self.view:
+            self.view.live.study.jobs.keep_warm(False)
             self._pages.removeWidget(self.view)
             self.view.deleteLater()
         self.view = None
@@ -293,15 +303,25 @@ class MainWindow(QMainWindow):
         event.setAccepted(bool(paths.dropped_paths(event)))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        """Imports dropped files as a session or a dataset. If no study is open, the first is opened as a study."""
         dropped = paths.dropped_paths(event)
-        if self.view and len(dropped) == 1 and io.is_dataset(dropped[0]):
-            AddDatasetDialog(self.view, self.view.live.study, dropped[0]).open()
-        elif self.view:
-            self.view.add_session(dropped)
-        else:
+        self._opener.run(lambda: recognise(dropped), partial(self._take_dropped, dropped))
+
+    def _take_dropped(self, dropped: list[Path], kind: Dropped) -> None:
+        """Opens a study, restores a backup, or imports a dataset, a gallery or a session."""
+        view = self.view
+        if kind == "backup":
+            self.restore_backup(dropped[0])
+        elif kind == "study" or view is None:
             self.open_study(dropped[0])
+        elif kind == "dataset":
+            AddDatasetDialog(view, view.live.study, dropped[0]).open()
+        elif kind == "images":
+            dialog = AddGalleryDialog(view, view.live.study)
+            dialog.images.set_paths(dropped)
+            dialog.open()
+        else:
+            view.add_session(dropped)
 
 
-def _show_tab(index: int, view: StudyView) -> None:
-    view.tabs.setCurrentIndex(index)
+def _show_view(index: int, view: StudyView) -> None:
+    view.pages.setCurrentIndex(index)

@@ -23,22 +23,38 @@ _COLOURS = {
 TONES = {"good": "#009E73", "warning": "#D55E00", "waiting": "#E69F00", "plain": "#3d95cf", "muted": "#8a94a3"}
 
 _STYLE = """
-QLabel[role="title"] { font-size: 17pt; font-weight: 600; }
+QLabel[role="title"] { font-size: 16pt; font-weight: 600; }
 QLabel[role="heading"] { font-weight: 600; }
 QLabel[role="answer"] { font-size: 12pt; font-weight: 600; }
 QLabel[role="muted"] { color: palette(placeholder-text); }
+QLabel[role="notice"] { color: palette(placeholder-text); font-size: 11pt; padding: 10px; }
 QLabel[role="banner"] { background: rgba(230, 159, 0, 0.22); border-radius: 4px; padding: 3px 9px; }
-QLabel[role="problem"] { background: rgba(213, 94, 0, 0.16); border-radius: 4px; padding: 7px 9px; }
+QFrame[role="problem"] { background: rgba(213, 94, 0, 0.16); border-radius: 6px; }
+QLabel[role="problem"] { padding: 7px 9px; }
 QFrame[role="card"] { background: palette(base); border: 1px solid palette(mid); border-radius: 6px; }
+QFrame[role="sidebar"] { background: palette(base); border: 0; border-right: 1px solid palette(mid); }
+QFrame[role="sidebar"] QListWidget { border: 0; outline: 0; background: transparent; }
+QFrame[role="sidebar"] QListWidget::item { padding: 5px 6px; border-radius: 6px; }
+QFrame[role="sidebar"] QListWidget::item:selected { background: palette(highlight); color: palette(highlighted-text); }
+QPushButton[role="view"] { border: 1px solid transparent; border-radius: 6px; padding: 7px 8px; text-align: left; }
+QPushButton[role="view"]:hover { background: palette(window); }
+QPushButton[role="view"]:checked { background: rgba(61, 149, 207, 0.2); font-weight: 600; }
+QPushButton[role="view"]:focus { outline: 0; border-color: rgba(61, 149, 207, 0.5); }
 QPushButton[role="primary"] {
     background: palette(highlight); color: palette(highlighted-text); font-weight: 600;
-    border: 2px solid transparent; border-radius: 5px; padding: 5px 16px;
+    border: 2px solid transparent; border-radius: 5px; padding: 4px 16px;
 }
 QPushButton[role="primary"]:focus { border-color: palette(text); }
 QPushButton[role="primary"]:disabled { background: palette(mid); color: palette(placeholder-text); }
 QTabWidget::pane { border: 0; border-top: 1px solid palette(mid); }
-QTabBar::tab { padding: 7px 11px; border: 0; border-bottom: 3px solid transparent; color: palette(placeholder-text); }
+QTabBar::tab { padding: 6px 12px; border: 0; border-bottom: 3px solid transparent; color: palette(placeholder-text); }
 QTabBar::tab:selected { border-bottom-color: palette(link); color: palette(text); }
+QTableView { border: 1px solid palette(mid); border-radius: 4px; }
+QHeaderView::section {
+    background: palette(base); color: palette(placeholder-text);
+    border: 0; border-bottom: 1px solid palette(mid); padding: 4px;
+}
+QSplitter::handle { background: transparent; }
 QCheckBox::indicator:unchecked, QListWidget::indicator:unchecked {
     width: 12px; height: 12px; border: 1px solid palette(placeholder-text); background: palette(base);
 }

@@ -18,6 +18,11 @@ from voxelkeep.text import counted
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 
+FIGURE_WIDTH_MM = 170.0  # a journal's full width
+
+_MAX_BANDS = 2
+_DODGE = 0.012  # of the x axis
+_MAX_MARKED_POINTS = 60
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 Cell = str | int | float | None
@@ -42,6 +47,7 @@ class Point:
     trials: int | None = None
     pool: int | None = None
     note: str = ""
+    image: bytes | None = field(default=None, repr=False)  # a JPEG, which a scatter shows at the point
 
 
 def score_point(x: int, score: Score, metric: Metric, session: int | None = None) -> Point:
@@ -98,19 +104,40 @@ class Chart(Result):
         return not any(series.points for series in self.series)
 
     @property
+    def drawn_series(self) -> list[Series]:
+        return [series for series in self.series if series.points]
+
+    @property
     def links(self) -> list[tuple[Point, Point]]:
         """In a scatter of two series, the points that belong together."""
         if self.kind != "scatter" or len(self.series) != 2:
             return []
         return list(zip(self.series[0].points, self.series[1].points, strict=True))
 
-    def is_dashed(self, index: int) -> bool:
-        """Says whether a series is drawn with dashes.
+    def has_markers(self, series: Series) -> bool:
+        """Says whether each point of a series is marked. A line through very many is not."""
+        return self.kind != "lines" or len(series.points) <= _MAX_MARKED_POINTS
 
-        Models often score alike, and dashes let the one below show through. Among many, colours come round again.
-        """
-        has_intervals = any(point.interval for point in self.series[index].points[:1])
-        return index >= len(PALETTE) or (index > 0 and self.has_bands and has_intervals)
+    def _has_intervals(self, index: int) -> bool:
+        return any(point.interval for point in self.drawn_series[index].points[:1])
+
+    def is_dashed(self, index: int) -> bool:
+        """Says whether one of `drawn_series` has dashes, which let a line below show through."""
+        return index >= len(PALETTE) or (index > 0 and self._has_intervals(index))
+
+    def has_band(self, index: int) -> bool:
+        """Says whether one of `drawn_series` shows its intervals. More than two bands could not be told apart."""
+        with_intervals = sum(map(self._has_intervals, range(len(self.drawn_series))))
+        return self.has_bands and self._has_intervals(index) and (index == 0 or with_intervals <= _MAX_BANDS)
+
+    def dodge(self, index: int) -> float:
+        """Gives how far one of `drawn_series` is moved sideways, so that models that score alike do not hide."""
+        drawn = self.drawn_series
+        places = {tuple(point.x for point in series.points) for series in drawn}
+        if self.kind != "lines" or len(places) > 1 or not self._has_intervals(index):
+            return 0.0
+        (x,) = places
+        return _DODGE * (index - (len(drawn) - 1) / 2) * (max(x) - min(x) or 1)
 
     def describe(self, series: Series, point: Point) -> str:
         """Words a point for its tooltip."""
@@ -121,7 +148,7 @@ class Chart(Result):
         text = f"{series.label}, {self.x_label.lower()} {point.x:.4g}\n{self.y_label}: {number(point.y)}"
         if point.interval:
             low, high = point.interval
-            text += f" ({number(low)} to {number(high)})"
+            text += f" (95% CI {number(low)} to {number(high)})"
         if point.trials:
             text += f"\n{counted(point.trials, 'test trial')}"
         return f"{text}\n{point.note}".strip()

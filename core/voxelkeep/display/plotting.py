@@ -1,31 +1,41 @@
-"""Draws charts and retrievals with matplotlib: for reports, for export and for notebooks."""
+"""Draws charts and rasters with matplotlib: for reports, for export and for notebooks."""
 
 import io
+import threading
 import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.offsetbox import AnnotationBbox, OffsetImage
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, MaxNLocator
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image
 
-from voxelkeep.display import wording
 from voxelkeep.display.charts import PALETTE, Chart, Series
-from voxelkeep.errors import InputError
+from voxelkeep.display.rasters import Raster
 
-# Text stays text: the viewer's fonts draw it, and a $ in a name starts no formula.
-_STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9, "svg.hashsalt": "voxelkeep"}
+# Text stays text: the viewer's fonts draw it, and a $ in a name starts no formula. Journals want TrueType in a PDF.
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,
+    "text.parse_math": False,
+    "font.size": 9,
+    "svg.hashsalt": "voxelkeep",
+}
+_ONE_AT_A_TIME = threading.RLock()
 _MARKERS = "os^Dv"
 _LEGEND_ROW_INCHES = 0.19
-_IMAGES_IN_A_ROW = 6
-_IMAGE_INCHES = 1.5
-
-ImageLike = str | Path | bytes | Image.Image  # a file, the bytes of one, or the image itself
+_POINT_IMAGE_POINTS = 24
+_MAX_SECTION_LABELS = 16
+_TEXT_OUTLINE = withStroke(linewidth=2, foreground="black")
 
 
 def _whole_numbers() -> MaxNLocator:
@@ -50,16 +60,18 @@ def _line_style(chart: Chart, index: int) -> str:
 
 def _draw_series(axes: Axes, chart: Chart, series: Series, index: int, colour: str) -> Line2D:
     """Draws a series and the band of its intervals. Returns its line, for the legend."""
-    x = [point.x for point in series.points]
+    x = [point.x + chart.dodge(index) for point in series.points]
     y = [point.y for point in series.points]
-    marker = _MARKERS[index % len(_MARKERS)]
+    marker = _MARKERS[index % len(_MARKERS)] if chart.has_markers(series) else ""
     if series.is_faint:
         (line,) = axes.plot(x, y, f"{marker}:", color=colour, linewidth=1, markersize=2, alpha=0.5)
     else:
-        (line,) = axes.plot(x, y, marker + _line_style(chart, index), color=colour, linewidth=1.5, markersize=3)
+        (line,) = axes.plot(
+            x, y, marker + _line_style(chart, index), color=colour, linewidth=1.5 if marker else 1, markersize=3
+        )
 
     intervals = [point.interval for point in series.points if point.interval]
-    if chart.has_bands and intervals:
+    if chart.has_band(index):
         lows = [low for low, _ in intervals]
         highs = [high for _, high in intervals]
         edge_width = 0 if len(x) > 1 else 5  # The band of a single point has no area.
@@ -85,10 +97,14 @@ def _draw_lines(axes: Axes, chart: Chart) -> None:
     """Draws a chart of lines, or a scatter."""
     lines = []
     labels = []
-    with_points = [series for series in chart.series if series.points]
+    with_points = chart.drawn_series
     for index, series in enumerate(with_points):
         lines.append(_draw_series(axes, chart, series, index=index, colour=PALETTE[index % len(PALETTE)]))
         labels.append(series.label)
+    for point in (point for series in with_points for point in series.points if point.image):
+        thumbnail = np.asarray(Image.open(io.BytesIO(point.image or b"")))
+        image = OffsetImage(thumbnail, zoom=_POINT_IMAGE_POINTS / max(thumbnail.shape))
+        axes.add_artist(AnnotationBbox(image, (point.x, point.y), frameon=False))
     for start, end in chart.links:
         axes.plot([start.x, end.x], [start.y, end.y], color="grey", linewidth=0.5, alpha=0.5, zorder=0)
     if chart.chance is not None:
@@ -119,110 +135,80 @@ def _draw_heat_map(axes: Axes, chart: Chart) -> None:
     axes.figure.colorbar(mesh, ax=axes, label=chart.y_label, format=formatter)
 
 
-def _figure_size(chart: Chart, with_title: bool) -> tuple[float, float]:
+def _draw_raster(axes: Axes, raster: Raster) -> None:
+    rows, columns, _ = raster.pixels.shape
+    aspect: Any = rows / columns if raster.keeps_proportions else "auto"
+    axes.imshow(raster.pixels, extent=(0, 1, 0, 1), aspect=aspect, interpolation="none")
+    for left, right, left_name, right_name in raster.sides:
+        for x, name, alignment in ((left + 0.005, left_name, "left"), (right - 0.005, right_name, "right")):
+            axes.text(x, 0.5, name, color="white", ha=alignment, va="center", path_effects=[_TEXT_OUTLINE])
+    for section in raster.sections[1:]:
+        axes.axvline(section.x, color=PALETTE[1], linewidth=0.8)
+    centres = raster.section_centres()[:: 1 + len(raster.sections) // _MAX_SECTION_LABELS]
+    axes.set_xticks([mark.x for mark in centres], [mark.label for mark in centres])
+    axes.set(yticks=[], xlabel=raster.x_label, ylabel=raster.y_label)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    if scale := raster.scale:
+        colours = ScalarMappable(Normalize(scale.low, scale.high), scale.colours)
+        formatter = FuncFormatter(_percent) if scale.is_percent else None
+        axes.figure.colorbar(colours, cax=axes.inset_axes((1.02, 0, 0.025, 1)), label=scale.unit, format=formatter)
+
+
+def _draw_chart(axes: Axes, chart: Chart) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(_whole_numbers())
+    axes.set_xlabel(chart.x_label)
+    if chart.kind == "heat_map":
+        _draw_heat_map(axes, chart)
+    else:
+        _draw_lines(axes, chart)
+
+
+def _figure_size(shown: Chart | Raster, with_title: bool) -> tuple[float, float]:
     """Gives the width and the height in inches, with room for the legend."""
-    width, height = (6.4, 4) if with_title else (4.2, 2.7)
-    named_series = [series for series in chart.series if not series.session]
-    legend_rows = len(named_series) // _legend_columns(chart)
+    width, height = (6.4, 4) if with_title else (4.2, 2.3)
+    if isinstance(shown, Raster):
+        rows, columns, _ = shown.pixels.shape
+        proportional = max(1.0, 0.9 * width * rows / columns) + (1 if with_title else 0)
+        return width, min(height, proportional) if shown.keeps_proportions else height
+    named_series = [series for series in shown.series if not series.session]
+    legend_rows = len(named_series) // _legend_columns(shown)
     return width, height + _LEGEND_ROW_INCHES * legend_rows
 
 
-def draw(chart: Chart, image_format: str = "svg", with_title: bool = False, dpi: int = 200) -> bytes:
-    """Draws a chart as an image file's bytes. `with_title` makes it larger, and adds its title and caption."""
-    image = io.BytesIO()
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+@contextmanager
+def drawing_style(**settings: Any) -> Iterator[None]:
+    """Applies Voxelkeep's style to matplotlib. Its settings are global, so one thread draws at a time."""
+    with _ONE_AT_A_TIME, matplotlib.rc_context(_STYLE | settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=_figure_size(chart, with_title), layout="constrained")
-        axes = figure.subplots()
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.xaxis.set_major_locator(_whole_numbers())
-        axes.set_xlabel(chart.x_label)
+        yield
 
-        if chart.kind == "heat_map":
-            _draw_heat_map(axes, chart)
-        else:
-            _draw_lines(axes, chart)
-        if with_title:
-            figure.suptitle(chart.title)
-            figure.supxlabel(chart.caption, fontsize=7, wrap=True)
+
+def as_file(figure: Figure, image_format: str, dpi: float | None = None) -> bytes:
+    """Renders a figure as the bytes of a PNG, SVG or PDF file."""
+    image = io.BytesIO()
+    with drawing_style():
         figure.savefig(image, format=image_format, dpi=dpi)
     return image.getvalue()
 
 
-def as_png(figure: Figure) -> bytes:
-    """Renders a figure as the bytes of a PNG file."""
-    image = io.BytesIO()
-    figure.savefig(image, format="png")
-    return image.getvalue()
+def draw(shown: Chart | Raster, image_format: str = "svg", with_title: bool = False, dpi: int = 200) -> bytes:
+    """Draws a chart or a raster as an image file's bytes. `with_title` makes it larger, with its title and caption."""
+    with drawing_style():
+        figure = Figure(figsize=_figure_size(shown, with_title), layout="constrained")
+        if isinstance(shown, Raster):
+            _draw_raster(figure.subplots(), shown)
+        else:
+            _draw_chart(figure.subplots(), shown)
+        if with_title:
+            figure.suptitle(shown.title)
+            figure.supxlabel(shown.caption, fontsize=7, wrap=True)
+        return as_file(figure, image_format, dpi)
 
 
-class _NotebookFigure(Figure):
+class NotebookFigure(Figure):
     """A figure that a notebook shows even if pyplot was never imported."""
 
     def _repr_png_(self) -> bytes:
-        return as_png(self)
-
-
-def _show_image(axes: Axes, image: ImageLike, title: str, is_shown: bool) -> None:
-    if not isinstance(image, Image.Image):
-        with Image.open(io.BytesIO(image) if isinstance(image, bytes) else image) as opened:
-            image = ImageOps.exif_transpose(opened)
-    axes.imshow(image.convert("RGB"))
-    axes.set(xticks=[], yticks=[], visible=True)
-    axes.set_title(title, fontsize=9, parse_math=False)
-    axes.spines[:].set(visible=is_shown, color=PALETTE[2], linewidth=4)
-
-
-def plot_retrieval(
-    shown: ImageLike,
-    retrieved: Sequence[ImageLike],
-    probabilities: Sequence[float | None] | None = None,
-    hits: Sequence[bool] | None = None,
-    title: str = "",
-) -> Figure:
-    """Draws the image that a trial showed beside the images that a model retrieved for it.
-
-    Args:
-        shown: The image that was shown, as a file or a PIL image.
-        retrieved: The best candidates, best first.
-        probabilities: Each candidate's probability, as from `predict_proba`.
-        hits: Whether each candidate is the image shown, which gets a green frame. By default they are compared.
-        title: A line or two above the images.
-
-    Returns:
-        A matplotlib figure, which a notebook displays and `savefig` writes.
-
-    Example:
-        >>> from PIL import Image
-        >>> red, blue = Image.new("RGB", (64, 64), "red"), Image.new("RGB", (64, 64), "blue")
-        >>> [axes.get_title() for axes in plot_retrieval(red, [red, blue], [0.9, 0.1]).axes]
-        ['Shown', '1: 90%', '2: 10%']
-    """
-    if probabilities is None:
-        probabilities = [None] * len(retrieved)
-    if hits is None:
-        hits = [candidate == shown for candidate in retrieved]
-    if not len(retrieved) == len(probabilities) == len(hits):
-        raise InputError("invalid_argument", "Each retrieved image needs one probability and one entry in `hits`.")
-
-    columns = min(len(retrieved) + 1, _IMAGES_IN_A_ROW)
-    rows = len(retrieved) // columns + 1
-    width = _IMAGE_INCHES * (_IMAGES_IN_A_ROW if title else columns)
-    height = (_IMAGE_INCHES + 0.3) * rows + (0.5 if title else 0)
-    figure = _NotebookFigure(figsize=(width, height), layout="constrained")
-    figure.suptitle(title, fontsize=9, parse_math=False)
-    first, *others = figure.subplots(rows, columns, squeeze=False, subplot_kw={"visible": False}).flat
-    _show_image(first, shown, "Shown", is_shown=False)
-    for place, (image, probability, is_hit) in enumerate(zip(retrieved, probabilities, hits, strict=True), 1):
-        label = str(place) if probability is None else f"{place}: {wording.probability(probability)}"
-        _show_image(others[place - 1], image, label, is_hit)
-    return figure
-
-
-def erased_tile() -> bytes:
-    """Draws the JPEG that stands in for an image that was erased with another subject."""
-    tile = Image.new("RGB", (256, 256), "#e7ebf0")
-    ImageDraw.Draw(tile).text((128, 128), "erased", fill="#566070", anchor="mm", font_size=36)
-    jpeg = io.BytesIO()
-    tile.save(jpeg, "JPEG")
-    return jpeg.getvalue()
+        return as_file(self, "png")

@@ -5,36 +5,44 @@ from datetime import UTC, datetime
 
 from voxelkeep.learning.recipes import Direction
 from voxelkeep.metrics.scores import Estimate, Forgetting, Metric, Score, Trend, Verdict
-from voxelkeep.store.records import Decision, VersionRecord
+from voxelkeep.store.records import Decision, SessionState, VersionRecord
 from voxelkeep.text import counted, numbered
 
 NONE = "–"
-ERASED_IMAGE = "(erased picture)"
+ERASED_IMAGE = "(erased image)"
 SIMULATED = "Simulated subject: no real brain data."
-WITHDRAWN_DATA = "Some of that has been withdrawn, so the next update learns its sessions again without it."
+WITHDRAWN_DATA = "Some of those data have been withdrawn, so the next update retrains the model without them."
+EVIDENCE_NOTE = "Red: parts that match the brain's response. Blue: parts that do not."
+PAIRWISE_NOTE = "Pairwise accuracy is how often the image shown beats one other image. Chance is 50%."
 DIRECTION_NAMES: dict[Direction, str] = {"brain_to_image": "Brain to image", "image_to_brain": "Image to brain"}
-METRIC_NAMES: dict[Metric, str] = {"top1": "Top-1", "top5": "Top-5", "two_way": "Two-way"}
+METRIC_NAMES: dict[Metric, str] = {"top1": "Top-1", "top5": "Top-5", "two_way": "Pairwise"}
+STATE_NAMES: dict[SessionState, str] = {
+    "waiting": "Awaits training",
+    "held": "Held for review",
+    "learned": "Trained",
+    "excluded": "Excluded",
+}
 VERDICT_NAMES: dict[Verdict, str] = {
     "first": "first version",
-    "new_decoder": "new decoder",
-    "stopped_borrowing": "without withdrawn help",
+    "new_decoder": "new kind of model",
+    "stopped_borrowing": "retrained without borrowed data",
     "too_early": "too early to tell",
     "better": "better",
     "same": "no clear change",
     "worse": "worse",
 }
 _FORGETTING_NAMES: dict[Trend, str] = {
-    "worse": "Earlier sessions got worse",
-    "better": "Earlier sessions got better",
-    "same": "No clear forgetting",
+    "worse": "The model forgot",
+    "better": "The model did not forget, and got better on earlier sessions",
+    "same": "There is no sign of forgetting",
 }
 ROLE_NOTES = {
-    "test": "A test trial: no model was trained or chosen on this image.",
-    "validation": "A validation trial: settings were chosen on this image, so a hit proves less.",
+    "test": "This is a test trial: no model was trained or tuned on its image.",
+    "validation": "This is a validation trial: settings were chosen on its image, so a hit proves less.",
     "trained": "The model was trained on this trial, so a hit proves nothing.",
-    "training image": "A training image: the model may have learned it in another session.",
+    "training image": "The model may have been trained on this image in another session, so a hit proves nothing.",
     "confounded": "The images of this session are confounded with time, so a hit proves nothing.",
-    "no image": "It has no image, so no model has learned from it.",
+    "no image": "This trial has no image, so no model was trained on it.",
 }
 
 
@@ -50,21 +58,37 @@ def probability(value: float) -> str:
     return ">99%" if value >= 0.995 else f"{value:.0%}"
 
 
+def candidate(rank: int, chance: float | None) -> str:
+    """Labels a retrieved image with its rank and, if it has one, its probability: 2: 10%."""
+    return str(rank) if chance is None else f"{rank}: {probability(chance)}"
+
+
+def outcome(rank: int, pool: int) -> str:
+    """Words where the right answer came: Hit, or Miss, rank 7 of 200."""
+    return "Hit" if rank == 1 else f"Miss, rank {rank} of {pool}"
+
+
 def decimal(value: float | None, digits: int = 2) -> str:
     """Words a number, with this many decimals."""
     return NONE if value is None else f"{value:.{digits}f}"
 
 
 def with_interval(estimate: Estimate | None) -> str:
-    """Words an estimate: 12.5% (10.0 to 15.0)."""
+    """Words an estimate: 12.5% (10.0–15.0)."""
     if estimate is None:
         return NONE
-    return f"{estimate.value:.1%} ({100 * estimate.low:.1f} to {100 * estimate.high:.1f})"
+    return f"{estimate.value:.1%} ({interval(estimate)})"
 
 
 def interval(estimate: Estimate) -> str:
-    """Words an estimate's interval, as the start of a line."""
-    return f"95% interval {estimate.low:.1%} to {estimate.high:.1%},"
+    """Words an estimate's interval in percent: 10.0–15.0. A dash beside a minus sign would be hard to read."""
+    between = " to " if estimate.low < 0 else "–"
+    return f"{100 * estimate.low:.1f}{between}{100 * estimate.high:.1f}"
+
+
+def metric_label(metric: Metric, pool: int) -> str:
+    """Names a metric for an axis or a column: Top-1 of 200, or Pairwise accuracy."""
+    return "Pairwise accuracy" if metric == "two_way" else f"{METRIC_NAMES[metric]} of {pool}"
 
 
 def points(change: Estimate | None) -> str:
@@ -72,6 +96,11 @@ def points(change: Estimate | None) -> str:
     if change is None:
         return NONE
     return f"{100 * change.value:+z.1f} points ({100 * change.low:+z.1f} to {100 * change.high:+z.1f})"
+
+
+def change_with_ci(change: Estimate) -> str:
+    """Words a change for a sentence: +1.5 points (95% CI -0.5 to +3.5)."""
+    return points(change).replace("(", "(95% CI ")
 
 
 def guesses(classes: Sequence[tuple[str, float]]) -> str:
@@ -100,11 +129,11 @@ def decision(made: Decision) -> str:
 
 
 def to_be_learned(numbers_by_subject: Mapping[str, Sequence[int]]) -> str:
-    """Words which sessions the models will have to learn after a change."""
+    """Words which sessions the models will be trained on after a change."""
     phrases = [f"{sessions(numbers)} of {subject}" for subject, numbers in numbers_by_subject.items() if numbers]
     if not phrases:
-        return "Nothing has to be learned again."
-    return f"The models will have to learn {' and '.join(phrases)}."
+        return "No model has to be retrained."
+    return f"The models will be trained on {' and '.join(phrases)}."
 
 
 def size(count: int) -> str:
@@ -122,8 +151,8 @@ def restored_without(missing: Sequence[str]) -> str:
     named = "; ".join(missing[:20])
     more = f" and {len(missing) - 20:,} more" if len(missing) > 20 else ""
     return (
-        f"The backup was not complete. These were already lost when it was made: {named}{more}. "
-        "Verify the study, which says how to mend it."
+        f"The backup was not complete. These files were already lost when it was made: {named}{more}. "
+        "Verify the study to see how to repair it."
     )
 
 
@@ -136,11 +165,11 @@ def removed(subject: str, remarks: Sequence[str]) -> str:
 def score_sentence(score: Score | None) -> str:
     """Words a brain-to-image score, with its pool, its trials and chance."""
     if score is None:
-        return "There is no test trial to score yet."
+        return "No test trial has been scored."
     return (
-        f"It picks the image seen out of {score.pool} on {with_interval(score.top1)} of "
-        f"{counted(score.trials, 'single test trial')}, where chance is {percent(score.chance('top1'))}. "
-        f"Out of two it picks the right one on {with_interval(score.two_way)}."
+        f"Top-1 accuracy among {score.pool} images: {percent(score.top1.value)} (95% CI {interval(score.top1)}, "
+        f"chance {percent(score.chance('top1'))}, {counted(score.trials, 'test trial')}). "
+        f"Pairwise accuracy: {with_interval(score.two_way)}."
     )
 
 
@@ -153,46 +182,43 @@ def cost(record: VersionRecord) -> str:
 
 
 def borrowed(donors: Sequence[str]) -> str:
-    return f"It borrowed from the models of {', '.join(donors)}."
+    return f"This model borrowed from the models of {', '.join(donors)}."
+
+
+def forgetting_detail(forgetting: Forgetting | None) -> str:
+    """Words the backward transfer, which is the evidence on forgetting."""
+    if forgetting is None:
+        return "Forgetting can be measured once the model has been updated with a later session."
+    return (
+        f"Pairwise accuracy on earlier sessions has changed by {change_with_ci(forgetting.backward_transfer)} since "
+        f"each was first learned, over {counted(forgetting.trials, 'test trial')}."
+    )
 
 
 def forgetting_sentence(forgetting: Forgetting | None) -> str:
     """Words whether a model forgot, claiming no more than the interval shows."""
     if forgetting is None:
-        return "Forgetting can be measured from the second version on, or the second with a new decoder."
-    change = forgetting.backward_transfer
-    verdict = _FORGETTING_NAMES[change.trend]
+        return forgetting_detail(None)
     return (
-        f"{verdict}: backward transfer is {points(change)} two-way, over {counted(forgetting.trials, 'test trial')}. "
-        f"“Best minus last”, which noise alone inflates, is {100 * forgetting.best_minus_last:+z.1f} points."
+        f"{_FORGETTING_NAMES[forgetting.backward_transfer.trend]}. {forgetting_detail(forgetting)} That is the "
+        f"backward transfer. The drop from each session's best score, which noise alone inflates, is "
+        f"{100 * forgetting.best_minus_last:z.1f} points."
     )
-
-
-def verdict_detail(record: VersionRecord) -> str:
-    """Words the evidence for a version's verdict, as a clause."""
-    if record.verdict == "first":
-        return "there is nothing to compare it with"
-    if record.verdict == "new_decoder":
-        return "the versions before it used an earlier one"
-    if record.verdict == "stopped_borrowing":
-        return "the version before it had that help, so the two do not compare"
-    if record.verdict == "too_early":
-        return "too few validation images had been shown"
-    change = f"{points(record.change)} two-way on validation images"
-    if record.verdict == "same" and record.change and record.change.trend == "worse":
-        return f"{change}, a dip too slight to set the version aside"
-    return change
 
 
 def verdict_sentence(record: VersionRecord) -> str:
     """Words whether a version is better than its parent, and why."""
-    opening = {
-        "first": "This is its first version",
-        "new_decoder": "It has moved on to a new kind of decoder",
-        "stopped_borrowing": "It no longer uses what it had borrowed",
-        "too_early": "It is too early to tell if it got better",
-        "better": "It got better",
-        "same": "There is no clear change",
-        "worse": "It got worse, so this version was not made active by itself",
-    }[record.verdict]
-    return f"{opening}: {verdict_detail(record)}."
+    without_change = {
+        "first": "This is the model's first version.",
+        "new_decoder": "This version is a new kind of model, so it is not compared with the earlier ones.",
+        "stopped_borrowing": "This version no longer uses borrowed data, so it is not compared with the one before.",
+        "too_early": "Too few validation images have been shown to tell whether this update helped.",
+    }
+    if record.verdict in without_change or record.change is None:
+        return without_change.get(record.verdict, without_change["too_early"])
+    text = f"This update changed pairwise accuracy on validation images by {change_with_ci(record.change)}"
+    if record.verdict == "worse":
+        return f"{text}. That is clearly worse, so the version was not made active automatically."
+    if record.verdict == "same" and record.change.trend == "worse":
+        return f"{text}, which is too small a drop to reject the version."
+    return f"{text}, which is {'a clear gain' if record.verdict == 'better' else 'within noise'}."

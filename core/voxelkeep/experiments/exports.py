@@ -131,7 +131,7 @@ def _step_blocks(result: ComparisonResult) -> list[Block]:
     if not result.has_steps:
         return []
     charts = [comparison_chart(result, direction) for direction in DIRECTIONS]
-    blocks = figures(forgetting_chart(result)) + figures(*charts)
+    blocks = figures(charts[0], forgetting_chart(result), comparison_chart(result, "brain_to_image", "top1"), charts[1])
     for direction in DIRECTIONS:
         blocks += _split_to_fit(steps_table(result, direction))
     return blocks
@@ -140,7 +140,8 @@ def _step_blocks(result: ComparisonResult) -> list[Block]:
 def _method_blocks(result: ComparisonResult) -> list[Block]:
     """Says how the comparison was run, and what each method's settings were."""
     note = (
-        f"Ran on {', '.join(result.devices)}. Every method had the same trials, splits and pool, and no update was "
+        f"The comparison ran on {', '.join(result.devices)}. Every method had the same trials, splits and pool, "
+        "and no update was "
         "rejected. The intervals make no allowance for the number of methods compared."
     )
     rows = [

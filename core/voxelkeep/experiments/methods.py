@@ -54,6 +54,10 @@ ABLATION_METHODS = {
     "dcl": _Method("DCL's session weights, without AFM.", {"protection": "none"}),
     "afm": _Method("AFM, without DCL's session weights.", {"weighting": "none"}),
     "both": _Method("DCL's session weights and AFM."),
+    "fine-tuning": _Method(
+        "The network is trained on each new session alone, without replay, DCL or AFM.",
+        _PLAIN | {"replay": 0.0, "generative_replay": 0},
+    ),
 }
 OWN_METHODS = {
     **{name: f"The {decoder.title}." for name, decoder in DECODERS.items()},
@@ -75,8 +79,10 @@ class Experiment:
 
 
 EXPERIMENTS: dict[ExperimentName, Experiment] = {
-    "continual": Experiment("Ways not to forget", ("none", "lwf", "plop", "brain", "default", "linear"), (20, 5)),
-    "ablation": Experiment("What DCL and AFM do", tuple(ABLATION_METHODS), (1, 1)),
+    "continual": Experiment(
+        "Methods against forgetting", ("none", "lwf", "plop", "brain", "default", "linear"), (20, 5)
+    ),
+    "ablation": Experiment("What DCL and AFM do", ("neither", "dcl", "afm", "both"), (1, 1)),
     "encoders": Experiment("MLP against DFT encoder", ("mlp", "dft", "linear"), (1, 1)),
     "windows": Experiment("One model for each window of sessions", ("none", "linear"), (5, 5)),
     "losses": Experiment(

@@ -110,10 +110,13 @@ def _parse_method(
     name, *settings = re.split(r"\s+(?=\w+=)", label, maxsplit=1)  # before the first `setting=`
     recipe, description = _find_method(name, request, encoder, models)
     training = PAPER_METHODS[name].training if name in PAPER_METHODS else "continued"
+    changed = changed_recipe(recipe, parse_changes(*settings))
+    if settings or (request.changes and name in PAPER_METHODS):  # The method's own description may no longer be true.
+        description = f"The method “{name}”, with changed settings."
     return PlannedMethod(
         label=label,
         description=description,
-        recipe=changed_recipe(recipe, parse_changes(*settings)),
+        recipe=changed,
         training="window" if request.experiment == "windows" else training,
         steps=steps,
     )

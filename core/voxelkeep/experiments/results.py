@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 from sqlalchemy import select
@@ -22,8 +22,14 @@ from voxelkeep.text import counted, ranges
 # MindEye and Lite-Mind retrieve among this many, with each image's repeats averaged.
 PAPER_POOL = 300
 
-_MAX_BANDS = 3  # The bands of more methods would hide their lines.
-_JUDGEMENTS: dict[Trend, str] = {"better": "Better than", "worse": "Worse than", "same": "No clear difference from"}
+ComparedMetric = Literal["two_way", "top1"]
+
+_MAX_BANDS = 2  # The bands of more methods would hide their lines.
+_JUDGEMENTS: dict[Trend, str] = {
+    "better": "did better than",
+    "worse": "did worse than",
+    "same": "did not differ clearly from",
+}
 
 
 class SeedResult(BaseModel, frozen=True):
@@ -142,10 +148,28 @@ def read_comparison(db: Db, job: int) -> ComparisonResult:
     raise InputError("unknown_comparison", f"There is no finished comparison {job}.")
 
 
-def verdict(result: ComparisonResult) -> str:
+def _listed(labels: Sequence[str]) -> str:
+    *first, last = (f"“{label}”" for label in labels)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _forgetting_sentence(result: ComparisonResult) -> str:
+    """Names the methods whose backward transfer is clearly below zero."""
+    measured = {method.label: method.backward_transfer for method in result.arms if method.backward_transfer}
+    forgot = [label for label, change in measured.items() if change.trend == "worse"]
+    if not forgot:
+        return "No method clearly forgot earlier sessions." if measured else ""
+    others = [label for label in measured if label not in forgot]
+    rest = f", while {_listed(others)} showed no forgetting" if others else ""
+    return f"{_listed(forgot)} forgot earlier sessions{rest}."
+
+
+def verdict(
+    result: ComparisonResult, direction: Direction = "brain_to_image", metric: ComparedMetric = "two_way"
+) -> str:
     """Says how each method did against the first, and only what the paired interval supports."""
     first, *others = result.arms
-    first_score = first.outcome["brain_to_image"]
+    first_score = first.outcome[direction]
     if first_score is None:
         return "These sessions have no test trial to score."
     if not others:
@@ -153,18 +177,18 @@ def verdict(result: ComparisonResult) -> str:
 
     labels_by_trend: dict[Trend, list[str]] = {trend: [] for trend in _JUDGEMENTS}
     for method in others:
-        if difference := result.difference(method.label, first.label):
-            labels_by_trend[difference.two_way.trend].append(method.label)
+        if difference := result.difference(method.label, first.label, direction):
+            labels_by_trend[(difference.top1 if metric == "top1" else difference.two_way).trend].append(method.label)
 
-    sentences = []
-    for trend, labels in labels_by_trend.items():
-        if labels:
-            sentences.append(f"{_JUDGEMENTS[trend]} “{first.label}”: {'; '.join(labels)}.")
-    sentences.append(f"This is by the two-way score, brain to image, {result.when}.")
+    clauses = [
+        f"{_listed(labels)} {_JUDGEMENTS[trend]} “{first.label}”" for trend, labels in labels_by_trend.items() if labels
+    ]
+    score = f"{wording.METRIC_NAMES[metric].lower()} accuracy {result.when}"
+    sentences = [f"In {score}, {'; '.join(clauses)}.", _forgetting_sentence(result)]
     targets = {method.recipe.target for method in result.arms}
     if result.request.experiment != "target" and len(targets) > 1:
-        sentences.append("These methods also differ in their target, which can matter more than how they learn.")
-    return " ".join(sentences)
+        sentences.append("These methods also use different image features, which can matter more than the method.")
+    return " ".join(filter(None, sentences))
 
 
 def _score_text(score: Score | None, metric: Metric) -> str:
@@ -178,7 +202,7 @@ def _change_text(change: Estimate | None) -> str:
 
 def _intervals_note(seeds: int) -> str:
     over = f"images and {seeds} seeds" if seeds > 1 else "images; one seed cannot show how much training varies"
-    return f"Brackets hold 95% intervals, bootstrapped over {over}."
+    return f"Brackets hold 95% CIs, bootstrapped over {over}."
 
 
 def outcome_table(result: ComparisonResult, direction: Direction) -> TextTable:
@@ -189,10 +213,10 @@ def outcome_table(result: ComparisonResult, direction: Direction) -> TextTable:
     trials = counted(first_score.trials if first_score else 0, "single test trial")
     has_transfer = direction == "brain_to_image" and any(method.backward_transfer for method in result.arms)
 
-    header = ["Method", f"Top-1 of {pool}", "Two-way", "Minus the first"]
+    header = ["Method", f"Top-1 of {pool}", "Pairwise", f"Difference from “{first.label}”"]
     sentences = [
         f"{wording.DIRECTION_NAMES[direction]} {result.when}, on {trials}.",
-        "Differences are paired, in two-way points.",
+        "Differences are paired, in points of pairwise accuracy.",
     ]
     if has_transfer:
         header.append("Backward transfer")
@@ -249,45 +273,40 @@ def steps_table(result: ComparisonResult, direction: Direction) -> TextTable:
 
     step_names = [ranges(step.sessions) for step in first.steps]
     caption = (
-        f"{wording.DIRECTION_NAMES[direction]}: top-1 after each step, on the test trials of the sessions learned."
+        f"{wording.DIRECTION_NAMES[direction]}: top-1 after each step, on the test trials of the sessions trained on "
+        "so far."
     )
     return TextTable(caption, ["Sessions", *step_names], rows)
 
 
-def _method_series(method: MethodResult, direction: Direction, metric: Metric) -> Series:
+def _method_series(method: MethodResult, direction: Direction, metric: Metric, pool: int) -> Series:
     """Makes a method's line, with a point for each step that has a score."""
     points = []
     for step in method.steps:
-        if score := step.single[direction]:
+        if (score := step.single[direction]) and (metric == "two_way" or score.pool == pool):
             points.append(score_point(step.sessions[-1], score, metric))
     return Series(method.label, points)
 
 
-def comparison_chart(result: ComparisonResult, direction: Direction) -> Chart:
-    """Charts each method from step to step: by top-1 if every point has the same pool, and otherwise by two-way."""
+def comparison_chart(result: ComparisonResult, direction: Direction, metric: ComparedMetric = "two_way") -> Chart:
+    """Charts each method from step to step. Top-1 leaves out the steps that had fewer candidates than the rest."""
     scores = [score for method in result.arms for score in method.step_scores(direction) if score]
-    pools = {score.pool for score in scores}
-    metric: Metric = "top1" if len(pools) == 1 else "two_way"
+    pool = max((score.pool for score in scores), default=POOL)
     has_bands = len(result.arms) <= _MAX_BANDS
 
-    caption = f"Single test trials, mean of {counted(result.request.seeds, 'seed')}."
+    caption = f"Single test trials, {counted(result.request.seeds, 'seed')}."
     if has_bands:
-        caption += " Bands are 95% intervals."
-    if metric == "top1":
-        y_label = f"Top-1 of {scores[0].pool}"
-        chance = scores[0].chance(metric)
-    else:
-        y_label = "Two-way"
-        chance = None
+        caption += " Bands are 95% CIs."
+    if metric == "two_way":
         caption += " Chance is 50%."
 
     return Chart(
-        title=wording.DIRECTION_NAMES[direction],
+        title=f"{wording.METRIC_NAMES[metric]} accuracy, {wording.DIRECTION_NAMES[direction].lower()}",
         caption=caption,
-        x_label="Last session of the step",
-        y_label=y_label,
-        series=[_method_series(method, direction, metric) for method in result.arms],
-        chance=chance,
+        x_label="Last session trained on",
+        y_label=wording.metric_label(metric, pool),
+        series=[_method_series(method, direction, metric, pool) for method in result.arms],
+        chance=1 / pool if metric == "top1" else None,
         has_bands=has_bands,
     )
 
@@ -307,13 +326,13 @@ def forgetting_chart(result: ComparisonResult) -> Chart:
     counts = [point.trials or 0 for point in series[0].points] or [0]
     has_bands = len(result.arms) <= _MAX_BANDS
     caption = (
-        "The change in two-way accuracy on earlier sessions since each was learned, brain to image. Below zero is "
+        "The change in pairwise accuracy on earlier sessions since each was first trained on. Below zero is "
         f"forgetting. The first point rests on {counts[0]:,} test trials, and the last on {counts[-1]:,}."
     )
     return Chart(
         title="Forgetting curves",
-        caption=f"{caption} Bands are 95% intervals." if has_bands else caption,
-        x_label="Last session of the step",
+        caption=f"{caption} Bands are 95% CIs." if has_bands else caption,
+        x_label="Last session trained on",
         y_label="Backward transfer",
         series=series,
         chance=0.0,

@@ -87,7 +87,7 @@ def has_enough_data(series: Floats, censored: Mask) -> bool:
 
 
 def _count_non_steady_volumes(series: Floats) -> int:
-    """Counts the first volumes that are far brighter than the rest, as they are before the magnetisation settles."""
+    """Counts the first volumes that are far brighter than the rest, as they are before the magnetisation is steady."""
     brightness = series.mean(1, dtype=np.float64)
     median = np.median(brightness)
     robust_std = 1.4826 * np.median(abs(brightness - median))

@@ -122,7 +122,9 @@ class SingleTrialGLM:
         mask = _checked_mask(np.ones(n_columns) if mask is None else mask, "mask", n_columns)
         n_voxels = int(mask.sum())
         if not n_voxels:
-            raise InputError("empty_mask", "There is no voxel to fit: the mask is empty, or the series has no columns.")
+            raise InputError(
+                "empty_mask", "There are no voxels to fit: the mask is empty, or the series has no columns."
+            )
         runs = []
         for index, given in enumerate(inputs):
             try:
@@ -137,7 +139,8 @@ class SingleTrialGLM:
         if onsets_count_volumes(runs, n_voxels):
             raise InputError(
                 "onsets_in_volumes",
-                "The onsets fit the time series far better as numbers of volumes. They must be in seconds.",
+                "The onsets seem to be volume numbers, since they fit the time series far better that way. They must "
+                "be in seconds.",
             )
         early_slack = max(0.0 if given.slice_time_corrected else given.t_r / 2 for given in inputs)
         timing = check_timing(runs, n_voxels, early_slack)
@@ -193,7 +196,7 @@ def _by_run(given: _Input) -> list[_Input]:
 def _checked_mask(values: Any, name: str, length: int) -> Mask:
     array = real_array(values, name, length)
     if not np.isin(array, (0, 1)).all():
-        raise InputError("invalid_dtype", f"{name} must hold only True and False.")
+        raise InputError("invalid_dtype", f"{name} must contain only True and False.")
     return array.astype(bool)
 
 
@@ -219,11 +222,13 @@ def _checked_trials(given: _Input, run_seconds: float) -> Events:
     if onsets.max() >= run_seconds:
         raise InputError("onset_after_run", f"The onsets go up to {onsets.max():g}, but {run}")
     if (onsets + durations).min() < -LONGEST_RESPONSE_SECONDS:
-        raise InputError("onset_before_run", f"The onsets begin at {onsets.min():g}, and {run}")
+        raise InputError("onset_before_run", f"The onsets begin at {onsets.min():g}, but {run}")
     if np.median(durations) > max(run_seconds, LONGEST_RESPONSE_SECONDS):
         raise InputError("durations_in_milliseconds", f"The trials last {np.median(durations):g}, but {run}")
     if len(np.unique(onsets)) < len(onsets):
-        raise InputError("duplicate_onset", "Two trials have the same onset, so their betas cannot be told apart.")
+        raise InputError(
+            "duplicate_onset", "Two trials have the same onset, so their betas cannot be estimated separately."
+        )
     return Events(onsets, durations)
 
 

@@ -44,7 +44,7 @@ from voxelkeep.study.importing import refuse_former_id, subject_space
 from voxelkeep.study.previews import Attempt
 from voxelkeep.text import counted, numbered, some, with_label
 
-# A session that raises one of these stops the whole plan, since one answer settles it for all.
+# A session that raises one of these stops the whole plan, since one answer resolves it for all.
 _QUESTIONS = ("ambiguous_space", "ambiguous_version")
 _LAST_ANONYMISED_YEAR = 1925  # BIDS asks that dates be shifted to this year or before.
 
@@ -164,10 +164,10 @@ def _stored_runs(imported: Imported) -> dict[bids.RunKey, str]:
 
 def _why_not_wanted(session: FoundSession) -> str:
     if tasks := some(tasks_in([*session.bold, *session.trials])):
-        return f"It has only task {tasks}."
+        return f"The session has only task {tasks}."
     if session.place.is_dir() and not any(session.place.iterdir()):
-        return "Its folder is empty, so it may not be fetched."
-    return "It has no functional runs."
+        return "The session's folder is empty, so it may not have been fetched."
+    return "The session has no functional runs."
 
 
 class _Planner:
@@ -190,7 +190,9 @@ class _Planner:
         plan.offer = offer(bold, [path for session in sessions if session.bold for path in session.trials])
         wanted = self._said.space
         if wanted and not any(wanted in (space, space.partition(":")[0]) for space in plan.offer.spaces):
-            message = f"No time series is in the space {wanted}. There are: {some(plan.offer.spaces, 20)}."
+            message = (
+                f"No time series is in the space {wanted}. The available spaces are: {some(plan.offer.spaces, 20)}."
+            )
             raise InputError("unknown_space", message)
         return choose_tasks(plan.offer.tasks, bold, self._said.tasks, self._remembered.tasks)
 
@@ -212,16 +214,18 @@ class _Planner:
         assert placement.stored
         entry = _entry(session, placement, "already there")
         if not placement.stored.label and session.label:
-            entry = replace(entry, reason="It is known by its number, since the stored session has no label.")
+            entry = replace(
+                entry, reason="The session was matched by its number, since the stored session has no label."
+            )
         stored = _stored_runs(placement.stored)
         if not stored:
             return replace(entry, runs=())
-        lacking = "It is not part of the stored session. To add it, replace the session."
+        lacking = "This run is not part of the stored session. To include it, replace the session."
         runs = []
         for run, key in zip(entry.runs, by_run(session.bold), strict=True):
             task = dict(key).get("task")
             is_of_its_tasks = any(task == dict(other).get("task") for other in stored)
-            reason = lacking if is_of_its_tasks else "The stored session has another task."
+            reason = lacking if is_of_its_tasks else "The stored session has a different task."
             runs.append(run if key in stored else PlannedRun(run.name, "skipped", reason))
         return replace(entry, runs=runs)
 
@@ -230,19 +234,29 @@ class _Planner:
         had = _stored_runs(imported)
         present = {bids.comparable(run.name) for run in new.runs if run.fate == "imported"}
         if present <= {bids.comparable(name) for name in had.values()}:
-            return replace(stored, reason="It has gained no run. To replace it all the same, add it as one session.")
+            return replace(
+                stored, reason="The session has no new runs. To replace it anyway, import it as a single session."
+            )
         if lost := [name for name in had.values() if bids.comparable(name) not in present]:
-            reason = f"It has gained runs, but would lose {some(lost)}. If that is right, add it as one session."
+            reason = (
+                f"The session has new runs, but would lose {some(lost)}. If that is intended, import it as a single "
+                "session."
+            )
             return replace(stored, reason=reason)
-        return replace(new, reason="It replaces the stored session.")
+        return replace(new, reason="This replaces the stored session.")
 
     def _new(self, session: FoundSession, placement: Placement) -> PlannedSession:
         """Plans a session that the study lacks. It refuses one that cannot be imported as it is."""
         if _is_raw(session):
-            reason = "It has not been preprocessed." if session.bold else "It has events, but no time series."
+            reason = (
+                "The session has not been preprocessed."
+                if session.bold
+                else "The session has events, but no time series."
+            )
             return _entry(session, placement, "skipped", reason)
         if (placement.subject, bids.comparable(session.label)) in self._removed and not self._said.replace:
-            return _entry(session, placement, "skipped", "You removed it from the study. Replacing brings it back.")
+            reason = "You removed this session from the study. To import it again, choose to replace sessions."
+            return _entry(session, placement, "skipped", reason)
         session.refuse_incomplete()
         is_new_subject = placement.subject not in self._spaces
         if is_new_subject:
@@ -253,7 +267,9 @@ class _Planner:
         needed = [*session.betas, *mask, *placement.unread]
         entry = _entry(session, placement, "imported")
         if placement.is_order_assumed:
-            entry = replace(entry, reason="Its number is a guess, since not every session has a time of acquisition.")
+            entry = replace(
+                entry, reason="The session number is a guess, since not every session has an acquisition time."
+            )
         space = None
         if session.bold:
             chosen = self._choose_runs(session, placement.subject)
@@ -333,7 +349,7 @@ def queue_dataset(db: Db, dataset: Dataset, options: dict[str, Any]) -> list[int
     for entry, session, placement in new:
         if entry.fate == "held":
             error = InputError(entry.code, entry.reason, *entry.fixes)
-            jobs.append(record_refusal(db, f"Add {entry.title}", error, entry.subject, from_inbox=False).id)
+            jobs.append(record_refusal(db, f"Import {entry.title}", error, entry.subject, from_inbox=False).id)
         else:
             handover = handover_of(session, placement, **for_each)
             jobs.append(queue_import(db, ImportRequest(handover=handover)))

@@ -30,6 +30,7 @@ class ImportRequest(JobRequest, frozen=True):
     handover: Handover
     from_inbox: bool = False
     then_update: bool = False
+    then_report: bool = False
 
     @field_serializer("handover")
     def _without_unset_fields(self, handover: Handover) -> dict[str, Any]:
@@ -55,7 +56,12 @@ def record_refusal(db: Db, title: str, error: InputError, subject: str | None, f
 def queue_import(db: Db, request: ImportRequest) -> int:
     """Queues an import, and returns the job's id."""
     handover = request.handover
-    return submit(db, request, f"Add session {handover.number} of {handover.subject}", handover.subject)
+    return submit(db, request, f"Import session {handover.number} of {handover.subject}", handover.subject)
+
+
+def _queue_report(db: Db, store: Store, handover: Handover, suffix: str) -> None:
+    out = store.files.make_folder(REPORTS) / report_name(handover.subject, handover.number, suffix)
+    report.queue_reports(db, report.ReportRequest(subject=handover.subject, outputs=[(handover.number, out)]))
 
 
 def _queue_inbox_follow_ups(db: Db, store: Store, handover: Handover) -> None:
@@ -63,8 +69,7 @@ def _queue_inbox_follow_ups(db: Db, store: Store, handover: Handover) -> None:
     if settings.inbox_updates:
         queue_update(db, UpdateRequest(subject=handover.subject))
     if settings.inbox_reports:
-        out = store.files.make_folder(REPORTS) / report_name(handover.subject, handover.number, ".html")
-        report.queue_reports(db, report.ReportRequest(subject=handover.subject, outputs=[(handover.number, out)]))
+        _queue_report(db, store, handover, ".html")
 
 
 def run_import(request: ImportRequest, lease: Lease, progress: Progress) -> None:
@@ -78,7 +83,7 @@ def run_import(request: ImportRequest, lease: Lease, progress: Progress) -> None
         db.execute(update(InboxRow).where(InboxRow.job_id == lease.job).values(scan=session.scan))
         outcome = "added" if was_added else "already in the study"
         title = f"{handover.subject}: session {with_label(handover.number, session.imported.get('label'))}"
-        lease.add_result(db, f"{title} was {outcome}{', and is held' if session.state == 'held' else ''}.")
+        lease.add_result(db, f"{title} was {outcome}{', and needs review' if session.state == 'held' else ''}.")
         # Nobody saw a plan of what the inbox imports, so its job has the notes too.
         remarks = session.imported["notes"] if request.from_inbox and was_added else []
         for remark in (
@@ -89,5 +94,7 @@ def run_import(request: ImportRequest, lease: Lease, progress: Progress) -> None
         queue_check(db, handover.subject, handover.number)
         if request.then_update:
             queue_update(db, UpdateRequest(subject=handover.subject))
+        if request.then_report:
+            _queue_report(db, lease.store, handover, ".pdf")
         if request.from_inbox and (was_added or is_retry):
             _queue_inbox_follow_ups(db, lease.store, handover)

@@ -76,7 +76,8 @@ def _inbox_folder(db: Db, store: Store) -> Path:
     if not store.watches_inbox(db):
         raise InputError(
             "inbox_of_other_copy",
-            f"The inbox {inbox} was chosen in another copy of this study. To watch it, set it again.",
+            f"The inbox {inbox} was chosen in another copy of this study. To watch it from this copy, set the inbox "
+            "again.",
         )
     return store.locate(inbox)
 
@@ -135,8 +136,8 @@ def _request(db: Db, folder: str, session: FoundSession, placement: Placement) -
     elif _owner_while_waiting(db, folder) not in (None, holder.participant):
         raise InputError(
             "reused_subject_id",
-            f"{session.subject} was someone else's id when this folder arrived. Rename the folder, or add the "
-            "session by hand.",
+            f"The id {session.subject} belonged to someone else when this folder arrived. Rename the folder, or "
+            "import the session manually.",
         )
     handover = handover_of(session, placement, skip_missing_images=settings.inbox_skips_missing_images)
     return ImportRequest(handover=handover, from_inbox=True)
@@ -147,7 +148,7 @@ def _queue(db: Db, folder: str, session: FoundSession, placement: Placement) -> 
     try:
         return queue_import(db, _request(db, folder, session, placement))
     except InputError as error:
-        job = record_refusal(db, f"Add {folder}", error, subject=None, from_inbox=True)
+        job = record_refusal(db, f"Import {folder}", error, subject=None, from_inbox=True)
         job.participant = _owner_while_waiting(db, folder)
         return job.id
 
@@ -156,18 +157,20 @@ def renew_request(db: Db, store: Store, job: JobRow) -> None:
     """Before a retry, rebuilds an inbox job's request from its folder. If that is refused, the job stays as it was."""
     if not job.unattended:
         if job.kind == "import" and "handover" not in job.arguments:
-            raise InputError("job_superseded", "This session was held by its dataset's plan. Add the dataset again.")
+            raise InputError(
+                "job_superseded", "This session was held back when its dataset was imported. Import the dataset again."
+            )
         return
     entry = db.scalar(select(InboxRow).where(InboxRow.job_id == job.id))
     if entry is None:
-        raise InputError("job_superseded", "That folder has been tried again since. Retry its latest job instead.")
+        raise InputError("job_superseded", "There is a newer import job for that folder. Retry the newer job instead.")
     root = _inbox_folder(db, store)
     sessions = _arrived_sessions(root)
     session = sessions.get(entry.folder)
     if session is None or not session.is_complete:
         raise InputError(
             "incomplete_session",
-            f"{entry.folder} is no longer in the inbox, or its data and table are not both there yet.",
+            f"{entry.folder} is no longer in the inbox, or its data or trial table has not arrived yet.",
         )
 
     settings = read_settings(db)

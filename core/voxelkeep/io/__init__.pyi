@@ -1,12 +1,14 @@
 from .betas.reading import Betas as Betas
 from .betas.reading import open_betas as open_betas
 from .folders import guess_handover as guess_handover
+from .folders import has_session_column as has_session_column
+from .folders import holds_one_session as holds_one_session
 from .folders import identify as identify
-from .folders import is_dataset as is_dataset
+from .folders import recognise as recognise
 from .masks import Atlas as Atlas
 from .masks import Geometry as Geometry
-from .masks import draw_mask_outline as draw_mask_outline
 from .masks import read_atlas as read_atlas
+from .neuroimage_files import affine_of as affine_of
 from .session import CheckedSession as CheckedSession
 from .session import read_session as read_session
 from .space import Grid as Grid

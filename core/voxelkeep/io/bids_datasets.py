@@ -62,7 +62,7 @@ def find_pipeline(root: Path, given: Path | None) -> Path | None:
     if len(found) > 1:
         raise InputError(
             "ambiguous_derivatives",
-            f"Several folders have preprocessed time series: {some(found)}. Name one.",
+            f"Several folders have preprocessed time series: {some(found)}. Choose one.",
             Fix("derivatives"),
         )
     return found[0] if found else None
@@ -72,9 +72,9 @@ def no_pipeline(root: Path, given: Path | None) -> InputError:
     """Returns the error for a dataset without preprocessed series. DataLad leaves an empty folder in their place."""
     folders = [given] if given else sorted(root.glob("derivatives/*"))
     if empty := [folder for folder in folders if folder.is_dir() and not any(folder.iterdir())]:
-        message = f"{some(empty)} is empty, so it may not be fetched. With DataLad, run “datalad get” on it."
+        message = f"{some(empty)} is empty, so it may not have been fetched. With DataLad, run “datalad get” on it."
         return InputError("not_fetched", message, Fix("derivatives"))
-    message = f"There are no preprocessed time series in {given or root}. Run fMRIPrep, or name its output folder."
+    message = f"There are no preprocessed time series in {given or root}. Run fMRIPrep, or choose its output folder."
     return InputError("no_preprocessed_series", message, Fix("derivatives"))
 
 

@@ -61,8 +61,9 @@ def clock_of(trials: Sequence[Row], previous_line: int, columns: Columns, shift:
     if columns.onset is None:
         raise InputError(
             "missing_column",
-            f"{sheet.path.name} has no column onset, which time series need. Say which column has the onsets and, if "
-            f"they do not count from each run's first volume, which has that time. It has: {some(sheet.header, 20)}.",
+            f"{sheet.path.name} has no column named onset, which is needed for time series. Its columns are: "
+            f"{some(sheet.header, 20)}. Choose the column with the onsets. If the onsets do not count from each run's "
+            "first volume, also choose the column with the run's start time.",
             Fix("onset"),
             Fix("trigger"),
         )
@@ -90,9 +91,9 @@ def refuse_doubled_trials(trials: Sequence[Trial]) -> None:
     kind = Counter(trial.row.text(column) for trial in again if trial.row).most_common(1)[0][0]
     raise InputError(
         "doubled_trials",
-        f"{len(again):,} of the {len(trials):,} rows with an image name that of the row before, as in line {row.line} "
-        f"of {row.sheet.path.name}. If the rows where {column} is {kind} are no trials, drop them. If they are, keep "
-        "their kinds.",
+        f"{len(again):,} of the {len(trials):,} rows with an image repeat the image of the previous row, as in line "
+        f"{row.line} of {row.sheet.path.name}. If the rows where {column} is {kind} are not trials, drop them. If "
+        "they are trials, choose which kinds of row to keep.",
         Fix("drop", kind, column),
         Fix("keep"),
     )
@@ -106,8 +107,8 @@ def _refuse_overlaps(rows: Sequence[Row], events: Events, run_seconds: float) ->
         first, second = (rows[index].line for index in order[at_once[0] : at_once[0] + 2])
         raise InputError(
             "duplicate_onset",
-            f"{table}, lines {first} and {second} have an image at the same onset, but a trial has one. Choose the "
-            "rows that are trials.",
+            f"{table}, lines {first} and {second} have images with the same onset, but a trial can have only one "
+            "image. Choose the rows that are trials.",
             Fix("keep"),
             Fix("drop"),
         )
@@ -116,8 +117,8 @@ def _refuse_overlaps(rows: Sequence[Row], events: Events, run_seconds: float) ->
     if duration > max(longest, LONGEST_RESPONSE_SECONDS):
         raise InputError(
             "durations_in_milliseconds",
-            f"The images in {table} last {duration:,.0f}, far longer than there is time for. The durations seem to "
-            "be in milliseconds, and must be in seconds.",
+            f"The images in {table} have a duration of {duration:,.0f}, which is far too long for the run. The "
+            "durations seem to be in milliseconds, and must be in seconds.",
         )
 
 
@@ -136,7 +137,7 @@ def _after_the_end(rows: Sequence[Row], onsets: Doubles, run: RunLength, may_tri
         raise InputError(
             "onsets_in_milliseconds",
             f"The onsets in {rows[0].sheet.path.name} go up to {latest:,.0f}, but {run.name} lasts {run.seconds:g} s. "
-            "They seem to be in milliseconds, and must be in seconds.",
+            "The onsets seem to be in milliseconds, and must be in seconds.",
         )
     is_late: Mask = onsets >= run.seconds
     if latest >= run.longest_seconds and not may_trim:
@@ -144,9 +145,9 @@ def _after_the_end(rows: Sequence[Row], onsets: Doubles, run: RunLength, may_tri
         raise InputError(
             "onset_after_run",
             f"{rows[first].location}: the onset {onsets[first]:g} s is past the end of {run.name}, which lasts "
-            f"{run.seconds:g} s. So are {is_late.sum():,} of its {len(rows):,} images. Onsets count from the run's "
-            "first volume, so check them and the repetition time. If the scan was stopped early, leave those "
-            "trials out.",
+            f"{run.seconds:g} s. This affects {is_late.sum():,} of its {len(rows):,} images. Onsets count from the "
+            "run's first volume, so check the onsets and the repetition time. If the scan was stopped early, leave "
+            "those trials out.",
             Fix("trim_events", True),
         )
     return is_late
@@ -166,8 +167,8 @@ def _before_the_start(rows: Sequence[Row], events: Events, run: RunLength, may_t
         raise InputError(
             "onset_before_run",
             f"{rows[too_early[0]].location}: the onset {onsets[too_early[0]]:g} s is long before the start of "
-            f"{run.name}. Onsets count from the run's first volume. Move the events if their clock is wrong, or leave "
-            "those trials out if they were practice.",
+            f"{run.name}. Onsets count from the run's first volume. Shift the events if their clock is wrong, or "
+            "leave those trials out if they were practice.",
             Fix("shift_events"),
             Fix("trim_events", True),
         )
@@ -222,10 +223,13 @@ def with_usual_durations(events_by_run: Sequence[Events]) -> tuple[list[Events],
         return list(events_by_run), []
     if unknown == len(durations):
         usual = 0.0
-        note = "No durations were found in the table, so each image was modelled as an instant. Map their column."
+        note = (
+            "No durations were found in the table, so each image was modelled as an impulse. If the table has "
+            "durations, map their column."
+        )
     else:
         usual = float(np.nanmedian(durations))
-        note = f"The usual duration of {usual:.3g} s was taken for {counted(unknown, 'trial')} without one."
+        note = f"The median duration of {usual:.3g} s was used for {counted(unknown, 'trial')} without a duration."
     return [Events(events.onsets, np.nan_to_num(events.durations, nan=usual)) for events in events_by_run], [note]
 
 

@@ -62,14 +62,16 @@ class FoundSession:
     def refuse_incomplete(self) -> None:
         """Refuses a session that lacks its data or its table."""
         if self.is_misnamed:
-            raise InputError("misnamed_folder", f"It is not named as a session is. {HOW_SESSIONS_ARE_NAMED}")
+            raise InputError("misnamed_folder", f"The folder is not named like a session. {HOW_SESSIONS_ARE_NAMED}")
         if not (self.betas or self.bold):
-            raise InputError("incomplete_session", "It has no betas or time series.")
+            raise InputError("incomplete_session", "The session has no betas or time series.")
         if not self.trials and self.raw_place:
-            message = "It has no events. They belong in the raw dataset, which DataLad may not have fetched yet."
+            message = (
+                "The session has no events. Events belong in the raw dataset, which DataLad may not have fetched yet."
+            )
             raise InputError("incomplete_session", message)
         if not self.trials:
-            raise InputError("incomplete_session", f"It has no {'events' if self.bold else 'trial table'}.")
+            raise InputError("incomplete_session", f"The session has no {'events' if self.bold else 'trial table'}.")
 
     def refuse_unplaced(self) -> None:
         """Refuses a subject's first session that has no mask, beside a file that may be it."""
@@ -77,7 +79,7 @@ class FoundSession:
             raise InputError(
                 "possible_mask",
                 f"{some(path.name for path in self.unplaced)} may be the mask of {self.subject}. If so, put “mask” in "
-                "its name. If not, move it away, and every voxel is used.",
+                "its name. If not, move it out of the folder, and all voxels will be used.",
             )
 
     def files(self) -> dict[str, Any]:

@@ -49,8 +49,8 @@ def not_fetched(paths: Sequence[Path]) -> InputError:
     """Returns the error for files whose content is not on this computer."""
     return InputError(
         "not_fetched",
-        f"{some((path.name for path in paths), 3)} {'is' if len(paths) == 1 else 'are'} not fetched. With DataLad, "
-        f"run “datalad get” on {paths[0].parent}.",
+        f"{some((path.name for path in paths), 3)} {'has' if len(paths) == 1 else 'have'} not been fetched. With "
+        f"DataLad, run “datalad get” on {paths[0].parent}.",
     )
 
 
@@ -82,7 +82,7 @@ def wrong_kind(path: Path, kind: str) -> InputError:
         return InputError(
             "incomplete_file", f"{path.name} is empty, or starts with nothing but zeros. It may still be being copied."
         )
-    return InputError("wrong_file_type", f"{path.name} is not {kind}, whatever its name says.")
+    return InputError("wrong_file_type", f"{path.name} is not {kind}, despite its name.")
 
 
 def require_start(path: Path, start: bytes, kind: str) -> None:
@@ -98,16 +98,16 @@ def _unreadable(path: Path, error: Exception) -> InputError:
     if isinstance(error, PermissionError):
         return InputError("permission_denied", f"You do not have permission to read {path}.")
     if isinstance(error, FileNotFoundError):
-        return InputError("missing_file", f"{path.name} needs a file that is not there: {error.filename or error}.")
+        return InputError("missing_file", f"{path.name} refers to a missing file: {error.filename or error}.")
     if number in _SYSTEM_LIMITS:
-        message = f"{path.name} could not be opened, since this computer is at a limit: {os.strerror(number)}."
+        message = f"{path.name} could not be opened, because a system limit was reached: {os.strerror(number)}."
         return InputError("system_limit", message)
     if number in _DRIVE_FAULTS:
-        message = f"The drive that holds {path} failed to deliver it: {os.strerror(number)}. Check its connection."
+        message = f"{path} could not be read from its drive: {os.strerror(number)}. Check the drive's connection."
         return InputError("drive_fault", message)
     return InputError(
         "incomplete_file",
-        f"{path.name} could not be read to its end: it is cut short, damaged, or still being copied "
+        f"{path.name} could not be read to the end: it is truncated, damaged, or still being copied "
         f"({error or type(error).__name__}).",
     )
 
@@ -145,7 +145,8 @@ def _refuse_if_being_written(path: Path) -> None:
         except BlockingIOError:
             raise InputError(
                 "file_being_written",
-                f"{path.name} is still being written: a program has it open for that. Close it there, or wait.",
+                f"{path.name} is still being written by another program. Wait for that program to finish, or close "
+                "the file there.",
             ) from None
 
 

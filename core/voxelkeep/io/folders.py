@@ -4,18 +4,27 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from voxelkeep.errors import Fix, InputError
+from voxelkeep.handover import Columns
 from voxelkeep.io import bids
 from voxelkeep.io.betas.reading import READERS, ending
 from voxelkeep.io.bids_datasets import BidsDataset, find_pipeline, is_bids, no_pipeline
 from voxelkeep.io.file_roles import FilesByRole, FoundSession, sort_files, unplaced_files, visible_files
 from voxelkeep.io.files import list_files, list_folders, natural_key
 from voxelkeep.io.naming import owner_of
+from voxelkeep.io.stimuli import is_image_name
+from voxelkeep.io.tables.columns import find_columns, image_column_keys
+from voxelkeep.io.tables.formats import read_sheet
 from voxelkeep.text import some
 
+FolderKind = Literal["dataset", "images", "session"]
+
+_MAX_FILES_IN_A_SESSION = 3000
+_ARRAYS = (".npy", ".npz", ".mat", ".h5", ".hdf5")
 _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
 
 
@@ -26,7 +35,10 @@ def identify(folder: Path) -> tuple[str, str] | None:
 
 
 def guess_handover(paths: Sequence[Path]) -> dict[str, Any]:
-    """Guesses fields of a `Handover` from the names of files and folders: each file's role, subject and number."""
+    """Guesses fields of a `Handover` from the names of files and folders: each file's role, subject and number.
+
+    `kind` is "betas" or "bold" if the names show which of the two the data are.
+    """
     files = []
     for path in paths:
         if path.is_dir():
@@ -35,6 +47,10 @@ def guess_handover(paths: Sequence[Path]) -> dict[str, Any]:
             files.append(path)
     by_role = sort_files(files)
     guess: dict[str, Any] = by_role._asdict()
+
+    # Only a NIfTI, CIFTI or GIFTI file can be either kind of data, so its name has to tell.
+    is_clearly_betas = any("beta" in path.name.casefold() or ending(path, _ARRAYS) for path in by_role.betas)
+    guess["kind"] = None if bool(by_role.bold) == is_clearly_betas else "bold" if by_role.bold else "betas"
 
     telling_files = by_role.bold or by_role.betas or files
     first_path = telling_files[0].as_posix() if telling_files else ""
@@ -45,6 +61,18 @@ def guess_handover(paths: Sequence[Path]) -> dict[str, Any]:
     if numbers := re.findall(r"ses(?:s|sion)?[-_]?0*([1-9]\d{0,3})(?![a-z0-9])", first_path, re.IGNORECASE):
         guess["number"] = int(numbers[-1])
     return guess
+
+
+def holds_one_session(paths: Sequence[Path]) -> bool:
+    """Says whether paths are small enough to search for a session's files. A path that is half typed may be a disk."""
+    below = (each for path in paths if path.is_dir() for each in path.rglob("*"))
+    return all(path.exists() for path in paths) and next(islice(below, _MAX_FILES_IN_A_SESSION, None), None) is None
+
+
+def has_session_column(table: Path, given: Columns | None, remembered: Sequence[Columns]) -> bool:
+    """Says whether a trial table states each row's session, as one for many sessions does."""
+    sheet = read_sheet(table, image_column_keys([given, *remembered] if given else remembered))
+    return find_columns(sheet, given, remembered).session is not None
 
 
 def _session_files(folder: Path) -> FilesByRole:
@@ -131,7 +159,7 @@ def _nsd_betas_folder(subject_folder: Path, variant: str | None) -> Path:
     if len(chosen) != 1:
         raise InputError(
             "ambiguous_variant",
-            f"Which betas of {subject_folder.name}: {some(variants, 12)}? Name one.",
+            f"{subject_folder.name} has several kinds of betas: {some(variants, 12)}. Name one.",
             Fix("variant"),
         )
     return chosen[0]
@@ -181,9 +209,20 @@ class DatasetChoice(NamedTuple):
     derivatives: Path | None = None  # fMRIPrep's output, for a BIDS dataset
 
 
-def is_dataset(folder: Path) -> bool:
-    """Says whether a folder is the top of a BIDS dataset or an NSD tree, and so not one session."""
-    return is_bids(folder) or (folder / "nsddata_betas").is_dir()
+def recognise(paths: Sequence[Path]) -> FolderKind:
+    """Says from their names what some files and folders are: a dataset, a folder of images, or one session."""
+    folder = paths[0]
+    if len(paths) > 1 or not folder.is_dir():
+        return "session"
+    if is_bids(folder) or (folder / "nsddata_betas").is_dir() or len(session_folders(folder)) > 1:
+        return "dataset"
+    files = visible_files(folder, "**/*")
+    by_role = sort_files(files)
+    return (
+        "images"
+        if any(is_image_name(path.name) for path in files) and not (by_role.betas or by_role.bold)
+        else "session"
+    )
 
 
 def _may_hold_betas(folder: Path) -> bool:

@@ -33,7 +33,7 @@ def read_name_list(path: Path) -> list[str]:
         names = [nsd_name(int(name) + 1 - NSD_IMAGE_COLUMNS[header]) if name.isdecimal() else name for name in names]
 
     if not names:
-        raise InputError("no_images", f"{path.name} names no image.")
+        raise InputError("no_images", f"{path.name} lists no images.")
     return list(dict.fromkeys(names))
 
 
@@ -62,8 +62,8 @@ def _class_column(sheet: Sheet, label_column: str, wanted: str | None) -> str:
     if not column:
         raise InputError(
             "missing_column",
-            f"{sheet.path.name} has no column named {wanted or 'class or category'}. It has: {some(sheet.header, 12)}. "
-            "Say which holds the classes.",
+            f"{sheet.path.name} has no column named {wanted or 'class or category'}. Its columns are: "
+            f"{some(sheet.header, 12)}. Choose the column that holds the classes.",
             Fix("class_column"),
         )
     return column
@@ -93,7 +93,7 @@ def _read_classes(sheet: Sheet, label_column: str, class_column: str, is_by_imag
         label = _label(row, label_column, is_by_image)
         name = spellings.setdefault(name.casefold(), name)
         if label in classes and classes[label] != name:
-            message = f"{row.location}: {label_column} {label} is both {classes[label]} and {name}."
+            message = f"{row.location}: {label_column} {label} is listed as both {classes[label]} and {name}."
             raise InputError("conflicting_classes", message)
         classes[label] = name
     return classes
@@ -109,15 +109,15 @@ def read_true_classes(path: Path, column: str | None, has_images: bool) -> TrueC
     image_column = sheet.first(*(key for key in sheet.keys if key in image_keys)) if has_images else None
     label_column = image_column or sheet.first(*_TRIAL)
     if label_column is None:
-        needed = "image or trial" if has_images else "trial, which counts from 1"
+        needed = "image or trial" if has_images else "trial (numbered from 1)"
         raise InputError(
-            "missing_column", f"{path.name} needs a column named {needed}. It has: {some(sheet.header, 12)}."
+            "missing_column", f"{path.name} needs a column named {needed}. Its columns are: {some(sheet.header, 12)}."
         )
     class_column = _class_column(sheet, label_column, column)
 
     classes = _read_classes(sheet, label_column, class_column, is_by_image=bool(image_column))
     if not classes:
-        raise InputError("no_classes", f"{path.name} gives no class.")
+        raise InputError("no_classes", f"{path.name} lists no classes.")
     if image_column:
         return TrueClasses(by_label=classes, by_trial={})
     return TrueClasses(by_label={}, by_trial={int(label): name for label, name in classes.items()})
@@ -132,7 +132,8 @@ def open_embeddings(path: Path, size: int) -> NDArray[Any]:
     if array.ndim not in (2, 3) or array.shape[-1] != size or not array.size or array.dtype.kind != "f":
         raise InputError(
             "invalid_shape",
-            f"{path.name} holds {array.dtype} of shape {array.shape}. The study's CLIP needs images x {size} floats.",
+            f"{path.name} holds {array.dtype} of shape {array.shape}, but embeddings from the study's CLIP model are "
+            f"images x {size} floats.",
         )
     return array if array.ndim == 2 else array[:, 0]
 
@@ -154,9 +155,7 @@ def row_names(count: int, listing: Path | None, images: Path | None) -> list[str
     """Names each row of the embeddings: by its file among `images`, else as `listing` does, else by its number."""
     if listing is None:
         if images:
-            raise InputError(
-                "missing_option", "Give the list of names that says which image each row of the embeddings is."
-            )
+            raise InputError("missing_option", "Give a list of image names, with one line per row of the embeddings.")
         return [str(row) for row in range(1, count + 1)]
 
     names = read_name_list(listing)

@@ -1,4 +1,4 @@
-"""Masks and atlases: reading, resampling and drawing them, and the geometry that they give a subject's voxels."""
+"""Masks and atlases: reading and resampling them, and the geometry that they give a subject's voxels."""
 
 import io
 import re
@@ -13,15 +13,14 @@ import scipy
 from nibabel.cifti2.cifti2 import Cifti2Header
 from nibabel.cifti2.parse_cifti2 import Cifti2Parser
 from nibabel.freesurfer.io import read_annot
-from nibabel.orientations import apply_orientation, io_orientation
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
 
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.betas.neuroimaging import open_neuroimage
 from voxelkeep.io.betas.source import Hints, Source
 from voxelkeep.io.files import reading, require_start
 from voxelkeep.io.naming import Hemisphere, hemisphere, without_labels
+from voxelkeep.io.slices import voxels_in_three_planes
 from voxelkeep.io.space import Affine, Grid, Indices, Region, VoxelSpace
 from voxelkeep.text import some
 
@@ -39,9 +38,6 @@ _VISUAL_REGIONS = {
 _FREESURFER_VOLUME = re.compile(r"aparc(?!\.a2009s).*aseg", re.IGNORECASE)
 _ROUNDING = 1e-3  # how far a header's scale factor may move a label from a whole number
 _LEAST_SHARE_INSIDE = 0.5  # of a mask's volume, after resampling
-_PANEL = 280  # pixels
-_OUTLINE = (255, 90, 40)
-_AXIS_ENDS = (("L", "R"), ("P", "A"), ("I", "S"))
 
 
 @dataclass(frozen=True)
@@ -105,7 +101,7 @@ class Atlas:
                 "mask_not_binary",
                 f"The mask {self.title} is not binary: its values run up to {highest:.3g}. It has "
                 f"{(self.values > 0).sum():,} voxels above 0, and {(self.values > highest / 2).sum():,} above "
-                f"{highest / 2:.2g}. Say above which value a voxel is inside.",
+                f"{highest / 2:.2g}. Give the threshold above which a voxel is inside.",
                 Fix("threshold"),
             )
         if chosen.sum() < 2:
@@ -293,7 +289,8 @@ def resample_atlas(atlas: Atlas, grid: Grid) -> Atlas:
     if atlas.grid.affine is None or grid.affine is None or not (grid.is_volume and atlas.grid.is_volume):
         raise InputError(
             "no_affine",
-            f"{atlas.title} cannot be put onto the betas' grid: both must be volumes that say where their voxels are. "
+            f"{atlas.title} cannot be resampled to the betas' grid: both must be volumes that say where their "
+            "voxels are. "
             f"It has {atlas.grid}, and the betas have {grid}.",
         )
     resampled = _resampled(atlas, grid)
@@ -310,61 +307,19 @@ def resample_atlas(atlas: Atlas, grid: Grid) -> Atlas:
     return resampled
 
 
-def _panel(
-    background: NDArray[np.float64], mask: NDArray[np.bool_], size: tuple[float, float], ends: tuple[str, str]
-) -> Image.Image:
-    """Draws one slice, whose first axis runs to the right and second upwards. `size` is in millimetres."""
-    scale = _PANEL / max(size)
-    pixels = (max(1, round(size[0] * scale)), max(1, round(size[1] * scale)))
-    brightest = np.quantile(background, 0.99) or 1
-    grey = (255 * (background / brightest).clip(0, 1)).astype(np.uint8)
-    rgb = np.array(Image.fromarray(np.rot90(grey)).resize(pixels, Image.Resampling.NEAREST).convert("RGB"))
-    inside = np.array(Image.fromarray(np.rot90(mask)).resize(pixels, Image.Resampling.NEAREST))
-    rgb[inside & ~scipy.ndimage.binary_erosion(inside, iterations=2)] = _OUTLINE
-
-    panel = Image.fromarray(rgb)
-    canvas = ImageDraw.Draw(panel)
-    for text, x, anchor in ((ends[0], 4, "lm"), (ends[1], panel.width - 4, "rm")):
-        canvas.text(
-            (x, panel.height / 2), text, fill="white", anchor=anchor, font_size=16, stroke_width=2, stroke_fill=0
-        )
-    return panel
-
-
-def draw_mask_outline(source: Source, space: VoxelSpace) -> bytes:
-    """Draws the mask's outline over the mean absolute beta, in three slices through the mask. Returns a PNG."""
+def mean_in_three_planes(source: Source, space: VoxelSpace) -> NDArray[np.float32]:
+    """Measures the mean absolute beta in three planes through a mask. Returns a volume that is NaN elsewhere."""
     grid = space.grid
     if not grid.is_volume or not source.grid.matches(grid):
         raise InputError(
             "not_a_volume", f"Only a mask over a volume of betas can be drawn. {source.path.name} has {source.grid}."
         )
-    mask = np.zeros(grid.shape, bool)
-    mask.flat[space.indices] = True
-    in_slices = np.zeros(grid.shape, bool)
-    for axis, positions in enumerate(np.unravel_index(space.indices, grid.shape)):
-        np.moveaxis(in_slices, axis, 0)[np.bincount(positions).argmax()] = True
+    voxels = voxels_in_three_planes(space)
     with reading(source.path):
-        betas = source.read(np.flatnonzero(in_slices))
-    background = np.zeros(grid.shape)
-    background[in_slices] = abs(np.nan_to_num(betas, posinf=0, neginf=0)).mean(0)
-
-    affine = np.eye(4) if grid.affine is None else grid.affine
-    orientation = io_orientation(affine)
-    extents = np.zeros(3)
-    extents[orientation[:, 0].astype(int)] = np.linalg.norm(affine[:3, :3], axis=0) * grid.shape
-    mask, in_slices, background = (apply_orientation(each, orientation) for each in (mask, in_slices, background))
-
-    sheet = Image.new("RGB", (3 * _PANEL + 20, _PANEL))
-    for axis in range(3):
-        across, upwards = (other for other in range(3) if other != axis)
-        position = int(in_slices.all(axis=(across, upwards)).argmax())
-        ends = ("", "") if grid.affine is None else _AXIS_ENDS[across]
-        panel = _panel(
-            background.take(position, axis), mask.take(position, axis), (extents[across], extents[upwards]), ends
-        )
-        sheet.paste(panel, (axis * (_PANEL + 10), (_PANEL - panel.height) // 2))
-    sheet.save(png := io.BytesIO(), "PNG")
-    return png.getvalue()
+        betas = source.read(voxels)
+    volume = np.full(grid.shape, np.nan, np.float32)
+    volume.flat[voxels] = abs(np.nan_to_num(betas, posinf=0, neginf=0)).mean(0)
+    return volume
 
 
 # Geometry

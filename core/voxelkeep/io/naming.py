@@ -41,7 +41,7 @@ _FREE_LABELS = re.compile(r"(?<![a-z0-9])(?:sub|ses|task|acq|ce|rec|dir)-[a-z0-9
 
 def pairing_error(code: str, message: str) -> InputError:
     """Returns an error about files that cannot be paired by their names. The fix is to pair them in the order given."""
-    advice = "If the names mislead, have the files paired in the order given."
+    advice = "If the file names are misleading, choose to pair the files in the order given."
     return InputError(code, f"{message} {advice}", Fix("in_order", True))
 
 
@@ -162,8 +162,8 @@ def refuse_unnumbered(names: Sequence[FileName]) -> None:
         example = next(name.path for name in names if name.path not in unnumbered)
         raise pairing_error(
             "unnumbered_file",
-            f"{some(path.name for path in unnumbered)} is not numbered like {example.name}, so its place is unknown. "
-            f"Rename it, or leave it out.",
+            f"{some(path.name for path in unnumbered)} is not numbered like {example.name}, so its position is "
+            "unknown. Rename it, or leave it out.",
         )
 
 

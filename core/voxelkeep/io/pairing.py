@@ -26,7 +26,7 @@ _Item = TypeVar("_Item")
 _MAX_CONDITIONS = 200
 _MAX_WORDS = 8  # in a condition or in an image's name
 _MAX_LINES = 24
-_IMAGE = "the picture"  # stands for the column of images, and is shown in notes
+_IMAGE = "the image"  # stands for the column of images, and is shown in notes
 _USUAL_COLUMNS = ("trial_type", "condition", "cond")
 
 
@@ -107,8 +107,8 @@ def _match_column(texts: Sequence[str], trials: Sequence[Trial]) -> _ColumnMatch
     if len({tuple(map(str.casefold, match.of_trials)) for match in candidates}) > 1:
         raise pairing_error(
             "ambiguous_conditions",
-            f"The betas' names could stand for the columns {some(match.column for match in candidates)}. Call the "
-            "right one trial_type.",
+            f"The betas' names match several columns: {some(match.column for match in candidates)}. Rename the "
+            "correct column to trial_type.",
         )
     return candidates[0]
 
@@ -125,12 +125,12 @@ def _no_column_for(conditions: Sequence[str]) -> InputError:
     """Returns the error for betas that are grouped by conditions which the table does not name."""
     return pairing_error(
         "no_condition_column",
-        f"The betas come by condition ({some(conditions)}), but no column of the table says which rows those are. "
-        "Add one with the same words, such as trial_type.",
+        f"The betas are grouped by condition ({some(conditions)}), but no column of the table gives each row's "
+        "condition. Add a column with the same condition names, such as trial_type.",
     )
 
 
-# Numbered files whose order is in doubt
+# Numbered files whose order is uncertain
 
 
 def _refuse_same_number(names: Sequence[FileName]) -> None:
@@ -164,8 +164,8 @@ def _refuse_unsorted_table(names: Sequence[FileName], trials: Sequence[Trial]) -
     if None not in in_names and in_table != in_names and Counter(in_table) == Counter(in_names):
         raise pairing_error(
             "unsorted_table",
-            f"The rows of {rows[0].sheet.path.name} are not in the order of its column {column}, which has the "
-            "files' numbers. Sort it by that column.",
+            f"The rows of {rows[0].sheet.path.name} are not sorted by the column {column}, which holds the files' "
+            "numbers. Sort the table by that column.",
         )
 
 
@@ -207,8 +207,8 @@ def _renumbering(first: _Runs, second: _Runs, sides: tuple[str, str]) -> dict[in
         return dict(zip(first_runs, second_runs, strict=True))
     raise pairing_error(
         "run_mismatch",
-        f"The {sides[0]} are of {numbered('run', first_runs)}, but the {sides[1]} of "
-        f"{numbered('run', second_runs)}. Hand over the same runs of both.",
+        f"The {sides[0]} are for {numbered('run', first_runs)}, but the {sides[1]} are for "
+        f"{numbered('run', second_runs)}. Give the same runs for both.",
     )
 
 
@@ -404,12 +404,12 @@ def _describe(criteria: list[str], files: list[Path], trials: Sequence[Trial], i
     if criteria:
         notes = [f"The betas were paired with the rows by {' and '.join(criteria)}."]
     else:
-        notes = ["The betas do not say which rows they go with, so they were paired in order."]
+        notes = ["The betas have no labels that identify their rows, so they were paired in order."]
     lines = []
     for (betas, table), numbers in numbers_by_files.items():
         is_one_stretch = numbers[-1] - numbers[0] + 1 == len(numbers)
         which = numbered("trial", numbers) if is_one_stretch else f"trials {some(numbers, 4)}"
-        lines.append(f"{betas.name} went with {table.name}: {which}.")
+        lines.append(f"{betas.name} was paired with {table.name}: {which}.")
     if len(lines) > _MAX_LINES:
         lines = [*lines[:3], f"{len(lines) - 4:,} more files follow.", lines[-1]]
     return notes + lines
@@ -493,7 +493,7 @@ def files_by_run(
         runs = counted(len(first_of_run), "run")
         raise InputError(
             "run_count_mismatch",
-            f"There are {len(paths)} {side} files, but the session has {runs}. Each run needs its own.",
+            f"There are {len(paths)} {side} files, but the session has {runs}. Each run needs its own file.",
         )
     indices = _join(dict(enumerate(own_keys)), table_keys, list(paths), side)
     return {run: paths[index] for run, index in zip(first_of_run, indices, strict=True)}

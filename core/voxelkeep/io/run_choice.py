@@ -96,7 +96,8 @@ def offer(bold: Sequence[Path], events: Sequence[Path]) -> SeriesOffer:
         with_events = tasks_in(events)
         if set(tasks).isdisjoint(with_events):
             raise InputError(
-                "task_mismatch", f"The time series are of task {some(tasks)}, but the events of {some(with_events)}."
+                "task_mismatch",
+                f"The time series are for task {some(tasks)}, but the events are for {some(with_events)}.",
             )
         tasks = [task for task in tasks if task in with_events]
     names = [parse(path) for path in of_tasks(series, tasks)]
@@ -112,8 +113,8 @@ def _refuse_lesser_task(only: str, bold: Sequence[Path]) -> None:
     if larger := sorted(task for task in runs if task and runs[task] > runs[only] and "rest" not in task.casefold()):
         raise InputError(
             "ambiguous_task",
-            f"Task {some(larger)} has the most runs, but it lacks events or preprocessed series. Add those. If task "
-            f"{only} is the one that shows the images, choose it, and the study remembers.",
+            f"Task {some(larger)} has the most runs, but lacks events or preprocessed time series. Add the missing "
+            f"files. If task {only} is the one that shows the images, choose it. The study remembers your choice.",
             Fix("tasks", only),
         )
 
@@ -124,7 +125,8 @@ def choose_tasks(
     """Chooses the tasks: as given, else as remembered, else the only one. Otherwise it refuses."""
     if offered and (unknown := [task for task in said if task not in offered]):
         raise InputError(
-            "unknown_task", f"No time series with events is of task {some(unknown)}. There are: {some(offered, 20)}."
+            "unknown_task",
+            f"Task {some(unknown)} has no time series with events. The available tasks are: {some(offered, 20)}.",
         )
     chosen = [task for task in offered if task in (said or remembered)]
     if chosen or not offered:
@@ -132,15 +134,15 @@ def choose_tasks(
     if remembered:
         raise InputError(
             "new_task",
-            f"The study takes task {some(remembered)}, but these time series are of {some(offered, 20)}. If that shows "
-            "the images too, choose it.",
+            f"The study uses task {some(remembered)}, but these time series are for {some(offered, 20)}. If that task "
+            "also shows the images, choose it.",
             Fix("tasks"),
         )
     if len(offered) > 1:
         raise InputError(
             "ambiguous_task",
-            f"The time series are of several tasks: {some(offered, 20)}. Choose those that show the images, "
-            "and the study remembers.",
+            f"The time series are from several tasks: {some(offered, 20)}. Choose the tasks that show the images. The "
+            "study remembers your choice.",
             Fix("tasks"),
         )
     _refuse_lesser_task(offered[0], bold)
@@ -158,8 +160,8 @@ def refuse_other_space(offered: Sequence[str], subject_space: str | None) -> Non
     if subject_space and not any(space == "native" or bids.is_same_space(space, subject_space) for space in offered):
         raise InputError(
             "other_space",
-            f"These files are in the space {some(offered)}, but the subject's earlier sessions are in {subject_space}. "
-            f"Their voxels are not the same places in the brain. Preprocess this session into {subject_space}.",
+            f"These files are in the space {some(offered)}, but the subject's earlier sessions are in "
+            f"{subject_space}, so their voxels do not correspond. Preprocess this session into {subject_space}.",
         )
 
 
@@ -168,15 +170,19 @@ def _choose_space(series: Sequence[Path], said: str | None, remembered: str | No
     offered = sorted(example_of)
     if said:
         if not (named := _spaces_called(offered, said)):
-            raise InputError("unknown_space", f"No time series is in the space {said}. There are: {some(offered, 20)}.")
+            raise InputError(
+                "unknown_space",
+                f"No time series is in the space {said}. The available spaces are: {some(offered, 20)}.",
+            )
         offered = named
     else:
         offered = [space for space in offered if space == remembered or not is_in_own_space(example_of[space])]
     if not offered:
         raise InputError(
             "runs_in_own_space",
-            f"{series[0].name} is in its run's own space, so it is aligned with no other run or session. Run fMRIPrep "
-            "with “--output-spaces T1w”, or with a template. If you have aligned the runs yourself, name their space.",
+            f"{series[0].name} is in its run's own space, so it is not aligned with other runs or sessions. Run "
+            "fMRIPrep with “--output-spaces T1w”, or with a template. If you have aligned the runs yourself, choose "
+            "their space.",
             Fix("space", min(example_of)),
         )
     refuse_other_space(offered, subject_space)
@@ -186,7 +192,7 @@ def _choose_space(series: Sequence[Path], said: str | None, remembered: str | No
     if len(offered) > 1:
         raise InputError(
             "ambiguous_space",
-            f"The time series are in several spaces: {some(offered, 20)}. Choose one, and the study remembers.",
+            f"The time series are in several spaces: {some(offered, 20)}. Choose one. The study remembers your choice.",
             Fix("space"),
         )
     return offered[0]
@@ -198,7 +204,7 @@ def _refuse_several_scans(bold: Sequence[Path]) -> None:
         if len(named) > 1:
             raise InputError(
                 "several_sessions",
-                f"The time series are of several {noun}: {some(named)}. Add them as a whole dataset.",
+                f"The time series are from several {noun}: {some(named)}. Import them as a whole dataset.",
             )
 
 
@@ -261,7 +267,8 @@ class _Runs:
             labels = sorted({parse(self.kept[key][0]).entities.get("rec", "") for key in versions})
             raise InputError(
                 "ambiguous_version",
-                f"{some(map(self.name, versions))} are versions of the same run. Choose one, and the study remembers.",
+                f"{some(map(self.name, versions))} are versions of the same run. Choose one. The study remembers your "
+                "choice.",
                 *(Fix("prefer", f"rec-{label}") for label in labels),
             )
         return versions[0]
@@ -278,13 +285,13 @@ class _Runs:
                 chosen = self._choose_version(versions, prefer)
                 for key in versions:
                     if key != chosen:
-                        self.skip(self.kept[key][0], f"It is another version of {self.name(chosen)}.")
+                        self.skip(self.kept[key][0], f"The run is another version of {self.name(chosen)}.")
 
     def skip_lone_hemispheres(self) -> None:
         most = max(map(len, self.kept.values()))
         for paths in list(self.kept.values()):
             if len(paths) < most and "hemi" in parse(paths[0]).entities:
-                self.skip(paths[0], "It lacks one hemisphere.", is_incomplete=True)
+                self.skip(paths[0], "The run lacks one hemisphere.", is_incomplete=True)
 
     def skip_incomplete(self, every_series: Sequence[Path], space: str, is_certain: bool, is_folder: bool) -> bool:
         """Leaves out the runs that lack their events or their series.
@@ -308,24 +315,26 @@ class _Runs:
         if len(lone_series) == len(lone_tables) > 0 and not is_certain:
             raise InputError(
                 "run_mismatch",
-                f"There are no events for {some(parse(path).run_name for path in lone_series)}, and no time series for "
-                f"{some(parse(path).run_name for path in lone_tables)}. The two may number their runs differently. "
-                "Have the files paired in the order given, or leave those runs out.",
+                f"There are no events for {some(parse(path).run_name for path in lone_series)}, and no time series "
+                f"for {some(parse(path).run_name for path in lone_tables)}. The events and the time series may number "
+                "their runs differently. Choose to pair the files in the order given, or leave those runs out.",
                 Fix("in_order", True),
                 Fix("skip_incomplete_runs", True),
             )
 
         for path in lone_series:
-            self.skip(path, "It has no events.", is_incomplete=True)
+            self.skip(path, "The run has no events.", is_incomplete=True)
         for table in unused:
             if table not in unprocessed:
-                self.skip(table, "It has events, but no time series.", is_incomplete=True)
+                self.skip(table, "The run has events, but no time series.", is_incomplete=True)
         for key, (path, *_) in by_run(every_series).items():
             if key not in self._events and bids.events_of(path, self._tables):
-                self.skip(path, f"It has events, but no preprocessed series in the space {space}.", is_incomplete=True)
+                self.skip(
+                    path, f"The run has events, but no preprocessed series in the space {space}.", is_incomplete=True
+                )
         for key, own in self._events.items():
             if own and key in self.kept and _has_no_rows(own):
-                self.skip(self.kept[key][0], "Its table of events has no rows.", is_incomplete=True)
+                self.skip(self.kept[key][0], "The run's events table has no rows.", is_incomplete=True)
         return True
 
     def confounds(self, confounds: Sequence[Path], may_skip: bool) -> list[Path]:
@@ -339,12 +348,12 @@ class _Runs:
         if lacking and not may_skip:
             raise InputError(
                 "run_mismatch",
-                f"There are no confounds for {some(map(self.name, lacking))}, unlike the other runs. Add them, or "
-                "leave incomplete runs out.",
+                f"There are no confounds for {some(map(self.name, lacking))}, although the other runs have them. Add "
+                "the missing files, or leave incomplete runs out.",
                 Fix("skip_incomplete_runs", True),
             )
         for key in lacking:
-            self.skip(self.kept[key][0], "It has no confounds.", is_incomplete=True)
+            self.skip(self.kept[key][0], "The run has no confounds.", is_incomplete=True)
         return [path for key in self.kept for path in own[key]]
 
     def tables(self) -> list[Path]:
@@ -384,7 +393,7 @@ def _plan_runs(
         if key in runs.kept or task is None:
             continue
         if task in choice.tasks:
-            runs.skip(path, f"It has no preprocessed series in the space {chosen.space}.")
+            runs.skip(path, f"The run has no preprocessed series in the space {chosen.space}.")
         else:
             runs.skip(path, f"Task {task} {'was not chosen' if task in with_events else 'has no events'}.")
 

@@ -88,7 +88,7 @@ def _header_readings(path: Path) -> list[float]:
 
 def _refuse_tr(code: str, problem: str) -> InputError:
     return InputError(
-        code, f"{problem} Give the repetition time in seconds, and the study remembers.", Fix("repetition_time")
+        code, f"{problem} Give the repetition time in seconds. The study remembers it.", Fix("repetition_time")
     )
 
 
@@ -102,7 +102,9 @@ def _agreed_seconds(path: Path, readings: list[float], stated: float | None) -> 
             raise _refuse_tr("invalid_tr", f"The header of {path.name} gives a repetition time of {readings[0]:g} s.")
         raise _refuse_tr("missing_tr", f"Neither the header of {path.name} nor a JSON file gives its repetition time.")
     if not _MIN_REPETITION_TIME <= stated <= MAX_REPETITION_TIME:
-        cause = " It seems to be in milliseconds, but BIDS asks for seconds." if stated > MAX_REPETITION_TIME else ""
+        cause = (
+            " The value seems to be in milliseconds, but BIDS requires seconds." if stated > MAX_REPETITION_TIME else ""
+        )
         raise _refuse_tr("invalid_tr", f"The JSON file of {path.name} gives a RepetitionTime of {stated:g}.{cause}")
     if readings and not any(math.isclose(stated, seconds, abs_tol=_ROUNDING_SECONDS) for seconds in readings):
         raise _refuse_tr(
@@ -138,18 +140,25 @@ def read_sampling(path: Path, events: Path, said: float | None, remembered: Sequ
 
     notes = []
     if correction and not said:
-        notes.append(f"The files have the repetition time wrong as earlier ones did, so your {seconds:g} s was used.")
+        notes.append(
+            f"The files have the same wrong repetition time as earlier ones, so your value of {seconds:g} s was used."
+        )
     start = sidecar.StartTime
     if start is not None and not 0 <= start <= seconds:
         raise InputError(
             "invalid_start_time",
-            f"The JSON file of {path.name} gives a StartTime of {start:g} s, which is not within a volume of "
-            f"{seconds:g} s.",
+            f"The JSON file of {path.name} gives a StartTime of {start:g} s, but it must be between 0 and the "
+            f"repetition time of {seconds:g} s.",
         )
 
     if start is None and sidecar.SliceTimingCorrected:
         start = seconds / 2
-        notes.append("The slices' timing was corrected, but no StartTime is given. The middle of a volume was taken.")
+        notes.append(
+            "The data are slice-time corrected, but no StartTime is given. The middle of each volume was used as the "
+            "reference time."
+        )
     if sidecar.NumberOfVolumesDiscardedByUser:
-        notes.append("Some first volumes were discarded. As BIDS asks, onsets count from the first one that was kept.")
+        notes.append(
+            "Some initial volumes were discarded. Following BIDS, onsets count from the first volume that was kept."
+        )
     return Sampling(seconds, start or 0.0, sidecar.SliceTimingCorrected, notes, correction)

@@ -36,6 +36,15 @@ from voxelkeep.io.pairing import files_by_run
 from voxelkeep.io.provenance import GlmRecord, RunFit
 from voxelkeep.io.run_choice import are_bids_events, by_run, have_bids_names
 from voxelkeep.io.sampling import Sampling, read_sampling
+from voxelkeep.io.scan_summary import (
+    ScanSummary,
+    carpet_of,
+    mean_and_tsnr,
+    motion_during,
+    run_of_each,
+    summarise_motion,
+)
+from voxelkeep.io.slices import voxels_in_three_planes
 from voxelkeep.io.space import Indices
 from voxelkeep.io.tables.confounds import Confounds, read_confounds
 from voxelkeep.io.tables.rows import Trial
@@ -120,6 +129,10 @@ class SessionSeries:
     omissions: list[str]  # the trials and runs that were left out, in words
 
     @property
+    def middle_run(self) -> _OpenedRun:
+        return self.runs[len(self.runs) // 2]
+
+    @property
     def tr_corrections(self) -> list[TrCorrection]:
         return list(dict.fromkeys(run.sampling.correction for run in self.runs if run.sampling.correction))
 
@@ -171,7 +184,7 @@ def _without_aborted(sources: dict[int, Source], may_skip: bool) -> tuple[dict[i
             omissions.append(f"Run {number} is skipped. {length}, which is too few to fit.")
         elif not MIN_VOLUMES <= source.trials <= MAX_VOLUMES:
             fixes = [Fix("skip_incomplete_runs", True)] if is_aborted else []
-            message = f"{length}. A run is one file of {MIN_VOLUMES} to {MAX_VOLUMES:,}."
+            message = f"{length}. Each run must be one file of {MIN_VOLUMES} to {MAX_VOLUMES:,} volumes."
             raise InputError("invalid_run_length", message, *fixes)
     return kept, omissions
 
@@ -182,7 +195,7 @@ def _other_conditions(runs: Sequence[_OpenedRun]) -> list[str]:
 
 def _timing_notes(runs: Sequence[_OpenedRun], handover: Handover, columns: Columns) -> list[str]:
     seconds = some(dict.fromkeys(f"{run.sampling.repetition_time:g} s" for run in runs))
-    given = ", as you said" if handover.repetition_time else ""
+    given = ", as you specified" if handover.repetition_time else ""
     notes = [f"Betas are fitted to the time series, which have a volume every {seconds}{given}."]
     notes += dict.fromkeys(note for run in runs for note in run.sampling.notes)
     if trigger := columns.trigger:
@@ -198,7 +211,9 @@ def _timing_notes(runs: Sequence[_OpenedRun], handover: Handover, columns: Colum
 def _model_notes(runs: Sequence[_OpenedRun]) -> list[str]:
     notes = []
     if conditions := _other_conditions(runs):
-        notes.append(f"Modelled, and not stored as trials: {some(conditions, MAX_CONDITIONS + 1)}.")
+        notes.append(
+            f"These events were modelled, but are not stored as trials: {some(conditions, MAX_CONDITIONS + 1)}."
+        )
     if restless := [run.number for run in runs if run.has_too_much_motion]:
         notes.append(f"In {numbered('run', restless)}, too many volumes are motion outliers to leave them out.")
     first = bids.parse(runs[0].source.path)
@@ -212,8 +227,8 @@ def _pairing_notes(paths: Mapping[int, Path], rows: Sequence[Trial]) -> list[str
     with_trials = {row.run for row in rows if row.label}
     notes = []
     for run, path in paths.items():
-        fate = "" if run in with_trials else " It shows no image, and was left out."
-        notes.append(f"Run {run}: {path.name} went with {table_of[run]}.{fate}")
+        fate = "" if run in with_trials else " That run has no image trials, so it was left out."
+        notes.append(f"Run {run}: {path.name} was paired with {table_of[run]}.{fate}")
     return notes
 
 
@@ -280,6 +295,7 @@ class _ReadRun(NamedTuple):
     values: Matrix  # volumes x voxels, the mask's first
     censored: Mask
     mean_image: MeanImage
+    to_draw: Matrix  # the volumes that are not censored x the voxels that were asked for
 
 
 def _zero_volumes(source: Source, values: Matrix) -> Mask:
@@ -297,10 +313,10 @@ def _zero_volumes(source: Source, values: Matrix) -> Mask:
     return is_zero
 
 
-def _read_run(run: _OpenedRun, voxels: Indices, mask_size: int, stencil: Stencil) -> _ReadRun:
+def _read_run(run: _OpenedRun, voxels: Indices, mask_size: int, stencil: Stencil, to_draw: Indices) -> _ReadRun:
     """Reads volumes x `voxels`. It refuses a run that has too little data in the first `mask_size` of them."""
     source = run.source
-    ascending = np.union1d(voxels, stencil.voxels)
+    ascending = np.unique(np.concatenate([voxels, stencil.voxels, to_draw]))
     with reading(source.path):
         every = source.read(ascending)
     censored = run.censored | _zero_volumes(source, every)
@@ -310,7 +326,7 @@ def _read_run(run: _OpenedRun, voxels: Indices, mask_size: int, stencil: Stencil
             "no_data_in_mask", f"{source.path.name} has too little data inside the mask. Does the mask fit this scan?"
         )
     mean_image = stencil.mean_image(every[~censored], np.searchsorted(ascending, stencil.voxels))
-    return _ReadRun(values, censored, mean_image)
+    return _ReadRun(values, censored, mean_image, every[:, np.searchsorted(ascending, to_draw)][~censored])
 
 
 def _refuse_same_acquisition(first: Path, second: Path) -> InputError:
@@ -318,9 +334,16 @@ def _refuse_same_acquisition(first: Path, second: Path) -> InputError:
     names = [bids.parse(path).entities for path in (first, second)]
     differing = [key for key in ("acq", "ce", "rec") if names[0].get(key) != names[1].get(key)]
     fixes = [Fix("prefer", f"{key}-{name.get(key, '')}") for key in differing[:1] for name in names]
-    advice = "Choose one version of each run." if fixes else "One of them stands in for a run that is missing."
+    advice = "Choose one version of each run." if fixes else "One of them may be a copy in the place of a missing run."
     message = f"{first.name} and {second.name} hold the same scan, since they have the same noise. {advice}"
     return InputError("duplicate_series", message, *fixes)
+
+
+def _voxels_to_draw(series: SessionSeries, run: _OpenedRun) -> Indices:
+    """Lists the voxels whose mean and temporal SNR are kept. Only the middle run has any."""
+    if run is not series.middle_run:
+        return series.files.columns[:0]
+    return voxels_in_three_planes(series.files.space) if run.source.grid.is_volume else series.files.columns
 
 
 def _read_runs(series: SessionSeries) -> list[_ReadRun]:
@@ -330,7 +353,7 @@ def _read_runs(series: SessionSeries) -> list[_ReadRun]:
     sample = np.random.default_rng(0).choice(grid.size, min(grid.size, _MAX_VOXELS_OUTSIDE), replace=False)
     voxels = np.concatenate([in_mask, np.setdiff1d(sample, in_mask)])
     stencil = Stencil.around(in_mask, grid.shape)
-    read = [_read_run(run, voxels, len(in_mask), stencil) for run in series.runs]
+    read = [_read_run(run, voxels, len(in_mask), stencil, _voxels_to_draw(series, run)) for run in series.runs]
 
     signatures = {run.source.path: noise_signature(own.values) for run, own in zip(series.runs, read, strict=True)}
     for first, second in combinations(signatures, 2):
@@ -345,17 +368,39 @@ def runs_for_glm(series: SessionSeries) -> Iterator[tuple[Run, list[int]]]:
     stencil = Stencil.around(in_mask, series.runs[0].source.grid.shape)
     scanned = sorted(index for run in series.runs for index in run.trial_indices)
     for run in series.runs:
-        read = _read_run(run, in_mask, len(in_mask), stencil)
+        read = _read_run(run, in_mask, len(in_mask), stencil, to_draw=in_mask[:0])
         frame_times = run.sampling.start_time + run.sampling.repetition_time * np.arange(run.source.trials, dtype=float)
         confounds = np.array(list(run.regressors.values())).reshape(-1, run.source.trials).T
         design = Design(frame_times, run.trials, run.other_events, confounds, read.censored)
         yield clean_run(design, read.values), np.searchsorted(scanned, run.trial_indices).tolist()
 
 
-def fit_series(series: SessionSeries, progress: Progress) -> tuple[Matrix, GlmRecord]:
-    """Reads and fits the time series. Returns the betas, as the session's trials x voxels, and how they were made."""
+def _summarise(series: SessionSeries, read: Sequence[_ReadRun], trial_order: Indices) -> ScanSummary:
+    """Keeps what is needed to draw the time series. The GLM overwrites them, so this comes first."""
+    runs = series.runs
+    motion = []
+    for run in runs:
+        displacement = run.confounds.displacement if run.confounds else np.full(run.source.trials, np.nan)
+        motion.append(motion_during(run.trials.onsets.tolist(), displacement, run.sampling.repetition_time))
+    mean, tsnr = mean_and_tsnr(next(own.to_draw for own in read if own.to_draw.size))
+    mask_size = len(series.files.columns)
+    return summarise_motion({run.number: run.confounds.displacement for run in runs if run.confounds})._replace(
+        trial_motion=np.concatenate(motion)[trial_order],
+        carpet_levels=np.hstack([carpet_of(own.values[:, :mask_size], own.censored) for own in read]),
+        carpet_runs=run_of_each({run.number: run.source.trials for run in runs}),
+        run=np.array([series.middle_run.number]),
+        voxels=_voxels_to_draw(series, series.middle_run),
+        mean=mean,
+        tsnr=tsnr,
+    )
+
+
+def fit_series(series: SessionSeries, progress: Progress) -> tuple[Matrix, GlmRecord, ScanSummary]:
+    """Reads and fits the time series. Returns the betas (trials x voxels), how they were made, and a summary."""
     runs = series.runs
     read = _read_runs(series)
+    trial_order = np.argsort([trial for run in runs for trial in run.trial_indices])
+    summary = _summarise(series, read, trial_order)
     values_by_run = [run.values for run in read]
     displacements = misalignments([run.mean_image for run in read])
     model = glm.SingleTrialGLM(
@@ -398,5 +443,4 @@ def fit_series(series: SessionSeries, progress: Progress) -> tuple[Matrix, GlmRe
         best_shift=model.timing_.best_shift,
         is_timing_off=model.timing_.is_off,
     )
-    trial_of_beta = [trial for run in runs for trial in run.trial_indices]
-    return model.betas_[np.argsort(trial_of_beta)], fitting
+    return model.betas_[trial_order], fitting, summary

@@ -24,11 +24,12 @@ from voxelkeep.io.masks import geometry_of, read_atlas, resample_atlas
 from voxelkeep.io.naming import NamedIds, ids_in_names
 from voxelkeep.io.pairing import Pairing, files_by_run, pair_betas, pair_one_of_all_sessions, refuse_other_files
 from voxelkeep.io.provenance import GlmRecord
+from voxelkeep.io.scan_summary import ScanSummary, summarise_motion
 from voxelkeep.io.series import SessionSeries, fit_series, inheriting_runs, open_series, runs_for_glm
 from voxelkeep.io.session_files import beta_files
 from voxelkeep.io.space import Affine, Indices, VoxelSpace
 from voxelkeep.io.stimuli import NsdFile, Stimuli, StimulusImage, find_images, label_of_id, refuse_missing
-from voxelkeep.io.tables.confounds import MotionByRun, read_confounds
+from voxelkeep.io.tables.confounds import Confounds, MotionByRun, read_confounds
 from voxelkeep.io.tables.rows import FEEDBACK, Trial
 from voxelkeep.io.tables.trials import RowSet, TrialTable, clear_unrecorded_responses, read_trial_table
 from voxelkeep.progress import SILENT, Progress
@@ -47,7 +48,7 @@ class OpenedSession:
     series: SessionSeries | None
     rows: list[int]  # for each trial, the index of its beta
     trials: list[Trial]
-    motion: MotionByRun
+    confounds: dict[int, Confounds]  # by run
     notes: list[str]
     image_names: list[str | None] = field(default_factory=list)  # for each trial, the name of its image
     fixes_by_note: dict[str, tuple[Fix, ...]] = field(default_factory=dict)
@@ -78,12 +79,18 @@ class CheckedSession:
     tr_corrections: list[TrCorrection]
     sources: list[tuple[str, str]]  # each file's name and SHA-256
     fitting: GlmRecord | None
+    summary: ScanSummary
     geometry: bytes | None  # a serialised `Geometry`, if any of it is known
 
 
 def _data_files(handover: Handover) -> list[Path]:
     """Lists the files of time series, or else of betas."""
     return list(handover.bold) or beta_files(handover.betas)
+
+
+def named_ids(handover: Handover) -> NamedIds:
+    """Reads the subjects and sessions that the names of a session's files and folders state."""
+    return ids_in_names([*_data_files(handover), *handover.trials, *handover.confounds])
 
 
 def choose_voxels(handover: Handover, known: VoxelSpace | None) -> tuple[VoxelSpace | None, str]:
@@ -112,7 +119,7 @@ def _refuse_other_voxels(space: VoxelSpace, known: VoxelSpace | None, handover: 
         return
     known_text = str(known)
     if known_text == str(space):  # Both have the same number of voxels, on the same grid.
-        known_text = f"other ones: {known_text}"
+        known_text = f"different voxels: {known_text}"
     raise InputError(
         "voxels_fixed",
         f"{selected_by} selects {space}, but subject {handover.subject} has {known_text}. "
@@ -175,21 +182,24 @@ def _with_notes(opened: OpenedSession, handover: Handover, stimuli: Stimuli) -> 
     notes = list(table.notes)
     fixes = dict(table.fixes_by_note)
     if table.ids_from is not None:
-        notes.append(f"The table's ids were read as places among the images, counted from {table.ids_from}.")
+        notes.append(f"The table's ids were read as indices into the images, counted from {table.ids_from}.")
     elif isinstance(stimuli, NsdFile) and all(label.isdecimal() for label in labels):
         notes.append("The table's ids were read as counting from 1. If they count from 0, say so.")
         fixes[notes[-1]] = (Fix("ids_from", 0),)
     notes += filter(None, opened.notes)
     if handover.mask and handover.resample_mask:
-        notes.append("The mask was put onto the data's grid, by its nearest voxels.")
+        notes.append("The mask was resampled to the data's grid, by nearest neighbour.")
     if len(handover.mask) > 2:
-        notes.append(f"The mask is these files together: {some((path.name for path in handover.mask), 12)}.")
+        notes.append(f"The mask is the union of these files: {some((path.name for path in handover.mask), 12)}.")
     if table.date_text and not table.scan_date and not handover.scan_date:
         problem = f"The table's date '{table.date_text}' can be read in several ways, and was not used."
         notes.append(f"{problem} Give it as YYYY-MM-DD.")
         fixes[notes[-1]] = (Fix("scan_date"),)
     if skipped := len(labels) - sum(image is not None for image in opened.image_names):
-        notes.append(f"{skipped:,} of {len(opened.trials):,} trials have no image file, and are not learned or scored.")
+        notes.append(
+            f"{skipped:,} of {len(opened.trials):,} trials have no image file, so they are not used for training "
+            "or scoring."
+        )
     return replace(opened, notes=notes, fixes_by_note=fixes)
 
 
@@ -201,7 +211,7 @@ def _pair(table: TrialTable, betas: Betas, in_order: bool) -> tuple[RowSet, Pair
         if is_time_series(sources[0].path):
             raise InputError(
                 "series_as_betas",
-                f"{sources[0].path.name} is a time series, and not betas. Hand it over as one.",
+                f"{sources[0].path.name} is a time series, not a file of betas. Import it as a time series.",
                 Fix("bold"),
             )
     betas_name = sources[0].path.name if len(sources) == 1 else f"The set of {len(sources):,} files"
@@ -228,10 +238,10 @@ def _open_betas(handover: Handover, table: TrialTable, known: VoxelSpace | None,
 
     row_set, pairing = _pair(table, betas, handover.in_order)
     trials = _with_runs(row_set.trials, betas, pairing)
-    confounds = files_by_run(handover.confounds, trials, handover.in_order, "confounds")
-    motion = {run: read_confounds(path).motion for run, path in confounds.items()}
+    paths = files_by_run(handover.confounds, trials, handover.in_order, "confounds")
+    confounds = {run: read_confounds(path) for run, path in paths.items()}
     notes = [row_set.note, *betas.describe(), *pairing.notes]
-    return OpenedSession(table, betas, None, pairing.rows, trials, motion, notes)
+    return OpenedSession(table, betas, None, pairing.rows, trials, confounds, notes)
 
 
 def _open_series(
@@ -250,11 +260,13 @@ def _open_series(
             rows = [replace(row, label="") if row.optional == FEEDBACK else row for row in rows]
         refuse_doubled_trials([row for row in rows if row.label])
     series = open_series(handover, files, table, rows, remembered)
-    motion = {run.number: run.confounds.motion for run in series.runs if run.confounds}
+    confounds = {run.number: run.confounds for run in series.runs if run.confounds}
     notes = [*series.notes, *files.describe()]
     if space is None and files.space.grid.is_volume:
-        notes.append(f"There is no mask, so all {len(files.space):,} voxels are used, also those outside the brain.")
-    return OpenedSession(table, files, series, list(range(len(series.trials))), series.trials, motion, notes)
+        notes.append(
+            f"There is no mask, so all {len(files.space):,} voxels are used, including those outside the brain."
+        )
+    return OpenedSession(table, files, series, list(range(len(series.trials))), series.trials, confounds, notes)
 
 
 def _read_table(handover: Handover, remembered: Choices) -> TrialTable:
@@ -346,8 +358,9 @@ def read_session(
         hashes = background.submit(_source_hashes, handover)
         if opened.series is None:
             betas, fitting = opened.betas.read(opened.rows), None
+            summary = summarise_motion({run: own.displacement for run, own in opened.confounds.items()})
         else:
-            betas, fitting = fit_series(opened.series, fitting_betas)
+            betas, fitting, summary = fit_series(opened.series, fitting_betas)
         loaded = stimuli.load_many(image_names, reading_images)
 
     return CheckedSession(
@@ -357,16 +370,17 @@ def read_session(
         cifti_affine=opened.betas.sources[0].grid.affine if opened.betas.places is not None else None,
         trials=opened.trials,
         images=[loaded[name] if name else None for name in opened.image_names],
-        motion=opened.motion,
+        motion={run: own.motion for run, own in opened.confounds.items()},
         scan_date=handover.scan_date or opened.table.scan_date,
         stated_session=opened.table.stated_session,
-        named=ids_in_names([*_data_files(handover), *handover.trials, *handover.confounds]),
+        named=named_ids(handover),
         notes=opened.notes,
         fixes_by_note=opened.fixes_by_note,
         omissions=opened.omissions,
         tr_corrections=opened.series.tr_corrections if opened.series else [],
         sources=hashes.result(),
         fitting=fitting,
+        summary=summary,
         geometry=geometry_of(opened.betas.sources[0], handover.mask, opened.betas.space).to_bytes(),
     )
 

@@ -80,7 +80,7 @@ def _with_mask(handover: Handover, remembered: Choices) -> tuple[Handover, list[
             raise InputError(
                 "no_parcellation",
                 "FreeSurfer's parcellation was not found in the space of these files. Give aparc+aseg, or the two "
-                "aparc.annot files, as the mask. Or take the voxels that respond to the images.",
+                "aparc.annot files, as the mask, or use the voxels that respond to the images.",
                 Fix("mask"),
                 Fix("auto_mask", "responsive"),
             )
@@ -103,7 +103,7 @@ def choose_files(handover: Handover, remembered: Choices, subject_space: str | N
         chosen = choose_runs(files, handover.series_choice, remembered.series_choice, subject_space, is_folder)
         if len(chosen.files.bold) < len(files.bold):
             taken = len(chosen.files.bold)
-            notes.append(f"Of {len(files.bold)} time series, {taken} in the space {chosen.space} were taken.")
+            notes.append(f"Of {len(files.bold)} time series, {taken} in the space {chosen.space} were used.")
         notes += [str(run) for run in chosen.runs if run.fate == "skipped" and not run.is_incomplete]
         omissions = [str(run) for run in chosen.runs if run.is_incomplete]
         files = chosen.files

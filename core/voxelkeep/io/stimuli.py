@@ -33,7 +33,7 @@ _READING_THREADS = 4
 _FLOAT_RANGES = ((0, 1), (-1, 1), (0, 256))
 _WHOLE_RANGES = ((0, 256), (0, 1024), (0, 4096), (0, 65536))
 _IMAGES_AT_ONCE = 64
-_ASK_FOR_OFFSET = "Say whether the ids count from 0 or from 1."
+_ASK_FOR_OFFSET = "Choose whether the ids count from 0 or from 1."
 
 
 @dataclass(frozen=True)
@@ -158,10 +158,10 @@ def _open_file(path: Path) -> Image.Image:
     try:
         return Image.open(path)
     except UnidentifiedImageError as error:
-        raise wrong_kind(path, "a picture in a known format") from error
+        raise wrong_kind(path, "an image in a supported format") from error
     except Image.DecompressionBombError as error:
         raise InputError(
-            "over_limit", f"{path.name} has more pixels than the limit of 178 million. Make it smaller."
+            "over_limit", f"{path.name} exceeds the limit of 178 million pixels. Scale the image down."
         ) from error
 
 
@@ -252,7 +252,7 @@ class Folder(Stimuli):
         if "1" in self._by_stem or (self.names and _stem(self.names[0]).isdecimal()):
             has_file_zero = "" in self._by_stem
             return str(index if has_file_zero else index + 1)
-        return self._in_natural_order[index] if index < len(self.names) else f"place {index + 1}"
+        return self._in_natural_order[index] if index < len(self.names) else f"position {index + 1}"
 
     def open(self, name: str) -> Image.Image:
         if name not in self._by_stem.get(_stem(name), []):
@@ -282,7 +282,8 @@ class NsdFile(Stimuli):
         if number == 0:
             raise InputError(
                 "id_offset",
-                f"'{label}' is no NSD image: their ids count from 1, not 0. If yours do, say so.",
+                f"'{label}' is not an NSD image: NSD's ids count from 1, not 0. If your ids count from 0, choose that "
+                "option.",
                 Fix("ids_from", 0),
             )
         if number is None or number > len(self._images):
@@ -306,8 +307,8 @@ def open_stimuli(path: Path) -> Stimuli:
     if not path.exists():
         raise InputError(
             "stimuli_unreachable",
-            f"The images are not at {path}. Connect the drive that holds them, or set their new place in "
-            "the study's settings.",
+            f"The images are not at {path}. Connect the drive that holds them, or set their new location in the "
+            "study's settings.",
         )
     return Folder(path) if path.is_dir() else NsdFile(path)
 
@@ -319,7 +320,7 @@ def label_of_id(label: str, ids_from: int, stimuli: Stimuli) -> str:
     """Turns an id that counts from `ids_from` into a label that `stimuli.find` accepts."""
     if not label.isdecimal() or int(label) < ids_from:
         raise InputError(
-            "invalid_image_id", f"The table's ids were said to count from {ids_from}, but one of them is '{label}'."
+            "invalid_image_id", f"The table's ids are set to count from {ids_from}, but one of them is '{label}'."
         )
     return stimuli.label_at(int(label) - ids_from)
 
@@ -330,14 +331,14 @@ def _refuse_ids_off_by_one(names: dict[str, str | None], stimuli: Stimuli) -> No
     if missing == [0] and stimuli.find("1"):
         raise InputError(
             "id_offset",
-            f"The table has the id 0, but the pictures are numbered from 1. {_ASK_FOR_OFFSET}",
+            f"The table has the id 0, but the images are numbered from 1. {_ASK_FOR_OFFSET}",
             Fix("ids_from"),
         )
     ids = [int(label) for label in names]
     if missing == [max(ids)] and min(ids) > 0 and stimuli.find("0") and stimuli.find(str(max(ids) - 1)):
         raise InputError(
             "id_offset",
-            f"The table's ids go up to {max(ids)}, but the pictures are numbered from 0 to {max(ids) - 1}. "
+            f"The table's ids go up to {max(ids)}, but the images are numbered from 0 to {max(ids) - 1}. "
             f"{_ASK_FOR_OFFSET}",
             Fix("ids_from"),
         )
@@ -358,14 +359,14 @@ def refuse_missing(names: dict[str, str | None], stimuli: Stimuli, may_skip: boo
     if not missing or (may_skip and has_any):
         return
     message = (
-        f"{len(missing):,} of the table's {len(names):,} images are not in {stimuli.path}: {some(missing)}. "
-        f"It holds {len(stimuli.names):,} images, such as {some(stimuli.names[:2]) or 'none'}."
+        f"{len(missing):,} of the table's {len(names):,} images are not in {stimuli.path}: {some(missing)}. That "
+        f"location holds {len(stimuli.names):,} images, such as {some(stimuli.names[:2]) or 'none'}."
     )
     fixes = []
     if has_any:
-        message += " Add them, or skip their trials."
+        message += " Add the missing images, or skip their trials."
         fixes.append(Fix("skip_missing_images", True))
     elif all(label.isdecimal() for label in missing):
-        message += f" Numbers may be places among the pictures, in the order of their names. {_ASK_FOR_OFFSET}"
+        message += f" The numbers may be positions in the list of images, sorted by name. {_ASK_FOR_OFFSET}"
         fixes.append(Fix("ids_from"))
     raise InputError("missing_images", message, *fixes)

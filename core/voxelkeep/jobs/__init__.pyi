@@ -7,4 +7,5 @@ from .context import version_spec as version_spec
 from .dispatch import TaskChain as TaskChain
 from .dispatch import TaskRunner as TaskRunner
 from .dispatch import run_chains as run_chains
+from .queue import Countdown as Countdown
 from .queue import Job as Job

@@ -1,20 +1,16 @@
-"""A study's jobs as its clients see them: queueing, following, cancelling and retrying, and starting the worker."""
+"""A study's jobs as its clients see them: queueing, following, cancelling and retrying."""
 
-import os
-import subprocess
-import sys
-import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, TypeVar
+from typing import TypeVar
 
 from voxelkeep.arguments import Number, checks_arguments
 from voxelkeep.errors import Cancelled, InputError, JobFailed, VoxelkeepError
 from voxelkeep.jobs import queue
+from voxelkeep.jobs.launcher import Launcher
 from voxelkeep.jobs.queue import Job
-from voxelkeep.jobs.scheduling import is_busy, next_job
+from voxelkeep.jobs.scheduling import is_busy
 from voxelkeep.store.database import Db, Store
 from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.tables import JobRow
@@ -23,82 +19,6 @@ Watcher = Callable[[Job], None]
 _Answer = TypeVar("_Answer")
 
 _POLL_SECONDS = 0.1
-_MAX_FAILED_STARTS = 2
-_STARTING_SECONDS = 30
-
-# These make glibc reuse freed blocks of up to 256 MB and ask for huge pages, because page faults slow an update down.
-REUSING_MEMORY = {
-    "MALLOC_MMAP_THRESHOLD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**30),
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-}
-
-
-def start_module(arguments: Sequence[str], output: IO[bytes], **environment: str) -> "subprocess.Popen[bytes]":
-    """Starts a Python module in a detached process, so that it outlives the window or terminal."""
-    return subprocess.Popen(
-        # -P keeps the current folder, which may be someone else's study, off the import path.
-        [sys.executable, "-P", "-m", *arguments],
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        env={**REUSING_MEMORY, **os.environ, **environment},
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-    )
-
-
-class Launcher:
-    """Starts a study's worker, and gives up on one that keeps failing."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._lock = threading.Lock()
-        self._waiter: threading.Thread | None = None  # lives as long as the worker that was last started
-        self._started_at = 0.0
-        self._failed_starts = 0
-        self._last_output = ""
-
-    def _is_starting(self) -> bool:
-        """Says whether a worker that was started a moment ago is still there.
-
-        A worker that has run for long without claiming the next job has hung.
-        """
-        is_recent = time.monotonic() - self._started_at < _STARTING_SECONDS
-        return is_recent and self._waiter is not None and self._waiter.is_alive()
-
-    def ensure_worker(self) -> None:
-        """Starts a worker if a job is next in line, unless one is starting already."""
-        with self._lock:
-            if self._is_starting() or self._store.is_read_only:
-                return
-            if self._failed_starts >= _MAX_FAILED_STARTS:
-                self._failed_starts = 0
-                raise VoxelkeepError("worker_failed", f"The worker process could not run. {self._last_output}")
-            with self._store.read() as db:
-                if not next_job(db):
-                    return
-            self._store.check_if_marked_damaged()
-            self._waiter = self._start()
-            self._started_at = time.monotonic()
-
-    def _start(self) -> threading.Thread:
-        """Starts the worker's process, and returns the thread that waits for its end."""
-        output = tempfile.TemporaryFile()  # noqa: SIM115 (closed once the worker has ended)
-        process = start_module(("voxelkeep.worker", str(self._store.root)), output)
-        thread = threading.Thread(target=self._await, args=(process, output), daemon=True)
-        thread.start()
-        return thread
-
-    def _await(self, process: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
-        """Waits for a worker to end. Notes whether it failed, and the last line of its output."""
-        with output:
-            # A worker that is killed has a negative code, and counts against its job instead.
-            has_failed = process.wait() > 0
-            self._failed_starts = self._failed_starts + 1 if has_failed else 0
-            output.seek(0)
-            lines = output.read().decode(errors="replace").strip().splitlines()
-            self._last_output = lines[-1] if lines else ""
 
 
 @checks_arguments
@@ -120,6 +40,13 @@ class Jobs:
     def resume(self) -> None:
         """Starts a worker if jobs are queued, or if one's worker has died."""
         self._launcher.ensure_worker()
+
+    def keep_warm(self, is_wanted: bool = True) -> None:
+        """Keeps a worker standing by with torch loaded and the GPU open, so that each job starts at once.
+
+        It ends with this process, or when `is_wanted` is False.
+        """
+        self._launcher.keep_warm(is_wanted)
 
     def drain(self, watcher: Watcher) -> None:
         """Returns when nothing is left to run. Meanwhile `watcher` is shown the recent jobs, oldest first."""
@@ -167,7 +94,7 @@ class Jobs:
             if not current.is_open:
                 return current
             if self._store.is_read_only:
-                raise InputError("read_only", "The study is read-only for you, so its jobs cannot run.")
+                raise InputError("read_only", "You have read-only access to the study, so its jobs cannot run.")
             self.resume()
             time.sleep(_POLL_SECONDS)
 
@@ -194,5 +121,5 @@ class Jobs:
                 return answer
             self.wait(answer)
         raise VoxelkeepError(
-            "cache_lost", "The answer was computed, but could not be read back from the study's cache."
+            "cache_lost", "The result was computed, but could not be read back from the study's cache."
         )

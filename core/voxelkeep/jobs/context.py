@@ -92,7 +92,7 @@ def data_spec(
 def _choose_device(lease: Lease) -> Device:
     device = this_cpu() if lease.cpu_only else this_device()
     if device.gpu_problem:
-        lease.warn(f"{device.gpu_problem} The CPU was used. Checking this computer shows the cure.")
+        lease.warn(f"{device.gpu_problem} The CPU was used. To see how to fix this, check this computer.")
     return device
 
 

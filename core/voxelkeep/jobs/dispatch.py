@@ -16,12 +16,12 @@ from queue import SimpleQueue
 from typing import IO, NamedTuple, Protocol
 
 from voxelkeep.errors import Cancelled, JobFailed
-from voxelkeep.jobs.client import start_module
 from voxelkeep.jobs.context import JobContext
 from voxelkeep.jobs.lease import Preempted
 from voxelkeep.jobs.node import Outcome, Task
 from voxelkeep.jobs.slurm import Slurm
 from voxelkeep.learning.device import cuda_count
+from voxelkeep.processes import start_module
 from voxelkeep.progress import Progress, Tick
 from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.tasks.running import run_task

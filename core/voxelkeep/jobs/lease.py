@@ -26,14 +26,14 @@ class LeaseLost(VoxelkeepError):
     """Another worker took the job over while this one was silent."""
 
     def __init__(self) -> None:
-        super().__init__("lease_lost", "Another worker took the job over.")
+        super().__init__("lease_lost", "Another worker has taken over the job.")
 
 
 class Preempted(VoxelkeepError):
     """The job goes back into the queue, so that more urgent jobs can run. It resumes afterwards."""
 
     def __init__(self) -> None:
-        super().__init__("step_aside", "The job lets other jobs by.")
+        super().__init__("step_aside", "The job is paused so that other jobs can run.")
 
 
 @dataclass(frozen=True)

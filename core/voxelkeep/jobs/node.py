@@ -115,7 +115,7 @@ def serve(root: str, folder: str, was_given_a_gpu: bool, is_wanted: Callable[[],
     warnings = []
     if was_given_a_gpu and device.is_cpu:
         cause = device.gpu_problem or "torch finds no GPU there."
-        warnings.append(f"{socket.gethostname()} was to train on a GPU, and used its CPU. {cause}")
+        warnings.append(f"{socket.gethostname()} should have trained on a GPU, but used its CPU. {cause}")
     spec = task.spec()
     epochs: list[Tick] = []
     reported_at = 0.0

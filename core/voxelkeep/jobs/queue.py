@@ -2,9 +2,11 @@
 
 import os
 import socket
+from collections import deque
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import BaseModel
@@ -23,6 +25,9 @@ from voxelkeep.store.records import OPEN_STATES, JobState
 from voxelkeep.store.tables import JobRow, now
 
 _MAX_WORKER_DEATHS = 3
+_PACE_SECONDS = 10
+_MIN_FRACTION_FOR_ESTIMATE = 0.15
+_STEADY = 1.5  # the largest ratio between two paces that agree
 
 
 class JobRequest(BaseModel, frozen=True, extra="forbid", defer_build=True):
@@ -52,6 +57,7 @@ class Job(BaseModel, frozen=True, from_attributes=True):
     log: str
     cancel_requested: bool
     unattended: bool  # The inbox asked for it, not a person.
+    report: Path | None  # the file that it writes, if that is a single report
     created: datetime
     started: datetime | None
     finished: datetime | None
@@ -66,13 +72,36 @@ class Job(BaseModel, frozen=True, from_attributes=True):
         paragraphs = [self.message, *self.results, self.log]
         return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
 
-    @property
-    def seconds_left(self) -> float | None:
-        """An estimate from the pace so far, once enough is done to make one."""
-        if self.state != "running" or self.started is None or self.fraction < 0.03:
+
+class Countdown:
+    """Estimates how long a running job still needs, but only while its pace is steady.
+
+    A job's stages differ in speed, so the pace so far can be far off. It must agree with the recent pace.
+    """
+
+    def __init__(self) -> None:
+        self._readings: deque[tuple[float, float]] = deque()  # seconds since the start, and the fraction done
+        self._run: object = None
+
+    def seconds_left(self, job: Job, time: datetime | None = None) -> float | None:
+        """Takes a reading at `time`, which is now by default. Returns None while no estimate can be trusted."""
+        if job.state != "running" or job.started is None:
             return None
-        elapsed = (now() - self.started).total_seconds()
-        return elapsed * (1 - self.fraction) / self.fraction
+        if self._run != (job.id, job.started):
+            self._run = (job.id, job.started)
+            self._readings.clear()
+        elapsed = ((time or now()) - job.started).total_seconds()
+        self._readings.append((elapsed, job.fraction))
+        window = max(_PACE_SECONDS, elapsed / 4)
+        while len(self._readings) > 1 and elapsed - self._readings[1][0] >= window:
+            self._readings.popleft()
+
+        then, fraction_then = self._readings[0]
+        if elapsed - then < _PACE_SECONDS or job.fraction < _MIN_FRACTION_FOR_ESTIMATE:
+            return None
+        recent_pace = (job.fraction - fraction_then) / (elapsed - then)
+        pace = job.fraction / elapsed
+        return (1 - job.fraction) / pace if pace / _STEADY <= recent_pace <= pace * _STEADY else None
 
 
 def _participant_named(db: Db, name: str | None) -> int | None:
@@ -143,7 +172,7 @@ def withdraw_tasks(files: StudyFiles, job: int) -> None:
 def requeue(row: JobRow) -> None:
     """Puts a preempted job back into the queue."""
     row.state = "queued"
-    row.message = "Letting other jobs by."
+    row.message = "Paused until more urgent jobs have run."
     row.worker = None
 
 

@@ -46,6 +46,7 @@ JOB_TRAITS = {
     "import": Trait.OUTSIDE_FILES | Trait.PREEMPTS_UPDATE,
     "check": Trait.PREEMPTS_UPDATE,
     "update": Trait.ON_CLUSTER | Trait.SWEEPS,
+    "prepare": Trait.OUTSIDE_FILES | Trait.LOW_PRIORITY | Trait.JOINABLE,
     "rank": Trait.PREEMPTS_UPDATE | Trait.JOINABLE,
     "inspect": Trait.PREEMPTS_UPDATE | Trait.JOINABLE,
     "measure": Trait.PREEMPTS_UPDATE | Trait.JOINABLE,
@@ -163,7 +164,7 @@ def _end_silent_lease(db: Db) -> None:
 def require_idle(db: Db, files: StudyFiles) -> None:
     """Refuses while a job is working, and ends the lease of a worker that has fallen silent."""
     if busy := busy_job(db, files):
-        raise InputError("job_running", f"A job is running ({busy.title}). Wait for it to end, or cancel it.")
+        raise InputError("job_running", f"A job is running ({busy.title}). Wait for it to finish, or cancel it.")
     _end_silent_lease(db)
 
 

@@ -30,8 +30,11 @@ _LOG_CHARACTERS = 10_000
 _GONE = "no longer listed"
 _INTERRUPTED = (_GONE, "TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
 _ADVICE_BY_STATE = {
-    "FAILED": "The nodes must see the study, this installation and your home folder, at the same paths as here.",
-    "COMPLETED": "It left no result in the study's folder.",
+    "FAILED": (
+        "The nodes must be able to reach the study, this installation and your home folder at the same paths as this "
+        "computer."
+    ),
+    "COMPLETED": "The job left no result in the study's folder.",
     "OUT_OF_MEMORY": "Raise the memory in the study's settings.",
     "TIMEOUT": "Raise the time limit in the study's settings.",
     "CANCELLED": "",
@@ -92,15 +95,15 @@ class Slurm:
         if not (find_spec("submitit") and shutil.which("sbatch")):
             raise InputError(
                 "slurm_unavailable",
-                "This study trains on Slurm, which cannot be used from this computer. To train here, set the "
-                "cluster to none in the study's settings. A check of this computer says what it lacks.",
+                "This study trains on Slurm, which cannot be used from this computer. To train here, set the cluster "
+                "to none in the study's settings. To see what is missing, check this computer.",
                 Fix("doctor"),
             )
         if settings.slurm_gpus and not (torch.version.cuda or torch.version.hip):
             raise InputError(
                 "cpu_only_torch",
-                "The cluster runs this installation, whose torch is built for the CPU alone and would leave the GPU "
-                "idle. Install a CUDA build, or set the GPUs to 0 in the study's settings.",
+                "The cluster would run this installation, whose CPU-only build of torch would leave the GPU idle. "
+                "Install a CUDA build, or set the GPUs to 0 in the study's settings.",
             )
         self._lease = lease
         self._settings = settings
@@ -156,7 +159,7 @@ class Slurm:
                 slurm_jobs = executor.map_array(_NodeFunction(self._settings.slurm_gpus > 0), roots, folders)
         except FailedJobError as error:
             raise InputError(
-                "slurm_refused", f"Slurm did not take the job. Check the study's settings. {error}".strip()
+                "slurm_refused", f"Slurm rejected the job. Check the study's settings. {error}".strip()
             ) from error
 
         slurm_ids = [slurm_job.job_id for slurm_job in slurm_jobs]
@@ -197,5 +200,5 @@ class Slurm:
         log = self._folder / f"{slurm_id}_0_log.out"  # as submitit names it
         log_end = log.read_text("utf-8", "replace")[-_LOG_CHARACTERS:] if log.exists() else ""
         advice = _ADVICE_BY_STATE.get(state, "")
-        message = f"Slurm job {slurm_id} ended as {state}. {advice} The active versions stay."
+        message = f"Slurm job {slurm_id} ended as {state}. {advice} The active versions are unchanged."
         raise JobFailed("slurm_job_failed", message, log=log_end)

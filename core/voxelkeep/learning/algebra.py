@@ -8,6 +8,10 @@ from torch import Tensor
 
 BLOCK_ROWS = 256
 _LARGE_PRODUCT = 50_000_000  # multiplications
+# On AMD's chips torch's default library leaves AVX-512 unused, and oneDNN is twice as fast. Otherwise it is slower.
+_PREFERS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_TRIANGLE_BLOCK = 64
+_ROWS_FOR_FORMS = 2048
 _MAX_PCA_IMAGES = 1536  # More images barely change the leading components, and the cost is cubic.
 
 
@@ -40,9 +44,9 @@ def add_to_rows(sums: Tensor, rows: Tensor, values: Tensor) -> None:
 
 
 def inner_products(rows: Tensor, others: Tensor) -> Tensor:
-    """Computes `rows @ others.T`. A large product on a CPU goes through oneDNN, which is twice as fast on AMD chips."""
+    """Computes `rows @ others.T`. A large product goes through oneDNN on a CPU where that is faster."""
     is_large = rows.numel() * len(others) >= _LARGE_PRODUCT
-    if not (is_large and rows.is_cpu and torch.backends.mkldnn.is_available()):
+    if not (is_large and rows.is_cpu and _PREFERS_ONEDNN):
         return rows @ others.T
     return torch.nn.functional.linear(rows.to_mkldnn(), others.to_mkldnn()).to_dense()
 
@@ -54,6 +58,25 @@ def row_products(rows: Tensor) -> Tensor:
         end = start + BLOCK_ROWS
         products[start:end, :end] = rows[start:end] @ rows[:end].T
     return products.tril() + products.tril(-1).T
+
+
+def quadratic_forms(rows: Tensor, symmetric: Tensor) -> Tensor:
+    """Computes x'Mx for each of `rows` and each of a batch of `symmetric` matrices, as matrices x rows.
+
+    Only the blocks on and below a matrix's diagonal are multiplied, which on a CPU saves over a third of the work.
+    """
+    size = rows.shape[1]
+    width = _TRIANGLE_BLOCK if rows.is_cpu else max(size, 1)
+    forms = rows.new_zeros(len(symmetric), len(rows))
+    for start in range(0, size, width):
+        end = min(start + width, size)
+        strips = symmetric[:, start:end, :end].clone()
+        strips[:, :, :start] *= 2  # They also stand for their mirror images.
+        for some, sums in zip(rows.split(_ROWS_FOR_FORMS), forms.split(_ROWS_FOR_FORMS, 1), strict=True):
+            products = inner_products(some[:, :end].contiguous(), strips.flatten(0, 1))
+            by_matrix = products.unflatten(1, strips.shape[:2])
+            sums += (by_matrix @ some[:, start:end, None])[:, :, 0].T
+    return forms
 
 
 def solve_ridge(gram: Tensor, cross: Tensor, penalty: Tensor | float) -> Tensor:

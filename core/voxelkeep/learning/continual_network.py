@@ -66,7 +66,7 @@ class ContinualNetwork(Estimator):
     ) -> None:
         if unknown := sorted(settings.keys() - _SETTINGS):
             raise InputError(
-                "unknown_setting", f"A network has no setting {unknown[0]}. It has: {', '.join(_SETTINGS)}."
+                "unknown_setting", f"A network has no setting {unknown[0]}. Its settings are: {', '.join(_SETTINGS)}."
             )
         super().__init__(encoder=encoder, receptive_fields=receptive_fields, device=device, **settings)
 
@@ -103,7 +103,8 @@ class ContinualNetwork(Estimator):
         architecture = recipe.model_dump(include={"guide", *architecture_settings()})
         if self._learned and architecture != self._architecture:
             raise InputError(
-                "setting_fixed", "A trained network cannot change its architecture. Call fit to start afresh."
+                "setting_fixed",
+                "The architecture of a trained network cannot be changed. Call fit to train from scratch.",
             )
         self._architecture = architecture
         return recipe
@@ -146,7 +147,9 @@ class ContinualNetwork(Estimator):
         self._set_donors(donors, images)
         if not len(training) and not self._learned:
             raise InputError(
-                "too_few_images", "The first session's few images all fell among the validation images. Give more."
+                "too_few_images",
+                "The first session has so few images that all of them became validation images. Give a session with "
+                "more images.",
             )
 
         weight = dcl_weight(activation if response_accuracy is None else response_accuracy)
@@ -179,7 +182,7 @@ class ContinualNetwork(Estimator):
         recipe, guide = step.recipe, step.guide
         assert isinstance(recipe, NetworkRecipe)
         if step.parent and not step.training_data.new_trials:
-            note = "There was nothing to learn, so the weights are its parent's."
+            note = "There were no new training trials, so the weights are those of the previous version."
             return replace(step.parent, notes=[note], training=None)
         if recipe.teacher_recipe and guide is None:
             fitting_teacher, progress = progress.split(2, 3)

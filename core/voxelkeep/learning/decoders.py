@@ -89,7 +89,7 @@ class Decoder(nn.Module, ABC):
 
     @property
     def encoding_model(self) -> "LinearDecoder | None":
-        """The linear decoder that supplies its image vectors, if one does."""
+        """The linear model that supplies its image vectors, if one does."""
         return None
 
     @property
@@ -179,7 +179,7 @@ class LinearDecoder(Decoder):
 
     @staticmethod
     def from_weights(weights: dict[str, Tensor]) -> "LinearDecoder":
-        """Builds a linear decoder from its `state_dict`."""
+        """Builds a linear model from its `state_dict`."""
         decoder = LinearDecoder(**{name: value for name, value in weights.items() if "." not in name})
         for name, part_class in _LINEAR_PARTS.items():
             if part := under_prefix(weights, f"{name}."):
@@ -344,7 +344,7 @@ class NetworkDecoder(Network):
 
 
 class CorrectedDecoder(Decoder):
-    """A stored version with `guide=shortcut`: the linear decoder, plus a network's output if `corrects` is true."""
+    """A stored version with `guide=shortcut`: the linear model, plus a network's output if `corrects` is true."""
 
     corrects: Tensor
 

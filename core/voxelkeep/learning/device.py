@@ -11,6 +11,7 @@ import torch
 from torch import device as TorchDevice
 
 from voxelkeep.errors import DoesNotFit
+from voxelkeep.processes import why_kept_off_the_gpu
 
 _USABLE_SHARE = 0.8  # of a device's memory. The rest is for fragmentation and the libraries' workspaces.
 
@@ -31,7 +32,7 @@ class Device:
 
     @property
     def for_algebra(self) -> TorchDevice:
-        """Where the linear decoder is fitted. MPS lacks float64 and the large factorisations."""
+        """Where the linear model is fitted. MPS lacks float64 and the large factorisations."""
         return torch.device("cpu") if self.torch.type == "mps" else self.torch
 
     @property
@@ -46,8 +47,8 @@ class Device:
     def too_small_for(self, needed: int) -> DoesNotFit:
         """Makes the error for a run that needs `needed` bytes."""
         return DoesNotFit(
-            f"This model needs about {needed / _USABLE_SHARE / 1e9:.1f} GB to train, and {self.name} has "
-            f"{self.memory / 1e9:.1f} GB. Choose a narrower recipe, or a machine with more memory."
+            f"This model needs about {needed / _USABLE_SHARE / 1e9:.1f} GB to train, but {self.name} has "
+            f"{self.memory / 1e9:.1f} GB. Choose a smaller network, or a machine with more memory."
         )
 
 
@@ -69,7 +70,7 @@ def _run_a_kernel(device: TorchDevice) -> None:
     """Raises if a GPU cannot compute. Torch lists any GPU that has a driver, even one that it has no kernels for."""
     ones = torch.ones(8, 8, device=device)
     if (ones @ ones).sum().item() != 8**3:
-        raise RuntimeError("it gave a wrong sum")
+        raise RuntimeError("a test calculation gave a wrong result")
 
 
 def cuda_gpu(index: int) -> Device:
@@ -86,15 +87,6 @@ def cuda_gpu(index: int) -> Device:
 def _mps() -> Device:
     _run_a_kernel(torch.device("mps"))
     return Device(torch.device("mps"), "Apple MPS", memory=torch.mps.recommended_max_memory())
-
-
-def why_kept_off_the_gpu() -> str:
-    """Says why this process may not use a GPU, or returns "" if it may. Slurm does not always hide other jobs' GPUs."""
-    if os.environ.get("VOXELKEEP_DEVICE") == "cpu":
-        return "VOXELKEEP_DEVICE is cpu"
-    if "SLURM_JOB_ID" in os.environ and not any(map(os.environ.get, ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"))):
-        return "this Slurm job was given no GPU"
-    return ""
 
 
 def cuda_count() -> int:

@@ -126,7 +126,7 @@ class ImageTable:
             raise InputError(
                 "no_token_grid",
                 f"Receptive fields need {TOKENS} tokens in each row of features, each with the same channels, but "
-                f"{width:,} columns cannot be divided so.",
+                f"{width:,} columns are not divisible by {TOKENS}.",
             )
         has_places = is_grid_width(width) if has_places is None else has_places
         if (features == features[0]).all():
@@ -203,8 +203,8 @@ class Estimator(ABC):
         if self._is_restored and not afresh:
             raise InputError(
                 "stored_version",
-                "partial_fit cannot continue from a study's version, which keeps none of its training data. Add the "
-                "session to the study and update it, or call fit to start afresh.",
+                "partial_fit cannot continue from a study's model version, which does not store its training data. "
+                "Import the session into the study and update it, or call fit to train from scratch.",
             )
         before = dict(vars(self))
         try:
@@ -276,18 +276,19 @@ class Estimator(ABC):
         if len(betas) < MIN_REFERENCE_TRIALS:
             raise InputError(
                 "too_few_trials",
-                f"A session needs {MIN_REFERENCE_TRIALS} trials to be z-scored, but this has {len(betas)}.",
+                f"A session needs at least {MIN_REFERENCE_TRIALS} trials to be z-scored, but this one has "
+                f"{len(betas)}.",
             )
         if self._images and self.receptive_fields not in (None, self._images.has_places):
             raise InputError(
-                "setting_fixed", "receptive_fields cannot change between sessions. Call fit to start afresh."
+                "setting_fixed", "receptive_fields cannot change between sessions. Call fit to train from scratch."
             )
         images = self._images or ImageTable.empty_for(rows, self.receptive_fields)
         shown = images.add(rows)
         self._images = images
         self._scaling = Scaling.of(betas.clone())
         if not self._scaling.scale.any():
-            raise InputError("constant_betas", "No voxel varies over the trials of betas.")
+            raise InputError("constant_betas", "No voxel in betas varies across trials.")
         trials = Trials(self._scaling.apply(betas), shown)
         is_validation = images.keys[shown] % _VALIDATION_ONE_IN == 0
         return images, trials[~is_validation], trials[is_validation]
@@ -309,7 +310,7 @@ class Estimator(ABC):
             if donor._fitted_images.features.shape[1:] != images.features.shape[1:]:
                 raise InputError(
                     "donor_feature_mismatch",
-                    f"Donor {number} was fitted on another kind of features, so it has nothing to lend.",
+                    f"Donor {number} was fitted on a different kind of features, so its weights cannot be transferred.",
                 )
             self._donors[number] = decoder.tuning
 
@@ -348,7 +349,8 @@ class Estimator(ABC):
             reference = self._checked_betas(baseline, "baseline")
             if len(reference) < MIN_REFERENCE_TRIALS:
                 raise InputError(
-                    "too_few_trials", f"baseline needs {MIN_REFERENCE_TRIALS} trials, but it has {len(reference)}."
+                    "too_few_trials",
+                    f"baseline needs at least {MIN_REFERENCE_TRIALS} trials, but it has {len(reference)}.",
                 )
             scaling = Scaling.of(reference)
         assert scaling
@@ -427,7 +429,8 @@ class Estimator(ABC):
         model = self._encoding_model
         if not self._fitted_images.has_places:
             raise InputError(
-                "no_token_grid", "Evidence by place needs features that have places, such as those of embed_images."
+                "no_token_grid",
+                "Evidence by image location needs features on a spatial grid, such as those from embed_images.",
             )
         features, keys = self._candidates(candidates)
         responses = model.responses_by_place(features)

@@ -20,7 +20,7 @@ from voxelkeep.learning.training_record import TrainingRecord
 from voxelkeep.progress import Progress
 
 _FINGERPRINT_SIZE = 1024
-_SAME_IMAGE_DISTANCE = 0.01  # relative to the length of a fingerprint
+_SAME_IMAGE_DISTANCE = 0.04  # relative to the length of a fingerprint
 
 
 def _new_estimator(recipe: Recipe) -> EncodingModel | ContinualNetwork:
@@ -45,7 +45,7 @@ class _StoredImages(ImageTable):
     """The images that a stored version has learned.
 
     A study's keys come from the pixels, which an estimator is never given. A learned image is therefore recognised by
-    its features, with a tolerance, because CLIP rounds differently on another device or in another batch.
+    its features, with a tolerance, because CLIP rounds differently on another device, in another batch or in bfloat16.
     """
 
     fingerprints: Tensor  # a row for each of `keys`

@@ -5,15 +5,24 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from voxelkeep.errors import VoxelkeepError
 from voxelkeep.progress import Progress
 
 _MAX_VALIDATIONS = 10
+_ADAMW_SETTINGS: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "amsgrad": False,
+    "maximize": False,
+    "fused": True,
+}
 
 
 class Checkpoints(Protocol):
@@ -35,10 +44,46 @@ def under_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
 
+class _AdamW:
+    """AdamW, with a factor on the learning rate of each parameter.
+
+    It calls torch's function, because the class opens a GPU even to train on the CPU.
+    """
+
+    def __init__(self, network: nn.Module, weight_decay: float, rate_factors: Mapping[str, float]) -> None:
+        self._weight_decay = weight_decay
+        self._by_factor: dict[float, dict[str, Tensor]] = defaultdict(dict)
+        self.moments: dict[str, Tensor] = {}
+        for name, parameter in network.named_parameters():
+            self._by_factor[rate_factors.get(name, 1.0)][name] = parameter
+            self.moments[f"{name}.first"] = torch.zeros_like(parameter)
+            self.moments[f"{name}.second"] = torch.zeros_like(parameter)
+            self.moments[f"{name}.steps"] = parameter.new_zeros(())
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        """Moves the parameters that have a gradient, and clears their gradients."""
+        for factor, parameters in self._by_factor.items():
+            gradients = {name: each.grad for name, each in parameters.items() if each.grad is not None}
+            adamw(
+                params=[parameters[name] for name in gradients],
+                grads=list(gradients.values()),
+                exp_avgs=[self.moments[f"{name}.first"] for name in gradients],
+                exp_avg_sqs=[self.moments[f"{name}.second"] for name in gradients],
+                max_exp_avg_sqs=[],
+                state_steps=[self.moments[f"{name}.steps"] for name in gradients],
+                lr=factor * learning_rate,
+                weight_decay=self._weight_decay,
+                **_ADAMW_SETTINGS,
+            )
+            for parameter in parameters.values():
+                parameter.grad = None
+
+
 class TrainingState:
     """All that is needed to resume a run exactly: its weights, optimiser, random generators, losses and best epoch."""
 
-    def __init__(self, network: nn.Module, optimiser: torch.optim.Optimizer, device: torch.device) -> None:
+    def __init__(self, network: nn.Module, optimiser: _AdamW, device: torch.device) -> None:
         self._network = network
         self._optimiser = optimiser
         self._generators = {"cpu": torch}  # modules that have `get_rng_state` and `set_rng_state`
@@ -62,10 +107,8 @@ class TrainingState:
             "weights": self._network.state_dict(),
             "best": self.best_weights,
             "random": {name: generator.get_rng_state() for name, generator in self._generators.items()},
+            "moments": self._optimiser.moments,
         }
-        for index, moments in self._optimiser.state_dict()["state"].items():
-            groups[f"moments.{index}"] = moments
-
         tensors = {}
         for prefix, group in groups.items():
             for name, tensor in group.items():
@@ -77,12 +120,8 @@ class TrainingState:
     def restore(self, tensors: dict[str, Tensor]) -> None:
         """Loads a state that `capture` returned."""
         self._network.load_state_dict(under_prefix(tensors, "weights."))
-
-        optimiser_state = self._optimiser.state_dict()
-        parameter_indices = [index for group in optimiser_state["param_groups"] for index in group["params"]]
-        optimiser_state["state"] = {index: under_prefix(tensors, f"moments.{index}.") for index in parameter_indices}
-        self._optimiser.load_state_dict(optimiser_state)
-
+        for name, moment in self._optimiser.moments.items():
+            moment.copy_(tensors[f"moments.{name}"])
         for name, generator in self._generators.items():
             generator.set_rng_state(tensors[f"random.{name}"])
 
@@ -130,18 +169,9 @@ def _require_finite(loss: float, epoch: int) -> None:
     if not math.isfinite(loss):
         raise VoxelkeepError(
             "loss_not_finite",
-            f"The loss stopped being finite in epoch {epoch}. The active version stays. "
-            "Make a model with a lower learning rate or a higher temperature.",
+            f"The loss became NaN or infinite in epoch {epoch}. The active version is unchanged. Create a model with "
+            "a lower learning rate or a higher temperature.",
         )
-
-
-def _optimiser(network: nn.Module, schedule: Schedule, rate_factors: Mapping[str, float]) -> torch.optim.Optimizer:
-    """Makes AdamW, with a group for each factor on the learning rate."""
-    by_factor = defaultdict(list)
-    for name, parameter in network.named_parameters():
-        by_factor[rate_factors.get(name, 1.0)].append(parameter)
-    groups = [{"params": parameters, "factor": factor} for factor, parameters in by_factor.items()]
-    return torch.optim.AdamW(groups, lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True)
 
 
 def train(
@@ -158,7 +188,7 @@ def train(
     `batch_losses` yields the loss of each batch of an epoch, counted from 1. A loss may have several terms, whose sum
     is minimised. `rate_factors` multiply the learning rates of the parameters that they name.
     """
-    optimiser = _optimiser(network, schedule, rate_factors or {})
+    optimiser = _AdamW(network, schedule.weight_decay, rate_factors or {})
     state = TrainingState(network, optimiser, next(network.parameters()).device)
     saved = checkpoints.load() if checkpoints else None
     if saved:
@@ -171,11 +201,8 @@ def train(
         for batch, loss in enumerate(batch_losses(epoch)):
             done = (epoch - 1 + batch / schedule.batches) / schedule.epochs
             progress(message, done)
-            for group in optimiser.param_groups:
-                group["lr"] = group["factor"] * schedule.learning_rate_at(done)
             loss.sum().backward()
-            optimiser.step()
-            optimiser.zero_grad()
+            optimiser.step(schedule.learning_rate_at(done))
             losses.append(loss.detach())
         state.losses.append(torch.stack(losses).cpu())  # This is the epoch's only wait for the device.
         mean_loss = float(state.losses[-1].sum()) / schedule.batches

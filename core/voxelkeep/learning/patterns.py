@@ -21,9 +21,8 @@ _PENALTIES = [10 ** (power / 2) for power in range(-8, 5)]  # as multiples of th
 def expected_responses(decoder: Decoder, data: TrainingData) -> Tensor:
     """Computes each image's leave-one-out vector (images x axes), centred over the trials of `data`."""
     vectors = decoder.embed_as_unseen(data.targets, data.keys)[:, decoder.embedding_axes].cpu().float()
-    if (
-        vectors.shape[1] > _MAX_AXES
-    ):  # It is in the space of CLIP's tokens, and its Gram matrix would not fit in memory.
+    # In the space of CLIP's tokens, the Gram matrix would not fit in memory.
+    if vectors.shape[1] > _MAX_AXES:
         vectors = fit_components(vectors, data.shown, _COMPONENTS, vectors.device).reduce(vectors)
     return vectors - vectors[data.shown].mean(0)
 

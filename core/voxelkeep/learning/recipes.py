@@ -53,10 +53,10 @@ PROTECTIONS = {
 }
 DECODERS = {
     "linear": Description(
-        "linear decoder",
-        "a linear decoder (ridge regression from the image features to each voxel, with a "
-        "low-rank model of the noise, voxels weighted by their predictability, and pairs scored by their Gaussian "
-        "log-likelihood ratio), refitted on all sessions at each update",
+        "linear model",
+        "a linear model (ridge regression from the image features to each voxel, with a low-rank model of the noise, "
+        "voxels weighted by their predictability, and pairs scored by their Gaussian log-likelihood ratio), refitted "
+        "on all sessions at each update",
     )
 }
 MODEL_TYPES = DECODERS | ENCODERS
@@ -83,9 +83,11 @@ class Recipe(BaseModel):
     target: TargetKind = Field(
         default="layered",
         title="Target",
-        description="How an image is described. layered: CLIP's early to late layers and local contrast on a 7 × 7 "
-        "grid, which gives each voxel a receptive field. pooled: its middle and last layers on a 3 × 3 grid. tokens: "
-        "its last layer. class: its class token.",
+        description=(
+            "The image features to use. layered: CLIP's early to late layers and local contrast on a 7 × 7 grid, "
+            "which gives each voxel a receptive field. pooled: CLIP's middle and last layers on a 3 × 3 grid. "
+            "tokens: CLIP's last layer. class: CLIP's class token."
+        ),
         json_schema_extra={"enum": OFFERED_TARGETS},
     )
     encoder: str  # a name in `DECODERS` or `ENCODERS`
@@ -97,35 +99,40 @@ class Recipe(BaseModel):
 
     @property
     def linear_recipe(self) -> "Recipe | None":
-        """The recipe of the linear decoder that this one is or builds on, if there is one."""
+        """The recipe of the linear model that this one is or builds on, if there is one."""
         return self if isinstance(self, LinearRecipe) else self.teacher_recipe
 
 
 class LinearRecipe(Recipe):
-    """The settings of the linear decoder."""
+    """The settings of the linear model."""
 
     encoder: Literal["linear"] = "linear"
     components: int = _setting(
         512,
         "Components",
-        "The most principal components of the images that the regression is fitted on.",
+        "The maximum number of principal components of the image features in the regression.",
         ge=1,
         le=2048,
     )
-    axes: int = _setting(128, "Axes", "The most axes on which trials and images are compared.", ge=1, le=2048)
+    axes: int = _setting(
+        128, "Axes", "The maximum number of dimensions in which trials and images are compared.", ge=1, le=2048
+    )
     penalty: float | None = _setting(
-        None, "Ridge penalty", "Of the regression from images to voxels. Empty: chosen by cross-validation.", gt=0
+        None,
+        "Ridge penalty",
+        "The penalty of the regression from images to voxels. Empty: chosen by cross-validation.",
+        gt=0,
     )
     whitening: float | None = _setting(
         None,
         "Whitening floor",
-        "Added to the voxels' noise before whitening, as a multiple of it. Empty: chosen by cross-validation.",
+        "The multiple of the voxels' noise that is added to it before whitening. Empty: chosen by cross-validation.",
         gt=0,
     )
     trust: float | None = _setting(
         None,
         "Trust",
-        "Share of a predicted response that is expected of a new trial. Empty: chosen by cross-validation.",
+        "The fraction of a predicted response that is expected in a new trial. Empty: chosen by cross-validation.",
         gt=0,
     )
 
@@ -137,71 +144,94 @@ class NetworkRecipe(Recipe):
     guide: Literal["teacher", "none"] = _setting(
         "teacher",
         "Use of the encoding model",
-        "teacher: it supplies the image vectors, a starting point and synthetic trials, and the network then decodes "
-        "trials by itself. none: the network predicts CLIP's embedding directly, as in the papers.",
+        "teacher: the encoding model supplies the image vectors, the initial weights and synthetic trials, and the "
+        "network then decodes trials by itself. none: the network predicts CLIP's embedding directly, as in the "
+        "papers.",
     )
     generative_replay: int = _setting(
         64,
         "Generative replay",
-        "Synthetic trials of learned images in each batch. With 0, the encoding model supplies only the image "
-        "vectors and the first version's starting point.",
+        "The number of synthetic trials of training images in each batch. With 0, the encoding model supplies only "
+        "the image vectors and the first version's initial weights.",
         ge=0,
     )
     distillation: float | None = _setting(
         None,
-        "Generative replay's weight",
-        "Weight of the squared distance from the encoding model's output on synthetic trials. Empty: it is lowered "
-        "while the network beats that model on validation images.",
+        "Generative replay weight",
+        "The weight of the squared distance from the encoding model's output on synthetic trials. Empty: the weight "
+        "is lowered while the network beats the encoding model on validation images.",
         ge=0,
     )
-    width: int | None = _setting(None, "MLP width", "Empty: chosen to suit the data.", only_for="mlp", ge=8, le=8192)
+    width: int | None = _setting(
+        None,
+        "MLP width",
+        "The units in each layer of the MLP. Empty: chosen to suit the data.",
+        only_for="mlp",
+        ge=8,
+        le=8192,
+    )
     stages: tuple[tuple[PositiveInt, int], ...] | None = _setting(
-        None, "DFT stages", "Pairs of width and depth. Empty: chosen to suit the data.", only_for="dft"
+        None, "DFT stages", "The width and depth of each DFT stage. Empty: chosen to suit the data.", only_for="dft"
     )
     patches: int = _setting(
-        8, "DFT patches", "The voxels are cut into at most this many.", only_for="dft", ge=1, le=4096
+        8, "DFT patches", "The maximum number of patches that the voxels are split into.", only_for="dft", ge=1, le=4096
     )
     filter: Literal["complex", "power"] = _setting(
         "complex", "DFT filter", "A complex product, or Lite-Mind's equation 4 on the power spectrum.", only_for="dft"
     )
-    dropout: float = _setting(0.0, "Dropout", "After the encoder's first layer.", ge=0, lt=1)
+    dropout: float = _setting(0.0, "Dropout", "The dropout rate after the encoder's first layer.", ge=0, lt=1)
     input_noise: float = _setting(
         0.0, "Input noise", "Standard deviation of noise added to the z-scored betas in training.", ge=0
     )
-    batch_size: int = _setting(128, "Batch size", "Real trials in one training step.", ge=2)
+    batch_size: int = _setting(128, "Batch size", "The number of real trials in one training step.", ge=2)
     epochs: int | None = _setting(
-        None, "Epochs", "Passes over the new sessions. Empty: 8, or as few as 2 where there are many voxels.", ge=1
+        None,
+        "Epochs",
+        "The number of passes over the new sessions. Empty: 8, or as few as 2 if there are many voxels.",
+        ge=1,
     )
     replay: float = _setting(
-        0.75, "Replay", "The largest share of a batch's real trials that comes from earlier sessions.", ge=0, lt=1
+        0.75, "Replay", "The maximum fraction of a batch's real trials that comes from earlier sessions.", ge=0, lt=1
     )
-    learning_rate: float = _setting(2e-3, "Learning rate", "AdamW's, decayed by a cosine.", gt=0)
-    weight_decay: float = _setting(0.1, "Weight decay", "AdamW's.", ge=0)
+    learning_rate: float = _setting(2e-3, "Learning rate", "AdamW's learning rate, with cosine decay.", gt=0)
+    weight_decay: float = _setting(0.1, "Weight decay", "AdamW's weight decay.", ge=0)
     loss: Literal["dcl", "softclip"] = _setting(
-        "dcl", "Loss", "dcl: a trial's own image is the one right answer. softclip: similar images count too."
+        "dcl", "Loss", "dcl: only the trial's own image counts as correct. softclip: similar images count too."
     )
-    mixco: float = _setting(0.0, "MixCo", "The share of the epochs that first train on mixed trials.", ge=0, le=1)
+    mixco: float = _setting(
+        0.0, "MixCo", "The fraction of epochs, at the start, that train on mixed trials.", ge=0, le=1
+    )
     weighting: Weighting = _setting(
         "responses",
-        "Weight of a session",
-        "responses: by response accuracy, or by voxel activation where there are none. none: all alike.",
+        "Session weighting",
+        "responses: sessions are weighted by response accuracy, or by voxel activation if there are no responses. "
+        "none: all sessions have equal weight.",
     )
     temperature: float = _setting(1.0, "Temperature", "Divides the similarities in the loss.", gt=0)
     direction: Direction | Literal["both"] = _setting(
         "both", "Direction of the loss", "BRAIN's equation 5 is image_to_brain; Lite-Mind's is brain_to_image."
     )
     protection: Protection = _setting(
-        "afm", "Protection from forgetting", "What holds the model near its previous version."
+        "afm", "Protection from forgetting", "The regulariser that keeps the model close to its previous version."
     )
-    protection_weight: float = _setting(100.0, "Protection weight", "BRAIN's lambda.", ge=0)
+    protection_weight: float = _setting(
+        100.0, "Protection weight", "The weight of that regulariser (lambda in BRAIN).", ge=0
+    )
     rehearsal: float = _setting(
-        0.0, "Rehearsal", "The share of each earlier session that is kept, and learned again at every step.", ge=0, le=1
+        0.0,
+        "Rehearsal",
+        "The fraction of each earlier session that is kept and trained on again at every step.",
+        ge=0,
+        le=1,
     )
     keep_best: bool = _setting(
-        False, "Stop on validation", "Keep the point in training that scored best on validation images."
+        False, "Stop on validation", "Keep the weights that scored best on validation images during training."
     )
     patience: int | None = _setting(
-        None, "Patience", "With Stop on validation: the epochs without a better score that end training.", ge=1
+        None,
+        "Patience",
+        "If the best weights are kept, training ends after this many epochs without a better score.",
+        ge=1,
     )
     seed: int = _setting(0, "Seed", "The same inputs, recipe and seed give the same version.", ge=0)
 
@@ -225,7 +255,7 @@ class NetworkRecipe(Recipe):
 class RetiredNetworkRecipe(NetworkRecipe):
     """The recipe of a stored version whose kind of network can be run, but not trained.
 
-    A `shortcut` adds a correction to the linear decoder. An `imitation` learned its output, without a linear path.
+    A `shortcut` adds a correction to the linear model. An `imitation` learned its output, without a linear path.
     """
 
     guide: RetiredGuide  # type: ignore[assignment]
@@ -275,7 +305,7 @@ def parse_recipe(values: dict[str, Any]) -> Recipe:
     name = str(values.get("encoder"))
     if name not in MODEL_TYPES:
         raise InputError(
-            "unknown_encoder", f"The recipe is not valid. encoder: '{name}' is none of {', '.join(MODEL_TYPES)}."
+            "unknown_encoder", f"The recipe is not valid. encoder: '{name}' is not one of {', '.join(MODEL_TYPES)}."
         )
     recipe_class: type[Recipe] = LinearRecipe
     if name in ENCODERS:
@@ -300,8 +330,8 @@ def changed_recipe(base: Recipe, changes: Mapping[str, Any]) -> Recipe:
     if isinstance(recipe, RetiredNetworkRecipe):
         raise InputError(
             "retired_setting",
-            f"guide={recipe.guide} can no longer be trained. Leave the setting out for a network that decodes trials "
-            "by itself, or use the model linear.",
+            f"guide={recipe.guide} can no longer be trained. Leave the setting out to get a network that decodes "
+            "trials by itself, or use the linear model.",
         )
     if recipe.target == RETIRED_TARGET:
         raise InputError(

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from voxelkeep.errors import DamagedDatabase, DamagedStudy, InputError, Voxelkee
 from voxelkeep.io.files import reading
 from voxelkeep.maintenance.cleanup import SUBJECT_REMOVED, removal_event, subject_reference
 from voxelkeep.maintenance.verifying import is_sound, loose_files
+from voxelkeep.processes import computed_ahead
 from voxelkeep.progress import Progress
 from voxelkeep.store import outputs
 from voxelkeep.store.database import Store
@@ -41,6 +43,8 @@ _MISSING_LIST = "MISSING-FROM-THIS-BACKUP.json"
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError, RuntimeError)
 _MAX_ATTEMPTS = 3
 _MAX_NAMED = 20
+_COPIED_AT_ONCE = 2**22  # bytes
+_CHECKED_SHARES = 16
 
 
 def _open_archive(path: Path) -> zipfile.ZipFile:
@@ -48,7 +52,7 @@ def _open_archive(path: Path) -> zipfile.ZipFile:
     archive = zipfile.ZipFile(path)
     if any(member.header_offset < 0 for member in archive.infolist()):
         archive.close()
-        raise zipfile.BadZipFile("Its list of files is wrong.")
+        raise zipfile.BadZipFile("The archive's file list is corrupt.")
     return archive
 
 
@@ -111,7 +115,7 @@ def _why_not_continued(earlier: list[_Event], history: list[_Event]) -> str | No
     for lost in set(earlier) - set(history):
         first_time = datetime.fromisoformat(first_events[lost.subject_id].time)
         if removal_event(subject_reference(first_time)) not in happened:
-            return "holds work that the study's database does not"
+            return "contains work that is not in the study's database"
     return None
 
 
@@ -194,13 +198,15 @@ class Backup:
 
         lines = [f"Wrote {self.path}" if self.is_whole else f"Wrote {self.path}, but it is NOT COMPLETE."]
         if needed:
-            lines.append(f"It lacks what is lost or damaged in the study: {some(needed, _MAX_NAMED)}.")
+            lines.append(
+                f"The backup lacks these files, which are lost or damaged in the study: {some(needed, _MAX_NAMED)}."
+            )
         if unneeded:
             lines.append(f"Lost or damaged, but no longer needed: {some(unneeded, _MAX_NAMED)}.")
         if rescued:
             lines.append(f"Lost or damaged in the study, but saved from the earlier backup: {some(rescued)}.")
         if needed or rescued:
-            lines.append("Verify the study, which says how to mend it, and keep your earlier backups until then.")
+            lines.append("Verify the study to see how to repair it, and keep your earlier backups until then.")
         return "\n".join(lines)
 
 
@@ -223,6 +229,13 @@ def _is_sound(store: Store, file: StoredFile) -> bool:
     return True
 
 
+def _add_file(archive: zipfile.ZipFile, path: Path, name: str) -> None:
+    """Stores a file, in far larger pieces than `ZipFile.write` does."""
+    member = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
+    with path.open("rb") as source, archive.open(member, "w") as target:
+        shutil.copyfileobj(source, target, _COPIED_AT_ONCE)
+
+
 def _write_archive(store: Store, database: Path, out: Path, draft: Path, overwrite: bool, progress: Progress) -> Backup:
     """Saves every sound file. A lost or damaged file is taken from the earlier backup at `out`, if it is there."""
     files = _take_snapshot(store, database)
@@ -232,10 +245,11 @@ def _write_archive(store: Store, database: Path, out: Path, draft: Path, overwri
         zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive,
     ):
         archive.write(database, DATABASE, zipfile.ZIP_DEFLATED)
-        for file, part in progress.each(files):
+        soundness = computed_ahead(partial(_is_sound, store), files)
+        for (file, part), file_is_sound in zip(progress.each(files), soundness, strict=True):
             part(f"Saving {file.what}")
-            if _is_sound(store, file):
-                archive.write(store.root / file.path, file.path)
+            if file_is_sound:
+                _add_file(archive, store.root / file.path, file.path)
             elif earlier and earlier.copy_file(file, into=archive):
                 backup.rescued.append(file)
             else:
@@ -247,15 +261,23 @@ def _write_archive(store: Store, database: Path, out: Path, draft: Path, overwri
 
 def _read_back(draft: Path, out: Path, progress: Progress) -> None:
     """Checks every member of the new archive, before it takes the place of `out`."""
+
+    def check(names: list[str]) -> None:
+        with zipfile.ZipFile(draft) as archive:  # Threads cannot share an open archive.
+            for name in names:
+                _check_member(archive, name)
+
     sync_file(draft)
     try:
         with zipfile.ZipFile(draft) as archive:
-            for name in progress.track(archive.namelist(), "Checking the backup"):
-                _check_member(archive, name)
+            names = archive.namelist()
+        shares = [names[start::_CHECKED_SHARES] for start in range(_CHECKED_SHARES)]
+        for _ in progress.track(computed_ahead(check, shares), "Checking the backup", len(shares)):
+            pass
     except _ARCHIVE_ERRORS as error:
         raise VoxelkeepError(
             "backup_unverified",
-            f"The backup did not read back as it was written, so nothing was put at {out}. Check that drive. ({error})",
+            f"The backup failed its check after writing, so nothing was saved at {out}. Check that drive. ({error})",
         ) from error
 
 
@@ -292,7 +314,7 @@ def write_backup(store: Store, out: Path, overwrite: bool, progress: Progress) -
     try:
         store.check()
     except DamagedDatabase as error:
-        raise DamagedDatabase(f"No backup was made, and earlier ones are as they were. {error.problem}") from error
+        raise DamagedDatabase(f"No backup was made, and earlier backups are unchanged. {error.problem}") from error
     with store.read() as db:
         output = Output(store, "backup", set(db.scalars(select(SubjectRow.participant))), overwrite)
     if not zipfile.is_zipfile(out):
@@ -350,7 +372,7 @@ def _require_free(root: Path) -> None:
     if root == Path.cwd().resolve() or os.path.ismount(root):  # Neither can be exchanged for the finished folder.
         raise InputError(
             "folder_not_replaceable",
-            f"{root} is the current folder, or a drive's top folder. Restore into a new folder inside it.",
+            f"{root} is the current folder, or the root of a drive. Restore into a new folder inside it.",
         )
 
 

@@ -137,7 +137,7 @@ def _prune(db: Db, files: StudyFiles, keep: int, subjects: list[SubjectRow]) -> 
 def prune(store: Store, keep: int, subject: str | None) -> int:
     """Deletes the weights of all but each model's active and `keep` newest versions. Returns the bytes freed."""
     if keep < 0:
-        raise InputError("invalid_argument", f"The number of versions to keep cannot be {keep}.")
+        raise InputError("invalid_argument", f"The number of versions to keep must be 0 or more, but is {keep}.")
     with store.write() as db, db.no_autoflush:  # No row is written until the room has been made.
         require_idle(db, store.files)
         subject_id = lookup.get_subject(db, subject).id if subject is not None else _EVERY_SUBJECT

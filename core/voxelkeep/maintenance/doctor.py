@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from voxelkeep.display import wording
 from voxelkeep.errors import Fix, InputError, VoxelkeepError, for_python
-from voxelkeep.jobs.client import start_module
 from voxelkeep.jobs.slurm_submissions import slurm_environment, submissions_root
+from voxelkeep.processes import start_module
 from voxelkeep.store.database import Store
 from voxelkeep.store.layout import user_cache
 from voxelkeep.store.outputs import Output
@@ -49,7 +49,9 @@ class DeviceResult(NamedTuple):
     def in_words(self) -> str:
         if self.failure:
             return f"{self.device} failed. {self.failure}"
-        models = [f"{name} {self.seconds[name]:.1f} s, {score:.1%} two-way" for name, score in self.two_ways.items()]
+        models = [
+            f"{name} {self.seconds[name]:.1f} s, {score:.1%} pairwise accuracy" for name, score in self.two_ways.items()
+        ]
         return f"{self.device}, on simulated sessions: {'; '.join(models)}."
 
 
@@ -89,11 +91,14 @@ def _output(*command: str) -> tuple[bool, str]:
 def _advice_on_torch(capability: int | None, kernels: Sequence[int], cuda_build: str) -> str:
     """Says how to get a torch that can use a GPU. `kernels` are the compute capabilities that this build supports."""
     if capability and kernels and capability < min(kernels):
-        return f"This torch has no kernels for so old a card. Install one that has: {_INSTALL_FOR_OLD_CARDS}"
+        return f"The GPU is too old for this build of torch. Install a build that supports it: {_INSTALL_FOR_OLD_CARDS}"
     if capability and kernels and capability // 10 > max(kernels) // 10:
-        return "This torch has no kernels for so new a card. Run: pip install --upgrade torch torchvision"
+        return "The GPU is too new for this build of torch. Run: pip install --upgrade torch torchvision"
     if capability:
-        return "See with nvidia-smi whether another program fills the card, or has it to itself."
+        return (
+            "Run nvidia-smi to see whether another program is using all of the GPU's memory, or has exclusive use of "
+            "the GPU."
+        )
     return (
         f"Check CUDA_VISIBLE_DEVICES. If the driver is too old for CUDA {cuda_build}, update it, or run: "
         f"{_INSTALL_FOR_OLD_CARDS}"
@@ -112,9 +117,11 @@ def explain_device(
     has_driver, cards = _output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
     if not (has_driver and cards):
         if problem:
-            return Diagnosis("Device", f"{text}. {problem}", "Install torch and torchvision anew.", is_problem=True)
-        advice = "If this computer has an NVIDIA GPU, install its driver. For a cluster's, see the study's settings."
-        return Diagnosis("Device", f"{text}: no GPU driver answers.", advice)
+            return Diagnosis("Device", f"{text}. {problem}", "Reinstall torch and torchvision.", is_problem=True)
+        advice = (
+            "If this computer has an NVIDIA GPU, install its driver. To use a cluster's GPUs, see the study's settings."
+        )
+        return Diagnosis("Device", f"{text}: no GPU driver responds.", advice)
     if cuda_build is None:
         finding = f"{text}: there is a GPU ({cards}), but torch is built without CUDA."
         return Diagnosis("Device", finding, _INSTALL_CUDA_BUILD, is_problem=True)
@@ -131,7 +138,7 @@ def _probe(*arguments: str, timeout: float = _TIMEOUT_SECONDS) -> Any:
         except subprocess.TimeoutExpired:
             process.kill()
         output.seek(0)
-        lines = output.read().decode(errors="replace").strip().splitlines() or ["It gave no answer."]
+        lines = output.read().decode(errors="replace").strip().splitlines() or ["The process gave no output."]
     if process.wait() != 0:
         raise VoxelkeepError("worker_failed", f"The worker process cannot run. {lines[-1]}")
     return json.loads(next(line for line in reversed(lines) if line.startswith("{")))
@@ -142,17 +149,17 @@ def _device(settings: Settings | None) -> Iterator[Diagnosis]:
     try:
         description = _probe()
     except VoxelkeepError as error:
-        yield Diagnosis("Device", error.message, "Install Voxelkeep again.", is_problem=True)
+        yield Diagnosis("Device", error.message, "Reinstall Voxelkeep.", is_problem=True)
         return
     yield explain_device(**description)
     if settings and settings.cluster == "slurm" and settings.slurm_gpus and not description["cuda_build"]:
-        problem = "The cluster would run this torch, which is built without CUDA."
+        problem = "The cluster would run this installation of torch, which is built without CUDA."
         yield Diagnosis("Device", problem, _INSTALL_CUDA_BUILD, is_problem=True)
 
 
 def compare_devices(results: Sequence[DeviceResult]) -> Iterator[Diagnosis]:
     """Reports each device's times, and whether its scores agree with those of the CPU, which comes first."""
-    advice = "Set VOXELKEEP_DEVICE=cpu until another driver or build of torch passes this."
+    advice = "Set VOXELKEEP_DEVICE=cpu until another driver or build of torch passes this benchmark."
     on_cpu = results[0]
     for result in results:
         text = result.in_words()
@@ -171,7 +178,7 @@ def run_benchmark() -> Iterator[Diagnosis]:
     try:
         results = _probe("benchmark", timeout=10 * _TIMEOUT_SECONDS)["results"]
     except VoxelkeepError as error:
-        yield Diagnosis("Benchmark", error.message, "Try it with VOXELKEEP_DEVICE=cpu.", is_problem=True)
+        yield Diagnosis("Benchmark", error.message, "Try again with VOXELKEEP_DEVICE=cpu.", is_problem=True)
         return
     yield from compare_devices([DeviceResult(**result) for result in results])
 
@@ -182,13 +189,13 @@ def _weights(source: str | Path) -> Diagnosis:
         try:
             require_weights(source)
         except InputError as error:
-            advice = "Connect its drive, or set its place in the study's settings."
+            advice = "Connect the drive that holds the weights, or set their location in the study's settings."
             return Diagnosis("CLIP", error.message, advice, is_problem=True)
         return Diagnosis("CLIP", f"The weights are in {source}.")
     if cached_weights(source):
         return Diagnosis("CLIP", f"The weights of {source} are on this computer.")
-    advice = "For a computer off the network, save the weights on another, and carry the folder over."
-    text = f"The weights of {source} will be downloaded from huggingface.co at their first use."
+    advice = "For an offline computer, save the weights on another computer and copy the folder over."
+    text = f"The weights of {source} will be downloaded from huggingface.co on first use."
     return Diagnosis("CLIP", text, advice, fixes=(Fix("save_weights"),))
 
 
@@ -199,7 +206,7 @@ def _disk_space(what: str, place: Path) -> Diagnosis:
     text = f"{wording.size(free)} are free for {what}, in {place}."
     if free >= _LEAST_FREE_BYTES:
         return Diagnosis("Disk", text)
-    advice = "Free some space. Pruning deletes old weights."
+    advice = "Free some space. Pruning deletes the weights of old model versions."
     return Diagnosis("Disk", text, advice, is_problem=True, fixes=(Fix("prune"),))
 
 
@@ -215,15 +222,15 @@ def _slurm(settings: Settings | None) -> Diagnosis:
     answers, output = _output("sinfo", "--all", "--noheader", "--format=%R")
     if not answers:
         last_line = output.rpartition("\n")[2]
-        text = f"Its controller does not answer: {last_line}"
-        return Diagnosis("Slurm", text, "Ask the cluster's staff.", is_problem=is_needed)
+        text = f"The Slurm controller does not respond: {last_line}"
+        return Diagnosis("Slurm", text, "Ask the cluster's administrators.", is_problem=is_needed)
 
     partitions = sorted(set(output.split()))
     wanted = settings.slurm_partition.split(",") if settings else []
     if unknown := set(wanted) - {"", *partitions}:
         advice = f"Choose one of {', '.join(partitions)} in the study's settings."
         return Diagnosis("Slurm", f"There is no partition {', '.join(unknown)}.", advice, is_problem=is_needed)
-    text = f"Its partitions are {', '.join(partitions)}. The nodes must see {submissions_root()}."
+    text = f"The partitions are {', '.join(partitions)}. The nodes must be able to reach {submissions_root()}."
     return Diagnosis("Slurm", text, "" if is_needed else "To train there, set a study's cluster to slurm.")
 
 
@@ -237,7 +244,7 @@ def _versions() -> Diagnosis:
     text = f"{listed}; Python {platform.python_version()} on {platform.platform()}."
     if missing := [name for name in _LIBRARIES if name not in versions]:
         text += f" Missing: {', '.join(missing)}."
-        return Diagnosis("Versions", text, "Install Voxelkeep again.", is_problem=True)
+        return Diagnosis("Versions", text, "Reinstall Voxelkeep.", is_problem=True)
     return Diagnosis("Versions", text)
 
 
@@ -247,13 +254,13 @@ def examine(store: Store | None) -> Iterator[Diagnosis]:
     yield _versions()
     yield from _device(settings)
     yield _weights(store.clip_source(settings) if store and settings else DEFAULT_CLIP)
-    yield _disk_space("the cache of targets", user_cache())
+    yield _disk_space("the cache of image features", user_cache())
     if store and settings:
         yield _disk_space("the study", store.root)
         images = store.locate(settings.images)
         if not images.exists():
-            advice = "Connect their drive, or set their place in the study's settings."
-            yield Diagnosis("Images", f"They are not at {images}.", advice, is_problem=True)
+            advice = "Connect the drive that holds the images, or set their location in the study's settings."
+            yield Diagnosis("Images", f"The images are not at {images}.", advice, is_problem=True)
     yield _slurm(settings)
 
 
@@ -262,7 +269,7 @@ def save_weights(folder: Path, clip: str, overwrite: bool) -> None:
     name = offered_name(clip)
     if name is None:
         raise InputError(
-            "unknown_clip", f"There is no CLIP model '{clip}'. Those on offer are {', '.join(CLIP_MODELS)}."
+            "unknown_clip", f"There is no CLIP model '{clip}'. The available models are {', '.join(CLIP_MODELS)}."
         )
     with Output(None, overwrite=overwrite).files(folder) as draft:
         for file in (CONFIG, WEIGHTS):

@@ -84,8 +84,8 @@ def finish_removal(store: Store, reference: str) -> None:
         cause = explain_failure(error)
         raise VoxelkeepError(
             "erasure_unfinished",
-            "The removed subject is out of the study, but erasing their files is not finished. Each command tries "
-            f"again, and the inbox waits until then. {cause.message}",
+            "The subject was removed from the study, but some of the subject's files are not erased yet. Voxelkeep "
+            f"tries again with each command, and the inbox is paused until then. {cause.message}",
             *cause.fixes,
         ) from error
 
@@ -114,7 +114,7 @@ def _remarks_on_copies(db: Db, subject: SubjectRow) -> list[str]:
     if not twins:
         return []
     names = some(f"session {twin.number} of {twin.subject.name}" for twin in twins)
-    return [f"The study still has some of the same betas, as {names}. Check whose they are."]
+    return [f"The study still has some of the same betas, as {names}. Check which subject they belong to."]
 
 
 def _find_what_to_erase(db: Db, store: Store, name: str) -> tuple[Person, OwnImages, list[str]]:
@@ -147,7 +147,10 @@ def _stop_jobs(store: Store, jobs: Jobs, name: str) -> list[str]:
             to_cancel = [job.id for job in open_jobs if person.owns(job) or (job is busy and updates_everyone)]
             running = busy.id
         if updates_everyone:
-            remarks = ["An update of every subject was cancelled. Its finished steps are kept, so update again."]
+            remarks = [
+                "An update of all subjects was cancelled. Its finished steps are kept. Run the update again to "
+                "continue."
+            ]
         for job in to_cancel:
             jobs.cancel(job)
         jobs.follow(running)
@@ -176,13 +179,14 @@ def remove_subject(store: Store, jobs: Jobs, name: str) -> Removal:
         if affected:
             names = some(dict.fromkeys(subject.plain_name for subject in affected), 50)
             remarks.append(
-                f"The models of {names} had borrowed from them, or had one of their sessions. Those versions are "
-                "erased, and are learned again. What you saved of them outside reports/ is yours to clear."
+                f"The models of {names} had borrowed from this subject, or were trained on one of this subject's "
+                "sessions. Those versions were erased, and will be trained again. If you saved anything from those "
+                "versions outside reports/, delete it yourself."
             )
         if person.has_namesake:
             remarks.append(
-                f"An earlier subject also had the id {name}, and their removed sessions are still kept. If that was "
-                f"the same person, erase {name} once more."
+                f"An earlier subject also had the id {name}, and that subject's removed sessions are still stored. If "
+                f"that was the same person, erase {name} once more."
             )
         if inbox:
             remarks.append(f"Erased from the inbox: {some(inbox, 20)}.")

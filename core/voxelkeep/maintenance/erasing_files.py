@@ -25,7 +25,7 @@ from voxelkeep.store.outputs import present_digest
 from voxelkeep.store.tables import InboxRow, OutputRow
 from voxelkeep.text import some
 
-_INBOX_REPORT = rf"{REPORTS}/[^/]+_session-\d+\.html"
+_AUTOMATIC_REPORT = rf"{REPORTS}/[^/]+_session-\d+\.(html|pdf)"  # by the inbox, or after an import
 _MAX_NAMED = 50  # The command cannot be run again to see the rest.
 
 
@@ -54,7 +54,8 @@ def _imported_folders(db: Db, inbox: Path, person: Person) -> tuple[list[Path], 
 
 def _refuse_other_subjects_folder(folder: Path) -> NoReturn:
     raise InputError(
-        "inbox_has_other_subject", f"{folder} is another subject's, and would be erased too. Move it elsewhere first."
+        "inbox_has_other_subject",
+        f"{folder} belongs to another subject, and would be erased too. Move it elsewhere first.",
     )
 
 
@@ -65,8 +66,9 @@ def _require_none_of_unclear_owner(inbox: Path, person: Person, accounted_for: l
     if unclear := [place for place in places if place not in accounted_for]:
         raise InputError(
             "inbox_owner_unclear",
-            f"The inbox has {some(unclear)}, under an id that has been changed or reused, so it may or may not be "
-            f"{person.name}'s. Delete what is theirs, and move anyone else's away until they are erased.",
+            f"The inbox has {some(unclear)}, under an id that has been changed or reused, so it may or may not belong "
+            f"to {person.name}. Delete what belongs to this subject, and move anything else out of the inbox until "
+            "the subject is erased.",
         )
 
 
@@ -87,8 +89,8 @@ def _require_no_gallery(db: Db, store: Store, entry: Path) -> None:
         if gallery.images and store.locate(gallery.images).is_relative_to(entry):
             raise InputError(
                 "inbox_has_gallery",
-                f"The pictures of the gallery {gallery.name} lie in {entry}, and would be erased too. Remove that "
-                "gallery first, and move any pictures that you want to keep.",
+                f"The images of the gallery {gallery.name} are in {entry}, and would be erased too. Remove that "
+                "gallery first, and move any images that you want to keep.",
             )
 
 
@@ -127,8 +129,8 @@ def inbox_entries(db: Db, store: Store, person: Person) -> list[str]:
     if left := [place for place in (*sessions, *renamed) if not any(map(place.is_relative_to, entries))]:
         raise InputError(
             "inbox_not_cleared",
-            f"The inbox still has {some(left)}, which would be imported again. It lies outside the study, or "
-            "behind a link, so delete or move those yourself first.",
+            f"The inbox still has {some(left)}, which would be imported again. These files are outside the study, or "
+            "behind a link, so delete or move them yourself first.",
         )
     for entry in entries:
         _require_erasable(entry, subject if entry in named_entries else None)
@@ -165,7 +167,9 @@ class ErasureScope:
         return not affected.isdisjoint(output.participants)
 
     def may_show_their_images(self, output: OutputRow) -> bool:
-        if output.kind != "report" or not output.path.casefold().endswith((".html", ".pdf")):
+        is_report = output.kind == "report" and output.path.casefold().endswith((".html", ".pdf"))
+        is_figure = output.kind == "model" and output.images
+        if not (is_report or is_figure):
             return False
         return any(output.images is None or image in output.images for image in self.test_images)
 
@@ -186,10 +190,10 @@ class SortedOutputs:
         """Says which were erased besides the participant's own, and which may still show their images."""
         lists = {
             "Also erased, since they may show those versions": self.derived_from_them,
-            "Also erased, since a report on the whole study names everyone": self.on_everyone,
+            "Also erased, since a report on the whole study names every subject": self.on_everyone,
             "Also erased, since a note in them may name this subject": self.naming_them,
-            "Also erased, since they showed those pictures": self.showing_their_images,
-            "These reports on others may show those pictures": self.on_others,
+            "Also erased, since they showed those images": self.showing_their_images,
+            "These reports on other subjects may show those images": self.on_others,
         }
         return [f"{opening}: {some(paths, _MAX_NAMED)}." for opening, paths in lists.items() if paths]
 
@@ -224,7 +228,7 @@ def sort_outputs(db: Db, store: Store, scope: ErasureScope) -> SortedOutputs:
             outputs.derived_from_them.append(path)
         elif all(map(scope.may_name_them, records)):
             outputs.naming_them.append(path)
-        elif re.fullmatch(_INBOX_REPORT, path) and all(map(scope.may_show_their_images, records)):
+        elif re.fullmatch(_AUTOMATIC_REPORT, path) and all(map(scope.may_show_their_images, records)):
             outputs.showing_their_images.append(path)
         else:
             continue
@@ -282,7 +286,13 @@ def remarks_on_what_is_left(
     left.update(relative for relative in outputs.perhaps_theirs if store.locate(relative).exists())
     remarks = []
     if left:
-        remarks.append(f"Left for you to look at, since they may be theirs: {some(sorted(left), _MAX_NAMED)}.")
+        remarks.append(
+            "Check these files, which were not erased but may belong to this subject: "
+            f"{some(sorted(left), _MAX_NAMED)}."
+        )
     if unrecorded := unlisted_files(store).own:
-        remarks.append(f"Also left, since the database does not say whose they are: {some(unrecorded)}.")
+        remarks.append(
+            "These files were not erased, since the database does not record which subject they belong to: "
+            f"{some(unrecorded)}."
+        )
     return remarks

@@ -283,7 +283,7 @@ def caches_to_clear(db: Db, person: Person) -> list[str]:
 
 
 def _without_figures(flag: Flag) -> Flag:
-    message = f"A model that has since been erased raised this doubt: {flag.code.replace('_', ' ')}."
+    message = f"A model that has since been erased raised this flag: {flag.code.replace('_', ' ')}."
     return flag.model_copy(update={"message": message})
 
 
@@ -435,10 +435,15 @@ def _remarks_on_galleries(db: Db, files: StudyFiles, images: list[ImageRow]) -> 
         try:
             held = identities.intersection(read_catalogue(files, gallery.names_path).identities or ())
         except DamagedStudy:
-            remarks.append(f"The gallery {gallery.name} is damaged, so it could not be checked for their pictures.")
+            remarks.append(
+                f"The gallery {gallery.name} is damaged, so it could not be checked for the subject's images."
+            )
             continue
         if held:
-            remarks.append(f"The gallery {gallery.name} has {len(held):,} of those. Remove it if they are personal.")
+            remarks.append(
+                f"The gallery {gallery.name} has {len(held):,} of those images. Remove the gallery if they are "
+                "personal."
+            )
     return remarks
 
 
@@ -446,11 +451,13 @@ def remarks_on_images(db: Db, files: StudyFiles, images: OwnImages) -> list[str]
     """Says where the subject's own images remain."""
     remarks = []
     if images.listed:
-        count = counted(len(images.listed), "picture")
-        remarks.append(f"Kept, as part of the study's list of test images: {count} that only they have seen so far.")
+        count = counted(len(images.listed), "image")
+        remarks.append(
+            f"Kept, as part of the study's list of test images: {count} that only this subject has seen so far."
+        )
     if images.to_erase:
-        count = counted(len(images.to_erase), "picture")
-        remarks.append(f"The files of the {count} that only they saw are still in the folder of images.")
+        count = counted(len(images.to_erase), "image")
+        remarks.append(f"The files of the {count} that only this subject saw are still in the image folder.")
         remarks += _remarks_on_galleries(db, files, images.to_erase)
     return remarks
 

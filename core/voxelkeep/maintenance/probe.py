@@ -14,12 +14,13 @@ import torch
 
 from voxelkeep.errors import explain_failure
 from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
-from voxelkeep.learning.device import Device, cuda_count, cuda_gpu, why_kept_off_the_gpu
+from voxelkeep.learning.device import Device, cuda_count, cuda_gpu
 from voxelkeep.learning.estimator import FitResult, LearningStep
 from voxelkeep.learning.factory import learn
 from voxelkeep.learning.recipes import MODEL_TYPES, RECIPES
 from voxelkeep.maintenance.doctor import DeviceResult
 from voxelkeep.metrics.ranking import two_way
+from voxelkeep.processes import why_kept_off_the_gpu
 from voxelkeep.progress import SILENT
 from voxelkeep.tasks.evaluation import score_pairs
 from voxelkeep.tasks.running import this_cpu, this_device
@@ -44,7 +45,7 @@ class SimulatedSessions:
         self._sessions = [TrainingSession(each.images, 1.0, each.betas.detach) for each in (first, second)]
 
     def score(self, model: str, device: Device) -> float:
-        """Learns the sessions one after the other, and returns the two-way accuracy on the test trials."""
+        """Trains on the sessions one after the other, and returns the pairwise accuracy on the test trials."""
         recipe = RECIPES[model]
         keys = torch.arange(len(self._targets))
         learned: FitResult | None = None

@@ -39,8 +39,8 @@ _FIX_BY_KIND = {
     "galleries": "Remove the gallery, and add it again.",
 }
 _UNFINISHED = (
-    "The removal of a subject is not finished, so some of their files are still here. Each command tries again. It "
-    "needs free space, and the right to delete those files."
+    "The removal of a subject is not finished, so some of the subject's files are still here. Voxelkeep tries again "
+    "with each command, and needs free space and permission to delete those files."
 )
 
 
@@ -132,12 +132,12 @@ class Unlisted:
         if self.own:
             remarks.append(
                 f"Voxelkeep wrote {counted(len(self.own), 'file')} that this database does not list: "
-                f"{some(self.own)}. They are kept, since the database may be older than they are."
+                f"{some(self.own)}. Such files are kept, since they may be newer than the database."
             )
         if self.foreign:
             remarks.append(
-                f"Its folders also hold {counted(len(self.foreign), 'other file')}: {some(self.foreign)}. "
-                "Voxelkeep leaves such files alone, and backs up only the pictures that the study uses."
+                f"The study's folders also hold {counted(len(self.foreign), 'other file')}: {some(self.foreign)}. "
+                "Voxelkeep leaves such files alone, and backs up only the images that the study uses."
             )
         return remarks
 
@@ -183,7 +183,9 @@ def _rebuild(context: jobs.JobContext, path: str, progress: Progress) -> None:
         version = db.scalar(select(VersionRow).where(names_the_file))
         if version:
             if is_retired_version(version):
-                raise InputError("retired_version", "It was learned by an earlier decoder.")
+                raise InputError(
+                    "retired_version", "This version was trained with a method that is no longer supported."
+                )
             parent = None if version.is_restart else version.model.version(version.parent_number)
             update = update_spec(db, version, parent, version.pool, recorded_donors(db, version))
 
@@ -231,7 +233,7 @@ def _problem(store: Store, file: StoredFile, shapes: dict[str, tuple[int, int]])
         if file.kind != "betas":
             store.files.checked(file.path)
         elif read_betas(store.files, file.path).shape != shapes[file.path]:
-            return f"The study's file {file.path} has another shape than the database records."
+            return f"The shape of the study's file {file.path} differs from the shape in the database."
     except DamagedStudy as error:
         return error.problem
     return None
@@ -239,7 +241,7 @@ def _problem(store: Store, file: StoredFile, shapes: dict[str, tuple[int, int]])
 
 def _damage(file: StoredFile, problem: str, rebuilt: bool) -> Damage:
     """Describes a file's problem, what the file holds, and what is left to do."""
-    description = f"{problem} It holds {file.what}."
+    description = f"{problem} The file holds {file.what}."
     if rebuilt:
         return Damage(f"{description} It was rebuilt.", rebuilt=True)
     if not file.is_needed:
@@ -290,9 +292,9 @@ def _verdict(store: Store) -> str:
     if not lost:
         return "The study is sound."
     return (
-        "The database and Voxelkeep's own files are sound, but some of your pictures or CLIP weights in the study's "
-        f"folder are missing or damaged: {some(lost)}. Put them back from your own copy or an earlier backup, or set "
-        "their new place. Until then no backup is complete."
+        "The database and Voxelkeep's own files are sound, but some of your images or CLIP weights in the study's "
+        f"folder are missing or damaged: {some(lost)}. Restore them from your own copy or an earlier backup, or set "
+        "their new location. Until then no backup is complete."
     )
 
 

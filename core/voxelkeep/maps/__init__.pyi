@@ -4,6 +4,5 @@ from .client import Maps as Maps
 from .measuring import MeasureRequest as MeasureRequest
 from .measuring import run_measuring as run_measuring
 from .slices import MapStyle as MapStyle
-from .slices import montage as montage
-from .slices import sides_caption as sides_caption
+from .slices import SlicedMap as SlicedMap
 from .voxel_maps import BrainMaps as BrainMaps

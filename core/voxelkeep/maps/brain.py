@@ -13,6 +13,8 @@ import numpy as np
 from nibabel.affines import apply_affine
 from nibabel.cifti2.cifti2_axes import BrainModelAxis
 from nibabel.freesurfer.io import read_geometry
+from nibabel.processing import resample_from_to
+from numpy.typing import NDArray
 
 from voxelkeep.errors import InputError
 from voxelkeep.io.betas.neuroimaging import gifti_side
@@ -69,6 +71,13 @@ class Brain:
     def suffixes(self) -> tuple[str, ...]:
         """The suffixes of the subject's own file format, the usual one first."""
         return own_suffixes(self.space, self.geometry) or (".npy",)
+
+    def anatomy_on_grid(self) -> NDArray[np.float32] | None:
+        """Resamples the anatomy of a volume to its grid. None if there is no anatomy to be had."""
+        if not self.anatomy or self.missing_anatomy:
+            return None
+        resampled = resample_from_to(read_volume(self.anatomy, self), (self.space.grid.shape, self.affine), order=1)
+        return np.asarray(resampled.dataobj, np.float32)
 
     def structures(self) -> Regions:
         """Names the hemisphere, or the CIFTI structure, of each voxel. A volume or a plain list has none."""

@@ -15,7 +15,7 @@ from voxelkeep.store.tables import SubjectRow, VersionRow
 
 
 class Figures(BaseModel, frozen=True):
-    """Fractions of the variance of single trials, over some voxels. One that the data cannot settle is None."""
+    """Fractions of the variance of single trials, over some voxels. One with too little data is None."""
 
     ceiling: Estimate | None  # what the image decides, and so the most that a model can explain
     explained: Estimate | None  # the model's R² on test trials

@@ -4,10 +4,8 @@ nilearn takes seconds to load, so it is imported only for the maps that need it.
 """
 
 import io
-import threading
 from typing import Any, NamedTuple
 
-import matplotlib
 import nibabel
 import numpy as np
 from matplotlib.cm import ScalarMappable
@@ -16,20 +14,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from nibabel.affines import from_matvec
 
+from voxelkeep.display.plotting import drawing_style
+from voxelkeep.io.slices import Slicer, fullest_planes
 from voxelkeep.maps.brain import LEFT, RIGHT, Brain, positions, read_meshes, read_volume
-from voxelkeep.maps.slices import MapStyle, montage, sides_caption
+from voxelkeep.maps.slices import MapStyle, colour_scale
 from voxelkeep.maps.voxel_maps import Coverage, VoxelMap
 from voxelkeep.metrics.ceiling import Floats
 
-_COLOURS = "viridis"
-_SIGNED_COLOURS = "Spectral_r"
 _MAX_CENTRES = 3000
 _CUTS = 4
 _DPI = 100
 _MAP_WIDTH = 0.82  # of the figure's width. The colour bar has the rest.
 # nilearn does not draw zeros, so the voxels of the mask are kept just above zero.
 _JUST_ABOVE_ZERO = 1e-6
-_ONE_AT_A_TIME = threading.Lock()  # matplotlib's settings are global
 
 
 class _Scale(NamedTuple):
@@ -41,8 +38,7 @@ class _Scale(NamedTuple):
 
 def _rc_params(style: MapStyle) -> Any:
     of_text = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
-    plain = {"font.size": 9, "text.parse_math": False, "axes.facecolor": style.background}
-    return plain | dict.fromkeys(of_text, style.text)
+    return {"axes.facecolor": style.background} | dict.fromkeys(of_text, style.text)
 
 
 def _percent(value: float, _: object) -> str:
@@ -116,9 +112,11 @@ def _draw_volume(figure: Figure, values: Floats, brain: Brain, scale: _Scale, st
 def _draw_unplaced_volume(figure: Figure, values: Floats, brain: Brain, scale: _Scale) -> None:
     """Draws the slices of a volume without an affine as they are stored. Marking a side would be a guess."""
     axes = figure.add_axes((0.01, 0.08, _MAP_WIDTH, 0.84))
-    axes.imshow(montage(brain.space.on_grid(values), None, columns=4), cmap=scale.cmap, norm=scale.norm)
+    volume = brain.space.on_grid(values)
+    slices = Slicer(volume.shape, None).side_by_side(volume, fullest_planes(np.isfinite(volume)))
+    axes.imshow(slices, cmap=scale.cmap, norm=scale.norm)
     axes.set_axis_off()
-    figure.text(0.01, 0.02, sides_caption(None))
+    figure.text(0.01, 0.02, "The files do not say which side is left.")
 
 
 def _draw_meshes(figure: Figure, values: Floats, brain: Brain, scale: _Scale) -> None:
@@ -198,20 +196,12 @@ def _draw_coverage(figure: Figure, coverage: Coverage, scale: _Scale) -> None:
     axes.set_yticks((-0.5, 0, 0.5), ("bottom", "centre", "top"))
 
 
-def _scale(voxel_map: VoxelMap) -> _Scale:
-    """Runs the colours from zero to nearly the highest value, so that one stray voxel does not darken the rest."""
-    values = abs(voxel_map.values) if voxel_map.kind.is_signed else voxel_map.values
-    highest = max(float(np.nanquantile(values, 0.995, method="higher")), 0.01)
-    if voxel_map.kind.is_signed:
-        return _Scale(Normalize(-highest, highest), _SIGNED_COLOURS)
-    return _Scale(Normalize(0, highest), _COLOURS)
-
-
 def draw_figure(voxel_map: VoxelMap, brain: Brain, style: MapStyle) -> Figure:
     """Draws a map in the way that the subject's voxels allow."""
     figure = Figure((style.width / _DPI, style.height / _DPI), dpi=_DPI)
     values = voxel_map.values
-    scale = _scale(voxel_map)
+    colours = colour_scale(voxel_map)
+    scale = _Scale(Normalize(colours.low, colours.high), colours.colours)
     if isinstance(voxel_map, Coverage):
         _draw_coverage(figure, voxel_map, scale)
     elif brain.space.grid.is_volume and brain.affine is not None:
@@ -232,7 +222,7 @@ def draw_figure(voxel_map: VoxelMap, brain: Brain, style: MapStyle) -> Figure:
 
 def draw_png(voxel_map: VoxelMap, brain: Brain, style: MapStyle) -> bytes:
     png = io.BytesIO()
-    with _ONE_AT_A_TIME, matplotlib.rc_context(_rc_params(style)):
+    with drawing_style(**_rc_params(style)):
         figure = draw_figure(voxel_map, brain, style)
         figure.savefig(png, format="png", dpi=_DPI * style.pixel_ratio, facecolor=style.background)
     return png.getvalue()

@@ -10,7 +10,7 @@ from voxelkeep.learning.data import Trials
 from voxelkeep.learning.patterns import expected_responses, fit_patterns, voxel_weights
 from voxelkeep.learning.preprocessing import z_score
 from voxelkeep.maps.measuring import MeasureRequest, ModelMeasures, group_of
-from voxelkeep.metrics.ceiling import MIN_IMAGES, Floats, Variance
+from voxelkeep.metrics.ceiling import GROUPS, MIN_IMAGES, Floats, Variance
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.tables import SessionRow, VersionRow
@@ -29,10 +29,9 @@ def _with_drift(loader: Loader, session: SessionSpec) -> Tensor:
 def _errors(betas: Tensor, predicted: Tensor, groups: list[int]) -> Variance:
     """Sums squared errors and squared betas by group. Both tensors are trials x voxels."""
     is_present = betas != 0  # Z-scoring has put 0 where a voxel had no data.
-    variance = Variance.empty(betas.shape[1])
-    np.add.at(variance.left, groups, ((betas - predicted).square() * is_present).double().numpy())
-    np.add.at(variance.total, groups, betas.square().double().numpy())
-    return variance
+    membership = torch.eye(GROUPS)[:, groups]
+    errors = membership @ ((betas - predicted).square() * is_present)
+    return Variance(errors.numpy(), (membership @ betas.square()).numpy())
 
 
 def _contribution(test: Trials, responses: Tensor, weights: Tensor | None) -> Floats:
@@ -65,7 +64,7 @@ def measure_model(request: MeasureRequest, lease: Lease, progress: Progress) -> 
     loading, reading, fitting = progress.split(1, 5, 4)
     decoder, loader = JobContext(lease).load(version, voxels, specs, pool=(), progress=loading)
     sessions = loader.sessions(reading.prefixed("Predicting voxels: "))
-    data, test = sessions.training_and_test(new=())
+    data, test = sessions.all_training_data(), sessions.test_trials()
     responses = expected_responses(decoder, data)
     patterns = fit_patterns(data, responses, fitting.prefixed("Predicting voxels: "))
 

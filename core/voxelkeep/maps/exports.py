@@ -52,12 +52,13 @@ def export_map(measured: BrainMaps, name: str, out: Path, output: Output) -> lis
         write_npy(voxel_map.values, out, output)
     elif isinstance(voxel_map, Coverage):
         raise InputError(
-            "not_a_brain_map", "The coverage is a map of the image, not of the brain. Write it as .png or .npy."
+            "not_a_brain_map", "Coverage is a map of the image, not of the brain. Write it as .png or .npy."
         )
     elif not out.name.casefold().endswith(brain.suffixes) and not (suffix == ".gii" and ".func.gii" in brain.suffixes):
         endings = ", ".join(dict.fromkeys((*brain.suffixes, ".npy", ".png")))
         raise InputError(
-            "wrong_suffix", f"This subject's maps can be written as {endings} or .csv, and {out.name} is none of those."
+            "wrong_suffix",
+            f"This subject's maps can be written as {endings} or .csv, but {out.name} has a different extension.",
         )
     else:
         return write_map(voxel_map.values, title, brain.space, brain.geometry, out, output)

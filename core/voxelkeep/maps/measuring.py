@@ -5,6 +5,7 @@ import math
 import zlib
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from voxelkeep.metrics.ceiling import (
     independent_presentations,
     z_scores,
 )
+from voxelkeep.processes import computed_ahead
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.store.arrays import Bundle, Integers, read_betas
 from voxelkeep.store.database import Db
@@ -65,7 +67,7 @@ def plan_measuring(subject: SubjectRow, model: str | None = None, number: int | 
     sessions = [session for session in subject.sessions if session.state != "excluded"]
     if not sessions:
         raise InputError(
-            "no_usable_session", f"{subject.name} has no session that is not excluded, and so no noise ceiling."
+            "no_usable_session", f"All sessions of {subject.name} are excluded, so there is no noise ceiling."
         )
     ids = [session.id for session in sessions]
     version = _version(subject, model, number)
@@ -181,6 +183,15 @@ def _repeat_noise(sessions: Sequence[SessionImages], voxels: int) -> RepeatNoise
     return RepeatNoise(presentations, {image: group_of(image) for image in presentations}, voxels)
 
 
+def _measure_session(files: StudyFiles, voxels: slice, session: SessionImages) -> tuple[Floats, Variance]:
+    """Z-scores some of a session's voxels, and measures their noise over the repeats within the session."""
+    has_image = np.array([image is not None for image in session.images])
+    scores = z_scores(read_betas(files, session.path)[:, voxels], has_image)
+    within = _repeat_noise([session], scores.shape[1])
+    within.add(scores, session.counted)
+    return scores, within.variance()
+
+
 def measure_repeats(
     files: StudyFiles,
     sessions: Sequence[SessionImages],
@@ -197,16 +208,10 @@ def measure_repeats(
     by_session = Variance.empty(len(sessions))
     for block, comparing in progress.each(np.array_split(np.arange(voxels), block_count)):
         across = _repeat_noise(pooled, len(block))
-        for index, session in enumerate(comparing.track(sessions, "Comparing repeats")):
-            has_image = np.array([image is not None for image in session.images])
-            if not has_image.any():
-                continue
-            scores = z_scores(read_betas(files, session.path)[:, block[0] : block[-1] + 1], has_image)
-            if session in pooled:
-                across.add(scores, session.counted)
-            within = _repeat_noise([session], len(block))
-            within.add(scores, session.counted)
-            noise = within.variance()
+        measured = computed_ahead(partial(_measure_session, files, slice(block[0], block[-1] + 1)), sessions)
+        for index, (scores, noise) in enumerate(comparing.track(measured, "Comparing repeats", len(sessions))):
+            if sessions[index] in pooled:
+                across.add(scores, sessions[index].counted)
             by_session.left[:, index] += noise.left.sum(1)
             by_session.total[:, index] += noise.total.sum(1)
         noise = across.variance()

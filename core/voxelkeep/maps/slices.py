@@ -1,12 +1,20 @@
-"""The style of a drawn map, and montages of slices. The window imports these as it opens, so they load quickly."""
+"""The colours and the style of a drawn map, and a volume's map as slices that one can move through."""
 
-import math
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-_SLICES = 12
+from voxelkeep.display.rasters import BACKDROP, ColourScale, Raster, over
+from voxelkeep.io.slices import Position, Slicer, fullest_planes
+
+if TYPE_CHECKING:  # The window imports this module as it opens, and these need nibabel.
+    from voxelkeep.maps.brain import Brain
+    from voxelkeep.maps.voxel_maps import VoxelMap
+
+_PLANES = ("Sagittal", "Coronal", "Axial")
+_MASK_SHADE = 1.2  # on the scale `BACKDROP`
 
 
 class MapStyle(NamedTuple):
@@ -20,27 +28,45 @@ class MapStyle(NamedTuple):
     heading: str = ""
 
 
-def sides_caption(affine: NDArray[np.float64] | None) -> str:
-    """Words which side of a `montage` is the subject's left."""
-    if affine is None:
-        return "The files do not say which side is left."
-    return "The subject's left is on the left."
+def colour_scale(voxel_map: VoxelMap) -> ColourScale:
+    """Runs the colours from zero to nearly the highest value, so that one stray voxel does not darken the rest."""
+    kind = voxel_map.kind
+    values = abs(voxel_map.values) if kind.is_signed else voxel_map.values
+    highest = max(float(np.nanquantile(values, 0.995, method="higher")), 0.01)
+    if kind.is_signed:
+        return ColourScale(-highest, highest, "Spectral_r", kind.unit, kind.is_fraction)
+    return ColourScale(0, highest, "viridis", kind.unit, kind.is_fraction)
 
 
-def montage(volume: NDArray[np.float32], affine: NDArray[np.float64] | None, columns: int) -> NDArray[np.float32]:
-    """Tiles axial slices through the mask, with Y upwards. `volume` (x, y, z) is NaN outside the mask."""
-    if affine is not None:
-        from nibabel.orientations import apply_orientation, io_orientation  # The window opens without nibabel.
+class SlicedMap:
+    """A volume's map over the anatomy, or else over the mask. Making it is slow, and cutting a slice is quick."""
 
-        volume = np.asarray(apply_orientation(volume, io_orientation(affine)))  # to RAS, however it was stored
-    in_mask = np.argwhere(np.isfinite(volume))
-    box = volume[tuple(map(slice, in_mask.min(0), in_mask.max(0) + 1))]
-    width, height, depth = box.shape
-    depths = np.unique(np.linspace(0, depth - 1, _SLICES).round().astype(int))
-    rows = math.ceil(len(depths) / columns)
+    def __init__(self, voxel_map: VoxelMap, brain: Brain) -> None:
+        self.slicer = Slicer(brain.space.grid.shape, brain.affine)
+        self.scale = colour_scale(voxel_map)
+        self._values = self.slicer.upright(brain.space.on_grid(voxel_map.values))
+        anatomy = brain.anatomy_on_grid()
+        if anatomy is None:
+            mask = brain.space.on_grid(np.full(len(brain.space), _MASK_SHADE, np.float32))
+            self._background = self.slicer.upright(np.nan_to_num(mask))
+            self._greys = BACKDROP
+        else:
+            self._background = self.slicer.upright(anatomy)
+            self._greys = ColourScale.up_to(anatomy, "gray")
+        sizes = abs(self._values)
+        self.start = fullest_planes(sizes >= np.nanmedian(sizes))
 
-    # Each tile is a pixel larger than its slice, which leaves a gap between neighbours.
-    tiles = np.full((rows * columns, height + 1, width + 1), np.nan, np.float32)
-    tiles[: len(depths), :-1, :-1] = box[:, ::-1, depths].T
-    grid = tiles.reshape(rows, columns, height + 1, width + 1)
-    return np.vstack([np.hstack(list(row_of_tiles)) for row_of_tiles in grid])
+    def cut(self, axis: int, position: Position) -> Raster:
+        """Draws the slice across `axis` through a voxel."""
+        index = position[axis]
+        values = self.scale.paint(self.slicer.cut(self._values, axis, index))
+        background = self._greys.paint(self.slicer.cut(self._background, axis, index))
+        title = f"Axis {axis + 1}, slice {index + 1}"
+        if self.slicer.is_oriented:
+            title = f"{_PLANES[axis]}, {'xyz'[axis]} = {self.slicer.millimetres(position)[axis]:z.0f} mm"
+        return Raster(title, "", over(values, background), sides=[(0, 1, *self.slicer.sides(axis))])
+
+    def value_at(self, position: Position) -> str:
+        """Words a voxel's value."""
+        value = float(self._values[position])
+        return "This voxel has no value." if np.isnan(value) else f"This voxel: {self.scale.label(value)}"

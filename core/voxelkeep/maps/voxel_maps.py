@@ -30,41 +30,41 @@ class MapKind(NamedTuple):
     is_signed: bool = False  # and so drawn around zero, in two colours
 
 
-_NEEDS_REPEATS = f"It needs {MIN_IMAGES} images that came back in another run."
+_NEEDS_REPEATS = f"It needs {MIN_IMAGES} images that were repeated in another run."
 _NEEDS_FIELDS = "It needs a model with receptive fields, as the default ones have, that clearly predicts some voxels."
 _BLANK = "Voxels that the model does not clearly predict are blank."
 _COVERAGE_SIDE = 56
 _MAP_KINDS = {
     "ceiling": MapKind(
         title="Noise ceiling",
-        meaning="How much of each voxel's variance over single trials the image decides.",
-        unit="of the variance",
+        meaning="The share of each voxel's single-trial variance that is due to the image.",
+        unit="Share of variance",
         needs=_NEEDS_REPEATS,
     ),
     "contribution": MapKind(
         title="Contribution",
-        meaning="Each voxel's part in how the model tells the image seen from others, on test trials.",
-        unit="times the average voxel",
+        meaning="How much each voxel helps the model to tell the image shown from others, on test trials.",
+        unit="Times the average voxel",
         is_fraction=False,
-        needs=f"It needs a linear decoder, or a network guided by one, that beats chance on {MIN_IMAGES} or more "
+        needs=f"It needs a linear model, or a network guided by one, that beats chance on {MIN_IMAGES} or more "
         "test images.",
     ),
     "explained": MapKind(
         title="Explained by the model",
         meaning="How much of each voxel's variance the model predicts from the image, on test trials (R²).",
-        unit="of the variance",
+        unit="Share of variance",
         needs=f"It needs a model, and {MIN_IMAGES} test images.",
     ),
     "share": MapKind(
         title="Share of the ceiling",
         meaning="How much of each voxel's ceiling the model explains. Voxels where that is too uncertain are blank.",
-        unit="of the ceiling",
+        unit="Share of the ceiling",
         needs="It needs a model, and enough test images and repeats to tell it within 25 points in a single voxel.",
     ),
     "averaged": MapKind(
         title="Ceiling, repeats averaged",
         meaning="The noise ceiling of each voxel once each image's repeats are averaged.",
-        unit="of the variance",
+        unit="Share of variance",
         needs=_NEEDS_REPEATS,
     ),
     "ncsnr": MapKind(
@@ -76,22 +76,24 @@ _MAP_KINDS = {
     ),
     "field-x": MapKind(
         title="Receptive field, left to right",
-        meaning=f"How far right of the image's centre each voxel's receptive field lies. {_BLANK}",
-        unit="of the image's width, right of its centre",
+        meaning="How far right of the image's centre each voxel's receptive field lies, in percent of its width. "
+        f"{_BLANK}",
+        unit="Right of the centre",
         needs=_NEEDS_FIELDS,
         is_signed=True,
     ),
     "field-y": MapKind(
         title="Receptive field, bottom to top",
-        meaning=f"How far above the image's centre each voxel's receptive field lies. {_BLANK}",
-        unit="of the image's height, above its centre",
+        meaning="How far above the image's centre each voxel's receptive field lies, in percent of its height. "
+        f"{_BLANK}",
+        unit="Above the centre",
         needs=_NEEDS_FIELDS,
         is_signed=True,
     ),
     "field-size": MapKind(
         title="Receptive field size",
         meaning=f"The standard deviation of each voxel's Gaussian window on the image features. {_BLANK}",
-        unit="of the image's side",
+        unit="Share of the image's side",
         needs=_NEEDS_FIELDS,
     ),
 }
@@ -99,7 +101,7 @@ _FIELD_MAPS = ("field-x", "field-y", "field-size")
 _COVERAGE_KIND = MapKind(
     title="Coverage of the image",
     meaning="Which part of the image the voxels see: the mean of their receptive fields, with a dot at each centre.",
-    unit="mean of the fields, each with a peak of 100%",
+    unit="Mean of the fields, each with a peak of 100%",
     needs=_NEEDS_FIELDS,
 )
 

@@ -1,7 +1,7 @@
 """Puts noise ceilings into words and tables, the same in the window, the terminal and the report."""
 
 from voxelkeep.display import wording
-from voxelkeep.display.charts import TextTable
+from voxelkeep.display.charts import Chart, Point, Series, TextTable
 from voxelkeep.maps.brain import Brain
 from voxelkeep.maps.ceiling import Ceiling, Figures, session_figures, subject_figures
 from voxelkeep.maps.measuring import (
@@ -13,46 +13,49 @@ from voxelkeep.maps.measuring import (
     read_session_images,
 )
 from voxelkeep.metrics.ceiling import MIN_IMAGES
+from voxelkeep.metrics.scores import Estimate
 from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.tables import SessionRow, SubjectRow
 from voxelkeep.text import counted
 
 TERMS = (
-    "Ceiling: the part of a single trial's variance that the image decides, and so the most that a model can explain. "
-    "Explained: the part that the model predicts, on test trials. Share: explained, divided by the ceiling."
+    "Ceiling: the fraction of single-trial variance that is due to the image, which is the most that a model can "
+    "explain. Explained: the fraction that the model predicts on test trials. Share: explained variance divided by "
+    "the ceiling."
 )
-_INTERVALS = "In brackets, 95% intervals. A dash means that the data cannot tell yet."
+_INTERVALS = "Parentheses give 95% confidence intervals. A dash means that there is not enough data yet."
 _HEADER = ["Ceiling", "Explained", "Share"]
 
 
 def _too_few_repeats(repeated_images: int) -> str:
     return (
-        f"There are too few repeats for a noise ceiling: {counted(repeated_images, 'image')} came back in "
-        f"another run, and {MIN_IMAGES} would settle it."
+        f"There are too few repeats for a noise ceiling: {counted(repeated_images, 'image')} repeated across runs, "
+        f"but at least {MIN_IMAGES} are needed."
     )
 
 
 def ceiling_sentence(figures: Ceiling) -> str:
     """Words a subject's noise ceiling, or what it would take to measure it."""
     if not figures.pooled_sessions:
-        return "Every session is held. There will be a noise ceiling once one is accepted."
+        return "Every session is held for review. The noise ceiling can be estimated once a session is accepted."
     if figures.ceiling is None:
         return _too_few_repeats(figures.repeated_images)
     return (
-        f"The noise ceiling is {wording.with_interval(figures.ceiling)} of a single trial's variance, in the average "
-        f"voxel, from {figures.repeated_images:,} repeated images in {wording.sessions(figures.pooled_sessions)}."
+        f"The noise ceiling is {wording.with_interval(figures.ceiling)} of single-trial variance in the average "
+        f"voxel, estimated from {figures.repeated_images:,} repeated images in "
+        f"{wording.sessions(figures.pooled_sessions)}."
     )
 
 
 def share_sentence(figures: Ceiling) -> str:
     """Words the share of the ceiling that the model explains, or what it would take to measure it."""
     if figures.model is None:
-        return "No model has been held against it yet."
+        return "No model has been compared with the ceiling yet."
     name = f"{figures.model} v{figures.version}"
     if figures.explained is None:
         shown = counted(figures.test_images, "test image")
-        return f"What {name} explains cannot be told from {shown}: {MIN_IMAGES} would settle it."
+        return f"The variance that {name} explains cannot be estimated from {shown}. At least {MIN_IMAGES} are needed."
     trials = counted(figures.test_trials, "test trial")
     explains = f"On {trials}, {name} explains {wording.with_interval(figures.explained)} of the variance"
     if figures.share:
@@ -60,8 +63,11 @@ def share_sentence(figures: Ceiling) -> str:
     if figures.ceiling is None:
         return f"{explains}."
     if figures.ceiling.low <= 0:
-        return f"{explains}. The ceiling is not clearly above zero, so there is no share of it to give."
-    return f"{explains}. Its share of the ceiling is too uncertain to give: more test images and repeats would tell."
+        return f"{explains}. The ceiling is not clearly above zero, so the model's share of it cannot be estimated."
+    return (
+        f"{explains}. The model's share of the ceiling is too uncertain to report. More test images and repeats are "
+        "needed."
+    )
 
 
 def details_sentence(figures: Ceiling) -> str:
@@ -69,20 +75,23 @@ def details_sentence(figures: Ceiling) -> str:
     parts = []
     if figures.ncsnr is not None:
         parts.append(
-            f"That ceiling means a signal-to-noise ratio (NSD's ncsnr) of {figures.ncsnr:.2f}, and "
-            f"{wording.percent(figures.averaged_ceiling)} with each image's repeats averaged."
+            f"That ceiling corresponds to a signal-to-noise ratio (NSD's ncsnr) of {figures.ncsnr:.2f}, and to a "
+            f"ceiling of {wording.percent(figures.averaged_ceiling)} when each image's repeats are averaged."
         )
     if figures.close_repeats:
-        parts.append(f"Left out, as trials of one run share noise: {counted(figures.close_repeats, 'repeat')}.")
+        parts.append(
+            f"The estimate leaves out {counted(figures.close_repeats, 'repeat')}, because trials in the same run "
+            "share noise."
+        )
     return " ".join(parts)
 
 
 def view_sentence(brain: Brain) -> str:
     """Words how to read a subject's drawn map. It is empty where the drawing needs no explanation."""
     if brain.space.grid.is_volume and brain.affine is not None:
-        return "L is the subject's left. z and y are each slice's place, in millimetres."
+        return "L is the subject's left. z and y give each slice's position in millimetres."
     if brain.structures().names and not brain.anatomy:
-        return "To see it on the cortex, give each hemisphere's surface as the anatomy."
+        return "To see the map on the cortex, give each hemisphere's surface as the anatomy."
     return ""
 
 
@@ -94,14 +103,26 @@ def region_table(figures: Ceiling) -> TextTable:
     rows = []
     for region in figures.regions:
         rows.append([region.name, f"{region.voxels:,}", *_cells(region), wording.percent(region.contribution)])
-    caption = f"Contribution: the region's part in telling the image seen from others. {_INTERVALS}"
+    caption = f"Contribution: how much the region contributes to identifying the image seen. {_INTERVALS}"
     return TextTable(caption, ["Region", "Voxels", *_HEADER, "Contribution"], rows)
 
 
 def session_table(figures: Ceiling) -> TextTable:
     rows = [[str(session.number), f"{session.repeated_images:,}", *_cells(session)] for session in figures.sessions]
-    caption = f"Repeated: the images that came back in another run of the same session. {_INTERVALS}"
+    caption = f"Repeated: the number of images that were shown again in another run of the same session. {_INTERVALS}"
     return TextTable(caption, ["Session", "Repeated", *_HEADER], rows)
+
+
+def session_chart(figures: Ceiling) -> Chart:
+    """Charts each session's ceiling beside what the model explains of its test trials."""
+
+    def series(label: str, estimates: dict[int, Estimate | None]) -> Series:
+        points = [Point(x, each.value, x, (each.low, each.high)) for x, each in estimates.items() if each]
+        return Series(label, points)
+
+    ceilings = series("ceiling", {session.number: session.ceiling for session in figures.sessions})
+    explained = series("explained", {session.number: session.explained for session in figures.sessions})
+    return Chart("By session", "Bands are 95% CIs.", "Session", "Share of variance", [ceilings, explained])
 
 
 # A report calls the next two. Neither queues a job, loads torch or writes to the study.
@@ -115,8 +136,9 @@ def session_ceiling_in_words(db: Db, files: StudyFiles, session: SessionRow) -> 
     if figures.ceiling is None:
         return _too_few_repeats(figures.repeated_images)
     return (
-        f"This session's noise ceiling, the most of a single trial's variance that any model could explain, is "
-        f"{wording.with_interval(figures.ceiling)}, from the {figures.repeated_images:,} images that it repeats."
+        f"This session's noise ceiling is {wording.with_interval(figures.ceiling)}, estimated from "
+        f"{figures.repeated_images:,} repeated images. That is the largest fraction of single-trial variance that any "
+        "model could explain."
     )
 
 

@@ -26,6 +26,8 @@ _MIN_NOISE = 1e-6
 
 def z_scores(betas: Floats, rows: NDArray[np.bool_]) -> Floats:
     """Z-scores each voxel of `betas` (trials x voxels) over the trials `rows`. Others, and constant voxels, are NaN."""
+    if not rows.any():
+        return np.full_like(betas, np.nan)
     reference = np.ma.masked_invalid(betas[rows]) if np.isnan(betas).any() else betas[rows]
     mean = np.ma.filled(reference.mean(0, dtype=np.float64), np.nan)
     std = np.ma.filled(reference.std(0, dtype=np.float64), np.nan)
@@ -188,10 +190,13 @@ class RepeatNoise:
             if self._presentations[image] < 2:
                 continue
             held = self._held.setdefault(image, [])
-            held.append((session, trial.astype(np.float16)))
+            held.append((session, trial))
             if len(held) == self._presentations[image]:
                 sessions, trials = zip(*self._held.pop(image), strict=True)
                 self._add_image(self._groups[image], np.array(trials, np.float32), np.array(sessions))
+        # The trials that wait for a later session must not keep all of `scores` in memory.
+        for image in self._held.keys() & set(images):
+            self._held[image] = [(at, trial.astype(np.float16, copy=False)) for at, trial in self._held[image]]
 
     def _add_image(self, group: int, trials: Floats, sessions: NDArray[np.int64]) -> None:
         """Adds the unbiased variance of one image's trials (repeats x voxels), for each voxel that has two of them.
@@ -325,8 +330,8 @@ def noise_ceiling(
     if (repeated := (counts > 1).sum()) < MIN_IMAGES:
         raise InputError(
             "too_few_repeats",
-            f"A noise ceiling needs {MIN_IMAGES} images repeated at another place in another run or, "
-            f"without runs, {_INDEPENDENT_LAG} trials later. There are {repeated}.",
+            f"A noise ceiling needs at least {MIN_IMAGES} images that are repeated at a different position in another "
+            f"run or, if no runs are given, at least {_INDEPENDENT_LAG} trials later. There are {repeated}.",
         )
 
     noise = RepeatNoise(presentations, {image: index % GROUPS for index, image in enumerate(presentations)}, voxels)

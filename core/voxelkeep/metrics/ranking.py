@@ -15,9 +15,9 @@ from voxelkeep.metrics.retrieval import Ranks, accuracy
 from voxelkeep.metrics.scores import Estimate
 
 _TRIALS_AT_ONCE = 256
-# A chunk's scores stay in the processor's cache until their best are picked. A GPU needs larger chunks.
-_ROWS_ON_A_CPU = 4096
-_ROWS_ON_A_GPU = 65_536
+_GALLERY_ROWS_AT_ONCE = 65_536
+_SCORES_AT_ONCE = 4_000_000
+_BLOCK_COLUMNS = 64
 
 
 def _image_ranks(scores: Tensor, shown: Tensor) -> Tensor:
@@ -53,14 +53,14 @@ def image_to_brain(scores: Tensor, shown: Tensor) -> Ranks:
 
 
 def two_way(scores: Tensor, shown: Tensor) -> float:
-    """Computes two-way (pairwise) accuracy: the chance that a trial's image beats one other image, drawn at random."""
+    """Computes pairwise accuracy: the chance that a trial's image beats one other image, drawn at random."""
     return float(brain_to_image(scores, shown).hits(pool=2).mean())
 
 
 def mean_log_rank(scores: Tensor, shown: Tensor) -> float:
     """Computes the mean log of the shown images' ranks, which is lower for a better model.
 
-    Hyperparameters are chosen by it, because it is nearly as stable as two-way accuracy but favours the top ranks.
+    Hyperparameters are chosen by it, because it is nearly as stable as pairwise accuracy but favours the top ranks.
     """
     return float(_image_ranks(scores, shown).float().log().mean())
 
@@ -78,6 +78,19 @@ def top_k(scores: Tensor, labels: Tensor, k: int) -> TopK:
     return TopK(best.values, labels.expand_as(scores).gather(1, best.indices))
 
 
+def _top_columns(scores: Tensor, k: int) -> TopK:
+    """Finds each row's `k` best columns. They lie in its `k` best blocks, and finding those is cheaper than sorting."""
+    columns = torch.arange(scores.shape[1], device=scores.device)
+    blocks = len(columns) // _BLOCK_COLUMNS
+    if blocks <= k:
+        return top_k(scores, columns, k)
+    in_blocks, rest = columns.tensor_split([blocks * _BLOCK_COLUMNS])
+    maxima = scores[:, : len(in_blocks)].unflatten(1, (blocks, -1)).amax(2)
+    in_best_blocks = in_blocks.view(blocks, -1)[maxima.topk(k).indices].flatten(1)
+    candidates = torch.cat([in_best_blocks, rest.expand(len(scores), -1)], 1)
+    return top_k(scores.gather(1, candidates), candidates, k)
+
+
 def top_k_in_chunks(chunks: Iterable[Tensor], queries: Tensor, k: int) -> TopK:
     """Finds each query's `k` best columns in a matrix of scores that arrives in `chunks` of columns.
 
@@ -88,14 +101,10 @@ def top_k_in_chunks(chunks: Iterable[Tensor], queries: Tensor, k: int) -> TopK:
     end = 0
     for scores in chunks:
         start, end = end, end + scores.shape[1]
-        # Most chunks hold nothing better for most queries, and finding that out is ten times cheaper than sorting.
-        improved = (scores.amax(1) > best_scores[:, -1]).nonzero()[:, 0]
-        if not len(improved):
-            continue
-        new = top_k(scores[improved], torch.arange(start, end, device=scores.device), k)
-        merged_scores = torch.cat([best_scores[improved], new.scores], 1)
-        merged_columns = torch.cat([best_columns[improved], new.labels], 1)
-        best_scores[improved], best_columns[improved] = top_k(merged_scores, merged_columns, k)
+        new = _top_columns(scores, k)
+        merged_scores = torch.cat([best_scores, new.scores], 1)
+        merged_columns = torch.cat([best_columns, start + new.labels], 1)
+        best_scores, best_columns = top_k(merged_scores, merged_columns, k)
     return TopK(best_scores.cpu(), best_columns.cpu())
 
 
@@ -105,9 +114,11 @@ def nearest(queries: Tensor, gallery: Tensor, k: int) -> TopK:
     The search is exact, and runs on the device of the queries. The gallery is read once, in chunks, so it may be a
     mapped file that is larger than memory.
     """
-    chunk_size = _ROWS_ON_A_CPU if queries.is_cpu else _ROWS_ON_A_GPU
-    query_columns = queries.T.contiguous()
-    chunks = ((rows.to(queries.device) @ query_columns).T for rows in gallery.split(chunk_size))
+    parts = gallery.split(min(_GALLERY_ROWS_AT_ONCE, 1 + _SCORES_AT_ONCE // max(1, len(queries))))
+    if queries.is_cpu:  # NumPy's BLAS uses every core for a single query too, and torch's does not.
+        chunks = (torch.from_numpy(queries.numpy() @ rows.numpy().T) for rows in parts)
+    else:
+        chunks = (queries @ rows.to(queries.device).T for rows in parts)
     return top_k_in_chunks(chunks, queries, min(k, len(gallery)))
 
 

@@ -154,10 +154,10 @@ def score(ranks: Ranks, pool: int = POOL) -> Score | None:
 
 
 def retrieval_accuracy(scores: ArrayLike, true_columns: ArrayLike, pool: int = POOL) -> Score:
-    """Measures how well the image seen is identified: top-1 and top-5 among `pool` candidates, and two-way.
+    """Measures how well the image seen is identified: top-1 and top-5 among `pool` candidates, and pairwise.
 
     No distractors are drawn. The accuracy is the exact mean over all draws of `pool` - 1 of them: if the true image
-    beats w of the n - 1 other candidates, the trial's top-1 is C(w, pool - 1) / C(n - 1, pool - 1). Two-way is top-1
+    beats w of the n - 1 other candidates, the trial's top-1 is C(w, pool - 1) / C(n - 1, pool - 1). Pairwise is top-1
     with a pool of 2. A tie or a NaN counts against the trial. The 95% intervals are bootstrapped over images, since
     repeats of an image are not independent, and are widened as by Student's t where there are few images.
 
@@ -184,7 +184,9 @@ def retrieval_accuracy(scores: ArrayLike, true_columns: ArrayLike, pool: int = P
     matrix = real_array(scores, "scores", "trials", "candidates")
     trials, candidates = matrix.shape
     if trials < 1 or candidates < 2:
-        raise InputError("invalid_shape", f"scores needs a trial and two candidates, but its shape is {matrix.shape}.")
+        raise InputError(
+            "invalid_shape", f"scores needs at least one trial and two candidates, but its shape is {matrix.shape}."
+        )
     columns = real_array(true_columns, "true_columns", trials)
     if columns.dtype == bool or not np.isin(columns, np.arange(candidates)).all():
         raise InputError("invalid_column", f"true_columns must be whole numbers from 0 to {candidates - 1}.")
@@ -200,7 +202,7 @@ def retrieval_accuracy(scores: ArrayLike, true_columns: ArrayLike, pool: int = P
 
 
 def paired_change(before: Ranks, after: Ranks) -> Estimate | None:
-    """Estimates the change in two-way score on the same trials. Returns None if they cannot be scored."""
+    """Estimates the change in pairwise accuracy on the same trials. Returns None if they cannot be scored."""
     if not len(after) or min(before.candidates.min(), after.candidates.min()) < 2:
         return None
     return estimate(after.hits(pool=2) - before.hits(pool=2), after.image)
@@ -242,7 +244,7 @@ def _comparable(histories: Sequence[History]) -> list[History]:
 
 
 def backward_transfer(by_seed: Sequence[Sequence[History]]) -> Estimate | None:
-    """Estimates each trial's last two-way score minus its first, from each seed's histories of the same sessions."""
+    """Estimates each trial's last pairwise score minus its first, from each seed's histories of the same sessions."""
     comparable = [_comparable(histories) for histories in by_seed]
     if not comparable[0]:
         return None

@@ -55,8 +55,8 @@ class Score(Result, BaseModel, frozen=True):
     def _brief(self) -> str:
         top1 = self.top1
         return (
-            f"top-1 {top1.value:.1%} (95% CI {100 * top1.low:.1f}–{100 * top1.high:.1f}, "
-            f"chance {self.chance('top1'):.1%}, {self.trials:,} trials), two-way {self.two_way.value:.1%}"
+            f"top-1 {top1.value:.1%} (95% CI {100 * top1.low:.1f}–{100 * top1.high:.1f}, chance "
+            f"{self.chance('top1'):.1%}, {self.trials:,} trials), pairwise {self.two_way.value:.1%}"
         )
 
     def _records(self) -> list[Record]:
@@ -79,13 +79,13 @@ def score_record(score: Score | None) -> dict[str, object]:
 
 
 def is_significant_loss(change: Estimate) -> bool:
-    """Says whether a change in two-way score is a loss too large to occur by chance in a whole study's updates."""
+    """Says whether a change in pairwise accuracy is a loss too large to occur by chance in a whole study's updates."""
     highest = change.value + _FROM_95_TO_99_9 * (change.high - change.value)
     return highest < -_MIN_LOSS
 
 
 def judge(change: Estimate | None, images: int) -> Verdict:
-    """Judges an update by its paired change in two-way score, measured on this many validation images."""
+    """Rates an update by its paired change in pairwise accuracy, measured on this many validation images."""
     if change is None or images < _MIN_IMAGES_FOR_VERDICT:
         return "too_early"
     if is_significant_loss(change):
@@ -95,7 +95,7 @@ def judge(change: Estimate | None, images: int) -> Verdict:
 
 @dataclass(frozen=True)
 class Forgetting:
-    """What later updates did to the two-way score, over the test trials of every session but the last step's."""
+    """What later updates did to the pairwise accuracy, over the test trials of every session but the last step's."""
 
     trials: int
     backward_transfer: Estimate  # last minus first: below zero is forgetting

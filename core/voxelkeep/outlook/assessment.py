@@ -25,6 +25,7 @@ from voxelkeep.outlook.results import (
 from voxelkeep.qc.results import Signal
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings
+from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import SubjectRow
 from voxelkeep.study.sessions import SessionStatus, SignalStatus, session_statuses, subject_signal
 from voxelkeep.text import counted
@@ -46,9 +47,9 @@ def _signal_finding(signal: SignalStatus, sessions: Sequence[SessionStatus]) -> 
     accepted = [session.number for session in sessions if session.is_in_doubt and not session.needs_decision]
     sentences = [signal.reason]
     if undecided:
-        sentences.append(f"A doubt about {wording.sessions(undecided)} waits for a decision.")
+        sentences.append(f"A flag on {wording.sessions(undecided)} needs review.")
     if accepted:
-        sentences.append(f"A doubt about {wording.sessions(accepted)} was accepted.")
+        sentences.append(f"A flag on {wording.sessions(accepted)} was accepted.")
 
     grade: Grade = "good"
     if undecided or signal.signal == "absent":
@@ -112,19 +113,19 @@ def _grade_responses(now: _Responses, at_first: _Responses) -> tuple[Grade, str]
             return "warning", "That is hardly better than guessing between two answers."
         if at_first.accuracy - now.accuracy > _MAX_ACCURACY_DROP:
             is_memory_task = now.hits is not None
-            return "remark" if is_memory_task else "warning", f"At first {at_first.accuracy:.0%} were right."
+            return "remark" if is_memory_task else "warning", f"Accuracy was {at_first.accuracy:.0%} at first."
         return "good", ""
     if now.recognition < _MIN_RECOGNITION:
         return "warning", "That is hardly better than guessing."
     if at_first.recognition is not None and now.recognition < at_first.recognition / 2:
-        return "remark", "They told the two apart over twice as well at first, but older repeats are harder."
+        return "remark", "Recognition was over twice as good at first, but older repeats are harder."
     return "good", ""
 
 
 def _not_recorded(what: str, sessions: Sequence[SessionStatus]) -> str:
     if not sessions:
         return "No session is in use."
-    return f"No {what} came with {wording.sessions([session.number for session in sessions])}."
+    return f"No {what} were imported with {wording.sessions([session.number for session in sessions])}."
 
 
 def attention_finding(sessions: Sequence[SessionStatus]) -> Finding:
@@ -137,9 +138,9 @@ def attention_finding(sessions: Sequence[SessionStatus]) -> Finding:
     grade, comment = _grade_responses(now, at_first)
 
     where = wording.sessions([session.number for session in with_responses])
-    text = f"In {where}, {now.response_rate:.0%} of the trials were answered, and {now.accuracy:.0%} rightly."
+    text = f"In {where}, the response rate was {now.response_rate:.0%} and accuracy {now.accuracy:.0%}."
     if now.recognition is not None:
-        text += f" They called {now.hits:.0%} of the repeats old, and {now.false_alarms:.0%} of the new images."
+        text += f" Hit rate {now.hits:.0%}, false alarms {now.false_alarms:.0%}."
     return Finding(topic="attention", grade=grade, text=f"{text} {comment}".strip())
 
 
@@ -147,17 +148,17 @@ def motion_finding(sessions: Sequence[SessionStatus]) -> Finding:
     recent = sessions[-_RECENT_SESSIONS:]
     measured = [session for session in recent if session.imported.motion]
     if not measured:
-        return Finding(topic="motion", grade="missing", text=_not_recorded("record of head motion (confounds)", recent))
+        return Finding(topic="motion", grade="missing", text=_not_recorded("confounds", recent))
     run_means = [mean for session in measured for mean, _largest in session.imported.motion.values()]
     text = (
-        f"In {wording.sessions([session.number for session in measured])}, the head moved {fmean(run_means):.2f} mm "
-        f"from one volume to the next, and {max(run_means):.2f} mm in the worst run."
+        f"In {wording.sessions([session.number for session in measured])}, framewise displacement averaged "
+        f"{fmean(run_means):.2f} mm, and {max(run_means):.2f} mm in the worst run."
     )
     restless = [session.number for session in measured if any(flag.code == "motion" for flag in session.flags)]
     if not restless:
         return Finding(topic="motion", grade="good", text=text)
     is_a_habit = 2 * len(restless) >= len(measured)
-    text += f" It moved too much in {wording.sessions(restless)}."
+    text += f" Head motion was high in {wording.sessions(restless)}."
     return Finding(topic="motion", grade="warning" if is_a_habit else "remark", text=text)
 
 
@@ -198,7 +199,7 @@ def _compare(own: Estimate, others: Sequence[OtherSubject], trials: int) -> tupl
     if own.high < others_median:
         return "remark", "behind"
     if own.low <= _CHANCE:
-        return "missing", "too uncertain to set beside"
+        return "missing", "too uncertain to compare with"
     if own.low > others_median:
         return "good", "ahead of"
     return "good", "level with"
@@ -218,7 +219,10 @@ def compare_with_others(curve: Sequence[CurvePoint], other_curves: Mapping[str, 
             continue
         grade, relation = _compare(own, others, trials)
         whom = "the one other subject" if len(others) == 1 else f"the median of {len(others)} other subjects"
-        text = f"With about {counted(trials, 'trial')} each, {wording.percent(own.value)} is {relation} {whom}."
+        text = (
+            f"At about {counted(trials, 'trial')} each, this subject ({wording.percent(own.value)} pairwise) is "
+            f"{relation} {whom}."
+        )
         return _Comparison(Finding(topic="others", grade=grade, text=text), trials, others)
     text = "No other subject with a signal has been scored with the same amount of data."
     return _Comparison(Finding(topic="others", grade="missing", text=text), trials=None, others=[])
@@ -228,20 +232,21 @@ def compare_with_others(curve: Sequence[CurvePoint], other_curves: Mapping[str, 
 
 FAVOURABLE: tuple[Verdict, ...] = ("worth_more", "on_track")
 
-# Gains in two-way score, up to the furthest point of the forecast.
-_WORTHWHILE_GAIN = 0.01
-_SMALL_BEST_GAIN = 0.02
+# More sessions are worth it if either score is forecast to gain this much, up to the furthest point.
+_WORTHWHILE_TOP1_GAIN = 0.02
+_WORTHWHILE_TWO_WAY_GAIN = 0.01
+_LARGE_TOP1_GAIN = 0.04
 
 _WARNINGS: dict[Topic, str] = {
-    "signal": "a doubt waits for a decision",
-    "attention": "the responses suggest that they do not attend",
-    "motion": "their head moves too much",
-    "others": "they are far behind the other subjects",
+    "signal": "a session needs review",
+    "attention": "the responses suggest that the subject is not attending",
+    "motion": "the head moves too much",
+    "others": "the subject is far behind the others",
 }
 _UNKNOWNS: dict[Topic, str] = {
-    "attention": "their attention",
-    "motion": "their head motion",
-    "others": "how they compare with others",
+    "attention": "attention",
+    "motion": "head motion",
+    "others": "how the subject compares with others",
 }
 
 
@@ -252,23 +257,22 @@ def _listed(phrases: Sequence[str]) -> str:
     return f"{', '.join(phrases[:-1])} and {phrases[-1]}"
 
 
-def _by_forecast(now: CurvePoint, forecast: Forecast) -> tuple[Verdict, str]:
+def judge_by_forecast(now: CurvePoint, forecast: Forecast) -> tuple[Verdict, str]:
     """Judges a subject who has no warning, by the gain that is forecast."""
     if not forecast.points:
-        return "on_track", "The pictures are decoded, but it is too early to say what more sessions would bring."
+        return "on_track", "The images are decoded, but it is too early to say what more sessions would bring."
     furthest = forecast.points[-1]
     more = counted(furthest.sessions - now.sessions, "more session")
-    likely_gain = furthest.two_way.value - now.two_way.value
-    best_gain = furthest.two_way.high - now.two_way.value
-    reason = (
-        f"The pictures are decoded. {more} would likely add {100 * likely_gain:.1f} points of two-way, "
-        f"and at best {100 * best_gain:.1f}."
-    )
-    if likely_gain >= _WORTHWHILE_GAIN:
-        return "worth_more", reason
-    if best_gain < _SMALL_BEST_GAIN:
-        return "little_to_gain", f"{reason} Top-1 may gain more, and is not forecast."
-    return "on_track", reason
+    top1_gain = furthest.top1.value - now.top1.value
+    two_way_gain = furthest.two_way.value - now.two_way.value
+    gains = f"{100 * top1_gain:.1f} points of top-1 accuracy and {100 * two_way_gain:.1f} of pairwise accuracy"
+    if top1_gain >= _WORTHWHILE_TOP1_GAIN or two_way_gain >= _WORTHWHILE_TWO_WAY_GAIN:
+        return "worth_more", f"Accuracy is still rising: {more} would likely add {gains}."
+    best_gain = furthest.top1.high - now.top1.value
+    at_best = f"At best, top-1 would gain {100 * best_gain:.0f} points."
+    if best_gain >= _LARGE_TOP1_GAIN:  # Early in a study, a flat stretch of the curve is often noise.
+        return "on_track", f"It is not clear yet what {more} would bring. The forecast is {gains}. {at_best}"
+    return "little_to_gain", f"Accuracy has levelled off: {more} would likely add only {gains}. {at_best}"
 
 
 def decide_verdict(
@@ -277,19 +281,19 @@ def decide_verdict(
     """Returns the verdict and its reason. A favourable one needs a signal, a model above chance, and no warning."""
     grades = {finding.topic: finding.grade for finding in findings}
     if signal == "absent":
-        return "no_signal", "Most of their trials hold no response to the pictures. Find out why before booking more."
+        return "no_signal", "Most trials show no response to the images. Find out why before booking more scans."
     if warnings := [text for topic, text in _WARNINGS.items() if grades[topic] == "warning"]:
-        return "needs_attention", f"Look into this before booking more: {_listed(warnings)}."
+        return "needs_attention", f"Look into this before booking more scans: {_listed(warnings)}."
     if signal == "unknown":
-        return "too_early", "No response to the pictures has been shown yet, nor ruled out."
+        return "too_early", "A response to the images has been neither shown nor ruled out."
     if grades["learning"] != "good":
         return "too_early", "There is a signal, but no model has been cross-validated above chance yet."
 
-    verdict, reason = _by_forecast(curve[-1], forecast)
+    verdict, reason = judge_by_forecast(curve[-1], forecast)
     if grades["signal"] == "remark":
-        reason += " A doubt that was accepted still stands."
+        reason += " A flag was accepted, and still stands."
     if unknowns := [text for topic, text in _UNKNOWNS.items() if grades[topic] == "missing"]:
-        reason += f" Not known: {_listed(unknowns)}."
+        reason += f" Nothing is known about {_listed(unknowns)}."
     return verdict, reason
 
 
@@ -302,7 +306,7 @@ def _curves_with_a_signal(db: Db) -> dict[str, list[CurvePoint]]:
     return curves
 
 
-def _outlook(subject: SubjectRow, curves: Mapping[str, list[CurvePoint]], simulated: bool) -> Outlook:
+def _outlook(subject: SubjectRow, curves: Mapping[str, list[CurvePoint]], settings: Settings) -> Outlook:
     signal = subject_signal(subject)
     in_use = [session for session in session_statuses(subject) if session.state != "excluded"]
     version = curve_version(subject)
@@ -315,11 +319,13 @@ def _outlook(subject: SubjectRow, curves: Mapping[str, list[CurvePoint]], simula
         _learning_finding(curve),
         comparison.finding,
     ]
-    forecast = forecast_of(curve) if signal.signal == "present" else no_forecast("No signal has been shown.")
+    forecast = no_forecast("No signal has been shown.")
+    if signal.signal == "present":
+        forecast = forecast_of(curve, settings.planned_sessions)
     verdict, reason = decide_verdict(signal.signal, findings, curve, forecast)
     return Outlook(
         subject=subject.name,
-        simulated=simulated,
+        simulated=settings.simulated,
         signal=signal.signal,
         verdict=verdict,
         reason=reason,
@@ -334,13 +340,13 @@ def _outlook(subject: SubjectRow, curves: Mapping[str, list[CurvePoint]], simula
 
 
 def subject_outlook(db: Db, subject: SubjectRow) -> Outlook:
-    return _outlook(subject, _curves_with_a_signal(db), read_settings(db).simulated)
+    return _outlook(subject, _curves_with_a_signal(db), read_settings(db))
 
 
 def study_outlooks(db: Db) -> list[Outlook]:
     curves = _curves_with_a_signal(db)
-    simulated = read_settings(db).simulated
-    return [_outlook(subject, curves, simulated) for subject in lookup.subjects(db)]
+    settings = read_settings(db)
+    return [_outlook(subject, curves, settings) for subject in lookup.subjects(db)]
 
 
 @checks_arguments

@@ -7,39 +7,45 @@ import numpy as np
 from pydantic import BaseModel
 
 from voxelkeep.display.charts import PALETTE, Chart, Point, Series
-from voxelkeep.metrics.scores import Estimate, estimate_record
+from voxelkeep.display.wording import METRIC_NAMES, PAIRWISE_NOTE
+from voxelkeep.metrics.scores import POOL, Estimate, estimate_record
 from voxelkeep.qc.results import Signal
 from voxelkeep.results import Record, Result
+from voxelkeep.study.answers import Answer, Tone
 from voxelkeep.text import counted
 
 Verdict = Literal["worth_more", "on_track", "little_to_gain", "needs_attention", "no_signal", "too_early"]
 _VERDICT_NAMES: dict[Verdict, str] = {
     "worth_more": "Worth more sessions",
     "on_track": "On track so far",
-    "little_to_gain": "Little left to gain",
+    "little_to_gain": "More scans will add little",
     "needs_attention": "Needs attention",
     "no_signal": "No signal",
     "too_early": "Too early to tell",
 }
+
+CurveMetric = Literal["top1", "two_way"]
+CURVE_METRICS: tuple[CurveMetric, ...] = ("top1", "two_way")
 
 Topic = Literal["signal", "attention", "motion", "learning", "others"]
 TOPIC_NAMES: dict[Topic, str] = {
     "signal": "Signal",
     "attention": "Attention",
     "motion": "Motion",
-    "learning": "Learning",
-    "others": "Beside the others",
+    "learning": "Decoding",
+    "others": "Other subjects",
 }
 
 # A remark speaks neither for nor against the subject. What is missing has not been passed.
 Grade = Literal["good", "remark", "warning", "missing"]
-GRADE_NAMES: dict[Grade, str] = {"good": "good", "remark": "remark", "warning": "warning", "missing": "not known"}
+GRADE_NAMES: dict[Grade, str] = {"good": "good", "remark": "worth noting", "warning": "warning", "missing": "unknown"}
 
-SCORE_NAME = "Cross-validated two-way"
+SCORE_NAME = "Cross-validated pairwise accuracy"
 SCORE_NOTE = (
-    "Cross-validated two-way is how often the image seen beats one other image, for a fit that left that image out. "
-    "Chance is 50%. It is not the test score: it uses all the other trials, and so is steadier."
+    "These scores are cross-validated on the training images. They are steadier than the test scores, and can differ "
+    f"from them. Top-1 is estimated for {POOL} candidates, however many test images there are. {PAIRWISE_NOTE}"
 )
+_AXES = {"top1": f"Cross-validated top-1 of {POOL}", "two_way": "Cross-validated pairwise"}
 
 _MAX_OTHERS = len(PALETTE) - 2  # The subject and the forecast take two of a chart's colours.
 _NEAR_CHANCE = 0.6
@@ -54,11 +60,12 @@ class Finding(BaseModel, frozen=True):
 
 
 class CurvePoint(BaseModel, frozen=True):
-    """The cross-validated two-way score with some amount of data."""
+    """The cross-validated accuracy with some amount of data."""
 
     sessions: int
     trials: int  # that the version was trained on
     two_way: Estimate
+    top1: Estimate  # converted to a pool of `POOL`, since a fold has fewer images than that early on
 
 
 class Forecast(BaseModel, frozen=True):
@@ -105,7 +112,7 @@ class Outlook(Result, BaseModel, frozen=True):
         if not self.others:
             return ""
         scores = ", ".join(f"{other.subject} {other.two_way:.1%}" for other in self.others)
-        return f"The others then had: {scores}."
+        return f"For comparison: {scores}."
 
     def _brief(self) -> str:
         return f"{self.subject}, {self.verdict_name.lower()}"
@@ -114,31 +121,35 @@ class Outlook(Result, BaseModel, frozen=True):
         return [
             {"sessions": point.sessions, "trials": point.trials, "is_forecast": is_forecast}
             | estimate_record("two_way", point.two_way)
+            | estimate_record("top1", point.top1)
             for is_forecast, points in ((False, self.curve), (True, self.forecast.points))
             for point in points
         ]
 
 
-def _series(label: str, curve: Sequence[CurvePoint], with_band: bool) -> Series:
+def _series(label: str, curve: Sequence[CurvePoint], metric: CurveMetric, with_band: bool) -> Series:
     points = []
     for point in curve:
-        interval = (point.two_way.low, point.two_way.high) if with_band else None
+        score = point.top1 if metric == "top1" else point.two_way
+        interval = (score.low, score.high) if with_band else None
         note = counted(point.sessions, "session")
-        points.append(Point(x=point.trials, y=point.two_way.value, interval=interval, pool=2, note=note))
+        points.append(
+            Point(point.trials, score.value, interval=interval, pool=POOL if metric == "top1" else 2, note=note)
+        )
     return Series(label, points)
 
 
-def _chart(title: str, caption: str, series: list[Series]) -> Chart:
+def _chart(title: str, caption: str, series: list[Series], metric: CurveMetric) -> Chart:
     # Far below the curves, the line of chance would only squeeze them together.
-    is_near_chance = any(point.y < _NEAR_CHANCE for each in series for point in each.points)
+    is_near_chance = metric == "two_way" and any(point.y < _NEAR_CHANCE for each in series for point in each.points)
     return Chart(
         title=title,
         caption=caption,
-        x_label="Trials learned",
-        y_label=SCORE_NAME,
+        x_label="Trials trained on",
+        y_label=_AXES[metric],
         series=[each for each in series if each.points],
         chance=0.5 if is_near_chance else None,
-        when_empty="The curve begins once a model has learned a session.",
+        when_empty="The curve begins once a model has been trained on a session.",
     )
 
 
@@ -149,25 +160,40 @@ def _spread_of(others: Sequence[OtherSubject]) -> list[OtherSubject]:
     return [ranked[round(index)] for index in indices]
 
 
-def outlook_chart(outlook: Outlook, with_others: bool) -> Chart:
+def outlook_chart(outlook: Outlook, with_others: bool, metric: CurveMetric = "two_way") -> Chart:
     """Charts a subject's learning curve, its forecast if there is one, and perhaps other subjects' curves."""
-    series = [_series(outlook.subject, outlook.curve, with_band=True)]
-    caption = f"Brain to image, by {outlook.model}. The curve's band is a 95% interval."
+    series = [_series(outlook.subject, outlook.curve, metric, with_band=True)]
+    caption = f"Brain to image, for the model {outlook.model}, with a 95% CI."
     if outlook.forecast.points:
-        series.append(_series("forecast", [outlook.curve[-1], *outlook.forecast.points], with_band=True))
-        caption += " The forecast's runs from no gain to a gain that never slows, for sessions like those so far."
+        series.append(_series("forecast", [outlook.curve[-1], *outlook.forecast.points], metric, with_band=True))
+        caption += " The forecast's band runs from no gain to a gain that never slows."
     if with_others:
-        series += [_series(other.subject, other.curve, with_band=False) for other in _spread_of(outlook.others)]
+        others = _spread_of(outlook.others)
+        series += [_series(other.subject, other.curve, metric, with_band=False) for other in others]
         if len(outlook.others) > _MAX_OTHERS:
             caption += f" Of {len(outlook.others)} others, {_MAX_OTHERS} are drawn, from the lowest to the highest."
-    return _chart("Learning curve and forecast" if outlook.forecast.points else "Learning curve", caption, series)
+    title = f"{METRIC_NAMES[metric]} learning curve{' and forecast' if outlook.forecast.points else ''}"
+    return _chart(title, caption, series, metric)
 
 
 def study_charts(outlooks: Sequence[Outlook]) -> list[Chart]:
-    """Charts every subject's learning curve, with as many to a chart as there are colours."""
-    series = [_series(outlook.subject, outlook.curve, with_band=False) for outlook in outlooks if outlook.curve]
-    caption = "Compare subjects at the same number of trials. Other masks give other scores too."
-    if len(series) == 1:  # One line gets no legend.
-        caption = f"Only {series[0].label} has one so far."
-    starts = range(0, len(series), len(PALETTE))
-    return [_chart("Learning curves", caption, series[start : start + len(PALETTE)]) for start in starts]
+    """Charts every subject's learning curves, with as many subjects to a chart as there are colours."""
+    with_curves = [outlook for outlook in outlooks if outlook.curve]
+    caption = "Compare subjects at the same number of trials, and remember that their masks differ."
+    if len(with_curves) == 1:  # One line gets no legend.
+        caption = f"Only {with_curves[0].subject} has a curve so far."
+    charts = []
+    for start in range(0, len(with_curves), len(PALETTE)):
+        for metric in CURVE_METRICS:
+            group = with_curves[start : start + len(PALETTE)]
+            series = [_series(outlook.subject, outlook.curve, metric, with_band=False) for outlook in group]
+            charts.append(_chart(f"{METRIC_NAMES[metric]} learning curves", caption, series, metric))
+    return charts
+
+
+def outlook_answer(outlook: Outlook) -> Answer:
+    """Gives the verdict and its reason. Its tone is "good" only if the outlook was shown to be good."""
+    tone: Tone = "unknown" if outlook.verdict == "too_early" else "neutral"
+    if outlook.is_good or outlook.is_troubled:
+        tone = "good" if outlook.is_good else "warning"
+    return Answer("Is this subject worth more sessions?", outlook.verdict_name, outlook.reason, tone)

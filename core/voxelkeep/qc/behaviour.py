@@ -34,7 +34,7 @@ def summarise(responses: Sequence[Response]) -> Behaviour:
     to_new_images = [response for response in logged if response.old is False]
     return Behaviour(
         accuracy=_share(response.correct for response in logged),
-        # A correctly withheld press is a response too.
+        # Correctly withholding a key press counts as a response.
         response_rate=_share(response.pressed is not False or response.correct for response in logged),
         hit_rate=_share(response.correct for response in to_old_images),
         false_alarm_rate=_share(not response.correct and response.pressed is not False for response in to_new_images),

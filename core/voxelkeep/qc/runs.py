@@ -110,7 +110,7 @@ def _displacement(image: MeanImage, reference: MeanImage) -> float | None:
 def misalignments(images: Sequence[MeanImage]) -> list[Misalignment | None]:
     """Compares each run's mean image with that of the most typical run. None means that no fault was found.
 
-    A run cannot be judged if its series came without a mean, or was scaled to the same mean in every voxel.
+    A run cannot be tested if its series came without a mean, or was scaled to the same mean in every voxel.
     """
     usable = [image for image in images if image.shows_anatomy]
     if len(usable) < 2:

@@ -412,7 +412,8 @@ def _prepared(betas: torch.Tensor, features: torch.Tensor, runs: Integers, usabl
     betas, features, runs, usable = betas[part], features[part], runs[part], usable[part]
     if (found := np.count_nonzero(usable)) < MIN_REFERENCE_TRIALS:
         raise InputError(
-            "too_few_trials", f"A session needs {MIN_REFERENCE_TRIALS} usable trials to be z-scored, but has {found}."
+            "too_few_trials",
+            f"A session needs at least {MIN_REFERENCE_TRIALS} usable trials to be z-scored, but this one has {found}.",
         )
     rows = torch.from_numpy(np.flatnonzero(usable))
     z_scores = z_score(betas, rows)
@@ -486,6 +487,6 @@ def signal_test(
     kept = is_usable.astype(bool)
     originals = kept & ~copied_rows(matrix.double().numpy(), kept)
     if kept.sum() > 1 and not z_score(matrix, torch.from_numpy(np.flatnonzero(kept)))[torch.from_numpy(kept)].any():
-        raise InputError("constant_betas", "No voxel varies over the trials of betas.")
+        raise InputError("constant_betas", "No voxel in betas varies across trials.")
     run_of_trial = run_numbers.astype(np.int64)
     return session_result(run_of_trial, partial(_prepared, matrix, rows, run_of_trial, originals))

@@ -12,10 +12,14 @@ import tempfile
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from voxelkeep import display
 from voxelkeep.display.charts import Cell, Chart
+
+if TYPE_CHECKING:  # They need NumPy, which queueing a report does not.
+    from voxelkeep.display.rasters import Raster
+    from voxelkeep.study.answers import Answer
 
 Tone = Literal["plain", "neutral", "good", "warning", "note"]
 
@@ -45,9 +49,9 @@ class Table:
 
 @dataclass(frozen=True)
 class ChartRow:
-    """Charts that are set side by side."""
+    """Charts and rasters that are set side by side."""
 
-    charts: list[Chart]
+    charts: list[Chart | Raster]
     kind: str = "figures"
 
 
@@ -70,7 +74,15 @@ class Strip:
     kind: str = "strip"
 
 
-Block = Paragraph | Table | ChartRow | Strip
+@dataclass(frozen=True)
+class Cards:
+    """Answers that are set side by side, as in the window."""
+
+    answers: list[Answer]
+    kind: str = "cards"
+
+
+Block = Paragraph | Table | ChartRow | Strip | Cards
 
 
 @dataclass(frozen=True)
@@ -79,7 +91,6 @@ class Section:
 
     title: str
     blocks: list[Block]
-    ends_front_page: bool = False  # In print, what follows starts on the second page.
 
 
 @dataclass(frozen=True)
@@ -98,10 +109,10 @@ def table_names(subject: str | None, number: int | None) -> tuple[str, ...]:
     """Names the CSV tables of the report on the study (no subject), on a subject (no number) or on a session."""
     if subject is None:
         return "subjects", "waiting"
-    return ("sessions", "scores") if number is None else ("sessions", "scores", "runs", "trials")
+    return ("sessions", "scores") if number is None else ("sessions", "scores", "runs", "trials", "checksums")
 
 
-def figures(*charts: Chart) -> list[Block]:
+def figures(*charts: Chart | Raster) -> list[Block]:
     """Puts the charts that have points into one block. Returns no block if all of them are empty."""
     shown = [chart for chart in charts if not chart.is_empty]
     return [ChartRow(shown)] if shown else []
@@ -114,6 +125,8 @@ def with_bounds(*names: str) -> list[Cell]:
 
 def _block_data(block: Block, images: dict[str, bytes]) -> dict[str, Any]:
     """Converts a block to plain data. Its charts are drawn and added to `images`."""
+    if isinstance(block, Cards):
+        return {"kind": block.kind, "answers": [answer._asdict() for answer in block.answers]}
     if not isinstance(block, ChartRow):
         return asdict(block)
     charts = []
@@ -130,7 +143,7 @@ def _template_input(document: Document) -> tuple[dict[str, Any], dict[str, bytes
     sections = []
     for section in document.sections:
         blocks = [_block_data(block, images) for block in section.blocks]
-        sections.append({"title": section.title, "blocks": blocks, "ends_front_page": section.ends_front_page})
+        sections.append({"title": section.title, "blocks": blocks})
     data = {"title": document.title, "subtitle": document.subtitle, "banner": document.banner, "sections": sections}
     return data, images
 

@@ -1,4 +1,4 @@
-"""A report's Provenance section: a paragraph for a paper's methods, each model's origin, and the input files.
+"""A report's Provenance section: a paragraph for a paper's methods, and each model's origin.
 
 Every sentence of the paragraph must be true of the version that it describes.
 """
@@ -76,7 +76,7 @@ def _glm(version: VersionStatus, sessions: Sequence[SessionStatus]) -> list[str]
         return []
     which = "" if len(fitted) == len(version.sessions) else f" of {wording.sessions([each.number for each in fitted])}"
     return [
-        f"Single-trial betas{which} were fitted without the pictures' identities, as Gaussian deviations from each "
+        f"Single-trial betas{which} were fitted without the images' identities, as Gaussian deviations from each "
         "voxel's mean response, with polynomial drift and AR(1) noise. The HRF's peak, the shrinkage and the share of "
         "any confounds and noise components were set for each voxel by marginal likelihood."
     ]
@@ -93,7 +93,7 @@ def _preprocessing(version: VersionStatus, sessions: Sequence[SessionStatus], is
     if left_out := sum(run.excluded_trials for session in learned for run in session.quality.runs):
         text += f" Left out as empty, as extreme or by the operator: {counted(left_out, 'trial')}."
     if version.record.drift_removed:
-        text += " In blocked sessions, the noise that a trial's neighbours predict was taken from it."
+        text += " In blocked sessions, the noise that a trial's neighbours predict was subtracted from it."
     return text
 
 
@@ -105,7 +105,7 @@ def _linear_settings(recipe: LinearRecipe, version: VersionStatus) -> str:
         return "The linear decoder's settings were chosen on the validation images, unless its recipe fixed them."
     fixed = [title for name, title in _LINEAR_SETTINGS.items() if getattr(recipe, name) is not None]
     text = (
-        "The linear decoder's settings kept their starting values unless cross-validation over the images that were "
+        "The linear model's settings kept their starting values unless cross-validation over the images that were "
         "not test images showed a clear gain."
     )
     if fixed:
@@ -158,7 +158,7 @@ def methods_paragraph(settings: Settings, model: ModelCurves, sessions: Sequence
         sentences.append(_network_settings(recipe, version))
     if pool := version.brain_to_image.pool:
         sentences.append(
-            f"Accuracy is the exact expectation over draws of distractors for {pool}-way and two-way retrieval "
+            f"Accuracy is the exact expectation over draws of distractors for {pool}-way and pairwise retrieval "
             "on single trials, with 95% intervals bootstrapped over images."
         )
     return " ".join(sentences)
@@ -171,7 +171,7 @@ def _model_table(model: ModelCurves) -> Table:
     rows = [
         ["Version", f"{version.version}, from {parent}, made {version.created:%Y-%m-%d %H:%M} UTC"],
         ["Recipe", settings_text(model.recipe.model_dump())],
-        ["Settled on", settings_text(dict(version.record.chosen))],
+        ["Chosen by the fit", settings_text(dict(version.record.chosen))],
         ["Size and time", wording.cost(version.record)],
         ["Software", settings_text(dict(version.record.software))],
     ]
@@ -180,10 +180,7 @@ def _model_table(model: ModelCurves) -> Table:
     return Table(f"Model {model.name}", header=[], rows=rows)
 
 
-def provenance_section(methods: str, session: SessionStatus | None, models: Sequence[ModelCurves]) -> Section:
-    blocks: list[Block] = [Paragraph(methods, label="Methods")] if methods else []
+def provenance_section(methods: str, models: Sequence[ModelCurves]) -> Section:
+    blocks: list[Block] = [Paragraph(methods, tone="note", label="Methods")] if methods else []
     blocks += [_model_table(model) for model in models]
-    if session:
-        sources = [list(source) for source in session.imported.sources]
-        blocks.append(Table("Input files, by SHA-256", header=[], rows=sources))
     return Section("Provenance", blocks)

@@ -4,32 +4,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell, bounded_cells
 from voxelkeep.display.wording import DIRECTION_NAMES, with_interval
 from voxelkeep.learning.recipes import DIRECTIONS, MIN_VALIDATION_TRIALS
 from voxelkeep.metrics.scores import METRICS, Score, Trend
-from voxelkeep.report.document import Block, Paragraph, Section, Strip, Table, Tile, Tone, figures, with_bounds
-from voxelkeep.store.arrays import TestRankings
+from voxelkeep.report.document import Block, Paragraph, Section, Strip, Table, Tile, figures, with_bounds
+from voxelkeep.study.answers import Answer, forgetting_answer
+from voxelkeep.study.contact_sheets import ContactSheet, SheetRow
 from voxelkeep.study.curves import (
     ModelCurves,
     accuracy_chart,
     angle_chart,
-    default_metric,
     forgetting_chart,
     loss_chart,
     matrix_chart,
+    networks_first,
     training_summary,
 )
 from voxelkeep.study.sessions import SessionStatus
 from voxelkeep.text import counted
 
 _LARGEST_GAP = 0.01  # in accuracy, between models that count as equivalent
-_SHOWN = 5  # retrieved images in an example
-_VERDICT_TONES: dict[str, Tone] = {"worse": "warning", "better": "good"}
-_FORGETTING_ANSWERS: dict[Trend, str] = {"worse": "Yes", "same": "None is clear", "better": "None"}
+SHOWN_CANDIDATES = 5  # in an example
 
 
 class ModelGroups(NamedTuple):
@@ -79,51 +76,37 @@ def group_models(models: Sequence[ModelCurves], headline: ModelCurves) -> ModelG
     return groups
 
 
-def model_verdict(models: ModelGroups | None) -> list[Block]:
-    """Says which model heads the report and why, how its update went, how it scores, and whether it forgot."""
-    if models is None:
-        return [Paragraph("No model has learned this yet.", label="The model")]
+def headline_note(models: ModelGroups) -> Paragraph:
+    """Says which model heads the report and why, and how its latest update went."""
     headline = models.distinct[0]
     version = headline.versions[-1]
-    if version.validation.trials >= MIN_VALIDATION_TRIALS:
-        why = "better than the linear decoder on validation images by more than noise"
-        if not headline.is_network:
-            why = "the reference, and no network is better on validation images by more than noise"
+    if version.validation.trials < MIN_VALIDATION_TRIALS:
+        why = "there are too few validation trials to prefer another"
+    elif headline.is_network:
+        why = "it clearly beats the linear model on validation images"
     else:
-        why = "the default while there are too few validation trials to choose a model"
-    text = f"{headline.name}, version {version.version}, is {why}. {wording.verdict_sentence(version.record)}"
-    score = wording.score_sentence(version.record.test["brain_to_image"])
-    return [
-        Paragraph(text, tone=_VERDICT_TONES.get(version.verdict, "plain"), label="The model"),
-        Paragraph(score, label=f"Its score on {wording.sessions(version.sessions)}"),
-        _forgetting_verdict(headline),
-    ]
+        why = "no network clearly beats it on validation images"
+    text = f"The scores are those of {headline.name}, version {version.version}, because {why}."
+    return Paragraph(f"{text} {wording.verdict_sentence(version.record)}", tone="note")
 
 
-def _forgetting_verdict(model: ModelCurves) -> Paragraph:
-    forgetting = model.forgetting["brain_to_image"]
-    if forgetting is None:
-        return Paragraph("It cannot be measured yet.", label="Forgetting")
-    change = forgetting.backward_transfer
-    text = (
-        f"{_FORGETTING_ANSWERS[change.trend]}. Since they were learned, two-way on the earlier sessions has changed by "
-        f"{wording.points(change)}, over {counted(forgetting.trials, 'test trial')}."
-    )
-    return Paragraph(text, tone="warning" if change.trend == "worse" else "plain", label="Forgetting")
+def forgetting_card(models: Sequence[ModelCurves]) -> Answer:
+    """Says whether the network forgot. The linear model is refitted each time, and so is asked only if it is alone."""
+    return forgetting_answer(networks_first(models)[0])
 
 
 def curve_section(models: Sequence[ModelCurves]) -> Section:
-    """Charts top-1 and two-way accuracy against the number of sessions learned."""
+    """Charts top-1 and pairwise accuracy against the number of sessions trained on."""
     top1 = accuracy_chart(models, "brain_to_image", "top1")
     two_way = accuracy_chart(models, "brain_to_image", "two_way")
-    top1_caption = "Single test trials, of all the sessions learned by then. Bands are 95% intervals."
+    top1_caption = "How often the image shown ranks first, on single test trials. Bands are 95% CIs."
     if sum(len(series.points) for series in top1.series) < sum(len(series.points) for series in two_way.series):
-        top1_caption += " Versions with a smaller pool are left out."
+        top1_caption += " Versions that had fewer candidates are left out."
     blocks = figures(
-        replace(top1, title="The image seen comes first", caption=top1_caption),
-        replace(two_way, title="It beats one other image", caption="The same trials. This is the steadier score."),
+        replace(top1, title="Top-1 accuracy", caption=top1_caption),
+        replace(two_way, title="Pairwise accuracy", caption="How often it beats one other image. This is steadier."),
     )
-    return Section("Test scores so far", blocks)
+    return Section("Test accuracy so far", blocks if len(models[0].versions) > 1 else [])
 
 
 def _score_row(name: str, version: int, sessions: str, score: Score | None) -> list[str]:
@@ -145,7 +128,7 @@ def _scores_table(model: ModelCurves, number: int | None) -> Table:
         if number in by_session and len(latest.sessions) > 1:
             rows.append(_score_row(name, latest.version, str(number), by_session[number][direction]))
     rows.append(_score_row("Repeats averaged", latest.version, "all", latest.record.averaged))
-    header = ["Score", "Version", "Sessions", "Trials", "Pool", "Chance", "Top-1", "Two-way"]
+    header = ["Score", "Version", "Sessions", "Trials", "Pool", "Chance", "Top-1", "Pairwise"]
     return Table("", header, [row for row in rows if row])
 
 
@@ -167,19 +150,18 @@ def scores_section(models: ModelGroups, number: int | None) -> Section:
         if table.rows:
             blocks.append(table)
     for model, same_as in models.equivalent:
-        opening = f"It says the same as {same_as.name}, to within a point, so its scores are only in scores.csv."
+        opening = f"This model scores within a point of {same_as.name}, so its scores are only in scores.csv."
         blocks.append(_model_paragraph(model, opening))
 
     note = (
-        "Scores are on test images, which no model is trained or chosen on. Brackets hold 95% intervals, bootstrapped "
-        "over images. Chance for two-way is 50%. Repeats averaged is brain to image, with one entry an image. "
+        "Scores are on test images, which no model is trained or chosen on. Brackets hold 95% CIs, bootstrapped "
+        "over images. Chance for pairwise accuracy is 50%. Repeats averaged counts each image once. "
         "Brain to image ranks images for a trial, and image to brain ranks trials for an image."
     )
     blocks.append(Paragraph(note, tone="note"))
     if len(models.distinct[0].versions) > 1:
-        metric = default_metric(models.distinct, "image_to_brain")
-        blocks += figures(accuracy_chart(models.distinct, "image_to_brain", metric))
-    return Section("Scores before and after", blocks)
+        blocks += figures(accuracy_chart(models.distinct, "image_to_brain", "two_way"))
+    return Section("Scores before and after the update", blocks)
 
 
 def score_rows(models: Sequence[ModelCurves]) -> list[list[Cell]]:
@@ -220,41 +202,23 @@ def training_section(models: Sequence[ModelCurves], sessions: Sequence[SessionSt
     return Section("Training: DCL, AFM and replay", blocks)
 
 
-def _tiles(rankings: TestRankings, row: int) -> list[Tile]:
-    """Returns the image that was seen in a trial, followed by the top retrieved images."""
-    seen = rankings.image[row]
-    tiles = [Tile(int(seen), label="seen", mark="seen")]
-    for index, image in enumerate(rankings.top_images[row, :_SHOWN]):
-        if rankings.top_probabilities is None:
-            label = f"{index + 1}: {rankings.top_scores[row, index]:.2f}"
-        else:
-            label = f"{index + 1}: {wording.probability(rankings.top_probabilities[row, index])}"
-        tiles.append(Tile(int(image), f"{label}, seen", "right") if image == seen else Tile(int(image), label, "other"))
-    return tiles
+def _strip(row: SheetRow, name: str) -> Strip:
+    """Shows the image that was seen in a trial, followed by the top retrieved images."""
+    tiles = [Tile(row.image_id, label="shown", mark="seen")]
+    for rank, (image, chance) in enumerate(zip(row.top, row.top_probabilities, strict=True), 1):
+        tiles.append(Tile(image, wording.candidate(rank, chance), "right" if image == row.image_id else "other"))
+    return Strip(name, f"Rank {row.rank} of {row.pool}.\nSession {row.session}, trial {row.trial}.", tiles)
 
 
-def examples_section(
-    model: ModelCurves, rankings: TestRankings, session_numbers: dict[int, int], session_id: int | None
-) -> Section:
-    """Shows the best, the median and the worst test trial of a session or, without one, of all sessions."""
-    rows = np.flatnonzero(rankings.session == session_id) if session_id else np.arange(len(rankings.rank))
-    if not len(rows):
-        return Section("Example retrievals", [Paragraph("There is no test trial to show.")])
-    has_probabilities = rankings.top_probabilities is not None
-    labels = "Each has its probability of being the image seen." if has_probabilities else "A higher score is better."
+def examples_section(sheet: ContactSheet) -> Section:
+    """Shows the best, the median and the worst of some test trials."""
+    if not sheet.rows:
+        return Section("Example retrievals", [])
     rule = (
-        f"Of the {counted(len(rows), 'test trial')}, those with the best, the median and the worst rank under "
-        f"{model.name} v{model.versions[-1].version}. The image seen comes first, then the model's top {_SHOWN}. "
-        f"{labels}"
+        f"These are the best, the median and the worst of {counted(len(sheet.rows), 'test trial')}, under "
+        f"{sheet.model} v{sheet.version}. The image shown comes first. The model's top {SHOWN_CANDIDATES} follow, "
+        "each with its rank and its probability of being that image."
     )
-    blocks: list[Block] = [Paragraph(rule, tone="note")]
-
-    best_first = rows[np.argsort(rankings.rank[rows], kind="stable")].tolist()
-    median = best_first[len(best_first) // 2]
-    # With fewer than three trials, one that is chosen twice is shown once, under the better name.
-    names = {best_first[-1]: "Worst", median: "Typical", best_first[0]: "Best"}
-    for row, name in reversed(names.items()):
-        rank = f"Rank {rankings.rank[row]} of {rankings.candidates[row]}."
-        where = f"Session {session_numbers[rankings.session[row]]}, trial {rankings.trial[row]}."
-        blocks.append(Strip(name, f"{rank}\n{where}", _tiles(rankings, row)))
-    return Section("Example retrievals", blocks)
+    rows = sheet.sample(3).rows
+    names = ("Best", "Median", "Worst") if len(rows) == 3 else ("Best", "Worst")
+    return Section("Example retrievals", [Paragraph(rule, tone="note"), *map(_strip, rows, names)])

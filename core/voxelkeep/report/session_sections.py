@@ -6,10 +6,12 @@ from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell
 from voxelkeep.display.wording import decimal, percent
 from voxelkeep.io.provenance import RunFit
-from voxelkeep.outlook.results import GRADE_NAMES, SCORE_NOTE, TOPIC_NAMES, Outlook, outlook_chart
+from voxelkeep.outlook.results import CURVE_METRICS, GRADE_NAMES, SCORE_NOTE, TOPIC_NAMES, Outlook, outlook_chart
 from voxelkeep.qc.results import RunQuality
 from voxelkeep.report.document import Block, Paragraph, Section, Table, Tone, figures
+from voxelkeep.study.scan_figures import ScanFigure
 from voxelkeep.study.sessions import SessionStatus, SignalStatus, participant_charts
+from voxelkeep.text import counted
 
 # The attributes of a session's status that go into a CSV file as they are.
 _SESSION_COLUMNS = (
@@ -24,9 +26,9 @@ _SESSION_COLUMNS = (
     "notes",
 )
 _RUN_COLUMN_NOTES = {
-    "Spread": "Spread is a multiple of the typical run's.",
-    "Motion (mm)": "Motion is framewise displacement: mean, and largest.",
-    "tSNR": "tSNR is the typical voxel's mean over its spread in time.",
+    "Spread": "Spread is the betas' standard deviation, as a multiple of the typical run's.",
+    "Motion (mm)": "Motion is framewise displacement: mean / largest.",
+    "tSNR": "tSNR is the typical voxel's mean divided by its standard deviation over time.",
     "Explained": (
         "Explained is the share of the variance that the fitted responses account for, in the tenth of the voxels "
         "that are fitted best."
@@ -34,30 +36,19 @@ _RUN_COLUMN_NOTES = {
 }
 
 
-def _tone(is_good: bool, is_troubled: bool) -> Tone:
-    if is_good:
-        return "good"
-    return "warning" if is_troubled else "plain"
+def flag_warnings(session: SessionStatus) -> list[Block]:
+    """Gives a warning for each of a session's blocking flags."""
+    blocking = [flag for flag in session.flags if flag.holds]
+    return [Paragraph(flag.message, "warning", label="Accepted flag" if flag.accepted else "Flag") for flag in blocking]
 
 
-def session_verdict(session: SessionStatus) -> list[Block]:
-    """Gives the verdict on a session and its signal, and a warning for each blocking flag."""
-    tone = _tone(session.is_good, is_troubled=session.is_in_doubt or session.state == "excluded")
-    text = f"{session.verdict}. Signal: {session.signal}. {session.signal_reason}"
-    warnings = [Paragraph(flag.message, tone="warning") for flag in session.flags if flag.holds]
-    return [Paragraph(text, tone=tone, label="The session"), *warnings]
-
-
-def subject_verdict(outlook: Outlook, signal: SignalStatus, sessions: Sequence[SessionStatus]) -> list[Block]:
-    """Gives the verdict on more sessions and the subject's signal, and names the sessions that have a blocking flag."""
-    text = f"Signal: {signal.signal}. {signal.reason}"
+def signal_paragraph(signal: SignalStatus, sessions: Sequence[SessionStatus]) -> Paragraph:
+    """Gives the subject's signal, and names the sessions that have a blocking flag."""
+    text = f"{signal.signal.capitalize()}. {signal.reason}"
     flagged = [session.number for session in sessions if session.is_in_doubt]
     if flagged:
-        text += f" In doubt: {wording.sessions(flagged)}."
-    is_troubled = bool(flagged) or signal.signal == "absent"
-    tone = _tone(signal.signal == "present" and not is_troubled, is_troubled)
-    more_sessions = Paragraph(outlook.reason, tone=outlook_tone(outlook), label=outlook.verdict_name)
-    return [more_sessions, Paragraph(text, tone=tone, label="The subject")]
+        text += f" There is a flag on {wording.sessions(flagged)}."
+    return Paragraph(text, tone="warning" if flagged or signal.signal == "absent" else "plain", label="Signal")
 
 
 def session_section(session: SessionStatus) -> Section:
@@ -67,17 +58,21 @@ def session_section(session: SessionStatus) -> Section:
     )
     rows = [
         ["Scanned", str(session.scan_date or "not recorded")],
-        ["State", session.state],
+        ["State", wording.STATE_NAMES[session.state]],
         ["Trials", f"{session.trials:,}, of which {session.used_trials:,} are used: {split}"],
-        ["Voxels", f"{session.voxels:,}"],
     ]
     if session.notes:
         rows.append(["Notes", session.notes])
     rows += [["Decision", wording.decision(decision)] for decision in session.decisions]
     blocks: list[Block] = [Table("", header=[], rows=rows)]
-    if session.imported.notes:
-        blocks.append(Paragraph("\n".join(session.imported.notes), tone="note"))
-    return Section("Session", blocks)
+    files = counted(len(session.imported.sources), "input file")
+    notes = [*session.imported.notes, f"The SHA-256 checksums of the {files} are in checksums.csv, beside this report."]
+    return Section("Session", [*blocks, Paragraph("\n".join(notes), tone="note")])
+
+
+def checksum_rows(session: SessionStatus) -> list[list[Cell]]:
+    rows: list[list[Cell]] = [[name, digest] for name, digest in session.imported.sources]
+    return [["file", "sha256"], *rows]
 
 
 def run_rows(session: SessionStatus) -> list[list[Cell]]:
@@ -99,18 +94,19 @@ def _run_table(session: SessionStatus) -> Table:
     filled = [index for index in range(len(header)) if any(row[index] not in ("0", wording.NONE) for row in rows)]
     shown = [header[index] for index in filled]
 
-    sentences = ["By run.", *(_RUN_COLUMN_NOTES[name] for name in shown if name in _RUN_COLUMN_NOTES)]
+    sentences = ["Quality by run.", *(_RUN_COLUMN_NOTES[name] for name in shown if name in _RUN_COLUMN_NOTES)]
     if empty := [name for name in header if name not in shown]:
-        sentences.append(f"No run has anything under: {', '.join(empty)}.")
+        sentences.append(f"These columns are empty or zero in every run: {', '.join(empty)}.")
     return Table(" ".join(sentences), shown, [[row[index] for index in filled] for row in rows])
 
 
-def quality_section(session: SessionStatus) -> Section:
-    """Shows a session's non-blocking flags, the results of its checks, and its quality by run."""
-    blocks: list[Block] = [Paragraph(flag.message) for flag in session.flags if not flag.holds]
+def quality_section(session: SessionStatus, scan_figures: Sequence[ScanFigure]) -> Section:
+    """Shows a session's quality in images, and then its non-blocking flags, its checks and its runs."""
+    blocks = figures(*scan_figures)
+    blocks += [Paragraph(flag.message) for flag in session.flags if not flag.holds]
     blocks.append(Table("", header=[], rows=[list(check) for check in session.checks()]))
     blocks.append(_run_table(session))
-    return Section("Quality", blocks)
+    return Section("Scan quality", blocks)
 
 
 def _weight_source(session: SessionStatus) -> str:
@@ -123,7 +119,7 @@ def _weight_source(session: SessionStatus) -> str:
         "betas are above zero."
     )
     if quality.arrived_z_scored:
-        text += " These betas arrived z-scored, so that share is near 50% in every session and carries nothing."
+        text += " These betas arrived z-scored, so that share is near 50% in every session and carries no information."
     return text
 
 
@@ -133,22 +129,25 @@ def behaviour_section(session: SessionStatus, so_far: Sequence[SessionStatus]) -
     blocks: list[Block] = [Paragraph(weight)]
     behaviour = session.quality.behaviour
     if behaviour.accuracy is not None:
-        header = ["Accuracy", "Answered", "Hits", "False alarms", "Repeats", "Consistency"]
+        header = ["Accuracy", "Response rate", "Hit rate", "False alarms", "Repeats", "Consistency"]
         shares = [percent(value) for value in behaviour.model_dump().values()]
         blocks.append(Table("", header, [shares]))
     if len(so_far) > 1:
-        blocks += figures(*participant_charts(so_far))
+        responses, hits, activation, _ = participant_charts(so_far)
+        blocks += figures(responses, hits) or figures(activation)
     return Section("Behaviour and weight", blocks)
 
 
 def sessions_section(sessions: Sequence[SessionStatus]) -> Section:
     """Tabulates the sessions for a subject's summary, one row each."""
-    header = ["Session", "Scanned", "State", "Signal", "Verdict", "Used trials", "Responses", "Weight"]
+    header = ["Session", "Scanned", "State", "Signal", "Verdict", "Used trials", "Correct", "Weight"]
     rows = []
     for session in sessions:
         scanned = str(session.scan_date or wording.NONE)
         numbers = [f"{session.used_trials:,}", percent(session.response_accuracy), decimal(session.weight, 3)]
-        rows.append([session.title, scanned, session.state, session.signal, session.verdict, *numbers])
+        rows.append(
+            [session.title, scanned, wording.STATE_NAMES[session.state], session.signal, session.verdict, *numbers]
+        )
     return Section("Sessions", [Table("", header, rows)])
 
 
@@ -179,6 +178,6 @@ def outlook_section(outlook: Outlook) -> Section:
     rows.append(["Forecast", outlook.forecast.text])
     blocks: list[Block] = [Table("", header=[], rows=rows)]
     if outlook.curve:
-        blocks += figures(outlook_chart(outlook, with_others=False))
+        blocks += figures(*(outlook_chart(outlook, False, metric) for metric in CURVE_METRICS))
         blocks.append(Paragraph(SCORE_NOTE, tone="note"))
-    return Section("Outlook", blocks, ends_front_page=bool(outlook.curve))
+    return Section("Outlook", blocks)

@@ -10,8 +10,18 @@ from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell, bounded_cells
 from voxelkeep.metrics.scores import Score
 from voxelkeep.outlook.assessment import study_outlooks
-from voxelkeep.outlook.results import SCORE_NAME, SCORE_NOTE, TOPIC_NAMES, Outlook, study_charts
-from voxelkeep.report.document import SIGNATURE, Document, Paragraph, Section, Table, figures, table_names, with_bounds
+from voxelkeep.outlook.results import SCORE_NOTE, TOPIC_NAMES, Outlook, study_charts
+from voxelkeep.report.document import (
+    SIGNATURE,
+    Block,
+    Document,
+    Paragraph,
+    Section,
+    Table,
+    figures,
+    table_names,
+    with_bounds,
+)
 from voxelkeep.report.session_sections import outlook_tone
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, read_settings
@@ -23,7 +33,7 @@ from voxelkeep.text import counted
 _GROUPS = {
     "Needs attention": ("no_signal", "needs_attention"),
     "On track": ("worth_more", "on_track"),
-    "Little left to gain": ("little_to_gain",),
+    "More scans will add little": ("little_to_gain",),
     "Too early to tell": ("too_early",),
 }
 
@@ -80,16 +90,16 @@ def _subject_paragraph(subject: _SubjectSummary) -> Paragraph:
         now = outlook.curve[-1]
         furthest = outlook.forecast.points[-1]
         lines.append(
-            f"{SCORE_NAME}: {wording.percent(now.two_way.value)} now, and {wording.with_interval(furthest.two_way)} "
-            f"forecast for {furthest.sessions} sessions."
+            f"Cross-validated top-1 accuracy is {wording.percent(now.top1.value)} now, and is forecast to be "
+            f"{wording.with_interval(furthest.top1)} after {furthest.sessions} sessions."
         )
     if subject.to_learn:
-        lines.append(f"A model has yet to learn {wording.sessions(subject.to_learn)}.")
+        lines.append(f"A model has not been trained on {wording.sessions(subject.to_learn)} yet.")
     return Paragraph("\n".join(lines), tone=outlook_tone(outlook), label=outlook.subject)
 
 
 def _scores_section(subjects: Sequence[_SubjectSummary]) -> Section:
-    header = ["Subject", "Sessions", "Signal", "Best model", "Test trials", "Top-1", "Two-way"]
+    header = ["Subject", "Sessions", "Signal", "Best model", "Test trials", "Top-1", "Pairwise"]
     rows = []
     for subject in subjects:
         row = [subject.outlook.subject, str(subject.sessions), subject.outlook.signal]
@@ -101,7 +111,8 @@ def _scores_section(subjects: Sequence[_SubjectSummary]) -> Section:
             row += [wording.NONE] * 3
         rows.append(row)
     caption = (
-        "Brain to image, on single test trials, with 95% intervals. Chance is one in the pool, and 50% for two-way."
+        "Brain to image, on single test trials, with 95% CIs. Chance is 1 in the number of candidates, and 50% for "
+        "pairwise."
     )
     return Section("Test scores", [Table(caption, header, rows)] if rows else [])
 
@@ -110,7 +121,7 @@ def _subject_rows(subjects: Sequence[_SubjectSummary]) -> list[list[Cell]]:
     """Lists the subjects for a CSV file, unrounded. The forecast is the furthest one."""
     header: list[Cell] = ["subject", "outlook", "signal", "sessions", "best_model", "test_trials", "pool"]
     header += with_bounds("top1", "two_way", "cross_validated_two_way")
-    header += ["forecast_sessions", *with_bounds("forecast")]
+    header += ["forecast_sessions", *with_bounds("forecast", "forecast_top1")]
     rows = [header]
     for subject in subjects:
         outlook = subject.outlook
@@ -123,6 +134,7 @@ def _subject_rows(subjects: Sequence[_SubjectSummary]) -> list[list[Cell]]:
         row += bounded_cells(outlook.curve[-1].two_way if outlook.curve else None)
         row.append(furthest.sessions if furthest else None)
         row += bounded_cells(furthest.two_way if furthest else None)
+        row += bounded_cells(furthest.top1 if furthest else None)
         rows.append(row)
     return rows
 
@@ -134,21 +146,21 @@ def gather_study_report(db: Db, study_name: str) -> Document:
     reviews = _pending_reviews(db)
 
     glance_rows = []
-    group_sections = []
+    paragraphs: list[Block] = []
     for title, verdicts in _GROUPS.items():
         members = [subject for subject in subjects if subject.outlook.verdict in verdicts]
         glance_rows.append([title, ", ".join(member.outlook.subject for member in members) or "nobody"])
-        group_sections.append(Section(title, [_subject_paragraph(member) for member in members]))
-    glance_rows.append(["Waits for a decision", counted(len(reviews), "session") if reviews else "nothing"])
+        paragraphs += map(_subject_paragraph, members)
+    glance_rows.append(["Needs review", counted(len(reviews), "session") if reviews else "nothing"])
     review_rows = [[review.title, review.waits_because] for review in reviews]
     curves = figures(*study_charts(outlooks))
 
     sections = [
         Section("At a glance", [Table("", header=[], rows=glance_rows)]),
-        Section("Waits for a decision", [Table("", header=[], rows=review_rows)] if reviews else []),
-        *group_sections,
+        Section("Needs review", [Table("", header=[], rows=review_rows)] if reviews else []),
         _scores_section(subjects),
         Section("Learning curves", [*curves, Paragraph(SCORE_NOTE, tone="note")] if curves else []),
+        Section("Each subject", paragraphs),
     ]
     review_table: list[list[Cell]] = [list(_PendingReview._fields)]
     review_table += [list(review) for review in reviews]

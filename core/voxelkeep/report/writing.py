@@ -76,7 +76,7 @@ def queue_reports(db: Db, request: ReportRequest) -> int:
 
 def write_chart(chart: Chart, out: Path, output: Output, simulated: bool) -> None:
     """Writes a chart as an image or as CSV, depending on the suffix of `out`."""
-    require_suffix(out, ".png", ".svg", ".csv")
+    require_suffix(out, ".png", ".pdf", ".svg", ".csv")
     suffix = out.suffix.casefold()
     if simulated:
         chart = replace(chart, caption=f"{wording.SIMULATED} {chart.caption}")

@@ -151,15 +151,15 @@ def _from_folder(context: jobs.JobContext, folder: Path, progress: Progress) -> 
         if pixels:
             first_names.setdefault(pixels, name)
     if not first_names:
-        raise InputError("no_images", f"{folder} has no image that can be read.")
+        raise InputError("no_images", f"{folder} has no readable images.")
 
     unreadable = _unreadable(identities)
     copies = len(identities) - len(unreadable) - len(first_names)
     notes = []
     if unreadable:
-        notes.append(f"Left out, as unreadable: {some(unreadable)}.")
+        notes.append(f"Unreadable files were left out: {some(unreadable)}.")
     if copies:
-        notes.append(f"Left out, as the same picture under another name: {counted(copies, 'file')}.")
+        notes.append(f"Duplicates of other images were left out: {counted(copies, 'file')}.")
 
     catalogue = Catalogue(names=list(first_names.values()), identities=list(first_names))
     return _GalleryData(catalogue, _embedded_chunks(context, folder, catalogue, embedding), notes)

@@ -23,22 +23,28 @@ class Search(JobRequest, frozen=True):
     kind = "search"
 
     subject: str
-    gallery: str | None = Field(None, description="Default: the study's test images.")
+    gallery: str | None = Field(None, description="The gallery to search. Default: the study's test images.")
     model: str | None = None
     version: Number | None = None
     session: Number | None = None
-    betas: Paths = Field((), description="Files that are no session, such as imagery or a blind test.")
+    betas: Paths = Field((), description="Betas that are not a session of the study, such as imagery or a blind test.")
     array: str | None = None
     layout: Layout | None = None
-    trials: Several[Number] = Field((), description="Only these, of the session or the betas.")
+    trials: Several[Number] = Field((), description="Use only these trials of the session or the betas.")
     k: int = Field(5, ge=1, le=1000)
-    candidates: int | None = Field(None, ge=1, description="Taken by class token. Default: every picture.")
-    projector: bool = Field(False, description="Lite-Mind's diffusion projector makes the query, not a linear map.")
-    classes: tuple[str, ...] = Field((), description="Default: those in `true_classes`.")
+    candidates: int | None = Field(
+        None, ge=1, description="Rank only this many images, preselected by class token. Default: all."
+    )
+    projector: bool = Field(
+        False, description="Compute the query with Lite-Mind's diffusion projector instead of a linear map."
+    )
+    classes: tuple[str, ...] = Field((), description="The classes to choose from. Default: those in `true_classes`.")
     true_classes: OnePath | None = None
     class_column: str | None = None
-    likeness: bool = Field(False, description="Score how much other retrieved images look like the one seen.")
-    networks: Several[str] = Field((), description="For likeness, beside CLIP: NAME or NAME=WEIGHTS.")
+    likeness: bool = Field(False, description="Score how similar the other retrieved images are to the image seen.")
+    networks: Several[str] = Field(
+        (), description="Networks to measure similarity with, besides CLIP: NAME or NAME=WEIGHTS."
+    )
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -61,10 +67,11 @@ class Search(JobRequest, frozen=True):
         if self.betas and self.session is not None:
             raise InputError("conflicting_options", "Search with a session or with files of betas, not both.")
         if self.trials and not self.betas and self.session is None:
-            raise InputError("missing_option", "Say which session the trials are from.")
+            raise InputError("missing_option", "Choose the session that the trials are from.")
         if self.betas and (self.likeness or self.networks):
             raise InputError(
-                "conflicting_options", "Likeness needs the image that was seen, and these betas have none."
+                "conflicting_options",
+                "Similarity scores need the image that was seen, but these betas have no known images.",
             )
         if len(self.classes) == 1:
             raise InputError("too_few_classes", "Give at least two classes to choose from.")

@@ -140,9 +140,9 @@ def search_summary(result: SearchResult) -> str:
     trials = counted(len(result.trials), "trial")
     gallery = result.request.gallery or TEST_IMAGES
     images = counted(result.gallery_size, "image")
-    summary = f"{trials} under {result.model} v{result.version}, in {gallery} ({images})"
+    summary = f"Searched {gallery} ({images}) with {trials}, using {result.model} v{result.version}"
     if result.request.projector:
-        summary += ", through the diffusion projector"
+        summary += " and the diffusion projector"
     return f"{summary}."
 
 
@@ -152,7 +152,7 @@ def _figure_row(figure: SearchScore) -> list[str]:
         value = wording.with_interval(estimate)
         chance = f"{100 * figure.chance:.3g}%"
     else:
-        value = f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f})"
+        value = f"{estimate.value:.3f} (95% CI {estimate.low:.3f}–{estimate.high:.3f})"
         chance = f"{figure.chance:.3f}"
     return [figure.name, value, chance, f"{figure.trials:,}"]
 
@@ -161,7 +161,9 @@ def figures_table(result: SearchResult) -> TextTable:
     """Tabulates a search's scores, with its notes as the caption."""
     sentences = []
     if result.figures:
-        sentences.append("No trial that a model learned from is scored. Brackets hold 95% intervals.")
+        sentences.append(
+            "Trials that a model was trained on are not scored. Parentheses give 95% confidence intervals."
+        )
     sentences += result.notes
     rows = [_figure_row(figure) for figure in result.figures]
     return TextTable(" ".join(sentences), ["Score", "Value", "Chance", "Trials"], rows)

@@ -4,8 +4,9 @@
 two stages, as in Lite-Mind: the class token picks candidates, and the model then ranks those.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,10 +46,18 @@ _PAPER_CANDIDATES = 16  # as in Lite-Mind
 class Gallery:
     """Images to search among: an indexed gallery, or the study's test images."""
 
-    vectors: Tensor  # images x size: class tokens of unit length
+    read_vectors: Callable[[], Tensor]
     catalogue: Catalogue
     images: Path | None  # the place of the image files, if it has any
     targets: Tensor | None = None  # the model's features of the images, if the study has them already
+
+    def __len__(self) -> int:
+        return len(self.catalogue.names)
+
+    @cached_property
+    def vectors(self) -> Tensor:
+        """The class tokens (images x size), of unit length. Most searches need none."""
+        return self.read_vectors()
 
 
 class _StudyImage(NamedTuple):
@@ -67,7 +76,7 @@ class _SearchRecords:
     version_row: VersionRow
     version: VersionSpec
     searched_sessions: dict[int, SessionSpec]  # by number: the one that was named, or else the version's
-    sessions: list[SessionSpec]  # the learned and the searched together
+    learned_sessions: list[SessionSpec]
     pool: list[int]  # the ids of the test images
     images: dict[int, _StudyImage]  # by id
     model: str
@@ -82,8 +91,6 @@ class PreparedSearch:
     request: Search
     records: _SearchRecords
     decoder: Decoder
-    loader: Loader
-    tokens: Tensor  # images x size: the class tokens of the loader's images, of unit length
     trials: SearchTrials
     gallery: Gallery
 
@@ -118,7 +125,7 @@ def _read_records(db: Db, request: Search) -> _SearchRecords:
         version_row=version_row,
         version=version_spec(version_row),
         searched_sessions={numbers[session.id]: session for session in searched},
-        sessions=sessions,
+        learned_sessions=learned,
         pool=pool,
         images=images,
         model=version_row.model.name,
@@ -126,35 +133,38 @@ def _read_records(db: Db, request: Search) -> _SearchRecords:
     )
 
 
-def _class_tokens(context: JobContext, records: _SearchRecords, progress: Progress) -> Tensor:
-    """Loads the unit class tokens (images x size) of the sessions and the pool, whatever the model's target."""
-    data = context.task_data(records.voxels, records.sessions, records.pool, "class", progress)
-    return normalize(Loader(context.store.files, data).targets[:, 0].float())
+def class_tokens(context: JobContext, images: Collection[int], progress: Progress) -> Tensor:
+    """Loads the unit class tokens (images x size) of some of the study's images, whatever the model's target."""
+    data = context.task_data(voxels=0, sessions=(), pool=images, kind="class", progress=progress)
+    loader = Loader(context.store.files, data)
+    return normalize(loader.targets[loader.rows(images), 0].float())
 
 
 def _indexed_gallery(context: JobContext, row: GalleryRow) -> Gallery:
     vectors, catalogue = read_gallery(context.store.files, row.vectors_path, row.names_path)
     images = None if row.images is None else context.store.locate(row.images)
-    return Gallery(torch.from_numpy(vectors), catalogue, images)
+    return Gallery(partial(torch.from_numpy, vectors), catalogue, images)
 
 
-def _test_gallery(context: JobContext, records: _SearchRecords, loader: Loader, tokens: Tensor) -> Gallery:
+def _test_gallery(context: JobContext, records: _SearchRecords, loader: Loader, progress: Progress) -> Gallery:
     """Makes a gallery of the study's test images, from the targets that it has already."""
     if not records.pool:
-        raise InputError("no_test_images", "The study has no test image to search among. Add a gallery.")
+        raise InputError("no_test_images", "The study has no test images to search. Add a gallery.")
     rows = loader.rows(records.pool)
     images = [records.images[image_id] for image_id in records.pool]
     catalogue = Catalogue(names=[image.name for image in images], identities=[image.identity for image in images])
-    return Gallery(tokens[rows], catalogue, context.images, loader.targets[rows])
+    return Gallery(
+        partial(class_tokens, context, records.pool, progress), catalogue, context.images, loader.targets[rows]
+    )
 
 
 def prepare_search(context: JobContext, request: Search, progress: Progress) -> PreparedSearch:
     """Loads the version, embeds the trials and opens the gallery. Targets that the study lacks are made on the way."""
     with context.store.read() as db:
         records = _read_records(db, request)
-    loading, embedding, reading = progress.split(2, 2, 1)
-    decoder, loader = context.load(records.version, records.voxels, records.sessions, records.pool, loading)
-    tokens = _class_tokens(context, records, embedding)
+    loading, reading = progress.split(4, 1)
+    sessions = list(records.searched_sessions.values())
+    decoder, loader = context.load(records.version, records.voxels, sessions, records.pool, loading)
 
     if request.betas:
         trials = trials_from_files(context, request, decoder, reading)
@@ -164,8 +174,8 @@ def prepare_search(context: JobContext, request: Search, progress: Progress) -> 
     if records.gallery_row:
         gallery = _indexed_gallery(context, records.gallery_row)
     else:
-        gallery = _test_gallery(context, records, loader, tokens)
-    return PreparedSearch(context, request, records, decoder, loader, tokens, trials, gallery)
+        gallery = _test_gallery(context, records, loader, progress.paused())
+    return PreparedSearch(context, request, records, decoder, trials, gallery)
 
 
 class Retrieved(NamedTuple):
@@ -185,24 +195,33 @@ def first_stage_count(search: PreparedSearch) -> int | None:
     follows_paper = request.projector and search.records.gallery_row
     if follows_paper or search.gallery.images is None:
         return _PAPER_CANDIDATES
-    if len(search.gallery.vectors) > _MAX_SCORED_WHOLE:
+    if len(search.gallery) > _MAX_SCORED_WHOLE:
         return _CANDIDATES
     return None
 
 
-def _linear_queries(search: PreparedSearch) -> Tensor:
+def _learned_data(search: PreparedSearch, progress: Progress) -> Loader:
+    """Opens the sessions that the version was trained on, which only a first stage needs."""
+    records = search.records
+    kind = records.version.recipe.target
+    data = search.context.task_data(records.voxels, records.learned_sessions, (), kind, progress)
+    return Loader(search.context.store.files, data)
+
+
+def _linear_queries(search: PreparedSearch, progress: Progress) -> Tensor:
     """Maps the trials to class tokens (trials x size), by a linear map that is fitted on training images."""
-    loader = search.loader
-    training_images = [image for image, split in loader.data.splits.items() if split == "train"]
-    rows = loader.rows(training_images)[:_MAX_PROJECTOR_IMAGES]
-    projection = linear_projector(search.tokens[rows], search.decoder.embed_images(loader.targets[rows]).cpu())
-    return search.trials.brain.cpu() @ projection
+    loading, embedding = progress.split(1, 1)
+    loader = _learned_data(search, loading)
+    images = [image for image, split in loader.data.splits.items() if split == "train"][:_MAX_PROJECTOR_IMAGES]
+    vectors = search.decoder.embed_images(loader.targets[loader.rows(images)]).cpu()
+    return search.trials.brain.cpu() @ linear_projector(class_tokens(search.context, images, embedding), vectors)
 
 
 def _projector_pairs(search: PreparedSearch, progress: Progress) -> tuple[Pairs, Pairs]:
     """Pairs the embeddings of the version's training trials, and of its validation trials, with class tokens."""
-    sessions = search.loader.sessions(progress)
-    data = sessions.training_data(earlier=search.records.version_row.sessions, new=())
+    loader = _learned_data(search, progress)
+    tokens = class_tokens(search.context, loader.data.splits, progress)
+    data = loader.sessions(progress).all_training_data()
 
     def embedded(decoder: Decoder, betas: Tensor) -> Tensor:
         return decoder.embed_trials(betas)[:, decoder.embedding_axes].cpu()
@@ -210,7 +229,7 @@ def _projector_pairs(search: PreparedSearch, progress: Progress) -> tuple[Pairs,
     training = torch.cat([embedded(search.decoder, session.read_betas()) for session in data.sessions])
     shown = torch.cat([session.images for session in data.sessions])
     validation = embedded(search.decoder.for_validation(), data.validation.betas)
-    return Pairs(training, search.tokens[shown]), Pairs(validation, search.tokens[data.validation.images])
+    return Pairs(training, tokens[shown]), Pairs(validation, tokens[data.validation.images])
 
 
 def _diffusion_queries(search: PreparedSearch, progress: Progress) -> Tensor:
@@ -223,7 +242,7 @@ def _diffusion_queries(search: PreparedSearch, progress: Progress) -> Tensor:
     embeddings = search.trials.brain[:, search.decoder.embedding_axes]
     cached = CachedTensors(files, folder, "projector")
     if weights := cached.load():
-        projector = DiffusionProjector(embeddings.shape[1], search.tokens.shape[1]).to(device.torch)
+        projector = DiffusionProjector(embeddings.shape[1], search.gallery.vectors.shape[1]).to(device.torch)
         projector.load_state_dict(weights)
     else:
         training, validation = _projector_pairs(search, progress.paused())
@@ -259,7 +278,7 @@ def _model_scores(search: PreparedSearch, rows: Tensor, progress: Progress) -> I
 
 def _rank_all(search: PreparedSearch, count: int, progress: Progress) -> TopK:
     """Scores every image of the gallery with the model, and keeps each trial's `count` best."""
-    size = len(search.gallery.vectors)
+    size = len(search.gallery)
     chunks = (scores for _, scores in _model_scores(search, torch.arange(size), progress))
     return top_k_in_chunks(chunks, search.trials.brain.cpu(), min(count, size))
 
@@ -270,7 +289,8 @@ def _rank_nearest(search: PreparedSearch, count: int, progress: Progress) -> Top
     A gallery without image files is ranked by cosine alone.
     """
     querying, ranking = progress.split(3, 2)
-    queries = _diffusion_queries(search, querying) if search.request.projector else _linear_queries(search)
+    make_queries = _diffusion_queries if search.request.projector else _linear_queries
+    queries = make_queries(search, querying)
     ranking("Searching the gallery")
     scores, rows = nearest(normalize(queries).to(search.trials.brain.device), search.gallery.vectors, count)
     if search.gallery.images is None:

@@ -3,6 +3,8 @@
 Zero-shot classification and the measures of similarity follow Lite-Mind, whose Table 1b has the latter.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,22 +14,25 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from voxelkeep import vision  # Its networks for similarity are slow to import, and seldom needed.
 from voxelkeep.io.stimuli import Stimuli
 from voxelkeep.metrics.ranking import brain_to_image, class_scores
 from voxelkeep.metrics.retrieval import accuracy, estimate, score
 from voxelkeep.progress import Progress
 from voxelkeep.searches.results import SearchScore
-from voxelkeep.searches.retrieving import PreparedSearch, Retrieved, first_stage_count
+from voxelkeep.searches.retrieving import PreparedSearch, Retrieved, class_tokens, first_stage_count
 from voxelkeep.text import counted
 from voxelkeep.vision.clip import Clip, centre_and_normalise
-from voxelkeep.vision.similarity import FeatureNetwork, pixel_similarity
 
 _PROMPT = "An image of {}"
 _CLIP_TEMPERATURE = 0.01
 _MAX_GUESSES = 5
 _IMAGES_AT_ONCE = 32
 _PIXEL_MEASURES = ("Pixel correlation", "SSIM")  # in the order of `pixel_similarity`
-_CLASS_NOTE = "For classes, chance is what always naming the commonest would score. Balanced counts each class alike."
+_CLASS_NOTE = (
+    "For classes, chance is the score of always choosing the most common class. Balanced accuracy weights all "
+    "classes equally."
+)
 
 Guess = tuple[str, float]  # a class and its probability, as a search's result stores them
 
@@ -86,7 +91,7 @@ class _ImageSet:
     def open(self, row: int) -> Image.Image:
         return self.stimuli.open(self.names[row])
 
-    def features(self, network: FeatureNetwork, progress: Progress) -> Tensor:
+    def features(self, network: vision.FeatureNetwork, progress: Progress) -> Tensor:
         """Runs a network on the images, and returns images x features."""
         batches = []
         for rows, part in progress.batches(range(len(self.tokens)), _IMAGES_AT_ONCE):
@@ -98,14 +103,14 @@ class _ImageSet:
 def _feature_figures(
     name: str, seen: _ImageSet, retrieved: _ImageSet, seen_features: Tensor, retrieved_features: Tensor
 ) -> list[SearchScore]:
-    """Scores two-way identification and correlation distance in one network's features (images x features)."""
+    """Scores pairwise identification and correlation distance in one network's features (images x features)."""
     by_image = centre_and_normalise(retrieved_features) @ centre_and_normalise(seen_features).T
     correlations = by_image[retrieved.row_of_trial]  # trials x seen images
     identification = score(brain_to_image(correlations, seen.row_of_trial))
     if identification is None:
         return []
     two_way = SearchScore(
-        name=f"Two-way in {name}", estimate=identification.two_way, chance=0.5, trials=identification.trials
+        name=f"Pairwise accuracy in {name}", estimate=identification.two_way, chance=0.5, trials=identification.trials
     )
 
     with_seen = correlations.gather(1, seen.row_of_trial[:, None])[:, 0]
@@ -125,7 +130,7 @@ def _pixel_figures(seen: _ImageSet, retrieved: _ImageSet, progress: Progress) ->
 
     @cache
     def compare(seen_row: int, retrieved_row: int) -> tuple[float, float]:
-        return pixel_similarity(seen.open(seen_row), retrieved.open(retrieved_row))
+        return vision.pixel_similarity(seen.open(seen_row), retrieved.open(retrieved_row))
 
     seen_count = len(seen.tokens)
     pairs = list(zip(seen.row_of_trial.tolist(), retrieved.row_of_trial.tolist(), strict=True))
@@ -146,7 +151,7 @@ def _pixel_figures(seen: _ImageSet, retrieved: _ImageSet, progress: Progress) ->
 
 
 def _similarity_figures(
-    seen: _ImageSet, retrieved: _ImageSet, networks: Sequence[FeatureNetwork], progress: Progress
+    seen: _ImageSet, retrieved: _ImageSet, networks: Sequence[vision.FeatureNetwork], progress: Progress
 ) -> list[SearchScore]:
     """Scores the similarity of the seen and the retrieved images in pixels, in CLIP, and in each of `networks`."""
     by_pixels, by_networks = progress.split(1, len(networks))
@@ -174,9 +179,14 @@ class Scoresheet:
         trials = self._search.trials
         gallery = self._search.gallery
         if gallery.images is None:
-            self.notes.append("The gallery has no pictures, so it is ranked by class token alone. Scores are cosines.")
+            self.notes.append(
+                "The gallery has embeddings only, so it is ranked by class token alone. Scores are cosine similarities."
+            )
         elif taken := first_stage_count(self._search):
-            self.notes.append(f"The model ranked only the {taken:,} nearest by class token, which may miss its best.")
+            self.notes.append(
+                f"The model ranked only the {taken:,} nearest images by class token, so its best match may have been "
+                "missed."
+            )
         if trials.rows("confounded"):
             self.notes.append("The images of this session are confounded with time, so its trials are not scored.")
         test_rows = trials.rows("test")
@@ -186,7 +196,7 @@ class Scoresheet:
 
         hits = self._retrieved.is_shown[rows, 0].double().numpy()
         top1 = accuracy(hits, trials.groups[rows].numpy())
-        chance = 1 / len(gallery.vectors)
+        chance = 1 / len(gallery)
         self.figures.append(SearchScore(name="Image seen, top-1", estimate=top1, chance=chance, trials=len(rows)))
         if lacking := len(test_rows) - len(rows):
             self.notes.append(f"The gallery lacks the image of {counted(lacking, 'other test trial')}.")
@@ -202,28 +212,35 @@ class Scoresheet:
             self.notes.append(_CLASS_NOTE)
             unscored -= figures[0].trials
         if self._search.request.true_classes and unscored:
-            self.notes.append(f"Not scored, for lack of a class among those named: {counted(unscored, 'trial')}.")
+            self.notes.append(
+                "Not scored, because the true class is missing or not among the chosen classes: "
+                f"{counted(unscored, 'trial')}."
+            )
 
-    def add_similarity(self, networks: Sequence[FeatureNetwork], progress: Progress) -> None:
+    def add_similarity(self, networks: Sequence[vision.FeatureNetwork], progress: Progress) -> None:
         """Scores the similarity of each test trial's image and the best other image that the trial retrieved."""
         trials = self._search.trials
         is_shown = self._retrieved.is_shown
         rows = [row for row in trials.rows("test") if not is_shown[row].all()]
         seen_ids = trials.groups[rows]
         if self._search.gallery.images is None or len(seen_ids.unique()) < 2:
-            self.notes.append("Likeness needs a gallery with pictures, and test trials of at least two images.")
+            self.notes.append(
+                "Similarity scores need a gallery with image files, and test trials of at least two images."
+            )
             return
 
         first_other = np.argmin(is_shown[rows].numpy(), 1)  # the first False of each trial
-        seen = _seen_images(self._search, seen_ids)
+        seen = _seen_images(self._search, seen_ids, progress.paused())
         retrieved = _retrieved_images(self._search, self._retrieved.rows[rows, first_other])
         self.figures += _similarity_figures(seen, retrieved, networks, progress)
-        self.notes.append("Likeness is that of each test trial's best retrieved image other than the one seen.")
+        self.notes.append(
+            "Similarity is measured between the image seen and the best other image retrieved for each test trial."
+        )
 
 
-def _seen_images(search: PreparedSearch, image_ids: Tensor) -> _ImageSet:
+def _seen_images(search: PreparedSearch, image_ids: Tensor, progress: Progress) -> _ImageSet:
     distinct, row_of_trial = image_ids.unique(return_inverse=True)
-    tokens = search.tokens[search.loader.rows(distinct.tolist())]
+    tokens = class_tokens(search.context, distinct.tolist(), progress)
     names = [search.records.images[image].name for image in distinct.tolist()]
     return _ImageSet(row_of_trial, tokens, names, search.context.embedder.stimuli(search.context.images))
 

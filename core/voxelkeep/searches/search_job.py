@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from voxelkeep import vision
 from voxelkeep.io.image_lists import read_true_classes
 from voxelkeep.jobs.context import JobContext
 from voxelkeep.jobs.lease import Lease
@@ -11,7 +12,6 @@ from voxelkeep.searches.results import Hit, SearchResult, TrialResult, search_ca
 from voxelkeep.searches.retrieving import PreparedSearch, Retrieved, prepare_search, retrieve
 from voxelkeep.searches.scoring import Classification, Guess, Scoresheet
 from voxelkeep.searches.trials import true_classes_of
-from voxelkeep.vision.similarity import FeatureNetwork
 
 
 def _top_hits(search: PreparedSearch, retrieved: Retrieved, index: int) -> list[Hit]:
@@ -52,7 +52,7 @@ def run_search(request: Search, lease: Lease, progress: Progress) -> None:
     if request.gallery or request.classes or class_table:  # These run CLIP, or read its cache.
         with lease.write() as db:
             context.pin_weights(db)
-    networks = [FeatureNetwork(text, context.device.torch) for text in request.networks]
+    networks = [vision.FeatureNetwork(text, context.device.torch) for text in request.networks]
     wants_similarity = request.likeness or bool(networks)
     preparing, retrieving, scoring = progress.split(3, 7, 10) if wants_similarity else progress.split(3, 16, 1)
     search = prepare_search(context, request, preparing)
@@ -81,7 +81,7 @@ def run_search(request: Search, lease: Lease, progress: Progress) -> None:
         request=request,
         model=search.records.model,
         version=search.records.version_row.number,
-        gallery_size=len(search.gallery.catalogue.names),
+        gallery_size=len(search.gallery),
         trials=_trial_results(search, retrieved, guesses, true_classes),
         figures=scoresheet.figures,
         notes=scoresheet.notes,

@@ -60,7 +60,7 @@ def _pick(trials: SearchTrials, numbers: Sequence[int]) -> SearchTrials:
     row_of = {trial.number: index for index, trial in enumerate(trials.entries)}
     if missing := [number for number in numbers if number not in row_of]:
         raise InputError(
-            "unusable_trial", f"Trial {some(missing)} cannot be decoded. Those that can: {ranges(list(row_of))}."
+            "unusable_trial", f"Trial {some(missing)} cannot be decoded. The usable trials are {ranges(list(row_of))}."
         )
     rows = [row_of[number] for number in dict.fromkeys(numbers)]
     return SearchTrials([trials.entries[index] for index in rows], trials.brain[rows])
@@ -77,15 +77,15 @@ def trials_from_files(context: JobContext, request: Search, decoder: Decoder, pr
     if number := session_by_hash.get(content_hash(betas)):
         raise InputError(
             "duplicate_session",
-            f"These are the betas of session {number}, which is no blind test. Search with that session.",
+            f"These are the betas of session {number}, so this is not a blind test. Search with that session instead.",
         )
     is_usable = ~torch.from_numpy(empty_trials(betas))
     usable_count = int(is_usable.sum())
     if usable_count < MIN_REFERENCE_TRIALS:
         raise InputError(
             "too_few_trials",
-            f"Voxels are z-scored within a scan, which takes at least {MIN_REFERENCE_TRIALS} trials, and these files "
-            f"have {usable_count}. Give all of the scan's betas, and pick trials from them.",
+            f"Voxels are z-scored within a scan, which needs at least {MIN_REFERENCE_TRIALS} trials, but these files "
+            f"have {usable_count}. Give all of the scan's betas, and choose trials from them.",
         )
 
     rows = is_usable.nonzero()[:, 0].tolist()
@@ -116,7 +116,7 @@ def trials_from_sessions(
             entries.append(SearchTrial(session=number, number=row + 1, image=image, role=role))
     if not entries:
         raise InputError(
-            "no_test_trials", "This version's sessions have no test trial that can be scored. Choose a session."
+            "no_test_trials", "This version's sessions have no test trials that can be scored. Choose a session."
         )
     return _pick(SearchTrials(entries, torch.cat(brain_by_session)), request.trials)
 
@@ -128,7 +128,7 @@ def true_classes_of(
     if table.by_trial:
         if len({trial.session for trial in trials.entries}) > 1:
             raise InputError(
-                "missing_option", "The true classes are given by trial, so say which session they are for."
+                "missing_option", "The true classes are listed by trial, so choose the session that they are for."
             )
         return [table.by_trial.get(trial.number) for trial in trials.entries]
 
@@ -139,6 +139,6 @@ def true_classes_of(
             first_class = class_of.setdefault(file, true_class)
             if first_class != true_class:
                 raise InputError(
-                    "conflicting_classes", f"The true classes make {file} both {first_class} and {true_class}."
+                    "conflicting_classes", f"The true classes list {file} as both {first_class} and {true_class}."
                 )
     return [class_of.get(name) for name in shown_names]

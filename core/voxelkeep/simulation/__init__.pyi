@@ -1,3 +1,4 @@
+from .demo import PLANNED_SESSIONS as PLANNED_SESSIONS
 from .demo import DemoRequest as DemoRequest
 from .demo import queue_demo as queue_demo
 from .demo import run_demo as run_demo

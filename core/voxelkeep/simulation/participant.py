@@ -29,7 +29,7 @@ def _normal(random: np.random.Generator, *shape: int) -> NDArray[np.float32]:
     return random.standard_normal(shape, dtype=np.float32)
 
 
-def _presentation_order(images: int, total: int, random: np.random.Generator) -> NDArray[np.int64]:
+def _presentation_order(images: int, total: int, soonest: float, random: np.random.Generator) -> NDArray[np.int64]:
     """Chooses the image of each of `total` trials.
 
     Each is shown about three times, some repeats soon after the first presentation and some months later.
@@ -38,7 +38,7 @@ def _presentation_order(images: int, total: int, random: np.random.Generator) ->
     # Times run from 0 to 1 over all the sessions, and wrap round.
     first_times = random.uniform(size=(images, 1))
     delays = random.exponential(size=(images, presentations - 1))
-    delay_scales = random.choice([0.01, 0.3], size=(images, presentations - 1))
+    delay_scales = random.choice([soonest, 0.3], size=(images, presentations - 1))
     later_times = (first_times + delays * delay_scales) % 1
 
     times = np.hstack([first_times, later_times]).ravel()
@@ -67,11 +67,16 @@ def simulate_sessions(
     signal: float | NDArray[np.float32],
     runs: int = 6,
     seed: int = 0,
+    soonest: float = 0.01,
+    drift: float | None = None,
+    visibility: NDArray[np.float32] | None = None,
 ) -> Iterator[SimulatedSession]:
     """Simulates one participant's sessions, one at a time.
 
     `features` is images x anything. `signal` is a typical voxel's signal over its noise, in amplitude: one number, or
-    one for each voxel.
+    one for each voxel. `soonest` is the mean delay of an early repeat, as a fraction of the study. `drift` is the part
+    of the tuning, in amplitude, that is new in each session. `visibility` (images x voxels, from 0 to 1) is how much of
+    each image's content lies in each voxel's receptive field. Without it, every voxel sees the whole image.
 
     Responses saturate, tuning drifts from session to session, and signal fades as recognition gets worse.
     Noise is shared between voxels, is correlated between neighbouring trials, and shifts with each run.
@@ -87,8 +92,8 @@ def simulate_sessions(
     source_numbers = np.arange(1, _NOISE_SOURCES + 1, dtype=np.float32)
     noise_patterns = _normal(random, _NOISE_SOURCES, voxels) / source_numbers[:, None]
 
-    drift = np.float32(0.5 / np.sqrt(max(sessions, 10)))
-    order = _presentation_order(len(features), sessions * trials, random)
+    renewed = np.float32(drift or 0.5 / np.sqrt(max(sessions, 10)))
+    order = _presentation_order(len(features), sessions * trials, soonest, random)
     _, first_presentations = np.unique(order, return_index=True)
     is_old = ~np.isin(np.arange(len(order)), first_presentations)
     run_of_trial = 1 + np.arange(trials) * runs // trials
@@ -97,8 +102,10 @@ def simulate_sessions(
         span = slice(index * trials, (index + 1) * trials)
         accuracy = 0.93 - 0.24 * index / max(sessions - 1, 5)
 
-        tuning = np.sqrt(1 - drift**2) * tuning + drift * _normal(random, *tuning.shape)
+        tuning = np.sqrt(1 - renewed**2) * tuning + renewed * _normal(random, *tuning.shape)
         response = np.tanh(features[order[span]] @ tuning + 0.5)
+        if visibility is not None:
+            response = 0.5 * response + visibility[order[span]] * (2 + response)
         response = (response - response.mean(0)) / (response.std(0) + 1e-6)
         noise = _noise(random, noise_patterns, run_of_trial, runs)
         engagement = np.float32(0.4 + 0.6 * accuracy)

@@ -1,6 +1,7 @@
 """Images that anyone can tell apart: an icon, in a colour and a place, against a landscape."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -29,7 +30,14 @@ _LANDSCAPES = {
     "sunset": ("#ffd6ba", "#c99a86"),
 }
 # The x and y of the icon's centre, and its size, in pixels.
-_PLACES = {"left": (72, 140, 112), "right": (152, 140, 112), "high": (112, 66, 100), "near": (112, 116, 190)}
+_FOUR_PLACES = {"left": (72, 140, 112), "right": (152, 140, 112), "high": (112, 66, 100), "near": (112, 116, 190)}
+# Icons all over the image, from which receptive fields can be mapped.
+GRID_PLACES = {
+    f"{row}-{column}": (x, y, 104)
+    for row, y in (("top", 58), ("middle", 112), ("bottom", 166))
+    for column, x in (("left", 58), ("centre", 112), ("right", 166))
+}
+_PLACES = _FOUR_PLACES | GRID_PLACES
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,12 @@ class Scene:
     @property
     def file_name(self) -> str:
         return f"{self.colour}_{self.thing}_{self.landscape}_{self.place}.png"
+
+    @property
+    def extent(self) -> tuple[float, float, float]:
+        """The icon's x and y from the centre, to the right and upwards, and its size, as fractions of the image."""
+        x, y, size = _PLACES[self.place]
+        return x / _SIZE - 0.5, 0.5 - y / _SIZE, size / _SIZE
 
     def draw(self) -> Image.Image:
         """Draws the sky, a hill, and the icon in front of them."""
@@ -68,9 +82,9 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(icon_font_file(".ttf"), size)
 
 
-def choose_scenes(count: int, seed: int = 0) -> list[Scene]:
+def choose_scenes(count: int, seed: int = 0, places: Iterable[str] = _FOUR_PLACES) -> list[Scene]:
     """Chooses different scenes at random. The same seed gives the same ones, in the same order."""
-    all_scenes = [Scene(*traits) for traits in product(_KIND, _COLOURS, _LANDSCAPES, _PLACES)]
+    all_scenes = [Scene(*traits) for traits in product(_KIND, _COLOURS, _LANDSCAPES, places)]
     shuffled = np.random.default_rng(seed).permutation(len(all_scenes))
     return [all_scenes[index] for index in shuffled[:count]]
 
@@ -83,3 +97,12 @@ def scene_features(scenes: list[Scene]) -> NDArray[np.float32]:
     traits_by_scene = [{each.thing, _KIND[each.thing], each.colour, each.landscape, each.place} for each in scenes]
     all_traits = sorted({trait for traits in traits_by_scene for trait in traits})
     return np.array([[trait in traits for trait in all_traits] for traits in traits_by_scene], np.float32)
+
+
+def scene_visibility(scenes: list[Scene], fields: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Returns how far each icon overlaps each Gaussian receptive field (voxels x its x, y and size), from 0 to 1."""
+    extents = np.array([scene.extent for scene in scenes], np.float32)
+    squared_distances = np.square(extents[:, None, :2] - fields[:, :2]).sum(2)
+    variances = np.square(extents[:, 2:] / 4) + np.square(fields[:, 2])
+    overlaps: NDArray[np.float32] = np.exp(-0.5 * squared_distances / variances)
+    return overlaps

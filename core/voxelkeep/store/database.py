@@ -71,7 +71,7 @@ def _row_problems(db: Session) -> Iterator[str]:
             if model.active_number is not None and not (model.active and model.active.weights_path):
                 yield f"the active version of {subject.name}'s {model.name} is missing"
             if any(not session_ids.issuperset(version.sessions) for version in model.versions):
-                yield f"{subject.name}'s {model.name} learned a session that is missing"
+                yield f"{subject.name}'s {model.name} was trained on a session that is missing"
 
 
 def _database_problems(db: Session) -> list[str]:
@@ -141,7 +141,9 @@ class Store:
         """Opens an existing study, and upgrades it if it has an older format."""
         if not (root / DATABASE).is_file():
             raise InputError(
-                "not_a_study", f"{root} is not a study: it has no {DATABASE}. Make a new one.", Fix("create")
+                "not_a_study",
+                f"{root} is not a study: it has no {DATABASE}. Choose another folder, or create a new study.",
+                Fix("create"),
             )
         store = cls(root)
         try:
@@ -260,7 +262,9 @@ class Store:
     def write(self) -> Iterator[Db]:
         """Opens a transaction, for one writer at a time across processes. It checks the database before the first."""
         if self.is_read_only:
-            raise InputError("read_only", f"{self.root} is read-only for you. You can look at it, or work on a copy.")
+            raise InputError(
+                "read_only", f"You have read-only access to {self.root}. You can view the study, or work on a copy."
+            )
         if self._was_found_sound:
             self.check_if_marked_damaged()
         else:

@@ -45,7 +45,9 @@ def require_deletable(folder: Path) -> None:
     """Refuses a folder in which this user may not delete. Call it before work that could then not be finished."""
     if not may_write(folder):
         raise InputError(
-            "permission_denied", f"You may not delete what is in {folder}. Ask its owner to, and try again."
+            "permission_denied",
+            f"You do not have permission to delete files in {folder}. Ask the folder's owner to delete them, and try "
+            "again.",
         )
 
 

@@ -184,7 +184,7 @@ class StudyFiles:
         """Returns a file's full path. It refuses one that leads out of the study, also through a link."""
         path = (self.root / relative).resolve()
         if not path.is_relative_to(self.root.resolve()):
-            raise DamagedStudy(f"The study names a file outside its folder: {relative}.")
+            raise DamagedStudy(f"The study refers to a file outside its folder: {relative}.")
         return path
 
     @property

@@ -57,7 +57,7 @@ def find_subject(db: Db, name: str) -> SubjectRow | None:
 
 def no_such_subject(db: Db, name: str) -> InputError:
     known = some((subject.name for subject in subjects(db)), 12)
-    return InputError("unknown_subject", f"The study has no subject '{name}'. It has: {known or 'none yet'}.")
+    return InputError("unknown_subject", f"The study has no subject '{name}'. Its subjects are: {known or 'none yet'}.")
 
 
 def get_subject(db: Db, name: str) -> SubjectRow:
@@ -92,8 +92,8 @@ class SubjectSnapshot(NamedTuple):
         if not is_same:
             raise InputError(
                 "subject_changed",
-                f"While the files were read, a subject was renamed, removed or erased, so {name} may no longer be who "
-                "was meant. Nothing was stored. Check the id, and try again.",
+                f"A subject was renamed, removed or erased while the files were being read, so {name} may no longer "
+                "be the same person. Nothing was stored. Check the id, and try again.",
             )
 
 
@@ -107,7 +107,7 @@ def session_to_replace(subject: SubjectRow | None, number: int, replace: bool) -
     if existing and not replace:
         raise InputError(
             "session_exists",
-            f"{existing.subject.name} already has a session {number}. To put these files in its place, replace it.",
+            f"{existing.subject.name} already has a session {number}. To use these files instead, replace the session.",
             Fix("replace", True),
         )
     return existing
@@ -118,7 +118,7 @@ def get_session(db: Db, subject: str, number: int) -> SessionRow:
     if session := find_session(row, number):
         return session
     known = some((session.number for session in row.sessions), 50)
-    raise InputError("unknown_session", f"{subject} has no session {number}. It has: {known}.")
+    raise InputError("unknown_session", f"{subject} has no session {number}. The subject's sessions are: {known}.")
 
 
 def get_model(subject: SubjectRow, name: str) -> ModelRow:
@@ -126,7 +126,7 @@ def get_model(subject: SubjectRow, name: str) -> ModelRow:
         if model.name == name:
             return model
     known = some(model.name for model in subject.models)
-    raise InputError("unknown_model", f"{subject.name} has no model '{name}'. It has: {known}.")
+    raise InputError("unknown_model", f"{subject.name} has no model '{name}'. The subject's models are: {known}.")
 
 
 def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
@@ -136,7 +136,8 @@ def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
         return version
     if number is None:
         raise InputError(
-            "model_not_trained", f"Model {model.name} of {model.subject.name} has learned nothing yet. Update it first."
+            "model_not_trained",
+            f"Model {model.name} of {model.subject.name} has not been trained yet. Update it first.",
         )
     raise InputError(
         "unknown_version", f"Model {model.name} has no version {number}. It has {len(model.versions)} versions."
@@ -168,7 +169,7 @@ def get_gallery(db: Db, name: str) -> GalleryRow:
         if gallery.name == name:
             return gallery
     known = some(gallery.name for gallery in galleries(db))
-    raise InputError("unknown_gallery", f"The study has no gallery '{name}'. It has: {known or 'none yet'}.")
+    raise InputError("unknown_gallery", f"The study has no gallery '{name}'. Its galleries are: {known or 'none yet'}.")
 
 
 def require_new_gallery(db: Db, name: str) -> None:
@@ -258,5 +259,7 @@ def require_pinned_weights(db: Db, clip_key: str) -> None:
     """Refuses CLIP weights other than those that the study's targets came from."""
     if db.get_one(StudyRow, 1).clip_key not in (None, clip_key):
         raise InputError(
-            "clip_changed", "The CLIP weights are not those that this study's targets came from. Put them back."
+            "clip_changed",
+            "The CLIP weights differ from those that this study's image features were computed with. Restore the "
+            "original weights.",
         )

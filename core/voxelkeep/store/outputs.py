@@ -168,7 +168,7 @@ def require_folder(path: Path) -> None:
     absolute = path.absolute()
     nearest = next(place for place in (absolute, *absolute.parents) if place.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError("folder_not_writable", f"Nothing can be written in {path}. Choose another folder.")
+        raise InputError("folder_not_writable", f"Voxelkeep cannot write in {path}. Choose another folder.")
 
 
 @contextmanager
@@ -247,18 +247,18 @@ class Output:
             if self._is_input(path, digest):
                 raise InputError(
                     "output_is_input",
-                    f"{path} is a file that Voxelkeep reads, so it was left alone. Choose another name.",
+                    f"{path} is one of Voxelkeep's input files, so it was not overwritten. Choose another name.",
                 )
             is_empty = digest is not None and path.stat().st_size == 0
             if not (self.overwrite or is_empty or self._is_recorded(path, digest)):
                 in_the_way.append(path)
         if in_the_way:
-            raise WouldOverwrite(in_the_way, "is not as this study wrote it")
+            raise WouldOverwrite(in_the_way, "was written or edited outside this study")
 
     def _require_participants(self, db: Db) -> None:
         if not set(self.participants) <= set(db.scalars(select(SubjectRow.participant))):
             raise InputError(
-                "subject_erased", "A subject whose data this holds has been erased, so nothing was written."
+                "subject_erased", "This output includes data of a subject who has been erased, so nothing was written."
             )
 
     def record(self, digests: dict[Path, str]) -> bool:

@@ -1,8 +1,8 @@
 """A study's settings."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from voxelkeep.handover import Choices
 from voxelkeep.learning.recipes import Encoder, Recipe, named_recipe
@@ -15,25 +15,32 @@ _SLURM_NAME = r"^[A-Za-z0-9_.,+@-]*$"
 class Settings(Choices, frozen=True, extra="forbid"):
     """What is chosen for a whole study."""
 
-    images: str = Field(description="The stimulus folder or NSD's stimulus file; relative if in the study.")
-    encoder: Encoder = "mlp"
-    recipe: Literal["default", "published"] = "default"
-    clip: str = Field(DEFAULT_CLIP, description="One of the models on offer, or a folder of weights.")
-    borrow: bool = Field(True, description="Whether a subject's models may be helped by the other subjects'.")
+    images: str = Field(description="The stimulus folder, or NSD's stimulus file. It may be relative to the study.")
+    encoder: Encoder = Field("mlp", description="The network that every subject gets: `mlp` or `dft`.")
+    recipe: Literal["default", "published"] = Field(
+        "default", description="That network's settings: `default`, or the papers' (`published`)."
+    )
+    clip: str = Field(DEFAULT_CLIP, description="The name of a CLIP model, or a folder of its weights.")
+    borrow: bool = Field(True, description="Whether a subject's models may borrow from the other subjects' models.")
+    planned_sessions: Annotated[int | None, BeforeValidator(lambda value: value or None)] = Field(
+        None, ge=1, le=1000, description="How many sessions are planned for each subject."
+    )
+    inbox: str = Field("inbox", description="The folder that is watched for new sessions.")
+    inbox_updates: bool = Field(False, description="Whether the models are trained on each session from the inbox.")
+    inbox_reports: bool = Field(False, description="Whether each session from the inbox gets a report.")
+    inbox_skips_missing_images: bool = Field(False, description="Whether the inbox skips trials without an image file.")
+    cluster: Literal["none", "slurm"] = Field("none", description="With `slurm`, training runs on a cluster.")
+    slurm_partition: str = Field("", title="Partition", pattern=_SLURM_NAME, description="The partition, if any.")
+    slurm_account: str = Field("", title="Account", pattern=_SLURM_NAME, description="The account, if any.")
+    slurm_gpus: int = Field(1, title="GPUs", ge=0, le=1, description="With 0, a task trains on its node's CPU.")
+    slurm_cpus: int = Field(4, title="CPU cores", ge=1, le=256, description="Each task's cores.")
+    slurm_memory_gb: int = Field(32, title="Memory (GB)", ge=1, le=4096, description="Each task's memory.")
+    slurm_minutes: int = Field(120, title="Time limit (minutes)", ge=5, le=100_000, description="Each task's limit.")
+
+    # Voxelkeep sets these itself. They have no description, and so stay out of the manual.
     test_images_listed: bool = False
     simulated: bool = False
-    skipped_missing_images: bool = Field(False, description="What the last session did. The window offers it again.")
-    inbox: str = "inbox"
-    inbox_updates: bool = False
-    inbox_reports: bool = False
-    inbox_skips_missing_images: bool = False
-    cluster: Literal["none", "slurm"] = Field("none", description="Where updates and comparisons train.")
-    slurm_partition: str = Field("", title="Partition", pattern=_SLURM_NAME)
-    slurm_account: str = Field("", title="Account", pattern=_SLURM_NAME)
-    slurm_gpus: int = Field(1, title="GPUs", ge=0, le=1, description="A task trains on one.")
-    slurm_cpus: int = Field(4, title="CPU cores", ge=1, le=256)
-    slurm_memory_gb: int = Field(32, title="Memory (GB)", ge=1, le=4096)
-    slurm_minutes: int = Field(120, title="Time limit (minutes)", ge=5, le=100_000)
+    skipped_missing_images: bool = False  # what the last import did, which the window offers again
 
     @property
     def network_recipe(self) -> Recipe:

@@ -177,6 +177,7 @@ class SessionRow(Base):
     evidence: Mapped[dict[str, Any] | None]  # a `SignalRecord`. None until it has been tested
     signature: Mapped[bytes | None] = mapped_column(deferred=True)  # None if it was last assessed under format 0001
     profile: Mapped[bytes] = mapped_column(deferred=True)
+    summary: Mapped[bytes | None] = mapped_column(deferred=True)  # a `ScanSummary`, if its files gave one
     scan_date: Mapped[date | None]
     notes: Mapped[str] = mapped_column(default="")
     added: Mapped[datetime] = mapped_column(default=now)
@@ -376,6 +377,12 @@ class JobRow(Base):
     def unattended(self) -> bool:
         """Whether the inbox asked for it, and not a person."""
         return bool(self.arguments.get("from_inbox"))
+
+    @property
+    def report(self) -> str | None:
+        """The file that it writes, if that is a single report."""
+        outputs = self.arguments.get("outputs", ())
+        return outputs[0][1] if self.kind == "report" and len(outputs) == 1 else None
 
     @property
     def updates_everyone(self) -> bool:

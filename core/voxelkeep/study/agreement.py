@@ -68,15 +68,17 @@ def is_outvoted(session: SessionRow) -> bool:
 
 
 def disagreement_flags(session: SessionRow) -> Iterator[Flag]:
-    """Flags a session unless its group outnumbers those that disagree with it. Accepting one side settles a tie."""
+    """Flags a session unless its group outnumbers those that disagree with it. Accepting one side breaks a tie."""
     standing = standing_of(session)
     if not standing.rivals or standing.prevails:
         return
     rivals = wording.sessions(sorted(rival.number for rival in standing.rivals))
-    finding = f"Its voxels respond to the images, but not as they do in {rivals}"
-    causes = "be another person's, be misaligned, or have its voxels in another order"
+    finding = f"This session's voxels respond to the images, but not as they do in {rivals}"
+    causes = "be from another person, be misaligned, or have its voxels in a different order"
     if standing.is_odd:
-        yield Flag(code=DISAGREES, message=f"{finding}, which agree with each other. It may {causes}.", holds=True)
+        yield Flag(
+            code=DISAGREES, message=f"{finding}, which agree with each other. This session may {causes}.", holds=True
+        )
     elif _is_accepted(session) or not all(map(_is_accepted, standing.rivals)):
         message = f"{finding}. Either scan may {causes}. Exclude or correct the wrong one, or wait for another session."
         yield Flag(code=DISAGREES, message=message, holds=True)

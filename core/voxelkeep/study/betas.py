@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from voxelkeep import io
 from voxelkeep.display.charts import as_csv
 from voxelkeep.errors import InputError
-from voxelkeep.handover import Handover
 from voxelkeep.io.masks import Geometry
 from voxelkeep.io.neuroimage_files import own_suffixes, write_neuroimage
 from voxelkeep.io.provenance import Imported
@@ -19,20 +18,9 @@ from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Store, read_settings
 from voxelkeep.store.lookup import get_session, get_subject, trials_of
-from voxelkeep.store.outputs import SOURCE_ROLES, Output, require_suffix
+from voxelkeep.store.outputs import Output, require_suffix
 from voxelkeep.store.tables import SessionRow, SubjectRow
-
-_NOT_NEEDED_AGAIN = {
-    "subject",
-    "mask",
-    "labels",
-    "threshold",
-    "resample_mask",
-    "auto_mask",
-    "notes",
-    "replace",
-    "exclusions",
-}
+from voxelkeep.study.sources import recorded_handover
 
 
 class Reread(NamedTuple):
@@ -42,24 +30,6 @@ class Reread(NamedTuple):
     imported: Imported
 
 
-def stored_handover(store: Store, handover: Handover) -> dict[str, Any]:
-    """Gives what is kept of a handover, so that its files can be read again."""
-    fields = handover.model_dump(mode="json", exclude_unset=True, exclude=_NOT_NEEDED_AGAIN)
-    for role in SOURCE_ROLES:
-        paths = getattr(handover, role)
-        # A link is not followed, since its own name says which run it is.
-        fields[role] = [store.portable_file(path) for path in paths]
-    return fields
-
-
-def recorded_handover(store: Store, session: SessionRow) -> Handover | None:
-    """Gives the handover that a session came from, without a mask. Format 0001 did not record it."""
-    if session.handover is None:
-        return None
-    files = {role: [store.locate(path) for path in session.handover[role]] for role in SOURCE_ROLES}
-    return Handover.model_validate(session.handover | files | {"subject": session.subject.name})
-
-
 def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Progress) -> Reread:
     with store.read() as db:
         session = db.get_one(SessionRow, session_id)
@@ -67,7 +37,7 @@ def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Prog
         imported = Imported(**session.imported)
         trials = trials_of(db, session_id)
     if handover is None:
-        raise InputError("sources_unknown", "An earlier release added it, and did not record where its files are.")
+        raise InputError("sources_unknown", "An earlier release imported it, and did not record where its files are.")
     fitted = {run.repetition_time for run in imported.fitting.runs.values()} if imported.fitting else set()
     if len(fitted) == 1:  # The study may no longer remember a correction.
         handover = handover.model_copy(update={"repetition_time": fitted.pop()})
@@ -77,7 +47,7 @@ def _from_files(store: Store, session_id: int, space: VoxelSpace, progress: Prog
     if changed := [
         name for name, digest in read.sources if name in recorded and (name, digest) not in imported.sources
     ]:
-        raise InputError("source_changed", f"{changed[0]} has changed since it was added.")
+        raise InputError("source_changed", f"{changed[0]} has changed since it was imported.")
     pairs = zip(trials, read.images, strict=False)
     has_other_images = any(old.image_id and new and old.image_name != new.name for old, new in pairs)
     if len(trials) != len(read.trials) or (has_other_images and not imported.is_fixed):
@@ -101,8 +71,8 @@ def betas_in_space(store: Store, session_id: int, space: VoxelSpace, progress: P
     except InputError as error:
         raise InputError(
             error.code,
-            f"That takes other voxels of {name} than the study holds, and its files cannot give them. "
-            f"{error.message} Remove the session instead, and add it again.",
+            f"This needs voxels of {name} that the study does not store, and they cannot be read from its files. "
+            f"{error.message} Remove the session instead, and import it again.",
             *error.fixes,
         ) from error
 

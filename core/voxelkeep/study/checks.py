@@ -154,7 +154,7 @@ def _neighbours(db: Db, session: SessionRow) -> list[tasks.SessionToTest]:
 
 
 def _look_for_signal(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:
-    """Runs the signal test, and records its result for the session and for its unsettled neighbours."""
+    """Runs the signal test, and records its result for the session and for its undecided neighbours."""
     with context.store.read() as db:
         row = get_session(db, subject, number)
         session = _to_test(db, row)
@@ -167,7 +167,7 @@ def _look_for_signal(context: jobs.JobContext, subject: str, number: int, progre
 
     loading, testing, testing_jointly = progress.split(8, 1, 1)
     loader = loader_of([session], loading)
-    testing(f"Looking for a signal in session {number}")
+    testing(f"Testing session {number} for a signal")
     tested = [tasks.signal_alone(loader, session)]
     with context.store.read() as db:
         members = tested + _neighbours(db, db.get_one(SessionRow, session.spec.id))
@@ -183,7 +183,7 @@ def _look_for_signal(context: jobs.JobContext, subject: str, number: int, progre
             row.set_flags(signal=as_flags([each.problem], tested_jointly=each.record.judged_with))
         subject_row = get_subject(db, subject)
         refresh_states(subject_row)
-        record_event(db, f"Looked for a signal in session {number}", subject_row)
+        record_event(db, f"Tested session {number} for a signal", subject_row)
 
 
 def check_without_model(context: jobs.JobContext, subject: str, number: int, progress: Progress) -> None:

@@ -78,8 +78,8 @@ def rename_subject(store: Store, name: str, to: str, reason: str) -> None:
     with store.write() as db:
         subject = lookup.get_subject(db, name)
         if to == name:
-            raise InputError("nothing_to_change", f"That is the id that {name} has.")
-        require_free_name(db, to, subject, f"If both are one person, move the sessions of {name} there.")
+            raise InputError("nothing_to_change", f"{name} already has that id.")
+        require_free_name(db, to, subject, f"If both are the same person, move the sessions of {name} to that subject.")
         stop_jobs_of(db, subject, new_name=to)
         with recording_decision(db, f"Renamed {name} to {to}", reason, [subject]):
             subject.name = to
@@ -207,7 +207,9 @@ def _move_to_subject(
                 target.places = source.places
                 target.geometry = source.geometry
             elif not voxel_space(target).same_as(space):
-                raise InputError("changed_meanwhile", f"Someone else changed {to_name} just now. Look at them again.")
+                raise InputError(
+                    "changed_meanwhile", f"Someone else has just changed {to_name}. Check the subject, and try again."
+                )
             _require_free_number(target, to)
             decision.subjects.append(target)
             _redirect_inbox(db, session, to_name, to)
@@ -229,7 +231,7 @@ def move_session(
     else:
         raise InputError(
             "missing_option",
-            "Say where it goes: to another subject, or another number.",
+            "Choose where to move the session: to another subject, or to another number.",
             Fix("to_subject"),
             Fix("to_session"),
         )
@@ -254,12 +256,12 @@ def _new_space(atlas: Atlas, choice: MaskChoice, old: VoxelSpace, subject: str) 
         atlas = resample_atlas(atlas, old.grid)
     space = atlas.select(choice.labels, choice.threshold)
     if space.same_as(old):
-        raise InputError("nothing_to_change", f"{subject} has just those voxels already.")
+        raise InputError("nothing_to_change", f"{subject} already has exactly those voxels.")
     if old.grid.is_volume and old.grid.affine is not None and not old.grid.matches(space.grid):
         raise InputError(
             "grid_mismatch",
-            f"The mask has {space.grid}, but {subject} has {old.grid}. A mask in the same space can be put onto the "
-            "data's grid.",
+            f"The mask has {space.grid}, but {subject} has {old.grid}. A mask in the same space can be resampled to "
+            "the data's grid.",
             Fix("resample_mask", True),
         )
     return space
@@ -298,7 +300,7 @@ def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progre
     profiles: list[Floats] = []
     for number, share in progress.each(numbers):
         part = share.prefixed(f"Session {number}: ")
-        part("Reading it again")
+        part("Reading the data again")
         move = _prepare_move(store, read_stored(store, name, number), space, profiles[-COMPARED_SESSIONS:], part)
         moves.append(move)
         if number in in_use:
@@ -309,7 +311,8 @@ def change_mask(store: Store, name: str, choice: MaskChoice, reason: str, progre
         sessions = [still_current(db, move.stored) for move in moves]
         if sessions != old.sessions:
             raise InputError(
-                "changed_meanwhile", f"Someone else changed the sessions of {name} just now. Look at them again."
+                "changed_meanwhile",
+                f"Someone else has just changed the sessions of {name}. Check the sessions, and try again.",
             )
         stop_jobs_of(db, old)
         what = f"Changed the mask of {name} to {choice.mask[0].name}, with {counted(len(space), 'voxel')}"

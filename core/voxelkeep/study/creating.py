@@ -32,7 +32,7 @@ def _checked(store: Store, values: dict[str, Any]) -> dict[str, Any]:
     for place in places.values():
         if place.partition("/")[0] in OWN_FOLDERS:
             raise InputError(
-                "managed_folder", f"{place} lies in a folder that the study manages itself. Choose another place."
+                "managed_folder", f"{place} is inside a folder that the study manages itself. Choose another location."
             )
     if "images" in places:
         open_stimuli(store.locate(places["images"]))
@@ -56,7 +56,7 @@ def create_study(root: Path, test_images: Path | None, progress: Progress, /, **
     if (root / DATABASE).exists():
         raise InputError("study_exists", f"{root} is already a study.")
     if root.is_file() or any((root / name).exists() for name in OWN_FOLDERS):
-        raise InputError("folder_not_empty", f"{root} is in use for something else. Choose a new or empty folder.")
+        raise InputError("folder_not_empty", f"{root} already contains other data. Choose a new or empty folder.")
     require_folder(root)
     store = Store(root)
     settings = validated(Settings, **_checked(store, values) | {"test_images_listed": test_images is not None})
@@ -80,7 +80,7 @@ def create_study(root: Path, test_images: Path | None, progress: Progress, /, **
 def configure(store: Store, /, **changes: Any) -> None:
     """Changes some of a study's settings. It refuses those that are fixed, and other CLIP weights than those in use."""
     if fixed := _FIXED & changes.keys():
-        raise InputError("setting_fixed", f"{some(fixed)} is fixed when a study is made.")
+        raise InputError("setting_fixed", f"{some(fixed)} cannot be changed after a study is created.")
     changes = _checked(store, changes)
     with store.write() as db:
         before = read_settings(db)
@@ -88,7 +88,8 @@ def configure(store: Store, /, **changes: Any) -> None:
         pinned = db.get_one(StudyRow, 1).clip_key
         if "clip" in changes and pinned and weights_key(store.clip_source(settings)) != pinned:
             raise InputError(
-                "clip_changed", "This study's models were trained against other CLIP weights, so they cannot change."
+                "clip_changed",
+                "This study's models were trained with different CLIP weights, so the weights cannot be changed.",
             )
         if "clip" in changes and not pinned:
             _require_supported_clip(store, settings)

@@ -1,7 +1,7 @@
 """A model's scores over its versions and sessions, and their charts: accuracy, forgetting and the training record."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import fmean
 
@@ -18,7 +18,7 @@ from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.lookup import session_numbers
 from voxelkeep.store.records import Scores
 from voxelkeep.store.tables import VersionRow
-from voxelkeep.study.models import VersionStatus, version_status
+from voxelkeep.study.models import ModelStatus, VersionStatus, version_status
 from voxelkeep.study.sessions import SessionStatus
 from voxelkeep.text import counted
 
@@ -26,7 +26,7 @@ _BY_SESSION = TypeAdapter(dict[int, Scores])
 _MAX_CURVES = 6
 _TRIALS_FOR_A_CURVE = 60
 _MIN_TRIALS_AS_EVIDENCE = 30
-_NO_RECORD = "Only a network keeps a training record. The linear decoder is refitted on all sessions at each update."
+_NO_RECORD = "Only a network has a training record. The linear model is refitted on all sessions at each update."
 _LAYER_NAMES = ("early layer", "middle layer", "late layer")
 
 
@@ -132,9 +132,9 @@ def _overall_scores(models: Sequence[ModelCurves], direction: Direction) -> list
 
 
 def default_metric(models: Sequence[ModelCurves], direction: Direction) -> Metric:
-    """Chooses top-1 if every version has a full pool, and two-way otherwise."""
-    scores = _overall_scores(models, direction)
-    return "top1" if all(score.pool == POOL for score in scores) else "two_way"
+    """Chooses top-1 if every version has the same pool, and pairwise accuracy otherwise."""
+    pools = {score.pool for score in _overall_scores(models, direction)}
+    return "top1" if len(pools) <= 1 else "two_way"
 
 
 class _Scale:
@@ -147,10 +147,12 @@ class _Scale:
         self.metric = metric
         self.pool = largest.pool if largest else POOL
         self.chance = largest.chance(metric) if largest else None
-        self.label = "Two-way" if metric == "two_way" else f"{wording.METRIC_NAMES[metric]} of {self.pool}"
+        self.label = wording.metric_label(metric, self.pool)
         self.caption = f"{wording.DIRECTION_NAMES[direction]}, single test trials."
         if not all(self.admits(score) for score in scores):
-            self.caption += f" Versions with a pool below {self.pool} are left out; two-way shows them all."
+            self.caption += (
+                f" Versions that had fewer than {self.pool} candidates are left out. Pairwise accuracy shows them all."
+            )
 
     def admits(self, score: Score) -> bool:
         """Says whether a score belongs on this axis."""
@@ -195,9 +197,9 @@ def accuracy_chart(models: Sequence[ModelCurves], direction: Direction, metric: 
         points = _overall_points(model, scale, x_of=lambda version: len(version.sessions))
         series.append(Series(model.name, points))
     return Chart(
-        title="Accuracy over versions",
-        caption=f"{scale.caption} Each version is scored on all the sessions it has learned. Bands are 95% intervals.",
-        x_label="Sessions learned",
+        title="Accuracy over sessions",
+        caption=f"{scale.caption} Bands are 95% CIs.",
+        x_label="Sessions trained on",
         y_label=scale.label,
         series=series,
         chance=scale.chance,
@@ -237,13 +239,15 @@ def forgetting_chart(model: ModelCurves, direction: Direction, metric: Metric) -
     """Charts the test score of each group of sessions over the versions, with its number of trials."""
     scale = _Scale([model], direction, metric)
     series = [_cohort_series(model, sessions, scale) for sessions in _cohorts(model, direction)]
-    caption = f"{scale.caption} Each line follows the same trials, so a falling line is forgetting."
+    caption = (
+        f"{scale.caption} Each line follows the same trials through later updates, so a falling line is forgetting."
+    )
     if any(each.is_faint and each.points for each in series):
         caption += f" Dotted lines rest on fewer than {_MIN_TRIALS_AS_EVIDENCE} trials, and are mostly noise."
     return Chart(
         title=f"Forgetting curves of {model.name}",
         caption=caption,
-        x_label="Version",
+        x_label="Model version",
         y_label=scale.label,
         series=series,
         chance=scale.chance,
@@ -261,14 +265,29 @@ def matrix_chart(model: ModelCurves, direction: Direction, metric: Metric) -> Ch
         caption += f" A row has {min(counts)} to {max(counts)} trials"
         caption += ", so single cells are mostly noise." if min(counts) < _MIN_TRIALS_AS_EVIDENCE else "."
     if model.new_decoder:
-        caption += f" The decoder is new from version {model.new_decoder.version} on."
+        caption += f" The model is of a new kind from version {model.new_decoder.version} on."
     return Chart(
-        title=f"Version × session for {model.name}",
+        title=f"Accuracy of {model.name} on each session",
         caption=caption,
-        x_label="Version",
+        x_label="Model version",
         y_label=scale.label,
         series=series,
         kind="heat_map",
+    )
+
+
+def validation_chart(model: ModelStatus) -> Chart:
+    """Charts every version's pairwise accuracy on the validation images, by which versions are judged."""
+    scored = [(version, score) for version in model.versions if (score := version.record.validation)]
+    points = [replace(score_point(version.version, score, "two_way"), trials=None) for version, score in scored]
+    return Chart(
+        title="Validation accuracy of each version",
+        caption="A new version becomes active unless it is clearly worse on the validation images. The band is a 95% "
+        "CI.",
+        x_label="Model version",
+        y_label="Pairwise accuracy",
+        series=[Series(model.name, points)],
+        when_empty="No version of this model has a validation score yet.",
     )
 
 
@@ -306,11 +325,11 @@ def angle_chart(model: ModelCurves) -> Chart:
     return Chart(
         title="Layer movement",
         caption="The mean angle between a layer's features before and after each update. AFM penalises it.",
-        x_label="Version",
+        x_label="Model version",
         y_label="Degrees",
         series=series,
         is_percent=False,
-        when_empty="It is measured from a network's second version on." if model.is_network else _NO_RECORD,
+        when_empty="Layer movement is measured from a network's second version on." if model.is_network else _NO_RECORD,
     )
 
 
@@ -319,7 +338,7 @@ def _weight_sentence(recipe: NetworkRecipe, weights: list[float], new_sessions: 
     if recipe.weighting == "none":
         return "Every session had the same weight."
     if recipe.weighting == "responses" and [session.weight for session in new_sessions] == weights[:1]:
-        return f"Its DCL weight was {new_sessions[0].weight_in_words}."
+        return f"The DCL weight was {new_sessions[0].weight_in_words}."
     text = f"DCL weights were {min(weights):.3f} to {max(weights):.3f}."
     by_activation = [
         each for each in new_sessions if recipe.weighting == "activation" or each.response_accuracy is None
@@ -332,11 +351,16 @@ def _weight_sentence(recipe: NetworkRecipe, weights: list[float], new_sessions: 
 def training_summary(model: ModelCurves, version: VersionStatus, sessions: Sequence[SessionStatus]) -> str:
     """Words what a version learned, at what cost, and with which weights. `sessions` are all of its subject's."""
     numbers = version.new_sessions or version.sessions
-    sentences = [f"Version {version.version} learned {wording.sessions(numbers)}: {wording.cost(version.record)}."]
+    sentences = [
+        f"Version {version.version} of {model.name} was trained on {wording.sessions(numbers)}: "
+        f"{wording.cost(version.record)}."
+    ]
     if (record := version.training) and isinstance(model.recipe, NetworkRecipe):
         new_sessions = [session for session in sessions if session.number in numbers]
         sentences.append(_weight_sentence(model.recipe, record.session_weights, new_sessions))
         if record.angles:
             early, middle, late = record.angles
-            sentences.append(f"Its three layers moved by {early:.1f}°, {middle:.1f}° and {late:.1f}°.")
+            sentences.append(
+                f"The three layers that AFM constrains changed by {early:.1f}°, {middle:.1f}° and {late:.1f}°."
+            )
     return " ".join(sentences)

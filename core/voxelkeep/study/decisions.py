@@ -55,7 +55,8 @@ def stop_jobs_of(db: Db, subject: SubjectRow, new_name: str | None = None) -> No
             continue
         if job.kind not in _REPEATABLE_JOBS:
             raise InputError(
-                "job_running", f"A job of {job.subject} is not finished ({job.title}). Wait for it, or cancel it."
+                "job_running",
+                f"A job for {job.subject} is not finished ({job.title}). Wait for it to finish, or cancel it.",
             )
         queue.cancel(db, job.id)
 
@@ -102,7 +103,8 @@ def include_session(store: Store, subject: str, number: int, reason: str) -> Non
         if session.state != "excluded":
             raise InputError(
                 "session_not_excluded",
-                f"Session {number} of {subject} is not excluded. To bring back a part of it, say which.",
+                f"Session {number} of {subject} is not excluded. To include excluded runs or trials again, choose "
+                "which ones.",
                 Fix("runs"),
                 Fix("trials"),
             )
@@ -169,7 +171,8 @@ def include_trials(
     if revised == stored.trials:
         raise InputError(
             "trials_not_excluded",
-            f"Nobody excluded {which} by itself. Empty, extreme and copied trials are always left out.",
+            f"There is no manual exclusion of {which} to reverse. Empty, extreme and copied trials are always left "
+            "out.",
         )
     _revise(store, stored, revised, f"Included {which}", reason)
 
@@ -196,8 +199,8 @@ def require_nothing_learned(db: Db) -> None:
     if any(db.scalar(query) for query in (select(VersionRow.id), select(ComparisonRow.id), training)):
         raise InputError(
             "test_images_fixed",
-            "The test images are fixed from the first update on: a model may have learned any of the others. For other "
-            "test images, make a new study.",
+            "The test images cannot be changed after the first update, because a model may have been trained on any "
+            "of the other images. To use different test images, create a new study.",
         )
 
 
@@ -231,9 +234,9 @@ def change_test_images(store: Store, listing: Path | None, reason: str, progress
         require_nothing_learned(db)
         listed_ids = set(register_images(db, listed).values())
         sessions = [session for subject in lookup.subjects(db) for session in subject.sessions]
-        what = "Let a hash pick the test images"
+        what = "Chose the test images by hash"
         if listing:
-            what = f"Took {counted(len(listed_ids), 'test image')} from {listing.name}"
+            what = f"Chose {counted(len(listed_ids), 'test image')} from {listing.name}"
         with recording_decision(db, what, reason, sessions):
             _split_anew(db, listed_ids)
             for session in sessions:

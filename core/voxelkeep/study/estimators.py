@@ -92,7 +92,9 @@ def load_estimator(
         target_files = db.scalars(select(TargetFileRow).where(TargetFileRow.kind == _TARGET))
         paths = [file.path for file in target_files if not identities.keys().isdisjoint(file.images)]
     if not paths:
-        raise InputError("too_few_images", "This version has learned no image. Add a session, and update the study.")
+        raise InputError(
+            "too_few_images", "This version has not been trained on any images. Import a session, and update the study."
+        )
     baseline = read_betas(store.files, betas_path)[is_reference]
     images = _read_features(store.files, paths, identities)
     return learning.restore_estimator(recipe, weights, baseline, images, record.chosen, record.training)
@@ -105,7 +107,10 @@ def _unseen_images(store: Store, labels: Sequence[str]) -> tuple[list[str | None
     """
     settings = store.settings()
     if any(label.isdecimal() for label in labels) and any(each.ids_from is not None for each in settings.columns):
-        raise InputError("ambiguous_ids", "This study's tables count images in their own way. Give the images' names.")
+        raise InputError(
+            "ambiguous_ids",
+            "This study's tables use their own image numbering, so numbers are ambiguous. Give the images' names.",
+        )
     stimuli = open_stimuli(store.locate(settings.images))
     names = find_images(labels, stimuli, are_ids_settled=False)
     if missing := [label for label, name in names.items() if name is None]:
@@ -174,8 +179,9 @@ def score_new_betas(
     if has_data.sum() < MIN_REFERENCE_TRIALS or len(distinct) < 2:
         raise InputError(
             "too_few_trials",
-            f"Scoring takes a scan of at least {MIN_REFERENCE_TRIALS} trials, and at least two images that the study "
-            f"does not train or validate on. These betas have {has_data.sum():,} and {len(distinct):,}.",
+            f"Scoring needs a scan of at least {MIN_REFERENCE_TRIALS} trials, and at least two images that the study "
+            f"does not train or validate on. These betas have {has_data.sum():,} trials and {len(distinct):,} such "
+            "images.",
         )
     features = vision.embed_images([stimuli.open(name) for name in distinct.tolist()], clip)
     scores = estimator.decision_function(betas[list(scored)], features, baseline=betas[has_data])

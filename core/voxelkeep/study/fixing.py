@@ -91,7 +91,7 @@ def preview_fix(store: Store, subject: str, number: int) -> FixPreview:
     trials = [
         ChangedTrial(old.number, old.image_name, new.image_name, jpegs.get(new.image_id or 0)) for old, new in changed
     ]
-    return FixPreview(f"This {correction.in_words}.", trials)
+    return FixPreview(f"This fix {correction.in_words}.", trials)
 
 
 def fix_session(store: Store, subject: str, number: int, reason: str) -> None:

@@ -10,30 +10,30 @@ from voxelkeep.text import counted, numbered
 # By code. The fields are the problem's details. A message that needs more than formatting is in `_message`.
 _TEMPLATES = {
     "unlike_earlier": (
-        "The mean pattern is unlike this subject's earlier sessions (r = {similarity:.2f}). It may be "
-        "another person's scan, not aligned with the others, or have its voxels in another order."
+        "The mean pattern is unlike this subject's earlier sessions (r = {similarity:.2f}). This may be "
+        "another person's scan, a scan that is not aligned with the others, or voxels in another order."
     ),
-    "no_training_trials": "It has no training images: it is scored, not learned.",
+    "no_training_trials": "The session has no training images, so it is scored but not trained on.",
     "z_scored_with_test_trials": (
-        "Its trials that are not test trials are too few, or too alike, to stand for it. So it is z-scored over "
+        "The session has too few trials outside the test set, or they are too alike. It is therefore z-scored over "
         "all its trials, without their labels."
     ),
     "low_response_rate": (
         "Only {rate:.0%} of the trials have a response, which would give this session a high weight. "
-        "The subject may have dozed, or the button box failed."
+        "The subject may have dozed, or the button box may have failed."
     ),
     "at_chance": (
-        "The model scores at chance on it ({accuracy:.0%} two-way over {trials} trials), where earlier "
-        "sessions score at least {expected:.0%}. The table may be another session's, or the betas another "
+        "The model scores at chance on this session (pairwise accuracy {accuracy:.0%} over {trials} trials), but at "
+        "least {expected:.0%} on earlier ones. The table may be another session's, or the betas may be another "
         "person's or not aligned with the earlier ones."
     ),
     "no_signal": (
-        "The betas hold no response to the pictures, in {trials:,} trials. Check that the table and the betas are "
-        "of the same scan and in the same order, and that the mask covers visual cortex."
+        "The betas show no response to the images, over {trials:,} trials. Check that the table and the betas are "
+        "from the same scan and in the same order, and that the mask covers visual cortex."
     ),
     "wrong_pictures": (
-        "Repeats agree, but the betas have nothing to do with what the pictures show, in {trials:,} trials. The "
-        "table's names may lead to other files than were shown, as when ids count from 0 and files from 1."
+        "Repeats agree, but the betas are unrelated to what the images show, over {trials:,} trials. The table may "
+        "name other files than were shown, as when its ids count from 0 and the files from 1."
     ),
 }
 _CONFOUNDS = {
@@ -59,7 +59,7 @@ def _ruined_runs(runs: list[int], spreads: dict[int, float]) -> str:
     if len(spreads) == 2:  # Neither is more typical than the other.
         calm, lively = sorted(spreads, key=spreads.__getitem__)
         findings = [f"Run {lively} varies {spreads[lively]:.3g} times as much as run {calm}."]
-    advice = "Look for head motion, a scanner fault, or betas in other units. Exclude what is ruined."
+    advice = "Look for head motion, a scanner fault, or betas in other units. Exclude any run that is unusable."
     return " ".join([*findings, advice])
 
 
@@ -72,18 +72,16 @@ def _bad_trials(what: str, count_by_run: dict[int, int], test_trials: int) -> st
 def _improvement(figures: dict[str, float]) -> str:
     """Words how much better the table fits once it is corrected, by whichever figure the check has."""
     if "z" in figures:
-        before = max(0, figures["z_as_given"])
-        return f"they fit {figures['z']:.0f} standard deviations above chance, against {before:.0f} as handed over"
-    return f"they score {figures['accuracy']:.0%} two-way, against {figures['accuracy_as_given']:.0%} as handed over"
+        return f"raises the signal from z = {max(0, figures['z_as_given']):.0f} to z = {figures['z']:.0f}"
+    return f"raises pairwise accuracy from {figures['accuracy_as_given']:.0%} to {figures['accuracy']:.0%}"
 
 
 def _shifted_trials(shift: int, first_row: int | None, last_row: int | None, **figures: float) -> str:
     start = "" if first_row is None else f" from about trial {first_row + 1}"
     end = "" if last_row is None else f" up to about trial {last_row + 1}"
-    direction = "later" if shift > 0 else "earlier"
     return (
-        f"The table looks shifted by {counted(abs(shift), 'row')}{start}{end}: with each row paired "
-        f"with the beta {abs(shift)} {direction}, {_improvement(figures)}."
+        f"The trial table looks off by {counted(abs(shift), 'row')}{start}{end}. "
+        f"Shifting it {'down' if shift > 0 else 'up'} {_improvement(figures)}."
     )
 
 
@@ -113,12 +111,12 @@ def _message(problem: Problem) -> str:
         case "lost_coverage":
             return (
                 f"Over a quarter of the voxels are empty in {_bad_trials('of the session', **details)} Check what the "
-                "scan covered, and exclude what is ruined."
+                "scan covered, and exclude any run that is unusable."
             )
         case "confounded_design":
             return (
                 f"{_CONFOUNDS[details['confound']].format(**details)} No score of this session would be unbiased, so "
-                "it gets none. Accept it to train on it all the same, and randomise the order of later sessions."
+                "it gets none. Once accepted, it is used for training only. Randomise the order of later sessions."
             )
         case "responses_not_logged":
             runs = ", ".join(map(str, details["runs"]))
@@ -127,19 +125,19 @@ def _message(problem: Problem) -> str:
             return _shifted_trials(**details)
         case "swapped_runs":
             first, second = details["runs"]
-            return f"Runs {first} and {second} look swapped: with their betas exchanged, {_improvement(details)}."
+            return f"Runs {first} and {second} look swapped. Exchanging them {_improvement(details)}."
         case "run_at_chance":
             return (
-                f"There is no response to the pictures in {numbered('run', details['runs'])}, though there is in other "
-                "runs. The subject may have slept, or those rows of the table may be another run's. Mend or exclude "
-                "them."
+                f"There is no response to the images in {numbered('run', details['runs'])}, though there is in other "
+                "runs. The subject may have slept, or those rows of the table may be another run's. Correct the "
+                "table, or exclude the run."
             )
     return _TEMPLATES[problem.code].format(**details)
 
 
 def as_flags(problems: Iterable[Problem | None], tested_jointly: Sequence[int] = ()) -> list[Flag]:
     """Words the problems that there are. `tested_jointly` has the sessions' numbers, if several were tested as one."""
-    opening = f"{numbered('Session', tested_jointly)} were judged together. " if tested_jointly else ""
+    opening = f"{numbered('Session', tested_jointly)} were tested together. " if tested_jointly else ""
     flags = []
     for problem in filter(None, problems):
         flag = Flag(code=problem.code, message=opening + _message(problem), holds=problem.is_blocking)

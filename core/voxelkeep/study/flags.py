@@ -102,10 +102,14 @@ def _glm_flags(session: SessionRow) -> Iterator[Flag]:
     fitting = GlmRecord(**session.imported["fitting"])
     if fitting.is_timing_off and fitting.best_shift:
         total = fitting.shift_events + fitting.best_shift
-        how = f"with mended onsets, or with its events moved by {total:+g} s" if total else "without moving its events"
+        how = (
+            f"with corrected onsets, or with its events shifted by {total:+g} s"
+            if total
+            else "without shifting its events"
+        )
         message = (
-            f"The events fit the time series clearly better when moved {earlier_or_later(fitting.best_shift)}. "
-            f"Their clock may not start at the first volume. Find the cause, and replace the session {how}."
+            f"The events fit the time series clearly better when shifted {earlier_or_later(fitting.best_shift)}. The "
+            f"event clock may not start at the first volume. Find the cause, and replace the session {how}."
         )
         fixes = (Fix("shift_events", round(total, 3)),) if total else ()
         yield Flag(code="events_shifted", message=message, holds=True, fixes=fixes)
@@ -113,12 +117,16 @@ def _glm_flags(session: SessionRow) -> Iterator[Flag]:
     in_use = {run["run"] for run in session.quality["runs"] if run["excluded_trials"] < run["trials"]}
     runs = {number: run for number, run in fitting.runs.items() if number in in_use}
     findings = [
-        f"Those of run {number} fit clearly better when moved {earlier_or_later(run.best_shift)}."
+        f"The events of run {number} fit clearly better when shifted {earlier_or_later(run.best_shift)}."
         for number, run in runs.items()
         if run.best_shift
     ]
     if findings:
-        sentences = ["The events are not timed alike in all runs.", *findings, "Mend those onsets, or exclude the run."]
+        sentences = [
+            "The timing of the events differs between runs.",
+            *findings,
+            "Correct those onsets, or exclude the run.",
+        ]
         yield Flag(code="run_shifted", message=" ".join(sentences), holds=True)
 
     misaligned = {number: run.misalignment for number, run in runs.items() if run.misalignment}
@@ -129,7 +137,9 @@ def _glm_flags(session: SessionRow) -> Iterator[Flag]:
 
     if noisy := {number: run.noise for number, run in runs.items() if run.noise > _NOISY_RUN}:
         findings = [f"Run {number} has {noise:.1f} times the typical run's noise." for number, noise in noisy.items()]
-        message = " ".join([*findings, "Look for head motion or a scanner fault, and exclude what is ruined."])
+        message = " ".join(
+            [*findings, "Check for head motion or a scanner fault, and exclude any run that is unusable."]
+        )
         yield Flag(code="noisy_run", message=message, holds=max(noisy.values()) > _RUINED_RUN)
 
 
@@ -181,13 +191,13 @@ def _left_out_flag(version: VersionRow) -> Flag:
     model = version.model.name
     if version.record["verdict"] == "worse":
         message = (
-            f"Learning it made {model} clearly worse on validation images, so version {version.number} was kept but "
-            "not made active. Accept the session to learn it all the same."
+            f"Training on this session made {model} clearly worse on validation images, so version {version.number} "
+            "was kept but not made active. To train on the session anyway, accept it."
         )
         return Flag(code=WORSE_UPDATE, message=message, holds=True)
     message = (
-        f"The active version of {model} is from before it was learned. Make version {version.number} active, or "
-        "have the model learn it again."
+        f"The active version of {model} was not trained on this session. Make version {version.number} active, or "
+        "train the model on the session again."
     )
     return Flag(code="gone_back", message=message, fixes=(Fix("again", True),))
 
@@ -207,7 +217,7 @@ def left_out_flags(subject: SubjectRow) -> defaultdict[int, list[Flag]]:
 def _motion_flags(session: SessionRow) -> Iterator[Flag]:
     motion = session.imported["motion"]
     if runs := [f"run {run} ({mean:.2f} mm)" for run, (mean, _largest) in motion.items() if mean > _MAX_MOTION]:
-        yield Flag(code="motion", message=f"The head moved much, on average, in {', '.join(runs)}.")
+        yield Flag(code="motion", message=f"Mean framewise displacement is high in {', '.join(runs)}.")
 
 
 def _weight_source_flags(sessions: list[SessionRow]) -> Iterator[tuple[SessionRow, Flag]]:
@@ -218,7 +228,10 @@ def _weight_source_flags(sessions: list[SessionRow]) -> Iterator[tuple[SessionRo
         is_the_majority = 2 * sources.count(source) > len(sources)
         if differs_from_a_neighbour and not is_the_majority:
             source_name = source.replace("_", " ")
-            message = f"Its weight comes from {source_name}, unlike its neighbours', so they do not compare."
+            message = (
+                f"This session's weight comes from {source_name}, unlike the weights of neighbouring sessions, so the "
+                "weights are not comparable."
+            )
             yield session, Flag(code="weight_source_differs", message=message)
 
 
@@ -230,8 +243,8 @@ def _mixed_betas_flags(sessions: list[SessionRow]) -> Iterator[tuple[SessionRow,
         return
     message = (
         f"Voxelkeep fitted the betas of {wording.sessions([session.number for session in fitted])}, but those of "
-        f"{wording.sessions([session.number for session in others])} were made elsewhere. Their noise differs, so "
-        "a change in the scores may come from the method and not from the subject."
+        f"{wording.sessions([session.number for session in others])} were fitted elsewhere. Their noise differs, so a "
+        "change in the scores may come from the method and not from the subject."
     )
     for session in min(fitted, others, key=lambda kind: (len(kind), -kind[0].number)):
         yield session, Flag(code="mixed_betas", message=message)
@@ -241,20 +254,22 @@ def _design_flags(session: SessionRow, subject_has_test_trials: bool) -> Iterato
     """Tells what the order of the images, and their splits, mean for the scores."""
     if session.evidence and session.evidence["is_blocked"] and not session.confound:
         message = (
-            "Similar pictures follow each other, so the noise that neighbouring trials share is taken out before "
-            "learning and scoring. Noise that starts and ends with a block cannot be told from a response, "
-            "and a slip in only part of the session may go unseen."
+            "Similar images follow each other, so the noise that neighbouring trials share is removed before "
+            "training and scoring. Noise that starts and ends with a block cannot be distinguished from a response, "
+            "and a mistake in only part of the session may go undetected."
         )
         yield Flag(code="blocked_design", message=message)
     if session.quality["test_trials"] or session.quality["used_trials"] < _TRIALS_TO_EXPECT_A_TEST:
         return
-    remark = "Where the study has a list of test images, new pictures never become test images."
+    remark = "If the study has a list of test images, new images never become test images."
     if subject_has_test_trials:
-        yield Flag(code="no_test_trials", message=f"It shows no test image, so it has no score of its own. {remark}")
+        yield Flag(
+            code="no_test_trials", message=f"This session shows no test images, so it has no score of its own. {remark}"
+        )
     else:
         message = (
-            f"No session of this subject shows a test image, so there is no score. {remark} Plan a session with some "
-            "or, before the first update, choose other test images."
+            f"No session of this subject shows a test image, so there is no score. {remark} Plan a session that "
+            "includes test images or, before the first update, choose other test images."
         )
         yield Flag(code="no_test_trials", message=message, fixes=(Fix("set_test_images"),))
 

@@ -17,10 +17,17 @@ def flags_that_hold(session: SessionRow, from_models: Iterable[Flag] = ()) -> li
     return [flag for flag in (*own_flags(session), *from_models) if flag.holds and not is_accepted(session, flag.code)]
 
 
+def _is_only_new_to_some(session: SessionRow) -> bool:
+    """Says whether a model knows the session, and the others have never been trained on it."""
+    tried = [model for model in session.subject.models if any(session.id in each.sessions for each in model.versions)]
+    return bool(tried) and all(model.active and session.id in model.active.sessions for model in tried)
+
+
 def refresh_states(subject: SubjectRow) -> None:
     """Works out whether each session is learned, held or waiting. An excluded one stays excluded.
 
-    A session is learned when every active version was trained on it, apart from those of paused models.
+    A session is learned when every active version was trained on it, apart from those of paused models. It stays so
+    while a new model catches up.
     """
     known_by_model = [set(model.active.sessions) for model in subject.learning_models if model.active]
     known_to_all = set.intersection(*known_by_model) if known_by_model else set()
@@ -30,7 +37,7 @@ def refresh_states(subject: SubjectRow) -> None:
             session.state = "learned"
         elif flags_that_hold(session, from_models[session.id]):
             session.state = "held"
-        else:
+        elif session.state != "learned" or not _is_only_new_to_some(session):
             session.state = "waiting"
 
 

@@ -31,11 +31,19 @@ from voxelkeep.store.lookup import StoredTrial
 from voxelkeep.store.records import Flag
 from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import JobRow, ModelRow, SessionRow, SubjectRow
-from voxelkeep.study.betas import stored_handover, voxel_space
+from voxelkeep.study.betas import voxel_space
 from voxelkeep.study.holding import refresh_states, withdraw
-from voxelkeep.study.mixups import duplicates_of, flag_duplicates, name_flags, refuse_exact_copy, release_duplicates
+from voxelkeep.study.mixups import (
+    duplicates_of,
+    flag_duplicates,
+    name_flags,
+    refuse_exact_copy,
+    release_duplicates,
+    stated_ids,
+)
 from voxelkeep.study.quality import Floats, SessionAsRead, assess, earlier_profiles, insert_session
 from voxelkeep.study.replacing import is_same_data, keep_decisions, keep_exclusions
+from voxelkeep.study.sources import stored_handover
 from voxelkeep.study.splits import (
     AssignedSplit,
     SplitPlan,
@@ -227,9 +235,9 @@ def _check_scan(store: Store, chosen: ChosenFiles, background: _Background, sess
     notes = list(session.notes)
     if splits.kept_together:
         groups = some(map(" with ".join, splits.kept_together))
-        notes.append(f"Edited versions of one image, and so kept on the same side of the split: {groups}.")
+        notes.append(f"These are edited versions of one image, so they stay on the same side of the split: {groups}.")
     if copies := sorted({image.name for image in images if assigned[image.identity].original != image.identity}):
-        notes.append(f"Saved again or resized, and so counted as the same image as the original: {some(copies)}.")
+        notes.append(f"These images are resized or re-saved copies, so each counts as its original: {some(copies)}.")
     if background.earlier:
         choice = chosen.handover.exclusions
         trials, remarks = keep_exclusions(store.files, background.earlier, trials, session.betas, choice)
@@ -282,7 +290,7 @@ def _confirm_replaced(subject: SubjectRow, handover: Handover, earlier: SessionA
     replaced = lookup.session_to_replace(subject, handover.number, handover.replace)
     if replaced and (earlier is None or earlier.id != replaced.id):
         raise InputError(
-            "changed_meanwhile", f"Someone else changed session {handover.number} just now. Look at it again."
+            "changed_meanwhile", f"Someone else changed session {handover.number} just now. Check it, and try again."
         )
     return replaced
 
@@ -298,25 +306,22 @@ def _with_image_ids(db: Db, incoming: _Incoming) -> list[StoredTrial]:
 def _fill_in_row(db: Db, subject: SubjectRow, handover: Handover, incoming: _Incoming) -> SessionRow:
     """Gives the assessed row what the handover and its files say."""
     session = incoming.session
-    # In a dataset, the number in a session's label need not be its number in the study.
-    own_number = handover.number_in_files if handover.number_in_files != handover.number else None
     imported = Imported(
         sources=session.sources,
         notes=incoming.notes,
         fixes_by_note=session.fixes_by_note,
         motion=session.motion,
-        named_subjects=session.named.subjects,
-        named_numbers=[number for number in session.named.numbers if number != own_number],
         label=handover.session_label or session.named.label,
         space=incoming.space_name,
-        stated_session=None if session.stated_session == own_number else session.stated_session,
         fitting=session.fitting,
+        **stated_ids(handover, session.named, session.stated_session),
     )
     row = incoming.row
     row.number = handover.number
     row.imported = imported.model_dump(mode="json")
     omissions = [Flag(code="incomplete_run", message=" ".join(session.omissions))] if session.omissions else []
     row.set_flags(files=[*name_flags(db, subject, handover.number, imported), *omissions])
+    row.summary = session.summary.to_bytes()
     row.scan_date = session.scan_date
     row.notes = handover.notes
     return row

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from voxelkeep import io, jobs, study, tasks
 from voxelkeep.display.charts import Chart, Point, Series
+from voxelkeep.display.rasters import ColourScale, Raster, three_slices
+from voxelkeep.io.slices import Slicer, fullest_planes
 from voxelkeep.io.space import VoxelSpace
 from voxelkeep.jobs.client import Jobs
 from voxelkeep.jobs.lease import Lease
@@ -22,11 +25,12 @@ from voxelkeep.store.layout import cache_folder, row_key
 from voxelkeep.store.lookup import get_subject
 from voxelkeep.store.tables import ImageRow, VersionRow
 from voxelkeep.study.models import choose_version
+from voxelkeep.study.retrieval import thumbnails
 from voxelkeep.text import counted
 
 _Floats = NDArray[np.float32]
 
-VOXEL_CAPTION = (
+_VOXEL_CAPTION = (
     "How well each voxel is predicted from the model's image embedding, as a correlation on validation trials."
 )
 _MAX_POINTS = 2000
@@ -52,6 +56,16 @@ class Inspection(Result):
     space: VoxelSpace
     geometry: io.Geometry
     voxel_map: _Floats  # in the shape of the subject's grid; NaN outside the mask
+
+    def voxel_figure(self) -> Chart | Raster:
+        """Shows the voxels that carry the signal: in three slices for a volume, and otherwise as a chart."""
+        if self.voxels.is_empty or not self.space.grid.is_volume:
+            return self.voxels
+        slicer = Slicer(self.space.grid.shape, io.affine_of(self.space, self.geometry))
+        volume = slicer.upright(self.voxel_map)
+        position = fullest_planes(volume >= np.nanmedian(volume))
+        scale = ColourScale.up_to(volume, "viridis", "Correlation")
+        return three_slices(self.voxels.title, _VOXEL_CAPTION, slicer, position, volume, scale, has_backdrop=True)
 
     def _brief(self) -> str:
         return f"{counted(3 + len(self.filters), 'chart')}, and a map of {counted(len(self.space), 'voxel')}"
@@ -107,7 +121,7 @@ def _similarity_chart(insight: InspectionArrays) -> Chart:
     return _heat_map(
         _above_average(insight.similarity),
         title="Similarity of trials and images",
-        caption="Test trials against their images, in the same order. A bright diagonal is good.",
+        caption="Each row is a test trial, and its own image is on the diagonal. A bright diagonal is good.",
         row_label="Trial",
         column_label="Image",
         colour_label="SDs above average",
@@ -115,20 +129,25 @@ def _similarity_chart(insight: InspectionArrays) -> Chart:
     )
 
 
-def _named_points(positions: _Floats, names: list[str]) -> list[Point]:
+def _image_points(positions: _Floats, names: list[str], jpegs: Sequence[bytes | None]) -> list[Point]:
     """Makes a point of each row of `positions` (images x 2). It has no rows if there were too few images."""
-    return [Point(x, y, note=name) for (x, y), name in zip(positions.tolist(), names, strict=False)]
+    rows = zip(positions.tolist(), names, jpegs, strict=False)
+    return [Point(x, y, note=name, image=jpeg) for (x, y), name, jpeg in rows]
 
 
-def _embedding_chart(insight: InspectionArrays, image_names: list[str]) -> Chart:
+def _embedding_chart(db: Db, insight: InspectionArrays) -> Chart:
+    image_ids = insight.images.tolist()
+    names = [db.get_one(ImageRow, image).name for image in image_ids]
+    jpegs = thumbnails(db, image_ids)
     return Chart(
-        title="Map of embeddings",
-        caption="The same trials and images on the images' two main axes. A line joins each trial to its image.",
-        x_label="First axis",
-        y_label="Second axis",
+        title="Embedding map",
+        caption="Test images on their first two principal components. A line joins each image to the embedding of "
+        "the brain's response to it, so short lines are good.",
+        x_label="First component",
+        y_label="Second component",
         series=[
-            Series("images", _named_points(insight.image_map, image_names)),
-            Series("brain", _named_points(insight.brain_map, image_names)),
+            Series("images", _image_points(insight.image_map, names, [jpegs.get(image) for image in image_ids])),
+            Series("brain responses", _image_points(insight.brain_map, names, [None] * len(names))),
         ],
         is_percent=False,
         kind="scatter",
@@ -154,7 +173,7 @@ def _voxel_chart(signal: _Floats) -> Chart:
     best_first = np.argsort(-signal)
     shown = np.sort(best_first[:_MAX_POINTS])
     points = [Point(int(voxel) + 1, float(signal[voxel])) for voxel in shown if np.isfinite(signal[voxel])]
-    caption = VOXEL_CAPTION
+    caption = _VOXEL_CAPTION
     if len(signal) > _MAX_POINTS:
         caption += f" The best {_MAX_POINTS:,} are shown."
     return Chart(
@@ -163,6 +182,7 @@ def _voxel_chart(signal: _Floats) -> Chart:
         x_label="Voxel",
         y_label="Correlation",
         series=[Series("voxels", points)],
+        when_empty="There are too few validation trials to measure this yet.",
         is_percent=False,
         kind="scatter",
     )
@@ -173,12 +193,11 @@ def _read_inspection(db: Db, files: StudyFiles, version: VersionRow) -> Inspecti
     insight = InspectionArrays.from_cache(files.cache_path(_cache_name(version)))
     if insight is None:
         return None
-    image_names = [db.get_one(ImageRow, image).name for image in insight.images.tolist()]
     space = study.voxel_space(version.model.subject)
     return Inspection(
         participant=version.model.subject.participant,
         similarity=_similarity_chart(insight),
-        embedding_map=_embedding_chart(insight, image_names),
+        embedding_map=_embedding_chart(db, insight),
         filters=[_filter_chart(block, gains) for block, gains in enumerate(insight.filters, 1)],
         voxels=_voxel_chart(insight.voxel_signal),
         space=space,
@@ -193,7 +212,7 @@ def try_inspect(store: Store, queue: Jobs, subject: str, model: str | None, vers
         row = choose_version(get_subject(db, subject), model, version)
         if inspection := _read_inspection(db, store.files, row):
             return inspection
-        title = f"Look inside {row.model.name} v{row.number}"
+        title = f"Inspect {row.model.name} v{row.number}"
     with queue.queueing() as db:
         return submit(db, InspectRequest(version=row.id), title, subject)
 
@@ -208,5 +227,5 @@ def run_inspection(request: InspectRequest, lease: Lease, progress: Progress) ->
         cache = _cache_name(row)
     loading, inspecting = progress.split(1, 4)
     decoder, loader = jobs.JobContext(lease).load(version, voxels, sessions, pool=(), progress=loading)
-    insight = tasks.inspect(decoder, loader, inspecting.prefixed("Looking inside: "))
+    insight = tasks.inspect(decoder, loader, inspecting.prefixed("Inspecting the model: "))
     lease.store.files.write_cache(cache, insight.to_bytes())

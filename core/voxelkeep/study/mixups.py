@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from sqlalchemy import select
 
 from voxelkeep.errors import InputError
+from voxelkeep.handover import Handover
+from voxelkeep.io.naming import NamedIds
 from voxelkeep.io.provenance import Imported
 from voxelkeep.qc.outliers import is_same_scan
 from voxelkeep.store import lookup
@@ -86,6 +89,17 @@ def _other_subjects(db: Db, subject: SubjectRow, named: Sequence[str], earlier: 
             yield name
 
 
+def stated_ids(handover: Handover, named: NamedIds, stated_session: int | None) -> dict[str, Any]:
+    """Gives the fields of `Imported` that say whose session, and which, the files and the table claim to be."""
+    # In a dataset, the number in a session's label need not be its number in the study.
+    own_number = handover.number_in_files if handover.number_in_files != handover.number else None
+    return {
+        "named_subjects": named.subjects,
+        "named_numbers": [number for number in named.numbers if number != own_number],
+        "stated_session": None if stated_session == own_number else stated_session,
+    }
+
+
 def name_flags(db: Db, subject: SubjectRow, number: int, imported: Imported) -> list[Flag]:
     """Flags files, and a trial table, that say that they are of another subject or session."""
     earlier = {
@@ -95,17 +109,19 @@ def name_flags(db: Db, subject: SubjectRow, number: int, imported: Imported) -> 
     }
     flags = []
     if others := list(_other_subjects(db, subject, imported.named_subjects, list(earlier.values()))):
-        message = f"The files' names say subject {some(others)}, not {subject.name}. They may be someone else's."
+        message = (
+            f"The file names say subject {some(others)}, not {subject.name}. These may be another subject's files."
+        )
         flags.append(Flag(code="other_subject", message=message, holds=True))
 
     # A lab may number its visits differently from its sessions, as when the first visit was for anatomy.
     offsets = {0} | {named - other for other, record in earlier.items() for named in record.named_numbers}
     if numbers := [named for named in imported.named_numbers if named - number not in offsets]:
-        message = f"The files' names say session {some(numbers)}, not {number}. They may be the wrong files."
+        message = f"The file names say session {some(numbers)}, not {number}. These may be the wrong files."
         flags.append(Flag(code="other_session", message=message, holds=True))
 
     if imported.stated_session not in (None, number):
-        message = f"Its table says session {imported.stated_session}, not {number}. It may be the wrong table."
+        message = f"The trial table says session {imported.stated_session}, not {number}. It may be the wrong table."
         flags.append(Flag(code="session_number", message=message, holds=True))
     return flags
 

@@ -338,7 +338,7 @@ def choose_version(subject: SubjectRow, model: str | None, number: int | None = 
         return get_version(get_model(subject, model), number)
     best = best_version(subject)
     if best is None:
-        raise InputError("model_not_trained", f"No model of {subject.name} has learned anything yet. Update first.")
+        raise InputError("model_not_trained", f"No model of {subject.name} has been trained yet. Run an update first.")
     return get_version(best.model, number)
 
 
@@ -435,9 +435,9 @@ def activate(store: Store, subject: str, model: str, number: int, reason: str) -
         if version.outdated:
             raise InputError(
                 "outdated_version",
-                f"Version {number} of {model} learned a session that has since been replaced or excluded, or a "
-                "copy of a test image, or rests on a decision that was undone. "
-                "Its scores can still be seen, but nothing more can be built on it.",
+                f"Version {number} of {model} is outdated: it was trained on a session that has since been replaced "
+                "or excluded, or on a copy of a test image, or it rests on a decision that was undone. "
+                "Its scores can still be seen, but it cannot be made active.",
             )
         store.files.checked(weights_path(version))
         with recording_decision(db, f"Made version {number} of {model} active for {subject}", reason, [row.subject]):

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from voxelkeep import io
+from voxelkeep import display
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns, Handover, RowChoice, SeriesChoice, SeriesOffer
 from voxelkeep.io.betas.reading import Betas, open_betas
 from voxelkeep.io.files import natural_key
-from voxelkeep.io.masks import read_atlas
-from voxelkeep.io.session import OpenedSession, choose_voxels, open_session
+from voxelkeep.io.masks import mean_in_three_planes, read_atlas
+from voxelkeep.io.provenance import Imported
+from voxelkeep.io.session import OpenedSession, choose_voxels, named_ids, open_session
 from voxelkeep.io.session_files import beta_files, choose_files, offer_of
 from voxelkeep.io.space import Region
 from voxelkeep.io.stimuli import Stimuli, open_stimuli
@@ -23,9 +24,12 @@ from voxelkeep.store.database import Store
 from voxelkeep.store.lookup import find_subject, session_to_replace, trials_of
 from voxelkeep.store.outputs import Output
 from voxelkeep.store.settings import Settings
+from voxelkeep.store.tables import SubjectRow
 from voxelkeep.study.betas import voxel_space
 from voxelkeep.study.importing import subject_space
+from voxelkeep.study.mixups import name_flags, stated_ids
 from voxelkeep.study.replacing import Exclusions, NewTrial
+from voxelkeep.study.scan_figures import mask_over
 from voxelkeep.text import counted
 
 _SHOWN_TRIALS = 8
@@ -74,6 +78,8 @@ class Preview(Attempt):
     remembered: SeriesChoice = field(default_factory=SeriesChoice)
     exclusions: str = ""  # what the operator had excluded from the session that is being replaced
     summary: str = ""
+    questions: list[str] = field(default_factory=list)  # about names that say another subject or session
+    named_number: int | None = None  # that other session
     notes: list[str] = field(default_factory=list)  # what was assumed, and which file went with which rows
 
     @property
@@ -112,7 +118,7 @@ def _summary(opened: OpenedSession) -> str:
     runs = counted(len({trial.run for trial in opened.trials}), "run")
     voxels = counted(len(opened.betas.space), "voxel")
     answers = [trial.correct for trial in opened.trials if trial.correct is not None]
-    responses = f"with responses, {sum(answers) / len(answers):.0%} of them correct" if answers else "without responses"
+    responses = f"{sum(answers) / len(answers):.0%} correct responses" if answers else "no responses"
     return f"{trials} in {runs}, {voxels}, {responses}."
 
 
@@ -124,9 +130,24 @@ def _new_trials(opened: OpenedSession) -> list[NewTrial]:
 
 
 def _mask_outline(betas: Betas) -> bytes | None:
-    """Draws the mask over the betas, if they are a volume."""
+    """Draws the mask over the data as a PNG, if they are a volume."""
     source = betas.sources[0]
-    return io.draw_mask_outline(source, betas.space) if source.grid.is_volume else None
+    if not source.grid.is_volume:
+        return None
+    background = mean_in_three_planes(source, betas.space)
+    return display.draw(mask_over(background, betas.space, betas.space.grid.affine, "the data"), "png")
+
+
+def _question_names(preview: Preview, store: Store, handover: Handover, opened: OpenedSession) -> None:
+    """Raises now the flags about file names that the import would raise."""
+    ids = stated_ids(handover, named_ids(handover), opened.table.stated_session)
+    with store.read() as db:
+        subject = find_subject(db, handover.subject) or SubjectRow(name=handover.subject)
+        flags = name_flags(db, subject, handover.number, Imported(sources=[], notes=[], motion={}, **ids))
+    preview.questions = [flag.message for flag in flags]
+    numbers = {*ids["named_numbers"], ids["stated_session"]} - {None, handover.number}
+    if len(numbers) == 1 and any(flag.code != "other_subject" for flag in flags):
+        preview.named_number = numbers.pop()
 
 
 def _fill(preview: Preview, store: Store, handover: Handover) -> None:
@@ -150,6 +171,7 @@ def _fill(preview: Preview, store: Store, handover: Handover) -> None:
     opened = open_session(handover, stimuli, known_space, settings)
     preview.trials = _first_trials(opened, stimuli)
     preview.summary = _summary(opened)
+    _question_names(preview, store, handover, opened)
     preview.notes = [*chosen.omissions, *opened.omissions, *chosen.notes, *opened.notes]
     if handover.auto_mask == "responsive":
         preview.notes.insert(0, "Of these voxels, the import keeps those that respond to the images.")

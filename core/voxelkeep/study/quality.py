@@ -140,6 +140,7 @@ def copy_session_fields(session: SessionRow, row: SessionRow) -> None:
     row.imported = session.imported
     row.set_flags(files=session.flags.files)
     row.handover = session.handover
+    row.summary = session.summary
     row.scan_date = session.scan_date
     row.notes = session.notes
     row.state = session.state
@@ -222,10 +223,10 @@ def _pick_up(store: Store, write: Transaction, stimuli: Stimuli, subject: str, n
         row, trials = assess(betas, trials, stored.profiles)
         store_revision(db, stored, row, trials)
 
-        count = counted(len(by_name), "picture")
-        note = f"Since then, {count} arrived and came into use."
+        count = counted(len(by_name), "image")
+        note = f"{count} arrived after the import, and the session now uses them."
         row.imported = row.imported | {"notes": [*row.imported["notes"], note]}
-        record_event(db, f"Picked up {count} that session {number} had lacked", row.subject)
+        record_event(db, f"Added {count} that session {number} had lacked", row.subject)
 
 
 def pick_up_late_images(store: Store, write: Transaction, subject: str) -> list[str]:
@@ -241,5 +242,7 @@ def pick_up_late_images(store: Store, write: Transaction, subject: str) -> list[
         try:
             _pick_up(store, write, stimuli, subject, number, labels)
         except InputError as error:
-            problems.append(f"{subject}, session {number} goes on without its late pictures. {error.message}")
+            problems.append(
+                f"{subject}, session {number} continues without the images that arrived late. {error.message}"
+            )
     return problems

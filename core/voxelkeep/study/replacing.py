@@ -61,7 +61,7 @@ class Exclusions:
             if not after:
                 raise self.question(f"the new files have no run {run}")
             if [trial.image_name for trial in before] != [trial.image_name for trial in after.values()]:
-                raise self.question(f"run {run} has other trials in the new files")
+                raise self.question(f"run {run} has different trials in the new files")
             for trial, new_number in zip(before, after, strict=True):
                 new_numbers[trial.number] = new_number
         return {trial.number: new_numbers[trial.number] for trial in self.excluded}
@@ -122,8 +122,8 @@ def keep_exclusions(
 
     now = Exclusions(revised)
     if [trial.number for trial in now.excluded] == [trial.number for trial in exclusions.excluded]:
-        return revised, [f"Still excluded, as before it was replaced: {now}."]
-    return revised, [f"Excluded before it was replaced: {exclusions}. Excluded now: {str(now) or 'nothing'}."]
+        return revised, [f"Still excluded, as before the session was replaced: {now}."]
+    return revised, [f"Excluded before the session was replaced: {exclusions}. Excluded now: {str(now) or 'nothing'}."]
 
 
 def is_same_data(db: Db, session: SessionRow, betas_hash: str, new: Sequence[StoredTrial]) -> bool:

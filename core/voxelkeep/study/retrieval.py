@@ -31,6 +31,7 @@ from voxelkeep.store.layout import cache_folder, row_key
 from voxelkeep.store.lookup import StoredTrial, get_session, leaked_images, session_numbers, trials_of
 from voxelkeep.store.records import Role, role_of
 from voxelkeep.store.tables import ImageRow, SessionRow, SubjectRow, ThumbnailRow, VersionRow
+from voxelkeep.study.clues import Explanation, explain_trial
 from voxelkeep.study.curves import read_rankings
 from voxelkeep.study.models import choose_version
 
@@ -84,6 +85,8 @@ class Retrieval(Result, BaseModel, frozen=True):
     mode: Mode
     role: Role
     simulated: bool
+    subject: str = Field(exclude=True)
+    participant: int = Field(exclude=True)
     image_id: int = Field(exclude=True)
     thumbnails: dict[int, bytes] = Field(exclude=True)  # JPEGs by `image_id`. An erased image has none.
 
@@ -98,22 +101,48 @@ class Retrieval(Result, BaseModel, frozen=True):
             {"place": place, **match.model_dump(exclude=unused), **context} for place, match in enumerate(self.top, 1)
         ]
 
-    def plot(self) -> Figure:
-        """Draws the image shown beside those retrieved, and returns the matplotlib figure."""
+    @property
+    def image_ids(self) -> set[int]:
+        return {self.image_id, *(match.image_id for match in self.top)}
+
+    @property
+    def outcome(self) -> str:
+        """Where the right answer came, and how probable the model found it."""
+        what = "right trial" if self.mode == "image_to_brain" else "image shown"
+        text = f"{'Hit' if self.rank == 1 else 'Miss'}: the {what} ranked {self.rank} of {self.pool}"
+        return text if self.probability is None else f"{text}, with probability {wording.probability(self.probability)}"
+
+    def jpegs(self) -> list[bytes]:
+        """Gives the image shown, and then each candidate's."""
         images = [self.image_id, *(match.image_id for match in self.top)]
-        shown, *retrieved = [self.thumbnails.get(image) or display.erased_tile() for image in images]
-        notes = [wording.ROLE_NOTES[self.role], *([wording.SIMULATED] if self.simulated else [])]
-        brief = self._brief()
-        return display.plot_retrieval(
-            shown,
-            retrieved,
-            probabilities=[match.probability for match in self.top],
-            hits=[match.is_shown for match in self.top],
-            title=f"{brief[0].upper()}{brief[1:]}\n{' '.join(notes)}",
-        )
+        return [self.thumbnails.get(image) or display.erased_tile() for image in images]
+
+    def evidence_jpegs(self) -> list[bytes | None]:
+        """Gives the images of `jpegs` tinted by their evidence, all on one scale. None stands for no evidence."""
+        grids = [self.evidence, *(match.evidence for match in self.top)]
+        strongest = max((float(np.abs(grid).max()) for grid in grids if grid), default=0.0)
+        pairs = zip(self.jpegs(), grids, strict=True)
+        return [display.with_evidence(jpeg, grid, strongest) if grid else None for jpeg, grid in pairs]
+
+    def plot(self, evidence: bool = True, width_mm: float | None = None) -> Figure:
+        """Draws the image shown beside those retrieved, with any `evidence` below. Returns the matplotlib figure."""
+        shown, *retrieved = self.jpegs()
+        tiles = [display.Tile(shown, "Shown", "shown")]
+        for rank, (match, jpeg) in enumerate(zip(self.top, retrieved, strict=True), 1):
+            label = wording.candidate(rank, match.probability)
+            tiles.append(display.Tile(jpeg, label, "hit" if match.is_shown else None))
+        rows = display.in_rows(tiles)
+        notes = [wording.ROLE_NOTES[self.role]]
+        if evidence and self.evidence:
+            rows.insert(1, [display.Tile(jpeg, "Evidence") for jpeg in self.evidence_jpegs() if jpeg])
+            notes.append(display.EVIDENCE_NOTE)
+        if self.simulated:
+            notes.append(wording.SIMULATED)
+        title = f"Session {self.session}, trial {self.trial}, {self.model} v{self.version}. {self.outcome}."
+        return display.plot_tiles(rows, f"{title}\n{' '.join(notes)}", width_mm or display.FIGURE_WIDTH_MM)
 
     def _repr_png_(self) -> bytes:
-        return display.as_png(self.plot())
+        return display.as_file(self.plot(), "png")
 
 
 class TrialEntry(NamedTuple):
@@ -181,7 +210,7 @@ def trial_entries(db: Db, files: StudyFiles, version: VersionRow, mode: Mode) ->
     return entries
 
 
-class _Ranking(NamedTuple):
+class Ranking(NamedTuple):
     """The rank of the right answer to one query, and the best candidates, best first."""
 
     rank: int
@@ -200,8 +229,8 @@ def _row_of(values: NDArray[Any] | None, row: int) -> Any:
     return None if values is None else values[row].tolist()
 
 
-def _brain_to_image(rankings: ImageRankings, row: int) -> _Ranking:
-    return _Ranking(
+def _brain_to_image(rankings: ImageRankings, row: int) -> Ranking:
+    return Ranking(
         rank=int(rankings.rank[row]),
         pool=int(rankings.candidates[row]),
         images=rankings.top_images[row].tolist(),
@@ -213,10 +242,10 @@ def _brain_to_image(rankings: ImageRankings, row: int) -> _Ranking:
     )
 
 
-def _repeats_averaged(rankings: TestRankings, row: int) -> _Ranking:
+def _repeats_averaged(rankings: TestRankings, row: int) -> Ranking:
     # These arrays have a row for each distinct image, in rising order.
     image_row = int(np.searchsorted(np.unique(rankings.image), rankings.image[row]))
-    return _Ranking(
+    return Ranking(
         rank=int(rankings.averaged_rank[image_row]),
         pool=len(rankings.pool),
         images=rankings.averaged_top_images[image_row].tolist(),
@@ -226,9 +255,9 @@ def _repeats_averaged(rankings: TestRankings, row: int) -> _Ranking:
     )
 
 
-def _image_to_brain(rankings: TestRankings, row: int) -> _Ranking:
+def _image_to_brain(rankings: TestRankings, row: int) -> Ranking:
     trial_rows = [trial_row for trial_row in rankings.top_trials[row].tolist() if trial_row >= 0]
-    return _Ranking(
+    return Ranking(
         rank=int(rankings.trial_rank[row]),
         pool=int(rankings.trial_candidates[row]),
         images=rankings.image[trial_rows].tolist(),
@@ -239,7 +268,7 @@ def _image_to_brain(rankings: TestRankings, row: int) -> _Ranking:
     )
 
 
-def _stored_ranking(rankings: TestRankings, row: int, mode: Mode) -> _Ranking:
+def stored_ranking(rankings: TestRankings, row: int, mode: Mode) -> Ranking:
     """Gives the ranking that a version keeps for one of its test trials."""
     if mode == "brain_to_image":
         return _brain_to_image(rankings, row)
@@ -248,7 +277,7 @@ def _stored_ranking(rankings: TestRankings, row: int, mode: Mode) -> _Ranking:
     return _image_to_brain(rankings, row)
 
 
-def _cached_ranking(files: StudyFiles, version: VersionRow, session: SessionRow, number: int) -> _Ranking | None:
+def _cached_ranking(files: StudyFiles, version: VersionRow, session: SessionRow, number: int) -> Ranking | None:
     """Gives any trial's ranking of images, once the version has been run on its session."""
     rankings = ImageRankings.from_cache(files.cache_path(rankings_cache(version, session)))
     if rankings is None:
@@ -274,7 +303,7 @@ def _usable_trial(db: Db, session: SessionRow, number: int) -> StoredTrial:
 
 
 def _matches(
-    db: Db, ranking: _Ranking, count: int, trial: StoredTrial, subject: SubjectRow, test_rankings: TestRankings
+    db: Db, ranking: Ranking, count: int, trial: StoredTrial, subject: SubjectRow, test_rankings: TestRankings
 ) -> list[Match]:
     """Names the `count` best candidates of a trial's ranking."""
     image_ids = [image_id for image_id in ranking.images[:count] if image_id >= 0]
@@ -317,19 +346,20 @@ def retrieve(
 
     test_rankings = read_rankings(files, version.rankings_path)
     rows = np.flatnonzero((test_rankings.session == session.id) & (test_rankings.trial == number))
-    ranking: _Ranking | None
+    ranking: Ranking | None
     if len(rows) and k <= KEPT_TOP:
-        ranking = _stored_ranking(test_rankings, rows[0], mode)
+        ranking = stored_ranking(test_rankings, rows[0], mode)
     elif trial.image_id in leaked_images(db):
         raise InputError(
-            "unusable_trial", f"Trial {number} is not scored, because a model may have learned an edit of its image."
+            "unusable_trial",
+            f"Trial {number} is not scored, because a model may have been trained on an edit of its image.",
         )
     elif mode == "brain_to_image":
         ranking = _cached_ranking(files, version, session, number)
     else:
         raise InputError(
             "not_a_test_trial",
-            "Image to brain and averaged repeats are kept for the test trials that a version scored.",
+            "Image to brain and averaged repeats are available only for the test trials that a version has scored.",
         )
     if ranking is None:
         return None
@@ -351,6 +381,8 @@ def retrieve(
             trial.split, session.id in version.sessions, version.record["encoding_model"], session.confound is None
         ),
         simulated=read_settings(db).simulated,
+        subject=session.subject.name,
+        participant=session.subject.participant,
         image_id=trial.image_id or 0,
         thumbnails=thumbnails(db, [trial.image_id or 0, *(match.image_id for match in matches)]),
     )
@@ -377,6 +409,15 @@ def try_retrieve(
         title = f"Run {version_row.model.name} v{version_row.number} on session {session}"
     with queue.queueing() as db:
         return submit(db, request, title, subject)
+
+
+def explain(store: Store, retrieval: Retrieval) -> Explanation:
+    """Gathers what could explain a retrieval's result."""
+    with store.read() as db:
+        session = get_session(db, retrieval.subject, retrieval.session)
+        version = choose_version(session.subject, retrieval.model, retrieval.version)
+        trial = _usable_trial(db, session, retrieval.trial)
+        return explain_trial(db, session, trial, retrieval.rank, read_rankings(store.files, version.rankings_path))
 
 
 def run_ranking(request: RankRequest, lease: Lease, progress: Progress) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import date
 from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy.orm import object_session
 
 from voxelkeep.display import wording
@@ -19,7 +19,7 @@ from voxelkeep.store.tables import SessionRow, SubjectRow
 from voxelkeep.study.flags import all_flags, decoding_flags, is_decoded_by_model
 from voxelkeep.text import counted, earlier_or_later, with_label
 
-_NOT_CHECKED = "It has not been checked yet. The next update does that first."
+_NOT_CHECKED = "The signal has not been tested yet. The next update does that first."
 _CLEAR_RISE = 0.1  # in the share of trials that are repeats
 
 
@@ -30,27 +30,26 @@ class SignalStatus(NamedTuple):
     reason: str
 
 
-def _above_chance(z: float) -> str:
-    return f"{z:.1f} standard deviations above chance"
-
-
 def _why_unknown(evidence: SignalRecord) -> str:
     trials = counted(evidence.trials, "trial")
     return {
-        "only_test": "It has only test trials, which decide nothing. Its test score shows whether it is decoded.",
+        "only_test": (
+            "The session has only test trials, which the signal test may not use. Its test score shows whether it is "
+            "decoded."
+        ),
         "too_few": (
-            f"No signal shows in the {trials} that can be judged, but it takes {ENOUGH_TRIALS} to rule one out. "
-            "The next sessions may settle it."
+            f"No signal was found in the {trials} that could be tested, but it takes {ENOUGH_TRIALS} to rule one out. "
+            "Later sessions may decide it."
         ),
-        "faint": f"Its {trials} show a hint of a signal, and no more. The next sessions may settle it.",
+        "faint": f"The {trials} show only a hint of a signal. Later sessions may decide it.",
         "regular_order": (
-            "Its pictures come in blocks or in a fixed order, so a response cannot be told from slow changes in the "
-            "noise. Sessions in another order would settle it."
+            "The images come in blocks or in a fixed order, so a response cannot be told from slow drift. Sessions "
+            "in a random order would decide it."
         ),
-        "confounded": "Its images are confounded with time, so noise could not be told from a response.",
+        "confounded": "The images are confounded with time, so noise cannot be told from a response.",
         "together": (
-            f"It is too small to judge alone, but {wording.sessions(evidence.judged_with)} show a signal together. "
-            "More sessions may settle it."
+            f"The session is too small to test alone, but {wording.sessions(evidence.judged_with)} show a signal "
+            "together. More sessions may decide it."
         ),
     }[evidence.basis]
 
@@ -59,14 +58,13 @@ def _session_signal(session: SessionRow) -> SignalStatus:
     """Combines the session's signal test with a model's score on it."""
     evidence = SignalRecord(**session.evidence) if session.evidence else None
     if evidence and evidence.signal == "present":
-        what = "Its pictures are decoded" if evidence.basis == "pictures" else "Its repeats agree"
-        trials = counted(evidence.trials, "trial")
-        return SignalStatus("present", f"{what}, {_above_chance(evidence.strength)}, over {trials}.")
+        what = "The betas respond to the images" if evidence.basis == "pictures" else "Repeats of an image agree"
+        return SignalStatus("present", f"{what} (z = {evidence.strength:.1f}, {counted(evidence.trials, 'trial')}).")
     if decoding_flags(session) and not session.confound:
-        return SignalStatus("absent", "As it was handed over, it is not decoded.")
+        return SignalStatus("absent", "As imported, the betas do not match the images in the trial table.")
     if session.check and is_decoded_by_model(session):
-        how_well = _above_chance(session.check["strength"])
-        return SignalStatus("present", f"A model that had not learned it decodes it, {how_well}.")
+        z = session.check["strength"]
+        return SignalStatus("present", f"A model decoded the session before it was trained on it (z = {z:.1f}).")
     return SignalStatus("unknown", _why_unknown(evidence) if evidence else _NOT_CHECKED)
 
 
@@ -94,16 +92,19 @@ def subject_signal(subject: SubjectRow) -> SignalStatus:
         findings.append(f"found in {wording.sessions(numbers['present'])}")
     if numbers["absent"]:
         findings.append(f"missing from {wording.sessions(numbers['absent'])}")
-    error = f" The files of {wording.sessions(misfiled)} seem to have a clerical error." if misfiled else ""
+    error = f" The files of {wording.sessions(misfiled)} seem to be mismatched." if misfiled else ""
     if findings:
-        reason = f"A response to the pictures is {', and '.join(findings)}.{error}"
+        reason = f"A response to the images is {', and '.join(findings)}.{error}"
         return SignalStatus("present" if trials["present"] > trials["absent"] else "absent", reason)
     if misfiled:
-        return SignalStatus("unknown", f"No session is settled.{error}")
+        return SignalStatus("unknown", f"No session has a conclusive signal test yet.{error}")
     if not sessions:
         return SignalStatus("unknown", "Every session is excluded.")
     latest = sessions[-1]
-    return SignalStatus("unknown", f"No session is settled. Session {latest.number}: {_session_signal(latest).reason}")
+    return SignalStatus(
+        "unknown",
+        f"No session has a conclusive signal test yet. Session {latest.number}: {_session_signal(latest).reason}",
+    )
 
 
 def _fit_checks(fitting: GlmRecord | None) -> list[tuple[str, str]]:
@@ -112,17 +113,17 @@ def _fit_checks(fitting: GlmRecord | None) -> list[tuple[str, str]]:
         return []
     runs = fitting.runs.values()
     betas = (
-        f"fitted by Voxelkeep {fitting.software}, with {counted(fitting.noise_components, 'noise component')} and "
-        f"{counted(len(fitting.confounds), 'confound')}; {sum(run.censored_volumes for run in runs):,} of "
-        f"{sum(run.volumes for run in runs):,} volumes were left out"
+        f"Fitted by Voxelkeep {fitting.software}, with {counted(fitting.noise_components, 'noise component')} and "
+        f"{counted(len(fitting.confounds), 'confound')}. {sum(run.censored_volumes for run in runs):,} of "
+        f"{sum(run.volumes for run in runs):,} volumes were censored."
     )
     if fitting.best_shift is None:
-        timing = "could not be checked: the response is too faint, or the events too regular"
+        timing = "Could not be checked, because the response is too faint or the events are too regular."
     elif fitting.best_shift == 0:
-        timing = "the events fit best where they are"
+        timing = "The events fit best at their stated onsets."
     else:
-        remark = "which is too much" if fitting.is_timing_off else "which is no clear sign of a fault"
-        timing = f"the events fit best {earlier_or_later(fitting.best_shift)}, {remark}"
+        remark = "which points to a timing error" if fitting.is_timing_off else "which is within tolerance"
+        timing = f"The events fit best {earlier_or_later(fitting.best_shift)}, {remark}."
     return [("Betas", betas), ("Timing", timing)]
 
 
@@ -164,6 +165,8 @@ class SessionStatus(Result, BaseModel, frozen=True):
     imported: _FlaggedImport
     check: _FlaggedCheck | None
     decisions: list[Decision]  # those that stand, oldest first
+    is_confounded: bool  # No score of it would be unbiased, so it has none.
+    imported_on: date = Field(exclude=True)
 
     @property
     def title(self) -> str:
@@ -178,7 +181,7 @@ class SessionStatus(Result, BaseModel, frozen=True):
     @property
     def weight_in_words(self) -> str:
         """The session's DCL weight and its source, with a remark if that source carries no information."""
-        text = f"{self.weight:.4f} from {self.weight_source.replace('_', ' ')}"
+        text = f"{self.weight:.2f}, based on {self.weight_source.replace('_', ' ')}"
         if self.has_uninformative_weight:
             text += ", which carries no information here because the betas arrived z-scored"
         return text
@@ -212,31 +215,31 @@ class SessionStatus(Result, BaseModel, frozen=True):
         """Lists what was looked at and what was found, in words."""
         quality = self.quality
         check = self.check
-        score = "none, for lack of a model or of images" if self.is_checked else "not checked yet"
+        score = "None, because there was no model yet or too few images." if self.is_checked else "Not checked yet."
         if check and check.two_way is not None:
             score = (
-                f"{percent(check.two_way)} two-way over {check.trials:,} trials ({check.model} v{check.version}; "
-                "chance 50%)"
+                f"Pairwise accuracy {percent(check.two_way)} (chance 50%, {check.trials:,} trials, {check.model} "
+                f"v{check.version})."
             )
         voxels = (
-            f"{quality.missing_voxels:,} missing, {quality.constant_voxels:,} constant, "
-            f"{quality.extreme_voxels:,} extreme, of {self.voxels:,}"
+            f"{self.voxels:,}, of which {quality.missing_voxels:,} are missing, {quality.constant_voxels:,} constant "
+            f"and {quality.extreme_voxels:,} extreme."
         )
-        reliability = "too few repeats to tell" if quality.reliability is None else f"r = {quality.reliability:.3f}"
-        similarity = "no mean pattern to compare" if quality.likeness is None else f"r = {quality.likeness:.2f}"
+        reliability = "Too few repeats to measure." if quality.reliability is None else f"r = {quality.reliability:.3f}"
+        similarity = "No mean pattern to compare." if quality.likeness is None else f"r = {quality.likeness:.2f}"
         return [
-            ("Signal", f"{self.signal}. {self.signal_reason}"),
+            ("Signal", f"{self.signal.capitalize()}. {self.signal_reason}"),
             *_fit_checks(self.imported.fitting),
-            ("Score before learning", score),
+            ("Test with the previous model", score),
             ("Voxels", voxels),
             ("Repeat reliability", reliability),
-            ("Likeness to earlier sessions", similarity),
+            ("Similarity to earlier sessions", similarity),
         ]
 
     def run_table(self) -> tuple[list[str], list[list[str]]]:
         """Gives the header and the rows of a table with a row for each run."""
-        header = ["Run", "Trials", "Left out", "Spread", "Empty voxels", "Responses", "Motion (mm)"]
-        motion = {run: f"{mean:.2f}, {largest:.2f}" for run, (mean, largest) in self.imported.motion.items()}
+        header = ["Run", "Trials", "Left out", "Spread", "Empty voxels", "Correct", "Motion (mm)"]
+        motion = {run: f"{mean:.2f} / {largest:.2f}" for run, (mean, largest) in self.imported.motion.items()}
         fitting = self.imported.fitting
         if fitting:
             header += ["tSNR", "Explained"]
@@ -270,11 +273,11 @@ def _verdict(session: SessionRow, flags: list[Flag], signal: Signal) -> str:
     if session.state == "excluded":
         return f"Excluded: {session.exclusion_reason}" if session.exclusion_reason else "Excluded"
     if any(flag.holds and not flag.accepted for flag in flags):
-        return "Learned, but now in doubt" if session.state == "learned" else "Needs your decision"
+        return "Needs review, after training" if session.state == "learned" else "Needs review"
     if any(flag.holds for flag in flags):
         return "Accepted despite a problem"
     if signal != "present":
-        return "Cannot tell yet" if session.evidence else "Not checked yet"
+        return "Signal not shown yet" if session.evidence else "Not checked yet"
     if flags:
         return f"Good, with {counted(len(flags), 'remark')}"
     return "No problems found"
@@ -284,6 +287,7 @@ def _status(session: SessionRow, flags: list[Flag], decisions: list[Decision]) -
     stored = session.flags
     quality = _FlaggedQuality(**session.quality, flags=stored.scan)
     signal = _session_signal(session)
+    same_scan = [row for row in session.subject.all_sessions if row.scan == session.scan]
     return SessionStatus(
         number=session.number,
         label=session.imported.get("label"),
@@ -305,6 +309,8 @@ def _status(session: SessionRow, flags: list[Flag], decisions: list[Decision]) -
         imported=_FlaggedImport(**session.imported, flags=stored.files),
         check=_FlaggedCheck(**session.check, flags=stored.model) if session.check else None,
         decisions=decisions,
+        is_confounded=session.confound is not None,
+        imported_on=wording.local_time(min(row.added for row in same_scan)).date(),
     )
 
 
@@ -334,7 +340,7 @@ def _series(sessions: Sequence[SessionStatus], label: str, value_of: Callable[[S
 def _responses_chart(sessions: Sequence[SessionStatus]) -> Chart:
     return Chart(
         title="Responses",
-        caption="No press counts as wrong. Consistency is the share of answers given without a change of mind.",
+        caption="Missed responses count as errors. Consistency is the share of answers given without a change of mind.",
         x_label="Session",
         y_label="Share of trials",
         series=[
@@ -347,7 +353,7 @@ def _responses_chart(sessions: Sequence[SessionStatus]) -> Chart:
 
 def _hits_chart(sessions: Sequence[SessionStatus]) -> Chart:
     repeats = _series(sessions, "repeats", lambda session: session.quality.behaviour.repeat_share)
-    caption = "A hit is a repeat that was called old, and a false alarm a new image that was."
+    caption = "A hit is an “old” response to a repeat. A false alarm is an “old” response to a new image."
     if repeats.points and repeats.points[-1].y - repeats.points[0].y > _CLEAR_RISE:
         caption += (
             f" Repeats rose from {repeats.points[0].y:.0%} to {repeats.points[-1].y:.0%} of the trials, which changes "
@@ -359,7 +365,7 @@ def _hits_chart(sessions: Sequence[SessionStatus]) -> Chart:
         x_label="Session",
         y_label="Share of trials",
         series=[
-            _series(sessions, "hits", lambda session: session.quality.behaviour.hit_rate),
+            _series(sessions, "hit rate", lambda session: session.quality.behaviour.hit_rate),
             _series(sessions, "false alarms", lambda session: session.quality.behaviour.false_alarm_rate),
             repeats,
         ],
@@ -370,7 +376,7 @@ def _hits_chart(sessions: Sequence[SessionStatus]) -> Chart:
 def _activation_chart(sessions: Sequence[SessionStatus]) -> Chart:
     caption = "The share of betas above zero, before z-scoring and without test trials."
     if any(session.quality.arrived_z_scored for session in sessions):
-        caption += " These betas arrived z-scored, so it is near 50% and says nothing."
+        caption += " These betas arrived z-scored, so the share is always near 50% and carries no information."
     return Chart(
         title="Voxel activation",
         caption=caption,
@@ -380,8 +386,12 @@ def _activation_chart(sessions: Sequence[SessionStatus]) -> Chart:
     )
 
 
-def _weight_chart(sessions: Sequence[SessionStatus]) -> Chart:
-    caption = "exp(1 − r), where r is response accuracy or, without responses, voxel activation."
+def weight_chart(sessions: Sequence[SessionStatus]) -> Chart:
+    """Charts each session's DCL weight."""
+    caption = (
+        "How much each session counts in the loss: exp(1 − r), where r is response accuracy or, without responses, "
+        "voxel activation."
+    )
     if any(session.has_uninformative_weight for session in sessions):
         caption += " Activation carries no information here, because the betas arrived z-scored."
     return Chart(
@@ -396,4 +406,4 @@ def _weight_chart(sessions: Sequence[SessionStatus]) -> Chart:
 
 def participant_charts(sessions: Sequence[SessionStatus]) -> list[Chart]:
     """Charts the responses, the hits and false alarms, the activation and the weight of each session."""
-    return [_responses_chart(sessions), _hits_chart(sessions), _activation_chart(sessions), _weight_chart(sessions)]
+    return [_responses_chart(sessions), _hits_chart(sessions), _activation_chart(sessions), weight_chart(sessions)]

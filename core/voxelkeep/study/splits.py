@@ -53,18 +53,23 @@ def group_of(image: ImageRow) -> str:
     return image.edit_group or _own_label(image.identity)
 
 
-def read_listed_images(stimuli: Stimuli, listing: Path, progress: Progress) -> list[StimulusImage]:
-    """Reads the images that a list of test images names. It refuses if any is missing."""
+def listed_names(stimuli: Stimuli, listing: Path, reason: str = "") -> list[str]:
+    """Finds the images that a text file lists. If any is missing it refuses, and adds the `reason`."""
     names = {label: stimuli.find(label) for label in read_name_list(listing)}
     missing = [label for label, name in names.items() if name is None]
     if missing:
         raise InputError(
             "missing_images",
             f"{len(missing):,} of the {len(names):,} names in {listing.name} are not in {stimuli.path}: "
-            f"{some(missing)}. Test images must be there from the start, so that none is ever trained on.",
+            f"{some(missing)}. {reason}".strip(),
         )
-    images = stimuli.load_many([name for name in names.values() if name], progress)
-    return list(images.values())
+    return [name for name in names.values() if name]
+
+
+def read_listed_images(stimuli: Stimuli, listing: Path, progress: Progress) -> list[StimulusImage]:
+    """Reads the images that a list of test images names."""
+    reason = "All test images must be present from the start, so that none of them is ever used for training."
+    return list(stimuli.load_many(listed_names(stimuli, listing, reason), progress).values())
 
 
 class AssignedSplit(NamedTuple):
@@ -186,8 +191,8 @@ def plan_splits(db: Db, images: Iterable[StimulusImage], split: Split | None = N
     if changed := sorted(new_names & {row.name for row in known}):
         raise InputError(
             "images_changed",
-            f"The study knows other pictures by these names: {some(changed)}. If the files were edited, put the "
-            "originals back. If they are new pictures, give them new names.",
+            f"The study already has different images with these names: {some(changed)}. If the files were edited, "
+            "restore the originals. If they are new images, give them new names.",
         )
 
     names = {row.identity: row.name for row in known if row.name != ERASED}
@@ -270,9 +275,9 @@ def register_images(
 
 def _leak_flag(names: list[str]) -> Flag:
     message = (
-        f"It shows {counted(len(names), 'test image')} with an edited version among the training or validation "
-        f"images: {some(names)}. Their trials are left out of new scores. The scores of earlier versions include them, "
-        "and may be too high."
+        f"This session shows {counted(len(names), 'test image')} with an edited version among the training or "
+        f"validation images: {some(names)}. Those trials are left out of new scores. The scores of earlier model "
+        "versions include them, and may be too high."
     )
     return Flag(code=_LEAKED, message=message)
 
@@ -353,7 +358,7 @@ def _add_to_pool(db: Db, images: Sequence[StimulusImage]) -> None:
 
 
 def find_unshown_test_images(store: Store, write: Transaction, progress: Progress) -> None:
-    """Settles the pool before any training, and looks through the stimuli until there are enough images to fill it."""
+    """Fixes the pool before any training, and looks through the stimuli until there are enough images to fill it."""
     group_earlier_images(store, write, progress)
     with write() as db:
         flag_leaks(db)  # An image that arrived late, or an erasure, may have changed them.

@@ -133,6 +133,7 @@ class StudyStatus(Result, BaseModel, frozen=True):
     """Every subject, and the inbox's folders that wait for a person. Its data frame has a row for each session."""
 
     simulated: bool
+    planned_sessions: int | None  # for each subject
     subjects: list[SubjectStatus]
     inbox_problems: list[InboxProblem]
     last_decision: Decision | None  # what `undo` would undo
@@ -171,9 +172,11 @@ def subject_status(subject: SubjectRow) -> SubjectStatus:
 def study_status(db: Db) -> StudyStatus:
     """Gathers the status of the whole study."""
     standing = [row for row in decision_rows(db) if not row.undone]
+    settings = read_settings(db)
     return StudyStatus(
         last_decision=described(standing[-1]) if standing else None,
-        simulated=read_settings(db).simulated,
+        simulated=settings.simulated,
+        planned_sessions=settings.planned_sessions,
         subjects=[subject_status(subject) for subject in subjects(db)],
         inbox_problems=[
             InboxProblem(

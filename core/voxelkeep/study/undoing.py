@@ -50,7 +50,10 @@ def _refuse_if_built_on(db: Db, decision: DecisionRow, journal: Journal) -> None
         if later.id <= decision.id or later.undone:
             continue
         if set(later.scans) & set(decision.scans) or _cells(Journal(**later.journal)) & _cells(journal):
-            raise InputError("later_decision", f"A later decision builds on it: “{later.what}”. Undo that one first.")
+            raise InputError(
+                "later_decision",
+                f"A later decision depends on this one: “{later.what}”. Undo the later decision first.",
+            )
 
 
 def _undo_test_list(db: Db, decision: DecisionRow, journal: Journal) -> None:
@@ -60,7 +63,8 @@ def _undo_test_list(db: Db, decision: DecisionRow, journal: Journal) -> None:
     require_nothing_learned(db)
     if db.scalar(select(SessionRow.id).where(SessionRow.current, SessionRow.scan.not_in(decision.scans))):
         raise InputError(
-            "sessions_added", "Sessions have been added since. Choose the earlier test images again instead."
+            "sessions_added",
+            "Sessions have been imported since that decision. Choose the earlier test images again instead.",
         )
     set_is_listed(db, journal.test_images_listed)
 
@@ -101,10 +105,15 @@ def _refuse_taken_places(db: Db, journal: Journal) -> None:
             if holder and holder is not subject and holder.participant == subject.participant:
                 raise InputError(
                     "sessions_under_new_mask",
-                    f"{holder.name} has sessions that were added under the new mask. Remove those first, or set the "
-                    "earlier mask again.",
+                    f"{holder.name} has sessions that were imported with the new mask. Remove those sessions first, "
+                    "or set the earlier mask again.",
                 )
-            require_free_name(db, change.before, subject, "Rename them, or remove the sessions added since, first.")
+            require_free_name(
+                db,
+                change.before,
+                subject,
+                "First rename that subject, or remove the sessions that were imported since.",
+            )
 
 
 def _outdate_what_followed(subject: SubjectRow, journal: Journal) -> None:
@@ -145,7 +154,7 @@ def _bring_back_owners(db: Db, subjects: list[SubjectRow]) -> None:
             if lookup.find_subject(db, subject.plain_name):
                 raise InputError(
                     "subject_changed",
-                    f"{subject.plain_name} has another mask now, or is someone else. Undo that first.",
+                    f"{subject.plain_name} now has a different mask, or is a different person. Undo that change first.",
                 )
             require_free_name(db, subject.plain_name, subject)
             subject.name = subject.plain_name

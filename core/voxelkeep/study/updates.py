@@ -189,7 +189,7 @@ def _run_steps(
         model_names = [name for name in step.models if name not in stopped]
         if not model_names:
             continue
-        topic = wording.sessions(step.numbers) if step.numbers else "a fresh start"
+        topic = wording.sessions(step.numbers) if step.numbers else "retraining from scratch"
         title = f"{step.subject}, {topic}"
 
         with stopping_on_failure(model_names):
@@ -331,11 +331,11 @@ def _summary(version: VersionRow, result: UpdateResult) -> str:
     record = result.record
     numbers = lookup.session_numbers(model.subject)
     sessions = wording.sessions([numbers[session_id] for session_id in version.new_sessions or version.sessions])
-    text = f"{model.subject.name}: {model.name} v{version.number} took {sessions} on {record.device}"
+    text = f"{model.subject.name}: {model.name} v{version.number} was trained on {sessions} ({record.device})"
     if score := record.test["brain_to_image"]:
         text += f"; top-1 {wording.percent(score.top1.value)} of {score.pool}"
-        text += f", two-way {wording.percent(score.two_way.value)} over {counted(score.trials, 'test trial')}"
+        text += f", pairwise {wording.percent(score.two_way.value)} over {counted(score.trials, 'test trial')}"
     text += f"; {wording.VERDICT_NAMES[record.verdict]}"
     if record.verdict == "worse" and model.active is not version:
-        text += ", so not made active"
+        text += ", so it was not made active"
     return f"{text}."

@@ -13,3 +13,4 @@ from .evaluation import rank_session as rank_session
 from .inspection import inspect as inspect
 from .loading import Loader as Loader
 from .update import run_update_task as run_update_task
+from .warming import warm_up as warm_up

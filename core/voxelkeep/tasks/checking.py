@@ -1,6 +1,6 @@
 """Runs the signal test, the comparison of tuning and the alignment check on stored sessions, without test trials.
 
-Where a session is too small to be settled alone, the sessions around it add their trials.
+Where a session is too small to be tested alone, the sessions around it add their trials.
 """
 
 from collections.abc import Sequence

@@ -138,8 +138,8 @@ class _StepModels:
         if parent is None and training_data.new_trials < 2:
             raise InputError(
                 "too_few_trials",
-                f"Step {index + 1} has {training_data.new_trials} training trials. "
-                "Choose a protocol with longer steps.",
+                f"Step {index + 1} has only {training_data.new_trials} training trials. Choose a protocol with more "
+                "sessions per step.",
             )
         key = self._keys[index]
         return LearningStep(

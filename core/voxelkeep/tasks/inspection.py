@@ -71,7 +71,8 @@ def _voxel_correlations(data: TrainingData, image_vectors: Tensor, progress: Pro
 def inspect(decoder: Decoder, loader: Loader, progress: Progress) -> InspectionArrays:
     """Measures how a decoder embeds a few test trials, what its filters pass, and which voxels carry the signal."""
     reading, fitting = progress.split(4, 1)
-    data, test = loader.sessions(reading).training_and_test(new=())
+    sessions = loader.sessions(reading)
+    data, test = sessions.all_training_data(), sessions.test_trials()
     sample = _one_trial_per_image(test.trials)
     image_vectors = decoder.embed_images(data.targets).cpu()
     brain = decoder.embed_trials(sample.betas).cpu() if len(sample) else image_vectors[:0]

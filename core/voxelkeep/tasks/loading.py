@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from voxelkeep.learning.algebra import evenly_spaced
@@ -20,12 +21,14 @@ from voxelkeep.learning.loop import under_prefix
 from voxelkeep.learning.preprocessing import Drift, is_blocked, z_score
 from voxelkeep.learning.recipes import Recipe
 from voxelkeep.metrics.scores import Split
+from voxelkeep.processes import computed_ahead
 from voxelkeep.progress import Progress
 from voxelkeep.store.arrays import Targets, read_betas
 from voxelkeep.store.files import StudyFiles
+from voxelkeep.tasks.scratch import ScratchFile
 from voxelkeep.tasks.specs import DonorSpec, SessionSpec, TaskData, VersionSpec
 
-_MAX_HOST_BYTES = 1_500_000_000  # of training trials. The rest are read again when they are needed.
+_MAX_HOST_BYTES = 50_000_000  # of training trials. The rest wait in a scratch file.
 _GPU_SHARE = 1 / 3  # of a GPU's free memory may hold data
 _FLOAT16_BYTES = 2
 _SAMPLED_ENTRIES = 2048  # of a target are enough to tell how similar two images are
@@ -63,15 +66,16 @@ class DataPlacement:
         known = earlier._targets if earlier else {}
         return DataPlacement(device.torch, needed, {path: known[path] for path in data.target_files if path in known})
 
-    def read_targets(self, files: StudyFiles, path: str) -> tuple[list[int], Tensor]:
-        """Gives the ids of a file's images, and their targets (images x tokens x size) on this device."""
-        if path in self._targets:
-            return self._targets[path]
-        stored = Targets.from_bytes(files.read(path))
-        content = stored.images.tolist(), torch.from_numpy(stored.values).to(self.device)
-        if self.gpu_bytes:
-            self._targets[path] = content
-        return content
+    def read_targets(self, files: StudyFiles, paths: Sequence[str]) -> Iterator[tuple[list[int], Tensor]]:
+        """Yields the ids of each file's images, and their targets (images x tokens x size) on this device."""
+        yield from (self._targets[path] for path in paths if path in self._targets)
+        unread = [path for path in paths if path not in self._targets]
+        contents = computed_ahead(lambda path: Targets.from_bytes(files.read(path)), unread)
+        for path, stored in zip(unread, contents, strict=True):
+            content = stored.images.tolist(), torch.from_numpy(stored.values).to(self.device)
+            if self.gpu_bytes:
+                self._targets[path] = content
+            yield content
 
 
 @dataclass(frozen=True)
@@ -88,13 +92,13 @@ class _SessionBetas:
     """A session's z-scored betas in each split, as trials x voxels. A later step can reuse them."""
 
     inputs: tuple[object, ...]  # everything that their values depend on
-    training: Tensor | None  # None if there was no room to hold them
+    training: Tensor | Callable[[], Tensor] | None  # if there was no room, what reads them back, or else None
     validation: Tensor
     test: Tensor
     drift: Drift | None
 
     def to(self, device: torch.device) -> _SessionBetas:
-        training = None if self.training is None else self.training.to(device)
+        training = self.training.to(device) if isinstance(self.training, Tensor) else self.training
         return replace(self, training=training, validation=self.validation.to(device), test=self.test.to(device))
 
 
@@ -112,11 +116,12 @@ class LoadedSessions:
         loader = self.loader
         images = loader.rows(session.images)
         self.betas[session.id] = betas
+        # `detach` serves as a function that holds the betas and gives them without a copy.
+        read_betas = betas.training.detach if isinstance(betas.training, Tensor) else betas.training
         self.training[session.id] = TrainingSession(
             images=images[loader.trial_mask(session, "train")],
             weight=session.weight,
-            # `detach` serves as a function that holds the betas and gives them without a copy.
-            read_betas=partial(loader.training_betas, session) if betas.training is None else betas.training.detach,
+            read_betas=read_betas or partial(loader.training_betas, session),
             activation_weight=session.activation_weight,
         )
         self.validation[session.id] = Trials(betas.validation, images[loader.trial_mask(session, "validation")])
@@ -143,27 +148,32 @@ class LoadedSessions:
         specs = self.loader.data.sessions
         return Trials.join([self.validation[spec.id][: None if spec.is_scored else 0] for spec in specs])
 
-    def test_trials(self, sessions: Sequence[int]) -> TestTrials:
-        """Joins the test trials of some sessions, in the order given."""
-        tests = [self.test[session] for session in sessions]
+    def test_trials(self, sessions: Sequence[int] | None = None) -> TestTrials:
+        """Joins the test trials of some sessions in the order given, or else of all."""
+        tests = [self.test[session] for session in (self.test if sessions is None else sessions)]
         return TestTrials(
             trials=Trials.join([test.trials for test in tests]),
             sessions=torch.cat([test.sessions for test in tests]),
             numbers=torch.cat([test.numbers for test in tests]),
         )
 
-    def training_and_test(self, new: Sequence[int]) -> tuple[TrainingData, TestTrials]:
-        """Gives the training data for learning the `new` sessions after all the others, and all the test trials."""
-        all_ids = list(self.training)
-        earlier = [session for session in all_ids if session not in new]
-        return self.training_data(earlier, new), self.test_trials(all_ids)
+    def all_training_data(self, new: Sequence[int] = ()) -> TrainingData:
+        """Gives the training data for learning the `new` sessions after all the others."""
+        return self.training_data([session for session in self.training if session not in new], new)
 
 
 class Loader:
     """Reads a task's data from the study's files. The targets are read at once, and the betas when asked for."""
 
-    def __init__(self, files: StudyFiles, data: TaskData, placement: DataPlacement | None = None) -> None:
+    def __init__(
+        self,
+        files: StudyFiles,
+        data: TaskData,
+        placement: DataPlacement | None = None,
+        scratch: ScratchFile | None = None,
+    ) -> None:
         """Without a `placement`, the targets and the sessions are kept on the host."""
+        self._scratch = scratch or ScratchFile()
         self.files = files
         self.data = data
         self.placement = placement or DataPlacement()
@@ -175,8 +185,7 @@ class Loader:
     def _read_targets(self) -> Tensor:
         """Reads the targets of the task's images, as images x tokens x size, in the order of `image_ids`."""
         targets = torch.empty(0)
-        for path in self.data.target_files:
-            images, values = self.placement.read_targets(self.files, path)
+        for images, values in self.placement.read_targets(self.files, self.data.target_files):
             if not targets.numel():
                 targets = values.new_zeros(len(self._row_of), *values.shape[1:], dtype=torch.float16)
             rows = self.rows(images)
@@ -214,11 +223,14 @@ class Loader:
         targets = self.sampled_targets(images)
         if not is_blocked(images, targets):
             return None
-        return Drift.fit(z_scores[trials], trials, torch.tensor(session.runs)[trials], targets)
+        return Drift.fit(z_scores[trials].cpu(), trials, torch.tensor(session.runs)[trials], targets)
 
     def z_scored(self, session: SessionSpec) -> Tensor:
         """Reads a session's betas, as trials x voxels, and z-scores each voxel. A blocked session loses its drift."""
-        betas = torch.from_numpy(read_betas(self.files, session.path))
+        return self._z_scores_of(session, read_betas(self.files, session.path))
+
+    def _z_scores_of(self, session: SessionSpec, stored: NDArray[np.float32]) -> Tensor:
+        betas = torch.from_numpy(stored).to(self.placement.device)
         if self.data.columns is not None:
             betas = betas[:, self.data.columns]
         z_scores = z_score(betas, torch.tensor(session.reference))
@@ -230,7 +242,7 @@ class Loader:
             return z_scores
         not_test = self.trial_mask(session, "train", "validation", None).nonzero()[:, 0]
         test = self.trial_mask(session, "test").nonzero()[:, 0]
-        return drift.removed(z_scores, torch.cat([not_test, test]), torch.tensor(session.runs))
+        return drift.removed(z_scores.cpu(), torch.cat([not_test, test]), torch.tensor(session.runs)).to(betas.device)
 
     @property
     def blocked_sessions(self) -> list[int]:
@@ -245,16 +257,14 @@ class Loader:
     def training_betas(self, session: SessionSpec) -> Tensor:
         return self.z_scored(session)[self.trial_mask(session, "train")]
 
-    def _session_betas(self, session: SessionSpec, known: _SessionBetas | None) -> _SessionBetas:
-        """Reads a session and splits its betas, unless the `known` betas are still valid."""
+    def _inputs(self, session: SessionSpec) -> tuple[object, ...]:
         splits = [self.data.splits.get(image or 0) for image in session.images]
-        inputs = (session, splits, self.data.target, self.data.columns)
-        if known and known.inputs == inputs:
-            self.drifts[session.id] = known.drift
-            return known
-        z_scores = self.z_scored(session)
+        return session, splits, self.data.target, self.data.columns
+
+    def _split_betas(self, session: SessionSpec, stored: NDArray[np.float32]) -> _SessionBetas:
+        z_scores = self._z_scores_of(session, stored)
         return _SessionBetas(
-            inputs=inputs,
+            inputs=self._inputs(session),
             training=z_scores[self.trial_mask(session, "train")],
             validation=z_scores[self.trial_mask(session, "validation")],
             test=z_scores[self.scored_mask(session, "test")],
@@ -263,14 +273,20 @@ class Loader:
 
     def sessions(self, progress: Progress, known: Mapping[int, _SessionBetas] | None = None) -> LoadedSessions:
         """Reads every session that is not `known`, and splits its trials into training, validation and test."""
+        known = known or {}
+        specs = self.data.sessions
+        valid = {spec.id for spec in specs if spec.id in known and known[spec.id].inputs == self._inputs(spec)}
+        stored = computed_ahead(partial(read_betas, self.files), [spec.path for spec in specs if spec.id not in valid])
+
         loaded = LoadedSessions(self)
         training_bytes = 0
-        for session in progress.track(self.data.sessions, "reading sessions"):
-            betas = self._session_betas(session, known.get(session.id) if known else None)
-            if betas.training is not None:
+        for session in progress.track(specs, "reading sessions"):
+            betas = known[session.id] if session.id in valid else self._split_betas(session, next(stored))
+            self.drifts[session.id] = betas.drift
+            if isinstance(betas.training, Tensor):
                 training_bytes += betas.training.nbytes
-            if training_bytes > (self.placement.gpu_bytes or _MAX_HOST_BYTES):
-                betas = replace(betas, training=None)
+                if training_bytes > (self.placement.gpu_bytes or _MAX_HOST_BYTES):
+                    betas = replace(betas, training=self._scratch.hold(betas.training))
             loaded.add(session, betas.to(self.placement.device))
         return loaded
 
@@ -289,11 +305,13 @@ class SessionCache:
 
     def __init__(self) -> None:
         self._sessions: LoadedSessions | None = None
+        self._scratch: ScratchFile | None = None  # One file serves all of a subject's steps.
         # By recipe and donors. A network needs its guide's patterns, which no version stores, and would else refit it.
         self.linear_fits: dict[tuple[Recipe, tuple[DonorSpec, ...]], FitResult] = {}
 
     def clear(self) -> None:
         self._sessions = None
+        self._scratch = None
         self.linear_fits = {}
 
     def read(self, files: StudyFiles, data: TaskData, device: Device, progress: Progress) -> LoadedSessions:
@@ -305,9 +323,11 @@ class SessionCache:
         if previous:
             known = {spec.id: previous.betas[spec.id] for spec in data.sessions if spec.id in previous.betas}
         placement = DataPlacement.choose(files, data, device, previous.loader.placement if previous else None)
+        scratch = self._scratch if known else ScratchFile()
         del previous  # Two tasks' data would not fit in memory.
         self.clear()
-        self._sessions = Loader(files, data, placement).sessions(progress, known)
+        self._scratch = scratch
+        self._sessions = Loader(files, data, placement, scratch).sessions(progress, known)
         return self._sessions
 
 

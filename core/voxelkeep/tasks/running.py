@@ -45,5 +45,5 @@ def run_task(
     cache.clear()  # It may hold fits that are on the GPU.
     gc.collect()  # Outside the handler, the error's traceback has released its tensors.
     torch.cuda.empty_cache()
-    warn(f"{device.name} has too little free memory for some of the work, so that ran on the CPU.")
+    warn(f"{device.name} has too little free memory for some of the work, so that part ran on the CPU.")
     return _run_on(this_cpu(), files, spec, progress, cache)

@@ -22,8 +22,11 @@ from voxelkeep.tasks.evaluation import rank_held_out, rank_test_trials, validati
 from voxelkeep.tasks.loading import Loader, SessionCache, fair_pool
 from voxelkeep.tasks.specs import UpdateResult, UpdateSpec
 
-_UNFILLED_POOL = "The test images not yet shown are unlike those that were, so they do not fill the pool."
-_NOT_SCORED = "Sessions whose images are confounded with time were learned, but their trials are not scored."
+_UNFILLED_POOL = (
+    "The test images that have not been shown yet differ from those that have, so they are not used to fill the "
+    "candidate pool."
+)
+_NOT_SCORED = "Sessions whose images are confounded with time were used for training, but their trials are not scored."
 
 
 def _transfer_weights(spec: UpdateSpec, loader: Loader) -> dict[int, Tuning]:
@@ -64,7 +67,7 @@ def _donors(spec: UpdateSpec, step: LearningStep, learned: FitResult) -> list[Do
 
 
 def _verdict(spec: UpdateSpec, change: Estimate | None, images: int) -> Verdict:
-    """Judges a version against its parent. A drop is not blamed on the session if the parent's donors are gone."""
+    """Tests a version against its parent. A drop is not blamed on the session if the parent's donors are gone."""
     if spec.parent is None:
         return "first"
     verdict = judge(change, images)
@@ -92,7 +95,7 @@ def run_update_task(
     cache = cache or SessionCache()
     sessions = cache.read(files, spec.data, device, reading)
     loader = sessions.loader
-    training_data, test = sessions.training_and_test(spec.new_sessions)
+    training_data = sessions.all_training_data(spec.new_sessions)
     step = _learning_step(spec, loader, training_data, device, cache)
     learned = learn(step, learning)
     if learned.folds:
@@ -111,7 +114,7 @@ def run_update_task(
     if learned.folds:
         held_out = rank_held_out([fold.to(device.torch) for fold in learned.folds], loader, training_data)
     pool = fair_pool(loader, spec.pool)
-    rankings = rank_test_trials(decoder, loader, test, pool)
+    rankings = rank_test_trials(decoder, loader, sessions.test_trials(), pool)
     overall = {direction: score(rankings.ranks(direction)) for direction in DIRECTIONS}
     by_session = {session.id: _session_scores(rankings, session.id, overall) for session in spec.data.sessions}
 

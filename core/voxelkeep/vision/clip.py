@@ -4,7 +4,8 @@ The default features, `layered`, combine CLIP's early to late layers with local 
 Weights that cannot be loaded are an error, and are never replaced by a random model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from voxelkeep.errors import VoxelkeepError, is_short_of_gpu_memory
 from voxelkeep.learning.feature_grid import GRID_SIDE, cell_centres
 from voxelkeep.learning.recipes import RETIRED_TARGET, TargetKind
+from voxelkeep.processes import computed_ahead
 from voxelkeep.vision.catalog import CLIP_MODELS
 from voxelkeep.vision.weights import fetch
 
@@ -48,7 +50,7 @@ def _smoothed(patches: Tensor, side: int, spread: float) -> Tensor:
     """
     patches_across = round(patches.shape[1] ** 0.5)
     distances = torch.from_numpy(cell_centres(side)[:, None] - cell_centres(patches_across))
-    windows = (-0.5 * (distances / spread).square()).softmax(1)
+    windows = (-0.5 * (distances / spread).square()).softmax(1).to(patches.device)
     return torch.einsum("ay,bx,iyxc->iabc", windows, windows, patches.unflatten(1, (patches_across, patches_across)))
 
 
@@ -58,6 +60,8 @@ def _local_contrast(pixels: Tensor, side: int) -> Tensor:
     A channel is the root of the absolute difference between neighbours, in one direction, at one scale, of
     brightness, red against green, or yellow against blue.
     """
+    if pixels.is_mps:  # It cannot pool to a size that does not divide its input's.
+        return _local_contrast(pixels.cpu(), side).to(pixels.device)
     red, green, blue = pixels.unbind(1)
     opponents = torch.stack([pixels.mean(1), red - green, (red + green) / 2 - blue], 1)
     channels = []
@@ -77,11 +81,11 @@ def layered_features(pixels: Tensor, layers: Sequence[Tensor], class_token: Tens
     `class_token` (images x width) is from its last layer.
     """
     weighted = [weight * centre_and_normalise(_layer_at(layers, depth)) for depth, weight in _LAYER_WEIGHTS.items()]
-    tokens = torch.stack(weighted).sum(0).cpu()
-    contrast = _CONTRAST_WEIGHT * _local_contrast(pixels.cpu(), GRID_SIDE).flatten(1, 2)
+    tokens = torch.stack(weighted).sum(0)
+    contrast = _CONTRAST_WEIGHT * _local_contrast(pixels, GRID_SIDE).flatten(1, 2)
     places = torch.cat([_smoothed(part, GRID_SIDE, _SMOOTHING) for part in (tokens, contrast)], 3).flatten(1, 2)
-    whole = torch.cat([_CLASS_WEIGHT * centre_and_normalise(class_token).cpu(), contrast.mean(1)], 1)
-    return torch.cat([places, whole[:, None]], 1)
+    whole = torch.cat([_CLASS_WEIGHT * centre_and_normalise(class_token), contrast.mean(1)], 1)
+    return torch.cat([places, whole[:, None]], 1).cpu()
 
 
 # The features `layered-0.2`, which are computed only to run the versions that release 0.2 stored
@@ -141,7 +145,8 @@ class _WithoutRandomWeights(TorchFunctionMode):
 class Clip:
     """CLIP's image and text towers. `source` is a model on offer, or a folder in open_clip's format."""
 
-    def __init__(self, source: str | Path, device: torch.device) -> None:
+    def __init__(self, source: str | Path, device: torch.device, bfloat16: bool = False) -> None:
+        """With `bfloat16`, the image tower's matrix products are computed in that precision."""
         import open_clip
 
         if isinstance(source, Path):
@@ -155,12 +160,16 @@ class Clip:
                 model, self._prepare = open_clip.create_model_from_pretrained(model_name, weights_file)
         except Exception as error:
             raise VoxelkeepError(
-                "unreadable_weights", f"The CLIP weights {source} could not be loaded. Get them again. ({error})"
+                "unreadable_weights",
+                f"The CLIP weights {source} could not be loaded. Download or copy them again. ({error})",
             ) from error
 
         self._visual: Any = model.visual.eval().to(device)
         if not isinstance(self._visual, open_clip.transformer.VisionTransformer):
             raise VoxelkeepError("unsupported_clip", f"{source} is not one of open_clip's own vision transformers.")
+        # The sum that the layers add to starts here. In float32 it keeps their rounding errors from piling up.
+        self._visual.conv1.register_forward_hook(lambda module, pixels, patches: patches.float())
+        self._bfloat16 = bfloat16
         self._model = model.eval()
         self._model_name = model_name
         self._device = device
@@ -183,13 +192,19 @@ class Clip:
         second = self.targets(images[len(images) // 2 :], retired)
         return {kind: torch.cat([first[kind], second[kind]]) for kind in first}
 
-    def _run(self, images: Sequence[Image.Image]) -> tuple[Tensor, dict[str, Any]]:
-        """Returns the pixels that CLIP takes, which are the central square of each image, and CLIP's outputs."""
-        pixels = torch.stack([self._prepare(image) for image in images])
-        outputs = self._visual.forward_intermediates(
-            pixels.to(self._device), output_fmt="NLC", output_extra_tokens=True
-        )
-        return pixels, outputs
+    def _run(
+        self, images: Sequence[Image.Image], prepare: Callable[[Image.Image], Tensor]
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """Returns the pixels that `prepare` makes of the images, and CLIP's outputs for them. All are on the device."""
+        pixels = torch.stack(list(computed_ahead(prepare, images))).to(self._device)
+        with torch.autocast(self._device.type, torch.bfloat16) if self._bfloat16 else nullcontext():
+            return pixels, self._visual.forward_intermediates(pixels, output_fmt="NLC", output_extra_tokens=True)
+
+    def _prepare_whole(self, image: Image.Image) -> Tensor:
+        """Squeezes the whole image into CLIP's square. By itself, CLIP would take the central square."""
+        height, width = self._visual.image_size
+        pixels: Tensor = self._prepare(image.resize((width, height), Image.Resampling.BICUBIC))
+        return pixels
 
     def _class_token(self, outputs: dict[str, Any]) -> Tensor:
         """Returns the last layer's class token before its projection, as images x width."""
@@ -197,10 +212,9 @@ class Clip:
         return token
 
     def _current_targets(self, images: Sequence[Image.Image]) -> dict[TargetKind, Tensor]:
-        height, width = self._visual.image_size
-        pixels, outputs = self._run([image.resize((width, height), Image.Resampling.BICUBIC) for image in images])
+        pixels, outputs = self._run(images, self._prepare_whole)
         layers = outputs["image_intermediates"]  # after each layer: images x patches x width
-        embedding = outputs["image_features"][:, None]
+        embedding = outputs["image_features"][:, None].float()
         tokens = torch.cat([embedding, self._visual.ln_post(layers[-1]) @ self._visual.proj], 1).cpu()
 
         middle = centre_and_normalise(layers[len(layers) // 2 - 1]).cpu()
@@ -210,7 +224,7 @@ class Clip:
         return {"layered": layered, "class": tokens[:, :1], "tokens": tokens, "pooled": pooled}
 
     def _retired_targets(self, images: Sequence[Image.Image]) -> dict[TargetKind, Tensor]:
-        pixels, outputs = self._run(images)
+        pixels, outputs = self._run(images, self._prepare)
         return {RETIRED_TARGET: _retired_features(pixels, outputs["image_intermediates"], self._class_token(outputs))}
 
     @torch.inference_mode()

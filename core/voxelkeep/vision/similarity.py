@@ -60,7 +60,7 @@ def _load_weights(network: nn.Module, path: str) -> None:
     weights = load_state_dict(path, weights_only=True)
     if missing := network.load_state_dict(weights, strict=False).missing_keys:
         raise InputError(
-            "weights_mismatch", f"{Path(path).name} holds another network's weights: it lacks {missing[0]}."
+            "weights_mismatch", f"{Path(path).name} holds the weights of a different network: {missing[0]} is missing."
         )
 
 
@@ -77,12 +77,14 @@ def _alexnet(modules: int, path: str) -> _Network:
 def _from_timm(name: str, path: str) -> _Network:
     """Builds one of timm's networks without its head, with the weights at `path` or else with downloaded ones."""
     if name == "swav" and not path:
-        raise InputError("weights_needed", "SwAV's weights cannot be downloaded for you. Give their file: swav=FILE.")
+        raise InputError(
+            "weights_needed", "SwAV's weights cannot be downloaded automatically. Give their file as swav=FILE."
+        )
     name = _IN_TIMM.get(name, name)
     if not timm.is_model(name):
         raise InputError(
             "unknown_network",
-            f"There is no network '{name}'. Choose {', '.join([*_ALEXNET, *_IN_TIMM])} or one of timm's.",
+            f"There is no network '{name}'. Choose {', '.join([*_ALEXNET, *_IN_TIMM])} or a model from timm.",
         )
     network = timm.create_model(name, pretrained=not path, num_classes=0)
     if path:

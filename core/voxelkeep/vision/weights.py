@@ -86,8 +86,8 @@ def fetch(name: str, file: str = WEIGHTS) -> Path:
     except Exception as error:
         raise VoxelkeepError(
             "download_failed",
-            f"The CLIP weights {name} could not be downloaded from huggingface.co. For a computer off the network, "
-            f"save the weights on another, and point the study to that folder. ({error})",
+            f"The CLIP weights {name} could not be downloaded from huggingface.co. For an offline computer, save the "
+            f"weights on another computer, and point the study to that folder. ({error})",
             Fix("save_weights"),
         ) from error
 
@@ -97,8 +97,8 @@ def require_weights(folder: Path) -> None:
     if missing := [name for name in (CONFIG, WEIGHTS) if not (folder / name).is_file()]:
         raise InputError(
             "missing_weights",
-            f"{folder} is not a folder of CLIP weights: it lacks {' and '.join(missing)}. "
-            f"The models on offer are {', '.join(CLIP_MODELS)}.",
+            f"{folder} is not a folder of CLIP weights: it lacks {' and '.join(missing)}. The available models are "
+            f"{', '.join(CLIP_MODELS)}.",
         )
     # Towers from other libraries would be fetched from the network, and may bring code.
     config_text = (folder / CONFIG).read_text("utf-8", "replace")
@@ -173,12 +173,13 @@ def require_supported(folder: Path) -> None:
         stored = _stored_shapes(folder / WEIGHTS)
     except safetensors.SafetensorError as error:
         raise InputError(
-            "incomplete_file", f"{folder / WEIGHTS} is damaged or incomplete. Get it again. ({error})"
+            "incomplete_file", f"{folder / WEIGHTS} is damaged or incomplete. Download or copy it again. ({error})"
         ) from error
     if unfit := [name for name, shape in expected.items() if stored.get(name) != shape]:
         raise InputError(
             "weights_mismatch",
-            f"The weights in {folder} are not those of the model that {CONFIG} describes: see {unfit[0]}.",
+            f"The weights in {folder} do not match the model that {CONFIG} describes. The first mismatch is "
+            f"{unfit[0]}.",
         )
 
 

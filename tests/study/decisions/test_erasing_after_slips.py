@@ -55,7 +55,7 @@ def test_decisions_about_others_and_about_the_study_stay_and_can_be_undone(study
     study.exclude("s2", 2, "slept", runs=[1])
     study.remove_subject("s1")
     kept = [decision.what for decision in study.decisions()]
-    assert kept == ["Let a hash pick the test images", "Excluded run 1 in session 2 of s2"]
+    assert kept == ["Chose the test images by hash", "Excluded run 1 in session 2 of s2"]
     study.undo()
     study.undo()
     assert study.settings.test_images_listed and study.verify() == []

@@ -52,7 +52,7 @@ def test_the_command_shows_the_rows_first(scanner, capsys):
     add_with_error(scanner, ERRORS["early"])
     command = ["fix", str(scanner.study.path), "--subject", "s1", "--session", "1"]
     assert run([*command, "--dry-run"]) == 0 and states(scanner.study) == ["held"]
-    assert "Trial 1: im0001.png, in place of im0000.png" in capsys.readouterr().out
+    assert "Trial 1: im0001.png, instead of im0000.png" in capsys.readouterr().out
     assert run(command) == 0 and "Signal: present" in capsys.readouterr().out
     assert states(scanner.study) == ["waiting"] and run(command) == 2
 

@@ -96,7 +96,7 @@ def test_a_session_of_a_subject_with_other_voxels_is_read_again(study, lab, tmp_
     assert numbers(study) == {"s1": [1], "wrong": [1]}
 
     shutil.copy(betas[1], betas[2])
-    with refused("source_changed", r"betas2.nii.gz has changed .* add it again"):
+    with refused("source_changed", r"betas2.nii.gz has changed .* import it again"):
         study.move("wrong", 1, "s1", 2)
 
 
@@ -151,7 +151,7 @@ def test_a_renamed_subject_keeps_their_models(learned, lab, tmp_path):
     assert command(learned, "rename-subject", "--subject", "s1", "--to", "S1") == 0
     assert learned.status().subject("S1").models == before.models
     lab.add(learned, 5, subject="s2")
-    with refused("subject_exists", "'s2'. If both are one person"):
+    with refused("subject_exists", "'s2'. If both are the same person"):
         learned.rename_subject("S1", "S2")
 
 

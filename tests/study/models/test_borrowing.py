@@ -121,7 +121,7 @@ def test_erasing_a_donor_leaves_the_models_that_never_having_borrowed_gives(help
     }
 
     remarks = helped.remove_subject("s1")
-    assert "The models of new had borrowed from them" in remarks[0]
+    assert "The models of new had borrowed from this subject" in remarks[0]
     assert derived.isdisjoint(fingerprint(helped.path))
     assert newcomers_weights(helped) == newcomers_weights(alone)
     assert states(helped, "new") == ["learned", "learned"]

@@ -87,7 +87,7 @@ def test_images_of_another_kind_do_not_fill_the_pool(lab, tmp_path):
     study.update(model="linear")
     version = model(study, "linear").active
     assert covers_chance(version) and version.brain_to_image.pool == session.quality.test_trials
-    assert "do not fill the pool" in version.record.notes[0]
+    assert "not used to fill the candidate pool" in version.record.notes[0]
     assert study.search("s1").gallery_size == study.retrieve("s1", 1, 1).pool - 1 == version.brain_to_image.pool
 
 

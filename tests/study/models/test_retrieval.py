@@ -79,11 +79,11 @@ def test_other_modes_list_the_right_answer_at_its_rank(learned, mode):
 @pytest.mark.parametrize(
     ("arguments", "code", "facts"),
     [
-        (("s9", 1, 1), "unknown_subject", "no subject 's9'. It has: s1"),
+        (("s9", 1, 1), "unknown_subject", "no subject 's9'. Its subjects are: s1"),
         (("s1", 9, 1), "unknown_session", "no session 9"),
         (("s1", 1, 0), "unknown_trial", "trials are 1 to 360"),
         (("s1", 1, 1, 0), "invalid_argument", "k must be"),
-        (("s1", 1, 1, 5, "dft"), "unknown_model", "no model 'dft'. It has: linear, mlp"),
+        (("s1", 1, 1, 5, "dft"), "unknown_model", "no model 'dft'. The subject's models are: linear, mlp"),
     ],
 )
 def test_what_is_not_there_is_refused(learned, arguments, code, facts):

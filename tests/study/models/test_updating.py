@@ -1,4 +1,5 @@
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from tests.support.errors import refused
 from tests.support.lab import codes, exported, fingerprint, model, states, weights
 from voxelkeep import Study
 from voxelkeep.store.arrays import HeldOutRanks
-from voxelkeep.tasks import loading
+from voxelkeep.tasks import loading, scratch
 
 
 def lines(study, name="linear"):
@@ -95,15 +96,17 @@ def test_changing_the_test_trials_betas_changes_no_weight(lab, tmp_path, encoder
     assert model(studies[1], encoder).active.brain_to_image.two_way < 0.65
 
 
-def test_versions_never_change_and_streaming_gives_the_same_ones(learned, lab, tmp_path, monkeypatch):
-    twin = Study(shutil.copytree(learned.path, tmp_path / "twin"))
+def test_versions_never_change_and_are_the_same_wherever_the_betas_wait(learned, lab, tmp_path, monkeypatch):
+    in_scratch_file, read_again = (Study(shutil.copytree(learned.path, tmp_path / name)) for name in "ab")
     before = {name: digest for name, digest in fingerprint(learned.path).items() if "/" in name}
-    for study in (learned, twin):
+    for study in (learned, in_scratch_file, read_again):
         lab.add(study, 5)
+        if study is read_again:
+            monkeypatch.setattr(scratch, "tempfile", Mock(TemporaryFile=Mock(side_effect=OSError("The disk is full"))))
         study.update()
         monkeypatch.setattr(loading, "_MAX_HOST_BYTES", 0)
     assert before.items() <= fingerprint(learned.path).items()
-    assert weights(learned) == weights(twin)
+    assert weights(learned) == weights(in_scratch_file) == weights(read_again)
 
 
 def test_a_session_of_test_images_is_scored_and_not_learned(study, lab, tmp_path):

@@ -17,7 +17,7 @@ def held_for(study, lab, betas):
     return f"{flag.code}: {flag.message}"
 
 
-@pytest.mark.parametrize(("shift", "words"), [(1, "1 row: .* 1 later"), (-3, "3 rows: .* 3 earlier")])
+@pytest.mark.parametrize(("shift", "words"), [(1, "1 row. Shifting it down"), (-3, "3 rows. Shifting it up")])
 def test_a_shifted_table_is_named_as_that(learned, lab, shift, words):
     assert re.match(f"shifted_trials: .*{words}", held_for(learned, lab, np.roll(lab.sessions[5].betas, shift, 0)))
 

@@ -36,7 +36,7 @@ def test_exclusions_date_and_notes_outlive_a_replacement(curated, lab, scale):
     session = lab.add(curated, 1, betas=scale * lab.sessions[1].betas, replace=True)
     assert left_out(curated) == [*RUN_2, 200]
     assert (session.notes, str(session.scan_date)) == ("restless", "2026-03-01")
-    assert "Still excluded, as before it was replaced: run 2 and trial 200." in session.imported.notes
+    assert "Still excluded, as before the session was replaced: run 2 and trial 200." in session.imported.notes
     curated.update(model="linear")
     with refused("trial_excluded", "cough"):
         curated.retrieve("s1", 1, 200)
@@ -64,7 +64,10 @@ def test_exclusions_follow_their_runs_when_another_run_changes(curated, lab, tmp
 
 @pytest.mark.parametrize(
     ("rows", "words"),
-    [([*range(60), *range(120, 360)], "have no run 2"), ([*range(190), *range(191, 360)], "run 4 has other trials")],
+    [
+        ([*range(60), *range(120, 360)], "have no run 2"),
+        ([*range(190), *range(191, 360)], "run 4 has different trials"),
+    ],
 )
 def test_exclusions_that_do_not_fit_are_asked_about(curated, lab, tmp_path, rows, words):
     before = curated.status()

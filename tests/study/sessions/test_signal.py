@@ -29,7 +29,7 @@ def test_a_session_is_unknown_until_it_is_checked(study, lab, capsys):
 def test_a_first_session_that_is_shifted_is_held(scanner, shift):
     session = scanner.add(1, 300, shift=shift)
     assert (session.state, session.signal, codes(session)) == ("held", "absent", ["shifted_trials"])
-    assert f"shifted by {abs(shift)} row" in session.flags[0].message
+    assert f"off by {abs(shift)} row" in session.flags[0].message
 
 
 def test_swapped_runs_of_a_first_session_are_named(scanner):
@@ -64,7 +64,8 @@ def test_noise_adds_up_over_small_sessions_and_the_doubt_reaches_those_already_l
     assert (scanner.subject.signal, scanner.subject.undecided) == ("absent", [1, 2, 3])
     first = scanner.subject.sessions[0]
     assert (
-        first.verdict == "Learned, but now in doubt" and "Sessions 1–3 were judged together" in first.flags[0].message
+        first.verdict == "Needs review, after training"
+        and "Sessions 1–3 were tested together" in first.flags[0].message
     )
     assert run(["update", str(scanner.study.path), "--model", "linear"]) == 3
 
@@ -107,7 +108,7 @@ def test_an_accepted_doubt_stays_visible_after_a_run_is_excluded(scanner, tmp_pa
     session = study.session("s1", 1)
     assert (session.state, session.verdict, session.is_good) == ("learned", "Accepted despite a problem", False)
     study.report("s1", 1, tmp_path / "report.pdf")
-    assert "looks shifted" in PdfReader(tmp_path / "report.pdf").pages[0].extract_text()
+    assert "looks off" in PdfReader(tmp_path / "report.pdf").pages[0].extract_text()
 
 
 def test_accepting_one_doubt_does_not_wave_a_later_one_through(study, lab):
@@ -170,4 +171,4 @@ def test_a_joint_verdict_goes_with_the_session_that_it_came_from(scanner):
     scanner.add(2, 420, signal=0)
     assert states(scanner.study) == ["held", "held"]
     scanner.study.exclude("s1", 2)
-    assert scanner.study.check("s1", 1).verdict == "Cannot tell yet"
+    assert scanner.study.check("s1", 1).verdict == "Signal not shown yet"

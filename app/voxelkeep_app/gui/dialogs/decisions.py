@@ -48,9 +48,9 @@ class _DecisionDialog(RequestDialog):
     def finish(self, advice: str, can_be_undone: bool = True) -> None:
         """Lays the dialog out, below a line of `advice`."""
         self.form.addRow("Reason", self.reason)
-        recorded = "It is recorded with your name."
+        recorded = "This decision is recorded with your name."
         if can_be_undone:
-            recorded += " Edit, Undo takes it back."
+            recorded += " You can undo it from the Edit menu."
         self.set_content(label(advice), self.form, self.consequence, label(recorded, "muted"), width=540)
 
     def will_learn(self, numbers_by_subject: Mapping[str, Sequence[int]]) -> None:
@@ -83,7 +83,15 @@ class AcceptDialog(_DecisionDialog):
         self._place = subject.id, session.number
         messages = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
         self.will_learn({subject.id: [] if session.state == "learned" else [session.number]})
-        self.finish("\n\n".join(["These doubts stay on the session's card, and in its report:", *messages]))
+        self.finish(
+            "\n\n".join(
+                [
+                    "The session will be trained on despite these flags. They stay on record, and appear in its "
+                    "report:",
+                    *messages,
+                ]
+            )
+        )
 
     def decision(self, reason: str) -> Callable[[], None]:
         return lambda: self.study.accept(*self._place, reason)
@@ -128,7 +136,9 @@ class _MoveDialog(_DecisionDialog):
         self.number.valueChanged.connect(self._show_consequence)
         self.succeeded.connect(lambda moved: live.follow_session(self.subject.value(), moved.number))
         self._show_consequence()
-        self.finish("Whose session is it, and which? Its notes and exclusions go with it.")
+        self.finish(
+            "Choose the subject and the number that this session belongs to. Its notes and exclusions move with it."
+        )
 
     def _show_consequence(self) -> None:
         to_subject = self.subject.currentText().strip()
@@ -146,7 +156,7 @@ class _DateDialog(_DecisionDialog):
         self._place = subject.id, session.number
         self.date = self.form.add("Scanned", QLineEdit(str(session.scan_date or ""), placeholderText="YYYY-MM-DD"))
         self.will_learn({})
-        self.finish("On which day was it scanned?")
+        self.finish("On which day was this session scanned?")
 
     def decision(self, reason: str) -> Callable[[], None]:
         day = self.date.text().strip() or None
@@ -158,9 +168,9 @@ class _RemoveSessionDialog(_DecisionDialog):
         super().__init__(parent, live, f"Remove session {session.number} of {subject.id}", "Remove")
         self._place = subject.id, session.number
         self.will_learn({subject.id: subject.to_learn_without(session)})
-        advice = "This is for a session that should not have been added. It leaves the list, and its number is free."
+        advice = "Remove a session that should not have been imported. Its number can then be used again."
         if len(subject.sessions) == 1:
-            advice += f" {subject.id} has no other, and leaves the list too."
+            advice += f" {subject.id} has no other session, and so is removed from the list too."
         self.finish(advice)
 
     def decision(self, reason: str) -> Callable[[], None]:
@@ -222,7 +232,7 @@ class _ExcludeDialog(_PartsDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, subject, session, "Exclude")
         self.offer([*_PARTS, _WHOLE], [run for run in session.quality.runs if run.excluded_trials < run.trials])
-        self.finish("What you exclude is not learned or scored. Nothing is deleted.")
+        self.finish("Excluded trials are not used for training or scoring. Nothing is deleted.")
 
     def to_learn(self) -> list[int]:
         gone = None if self.what.value else self.session.number
@@ -239,7 +249,7 @@ class _IncludeDialog(_PartsDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, subject, session, "Include")
         self.offer([_WHOLE] if session.state == "excluded" else [*_PARTS], session.runs_with_exclusions)
-        self.finish("What you include is checked again, and then learned.")
+        self.finish("The session is checked again, and the models are then trained on it.")
 
     def decision(self, reason: str) -> Callable[[], None]:
         chosen = self.chosen()
@@ -256,7 +266,7 @@ class _RenameDialog(_DecisionDialog):
         self.name = self.form.add("New id", QLineEdit(subject.id))
         self.succeeded.connect(lambda _: live.select_subject(self.name.text().strip()))
         self.will_learn({})
-        self.finish("Their sessions and models stay as they are. Name their future folders in the inbox by the new id.")
+        self.finish("The sessions and models stay as they are. From now on, use the new id for folders in the inbox.")
 
     def decision(self, reason: str) -> Callable[[], None]:
         name = self.name.text()
@@ -268,18 +278,18 @@ class _MaskDialog(_DecisionDialog):
         super().__init__(parent, live, f"Change the mask of {subject.id}", "Change")
         self._subject = subject.id
         form = self.form
-        self.mask_files = form.add("Mask", PathField("Mask", "files", "One file, or one a hemisphere"))
+        self.mask_files = form.add("Mask", PathField("Mask", "files", "One file, or one per hemisphere"))
         self.labels = form.add(
-            "Regions", QLineEdit(placeholderText="All; or some numbers or names, with commas between")
+            "Regions", QLineEdit(placeholderText="All regions, or numbers or names separated by commas")
         )
         self.threshold = form.add("Threshold", QLineEdit(placeholderText="Only for a mask that is not binary"))
-        self.resample = form.add("", QCheckBox("Put the mask onto the data's grid. It must be in the same space"))
-        self.offer_fix("Put it onto the data's grid", lambda: self.resample.setChecked(True), "resample_mask")
+        self.resample = form.add("", QCheckBox("Resample the mask to the data's grid (it must be in the same space)"))
+        self.offer_fix("Resample the mask", lambda: self.resample.setChecked(True), "resample_mask")
         self.offer_fix("Give a threshold", self.threshold.setFocus, "threshold")
         self.will_learn({subject.id: subject.learned_since([session.number for session in subject.sessions])})
         self.finish(
-            f"They now have {subject.sessions[0].voxels:,} voxels. Any others are read from the files that their "
-            "sessions came from, which must still be in place. That takes as long as adding them did."
+            f"The subject now has {subject.sessions[0].voxels:,} voxels. Any other voxels are read from the sessions' "
+            "source files, which must still be in place. That takes as long as importing them did."
         )
 
     def decision(self, reason: str) -> Callable[[], None]:
@@ -300,7 +310,7 @@ class _TestImagesDialog(_DecisionDialog):
         hint = "A list of names. Without one, 10% are set aside"
         self.listing = self.form.add("List", PathField("Test images", "file", hint))
         self.will_learn({})
-        advice = "No model ever learns the test images. They can be changed, and changed back, until the first update."
+        advice = "No model is ever trained on the test images. You can change them until the first update."
         self.finish(advice, can_be_undone=False)
 
     def decision(self, reason: str) -> Callable[[], None]:
@@ -331,8 +341,14 @@ _SessionDialog = Callable[[QWidget, LiveStudy, SubjectStatus, SessionStatus], QD
 _SubjectDialog = Callable[[QWidget, LiveStudy, SubjectStatus], QDialog]
 
 
+def _offer_undo(action: QAction, decision: Decision | None) -> None:
+    text = f": {decision.what}".replace("&", "&&") if decision else ""
+    action.setText(f"&Undo{text[:_LONGEST_TEXT]}…")
+    action.setEnabled(decision is not None)
+
+
 class Corrections:
-    """The actions that correct a study. The Edit menu and the Sessions tab both show them."""
+    """The actions that correct a study. The Edit menu and the Sessions view both show them."""
 
     def __init__(self, parent: QWidget, live: LiveStudy, selected_session: Callable[[], SessionStatus | None]) -> None:
         self._parent = parent
@@ -340,13 +356,16 @@ class Corrections:
         self._selected_session = selected_session
         self.undo = self._action("&Undo", self._undo)
         self.undo.setShortcut(QKeySequence.StandardKey.Undo)
+        self.undo_here = self._action("Undo", self._undo_on_session)
         self.move = self._action("&Move the session…", partial(self.open_for_session, _MoveDialog))
-        self.date = self._action("Correct its &date…", partial(self.open_for_session, _DateDialog))
-        self.exclude = self._action("&Exclude from it…", partial(self.open_for_session, _ExcludeDialog))
+        self.date = self._action("Correct the scan &date…", partial(self.open_for_session, _DateDialog))
+        self.exclude = self._action(
+            "&Exclude runs, trials or the session…", partial(self.open_for_session, _ExcludeDialog)
+        )
         self.include = self._action("&Include again…", partial(self.open_for_session, _IncludeDialog))
         self.remove = self._action("&Remove the session…", partial(self.open_for_session, _RemoveSessionDialog))
         self.rename = self._action("Re&name the subject…", partial(self._open_for_subject, _RenameDialog))
-        self.mask = self._action("Change their mas&k…", partial(self._open_for_subject, _MaskDialog))
+        self.mask = self._action("Change the subject's mas&k…", partial(self._open_for_subject, _MaskDialog))
         self.test_images = self._action("Change the &test images…", lambda: _TestImagesDialog(parent, live).open())
         live.changed.connect(self.refresh)
         self.refresh()
@@ -362,15 +381,18 @@ class Corrections:
             menu.addSeparator()
             menu.addActions(group)
 
+    def fill_for_session(self, menu: QMenu) -> None:
+        """Fills the menu beside a session. Its Undo is of the latest decision on that session, and never another's."""
+        for group in ([self.move, self.date, self.remove], [self.rename, self.mask], [self.undo_here]):
+            menu.addSeparator()
+            menu.addActions(group)
+
     def refresh(self) -> None:
         """Names what Undo would undo, and enables what applies to the selection."""
         status = self._live.status
-        last = status.last_decision if status else None
-        text = f": {last.what}".replace("&", "&&") if last else ""
-        self.undo.setText(f"&Undo{text[:_LONGEST_TEXT]}…")
-        self.undo.setEnabled(last is not None)
-
         session = self._selected_session()
+        _offer_undo(self.undo, status.last_decision if status else None)
+        _offer_undo(self.undo_here, session.decisions[-1] if session and session.decisions else None)
         for action in (self.move, self.date, self.remove, self.rename, self.mask):
             action.setEnabled(session is not None)
         is_excluded = session is not None and session.state == "excluded"
@@ -382,6 +404,10 @@ class Corrections:
     def _undo(self) -> None:
         if self._live.status and (decision := self._live.status.last_decision):
             UndoDialog(self._parent, self._live, decision).open()
+
+    def _undo_on_session(self) -> None:
+        if (session := self._selected_session()) and session.decisions:
+            UndoDialog(self._parent, self._live, session.decisions[-1]).open()
 
     def open_for_session(self, make_dialog: _SessionDialog) -> None:
         session = self._selected_session()

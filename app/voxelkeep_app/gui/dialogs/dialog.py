@@ -60,6 +60,7 @@ class RequestDialog(Dialog):
         self._worker.fixes_offered.connect(self._show_fixes)
         self.fix_buttons: dict[str, QPushButton] = {}  # by the fix's name
         self._fixes_row = row()
+        self._other_buttons: Sequence[QPushButton] = ()
 
     def offer_fix(self, text: str, action: Callable[[], Any], *names: str) -> None:
         """Adds a button that is shown beside any error that has a fix with one of `names`."""
@@ -78,14 +79,21 @@ class RequestDialog(Dialog):
         for fix_button in self.fix_buttons.values():
             fix_button.setVisible(fix_button in wanted)
 
-    def set_content(self, *parts: Part, width: int = 560) -> None:
+    def set_content(self, *parts: Part, width: int = 560, other_buttons: Sequence[QPushButton] = ()) -> None:
         """Lays out `parts` from top to bottom, above the line for a problem and the buttons."""
         close_button = button("Close" if self.shows_result else "Cancel", self.reject)
-        buttons = row(self._fixes_row, self._busy, STRETCH, close_button, self.ok_button)
+        buttons = row(self._fixes_row, self._busy, STRETCH, close_button, *other_buttons, self.ok_button)
+        self._other_buttons = other_buttons
+        self.allow(self.ok_button.isEnabled())
         self.setLayout(column(*parts, self.problem, buttons))
         self.problem.hide()
         self._busy.hide()
         self.setMinimumWidth(width)
+
+    def allow(self, is_allowed: bool) -> None:
+        """Enables or disables every button that confirms the form."""
+        for each in (self.ok_button, *self._other_buttons):
+            each.setEnabled(is_allowed)
 
     def event(self, event: QEvent) -> bool:
         """Grows the dialog with its text. Qt would cut off wrapped lines that are added after it is shown."""
@@ -105,14 +113,14 @@ class RequestDialog(Dialog):
         except InputError as error:
             self.show_problem(error.message, error.fixes)
             return
-        self.ok_button.setEnabled(False)
+        self.allow(False)
         self._busy.show()
         self._worker.run(work, self._succeeded)
 
     def _end_request(self, message: str) -> None:
         """Shows the message, if it is not empty, and lets the form be confirmed again."""
         self.show_problem(message)
-        self.ok_button.setEnabled(True)
+        self.allow(True)
         self._busy.hide()
 
     def _succeeded(self, result: object) -> None:
@@ -160,7 +168,7 @@ class SubjectField(QComboBox):
         self.setCurrentText(first)
 
         self._question_text = label(role="problem")
-        self.same_button = button("Yes, that one", lambda: self.setCurrentText(self._similar_id() or ""))
+        self.same_button = button("Yes, the same", lambda: self.setCurrentText(self._similar_id() or ""))
         self.new_button = button("No, a new subject", self._confirm_new)
         self.question: QWidget = as_widget(row((self._question_text, 1), self.same_button, self.new_button))
         self.question.hide()
@@ -172,7 +180,7 @@ class SubjectField(QComboBox):
 
     def _ask(self) -> None:
         other = self._similar_id()
-        self._question_text.setText(f"The study has a subject {other}. Do you mean them?")
+        self._question_text.setText(f"The study already has a subject {other}. Is this the same person?")
         self.question.setVisible(other is not None)
 
     def _confirm_new(self) -> None:
@@ -185,5 +193,5 @@ class SubjectField(QComboBox):
         if not self.currentText().strip():
             raise InputError("missing_option", "Type the subject's id, or choose one.")
         if self._similar_id():
-            raise InputError("similar_subject", "Say first which subject you mean.")
+            raise InputError("similar_subject", "First answer the question about the subject.")
         return self.currentText().strip()

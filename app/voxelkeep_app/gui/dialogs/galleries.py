@@ -29,16 +29,16 @@ class AddGalleryDialog(RequestDialog):
     """A form that queues the indexing of a folder of images, or of their embeddings."""
 
     def __init__(self, parent: QWidget, study: Study) -> None:
-        super().__init__(parent, "Add a gallery", "Index it")
+        super().__init__(parent, "Add a gallery", "Add gallery")
         self._study = study
         self.images = self.form.add("Images", PathField("Images", "folder", "Any folder of images"))
-        self.name = self.form.add("Name", QLineEdit(placeholderText="The folder's name"))
-        hint = "Optional: their class tokens as .npy, from the study's CLIP"
+        self.name = self.form.add("Name", QLineEdit(placeholderText="Default: the folder's name"))
+        hint = "Optional: class tokens from the study's CLIP, as .npy"
         self.embeddings = self.form.add("Embeddings", PathField("Embeddings", "file", hint))
-        self.names = self.form.add(
-            "Names", PathField("Names", "file", "With embeddings: a list with a line for each row")
+        self.names = self.form.add("Names", PathField("Names", "file", "With embeddings: a list with one name per row"))
+        advice = (
+            "A gallery is indexed once, and can be searched for every subject. The image files are not moved or copied."
         )
-        advice = "A gallery is indexed once, and serves every subject. Its images stay where they are."
         self.set_content(label(advice, "muted"), self.form, width=640)
 
     def request(self) -> Callable[[], int]:
@@ -54,7 +54,7 @@ class RemoveGalleryDialog(RequestDialog):
         super().__init__(parent, "Remove a gallery", "Remove")
         self._study = study
         self.gallery = Choice("Gallery", options=[(name, name) for name in names])
-        self.set_content(label("Its index is deleted. Its images are not touched."), self.gallery, width=420)
+        self.set_content(label("The gallery's index is deleted. The image files are kept."), self.gallery, width=420)
 
     def request(self) -> Callable[[], None]:
         name = self.gallery.value
@@ -73,7 +73,7 @@ class SearchDialog(RequestDialog):
         self._add_source_rows(subject, galleries)
         self._add_retrieval_rows(subject)
         self._add_optional_rows(last)
-        advice = "Finds the images that fit each trial best. With classes, it also says what the first of them shows."
+        advice = "Finds the images that best match each trial. If you give classes, the top image is also classified."
         self.set_content(label(advice, "muted"), self.form, width=720)
         self._show_rows()
 
@@ -84,7 +84,7 @@ class SearchDialog(RequestDialog):
         sources = [("All test trials", None), ("Betas without images…", _FILES), *sessions]
         self.source = self.form.add("Trials", Choice("Trials", self._show_rows, sources))
         self.betas = self.form.add("Betas", PathField("Betas", "files", "Such as imagery, or a blind test"))
-        self.array = QLineEdit(placeholderText="Which array, if asked")
+        self.array = QLineEdit(placeholderText="Array name, if needed")
         layouts = [(f"Axes: {name}", name) for name in get_args(Layout)]
         self.axes = Choice("Axes of the betas", options=[("Axes: automatic", None), *layouts])
         self._reading_row = self.form.add("", as_widget(row(self.array, self.axes)))
@@ -93,27 +93,25 @@ class SearchDialog(RequestDialog):
         self.version = self.form.add("Model", VersionChoice("Model and version"))
         self.version.offer_versions(subject)
         self.k = named(QSpinBox(minimum=1, maximum=100, value=5), "Images to list")
-        self.candidates = named(QSpinBox(maximum=1_000_000), "Candidates taken by class token")
+        self.candidates = named(QSpinBox(maximum=1_000_000), "Candidates preselected by class token")
         self.candidates.setSpecialValueText("automatic")
         counts = row(self.k, label("of candidates", wrap=False), self.candidates, STRETCH)
         self.form.addRow("Images to list", as_widget(counts))
 
     def _add_optional_rows(self, last: Search | None) -> None:
-        hint = "Optional: names with commas between, such as cat, dog, train"
+        hint = "Optional: comma-separated names, such as cat, dog, train"
         self.classes = self.form.add(
             "Classes", QLineEdit(", ".join(last.classes if last else ()), placeholderText=hint)
         )
-        self.true_classes = PathField("True classes", "file", "Optional: a table of image or trial, and class")
-        self.class_column = named(QLineEdit(placeholderText="Which column"), "Column of the true classes")
+        self.true_classes = PathField("True classes", "file", "Optional: the class of each image or trial")
+        self.class_column = named(QLineEdit(placeholderText="Class column"), "Column of the true classes")
         self.class_column.setMaximumWidth(150)
         self.form.addRow("True classes", as_widget(row((self.true_classes, 1), self.class_column)))
-        self.likeness = self.form.add("", QCheckBox("Score how much other retrieved images look like the one seen"))
+        self.likeness = self.form.add("", QCheckBox("Score how similar other retrieved images are to the image seen"))
         self.likeness.toggled.connect(lambda _: self._show_rows())
-        hint = "Optional, beside CLIP: alexnet2, inception, or NAME=FILE"
+        hint = "Optional, besides CLIP: alexnet2, inception, or NAME=FILE"
         self.networks = self.form.add("Networks", QLineEdit(placeholderText=hint))
-        self.projector = self.form.add(
-            "", QCheckBox("Use the diffusion projector, which trains for some minutes first")
-        )
+        self.projector = self.form.add("", QCheckBox("Use the diffusion projector (trains for a few minutes first)"))
 
     def _show_rows(self) -> None:
         """Shows only the rows that apply to the chosen source of trials."""
@@ -141,7 +139,7 @@ class SearchDialog(RequestDialog):
 
     def _file_options(self) -> dict[str, Any]:
         if not self.betas.paths:
-            raise InputError("missing_option", "Choose the files of betas.")
+            raise InputError("missing_option", "Choose the beta files.")
         return {"betas": self.betas.paths, "array": self.array.text().strip() or None, "layout": self.axes.value}
 
     def _session_options(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtWidgets import QDialogButtonBox, QLineEdit, QPlainTextEdit, QSpinBox, QTabWidget, QWidget
+from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QSpinBox, QTabWidget, QWidget
 
 from voxelkeep import Study, maintenance
 from voxelkeep.display import wording
@@ -39,8 +39,11 @@ class VerifyDialog(RequestDialog):
         super().__init__(parent, "Verify the study", "Verify")
         self._study = study
         self.findings = named(QPlainTextEdit(readOnly=True), "Findings")
+        self.findings.setPlaceholderText("Press Verify. What it finds is listed here.")
         self.succeeded.connect(self.findings.setPlainText)
-        self.set_content(label("Checks every file and the database, and rebuilds what can be derived."), self.findings)
+        self.set_content(
+            label("Checks every file and the database, and rebuilds damaged files where possible."), self.findings
+        )
 
     def request(self) -> Callable[[], str]:
         return lambda: "\n\n".join(Views(self._study).describe_findings(self._study.verify()))
@@ -54,11 +57,11 @@ class BackupDialog(RequestDialog):
     def __init__(self, parent: QWidget, study: Study) -> None:
         super().__init__(parent, "Back up the study", "Back up")
         self._study = study
-        self.folder = PathField("Folder for the backup", "folder", "Best on another drive")
+        self.folder = PathField("Folder for the backup", "folder", "Preferably on another drive")
         self.outcome = label()
         self.succeeded.connect(self._show)
         self.set_content(
-            label("Saves the study in one archive. Stimuli outside it are not included."),
+            label("Saves the study in one archive. Images outside the study's folder are not included."),
             row(label("Save it in", wrap=False), (self.folder, 1)),
             self.outcome,
         )
@@ -101,7 +104,7 @@ class PruneDialog(RequestDialog):
         self.ok_button.setDefault(False)
         self.succeeded.connect(self.use.setText)
 
-        advice = "Scores, curves and reports stay. A pruned version can no longer be made active or exported."
+        advice = "Scores, curves and reports are kept. A pruned version can no longer be made active or exported."
         keep_row = row(label("Keep the active version of each model, and the newest", wrap=False), self.keep, STRETCH)
         self.set_content(self.use, keep_row, label(advice, "muted"))
         self._reader = Background(self, self._end_request)
@@ -127,16 +130,16 @@ class RemoveSubjectDialog(RequestDialog):
     shows_result = True
 
     def __init__(self, parent: QWidget, study: Study, subject: SubjectStatus) -> None:
-        super().__init__(parent, f"Erase {subject.id}", "Erase for good")
+        super().__init__(parent, f"Erase {subject.id}", "Erase permanently")
         self._study = study
         self._subject = subject.id
         versions = sum(len(model.versions) for model in subject.models)
         self.heading = label(f"Erase {subject.id}?", "heading")
         self.warning = label(
-            f"This is for a subject who has withdrawn consent, and cannot be undone. It erases the "
-            f"{counted(len(subject.sessions), 'session')} and {counted(versions, 'model version')} of "
-            f"{subject.id}, their reports and inbox folders, and the pictures that only they saw. Models that borrowed "
-            "from them are learned again. Backups and exports elsewhere are not touched."
+            "Use this when a subject has withdrawn consent. It cannot be undone. It erases the "
+            f"{counted(len(subject.sessions), 'session')} and {counted(versions, 'model version')} of {subject.id}, "
+            "the subject's reports and inbox folders, and the images that only this subject saw. Models that "
+            "borrowed from the subject are trained again. Backups and exports elsewhere are not touched."
         )
         self.name = named(QLineEdit(placeholderText=f"To confirm, type {subject.id}"), "The subject's id, to confirm")
         self.ok_button.setDefault(False)
@@ -153,7 +156,7 @@ class RemoveSubjectDialog(RequestDialog):
         return lambda: self._study.remove_subject(self._subject, wait=False)
 
     def _show_outcome(self, remarks: list[str]) -> None:
-        self.heading.setText(f"{self._subject} is erased")
+        self.heading.setText(f"{self._subject} was erased")
         self.warning.setText(wording.removed(self._subject, remarks))
         self.name.hide()
         self.ok_button.hide()
@@ -171,16 +174,14 @@ class DoctorDialog(Dialog):
         super().__init__(parent, "Check this computer")
         self.findings = named(QPlainTextEdit(readOnly=True), "Findings")
         self.findings.setPlaceholderText("Checking. This takes a few seconds.")
-        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
-        buttons.rejected.connect(self.reject)
-        self.setLayout(column(self.findings, buttons))
+        self.setLayout(column(self.findings, row(STRETCH, button("Close", self.reject))))
         self.resize(720, 440)
         self._checker = Background(self, self.findings.setPlainText)
         self._checker.run(lambda: _check_computer(study), self.findings.setPlainText)
 
 
 def _decision_row(decision: Decision) -> list[str]:
-    state = "was undone" if decision.undone else "stands"
+    state = "undone" if decision.undone else "in effect"
     return [wording.moment(decision.time), decision.user, state, wording.what_and_why(decision)]
 
 
@@ -193,14 +194,15 @@ class HistoryDialog(Dialog):
         self._decisions: dict[int, Decision] = {}
         self.decisions = TableView("Decisions", ["When", "Who", "Decision", "What and why"])
         self.decisions.selected.connect(self._enable_undo)
-        self.undo_button = button("Undo this one…", self._undo)
-        self.table = TableView("History", ["When", "Who", "Subject", "What"])
+        self.undo_button = button("Undo this decision…", self._undo)
+        self.table = TableView("History", ["When", "Who", "Subject", "Event"])
         self.problem = label(role="problem")
         self.problem.hide()
 
+        about = label("Each acceptance, exclusion and correction is listed here, and can be undone.", "muted")
         tabs = QTabWidget()
-        tabs.addTab(as_widget(column(self.decisions, row(self.undo_button, STRETCH)), 6), "Decisions")
-        tabs.addTab(as_widget(column(self.table), 6), "Everything")
+        tabs.addTab(as_widget(column(about, self.decisions, row(self.undo_button, STRETCH)), 6), "Decisions")
+        tabs.addTab(as_widget(column(self.table), 6), "All events")
         self.setLayout(column(tabs, self.problem, row(STRETCH, button("Close", self.accept))))
         self.resize(860, 520)
         self._reader = Background(self, partial(show_text, self.problem))

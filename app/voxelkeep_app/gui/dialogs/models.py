@@ -58,7 +58,7 @@ class NewModelDialog(RequestDialog):
     """A form for a new model, generated from the JSON schema of the built-in recipe that it starts from."""
 
     def __init__(self, parent: QWidget, study: Study, subject: str) -> None:
-        super().__init__(parent, "New model", "Make the model")
+        super().__init__(parent, "New model", "Create model")
         self._study = study
         self._subject = subject
         self.editors: dict[str, _Editor] = {}
@@ -66,7 +66,7 @@ class NewModelDialog(RequestDialog):
         recipes = [(name, name) for name in RECIPES]
         self.base = self.form.add("Start from", Choice("Recipe to start from", self._build_form, recipes))
         self._area = QScrollArea(widgetResizable=True)
-        advice = label("The next update gives it every session.", "muted")
+        advice = label("The next update trains the new model on every session.", "muted")
         self.set_content(self.form, (self._area, 1), advice, width=780)
         self.resize(780, 600)
         self.base.select("mlp")
@@ -107,8 +107,8 @@ class CompareDialog(RequestDialog):
         self._session_count = max(1, len(usable_sessions))
         self._add_rows()
         advice = (
-            f"Learns {subject.id}'s {counted(self._session_count, 'session')} again with each method. "
-            "No model changes, and other work goes first. Differences are from the first method ticked."
+            f"Trains each method on {subject.id}'s {counted(self._session_count, 'session')}. The subject's models do "
+            "not change, and other jobs have priority. The first ticked method is the baseline."
         )
         self.set_content(label(advice, "muted"), (self.form, 1), width=760)
         self.resize(780, 560)
@@ -120,13 +120,13 @@ class CompareDialog(RequestDialog):
         self.experiment = form.add(
             "Experiment", Choice("Experiment", self._show_experiment, experiments, max_width=400)
         )
-        recipes = [("Voxelkeep's defaults", "default"), ("The papers'", "published")]
+        recipes = [("Voxelkeep's defaults", "default"), ("Published settings", "published")]
         self.recipe = form.add("Recipe", Choice("Recipe", options=recipes))
         self.recipe.select(self._study.settings.recipe)
 
         self.first = named(QSpinBox(minimum=1, maximum=self._session_count), "Sessions in the first step")
         self.later = named(QSpinBox(minimum=1, maximum=self._session_count), "Sessions in each later step")
-        protocol = row(self.first, label("sessions first, then", wrap=False), self.later, label("a step"), STRETCH)
+        protocol = row(self.first, label("sessions first, then", wrap=False), self.later, label("per step"), STRETCH)
         self._protocol = form.add("Protocol", as_widget(protocol))
 
         self.methods = form.add("Methods", TickList("Methods"))
@@ -134,12 +134,12 @@ class CompareDialog(RequestDialog):
         self.methods.setStyleSheet("QListWidget::item { padding: 1px 2px; }")
 
         self.atlas = form.add("Atlas", PathField("Atlas", "files", "Labelled regions, in the subject's grid"))
-        hint = "All; or some, with commas between. V1v+V1d is one region"
+        hint = "Default: all. Separate with commas. V1v+V1d is one region"
         self.labels = form.add("Regions", QLineEdit(placeholderText=hint))
         self.seeds = form.add("Seeds", QSpinBox(minimum=1, maximum=100, value=3))
         self.seeds.setMaximumWidth(80)
         self.changes = form.add("Settings", QLineEdit(placeholderText="Optional, such as: epochs=20 width=256"))
-        self.published_size = form.add("", QCheckBox("Use the papers' widths, which take days without a GPU"))
+        self.published_size = form.add("", QCheckBox("Use the published network widths (takes days without a GPU)"))
 
     def _show_experiment(self) -> None:
         """Fills in the chosen experiment's methods and protocol, and shows only the rows that it needs."""

@@ -23,9 +23,9 @@ _MAX_REGIONS = 1000
 AUTO_MASKS = [
     ("The mask, or else the whole brain", None),
     ("Visual cortex, from FreeSurfer's parcellation", "visual"),
-    ("Those that respond in the first session", "responsive"),
+    ("Voxels that respond in the first session", "responsive"),
 ]
-_IDS = [("names, or as usual", None), ("places, from 0", 0), ("places, from 1", 1)]
+_IDS = [("names, or default", None), ("positions, from 0", 0), ("positions, from 1", 1)]
 
 
 def _find_column(names: list[str], wanted: str) -> str | None:
@@ -48,8 +48,8 @@ class ColumnMapper(QWidget):
             field = Columns.model_fields[role]
             self.choices[role] = Choice(f"{field.title}. {field.description}", self._edit)
             titled.append((field.title or role, self.choices[role]))
-        self.other_image = Choice("The column that has the image where the first is empty", self._edit)
-        self.ids_from = Choice("What the images' ids count from", self._edit, _IDS)
+        self.other_image = Choice("The image column to use where the first is empty", self._edit)
+        self.ids_from = Choice("How the image ids are numbered", self._edit, _IDS)
         self._more_images: tuple[str, ...] = ()  # as previewed
         titled += [("Or image", self.other_image), ("Ids", self.ids_from)]
 
@@ -115,11 +115,11 @@ class VoxelOptions(QWidget):
 
         form = Form()
         self.auto_mask = form.add("Voxels", Choice("A new subject's voxels", self.changed.emit, AUTO_MASKS))
-        hint = "For a mask that is not binary: it is what lies above this"
+        hint = "For a non-binary mask: keep voxels above this value"
         self.threshold = form.add("Threshold", QLineEdit(placeholderText=hint))
-        self.resample = form.add("", QCheckBox("Put the mask onto the data's grid. It must be in the same space"))
-        self.array = form.add("Array", QLineEdit(placeholderText="Only if you are asked which"))
-        layouts = [("As the file shows", None), *((name, name) for name in get_args(Layout))]
+        self.resample = form.add("", QCheckBox("Resample the mask to the data's grid (same space only)"))
+        self.array = form.add("Array", QLineEdit(placeholderText="Only needed if the file has several arrays"))
+        layouts = [("Automatic", None), *((name, name) for name in get_args(Layout))]
         self.axes = form.add("Axes", Choice("Order of the axes", self.changed.emit, layouts))
         for signal in (
             self.regions.itemChanged,
@@ -184,9 +184,9 @@ class RowChooser(QWidget):
         self._keep: _Rules = {}
         self._drop: _Rules = {}
         self._values: dict[str, dict[str, int]] = {}
-        self.offers = Choice("Choices of rows that fit the number of betas", max_width=520)
+        self.offers = Choice("Row selections that match the number of betas", max_width=520)
         self.offer_button = button("Use this choice", self._take_offer)
-        self._offer_row = as_widget(row(label("To fit the betas:", wrap=False), (self.offers, 1), self.offer_button))
+        self._offer_row = as_widget(row(label("To match the betas:", wrap=False), (self.offers, 1), self.offer_button))
         self._offer_row.hide()
         self.column = Choice("The column by which to choose rows", self._list_values)
         self.ticks = TickList("The values whose rows are trials")
@@ -261,23 +261,27 @@ class SeriesOptions(QWidget):
         super().__init__()
         self._offer = SeriesOffer([], [], [])
         self._form = Form()
-        advice = label("The study remembers these choices for later sessions, apart from moving the events.", "muted")
+        advice = label(
+            "The study remembers these choices for later sessions, except for the shift of the events.", "muted"
+        )
         self.setLayout(column(self._form, advice, STRETCH))
         self.tasks = self._form.add("Tasks with images", TickList("Tasks"))
         self.tasks.setMaximumHeight(_LIST_HEIGHT)
         self.space = self._form.add("Space", Choice("The space that the mask is in", self.changed.emit))
-        self.prefer = self._form.add(
-            "Version", Choice("The version to take of a run that has several", self.changed.emit)
-        )
+        self.prefer = self._form.add("Version", Choice("The version to use when a run has several", self.changed.emit))
         self.skip_incomplete = self._form.add(
             "", QCheckBox("Leave out runs that lack their events or their time series")
         )
-        self.trim_events = self._form.add("", QCheckBox("Leave out trials that lie outside their run's scan"))
+        self.trim_events = self._form.add("", QCheckBox("Leave out trials that fall outside their run's scan"))
         self.repetition_time = named(QDoubleSpinBox(decimals=4, maximum=30, suffix=" s"), "Repetition time")
-        self.repetition_time.setSpecialValueText("As the files say")
-        self._form.addRow("Repetition time", row(self.repetition_time, (label("From volume to volume.", "muted"), 1)))
-        self.shift = named(QDoubleSpinBox(decimals=2, minimum=-600, maximum=600, suffix=" s"), "Move the events by")
-        self._form.addRow("Move the events by", row(self.shift, (label("Below zero is earlier.", "muted"), 1)))
+        self.repetition_time.setSpecialValueText("From the files")
+        self._form.addRow(
+            "Repetition time", row(self.repetition_time, (label("The time between volumes (TR).", "muted"), 1))
+        )
+        self.shift = named(QDoubleSpinBox(decimals=2, minimum=-600, maximum=600, suffix=" s"), "Shift the events by")
+        self._form.addRow(
+            "Shift the events by", row(self.shift, (label("Negative values shift them earlier.", "muted"), 1))
+        )
         switches = (self.skip_incomplete.toggled, self.trim_events.toggled)
         for signal in (self.tasks.itemChanged, self.repetition_time.valueChanged, self.shift.valueChanged, *switches):
             signal.connect(lambda _: self.changed.emit())
@@ -324,6 +328,6 @@ class SeriesOptions(QWidget):
             self.space.offer([("Choose one", None), *((space, space) for space in offer.spaces)])
             self.space.select(remembered.space if remembered.space in offer.spaces else None)
             versions = [(f"Without {each[:-1]}" if each.endswith("-") else each, each) for each in offer.versions]
-            self.prefer.offer([("The usual one", None), *versions])
+            self.prefer.offer([("Default", None), *versions])
             self.prefer.select(next((each for each in remembered.prefer if each in offer.versions), None))
         self._show_only_real_choices()

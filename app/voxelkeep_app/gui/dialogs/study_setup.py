@@ -23,7 +23,7 @@ def _form_card(title: str, advice: str, *fields: tuple[str, QWidget]) -> Card:
     form = QFormLayout()
     for name, field in fields:
         caption = label(name, wrap=False)
-        caption.setMinimumWidth(100)
+        caption.setMinimumWidth(120)
         caption.setBuddy(field)
         form.addRow(caption, field)
     return Card(label(title, "heading"), label(advice, "muted"), form)
@@ -34,19 +34,25 @@ def _encoder_choice() -> Choice:
     return Choice("Encoder", options=[(title, name) for name, title in titles.items()])
 
 
+def _planned_sessions(planned: int | None = None) -> QSpinBox:
+    box = QSpinBox(maximum=1000, value=planned or 0)
+    box.setSpecialValueText("Not decided")
+    return named(box, "Sessions planned for each subject")
+
+
 class _InboxFields:
     """The inbox's folder, and a tick box for each of its settings."""
 
     def __init__(self) -> None:
         self.folder = PathField("Inbox", "folder", "A folder named inbox in the study")
         self.switches = {
-            "inbox_updates": QCheckBox("Learn each session that passes its checks"),
+            "inbox_updates": QCheckBox("Train on each session that passes its checks"),
             "inbox_reports": QCheckBox("Write its report into the study's reports folder"),
             "inbox_skips_missing_images": QCheckBox("Skip trials whose image is not found"),
         }
 
     def card(self, title: str) -> Card:
-        advice = "A session copied into sub-<id>/ses-<label> in this folder is imported by itself."
+        advice = "A session copied into sub-<id>/ses-<label> in this folder is imported automatically."
         switch_rows = [("", switch) for switch in self.switches.values()]
         return _form_card(title, advice, ("Inbox", self.folder), *switch_rows)
 
@@ -105,13 +111,14 @@ class NewStudyDialog(RequestDialog):
     """A form that creates a study. The options that most labs leave alone are on a second tab."""
 
     def __init__(self, parent: QWidget) -> None:
-        super().__init__(parent, "New study", "Make the study")
+        super().__init__(parent, "New study", "Create the study")
         self.folder = PathField("Study folder", "folder", "A new or empty folder")
         self.images = PathField("Images", "folder", _IMAGES_HINT)
         self.test_images = PathField("Test images", "file", "Optional: a list of names. Otherwise 10% are set aside")
         self.encoder = _encoder_choice()
         self.clip = Choice("CLIP model", options=[(name, name) for name in CLIP_MODELS])
         self.weights = PathField("Folder of CLIP weights", "folder", "Only for a computer off the network")
+        self.planned = _planned_sessions()
         self.inbox = _InboxFields()
 
         study_card = _form_card(
@@ -119,16 +126,18 @@ class NewStudyDialog(RequestDialog):
             "The study's folder holds everything. Your images are only read.",
             ("Study folder", self.folder),
             ("Images", self.images),
+            ("Sessions planned", self.planned),
         )
         test_card = _form_card(
             "Test images",
-            "No model ever learns these, so that its scores are honest. From the first update on, they are fixed for "
+            "No model is ever trained on these, so that the scores are honest. After the first update they are "
+            "fixed for "
             "the life of the study.",
             ("List", self.test_images),
         )
         network_card = _form_card(
             "The network",
-            "Every subject gets this network, and the linear decoder as a reference. You can change it in Settings.",
+            "Every subject gets this network, and the linear model as a reference. You can change it in Settings.",
             ("Encoder", self.encoder),
         )
         clip_card = _form_card(
@@ -146,6 +155,7 @@ class NewStudyDialog(RequestDialog):
         if folder is None or images is None:
             raise InputError("missing_option", "Choose a folder for the study, and the folder of images.")
         settings = {"encoder": self.encoder.value, "clip": self.weights.path or self.clip.value, **self.inbox.values()}
+        settings["planned_sessions"] = self.planned.value()
         return lambda: Study.create(folder, images, test_images, **settings)
 
 
@@ -160,9 +170,10 @@ class SettingsDialog(RequestDialog):
         self.weights = PathField("Folder of CLIP weights", "folder", settings.clip)
         self.encoder = _encoder_choice()
         self.encoder.select(settings.encoder)
-        self.borrow = QCheckBox("Let a subject's models borrow from the other subjects'")
+        self.borrow = QCheckBox("Let a subject's models borrow from the other subjects' models")
         self.borrow.setChecked(settings.borrow)
         self.inbox = _InboxFields()
+        self.planned = _planned_sessions(settings.planned_sessions)
         self.cluster = _ClusterFields(settings)
 
         self._images_before = study.path / settings.images
@@ -172,11 +183,16 @@ class SettingsDialog(RequestDialog):
             switch.setChecked(getattr(settings, name))
 
         places = _form_card(
-            "Places", "Change these if the files have moved.", ("Images", self.images), ("CLIP weights", self.weights)
+            "The study",
+            "Change the two paths only if the files have moved.",
+            ("Images", self.images),
+            ("CLIP weights", self.weights),
+            ("Sessions planned", self.planned),
         )
         models = _form_card(
             "Models",
-            "Another encoder learns every subject's sessions at the next update. The present one is kept, but paused. "
+            "A new encoder is trained on every subject's sessions at the next update. The present one is kept, "
+            "but paused. "
             "Borrowing helps most in a subject's first sessions.",
             ("Encoder", self.encoder),
             ("", self.borrow),
@@ -198,8 +214,29 @@ class SettingsDialog(RequestDialog):
             changes["images"] = self.images.path
         if self.weights.path:
             changes["clip"] = self.weights.path
+        changes["planned_sessions"] = self.planned.value()
         changes |= self.inbox.values()
         changes |= self.cluster.values()
         if self.forget.isChecked():
             changes |= dict(Choices())
         return lambda: self._study.configure(**changes)
+
+
+class PrepareImagesDialog(RequestDialog):
+    """A form that queues the embedding of the study's images ahead of the scans."""
+
+    def __init__(self, parent: QWidget, study: Study) -> None:
+        super().__init__(parent, "Prepare the images", "Prepare")
+        self._study = study
+        self.only = self.form.add(
+            "Only these", PathField("Only these", "file", "Optional: a list with one name per row")
+        )
+        advice = (
+            "Most of the wait after a scan is for the features of its new images. Voxelkeep can compute them now, in "
+            "the background. Each 1,000 images take about a minute without a GPU, and 80 MB on this computer."
+        )
+        self.set_content(label(advice, "muted"), self.form, width=560)
+
+    def request(self) -> Callable[[], int]:
+        only = self.only.path
+        return lambda: self._study.start_prepare_images(only)

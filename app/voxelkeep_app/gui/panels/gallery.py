@@ -1,4 +1,4 @@
-"""The Gallery tab: the trials of a subject's latest search, the selected trial's images, and the scores."""
+"""The trials of a subject's latest search, the selected trial's images, and the scores."""
 
 from functools import partial
 
@@ -29,8 +29,9 @@ from voxelkeep_app.gui.widgets.images import CaptionedImage, ImageGrid
 from voxelkeep_app.gui.widgets.table import TableView
 
 _NONE_YET = (
-    "What did the subject see, out of any pictures you like?\n"
-    "Add a gallery and press Search. It also names classes, and decodes betas that have no image."
+    "Which of any set of images did the subject see?\n\n"
+    "Add a gallery, which is a folder of images, and press Search. Without a gallery, the test images are searched.\n"
+    "A search can also name classes, and decode betas that have no image, such as mental imagery."
 )
 
 
@@ -52,7 +53,7 @@ def _trial_row(trial: TrialResult) -> list[str]:
 def _describe_classes(trial: TrialResult) -> str:
     if not trial.classes:
         return ""
-    text = f"The first image shows: {wording.guesses(trial.classes)}."
+    text = f"Likely classes of the first image: {wording.guesses(trial.classes)}."
     if trial.true_class:
         text += f" True class: {trial.true_class}."
     return text
@@ -62,7 +63,7 @@ def _read_images(study: Study, gallery: str | None, trial: TrialResult) -> list[
     """Reads the image seen, if there is one, and then those retrieved from the gallery."""
     retrieved_jpegs = Views(study).gallery_thumbnails(gallery, [hit.image for hit in trial.top])
     seen_jpegs = Views(study).gallery_thumbnails(None, [trial.shown] if trial.shown else [])
-    images = [CaptionedImage(jpeg, name, caption="Seen", tone="plain") for name, jpeg in seen_jpegs.items()]
+    images = [CaptionedImage(jpeg, name, caption="Shown", tone="plain") for name, jpeg in seen_jpegs.items()]
     for rank, hit in enumerate(trial.top, 1):
         jpeg = retrieved_jpegs.get(hit.image)
         images.append(CaptionedImage.retrieved(jpeg, hit.image, rank, f"{hit.score:.2f}", is_seen=hit.is_shown))
@@ -97,7 +98,9 @@ class GalleryPanel(Panel):
 
         details = scrolling(column((trial_card, 3), self.figures, self.notes, STRETCH))
         splitter = Splitter("gallery", left=self.table, right=as_widget(column(details)), widths=[330, 760])
-        self._body = Placeholder(_NONE_YET, splitter)
+        self._body = Placeholder(
+            _NONE_YET, splitter, "image-multiple-outline", button("Search…", self._search, "primary")
+        )
         controls = row((self.summary, 1), self.export_button, self.remove_button, self.add_button, self.search_button)
         self.set_content(column(controls, (self._body, 1)))
 
@@ -124,7 +127,7 @@ class GalleryPanel(Panel):
             self._show_trial()
 
     def _list_trials(self, result: SearchResult) -> None:
-        header = ["Trial" if result.request.betas else "Session, trial", "Kind", "Place", "Class"]
+        header = ["Trial" if result.request.betas else "Session, trial", "Kind", "Rank", "Class"]
         rows = [_trial_row(trial) for trial in result.trials]
         self.table.show_rows(rows, keys=range(len(rows)), default=0, header=header)
 

@@ -1,20 +1,19 @@
-"""The Inside the model tab: a version's embeddings, its filters, and the voxels that carry the signal."""
+"""A version's embeddings, its filters, and the voxels that carry the signal."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
+from voxelkeep.display import Chart, Raster
 from voxelkeep.study import Inspection, SubjectStatus
 from voxelkeep.views import Views
+from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.live_study import JobQuery
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
 from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, VersionChoice, as_widget, button, column, label, row
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
+from voxelkeep_app.gui.widgets.raster import RasterCard
 
-if TYPE_CHECKING:
-    from voxelkeep_app.gui.widgets.plot import SlicesCard
-
-_INSPECTING = "Looking inside this version. This takes a few seconds, once."
+_INSPECTING = "Inspecting this version. This takes a few seconds the first time."
 
 
 class InspectionPanel(Panel):
@@ -27,6 +26,7 @@ class InspectionPanel(Panel):
         self._last_question: object = None
         self._query = JobQuery(self, self.live, _INSPECTING, self._show_inspection, self._say)
 
+        self._slicer = Background(self, self.live.failed.emit)
         self.version = VersionChoice("Model and version", self.refresh)
         self.block = Choice("DFT block", self._show_filter)
         self.message = label(role="muted")
@@ -35,12 +35,11 @@ class InspectionPanel(Panel):
         self.similarity = ChartCard(self.live)
         self.embedding_map = ChartCard(self.live)
         self.voxels = ChartCard(self.live)
+        self.slices = RasterCard()
         self.filters = ChartCard(self.live)
-        self.slices: SlicesCard | None = None
 
-        top_row = row((self.similarity, 1), (self.embedding_map, 1))
-        self._bottom_row = row((self.voxels, 1), (self.filters, 1))
-        self.cards = as_widget(column((top_row, 1), (self._bottom_row, 1)))
+        right = column((self.similarity, 1), (self.voxels, 1), (self.slices, 1))
+        self.cards = as_widget(row((self.embedding_map, 3), (right, 2), (self.filters, 2)))
         controls = row(self.version, self.block, (self.message, 1), self.save_button)
         # The cards take all the room. While they are hidden, the stretch keeps the controls at the top.
         self.set_content(column(controls, (self.cards, 1000), STRETCH))
@@ -50,7 +49,7 @@ class InspectionPanel(Panel):
         """Shows a message in place of the charts."""
         self.inspection = None
         self.message.setText(text)
-        for widget in (self.cards, self.block, self.save_button):
+        for widget in (self.cards, self.block, self.save_button, self.slices):
             widget.hide()
 
     def show_subject(self, subject: SubjectStatus) -> None:
@@ -68,31 +67,21 @@ class InspectionPanel(Panel):
         self.message.setText("")
         self.similarity.show_chart(inspection.similarity)
         self.embedding_map.show_chart(inspection.embedding_map)
-        has_slices = inspection.space.grid.is_volume and not inspection.voxels.is_empty
-        if has_slices:
-            self._show_slices(inspection)
-        else:
-            self.voxels.show_chart(inspection.voxels)
         self.block.offer([(f"Block {index + 1}", index) for index in range(len(inspection.filters))])
         self._show_filter()
-
-        has_filters = bool(inspection.filters)
-        if self.slices:
-            self.slices.setVisible(has_slices)
+        self._slicer.run(inspection.voxel_figure, self._show_voxels)
         self.cards.setVisible(True)
         self.save_button.setVisible(True)
-        self.voxels.setVisible(not has_slices)
-        self.block.setVisible(has_filters)
-        self.filters.setVisible(has_filters)
+        for widget in (self.block, self.filters):
+            widget.setVisible(bool(inspection.filters))
 
-    def _show_slices(self, inspection: Inspection) -> None:
-        # Imported here, so that the window opens without waiting for pyqtgraph.
-        from voxelkeep_app.gui.widgets.plot import SlicesCard
-
-        if self.slices is None:
-            self.slices = SlicesCard()
-        self._bottom_row.insertWidget(0, self.slices, 1)
-        self.slices.show_volume(inspection, columns=4 if inspection.filters else 6)
+    def _show_voxels(self, figure: Chart | Raster) -> None:
+        if isinstance(figure, Raster):
+            self.slices.show_raster(figure)
+        else:
+            self.voxels.show_chart(figure)
+        self.slices.setVisible(isinstance(figure, Raster))
+        self.voxels.setVisible(not isinstance(figure, Raster))
 
     def _show_filter(self) -> None:
         if self.inspection and self.inspection.filters:

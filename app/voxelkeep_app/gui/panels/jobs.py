@@ -1,4 +1,4 @@
-"""The Jobs tab, and the bar at the bottom of the window that shows the running job."""
+"""The list of jobs, and the bar at the bottom of the window that shows the running job."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPlainTextEdit, QProgressBar, QSizePolicy, QWidget
 
 from voxelkeep.display import Chart, Point, Series, wording
-from voxelkeep.jobs import Job
+from voxelkeep.jobs import Countdown, Job
 from voxelkeep_app.gui.background import defer
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.widgets.basics import STRETCH, StatusIcon, button, column, icon, label, named, row, tooltip
@@ -23,13 +23,13 @@ _STATE_ICONS = {
     "failed": StatusIcon("alert-octagon", "warning"),
     "cancelled": StatusIcon("cancel", "muted"),
 }
+PAGE_JOBS = ("rank", "inspect", "measure")  # A page waits for these, and itself shows how they end.
 _BAR_STEPS = 1000
-_NO_CURVE = "This appears while a network trains."
+_NO_CURVE = "This model is not validated during training."
 
 
-def _time_left(job: Job) -> str:
-    """Estimates how long a job still needs. The text is empty if that is not known."""
-    seconds = job.seconds_left
+def _time_left(seconds: float | None) -> str:
+    """Words how long a job still needs. The text is empty if that is not known."""
     if seconds is None:
         return ""
     if seconds > 90:
@@ -38,16 +38,14 @@ def _time_left(job: Job) -> str:
     return f"about {next_multiple_of_five} s left"
 
 
-def _describe_state(job: Job) -> str:
-    if job.state != "running":
-        return job.state
-    remaining = _time_left(job)
-    return f"{job.fraction:.0%}, {remaining}" if remaining else f"{job.fraction:.0%}"
+def _outcome(job: Job) -> str:
+    """Gives a job's message and, once it is done, its last result."""
+    return " ".join([job.message, *job.results[-1:]]) if job.state == "done" else job.message
 
 
 def _job_row(job: Job) -> list[TableCell]:
-    state = (icon(*_STATE_ICONS[job.state]), _describe_state(job))
-    return [job.title, state, wording.moment(job.created), job.device or wording.NONE, job.message]
+    state = (icon(*_STATE_ICONS[job.state]), f"{job.fraction:.0%}" if job.state == "running" else job.state)
+    return [job.title, state, wording.moment(job.created), job.device or wording.NONE, _outcome(job)]
 
 
 def _training_charts(job: Job | None) -> tuple[Chart, Chart]:
@@ -57,8 +55,14 @@ def _training_charts(job: Job | None) -> tuple[Chart, Chart]:
     scores = Series("validation", [Point(epoch, two_way) for epoch, (_, two_way) in curve if two_way is not None])
     chart = partial(Chart, x_label="Epoch", when_empty=_NO_CURVE)
     return (
-        chart(title="Training loss", caption="Of the latest step.", y_label="Loss", series=[losses], is_percent=False),
-        chart(title="Validation", caption="Brain to image.", y_label="Two-way", series=[scores]),
+        chart(
+            title="Training loss",
+            caption="The network that is being trained.",
+            y_label="Loss",
+            series=[losses],
+            is_percent=False,
+        ),
+        chart(title="Validation", caption="Brain to image.", y_label="Pairwise accuracy", series=[scores]),
     )
 
 
@@ -84,7 +88,7 @@ class JobsPanel(QWidget):
         buttons = row(self.cancel_button, self.retry_button, STRETCH)
         log_and_buttons = column((self.log, 1), buttons)
         details = row((log_and_buttons, 4), (self.loss, 3), (self.validation, 3))
-        self.setLayout(column((self.table, 1), (details, 1)))
+        self.setLayout(column((self.table, 2), (details, 1)))
         live.jobs_changed.connect(self.refresh)
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -93,7 +97,7 @@ class JobsPanel(QWidget):
         self.refresh()
 
     def refresh(self) -> None:
-        """Lists the jobs again, if the tab is visible. No row moves while the pointer is on the table."""
+        """Lists the jobs again, if the page is visible. No row moves while the pointer is on the table."""
         if not self.isVisible():
             return
         is_pointed_at = self.table.underMouse() and self._listed_ids
@@ -128,6 +132,8 @@ class JobsPanel(QWidget):
         loss, validation = _training_charts(job)
         self.loss.show_chart(loss)
         self.validation.show_chart(validation)
+        for card in (self.loss, self.validation):
+            card.setVisible(not loss.is_empty)
         self.cancel_button.setEnabled(job is not None and job.is_open and not job.cancel_requested)
         self.retry_button.setEnabled(job is not None and job.state in ("refused", "failed", "cancelled"))
 
@@ -148,16 +154,18 @@ class JobBar(QWidget):
     def __init__(self, live: LiveStudy) -> None:
         super().__init__()
         self._live = live
+        self._countdown = Countdown()
         self.message = label(wrap=False)
         self.left = label(role="muted", wrap=False)
         self.message.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.bar = named(QProgressBar(maximum=_BAR_STEPS), "Progress of the running job")
         self.bar.setFixedWidth(200)
         self.cancel_button = button("Cancel", self._cancel)
-        details = button("Jobs", self.details_wanted.emit)
+        self.details_button = button("Details", self.details_wanted.emit)
         self.open_button = OpenSavedButton()
-        controls = (self.open_button, self.left, self.bar, self.cancel_button, details)
-        self.setLayout(row((self.message, 1), *controls, margins=QMargins(4, 0, 0, 0)))
+        controls = (self.open_button, self.left, self.bar, self.cancel_button, self.details_button)
+        self.setLayout(row((self.message, 1), *controls, margins=QMargins(8, 0, 8, 0)))
+        self.setMinimumHeight(self.cancel_button.sizeHint().height())
 
         live.jobs_changed.connect(self._refresh)
         live.job_ended.connect(self._show_ending)
@@ -170,20 +178,32 @@ class JobBar(QWidget):
 
     def _refresh(self) -> None:
         jobs = self._live.open_jobs
-        for widget in (self.left, self.bar, self.cancel_button):
+        for widget in (self.left, self.bar, self.cancel_button, self.details_button):
             widget.setVisible(bool(jobs))
         if not jobs:
             return
         job, *queued = jobs
         message = job.message if job.kind in ("update", "compare") and job.message else f"{job.title}. {job.message}"
         self._say("Cancelling…" if job.cancel_requested else message)
-        remarks = [job.device, _time_left(job), f"{len(queued)} more queued" if queued else ""]
+        remarks = [
+            job.device,
+            _time_left(self._countdown.seconds_left(job)),
+            f"{len(queued)} more queued" if queued else "",
+        ]
         self.left.setText(" · ".join(remark for remark in remarks if remark))
         self.bar.setValue(round(_BAR_STEPS * job.fraction))
 
     def _show_ending(self, job: Job) -> None:
-        if not self._live.open_jobs:
-            has_result = job.state == "done" and job.kind in ("report", "embed", "import", "index") and job.results
+        if job.report and job.state == "done":
+            self.open_button.offer(job.report)
+        if self._live.open_jobs:
+            return
+        has_result = (
+            job.state == "done" and job.kind in ("report", "embed", "import", "index", "prepare") and job.results
+        )
+        if job.kind in PAGE_JOBS:
+            self._say("")
+        else:
             self._say(job.results[-1] if has_result else f"{job.title}. {job.message}")
 
     def _cancel(self) -> None:

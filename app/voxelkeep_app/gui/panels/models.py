@@ -1,25 +1,27 @@
-"""The Models tab: a model's versions, newest first, with buttons to activate and export them."""
+"""A model's versions, newest first, with buttons to activate and export them."""
 
 from functools import partial
 from typing import NamedTuple
 
 from voxelkeep.display import wording
-from voxelkeep.study import ModelStatus, SubjectStatus, VersionStatus
+from voxelkeep.study import ModelStatus, SubjectStatus, VersionStatus, validation_chart
 from voxelkeep.text import ranges
 from voxelkeep_app.gui.dialogs.models import NewModelDialog
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets import paths
-from voxelkeep_app.gui.widgets.basics import STRETCH, Choice, button, column, icon, label, row
+from voxelkeep_app.gui.widgets.basics import STRETCH, Card, Choice, button, column, icon, label, row, scrolling
+from voxelkeep_app.gui.widgets.chart_card import ChartCard
 from voxelkeep_app.gui.widgets.table import TableCell, TableView
 
+_MAX_LISTED = 8  # versions, beyond which their table scrolls
 _HEADER = [
     "Version",
     "From",
-    "New sessions",
+    "New",
     "On validation",
-    "Top-1 on test",
-    "Two-way on test",
-    "Test trials",
+    "Top-1",
+    "Pairwise",
+    "Trials",
     "Parameters",
     "On disk",
     "Training time",
@@ -56,26 +58,27 @@ def _version_row(model: ModelStatus, version: VersionStatus) -> list[TableCell]:
         f"{version.test_trials:,}",
         f"{version.parameters:,}" if version.parameters else wording.NONE,
         wording.size(version.weights_bytes) if version.weights_bytes and not version.pruned else wording.NONE,
-        f"{version.record.seconds:.1f} s on {version.device}",
+        f"{version.record.seconds:.1f} s, {version.device}",
     ]
 
 
 def _summary(subject: SubjectStatus, model: ModelStatus) -> str:
-    """Says what a model has learned, whether it is the best, and what it has yet to learn."""
-    learned = wording.sessions(model.active.sessions) if model.active else "nothing yet"
-    text = f"It has learned {learned}."
+    """Says what a model was trained on, whether it is the best, and what the next update does to it."""
+    text = "This model has not been trained yet."
+    if model.active:
+        text = f"This model was trained on {wording.sessions(model.active.sessions)}."
     if model.name == subject.best_model:
-        text += " Retrieval and reports use it."
+        text += " It is the subject's best, so retrieval and reports use it."
     if model.active and model.active.donors:
         text += f" {wording.borrowed(model.active.donors)}"
     if model.borrows_withdrawn_data:
         text += f" {wording.WITHDRAWN_DATA}"
     if model.awaits_new_decoder:
-        text += " Update moves it on to the new kind of decoder."
+        text += " The next update retrains it as the current kind of model."
     if model.paused:
         text += " It is paused, because Settings names another network."
     if model.pending_sessions:
-        text += f" Update gives it {wording.sessions(model.pending_sessions)}."
+        text += f" The next update trains it on {wording.sessions(model.pending_sessions)}."
     return text
 
 
@@ -88,13 +91,16 @@ class ModelsPanel(Panel):
         self.new_button = button("New model…", self._new_model)
         self.remove_button = button("Remove this model", self._remove_model)
         self.activate_button = button("Make active", self._activate)
-        self.again_button = button("Retake left-out sessions", self._retake)
+        self.again_button = button("Train on left-out sessions", self._retake)
         self.weights_button = button("Export weights…", self._export_weights)
         self.embeddings_button = button("Export embeddings…", self._export_embeddings)
 
         top = row(self.model, (self.summary, 1), self.remove_button, self.new_button)
         bottom = row(self.activate_button, self.again_button, STRETCH, self.weights_button, self.embeddings_button)
-        self.set_content(column(top, (self.table, 1), bottom))
+        self.chart = ChartCard(self.live)
+        self.recipe = label(role="muted")
+        settings = Card(label("Settings", "heading"), (scrolling(column(self.recipe, STRETCH)), 1))
+        self.set_content(column(top, self.table, bottom, (row((self.chart, 3), (settings, 2)), 1)))
 
     def _subject(self) -> SubjectStatus:
         subject = self.live.subject
@@ -119,6 +125,13 @@ class ModelsPanel(Panel):
             keys=[_VersionKey(subject.id, model.name, version.version) for version in newest_first],
             default=_VersionKey(subject.id, model.name, model.active_version),
         )
+        self.table.fit_height(_MAX_LISTED)
+        self.chart.show_chart(validation_chart(model))
+        fields = type(model.recipe).model_fields
+        settings = [
+            (fields[name].title or name, "automatic" if value is None else value) for name, value in model.recipe
+        ]
+        self.recipe.setText("\n".join(f"{title}: {value}" for title, value in settings))
         self.summary.setText(_summary(subject, model))
         self.remove_button.setVisible(not model.versions and model is not subject.models[0])
         self.again_button.setEnabled(bool(subject.left_out_by(model)))

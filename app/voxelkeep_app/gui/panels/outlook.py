@@ -1,15 +1,26 @@
-"""The Outlook tab: whether a subject is worth more sessions, with the evidence, the curves and the forecast."""
+"""Whether a subject is worth more sessions, with the evidence, the curves and the forecast."""
 
 from PySide6.QtCore import QMargins
 from PySide6.QtWidgets import QLabel, QWidget
 
-from voxelkeep.outlook import GRADE_NAMES, SCORE_NOTE, TOPIC_NAMES, Grade, Outlook, Topic, outlook_chart
+from voxelkeep.outlook import (
+    CURVE_METRICS,
+    GRADE_NAMES,
+    SCORE_NOTE,
+    TOPIC_NAMES,
+    Grade,
+    Outlook,
+    Topic,
+    outlook_answer,
+    outlook_chart,
+)
 from voxelkeep.study import StudyStatus, SubjectStatus
 from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import (
     GOOD,
     STRETCH,
+    TONE_ICONS,
     UNKNOWN,
     WARNING,
     AnswerCard,
@@ -24,24 +35,19 @@ from voxelkeep_app.gui.widgets.basics import (
 )
 from voxelkeep_app.gui.widgets.chart_card import ChartCard
 
-_REMARK = StatusIcon("information-outline", "plain")
-_GRADE_ICONS: dict[Grade, StatusIcon] = {"good": GOOD, "remark": _REMARK, "warning": WARNING, "missing": UNKNOWN}
-_QUESTIONS: dict[Topic, str] = {
-    "signal": "Do the scans hold a response to the pictures?",
-    "attention": "Do they still do the task?",
-    "motion": "Do they keep still?",
-    "learning": "Does the model find the image?",
-    "others": "With as much data, do they score as well?",
+_GRADE_ICONS: dict[Grade, StatusIcon] = {
+    "good": GOOD,
+    "remark": TONE_ICONS["neutral"],
+    "warning": WARNING,
+    "missing": UNKNOWN,
 }
-
-
-def outlook_icon(outlook: Outlook) -> StatusIcon:
-    """Chooses an outlook's icon. It is green only if the outlook was shown to be good."""
-    if outlook.is_good:
-        return GOOD
-    if outlook.is_troubled:
-        return WARNING
-    return UNKNOWN if outlook.verdict == "too_early" else _REMARK
+_QUESTIONS: dict[Topic, str] = {
+    "signal": "Do the betas respond to the images?",
+    "attention": "Is the subject doing the task?",
+    "motion": "Does the subject keep still?",
+    "learning": "Does the model find the image?",
+    "others": "Are the scores in line?",
+}
 
 
 class OutlookReader:
@@ -82,8 +88,8 @@ class _FindingView(QWidget):
         self.icon_label = QLabel()
         self.heading = label(role="heading", wrap=False)
         self.text = label()
-        question = label(_QUESTIONS[topic], "muted")
-        layout = column(row(self.icon_label, self.heading, (question, 1)), self.text, margins=QMargins(0, 0, 0, 6))
+        self.setToolTip(_QUESTIONS[topic])
+        layout = column(row(self.icon_label, (self.heading, 1)), self.text, margins=QMargins(0, 0, 0, 6))
         layout.setSpacing(4)
         self.setLayout(layout)
 
@@ -96,31 +102,32 @@ class _FindingView(QWidget):
 class OutlookPanel(Panel):
     def build(self) -> None:
         self._outlooks = OutlookReader(self)
-        self.verdict = AnswerCard("Is this subject worth more sessions?")
+        self.verdict = AnswerCard()
         self.forecast = label()
         self.forecast.setToolTip(tooltip(SCORE_NOTE))
         forecast_card = Card(label("What would more sessions bring?", "muted"), self.forecast, STRETCH)
         self.evidence = {topic: _FindingView(topic) for topic in TOPIC_NAMES}
         evidence_card = Card((scrolling(column(*self.evidence.values(), STRETCH)), 1))
-        self.curve = ChartCard(self.live)
+        self.curves = {metric: ChartCard(self.live) for metric in CURVE_METRICS}
 
-        top = row((self.verdict, 1), (forecast_card, 1))
-        bottom = row((evidence_card, 1), (self.curve, 1))
+        top = row((self.verdict, 2), (forecast_card, 3))
+        bottom = row((evidence_card, 1), *((card, 1) for card in self.curves.values()))
         self.set_content(column(top, (bottom, 1), label(SCORE_NOTE, "muted")))
 
     def show_subject(self, subject: SubjectStatus) -> None:
         if outlook := self._outlooks.of(subject.id):
             self._show_outlook(outlook)
         else:
-            self.empty.setText(self._outlooks.failure or "Weighing the evidence…")
+            self.empty.setText(self._outlooks.failure or "Reading the study…")
             self.show_content(False)
 
     def _show_outlook(self, outlook: Outlook) -> None:
-        self.verdict.say(outlook_icon(outlook), outlook.verdict_name, outlook.reason)
+        self.verdict.show_answer(outlook_answer(outlook))
         self.forecast.setText(outlook.forecast.text)
         for finding in outlook.findings:
             text = finding.text
             if finding.topic == "others" and outlook.others:
                 text += f" {outlook.others_sentence()}"
             self.evidence[finding.topic].say(finding.grade, text)
-        self.curve.show_chart(outlook_chart(outlook, with_others=True))
+        for metric, card in self.curves.items():
+            card.show_chart(outlook_chart(outlook, with_others=True, metric=metric))

@@ -1,4 +1,4 @@
-"""The base class of the tabs. A panel is built when it is first seen, and refreshes only while it is visible."""
+"""The base class of the pages. A panel is built when it is first seen, and refreshes only while it is visible."""
 
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QLayout
@@ -10,9 +10,9 @@ from voxelkeep_app.gui.widgets.basics import Placeholder, as_widget
 
 
 class Panel(Placeholder):
-    """A tab about the selected subject. A subclass provides `build` and `show_subject`."""
+    """A page about the selected subject. A subclass provides `build` and `show_subject`."""
 
-    needs_a_model = False  # If true, the tab stays empty until a model has learned a session.
+    needs_a_model = False  # If true, the page stays empty until a model has been trained.
 
     def __init__(self, live: LiveStudy) -> None:
         super().__init__("Opening the study…")
@@ -22,12 +22,12 @@ class Panel(Placeholder):
         live.jobs_changed.connect(self._refresh_if_empty)
 
     def build(self) -> None:
-        """Creates the widgets and passes their layout to `set_content`. It runs once, when the tab is first seen."""
+        """Creates the widgets and passes their layout to `set_content`. It runs once, when the page is first seen."""
         raise NotImplementedError
 
     def set_content(self, layout: QLayout) -> None:
         """Adds the layout that is shown whenever the panel is not empty."""
-        self.addWidget(as_widget(layout, 8))
+        self.addWidget(as_widget(layout, 6))
 
     def show_subject(self, subject: SubjectStatus) -> None:
         """Fills the widgets from a subject's latest status. It runs at every refresh."""
@@ -44,7 +44,7 @@ class Panel(Placeholder):
         defer(self, self.refresh)
 
     def _refresh_if_empty(self) -> None:
-        if self.currentWidget() is self.empty:
+        if self.currentIndex() == 0:
             self.refresh()
 
     def refresh(self) -> None:
@@ -60,8 +60,8 @@ class Panel(Placeholder):
             self.show_content(False)
 
     def _why_empty(self, subject: SubjectStatus | None) -> str:
-        if self.live.open_jobs:
-            return f"{self.live.open_jobs[0].title}…\nResults appear here as they come."
+        if jobs := self.live.open_jobs:
+            return f"{jobs[0].title}\n{jobs[0].message}\n\nThe results appear here as soon as they are ready."
         if subject:
-            return "No model has learned a session yet.\nPress Update, at the top right."
-        return "This study has no session yet.\nPress Add session, or drop a session's files on this window."
+            return "No model has been trained for this subject yet.\nThe blue button at the top right is the next step."
+        return "This study has no sessions yet.\nPress Import session, or drop a session's files on this window."

@@ -1,22 +1,22 @@
-"""The Sessions tab: a subject's sessions, and the verdict, checks and notes of the selected one."""
+"""A subject's sessions, and the verdict, flags, quality figures and checks of the selected one."""
+
+from collections.abc import Sequence
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QLineEdit, QMenu, QPushButton, QWidget
+from PySide6.QtWidgets import QFrame, QGridLayout, QLineEdit, QMenu, QPushButton, QWidget
 
-from voxelkeep.display import wording
+from voxelkeep.display import Chart, Raster, wording
 from voxelkeep.metrics import Score
-from voxelkeep.study import SessionStatus, SubjectStatus, VersionStatus
-from voxelkeep.text import counted
+from voxelkeep.study import SessionStatus, SubjectStatus, session_answers, session_tone
+from voxelkeep_app.gui.background import Background
 from voxelkeep_app.gui.dialogs.decisions import AcceptDialog, Corrections, FixDialog
 from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.panels.panel import Panel
 from voxelkeep_app.gui.widgets.basics import (
-    GOOD,
-    NO_MARGINS,
     STRETCH,
-    UNKNOWN,
-    WARNING,
+    TONE_ICONS,
     AnswerCard,
+    Card,
     Splitter,
     StatusIcon,
     as_widget,
@@ -29,96 +29,71 @@ from voxelkeep_app.gui.widgets.basics import (
     scrolling,
     show_text,
 )
+from voxelkeep_app.gui.widgets.chart_card import ChartCard
+from voxelkeep_app.gui.widgets.raster import RasterCard
 from voxelkeep_app.gui.widgets.table import TableCell, TableView
 
-_HEADER = ["Session", "Scanned", "State", "Signal", "Responses", "Weight", "Two-way now", "Verdict and notes"]
-_ABOUT_TERMS = (
-    "Two-way is how often the model prefers the image seen to one other; chance is 50%. Point at a column's title "
-    "to have it explained."
-)
-_VERDICT_ICONS = {"better": StatusIcon("trending-up", "good"), "worse": StatusIcon("trending-down", "warning")}
-_NO_CHANGE = StatusIcon("trending-neutral", "plain")
-_NOT_LEARNED = StatusIcon("clock-outline", "muted")
-_SCORED = StatusIcon("image-search", "plain")
-_NOT_SCORED = StatusIcon("image-search", "muted")
-_WHY_NOT_LEARNED = {"held": "It needs your review first.", "excluded": "It is left out."}
+_HEADER = ["Session", "Scanned", "State", "Pairwise"]
+_FIGURE_HEIGHT = 215  # pixels, below which the page scrolls
+_MAX_CHECKS = 9
+_MAX_LISTED = 8  # sessions, beyond which their table scrolls
 
 
 def session_icon(session: SessionStatus) -> StatusIcon:
     """Chooses a session's icon. It is green only if the session was shown to be good."""
-    if session.is_good:
-        return GOOD
-    if session.state == "excluded":
-        return StatusIcon("cancel", "muted")
-    return WARNING if session.is_in_doubt else UNKNOWN
-
-
-class _SessionAnswers(QWidget):
-    """Three cards that answer the operator's questions about a session."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.session = AnswerCard("Was this session good?")
-        self.model = AnswerCard("Did the model get better?")
-        self.score = AnswerCard("How often does it find the image?")
-        self.setLayout(row((self.session, 1), (self.model, 1), (self.score, 1), margins=NO_MARGINS))
-
-    def show_session(self, subject: SubjectStatus, session: SessionStatus, is_updating: bool) -> None:
-        """Answers the questions, for the model as it was just after it learned the session."""
-        self._show_verdict(session)
-        headline = subject.headlines.get(session.number)
-        if headline is None:
-            next_step = "An update is under way." if is_updating else "Press Update to learn it."
-            self.model.say(_NOT_LEARNED, "Not learned", _WHY_NOT_LEARNED.get(session.state, next_step))
-            self.score.say(_NOT_SCORED, "No score yet", "The model is scored once it has learned the session.")
-            return
-        version = subject.version(headline)
-        name = f"{headline.model} v{headline.version}"
-        verdict_icon = _VERDICT_ICONS.get(version.verdict, _NO_CHANGE)
-        change = wording.verdict_detail(version.record)
-        self.model.say(verdict_icon, wording.VERDICT_NAMES[version.verdict], f"{name}: {change}.")
-        self._show_score(name, version)
-
-    def _show_verdict(self, session: SessionStatus) -> None:
-        detail = f"Session {session.title}: {session.used_trials:,} of {session.trials:,} trials used"
-        if session.response_accuracy is not None:
-            detail += f", {wording.percent(session.response_accuracy)} answered correctly"
-        detail += f". Signal: {session.signal}."
-        if session.signal == "unknown":
-            detail += f" {session.signal_reason}"
-        verdict = "Excluded" if session.state == "excluded" else session.verdict  # The card has no room for a reason.
-        self.session.say(session_icon(session), verdict, detail)
-
-    def _show_score(self, name: str, version: VersionStatus) -> None:
-        score = version.record.test["brain_to_image"]
-        sessions = wording.sessions(version.sessions)
-        if score is None:
-            self.score.say(_NOT_SCORED, "No score yet", f"There is no test trial to score in {sessions}.")
-            return
-        answer = f"{wording.percent(score.top1.value)} of the time, among {score.pool}"
-        trials = counted(score.trials, "test trial")
-        chance = wording.percent(score.chance("top1"))
-        detail = f"{name}: {wording.interval(score.top1)} on the {trials} of {sessions}; chance is {chance}."
-        self.score.say(_SCORED, answer, detail)
+    return StatusIcon("cancel", "muted") if session.state == "excluded" else TONE_ICONS[session_tone(session)]
 
 
 def _session_row(session: SessionStatus, score: Score | None) -> list[TableCell]:
+    title = f"{session.title} ✎" if session.notes else session.title
     return [
-        (icon(*session_icon(session)), session.title),
+        (icon(*session_icon(session)), title, f"{session.verdict}.\n{session.notes}".strip()),
         str(session.scan_date or wording.NONE),
-        session.state,
-        session.signal,
-        wording.percent(session.response_accuracy),
-        f"{session.weight:.3f}",
+        "Needs review" if session.needs_decision else wording.STATE_NAMES[session.state],
         wording.percent(score.two_way.value if score else None),
-        ". ".join(text for text in (session.verdict, session.notes) if text),
     ]
+
+
+class _Figures(QWidget):
+    """A session's quality figures, two in a row. A last one that would stand alone takes the whole row."""
+
+    def __init__(self, live: LiveStudy) -> None:
+        super().__init__()
+        self._live = live
+        self.cards: list[RasterCard | ChartCard] = []
+        self._grid = QGridLayout(self)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+        for index in range(2):
+            self._grid.setColumnStretch(index, 1)
+
+    def show_figures(self, figures: Sequence[Chart | Raster]) -> None:
+        kinds = [RasterCard if isinstance(figure, Raster) else ChartCard for figure in figures]
+        if kinds != [type(card) for card in self.cards]:
+            self._make_cards([kind is RasterCard for kind in kinds])
+        for card, figure in zip(self.cards, figures, strict=True):
+            if isinstance(card, RasterCard) and isinstance(figure, Raster):
+                card.show_raster(figure)
+            elif isinstance(card, ChartCard) and not isinstance(figure, Raster):
+                card.show_chart(figure)
+
+    def _make_cards(self, are_rasters: Sequence[bool]) -> None:
+        for card in self.cards:
+            card.hide()
+            card.deleteLater()
+        self.cards = [RasterCard() if is_raster else ChartCard(self._live) for is_raster in are_rasters]
+        for index, card in enumerate(self.cards):
+            card.setMinimumHeight(_FIGURE_HEIGHT)
+            is_alone = index == len(self.cards) - 1 and index % 2 == 0
+            self._grid.addWidget(card, *divmod(index, 2), 1, 2 if is_alone else 1)
+        for line in range(self._grid.rowCount()):
+            self._grid.setRowStretch(line, int(2 * line < len(self.cards)))
 
 
 class SessionsPanel(Panel):
     trials_wanted = Signal(int)
     replacement_wanted = Signal(int)
     report_wanted = Signal()
+    selection_changed = Signal()
 
     def __init__(self, live: LiveStudy) -> None:
         super().__init__(live)
@@ -128,39 +103,52 @@ class SessionsPanel(Panel):
     def build(self) -> None:
         self._listed_for: tuple[str, int] | None = None  # the subject, and how many sessions it had
         self._notes_belong_to: tuple[str, int] | None = None  # the subject and the session
-        self.answers = _SessionAnswers()
+        self._drawn_for: object = None
+        self._figure_reader = Background(self, self.live.trouble.emit)
+        self.answers = [AnswerCard() for _ in range(3)]
         self.table.selected.connect(self._show_details)
 
-        self.heading = label(role="heading")
-        self.problems = label(role="problem")
         self.decisions = label()
-        self.remarks = label()
+        self.remarks = label(role="banner")
         self.import_notes = label(role="muted")
-        self.checks = label(role="muted")
+        self.checks = [(label(), label(role="muted")) for _ in range(_MAX_CHECKS)]
+        self.figures = _Figures(self.live)
         self.runs = TableView("Runs")
         self.notes = named(QLineEdit(placeholderText="Your notes on this session"), "Notes")
         self.notes.editingFinished.connect(self._save_notes)
 
-        self.fix_button = button("Fix…", lambda: self.corrections.open_for_session(FixDialog))
+        checks = column(*(each for pair in self.checks for each in pair))
+        checks.setSpacing(0)
+        for _, outcome in self.checks:
+            outcome.setContentsMargins(0, 0, 0, 6)
+        about = column(self.decisions, self.remarks, checks, self.import_notes, STRETCH)
+        left = as_widget(column(self.table, (Card(label("Checks", "heading"), (scrolling(about), 1)), 1)))
+        right = scrolling(column((self.figures, 1), self.runs))
+        splitter = Splitter("sessions", left=left, right=right, widths=[360, 790])
+        splitter.setStretchFactor(1, 1)
+        answers = row(*((card, 1) for card in self.answers))
+        self.set_content(column(answers, self._build_review(), (splitter, 1), self._build_buttons()))
+        self.live.jobs_changed.connect(self._show_answers)
+
+    def _build_review(self) -> QFrame:
+        self.problems = label()
+        self.fix_button = button("Fix…", lambda: self.corrections.open_for_session(FixDialog), "primary")
         self.accept_button = button("Accept…", lambda: self.corrections.open_for_session(AcceptDialog))
+        self.review = Card(row((self.problems, 1), self.fix_button, self.accept_button))
+        self.review.setProperty("role", "problem")
+        return self.review
+
+    def _build_buttons(self) -> QWidget:
         self.exclude_button = button("Exclude…", self.corrections.exclude.trigger)
         self.include_button = button("Include…", self.corrections.include.trigger)
-        self.correct_button = QPushButton("Correct")
+        self.correct_button = QPushButton("Fix a mistake")
         self.correct_button.setMenu(QMenu(self))
-        self.corrections.fill(self.correct_button.menu())
+        self.corrections.fill_for_session(self.correct_button.menu())
         self.trials_button = button("See its trials", lambda: self.trials_wanted.emit(self.table.key))
         self.report_button = button("Report…", self.report_wanted.emit)
         self.replace_button = button("Replace…", lambda: self.replacement_wanted.emit(self.table.key))
-
-        flags = (self.problems, row(self.fix_button, STRETCH), self.decisions, self.remarks)
-        about = column(self.heading, *flags, self.checks, self.runs, self.import_notes, STRETCH)
-        right = as_widget(column((scrolling(about), 1), self.notes))
-        left = as_widget(column((self.table, 1), label(_ABOUT_TERMS, "muted")))
-        splitter = Splitter("sessions", left=left, right=right, widths=[640, 480])
-        deciding = (self.accept_button, self.include_button, self.exclude_button, self.replace_button)
-        buttons = row(self.trials_button, self.report_button, STRETCH, *deciding, self.correct_button)
-        self.set_content(column(self.answers, (splitter, 1), buttons))
-        self.live.jobs_changed.connect(self._show_answers)
+        deciding = (self.include_button, self.exclude_button, self.replace_button, self.correct_button)
+        return as_widget(row((self.notes, 1), self.trials_button, self.report_button, *deciding))
 
     @property
     def session(self) -> SessionStatus | None:
@@ -183,20 +171,23 @@ class SessionsPanel(Panel):
         numbers = [session.number for session in subject.sessions]
         rows = [_session_row(session, self._score(subject, session)) for session in subject.sessions]
         self.table.show_rows(rows, keys=numbers, default=numbers[-1])
+        self.table.fit_height(_MAX_LISTED)
         state = (subject.id, len(numbers))
         if state != self._listed_for:  # Another subject or a new session selects the newest session.
             self._listed_for = state
             self.table.select(numbers[-1])
         for number in numbers:
-            if self.live.moved_to == (subject.id, number):
-                self.live.moved_to = None
+            if self.live.wanted_session == (subject.id, number):
+                self.live.wanted_session = None
                 self.table.select(number)
         self._show_details()
 
     def _show_answers(self) -> None:
         subject = self.live.subject
         if subject and self.session:
-            self.answers.show_session(subject, self.session, is_updating=self.live.is_updating)
+            answers = session_answers(subject, self.session, is_updating=bool(self.live.work_on(subject)))
+            for card, answer in zip(self.answers, answers, strict=True):
+                card.show_answer(answer)
 
     def _show_details(self) -> None:
         subject = self.live.subject
@@ -207,27 +198,41 @@ class SessionsPanel(Panel):
         self.corrections.refresh()
         self._show_checks(session)
         self._show_notes(subject, session)
+        self._read_figures(subject, session)
         self.fix_button.setVisible(session.can_be_fixed)
         self.accept_button.setVisible(session.needs_decision)
         self.include_button.setVisible(self.corrections.include.isEnabled())
         self.exclude_button.setEnabled(self.corrections.exclude.isEnabled())
         self.trials_button.setEnabled(subject.best is not None)
+        self.selection_changed.emit()
+
+    def _read_figures(self, subject: SubjectStatus, session: SessionStatus) -> None:
+        state = (subject.id, session.number, session.voxels, session.imported.sources, session.quality.runs)
+        if state != self._drawn_for:
+            self._drawn_for = state
+            self.figures.setEnabled(False)  # Those of another session are greyed until the new ones arrive.
+            self._figure_reader.run(lambda: self.live.study.quality_figures(subject.id, session.number), self._draw)
+
+    def _draw(self, figures: list[Chart | Raster]) -> None:
+        self.figures.show_figures(figures)
+        self.figures.setEnabled(True)
 
     def _show_checks(self, session: SessionStatus) -> None:
         """Shows a session's flags, decisions, import notes, checks and runs."""
-        heading = f"Session {session.title}"
-        if session.scan_date:
-            heading += f", scanned {session.scan_date}"
-        self.heading.setText(heading)
-
-        problems = [flag.message for flag in session.flags if flag.holds]
-        show_text(self.problems, "\n\n".join(problems))
+        problems = [
+            f"Accepted: {flag.message}" if flag.accepted else flag.message for flag in session.flags if flag.holds
+        ]
+        self.problems.setText("\n\n".join(problems))
+        self.review.setVisible(bool(problems))
         show_text(self.decisions, "\n".join(wording.decision(decision) for decision in session.decisions))
         remarks = [flag.message for flag in session.flags if not flag.holds]
-        show_text(self.remarks, "\n".join(f"• {remark}" for remark in remarks))
+        show_text(self.remarks, "\n\n".join(remarks))
         show_text(self.import_notes, "\n".join(f"• {note}" for note in session.imported.notes))
-        checks = [*session.checks(), ("Weight in learning", session.weight_in_words)]
-        show_text(self.checks, "\n".join(f"{check}: {outcome}" for check, outcome in checks))
+        checks = [*session.checks(), ("DCL weight", session.weight_in_words)]
+        checks += [("", "")] * (_MAX_CHECKS - len(checks))
+        for (name_label, outcome_label), (name, outcome) in zip(self.checks, checks, strict=True):
+            show_text(name_label, name)
+            show_text(outcome_label, outcome)
 
         header, rows = session.run_table()
         self.runs.show_rows(rows, header=header)

@@ -17,13 +17,14 @@ from PySide6.QtWidgets import (
     QMessageBox,
     QPushButton,
     QScrollArea,
+    QSizePolicy,
     QSplitter,
     QStackedWidget,
     QVBoxLayout,
     QWidget,
 )
 
-from voxelkeep.study import SubjectStatus
+from voxelkeep.study import Answer, SubjectStatus, Tone
 from voxelkeep_app.gui.theme import TONES
 from voxelkeep_resources import icon_font_file
 
@@ -46,6 +47,13 @@ class StatusIcon(NamedTuple):
 GOOD = StatusIcon("check-circle", "good")
 WARNING = StatusIcon("alert", "warning")
 UNKNOWN = StatusIcon("help-circle-outline", "muted")
+TONE_ICONS: dict[Tone, StatusIcon] = {
+    "good": GOOD,
+    "warning": WARNING,
+    "unknown": UNKNOWN,
+    "waiting": StatusIcon("clock-outline", "waiting"),
+    "neutral": StatusIcon("information-outline", "plain"),
+}
 
 
 def named(widget: _Widget, name: str) -> _Widget:
@@ -155,13 +163,19 @@ class Splitter(QSplitter):
 
 
 class Placeholder(QStackedWidget):
-    """A message that says what to do, which is replaced by the content once there is something to show."""
+    """A message that says what to do, which is replaced by the content once there is something to show.
 
-    def __init__(self, text: str, content: QWidget | None = None) -> None:
+    With the name of a `symbol`, that icon stands above the message. Any `actions` stand below it.
+    """
+
+    def __init__(self, text: str, content: QWidget | None = None, symbol: str = "", *actions: QWidget) -> None:
         super().__init__()
-        self.empty = label(text, "muted")
+        self.empty = label(text, "notice")
         self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.addWidget(self.empty)
+        sign = QLabel(alignment=Qt.AlignmentFlag.AlignCenter)
+        if symbol:
+            sign.setPixmap(icon(symbol, "plain").pixmap(96))
+        self.addWidget(as_widget(column(STRETCH, sign, self.empty, row(STRETCH, *actions, STRETCH), STRETCH)))
         if content:
             self.addWidget(content)
 
@@ -181,16 +195,19 @@ class Card(QFrame):
 class AnswerCard(Card):
     """A card with a question, a short answer beside an icon, and a line of detail."""
 
-    def __init__(self, question: str) -> None:
+    def __init__(self) -> None:
+        self.question = label(role="muted")
         self.icon_label = QLabel()
         self.answer = label(role="answer")
         self.detail = label(role="muted")
-        super().__init__(label(question, "muted"), row(self.icon_label, (self.answer, 1)), self.detail, STRETCH)
+        super().__init__(self.question, row(self.icon_label, (self.answer, 1)), self.detail, STRETCH)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
 
-    def say(self, status: StatusIcon, answer: str, detail: str) -> None:
-        self.icon_label.setPixmap(icon(*status).pixmap(24))
-        self.answer.setText(answer[:1].upper() + answer[1:])
-        self.detail.setText(detail)
+    def show_answer(self, answer: Answer) -> None:
+        self.question.setText(answer.question)
+        self.icon_label.setPixmap(icon(*TONE_ICONS[answer.tone]).pixmap(22))
+        self.answer.setText(answer.headline)
+        self.detail.setText(answer.detail)
 
 
 class Choice(QComboBox):
@@ -245,7 +262,7 @@ class VersionChoice(Choice):
         best_first = sorted(subject.models, key=lambda model: model.name != subject.best_model)
         for model in best_first:
             if model.active:
-                note = "headline" if model.name == subject.best_model else "active"
+                note = "best" if model.name == subject.best_model else "active"
                 options.append((f"{model.name} v{model.active_version} ({note})", (model.name, None)))
         for model in subject.models:
             for version in reversed(model.versions):

@@ -5,7 +5,7 @@ import re
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from PySide6.QtWidgets import QLabel, QToolButton
+from PySide6.QtWidgets import QLabel, QSizePolicy, QToolButton
 
 from voxelkeep.display import Chart
 from voxelkeep_app.gui.background import defer
@@ -16,7 +16,7 @@ from voxelkeep_app.gui.widgets.basics import Card, column, icon, label, row, sho
 if TYPE_CHECKING:
     from voxelkeep_app.gui.widgets.plot import LegendEntry, Plot
 
-_SHORT_LEGEND = 36  # characters that fit beside the title
+_SHORT_LEGEND = 30  # characters that fit beside the title
 _LONGEST_ENTRY = 32  # characters
 
 
@@ -29,8 +29,9 @@ def _entry_markup(entry: "LegendEntry") -> str:
 class ChartCard(Card):
     """A card for one chart. A short legend goes beside the title, and a long one under the plot."""
 
-    def __init__(self, live: LiveStudy, is_of_one_subject: bool = True) -> None:
+    def __init__(self, live: LiveStudy, is_of_one_subject: bool = True, is_of_everyone: bool = False) -> None:
         self._is_of_one_subject = is_of_one_subject
+        self._is_of_everyone = is_of_everyone
         self.title = label(role="heading")
         self.caption = label(role="muted")
         self.legend = QLabel()
@@ -43,8 +44,9 @@ class ChartCard(Card):
 
         self._live = live
         self.chart: Chart | None = None
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.export_button.setIcon(icon("tray-arrow-down"))
-        self.export_button.setToolTip("Export as PNG, SVG or CSV")
+        self.export_button.setToolTip("Export as PNG, PDF, SVG or CSV")
         self.export_button.clicked.connect(self._export)
 
     @cached_property
@@ -70,7 +72,7 @@ class ChartCard(Card):
         self._draw_later()
 
     def _draw_later(self) -> None:
-        defer(self, self._draw)
+        self._live.when_plots_are_loaded(lambda: defer(self, self._draw))
 
     def _draw(self) -> None:
         if self.chart is None:
@@ -86,7 +88,9 @@ class ChartCard(Card):
         chart = self.chart
         if chart is None:
             return
-        subject = self._live.subject.id if self._live.subject and self._is_of_one_subject else None
+        subjects = [self._live.subject.id] if self._live.subject and self._is_of_one_subject else []
+        if self._live.status and self._is_of_everyone:
+            subjects = [subject.id for subject in self._live.status.subjects]
         stem = re.sub(r"\W+", "_", chart.title.lower())
-        if out := paths.ask_to_save(self, "Export the chart", stem, (".png", ".svg", ".csv")):
-            self._live.save(partial(self._live.study.export_chart, chart, out, subject))
+        if out := paths.ask_to_save(self, "Export the chart", stem, (".png", ".pdf", ".svg", ".csv")):
+            self._live.save(partial(self._live.study.export_chart, chart, out, subjects))

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from PySide6.QtCore import QEvent, QRectF, QSize, Qt, QTimer
-from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QPixmap, QResizeEvent
+from PySide6.QtCore import QEvent, QObject, QRectF, QSize, Qt, QTimer, Signal
+from PySide6.QtGui import QColor, QIcon, QImage, QPainter, QPaintEvent, QPen, QPixmap, QResizeEvent
 from PySide6.QtWidgets import QAbstractButton, QDialog, QGridLayout, QLabel, QSizePolicy, QWidget
 
 from voxelkeep import maps
 from voxelkeep.maps import Maps, MapStyle
 from voxelkeep_app.gui.background import Background
+from voxelkeep_app.gui.live_study import LiveStudy
 from voxelkeep_app.gui.theme import TONES
 from voxelkeep_app.gui.widgets.basics import column, tooltip
 
 _MARGIN = 4  # pixels around an image, which leave room for its frame
+_MAX_THUMBNAILS = 1500
 _REDRAW_DELAY_MS = 150
 
 
@@ -27,11 +29,12 @@ class CaptionedImage:
     name: str
     caption: str
     tone: str | None = None  # The colour of its frame, if it has one.
+    share: float | None = None  # A probability, which is drawn as a bar.
 
     @staticmethod
     def retrieved(jpeg: bytes | None, name: str, rank: int, score: str, is_seen: bool) -> CaptionedImage:
         """Captions a retrieved image with its rank and score. The image that was seen gets a tick and a frame."""
-        caption = f"#{rank}  {score}"
+        caption = f"{rank}: {score}"
         return (
             CaptionedImage(jpeg, name, f"✓ {caption}", tone="good") if is_seen else CaptionedImage(jpeg, name, caption)
         )
@@ -42,6 +45,53 @@ def pixmap(encoded: bytes | None) -> QPixmap:
     image = QPixmap()
     image.loadFromData(encoded or b"")
     return image
+
+
+class Thumbnails(QObject):
+    """The study's images at one size. Each is fetched and decoded in the background when it is first asked for."""
+
+    arrived = Signal()
+
+    def __init__(self, parent: QWidget, live: LiveStudy, side: int) -> None:
+        super().__init__(parent)
+        self._study = live.study
+        self._side = round(side * parent.devicePixelRatioF())
+        self._images: dict[int, QPixmap | None] = {}  # by id, the least recently fetched first
+        self._wanted: set[int] = set()
+        self._fetcher = Background(self, live.trouble.emit, latest_only=False)
+        self._fetch_soon = QTimer(self, singleShot=True, interval=0)
+        self._fetch_soon.timeout.connect(self._fetch)
+
+    def get(self, image_id: int) -> QPixmap | None:
+        """Returns an image, or None until it has arrived."""
+        if image_id not in self._images:
+            self._images[image_id] = None
+            self._wanted.add(image_id)
+            self._fetch_soon.start()
+        return self._images[image_id]
+
+    def icon(self, image_id: int) -> QIcon:
+        icon = QIcon()
+        if image := self.get(image_id):
+            for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):  # Qt would tint it in a selected row.
+                icon.addPixmap(image, mode)
+        return icon
+
+    def _fetch(self) -> None:
+        image_ids = self._wanted
+        self._wanted = set()
+        self._fetcher.run(lambda: self._decode(image_ids), self._keep)
+
+    def _decode(self, image_ids: set[int]) -> dict[int, QImage]:
+        fit = (Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation)
+        jpegs = self._study.thumbnails(image_ids)
+        return {key: QImage.fromData(jpeg).scaled(self._side, self._side, *fit) for key, jpeg in jpegs.items()}
+
+    def _keep(self, images: dict[int, QImage]) -> None:
+        self._images |= {image_id: QPixmap.fromImage(image) for image_id, image in images.items()}
+        for image_id in list(self._images)[:-_MAX_THUMBNAILS]:
+            del self._images[image_id]
+        self.arrived.emit()
 
 
 class ImageButton(QAbstractButton):
@@ -73,7 +123,8 @@ class ImageButton(QAbstractButton):
         side = min(self.width(), self.height() - 2 * line_height) - 2 * _MARGIN
         size = self._pixmap.size().scaled(side, side, Qt.AspectRatioMode.KeepAspectRatio)
         left = (self.width() - size.width()) / 2
-        top = _MARGIN + (side - size.height()) / 2
+        spare = (self.height() - 2 * line_height - 2 * _MARGIN - side) // 2
+        top = spare + _MARGIN + (side - size.height()) / 2
         frame = QRectF(left, top, size.width(), size.height())
 
         with QPainter(self) as painter:
@@ -83,9 +134,18 @@ class ImageButton(QAbstractButton):
                 painter.setPen(QPen(QColor(TONES[self.image.tone or "muted"]), 4))
                 painter.drawRoundedRect(frame.adjusted(-2, -2, 2, 2), 3, 3)
 
-            text_top = side + 2 * _MARGIN
+            text_top = spare + side + 2 * _MARGIN
+            if self.image.share is not None:
+                self._paint_bar(painter, QRectF(frame.left(), text_top + 1, frame.width(), line_height - 2))
             self._paint_line(painter, self.image.caption, self.palette().text().color(), text_top)
             self._paint_line(painter, self.image.name, self.palette().placeholderText().color(), text_top + line_height)
+
+    def _paint_bar(self, painter: QPainter, area: QRectF) -> None:
+        colour = QColor(TONES[self.image.tone or "plain"])
+        colour.setAlpha(110)
+        painter.fillRect(area, self.palette().window())
+        area.setWidth(area.width() * (self.image.share or 0))
+        painter.fillRect(area, colour)
 
     def _paint_line(self, painter: QPainter, text: str, colour: QColor, top: int) -> None:
         """Paints a centred line of text, with its middle left out if it is too long."""
@@ -154,6 +214,12 @@ class MapView(QLabel):
         self.setAccessibleName(brain_maps.drawable[name].kind.title)
         self.setText("Drawing…")
         self._draw()
+
+    def say(self, text: str) -> None:
+        """Shows a message in place of any map."""
+        self._map = None
+        self._drawer.run(lambda: None)  # This supersedes a drawing that is under way.
+        self.setText(text)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)

@@ -1,6 +1,7 @@
 """Choosing files and folders to read or write, and opening what was saved."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,7 @@ from voxelkeep_app.gui.widgets.basics import NO_MARGINS, button, named, row, too
 
 _POLL_MS = 500
 _VIEWABLE = (".pdf", ".html", ".png", ".svg", ".csv")
-_PathKind = Literal["folder", "file", "files"]
+_PathKind = Literal["folder", "file", "files", "files or a folder"]
 _NAMES_IN_TOOLTIP = 30
 
 
@@ -74,14 +75,14 @@ def ask_to_replace(parent: QWidget, question: str, replace: Callable[[], None]) 
 
 
 def ask_to_save(parent: QWidget, title: str, stem: str, suffixes: Sequence[str]) -> Path | None:
-    """Asks where to save a file, and ensures that it ends in one of `suffixes`. Returns None if the user cancels."""
+    """Asks where to save a file, and gives it one of `suffixes` if it has no ending. Returns None if cancelled."""
     suffix_by_filter = {f"{suffix[1:].upper()} (*{suffix})": suffix for suffix in suffixes}
     suggestion = str(_output_folder() / stem)
     # The study checks what would be overwritten, because a report is several files.
     no_question = QFileDialog.Option.DontConfirmOverwrite
     filters = ";;".join(suffix_by_filter)
     name, chosen_filter = QFileDialog.getSaveFileName(parent, title, suggestion, filters, options=no_question)
-    if name and not name.casefold().endswith(tuple(suffixes)):
+    if name and not Path(name).suffix[1:].isalpha():  # The study refuses an ending that it cannot write.
         name += suffix_by_filter.get(chosen_filter, suffixes[0])
     return _remember_output(name, is_folder=False)
 
@@ -90,19 +91,26 @@ class PathField(QWidget):
     """A line in which to type a path, with a button that opens a file dialog."""
 
     changed = Signal()
+    chosen = Signal()  # The user, and not the program, has changed it.
 
     def __init__(self, name: str, kind: _PathKind, hint: str = "") -> None:
         super().__init__()
         self.name = name
-        self._kind = kind
         self._several: list[Path] = []  # This holds two or more paths, of which the line shows only a summary.
 
         self.line = named(QLineEdit(placeholderText=hint), name)
         self.line.setAcceptDrops(False)  # It would insert a dropped file's URL as text.
         self.line.textEdited.connect(lambda _: self._several.clear())
+        self.line.textEdited.connect(lambda _: self.chosen.emit())
         self.line.textChanged.connect(lambda _: self.changed.emit())
-        browse = named(button("Choose…", self._browse), f"Choose {name}")
-        self.setLayout(row((self.line, 1), browse, margins=NO_MARGINS))
+        if kind == "files or a folder":
+            choices: dict[str, _PathKind] = {"Files…": "files", "Folder…": "folder"}
+        else:
+            choices = {"Choose…": kind}
+        self.buttons = [
+            named(button(text, partial(self._browse, what)), f"{name}: {text}") for text, what in choices.items()
+        ]
+        self.setLayout(row((self.line, 1), *self.buttons, margins=NO_MARGINS))
         self.setFocusProxy(self.line)
 
     @property
@@ -126,9 +134,10 @@ class PathField(QWidget):
         else:
             self.line.setText(str(paths[0]) if paths else "")
 
-    def _browse(self) -> None:
-        if paths := ask_to_open(self, self.name, self._kind):
+    def _browse(self, kind: _PathKind) -> None:
+        if paths := ask_to_open(self, self.name, kind):
             self.set_paths(paths)
+            self.chosen.emit()
 
 
 def _modified_time(path: Path) -> int | None:
@@ -154,10 +163,18 @@ class OpenSavedButton(QPushButton):
         self.hide()
         self._watched = path
         self._time_before = _modified_time(path)
+        self._aim_at(path)
+        self._timer.start()
+
+    def offer(self, path: Path) -> None:
+        """Offers to open a file that has just been written."""
+        self._aim_at(path)
+        self.show()
+
+    def _aim_at(self, path: Path) -> None:
         is_viewable = path.is_dir() or path.suffix.casefold() in _VIEWABLE
         self.target = path if is_viewable else path.parent
         self.setText(f"Open {self.target.name}".replace("&", "&&"))
-        self._timer.start()
 
     def _poll(self) -> None:
         path = self._watched

@@ -1,4 +1,4 @@
-"""Draws charts and slices of the brain with pyqtgraph. Hovering shows values, and a click selects a session.
+"""Draws charts with pyqtgraph. Hovering shows values, and a click selects a session.
 
 Importing pyqtgraph is slow, so other modules import this one only when they first draw.
 """
@@ -12,12 +12,11 @@ import pyqtgraph as pg
 from numpy.typing import NDArray
 from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent
-from PySide6.QtWidgets import QToolTip
+from PySide6.QtWidgets import QGraphicsPixmapItem, QToolTip
 
 from voxelkeep.display import PALETTE, Chart, Point, Series
-from voxelkeep.maps import montage, sides_caption
-from voxelkeep.study import VOXEL_CAPTION, Inspection
-from voxelkeep_app.gui.widgets.basics import Card, label, named, tooltip
+from voxelkeep_app.gui.widgets.basics import tooltip
+from voxelkeep_app.gui.widgets.images import pixmap
 
 _SYMBOLS = "ostdp"  # pyqtgraph's letters for the markers
 _LEGEND_SYMBOLS = "●■▼◆⬟"  # the same markers, as text
@@ -25,6 +24,7 @@ _HOVER_RADIUS = 18  # pixels from the pointer within which a point is found
 _MARKER = 7  # pixels
 _SMALL_MARKER = 5  # pixels
 _FAINT_MARKER = 3  # pixels
+_POINT_IMAGE = 40  # pixels, at least
 _MANY_POINTS = 20
 _MAX_TICKS = 9  # on a side of a heat map
 _PlottedPoint = tuple[Series, Point]
@@ -130,7 +130,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         axis.setTextPen(self.palette().placeholderText().color())
         axis.setLabel(html.escape(text))
 
-    def show_scale(self, low: float, high: float, text: str, is_percent: bool = False) -> None:
+    def _show_scale(self, low: float, high: float, text: str, is_percent: bool = False) -> None:
         """Shows a colour bar from `low` to `high`, on the right of the plot."""
         if self._colour_bar is None:
             self._colour_bar = pg.ColorBarItem(
@@ -144,7 +144,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self._style_axis(self._colour_bar.axis, f"{text} (%)" if is_percent else text)
         self._colour_bar.show()
 
-    def show_image(self, values: Any, low: float, high: float) -> None:
+    def _show_image(self, values: Any, low: float, high: float) -> None:
         """Shows `values` (rows, columns) as colours. Cell (row, column) is centred on x = column, y = row."""
         levels = (low, max(high, low + 1e-6))
         image = pg.ImageItem(values, axisOrder="row-major", levels=levels, colorMap=self._colour_map)
@@ -164,8 +164,8 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         values = np.array(cells, float)
         low = float(np.nanmin(values))
         high = float(np.nanmax(values))
-        self.show_image(values, low, high)
-        self.show_scale(low, high, chart.y_label, chart.is_percent)
+        self._show_image(values, low, high)
+        self._show_scale(low, high, chart.y_label, chart.is_percent)
         self._number_cells("bottom", columns)
         self._number_cells("left", rows)
 
@@ -186,16 +186,13 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             x, y = _coordinates([point for link in chart.links for point in link]).T
             pen = self.palette().mid().color()
             self.plotItem.addItem(pg.PlotCurveItem(x, y, connect="pairs", pen=pen, antialias=True))
-        series_with_points = [series for series in chart.series if series.points]
-        banded = [series for series in series_with_points if series.points[0].interval]
-        grey = self.palette().placeholderText().color()  # Overlapping bands of several colours are unreadable.
         is_dark = self.palette().base().color().lightness() < 128
-        for index, series in enumerate(series_with_points):
+        for index, series in enumerate(chart.drawn_series):
             colour = QColor(PALETTE[index % len(PALETTE)])
             if is_dark:
                 colour = colour.lighter(135)
-            if chart.has_bands:
-                heights += self._draw_band(series, colour if len(banded) == 1 else grey)
+            if chart.has_band(index):
+                heights += self._draw_band(series, chart.dodge(index), colour)
             legend.append(self._draw_series(chart, series, index, colour))
         if chart.chance is not None:
             legend.append(self._draw_reference(chart.chance, is_vertical=False, text=chart.chance_label))
@@ -206,27 +203,26 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             self._fit_view(heights)
         return legend if len(legend) > 1 else []
 
-    def _draw_band(self, series: Series, colour: QColor) -> list[float]:
-        """Shades a series' intervals, if it has any. Returns the band's lowest and highest y."""
+    def _draw_band(self, series: Series, dodge: float, colour: QColor) -> list[float]:
+        """Shades a series' intervals. Returns the band's lowest and highest y."""
         intervals = [point.interval for point in series.points if point.interval]
-        if not intervals:
-            return []
-        x, _ = _coordinates(series.points).T
+        x = _coordinates(series.points)[:, 0] + dodge
         low, high = np.array(intervals).T
         if len(x) == 1:  # A band at one point would have no width.
             x = x + np.array([-0.03, 0.03])
             low = low.repeat(2)
             high = high.repeat(2)
         pale = QColor(colour)
-        pale.setAlpha(30)
+        pale.setAlpha(34)
         self.plotItem.addItem(pg.FillBetweenItem(pg.PlotCurveItem(x, low), pg.PlotCurveItem(x, high), brush=pale))
         return [low.min(), high.max()]
 
     def _draw_series(self, chart: Chart, series: Series, index: int, colour: QColor) -> LegendEntry:
         """Draws a series' markers, over a line unless the chart is a scatter."""
-        x, y = _coordinates(series.points).T
+        x, y = (_coordinates(series.points) + np.array([chart.dodge(index), 0])).T
         if chart.kind == "lines":
-            pen = pg.mkPen(colour, width=2, dash=[3, 3] if chart.is_dashed(index) else None)
+            width = 2 if chart.has_markers(series) else 1
+            pen = pg.mkPen(colour, width=width, dash=[3, 3] if chart.is_dashed(index) else None)
             if series.is_faint:
                 pen = pg.mkPen(colour, width=1, style=Qt.PenStyle.DotLine)
             self.plotItem.addItem(pg.PlotCurveItem(x, y, pen=pen, antialias=True))
@@ -234,8 +230,25 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         if series.is_faint:
             size = _FAINT_MARKER
         shape = index % len(_SYMBOLS)
-        self.plotItem.addItem(pg.ScatterPlotItem(x, y, symbol=_SYMBOLS[shape], size=size, pen=None, brush=colour))
+        if series.points[0].image:
+            self._draw_images(series)
+            return LegendEntry(self.palette().text().color().name(), f"▣ {series.label}")
+        if chart.has_markers(series):
+            self.plotItem.addItem(pg.ScatterPlotItem(x, y, symbol=_SYMBOLS[shape], size=size, pen=None, brush=colour))
         return LegendEntry(colour.name(), f"{_LEGEND_SYMBOLS[shape]} {series.label}")
+
+    def _draw_images(self, series: Series) -> None:
+        """Shows each point as its image, at a size that does not depend on the axes."""
+        side = max(_POINT_IMAGE, min(self.width(), self.height()) // 11)
+        for point in series.points:
+            small = pixmap(point.image).scaled(
+                side, side, Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
+            )
+            item = QGraphicsPixmapItem(small)
+            item.setFlag(QGraphicsPixmapItem.GraphicsItemFlag.ItemIgnoresTransformations)
+            item.setOffset(-small.width() / 2, -small.height() / 2)
+            item.setPos(point.x, point.y)
+            self.plotItem.addItem(item, ignoreBounds=True)
 
     def _draw_reference(self, position: float, is_vertical: bool, text: str) -> LegendEntry:
         """Draws a dashed horizontal line, as for chance, or a dotted vertical one, as for a mark."""
@@ -253,8 +266,11 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         right = self._positions[:, 0].max()
         bottom = min(heights)
         top = max(heights)
+        beside = 0.05 * (right - left) or 0.5
         margin = 0.07 * max(top - bottom, 0.05)
-        self.plotItem.setRange(xRange=(left - 0.3, right + 0.3), yRange=(bottom - margin, top + margin), padding=0)
+        self.plotItem.setRange(
+            xRange=(left - beside, right + beside), yRange=(bottom - margin, top + margin), padding=0
+        )
 
     def _in_pixels(self, offsets: NDArray[np.float64]) -> NDArray[np.float64]:
         """Turns offsets (points, 2) in the axes' units into distances (points,) on the screen."""
@@ -297,31 +313,3 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         super().mouseReleaseEvent(event)
         if session := _session_of(self._under_pointer(event.position())):
             self.session_clicked.emit(session)
-
-
-class SlicesCard(Card):
-    """A card that shows how well each voxel is predicted, slice by slice."""
-
-    def __init__(self) -> None:
-        self.plot = named(Plot(), "Slices through the mask")
-        title = label("Voxels that carry the signal", "heading")
-        self.caption = label(role="muted")
-        super().__init__(title, (self.plot, 1), self.caption)
-        self.plot.setAspectLocked()
-        self.plot.recoloured.connect(self._draw)
-
-    def show_volume(self, inspection: Inspection, columns: int) -> None:
-        """Shows slices of an inspection's map, in rows of `columns`."""
-        affine = inspection.space.grid.affine
-        self._image = montage(inspection.voxel_map, affine, columns)
-        self.caption.setText(f"{VOXEL_CAPTION} {sides_caption(affine)}")
-        self._draw()
-
-    def _draw(self) -> None:
-        # An empty heat map clears the plot and gives it the theme's colours.
-        self.plot.draw(Chart(title="", caption="", x_label="", y_label="", kind="heat_map"))
-        for side in ("left", "bottom"):
-            self.plot.hideAxis(side)
-        highest = float(np.nanmax(self._image))
-        self.plot.show_image(self._image, 0, highest)
-        self.plot.show_scale(0, highest, "Correlation")

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QTableView
 from voxelkeep_app.gui.widgets.basics import tooltip
 
 _Index = QModelIndex | QPersistentModelIndex
-TableCell = str | tuple[QIcon | None, str]  # a text, or an icon and a text
+TableCell = str | tuple[QIcon | None, str] | tuple[QIcon | None, str, str]  # a text, with any icon and tooltip
 _ROOT = QModelIndex()
 _DISPLAY = int(Qt.ItemDataRole.DisplayRole)
 _DECORATION = int(Qt.ItemDataRole.DecorationRole)
@@ -21,25 +21,21 @@ _PADDING = 14  # pixels
 _SORT_ARROW = 14  # pixels
 # The tooltip of a column, in any table, by its title.
 _COLUMN_TOOLTIPS = {
-    "State": "Waiting: Update will learn it. Held: it needs your decision. Learned: the models have it.",
-    "Signal": "Present if the brain data were shown to respond to the pictures. Unknown is not a fault.",
-    "Responses": "The share of trials on which the subject pressed the correct button.",
-    "Weight": "How much the session counts when a network learns (DCL). Fewer correct responses give more weight.",
-    "Two-way now": "How often today's model prefers the image seen to one other image, on this session's test trials. "
-    "Chance is 50%.",
-    "Two-way on test": "How often the model prefers the image seen to one other image. Chance is 50%.",
-    "Top-1 on test": "How often the image seen comes first among all the candidates.",
-    "On validation": "Two-way on the validation images, and whether that is better than in the version before.",
-    "From": "The version that it was built on.",
+    "State": "A session awaits training until the next update. One that needs review waits until you decide.",
+    "Correct": "The share of trials with a correct response. Missed responses count as errors.",
+    "Pairwise": "How often the image shown beats one other image, on test trials. Chance is 50%.",
+    "Top-1": "How often the image shown ranks first among all the candidates, on test trials.",
+    "On validation": "Pairwise accuracy on the validation images, and whether it beats the version before.",
+    "From": "The version that this one was built on.",
     "Left out": "Trials that are empty or extreme, or that someone excluded.",
-    "Spread": "How much the betas vary, as a multiple of the typical run's.",
+    "Spread": "The standard deviation of the betas, as a multiple of the typical run's.",
     "Empty voxels": "Voxels without data in this run.",
-    "Motion (mm)": "How far the head moved from one volume to the next: the mean, and the largest.",
-    "tSNR": "Temporal signal-to-noise ratio: the typical voxel's mean over its spread in time. Higher is better.",
-    "Explained": "The share of the time series that the responses account for, in the voxels that are fitted best.",
-    "Rank": "Where the model put the image seen among the candidates. 1 is a hit.",
-    "Button": "Whether the subject pressed the correct button. It says nothing about the model.",
-    "Kind": "Only test trials prove anything: the model has never learned their images.",
+    "Motion (mm)": "Framewise displacement: the mean, and the largest.",
+    "tSNR": "Temporal signal-to-noise ratio: the median voxel's mean divided by its standard deviation over time.",
+    "Explained": "The share of the time series' variance that the responses explain, in the best-fitted voxels.",
+    "Rank": "Where the model ranked the image shown among the candidates. Rank 1 is a hit.",
+    "Response": "Whether the subject's own response was correct. It says nothing about the model.",
+    "Kind": "Only test trials prove anything, because no model is trained on their images.",
 }
 
 
@@ -68,10 +64,10 @@ class _TableModel(QAbstractTableModel):
             return None
         cells = self.rows[index.row()]
         cell = cells[index.column()] if index.column() < len(cells) else ""
-        icon, text = cell if isinstance(cell, tuple) else (None, cell)
+        parts = cell if isinstance(cell, tuple) else (None, cell)
         if role == _TOOLTIP:
-            return tooltip(text)
-        return icon if role == _DECORATION else text
+            return tooltip(parts[-1])
+        return parts[0] if role == _DECORATION else parts[1]
 
 
 class TableView(QTableView):
@@ -161,9 +157,10 @@ class TableView(QTableView):
             width += max(self.iconSize().width(), 16) + 8
         return width
 
-    def fit_height(self) -> None:
-        """Makes the table as tall as its rows. This is for a short table inside a page that scrolls."""
-        rows_height = len(self._model.rows) * self.verticalHeader().defaultSectionSize()
-        header_height = self.horizontalHeader().sizeHint().height()
-        scroll_bar_height = self.horizontalScrollBar().sizeHint().height()
-        self.setFixedHeight(rows_height + header_height + scroll_bar_height + 4)
+    def fit_height(self, most_rows: int | None = None) -> None:
+        """Makes the table as tall as its rows, or as `most_rows` of them."""
+        rows = min(len(self._model.rows), most_rows or len(self._model.rows))
+        needed_width = sum(self.columnWidth(index) for index in range(len(self._model.header) - 1))
+        scroll_bar = self.horizontalScrollBar().sizeHint().height() if needed_width > self.width() else 0
+        header = self.horizontalHeader().sizeHint().height()
+        self.setFixedHeight(rows * self.verticalHeader().defaultSectionSize() + header + scroll_bar + 4)

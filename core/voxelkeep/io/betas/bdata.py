@@ -49,7 +49,9 @@ def _voxel_columns(path: Path, metadata: _Metadata, wanted: str | None) -> Indic
     name = wanted or usual
     if name not in metadata:
         raise InputError(
-            "unknown_array", f"{path.name} has no key '{name}'. It has: {some(metadata, 20)}. Name one.", Fix("array")
+            "unknown_array",
+            f"{path.name} has no key '{name}'. Its keys are: {some(metadata, 20)}. Choose one of them.",
+            Fix("array"),
         )
     return np.flatnonzero(metadata[name] == 1)  # NaN, which marks the other columns, is truthy.
 

@@ -36,8 +36,8 @@ class _ArraysOnly(pickle.Unpickler):
         if (module, name) not in _NUMPY_GLOBALS:
             raise InputError(
                 "unsafe_pickle",
-                f"This pickle names {module}.{name}, which is not a NumPy array, and reading it could run "
-                "code. Save the betas with numpy.save as a plain array.",
+                f"This pickle refers to {module}.{name}, which is not a NumPy array, and reading it could run code. "
+                "Save the betas with numpy.save as a plain array.",
             )
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
 
@@ -47,14 +47,16 @@ def _choose_array(path: Path, shapes: Mapping[str, tuple[int, ...]], wanted: str
     listed = some((f"{name} {shape}" for name, shape in shapes.items()), 12) or "no arrays"
     if wanted:
         if wanted not in shapes:
-            raise InputError("unknown_array", f"{path.name} has no array '{wanted}'. It has: {listed}.")
+            raise InputError("unknown_array", f"{path.name} has no array '{wanted}'. The file contains: {listed}.")
         return wanted
     candidates = [name for name in shapes if name.casefold() in (*_GLMSINGLE_ARRAYS, "betas")]
     if not candidates:
         candidates = [name for name, shape in shapes.items() if sum(length > 1 for length in shape) >= 2]
     if len(candidates) != 1:
         raise InputError(
-            "ambiguous_array", f"Which array of {path.name} holds the betas? It has: {listed}. Name it.", Fix("array")
+            "ambiguous_array",
+            f"It is unclear which array in {path.name} holds the betas. The file contains: {listed}. Choose the array.",
+            Fix("array"),
         )
     return candidates[0]
 
@@ -65,8 +67,8 @@ def _glmsingle_layout(path: Path, shape: tuple[int, ...], reversed_axes: bool) -
     if "TYPEA" in path.name.upper() or len(shape) == 3 or trials == 1:
         raise InputError(
             "glmsingle_type_a",
-            f"{path.name} is GLMsingle's TYPEA (on-off) model, with one beta for all trials. "
-            "Hand over the TYPED file, or else TYPEC or TYPEB.",
+            f"{path.name} is GLMsingle's TYPEA (on-off) model, with one beta for all trials. Import the TYPED file, "
+            "or else TYPEC or TYPEB.",
         )
     is_volume = len(shape) == 4
     if reversed_axes:
@@ -117,8 +119,8 @@ def open_npy(path: Path, hints: Hints) -> list[Source]:
         except (EOFError, pickle.UnpicklingError) as error:
             raise InputError(
                 "incomplete_file",
-                f"{path.name} is cut short, or still being copied. GLMsingle leaves such a file when its output is too "
-                "large to pickle: run it again with wanthdf5=1.",
+                f"{path.name} is truncated, or still being copied. GLMsingle leaves such a file when its output is "
+                "too large to pickle. In that case, run GLMsingle again with wanthdf5=1.",
             ) from error
 
     is_dictionary = isinstance(content, np.ndarray) and content.size == 1 and isinstance(content.item(), dict)

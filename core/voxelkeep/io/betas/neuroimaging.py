@@ -77,7 +77,7 @@ def gifti_side(path: Path, image: Any) -> Hemisphere | None:
     if side and hemisphere(path) not in (None, side):
         raise InputError(
             "hemisphere_mismatch",
-            f"{path.name} is named for the {hemisphere(path)} hemisphere, but says that it holds the {side}.",
+            f"{path.name} is named for the {hemisphere(path)} hemisphere, but its metadata says {side}.",
         )
     return side
 
@@ -112,7 +112,7 @@ def _load(path: Path) -> Any:
 
 def _surface(path: Path, image: Any, hints: Hints) -> Source:
     if any(array.intent in _MESH_INTENTS for array in image.darrays) or not image.darrays:
-        raise InputError("mesh_without_values", f"{path.name} holds the shape of a surface, and no values on it.")
+        raise InputError("mesh_without_values", f"{path.name} contains a surface mesh, but no data values.")
     maps = np.column_stack([array.data for array in image.darrays])
     (source,) = array_sources(path, maps, hints, "voxels,trials")
     labels = tuple(array.meta.get("Name", "") for array in image.darrays)
@@ -179,7 +179,8 @@ def _volumes(path: Path, image: Any, hints: Hints) -> Source:
     trials = math.prod(later_lengths)
     if sum(length > 1 for length in later_lengths) > 1 or proxy.dtype.kind not in "iuf":
         raise InputError(
-            "invalid_shape", f"{path.name} holds {proxy.dtype} of shape {proxy.shape}, not one volume a trial."
+            "invalid_shape",
+            f"{path.name} holds {proxy.dtype} of shape {proxy.shape}, but one volume per trial was expected.",
         )
     refuse_above(MAX_GRID_POINTS, math.prod(shape), path, "voxels in its grid")
     grid = Grid.of(shape, _affine(image))

@@ -175,12 +175,14 @@ class Betas:
         if first.layout not in (None, "trials,voxels"):
             notes.append(f"The betas' axes were read as {first.layout}.")
         if first.divisor != 1:
-            notes.append(f"NSD's integers were divided by {NSD_SCALE}, to percent signal change.")
+            notes.append(f"NSD's integer betas were divided by {NSD_SCALE} to give percent signal change.")
         is_surface = first.path.suffix.casefold() in (".gii", ".mgh", ".mgz") and first.trials > 1
         if is_surface and first.left_size is None and (side := first.side or hemisphere(first.path)):
             notes.append(f"The files have only the {side} hemisphere.")
         if any(source.is_cut for source in self.sources):
-            notes.append("The data have another field of view in the same space, and were cut to the mask's voxels.")
+            notes.append(
+                "The data have a different field of view in the same space, and were cropped to the mask's voxels."
+            )
         if self.non_trials:
             notes.append(f"Other regressors and statistics were left out: {some(dict.fromkeys(self.non_trials), 8)}.")
         return notes
@@ -214,7 +216,10 @@ def _open(path: Path, hints: Hints) -> list[Source]:
     with reading(path):
         end = ending(path, READERS)
         if end is None:
-            raise InputError("unknown_format", f"{path.name} is in no format known for betas: {', '.join(READERS)}.")
+            raise InputError(
+                "unknown_format",
+                f"{path.name} is not in a supported format for betas. The supported formats are: {', '.join(READERS)}.",
+            )
         sources = READERS[end](path, hints)
     if (sources[0].trials == 0 and not sources[0].non_trials) or sources[0].grid.size == 0:
         raise InputError("no_betas", f"{path.name} holds no betas.")
@@ -260,7 +265,7 @@ def _arrangements(by_file: list[list[Source]], layout: Layout | None, unit: str 
         shape = f"{source.trials} {unit} of {source.grid}"
         examples.setdefault(shape, f"{source.path.name} has {shape}")
     as_layout = f" as {layout}" if layout else ""
-    raise InputError("shape_mismatch", f"The files do not fit together{as_layout}: {some(examples.values())}.")
+    raise InputError("shape_mismatch", f"The files have incompatible shapes{as_layout}: {some(examples.values())}.")
 
 
 def _region_key(name: str) -> str:
@@ -272,7 +277,7 @@ def _select_regions(source: Source, labels: Sequence[str]) -> VoxelSpace:
     regions = {_region_key(name): indices for name, indices in source.regions.items()}
     if unknown := [label for label in labels if _region_key(label) not in regions]:
         listed = some((f"{name} ({len(indices):,} voxels)" for name, indices in source.regions.items()), 30)
-        advice = f"It has: {listed}." if listed else "Give the atlas as the mask."
+        advice = f"Its regions are: {listed}." if listed else "Give the atlas as the mask."
         raise InputError("unknown_region", f"{source.path.name} has no region {some(unknown)}. {advice}")
     chosen = np.concatenate([regions[_region_key(label)] for label in labels])
     return VoxelSpace(source.grid, np.unique(chosen))
@@ -341,11 +346,13 @@ def _grid_mismatch(source: Source, space: VoxelSpace | None, space_name: str) ->
     message = f"{source.path.name} has {grid}, but {space_name} has {space}."
     fixes = []
     if space and grid.places is not None and space.grid.places is not None:
-        message += " Their brain models list other vertices or voxels, or list them in another order."
+        message += " Their brain models list different vertices or voxels, or list them in a different order."
     elif space and space.is_fixed:
-        message += " All of a subject's sessions must have their voxels. Preprocess this one like the earlier ones."
+        message += (
+            " All sessions of a subject must have the same voxels. Preprocess this session like the earlier ones."
+        )
     elif space and grid.is_volume and grid.affine is not None and space.grid.affine is not None:
-        message += " A mask in the same space can be put onto the data's grid."
+        message += " A mask in the same space can be resampled to the data's grid."
         fixes.append(Fix("resample_mask", True))
     return InputError("grid_mismatch", message, *fixes)
 
@@ -441,7 +448,7 @@ def open_betas(
         matching = [min(matching, key=lambda betas: len(betas.sources[0].grid.shape))]
     if len(matching) > 1:
         layouts = " or ".join(str(betas.sources[0].layout) for betas in matching)
-        message = f"The axes of {paths[0].name} could be {layouts}. Say which it is."
+        message = f"The axes of {paths[0].name} could be {layouts}. Choose the order of the axes."
         raise InputError("ambiguous_layout", message, Fix("layout"))
     # If none matches, the caller refuses the first candidate, since it can explain the table's count.
     return _within_limits((matching or candidates)[0], space)
@@ -455,7 +462,8 @@ def open_time_series(
     for path in paths:
         if READERS.get(ending(path, READERS) or "") is not open_neuroimage:
             raise InputError(
-                "unknown_format", f"{path.name} is in no format known for time series, such as NIfTI, CIFTI or GIFTI."
+                "unknown_format",
+                f"{path.name} is not in a supported format for time series, such as NIfTI, CIFTI or GIFTI.",
             )
     by_file = _open_all(paths, Hints(progress=progress), most_open=0)  # An open GIFTI file is all in memory.
     by_file = [[_cut_to(source, space) for source in options] for options in by_file]

@@ -94,7 +94,7 @@ def array_sources(path: Path, array: Any, hints: Hints, layout: Layout | None = 
         sources.append(source)
     if not sources:
         raise InputError(
-            "invalid_shape", f"{path.name} has shape {array.shape}; trials x voxels, or a 4-D volume, is needed."
+            "invalid_shape", f"{path.name} has shape {array.shape}, but betas must be trials x voxels, or a 4-D volume."
         )
     return sources
 

@@ -48,8 +48,8 @@ def _only_filled(sheet: Sheet, names: Sequence[str], role: str) -> str | None:
     if len(filled) > 1:
         raise InputError(
             "ambiguous_column",
-            f"{sheet.path.name}: which column holds {role}: {' or '.join(reversed(filled))}? "
-            "Map the columns once, and the study remembers.",
+            f"{sheet.path.name}: it is unclear which column holds {role}: {' or '.join(reversed(filled))}. Map the "
+            "columns once, and the study remembers them.",
             Fix("columns"),
         )
     return filled[0] if filled else None
@@ -84,15 +84,15 @@ def _image_columns(sheet: Sheet) -> list[str]:
     if column is None:
         raise InputError(
             "no_image_column",
-            f"{sheet.path.name}: no column is known to hold the image. It has: {some(sheet.header, 20)}. "
-            "Map the columns once, and the study remembers.",
+            f"{sheet.path.name}: no image column was recognised. Its columns are: {some(sheet.header, 20)}. Map the "
+            "columns once, and the study remembers them.",
             Fix("image"),
         )
     return [column]
 
 
 def _lacks_answer_key(sheet: Sheet, scored: str) -> bool:
-    """Says whether E-Prime scored a column without a correct answer. It then writes 0 for a press, and 1 for none."""
+    """Says whether E-Prime scored a column without a correct answer. It then writes 0 for a response, else 1."""
     component, _, attribute = column_key(scored).rpartition(".")
     if attribute != "acc":
         return False
@@ -124,7 +124,7 @@ def _correct_column(sheet: Sheet) -> str | None:
 
 
 def _press_column(sheet: Sheet, scored_column: str | None) -> str | None:
-    """Finds the presses that were scored. For `key.corr` they are the same component's, such as `key.rt`."""
+    """Finds the responses that were scored. For `key.corr` they are the same component's, such as `key.rt`."""
     if not scored_column:
         return None
     component = column_key(scored_column).rpartition(".")[0]
@@ -165,7 +165,8 @@ def _mapped_roles(sheet: Sheet, given: Columns | None, remembered: Sequence[Colu
     """Merges the given mapping with the remembered ones that fit, up to the first that names the image column."""
     if given and (absent := _absent(sheet, given)):
         raise InputError(
-            "missing_column", f"{sheet.path.name} has no column {some(absent)}. It has: {some(sheet.header, 20)}."
+            "missing_column",
+            f"{sheet.path.name} has no column {some(absent)}. Its columns are: {some(sheet.header, 20)}.",
         )
     roles: dict[str, Any] = {}
     for mapping in (given, *remembered):

@@ -27,10 +27,15 @@ class Confounds(NamedTuple):
     """A run's confounds. Each array has an entry for each volume."""
 
     volumes: int
-    motion: tuple[float, float]  # the mean and the largest framewise displacement, in millimetres
+    displacement: _Values  # framewise, in millimetres. NaN where it is not known
     regressors: dict[str, _Values]  # without gaps
     is_unsteady: _Marks
     is_moved: _Marks
+
+    @property
+    def motion(self) -> tuple[float, float]:
+        """The mean and the largest framewise displacement."""
+        return float(np.nanmean(self.displacement)), float(np.nanmax(self.displacement))
 
 
 def _column(sheet: Sheet, name: str | None) -> _Values:
@@ -54,7 +59,8 @@ def _displacements(sheet: Sheet) -> _Values:
     if np.isnan(displacements).all():
         translations = np.array([_column(sheet, sheet.first(*names)) for names in _TRANSLATIONS])
         rotations = np.array([_column(sheet, sheet.first(*names)) for names in _ROTATIONS])
-        displacements = abs(np.diff(translations)).sum(0) + _HEAD_RADIUS * abs(np.diff(rotations)).sum(0)
+        steps = abs(np.diff(translations)).sum(0) + _HEAD_RADIUS * abs(np.diff(rotations)).sum(0)
+        displacements = np.concatenate([[np.nan], steps])
     if np.isnan(displacements).all():
         raise InputError(
             "missing_column",
@@ -74,10 +80,9 @@ def _marked(sheet: Sheet, prefixes: tuple[str, ...]) -> _Marks:
 
 def read_confounds(path: Path) -> Confounds:
     sheet = read_sheet(path, (*_DISPLACEMENT, "trans_x"))
-    displacements = _displacements(sheet)
     return Confounds(
         volumes=len(sheet.rows),
-        motion=(float(np.nanmean(displacements)), float(np.nanmax(displacements))),
+        displacement=_displacements(sheet),
         regressors=_regressors(sheet),
         is_unsteady=_marked(sheet, _UNSTEADY),
         is_moved=_marked(sheet, _MOVED),

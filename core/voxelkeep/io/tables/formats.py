@@ -56,7 +56,7 @@ def read_text(path: Path, most_lines: int = files.MAX_TABLE_BYTES) -> str:
         raise InputError("incomplete_file", f"{path.name} ends in zeros. It may still be being copied.")
     decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if decoded is None or "\0" in str(decoded):
-        raise InputError("not_text", f"{path.name} is not text. Save it as CSV in UTF-8.")
+        raise InputError("not_text", f"{path.name} is not a text file. Save it as CSV in UTF-8.")
     return str(decoded).lstrip("\ufeff")
 
 
@@ -120,8 +120,8 @@ def _delimited_lines(path: Path, text: str) -> list[_Line]:
     if start < len(text_lines):
         raise InputError(
             "unclosed_quote",
-            f"{path.name}, line {start + 1} has a quotation mark that takes the rows below it into one cell. "
-            "Remove or close it.",
+            f"{path.name}, line {start + 1} has an unclosed quotation mark, which merges the rows below it into one "
+            "cell. Remove or close the quotation mark.",
         )
     return lines
 
@@ -140,7 +140,7 @@ def _presentation_lines(path: Path, text: str) -> list[_Line]:
     lines = [_Line(number, line.split("\t")) for number, line in enumerate(text.splitlines(), 1)]
     headers = [index for index, line in enumerate(lines) if {"Event Type", "Code"} <= set(line.cells)]
     if not headers:
-        raise InputError("no_table", f"{path.name} is a log of Presentation without its table of events.")
+        raise InputError("no_table", f"{path.name} is a Presentation log, but has no table of events.")
     header = lines[headers[0]]
     end = headers[1] if len(headers) > 1 else len(lines)  # A table of responses may follow.
     kind = header.cells.index("Event Type")
@@ -204,9 +204,7 @@ def _bdata_lines(path: Path) -> list[_Line]:
         with open_hdf5_file(path) as file:
             if is_bdata(file):
                 return [_Line(number, cells) for number, cells in enumerate(bdata_rows(file))]
-    raise InputError(
-        "no_table", f"{path.name} holds arrays, and no labels as BData does. Give the trial table as CSV or xlsx."
-    )
+    raise InputError("no_table", f"{path.name} holds arrays, but no BData labels. Give the trial table as CSV or xlsx.")
 
 
 def _raw_sheets(path: Path) -> list[list[_Line]]:
@@ -216,7 +214,7 @@ def _raw_sheets(path: Path) -> list[list[_Line]]:
         return [_bdata_lines(path)]
     if suffix in (".numbers", ".psydat") or suffix.startswith((".edat", ".emrg")):
         raise InputError(
-            "unknown_format", f"{path.name} is a program's own file. Export it as text (CSV or TSV) or xlsx."
+            "unknown_format", f"{path.name} is in another program's own format. Export it as text (CSV or TSV) or xlsx."
         )
     refuse_above(files.MAX_TABLE_BYTES, path.stat().st_size, path, "bytes")
     if suffix in WORKBOOK_ENDINGS:
@@ -389,7 +387,9 @@ def _choose_sheet(path: Path, raw_sheets: list[list[_Line]], header_keys: Collec
         raise InputError("empty_table", f"{path.name} is empty.")
     if len(candidates) > 1:
         raise InputError(
-            "ambiguous_sheet", f"{path.name} has {len(candidates)} sheets that could be the table. Save one by itself."
+            "ambiguous_sheet",
+            f"{path.name} has {len(candidates)} sheets that could be the table. Save the correct sheet as a separate "
+            "file.",
         )
     return candidates[0]
 

@@ -96,7 +96,9 @@ def _image_column(row: Row, columns: Columns) -> str:
     assert columns.image
     filled = {row.text(name): name for name in (columns.image, *columns.more_images) if row.text(name)}
     if len(filled) > 1:
-        message = f"{row.location} has an image in each of {some(filled.values())}. A trial has one."
+        message = (
+            f"{row.location} has an image in each of {some(filled.values())}, but a trial can have only one image."
+        )
         raise InputError("several_images_in_row", message)
     return next(iter(filled.values()), columns.image)
 
@@ -190,7 +192,7 @@ def _with_response(trial: Trial, row: Row, columns: Columns) -> Trial:
     if pressed is None and correct is None:
         pressed = False
     changed_mind = row.truth(row.sheet.first("changemind", "change_mind"))
-    if pressed and correct is None:  # A press that was not scored is neither right nor wrong.
+    if pressed and correct is None:  # A response that was not scored is neither right nor wrong.
         return trial
     return replace(trial, correct=bool(correct), pressed=pressed, changed_mind=changed_mind)
 
@@ -240,8 +242,8 @@ def _refuse_pasted_runs(rows: Sequence[Row], times: list[_Time]) -> None:
     if all(onsets[run_start] <= early_onset for run_start in (0, *steps_back)):
         raise InputError(
             "onsets_restart",
-            f"{rows[steps_back[0]].location}: the onsets start again. "
-            "If the table holds several runs, add a run column or give one file a run; if not, sort it by onset.",
+            f"{rows[steps_back[0]].location}: the onsets start again. If the table holds several runs, add a run "
+            "column or give one file per run. Otherwise, sort the table by onset.",
         )
 
 
@@ -263,8 +265,8 @@ def _time_order(rows: Sequence[Row], runs: list[int | None], labels: list[str], 
     if untimed := [rows[index] for index in sorted(set(indices).difference(timed)) if labels[index]]:
         raise InputError(
             "missing_onset",
-            f"{untimed[0].location} has an image but no onset, and the rows are not in order of time. "
-            "Give it its onset, or sort the table.",
+            f"{untimed[0].location} has an image but no onset, and the rows are not in chronological order. Fill in "
+            "the onset, or sort the table.",
         )
     return sorted(indices, key=lambda index: times[index])
 

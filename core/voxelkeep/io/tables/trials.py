@@ -102,7 +102,7 @@ def _row_sets_of_all_sessions(sheet: Sheet, columns: Columns, indices: list[int]
 
     `indices` says which of the sheet's rows belong to this session, and `trials` are those rows' trials.
     """
-    note = "The betas cover all the table's sessions; this session's were taken."
+    note = "The betas cover all sessions in the table. Only this session's betas were used."
     shown_indices = [index for index, row in enumerate(sheet.rows) if shown_label(row, columns)]
     in_session = set(indices)
     session_rows = [beta for beta, index in enumerate(shown_indices) if index in in_session]
@@ -119,13 +119,13 @@ def _likely_cause(betas: int, trials: list[Trial]) -> str:
     images = len({trial.label for trial in trials})
     causes = []
     if betas > rows == images:
-        causes.append("The table names each image once, but needs a row for each trial, repeats too.")
+        causes.append("The table lists each image once, but needs a row for each trial, including repeats.")
     if betas == images:
         causes.append(f"The table has {images:,} distinct images, so repeats may have been averaged.")
     if betas % rows == 0:
         causes.append(
-            f"{betas:,} is a multiple of {rows:,} ({betas // rows} times): the betas may hold several "
-            "regressors a trial, or more runs or sessions than the table."
+            f"{betas:,} is a multiple of {rows:,} ({betas // rows} times): the betas may hold several regressors per "
+            "trial, or more runs or sessions than the table."
         )
     elif rows % betas == 0:
         causes.append(f"{rows:,} is a multiple of {betas:,}: runs may be missing, or a trial may have several rows.")
@@ -158,7 +158,7 @@ class TrialTable:
             raise InputError(
                 "ambiguous_rows",
                 f"{betas_name} has {betas:,} trials, which fits {self.name} in several ways. Either: "
-                f"{' Or: '.join(row_set.note for row_set in fitting)} Choose the rows.",
+                f"{' Or: '.join(row_set.note for row_set in fitting)} Choose the rows that are trials.",
                 Fix("keep"),
                 Fix("drop"),
             )
@@ -169,16 +169,18 @@ class TrialTable:
         sentences = [counts, usual.note, _likely_cause(betas, usual.trials)]
         if offers:
             choices = ", or ".join(map(str, offers))
-            sentences.append(f"The counts would agree, which does not prove it right, if you {choices}.")
+            sentences.append(
+                f"The counts would agree if you {choices}. Matching counts do not prove that the pairing is correct."
+            )
         fixes = [Fix(offer.action, offer.value, offer.column) for offer in offers]
         raise InputError("trial_count_mismatch", " ".join(filter(None, sentences)), *fixes)
 
 
 def clear_unrecorded_responses(trials: Sequence[Trial]) -> list[Trial]:
-    """Marks the responses of a run without any press as not logged. Its trials stay.
+    """Marks the responses of a run without any key press as not logged. Its trials stay.
 
     Such a run means a dead button box, not a participant who got everything wrong. If the table does not record
-    presses, a long run without one correct answer counts too.
+    key presses, a long run without one correct answer counts too.
     """
     cleaned: list[Trial] = []
     for _, group in groupby(trials, lambda trial: trial.run):
@@ -216,7 +218,7 @@ def _session_rows(sheet: Sheet, columns: Columns, number: int) -> tuple[list[int
     if number not in known:
         raise InputError(
             "session_not_in_table",
-            f"{sheet.path.name} has no rows for session {number}. It has sessions {some(known, 8)}.",
+            f"{sheet.path.name} has no rows for session {number}. The table has sessions {some(known, 8)}.",
         )
     return [index for index in everything if sessions[index] == number], None
 
@@ -293,7 +295,7 @@ def _one_session(stated: dict[Path, int | None]) -> int | None:
     example_of = {session: path for path, session in stated.items() if session is not None}
     if len(example_of) > 1:
         findings = some(f"{path.name} says session {session}" for session, path in example_of.items())
-        raise pairing_error("session_mismatch", f"The tables are of different sessions: {findings}.")
+        raise pairing_error("session_mismatch", f"The tables are from different sessions: {findings}.")
     return next(iter(example_of), None)
 
 
@@ -302,9 +304,13 @@ def _notes_on_accuracy(sheet: Sheet, columns: Columns) -> dict[str, tuple[Fix, .
     if columns.correct or columns.error or columns.answer:
         return {}
     if unscored := some(unscored_columns(sheet)):
-        return {f"{unscored} was not taken for accuracy, since E-Prime had no right answer to score by.": ()}
+        return {
+            f"{unscored} was not used as response accuracy, since E-Prime had no correct answer to score against.": ()
+        }
     if possible := some(possible_accuracy_columns(sheet)):
-        return {f"The column {possible} was not taken for accuracy. If it is that, map it.": (Fix("columns"),)}
+        return {
+            f"The column {possible} was not used as response accuracy. If it holds accuracy, map it.": (Fix("columns"),)
+        }
     return {}
 
 

@@ -16,7 +16,7 @@ from voxelkeep.learning.calibration import Calibration, HeldOutScores, repeat_co
 from voxelkeep.learning.data import FOLDS, VALIDATION_FOLD, ImageFeatures
 from voxelkeep.learning.decoders import LeaveOneOutCorrection, Tuning, VoxelModel
 from voxelkeep.learning.encoding.receptive_fields import Windows
-from voxelkeep.learning.encoding.regression import Hyperparameters, RidgeFit, VoxelRegression
+from voxelkeep.learning.encoding.regression import Hyperparameters, Readout, RidgeFit, VoxelRegression
 from voxelkeep.learning.encoding.statistics import (
     CHANNELS_AT_A_PLACE,
     ReducedFeatures,
@@ -66,6 +66,8 @@ class _Fold:
     def keep_only(self, settings: Hyperparameters) -> None:
         """Frees the fits under other hyperparameters, which are large."""
         self._fits = {settings.ridge_key: self.fit(settings)}
+        if settings.tuning:
+            self.regression.free_first_fit()
 
     def vectors(self, settings: Hyperparameters) -> tuple[Tensor, Tensor]:
         """Returns the vectors of the held-out trials (trials x axes) and of their images (images x axes)."""
@@ -85,6 +87,9 @@ class _Fold:
         trials, images = self.vectors(settings)
         return (trials @ images.T - images.square().sum(1) / 2).cpu()
 
+    def readout(self, settings: Hyperparameters, gain: float) -> Readout:
+        return self.regression.readout(self.fit(settings), settings, self._width, gain)
+
     def ranks(self, settings: Hyperparameters) -> Ranks:
         ranks = brain_to_image(self.scores(settings), self.regression.shown)
         return replace(ranks, image=self.regression.held_out.images.numpy())
@@ -101,7 +106,7 @@ class HyperparameterSearch:
         self._best_ranks = self._ranks(start)
 
     def _ranks(self, settings: Hyperparameters) -> Ranks:
-        self._progress("choosing settings", self._tried / (self._tried + 5))
+        self._progress("choosing hyperparameters", self._tried / (self._tried + 5))
         self._tried += 1
         return Ranks.join([fold.ranks(settings) for fold in self._folds])
 
@@ -162,6 +167,10 @@ class HyperparameterSearch:
         errors, _, _ = self._errors()
         errors = errors[errors != 0]  # Zeros come from padding, or from folds without a model.
         return float(errors.square().mean().rsqrt()) if len(errors) else 1.0
+
+    def readouts(self, gain: float) -> list[Readout]:
+        """Computes each fold's read-out under the best hyperparameters."""
+        return [fold.readout(self.best, gain) for fold in self._folds]
 
     def calibration(self, gain: float) -> Calibration:
         """Calibrates the scores of vectors that were multiplied by `gain`."""
@@ -241,23 +250,25 @@ def fit_encoding_model(
     features = ReducedFeatures.of(stimuli.by_token, images, components, statistics.means.device)
     fitting("fitting receptive fields")
     whole = VoxelRegression(statistics, features, statistics.counts > 0, recipe.penalty)
+    whole.free_first_fit()
     regressions = _fit_folds(statistics, features, stimuli.folds, whole.first_penalty, fitting_folds)
 
     width = min(recipe.axes, statistics.voxels)
     donors_tuning, donors_share = _pooled_tuning(list(donors.values()), features)
-    folds = [_Fold(regression, donors_tuning, width) for regression in regressions]
     # The fewer trials there are to a voxel, the less the noise is known.
     whitening = recipe.whitening or 2 * statistics.voxels / whole.noise.trials
     start = Hyperparameters(whole.first_penalty, max(whitening, _MIN_FIRST_WHITENING), width, recipe.trust or 1.0)
-    search = HyperparameterSearch(folds, start, choosing)
+    search = HyperparameterSearch([_Fold(each, donors_tuning, width) for each in regressions], start, choosing)
     search.choose(recipe, donors_share)
 
-    assembling("putting the decoder together")
+    assembling("assembling the decoder")
     settings, gain = search.best, search.gain()
+    calibration = search.calibration(gain)
+    fold_readouts = search.readouts(gain)
+    del search, regressions  # They are the largest things in memory.
     fit = whole.fit(settings, donors_tuning)
     readout = whole.readout(fit, settings, width, gain)
-    some_features = features.values[evenly_spaced(torch.arange(len(images)), _IMAGES_FOR_ALIGNMENT)]
-    fold_readouts = [fold.regression.readout(fold.fit(settings), settings, width, gain) for fold in folds]
+    some_features = features.values[evenly_spaced(torch.arange(len(images)), _IMAGES_FOR_ALIGNMENT)].float()
     fold_readouts = [each.aligned_with(readout, some_features) for each in fold_readouts]
     fold_decoders = [each.decoder(features) for each in fold_readouts]
 
@@ -265,7 +276,7 @@ def fit_encoding_model(
     corrections = whole.leave_one_out_corrections(fit, settings.trust * readout.voxel_weights)
     decoder.own_shares = LeaveOneOutCorrection.of_images(stimuli.keys[images], corrections)
     decoder.unvalidated = fold_decoders[VALIDATION_FOLD]
-    decoder.calibration = search.calibration(gain).scaled(_full_fit_factor(statistics))
+    decoder.calibration = calibration.scaled(_full_fit_factor(statistics))
     decoder.tuning = _transferable_tuning(whole, features)
     decoder.voxel_model = VoxelModel(readout.patterns.half(), whole.fields() if stimuli.has_places else None)
     return FitResult(

@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-from voxelkeep.learning.algebra import inner_products
+from voxelkeep.learning.algebra import inner_products, quadratic_forms
 from voxelkeep.learning.encoding.statistics import PseudoTrials
 from voxelkeep.learning.feature_grid import PLACES, gaussian_windows
 
@@ -105,7 +105,8 @@ class Kernels:
     def with_images(self, features: Tensor) -> Tensor:
         """Computes the kernels between other images and the pseudo-trials, as windows x images x pseudo-trials."""
         sources = self._sources((features - self.data.mean_features).transpose(0, 1))
-        return torch.einsum("ws,sim->wim", self._weights, sources @ self._design.mT)
+        kernels: Tensor = torch.tensordot(self._weights, sources @ self._design.mT, 1)
+        return kernels
 
     def primal_weights(self, duals: Tensor) -> Tensor:
         """Turns dual coefficients (windows x any x pseudo-trials) into weights (tokens x any x channels)."""
@@ -191,13 +192,9 @@ class WindowedRidge:
 
     def log_evidence(self) -> Tensor:
         """Computes each window's log Bayes factor against no response, as voxels x windows."""
-        explained = []
-        for responses in self.data.responses.split(_VOXELS_AT_ONCE):
-            residual_squares = [
-                inner_products(responses, maker).mul_(responses).sum(1) for maker in self._residual_makers
-            ]
-            explained.append(responses.square().sum(1) - torch.stack(residual_squares))
-        return _log_evidence(self.data, torch.cat(explained, 1), self._log_determinants, slice(None)).T
+        responses = self.data.responses
+        explained = responses.square().sum(1) - quadratic_forms(responses, self._residual_makers)
+        return _log_evidence(self.data, explained, self._log_determinants, slice(None)).T
 
     def _duals(self, mixture: Mixture, responses: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
         """Yields a window, some of its voxels, and their weighted dual coefficients (voxels x pseudo-trials)."""
@@ -245,8 +242,6 @@ class WindowedRidge:
     def leverages(self, indices: Tensor) -> Tensor:
         """Computes the hat matrix's diagonal for the images `indices` of `data`, as images x windows."""
         projection = self.data.projection[indices]
-        residual_squares = torch.stack(
-            [inner_products(projection, maker).mul_(projection).sum(1) for maker in self._residual_makers], 1
-        )
+        residual_squares = quadratic_forms(projection, self._residual_makers).T
         of_intercept = self.data.counts[indices] / self.data.trials
         return (of_intercept + projection.square().sum(1))[:, None] - residual_squares

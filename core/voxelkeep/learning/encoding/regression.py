@@ -127,25 +127,30 @@ class VoxelRegression:
         ridge = WindowedRidge(kernels, self.first_penalty)
         self._log_evidence = ridge.log_evidence()
         self.mixture = Mixture.from_evidence(self._log_evidence)
-        self.first_fit = self._solve(ridge, self.mixture)
+        fit = self._solve(ridge, self.mixture)
+        self._first_fit: RidgeFit | None = fit
 
-        self.correlations = self._leave_one_out_correlations(self.first_fit)
-        self.noise = NoiseCovariance(
-            self._errors(statistics.sampled_trials(is_learned, _MAX_NOISE_TRIALS)), self.correlations
-        )
+        self.correlations = self._leave_one_out_correlations(fit)
+        noise_trials = statistics.sampled_trials(is_learned, _MAX_NOISE_TRIALS)
+        self.noise = NoiseCovariance(self._errors(fit, noise_trials), self.correlations)
         best = self.correlations.topk(min(_VOXELS_FOR_TUNING, statistics.voxels))
         self.tuning = ridge.tuning(self.mixture, best.indices, best.values.clamp(min=0))
 
+    def free_first_fit(self) -> None:
+        """Frees the first fit and its kernels, which are large. `fit` computes them again if it needs them."""
+        self._first_fit = None
+        self._kernels.pop((0.0, 0.0), None)
+
     def _solve(self, ridge: WindowedRidge, mixture: Mixture) -> RidgeFit:
-        features = self._features.values[self._features.indices(self.held_out_images)]
+        features = self._features.values[self._features.indices(self.held_out_images)].float()
         return RidgeFit(ridge, mixture, *ridge.predict(mixture, features))
 
     def fit(self, settings: Hyperparameters, donors_tuning: Tensor | None) -> RidgeFit:
         """Refits under `settings`. `donors_tuning` is reduced channels x reduced channels, with a trace of 1."""
-        if not settings.tuning and settings.penalty == self.first_penalty:
+        if self._first_fit and not settings.tuning and settings.penalty == self.first_penalty:
             if settings.fields == 1:
-                return self.first_fit
-            ridge = self.first_fit.ridge
+                return self._first_fit
+            ridge = self._first_fit.ridge
         else:
             ridge = WindowedRidge(self._kernels_for(settings, donors_tuning), settings.penalty)
         return self._solve(ridge, self.mixture.widened(settings.fields))
@@ -153,11 +158,16 @@ class VoxelRegression:
     def _kernels_for(self, settings: Hyperparameters, donors_tuning: Tensor | None) -> Kernels:
         prior = (settings.tuning, settings.borrowing)
         if prior not in self._kernels:
-            tuning = self.tuning if donors_tuning is None else self.tuning.lerp(donors_tuning, settings.borrowing)
-            variances, directions = torch.linalg.eigh(tuning.double())
-            variances = variances.clamp(min=0) + _TUNING_FLOOR / len(variances)
-            self._kernels[prior] = Kernels(self.data, (directions * variances ** (settings.tuning / 2)).float())
+            root = self._tuning_root(settings, donors_tuning) if settings.tuning else None
+            self._kernels[prior] = Kernels(self.data, root)
         return self._kernels[prior]
+
+    def _tuning_root(self, settings: Hyperparameters, donors_tuning: Tensor | None) -> Tensor:
+        tuning = self.tuning if donors_tuning is None else self.tuning.lerp(donors_tuning, settings.borrowing)
+        variances, directions = torch.linalg.eigh(tuning.double())
+        variances = variances.clamp(min=0) + _TUNING_FLOOR / len(variances)
+        root: Tensor = directions * variances ** (settings.tuning / 2)
+        return root.float()
 
     def _leave_one_out_correlations(self, fit: RidgeFit) -> Tensor:
         """Correlates each voxel with its leave-one-out predictions, taking every image to have the mean leverage h.
@@ -186,12 +196,12 @@ class VoxelRegression:
         residuals = self._statistics.means[images].float().sub_(fitted)
         return fitted, residuals.mul_(leverages).div_(leverages.neg_().add_(1))
 
-    def _errors(self, trials: Trials) -> Tensor:
+    def _errors(self, fit: RidgeFit, trials: Trials) -> Tensor:
         """Subtracts from each trial the leave-one-image-out prediction. The result is trials x voxels."""
         errors = trials.betas.float()
         for block, images in zip(errors.split(BLOCK_ROWS), trials.images.split(BLOCK_ROWS), strict=True):
             distinct, image_of_trial = images.unique(return_inverse=True)
-            fitted, correction = self._leave_one_out(self.first_fit, distinct)
+            fitted, correction = self._leave_one_out(fit, distinct)
             block -= fitted.sub_(correction)[image_of_trial]
         return errors
 

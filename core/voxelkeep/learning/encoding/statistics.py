@@ -113,7 +113,7 @@ class ReducedFeatures:
     images: Tensor  # their rows in the features as they were given, in ascending order
     mean: Tensor  # tokens x channels
     basis: Tensor  # channels x reduced channels, orthonormal
-    values: Tensor  # images x tokens x reduced channels
+    values: Tensor  # images x tokens x reduced channels, in the precision of the features
     components: Tensor  # images x the leading principal components of `values`, over all tokens at once
 
     @staticmethod
@@ -121,7 +121,7 @@ class ReducedFeatures:
         """Reduces the rows `images` of `features` (rows x tokens x channels). It does not depend on the betas."""
         _, tokens, channels = features.shape
         mean, basis = _channel_basis(features, images, CHANNELS_AT_A_PLACE if tokens > 1 else components, device)
-        values = torch.empty(len(images), tokens, basis.shape[1], device=device)
+        values = torch.empty(len(images), tokens, basis.shape[1], dtype=features.dtype, device=device)
         start = 0
         for block in in_blocks(features.flatten(1), device, images):
             centred = block.sub_(mean.flatten()).view(-1, channels)

@@ -308,10 +308,10 @@ def train_network(
 
     notes = []
     if update.batch_size < recipe.batch_size:
-        notes.append(f"Batches were cut to {update.batch_size} trials to fit in memory.")
+        notes.append(f"The batch size was reduced to {update.batch_size} trials to fit in memory.")
     if update.sampler.new < data.new_trials:
         sampled = f"{update.sampler.new:,} of the {data.new_trials:,}"
-        notes.append(f"A sample of {sampled} new trials was trained on, to fit in memory.")
+        notes.append(f"To fit in memory, the model was trained on a sample of {sampled} new trials.")
     return FitResult(
         update.decoder,
         chosen=guide.chosen | chosen if guide else chosen,

@@ -218,6 +218,7 @@ def _add_edit_groups() -> None:
 
 def upgrade() -> None:
     op.add_column("model", sa.Column("paused", sa.Boolean(), nullable=False, server_default="0"))
+    op.add_column("session", sa.Column("summary", sa.LargeBinary(), nullable=True))
     connection = op.get_bind()
     _change_networks(connection, "version", _as_it_was_trained)
     _retire_versions(connection)
