@@ -474,7 +474,7 @@ class Study:
         """Embeds the study's images ahead of the scans, so that updates need not. Returns what it did, in words.
 
         `only` is a text file that names an image on each line. The features go into your cache, at about 80 kB an
-        image. Any other job goes first, and this one then resumes.
+        image. An import or an update goes first, and this job then resumes.
         """
         return self.jobs.wait(self.start_prepare_images(only), watcher).results
 

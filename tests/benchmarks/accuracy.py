@@ -85,7 +85,7 @@ def _real(folder, nsd):
     _print_calibration(stepwise)
     subjects = stepwise.status().subjects
     verdicts = [version.verdict for subject in subjects for model in subject.models for version in model.versions]
-    held, sessions = (sum(len(getattr(subject, what)) for subject in subjects) for what in ("held", "sessions"))
+    states = [session.state for subject in subjects for session in subject.sessions]
     present = sum(session.signal == "present" for subject in subjects for session in subject.sessions)
     lacking = sum(
         session.state != "held" and session.number not in model.active.sessions
@@ -94,7 +94,8 @@ def _real(folder, nsd):
         for session in subject.sessions
     )
     print(
-        f"\n{held} of {sessions} sessions were held, {present} have a signal, and the models lack {lacking} others. "
+        f"\n{states.count('held')} of {len(states)} sessions were held, {present} have a signal, "
+        f"and the models lack {lacking} others. "
         f"{verdicts.count('worse')} of {len(verdicts)} updates were worse.\n"
     )
 

@@ -18,6 +18,7 @@ from tests.benchmarks.real import VERTEX_SUBJECTS, nsd_folder, vertex_rows
 from tests.support.training_data import fit_linear
 from voxelkeep.display import wording
 from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
+from voxelkeep.learning.device import choose_device
 from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.preprocessing import z_score
 from voxelkeep.learning.recipes import named_recipe
@@ -25,7 +26,6 @@ from voxelkeep.metrics.ranking import brain_to_image
 from voxelkeep.metrics.retrieval import estimate
 from voxelkeep.qc.behaviour import dcl_weight
 from voxelkeep.simulation.participant import simulate_sessions
-from voxelkeep.tasks.running import this_device
 from voxelkeep.vision.clip import Clip
 
 _WEIGHTS = (0.1, 1, 10, 100, 1000, 10_000)
@@ -107,7 +107,7 @@ def _real_courses(nsd):
         kind_of = {row["image"]: row["supercategory"] for row in csv.DictReader(table)}
     names = sorted(kind_of)
     kinds = torch.tensor([_SESSION_OF_KIND.get(kind_of[name], _SESSIONS - 1) for name in names])
-    clip = Clip("ViT-B/32", this_device().torch)
+    clip = Clip("ViT-B/32", choose_device().torch)
     batches = [names[start : start + 50] for start in range(0, len(names), 50)]
     targets = torch.cat(
         [clip.targets([Image.open(nsd / "images" / name) for name in batch])["class"] for batch in batches]
@@ -147,7 +147,7 @@ def _recipe(base, **changes):
 
 @cache
 def _guide(course, first, last):
-    return fit_linear(course.training_data(first, last), this_device())
+    return fit_linear(course.training_data(first, last), choose_device())
 
 
 @cache
@@ -159,7 +159,7 @@ def _step(course, recipe, index):
             return _step(course, acting, 0)
     parent = _step(course, recipe, index - 1) if index else None
     guide = _guide(course, index, index) if recipe.teacher_recipe else None
-    return train_network(course.training_data(index, index), recipe, this_device(), parent, guide)
+    return train_network(course.training_data(index, index), recipe, choose_device(), parent, guide)
 
 
 def _lines(courses, recipe):
@@ -211,7 +211,7 @@ def _trial(title, courses):
         if name == "none":
             unprotected = hits
 
-    device = this_device()
+    device = choose_device()
     lessons = [course.training_data(0, _SESSIONS - 1) for course in courses]
     for name, changes in (("all at once", {}), ("all at once with DCL", _DCL)):
         report(

@@ -13,8 +13,8 @@ from PIL import Image
 from tests.benchmarks.measuring import apart, print_row
 from tests.benchmarks.simulated import MODELS, TRIALS, nsd_sized
 from tests.support.lab import write_tiny_clip
+from voxelkeep.learning.device import choose_device, cpu
 from voxelkeep.tasks.loading import SessionCache
-from voxelkeep.tasks.running import this_cpu, this_device
 from voxelkeep.tasks.warming import warm_up
 from voxelkeep.vision.clip import Clip
 
@@ -43,7 +43,7 @@ def _print_clips_times():
     batch = [Image.fromarray(random.integers(256, size=(425, 425, 3), dtype=np.uint8)) for _ in range(30)]
     with tempfile.TemporaryDirectory() as scratch:
         source = write_tiny_clip(Path(scratch) / "clip", image_size=224, layers=12, width=768, patch_size=32)
-        for device, bfloat16 in ((this_device(), False), (this_cpu(), False), (this_cpu(), this_cpu().bfloat16)):
+        for device, bfloat16 in ((choose_device(), False), (cpu(), False), (cpu(), cpu().bfloat16)):
             clip = Clip(source, device.torch, bfloat16)
             clip.targets(batch)
             started = time.perf_counter()
@@ -63,7 +63,7 @@ def main(folder):
         print("There is no CUDA GPU, so nothing was measured.")
         return
     participant = nsd_sized(folder)
-    print(f"On {this_device().name}, with torch {torch.__version__} and the {this_cpu().name}\n")
+    print(f"On {choose_device().name}, with torch {torch.__version__} and the {cpu().name}\n")
     print_row("what", *MODELS, "top-1")
 
     steps = _step_by_step(participant)

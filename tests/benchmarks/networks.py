@@ -8,12 +8,12 @@ from tests.benchmarks import real
 from tests.benchmarks.measuring import print_row, worker_in_this_process
 from tests.benchmarks.simulated import MODELS, NSD_VOXELS, nsd_sized
 from tests.support.training_data import SimulatedData, fit_linear, with_nonlinear_code
+from voxelkeep.learning.device import choose_device
 from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.recipes import RECIPES
 from voxelkeep.metrics.ranking import brain_to_image
 from voxelkeep.metrics.retrieval import score
 from voxelkeep.tasks.loading import SessionCache
-from voxelkeep.tasks.running import this_device
 
 _SIMULATED_SESSIONS = 6
 _FOLD = 2  # No default was chosen on this one.
@@ -44,7 +44,7 @@ def _simulated(folder):
 
 def _nonlinear():
     simulated = with_nonlinear_code(SimulatedData(trials=1500))
-    device = this_device()
+    device = choose_device()
     learned = dict.fromkeys(MODELS)
     for number in range(1, 5):
         training_data = simulated.training_data(number, number)

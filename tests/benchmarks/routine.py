@@ -23,7 +23,7 @@ from tests.benchmarks.routine_history import colours, copy_study
 from tests.benchmarks.simulated import NSD_VOXELS, TRIALS
 from voxelkeep import Study
 from voxelkeep.handover import Handover
-from voxelkeep.tasks.running import this_device
+from voxelkeep.learning.device import choose_device
 
 _RELEASE = "953dd09"
 _ROOT = Path(__file__).parents[2]
@@ -194,7 +194,7 @@ def main(folder):
     prepare_studies(folder)
     released_code = _released_code(folder)
     prepare_studies(folder, "released", released_code)
-    device = this_device()
+    device = choose_device()
     print(f"On {device.name}, {'with' if device.bfloat16 else 'without'} bfloat16\n")
     print_row("session", "new images", "0.2.0", "commands", "commands, prepared", "window, prepared", "peak")
     _print_times(folder, released_code, 1, f"{_NEW_IN_HISTORY}, from time series", _series_files(folder))

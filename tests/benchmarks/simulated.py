@@ -10,6 +10,7 @@ import numpy as np
 
 from tests.benchmarks.measuring import apart
 from tests.support.synthetic import synthetic_images
+from voxelkeep.learning.device import choose_device
 from voxelkeep.learning.recipes import RECIPES
 from voxelkeep.progress import SILENT
 from voxelkeep.simulation.participant import simulate_sessions
@@ -17,7 +18,6 @@ from voxelkeep.store.arrays import Targets, write_betas
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import cache_folder
 from voxelkeep.tasks.loading import SessionCache
-from voxelkeep.tasks.running import this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, UpdateSpec, VersionSpec
 from voxelkeep.tasks.update import run_update_task
 
@@ -31,7 +31,7 @@ def _timed_updates(files, specs, session_cache):
     timed = []
     for spec in specs:
         started = time.perf_counter()
-        result = run_update_task(files, spec, this_device(), SILENT, session_cache)
+        result = run_update_task(files, spec, choose_device(), SILENT, session_cache)
         timed.append((result, time.perf_counter() - started))
     return timed
 

@@ -11,11 +11,11 @@ from tests.benchmarks.simulated import MODELS, NSD_VOXELS, nsd_sized
 from voxelkeep.errors import Cancelled
 from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
 from voxelkeep.learning.decoders import NetworkDecoder
+from voxelkeep.learning.device import choose_device
 from voxelkeep.learning.estimator import FitResult
 from voxelkeep.learning.networks.training import train_network
 from voxelkeep.learning.recipes import RECIPES
 from voxelkeep.progress import Progress
-from voxelkeep.tasks.running import this_device
 
 _TRAINING_TRIALS = 600
 _WARM_UP = 4
@@ -39,14 +39,14 @@ def _published_seconds(encoder):
 
     with suppress(Cancelled):
         parent = FitResult(NetworkDecoder(recipe, NSD_VOXELS, shape, None))
-        train_network(training_data, recipe, this_device(), parent, progress=Progress(listen))
+        train_network(training_data, recipe, choose_device(), parent, progress=Progress(listen))
     steps = recipe.epochs * math.ceil(_TRAINING_TRIALS / recipe.batch_size)
     return steps * (times[-1] - times[_WARM_UP]) / _TIMED
 
 
 def main(folder):
     participant = nsd_sized(folder)
-    print(f"On {this_device().name}\n")
+    print(f"On {choose_device().name}\n")
     print_row("session", *MODELS, "peak", "top-1")
     for number in (6, 40):
         measured = participant.measure_session(number)

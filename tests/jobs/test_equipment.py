@@ -66,14 +66,14 @@ def test_a_full_card_is_passed_over_and_counting_cards_opens_none(cards, monkeyp
     cards.errors += ["CUDA error: out of memory", None]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     assert dispatch.visible_gpus() == ["3", "5"] and not cards.touched
-    assert device.choose_device(0).torch == torch.device("cuda", 1)
+    assert device.choose_device().torch == torch.device("cuda", 1)
 
 
 def test_a_slurm_job_that_was_given_no_gpu_touches_none(cards, monkeypatch):
     cards.errors.append(None)
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert device.choose_device(0).is_cpu and not dispatch.visible_gpus() and not cards.touched
+    assert device.choose_device().is_cpu and not dispatch.visible_gpus() and not cards.touched
 
 
 def test_a_node_that_cannot_use_its_gpu_does_not_just_say_done(study, lab, monkeypatch):

@@ -150,7 +150,7 @@ def test_a_donor_must_be_fitted_on_the_same_kind_of_features():
     ("betas", "features", "code", "facts"),
     [
         (BETAS[:-1], FEATURES, "trial_count_mismatch", "259 rows and features has 260"),
-        (BETAS[:, 0], FEATURES, "invalid_shape", r"trials x voxels, but its shape is \(260,\)"),
+        (BETAS[:, 0], FEATURES, "invalid_shape", r"\(trials, voxels\), but its shape is \(260,\)"),
         (BETAS[:5], FEATURES[:5], "too_few_trials", "at least 10 trials"),
         (BETAS[:, :7], FEATURES, "voxel_count_mismatch", "fitted on 30 voxels"),
         (BETAS, FEATURES[:, :7], "feature_count_mismatch", "fitted on 12 features"),

@@ -232,7 +232,7 @@ def test_bfloat16_scores_like_float32(simulated, name):
 @pytest.mark.parametrize("name", ["mlp", "dft"])
 def test_a_gpu_scores_like_the_cpu(simulated, name, monkeypatch):
     monkeypatch.delenv("VOXELKEEP_DEVICE")
-    gpu = choose_device(0)
+    gpu = choose_device()
     recipe = named_recipe(name, "mlp")
     assert gpu.name.startswith("CUDA")
     assert simulated.two_way(run(simulated, recipe, gpu)) == pytest.approx(
@@ -253,7 +253,7 @@ def test_a_gpu_scores_like_the_cpu(simulated, name, monkeypatch):
 def test_the_other_methods_learn_on_a_gpu(simulated, changes, monkeypatch):
     monkeypatch.delenv("VOXELKEEP_DEVICE")
     recipe = named_recipe("published-mlp", "mlp", SMALL | {"dropout": 0.1} | changes)
-    assert simulated.two_way(run(simulated, recipe, choose_device(0))) == pytest.approx(
+    assert simulated.two_way(run(simulated, recipe, choose_device())) == pytest.approx(
         simulated.two_way(run(simulated, recipe)), abs=0.06
     )
 

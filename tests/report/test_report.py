@@ -11,7 +11,7 @@ from PIL import Image
 
 from tests.support.lab import model
 from voxelkeep import Study
-from voxelkeep.study import accuracy_answer
+from voxelkeep.study.answers import accuracy_answer
 from voxelkeep.study.curves import accuracy_chart, default_metric
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "#set page(fill: red)", "$x^2$", '"it\'s"', "头动 很大"]

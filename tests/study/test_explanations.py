@@ -9,7 +9,7 @@ from tests.support.lab import states
 from voxelkeep.display import Point
 from voxelkeep.io.scan_summary import carpet_of, mean_and_tsnr, motion_during
 from voxelkeep.jobs import Countdown
-from voxelkeep.study import AccuracyTrend, headline_trend, session_answers
+from voxelkeep.study.answers import AccuracyTrend, headline_trend, session_answers
 
 
 def test_a_miss_names_what_stands_out_about_its_trial(study, lab, tmp_path):
@@ -39,6 +39,18 @@ def test_a_miss_names_what_stands_out_about_its_trial(study, lab, tmp_path):
     assert summary.startswith("Nothing that was recorded") and ("found this image" in summary) == (1 in others)
     assert ", ".join(map(str, others)) in clues["Other presentations"].text
     assert explained(next(each for each in misses if not each.correct))[1]["Response"].suspicion
+
+
+def test_an_explanation_speaks_of_the_kind_of_retrieval_that_it_explains(learned):
+    def summaries(mode, is_hit):
+        rows = learned.contact_sheet("s1", mode=mode).where(lambda row: (row.rank == 1) == is_hit).rows[:10]
+        return {learned.explain(learned.retrieve("s1", row.session, row.trial, mode=mode)).summary for row in rows}
+
+    [averaged] = summaries("repeats_averaged", is_hit=False)
+    assert averaged.startswith("All of this image's trials were averaged")
+    assert summaries("image_to_brain", is_hit=True) == {"The model ranked the right trial first."}
+    assert "this image" not in " ".join(summaries("image_to_brain", is_hit=False))
+    assert "this image" in " ".join(summaries("brain_to_image", is_hit=False))
 
 
 def test_a_contact_sheet_agrees_with_each_retrieval_and_its_sample_does_not_flatter(learned, tmp_path):

@@ -16,8 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from voxelkeep import worker
+from voxelkeep.jobs import context
 from voxelkeep.learning.device import Device
-from voxelkeep.tasks import running
 
 _HOST = torch.device("cpu")
 _PASSING = {"_parse_to", "device", "_has_compatible_shallow_copy_type", "__set__"}
@@ -176,6 +176,6 @@ def run_jobs_on(gpu, monkeypatch):
         with gpu.running():
             run_job(lease, progress)
 
-    monkeypatch.setattr(running, "choose_device", lambda host_memory: gpu.device)
+    monkeypatch.setattr(context, "choose_device", lambda: gpu.device)
     monkeypatch.setattr(worker, "run_job", run_under_its_rules)
     return gpu

@@ -1,1 +1,1 @@
-"""The window. `MainWindow` holds a `StudyView`, whose tabs are the `panels`. They all read from one `LiveStudy`."""
+"""The window. `MainWindow` holds a `StudyView`, whose pages are the `panels`. They all read from one `LiveStudy`."""

@@ -170,7 +170,7 @@ class LiveStudy(QObject):
         self._take_jobs(jobs)
 
         # A refused inbox session changes the status without changing the study.
-        unsuccessful_jobs = [job.id for job in jobs if job.state in ("refused", "failed", "cancelled")]
+        unsuccessful_jobs = [job.id for job in jobs if job.is_unsuccessful]
         ended_work = [job.id for job in jobs if job.id in self._work and not job.is_open]
         stamp = (revision, unsuccessful_jobs)
         if (ended_work or stamp != self._status_stamp) and not self._status_reader.is_busy:

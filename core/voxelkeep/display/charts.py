@@ -19,6 +19,10 @@ from voxelkeep.text import counted
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 
 FIGURE_WIDTH_MM = 170.0  # a journal's full width
+FIGURE_WIDTHS_MM = (60, 600)
+FIGURE_DPIS = (72, 600)
+
+EvidenceGrid = list[list[float]]  # 7 x 7 places, with the top of the image first
 
 _MAX_BANDS = 2
 _DODGE = 0.012  # of the x axis

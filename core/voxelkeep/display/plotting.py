@@ -21,6 +21,7 @@ from PIL import Image
 
 from voxelkeep.display.charts import PALETTE, Chart, Series
 from voxelkeep.display.rasters import Raster
+from voxelkeep.display.wording import percent_tick
 
 # Text stays text: the viewer's fonts draw it, and a $ in a name starts no formula. Journals want TrueType in a PDF.
 _STYLE: Any = {
@@ -40,10 +41,6 @@ _TEXT_OUTLINE = withStroke(linewidth=2, foreground="black")
 
 def _whole_numbers() -> MaxNLocator:
     return MaxNLocator(nbins=8, integer=True, min_n_ticks=1)
-
-
-def _percent(value: float, _: object) -> str:
-    return f"{round(100 * value, 4):g}%"
 
 
 def _legend_columns(chart: Chart) -> int:
@@ -117,7 +114,7 @@ def _draw_lines(axes: Axes, chart: Chart) -> None:
     if len(lines) > 1:
         _draw_legend(axes, chart, lines, labels)
     if chart.is_percent:
-        axes.yaxis.set_major_formatter(_percent)
+        axes.yaxis.set_major_formatter(percent_tick)
     axes.set_ylabel(chart.y_label)
     axes.grid(axis="y", alpha=0.25)
 
@@ -131,7 +128,7 @@ def _draw_heat_map(axes: Axes, chart: Chart) -> None:
         axis.set_ticks(cell_centres[::step], [f"{label:g}" for label in labels[::step]])
     axes.invert_yaxis()
     axes.set_ylabel(chart.row_label)
-    formatter = FuncFormatter(_percent) if chart.is_percent else None
+    formatter = FuncFormatter(percent_tick) if chart.is_percent else None
     axes.figure.colorbar(mesh, ax=axes, label=chart.y_label, format=formatter)
 
 
@@ -151,7 +148,7 @@ def _draw_raster(axes: Axes, raster: Raster) -> None:
     axes.spines[:].set_visible(False)
     if scale := raster.scale:
         colours = ScalarMappable(Normalize(scale.low, scale.high), scale.colours)
-        formatter = FuncFormatter(_percent) if scale.is_percent else None
+        formatter = FuncFormatter(percent_tick) if scale.is_percent else None
         axes.figure.colorbar(colours, cax=axes.inset_axes((1.02, 0, 0.025, 1)), label=scale.unit, format=formatter)
 
 

@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from voxelkeep import display
 from voxelkeep.display import wording
-from voxelkeep.display.charts import FIGURE_WIDTH_MM, PALETTE
+from voxelkeep.display.charts import FIGURE_WIDTH_MM, PALETTE, EvidenceGrid
 from voxelkeep.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 ImageLike = str | Path | bytes | Image.Image  # a file, the bytes of one, or the image itself
 Frame = Literal["shown", "hit"] | None
-EvidenceGrid = list[list[float]]  # 7 x 7 places, with the top of the image first
 
 _FRAMES = {"shown": PALETTE[0], "hit": PALETTE[2]}
 _FOR, _AGAINST = (230, 40, 20), (20, 90, 230)
@@ -112,6 +111,20 @@ def plot_tiles(rows: Sequence[Sequence[Tile]], title: str = "", width_mm: float 
     return figure
 
 
+def retrieval_tiles(
+    shown: ImageLike,
+    retrieved: Sequence[ImageLike],
+    probabilities: Sequence[float | None],
+    hits: Sequence[bool],
+    label: str = "Shown",
+) -> list[Tile]:
+    """Gives the image shown under `label`, and then each candidate under its rank and probability."""
+    tiles = [Tile(shown, label, "shown")]
+    for rank, (image, probability, is_hit) in enumerate(zip(retrieved, probabilities, hits, strict=True), 1):
+        tiles.append(Tile(image, wording.candidate(rank, probability), "hit" if is_hit else None))
+    return tiles
+
+
 def in_rows(tiles: Sequence[Tile]) -> list[Sequence[Tile]]:
     """Wraps tiles into rows that fit a page."""
     return [tiles[start : start + _IMAGES_IN_A_ROW] for start in range(0, len(tiles), _IMAGES_IN_A_ROW)]
@@ -149,7 +162,4 @@ def plot_retrieval(
     if not len(retrieved) == len(probabilities) == len(hits):
         raise InputError("invalid_argument", "Each retrieved image needs one probability and one entry in `hits`.")
 
-    tiles = [Tile(shown, "Shown", "shown")]
-    for rank, (image, probability, is_hit) in enumerate(zip(retrieved, probabilities, hits, strict=True), 1):
-        tiles.append(Tile(image, wording.candidate(rank, probability), "hit" if is_hit else None))
-    return plot_tiles(in_rows(tiles), title)
+    return plot_tiles(in_rows(retrieval_tiles(shown, retrieved, probabilities, hits)), title)

@@ -36,6 +36,15 @@ _FORGETTING_NAMES: dict[Trend, str] = {
     "better": "The model did not forget, and got better on earlier sessions",
     "same": "There is no sign of forgetting",
 }
+RUN_COLUMN_NOTES = {
+    "Spread": "Spread is the betas' standard deviation, as a multiple of the typical run's.",
+    "Motion (mm)": "Motion is framewise displacement: mean / largest.",
+    "tSNR": "tSNR is the median voxel's mean divided by its standard deviation over time.",
+    "Explained": (
+        "Explained is the share of the variance that the fitted responses account for, in the tenth of the voxels "
+        "that are fitted best."
+    ),
+}
 ROLE_NOTES = {
     "test": "This is a test trial: no model was trained or tuned on its image.",
     "validation": "This is a validation trial: settings were chosen on its image, so a hit proves less.",
@@ -49,6 +58,11 @@ ROLE_NOTES = {
 def percent(value: float | None) -> str:
     """Words a fraction: 12.5%."""
     return NONE if value is None else f"{value:.1%}"
+
+
+def percent_tick(value: float, _position: object = None) -> str:
+    """Words a fraction on an axis, with no needless decimals. matplotlib also passes the tick's position."""
+    return f"{round(100 * value, 4):g}%"
 
 
 def probability(value: float) -> str:

@@ -20,7 +20,7 @@ _MIN_USABLE_VOLUMES = 15
 _SECONDS_PER_DRIFT_ORDER = 120
 _MIN_DRIFT_ORDER = 3
 # A voxel whose mean is less than this many standard deviations has no meaningful percent signal change.
-_MIN_TSNR = 3.0
+MIN_TSNR = 3.0
 # A non-steady-state volume is among the first, and brighter than the median by both of these margins.
 _MAX_NON_STEADY_VOLUMES = 10
 _NON_STEADY_DEVIATIONS = 8.0
@@ -75,7 +75,7 @@ class Run:
     def median_tsnr(self, n_voxels: int) -> float | None:
         """Returns the median temporal SNR of the first `n_voxels`, or None if the series came without its mean."""
         tsnr = self.tsnr[:n_voxels][self.has_data[:n_voxels]]
-        if not len(tsnr) or np.median(tsnr) < _MIN_TSNR:
+        if not len(tsnr) or np.median(tsnr) < MIN_TSNR:
             return None
         return float(np.median(tsnr))
 
@@ -125,7 +125,7 @@ def clean_run(design: Design, series: Floats) -> Run:
     stds = np.sqrt(np.square(series).sum(0) / (len(drift) - drift.shape[1]))
     has_data = stds > 1e-6
     relative_means = means / largest
-    baselines = np.maximum(abs(relative_means), _MIN_TSNR * stds)
+    baselines = np.maximum(abs(relative_means), MIN_TSNR * stds)
     series *= 100 / np.where(has_data, baselines, np.inf)
     tsnr = relative_means / np.where(has_data, stds, np.inf)
     return Run(design, series, drift, means.astype(np.float32), baselines * largest, tsnr.astype(np.float32), has_data)

@@ -9,15 +9,9 @@ from .masks import Atlas as Atlas
 from .masks import Geometry as Geometry
 from .masks import read_atlas as read_atlas
 from .neuroimage_files import affine_of as affine_of
-from .session import CheckedSession as CheckedSession
 from .session import read_session as read_session
-from .space import Grid as Grid
 from .space import Region as Region
-from .space import VoxelSpace as VoxelSpace
 from .stimuli import Stimuli as Stimuli
 from .stimuli import open_stimuli as open_stimuli
-from .stimuli import read_image as read_image
-from .tables.confounds import read_confounds as read_confounds
-from .tables.rows import Trial as Trial
 from .tables.trials import TrialTable as TrialTable
 from .tables.trials import read_trial_table as read_trial_table

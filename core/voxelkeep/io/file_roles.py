@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from voxelkeep.errors import InputError
 from voxelkeep.io import bids
 from voxelkeep.io.betas.reading import READERS, ending
-from voxelkeep.io.files import natural_key
+from voxelkeep.io.files import is_visible, natural_key
 from voxelkeep.io.naming import without_labels
 from voxelkeep.io.tables.formats import WORKBOOK_ENDINGS
 from voxelkeep.text import some
@@ -95,7 +95,7 @@ def visible_files(folder: Path, pattern: str = "*") -> list[Path]:
 
     A link to nothing is listed, so that whoever needs the file says that it is not fetched.
     """
-    visible = (path for path in folder.glob(pattern) if not path.name.startswith((".", "~$")))
+    visible = (path for path in folder.glob(pattern) if is_visible(path.name))
     return sorted((path for path in visible if not path.is_dir()), key=natural_key)
 
 

@@ -54,11 +54,16 @@ def not_fetched(paths: Sequence[Path]) -> InputError:
     )
 
 
+def is_visible(name: str) -> bool:
+    """Says whether a name is neither hidden nor that of an Office lock file."""
+    return not name.startswith((".", "~$"))
+
+
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     """Lists a folder by name, without hidden entries and Office's lock files. One that is not there is empty."""
     try:
         with os.scandir(folder) as entries:
-            return sorted((each for each in entries if not each.name.startswith((".", "~$"))), key=attrgetter("name"))
+            return sorted((each for each in entries if is_visible(each.name)), key=attrgetter("name"))
     except (FileNotFoundError, NotADirectoryError):
         return []
     except PermissionError as error:

@@ -26,6 +26,7 @@ FolderKind = Literal["dataset", "images", "session"]
 _MAX_FILES_IN_A_SESSION = 3000
 _ARRAYS = (".npy", ".npz", ".mat", ".h5", ".hdf5")
 _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
+_SESSION_NUMBER = re.compile(r"(?<![a-z])ses(?:s|sion)?[-_]?0*([1-9]\d{0,3})(?![a-z0-9])", re.IGNORECASE)
 
 
 def identify(folder: Path) -> tuple[str, str] | None:
@@ -58,7 +59,7 @@ def guess_handover(paths: Sequence[Path]) -> dict[str, Any]:
         bids_id, nsd_id = subjects[-1]
         guess["subject"] = bids_id or nsd_id
     # A label such as test01 is no number: the subject may have a train01 too.
-    if numbers := re.findall(r"ses(?:s|sion)?[-_]?0*([1-9]\d{0,3})(?![a-z0-9])", first_path, re.IGNORECASE):
+    if numbers := _SESSION_NUMBER.findall(first_path):
         guess["number"] = int(numbers[-1])
     return guess
 

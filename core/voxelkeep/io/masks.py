@@ -266,7 +266,7 @@ def read_atlas(paths: Sequence[Path]) -> Atlas:
     return _join_surfaces(*map(_overlaid, of_side))
 
 
-# Resampling, and a drawing by which the operator can check it
+# Resampling
 
 
 def _voxel_volume(grid: Grid) -> float:

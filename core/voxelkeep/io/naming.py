@@ -34,7 +34,7 @@ _NOT_AFTER_KIND = "".join(f"(?<!{kind})(?<!{kind}[-_ ])" for kind in _KINDS)
 _SEQUENCE_NUMBER = re.compile(rf"(?<!\d){_NOT_AFTER_KIND}\d+")
 _ENDINGS = r"\.\w+(\.gz)?$"
 _LARGEST_COUNT = 100_000  # Larger numbers are dates or times.
-_SESSION_LABEL = re.compile(r"(?<![a-z0-9])ses-([a-z0-9+]+)", re.IGNORECASE)
+SESSION_LABEL = re.compile(r"(?<![a-z0-9])ses-([a-z0-9+]+)", re.IGNORECASE)
 _LABEL_FOLDER = re.compile(r"(?:sub-[a-z0-9]+_)?ses-([a-z0-9+]+)", re.IGNORECASE)
 _FREE_LABELS = re.compile(r"(?<![a-z0-9])(?:sub|ses|task|acq|ce|rec|dir)-[a-z0-9+]+(?=_.*\.)")
 
@@ -65,7 +65,7 @@ def _id_in_path(path: Path, in_file: re.Pattern[str], in_folder: re.Pattern[str]
 def ids_in_names(paths: Sequence[Path]) -> NamedIds:
     subjects = {_id_in_path(path, _SUBJECT, _SUBJECT_FOLDER) for path in paths}
     numbers = {_id_in_path(path, _SESSION_IN_FILE, _SESSION_FOLDER) for path in paths}
-    labels = list(filter(None, (_id_in_path(path, _SESSION_LABEL, _LABEL_FOLDER) for path in paths)))
+    labels = list(filter(None, (_id_in_path(path, SESSION_LABEL, _LABEL_FOLDER) for path in paths)))
     return NamedIds(
         subjects=sorted(filter(None, subjects)),
         numbers=sorted({int(number) for number in numbers if number}),

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from voxelkeep.io.files import natural_key
+from voxelkeep.io.naming import SESSION_LABEL
 from voxelkeep.text import bare_id
 
-_LABEL = re.compile(r"(?<![a-z0-9])ses-([a-z0-9+]+)", re.IGNORECASE)
 _SESSION_WORD = re.compile(r"(?<![a-z])(ses|sess|session|day|visit|scan)[-_ ]?$", re.IGNORECASE)
 _OTHER_WORD = re.compile(r"(?<![a-z])(run|block|part|sub|subj|subject|participant|s|p|v|t)[-_ ]?$", re.IGNORECASE)
 # What differs between sessions without saying which one it is: a run's number, and a date with its time.
@@ -25,7 +26,8 @@ class Renaming(NamedTuple):
     def of(self, path: Path) -> Path:
         if self.label:
             last, following = self.label
-            return Path(_LABEL.sub(lambda match: f"ses-{following}" if match[1] == last else match[0], str(path)))
+            renamed = SESSION_LABEL.sub(lambda match: f"ses-{following}" if match[1] == last else match[0], str(path))
+            return Path(renamed)
         kept = max(0, len(path.parts) - self.bare_parts) if self.bare_parts else 0
         return Path(*path.parts[:kept], *(re.sub(r"\d+", self._count_on, part) for part in path.parts[kept:]))
 
@@ -41,24 +43,20 @@ class Renaming(NamedTuple):
         return digits[0]
 
 
-def _label_order(label: str) -> list[str | int]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", label.casefold())]
-
-
 def _next_label(path: Path) -> tuple[str, str] | None:
     """Finds the label that follows this path's, among the neighbours of the first folder or file that has it."""
-    place = next(each for each in (*reversed(path.parents), path) if _LABEL.search(each.name))
-    start, last, _ = _LABEL.split(place.name, maxsplit=1)
-    neighbours = (_LABEL.split(each.name, maxsplit=1) for each in place.parent.glob("*"))
+    place = next(each for each in (*reversed(path.parents), path) if SESSION_LABEL.search(each.name))
+    start, last, _ = SESSION_LABEL.split(place.name, maxsplit=1)
+    neighbours = (SESSION_LABEL.split(each.name, maxsplit=1) for each in place.parent.glob("*"))
     labels = {parts[1] for parts in neighbours if len(parts) > 1 and parts[0] == start}
-    later = [label for label in labels if _label_order(label) > _label_order(last)]
-    return (last, min(later, key=_label_order)) if later else None
+    later = [label for label in labels if natural_key(label) > natural_key(last)]
+    return (last, min(later, key=natural_key)) if later else None
 
 
 def find_renaming(files: Sequence[Path], subject: str, number: int) -> Renaming | None:
     """Works out, from the data of session `number`, how the next session's are named, if their paths tell."""
     data = files[0]
-    if _LABEL.search(str(data)):
+    if SESSION_LABEL.search(str(data)):
         label = _next_label(data)
         return Renaming(number, subject, label, bare_parts=0) if label else None
     by_word, with_folder, by_name = (Renaming(number, subject, None, bare_parts) for bare_parts in (0, 2, 1))
@@ -95,4 +93,4 @@ def next_files(paths: Sequence[Path], renaming: Renaming) -> list[Path]:
         names = [path.name for path in expected if path.parent == folder]
         pattern = re.compile("|".join({_name_pattern(name, (names[0], names[-1])) for name in names}))
         found.update(path for path in folder.glob("*") if pattern.fullmatch(path.name))
-    return sorted(found, key=lambda path: _label_order(str(path)))
+    return sorted(found, key=natural_key)

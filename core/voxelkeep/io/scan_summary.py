@@ -11,7 +11,6 @@ from voxelkeep.io.space import Indices
 
 _Floats = NDArray[np.float32]
 
-HIGH_MOTION_MM = 0.5  # of framewise displacement, as in Power et al. (2012)
 CARPET_RANGE = 2.0  # in standard deviations, either way
 _CARPET_ROWS = 80
 _CARPET_STEPS = 8  # either way. Few grey levels compress well.

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from voxelkeep import glm
 from voxelkeep.errors import Fix, InputError
@@ -95,6 +96,11 @@ class _OpenedRun(NamedTuple):
     trials: Events
     other_events: dict[str, Events]
     confounds: Confounds | None
+
+    @property
+    def confound_matrix(self) -> NDArray[np.float64]:
+        """Its regressors, as volumes x regressors."""
+        return np.array(list(self.regressors.values())).reshape(-1, self.source.trials).T
 
     @property
     def has_too_much_motion(self) -> bool:
@@ -370,8 +376,7 @@ def runs_for_glm(series: SessionSeries) -> Iterator[tuple[Run, list[int]]]:
     for run in series.runs:
         read = _read_run(run, in_mask, len(in_mask), stencil, to_draw=in_mask[:0])
         frame_times = run.sampling.start_time + run.sampling.repetition_time * np.arange(run.source.trials, dtype=float)
-        confounds = np.array(list(run.regressors.values())).reshape(-1, run.source.trials).T
-        design = Design(frame_times, run.trials, run.other_events, confounds, read.censored)
+        design = Design(frame_times, run.trials, run.other_events, run.confound_matrix, read.censored)
         yield clean_run(design, read.values), np.searchsorted(scanned, run.trial_indices).tolist()
 
 
@@ -413,7 +418,7 @@ def fit_series(series: SessionSeries, progress: Progress) -> tuple[Matrix, GlmRe
         values_by_run,
         onsets=[run.trials.onsets for run in runs],
         durations=[run.trials.durations for run in runs],
-        confounds=[np.array(list(run.regressors.values())).T if run.regressors else None for run in runs],
+        confounds=[run.confound_matrix for run in runs],
         other_events=[run.other_events for run in runs],
         censored=[run.censored for run in read],
         mask=np.arange(values_by_run[0].shape[1]) < len(series.files.columns),

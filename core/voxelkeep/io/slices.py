@@ -17,9 +17,10 @@ _SIDES = (("P", "A"), ("L", "R"), ("L", "R"))
 
 def voxels_in_three_planes(space: VoxelSpace) -> Indices:
     """Lists the voxels of the three planes, one across each axis, that hold most of a volume's mask."""
-    in_planes = np.zeros(space.grid.shape, bool)
-    for axis, positions in enumerate(np.unravel_index(space.indices, space.grid.shape)):
-        np.moveaxis(in_planes, axis, 0)[np.bincount(positions).argmax()] = True
+    mask, in_planes = np.zeros((2, *space.grid.shape), bool)
+    mask.flat[space.indices] = True
+    for axis, position in enumerate(fullest_planes(mask)):
+        np.moveaxis(in_planes, axis, 0)[position] = True
     return np.flatnonzero(in_planes)
 
 

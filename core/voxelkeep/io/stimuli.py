@@ -8,7 +8,6 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +21,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.files import natural_key, open_hdf5_file, reading, wrong_kind
 from voxelkeep.io.image_copies import perceptual_signature
+from voxelkeep.processes import computed_ahead
 from voxelkeep.progress import SILENT, Progress
 from voxelkeep.text import some
 
@@ -29,10 +29,8 @@ NSD_IMAGES = 73_000
 _THUMBNAIL_SIZE = 256
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".ppm", ".pgm")
 _BACKGROUND = (128, 128, 128, 255)  # grey, behind what is transparent
-_READING_THREADS = 4
 _FLOAT_RANGES = ((0, 1), (-1, 1), (0, 256))
 _WHOLE_RANGES = ((0, 256), (0, 1024), (0, 4096), (0, 65536))
-_IMAGES_AT_ONCE = 64
 _ASK_FOR_OFFSET = "Choose whether the ids count from 0 or from 1."
 
 
@@ -110,12 +108,8 @@ class Stimuli(ABC):
 
     def load_many(self, names: Sequence[str], progress: Progress = SILENT) -> dict[str, StimulusImage]:
         """Loads many images in parallel, and returns them by name."""
-        loaded: dict[str, StimulusImage] = {}
-        with ThreadPoolExecutor(_READING_THREADS) as pool:
-            for batch, part in progress.batches(names, _IMAGES_AT_ONCE):
-                part("Reading images")
-                loaded.update(zip(batch, pool.map(self.load, batch), strict=True))
-        return loaded
+        loaded = progress.track(computed_ahead(self.load, names), "Reading images", len(names))
+        return dict(zip(names, loaded, strict=True))
 
 
 def _split_path(label: str) -> list[str]:

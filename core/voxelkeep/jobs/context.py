@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from voxelkeep.jobs.lease import Lease
 from voxelkeep.learning.decoders import Decoder, image_key
-from voxelkeep.learning.device import Device
+from voxelkeep.learning.device import Device, choose_device, cpu
 from voxelkeep.learning.recipes import TargetKind, parse_recipe
 from voxelkeep.metrics.scores import POOL
 from voxelkeep.progress import Progress
@@ -20,7 +20,6 @@ from voxelkeep.store.records import VersionRecord
 from voxelkeep.store.tables import ImageRow, SessionRow, StudyRow, TargetFileRow, ThumbnailRow, VersionRow
 from voxelkeep.tasks.embedding import Embedder
 from voxelkeep.tasks.loading import Loader
-from voxelkeep.tasks.running import this_cpu, this_device
 from voxelkeep.tasks.specs import SessionSpec, TaskData, VersionSpec
 
 _IMAGES_PER_FILE = 1024
@@ -90,7 +89,7 @@ def data_spec(
 
 
 def _choose_device(lease: Lease) -> Device:
-    device = this_cpu() if lease.cpu_only else this_device()
+    device = cpu() if lease.cpu_only else choose_device()
     if device.gpu_problem:
         lease.warn(f"{device.gpu_problem} The CPU was used. To see how to fix this, check this computer.")
     return device

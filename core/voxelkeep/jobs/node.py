@@ -18,11 +18,12 @@ import psutil
 from pydantic import BaseModel, TypeAdapter
 
 from voxelkeep.errors import Cancelled, Fix, InputError, JobFailed, explain_failure
+from voxelkeep.learning.device import choose_device, cpu
 from voxelkeep.progress import Progress, Tick
 from voxelkeep.store.files import StudyFiles
 from voxelkeep.store.layout import tasks_folder
 from voxelkeep.tasks.loading import SessionCache
-from voxelkeep.tasks.running import run_task, this_cpu, this_device
+from voxelkeep.tasks.running import run_task
 from voxelkeep.tasks.specs import Result, Spec
 
 _SPEC: TypeAdapter[Spec] = TypeAdapter(Spec)
@@ -33,7 +34,7 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 class Outcome(BaseModel, frozen=True):
     """How a task ended: with a result, or with the code, message, fixes and log of a failure."""
 
-    result: Result | None = None
+    result: Result = None
     code: str = ""
     message: str = ""
     fixes: tuple[Fix, ...] = ()
@@ -111,7 +112,7 @@ def serve(root: str, folder: str, was_given_a_gpu: bool, is_wanted: Callable[[],
     It stops without an outcome if the task is withdrawn, or once `is_wanted` returns False.
     """
     task = Task(StudyFiles(Path(root)), folder)
-    device = this_device() if was_given_a_gpu else this_cpu()
+    device = choose_device() if was_given_a_gpu else cpu()
     warnings = []
     if was_given_a_gpu and device.is_cpu:
         cause = device.gpu_problem or "torch finds no GPU there."

@@ -21,7 +21,7 @@ from voxelkeep.store.deleting import delete_own_under
 from voxelkeep.store.files import StudyFiles, is_same_place
 from voxelkeep.store.layout import tasks_folder
 from voxelkeep.store.lookup import find_subject
-from voxelkeep.store.records import OPEN_STATES, JobState
+from voxelkeep.store.records import OPEN_STATES, UNSUCCESSFUL_STATES, JobState
 from voxelkeep.store.tables import JobRow, now
 
 _MAX_WORKER_DEATHS = 3
@@ -65,6 +65,10 @@ class Job(BaseModel, frozen=True, from_attributes=True):
     @property
     def is_open(self) -> bool:
         return self.state in OPEN_STATES
+
+    @property
+    def is_unsuccessful(self) -> bool:
+        return self.state in UNSUCCESSFUL_STATES
 
     @property
     def details(self) -> str:

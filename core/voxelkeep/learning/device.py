@@ -52,18 +52,18 @@ class Device:
         )
 
 
-def host_memory() -> int:
+def _host_memory() -> int:
     """Returns the bytes that Slurm has allotted to the job, or else all of this computer's memory."""
     megabytes = int(os.environ.get("SLURM_MEM_PER_NODE") or 0)
     by_cpu = int(os.environ.get("SLURM_MEM_PER_CPU") or 0) * int(os.environ.get("SLURM_CPUS_ON_NODE") or 0)
     return (megabytes or by_cpu) * 2**20 or int(psutil.virtual_memory().total)
 
 
-def cpu(memory: int) -> Device:
-    """Describes the CPU, with the host's `memory`."""
+def cpu() -> Device:
+    """Describes the CPU."""
     threads = torch.get_num_threads()
     name = f"CPU ({threads} threads)" if threads > 1 else "CPU (1 thread)"
-    return Device(torch.device("cpu"), name, memory, bfloat16=torch.cpu._is_avx512_bf16_supported())
+    return Device(torch.device("cpu"), name, _host_memory(), bfloat16=torch.cpu._is_avx512_bf16_supported())
 
 
 def _run_a_kernel(device: TorchDevice) -> None:
@@ -94,10 +94,10 @@ def cuda_count() -> int:
     return 0 if why_kept_off_the_gpu() else torch.cuda.device_count()
 
 
-def choose_device(memory: int) -> Device:
-    """Chooses the first CUDA GPU on which a kernel runs, else MPS, else the CPU. `memory` is the host's, in bytes."""
+def choose_device() -> Device:
+    """Chooses the first CUDA GPU on which a kernel runs, else MPS, else the CPU."""
     if why_kept_off_the_gpu():
-        return cpu(memory)
+        return cpu()
     problems = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A failing kernel reports the same problems as these warnings.
@@ -110,7 +110,7 @@ def choose_device(memory: int) -> Device:
             except RuntimeError as error:
                 problems.append(str(error).strip().partition("\n")[0].rstrip("."))
     problem = f"The GPU cannot be used ({problems[0]})." if problems else ""
-    return replace(cpu(memory), gpu_problem=problem)
+    return replace(cpu(), gpu_problem=problem)
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,13 @@ from torch import Tensor
 from voxelkeep.errors import InputError, NotFitted
 from voxelkeep.learning.data import TrainingData, Trials
 from voxelkeep.learning.decoders import Decoder, LinearDecoder, Tuning, evidence_by_place, image_key
-from voxelkeep.learning.device import Device, choose_device, cpu, host_memory
+from voxelkeep.learning.device import Device, choose_device, cpu
 from voxelkeep.learning.feature_grid import TOKENS, is_grid_width
 from voxelkeep.learning.loop import Checkpoints
 from voxelkeep.learning.preprocessing import Scaling
 from voxelkeep.learning.recipes import Recipe
 from voxelkeep.learning.training_record import TrainingRecord
+from voxelkeep.metrics.input_checks import real_array
 from voxelkeep.progress import Progress
 from voxelkeep.qc.results import MIN_REFERENCE_TRIALS
 
@@ -64,23 +65,17 @@ class LearningStep:
     donors: Mapping[int, Tuning] = field(default_factory=dict)  # other subjects' tuning, by their ids
 
 
-def _matrix(values: ArrayLike, name: str, shape: str) -> Tensor:
+def _matrix(values: ArrayLike, name: str, *axes: str) -> Tensor:
     """Copies a matrix of real numbers into a tensor. Types of up to four bytes become float32, and others float64."""
-    try:
-        array = np.ma.filled(values, np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError("invalid_array", f"{name} must be an array of {shape}. ({error})") from error
-    if array.dtype.kind not in "biuf":
-        raise InputError("invalid_dtype", f"{name} must hold real numbers, but its type is {array.dtype}.")
-    if array.ndim != 2 or not array.size:
-        hint = " For a single row, use row[None]." if array.ndim == 1 and array.size else ""
-        raise InputError("invalid_shape", f"{name} must be an array of {shape}, but its shape is {array.shape}.{hint}")
+    array = real_array(values, name, *axes)
+    if not array.size:
+        raise InputError("invalid_shape", f"{name} is empty. Its shape is {array.shape}.")
     return torch.from_numpy(np.array(array, np.float64 if array.dtype.itemsize > 4 else np.float32, order="C"))
 
 
 def validate_betas(betas: ArrayLike, voxels: int | None, name: str) -> Tensor:
     """Validates betas (trials x voxels), in which NaN is a missing voxel. `voxels` is how many a fitted model has."""
-    matrix = _matrix(betas, name, "trials x voxels")
+    matrix = _matrix(betas, name, "trials", "voxels")
     if voxels not in (None, matrix.shape[1]):
         raise InputError(
             "voxel_count_mismatch",
@@ -97,7 +92,7 @@ def validate_betas(betas: ArrayLike, voxels: int | None, name: str) -> Tensor:
 
 def validate_features(features: ArrayLike, width: int | None, name: str = "features") -> Tensor:
     """Validates features (images x features). `width` is how many a fitted model has."""
-    matrix = _matrix(features, name, "images x features")
+    matrix = _matrix(features, name, "images", "features")
     if width not in (None, matrix.shape[1]):
         raise InputError(
             "feature_count_mismatch",
@@ -262,7 +257,7 @@ class Estimator(ABC):
     def _choose_device(self) -> Device:
         if self.device not in ("auto", "cpu"):
             raise InputError("invalid_setting", f"device must be 'auto' or 'cpu', not {self.device!r}.")
-        return cpu(host_memory()) if self.device == "cpu" else choose_device(host_memory())
+        return cpu() if self.device == "cpu" else choose_device()
 
     def _prepare_session(self, betas: Tensor, features: ArrayLike) -> tuple[ImageTable, Trials, Trials]:
         """Z-scores a session, and adds its images. It returns all images, and the training and validation trials."""

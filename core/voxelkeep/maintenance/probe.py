@@ -14,7 +14,7 @@ import torch
 
 from voxelkeep.errors import explain_failure
 from voxelkeep.learning.data import TrainingData, TrainingSession, Trials
-from voxelkeep.learning.device import Device, cuda_count, cuda_gpu
+from voxelkeep.learning.device import Device, choose_device, cpu, cuda_count, cuda_gpu
 from voxelkeep.learning.estimator import FitResult, LearningStep
 from voxelkeep.learning.factory import learn
 from voxelkeep.learning.recipes import MODEL_TYPES, RECIPES
@@ -23,7 +23,6 @@ from voxelkeep.metrics.ranking import two_way
 from voxelkeep.processes import why_kept_off_the_gpu
 from voxelkeep.progress import SILENT
 from voxelkeep.tasks.evaluation import score_pairs
-from voxelkeep.tasks.running import this_cpu, this_device
 
 _IMAGES = 2000  # Each is shown once. Each session has 30% of them, and the rest are for validation and test.
 _TARGET_SIZE = 256
@@ -73,7 +72,7 @@ def try_device(sessions: SimulatedSessions, device: Device) -> DeviceResult:
 def _try_every_device() -> Iterator[DeviceResult]:
     """Tries the CPU first, and then each GPU that this process may use."""
     sessions = SimulatedSessions()
-    yield try_device(sessions, this_cpu())
+    yield try_device(sessions, cpu())
     for index in range(cuda_count()):
         try:
             gpu = cuda_gpu(index)
@@ -81,13 +80,13 @@ def _try_every_device() -> Iterator[DeviceResult]:
             yield DeviceResult(f"GPU {index}", seconds={}, two_ways={}, failure=explain_failure(error).message)
             continue
         yield try_device(sessions, gpu)
-    if not cuda_count() and not (device := this_device()).is_cpu:
+    if not cuda_count() and not (device := choose_device()).is_cpu:
         yield try_device(sessions, device)
 
 
 def describe_device() -> dict[str, object]:
     """Collects the arguments of `doctor.explain_device`."""
-    device = this_device()
+    device = choose_device()
     capability = None
     if device.gpu_problem:
         with suppress(RuntimeError, AssertionError):

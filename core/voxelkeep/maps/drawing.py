@@ -15,6 +15,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from nibabel.affines import from_matvec
 
 from voxelkeep.display.plotting import drawing_style
+from voxelkeep.display.wording import percent_tick
 from voxelkeep.io.slices import Slicer, fullest_planes
 from voxelkeep.maps.brain import LEFT, RIGHT, Brain, positions, read_meshes, read_volume
 from voxelkeep.maps.slices import MapStyle, colour_scale
@@ -39,10 +40,6 @@ class _Scale(NamedTuple):
 def _rc_params(style: MapStyle) -> Any:
     of_text = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
     return {"axes.facecolor": style.background} | dict.fromkeys(of_text, style.text)
-
-
-def _percent(value: float, _: object) -> str:
-    return f"{round(100 * value, 4):g}%"
 
 
 def _on_the_scale(values: Floats, scale: _Scale) -> Floats:
@@ -181,7 +178,7 @@ def _draw_scatter(figure: Figure, values: Floats, brain: Brain, scale: _Scale, i
         axes.xaxis.set_major_locator(MaxNLocator(nbins=4, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         if is_fraction:
-            axes.yaxis.set_major_formatter(FuncFormatter(_percent))
+            axes.yaxis.set_major_formatter(FuncFormatter(percent_tick))
 
 
 def _draw_coverage(figure: Figure, coverage: Coverage, scale: _Scale) -> None:
@@ -214,7 +211,7 @@ def draw_figure(voxel_map: VoxelMap, brain: Brain, style: MapStyle) -> Figure:
         _draw_scatter(figure, values, brain, scale, voxel_map.kind.is_fraction)
 
     bar_axes = figure.add_axes((_MAP_WIDTH + 0.02, 0.14, 0.018, 0.72))
-    ticks = FuncFormatter(_percent) if voxel_map.kind.is_fraction else None
+    ticks = FuncFormatter(percent_tick) if voxel_map.kind.is_fraction else None
     figure.colorbar(ScalarMappable(*scale), cax=bar_axes, format=ticks, label=voxel_map.kind.unit)
     figure.text(0.01, 0.98, style.heading, va="top", fontsize=11)
     return figure

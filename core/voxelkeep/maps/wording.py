@@ -88,8 +88,6 @@ def details_sentence(figures: Ceiling) -> str:
 
 def view_sentence(brain: Brain) -> str:
     """Words how to read a subject's drawn map. It is empty where the drawing needs no explanation."""
-    if brain.space.grid.is_volume and brain.affine is not None:
-        return "L is the subject's left. z and y give each slice's position in millimetres."
     if brain.structures().names and not brain.anatomy:
         return "To see the map on the cortex, give each hemisphere's surface as the anatomy."
     return ""

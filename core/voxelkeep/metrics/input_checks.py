@@ -1,4 +1,4 @@
-"""Checks the arrays that users pass to the metrics, the signal test and the GLM."""
+"""Checks the arrays that users pass to the estimators, the metrics, the signal test and the GLM."""
 
 from typing import Any
 

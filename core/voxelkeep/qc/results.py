@@ -11,6 +11,7 @@ Confound = Literal["cycle", "place", "blocks"]
 Exclusion = Literal["empty", "extreme", "copied", "operator"]  # why a trial is left out
 
 MIN_REFERENCE_TRIALS = 10  # With fewer trials that are not test trials, a session is z-scored over all its trials.
+HIGH_MOTION_MM = 0.5  # of framewise displacement, as in Power et al. (2012)
 SIGNAL_Z = 3.3  # A signal is present from this z on.
 ENOUGH_TRIALS = 400  # to call a signal absent
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell
-from voxelkeep.display.wording import decimal, percent
+from voxelkeep.display.wording import RUN_COLUMN_NOTES, decimal, percent
 from voxelkeep.io.provenance import RunFit
 from voxelkeep.outlook.results import CURVE_METRICS, GRADE_NAMES, SCORE_NOTE, TOPIC_NAMES, Outlook, outlook_chart
 from voxelkeep.qc.results import RunQuality
-from voxelkeep.report.document import Block, Paragraph, Section, Table, Tone, figures
+from voxelkeep.report.document import Block, Paragraph, Section, Table, figures
 from voxelkeep.study.scan_figures import ScanFigure
 from voxelkeep.study.sessions import SessionStatus, SignalStatus, participant_charts
 from voxelkeep.text import counted
@@ -25,15 +25,6 @@ _SESSION_COLUMNS = (
     "weight_source",
     "notes",
 )
-_RUN_COLUMN_NOTES = {
-    "Spread": "Spread is the betas' standard deviation, as a multiple of the typical run's.",
-    "Motion (mm)": "Motion is framewise displacement: mean / largest.",
-    "tSNR": "tSNR is the typical voxel's mean divided by its standard deviation over time.",
-    "Explained": (
-        "Explained is the share of the variance that the fitted responses account for, in the tenth of the voxels "
-        "that are fitted best."
-    ),
-}
 
 
 def flag_warnings(session: SessionStatus) -> list[Block]:
@@ -94,7 +85,7 @@ def _run_table(session: SessionStatus) -> Table:
     filled = [index for index in range(len(header)) if any(row[index] not in ("0", wording.NONE) for row in rows)]
     shown = [header[index] for index in filled]
 
-    sentences = ["Quality by run.", *(_RUN_COLUMN_NOTES[name] for name in shown if name in _RUN_COLUMN_NOTES)]
+    sentences = ["Quality by run.", *(RUN_COLUMN_NOTES[name] for name in shown if name in RUN_COLUMN_NOTES)]
     if empty := [name for name in header if name not in shown]:
         sentences.append(f"These columns are empty or zero in every run: {', '.join(empty)}.")
     return Table(" ".join(sentences), shown, [[row[index] for index in filled] for row in rows])
@@ -158,13 +149,6 @@ def session_rows(sessions: Sequence[SessionStatus]) -> list[list[Cell]]:
         values = [getattr(session, column) for column in _SESSION_COLUMNS]
         rows.append([*values, str(session.scan_date or ""), session.signal, session.label])
     return rows
-
-
-def outlook_tone(outlook: Outlook) -> Tone:
-    """Returns "good" only for a good outlook, and "warning" if the subject needs attention."""
-    if outlook.is_good:
-        return "good"
-    return "warning" if outlook.is_troubled else "neutral"
 
 
 def outlook_section(outlook: Outlook) -> Section:

@@ -10,7 +10,7 @@ from voxelkeep.display import wording
 from voxelkeep.display.charts import Cell, bounded_cells
 from voxelkeep.metrics.scores import Score
 from voxelkeep.outlook.assessment import study_outlooks
-from voxelkeep.outlook.results import SCORE_NOTE, TOPIC_NAMES, Outlook, study_charts
+from voxelkeep.outlook.results import SCORE_NOTE, TOPIC_NAMES, Outlook, outlook_answer, study_charts
 from voxelkeep.report.document import (
     SIGNATURE,
     Block,
@@ -22,7 +22,6 @@ from voxelkeep.report.document import (
     table_names,
     with_bounds,
 )
-from voxelkeep.report.session_sections import outlook_tone
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, read_settings
 from voxelkeep.store.tables import InboxRow, SubjectRow
@@ -56,7 +55,7 @@ def _pending_reviews(db: Db) -> list[_PendingReview]:
     for subject in lookup.subjects(db):
         for session in session_statuses(subject):
             if session.needs_decision:
-                messages = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
+                messages = [flag.message for flag in session.flags if flag.needs_review]
                 reviews.append(_PendingReview(subject.name, session.number, None, " ".join(messages)))
     for entry in db.scalars(select(InboxRow)):
         if lookup.needs_operator(db, entry):
@@ -95,7 +94,8 @@ def _subject_paragraph(subject: _SubjectSummary) -> Paragraph:
         )
     if subject.to_learn:
         lines.append(f"A model has not been trained on {wording.sessions(subject.to_learn)} yet.")
-    return Paragraph("\n".join(lines), tone=outlook_tone(outlook), label=outlook.subject)
+    tone = outlook_answer(outlook).tone
+    return Paragraph("\n".join(lines), tone="neutral" if tone == "unknown" else tone, label=outlook.subject)
 
 
 def _scores_section(subjects: Sequence[_SubjectSummary]) -> Section:

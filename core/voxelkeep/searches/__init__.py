@@ -2,7 +2,7 @@
 
 requests     what can be asked for
 galleries    indexing a gallery, and its files
-searching    the job that runs a search, with trials, retrieving and scoring as its stages
+search_job   the job that runs a search, with trials, retrieving and scoring as its stages
 results      what a search found, and its tables
 """
 

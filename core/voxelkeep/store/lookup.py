@@ -12,6 +12,7 @@ from voxelkeep.errors import Fix, InputError
 from voxelkeep.metrics.scores import Split
 from voxelkeep.qc.results import Exclusion
 from voxelkeep.store.database import Db
+from voxelkeep.store.records import UNSUCCESSFUL_STATES
 from voxelkeep.store.tables import (
     ERASED,
     SET_ASIDE,
@@ -146,7 +147,7 @@ def get_version(model: ModelRow, number: int | None = None) -> VersionRow:
 
 def needs_operator(db: Db, entry: InboxRow) -> bool:
     """Says whether an inbox folder's import came to nothing, and nobody has added that session by hand since."""
-    if entry.job.state not in ("refused", "failed", "cancelled"):
+    if entry.job.state not in UNSUCCESSFUL_STATES:
         return False
     subject = find_subject(db, entry.subject)
     session = find_session(subject, entry.number) if subject else None

@@ -16,6 +16,7 @@ SessionState = Literal["waiting", "held", "learned", "excluded"]
 USABLE_STATES = ("waiting", "learned")
 JobState = Literal["queued", "running", "done", "refused", "failed", "cancelled"]
 OPEN_STATES = ("queued", "running")
+UNSUCCESSFUL_STATES = ("refused", "failed", "cancelled")
 Role = Literal["test", "validation", "trained", "training image", "no image", "confounded"]
 
 
@@ -54,6 +55,10 @@ class Flag(BaseModel, frozen=True):
     accepted: bool = False  # by an operator. It is set only in a session's status
     fixes: tuple[Fix, ...] = ()
     correction: Correction | None = None  # that `Study.fix` would apply
+
+    @property
+    def needs_review(self) -> bool:
+        return self.holds and not self.accepted
 
 
 class SessionFlags(BaseModel, frozen=True):

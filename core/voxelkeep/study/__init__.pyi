@@ -1,8 +1,6 @@
-from .answers import AccuracyTrend as AccuracyTrend
 from .answers import Answer as Answer
 from .answers import Need as Need
 from .answers import Tone as Tone
-from .answers import accuracy_answer as accuracy_answer
 from .answers import forgetting_answer as forgetting_answer
 from .answers import headline_trend as headline_trend
 from .answers import needs_of as needs_of
@@ -21,7 +19,6 @@ from .checks import compare_with_others as compare_with_others
 from .checks import is_check_due as is_check_due
 from .checks import queue_check as queue_check
 from .checks import run_check_job as run_check_job
-from .clues import Clue as Clue
 from .clues import Explanation as Explanation
 from .contact_sheets import MAX_TRIALS_IN_A_FIGURE as MAX_TRIALS_IN_A_FIGURE
 from .contact_sheets import ContactSheet as ContactSheet

@@ -206,7 +206,7 @@ class Need(NamedTuple):
     kind: Literal["review", "update", "import"]
     text: str
     action: str
-    session: int | None = None  # to review or to import
+    session: int | None = None  # to review
 
 
 def needs_of(subject: SubjectStatus, proposal: Proposal | None = None) -> list[Need]:
@@ -214,7 +214,7 @@ def needs_of(subject: SubjectStatus, proposal: Proposal | None = None) -> list[N
     needs = []
     for session in subject.sessions:
         if session.needs_decision:
-            reason = next(flag.message for flag in session.flags if flag.holds and not flag.accepted)
+            reason = next(flag.message for flag in session.flags if flag.needs_review)
             text = f"Session {session.number} needs review. {reason}"
             needs.append(Need("review", text, f"Review session {session.number}", session.number))
     if subject.pending:
@@ -229,7 +229,7 @@ def needs_of(subject: SubjectStatus, proposal: Proposal | None = None) -> list[N
         needs.append(Need("update", f"The checks have not run on {wording.sessions(unchecked)}.", "Run the checks"))
     if proposal and proposal.number == subject.sessions[-1].number + 1:
         text = f"The files of session {proposal.number} have been found."
-        needs.append(Need("import", text, f"Import session {proposal.number}…", proposal.number))
+        needs.append(Need("import", text, f"Import session {proposal.number}…"))
     return needs
 
 

@@ -12,7 +12,9 @@ import numpy as np
 from sqlalchemy import select
 
 from voxelkeep.display import wording
-from voxelkeep.io.scan_summary import HIGH_MOTION_MM, ScanSummary
+from voxelkeep.io.scan_summary import ScanSummary
+from voxelkeep.learning.recipes import Mode
+from voxelkeep.qc.results import HIGH_MOTION_MM
 from voxelkeep.store.arrays import TestRankings
 from voxelkeep.store.database import Db
 from voxelkeep.store.lookup import StoredTrial, session_numbers, trials_of
@@ -111,17 +113,21 @@ def _other_presentations(
 
 def _presentations_clue(others: Mapping[tuple[int, int], int | None]) -> Clue:
     if not others:
-        return Clue("Other presentations", "The subject has seen this image only once.")
+        return Clue("Other presentations", "No other trial in use showed this image.")
     sessions = wording.sessions(sorted({session for session, _ in others}))
-    text = f"The subject saw this image {counted(len(others), 'other time')}, in {sessions}."
+    text = f"This image was shown in {counted(len(others), 'other trial')}, in {sessions}."
     if ranks := list(filter(None, others.values())):
         text += f" Its ranks there were {some(ranks, 8)}." if len(ranks) > 1 else f" Its rank there was {ranks[0]}."
     return Clue("Other presentations", text)
 
 
-def _summary(rank: int, clues: Sequence[Clue], other_ranks: Sequence[int]) -> str:
+def _summary(rank: int, mode: Mode, clues: Sequence[Clue], other_ranks: Sequence[int]) -> str:
     if rank == 1:
-        return "The model ranked the image shown first."
+        return f"The model ranked the {'right trial' if mode == 'image_to_brain' else 'image shown'} first."
+    if mode == "repeats_averaged":
+        return "All of this image's trials were averaged, so no single trial explains the miss."
+    if mode == "image_to_brain":
+        other_ranks = []  # They are ranks of images, and say nothing about a ranking of trials.
     sentences = []
     if suspicions := [clue.suspicion for clue in clues if clue.suspicion]:
         sentences.append(f"Possible cause: {'; '.join(suspicions)}.")
@@ -138,8 +144,10 @@ def _summary(rank: int, clues: Sequence[Clue], other_ranks: Sequence[int]) -> st
     return " ".join(sentences)
 
 
-def explain_trial(db: Db, session: SessionRow, trial: StoredTrial, rank: int, rankings: TestRankings) -> Explanation:
-    """Gathers the clues on a trial whose image came at `rank`. `rankings` are those of the version that ranked it."""
+def explain_trial(
+    db: Db, session: SessionRow, trial: StoredTrial, rank: int, mode: Mode, rankings: TestRankings
+) -> Explanation:
+    """Gathers the clues on a trial whose right answer came at `rank`. `rankings` are of the version that ranked it."""
     run_trials = [each.number for each in trials_of(db, session.id) if each.run == trial.run]
     others = _other_presentations(db, session, trial, rankings)
     clues = [
@@ -148,4 +156,4 @@ def explain_trial(db: Db, session: SessionRow, trial: StoredTrial, rank: int, ra
         _response_clue(trial),
         _presentations_clue(others),
     ]
-    return Explanation(_summary(rank, clues, list(filter(None, others.values()))), clues)
+    return Explanation(_summary(rank, mode, clues, list(filter(None, others.values()))), clues)

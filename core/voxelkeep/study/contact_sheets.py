@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 
 MAX_TRIALS_IN_A_FIGURE = 60
 
-_WIDTHS_MM = (60, 600)
-_DPIS = (72, 600)
 _MODE_NOTES: dict[Mode, str] = {
     "brain_to_image": "",
     "repeats_averaged": " Each image's repeats were averaged.",
@@ -93,16 +91,12 @@ class ContactSheet(Result):
 
     def plot(self, thumbnails: dict[int, bytes], width_mm: float) -> Figure:
         """Draws every trial as a strip: the image shown, and then those retrieved."""
-
-        def tile(image: int, label: str, frame: display.Frame) -> display.Tile:
-            return display.Tile(thumbnails.get(image) or display.erased_tile(), label, frame)
-
         strips = []
         for row in self.rows:
-            strip = [tile(row.image_id, f"Session {row.session}, trial {row.trial}\nShown: rank {row.rank}", "shown")]
-            for rank, (image, chance) in enumerate(zip(row.top, row.top_probabilities, strict=True), 1):
-                strip.append(tile(image, wording.candidate(rank, chance), "hit" if image == row.image_id else None))
-            strips.append(strip)
+            shown, *retrieved = (thumbnails.get(image) or display.erased_tile() for image in (row.image_id, *row.top))
+            hits = [image == row.image_id for image in row.top]
+            label = f"Session {row.session}, trial {row.trial}\nShown: rank {row.rank}"
+            strips.append(display.retrieval_tiles(shown, retrieved, row.top_probabilities, hits, label))
         if len(strips[0]) <= _NARROW_STRIP:
             strips = [list(chain(*strips[start : start + 2])) for start in range(0, len(strips), 2)]
         title = (
@@ -147,10 +141,12 @@ def export_figure(
 ) -> None:
     """Writes a retrieval or a contact sheet as PDF, SVG or PNG, by the ending of `out`."""
     require_suffix(out, ".pdf", ".svg", ".png")
-    if not (_WIDTHS_MM[0] <= width_mm <= _WIDTHS_MM[1] and _DPIS[0] <= dpi <= _DPIS[1]):
+    narrowest, widest = display.FIGURE_WIDTHS_MM
+    coarsest, finest = display.FIGURE_DPIS
+    if not (narrowest <= width_mm <= widest and coarsest <= dpi <= finest):
         raise InputError(
             "invalid_argument",
-            f"A figure can be {_WIDTHS_MM[0]} to {_WIDTHS_MM[1]} mm wide, at {_DPIS[0]} to {_DPIS[1]} dpi. "
+            f"A figure can be {narrowest} to {widest} mm wide, at {coarsest} to {finest} dpi. "
             f"{width_mm:g} mm at {dpi} dpi was asked for.",
         )
     if isinstance(found, Retrieval):

@@ -41,7 +41,7 @@ from voxelkeep.study.splits import (
 )
 from voxelkeep.text import counted, some
 
-# The next update, or the next look at a tab, asks for these again.
+# The next update, or the next look at a page, asks for these again.
 _REPEATABLE_JOBS = ("check", "update", "rank", "inspect", "measure")
 
 

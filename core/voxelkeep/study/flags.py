@@ -11,7 +11,7 @@ from voxelkeep.display import wording
 from voxelkeep.errors import Fix
 from voxelkeep.io.provenance import GlmRecord
 from voxelkeep.metrics.scores import Estimate, is_significant_loss
-from voxelkeep.qc.results import SIGNAL_Z, Misalignment
+from voxelkeep.qc.results import HIGH_MOTION_MM, SIGNAL_Z, Misalignment
 from voxelkeep.store.records import Correction, Flag
 from voxelkeep.store.tables import ModelRow, SessionRow, SubjectRow, VersionRow
 from voxelkeep.study.agreement import disagreement_flags, standing_of
@@ -30,7 +30,6 @@ _CAUSES = (
 )
 _NOISY_RUN = 1.5  # times the typical run's noise
 _RUINED_RUN = 3.0
-_MAX_MOTION = 0.5  # a run's mean framewise displacement, in millimetres
 _TRIALS_TO_EXPECT_A_TEST = 50
 
 
@@ -216,7 +215,7 @@ def left_out_flags(subject: SubjectRow) -> defaultdict[int, list[Flag]]:
 
 def _motion_flags(session: SessionRow) -> Iterator[Flag]:
     motion = session.imported["motion"]
-    if runs := [f"run {run} ({mean:.2f} mm)" for run, (mean, _largest) in motion.items() if mean > _MAX_MOTION]:
+    if runs := [f"run {run} ({mean:.2f} mm)" for run, (mean, _largest) in motion.items() if mean > HIGH_MOTION_MM]:
         yield Flag(code="motion", message=f"Mean framewise displacement is high in {', '.join(runs)}.")
 
 

@@ -41,7 +41,6 @@ class PreviewTrial:
 
     number: int
     name: str
-    correct: bool | None
     jpeg: bytes | None
 
 
@@ -106,11 +105,7 @@ def _fill_in_choices(preview: Preview, handover: Handover, settings: Settings) -
 def _first_trials(opened: OpenedSession, stimuli: Stimuli) -> list[PreviewTrial]:
     """Lists the first few trials that showed an image."""
     shown = [(number, name) for number, name in enumerate(opened.image_names, 1) if name]
-    trials = []
-    for number, name in shown[:_SHOWN_TRIALS]:
-        correct = opened.trials[number - 1].correct
-        trials.append(PreviewTrial(number=number, name=name, correct=correct, jpeg=stimuli.load(name).thumbnail))
-    return trials
+    return [PreviewTrial(number, name, stimuli.load(name).thumbnail) for number, name in shown[:_SHOWN_TRIALS]]
 
 
 def _summary(opened: OpenedSession) -> str:

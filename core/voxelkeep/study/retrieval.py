@@ -15,6 +15,7 @@ from sqlalchemy import select
 
 from voxelkeep import display, jobs, tasks
 from voxelkeep.display import wording
+from voxelkeep.display.charts import EvidenceGrid
 from voxelkeep.display.wording import ERASED_IMAGE
 from voxelkeep.errors import InputError
 from voxelkeep.jobs.client import Jobs
@@ -46,9 +47,6 @@ class RankRequest(JobRequest, frozen=True):
 
     version: int
     session: int
-
-
-EvidenceGrid = list[list[float]]  # 7 x 7 places, with the top of the image first
 
 
 class Match(BaseModel, frozen=True):
@@ -127,11 +125,9 @@ class Retrieval(Result, BaseModel, frozen=True):
     def plot(self, evidence: bool = True, width_mm: float | None = None) -> Figure:
         """Draws the image shown beside those retrieved, with any `evidence` below. Returns the matplotlib figure."""
         shown, *retrieved = self.jpegs()
-        tiles = [display.Tile(shown, "Shown", "shown")]
-        for rank, (match, jpeg) in enumerate(zip(self.top, retrieved, strict=True), 1):
-            label = wording.candidate(rank, match.probability)
-            tiles.append(display.Tile(jpeg, label, "hit" if match.is_shown else None))
-        rows = display.in_rows(tiles)
+        probabilities = [match.probability for match in self.top]
+        hits = [match.is_shown for match in self.top]
+        rows = display.in_rows(display.retrieval_tiles(shown, retrieved, probabilities, hits))
         notes = [wording.ROLE_NOTES[self.role]]
         if evidence and self.evidence:
             rows.insert(1, [display.Tile(jpeg, "Evidence") for jpeg in self.evidence_jpegs() if jpeg])
@@ -417,7 +413,8 @@ def explain(store: Store, retrieval: Retrieval) -> Explanation:
         session = get_session(db, retrieval.subject, retrieval.session)
         version = choose_version(session.subject, retrieval.model, retrieval.version)
         trial = _usable_trial(db, session, retrieval.trial)
-        return explain_trial(db, session, trial, retrieval.rank, read_rankings(store.files, version.rankings_path))
+        rankings = read_rankings(store.files, version.rankings_path)
+        return explain_trial(db, session, trial, retrieval.rank, retrieval.mode, rankings)
 
 
 def run_ranking(request: RankRequest, lease: Lease, progress: Progress) -> None:

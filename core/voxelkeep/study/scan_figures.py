@@ -7,11 +7,13 @@ from numpy.typing import NDArray
 
 from voxelkeep.display.charts import Chart, Point, Series
 from voxelkeep.display.rasters import ColourScale, Raster, sections_by_run, three_slices
+from voxelkeep.glm.design import MIN_TSNR
 from voxelkeep.io.masks import Geometry
 from voxelkeep.io.neuroimage_files import affine_of
-from voxelkeep.io.scan_summary import CARPET_RANGE, HIGH_MOTION_MM, ScanSummary
+from voxelkeep.io.scan_summary import CARPET_RANGE, ScanSummary
 from voxelkeep.io.slices import Position, Slicer, fullest_planes
 from voxelkeep.io.space import Affine, VoxelSpace
+from voxelkeep.qc.results import HIGH_MOTION_MM
 from voxelkeep.store.arrays import read_betas
 from voxelkeep.store.database import Db
 from voxelkeep.store.files import StudyFiles
@@ -27,7 +29,6 @@ _MAX_VOXEL_ROWS = 200
 _BETA_RANGE = 3.0  # in robust standard deviations, either way
 _MAD_TO_SD = 1.4826
 _TSNR_BINS = 30
-_MIN_TSNR = 3.0  # Below this, the series came without their mean.
 
 
 def _upright_mask(slicer: Slicer, space: VoxelSpace) -> NDArray[np.bool_]:
@@ -148,7 +149,7 @@ def draw_scan(db: Db, files: StudyFiles, session: SessionRow) -> list[ScanFigure
     if summary.mean.size and space.grid.is_volume:
         mean_image = _in_planes(summary, summary.mean, space)
         figures.append(mask_over(mean_image, space, affine, f"the mean image of run {summary.run[0]}"))
-    if summary.tsnr.size and summary.tsnr.max() >= _MIN_TSNR:
+    if summary.tsnr.size and summary.tsnr.max() >= MIN_TSNR:
         figures.append(_tsnr_figure(summary, space, affine))
     if summary.displacement.size:
         figures.append(_motion_chart(summary))

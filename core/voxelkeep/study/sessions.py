@@ -189,7 +189,7 @@ class SessionStatus(Result, BaseModel, frozen=True):
     @property
     def needs_decision(self) -> bool:
         """Whether a blocking flag awaits review. One may be raised after the session was learned."""
-        return self.state != "excluded" and any(flag.holds and not flag.accepted for flag in self.flags)
+        return self.state != "excluded" and any(flag.needs_review for flag in self.flags)
 
     @property
     def is_in_doubt(self) -> bool:
@@ -272,7 +272,7 @@ class SessionStatus(Result, BaseModel, frozen=True):
 def _verdict(session: SessionRow, flags: list[Flag], signal: Signal) -> str:
     if session.state == "excluded":
         return f"Excluded: {session.exclusion_reason}" if session.exclusion_reason else "Excluded"
-    if any(flag.holds and not flag.accepted for flag in flags):
+    if any(flag.needs_review for flag in flags):
         return "Needs review, after training" if session.state == "learned" else "Needs review"
     if any(flag.holds for flag in flags):
         return "Accepted despite a problem"

@@ -47,10 +47,6 @@ class SubjectStatus(Result, BaseModel, frozen=True):
     headlines: dict[int, Headline]  # by session: the version that its cards and its report speak of
 
     @property
-    def held(self) -> list[int]:
-        return [session.number for session in self.sessions if session.state == "held"]
-
-    @property
     def undecided(self) -> list[int]:
         """Sessions that need review: the held ones, and any that was learned before its blocking flag arose."""
         return [session.number for session in self.sessions if session.needs_decision]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from voxelkeep.errors import DoesNotFit, is_short_of_gpu_memory
-from voxelkeep.learning.device import Device, choose_device, cpu, host_memory
+from voxelkeep.learning.device import Device, cpu
 from voxelkeep.learning.recipes import LinearRecipe
 from voxelkeep.progress import Progress
 from voxelkeep.store.files import StudyFiles
@@ -14,14 +14,6 @@ from voxelkeep.tasks.comparison import run_replay
 from voxelkeep.tasks.loading import SessionCache
 from voxelkeep.tasks.specs import Result, Spec, UpdateSpec
 from voxelkeep.tasks.update import run_update_task
-
-
-def this_device() -> Device:
-    return choose_device(host_memory())
-
-
-def this_cpu() -> Device:
-    return cpu(host_memory())
 
 
 def _run_on(device: Device, files: StudyFiles, spec: Spec, progress: Progress, cache: SessionCache) -> Result:
@@ -36,7 +28,7 @@ def run_task(
 ) -> Result:
     """Runs an update or a replay. If it does not fit on the GPU, `warn` is told and it runs again on the CPU."""
     if isinstance(spec.recipe, LinearRecipe) and device.for_algebra != device.torch:
-        device = this_cpu()  # The version then records where it was really fitted.
+        device = cpu()  # The version then records where it was really fitted.
     try:
         return _run_on(device, files, spec, progress, cache)
     except Exception as error:
@@ -46,4 +38,4 @@ def run_task(
     gc.collect()  # Outside the handler, the error's traceback has released its tensors.
     torch.cuda.empty_cache()
     warn(f"{device.name} has too little free memory for some of the work, so that part ran on the CPU.")
-    return _run_on(this_cpu(), files, spec, progress, cache)
+    return _run_on(cpu(), files, spec, progress, cache)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from voxelkeep.errors import InputError
 from voxelkeep.io.stimuli import read_image, upright_rgb
-from voxelkeep.learning.device import choose_device, host_memory
+from voxelkeep.learning.device import choose_device
 from voxelkeep.vision.catalog import DEFAULT_CLIP
 from voxelkeep.vision.clip import CLIP_BATCH_SIZE, Clip
 from voxelkeep.vision.weights import offered_name, require_supported
@@ -81,7 +81,7 @@ def embed_images(paths: Iterable[ImageLike], clip: str | os.PathLike[str] = DEFA
         raise InputError("no_images", "The list of images is empty.")
     keys = [image if isinstance(image, Path) else id(image) for image in images]
     distinct = dict(zip(keys, images, strict=True))
-    model = Clip(_source(clip), choose_device(host_memory()).torch)
+    model = Clip(_source(clip), choose_device().torch)
 
     rows: list[NDArray[np.float32]] = []
     sources = list(distinct.values())

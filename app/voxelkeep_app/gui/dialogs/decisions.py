@@ -81,7 +81,7 @@ class AcceptDialog(_DecisionDialog):
     def __init__(self, parent: QWidget, live: LiveStudy, subject: SubjectStatus, session: SessionStatus) -> None:
         super().__init__(parent, live, f"Accept session {session.number} of {subject.id}", "Accept")
         self._place = subject.id, session.number
-        messages = [flag.message for flag in session.flags if flag.holds and not flag.accepted]
+        messages = [flag.message for flag in session.flags if flag.needs_review]
         self.will_learn({subject.id: [] if session.state == "learned" else [session.number]})
         self.finish(
             "\n\n".join(

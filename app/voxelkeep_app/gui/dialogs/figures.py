@@ -4,7 +4,7 @@ from functools import partial
 
 from PySide6.QtWidgets import QSpinBox, QWidget
 
-from voxelkeep.display import FIGURE_WIDTH_MM
+from voxelkeep.display import FIGURE_DPIS, FIGURE_WIDTH_MM, FIGURE_WIDTHS_MM
 from voxelkeep.study import MAX_TRIALS_IN_A_FIGURE, ContactSheet, Retrieval
 from voxelkeep_app.gui.dialogs.dialog import Dialog, Form
 from voxelkeep_app.gui.live_study import LiveStudy
@@ -24,10 +24,14 @@ class ExportFigureDialog(Dialog):
         self._live = live
         self._found = found
         form = Form()
-        self.dpi = QSpinBox(minimum=72, maximum=600, singleStep=50, value=300, suffix=" dpi")
+        self.dpi = QSpinBox(singleStep=50, suffix=" dpi")
+        self.dpi.setRange(*FIGURE_DPIS)
+        self.dpi.setValue(300)
         self.dpi.setEnabled(False)
         self.format = form.add("Format", Choice("Format", self._show_format, _FORMATS))
-        self.width_mm = form.add("Width", QSpinBox(minimum=60, maximum=600, value=int(FIGURE_WIDTH_MM), suffix=" mm"))
+        self.width_mm = form.add("Width", QSpinBox(suffix=" mm"))
+        self.width_mm.setRange(*FIGURE_WIDTHS_MM)
+        self.width_mm.setValue(int(FIGURE_WIDTH_MM))
         form.add("Resolution", self.dpi)
         self.trials = QSpinBox(minimum=1)
         if isinstance(found, ContactSheet):

@@ -15,7 +15,7 @@ from voxelkeep import Study, inbox, io, study
 from voxelkeep.arguments import validated
 from voxelkeep.display import wording
 from voxelkeep.errors import InputError
-from voxelkeep.handover import Handover
+from voxelkeep.handover import MAX_SESSIONS, Handover
 from voxelkeep.text import comma_separated, with_label
 from voxelkeep.views import Views
 from voxelkeep_app.gui.background import Background
@@ -123,7 +123,7 @@ class AddSessionDialog(_ImportDialog):
 
     def _build_fields(self, live: LiveStudy) -> None:
         self.subject = SubjectField(live.status, live.subject.id if live.subject else "")
-        self.number = named(QSpinBox(minimum=1, maximum=1_000_000), "Session")
+        self.number = named(QSpinBox(minimum=1, maximum=MAX_SESSIONS), "Session")
         self.date = named(QLineEdit(placeholderText="YYYY-MM-DD"), "Scan date")
         self.kind = Choice("Preprocessed time series, or betas made elsewhere", self._show_kind, _KINDS_OF_DATA)
         self.fields = {

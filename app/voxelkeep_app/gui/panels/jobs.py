@@ -135,7 +135,7 @@ class JobsPanel(QWidget):
         for card in (self.loss, self.validation):
             card.setVisible(not loss.is_empty)
         self.cancel_button.setEnabled(job is not None and job.is_open and not job.cancel_requested)
-        self.retry_button.setEnabled(job is not None and job.state in ("refused", "failed", "cancelled"))
+        self.retry_button.setEnabled(job is not None and job.is_unsuccessful)
 
     def _cancel(self) -> None:
         job_id = self.table.key

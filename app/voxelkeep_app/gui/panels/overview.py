@@ -43,7 +43,7 @@ _MAX_BLOCK = 16  # pixels
 
 
 class _Sparkline(QWidget):
-    """A small curve without axes. It starts at zero, so that noise does not look like a trend."""
+    """A small curve without axes. Its lower edge is fixed, so that noise does not look like a trend."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent
 from PySide6.QtWidgets import QGraphicsPixmapItem, QToolTip
 
-from voxelkeep.display import PALETTE, Chart, Point, Series
+from voxelkeep.display import PALETTE, Chart, Point, Series, wording
 from voxelkeep_app.gui.widgets.basics import tooltip
 from voxelkeep_app.gui.widgets.images import pixmap
 
@@ -63,7 +63,7 @@ class _Axis(pg.AxisItem):  # type: ignore[misc]
 
     def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
         if self.is_percent:
-            return [f"{round(100 * value, 4):g}%" for value in values]
+            return [wording.percent_tick(value) for value in values]
         return [f"{round(value, 6):g}" for value in values]
 
 

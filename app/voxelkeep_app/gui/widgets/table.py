@@ -7,6 +7,7 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QTableView
 
+from voxelkeep.display import wording
 from voxelkeep_app.gui.widgets.basics import tooltip
 
 _Index = QModelIndex | QPersistentModelIndex
@@ -21,6 +22,7 @@ _PADDING = 14  # pixels
 _SORT_ARROW = 14  # pixels
 # The tooltip of a column, in any table, by its title.
 _COLUMN_TOOLTIPS = {
+    **wording.RUN_COLUMN_NOTES,
     "State": "A session awaits training until the next update. One that needs review waits until you decide.",
     "Correct": "The share of trials with a correct response. Missed responses count as errors.",
     "Pairwise": "How often the image shown beats one other image, on test trials. Chance is 50%.",
@@ -28,11 +30,7 @@ _COLUMN_TOOLTIPS = {
     "On validation": "Pairwise accuracy on the validation images, and whether it beats the version before.",
     "From": "The version that this one was built on.",
     "Left out": "Trials that are empty or extreme, or that someone excluded.",
-    "Spread": "The standard deviation of the betas, as a multiple of the typical run's.",
     "Empty voxels": "Voxels without data in this run.",
-    "Motion (mm)": "Framewise displacement: the mean, and the largest.",
-    "tSNR": "Temporal signal-to-noise ratio: the median voxel's mean divided by its standard deviation over time.",
-    "Explained": "The share of the time series' variance that the responses explain, in the best-fitted voxels.",
     "Rank": "Where the model ranked the image shown among the candidates. Rank 1 is a hit.",
     "Response": "Whether the subject's own response was correct. It says nothing about the model.",
     "Kind": "Only test trials prove anything, because no model is trained on their images.",
