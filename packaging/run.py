@@ -87,9 +87,10 @@ def main(arguments: list[str]) -> int:
     install_system_packages()
     install_python_packages()
     if arguments[:1] == ["test"]:
-        os.environ.setdefault(
-            "OMP_NUM_THREADS", "1"
-        )  # The tests' tensors are small, so processes do more than threads.
+        # The tests run their jobs in threads, which gain from a worker's settings.
+        settings = runpy.run_path(str(ROOT / "core/voxelkeep/processes.py"))["WORKER_ENVIRONMENT"]
+        settings["OMP_NUM_THREADS"] = "1"  # Their tensors are small, so processes do more than threads.
+        os.environ.update(settings | dict(os.environ))
         compile_once = ["python", "-m", "compileall", "-q", "core", "app"]  # The tests start many processes.
         return run_tools([compile_once, ["pytest", "--numprocesses=3", "--dist=worksteal", *arguments[1:]]])
     if arguments == ["lint"]:

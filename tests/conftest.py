@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import threading
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.lab import Lab, start_worker_thread, write_tiny_clip
+from tests.support.remembering import remember_images
 from voxelkeep import Study
 from voxelkeep.jobs.launcher import Launcher
 
@@ -36,6 +38,12 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: ("data" not in item.fixturenames, item.path.parent.name not in ("jobs", "faults")))
 
 
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking through torch and the other modules again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
@@ -52,6 +60,7 @@ def _isolated(tmp_path_factory):
         patch.setenv("VOXELKEEP_DEVICE", "cpu")
         patch.setattr(Launcher, "_start", start_worker_thread)
         patch.setattr(Launcher, "keep_warm", lambda launcher, is_wanted: None)
+        remember_images(patch)
         yield
 
 

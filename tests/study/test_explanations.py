@@ -81,7 +81,7 @@ def test_the_trend_follows_the_versions_and_claims_no_more_than_its_intervals(le
 
 def test_sessions_stay_learned_while_a_new_model_catches_up(learned):
     seen = set()
-    learned.create_model("s1", "dft", "dft")
+    learned.create_model("s1", "dft", "dft", {"epochs": 1})
     learned.update(watcher=lambda job: seen.update(states(learned)))
     assert seen == {"learned"}
     learned.activate("s1", "dft", 2)
