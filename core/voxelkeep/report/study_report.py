@@ -95,7 +95,7 @@ def _subject_paragraph(subject: _SubjectSummary) -> Paragraph:
     if subject.to_learn:
         lines.append(f"A model has not been trained on {wording.sessions(subject.to_learn)} yet.")
     tone = outlook_answer(outlook).tone
-    return Paragraph("\n".join(lines), tone="neutral" if tone == "unknown" else tone, label=outlook.subject)
+    return Paragraph("\n".join(lines), tone=tone if tone in ("good", "warning") else "neutral", label=outlook.subject)
 
 
 def _scores_section(subjects: Sequence[_SubjectSummary]) -> Section:
