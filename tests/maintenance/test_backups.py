@@ -1,3 +1,4 @@
+import errno
 import shutil
 import zipfile
 
@@ -9,7 +10,7 @@ from tests.support.errors import refused
 from tests.support.foreign import write
 from tests.support.lab import fingerprint, weights
 from voxelkeep import Study
-from voxelkeep.errors import DamagedDatabase, Fix, VoxelkeepError
+from voxelkeep.errors import DamagedDatabase, Fix, VoxelkeepError, explain_failure
 from voxelkeep.maintenance import backups
 from voxelkeep.progress import Progress
 from voxelkeep.views import Views
@@ -202,6 +203,18 @@ def test_a_backup_replaces_only_an_earlier_one_of_the_same_study(learned, study,
     with refused("would_overwrite", "edited outside this study"):
         learned.backup(cut_short)
     assert learned.backup(cut_short, overwrite=True).is_whole
+
+
+def test_a_disk_that_fills_during_the_last_check_is_named_as_the_cause(study, tmp_path, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    study.backup(archive := tmp_path / "backup.zip")
+    before = archive.read_bytes()
+    monkeypatch.setattr(backups, "_read_back", lambda *_: monkeypatch.setattr(shutil, "copyfileobj", no_room))
+    with pytest.raises(OSError) as failure:
+        study.backup(archive)
+    assert explain_failure(failure.value).code == "disk_full" and archive.read_bytes() == before
 
 
 def test_a_removal_lets_a_backup_lose_that_subjects_work_and_nobody_elses(study, lab, tmp_path):

@@ -128,7 +128,7 @@ def _is_superseded(out: Path, by: Path, scratch: Path) -> bool:
         with _open_archive(out) as earlier, _open_archive(by) as new:
             gone = set(earlier.namelist()) - {*new.namelist(), _MISSING_LIST}
             return bool(_archived_history(earlier, scratch)) and all(map(has_recorded_name, gone))
-    except (OSError, *_ARCHIVE_ERRORS):
+    except (FileNotFoundError, *_ARCHIVE_ERRORS):
         return False
 
 
