@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from voxelkeep.errors import InputError
 
+SESSION_LABEL = re.compile(r"(?<![a-z0-9])ses-([a-z0-9+]+)", re.IGNORECASE)  # as BIDS writes it
 # One number, or the first and the last of a range.
 _SPAN = re.compile(r"\s*(\d{1,6})\s*(?:[-–]\s*(\d{1,6})\s*)?")
 _HOW_TO_TYPE = "Give the numbers like this: 3, 7-9."
@@ -108,3 +110,9 @@ def some(items: Iterable[object], most: int = 5) -> str:
     if len(texts) > most:
         return f"{listed} and {len(texts) - most:,} more"
     return listed
+
+
+def natural_key(path: Path | str) -> list[tuple[str, int]]:
+    """Returns a sort key that ignores case and compares digits as numbers, so that run 2 comes before run 10."""
+    pieces = re.findall(r"(\D*)(\d*)", str(path).casefold())
+    return [(text, int(digits or -1)) for text, digits in pieces]

@@ -308,7 +308,7 @@ def test_the_command_prints_the_plan_and_says_what_is_held(study, bids, capsys):
     command = ["add-dataset", str(study.path), str(bids.root)]
     assert run([*command, "--dry-run"]) == 0 and not study.jobs.recent()
     assert "task-view runs 1–3: to import.\n  task-rest: skipped." in capsys.readouterr().out
-    assert run(command) == 0 and "added, and needs review" in capsys.readouterr().out
+    assert run(command) == 0 and "added, and is held for review" in capsys.readouterr().out
 
 
 def test_folders_that_are_not_named_as_sessions_get_a_line(study, lab):

@@ -21,7 +21,7 @@ from voxelkeep.inbox.numbering import Placement, place_sessions, removed_labels
 from voxelkeep.io import bids
 from voxelkeep.io.bids_datasets import acquisition_time
 from voxelkeep.io.file_roles import HOW_SESSIONS_ARE_NAMED, FoundSession
-from voxelkeep.io.files import is_fetched, natural_key, not_fetched
+from voxelkeep.io.files import is_fetched, not_fetched
 from voxelkeep.io.fmriprep import brain_mask_of
 from voxelkeep.io.folders import Dataset, DatasetChoice, find_sessions
 from voxelkeep.io.provenance import Imported
@@ -42,7 +42,7 @@ from voxelkeep.store import lookup
 from voxelkeep.store.database import Db, Store, read_settings, write_settings
 from voxelkeep.study.importing import refuse_former_id, subject_space
 from voxelkeep.study.previews import Attempt
-from voxelkeep.text import counted, numbered, some, with_label
+from voxelkeep.text import counted, natural_key, numbered, some, with_label
 
 # A session that raises one of these stops the whole plan, since one answer resolves it for all.
 _QUESTIONS = ("ambiguous_space", "ambiguous_version")

@@ -83,7 +83,7 @@ def run_import(request: ImportRequest, lease: Lease, progress: Progress) -> None
         db.execute(update(InboxRow).where(InboxRow.job_id == lease.job).values(scan=session.scan))
         outcome = "added" if was_added else "already in the study"
         title = f"{handover.subject}: session {with_label(handover.number, session.imported.get('label'))}"
-        lease.add_result(db, f"{title} was {outcome}{', and needs review' if session.state == 'held' else ''}.")
+        lease.add_result(db, f"{title} was {outcome}{', and is held for review' if session.state == 'held' else ''}.")
         # Nobody saw a plan of what the inbox imports, so its job has the notes too.
         remarks = session.imported["notes"] if request.from_inbox and was_added else []
         for remark in (

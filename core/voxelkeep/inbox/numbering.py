@@ -17,13 +17,13 @@ from sqlalchemy import select
 from voxelkeep.io.bids import comparable
 from voxelkeep.io.bids_datasets import acquisition_time, time_tables
 from voxelkeep.io.file_roles import FoundSession
-from voxelkeep.io.files import is_fetched, natural_key
+from voxelkeep.io.files import is_fetched
 from voxelkeep.io.provenance import Imported
 from voxelkeep.store import lookup
 from voxelkeep.store.database import Db
 from voxelkeep.store.records import OPEN_STATES
 from voxelkeep.store.tables import JobRow, SessionRow
-from voxelkeep.text import bare_id
+from voxelkeep.text import bare_id, natural_key
 
 _COUNTING_LABEL = re.compile(r"(|.*\D)(\d{1,4})")  # Longer numbers are dates.
 _RANK_OF_WORD = {"baseline": -1, "pre": -1, "post": 1, "retest": 1, "followup": 2}

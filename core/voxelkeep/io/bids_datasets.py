@@ -10,9 +10,9 @@ from pathlib import Path
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.io import bids
 from voxelkeep.io.file_roles import FoundSession, is_time_series, sort_files
-from voxelkeep.io.files import list_files, list_folders, natural_key
+from voxelkeep.io.files import list_files, list_folders
 from voxelkeep.io.tables.formats import read_sheet
-from voxelkeep.text import some
+from voxelkeep.text import natural_key, some
 
 _PIPELINE_PATTERNS = ("derivatives", "derivatives/*", "derivatives/*/*")
 _RAW_PATTERNS = ("sourcedata/raw", "rawbids", "sourcedata", "sourcedata/*")

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from voxelkeep.errors import InputError
 from voxelkeep.io import bids
 from voxelkeep.io.betas.reading import READERS, ending
-from voxelkeep.io.files import is_visible, natural_key
+from voxelkeep.io.files import is_visible
 from voxelkeep.io.naming import without_labels
 from voxelkeep.io.tables.formats import WORKBOOK_ENDINGS
-from voxelkeep.text import some
+from voxelkeep.text import natural_key, some
 
 HOW_SESSIONS_ARE_NAMED = "A session's folder is sub-<id>/ses-<label>, with only letters and digits in the label."
 _TABLE_ENDINGS = (".tsv", ".csv", *WORKBOOK_ENDINGS)

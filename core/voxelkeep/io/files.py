@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -130,12 +129,6 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except Exception as error:
         raise _unreadable(path, error) from error
-
-
-def natural_key(path: Path | str) -> list[tuple[str, int]]:
-    """Returns a sort key that ignores case and compares digits as numbers, so that run 2 comes before run 10."""
-    pieces = re.findall(r"(\D*)(\d*)", str(path).casefold())
-    return [(text, int(digits or -1)) for text, digits in pieces]
 
 
 def _refuse_if_being_written(path: Path) -> None:

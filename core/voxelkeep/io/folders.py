@@ -14,12 +14,12 @@ from voxelkeep.io import bids
 from voxelkeep.io.betas.reading import READERS, ending
 from voxelkeep.io.bids_datasets import BidsDataset, find_pipeline, is_bids, no_pipeline
 from voxelkeep.io.file_roles import FilesByRole, FoundSession, sort_files, unplaced_files, visible_files
-from voxelkeep.io.files import list_files, list_folders, natural_key
+from voxelkeep.io.files import list_files, list_folders
 from voxelkeep.io.naming import owner_of
 from voxelkeep.io.stimuli import is_image_name
 from voxelkeep.io.tables.columns import find_columns, image_column_keys
 from voxelkeep.io.tables.formats import read_sheet
-from voxelkeep.text import some
+from voxelkeep.text import natural_key, some
 
 FolderKind = Literal["dataset", "images", "session"]
 

@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.io.bids import comparable
-from voxelkeep.io.files import natural_key
-from voxelkeep.text import some
+from voxelkeep.text import SESSION_LABEL, natural_key, some
 
 Hemisphere = Literal["left", "right"]
 
@@ -34,7 +33,6 @@ _NOT_AFTER_KIND = "".join(f"(?<!{kind})(?<!{kind}[-_ ])" for kind in _KINDS)
 _SEQUENCE_NUMBER = re.compile(rf"(?<!\d){_NOT_AFTER_KIND}\d+")
 _ENDINGS = r"\.\w+(\.gz)?$"
 _LARGEST_COUNT = 100_000  # Larger numbers are dates or times.
-SESSION_LABEL = re.compile(r"(?<![a-z0-9])ses-([a-z0-9+]+)", re.IGNORECASE)
 _LABEL_FOLDER = re.compile(r"(?:sub-[a-z0-9]+_)?ses-([a-z0-9+]+)", re.IGNORECASE)
 _FREE_LABELS = re.compile(r"(?<![a-z0-9])(?:sub|ses|task|acq|ce|rec|dir)-[a-z0-9+]+(?=_.*\.)")
 

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from voxelkeep.io.files import natural_key
-from voxelkeep.io.naming import SESSION_LABEL
-from voxelkeep.text import bare_id
+from voxelkeep.text import SESSION_LABEL, bare_id, natural_key
 
 _SESSION_WORD = re.compile(r"(?<![a-z])(ses|sess|session|day|visit|scan)[-_ ]?$", re.IGNORECASE)
 _OTHER_WORD = re.compile(r"(?<![a-z])(run|block|part|sub|subj|subject|participant|s|p|v|t)[-_ ]?$", re.IGNORECASE)

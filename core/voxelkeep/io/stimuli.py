@@ -19,11 +19,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from voxelkeep.errors import Fix, InputError
-from voxelkeep.io.files import natural_key, open_hdf5_file, reading, wrong_kind
+from voxelkeep.io.files import open_hdf5_file, reading, wrong_kind
 from voxelkeep.io.image_copies import perceptual_signature
 from voxelkeep.processes import computed_ahead
 from voxelkeep.progress import SILENT, Progress
-from voxelkeep.text import some
+from voxelkeep.text import natural_key, some
 
 NSD_IMAGES = 73_000
 _THUMBNAIL_SIZE = 256

@@ -9,7 +9,6 @@ from voxelkeep import display
 from voxelkeep.errors import Fix, InputError
 from voxelkeep.handover import Columns, Handover, RowChoice, SeriesChoice, SeriesOffer
 from voxelkeep.io.betas.reading import Betas, open_betas
-from voxelkeep.io.files import natural_key
 from voxelkeep.io.masks import mean_in_three_planes, read_atlas
 from voxelkeep.io.provenance import Imported
 from voxelkeep.io.session import OpenedSession, choose_voxels, named_ids, open_session
@@ -30,7 +29,7 @@ from voxelkeep.study.importing import subject_space
 from voxelkeep.study.mixups import name_flags, stated_ids
 from voxelkeep.study.replacing import Exclusions, NewTrial
 from voxelkeep.study.scan_figures import mask_over
-from voxelkeep.text import counted
+from voxelkeep.text import counted, natural_key
 
 _SHOWN_TRIALS = 8
 
