@@ -45,7 +45,9 @@ def _whole_numbers() -> MaxNLocator:
 
 def _legend_columns(chart: Chart) -> int:
     """Counts how many of the longest label fit side by side, up to four."""
-    longest = max((len(series.label) for series in chart.series if not series.session), default=0)
+    labels = [series.label for series in chart.series if not series.session]
+    labels += [mark.label for mark in chart.marks]
+    longest = max(map(len, labels), default=0)
     return max(1, min(4, 66 // (longest + 7)))
 
 
