@@ -103,6 +103,12 @@ def numbered(noun: str, numbers: Sequence[int]) -> str:
     return f"{noun}s {ranges(numbers)}"
 
 
+def all_of(phrases: Iterable[str]) -> str:
+    """Lists one or more phrases for a sentence: "a, b and c"."""
+    *first, last = phrases
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def some(items: Iterable[object], most: int = 5) -> str:
     """Lists the first few items for a message, and counts the rest: "a, b and 3 more"."""
     texts = [str(item) for item in items]

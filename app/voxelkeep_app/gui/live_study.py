@@ -51,9 +51,8 @@ class LiveStudy(QObject):
         self.jobs: list[Job] = []
         self.proposals: dict[str, Proposal] = {}  # by subject
         self.wanted_session: tuple[str, int] | None = None  # a subject and a number, until that session is selected
-        self._work: dict[
-            int, tuple[str, str | None]
-        ] = {}  # Each job's kind and subject, until the status shows its result.
+        # Each job's kind and subject, until the status shows its result.
+        self._work: dict[int, tuple[str, str | None]] = {}
         self._own_imports: dict[int, tuple[str, int]] = {}  # the subject and session of those that this window started
         self._waiting_for_plots: list[Callable[[], None]] | None = []  # None once pyqtgraph is loaded
         self._subject_id: str | None = None

@@ -24,7 +24,7 @@ FIGURE_DPIS = (72, 600)
 
 EvidenceGrid = list[list[float]]  # 7 x 7 places, with the top of the image first
 
-_MAX_BANDS = 2
+MAX_BANDS = 2
 _DODGE = 0.012  # of the x axis
 _MAX_MARKED_POINTS = 60
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -132,7 +132,7 @@ class Chart(Result):
     def has_band(self, index: int) -> bool:
         """Says whether one of `drawn_series` shows its intervals. More than two bands could not be told apart."""
         with_intervals = sum(map(self._has_intervals, range(len(self.drawn_series))))
-        return self.has_bands and self._has_intervals(index) and (index == 0 or with_intervals <= _MAX_BANDS)
+        return self.has_bands and self._has_intervals(index) and (index == 0 or with_intervals <= MAX_BANDS)
 
     def dodge(self, index: int) -> float:
         """Gives how far one of `drawn_series` is moved sideways, so that models that score alike do not hide."""

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from voxelkeep.display import wording
-from voxelkeep.display.charts import Chart, Point, Series, TextTable, score_point
+from voxelkeep.display.charts import MAX_BANDS, Chart, Point, Series, TextTable, score_point
 from voxelkeep.errors import InputError
 from voxelkeep.experiments.methods import EXPERIMENTS, TAKING_A_RECIPE, Comparison, Training
 from voxelkeep.learning.recipes import AnyRecipe, Direction
@@ -17,14 +17,13 @@ from voxelkeep.results import Record, Result
 from voxelkeep.store.database import Db
 from voxelkeep.store.records import Scores
 from voxelkeep.store.tables import ComparisonRow, SubjectRow
-from voxelkeep.text import counted, ranges
+from voxelkeep.text import all_of, counted, ranges
 
 # MindEye and Lite-Mind retrieve among this many, with each image's repeats averaged.
 PAPER_POOL = 300
 
 ComparedMetric = Literal["two_way", "top1"]
 
-_MAX_BANDS = 2  # The bands of more methods would hide their lines.
 _JUDGEMENTS: dict[Trend, str] = {
     "better": "did better than",
     "worse": "did worse than",
@@ -149,8 +148,7 @@ def read_comparison(db: Db, job: int) -> ComparisonResult:
 
 
 def _listed(labels: Sequence[str]) -> str:
-    *first, last = (f"“{label}”" for label in labels)
-    return f"{', '.join(first)} and {last}" if first else last
+    return all_of(f"“{label}”" for label in labels)
 
 
 def _forgetting_sentence(result: ComparisonResult) -> str:
@@ -292,7 +290,7 @@ def comparison_chart(result: ComparisonResult, direction: Direction, metric: Com
     """Charts each method from step to step. Top-1 leaves out the steps that had fewer candidates than the rest."""
     scores = [score for method in result.arms for score in method.step_scores(direction) if score]
     pool = max((score.pool for score in scores), default=POOL)
-    has_bands = len(result.arms) <= _MAX_BANDS
+    has_bands = len(result.arms) <= MAX_BANDS
 
     caption = f"Single test trials, {counted(result.request.seeds, 'seed')}."
     if has_bands:
@@ -324,7 +322,7 @@ def forgetting_chart(result: ComparisonResult) -> Chart:
     """Overlays the methods' forgetting curves: their backward transfer after each step."""
     series = [_forgetting_series(method) for method in result.arms]
     counts = [point.trials or 0 for point in series[0].points] or [0]
-    has_bands = len(result.arms) <= _MAX_BANDS
+    has_bands = len(result.arms) <= MAX_BANDS
     caption = (
         "The change in pairwise accuracy on earlier sessions since each was first trained on. Below zero is "
         f"forgetting. The first point rests on {counts[0]:,} test trials, and the last on {counts[-1]:,}."

@@ -28,7 +28,7 @@ from voxelkeep.store.database import Db, Store, read_settings
 from voxelkeep.store.settings import Settings
 from voxelkeep.store.tables import SubjectRow
 from voxelkeep.study.sessions import SessionStatus, SignalStatus, session_statuses, subject_signal
-from voxelkeep.text import counted
+from voxelkeep.text import all_of, counted
 
 # Signal, attention and motion, which need no model
 
@@ -250,13 +250,6 @@ _UNKNOWNS: dict[Topic, str] = {
 }
 
 
-def _listed(phrases: Sequence[str]) -> str:
-    """Words a list: a, b and c."""
-    if len(phrases) == 1:
-        return phrases[0]
-    return f"{', '.join(phrases[:-1])} and {phrases[-1]}"
-
-
 def judge_by_forecast(now: CurvePoint, forecast: Forecast) -> tuple[Verdict, str]:
     """Judges a subject who has no warning, by the gain that is forecast."""
     if not forecast.points:
@@ -283,7 +276,7 @@ def decide_verdict(
     if signal == "absent":
         return "no_signal", "Most trials show no response to the images. Find out why before booking more scans."
     if warnings := [text for topic, text in _WARNINGS.items() if grades[topic] == "warning"]:
-        return "needs_attention", f"Look into this before booking more scans: {_listed(warnings)}."
+        return "needs_attention", f"Look into this before booking more scans: {all_of(warnings)}."
     if signal == "unknown":
         return "too_early", "A response to the images has been neither shown nor ruled out."
     if grades["learning"] != "good":
@@ -293,7 +286,7 @@ def decide_verdict(
     if grades["signal"] == "remark":
         reason += " A flag was accepted, and still stands."
     if unknowns := [text for topic, text in _UNKNOWNS.items() if grades[topic] == "missing"]:
-        reason += f" Nothing is known about {_listed(unknowns)}."
+        reason += f" Nothing is known about {all_of(unknowns)}."
     return verdict, reason
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 from zipfile import BadZipFile
@@ -125,10 +126,15 @@ class TestRanks(_TrialRanks):
     pool: Integers  # the ids of the candidate images
     averaged_rank: Integers  # with repeats averaged: one for each of the distinct images, in ascending order
 
+    @cached_property
+    def distinct_images(self) -> Integers:
+        """The ids of the images that were shown, in ascending order."""
+        return np.unique(self.image)
+
     def averaged(self) -> Ranks:
         """Returns the brain-to-image rank of each distinct image, with its repeats averaged."""
         candidates = np.full(len(self.averaged_rank), len(self.pool))
-        return Ranks(self.averaged_rank, candidates, np.unique(self.image))
+        return Ranks(self.averaged_rank, candidates, self.distinct_images)
 
     def ranks(self, direction: Direction) -> Ranks:
         """Returns the rank of each single trial."""

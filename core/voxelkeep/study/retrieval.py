@@ -240,7 +240,7 @@ def _brain_to_image(rankings: ImageRankings, row: int) -> Ranking:
 
 def _repeats_averaged(rankings: TestRankings, row: int) -> Ranking:
     # These arrays have a row for each distinct image, in rising order.
-    image_row = int(np.searchsorted(np.unique(rankings.image), rankings.image[row]))
+    image_row = int(np.searchsorted(rankings.distinct_images, rankings.image[row]))
     return Ranking(
         rank=int(rankings.averaged_rank[image_row]),
         pool=len(rankings.pool),

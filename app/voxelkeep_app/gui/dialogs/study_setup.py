@@ -131,8 +131,7 @@ class NewStudyDialog(RequestDialog):
         test_card = _form_card(
             "Test images",
             "No model is ever trained on these, so that the scores are honest. After the first update they are "
-            "fixed for "
-            "the life of the study.",
+            "fixed for the life of the study.",
             ("List", self.test_images),
         )
         network_card = _form_card(
@@ -192,8 +191,7 @@ class SettingsDialog(RequestDialog):
         models = _form_card(
             "Models",
             "A new encoder is trained on every subject's sessions at the next update. The present one is kept, "
-            "but paused. "
-            "Borrowing helps most in a subject's first sessions.",
+            "but paused. Borrowing helps most in a subject's first sessions.",
             ("Encoder", self.encoder),
             ("", self.borrow),
         )
