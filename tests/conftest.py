@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.brief_fits import are_brief, fits
 from tests.support.lab import Lab, start_worker_thread, write_tiny_clip
 from tests.support.remembering import remember_images
 from voxelkeep import Study
@@ -55,7 +56,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     """Workers run as threads, to load torch once. `worker_process` brings the real ones back."""
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, fits(brief=True):
         patch.setenv("VOXELKEEP_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("VOXELKEEP_DEVICE", "cpu")
         patch.setattr(Launcher, "_start", start_worker_thread)
@@ -83,12 +84,18 @@ def worker_process(monkeypatch):
 
 
 @pytest.fixture
+def full_fits():
+    with fits(brief=False):
+        yield
+
+
+@pytest.fixture
 def no_worker(monkeypatch):
     monkeypatch.setattr(Launcher, "_start", lambda launcher: None)
 
 
 @pytest.fixture
-def data(tmp_path_factory, worker_id, monkeypatch):
+def data(tmp_path_factory, worker_id, monkeypatch, full_fits):
     """The folder of real data. All processes of a run share one cache for it, so CLIP embeds each picture once."""
     if not (folder := os.environ.get("VOXELKEEP_DATA")):
         pytest.skip("VOXELKEEP_DATA does not name the folder of real data")
@@ -130,12 +137,13 @@ def learned_once(tmp_path_factory):
     paths = {}
 
     def path_for(lab):
-        if lab.root not in paths:
+        key = (lab.root, are_brief())
+        if key not in paths:
             study = lab.study(tmp_path_factory.mktemp("learned") / "study")
             lab.add(study, 1, 2, 3, 4)
             study.update()
-            paths[lab.root] = study.path
-        return paths[lab.root]
+            paths[key] = study.path
+        return paths[key]
 
     return path_for
 

@@ -102,6 +102,7 @@ def test_watch_once_takes_what_is_in_the_inbox(voxelkeep, study, lab):
     assert voxelkeep("watch", study.path, "--once").out == ""
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_the_demo_has_all_that_it_promises_and_its_next_session_is_one_command(voxelkeep, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "_SECOND", demo._SECOND._replace(images=demo._FIRST.images, sessions=2))
     voxelkeep("demo", tmp_path / "demo", "--no-window")

@@ -20,6 +20,7 @@ from sqlalchemy.orm import configure_mappers
 import voxelkeep
 from tests.faults import deciding, routine, upkeep
 from tests.faults.injecting import Saboteur
+from tests.support.brief_fits import fits
 from tests.support.lab import Lab, write_tiny_clip
 from voxelkeep.errors import explain_failure
 from voxelkeep.jobs.launcher import Launcher
@@ -128,7 +129,7 @@ def main():
     torch.set_num_threads(1)
     load_once()
     Launcher._start = lambda launcher: work(launcher._store)  # The fault then hits the worker too.
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(2, FORK) as pool:
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(2, FORK) as pool, fits(brief=True):
         os.environ.update(VOXELKEEP_CACHE=f"{folder}/cache", VOXELKEEP_DEVICE="cpu")
         lab = in_child(partial(prepare, Path(folder)))
         total = sum(try_faults(pool, lab, operations[name], arguments.sample) for name in arguments.only)

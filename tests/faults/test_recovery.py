@@ -101,6 +101,7 @@ def test_a_job_that_keeps_killing_its_worker_is_given_up(learned, no_worker, mon
     assert learned.jobs.get(job).code == "worker_killed" and "lack of memory" in learned.jobs.get(job).message
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_a_stopped_update_resumes_from_its_checkpoint_to_the_same_weights(
     learned, lab, tmp_path, no_worker, monkeypatch
 ):

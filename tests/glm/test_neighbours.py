@@ -1,6 +1,7 @@
 """A trial's betas hold some of its neighbours' response and noise. That must not help to find its own image."""
 
 import numpy as np
+import pytest
 
 from tests.support.lab import model
 from tests.support.nothing import learn_despite_doubts, write_kinds
@@ -30,6 +31,7 @@ def crowded_study(folder, clip, order, seed, test_images_respond=False):
     return model(study, "linear").active.brain_to_image
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_neighbours_cannot_raise_a_test_score(lab, tmp_path):
     low, high = crowded_study(tmp_path, lab.clip, "random", seed=0).intervals["two_way"]
     assert low < 0.5 < high

@@ -33,7 +33,7 @@ def wait_for(condition):
 
 
 @pytest.fixture
-def twins(study, lab, tmp_path, monkeypatch):
+def twins(study, lab, tmp_path, monkeypatch, full_fits):
     """A study that trains on Slurm, and a function that makes a copy which trains here."""
     monkeypatch.setenv("VOXELKEEP_SLURM_FOLDER", str(tmp_path / "submissions"))
     monkeypatch.setattr(slurm, "_SQUEUE_SECONDS", 0.3)

@@ -1,10 +1,13 @@
 import shutil
 
+import pytest
+
 from tests.support.lab import weights
 from voxelkeep import Study
 from voxelkeep.jobs import dispatch
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_subjects_run_side_by_side_each_on_a_gpu_of_its_own(study, lab, tmp_path, monkeypatch):
     """The GPUs are only names here: each process trains on the CPU."""
     lab.add(study, 1)

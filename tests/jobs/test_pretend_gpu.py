@@ -154,6 +154,7 @@ def test_clip_takes_fewer_images_at_once_when_memory_is_short(lab):
         assert torch.allclose(clip.targets(images)["class"], expected, atol=1e-4)
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_the_plan_covers_a_fit_with_receptive_fields():
     training_data = replace(
         SimulatedData(500, sessions=2).training_data(2, 2), targets=torch.randn(300, 50, 60).half(), has_places=True
@@ -167,6 +168,7 @@ def test_the_plan_covers_a_fit_with_receptive_fields():
 
 
 @pytest.mark.parametrize(("voxels", "target_size"), [(3000, 24), (60, 4000)])
+@pytest.mark.usefixtures("full_fits")
 def test_the_plans_cover_all_that_is_put_on_the_device(voxels, target_size):
     simulated = SimulatedData(voxels, sessions=2)
     simulated.targets = simulated.targets.repeat(1, 1, target_size // 24 + 1)

@@ -91,6 +91,7 @@ def test_a_donor_of_noise_changes_nothing(study, lab, alone):
     assert newcomers_weights(study) == newcomers_weights(alone)
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_a_donors_test_trials_change_no_weight_of_the_newcomers(lab, tmp_path):
     studies = [lab.study(tmp_path / name) for name in ("plain", "changed")]
     for study, sign in zip(studies, (1, -1), strict=True):

@@ -19,6 +19,7 @@ def covers_chance(version):
 
 
 @pytest.mark.parametrize("design", NullStudies.SCORED)
+@pytest.mark.usefixtures("full_fits")
 def test_no_signal_is_found_and_the_score_is_at_chance(null_studies, tmp_path, design):
     # One 95% interval in twenty misses, as that of the first lead-in study does. The benchmark counts them.
     study = null_studies.study(design, int(design == "lead-in images"), tmp_path / "study")
@@ -61,6 +62,7 @@ def test_randomised_blocks_with_a_strong_response_are_not_confounded(lab, tmp_pa
         assert study.check(subject, 1).is_good
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_a_response_in_blocks_is_still_decoded_and_test_trials_change_no_weight(lab, tmp_path):
     names = np.array(write_kinds(tmp_path / "images", kinds=5, each=80)).reshape(5, 8, 10)
     random = np.random.default_rng(0)
@@ -79,6 +81,7 @@ def test_a_response_in_blocks_is_still_decoded_and_test_trials_change_no_weight(
     assert studies[0].session("s1", 1).is_good and weights(studies[0]) == weights(studies[1])
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_images_of_another_kind_do_not_fill_the_pool(lab, tmp_path):
     names, _ = write_pictures(tmp_path / "images/main", 400, seed=1, spread=20)
     write_pictures(tmp_path / "images/localizer", 500, seed=2, prefix="loc", spread=90)

@@ -16,6 +16,7 @@ from voxelkeep.learning.recipes import RECIPES, named_recipe
 from voxelkeep.study.curves import forgetting_chart, training_summary
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_a_network_has_its_own_scores_and_record_and_linear_stays_the_headline(learned, tmp_path):
     linear, network = (model(learned, name).active for name in ("linear", "mlp"))
     assert network.brain_to_image != linear.brain_to_image

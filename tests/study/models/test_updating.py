@@ -15,6 +15,7 @@ def lines(study, name="linear"):
     return [(version.parent, version.sessions) for version in model(study, name).versions]
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_each_session_is_one_step_for_every_model(learned):
     assert states(learned) == ["learned"] * 4
     for name in ("linear", "mlp"):
@@ -26,6 +27,7 @@ def test_each_session_is_one_step_for_every_model(learned):
     assert learned.update() == []
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_every_trial_that_is_not_a_test_trial_has_a_held_out_rank(learned):
     (path,) = learned.path.glob("subjects/1/models/1/v4/rankings.*")
     held_out = HeldOutRanks.from_bytes(path.read_bytes())
@@ -79,6 +81,7 @@ def test_subjects_are_updated_apart(study, lab):
 
 
 @pytest.mark.parametrize("encoder", ["mlp", "dft"])
+@pytest.mark.usefixtures("full_fits")
 def test_changing_the_test_trials_betas_changes_no_weight(lab, tmp_path, encoder):
     studies = [lab.study(tmp_path / name, encoder=encoder) for name in ("plain", "changed")]
     for number in range(1, 5):

@@ -24,6 +24,7 @@ def test_the_odd_one_of_a_first_step_is_held(scanner, odd, together):
         assert (session.state, session.is_good) == (("held", False) if session.number == odd else ("learned", True))
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_a_first_session_that_was_learned_is_outvoted_by_the_next_two(scanner):
     study = scanner.study
     scanner.add(1, 300, change=stranger)
@@ -60,6 +61,7 @@ def test_a_session_is_checked_once_the_model_no_longer_knows_it(scanner):
     assert checker.sessions == [1]
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_scrambled_voxels_are_held_though_there_are_few_images(scanner):
     for number in (1, 2):
         shown = scanner.random.permutation(500) % 50

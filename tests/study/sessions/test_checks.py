@@ -18,28 +18,33 @@ def held_for(study, lab, betas):
 
 
 @pytest.mark.parametrize(("shift", "words"), [(1, "1 row. Shifting it down"), (-3, "3 rows. Shifting it up")])
+@pytest.mark.usefixtures("full_fits")
 def test_a_shifted_table_is_named_as_that(learned, lab, shift, words):
     assert re.match(f"shifted_trials: .*{words}", held_for(learned, lab, np.roll(lab.sessions[5].betas, shift, 0)))
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_a_slip_part_way_is_located(learned, lab):
     betas = lab.sessions[5].betas.copy()
     betas[200:] = np.roll(betas[200:], 1, 0)
     assert abs(int(re.search(r"from about trial (\d+)", held_for(learned, lab, betas))[1]) - 200) < 10
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_a_shift_in_one_run_alone_is_located(learned, lab):
     betas = lab.sessions[5].betas.copy()
     betas[60:120] = np.roll(betas[60:120], -2, 0)
     assert re.search(r"2 rows from about trial 6\d up to about trial 1[12]\d", held_for(learned, lab, betas))
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_swapped_runs_are_named(learned, lab):
     runs = np.split(lab.sessions[5].betas, 6)
     swapped = np.concatenate([runs[run] for run in (0, 4, 2, 3, 1, 5)])
     assert held_for(learned, lab, swapped).startswith("swapped_runs: Runs 2 and 5")
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_another_sessions_betas_are_at_chance(learned, lab):
     assert held_for(learned, lab, lab.sessions[8].betas).startswith("at_chance")
 

@@ -67,6 +67,7 @@ def test_listed_test_images_stay_so_when_the_folder_is_converted(lab, tmp_path, 
     assert (version.test_trials, version.brain_to_image.pool) == (40, 20)
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_a_folder_with_every_picture_twice_scores_chance_and_is_erased_whole(lab, tmp_path):
     names, _ = write_pictures(images := tmp_path / "images", 200)
     copies = [name.replace(".png", "_b.jpg") for name in names]

@@ -144,6 +144,7 @@ def test_leaving_out_trials_does_not_clear_a_doubt(scanner):
     assert scanner.study.update() == [] and codes(scanner.subject.sessions[0]) == ["no_signal"]
 
 
+@pytest.mark.usefixtures("full_fits")
 def test_a_models_doubt_outlives_that_model_unless_all_that_it_learned_is_excluded(scanner):
     study = scanner.study
     scanner.add(1, 300)
