@@ -18,6 +18,7 @@ hidden = [
     *collect_submodules("submitit.core", lambda name: "test" not in name),
     *collect_submodules("bidsschematools.data"),
     "matplotlib.backends.backend_agg",
+    "matplotlib.backends.backend_pdf",
     "matplotlib.backends.backend_svg",
     "scipy.io",  # SciPy loads it at its first use.
 ]
