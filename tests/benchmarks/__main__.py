@@ -11,7 +11,7 @@ NAMES = (
     *("vertices", "accuracy", "networks", "calibration", "power", "checking", "borrowing", "gallery", "forgetting"),
     *("routine", "features", "contention", "updates", "peer", "scaling", "importing", "planning", "inputs"),
     *("window", "search", "gpu"),
-    *("fields", "glm", "fitting", "forecast", "alarms", "grouping"),
+    *("fields", "glm", "fitting", "forecast", "alarms", "grouping", "precision"),
 )
 
 if __name__ == "__main__":
