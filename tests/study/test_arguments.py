@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.support.errors import refused
-from tests.support.lab import fingerprint, model, states
+from tests.support.lab import model, states
 from voxelkeep import Study
 from voxelkeep.errors import InputError
 
@@ -179,8 +179,7 @@ def _natural_arguments(name, study, lab, home):
 
 
 def _call(study, name, arguments):
-    """Returns the refusal, if there is one. Either way, it waits for the jobs and checks what has changed."""
-    before = fingerprint(study.path)
+    """Returns the refusal, if there is one. Either way, it waits for the jobs and checks the study."""
     refusal = None
     try:
         getattr(study, name)(**arguments)
@@ -188,8 +187,7 @@ def _call(study, name, arguments):
         refusal = error
     study.jobs.drain(lambda job: None)
     assert [job.message for job in study.jobs.recent() if job.state == "failed"] == []
-    if fingerprint(study.path) != before:
-        assert Study(study.path).verify() == []
+    assert Study(study.path).verify() == []
     assert study.status()
     return refusal
 

@@ -1,6 +1,6 @@
 """Shortens every fit, for the many tests that are about what happens around a model, and not how well it learns.
 
-Tests of accuracy, chance, leaks and the checks that need a model ask for the fixture `full_fits`.
+Tests of accuracy, chance and leaks ask for the fixture `full_fits`.
 """
 
 from contextlib import contextmanager
