@@ -1,7 +1,9 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,6 +28,12 @@ def voxelkeep(capsys):
 def test_no_command_is_listed_twice():
     names = [command.name for command in app.registered_commands]
     assert sorted(names) == sorted(set(names))
+
+
+def test_the_version_is_that_of_the_changelogs_first_entry(voxelkeep):
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
+    latest = re.search(r"^## (.*)", changelog, re.MULTILINE)[1]
+    assert voxelkeep("--version").out == f"voxelkeep {latest}\n"
 
 
 @pytest.mark.usefixtures("full_lab")

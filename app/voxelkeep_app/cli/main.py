@@ -5,7 +5,9 @@ import glob
 import io
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -35,6 +37,19 @@ app = typer.Typer(
 )
 for group in COMMAND_GROUPS.values():
     app.registered_commands += group.registered_commands
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"voxelkeep {version('voxelkeep')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", help="Print the release.", callback=_print_version)] = False,
+) -> None:
+    """Declares the options that stand in place of a command."""
 
 
 def _matching_files(pattern: str) -> list[str]:
