@@ -82,7 +82,7 @@ class Sidebar(QFrame):
         with QSignalBlocker(self.subjects):
             self.subjects.clear()
             for subject in self._live.status.subjects if self._live.status else []:
-                state, tone = subject_state(subject)
+                state, tone = subject_state(subject, self._live.proposals.get(subject.id))
                 item = QListWidgetItem(icon(*TONE_ICONS[tone]), f"{subject.id}\n{state}")
                 self.subjects.addItem(item)
                 item.setData(Qt.ItemDataRole.UserRole, subject.id)

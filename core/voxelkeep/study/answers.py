@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeGuard
 
 from voxelkeep.display import wording
 from voxelkeep.display.charts import Chart, Point, Series, score_point
@@ -209,6 +209,11 @@ class Need(NamedTuple):
     session: int | None = None  # to review
 
 
+def _is_next(proposal: Proposal | None, subject: SubjectStatus) -> TypeGuard[Proposal]:
+    """Says whether files were found for the subject's next session, and not for one that was imported since."""
+    return proposal is not None and proposal.number == subject.sessions[-1].number + 1
+
+
 def needs_of(subject: SubjectStatus, proposal: Proposal | None = None) -> list[Need]:
     """Lists what the operator has to do for a subject, the most urgent first. `proposal` is their next session."""
     needs = []
@@ -227,14 +232,14 @@ def needs_of(subject: SubjectStatus, proposal: Proposal | None = None) -> list[N
         needs.append(Need("update", "The models are from an earlier release.", "Retrain the models"))
     elif unchecked := [number for number in subject.unchecked if number not in subject.undecided]:
         needs.append(Need("update", f"The checks have not run on {wording.sessions(unchecked)}.", "Run the checks"))
-    if proposal and proposal.number == subject.sessions[-1].number + 1:
+    if _is_next(proposal, subject):
         text = f"The files of session {proposal.number} have been found."
         needs.append(Need("import", text, f"Import session {proposal.number}…"))
     return needs
 
 
-def subject_state(subject: SubjectStatus) -> tuple[str, Tone]:
-    """Sums up a subject in two or three words."""
+def subject_state(subject: SubjectStatus, proposal: Proposal | None) -> tuple[str, Tone]:
+    """Sums up a subject in two or three words. `proposal` is their next session."""
     if subject.undecided:
         return "Needs review", "warning"
     if needs_of(subject):
@@ -245,4 +250,6 @@ def subject_state(subject: SubjectStatus) -> tuple[str, Tone]:
         return "Flag accepted", "warning"
     if any(session.state == "waiting" for session in subject.sessions):
         return "Sessions left out", "waiting"
+    if _is_next(proposal, subject):
+        return "New scan found", "waiting"
     return "Up to date", "good" if subject.is_good else "unknown"

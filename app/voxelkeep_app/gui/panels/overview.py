@@ -11,6 +11,7 @@ from voxelkeep.display import wording
 from voxelkeep.outlook import Outlook, outlook_answer
 from voxelkeep.study import (
     Need,
+    Proposal,
     SubjectStatus,
     Tone,
     headline_trend,
@@ -124,8 +125,8 @@ class _SubjectCard(Card):
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         self.clicked.emit()
 
-    def show_subject(self, subject: SubjectStatus, planned: int | None) -> None:
-        state, tone = subject_state(subject)
+    def show_subject(self, subject: SubjectStatus, proposal: Proposal | None, planned: int | None) -> None:
+        state, tone = subject_state(subject, proposal)
         self.sign.setPixmap(icon(*TONE_ICONS[tone]).pixmap(24))
         self.name.say(subject.id, state, f"Signal: {subject.signal}. {subject.signal_reason}")
 
@@ -187,7 +188,7 @@ class OverviewPanel(Panel):
             self._shown_status = status
             self._make_cards([each.id for each in status.subjects])
             for each in status.subjects:
-                self.cards[each.id].show_subject(each, status.planned_sessions)
+                self.cards[each.id].show_subject(each, self.live.proposals.get(each.id), status.planned_sessions)
             self.chart.show_chart(trends_chart(status.subjects))
         for name, card in self.cards.items():
             card.show_outlook(self._outlooks.of(name))

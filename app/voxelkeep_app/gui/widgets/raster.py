@@ -16,6 +16,7 @@ from voxelkeep_app.gui.widgets.basics import NO_MARGINS, STRETCH, Card, as_widge
 _Align = Qt.AlignmentFlag
 _BAR_WIDTH = 10  # pixels
 _CROSSHAIR = QColor(255, 255, 255, 110)
+_BEHIND_LETTERS = QColor(0, 0, 0, 170)  # A bright brain may reach the edge of its slice.
 
 
 def _as_image(pixels: np.ndarray) -> QImage:
@@ -113,6 +114,8 @@ class RasterView(QWidget):
 
     def _paint_sides(self, painter: QPainter, raster: Raster, frame: QRectF) -> None:
         painter.setPen(QColor("white"))
+        painter.setBackground(_BEHIND_LETTERS)
+        painter.setBackgroundMode(Qt.BGMode.OpaqueMode)
         for left, right, left_name, right_name in raster.sides:
             area = frame.adjusted(left * frame.width() + 3, 1, (right - 1) * frame.width() - 3, 0)
             area.setTop(frame.center().y() - self.fontMetrics().height())
