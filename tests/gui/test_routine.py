@@ -96,6 +96,7 @@ def test_the_next_session_takes_two_clicks_and_its_report_a_third(operator, stud
     view.live.changed.connect(lambda: offered.append(view.next_button.text()))
     operator.wait(lambda: view.next_button.text() == "Import session 2 for s1…")
     assert view.sidebar.subjects.item(0).text() == "s1\nNew scan found"
+    operator.wait(lambda: view.pages.by_title["Overview"].cards["s1"].name.detail.text() == "New scan found")
 
     operator.click(view.next_button)
     dialog = operator.dialog()

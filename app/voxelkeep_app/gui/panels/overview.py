@@ -187,11 +187,11 @@ class OverviewPanel(Panel):
         if status is not self._shown_status:
             self._shown_status = status
             self._make_cards([each.id for each in status.subjects])
-            for each in status.subjects:
-                self.cards[each.id].show_subject(each, self.live.proposals.get(each.id), status.planned_sessions)
             self.chart.show_chart(trends_chart(status.subjects))
-        for name, card in self.cards.items():
-            card.show_outlook(self._outlooks.of(name))
+        for each in status.subjects:  # Proposals and outlooks arrive after the status.
+            card = self.cards[each.id]
+            card.show_subject(each, self.live.proposals.get(each.id), status.planned_sessions)
+            card.show_outlook(self._outlooks.of(each.id))
         self._show_tasks()
 
     def _make_cards(self, names: list[str]) -> None:
